@@ -1,0 +1,3 @@
+from gpt2_prof.cli import main
+
+main()

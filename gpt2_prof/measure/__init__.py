@@ -1,0 +1,1 @@
+"""Everything that happens on the GPU, and the pipeline that orders it."""

@@ -1,0 +1,82 @@
+"""The counters that every ncu run collects, by name: what a `--set` holds changes between versions."""
+
+ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
+ACTIVE = ".avg.pct_of_peak_sustained_active"
+
+STALL_REASONS = (
+    "barrier",
+    "branch_resolving",
+    "dispatch_stall",
+    "drain",
+    "imc_miss",
+    "lg_throttle",
+    "long_scoreboard",
+    "math_pipe_throttle",
+    "membar",
+    "mio_throttle",
+    "misc",
+    "no_instruction",
+    "not_selected",
+    "selected",
+    "short_scoreboard",
+    "sleeping",
+    "tex_throttle",
+    "wait",
+)
+
+METRICS = (
+    "gpu__time_duration.sum",
+    "gpc__cycles_elapsed.avg.per_second",
+    # How busy each unit is
+    "sm__throughput" + ELAPSED,
+    "gpu__compute_memory_throughput" + ELAPSED,
+    "gpu__dram_throughput" + ELAPSED,
+    "lts__throughput" + ELAPSED,
+    "l1tex__throughput" + ACTIVE,
+    "sm__pipe_tensor_cycles_active" + ACTIVE,
+    "sm__pipe_fma_cycles_active" + ACTIVE,
+    "smsp__issue_active" + ACTIVE,
+    "smsp__inst_executed.sum",
+    # Traffic
+    "dram__bytes_read.sum",
+    "dram__bytes_write.sum",
+    "lts__t_bytes.sum",
+    "l1tex__t_sector_hit_rate.pct",
+    "lts__t_sector_hit_rate.pct",
+    # Coalescing. The ideal allows for each instruction's access width.
+    "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
+    "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
+    "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
+    "l1tex__t_requests_pipe_lsu_mem_global_op_st.sum",
+    "memory_l2_theoretical_sectors_global",
+    "memory_l2_theoretical_sectors_global_ideal",
+    # Bank conflicts
+    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum",
+    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_st.sum",
+    "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum",
+    "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
+    "memory_l1_wavefronts_shared",
+    "memory_l1_wavefronts_shared_ideal",
+    # Spills
+    "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum",
+    "l1tex__t_sectors_pipe_lsu_mem_local_op_st.sum",
+    # Occupancy and the launch
+    "sm__warps_active" + ACTIVE,
+    "sm__maximum_warps_per_active_cycle_pct",
+    "launch__occupancy_limit_registers",
+    "launch__occupancy_limit_shared_mem",
+    "launch__occupancy_limit_warps",
+    "launch__occupancy_limit_blocks",
+    "launch__grid_size",
+    "launch__block_size",
+    "launch__registers_per_thread",
+    "launch__shared_mem_per_block_static",
+    "launch__shared_mem_per_block_dynamic",
+    "launch__waves_per_multiprocessor",
+    "smsp__average_warp_latency_per_inst_issued.ratio",
+)
+
+
+def metric_names(arch: str) -> list[str]:
+    reasons = [*STALL_REASONS, "gmma"] if arch.startswith("sm_90") else STALL_REASONS
+    return [*METRICS, *(f"smsp__average_warps_issue_stalled_{r}_per_issue_active.ratio" for r in reasons)]

@@ -1,0 +1,129 @@
+"""The one class that knows where things lie in a run folder."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.paths import bundled, write_atomically
+from gpt2_prof.runs.manifest import FORMAT, Manifest
+
+MAX_MANIFEST_BYTES = 16 << 20
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_atomically(path, record.model_dump_json(indent=1) + "\n")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, runs_dir: Path) -> "RunFolder":
+        """A new, empty folder, named after the time."""
+        if not runs_dir.exists():
+            write_atomically(runs_dir / ".gitignore", "*\n")
+        stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
+        for attempt in count():
+            path = runs_dir / (f"{stamp}-{attempt}" if attempt else stamp)
+            try:
+                path.mkdir()
+            except FileExistsError:
+                continue
+            break
+        return cls(path.resolve())
+
+    @classmethod
+    def all(cls, runs_dir: Path) -> list["RunFolder"]:
+        """Newest first."""
+        return [cls(found.parent.resolve()) for found in sorted(runs_dir.glob("*/manifest.json"), reverse=True)]
+
+    @classmethod
+    def find(cls, name: str | Path | None, runs_dir: Path) -> "RunFolder":
+        """The run at a path, or of that name in `runs_dir`; without a name, the latest."""
+        if name is None:
+            if runs := cls.all(runs_dir):
+                return runs[0]
+            raise InputError(f"there is no run in {runs_dir}; make one with `gpt2prof run` or `gpt2prof submit`")
+        for path in (Path(name), runs_dir / name):
+            if (path / "manifest.json").is_file():
+                return cls(path.resolve())
+        raise InputError(f"{name} is not a run folder (it has no manifest.json); runs are kept in {runs_dir}")
+
+    @classmethod
+    def example(cls) -> "RunFolder":
+        """The recorded run that ships with the tool. Its folder may be read-only."""
+        return cls.find(bundled() / "reports" / "run", bundled() / "reports")
+
+    def load(self) -> Manifest:
+        path = self.manifest_file
+        try:
+            if path.stat().st_size > MAX_MANIFEST_BYTES:
+                raise InputError(f"{path} is over 16 MB, so it is no manifest; name another run")
+            fields = json.loads(path.read_text(encoding="utf-8-sig"))
+            if fields["format"] > FORMAT:
+                raise InputError(f"{self.path} has the newer format {fields['format']}; upgrade gpt2prof")
+            return Manifest.model_validate(fields)
+        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"{path} can't be read ({reason}); copy the run again, or repeat it") from error
+
+    def save(self, manifest: Manifest) -> None:
+        write_record(self.manifest_file, manifest)
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "results.db"
+
+    @property
+    def peers(self) -> Path:
+        return self.path / "peers.json"
+
+    @property
+    def slurm(self) -> Path:
+        """Job scripts, their output and their ids."""
+        return self.path / "slurm"
+
+    @property
+    def ceilings_library(self) -> Path:
+        """The kernels that measure the GPU's ceilings."""
+        return self.path / "build" / "ceilings.so"
+
+    def library(self, variant: str) -> Path:
+        return self.path / "build" / variant / "model.so"
+
+    def sources(self, variant: str) -> Path:
+        return self.path / "build" / variant / "sources"
+
+    def results(self, variant: str) -> Path:
+        return self.path / "variants" / variant
+
+    def record(self, variant: str, step: str) -> Path:
+        """The JSON of `rules`, `verify` or `timing`."""
+        return self.results(variant) / f"{step}.json"
+
+    def sanitizer_log(self, variant: str, tool: str) -> Path:
+        return self.results(variant) / f"{tool}.log"
+
+    def output(self, variant: str, step: str) -> Path:
+        """What the step's processes printed."""
+        return self.results(variant) / f"{step}.out"
+
+    def nsys_export(self, variant: str) -> Path:
+        return self.results(variant) / "nsys.sqlite"
+
+    def ncu_export(self, variant: str) -> Path:
+        return self.results(variant) / "ncu.csv"

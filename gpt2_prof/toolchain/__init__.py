@@ -1,0 +1,1 @@
+"""NVIDIA's tools: finding them, and building a variant into a library."""

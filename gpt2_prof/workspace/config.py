@@ -1,0 +1,70 @@
+"""gpt2prof.toml: what a team would otherwise retype. Flags win over it."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from gpt2_prof.errors import InputError
+
+CONFIG_NAME = "gpt2prof.toml"
+MAX_CONFIG_BYTES = 1 << 20
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class BuildConfig(Section):
+    include: list[str] = []  # more header folders, such as CUTLASS's; relative to the file
+    flags: list[str] = []  # more nvcc flags
+
+
+class ToolPaths(Section):
+    nvcc: str | None = None
+    nsys: str | None = None
+    ncu: str | None = None
+    compute_sanitizer: str | None = None
+
+    def chosen(self) -> dict[str, str]:
+        """The paths that are set, by the tool's own name."""
+        return {key.replace("_", "-"): path for key, path in self.model_dump().items() if path}
+
+
+class Config(Section):
+    team: str | None = None
+    baseline: str | None = None
+    variants: list[str] = []
+    shapes: list[str] = Field(default=["4x64", "4x1024"], min_length=1)
+    weights: str = "openai-community/gpt2"
+    runs: str = "gpt2prof-runs"
+    assignment: str | None = None  # a file in place of the bundled assignment.toml
+    build: BuildConfig = BuildConfig()
+    tools: ToolPaths = ToolPaths()
+    slurm: dict[str, Any] = {}  # checked by the cluster package, against the site's profile
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"])
+    return f"unknown key `{key}`" if problem["type"] == "extra_forbidden" else f"`{key}`: {problem['msg']}"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is over 1 MB; a settings file holds a few lines")
+        raw = path.read_bytes()
+        return tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} can't be read as TOML ({error}); correct it") from error
+
+
+def load_config(path: Path) -> Config:
+    if not path.exists():
+        return Config()
+    try:
+        return Config.model_validate(read_toml(path))
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_problem(error)}; docs/configuration.md lists the keys") from error

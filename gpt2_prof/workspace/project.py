@@ -1,0 +1,35 @@
+"""Where a command was started: the settings and the runs that belong to that place."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt2_prof.workspace.config import CONFIG_NAME, Config, load_config
+
+
+def is_workspace(folder: Path) -> bool:
+    return (folder / "gpt2.cuh").is_file() and (folder / "kernels").is_dir()
+
+
+@dataclass(frozen=True)
+class Project:
+    home: Path  # the nearest workspace or gpt2prof.toml at or above the working directory, else that
+    config: Config
+    config_dir: Path
+
+    @classmethod
+    def here(cls, workspace: Path | None = None) -> "Project":
+        """A workspace named by flag brings its own settings, but runs stay where the command is typed."""
+        start = Path.cwd()
+        homes = (f for f in (start, *start.parents) if is_workspace(f) or (f / CONFIG_NAME).is_file())
+        home = next(homes, start)
+        config_dir = workspace.resolve() if workspace and (workspace / CONFIG_NAME).is_file() else home
+        return cls(home, load_config(config_dir / CONFIG_NAME), config_dir)
+
+    def path(self, setting: str) -> Path:
+        """A path from the settings file, which is relative to that file."""
+        return self.config_dir / Path(setting).expanduser()
+
+    @property
+    def runs_dir(self) -> Path:
+        config = self.config if self.config_dir == self.home else load_config(self.home / CONFIG_NAME)
+        return self.home / Path(config.runs).expanduser()

@@ -1,0 +1,46 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from gpt2_prof.toolchain.gpu import find_gpu
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    absent = {
+        "gpu": None if find_gpu() else "needs an NVIDIA GPU",
+        "nvcc": None if shutil.which("nvcc") else "needs nvcc on PATH",
+    }
+    for item in items:
+        for marker, reason in absent.items():
+            if reason and item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture
+def gpt2prof(tmp_path):
+    """Run the real command, by default in an empty folder."""
+
+    def run(*arguments, cwd=tmp_path, env=None):
+        command = [sys.executable, "-m", "gpt2_prof", *map(str, arguments)]
+        return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    """A copy of our own kernels that a test may change, at a path with a space."""
+    root = tmp_path / "team repo"
+    for folder in (REPOSITORY / "utils", *REPOSITORY.glob("kernels*")):
+        shutil.copytree(folder, root / folder.name)
+    shutil.copy(REPOSITORY / "gpt2.cuh", root)
+    return root
