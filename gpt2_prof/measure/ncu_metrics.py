@@ -33,6 +33,8 @@ METRICS = (
     "gpu__dram_throughput" + ELAPSED,
     "lts__throughput" + ELAPSED,
     "l1tex__throughput" + ACTIVE,
+    "sm__cycles_active.avg",
+    "sm__cycles_elapsed.avg",
     "sm__pipe_tensor_cycles_active" + ACTIVE,
     "sm__pipe_fma_cycles_active" + ACTIVE,
     "smsp__issue_active" + ACTIVE,

@@ -1,0 +1,49 @@
+"""The term's assignment. Its lists and numbers change, so they are data: see assignment.toml."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, ValidationError
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.runs.manifest import Precision
+from gpt2_prof.workspace.config import Section, first_problem, read_toml
+from gpt2_prof.workspace.project import Project
+
+BUNDLED = Path(__file__).with_name("assignment.toml")
+
+# Attention counts as three parts: its two products and the softmax between them.
+Part = Literal["matmul", "qk", "pv", "softmax", "layernorm", "encoder", "residual", "gelu"]
+
+
+class Overlay(Section):
+    title: str
+    technique: str
+    applies_to: list[Part] = []
+    precision: Precision | None = None  # None where the assignment leaves it open
+    required: bool = False
+
+
+class ProposalRules(Section):
+    fewest: int = Field(default=2, ge=0)
+    most: int = Field(default=4, ge=0)
+    barred: list[str] = []
+
+
+class Assignment(Section):
+    course: str = ""
+    milestone: str = Field(pattern=r"^[\w.-]{1,20}$")
+    overlays: dict[str, Overlay] = {}
+    proposals: ProposalRules = ProposalRules()
+
+    def overlays_of(self, variant: str) -> list[Overlay]:
+        """The overlays of a variant or stack that the assignment knows."""
+        return [self.overlays[name] for name in variant.split("+") if name in self.overlays]
+
+
+def load_assignment(project: Project) -> Assignment:
+    path = project.path(project.config.assignment) if project.config.assignment else BUNDLED
+    try:
+        return Assignment.model_validate(read_toml(path))
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_problem(error)}; start from a copy of {BUNDLED}") from error
