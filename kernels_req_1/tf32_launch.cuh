@@ -1,0 +1,77 @@
+// What the launchers of the tensor-core kernels share: the problem, the device and the order of tiles.
+//
+// Host functions that remember something are `static`, so that two builds in one process stay apart.
+#ifndef TF32_LAUNCH_CUH
+#define TF32_LAUNCH_CUH
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "../utils/cuda_utils.cuh"
+
+namespace tf32 {
+
+// out (m, n) = inp (m, k) times the transpose of weight (n, k), plus bias (n) unless that is null.
+struct Matmul {
+    float* out;
+    const float* inp;
+    const float* weight;
+    const float* bias;
+    int m, n, k;
+};
+
+__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// The most floats (4, 2 or 1) that one copy can take from rows that start every `stride` floats.
+inline int copy_width(const float* data, int stride) {
+    const uintptr_t floats = reinterpret_cast<uintptr_t>(data) / sizeof(float) | stride;
+    return floats % 4 == 0 ? 4 : floats % 2 == 0 ? 2 : 1;
+}
+
+struct Device {
+    int sms;
+    int shared_bytes_per_sm;
+    int major;  // of the compute capability
+};
+
+static inline const Device& device() {
+    static const Device found = [] {
+        int id = 0;
+        Device d{};
+        cudaCheck(cudaGetDevice(&id));
+        cudaCheck(cudaDeviceGetAttribute(&d.sms, cudaDevAttrMultiProcessorCount, id));
+        cudaCheck(cudaDeviceGetAttribute(&d.shared_bytes_per_sm, cudaDevAttrMaxSharedMemoryPerMultiprocessor, id));
+        cudaCheck(cudaDeviceGetAttribute(&d.major, cudaDevAttrComputeCapabilityMajor, id));
+        return d;
+    }();
+    return found;
+}
+
+// Launches a kernel with the threads and shared memory of its tile. More than 48 KB must be asked for.
+template <class Tile, auto kKernel, class... Arguments>
+static void launch(dim3 grid, Arguments... arguments) {
+    static const cudaError_t allowed =
+        cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Tile::kSharedBytes);
+    cudaCheck(allowed);
+    kKernel<<<grid, Tile::kThreads, Tile::kSharedBytes>>>(arguments...);
+    cudaCheck(cudaGetLastError());
+}
+
+struct Corner {
+    int row, col;
+};
+
+// Where tile number `index` starts. Tiles are numbered down the columns of bands kBand tiles high,
+// so the blocks that run together share their rows of both operands in L2.
+template <int kRows, int kCols, int kBand = 8>
+__device__ __forceinline__ Corner tile_corner(int index, int m, int n) {
+    const int per_band = kBand * ceil_div(n, kCols);
+    const int band_top = index / per_band * kBand;
+    const int height = min(kBand, ceil_div(m, kRows) - band_top);
+    return {(band_top + index % per_band % height) * kRows, index % per_band / height * kCols};
+}
+
+}  // namespace tf32
+
+#endif

@@ -1,0 +1,64 @@
+// The matmul on the portable tile engine: one block for each tile of the output.
+//
+// A large tile loads the fewest bytes for each product, but a small output has too few large tiles
+// to occupy every SM. So there are three, and an estimate of the busiest SM's time picks one.
+#ifndef TF32_MATMUL_CUH
+#define TF32_MATMUL_CUH
+
+#include <algorithm>
+
+#include "tf32_launch.cuh"
+#include "tf32_tile.cuh"
+
+namespace tf32 {
+
+// GPT-2's widths are multiples of 48 or nearly so, and a warp's 64 x 48 sums leave registers to spare.
+using LargeTile = TileShape<128, 96, 32, 2, 2, 1, 3>;
+using MediumTile = TileShape<64, 96, 32, 2, 2, 2, 4>;
+using SmallTile = TileShape<32, 48, 64, 1, 1, 4, 4>;
+
+template <class Tile, int kInpWidth, int kWeightWidth>
+__global__ void __launch_bounds__(Tile::kThreads) matmul_kernel(Matmul p) {
+    const auto [row, col] = tile_corner<Tile::kRows, Tile::kCols>(blockIdx.x, p.m, p.n);
+    const Rows<kInpWidth> inp{p.inp + size_t(row) * p.k, p.k, p.m - row};
+    const Rows<kWeightWidth> weight{p.weight + size_t(col) * p.k, p.k, p.n - col};
+    Sums<Tile> sums(p.bias ? p.bias + col : nullptr, p.n - col);
+    multiply(sums, inp, weight, 0, p.k);
+    finish(sums, Store{p.out + size_t(row) * p.n + col, p.n, p.m - row, p.n - col});
+}
+
+template <class Tile>
+int tile_count(const Matmul& p) {
+    return ceil_div(p.m, Tile::kRows) * ceil_div(p.n, Tile::kCols);
+}
+
+// The time of the busiest SM for one value of k, in products: a loaded float costs about 32 of them.
+template <class Tile>
+static double tile_cost(const Matmul& p) {
+    const double tiles_per_sm = ceil_div(tile_count<Tile>(p), device().sms);
+    return tiles_per_sm * (Tile::kRows * Tile::kCols + 32 * (Tile::kRows + Tile::kCols));
+}
+
+template <class Tile>
+static void matmul_with_tile(const Matmul& p) {
+    const dim3 grid(tile_count<Tile>(p));
+    switch (copy_width(p.inp, p.k)) {
+        case 4: return launch<Tile, matmul_kernel<Tile, 4, 4>>(grid, p);
+        case 2: return launch<Tile, matmul_kernel<Tile, 2, 4>>(grid, p);
+        default: return launch<Tile, matmul_kernel<Tile, 1, 4>>(grid, p);
+    }
+}
+
+static inline void portable_matmul(const Matmul& p) {
+    if (copy_width(p.weight, p.k) < 4) {  // never in GPT-2, so one kernel serves
+        return launch<MediumTile, matmul_kernel<MediumTile, 1, 1>>(tile_count<MediumTile>(p), p);
+    }
+    const double large = tile_cost<LargeTile>(p), medium = tile_cost<MediumTile>(p), small = tile_cost<SmallTile>(p);
+    if (large <= std::min(medium, small)) return matmul_with_tile<LargeTile>(p);
+    if (medium <= small) return matmul_with_tile<MediumTile>(p);
+    matmul_with_tile<SmallTile>(p);
+}
+
+}  // namespace tf32
+
+#endif

@@ -1,0 +1,287 @@
+// The tile engine: one block computes one tile of A times B on the tensor cores, in TF32.
+//
+// A tensor core multiplies far faster than memory can feed it, so the work is in the feeding:
+//
+//   global memory --cp.async--> a ring of stages in shared memory --ldmatrix--> registers --mma--> sums
+//
+// Each arrow runs ahead of the next. While a warp multiplies the fragments of one step (8 values of
+// k), it loads those of the next step, and the block's copies for later stages are under way.
+//
+// A kernel describes its operands, and says what becomes of the sums:
+//
+//   Sums<Tile> sums(bias, cols);
+//   multiply(sums, a, b, k_begin, k_end);   // as often as it likes
+//   finish(sums, epilogue);                 // calls epilogue(row, col, sum, next_column_sum)
+//
+// Rows and columns count from the tile's corner. An operand is any type with the members of `Rows`.
+#ifndef TF32_TILE_CUH
+#define TF32_TILE_CUH
+
+#include "tf32_ptx.cuh"
+
+namespace tf32 {
+
+// A block's tile of the output, the values of k in one stage, and how its warps share them. A tile
+// too small to give every warp a large piece lets kWarpsK warps take turns at the steps of a stage.
+template <int kTileRows, int kTileCols, int kTileDepth, int kWarpsDown, int kWarpsAcross, int kWarpsDeep,
+          int kRingStages>
+struct TileShape {
+    static constexpr int kRows = kTileRows, kCols = kTileCols, kDepth = kTileDepth, kStages = kRingStages;
+    static constexpr int kWarpsM = kWarpsDown, kWarpsN = kWarpsAcross, kWarpsK = kWarpsDeep;
+    static constexpr int kThreads = 32 * kWarpsM * kWarpsN * kWarpsK;
+    static constexpr int kWarpRows = kRows / kWarpsM, kWarpCols = kCols / kWarpsN;
+    static constexpr int kSteps = kDepth / 8 / kWarpsK;  // of one warp in one stage
+    static constexpr int kStageBytes = (kRows + kCols) * kDepth * 4;
+    static constexpr int kSharedBytes = kStages * kStageBytes;
+
+    static_assert(kWarpRows % 16 == 0 && kWarpCols % 16 == 0, "ldmatrix loads 16 rows at a time");
+    static_assert(kSteps % 2 == 0, "the two sets of fragments alternate");
+    static_assert(kWarpsK == 1 || kWarpsK * kRows * kCols * 4 <= kSharedBytes, "finish() reuses the ring");
+#ifndef K2_SWEEP
+    static_assert(kSharedBytes <= 99 * 1024, "the most that an sm_86 block can have");
+#endif
+
+    __device__ static int warp_row() { return threadIdx.x / 32 % kWarpsM * kWarpRows; }
+    __device__ static int warp_col() { return threadIdx.x / 32 / kWarpsM % kWarpsN * kWarpCols; }
+    __device__ static int warp_turn() { return kWarpsK == 1 ? 0 : threadIdx.x / 32 / (kWarpsM * kWarpsN); }
+};
+
+// An operand whose rows run along k: A, or a B that is stored transposed, as weights and keys are.
+// It is copied kFloats floats at a time; its address, stride and range of k must be multiples of that.
+template <int kFloats>
+struct Rows {
+    static constexpr int kWidth = kFloats;
+    static constexpr bool kAlongK = true;
+    const float* data;
+    int stride;
+    int count;  // rows past it read as zeros
+
+    __device__ const float* at(int row, int k) const { return data + (ptrdiff_t(row) * stride + k); }
+    __device__ bool has(int row, int /*k*/) const { return row < count; }
+};
+
+// A B operand with one row for each k, as attention's values are.
+template <int kFloats>
+struct Columns {
+    static constexpr int kWidth = kFloats;
+    static constexpr bool kAlongK = false;
+    const float* data;
+    int stride;
+    int count;
+
+    __device__ const float* at(int col, int k) const { return data + (ptrdiff_t(k) * stride + col); }
+    __device__ bool has(int col, int /*k*/) const { return col < count; }
+};
+
+// The usual epilogue: writes the sums that lie inside a matrix of `rows` by `cols`.
+struct Store {
+    float* data;
+    int stride, rows, cols;
+
+    __device__ void operator()(int row, int col, float first, float second) const {
+        const bool pairs_aligned = (reinterpret_cast<uintptr_t>(data) / 4 | stride | cols) % 2 == 0;
+        const bool inside = row < rows && col < cols;
+        float* to = data + ptrdiff_t(row) * stride + col;
+        if (inside && pairs_aligned) __stwb(reinterpret_cast<float2*>(to), make_float2(first, second));
+        if (inside && !pairs_aligned) to[0] = first;
+        if (inside && !pairs_aligned && col + 1 < cols) to[1] = second;
+    }
+};
+
+// A thread's share of the tile's sums, as 16 x 8 mma fragments. They start from the bias, if any.
+template <class Tile>
+struct Sums {
+    static constexpr int kDown = Tile::kWarpRows / 16, kAcross = Tile::kWarpCols / 8;
+    float fragment[kDown][kAcross][4];
+
+    __device__ explicit Sums(const float* bias = nullptr, int cols = 0) {
+        if (bias == nullptr || Tile::warp_turn() != 0) cols = 0;
+#pragma unroll
+        for (int j = 0; j < kAcross; j++) {
+#pragma unroll
+            for (int e = 0; e < 2; e++) {
+                const int col = Tile::warp_col() + 8 * j + 2 * (threadIdx.x % 4) + e;
+                const float start = col < cols ? bias[col] : 0.0f;
+#pragma unroll
+                for (int i = 0; i < kDown; i++) fragment[i][j][e] = fragment[i][j][e + 2] = start;
+            }
+        }
+    }
+};
+
+__device__ __forceinline__ float4* ring() {
+    extern __shared__ __align__(1024) float4 tf32_ring[];
+    return tf32_ring;
+}
+
+// One operand's part of a stage: kExtent rows of A, or columns of B, by Tile::kDepth values of k.
+// It keeps the operand's own orientation, so that a copy is contiguous at both ends.
+template <class Tile, class Operand, int kExtent>
+struct Panel {
+    static constexpr int kLines = Operand::kAlongK ? kExtent : Tile::kDepth;
+    static constexpr int kLength = Operand::kAlongK ? Tile::kDepth : kExtent;
+    static_assert(kLength % 32 == 0 || (Operand::kAlongK && kLength == 16), "offset() needs whole lines");
+
+    // A fragment takes the same few floats from several lines, which would all lie in the same
+    // banks. So each line stores its 16-byte pieces in an order of its own.
+    __device__ static uint32_t offset(uint32_t line, uint32_t position) {
+        const uint32_t order = !Operand::kAlongK ? line % 4 * 2 : kLength == 16 ? line / 2 % 4 : line % 8;
+        return 4 * (line * kLength + (position ^ (4 * order)));
+    }
+
+    // Starts share number `part` of `parts` of the copies that fill the panel from k0 on.
+    __device__ static void copy(uint32_t panel, const Operand& operand, int k0, int k_end, int part, int parts) {
+        constexpr int kThreadsPerLine = kLength / Operand::kWidth;
+        constexpr int kLinesPerRound = Tile::kThreads / kThreadsPerLine;
+        constexpr int kRounds = (kLines + kLinesPerRound - 1) / kLinesPerRound;
+        static_assert(Tile::kThreads % kThreadsPerLine == 0);
+        const int position = threadIdx.x % kThreadsPerLine * Operand::kWidth;
+#pragma unroll
+        for (int round = 0; round < kRounds; round++) {
+            const int line = threadIdx.x / kThreadsPerLine + round * kLinesPerRound;
+            if (round * parts / kRounds != part || (kLines % kLinesPerRound != 0 && line >= kLines)) continue;
+            const int index = Operand::kAlongK ? line : position;
+            const int k = k0 + (Operand::kAlongK ? position : line);
+            // The order of pieces repeats every 8 lines, so most of the offset is a constant.
+            const int repeat = round * kLinesPerRound / 8 * 8;
+            copy_async<Operand::kWidth>(panel + offset(line - repeat, position) + 4 * kLength * repeat,
+                                        operand.at(index, k), k < k_end && operand.has(index, k));
+        }
+    }
+};
+
+// The operands of one warp for one step, in registers.
+template <class Tile, class PanelA, class PanelB, bool kBAlongK>
+struct Fragments {
+    uint32_t a[Tile::kWarpRows / 16][4];
+    uint32_t b[Tile::kWarpCols / 16][4];  // two 8 x 8 fragments each
+
+    __device__ void load(uint32_t panel_a, uint32_t panel_b, int step) {
+        const int lane = threadIdx.x % 32;
+        const int k = 8 * (Tile::warp_turn() * Tile::kSteps + step);
+        const uint32_t from_a = panel_a + PanelA::offset(Tile::warp_row() + lane % 16, k + lane / 16 * 4);
+#pragma unroll
+        for (int i = 0; i < Tile::kWarpRows / 16; i++) load_matrices(a[i], from_a + i * 16 * Tile::kDepth * 4);
+#pragma unroll
+        for (int j = 0; j < Tile::kWarpCols / 16; j++) {
+            if constexpr (kBAlongK) {
+                const int col = Tile::warp_col() + lane / 16 * 8 + lane % 8;
+                load_matrices(b[j], panel_b + PanelB::offset(col, k + lane / 8 % 2 * 4) + j * 16 * Tile::kDepth * 4);
+            } else {  // ldmatrix cannot transpose 32-bit values
+#pragma unroll
+                for (int e = 0; e < 4; e++) {
+                    const int col = Tile::warp_col() + 16 * j + e / 2 * 8 + lane / 4;
+                    b[j][e] = load_shared(panel_b + PanelB::offset(lane % 4, col) + (k + e % 2 * 4) * Tile::kCols * 4);
+                }
+            }
+        }
+    }
+
+    __device__ void multiply_into(Sums<Tile>& sums) {
+#pragma unroll
+        for (int e = 0; e < 4; e++) {
+#pragma unroll
+            for (auto& fragment : a) round_to_tf32(fragment[e]);
+#pragma unroll
+            for (auto& fragment : b) round_to_tf32(fragment[e]);
+        }
+#pragma unroll
+        for (int i = 0; i < Sums<Tile>::kDown; i++) {
+#pragma unroll
+            for (int j = 0; j < Sums<Tile>::kAcross; j++) {
+                mma(sums.fragment[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+            }
+        }
+    }
+};
+
+// Adds the products a(row, k) * b(col, k) for k_begin <= k < k_end to the sums. The whole block calls it.
+template <class Tile, class OperandA, class OperandB>
+__device__ __forceinline__ void multiply(Sums<Tile>& sums, const OperandA& a, const OperandB& b, int k_begin,
+                                         int k_end) {
+    using PanelA = Panel<Tile, OperandA, Tile::kRows>;
+    using PanelB = Panel<Tile, OperandB, Tile::kCols>;
+    static_assert(OperandA::kAlongK);
+    constexpr int kPanelB = Tile::kRows * Tile::kDepth * 4;  // where B starts in a stage
+    constexpr int kLastStep = Tile::kSteps - 1;
+    const uint32_t first_stage = shared_address(ring());
+    const uint32_t last_stage = first_stage + (Tile::kStages - 1) * Tile::kStageBytes;
+
+    int k_copy = k_begin;
+#pragma unroll 1
+    for (uint32_t stage = first_stage; stage != last_stage; stage += Tile::kStageBytes) {
+        PanelA::copy(stage, a, k_copy, k_end, 0, 1);
+        PanelB::copy(stage + kPanelB, b, k_copy, k_end, 0, 1);
+        commit_copies();
+        k_copy += Tile::kDepth;
+    }
+    wait_for_copies<Tile::kStages - 2>();
+    __syncthreads();
+
+    uint32_t reading = first_stage, filling = last_stage;
+    Fragments<Tile, PanelA, PanelB, OperandB::kAlongK> fragments[2];
+    fragments[0].load(reading, reading + kPanelB, 0);
+#pragma unroll 1
+    for (int k = k_begin; k < k_end; k += Tile::kDepth) {
+#pragma unroll
+        for (int step = 0; step <= kLastStep; step++) {
+            if (step == kLastStep) {
+                // The one barrier of a stage: the next has arrived, and this one is all in registers.
+                commit_copies();
+                wait_for_copies<Tile::kStages - 2>();
+                __syncthreads();
+                filling = reading;
+                reading = reading == last_stage ? first_stage : reading + Tile::kStageBytes;
+                k_copy += Tile::kDepth;
+            }
+            fragments[(step + 1) % 2].load(reading, reading + kPanelB, (step + 1) % Tile::kSteps);
+            if (step < kLastStep) {  // a few copies each step, so that they hide between the mma
+                PanelA::copy(filling, a, k_copy, k_end, step, kLastStep);
+                PanelB::copy(filling + kPanelB, b, k_copy, k_end, step, kLastStep);
+            }
+            fragments[step % 2].multiply_into(sums);
+        }
+    }
+    wait_for_copies<0>();
+    __syncthreads();  // the ring is free again
+}
+
+// Hands every pair of neighbouring sums to the epilogue, once. The whole block calls it.
+template <class Tile, class Epilogue>
+__device__ __forceinline__ void finish(const Sums<Tile>& sums, const Epilogue& epilogue) {
+    constexpr int kAcross = Sums<Tile>::kAcross, kFragments = Sums<Tile>::kDown * kAcross;
+    const auto emit = [&](int f, float4 sum) {
+        const int row = Tile::warp_row() + f / kAcross * 16 + threadIdx.x % 32 / 4;
+        const int col = Tile::warp_col() + f % kAcross * 8 + threadIdx.x % 4 * 2;
+        epilogue(row, col, sum.x, sum.y);
+        epilogue(row + 8, col, sum.z, sum.w);
+    };
+#pragma unroll
+    for (int f = 0; f < kFragments; f++) {
+        const float(&c)[4] = sums.fragment[f / kAcross][f % kAcross];
+        const float4 sum = make_float4(c[0], c[1], c[2], c[3]);
+        if constexpr (Tile::kWarpsK == 1) {
+            emit(f, sum);
+        } else {
+            ring()[f * Tile::kThreads + threadIdx.x] = sum;
+        }
+    }
+    if constexpr (Tile::kWarpsK > 1) {  // the warps that took turns add up what they hold
+        constexpr int kThreadsPerTurn = Tile::kThreads / Tile::kWarpsK;
+        __syncthreads();
+        for (int f = Tile::warp_turn(); f < kFragments; f += Tile::kWarpsK) {
+            float4 sum = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+#pragma unroll
+            for (int turn = 0; turn < Tile::kWarpsK; turn++) {
+                const float4 part = ring()[f * Tile::kThreads + turn * kThreadsPerTurn + threadIdx.x % kThreadsPerTurn];
+                sum = make_float4(sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w);
+            }
+            emit(f, sum);
+        }
+        __syncthreads();
+    }
+}
+
+}  // namespace tf32
+
+#endif
