@@ -1,0 +1,235 @@
+"""Where one variant's GPU time goes at one shape: nsys's launches joined to ncu's counters, part by part."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal
+
+from gpt2_prof.analysis.counters import Counters, ratio
+from gpt2_prof.analysis.timeline import Event, Timeline
+from gpt2_prof.analysis.work import GROUPS, PARTS, PRODUCTS, Ceilings, Work, calls_per_pass, work_of
+from gpt2_prof.model import ModelConfig, Shape
+
+Row = Mapping[str, Any]
+
+SOFTMAX = re.compile("softmax", re.IGNORECASE)
+LAYOUT = re.compile("permute|split_heads|merge_heads", re.IGNORECASE)
+TENSOR_IN_USE = 0.005
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of work.PARTS in one variant at one shape. Times are per pass, in the profile's clock."""
+
+    name: str
+    variant: str
+    shape: str | None
+    ms: float
+    calls: float | None
+    launches: float
+    kernel: str  # the costliest, if there are several
+    blocks: float | None
+    threads: float | None
+    signature: frozenset[tuple[Any, ...]]  # its kernels and their launch configurations
+    profiled: Sequence[Counters]  # the launches of one call
+    work: Work | None
+    tensor: bool
+    floor_ms: float | None
+
+    @property
+    def counters(self) -> Counters | None:
+        return max(self.profiled, key=lambda launch: launch.ms or 0, default=None)
+
+    @property
+    def of_floor(self) -> float | None:
+        """1 at the floor; above it only where the data stays in L2."""
+        return ratio(self.floor_ms, self.ms)
+
+    @property
+    def flops_per_s(self) -> float | None:
+        return self.work.flops * self.calls / self.ms * 1000 if self.work and self.calls else None
+
+    @property
+    def bytes_per_s(self) -> float | None:
+        """Of the bytes that it needs to move, whatever it does move."""
+        return self.work.bytes * self.calls / self.ms * 1000 if self.work and self.calls else None
+
+
+@dataclass(frozen=True)
+class Profile:
+    variant: str
+    shape: str | None
+    clock: Literal["nsys", "ncu"]  # ncu only where there is no trace
+    parts: Mapping[str, Part]
+    timeline: Timeline | None = None  # of the median pass
+
+    @property
+    def ms(self) -> float:
+        return sum(part.ms for part in self.parts.values())
+
+    def among(self, names: Iterable[str]) -> list[Part]:
+        return [self.parts[name] for name in names if name in self.parts]
+
+    def ms_of(self, names: Iterable[str]) -> float:
+        return sum(part.ms for part in self.among(names))
+
+    def costliest(self, names: Iterable[str] = PARTS) -> Part | None:
+        return max(self.among(names), key=lambda part: part.ms, default=None)
+
+    @property
+    def groups(self) -> dict[str, float]:
+        return {group: ms for group, names in GROUPS.items() if (ms := self.ms_of(names))}
+
+
+def attention_roles(kernels: Sequence[str]) -> list[str]:
+    """The parts of one attention call: products before its softmax are QK^T, those after it PV."""
+    softmax = [i for i, name in enumerate(kernels) if SOFTMAX.search(name)]
+    roles = [
+        "layout" if LAYOUT.search(name) else "softmax" if i in softmax else "qk" if i < softmax[0] else "pv"
+        for i, name in enumerate(kernels if softmax else [])
+    ]
+    return roles if {"qk", "pv"} <= set(roles) else ["attention"] * len(kernels)
+
+
+def _part_of(row: Row) -> str:
+    return str(row["site"]) if row["site"] in PARTS else str(row["op"]) if row["op"] in PARTS else "other"
+
+
+def _launch_parts(launches: Sequence[Row]) -> list[str]:
+    parts: list[str] = []
+    for (_, call, op), group in groupby(
+        launches, lambda row: (row["pass_index"], row["call_index"], row["op"])
+    ):
+        rows = list(group)
+        splits = op == "attention" and call is not None
+        parts += attention_roles([row["kernel"] or "" for row in rows]) if splits else map(_part_of, rows)
+    return parts
+
+
+def _profiled_by_part(profiled: Sequence[tuple[Row, Counters]], split: bool) -> dict[str, list[Counters]]:
+    """The launches of each part's first call. An import may have profiled every call."""
+    attention = [counters for row, counters in profiled if row["op"] == "attention"]
+    calls = max(1, sum(bool(SOFTMAX.search(counters.kernel)) for counters in attention))
+    first_call = attention[: len(attention) // calls] if len(attention) % calls == 0 else []
+    roles = attention_roles([c.kernel for c in first_call]) if split else ["attention"] * len(first_call)
+    found: dict[str, list[Counters]] = defaultdict(list)
+    for role, counters in zip(roles, first_call, strict=True):
+        found[role].append(counters)
+    seen = set()
+    for row, counters in profiled:
+        key = (_part_of(row), row["kernel_full"], counters.blocks)
+        if key not in seen and not (row["op"] == "attention" and first_call):
+            seen.add(key)
+            found[key[0]].append(counters)
+    return found
+
+
+def _median_pass(launches: Sequence[Row], parts: Sequence[str], api_calls: Sequence[Row]) -> Timeline | None:
+    if any(row["start_ns"] is None for row in launches):
+        return None
+    on_gpu: dict[int | None, list[Event]] = defaultdict(list)
+    on_host: dict[int | None, list[Event]] = defaultdict(list)
+    for row, part in zip(launches, parts, strict=True):
+        event = Event(
+            row["kernel"] or row["kind"], part, row["call_index"], row["start_ns"], row["duration_ns"]
+        )
+        on_gpu[row["pass_index"]].append(event)
+    for row in api_calls:
+        if row["start_ns"] is not None:
+            event = Event(row["name"], _part_of(row), row["call_index"], row["start_ns"], row["duration_ns"])
+            on_host[row["pass_index"]].append(event)
+    passes = sorted(
+        (Timeline(events, on_host[index]) for index, events in on_gpu.items()), key=lambda t: t.span_ms
+    )
+    return passes[(len(passes) - 1) // 2]
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """Makes the profiles of one variant at one shape."""
+
+    variant: str
+    shape: str | None
+    model: ModelConfig
+    ceilings: Ceilings | None
+    tf32: bool  # stands in for the tensor counter where ncu didn't run
+
+    def from_trace(
+        self, launches: Sequence[Row], api_calls: Sequence[Row], profiled: Sequence[tuple[Row, Counters]]
+    ) -> Profile:
+        """Launches and calls come in order of their start. Times are means over the passes."""
+        names = _launch_parts(launches)
+        counters = _profiled_by_part(profiled, split="attention" not in names)
+        passes = len({row["pass_index"] for row in launches})
+        by_part: dict[str, list[Row]] = defaultdict(list)
+        for name, row in zip(names, launches, strict=True):
+            by_part[name].append(row)
+        parts = {}
+        for name in (name for name in PARTS if name in by_part):
+            by_kernel: dict[tuple[Any, ...], float] = defaultdict(float)
+            for row in by_part[name]:
+                key = (
+                    row["kernel"] or row["kind"],
+                    row["blocks"],
+                    row["threads"],
+                    row["registers"],
+                    row["kernel_full"],
+                )
+                by_kernel[key] += row["duration_ns"]
+            calls = {
+                (row["pass_index"], row["call_index"])
+                for row in by_part[name]
+                if row["call_index"] is not None
+            }
+            count = sum(row["count"] for row in by_part[name]) / passes
+            ms = {key: ns / 1e6 / passes for key, ns in by_kernel.items()}
+            parts[name] = self._part(name, ms, len(calls) / passes or None, count, counters.get(name, []))
+        return Profile(self.variant, self.shape, "nsys", parts, _median_pass(launches, names, api_calls))
+
+    def from_counters(
+        self, profiled: Sequence[tuple[Row, Counters]], first_calls_only: bool
+    ) -> Profile | None:
+        """Without a trace: ncu's own durations, of first calls scaled to a pass, or of all that was profiled."""
+        timed = [(row, counters) for row, counters in profiled if counters.ms]
+        first_calls = _profiled_by_part(timed, split=first_calls_only)
+        parts = {}
+        for name in (name for name in PARTS if name in first_calls):
+            calls = calls_per_pass(name, self.model) if first_calls_only else None
+            launches = first_calls[name] if calls else [c for row, c in timed if _part_of(row) == name]
+            ms: dict[tuple[Any, ...], float] = defaultdict(float)
+            for c in launches:
+                ms[c.kernel, c.blocks, c.threads, c.registers] += (c.ms or 0) * (calls or 1)
+            parts[name] = self._part(name, ms, calls, len(launches) * (calls or 1), first_calls[name])
+        return Profile(self.variant, self.shape, "ncu", parts) if parts else None
+
+    def _part(
+        self,
+        name: str,
+        ms_by_kernel: Mapping[tuple[Any, ...], float],
+        calls: float | None,
+        launches: float,
+        profiled: Sequence[Counters],
+    ) -> Part:
+        kernel, blocks, threads, *_ = max(ms_by_kernel, key=ms_by_kernel.__getitem__)
+        work = work_of(name, Shape.parse(self.shape), self.model) if self.shape else None
+        pipe = [c.tensor_busy for c in profiled if c.tensor_busy is not None]
+        tensor = max(pipe) > TENSOR_IN_USE if pipe else self.tf32 and name in PRODUCTS
+        floor = self.ceilings.floor_ms(work, tensor) if work and self.ceilings else None
+        return Part(
+            name,
+            self.variant,
+            self.shape,
+            sum(ms_by_kernel.values()),
+            calls,
+            launches,
+            kernel,
+            blocks,
+            threads,
+            frozenset(ms_by_kernel),
+            profiled,
+            work,
+            tensor,
+            floor * calls if floor and calls else None,
+        )

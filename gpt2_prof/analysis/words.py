@@ -1,0 +1,76 @@
+"""Numbers and lists as they are written in sentences: three significant digits at most."""
+
+import math
+from collections.abc import Iterable
+
+NBSP = "\u00a0"
+MISSING = "–"
+
+
+def number(value: float, digits: int = 3) -> str:
+    if value == 0:
+        return "0"
+    rounded = float(f"{value:.{digits}g}")
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(rounded))))
+    return f"{value:,.{decimals}f}"
+
+
+def duration(ms: float) -> str:
+    return f"{number(ms * 1000)}{NBSP}µs" if abs(ms) < 0.09995 else f"{number(ms)}{NBSP}ms"
+
+
+def times(ratio: float) -> str:
+    return f"{number(ratio)}×"
+
+
+def percent(share: float) -> str:
+    """Never rounds a part to the whole, or something to nothing."""
+    value = 100 * share
+    if 0 < value < 0.05:
+        return "<0.1%"
+    if 99.95 <= value < 100:
+        return ">99.9%"
+    return f"{value:.1f}%" if 0 < value < 9.95 or 99 < value < 100 else f"{value:.0f}%"
+
+
+def size(count: float) -> str:
+    scale, unit = next((s for s in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if count >= s[0]), (1, "B"))
+    return f"{number(count / scale)}{NBSP}{unit}"
+
+
+def bandwidth(bytes_per_s: float) -> str:
+    return f"{size(bytes_per_s)}/s"
+
+
+def flop_rate(flops_per_s: float) -> str:
+    return f"{number(flops_per_s / 1e12)}{NBSP}TFLOP/s"
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[str], conjunction: str = "and") -> str:
+    *first, last = list(items) or [""]
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def sentences(*parts: str | None) -> str:
+    return " ".join(part for part in parts if part)
+
+
+def pretty_shape(shape: str | None) -> str:
+    return shape.replace("x", "×") if shape else "shape not given"
+
+
+def at(shape: str | None) -> str:
+    """` at 4×64`, or nothing for an import that has no shape."""
+    return f" at {pretty_shape(shape)}" if shape else ""
+
+
+def named(variant: str) -> str:
+    return "the baseline" if variant == "baseline" else variant
