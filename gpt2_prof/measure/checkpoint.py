@@ -1,0 +1,87 @@
+"""llm.c's checkpoint format, which every workspace's gpt2.cuh reads."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.model import ModelConfig
+
+MAGIC, VERSION, HEADER_INTS = 20240326, 3, 256
+Floats = NDArray[np.float32]
+
+
+def tensor_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
+    """In file order. All but the embeddings and the last layernorm are stacked over the layers."""
+    layers, c = config.layers, config.channels
+    shapes: dict[str, tuple[int, ...]] = {"wte": (config.padded_vocab, c), "wpe": (config.max_positions, c)}
+    for name in ("ln1", "qkv", "attproj", "ln2", "fc", "fcproj"):
+        weight = config.matmuls.get(name, (c,))
+        shapes |= {f"{name}w": (layers, *weight), f"{name}b": (layers, weight[0])}
+    return shapes | {"lnfw": (c,), "lnfb": (c,)}
+
+
+def is_per_layer(name: str) -> bool:
+    return name not in ("wte", "wpe", "lnfw", "lnfb")
+
+
+def padded(vocab: int) -> int:
+    return -(-vocab // 128) * 128
+
+
+def read_config(path: Path) -> ModelConfig:
+    with path.open("rb") as file:
+        header = np.frombuffer(file.read(4 * HEADER_INTS).ljust(4 * HEADER_INTS, b"\0"), "<i4").tolist()
+    if header[:2] != [MAGIC, VERSION]:
+        raise InputError(f"{path} is not a float32 llm.c checkpoint (version 3); use one like gpt2_124M.bin")
+    config = ModelConfig(*header[2:8])
+    if min(astuple(config)) < 1 or config.channels % config.heads or config.padded_vocab < config.vocab:
+        raise InputError(f"{path} has impossible sizes in its header; fetch it again")
+    expected = 4 * (HEADER_INTS + sum(map(math.prod, tensor_shapes(config).values())))
+    if path.stat().st_size != expected:
+        raise InputError(f"{path} has {path.stat().st_size} bytes but its header implies {expected}; fetch it again")
+    return config
+
+
+def read_checkpoint(path: Path) -> tuple[ModelConfig, dict[str, Floats]]:
+    """The tensors are mapped, not read, and changing them leaves the file alone."""
+    config = read_config(path)
+    floats = np.memmap(path, np.float32, "c", offset=4 * HEADER_INTS)
+    tensors, start = {}, 0
+    for name, shape in tensor_shapes(config).items():
+        tensors[name] = np.asarray(floats[start : start + math.prod(shape)]).reshape(shape)
+        start += math.prod(shape)
+    return config, tensors
+
+
+def write_checkpoint(path: Path, config: ModelConfig, tensor: Callable[[str, tuple[int, ...]], Floats]) -> Path:
+    """Ask `tensor(name, shape)` for each in turn, so that only one is in memory."""
+    header = np.zeros(HEADER_INTS, "<i4")
+    header[:8] = [MAGIC, VERSION, *astuple(config)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("wb") as file:
+            file.write(header.tobytes())
+            for name, shape in tensor_shapes(config).items():
+                values = tensor(name, shape)
+                if values.shape != shape:
+                    raise InputError(f"the weights' {name} is {values.shape}, not {shape}; use a GPT-2 model")
+                file.write(np.ascontiguousarray(values, "<f4").data)
+        return partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cut_checkpoint(source: Path, target: Path, layers: int, vocab: int) -> Path:
+    """The first blocks and tokens of a model: the same kernels in a fraction of the time."""
+    config, tensors = read_checkpoint(source)
+    vocab = min(vocab, config.vocab)
+    rows = min(padded(vocab), config.padded_vocab)
+    cut = replace(config, layers=min(layers, config.layers), vocab=vocab, padded_vocab=rows)
+    return write_checkpoint(target, cut, lambda name, shape: tensors[name][: shape[0]])

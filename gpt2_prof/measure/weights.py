@@ -1,0 +1,123 @@
+"""From what the user calls the weights to a checkpoint file."""
+
+import hashlib
+import json
+import math
+from dataclasses import astuple
+from pathlib import Path
+
+import numpy as np
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.measure.checkpoint import Floats, is_per_layer, padded, read_config, write_checkpoint
+from gpt2_prof.model import ModelConfig
+from gpt2_prof.paths import cache_dir
+
+RANDOM = "random"
+HUB_FILES = ("config.json", "model.safetensors")
+TRANSFORMERS_NAMES = {
+    "ln1": "ln_1",
+    "qkv": "attn.c_attn",
+    "attproj": "attn.c_proj",
+    "ln2": "ln_2",
+    "fc": "mlp.c_fc",
+    "fcproj": "mlp.c_proj",
+    "lnf": "ln_f",
+}
+
+
+def find_checkpoint(weights: str) -> Path:
+    """`random`, a .bin checkpoint, a Transformers folder, or a name on the Hugging Face hub."""
+    if weights == RANDOM:
+        return random_checkpoint(ModelConfig())
+    path = Path(weights).expanduser()
+    if path.is_file():
+        read_config(path)
+        return path.resolve()
+    if path.is_dir():
+        return convert(path)
+    if path.suffix == ".bin" or weights.startswith(("/", ".", "~")):
+        raise InputError(f"{weights} does not exist; give --weights a checkpoint, a model folder, a hub name or random")
+    return convert(download(weights))
+
+
+def random_checkpoint(config: ModelConfig) -> Path:
+    """Seeded weights that keep activations near unit size, so that attention is far from uniform.
+
+    No bias is zero and no scale is one: a kernel that ignored them would pass.
+    """
+    path = cache_dir() / "weights" / f"random-{'-'.join(map(str, astuple(config)))}.bin"
+    generator = np.random.default_rng(0)
+
+    def draw(name: str, shape: tuple[int, ...]) -> Floats:
+        values = generator.standard_normal(shape, np.float32)
+        if name in ("wte", "wpe"):
+            values *= 0.03
+        elif len(shape) == 3:
+            values /= math.sqrt(shape[-1])
+        else:
+            values *= 0.1
+            values += name in ("ln1w", "ln2w", "lnfw")
+        return values
+
+    return path if path.exists() else write_checkpoint(path, config, draw)
+
+
+def download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        # The cache comes first, so that a node without internet never waits for a time-out.
+        cached = [try_to_load_from_cache(name, file) for file in HUB_FILES]
+        if all(isinstance(file, str) for file in cached):
+            return Path(str(cached[0])).parent
+        return Path([hf_hub_download(name, file) for file in HUB_FILES][-1]).parent
+    except Exception as error:  # the hub's client raises its own, its HTTP library's and the built-in kinds
+        raise InputError(
+            f"can't download {name!r} from huggingface.co ({type(error).__name__}); check the name and the "
+            "network, or give --weights a folder, a .bin checkpoint or random"
+        ) from error
+
+
+def transformers_config(folder: Path) -> ModelConfig:
+    try:
+        fields = json.loads((folder / "config.json").read_text())
+        if fields["model_type"] != "gpt2":
+            raise InputError(f"{folder} holds a {fields['model_type']} model; use one of GPT-2's architecture")
+        sizes = [int(fields[key]) for key in ("n_positions", "vocab_size", "n_layer", "n_head", "n_embd")]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder} has no usable config.json; use a GPT-2 folder saved by Transformers") from error
+    return ModelConfig(*sizes, padded(sizes[1]))
+
+
+def convert(folder: Path) -> Path:
+    config, source = transformers_config(folder), folder / "model.safetensors"
+    if not source.is_file():
+        raise InputError(f"{folder} has no model.safetensors; save the model again with save_pretrained")
+    identity = repr((str(source.resolve()), source.stat().st_size, source.stat().st_mtime_ns, config))
+    path = cache_dir() / "weights" / f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.bin"
+    if path.exists():
+        return path
+
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    try:
+        stored = {name.removeprefix("transformer."): tensor for name, tensor in load_file(source).items()}
+
+        def read(name: str) -> Floats:
+            return stored[name].float().numpy()
+
+        def gather(name: str, shape: tuple[int, ...]) -> Floats:
+            if name in ("wte", "wpe"):
+                table = read(f"{name}.weight")
+                return np.pad(table, ((0, max(0, shape[0] - len(table))), (0, 0)))
+            key = f"{TRANSFORMERS_NAMES[name[:-1]]}.{'weight' if name.endswith('w') else 'bias'}"
+            if not is_per_layer(name):
+                return read(key)
+            # Transformers keeps a matrix as (inputs, outputs).
+            return np.stack([read(f"h.{layer}.{key}").T for layer in range(config.layers)])
+
+        return write_checkpoint(path, config, gather)
+    except (SafetensorError, KeyError) as error:
+        raise InputError(f"{source} is damaged or is not GPT-2 ({error}); fetch it again") from error

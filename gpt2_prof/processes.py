@@ -1,0 +1,101 @@
+"""Child processes: how they are started, what they inherit, and how they are stopped."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+# Profilers copy their environment into their reports, which teams hand in. They get these and no more.
+PROFILER_VARIABLES = (
+    "CUDA_DEVICE_ORDER",
+    "CUDA_MODULE_LOADING",
+    "CUDA_VISIBLE_DEVICES",
+    "GPT2_MATMUL_PATH",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "NVIDIA_TF32_OVERRIDE",
+    "PATH",
+    "PYTHONHOME",
+    "PYTHONNOUSERSITE",
+    "PYTHONPATH",
+    "TMPDIR",
+)
+MAX_OUTPUT_BYTES = 256 << 20
+
+
+def python_module(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def child_environment() -> dict[str, str]:
+    """Ours, made to import this same copy of the package from any folder."""
+    package_parent = Path(__file__).resolve().parent.parent
+    inherited = [str(Path(entry).resolve()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    own = [] if package_parent.name.endswith("-packages") else [str(package_parent)]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([*own, *inherited]), "LC_ALL": "C", "PYTHONUTF8": "1"}
+
+
+def profiler_environment() -> dict[str, str]:
+    kept = (*PROFILER_VARIABLES, "LC_ALL", "PYTHONUTF8")
+    return {name: value for name, value in child_environment().items() if name in kept}
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int | None  # None if we stopped it
+    tail: str  # the end of what it printed
+    flooded: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    def describe(self) -> str:
+        if self.status is None:
+            return "printed over 256 MB and was stopped" if self.flooded else "did not finish in time and was stopped"
+        how = f"was killed by {signal.strsignal(-self.status)}" if self.status < 0 else f"exited with status {self.status}"
+        lines = [line.strip() for line in self.tail.splitlines() if line.strip()]
+        return f"{how}, after printing: {' | '.join(lines[-2:])[-300:]}" if lines else how
+
+
+def run_child(
+    command: Sequence[str | Path],
+    output: Path,
+    limit_s: float | Callable[[], bool],
+    env: Mapping[str, str] | None = None,
+) -> Ending:
+    """Run a command in the folder of `output`, appending what it prints there.
+
+    It is stopped, with all that it started, after `limit_s` seconds or once `limit_s()` is true.
+    """
+    output.parent.mkdir(parents=True, exist_ok=True)
+    began = time.monotonic()
+    overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
+    with output.open("ab+") as log:
+        start = log.seek(0, os.SEEK_END)
+        child = subprocess.Popen(
+            command,
+            cwd=output.parent,
+            env=env or child_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            process_group=0,
+        )
+        status, flooded = None, False
+        try:
+            while status is None and not flooded and not overdue():
+                with suppress(subprocess.TimeoutExpired):
+                    status = child.wait(0.2)
+                flooded = os.fstat(log.fileno()).st_size - start > MAX_OUTPUT_BYTES
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+        log.seek(max(start, log.seek(0, os.SEEK_END) - 8192))
+        return Ending(status, log.read().decode(errors="replace"), flooded)

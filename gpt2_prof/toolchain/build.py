@@ -1,0 +1,169 @@
+"""Stage a variant, compile it with a shim into a shared library, and keep the result by its content."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.model import OPS
+from gpt2_prof.paths import cache_dir, exclusive
+from gpt2_prof.processes import child_environment, python_module
+from gpt2_prof.runs.manifest import Precision
+from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
+from gpt2_prof.workspace.project import Project
+from gpt2_prof.workspace.variants import INCLUDE, SOURCE_SUFFIXES, Sources, Workspace
+
+SHIMS = Path(__file__).parent / "shims"
+COMPILER = Path(__file__).parent / "compile.py"
+REDUCED_PRECISION_PTX = re.compile(rb"\b(?:mma|wgmma)\.|\.(?:tf32|f16|bf16)")
+CUBLAS_PRODUCT = re.compile(rb"cublas\w*[gG]emm|cublasLtMatmul")
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    toolkit: Toolkit
+    arch: str
+    include: tuple[Path, ...] = ()
+    extra_flags: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, project: Project, workspace: Workspace, arch: str) -> "BuildOptions":
+        include = tuple(project.path(folder).resolve() for folder in project.config.build.include)
+        if missing := [folder for folder in include if not folder.is_dir()]:
+            raise InputError(f"{missing[0]} is not a folder; correct [build] include in gpt2prof.toml")
+        return cls(find_toolkit(project.config.tools.chosen()), arch, include, tuple(project.config.build.flags))
+
+    @property
+    def flags(self) -> list[str]:
+        """The course's flags, less -rdc=true and -g. Hopper's own instructions come with sm_90a alone."""
+        target = f"-gencode=arch={self.arch.replace('sm', 'compute')},code={self.arch}"
+        hopper = ["-DGPT2_HOPPER"] if self.arch == "sm_90a" else []
+        return ["-O3", "-std=c++17", "-lineinfo", target, *hopper, *self.extra_flags]
+
+
+@dataclass(frozen=True)
+class Build:
+    sources: Sources
+    folder: Path
+    flags: list[str]
+    cached: bool
+
+    @property
+    def staged(self) -> Path:
+        return self.folder / "sources"
+
+    @property
+    def library(self) -> Path:
+        return self.folder / "model.so"
+
+    @property
+    def ptx(self) -> Path:
+        return self.folder / "model.ptx"
+
+    @property
+    def ok(self) -> bool:
+        return (self.folder / "complete").exists()
+
+    @property
+    def log(self) -> str:
+        """The compiler's words, about the user's own files."""
+        return self.sources.with_user_paths((self.folder / "build.log").read_text(errors="replace"), self.staged)
+
+    @property
+    def errors(self) -> list[str]:
+        lines = [line.strip() for line in self.log.splitlines() if line.strip()]
+        pattern = r"\b(?:error|fatal)\b[^:=]{0,12}:|undefined reference"
+        found = [line for line in lines if re.search(pattern, line) and not line.startswith("RuntimeError")]
+        return list(dict.fromkeys(found or lines[-1:] or ["the compiler was killed; it may have run out of memory"]))
+
+    @property
+    def precision(self) -> Precision:
+        """TF32 if the code can round to ten bits. cuBLAS may, and only says so at run time."""
+        reduced = REDUCED_PRECISION_PTX.search(self.ptx.read_bytes()) or CUBLAS_PRODUCT.search(self.library.read_bytes())
+        return "tf32" if reduced else "fp32"
+
+
+def op_headers(sources: Sources) -> str:
+    """Includes for the six ops, from where the variant's gpt2.cuh takes them: guards let only one copy in."""
+    included = [os.fsdecode(name) for name in INCLUDE.findall(sources.contents.get("gpt2.cuh", b""))]
+    named = [name for name in map(os.path.normpath, included) if name in sources.contents]
+    headers = []
+    for op in OPS:
+        own = [name for name in named if Path(name).name == f"{op}.cuh"]
+        headers.append(own[0] if own and f"kernels/{op}.cuh" not in own else f"kernels/{op}.cuh")
+    in_order = sorted(headers, key=lambda name: named.index(name) if name in named else len(named))
+    return "".join(f'#include "{name}"\n' for name in in_order)
+
+
+def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
+    outside = [path for folder in options.include for path in folder.rglob("*") if path.suffix in SOURCE_SUFFIXES]
+    stamps = sorted((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in outside if path.is_file())
+    own = [path.read_bytes() for path in (SHIMS / f"{shim}.cu", *sorted(SHIMS.glob("*.h")), COMPILER)]
+    compilers = [os.environ.get(name) for name in ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
+    return hashlib.sha256(repr((sources.digest, options, options.flags, stamps, own, compilers)).encode()).hexdigest()[:20]
+
+
+def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build:
+    """Compile `shims/<shim>.cu` at the root of the staged sources. A compile error is a Build that is not ok."""
+    folder = cache_dir() / "builds" / _cache_key(sources, options, shim)
+    # The compiler's process inherits the lock, so a build that outlives a killed parent is still waited for.
+    with exclusive(folder.with_suffix(".lock")) as lock:
+        result = Build(sources, folder, options.flags, cached=(folder / "complete").exists())
+        if result.cached:
+            return result
+        require_cuda_torch()
+        # Starting afresh also clears the lock file that torch leaves behind when it is killed.
+        shutil.rmtree(folder, ignore_errors=True)
+        sources.stage(result.staged)
+        result.staged.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(SHIMS / f"{shim}.cu", result.staged / "gpt2prof_shim.cu")
+        (result.staged / "gpt2prof_ops.h").write_text(op_headers(sources))
+        toolkit = options.toolkit
+        request = {
+            "source": str(result.staged / "gpt2prof_shim.cu"),
+            "flags": [*options.flags, "-isystem", str(toolkit.cublas_include)],
+            "include": [str(path) for path in (result.staged, SHIMS, *options.include)],
+            "link": toolkit.link_flags,
+            "rpath": str(toolkit.cublas_libraries[0].parent),
+        }
+        with (folder / "build.log").open("w") as log:
+            subprocess.run(
+                python_module("gpt2_prof.toolchain.compile", json.dumps(request)),
+                cwd=folder,
+                env=child_environment() | {"CUDA_HOME": str(toolkit.home), "MAX_JOBS": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+            )
+        return result
+
+
+def build_all(
+    variants: Sequence[Sources],
+    options: BuildOptions,
+    jobs: int | None = None,
+    announce: Callable[[Build], None] = lambda _: None,
+) -> list[Build]:
+    def build_one(sources: Sources) -> Build:
+        result = build(sources, options)
+        announce(result)
+        return result
+
+    with ThreadPoolExecutor(jobs or min(8, len(os.sched_getaffinity(0)))) as pool:
+        # The largest first, so that no core idles through a long last build.
+        by_size = sorted(variants, key=lambda sources: -sum(map(len, sources.contents.values())))
+        started = {sources.variant: pool.submit(build_one, sources) for sources in by_size}
+        return [started[sources.variant].result() for sources in variants]
+
+
+def build_standalone(shim: str, options: BuildOptions) -> Build:
+    """A shim that includes nobody's kernels."""
+    return build(Sources(shim, {}, {}), BuildOptions(options.toolkit, options.arch), shim)

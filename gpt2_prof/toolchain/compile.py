@@ -1,0 +1,95 @@
+"""The child process that compiles one shim into ./model.so, and leaves ./complete if it succeeded.
+
+It is a process of its own because torch loads what it has built, which runs a team's static initialisers.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+NEEDS_DEVICE_LINK = re.compile("separate compilation|Unresolved extern|relocatable device code")
+# torch forbids half arithmetic; the course's nvcc line doesn't.
+ALLOW_HALF = [
+    "-U__CUDA_NO_HALF_OPERATORS__",
+    "-U__CUDA_NO_HALF_CONVERSIONS__",
+    "-U__CUDA_NO_HALF2_OPERATORS__",
+    "-U__CUDA_NO_BFLOAT16_CONVERSIONS__",
+]
+# Function-local statics stay private, so that two variants can share a process.
+PRIVATE_STATICS = "-Xcompiler=-fno-gnu-unique"
+KEEP_PTX = ["--keep", "--keep-dir=kept"]
+LIBRARY = Path("model.so")
+
+
+@dataclass
+class Request:
+    source: str
+    flags: list[str]
+    include: list[str]
+    link: list[str]
+    rpath: str
+
+
+def for_ninja(flags: list[str]) -> list[str]:
+    """torch pastes flags into a ninja file, whose commands go through a shell."""
+    return [shlex.quote(flag).replace("$", "$$") for flag in flags]
+
+
+def compile_with_torch(request: Request) -> None:
+    from torch.utils import cpp_extension
+
+    # The library uses nothing of torch: --as-needed drops it, so profiled processes start quickly.
+    # The runtime is static, as nvcc links it, and so need not match the one that torch brings.
+    link = ["-Wl,--as-needed,--no-undefined,-Bsymbolic", "-Xlinker", f"-rpath={request.rpath}", *request.link]
+    link += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+    include = [f"-I{folder}" for folder in request.include]
+    cpp_extension.load(
+        name=LIBRARY.stem,
+        sources=[request.source],
+        extra_cuda_cflags=for_ninja([*request.flags, *include, *ALLOW_HALF, PRIVATE_STATICS, *KEEP_PTX]),
+        extra_ldflags=for_ninja(link),
+        build_directory=str(Path.cwd()),
+        is_python_module=False,
+    )
+
+
+def compile_with_device_link(request: Request) -> None:
+    """For code that needs -rdc=true. cpp_extension.load has no device link step, so nvcc does it all."""
+    nvcc = Path(os.environ["CUDA_HOME"], "bin", "nvcc")
+    include = [f"-I{folder}" for folder in request.include]
+    link = ["-Xlinker", f"--no-undefined,-Bsymbolic,-rpath={request.rpath}", *request.link, "-lcudadevrt"]
+    shared = ["-rdc=true", "-shared", "-Xcompiler=-fPIC", PRIVATE_STATICS, *KEEP_PTX]
+    command = [str(nvcc), *request.flags, *include, *shared, request.source, "-o", str(LIBRARY), *link]
+    if subprocess.run(command).returncode != 0:
+        sys.exit(1)
+
+
+def main() -> None:
+    request = Request(**json.loads(sys.argv[1]))
+    # ninja is installed beside this Python, whose environment need not be activated.
+    os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+    kept = Path("kept")
+    kept.mkdir()
+    if {"-rdc=true", "--relocatable-device-code=true"} & set(request.flags):
+        compile_with_device_link(request)
+    else:
+        try:
+            compile_with_torch(request)
+        except RuntimeError as error:
+            if not NEEDS_DEVICE_LINK.search(str(error)):
+                sys.exit(str(error))
+            compile_with_device_link(request)
+    next(kept.glob("*.ptx")).rename("model.ptx")
+    shutil.rmtree(kept)
+    Path("complete").touch()
+
+
+if __name__ == "__main__":
+    main()

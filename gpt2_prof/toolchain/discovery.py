@@ -1,0 +1,143 @@
+"""Finding nvcc, cuBLAS and the profilers, which clusters and wheels keep in many places."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from glob import glob
+from pathlib import Path
+
+from gpt2_prof.errors import InputError
+
+HPC_SDK = "/opt/nvidia/hpc_sdk/Linux_*/*"
+NSIGHT_COMPUTE_HOMES = (
+    "/opt/nvidia/nsight-compute/*",
+    f"{HPC_SDK}/profilers/*/Nsight_Compute",
+    f"{HPC_SDK}/profilers/Nsight_Compute",
+    "/usr/local/cuda*/nsight-compute*",
+)
+USUAL_PLACES = {
+    "nvcc": ["/usr/local/cuda/bin/nvcc", f"{HPC_SDK}/cuda/*/bin/nvcc"],
+    "compute-sanitizer": [
+        "/usr/local/cuda/bin/compute-sanitizer",
+        f"{HPC_SDK}/cuda/*/compute-sanitizer/compute-sanitizer",
+    ],
+    "ncu": [f"{home}/ncu" for home in NSIGHT_COMPUTE_HOMES],
+    "nsys": [
+        "/opt/nvidia/nsight-systems*/*/bin/nsys",
+        f"{HPC_SDK}/profilers/*/Nsight_Systems/bin/nsys",
+        f"{HPC_SDK}/profilers/Nsight_Systems/bin/nsys",
+    ],
+}
+NSYS_INSIDE_NCU = "host/target-linux-x64/nsys"
+
+
+def _newest_first(pattern: str) -> list[str]:
+    return sorted(glob(pattern), key=lambda path: [int(n) for n in re.findall(r"\d+", path)], reverse=True)  # noqa: PTH207
+
+
+def _candidates(name: str) -> Iterator[str | Path | None]:
+    yield shutil.which(name)
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        if home := os.environ.get(variable):
+            yield Path(home, "bin", name)
+    for pattern in USUAL_PLACES.get(name, []):
+        yield from _newest_first(pattern)
+    if name == "nsys":  # Nsight Compute carries a copy, a little older than the standalone one
+        for home in NSIGHT_COMPUTE_HOMES:
+            yield from _newest_first(f"{home}/{NSYS_INSIDE_NCU}")
+        if ncu := find_tool("ncu"):
+            yield ncu.resolve().parent / NSYS_INSIDE_NCU
+            yield from ncu.parent.parent.glob(f"nsight-compute*/{NSYS_INSIDE_NCU}")
+
+
+def find_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path | None:
+    """The path that the user chose, else the tool on PATH, else in NVIDIA's usual places."""
+    candidates = [Path(chosen[name]).expanduser()] if chosen and name in chosen else _candidates(name)
+    return next((Path(c).absolute() for c in candidates if c and Path(c).is_file() and os.access(c, os.X_OK)), None)
+
+
+def require_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path:
+    if path := find_tool(name, chosen):
+        return path
+    key = f"[tools] {name.replace('-', '_')} in gpt2prof.toml"
+    if chosen and name in chosen:
+        raise InputError(f"{chosen[name]} is not a program; correct {key}")
+    raise InputError(f"{name} was not found; load the CUDA module, put it on PATH, or set {key}")
+
+
+@cache
+def tool_output(tool: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run([tool, *arguments], capture_output=True, text=True, errors="replace", timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout + done.stderr
+
+
+def tool_version(tool: Path) -> str:
+    match = re.search(r"(?:, V|[Vv]ersion )(\d+(?:\.\d+)+)", tool_output(tool, "--version"))
+    return match[1] if match else "unknown"
+
+
+def torch_folder() -> Path | None:
+    """Where torch is installed. It is not imported: that takes seconds, and minutes on a shared disk."""
+    spec = importlib.util.find_spec("torch")
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def require_cuda_torch() -> Path:
+    folder = torch_folder()
+    if folder is None or not (folder / "lib" / "libtorch_cuda.so").is_file():
+        raise InputError("PyTorch's CUDA build is not installed; see https://pytorch.org/get-started/locally/")
+    return folder
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    nvcc: Path
+    version: str
+    home: Path
+    cublas_include: Path
+    cublas_libraries: tuple[Path, Path]  # cuBLAS and cuBLASLt, by their full names
+
+    @property
+    def link_flags(self) -> list[str]:
+        folder = self.cublas_libraries[0].parent
+        return [f"-L{folder}", *(f"-l:{library.name}" for library in self.cublas_libraries)]
+
+
+def toolkit_home(nvcc: Path) -> Path:
+    """nvcc on PATH may be a wrapper script, so ask it where it lives."""
+    match = re.search(r"^#\$ _HERE_=(.+)$", tool_output(nvcc, "--dryrun", "-E", "-x", "cu", os.devnull), re.M)
+    return (Path(match[1]) if match else nvcc.parent).resolve().parent
+
+
+def find_cublas(home: Path, major: str, site_packages: Path | None) -> tuple[Path, tuple[Path, Path]] | None:
+    """cuBLAS of the toolkit's major version: in it, beside it in the HPC SDK, or in PyTorch's wheels."""
+    prefixes = [home, *home.glob("targets/*"), home.parent.parent / "math_libs" / home.name]
+    if site_packages:
+        prefixes += [site_packages / "nvidia" / f"cu{major}", site_packages / "nvidia" / "cublas"]
+    for prefix in prefixes:
+        for folder in ("lib64", "lib", "lib/x86_64-linux-gnu"):
+            cublas, lt = (prefix / folder / f"lib{name}.so.{major}" for name in ("cublas", "cublasLt"))
+            if (prefix / "include" / "cublas_v2.h").is_file() and cublas.is_file() and lt.is_file():
+                return prefix / "include", (cublas, lt)
+    return None
+
+
+def find_toolkit(chosen: Mapping[str, str] | None = None) -> Toolkit:
+    nvcc = require_tool("nvcc", chosen)
+    home, version, torch = toolkit_home(nvcc), tool_version(nvcc), torch_folder()
+    major = version.split(".")[0]
+    cublas = find_cublas(home, major, torch.parent if torch else None)
+    if cublas is None:
+        raise InputError(
+            f"no cuBLAS for nvcc {version} is in {home}, the HPC SDK or PyTorch's wheels; "
+            f"install the full toolkit, or a PyTorch built for CUDA {major}"
+        )
+    return Toolkit(nvcc, version, home, *cublas)
