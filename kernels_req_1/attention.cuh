@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(Tile::kThreads) attention_scores_kernel(Attent
     const Rows<kWidth> keys{p.first(1, head) + size_t(key) * stride, stride, p.tokens - key};
     Sums<Tile> sums;
     multiply(sums, queries, keys, 0, p.head_size);
-    finish(sums, Store{p.att_row(head, query) + key, p.tokens, p.tokens - query, p.tokens - key});
+    store(sums, {p.att_row(head, query) + key, p.tokens, p.tokens - query, p.tokens - key});
 }
 
 // out = att V. The grid is (heads, tiles of channels, tiles of queries), the longest rows first.
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(Tile::kThreads) attention_values_kernel(Attent
     Sums<Tile> sums;
     multiply(sums, weights, values, 0, min(p.tokens, query + Tile::kRows));
     float* out = p.out + (size_t(head / p.heads) * p.tokens + query) * p.channels + head % p.heads * p.head_size;
-    finish(sums, Store{out + channel, p.channels, p.tokens - query, p.head_size - channel});
+    store(sums, {out + channel, p.channels, p.tokens - query, p.head_size - channel});
 }
 
 template <class Tile>

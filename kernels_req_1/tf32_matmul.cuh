@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(Tile::kThreads) matmul_kernel(Matmul p) {
     const Rows<kWeightWidth> weight{p.weight + size_t(col) * p.k, p.k, p.n - col};
     Sums<Tile> sums(p.bias ? p.bias + col : nullptr, p.n - col);
     multiply(sums, inp, weight, 0, p.k);
-    finish(sums, Store{p.out + size_t(row) * p.n + col, p.n, p.m - row, p.n - col});
+    store(sums, {p.out + size_t(row) * p.n + col, p.n, p.m - row, p.n - col});
 }
 
 template <class Tile>
@@ -49,14 +49,24 @@ static void matmul_with_tile(const Matmul& p) {
     }
 }
 
+// Returns use(Tile{}) for the tile that suits the problem.
+template <class Use>
+static auto with_best_tile(const Matmul& p, Use use) {
+    if (copy_width(p.weight, p.k) < 4) return use(MediumTile{});
+    const double large = tile_cost<LargeTile>(p), medium = tile_cost<MediumTile>(p), small = tile_cost<SmallTile>(p);
+    if (large <= std::min(medium, small)) return use(LargeTile{});
+    return medium <= small ? use(MediumTile{}) : use(SmallTile{});
+}
+
 static inline void portable_matmul(const Matmul& p) {
     if (copy_width(p.weight, p.k) < 4) {  // never in GPT-2, so one kernel serves
         return launch<MediumTile, matmul_kernel<MediumTile, 1, 1>>(tile_count<MediumTile>(p), p);
     }
-    const double large = tile_cost<LargeTile>(p), medium = tile_cost<MediumTile>(p), small = tile_cost<SmallTile>(p);
-    if (large <= std::min(medium, small)) return matmul_with_tile<LargeTile>(p);
-    if (medium <= small) return matmul_with_tile<MediumTile>(p);
-    matmul_with_tile<SmallTile>(p);
+    with_best_tile(p, [&](auto tile) { matmul_with_tile<decltype(tile)>(p); });
+}
+
+static inline int portable_blocks(const Matmul& p) {
+    return with_best_tile(p, [&](auto tile) { return tile_count<decltype(tile)>(p); });
 }
 
 }  // namespace tf32

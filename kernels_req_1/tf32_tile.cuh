@@ -11,7 +11,7 @@
 //
 //   Sums<Tile> sums(bias, cols);
 //   multiply(sums, a, b, k_begin, k_end);   // as often as it likes
-//   finish(sums, epilogue);                 // calls epilogue(row, col, sum, next_column_sum)
+//   finish(sums, epilogue);                 // calls epilogue(row, col, sum, next_column_sum); or store()
 //
 // Rows and columns count from the tile's corner. An operand is any type with the members of `Rows`.
 #ifndef TF32_TILE_CUH
@@ -79,12 +79,9 @@ struct Store {
     int stride, rows, cols;
 
     __device__ void operator()(int row, int col, float first, float second) const {
-        const bool pairs_aligned = (reinterpret_cast<uintptr_t>(data) / 4 | stride | cols) % 2 == 0;
-        const bool inside = row < rows && col < cols;
         float* to = data + ptrdiff_t(row) * stride + col;
-        if (inside && pairs_aligned) __stwb(reinterpret_cast<float2*>(to), make_float2(first, second));
-        if (inside && !pairs_aligned) to[0] = first;
-        if (inside && !pairs_aligned && col + 1 < cols) to[1] = second;
+        if (row < rows && col < cols) to[0] = first;
+        if (row < rows && col + 1 < cols) to[1] = second;
     }
 };
 
@@ -250,9 +247,10 @@ __device__ __forceinline__ void multiply(Sums<Tile>& sums, const OperandA& a, co
 template <class Tile, class Epilogue>
 __device__ __forceinline__ void finish(const Sums<Tile>& sums, const Epilogue& epilogue) {
     constexpr int kAcross = Sums<Tile>::kAcross, kFragments = Sums<Tile>::kDown * kAcross;
+    const int lane = threadIdx.x % 32;
     const auto emit = [&](int f, float4 sum) {
-        const int row = Tile::warp_row() + f / kAcross * 16 + threadIdx.x % 32 / 4;
-        const int col = Tile::warp_col() + f % kAcross * 8 + threadIdx.x % 4 * 2;
+        const int row = Tile::warp_row() + f / kAcross * 16 + lane / 4;
+        const int col = Tile::warp_col() + f % kAcross * 8 + lane % 4 * 2;
         epilogue(row, col, sum.x, sum.y);
         epilogue(row + 8, col, sum.z, sum.w);
     };
@@ -280,6 +278,16 @@ __device__ __forceinline__ void finish(const Sums<Tile>& sums, const Epilogue& e
         }
         __syncthreads();
     }
+}
+
+// finish() into a matrix. Most tiles lie wholly inside it, and need no checks and half the stores.
+template <class Tile>
+__device__ __forceinline__ void store(const Sums<Tile>& sums, const Store& to) {
+    const bool pairs_aligned = reinterpret_cast<uintptr_t>(to.data) % 8 == 0 && to.stride % 2 == 0;
+    if (!pairs_aligned || to.rows < Tile::kRows || to.cols < Tile::kCols) return finish(sums, to);
+    finish(sums, [&](int row, int col, float first, float second) {
+        *reinterpret_cast<float2*>(to.data + ptrdiff_t(row) * to.stride + col) = make_float2(first, second);
+    });
 }
 
 }  // namespace tf32

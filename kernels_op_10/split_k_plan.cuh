@@ -1,0 +1,82 @@
+// Turns a request for split-K into a plan: the schedule, the slices, the blocks and the scratch memory.
+#ifndef SPLIT_K_PLAN_CUH
+#define SPLIT_K_PLAN_CUH
+
+#include <algorithm>
+#include <climits>
+
+#include "../kernels_req_1/tf32_paths.cuh"
+
+namespace split_k {
+
+using tf32::ceil_div;
+using tf32::Matmul;
+
+enum class Mode { kAuto, kNone, kParallel, kSerial, kStreamK };
+
+// Slices make up for a lack of tiles, so the tile need only suit the output's shape.
+#ifndef K2_TILES
+using FlatTile = tf32::TileShape<16, 128, 32, 1, 4, 1, 4>;
+using SquareTile = tf32::TileShape<64, 64, 32, 2, 2, 1, 4>;
+#else
+K2_TILES
+#endif
+
+// Returns use(Tile{}) for the tile that split-K takes for this problem.
+template <class Use>
+static auto with_tile(const Matmul& p, Use use) {
+    return p.m <= 2 * FlatTile::kRows ? use(FlatTile{}) : use(SquareTile{});
+}
+
+constexpr int kMaxExtent = 1 << 30;  // leaves room to round up to whole tiles in an int
+constexpr int64_t kMaxScratchFloats = int64_t(1) << 28;
+constexpr int kMinStagesPerSlice = 8;  // fewer are mostly the filling of the pipeline
+
+struct Plan {
+    const char* refusal = nullptr;  // why the request cannot be met; the rest is valid only without one
+    Mode mode = Mode::kNone;        // never kAuto
+    int slices = 1;                 // for stream-k, blocks for each tile, rounded up
+    int blocks = 0;
+    int64_t scratch_floats = 0;
+    int counters = 0;
+};
+
+template <class Tile>
+static Plan plan_with_tile(const Matmul& p, Mode mode, int wanted_slices) {
+    const int64_t tiles = int64_t(ceil_div(p.m, Tile::kRows)) * ceil_div(p.n, Tile::kCols);
+    if (tiles > kMaxExtent) return {"the output has more than 2^30 tiles; use a smaller M or N"};
+    const int stages = ceil_div(p.k, Tile::kDepth);
+    const tf32::Device& device = tf32::device();
+    const int resident = device.sms * std::min(2, device.shared_bytes_per_sm / (Tile::kSharedBytes + 2048));
+    const int most_slices = wanted_slices > 0 ? std::min(wanted_slices, stages) : std::max(1, stages / kMinStagesPerSlice);
+    const int slices = wanted_slices > 0 ? most_slices : std::clamp(int(resident / tiles), 1, most_slices);
+
+    if (mode == Mode::kAuto) {
+        const bool pays = wanted_slices > 0 || (2 * tiles <= device.sms && slices >= 4);
+        mode = pays && slices > 1 ? Mode::kParallel : Mode::kNone;
+    }
+    if (mode == Mode::kNone) return {nullptr, mode, 1, tf32::matmul_blocks(p)};
+
+    const int64_t blocks = mode == Mode::kStreamK ? std::min<int64_t>(resident, tiles * most_slices) : tiles * slices;
+    if (blocks > INT_MAX) return {"the slices need more blocks than a grid can have; ask for fewer"};
+    constexpr int64_t kSlot = Tile::kRows * Tile::kCols;
+    const int64_t floats = mode == Mode::kParallel ? int64_t(slices) * p.m * p.n
+                           : mode == Mode::kSerial ? tiles * kSlot
+                                                   : 2 * blocks * kSlot;
+    if (floats > kMaxScratchFloats) return {"the partial sums need more than 1 GiB; ask for fewer slices or for stream-k"};
+    return {nullptr, mode, int((blocks + tiles - 1) / tiles), int(blocks), floats, int(tiles) + 1};
+}
+
+// With 0 slices the plan chooses their number. It never gives more than k has stages.
+static inline Plan plan(const Matmul& p, Mode mode, int slices) {
+    if (std::min({p.m, p.n, p.k}) < 1 || std::max({p.m, p.n, p.k}) > kMaxExtent) {
+        return {"a size is out of range; give M, N and K from 1 to 2^30"};
+    }
+    if (slices < 0) return {"the number of slices is negative; give 1 or more, or 0 to have it chosen"};
+    if (mode == Mode::kNone && slices > 1) return {"mode none has one slice; choose parallel, serial or stream-k"};
+    return with_tile(p, [&](auto tile) { return plan_with_tile<decltype(tile)>(p, mode, slices); });
+}
+
+}  // namespace split_k
+
+#endif

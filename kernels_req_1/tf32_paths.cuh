@@ -1,0 +1,14 @@
+// Chooses between the two matmuls. Only a build for sm_90a that defines GPT2_HOPPER has the second.
+#ifndef TF32_PATHS_CUH
+#define TF32_PATHS_CUH
+
+#include "tf32_matmul.cuh"
+
+namespace tf32 {
+
+static inline void matmul(const Matmul& p) { portable_matmul(p); }
+static inline int matmul_blocks(const Matmul& p) { return portable_blocks(p); }
+
+}  // namespace tf32
+
+#endif
