@@ -1,0 +1,35 @@
+"""The short name of a kernel, the same whichever profiler spelled the long one."""
+
+import re
+from functools import cache
+
+OPENING, CLOSING = "<([{", ">)]}"
+
+
+@cache
+def short_name(full: str) -> str:
+    """Without return type, namespace, template arguments and parameters. The name may be cut short."""
+    if full.startswith("_Z") and (name := _unmangled(full)):
+        return name
+    depth, outside = 0, []
+    for character in full.replace("(anonymous namespace)", "").replace("->", ""):
+        if character == "(" and depth == 0 and outside:
+            break
+        if character in OPENING:
+            depth += 1
+        elif character in CLOSING:
+            depth = max(0, depth - 1)
+        elif depth == 0:
+            outside.append(character)
+    words = "".join(outside).replace("::", " ").split()
+    return words[-1] if words else full
+
+
+def _unmangled(mangled: str) -> str:
+    """The last of the length-prefixed names at the start: `_ZN2ns4geluEPf` is `gelu`."""
+    nested = mangled.startswith("_ZN")
+    name, rest = "", mangled[2:].lstrip("NL")
+    while (length := re.match(r"[0-9]{1,4}", rest)) and (nested or not name):
+        end = length.end() + int(length[0])
+        name, rest = rest[length.end() : end], rest[end:]
+    return name

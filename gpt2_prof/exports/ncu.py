@@ -1,0 +1,217 @@
+"""Nsight Compute's exports, as launches with metrics under ncu's own names and in base units."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from pathlib import Path
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.exports.ncu_forms import CutOff, Printed, printed_launches
+from gpt2_prof.exports.ncu_labels import DURATION, metric_name
+from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit, unambiguous
+from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
+from gpt2_prof.runs.manifest import Gpu
+
+EXPORT_AGAIN = "export it again with `LC_ALL=C ncu -i REPORT --csv --page raw --print-units base`"
+RANGES_COLUMN = "thread Domain:Push/Pop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
+DEVICE_NAME = "device__attribute_display_name"
+MESSAGE = re.compile(r"==(ERROR|WARNING)== *(.*)")
+INSTANCES = re.compile(r"\s*[({].*[)}]$")  # `27770 {929}`, `12 (4; 8)`, `7.1 (+3%)`
+WHOLE = re.compile(
+    r"device__attribute_\w+|launch__(?:(?:grid|block)_size|thread_count)|gpc__cycles_elapsed\.max"
+    r"|(?!derived)\w+__\w+\.sum"
+)
+SCALED_WHOLE_UNITS = {"byte", "byte/block"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str  # the whole name
+    process: str
+    count: int  # over 1 in a summary, whose metrics are averages
+    ranges: tuple[str, ...]  # NVTX push/pop ranges, outermost first
+    metrics: dict[str, float | None]
+
+    @property
+    def duration_ns(self) -> float | None:
+        return self.metrics.get(DURATION)
+
+
+@dataclass(frozen=True)
+class NcuExport:
+    launches: list[Launch]
+    units: dict[str, str]
+    gpu_name: str | None
+    compute_capability: str | None
+    is_summary: bool  # the order of launches is lost
+    errors: list[str]  # what ncu reported beside its table
+
+    @property
+    def gpu(self) -> Gpu | None:
+        if not (self.gpu_name or self.compute_capability):
+            return None
+        metrics = self.launches[0].metrics
+
+        def attribute(name: str) -> int | None:
+            return int(metrics.get(f"device__attribute_{name}") or 0) or None
+
+        return Gpu(
+            name=self.gpu_name or f"unnamed GPU of compute capability {self.compute_capability}",
+            compute_capability=self.compute_capability,
+            sm_count=attribute("multiprocessor_count") or int(metrics.get("launch__sm_count") or 0) or None,
+            memory_bytes=attribute("total_memory"),
+            l2_bytes=attribute("l2_cache_size"),
+            shared_bytes_per_sm=attribute("max_shared_memory_per_multiprocessor"),
+            max_sm_clock_mhz=(attribute("clock_rate") or 0) / 1e3 or None,
+            max_memory_clock_mhz=(attribute("memory_clock_rate") or 0) / 1e3 or None,
+        )
+
+    def as_csv(self) -> str:
+        """The raw page in base units, with nothing about the host. `read_ncu` gives the same values back."""
+        fields = ["ID", "Process ID", RANGES_COLUMN, "Kernel Name", "CC", DEVICE_NAME]
+        fields += ["Invocations"] * self.is_summary
+        text = io.StringIO()
+        writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
+        writer.writerows([[*fields, *self.units], [*[""] * len(fields), *self.units.values()]])
+        for number, launch in enumerate(self.launches):
+            ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in launch.ranges)
+            row = [
+                number,
+                launch.process,
+                ranges,
+                launch.kernel,
+                self.compute_capability,
+                self.gpu_name,
+                launch.count,
+            ]
+            values = (launch.metrics.get(name, "") for name in self.units)
+            cells = ("n/a" if v is None else v if isinstance(v, str) else unambiguous(v) for v in values)
+            writer.writerow([*row[: len(fields)], *cells])
+        return text.getvalue()
+
+
+def read_ncu(path: Path) -> NcuExport:
+    lines = read_lines(path)
+    if export := parse_ncu(path, lines):
+        return export
+    cause = "holds no table of ncu's" if any(map(str.strip, lines)) else "is empty"
+    raise InputError(f"{path} {cause}; {EXPORT_AGAIN}")
+
+
+def parse_ncu(path: Path, lines: list[str]) -> NcuExport | None:
+    """None if the lines are not ncu's."""
+    messages = [match for line in lines if "==" in line and (match := MESSAGE.search(line))]
+    errors = list(dict.fromkeys(printable(m[2].rstrip('",;\t')) for m in messages if m[1] == "ERROR"))
+    try:
+        printed = printed_launches(lines)
+        if printed:
+            return _export(printed, errors)
+    except CutOff as error:
+        raise InputError(f"{path} is cut off: {error}; {EXPORT_AGAIN}") from error
+    except AmbiguousNumber as error:
+        raise InputError(f"{path}: {error}; {EXPORT_AGAIN}") from error
+
+    if said := printable(" ".join(errors or (match[2] for match in messages))):
+        counters = "ERR_NVGPUCTRPERM" in said or "resource was unavailable" in said
+        remedy = "profile where counters are allowed (on Delta, with the constraints perf,nvperf)"
+        raise NothingMeasured(
+            "ncu",
+            f"{path} holds no launch, as ncu said: {said.rstrip('.')}; {remedy if counters else 'fix that and profile again'}",
+        )
+    if printed is not None:
+        raise NothingMeasured(
+            "ncu", f"{path} has ncu's header but no launch, so it may be cut off; {EXPORT_AGAIN}"
+        )
+    if any(line.startswith("==PROF==") for line in lines):
+        raise NothingMeasured("ncu", f"{path} holds ncu's progress lines but no results; {EXPORT_AGAIN}")
+    return None
+
+
+@cache
+def _column(label: str, unit: str) -> tuple[str, float, str, bool] | None:
+    """A metric's name, the factor to its base unit, that unit, and whether its values are whole numbers."""
+    factor, base = base_unit(unit)
+    name = metric_name(label, base)
+    if name is None:
+        return None
+    whole = bool(WHOLE.fullmatch(name)) or (base in SCALED_WHOLE_UNITS and name.startswith("launch__"))
+    return name, factor, base, whole and factor == 1
+
+
+def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
+    distinct = {cell for launch in printed for cell in launch.cells}
+    numbers = {
+        cell: (column, INSTANCES.sub("", cell[2]).removesuffix("%").strip())
+        for cell in distinct
+        if cell[2] and (column := _column(cell[0], cell[1]))
+    }
+    locale = Locale((text, column[3]) for column, text in numbers.values())
+    values: dict[tuple[str, str, str], float | None] = {}
+    units: dict[str, str] = {}
+    launches = []
+    processes: dict[str, str] = {}
+    for launch in printed:
+        metrics: dict[str, float | None] = {}
+        for cell in launch.cells:
+            if cell not in numbers:
+                continue
+            (name, factor, unit, whole), text = numbers[cell]
+            if cell not in values:
+                values[cell] = _value(locale, name, text, factor, unit, whole)
+            if metrics.get(name) is None and not (values[cell] is None and _is_text(text)):
+                metrics[name] = values[cell]
+                units[name] = units.get(name) or unit
+        _add_launch_size(launch, metrics, units)
+        process = processes.setdefault(launch.fields.get("process id", ""), str(len(processes)))
+        count = int(re.sub(r"\D", "", launch.fields.get("invocations", ""))[:12] or 1)
+        launches.append(Launch(launch.kernel, process, count, _ranges(launch), metrics))
+
+    first = printed[0].fields
+    name = first.get(DEVICE_NAME) or first.get("device name") or first.get("device", "")
+    major, minor = (
+        launches[0].metrics.get(f"device__attribute_compute_capability_{p}") for p in ("major", "minor")
+    )
+    capability = first.get("cc", "").replace(",", ".") or (f"{major:g}.{minor or 0:g}" if major else "")
+    capability += ".0" if capability.isdecimal() else ""
+    gpu_name = printable(name) if re.search(r"[A-Za-z]{3}", name) else None
+    return NcuExport(launches, units, gpu_name, capability or None, "invocations" in first, errors)
+
+
+def _value(locale: Locale, name: str, text: str, factor: float, unit: str, whole: bool) -> float | None:
+    try:
+        value = locale.read(text, whole)
+    except AmbiguousNumber as error:
+        raise AmbiguousNumber(f"in {name}, {error}") from error
+    if name == DURATION and value is not None:
+        if unit != "ns":
+            raise AmbiguousNumber(
+                f"the duration {text} has {f'the unknown unit {unit!r}' if unit else 'no unit'}"
+            )
+        if value <= 0:  # what ncu prints for a launch that failed
+            return None
+    if value is None or factor == 1:
+        return value
+    return float(f"{value * factor:.15g}")  # 1.76 us is 1760 ns, not 1760.0000000000002
+
+
+def _is_text(cell: str) -> bool:
+    """A setting such as `CachePreferNone`, as opposed to a number that was not measured."""
+    return not re.fullmatch(r"(?i)[-+]?(?:nan|inf)\S*|(?:\(!\) *)?n/a|no data|-|#.*", cell)
+
+
+def _add_launch_size(launch: Printed, metrics: dict[str, float | None], units: dict[str, str]) -> None:
+    """Every form gives the grid and the block as `(32, 8, 1)`, whatever metrics were asked for."""
+    for part in ("grid", "block"):
+        name, sizes = f"launch__{part}_size", re.findall(r"\d{1,10}", launch.fields.get(f"{part} size", ""))
+        if metrics.get(name) is None and len(sizes) == 3 and (size := prod(map(int, sizes))):
+            metrics[name] = float(size)
+            units.setdefault(name, "")
+
+
+def _ranges(launch: Printed) -> tuple[str, ...]:
+    """Each level reads `"domain:name:six more fields"`, and the name may hold colons."""
+    cell = next((value for title, value in launch.fields.items() if "push/pop" in title), "")
+    return tuple(level.partition(":")[2].rsplit(":", 6)[0] for level in re.findall(r'"([^"]*)"', cell))

@@ -1,0 +1,176 @@
+"""The forms of ncu's CSV, each brought to one list of launches whose values are still text."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from gpt2_prof.exports.text import DELIMITERS, split_cells
+
+KERNEL_FIELDS = ("kernel name", "demangled name", "function name", "mangled name")
+HEADER = re.compile(r"(?i)(?:kernel|function|demangled|mangled)[ _]name")
+GLUED_HEADER = re.compile(r'"ID","Process ID"|"Process ID","Process Name"')
+TRANSPOSED = re.compile(rf'(?i)\s*"?ID"?([{DELIMITERS}])\s*"?\d')
+UNIT_IN_NAME = re.compile(r"(.*?)\s*\[([^\[\]]*)\]")
+
+
+class CutOff(ValueError):
+    """The message says where."""
+
+
+@dataclass
+class Printed:
+    """One launch, or in a summary several alike."""
+
+    fields: dict[str, str]  # by column name in lower case
+    cells: list[tuple[str, str, str]] = field(default_factory=list)  # label, unit, value
+
+    @property
+    def kernel(self) -> str:
+        return next((self.fields[name] for name in KERNEL_FIELDS if self.fields.get(name)), "")
+
+
+@dataclass
+class Row:
+    number: int
+    cells: list[str]
+    open_quote: bool
+
+
+def printed_launches(lines: list[str]) -> list[Printed] | None:
+    """None if there is no table of ncu's among the lines. A log of several runs has several."""
+    headers = [(at, *found) for at, line in enumerate(lines) if (found := _header(line))]
+    if not headers:
+        return _transposed(lines)
+    launches: list[Printed] = []
+    ends = [*(at for at, _, _ in headers[1:]), len(lines)]
+    for (at, delimiter, header), end in zip(headers, ends, strict=True):
+        rows = [
+            Row(number, split_cells(line, delimiter), line.count('"') % 2 == 1)
+            for number, line in enumerate(lines[at + 1 : end], at + 2)
+            if line.strip(f'{delimiter}" ')
+        ]
+        launches += (_long if "metric name" in map(_key, header) else _wide)(header, rows)
+    return launches
+
+
+def _key(title: str) -> str:
+    return _label_and_unit(title)[0].lower().replace("_", " ") if "__" not in title else title
+
+
+def _label_and_unit(title: str) -> tuple[str, str]:
+    """The GUI writes `gpu__time_duration.sum [us]`."""
+    match = UNIT_IN_NAME.fullmatch(title) if title.endswith("]") else None
+    return (match[1], match[2]) if match else (title, "")
+
+
+def _header(line: str) -> tuple[str, list[str]] | None:
+    if not HEADER.search(line):
+        return None
+    if glued := GLUED_HEADER.search(line):
+        line = line[glued.start() :] if not line.startswith('"') else line
+    for delimiter in DELIMITERS:
+        cells = split_cells(line, delimiter)
+        keys = set(map(_key, cells))
+        measures = keys & {"id", "process id", "metric name"} or any("__" in cell for cell in cells)
+        if (
+            keys & set(KERNEL_FIELDS)
+            and measures
+            and keys - {*KERNEL_FIELDS, ""}
+            and not _is_transposed(cells)
+        ):
+            while not cells[-1]:
+                cells.pop()
+            return delimiter, cells
+    return None
+
+
+def _is_transposed(cells: list[str]) -> bool:
+    """`Function Name,my__kernel` is a row of the GUI's form, not a header."""
+    return _key(cells[0]) in KERNEL_FIELDS and not any(
+        "." in cell or _key(cell) == "metric name" for cell in cells
+    )
+
+
+def _data_rows(keys: list[str], rows: list[Row], needed: int) -> Iterator[Row]:
+    """Rows of the table, without the program's output among them. Each has `needed` cells or more."""
+    kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
+    numbered = next((keys.index(name) for name in ("id", "process id") if name in keys), None)
+    for row in rows:
+        if numbered is not None and not "".join(row.cells[numbered : numbered + 1]).isdecimal():
+            continue
+        if len(row.cells) - row.open_quote >= needed:
+            if row.cells[kernel]:
+                yield row
+        elif row.open_quote or len(row.cells) > (kernel if numbered is not None else needed):
+            raise CutOff(f"line {row.number} ends in the middle of a row")
+
+
+def _long(header: list[str], rows: list[Row]) -> list[Printed]:
+    """The details page and the per-kernel summary: one row per metric, and rows of rules among them."""
+    keys = [_key(title) for title in header]
+    value = next((keys.index(name) for name in ("metric value", "average") if name in keys), None)
+    if value is None or "metric unit" not in keys:
+        raise CutOff("its header lacks Metric Unit or Metric Value")
+    label, unit = keys.index("metric name"), keys.index("metric unit")
+    identity = [
+        at
+        for at, key in enumerate(keys)
+        if not re.match(r"section|body|metric|rule|estimated|m..imum|average", key)
+    ]
+    launches: dict[tuple[str, ...], Printed] = {}
+    for row in _data_rows(keys, rows, max(value, label, unit, *identity) + 1):
+        same = tuple(row.cells[at] for at in identity)
+        if same not in launches:
+            launches[same] = Printed({keys[at]: row.cells[at] for at in identity})
+        if row.cells[label]:
+            launches[same].cells.append((row.cells[label], row.cells[unit], row.cells[value]))
+    return complete(list(launches.values()))
+
+
+def complete(launches: list[Printed]) -> list[Printed]:
+    """A file cut between two rows ends in a launch that has only the first of the others' metrics."""
+    if len(launches) > 1:
+        *others, last = ([label for label, _, _ in launch.cells] for launch in launches)
+        if all(len(last) < len(other) and other[: len(last)] == last for other in others):
+            raise CutOff(f"its last launch has only {len(last)} of {len(others[-1])} metrics")
+    return launches
+
+
+def _wide(header: list[str], rows: list[Row]) -> list[Printed]:
+    """The raw page: one row per launch, under a row of units unless the titles hold them."""
+    keys = [_key(title) for title in header]
+    titles = [_label_and_unit(title) for title in header]
+    kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
+    if units := next(
+        (r.cells for r in rows if len(r.cells) > kernel + 1 and not r.cells[0] + r.cells[kernel]), None
+    ):
+        titles = [
+            (label, unit or below)
+            for (label, unit), below in zip(titles, units + [""] * len(keys), strict=False)
+        ]
+    return [_from_columns(keys, titles, row.cells) for row in _data_rows(keys, rows, len(header))]
+
+
+def _from_columns(keys: list[str], titles: list[tuple[str, str]], values: list[str]) -> Printed:
+    cells = [(label, unit, value) for (label, unit), value in zip(titles, values, strict=False)]
+    return Printed(dict(zip(keys, values, strict=False)), cells)
+
+
+def _transposed(lines: list[str]) -> list[Printed] | None:
+    """The GUI's export: a row per metric and a column per launch."""
+    starts = [(at, match[1]) for at, line in enumerate(lines) if (match := TRANSPOSED.match(line))]
+    launches = []
+    for (start, delimiter), (end, _) in pairwise([*starts, (len(lines), "")]):
+        block = [line for line in lines[start:end] if line.strip()]
+        rows = [cells for line in block if len(cells := split_cells(line, delimiter)) > 1]
+        keys, titles = [_key(row[0]) for row in rows], [_label_and_unit(row[0]) for row in rows]
+        if not set(keys) & set(KERNEL_FIELDS):
+            continue
+        columns = [at for at, cell in enumerate(rows[0]) if cell.isdecimal()]
+        if block[-1].count('"') % 2 or len(rows[-1]) <= max(columns, default=0):
+            raise CutOff("its last line ends in the middle of a row")
+        launches += [
+            _from_columns(keys, titles, ["".join(row[at : at + 1]) for row in rows]) for at in columns
+        ]
+    return launches or None

@@ -1,0 +1,188 @@
+"""An Nsight Systems SQLite export. Its tables and columns vary with the version and with what was traced."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.exports.text import NothingMeasured, printable
+from gpt2_prof.runs.manifest import Gpu
+
+SQLITE_MAGIC = b"SQLite format 3\0"
+MAX_ROWS = 20_000_000
+KERNELS = "CUPTI_ACTIVITY_KIND_KERNEL"
+COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"
+MEMSETS = "CUPTI_ACTIVITY_KIND_MEMSET"
+CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+GRAPHS = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+RANGES = "NVTX_EVENTS"
+STRINGS = "StringIds"
+METADATA = ("META_DATA_EXPORT", "EXPORT_META_DATA")
+EXPORT_AGAIN = "export it again with `nsys export --type sqlite`"
+
+
+class NsysExport:
+    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
+        self.path = path
+        self.connection = connection
+        connection.text_factory = lambda data: data.decode(errors="replace")
+
+    @cached_property
+    def tables(self) -> set[str]:
+        return {
+            name for (name,) in self.connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        }
+
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self.connection.execute("SELECT name FROM pragma_table_info(?)", [table])]
+
+    def count(self, table: str) -> int:
+        """nsys leaves out a table that would be empty."""
+        if table not in self.tables:
+            return 0
+        return int(self.connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+
+    def records(self, table: str) -> list[dict[str, Any]]:
+        """The rows of a small table."""
+        if table not in self.tables:
+            return []
+        columns = self.columns(table)
+        return [
+            dict(zip(columns, row, strict=True)) for row in self.connection.execute(f"SELECT * FROM {table}")
+        ]
+
+    @property
+    def version(self) -> str | None:
+        rows = (row for table in METADATA for row in self.records(table))
+        return next((str(r.get("value")) for r in rows if r.get("name") == "EXPORT_PRODUCT_VERSION"), None)
+
+    def require_kernels(self) -> int:
+        if launches := self.count(KERNELS):
+            return launches
+        if self.count(GRAPHS):
+            cause = "only whole CUDA graphs were captured, not their kernels"
+            remedy = "profile again with --cuda-graph-trace=node"
+        else:
+            moved_data = self.count(COPIES) or self.count(MEMSETS)
+            cause = "no kernel was captured, only copies" if moved_data else "no GPU work was captured"
+            cause += f" (nsys says: {said})" if (said := self._diagnosis()) else ""
+            remedy = (
+                "profile again on a GPU node with `-t cuda,nvtx`, and check that the program ran to its end"
+            )
+        raise NothingMeasured("nsys", f"{self.path}: {cause}; {remedy}")
+
+    def _diagnosis(self) -> str:
+        """nsys's own warnings and errors, those about CUDA first."""
+        said = [str(r.get("text")) for r in self.records("DIAGNOSTIC_EVENT") if r.get("severity") in (2, 3)]
+        about_cuda = [text for text in said if "CUDA" in text or "CUPTI" in text]
+        return printable(" ".join(dict.fromkeys(about_cuda or said)))
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons why the kernel rows may not be all of the GPU's work."""
+        found = []
+        if graphs := self.count(GRAPHS):
+            found.append(
+                f"{graphs} CUDA graph launches were traced as a whole, so their kernels are not counted; "
+                "profile with --cuda-graph-trace=node to see them."
+            )
+        texts = (str(row.get("text")) for row in self.records("DIAGNOSTIC_EVENT"))
+        if any("Not all CUDA events" in text for text in texts):
+            found.append("nsys warns that it may not have collected all CUDA events.")
+        return found
+
+    def gpus(self) -> list[Gpu]:
+        """Those that ran a kernel. The export lists every adapter, by ids that need not be CUDA's."""
+        listed = [row for row in self.records("TARGET_INFO_GPU") if row.get("smCount", 1) and row.get("name")]
+        ids = {
+            (row.get("pid"), row.get("cudaId")): row.get("gpuId")
+            for row in self.records("TARGET_INFO_CUDA_DEVICE")
+        }
+        if len({row["name"] for row in listed}) > 1:
+            used = self.connection.execute(
+                f"SELECT DISTINCT (globalPid >> 24) & 0xFFFFFF, deviceId FROM {KERNELS}"
+            )
+            listed = [
+                row
+                for pid, device in used
+                for row in listed
+                if (
+                    row.get("id") == ids[pid, device]
+                    if (pid, device) in ids
+                    else row.get("cuDevice") == device
+                )
+            ]
+        return list({row["name"]: _gpu(row) for row in listed}.values())
+
+
+def _gpu(row: dict[str, Any]) -> Gpu:
+    major = row.get("computeMajor")
+    return Gpu(
+        name=printable(str(row["name"])),
+        compute_capability=f"{major}.{row.get('computeMinor')}" if major else None,
+        sm_count=row.get("smCount"),
+        memory_bytes=row.get("totalMemory") or None,
+        l2_bytes=row.get("l2CacheSize") or None,
+        shared_bytes_per_sm=row.get("maxShmemPerSm") or None,
+        max_sm_clock_mhz=row["clockRate"] / 1e6 if row.get("clockRate") else None,
+    )
+
+
+@contextmanager
+def open_export(path: Path) -> Iterator[NsysExport]:
+    """Read-only and without locks. Damage that shows only while reading becomes an InputError too."""
+    with path.open("rb") as file:
+        header = file.read(100)
+    if not header.startswith(SQLITE_MAGIC):
+        raise InputError(f"{path} is {'no SQLite file' if header else 'empty'}; {EXPORT_AGAIN}")
+    if path.stat().st_size < max(100, int.from_bytes(header[16:18]) * int.from_bytes(header[28:32])):
+        raise InputError(f"{path} is cut off; copy it again, or {EXPORT_AGAIN}")
+    try:
+        with closing(
+            sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+        ) as connection:
+            export = NsysExport(path, connection)
+            if not export.tables & {STRINGS, KERNELS, *METADATA}:
+                raise InputError(
+                    f"{path} is a SQLite file, but no export of Nsight Systems; name one that is"
+                )
+            if max(map(export.count, (KERNELS, COPIES, MEMSETS, CALLS, RANGES))) > MAX_ROWS:
+                raise InputError(
+                    f"{path} is over the limit of {MAX_ROWS:,} events of a kind; trace fewer passes"
+                )
+            yield export
+    except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({printable(str(error), 100)}); {EXPORT_AGAIN}") from error
+
+
+def kernel_launch_count(path: Path) -> int:
+    """At least 1: an export without kernels is an InputError that says why."""
+    with open_export(path) as export:
+        return export.require_kernels()
+
+
+def remove_environment(path: Path) -> None:
+    """Take the recorded environment variables out of an export of our own, in place."""
+    holders = {
+        "TARGET_INFO_SYSTEM_ENV": "name LIKE '%environment%'",
+        "META_DATA_CAPTURE": "name LIKE '%environment%'",
+        # NAME=value. A kernel's name has `=` only after a bracket.
+        STRINGS: "instr(value, '=') > 1 AND (substr(value, 1, instr(value, '=')) NOT GLOB '*[ <(]*')",
+    }
+    with open_export(path) as export:
+        tables = export.tables & holders.keys()
+    try:
+        with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            connection.execute("PRAGMA journal_mode = MEMORY")
+            connection.execute("PRAGMA secure_delete = ON")
+            for table in tables:
+                change = f"UPDATE {table} SET value = ''" if table == STRINGS else f"DELETE FROM {table}"
+                connection.execute(f"{change} WHERE {holders[table]}")
+            connection.execute("VACUUM")
+    except sqlite3.DatabaseError as error:
+        raise InputError(
+            f"the environment can't be removed from {path} ({error}); check your quota"
+        ) from error

@@ -1,0 +1,97 @@
+"""Numbers and units in any locale.
+
+`1.760` is 1760 in a German export and 1.76 in an English one, so a file's other numbers must settle it.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import cache
+
+OTHER_MARK = {".": ",", ",": "."}
+SPACED = re.compile(r"(?<=\d)[ \u00a0\u202f\u2009'’?\ufffd](?=\d{3}(?!\d))")
+TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+PLAIN = re.compile(r"[+-]?(?:\d+(?:([.,])(\d*))?|([.,])\d+)(?:[eE][+-]?\d+)?")
+GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d+)?")
+
+
+class AmbiguousNumber(ValueError):
+    pass
+
+
+class Locale:
+    """Which of `.` and `,` groups digits in one file, as far as its numbers show."""
+
+    def __init__(self, cells: Iterable[tuple[str, bool]]) -> None:
+        """Each cell comes with whether it can only be a whole number."""
+        self.grouping: set[str] = set()
+        self.decimal: set[str] = set()
+        for cell, whole in cells:
+            self._learn(cell, whole)
+
+    def _learn(self, cell: str, whole: bool) -> None:
+        if SPACED.search(cell) and PLAIN.fullmatch(SPACED.sub("", cell)):
+            self.decimal |= set(OTHER_MARK)  # spaces do the grouping
+        elif match := TWO_WAYS.fullmatch(cell):
+            if whole:
+                self._groups_with(match[1])
+        elif match := GROUPED.fullmatch(cell):
+            self._groups_with(match[1])
+        elif (match := PLAIN.fullmatch(cell)) and (mark := match[1] or match[3]):
+            # ncu's raw page prints six decimals after a dot in every locale, which shows nothing.
+            if not (mark == "." and len(match[2] or "") == 6):
+                self._groups_with(OTHER_MARK[mark])
+
+    def _groups_with(self, mark: str) -> None:
+        self.grouping.add(mark)
+        self.decimal.add(OTHER_MARK[mark])
+
+    def read(self, cell: str, whole: bool = False) -> float | None:
+        """None for what is no number: `n/a`, `nan`, `no data`, a name."""
+        text = SPACED.sub("", cell)
+        if match := TWO_WAYS.fullmatch(text):
+            mark = match[1]
+            groups, parts = mark in self.grouping, mark in self.decimal
+            if groups == parts and not whole:
+                raise AmbiguousNumber(
+                    f"{cell!r} could be {text.replace(mark, '')} or {float(text.replace(mark, '.')):g}, "
+                    "and the file's other numbers don't settle it"
+                )
+            return float(text.replace(mark, "" if groups or whole else "."))
+        if match := GROUPED.fullmatch(text):
+            text = text.replace(match[1], "")
+        elif not PLAIN.fullmatch(text):
+            return None
+        value = float(text.replace(",", "."))
+        return value if math.isfinite(value) else None
+
+
+def unambiguous(value: float) -> str:
+    """The exact value, spelled so that no locale reads it another way."""
+    text = repr(value).removesuffix(".0")
+    return text + "0" if TWO_WAYS.fullmatch(text) else text
+
+
+NANOSECONDS = {"n": 1.0, "u": 1e3, "µ": 1e3, "μ": 1e3, "m": 1e6, "": 1e9}
+MULTIPLES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
+
+
+def _simple_unit(unit: str) -> tuple[float, str]:
+    if match := re.fullmatch(r"([nuµμm]?)s(?:ec|econds?)?", unit.lower()):
+        return NANOSECONDS[match[1]], "ns"
+    if match := re.fullmatch(r"([kmgtp]?)(bytes?|b|hz)", unit.lower()):
+        return MULTIPLES[match[1]], "hz" if match[2] == "hz" else "byte"
+    return 1.0, unit
+
+
+@cache
+def base_unit(unit: str) -> tuple[float, str]:
+    """The factor that takes a value to ns, byte, hz or `X/s`, and that unit. ncu's Kbyte is 1000 bytes."""
+    above, _, below = unit.partition("/")
+    factor, name = _simple_unit(above.strip())
+    if not below:
+        return factor, name
+    divisor, per = _simple_unit(below.strip())
+    if per == "ns":
+        return factor * 1e9 / divisor, "hz" if name == "cycle" else f"{name}/s"
+    return factor / divisor, f"{name}/{per}"

@@ -1,0 +1,152 @@
+"""compute-sanitizer's log. It is clean only if every run in it ended well and counted nothing."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.exports.text import printable, read_lines
+
+PREFIX = "========="
+# The program's own output may run into the prefix, and may hold longer rulers.
+TOOL_LINE = re.compile(rf"(?<!=){PREFIX}(?!=)(?:\s+(.*))?$")
+BANNER = re.compile(r"COMPUTE-SANITIZER|CUDA-MEMCHECK")
+COUNT = r"(\d{1,15}(?:[,.]\d{3})*)"
+SUMMARY = re.compile(
+    rf"ERROR SUMMARY: {COUNT} errors?\b(?! w(?:ere|as) not)"
+    rf"|RACECHECK SUMMARY: {COUNT} hazards? displayed \({COUNT} errors?, {COUNT} warnings?\)"
+)
+FINDINGS = {
+    "racecheck": re.compile(
+        r"(?:(?:error|warn(?:ing)?): )?(?:race reported|(?:\(.*\) )?(?:potential )?\w+ hazard detected)", re.I
+    ),
+    "initcheck": re.compile(r"Uninitialized __|Host API (?:uninitialized )?memory access|Unused memory"),
+    "synccheck": re.compile(r"Barrier error|Warpgroup MMA sequence error"),
+    "memcheck": re.compile(
+        r"Invalid (?:__\w+__|atomic|PC|address|managed)|Leaked \d|Malloc/Free|Misaligned|Out-of-range|Illegal "
+        r"|Stack overflow|Hardware exception|Trace/breakpoint|Use-(?:after|before)-|Potential invalid"
+    ),
+}
+API_ERROR = re.compile(r"Program hit |CUDA API [Ee]rror")
+TOOL_FAILURE = re.compile(
+    r"Internal Sanitizer Error|.*Device not supported|.*Failed to initialize|.*No attachable process"
+    r"|.*terminated before first instrumented|Unable to find injection|.*Target application doesn't exist"
+)
+ABORT = re.compile(r"Target application returned an error|.*process didn't terminate successfully|Fatal")
+PLACE = re.compile(r"\bat (?:0x[0-9a-f]+ in )?(.*)")
+SOURCE_LINE = re.compile(r"(?:^| in )((?:(?! in ).)+?\.\w+):(\d+)")
+
+Verdict = Literal["clean", "failed", "incomplete"]
+
+
+@dataclass(frozen=True)
+class SanitizerLog:
+    verdict: Verdict
+    errors: int | None  # by the summary lines; None without one
+    warnings: int  # racecheck's
+    summary: str
+    tool: str | None  # where the log shows it: a clean memcheck, initcheck and synccheck look alike
+
+
+def tool_lines(lines: list[str]) -> list[str]:
+    """What the sanitizer itself printed, without its prefix."""
+    found = (TOOL_LINE.search(line) for line in lines if PREFIX in line)
+    return [(match[1] or "").rstrip('",;\t ') for match in found if match]
+
+
+def is_sanitizer_log(lines: list[str]) -> bool:
+    patterns = (BANNER, SUMMARY, API_ERROR, TOOL_FAILURE, *FINDINGS.values())
+    return any(pattern.match(line) for line in tool_lines(lines) for pattern in patterns)
+
+
+def split_runs(lines: list[str]) -> list[list[str]]:
+    """The sanitizer's lines, prefix and all, run by run. Runs that overlap stay together."""
+    runs: list[list[str]] = [[]]
+    unfinished = 0
+    for line in tool_lines(lines):
+        if BANNER.match(line):
+            if runs[-1] and not unfinished:
+                runs.append([])
+            unfinished += 1
+        elif SUMMARY.match(line):
+            unfinished = max(0, unfinished - 1)
+        runs[-1].append(f"{PREFIX} {line}".rstrip())
+    return runs
+
+
+def read_sanitizer(path: Path) -> SanitizerLog:
+    return judge(read_lines(path) if path.is_file() else [])
+
+
+def judge(log: list[str]) -> SanitizerLog:
+    lines = tool_lines(log)
+    summaries = [match for line in lines if (match := SUMMARY.match(line))]
+    errors = sum(_count(match[1] or match[3]) for match in summaries) if summaries else None
+    warnings = sum(_count(match[4]) for match in summaries)
+    hazards = sum(_count(match[2]) for match in summaries)
+
+    faults = ((at, tool) for at, line in enumerate(lines) for tool in FINDINGS if FINDINGS[tool].match(line))
+    fault, tool = next(faults, (None, "racecheck" if any(match[2] for match in summaries) else None))
+    finding = _describe(lines, fault) if fault is not None else ""
+    broken = _first(TOOL_FAILURE, lines)
+    if not broken:  # a sanitizer that can't start counts its own failure as an error
+        finding = finding or _first(API_ERROR, lines)
+
+    if finding or (not broken and (errors or warnings or hazards)):
+        count = "no summary line" if errors is None else _counted(errors, "error")
+        count += f", {_counted(warnings, 'warning')}" if warnings else ""
+        return SanitizerLog(
+            "failed", errors, warnings, f"{count}; first: {finding}" if finding else count, tool
+        )
+
+    runs = sum(bool(BANNER.match(line)) for line in lines)
+    if broken:
+        reason = f"the sanitizer did not check the program: {broken}"
+    elif abort := _first(ABORT, lines):
+        reason = f"the program did not finish, so the rest of it is unchecked: {abort}"
+    elif not summaries:
+        reason = "no summary line: the sanitizer did not run to its end, or the log is cut off"
+    elif len(summaries) < runs:
+        reason = f"only {len(summaries)} of the log's {runs} runs have a summary line"
+    else:
+        return SanitizerLog("clean", 0, 0, "0 errors" + (f" in {runs} runs" if runs > 1 else ""), tool)
+    return SanitizerLog("incomplete", errors, warnings, reason, tool)
+
+
+def _count(text: str | None) -> int:
+    return int(re.sub(r"\D", "", text)) if text else 0
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _first(pattern: re.Pattern[str], lines: list[str]) -> str:
+    return next((printable(line).rstrip(".") for line in lines if pattern.match(line)), "")
+
+
+def _describe(lines: list[str], first: int) -> str:
+    """A record in one line: what happened, then the kernel, file and line of each access."""
+    head = re.sub(r"(?i)^(error|warn(ing)?): ", "", lines[first])
+    parts = [_with_short_place(head) if head.startswith("Race reported") else head.rstrip(".:")]
+    for line in lines[first + 1 : first + 5]:
+        if not line or line.startswith("Saved host"):
+            break
+        if re.match(r"at |and \w+ access at |(?:Read|Write) Thread", line):
+            parts.append(_with_short_place(line))
+        elif match := re.match(r"(?:Address|Access (?:at|to)) \S+ is (.*)", line):
+            parts.append(f"({match[1]})")
+    return printable(" ".join(parts), 500)
+
+
+def _with_short_place(line: str) -> str:
+    """Reads both `at k(args)+0x10 in file:3` and the older `at 0x10 in file:3:k(args)`."""
+    place = PLACE.search(line[:4000])
+    if not place:
+        return line
+    function, where = place[1], ""
+    if source := SOURCE_LINE.search(function):
+        where = f", {source[1]}:{source[2]}"
+        function = function[: source.start()] or function[source.end() + 1 :]
+    return f"{line[: place.start()]}in {short_name(function.split('+0x')[0])}{where}"

@@ -1,0 +1,163 @@
+"""An nsys export's events as columns, with each piece of GPU work tied to the API call that asked for it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpt2_prof.exports.nsys import CALLS, COPIES, KERNELS, MEMSETS, RANGES, STRINGS, NsysExport
+
+Ints = NDArray[np.int64]
+ABSENT = -1
+THREAD_BITS = 24  # a globalTid is the globalPid with the thread's id in its low bits
+RANGE_EVENTS = "59, 60, 70, 71"  # push/pop and start/end, live and imported
+COPY_NAMES = {1: "memcpy HtoD", 2: "memcpy DtoH", 8: "memcpy DtoD", 10: "memcpy PtoP"}
+
+WORK_COLUMNS = {
+    "start": "start",
+    "end": "end",
+    "process": f"globalPid >> {THREAD_BITS}",
+    "device": "deviceId",
+    "correlation": "correlationId",
+}
+KERNEL_COLUMNS = {
+    "name": "demangledName",
+    "blocks": "gridX * gridY * gridZ",
+    "threads": "blockX * blockY * blockZ",
+    "registers": "registersPerThread",
+    "shared_bytes": "staticSharedMemory + dynamicSharedMemory",
+    "local_bytes": "localMemoryPerThread",
+}
+CALL_COLUMNS = {
+    "start": "start",
+    "end": "end",
+    "thread": "globalTid",
+    "correlation": "correlationId",
+    "name": "nameId",
+}
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Each frame is in order of `start`, and its `name` is categorical. An integer that nsys lacks is ABSENT."""
+
+    work: pd.DataFrame  # WORK_COLUMNS, KERNEL_COLUMNS, kind, and call: a row of `calls`
+    calls: pd.DataFrame  # CALL_COLUMNS and process
+    ranges: pd.DataFrame  # start, end, thread, process, name
+
+    @property
+    def kernels(self) -> pd.DataFrame:
+        return self.work[self.work["kind"] == "kernel"]
+
+
+def read_trace(export: NsysExport) -> Trace:
+    export.require_kernels()
+    calls = _select(export, CALLS, CALL_COLUMNS)
+    calls["name"] = _names(
+        calls["name"], {i: re.sub(r"_v\d+$", "", s) for i, s in _strings(export, calls).items()}
+    )
+    calls["process"] = calls["thread"].to_numpy() >> THREAD_BITS
+    calls = _in_order(calls)
+    work = _work(export)
+    work["call"] = _calls_of(work, calls)
+    return Trace(work, calls, _ranges(export))
+
+
+def launch_order(events: pd.DataFrame) -> Ints:
+    """One integer for process and correlation id. Within a process it grows with each API call."""
+    process: Ints = events["process"].to_numpy() & 0x7FFFFFFF
+    correlation: Ints = events["correlation"].to_numpy() & 0xFFFFFFFF
+    return process << 32 | correlation
+
+
+def _select(export: NsysExport, table: str, columns: dict[str, str]) -> pd.DataFrame:
+    """Straight into arrays: a million rows as Python objects would take a gigabyte."""
+    present = set(export.columns(table))
+    expressions = [
+        f"ifnull({expression}, {ABSENT})"
+        if set(re.findall(r"[a-zA-Z]+", expression)) <= present
+        else str(ABSENT)
+        for expression in columns.values()
+    ]
+    count = export.count(table)
+    if count and not {"start", "end"} <= present:
+        raise ValueError(f"{table} has no times")
+    rows = export.connection.execute(f"SELECT {', '.join(expressions)} FROM {table}") if count else ()
+    return pd.DataFrame(np.fromiter(rows, dtype=[(name, np.int64) for name in columns], count=count))
+
+
+def _in_order(events: pd.DataFrame) -> pd.DataFrame:
+    if events["start"].is_monotonic_increasing:
+        return events
+    return events.sort_values("start", kind="stable", ignore_index=True)
+
+
+def _strings(export: NsysExport, events: pd.DataFrame) -> dict[int, str]:
+    """Only the strings that these events name: others hold the environment."""
+    found = {}
+    for key in events["name"].unique().tolist():
+        row = export.connection.execute(f"SELECT value FROM {STRINGS} WHERE id = ?", [key]).fetchone()
+        found[key] = str(row[0]) if row and row[0] else "unnamed"
+    return found
+
+
+def _names(ids: "pd.Series[int]", strings: dict[int, str]) -> pd.Categorical:
+    codes, keys = pd.factorize(ids)
+    return pd.Categorical([strings[key] for key in keys]).take(codes)
+
+
+def _work(export: NsysExport) -> pd.DataFrame:
+    kernels = _select(export, KERNELS, WORK_COLUMNS | KERNEL_COLUMNS)
+    if (kernels["end"] < kernels["start"]).any():
+        raise ValueError("a kernel ends before it starts")
+    strings = _strings(export, kernels)
+    # Copies and memsets have no names in the export, so they get ids below those of its strings.
+    copies = _select(export, COPIES, WORK_COLUMNS | {"name": "copyKind"})
+    strings |= {-10 - kind: COPY_NAMES.get(kind, "memcpy") for kind in copies["name"].unique().tolist()}
+    copies["name"] = -10 - copies["name"]
+    memsets = _select(export, MEMSETS, WORK_COLUMNS).assign(name=-2)
+    strings[-2] = "memset"
+
+    parts = [
+        kernels,
+        *(part.reindex(columns=kernels.columns, fill_value=ABSENT) for part in (copies, memsets)),
+    ]
+    work = pd.concat(parts, ignore_index=True)
+    kinds = np.repeat(np.arange(3), [len(part) for part in parts])
+    work["kind"] = pd.Categorical(["kernel", "memcpy", "memset"]).take(kinds)
+    work["name"] = _names(work["name"], strings)
+    return _in_order(work)
+
+
+def _calls_of(work: pd.DataFrame, calls: pd.DataFrame) -> Ints:
+    """Correlation ids repeat between processes. Of nested calls with one id, the outer one counts."""
+    keys, first = np.unique(launch_order(calls), return_index=True)
+    found = np.append(first, ABSENT)[pd.Index(keys).get_indexer(pd.Index(launch_order(work)))]
+    return np.where(work["correlation"] > 0, found, ABSENT)
+
+
+def _ranges(export: NsysExport) -> pd.DataFrame:
+    """A range's name is its own text or, if the program registered it, one of the export's strings."""
+    names: dict[str | int | None, int] = {}
+    rows: Iterable[tuple[int, int, int, str | int | None]] = ()
+    if export.count(RANGES):
+        name = "ifnull(text, textId)" if "textId" in export.columns(RANGES) else "text"
+        rows = export.connection.execute(
+            f"SELECT start, end, ifnull(globalTid, {ABSENT}), {name} FROM {RANGES} "
+            f"WHERE eventType IN ({RANGE_EVENTS}) AND end > start"
+        )
+    coded = ((start, end, thread, names.setdefault(text, len(names))) for start, end, thread, text in rows)
+    ranges = pd.DataFrame(
+        np.fromiter(coded, dtype=[(c, np.int64) for c in ("start", "end", "thread", "name")])
+    )
+    registered = _strings(export, pd.DataFrame({"name": [key for key in names if isinstance(key, int)]}))
+    strings = {
+        code: registered[key] if isinstance(key, int) else str(key or "unnamed")
+        for key, code in names.items()
+    }
+    ranges["name"] = _names(ranges["name"], strings)
+    ranges["process"] = ranges["thread"].to_numpy() >> THREAD_BITS
+    return _in_order(ranges)

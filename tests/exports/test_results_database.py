@@ -1,0 +1,166 @@
+import re
+from pathlib import Path
+
+import pytest
+from export_samples import TraceWriter, raw_page
+
+from gpt2_prof.runs.database import SCHEMA, open_database
+from gpt2_prof.runs.folder import RunFolder, now, write_record
+from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
+from gpt2_prof.runs.records import Check, Peers, PeerTiming, Round, Timing, Verification
+
+
+@pytest.fixture
+def run(tmp_path):
+    run = RunFolder.create(tmp_path / "my runs?")
+    steps = {name: Step(state="passed") for name in ("verify", "memcheck", "timing", "nsys", "ncu")}
+    variants = [VariantRecord(name="baseline", steps=steps)]
+    run.save(Manifest(tool_version="0", created=now(), variants=variants, peers=Step(state="passed")))
+    check = Check(op="gelu", site="gelu", shape="4x64", passed=True, rmse=1e-7)
+    write_record(run.record("baseline", "verify"), Verification(checks=[check]))
+    rounds = [Round(shape=shape, ms=[1.0, 2.0]) for shape in ("4x64", "1x8", "4x64")]
+    write_record(run.record("baseline", "timing"), Timing(rounds=rounds))
+    peer = PeerTiming(peer="torch-fp32", mode="eager", shape="4x64", ms=[8.0])
+    write_record(run.peers, Peers(ceilings={"dram_bytes_per_s": 3e12}, timings=[peer]))
+    run.sanitizer_log("baseline", "memcheck").write_text("========= ERROR SUMMARY: 0 errors\n")
+    launches = [("void k<1>(int)", ["forward 4x64", "layer: 0", "matmul 256x3072x768"], 1760)]
+    run.ncu_export("baseline").write_text(raw_page(launches))
+    with TraceWriter(run.nsys_export("baseline")) as trace:
+        trace.kernel("set_up()")
+        trace.forward(name="warmup")
+        for shape in ("4x64", "4x64", "1x8"):
+            trace.forward(shape)
+    return run
+
+
+def rows(run, query):
+    return open_database(run).execute(query).fetchall()
+
+
+def retrace(run):
+    run.nsys_export("baseline").unlink()
+    return TraceWriter(run.nsys_export("baseline"))
+
+
+def test_launches_are_keyed_by_pass_and_op_although_the_gpu_lags(run):
+    passes = "SELECT shape, pass_index, count(*), max(call_index) FROM launches WHERE kind = 'kernel' GROUP BY 1, 2"
+    assert rows(run, passes) == [("1x8", 0, 147, 122), ("4x64", 0, 147, 122), ("4x64", 1, 147, 122)]
+    sites = "SELECT op, site, kernel, duration_ns, blocks, threads, shared_bytes, call_index FROM launches LIMIT 4"
+    assert rows(run, sites) == [
+        ("other", "other", "memcpy HtoD", 50, None, None, None, None),
+        ("encoder", "encoder", "encoder_forward_kernel", 1000, 8, 128, 1536, 0),
+        ("layernorm", "layernorm", "layernorm_forward_kernel", 1000, 8, 128, 1536, 1),
+        ("matmul", "qkv", "matmul_kernel", 1000, 8, 128, 1536, 2),
+    ]
+
+
+def test_records_and_counters_become_rows(run):
+    assert rows(run, "SELECT shape, round FROM timings WHERE ms = 1") == [
+        ("4x64", 0),
+        ("1x8", 0),
+        ("4x64", 1),
+    ]
+    assert rows(run, "SELECT op, passed, rmse, max_error FROM checks") == [("gelu", 1, 1e-7, None)]
+    assert rows(run, "SELECT * FROM ceilings") == [("dram_bytes_per_s", 3e12)]
+    assert rows(run, "SELECT shape, op, site, kernel, metric, value, unit FROM counters") == [
+        ("4x64", "matmul", "fc", "k", "gpu__time_duration.sum", 1760, "ns"),
+        ("4x64", "matmul", "fc", "k", "dram__bytes_read.sum", None, "byte"),
+    ]
+
+
+def test_only_the_tools_own_wait_is_left_out(run):
+    with retrace(run) as trace, trace.range("forward 4x64"):
+        with trace.range("gelu"):
+            trace.kernel("k()")
+            trace.call("cudaDeviceSynchronize_v3020")
+        trace.call("cudaDeviceSynchronize_v3020")
+        trace.call("cudaDeviceSynchronize_v3020")
+    assert rows(run, "SELECT op, name FROM api_calls") == [
+        ("gelu", "cudaLaunchKernel"),
+        ("gelu", "cudaDeviceSynchronize"),
+        ("other", "cudaDeviceSynchronize"),
+    ]
+
+
+def test_a_teams_own_ranges_and_stray_kernels_do_not_disturb_the_keys(run):
+    with retrace(run) as trace, trace.range("forward 4x64"):
+        with trace.range("attention"):
+            with trace.range("layernorm"):
+                trace.kernel("a()")
+            trace.kernel("stray()")
+            with trace.range("attention"):
+                trace.kernel("b()")
+                with trace.range("attention"), trace.range("softmax"):
+                    trace.kernel("c()")
+        with trace.range("gelu"):
+            trace.kernel("without_a_call()", recorded=False)
+        trace.call("cudaDeviceSynchronize_v3020")
+    assert rows(run, "SELECT kernel, op, call_index FROM launches") == [
+        ("a", "layernorm", 0),
+        ("stray", "other", None),
+        ("b", "attention", 1),
+        ("c", "attention", 1),
+        ("without_a_call", "other", None),
+    ]
+
+
+def test_another_process_with_the_same_correlation_ids_stays_out(run):
+    with retrace(run) as trace:
+        trace.pid = 8
+        trace.kernel("theirs()")
+        trace.pid = 7
+        with trace.range("forward 4x64"), trace.range("gelu"):
+            trace.kernel("ours()")
+    assert rows(run, "SELECT kernel, op FROM launches") == [("ours", "gelu")]
+
+
+@pytest.mark.parametrize("damage", ["cut", "removed"])
+@pytest.mark.parametrize(
+    ("file", "step", "table"),
+    [
+        ("variants/baseline/nsys.sqlite", "nsys", "launches"),
+        ("variants/baseline/ncu.csv", "ncu", "counters"),
+        ("variants/baseline/timing.json", "timing", "timings"),
+        ("variants/baseline/verify.json", "verify", "checks"),
+        ("variants/baseline/memcheck.log", "memcheck", "sanitizers"),
+        ("peers.json", "peers", "ceilings"),
+    ],
+)
+def test_a_damaged_file_costs_its_own_rows_and_is_reported(run, file, step, table, damage):
+    assert open_database(run)[table].count
+    path = run.path / file
+    path.unlink() if damage == "removed" else path.write_bytes(path.read_bytes()[:-12])
+    assert open_database(run)[table].count == 0
+    [(name, state, detail)] = rows(run, "SELECT step, state, detail FROM steps WHERE state != 'passed'")
+    assert (name, state) == (step, "unavailable")
+    assert detail.startswith(file)
+
+
+def test_a_step_that_did_not_pass_gives_no_measurements(run):
+    manifest = run.load()
+    for name, state in (("timing", "failed"), ("nsys", "running"), ("ncu", "unavailable")):
+        manifest.variants[0].steps[name].state = state
+    run.save(manifest)
+    assert [open_database(run)[table].count for table in ("timings", "launches", "counters")] == [0, 0, 0]
+    assert rows(run, "SELECT sound FROM variants") == [(0,)]
+
+
+def test_the_file_is_kept_until_it_is_stale_or_broken(run):
+    open_database(run)
+    inode = run.database.stat().st_ino
+    open_database(run)
+    assert run.database.stat().st_ino == inode
+    run.database.write_bytes(b"rubbish" * 100)
+    assert open_database(run)["timings"].count == 6
+
+
+def test_a_folder_that_cannot_take_the_file_is_read_in_memory(run):
+    run.database.mkdir()
+    assert open_database(run)["timings"].count == 6
+    assert not list(run.path.glob(".results.db*"))
+
+
+def test_every_table_and_column_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "database.md").read_text()
+    documented = set(re.findall(r"`(\w+)`", page))
+    assert {name for table, columns in SCHEMA.items() for name in (table, *columns)} <= documented
