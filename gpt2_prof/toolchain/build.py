@@ -12,18 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpt2_prof.errors import InputError
-from gpt2_prof.model import OPS
 from gpt2_prof.paths import cache_dir, exclusive
 from gpt2_prof.processes import child_environment, python_module
 from gpt2_prof.runs.manifest import Precision
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
+from gpt2_prof.toolchain.instrument import instrumented_model
+from gpt2_prof.toolchain.program import Program, read_program
 from gpt2_prof.workspace.project import Project
-from gpt2_prof.workspace.variants import INCLUDE, SOURCE_SUFFIXES, Sources, Workspace
+from gpt2_prof.workspace.variants import SOURCE_SUFFIXES, Sources, Workspace
 
 SHIMS = Path(__file__).parent / "shims"
-COMPILER = Path(__file__).parent / "compile.py"
-REDUCED_PRECISION_PTX = re.compile(rb"\b(?:mma|wgmma)\.|\.(?:tf32|f16|bf16)")
-CUBLAS_PRODUCT = re.compile(rb"cublas\w*[gG]emm|cublasLtMatmul")
+RECIPE = [Path(__file__).with_name(name) for name in ("compile.py", "instrument.py")]
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,9 @@ class BuildOptions:
         include = tuple(project.path(folder).resolve() for folder in project.config.build.include)
         if missing := [folder for folder in include if not folder.is_dir()]:
             raise InputError(f"{missing[0]} is not a folder; correct [build] include in gpt2prof.toml")
-        return cls(find_toolkit(project.config.tools.chosen()), arch, include, tuple(project.config.build.flags))
+        return cls(
+            find_toolkit(project.config.tools.chosen()), arch, include, tuple(project.config.build.flags)
+        )
 
     @property
     def flags(self) -> list[str]:
@@ -52,8 +53,13 @@ class BuildOptions:
 class Build:
     sources: Sources
     folder: Path
-    flags: list[str]
+    asked_flags: list[str]
     cached: bool
+
+    @property
+    def flags(self) -> list[str]:
+        """As compiled: -rdc=true joins them if the code turned out to need it."""
+        return [*self.asked_flags, *(["-rdc=true"] if (self.folder / "needs-rdc").exists() else [])]
 
     @property
     def staged(self) -> Path:
@@ -74,40 +80,42 @@ class Build:
     @property
     def log(self) -> str:
         """The compiler's words, about the user's own files."""
-        return self.sources.with_user_paths((self.folder / "build.log").read_text(errors="replace"), self.staged)
+        return self.sources.with_user_paths(
+            (self.folder / "build.log").read_text(errors="replace"), self.staged
+        )
 
     @property
     def errors(self) -> list[str]:
         lines = [line.strip() for line in self.log.splitlines() if line.strip()]
         pattern = r"\b(?:error|fatal)\b[^:=]{0,12}:|undefined reference"
         found = [line for line in lines if re.search(pattern, line) and not line.startswith("RuntimeError")]
-        return list(dict.fromkeys(found or lines[-1:] or ["the compiler was killed; it may have run out of memory"]))
+        return list(
+            dict.fromkeys(found or lines[-1:] or ["the compiler was killed; it may have run out of memory"])
+        )
+
+    @property
+    def program(self) -> Program:
+        """What each op can run. Only a build of the model's shim has ops."""
+        return read_program(self.folder / "model.o", self.ptx)
 
     @property
     def precision(self) -> Precision:
-        """TF32 if the code can round to ten bits. cuBLAS may, and only says so at run time."""
-        reduced = REDUCED_PRECISION_PTX.search(self.ptx.read_bytes()) or CUBLAS_PRODUCT.search(self.library.read_bytes())
-        return "tf32" if reduced else "fp32"
-
-
-def op_headers(sources: Sources) -> str:
-    """Includes for the six ops, from where the variant's gpt2.cuh takes them: guards let only one copy in."""
-    included = [os.fsdecode(name) for name in INCLUDE.findall(sources.contents.get("gpt2.cuh", b""))]
-    named = [name for name in map(os.path.normpath, included) if name in sources.contents]
-    headers = []
-    for op in OPS:
-        own = [name for name in named if Path(name).name == f"{op}.cuh"]
-        headers.append(own[0] if own and f"kernels/{op}.cuh" not in own else f"kernels/{op}.cuh")
-    in_order = sorted(headers, key=lambda name: named.index(name) if name in named else len(named))
-    return "".join(f'#include "{name}"\n' for name in in_order)
+        """TF32 if code that can run may round to ten bits. cuBLAS may, and only says so at run time."""
+        return "tf32" if self.program.whole.may_round or self.program.untraced.may_round else "fp32"
 
 
 def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
-    outside = [path for folder in options.include for path in folder.rglob("*") if path.suffix in SOURCE_SUFFIXES]
-    stamps = sorted((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in outside if path.is_file())
-    own = [path.read_bytes() for path in (SHIMS / f"{shim}.cu", *sorted(SHIMS.glob("*.h")), COMPILER)]
+    outside = [
+        path for folder in options.include for path in folder.rglob("*") if path.suffix in SOURCE_SUFFIXES
+    ]
+    stamps = sorted(
+        (str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in outside if path.is_file()
+    )
+    own = [path.read_bytes() for path in (SHIMS / f"{shim}.cu", *sorted(SHIMS.glob("*.h")), *RECIPE)]
     compilers = [os.environ.get(name) for name in ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
-    return hashlib.sha256(repr((sources.digest, options, options.flags, stamps, own, compilers)).encode()).hexdigest()[:20]
+    return hashlib.sha256(
+        repr((sources.digest, sources.search, options, options.flags, stamps, own, compilers)).encode()
+    ).hexdigest()[:20]
 
 
 def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build:
@@ -124,12 +132,12 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
         sources.stage(result.staged)
         result.staged.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(SHIMS / f"{shim}.cu", result.staged / "gpt2prof_shim.cu")
-        (result.staged / "gpt2prof_ops.h").write_text(op_headers(sources))
-        toolkit = options.toolkit
+        (result.staged / "gpt2prof_model.h").write_bytes(instrumented_model(sources, result.staged))
+        toolkit, search = options.toolkit, [result.staged / path for path in sources.search]
         request = {
             "source": str(result.staged / "gpt2prof_shim.cu"),
             "flags": [*options.flags, "-isystem", str(toolkit.cublas_include)],
-            "include": [str(path) for path in (result.staged, SHIMS, *options.include)],
+            "include": [str(path) for path in (result.staged, SHIMS, *options.include, *search)],
             "link": toolkit.link_flags,
             "rpath": str(toolkit.cublas_libraries[0].parent),
         }

@@ -14,7 +14,9 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-NEEDS_DEVICE_LINK = re.compile("separate compilation|Unresolved extern|relocatable device code")
+NEEDS_DEVICE_LINK = re.compile(
+    "separate compilation|Unresolved extern|relocatable device code|-rdc=|as a static definition"
+)
 # torch forbids half arithmetic; the course's nvcc line doesn't.
 ALLOW_HALF = [
     "-U__CUDA_NO_HALF_OPERATORS__",
@@ -24,7 +26,8 @@ ALLOW_HALF = [
 ]
 # Function-local statics stay private, so that two variants can share a process.
 PRIVATE_STATICS = "-Xcompiler=-fno-gnu-unique"
-KEEP_PTX = ["--keep", "--keep-dir=kept"]
+# The rules read the PTX, and the host's call graph from one section per function.
+KEEP_EVIDENCE = ["-Xcompiler=-ffunction-sections,-fdata-sections", "--keep", "--keep-dir=kept"]
 LIBRARY = Path("model.so")
 
 
@@ -53,7 +56,7 @@ def compile_with_torch(request: Request) -> None:
     cpp_extension.load(
         name=LIBRARY.stem,
         sources=[request.source],
-        extra_cuda_cflags=for_ninja([*request.flags, *include, *ALLOW_HALF, PRIVATE_STATICS, *KEEP_PTX]),
+        extra_cuda_cflags=for_ninja([*request.flags, *include, *ALLOW_HALF, PRIVATE_STATICS, *KEEP_EVIDENCE]),
         extra_ldflags=for_ninja(link),
         build_directory=str(Path.cwd()),
         is_python_module=False,
@@ -65,7 +68,7 @@ def compile_with_device_link(request: Request) -> None:
     nvcc = Path(os.environ["CUDA_HOME"], "bin", "nvcc")
     include = [f"-I{folder}" for folder in request.include]
     link = ["-Xlinker", f"--no-undefined,-Bsymbolic,-rpath={request.rpath}", *request.link, "-lcudadevrt"]
-    shared = ["-rdc=true", "-shared", "-Xcompiler=-fPIC", PRIVATE_STATICS, *KEEP_PTX]
+    shared = ["-rdc=true", "-shared", "-Xcompiler=-fPIC", PRIVATE_STATICS, *KEEP_EVIDENCE]
     command = [str(nvcc), *request.flags, *include, *shared, request.source, "-o", str(LIBRARY), *link]
     if subprocess.run(command).returncode != 0:
         sys.exit(1)
@@ -85,8 +88,13 @@ def main() -> None:
         except RuntimeError as error:
             if not NEEDS_DEVICE_LINK.search(str(error)):
                 sys.exit(str(error))
+            shutil.rmtree(kept)
+            kept.mkdir()
+            Path("needs-rdc").touch()
             compile_with_device_link(request)
     next(kept.glob("*.ptx")).rename("model.ptx")
+    stem = Path(request.source).stem
+    next(path for path in (kept / f"{stem}.o", Path(f"{stem}.cuda.o")) if path.exists()).rename("model.o")
     shutil.rmtree(kept)
     Path("complete").touch()
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from gpt2_prof.errors import InputError
 from gpt2_prof.model import OPS
 from gpt2_prof.paths import bundled
+from gpt2_prof.workspace.makefile import include_folders
 from gpt2_prof.workspace.project import Project, is_workspace
 
 BASELINE = "baseline"
@@ -28,6 +29,8 @@ class Sources:
     variant: str
     contents: dict[str, bytes]  # by staged path, such as kernels/matmul.cuh
     origins: dict[str, Path]  # the user's file behind each
+    search: tuple[Path, ...] = ()  # more header folders; a relative one is among the staged files
+    outside: tuple[str, ...] = ()  # the hashes of included files beyond the workspace, which stay there
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -35,7 +38,7 @@ class Sources:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr(self.hashes).encode()).hexdigest()
+        return hashlib.sha256(repr((self.hashes, self.outside)).encode()).hexdigest()
 
     def changed_from(self, other: "Sources") -> list[str]:
         return [name for name, digest in self.hashes.items() if other.hashes.get(name) != digest]
@@ -56,6 +59,19 @@ class Sources:
         return re.sub(prefix + r"([\w./+-]+\.\w+)", origin, text)
 
 
+def includes(source: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in INCLUDE.findall(source.removeprefix(b"\xef\xbb\xbf"))]
+
+
+def is_outside(name: str) -> bool:
+    return name == ".." or name.startswith(("../", "/"))
+
+
+def is_file(path: Path) -> bool:
+    """No, too, for a path in a folder that we may not enter, such as a teammate's."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def source_files(folder: Path) -> dict[str, Path]:
     """Headers and sources at any depth. Scripts, results and binaries among them are left behind."""
     found: dict[str, Path] = {}
@@ -65,7 +81,9 @@ def source_files(folder: Path) -> dict[str, Path]:
         if path.suffix in SOURCE_SUFFIXES and not hidden and path.is_file():
             found[relative.as_posix()] = path
             if len(found) > MAX_FILES:
-                raise InputError(f"{folder} has over {MAX_FILES} sources; put libraries under [build] include")
+                raise InputError(
+                    f"{folder} has over {MAX_FILES} sources; put libraries under [build] include"
+                )
     return found
 
 
@@ -78,7 +96,9 @@ class Workspace:
     @classmethod
     def open(cls, project: Project, root: Path | None = None, baseline: Path | None = None) -> "Workspace":
         if root and not is_workspace(root):
-            raise InputError(f"{root} has no gpt2.cuh and kernels/; give --workspace the repository's top folder")
+            raise InputError(
+                f"{root} has no gpt2.cuh and kernels/; give --workspace the repository's top folder"
+            )
         is_bundled = root is None and not is_workspace(project.home)
         root = (bundled() if is_bundled else root or project.home).resolve()
         if baseline is None:
@@ -93,7 +113,9 @@ class Workspace:
     def overlays(self) -> list[str]:
         folders = (path for path in self.root.glob("kernels_*") if path.is_dir())
         names = (path.name.removeprefix("kernels_") for path in folders if path.resolve() != self.baseline)
-        return sorted(name for name in names if re.fullmatch(r"\w[\w.-]*", name, re.ASCII) and name != BASELINE)
+        return sorted(
+            name for name in names if re.fullmatch(r"\w[\w.-]*", name, re.ASCII) and name != BASELINE
+        )
 
     def resolve(self, names: Sequence[str]) -> list[str]:
         """Variant names as typed, checked and spelled one way. With none, the baseline and req_0..3."""
@@ -112,35 +134,66 @@ class Workspace:
         return [part for part in parts if part != BASELINE]
 
     def overlay_files(self, overlay: str) -> dict[str, Path]:
-        """An overlay's files by the place they take: gpt2.cuh at the root, the others in kernels/."""
-        return self._placed(self.root / f"kernels_{overlay}")
+        """An overlay's sources by the place they take: gpt2.cuh at the root, the others in kernels/."""
+        files = source_files(self.root / f"kernels_{overlay}")
+        return {name if name == "gpt2.cuh" else f"kernels/{name}": path for name, path in files.items()}
 
-    def _placed(self, folder: Path) -> dict[str, Path]:
-        return {n if n == "gpt2.cuh" else f"kernels/{n}": path for n, path in source_files(folder).items()}
+    def _origin(self, name: str, layers: Sequence[str]) -> Path:
+        """The file that would be at `name` once the grader has copied the overlays."""
+        copied = [self.baseline, *(self.root / f"kernels_{overlay}" for overlay in layers)]
+        if name == "gpt2.cuh" or name.startswith("kernels/"):
+            for folder in reversed(copied):
+                if is_file(path := folder / name.removeprefix("kernels/")):
+                    return path
+        return Path(os.path.normpath(self.root / name))
 
     def sources(self, variant: str, entry_points: Sequence[str] = ()) -> Sources:
         """The files that a variant's build can reach from the op headers, gpt2.cuh and `entry_points`.
 
         Following includes keeps an edit to one overlay from rebuilding the others.
         """
-        placed = self._placed(self.root / "kernels") | self._placed(self.baseline)
-        for overlay in self.layers(variant):
-            placed |= self.overlay_files(overlay)
+        layers = self.layers(variant)
         headers = [f"kernels/{op}.cuh" for op in OPS]
-        if missing := [name for name in headers if name not in placed]:
+        if missing := [name for name in headers if not is_file(self._origin(name, layers))]:
             raise InputError(f"{self.root} lacks {missing[0]}; a workspace has a header for each op")
+        search = [os.path.relpath(folder, self.root) for folder in include_folders(self.root)]
 
-        contents: dict[str, bytes] = {}
-        origins: dict[str, Path] = {}
+        found: dict[str, bytes] = {}  # by the path from the root, which may lead out of it
+        exits: set[str] = set()  # folders from which a relative include leaves the workspace
+        size = 0
         pending = ["gpt2.cuh", "utils/cuda_utils.cuh", *headers, *entry_points]
         while pending:
             name = pending.pop()
-            origin = placed.get(name, self.root / name)
-            if name in contents or name.startswith(("../", "/")) or not origin.is_file():
+            origin = self._origin(name, layers)
+            if name in found or not is_file(origin):
                 continue
-            if len(contents) >= MAX_FILES or origin.stat().st_size + sum(map(len, contents.values())) > MAX_BYTES:
-                raise InputError(f"{variant} is over {MAX_FILES} files or 64 MB; put libraries under [build] include")
-            contents[name], origins[name] = origin.read_bytes(), origin
-            for included in map(os.fsdecode, INCLUDE.findall(contents[name].removeprefix(b"\xef\xbb\xbf"))):
-                pending += [os.path.normpath(Path(name).parent / included), os.path.normpath(included)]
-        return Sources(variant, contents, origins)
+            size += origin.stat().st_size
+            if len(found) >= MAX_FILES or size > MAX_BYTES:
+                raise InputError(f"{variant} includes over {MAX_FILES} files or 64 MB; include less")
+            found[name] = origin.read_bytes()
+            beside = str(Path(name).parent)
+            for included in includes(found[name]):
+                places = [os.path.normpath(Path(folder, included)) for folder in (beside, ".", *search)]
+                place = next((place for place in places if is_file(self._origin(place, layers))), None)
+                if place:
+                    pending.append(place)
+                    if is_outside(place) and not is_outside(name) and place in places[:2]:
+                        exits.add(beside if place == places[0] else ".")
+
+        contents = {name: data for name, data in found.items() if not is_outside(name)}
+        # The staged copy of a folder comes first. The real one serves includes that a macro spells.
+        folders = [Path(name) for name in search if not is_outside(name)]
+        folders += [Path(os.path.normpath(self.root / name)) for name in search]
+        folders += [self._standing_in_for(name, layers) for name in sorted(exits)]
+        return Sources(
+            variant,
+            contents,
+            {name: self._origin(name, layers) for name in contents},
+            tuple(folders),
+            tuple(sorted(hashlib.sha256(data).hexdigest() for n, data in found.items() if is_outside(n))),
+        )
+
+    def _standing_in_for(self, folder: str, layers: Sequence[str]) -> Path:
+        """A real folder as deep as a staged one, so that `../../library.h` means the same from both."""
+        candidates = [folder, *(folder.replace("kernels", f"kernels_{overlay}", 1) for overlay in layers)]
+        return next((path for name in candidates if (path := self.root / name).is_dir()), self.root / folder)

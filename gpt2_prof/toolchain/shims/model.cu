@@ -2,19 +2,7 @@
 // Below the team's headers every name carries a prefix, since their macros may have taken any other.
 #include "gpt2prof_runtime.h"
 
-#include "utils/cuda_utils.cuh"
-#include "gpt2prof_ops.h"
-
-// Each call that gpt2.cuh makes now runs inside a range: the temporary lives to the end of the statement.
-#define encoder_forward(...) (Gpt2profRange("encoder"), encoder_forward(__VA_ARGS__))
-#define layernorm_forward(...) (Gpt2profRange("layernorm"), layernorm_forward(__VA_ARGS__))
-#define attention_forward(...) (Gpt2profRange("attention"), attention_forward(__VA_ARGS__))
-#define residual_forward(...) (Gpt2profRange("residual"), residual_forward(__VA_ARGS__))
-#define gelu_forward(...) (Gpt2profRange("gelu"), gelu_forward(__VA_ARGS__))
-#define GPT2PROF_MATMUL_RANGE(out, inp, weight, bias, b, t, c, oc, ...) Gpt2profRange((b) * (t), (oc), (c))
-#define matmul_forward(...) (GPT2PROF_MATMUL_RANGE(__VA_ARGS__, 0), matmul_forward(__VA_ARGS__))
-
-#include "gpt2.cuh"
+#include "gpt2prof_model.h"  // gpt2.cuh, with a range around each op
 
 static GPT2 gpt2prof_model;
 

@@ -1,0 +1,1 @@
+"""The assignment's rules, judged on what a build can run."""

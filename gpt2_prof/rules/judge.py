@@ -1,0 +1,152 @@
+"""The verdicts on one built variant. docs/workspaces.md lists the rules."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from gpt2_prof.rules.coverage import TESTS, Use, coverage, listed, names, op_of
+from gpt2_prof.rules.files import file_warnings, same_but_for_comments
+from gpt2_prof.rules.traits import traits
+from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.toolchain.build import Build
+from gpt2_prof.toolchain.program import Program
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.workspace.assignment import Assignment, Overlay, Part
+from gpt2_prof.workspace.variants import Workspace
+
+Level = Literal["pass", "warning", "failure"]
+
+
+def result(rule: str, level: Level, message: str) -> RuleResult:
+    return RuleResult(rule=rule, level=level, message=message)
+
+
+def cublas_calls(program: Program) -> str:
+    """Who calls which routines; empty if nobody does."""
+    callers = {f"{op}_forward": reach.cublas for op, reach in program.ops.items() if reach.cublas}
+    if rest := [name for name in program.forward.cublas if all(name not in own for own in callers.values())]:
+        callers["gpt2_forward"] = rest
+    return "; ".join(f"{caller} reaches {listed(routines)}" for caller, routines in callers.items())
+
+
+def tensor_kernels(kernels: Sequence[Kernel]) -> list[Kernel]:
+    return [kernel for kernel in kernels if traits(kernel).tensor_formats]
+
+
+def plain_baseline(program: Program) -> RuleResult:
+    tensor = names(tensor_kernels(program.running.kernels))
+    found = [f"cuBLAS ({calls})" for calls in [cublas_calls(program)] if calls]
+    found += [f"tensor cores ({listed(tensor)})"] if tensor else []
+    if found:
+        advice = "so speedups are not over plain kernels; name the plain folder with --baseline"
+        return result("plain-baseline", "warning", f"the baseline uses {' and '.join(found)}, {advice}")
+    if program.untraced.cublas or tensor_kernels(program.untraced.kernels):
+        message = "the baseline's set-up code refers to cuBLAS or tensor cores; its ops may use them"
+        return result("plain-baseline", "warning", message)
+    return result("plain-baseline", "pass", "no op reaches cuBLAS or a tensor instruction")
+
+
+def changes_something(build: Build, baseline: Build) -> RuleResult:
+    now, before = build.program.whole, baseline.program.whole
+    changed = [
+        op
+        for op, reach in build.program.ops.items()
+        if (old := baseline.program.ops[op]).device_digest != reach.device_digest
+        or old.cublas != reach.cublas
+    ]
+    if changed or now.device_digest != before.device_digest or now.cublas != before.cublas:
+        return result("changes", "pass", f"it changes {', '.join(changed) or 'gpt2_forward'}")
+    if now.host_digest == before.host_digest or same_but_for_comments(build.sources, baseline.sources):
+        message = "it changes nothing: the model runs the baseline's code; call the new kernels from the op"
+        return result("changes", "failure", message)
+    message = "every kernel that runs is the baseline's; only host code differs, perhaps only in line numbers"
+    return result("changes", "warning", message)
+
+
+def technique_rule(overlay: Overlay, uses: list[Use]) -> RuleResult:
+    """A failure needs certainty: even if every doubt went the team's way, too little would be converted."""
+    wanted = sum(use.count for use in uses)
+    at_most = sum(use.count for use in uses if use.answer != "no")
+    verdicts = {"yes": "yes", "no": "no", "unsure": "can't tell"}
+    evidence = "; ".join(f"{use.parts}: {verdicts[use.answer]} ({use.evidence})" for use in uses)
+    level: Level = "warning"
+    if at_most == 0:
+        level, summary = "failure", "used nowhere"
+    elif at_most < min(2, wanted):
+        level, summary = "failure", "applied to one kernel only"
+    elif at_most < wanted:
+        summary = "not applied everywhere it can be"
+    elif any(use.answer == "unsure" for use in uses):
+        summary = "the build doesn't settle whether it is applied everywhere"
+    elif overlay.technique in TESTS:
+        level, summary = "pass", "applied everywhere"
+    else:
+        summary = "no rule recognises this technique, so only the change was checked"
+    return result(overlay.technique, level, f"{overlay.title}: {summary}. {evidence}")
+
+
+def precision_rule(overlay: Overlay, parts: Sequence[Part], program: Program) -> Iterator[RuleResult]:
+    assert overlay.precision
+    wanted = overlay.precision.upper()
+    reaches = [program.ops[op] for op in sorted(set(map(op_of, parts)))]
+    tensor = tensor_kernels([kernel for reach in reaches for kernel in reach.kernels])
+    if wrong := [kernel for kernel in tensor if traits(kernel).tensor_formats != {wanted}]:
+        formats = sorted({name for kernel in wrong for name in traits(kernel).tensor_formats} - {wanted})
+        message = f"tensor cores run in {'/'.join(formats)} in {listed(names(wrong))}; this overlay must use {wanted}"
+        yield result("precision", "failure", message)
+    elif tensor:
+        yield result("precision", "pass", f"every tensor instruction that can run is {wanted}")
+    elif wanted == "FP32" and any(reach.may_round for reach in reaches):
+        yield result("precision", "warning", "values may pass through a format shorter than FP32")
+    elif wanted == "FP32":
+        yield result("precision", "pass", "no instruction that can run is shorter than FP32")
+
+
+def no_cublas(program: Program, baseline: Program | None) -> RuleResult:
+    if calls := cublas_calls(program):
+        inherited = baseline and set(program.running.cublas) <= set(baseline.running.cublas)
+        remedy = (
+            "; the baseline does too: make kernels/ plain, or replace that file here" if inherited else ""
+        )
+        return result("no-cublas", "failure", f"cuBLAS is barred from this overlay, but {calls}{remedy}")
+    if program.untraced.cublas:
+        message = (
+            f"set-up code refers to {listed(program.untraced.cublas)}, which an op may call through a pointer"
+        )
+        return result("no-cublas", "warning", message)
+    return result("no-cublas", "pass", "no op reaches a cuBLAS routine")
+
+
+def overlay_rules(
+    layers: list[str], assignment: Assignment, program: Program, baseline: Program
+) -> Iterator[RuleResult]:
+    for position, name in enumerate(layers):
+        overlay = assignment.overlays.get(name)
+        if overlay is None or not overlay.applies_to:
+            yield result("technique", "warning", f"the assignment has no rule for {name}'s technique")
+            continue
+        # In a stack, a part belongs to the last overlay that applies to it.
+        later = assignment.overlays_of("+".join(layers[position + 1 :]))
+        parts = [part for part in overlay.applies_to if all(part not in other.applies_to for other in later)]
+        if not parts:
+            yield result(overlay.technique, "warning", f"later overlays replace all that {name} applies to")
+            continue
+        yield technique_rule(overlay, coverage(overlay.technique, parts, program, baseline))
+        if overlay.precision:
+            yield from precision_rule(overlay, parts, program)
+
+
+def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assignment) -> list[RuleResult]:
+    layers = workspace.layers(build.sources.variant)
+    if not layers:
+        return [plain_baseline(build.program)]
+    if baseline.ok:
+        results = [changes_something(build, baseline)]
+        results += overlay_rules(layers, assignment, build.program, baseline.program)
+    else:
+        results = [
+            result("changes", "warning", "the baseline does not build, so the technique was not judged")
+        ]
+    overlays = assignment.overlays_of(build.sources.variant)
+    if any(o.required for o in overlays) and all(o.technique != "cublas" for o in overlays):
+        results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
+    return [*results, *file_warnings(build.sources, baseline.sources, workspace)]

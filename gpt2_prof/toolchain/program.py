@@ -1,0 +1,85 @@
+"""What each op of a built variant can run: its kernels and its library calls, and nothing that is dead."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from gpt2_prof.model import OPS
+from gpt2_prof.toolchain.objects import HostObject
+from gpt2_prof.toolchain.ptx import Kernel, read_kernels, without_prefix
+
+CUBLAS_HOUSEKEEPING = re.compile(
+    r"cublas(?:Lt|Xt)?(?:Create|Destroy|Set|Get|Logger|Init|Shutdown)"
+    r"|cublasLt(?:Matmul(?:Desc|Preference|Algo)|MatrixLayout|MatrixTransformDesc|Heuristics)"
+)
+CUBLAS_PRODUCT = re.compile(r"gemm|gemv|LtMatmul", re.IGNORECASE)
+SHORT_FLOAT = re.compile(r"\.(?:tf32|b?f16|e[2-5]m[0-3])")
+
+
+def _linkage_free(symbol: str) -> str:
+    """The host marks a static kernel's stub with an L that its PTX name lacks."""
+    return re.sub(r"L(?=\d)", "", without_prefix(symbol))
+
+
+@dataclass(frozen=True)
+class Reach:
+    kernels: tuple[Kernel, ...]
+    imported: frozenset[str]
+    host_digest: str
+
+    @property
+    def cublas(self) -> list[str]:
+        """The cuBLAS routines that compute. Making a handle or describing a call is no use of the library."""
+        names = (name for name in self.imported if name.startswith("cublas"))
+        return sorted(name.removesuffix("_v2") for name in names if not CUBLAS_HOUSEKEEPING.match(name))
+
+    @property
+    def cublas_products(self) -> list[str]:
+        return [name for name in self.cublas if CUBLAS_PRODUCT.search(name)]
+
+    @property
+    def device_digest(self) -> frozenset[str]:
+        return frozenset(kernel.digest for kernel in self.kernels)
+
+    @property
+    def may_round(self) -> bool:
+        """Whether any value can pass through a format shorter than FP32. cuBLAS decides that at run time."""
+        opcodes = {opcode for kernel in self.kernels for opcode in kernel.opcodes}
+        return bool(self.cublas_products) or any(map(SHORT_FLOAT.search, opcodes))
+
+
+class Program:
+    def __init__(self, host: bytes, ptx: str) -> None:
+        self._host = HostObject(host)
+        self._kernels = read_kernels(ptx)
+        self.ops = {op: self._reach([f"gpt2prof_{op}"]) for op in OPS}
+        self.forward = self._reach(["gpt2prof_forward"])
+        entries = [f"gpt2prof_{name}" for name in (*OPS, "forward")]
+        self.running = self._reach(entries)
+        initialisers = [name for name in self._host.symbols if name.startswith("_GLOBAL__sub_I")]
+        self.whole = self._reach([*entries, "gpt2prof_open", "gpt2prof_close", *initialisers])
+
+    def _reach(self, roots: Sequence[str]) -> Reach:
+        host = self._host.reach(roots)
+        stubs = set(map(_linkage_free, host.defined))
+        kernels = tuple(kernel for kernel in self._kernels if _linkage_free(kernel.symbol) in stubs)
+        return Reach(kernels, host.imported, host.digest)
+
+    @property
+    def untraced(self) -> Reach:
+        """What only set-up code refers to. It may be left in a pointer that an op calls later."""
+        known = set(map(_linkage_free, self._host.symbols))
+        kernels = tuple(
+            kernel
+            for kernel in self._kernels
+            if kernel not in self.running.kernels
+            and (kernel in self.whole.kernels or _linkage_free(kernel.symbol) not in known)
+        )
+        return Reach(kernels, self.whole.imported - self.running.imported, "")
+
+
+@lru_cache(maxsize=8)
+def read_program(host_object: Path, ptx: Path) -> Program:
+    return Program(host_object.read_bytes(), ptx.read_text(errors="replace"))

@@ -1,0 +1,61 @@
+"""The header folders that a team's Makefile passes to nvcc. It is read as text and never run."""
+
+import os
+import re
+from pathlib import Path
+
+MAX_MAKEFILE_BYTES = 1 << 20
+MAX_VALUE_LENGTH = 4096
+ASSIGNMENT = re.compile(r"(?:export\s+|override\s+)?(\w+)\s*(\?|\+|::?)?=\s*(.*)")
+REFERENCE = re.compile(r"\$[({](\w+|shell pwd|(?:abspath|realpath) [^$()]*)[)}]")
+INCLUDE_FLAG = re.compile(r"""(?<![^\s=])(?:-I|-isystem[ =]|--include-path[ =])\s*("[^"]*"|'[^']*'|\S+)""")
+
+
+def _expand(text: str, variables: dict[str, str]) -> str:
+    def value(reference: re.Match[str]) -> str:
+        name = reference[1]
+        found = variables.get(name, name.partition(" ")[2] or reference[0])
+        return found if len(found) <= MAX_VALUE_LENGTH else ""
+
+    for _ in range(8):  # deep enough for real files, and an end to one that refers to itself
+        text = REFERENCE.sub(value, text[: 4 * MAX_VALUE_LENGTH])
+    return text
+
+
+def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
+    """Each -I as written, relative to the Makefile. Both branches of a conditional count."""
+    lines = [line.partition("#")[0].strip() for line in re.sub(r"\\\r?\n", " ", makefile).splitlines()]
+    variables = environment | dict.fromkeys(("CURDIR", "PWD", "shell pwd"), ".")
+    flagged: list[str] = []
+    for line in lines:
+        if assignment := ASSIGNMENT.fullmatch(line):
+            name, kind, text = assignment.groups("")
+            text = _expand(text, variables) if kind.startswith(":") else text
+            if kind == "+":
+                variables[name] = f"{variables.get(name, '')} {text}"
+            elif kind != "?" or name not in variables:
+                variables[name] = text
+            line = text
+        if INCLUDE_FLAG.search(line):
+            flagged.append(line)
+    folders = (
+        flag.strip("\"'") for line in flagged for flag in INCLUDE_FLAG.findall(_expand(line, variables))
+    )
+    return list(dict.fromkeys(folder for folder in folders if folder and "$" not in folder))
+
+
+def include_folders(root: Path) -> list[Path]:
+    """Those that exist here. A toolkit's own folder is left out: it may belong to another nvcc than ours."""
+    makefile = next((path for name in ("Makefile", "makefile") if (path := root / name).is_file()), None)
+    if makefile is None:
+        return []
+    with makefile.open(errors="replace") as file:
+        named = named_folders(file.read(MAX_MAKEFILE_BYTES), dict(os.environ))
+    folders = (Path(os.path.normpath(root / os.path.expanduser(name))) for name in named)  # noqa: PTH111
+    return [
+        folder
+        for folder in dict.fromkeys(folders)
+        if os.access(folder, os.X_OK)  # a teammate's folder may be closed to us
+        and folder.is_dir()
+        and not any((folder / header).exists() for header in ("cuda_runtime.h", "cublas_v2.h", "stdio.h"))
+    ]
