@@ -26,6 +26,7 @@ PROFILER_VARIABLES = (
     "TMPDIR",
 )
 MAX_OUTPUT_BYTES = 256 << 20
+START_UP_S = 1200  # importing torch from a busy shared disk has taken over eight minutes
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
@@ -35,7 +36,9 @@ def python_module(module: str, *arguments: str) -> list[str]:
 def child_environment() -> dict[str, str]:
     """Ours, made to import this same copy of the package from any folder."""
     package_parent = Path(__file__).resolve().parent.parent
-    inherited = [str(Path(entry).resolve()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    inherited = [
+        str(Path(entry).resolve()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
+    ]
     own = [] if package_parent.name.endswith("-packages") else [str(package_parent)]
     return {**os.environ, "PYTHONPATH": os.pathsep.join([*own, *inherited]), "LC_ALL": "C", "PYTHONUTF8": "1"}
 
@@ -57,8 +60,16 @@ class Ending:
 
     def describe(self) -> str:
         if self.status is None:
-            return "printed over 256 MB and was stopped" if self.flooded else "did not finish in time and was stopped"
-        how = f"was killed by {signal.strsignal(-self.status)}" if self.status < 0 else f"exited with status {self.status}"
+            return (
+                "printed over 256 MB and was stopped"
+                if self.flooded
+                else "did not finish in time and was stopped"
+            )
+        how = (
+            f"was killed by {signal.strsignal(-self.status)}"
+            if self.status < 0
+            else f"exited with status {self.status}"
+        )
         lines = [line.strip() for line in self.tail.splitlines() if line.strip()]
         return f"{how}, after printing: {' | '.join(lines[-2:])[-300:]}" if lines else how
 

@@ -47,5 +47,8 @@ def main() -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        typer.echo(f"error: {place}{error.strerror or error}; check the path, its permissions and your quota", err=True)
+        typer.echo(
+            f"error: {place}{error.strerror or error}; check the path, its permissions and your quota",
+            err=True,
+        )
         sys.exit(InputError.exit_code)

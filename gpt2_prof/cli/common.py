@@ -30,7 +30,9 @@ Shapes = Annotated[
 ]
 Weights = Annotated[
     str | None,
-    typer.Option("--weights", metavar="NAME", help="A hub name, a model folder, a .bin checkpoint, or random."),
+    typer.Option(
+        "--weights", metavar="NAME", help="A hub name, a model folder, a .bin checkpoint, or random."
+    ),
 ]
 Arch = Annotated[
     str | None, typer.Option("--arch", metavar="sm_NN", help="Default: this machine's GPU, or else sm_86.")

@@ -1,3 +1,223 @@
+"""The commands that take kernels through the pipeline on this machine."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from gpt2_prof.cli.common import (
+    Arch,
+    BaselineDir,
+    Shapes,
+    Variants,
+    Weights,
+    WorkspaceDir,
+    open_workspace,
+    print_table,
+    say,
+)
+from gpt2_prof.errors import CheckFailed, InputError
+
+if TYPE_CHECKING:
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.runs.manifest import Manifest
+
 commands = typer.Typer()
+
+
+class NcuSet(StrEnum):
+    named = "named"
+    full = "full"
+
+
+Timeout = Annotated[
+    float,
+    typer.Option(
+        min=1, max=3600, metavar="SECONDS", help="How long one op or pass may take before it counts as hung."
+    ),
+]
+
+
+@commands.command()
+def doctor(workspace: WorkspaceDir = None) -> None:
+    """Show what is found, what is missing, and the remedy.
+
+    Example: gpt2prof doctor
+    """
+    from gpt2_prof.toolchain.doctor import examine
+    from gpt2_prof.workspace.project import Project
+
+    findings = examine(Project.here(workspace).config.tools.chosen())
+    rows = [[f.item, "found" if f.found else "MISSING", f.needed_for, f.detail] for f in findings]
+    print_table(["", "", "needed for", "detail"], rows)
+    if missing := [finding.item for finding in findings if finding.blocks_building]:
+        raise InputError(f"kernels can't be built without {', '.join(missing)}; the table has the remedy")
+
+
+@commands.command()
+def build(
+    variants: Variants = None, arch: Arch = None, workspace: WorkspaceDir = None, baseline: BaselineDir = None
+) -> None:
+    """Compile variants. Needs no GPU.
+
+    Example: gpt2prof build req_1 req_1+req_3 --arch sm_86
+    """
+    from gpt2_prof.measure.prepare import describe_build
+    from gpt2_prof.toolchain.build import BuildOptions, build_all
+    from gpt2_prof.toolchain.gpu import choose_arch
+
+    project, space, names = open_workspace(workspace, baseline, variants)
+    options = BuildOptions.of(project, space, choose_arch(arch))
+    say(f"Building {', '.join(names)} for {options.arch}")
+    builds = build_all(
+        [space.sources(name) for name in names], options, announce=lambda one: typer.echo(describe_build(one))
+    )
+    if failed := [one for one in builds if not one.ok]:
+        raise CheckFailed(
+            f"{', '.join(one.sources.variant for one in failed)} did not compile; correct the lines above"
+        )
+
+
+def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
+    """The first failure of each op: the rest are mostly the same bug again."""
+    from gpt2_prof.runs.records import Verification
+
+    for variant in manifest.variants:
+        if variant.state("verify") == "failed":
+            checks = Verification.model_validate_json(run.record(variant.name, "verify").read_text()).checks
+            failures = [check for check in checks if not check.passed]
+            for op in dict.fromkeys(check.op for check in failures):
+                first, *others = (check for check in failures if check.op == op)
+                more = f" ({len(others)} more of this op's cases fail.)" if others else ""
+                typer.echo(f"{variant.name}: {first.describe()}{more}")
+
+
+def conclude(manifest: "Manifest") -> None:
+    """Set the exit status. A missing profiler is only a remark; a variant left unverified is no success."""
+    if failed := [f"{v.name} ({', '.join(v.failed_steps)})" for v in manifest.variants if v.failed_steps]:
+        raise CheckFailed(f"failed: {', '.join(failed)}")
+    for variant in manifest.variants:
+        if variant.state("verify") != "passed":
+            raise InputError(f"{variant.name} is not verified: {variant.steps['verify'].detail}")
+
+
+@commands.command()
+def verify(
+    variants: Variants = None,
+    shapes: Shapes = None,
+    weights: Weights = None,
+    timeout: Timeout = 60,
+    arch: Arch = None,
+    workspace: WorkspaceDir = None,
+    baseline: BaselineDir = None,
+) -> None:
+    """Compare each op and the logits with a float64 reference.
+
+    4x64 and 1x35 are always tried, aligned and misaligned.
+
+    Example: gpt2prof verify req_0 --shape 2x777
+    """
+    import tempfile
+
+    from gpt2_prof.measure.pipeline import execute
+    from gpt2_prof.measure.prepare import Request, prepare_run
+    from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
+
+    project, space, names = open_workspace(workspace, baseline, variants)
+    request = Request(
+        project,
+        space,
+        names,
+        choose_arch(arch),
+        shapes,
+        weights,
+        timeout_s=timeout,
+        steps=("build", "verify"),
+    )
+    require_gpu()
+    with tempfile.TemporaryDirectory() as scratch:
+        run = prepare_run(request, Path(scratch), say)
+        manifest = execute(run, ["verify"], say)
+        show_failed_checks(run, manifest)
+    for variant in manifest.variants:
+        if variant.state("verify") == "passed":
+            typer.echo(f"{variant.name}: passed on {require_gpu().name}; {variant.steps['verify'].detail}")
+    conclude(manifest)
+
+
+@commands.command()
+def run(
+    variants: Variants = None,
+    shapes: Shapes = None,
+    weights: Weights = None,
+    ncu_set: Annotated[
+        NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")
+    ] = NcuSet.named,
+    budget: Annotated[
+        float,
+        typer.Option(
+            min=0.1, max=600, metavar="SECONDS", help="Time to spend timing each variant at each shape."
+        ),
+    ] = 6,
+    timeout: Timeout = 60,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Finish this run as it was set up, and retry its missing tools."),
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start anew even if the same run was interrupted.")
+    ] = False,
+    arch: Arch = None,
+    workspace: WorkspaceDir = None,
+    baseline: BaselineDir = None,
+) -> None:
+    """Build, check, verify, sanitize, time and profile on this machine's GPU.
+
+    An interrupted run of the same sources and settings is resumed.
+
+    Example: gpt2prof run baseline req_1+req_3 --shape 4x64
+    """
+    from gpt2_prof.analysis.summary import summary_table
+    from gpt2_prof.measure.pipeline import execute
+    from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS
+    from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
+    from gpt2_prof.workspace.project import Project
+
+    folder: RunFolder | None
+    if resume:
+        if variants or shapes or weights or fresh:
+            raise InputError("--resume keeps the run's own variants, shapes and weights; leave those out")
+        folder = RunFolder.find(resume, Project.here(workspace).runs_dir)
+    else:
+        project, space, names = open_workspace(workspace, baseline, variants)
+        counters = "full" if ncu_set is NcuSet.full else "named"
+        request = Request(
+            project, space, names, choose_arch(arch), shapes, weights, counters, budget, timeout
+        )
+        gpu = require_gpu()
+        folder = None if fresh else find_resumable(request, project.runs_dir)
+        began_on = folder.load().gpu if folder else None
+        if folder and (began_on is None or began_on.name == gpu.name):
+            say(f"Resuming {folder.path.name}; --fresh would start anew")
+        else:
+            folder = prepare_run(request, project.runs_dir, say)
+
+    manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
+    typer.echo(f"\nOn {require_gpu().name}:")
+    print_table(*summary_table(folder))
+    show_failed_checks(folder, manifest)
+    missing = {
+        name
+        for variant in manifest.variants
+        for name, step in variant.steps.items()
+        if step.state == "unavailable"
+    }
+    if missing:
+        say(
+            f"No result from {', '.join(sorted(missing))}; once mended, `gpt2prof run --resume {folder.path.name}`"
+        )
+    typer.echo(f"The run is in {folder.path}. Next: gpt2prof report --team NAME")
+    conclude(manifest)

@@ -44,7 +44,9 @@ def read_config(path: Path) -> ModelConfig:
         raise InputError(f"{path} has impossible sizes in its header; fetch it again")
     expected = 4 * (HEADER_INTS + sum(map(math.prod, tensor_shapes(config).values())))
     if path.stat().st_size != expected:
-        raise InputError(f"{path} has {path.stat().st_size} bytes but its header implies {expected}; fetch it again")
+        raise InputError(
+            f"{path} has {path.stat().st_size} bytes but its header implies {expected}; fetch it again"
+        )
     return config
 
 
@@ -59,7 +61,9 @@ def read_checkpoint(path: Path) -> tuple[ModelConfig, dict[str, Floats]]:
     return config, tensors
 
 
-def write_checkpoint(path: Path, config: ModelConfig, tensor: Callable[[str, tuple[int, ...]], Floats]) -> Path:
+def write_checkpoint(
+    path: Path, config: ModelConfig, tensor: Callable[[str, tuple[int, ...]], Floats]
+) -> Path:
     """Ask `tensor(name, shape)` for each in turn, so that only one is in memory."""
     header = np.zeros(HEADER_INTS, "<i4")
     header[:8] = [MAGIC, VERSION, *astuple(config)]

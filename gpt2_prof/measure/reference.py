@@ -55,7 +55,9 @@ class TorchGpt2:
     @classmethod
     def reference(cls, checkpoint: Path, device: str) -> "TorchGpt2":
         config, arrays = read_checkpoint(checkpoint)
-        return cls(config, {name: torch.from_numpy(array).to(device).double() for name, array in arrays.items()})
+        return cls(
+            config, {name: torch.from_numpy(array).to(device).double() for name, array in arrays.items()}
+        )
 
     @classmethod
     def peer(cls, checkpoint: Path, device: str) -> "TorchGpt2":

@@ -37,7 +37,9 @@ def find_checkpoint(weights: str) -> Path:
     if path.is_dir():
         return convert(path)
     if path.suffix == ".bin" or weights.startswith(("/", ".", "~")):
-        raise InputError(f"{weights} does not exist; give --weights a checkpoint, a model folder, a hub name or random")
+        raise InputError(
+            f"{weights} does not exist; give --weights a checkpoint, a model folder, a hub name or random"
+        )
     return convert(download(weights))
 
 
@@ -83,10 +85,14 @@ def transformers_config(folder: Path) -> ModelConfig:
     try:
         fields = json.loads((folder / "config.json").read_text())
         if fields["model_type"] != "gpt2":
-            raise InputError(f"{folder} holds a {fields['model_type']} model; use one of GPT-2's architecture")
+            raise InputError(
+                f"{folder} holds a {fields['model_type']} model; use one of GPT-2's architecture"
+            )
         sizes = [int(fields[key]) for key in ("n_positions", "vocab_size", "n_layer", "n_head", "n_embd")]
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder} has no usable config.json; use a GPT-2 folder saved by Transformers") from error
+        raise InputError(
+            f"{folder} has no usable config.json; use a GPT-2 folder saved by Transformers"
+        ) from error
     return ModelConfig(*sizes, padded(sizes[1]))
 
 

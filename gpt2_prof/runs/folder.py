@@ -45,7 +45,9 @@ class RunFolder:
     @classmethod
     def all(cls, runs_dir: Path) -> list["RunFolder"]:
         """Newest first."""
-        return [cls(found.parent.resolve()) for found in sorted(runs_dir.glob("*/manifest.json"), reverse=True)]
+        return [
+            cls(found.parent.resolve()) for found in sorted(runs_dir.glob("*/manifest.json"), reverse=True)
+        ]
 
     @classmethod
     def find(cls, name: str | Path | None, runs_dir: Path) -> "RunFolder":
@@ -53,7 +55,9 @@ class RunFolder:
         if name is None:
             if runs := cls.all(runs_dir):
                 return runs[0]
-            raise InputError(f"there is no run in {runs_dir}; make one with `gpt2prof run` or `gpt2prof submit`")
+            raise InputError(
+                f"there is no run in {runs_dir}; make one with `gpt2prof run` or `gpt2prof submit`"
+            )
         for path in (Path(name), runs_dir / name):
             if (path / "manifest.json").is_file():
                 return cls(path.resolve())

@@ -58,7 +58,9 @@ def _candidates(name: str) -> Iterator[str | Path | None]:
 def find_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path | None:
     """The path that the user chose, else the tool on PATH, else in NVIDIA's usual places."""
     candidates = [Path(chosen[name]).expanduser()] if chosen and name in chosen else _candidates(name)
-    return next((Path(c).absolute() for c in candidates if c and Path(c).is_file() and os.access(c, os.X_OK)), None)
+    return next(
+        (Path(c).absolute() for c in candidates if c and Path(c).is_file() and os.access(c, os.X_OK)), None
+    )
 
 
 def require_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path:
@@ -73,7 +75,9 @@ def require_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path:
 @cache
 def tool_output(tool: Path, *arguments: str) -> str:
     try:
-        done = subprocess.run([tool, *arguments], capture_output=True, text=True, errors="replace", timeout=60)
+        done = subprocess.run(
+            [tool, *arguments], capture_output=True, text=True, errors="replace", timeout=60
+        )
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout + done.stderr
@@ -93,7 +97,9 @@ def torch_folder() -> Path | None:
 def require_cuda_torch() -> Path:
     folder = torch_folder()
     if folder is None or not (folder / "lib" / "libtorch_cuda.so").is_file():
-        raise InputError("PyTorch's CUDA build is not installed; see https://pytorch.org/get-started/locally/")
+        raise InputError(
+            "PyTorch's CUDA build is not installed; see https://pytorch.org/get-started/locally/"
+        )
     return folder
 
 

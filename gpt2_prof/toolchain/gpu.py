@@ -10,7 +10,15 @@ from gpt2_prof.runs.manifest import Gpu
 COURSE_ARCH = "sm_86"
 
 # Values of CUdevice_attribute.
-CLOCK_KHZ, SM_COUNT, MEMORY_CLOCK_KHZ, L2_BYTES, MAJOR, MINOR, SHARED_BYTES_PER_SM = 13, 16, 36, 38, 75, 76, 81
+CLOCK_KHZ, SM_COUNT, MEMORY_CLOCK_KHZ, L2_BYTES, MAJOR, MINOR, SHARED_BYTES_PER_SM = (
+    13,
+    16,
+    36,
+    38,
+    75,
+    76,
+    81,
+)
 
 
 @cache
@@ -53,7 +61,9 @@ def find_gpu() -> Gpu | None:
 def require_gpu() -> Gpu:
     if gpu := find_gpu():
         return gpu
-    raise InputError("there is no NVIDIA GPU here; use `gpt2prof submit` on a cluster, or `gpt2prof report --example`")
+    raise InputError(
+        "there is no NVIDIA GPU here; use `gpt2prof submit` on a cluster, or `gpt2prof report --example`"
+    )
 
 
 def driver_version() -> str | None:
@@ -68,7 +78,9 @@ def choose_arch(asked: str | None = None) -> str:
     """The architecture asked for; else this machine's, with Hopper's own instructions; else the course's."""
     if asked:
         if not re.fullmatch(r"sm_[0-9]{2,3}a?", asked):
-            raise InputError(f"{asked!r} is not an architecture; write sm_86 (A40), sm_80 (A100) or sm_90a (H100, H200)")
+            raise InputError(
+                f"{asked!r} is not an architecture; write sm_86 (A40), sm_80 (A100) or sm_90a (H100, H200)"
+            )
         return asked
     gpu = find_gpu()
     if gpu is None or gpu.compute_capability is None:

@@ -1,0 +1,58 @@
+"""The fastest that this GPU moves bytes and does arithmetic, measured rather than quoted."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from gpt2_prof.measure.library import Library, c_arguments
+
+
+@contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 12) -> float:
+    """A ceiling is the best case, so this is the minimum. Work is queued ahead of the GPU throughout."""
+    events = [torch.Event("cuda", enable_timing=True) for _ in range(repeats + 1)]
+    for event in events:
+        work()
+        event.record()
+    torch.cuda.synchronize()
+    return min(start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)) / 1000
+
+
+def loop_rate(library: Library, name: str) -> float:
+    blocks = 16 * torch.cuda.get_device_properties().multi_processor_count
+    loop, sink = getattr(library.c, name), torch.empty(blocks * 256, device="cuda")
+    loop.restype = ctypes.c_double
+    flops: float = loop(*c_arguments([sink, blocks]))
+    library.wait()
+    return flops / best_seconds(lambda: loop(*c_arguments([sink, blocks])))
+
+
+def measure_ceilings(library_path: Path) -> dict[str, float]:
+    """`library_path` is shims/ceilings.cu, built."""
+    library = Library(library_path)
+    source = torch.randn(1 << 28, device="cuda")
+    target = torch.empty_like(source)
+    ceilings = {
+        "dram_bytes_per_s": 2 * source.nbytes / best_seconds(lambda: target.copy_(source)),
+        "fp32_flops_per_s": loop_rate(library, "gpt2prof_fma_loop"),
+    }
+    if torch.cuda.get_device_capability() >= (8, 0):
+        # mma.sync reaches the peak on Ampere. On Hopper only wgmma does, and cuBLAS uses that.
+        side = 8192
+        a, b = source[: 2 * side * side].view(2, side, side)
+        with tf32(True):
+            cublas = 2 * side**3 / best_seconds(lambda: a @ b.mT)
+        ceilings["tf32_flops_per_s"] = max(cublas, loop_rate(library, "gpt2prof_mma_loop"))
+    return ceilings

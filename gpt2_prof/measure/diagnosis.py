@@ -1,0 +1,46 @@
+"""Likely causes that show only across cases: what differs between the calls that pass and one that fails."""
+
+from gpt2_prof.measure.verify_cases import FORWARD
+from gpt2_prof.model import Shape
+from gpt2_prof.runs.records import Check
+
+MISALIGNED = "a wide or WMMA access assumes 16-byte alignment, but the course's activations are only 4- or 8-byte aligned"
+HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
+FAULT_CAUSES = {
+    "misaligned address": MISALIGNED,
+    "illegal memory access": "an index out of range",
+    "invalid configuration": "a block of over 1024 threads, or a grid dimension that is zero or over its limit",
+    "invalid argument": "a launch that asks for too much shared memory or too many threads",
+    "too many resources": "the block needs more registers than an SM has; use fewer threads",
+}
+
+
+def cause_of_fault(message: str) -> str:
+    return next((cause for words, cause in FAULT_CAUSES.items() if words in message), "")
+
+
+def contrast(failed: Check, checks: list[Check]) -> str:
+    """What the passing cases of the same op say about a failing one."""
+    if failed.op == FORWARD:
+        if wrong := sorted({check.op for check in checks if not check.passed} - {FORWARD}):
+            return f"the fault in {' and '.join(wrong)}"
+        return "each op is right alone, so look at gpt2.cuh, at state kept between calls, or for a race"
+    passed = [check for check in checks if check.passed and check.site == failed.site]
+    if any(check.shape == failed.shape for check in passed):
+        return f"it is right when aligned, so {MISALIGNED}" if failed.alignment != 16 else ""
+    shape, others = Shape.parse(failed.shape), [Shape.parse(check.shape) for check in passed]
+    if shape.T % 32 and (full := [other for other in others if other.T % 32 == 0]):
+        return f"it is right at {full[0]}, so partial tiles are mishandled"
+    if others and all(other.tokens < shape.tokens for other in others):
+        largest = max(others, key=lambda other: other.tokens)
+        return f"it is right at {largest}, so a buffer, block or grid of fixed size is outgrown"
+    return ""
+
+
+def diagnose(checks: list[Check]) -> list[Check]:
+    explained = []
+    for check in checks:
+        hint = "" if check.passed or check.cause == HANG else contrast(check, checks)
+        causes = [hint] if check.cause in hint else [check.cause, hint]
+        explained.append(check.model_copy(update={"cause": "; ".join(filter(None, causes))}))
+    return explained

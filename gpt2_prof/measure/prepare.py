@@ -1,0 +1,168 @@
+"""Everything that comes before the GPU: weights, builds, rules, and a run folder that no later edit can change."""
+
+import shlex
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from gpt2_prof import __version__
+from gpt2_prof.errors import InputError
+from gpt2_prof.measure.checkpoint import read_config
+from gpt2_prof.measure.weights import find_checkpoint
+from gpt2_prof.model import Shape
+from gpt2_prof.rules.judge import judge
+from gpt2_prof.runs.folder import RunFolder, now, write_record
+from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantRecord
+from gpt2_prof.runs.records import Rules
+from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
+from gpt2_prof.workspace.assignment import load_assignment
+from gpt2_prof.workspace.project import Project
+from gpt2_prof.workspace.variants import BASELINE, Sources, Workspace
+
+MAX_SHAPES = 16
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to measure. `shapes` and `weights` fall back on gpt2prof.toml."""
+
+    project: Project
+    workspace: Workspace
+    variants: Sequence[str]
+    arch: str
+    shapes: Sequence[str] | None = None
+    weights: str | None = None
+    ncu_set: Literal["named", "full"] = "named"
+    budget_s: float = Settings().budget_s
+    timeout_s: float = Settings().timeout_s
+    steps: Sequence[str] = STEPS
+
+    @cached_property
+    def options(self) -> BuildOptions:
+        return BuildOptions.of(self.project, self.workspace, self.arch)
+
+    @cached_property
+    def sources(self) -> dict[str, Sources]:
+        """With the baseline's, which the rules need even if it is not measured."""
+        return {name: self.workspace.sources(name) for name in (BASELINE, *self.variants)}
+
+    @cached_property
+    def settings(self) -> Settings:
+        config = self.project.config
+        shapes = list(dict.fromkeys(map(Shape.parse, self.shapes or config.shapes)))
+        if len(shapes) > MAX_SHAPES:
+            raise InputError(f"{len(shapes)} shapes are too many for one run; give at most {MAX_SHAPES}")
+        weights = self.weights or config.weights
+        if not self.weights and self.project.path(weights).exists():
+            weights = str(self.project.path(weights))
+        checkpoint = find_checkpoint(weights)
+        model = read_config(checkpoint)
+        if too_long := [shape for shape in shapes if model.max_positions < shape.T]:
+            raise InputError(
+                f"{weights} has {model.max_positions} positions, too few for {too_long[0]}; shorten T"
+            )
+        return Settings(
+            shapes=[str(shape) for shape in shapes],
+            weights=Path(weights).name if Path(weights).expanduser().exists() else weights,
+            checkpoint=str(checkpoint),
+            model=model,
+            arch=self.arch,
+            budget_s=self.budget_s,
+            timeout_s=self.timeout_s,
+            ncu_set=self.ncu_set,
+            tool_paths=config.tools.chosen(),
+        )
+
+    @property
+    def command(self) -> str:
+        """What repeats this run, typed in the workspace."""
+        words = ["gpt2prof", "run", *self.variants]
+        words += [word for shape in self.settings.shapes for word in ("--shape", shape)]
+        words += ["--weights", self.settings.weights]
+        if self.workspace.baseline != self.workspace.root / "kernels":
+            words += ["--baseline", self.workspace.baseline.name]
+        return shlex.join([*words, "--set", "full"] if self.ncu_set == "full" else words)
+
+
+def find_resumable(request: Request, runs_dir: Path) -> RunFolder | None:
+    """The latest run of these very sources and settings, if it was interrupted."""
+    wanted = [(name, request.sources[name].digest, request.options.flags) for name in request.variants]
+    for run in RunFolder.all(runs_dir):
+        try:
+            manifest = run.load()
+        except InputError:
+            continue
+        found = [(variant.name, variant.source_hash, variant.flags) for variant in manifest.variants]
+        if found == wanted and manifest.settings == request.settings:
+            return run if manifest.unfinished and (run.path / "build").is_dir() else None
+    return None
+
+
+def describe_build(build: Build) -> str:
+    if build.ok:
+        return f"{build.sources.variant}: {'unchanged' if build.cached else 'built'}"
+    return "\n  ".join([f"{build.sources.variant}: does not compile", *build.errors[:10]])
+
+
+def freeze(run: RunFolder, request: Request, build: Build, baseline: Build) -> VariantRecord:
+    sources, name = build.sources, build.sources.variant
+    steps = {step: Step() for step in request.steps}
+    record = VariantRecord(
+        name=name,
+        source_hash=sources.digest,
+        files=sources.hashes,
+        changed=sources.changed_from(baseline.sources),
+        flags=build.flags,
+    )
+    sources.stage(run.sources(name))
+    if not build.ok:
+        record.steps = {step: Step(state="skipped", detail="build failed") for step in steps}
+        record.steps["build"] = Step(state="failed", detail=build.errors[0])
+        return record
+    shutil.copyfile(build.library, run.library(name))
+    record.precision, record.steps = build.precision, steps | {"build": Step(state="passed")}
+    if "rules" in steps:
+        results = judge(build, baseline, request.workspace, load_assignment(request.project))
+        write_record(run.record(name, "rules"), Rules(results=results))
+        failures = [result.message for result in results if result.level == "failure"]
+        warnings = [f"warning: {result.message}" for result in results if result.level == "warning"]
+        record.steps["rules"] = Step(
+            state="failed" if failures else "passed", detail="; ".join(failures or warnings)
+        )
+    return record
+
+
+def prepare_run(
+    request: Request, runs_dir: Path, say: Callable[[str], None], jobs: int | None = None
+) -> RunFolder:
+    settings, options = request.settings, request.options
+    load_assignment(request.project)  # a mistake in it should cost no build
+    say(f"Building {', '.join(request.variants)} for {request.arch}")
+    built = build_all(list(request.sources.values()), options, jobs, lambda build: say(describe_build(build)))
+    builds = dict(zip(request.sources, built, strict=True))
+    ceilings = build_standalone("ceilings", options) if "timing" in request.steps else None
+
+    run = RunFolder.create(runs_dir)
+    manifest = Manifest(
+        tool_version=__version__,
+        created=now(),
+        command=request.command,
+        bundled_kernels=request.workspace.is_bundled,
+        settings=settings,
+        tools={"nvcc": options.toolkit.version, "torch": version("torch")},
+        variants=[freeze(run, request, builds[name], builds[BASELINE]) for name in request.variants],
+    )
+    if ceilings and ceilings.ok:
+        shutil.copyfile(ceilings.library, run.ceilings_library)
+        manifest.peers = Step()
+    elif ceilings:
+        manifest.peers = Step(state="skipped", detail=ceilings.errors[0])
+    for variant in manifest.variants:
+        if detail := variant.steps.get("rules", Step()).detail:
+            say(f"{variant.name} rules: {variant.state('rules')}. {detail}")
+    run.save(manifest)
+    return run

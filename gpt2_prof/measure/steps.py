@@ -1,0 +1,206 @@
+"""What each step does for one variant. It returns its verdict, or raises InputError when it has none."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.exports.ncu import read_ncu
+from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
+from gpt2_prof.exports.sanitizer import read_sanitizer
+from gpt2_prof.measure.checkpoint import cut_checkpoint, read_config
+from gpt2_prof.measure.ncu_metrics import metric_names
+from gpt2_prof.measure.passes import Passes
+from gpt2_prof.measure.verify import verify
+from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
+from gpt2_prof.model import Shape
+from gpt2_prof.processes import START_UP_S, Ending, profiler_environment, run_child
+from gpt2_prof.runs.folder import RunFolder, write_record
+from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step, VariantRecord
+from gpt2_prof.runs.records import Timing, Verification
+from gpt2_prof.toolchain.discovery import require_tool, tool_output, tool_version
+
+TIMING_ROUNDS = 3
+# The sanitizers are up to a thousand times slower, so they get one block and a short vocabulary.
+SANITIZER_SHAPES = ("1x35", "2x64")
+SANITIZER_VOCAB = 1000
+PROFILER_REMEDIES = {
+    "ERR_NVGPUCTRPERM": "the driver refuses the GPU's counters (ERR_NVGPUCTRPERM); on Delta the job needs "
+    '--constraint="projects,perf,nvperf", elsewhere ask the administrator',
+    "driver resource was unavailable": "another program, such as DCGM, holds the GPU's counters; on Delta the "
+    'job needs --constraint="projects,perf,nvperf"',
+    "libdw": "nsys can't convert its trace; install libdw (Debian: libdw1)",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    run: RunFolder
+    manifest: Manifest
+    variant: VariantRecord
+    step: str
+
+    @property
+    def output(self) -> Path:
+        return self.run.output(self.variant.name, self.step)
+
+    def tool(self, name: str) -> Path:
+        path = require_tool(name, self.manifest.settings.tool_paths)
+        self.manifest.tools[name] = tool_version(path)
+        return path
+
+    def run_passes(
+        self,
+        purpose: Literal["timing", "sanitizer", "nsys", "ncu"],
+        under: Sequence[str | Path] = (),
+        slowdown: float = 1,
+        budget_s: float = 0,
+    ) -> tuple[Ending, Timing | None]:
+        """Run the model under a tool. The second result is None unless every pass was made."""
+        settings = self.manifest.settings
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoint, shapes, result = (
+                Path(settings.checkpoint),
+                settings.shapes,
+                Path(folder, "passes.json"),
+            )
+            if purpose == "sanitizer":
+                checkpoint = cut_checkpoint(checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
+                shapes = [
+                    shape
+                    for shape in SANITIZER_SHAPES
+                    if settings.model.max_positions >= Shape.parse(shape).T
+                ]
+            job = Passes(
+                purpose=purpose,
+                library=str(self.run.library(self.variant.name)),
+                checkpoint=str(checkpoint),
+                vocab=read_config(checkpoint).vocab,
+                shapes=shapes,
+                budget_s=budget_s,
+                result=str(result),
+            )
+            limit_s = 120 + len(shapes) * (budget_s + 3 * slowdown * settings.timeout_s)
+            env = profiler_environment() if purpose in ("nsys", "ncu") else None
+            ending = run_child([*under, *job.command()], self.output, min(limit_s, 3 * START_UP_S), env)
+            return ending, Timing.model_validate_json(result.read_text()) if result.exists() else None
+
+    def refusal(self, ending: Ending) -> InputError:
+        printed = self.output.read_text(errors="replace")
+        remedy = next((remedy for words, remedy in PROFILER_REMEDIES.items() if words in printed), None)
+        return InputError(
+            remedy or f"{self.step} {ending.describe()}; see {self.output.relative_to(self.run.path)}"
+        )
+
+
+def run_verify(task: Task, device: str = "cuda") -> Step:
+    settings, name = task.manifest.settings, task.variant.name
+    job = VerifyJob(
+        library=str(task.run.library(name)),
+        checkpoint=settings.checkpoint,
+        precision=task.variant.precision or "fp32",
+        cases=plan_cases(settings.model, [Shape.parse(shape) for shape in settings.shapes]),
+        device=device,
+    )
+    checks = verify(job, task.output, settings.timeout_s)
+    write_record(task.run.record(name, "verify"), Verification(checks=checks))
+    if failures := [check for check in checks if not check.passed]:
+        return Step(state="failed", detail=failures[0].describe())
+    warning = next((f"; warning: {check.describe()}" for check in checks if check.warning), "")
+    worst = max(check.relative_error or 0 for check in checks)
+    return Step(state="passed", detail=f"{len(checks)} comparisons, worst row off by {worst:.1e}{warning}")
+
+
+def run_sanitizer(tool: str, task: Task) -> Step:
+    log = task.run.sanitizer_log(task.variant.name, tool)
+    log.unlink(missing_ok=True)
+    # The log is named relative to the child's folder, since `%` in a path is a pattern to these tools.
+    under = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
+    ending, passes = task.run_passes("sanitizer", under, slowdown=2)
+    if not log.exists() or not log.stat().st_size:
+        raise task.refusal(ending)
+    found = read_sanitizer(log)
+    if found.verdict == "failed":
+        return Step(state="failed", detail=found.summary)
+    if found.verdict != "clean" or not ending.ok or passes is None:
+        raise InputError(f"no verdict: the program {ending.describe()} ({found.summary}); see {log.name}")
+    return Step(state="passed", detail=found.summary)
+
+
+def run_timing(task: Task) -> Step:
+    """Each round is a new process: its memory layout and clocks are part of the noise."""
+    timing = Timing(rounds=[])
+    for _ in range(TIMING_ROUNDS):
+        ending, passes = task.run_passes("timing", budget_s=task.manifest.settings.budget_s / TIMING_ROUNDS)
+        if ending.status is None:
+            raise InputError(f"timing {ending.describe()}; raise --timeout")
+        if passes is None:
+            return Step(state="failed", detail=f"the process {ending.describe()}")
+        timing.rounds += passes.rounds
+    write_record(task.run.record(task.variant.name, "timing"), timing)
+    return Step(state="passed", detail=f"{sum(len(one.ms) for one in timing.rounds)} passes")
+
+
+def run_nsys(task: Task) -> Step:
+    nsys, export = task.tool("nsys"), task.run.nsys_export(task.variant.name)
+    export.unlink(missing_ok=True)
+    # Exported under another name first, so that no export with an environment in it is ever left in place.
+    fresh = export.with_name("fresh.sqlite")
+    under = [nsys, "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--cuda-graph-trace=node"]
+    if "--discard-environment" in tool_output(nsys, "profile", "--help"):
+        under.append("--discard-environment=true")
+    under += ["-f", "true", "--export=sqlite", "-o", fresh.stem]
+    try:
+        ending, passes = task.run_passes(
+            "nsys", under, budget_s=task.manifest.settings.budget_s / TIMING_ROUNDS
+        )
+        if passes is None or not fresh.exists():  # nsys exits 0 on most of its failures
+            raise task.refusal(ending)
+        launches = kernel_launch_count(fresh)
+        remove_environment(fresh)
+        fresh.with_suffix(".nsys-rep").replace(export.with_suffix(".nsys-rep"))
+        fresh.replace(export)
+    finally:
+        for leftover in export.parent.glob(f"{fresh.stem}.*"):
+            leftover.unlink()
+    return Step(state="passed", detail=f"{launches} launches")
+
+
+def run_ncu(task: Task) -> Step:
+    settings, ncu, export = task.manifest.settings, task.tool("ncu"), task.run.ncu_export(task.variant.name)
+    report = export.with_suffix(".ncu-rep")
+    for stale in (export, report):
+        stale.unlink(missing_ok=True)
+    under = [
+        ncu,
+        "--clock-control",
+        "none",
+        "--cache-control",
+        "all",
+        "--nvtx",
+        "--profile-from-start",
+        "off",
+    ]
+    under += ["--metrics", ",".join(metric_names(settings.arch)), "-f", "-o", report.stem]
+    if settings.ncu_set == "full":
+        under += ["--set", "full"]
+    ending, passes = task.run_passes("ncu", under, slowdown=10)
+    if passes is None or not ending.ok or not report.exists():
+        raise task.refusal(ending)
+    to_csv = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]
+    if not (ending := run_child(to_csv, export, START_UP_S, profiler_environment())).ok:
+        raise task.refusal(ending)
+    return Step(state="passed", detail=f"{len(read_ncu(export).launches)} launches")
+
+
+Runner = Callable[[Task], Step]
+RUNNERS: dict[str, Runner] = {
+    "verify": run_verify,
+    **{tool: partial(run_sanitizer, tool) for tool in SANITIZERS},
+    "timing": run_timing,
+    "nsys": run_nsys,
+    "ncu": run_ncu,
+}

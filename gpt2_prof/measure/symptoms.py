@@ -1,0 +1,70 @@
+"""From one wrong output to where it is wrong, and what that pattern suggests."""
+
+from torch import Tensor
+
+from gpt2_prof.measure.compare import Errors, Limits, as_rows
+from gpt2_prof.measure.guards import is_poison
+
+TILES = (8, 16, 32, 64, 128)
+PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
+
+
+def describe_strays(buffer: str, before: int, after: int) -> tuple[str, str]:
+    sides = [
+        f"{count} floats {side}" for count, side in ((before, "before"), (after, "past the end of")) if count
+    ]
+    problem = f"it writes {' and '.join(sides)} `{buffer}`"
+    if buffer in ("mean", "rstd"):
+        return (
+            problem,
+            "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone",
+        )
+    return problem, "a store without a bounds check, as in partial tiles"
+
+
+def span(flags: Tensor) -> tuple[int, int]:
+    places = flags.nonzero()
+    return int(places[0]), int(places[-1])
+
+
+def in_last_partial_tile(first: int, size: int) -> bool:
+    return any(size % tile and first >= size - size % tile > 0 for tile in TILES)
+
+
+def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: Limits) -> tuple[str, str]:
+    """The problem, and its likely cause or nothing. A row is one token."""
+    got, want = as_rows(output), as_rows(expected)
+    if errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
+        if errors.within_course_limits(limits):
+            problem = f"the worst row is off by {errors.relative:.1e} of its size, over the limit of {limits.relative:.0e}"
+            problem += ", though within the course's limits"
+        else:
+            problem = f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}"
+        return problem, "lost precision: a narrow type, a fast approximation, or a slightly different formula"
+
+    unwritten = is_poison(got)
+    if unwritten.any():
+        bad, state = unwritten, "were never written"
+    elif not got.isfinite().all():
+        bad, state = ~got.isfinite(), "are NaN or infinite"
+    else:
+        distance = (got - want).abs()
+        scale = want.square().mean(dim=1, keepdim=True).sqrt()
+        bad = (distance > 5 * limits.relative * scale) | (distance == distance.max())
+        state = f"are wrong (max error {errors.max_error:.2g})"
+
+    (rows, columns), (top, bottom), (left, right) = bad.shape, span(bad.any(1)), span(bad.any(0))
+    problem = (
+        f"{int(bad.sum()):,} of {bad.numel():,} values {state}, "
+        f"in rows {top}-{bottom} of {rows} and columns {left}-{right} of {columns}"
+    )
+    if in_last_partial_tile(top, rows) or in_last_partial_tile(left, columns):
+        return problem, PARTIAL_TILE
+    if bad is unwritten:
+        if unwritten.all():
+            return problem, "no kernel wrote `out`"
+        part = "columns" if top == 0 and bottom == rows - 1 and left > 0 else "rows"
+        return problem, f"the launch covers only some {part}; check the grid's size"
+    if not got.isfinite().all():
+        return problem, "a read outside the input or of unwritten scratch, or an overflow in exp"
+    return problem, ""

@@ -1,0 +1,178 @@
+"""The pipeline without a GPU.
+
+stand_in.cpp plays the kernels. Small scripts play compute-sanitizer and ncu, printing what the real
+ones print. nsys is the real one where it is installed.
+"""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.measure import pipeline
+from gpt2_prof.paths import exclusive
+from gpt2_prof.runs.database import open_database
+from gpt2_prof.runs.folder import RunFolder, now
+from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
+from gpt2_prof.toolchain.discovery import find_tool
+from stand_in import CPU_RUNNERS, GPU, TINY
+
+STEPS = ("verify", "memcheck", "timing", "nsys", "ncu")
+HEADER = "========= COMPUTE-SANITIZER"
+CLEAN = "========= ERROR SUMMARY: 0 errors"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, cpu_library, tiny_checkpoint):
+    monkeypatch.setattr(pipeline, "require_gpu", lambda: GPU)
+    run = RunFolder.create(tmp_path / "my runs")
+    absent = dict.fromkeys(("compute-sanitizer", "nsys", "ncu"), "/absent")
+    settings = Settings(
+        shapes=["2x16"],
+        checkpoint=str(tiny_checkpoint),
+        model=TINY,
+        arch="sm_86",
+        budget_s=0.1,
+        tool_paths=absent,
+    )
+    variants = [
+        VariantRecord(name=name, steps={step: Step() for step in STEPS}) for name in ("baseline", "req_0")
+    ]
+    run.save(Manifest(tool_version="0", created=now(), settings=settings, variants=variants))
+    for variant in variants:
+        run.library(variant.name).parent.mkdir(parents=True)
+        shutil.copy(cpu_library, run.library(variant.name))
+    return run
+
+
+def verified(task):
+    return Step(state="passed")
+
+
+def execute(run, steps=STEPS, **runners):
+    return pipeline.execute(run, steps, lambda _: None, CPU_RUNNERS | runners)
+
+
+def use_tool(run, name, path):
+    manifest = run.load()
+    manifest.settings.tool_paths[name] = str(path)
+    run.save(manifest)
+
+
+def use_script(run, name, body):
+    script = run.path / name
+    script.write_text(f'#!/bin/bash\n[ "$1" = --version ] && exit\n{body}\n')
+    script.chmod(0o755)
+    use_tool(run, name, script)
+
+
+def test_missing_tools_cost_only_their_own_steps(run):
+    manifest = execute(run)
+    for variant in manifest.variants:
+        states = {name: step.state for name, step in variant.steps.items()}
+        assert states == {"verify": "passed", "timing": "passed"} | dict.fromkeys(
+            ("memcheck", "nsys", "ncu"), "unavailable"
+        )
+        assert "[tools] ncu" in variant.steps["ncu"].detail
+    rounds = open_database(run).execute("select distinct variant, round from timings where ms > 0").fetchall()
+    assert len(rounds) == 6
+    assert manifest.gpu == GPU
+
+
+def test_a_failed_variant_is_not_timed_and_the_others_go_on(run):
+    def only_baseline_is_right(task):
+        return Step(state="passed" if task.variant.name == "baseline" else "failed")
+
+    baseline, wrong = execute(run, verify=only_baseline_is_right).variants
+    assert (baseline.state("timing"), wrong.state("timing")) == ("passed", "skipped")
+    assert not run.record("req_0", "timing").exists()
+
+
+def test_an_unverified_variant_is_not_timed(run):
+    assert execute(run, ["timing"]).variants[0].state("timing") == "unavailable"
+
+
+def test_a_terminated_run_resumes_where_it_stopped(run):
+    calls = []
+
+    def verify(task):
+        calls.append(task.variant.name)
+        if len(calls) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return Step(state="passed")
+
+    with pytest.raises(SystemExit):
+        execute(run, ["verify"], verify=verify)
+    assert [variant.state("verify") for variant in run.load().variants] == ["passed", "running"]
+    execute(run, ["verify"], verify=verify)
+    assert calls == ["baseline", "req_0", "req_0"]
+
+
+def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
+    monkeypatch.setenv("STAND_IN_BUG", "exit")
+    assert execute(run, ["verify", "timing"], verify=verified).variants[0].state("timing") == "failed"
+
+
+@pytest.mark.parametrize(
+    ("lines", "then", "state"),
+    [
+        ([HEADER, CLEAN], '"${@:5}"', "passed"),
+        ([HEADER, CLEAN], "true", "unavailable"),
+        ([HEADER], '"${@:5}"', "unavailable"),
+        (
+            [
+                HEADER,
+                "========= Invalid __global__ write of size 4 bytes",
+                "========= ERROR SUMMARY: 1 error",
+            ],
+            "true",
+            "failed",
+        ),
+    ],
+    ids=["clean", "program never ran", "no summary", "finding"],
+)
+def test_a_sanitizer_passes_only_with_a_summary_and_a_finished_program(run, lines, then, state):
+    use_script(run, "compute-sanitizer", "".join(f"echo '{line}' >> \"$4\"\n" for line in lines) + then)
+    assert execute(run, ["memcheck"]).variants[0].state("memcheck") == state
+
+
+def test_refused_counters_name_the_constraint_and_ncu_sees_no_secret(run, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "a-secret")
+    use_script(
+        run, "ncu", "env; echo '==ERROR== ERR_NVGPUCTRPERM - The user does not have permission'; exit 1"
+    )
+    step = execute(run, ["verify", "ncu"], verify=verified).variants[0].steps["ncu"]
+    assert step.state == "unavailable"
+    assert "projects,perf,nvperf" in step.detail
+    printed = run.output("baseline", "ncu").read_text()
+    assert "PATH=" in printed
+    assert "a-secret" not in printed
+
+
+@pytest.mark.skipif(not find_tool("nsys"), reason="needs nsys")
+def test_a_trace_without_kernels_is_no_result_and_is_not_kept(run):
+    use_tool(run, "nsys", find_tool("nsys"))
+    step = execute(run, ["verify", "nsys"], verify=verified).variants[0].steps["nsys"]
+    assert step.state == "unavailable"
+    assert "no GPU work" in step.detail
+    assert [path.name for path in run.results("baseline").iterdir()] == ["nsys.out"]
+
+
+def test_one_run_has_one_gpu(run, monkeypatch):
+    execute(run, [])
+    monkeypatch.setattr(pipeline, "require_gpu", lambda: GPU.model_copy(update={"name": "another"}))
+    with pytest.raises(InputError, match="began on CPU stand-in"):
+        execute(run)
+
+
+def test_kernels_for_another_architecture_are_refused(run, monkeypatch):
+    monkeypatch.setattr(pipeline, "require_gpu", lambda: GPU.model_copy(update={"compute_capability": "8.0"}))
+    with pytest.raises(InputError, match="built for sm_86"):
+        execute(run)
+
+
+def test_two_processes_never_share_a_run(run):
+    with exclusive(run.path / ".lock"), pytest.raises(InputError, match="another gpt2prof"):
+        execute(run)

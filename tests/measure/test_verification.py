@@ -1,0 +1,119 @@
+"""Verification, with the CPU stand-in for the kernels. tests/faults has the same bugs in CUDA."""
+
+import pytest
+import torch
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.measure.compare import logit_limits, measure_errors, op_limits
+from gpt2_prof.measure.diagnosis import diagnose
+from gpt2_prof.measure.guards import Guarded
+from gpt2_prof.measure.verify import verify
+from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
+from gpt2_prof.measure.verify_worker import Verifier
+from gpt2_prof.model import OPS, Shape
+from stand_in import TINY
+
+
+@pytest.fixture
+def job(cpu_library, tiny_checkpoint):
+    cases = plan_cases(TINY, [Shape(3, 128)])
+    return VerifyJob(
+        library=str(cpu_library), checkpoint=str(tiny_checkpoint), precision="fp32", cases=cases, device="cpu"
+    )
+
+
+def in_this_process(job):
+    verifier = Verifier(job)
+    return diagnose([verifier.check(case) for case in job.cases])
+
+
+def test_right_kernels_pass_every_case(job, tmp_path):
+    checks = verify(job, tmp_path / "out", timeout_s=60)
+    assert len(checks) == len(job.cases)
+    assert all(check.passed and not check.warning and check.relative_error < 1e-5 for check in checks)
+    assert {check.op for check in checks} == {*OPS, "forward"}
+    assert {check.alignment for check in checks} == {16, 8, 4, None}
+
+
+@pytest.mark.parametrize(
+    ("bug", "op", "words"),
+    [
+        (
+            "partial-tile",
+            "matmul",
+            ["at 1x35", "never written", "rows 32-34 of 35", "partial tiles", "right at 4x64"],
+        ),
+        ("long-nan", "attention", ["at 3x128", "NaN", "right at 4x64", "fixed size"]),
+        ("no-mask", "attention", ["at 4x64", "causal mask is lost"]),
+        ("no-bias", "matmul", ["(qkv)", "bias is left out"]),
+        ("some-rows", "layernorm", ["rows 64-255 of 256", "covers only some rows"]),
+        ("mean-per-row", "layernorm", ["255 floats past the end of `mean`", "one float each"]),
+        ("one-value", "residual", ["1 of 8,192 values", "rows 128-128"]),
+        ("clobber", "residual", ["overwrites its input `inp1`"]),
+        ("erf-gelu", "gelu", ["within the course's limits", "different formula"]),
+        ("stale-logits", "forward", ["state kept between calls"]),
+    ],
+)
+def test_a_bug_is_named(job, monkeypatch, bug, op, words):
+    monkeypatch.setenv("STAND_IN_BUG", bug)
+    failures = [check for check in in_this_process(job) if not check.passed]
+    assert {check.op for check in failures} | {"forward"} == {op, "forward"}
+    assert failures[0].op == op
+    for word in words:
+        assert word in failures[0].describe()
+
+
+def test_relying_on_zeroed_att_is_a_warning(job, monkeypatch):
+    monkeypatch.setenv("STAND_IN_BUG", "zeroed-att")
+    checks = in_this_process(job)
+    assert all(check.passed for check in checks)
+    assert {check.op for check in checks if check.warning} == {"attention"}
+
+
+@pytest.mark.parametrize(
+    ("bug", "op", "words"),
+    [
+        ("hang", "residual", "it hangs"),
+        ("exit", "gelu", "exited with status 0"),
+        ("misaligned", "matmul", "16-byte"),
+    ],
+)
+def test_a_process_that_never_answers_costs_one_op(job, monkeypatch, tmp_path, bug, op, words):
+    monkeypatch.setenv("STAND_IN_BUG", bug)
+    checks = verify(job, tmp_path / "out", timeout_s=5 if bug == "hang" else 60)
+    (failure,) = [check for check in checks if not check.passed]
+    assert failure.op == op
+    assert words in failure.describe()
+    assert {check.op for check in checks} == set(OPS)
+
+
+def test_trouble_outside_the_kernels_is_no_verdict(job, tmp_path):
+    job.library = str(tmp_path / "absent.so")
+    with pytest.raises(InputError, match=r"absent\.so"):
+        verify(job, tmp_path / "out", timeout_s=60)
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])
+def test_a_value_that_is_not_finite_passes_no_limit(value):
+    expected = torch.ones(3, 5, dtype=torch.float64)
+    output = expected.float()
+    output[2, 4] = value
+    errors = measure_errors(output, expected)
+    assert not errors.within_course_limits(logit_limits("tf32"))
+    assert errors.relative > op_limits("tf32").relative
+
+
+def test_the_error_is_the_courses():
+    generator = torch.Generator().manual_seed(0)
+    expected = torch.randn(50, 40, generator=generator, dtype=torch.float64) * torch.logspace(-5, 3, 40)
+    output = (expected + 0.01 * torch.randn(50, 40, generator=generator)).float()
+    distance = (output - expected).abs()
+    course = torch.minimum(distance, distance / expected.abs().clamp_min(1e-3))
+    errors = measure_errors(output, expected)
+    assert errors.max_error == pytest.approx(course.max().item())
+    assert errors.rmse == pytest.approx(course.square().mean().sqrt().item())
+
+
+@pytest.mark.parametrize(("alignment", "remainder"), [(16, 0), (8, 8), (4, 4)])
+def test_buffers_have_just_the_alignment_asked_for(alignment, remainder):
+    assert Guarded([7], "cpu", alignment).data_ptr() % 16 == remainder

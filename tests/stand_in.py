@@ -1,0 +1,23 @@
+"""What stands in for the GPU: stand_in.cpp for the kernels, and a description of a card.
+
+The pipeline, the child processes, the reference, the comparisons and the timer are the real ones.
+"""
+
+import subprocess
+from functools import partial
+from pathlib import Path
+
+from gpt2_prof.measure.steps import RUNNERS, run_verify
+from gpt2_prof.model import ModelConfig
+from gpt2_prof.runs.manifest import Gpu
+
+TINY = ModelConfig(max_positions=128, vocab=100, layers=2, heads=2, channels=32, padded_vocab=128)
+GPU = Gpu(name="CPU stand-in", compute_capability="8.6", sm_count=1)
+CPU_RUNNERS = {**RUNNERS, "verify": partial(run_verify, device="cpu")}
+
+
+def compile_library(target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source = Path(__file__).with_suffix(".cpp")
+    subprocess.run(["c++", "-O2", "-shared", "-fPIC", source, "-o", target], check=True)
+    return target
