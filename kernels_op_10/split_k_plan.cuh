@@ -15,12 +15,8 @@ using tf32::Matmul;
 enum class Mode { kAuto, kNone, kParallel, kSerial, kStreamK };
 
 // Slices make up for a lack of tiles, so the tile need only suit the output's shape.
-#ifndef K2_TILES
 using FlatTile = tf32::TileShape<16, 128, 32, 1, 4, 1, 4>;
 using SquareTile = tf32::TileShape<64, 64, 32, 2, 2, 1, 4>;
-#else
-K2_TILES
-#endif
 
 // Returns use(Tile{}) for the tile that split-K takes for this problem.
 template <class Use>

@@ -6,6 +6,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "../utils/cuda_utils.cuh"
@@ -32,7 +33,6 @@ inline int copy_width(const float* data, int stride) {
 struct Device {
     int sms;
     int shared_bytes_per_sm;
-    int major;  // of the compute capability
 };
 
 static inline const Device& device() {
@@ -42,7 +42,6 @@ static inline const Device& device() {
         cudaCheck(cudaGetDevice(&id));
         cudaCheck(cudaDeviceGetAttribute(&d.sms, cudaDevAttrMultiProcessorCount, id));
         cudaCheck(cudaDeviceGetAttribute(&d.shared_bytes_per_sm, cudaDevAttrMaxSharedMemoryPerMultiprocessor, id));
-        cudaCheck(cudaDeviceGetAttribute(&d.major, cudaDevAttrComputeCapabilityMajor, id));
         return d;
     }();
     return found;
@@ -56,6 +55,24 @@ static void launch(dim3 grid, Arguments... arguments) {
     cudaCheck(allowed);
     kKernel<<<grid, Tile::kThreads, Tile::kSharedBytes>>>(arguments...);
     cudaCheck(cudaGetLastError());
+}
+
+template <class Tile>
+__host__ __device__ int tile_count(const Matmul& p) {
+    return ceil_div(p.m, Tile::kRows) * ceil_div(p.n, Tile::kCols);
+}
+
+// A large tile loads the fewest floats for each product, but a small output has too few large tiles to
+// occupy every SM. This calls use(Tile{}) with the first of the tiles that lets the busiest SM finish
+// soonest, if loading a float takes as long as `load_cost` products.
+template <class... Tiles, class Use>
+static void with_quickest_tile(const Matmul& p, int load_cost, Use use) {
+    const auto cost = [&](auto tile) {
+        const int64_t tiles_per_sm = ceil_div(tile_count<decltype(tile)>(p), device().sms);
+        return tiles_per_sm * (tile.kRows * tile.kCols + load_cost * (tile.kRows + tile.kCols));
+    };
+    const int64_t least = std::min({cost(Tiles{})...});
+    (void)((cost(Tiles{}) == least && (use(Tiles{}), true)) || ...);
 }
 
 struct Corner {

@@ -1,11 +1,6 @@
 // The matmul on the portable tile engine: one block for each tile of the output.
-//
-// A large tile loads the fewest bytes for each product, but a small output has too few large tiles
-// to occupy every SM. So there are three, and an estimate of the busiest SM's time picks one.
 #ifndef TF32_MATMUL_CUH
 #define TF32_MATMUL_CUH
-
-#include <algorithm>
 
 #include "tf32_launch.cuh"
 #include "tf32_tile.cuh"
@@ -14,7 +9,7 @@ namespace tf32 {
 
 // GPT-2's widths are multiples of 48 or nearly so, and a warp's 64 x 48 sums leave registers to spare.
 using LargeTile = TileShape<128, 96, 32, 2, 2, 1, 3>;
-using MediumTile = TileShape<64, 96, 32, 2, 2, 2, 4>;
+using MediumTile = TileShape<64, 96, 32, 2, 2, 1, 4>;
 using SmallTile = TileShape<32, 48, 64, 1, 1, 4, 4>;
 
 template <class Tile, int kInpWidth, int kWeightWidth>
@@ -28,18 +23,6 @@ __global__ void __launch_bounds__(Tile::kThreads) matmul_kernel(Matmul p) {
 }
 
 template <class Tile>
-int tile_count(const Matmul& p) {
-    return ceil_div(p.m, Tile::kRows) * ceil_div(p.n, Tile::kCols);
-}
-
-// The time of the busiest SM for one value of k, in products: a loaded float costs about 32 of them.
-template <class Tile>
-static double tile_cost(const Matmul& p) {
-    const double tiles_per_sm = ceil_div(tile_count<Tile>(p), device().sms);
-    return tiles_per_sm * (Tile::kRows * Tile::kCols + 32 * (Tile::kRows + Tile::kCols));
-}
-
-template <class Tile>
 static void matmul_with_tile(const Matmul& p) {
     const dim3 grid(tile_count<Tile>(p));
     switch (copy_width(p.inp, p.k)) {
@@ -49,24 +32,22 @@ static void matmul_with_tile(const Matmul& p) {
     }
 }
 
-// Returns use(Tile{}) for the tile that suits the problem.
 template <class Use>
-static auto with_best_tile(const Matmul& p, Use use) {
-    if (copy_width(p.weight, p.k) < 4) return use(MediumTile{});
-    const double large = tile_cost<LargeTile>(p), medium = tile_cost<MediumTile>(p), small = tile_cost<SmallTile>(p);
-    if (large <= std::min(medium, small)) return use(LargeTile{});
-    return medium <= small ? use(MediumTile{}) : use(SmallTile{});
+static void with_portable_tile(const Matmul& p, Use use) {
+    with_quickest_tile<LargeTile, MediumTile, SmallTile>(p, 32, use);
 }
 
 static inline void portable_matmul(const Matmul& p) {
     if (copy_width(p.weight, p.k) < 4) {  // never in GPT-2, so one kernel serves
         return launch<MediumTile, matmul_kernel<MediumTile, 1, 1>>(tile_count<MediumTile>(p), p);
     }
-    with_best_tile(p, [&](auto tile) { matmul_with_tile<decltype(tile)>(p); });
+    with_portable_tile(p, [&](auto tile) { matmul_with_tile<decltype(tile)>(p); });
 }
 
 static inline int portable_blocks(const Matmul& p) {
-    return with_best_tile(p, [&](auto tile) { return tile_count<decltype(tile)>(p); });
+    int blocks = tile_count<MediumTile>(p);
+    if (copy_width(p.weight, p.k) == 4) with_portable_tile(p, [&](auto tile) { blocks = tile_count<decltype(tile)>(p); });
+    return blocks;
 }
 
 }  // namespace tf32

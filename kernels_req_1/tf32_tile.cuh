@@ -37,9 +37,7 @@ struct TileShape {
     static_assert(kWarpRows % 16 == 0 && kWarpCols % 16 == 0, "ldmatrix loads 16 rows at a time");
     static_assert(kSteps % 2 == 0, "the two sets of fragments alternate");
     static_assert(kWarpsK == 1 || kWarpsK * kRows * kCols * 4 <= kSharedBytes, "finish() reuses the ring");
-#ifndef K2_SWEEP
     static_assert(kSharedBytes <= 99 * 1024, "the most that an sm_86 block can have");
-#endif
 
     __device__ static int warp_row() { return threadIdx.x / 32 % kWarpsM * kWarpRows; }
     __device__ static int warp_col() { return threadIdx.x / 32 / kWarpsM % kWarpsN * kWarpCols; }
@@ -82,6 +80,17 @@ struct Store {
         float* to = data + ptrdiff_t(row) * stride + col;
         if (row < rows && col < cols) to[0] = first;
         if (row < rows && col + 1 < cols) to[1] = second;
+    }
+
+    // Calls use(epilogue) with the quickest one for kRows by kCols sums. Most tiles lie wholly inside
+    // the matrix, and need no checks and half as many stores.
+    template <int kRows, int kCols, class Use>
+    __device__ __forceinline__ void with_writer(Use use) const {
+        const bool pairs_aligned = reinterpret_cast<uintptr_t>(data) % 8 == 0 && stride % 2 == 0;
+        if (!pairs_aligned || rows < kRows || cols < kCols) return use(*this);
+        use([this](int row, int col, float first, float second) {
+            *reinterpret_cast<float2*>(data + ptrdiff_t(row) * stride + col) = make_float2(first, second);
+        });
     }
 };
 
@@ -280,14 +289,10 @@ __device__ __forceinline__ void finish(const Sums<Tile>& sums, const Epilogue& e
     }
 }
 
-// finish() into a matrix. Most tiles lie wholly inside it, and need no checks and half the stores.
+// finish() into a matrix.
 template <class Tile>
 __device__ __forceinline__ void store(const Sums<Tile>& sums, const Store& to) {
-    const bool pairs_aligned = reinterpret_cast<uintptr_t>(to.data) % 8 == 0 && to.stride % 2 == 0;
-    if (!pairs_aligned || to.rows < Tile::kRows || to.cols < Tile::kCols) return finish(sums, to);
-    finish(sums, [&](int row, int col, float first, float second) {
-        *reinterpret_cast<float2*>(to.data + ptrdiff_t(row) * to.stride + col) = make_float2(first, second);
-    });
+    to.with_writer<Tile::kRows, Tile::kCols>([&](const auto& write) { finish(sums, write); });
 }
 
 }  // namespace tf32
