@@ -1,8 +1,9 @@
 """One launch's ncu counters, as the quantities an engineer reasons with. None means not measured."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from gpt2_prof.measure.ncu_metrics import ACTIVE, ELAPSED, STALL_REASONS
 
@@ -33,6 +34,23 @@ def ratio(top: float | None, bottom: float | None) -> float | None:
 class Counters:
     kernel: str
     values: Mapping[str, float]
+
+    @classmethod
+    def merged(cls, launches: Sequence["Counters"]) -> "Counters":
+        """One call's launches as one: counts add, rates are weighted by time, the grid is the longest's."""
+        longest = max(launches, key=lambda launch: launch.ms or 0)
+        weights = [launch.ms or 1 for launch in launches]
+        values = dict(longest.values)
+        for name in longest.values:
+            if name.startswith(("launch__", "sm__maximum_warps")):
+                continue
+            if any(name not in launch.values for launch in launches):
+                del values[name]
+            elif name.endswith((".sum", ".avg")) or name.startswith("memory_"):
+                values[name] = sum(launch.values[name] for launch in launches)
+            else:
+                values[name] = fmean([launch.values[name] for launch in launches], weights)
+        return cls(longest.kernel, values)
 
     def _share(self, metric: str) -> float | None:
         return ratio(self.values.get(metric), 100)

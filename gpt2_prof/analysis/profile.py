@@ -33,14 +33,10 @@ class Part:
     blocks: float | None
     threads: float | None
     signature: frozenset[tuple[Any, ...]]  # its kernels and their launch configurations
-    profiled: Sequence[Counters]  # the launches of one call
+    counters: Counters | None  # of one call
     work: Work | None
     tensor: bool
     floor_ms: float | None
-
-    @property
-    def counters(self) -> Counters | None:
-        return max(self.profiled, key=lambda launch: launch.ms or 0, default=None)
 
     @property
     def of_floor(self) -> float | None:
@@ -108,10 +104,12 @@ def _launch_parts(launches: Sequence[Row]) -> list[str]:
     return parts
 
 
-def _profiled_by_part(profiled: Sequence[tuple[Row, Counters]], split: bool) -> dict[str, list[Counters]]:
+def _profiled_by_part(
+    profiled: Sequence[tuple[Row, Counters]], split: bool, first_calls_only: bool
+) -> dict[str, list[Counters]]:
     """The launches of each part's first call. An import may have profiled every call."""
     attention = [counters for row, counters in profiled if row["op"] == "attention"]
-    calls = max(1, sum(bool(SOFTMAX.search(counters.kernel)) for counters in attention))
+    calls = 1 if first_calls_only else max(1, sum(bool(SOFTMAX.search(c.kernel)) for c in attention))
     first_call = attention[: len(attention) // calls] if len(attention) % calls == 0 else []
     roles = attention_roles([c.kernel for c in first_call]) if split else ["attention"] * len(first_call)
     found: dict[str, list[Counters]] = defaultdict(list)
@@ -120,7 +118,7 @@ def _profiled_by_part(profiled: Sequence[tuple[Row, Counters]], split: bool) -> 
     seen = set()
     for row, counters in profiled:
         key = (_part_of(row), row["kernel_full"], counters.blocks)
-        if key not in seen and not (row["op"] == "attention" and first_call):
+        if (first_calls_only or key not in seen) and not (row["op"] == "attention" and first_call):
             seen.add(key)
             found[key[0]].append(counters)
     return found
@@ -155,13 +153,14 @@ class Profiler:
     model: ModelConfig
     ceilings: Ceilings | None
     tf32: bool  # stands in for the tensor counter where ncu didn't run
+    first_calls_only: bool  # ncu saw one call of each part, as in our own runs
 
     def from_trace(
         self, launches: Sequence[Row], api_calls: Sequence[Row], profiled: Sequence[tuple[Row, Counters]]
     ) -> Profile:
         """Launches and calls come in order of their start. Times are means over the passes."""
         names = _launch_parts(launches)
-        counters = _profiled_by_part(profiled, split="attention" not in names)
+        counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only)
         passes = len({row["pass_index"] for row in launches})
         by_part: dict[str, list[Row]] = defaultdict(list)
         for name, row in zip(names, launches, strict=True):
@@ -188,15 +187,13 @@ class Profiler:
             parts[name] = self._part(name, ms, len(calls) / passes or None, count, counters.get(name, []))
         return Profile(self.variant, self.shape, "nsys", parts, _median_pass(launches, names, api_calls))
 
-    def from_counters(
-        self, profiled: Sequence[tuple[Row, Counters]], first_calls_only: bool
-    ) -> Profile | None:
+    def from_counters(self, profiled: Sequence[tuple[Row, Counters]]) -> Profile | None:
         """Without a trace: ncu's own durations, of first calls scaled to a pass, or of all that was profiled."""
         timed = [(row, counters) for row, counters in profiled if counters.ms]
-        first_calls = _profiled_by_part(timed, split=first_calls_only)
+        first_calls = _profiled_by_part(timed, self.first_calls_only, self.first_calls_only)
         parts = {}
         for name in (name for name in PARTS if name in first_calls):
-            calls = calls_per_pass(name, self.model) if first_calls_only else None
+            calls = calls_per_pass(name, self.model) if self.first_calls_only else None
             launches = first_calls[name] if calls else [c for row, c in timed if _part_of(row) == name]
             ms: dict[tuple[Any, ...], float] = defaultdict(float)
             for c in launches:
@@ -228,7 +225,7 @@ class Profiler:
             blocks,
             threads,
             frozenset(ms_by_kernel),
-            profiled,
+            Counters.merged(profiled) if profiled else None,
             work,
             tensor,
             floor * calls if floor and calls else None,

@@ -14,7 +14,7 @@ from gpt2_prof.analysis.work import Ceilings, ceilings_of
 from gpt2_prof.model import Shape
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.runs.manifest import Manifest, Step
 
 BASELINE = "baseline"
 
@@ -117,12 +117,11 @@ def _profiles(db: Database, manifest: Manifest, ceilings: Ceilings | None) -> di
             (rows[0], Counters(rows[0]["kernel"] or "", {row["metric"]: row["value"] for row in rows}))
             for rows in _grouped(metrics.get(key, []), "launch_id").values()
         ]
-        profiler = Profiler(
-            variant.name, key[1], manifest.settings.model, ceilings, variant.precision == "tf32"
-        )
+        tf32, measured = variant.precision == "tf32", manifest.origin == "measured"
+        profiler = Profiler(variant.name, key[1], manifest.settings.model, ceilings, tf32, measured)
         if key in launches:
             profiles[key] = profiler.from_trace(launches[key], api_calls.get(key, []), profiled)
-        elif profile := profiler.from_counters(profiled, first_calls_only=manifest.origin == "measured"):
+        elif profile := profiler.from_counters(profiled):
             profiles[key] = profile
     return profiles
 
@@ -131,6 +130,12 @@ def read_results(manifest: Manifest, db: Database) -> Results:
     def table(name: str) -> list[Row]:
         return list(db.query(f"select * from {name}"))
 
+    manifest = manifest.model_copy(deep=True)
+    for row in table("steps"):  # the database knows of a step whose evidence has been lost since
+        if row["variant"]:
+            manifest.variant(row["variant"]).steps[row["step"]] = Step(
+                state=row["state"], detail=row["detail"] or ""
+            )
     measured = {row["name"]: row["value"] for row in table("ceilings")}
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
     return Results(

@@ -1,3 +1,113 @@
+"""`report` and `compare`: from a run folder to something to read. Neither needs a GPU."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from gpt2_prof.cli.common import print_table, say
+from gpt2_prof.errors import CheckFailed, InputError
+
 commands = typer.Typer()
+
+
+@commands.command(epilog='Example: gpt2prof report --team "Warp Speed"')
+def report(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run's folder or name. Default: the latest.")
+    ] = None,
+    team: Annotated[
+        str | None, typer.Option("--team", metavar="NAME", help="For page 1 and the file's name.")
+    ] = None,
+    example: Annotated[
+        bool, typer.Option("--example", help="Use the recorded run of gpt2prof's own kernels.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Default: report/ in the workspace.")
+    ] = None,
+    notes: Annotated[
+        Path | None,
+        typer.Option(
+            "--notes", metavar="FILE", help="The team's own text. Default: report-notes.md, if present."
+        ),
+    ] = None,
+    scaffold: Annotated[
+        bool, typer.Option("--scaffold", help="Start the notes file for this run, and write no PDF.")
+    ] = False,
+) -> None:
+    """Write the profiling report, with each chart and table beside it."""
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.project import Project
+
+    if example and run is not None:
+        raise InputError("--example is a run of its own; give either it or RUN")
+    project = Project.here()
+    folder = RunFolder.example() if example else RunFolder.find(run, project.runs_dir)
+    if scaffold:
+        from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
+
+        path = notes or project.home / NOTES_NAME
+        write_scaffold(path, [variant.name for variant in folder.load().variants])
+        typer.echo(path)
+        return
+    team = project.config.team if team is None else team
+    if team is None:
+        raise InputError(
+            "the report needs your team's name; give --team NAME, or set `team` in gpt2prof.toml"
+        )
+
+    from gpt2_prof.report.document import write_report
+
+    typer.echo(write_report(folder, project, team, out, notes))
+
+
+@commands.command(epilog="Example: gpt2prof compare 20261102-140210 20261102-153001 --fail-on-regression")
+def compare(
+    first: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run's folder or name. Default: the latest.")
+    ] = None,
+    second: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A later run to set against it.")
+    ] = None,
+    fail_on_regression: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-regression", help="Exit 1 if a variant now fails, or is slower beyond the noise."
+        ),
+    ] = False,
+) -> None:
+    """Compare one run's variants, or tell what changed between two runs."""
+    from gpt2_prof.analysis.compare import compare_runs, parts_table
+    from gpt2_prof.analysis.results import load_results
+    from gpt2_prof.analysis.summary import summary_of
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.project import Project
+
+    if fail_on_regression and second is None:
+        raise InputError("--fail-on-regression needs two runs; name the earlier one, then the later")
+    runs_dir = Project.here().runs_dir
+    old = load_results(RunFolder.find(first, runs_dir))
+    if second is None:
+        print_table(*summary_of(old))
+        for shape in filter(old.profiles_at, old.shapes):
+            typer.echo()
+            print_table(*parts_table(old, shape))
+        for note in old.manifest.notes:
+            say(f"note: {note}")
+        return
+
+    comparison = compare_runs(old, load_results(RunFolder.find(second, runs_dir)))
+    for warning in comparison.warnings:
+        say(f"warning: {warning}")
+    if not (comparison.table[1] or comparison.changes or comparison.regressions):
+        raise InputError("the runs have no measured variant and shape in common; repeat one with the other's")
+    if comparison.table[1]:
+        print_table(*comparison.table)
+    for change in comparison.changes:
+        typer.echo(change)
+    if fail_on_regression and comparison.regressions:
+        raise CheckFailed("; ".join(comparison.regressions))
+    if fail_on_regression and not comparison.compared:
+        raise InputError(
+            "the runs have no timings in common, so a regression can't be ruled out; use `gpt2prof run`"
+        )

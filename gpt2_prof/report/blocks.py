@@ -1,0 +1,69 @@
+"""What a report is made of. Sections return these; typeset.py turns them into pages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Cell = str | float | int | None
+Node = dict[str, Any]  # a block or a span as template.typ reads it
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 1
+    variant: str | None = None  # whose colour marks it
+    numbered: bool = True
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Generated text. Backticks set code, and `@{name}` cites that chart or table, if the report has it."""
+
+    text: str
+    lead: str = ""  # run in, in bold
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What a reader must not miss."""
+
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    align: str  # l or r for each column; w is a left-aligned one that takes the spare width and may wrap
+    spanners: Sequence[tuple[str, int]] = ()  # titles above the header, and how many columns each covers
+    rule_above: Sequence[int] = ()  # rows that start a new group
+    floats: bool = True
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    figure: "Figure"
+    header: Sequence[str]  # of the plotted numbers
+    rows: Sequence[Sequence[Cell]]
+    floats: bool = True
+
+
+@dataclass(frozen=True)
+class TeamText:
+    nodes: Sequence[Node]
+
+
+Block = Heading | Paragraph | Notice | Table | Chart | TeamText
+
+
+def present(*blocks: Block | None) -> list[Block]:
+    """Without the blocks that the data gave nothing for."""
+    return [block for block in blocks if block and not (isinstance(block, Paragraph) and not block.text)]

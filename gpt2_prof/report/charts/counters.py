@@ -1,0 +1,92 @@
+"""Charts of ncu's counters: memory efficiency and stalls."""
+
+from collections.abc import Sequence
+
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from gpt2_prof.analysis.counters import STALL_GROUPS
+from gpt2_prof.analysis.profile import Part
+from gpt2_prof.analysis.words import number, percent
+from gpt2_prof.analysis.work import label
+from gpt2_prof.report.blocks import Cell, Chart
+from gpt2_prof.report.charts import style
+from gpt2_prof.report.charts.style import INK, SHADES, Palette
+from gpt2_prof.report.charts.times import ROW
+
+
+def memory_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart | None:
+    """How much of what one variant's kernels fetch they needed to, and which level of memory pays for it."""
+    measured = [
+        (part, c) for part in parts if (c := part.counters) and c.sector_excess and c.l1_busy is not None
+    ]
+    if not measured:
+        return None
+    labels = [label(part.name) for part, _ in measured]
+    figure, (left, right) = style.panels(2, ROW * len(labels), labels, legend_rows=1, gap=0.35, right=0.2)
+    style.label_rows([left, right], labels)
+    levels = {"L1": ("o", SHADES[0]), "L2": ("s", SHADES[2]), "DRAM": ("D", SHADES[5])}
+    rows: list[list[Cell]] = []
+    for row, (part, c) in enumerate(measured):
+        efficiency, per_load = min(1, 1 / (c.sector_excess or 1)), c.sectors_per_request()
+        left.barh(row, efficiency, 0.66, color=palette.colours[part.variant])
+        text = percent(efficiency) + (f", {number(per_load)} sectors a load" if per_load else "")
+        if efficiency < 0.5:
+            style.beside(left, efficiency, row, text)
+        else:
+            style.beside(left, 0, row, text, color="white")
+        right.axhline(row, color=style.FAINT, linewidth=0.5, zorder=0)
+        busy = (c.l1_busy, c.l2_busy, c.dram_busy)
+        for share, (marker, shade) in zip(busy, levels.values(), strict=True):
+            if share is not None:
+                right.plot(share, row, marker=marker, color=shade, markersize=4, clip_on=False)
+        rows.append([part.variant, part.shape, part.name, efficiency, per_load, *busy])
+    titles = {
+        "Coalescing": "ideal sectors, of those touched",
+        "Load on each level of memory": "share of its peak",
+    }
+    for ax, (title, unit) in zip((left, right), titles.items(), strict=True):
+        ax.set(xlim=(0, 1), title=title, xlabel=unit)
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    handles = [
+        Line2D([], [], marker=m, color=c, markersize=4, linestyle="", label=n) for n, (m, c) in levels.items()
+    ]
+    figure.legend(
+        handles=handles, loc="upper right", ncols=3, borderaxespad=0, handletextpad=0.1, columnspacing=1
+    )
+    header = ["variant", "shape", "part", "efficiency", "sectors_per_load", "l1_busy", "l2_busy", "dram_busy"]
+    return Chart("memory", caption, figure, header, rows)
+
+
+def stalls_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart | None:
+    measured = [(part, c) for part in parts if (c := part.counters) and c.stalls]
+    if not measured:
+        return None
+    groups = [*STALL_GROUPS, "other"]
+    labels = [f"{label(part.name)}, {part.variant}    " for part, _ in measured]
+    figure, (ax,) = style.panels(1, ROW * len(labels), labels, style.legend_rows(groups), right=0.85)
+    style.label_rows([ax], labels)
+    ax.set(xlim=(0, 1), xlabel="share of a warp's time")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    rows: list[list[Cell]] = []
+    for row, (part, c) in enumerate(measured):
+        shares, cycles = list(c.stalls.values()), sum(c.stall_cycles.values())
+        style.stacked_bar(ax, row, shares, [f"{share:.0%}" for share in shares])
+        ax.plot(-0.017, row, clip_on=False, **palette.point(part.variant))
+        style.beside(ax, 1, row, number(cycles))
+        if row and part.name != measured[row - 1][0].name:
+            ax.axhline(row - 0.5, color=INK, linewidth=0.4)
+        rows.append([part.variant, part.shape, part.name, cycles, *shares])
+    ax.annotate(
+        "cycles per\ninstruction",
+        (1, -0.5),
+        (5, 1),
+        textcoords="offset points",
+        color=style.MUTED,
+        va="bottom",
+    )
+    style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=True)])
+    return Chart(
+        "stalls", caption, figure, ["variant", "shape", "part", "cycles_per_instruction", *groups], rows
+    )

@@ -1,0 +1,63 @@
+"""One transformer layer as nsys traced it: launches on the GPU, the gaps between them, the host's calls."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.timeline import Timeline
+from gpt2_prof.analysis.words import at, counted, duration, percent
+from gpt2_prof.report.blocks import Cell, Chart
+from gpt2_prof.report.charts import style
+from gpt2_prof.report.charts.style import INK, MUTED, Palette
+
+LANE = 0.78  # inches for each variant
+SHORT_NAMES = {"qk": "QKᵀ", "pv": "PV", "layernorm": "LN", "gelu": "GELU", "residual": "+", "layout": "copy"}
+
+
+def _draw_lane(ax: Axes, layer: Timeline, colour: str) -> None:
+    origin, span = layer.launches[0].start_ns, layer.span_ms * 1000
+    ax.set(xlim=(0, span), ylim=(0, 1), yticks=[])
+    ax.spines["left"].set_visible(False)
+    ax.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f} µs")
+    ax.locator_params(axis="x", nbins=7)
+    bars = [((e.start_ns - origin) / 1000, e.duration_ns / 1000) for e in layer.launches]
+    ax.broken_barh(bars, (0.22, 0.78), color=colour, edgecolor="white", linewidth=0.25)
+    gaps = [((start - origin) / 1000, (end - start) / 1000) for start, end in layer.gaps]
+    ax.broken_barh(gaps, (0.02, 0.16), color=INK, linewidth=0)
+    for (_, part), events in groupby(layer.launches, lambda event: (event.call_index, event.part)):
+        longest = max(events, key=lambda event: event.duration_ns)
+        name, width = SHORT_NAMES.get(part, part), longest.duration_ns / 1000 / span * ax.bbox.width
+        if style.text_width(name) + 1.5 < width:
+            middle = (longest.start_ns + longest.duration_ns / 2 - origin) / 1000
+            ax.text(middle, 0.61, name, ha="center", va="center_baseline", color="white")
+
+
+def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> Chart | None:
+    layers = [(p, layer) for p in profiles if p.timeline and (layer := p.timeline.middle_layer())]
+    if not layers:
+        return None
+    height = LANE * len(layers) + 0.12
+    figure = Figure((style.WIDTH, height), dpi=style.POINTS)
+    FigureCanvasSVG(figure)
+    rows: list[list[Cell]] = []
+    for i, (profile, layer) in enumerate(layers):
+        ax = figure.add_axes((0.025, (LANE * (len(layers) - 1 - i) + 0.22) / height, 0.94, 0.33 / height))
+        _draw_lane(ax, layer, palette.colours[profile.variant])
+        launches = counted(len(layer.launches), "launch", "launches")
+        ax.set_title(f"{profile.variant}{at(profile.shape)}", pad=3)
+        summary = f"{launches} in {duration(layer.span_ms)}; idle for {percent(layer.idle_share)}"
+        ax.set_title(summary, loc="right", pad=3, fontsize=style.TYPE_SIZE, fontweight="normal", color=MUTED)
+        origin = layer.launches[0].start_ns
+        rows += [
+            [profile.variant, profile.shape, e.part, e.name, e.start_ns - origin, e.duration_ns]
+            for e in layer.launches
+        ]
+    style.add_legend(figure, [Patch(color=INK, label="GPU idle")])
+    return Chart(
+        "layer", caption, figure, ["variant", "shape", "part", "kernel", "start_ns", "duration_ns"], rows
+    )

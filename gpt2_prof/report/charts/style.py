@@ -1,0 +1,224 @@
+"""What all charts share: one colour and marker for each variant, and labels that keep clear of each other."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.transforms import Bbox
+
+WIDTH = 6.6  # inches, as on the page, so that type keeps its size
+POINTS = 72
+TYPE_SIZE = 7.0
+INK, MUTED, FAINT, ALERT = "#1c2430", "#56606e", "#e3e6ea", "#b2182b"
+
+# Okabe and Ito's colours, then Paul Tol's: both sets stay distinct to colour-blind readers.
+KNOWN = {
+    "baseline": "#6f7782",
+    "req_0": "#0072b2",
+    "req_1": "#d55e00",
+    "req_2": "#009e73",
+    "req_3": "#cc79a7",
+}
+SPARE = ("#e69f00", "#56b4e9", "#332288", "#882255", "#999933", "#44aa99", "#000000")
+MARKERS = "osD^vPX<>ph"
+# For what is not a variant: told apart by lightness alone.
+SHADES = ("#1f3d63", "#55759c", "#9db2cc", "#d3dde9", "#e9dcc0", "#b9a37a", "#f1f2f4")
+
+SETTINGS: dict[Any, Any] = {
+    "font.family": "DejaVu Sans",
+    "font.size": TYPE_SIZE,
+    "text.color": INK,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.titlesize": 8,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": FAINT,
+    "grid.linewidth": 0.5,
+    "xtick.color": MUTED,
+    "xtick.major.size": 2,
+    "xtick.major.width": 0.5,
+    "ytick.color": INK,
+    "ytick.major.size": 0,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "gpt2prof",
+}
+
+
+def chart_style() -> AbstractContextManager[None]:
+    return rc_context(SETTINGS)
+
+
+@dataclass(frozen=True)
+class Palette:
+    colours: dict[str, str]
+    markers: dict[str, str]
+
+    @classmethod
+    def of(cls, variants: Sequence[str]) -> "Palette":
+        spare = cycle(SPARE)
+        colours = {variant: KNOWN.get(variant) or next(spare) for variant in variants}
+        return cls(colours, dict(zip(variants, cycle(MARKERS))))
+
+    def point(self, variant: str, size: float = 4.5) -> dict[str, Any]:
+        return {
+            "color": self.colours[variant],
+            "marker": self.markers[variant],
+            "markersize": size * (0.85 if self.markers[variant] in "sD" else 1),
+            "markeredgewidth": 0,
+            "linestyle": "",
+            "zorder": 3,
+        }
+
+    def handles(self, variants: Sequence[str]) -> list[Line2D]:
+        return [Line2D([], [], label=variant, **self.point(variant)) for variant in variants]
+
+
+def text_width(text: str) -> float:
+    """In points."""
+    font = FontProperties(family="DejaVu Sans", size=TYPE_SIZE)
+    return max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in text.split("\n"))
+
+
+def panels(
+    count: int,
+    height: float,
+    labels: Sequence[str],
+    legend_rows: int = 0,
+    gap: float = 0.2,
+    right: float = 0.1,
+) -> tuple[Figure, list[Axes]]:
+    """Side by side, each `height` inches tall, with room on the left for the widest of `labels`."""
+    left, bottom, top = max(map(text_width, labels)) / POINTS + 0.1, 0.34, 0.2 + 0.17 * legend_rows
+    figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
+    FigureCanvasSVG(figure)
+    width, total = (WIDTH - left - right - gap * (count - 1)) / count, figure.get_figheight()
+    boxes = [
+        ((left + i * (width + gap)) / WIDTH, bottom / total, width / WIDTH, height / total)
+        for i in range(count)
+    ]
+    return figure, [figure.add_axes(box) for box in boxes]
+
+
+def label_rows(axes: Sequence[Axes], labels: Sequence[str]) -> None:
+    """One row for each label, from the top down; only the first panel names them."""
+    for i, ax in enumerate(axes):
+        ax.set_ylim(len(labels) - 0.5, -0.5)
+        ax.set_yticks(range(len(labels)) if i == 0 else [], labels if i == 0 else [])
+        ax.spines["left"].set_visible(False)
+
+
+def legend_columns(labels: Sequence[str]) -> int:
+    widths = [text_width(label) + 24 for label in labels]
+    return len(labels) if sum(widths) < WIDTH * POINTS else max(1, int(WIDTH * POINTS / max(widths)))
+
+
+def legend_rows(labels: Sequence[str]) -> int:
+    return math.ceil(len(labels) / legend_columns(labels))
+
+
+def add_legend(figure: Figure, handles: Sequence[Any]) -> None:
+    columns = legend_columns([handle.get_label() for handle in handles])
+    spacing = {
+        "borderaxespad": 0,
+        "borderpad": 0.1,
+        "handlelength": 1.1,
+        "handletextpad": 0.5,
+        "columnspacing": 1.6,
+    }
+    figure.legend(handles=handles, loc="upper center", ncols=columns, **spacing)
+
+
+def log_ticks(axis: Axis, suffix: str = "") -> None:
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 40 else (1,), numticks=8))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}{suffix}"))
+
+
+def log_x(ax: Axes, values: Sequence[float], room: float = 0.0, suffix: str = "") -> None:
+    """A log axis around the values, with `room` points to spare on the right for a label."""
+    low, high = min(values) / 1.35, max(values) * 1.2
+    ax.set_xscale("log")
+    ax.set_xlim(low, low * (high / low) ** (1 / (1 - min(0.6, room / ax.bbox.width))))
+    log_ticks(ax.xaxis, suffix)
+    ax.grid(axis="x")
+
+
+def beside(ax: Axes, x: float, y: float, text: str, **style: Any) -> None:
+    ax.annotate(text, (x, y), (5, 0), textcoords="offset points", va="center_baseline", **style)
+
+
+def on_shade(shade: str) -> str:
+    return "white" if shade in SHADES[:2] else INK
+
+
+def stacked_bar(ax: Axes, row: float, shares: Sequence[float], labels: Sequence[str]) -> None:
+    """Shares of one in SHADES, each labelled where its label fits. The x axis must run from 0 to 1."""
+    start = 0.0
+    for share, label, shade in zip(shares, labels, SHADES, strict=False):
+        if share:
+            ax.barh(row, share, 0.74, start, color=shade, edgecolor="white", linewidth=0.3)
+        if share * ax.bbox.width > text_width(label) + 3:
+            ax.text(start + share / 2, row, label, ha="center", va="center_baseline", color=on_shade(shade))
+        start += share
+
+
+class Labeller:
+    """Puts each label at the first spot around its point that is free. Set the axes' limits first."""
+
+    def __init__(self, ax: Axes) -> None:
+        self.ax = ax
+        self.taken: list[Bbox] = []
+
+    def avoid_point(self, point: tuple[float, float], radius: float = 3) -> None:
+        x, y = self.ax.transData.transform(point)
+        self.taken.append(Bbox.from_extents(x - radius, y - radius, x + radius, y + radius))
+
+    def avoid_band(self, height: float, width: float) -> None:
+        """A line of text that starts at the left edge."""
+        y = self.ax.transData.transform((1, height))[1]
+        self.taken.append(Bbox.from_bounds(self.ax.bbox.x0, y - TYPE_SIZE * 0.6, width, TYPE_SIZE * 1.2))
+
+    def avoid_line(self, start: tuple[float, float], end: tuple[float, float]) -> None:
+        (x0, y0), (x1, y1) = self.ax.transData.transform([start, end])
+        steps = max(1, int(math.hypot(x1 - x0, y1 - y0) / 4))
+        for i in range(steps + 1):
+            x, y = x0 + (x1 - x0) * i / steps, y0 + (y1 - y0) * i / steps
+            self.taken.append(Bbox.from_extents(x - 0.5, y - 0.5, x + 0.5, y + 0.5))
+
+    def label(self, point: tuple[float, float], text: str, colour: str = INK) -> None:
+        x, y = self.ax.transData.transform(point)
+        width, height = text_width(text) + 2, (TYPE_SIZE + 1.5) * (text.count("\n") + 1)
+        sides = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (-1, -1), (1, 1), (-1, 1))
+        for distance in (4.5, 10, 17, 26, 38):
+            for across, up in sides:
+                dx, dy = across * (distance + width / 2), up * (distance + height / 2)
+                box = Bbox.from_bounds(x + dx - width / 2, y + dy - height / 2, width, height)
+                inside = all(self.ax.bbox.contains(*corner) for corner in box.get_points())
+                if inside and not box.count_overlaps(self.taken):
+                    self.taken.append(box)
+                    line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 3}
+                    leader = line if distance > 5 else None
+                    where = {"textcoords": "offset points", "ha": "center", "va": "center"}
+                    self.ax.annotate(text, point, (dx, dy), color=colour, arrowprops=leader, **where)  # type: ignore[arg-type]
+                    return

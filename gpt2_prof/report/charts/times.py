@@ -1,0 +1,162 @@
+"""Charts of where the time goes and how it changes."""
+
+from collections.abc import Sequence
+
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.proposals import Proposal
+from gpt2_prof.analysis.results import BASELINE, Results
+from gpt2_prof.analysis.timing import Speedup
+from gpt2_prof.analysis.words import duration, percent, pretty_shape, times
+from gpt2_prof.analysis.work import GROUPS, label
+from gpt2_prof.report.blocks import Cell, Chart
+from gpt2_prof.report.charts import style
+from gpt2_prof.report.charts.style import INK, MUTED, SHADES, Palette
+
+ROW = 0.17  # inches
+FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "linestyle": "", "zorder": 4}
+
+
+def speedup_chart(results: Results, palette: Palette) -> Chart | None:
+    shapes = [shape for shape in results.main_shapes if (BASELINE, shape) in results.timings]
+    variants = [v for v in results.variants if v != BASELINE and any(results.speedup(v, s) for s in shapes)]
+    if not variants:
+        return None
+    figure, axes = style.panels(len(shapes), ROW * 1.15 * (len(variants) + 0.8), variants)
+    style.label_rows(axes, variants)
+    rows: list[list[Cell]] = []
+    for ax, shape in zip(axes, shapes, strict=True):
+        speedups = {v: speedup for v in variants if (speedup := results.speedup(v, shape))}
+        texts = {v: f"{times(s.ratio)} ±{percent(s.spread)}" for v, s in speedups.items()}
+        peers = {name: timing for (name, at), timing in results.peers.items() if at == shape}
+        best = min(peers, key=lambda name: peers[name].ms, default=None)
+        marks = [Speedup.of(results.timings[BASELINE, shape], peers[best]).ratio] if best else []
+        room = max(map(style.text_width, texts.values()), default=0) + 6
+        style.log_x(ax, [1, *marks, *(s.ratio for s in speedups.values())], room, "×")
+        ax.set_ylim(len(variants) - 0.5, -1.3)
+        ax.axvline(1, color=palette.colours[BASELINE], linewidth=0.9)
+        for mark in marks:
+            ax.plot(
+                [mark, mark],
+                [-0.75, len(variants)],
+                color=INK,
+                linewidth=0.6,
+                linestyle=(0, (2, 2)),
+                zorder=1,
+            )
+            ax.text(mark, -0.8, f"fastest PyTorch, {times(mark)}", ha="center", va="bottom", color=MUTED)
+        for variant, speedup in speedups.items():
+            row, ratio = variants.index(variant), speedup.ratio
+            ax.barh(row, ratio - 1, 0.6, 1, color=palette.colours[variant], zorder=2)
+            ends = [ratio / (1 + speedup.spread), ratio * (1 + speedup.spread)]
+            ax.plot(
+                ends, [row, row], color=INK, linewidth=0.6, marker="|", markersize=3.5, markeredgewidth=0.6
+            )
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
+            style.beside(ax, max(1, ends[1]), row, texts[variant], bbox=backing)
+            rows.append([variant, shape, ratio, speedup.spread, speedup.verdict])
+        ax.set_title(
+            f"{pretty_shape(shape)}: the baseline takes {duration(results.timings[BASELINE, shape].ms)}"
+        )
+        ax.set_xlabel("speedup over the baseline (log scale)")
+    caption = (
+        "Speedup of the whole forward pass, timed without a profiler. The ± figure and the whiskers are the "
+        "spread of both sides together."
+    )
+    return Chart(
+        "speedups", caption, figure, ["variant", "shape", "speedup", "spread", "verdict"], rows, floats=False
+    )
+
+
+def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> Chart | None:
+    """One variant's changed parts: an arrow from the baseline's time to its own, and the floor beyond."""
+    changes = [change for change in changes if change.pairs]
+    names = list(dict.fromkeys(before.name for change in changes for before, _ in change.pairs))
+    if not names:
+        return None
+    variant, labels = changes[0].after.variant, [label(name) for name in names]
+    figure, axes = style.panels(len(changes), ROW * 0.92 * len(names), labels, legend_rows=1)
+    style.label_rows(axes, labels)
+    rows: list[list[Cell]] = []
+    for ax, change in zip(axes, changes, strict=True):
+        values = [ms for old, new in change.pairs for ms in (old.ms, new.ms, new.floor_ms) if ms]
+        style.log_x(ax, values, room=34)
+        for old, new in change.pairs:
+            row = names.index(old.name)
+            ax.plot([old.ms, new.ms], [row, row], color=palette.colours[variant], linewidth=1.6, alpha=0.35)
+            ax.plot(old.ms, row, **palette.point(BASELINE))
+            ax.plot(new.ms, row, **palette.point(variant))
+            if new.floor_ms:
+                ax.plot(new.floor_ms, row, **FLOOR)  # type: ignore[arg-type]
+            style.beside(ax, max(old.ms, new.ms, new.floor_ms or 0), row, times(old.ms / new.ms))
+            rows.append([change.shape, old.name, old.ms, new.ms, new.floor_ms])
+        ax.set_title(pretty_shape(change.shape) if change.shape else "")
+        ax.set_xlabel("GPU time per pass (ms, log scale)")
+    floor = [Line2D([], [], label="floor", **FLOOR)] if any(row[-1] for row in rows) else []  # type: ignore[arg-type]
+    style.add_legend(figure, [*palette.handles([BASELINE, variant]), *floor])
+    return Chart(
+        f"change-{variant}", caption, figure, ["shape", "part", "baseline_ms", "ms", "floor_ms"], rows
+    )
+
+
+def shares_chart(results: Results, caption: str) -> Chart | None:
+    by_shape = {shape: profiles for shape in results.main_shapes if (profiles := results.profiles_at(shape))}
+    profiles = [profile for found in by_shape.values() for profile in found]
+    if not profiles:
+        return None
+    variants = list(dict.fromkeys(profile.variant for profile in profiles))
+    groups = [group for group in GROUPS if any(group in profile.groups for profile in profiles)]
+    legend = style.legend_rows(groups)
+    figure, axes = style.panels(
+        len(by_shape), ROW * 1.2 * len(variants), variants, legend, gap=0.65, right=0.6
+    )
+    style.label_rows(axes, variants)
+    for ax, (shape, found) in zip(axes, by_shape.items(), strict=True):
+        ax.set_xlim(0, 1)
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        for profile in found:
+            row, shares = (
+                variants.index(profile.variant),
+                [profile.groups.get(g, 0) / profile.ms for g in groups],
+            )
+            style.stacked_bar(ax, row, shares, [f"{share:.0%}" for share in shares])
+            style.beside(ax, 1, row, duration(profile.ms))
+        ax.set_title(pretty_shape(shape) if shape else "")
+        ax.set_xlabel(f"share of GPU time ({found[0].clock})")
+    style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=False)])
+    rows: list[list[Cell]] = [
+        [p.variant, p.shape, part.name, part.ms] for p in profiles for part in p.parts.values()
+    ]
+    return Chart("time-by-op", caption, figure, ["variant", "shape", "part", "ms"], rows)
+
+
+def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], caption: str) -> Chart | None:
+    shapes = list(dict.fromkeys(gain.shape for proposal in candidates for gain in proposal.gains))
+    if not shapes:
+        return None
+    labels = [proposal.entry.label for proposal in candidates]
+    figure, axes = style.panels(len(shapes), ROW * len(labels), labels, legend_rows=1)
+    style.label_rows(axes, labels)
+    longest = max(gain.share for proposal in candidates for gain in proposal.gains)
+    rows: list[list[Cell]] = []
+    for row, proposal in enumerate(candidates):
+        for gain in proposal.gains:
+            ax = axes[shapes.index(gain.shape)]
+            ax.barh(row, gain.share, 0.66, color=SHADES[0 if proposal in chosen else 2])
+            style.beside(ax, gain.share, row, f"{percent(gain.share)}, {duration(gain.ms)}")
+            rows.append([proposal.entry.key, gain.shape, gain.ms, gain.share, int(proposal in chosen)])
+    for ax, shape in zip(axes, shapes, strict=True):
+        ax.set_xlim(0, longest / (1 - 68 / ax.bbox.width))
+        ax.locator_params(axis="x", nbins=5)
+        ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        ax.set_title(pretty_shape(shape) if shape else "")
+        ax.set_xlabel("most that it could save, of the pass")
+    style.add_legend(
+        figure, [Patch(color=SHADES[0], label="proposed"), Patch(color=SHADES[2], label="considered")]
+    )
+    return Chart(
+        "proposals", caption, figure, ["proposal", "shape", "bound_ms", "bound_share", "proposed"], rows
+    )

@@ -1,0 +1,156 @@
+"""The appendix: how the numbers were made, and how to make them again."""
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.timing import LEAST_DIFFERENCE
+from gpt2_prof.analysis.words import MISSING, counted, listed, number, percent, pretty_shape, sentences, size
+from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.sections.narrator import Narrator, brief
+
+
+def _span(values: list[int], noun: str, plural: str = "") -> str:
+    most = counted(max(values), noun, plural)
+    return most if min(values) == max(values) else f"{min(values):,} to {most}"
+
+
+def _clocks(narrator: Narrator) -> str:
+    results, timings = narrator.results, list(narrator.results.timings.values())
+    measured = results.manifest.origin == "measured"
+    profiles = results.profiles.values()
+    timer = None
+    if timings:
+        timer = (
+            "Whole passes are timed by the wall clock, after warm-up and without a profiler: "
+            f"{_span([t.passes for t in timings], 'pass', 'passes')} in {_span([t.rounds for t in timings], 'process', 'processes')} "
+            "for each variant and shape. The spread is the farthest process's median from the overall one, or half "
+            f"the interquartile range if that is more; the largest here is {percent(max(t.spread for t in timings))}. "
+            f"A difference counts only beyond twice both spreads together, and never below {LEAST_DIFFERENCE:.0%}."
+        )
+    elif results.sound:
+        timer = narrator.missing("timing", results.sound, "no difference can be judged against noise")
+    return sentences(
+        timer,
+        "Kernel times are nsys's, averaged over the traced passes and assigned to ops by NVTX ranges; within "
+        "attention, products before the softmax count as QKᵀ and those after it as PV."
+        if measured and any(profile.clock == "nsys" for profile in profiles)
+        else None,
+        "Counters are ncu's, from the first call of each op, with caches flushed and clocks left alone. No ratio "
+        "mixes the times of two tools."
+        if measured and any(part.counters for profile in profiles for part in profile.parts.values())
+        else None,
+    )
+
+
+def _floors(results: Results) -> str | None:
+    if not (
+        results.ceilings and any(p.floor_ms for f in results.profiles.values() for p in f.parts.values())
+    ):
+        return None
+    source = (
+        "The ceilings are a large device copy, a loop of FP32 multiply-adds, and the better of a TF32 `mma.sync` loop "
+        "and a large cuBLAS product, all measured in this run."
+        if results.ceilings.measured
+        else "The ceilings are data-sheet values, which real kernels don't reach."
+    )
+    return f"{source} A kernel that uses tensor cores is held to the TF32 ceiling. Data that stays in L2 can beat a floor."
+
+
+def _setup(results: Results) -> str:
+    manifest, gpu = results.manifest, results.manifest.gpu
+    model = manifest.settings.model
+    facts = []
+    if gpu:
+        facts += [f"compute capability {gpu.compute_capability}"] if gpu.compute_capability else []
+        facts += [f"{gpu.sm_count} SMs"] if gpu.sm_count else []
+        facts += [f"{size(gpu.l2_bytes)} of L2"] if gpu.l2_bytes else []
+    tools = {"gpt2prof": manifest.tool_version, **manifest.tools}
+    flags = next((variant.flags for variant in manifest.variants if variant.flags), [])
+    return sentences(
+        f"{gpu.name}{f' ({listed(facts)})' if facts else ''}." if gpu else "The exports don't name the GPU.",
+        f"GPT-2 with {model.layers} layers and {model.channels} channels, weights `{brief(manifest.settings.weights)}`."
+        if manifest.settings.weights
+        else None,
+        f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
+        f"Compiled with `{brief(' '.join(flags))}`." if flags else None,
+        f"To repeat the run: `{brief(manifest.command, 600)}`." if manifest.command else None,
+    )
+
+
+def _accuracy(results: Results) -> Table | None:
+    rows = []
+    for record in results.manifest.variants:
+        checks = [row for row in results.checks if row["variant"] == record.name]
+        cells = []
+        for logits in (False, True):
+            for measure in ("max_error", "rmse"):
+                values = [
+                    r[measure] for r in checks if (r["op"] == "forward") == logits and r[measure] is not None
+                ]
+                cells.append(f"{max(values):.1e}" if values else MISSING)
+        passed = f"{sum(row['passed'] for row in checks)} of {len(checks)}" if checks else MISSING
+        source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
+        rows.append([record.name, (record.precision or MISSING).upper(), passed, *cells, source])
+    if not (results.checks or any(record.source_hash for record in results.manifest.variants)):
+        return None
+    caption = (
+        "Worst errors against a float64 reference, by the course's measure, and each variant's sources. The course "
+        "allows an op a maximum of 5e-02 and an RMSE of 1e-03, and the logits 1e-01 and 4e-03."
+    )
+    header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
+    spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
+    return Table("accuracy", caption, header, rows, "wlrrrrrl", spanners, floats=False)
+
+
+def _other_shapes(results: Results) -> Table | None:
+    shapes = [shape for shape in results.shapes if shape not in results.main_shapes]
+    rows = [
+        [
+            pretty_shape(shape),
+            variant,
+            number(timing.ms),
+            str(results.speedup(variant, shape) or MISSING) if variant != "baseline" else "1×",
+        ]
+        for shape in shapes
+        for variant in results.variants
+        if (timing := results.timings.get((variant, shape)))
+    ]
+    caption = "The shapes between the smallest and the largest."
+    return (
+        Table("other-shapes", caption, ["Shape", "Variant", "ms", "Speedup"], rows, "lwrr", floats=False)
+        if rows
+        else None
+    )
+
+
+def _unavailable(results: Results) -> str:
+    reasons: dict[tuple[str, str], list[str]] = {}
+    for variant in results.manifest.variants:
+        for name, step in variant.steps.items():
+            if step.state == "unavailable":
+                reasons.setdefault((name, brief(step.detail) or "no reason was recorded"), []).append(
+                    variant.name
+                )
+    peers = results.manifest.peers
+    if peers and peers.state in ("unavailable", "failed"):
+        reasons[
+            "The measurement of ceilings and PyTorch", brief(peers.detail) or "no reason was recorded"
+        ] = ["this GPU"]
+    return sentences(
+        *(f"{step} gave no result for {listed(who)}: {why}." for (step, why), who in reasons.items())
+    )
+
+
+def appendix(narrator: Narrator) -> list[Block]:
+    results = narrator.results
+    warned = [row for row in results.checks if row["warning"]]
+    warnings = dict.fromkeys(f"{row['variant']}, {row['op']}: {brief(row['warning'])}." for row in warned)
+    return present(
+        Heading("Appendix: method", numbered=False),
+        Paragraph(_clocks(narrator), lead="Times."),
+        Paragraph(_floors(results) or "", lead="Floors."),
+        Paragraph(_setup(results), lead="Set-up."),
+        Paragraph(_unavailable(results), lead="Missing."),
+        Paragraph(sentences(*list(warnings)[:6]), lead="Warnings from verification."),
+        _accuracy(results),
+        _other_shapes(results),
+        narrator.notes.text("appendix"),
+    )

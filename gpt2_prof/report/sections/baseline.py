@@ -1,0 +1,227 @@
+"""Section 1: the baseline's costliest kernels, and how they use memory."""
+
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, diagnose, diagnose_host, stall_clause
+from gpt2_prof.analysis.profile import Part, Profile
+from gpt2_prof.analysis.results import BASELINE, Results
+from gpt2_prof.analysis.words import (
+    MISSING,
+    at,
+    bandwidth,
+    capital,
+    duration,
+    flop_rate,
+    listed,
+    number,
+    percent,
+    pretty_shape,
+    sentences,
+    size,
+    times,
+)
+from gpt2_prof.analysis.work import GROUPS, MATMULS, group_noun, label, noun
+from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.charts.counters import memory_chart
+from gpt2_prof.report.sections.failures import failure_paragraphs
+from gpt2_prof.report.sections.narrator import Narrator, kernel_of
+
+DISCUSSED = 4  # groups of kernels
+
+
+def _overview(results: Results, profiles: list[Profile]) -> str:
+    large, ceilings = profiles[-1], results.ceilings
+    groups = sorted(large.groups, key=lambda group: -large.groups[group])
+    shares = listed(f"{percent(large.groups[g] / large.ms)} in {group_noun(g)}" for g in groups[:3])
+    told = [
+        f"The baseline keeps the GPU busy for {duration(large.ms)}{at(large.shape)}: {shares} @{{baseline}}."
+    ]
+    if len(profiles) > 1 and (top := max(profiles[0].groups, key=profiles[0].groups.__getitem__)):
+        share = percent(profiles[0].groups[top] / profiles[0].ms)
+        told.append(
+            f"At {pretty_shape(profiles[0].shape)} the largest share, {share}, goes to {group_noun(top)}."
+        )
+    floored = [part for part in large.parts.values() if part.floor_ms]
+    if ceilings and floored:
+        source = "this run measured" if ceilings.measured else "the data sheet gives"
+        floor = sum(part.floor_ms or 0 for part in floored)
+        told.append(
+            "To judge a time we set it against a floor: the kernel's useful arithmetic at the GPU's best rate, or "
+            f"one trip for each byte it needs, whichever takes longer. The rates that {source} are "
+            f"{flop_rate(ceilings.fp32)} in FP32"
+            + (f", {flop_rate(ceilings.tf32)} on TF32 tensor cores" if ceilings.tf32 else "")
+            + f" and {bandwidth(ceilings.dram)} from DRAM. The baseline's floors{at(large.shape)} add up to "
+            f"{duration(floor)}, and its kernels take {times(sum(part.ms for part in floored) / floor)} that."
+        )
+    elif not large.shape:
+        told.append("No floors can be given without the shape; name it when importing.")
+    elif not ceilings:
+        told.append(
+            "No floors can be given: this GPU's ceilings were not measured. `gpt2prof run` measures them."
+        )
+    return sentences(*told)
+
+
+def _table(results: Results, profiles: list[Profile]) -> Table:
+    large = profiles[-1]
+    floors = any(part.floor_ms for profile in profiles for part in profile.parts.values())
+    rows = []
+    for part in sorted(large.parts.values(), key=lambda part: -part.ms):
+        cells = []
+        for profile in profiles:
+            own = profile.parts.get(part.name)
+            cells += [number(own.ms), percent(own.ms / profile.ms)] if own else [MISSING] * 2
+            cells += [times(1 / own.of_floor) if own and own.of_floor else MISSING] if floors else []
+        limiters = diagnose(part, results)
+        rows.append(
+            [label(part.name), *cells, limiters[0].name.removeprefix("the ") if limiters else MISSING]
+        )
+    columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
+    return Table(
+        "baseline",
+        f"The baseline's GPU time per pass ({large.clock}), costliest first.",
+        ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"],
+        rows,
+        "l" + "r" * len(columns) * len(profiles) + "w",
+        [("", 1), *((pretty_shape(profile.shape), len(columns)) for profile in profiles), ("", 1)],
+    )
+
+
+def _pattern(part: Part) -> str | None:
+    """What the count of sectors says about where a warp's threads point, for the ops whose layout is fixed."""
+    c = part.counters
+    per_load = c.sectors_per_request() if c else None
+    if not (c and per_load and c.sector_excess and c.sector_excess >= 2):
+        return None
+    if part.name in MATMULS and not c.shared_wavefronts:
+        return (
+            "Both operands are stored with the inner dimension contiguous, so threads that compute neighbouring "
+            "outputs read addresses a whole row apart."
+        )
+    if part.name in ("softmax", "layernorm") and per_load > 24:
+        return "That is close to a sector for each thread, the mark of threads that each walk along their own row."
+    return None
+
+
+def _where_it_queues(part: Part) -> str | None:
+    c = part.counters
+    if not (c and c.l1_busy and c.dram_busy is not None and c.l1_busy > 0.7 and c.dram_busy < 0.15):
+        return None
+    hits = f" {percent(c.l1_hits)} of its sectors hit in L1," if c.l1_hits else ""
+    return (
+        f"So it is memory-bound without troubling DRAM:{hits} L1 is {percent(c.l1_busy)} busy and DRAM only "
+        f"{percent(c.dram_busy)} @{{memory}}."
+    )
+
+
+def _reuse(part: Part) -> str | None:
+    c = part.counters
+    if not (part.name in MATMULS and part.work and c and (loads := c.requests())):
+        return None
+    per_product = 32 * loads / (part.work.flops / 2)
+    if per_product < 0.5:
+        return None
+    return (
+        f"Coalescing alone would not cure it, because a thread makes {number(per_product, 2)} global loads for each "
+        "multiply-add: no loaded value is used twice."
+        if per_product > 1.9
+        else f"A thread makes {number(per_product, 2)} global loads for each multiply-add, so little is reused."
+    )
+
+
+def _sibling(part: Part, profile: Profile) -> str | None:
+    other = profile.parts.get({"qk": "pv", "pv": "qk"}.get(part.name, ""))
+    if not (other and other.counters and part.counters and part.ms > 1.3 * other.ms):
+        return None
+    own, theirs = part.counters.sectors_per_request(), other.counters.sectors_per_request()
+    if not (own and theirs and own > 1.5 * theirs):
+        return None
+    return (
+        f"{capital(noun(other.name))} is a ready-made control: it has the same FLOPs, touches {number(theirs)} sectors "
+        f"a load, and runs {times(part.ms / other.ms)} faster."
+    )
+
+
+def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -> Paragraph | None:
+    results, large = narrator.results, profiles[-1]
+    found = diagnose(part, results)
+    if not found:
+        return None
+    first, c = found[0], part.counters
+    told: list[str | None] = [
+        f"{kernel_of(part)} is limited by {first.name}{at(part.shape)}: {first.evidence}."
+    ]
+    pattern = _pattern(part) if first.cause == "uncoalesced" else None
+    told += [pattern if pattern and narrator.first_time(pattern) else None, narrator.mechanism(first)]
+    if first.cause == "uncoalesced" and (queue := _where_it_queues(part)) and narrator.first_time("l1-bound"):
+        told += [queue, f"{capital(stall)}." if c and (stall := stall_clause(c)) else None]
+    told += [_reuse(part), _sibling(part, large)]
+    if second := next((d for d in found[1:] if d.fault), None):
+        told += [f"It also suffers from {second.name}: {second.evidence}.", narrator.mechanism(second)]
+    elif (
+        c and c.dram_bytes and part.work and part.name not in MATMULS and c.dram_bytes > 1.4 * part.work.bytes
+    ):
+        told.append(
+            f"One call moves {size(c.dram_bytes)} through DRAM where {size(part.work.bytes)} would do."
+        )
+    small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
+    worst = next(iter(diagnose(small, results)), None) if small else None
+    if small and worst and worst.fault and worst.cause != first.cause:
+        told += [
+            f"At {pretty_shape(small.shape)} the first problem is {worst.name}: {worst.evidence}.",
+            narrator.mechanism(worst),
+        ]
+    name = label(part.name)
+    return Paragraph(
+        sentences(*told), lead=f"{capital(name)}." if part.name not in MATMULS[:-1] else f"The {name}."
+    )
+
+
+def _already_fast(profile: Profile) -> str | None:
+    fast = [part for part in profile.parts.values() if part.of_floor and part.of_floor >= NEAR_FLOOR]
+    if not fast:
+        return None
+    return (
+        f"{capital(listed(noun(part.name) for part in fast))} already {'reach' if len(fast) > 1 else 'reaches'} "
+        f"{listed(percent(part.of_floor or 0) for part in fast)} of the floor's speed{at(profile.shape)}. "
+        "Such a kernel gets much faster only by moving fewer bytes, which means fusing it with a neighbour."
+    )
+
+
+def baseline(narrator: Narrator) -> list[Block]:
+    results, heading, own = narrator.results, Heading("The baseline"), narrator.notes.text("baseline")
+    if BASELINE not in results.variants:
+        text = "This run has no baseline, so nothing can be set against it. Add `baseline` to the variants of the run."
+        return present(heading, Paragraph(text), own)
+    if BASELINE not in results.sound:
+        return present(heading, *failure_paragraphs(narrator, BASELINE), own)
+    profiles = [
+        results.profiles[BASELINE, s] for s in results.main_shapes if (BASELINE, s) in results.profiles
+    ]
+    if not profiles:
+        text = narrator.missing("nsys", [BASELINE], "the baseline's time can't be split among its kernels")
+        return present(heading, Paragraph(text), own)
+
+    large = profiles[-1]
+    groups = sorted(large.groups, key=lambda group: -large.groups[group])[:DISCUSSED]
+    costliest = [part for group in groups if (part := large.costliest(GROUPS[group]))]
+    blocks = present(heading, Paragraph(_overview(results, profiles)), _table(results, profiles))
+    if large.clock == "ncu":
+        blocks.append(
+            Paragraph(narrator.missing("nsys", [BASELINE], "these times are ncu's, with cold caches"))
+        )
+    if not any(part.counters for part in costliest):
+        blocks.append(
+            Paragraph(narrator.missing("ncu", [BASELINE], "the access patterns can't be described"))
+        )
+    blocks += present(*(_kernel_paragraph(narrator, part, profiles) for part in costliest))
+    host = next((d for profile in profiles if (d := diagnose_host(profile)) and d.fault), None)
+    if host:
+        blocks.append(
+            Paragraph(sentences(f"{capital(host.evidence)}.", narrator.mechanism(host)), lead="The host.")
+        )
+    shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
+    caption = (
+        f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread touches 4 "
+        "sectors, and fewer if threads share an address."
+    )
+    chart = memory_chart(sorted(shown, key=lambda part: -part.ms), narrator.palette, caption)
+    return blocks + present(Paragraph(_already_fast(large) or ""), chart, own)

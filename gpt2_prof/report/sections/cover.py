@@ -1,0 +1,169 @@
+"""Page 1: whose measurement this is, the result in three sentences, and the table of variants."""
+
+from gpt2_prof.analysis.changes import best_combination
+from gpt2_prof.analysis.diagnosis import diagnose
+from gpt2_prof.analysis.findings import top_findings
+from gpt2_prof.analysis.results import BASELINE, Results
+from gpt2_prof.analysis.summary import summary_rows
+from gpt2_prof.analysis.timing import Speedup
+from gpt2_prof.analysis.words import (
+    MISSING,
+    at,
+    duration,
+    listed,
+    named,
+    number,
+    percent,
+    pretty_shape,
+    sentences,
+    times,
+)
+from gpt2_prof.analysis.work import GROUPS, group_noun
+from gpt2_prof.report.blocks import Block, Notice, Paragraph, Table, present
+from gpt2_prof.report.charts.times import speedup_chart
+from gpt2_prof.report.sections.narrator import Narrator, brief, opening
+
+
+def _provenance(narrator: Narrator, recorded: bool) -> Notice | None:
+    results, manifest, lines = narrator.results, narrator.results.manifest, []
+    if recorded:
+        lines.append(
+            f"This is the recorded run of gpt2prof's own kernels on an {results.gpu_name}. It is not the team's "
+            "measurement, and these are not the team's kernels."
+        )
+    elif manifest.bundled_kernels:
+        lines.append(
+            "These are gpt2prof's own kernels, not the team's: the run was made outside any workspace."
+        )
+    if manifest.unfinished:
+        lines.append(
+            "The run is unfinished. Its remaining steps are missing here; resume it and write the report again."
+        )
+    lines += [brief(note, 600) + "." for note in manifest.notes]
+    return Notice(lines) if lines else None
+
+
+def _winner(narrator: Narrator) -> str:
+    results, shape = narrator.results, narrator.results.shapes[-1]
+    if not (ranking := results.ranking(shape)):
+        return ""
+    best, timing = ranking[0], results.timings.get((ranking[0], shape))
+    titled = f"{best} ({title})" if (title := narrator.title(best)) else named(best)
+    if timing is None:
+        ms = {profile.variant: profile.ms for profile in results.profiles_at(shape)}
+        against = (
+            f", against the baseline's {duration(ms[BASELINE])}"
+            if BASELINE in ms and best != BASELINE
+            else ""
+        )
+        verb = "needs the least GPU time," if len(ranking) > 1 else "keeps the GPU busy for"
+        return opening(f"{titled} {verb} {duration(ms[best])}{at(shape)}{against}.")
+    peers = [peer for (_, where), peer in results.peers.items() if where == shape]
+    torch = f"; PyTorch's best on this GPU is {duration(min(peer.ms for peer in peers))}" if peers else ""
+    speedup = results.speedup(best, shape)
+    if len(ranking) == 1:
+        return opening(f"{titled} takes {duration(timing.ms)} for a forward pass{at(shape)}{torch}.")
+    if speedup and speedup.verdict != "faster":
+        return f"No variant is measurably faster than the baseline's {duration(results.timings[BASELINE, shape].ms)}{at(shape)}{torch}."
+    ties = [v for v in ranking[1:] if (s := results.speedup(best, shape, over=v)) and s.verdict != "faster"]
+    tied = f", too close to call against {listed(ties)}" if ties else ""
+    gain = f", {speedup.phrase} than the baseline" if speedup else ""
+    return f"The fastest variant{at(shape)} is {titled}: {duration(timing.ms)} a pass{gain}{tied}{torch}."
+
+
+def _baseline_cause(results: Results) -> str | None:
+    base = results.profiles.get((BASELINE, results.shapes[-1]))
+    if base is None:
+        return None
+    group = max(base.groups, key=base.groups.__getitem__)
+    part = base.costliest(GROUPS[group])
+    faults = [d for d in diagnose(part, results) if d.fault] if part else []
+    cause = f", held back by {faults[0].name}" if faults else ""
+    return f"The baseline spends {percent(base.groups[group] / base.ms)} of its GPU time in {group_noun(group)}{cause}."
+
+
+def _what_remains(results: Results) -> str | None:
+    best = best_combination(results, results.shapes[-1])
+    if best is None or best.host.variant == BASELINE:
+        return None
+    host = best.host
+    group = max(host.groups, key=host.groups.__getitem__)
+    text = f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.groups[group] / host.ms)}"
+    if best.borrowed:
+        return f"{text}; by the traces, {best} would be another {times(host.ms / best.profile.ms)} faster."
+    return f"{text}."
+
+
+def _warnings(results: Results) -> str:
+    """Variants that a reader should not take for successes."""
+    failed = [variant for variant in results.variants if variant not in results.sound]
+    told = (
+        [
+            opening(
+                f"{listed(map(named, failed))} failed, and {'is' if len(failed) == 1 else 'are'} not ranked."
+            )
+        ]
+        if failed
+        else []
+    )
+    slower = [
+        variant
+        for variant in results.sound
+        if any((s := results.speedup(variant, shape)) and s.verdict == "slower" for shape in results.shapes)
+    ]
+    if slower:
+        told.append(f"{listed(slower)} can be slower than the baseline; section 2 says why.")
+    return sentences(*told)
+
+
+def _table(results: Results) -> Table:
+    shapes = results.main_shapes
+    rows = summary_rows(results, shapes)
+    for peer in dict.fromkeys(name for name, _ in results.peers):
+        cells = []
+        for shape in shapes:
+            timing, base = results.peers.get((peer, shape)), results.timings.get((BASELINE, shape))
+            cells += [
+                number(timing.ms) if timing else MISSING,
+                times(Speedup.of(base, timing).ratio) if timing and base else MISSING,
+            ]
+        rows.append([peer, *cells, "", ""])
+    rows = [[cell.replace("too close to call", "no verdict") for cell in row] for row in rows]
+    if results.timings:
+        caption = "Median time of a forward pass, by batch × tokens."
+        if any("no verdict" in cell for row in rows for cell in row):
+            caption += " A speedup within the noise is too close to call, and gets no verdict."
+    else:
+        caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
+    header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", "Sanitizers"]
+    spanners = [("", 1), *((pretty_shape(shape), 2) for shape in shapes), ("", 2)] if shapes else []
+    align = "w" + "rr" * len(shapes) + "ll"
+    return Table("variants", caption, header, rows, align, spanners, [len(results.variants)], floats=False)
+
+
+def _highlights(narrator: Narrator) -> Paragraph | None:
+    findings = top_findings(narrator.results, narrator.assignment)
+    if not findings:
+        return None
+    return Paragraph(
+        " ".join(f"{finding.title}." for finding in findings), lead="Surprises, explained in section 4."
+    )
+
+
+def cover(narrator: Narrator, recorded: bool) -> list[Block]:
+    results = narrator.results
+    if results.shapes:
+        result = sentences(_winner(narrator), _baseline_cause(results), _what_remains(results))
+    else:
+        result = "This run holds no measured time, so nothing can be ranked."
+    authorship = "gpt2prof generated the text, charts and tables from the run's measurements"
+    authorship += ", except for the passages marked “Written by the team”." if narrator.notes else "."
+    return present(
+        _provenance(narrator, recorded),
+        Paragraph(sentences(result, _warnings(results)), lead="Result."),
+        narrator.notes.text("summary"),
+        _table(results),
+        speedup_chart(results, narrator.palette),
+        _highlights(narrator),
+        Paragraph(authorship, lead="Authorship."),
+    )

@@ -1,0 +1,77 @@
+"""What the sections share: the run, and a memory of what the reader has already been told."""
+
+from dataclasses import dataclass, field
+
+from gpt2_prof.analysis.diagnosis import Diagnosis
+from gpt2_prof.analysis.profile import Part
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.words import capital, listed, named
+from gpt2_prof.report.charts.style import Palette
+from gpt2_prof.report.notes import Notes
+from gpt2_prof.workspace.assignment import Assignment
+
+REMEDIES = {
+    "timing": "repeat `gpt2prof run`",
+    "nsys": "repeat the run where `gpt2prof doctor` finds nsys",
+    "ncu": "repeat the run where ncu may read the counters (on Delta, `gpt2prof submit` asks for that)",
+}
+IMPORT_REMEDIES = {
+    "timing": "use `gpt2prof run` or `gpt2prof submit`",
+    "nsys": "import an nsys export as well",
+    "ncu": "import an export of `ncu --set full` as well",
+}
+
+
+@dataclass
+class Narrator:
+    results: Results
+    assignment: Assignment
+    notes: Notes
+    palette: Palette
+    told: set[str] = field(default_factory=set)
+
+    def first_time(self, topic: str) -> bool:
+        fresh = topic not in self.told
+        self.told.add(topic)
+        return fresh
+
+    def mechanism(self, diagnosis: Diagnosis) -> str | None:
+        """Each cause is explained once."""
+        return diagnosis.mechanism if self.first_time(diagnosis.cause) else None
+
+    def title(self, variant: str) -> str:
+        overlays = self.assignment.overlays_of(variant)
+        return (
+            listed(overlay.title for overlay in overlays) if len(overlays) == len(variant.split("+")) else ""
+        )
+
+    def techniques(self, variant: str) -> list[str]:
+        return [overlay.technique for overlay in self.assignment.overlays_of(variant)]
+
+    def missing(self, step: str, variants: list[str], loss: str) -> str:
+        """That a step's data is missing, why if that is known, what that costs, and how to get it."""
+        manifest = self.results.manifest
+        steps = (manifest.variant(variant).steps.get(step) for variant in variants)
+        reason = next(
+            (brief(found.detail) for found in steps if found and found.detail and found.state != "passed"), ""
+        )
+        whose = "" if len(variants) == len(self.results.sound) else f" for {listed(map(named, variants))}"
+        what = {"timing": "timings", "nsys": "nsys trace", "ncu": "ncu counters"}[step]
+        remedy = (IMPORT_REMEDIES if manifest.origin == "imported" else REMEDIES)[step]
+        return f"This run has no {what}{whose}{f' ({reason})' if reason else ''}, so {loss}. To get that data, {remedy}."
+
+
+def brief(detail: str, limit: int = 300) -> str:
+    """A tool's message, on one line and short enough for a sentence."""
+    line = " ".join(detail.split()).rstrip(".")
+    return line if len(line) <= limit else f"{line[:limit]}…"
+
+
+def opening(text: str) -> str:
+    """Capitalised, unless it begins with a name such as req_0."""
+    first = text.split(" ", 1)[0]
+    return text if "_" in first or first.startswith("`") else capital(text)
+
+
+def kernel_of(part: Part) -> str:
+    return f"`{brief(part.kernel, 70)}`"

@@ -1,0 +1,214 @@
+"""Section 2: each variant against the baseline: the verdict, its proof, Amdahl's share, and the next limit."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.changes import Change, changes_of, groups_named
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, diagnose, diagnose_host
+from gpt2_prof.analysis.flaws import main_flaw
+from gpt2_prof.analysis.profile import Part
+from gpt2_prof.analysis.results import BASELINE, Results
+from gpt2_prof.analysis.words import at, capital, duration, listed, percent, sentences, times
+from gpt2_prof.analysis.work import GROUPS, group_noun, group_of, noun
+from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
+from gpt2_prof.report.charts.times import change_chart
+from gpt2_prof.report.sections.failures import failure_paragraphs, rules_paragraph
+from gpt2_prof.report.sections.narrator import Narrator, opening
+from gpt2_prof.report.sections.techniques import proof
+
+
+def _verdict(results: Results, variant: str, changes: Sequence[Change]) -> str:
+    speedups = {
+        shape: speedup for shape in results.main_shapes if (speedup := results.speedup(variant, shape))
+    }
+    if speedups:
+        return capital(listed(f"{speedup.phrase}{at(shape)}" for shape, speedup in speedups.items())) + "."
+    if changes:
+        ratios = (f"{duration(c.after.ms)} against {duration(c.before.ms)}{at(c.shape)}" for c in changes)
+        return f"GPU time is {listed(ratios)}."
+    return "Not compared with the baseline."
+
+
+def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | None:
+    flaw = main_flaw(narrator.results, changes)
+    if flaw is None:
+        return None
+    diagnosis, part = flaw.diagnosis, flaw.part
+    narrator.told.add(
+        f"{variant} {part.name if part else 'host'} {diagnosis.cause if diagnosis else ''} {flaw.shape}"
+    )
+    if part and flaw.was:
+        cause = (
+            f"The cause is {diagnosis.name}: {diagnosis.evidence}."
+            if diagnosis
+            else "The data at hand shows no cause."
+        )
+        text = f"{capital(noun(part.name))} got slower{at(flaw.shape)}, from {duration(flaw.was.ms)} to {duration(part.ms)}. {cause}"
+    elif diagnosis:
+        where = f"in {noun(part.name)}{at(flaw.shape)}" if part else at(flaw.shape).strip() or "in the trace"
+        text = f"Its main flaw is {diagnosis.name}: {where}, {diagnosis.evidence}."
+    else:
+        return None
+    return sentences(text, narrator.mechanism(diagnosis) if diagnosis else None)
+
+
+def _amdahl(change: Change) -> str | None:
+    """Why the whole pass gains less than the kernels that changed."""
+    local, limit, whole = change.local_speedup, change.amdahl_limit, change.before.ms / change.after.ms
+    if not (local and limit and change.untouched and local > 1.1 and local > 1.1 * whole):
+        return None
+    rest = change.after.ms - change.after.ms_of(change.touched)
+    if change.share < 0.5:
+        return (
+            f"These kernels get {times(local)} faster{at(change.shape)}, but they were only {percent(change.share)} "
+            f"of the baseline's GPU time. By Amdahl's law even deleting them would gain just {times(limit)}, and "
+            f"the trace shows {times(whole)}."
+        )
+    top = change.untouched[0]
+    return (
+        f"The changed kernels gain {times(local)}{at(change.shape)} and the whole trace {times(whole)}, because the "
+        f"{percent(1 - change.share)} that was left alone is now {percent(rest / change.after.ms)} of the time "
+        f"({percent(top.ms / change.after.ms)} in {noun(top.name)})."
+    )
+
+
+def _limit(narrator: Narrator, part: Part) -> str | None:
+    found = diagnose(part, narrator.results)
+    if not found or not narrator.first_time(f"{part.variant} {part.name} {found[0].cause} {part.shape}"):
+        return None
+    first, subject = found[0], f"{capital(noun(part.name))}{at(part.shape)}"
+    if first.cause == "floor":
+        return f"{subject} is bound by {first.name}: {first.evidence}."
+    reach = (
+        f" reaches {percent(part.of_floor)} of its floor's speed" if part.of_floor else " is not near a limit"
+    )
+    if first.cause == "latency":
+        return f"{subject}{reach}; {first.evidence}."
+    if first.cause == "saturated":
+        return f"{subject}{reach if part.of_floor else ' is at a limit'}, with {first.evidence}."
+    held = f"{reach}, held back by" if part.of_floor else " is held back by"
+    return sentences(f"{subject}{held} {first.name}: {first.evidence}.", narrator.mechanism(first))
+
+
+def _limits(narrator: Narrator, changes: Sequence[Change]) -> str:
+    """Of each changed group, its costliest part; then whatever is furthest from its floor at the small shape."""
+    large, small = changes[-1], changes[0]
+    parts = [
+        p for g in large.groups if (p := large.after.costliest(n for n in GROUPS[g] if n in large.touched))
+    ]
+    parts = sorted(parts, key=lambda part: -part.ms)[:2]
+    if small is not large:
+        lagging = [part for part in small.after.among(small.touched) if (part.of_floor or 0) < NEAR_FLOOR]
+        parts += sorted(lagging, key=lambda part: (part.floor_ms or 0) - part.ms)[:1]
+    return sentences(*(_limit(narrator, part) for part in parts))
+
+
+def _stack(results: Results, variant: str) -> str | None:
+    layers = [layer for layer in variant.split("+") if layer in results.sound]
+    told = []
+    for shape in results.main_shapes:
+        best = next((v for v in results.ranking(shape) if v in layers), None)
+        if best and (speedup := results.speedup(variant, shape, over=best)):
+            told.append(
+                f"{speedup.phrase} {'against' if speedup.verdict == 'too close to call' else 'than'} {best} alone{at(shape)}"
+            )
+    return f"The stack is {listed(told)}." if told and "+" in variant else None
+
+
+def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
+    change = changes[-1]
+    gains = sorted(change.pairs, key=lambda pair: pair[0].ms / pair[1].ms)
+    caption = f"The kernels that {variant} changes, with their speedups ({change.after.clock})."
+    if len(gains) > 2:
+        caption += f" The gain{at(change.shape)} is largest in {noun(gains[-1][0].name)} and least in {noun(gains[0][0].name)}."
+    if gone := [name for name in change.touched if name not in change.after.parts]:
+        caption += f" There is no longer a kernel for {listed(map(noun, gone))}."
+    return caption
+
+
+def _on_its_own(narrator: Narrator, variant: str) -> list[Block]:
+    """Without a baseline's profile to set it against."""
+    results = narrator.results
+    profiles = [results.profiles[variant, s] for s in results.main_shapes if (variant, s) in results.profiles]
+    if not profiles:
+        first = narrator.first_time("no-trace")
+        lacking = [v for v in results.sound if not any(v == name for name, _ in results.profiles)]
+        return present(
+            Paragraph(narrator.missing("nsys", lacking, "no gain can be traced to a kernel"))
+            if first
+            else None
+        )
+    large = profiles[-1]
+    group = max(large.groups, key=large.groups.__getitem__)
+    part, host = large.costliest(GROUPS[group]), diagnose_host(large)
+    text = sentences(
+        f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
+        f"{percent(large.groups[group] / large.ms)} is in {group_noun(group)}.",
+        _limit(narrator, part) if part else None,
+        f"{capital(host.evidence)}." if host and host.fault else None,
+    )
+    return [Paragraph(text)]
+
+
+def _variant(narrator: Narrator, variant: str) -> list[Block]:
+    results, title = narrator.results, narrator.title(variant)
+    blocks = present(Heading(f"{variant}: {title}" if title else variant, 2, variant))
+    closing = present(rules_paragraph(narrator, variant), narrator.notes.text(variant))
+    if variant not in results.sound:
+        return [*blocks, *failure_paragraphs(narrator, variant), *closing]
+    changes = changes_of(results, variant)
+    verdict = _verdict(results, variant, changes)
+    if not changes:
+        return [*blocks, Paragraph(" ", lead=verdict), *_on_its_own(narrator, variant), *closing]
+    flaw = _flaw(narrator, variant, changes)
+    if not any(change.touched for change in changes):
+        same = "Its kernels have the baseline's launch configurations, and none differs clearly in time."
+        return [*blocks, Paragraph(sentences(flaw, same), lead=verdict), *closing]
+    if (stack := _stack(results, variant)) and all(layer in results.sound for layer in variant.split("+")):
+        large = changes[-1].after
+        shares = sorted(large.groups.items(), key=lambda item: -item[1])[:3]
+        now = listed(f"{percent(ms / large.ms)} in {group_noun(group)}" for group, ms in shares)
+        text = sentences(flaw, stack, f"Its GPU time{at(large.shape)} is {now}.")
+        return [*blocks, Paragraph(text, lead=verdict), *closing]
+
+    touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
+    evidence = proof(narrator, variant, changes) or f"It changes {groups_named(touched)}."
+    limits = _limits(narrator, changes)
+    return blocks + present(
+        Paragraph(sentences(flaw, stack, opening(evidence)), lead=verdict),
+        change_chart(changes, narrator.palette, _chart_caption(variant, changes)),
+        Paragraph(sentences(_amdahl(changes[-1]), limits)),
+        *closing,
+    )
+
+
+def optimizations(narrator: Narrator) -> list[Block]:
+    results = narrator.results
+    variants = [variant for variant in results.variants if variant != BASELINE]
+    covered = {layer for variant in variants for layer in variant.split("+")}
+    absent = [
+        name
+        for name, overlay in narrator.assignment.overlays.items()
+        if overlay.required and name not in covered
+    ]
+    uncounted = [
+        v
+        for v in results.sound
+        if not any(p.counters for (n, _), f in results.profiles.items() if n == v for p in f.parts.values())
+    ]
+    remarks = sentences(
+        f"The assignment also asks for {listed(absent)}, which this run does not hold; name every variant in one "
+        "`gpt2prof run` or `gpt2prof submit`."
+        if absent
+        else None,
+        narrator.missing("ncu", uncounted, "the counters that would prove each gain are missing")
+        if set(uncounted) - {BASELINE} and BASELINE not in uncounted
+        else None,
+    )
+    blocks = present(
+        Heading("Each optimization against the baseline"),
+        Paragraph(remarks),
+        narrator.notes.text("optimizations"),
+    )
+    if not variants and not remarks:
+        blocks.append(Paragraph("This run holds the baseline alone."))
+    return blocks + [block for variant in variants for block in _variant(narrator, variant)]

@@ -1,0 +1,126 @@
+// The report's layout. All its text comes from report.json, as strings, which typst never reads as markup.
+#let report = json("report.json")
+
+#let ink = rgb("#1c2430")
+#let muted = rgb("#56606e")
+#let accent = rgb("#1f3d63")
+#let rule = rgb("#b9c0c9")
+
+#set document(title: report.title, author: report.team)
+#set page(paper: "us-letter", margin: (x: 0.95in, top: 0.85in, bottom: 0.95in), footer: context {
+  set text(8.5pt, fill: muted)
+  grid(columns: (1fr, auto), gutter: 2em, report.footer, counter(page).display("1 of 1", both: true))
+})
+#set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 10.5pt, fill: ink, lang: "en")
+#set par(justify: true, leading: 0.58em, spacing: 0.85em)
+#set place(clearance: 1.3em)
+#set heading(numbering: "1.1")
+#show heading: set text(fill: accent, hyphenate: false)
+#show heading: set par(justify: false)
+#show heading.where(level: 1): set text(15pt)
+#show heading.where(level: 1): set block(above: 1.35em, below: 0.7em)
+#show heading.where(level: 2): set text(11.5pt)
+#show heading.where(level: 2): set block(above: 1.3em, below: 0.65em)
+#show raw: set text(font: "DejaVu Sans Mono", size: 1em)
+
+// A long word, such as a kernel's name or a path, may break anywhere rather than leave the page.
+#let breakable(word) = if word.len() > 40 and not word.contains(" ") {
+  word.clusters().map(text).join(box())
+} else { word }
+
+#let spans(items) = for span in items {
+  let body = span.text.split(" ").map(breakable).intersperse(" ").map(text).join()
+  if span.style == "code" { text(font: "DejaVu Sans Mono", size: 0.8em, hyphenate: false, body) }
+  else if span.style == "strong" { strong(body) }
+  else if span.style == "em" { emph(body) }
+  else { body }
+}
+
+#let swatch(colour) = if colour != none {
+  box(circle(radius: 0.27em, fill: rgb(colour)), baseline: -0.03em)
+  h(0.35em)
+}
+
+#let caption(node) = {
+  set text(9pt)
+  set align(left)
+  par(leading: 0.5em, strong(text(fill: accent, node.label + ". ")) + spans(node.caption))
+}
+
+#let exhibit(node, body) = if node.floats {
+  place(auto, float: true, block(width: 100%, body))
+} else {
+  block(width: 100%, above: 1.2em, below: 1.3em, breakable: node.at("rows", default: ()).len() > 16, body)
+}
+
+#let data-table(node) = {
+  set text(9pt, number-width: "tabular", hyphenate: false)
+  set par(justify: false, leading: 0.45em)
+  let cell(item) = swatch(item.colour) + spans(item.spans)
+  let spare = if "w" in node.align { "w" } else { "r" }
+  let spanner((title, width)) = table.cell(colspan: width, align: center, inset: (x: 5pt, y: 0pt), if title != "" {
+    block(width: 100%, inset: (y: 3pt), stroke: (bottom: 0.4pt + rule), strong(title))
+  })
+  table(
+    columns: node.align.map(kind => if kind == spare { 1fr } else { auto }),
+    align: (x, y) => (if node.align.at(x) == "r" { right } else { left })
+      + (if y <= calc.min(1, node.spanners.len()) { bottom } else { top }),
+    stroke: none,
+    inset: (x: 5pt, y: 3.1pt),
+    table.hline(stroke: 0.8pt + accent),
+    table.header(..node.spanners.map(spanner), ..node.header.map(item => strong(cell(item)))),
+    table.hline(stroke: 0.5pt + accent),
+    ..node.rows.enumerate().map(((i, row)) => {
+      if i in node.rule_above { (table.hline(stroke: 0.4pt + rule),) }
+      row.map(cell)
+    }).flatten(),
+    table.hline(stroke: 0.8pt + accent),
+  )
+}
+
+#let render(nodes) = for node in nodes {
+  if node.kind == "heading" {
+    let numbering = if node.numbered { "1.1" }
+    heading(level: node.level, numbering: numbering, swatch(node.colour) + node.text)
+  } else if node.kind == "paragraph" {
+    par(spans(node.spans))
+  } else if node.kind == "notice" {
+    block(width: 100%, fill: rgb("#fdf4e1"), inset: (x: 9pt, y: 7pt), radius: 2pt, {
+      set text(9.5pt)
+      set par(spacing: 0.7em, leading: 0.5em)
+      for line in node.lines { par(spans(line)) }
+    })
+  } else if node.kind == "chart" {
+    exhibit(node, stack(spacing: 5pt, image(node.file, width: 100%), caption(node)))
+  } else if node.kind == "table" {
+    exhibit(node, { block(below: 6pt, sticky: true, caption(node)); data-table(node) })
+  } else if node.kind == "team" {
+    block(width: 100%, stroke: (left: 2pt + accent), inset: (left: 9pt, y: 3pt), {
+      set text(hyphenate: false)
+      set par(justify: false)
+      block(below: 0.6em, sticky: true, text(8.5pt, fill: accent, weight: "bold", "Written by the team"))
+      render(node.nodes)
+    })
+  } else if node.kind == "list" {
+    let items = node.items.map(render)
+    if node.start == none { list(..items) } else { enum(start: node.start, ..items) }
+  } else if node.kind == "code" {
+    block(width: 100%, fill: rgb("#f3f5f7"), inset: 6pt, text(8.5pt, raw(node.text, block: true)))
+  } else if node.kind == "grid" {
+    set text(9pt)
+    table(columns: node.rows.first().len(), stroke: 0.4pt + rule, ..node.rows.map(row => row.map(spans)).flatten())
+  }
+}
+
+#block(width: 100%, stroke: (bottom: 1pt + accent), inset: (bottom: 9pt), below: 1.1em, {
+  set par(justify: false)
+  set text(hyphenate: false)
+  stack(
+    spacing: 10pt,
+    text(22pt, weight: "bold", fill: accent, report.title),
+    text(14pt, "Team " + report.team),
+    text(10pt, fill: muted, report.at("context")),
+  )
+})
+#if sys.inputs.remark != "" { render(((kind: "notice", lines: (((text: sys.inputs.remark, style: ""),),)),)) }
+#render(report.nodes)

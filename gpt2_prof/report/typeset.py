@@ -1,0 +1,107 @@
+"""Blocks to PDF. All text reaches typst as JSON data, so none of it can act as markup."""
+
+import json
+import re
+import shutil
+import tempfile
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib
+import typst
+
+from gpt2_prof.report.blocks import Block, Chart, Heading, Node, Notice, Paragraph, Table, TeamText
+
+TEMPLATE = Path(__file__).with_name("template.typ")
+CHART_FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+NO_FONT_HAS = "\U0010fffd"
+GLYPH_PROBE = b"""
+#set page(width: 30pt, height: 30pt, margin: 2pt)
+#json(bytes(sys.inputs.characters)).map(text).join(pagebreak())
+"""
+
+
+@dataclass(frozen=True)
+class Title:
+    title: str
+    team: str
+    context: str
+    footer: str
+
+
+def _spans(text: str, citations: Mapping[str, str]) -> list[Node]:
+    text = re.sub(r" ?@\{([\w+.-]+)\}", lambda m: f" ({citations[m[1]]})" if m[1] in citations else "", text)
+    pieces = re.split(r"`([^`]+)`", text)
+    return [
+        {"text": piece, "style": "code"} if i % 2 else {"text": re.sub(r"(?<=\w)'", "’", piece), "style": ""}
+        for i, piece in enumerate(pieces)
+        if piece
+    ]
+
+
+def citations_of(blocks: Sequence[Block]) -> dict[str, str]:
+    """Each chart's and table's number, by its name."""
+    numbered = {}
+    for word, kind in (("Figure", Chart), ("Table", Table)):
+        names = [
+            block.name for block in blocks if isinstance(block, Chart | Table) and isinstance(block, kind)
+        ]
+        numbered |= {name: f"{word}\u00a0{number}" for number, name in enumerate(names, 1)}
+    return numbered
+
+
+def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]) -> Node:
+    match block:
+        case Heading():
+            colour = colours.get(block.variant or "")
+            return {"kind": "heading", **vars(block), "colour": colour}
+        case Paragraph():
+            lead = [{"text": f"{block.lead} ", "style": "strong"}] if block.lead else []
+            return {"kind": "paragraph", "spans": lead + _spans(block.text, citations)}
+        case Notice():
+            return {"kind": "notice", "lines": [_spans(line, citations) for line in block.lines]}
+        case TeamText():
+            return {"kind": "team", "nodes": block.nodes}
+    caption = {
+        "label": citations[block.name],
+        "caption": _spans(block.caption, citations),
+        "floats": block.floats,
+    }
+    if isinstance(block, Chart):
+        return {"kind": "chart", "file": f"{block.name}.svg", **caption}
+    rows = [[{"spans": _spans(cell, {}), "colour": colours.get(cell)} for cell in row] for row in block.rows]
+    header = [{"spans": _spans(cell, {}), "colour": colours.get(cell)} for cell in block.header]
+    layout = {"align": list(block.align), "spanners": block.spanners, "rule_above": block.rule_above}
+    return {"kind": "table", "header": header, "rows": rows, **layout, **caption}
+
+
+def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
+    """Those that typst would draw as an empty box: each is set alone, and compared with one that no font has."""
+    unusual = sorted(c for c in set(text) if ord(c) > 0xFF and unicodedata.category(c)[0] not in "MZ")
+    inputs = {"characters": json.dumps([NO_FONT_HAS, "a", *unusual], ensure_ascii=False)}
+    empty_box, _, *pages = typst.compile(GLYPH_PROBE, format="svg", font_paths=fonts, sys_inputs=inputs)
+    return [character for character, page in zip(unusual, pages, strict=True) if page == empty_box]
+
+
+def typeset(
+    title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Path
+) -> tuple[bytes, list[str]]:
+    """The PDF, and remarks for the terminal. `charts` holds each chart's SVG."""
+    fonts = typst.Fonts(font_paths=[CHART_FONTS])
+    citations = citations_of(blocks)
+    nodes = [_node(block, citations, colours) for block in blocks]
+    data = json.dumps({**vars(title), "nodes": nodes}, ensure_ascii=False)
+    missing = missing_characters(data, fonts)
+    data = data.translate({ord(character): f"[U+{ord(character):04X}]" for character in missing})
+    remark = "No installed font has some characters, which appear as [U+code]; install one, such as Noto."
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        shutil.copyfile(TEMPLATE, root / TEMPLATE.name)
+        for chart in (block for block in blocks if isinstance(block, Chart)):
+            shutil.copyfile(charts / f"{chart.name}.svg", root / f"{chart.name}.svg")
+        (root / "report.json").write_text(data, encoding="utf-8")
+        inputs = {"remark": remark if missing else ""}
+        pdf = typst.compile(root / TEMPLATE.name, root=root, font_paths=fonts, sys_inputs=inputs)
+    return pdf, [f"{remark} Missing: {' '.join(missing[:20])}"] if missing else []
