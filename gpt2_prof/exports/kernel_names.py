@@ -11,7 +11,8 @@ def short_name(full: str) -> str:
     """Without return type, namespace, template arguments and parameters. The name may be cut short."""
     if full.startswith("_Z") and (name := _unmangled(full)):
         return name
-    depth, outside = 0, []
+    depth = 0
+    outside: list[str] = []
     for character in full.replace("(anonymous namespace)", "").replace("->", ""):
         if character == "(" and depth == 0 and outside:
             break

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from math import prod
@@ -11,6 +12,7 @@ from pathlib import Path
 from gpt2_prof.errors import InputError
 from gpt2_prof.exports.ncu_forms import CutOff, Printed, printed_launches
 from gpt2_prof.exports.ncu_labels import DURATION, metric_name
+from gpt2_prof.exports.ncu_text import text_launches
 from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit, unambiguous
 from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
 from gpt2_prof.runs.manifest import Gpu
@@ -24,13 +26,13 @@ WHOLE = re.compile(
     r"device__attribute_\w+|launch__(?:(?:grid|block)_size|thread_count)|gpc__cycles_elapsed\.max"
     r"|(?!derived)\w+__\w+\.sum"
 )
-SCALED_WHOLE_UNITS = {"byte", "byte/block"}
+BYTE_UNITS = {"byte", "byte/block"}
 
 
 @dataclass(frozen=True)
 class Launch:
     kernel: str  # the whole name
-    process: str
+    process: int  # numbered from 0
     count: int  # over 1 in a summary, whose metrics are averages
     ranges: tuple[str, ...]  # NVTX push/pop ranges, outermost first
     metrics: dict[str, float | None]
@@ -69,7 +71,7 @@ class NcuExport:
             max_memory_clock_mhz=(attribute("memory_clock_rate") or 0) / 1e3 or None,
         )
 
-    def as_csv(self) -> str:
+    def as_csv(self, clean_range_name: Callable[[str], str] = str) -> str:
         """The raw page in base units, with nothing about the host. `read_ncu` gives the same values back."""
         fields = ["ID", "Process ID", RANGES_COLUMN, "Kernel Name", "CC", DEVICE_NAME]
         fields += ["Invocations"] * self.is_summary
@@ -77,7 +79,8 @@ class NcuExport:
         writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
         writer.writerows([[*fields, *self.units], [*[""] * len(fields), *self.units.values()]])
         for number, launch in enumerate(self.launches):
-            ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in launch.ranges)
+            names = (clean_range_name(name) if "/" in name else name for name in launch.ranges)
+            ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in names)
             row = [
                 number,
                 launch.process,
@@ -107,6 +110,7 @@ def parse_ncu(path: Path, lines: list[str]) -> NcuExport | None:
     errors = list(dict.fromkeys(printable(m[2].rstrip('",;\t')) for m in messages if m[1] == "ERROR"))
     try:
         printed = printed_launches(lines)
+        printed = text_launches(lines) if printed is None else printed
         if printed:
             return _export(printed, errors)
     except CutOff as error:
@@ -115,12 +119,10 @@ def parse_ncu(path: Path, lines: list[str]) -> NcuExport | None:
         raise InputError(f"{path}: {error}; {EXPORT_AGAIN}") from error
 
     if said := printable(" ".join(errors or (match[2] for match in messages))):
-        counters = "ERR_NVGPUCTRPERM" in said or "resource was unavailable" in said
-        remedy = "profile where counters are allowed (on Delta, with the constraints perf,nvperf)"
-        raise NothingMeasured(
-            "ncu",
-            f"{path} holds no launch, as ncu said: {said.rstrip('.')}; {remedy if counters else 'fix that and profile again'}",
-        )
+        remedy = "fix that and profile again"
+        if "ERR_NVGPUCTRPERM" in said or "resource was unavailable" in said:
+            remedy = "profile where counters are allowed (on Delta, with the constraints perf,nvperf)"
+        raise NothingMeasured("ncu", f"{path} holds no launch, as ncu said: {said.rstrip('.')}; {remedy}")
     if printed is not None:
         raise NothingMeasured(
             "ncu", f"{path} has ncu's header but no launch, so it may be cut off; {EXPORT_AGAIN}"
@@ -137,7 +139,7 @@ def _column(label: str, unit: str) -> tuple[str, float, str, bool] | None:
     name = metric_name(label, base)
     if name is None:
         return None
-    whole = bool(WHOLE.fullmatch(name)) or (base in SCALED_WHOLE_UNITS and name.startswith("launch__"))
+    whole = bool(WHOLE.fullmatch(name)) or (base in BYTE_UNITS and name.startswith("launch__"))
     return name, factor, base, whole and factor == 1
 
 
@@ -152,7 +154,7 @@ def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
     values: dict[tuple[str, str, str], float | None] = {}
     units: dict[str, str] = {}
     launches = []
-    processes: dict[str, str] = {}
+    processes: dict[str, int] = {}
     for launch in printed:
         metrics: dict[str, float | None] = {}
         for cell in launch.cells:
@@ -165,7 +167,7 @@ def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
                 metrics[name] = values[cell]
                 units[name] = units.get(name) or unit
         _add_launch_size(launch, metrics, units)
-        process = processes.setdefault(launch.fields.get("process id", ""), str(len(processes)))
+        process = processes.setdefault(launch.fields.get("process id", ""), len(processes))
         count = int(re.sub(r"\D", "", launch.fields.get("invocations", ""))[:12] or 1)
         launches.append(Launch(launch.kernel, process, count, _ranges(launch), metrics))
 

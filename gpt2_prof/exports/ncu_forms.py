@@ -162,7 +162,7 @@ def _transposed(lines: list[str]) -> list[Printed] | None:
     starts = [(at, match[1]) for at, line in enumerate(lines) if (match := TRANSPOSED.match(line))]
     launches = []
     for (start, delimiter), (end, _) in pairwise([*starts, (len(lines), "")]):
-        block = [line for line in lines[start:end] if line.strip()]
+        block = [line for line in lines[start:end] if line.strip(f'{delimiter}" ')]
         rows = [cells for line in block if len(cells := split_cells(line, delimiter)) > 1]
         keys, titles = [_key(row[0]) for row in rows], [_label_and_unit(row[0]) for row in rows]
         if not set(keys) & set(KERNEL_FIELDS):

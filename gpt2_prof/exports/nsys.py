@@ -25,8 +25,9 @@ EXPORT_AGAIN = "export it again with `nsys export --type sqlite`"
 
 
 class NsysExport:
-    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
+    def __init__(self, path: Path, called: Path, connection: sqlite3.Connection) -> None:
         self.path = path
+        self.called = called  # in messages: the report, if this is a passing export of one
         self.connection = connection
         connection.text_factory = lambda data: data.decode(errors="replace")
 
@@ -55,6 +56,20 @@ class NsysExport:
         ]
 
     @property
+    def names_query(self) -> str:
+        """Selects the ids of the strings that name kernels, API calls and ranges."""
+        names = {
+            KERNELS: {"demangledName", "shortName", "mangledName"},
+            CALLS: {"nameId"},
+            RANGES: {"textId"},
+        }
+        return " UNION ".join(
+            f"SELECT DISTINCT {column} FROM {table} WHERE {column} IS NOT NULL"
+            for table, columns in names.items()
+            for column in sorted(columns.intersection(self.columns(table)))
+        )
+
+    @property
     def version(self) -> str | None:
         rows = (row for table in METADATA for row in self.records(table))
         return next((str(r.get("value")) for r in rows if r.get("name") == "EXPORT_PRODUCT_VERSION"), None)
@@ -72,7 +87,7 @@ class NsysExport:
             remedy = (
                 "profile again on a GPU node with `-t cuda,nvtx`, and check that the program ran to its end"
             )
-        raise NothingMeasured("nsys", f"{self.path}: {cause}; {remedy}")
+        raise NothingMeasured("nsys", f"{self.called}: {cause}; {remedy}")
 
     def _diagnosis(self) -> str:
         """nsys's own warnings and errors, those about CUDA first."""
@@ -132,30 +147,31 @@ def _gpu(row: dict[str, Any]) -> Gpu:
 
 
 @contextmanager
-def open_export(path: Path) -> Iterator[NsysExport]:
+def open_export(path: Path, called: Path | None = None) -> Iterator[NsysExport]:
     """Read-only and without locks. Damage that shows only while reading becomes an InputError too."""
+    called = called or path
     with path.open("rb") as file:
         header = file.read(100)
     if not header.startswith(SQLITE_MAGIC):
-        raise InputError(f"{path} is {'no SQLite file' if header else 'empty'}; {EXPORT_AGAIN}")
+        raise InputError(f"{called} is {'no SQLite file' if header else 'empty'}; {EXPORT_AGAIN}")
     if path.stat().st_size < max(100, int.from_bytes(header[16:18]) * int.from_bytes(header[28:32])):
-        raise InputError(f"{path} is cut off; copy it again, or {EXPORT_AGAIN}")
+        raise InputError(f"{called} is cut off; copy it again, or {EXPORT_AGAIN}")
     try:
         with closing(
             sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
         ) as connection:
-            export = NsysExport(path, connection)
+            export = NsysExport(path, called, connection)
             if not export.tables & {STRINGS, KERNELS, *METADATA}:
                 raise InputError(
-                    f"{path} is a SQLite file, but no export of Nsight Systems; name one that is"
+                    f"{called} is a SQLite file, but no export of Nsight Systems; name one that is"
                 )
             if max(map(export.count, (KERNELS, COPIES, MEMSETS, CALLS, RANGES))) > MAX_ROWS:
                 raise InputError(
-                    f"{path} is over the limit of {MAX_ROWS:,} events of a kind; trace fewer passes"
+                    f"{called} is over the limit of {MAX_ROWS:,} events of a kind; trace fewer passes"
                 )
             yield export
     except (sqlite3.DatabaseError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({printable(str(error), 100)}); {EXPORT_AGAIN}") from error
+        raise InputError(f"{called} is damaged ({printable(str(error), 100)}); {EXPORT_AGAIN}") from error
 
 
 def kernel_launch_count(path: Path) -> int:
@@ -166,22 +182,24 @@ def kernel_launch_count(path: Path) -> int:
 
 def remove_environment(path: Path) -> None:
     """Take the recorded environment variables out of an export of our own, in place."""
-    holders = {
-        "TARGET_INFO_SYSTEM_ENV": "name LIKE '%environment%'",
-        "META_DATA_CAPTURE": "name LIKE '%environment%'",
-        # NAME=value. A kernel's name has `=` only after a bracket.
-        STRINGS: "instr(value, '=') > 1 AND (substr(value, 1, instr(value, '=')) NOT GLOB '*[ <(]*')",
-    }
     with open_export(path) as export:
-        tables = export.tables & holders.keys()
+        # The environment of each process is a string of its own, which nothing but its `=` marks.
+        changes = {
+            STRINGS: f"UPDATE {STRINGS} SET value = '' "
+            f"WHERE instr(CAST(value AS BLOB), x'3d') AND id NOT IN ({export.names_query})",
+            "TARGET_INFO_SYSTEM_ENV": "DELETE FROM TARGET_INFO_SYSTEM_ENV WHERE name LIKE '%environment%'",
+            "META_DATA_CAPTURE": "DELETE FROM META_DATA_CAPTURE WHERE name LIKE '%environment%'",
+        }
+        statements = [statement for table, statement in changes.items() if table in export.tables]
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-            connection.execute("PRAGMA journal_mode = MEMORY")
-            connection.execute("PRAGMA secure_delete = ON")
-            for table in tables:
-                change = f"UPDATE {table} SET value = ''" if table == STRINGS else f"DELETE FROM {table}"
-                connection.execute(f"{change} WHERE {holders[table]}")
-            connection.execute("VACUUM")
+            for statement in (
+                "PRAGMA journal_mode = MEMORY",
+                "PRAGMA secure_delete = ON",
+                *statements,
+                "VACUUM",
+            ):
+                connection.execute(statement)
     except sqlite3.DatabaseError as error:
         raise InputError(
             f"the environment can't be removed from {path} ({error}); check your quota"

@@ -37,9 +37,10 @@ class Locale:
                 self._groups_with(match[1])
         elif match := GROUPED.fullmatch(cell):
             self._groups_with(match[1])
-        elif (match := PLAIN.fullmatch(cell)) and (mark := match[1] or match[3]):
+        elif match := PLAIN.fullmatch(cell):
+            mark = match[1] or match[3]
             # ncu's raw page prints six decimals after a dot in every locale, which shows nothing.
-            if not (mark == "." and len(match[2] or "") == 6):
+            if mark and not (mark == "." and len(match[2] or "") == 6):
                 self._groups_with(OTHER_MARK[mark])
 
     def _groups_with(self, mark: str) -> None:

@@ -24,8 +24,9 @@ FINDINGS = {
     "initcheck": re.compile(r"Uninitialized __|Host API (?:uninitialized )?memory access|Unused memory"),
     "synccheck": re.compile(r"Barrier error|Warpgroup MMA sequence error"),
     "memcheck": re.compile(
-        r"Invalid (?:__\w+__|atomic|PC|address|managed)|Leaked \d|Malloc/Free|Misaligned|Out-of-range|Illegal "
-        r"|Stack overflow|Hardware exception|Trace/breakpoint|Use-(?:after|before)-|Potential invalid"
+        r"Invalid (?:__\w+__|atomic|PC|address|managed)|Leaked \d|Malloc/Free|Misaligned|Out-of-range"
+        r"|Illegal |Stack overflow|Hardware exception|Trace/breakpoint|Use-(?:after|before)-"
+        r"|Potential invalid"
     ),
 }
 API_ERROR = re.compile(r"Program hit |CUDA API [Ee]rror")

@@ -42,7 +42,7 @@ CALL_COLUMNS = {
 
 @dataclass(frozen=True)
 class Trace:
-    """Each frame is in order of `start`, and its `name` is categorical. An integer that nsys lacks is ABSENT."""
+    """Frames in order of `start`, with a categorical `name`. An integer that nsys lacks is ABSENT."""
 
     work: pd.DataFrame  # WORK_COLUMNS, KERNEL_COLUMNS, kind, and call: a row of `calls`
     calls: pd.DataFrame  # CALL_COLUMNS and process
@@ -104,7 +104,7 @@ def _strings(export: NsysExport, events: pd.DataFrame) -> dict[int, str]:
     return found
 
 
-def _names(ids: "pd.Series[int]", strings: dict[int, str]) -> pd.Categorical:
+def _names(ids: "pd.Series[int]", strings: dict[int, str]) -> "pd.Categorical[str]":
     codes, keys = pd.factorize(ids)
     return pd.Categorical([strings[key] for key in keys]).take(codes)
 

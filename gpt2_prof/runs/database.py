@@ -16,7 +16,7 @@ from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.paths import bundled
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
-from gpt2_prof.runs.measurements import Tables, counter_rows, trace_rows
+from gpt2_prof.runs.measurements import Tables, ncu_rows, nsys_rows
 from gpt2_prof.runs.records import Peers, Rules, Timing, Verification
 
 PLACE = {"variant": str, "shape": str, "pass_index": int, "call_index": int, "op": str, "site": str}
@@ -156,9 +156,9 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if name == "timing" and passed:
         return _timing_rows(_record(record, Timing))
     if name == "nsys" and passed:
-        return trace_rows(run.nsys_export(variant), manifest)
+        return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:
-        return counter_rows(run.ncu_export(variant), manifest)
+        return ncu_rows(run, manifest, variant)
     return {}
 
 

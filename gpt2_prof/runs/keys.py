@@ -71,7 +71,8 @@ def key_by_ranges(
 
     def keyed(events: pd.DataFrame, in_pass: Ints, in_op: Ints) -> pd.DataFrame:
         kept = in_pass != ABSENT
-        return events[kept].assign(
+        within: pd.DataFrame = events[kept]
+        return within.assign(
             shape=pd.Categorical(passes["shape"]).take(in_pass[kept]),
             pass_index=passes["pass_index"].to_numpy()[in_pass[kept]],
             call_index=np.append(ops["call_index"], ABSENT)[in_op[kept]],

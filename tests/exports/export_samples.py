@@ -5,6 +5,8 @@ import io
 import sqlite3
 from contextlib import contextmanager
 
+from gpt2_prof.exports.files import open_file
+from gpt2_prof.exports.summary import summarise
 from gpt2_prof.model import ModelConfig
 
 SECRET = "planted-secret-value"
@@ -13,7 +15,8 @@ CREATE TABLE StringIds (id INTEGER NOT NULL PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start INTEGER, end INTEGER, deviceId, contextId, streamId,
     correlationId, globalPid, demangledName, shortName, registersPerThread, gridX, gridY, gridZ,
     blockX, blockY, blockZ, staticSharedMemory, dynamicSharedMemory, localMemoryPerThread);
-CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY (start INTEGER, end INTEGER, deviceId, correlationId, globalPid, bytes, copyKind);
+CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY (start INTEGER, end INTEGER, deviceId, correlationId, globalPid,
+    bytes, copyKind);
 CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start INTEGER, end INTEGER, globalTid, correlationId, nameId);
 CREATE TABLE NVTX_EVENTS (start INTEGER, end INTEGER, eventType, text, globalTid, textId);
 CREATE TABLE TARGET_INFO_GPU (id, name, smCount, uuid, busLocation, cuDevice, computeMajor, computeMinor);
@@ -179,3 +182,24 @@ def details_page(launches):
             [number, 1581, kernel, "8.6", "GPU Speed Of Light Throughput", *metric] for metric in metrics
         ]
     return quoted(rows)
+
+
+def summary_of(path):
+    with open_file(path, {}) as contents:
+        return summarise(contents)
+
+
+def summary_of_text(folder, text, encoding="utf-8"):
+    (folder / "export").write_bytes(text.encode(encoding))
+    return summary_of(folder / "export")
+
+
+KERNEL_SUMMARY = """\
+ ** CUDA GPU Kernel Summary (cuda_gpu_kern_sum):
+
+ Time (%)  Total Time (ns)  Instances   Avg (ns)                Name
+ --------  ---------------  ---------  ---------  ---------------------------------
+     90.0        9,000,000      1,000    9,000.0  void ns::matmul_kernel<(int)16, (…
+      9.9          998,240         25   39,929.6  layernorm_forward_kernel(float *)
+      0.0            1,760          1    1,760.0  mystery(int)
+"""

@@ -43,10 +43,10 @@ def retrace(run):
 
 
 def test_launches_are_keyed_by_pass_and_op_although_the_gpu_lags(run):
-    passes = "SELECT shape, pass_index, count(*), max(call_index) FROM launches WHERE kind = 'kernel' GROUP BY 1, 2"
+    passes = "SELECT shape, pass_index, sum(kind = 'kernel'), max(call_index) FROM launches GROUP BY 1, 2"
     assert rows(run, passes) == [("1x8", 0, 147, 122), ("4x64", 0, 147, 122), ("4x64", 1, 147, 122)]
-    sites = "SELECT op, site, kernel, duration_ns, blocks, threads, shared_bytes, call_index FROM launches LIMIT 4"
-    assert rows(run, sites) == [
+    sites = "SELECT op, site, kernel, duration_ns, blocks, threads, shared_bytes, call_index FROM launches"
+    assert rows(run, sites)[:4] == [
         ("other", "other", "memcpy HtoD", 50, None, None, None, None),
         ("encoder", "encoder", "encoder_forward_kernel", 1000, 8, 128, 1536, 0),
         ("layernorm", "layernorm", "layernorm_forward_kernel", 1000, 8, 128, 1536, 1),

@@ -1,0 +1,137 @@
+"""What a file is, judged by its content, and what it holds."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.exports.ncu import NcuExport, parse_ncu
+from gpt2_prof.exports.nsys import SQLITE_MAGIC, NsysExport, open_export
+from gpt2_prof.exports.nsys_stats import NsysStats, parse_stats
+from gpt2_prof.exports.sanitizer import is_sanitizer_log, split_runs
+from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
+from gpt2_prof.toolchain.discovery import find_tool
+
+REPORT_MAGIC = {"nsys": b"NVIDIA Tegra Profiler Report", "ncu": b"NVR\0"}
+BY_HAND = {
+    "nsys": "nsys export --type sqlite REPORT",
+    "ncu": "LC_ALL=C ncu -i REPORT --csv --page raw --print-units base",
+}
+FOREIGN = {
+    b"PK\x03\x04": "is a zip archive or a spreadsheet; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "is a spreadsheet; save it as CSV",
+    b"\x1f\x8b": "is compressed; unpack it with gunzip",
+    b"version https://git-lfs": "is a Git LFS pointer; fetch the file with `git lfs pull`",
+}
+CONVERSION_TIMEOUT_S = 1800
+Part = TypeVar("Part")
+
+
+@dataclass
+class Contents:
+    """A job's log may hold the output of several tools."""
+
+    trace: NsysExport | None = None
+    stats: NsysStats | None = None
+    ncu: NcuExport | None = None
+    sanitizer_runs: list[list[str]] = field(default_factory=list)
+    unread: list[InputError] = field(default_factory=list)  # why other parts of it gave nothing
+
+
+@contextmanager
+def open_file(path: Path, tool_paths: Mapping[str, str]) -> Iterator[Contents]:
+    """The contents are never empty: a file that gives nothing is an InputError."""
+    if not path.is_file():
+        problem = (
+            "is a folder" if path.is_dir() else "is no ordinary file" if path.exists() else "does not exist"
+        )
+        raise InputError(f"{path} {problem}; name a file that nsys, ncu or compute-sanitizer wrote")
+    with path.open("rb") as file:
+        head = file.read(64)
+    for magic, problem in FOREIGN.items():
+        if head.startswith(magic):
+            raise InputError(f"{path} {problem}")
+    if path.suffix == ".qdstrm":
+        raise InputError(f"{path} is a stream that nsys did not finish importing; run `nsys import` on it")
+
+    with ExitStack() as stack:
+        source = path
+        tool = next((tool for tool, magic in REPORT_MAGIC.items() if head.startswith(magic)), None)
+        if tool:
+            source = Path(stack.enter_context(TemporaryDirectory(prefix="gpt2prof-"))) / "export"
+            source = _convert(
+                path, tool, source.with_suffix(".sqlite" if tool == "nsys" else ".csv"), tool_paths
+            )
+        if tool == "nsys" or head.startswith(SQLITE_MAGIC):
+            export = stack.enter_context(open_export(source, called=path))
+            export.require_kernels()
+            yield Contents(trace=export)
+        else:
+            yield _read_text(path, read_lines(source))
+
+
+def _read_text(path: Path, lines: list[str]) -> Contents:
+    if not any(map(str.strip, lines)):
+        raise InputError(f"{path} is empty; check the output of the job that was to write it")
+    contents = Contents(sanitizer_runs=split_runs(lines) if is_sanitizer_log(lines) else [])
+
+    def attempt(parse: Callable[[Path, list[str]], Part | None]) -> Part | None:
+        try:
+            return parse(path, lines)
+        except InputError as error:
+            contents.unread.append(error)
+            return None
+
+    contents.stats, contents.ncu = attempt(parse_stats), attempt(parse_ncu)
+    if contents.stats or contents.ncu or contents.sanitizer_runs:
+        return contents
+    if contents.unread:
+        raise min(contents.unread, key=lambda error: isinstance(error, NothingMeasured))
+    raise InputError(
+        f"{path} holds no results of nsys, ncu or compute-sanitizer; name a .sqlite export, the output of "
+        "`nsys stats`, ncu's raw or details page, or a sanitizer log"
+    )
+
+
+def _convert(report: Path, tool: str, target: Path, tool_paths: Mapping[str, str]) -> Path:
+    """Only NVIDIA's tools read their reports."""
+    program = find_tool(tool, tool_paths)
+    if program is None:
+        raise InputError(
+            f"{report} needs {tool}, which was not found; export it elsewhere with `{BY_HAND[tool]}`"
+        )
+    # The tools go by the suffix, and read `%` in a name as a pattern.
+    link = target.with_suffix(f".{tool}-rep")
+    link.symlink_to(report.resolve())
+    arguments = {
+        "nsys": ["export", "--type", "sqlite", "--output", target.name, link.name],
+        "ncu": ["--import", link.name, "--csv", "--page", "raw", "--print-units", "base"],
+    }
+    output = target if tool == "ncu" else target.with_suffix(".out")
+    with output.open("wb") as file:
+        try:
+            status = subprocess.run(
+                [program, *arguments[tool]],
+                cwd=target.parent,
+                env=os.environ | {"LC_ALL": "C"},
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=subprocess.STDOUT,
+                timeout=CONVERSION_TIMEOUT_S,
+            ).returncode
+        except subprocess.TimeoutExpired as error:
+            raise InputError(
+                f"{tool} took over 30 minutes on {report}; export it with `{BY_HAND[tool]}`"
+            ) from error
+    if status or not target.exists():
+        said = " ".join(line for line in read_lines(output) if not line.startswith("Processing"))
+        raise InputError(
+            f"{tool} can't read {report} ({printable(said, 200)}); copy it again, or export it with the "
+            f"version that recorded it: `{BY_HAND[tool]}`"
+        )
+    return target

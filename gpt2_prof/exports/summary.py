@@ -1,0 +1,116 @@
+"""One file in brief: what `inspect` prints. The fields are those of `inspect --json`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gpt2_prof.exports.files import Contents
+from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.exports.ncu import NcuExport
+from gpt2_prof.exports.nsys import NsysExport
+from gpt2_prof.exports.nsys_stats import NsysStats
+from gpt2_prof.exports.sanitizer import Verdict, judge
+
+
+@dataclass(frozen=True)
+class Total:
+    name: str
+    launches: int
+    total_ns: int | None
+
+
+@dataclass(frozen=True)
+class ProfileSummary:
+    kind: str
+    launches: int
+    total_ns: int | None  # of the launches that have a duration
+    gpu: str | None = None
+    kernels: list[Total] = field(default_factory=list)  # costliest first
+    nvtx_ranges: int = 0
+    ranges: list[Total] = field(default_factory=list)  # the kernels launched within the ranges of each name
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SanitizerSummary:
+    kind: str
+    verdict: Verdict
+    errors: int | None
+    summary: str
+    warnings: list[str] = field(default_factory=list)
+
+
+def summarise(contents: Contents) -> ProfileSummary | SanitizerSummary:
+    """Of several tools' output in one log, the first is summarised and the others are named in warnings."""
+    found: list[ProfileSummary | SanitizerSummary] = []
+    if contents.trace:
+        found.append(_of_trace(contents.trace))
+    if contents.stats:
+        found.append(_of_stats(contents.stats))
+    if contents.ncu:
+        found.append(_of_ncu(contents.ncu))
+    if contents.sanitizer_runs:
+        log = judge([line for run in contents.sanitizer_runs for line in run])
+        found.append(SanitizerSummary("sanitizer", log.verdict, log.errors, log.summary))
+    first, *others = found
+    for other in others:
+        result = (
+            f"{other.launches} launches"
+            if isinstance(other, ProfileSummary)
+            else f"{other.verdict}, {other.summary}"
+        )
+        first.warnings.append(f"The file also holds {other.kind} output: {result}.")
+    first.warnings.extend(map(str, contents.unread))
+    return first
+
+
+def _by_name(rows: Iterable[tuple[str, int, float | None]]) -> list[Total]:
+    launches: dict[str, int] = {}
+    ns: dict[str, float] = {}
+    for name, count, total in rows:
+        launches[name] = launches.get(name, 0) + int(count)
+        if total is not None:
+            ns[name] = ns.get(name, 0) + total
+    totals = (Total(name, count, round(ns[name]) if name in ns else None) for name, count in launches.items())
+    return sorted(totals, key=lambda total: -(total.total_ns or 0))
+
+
+def _kernel_totals(rows: Iterable[tuple[str, int, float | None]]) -> tuple[int, int | None, list[Total]]:
+    kernels = _by_name((short_name(name), count, ns) for name, count, ns in rows)
+    timed = [kernel.total_ns for kernel in kernels if kernel.total_ns is not None]
+    return sum(kernel.launches for kernel in kernels), sum(timed) if timed else None, kernels
+
+
+def _of_trace(export: NsysExport) -> ProfileSummary:
+    # Only a trace needs pandas, whose import takes longer than reading any other kind of file.
+    from gpt2_prof.exports.trace import read_trace
+    from gpt2_prof.exports.trace_totals import totals
+
+    trace = read_trace(export)
+    by_kernel, by_range = totals(trace)
+    launches, total, kernels = _kernel_totals(by_kernel)
+    gpu = ", ".join(gpu.name for gpu in export.gpus()) or None
+    warnings = export.warnings
+    if (places := len(trace.kernels[["process", "device"]].drop_duplicates())) > 1:
+        warnings.append(f"The totals add up {places} processes or GPUs.")
+    return ProfileSummary(
+        "nsys", launches, total, gpu, kernels, len(trace.ranges), _by_name(by_range), warnings
+    )
+
+
+def _of_stats(stats: NsysStats) -> ProfileSummary:
+    launches, total, kernels = _kernel_totals((k.name, k.count, k.total_ns) for k in stats.kernels)
+    warnings = [f"The totals add up the kernel tables of {stats.runs} runs."] * (stats.runs > 1)
+    return ProfileSummary("nsys", launches, total, kernels=kernels, warnings=warnings)
+
+
+def _of_ncu(export: NcuExport) -> ProfileSummary:
+    launches, total, kernels = _kernel_totals(
+        (launch.kernel, launch.count, launch.duration_ns and launch.duration_ns * launch.count)
+        for launch in export.launches
+    )
+    warnings = [f"ncu reported: {error}" for error in export.errors[:3]]
+    if timed := sum(launch.count for launch in export.launches if launch.duration_ns):
+        warnings += [f"Only {timed} of {launches} launches have a duration."] * (timed < launches)
+    else:
+        warnings.append("No duration was measured; add gpu__time_duration.sum to the metrics.")
+    return ProfileSummary("ncu", launches, total, export.gpu_name, kernels, warnings=warnings)

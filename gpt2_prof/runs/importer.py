@@ -1,0 +1,216 @@
+"""An ordinary run folder from exports that a team made by hand.
+
+Files are written anew from what was read, never copied, so no recorded environment gets in.
+"""
+
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gpt2_prof import __version__
+from gpt2_prof.errors import InputError
+from gpt2_prof.exports.files import Contents, open_file
+from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.exports.ncu import Launch, NcuExport
+from gpt2_prof.exports.nsys_copy import copy_events
+from gpt2_prof.exports.nsys_stats import NsysStats
+from gpt2_prof.exports.sanitizer import judge
+from gpt2_prof.exports.text import printable
+from gpt2_prof.model import Shape
+from gpt2_prof.paths import write_atomically
+from gpt2_prof.runs.database import open_database
+from gpt2_prof.runs.folder import RunFolder, now
+from gpt2_prof.runs.import_notes import inference_notes
+from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Gpu, Manifest, Settings, State, Step, VariantRecord
+from gpt2_prof.runs.measurements import stats_file
+
+VARIANT = re.compile(r"\w[\w.-]{0,39}(\+\w[\w.-]{0,39}){0,4}", re.ASCII)
+STATES: dict[str, State] = {"clean": "passed", "failed": "failed", "incomplete": "unavailable"}
+UNVERIFIED = (
+    "Imported from exports made by hand: correctness was not verified, "
+    "and no pass was timed without a profiler."
+)
+
+
+def parse_labels(arguments: Sequence[str]) -> dict[str, list[Path]]:
+    """`baseline=a.sqlite req_0=b.csv`: each variant's files, the baseline first."""
+    files: dict[str, dict[Path, Path]] = {}
+    for argument in arguments:
+        label, _, name = argument.partition("=")
+        variant = "+".join(part.removeprefix("kernels_") for part in label.rstrip("/").split("+"))
+        if not name or not VARIANT.fullmatch(variant):
+            raise InputError(
+                f"{argument!r} is not VARIANT=FILE; label each file, as in baseline=profile.sqlite"
+            )
+        path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+        files.setdefault("baseline" if variant == "kernels" else variant, {}).setdefault(path.resolve(), path)
+    return {name: list(files[name].values()) for name in sorted(files, key=lambda name: name != "baseline")}
+
+
+@dataclass
+class Gathered:
+    """What one variant's files held. A trace goes to the run folder at once, being large."""
+
+    name: str
+    launches: int = 0  # in the trace
+    nsys_version: str | None = None
+    stats: list[NsysStats] = field(default_factory=list)
+    ncu: list[NcuExport] = field(default_factory=list)
+    logs: dict[str, list[str]] = field(default_factory=dict)
+    gpus: list[Gpu] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, run: RunFolder, path: Path, contents: Contents) -> None:
+        if contents.trace:
+            if self.launches:
+                raise InputError(
+                    f"{path} is a second trace of {self.name}; give each trace a label of its own"
+                )
+            copy_events(contents.trace, run.nsys_export(self.name))
+            self.launches, self.nsys_version = contents.trace.require_kernels(), contents.trace.version
+            self.gpus += contents.trace.gpus()
+            self.notes += contents.trace.warnings
+        if contents.stats:
+            if contents.stats.runs > 1:
+                raise InputError(
+                    f"{path} holds the kernel tables of {contents.stats.runs} runs; give each its own file"
+                )
+            self.stats.append(contents.stats)
+        if contents.ncu:
+            self.ncu.append(contents.ncu)
+            self.gpus += [contents.ncu.gpu] if contents.ncu.gpu else []
+            self.notes += [f"ncu reported: {error}" for error in contents.ncu.errors[:3]]
+        for lines in contents.sanitizer_runs:
+            named = [tool for tool in SANITIZERS if tool in path.name.lower()]
+            tool = judge(lines).tool or (named[0] if len(named) == 1 else None)
+            if tool is None:
+                self.notes.append(
+                    "a sanitizer log that doesn't show its tool counts as memcheck, the default."
+                )
+            self.logs.setdefault(tool or "memcheck", []).extend(lines)
+        self.notes += [str(error).replace(str(path), printable(path.name)) for error in contents.unread]
+
+    def write(self, run: RunFolder) -> VariantRecord:
+        steps = {}
+        if not self.launches and self.stats:
+            if len({sum(kernel.count for kernel in stats.kernels) for stats in self.stats}) > 1 or (
+                len({stats.is_summary for stats in self.stats}) < len(self.stats)
+            ):
+                raise InputError(
+                    f"{self.name} has several nsys kernel tables; give each run a label of its own"
+                )
+            stats = min(self.stats, key=lambda stats: stats.is_summary)
+            write_atomically(stats_file(run, self.name), stats.as_csv())
+            self.launches = sum(kernel.count for kernel in stats.kernels)
+        elif self.stats:
+            self.notes.append("the trace is used, and the output of `nsys stats` is not.")
+        if self.launches:
+            steps["nsys"] = Step(state="passed", detail=f"{self.launches} launches")
+        if self.ncu:
+            export = _joined(self.ncu)
+            write_atomically(run.ncu_export(self.name), export.as_csv())
+            steps["ncu"] = Step(
+                state="passed", detail=f"{sum(launch.count for launch in export.launches)} launches"
+            )
+            if export.is_summary:
+                self.notes.append("ncu's values are averages per kernel, and each counts as one launch.")
+        for tool, lines in self.logs.items():
+            write_atomically(run.sanitizer_log(self.name, tool), "\n".join(lines) + "\n")
+            log = judge(lines)
+            steps[tool] = Step(state=STATES[log.verdict], detail=log.summary)
+        return VariantRecord(name=self.name, steps={step: steps[step] for step in STEPS if step in steps})
+
+
+def _joined(exports: list[NcuExport]) -> NcuExport:
+    """Teams profile one kernel to a file, or one set of metrics. The same launches twice count once."""
+    by_kernels: dict[tuple[str, ...], list[Launch]] = {}
+    for export in sorted(exports, key=lambda export: len(export.units)):  # the fuller file's values win
+        kernels = tuple(short_name(launch.kernel) for launch in export.launches)
+        earlier = by_kernels.get(kernels, export.launches)
+        by_kernels[kernels] = [
+            replace(launch, metrics=same.metrics | launch.metrics)
+            for same, launch in zip(earlier, export.launches, strict=True)
+        ]
+    launches = [
+        replace(launch, process=1000 * number + launch.process)  # each file has an order of its own
+        for number, of_file in enumerate(by_kernels.values())
+        for launch in of_file
+    ]
+    units = {name: unit for export in exports for name, unit in export.units.items()}
+    return replace(exports[0], launches=launches, units=units, is_summary=any(e.is_summary for e in exports))
+
+
+def import_run(
+    runs_dir: Path,
+    files: Mapping[str, list[Path]],
+    shape: Shape | None,
+    gpu: str | None,
+    tool_paths: Mapping[str, str],
+) -> RunFolder:
+    """Nothing appears in `runs_dir` unless every file could be read."""
+    with TemporaryDirectory(prefix="gpt2prof-") as folder:
+        staged = RunFolder(Path(folder))
+        manifest = Manifest(
+            tool_version=__version__, created=now(), origin="imported", command="gpt2prof import"
+        )
+        manifest.settings = Settings(shapes=[str(shape)] if shape else [])
+        gathered = [Gathered(variant) for variant in files]
+        for variant in gathered:
+            staged.results(variant.name).mkdir(parents=True)
+            for path in files[variant.name]:
+                with open_file(path, tool_paths) as contents:
+                    variant.add(staged, path, contents)
+            manifest.variants.append(variant.write(staged))
+        if versions := sorted({variant.nsys_version for variant in gathered if variant.nsys_version}):
+            manifest.tools = {"nsys": printable(", ".join(versions))}
+        manifest.gpu, gpu_notes = _one_gpu([gpu for variant in gathered for gpu in variant.gpus], gpu)
+        staged.save(manifest)
+
+        database = open_database(staged)
+        damaged = "SELECT variant, detail FROM steps WHERE step IN ('nsys', 'ncu') AND state != 'passed'"
+        for name, detail in database.execute(damaged):
+            raise InputError(f"the files of {name} can't be used: {detail}")
+        marked = "SELECT shape FROM launches UNION SELECT shape FROM counters"
+        shapes = [found for (found,) in database.execute(marked) if found]
+        if shape and shapes and shapes != [str(shape)]:
+            raise InputError(f"the files' NVTX ranges give the shapes {', '.join(shapes)}; leave out --shape")
+        manifest.notes = [
+            UNVERIFIED,
+            *gpu_notes,
+            *inference_notes(database, {v.name: v.launches for v in gathered}),
+        ]
+        manifest.notes += dict.fromkeys(
+            f"{variant.name}: {note}" for variant in gathered for note in variant.notes
+        )
+        database.close()
+
+        run = RunFolder.create(runs_dir)
+        try:
+            shutil.move(staged.path / "variants", run.path)
+            run.save(manifest)
+        except BaseException:
+            shutil.rmtree(run.path, ignore_errors=True)
+            raise
+        return run
+
+
+def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[str]]:
+    """What all the files tell of it: the details page, for one, gives only a compute capability."""
+    names = sorted({gpu.name for gpu in found if not gpu.name.startswith("unnamed")})
+    capabilities = {gpu.compute_capability for gpu in found} - {None}
+    if len(names) > 1 or len(capabilities) > 1:
+        listed = "; ".join(sorted({gpu.name for gpu in found}))
+        return None, [f"The files come from different GPUs ({listed}), so their times can't be compared."]
+    if (
+        stated
+        and names
+        and not set(re.findall(r"\w+", stated.lower())) <= set(re.findall(r"\w+", names[0].lower()))
+    ):
+        raise InputError(f"the files were recorded on {names[0]}, not {stated}; leave out --gpu")
+    fields = {key: value for gpu in found for key, value in gpu.model_dump().items() if value is not None}
+    if names or stated:
+        fields["name"] = names[0] if names else printable(stated or "", 80)
+    return (Gpu.model_validate(fields) if fields else None), []

@@ -1,0 +1,154 @@
+"""Ops and passes for launches that carry no NVTX ranges, from their names and GPT-2's fixed order.
+
+The elementwise ops and layernorm are known by name. They part a pass into stretches:
+
+    encoder
+    layernorm  qkv attention attproj  residual  layernorm  fc  gelu  fcproj  residual    (each layer)
+    layernorm  logits
+
+`fc` stands alone in its stretch, which shows how this variant launches a matmul. That pattern then parts
+`qkv` and `attproj` from the attention between them, even if all three use one library kernel. Where the order
+is not this one, a kernel gets what its name alone says, or `other`.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import groupby, pairwise
+
+from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.model import ModelConfig
+from gpt2_prof.runs.keys import OTHER
+
+ANCHORS = {
+    "encoder": re.compile(r"encod|embed"),
+    "layernorm": re.compile(r"layer_?norm|(?<![a-z])ln(?![a-z])"),
+    "residual": re.compile(r"residual"),
+    "gelu": re.compile(r"gelu"),
+}
+PROJECTION = re.compile(r"att(?:n|ention)?_?proj|qkv_?(?:proj|matmul|gemm)")
+ATTENTION = re.compile(
+    r"att(?:n|ention)|softmax|permute|flash|fmha|(?<![a-z])(?:(?:pre)?att|qk|qkt|pv)(?![a-z])"
+)
+PRODUCT = re.compile(r"matmul|mat_?mult?|matrix_?mul|gemm|gemv|mma(?![a-z])|nvjet|cutlass")
+BATCHED = re.compile(r"batch|bmm")
+SECOND_HALF = re.compile(r"split_?k_?reduce")  # cuBLAS adds it to some shapes only
+MATMUL, BIAS = "matmul", "bias"
+
+
+@dataclass(frozen=True)
+class Places:
+    """For each launch. A pass or call that is not evident is None."""
+
+    sites: list[str]
+    passes: list[int | None]
+    calls: list[int | None]
+
+
+@cache
+def _role(kernel: str) -> str:
+    """An op, BIAS, or for a name that says nothing the name itself."""
+    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", short_name(kernel)).lower()
+    anchors = [op for op, pattern in ANCHORS.items() if pattern.search(name)]
+    if PROJECTION.search(name):
+        return MATMUL
+    if ATTENTION.search(name):
+        return "attention"
+    # A library's kernel may be `cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_128x128>`.
+    if PRODUCT.search(name) or (not anchors and "cutlass" in kernel.partition("(")[0]):
+        return f"?{name}" if BATCHED.search(name) else MATMUL
+    if len(anchors) == 1:
+        return anchors[0]
+    return BIAS if BIAS in name and not anchors else f"?{name}"
+
+
+def _anchor(kernel: str) -> str:
+    return _role(kernel) if _role(kernel) in ANCHORS else ""
+
+
+def site_by_name(kernel: str) -> str:
+    role = _role(kernel)
+    if role == BIAS or SECOND_HALF.search(role):
+        return MATMUL
+    return OTHER if role.startswith("?") else role
+
+
+def infer_places(kernels: Sequence[str], model: ModelConfig) -> Places:
+    """For one process's kernels on one GPU, in order of launch."""
+    roles = [_role(kernel) for kernel in kernels]
+    starts = [at for at, role in enumerate(roles) if role == "encoder" and (at == 0 or roles[at - 1] != role)]
+    places = Places([], [], [])
+    passes = previous_norms = 0
+    for start, end in pairwise(dict.fromkeys([0, *starts, len(kernels)])):
+        sites, calls, norms = _stretches(tuple(kernels[start:end]), model.layers)
+        cut_short = end == len(kernels) and norms < previous_norms
+        is_pass = roles[start] == "encoder" and norms >= 3 and not cut_short
+        places.sites.extend(sites)
+        places.calls.extend(calls if is_pass else [None] * len(calls))
+        places.passes.extend([passes if is_pass else None] * len(sites))
+        if is_pass:
+            passes, previous_norms = passes + 1, norms
+    return places
+
+
+@lru_cache(maxsize=64)
+def _stretches(kernels: tuple[str, ...], layers: int) -> tuple[list[str], list[int | None], int]:
+    """The sites and calls of the launches from one encoder up to the next, and the number of layernorms."""
+    groups = [(anchor, list(members)) for anchor, members in groupby(kernels, _anchor)]
+    anchors = [anchor for anchor, _ in groups]
+    around = list(zip(["", *anchors[:-1]], [*anchors[1:], ""], strict=True))
+    fc = next(
+        (m for (a, m), pair in zip(groups, around, strict=True) if not a and pair == ("layernorm", "gelu")),
+        [],
+    )
+    pattern = [role for role, _ in _units(fc)]
+    # A profile that stops within a layer also ends in a layernorm and a matmul.
+    norms, gelus = anchors.count("layernorm"), anchors.count("gelu")
+    reaches_logits = (
+        anchors[0] == "encoder" and gelus >= layers and gelus % layers == 0 and norms == 2 * gelus + 1
+    )
+
+    sites: list[str] = []
+    calls: list[int | None] = []
+    call = 0
+    for (anchor, members), pair in zip(groups, around, strict=True):
+        parts = [(anchor, len(members))] if anchor else _parts(members, pair, pattern, reaches_logits)
+        for site, size in parts:
+            sites += [site] * size
+            calls += [call] * size
+            call += 1
+        rest = members[sum(size for _, size in parts) :]
+        sites += [OTHER] * len(rest) if parts else map(site_by_name, rest)
+        calls += [None] * len(rest)
+    return sites, calls, norms
+
+
+def _units(kernels: list[str]) -> list[tuple[str, int]]:
+    """Each launch's role and 1, except that a split-K reduction counts with the product before it."""
+    units: list[tuple[str, int]] = []
+    for role in map(_role, kernels):
+        if units and SECOND_HALF.search(role):
+            units[-1] = (units[-1][0], units[-1][1] + 1)
+        else:
+            units.append((role, 1))
+    return units
+
+
+def _parts(
+    kernels: list[str], around: tuple[str, str], pattern: list[str], last: bool
+) -> list[tuple[str, int]]:
+    """The calls in a stretch, from its start: each one's site and number of launches."""
+    units = _units(kernels)
+    roles, sizes, n = [role for role, _ in units], [size for _, size in units], len(pattern)
+    if around == ("layernorm", "gelu") and "attention" not in roles:
+        return [("fc", len(kernels))]
+    if around == ("gelu", "residual") and "attention" not in roles:
+        return [("fcproj", len(kernels))]
+    if around == ("layernorm", "residual") and 0 < 2 * n < len(roles) and roles[:n] == pattern == roles[-n:]:
+        return [("qkv", sum(sizes[:n])), ("attention", sum(sizes[n:-n])), ("attproj", sum(sizes[-n:]))]
+    if around == ("layernorm", "") and last and n:
+        for expected in (pattern, [role for role in pattern if role != BIAS]):  # the logits have no bias
+            if expected and roles[: len(expected)] == expected:
+                return [("logits", sum(sizes[: len(expected)]))]
+    return []
