@@ -4,7 +4,10 @@ from gpt2_prof.measure.verify_cases import FORWARD
 from gpt2_prof.model import Shape
 from gpt2_prof.runs.records import Check
 
-MISALIGNED = "a wide or WMMA access assumes 16-byte alignment, but the course's activations are only 4- or 8-byte aligned"
+MISALIGNED = (
+    "a wide or WMMA access assumes 16-byte alignment, "
+    "but the course's activations are only 4- or 8-byte aligned"
+)
 HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
 FAULT_CAUSES = {
     "misaligned address": MISALIGNED,
@@ -31,6 +34,8 @@ def contrast(failed: Check, checks: list[Check]) -> str:
     shape, others = Shape.parse(failed.shape), [Shape.parse(check.shape) for check in passed]
     if shape.T % 32 and (full := [other for other in others if other.T % 32 == 0]):
         return f"it is right at {full[0]}, so partial tiles are mishandled"
+    if shape.B > 1 and others and all(other.B == 1 for other in others):
+        return f"it is right at {others[0]}, a single sequence, so an index or the grid may leave out B"
     if others and all(other.tokens < shape.tokens for other in others):
         largest = max(others, key=lambda other: other.tokens)
         return f"it is right at {largest}, so a buffer, block or grid of fixed size is outgrown"
@@ -41,6 +46,7 @@ def diagnose(checks: list[Check]) -> list[Check]:
     explained = []
     for check in checks:
         hint = "" if check.passed or check.cause == HANG else contrast(check, checks)
-        causes = [hint] if check.cause in hint else [check.cause, hint]
+        # The contrast leads: it rests on several cases, and the symptom on one.
+        causes = [hint] if check.cause in hint else [hint, check.cause]
         explained.append(check.model_copy(update={"cause": "; ".join(filter(None, causes))}))
     return explained

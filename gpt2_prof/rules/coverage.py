@@ -140,7 +140,7 @@ def _both_products(technique: str, program: Program, baseline: Program) -> list[
     plain = [kernel for kernel in products if kernel.name not in converted]
     if not plain or len(converted) > 1:
         return [both]
-    # With one plain kernel left of the baseline's two, that product was not converted. Others may be fallbacks.
+    # One of the baseline's two kernels is a product left as it was. Any other may be a mere fallback.
     old = {kernel.digest for kernel in baseline.ops["attention"].kernels if traits(kernel).multiplies}
     left_behind = len(old) == 2 and len(plain) == 1 and plain[0].digest in old
     other = f"attention also reaches {_best(plain, test, '')[1]}"

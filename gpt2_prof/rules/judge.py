@@ -91,8 +91,8 @@ def precision_rule(overlay: Overlay, parts: Sequence[Part], program: Program) ->
     tensor = tensor_kernels([kernel for reach in reaches for kernel in reach.kernels])
     if wrong := [kernel for kernel in tensor if traits(kernel).tensor_formats != {wanted}]:
         formats = sorted({name for kernel in wrong for name in traits(kernel).tensor_formats} - {wanted})
-        message = f"tensor cores run in {'/'.join(formats)} in {listed(names(wrong))}; this overlay must use {wanted}"
-        yield result("precision", "failure", message)
+        found = f"tensor cores run in {'/'.join(formats)} in {listed(names(wrong))}"
+        yield result("precision", "failure", f"{found}; this overlay must use {wanted}")
     elif tensor:
         yield result("precision", "pass", f"every tensor instruction that can run is {wanted}")
     elif wanted == "FP32" and any(reach.may_round for reach in reaches):

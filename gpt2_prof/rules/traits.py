@@ -13,6 +13,7 @@ TENSOR_INSTRUCTION = re.compile(r"mma\.|wmma\.mma\.|wgmma\.mma_async|tcgen05\.mm
 # In the order that tells an instruction's inputs from its accumulator.
 TENSOR_FORMATS = {"tf32": "TF32", "bf16": "BF16", "f64": "FP64", "e4m3": "FP8", "e5m2": "FP8", "s8": "INT8"}
 CARRIES = {"mov", "selp", "cvt", "shfl", "neg"}
+INDEXES = {"mov", "add", "sub", "mul", "mad", "shl", "shr", "and", "or", "xor", "cvt", "cvta", "selp"}
 COMBINES = {"add", "max", "min", "selp", "fma", "mov"}
 
 
@@ -92,8 +93,11 @@ class Flow:
         if self.combined(self.results(shuffles)) or any(step.verb == "redux" for step in self.code):
             return "warp shuffles"
         sums = self.combined(self.from_shared)
-        stores = (step for step in self.code if step.verb == "st" and self.is_shared(step))
-        return "shared memory" if any(step.operands[1] in sums for step in stores) else ""
+        # In a tree each thread stores a sum of its own. One thread that adds all up stores to one place.
+        own = self.onward({"%tid"}, INDEXES)
+        stores = (step.operands for step in self.code if step.verb == "st" and self.is_shared(step))
+        tree = any(value in sums and own.intersection(REGISTER.findall(place)) for place, value, *_ in stores)
+        return "shared memory" if tree else ""
 
 
 @lru_cache(maxsize=512)

@@ -119,7 +119,7 @@ def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
 
 
 def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build:
-    """Compile `shims/<shim>.cu` at the root of the staged sources. A compile error is a Build that is not ok."""
+    """Compile `shims/<shim>.cu` at the root of the staged sources. An error gives a Build that is not ok."""
     folder = cache_dir() / "builds" / _cache_key(sources, options, shim)
     # The compiler's process inherits the lock, so a build that outlives a killed parent is still waited for.
     with exclusive(folder.with_suffix(".lock")) as lock:

@@ -16,7 +16,8 @@ OP_CALL = re.compile(rb"\b(?:%b)_forward\s*\(" % "|".join(OPS).encode())
 
 
 def _without_comments(source: bytes) -> bytes:
-    return COMMENT_OR_STRING.sub(lambda match: match[1] or b"\n" * match[0].count(b"\n"), source)
+    """A comment over several lines leaves continued ones, which is how the preprocessor takes it."""
+    return COMMENT_OR_STRING.sub(lambda match: match[1] or b"\\\n" * match[0].count(b"\n"), source)
 
 
 def _is_kernel_header(name: str) -> bool:
@@ -33,6 +34,8 @@ def _place(code: list[bytes]) -> int:
         depth += bool(re.match(rb"\s*#\s*if", code[n])) - bool(re.match(rb"\s*#\s*endif", code[n]))
         if depth < lowest:
             lowest, place = depth, n + 1
+    while place and code[place - 1].endswith(b"\\") and place < len(code):
+        place += 1
     return place
 
 

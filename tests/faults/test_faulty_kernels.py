@@ -1,0 +1,111 @@
+"""Each bug that real submissions have, through the real commands. All of them run at once, to spare the GPU."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.model import ModelConfig
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.toolchain.discovery import find_tool
+from team_workspaces import TESTS, course, ours
+
+pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
+
+BUGS = TESTS / "faults" / "bugs"
+SMALL = ModelConfig(vocab=1000, layers=1, heads=4, channels=256, padded_vocab=1024)
+EXPECTED = {
+    "partial_tiles": ["matmul (qkv) at 1x35", "never written, in rows 32-34 of 35", "partial tiles"],
+    "long_rows": ["attention at 4x1024", "NaN or infinite, in rows 256-4095", "right at 4x64", "fixed size"],
+    "no_mask": ["attention at 4x64", "in rows 0-254 of 256", "the causal mask is lost"],
+    "some_rows": ["layernorm at 4x64", "never written, in rows 64-255 of 256", "covers only some rows"],
+    "wide_loads": ["residual at 4x64, 8-byte aligned", "misaligned address", "assumes 16-byte alignment"],
+    "wmma_in_place": ["matmul (qkv) at", "-byte aligned", "misaligned address", "WMMA access"],
+    "mean_per_row": ["layernorm at 4x64", "255 floats past the end of `mean`", "one float each"],
+    "hang": ["gelu at 4x64", "it hangs: no result after 3 s", "endless loop"],
+    "exit": ["gelu at 4x64", "exited with status 0", "values are too many"],
+}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("faults")
+
+
+@pytest.fixture(scope="module")
+def finished(home):
+    weights = ["--weights", random_checkpoint(SMALL)]
+    faulty = ["--workspace", ours(home / "faulty", BUGS), *weights]
+    team = ["--workspace", course(home / "course"), *weights, "--shape", "1x35"]
+    plain = [*team, "--baseline", "milestone1"]
+    commands = {
+        "course-run": ["run", "op_17", *plain, "--budget", "0.1"],
+        "course-verify": ["verify", "req_0", *plain],
+        "course-cublas": ["verify", "baseline", *team],
+        "race": ["run", "race", *faulty, "--shape", "4x64", "--budget", "0.1"],
+        **{bug: ["verify", bug, *faulty, "--shape", "4x64"] for bug in (*EXPECTED, "zeroed_att")},
+    }
+    commands["long_rows"] += ["--shape", "4x1024"]
+    commands["hang"] += ["--timeout", "3"]
+
+    def run(name):
+        (home / name).mkdir()
+        command = [sys.executable, "-m", "gpt2_prof", *map(str, commands[name])]
+        done = subprocess.run(command, cwd=home / name, capture_output=True, text=True)
+        (home / name / "printed.txt").write_text(done.stderr + done.stdout)
+        return done
+
+    with ThreadPoolExecutor(len(commands)) as pool:
+        return dict(zip(commands, pool.map(run, commands), strict=True))
+
+
+def only_variant(folder):
+    (run,) = RunFolder.all(folder / "gpt2prof-runs")
+    (variant,) = run.load().variants
+    return variant
+
+
+@pytest.mark.parametrize("bug", EXPECTED)
+def test_the_op_the_shape_the_place_and_the_cause_are_named(finished, bug):
+    done = finished[bug]
+    assert done.returncode == 1, done.stderr
+    first, *others = done.stdout.splitlines()
+    for words in EXPECTED[bug]:
+        assert words in first
+    assert all(line.startswith(f"{bug}: forward at") for line in others), "an innocent op is blamed"
+
+
+def test_relying_on_a_zeroed_att_passes_with_a_warning(finished):
+    done = finished["zeroed_att"]
+    assert done.returncode == 0, done.stderr
+    assert "warning: attention at 4x64" in done.stdout
+    assert "`att` starts at zero" in done.stdout
+
+
+@pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_a_race_is_named_by_file_and_line_and_is_not_profiled(finished, home):
+    assert finished["race"].returncode == 1, finished["race"].stderr
+    variant = only_variant(home / "race")
+    assert variant.failed_steps == ["racecheck"]
+    assert variant.state("timing") == "skipped"
+    source = (BUGS / "kernels_race" / "layernorm.cuh").read_text().splitlines()
+    places = [f"layernorm.cuh:{n}" for n, line in enumerate(source, 1) if line.endswith("// races")]
+    assert any(place in variant.steps["racecheck"].detail for place in places)
+    assert any(place in finished["race"].stderr for place in places)
+
+
+@pytest.mark.parametrize("name", ["course-verify", "course-cublas"])
+def test_a_course_workspace_is_verified_unchanged(finished, name):
+    assert finished[name].returncode == 0, finished[name].stderr
+    assert "passed on" in finished[name].stdout
+
+
+def test_a_course_workspace_is_profiled_unchanged(finished, home):
+    assert finished["course-run"].returncode == 0, finished["course-run"].stderr
+    variant = only_variant(home / "course-run")
+    tools = {"memcheck": "compute-sanitizer", "nsys": "nsys", "ncu": "ncu"}
+    for step in ("verify", "timing", *(step for step, tool in tools.items() if find_tool(tool))):
+        assert variant.state(step) == "passed", variant.steps[step].detail
+    assert "-rdc=true" in variant.flags

@@ -1,0 +1,5 @@
+#pragma once
+
+namespace tinylass {
+constexpr float sqrt_2_over_pi = 0.7978845608f;
+}

@@ -1,0 +1,131 @@
+"""Which files make up a variant. Nothing here compiles."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.rules.files import file_warnings
+from gpt2_prof.toolchain.instrument import instrumented_model
+from gpt2_prof.workspace.makefile import include_folders, named_folders
+from gpt2_prof.workspace.variants import Sources
+from team_workspaces import course, open_workspace
+
+
+@pytest.fixture
+def team(tmp_path):
+    return course(tmp_path)
+
+
+def sources(root, variant, baseline="milestone1"):
+    return open_workspace(root, baseline)[1].sources(variant)
+
+
+def test_files_take_the_places_that_the_grader_gives_them(team):
+    origins = {
+        name: str(path.relative_to(team)) for name, path in sources(team, "req_0+op_17").origins.items()
+    }
+    assert origins == {
+        "gpt2.cuh": "kernels_op_17/gpt2.cuh",
+        "utils/cuda_utils.cuh": "utils/cuda_utils.cuh",
+        "kernels/attention.cuh": "kernels_req_0/attention.cuh",
+        "kernels/cuda_check.h": "kernels_req_0/cuda_check.h",
+        "kernels/encoder.cuh": "milestone1/encoder.cuh",
+        "kernels/gelu.cuh": "kernels_op_17/gelu.cuh",
+        "kernels/layernorm.cuh": "kernels_op_17/layernorm.cuh",
+        "kernels/matmul.cuh": "kernels_req_0/matmul.cuh",
+        "kernels/residual.cuh": "kernels_req_0/residual.cuh",
+        "kernels/softmax.cuh": "milestone1/softmax.cuh",
+        "kernels/tiles/product.cuh": "kernels_req_0/tiles/product.cuh",
+        "kernels_op_9/softmax.cuh": "kernels_op_9/softmax.cuh",
+    }
+
+
+@pytest.mark.parametrize("header", ["common/launch_sizes.h", "tinylass/include/tinylass/constants.h"])
+def test_an_edit_outside_the_repository_changes_only_the_variants_that_include_it(team, header):
+    before = [sources(team, name).digest for name in ("req_0", "op_17")]
+    with (team.parent / header).open("a") as file:
+        file.write("constexpr int added = 1;\n")
+    assert sources(team, "req_0").digest == before[0]
+    assert sources(team, "op_17").digest != before[1]
+
+
+def test_the_makefiles_own_folders_mean_their_merged_copies(team):
+    search = sources(team, "req_0").search
+    assert search.index(Path("kernels")) < search.index(team / "kernels")
+
+
+def test_an_included_file_may_have_any_suffix(team):
+    (team / "kernels_op_9" / "table.def").write_text("1, 2, 3\n")
+    (team / "kernels_op_9" / "gelu.cuh").write_text('#include "table.def"\n')
+    assert sources(team, "op_9").contents["kernels/table.def"] == b"1, 2, 3\n"
+
+
+def test_an_oversized_source_is_refused_unread(team):
+    with (team / "kernels_op_9" / "gelu.cuh").open("wb") as file:
+        file.truncate(1 << 32)
+    with pytest.raises(InputError, match="64 MB"):
+        sources(team, "op_9")
+
+
+def test_a_file_that_another_overlay_includes_by_its_folder_is_not_called_unused(team):
+    (team / "kernels_op_9" / "extra.cuh").write_text("\n")
+    (team / "kernels_op_9" / "gelu.cuh").write_text('#include "../kernels_op_9/extra.cuh"\n')
+    workspace = open_workspace(team, "milestone1")[1]
+    assert list(file_warnings(sources(team, "op_9"), sources(team, "baseline"), workspace)) == []
+
+
+@pytest.mark.parametrize(
+    ("makefile", "folders"),
+    [
+        ("FLAGS = -O3 -I../a -I b \\\n  -isystem /c # -Id", ["../a", "b", "/c"]),
+        ("FLAGS=-I$(LIB)/include\nLIB = ${HOME}/cutlass", ["/home/t/cutlass/include"]),
+        ("HOME ?= /other\nA := -I$(HOME)\nA += -I$(abspath $(CURDIR)/..)", ["/home/t", "./.."]),
+        ('all:\r\n\tnvcc -I"my headers" -I$(shell pwd)/x main.cu\r\n', ["my headers", "./x"]),
+        ("FLAGS = -I$(UNSET)/include -I$(shell find . -name include) -DX-Iy", []),
+        ("A = $(A)$(A)$(A)$(A) -Ix\nB = -I$(B)", ["x"]),
+    ],
+)
+def test_a_makefiles_include_folders(makefile, folders):
+    assert named_folders(makefile, {"HOME": "/home/t"}) == folders
+
+
+@given(
+    st.lists(
+        st.sampled_from(["A", "B", "=", ":=", "+=", "$(A)", "$(B)", "$(", ")", " -I", "\n", "\\", "#", '"'])
+    )
+)
+def test_no_makefile_gives_a_folder_with_a_variable_left_in_it(pieces):
+    assert all(folder and "$" not in folder for folder in named_folders("".join(pieces), {}))
+
+
+def test_folders_that_are_absent_or_another_toolkits_are_left_out(team):
+    (team.parent / "cuda-11").mkdir()
+    (team.parent / "cuda-11" / "cuda_runtime.h").touch()
+    with (team / "Makefile").open("a") as file:
+        file.write("INCLUDES += -I../cuda-11\n")
+    assert include_folders(team) == [team, team.parent / "tinylass" / "include", team / "kernels"]
+
+
+@pytest.mark.parametrize(
+    ("model", "before", "after"),
+    [
+        (
+            b'#include "kernels/gelu.cuh"\n/*\n#include "kernels/old.cuh"\n*/\ngelu_forward();',
+            b"gelu.cuh",
+            b"/*",
+        ),
+        (b'#include "kernels/gelu.cuh" /* two\nlines */\nint x;\ngelu_forward();', b"lines */", b"int x"),
+        (
+            b'// gelu_forward(x)\n#include "kernels/gelu.cuh"\n#ifdef A\n#endif\ngelu_forward();',
+            b"gelu.cuh",
+            b"#ifdef",
+        ),
+        (b'#include "model/layers.cuh"\n', b'"kernels/matmul.cuh"', b"layers.cuh"),
+    ],
+)
+def test_the_range_macros_come_after_the_kernels_and_before_the_calls(model, before, after):
+    copy = instrumented_model(Sources("baseline", {"gpt2.cuh": model}, {}), Path("/staged"))
+    assert copy.index(before) < copy.index(b"gpt2prof_ranges.h") < copy.index(after)
