@@ -1,3 +1,270 @@
+"""The commands that take kernels through the pipeline in Slurm jobs."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from gpt2_prof.cli.common import (
+    Arch,
+    BaselineDir,
+    Shapes,
+    Variants,
+    Weights,
+    WorkspaceDir,
+    open_workspace,
+    print_table,
+    say,
+)
+from gpt2_prof.cli.kernels import NcuSet, Timeout, conclude, show_failed_checks
+from gpt2_prof.errors import InputError
+
+if TYPE_CHECKING:
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.project import Project
+
 commands = typer.Typer()
+
+Run = Annotated[
+    str | None,
+    typer.Argument(metavar="[RUN]", help="A run's name or folder. Default: the latest that was submitted."),
+]
+Counters = Annotated[NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")]
+Budget = Annotated[
+    float,
+    typer.Option(
+        min=0.1, max=600, metavar="SECONDS", help="Time to spend timing each variant at each shape."
+    ),
+]
+Tools = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tool", metavar="NAME=PATH", help="Where nvcc, nsys, ncu or compute-sanitizer is; repeatable."
+    ),
+]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Show progress until the jobs end; with a team, write the PDF.")
+]
+Team = Annotated[str | None, typer.Option(metavar="NAME", help="The team's name, for the PDF after --wait.")]
+
+
+def with_tools(project: "Project", assignments: list[str] | None) -> "Project":
+    chosen = {}
+    for assignment in assignments or []:
+        name, _, path = assignment.partition("=")
+        if name.replace("-", "_") not in dict(project.config.tools) or not path:
+            raise InputError(
+                f"--tool {assignment!r} can't be used; write nvcc, nsys, ncu or compute-sanitizer, then =PATH"
+            )
+        chosen[name.replace("-", "_")] = str(Path(path).expanduser().absolute())
+    tools = project.config.tools.model_copy(update=chosen)
+    return replace(project, config=project.config.model_copy(update={"tools": tools}))
+
+
+def submitted_run(name: str | None, project: "Project") -> "RunFolder":
+    from gpt2_prof.runs.folder import RunFolder
+
+    if name is None and (runs := [run for run in RunFolder.all(project.runs_dir) if run.slurm.is_dir()]):
+        return max(runs, key=lambda run: run.slurm.stat().st_mtime)
+    return RunFolder.find(name, project.runs_dir)
+
+
+def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | None) -> None:
+    """Once the jobs are over, also show their results and set the exit status."""
+    from gpt2_prof.cluster import progress
+    from gpt2_prof.cluster.status import job_statuses
+
+    if wait:
+        say("Waiting. Ctrl-C leaves the jobs running, and `gpt2prof status --wait` waits again.")
+    statuses = progress.follow(run, say) if wait else job_statuses(run)
+    manifest = run.load()
+    typer.echo(f"{run.path}{f', on {manifest.gpu.name}' if manifest.gpu else ''}\n")
+    if statuses:
+        print_table(*progress.job_table(statuses))
+        typer.echo()
+    print_table(*progress.step_table(manifest, statuses))
+    typer.echo("\n".join(["", *progress.step_problems(manifest)]))
+    show_failed_checks(run, manifest)
+    typer.echo(progress.next_action(run, manifest, statuses))
+    if not statuses or progress.any_active(statuses):
+        return
+    progress.require_jobs_succeeded(manifest, statuses)
+    if wait and not manifest.unfinished:
+        from gpt2_prof.analysis.summary import summary_table
+
+        typer.echo()
+        print_table(*summary_table(run))
+        if team := team or project.config.team:
+            from gpt2_prof.report.document import write_report
+
+            typer.echo(f"\nThe report is {write_report(run, project, team)}")
+    conclude(manifest)
+
+
+@commands.command()
+def submit(
+    variants: Variants = None,
+    account: Annotated[str | None, typer.Option(metavar="NAME", help="The account to charge.")] = None,
+    site: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="delta-a40 (the default), delta-a100, delta-h200, generic, or a TOML file."
+        ),
+    ] = None,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the site's.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="HH:MM:SS", help="Each job's time limit.")] = None,
+    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Host memory, such as 32G.")] = None,
+    module: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A module to load in place of the site's; repeatable."),
+    ] = None,
+    setup: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LINE", help="A shell line to run first in each job; repeatable."),
+    ] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OPTION", help="One more for sbatch, such as --qos=debug; repeatable."),
+    ] = None,
+    tool: Tools = None,
+    correctness_only: Annotated[
+        bool, typer.Option("--correctness-only", help="Queue the first job alone.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the job scripts, and do nothing else.")
+    ] = False,
+    wait: Wait = False,
+    team: Team = None,
+    shapes: Shapes = None,
+    weights: Weights = None,
+    counters: Counters = NcuSet.named,
+    budget: Budget = 6,
+    timeout: Timeout = 60,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Finish this run as it was set up, and retry its missing tools."),
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start anew even if the same run is unfinished.")
+    ] = False,
+    arch: Annotated[str | None, typer.Option(metavar="sm_NN", help="Default: the site's GPU.")] = None,
+    workspace: WorkspaceDir = None,
+    baseline: BaselineDir = None,
+) -> None:
+    """Build here, then verify and profile in two Slurm jobs.
+
+    Submitting an unfinished run again queues only what it lacks.
+
+    Example: gpt2prof submit --account abcd-delta-gpu --wait --team NAME
+    """
+    from gpt2_prof.cluster import by_hand, slurm, submission
+    from gpt2_prof.cluster.site import load_site
+    from gpt2_prof.cluster.stages import STAGES
+    from gpt2_prof.measure.prepare import Request
+    from gpt2_prof.paths import cache_dir, exclusive
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.project import Project
+
+    if resume and (variants or shapes or weights or fresh):
+        raise InputError("--resume keeps the run's own variants, shapes and weights; leave those out")
+    project = with_tools(Project.here(workspace), tool)
+    flags = {
+        "site": site,
+        "arch": arch,
+        "account": account,
+        "partition": partition,
+        "time": time,
+        "memory": memory,
+    }
+    place = load_site(
+        project, flags | {"modules": module or None, "setup": setup or None, "options": option or None}
+    )
+    stages = list(STAGES)[: 1 if correctness_only else None]
+    work: Request | RunFolder
+    if resume:
+        work = RunFolder.find(resume, project.runs_dir)
+    else:
+        _, space, names = open_workspace(workspace, baseline, variants)
+        work = Request(project, space, names, place.arch, shapes, weights, counters.value, budget, timeout)
+    if dry_run:
+        typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home)), nl=False)
+        return
+
+    slurm.require_slurm()
+    submission.check_modules(place)
+    with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
+        run = work if isinstance(work, RunFolder) else submission.find_or_prepare(work, fresh, say)
+    submission.queue_jobs(run, place, stages, project.home, project.config.tools.chosen(), say)
+    if wait:
+        show_status(run, project, wait, team)
+    else:
+        typer.echo(f"The run is in {run.path}. Next: gpt2prof status")
+
+
+@commands.command()
+def status(run: Run = None, wait: Wait = False, team: Team = None) -> None:
+    """Show a run's jobs and steps, and explain any wait or failure.
+
+    Example: gpt2prof status --wait
+    """
+    from gpt2_prof.workspace.project import Project
+
+    project = Project.here()
+    show_status(submitted_run(run, project), project, wait, team)
+
+
+@commands.command()
+def cancel(run: Run = None) -> None:
+    """Cancel a run's jobs. Finished steps are kept.
+
+    Example: gpt2prof cancel
+    """
+    from gpt2_prof.cluster.submission import cancel_jobs
+    from gpt2_prof.workspace.project import Project
+
+    folder = submitted_run(run, Project.here())
+    cancelled = [f"the {one.job.stage} job {one.job.id}" for one in cancel_jobs(folder)]
+    typer.echo(
+        f"{folder.path.name}: "
+        + (f"cancelled {' and '.join(cancelled)}" if cancelled else "no job is in the queue")
+    )
+
+
+@commands.command(hidden=True)
+def job(stage: str, run: Path) -> None:
+    """What a job script runs on the compute node."""
+    from gpt2_prof.cluster.job import run_job
+    from gpt2_prof.cluster.stages import STAGES
+    from gpt2_prof.runs.folder import RunFolder
+
+    if stage not in STAGES:
+        raise InputError(f"there is no job {stage!r}; choose {' or '.join(STAGES)}")
+    run_job(RunFolder.find(run, run.parent), stage, say)
+
+
+@commands.command(hidden=True)
+def prepare_job(
+    run: Path,
+    variants: Variants = None,
+    arch: Arch = None,
+    shapes: Shapes = None,
+    weights: Weights = None,
+    tool: Tools = None,
+    counters: Counters = NcuSet.named,
+    budget: Budget = 6,
+    timeout: Timeout = 60,
+    workspace: WorkspaceDir = None,
+    baseline: BaselineDir = None,
+) -> None:
+    """What a script from `submit --dry-run` runs to make its run folder."""
+    from gpt2_prof.cluster.by_hand import prepare_at
+    from gpt2_prof.measure.prepare import Request
+    from gpt2_prof.toolchain.gpu import choose_arch
+
+    project, space, names = open_workspace(workspace, baseline, variants)
+    project = with_tools(project, tool)
+    request = Request(
+        project, space, names, choose_arch(arch), shapes, weights, counters.value, budget, timeout
+    )
+    prepare_at(run, request, say)

@@ -1,0 +1,1 @@
+"""Running the pipeline through Slurm: site profiles, job scripts, and what became of each job."""

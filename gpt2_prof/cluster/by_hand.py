@@ -1,0 +1,50 @@
+"""Scripts to edit and submit by hand. Nothing is built for them, so the first job does that itself."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpt2_prof.cluster.scripts import job_script, new_job_name
+from gpt2_prof.cluster.site import Site
+from gpt2_prof.cluster.stages import Stage
+from gpt2_prof.measure.prepare import Request, prepare_run
+from gpt2_prof.model import Shape
+from gpt2_prof.runs.folder import RunFolder
+
+
+def _prepare_arguments(request: Request) -> list[str]:
+    """What makes `prepare-job` arrive at the same request. It reads gpt2prof.toml for itself."""
+    workspace, weights = request.workspace, request.weights
+    shapes = request.shapes or request.project.config.shapes
+    options = [("arch", request.arch), *(("shape", str(Shape.parse(shape))) for shape in shapes)]
+    if weights:
+        options.append(("weights", str(Path(weights).resolve()) if Path(weights).exists() else weights))
+    if not workspace.is_bundled:
+        options.append(("workspace", str(workspace.root)))
+    if workspace.baseline != workspace.root / "kernels":
+        options.append(("baseline", str(workspace.baseline)))
+    options += [("tool", f"{name}={path}") for name, path in request.project.config.tools.chosen().items()]
+    options += [
+        ("set", request.ncu_set),
+        ("budget", f"{request.budget_s:g}"),
+        ("timeout", f"{request.timeout_s:g}"),
+    ]
+    return [*request.variants, *(f"--{name}={value}" for name, value in options)]
+
+
+def scripts_for(work: Request | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:
+    if isinstance(work, RunFolder):
+        run, prepare = work.path, []
+    else:
+        run = work.project.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
+        prepare = _prepare_arguments(work)
+    return [
+        job_script(site, stage, new_job_name(stage), run, home, prepare if stage == "correctness" else ())
+        for stage in stages
+    ]
+
+
+def prepare_at(path: Path, request: Request, say: Callable[[str], None]) -> None:
+    """Make the run that the scripts name, unless an earlier job has."""
+    if not RunFolder(path).manifest_file.exists():
+        prepare_run(request, path.parent, say).path.rename(path)

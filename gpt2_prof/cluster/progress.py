@@ -1,0 +1,114 @@
+"""A run's jobs and steps as the user sees them, once or until they end."""
+
+import time
+from collections.abc import Callable
+
+from gpt2_prof.cluster.ledger import receipts
+from gpt2_prof.cluster.status import Statuses, job_statuses
+from gpt2_prof.errors import CheckFailed, InputError
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import STEPS, Manifest, Step, VariantRecord
+
+FILE_POLL_S = 2
+FIRST_SLURM_POLL_S, LATER_SLURM_POLL_S = 30, 60
+Table = tuple[list[str], list[list[str]]]
+
+
+def any_active(statuses: Statuses) -> bool:
+    return any(status.may_be_active for status in statuses.values())
+
+
+def job_table(statuses: Statuses) -> Table:
+    rows = [[stage, s.job.id or "?", s.state or "not listed", s.explanation] for stage, s in statuses.items()]
+    return ["job", "id", "Slurm", "meaning"], rows
+
+
+def step_table(manifest: Manifest, statuses: Statuses) -> Table:
+    """A step is a row and a variant a column, so that the default five fit 80 columns."""
+    abandoned = bool(statuses) and not any_active(statuses)
+
+    def shown(state: str) -> str:
+        return "interrupted" if state == "running" and abandoned else state
+
+    def cell(variant: VariantRecord, step: str) -> str:
+        return (
+            "skipped"
+            if variant.state(step) == "pending" and not variant.sound
+            else shown(variant.state(step))
+        )
+
+    rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in STEPS]
+    if manifest.peers:
+        rows.append(["peers", shown(manifest.peers.state)])
+    return ["step", *(variant.name for variant in manifest.variants)], rows
+
+
+def _labelled_steps(manifest: Manifest) -> dict[str, Step]:
+    steps = {f"{v.name} {name}": step for v in manifest.variants for name, step in v.steps.items()}
+    return steps | ({"peers": manifest.peers} if manifest.peers else {})
+
+
+def step_problems(manifest: Manifest) -> list[str]:
+    """Each distinct failure or refusal once, after the steps that met it."""
+    met: dict[str, list[str]] = {}
+    for label, step in _labelled_steps(manifest).items():
+        if step.state in ("failed", "unavailable"):
+            met.setdefault(f"{step.state}. {step.detail}", []).append(label)
+    return [f"{', '.join(labels)}: {problem}" for problem, labels in met.items()]
+
+
+def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
+    resume = f"`gpt2prof submit --resume {run.path.name}`"
+    if any_active(statuses):
+        return "`gpt2prof status --wait` follows the jobs; `gpt2prof cancel` stops them."
+    if not any(variant.sound for variant in manifest.variants):
+        return "Correct the kernels, then submit again."
+    if manifest.unfinished:
+        return f"Submit again, or use {resume}: only what is missing will run."
+    if any(step.state == "unavailable" for step in _labelled_steps(manifest).values()):
+        return f"Some steps have no result. Once the cause is mended, {resume} tries those again."
+    return f"Next: gpt2prof report {run.path.name} --team NAME"
+
+
+def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
+    """A job that was stopped no longer counts once the run has been finished some other way."""
+    for stage, status in statuses.items():
+        if status.outcome != "done" and (manifest.unfinished or status.outcome == "failed"):
+            ours = status.outcome == "failed" and any(variant.sound for variant in manifest.variants)
+            raise (InputError if ours else CheckFailed)(
+                f"the {stage} job did not succeed: {status.explanation}"
+            )
+
+
+def follow(run: RunFolder, say: Callable[[str], None]) -> Statuses:
+    """Tell each change until no job is left.
+
+    Files are read often. Slurm is asked once a minute, and when a job has begun or ended.
+    """
+    told: dict[str, str] = {}
+
+    def tell(label: str, news: str) -> None:
+        if told.get(label) != news:
+            told[label] = news
+            say(f"{time.strftime('%H:%M:%S')} {label}: {news}")
+
+    def step_news() -> dict[str, str]:
+        steps = _labelled_steps(run.load())
+        return {label: f"{step.state}. {step.detail}".rstrip(". ") for label, step in steps.items()}
+
+    told |= step_news()
+    interval = FIRST_SLURM_POLL_S
+    while True:
+        seen, statuses = receipts(run), job_statuses(run)
+        for stage, job_id, state, explanation in job_table(statuses)[1]:
+            tell(f"{stage} job {job_id}", f"{state}; {explanation}")
+        if not any_active(statuses):
+            return statuses
+        for _ in range(interval // FILE_POLL_S):
+            time.sleep(FILE_POLL_S)
+            changed = receipts(run) != seen
+            for label, news in step_news().items():
+                tell(label, news)
+            if changed:
+                break
+        interval = LATER_SLURM_POLL_S

@@ -1,0 +1,92 @@
+"""The text of the job scripts."""
+
+import re
+import secrets
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+import gpt2_prof
+from gpt2_prof.cluster.site import Site
+from gpt2_prof.cluster.stages import Stage
+from gpt2_prof.errors import InputError
+from gpt2_prof.paths import bundled
+from gpt2_prof.processes import python_module
+
+PURPOSES = {
+    "correctness": "verify each variant, then run compute-sanitizer on it.",
+    "profiling": "time the variants that passed, then profile them with nsys and ncu.",
+}
+
+
+def new_job_name(stage: Stage) -> str:
+    """Unique, so that the job can be found without its id, and is never mistaken for another of that id."""
+    return f"gpt2prof-{stage}-{secrets.token_hex(4)}"
+
+
+def output_name(stage: Stage, job_id: str) -> str:
+    """Relative to where sbatch is called: Slurm would read a % or a backslash in a full path as a pattern."""
+    return f"{stage}-{job_id}.out"
+
+
+def _quote(value: str | Path) -> str:
+    # Quoting keeps a line break from the shell, but not from sbatch, which looks for directives line by line.
+    if not str(value).isprintable():
+        raise InputError(f"{str(value)!r} has a character that can't stand in a job script; rename it")
+    return shlex.quote(str(value))
+
+
+def _render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(bundled() / "slurm"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["quote"] = _quote
+    return environment.get_template(template).render(values)
+
+
+def _directive(option: str) -> str:
+    name, _, value = option.partition("=")
+    return f'{name}="{value}"' if re.search(r"[^\w.:/@%-]", value) else option
+
+
+def _directives(site: Site, stage: Stage, name: str) -> list[str]:
+    constraint = (site.profiling_constraint if stage == "profiling" else "") or site.constraint
+    named = {"job-name": name, "output": output_name(stage, "%j"), "account": site.account}
+    named |= {"partition": site.partition, "time": site.time, "mem": site.memory}
+    named |= {"nodes": "1", "ntasks": "1", "cpus-per-task": str(site.cpus)}
+    return [
+        *(f"--{option}={value}" for option, value in named.items() if value),
+        *map(_directive, site.gpu_options),
+        *([f'--constraint="{constraint}"'] if constraint else []),
+        *(["--kill-on-invalid-dep=yes"] if stage == "profiling" else []),
+        *map(_directive, site.options),
+    ]
+
+
+def job_script(
+    site: Site, stage: Stage, name: str, run: Path, home: Path, prepare: Sequence[str] = ()
+) -> str:
+    """The set-up lines run in `home`. With `prepare`, the job first makes the run from those arguments."""
+    package_parent = Path(gpt2_prof.__file__).resolve().parent.parent
+    return _render(
+        "job.sbatch.j2",
+        stage=stage,
+        purpose=PURPOSES[stage],
+        directives=_directives(site, stage, name),
+        home=home,
+        modules=site.modules,
+        setup=site.setup,
+        checkout=None if package_parent.name.endswith("-packages") else package_parent,
+        gpt2prof=python_module("gpt2_prof"),
+        run=run,
+        prepare=prepare,
+    )
+
+
+def module_lines(site: Site) -> str:
+    return _render("modules.sh.j2", modules=site.modules)

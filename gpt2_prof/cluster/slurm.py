@@ -1,0 +1,135 @@
+"""Slurm's commands, and how far to believe them."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt2_prof.cluster.remedies import refusal_remedy
+from gpt2_prof.errors import InputError
+
+COMMAND_LIMIT_S = 120
+ENDED_STATES = frozenset(
+    {
+        "BOOT_FAIL",
+        "CANCELLED",
+        "COMPLETED",
+        "DEADLINE",
+        "FAILED",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "TIMEOUT",
+    }
+)
+LOST_CONTACT = re.compile(
+    r"timed out|unable to contact|zero bytes|connection (?:refused|reset)|slurm_load_jobs", re.I
+)
+# These would override a script's directives, filter a listing, or leak in from a surrounding allocation.
+OVERRIDING_VARIABLES = re.compile(r"(?:SBATCH|SQUEUE|SACCT|SCANCEL|SRUN)_|SLURM_(?!CONF|JWT)")
+
+
+class NoAnswer(InputError):
+    """Slurm did not say. What was asked of it may have happened all the same."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One job, as squeue or sacct shows it."""
+
+    id: str
+    name: str
+    state: str
+    reason: str = ""
+
+
+def require_slurm() -> None:
+    if not shutil.which("sbatch"):
+        raise InputError(
+            "sbatch was not found; submit from the cluster's login node, or use --dry-run or `gpt2prof run`"
+        )
+
+
+def _call(*command: str, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            cwd=cwd,
+            env={name: value for name, value in os.environ.items() if not OVERRIDING_VARIABLES.match(name)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=COMMAND_LIMIT_S,
+        )
+    except FileNotFoundError as error:
+        raise NoAnswer(f"{command[0]} was not found") from error
+    except subprocess.TimeoutExpired as error:
+        raise NoAnswer(f"{command[0]} did not answer in {COMMAND_LIMIT_S} s") from error
+
+
+def _complaint(done: subprocess.CompletedProcess[str]) -> str:
+    lines = [
+        re.sub(r"^\w+: (?:error: )?", "", line.strip()) for line in done.stderr.splitlines() if line.strip()
+    ]
+    return " | ".join(lines[-3:])[-400:] or f"exit status {done.returncode}"
+
+
+def _answer(*command: str) -> str:
+    done = _call(*command)
+    if done.returncode or LOST_CONTACT.search(done.stderr):  # squeue can time out and still exit 0
+        raise NoAnswer(f"{command[0]}: {_complaint(done)}")
+    return done.stdout
+
+
+def parse_job_id(printed: str) -> str | None:
+    """From `123`, `123;cluster` or `Submitted batch job 123`, among whatever a site's wrapper adds."""
+    ids = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+| on cluster \S+)?\s*$", printed, re.M)
+    return ids[-1] if ids else None
+
+
+def parse_listings(printed: str) -> list[Listing]:
+    """Lines of `id|name|state[|reason]`. Job steps and banners are passed over."""
+    rows = re.findall(r"^ *([0-9]+)\|([^|\n]*)\|([A-Z_]+)[^|\n]*(?:\|(.*))?$", printed, re.M)
+    return [Listing(job_id, name, state, reason.strip()) for job_id, name, state, reason in rows]
+
+
+def sbatch(script: Path, after: str | None) -> str:
+    """Queue a script from its own folder, and return the job's id."""
+    dependency = [f"--dependency=afterok:{after}"] if after else []
+    done = _call("sbatch", "--parsable", *dependency, script.name, cwd=script.parent)
+    if job_id := parse_job_id(done.stdout):
+        return job_id
+    if done.returncode <= 0 or LOST_CONTACT.search(done.stderr):
+        raise NoAnswer(f"sbatch gave no job id: {_complaint(done)}")
+    raise InputError(
+        f"Slurm refused the {script.stem} job ({_complaint(done)}); {refusal_remedy(done.stderr)}"
+    )
+
+
+def squeue(names: Sequence[str]) -> list[Listing]:
+    """By name, since asking for a purged id is an error, and a job's id may not be known."""
+    options = ("--noheader", "--all", "--states=all", "--format=%i|%j|%T|%r")
+    return parse_listings(_answer("squeue", *options, f"--name={','.join(names)}"))
+
+
+def sacct(ids: Sequence[str]) -> list[Listing]:
+    """Nothing where the cluster keeps no accounts, or their database is down."""
+    try:
+        return parse_listings(
+            _answer("sacct", "-n", "-P", "-X", "-j", ",".join(ids), "-o", "JobID,JobName,State")
+        )
+    except NoAnswer:
+        return []
+
+
+def scancel(ids: Sequence[str]) -> None:
+    done = _call("scancel", *ids)
+    # scancel too can fail and exit 0. A job that has just ended by itself is no failure.
+    errors = [line for line in done.stderr.splitlines() if "error" in line.lower()]
+    refused = [line for line in errors if not re.search("already complet|Invalid job id", line)]
+    if refused or (done.returncode and not errors):
+        raise InputError(f"scancel failed ({_complaint(done)}); try again, as the user who submitted the run")

@@ -1,0 +1,140 @@
+"""Queueing the jobs that a run still needs, never twice, and cancelling them."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gpt2_prof.cluster import slurm
+from gpt2_prof.cluster.ledger import Job, forget, remember
+from gpt2_prof.cluster.scripts import job_script, module_lines, new_job_name
+from gpt2_prof.cluster.site import Site
+from gpt2_prof.cluster.stages import Stage, has_work
+from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
+from gpt2_prof.errors import CheckFailed, InputError
+from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
+from gpt2_prof.paths import exclusive, write_atomically
+from gpt2_prof.runs.folder import RunFolder
+
+Say = Callable[[str], None]
+
+LOGIN_NODE_CORES = 4
+LOOK_UP_PAUSES_S = (1, 5, 15)
+ENDING_PAUSES_S = (2, 5, 15, 30)
+
+
+def check_modules(site: Site) -> None:
+    """A module that has left the cluster should cost a second here, not a wait in the queue."""
+    if not site.modules:
+        return
+    tried = subprocess.run(
+        ["bash", "-ec", module_lines(site)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if tried.returncode:
+        raise InputError(
+            f"the modules {', '.join(site.modules)} don't load ({' '.join(tried.stderr.split())[-300:]}); "
+            "find their names with `module spider`, and set modules under [slurm] in gpt2prof.toml"
+        )
+
+
+def find_or_prepare(request: Request, fresh: bool, say: Say) -> RunFolder:
+    runs_dir = request.project.runs_dir
+    if not fresh and (run := find_resumable(request, runs_dir)):
+        say(f"Continuing {run.path.name}, which has the same sources and settings; --fresh would start anew")
+        return run
+    return prepare_run(request, runs_dir, say, min(LOGIN_NODE_CORES, len(os.sched_getaffinity(0))))
+
+
+def _id_after_silence(job: Job, silence: slurm.NoAnswer, run: RunFolder) -> str:
+    for pause in LOOK_UP_PAUSES_S:
+        time.sleep(pause)
+        if job_id := job_statuses(run)[job.stage].job.id:
+            return job_id
+    raise InputError(
+        f"{silence}; submit again, which first looks whether the {job.stage} job was queued after all"
+    )
+
+
+def _queue(run: RunFolder, site: Site, stage: Stage, home: Path, after: str | None) -> str:
+    job = Job(stage=stage, name=new_job_name(stage), since=time.time())
+    script = run.slurm / f"{stage}.sbatch"
+    write_atomically(script, job_script(site, stage, job.name, run.path, home))
+    remember(run, job)  # first, so that the job can be found even if sbatch or this process dies
+    try:
+        job.id = slurm.sbatch(script, after)
+    except slurm.NoAnswer as silence:
+        job.id = _id_after_silence(job, silence, run)
+    except InputError:
+        forget(run, job)
+        raise
+    remember(run, job)
+    return job.id
+
+
+def _settled_statuses(run: RunFolder) -> Statuses:
+    """A job that was just cancelled may go on writing for some seconds."""
+    pauses = iter(ENDING_PAUSES_S)
+    while True:
+        statuses = job_statuses(run)
+        for status in statuses.values():
+            if status.outcome == "unknown":
+                raise InputError(
+                    f"{status.explanation}, so this run may still have a job; try again in a minute"
+                )
+        if not any(
+            status.outcome == "active" and status.state == "COMPLETING" for status in statuses.values()
+        ):
+            return statuses
+        if (pause := next(pauses, None)) is None:
+            raise InputError("a job of this run is still ending; try again in a minute")
+        time.sleep(pause)
+
+
+def queue_jobs(
+    run: RunFolder, site: Site, stages: Sequence[Stage], home: Path, tool_paths: dict[str, str], say: Say
+) -> None:
+    """Queue those of `stages` that have work left and no job yet."""
+    with exclusive(run.slurm / ".lock"):
+        statuses = _settled_statuses(run)
+        active = {stage: status.job.id for stage, status in statuses.items() if status.outcome == "active"}
+        manifest = run.load()
+        if not any(variant.sound for variant in manifest.variants):
+            raise CheckFailed(
+                f"every variant of {run.path.name} has failed, so nothing was queued; correct the kernels"
+            )
+        if manifest.settings.arch != site.arch:
+            raise InputError(
+                f"{run.path.name} is built for {manifest.settings.arch}, not {site.arch}; give its --site"
+            )
+        if doomed := [
+            status.job.id for status in statuses.values() if status.outcome == "doomed" and status.job.id
+        ]:
+            slurm.scancel(doomed)
+        if tool_paths and not active:
+            manifest.settings.tool_paths |= tool_paths
+            run.save(manifest)
+
+        for stage in stages:
+            if stage in active:
+                say(f"The {stage} job is already in the queue, as {active[stage]}")
+            elif "profiling" in active or not has_work(manifest, stage):
+                say(f"No {stage} job is needed")
+            else:
+                active[stage] = _queue(run, site, stage, home, after=active.get("correctness"))
+                say(f"Queued the {stage} job as {active[stage]}")
+
+
+def cancel_jobs(run: RunFolder) -> list[JobStatus]:
+    """Cancel the run's jobs that are still in the queue, and return them."""
+    statuses = job_statuses(run).values()
+    if unknown := [status for status in statuses if status.outcome == "unknown"]:
+        raise InputError(f"{unknown[0].explanation}, so nothing was cancelled; try again on the login node")
+    queued = [status for status in statuses if status.outcome in ("active", "doomed")]
+    if queued:
+        slurm.scancel([str(status.job.id) for status in reversed(queued)])
+    return queued
