@@ -168,7 +168,7 @@ def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
                 units[name] = units.get(name) or unit
         _add_launch_size(launch, metrics, units)
         process = processes.setdefault(launch.fields.get("process id", ""), len(processes))
-        count = int(re.sub(r"\D", "", launch.fields.get("invocations", ""))[:12] or 1)
+        count = round(locale.read(launch.fields.get("invocations", ""), whole=True) or 1)
         launches.append(Launch(launch.kernel, process, count, _ranges(launch), metrics))
 
     first = printed[0].fields

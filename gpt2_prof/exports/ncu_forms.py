@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 from gpt2_prof.exports.text import DELIMITERS, split_cells
 
 KERNEL_FIELDS = ("kernel name", "demangled name", "function name", "mangled name")
+LAUNCH_FIELDS = (*KERNEL_FIELDS, "id", "process id", "device", "cc", "grid size", "block size", "invocations")
+ROW_NUMBER = re.compile(r"\d+(?:[.,]0)?")  # pandas writes an ID column with a gap as floats
 HEADER = re.compile(r"(?i)(?:kernel|function|demangled|mangled)[ _]name")
 GLUED_HEADER = re.compile(r'"ID","Process ID"|"Process ID","Process Name"')
 TRANSPOSED = re.compile(rf'(?i)\s*"?ID"?([{DELIMITERS}])\s*"?\d')
@@ -55,7 +57,7 @@ def printed_launches(lines: list[str]) -> list[Printed] | None:
 
 
 def _key(title: str) -> str:
-    return _label_and_unit(title)[0].lower().replace("_", " ") if "__" not in title else title
+    return _label_and_unit(title)[0].lower().replace("_", " ") if "__" not in title else title.lower()
 
 
 def _label_and_unit(title: str) -> tuple[str, str]:
@@ -96,14 +98,20 @@ def _data_rows(keys: list[str], rows: list[Row], needed: int) -> Iterator[Row]:
     """Rows of the table, without the program's output among them. Each has `needed` cells or more."""
     kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
     numbered = next((keys.index(name) for name in ("id", "process id") if name in keys), None)
+    process = keys.index("process id") if "process id" in keys else kernel
+    previous = None
     for row in rows:
-        if numbered is not None and not "".join(row.cells[numbered : numbered + 1]).isdecimal():
+        if numbered is not None and not ROW_NUMBER.fullmatch("".join(row.cells[numbered : numbered + 1])):
             continue
         if len(row.cells) - row.open_quote >= needed:
             if row.cells[kernel]:
+                previous = row
                 yield row
-        elif row.open_quote or len(row.cells) > (kernel if numbered is not None else needed):
-            raise CutOff(f"line {row.number} ends in the middle of a row")
+        elif numbered is not None and (row.open_quote or len(row.cells) > process):
+            # Output of the program's, or another table of ncu's, may start with a number too.
+            foreign = previous and process != kernel and row.cells[process:][:1] != [previous.cells[process]]
+            if row.open_quote or not foreign:
+                raise CutOff(f"line {row.number} ends in the middle of a row")
 
 
 def _long(header: list[str], rows: list[Row]) -> list[Printed]:
@@ -113,16 +121,13 @@ def _long(header: list[str], rows: list[Row]) -> list[Printed]:
     if value is None or "metric unit" not in keys:
         raise CutOff("its header lacks Metric Unit or Metric Value")
     label, unit = keys.index("metric name"), keys.index("metric unit")
-    identity = [
-        at
-        for at, key in enumerate(keys)
-        if not re.match(r"section|body|metric|rule|estimated|m..imum|average", key)
-    ]
+    described = [at for at, key in enumerate(keys) if key in LAUNCH_FIELDS or "push/pop" in key]
+    identity = [at for at in described if keys[at] in ("id", "process id") or "id" not in keys]
     launches: dict[tuple[str, ...], Printed] = {}
-    for row in _data_rows(keys, rows, max(value, label, unit, *identity) + 1):
+    for row in _data_rows(keys, rows, max(value, label, unit, *described) + 1):
         same = tuple(row.cells[at] for at in identity)
         if same not in launches:
-            launches[same] = Printed({keys[at]: row.cells[at] for at in identity})
+            launches[same] = Printed({keys[at]: row.cells[at] for at in described})
         if row.cells[label]:
             launches[same].cells.append((row.cells[label], row.cells[unit], row.cells[value]))
     return complete(list(launches.values()))
@@ -142,13 +147,11 @@ def _wide(header: list[str], rows: list[Row]) -> list[Printed]:
     keys = [_key(title) for title in header]
     titles = [_label_and_unit(title) for title in header]
     kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
-    if units := next(
-        (r.cells for r in rows if len(r.cells) > kernel + 1 and not r.cells[0] + r.cells[kernel]), None
-    ):
-        titles = [
-            (label, unit or below)
-            for (label, unit), below in zip(titles, units + [""] * len(keys), strict=False)
-        ]
+    nameless = [row.cells for row in rows if row.cells[kernel : kernel + 1] == [""]]
+    units = max(nameless, key=lambda cells: sum(any(map(str.isalpha, cell)) for cell in cells), default=[])
+    titles = [
+        (label, unit or below) for (label, unit), below in zip(titles, chain(units, repeat("")), strict=False)
+    ]
     return [_from_columns(keys, titles, row.cells) for row in _data_rows(keys, rows, len(header))]
 
 

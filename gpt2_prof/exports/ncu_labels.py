@@ -76,6 +76,7 @@ OWN_NAME = re.compile(r"(?:\w+\.)*[a-z0-9]+_[\w.]+")
 
 def metric_name(label: str, unit: str) -> str | None:
     """None for a label whose metric is unknown, or differs between versions. `unit` is a base unit."""
+    label = label.lower() if label.isupper() else label
     if OWN_NAME.fullmatch(label):
         return label
     if (both := re.fullmatch(r".* \((\S+)\)", label)) and OWN_NAME.fullmatch(both[1]):
@@ -83,4 +84,6 @@ def metric_name(label: str, unit: str) -> str | None:
     label = label.lower().removesuffix(" [%]")
     if label == "memory throughput" and unit == "byte/s":
         return "dram__bytes.sum.per_second"
+    if unit == "inst" and (stall := re.fullmatch(r"(?:stall|(?=selected)) ?([a-z ]+)", label)):
+        return f"smsp__average_warps_issue_stalled_{stall[1].replace(' ', '_')}_per_issue_active.ratio"
     return BY_LOWER_CASE.get(label)

@@ -20,6 +20,7 @@ def text_launches(lines: list[str]) -> list[Printed] | None:
     process = ""
     spans: list[tuple[int, int]] = []  # of the columns, while within a table
     in_header = False
+    in_section = False  # the raw page has no sections, and no ruler under its table
     for line in lines:
         if launches and RULER.fullmatch(line):
             # A ruler closes a table, unless it is the one under the table's header.
@@ -27,14 +28,20 @@ def text_launches(lines: list[str]) -> list[Printed] | None:
             in_header = False
         elif launches and line.lstrip().startswith("Metric Name "):
             in_header = True
+        elif line.lstrip().startswith("Section: "):
+            in_section = True
         elif ("Context " in line or "Device " in line) and (match := KERNEL.fullmatch(line.strip()[:20000])):
             launches.append(_launch(match, process))
-            spans = []
+            spans, in_section = [], False
         elif match := PROCESS.match(line):
             process = match[1]
         elif spans and line.strip():
             label, unit, *values = (line[start:end].strip() for start, end in spans)
+            if values[-1] and len(line) < spans[-1][1]:
+                raise CutOff(f"the value of {label} is not whole")
             launches[-1].cells.append((label, unit, values[-1]))
+        elif not in_section and launches and launches[-1].cells:
+            spans = []
     if spans or in_header:
         raise CutOff("it ends within a table")
     return complete(launches) if any(launch.cells for launch in launches) else None

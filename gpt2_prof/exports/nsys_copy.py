@@ -53,7 +53,8 @@ def copy_events(
                 "SELECT name, type, pk FROM pragma_table_info(?, 'source')", [table]
             ).fetchall()
             declared = (
-                f"{_quoted(name)} {kind if kind.isalpha() else ''}{' PRIMARY KEY' * (key and table == STRINGS)}"
+                f"{_quoted(name)} {kind if kind.isalpha() else ''}"
+                + (" PRIMARY KEY" if key and table == STRINGS else "")
                 for name, kind, key in columns
             )
             values = ", ".join("NULL" if name in PRIVATE_COLUMNS else _quoted(name) for name, _, _ in columns)

@@ -79,6 +79,9 @@ def test_every_metric_of_one_report_agrees_across_pages_and_locales(form):
     assert other.units.items() <= reference.units.items()
     for ours, theirs in zip(reference.launches, other.launches, strict=True):
         for name, value in theirs.metrics.items():
+            if value is None:
+                assert ours.metrics[name] is None
+                continue
             # A column of the raw page has one scale, at which its small values lose their digits.
             largest = max(abs(launch.metrics.get(name) or 0) for launch in reference.launches)
             assert value == pytest.approx(ours.metrics[name], rel=0.006, abs=0.006 + 1e-6 * largest), name
