@@ -26,7 +26,13 @@ static auto with_tile(const Matmul& p, Use use) {
 
 constexpr int kMaxExtent = 1 << 30;  // leaves room to round up to whole tiles in an int
 constexpr int64_t kMaxScratchFloats = int64_t(1) << 28;
-constexpr int kMinStagesPerSlice = 8;  // fewer are mostly the filling of the pipeline
+
+// A block needs this many stages to make up for filling its ring, and a split this many in all to make
+// up for adding the partial sums.
+constexpr int kStagesPerBlock = 8, kStagesToSplit = 64;
+
+// Stream-k saves the second launch, but leaves all of a tile's pieces for one block to add.
+constexpr int kMostStreamedSlices = 8;
 
 struct Plan {
     const char* refusal = nullptr;  // why the request cannot be met; the rest is valid only without one
@@ -43,17 +49,25 @@ static Plan plan_with_tile(const Matmul& p, Mode mode, int wanted_slices) {
     if (tiles > kMaxExtent) return {"the output has more than 2^30 tiles; use a smaller M or N"};
     const int stages = ceil_div(p.k, Tile::kDepth);
     const tf32::Device& device = tf32::device();
-    const int resident = device.sms * std::min(2, device.shared_bytes_per_sm / (Tile::kSharedBytes + 2048));
-    const int most_slices = wanted_slices > 0 ? std::min(wanted_slices, stages) : std::max(1, stages / kMinStagesPerSlice);
-    const int slices = wanted_slices > 0 ? most_slices : std::clamp(int(resident / tiles), 1, most_slices);
+    const int resident = device.sms * std::clamp(device.shared_bytes_per_sm / (Tile::kSharedBytes + 2048), 1, 2);
 
-    if (mode == Mode::kAuto) {
-        const bool pays = wanted_slices > 0 || (2 * tiles <= device.sms && slices >= 4);
-        mode = pays && slices > 1 ? Mode::kParallel : Mode::kNone;
+    // Unless told otherwise, aim at one block for each SM, or at all that fit if there is work enough.
+    const int64_t aim = wanted_slices > 0 ? tiles * std::min(wanted_slices, stages)
+                        : tiles * stages >= 2 * kStagesPerBlock * resident
+                            ? resident
+                            : std::clamp<int64_t>(tiles * stages / kStagesPerBlock, 1, device.sms);
+    const int slices = std::max<int64_t>(1, aim / tiles);
+
+    if (mode == Mode::kAuto && wanted_slices > 0) {
+        mode = slices > 1 ? Mode::kParallel : Mode::kNone;
+    } else if (mode == Mode::kAuto) {
+        // req_1's smallest tiles already fill the GPU where these fill a quarter of it.
+        const bool pays = 4 * tiles <= device.sms && stages >= kStagesToSplit;
+        mode = !pays ? Mode::kNone : slices <= kMostStreamedSlices ? Mode::kStreamK : Mode::kParallel;
     }
     if (mode == Mode::kNone) return {nullptr, mode, 1, tf32::matmul_blocks(p)};
 
-    const int64_t blocks = mode == Mode::kStreamK ? std::min<int64_t>(resident, tiles * most_slices) : tiles * slices;
+    const int64_t blocks = mode == Mode::kStreamK ? std::min<int64_t>(resident, aim) : tiles * slices;
     if (blocks > INT_MAX) return {"the slices need more blocks than a grid can have; ask for fewer"};
     constexpr int64_t kSlot = Tile::kRows * Tile::kCols;
     const int64_t floats = mode == Mode::kParallel ? int64_t(slices) * p.m * p.n
