@@ -14,10 +14,6 @@ DRIFT = 1.25
 HEADERS = {"qk": "attention", "pv": "attention", "layout": "attention", "attention": "attention"}
 
 
-def comparable(before: Profile, after: Profile) -> bool:
-    return before.clock == after.clock and before.shape == after.shape
-
-
 @dataclass(frozen=True)
 class Change:
     before: Profile
@@ -82,7 +78,7 @@ class Change:
 
 def change_of(results: Results, variant: str, shape: str | None) -> Change | None:
     before, after = results.profiles.get((BASELINE, shape)), results.profiles.get((variant, shape))
-    if not (before and after and comparable(before, after)):
+    if not (before and after and results.comparable(before, after)):
         return None
     return Change(before, after, results.manifest.variant(variant).changed)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from gpt2_prof.analysis.changes import comparable
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
@@ -106,7 +105,7 @@ def compare_runs(old: Results, new: Results) -> Comparison:
             before, after = old.timings.get((variant, shape)), new.timings.get((variant, shape))
             traces = old.profiles.get((variant, shape)), new.profiles.get((variant, shape))
             if not (before and after):
-                if traces[0] and traces[1] and comparable(traces[0], traces[1]):
+                if traces[0] and traces[1] and traces[0].comparable(traces[1]):
                     times = [f"{number(trace.ms)} ({trace.clock})" for trace in traces if trace]
                     rows.append([variant, shape or MISSING, *times, "not timed, so no verdict"])
                 continue
@@ -118,7 +117,7 @@ def compare_runs(old: Results, new: Results) -> Comparison:
                 regressions.append(f"{variant} is {speedup.phrase}{at(shape)}")
             if was.source_hash and was.source_hash == now.source_hash:
                 warnings.append(f"{variant} has the same sources but is {speedup.phrase}{at(shape)}")
-            elif traces[0] and traces[1] and comparable(traces[0], traces[1]):
+            elif traces[0] and traces[1] and traces[0].comparable(traces[1]):
                 changes.append(
                     f"{variant}{at(shape)}: {_where(traces[0], traces[1], new, speedup.verdict == 'slower')}"
                 )

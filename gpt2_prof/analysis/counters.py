@@ -197,7 +197,7 @@ class Counters:
         """Cycles that a warp spends in each state per instruction. Empty unless all were measured."""
         found = {match[1]: value for name, value in self.values.items() if (match := STALL.fullmatch(name))}
         cycles = {reason: found[reason] for reason in (*STALL_REASONS, "gmma") if reason in found}
-        return cycles if len(cycles) >= len(STALL_REASONS) - 2 and sum(cycles.values()) else {}
+        return cycles if len(cycles) >= len(STALL_REASONS) - 2 and any(cycles.values()) else {}
 
     @property
     def stalls(self) -> dict[str, float]:

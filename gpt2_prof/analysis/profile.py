@@ -1,7 +1,7 @@
 """Where one variant's GPU time goes at one shape: nsys's launches joined to ncu's counters, part by part."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -60,6 +60,14 @@ class Profile:
     clock: Literal["nsys", "ncu"]  # ncu only where there is no trace
     parts: Mapping[str, Part]
     timeline: Timeline | None = None  # of the median pass
+    whole_pass: bool = True  # otherwise the times are of whatever an imported file holds
+
+    def comparable(self, other: "Profile") -> bool:
+        """On one clock, and of the same work."""
+        if (self.clock, self.shape, self.whole_pass) != (other.clock, other.shape, other.whole_pass):
+            return False
+        launches = [{name: part.launches for name, part in p.parts.items()} for p in (self, other)]
+        return self.whole_pass or launches[0] == launches[1]
 
     @property
     def ms(self) -> float:
@@ -161,7 +169,9 @@ class Profiler:
         """Launches and calls come in order of their start. Times are means over the passes."""
         names = _launch_parts(launches)
         counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only)
-        passes = len({row["pass_index"] for row in launches})
+        marked = {row["pass_index"] for row in launches} - {None}
+        encoders = sum(row["count"] for row in launches if (row["op"], row["kind"]) == ("encoder", "kernel"))
+        passes = len(marked) or encoders or 1
         by_part: dict[str, list[Row]] = defaultdict(list)
         for name, row in zip(names, launches, strict=True):
             by_part[name].append(row)
@@ -185,21 +195,26 @@ class Profiler:
             count = sum(row["count"] for row in by_part[name]) / passes
             ms = {key: ns / 1e6 / passes for key, ns in by_kernel.items()}
             parts[name] = self._part(name, ms, len(calls) / passes or None, count, counters.get(name, []))
-        return Profile(self.variant, self.shape, "nsys", parts, _median_pass(launches, names, api_calls))
+        timeline = _median_pass(launches, names, api_calls) if marked else None
+        return Profile(self.variant, self.shape, "nsys", parts, timeline, bool(marked or encoders))
 
     def from_counters(self, profiled: Sequence[tuple[Row, Counters]]) -> Profile | None:
         """Without a trace: ncu's own durations, of first calls scaled to a pass, or of all that was profiled."""
         timed = [(row, counters) for row, counters in profiled if counters.ms]
         first_calls = _profiled_by_part(timed, self.first_calls_only, self.first_calls_only)
+        seen = Counter(_part_of(row) for row, _ in timed)
+        passes = seen["encoder"] if seen["logits"] >= seen["encoder"] and not self.first_calls_only else 0
         parts = {}
         for name in (name for name in PARTS if name in first_calls):
             calls = calls_per_pass(name, self.model) if self.first_calls_only else None
             launches = first_calls[name] if calls else [c for row, c in timed if _part_of(row) == name]
+            scale = calls or 1 / (passes or 1)
             ms: dict[tuple[Any, ...], float] = defaultdict(float)
             for c in launches:
-                ms[c.kernel, c.blocks, c.threads, c.registers] += (c.ms or 0) * (calls or 1)
-            parts[name] = self._part(name, ms, calls, len(launches) * (calls or 1), first_calls[name])
-        return Profile(self.variant, self.shape, "ncu", parts) if parts else None
+                ms[c.kernel, c.blocks, c.threads, c.registers] += (c.ms or 0) * scale
+            parts[name] = self._part(name, ms, calls, len(launches) * scale, first_calls[name])
+        whole_pass = self.first_calls_only or passes > 0
+        return Profile(self.variant, self.shape, "ncu", parts, None, whole_pass) if parts else None
 
     def _part(
         self,

@@ -305,7 +305,7 @@ CATALOGUE = (
 
 def bases_of(results: Results, assignment: Assignment) -> list[Basis]:
     combinations = (best_combination(results, shape) for shape in results.main_shapes)
-    return [Basis(results, assignment, best) for best in combinations if best]
+    return [Basis(results, assignment, best) for best in combinations if best and best.host.whole_pass]
 
 
 def candidates(bases: Sequence[Basis], barred: Sequence[str]) -> list[Proposal]:

@@ -66,9 +66,16 @@ class Results:
         return Speedup.of(before, after) if before and after else None
 
     def profiles_at(self, shape: str | None) -> list[Profile]:
-        """In the run's order, and all on one clock: nsys's, if any variant has a trace."""
+        """Those that can be set against each other, in the run's order. Traces are preferred to ncu's times."""
         found = [self.profiles[v, shape] for v in self.variants if (v, shape) in self.profiles]
-        return [profile for profile in found if profile.clock == "nsys"] or found
+        first = min(
+            found, key=lambda profile: (not profile.whole_pass, profile.clock != "nsys"), default=None
+        )
+        return [profile for profile in found if first and self.comparable(first, profile)]
+
+    def comparable(self, a: Profile, b: Profile) -> bool:
+        mixed = self.manifest.gpu is None and any("different GPUs" in note for note in self.manifest.notes)
+        return a is b or (a.comparable(b) and not mixed)
 
     def ranking(self, shape: str | None) -> list[str]:
         """Fastest first, by the timer; without timings, by GPU time."""

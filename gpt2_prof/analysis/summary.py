@@ -39,10 +39,12 @@ def time_cells(results: Results, variant: str, shape: str | None) -> list[str]:
         timing, speedup = results.timings.get((variant, shape)), results.speedup(variant, shape)
         against = "1×" if variant == BASELINE and timing else str(speedup or MISSING)
         return [number(timing.ms) if timing else MISSING, against]
-    ms = {profile.variant: profile.ms for profile in results.profiles_at(shape)}
-    if variant not in ms:
+    own, base = results.profiles.get((variant, shape)), results.profiles.get((BASELINE, shape))
+    if own is None:
         return [MISSING, MISSING]
-    return [number(ms[variant]), times(ms[BASELINE] / ms[variant]) if BASELINE in ms else MISSING]
+    several = len({profile.clock for profile in results.profiles.values()}) > 1
+    against = times(base.ms / own.ms) if base and results.comparable(base, own) else MISSING
+    return [number(own.ms) + (f" ({own.clock})" if several else ""), against]
 
 
 def summary_rows(results: Results, shapes: Sequence[str | None]) -> list[list[str]]:

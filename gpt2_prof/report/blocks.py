@@ -40,7 +40,7 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    align: str  # l or r for each column; w is a left-aligned one that takes the spare width and may wrap
+    align: str  # l or r for each column
     spanners: Sequence[tuple[str, int]] = ()  # titles above the header, and how many columns each covers
     rule_above: Sequence[int] = ()  # rows that start a new group
     floats: bool = True

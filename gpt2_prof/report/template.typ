@@ -11,15 +11,15 @@
   set text(8.5pt, fill: muted)
   grid(columns: (1fr, auto), gutter: 2em, report.footer, counter(page).display("1 of 1", both: true))
 })
-#set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 10.5pt, fill: ink, lang: "en")
-#set par(justify: true, leading: 0.58em, spacing: 0.85em)
+#set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 11pt, fill: ink, lang: "en")
+#set par(justify: true, leading: 0.58em, spacing: 1em)
 #set place(clearance: 1.3em)
 #set heading(numbering: "1.1")
 #show heading: set text(fill: accent, hyphenate: false)
 #show heading: set par(justify: false)
 #show heading.where(level: 1): set text(15pt)
 #show heading.where(level: 1): set block(above: 1.35em, below: 0.7em)
-#show heading.where(level: 2): set text(11.5pt)
+#show heading.where(level: 2): set text(12pt)
 #show heading.where(level: 2): set block(above: 1.3em, below: 0.65em)
 #show raw: set text(font: "DejaVu Sans Mono", size: 1em)
 
@@ -42,33 +42,45 @@
 }
 
 #let caption(node) = {
-  set text(9pt)
+  set text(9.5pt)
   set align(left)
   par(leading: 0.5em, strong(text(fill: accent, node.label + ". ")) + spans(node.caption))
 }
 
-#let exhibit(node, body) = if node.floats {
-  place(auto, float: true, block(width: 100%, body))
+// An exhibit stands where it is cited. typeset.py reads these marks, and floats one that would leave a gap.
+#let mark(node) = context [#metadata((name: node.name, page: here().page(), y: here().position().y.pt())) <mark>]
+
+#let exhibit(node, body) = if node.name in json(bytes(sys.inputs.floating)) {
+  place(top, float: true, block(width: 100%, body))
 } else {
-  block(width: 100%, above: 1.2em, below: 1.3em, breakable: node.at("rows", default: ()).len() > 16, body)
+  block(height: 0pt, spacing: 0pt, mark(node))
+  let long = node.at("rows", default: ()).len() > 20
+  block(width: 100%, above: 1.2em, below: 1.3em, breakable: long, { place(mark(node)); body })
 }
 
 #let data-table(node) = {
-  set text(9pt, number-width: "tabular", hyphenate: false)
+  set text(9.5pt, number-width: "tabular", hyphenate: false)
   set par(justify: false, leading: 0.45em)
   let cell(item) = swatch(item.colour) + spans(item.spans)
-  let spare = if "w" in node.align { "w" } else { "r" }
-  let spanner((title, width)) = table.cell(colspan: width, align: center, inset: (x: 5pt, y: 0pt), if title != "" {
-    block(width: 100%, inset: (y: 3pt), stroke: (bottom: 0.4pt + rule), strong(title))
-  })
+  // Spare width goes between the columns, but not between two under one spanner.
+  let joined = node.spanners.map(((title, width)) => range(width).map(i => title != "" and i > 0)).flatten()
+  let spanner((title, width)) = table.cell(colspan: width, align: center, strong(title))
+  let underlines = ()
+  let column = 0
+  for (title, width) in node.spanners {
+    if title != "" { underlines.push(table.hline(y: 1, start: column, end: column + width, stroke: 0.4pt + rule)) }
+    column += width
+  }
   table(
-    columns: node.align.map(kind => if kind == spare { 1fr } else { auto }),
+    columns: node.align.len(),
+    column-gutter: range(1, node.align.len()).map(i => if joined.at(i, default: false) { 0pt } else { 1fr }),
     align: (x, y) => (if node.align.at(x) == "r" { right } else { left })
       + (if y <= calc.min(1, node.spanners.len()) { bottom } else { top }),
     stroke: none,
     inset: (x: 5pt, y: 3.1pt),
     table.hline(stroke: 0.8pt + accent),
     table.header(..node.spanners.map(spanner), ..node.header.map(item => strong(cell(item)))),
+    ..underlines,
     table.hline(stroke: 0.5pt + accent),
     ..node.rows.enumerate().map(((i, row)) => {
       if i in node.rule_above { (table.hline(stroke: 0.4pt + rule),) }
@@ -93,7 +105,7 @@
   } else if node.kind == "chart" {
     exhibit(node, stack(spacing: 5pt, image(node.file, width: 100%), caption(node)))
   } else if node.kind == "table" {
-    exhibit(node, { block(below: 6pt, sticky: true, caption(node)); data-table(node) })
+    exhibit(node, { block(width: 100%, below: 6pt, sticky: true, caption(node)); data-table(node) })
   } else if node.kind == "team" {
     block(width: 100%, stroke: (left: 2pt + accent), inset: (left: 9pt, y: 3pt), {
       set text(hyphenate: false)

@@ -16,6 +16,7 @@ from gpt2_prof.report.blocks import Block, Chart, Heading, Node, Notice, Paragra
 
 TEMPLATE = Path(__file__).with_name("template.typ")
 CHART_FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+NEAR_FOOT_PT = 680  # from the top of a page of 792
 NO_FONT_HAS = "\U0010fffd"
 GLYPH_PROBE = b"""
 #set page(width: 30pt, height: 30pt, margin: 2pt)
@@ -43,7 +44,7 @@ def _spans(text: str, citations: Mapping[str, str]) -> list[Node]:
 
 def citations_of(blocks: Sequence[Block]) -> dict[str, str]:
     """Each chart's and table's number, by its name."""
-    numbered = {}
+    numbered: dict[str, str] = {}
     for word, kind in (("Figure", Chart), ("Table", Table)):
         names = [
             block.name for block in blocks if isinstance(block, Chart | Table) and isinstance(block, kind)
@@ -67,7 +68,7 @@ def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]
     caption = {
         "label": citations[block.name],
         "caption": _spans(block.caption, citations),
-        "floats": block.floats,
+        "name": block.name,
     }
     if isinstance(block, Chart):
         return {"kind": "chart", "file": f"{block.name}.svg", **caption}
@@ -83,6 +84,15 @@ def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
     inputs = {"characters": json.dumps([NO_FONT_HAS, "a", *unusual], ensure_ascii=False)}
     empty_box, _, *pages = typst.compile(GLYPH_PROBE, format="svg", font_paths=fonts, sys_inputs=inputs)
     return [character for character, page in zip(unusual, pages, strict=True) if page == empty_box]
+
+
+def _leaves_gap(marks: Sequence[Node], blocks: Sequence[Block]) -> str | None:
+    """The first exhibit that was pushed to the next page from well above the foot of its own."""
+    may_float = {block.name for block in blocks if isinstance(block, Chart | Table) and block.floats}
+    for cited, placed in zip(marks[::2], marks[1::2], strict=True):
+        if placed["page"] > cited["page"] and cited["y"] < NEAR_FOOT_PT and cited["name"] in may_float:
+            return str(cited["name"])
+    return None
 
 
 def typeset(
@@ -102,6 +112,13 @@ def typeset(
         for chart in (block for block in blocks if isinstance(block, Chart)):
             shutil.copyfile(charts / f"{chart.name}.svg", root / f"{chart.name}.svg")
         (root / "report.json").write_text(data, encoding="utf-8")
-        inputs = {"remark": remark if missing else ""}
-        pdf = typst.compile(root / TEMPLATE.name, root=root, font_paths=fonts, sys_inputs=inputs)
+        floating: list[str] = []
+        while True:
+            inputs = {"remark": remark if missing else "", "floating": json.dumps(floating)}
+            compiler = typst.Compiler(root / TEMPLATE.name, root=root, font_paths=fonts, sys_inputs=inputs)
+            if not (name := _leaves_gap(json.loads(compiler.query("<mark>", field="value")), blocks)):
+                break
+            floating.append(name)
+        pdf = compiler.compile(format="pdf")
+    assert isinstance(pdf, bytes)
     return pdf, [f"{remark} Missing: {' '.join(missing[:20])}"] if missing else []

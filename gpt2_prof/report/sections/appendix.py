@@ -97,7 +97,7 @@ def _accuracy(results: Results) -> Table | None:
     )
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
-    return Table("accuracy", caption, header, rows, "wlrrrrrl", spanners, floats=False)
+    return Table("accuracy", caption, header, rows, "llrrrrrl", spanners, floats=False)
 
 
 def _other_shapes(results: Results) -> Table | None:
@@ -115,7 +115,7 @@ def _other_shapes(results: Results) -> Table | None:
     ]
     caption = "The shapes between the smallest and the largest."
     return (
-        Table("other-shapes", caption, ["Shape", "Variant", "ms", "Speedup"], rows, "lwrr", floats=False)
+        Table("other-shapes", caption, ["Shape", "Variant", "ms", "Speedup"], rows, "llrr", floats=False)
         if rows
         else None
     )

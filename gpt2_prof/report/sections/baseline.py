@@ -80,7 +80,7 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
         f"The baseline's GPU time per pass ({large.clock}), costliest first.",
         ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"],
         rows,
-        "l" + "r" * len(columns) * len(profiles) + "w",
+        "l" + "r" * len(columns) * len(profiles) + "l",
         [("", 1), *((pretty_shape(profile.shape), len(columns)) for profile in profiles), ("", 1)],
     )
 

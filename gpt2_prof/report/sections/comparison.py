@@ -190,7 +190,7 @@ def _counters_table(parts: list[Part]) -> Table | None:
         "Tensor",
     ]
     spanners = [("", 4), ("Over the ideal", 2), ("Traffic", 2), ("Pipe busy", 2)]
-    return Table("counters", caption, header, rows, "wl" + "r" * 8, spanners, breaks[1:])
+    return Table("counters", caption, header, rows, "ll" + "r" * 8, spanners, breaks[1:])
 
 
 def _layer(narrator: Narrator) -> list[Block]:

@@ -137,7 +137,7 @@ def _table(results: Results) -> Table:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
     header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", "Sanitizers"]
     spanners = [("", 1), *((pretty_shape(shape), 2) for shape in shapes), ("", 2)] if shapes else []
-    align = "w" + "rr" * len(shapes) + "ll"
+    align = "l" + "rr" * len(shapes) + "ll"
     return Table("variants", caption, header, rows, align, spanners, [len(results.variants)], floats=False)
 
 

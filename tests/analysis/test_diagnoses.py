@@ -1,0 +1,106 @@
+import pytest
+from made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
+
+from gpt2_prof.analysis.changes import changes_of
+from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, idle_tensor_cores
+from gpt2_prof.analysis.flaws import main_flaw
+
+LIMITS = {f"launch__occupancy_limit_{cap}": 16 for cap in ("warps", "blocks", "shared_mem")}
+CAPPED = LIMITS | {"launch__occupancy_limit_registers": 1, "sm__maximum_warps_per_active_cycle_pct": 12.5}
+LOCAL = {
+    "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum": 50_000,
+    "l1tex__t_sectors_pipe_lsu_mem_local_op_st.sum": 50_000,
+}
+
+
+def diagnoses(kernel, **options):
+    results = made_up({"baseline": Variant({"fc": kernel})}, [LARGE], **options)
+    return diagnose(results.profiles["baseline", LARGE].parts["fc"], results)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause", "evidence"),
+    [
+        (Kernel(sectors=32, l1=95), "uncoalesced", "8.00×"),
+        (Kernel(wavefronts=8, l1=95), "bank-conflicts", "8.00×"),
+        (Kernel(blocks=8), "small-grid", "8 of the 100 SMs"),
+        (
+            Kernel(blocks=110, more={"sm__cycles_active.avg": 6, "sm__cycles_elapsed.avg": 10}),
+            "ragged-wave",
+            "40%",
+        ),
+        (Kernel(dram=90, more={"dram__bytes_read.sum": 1e9}), "rereads", "DRAM"),
+        (Kernel(l1=80, more=LOCAL), "spills", "local memory"),
+        (Kernel(l1=20, occupancy=12, more=CAPPED), "occupancy", "1 block an SM by registers"),
+        (Kernel(over_floor=1.25), "floor", "80% of the FP32 ceiling"),
+        (Kernel(over_floor=1.25, tensor=70), "floor", "80% of the TF32 ceiling"),
+        (Kernel(l1=90), "saturated", "90%"),
+        (Kernel(l1=30), "latency", "long_scoreboard"),
+    ],
+)
+def test_the_right_cause_leads(kernel, cause, evidence):
+    first = diagnoses(kernel)[0]
+    assert first.cause == cause
+    assert evidence in first.evidence
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        Kernel(),
+        Kernel(sectors=16, l1=95, more={"memory_l2_theoretical_sectors_global_ideal": 16_000}),  # float4
+        Kernel(wavefronts=8, more={"sm__cycles_active.avg": 1e12}),  # shared memory is hardly used
+        Kernel(occupancy=12, tensor=65, more=CAPPED),  # few warps, but a busy pipe
+        Kernel(dram=10, more={"dram__bytes_read.sum": 1e9}),  # spare bandwidth
+        Kernel(blocks=110),  # the SMs are seen to be busy
+        Kernel(over_floor=1.1, sectors=8, l1=95),  # at its floor all the same
+    ],
+)
+def test_a_harmless_reading_is_no_fault(kernel):
+    assert not [diagnosis.cause for diagnosis in diagnoses(kernel) if diagnosis.fault]
+
+
+def test_without_counters_only_the_trace_is_judged():
+    assert diagnoses(Kernel(sectors=32, l1=95), without=["counters"]) == []
+    assert [d.cause for d in diagnoses(Kernel(blocks=8), without=["counters"])] == ["small-grid"]
+
+
+@pytest.mark.parametrize(
+    ("variant", "cause"),
+    [
+        (Variant(), None),
+        (Variant(gap_ns=9000), "launch-gaps"),
+        (Variant(host_call="cudaMalloc"), "host-work"),
+    ],
+)
+def test_idle_time_is_put_down_to_the_host(variant, cause):
+    found = diagnose_host(made_up({"baseline": variant}, [SMALL]).profiles["baseline", SMALL])
+    assert (found and found.cause) == cause
+
+
+def test_idle_tensor_cores_need_a_counter_to_show_it():
+    partly = {"baseline": PLAIN.having(SITES, Kernel(tensor=50))}
+    idle = idle_tensor_cores(made_up(partly).profiles["baseline", LARGE].parts.values())
+    assert [part.name for part in idle] == ["qk", "pv"]
+    assert not idle_tensor_cores(
+        made_up(partly, without=["counters"]).profiles["baseline", LARGE].parts.values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("variant", "cause"),
+    [
+        (TILED.having(SITES, Kernel("bad", 9, sectors=32, l1=95)), "uncoalesced"),
+        (TILED.having(SITES, Kernel("bad", 9, wavefronts=9, l1=95)), "bank-conflicts"),
+        (PLAIN.having(SITES, Kernel("bad", 300, blocks=4, sectors=16, l1=98)), "small-grid"),
+        (Variant(TILED.kernels, host_call="cudaMalloc"), "host-work"),
+    ],
+)
+def test_a_broken_variant_has_its_flaw_named(variant, cause):
+    results = made_up({"baseline": PLAIN, "op_7": variant})
+    assert main_flaw(results, changes_of(results, "op_7")).diagnosis.cause == cause
+
+
+def test_sound_variants_have_no_flaw():
+    results = made_up(FIVE)
+    assert [main_flaw(results, changes_of(results, variant)) for variant in FIVE] == [None] * 5

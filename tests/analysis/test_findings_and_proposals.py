@@ -1,0 +1,116 @@
+import json
+from dataclasses import replace
+
+import pytest
+from made_up_runs import (
+    ASSIGNMENT,
+    CEILINGS,
+    FIVE,
+    LARGE,
+    LIBRARY,
+    NAIVE,
+    PLAIN,
+    REDUCED,
+    SITES,
+    SMALL,
+    TENSOR,
+    TILED,
+    Kernel,
+    Variant,
+    made_up,
+)
+
+from gpt2_prof.analysis.findings import all_findings, top_findings
+from gpt2_prof.analysis.proposals import CATALOGUE, bases_of, candidates, choose
+from gpt2_prof.analysis.prototypes import load_prototypes
+from gpt2_prof.errors import InputError
+from gpt2_prof.runs.folder import RunFolder
+
+SMALL_SITES = [(site, SMALL) for site in SITES]
+STARVED = TENSOR.having([("fcproj", SMALL)], Kernel("mma", 6, blocks=12, tensor=30))
+
+
+def keys(variants, **options):
+    return [finding.key for finding in all_findings(made_up(variants, **options), ASSIGNMENT)]
+
+
+@pytest.mark.parametrize(
+    ("key", "fires", "silent"),
+    [
+        ("hidden-gain", {"req_1": TENSOR, "req_3": REDUCED}, {"req_1": TENSOR}),
+        (
+            "ranking-flip",
+            {"req_1": TENSOR.having(SMALL_SITES, Kernel(over_floor=4, tensor=9)), "req_2": LIBRARY},
+            {"req_1": TENSOR, "req_2": LIBRARY},
+        ),
+        ("occupancy", {"req_0": TILED}, {"req_0": TILED.having(SITES, Kernel(occupancy=90))}),
+        ("equal-work", {"req_1": STARVED}, {"req_1": TENSOR}),
+        ("underfilled", {"req_1": STARVED}, {"req_1": STARVED, "op_10": TENSOR}),
+        ("beats-library", {"req_1": TENSOR, "req_2": LIBRARY}, {"req_1": LIBRARY, "req_2": TENSOR}),
+        ("tensor-starved", {"req_0": TILED, "req_1": TENSOR}, {"req_1": TENSOR}),
+        ("idle-gpu", {"req_1": replace(TENSOR, gap_ns=9000)}, {"req_1": TENSOR}),
+        (
+            "free-tokens",
+            {"baseline": PLAIN.having([("layernorm", SMALL)], replace(NAIVE, over_floor=400, blocks=4))},
+            {},
+        ),
+        ("in-l2", {"req_1": TENSOR.having(["residual"], Kernel(over_floor=0.6))}, {"req_1": TENSOR}),
+    ],
+)
+def test_each_finding_fires_only_on_its_evidence(key, fires, silent):
+    assert key in keys({"baseline": PLAIN} | fires)
+    assert key not in keys({"baseline": PLAIN} | silent)
+
+
+def test_a_measured_stack_confirms_the_hidden_gain():
+    stack = TENSOR.having(["softmax", "layernorm"], REDUCED.kernel("softmax", LARGE))
+    found = all_findings(made_up(FIVE | {"req_1+req_3": stack}), ASSIGNMENT)
+    assert "The stack req_1+req_3 confirms" in next(f.text for f in found if f.key == "hidden-gain")
+
+
+def test_at_most_five_findings_by_their_stake():
+    shares = [
+        f.share for f in top_findings(made_up(FIVE | {"req_1": replace(STARVED, gap_ns=9000)}), ASSIGNMENT)
+    ]
+    assert len(shares) == 5
+    assert shares == sorted(shares, reverse=True)
+
+
+def proposed(variants, barred=(), **options):
+    return candidates(bases_of(made_up(variants, **options), ASSIGNMENT), barred)
+
+
+def test_the_catalogue_has_nothing_barred_and_obeys_a_longer_list():
+    assert not {entry.key for entry in CATALOGUE} & set(ASSIGNMENT.proposals.barred)
+    assert "bf16" in [p.entry.key for p in proposed(FIVE)]
+    assert "bf16" not in [p.entry.key for p in proposed(FIVE, ["bf16"])]
+
+
+@pytest.mark.parametrize("variants", [FIVE, {"baseline": PLAIN}, {"req_3": REDUCED}])
+def test_two_to_four_proposals_each_bounded_by_less_than_the_pass(variants):
+    chosen = choose(proposed(variants), 2, 4)
+    assert 2 <= len(chosen) <= 4
+    assert all(0 < gain.share < 1 for proposal in chosen for gain in proposal.gains)
+
+
+def test_the_bottleneck_picks_the_proposal():
+    assert proposed({"baseline": Variant(gap_ns=90_000)})[0].entry.key == "cuda-graphs"
+    assert proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})[0].entry.key == "fuse-gelu"
+
+
+def test_last_token_logits_must_still_read_the_weights():
+    logits = made_up(FIVE).profiles["req_1", LARGE].parts["logits"].ms
+    proposal = next(p for p in proposed(FIVE) if p.entry.key == "last-token-logits")
+    assert proposal.gains[-1].ms == pytest.approx(logits - 1000 * 4 * 50304 * 768 / CEILINGS.dram)
+
+
+def test_a_prototype_is_quoted_only_if_verified_on_the_runs_gpu(tmp_path):
+    row = {"op": "matmul-gather", "shape": "4x9x9", "ms": 1.0, "peer": "cublas-tf32", "verified": True}
+    rows = [row | {"peer_ms": 2.0}, row | {"peer_ms": 0.5}, row | {"peer_ms": 9.0, "verified": False}]
+    (tmp_path / "bench.json").write_text(json.dumps({"gpu": "Test GPU", "rows": rows}))
+    quote = load_prototypes(RunFolder(tmp_path), "Test GPU").quote("matmul-gather")
+    assert "2.00×" in quote and "0.500×" in quote and "9.00×" not in quote
+    assert load_prototypes(RunFolder(tmp_path), "Other GPU").quote("matmul-gather") is None
+    (tmp_path / "bench.json").write_text("{")
+    with pytest.raises(InputError, match="can't be read"):
+        load_prototypes(RunFolder(tmp_path), "Test GPU")
