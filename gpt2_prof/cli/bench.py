@@ -1,3 +1,106 @@
+"""`gpt2prof bench`"""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from gpt2_prof.cli.common import BaselineDir, WorkspaceDir, open_workspace, print_table, say
+from gpt2_prof.errors import CheckFailed, InputError
+
 commands = typer.Typer()
+
+SWEEP_CHART = Path("split-k.png")
+Texts = list[str] | None
+
+
+@commands.command()
+def bench(
+    variants: Annotated[
+        Texts,
+        typer.Argument(
+            metavar="[VARIANT]...",
+            help="baseline, a folder's suffix (req_0), a stack (req_1+req_3) or prototypes.",
+            show_default=False,
+        ),
+    ] = None,
+    op: Annotated[
+        Texts,
+        typer.Option(
+            "--op",
+            metavar="OP",
+            help="encoder, layernorm, matmul, attention, softmax, residual, gelu, forward, matmul-int4, "
+            "matmul-shared-output or matmul-gather; repeatable. "
+            "Default: what a variant changes, and forward.",
+        ),
+    ] = None,
+    shape: Annotated[
+        Texts,
+        typer.Option(
+            metavar="BxT|MxNxK", help="A pass, or one matmul; repeatable. Default: 4x64 and 4x1024."
+        ),
+    ] = None,
+    split_k_mode: Annotated[
+        Texts, typer.Option(metavar="LIST", help="For op_10: any of auto, none, parallel, serial, stream-k.")
+    ] = None,
+    split_k_slices: Annotated[
+        Texts, typer.Option(metavar="LIST", help="Counts and ranges, such as 2,4,8 or 1-16 or 8:64:8.")
+    ] = None,
+    group_size: Annotated[
+        Texts, typer.Option(metavar="LIST", help="For matmul-int4: any of 16, 32, 64, 128, K. Default: all.")
+    ] = None,
+    chart: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help=f"The sweep's .png, .svg or .pdf. Default: {SWEEP_CHART}."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    workspace_dir: WorkspaceDir = None,
+    baseline: BaselineDir = None,
+) -> None:
+    """Verify ops and the forward pass, then time them beside cuBLAS and PyTorch.
+
+    \b
+    Examples:
+      gpt2prof bench req_0 req_1 --op matmul --shape 4x64
+      gpt2prof bench --shape 64x64x50000 --split-k-slices 1-8,16:256:16
+    """
+    from gpt2_prof.bench.plan import Planner
+    from gpt2_prof.bench.request import Request
+    from gpt2_prof.bench.table import caption, problems, table
+    from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
+
+    request = Request.parse(
+        *(texts or () for texts in (variants, op, shape, split_k_mode, split_k_slices, group_size))
+    )
+    chart = chart or (SWEEP_CHART if len(request.schedules) > 1 else None)
+    if chart and (chart.suffix.lower() not in (".png", ".svg", ".pdf") or not chart.parent.is_dir()):
+        raise InputError(f"can't write a chart to {chart}; name a .png, .svg or .pdf in a folder that exists")
+    project, workspace, defaults = open_workspace(workspace_dir, baseline, None)
+    arch = choose_arch()
+    cases = Planner(workspace, arch, defaults).cases(request)
+    if chart and all(case.library != "split_k" for case in cases):
+        raise InputError("--chart draws a split-K sweep; add --split-k-slices, or leave it out")
+    gpu = require_gpu()
+
+    from gpt2_prof.bench.runner import Runner
+    from gpt2_prof.toolchain.build import BuildOptions
+
+    results = Runner(workspace, BuildOptions.of(project, workspace, arch), say).run(cases, gpu)
+    if as_json:
+        typer.echo(results.to_json())
+    else:
+        print_table(*table(results.rows))
+        typer.echo(caption(results))
+    for line in problems(results.rows):
+        say(line)
+    if chart:
+        from gpt2_prof.bench.chart import write_chart
+
+        if write_chart(results, chart):
+            say(f"The sweep's chart is {chart}.")
+    if failed := [row for row in results.rows if not row.verified]:
+        if all(row.refused for row in failed):
+            raise InputError(
+                f"{len(failed)} of {len(results.rows)} rows were refused; the lines above say what to change"
+            )
+        raise CheckFailed(f"{len(failed)} of {len(results.rows)} rows are not verified and have no time")

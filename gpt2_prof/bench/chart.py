@@ -1,0 +1,69 @@
+"""The split-K sweep: time against slices, with a panel for each shape."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator, ScalarFormatter
+
+from gpt2_prof.bench.request import SPLIT_MODES
+from gpt2_prof.bench.results import Results, Row
+
+COLOURS = {"parallel": "#0072b2", "serial": "#d55e00", "stream-k": "#009e73"}
+MOST_PANELS = 24
+
+
+def microseconds(ms: float | None) -> float:
+    return 1000 * (ms or 0)
+
+
+def draw_panel(axes: Axes, rows: Sequence[Row]) -> None:
+    for mode in SPLIT_MODES:
+        if points := sorted((row.slices or 1, microseconds(row.ms)) for row in rows if row.path == mode):
+            axes.plot(*zip(*points, strict=True), "o-", markersize=3, color=COLOURS[mode], label=mode)
+    for row in rows:
+        if row.path == "auto":
+            choice = "no split" if row.schedule == "none" else f"{row.schedule} ×{row.slices}"
+            axes.plot(row.slices or 1, microseconds(row.ms), "k*", markersize=12, label=f"auto: {choice}")
+        elif row.path == "none":
+            axes.axhline(microseconds(row.ms), color="grey", linestyle=":", label="no split")
+    axes.axhline(microseconds(rows[0].peer_ms), color="black", linestyle="--", label=rows[0].peer)
+    axes.set_xscale("log", base=2)
+    times = [microseconds(ms) for row in rows for ms in (row.ms, row.peer_ms)]
+    if max(times) > 10 * min(times):
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(0, 1.1 * max(times))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(ScalarFormatter())
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set(xlabel="slices of K", ylabel="µs, with the reduction")
+    axes.grid(alpha=0.3, which="both")
+    axes.legend(fontsize="small")
+
+
+def sweep_figure(results: Results) -> Figure | None:
+    """None if no split-K row has a time."""
+    panels: dict[str, list[Row]] = {}
+    for row in results.rows:
+        if row.verified and row.schedule:
+            title = ", ".join(word for word in (row.shape, row.variant, row.engine) if word)
+            panels.setdefault(title, []).append(row)
+    if not panels:
+        return None
+    shown = list(panels.items())[:MOST_PANELS]
+    columns = min(2, len(shown))
+    lines = -(-len(shown) // columns)
+    figure = Figure(figsize=(6 * columns, 3.8 * lines), layout="constrained")
+    cut = f" (the first {len(shown)} of {len(panels)} panels)" if len(shown) < len(panels) else ""
+    figure.suptitle(f"Split-K on {results.gpu}, cold L2{cut}")
+    for number, (title, rows) in enumerate(shown, start=1):
+        draw_panel(figure.add_subplot(lines, columns, number, title=title), rows)
+    return figure
+
+
+def write_chart(results: Results, path: Path) -> bool:
+    if figure := sweep_figure(results):
+        figure.savefig(path, dpi=150)
+    return figure is not None

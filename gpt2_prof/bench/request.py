@@ -1,0 +1,125 @@
+"""What `gpt2prof bench` is asked for, checked before anything is built."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.model import ModelConfig, Shape
+
+MODEL = ModelConfig()
+KERNEL_OPS = ("encoder", "layernorm", "matmul", "attention", "softmax", "residual", "gelu")
+PROTOTYPE_OPS = ("matmul-int4", "matmul-shared-output", "matmul-gather")
+OPS = (*KERNEL_OPS, "forward", *PROTOTYPE_OPS)
+SPLIT_MODES = ("parallel", "serial", "stream-k")
+MODES = ("auto", "none", *SPLIT_MODES)
+GROUP_SIZES = ("16", "32", "64", "128", "K")
+
+MAX_EXTENT, MAX_ELEMENTS, MAX_PRODUCTS = 1 << 19, 1 << 30, 1 << 42
+MAX_SLICES = 4096
+
+
+@dataclass(frozen=True)
+class Dims:
+    """out (M, N) = inp (M, K) times the transpose of weight (N, K)."""
+
+    M: int
+    N: int
+    K: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Dims":
+        return cls(*map(int, re.split("[xX×]", text.strip())))
+
+    def check(self) -> "Dims":
+        if not all(1 <= extent <= MAX_EXTENT for extent in (self.M, self.N, self.K)):
+            raise InputError(f"shape {self} is out of range; keep M, N and K within 1..{MAX_EXTENT}")
+        largest = max(self.M * self.N, self.M * self.K, self.N * self.K)
+        if largest > MAX_ELEMENTS or self.M * self.N * self.K > MAX_PRODUCTS:
+            raise InputError(
+                f"{self} is too large; keep each matrix within 2^30 elements and M*N*K within 2^42"
+            )
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.M}x{self.N}x{self.K}"
+
+
+def model_matmuls(shape: Shape) -> list[Dims]:
+    return [Dims(shape.tokens, n, k) for n, k in MODEL.matmuls.values()]
+
+
+def parse_shape(text: str) -> Shape | Dims:
+    if not re.fullmatch(r"[0-9]{1,9}([xX×][0-9]{1,9}){1,2}", text.strip()):
+        raise InputError(f"{text!r} is not a shape; write BxT such as 4x64, or MxNxK such as 256x768x3072")
+    return Dims.parse(text).check() if len(re.findall("[xX×]", text)) == 2 else Shape.parse(text)
+
+
+def items(options: Sequence[str]) -> list[str]:
+    """An option may be repeated, and each value may be a list with commas."""
+    return list(dict.fromkeys(item.strip() for option in options for item in option.split(",")))
+
+
+def parse_choices(options: Sequence[str], known: Sequence[str], noun: str) -> tuple[str, ...]:
+    spelled = {name.lower(): name for name in known}
+    if unknown := [item for item in items(options) if item.lower() not in spelled]:
+        raise InputError(f"{unknown[0]!r} is not {noun}; choose from {', '.join(known)}")
+    return tuple(dict.fromkeys(spelled[item.lower()] for item in items(options)))
+
+
+def parse_slices(options: Sequence[str]) -> tuple[int, ...]:
+    """Counts and inclusive ranges, such as `2,4`, `1-8` and `8:64:8`."""
+    counts: set[int] = set()
+    for item in items(options):
+        match = re.fullmatch(r"([0-9]{1,9})(?:(?:-|:|\.\.)([0-9]{1,9})(?::([0-9]{1,9}))?)?", item)
+        if not match:
+            raise InputError(
+                f"{item!r} is not a number of slices; write 2,4,8 or 1-16, or 8:64:8 with a step"
+            )
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if not 1 <= first <= last <= MAX_SLICES or step < 1:
+            raise InputError(f"slices {item} are out of range; count upwards, within 1..{MAX_SLICES}")
+        counts.update(range(first, last + 1, step))
+    return tuple(sorted(counts))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is left empty takes its default when the rows are planned."""
+
+    variants: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    shapes: tuple[Shape | Dims, ...] = ()
+    modes: tuple[str, ...] = ()
+    slices: tuple[int, ...] = ()
+    group_sizes: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(
+        cls,
+        variants: Sequence[str] = (),
+        ops: Sequence[str] = (),
+        shapes: Sequence[str] = (),
+        modes: Sequence[str] = (),
+        slices: Sequence[str] = (),
+        group_sizes: Sequence[str] = (),
+    ) -> "Request":
+        request = cls(
+            tuple(variants),
+            parse_choices(ops, OPS, "an op"),
+            tuple(dict.fromkeys(map(parse_shape, items(shapes)))),
+            parse_choices(modes, MODES, "a split-K mode"),
+            parse_slices(slices),
+            parse_choices(group_sizes, GROUP_SIZES, "a group size"),
+        )
+        if request.slices and request.modes and not set(request.modes) & set(SPLIT_MODES):
+            raise InputError("modes auto and none take no slices; add parallel, serial or stream-k")
+        return request
+
+    @property
+    def schedules(self) -> list[tuple[str, int]]:
+        """Each split-K mode with each count of slices; 0 has the kernel choose it."""
+        modes = self.modes or (("auto", *SPLIT_MODES) if self.slices else ("auto",))
+        return [
+            (m, count) for m in modes for count in (self.slices if self.slices and m in SPLIT_MODES else (0,))
+        ]

@@ -1,0 +1,83 @@
+"""Rows as a table for the terminal."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.bench.results import Results, Row
+
+CEILING_UNITS = {
+    "dram_bytes_per_s": ("DRAM", 1e9, "GB/s"),
+    "fp32_flops_per_s": ("FP32", 1e12, "TFLOP/s"),
+    "tf32_flops_per_s": ("TF32", 1e12, "TFLOP/s"),
+}
+
+
+def setting(row: Row) -> str:
+    """What sets a row apart from others of its op, variant and shape."""
+    words = [row.engine, row.path, "packed" if row.layout == "packed" else None]
+    if row.path == "auto" and row.schedule:
+        words.append(f"→ {row.schedule}")
+    if row.schedule != "none" and (slices := row.slices or row.slices_asked):
+        words.append(
+            f"×{slices}" + (f" (of {row.slices_asked})" if slices != (row.slices_asked or slices) else "")
+        )
+    if row.group_size:
+        words.append(f"groups of {row.group_size}")
+    return " ".join(word for word in words if word)
+
+
+def label(row: Row) -> str:
+    return " ".join(word for word in (row.variant, setting(row), row.op, row.shape) if word)
+
+
+def rate(value: float | None, digits: int, share: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.{digits}f}" if share is None else f"{value:.{digits}f} ({share:.0%})"
+
+
+def cells(row: Row) -> dict[str, str]:
+    named = {"op": row.op, "variant": row.variant, "shape": row.shape, "setting": setting(row)}
+    if row.ms is None or row.peer_ms is None:
+        return named | {"ms": "refused" if row.refused else "FAILED"}
+    ratio = row.peer_ms / row.ms
+    is_split = row.blocks_per_sm is not None
+    return named | {
+        "ms": f"{row.ms:.4f}",
+        "peer": row.peer or "",
+        "peer ms": f"{row.peer_ms:.4f}",
+        "ratio": f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}",
+        "spread": f"{row.spread or 0:.0%}",
+        "TFLOP/s": rate(row.tflops, 1, row.compute_share),
+        "GB/s": rate(row.gb_per_s, 0, row.dram_share),
+        "peer's DRAM": f"{row.dram_share / ratio:.0%}" if is_split and row.dram_share else "",
+        "blocks/SM": f"{row.blocks_per_sm:.2f}" if is_split else "",
+    }
+
+
+def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+    """The header and the cells, without the columns that no row fills."""
+    filled = [cells(row) for row in rows]
+    header = [title for title in max(filled, key=len) if any(row.get(title) for row in filled)]
+    return header, [[row.get(title, "") for title in header] for row in filled]
+
+
+def caption(results: Results) -> str:
+    ceilings = [
+        f"{name} {results.ceilings[key] / unit:.0f} {symbol}"
+        for key, (name, unit, symbol) in CEILING_UNITS.items()
+        if key in results.ceilings
+    ]
+    shares = f" Percentages are of its measured ceilings: {', '.join(ceilings)}." if ceilings else ""
+    return f"{results.gpu}. The ratio is the peer's time over ours, so above 1 is faster.{shares}"
+
+
+def problems(rows: Sequence[Row]) -> list[str]:
+    """One line for each cause, however many rows it cost."""
+    causes: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        if row.problem:
+            causes.setdefault((row.variant, row.problem), []).append(row)
+    return [
+        f"{label(hit[0])}{f' and {len(hit) - 1} more' if len(hit) > 1 else ''}: {problem}"
+        for (_, problem), hit in causes.items()
+    ]
