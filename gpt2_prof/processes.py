@@ -70,7 +70,7 @@ class Ending:
             if self.status < 0
             else f"exited with status {self.status}"
         )
-        lines = [line.strip() for line in self.tail.splitlines() if line.strip()]
+        lines = [line.strip() for line in self.tail.splitlines() if line.strip(" ^~")]
         return f"{how}, after printing: {' | '.join(lines[-2:])[-300:]}" if lines else how
 
 

@@ -41,7 +41,7 @@ Arch = Annotated[
 
 def say(message: str) -> None:
     """Progress and remarks go to stderr, so that stdout holds the result alone."""
-    typer.echo(message, err=True)
+    typer.echo(f"{message}\n", err=True, nl=False)  # one write, since builds report from several threads
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

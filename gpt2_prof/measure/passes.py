@@ -22,6 +22,7 @@ from gpt2_prof.runs.records import Round, Timing
 WARM_UP_S = 0.15  # long enough for an idle GPU to raise its clocks
 MAX_TIMED_PASSES = 60
 MAX_TRACED_PASSES = 3
+NOT_LOADED = 78  # the exit status that blames the set-up rather than the kernels
 
 
 class Passes(BaseModel):
@@ -84,7 +85,11 @@ def run_shape(job: Passes, library: ModelLibrary, shape: Shape) -> list[float]:
 
 def main() -> None:
     job = Passes.model_validate_json(sys.argv[1])
-    library = ModelLibrary(Path(job.library))
+    try:
+        library = ModelLibrary(Path(job.library))
+    except OSError as error:
+        print(f"the build can't be loaded on this machine: {error}")
+        sys.exit(NOT_LOADED)
     rounds = []
     for shape in job.shapes:
         try:

@@ -41,6 +41,15 @@ class Request:
     timeout_s: float = Settings().timeout_s
     steps: Sequence[str] = STEPS
 
+    def __post_init__(self) -> None:
+        self.parsed_shapes()  # a typing mistake is refused before anything slow begins
+
+    def parsed_shapes(self) -> list[Shape]:
+        shapes = list(dict.fromkeys(map(Shape.parse, self.shapes or self.project.config.shapes)))
+        if len(shapes) > MAX_SHAPES:
+            raise InputError(f"{len(shapes)} shapes are too many for one run; give at most {MAX_SHAPES}")
+        return shapes
+
     @cached_property
     def options(self) -> BuildOptions:
         return BuildOptions.of(self.project, self.workspace, self.arch)
@@ -53,9 +62,7 @@ class Request:
     @cached_property
     def settings(self) -> Settings:
         config = self.project.config
-        shapes = list(dict.fromkeys(map(Shape.parse, self.shapes or config.shapes)))
-        if len(shapes) > MAX_SHAPES:
-            raise InputError(f"{len(shapes)} shapes are too many for one run; give at most {MAX_SHAPES}")
+        shapes = self.parsed_shapes()
         weights = self.weights or config.weights
         if not self.weights and self.project.path(weights).exists():
             weights = str(self.project.path(weights))

@@ -13,7 +13,7 @@ from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.measure.checkpoint import cut_checkpoint, read_config
 from gpt2_prof.measure.ncu_metrics import metric_names
-from gpt2_prof.measure.passes import Passes
+from gpt2_prof.measure.passes import NOT_LOADED, Passes
 from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
 from gpt2_prof.model import Shape
@@ -137,6 +137,8 @@ def run_timing(task: Task) -> Step:
         ending, passes = task.run_passes("timing", budget_s=task.manifest.settings.budget_s / TIMING_ROUNDS)
         if ending.status is None:
             raise InputError(f"timing {ending.describe()}; raise --timeout")
+        if ending.status == NOT_LOADED:
+            raise task.refusal(ending)
         if passes is None:
             return Step(state="failed", detail=f"the process {ending.describe()}")
         timing.rounds += passes.rounds

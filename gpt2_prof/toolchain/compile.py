@@ -52,6 +52,9 @@ def compile_with_torch(request: Request) -> None:
     # The runtime is static, as nvcc links it, and so need not match the one that torch brings.
     link = ["-Wl,--as-needed,--no-undefined,-Bsymbolic", "-Xlinker", f"-rpath={request.rpath}", *request.link]
     link += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+    # libtorch exports parts of the standard library, so the real one must come first. Where that is
+    # not enough, the library must still load without Python's `import torch`.
+    link += ["-lstdc++", "-lm", "-Xlinker", f"-rpath={cpp_extension.TORCH_LIB_PATH}"]
     include = [f"-I{folder}" for folder in request.include]
     cpp_extension.load(
         name=LIBRARY.stem,

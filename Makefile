@@ -1,0 +1,39 @@
+# make report [TEAM=name]   the PDF: measured if this machine has a GPU, otherwise from the recorded run
+# make test                 lint, types and tests
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Handed to the shell through the environment, so that any character in a name stays text.
+override TEAM := $(value TEAM)
+export TEAM
+NAME_TEAM = $${TEAM:+--team "$$TEAM"}
+
+.PHONY: report test
+
+# `run` exits 1 when a variant fails, which the report is there to show.
+report: .venv/installed
+	@if $(BIN)/python -c 'from gpt2_prof.toolchain.gpu import find_gpu; raise SystemExit(not find_gpu())'; then \
+	    { $(BIN)/gpt2prof run || [ $$? -eq 1 ]; } && $(BIN)/gpt2prof report $(NAME_TEAM); \
+	else \
+	    echo "No NVIDIA GPU here, so this report shows the recorded run and measures nothing."; \
+	    $(BIN)/gpt2prof report --example $(NAME_TEAM); \
+	fi
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	    { echo "$(PYTHON) is older than 3.11; name a newer one: make PYTHON=python3.11" >&2; exit 2; }
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,71 @@
+"""Real nvcc builds of the baseline."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from gpt2_prof.toolchain.discovery import find_cublas, find_tool
+
+
+@pytest.mark.nvcc
+def test_a_killed_build_is_made_again_then_cached_until_its_own_sources_change(gpt2prof, workspace, tmp_path):
+    cache = tmp_path / "a cache"
+    env = os.environ | {"GPT2PROF_CACHE": str(cache)}
+    command = [sys.executable, "-m", "gpt2_prof", "build", "baseline", "--arch", "sm_86"]
+    first = subprocess.Popen(command, cwd=workspace, env=env, start_new_session=True)
+    while not list(cache.glob("builds/*/build.ninja")):
+        assert first.poll() is None
+        time.sleep(0.05)
+    os.killpg(first.pid, signal.SIGKILL)
+    first.wait()
+    before = {path: path.read_bytes() for path in workspace.rglob("*") if path.is_file()}
+
+    def build():
+        return gpt2prof("build", "baseline", "--arch", "sm_86", cwd=workspace, env=env)
+
+    assert build().stdout == "baseline: built\n"
+    assert before == {path: path.read_bytes() for path in workspace.rglob("*") if path.is_file()}
+    (library,) = cache.glob("builds/*/model.so")
+    assert "torch" not in subprocess.check_output(["readelf", "-d", library], text=True).split("RUNPATH")[0]
+
+    (workspace / "kernels_req_0" / "matmul.cuh").write_text("not part of the baseline")
+    assert build().stdout == "baseline: unchanged\n"
+    with (workspace / "kernels" / "gelu.cuh").open("a") as header:
+        header.write("#error changed\n")
+    assert build().returncode == 1
+
+
+@pytest.mark.nvcc
+def test_a_compile_error_names_the_users_file_and_line(gpt2prof, workspace):
+    header = workspace / "kernels_op_42" / "gelu.cuh"
+    header.parent.mkdir()
+    header.write_text("// first line\nint oops = undeclared_name;\n" + (workspace / "kernels" / "gelu.cuh").read_text())
+    done = gpt2prof("build", "op_42", "--workspace", workspace)
+    assert done.returncode == 1
+    assert f"{header}(2): error" in done.stdout
+    assert "undeclared_name" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("prefix", "folder"),
+    [("sdk/cuda/13.2", "lib64"), ("sdk/math_libs/13.2", "lib64"), ("site/nvidia/cu13", "lib"), ("site/nvidia/cublas", "lib")],
+    ids=["toolkit", "HPC SDK", "CUDA 13 wheel", "CUDA 12 wheel layout"],
+)
+def test_cublas_is_found_in_each_of_its_homes(tmp_path, prefix, folder):
+    for name in ("include/cublas_v2.h", f"{folder}/libcublas.so.13", f"{folder}/libcublasLt.so.13"):
+        (tmp_path / prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / prefix / name).touch()
+    home, site = tmp_path / "sdk/cuda/13.2", tmp_path / "site"
+    assert find_cublas(home, "13", site)[0] == tmp_path / prefix / "include"
+    assert find_cublas(home, "12", site) is None
+
+
+def test_a_chosen_tool_is_never_replaced_by_another():
+    assert find_tool("sh") is not None
+    assert find_tool("sh", {"sh": "/absent"}) is None
+    assert find_tool("sh", {"sh": sys.executable}) == Path(sys.executable)
