@@ -1,0 +1,150 @@
+"""What the sanitizers watch: `sanitized_calls.py WORKLOAD LIBRARY`.
+
+There is no torch here. Each buffer is an allocation of its own that ends where its data does, which is
+what memcheck needs, and each output starts unwritten and is read back, which is what initcheck needs.
+"""
+
+import ctypes
+import itertools
+import math
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from gpt2_prof.bench.bindings import Prototypes, SplitK
+from gpt2_prof.bench.request import SPLIT_MODES, Dims
+from gpt2_prof.measure.library import ModelLibrary
+
+CUDA = ctypes.CDLL("libcuda.so.1")
+GENERATOR = np.random.default_rng(0)
+# Outputs from a few tiles to a few waves of them, so that every tile is chosen; K outlasts the pipelines.
+MATMULS = (
+    (35, 770, 300),
+    (256, 768, 520),
+    (256, 2304, 200),
+    (256, 3072, 200),
+    (1000, 1540, 168),
+    (2040, 3070, 168),
+)
+
+
+def driver(name, *arguments):
+    assert getattr(CUDA, name)(*arguments) == 0, f"{name} failed"
+
+
+class Buffer:
+    def __init__(self, *shape, offset=0, filled=True, dtype=np.float32):
+        self.shape, self.dtype = shape, dtype
+        self.bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        base = ctypes.c_uint64()
+        driver("cuMemAlloc_v2", ctypes.byref(base), ctypes.c_size_t(offset + self.bytes))
+        self.address = ctypes.c_uint64(base.value + offset)
+        if filled:
+            values = GENERATOR.random(shape, np.float32) * (255 if dtype == np.uint8 else 0.1)
+            driver(
+                "cuMemcpyHtoD_v2", self.address, values.astype(dtype).tobytes(), ctypes.c_size_t(self.bytes)
+            )
+
+    def data_ptr(self):
+        return self.address.value
+
+    def stride(self, _):
+        return self.shape[1]
+
+    def read_back(self):
+        host = np.empty(self.shape, self.dtype)
+        driver(
+            "cuMemcpyDtoH_v2", ctypes.c_void_p(host.ctypes.data), self.address, ctypes.c_size_t(self.bytes)
+        )
+        assert np.isfinite(host).all()
+
+
+def operands(m, n, k, offset):
+    return Buffer(m, n, offset=offset, filled=False), Buffer(m, k, offset=offset), Buffer(n, k), Buffer(n)
+
+
+def model(path):
+    library = ModelLibrary(path)
+    unaligned = zip(MATMULS[::2], itertools.cycle((4, 8)))
+    for (m, n, k), offset in [*((dims, 0) for dims in MATMULS), *unaligned, ((67, 33, 131), 4)]:
+        out, *inputs = operands(m, n, k, offset)
+        library.launch("matmul", out, *inputs, 1, m, k, n)
+        out.read_back()
+    for b, t, heads, offset in ((2, 35, 3, 4), (1, 200, 2, 8), (1, 1024, 4, 0)):
+        c = 64 * heads
+        out, qkvr = (
+            Buffer(b, t, c, offset=offset, filled=False),
+            Buffer(b, t, 3 * c, offset=offset, filled=False),
+        )
+        att, inp = Buffer(b, heads, t, t, offset=offset), Buffer(b, t, max(3 * c, heads * t), offset=offset)
+        library.launch("attention", out, qkvr, att, inp, b, t, c, heads)
+        out.read_back()
+    for c, offset in ((768, 0), (1024, 8), (1280, 4), (1600, 0)):
+        out, inp = Buffer(35, c, offset=offset, filled=False), Buffer(35, c, offset=offset)
+        library.launch("layernorm", out, Buffer(1), Buffer(1), inp, Buffer(c), Buffer(c), 1, 35, c)
+        out.read_back()
+    library.wait()
+
+
+def split_k(path):
+    library = SplitK(ctypes.CDLL(str(path)))
+    cases = (
+        ((242, 242, 300), 2, 0),
+        ((16, 300, 4096), 9, 0),
+        ((33, 70, 1027), 5, 4),
+        ((64, 64, 9000), 256, 8),
+    )
+    for (dims, slices, offset), mode in itertools.product(cases, ("auto", *SPLIT_MODES)):
+        out, *inputs = operands(*dims, offset)
+        library.matmul(out, *inputs, Dims(*dims), mode, 0 if mode == "auto" else slices)
+        out.read_back()
+
+
+def prototypes(path):
+    library = Prototypes(ctypes.CDLL(str(path)))
+    for (m, n, k), group, slices in (
+        ((15, 33, 384), 16, 1),
+        ((17, 255, 4224), 128, 3),
+        ((16, 96, 2080), 2080, 0),
+    ):
+        out, inp = Buffer(m, n, filled=False, dtype=np.float16), Buffer(m, k, dtype=np.float16)
+        codes, scales = Buffer(n, k // 2, dtype=np.uint8), Buffer(n, k // group, dtype=np.float16)
+        library.int4(out, inp, codes, scales, Dims(m, n, k), group, slices)
+        out.read_back()
+    for offset, depths in ((0, (64,) * 12), (4, (3, 64, 129)), (0, (8,) * 70)):
+        outputs = [Buffer(m, n, offset=offset, filled=False) for m, n in ((70, 100), (5, 33))]
+        library.shared_output(
+            [
+                (out, Buffer(out.shape[0], k, offset=offset), Buffer(out.shape[1], k))
+                for k in depths
+                for out in outputs
+            ]
+        )
+        for out in outputs:
+            out.read_back()
+    for m, along_k, slices in itertools.product((4, 70), (False, True), (1, 3)):
+        n, k = 131, 516
+        out, inp, weight = Buffer(m, n, filled=False), Buffer(3 * m, k), Buffer(n, k)
+        columns = (range(k - 1, -1, -1) if along_k else None, k)
+        rows = (range(m - 1, -1, -1), m), (range(2, 3 * m, 3), 3 * m)
+        with library.gather_plan(Dims(m, n, k), *rows, columns, columns) as plan:
+            library.gather(out, inp, weight, plan, slices)
+            out.read_back()
+
+
+def short_input(path):
+    """A mistake on purpose, to show that the tools are watching."""
+    library = ModelLibrary(path)
+    library.launch("residual", Buffer(1000), Buffer(1000), Buffer(999), 1000)
+    library.wait()
+
+
+if __name__ == "__main__":
+    context = ctypes.c_void_p()
+    driver("cuInit", 0)
+    driver("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+    driver("cuCtxSetCurrent", context)
+    {work.__name__: work for work in (model, split_k, prototypes, short_input)}[sys.argv[1]](
+        Path(sys.argv[2])
+    )

@@ -1,0 +1,188 @@
+"""Our own kernels on a GPU, through the real shims. The checks_of_* modules hold the cases.
+
+Every child process starts as soon as its library is built, and they all share the GPU.
+"""
+
+import json
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import checks_of_prototypes
+import checks_of_split_k
+import checks_of_variants
+import pytest
+from kernel_sizes import MODEL_SIZES, one_layer
+
+from gpt2_prof.bench.plan import PATH_VARIABLE
+from gpt2_prof.bench.runner import build_library, sources_of
+from gpt2_prof.exports.sanitizer import read_sanitizer
+from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.paths import bundled
+from gpt2_prof.processes import child_environment, run_child
+from gpt2_prof.runs.manifest import SANITIZERS
+from gpt2_prof.toolchain.build import BuildOptions
+from gpt2_prof.toolchain.discovery import find_tool, find_toolkit
+from gpt2_prof.toolchain.gpu import choose_arch
+from gpt2_prof.workspace.variants import Workspace
+
+pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
+
+HERE = Path(__file__).parent
+LIMIT_S = 600
+
+
+class Subject(NamedTuple):
+    variant: str
+    libraries: tuple[str, ...]
+    precision: str
+    path: str | None = None
+
+    @property
+    def suite(self):
+        return {"split_k": checks_of_split_k, "prototypes": checks_of_prototypes}.get(
+            self.libraries[0], checks_of_variants
+        )
+
+    @property
+    def runs_here(self):
+        return self.path != "hopper" or choose_arch() == "sm_90a"
+
+    @property
+    def environment(self):
+        return (
+            child_environment() | {"OMP_NUM_THREADS": "1"} | ({PATH_VARIABLE: self.path} if self.path else {})
+        )
+
+
+PATHS = ("portable", "hopper")
+# The stacks are built with the course's packed activations.
+SUBJECTS = {
+    "baseline": Subject("baseline", ("aligned", "softmax"), "fp32"),
+    "req_0": Subject("req_0", ("aligned",), "fp32"),
+    **{f"req_1-{path}": Subject("req_1", ("aligned",), "tf32", path) for path in PATHS},
+    "req_2": Subject("req_2", ("aligned",), "tf32"),
+    "req_3": Subject("req_3", ("aligned", "softmax"), "fp32"),
+    "op_10": Subject("op_10", ("aligned",), "tf32"),
+    "req_0+req_3": Subject("req_0+req_3", ("packed",), "fp32"),
+    **{f"req_1+req_3-{path}": Subject("req_1+req_3", ("packed",), "tf32", path) for path in PATHS},
+    "req_2+req_3": Subject("req_2+req_3", ("packed",), "tf32"),
+    **{f"split_k-{path}": Subject("op_10", ("split_k",), "tf32", path) for path in PATHS},
+    "prototypes": Subject("prototypes", ("prototypes",), "tf32"),
+}
+WORKLOADS = {
+    "req_0+req_3": "model",
+    "req_1-portable": "model",
+    "req_1-hopper": "model",
+    "split_k-portable": "split_k",
+    "prototypes": "prototypes",
+}
+GROUPS = [(name, group.__name__) for name, subject in SUBJECTS.items() for group in subject.suite.GROUPS]
+
+
+class Children:
+    def __init__(self, folder, builders, waiters):
+        self.folder, self.builders, self.waiters = folder, builders, waiters
+        self.workspace = Workspace(bundled(), bundled() / "kernels")
+        self.options = BuildOptions(find_toolkit(), choose_arch())
+        self.builds, self.started = {}, {}
+        self.stop, self.deadline = threading.Event(), time.monotonic() + LIMIT_S
+        self.checkpoints = builders.submit(
+            lambda: [random_checkpoint(one_layer(*size)) for size in MODEL_SIZES]
+        )
+
+    def overdue(self):
+        return self.stop.is_set() or time.monotonic() > self.deadline
+
+    def start(self, name, task, command):
+        """`command` takes the libraries' paths. A task is started once, however often it is asked for."""
+        subject = SUBJECTS[name]
+        for key in ((subject.variant, library) for library in subject.libraries):
+            if key not in self.builds:
+                self.builds[key] = self.builders.submit(
+                    build_library, sources_of(self.workspace, *key), self.options, key[1]
+                )
+
+        def run():
+            builds = [self.builds[subject.variant, library].result() for library in subject.libraries]
+            assert all(build.ok for build in builds), [build.errors for build in builds if not build.ok]
+            self.checkpoints.result()
+            log = self.folder / name / task / "log"
+            return log.parent, run_child(
+                [*command, *(build.library for build in builds)], log, self.overdue, subject.environment
+            )
+
+        if (name, task) not in self.started:
+            self.started[name, task] = self.waiters.submit(run)
+        return self.started[name, task]
+
+    def checks(self, name):
+        subject = SUBJECTS[name]
+        script = [sys.executable, HERE / "kernel_checks.py", "results"]
+        return self.start(name, "checks", [*script, subject.suite.__name__, subject.precision])
+
+    def sanitizer(self, name, tool, workload=None):
+        workload = workload or WORKLOADS[name]
+        command = [find_tool("compute-sanitizer"), "--tool", tool, "--log-file", "findings"]
+        return self.start(
+            name, f"{tool}-{workload}", [*command, sys.executable, HERE / "sanitized_calls.py", workload]
+        )
+
+
+@pytest.fixture(scope="module")
+def children(request, tmp_path_factory):
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as builders, ThreadPoolExecutor(64) as waiters:
+        started = Children(tmp_path_factory.mktemp("kernels"), builders, waiters)
+        for item in request.session.items:
+            asked = item.callspec.params if item.path == request.path and hasattr(item, "callspec") else {}
+            if "group" in asked and SUBJECTS[asked["name"]].runs_here:
+                started.checks(asked["name"])
+            elif "tool" in asked and SUBJECTS[asked["name"]].runs_here and find_tool("compute-sanitizer"):
+                started.sanitizer(asked["name"], asked["tool"])
+        yield started
+        started.stop.set()
+
+
+def require(name):
+    if not SUBJECTS[name].runs_here:
+        pytest.skip("needs a Hopper GPU")
+
+
+needs_sanitizer = pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
+
+
+@needs_sanitizer
+def test_memcheck_sees_a_read_one_float_past_a_buffer(children):
+    folder, _ = children.sanitizer("req_0", "memcheck", "short_input").result()
+    assert read_sanitizer(folder / "findings").verdict == "failed"
+    assert "Invalid __global__ read" in (folder / "findings").read_text()
+
+
+@pytest.mark.parametrize(("name", "group"), GROUPS)
+def test_matches_float64(children, name, group):
+    require(name)
+    folder, ending = children.checks(name).result()
+    lines = (folder / "results").read_text().splitlines() if (folder / "results").exists() else []
+    result = next((result for result in map(json.loads, lines) if result["group"] == group), None)
+    if result is None:
+        pytest.fail(f"the process {ending.describe()}\n{ending.tail[-1500:]}", pytrace=False)
+    if failures := result["failures"]:
+        pytest.fail(f"{len(failures)} of {result['count']} fail:\n" + "\n".join(failures[:8]), pytrace=False)
+    assert result["count"] > 0
+
+
+@needs_sanitizer
+@pytest.mark.parametrize("tool", SANITIZERS)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_is_sanitizer_clean(children, name, tool):
+    require(name)
+    folder, ending = children.sanitizer(name, tool).result()
+    findings = read_sanitizer(folder / "findings")
+    if findings.verdict != "clean" or findings.warnings or not ending.ok:
+        pytest.fail(
+            f"the process {ending.describe()}\n{(folder / 'findings').read_text()[:1500]}", pytrace=False
+        )
