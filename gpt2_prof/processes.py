@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +29,8 @@ PROFILER_VARIABLES = (
 )
 MAX_OUTPUT_BYTES = 256 << 20
 START_UP_S = 1200  # importing torch from a busy shared disk has taken over eight minutes
+
+_interrupted = threading.Event()
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
@@ -101,6 +105,8 @@ def run_child(
         status, flooded = None, False
         try:
             while status is None and not flooded and not overdue():
+                if _interrupted.is_set():
+                    raise KeyboardInterrupt
                 with suppress(subprocess.TimeoutExpired):
                     status = child.wait(0.2)
                 flooded = os.fstat(log.fileno()).st_size - start > MAX_OUTPUT_BYTES
@@ -110,3 +116,19 @@ def run_child(
             child.wait()
         log.seek(max(start, log.seek(0, os.SEEK_END) - 8192))
         return Ending(status, log.read().decode(errors="replace"), flooded)
+
+
+def side_by_side(jobs: Sequence[Callable[[], None]], workers: int) -> None:
+    """Run jobs that call `run_child` in threads. Only the main thread hears a signal, so it tells the others."""
+    if workers == 1:
+        for job in jobs:
+            job()
+        return
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for started in [pool.submit(job) for job in jobs]:
+            started.result()
+    finally:
+        _interrupted.set()
+        pool.shutdown(cancel_futures=True)
+        _interrupted.clear()

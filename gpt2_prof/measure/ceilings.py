@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -27,7 +28,7 @@ def best_seconds(work: Callable[[], object], repeats: int = 12) -> float:
         work()
         event.record()
     torch.cuda.synchronize()
-    return min(start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)) / 1000
+    return min(start.elapsed_time(end) for start, end in pairwise(events)) / 1000
 
 
 def loop_rate(library: Library, name: str) -> float:

@@ -1,21 +1,25 @@
 """The order of the measuring steps. `gpt2prof run` and the Slurm jobs both come through here."""
 
+import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from gpt2_prof.errors import InputError
 from gpt2_prof.measure.steps import RUNNERS, Runner, Task
+from gpt2_prof.measure.verify_cases import COURSE_SHAPE
+from gpt2_prof.model import Shape
 from gpt2_prof.paths import exclusive
-from gpt2_prof.processes import START_UP_S, python_module, run_child
+from gpt2_prof.processes import START_UP_S, python_module, run_child, side_by_side
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import PROFILE_STEPS, Gpu, Manifest, Step
-from gpt2_prof.toolchain.gpu import driver_version, require_gpu
+from gpt2_prof.toolchain.gpu import driver_version, require_gpu, takes_several_processes
 
 Say = Callable[[str], None]
 
@@ -64,54 +68,76 @@ def run_peers(run: RunFolder) -> Step:
     return Step(state="passed")
 
 
-def execute(
-    run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str, Runner] = RUNNERS
-) -> Manifest:
-    """Do those of `steps` that have no verdict yet. The manifest is saved around each, so any stop can be resumed."""
-    with sole_use_of(run):
-        manifest = run.load()
-        if not Path(manifest.settings.checkpoint).is_file():
-            raise InputError(
-                f"this run's weights ({manifest.settings.weights}) are not on this machine; start a new run"
-            )
-        adopt_gpu(manifest, require_gpu())
+def variants_at_once(manifest: Manifest, gpu: Gpu) -> int:
+    """How many variants can be checked side by side without running short of GPU memory or of cores."""
+    if not gpu.memory_bytes or not takes_several_processes():
+        return 1
+    settings = manifest.settings
+    tokens = max(COURSE_SHAPE.tokens, *(Shape.parse(shape).tokens for shape in settings.shapes))
+    # The weights in float32 and float64; per token, several copies of its logits and every layer's activations.
+    per_token = 32 * settings.model.padded_vocab + 160 * settings.model.layers * settings.model.channels
+    each = (1 << 30) + 3 * Path(settings.checkpoint).stat().st_size + tokens * per_token
+    return max(1, min(gpu.memory_bytes // each, len(os.sched_getaffinity(0)) // 2))
 
-        # Step by step rather than variant by variant, so that the times to be compared are taken close together.
-        due = [
-            (name, variant)
-            for name in steps
-            for variant in manifest.variants
-            if is_due(variant.steps.get(name))
-        ]
-        peers = manifest.peers if "timing" in steps and is_due(manifest.peers) else None
-        total = len(due) + bool(peers)
 
-        def attempt(number: int, label: str, step: Step, work: Callable[[], Step]) -> None:
+@dataclass
+class Progress:
+    """Records each step in the manifest before and after it runs, so that any stop can be resumed."""
+
+    run: RunFolder
+    manifest: Manifest
+    say: Say
+    total: int
+    done: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def attempt(self, label: str, step: Step, work: Callable[[], Step]) -> None:
+        with self.lock:
             step.state, step.detail, began = "running", "", time.monotonic()
-            run.save(manifest)
-            try:
-                result = work()
-            except InputError as error:
-                result = Step(state="unavailable", detail=str(error))
-            step.state, step.detail, step.seconds = (
-                result.state,
-                result.detail,
-                round(time.monotonic() - began, 1),
-            )
-            run.save(manifest)
-            say(f"[{number}/{total}] {label}: {step.state} in {step.seconds} s. {step.detail}".rstrip())
+            self.run.save(self.manifest)
+        try:
+            result = work()
+        except InputError as error:
+            result = Step(state="unavailable", detail=str(error))
+        with self.lock:
+            step.state, step.detail, step.seconds = result.state, result.detail, round(time.monotonic() - began, 1)
+            self.run.save(self.manifest)
+            self.done += 1
+            self.say(f"[{self.done}/{self.total}] {label}: {step.state} in {step.seconds} s. {step.detail}".rstrip())
 
-        for number, (name, variant) in enumerate(due, 1):
-            step = variant.steps[name]
-            if not variant.sound:
-                step.state, step.detail = "skipped", f"{variant.failed_steps[-1]} failed"
-            elif name in PROFILE_STEPS and is_due(variant.steps.get("verify")):
-                step.state, step.detail = "unavailable", "the variant is not verified yet"
-            else:
-                task = Task(run, manifest, variant, name)
-                task.output.unlink(missing_ok=True)
-                attempt(number, f"{variant.name} {name}", step, partial(runners[name], task))
-        if peers:
-            attempt(total, "ceilings and PyTorch", peers, partial(run_peers, run))
+
+def run_step(task: Task, runner: Runner) -> Step:
+    if not task.variant.sound:
+        return Step(state="skipped", detail=f"{task.variant.failed_steps[-1]} failed")
+    if task.step in PROFILE_STEPS and is_due(task.variant.steps.get("verify")):
+        raise InputError("the variant is not verified yet")
+    task.output.unlink(missing_ok=True)
+    return runner(task)
+
+
+def execute(run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str, Runner] = RUNNERS) -> Manifest:
+    """Do those of `steps` that have no verdict yet."""
+    with sole_use_of(run):
+        manifest, gpu = run.load(), require_gpu()
+        if not Path(manifest.settings.checkpoint).is_file():
+            raise InputError(f"this run's weights ({manifest.settings.weights}) are not here; start a new run")
+        adopt_gpu(manifest, gpu)
         run.save(manifest)
+
+        due = [Task(run, manifest, v, name) for name in steps for v in manifest.variants if is_due(v.steps.get(name))]
+        peers = manifest.peers if "timing" in steps and is_due(manifest.peers) else None
+        progress = Progress(run, manifest, say, len(due) + bool(peers))
+
+        def in_turn(tasks: list[Task]) -> None:
+            for task in tasks:
+                work = partial(run_step, task, runners[task.step])
+                progress.attempt(f"{task.variant.name} {task.step}", task.variant.steps[task.step], work)
+
+        # Checks can share the GPU. Measurements have it alone, and go step by step rather than variant
+        # by variant, so that the times to be compared are taken close together.
+        checks = [[t for t in due if t.variant is v and t.step not in PROFILE_STEPS] for v in manifest.variants]
+        side_by_side([partial(in_turn, tasks) for tasks in checks], variants_at_once(manifest, gpu))
+        in_turn([task for task in due if task.step in PROFILE_STEPS])
+        if peers:
+            progress.attempt("ceilings and PyTorch", peers, partial(run_peers, run))
         return manifest

@@ -10,15 +10,8 @@ from gpt2_prof.runs.manifest import Gpu
 COURSE_ARCH = "sm_86"
 
 # Values of CUdevice_attribute.
-CLOCK_KHZ, SM_COUNT, MEMORY_CLOCK_KHZ, L2_BYTES, MAJOR, MINOR, SHARED_BYTES_PER_SM = (
-    13,
-    16,
-    36,
-    38,
-    75,
-    76,
-    81,
-)
+CLOCK_KHZ, SM_COUNT, COMPUTE_MODE, MEMORY_CLOCK_KHZ, L2_BYTES = 13, 16, 20, 36, 38
+MAJOR, MINOR, SHARED_BYTES_PER_SM = 75, 76, 81
 
 
 @cache
@@ -64,6 +57,12 @@ def require_gpu() -> Gpu:
     raise InputError(
         "there is no NVIDIA GPU here; use `gpt2prof submit` on a cluster, or `gpt2prof report --example`"
     )
+
+
+def takes_several_processes() -> bool:
+    """Some sites put their GPUs in an exclusive mode."""
+    driver, mode = _driver(), ctypes.c_int(-1)
+    return driver is not None and driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0) == 0 == mode.value
 
 
 def driver_version() -> str | None:

@@ -7,12 +7,14 @@ ones print. nsys is the real one where it is installed.
 import os
 import shutil
 import signal
+import threading
 
 import pytest
 
 from gpt2_prof.errors import InputError
 from gpt2_prof.measure import pipeline
 from gpt2_prof.paths import exclusive
+from gpt2_prof.processes import run_child
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
@@ -176,3 +178,17 @@ def test_kernels_for_another_architecture_are_refused(run, monkeypatch):
 def test_two_processes_never_share_a_run(run):
     with exclusive(run.path / ".lock"), pytest.raises(InputError, match="another gpt2prof"):
         execute(run)
+
+
+def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch):
+    monkeypatch.setattr(pipeline, "variants_at_once", lambda *_: 2)
+    both_started = threading.Barrier(2, action=lambda: os.kill(os.getpid(), signal.SIGTERM))
+
+    def endless(task):
+        both_started.wait()
+        run_child(["sleep", "600"], task.output, 600)
+        return Step(state="passed")
+
+    with pytest.raises(SystemExit):
+        execute(run, verify=endless)
+    assert [variant.state("verify") for variant in run.load().variants] == ["running", "running"]
