@@ -111,7 +111,9 @@ class NsysExport:
 
     def gpus(self) -> list[Gpu]:
         """Those that ran a kernel. The export lists every adapter, by ids that need not be CUDA's."""
-        listed = [row for row in self.records("TARGET_INFO_GPU") if row.get("smCount", 1) and row.get("name")]
+        listed = [
+            row for row in self.records("TARGET_INFO_GPU") if row.get("smCount") != 0 and row.get("name")
+        ]
         ids = {
             (row.get("pid"), row.get("cudaId")): row.get("gpuId")
             for row in self.records("TARGET_INFO_CUDA_DEVICE")

@@ -86,7 +86,9 @@ def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
             f"{path} has no kernel table, as no GPU work was captured (nsys found no CUDA kernel data); "
             "profile again on a GPU node with `-t cuda,nvtx`",
         )
-    if any({"time", "total time"} <= table.units.keys() for table in tables) or any(map(SIGNS.search, lines)):
+    if any(
+        "total time" in table.units and table.units.keys() & {"avg", "average"} for table in tables
+    ) or any(map(SIGNS.search, lines)):
         raise NothingMeasured("nsys", f"{path} comes from nsys, but has no kernel table; {REMEDY}")
     return None
 

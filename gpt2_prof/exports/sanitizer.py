@@ -15,7 +15,7 @@ BANNER = re.compile(r"COMPUTE-SANITIZER|CUDA-MEMCHECK")
 COUNT = r"(\d{1,15}(?:[,.]\d{3})*)"
 SUMMARY = re.compile(
     rf"ERROR SUMMARY: {COUNT} errors?\b(?! w(?:ere|as) not)"
-    rf"|RACECHECK SUMMARY: {COUNT} hazards? displayed \({COUNT} errors?, {COUNT} warnings?\)"
+    rf"|RACECHECK SUMMARY: {COUNT} hazards? displayed \({COUNT} errors?\W+{COUNT} warnings?\)"
 )
 FINDINGS = {
     "racecheck": re.compile(

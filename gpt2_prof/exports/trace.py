@@ -1,7 +1,7 @@
 """An nsys export's events as columns, with each piece of GPU work tied to the API call that asked for it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from gpt2_prof.exports.nsys import CALLS, COPIES, KERNELS, MEMSETS, RANGES, STRI
 
 Ints = NDArray[np.int64]
 ABSENT = -1
+CHUNK = 100_000
 THREAD_BITS = 24  # a globalTid is the globalPid with the thread's id in its low bits
 RANGE_EVENTS = "59, 60, 70, 71"  # push/pop and start/end, live and imported
 COPY_NAMES = {1: "memcpy HtoD", 2: "memcpy DtoH", 8: "memcpy DtoD", 10: "memcpy PtoP"}
@@ -38,6 +39,7 @@ CALL_COLUMNS = {
     "correlation": "correlationId",
     "name": "nameId",
 }
+RANGE_COLUMNS = {"start": "start", "end": "end", "thread": "globalTid", "name": "textId"}
 
 
 @dataclass(frozen=True)
@@ -73,20 +75,32 @@ def launch_order(events: pd.DataFrame) -> Ints:
     return process << 32 | correlation
 
 
-def _select(export: NsysExport, table: str, columns: dict[str, str]) -> pd.DataFrame:
-    """Straight into arrays: a million rows as Python objects would take a gigabyte."""
+def _select(export: NsysExport, table: str, columns: dict[str, str], condition: str = "1") -> pd.DataFrame:
     present = set(export.columns(table))
-    expressions = [
-        f"ifnull({expression}, {ABSENT})"
-        if set(re.findall(r"[a-zA-Z]+", expression)) <= present
-        else str(ABSENT)
-        for expression in columns.values()
-    ]
-    count = export.count(table)
-    if count and not {"start", "end"} <= present:
+    if present and not {"start", "end"} <= present:
         raise ValueError(f"{table} has no times")
-    rows = export.connection.execute(f"SELECT {', '.join(expressions)} FROM {table}") if count else ()
-    return pd.DataFrame(np.fromiter(rows, dtype=[(name, np.int64) for name in columns], count=count))
+    known = {name: sql for name, sql in columns.items() if set(re.findall(r"[a-zA-Z]+", sql)) <= present}
+    sql = [f"group_concat(CAST(ifnull({known.get(name, 'NULL')}, {ABSENT}) AS INTEGER))" for name in columns]
+    chunks = [
+        np.stack([np.fromstring(text, dtype=np.int64, sep=",") for text in texts])
+        for texts in _joined(export, table, sql, condition)
+    ]
+    values = np.concatenate([np.empty((len(columns), 0), dtype=np.int64), *chunks], axis=1)
+    return pd.DataFrame(values.T, columns=list(columns), copy=False)
+
+
+def _joined(export: NsysExport, table: str, sql: list[str], condition: str) -> Iterator[tuple[str, ...]]:
+    """SQLite joins a chunk of each column into one text, which is parsed several times faster than rows."""
+    if table not in export.tables:
+        return
+    following = f"SELECT min(rowid) FROM {table} WHERE rowid >= ?"
+    query = f"SELECT {', '.join(sql)} FROM {table} WHERE rowid >= ? AND rowid < ? AND {condition}"
+    end = -(1 << 62)
+    while (first := export.connection.execute(following, [end]).fetchone()[0]) is not None:
+        end = first + CHUNK
+        texts = export.connection.execute(query, [first, end]).fetchone()
+        if texts[0] is not None:
+            yield texts
 
 
 def _in_order(events: pd.DataFrame) -> pd.DataFrame:
@@ -141,23 +155,19 @@ def _calls_of(work: pd.DataFrame, calls: pd.DataFrame) -> Ints:
 
 def _ranges(export: NsysExport) -> pd.DataFrame:
     """A range's name is its own text or, if the program registered it, one of the export's strings."""
-    names: dict[str | int | None, int] = {}
-    rows: Iterable[tuple[int, int, int, str | int | None]] = ()
-    if export.count(RANGES):
-        name = "ifnull(text, textId)" if "textId" in export.columns(RANGES) else "text"
-        rows = export.connection.execute(
-            f"SELECT start, end, ifnull(globalTid, {ABSENT}), {name} FROM {RANGES} "
-            f"WHERE eventType IN ({RANGE_EVENTS}) AND end > start"
-        )
-    coded = ((start, end, thread, names.setdefault(text, len(names))) for start, end, thread, text in rows)
-    ranges = pd.DataFrame(
-        np.fromiter(coded, dtype=[(c, np.int64) for c in ("start", "end", "thread", "name")])
-    )
-    registered = _strings(export, pd.DataFrame({"name": [key for key in names if isinstance(key, int)]}))
-    strings = {
-        code: registered[key] if isinstance(key, int) else str(key or "unnamed")
-        for key, code in names.items()
-    }
-    ranges["name"] = _names(ranges["name"], strings)
+    closed = f"eventType IN ({RANGE_EVENTS}) AND end > start"
+    ranges = _select(export, RANGES, RANGE_COLUMNS, closed)
+    strings = _strings(export, ranges)
+
+    # The texts get ids of their own, below those of the export's strings.
+    ids: dict[str, int] = {}
+    sql = "group_concat(replace(ifnull(text, ''), char(31), ' '), char(31))"
+    chunks = [np.empty(0, dtype=np.int64)]
+    for (joined,) in _joined(export, RANGES, [sql], closed):
+        codes, texts = pd.factorize(np.array(joined.split("\x1f"), dtype=object))
+        chunks.append(np.array([ids.setdefault(text, -2 - len(ids)) for text in texts])[codes])
+    own = np.concatenate(chunks)
+    strings |= {key: text for text, key in ids.items()}
+    ranges["name"] = _names(ranges["name"].where(own == ids.get(""), own), strings)
     ranges["process"] = ranges["thread"].to_numpy() >> THREAD_BITS
     return _in_order(ranges)

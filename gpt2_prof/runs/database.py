@@ -3,7 +3,9 @@
 import hashlib
 import os
 import sqlite3
+from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,7 +18,7 @@ from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.paths import bundled
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
-from gpt2_prof.runs.measurements import Tables, ncu_rows, nsys_rows
+from gpt2_prof.runs.measurements import Row, Tables, ncu_rows, nsys_rows
 from gpt2_prof.runs.records import Peers, Rules, Timing, Verification
 
 PLACE = {"variant": str, "shape": str, "pass_index": int, "call_index": int, "op": str, "site": str}
@@ -39,6 +41,7 @@ SCHEMA: dict[str, dict[str, type]] = {
     "counters": {"variant": str, "shape": str, "op": str, "site": str, "launch_id": int}
     | {"kernel": str, "kernel_full": str, "metric": str, "value": float, "unit": str},
 }
+MAX_SQL_VARIABLES = 999
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -92,8 +95,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
 
     def insert(tables: Tables, *first: str | None) -> None:
         for table, rows in tables.items():
-            marks = ", ".join("?" * len(SCHEMA[table]))
-            database.conn.executemany(f"INSERT INTO {table} VALUES ({marks})", map(first.__add__, rows))
+            _insert(database, table, map(first.__add__, rows))
 
     database.conn.execute("BEGIN")
     for position, variant in enumerate(manifest.variants):
@@ -114,6 +116,16 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
             step = _unreadable(run, manifest.peers, error)
             insert({"steps": [("peers", step.state, step.detail, step.seconds)]}, None)
     database.conn.commit()
+
+
+def _insert(database: Database, table: str, rows: Iterator[Row]) -> None:
+    """Many rows to a statement, and no dict for each as with `insert_all`: a trace may have millions."""
+    width = len(SCHEMA[table])
+    marks = f"({', '.join('?' * width)})"
+    while cells := list(chain.from_iterable(islice(rows, MAX_SQL_VARIABLES // width))):
+        database.conn.execute(
+            f"INSERT INTO {table} VALUES {', '.join([marks] * (len(cells) // width))}", cells
+        )
 
 
 def _unreadable(run: RunFolder, step: Step, error: InputError | OSError) -> Step:
@@ -163,7 +175,7 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
 
 
 def _timing_rows(timing: Timing) -> Tables:
-    rows: list[tuple[object, ...]] = []
+    rows: list[Row] = []
     rounds: dict[str, int] = {}
     for timed in timing.rounds:
         rounds[timed.shape] = rounds.get(timed.shape, -1) + 1

@@ -77,7 +77,7 @@ def _between(kernels: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
     """A copy or an API call has the pass, and the op, that the launches on both sides of it share."""
     launched, asked = launch_order(kernels), launch_order(events)
     before, after = np.searchsorted(launched, asked, side="right") - 1, np.searchsorted(launched, asked)
-    passes, calls = (np.append(kernels[key], ABSENT) for key in ("pass_index", "call_index"))
+    passes, calls = (np.append(kernels[key].to_numpy(), ABSENT) for key in ("pass_index", "call_index"))
     same_pass = passes[before] == passes[after]
     same_call = same_pass & (calls[before] == calls[after]) & (calls[before] != ABSENT)
     sites = pd.Categorical(kernels["site"])

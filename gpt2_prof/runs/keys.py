@@ -67,7 +67,7 @@ def key_by_ranges(
     work_pass[call == ABSENT] = enclosing(passes, lost.assign(start=middle, end=middle), "process")
     call_pass[_closing_calls(trace.calls, call_pass, call_op)] = ABSENT
 
-    sites = pd.Categorical([*ops["site"], OTHER])
+    sites = pd.Categorical(ops["site"].cat.add_categories(OTHER))
 
     def keyed(events: pd.DataFrame, in_pass: Ints, in_op: Ints) -> pd.DataFrame:
         kept = in_pass != ABSENT
@@ -75,8 +75,8 @@ def key_by_ranges(
         return within.assign(
             shape=pd.Categorical(passes["shape"]).take(in_pass[kept]),
             pass_index=passes["pass_index"].to_numpy()[in_pass[kept]],
-            call_index=np.append(ops["call_index"], ABSENT)[in_op[kept]],
-            site=sites.take(in_op[kept]),
+            call_index=np.append(ops["call_index"].to_numpy(), ABSENT)[in_op[kept]],
+            site=sites.take(in_op[kept], allow_fill=True, fill_value=OTHER),
         )
 
     return keyed(trace.work, work_pass, work_op), keyed(trace.calls, call_pass, call_op)
@@ -104,7 +104,7 @@ def _op_calls(ranges: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
     """A team's own range may be called `attention` too. If it spans other ops, it is not a call of one."""
     sites = {name: site for name in ranges["name"].cat.categories if (site := site_of_range(name, model))}
     ops = ranges[ranges["name"].isin(sites)].reset_index(drop=True)
-    ops["site"] = ops["name"].astype(object).map(sites)
+    ops["site"] = ops["name"].cat.remove_unused_categories().map(sites).astype("category")
     spans_others = np.zeros(len(ops), dtype=bool)
     for rows in ops.groupby("thread").indices.values():
         own = ops.iloc[rows]

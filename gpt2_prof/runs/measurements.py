@@ -75,8 +75,12 @@ def _rows(events: pd.DataFrame, columns: list[str]) -> Iterator[Row]:
 
 
 def _cells(column: "pd.Series[int]") -> list[object]:
-    absent = column.isna() if column.dtype != np.int64 else (column == ABSENT) & (column.name != "start")
-    return list(np.where(absent, np.array(None), column.to_numpy(dtype=object)).tolist())
+    if column.dtype == np.int64:
+        values = column.to_numpy()
+        absent = (values == ABSENT) & (column.name != "start")
+        return list((np.where(absent, np.array(None), values) if absent.any() else values).tolist())
+    codes, distinct = pd.factorize(column)  # a missing value's code is -1
+    return list(np.array([*distinct.tolist(), None], dtype=object)[codes].tolist())
 
 
 def ncu_rows(run: RunFolder, manifest: Manifest, variant: str) -> Tables:

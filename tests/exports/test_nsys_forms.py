@@ -55,7 +55,9 @@ def test_a_table_that_lost_rows_is_refused(tmp_path):
 
 def test_other_reports_are_not_taken_for_kernels(tmp_path):
     with pytest.raises(InputError, match="no kernel table"):
-        summary_of_text(tmp_path, OLD_SUMMARY.partition("CUDA Kernel")[0])
+        summary_of_text(
+            tmp_path, "Time (%),Total Time (ns),Num Calls,Avg (ns),Med (ns),Name\n100.0,9,3,3,3,cudaFree"
+        )
 
 
 @given(st.sampled_from([KERNEL_SUMMARY, OLD_SUMMARY]), st.data())
