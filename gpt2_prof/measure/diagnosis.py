@@ -12,7 +12,7 @@ HANG = "an endless loop, or a barrier that some threads never reach; raise --tim
 FAULT_CAUSES = {
     "misaligned address": MISALIGNED,
     "illegal memory access": "an index out of range",
-    "invalid configuration": "a block of over 1024 threads, or a grid dimension that is zero or over its limit",
+    "invalid configuration": "a block of over 1024 threads, or a grid dimension that is zero or too large",
     "invalid argument": "a launch that asks for too much shared memory or too many threads",
     "too many resources": "the block needs more registers than an SM has; use fewer threads",
 }

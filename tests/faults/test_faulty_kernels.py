@@ -1,16 +1,16 @@
-"""Each bug that real submissions have, through the real commands. All of them run at once, to spare the GPU."""
+"""Each bug that real submissions have, through the real commands. They run at once, to spare the GPU."""
 
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from team_workspaces import TESTS, course, ours
 
 from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.model import ModelConfig
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.toolchain.discovery import find_tool
-from team_workspaces import TESTS, course, ours
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 

@@ -4,10 +4,10 @@ import re
 import shutil
 
 import pytest
+from team_workspaces import REPOSITORY, TESTS, build_variants, open_workspace, ours
 
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.workspace.assignment import load_assignment
-from team_workspaces import REPOSITORY, TESTS, build_variants, open_workspace, ours
 
 pytestmark = pytest.mark.nvcc
 REQUIRED = ["req_0", "req_1", "req_2", "req_3"]

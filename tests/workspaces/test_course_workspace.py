@@ -4,11 +4,11 @@ import shutil
 import subprocess
 
 import pytest
+from team_workspaces import REPOSITORY, build_variants, copy, course, open_workspace
 
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.toolchain.discovery import find_toolkit
 from gpt2_prof.workspace.assignment import load_assignment
-from team_workspaces import REPOSITORY, build_variants, copy, course, open_workspace
 
 pytestmark = pytest.mark.nvcc
 PLAIN = "milestone1"

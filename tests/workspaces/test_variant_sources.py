@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from team_workspaces import course, open_workspace
 
 from gpt2_prof.errors import InputError
 from gpt2_prof.rules.files import file_warnings
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.workspace.makefile import include_folders, named_folders
 from gpt2_prof.workspace.variants import Sources
-from team_workspaces import course, open_workspace
 
 
 @pytest.fixture

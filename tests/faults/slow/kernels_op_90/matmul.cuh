@@ -4,5 +4,5 @@
 
 void matmul_forward(float* out, const float* inp, const float* weight, const float* bias, int B, int T,
                     int C, int OC) {
-    looping_matmul<ScalarLoader<false>>(out, inp, weight, bias, B * T, C, OC);
+    looping_matmul<PlainLoader<false>>(out, inp, weight, bias, B * T, C, OC);
 }

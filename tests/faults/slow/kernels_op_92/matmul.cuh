@@ -4,5 +4,5 @@
 
 void matmul_forward(float* out, const float* inp, const float* weight, const float* bias, int B, int T,
                     int C, int OC) {
-    looping_matmul<tiling::TransposingLoader<SmallTile, 32>>(out, inp, weight, bias, B * T, C, OC, 16);
+    looping_matmul<tiling::TransposingLoader<SquareTile, 32>>(out, inp, weight, bias, B * T, C, OC, 16);
 }
