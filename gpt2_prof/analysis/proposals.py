@@ -155,14 +155,17 @@ def residual_case(basis: Basis) -> Case | None:
 
 
 def int4_case(basis: Basis) -> Case | None:
-    matmuls, ceilings = basis.best.profile.among(MATMULS), basis.results.ceilings
+    matmuls = [
+        part for part in basis.best.profile.among(MATMULS) if part.name != "logits"
+    ]  # also the embedding
+    ceilings = basis.results.ceilings
     weights = sum(map(basis.weight_bytes, matmuls))
     if not (ceilings and weights):
         return None
     reading, ms = 1000 * weights / ceilings.dram, sum(part.ms for part in matmuls)
     evidence = (
-        f"A pass reads {size(weights)} of weights, however few its tokens. At DRAM's ceiling that takes "
-        f"{duration(reading)} of the matmuls' {duration(ms)}{at(basis.shape)}."
+        f"The layers read {size(weights)} of weights, however few the tokens. At DRAM's ceiling that takes "
+        f"{duration(reading)} of their matmuls' {duration(ms)}{at(basis.shape)}."
     )
     bound = "Four bits in place of 32 remove seven eighths of that traffic; faster 16-bit arithmetic is not counted."
     return Case(min(ms, reading) * 7 / 8, evidence, bound)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gpt2_prof.analysis.words import counted, duration, pretty_shape, times
+from gpt2_prof.analysis.words import counted, duration, number, percent, pretty_shape, times
 from gpt2_prof.errors import InputError
 from gpt2_prof.paths import bundled
 from gpt2_prof.runs.folder import RunFolder
@@ -29,11 +29,36 @@ class BenchRow(BaseModel):
     peer: str | None = None
     peer_ms: float | None = None
     verified: bool | None = None
+    group_size: int | None = None
 
 
 class Bench(BaseModel):
     gpu: str
     rows: list[BenchRow]
+
+
+class GroupAccuracy(BaseModel):
+    group_size: str
+    top1_agreement: float
+    perplexity: float
+
+
+class Int4Accuracy(BaseModel):
+    """Measured on the CPU, so it holds for every GPU."""
+
+    predictions: int
+    fp32_perplexity: float
+    groups: list[GroupAccuracy]
+
+    def __str__(self) -> str:
+        sized = sorted((g for g in self.groups if g.group_size.isdigit()), key=lambda g: int(g.group_size))
+        fine, coarse = sized[0], sized[-1]
+        return (
+            f"In gpt2prof's study of GPT-2's real weights ({self.predictions:,} tokens, rounding to nearest), groups "
+            f"of {fine.group_size} keep {percent(fine.top1_agreement)} of the top predictions and groups of "
+            f"{coarse.group_size} keep {percent(coarse.top1_agreement)}; perplexity goes from "
+            f"{number(self.fp32_perplexity)} to {number(fine.perplexity)} and {number(coarse.perplexity)}."
+        )
 
 
 @dataclass(frozen=True)
@@ -53,9 +78,10 @@ class Prototypes:
         timed = sorted((case for case in timed if case[2].peer == timed[0][2].peer), key=lambda case: case[0])
         (least, _, _), (most, ms, row) = timed[0], timed[-1]
         peer = PEERS.get(row.peer or "", row.peer)
+        groups = f" in groups of {row.group_size:,}" if row.group_size else ""
         text = (
             f"gpt2prof's verified prototype (`{op}` in `gpt2prof bench`) takes {duration(ms)} for "
-            f"{pretty_shape(row.shape)} on this kind of GPU, at {times(most)} the speed of {peer}"
+            f"{pretty_shape(row.shape)}{groups} on this kind of GPU, at {times(most)} the speed of {peer}"
         )
         return text + (
             f"; the worst of its {counted(len(timed), 'case')} is {times(least)}." if len(timed) > 1 else "."
@@ -82,4 +108,5 @@ def load_prototypes(run: RunFolder, gpu_name: str | None) -> Prototypes:
         if (bench := _read(folder / "bench.json", Bench)) and bench.gpu == gpu_name:
             known = {row.op for row in rows}
             rows += [row for row in bench.rows if row.verified and row.op not in known]
-    return Prototypes(rows)
+    accuracy = _read(bundled() / "reports" / "int4_accuracy.json", Int4Accuracy)
+    return Prototypes(rows, str(accuracy) if accuracy else None)

@@ -32,7 +32,7 @@ _NAMES = {
     "gelu": ("GELU", "GELU"),
     "residual": ("residual", "the residual add"),
     "encoder": ("encoder", "the encoder"),
-    "other": ("outside any op", "the work outside any op"),
+    "other": ("other work", "the work outside any known op"),
 } | {site: (f"{site} matmul", f"the {site} matmul") for site in MATMULS[:-1]}
 
 # Parts that are usually changed together. An attention that can't be split is its own group.
@@ -42,7 +42,8 @@ GROUPS = {
     "attention": ("attention",),
     "softmax": ("softmax",),
     "layernorm": ("layernorm",),
-    "elementwise ops": ("gelu", "residual", "encoder", "other"),
+    "elementwise ops": ("gelu", "residual", "encoder"),
+    "other work": ("other",),
 }
 
 

@@ -104,8 +104,8 @@ def panels(
     height: float,
     labels: Sequence[str],
     legend_rows: int = 0,
-    gap: float = 0.2,
-    right: float = 0.1,
+    gap: float = 0.3,
+    right: float = 0.2,
 ) -> tuple[Figure, list[Axes]]:
     """Side by side, each `height` inches tall, with room on the left for the widest of `labels`."""
     left, bottom, top = max(map(text_width, labels)) / POINTS + 0.1, 0.34, 0.2 + 0.17 * legend_rows

@@ -26,7 +26,7 @@ def _clocks(narrator: Narrator) -> str:
             f"A difference counts only beyond twice both spreads together, and never below {LEAST_DIFFERENCE:.0%}."
         )
     elif results.sound:
-        timer = narrator.missing("timing", results.sound, "no difference can be judged against noise")
+        timer = narrator.missing("timing", "no difference can be judged against noise")
     return sentences(
         timer,
         "Kernel times are nsys's, averaged over the traced passes and assigned to ops by NVTX ranges; within "
@@ -71,7 +71,9 @@ def _setup(results: Results) -> str:
         else None,
         f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
         f"Compiled with `{brief(' '.join(flags))}`." if flags else None,
-        f"To repeat the run: `{brief(manifest.command, 600)}`." if manifest.command else None,
+        f"To repeat the run: `{brief(manifest.command, 600)}`."
+        if manifest.command and manifest.origin == "measured"
+        else None,
     )
 
 

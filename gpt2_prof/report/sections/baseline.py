@@ -143,12 +143,15 @@ def _sibling(part: Part, profile: Profile) -> str | None:
 def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -> Paragraph | None:
     results, large = narrator.results, profiles[-1]
     found = diagnose(part, results)
-    if not found:
+    if not found or (part.counters is None and part.ms < 0.05 * large.ms):
         return None
     first, c = found[0], part.counters
-    told: list[str | None] = [
-        f"{kernel_of(part)} is limited by {first.name}{at(part.shape)}: {first.evidence}."
-    ]
+    limit = (
+        f"runs with {first.evidence}"
+        if first.cause == "saturated"
+        else f"is limited by {first.name}: {first.evidence}"
+    )
+    told: list[str | None] = [f"{kernel_of(part)} {limit}."]
     pattern = _pattern(part) if first.cause == "uncoalesced" else None
     told += [pattern if pattern and narrator.first_time(pattern) else None, narrator.mechanism(first)]
     if first.cause == "uncoalesced" and (queue := _where_it_queues(part)) and narrator.first_time("l1-bound"):
@@ -197,7 +200,7 @@ def baseline(narrator: Narrator) -> list[Block]:
         results.profiles[BASELINE, s] for s in results.main_shapes if (BASELINE, s) in results.profiles
     ]
     if not profiles:
-        text = narrator.missing("nsys", [BASELINE], "the baseline's time can't be split among its kernels")
+        text = narrator.missing("nsys", "the baseline's time can't be split among its kernels")
         return present(heading, Paragraph(text), own)
 
     large = profiles[-1]
@@ -205,13 +208,9 @@ def baseline(narrator: Narrator) -> list[Block]:
     costliest = [part for group in groups if (part := large.costliest(GROUPS[group]))]
     blocks = present(heading, Paragraph(_overview(results, profiles)), _table(results, profiles))
     if large.clock == "ncu":
-        blocks.append(
-            Paragraph(narrator.missing("nsys", [BASELINE], "these times are ncu's, with cold caches"))
-        )
+        blocks.append(Paragraph(narrator.missing("nsys", "these times are ncu's, with cold caches")))
     if not any(part.counters for part in costliest):
-        blocks.append(
-            Paragraph(narrator.missing("ncu", [BASELINE], "the access patterns can't be described"))
-        )
+        blocks.append(Paragraph(narrator.missing("ncu", "the access patterns can't be described")))
     blocks += present(*(_kernel_paragraph(narrator, part, profiles) for part in costliest))
     host = next((d for profile in profiles if (d := diagnose_host(profile)) and d.fault), None)
     if host:

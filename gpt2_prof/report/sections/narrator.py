@@ -48,9 +48,21 @@ class Narrator:
     def techniques(self, variant: str) -> list[str]:
         return [overlay.technique for overlay in self.assignment.overlays_of(variant)]
 
-    def missing(self, step: str, variants: list[str], loss: str) -> str:
+    def lacking(self, step: str) -> list[str]:
+        """The sound variants without any data from `timing`, `nsys` or `ncu`."""
+        profiles = self.results.profiles.values()
+        having = {
+            "timing": {variant for variant, _ in self.results.timings},
+            "nsys": {profile.variant for profile in profiles if profile.clock == "nsys"},
+            "ncu": {part.variant for profile in profiles for part in profile.parts.values() if part.counters},
+        }[step]
+        return [variant for variant in self.results.sound if variant not in having]
+
+    def missing(self, step: str, loss: str) -> str:
         """That a step's data is missing, why if that is known, what that costs, and how to get it."""
-        manifest = self.results.manifest
+        manifest, variants = self.results.manifest, self.lacking(step)
+        if not variants:
+            return ""
         steps = (manifest.variant(variant).steps.get(step) for variant in variants)
         reason = next(
             (brief(found.detail) for found in steps if found and found.detail and found.state != "passed"), ""

@@ -131,11 +131,8 @@ def _on_its_own(narrator: Narrator, variant: str) -> list[Block]:
     profiles = [results.profiles[variant, s] for s in results.main_shapes if (variant, s) in results.profiles]
     if not profiles:
         first = narrator.first_time("no-trace")
-        lacking = [v for v in results.sound if not any(v == name for name, _ in results.profiles)]
         return present(
-            Paragraph(narrator.missing("nsys", lacking, "no gain can be traced to a kernel"))
-            if first
-            else None
+            Paragraph(narrator.missing("nsys", "no gain can be traced to a kernel")) if first else None
         )
     large = profiles[-1]
     group = max(large.groups, key=large.groups.__getitem__)
@@ -190,17 +187,13 @@ def optimizations(narrator: Narrator) -> list[Block]:
         for name, overlay in narrator.assignment.overlays.items()
         if overlay.required and name not in covered
     ]
-    uncounted = [
-        v
-        for v in results.sound
-        if not any(p.counters for (n, _), f in results.profiles.items() if n == v for p in f.parts.values())
-    ]
+    uncounted = narrator.lacking("ncu")
     remarks = sentences(
         f"The assignment also asks for {listed(absent)}, which this run does not hold; name every variant in one "
         "`gpt2prof run` or `gpt2prof submit`."
         if absent
         else None,
-        narrator.missing("ncu", uncounted, "the counters that would prove each gain are missing")
+        narrator.missing("ncu", "the counters that would prove each gain are missing")
         if set(uncounted) - {BASELINE} and BASELINE not in uncounted
         else None,
     )

@@ -1,0 +1,162 @@
+"""What the report says, and leaves unsaid, about runs of every kind."""
+
+import re
+from dataclasses import replace
+from itertools import combinations
+
+import pytest
+from analysis.made_up_runs import (
+    ASSIGNMENT,
+    FIVE,
+    LARGE,
+    PLAIN,
+    REDUCED,
+    SITES,
+    TENSOR,
+    TILED,
+    Kernel,
+    made_up,
+)
+from matplotlib.text import Text
+
+from gpt2_prof.analysis.prototypes import Prototypes
+from gpt2_prof.analysis.results import load_results
+from gpt2_prof.errors import InputError
+from gpt2_prof.paths import bundled
+from gpt2_prof.report.blocks import Chart, Heading, Notice, Paragraph, Table
+from gpt2_prof.report.charts.style import chart_style
+from gpt2_prof.report.document import compose
+from gpt2_prof.report.notes import parse_notes
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Step
+
+REFUSED = Step(state="unavailable", detail="ERR_NVGPUCTRPERM")
+EVERY_KIND = {
+    "five": lambda: made_up(FIVE),
+    "baseline only": lambda: made_up({"baseline": PLAIN}),
+    "no baseline": lambda: made_up({"req_1": TENSOR, "req_3": REDUCED}),
+    "failed baseline": lambda: made_up(
+        FIVE | {"baseline": replace(PLAIN, states={"verify": Step(state="failed")})}
+    ),
+    "one shape": lambda: made_up(FIVE, [LARGE]),
+    "three shapes": lambda: made_up({"baseline": PLAIN, "req_0": TILED}, ["1x35", "4x64", LARGE]),
+    "no ncu": lambda: made_up(FIVE, without=["counters"]),
+    "no nsys": lambda: made_up(FIVE, without=["launches", "api_calls"]),
+    "timings only": lambda: made_up(FIVE, without=["launches", "api_calls", "counters"]),
+    "unknown GPU": lambda: made_up(FIVE, without=["timings", "ceilings"], gpu=None),
+    "nothing": lambda: made_up(FIVE, []),
+    "many": lambda: made_up(FIVE | {"req_1+req_3": TENSOR, "op_10": TENSOR, "op_9": PLAIN, "mine": TILED}),
+}
+
+
+def blocks_of(results, notes="", recorded=False):
+    return compose(results, ASSIGNMENT, parse_notes(notes, results.variants), Prototypes(), recorded)
+
+
+def prose(blocks):
+    texts = [f"{b.lead} {b.text}" for b in blocks if isinstance(b, Paragraph)]
+    return "\n".join([*texts, *(line for b in blocks if isinstance(b, Notice) for line in b.lines)])
+
+
+def section(blocks, variant):
+    start = next(
+        i for i, block in enumerate(blocks) if isinstance(block, Heading) and block.variant == variant
+    )
+    end = next(i for i in range(start + 1, len(blocks)) if isinstance(blocks[i], Heading))
+    return blocks[start:end]
+
+
+def clashing_labels(chart):
+    """Pairs of labels that overlap, and labels that leave the picture."""
+    figure = chart.figure
+    drawn = []
+    for text in figure.findobj(Text):
+        text.draw = lambda renderer, text=text: (type(text).draw(text, renderer), drawn.append(text))
+    with chart_style():
+        figure.draw_without_rendering()
+        shown = [text for text in dict.fromkeys(drawn) if text.get_visible() and text.get_text().strip()]
+        boxes = [(text.get_text(), Text.get_window_extent(text).padded(-0.5)) for text in shown]
+    outside = [name for name, box in boxes if not all(figure.bbox.contains(*p) for p in box.get_points())]
+    return outside + [(a, b) for (a, one), (b, other) in combinations(boxes, 2) if one.overlaps(other)]
+
+
+def check_whole(blocks):
+    headings = [block.text for block in blocks if isinstance(block, Heading) and block.level == 1]
+    assert len(headings) == 6
+    assert not re.search(r"\bNone\b|\bnan\b|\binf\b| [.,]( |$)|\(\)", prose(blocks))
+    for block in blocks:
+        if isinstance(block, Table | Chart):
+            assert block.rows and {len(row) for row in block.rows} == {len(block.header)}
+        if isinstance(block, Chart):
+            assert clashing_labels(block) == [], block.name
+
+
+@pytest.mark.parametrize("kind", EVERY_KIND)
+def test_every_kind_of_run_makes_a_whole_report(kind):
+    check_whole(blocks_of(EVERY_KIND[kind]()))
+
+
+@pytest.mark.skipif(not (bundled() / "reports" / "run").exists(), reason="needs the recorded run")
+def test_the_recorded_run_has_every_chart_and_repeats_no_sentence():
+    blocks = blocks_of(load_results(RunFolder.example()))
+    check_whole(blocks)
+    charts = {block.name for block in blocks if isinstance(block, Chart)}
+    assert charts >= {"speedups", "memory", "time-by-op", "roofline", "stalls", "layer", "proposals"}
+    said = [s for b in blocks if isinstance(b, Paragraph) for s in re.split(r"(?<=\.) ", b.text) if s.strip()]
+    assert len(said) == len(set(said))
+
+
+def test_without_ncu_it_says_why_and_quotes_no_counter():
+    variants = {name: replace(variant, states={"ncu": REFUSED}) for name, variant in FIVE.items()}
+    text = prose(blocks_of(made_up(variants, without=["counters"])))
+    assert "no ncu counters (ERR_NVGPUCTRPERM)" in text
+    assert not re.search("sector|occupancy|scoreboard|pipe", text, re.IGNORECASE)
+
+
+def test_a_failed_variant_is_explained_and_appears_in_no_chart():
+    wrong = replace(
+        TENSOR, states={"memcheck": Step(state="failed", detail="Invalid write at matmul.cuh:31")}
+    )
+    blocks = blocks_of(made_up({"baseline": PLAIN, "req_0": TILED, "req_1": wrong}))
+    assert "matmul.cuh:31" in prose(section(blocks, "req_1"))
+    assert "is req_0" in prose(blocks[:1]) and "req_1 failed" in prose(blocks[:1])
+    assert not any("req_1" in row for block in blocks if isinstance(block, Chart) for row in block.rows)
+
+
+def test_a_slowdown_opens_with_its_cause():
+    slow = PLAIN.having(SITES, Kernel("slow", 200, wavefronts=10, l1=95))
+    opening = section(blocks_of(made_up({"baseline": PLAIN, "req_0": slow})), "req_0")[1]
+    assert "slower" in opening.lead
+    assert "bank conflicts" in ". ".join(opening.text.split(". ")[:2])
+
+
+def test_a_copy_of_the_baseline_is_too_close_to_call():
+    blocks = blocks_of(made_up({"baseline": PLAIN, "op_9": replace(PLAIN, rounds=(0.999, 0.997, 1.001))}))
+    assert section(blocks, "op_9")[1].lead.lower().count("too close to call") == 2
+    assert "No variant is measurably faster" in blocks[0].text
+
+
+def test_tensor_cores_that_are_never_used_are_called_idle():
+    assert "tensor cores are idle" in prose(
+        section(blocks_of(made_up({"baseline": PLAIN, "req_1": TILED})), "req_1")
+    )
+
+
+def test_page_one_says_whose_kernels_these_are():
+    results = made_up({"baseline": PLAIN}, bundled_kernels=True, notes=["The weights are random."])
+    assert "not the team's: the run" in prose(blocks_of(results)[:1])
+    assert "The weights are random." in prose(blocks_of(results)[:1])
+    assert "recorded run" in prose(blocks_of(results, recorded=True)[:1])
+
+
+def test_the_teams_proposals_take_the_first_places():
+    results = made_up({"baseline": PLAIN, "req_1": TENSOR})
+    titles = [
+        b.text
+        for b in blocks_of(results, "# Proposal: Ours (replaces bf16)\nText.")
+        if isinstance(b, Heading)
+    ]
+    proposals = titles[titles.index("Proposed optimizations") + 1 : -1]
+    assert proposals[0] == "Ours" and len(proposals) == 4 and not any("BF16" in title for title in proposals)
+    with pytest.raises(InputError, match="no proposal"):
+        blocks_of(results, "# Proposal: Ours (replaces bf61)")
