@@ -79,7 +79,7 @@ TESTS: dict[str, Test] = {
 
 
 def _best(kernels: Sequence[Kernel], test: Test, otherwise: str) -> tuple[Answer, str]:
-    """One kernel with the technique will do: the others may be for odd sizes, or add a bias."""
+    """The most favourable answer, with the kernels that give it."""
     verdicts = [(kernel, *test(kernel)) for kernel in kernels]
     for wanted in ("yes", "unsure", "no"):
         if same := [(kernel, answer, why) for kernel, answer, why in verdicts if answer == wanted]:
@@ -128,22 +128,33 @@ def _use(part: Part, technique: str, program: Program, baseline: Program) -> tup
     return answer, evidence
 
 
+def _plain_products(technique: str, reach: Reach) -> tuple[list[Kernel], list[str]]:
+    """The kernels that multiply without the technique, and the names of those that have it."""
+    products = [kernel for kernel in reach.kernels if traits(kernel).multiplies]
+    converted = names(kernel for kernel in products if TESTS[technique](kernel)[0] == "yes")
+    return [kernel for kernel in products if kernel.name not in converted], converted
+
+
+def _one_part(part: Part, technique: str, program: Program, baseline: Program) -> Use:
+    answer, evidence = _use(part, technique, program, baseline)
+    if answer == "yes" and part == "matmul" and technique in TESTS:
+        plain, _ = _plain_products(technique, program.ops["matmul"])
+        if plain:
+            answer, evidence = "unsure", f"{evidence}, but some calls may go to {listed(names(plain))}"
+    return Use(PART_NAMES.get(part, part), 1, answer, evidence)
+
+
 def _both_products(technique: str, program: Program, baseline: Program) -> list[Use]:
-    """Nothing in a build says which kernel is QK^T and which PV, so count those that multiply."""
+    """Nothing in a build says which kernel is QK^T and which PV, so look for one that is left over."""
     answer, evidence = _use("qk", technique, program, baseline)
-    both = Use("QK^T and PV", 2, answer, evidence)
-    if answer != "yes" or technique not in TESTS:
-        return [both]
-    attention, test = program.ops["attention"], TESTS[technique]
-    products = [kernel for kernel in attention.kernels if traits(kernel).multiplies]
-    converted = names(kernel for kernel in products if test(kernel)[0] == "yes")
-    plain = [kernel for kernel in products if kernel.name not in converted]
-    if not plain or len(converted) > 1:
-        return [both]
+    judged = answer == "yes" and technique in TESTS
+    plain, converted = _plain_products(technique, program.ops["attention"]) if judged else ([], [])
+    if not plain:
+        return [Use("QK^T and PV", 2, answer, evidence)]
     # One of the baseline's two kernels is a product left as it was. Any other may be a mere fallback.
     old = {kernel.digest for kernel in baseline.ops["attention"].kernels if traits(kernel).multiplies}
-    left_behind = len(old) == 2 and len(plain) == 1 and plain[0].digest in old
-    other = f"attention also reaches {_best(plain, test, '')[1]}"
+    left_behind = len(converted) < 2 and len(old) == 2 and len(plain) == 1 and plain[0].digest in old
+    other = f"attention also reaches {_best(plain, TESTS[technique], '')[1]}"
     return [
         Use("one of attention's products", 1, "yes", evidence),
         Use("the other product", 1, "no" if left_behind else "unsure", other),
@@ -152,9 +163,6 @@ def _both_products(technique: str, program: Program, baseline: Program) -> list[
 
 def coverage(technique: str, parts: Sequence[Part], program: Program, baseline: Program) -> list[Use]:
     paired = set(PRODUCTS) <= set(parts)
-    uses = [
-        Use(PART_NAMES.get(part, part), 1, *_use(part, technique, program, baseline))
-        for part in parts
-        if not (paired and part in PRODUCTS)
-    ]
+    single = [part for part in parts if not (paired and part in PRODUCTS)]
+    uses = [_one_part(part, technique, program, baseline) for part in single]
     return uses + (_both_products(technique, program, baseline) if paired else [])

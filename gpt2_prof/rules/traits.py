@@ -71,8 +71,8 @@ class Flow:
 
     def products(self) -> set[tuple[str, str]]:
         """The pairs of loaded values that are multiplied and added to a sum."""
-        summed = {term for step in self.code if step.verb == "add" for term in step.operands[1:]}
-        summed |= {term for step in self.code if step.verb == "fma" for term in step.operands[1:]}
+        sums = (step for step in self.code if step.verb in ("add", "fma", "atom", "red"))
+        summed = {term for step in sums for term in step.operands[1:]}
         return {
             (step.operands[1], step.operands[2])
             for step in self.code

@@ -20,6 +20,7 @@ DEFAULT_OVERLAYS = ("req_0", "req_1", "req_2", "req_3")
 SOURCE_SUFFIXES = {".cuh", ".cu", ".h", ".hpp", ".hh", ".hxx", ".c", ".cc", ".cpp", ".inc", ".inl", ".tpp"}
 MAX_FILES, MAX_BYTES = 5000, 64 << 20
 INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+MACRO_INCLUDE = re.compile(rb"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -138,11 +139,13 @@ class Workspace:
         files = source_files(self.root / f"kernels_{overlay}")
         return {name if name == "gpt2.cuh" else f"kernels/{name}": path for name, path in files.items()}
 
+    def _copied(self, layers: Sequence[str]) -> list[Path]:
+        return [self.baseline, *(self.root / f"kernels_{overlay}" for overlay in layers)]
+
     def _origin(self, name: str, layers: Sequence[str]) -> Path:
         """The file that would be at `name` once the grader has copied the overlays."""
-        copied = [self.baseline, *(self.root / f"kernels_{overlay}" for overlay in layers)]
         if name == "gpt2.cuh" or name.startswith("kernels/"):
-            for folder in reversed(copied):
+            for folder in reversed(self._copied(layers)):
                 if is_file(path := folder / name.removeprefix("kernels/")):
                     return path
         return Path(os.path.normpath(self.root / name))
@@ -171,6 +174,10 @@ class Workspace:
             if len(found) >= MAX_FILES or size > MAX_BYTES:
                 raise InputError(f"{variant} includes over {MAX_FILES} files or 64 MB; include less")
             found[name] = origin.read_bytes()
+            if not is_outside(name) and MACRO_INCLUDE.search(found[name]):  # it could name any of these
+                pending += [
+                    f"kernels/{file}" for folder in self._copied(layers) for file in source_files(folder)
+                ]
             beside = str(Path(name).parent)
             for included in includes(found[name]):
                 places = [os.path.normpath(Path(folder, included)) for folder in (beside, ".", *search)]

@@ -15,6 +15,10 @@ SCORES_BY_CUBLAS = (
     "cublasSgemmStridedBatched(cublas_handle, CUBLAS_OP_T, CUBLAS_OP_N, T, T, HS, q, k, HS, T * HS,"
     " q, HS, T * HS, q, att, T, T * T, heads);"
 )
+MATMUL_BY_CUBLAS = (
+    "if (T > 64) cublasSgemm(cublas_handle, CUBLAS_OP_T, CUBLAS_OP_N, OC, B * T, C, bias, weight, C, inp, C,"
+    " bias, out, OC);"
+)
 
 
 def edited(root, overlay, header, pattern, replacement):
@@ -31,6 +35,8 @@ def root(tmp_path_factory):
     edited(root, "uncalled", "gelu.cuh", "#endif", "__global__ void better(float* x) { *x = 1; }\n#endif")
     edited(root, "block_size", "gelu.cuh", "threads = 256", "threads = 128")
     edited(root, "scores", "attention.cuh", r"attention_scores_kernel<<<.*", SCORES_BY_CUBLAS)
+    edited(root, "fallback", "matmul.cuh", "matmul_forward_kernel<<<", MATMUL_BY_CUBLAS + r" else \g<0>")
+    shutil.copy(root / "kernels_scores" / "attention.cuh", root / "kernels_fallback")
     shutil.copytree(root / "kernels_req_3", root / "kernels_layernorm_only")
     (root / "kernels_layernorm_only" / "softmax.cuh").rename(
         root / "kernels_layernorm_only" / "softmax_new.cuh"
@@ -77,6 +83,8 @@ def test_our_own_kernels_pass_without_a_warning(gpt2prof, arch):
         ("scores", "req_1", "no-cublas", "failure", "barred"),
         ("scores", "req_3", "no-cublas", "failure", "barred"),
         ("scores", "req_2", "cublas", "failure", "attention_values_kernel"),
+        ("fallback", "req_2", "cublas", "warning", "some calls may go to matmul_forward_kernel"),
+        ("fallback", "req_2", "cublas", "warning", "not applied everywhere"),
         ("layernorm_only", "req_3", "reduction", "failure", "one kernel only"),
         ("layernorm_only", "req_3", "unused-files", "warning", "softmax_new.cuh"),
         ("comments", "req_1", "changes", "failure", "changes nothing"),

@@ -63,6 +63,12 @@ def test_an_included_file_may_have_any_suffix(team):
     assert sources(team, "op_9").contents["kernels/table.def"] == b"1, 2, 3\n"
 
 
+def test_an_include_that_a_macro_spells_finds_the_overlays_file(team):
+    (team / "kernels_op_9" / "fast.cuh").write_text("// chosen\n")
+    (team / "kernels_op_9" / "gelu.cuh").write_text('#define CHOICE "fast.cuh"\n#include CHOICE\n')
+    assert sources(team, "op_9").contents["kernels/fast.cuh"] == b"// chosen\n"
+
+
 def test_an_oversized_source_is_refused_unread(team):
     with (team / "kernels_op_9" / "gelu.cuh").open("wb") as file:
         file.truncate(1 << 32)
