@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator, ScalarFormatter
+from matplotlib.ticker import NullLocator
 
 from gpt2_prof.bench.request import SPLIT_MODES
 from gpt2_prof.bench.results import Results, Row
@@ -36,7 +36,7 @@ def draw_panel(axes: Axes, rows: Sequence[Row]) -> None:
     else:
         axes.set_ylim(0, 1.1 * max(times))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(ScalarFormatter())
+        axis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set(xlabel="slices of K", ylabel="µs, with the reduction")
     axes.grid(alpha=0.3, which="both")

@@ -54,6 +54,9 @@ class Forward:
         tokens = torch.tensor(list(host_tokens), device=self.device).view(shape.B, shape.T)
         logits = torch.empty(shape.B, shape.T, config.padded_vocab, device=self.device)
 
+        def unpadded(run: Callable[[Tensor], Tensor]) -> Callable[[], Tensor]:
+            return lambda: run(tokens)[..., : config.vocab]
+
         def entry(case: Case) -> Entry:
             library = libraries[case.layout or "aligned"]
             held.enter_context(library.model(self.checkpoint))
@@ -61,7 +64,7 @@ class Forward:
 
             def output() -> Tensor:
                 library.copy_logits(logits, logits.numel())
-                return logits
+                return logits[..., : config.vocab]
 
             def poison() -> None:
                 theirs = ctypes.c_void_p(library.c.gpt2prof_logits())
@@ -72,17 +75,17 @@ class Forward:
             call()  # the first pass allocates the logits
             return Entry(call, output, poison)
 
-        eager = partial(self.peer.logits, tokens)
+        eager = unpadded(self.peer.logits)
         peers: dict[str, dict[str, Call]] = {
             f"torch-{precision}": {"eager": eager, "CUDA graph": replayed(eager)}
         }
         if shape in self.compiled and precision == "tf32":
-            peers["torch-compile"] = {"reduce-overhead": partial(self.compiled[shape], tokens)}
+            peers["torch-compile"] = {"reduce-overhead": unpadded(self.compiled[shape])}
         matrices = {name: n * k for name, (n, k) in config.matmuls.items()}
         products = matrices.pop("logits") + config.layers * sum(matrices.values())
         return Problem(
             entry=entry,
-            expected=self.reference.logits(tokens),
+            expected=unpadded(self.reference.logits)(),
             limits=logit_limits(precision),
             peers=peers,
             bytes=4 * products + logits.nbytes,

@@ -61,13 +61,16 @@ def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     return header, [[row.get(title, "") for title in header] for row in filled]
 
 
-def caption(results: Results) -> str:
-    ceilings = [
+def ceilings_text(results: Results) -> str:
+    return ", ".join(
         f"{name} {results.ceilings[key] / unit:.0f} {symbol}"
         for key, (name, unit, symbol) in CEILING_UNITS.items()
         if key in results.ceilings
-    ]
-    shares = f" Percentages are of its measured ceilings: {', '.join(ceilings)}." if ceilings else ""
+    )
+
+
+def caption(results: Results) -> str:
+    shares = f" Percentages are of its measured ceilings: {ceilings_text(results)}." * bool(results.ceilings)
     return f"{results.gpu}. The ratio is the peer's time over ours, so above 1 is faster.{shares}"
 
 

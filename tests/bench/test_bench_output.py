@@ -1,0 +1,134 @@
+"""The JSON, the table, the chart and the table of targets, from made-up times and from the recorded ones."""
+
+import json
+
+import pytest
+from stand_in import GPU
+
+from gpt2_prof.bench.chart import sweep_figure, write_chart
+from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
+from gpt2_prof.bench.request import Request
+from gpt2_prof.bench.results import Case, Results, Row
+from gpt2_prof.bench.table import problems, table
+from gpt2_prof.bench.targets import page, targets
+from gpt2_prof.paths import bundled
+from gpt2_prof.workspace.variants import Workspace
+
+
+def results_of(rows):
+    return Results(gpu=GPU.name, device=GPU, created="", versions={}, ceilings={}, sources={}, rows=rows)
+
+
+def peers_of(case):
+    precision = "fp32" if "req_0" in case.variant else "fp16" if case.group_size else "tf32"
+    if case.op == "forward":
+        return [f"torch-{precision}", "torch-compile"]
+    return [f"cublas-{precision}" if case.op.startswith("matmul") else "copy"]
+
+
+@pytest.fixture
+def default_rows(monkeypatch):
+    """What a run with no arguments plans on Hopper, each row twice as fast as its peer."""
+    monkeypatch.delenv(PATH_VARIABLE, raising=False)
+    cases = Planner(Workspace(bundled(), bundled() / "kernels"), "sm_90a").cases(Request())
+    return [
+        Row(**case.model_dump(), verified=True, ms=1, peer=peer, peer_ms=2)
+        for case in cases
+        for peer in peers_of(case)
+    ]
+
+
+def test_a_run_with_no_arguments_has_the_rows_of_every_target(default_rows):
+    found = targets(results_of(default_rows))
+    assert all(target.ratios for target in found)
+    assert [target.what for target in found if not target.met] == ["op_10 auto, 64x64x50000"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cells"),
+    [
+        ({"peer_ms": 0.9}, ["1.847 (0.900 to 2.000)", "yes"]),
+        ({"peer_ms": 0.8}, ["1.825 (0.800 to 2.000)", "**no**"]),
+        ({"verified": False, "ms": None}, ["not measured", "**no**"]),
+        ({"shape": "1x1x1"}, ["not measured", "**no**"]),
+    ],
+)
+def test_one_of_ten_shapes_can_miss_a_target(default_rows, change, cells):
+    default_rows[0] = default_rows[0].model_copy(update=change)
+    assert targets(results_of(default_rows))[0].cells[-2:] == cells
+
+
+def test_a_packed_pass_may_cost_a_quarter_more(default_rows):
+    for ms, met in ((1.24, True), (1.26, False)):
+        rows = [row.model_copy(update={"ms": ms}) if row.layout == "packed" else row for row in default_rows]
+        assert [target.met for target in targets(results_of(rows)) if "packed" in target.what] == [met, met]
+
+
+def test_the_page_shows_the_recorded_figures():
+    written = (bundled() / "docs/bench.md").read_text(encoding="utf-8")
+    assert "<!-- from reports/bench.json -->" in written
+    assert written == page(bundled()), "run python -m gpt2_prof.bench.targets"
+
+
+def test_every_recorded_row_is_verified():
+    rows = json.loads((bundled() / "reports/bench.json").read_text())["rows"]
+    assert rows and all(row["verified"] and row["ms"] > 0 and row["peer_ms"] > 0 for row in rows)
+
+
+def test_an_unverified_row_shows_its_cause_once_and_no_time():
+    rows = [
+        Row.failed(Case(op="gelu", variant="req_0", shape=shape), "it crashed") for shape in ("1x1", "1x2")
+    ]
+    assert json.loads(results_of(rows).to_json())["rows"][0] == {
+        "op": "gelu", "variant": "req_0", "shape": "1x1", "verified": False,
+        "ms": None, "peer": None, "peer_ms": None, "problem": "it crashed",
+    }
+    assert table(rows) == (
+        ["op", "variant", "shape", "ms"],
+        [["gelu", "req_0", s, "FAILED"] for s in ("1x1", "1x2")],
+    )
+    assert problems(rows) == ["req_0 gelu 1x1 and 1 more: it crashed"]
+
+
+def sweep():
+    shared = {
+        "op": "matmul",
+        "variant": "op_10",
+        "shape": "64x64x500",
+        "peer": "cublas-tf32",
+        "peer_ms": 0.002,
+    }
+    return [
+        Row(
+            **shared,
+            path="serial",
+            schedule="serial",
+            slices_asked=asked,
+            slices=slices,
+            verified=True,
+            ms=ms,
+            dram_share=0.1,
+            blocks_per_sm=slices / 8,
+        )
+        for asked, slices, ms in ((64, 16, 0.004), (2, 2, 0.008))
+    ] + [Row(**shared, path="serial", slices_asked=4, problem="wrong")]
+
+
+def test_a_sweep_shows_the_slices_granted_and_the_peers_share():
+    header, cells = table(sweep())
+    first = dict(zip(header, cells[0], strict=True))
+    assert (first["setting"], first["blocks/SM"], first["peer's DRAM"]) == (
+        "serial ×16 (of 64)",
+        "2.00",
+        "20%",
+    )
+
+
+def test_the_chart_draws_verified_rows_only(tmp_path):
+    (axes,) = sweep_figure(results_of(sweep())).axes
+    assert [(line.get_label(), list(line.get_ydata())) for line in axes.lines] == [
+        *(("serial", [8, 4]), ("cublas-tf32", [2, 2]))
+    ]
+    assert write_chart(results_of(sweep()), tmp_path / "sweep.png")
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+    assert not write_chart(results_of(sweep()[2:]), tmp_path / "none.png")

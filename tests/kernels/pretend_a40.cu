@@ -1,0 +1,54 @@
+// The model as the course builds it, in a program that needs no GPU. The linker's --wrap sends the
+// launchers' runtime calls here, where an A40 answers and each launch prints its dynamic shared memory.
+#include <cstdio>
+
+#include "gpt2.cuh"
+#ifdef WITH_PROTOTYPES
+#include "prototypes/matmul_gather.cuh"
+#include "prototypes/matmul_int4.cuh"
+#include "prototypes/matmul_shared_output.cuh"
+#endif
+
+static char* const nowhere = reinterpret_cast<char*>(1 << 20);  // no kernel runs, so nothing reads it
+
+extern "C" {
+unsigned __wrap___cudaPushCallConfiguration(dim3, dim3, size_t shared_bytes, void*) {
+    printf("%zu\n", shared_bytes);
+    return 1;  // which skips the launch
+}
+cudaError_t __wrap_cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+    switch (attribute) {
+        case cudaDevAttrMultiProcessorCount: *value = 84; break;
+        case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = 102400; break;
+        case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = 101376; break;
+        case cudaDevAttrComputeCapabilityMajor: *value = 8; break;
+        default: return cudaErrorInvalidValue;
+    }
+    return cudaSuccess;
+}
+cudaError_t __wrap_cudaGetDevice(int* id) { return *id = 0, cudaSuccess; }
+cudaError_t __wrap_cudaMalloc(void** data, size_t) { return *data = nowhere, cudaSuccess; }
+cudaError_t __wrap_cudaGetSymbolAddress(void** data, const void*) { return *data = nowhere, cudaSuccess; }
+cudaError_t __wrap_cudaFree(void*) { return cudaSuccess; }
+cudaError_t __wrap_cudaMemsetAsync(void*, int, size_t, cudaStream_t) { return cudaSuccess; }
+cudaError_t __wrap_cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
+cudaError_t __wrap_cudaGetLastError() { return cudaSuccess; }
+}
+
+int main() {
+    float* const weight = reinterpret_cast<float*>(nowhere);
+    for (float* x : {weight, weight + 1, weight + 2})
+        for (int T : {1, 4, 16, 64, 128, 256, 1024}) {
+            layernorm_forward(x, x, x, x, weight, weight, 4, T, 768);
+            attention_forward(x, x, x, x, 4, T, 768, 12);
+            for (int OC : {64, 768, 2304, 3072, 50304})
+                for (int C : {767, 768, 3072}) matmul_forward(x, x, weight, weight, 4, T, C, OC);
+#ifdef WITH_PROTOTYPES
+            prototypes::GatherPlan plan;
+            if (plan.prepare({{nullptr, T}, {nullptr, T}, {nullptr, 768}, {nullptr, 768}, T, 768, 768}) ||
+                prototypes::matmul_gather(x, x, weight, plan) ||
+                prototypes::matmul_shared_output({{x, x, weight, T, 768, 64, 64, 768}}))
+                return 1;
+#endif
+        }
+}
