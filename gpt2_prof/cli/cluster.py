@@ -158,7 +158,7 @@ def submit(
 
     Example: gpt2prof submit --account abcd-delta-gpu --wait --team NAME
     """
-    from gpt2_prof.cluster import by_hand, slurm, submission
+    from gpt2_prof.cluster import by_hand, scripts, slurm, submission
     from gpt2_prof.cluster.site import load_site
     from gpt2_prof.cluster.stages import STAGES
     from gpt2_prof.measure.prepare import Request
@@ -192,6 +192,7 @@ def submit(
         return
 
     slurm.require_slurm()
+    scripts.check_folder(work.path if isinstance(work, RunFolder) else project.runs_dir)
     submission.check_modules(place)
     with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
         run = work if isinstance(work, RunFolder) else submission.find_or_prepare(work, fresh, say)

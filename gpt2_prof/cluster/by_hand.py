@@ -33,13 +33,16 @@ def _prepare_arguments(request: Request) -> list[str]:
 
 
 def scripts_for(work: Request | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:
+    """Their output goes to `home`, since Slurm does not make a folder for it."""
     if isinstance(work, RunFolder):
         run, prepare = work.path, []
     else:
         run = work.project.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
         prepare = _prepare_arguments(work)
     return [
-        job_script(site, stage, new_job_name(stage), run, home, prepare if stage == "correctness" else ())
+        job_script(
+            site, stage, new_job_name(stage), run, home, home, prepare if stage == "correctness" else ()
+        )
         for stage in stages
     ]
 

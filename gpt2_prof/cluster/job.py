@@ -10,6 +10,7 @@ from gpt2_prof.errors import CheckFailed, Gpt2profError, InputError
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.toolchain.gpu import find_gpu
 
 
 def require_variant_to_profile(manifest: Manifest) -> None:
@@ -23,6 +24,8 @@ def require_variant_to_profile(manifest: Manifest) -> None:
 def _work(run: RunFolder, stage: Stage, say: Callable[[str], None]) -> None:
     if stage == "profiling" and is_unfinished(run.load(), "correctness"):
         raise InputError("the correctness job has not finished; queue this one to start after it")
+    if find_gpu() is None:
+        raise InputError("the job was given no working GPU; check partition and gpu_options under [slurm]")
     manifest = execute(run, STAGES[stage], say)
     if stage == "correctness":
         require_variant_to_profile(manifest)

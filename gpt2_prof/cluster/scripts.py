@@ -27,8 +27,21 @@ def new_job_name(stage: Stage) -> str:
 
 
 def output_name(stage: Stage, job_id: str) -> str:
-    """Relative to where sbatch is called: Slurm would read a % or a backslash in a full path as a pattern."""
     return f"{stage}-{job_id}.out"
+
+
+def check_folder(folder: Path) -> None:
+    if "\\" in str(folder) or not str(folder).isprintable():
+        raise InputError(
+            f"Slurm can't write to {str(folder)!r}, which has a backslash or a control character; rename it"
+        )
+
+
+def _output_pattern(folder: Path, stage: Stage) -> str:
+    """Slurm expands a % anywhere in the path, even in the working folder's part of a relative one."""
+    check_folder(folder)
+    escaped = str(folder).replace("%", "%%").replace('"', '\\"')
+    return f'"{escaped}/{output_name(stage, "%j")}"'
 
 
 def _quote(value: str | Path) -> str:
@@ -54,9 +67,9 @@ def _directive(option: str) -> str:
     return f'{name}="{value}"' if re.search(r"[^\w.:/@%-]", value) else option
 
 
-def _directives(site: Site, stage: Stage, name: str) -> list[str]:
+def _directives(site: Site, stage: Stage, name: str, logs: Path) -> list[str]:
     constraint = (site.profiling_constraint if stage == "profiling" else "") or site.constraint
-    named = {"job-name": name, "output": output_name(stage, "%j"), "account": site.account}
+    named = {"job-name": name, "output": _output_pattern(logs, stage), "account": site.account}
     named |= {"partition": site.partition, "time": site.time, "mem": site.memory}
     named |= {"nodes": "1", "ntasks": "1", "cpus-per-task": str(site.cpus)}
     return [
@@ -69,15 +82,15 @@ def _directives(site: Site, stage: Stage, name: str) -> list[str]:
 
 
 def job_script(
-    site: Site, stage: Stage, name: str, run: Path, home: Path, prepare: Sequence[str] = ()
+    site: Site, stage: Stage, name: str, run: Path, home: Path, logs: Path, prepare: Sequence[str] = ()
 ) -> str:
-    """The set-up lines run in `home`. With `prepare`, the job first makes the run from those arguments."""
+    """The job starts in `home` and prints into `logs`. With `prepare`, it first makes the run from those."""
     package_parent = Path(gpt2_prof.__file__).resolve().parent.parent
     return _render(
         "job.sbatch.j2",
         stage=stage,
         purpose=PURPOSES[stage],
-        directives=_directives(site, stage, name),
+        directives=_directives(site, stage, name, logs),
         home=home,
         modules=site.modules,
         setup=site.setup,

@@ -56,6 +56,8 @@ def _explain_stop(run: RunFolder, job: Job, state: str) -> str:
     cause = (
         "it ended before its work was done" if state else "Slurm no longer lists it, and its work is not done"
     )
+    if state == "FAILED" and not printed:
+        return "it failed without output; check your quota, and that compute nodes can write to this folder"
     lines = [line.strip() for line in printed.splitlines() if line.strip()]
     return f"{cause}; {output.name} ends with: {' | '.join(lines[-2:])[-300:]}" if lines else cause
 

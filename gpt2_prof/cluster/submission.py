@@ -63,7 +63,7 @@ def _id_after_silence(job: Job, silence: slurm.NoAnswer, run: RunFolder) -> str:
 def _queue(run: RunFolder, site: Site, stage: Stage, home: Path, after: str | None) -> str:
     job = Job(stage=stage, name=new_job_name(stage), since=time.time())
     script = run.slurm / f"{stage}.sbatch"
-    write_atomically(script, job_script(site, stage, job.name, run.path, home))
+    write_atomically(script, job_script(site, stage, job.name, run.path, home, run.slurm))
     remember(run, job)  # first, so that the job can be found even if sbatch or this process dies
     try:
         job.id = slurm.sbatch(script, after)

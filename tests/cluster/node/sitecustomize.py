@@ -1,0 +1,50 @@
+"""What stands in for the GPU inside a test's Slurm job. The tests' set-up line puts it on the Python path.
+
+The job script, the `job` command, the pipeline and the manifest are the real ones. Each measuring step is
+replaced by one that logs its call and passes, unless a file named `VARIANT.STEP` in $NODE_ORDERS says
+`hang`, `fail`, `die` or `real`.
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+
+def install(orders):
+    from gpt2_prof.measure import pipeline
+    from gpt2_prof.runs.folder import write_record
+    from gpt2_prof.runs.manifest import Gpu, Step
+    from gpt2_prof.runs.records import Verification
+    from gpt2_prof.toolchain import gpu
+
+    real_runners = dict(pipeline.RUNNERS)
+
+    def runner(task):
+        label = f"{task.variant.name}.{task.step}"
+        with (orders / "calls").open("a") as calls:
+            calls.write(f"{label}\n")
+
+        def order():
+            return (orders / label).read_text() if (orders / label).exists() else ""
+
+        while order() == "hang":
+            time.sleep(0.1)
+        if order() == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if order() == "real":
+            return real_runners[task.step](task)
+        if task.step == "verify":
+            write_record(task.run.record(task.variant.name, "verify"), Verification(checks=[]))
+        if order() == "fail":
+            return Step(state="failed", detail="a planted failure")
+        return Step(state="passed")
+
+    pipeline.RUNNERS.update(dict.fromkeys(real_runners, runner))
+    pipeline.run_peers = lambda run: Step(state="skipped", detail="no GPU")
+    gpu.find_gpu = lambda: Gpu(name="CPU stand-in", compute_capability="8.6", sm_count=1)
+
+
+if "job" in sys.orig_argv:
+    install(Path(os.environ["NODE_ORDERS"]))
