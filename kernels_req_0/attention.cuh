@@ -13,6 +13,9 @@
 
 namespace tiling {
 
+// As wide as a head. Taller tiles would waste more work along the diagonal.
+using HeadTile = Tile<64, 64, /*thread*/ 4, 8, /*depth*/ 16, /*stages*/ 3, /*blocks*/ 4>;
+
 // Where each head's matrices are. Heads are numbered b * NH + h.
 struct Heads {
     float *out, *att;
@@ -33,38 +36,30 @@ struct Heads {
 };
 
 // Grid: (key tiles, query tiles, heads)
-template <typename Shape>
-__global__ void __launch_bounds__(Shape::threads, Shape::blocks_per_sm) attention_scores_kernel(Heads heads) {
+__global__ void __launch_bounds__(HeadTile::threads, HeadTile::blocks_per_sm)
+    attention_scores_kernel(Heads heads) {
     const int head = blockIdx.z, T = heads.T;
-    const int first_row = blockIdx.y * Shape::rows, first_col = blockIdx.x * Shape::cols;
-    if (first_col >= first_row + Shape::rows) return;
+    const int first_row = blockIdx.y * HeadTile::rows, first_col = blockIdx.x * HeadTile::cols;
+    if (first_col >= first_row + HeadTile::rows) return;
 
     const Input q = heads.input(head, Heads::query), k = heads.input(head, Heads::key);
-    ThreadTile<Shape> tile;
-    tile.multiply(TransposingLoader<Shape, Shape::rows>(q, first_row),
-                  TransposingLoader<Shape, Shape::cols>(k, first_col), q.cols);
+    ThreadTile<HeadTile> tile;
+    tile.multiply(TransposingLoader<HeadTile, HeadTile::rows>(q, first_row),
+                  TransposingLoader<HeadTile, HeadTile::cols>(k, first_col), q.cols);
     tile.write({heads.scores(head), T, T, T}, first_row, first_col, nullptr);
 }
 
 // Grid: (heads, channel tiles, query tiles). The last queries see the most keys, so they start first.
-template <typename Shape>
-__global__ void __launch_bounds__(Shape::threads, Shape::blocks_per_sm) attention_values_kernel(Heads heads) {
+__global__ void __launch_bounds__(HeadTile::threads, HeadTile::blocks_per_sm)
+    attention_values_kernel(Heads heads) {
     const int head = blockIdx.x, T = heads.T;
-    const int first_row = (gridDim.z - 1 - blockIdx.z) * Shape::rows, first_col = blockIdx.y * Shape::cols;
+    const int first_row = (gridDim.z - 1 - blockIdx.z) * HeadTile::rows, first_col = blockIdx.y * HeadTile::cols;
 
     const Input p = {heads.scores(head), T, T, T}, v = heads.input(head, Heads::value);
-    ThreadTile<Shape> tile;
-    tile.multiply(TransposingLoader<Shape, Shape::rows, /*Causal=*/true>(p, first_row),
-                  StraightLoader<Shape, Shape::cols>(v, first_col), min(T, first_row + Shape::rows));
+    ThreadTile<HeadTile> tile;
+    tile.multiply(TransposingLoader<HeadTile, HeadTile::rows, /*Causal=*/true>(p, first_row),
+                  StraightLoader<HeadTile, HeadTile::cols>(v, first_col), min(T, first_row + HeadTile::rows));
     tile.write(heads.output(head), first_row, first_col, nullptr);
-}
-
-template <typename Shape>
-void launch_attention(Heads heads, int count) {
-    const int T = heads.T, HS = heads.C / heads.NH, query_tiles = CEIL_DIV(T, Shape::rows);
-    attention_scores_kernel<Shape><<<dim3(CEIL_DIV(T, Shape::cols), query_tiles, count), Shape::threads>>>(heads);
-    softmax_forward(heads.att, count, T, 1.0f / sqrtf(HS));
-    attention_values_kernel<Shape><<<dim3(count, CEIL_DIV(HS, Shape::cols), query_tiles), Shape::threads>>>(heads);
 }
 
 }  // namespace tiling
@@ -72,14 +67,15 @@ void launch_attention(Heads heads, int count) {
 // out (B, T, C); inp (B, T, 3, NH, C / NH); att (B, NH, T, T) is scratch
 inline void attention_forward(float* out, float* /*qkvr*/, float* att, float* inp, int B, int T,
                               int C, int NH) {
-    using Large = tiling::Tile<64, 64, 16, 8, 8, 6>;
-    using Small = tiling::Tile<32, 32, 32, 4, 4, 4>;
+    using tiling::HeadTile;
     const tiling::Heads heads = {out, att, inp, T, C, NH};
-    // Large tiles once P V has enough of them to keep every SM busy.
-    if (B * NH * CEIL_DIV(T, Large::rows) >= 2 * tiling::sm_count())
-        tiling::launch_attention<Large>(heads, B * NH);
-    else
-        tiling::launch_attention<Small>(heads, B * NH);
+    const int HS = C / NH, query_tiles = CEIL_DIV(T, HeadTile::rows);
+    const dim3 scores_grid(CEIL_DIV(T, HeadTile::cols), query_tiles, B * NH);
+    const dim3 values_grid(B * NH, CEIL_DIV(HS, HeadTile::cols), query_tiles);
+
+    tiling::attention_scores_kernel<<<scores_grid, HeadTile::threads>>>(heads);
+    softmax_forward(att, B * NH, T, 1.0f / sqrtf(HS));
+    tiling::attention_values_kernel<<<values_grid, HeadTile::threads>>>(heads);
     cudaCheck(cudaGetLastError());
 }
 

@@ -12,6 +12,12 @@
 
 namespace tiling {
 
+// Most of GPT-2's widths are multiples of 96. Each ring is under 48 KB, which every GPU grants a
+// block, and of which an A40's SM holds two.
+using LargeTile = Tile<128, 96, /*thread*/ 8, 12, /*depth*/ 16, /*stages*/ 3, /*blocks*/ 2>;
+using MediumTile = Tile<64, 96, /*thread*/ 4, 12, /*depth*/ 16, /*stages*/ 4, /*blocks*/ 2>;
+using SmallTile = Tile<32, 48, /*thread*/ 4, 4, /*depth*/ 32, /*stages*/ 4, /*blocks*/ 2>;
+
 constexpr int band_tiles = 8;
 
 template <typename Shape>
@@ -36,13 +42,12 @@ int tile_count(Output out) {
     return CEIL_DIV(out.rows, Shape::rows) * CEIL_DIV(out.cols, Shape::cols);
 }
 
-// The issue slots per k of the busiest warp scheduler, of which an SM has four. A warp spends one on
-// each multiply-add, and about two on each operand that it needs for them.
+// The busiest SM's time for one k, in multiply-adds. Staging a float and reading it back costs
+// about 32 of them.
 template <typename Shape>
 long long cost(Output out, int sms) {
-    const long long warps = CEIL_DIV(tile_count<Shape>(out), sms) * (Shape::threads / 32);
-    constexpr int rows = Shape::thread_rows, cols = Shape::thread_cols;
-    return CEIL_DIV(warps, 4) * (rows * cols + 2 * (rows + cols));
+    const long long tiles_per_sm = CEIL_DIV(tile_count<Shape>(out), sms);
+    return tiles_per_sm * (Shape::rows * Shape::cols + 32 * (Shape::rows + Shape::cols));
 }
 
 template <typename Shape>
@@ -52,7 +57,9 @@ void launch_matmul(Output out, Input inp, Input weight, const float* bias) {
 
 template <typename... Shapes>
 void launch_cheapest(Output out, Input inp, Input weight, const float* bias) {
-    const int sms = sm_count();
+    int device, sms;
+    cudaCheck(cudaGetDevice(&device));
+    cudaCheck(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device));
     const long long costs[] = {cost<Shapes>(out, sms)...};
     void (*const launchers[])(Output, Input, Input, const float*) = {launch_matmul<Shapes>...};
     launchers[std::min_element(costs, costs + sizeof...(Shapes)) - costs](out, inp, weight, bias);
@@ -63,8 +70,7 @@ void launch_cheapest(Output out, Input inp, Input weight, const float* bias) {
 // out (B, T, OC); inp (B, T, C); weight (OC, C); bias (OC) or null
 inline void matmul_forward(float* out, const float* inp, const float* weight, const float* bias,
                            int B, int T, int C, int OC) {
-    using tiling::Tile;
-    tiling::launch_cheapest<Tile<128, 96, 16, 8, 12, 2>, Tile<64, 96, 16, 4, 12, 2>, Tile<32, 32, 32, 4, 4, 4>>(
+    tiling::launch_cheapest<tiling::LargeTile, tiling::MediumTile, tiling::SmallTile>(
         {out, B * T, OC, OC}, {inp, B * T, C, C}, {weight, OC, C, C}, bias);
     cudaCheck(cudaGetLastError());
 }
