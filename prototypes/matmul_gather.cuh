@@ -33,7 +33,7 @@ struct Gather {
 
 namespace gather {
 
-using FlatTile = tf32::TileShape<16, 128, 32, 1, 4, 1, 4>;  // few rows: the weights set the pace
+using FlatTile = tf32::TileShape<16, 64, 64, 1, 4, 1, 3>;  // few rows: the weights set the pace
 using SquareTile = tf32::TileShape<64, 64, 32, 2, 2, 1, 4>;
 
 // The engine also asks for addresses past the edge, which it then leaves unread.

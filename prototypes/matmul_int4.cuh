@@ -31,8 +31,8 @@ namespace quantized {
 
 constexpr int tile_rows = 16, tile_cols = 32, tile_floats = tile_rows * tile_cols;
 constexpr int lane_k = 32, warp_k = 4 * lane_k;
-constexpr int warps = 8, block_k = warps * warp_k;  // the warps stand side by side along K
-constexpr int fragments = tile_cols / 8, blocks_per_sm = 2;
+constexpr int warps = 4, block_k = warps * warp_k;  // the warps stand side by side along K
+constexpr int fragments = tile_cols / 8, blocks_per_sm = 5;
 
 // One warp adds a (16 x 16) times b (16 x 8) to c (16 x 8).
 __device__ __forceinline__ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
