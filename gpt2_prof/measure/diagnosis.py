@@ -8,6 +8,7 @@ MISALIGNED = (
     "a wide or WMMA access assumes 16-byte alignment, "
     "but the course's activations are only 4- or 8-byte aligned"
 )
+PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
 HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
 FAULT_CAUSES = {
     "misaligned address": MISALIGNED,
@@ -33,7 +34,7 @@ def contrast(failed: Check, checks: list[Check]) -> str:
         return f"it is right when aligned, so {MISALIGNED}" if failed.alignment != 16 else ""
     shape, others = Shape.parse(failed.shape), [Shape.parse(check.shape) for check in passed]
     if shape.T % 32 and (full := [other for other in others if other.T % 32 == 0]):
-        return f"it is right at {full[0]}, so partial tiles are mishandled"
+        return f"it is right at {full[0]}, so look at {PARTIAL_TILE}"
     if shape.B > 1 and others and all(other.B == 1 for other in others):
         return f"it is right at {others[0]}, a single sequence, so an index or the grid may leave out B"
     if others and all(other.tokens < shape.tokens for other in others):
@@ -42,11 +43,14 @@ def contrast(failed: Check, checks: list[Check]) -> str:
     return ""
 
 
+def explain(check: Check, checks: list[Check]) -> str:
+    if check.passed or check.cause == HANG:
+        return check.cause
+    hint = contrast(check, checks)
+    # Wrong logits after a wrong op show nothing new. Otherwise the contrast leads: it rests on several cases.
+    inherited = check.op == FORWARD and any(not other.passed and other.op != FORWARD for other in checks)
+    return hint if inherited or check.cause in hint else "; ".join(filter(None, [hint, check.cause]))
+
+
 def diagnose(checks: list[Check]) -> list[Check]:
-    explained = []
-    for check in checks:
-        hint = "" if check.passed or check.cause == HANG else contrast(check, checks)
-        # The contrast leads: it rests on several cases, and the symptom on one.
-        causes = [hint] if check.cause in hint else [hint, check.cause]
-        explained.append(check.model_copy(update={"cause": "; ".join(filter(None, causes))}))
-    return explained
+    return [check.model_copy(update={"cause": explain(check, checks)}) for check in checks]

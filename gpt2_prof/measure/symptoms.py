@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from gpt2_prof.measure.compare import Errors, Limits, as_rows
+from gpt2_prof.measure.diagnosis import PARTIAL_TILE
 from gpt2_prof.measure.guards import is_poison
 
 TILES = (8, 16, 32, 64, 128)
-PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
 
 
 def describe_strays(buffer: str, before: int, after: int) -> tuple[str, str]:
@@ -36,8 +36,10 @@ def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: 
     got, want = as_rows(output), as_rows(expected)
     if errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
         if errors.within_course_limits(limits):
-            problem = f"the worst row is off by {errors.relative:.1e} of its size, over the limit of {limits.relative:.0e}"
-            problem += ", though within the course's limits"
+            problem = (
+                f"the worst row is off by {errors.relative:.1e} of its size, over the limit of "
+                f"{limits.relative:.0e}, though within the course's limits"
+            )
         else:
             problem = f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}"
         return problem, "lost precision: a narrow type, a fast approximation, or a slightly different formula"

@@ -5,12 +5,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from team_workspaces import TESTS, course, ours
+from team_workspaces import TESTS, course, open_workspace, ours
 
+from gpt2_prof.exports.ncu import read_ncu
+from gpt2_prof.measure.pipeline import execute
+from gpt2_prof.measure.prepare import Request, prepare_run
 from gpt2_prof.measure.weights import random_checkpoint
-from gpt2_prof.model import ModelConfig
+from gpt2_prof.model import OPS, ModelConfig
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.toolchain.discovery import find_tool
+from gpt2_prof.toolchain.gpu import choose_arch
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 
@@ -29,6 +33,17 @@ EXPECTED = {
 }
 
 
+def profile(repository, runs):
+    """`run` without the timer and three of the sanitizers, which would double the time of this file."""
+    steps = ("verify", "memcheck", "nsys", "ncu")
+    project, workspace = open_workspace(repository, "milestone1")
+    weights = str(random_checkpoint(SMALL))
+    request = Request(project, workspace, ["op_17"], choose_arch(), ["1x35"], weights, steps=steps)
+    run = prepare_run(request, runs, print)
+    execute(run, steps, print)
+    return run
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     return tmp_path_factory.mktemp("faults")
@@ -38,11 +53,10 @@ def home(tmp_path_factory):
 def finished(home):
     weights = ["--weights", random_checkpoint(SMALL)]
     faulty = ["--workspace", ours(home / "faulty", BUGS), *weights]
-    team = ["--workspace", course(home / "course"), *weights, "--shape", "1x35"]
-    plain = [*team, "--baseline", "milestone1"]
+    repository = course(home / "course")
+    team = ["--workspace", repository, *weights, "--shape", "1x35"]
     commands = {
-        "course-run": ["run", "op_17", *plain, "--budget", "0.1"],
-        "course-verify": ["verify", "req_0", *plain],
+        "course-verify": ["verify", "req_0", *team, "--baseline", "milestone1"],
         "course-cublas": ["verify", "baseline", *team],
         "race": ["run", "race", *faulty, "--shape", "4x64", "--budget", "0.1"],
         **{bug: ["verify", bug, *faulty, "--shape", "4x64"] for bug in (*EXPECTED, "zeroed_att")},
@@ -57,14 +71,9 @@ def finished(home):
         (home / name / "printed.txt").write_text(done.stderr + done.stdout)
         return done
 
-    with ThreadPoolExecutor(len(commands)) as pool:
-        return dict(zip(commands, pool.map(run, commands), strict=True))
-
-
-def only_variant(folder):
-    (run,) = RunFolder.all(folder / "gpt2prof-runs")
-    (variant,) = run.load().variants
-    return variant
+    with ThreadPoolExecutor(len(commands) + 1) as pool:
+        profiled = pool.submit(profile, repository, home / "course-run")
+        return dict(zip(commands, pool.map(run, commands), strict=True)) | {"course-run": profiled.result()}
 
 
 @pytest.mark.parametrize("bug", EXPECTED)
@@ -87,7 +96,8 @@ def test_relying_on_a_zeroed_att_passes_with_a_warning(finished):
 @pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
 def test_a_race_is_named_by_file_and_line_and_is_not_profiled(finished, home):
     assert finished["race"].returncode == 1, finished["race"].stderr
-    variant = only_variant(home / "race")
+    (run,) = RunFolder.all(home / "race" / "gpt2prof-runs")
+    (variant,) = run.load().variants
     assert variant.failed_steps == ["racecheck"]
     assert variant.state("timing") == "skipped"
     source = (BUGS / "kernels_race" / "layernorm.cuh").read_text().splitlines()
@@ -102,10 +112,13 @@ def test_a_course_workspace_is_verified_unchanged(finished, name):
     assert "passed on" in finished[name].stdout
 
 
-def test_a_course_workspace_is_profiled_unchanged(finished, home):
-    assert finished["course-run"].returncode == 0, finished["course-run"].stderr
-    variant = only_variant(home / "course-run")
-    tools = {"memcheck": "compute-sanitizer", "nsys": "nsys", "ncu": "ncu"}
-    for step in ("verify", "timing", *(step for step, tool in tools.items() if find_tool(tool))):
-        assert variant.state(step) == "passed", variant.steps[step].detail
+def test_a_course_workspace_is_profiled_unchanged(finished):
+    run = finished["course-run"]
+    (variant,) = run.load().variants
     assert "-rdc=true" in variant.flags
+    assert variant.state("verify") == "passed", variant.steps["verify"].detail
+    for step, tool in {"memcheck": "compute-sanitizer", "nsys": "nsys", "ncu": "ncu"}.items():
+        assert variant.state(step) == ("passed" if find_tool(tool) else "unavailable"), variant.steps[step]
+    if find_tool("ncu"):
+        ranges = {launch.ranges[-1].split()[0] for launch in read_ncu(run.ncu_export("op_17")).launches}
+        assert ranges == set(OPS)

@@ -1,4 +1,4 @@
-// Faulty on purpose: it waits for a flag that nobody sets. It gives up after 20 s, to spare a shared GPU.
+// Faulty on purpose: it waits for a flag that nobody sets. It gives up after 5 s, to spare a shared GPU.
 #pragma once
 #include "../utils/cuda_utils.cuh"
 
@@ -12,7 +12,7 @@ __device__ unsigned long long nanoseconds() {
 
 __global__ void waiting_kernel() {
     const unsigned long long start = nanoseconds();
-    while (!ready && nanoseconds() - start < 20'000'000'000ull) {}
+    while (!ready && nanoseconds() - start < 5'000'000'000ull) {}
 }
 
 void gelu_forward(float*, const float*, int) { waiting_kernel<<<1, 1>>>(); }
