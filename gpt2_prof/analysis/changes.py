@@ -1,4 +1,4 @@
-"""What a variant changed against the baseline, and the pass that the best kernels of all variants would make."""
+"""What a variant changed against the baseline, and the pass that all variants' best kernels would make."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -118,7 +118,8 @@ class Combination:
     def __str__(self) -> str:
         donors = dict.fromkeys(donor.variant for donor in self.borrowed.values())
         loans = [
-            f"{named(variant)}'s {listed(g for g, donor in self.borrowed.items() if donor.variant == variant)}"
+            f"{named(variant)}'s "
+            f"{listed(g for g, donor in self.borrowed.items() if donor.variant == variant)}"
             for variant in donors
         ]
         return named(self.host.variant) + (f" with {listed(loans)}" if loans else "")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host
+from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, main_fault
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.summary import correctness, sanitizer_verdict
@@ -80,10 +80,8 @@ def _where(before: Profile, after: Profile, new: Results, slower: bool) -> str:
         )
         return f"{idle}; {host.name}: {host.evidence}" if host else idle
     text = f"{noun(name)} went from {duration(before.ms_of([name]))} to {duration(after.ms_of([name]))}"
-    faults = (
-        [d for d in diagnose(after.parts[name], new) if d.fault] if slower and name in after.parts else []
-    )
-    return f"{text}; {faults[0].name}: {faults[0].evidence}" if faults else text
+    fault = main_fault(diagnose(after.parts[name], new)) if slower and name in after.parts else None
+    return f"{text}; {fault.name}: {fault.evidence}" if fault else text
 
 
 def compare_runs(old: Results, new: Results) -> Comparison:

@@ -84,6 +84,13 @@ class Counters:
         return self._share("sm__pipe_tensor_cycles_active" + ACTIVE)
 
     @property
+    def uses_tensor_cores(self) -> bool | None:
+        """Plain kernels show a trace of activity too: the compiler borrows that pipe to load constants."""
+        if self.tensor_busy is None:
+            return None
+        return self.tensor_busy > max(0.002, 0.2 * (self.fma_busy or 0.1))
+
+    @property
     def issue_busy(self) -> float | None:
         return self._share("smsp__issue_active" + ACTIVE)
 
@@ -113,10 +120,6 @@ class Counters:
     @property
     def dram_bytes(self) -> float | None:
         return self._sum("dram__bytes_read.sum", "dram__bytes_write.sum")
-
-    @property
-    def dram_written(self) -> float | None:
-        return self.values.get("dram__bytes_write.sum")
 
     @property
     def l2_bytes(self) -> float | None:

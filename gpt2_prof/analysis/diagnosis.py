@@ -1,4 +1,4 @@
-"""What holds a kernel back. Each rule looks at one part's counters and either fires with its evidence or not."""
+"""What holds a kernel back. Each rule reads one part's counters, and fires only with evidence."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -21,10 +21,11 @@ from gpt2_prof.analysis.words import (
 from gpt2_prof.analysis.work import MATMULS, PRODUCTS, group_noun, group_of
 
 NEAR_FLOOR = 0.7  # of the floor's speed: little is left to find
-SATURATED = 0.7  # of a unit's peak
+SATURATED = 0.65  # of a unit's peak
 WASTEFUL = 1.5  # times the ideal count of sectors, wavefronts or bytes
 SHORT_MS = 0.006  # a launch that is mostly its own start and end
 IDLE_GPU = 0.1  # of a pass
+MAIN = 0.3  # the weight from which a fault can be called the cause
 SECTOR = 32
 
 STALL_MEANINGS = {
@@ -51,10 +52,16 @@ class Diagnosis:
     fault: bool = True  # False for a limit that a sound kernel may meet
 
 
+def main_fault(found: Iterable[Diagnosis]) -> Diagnosis | None:
+    return next((diagnosis for diagnosis in found if diagnosis.fault and diagnosis.weight >= MAIN), None)
+
+
 def stall_clause(counters: Counters) -> str | None:
     if not (leading := counters.leading_stall):
         return None
     reason, share = leading
+    if share < 0.2:
+        return None
     return f"warps spend {percent(share)} of their time {STALL_MEANINGS.get(reason, 'stalled')} (`{reason}`)"
 
 
@@ -111,7 +118,7 @@ def uncoalesced(part: Part, results: Results) -> Diagnosis | None:
     kind = "load" if access == "ld" else "store"
     evidence = f"a warp's {kind} touches {number(per_request)} sectors"
     if c.sector_excess:
-        evidence += f", and the kernel as a whole {times(excess)} as many as coalesced accesses would"
+        evidence += f", and the kernel needs {times(excess)} the sectors that coalesced access would"
     mechanism = (
         f"Memory is served in {SECTOR}-byte sectors, and L1 takes a separate step for each cache line that a "
         "warp touches, so scattered addresses cost time even when they hit."
@@ -140,8 +147,8 @@ def rereads(part: Part, results: Results) -> Diagnosis | None:
     for level, moved, busy in (("DRAM", c.dram_bytes, c.dram_busy), ("L2", c.l2_bytes, c.l2_busy)):
         if moved and busy and busy >= 0.6 and (excess := moved / part.work.bytes) >= WASTEFUL:
             evidence = (
-                f"one call moves {size(moved)} through {level}, {times(excess)} the {size(part.work.bytes)} it "
-                f"needs, which keeps {level} {percent(busy)} busy"
+                f"one call moves {size(moved)} through {level}, {times(excess)} the "
+                f"{size(part.work.bytes)} it needs, which keeps {level} {percent(busy)} busy"
             )
             return Diagnosis(
                 "rereads", f"repeated traffic to {level}", evidence, 0.8 * busy * (1 - 1 / excess)
@@ -156,7 +163,10 @@ def spills(part: Part, results: Results) -> Diagnosis | None:
     share = c.local_sectors / (c.local_sectors + (c.sectors("ld") or 0) + (c.sectors("st") or 0))
     if share < 0.2:
         return None
-    evidence = f"local memory accounts for {percent(share)} of its L1 sectors ({size(c.local_sectors * SECTOR)} a call)"
+    evidence = (
+        f"local memory accounts for {percent(share)} of its L1 sectors ({size(c.local_sectors * SECTOR)} a "
+        "call)"
+    )
     mechanism = "Values that don't fit in registers, or arrays indexed at run time, are kept in local memory."
     return Diagnosis("spills", "register spills", evidence, share * (c.l1_busy or 0.5), mechanism)
 
@@ -166,6 +176,8 @@ def low_occupancy(part: Part, results: Results) -> Diagnosis | None:
     c = part.counters
     if not (c and c.units and c.occupancy and c.occupancy < 0.3 and max(c.units.values()) < 0.5):
         return None
+    if small_grid(part, results):
+        return None  # which says it better
     if c.occupancy_limit and c.occupancy < 0.7 * c.occupancy_limit and c.blocks and c.waves and c.waves < 1:
         why = f" because the grid has only {counted(c.blocks, 'block')}"
     elif c.occupancy_cap and c.occupancy_limit and c.occupancy_limit <= 0.5:
@@ -193,7 +205,10 @@ def busiest_unit(part: Part, results: Results) -> Diagnosis | None:
     unit = max(c.units, key=c.units.__getitem__)
     busy, stall = c.units[unit], stall_clause(c)
     if busy >= SATURATED:
-        return Diagnosis("saturated", unit, f"{unit} {percent(busy)} busy", 0.25, fault=False)
+        evidence = f"{unit} {percent(busy)} busy"
+        if unit == "instruction issue" and part.name in PRODUCTS and not part.tensor and c.fma_busy:
+            evidence += f" and the FP32 pipe only {percent(c.fma_busy)}"
+        return Diagnosis("saturated", unit, evidence, MAIN, fault=False)
     evidence = f"the busiest unit, {unit}, is at {percent(busy)} of its peak" + (
         f", and {stall}" if stall else ""
     )
@@ -229,7 +244,7 @@ def idle_tensor_cores(parts: Iterable[Part]) -> list[Part]:
 
 
 def diagnose_host(profile: Profile) -> Diagnosis | None:
-    """Why the GPU sits idle between launches, if it does. Here the weight is the measured share of the pass."""
+    """Why the GPU sits idle between launches, if it does. The weight is the measured share of the pass."""
     timeline = profile.timeline
     if timeline is None or not timeline.api_calls:
         return None

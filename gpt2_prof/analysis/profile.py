@@ -16,7 +16,6 @@ Row = Mapping[str, Any]
 
 SOFTMAX = re.compile("softmax", re.IGNORECASE)
 LAYOUT = re.compile("permute|split_heads|merge_heads", re.IGNORECASE)
-TENSOR_IN_USE = 0.005
 
 
 @dataclass(frozen=True)
@@ -199,7 +198,7 @@ class Profiler:
         return Profile(self.variant, self.shape, "nsys", parts, timeline, bool(marked or encoders))
 
     def from_counters(self, profiled: Sequence[tuple[Row, Counters]]) -> Profile | None:
-        """Without a trace: ncu's own durations, of first calls scaled to a pass, or of all that was profiled."""
+        """Without a trace: ncu's own durations, scaled to a pass where the number of calls is known."""
         timed = [(row, counters) for row, counters in profiled if counters.ms]
         first_calls = _profiled_by_part(timed, self.first_calls_only, self.first_calls_only)
         seen = Counter(_part_of(row) for row, _ in timed)
@@ -226,8 +225,9 @@ class Profiler:
     ) -> Part:
         kernel, blocks, threads, *_ = max(ms_by_kernel, key=ms_by_kernel.__getitem__)
         work = work_of(name, Shape.parse(self.shape), self.model) if self.shape else None
-        pipe = [c.tensor_busy for c in profiled if c.tensor_busy is not None]
-        tensor = max(pipe) > TENSOR_IN_USE if pipe else self.tf32 and name in PRODUCTS
+        counters = Counters.merged(profiled) if profiled else None
+        seen = counters.uses_tensor_cores if counters else None
+        tensor = name in PRODUCTS and (self.tf32 if seen is None else seen)
         floor = self.ceilings.floor_ms(work, tensor) if work and self.ceilings else None
         return Part(
             name,
@@ -240,7 +240,7 @@ class Profiler:
             blocks,
             threads,
             frozenset(ms_by_kernel),
-            Counters.merged(profiled) if profiled else None,
+            counters,
             work,
             tensor,
             floor * calls if floor and calls else None,

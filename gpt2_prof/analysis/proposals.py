@@ -1,4 +1,4 @@
-"""The catalogue of further optimizations. Each is bounded by arithmetic on the best kernels' measured times."""
+"""Further optimizations, each bounded by arithmetic on the best kernels' measured times."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -96,7 +96,10 @@ def last_token_case(basis: Basis) -> Case | None:
         f"The logits matmul takes {basis.cost(logits.ms)}. It scores the vocabulary at all {shape.tokens:,} "
         f"positions, and generating text reads only the last of each sequence: {counted(shape.B, 'row')}."
     )
-    bound = f"The {size(weights)} of weights must still be read, which takes {duration(reading)} at DRAM's ceiling."
+    bound = (
+        f"The {size(weights)} of weights must still be read, which takes {duration(reading)} at DRAM's "
+        "ceiling."
+    )
     return Case(logits.ms - reading, evidence, bound)
 
 
@@ -107,7 +110,10 @@ def bf16_case(basis: Basis) -> Case | None:
     ms, top = sum(part.ms for part in products), max(products, key=lambda part: part.ms)
     near = None
     if top.of_floor and 0.6 <= top.of_floor <= 1:
-        near = f"The costliest already runs at {percent(top.of_floor)} of its TF32 floor, so tuning has little left to give."
+        near = (
+            f"The costliest already runs at {percent(top.of_floor)} of its TF32 floor, so tuning has "
+            "little left to give."
+        )
     evidence = sentences(f"The products on tensor cores take {basis.cost(ms)}.", near)
     bound = "BF16 doubles the tensor rate and halves the bytes, so at today's efficiency their time halves."
     return Case(ms / 2, evidence, bound)
@@ -125,7 +131,10 @@ def graphs_case(basis: Basis) -> Case | None:
         basis.results.peers.get((f"PyTorch TF32, {mode}", basis.shape)) for mode in ("eager", "CUDA graph")
     )
     if eager and graph and eager.ms > 1.2 * graph.ms:
-        evidence += f" PyTorch, whose launches cost more, gains {times(eager.ms / graph.ms)} from a graph at this shape."
+        evidence += (
+            f" PyTorch, whose launches cost more, gains {times(eager.ms / graph.ms)} from a graph at this "
+            "shape."
+        )
     bound = "At best every gap closes. Tracing widens the gaps, so expect less than this."
     return Case(basis.idle_ms, evidence, bound)
 
@@ -147,8 +156,8 @@ def residual_case(basis: Basis) -> Case | None:
     if not (residual and layernorm):
         return None
     evidence = (
-        f"The residual adds take {basis.cost(residual.ms)}, and the layernorms {duration(layernorm.ms)}. Each add "
-        "is followed by a layernorm that reads back what it wrote."
+        f"The residual adds take {basis.cost(residual.ms)}, and the layernorms {duration(layernorm.ms)}. "
+        "Each add is followed by a layernorm that reads back what it wrote."
     )
     bound = "At best the add's own time disappears; the pair's traffic falls only from five tensors to four."
     return Case(residual.ms, evidence, bound)
@@ -167,7 +176,10 @@ def int4_case(basis: Basis) -> Case | None:
         f"The layers read {size(weights)} of weights, however few the tokens. At DRAM's ceiling that takes "
         f"{duration(reading)} of their matmuls' {duration(ms)}{at(basis.shape)}."
     )
-    bound = "Four bits in place of 32 remove seven eighths of that traffic; faster 16-bit arithmetic is not counted."
+    bound = (
+        "Four bits in place of 32 remove seven eighths of that traffic; faster 16-bit arithmetic is not "
+        "counted."
+    )
     return Case(min(ms, reading) * 7 / 8, evidence, bound)
 
 
@@ -192,7 +204,10 @@ def cutlass_case(basis: Basis) -> Case | None:
     ms = sum(part.ms for part in matmuls)
     floor = sum((results.ceilings.floor_ms(p.work, True) or 0) * (p.calls or 0) for p in matmuls if p.work)
     rate = sum((part.flops_per_s or 0) * part.ms for part in matmuls) / ms
-    evidence = f"The matmuls take {basis.cost(ms)}, at {flop_rate(rate)} of a possible {flop_rate(results.ceilings.tf32)} in TF32."
+    evidence = (
+        f"The matmuls take {basis.cost(ms)}, at {flop_rate(rate)} of a possible "
+        f"{flop_rate(results.ceilings.tf32)} in TF32."
+    )
     return Case(ms - floor, evidence, f"No kernel can go below their TF32 floor of {duration(floor)}.")
 
 
@@ -210,10 +225,10 @@ CATALOGUE = (
         "last-token logits",
         "Compute logits for the last token only",
         last_token_case,
-        plan="Give the final matmul a list of row indices, b·T + T − 1 for each sequence b, and gather those rows "
-        "as it loads its tiles, so that no copy is needed.",
-        risk="Scoring a text needs every position's logits, and so do tests that compare them all; keep the full "
-        "path behind a flag.",
+        plan="Give the final matmul a list of row indices, b·T + T − 1 for each sequence b, and gather "
+        "those rows as it loads its tiles, so that no copy is needed.",
+        risk="Scoring a text needs every position's logits, and so do tests that compare them all; keep "
+        "the full path behind a flag.",
         check="The gathered rows must match the same rows of the full output.",
         prototype="matmul-gather",
     ),
@@ -222,10 +237,10 @@ CATALOGUE = (
         "BF16 operands",
         "Run the products in BF16",
         bf16_case,
-        plan="Convert the weights once, at load. Have layernorm, GELU and softmax write BF16, multiply with BF16 "
-        "tensor instructions into FP32 sums, and keep the residual stream in FP32.",
-        risk="BF16 has 7 fraction bits to TF32's 10, so rounding errors grow about eightfold and may break the "
-        "course's limits. FP16 keeps 10 at the same speed, but can overflow.",
+        plan="Convert the weights once, at load. Have layernorm, GELU and softmax write BF16, multiply "
+        "with BF16 tensor instructions into FP32 sums, and keep the residual stream in FP32.",
+        risk="BF16 has 7 fraction bits to TF32's 10, so rounding errors grow about eightfold and may break "
+        "the course's limits. FP16 keeps 10 at the same speed, but can overflow.",
         check="Convert one matmul at a time and watch the logits' RMSE; in ncu, its DRAM bytes should halve.",
     ),
     Entry(
@@ -233,22 +248,25 @@ CATALOGUE = (
         "CUDA graph",
         "Replay the pass as a CUDA graph",
         graphs_case,
-        plan="Move all launches to one stream, record a pass with `cudaStreamBeginCapture`, and replay it with one "
-        "`cudaGraphLaunch`. Keep a graph for each shape, and copy the tokens in before the replay.",
-        risk="A graph freezes pointers and sizes, and capture fails on `cudaMalloc` or a synchronize. Generation "
-        "changes T at every step, so T must be padded to a few sizes.",
-        check="The logits must not change by a bit. Trace with `--cuda-graph-trace=node` and measure the gaps again.",
+        plan="Move all launches to one stream, record a pass with `cudaStreamBeginCapture`, and replay it "
+        "with one `cudaGraphLaunch`. Keep a graph for each shape, and copy the tokens in before the "
+        "replay.",
+        risk="A graph freezes pointers and sizes, and capture fails on `cudaMalloc` or a synchronize. "
+        "Generation changes T at every step, so T must be padded to a few sizes.",
+        check="The logits must not change by a bit. Trace with `--cuda-graph-trace=node` and measure the "
+        "gaps again.",
     ),
     Entry(
         "fuse-gelu",
         "GELU in the matmul",
         "Fuse bias and GELU into the fc matmul",
         gelu_case,
-        plan="Apply the bias and GELU to each sum while it is still in a register, just before the store. With "
-        "cuBLASLt, ask for `CUBLASLT_EPILOGUE_GELU_BIAS`.",
+        plan="Apply the bias and GELU to each sum while it is still in a register, just before the store. "
+        "With cuBLASLt, ask for `CUBLASLT_EPILOGUE_GELU_BIAS`.",
         risk="The tanh lengthens the end of each tile, when the tensor cores wait, and it needs registers; a "
         "kernel with one block on an SM may give back part of the gain.",
-        check="Compare with the unfused pair, and see in nsys that the fc matmul grew by less than GELU took.",
+        check="Compare with the unfused pair, and see in nsys that the fc matmul grew by less than GELU "
+        "took.",
     ),
     Entry(
         "fuse-residual-layernorm",
@@ -265,11 +283,12 @@ CATALOGUE = (
         "int4 weights",
         "Store the weights in four bits",
         int4_case,
-        plan="Quantize each row offline, with one scale for each group of inputs. Unpack to FP16 in registers, "
-        "multiply with FP16 activations on tensor cores, and accumulate in FP32.",
-        risk="This changes the model, so it can't meet the course's limits on the logits; and it pays only while "
-        "there are few tokens.",
-        check="Test the kernel against the dequantized weights, and the model by its next-token agreement with FP32.",
+        plan="Quantize each row offline, with one scale for each group of inputs. Unpack to FP16 in "
+        "registers, multiply with FP16 activations on tensor cores, and accumulate in FP32.",
+        risk="This changes the model, so it can't meet the course's limits on the logits; and it pays only "
+        "while there are few tokens.",
+        check="Test the kernel against the dequantized weights, and the model by its next-token agreement "
+        "with FP32.",
         prototype="matmul-int4",
     ),
     Entry(
@@ -277,8 +296,8 @@ CATALOGUE = (
         "no head permutes",
         "Project straight from the heads",
         shared_output_case,
-        plan="Read Q, K and V in place through strides. Then write the projection as a sum of one product for each "
-        "head, all adding into the same output tile in a fixed order.",
+        plan="Read Q, K and V in place through strides. Then write the projection as a sum of one product "
+        "for each head, all adding into the same output tile in a fixed order.",
         risk="Batched cuBLAS leaves overlapping outputs undefined, so this needs a kernel of its own.",
         check="The result must match the permuted path, and repeat bit for bit.",
         prototype="matmul-shared-output",
@@ -288,8 +307,8 @@ CATALOGUE = (
         "CUTLASS matmuls",
         "Build the matmuls from CUTLASS",
         cutlass_case,
-        plan="Instantiate its TF32 GEMM with a multi-stage pipeline and the bias in the epilogue, once for few rows "
-        "and once for many.",
+        plan="Instantiate CUTLASS's TF32 GEMM with a multi-stage pipeline and the bias in the epilogue, "
+        "once for few rows and once for many.",
         risk="Its fast kernels need 16-byte alignment, which the course's activations don't always have.",
         check="Verify at a ragged shape such as 1×35, then compare each matmul's TFLOP/s with cuBLAS's.",
     ),

@@ -1,4 +1,4 @@
-"""Measured prototypes of proposals: rows of `gpt2prof bench --json`, quoted only for the GPU that made them."""
+"""Measured prototypes of proposals: rows of `gpt2prof bench --json`, quoted only for their own GPU."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,10 +54,11 @@ class Int4Accuracy(BaseModel):
         sized = sorted((g for g in self.groups if g.group_size.isdigit()), key=lambda g: int(g.group_size))
         fine, coarse = sized[0], sized[-1]
         return (
-            f"In gpt2prof's study of GPT-2's real weights ({self.predictions:,} tokens, rounding to nearest), groups "
-            f"of {fine.group_size} keep {percent(fine.top1_agreement)} of the top predictions and groups of "
-            f"{coarse.group_size} keep {percent(coarse.top1_agreement)}; perplexity goes from "
-            f"{number(self.fp32_perplexity)} to {number(fine.perplexity)} and {number(coarse.perplexity)}."
+            f"In gpt2prof's study of GPT-2's real weights ({self.predictions:,} tokens, rounding to "
+            f"nearest), groups of {fine.group_size} keep {percent(fine.top1_agreement)} of the top "
+            f"predictions and groups of {coarse.group_size} keep {percent(coarse.top1_agreement)}; "
+            f"perplexity goes from {number(self.fp32_perplexity)} to {number(fine.perplexity)} and "
+            f"{number(coarse.perplexity)}."
         )
 
 

@@ -66,7 +66,7 @@ class Results:
         return Speedup.of(before, after) if before and after else None
 
     def profiles_at(self, shape: str | None) -> list[Profile]:
-        """Those that can be set against each other, in the run's order. Traces are preferred to ncu's times."""
+        """Those that can be set against each other, in the run's order. Traces come before ncu's times."""
         found = [self.profiles[v, shape] for v in self.variants if (v, shape) in self.profiles]
         first = min(
             found, key=lambda profile: (not profile.whole_pass, profile.clock != "nsys"), default=None

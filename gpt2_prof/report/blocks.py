@@ -28,6 +28,12 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Bullets:
+    lead: str
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Notice:
     """What a reader must not miss."""
 
@@ -61,7 +67,7 @@ class TeamText:
     nodes: Sequence[Node]
 
 
-Block = Heading | Paragraph | Notice | Table | Chart | TeamText
+Block = Heading | Paragraph | Bullets | Notice | Table | Chart | TeamText
 
 
 def present(*blocks: Block | None) -> list[Block]:

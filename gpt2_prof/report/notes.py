@@ -123,9 +123,9 @@ def write_scaffold(path: Path, variants: Sequence[str]) -> None:
     sections = [(name.capitalize(), prompt) for name, prompt in prompts]
     text = "\n".join(
         [
-            "<!-- Text under a heading joins that section of the report, marked as yours. Comments are left out.\n"
-            "     To add a proposal, start a section with:  # Proposal: Its title\n"
-            "     To replace a generated one:               # Proposal: Its title (replaces bf16) -->\n",
+            "<!-- Text under a heading joins that section of the report, marked as yours. Comments are "
+            "left out.\n     To add a proposal, start a section with:  # Proposal: Its title\n     To "
+            "replace a generated one:               # Proposal: Its title (replaces bf16) -->\n",
             *(f"# {name}\n\n<!-- {prompt} -->\n" for name, prompt in [*sections[:3], *own, *sections[3:]]),
         ]
     )

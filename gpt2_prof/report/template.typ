@@ -6,7 +6,7 @@
 #let accent = rgb("#1f3d63")
 #let rule = rgb("#b9c0c9")
 
-#set document(title: report.title, author: report.team)
+#set document(title: report.title, author: report.team, date: none)
 #set page(paper: "us-letter", margin: (x: 0.95in, top: 0.85in, bottom: 0.95in), footer: context {
   set text(8.5pt, fill: muted)
   grid(columns: (1fr, auto), gutter: 2em, report.footer, counter(page).display("1 of 1", both: true))
@@ -24,12 +24,10 @@
 #show raw: set text(font: "DejaVu Sans Mono", size: 1em)
 
 // A long word, such as a kernel's name or a path, may break anywhere rather than leave the page.
-#let breakable(word) = if word.len() > 40 and not word.contains(" ") {
-  word.clusters().map(text).join(box())
-} else { word }
+#let breakable(word, code) = if word.len() > 40 { word.clusters().map(text).join(box()) } else if code { box(word) } else { word }
 
 #let spans(items) = for span in items {
-  let body = span.text.split(" ").map(breakable).intersperse(" ").map(text).join()
+  let body = span.text.split(" ").map(word => breakable(word, span.style == "code")).intersperse(" ").map(text).join()
   if span.style == "code" { text(font: "DejaVu Sans Mono", size: 0.8em, hyphenate: false, body) }
   else if span.style == "strong" { strong(body) }
   else if span.style == "em" { emph(body) }
@@ -96,6 +94,9 @@
     heading(level: node.level, numbering: numbering, swatch(node.colour) + node.text)
   } else if node.kind == "paragraph" {
     par(spans(node.spans))
+  } else if node.kind == "bullets" {
+    block(below: 0.65em, sticky: true, strong(node.lead))
+    list(..node.items.map(spans))
   } else if node.kind == "notice" {
     block(width: 100%, fill: rgb("#fdf4e1"), inset: (x: 9pt, y: 7pt), radius: 2pt, {
       set text(9.5pt)

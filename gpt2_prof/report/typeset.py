@@ -12,7 +12,7 @@ from pathlib import Path
 import matplotlib
 import typst
 
-from gpt2_prof.report.blocks import Block, Chart, Heading, Node, Notice, Paragraph, Table, TeamText
+from gpt2_prof.report.blocks import Block, Bullets, Chart, Heading, Node, Notice, Paragraph, Table, TeamText
 
 TEMPLATE = Path(__file__).with_name("template.typ")
 CHART_FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
@@ -61,6 +61,12 @@ def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]
         case Paragraph():
             lead = [{"text": f"{block.lead} ", "style": "strong"}] if block.lead else []
             return {"kind": "paragraph", "spans": lead + _spans(block.text, citations)}
+        case Bullets():
+            return {
+                "kind": "bullets",
+                "lead": block.lead,
+                "items": [_spans(item, {}) for item in block.items],
+            }
         case Notice():
             return {"kind": "notice", "lines": [_spans(line, citations) for line in block.lines]}
         case TeamText():
@@ -79,7 +85,7 @@ def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]
 
 
 def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
-    """Those that typst would draw as an empty box: each is set alone, and compared with one that no font has."""
+    """Those that typst would draw as an empty box: each is set alone, and compared with such a box."""
     unusual = sorted(c for c in set(text) if ord(c) > 0xFF and unicodedata.category(c)[0] not in "MZ")
     inputs = {"characters": json.dumps([NO_FONT_HAS, "a", *unusual], ensure_ascii=False)}
     empty_box, _, *pages = typst.compile(GLYPH_PROBE, format="svg", font_paths=fonts, sys_inputs=inputs)

@@ -19,7 +19,7 @@ Part = Literal["matmul", "qk", "pv", "softmax", "layernorm", "encoder", "residua
 class Overlay(Section):
     title: str
     technique: str
-    applies_to: list[Part] = []
+    applies_to: list[Part] = Field(default=[])
     precision: Precision | None = None  # None where the assignment leaves it open
     required: bool = False
 
@@ -27,13 +27,13 @@ class Overlay(Section):
 class ProposalRules(Section):
     fewest: int = Field(default=2, ge=0)
     most: int = Field(default=4, ge=0)
-    barred: list[str] = []
+    barred: list[str] = Field(default=[])
 
 
 class Assignment(Section):
     course: str = ""
     milestone: str = Field(pattern=r"^[\w.-]{1,20}$")
-    overlays: dict[str, Overlay] = {}
+    overlays: dict[str, Overlay] = Field(default={})
     proposals: ProposalRules = ProposalRules()
 
     def overlays_of(self, variant: str) -> list[Overlay]:

@@ -31,7 +31,10 @@ def pages_of(result, home):
 def test_the_teams_text_comes_out_as_typed(gpt2prof, tmp_path):
     timed_run(tmp_path, baseline=8.0, req_0=2.0)
     team, note = '../Zoë #1 $x$ <b> "q"', '#panic("no") costs $5 // <a> @b \\n'
-    notes = f"{note}\n\n# req_0\n- one\n- `two`\n\n```\nx<<<1, 2>>>();\n```\n\n| a | b |\n|-|-|\n| 1 | \U0010fffa |\n"
+    notes = (
+        f"{note}\n\n# req_0\n- one\n- `two`\n\n```\nx<<<1, 2>>>();\n```\n\n| a | b |\n|-|-|\n| 1 | "
+        "\U0010fffa |\n"
+    )
     (tmp_path / "report-notes.md").write_text(notes, encoding="utf-8")
     result = gpt2prof("report", "--team", team)
     pages = pages_of(result, tmp_path)

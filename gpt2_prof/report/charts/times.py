@@ -1,5 +1,6 @@
 """Charts of where the time goes and how it changes."""
 
+import re
 from collections.abc import Sequence
 
 from matplotlib.lines import Line2D
@@ -83,22 +84,29 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     rows: list[list[Cell]] = []
     for ax, change in zip(axes, changes, strict=True):
         values = [ms for old, new in change.pairs for ms in (old.ms, new.ms, new.floor_ms) if ms]
-        style.log_x(ax, values, room=34)
-        for old, new in change.pairs:
+        texts = [
+            times(o.ms / n.ms) if o.ms >= n.ms else f"{times(n.ms / o.ms)} slower" for o, n in change.pairs
+        ]
+        style.log_x(ax, values, room=max(map(style.text_width, texts)) + 6)
+        for (old, new), text in zip(change.pairs, texts, strict=True):
             row = names.index(old.name)
             ax.plot([old.ms, new.ms], [row, row], color=palette.colours[variant], linewidth=1.6, alpha=0.35)
             ax.plot(old.ms, row, **palette.point(BASELINE))
             ax.plot(new.ms, row, **palette.point(variant))
             if new.floor_ms:
                 ax.plot(new.floor_ms, row, **FLOOR)  # type: ignore[arg-type]
-            style.beside(ax, max(old.ms, new.ms, new.floor_ms or 0), row, times(old.ms / new.ms))
+            style.beside(ax, max(old.ms, new.ms, new.floor_ms or 0), row, text)
             rows.append([change.shape, old.name, old.ms, new.ms, new.floor_ms])
         ax.set_title(pretty_shape(change.shape) if change.shape else "")
         ax.set_xlabel("GPU time per pass (ms, log scale)")
     floor = [Line2D([], [], label="floor", **FLOOR)] if any(row[-1] for row in rows) else []  # type: ignore[arg-type]
     style.add_legend(figure, [*palette.handles([BASELINE, variant]), *floor])
     return Chart(
-        f"change-{variant}", caption, figure, ["shape", "part", "baseline_ms", "ms", "floor_ms"], rows
+        "change-" + re.sub(r"[^\w+.-]", "_", variant),
+        caption,
+        figure,
+        ["shape", "part", "baseline_ms", "ms", "floor_ms"],
+        rows,
     )
 
 

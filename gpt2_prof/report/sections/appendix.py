@@ -2,7 +2,7 @@
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.timing import LEAST_DIFFERENCE
-from gpt2_prof.analysis.words import MISSING, counted, listed, number, percent, pretty_shape, sentences, size
+from gpt2_prof.analysis.words import MISSING, counted, listed, number, percent, pretty_shape, sentences
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, brief
 
@@ -20,10 +20,12 @@ def _clocks(narrator: Narrator) -> str:
     if timings:
         timer = (
             "Whole passes are timed by the wall clock, after warm-up and without a profiler: "
-            f"{_span([t.passes for t in timings], 'pass', 'passes')} in {_span([t.rounds for t in timings], 'process', 'processes')} "
-            "for each variant and shape. The spread is the farthest process's median from the overall one, or half "
-            f"the interquartile range if that is more; the largest here is {percent(max(t.spread for t in timings))}. "
-            f"A difference counts only beyond twice both spreads together, and never below {LEAST_DIFFERENCE:.0%}."
+            f"{_span([t.passes for t in timings], 'pass', 'passes')} in "
+            f"{_span([t.rounds for t in timings], 'process', 'processes')} for each variant and shape. The "
+            "spread is the farthest process's median from the overall one, or half the interquartile "
+            f"range if that is more; the largest here is {percent(max(t.spread for t in timings))}. A "
+            "difference counts only beyond twice both spreads together, and never below "
+            f"{LEAST_DIFFERENCE:.0%}."
         )
     elif results.sound:
         timer = narrator.missing("timing", "no difference can be judged against noise")
@@ -33,8 +35,8 @@ def _clocks(narrator: Narrator) -> str:
         "attention, products before the softmax count as QKᵀ and those after it as PV."
         if measured and any(profile.clock == "nsys" for profile in profiles)
         else None,
-        "Counters are ncu's, from the first call of each op, with caches flushed and clocks left alone. No ratio "
-        "mixes the times of two tools."
+        "Counters are ncu's, from the first call of each op, with caches flushed and clocks left alone. "
+        "No ratio mixes the times of two tools."
         if measured and any(part.counters for profile in profiles for part in profile.parts.values())
         else None,
     )
@@ -46,12 +48,15 @@ def _floors(results: Results) -> str | None:
     ):
         return None
     source = (
-        "The ceilings are a large device copy, a loop of FP32 multiply-adds, and the better of a TF32 `mma.sync` loop "
-        "and a large cuBLAS product, all measured in this run."
+        "The ceilings are a large device copy, a loop of FP32 multiply-adds, and the better of a TF32 "
+        "`mma.sync` loop and a large cuBLAS product, all measured in this run."
         if results.ceilings.measured
         else "The ceilings are data-sheet values, which real kernels don't reach."
     )
-    return f"{source} A kernel that uses tensor cores is held to the TF32 ceiling. Data that stays in L2 can beat a floor."
+    return (
+        f"{source} A kernel that uses tensor cores is held to the TF32 ceiling. Data that stays in L2 can "
+        "beat a floor."
+    )
 
 
 def _setup(results: Results) -> str:
@@ -61,12 +66,13 @@ def _setup(results: Results) -> str:
     if gpu:
         facts += [f"compute capability {gpu.compute_capability}"] if gpu.compute_capability else []
         facts += [f"{gpu.sm_count} SMs"] if gpu.sm_count else []
-        facts += [f"{size(gpu.l2_bytes)} of L2"] if gpu.l2_bytes else []
+        facts += [f"{gpu.l2_bytes / 2**20:g} MiB of L2"] if gpu.l2_bytes else []
     tools = {"gpt2prof": manifest.tool_version, **manifest.tools}
     flags = next((variant.flags for variant in manifest.variants if variant.flags), [])
     return sentences(
         f"{gpu.name}{f' ({listed(facts)})' if facts else ''}." if gpu else "The exports don't name the GPU.",
-        f"GPT-2 with {model.layers} layers and {model.channels} channels, weights `{brief(manifest.settings.weights)}`."
+        f"GPT-2 with {model.layers} layers and {model.channels} channels, weights "
+        f"`{brief(manifest.settings.weights)}`."
         if manifest.settings.weights
         else None,
         f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
@@ -94,8 +100,8 @@ def _accuracy(results: Results) -> Table | None:
     if not (results.checks or any(record.source_hash for record in results.manifest.variants)):
         return None
     caption = (
-        "Worst errors against a float64 reference, by the course's measure, and each variant's sources. The course "
-        "allows an op a maximum of 5e-02 and an RMSE of 1e-03, and the logits 1e-01 and 4e-03."
+        "Worst errors against a float64 reference, by the course's measure, and each variant's sources. "
+        "The course allows an op a maximum of 5e-02 and an RMSE of 1e-03, and the logits 1e-01 and 4e-03."
     )
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]

@@ -44,9 +44,9 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
         source = "this run measured" if ceilings.measured else "the data sheet gives"
         floor = sum(part.floor_ms or 0 for part in floored)
         told.append(
-            "To judge a time we set it against a floor: the kernel's useful arithmetic at the GPU's best rate, or "
-            f"one trip for each byte it needs, whichever takes longer. The rates that {source} are "
-            f"{flop_rate(ceilings.fp32)} in FP32"
+            "To judge a time we set it against a floor: the kernel's useful arithmetic at the GPU's best "
+            f"rate, or one trip for each byte it needs, whichever takes longer. The rates that {source} "
+            f"are {flop_rate(ceilings.fp32)} in FP32"
             + (f", {flop_rate(ceilings.tf32)} on TF32 tensor cores" if ceilings.tf32 else "")
             + f" and {bandwidth(ceilings.dram)} from DRAM. The baseline's floors{at(large.shape)} add up to "
             f"{duration(floor)}, and its kernels take {times(sum(part.ms for part in floored) / floor)} that."
@@ -86,18 +86,21 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
 
 
 def _pattern(part: Part) -> str | None:
-    """What the count of sectors says about where a warp's threads point, for the ops whose layout is fixed."""
+    """What the count of sectors says about where a warp's threads point, given the op's layout."""
     c = part.counters
     per_load = c.sectors_per_request() if c else None
     if not (c and per_load and c.sector_excess and c.sector_excess >= 2):
         return None
     if part.name in MATMULS and not c.shared_wavefronts:
         return (
-            "Both operands are stored with the inner dimension contiguous, so threads that compute neighbouring "
-            "outputs read addresses a whole row apart."
+            "Both operands are stored with the inner dimension contiguous, so threads that compute "
+            "neighbouring outputs read addresses a whole row apart."
         )
     if part.name in ("softmax", "layernorm") and per_load > 24:
-        return "That is close to a sector for each thread, the mark of threads that each walk along their own row."
+        return (
+            "That is close to a sector for each thread, the mark of threads that each walk along their "
+            "own row."
+        )
     return None
 
 
@@ -120,10 +123,11 @@ def _reuse(part: Part) -> str | None:
     if per_product < 0.5:
         return None
     return (
-        f"Coalescing alone would not cure it, because a thread makes {number(per_product, 2)} global loads for each "
-        "multiply-add: no loaded value is used twice."
+        f"Coalescing alone would not cure it, because a thread makes {number(per_product, 2)} global loads "
+        "for each multiply-add: no loaded value is used twice."
         if per_product > 1.9
-        else f"A thread makes {number(per_product, 2)} global loads for each multiply-add, so little is reused."
+        else f"A thread makes {number(per_product, 2)} global loads for each multiply-add, so little is "
+        "reused."
     )
 
 
@@ -135,8 +139,8 @@ def _sibling(part: Part, profile: Profile) -> str | None:
     if not (own and theirs and own > 1.5 * theirs):
         return None
     return (
-        f"{capital(noun(other.name))} is a ready-made control: it has the same FLOPs, touches {number(theirs)} sectors "
-        f"a load, and runs {times(part.ms / other.ms)} faster."
+        f"{capital(noun(other.name))} is a ready-made control: it has the same FLOPs, touches "
+        f"{number(theirs)} sectors a load, and runs {times(part.ms / other.ms)} faster."
     )
 
 
@@ -183,16 +187,20 @@ def _already_fast(profile: Profile) -> str | None:
     if not fast:
         return None
     return (
-        f"{capital(listed(noun(part.name) for part in fast))} already {'reach' if len(fast) > 1 else 'reaches'} "
-        f"{listed(percent(part.of_floor or 0) for part in fast)} of the floor's speed{at(profile.shape)}. "
-        "Such a kernel gets much faster only by moving fewer bytes, which means fusing it with a neighbour."
+        f"{capital(listed(noun(part.name) for part in fast))} already "
+        f"{'reach' if len(fast) > 1 else 'reaches'} {listed(percent(part.of_floor or 0) for part in fast)} "
+        f"of the floor's speed{at(profile.shape)}. Such a kernel gets much faster only by moving fewer "
+        "bytes, which means fusing it with a neighbour."
     )
 
 
 def baseline(narrator: Narrator) -> list[Block]:
     results, heading, own = narrator.results, Heading("The baseline"), narrator.notes.text("baseline")
     if BASELINE not in results.variants:
-        text = "This run has no baseline, so nothing can be set against it. Add `baseline` to the variants of the run."
+        text = (
+            "This run has no baseline, so nothing can be set against it. Add `baseline` to the variants "
+            "of the run."
+        )
         return present(heading, Paragraph(text), own)
     if BASELINE not in results.sound:
         return present(heading, *failure_paragraphs(narrator, BASELINE), own)
@@ -219,8 +227,8 @@ def baseline(narrator: Narrator) -> list[Block]:
         )
     shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
     caption = (
-        f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread touches 4 "
-        "sectors, and fewer if threads share an address."
+        f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "
+        "touches 4 sectors, and fewer if threads share an address."
     )
     chart = memory_chart(sorted(shown, key=lambda part: -part.ms), narrator.palette, caption)
     return blocks + present(Paragraph(_already_fast(large) or ""), chart, own)

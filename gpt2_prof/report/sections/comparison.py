@@ -28,6 +28,15 @@ from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.narrator import Narrator
 
+STATES = {
+    "global memory": "waiting for global loads",
+    "load/store queue": "queueing to issue a load",
+    "shared memory": "waiting for shared memory",
+    "barrier": "waiting at barriers",
+    "arithmetic": "waiting for the arithmetic pipes",
+    "ready to issue": "issuing or ready to",
+}
+
 
 def _key_parts(results: Results, shape: str | None) -> list[Part]:
     """The costliest matmul, QK^T and softmax, in every variant that has its own."""
@@ -62,7 +71,8 @@ def _moving_bottleneck(results: Results) -> str | None:
 
 
 def _rates(results: Results) -> tuple[Table | None, str | None]:
-    rows, breaks, by_shape = [], [], []
+    rows: list[list[str]] = []
+    breaks, by_shape = [], []
     names = [
         n for n in PRODUCTS if any(n in p.parts and p.parts[n].flops_per_s for p in results.profiles.values())
     ]
@@ -99,9 +109,13 @@ def _rates(results: Results) -> tuple[Table | None, str | None]:
             slow, fast = matmuls[0], matmuls[-1]
             ratio = (fast.flops_per_s or 0) / (slow.flops_per_s or 1)
             spreads.append(
-                f"{times(ratio)} in {named(profile.variant)}{at(profile.shape)} ({fast.name} against {slow.name})"
+                f"{times(ratio)} in {named(profile.variant)}{at(profile.shape)} ({fast.name} against "
+                f"{slow.name})"
             )
-    text = f"Within one variant the matmuls' rates differ by {listed(spreads)}, so no single figure describes a matmul kernel @{{rates}}."
+    text = (
+        f"Within one variant the matmuls' rates differ by {listed(spreads)}, so no single figure describes "
+        f"a matmul kernel @{{rates}}."
+    )
     return table, text if spreads else None
 
 
@@ -123,34 +137,35 @@ def _roofline_text(results: Results) -> str | None:
     if new is old or work.flops / before < ceilings.fp32 / ceilings.dram:
         return None
     return (
-        f"The roofline shows what the gains are not made of @{{roofline}}. The baseline's {label(old.name)} already does "
-        f"{number(work.flops / before)} FLOP for each DRAM byte, past the FP32 ridge at {number(ceilings.fp32 / ceilings.dram)}, "
-        f"because the caches absorb its repeated loads. {new.variant} moves {size(after)} through DRAM against its "
-        f"{size(before)}, and is {times(old.ms / new.ms)} faster: what changed is the work between L1 and the arithmetic."
+        f"The roofline shows what the gains are not made of @{{roofline}}. The baseline's "
+        f"{label(old.name)} already does {number(work.flops / before)} FLOP for each DRAM byte, past the "
+        f"FP32 ridge at {number(ceilings.fp32 / ceilings.dram)}, because the caches absorb its repeated "
+        f"loads. {new.variant} moves {size(after)} through DRAM against its {size(before)}, and is "
+        f"{times(old.ms / new.ms)} faster: what changed is the work between L1 and the arithmetic."
     )
 
 
 def _stalls_text(parts: list[Part]) -> str | None:
+    """How the baseline's matmul waits, and the fastest one of each kind of arithmetic."""
+    matmuls = [part for part in parts if part.name in MATMULS]
+    kinds = ([p for p in matmuls[1:] if p.tensor == tensor] for tensor in (False, True))
     told = []
-    for part in (part for part in parts if part.name in MATMULS and part.counters and part.counters.stalls):
-        stalls = part.counters.stalls if part.counters else {}
-        group = max(STALL_GROUPS, key=stalls.__getitem__)
-        state = (
-            "ready to issue"
-            if group == "ready to issue"
-            else f"waiting on {'a barrier' if group == 'barrier' else 'the ' + group if 'queue' in group else group}"
-        )
-        told.append(f"{state} in {named(part.variant)} ({percent(stalls[group])})")
+    for part in matmuls[:1] + [min(kind, key=lambda part: part.ms) for kind in kinds if kind]:
+        if stalls := part.counters.stalls if part.counters else {}:
+            group = max(STALL_GROUPS, key=stalls.__getitem__)
+            told.append(f"{percent(stalls[group])} {STATES[group]} in {named(part.variant)}")
     if len(told) < 2:
         return None
-    return f"A warp of {noun(parts[0].name)} is most often {listed(told)} @{{stalls}}."
+    first = told[0].replace("% ", "% of its time ", 1)
+    return f"A warp of {noun(matmuls[0].name)} spends {listed([first, *told[1:]])} @{{stalls}}."
 
 
 def _counters_table(parts: list[Part]) -> Table | None:
     def cell(value: float | None, write: Callable[[float], str]) -> str:
         return MISSING if value is None else write(value)
 
-    rows, breaks, last = [], [], ""
+    rows: list[list[str]] = []
+    breaks, last = [], ""
     for part, c in ((part, part.counters) for part in parts if part.counters):
         if part.name != last:
             breaks.append(len(rows))
@@ -174,8 +189,8 @@ def _counters_table(parts: list[Part]) -> Table | None:
     if not rows:
         return None
     caption = (
-        f"Counters of one call{at(parts[0].shape)} (ncu). Sectors and shared-memory wavefronts are multiples of their "
-        "ideal; a dash means none were counted."
+        f"Counters of one call{at(parts[0].shape)} (ncu). Sectors and shared-memory wavefronts are "
+        "multiples of their ideal; a dash means none were counted."
     )
     header = [
         "Kernel",
@@ -202,7 +217,10 @@ def _layer(narrator: Narrator) -> list[Block]:
         results.fastest_profile(large),
     ]
     profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline}.values())
-    caption = "One layer from the middle of a pass (nsys), each row on its own time scale. Black marks below a row are gaps."
+    caption = (
+        "One layer from the middle of a pass (nsys), each row on its own time scale. Black marks below a "
+        "row are gaps."
+    )
     text = None
     fast = [(p, p.timeline) for p in profiles if p.timeline and p.variant != BASELINE]
     if fast and fast[0][1].gaps:
@@ -235,12 +253,12 @@ def comparison(narrator: Narrator) -> list[Block]:
     parts = _key_parts(results, large)
     rates, rates_text = _rates(results)
     roofline_caption = (
-        "Roofline (ncu, cold caches). Arrows lead from the baseline's kernel to each variant's: upwards is faster, "
-        "and to the right is less DRAM traffic for the same arithmetic."
+        "Roofline (ncu, cold caches). Arrows lead from the baseline's kernel to each variant's: upwards "
+        "is faster, and to the right is less DRAM traffic for the same arithmetic."
     )
     stalls_caption = (
-        f"What warps wait for{at(large)} (ncu). Cycles per instruction are those of one warp, and compare only "
-        "between kernels of like occupancy."
+        f"What warps wait for{at(large)} (ncu). Cycles per instruction are those of one warp, and compare "
+        "only between kernels of like occupancy."
     )
     blocks = present(
         Paragraph(sentences(_moving_bottleneck(results), rates_text), lead="Where the time goes."),

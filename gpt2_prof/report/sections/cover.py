@@ -1,7 +1,7 @@
 """Page 1: whose measurement this is, the result in three sentences, and the table of variants."""
 
 from gpt2_prof.analysis.changes import best_combination
-from gpt2_prof.analysis.diagnosis import diagnose
+from gpt2_prof.analysis.diagnosis import diagnose, main_fault
 from gpt2_prof.analysis.findings import top_findings
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.summary import summary_rows
@@ -19,7 +19,7 @@ from gpt2_prof.analysis.words import (
     times,
 )
 from gpt2_prof.analysis.work import GROUPS, group_noun
-from gpt2_prof.report.blocks import Block, Notice, Paragraph, Table, present
+from gpt2_prof.report.blocks import Block, Bullets, Notice, Paragraph, Table, present
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections.narrator import Narrator, brief, opening
 
@@ -28,8 +28,8 @@ def _provenance(narrator: Narrator, recorded: bool) -> Notice | None:
     results, manifest, lines = narrator.results, narrator.results.manifest, []
     if recorded:
         lines.append(
-            f"This is the recorded run of gpt2prof's own kernels on an {results.gpu_name}. It is not the team's "
-            "measurement, and these are not the team's kernels."
+            f"This is the recorded run of gpt2prof's own kernels on an {results.gpu_name}. It is not the "
+            "team's measurement, and these are not the team's kernels."
         )
     elif manifest.bundled_kernels:
         lines.append(
@@ -37,7 +37,8 @@ def _provenance(narrator: Narrator, recorded: bool) -> Notice | None:
         )
     if manifest.unfinished:
         lines.append(
-            "The run is unfinished. Its remaining steps are missing here; resume it and write the report again."
+            "The run is unfinished. Its remaining steps are missing here; resume it and write the report "
+            "again."
         )
     lines += [brief(note, 600) + "." for note in manifest.notes]
     return Notice(lines) if lines else None
@@ -64,7 +65,10 @@ def _winner(narrator: Narrator) -> str:
     if len(ranking) == 1:
         return opening(f"{titled} takes {duration(timing.ms)} for a forward pass{at(shape)}{torch}.")
     if speedup and speedup.verdict != "faster":
-        return f"No variant is measurably faster than the baseline's {duration(results.timings[BASELINE, shape].ms)}{at(shape)}{torch}."
+        return (
+            "No variant is measurably faster than the baseline's "
+            f"{duration(results.timings[BASELINE, shape].ms)}{at(shape)}{torch}."
+        )
     ties = [v for v in ranking[1:] if (s := results.speedup(best, shape, over=v)) and s.verdict != "faster"]
     tied = f", too close to call against {listed(ties)}" if ties else ""
     gain = f", {speedup.phrase} than the baseline" if speedup else ""
@@ -77,9 +81,12 @@ def _baseline_cause(results: Results) -> str | None:
         return None
     group = max(base.groups, key=base.groups.__getitem__)
     part = base.costliest(GROUPS[group])
-    faults = [d for d in diagnose(part, results) if d.fault] if part else []
-    cause = f", held back by {faults[0].name}" if faults else ""
-    return f"The baseline spends {percent(base.groups[group] / base.ms)} of its GPU time in {group_noun(group)}{cause}."
+    fault = main_fault(diagnose(part, results)) if part else None
+    cause = f", held back by {fault.name}" if fault else ""
+    return (
+        f"The baseline spends {percent(base.groups[group] / base.ms)} of its GPU time in "
+        f"{group_noun(group)}{cause}."
+    )
 
 
 def _what_remains(results: Results) -> str | None:
@@ -88,7 +95,10 @@ def _what_remains(results: Results) -> str | None:
         return None
     host = best.host
     group = max(host.groups, key=host.groups.__getitem__)
-    text = f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.groups[group] / host.ms)}"
+    text = (
+        f"In {host.variant} the largest cost is {group_noun(group)}, at "
+        f"{percent(host.groups[group] / host.ms)}"
+    )
     if best.borrowed:
         return f"{text}; by the traces, {best} would be another {times(host.ms / best.profile.ms)} faster."
     return f"{text}."
@@ -128,11 +138,11 @@ def _table(results: Results) -> Table:
                 times(Speedup.of(base, timing).ratio) if timing and base else MISSING,
             ]
         rows.append([peer, *cells, "", ""])
-    rows = [[cell.replace("too close to call", "no verdict") for cell in row] for row in rows]
+    rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
     if results.timings:
         caption = "Median time of a forward pass, by batch × tokens."
-        if any("no verdict" in cell for row in rows for cell in row):
-            caption += " A speedup within the noise is too close to call, and gets no verdict."
+        if any(cell.endswith("*") for row in rows for cell in row):
+            caption += " * Within the noise: too close to call."
     else:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
     header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", "Sanitizers"]
@@ -141,12 +151,10 @@ def _table(results: Results) -> Table:
     return Table("variants", caption, header, rows, align, spanners, [len(results.variants)], floats=False)
 
 
-def _highlights(narrator: Narrator) -> Paragraph | None:
+def _highlights(narrator: Narrator) -> Bullets | None:
     findings = top_findings(narrator.results, narrator.assignment)
-    if not findings:
-        return None
-    return Paragraph(
-        " ".join(f"{finding.title}." for finding in findings), lead="Surprises, explained in section 4."
+    return (
+        Bullets("Findings, explained in section 4", [f"{f.title}." for f in findings]) if findings else None
     )
 
 

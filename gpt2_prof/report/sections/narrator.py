@@ -70,7 +70,10 @@ class Narrator:
         whose = "" if len(variants) == len(self.results.sound) else f" for {listed(map(named, variants))}"
         what = {"timing": "timings", "nsys": "nsys trace", "ncu": "ncu counters"}[step]
         remedy = (IMPORT_REMEDIES if manifest.origin == "imported" else REMEDIES)[step]
-        return f"This run has no {what}{whose}{f' ({reason})' if reason else ''}, so {loss}. To get that data, {remedy}."
+        return (
+            f"This run has no {what}{whose}{f' ({reason})' if reason else ''}, so {loss}. To get that "
+            f"data, {remedy}."
+        )
 
 
 def brief(detail: str, limit: int = 300) -> str:

@@ -1,4 +1,4 @@
-"""Section 2: each variant against the baseline: the verdict, its proof, Amdahl's share, and the next limit."""
+"""Section 2: each variant against the baseline: verdict, proof, Amdahl's share, and the next limit."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from gpt2_prof.analysis.work import GROUPS, group_noun, group_of, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.sections.failures import failure_paragraphs, rules_paragraph
-from gpt2_prof.report.sections.narrator import Narrator, opening
+from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.techniques import proof
 
 
@@ -42,7 +42,10 @@ def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | 
             if diagnosis
             else "The data at hand shows no cause."
         )
-        text = f"{capital(noun(part.name))} got slower{at(flaw.shape)}, from {duration(flaw.was.ms)} to {duration(part.ms)}. {cause}"
+        text = (
+            f"{capital(noun(part.name))} got slower{at(flaw.shape)}, from {duration(flaw.was.ms)} to "
+            f"{duration(part.ms)}. {cause}"
+        )
     elif diagnosis:
         where = f"in {noun(part.name)}{at(flaw.shape)}" if part else at(flaw.shape).strip() or "in the trace"
         text = f"Its main flaw is {diagnosis.name}: {where}, {diagnosis.evidence}."
@@ -51,7 +54,7 @@ def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | 
     return sentences(text, narrator.mechanism(diagnosis) if diagnosis else None)
 
 
-def _amdahl(change: Change) -> str | None:
+def _amdahl(narrator: Narrator, change: Change) -> str | None:
     """Why the whole pass gains less than the kernels that changed."""
     local, limit, whole = change.local_speedup, change.amdahl_limit, change.before.ms / change.after.ms
     if not (local and limit and change.untouched and local > 1.1 and local > 1.1 * whole):
@@ -59,16 +62,24 @@ def _amdahl(change: Change) -> str | None:
     rest = change.after.ms - change.after.ms_of(change.touched)
     if change.share < 0.5:
         return (
-            f"These kernels get {times(local)} faster{at(change.shape)}, but they were only {percent(change.share)} "
-            f"of the baseline's GPU time. By Amdahl's law even deleting them would gain just {times(limit)}, and "
-            f"the trace shows {times(whole)}."
+            f"These kernels get {times(local)} faster{at(change.shape)}, but they were only "
+            f"{percent(change.share)} of the baseline's GPU time. By Amdahl's law even deleting them would "
+            f"gain just {times(limit)}, and the trace shows {times(whole)}."
         )
-    top = change.untouched[0]
-    return (
-        f"The changed kernels gain {times(local)}{at(change.shape)} and the whole trace {times(whole)}, because the "
-        f"{percent(1 - change.share)} that was left alone is now {percent(rest / change.after.ms)} of the time "
-        f"({percent(top.ms / change.after.ms)} in {noun(top.name)})."
-    )
+    top, share = change.untouched[0], percent(rest / change.after.ms)
+    if narrator.first_time(f"left alone: {change.groups}"):
+        return (
+            f"The changed kernels gain {times(local)}{at(change.shape)} but the whole trace only "
+            f"{times(whole)}, by Amdahl's law: the {duration(rest)} left alone were "
+            f"{percent(1 - change.share)} of the baseline and are {share} now, with {duration(top.ms)} in "
+            f"{noun(top.name)}."
+        )
+    if narrator.first_time(f"left alone again: {change.groups}"):
+        return (
+            f"The same untouched kernels are {share} of this pass, and shrink a local gain of "
+            f"{times(local)} to {times(whole)}."
+        )
+    return f"Its own kernels gain {times(local)}, yet {share} of its time is again outside them."
 
 
 def _limit(narrator: Narrator, part: Part) -> str | None:
@@ -90,7 +101,7 @@ def _limit(narrator: Narrator, part: Part) -> str | None:
 
 
 def _limits(narrator: Narrator, changes: Sequence[Change]) -> str:
-    """Of each changed group, its costliest part; then whatever is furthest from its floor at the small shape."""
+    """Of each changed group, its costliest part; then the furthest from its floor at the small shape."""
     large, small = changes[-1], changes[0]
     parts = [
         p for g in large.groups if (p := large.after.costliest(n for n in GROUPS[g] if n in large.touched))
@@ -109,7 +120,8 @@ def _stack(results: Results, variant: str) -> str | None:
         best = next((v for v in results.ranking(shape) if v in layers), None)
         if best and (speedup := results.speedup(variant, shape, over=best)):
             told.append(
-                f"{speedup.phrase} {'against' if speedup.verdict == 'too close to call' else 'than'} {best} alone{at(shape)}"
+                f"{speedup.phrase} {'against' if speedup.verdict == 'too close to call' else 'than'} "
+                f"{best} alone{at(shape)}"
             )
     return f"The stack is {listed(told)}." if told and "+" in variant else None
 
@@ -117,9 +129,12 @@ def _stack(results: Results, variant: str) -> str | None:
 def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     change = changes[-1]
     gains = sorted(change.pairs, key=lambda pair: pair[0].ms / pair[1].ms)
-    caption = f"The kernels that {variant} changes, with their speedups ({change.after.clock})."
-    if len(gains) > 2:
-        caption += f" The gain{at(change.shape)} is largest in {noun(gains[-1][0].name)} and least in {noun(gains[0][0].name)}."
+    caption = f"The kernels that {variant} changes, each with its speedup ({change.after.clock})."
+    if len(gains) > 2 and gains[-1][0].ms > gains[-1][1].ms:
+        caption += (
+            f" {capital(noun(gains[-1][0].name))} gains most{at(change.shape)}, and "
+            f"{noun(gains[0][0].name)} least."
+        )
     if gone := [name for name in change.touched if name not in change.after.parts]:
         caption += f" There is no longer a kernel for {listed(map(noun, gone))}."
     return caption
@@ -168,12 +183,15 @@ def _variant(narrator: Narrator, variant: str) -> list[Block]:
         return [*blocks, Paragraph(text, lead=verdict), *closing]
 
     touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
-    evidence = proof(narrator, variant, changes) or f"It changes {groups_named(touched)}."
+    evidence = proof(narrator, variant, changes, explained=bool(flaw))
+    if not (evidence or flaw):
+        evidence = f"It changes {groups_named(touched)}."
     limits = _limits(narrator, changes)
     return blocks + present(
-        Paragraph(sentences(flaw, stack, opening(evidence)), lead=verdict),
+        Paragraph(sentences(flaw, stack, evidence), lead=verdict),
         change_chart(changes, narrator.palette, _chart_caption(variant, changes)),
-        Paragraph(sentences(_amdahl(changes[-1]), limits)),
+        Paragraph(_amdahl(narrator, changes[-1]) or ""),
+        Paragraph(limits, lead="What limits it now."),
         *closing,
     )
 
@@ -189,8 +207,8 @@ def optimizations(narrator: Narrator) -> list[Block]:
     ]
     uncounted = narrator.lacking("ncu")
     remarks = sentences(
-        f"The assignment also asks for {listed(absent)}, which this run does not hold; name every variant in one "
-        "`gpt2prof run` or `gpt2prof submit`."
+        f"The assignment also asks for {listed(absent)}, which this run does not hold; name every variant "
+        "in one `gpt2prof run` or `gpt2prof submit`."
         if absent
         else None,
         narrator.missing("ncu", "the counters that would prove each gain are missing")

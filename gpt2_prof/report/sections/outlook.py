@@ -24,8 +24,8 @@ def findings(narrator: Narrator) -> list[Block]:
         blocks += [Heading(finding.title, 2), Paragraph(sentences(finding.text, stake))]
     if len(found) < FEWEST:
         text = (
-            f"The data supports {'no further' if found else 'no'} finding. Most come from contrasts, which need "
-            "several variants at two shapes, under both profilers."
+            f"The data supports {'no further' if found else 'no'} finding. Most come from contrasts, which "
+            "need several variants at two shapes, under both profilers."
         )
         blocks.append(Paragraph(text))
     return blocks + present(narrator.notes.text("findings"))
@@ -34,14 +34,17 @@ def findings(narrator: Narrator) -> list[Block]:
 def _basis(bases: Sequence[Basis]) -> str:
     descriptions = {str(basis.best) for basis in bases}
     if len(descriptions) == 1:
-        passes = f"{bases[0].best}: " + listed(f"{duration(b.ms)}{at(b.shape)}" for b in bases)
+        passes = f"those of {bases[0].best}, which make a pass of " + listed(
+            f"{duration(b.ms)}{at(b.shape)}" for b in bases
+        )
     else:
-        passes = listed(f"{b.best}{at(b.shape)} ({duration(b.ms)})" for b in bases)
+        passes = "those of " + ", and of ".join(f"{b.best}{at(b.shape)} ({duration(b.ms)})" for b in bases)
     gaps = next((basis for basis in bases if basis.idle_ms > IDLE_GPU * basis.ms), None)
     return sentences(
-        f"Each bound is arithmetic on the {bases[0].best.host.clock} times of the best kernels in this run, {passes} "
-        "@{proposals}. The bounds overlap, so they can't be added.",
-        f"Where gaps are large, as{at(gaps.shape)}, a shorter kernel may only lengthen the wait for the next launch."
+        f"Each bound is arithmetic on the {bases[0].best.host.clock} times of this run's best kernels "
+        f"@{{proposals}}. These are {passes}. The bounds overlap, so they can't be added.",
+        f"Where gaps are large, as{at(gaps.shape)}, a shorter kernel may only lengthen the wait for the "
+        "next launch."
         if gaps
         else None,
     )
@@ -92,8 +95,9 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
         blocks += present(Paragraph(_basis(bases)), proposals_chart(shown, chosen, caption))
     if len(chosen) + len(own) < rules.fewest:
         text = (
-            f"The assignment asks for at least {rules.fewest} proposals, and this run's data can't bound that many. "
-            "Profile a correct variant with nsys at a known shape, or write proposals in the notes file."
+            f"The assignment asks for at least {rules.fewest} proposals, and this run's data can't bound "
+            "that many. Profile a correct variant with nsys at a known shape, or write proposals in the "
+            "notes file."
         )
         blocks.append(Paragraph(text))
     for written in own:

@@ -64,15 +64,16 @@ def tiling(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         loads = (
             f"In {noun(new.name)}{at(new.shape)} that cuts global load instructions by {times(was / now)}."
             if was > 2 * now
-            else f"In {noun(new.name)}{at(new.shape)} it has not worked: global loads are {times(now / was)} the baseline's."
+            else f"In {noun(new.name)}{at(new.shape)} it has not worked: global loads are "
+            f"{times(now / was)} the baseline's."
         )
     coalesced = None
     if after.sector_excess and after.sector_excess < 1.2 and (before.sector_excess or 0) > 1.5:
         coalesced = f"The loads that remain are coalesced ({times(after.sector_excess)} the ideal sectors)."
     instructions = [_per_multiply_add(part, c.instructions) for part, c in ((old, before), (new, after))]
     return sentences(
-        "Tiling stages both operands in shared memory and keeps a patch of outputs in registers, so that each "
-        "loaded value feeds many multiply-adds.",
+        "Tiling stages both operands in shared memory and keeps a patch of outputs in registers, so that "
+        "each loaded value feeds many multiply-adds.",
         loads,
         coalesced,
         _clauses(
@@ -100,9 +101,9 @@ def _against_fp32(narrator: Narrator, new: Part) -> str | None:
     if rival.ms < new.ms:
         return f"Even so it is slower than {rival.variant}'s FP32 kernel, which takes {duration(rival.ms)}."
     return (
-        f"Much of the gain over the baseline is tiling again, so the fair test is {rival.variant}'s FP32 kernel: "
-        f"against it this one is {times(rival.ms / new.ms)} faster{fewer}, where the two ceilings are "
-        f"{times(ceilings.tf32 / ceilings.fp32)} apart."
+        f"Much of the gain over the baseline is tiling again, so the fair test is {rival.variant}'s FP32 "
+        f"kernel: against it this one is {times(rival.ms / new.ms)} faster{fewer}, where the two ceilings "
+        f"are {times(ceilings.tf32 / ceilings.fp32)} apart."
     )
 
 
@@ -123,7 +124,10 @@ def tensor_cores(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     errors = logits_error(narrator, BASELINE), logits_error(narrator, new.variant)
     price = None
     if errors[0] and errors[1] and errors[1] > 3 * errors[0]:
-        price = f"The price is precision: the logits' RMSE grows from {errors[0]:.1e} to {errors[1]:.1e} @{{accuracy}}."
+        price = (
+            f"The price is precision: the logits' RMSE grows from {errors[0]:.1e} to {errors[1]:.1e} "
+            f"@{{accuracy}}."
+        )
     moved = _moved("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)
     return sentences(
         "One tensor instruction multiplies whole tiles, in place of hundreds of scalar multiply-adds.",
@@ -141,7 +145,8 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     matmuls = [part for change in changes for part in change.after.among(MATMULS)]
     kernels = {max(part.signature, key=repr)[-1] for part in matmuls}
     choice = (
-        f"cuBLAS picks a kernel for each problem: {len(kernels)} different ones for the {len(matmuls)} matmul shapes here."
+        f"cuBLAS picks a kernel for each problem: {len(kernels)} different ones for the {len(matmuls)} "
+        "matmul shapes here."
         if len(kernels) > 1 and large.clock == "nsys"
         else f"The matmuls now run in {kernel_of(main)}."
     )
@@ -149,9 +154,11 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     if (c := main.counters) and c.tensor_busy is not None:
         rate = f" and delivers {flop_rate(main.flops_per_s)}" if main.flops_per_s else ""
         pipe = (
-            f"Its choice for {noun(main.name)}{at(main.shape)} keeps the tensor pipe {percent(c.tensor_busy)} busy{rate}."
+            f"Its choice for {noun(main.name)}{at(main.shape)} keeps the tensor pipe "
+            f"{percent(c.tensor_busy)} busy{rate}."
             if main.tensor
-            else f"The tensor cores stay idle in {noun(main.name)}: cuBLAS computes in plain FP32 unless asked for TF32."
+            else f"The tensor cores stay idle in {noun(main.name)}: cuBLAS computes in plain FP32 unless "
+            "asked for TF32."
         )
     yardstick = []
     for change in changes:
@@ -187,8 +194,8 @@ def reduction(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         was, now = _threads_per_row(narrator, old), _threads_per_row(narrator, new)
         if was and now and old.blocks and new.blocks:
             told.append(
-                f"{capital(name)}{at(new.shape)} now gives a row {counted(now, 'thread')} instead of {was:.0f}, in "
-                f"{counted(new.blocks, 'block')} instead of {old.blocks:,.0f}."
+                f"{capital(name)}{at(new.shape)} now gives a row {counted(now, 'thread')} instead of "
+                f"{was:.0f}, in {counted(new.blocks, 'block')} instead of {old.blocks:,.0f}."
             )
         else:
             told.append(f"{capital(name)} now runs in {kernel_of(new)}.")
@@ -197,8 +204,10 @@ def reduction(narrator: Narrator, changes: Sequence[Change]) -> str | None:
             "row-coalescing"
         ):
             told.append(
-                "Threads that share a row read neighbouring addresses, so the reduction also repairs the access "
-                f"pattern: {_moved('the count of sectors', before.sector_excess, after.sector_excess, times)} the ideal."
+                "Threads that share a row read neighbouring addresses, so the reduction also repairs the "
+                "access pattern: "
+                f"{_moved('the count of sectors', before.sector_excess, after.sector_excess, times)} the "
+                "ideal."
             )
             occupancy = None
         rates = _moved("useful bandwidth", old.bytes_per_s, new.bytes_per_s, bandwidth)
@@ -227,16 +236,20 @@ def split_k(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     )
     if not (rival and pairs):
         return None
-    idea = "Split-K divides the inner dimension among several blocks, which buys more blocks at the cost of adding up their sums."
+    idea = (
+        "Split-K divides the inner dimension among several blocks, which buys more blocks at the cost of "
+        "adding up their sums."
+    )
     split = [(old, new) for old, new in pairs if (new.blocks or 0) > (old.blocks or math.inf)]
     if not split:
         return f"{idea} No matmul{at(after.shape)} has more blocks than in {named(rival.variant)}."
     old, new = max(split, key=lambda pair: abs(pair[0].ms - pair[1].ms))
     sms = f" for {results.sm_count} SMs" if results.sm_count else ""
     return (
-        f"{idea} {capital(noun(new.name))}{at(new.shape)} launches {counted(new.blocks or 0, 'block')}{sms} where "
-        f"{named(rival.variant)} launches {old.blocks:,.0f}, and takes {duration(new.ms)} against {duration(old.ms)}, "
-        f"the additions included. All matmuls together take {duration(after.ms_of(MATMULS))} against "
+        f"{idea} {capital(noun(new.name))}{at(new.shape)} launches "
+        f"{counted(new.blocks or 0, 'block')}{sms} where {named(rival.variant)} launches "
+        f"{old.blocks:,.0f}, and takes {duration(new.ms)} against {duration(old.ms)}, the additions "
+        f"included. All matmuls together take {duration(after.ms_of(MATMULS))} against "
         f"{duration(rival.ms_of(MATMULS))}."
     )
 
@@ -284,7 +297,10 @@ PROOFS = {
 }
 
 
-def proof(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | None:
+def proof(narrator: Narrator, variant: str, changes: Sequence[Change], explained: bool) -> str | None:
+    """`explained`: the reader has just been given this variant's telling counter."""
     techniques = narrator.techniques(variant)
     own = PROOFS.get(techniques[0]) if len(techniques) == 1 and "+" not in variant else None
-    return (own(narrator, changes) if own else None) or by_counters(narrator, changes)
+    return (own(narrator, changes) if own else None) or (
+        None if explained else by_counters(narrator, changes)
+    )

@@ -1,0 +1,39 @@
+"""What a reader wouldn't expect. Each rule states one surprise with its evidence, or stays silent."""
+
+from gpt2_prof.analysis.findings import between, within
+from gpt2_prof.analysis.findings.finding import Finding
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.workspace.assignment import Assignment
+
+FEWEST, MOST = 3, 5
+LEAST_STAKE = 0.002
+
+RULES = (
+    between.hidden_gain,
+    between.ranking_flip,
+    between.occupancy_paradox,
+    within.equal_work,
+    within.underfilled_grid,
+    between.beats_library,
+    between.tensor_cores_starve,
+    within.idle_gpu,
+    within.free_tokens,
+    within.faster_than_dram,
+    within.one_launch,
+)
+
+
+def all_findings(results: Results, assignment: Assignment) -> list[Finding]:
+    """Each rule's weightiest case, by its share of the pass that it was seen in."""
+    if not results.profiles:
+        return []
+    cases = (
+        max(rule(results, assignment), key=lambda finding: finding.share, default=None) for rule in RULES
+    )
+    return sorted((f for f in cases if f and f.share >= LEAST_STAKE), key=lambda finding: -finding.share)
+
+
+def top_findings(results: Results, assignment: Assignment) -> list[Finding]:
+    found = all_findings(results, assignment)
+    surprising = [finding for finding in found if finding.surprising]
+    return surprising[:MOST] if len(surprising) >= FEWEST else found

@@ -1,0 +1,229 @@
+"""Findings that set one variant against another."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from gpt2_prof.analysis.changes import best_combination, distinct_parts, groups_named
+from gpt2_prof.analysis.findings.finding import Finding
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.results import BASELINE, Results
+from gpt2_prof.analysis.words import (
+    at,
+    capital,
+    counted,
+    duration,
+    named,
+    number,
+    percent,
+    pretty_shape,
+    sentences,
+    times,
+)
+from gpt2_prof.analysis.work import GROUPS, MATMULS, group_noun, noun
+from gpt2_prof.workspace.assignment import Assignment
+
+
+def hidden_gain(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    """An optimization that looks useless against the baseline, and matters once the rest is fast."""
+    for shape in results.main_shapes:
+        profiles = {profile.variant: profile for profile in results.profiles_at(shape)}
+        best = best_combination(results, shape)
+        if best is None or BASELINE not in profiles:
+            continue
+        base, layers = profiles[BASELINE], best.host.variant.split("+")
+        if best.borrowed:
+            host, combined = best.host, best.profile
+            donor = best.borrowed[max(best.borrowed, key=host.groups.__getitem__)]
+            groups = [group for group, source in best.borrowed.items() if source is donor]
+        elif len(layers) == 2 and all(layer in profiles for layer in layers):
+            host, donor = sorted((profiles[layer] for layer in layers), key=lambda profile: profile.ms)
+            combined = best.host
+            groups = [group for group, ms in host.groups.items() if ms > 1.5 * combined.groups.get(group, ms)]
+        else:
+            continue
+        names = [name for group in groups for name in GROUPS[group]]
+        saved = host.ms_of(names) - combined.ms_of(names)
+        alone, together = base.ms / donor.ms, host.ms / (host.ms - saved)
+        if together < 1.1 or together < 1.1 * alone or alone < 0.99:
+            continue
+        measured = results.speedup(combined.variant, shape, over=host.variant) if not best.borrowed else None
+        proof = (
+            f"The stack {combined.variant} confirms it: by the timer it is {measured.phrase} than "
+            f"{host.variant}."
+            if measured and measured.verdict == "faster"
+            else f"That is arithmetic on two traces; `gpt2prof run {host.variant}+{donor.variant}` would "
+            "measure it."
+            if best.borrowed
+            else None
+        )
+        text = sentences(
+            f"{capital(at(shape).strip() + ', ' if shape else '')}{groups_named(groups)} "
+            f"{'make' if len(groups) > 1 or groups[0].endswith('s') else 'makes'} up "
+            f"{percent(base.ms_of(names) / base.ms)} of the baseline's GPU time, but "
+            f"{percent(host.ms_of(names) / host.ms)} of {host.variant}'s. {donor.variant}'s kernels do "
+            f"that work in {duration(combined.ms_of(names))} instead of {duration(host.ms_of(names))}, "
+            f"which takes {host.variant} from {duration(host.ms)} to {duration(host.ms - saved)}.",
+            proof,
+            "Judging each optimization against the baseline alone would have discarded this one."
+            if alone < 1.1
+            else None,
+        )
+        title = (
+            f"{donor.variant} is worth {times(alone)} alone, but {times(together)} on top of {host.variant}"
+        )
+        yield Finding("hidden-gain", title, text, saved, host)
+
+
+def _largest_gap(slower: Profile, faster: Profile) -> tuple[str, float]:
+    gaps = {group: ms - faster.groups.get(group, 0) for group, ms in slower.groups.items()}
+    if slower.timeline and faster.timeline:
+        gaps["gaps between launches"] = slower.timeline.idle_ms - faster.timeline.idle_ms
+    group = max(gaps, key=gaps.__getitem__)
+    return group, gaps[group]
+
+
+def ranking_flip(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    if len(results.main_shapes) < 2:
+        return
+    for a, b in combinations(results.sound, 2):
+        speedups = [
+            speedup for shape in results.main_shapes if (speedup := results.speedup(a, shape, over=b))
+        ]
+        if {speedup.verdict for speedup in speedups} != {"faster", "slower"}:
+            continue
+        told, stakes = [], []
+        for shape, speedup in zip(results.main_shapes, speedups, strict=True):
+            winner, loser = (a, b) if speedup.verdict == "faster" else (b, a)
+            ratio = max(speedup.ratio, 1 / speedup.ratio)
+            told.append(
+                f"At {pretty_shape(shape)} {named(winner)} is {times(ratio)} faster than {named(loser)}"
+            )
+            traces = {profile.variant: profile for profile in results.profiles_at(shape)}
+            if winner in traces and loser in traces:
+                group, ms = _largest_gap(traces[loser], traces[winner])
+                if ms > 0:
+                    told[-1] += f"; in the trace it gains most in {group_noun(group)} ({duration(ms)})"
+                    stakes.append((ms, traces[loser]))
+        if stakes:
+            text = sentences(
+                *(f"{clause}." for clause in told), "A benchmark at one shape would mislead about the other."
+            )
+            title = f"{capital(named(a)) if a == BASELINE else a} and {b} change places between the shapes"
+            yield Finding("ranking-flip", title, text, *min(stakes, key=lambda stake: stake[0] / stake[1].ms))
+
+
+def occupancy_paradox(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    """Between kernels for one matmul that use the same arithmetic, so that occupancy is a fair suspect."""
+    shape = results.shapes[-1]
+    fastest = results.fastest_profile(shape)
+    site = fastest.costliest(MATMULS) if fastest else None
+    parts = distinct_parts(results, site.name, shape) if site else []
+    measured = sorted(((p, p.counters) for p in parts if p.counters), key=lambda pair: -pair[0].ms)
+    for (slow, full), (fast, sparse) in combinations(measured, 2):
+        if not (full.occupancy and sparse.occupancy and slow.tensor == fast.tensor):
+            continue
+        if slow.ms < 1.25 * fast.ms or full.occupancy < 1.5 * sparse.occupancy:
+            continue
+        cap, issue = sparse.occupancy_cap, None
+        if full.issue_busy and sparse.issue_busy and sparse.issue_busy > full.issue_busy:
+            issue = (
+                "Occupancy only buys the chance to hide latency: with all its warps the slower kernel "
+                f"issues an instruction on {percent(full.issue_busy)} of cycles, and the faster on "
+                f"{percent(sparse.issue_busy)}."
+            )
+        registers = None
+        if cap and cap[0] == "registers" and full.registers and sparse.registers:
+            registers = (
+                f"The faster one spends {sparse.registers:.0f} registers a thread against "
+                f"{full.registers:.0f}, which leaves room for {counted(cap[1], 'block')} on an SM."
+            )
+        hits = None
+        if full.l1_hits and sparse.l1_hits is not None and full.l1_hits > sparse.l1_hits + 0.3:
+            hits = (
+                f"The L1 hit rate misleads in the same way ({percent(full.l1_hits)} against "
+                f"{percent(sparse.l1_hits)}): a kernel that loads each value only once has nothing left to "
+                "hit."
+            )
+        text = sentences(
+            f"For {noun(slow.name)}{at(shape)}, {named(slow.variant)} keeps {percent(full.occupancy)} of "
+            f"the warp slots filled and {named(fast.variant)} only {percent(sparse.occupancy)}, in the "
+            "same precision.",
+            registers,
+            issue,
+            hits,
+        )
+        title = (
+            f"A matmul at {percent(sparse.occupancy)} occupancy runs {times(slow.ms / fast.ms)} faster "
+            f"than one at {percent(full.occupancy)}"
+        )
+        yield Finding("occupancy", title, text, slow.ms - fast.ms, results.profiles[slow.variant, shape])
+
+
+def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    def uses_cublas(profile: Profile) -> bool:
+        return any(overlay.technique == "cublas" for overlay in assignment.overlays_of(profile.variant))
+
+    for shape in results.main_shapes:
+        profiles = results.profiles_at(shape)
+        for group in ("matmuls", "attention products"):
+            having = sorted((p for p in profiles if group in p.groups), key=lambda p: p.groups[group])
+            library = next(filter(uses_cublas, having), None)
+            if library is None or library.groups[group] < 1.1 * having[0].groups[group]:
+                continue
+            own, names = having[0], GROUPS[group]
+            gaps = {name: library.ms_of([name]) - own.ms_of([name]) for name in names}
+            widest, gap = max(gaps, key=gaps.__getitem__), library.groups[group] - own.groups[group]
+            launches = [sum(part.launches for part in profile.among(names)) for profile in (library, own)]
+            copies = None
+            if gaps.get("layout", 0) > 0.15 * gap and "layout" not in own.parts:
+                copies = (
+                    f"Of that gap, {duration(gaps['layout'])} is not multiplication at all: "
+                    f"{library.variant} copies the heads into the layout of a strided batch and back, and "
+                    f"{own.variant} needs no such copy."
+                )
+            text = sentences(
+                f"{capital(group_noun(group))} take {duration(own.groups[group])} in "
+                f"{named(own.variant)}{at(shape)}, and {duration(library.groups[group])} in "
+                f"{library.variant}.",
+                copies,
+                None
+                if copies and widest == "layout"
+                else f"The widest gap is in {noun(widest)} ({duration(gaps[widest])}).",
+                f"The library route needs {launches[0]:.0f} launches a pass for them, against "
+                f"{launches[1]:.0f}."
+                if launches[0] > 1.2 * launches[1]
+                else None,
+            )
+            ratio = library.groups[group] / own.groups[group]
+            title = f"Hand-written {group} beat cuBLAS by {times(ratio)}"
+            yield Finding("beats-library", title, text, gap, library)
+
+
+def tensor_cores_starve(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    """Tensor cores pay far less in attention than in the matmuls."""
+    shape, ceilings, both = results.shapes[-1], results.ceilings, ("qk", "pv")
+    profiles = [p for p in results.profiles_at(shape) if len(p.among(both)) == 2 and p.variant != BASELINE]
+    by_pipe = [
+        [p for p in profiles if all(x.tensor == used for x in p.among((*both, "fc")))]
+        for used in (False, True)
+    ]
+    if not (all(by_pipe) and ceilings and ceilings.tf32):
+        return
+    plain, tensor = (min(found, key=lambda profile: profile.ms_of(both)) for found in by_pipe)
+    work, matmul = tensor.parts["qk"].work, tensor.parts["fc"].work if "fc" in tensor.parts else None
+    if not (work and matmul and ceilings.memory_bound(work, tensor=True) and plain.ms_of(MATMULS)):
+        return
+    gain, attention_gain = (plain.ms_of(names) / tensor.ms_of(names) for names in (MATMULS, both))
+    if gain < 1.5 * attention_gain or not 1 < gain < 1.5 * ceilings.tf32 / ceilings.fp32:
+        return
+    floor = sum(part.floor_ms or 0 for part in tensor.among(both))
+    text = (
+        f"This compares {tensor.variant} with {plain.variant}'s FP32 kernels{at(shape)}. Tensor cores need "
+        f"{number(ceilings.tf32 / ceilings.dram)} FLOP for each byte of DRAM traffic to stay busy on this "
+        f"GPU. The fc matmul offers {number(matmul.flops / matmul.bytes)}, but attention's products only "
+        f"{number(work.flops / work.bytes)}, because every score is written to memory and read back. At "
+        f"DRAM's ceiling that traffic alone takes {duration(floor)} of their "
+        f"{duration(tensor.ms_of(both))}, and no faster arithmetic can shorten it."
+    )
+    title = f"Tensor cores gain {times(gain)} in the matmuls but {times(attention_gain)} in attention"
+    yield Finding("tensor-starved", title, text, tensor.ms_of(both), tensor)

@@ -1,0 +1,160 @@
+"""Findings within one variant."""
+
+from collections.abc import Iterator
+
+from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, main_fault, small_grid, underfilled_matmuls
+from gpt2_prof.analysis.findings.finding import Finding
+from gpt2_prof.analysis.profile import Part
+from gpt2_prof.analysis.results import BASELINE, Results
+from gpt2_prof.analysis.words import (
+    at,
+    bandwidth,
+    capital,
+    counted,
+    duration,
+    named,
+    number,
+    percent,
+    sentences,
+    size,
+    times,
+)
+from gpt2_prof.analysis.work import label, noun
+from gpt2_prof.workspace.assignment import Assignment
+
+
+def _why_slower(slow: Part, fast: Part, results: Results) -> str | None:
+    others = {diagnosis.cause for diagnosis in diagnose(fast, results)}
+    own = main_fault(d for d in diagnose(slow, results) if d.cause not in others)
+    return f"Only the slower suffers from {own.name}: {own.evidence}." if own else None
+
+
+def equal_work(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    """fc and fcproj have the same FLOPs, and so have attention's two products."""
+    for profile in (p for shape in results.main_shapes for p in results.profiles_at(shape)):
+        for names in (("fc", "fcproj"), ("qk", "pv")):
+            if len(pair := profile.among(names)) < 2:
+                continue
+            fast, slow = sorted(pair, key=lambda part: part.ms)
+            if slow.ms < 1.3 * fast.ms or not (why := _why_slower(slow, fast, results)):
+                continue
+            text = (
+                f"In {named(profile.variant)}{at(profile.shape)}, {noun(slow.name)} takes "
+                f"{duration(slow.ms)} and {noun(fast.name)} {duration(fast.ms)}, for the same FLOPs and "
+                f"the same bytes. {why}"
+            )
+            title = f"{capital(noun(slow.name))} takes {times(slow.ms / fast.ms)} as long as its twin"
+            yield Finding("equal-work", title, text, slow.ms - fast.ms, profile)
+
+
+def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    if any(o.technique == "split-k" for v in results.sound for o in assignment.overlays_of(v)):
+        return
+    for profile in results.profiles_at(results.shapes[0]):
+        parts = underfilled_matmuls(profile, results)
+        if not (parts and results.sm_count):
+            continue
+        worst = max(parts, key=lambda part: part.ms)
+        idle = sum(part.ms * (1 - (part.blocks or 0) / results.sm_count) for part in parts)
+        barred = "split-k" in assignment.proposals.barred
+        text = sentences(
+            f"In {named(profile.variant)}{at(profile.shape)}, {noun(worst.name)} launches "
+            f"{counted(worst.blocks or 0, 'block')} on {results.sm_count} SMs"
+            + (f" and reaches {percent(worst.of_floor)} of its floor's speed." if worst.of_floor else "."),
+            "Each block must walk the whole inner dimension alone, while the other SMs wait. Smaller "
+            "tiles would fill the GPU at the cost of reuse; splitting that dimension among blocks "
+            "(split-K) would keep the reuse"
+            + (", but belongs to the next milestone and is not proposed here." if barred else "."),
+        )
+        yield Finding(
+            "underfilled",
+            f"{capital(noun(worst.name))} leaves {results.sm_count - (worst.blocks or 0):.0f} SMs empty",
+            text,
+            idle,
+            profile,
+        )
+
+
+def idle_gpu(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    shape = results.shapes[0]
+    profile, base = results.fastest_profile(shape), results.profiles.get((BASELINE, shape))
+    diagnosis = diagnose_host(profile) if profile else None
+    if not (profile and profile.timeline and diagnosis and diagnosis.cause == "launch-gaps"):
+        return
+    contrast = None
+    if base and base.timeline and base.timeline.idle_share < profile.timeline.idle_share / 3:
+        contrast = (
+            f"The baseline's {len(base.timeline.launches):,} launches leave it idle for only "
+            f"{percent(base.timeline.idle_share)}: a gap costs about the same however fast the kernels "
+            "beside it are."
+        )
+    text = sentences(
+        f"In {named(profile.variant)}'s trace{at(shape)}, {diagnosis.evidence} @{{layer}}.", contrast
+    )
+    title = (
+        f"The fastest variant leaves the GPU idle for {percent(profile.timeline.idle_share)} of a short pass"
+    )
+    yield Finding("idle-gpu", title, text, profile.timeline.idle_ms, profile)
+
+
+def free_tokens(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    """A part whose time hardly grows with its work, since the small shape leaves SMs empty."""
+    small, large = (
+        results.profiles.get((BASELINE, shape)) for shape in (results.shapes[0], results.shapes[-1])
+    )
+    if not (small and large and small.clock == large.clock):
+        return
+    for name, few in small.parts.items():
+        many, grid = large.parts.get(name), small_grid(few, results)
+        if not (many and few.work and many.work and grid):
+            continue
+        more_work, more_time = many.work.bytes / few.work.bytes, many.ms / few.ms
+        if more_work < 4 * more_time:
+            continue
+        text = (
+            f"The baseline's {label(name)} takes {duration(few.ms)}{at(small.shape)} and {duration(many.ms)}"
+            f"{at(large.shape)}. At the small shape {grid.evidence}, so much of the added work lands on SMs "
+            "that had none."
+        )
+        title = f"{times(more_work)} the data costs {noun(name)} only {times(more_time)} the time"
+        yield Finding("free-tokens", title, text, few.ms, small)
+
+
+def faster_than_dram(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    gpu, ceilings = results.manifest.gpu, results.ceilings
+    if not (gpu and gpu.l2_bytes and ceilings):
+        return
+    for profile in filter(None, map(results.fastest_profile, results.main_shapes)):
+        for part in profile.parts.values():
+            if not (part.work and (rate := part.bytes_per_s) and rate > 1.05 * ceilings.dram):
+                continue
+            if profile.clock == "nsys" and part.work.bytes < gpu.l2_bytes:
+                text = (
+                    f"In {named(profile.variant)}{at(profile.shape)} it moves {bandwidth(rate)}, and "
+                    f"DRAM's ceiling is {bandwidth(ceilings.dram)}. Its {size(part.work.bytes)} fit in the "
+                    f"{gpu.l2_bytes / 2**20:g} MiB L2, where the kernel before it has just left an input. "
+                    "ncu flushes the caches first, and can't see this."
+                )
+                yield Finding(
+                    "in-l2",
+                    f"{capital(noun(part.name))} runs faster than DRAM allows",
+                    text,
+                    part.ms,
+                    profile,
+                )
+
+
+def one_launch(results: Results, assignment: Assignment) -> Iterator[Finding]:
+    profile = results.fastest_profile(results.shapes[-1])
+    logits = profile.parts.get("logits") if profile else None
+    if not (profile and logits and logits.calls == 1 and logits.ms > 0.15 * profile.ms):
+        return
+    model = results.manifest.settings.model
+    layers = model.layers * logits.ms / (profile.ms - logits.ms)
+    text = (
+        f"The logits matmul runs once and takes {percent(logits.ms / profile.ms)} of "
+        f"{named(profile.variant)}'s GPU time{at(profile.shape)}. It has {model.padded_vocab:,} outputs "
+        f"for each token, and all four matmuls of a layer together have {9 * model.channels:,}."
+    )
+    title = f"The last matmul costs as much as {number(layers, 2)} whole layers"
+    yield Finding("one-launch", title, text, logits.ms, profile, surprising=False)
