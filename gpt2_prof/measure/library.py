@@ -69,5 +69,9 @@ class ModelLibrary(Library):
         self.c.gpt2prof_copy(ctypes.c_void_p(to.data_ptr()), logits, ctypes.c_size_t(4 * floats))
         self.wait()
 
+    def prefill_products(self) -> None:
+        """From now on, clear the matmul's and attention's outputs before each call in a pass."""
+        self.c.gpt2prof_prefill_products()
+
     def trace(self, mode: Tracing) -> None:
         self.c.gpt2prof_trace(int(mode))

@@ -32,6 +32,7 @@ class Passes(BaseModel):
     vocab: int
     shapes: list[str]
     budget_s: float = 0  # per shape
+    prefill: bool = False
     result: str  # the file that says, by existing, that every pass was made
 
     def command(self) -> list[str]:
@@ -90,6 +91,8 @@ def main() -> None:
     except OSError as error:
         print(f"the build can't be loaded on this machine: {error}")
         sys.exit(NOT_LOADED)
+    if job.prefill:
+        library.prefill_products()
     rounds = []
     for shape in job.shapes:
         try:

@@ -100,10 +100,16 @@ class Progress:
         except InputError as error:
             result = Step(state="unavailable", detail=str(error))
         with self.lock:
-            step.state, step.detail, step.seconds = result.state, result.detail, round(time.monotonic() - began, 1)
+            step.state, step.detail, step.seconds = (
+                result.state,
+                result.detail,
+                round(time.monotonic() - began, 1),
+            )
             self.run.save(self.manifest)
             self.done += 1
-            self.say(f"[{self.done}/{self.total}] {label}: {step.state} in {step.seconds} s. {step.detail}".rstrip())
+            self.say(
+                f"[{self.done}/{self.total}] {label}: {step.state} in {step.seconds} s. {step.detail}".rstrip()
+            )
 
 
 def run_step(task: Task, runner: Runner) -> Step:
@@ -115,16 +121,25 @@ def run_step(task: Task, runner: Runner) -> Step:
     return runner(task)
 
 
-def execute(run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str, Runner] = RUNNERS) -> Manifest:
+def execute(
+    run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str, Runner] = RUNNERS
+) -> Manifest:
     """Do those of `steps` that have no verdict yet."""
     with sole_use_of(run):
         manifest, gpu = run.load(), require_gpu()
         if not Path(manifest.settings.checkpoint).is_file():
-            raise InputError(f"this run's weights ({manifest.settings.weights}) are not here; start a new run")
+            raise InputError(
+                f"this run's weights ({manifest.settings.weights}) are not here; start a new run"
+            )
         adopt_gpu(manifest, gpu)
         run.save(manifest)
 
-        due = [Task(run, manifest, v, name) for name in steps for v in manifest.variants if is_due(v.steps.get(name))]
+        due = [
+            Task(run, manifest, v, name)
+            for name in steps
+            for v in manifest.variants
+            if is_due(v.steps.get(name))
+        ]
         peers = manifest.peers if "timing" in steps and is_due(manifest.peers) else None
         progress = Progress(run, manifest, say, len(due) + bool(peers))
 
@@ -135,7 +150,9 @@ def execute(run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str
 
         # Checks can share the GPU. Measurements have it alone, and go step by step rather than variant
         # by variant, so that the times to be compared are taken close together.
-        checks = [[t for t in due if t.variant is v and t.step not in PROFILE_STEPS] for v in manifest.variants]
+        checks = [
+            [t for t in due if t.variant is v and t.step not in PROFILE_STEPS] for v in manifest.variants
+        ]
         side_by_side([partial(in_turn, tasks) for tasks in checks], variants_at_once(manifest, gpu))
         in_turn([task for task in due if task.step in PROFILE_STEPS])
         if peers:

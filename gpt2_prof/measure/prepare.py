@@ -24,6 +24,7 @@ from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.variants import BASELINE, Sources, Workspace
 
 MAX_SHAPES = 16
+DEVICE_LINK = "-rdc=true"
 
 
 @dataclass(frozen=True)
@@ -97,13 +98,17 @@ class Request:
 
 def find_resumable(request: Request, runs_dir: Path) -> RunFolder | None:
     """The latest run of these very sources and settings, if it was interrupted."""
-    wanted = [(name, request.sources[name].digest, request.options.flags) for name in request.variants]
+    flags = {*request.options.flags, DEVICE_LINK}  # a build adds that one by itself where the code needs it
+    wanted = [(name, request.sources[name].digest, flags) for name in request.variants]
     for run in RunFolder.all(runs_dir):
         try:
             manifest = run.load()
         except InputError:
             continue
-        found = [(variant.name, variant.source_hash, variant.flags) for variant in manifest.variants]
+        found = [
+            (variant.name, variant.source_hash, {*variant.flags, DEVICE_LINK})
+            for variant in manifest.variants
+        ]
         if found == wanted and manifest.settings == request.settings:
             return run if manifest.unfinished and (run.path / "build").is_dir() else None
     return None

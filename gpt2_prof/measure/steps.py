@@ -1,6 +1,7 @@
 """What each step does for one variant. It returns its verdict, or raises InputError when it has none."""
 
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ from gpt2_prof.measure.checkpoint import cut_checkpoint, read_config
 from gpt2_prof.measure.ncu_metrics import metric_names
 from gpt2_prof.measure.passes import NOT_LOADED, Passes
 from gpt2_prof.measure.verify import verify
-from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
+from gpt2_prof.measure.verify_cases import RAGGED_SHAPE, VerifyJob, plan_cases
 from gpt2_prof.model import Shape
 from gpt2_prof.processes import START_UP_S, Ending, profiler_environment, run_child
 from gpt2_prof.runs.folder import RunFolder, write_record
@@ -24,9 +25,12 @@ from gpt2_prof.runs.records import Timing, Verification
 from gpt2_prof.toolchain.discovery import require_tool, tool_output, tool_version
 
 TIMING_ROUNDS = 3
-# The sanitizers are up to a thousand times slower, so they get one block and a short vocabulary.
-SANITIZER_SHAPES = ("1x35", "2x64")
-SANITIZER_VOCAB = 1000
+SANITIZER_VOCAB = 1000  # with one block: the sanitizers are up to a thousand times slower
+FLOOD_BYTES = 50_000
+PREFILL_NOTE = (
+    "initcheck does not see this GPU's TMA stores, so for tensor-core and cuBLAS variants it ran with the "
+    "matmul's and attention's outputs cleared first; verification shows that those are written in full."
+)
 PROFILER_REMEDIES = {
     "ERR_NVGPUCTRPERM": "the driver refuses the GPU's counters (ERR_NVGPUCTRPERM); on Delta the job needs "
     '--constraint="projects,perf,nvperf", elsewhere ask the administrator',
@@ -52,41 +56,37 @@ class Task:
         self.manifest.tools[name] = tool_version(path)
         return path
 
-    def run_passes(
+    def passes(self, purpose: Literal["timing", "sanitizer", "nsys", "ncu"]) -> Passes:
+        settings = self.manifest.settings
+        return Passes(
+            purpose=purpose,
+            library=str(self.run.library(self.variant.name)),
+            checkpoint=settings.checkpoint,
+            vocab=settings.model.vocab,
+            shapes=settings.shapes,
+            budget_s=settings.budget_s / TIMING_ROUNDS,
+            result=str(self.output.with_suffix(".passes")),
+        )
+
+    def make(
         self,
-        purpose: Literal["timing", "sanitizer", "nsys", "ncu"],
+        job: Passes,
         under: Sequence[str | Path] = (),
         slowdown: float = 1,
-        budget_s: float = 0,
+        enough: Callable[[], bool] = lambda: False,
     ) -> tuple[Ending, Timing | None]:
-        """Run the model under a tool. The second result is None unless every pass was made."""
-        settings = self.manifest.settings
-        with tempfile.TemporaryDirectory() as folder:
-            checkpoint, shapes, result = (
-                Path(settings.checkpoint),
-                settings.shapes,
-                Path(folder, "passes.json"),
-            )
-            if purpose == "sanitizer":
-                checkpoint = cut_checkpoint(checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
-                shapes = [
-                    shape
-                    for shape in SANITIZER_SHAPES
-                    if settings.model.max_positions >= Shape.parse(shape).T
-                ]
-            job = Passes(
-                purpose=purpose,
-                library=str(self.run.library(self.variant.name)),
-                checkpoint=str(checkpoint),
-                vocab=read_config(checkpoint).vocab,
-                shapes=shapes,
-                budget_s=budget_s,
-                result=str(result),
-            )
-            limit_s = 120 + len(shapes) * (budget_s + 3 * slowdown * settings.timeout_s)
-            env = profiler_environment() if purpose in ("nsys", "ncu") else None
-            ending = run_child([*under, *job.command()], self.output, min(limit_s, 3 * START_UP_S), env)
-            return ending, Timing.model_validate_json(result.read_text()) if result.exists() else None
+        """Run the passes under a tool. The second result is None unless every pass was made."""
+        per_shape_s = job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
+        deadline = time.monotonic() + 120 + len(job.shapes) * per_shape_s
+        env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
+        result = Path(job.result)
+        result.unlink(missing_ok=True)
+        ending = run_child(
+            [*under, *job.command()], self.output, lambda: enough() or time.monotonic() > deadline, env
+        )
+        timing = Timing.model_validate_json(result.read_text()) if result.exists() else None
+        result.unlink(missing_ok=True)
+        return ending, timing
 
     def refusal(self, ending: Ending) -> InputError:
         printed = self.output.read_text(errors="replace")
@@ -115,11 +115,29 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
 
 
 def run_sanitizer(tool: str, task: Task) -> Step:
-    log = task.run.sanitizer_log(task.variant.name, tool)
+    log, job = task.run.sanitizer_log(task.variant.name, tool), task.passes("sanitizer")
     log.unlink(missing_ok=True)
     # The log is named relative to the child's folder, since `%` in a path is a pattern to these tools.
     under = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
-    ending, passes = task.run_passes("sanitizer", under, slowdown=2)
+    shapes = (
+        [RAGGED_SHAPE] if tool == "racecheck" else [RAGGED_SHAPE, Shape(2, 64)]
+    )  # it is by far the slowest
+    job.shapes = [
+        str(Shape(shape.B, min(shape.T, task.manifest.settings.model.max_positions))) for shape in shapes
+    ]
+    may_use_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90 and task.variant.precision == "tf32"
+    job.prefill = tool == "initcheck" and may_use_tma
+    if job.prefill:
+        under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
+
+    def flooded() -> bool:
+        """Counting a million findings takes minutes, and changes no verdict."""
+        return log.exists() and log.stat().st_size > FLOOD_BYTES and read_sanitizer(log).verdict == "failed"
+
+    with tempfile.TemporaryDirectory() as folder:
+        cut = cut_checkpoint(Path(job.checkpoint), Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
+        job.checkpoint, job.vocab = str(cut), read_config(cut).vocab
+        ending, passes = task.make(job, under, slowdown=2, enough=flooded)
     if not log.exists() or not log.stat().st_size:
         raise task.refusal(ending)
     found = read_sanitizer(log)
@@ -127,6 +145,8 @@ def run_sanitizer(tool: str, task: Task) -> Step:
         return Step(state="failed", detail=found.summary)
     if found.verdict != "clean" or not ending.ok or passes is None:
         raise InputError(f"no verdict: the program {ending.describe()} ({found.summary}); see {log.name}")
+    if job.prefill and PREFILL_NOTE not in task.manifest.notes:
+        task.manifest.notes.append(PREFILL_NOTE)
     return Step(state="passed", detail=found.summary)
 
 
@@ -134,7 +154,7 @@ def run_timing(task: Task) -> Step:
     """Each round is a new process: its memory layout and clocks are part of the noise."""
     timing = Timing(rounds=[])
     for _ in range(TIMING_ROUNDS):
-        ending, passes = task.run_passes("timing", budget_s=task.manifest.settings.budget_s / TIMING_ROUNDS)
+        ending, passes = task.make(task.passes("timing"))
         if ending.status is None:
             raise InputError(f"timing {ending.describe()}; raise --timeout")
         if ending.status == NOT_LOADED:
@@ -156,9 +176,7 @@ def run_nsys(task: Task) -> Step:
         under.append("--discard-environment=true")
     under += ["-f", "true", "--export=sqlite", "-o", fresh.stem]
     try:
-        ending, passes = task.run_passes(
-            "nsys", under, budget_s=task.manifest.settings.budget_s / TIMING_ROUNDS
-        )
+        ending, passes = task.make(task.passes("nsys"), under)
         if passes is None or not fresh.exists():  # nsys exits 0 on most of its failures
             raise task.refusal(ending)
         launches = kernel_launch_count(fresh)
@@ -189,7 +207,7 @@ def run_ncu(task: Task) -> Step:
     under += ["--metrics", ",".join(metric_names(settings.arch)), "-f", "-o", report.stem]
     if settings.ncu_set == "full":
         under += ["--set", "full"]
-    ending, passes = task.run_passes("ncu", under, slowdown=10)
+    ending, passes = task.make(task.passes("ncu"), under, slowdown=10)
     if passes is None or not ending.ok or not report.exists():
         raise task.refusal(ending)
     to_csv = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]

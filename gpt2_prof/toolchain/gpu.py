@@ -62,7 +62,10 @@ def require_gpu() -> Gpu:
 def takes_several_processes() -> bool:
     """Some sites put their GPUs in an exclusive mode."""
     driver, mode = _driver(), ctypes.c_int(-1)
-    return driver is not None and driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0) == 0 == mode.value
+    return (
+        driver is not None
+        and driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0) == 0 == mode.value
+    )
 
 
 def driver_version() -> str | None:

@@ -192,3 +192,11 @@ def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch):
     with pytest.raises(SystemExit):
         execute(run, verify=endless)
     assert [variant.state("verify") for variant in run.load().variants] == ["running", "running"]
+
+
+def test_a_flood_of_findings_is_cut_short(run):
+    finding = "========= Uninitialized __global__ memory read of size 4 bytes"
+    use_script(run, "compute-sanitizer", f"(echo '{HEADER}'; yes '{finding}' | head -2000) > \"$4\"; sleep 6000")
+    step = execute(run, ["memcheck"]).variants[0].steps["memcheck"]
+    assert step.state == "failed"
+    assert "Uninitialized" in step.detail

@@ -43,6 +43,14 @@ extern "C" void gpt2prof_trace(int mode) {
     if (gpt2prof_tracing == gpt2prof_first_calls) cudaProfilerStart();
 }
 
+// initcheck does not see TMA stores, and would report every later read of what they wrote.
+static bool gpt2prof_prefilling = false;
+extern "C" void gpt2prof_prefill_products() { gpt2prof_prefilling = true; }
+
+inline void gpt2prof_prefill(float* buffer, size_t rows, size_t columns) {
+    if (gpt2prof_prefilling && buffer) cudaMemset(buffer, 0, rows * columns * sizeof(float));
+}
+
 // An NVTX range that lasts as long as the object.
 class Gpt2profRange {
   public:
