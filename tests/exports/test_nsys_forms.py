@@ -4,10 +4,12 @@ import pytest
 from export_samples import KERNEL_SUMMARY, SECRET, TraceWriter, summary_of, summary_of_text
 from hypothesis import given
 from hypothesis import strategies as st
+from long_trace import lengthen
 
 from gpt2_prof.errors import InputError
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.exports.nsys_stats import parse_stats
+from gpt2_prof.exports.trace import CHUNK
 
 OLD_SUMMARY = """\
 CUDA API Statistics:
@@ -132,3 +134,14 @@ def test_a_foreign_database_is_refused(path):
     sqlite3.connect(path).execute("CREATE TABLE people (name)")
     with pytest.raises(InputError, match="no export of Nsight Systems"):
         summary_of(path)
+
+
+def test_a_trace_of_several_chunks_loses_and_mixes_nothing(path, tmp_path):
+    with TraceWriter(tmp_path / "short.sqlite") as trace:
+        trace.forward()
+    lengthen(tmp_path / "short.sqlite", path, 147 * 1000)
+    summary = summary_of(path)
+    assert summary.launches == 147_000 > CHUNK
+    assert {r.name: r.launches for r in summary.ranges} == {
+        r.name: 1000 * r.launches for r in summary_of(tmp_path / "short.sqlite").ranges
+    }
