@@ -51,11 +51,16 @@ class Forward:
         """`libraries` has a build for each layout."""
         config = self.peer.config
         host_tokens = seeded_tokens(shape, config.vocab, random.getrandbits(32))
-        tokens = torch.tensor(list(host_tokens), device=self.device).view(shape.B, shape.T)
+        on_host = torch.tensor(list(host_tokens)).view(shape.B, shape.T)
+        tokens = on_host.to(self.device)
         logits = torch.empty(shape.B, shape.T, config.padded_vocab, device=self.device)
 
         def unpadded(run: Callable[[Tensor], Tensor]) -> Callable[[], Tensor]:
             return lambda: run(tokens)[..., : config.vocab]
+
+        def after_upload(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+            """gpt2_forward takes its tokens from the host, so PyTorch does too."""
+            return lambda: (tokens.copy_(on_host, non_blocking=True), run())[1]
 
         def entry(case: Case) -> Entry:
             library = libraries[case.layout or "aligned"]
@@ -77,10 +82,10 @@ class Forward:
 
         eager = unpadded(self.peer.logits)
         peers: dict[str, dict[str, Call]] = {
-            f"torch-{precision}": {"eager": eager, "CUDA graph": replayed(eager)}
+            f"torch-{precision}": {"eager": after_upload(eager), "CUDA graph": after_upload(replayed(eager))}
         }
         if shape in self.compiled and precision == "tf32":
-            peers["torch-compile"] = {"reduce-overhead": unpadded(self.compiled[shape])}
+            peers["torch-compile"] = {"reduce-overhead": after_upload(unpadded(self.compiled[shape]))}
         matrices = {name: n * k for name, (n, k) in config.matmuls.items()}
         products = matrices.pop("logits") + config.layers * sum(matrices.values())
         return Problem(

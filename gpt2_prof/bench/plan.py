@@ -33,11 +33,11 @@ SOFTMAX_LAUNCHER = rb"\bsoftmax_forward\s*\(\s*float\s*\*\s*\w+,\s*int \w+,\s*in
 
 # The rows behind the table of targets in docs/bench.md.
 TARGETS = (
-    Request(("req_0", "req_1", "req_2"), ("matmul", "attention")),
+    Request(("req_0", "req_1", "req_2"), ("matmul",)),
     Request(("req_3",), ("layernorm", "softmax")),
-    Request(("req_0+req_3", "req_1+req_3"), ("forward",)),
+    Request(("req_0+req_3", "req_1+req_3"), ("attention", "forward")),
     Request(("op_10",), shapes=(FEW_ROWS, LONG_K), modes=MODES),
-    Request(("op_10",), ("matmul",)),
+    Request(("op_10",), ("matmul",), modes=("auto", "none")),
     Request(("req_1",), shapes=(FEW_ROWS, LONG_K)),
     Request((PROTOTYPES,)),
 )

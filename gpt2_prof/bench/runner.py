@@ -25,17 +25,18 @@ from gpt2_prof.workspace.variants import BASELINE, Sources, Workspace
 
 CEILINGS = "ceilings"
 COMPILED = ("req_1+req_3", "4x1024")  # torch.compile takes half a minute, so only this pass meets it
-MOST_CHILDREN = 12  # each holds about 1 GB of the host's memory, and as much of the GPU's
+MOST_CHILDREN = 12  # each holds about 1 GB of the host's memory, and as much of the GPU's while it waits
+GPU_BYTES_PER_CHILD = 3 << 30  # which leaves room for the one that is measuring
 PROTOTYPE_HEADERS = [f"{PROTOTYPES}/matmul_{name}.cuh" for name in ("gather", "int4", "shared_output")]
 # cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
 PEER_SETTINGS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "CUBLASLT_WORKSPACE_SIZE": "32768"}
 PRECISION_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
 
-def sources_of(workspace: Workspace, variant: str, library: str) -> Sources:
+def sources_of(workspace: Workspace, variant: str) -> Sources:
     if variant == PROTOTYPES:
         return workspace.sources(BASELINE, PROTOTYPE_HEADERS)
-    return workspace.sources(variant, ["kernels/softmax.cuh"] if library == "softmax" else [])
+    return workspace.sources(variant)
 
 
 def build_library(sources: Sources, options: BuildOptions, library: str) -> Build:
@@ -94,12 +95,9 @@ class Runner:
 
     def run(self, cases: Sequence[Case], gpu: Gpu) -> Results:
         batches = batches_of(cases)
-        sources = {
-            (b.variant, name): sources_of(self.workspace, b.variant, name)
-            for b in batches
-            for name in b.libraries
-        }
-        self.say(f"Building {len(sources) + 1} libraries for {self.options.arch}, for {len(cases)} cases.")
+        sources = {batch.variant: sources_of(self.workspace, batch.variant) for batch in batches}
+        wanted = list(dict.fromkeys((case.variant, case.library) for case in cases))
+        self.say(f"Building {len(wanted) + 1} libraries for {self.options.arch}, for {len(cases)} cases.")
         compiled = next(
             (b for b in batches for c in b.cases if c.op == "forward" and (c.variant, c.shape) == COMPILED),
             None,
@@ -108,11 +106,15 @@ class Runner:
         rows: list[Row] = []
         pool = ThreadPoolExecutor(min(MOST_CHILDREN, len(os.sched_getaffinity(0))))
         try:
-            for key in sorted(sources, key=lambda key: -sum(map(len, sources[key].contents.values()))):
-                self.builds[key] = pool.submit(build_library, sources[key], self.options, key[1])
+            # The largest first, so that no core idles through a long last build.
+            for variant, name in sorted(
+                wanted, key=lambda key: -sum(map(len, sources[key[0]].contents.values()))
+            ):
+                self.builds[variant, name] = pool.submit(build_library, sources[variant], self.options, name)
             self.builds[CEILINGS, CEILINGS] = pool.submit(build_standalone, CEILINGS, self.options)
-            for first in range(0, len(batches), MOST_CHILDREN):
-                rows += self.run_together(batches[first : first + MOST_CHILDREN], compiled)
+            at_once = min(MOST_CHILDREN, max(1, (gpu.memory_bytes or 0) // GPU_BYTES_PER_CHILD))
+            for first in range(0, len(batches), at_once):
+                rows += self.run_together(batches[first : first + at_once], compiled)
         finally:
             pool.shutdown(cancel_futures=True)
         return Results(
@@ -126,10 +128,7 @@ class Runner:
                 "driver": driver_version() or "unknown",
             },
             ceilings=self.ceilings,
-            sources={
-                batch.variant: sources_of(self.workspace, batch.variant, "aligned").digest
-                for batch in batches[1:]
-            },
+            sources={variant: snapshot.digest for variant, snapshot in sources.items()},
             rows=[row.with_shares(self.ceilings) for row in rows],
         )
 
@@ -154,11 +153,13 @@ class Runner:
                     building.result()
                 for child in started:
                     child.await_ready()
-                return [
-                    row
-                    for batch, child in zip(batches, started, strict=True)
-                    for row in self.take_turn(batch, child)
-                ]
+                rows, crowded_out = [], []
+                for batch, child in zip(batches, started, strict=True):
+                    if child.mailbox.ready.exists() or len(batches) == 1:
+                        rows += self.take_turn(batch, child)
+                    else:  # the GPU may have had no room, or may admit one process only
+                        crowded_out.append(batch)
+        return rows + [row for batch in crowded_out for row in self.run_together([batch], compiled)]
 
     def take_turn(self, batch: Batch, child: Child) -> list[Row]:
         self.say(f"Measuring {batch}.")

@@ -111,8 +111,10 @@ def targets(results: Results) -> list[Target]:
         )
     )
     for path in PATHS:
-        ratios = relative(auto(TEN_SHAPES, path), unsplit(TEN_SHAPES, path))
-        found.append(Target(f"op_10 auto on {path}, each of ten shapes", f"req_1 {path}", 1 / 1.03, ratios))
+        # Mode none is req_1's matmul, timed in turns with auto: two processes can differ by over 3%.
+        none = find("op_10", "matmul", TEN_SHAPES, path="none", engine=path)
+        ratios = relative(auto(TEN_SHAPES, path), none)
+        found.append(Target(f"op_10 auto, {path}, each of ten shapes", "mode `none`", 1 / 1.03, ratios))
     for op, dims, note, peer, bound in (
         ("matmul-int4", FEW_ROWS, "each group size", "cublas-fp16", 1.5),
         ("matmul-shared-output", Dims(256, 768, 768), "12 heads", "cublas-tf32", 1.5),

@@ -14,7 +14,7 @@ Call = Callable[[], object]
 Clock = Callable[[Call], float]  # runs a call once and returns its milliseconds
 
 BUDGET_MS = 200.0  # of timed work for the slowest call, within these counts:
-FEWEST_SAMPLES, MOST_SAMPLES = 5, 61
+FEWEST_SAMPLES, MOST_SAMPLES = 5, 121
 SHORTEST_SPIN, LONGEST_SPIN = 1 << 17, 1 << 23  # GPU cycles: about 0.07 to 5 ms
 
 

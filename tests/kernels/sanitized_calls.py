@@ -7,6 +7,7 @@ what memcheck needs, and each output starts unwritten and is read back, which is
 import ctypes
 import itertools
 import math
+import os
 import sys
 from pathlib import Path
 
@@ -18,15 +19,10 @@ from gpt2_prof.measure.library import ModelLibrary
 
 CUDA = ctypes.CDLL("libcuda.so.1")
 GENERATOR = np.random.default_rng(0)
-# Outputs from a few tiles to a few waves of them, so that every tile is chosen; K outlasts the pipelines.
-MATMULS = (
-    (35, 770, 300),
-    (256, 768, 520),
-    (256, 2304, 200),
-    (256, 3072, 200),
-    (1000, 1540, 168),
-    (2040, 3070, 168),
-)
+# initcheck does not see what TMA stores, and would report all of it.
+FILL_OUTPUTS = os.environ.get("GPT2_MATMUL_PATH") == "hopper"
+# Just inside every likely tile, so that on one SM each is chosen. The last takes several of the largest.
+OUTPUTS = (*itertools.product((30, 62, 126), (28, 44, 92, 188, 252)), (250, 380))
 
 
 def driver(name, *arguments):
@@ -40,7 +36,7 @@ class Buffer:
         base = ctypes.c_uint64()
         driver("cuMemAlloc_v2", ctypes.byref(base), ctypes.c_size_t(offset + self.bytes))
         self.address = ctypes.c_uint64(base.value + offset)
-        if filled:
+        if filled or FILL_OUTPUTS:
             values = GENERATOR.random(shape, np.float32) * (255 if dtype == np.uint8 else 0.1)
             driver(
                 "cuMemcpyHtoD_v2", self.address, values.astype(dtype).tobytes(), ctypes.c_size_t(self.bytes)
@@ -66,12 +62,15 @@ def operands(m, n, k, offset):
 
 def model(path):
     library = ModelLibrary(path)
-    unaligned = zip(MATMULS[::2], itertools.cycle((4, 8)))
-    for (m, n, k), offset in [*((dims, 0) for dims in MATMULS), *unaligned, ((67, 33, 131), 4)]:
+    unaligned = itertools.product(((30, 44), (62, 92), (126, 92)), (4, 8))
+    for (m, n), offset in [*((size, 0) for size in OUTPUTS), *unaligned, ((67, 33), 4)]:
+        k = (
+            520 if m * n < 6000 else 168
+        ) + n % 2  # longer than the pipelines; an odd one misaligns the weights
         out, *inputs = operands(m, n, k, offset)
         library.launch("matmul", out, *inputs, 1, m, k, n)
         out.read_back()
-    for b, t, heads, offset in ((2, 35, 3, 4), (1, 200, 2, 8), (1, 1024, 4, 0)):
+    for b, t, heads, offset in ((2, 35, 2, 4), (1, 130, 1, 8), (1, 260, 1, 0)):
         c = 64 * heads
         out, qkvr = (
             Buffer(b, t, c, offset=offset, filled=False),
@@ -89,12 +88,7 @@ def model(path):
 
 def split_k(path):
     library = SplitK(ctypes.CDLL(str(path)))
-    cases = (
-        ((242, 242, 300), 2, 0),
-        ((16, 300, 4096), 9, 0),
-        ((33, 70, 1027), 5, 4),
-        ((64, 64, 9000), 256, 8),
-    )
+    cases = (((100, 70, 300), 2, 0), ((16, 130, 1100), 9, 0), ((33, 60, 515), 5, 4), ((9, 16, 1100), 256, 8))
     for (dims, slices, offset), mode in itertools.product(cases, ("auto", *SPLIT_MODES)):
         out, *inputs = operands(*dims, offset)
         library.matmul(out, *inputs, Dims(*dims), mode, 0 if mode == "auto" else slices)
@@ -105,14 +99,14 @@ def prototypes(path):
     library = Prototypes(ctypes.CDLL(str(path)))
     for (m, n, k), group, slices in (
         ((15, 33, 384), 16, 1),
-        ((17, 255, 4224), 128, 3),
+        ((17, 70, 4224), 128, 3),
         ((16, 96, 2080), 2080, 0),
     ):
         out, inp = Buffer(m, n, filled=False, dtype=np.float16), Buffer(m, k, dtype=np.float16)
         codes, scales = Buffer(n, k // 2, dtype=np.uint8), Buffer(n, k // group, dtype=np.float16)
         library.int4(out, inp, codes, scales, Dims(m, n, k), group, slices)
         out.read_back()
-    for offset, depths in ((0, (64,) * 12), (4, (3, 64, 129)), (0, (8,) * 70)):
+    for offset, depths in ((0, (64,) * 12), (4, (3, 64, 129)), (0, (8,) * 34)):
         outputs = [Buffer(m, n, offset=offset, filled=False) for m, n in ((70, 100), (5, 33))]
         library.shared_output(
             [
@@ -124,7 +118,7 @@ def prototypes(path):
         for out in outputs:
             out.read_back()
     for m, along_k, slices in itertools.product((4, 70), (False, True), (1, 3)):
-        n, k = 131, 516
+        n, k = 131, 260
         out, inp, weight = Buffer(m, n, filled=False), Buffer(3 * m, k), Buffer(n, k)
         columns = (range(k - 1, -1, -1) if along_k else None, k)
         rows = (range(m - 1, -1, -1), m), (range(2, 3 * m, 3), 3 * m)

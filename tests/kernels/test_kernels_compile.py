@@ -9,16 +9,14 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from kernel_builds import WORKSPACE
 
 from gpt2_prof.bench.runner import build_library, sources_of
-from gpt2_prof.paths import bundled
 from gpt2_prof.toolchain.build import BuildOptions
 from gpt2_prof.toolchain.discovery import find_toolkit
-from gpt2_prof.workspace.variants import Workspace
 
 pytestmark = pytest.mark.nvcc
 
-WORKSPACE = Workspace(bundled(), bundled() / "kernels")
 VARIANTS = ["baseline", *WORKSPACE.overlays, "prototypes"]
 PROGRAM = Path(__file__).with_name("pretend_a40.cu")
 COURSE_FLAGS = ["-O3", "-arch=sm_86", "-std=c++17", "-rdc=true", "-g", "-lineinfo"]
@@ -80,7 +78,7 @@ def compiled(request, tmp_path_factory):
     @cache
     def start(variant):
         library = {"prototypes": "prototypes", "op_10": "split_k"}.get(variant, "aligned")
-        sources, folder = sources_of(WORKSPACE, variant, library), tmp_path_factory.mktemp(variant)
+        sources, folder = sources_of(WORKSPACE, variant), tmp_path_factory.mktemp(variant)
         sources.stage(folder)
         shutil.copy(PROGRAM, folder / "main.cu")
         defines = ["-DWITH_PROTOTYPES"] * (variant == "prototypes")

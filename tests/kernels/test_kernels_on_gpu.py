@@ -16,19 +16,15 @@ import checks_of_prototypes
 import checks_of_split_k
 import checks_of_variants
 import pytest
-from kernel_sizes import MODEL_SIZES, one_layer
+from kernel_builds import MODEL_SIZES, build_for_tests, one_layer
 
 from gpt2_prof.bench.plan import PATH_VARIABLE
-from gpt2_prof.bench.runner import build_library, sources_of
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.measure.weights import random_checkpoint
-from gpt2_prof.paths import bundled
 from gpt2_prof.processes import child_environment, run_child
 from gpt2_prof.runs.manifest import SANITIZERS
-from gpt2_prof.toolchain.build import BuildOptions
-from gpt2_prof.toolchain.discovery import find_tool, find_toolkit
+from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.toolchain.gpu import choose_arch
-from gpt2_prof.workspace.variants import Workspace
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 
@@ -52,15 +48,13 @@ class Subject(NamedTuple):
     def runs_here(self):
         return self.path != "hopper" or choose_arch() == "sm_90a"
 
-    @property
-    def environment(self):
-        return (
-            child_environment() | {"OMP_NUM_THREADS": "1"} | ({PATH_VARIABLE: self.path} if self.path else {})
-        )
+    def environment(self, sms):
+        path = {PATH_VARIABLE: self.path} if self.path else {}
+        return child_environment() | {"OMP_NUM_THREADS": "1", "PRETEND_SMS": str(sms)} | path
 
 
 PATHS = ("portable", "hopper")
-# The stacks are built with the course's packed activations.
+# The stacks are as near to the course's A40 as they can be here: packed activations, and 84 SMs.
 SUBJECTS = {
     "baseline": Subject("baseline", ("aligned", "softmax"), "fp32"),
     "req_0": Subject("req_0", ("aligned",), "fp32"),
@@ -76,8 +70,8 @@ SUBJECTS = {
 }
 WORKLOADS = {
     "req_0+req_3": "model",
-    "req_1-portable": "model",
-    "req_1-hopper": "model",
+    "req_1+req_3-portable": "model",
+    "req_1+req_3-hopper": "model",
     "split_k-portable": "split_k",
     "prototypes": "prototypes",
 }
@@ -87,8 +81,6 @@ GROUPS = [(name, group.__name__) for name, subject in SUBJECTS.items() for group
 class Children:
     def __init__(self, folder, builders, waiters):
         self.folder, self.builders, self.waiters = folder, builders, waiters
-        self.workspace = Workspace(bundled(), bundled() / "kernels")
-        self.options = BuildOptions(find_toolkit(), choose_arch())
         self.builds, self.started = {}, {}
         self.stop, self.deadline = threading.Event(), time.monotonic() + LIMIT_S
         self.checkpoints = builders.submit(
@@ -98,14 +90,12 @@ class Children:
     def overdue(self):
         return self.stop.is_set() or time.monotonic() > self.deadline
 
-    def start(self, name, task, command):
+    def start(self, name, task, command, sms):
         """`command` takes the libraries' paths. A task is started once, however often it is asked for."""
         subject = SUBJECTS[name]
         for key in ((subject.variant, library) for library in subject.libraries):
             if key not in self.builds:
-                self.builds[key] = self.builders.submit(
-                    build_library, sources_of(self.workspace, *key), self.options, key[1]
-                )
+                self.builds[key] = self.builders.submit(build_for_tests, *key)
 
         def run():
             builds = [self.builds[subject.variant, library].result() for library in subject.libraries]
@@ -113,7 +103,7 @@ class Children:
             self.checkpoints.result()
             log = self.folder / name / task / "log"
             return log.parent, run_child(
-                [*command, *(build.library for build in builds)], log, self.overdue, subject.environment
+                [*command, *(build.library for build in builds)], log, self.overdue, subject.environment(sms)
             )
 
         if (name, task) not in self.started:
@@ -123,13 +113,24 @@ class Children:
     def checks(self, name):
         subject = SUBJECTS[name]
         script = [sys.executable, HERE / "kernel_checks.py", "results"]
-        return self.start(name, "checks", [*script, subject.suite.__name__, subject.precision])
+        return self.start(name, "checks", [*script, subject.suite.__name__, subject.precision], sms=84)
 
     def sanitizer(self, name, tool, workload=None):
         workload = workload or WORKLOADS[name]
-        command = [find_tool("compute-sanitizer"), "--tool", tool, "--log-file", "findings"]
+        command = [
+            find_tool("compute-sanitizer"),
+            "--tool",
+            tool,
+            "--print-limit",
+            "10",
+            "--log-file",
+            "findings",
+        ]
         return self.start(
-            name, f"{tool}-{workload}", [*command, sys.executable, HERE / "sanitized_calls.py", workload]
+            name,
+            f"{tool}-{workload}",
+            [*command, sys.executable, HERE / "sanitized_calls.py", workload],
+            sms=1,
         )
 
 
