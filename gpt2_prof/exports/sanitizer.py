@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -131,13 +132,19 @@ def _describe(lines: list[str], first: int) -> str:
     """A record in one line: what happened, then the kernel, file and line of each access."""
     head = re.sub(r"(?i)^(error|warn(ing)?): ", "", lines[first])
     parts = [_with_short_place(head) if head.startswith("Race reported") else head.rstrip(".:")]
-    for line in lines[first + 1 : first + 5]:
-        if not line or line.startswith("Saved host"):
-            break
+    record = list(
+        takewhile(lambda line: line and not line.startswith("Saved host"), lines[first + 1 : first + 40])
+    )
+    for line in record[:4]:
         if re.match(r"at |and \w+ access at |(?:Read|Write) Thread", line):
             parts.append(_with_short_place(line))
         elif match := re.match(r"(?:Address|Access (?:at|to)) \S+ is (.*)", line):
             parts.append(f"({match[1]})")
+    # A fault in a device function: the outermost frame is the kernel's.
+    if frames := [
+        line.removeprefix("Device Frame:").strip() for line in record if line.startswith("Device Frame:")
+    ]:
+        parts.append(f"by a call {_with_short_place(f'at {frames[-1]}')}")
     return printable(" ".join(parts), 500)
 
 

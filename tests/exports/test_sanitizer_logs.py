@@ -62,6 +62,16 @@ def test_a_race_names_both_lines():
     )
 
 
+def test_a_fault_in_a_device_function_names_the_kernel_too():
+    frames = [
+        "    Device Frame: tile(int)+0x70 in tile.cuh:9",
+        "    Device Frame: void k<2>(int)+0x30 in a.cuh:53",
+    ]
+    assert judge(log(*WRITE, *frames)).summary.endswith(
+        "gelu.cuh:34 (out of bounds) by a call in k, a.cuh:53"
+    )
+
+
 def test_the_older_way_of_giving_a_place():
     lines = log("Invalid __shared__ read of size 4", "    at 0x17b0 in /src/a.cu:12:k(float*, int)")
     assert judge(lines).summary.endswith("in k, /src/a.cu:12")
