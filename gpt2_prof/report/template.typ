@@ -46,14 +46,19 @@
 }
 
 // An exhibit stands where it is cited. typeset.py reads these marks, and floats one that would leave a gap.
-#let mark(node) = context [#metadata((name: node.name, page: here().page(), y: here().position().y.pt())) <mark>]
+#let mark(node, placed) = context [#metadata((
+  name: node.name, order: node.order, placed: placed, page: here().page(), y: here().position().y.pt(),
+)) <mark>]
 
-#let exhibit(node, body) = if node.name in json(bytes(sys.inputs.floating)) {
-  place(top, float: true, block(width: 100%, body))
-} else {
-  block(height: 0pt, spacing: 0pt, mark(node))
-  let long = node.at("rows", default: ()).len() > 20
-  block(width: 100%, above: 1.2em, below: 1.3em, breakable: long, { place(mark(node)); body })
+#let exhibit(node, body) = {
+  block(height: 0pt, spacing: 0pt, mark(node, false))
+  let marked = { place(mark(node, true)); body }
+  if node.name in json(bytes(sys.inputs.floating)) {
+    place(top, float: true, block(width: 100%, marked))
+  } else {
+    let long = node.at("rows", default: ()).len() > 20
+    block(width: 100%, above: 1.2em, below: 1.3em, breakable: long, marked)
+  }
 }
 
 #let data-table(node) = {

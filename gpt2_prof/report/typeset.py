@@ -5,9 +5,10 @@ import re
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import matplotlib
 import typst
@@ -15,8 +16,12 @@ import typst
 from gpt2_prof.report.blocks import Block, Bullets, Chart, Heading, Node, Notice, Paragraph, Table, TeamText
 
 TEMPLATE = Path(__file__).with_name("template.typ")
-CHART_FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+# Not their whole folder: it has a font of placeholders, which would hide that a character is missing.
+CHART_FONTS = [
+    Path(matplotlib.get_data_path(), "fonts", "ttf", f"DejaVuSans{cut}.ttf") for cut in ("", "-Bold")
+]
 NEAR_FOOT_PT = 680  # from the top of a page of 792
+NO_FONT = "No installed font has some characters, which appear as [U+code]; install one, such as Noto."
 NO_FONT_HAS = "\U0010fffd"
 GLYPH_PROBE = b"""
 #set page(width: 30pt, height: 30pt, margin: 2pt)
@@ -92,39 +97,45 @@ def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
     return [character for character, page in zip(unusual, pages, strict=True) if page == empty_box]
 
 
-def _leaves_gap(marks: Sequence[Node], blocks: Sequence[Block]) -> str | None:
-    """The first exhibit that was pushed to the next page from well above the foot of its own."""
-    may_float = {block.name for block in blocks if isinstance(block, Chart | Table) and block.floats}
+def _next_to_float(marks: Sequence[Node], may_float: Collection[str]) -> str | None:
+    """The first exhibit that leaves much of a page empty, or that has overtaken a floating one."""
+    latest_page = 0
     for cited, placed in zip(marks[::2], marks[1::2], strict=True):
-        if placed["page"] > cited["page"] and cited["y"] < NEAR_FOOT_PT and cited["name"] in may_float:
+        leaves_gap = placed["page"] > cited["page"] and cited["y"] < NEAR_FOOT_PT
+        if cited["name"] in may_float and (leaves_gap or placed["page"] < latest_page):
             return str(cited["name"])
+        latest_page = max(latest_page, placed["page"])
     return None
+
+
+def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark: str) -> bytes:
+    floating: list[str] = []
+    while True:
+        inputs = {"remark": remark, "floating": json.dumps(floating)}
+        compiler = typst.Compiler(root / TEMPLATE.name, root=root, font_paths=fonts, sys_inputs=inputs)
+        marks = json.loads(compiler.query("<mark>", field="value"))
+        marks.sort(key=lambda mark: (mark["order"], mark["placed"]))
+        if not (name := _next_to_float(marks, {*may_float} - {*floating})):
+            return cast(bytes, compiler.compile(format="pdf"))
+        floating.append(name)
 
 
 def typeset(
     title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Path
 ) -> tuple[bytes, list[str]]:
     """The PDF, and remarks for the terminal. `charts` holds each chart's SVG."""
-    fonts = typst.Fonts(font_paths=[CHART_FONTS])
     citations = citations_of(blocks)
-    nodes = [_node(block, citations, colours) for block in blocks]
+    exhibits = [block for block in blocks if isinstance(block, Chart | Table)]
+    nodes = [_node(block, citations, colours) | {"order": order} for order, block in enumerate(blocks)]
     data = json.dumps({**vars(title), "nodes": nodes}, ensure_ascii=False)
-    missing = missing_characters(data, fonts)
-    data = data.translate({ord(character): f"[U+{ord(character):04X}]" for character in missing})
-    remark = "No installed font has some characters, which appear as [U+code]; install one, such as Noto."
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        shutil.copyfile(TEMPLATE, root / TEMPLATE.name)
-        for chart in (block for block in blocks if isinstance(block, Chart)):
-            shutil.copyfile(charts / f"{chart.name}.svg", root / f"{chart.name}.svg")
+        pictures = [charts / f"{exhibit.name}.svg" for exhibit in exhibits if isinstance(exhibit, Chart)]
+        for path in (TEMPLATE, *CHART_FONTS, *pictures):
+            shutil.copyfile(path, root / path.name)
+        fonts = typst.Fonts(font_paths=[root])
+        missing = missing_characters(data, fonts)
+        data = data.translate({ord(character): f"[U+{ord(character):04X}]" for character in missing})
         (root / "report.json").write_text(data, encoding="utf-8")
-        floating: list[str] = []
-        while True:
-            inputs = {"remark": remark if missing else "", "floating": json.dumps(floating)}
-            compiler = typst.Compiler(root / TEMPLATE.name, root=root, font_paths=fonts, sys_inputs=inputs)
-            if not (name := _leaves_gap(json.loads(compiler.query("<mark>", field="value")), blocks)):
-                break
-            floating.append(name)
-        pdf = compiler.compile(format="pdf")
-    assert isinstance(pdf, bytes)
-    return pdf, [f"{remark} Missing: {' '.join(missing[:20])}"] if missing else []
+        pdf = _compile(root, fonts, [e.name for e in exhibits if e.floats], NO_FONT if missing else "")
+    return pdf, [f"{NO_FONT} Missing: {' '.join(missing[:20])}"] if missing else []

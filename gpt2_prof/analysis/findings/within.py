@@ -43,7 +43,10 @@ def equal_work(results: Results, assignment: Assignment) -> Iterator[Finding]:
                 f"{duration(slow.ms)} and {noun(fast.name)} {duration(fast.ms)}, for the same FLOPs and "
                 f"the same bytes. {why}"
             )
-            title = f"{capital(noun(slow.name))} takes {times(slow.ms / fast.ms)} as long as its twin"
+            title = (
+                f"{capital(noun(slow.name))} takes {times(slow.ms / fast.ms)} as long as its twin in "
+                f"{named(profile.variant)}"
+            )
             yield Finding("equal-work", title, text, slow.ms - fast.ms, profile)
 
 
@@ -68,7 +71,8 @@ def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[Findi
         )
         yield Finding(
             "underfilled",
-            f"{capital(noun(worst.name))} leaves {results.sm_count - (worst.blocks or 0):.0f} SMs empty",
+            f"In {named(profile.variant)}, {noun(worst.name)} leaves "
+            f"{results.sm_count - (worst.blocks or 0):.0f} SMs empty",
             text,
             idle,
             profile,

@@ -71,7 +71,7 @@ def _setup(results: Results) -> str:
     flags = next((variant.flags for variant in manifest.variants if variant.flags), [])
     return sentences(
         f"{gpu.name}{f' ({listed(facts)})' if facts else ''}." if gpu else "The exports don't name the GPU.",
-        f"GPT-2 with {model.layers} layers and {model.channels} channels, weights "
+        f"GPT-2 with {counted(model.layers, 'layer')} and {model.channels} channels, weights "
         f"`{brief(manifest.settings.weights)}`."
         if manifest.settings.weights
         else None,

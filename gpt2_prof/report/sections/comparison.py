@@ -34,7 +34,7 @@ STATES = {
     "shared memory": "waiting for shared memory",
     "barrier": "waiting at barriers",
     "arithmetic": "waiting for the arithmetic pipes",
-    "ready to issue": "issuing or ready to",
+    "ready to issue": "ready to issue",
 }
 
 

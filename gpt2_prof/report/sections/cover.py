@@ -129,7 +129,7 @@ def _warnings(results: Results) -> str:
 def _table(results: Results) -> Table:
     shapes = results.main_shapes
     rows = summary_rows(results, shapes)
-    for peer in dict.fromkeys(name for name, _ in results.peers):
+    for peer in dict.fromkeys(name for name, shape in results.peers if shape in shapes):
         cells = []
         for shape in shapes:
             timing, base = results.peers.get((peer, shape)), results.timings.get((BASELINE, shape))
@@ -139,7 +139,9 @@ def _table(results: Results) -> Table:
             ]
         rows.append([peer, *cells, "", ""])
     rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
-    if results.timings:
+    if not shapes:
+        caption = "Each variant's verdicts."
+    elif results.timings:
         caption = "Median time of a forward pass, by batch × tokens."
         if any(cell.endswith("*") for row in rows for cell in row):
             caption += " * Within the noise: too close to call."

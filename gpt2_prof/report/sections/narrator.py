@@ -83,9 +83,8 @@ def brief(detail: str, limit: int = 300) -> str:
 
 
 def opening(text: str) -> str:
-    """Capitalised, unless it begins with a name such as req_0."""
-    first = text.split(" ", 1)[0]
-    return text if "_" in first or first.startswith("`") else capital(text)
+    """Capitalised, unless it begins with a variant's name."""
+    return capital(text) if text.startswith("the ") else text
 
 
 def kernel_of(part: Part) -> str:

@@ -140,25 +140,25 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     return caption
 
 
-def _on_its_own(narrator: Narrator, variant: str) -> list[Block]:
+def _on_its_own(narrator: Narrator, variant: str) -> str:
     """Without a baseline's profile to set it against."""
     results = narrator.results
     profiles = [results.profiles[variant, s] for s in results.main_shapes if (variant, s) in results.profiles]
     if not profiles:
-        first = narrator.first_time("no-trace")
-        return present(
-            Paragraph(narrator.missing("nsys", "no gain can be traced to a kernel")) if first else None
+        return (
+            narrator.missing("nsys", "no gain can be traced to a kernel")
+            if narrator.first_time("untraced")
+            else ""
         )
     large = profiles[-1]
     group = max(large.groups, key=large.groups.__getitem__)
     part, host = large.costliest(GROUPS[group]), diagnose_host(large)
-    text = sentences(
+    return sentences(
         f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
         f"{percent(large.groups[group] / large.ms)} is in {group_noun(group)}.",
         _limit(narrator, part) if part else None,
         f"{capital(host.evidence)}." if host and host.fault else None,
     )
-    return [Paragraph(text)]
 
 
 def _variant(narrator: Narrator, variant: str) -> list[Block]:
@@ -170,7 +170,7 @@ def _variant(narrator: Narrator, variant: str) -> list[Block]:
     changes = changes_of(results, variant)
     verdict = _verdict(results, variant, changes)
     if not changes:
-        return [*blocks, Paragraph(" ", lead=verdict), *_on_its_own(narrator, variant), *closing]
+        return [*blocks, Paragraph(_on_its_own(narrator, variant), lead=verdict), *closing]
     flaw = _flaw(narrator, variant, changes)
     if not any(change.touched for change in changes):
         same = "Its kernels have the baseline's launch configurations, and none differs clearly in time."

@@ -145,7 +145,7 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     matmuls = [part for change in changes for part in change.after.among(MATMULS)]
     kernels = {max(part.signature, key=repr)[-1] for part in matmuls}
     choice = (
-        f"cuBLAS picks a kernel for each problem: {len(kernels)} different ones for the {len(matmuls)} "
+        f"The library picks a kernel for each problem: {len(kernels)} different ones for the {len(matmuls)} "
         "matmul shapes here."
         if len(kernels) > 1 and large.clock == "nsys"
         else f"The matmuls now run in {kernel_of(main)}."
