@@ -20,6 +20,7 @@ from gpt2_prof.runs.folder import write_record
 from gpt2_prof.runs.records import Round, Timing
 
 WARM_UP_S = 0.15  # long enough for an idle GPU to raise its clocks
+SLOW_PASS_MS = 1000
 MAX_TIMED_PASSES = 60
 MAX_TRACED_PASSES = 3
 NOT_LOADED = 78  # the exit status that blames the set-up rather than the kernels
@@ -68,13 +69,13 @@ def run_shape(job: Passes, library: ModelLibrary, shape: Shape) -> list[float]:
     # The first pass allocates and loads kernels, so it is never measured.
     (first_ms,) = repeat(lambda: labelled_pass("warmup"), 0, 1)
     if job.purpose == "timing":
-        slow = first_ms > 2000  # that pass was warm-up enough
+        slow = first_ms > SLOW_PASS_MS  # that pass was warm-up enough
         return (
             repeat(one_pass, job.budget_s, MAX_TIMED_PASSES) if slow else time_passes(one_pass, job.budget_s)
         )
     if job.purpose == "nsys":
         library.trace(Tracing.RANGES)
-        if first_ms < 1000:
+        if first_ms <= SLOW_PASS_MS:
             repeat(lambda: labelled_pass("warmup"), WARM_UP_S, 2)
         repeat(lambda: labelled_pass("forward"), job.budget_s, MAX_TRACED_PASSES)
     elif job.purpose == "ncu":
