@@ -1,7 +1,8 @@
-"""Rows as a table for the terminal."""
+"""Rows as tables for the terminal."""
 
 from collections.abc import Sequence
 
+from gpt2_prof.bench.request import MODES
 from gpt2_prof.bench.results import Results, Row
 
 CEILING_UNITS = {
@@ -12,8 +13,8 @@ CEILING_UNITS = {
 
 
 def setting(row: Row) -> str:
-    """What sets a row apart from others of its op, variant and shape."""
-    words = [row.engine, row.path, "packed" if row.layout == "packed" else None]
+    """What sets a row apart from others of its op, variant, matmul path and shape."""
+    words = [row.path if row.path in MODES else None, "packed" if row.layout == "packed" else None]
     if row.path == "auto" and row.schedule:
         words.append(f"→ {row.schedule}")
     if row.schedule != "none" and (slices := row.slices or row.slices_asked):
@@ -25,8 +26,12 @@ def setting(row: Row) -> str:
     return " ".join(word for word in words if word)
 
 
+def subject(row: Row) -> str:
+    return " ".join(word for word in (row.variant, row.matmul_path, row.op) if word)
+
+
 def label(row: Row) -> str:
-    return " ".join(word for word in (row.variant, setting(row), row.op, row.shape) if word)
+    return " ".join(word for word in (subject(row), row.shape, setting(row)) if word)
 
 
 def rate(value: float | None, digits: int, share: float | None) -> str:
@@ -36,14 +41,13 @@ def rate(value: float | None, digits: int, share: float | None) -> str:
 
 
 def cells(row: Row) -> dict[str, str]:
-    named = {"op": row.op, "variant": row.variant, "shape": row.shape, "setting": setting(row)}
+    named = {"shape": row.shape, "setting": setting(row)}
     if row.ms is None or row.peer_ms is None:
         return named | {"ms": "refused" if row.refused else "FAILED"}
     ratio = row.peer_ms / row.ms
     is_split = row.blocks_per_sm is not None
     return named | {
         "ms": f"{row.ms:.4f}",
-        "peer": row.peer or "",
         "peer ms": f"{row.peer_ms:.4f}",
         "ratio": f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}",
         "spread": f"{row.spread or 0:.0%}",
@@ -59,6 +63,14 @@ def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     filled = [cells(row) for row in rows]
     header = [title for title in max(filled, key=len) if any(row.get(title) for row in filled)]
     return header, [[row.get(title, "") for title in header] for row in filled]
+
+
+def by_heading(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """What rows have in common goes above their table, which keeps it narrow."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(subject(row) + (f", against {row.peer}" if row.peer else ""), []).append(row)
+    return groups
 
 
 def ceilings_text(results: Results) -> str:

@@ -66,7 +66,7 @@ def bench(
     """
     from gpt2_prof.bench.plan import Planner
     from gpt2_prof.bench.request import Request
-    from gpt2_prof.bench.table import caption, problems, table
+    from gpt2_prof.bench.table import by_heading, caption, problems, table
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
     request = Request.parse(
@@ -89,8 +89,10 @@ def bench(
     if as_json:
         typer.echo(results.to_json())
     else:
-        print_table(*table(results.rows))
-        typer.echo(caption(results))
+        for heading, rows in by_heading(results.rows).items():
+            typer.echo(f"\n{heading}")
+            print_table(*table(rows))
+        typer.echo(f"\n{caption(results)}")
     for line in problems(results.rows):
         say(line)
     if chart:

@@ -9,7 +9,7 @@ from gpt2_prof.bench.chart import sweep_figure, write_chart
 from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
 from gpt2_prof.bench.request import Request
 from gpt2_prof.bench.results import Case, Results, Row
-from gpt2_prof.bench.table import problems, table
+from gpt2_prof.bench.table import by_heading, problems, table
 from gpt2_prof.bench.targets import page, targets
 from gpt2_prof.paths import bundled
 from gpt2_prof.workspace.variants import Workspace
@@ -80,13 +80,17 @@ def test_an_unverified_row_shows_its_cause_once_and_no_time():
         Row.failed(Case(op="gelu", variant="req_0", shape=shape), "it crashed") for shape in ("1x1", "1x2")
     ]
     assert json.loads(results_of(rows).to_json())["rows"][0] == {
-        "op": "gelu", "variant": "req_0", "shape": "1x1", "verified": False,
-        "ms": None, "peer": None, "peer_ms": None, "problem": "it crashed",
+        "op": "gelu",
+        "variant": "req_0",
+        "shape": "1x1",
+        "verified": False,
+        "ms": None,
+        "peer": None,
+        "peer_ms": None,
+        "problem": "it crashed",
     }
-    assert table(rows) == (
-        ["op", "variant", "shape", "ms"],
-        [["gelu", "req_0", s, "FAILED"] for s in ("1x1", "1x2")],
-    )
+    assert by_heading(rows) == {"req_0 gelu": rows}
+    assert table(rows) == (["shape", "ms"], [["1x1", "FAILED"], ["1x2", "FAILED"]])
     assert problems(rows) == ["req_0 gelu 1x1 and 1 more: it crashed"]
 
 
