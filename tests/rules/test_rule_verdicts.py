@@ -122,3 +122,11 @@ def test_check_exits_1_on_a_broken_rule_and_on_a_broken_build(gpt2prof, workspac
     assert "failed: req_1, req_3" in done.stderr
     assert "must use TF32" in done.stdout
     assert "kernels_req_3/softmax.cuh(2)" in done.stdout
+
+
+def test_check_warns_of_a_required_overlay_that_is_absent(gpt2prof, workspace):
+    for overlay in REQUIRED:
+        shutil.rmtree(workspace / f"kernels_{overlay}")
+    done = gpt2prof("check", "--arch", "sm_86", cwd=workspace)
+    assert done.returncode == 0, done.stderr
+    assert all(f"asks for kernels_{overlay}/" in done.stdout for overlay in REQUIRED)
