@@ -116,7 +116,8 @@ __device__ __forceinline__ void wait_for_turn(unsigned* counter, unsigned turn) 
 
 // The scratch memory is (slices, m, n).
 template <class Output>
-__global__ void __launch_bounds__(Output::Shape::kThreads) parallel_kernel(Matmul p, int slices, Scratch scratch) {
+__global__ void __launch_bounds__(Output::Shape::kThreads, 1)
+    parallel_kernel(Matmul p, int slices, Scratch scratch) {
     const int slice = blockIdx.x / Output::count(p);
     const Output tile(p, blockIdx.x % Output::count(p));
     tile.store(tile.multiply_slice(slice, slices), scratch.partial_sums + size_t(slice) * p.m * p.n);
@@ -145,7 +146,8 @@ __global__ void __launch_bounds__(kReduceThreads) reduce_kernel(float* out, cons
 // Blocks may start in any order, and one that waits keeps its place on the SM. So work goes by
 // ticket and not by blockIdx: a block waits only for lower tickets, whose blocks are already running.
 template <class Output>
-__global__ void __launch_bounds__(Output::Shape::kThreads) serial_kernel(Matmul p, int slices, Scratch scratch) {
+__global__ void __launch_bounds__(Output::Shape::kThreads, 1)
+    serial_kernel(Matmul p, int slices, Scratch scratch) {
     const int tiles = Output::count(p);
     const int ticket = count_in(scratch.counters + tiles, gridDim.x);
     const int index = ticket % tiles, slice = ticket / tiles;
@@ -166,7 +168,8 @@ __global__ void __launch_bounds__(Output::Shape::kThreads) serial_kernel(Matmul 
 // The scratch memory has a counter for each tile, and two slots for each block: only the first and
 // the last tile of its share can be shared with other blocks. No block ever waits.
 template <class Output>
-__global__ void __launch_bounds__(Output::Shape::kThreads) stream_kernel(Matmul p, Scratch scratch) {
+__global__ void __launch_bounds__(Output::Shape::kThreads, 1)
+    stream_kernel(Matmul p, Scratch scratch) {
     const int stages = Output::stages(p), blocks = gridDim.x;
     const int64_t total = int64_t(Output::count(p)) * stages;
     const auto block_that_has = [&](int64_t stage) { return int(((stage + 1) * blocks - 1) / total); };

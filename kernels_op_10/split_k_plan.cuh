@@ -25,6 +25,7 @@ static auto with_tile(const Matmul& p, Use use) {
 }
 
 constexpr int kMaxExtent = 1 << 30;  // leaves room to round up to whole tiles in an int
+constexpr int kMaxTiles = 1 << 28;   // far more than memory holds, and every tile size counts them in an int
 constexpr int64_t kMaxScratchFloats = int64_t(1) << 28;
 
 // A block needs this many stages to make up for filling its ring, and a split this many in all to make
@@ -46,16 +47,17 @@ struct Plan {
 template <class Tile>
 static Plan plan_with_tile(const Matmul& p, Mode mode, int wanted_slices) {
     const int64_t tiles = int64_t(ceil_div(p.m, Tile::kRows)) * ceil_div(p.n, Tile::kCols);
-    if (tiles > kMaxExtent) return {"the output has more than 2^30 tiles; use a smaller M or N"};
+    if (tiles > kMaxTiles) return {"the output's size is out of range; use a smaller M or N"};
     const int stages = ceil_div(p.k, Tile::kDepth);
     const tf32::Device& device = tf32::device();
     const int resident = device.sms * std::clamp(device.shared_bytes_per_sm / (Tile::kSharedBytes + 2048), 1, 2);
 
-    // Unless told otherwise, aim at one block for each SM, or at all that fit if there is work enough.
-    const int64_t aim = wanted_slices > 0 ? tiles * std::min(wanted_slices, stages)
-                        : tiles * stages >= 2 * kStagesPerBlock * resident
-                            ? resident
-                            : std::clamp<int64_t>(tiles * stages / kStagesPerBlock, 1, device.sms);
+    // Unless told otherwise, aim at one block for each SM. A second helps where there is work enough,
+    // but not with the flat tile, which only waits for memory.
+    const int64_t work = tiles * stages;
+    int64_t aim = std::clamp<int64_t>(work / kStagesPerBlock, 1, device.sms);
+    if (Tile::kRows > FlatTile::kRows && work >= 2 * kStagesPerBlock * resident) aim = resident;
+    if (wanted_slices > 0) aim = tiles * std::min(wanted_slices, stages);
     const int slices = std::max<int64_t>(1, aim / tiles);
 
     if (mode == Mode::kAuto && wanted_slices > 0) {

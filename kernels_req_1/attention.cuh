@@ -16,8 +16,8 @@
 
 namespace tf32 {
 
-using ScoresTile = TileShape<64, 64, 32, 2, 2, 1, 3>;
-using ValuesTile = TileShape<64, 64, 32, 2, 2, 1, 4>;
+using ScoresTile = TileShape<64, 64, 32, 2, 2, 1, 2>;
+using ValuesTile = TileShape<64, 64, 32, 2, 2, 1, 3>;
 
 struct Attention {
     float* out;        // (B, T, NH, head_size)

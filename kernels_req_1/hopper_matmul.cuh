@@ -53,13 +53,15 @@ template <class Tile>
 __device__ __forceinline__ void write_from_registers(const Sums<Tile>& sums, const Matmul& p, int row, int col) {
     const tf32::Store to{p.out + size_t(row) * p.n + col, p.n, p.m - row, p.n - col};
     const int own_row = threadIdx.x % 32 / 4, own_col = threadIdx.x % 4 * 2;
-    to.with_writer<16, Tile::kCols>([&](const auto& write) {
+    const auto write_all = [&](const auto& write) {
 #pragma unroll
         for (int j = 0; j < Tile::kCols / 8; j++) {
             write(own_row, 8 * j + own_col, sums[4 * j], sums[4 * j + 1]);
             write(own_row + 8, 8 * j + own_col, sums[4 * j + 2], sums[4 * j + 3]);
         }
-    });
+    };
+    if (tf32::copy_width(p.out, p.n) == 1 || to.rows < 16 || to.cols < Tile::kCols) return write_all(to);
+    write_all([&](int r, int c, float first, float second) { to.write_pair(r, c, first, second); });
 }
 
 template <class Tile>

@@ -25,7 +25,7 @@ struct Matmul {
 __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 // The most floats (4, 2 or 1) that one copy can take from rows that start every `stride` floats.
-inline int copy_width(const float* data, int stride) {
+__host__ __device__ inline int copy_width(const float* data, int stride) {
     const uintptr_t floats = reinterpret_cast<uintptr_t>(data) / sizeof(float) | stride;
     return floats % 4 == 0 ? 4 : floats % 2 == 0 ? 2 : 1;
 }

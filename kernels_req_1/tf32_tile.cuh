@@ -71,7 +71,7 @@ struct Columns {
     __device__ bool has(int col, int /*k*/) const { return col < count; }
 };
 
-// The usual epilogue: writes the sums that lie inside a matrix of `rows` by `cols`.
+// A matrix of `rows` by `cols`. As an epilogue, it writes the sums that lie inside it.
 struct Store {
     float* data;
     int stride, rows, cols;
@@ -82,15 +82,9 @@ struct Store {
         if (row < rows && col + 1 < cols) to[1] = second;
     }
 
-    // Calls use(epilogue) with the quickest one for kRows by kCols sums. Most tiles lie wholly inside
-    // the matrix, and need no checks and half as many stores.
-    template <int kRows, int kCols, class Use>
-    __device__ __forceinline__ void with_writer(Use use) const {
-        const bool pairs_aligned = reinterpret_cast<uintptr_t>(data) % 8 == 0 && stride % 2 == 0;
-        if (!pairs_aligned || rows < kRows || cols < kCols) return use(*this);
-        use([this](int row, int col, float first, float second) {
-            *reinterpret_cast<float2*>(data + ptrdiff_t(row) * stride + col) = make_float2(first, second);
-        });
+    // The same in one store, for a pair that is known to lie inside and to be 8-byte aligned.
+    __device__ void write_pair(int row, int col, float first, float second) const {
+        *reinterpret_cast<float2*>(data + ptrdiff_t(row) * stride + col) = make_float2(first, second);
     }
 };
 
@@ -135,17 +129,18 @@ struct Panel {
         return 4 * (line * kLength + (position ^ (4 * order)));
     }
 
-    // Starts share number `part` of `parts` of the copies that fill the panel from k0 on.
-    __device__ static void copy(uint32_t panel, const Operand& operand, int k0, int k_end, int part, int parts) {
+    // Starts this thread's share of the copies that fill the panel from k0 on.
+    __device__ static void copy(uint32_t panel, const Operand& operand, int k0, int k_end) {
         constexpr int kThreadsPerLine = kLength / Operand::kWidth;
         constexpr int kLinesPerRound = Tile::kThreads / kThreadsPerLine;
         constexpr int kRounds = (kLines + kLinesPerRound - 1) / kLinesPerRound;
         static_assert(Tile::kThreads % kThreadsPerLine == 0);
         const int position = threadIdx.x % kThreadsPerLine * Operand::kWidth;
-#pragma unroll
+        // Narrow copies take many rounds. Unrolled in full, their addresses would crowd out the sums.
+#pragma unroll 8
         for (int round = 0; round < kRounds; round++) {
             const int line = threadIdx.x / kThreadsPerLine + round * kLinesPerRound;
-            if (round * parts / kRounds != part || (kLines % kLinesPerRound != 0 && line >= kLines)) continue;
+            if (kLines % kLinesPerRound != 0 && line >= kLines) break;
             const int index = Operand::kAlongK ? line : position;
             const int k = k0 + (Operand::kAlongK ? position : line);
             // The order of pieces repeats every 8 lines, so most of the offset is a constant.
@@ -209,44 +204,39 @@ __device__ __forceinline__ void multiply(Sums<Tile>& sums, const OperandA& a, co
     using PanelB = Panel<Tile, OperandB, Tile::kCols>;
     static_assert(OperandA::kAlongK);
     constexpr int kPanelB = Tile::kRows * Tile::kDepth * 4;  // where B starts in a stage
-    constexpr int kLastStep = Tile::kSteps - 1;
-    const uint32_t first_stage = shared_address(ring());
-    const uint32_t last_stage = first_stage + (Tile::kStages - 1) * Tile::kStageBytes;
+    const uint32_t first_stage = shared_address(ring()), ring_end = first_stage + Tile::kSharedBytes;
 
     int k_copy = k_begin;
-#pragma unroll 1
-    for (uint32_t stage = first_stage; stage != last_stage; stage += Tile::kStageBytes) {
-        PanelA::copy(stage, a, k_copy, k_end, 0, 1);
-        PanelB::copy(stage + kPanelB, b, k_copy, k_end, 0, 1);
+    const auto fill = [&](uint32_t stage) {  // past k_end, with zeros
+        PanelA::copy(stage, a, k_copy, k_end);
+        PanelB::copy(stage + kPanelB, b, k_copy, k_end);
         commit_copies();
         k_copy += Tile::kDepth;
-    }
-    wait_for_copies<Tile::kStages - 2>();
+    };
+#pragma unroll 1
+    for (uint32_t stage = first_stage; stage != ring_end; stage += Tile::kStageBytes) fill(stage);
+    wait_for_copies<Tile::kStages - 1>();
     __syncthreads();
 
-    uint32_t reading = first_stage, filling = last_stage;
+    uint32_t stage = first_stage;
     Fragments<Tile, PanelA, PanelB, OperandB::kAlongK> fragments[2];
-    fragments[0].load(reading, reading + kPanelB, 0);
+    fragments[0].load(stage, stage + kPanelB, 0);
 #pragma unroll 1
     for (int k = k_begin; k < k_end; k += Tile::kDepth) {
 #pragma unroll
-        for (int step = 0; step <= kLastStep; step++) {
-            if (step == kLastStep) {
-                // The one barrier of a stage: the next has arrived, and this one is all in registers.
-                commit_copies();
-                wait_for_copies<Tile::kStages - 2>();
-                __syncthreads();
-                filling = reading;
-                reading = reading == last_stage ? first_stage : reading + Tile::kStageBytes;
-                k_copy += Tile::kDepth;
-            }
-            fragments[(step + 1) % 2].load(reading, reading + kPanelB, (step + 1) % Tile::kSteps);
-            if (step < kLastStep) {  // a few copies each step, so that they hide between the mma
-                PanelA::copy(filling, a, k_copy, k_end, step, kLastStep);
-                PanelB::copy(filling + kPanelB, b, k_copy, k_end, step, kLastStep);
-            }
-            fragments[step % 2].multiply_into(sums);
+        for (int step = 1; step < Tile::kSteps; step++) {
+            fragments[step % 2].load(stage, stage + kPanelB, step);
+            fragments[(step - 1) % 2].multiply_into(sums);
         }
+        // The one barrier of a stage. Past it, the next stage has arrived, and what is left of this one
+        // is in every warp's registers, so it can be filled again while they multiply.
+        wait_for_copies<Tile::kStages - 2>();
+        __syncthreads();
+        const uint32_t spent = stage;
+        stage = stage + Tile::kStageBytes == ring_end ? first_stage : stage + Tile::kStageBytes;
+        fragments[0].load(stage, stage + kPanelB, 0);
+        fill(spent);
+        fragments[1].multiply_into(sums);
     }
     wait_for_copies<0>();
     __syncthreads();  // the ring is free again
@@ -289,10 +279,36 @@ __device__ __forceinline__ void finish(const Sums<Tile>& sums, const Epilogue& e
     }
 }
 
-// finish() into a matrix.
+// finish() into a matrix. Memory is written in sectors of 32 bytes, and writing part of one is slow.
+// Four lanes hold 32 bytes of a row, which is just right for most tiles. The others pass through
+// shared memory, so that each warp can write along a row from one sector boundary to another.
 template <class Tile>
 __device__ __forceinline__ void store(const Sums<Tile>& sums, const Store& to) {
-    to.with_writer<Tile::kRows, Tile::kCols>([&](const auto& write) { finish(sums, write); });
+    const bool on_sectors = reinterpret_cast<uintptr_t>(to.data) % 32 == 0 && to.stride % 8 == 0;
+    if (on_sectors && to.rows >= Tile::kRows && to.cols >= Tile::kCols) {
+        return finish(sums, [&](int row, int col, float first, float second) { to.write_pair(row, col, first, second); });
+    }
+    constexpr int kPitch = Tile::kCols + 8;  // spreads a fragment's rows over the banks
+    constexpr int kUsedByFinish = Tile::kWarpsK == 1 ? 0 : Tile::kWarpsK * Tile::kRows * Tile::kCols;
+    static_assert(4 * (kUsedByFinish + Tile::kRows * kPitch) <= Tile::kSharedBytes);
+    float* staged = reinterpret_cast<float*>(ring()) + kUsedByFinish;
+    finish(sums, [&](int row, int col, float first, float second) {
+        *reinterpret_cast<float2*>(staged + row * kPitch + col) = make_float2(first, second);
+    });
+    __syncthreads();
+    const int rows = min(to.rows, Tile::kRows);
+    const unsigned cols = min(to.cols, Tile::kCols);
+#pragma unroll 4
+    for (int row = threadIdx.x / 32; row < rows; row += Tile::kThreads / 32) {
+        float* line = to.data + ptrdiff_t(row) * to.stride;
+        const int first_col = int(threadIdx.x % 32) - int(reinterpret_cast<uintptr_t>(line) / 4 % 8);
+#pragma unroll
+        for (int i = 0; i < Tile::kCols + 7; i += 32) {
+            const int col = first_col + i;
+            if (unsigned(col) < cols) line[col] = staged[row * kPitch + col];
+        }
+    }
+    __syncthreads();
 }
 
 }  // namespace tf32
