@@ -126,7 +126,8 @@ __global__ void __launch_bounds__(Output::Shape::kThreads, 1)
 constexpr int kReduceThreads = 256;
 
 // Adds the slices' copies. With many slices the outputs are few, so blockDim.y threads share each one.
-__global__ void __launch_bounds__(kReduceThreads) reduce_kernel(float* out, const float* copies, size_t size, int slices) {
+__global__ void __launch_bounds__(kReduceThreads)
+    reduce_kernel(float* out, const float* copies, size_t size, int slices) {
     __shared__ float shares[kReduceThreads];
     const size_t index = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
     float sum = 0.0f;

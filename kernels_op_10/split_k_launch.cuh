@@ -76,7 +76,9 @@ static inline const char* matmul(const Matmul& p, Mode mode, int slices) {
     static Buffer<float> partial_sums;
     static Buffer<unsigned> counters;
     const Scratch scratch{partial_sums.at_least(chosen.scratch_floats), counters.at_least(chosen.counters)};
-    if (!scratch.partial_sums || !scratch.counters) return "the GPU has no room for the partial sums; ask for fewer slices";
+    if (!scratch.partial_sums || !scratch.counters) {
+        return "the GPU has no room for the partial sums; ask for fewer slices";
+    }
     with_tile(p, [&](auto tile) { run_with_tile<decltype(tile)>(p, chosen, scratch); });
     return nullptr;
 }

@@ -75,7 +75,9 @@ static Plan plan_with_tile(const Matmul& p, Mode mode, int wanted_slices) {
     const int64_t floats = mode == Mode::kParallel ? int64_t(slices) * p.m * p.n
                            : mode == Mode::kSerial ? tiles * kSlot
                                                    : 2 * blocks * kSlot;
-    if (floats > kMaxScratchFloats) return {"the partial sums need more than 1 GiB; ask for fewer slices or for stream-k"};
+    if (floats > kMaxScratchFloats) {
+        return {"the partial sums need more than 1 GiB; ask for fewer slices or for stream-k"};
+    }
     return {nullptr, mode, int((blocks + tiles - 1) / tiles), int(blocks), floats, int(tiles) + 1};
 }
 

@@ -116,26 +116,6 @@ __device__ __forceinline__ void wgmma(float (&c)[16], uint64_t a, uint64_t b) {
         : "l"(a), "l"(b));
 }
 
-__device__ __forceinline__ void wgmma(float (&c)[24], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n48k8.f32.tf32.tf32 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        " %16, %17, %18, %19, %20, %21, %22, %23},"
-        " %24, %25, 1, 1, 1;"
-        : HOPPER_SUMS(0), HOPPER_SUMS(8), HOPPER_SUMS(16)
-        : "l"(a), "l"(b));
-}
-
-__device__ __forceinline__ void wgmma(float (&c)[32], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31},"
-        " %32, %33, 1, 1, 1;"
-        : HOPPER_SUMS(0), HOPPER_SUMS(8), HOPPER_SUMS(16), HOPPER_SUMS(24)
-        : "l"(a), "l"(b));
-}
-
 __device__ __forceinline__ void wgmma(float (&c)[48], uint64_t a, uint64_t b) {
     asm volatile(
         "wgmma.mma_async.sync.aligned.m64n96k8.f32.tf32.tf32 "
@@ -145,19 +125,6 @@ __device__ __forceinline__ void wgmma(float (&c)[48], uint64_t a, uint64_t b) {
         " %48, %49, 1, 1, 1;"
         : HOPPER_SUMS(0), HOPPER_SUMS(8), HOPPER_SUMS(16), HOPPER_SUMS(24), HOPPER_SUMS(32),
           HOPPER_SUMS(40)
-        : "l"(a), "l"(b));
-}
-
-__device__ __forceinline__ void wgmma(float (&c)[64], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-        " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
-        " %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63},"
-        " %64, %65, 1, 1, 1;"
-        : HOPPER_SUMS(0), HOPPER_SUMS(8), HOPPER_SUMS(16), HOPPER_SUMS(24), HOPPER_SUMS(32),
-          HOPPER_SUMS(40), HOPPER_SUMS(48), HOPPER_SUMS(56)
         : "l"(a), "l"(b));
 }
 
