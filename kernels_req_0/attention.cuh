@@ -14,7 +14,7 @@
 namespace tiling {
 
 // As wide as a head. Taller tiles would waste more work along the diagonal.
-using HeadTile = Tile<64, 64, /*thread*/ 4, 8, /*depth*/ 16, /*stages*/ 3, /*blocks*/ 4>;
+using HeadTile = Tile<64, 64, /*thread*/ 4, 8, /*teams*/ 1, /*depth*/ 16, /*stages*/ 3, /*blocks*/ 4>;
 
 // Where each head's matrices are. Heads are numbered b * NH + h.
 struct Heads {
@@ -73,9 +73,9 @@ inline void attention_forward(float* out, float* /*qkvr*/, float* att, float* in
     const dim3 scores_grid(CEIL_DIV(T, HeadTile::cols), query_tiles, B * NH);
     const dim3 values_grid(B * NH, CEIL_DIV(HS, HeadTile::cols), query_tiles);
 
-    tiling::attention_scores_kernel<<<scores_grid, HeadTile::threads>>>(heads);
+    tiling::attention_scores_kernel<<<scores_grid, HeadTile::threads, HeadTile::shared_bytes>>>(heads);
     softmax_forward(att, B * NH, T, 1.0f / sqrtf(HS));
-    tiling::attention_values_kernel<<<values_grid, HeadTile::threads>>>(heads);
+    tiling::attention_values_kernel<<<values_grid, HeadTile::threads, HeadTile::shared_bytes>>>(heads);
     cudaCheck(cudaGetLastError());
 }
 

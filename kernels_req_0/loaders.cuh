@@ -62,11 +62,16 @@ __device__ __forceinline__ void wait_for_copies() {
 // row i ends after column i.
 template <typename Shape, int Width, bool Causal = false>
 struct TransposingLoader {
-    // A warp copies 8 k of 4 rows. Four spare floats after each k put those 32 in different banks.
-    static constexpr int lanes_per_row = 8, pitch = Width + 4;
+    // A warp copies 8 k of 4 rows, or in a deep slab 16 k of 2 rows, which touches fewer cache lines.
+    static constexpr int lanes_per_row = Shape::depth < 32 ? 8 : 16;
+    // Four spare floats after each k put 8 k in different banks. The next 8 would meet them again,
+    // so there row r is stored in place r ^ 2.
+    static constexpr int pitch = Width + 4;
+    __device__ static constexpr int swap(int k) { return k % lanes_per_row / 8 * 2; }
+
     static constexpr int rows_per_pass = Shape::threads / lanes_per_row;
-    static constexpr int passes = CEIL_DIV(Width, rows_per_pass);
-    static_assert(passes * rows_per_pass <= pitch, "the last pass may only run into the spare floats");
+    static constexpr int passes = Width / rows_per_pass;
+    static_assert(Width % rows_per_pass == 0 && rows_per_pass % 4 == 0, "threads must cover the slab");
 
     const float* source[passes];
     int row, lane_k, cols;
@@ -81,7 +86,7 @@ struct TransposingLoader {
 
     __device__ void copy(float* slab, int first_k, int pass) {
         const int end = Causal ? min(cols, row + pass * rows_per_pass + 1) : cols;
-        const int place = lane_k * pitch + threadIdx.x / lanes_per_row;
+        const int place = lane_k * pitch + (threadIdx.x / lanes_per_row ^ swap(lane_k));
 #pragma unroll
         for (int k = 0; k < Shape::depth; k += lanes_per_row)
             copy_async(slab + place + k * pitch + pass * rows_per_pass, source[pass] + k, first_k + k + lane_k < end);
@@ -94,6 +99,7 @@ template <typename Shape, int Width>
 struct StraightLoader {
     static constexpr int pitch = Width, warps = Shape::threads / 32, passes = Shape::depth / warps;
     static_assert(Width % 32 == 0 && Shape::depth % warps == 0, "warps must cover the slab");
+    __device__ static constexpr int swap(int /*k*/) { return 0; }
 
     Input matrix;
     int col;

@@ -12,11 +12,10 @@
 
 namespace tiling {
 
-// Most of GPT-2's widths are multiples of 96. Each ring is under 48 KB, which every GPU grants a
-// block, and of which an A40's SM holds two.
-using LargeTile = Tile<128, 96, /*thread*/ 8, 12, /*depth*/ 16, /*stages*/ 3, /*blocks*/ 2>;
-using MediumTile = Tile<64, 96, /*thread*/ 4, 12, /*depth*/ 16, /*stages*/ 4, /*blocks*/ 2>;
-using SmallTile = Tile<32, 48, /*thread*/ 4, 4, /*depth*/ 32, /*stages*/ 4, /*blocks*/ 2>;
+// Most of GPT-2's widths are multiples of 96.
+using LargeTile = Tile<128, 96, /*thread*/ 8, 12, /*teams*/ 1, /*depth*/ 16, /*stages*/ 3, /*blocks*/ 2>;
+using MediumTile = Tile<64, 96, /*thread*/ 4, 12, /*teams*/ 2, /*depth*/ 32, /*stages*/ 4, /*blocks*/ 1>;
+using SmallTile = Tile<32, 48, /*thread*/ 4, 12, /*teams*/ 4, /*depth*/ 64, /*stages*/ 3, /*blocks*/ 3>;
 
 constexpr int band_tiles = 8;
 
@@ -43,20 +42,23 @@ int tile_count(Output out) {
 }
 
 // The busiest SM's time for one k, in multiply-adds. Staging a float and reading it back costs
-// about 32 of them.
+// about 16 of them.
 template <typename Shape>
 long long cost(Output out, int sms) {
     const long long tiles_per_sm = CEIL_DIV(tile_count<Shape>(out), sms);
-    return tiles_per_sm * (Shape::rows * Shape::cols + 32 * (Shape::rows + Shape::cols));
+    return tiles_per_sm * (Shape::rows * Shape::cols + 16 * (Shape::rows + Shape::cols));
 }
 
 template <typename Shape>
-void launch_matmul(Output out, Input inp, Input weight, const float* bias) {
-    matmul_kernel<Shape><<<tile_count<Shape>(out), Shape::threads>>>(out, inp, weight, bias);
+static void launch_matmul(Output out, Input inp, Input weight, const float* bias) {
+    static const cudaError_t granted =  // more than 48 KB must be asked for, once
+        cudaFuncSetAttribute(matmul_kernel<Shape>, cudaFuncAttributeMaxDynamicSharedMemorySize, Shape::shared_bytes);
+    cudaCheck(granted);
+    matmul_kernel<Shape><<<tile_count<Shape>(out), Shape::threads, Shape::shared_bytes>>>(out, inp, weight, bias);
 }
 
 template <typename... Shapes>
-void launch_cheapest(Output out, Input inp, Input weight, const float* bias) {
+static void launch_cheapest(Output out, Input inp, Input weight, const float* bias) {
     int device, sms;
     cudaCheck(cudaGetDevice(&device));
     cudaCheck(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device));
