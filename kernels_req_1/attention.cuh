@@ -41,15 +41,19 @@ struct CausalRows : Rows<kFloats> {
     __device__ bool has(int row, int k) const { return row < this->count && k <= first_token + row; }
 };
 
-// att = Q K^T. The grid is (heads, tiles of keys, tiles of queries).
+// att = Q K^T. One block for each tile of each head. They go from head
+// to head, so that a softmax that starts at the last finds those still in L2.
 template <class Tile, int kWidth>
 __global__ void __launch_bounds__(Tile::kThreads) attention_scores_kernel(Attention p) {
-    const int head = blockIdx.x, key = blockIdx.y * Tile::kCols, query = blockIdx.z * Tile::kRows;
+    const int across = ceil_div(p.tokens, Tile::kCols), per_head = across * ceil_div(p.tokens, Tile::kRows);
+    const int index = blockIdx.x, head = index / per_head;
+    const int query = index % per_head / across * Tile::kRows, key = index % across * Tile::kCols;
     if (key >= query + Tile::kRows) return;
     const int stride = 3 * p.channels;
     const Rows<kWidth> queries{p.first(0, head) + size_t(query) * stride, stride, p.tokens - query};
     const Rows<kWidth> keys{p.first(1, head) + size_t(key) * stride, stride, p.tokens - key};
     Sums<Tile> sums;
+    wait_for_earlier_kernels();
     multiply(sums, queries, keys, 0, p.head_size);
     store(sums, {p.att_row(head, query) + key, p.tokens, p.tokens - query, p.tokens - key});
 }
@@ -62,6 +66,7 @@ __global__ void __launch_bounds__(Tile::kThreads) attention_values_kernel(Attent
     const CausalRows<kWidth> weights{{p.att_row(head, query), p.tokens, p.tokens - query}, query};
     const Columns<kWidth> values{p.first(2, head) + channel, 3 * p.channels, p.head_size - channel};
     Sums<Tile> sums;
+    wait_for_earlier_kernels();
     multiply(sums, weights, values, 0, min(p.tokens, query + Tile::kRows));
     float* out = p.out + (size_t(head / p.heads) * p.tokens + query) * p.channels + head % p.heads * p.head_size;
     store(sums, {out + channel, p.channels, p.tokens - query, p.head_size - channel});
@@ -69,11 +74,11 @@ __global__ void __launch_bounds__(Tile::kThreads) attention_values_kernel(Attent
 
 template <class Tile>
 static void attention_scores(const Attention& p, int batch) {
-    const dim3 grid(batch * p.heads, ceil_div(p.tokens, Tile::kCols), ceil_div(p.tokens, Tile::kRows));
+    const dim3 grid(batch * p.heads * ceil_div(p.tokens, Tile::kCols) * ceil_div(p.tokens, Tile::kRows));
     switch (copy_width(p.qkv, p.head_size)) {
-        case 4: return launch<Tile, attention_scores_kernel<Tile, 4>>(grid, p);
-        case 2: return launch<Tile, attention_scores_kernel<Tile, 2>>(grid, p);
-        default: return launch<Tile, attention_scores_kernel<Tile, 1>>(grid, p);
+        case 4: return launch_early<Tile, attention_scores_kernel<Tile, 4>>(grid, p);
+        case 2: return launch_early<Tile, attention_scores_kernel<Tile, 2>>(grid, p);
+        default: return launch_early<Tile, attention_scores_kernel<Tile, 1>>(grid, p);
     }
 }
 
@@ -81,9 +86,9 @@ template <class Tile>
 static void attention_values(const Attention& p, int batch) {
     const dim3 grid(batch * p.heads, ceil_div(p.head_size, Tile::kCols), ceil_div(p.tokens, Tile::kRows));
     switch (std::min(copy_width(p.qkv, p.head_size), copy_width(p.att, p.tokens))) {
-        case 4: return launch<Tile, attention_values_kernel<Tile, 4>>(grid, p);
-        case 2: return launch<Tile, attention_values_kernel<Tile, 2>>(grid, p);
-        default: return launch<Tile, attention_values_kernel<Tile, 1>>(grid, p);
+        case 4: return launch_early<Tile, attention_values_kernel<Tile, 4>>(grid, p);
+        case 2: return launch_early<Tile, attention_values_kernel<Tile, 2>>(grid, p);
+        default: return launch_early<Tile, attention_values_kernel<Tile, 1>>(grid, p);
     }
 }
 

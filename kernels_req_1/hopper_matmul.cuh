@@ -13,6 +13,7 @@ namespace hopper {
 
 using tf32::Matmul;
 
+// Rows and columns; slabs in a stage; stages; boxes for each warp's output.
 using WideTile = TileShape<128, 256, 1, 4, 2>;
 using LargeTile = TileShape<128, 192, 1, 4, 4>;
 using MediumTile = TileShape<64, 96, 2, 5, 3>;
@@ -74,9 +75,12 @@ __global__ void __launch_bounds__(Tile::kThreads) wgmma_matmul_kernel(const __gr
         if (maps.has_out) prefetch_map(maps.out);
     }
     Cursor<Tile> at = open_ring<Tile>();
+    tf32::wait_for_earlier_kernels();
 
     if (warp == Tile::kConsumers) {
-        for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) produce(at, maps.inp, maps.weight, corner_of(tile), p.k);
+        for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+            produce(at, maps.inp, maps.weight, corner_of(tile), p.k);
+        }
         return;
     }
     BoxWriter<Tile> boxes(at.base, warp);
@@ -128,7 +132,7 @@ static void launch_matmul(const Matmul& p) {
     maps.weight = tensor_map(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, p.weight, p.n, p.k, Tile::kCols);
     maps.has_out = tf32::copy_width(p.out, p.n) == 4;
     if (maps.has_out) maps.out = tensor_map(CU_TENSOR_MAP_DATA_TYPE_FLOAT32, p.out, p.m, p.n, kOutBoxRows);
-    tf32::launch<Tile, wgmma_matmul_kernel<Tile>>(block_count<Tile>(p), maps, p);
+    tf32::launch_early<Tile, wgmma_matmul_kernel<Tile>>(block_count<Tile>(p), maps, p);
 }
 
 template <class Use>

@@ -53,7 +53,8 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
 // Has TMA copy the map's box at (row, col) to shared memory, and count the bytes at the barrier.
 __device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, int row, int col, uint32_t barrier) {
     asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%2, %3}], [%4];" ::"r"(to),
         "l"(&map), "r"(col), "r"(row), "r"(barrier)
         : "memory");
 }
@@ -105,7 +106,8 @@ __device__ __forceinline__ void pin(float (&sums)[kCount]) {
 // Four warps start adding a (64 x 8) times b (8 x n) to c, of which a thread holds n / 2 values: warp w
 // has rows 16 w on, as a row of mma fragments. PTX wants every register named, hence one function per n.
 #define HOPPER_SUMS(i) \
-    "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3]), "+f"(c[i + 4]), "+f"(c[i + 5]), "+f"(c[i + 6]), "+f"(c[i + 7])
+    "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3]), "+f"(c[i + 4]), \
+        "+f"(c[i + 5]), "+f"(c[i + 6]), "+f"(c[i + 7])
 
 __device__ __forceinline__ void wgmma(float (&c)[16], uint64_t a, uint64_t b) {
     asm volatile(

@@ -1,4 +1,4 @@
-// The matmul on tensor cores, in TF32. tf32_tile.cuh explains how.
+// The matmul on tensor cores, in TF32. tf32_tile.cuh explains how, and hopper_tile.cuh how on an H100.
 #ifndef TF32_MATMUL_FORWARD_CUH
 #define TF32_MATMUL_FORWARD_CUH
 

@@ -47,14 +47,42 @@ static inline const Device& device() {
     return found;
 }
 
-// Launches a kernel with the threads and shared memory of its tile. More than 48 KB must be asked for.
-template <class Tile, auto kKernel, class... Arguments>
-static void launch(dim3 grid, Arguments... arguments) {
+// More than 48 KB of shared memory must be asked for, once.
+template <class Tile, auto kKernel>
+static void allow_shared_memory() {
     static const cudaError_t allowed =
         cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Tile::kSharedBytes);
     cudaCheck(allowed);
+}
+
+// Launches a kernel with the threads and shared memory of its tile.
+template <class Tile, auto kKernel, class... Arguments>
+static void launch(dim3 grid, Arguments... arguments) {
+    allow_shared_memory<Tile, kKernel>();
     kKernel<<<grid, Tile::kThreads, Tile::kSharedBytes>>>(arguments...);
     cudaCheck(cudaGetLastError());
+}
+
+// The same, but on Hopper the kernel may start while the results of the one before it are still on
+// their way to memory. It must call wait_for_earlier_kernels() before it touches global memory.
+template <class Tile, auto kKernel, class... Arguments>
+static void launch_early(dim3 grid, Arguments... arguments) {
+#ifdef GPT2_HOPPER
+    allow_shared_memory<Tile, kKernel>();
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{grid, dim3(Tile::kThreads), Tile::kSharedBytes, nullptr, &early, 1};
+    cudaCheck(cudaLaunchKernelEx(&config, kKernel, arguments...));
+#else
+    launch<Tile, kKernel>(grid, arguments...);
+#endif
+}
+
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#ifdef GPT2_HOPPER
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 template <class Tile>

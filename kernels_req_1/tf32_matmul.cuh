@@ -7,7 +7,8 @@
 
 namespace tf32 {
 
-// GPT-2's widths are multiples of 48 or nearly so, and a warp's 64 x 48 sums leave registers to spare.
+// Rows, columns and depth; warps down, across and along k; stages. In the large tile a warp has
+// 64 x 48 sums, about all that fit in its registers beside two sets of fragments.
 using LargeTile = TileShape<128, 96, 32, 2, 2, 1, 3>;
 using MediumTile = TileShape<64, 96, 32, 2, 2, 1, 4>;
 using SmallTile = TileShape<32, 48, 64, 1, 1, 4, 4>;
@@ -46,7 +47,9 @@ static inline void portable_matmul(const Matmul& p) {
 
 static inline int portable_blocks(const Matmul& p) {
     int blocks = tile_count<MediumTile>(p);
-    if (copy_width(p.weight, p.k) == 4) with_portable_tile(p, [&](auto tile) { blocks = tile_count<decltype(tile)>(p); });
+    if (copy_width(p.weight, p.k) == 4) {
+        with_portable_tile(p, [&](auto tile) { blocks = tile_count<decltype(tile)>(p); });
+    }
     return blocks;
 }
 

@@ -26,7 +26,9 @@ static inline bool takes_hopper_path(const Matmul& p) {
 }
 
 static inline void matmul(const Matmul& p) { takes_hopper_path(p) ? hopper::matmul(p) : portable_matmul(p); }
-static inline int matmul_blocks(const Matmul& p) { return takes_hopper_path(p) ? hopper::blocks(p) : portable_blocks(p); }
+static inline int matmul_blocks(const Matmul& p) {
+    return takes_hopper_path(p) ? hopper::blocks(p) : portable_blocks(p);
+}
 
 }  // namespace tf32
 

@@ -286,7 +286,9 @@ template <class Tile>
 __device__ __forceinline__ void store(const Sums<Tile>& sums, const Store& to) {
     const bool on_sectors = reinterpret_cast<uintptr_t>(to.data) % 32 == 0 && to.stride % 8 == 0;
     if (on_sectors && to.rows >= Tile::kRows && to.cols >= Tile::kCols) {
-        return finish(sums, [&](int row, int col, float first, float second) { to.write_pair(row, col, first, second); });
+        return finish(sums, [&](int row, int col, float first, float second) {
+            to.write_pair(row, col, first, second);
+        });
     }
     constexpr int kPitch = Tile::kCols + 8;  // spreads a fragment's rows over the banks
     constexpr int kUsedByFinish = Tile::kWarpsK == 1 ? 0 : Tile::kWarpsK * Tile::kRows * Tile::kCols;
