@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 NEEDS_DEVICE_LINK = re.compile(
-    "separate compilation|Unresolved extern|relocatable device code|-rdc=|as a static definition"
+    "separate compilation|Unresolved extern|relocatable device code|-rdc="
+    "|as a static definition|redefinition of"  # what becomes of an extern device variable without it
 )
 # torch forbids half arithmetic; the course's nvcc line doesn't.
 ALLOW_HALF = [

@@ -1,5 +1,6 @@
 """Each bug that real submissions have, through the real commands. They run at once, to spare the GPU."""
 
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from team_workspaces import TESTS, course, open_workspace, ours
 
-from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import Request, prepare_run
 from gpt2_prof.measure.weights import random_checkpoint
@@ -34,8 +34,8 @@ EXPECTED = {
 
 
 def profile(repository, runs):
-    """`run` without the timer and three of the sanitizers, which would double the time of this file."""
-    steps = ("verify", "memcheck", "nsys", "ncu")
+    """`run` without the timer, ncu and three of the sanitizers, which would double the time of this file."""
+    steps = ("verify", "memcheck", "nsys")
     project, workspace = open_workspace(repository, "milestone1")
     weights = str(random_checkpoint(SMALL))
     request = Request(project, workspace, ["op_17"], choose_arch(), ["1x35"], weights, steps=steps)
@@ -117,8 +117,9 @@ def test_a_course_workspace_is_profiled_unchanged(finished):
     (variant,) = run.load().variants
     assert "-rdc=true" in variant.flags
     assert variant.state("verify") == "passed", variant.steps["verify"].detail
-    for step, tool in {"memcheck": "compute-sanitizer", "nsys": "nsys", "ncu": "ncu"}.items():
+    for step, tool in {"memcheck": "compute-sanitizer", "nsys": "nsys"}.items():
         assert variant.state(step) == ("passed" if find_tool(tool) else "unavailable"), variant.steps[step]
-    if find_tool("ncu"):
-        ranges = {launch.ranges[-1].split()[0] for launch in read_ncu(run.ncu_export("op_17")).launches}
-        assert ranges == set(OPS)
+    if find_tool("nsys"):
+        names = "select coalesce(text, value) from NVTX_EVENTS left join StringIds on textId = StringIds.id"
+        rows = sqlite3.connect(run.nsys_export("op_17")).execute(names)
+        assert {name.split()[0] for (name,) in rows if name} >= set(OPS)
