@@ -1,5 +1,6 @@
 """Timing several calls against each other, on the GPU's clock or the wall's."""
 
+import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -65,7 +66,10 @@ class ColdClock:
 
 
 def race(calls: Sequence[Call], clock: Clock, reset: Call = lambda: None) -> list[Timing]:
-    """The calls take turns, so that clocks and temperature drift for all alike."""
+    """The calls take turns, so that clocks and temperature drift for all alike.
+
+    Their order is shuffled, since what ran just before can change a short kernel's time by a few percent.
+    """
 
     def sample(call: Call) -> float:
         reset()
@@ -74,9 +78,9 @@ def race(calls: Sequence[Call], clock: Clock, reset: Call = lambda: None) -> lis
     slowest = max(sample(call) for call in calls)  # also the warm-up
     rounds = min(MOST_SAMPLES, max(FEWEST_SAMPLES, int(BUDGET_MS / slowest)))
     samples: list[list[float]] = [[] for _ in calls]
-    for first in range(rounds):
-        for offset in range(len(calls)):
-            index = (first + offset) % len(calls)
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for index in shuffler.sample(range(len(calls)), len(calls)):
             samples[index].append(sample(calls[index]))
     return [Timing.of(times) for times in samples]
 

@@ -125,7 +125,9 @@ def test_calls_take_turns_and_none_is_always_first():
     order = []
     calls = [lambda name=name: order.append(name) or 50 for name in "abc"]
     timings = race(calls, clock=lambda call: call(), reset=lambda: order.append("."))
-    assert "".join(order) == "".join(f".{name}" for name in "abc" + "abc" + "bca" + "cab" + "abc" + "bca")
+    rounds = ["".join(order[first + 1 : first + 6 : 2]) for first in range(0, len(order), 6)]
+    assert order[::2] == ["."] * 18
+    assert all(sorted(names) == ["a", "b", "c"] for names in rounds) and len(set(rounds)) > 2
     assert timings == [Timing(50, 0, 5)] * 3
 
 

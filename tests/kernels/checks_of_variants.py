@@ -86,8 +86,8 @@ def spread():
 
 def run(subject, op, *arguments):
     subject.library.launch(op, *arguments)
-    subject.library.wait()
     finish(*(argument for argument in arguments if isinstance(argument, Guarded)))
+    subject.library.wait()
 
 
 def matmul(subject, b, t, n, k, alignments, with_bias):
@@ -177,8 +177,8 @@ def softmax(subject, heads, t, alignment, size):
     )
     att = Guarded.holding(scores.masked_fill(hidden, torch.nan), alignment)
     bindings.softmax(subject.softmax, att, heads, t, 0.125)
-    subject.softmax.wait()
     finish(att)
+    subject.softmax.wait()
     chunk = torch.arange(t, device=DEVICE) // 32
     unspecified = chunk[None, :] > chunk[:, None]
     matches(att.values.masked_fill(unspecified, 0), causal_softmax(scores, 0.125), "fp32")

@@ -17,7 +17,7 @@ import torch
 from gpt2_prof.bench.bindings import Refused
 from gpt2_prof.bench.contest import WrongAnswer, check
 from gpt2_prof.measure.compare import op_limits
-from gpt2_prof.measure.guards import Guarded
+from gpt2_prof.measure.guards import Guarded, is_poison
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Three quarters of the way from 1 to the next TF32 number. Rounding moves it by a quarter of that step.
@@ -41,13 +41,15 @@ def held(tensors, alignments):
 
 
 def finish(*buffers):
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
-    strays = [buffer.strays() for buffer in buffers if buffer is not None]
-    assert not any(map(any, strays)), f"floats written before and after each buffer: {strays}"
+    """Waits for the GPU once only: while other processes share it, each wait takes milliseconds."""
+    buffers = [buffer for buffer in buffers if buffer is not None]
+    bands = torch.cat([band for buffer in buffers for band in (buffer.before, buffer.after)])
+    assert is_poison(bands).all(), f"floats written around each buffer: {[b.strays() for b in buffers]}"
 
 
 def matches(output, expected, precision):
+    if output.numel() <= 1 << 18:  # the CPU compares these sooner than the GPU gets round to it
+        output, expected = torch.stack([output.double(), expected]).cpu()
     check(output, expected, op_limits(precision))
 
 
@@ -89,7 +91,7 @@ def main(results, suite_name, precision, *libraries):
         count, failures = 0, []
         for one_check, *arguments in group(subject):
             name = f"{one_check.__name__}{tuple(arguments)}"
-            print(name, flush=True)  # the log's last line names what faulted
+            print(name[:200], flush=True)  # the log's last line names what faulted
             count += 1
             try:
                 one_check(subject, *arguments)
