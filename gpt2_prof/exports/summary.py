@@ -85,7 +85,7 @@ def _of_trace(export: NsysExport) -> ProfileSummary:
     from gpt2_prof.exports.trace import read_trace
     from gpt2_prof.exports.trace_totals import totals
 
-    trace = read_trace(export)
+    trace = read_trace(export, launches_only=True)
     by_kernel, by_range = totals(trace)
     launches, total, kernels = _kernel_totals(by_kernel)
     gpu = ", ".join(gpu.name for gpu in export.gpus()) or None

@@ -55,9 +55,11 @@ class Trace:
         return self.work[self.work["kind"] == "kernel"]
 
 
-def read_trace(export: NsysExport) -> Trace:
+def read_trace(export: NsysExport, launches_only: bool = False) -> Trace:
+    """Most API calls launch nothing, so leaving them out saves most of the time."""
     export.require_kernels()
-    calls = _select(export, CALLS, CALL_COLUMNS)
+    launching = f"nameId IN (SELECT id FROM {STRINGS} WHERE value LIKE 'cu%launch%')"
+    calls = _select(export, CALLS, CALL_COLUMNS, launching if launches_only else "1")
     calls["name"] = _names(
         calls["name"], {i: re.sub(r"_v\d+$", "", s) for i, s in _strings(export, calls).items()}
     )
@@ -81,12 +83,13 @@ def _select(export: NsysExport, table: str, columns: dict[str, str], condition: 
         raise ValueError(f"{table} has no times")
     known = {name: sql for name, sql in columns.items() if set(re.findall(r"[a-zA-Z]+", sql)) <= present}
     sql = [f"group_concat(CAST(ifnull({known.get(name, 'NULL')}, {ABSENT}) AS INTEGER))" for name in columns]
-    chunks = [
-        np.stack([np.fromstring(text, dtype=np.int64, sep=",") for text in texts])
-        for texts in _joined(export, table, sql, condition)
-    ]
-    values = np.concatenate([np.empty((len(columns), 0), dtype=np.int64), *chunks], axis=1)
-    return pd.DataFrame(values.T, columns=list(columns), copy=False)
+    values = np.empty((len(columns), export.count(table)), dtype=np.int64)
+    filled = 0
+    for texts in _joined(export, table, sql, condition):
+        chunk = np.stack([np.fromstring(text, dtype=np.int64, sep=",") for text in texts])
+        values[:, filled : filled + chunk.shape[1]] = chunk
+        filled += chunk.shape[1]
+    return pd.DataFrame(dict(zip(columns, values[:, :filled], strict=True)), copy=False)
 
 
 def _joined(export: NsysExport, table: str, sql: list[str], condition: str) -> Iterator[tuple[str, ...]]:
@@ -149,7 +152,9 @@ def _work(export: NsysExport) -> pd.DataFrame:
 def _calls_of(work: pd.DataFrame, calls: pd.DataFrame) -> Ints:
     """Correlation ids repeat between processes. Of nested calls with one id, the outer one counts."""
     keys, first = np.unique(launch_order(calls), return_index=True)
-    found = np.append(first, ABSENT)[pd.Index(keys).get_indexer(pd.Index(launch_order(work)))]
+    wanted = launch_order(work)
+    at = np.searchsorted(keys, wanted)
+    found = np.where(np.append(keys, ABSENT)[at] == wanted, np.append(first, ABSENT)[at], ABSENT)
     return np.where(work["correlation"] > 0, found, ABSENT)
 
 

@@ -80,20 +80,23 @@ def infer_places(kernels: Sequence[str], model: ModelConfig) -> Places:
     starts = [at for at, role in enumerate(roles) if role == "encoder" and (at == 0 or roles[at - 1] != role)]
     places = Places([], [], [])
     passes = previous_norms = 0
+    layers = model.layers
     for start, end in pairwise(dict.fromkeys([0, *starts, len(kernels)])):
-        sites, calls, norms = _stretches(tuple(kernels[start:end]), model.layers)
+        sites, calls, norms = _stretches(tuple(kernels[start:end]), layers, followed=end < len(kernels))
         cut_short = end == len(kernels) and norms < previous_norms
         is_pass = roles[start] == "encoder" and norms >= 3 and not cut_short
         places.sites.extend(sites)
         places.calls.extend(calls if is_pass else [None] * len(calls))
         places.passes.extend([passes if is_pass else None] * len(sites))
         if is_pass:
-            passes, previous_norms = passes + 1, norms
+            passes, previous_norms, layers = passes + 1, norms, norms // 2
     return places
 
 
 @lru_cache(maxsize=64)
-def _stretches(kernels: tuple[str, ...], layers: int) -> tuple[list[str], list[int | None], int]:
+def _stretches(
+    kernels: tuple[str, ...], layers: int, followed: bool
+) -> tuple[list[str], list[int | None], int]:
     """The sites and calls of the launches from one encoder up to the next, and the number of layernorms."""
     groups = [(anchor, list(members)) for anchor, members in groupby(kernels, _anchor)]
     anchors = [anchor for anchor, _ in groups]
@@ -105,9 +108,8 @@ def _stretches(kernels: tuple[str, ...], layers: int) -> tuple[list[str], list[i
     pattern = [role for role, _ in _units(fc)]
     # A profile that stops within a layer also ends in a layernorm and a matmul.
     norms, gelus = anchors.count("layernorm"), anchors.count("gelu")
-    reaches_logits = (
-        anchors[0] == "encoder" and gelus >= layers and gelus % layers == 0 and norms == 2 * gelus + 1
-    )
+    all_layers = followed or (gelus > 0 and gelus % layers == 0)
+    reaches_logits = anchors[0] == "encoder" and norms == 2 * gelus + 1 and all_layers
 
     sites: list[str] = []
     calls: list[int | None] = []

@@ -24,7 +24,7 @@ def flat(calls):
     return (list(column) for column in zip(*launches, strict=True))
 
 
-@pytest.mark.parametrize("layers", [12, 24])
+@pytest.mark.parametrize("layers", [1, 12, 24])
 @pytest.mark.parametrize("style", STYLES)
 def test_two_passes_amid_other_kernels(style, layers):
     kernels, sites, calls = flat(pass_calls(layers, **STYLES[style]))
