@@ -107,16 +107,16 @@ def _technique_in(part: Part, technique: str, reach: Reach) -> tuple[Answer, str
 
 def _use(part: Part, technique: str, program: Program, baseline: Program) -> tuple[Answer, str]:
     now, before = program.ops[op_of(part)], baseline.ops[op_of(part)]
-    kernels = {kernel.digest for kernel in _candidates(part, now)}
-    unchanged = kernels <= before.device_digest and now.cublas == before.cublas
+    kernels = {kernel.outline for kernel in _candidates(part, now)}
+    unchanged = kernels <= before.outline and now.cublas == before.cublas
     if technique not in TESTS:
         if not unchanged:
             return "yes", "runs other code than the baseline"
-        same_host = now.host_digest == before.host_digest
-        return "no" if same_host else "unsure", "runs the baseline's kernels"
+        same = (now.host_digest, now.device_digest) == (before.host_digest, before.device_digest)
+        return "no" if same else "unsure", "runs the baseline's instructions"
     answer, evidence = _technique_in(part, technique, now)
     if answer == "yes" and unchanged:
-        return "unsure", f"{evidence}, but so does the baseline, with the same kernels"
+        return "unsure", f"{evidence}, but so does the baseline, with the same instructions"
     if answer == "no":
         # A fused kernel that gpt2.cuh calls by another name, or one behind a pointer, belongs to no op.
         in_ops = {kernel for reach in program.ops.values() for kernel in reach.kernels}

@@ -46,18 +46,20 @@ def plain_baseline(program: Program) -> RuleResult:
 
 
 def changes_something(build: Build, baseline: Build) -> RuleResult:
+    nothing = "it changes nothing: the model runs the baseline's code; call the new kernels from the op"
+    if same_but_for_comments(build.sources, baseline.sources):
+        return result("changes", "failure", nothing)
     now, before = build.program.whole, baseline.program.whole
     changed = [
-        op
-        for op, reach in build.program.ops.items()
-        if (old := baseline.program.ops[op]).device_digest != reach.device_digest
-        or old.cublas != reach.cublas
+        op for op, reach in build.program.ops.items() if reach.outline != baseline.program.ops[op].outline
     ]
-    if changed or now.device_digest != before.device_digest or now.cublas != before.cublas:
+    if changed or now.outline != before.outline:
         return result("changes", "pass", f"it changes {', '.join(changed) or 'gpt2_forward'}")
-    if now.host_digest == before.host_digest or same_but_for_comments(build.sources, baseline.sources):
-        message = "it changes nothing: the model runs the baseline's code; call the new kernels from the op"
-        return result("changes", "failure", message)
+    if now.device_digest != before.device_digest:
+        message = "its kernels have the baseline's instructions, rearranged perhaps only by the compiler"
+        return result("changes", "warning", message)
+    if now.host_digest == before.host_digest:
+        return result("changes", "failure", nothing)
     message = "every kernel that runs is the baseline's; only host code differs, perhaps only in line numbers"
     return result("changes", "warning", message)
 

@@ -44,6 +44,11 @@ class Reach:
         return frozenset(kernel.digest for kernel in self.kernels)
 
     @property
+    def outline(self) -> frozenset[str]:
+        """Where two of these differ, the code surely does."""
+        return frozenset([*(kernel.outline for kernel in self.kernels), *self.cublas])
+
+    @property
     def may_round(self) -> bool:
         """Whether any value can pass through a format shorter than FP32. cuBLAS decides that at run time."""
         opcodes = {opcode for kernel in self.kernels for opcode in kernel.opcodes}

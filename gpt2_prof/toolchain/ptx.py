@@ -16,6 +16,8 @@ INSTRUCTION = re.compile(
 )
 OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|[^,\s]+")
 NAME = re.compile(r"(?<![\w.%$])[A-Za-z_$][\w$]*(?![\w.$])")
+NAME_OR_REGISTER = re.compile(rf"{NAME.pattern}|%\w+")
+UNSTEADY = re.compile(r"mov\.|ld\.shared")  # their number varies between compiles of one source
 RELOCATABLE_PREFIX = re.compile(r"__nv_static_(\d+)_")
 
 
@@ -75,6 +77,19 @@ class Kernel:
         others = sorted(NAME.sub("$", body).split() for body in self.bodies[1:])
         words = sorted(opcode for opcode in self.opcodes if "." not in opcode)
         return hashlib.sha256(repr((text.split(), others, words)).encode()).hexdigest()
+
+    @cached_property
+    def outline(self) -> str:
+        """Which instructions and constants it has, whatever their order and registers.
+
+        nvcc does not always give one kernel the same PTX twice. So equal digests show that a kernel
+        is unchanged, and only different outlines that it has changed.
+        """
+        steps = (step for function in self.functions for step in function if not UNSTEADY.match(step.opcode))
+        blanked = sorted(
+            f"{step.opcode} {NAME_OR_REGISTER.sub('', ','.join(step.operands))}" for step in steps
+        )
+        return hashlib.sha256(repr(blanked).encode()).hexdigest()
 
 
 def _closing_brace(text: str, start: int) -> int:

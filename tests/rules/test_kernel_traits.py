@@ -84,3 +84,12 @@ def test_broken_ptx_has_no_technique(pieces):
     for kernel in read_kernels(" ".join(pieces)):
         assert not traits(kernel).multiplies
         assert reduces(kernel)[0] == "no"
+
+
+def test_an_outline_survives_the_compilers_rearranging_but_no_other_instruction():
+    code = "mov.f32 %f2, %f1; ld.global.f32 %f3, [%rd1+4]; sub.f32 %f4, %f3, %f2;"
+    rearranged = "ld.global.f32 %f7, [%rd2+4]; sub.f32 %f8, %f7, %f1;"
+    bodies = [code, rearranged, code.replace("sub", "add"), code.replace("+4", "+8")]
+    first, *others = (read_kernels(f".entry k() {{ {body} }}")[0] for body in bodies)
+    assert [other.outline == first.outline for other in others] == [True, False, False]
+    assert others[0].digest != first.digest

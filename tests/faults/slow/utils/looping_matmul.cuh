@@ -5,7 +5,7 @@
 
 #include "../kernels_req_0/tile.cuh"
 
-using SquareTile = tiling::Tile<32, 32, /*thread*/ 4, 4, /*depth*/ 32, /*stages*/ 2, /*blocks*/ 4>;
+using SquareTile = tiling::Tile<32, 32, /*thread*/ 4, 4, /*teams*/ 1, /*depth*/ 32, /*stages*/ 2, /*blocks*/ 4>;
 
 // Stages a slab through registers. Neighbouring lanes take neighbouring k, or neighbouring rows.
 template <bool LanesAlongK>
@@ -16,6 +16,7 @@ struct PlainLoader {
     int first_row;
 
     __device__ PlainLoader(tiling::Input matrix, int first_row) : matrix(matrix), first_row(first_row) {}
+    __device__ static constexpr int swap(int) { return 0; }
     __device__ static int across(int n) { return threadIdx.x / 32 * share + n; }
     __device__ static int row(int n) { return LanesAlongK ? across(n) : threadIdx.x % 32; }
     __device__ static int k(int n) { return LanesAlongK ? threadIdx.x % 32 : across(n); }
@@ -50,6 +51,6 @@ template <typename Loader>
 void looping_matmul(float* out, const float* inp, const float* weight, const float* bias, int rows, int C,
                     int OC, int most_blocks = INT_MAX) {
     const int blocks = std::min(most_blocks, CEIL_DIV(rows, 32) * CEIL_DIV(OC, 32));
-    matmul_kernel<Loader><<<blocks, SquareTile::threads>>>({out, rows, OC, OC}, {inp, rows, C, C},
-                                                           {weight, OC, C, C}, bias);
+    matmul_kernel<Loader><<<blocks, SquareTile::threads, SquareTile::shared_bytes>>>(
+        {out, rows, OC, OC}, {inp, rows, C, C}, {weight, OC, C, C}, bias);
 }
