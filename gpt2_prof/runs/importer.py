@@ -213,4 +213,8 @@ def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[str
     fields = {key: value for gpu in found for key, value in gpu.model_dump().items() if value is not None}
     if names or stated:
         fields["name"] = names[0] if names else printable(stated or "", 80)
-    return (Gpu.model_validate(fields) if fields else None), []
+    assumed = names and not stated and any(gpu.name not in names for gpu in found)
+    notes = (
+        [f"Some files don't name their GPU, and are taken to come from the {names[0]}."] if assumed else []
+    )
+    return (Gpu.model_validate(fields) if fields else None), notes

@@ -158,6 +158,12 @@ def test_files_from_different_gpus_are_flagged(tmp_path):
     assert manifest.gpu is None and "different GPUs" in " ".join(manifest.notes)
 
 
+def test_a_gpu_taken_from_another_file_is_flagged(tmp_path):
+    nameless = written(tmp_path, "a.csv", raw_page([("gelu()", [], 900)]))
+    manifest = imported(tmp_path, unmarked_trace(tmp_path / "p.sqlite"), nameless).load()
+    assert f"taken to come from the {manifest.gpu.name}" in " ".join(manifest.notes)
+
+
 def test_a_refused_import_leaves_nothing(tmp_path):
     trace = unmarked_trace(tmp_path / "p.sqlite")
     with TraceWriter(tmp_path / "ours.sqlite") as ours:
