@@ -60,11 +60,6 @@ class Change:
         return before / after if before and after else None
 
     @property
-    def amdahl_limit(self) -> float | None:
-        """The speedup if the touched parts took no time at all."""
-        return 1 / (1 - self.share) if self.share < 1 else None
-
-    @property
     def untouched(self) -> list[Part]:
         """In the variant, costliest first."""
         parts = (part for part in self.after.parts.values() if part.name not in self.touched)
@@ -134,7 +129,7 @@ def best_combination(results: Results, shape: str | None) -> Combination | None:
     borrowed = {}
     for group, ms in host.groups.items():
         donor = min((p for p in alike if group in p.groups), key=lambda p: p.groups[group])
-        if ms > 1.5 * donor.groups[group] and ms - donor.groups[group] > 0.03 * host.ms:
+        if ms > 1.5 * donor.groups[group] and ms - donor.groups[group] > 0.005 * host.ms:
             borrowed[group] = donor
     return Combination(host, borrowed)
 

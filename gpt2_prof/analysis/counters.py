@@ -63,6 +63,10 @@ class Counters:
         return ratio(self.values.get("gpu__time_duration.sum"), 1e6)
 
     @property
+    def clock_hz(self) -> float | None:
+        return self.values.get("gpc__cycles_elapsed.avg.per_second")
+
+    @property
     def l1_busy(self) -> float | None:
         """The L1 and shared-memory pipeline, on SMs that have work."""
         return self._share("l1tex__throughput" + ACTIVE)

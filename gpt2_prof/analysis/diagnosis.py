@@ -70,23 +70,28 @@ def near_floor(part: Part, results: Results) -> Diagnosis | None:
     if not (ceilings and part.work and share and share >= NEAR_FLOOR):
         return None
     if ceilings.memory_bound(part.work, part.tensor):
-        moved = f"it moves the bytes it needs at {bandwidth(part.bytes_per_s or 0)}"
-        if share > 1:
-            return Diagnosis("floor", "memory bandwidth", f"{moved}, above DRAM's ceiling", 0.3, fault=False)
+        moved = f"it moves its bytes at {bandwidth(part.bytes_per_s or 0)}"
+        if share > 0.97:
+            l2 = results.manifest.gpu.l2_bytes if results.manifest.gpu else None
+            fits = l2 and part.work.bytes < l2
+            why = f"its {size(part.work.bytes)} fit in L2" if fits else "L2 can hold part of its input"
+            where = "above" if share > 1.03 else "level with"
+            evidence = f"{moved}, {where} DRAM's ceiling, which is possible because {why}"
+            return Diagnosis("floor", "memory bandwidth", evidence, MAIN, fault=False)
         return Diagnosis(
-            "floor", "DRAM bandwidth", f"{moved}, {percent(share)} of the ceiling", 0.3, fault=False
+            "floor", "DRAM bandwidth", f"{moved}, {percent(share)} of the ceiling", MAIN, fault=False
         )
     pipe = "TF32" if part.tensor else "FP32"
-    evidence = f"it sustains {flop_rate(part.flops_per_s or 0)}, {percent(share)} of the {pipe} ceiling"
-    return Diagnosis("floor", f"{pipe} arithmetic", evidence, 0.3, fault=False)
+    evidence = f"it sustains {flop_rate(part.flops_per_s or 0)}, {percent(share)} of the ceiling"
+    return Diagnosis("floor", f"{pipe} arithmetic", evidence, MAIN, fault=False)
 
 
 def small_grid(part: Part, results: Results) -> Diagnosis | None:
     sms, blocks = results.sm_count, part.blocks
     if not (sms and blocks and blocks <= 0.75 * sms):
         return None
-    evidence = f"its {counted(blocks, 'block')} can occupy at most {blocks:.0f} of the {sms} SMs"
-    mechanism = "A block runs on one SM, so the other SMs have nothing to do, however good the kernel is."
+    evidence = f"a grid of {counted(blocks, 'block')} leaves {sms - blocks:.0f} of the {sms} SMs empty"
+    mechanism = "A block runs on one SM, so no tuning inside it can put the others to work."
     return Diagnosis("small-grid", "too few blocks", evidence, 1 - blocks / sms, mechanism)
 
 
@@ -116,9 +121,11 @@ def uncoalesced(part: Part, results: Results) -> Diagnosis | None:
     if excess < WASTEFUL or not per_request:
         return None
     kind = "load" if access == "ld" else "store"
-    evidence = f"a warp's {kind} touches {number(per_request)} sectors"
-    if c.sector_excess:
-        evidence += f", and the kernel needs {times(excess)} the sectors that coalesced access would"
+    evidence = f"a warp's {kind} touches {per_request:.3g} sectors"
+    if c.sector_excess and (c.sectors("st") or 0) < 0.02 * (c.sectors() or 0):
+        evidence += f" against an ideal {number(per_request / excess, 2)}"
+    elif c.sector_excess:
+        evidence += f", and the kernel's total is {times(excess)} the ideal"
     mechanism = (
         f"Memory is served in {SECTOR}-byte sectors, and L1 takes a separate step for each cache line that a "
         "warp touches, so scattered addresses cost time even when they hit."
@@ -140,19 +147,31 @@ def bank_conflicts(part: Part, results: Results) -> Diagnosis | None:
     return Diagnosis("bank-conflicts", "bank conflicts", evidence, weight, mechanism)
 
 
+def _streaming_excess(part: Part, results: Results) -> float:
+    """L2 traffic over the bytes needed, in a kernel that rereads nothing: a split L2 counts many twice."""
+    add = results.profiles[part.variant, part.shape].parts.get("residual")
+    return (
+        add.counters.l2_bytes / add.work.bytes
+        if add and add.work and add.counters and add.counters.l2_bytes
+        else 2
+    )
+
+
 def rereads(part: Part, results: Results) -> Diagnosis | None:
     c = part.counters
     if not (c and part.work):
         return None
-    for level, moved, busy in (("DRAM", c.dram_bytes, c.dram_busy), ("L2", c.l2_bytes, c.l2_busy)):
-        if moved and busy and busy >= 0.6 and (excess := moved / part.work.bytes) >= WASTEFUL:
+    levels = (
+        ("DRAM", c.dram_bytes, c.dram_busy, 1),
+        ("L2", c.l2_bytes, c.l2_busy, _streaming_excess(part, results)),
+    )
+    for level, moved, busy, usual in levels:
+        if moved and busy and busy >= 0.6 and (excess := moved / part.work.bytes / usual) >= WASTEFUL:
             evidence = (
-                f"one call moves {size(moved)} through {level}, {times(excess)} the "
-                f"{size(part.work.bytes)} it needs, which keeps {level} {percent(busy)} busy"
+                f"one call moves {size(moved)} through {level}, {times(excess)} what one pass over its data "
+                f"would, and keeps it {percent(busy)} busy"
             )
-            return Diagnosis(
-                "rereads", f"repeated traffic to {level}", evidence, 0.8 * busy * (1 - 1 / excess)
-            )
+            return Diagnosis("rereads", f"repeated traffic to {level}", evidence, busy * (1 - 1 / excess))
     return None
 
 
@@ -194,7 +213,7 @@ def short_launch(part: Part, results: Results) -> Diagnosis | None:
     each = part.ms / part.launches
     if each >= SHORT_MS:
         return None
-    evidence = f"a launch lasts {duration(each)}, too short to bring the GPU up to speed"
+    evidence = f"each lasts only {duration(each)}"
     return Diagnosis("short", "the fixed cost of a launch", evidence, 0.45, fault=False)
 
 

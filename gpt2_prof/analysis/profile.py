@@ -29,6 +29,7 @@ class Part:
     calls: float | None
     launches: float
     kernel: str  # the costliest, if there are several
+    kernel_full: str
     blocks: float | None
     threads: float | None
     signature: frozenset[tuple[Any, ...]]  # its kernels and their launch configurations
@@ -210,7 +211,7 @@ class Profiler:
             scale = calls or 1 / (passes or 1)
             ms: dict[tuple[Any, ...], float] = defaultdict(float)
             for c in launches:
-                ms[c.kernel, c.blocks, c.threads, c.registers] += (c.ms or 0) * scale
+                ms[c.kernel, c.blocks, c.threads, c.registers, c.kernel] += (c.ms or 0) * scale
             parts[name] = self._part(name, ms, calls, len(launches) * scale, first_calls[name])
         whole_pass = self.first_calls_only or passes > 0
         return Profile(self.variant, self.shape, "ncu", parts, None, whole_pass) if parts else None
@@ -223,7 +224,7 @@ class Profiler:
         launches: float,
         profiled: Sequence[Counters],
     ) -> Part:
-        kernel, blocks, threads, *_ = max(ms_by_kernel, key=ms_by_kernel.__getitem__)
+        kernel, blocks, threads, _, kernel_full = max(ms_by_kernel, key=ms_by_kernel.__getitem__)
         work = work_of(name, Shape.parse(self.shape), self.model) if self.shape else None
         counters = Counters.merged(profiled) if profiled else None
         seen = counters.uses_tensor_cores if counters else None
@@ -237,6 +238,7 @@ class Profiler:
             calls,
             launches,
             kernel,
+            kernel_full or kernel,
             blocks,
             threads,
             frozenset(ms_by_kernel),

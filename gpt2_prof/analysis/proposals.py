@@ -2,15 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from gpt2_prof.analysis.changes import Combination, best_combination
 from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.words import at, counted, duration, flop_rate, named, percent, sentences, size, times
+from gpt2_prof.analysis.words import (
+    at,
+    counted,
+    duration,
+    flop_rate,
+    named,
+    percent,
+    scientific,
+    sentences,
+    size,
+    times,
+)
 from gpt2_prof.analysis.work import FLOAT, MATMULS, PRODUCTS
 from gpt2_prof.model import Shape
 from gpt2_prof.workspace.assignment import Assignment
 
+LOGITS_RMSE_LIMIT = 0.004  # the course's
 WORTHWHILE = 0.02  # of a pass
 
 
@@ -53,6 +66,7 @@ class Case:
     saves_ms: float
     evidence: str
     bound: str  # how saves_ms was reached
+    risk: str | None = None  # what this run adds to the entry's
 
 
 @dataclass(frozen=True)
@@ -80,6 +94,10 @@ class Gain:
 class Proposal:
     entry: Entry
     gains: Sequence[Gain]
+
+    @property
+    def mean_share(self) -> float:
+        return fmean(gain.share for gain in self.gains)
 
     @property
     def best(self) -> Gain:
@@ -111,12 +129,21 @@ def bf16_case(basis: Basis) -> Case | None:
     near = None
     if top.of_floor and 0.6 <= top.of_floor <= 1:
         near = (
-            f"The costliest already runs at {percent(top.of_floor)} of its TF32 floor, so tuning has "
+            f"The costliest already runs at {percent(top.of_floor)} of its floor's speed, so tuning has "
             "little left to give."
         )
     evidence = sentences(f"The products on tensor cores take {basis.cost(ms)}.", near)
-    bound = "BF16 doubles the tensor rate and halves the bytes, so at today's efficiency their time halves."
-    return Case(ms / 2, evidence, bound)
+    bound = (
+        "Sixteen bits double the tensor rate and halve the bytes, so at today's efficiency that time halves."
+    )
+    risk = None
+    if rmse := basis.results.logits_rmse(top.variant):
+        side = "over" if 8 * rmse > LOGITS_RMSE_LIMIT else "within"
+        risk = (
+            f"Eight times {named(top.variant)}'s RMSE on the logits is {scientific(8 * rmse)}, {side} the "
+            f"course's limit of {LOGITS_RMSE_LIMIT}{', so try FP16 first' if side == 'over' else ''}."
+        )
+    return Case(ms / 2, evidence, bound, risk)
 
 
 def graphs_case(basis: Basis) -> Case | None:
@@ -135,7 +162,9 @@ def graphs_case(basis: Basis) -> Case | None:
             f" PyTorch, whose launches cost more, gains {times(eager.ms / graph.ms)} from a graph at this "
             "shape."
         )
-    bound = "At best every gap closes. Tracing widens the gaps, so expect less than this."
+    bound = "At best every gap in the trace closes, but tracing has widened them."
+    if basis.best.borrowed:
+        bound += " They are also those of a slower pass, in which the host has more time to queue launches."
     return Case(basis.idle_ms, evidence, bound)
 
 
@@ -234,14 +263,14 @@ CATALOGUE = (
     ),
     Entry(
         "bf16",
-        "BF16 operands",
-        "Run the products in BF16",
+        "16-bit operands",
+        "Run the products in 16 bits: BF16 or FP16",
         bf16_case,
-        plan="Convert the weights once, at load. Have layernorm, GELU and softmax write BF16, multiply "
-        "with BF16 tensor instructions into FP32 sums, and keep the residual stream in FP32.",
-        risk="BF16 has 7 fraction bits to TF32's 10, so rounding errors grow about eightfold and may break "
-        "the course's limits. FP16 keeps 10 at the same speed, but can overflow.",
-        check="Convert one matmul at a time and watch the logits' RMSE; in ncu, its DRAM bytes should halve.",
+        plan="Convert the weights once, at load. Have layernorm, GELU and softmax write 16-bit values, "
+        "multiply those on tensor cores into FP32 sums, and keep the residual stream in FP32.",
+        risk="FP16 has TF32's 10 fraction bits, but overflows past 65,504. BF16 can't overflow there, but "
+        "has 7 bits, so its rounding errors are about eight times larger.",
+        check="Convert one matmul at a time and watch the logits' RMSE; in ncu, its DRAM reads should halve.",
     ),
     Entry(
         "cuda-graphs",
@@ -253,8 +282,8 @@ CATALOGUE = (
         "replay.",
         risk="A graph freezes pointers and sizes, and capture fails on `cudaMalloc` or a synchronize. "
         "Generation changes T at every step, so T must be padded to a few sizes.",
-        check="The logits must not change by a bit. Trace with `--cuda-graph-trace=node` and measure the "
-        "gaps again.",
+        check="The logits must not change by a single bit. Trace with `--cuda-graph-trace=node` and measure "
+        "the gaps again.",
     ),
     Entry(
         "fuse-gelu",
@@ -331,13 +360,13 @@ def bases_of(results: Results, assignment: Assignment) -> list[Basis]:
 
 
 def candidates(bases: Sequence[Basis], barred: Sequence[str]) -> list[Proposal]:
-    """Every entry that this run gives a case for, by the largest share of a pass that it could save."""
+    """Every entry that this run gives a case for, by the mean share of a pass that it could save."""
     found = []
     for entry in (entry for entry in CATALOGUE if entry.key not in barred):
         cases = [(basis, case) for basis in bases if (case := entry.case(basis)) and case.saves_ms > 0]
         if cases:
             found.append(Proposal(entry, [Gain(b.shape, c.saves_ms, c.saves_ms / b.ms, c) for b, c in cases]))
-    return sorted(found, key=lambda proposal: (proposal.entry.last_resort, -proposal.best.share))
+    return sorted(found, key=lambda proposal: (proposal.entry.last_resort, -proposal.mean_share))
 
 
 def choose(ranked: Sequence[Proposal], fewest: int, most: int) -> list[Proposal]:

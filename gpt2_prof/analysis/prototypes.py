@@ -7,15 +7,16 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gpt2_prof.analysis.words import counted, duration, number, percent, pretty_shape, times
+from gpt2_prof.analysis.words import duration, number, percent, pretty_shape, times
 from gpt2_prof.errors import InputError
 from gpt2_prof.paths import bundled
 from gpt2_prof.runs.folder import RunFolder
 
 MAX_BYTES = 16 << 20
+GROUP_SIZE = 128  # the usual one for int4 weights; its speed and its accuracy are quoted together
 PEERS = {
     "cublas-fp16": "cuBLAS in FP16",
-    "cublas-tf32": "the cuBLAS TF32 route",
+    "cublas-tf32": "the same result by way of cuBLAS in TF32",
     "cublas-fp32": "cuBLAS in FP32",
 }
 
@@ -50,42 +51,35 @@ class Int4Accuracy(BaseModel):
     fp32_perplexity: float
     groups: list[GroupAccuracy]
 
-    def __str__(self) -> str:
-        sized = sorted((g for g in self.groups if g.group_size.isdigit()), key=lambda g: int(g.group_size))
-        fine, coarse = sized[0], sized[-1]
-        return (
-            f"In gpt2prof's study of GPT-2's real weights ({self.predictions:,} tokens, rounding to "
-            f"nearest), groups of {fine.group_size} keep {percent(fine.top1_agreement)} of the top "
-            f"predictions and groups of {coarse.group_size} keep {percent(coarse.top1_agreement)}; "
-            f"perplexity goes from {number(self.fp32_perplexity)} to {number(fine.perplexity)} and "
-            f"{number(coarse.perplexity)}."
-        )
-
 
 @dataclass(frozen=True)
 class Prototypes:
     rows: Sequence[BenchRow] = ()  # verified, and from the run's GPU
-    int4_cost: str | None = None
+    int4: Int4Accuracy | None = None
+
+    def cost(self, op: str | None) -> str | None:
+        study = self.int4 if op == "matmul-int4" else None
+        group = next((g for g in study.groups if g.group_size == str(GROUP_SIZE)), None) if study else None
+        if not (study and group):
+            return None
+        return (
+            f"On GPT-2's real weights, rounded to nearest in groups of {GROUP_SIZE}, gpt2prof's study "
+            f"finds {percent(group.top1_agreement)} of {study.predictions:,} top predictions unchanged, "
+            f"and perplexity {number(group.perplexity)} instead of {number(study.fp32_perplexity)}."
+        )
 
     def quote(self, op: str | None) -> str | None:
-        """The whole range over the measured cases, so that none is picked for flattering."""
-        timed = [
-            (row.peer_ms / row.ms, row.ms, row)
-            for row in self.rows
-            if row.op == op and row.ms and row.peer_ms
-        ]
+        """The least favourable of the measured cases, so that none is picked for flattering."""
+        rows = (row for row in self.rows if row.op == op and row.group_size in (None, GROUP_SIZE))
+        timed = [(row.peer_ms / row.ms, row.ms, row) for row in rows if row.ms and row.peer_ms]
         if not timed:
             return None
-        timed = sorted((case for case in timed if case[2].peer == timed[0][2].peer), key=lambda case: case[0])
-        (least, _, _), (most, ms, row) = timed[0], timed[-1]
-        peer = PEERS.get(row.peer or "", row.peer)
-        groups = f" in groups of {row.group_size:,}" if row.group_size else ""
-        text = (
-            f"gpt2prof's verified prototype (`{op}` in `gpt2prof bench`) takes {duration(ms)} for "
-            f"{pretty_shape(row.shape)}{groups} on this kind of GPU, at {times(most)} the speed of {peer}"
-        )
-        return text + (
-            f"; the worst of its {counted(len(timed), 'case')} is {times(least)}." if len(timed) > 1 else "."
+        ratio, ms, row = min(timed, key=lambda case: case[0])
+        groups = f" in groups of {GROUP_SIZE}" if row.group_size else ""
+        return (
+            f"On this GPU model, gpt2prof's verified prototype (`{op}`) takes {duration(ms)} for a "
+            f"{pretty_shape(row.shape)} product{groups}, {times(ratio)} the speed of "
+            f"{PEERS.get(row.peer or '', row.peer)}."
         )
 
 
@@ -109,5 +103,4 @@ def load_prototypes(run: RunFolder, gpu_name: str | None) -> Prototypes:
         if (bench := _read(folder / "bench.json", Bench)) and bench.gpu == gpu_name:
             known = {row.op for row in rows}
             rows += [row for row in bench.rows if row.verified and row.op not in known]
-    accuracy = _read(bundled() / "reports" / "int4_accuracy.json", Int4Accuracy)
-    return Prototypes(rows, str(accuracy) if accuracy else None)
+    return Prototypes(rows, _read(bundled() / "reports" / "int4_accuracy.json", Int4Accuracy))

@@ -61,6 +61,10 @@ class Results:
     def gpu_name(self) -> str | None:
         return self.manifest.gpu.name if self.manifest.gpu else None
 
+    def logits_rmse(self, variant: str) -> float | None:
+        rows = (row for row in self.checks if row["variant"] == variant and row["op"] == "forward")
+        return max((row["rmse"] for row in rows if row["rmse"] is not None), default=None)
+
     def speedup(self, variant: str, shape: str | None, over: str = BASELINE) -> Speedup | None:
         before, after = self.timings.get((over, shape)), self.timings.get((variant, shape))
         return Speedup.of(before, after) if before and after else None

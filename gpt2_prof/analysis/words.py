@@ -33,6 +33,15 @@ def percent(share: float) -> str:
     return f"{value:.1f}%" if 0 < value < 9.95 or 99 < value < 100 else f"{value:.0f}%"
 
 
+def scientific(value: float) -> str:
+    return f"{value:.1e}".replace("e-0", "e-")
+
+
+def large_count(count: float) -> str:
+    scale, word = next((s for s in ((1e9, " billion"), (1e6, " million")) if count >= s[0]), (1, ""))
+    return f"{number(count / scale)}{word}"
+
+
 def size(count: float) -> str:
     scale, unit = next((s for s in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if count >= s[0]), (1, "B"))
     return f"{number(count / scale)}{NBSP}{unit}"

@@ -51,6 +51,10 @@ def label(part: str) -> str:
     return _NAMES.get(part, (part, part))[0]
 
 
+def short_label(part: str) -> str:
+    return label(part).removeprefix("attention ").removesuffix(" matmul")
+
+
 def noun(part: str) -> str:
     return _NAMES.get(part, (part, part))[1]
 

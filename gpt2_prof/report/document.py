@@ -32,10 +32,10 @@ log = logging.getLogger(__name__)
 def compose(
     results: Results, assignment: Assignment, notes: Notes, prototypes: Prototypes, recorded: bool
 ) -> list[Block]:
-    narrator = Narrator(results, assignment, notes, Palette.of(results.variants))
+    narrator = Narrator(results, assignment, notes, Palette.of(results.variants), recorded)
     with chart_style():
         return [
-            *cover.cover(narrator, recorded),
+            *cover.cover(narrator),
             *baseline.baseline(narrator),
             *optimizations.optimizations(narrator),
             *comparison.comparison(narrator),

@@ -23,7 +23,7 @@ def diagnoses(kernel, **options):
     [
         (Kernel(sectors=32, l1=95), "uncoalesced", "8.00×"),
         (Kernel(wavefronts=8, l1=95), "bank-conflicts", "8.00×"),
-        (Kernel(blocks=8), "small-grid", "8 of the 100 SMs"),
+        (Kernel(blocks=8), "small-grid", "92 of the 100 SMs"),
         (
             Kernel(blocks=110, more={"sm__cycles_active.avg": 6, "sm__cycles_elapsed.avg": 10}),
             "ragged-wave",
@@ -32,8 +32,8 @@ def diagnoses(kernel, **options):
         (Kernel(dram=90, more={"dram__bytes_read.sum": 1e9}), "rereads", "DRAM"),
         (Kernel(l1=80, more=LOCAL), "spills", "local memory"),
         (Kernel(l1=20, occupancy=12, more=CAPPED), "occupancy", "1 block an SM by registers"),
-        (Kernel(over_floor=1.25), "floor", "80% of the FP32 ceiling"),
-        (Kernel(over_floor=1.25, tensor=70), "floor", "80% of the TF32 ceiling"),
+        (Kernel(over_floor=1.25), "floor", "40.0\u00a0TFLOP/s, 80%"),
+        (Kernel(over_floor=1.25, tensor=70), "floor", "240\u00a0TFLOP/s, 80%"),
         (Kernel(l1=90), "saturated", "90%"),
         (Kernel(l1=30), "latency", "long_scoreboard"),
     ],

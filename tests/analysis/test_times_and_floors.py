@@ -81,7 +81,7 @@ def test_a_change_finds_what_was_touched_and_amdahls_limit():
     change = change_of(made_up(FIVE), "req_3", LARGE)
     assert change.touched == ["softmax", "layernorm"]
     assert change.local_speedup == pytest.approx(20 / 1.2, rel=0.01)
-    assert 1 < change.before.ms / change.after.ms < change.amdahl_limit < 1.02
+    assert 1 < change.before.ms / change.after.ms < 1 / (1 - change.share) < 1.02
 
 
 def test_the_best_combination_borrows_only_what_is_better():

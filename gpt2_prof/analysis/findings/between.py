@@ -1,6 +1,7 @@
 """Findings that set one variant against another."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations
 
 from gpt2_prof.analysis.changes import best_combination, distinct_parts, groups_named
@@ -23,55 +24,89 @@ from gpt2_prof.analysis.work import GROUPS, MATMULS, group_noun, noun
 from gpt2_prof.workspace.assignment import Assignment
 
 
+@dataclass(frozen=True)
+class Loan:
+    """One variant's kernels for some groups, put into a faster variant."""
+
+    base: Profile
+    host: Profile
+    donor: Profile
+    combined: Profile
+    groups: list[str]
+    measured: bool  # the run holds that stack
+
+    def ms_in(self, profile: Profile) -> float:
+        return sum(profile.groups.get(group, 0) for group in self.groups)
+
+    @property
+    def saved_ms(self) -> float:
+        return self.ms_in(self.host) - self.ms_in(self.combined)
+
+    @property
+    def alone(self) -> float:
+        return self.base.ms / self.donor.ms
+
+    @property
+    def on_top(self) -> float:
+        return self.host.ms / (self.host.ms - self.saved_ms)
+
+
+def _loan(results: Results, shape: str | None) -> Loan | None:
+    profiles = {profile.variant: profile for profile in results.profiles_at(shape)}
+    best = best_combination(results, shape)
+    if best is None or BASELINE not in profiles:
+        return None
+    if best.borrowed:
+        donor = best.borrowed[max(best.borrowed, key=best.host.groups.__getitem__)]
+        groups = [group for group, source in best.borrowed.items() if source is donor]
+        return Loan(profiles[BASELINE], best.host, donor, best.profile, groups, measured=False)
+    layers = best.host.variant.split("+")
+    if len(layers) != 2 or not all(layer in profiles for layer in layers):
+        return None
+    host, donor = sorted((profiles[layer] for layer in layers), key=lambda profile: profile.ms)
+    groups = [group for group, ms in host.groups.items() if ms > 1.5 * best.host.groups.get(group, ms)]
+    return Loan(profiles[BASELINE], host, donor, best.host, groups, measured=True)
+
+
 def hidden_gain(results: Results, assignment: Assignment) -> Iterator[Finding]:
     """An optimization that looks useless against the baseline, and matters once the rest is fast."""
-    for shape in results.main_shapes:
-        profiles = {profile.variant: profile for profile in results.profiles_at(shape)}
-        best = best_combination(results, shape)
-        if best is None or BASELINE not in profiles:
-            continue
-        base, layers = profiles[BASELINE], best.host.variant.split("+")
-        if best.borrowed:
-            host, combined = best.host, best.profile
-            donor = best.borrowed[max(best.borrowed, key=host.groups.__getitem__)]
-            groups = [group for group, source in best.borrowed.items() if source is donor]
-        elif len(layers) == 2 and all(layer in profiles for layer in layers):
-            host, donor = sorted((profiles[layer] for layer in layers), key=lambda profile: profile.ms)
-            combined = best.host
-            groups = [group for group, ms in host.groups.items() if ms > 1.5 * combined.groups.get(group, ms)]
-        else:
-            continue
-        names = [name for group in groups for name in GROUPS[group]]
-        saved = host.ms_of(names) - combined.ms_of(names)
-        alone, together = base.ms / donor.ms, host.ms / (host.ms - saved)
-        if together < 1.1 or together < 1.1 * alone or alone < 0.99:
-            continue
-        measured = results.speedup(combined.variant, shape, over=host.variant) if not best.borrowed else None
-        proof = (
-            f"The stack {combined.variant} confirms it: by the timer it is {measured.phrase} than "
-            f"{host.variant}."
-            if measured and measured.verdict == "faster"
-            else f"That is arithmetic on two traces; `gpt2prof run {host.variant}+{donor.variant}` would "
-            "measure it."
-            if best.borrowed
-            else None
+    loans = [loan for shape in results.main_shapes if (loan := _loan(results, shape))]
+    for loan in (loan for loan in loans if loan.alone >= 0.99 and loan.on_top >= 1.1 * max(1, loan.alone)):
+        host, donor, shape = loan.host.variant, loan.donor.variant, loan.host.shape
+        proof = f"This is arithmetic on two profiles; `gpt2prof run {host}+{donor}` would measure it."
+        if loan.measured:
+            timed = results.speedup(loan.combined.variant, shape, over=host)
+            faster = timed.phrase if timed and timed.verdict == "faster" else None
+            proof = (
+                f"The stack {loan.combined.variant} confirms it: by the timer it is {faster} than {host}."
+                if faster
+                else ""
+            )
+        elsewhere = (
+            f"The same step {'gains' if other.measured else 'would gain'} "
+            f"{times(other.on_top)}{at(other.host.shape)}."
+            for other in loans
+            if other is not loan and (other.host.variant, other.donor.variant) == (host, donor)
         )
         text = sentences(
-            f"{capital(at(shape).strip() + ', ' if shape else '')}{groups_named(groups)} "
-            f"{'make' if len(groups) > 1 or groups[0].endswith('s') else 'makes'} up "
-            f"{percent(base.ms_of(names) / base.ms)} of the baseline's GPU time, but "
-            f"{percent(host.ms_of(names) / host.ms)} of {host.variant}'s. {donor.variant}'s kernels do "
-            f"that work in {duration(combined.ms_of(names))} instead of {duration(host.ms_of(names))}, "
-            f"which takes {host.variant} from {duration(host.ms)} to {duration(host.ms - saved)}.",
+            f"The share of {groups_named(loan.groups)}{at(shape)} is "
+            f"{percent(loan.ms_in(loan.base) / loan.base.ms)} in the baseline, but "
+            f"{percent(loan.ms_in(loan.host) / loan.host.ms)} in {host}. The kernels of {donor} do that "
+            f"work in {duration(loan.ms_in(loan.combined))} instead of {duration(loan.ms_in(loan.host))}, "
+            f"which {'takes' if loan.measured else 'would take'} {host} from {duration(loan.host.ms)} to "
+            f"{duration(loan.host.ms - loan.saved_ms)} of GPU time.",
+            *elsewhere,
             proof,
-            "Judging each optimization against the baseline alone would have discarded this one."
-            if alone < 1.1
+            "Judged against the baseline alone, this optimization would look negligible."
+            if loan.alone < 1.1
             else None,
         )
+        verb = "" if loan.measured else "would gain "
         title = (
-            f"{donor.variant} is worth {times(alone)} alone, but {times(together)} on top of {host.variant}"
+            f"{donor} gains {times(loan.alone)} alone{at(shape)}, but {verb}{times(loan.on_top)} on top of "
+            f"{host}"
         )
-        yield Finding("hidden-gain", title, text, saved, host)
+        yield Finding("hidden-gain", title, text, loan.saved_ms, loan.host)
 
 
 def _largest_gap(slower: Profile, faster: Profile) -> tuple[str, float]:
@@ -141,7 +176,7 @@ def occupancy_paradox(results: Results, assignment: Assignment) -> Iterator[Find
         if full.l1_hits and sparse.l1_hits is not None and full.l1_hits > sparse.l1_hits + 0.3:
             hits = (
                 f"The L1 hit rate misleads in the same way ({percent(full.l1_hits)} against "
-                f"{percent(sparse.l1_hits)}): a kernel that loads each value only once has nothing left to "
+                f"{percent(sparse.l1_hits)}): a block that loads each value only once has nothing left to "
                 "hit."
             )
         text = sentences(
@@ -174,28 +209,26 @@ def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]
             gaps = {name: library.ms_of([name]) - own.ms_of([name]) for name in names}
             widest, gap = max(gaps, key=gaps.__getitem__), library.groups[group] - own.groups[group]
             launches = [sum(part.launches for part in profile.among(names)) for profile in (library, own)]
-            copies = None
-            if gaps.get("layout", 0) > 0.15 * gap and "layout" not in own.parts:
-                copies = (
-                    f"Of that gap, {duration(gaps['layout'])} is not multiplication at all: "
-                    f"{library.variant} copies the heads into the layout of a strided batch and back, and "
-                    f"{own.variant} needs no such copy."
+            if (copies := gaps.get("layout", 0)) > 0.15 * gap and "layout" not in own.parts:
+                where = (
+                    f"Of that gap, {duration(copies)} is no multiplication at all: {library.variant} "
+                    f"copies the heads into the layout of a strided batch and back, and {own.variant} "
+                    "needs no such copy."
                 )
+            else:
+                where = f"The widest gap is in {noun(widest)} ({duration(gaps[widest])})."
             text = sentences(
                 f"{capital(group_noun(group))} take {duration(own.groups[group])} in "
                 f"{named(own.variant)}{at(shape)}, and {duration(library.groups[group])} in "
                 f"{library.variant}.",
-                copies,
-                None
-                if copies and widest == "layout"
-                else f"The widest gap is in {noun(widest)} ({duration(gaps[widest])}).",
-                f"The library route needs {launches[0]:.0f} launches a pass for them, against "
-                f"{launches[1]:.0f}."
+                where,
+                f"The library route also cuts the work into {launches[0]:.0f} launches a pass against "
+                f"{launches[1]:.0f}, and each has to fill the GPU and drain again."
                 if launches[0] > 1.2 * launches[1]
                 else None,
             )
             ratio = library.groups[group] / own.groups[group]
-            title = f"Hand-written {group} beat cuBLAS by {times(ratio)}"
+            title = f"Hand-written {group} beat the cuBLAS route by {times(ratio)}"
             yield Finding("beats-library", title, text, gap, library)
 
 

@@ -20,6 +20,7 @@ from gpt2_prof.analysis.words import (
     times,
 )
 from gpt2_prof.analysis.work import label, noun
+from gpt2_prof.model import Shape
 from gpt2_prof.workspace.assignment import Assignment
 
 
@@ -112,7 +113,8 @@ def free_tokens(results: Results, assignment: Assignment) -> Iterator[Finding]:
         many, grid = large.parts.get(name), small_grid(few, results)
         if not (many and few.work and many.work and grid):
             continue
-        more_work, more_time = many.work.bytes / few.work.bytes, many.ms / few.ms
+        more_work = Shape.parse(large.shape or "").tokens / Shape.parse(small.shape or "").tokens
+        more_time = many.ms / few.ms
         if more_work < 4 * more_time:
             continue
         text = (
@@ -120,7 +122,11 @@ def free_tokens(results: Results, assignment: Assignment) -> Iterator[Finding]:
             f"{at(large.shape)}. At the small shape {grid.evidence}, so much of the added work lands on SMs "
             "that had none."
         )
-        title = f"{times(more_work)} the data costs {noun(name)} only {times(more_time)} the time"
+        if many.blocks and results.sm_count and many.blocks <= results.sm_count:
+            text += (
+                f" Even {many.blocks:.0f} blocks get an SM each, so both times are those of a single block."
+            )
+        title = f"{capital(noun(name))} handles {more_work:.3g}× the tokens in {times(more_time)} the time"
         yield Finding("free-tokens", title, text, few.ms, small)
 
 
@@ -155,6 +161,8 @@ def one_launch(results: Results, assignment: Assignment) -> Iterator[Finding]:
         return
     model = results.manifest.settings.model
     layers = model.layers * logits.ms / (profile.ms - logits.ms)
+    if layers < 2:
+        return
     text = (
         f"The logits matmul runs once and takes {percent(logits.ms / profile.ms)} of "
         f"{named(profile.variant)}'s GPU time{at(profile.shape)}. It has {model.padded_vocab:,} outputs "

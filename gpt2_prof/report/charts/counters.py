@@ -64,28 +64,24 @@ def stalls_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart
     if not measured:
         return None
     groups = [*STALL_GROUPS, "other"]
-    labels = [f"{label(part.name)}, {part.variant}    " for part, _ in measured]
-    figure, (ax,) = style.panels(1, ROW * len(labels), labels, style.legend_rows(groups), right=0.85)
+    labels = [f"{label(part.name)}, {part.variant}" for part, _ in measured]
+    figure, (ax,) = style.panels(
+        1, ROW * len(labels), [f"{text}___" for text in labels], style.legend_rows(groups), right=0.75
+    )
     style.label_rows([ax], labels)
     ax.set(xlim=(0, 1), xlabel="share of a warp's time")
+    ax.tick_params(axis="y", pad=12)  # for the variant's marker
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     rows: list[list[Cell]] = []
     for row, (part, c) in enumerate(measured):
         shares, cycles = list(c.stalls.values()), sum(c.stall_cycles.values())
         style.stacked_bar(ax, row, shares, [f"{share:.0%}" for share in shares])
         ax.plot(-0.017, row, clip_on=False, **palette.point(part.variant))
-        style.beside(ax, 1, row, number(cycles))
+        style.beside(ax, 1, row, f"{number(cycles)} cycles")
         if row and part.name != measured[row - 1][0].name:
             ax.axhline(row - 0.5, color=INK, linewidth=0.4)
         rows.append([part.variant, part.shape, part.name, cycles, *shares])
-    ax.annotate(
-        "cycles per\ninstruction",
-        (1, -0.5),
-        (5, 1),
-        textcoords="offset points",
-        color=style.MUTED,
-        va="bottom",
-    )
+
     style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=True)])
     return Chart(
         "stalls", caption, figure, ["variant", "shape", "part", "cycles_per_instruction", *groups], rows

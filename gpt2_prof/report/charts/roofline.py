@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 
 from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import BASELINE
-from gpt2_prof.analysis.words import bandwidth, flop_rate, pretty_shape
-from gpt2_prof.analysis.work import Ceilings, label
+from gpt2_prof.analysis.words import bandwidth, flop_rate, pretty_shape, times
+from gpt2_prof.analysis.work import Ceilings, short_label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Labeller, Palette
@@ -58,7 +58,7 @@ def roofline_chart(
     xs, ys = zip(*(point for found in placed for _, point in found), strict=True)
     top = max(ceilings.fp32, ceilings.tf32 or 0)
     variants = list(dict.fromkeys(part.variant for found in placed for part, _ in found))
-    figure, axes = style.panels(len(placed), 2.45, ["0.0001 TF"], style.legend_rows(variants), gap=0.15)
+    figure, axes = style.panels(len(placed), 2.6, ["0.0001 TF"], style.legend_rows(variants), gap=0.15)
     rows: list[list[Cell]] = []
     for i, (ax, found) in enumerate(zip(axes, placed, strict=True)):
         ax.set(xscale="log", yscale="log", xlabel="useful FLOP per byte of DRAM traffic")
@@ -89,7 +89,8 @@ def roofline_chart(
                 labeller.avoid_line(start, point)
             rows.append([part.variant, part.shape, part.name, *point])
         for name, point in starts.items():
-            labeller.label(point, label(name).removeprefix("attention ").replace(" ", "\n"))
+            gain = max(y for part, (_, y) in found if part.name == name) / point[1]
+            labeller.label(point, short_label(name) + (f"\nup {times(gain)}" if gain > 1.1 else ""))
         for point, text in roof_labels:
             labeller.label(point, text, MUTED)
     style.add_legend(figure, palette.handles(variants))

@@ -11,75 +11,67 @@ from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.proposals import Proposal
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.timing import Speedup
-from gpt2_prof.analysis.words import duration, percent, pretty_shape, times
+from gpt2_prof.analysis.words import duration, number, percent, pretty_shape, times
 from gpt2_prof.analysis.work import GROUPS, label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, SHADES, Palette
 
+BEST_PEER = "best PyTorch"
 ROW = 0.17  # inches
 FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "linestyle": "", "zorder": 4}
 
 
+def _speedups_at(results: Results, shape: str | None) -> dict[str, Speedup]:
+    found = {v: speedup for v in results.variants if v != BASELINE and (speedup := results.speedup(v, shape))}
+    peers = [timing for (_, where), timing in results.peers.items() if where == shape]
+    if found and peers:
+        found[BEST_PEER] = Speedup.of(results.timings[BASELINE, shape], min(peers, key=lambda peer: peer.ms))
+    return found
+
+
 def speedup_chart(results: Results, palette: Palette) -> Chart | None:
-    shapes = [shape for shape in results.main_shapes if (BASELINE, shape) in results.timings]
-    variants = [v for v in results.variants if v != BASELINE and any(results.speedup(v, s) for s in shapes)]
-    if not variants:
+    by_shape = {shape: found for shape in results.main_shapes if (found := _speedups_at(results, shape))}
+    names = list(dict.fromkeys(name for found in by_shape.values() for name in found))
+    if not names:
         return None
-    figure, axes = style.panels(len(shapes), ROW * 1.15 * (len(variants) + 0.8), variants)
-    style.label_rows(axes, variants)
+    figure, axes = style.panels(len(by_shape), ROW * 1.05 * max(2, len(names)), names)
+    style.label_rows(axes, names)
     rows: list[list[Cell]] = []
-    for ax, shape in zip(axes, shapes, strict=True):
-        speedups = {v: speedup for v in variants if (speedup := results.speedup(v, shape))}
-        texts = {v: f"{times(s.ratio)} ±{percent(s.spread)}" for v, s in speedups.items()}
-        peers = {name: timing for (name, at), timing in results.peers.items() if at == shape}
-        best = min(peers, key=lambda name: peers[name].ms, default=None)
-        marks = [Speedup.of(results.timings[BASELINE, shape], peers[best]).ratio] if best else []
-        room = max(map(style.text_width, texts.values()), default=0) + 6
-        style.log_x(ax, [1, *marks, *(s.ratio for s in speedups.values())], room, "×")
-        ax.set_ylim(len(variants) - 0.5, -1.3)
+    for ax, (shape, speedups) in zip(axes, by_shape.items(), strict=True):
+        texts = {name: f"{times(s.ratio)} ±{number(100 * s.spread, 1)}%" for name, s in speedups.items()}
+        room = max(map(style.text_width, texts.values())) + 2
+        style.log_x(ax, [1, *(speedup.ratio for speedup in speedups.values())], room, "×")
         ax.axvline(1, color=palette.colours[BASELINE], linewidth=0.9)
-        for mark in marks:
-            ax.plot(
-                [mark, mark],
-                [-0.75, len(variants)],
-                color=INK,
-                linewidth=0.6,
-                linestyle=(0, (2, 2)),
-                zorder=1,
-            )
-            ax.text(mark, -0.8, f"fastest PyTorch, {times(mark)}", ha="center", va="bottom", color=MUTED)
-        for variant, speedup in speedups.items():
-            row, ratio = variants.index(variant), speedup.ratio
-            ax.barh(row, ratio - 1, 0.6, 1, color=palette.colours[variant], zorder=2)
+        for name, speedup in speedups.items():
+            row, ratio = names.index(name), speedup.ratio
+            fill, edge = (palette.colours[name], "none") if name != BEST_PEER else ("white", MUTED)
+            ax.barh(row, ratio - 1, 0.64, 1, color=fill, edgecolor=edge, linewidth=0.6, zorder=2)
             ends = [ratio / (1 + speedup.spread), ratio * (1 + speedup.spread)]
             ax.plot(
                 ends, [row, row], color=INK, linewidth=0.6, marker="|", markersize=3.5, markeredgewidth=0.6
             )
-            backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.8}
-            style.beside(ax, max(1, ends[1]), row, texts[variant], bbox=backing)
-            rows.append([variant, shape, ratio, speedup.spread, speedup.verdict])
+            style.beside(ax, max(1, ends[1]), row, texts[name])
+            rows.append([name, shape, ratio, speedup.spread, speedup.verdict])
         ax.set_title(
             f"{pretty_shape(shape)}: the baseline takes {duration(results.timings[BASELINE, shape].ms)}"
         )
         ax.set_xlabel("speedup over the baseline (log scale)")
     caption = (
-        "Speedup of the whole forward pass, timed without a profiler. The ± figure and the whiskers are the "
-        "spread of both sides together."
+        "Speedup of the whole pass, without a profiler. Whiskers and ± are the spread of both sides together."
     )
-    return Chart(
-        "speedups", caption, figure, ["variant", "shape", "speedup", "spread", "verdict"], rows, floats=False
-    )
+    header = ["variant", "shape", "speedup", "spread", "verdict"]
+    return Chart("speedups", caption, figure, header, rows, floats=False)
 
 
 def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> Chart | None:
-    """One variant's changed parts: an arrow from the baseline's time to its own, and the floor beyond."""
+    """One variant's changed parts: a line from the baseline's time to its own, and the floor beyond."""
     changes = [change for change in changes if change.pairs]
     names = list(dict.fromkeys(before.name for change in changes for before, _ in change.pairs))
     if not names:
         return None
     variant, labels = changes[0].after.variant, [label(name) for name in names]
-    figure, axes = style.panels(len(changes), ROW * 0.92 * len(names), labels, legend_rows=1)
+    figure, axes = style.panels(len(changes), ROW * 0.92 * max(3, len(names)), labels, legend_rows=1)
     style.label_rows(axes, labels)
     rows: list[list[Cell]] = []
     for ax, change in zip(axes, changes, strict=True):
@@ -116,7 +108,7 @@ def shares_chart(results: Results, caption: str) -> Chart | None:
     if not profiles:
         return None
     variants = list(dict.fromkeys(profile.variant for profile in profiles))
-    groups = [group for group in GROUPS if any(group in profile.groups for profile in profiles)]
+    groups = [group for group in GROUPS if any(p.groups.get(group, 0) > 0.001 * p.ms for p in profiles)]
     legend = style.legend_rows(groups)
     figure, axes = style.panels(
         len(by_shape), ROW * 1.2 * len(variants), variants, legend, gap=0.65, right=0.6

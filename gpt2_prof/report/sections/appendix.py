@@ -2,9 +2,18 @@
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.timing import LEAST_DIFFERENCE
-from gpt2_prof.analysis.words import MISSING, counted, listed, number, percent, pretty_shape, sentences
+from gpt2_prof.analysis.words import (
+    MISSING,
+    counted,
+    listed,
+    number,
+    percent,
+    pretty_shape,
+    scientific,
+    sentences,
+)
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
-from gpt2_prof.report.sections.narrator import Narrator, brief
+from gpt2_prof.report.sections.narrator import Narrator, brief, sanitizer_notes
 
 
 def _span(values: list[int], noun: str, plural: str = "") -> str:
@@ -93,7 +102,7 @@ def _accuracy(results: Results) -> Table | None:
                 values = [
                     r[measure] for r in checks if (r["op"] == "forward") == logits and r[measure] is not None
                 ]
-                cells.append(f"{max(values):.1e}" if values else MISSING)
+                cells.append(scientific(max(values)) if values else MISSING)
         passed = f"{sum(row['passed'] for row in checks)} of {len(checks)}" if checks else MISSING
         source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
         rows.append([record.name, (record.precision or MISSING).upper(), passed, *cells, source])
@@ -101,7 +110,7 @@ def _accuracy(results: Results) -> Table | None:
         return None
     caption = (
         "Worst errors against a float64 reference, by the course's measure, and each variant's sources. "
-        "The course allows an op a maximum of 5e-02 and an RMSE of 1e-03, and the logits 1e-01 and 4e-03."
+        "The course allows an op a maximum of 0.05 and an RMSE of 0.001, and the logits 0.1 and 0.004."
     )
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
@@ -155,6 +164,9 @@ def appendix(narrator: Narrator) -> list[Block]:
         Heading("Appendix: method", numbered=False),
         Paragraph(_clocks(narrator), lead="Times."),
         Paragraph(_floors(results) or "", lead="Floors."),
+        Paragraph(
+            sentences(*(f"{brief(note, 600)}." for note in sanitizer_notes(results))), lead="Sanitizers."
+        ),
         Paragraph(_setup(results), lead="Set-up."),
         Paragraph(_unavailable(results), lead="Missing."),
         Paragraph(sentences(*list(warnings)[:6]), lead="Warnings from verification."),

@@ -1,6 +1,13 @@
 """Section 1: the baseline's costliest kernels, and how they use memory."""
 
-from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, diagnose, diagnose_host, stall_clause
+from gpt2_prof.analysis.diagnosis import (
+    NEAR_FLOOR,
+    Diagnosis,
+    diagnose,
+    diagnose_host,
+    main_fault,
+    stall_clause,
+)
 from gpt2_prof.analysis.profile import Part, Profile
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.words import (
@@ -10,6 +17,7 @@ from gpt2_prof.analysis.words import (
     capital,
     duration,
     flop_rate,
+    large_count,
     listed,
     number,
     percent,
@@ -34,11 +42,17 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
     told = [
         f"The baseline keeps the GPU busy for {duration(large.ms)}{at(large.shape)}: {shares} @{{baseline}}."
     ]
-    if len(profiles) > 1 and (top := max(profiles[0].groups, key=profiles[0].groups.__getitem__)):
-        share = percent(profiles[0].groups[top] / profiles[0].ms)
-        told.append(
-            f"At {pretty_shape(profiles[0].shape)} the largest share, {share}, goes to {group_noun(top)}."
+    if len(profiles) > 1:
+        small = profiles[0]
+        grown = max(
+            small.groups, key=lambda g: small.groups[g] / small.ms - large.groups.get(g, 0) / large.ms
         )
+        shares_of = [profile.groups.get(grown, 0) / profile.ms for profile in (large, small)]
+        if shares_of[1] > shares_of[0] + 0.03:
+            told.append(
+                f"At {pretty_shape(small.shape)} the share of {group_noun(grown)} grows from "
+                f"{percent(shares_of[0])} to {percent(shares_of[1])}."
+            )
     floored = [part for part in large.parts.values() if part.floor_ms]
     if ceilings and floored:
         source = "this run measured" if ceilings.measured else "the data sheet gives"
@@ -65,6 +79,8 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
     floors = any(part.floor_ms for profile in profiles for part in profile.parts.values())
     rows = []
     for part in sorted(large.parts.values(), key=lambda part: -part.ms):
+        if part.name == "other" and part.ms < 0.0005 * large.ms:
+            continue
         cells = []
         for profile in profiles:
             own = profile.parts.get(part.name)
@@ -77,7 +93,7 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
     return Table(
         "baseline",
-        f"The baseline's GPU time per pass ({large.clock}), costliest first.",
+        f"The baseline's GPU time{' per pass' if large.whole_pass else ''} ({large.clock}), costliest first.",
         ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"],
         rows,
         "l" + "r" * len(columns) * len(profiles) + "l",
@@ -108,10 +124,11 @@ def _where_it_queues(part: Part) -> str | None:
     c = part.counters
     if not (c and c.l1_busy and c.dram_busy is not None and c.l1_busy > 0.7 and c.dram_busy < 0.15):
         return None
-    hits = f" {percent(c.l1_hits)} of its sectors hit in L1," if c.l1_hits else ""
+    hits = f", as {percent(c.l1_hits)} of the sectors hit" if c.l1_hits and c.l1_hits > 0.5 else ""
+    stall = f", and {clause}" if (clause := stall_clause(c)) else ""
     return (
-        f"So it is memory-bound without troubling DRAM:{hits} L1 is {percent(c.l1_busy)} busy and DRAM only "
-        f"{percent(c.dram_busy)} @{{memory}}."
+        f"The queue is at L1, which is {percent(c.l1_busy)} busy{stall}. DRAM is only {percent(c.dram_busy)} "
+        f"busy{hits} @{{memory}}."
     )
 
 
@@ -144,25 +161,53 @@ def _sibling(part: Part, profile: Profile) -> str | None:
     )
 
 
-def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -> Paragraph | None:
-    results, large = narrator.results, profiles[-1]
-    found = diagnose(part, results)
-    if not found or (part.counters is None and part.ms < 0.05 * large.ms):
+def _sector_model(part: Part, sms: int | None) -> str | None:
+    """A check on the diagnosis: does the count of sectors alone give the kernel's duration?"""
+    c = part.counters
+    if not (c and sms and c.ms and c.clock_hz and (sectors := c.sectors())):
         return None
-    first, c = found[0], part.counters
-    limit = (
-        f"runs with {first.evidence}"
-        if first.cause == "saturated"
-        else f"is limited by {first.name}: {first.evidence}"
+    predicted = 1000 * sectors / sms / c.clock_hz
+    if not 0.85 < predicted / c.ms < 1.1:
+        return None
+    return (
+        f"That count alone accounts for the time: one call loads {large_count(sectors)} sectors, which at "
+        f"one a cycle on each SM take {duration(predicted)}, and ncu measured {duration(c.ms)}."
     )
+
+
+def _uncoalesced_detail(narrator: Narrator, part: Part, diagnosis: Diagnosis) -> list[str | None]:
+    pattern = _pattern(part)
+    told = [pattern if pattern and narrator.first_time(pattern) else None, narrator.mechanism(diagnosis)]
+    if (queue := _where_it_queues(part)) and narrator.first_time("l1-bound"):
+        told += [_sector_model(part, narrator.results.sm_count), queue]
+    return told
+
+
+def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -> Paragraph | None:
+    results, large, c = narrator.results, profiles[-1], part.counters
+    found = diagnose(part, results)
+    if not found or (c is None and part.ms < 0.05 * large.ms):
+        return None
+    first = found[0]
+    if first.cause == "saturated":
+        limit = f"runs with {first.evidence}"
+    elif narrator.first_time(f"baseline {first.name}"):
+        limit = f"is limited by {first.name}: {first.evidence}"
+    elif first.cause == "uncoalesced" and c and (per_load := c.sectors_per_request()):
+        again = "repeats the fault" if narrator.first_time("uncoalesced again") else "is uncoalesced too"
+        limit = f"{again}, at {number(per_load)} sectors a load"
+    else:
+        limit = f"has the same limit: {first.evidence}"
     told: list[str | None] = [f"{kernel_of(part)} {limit}."]
-    pattern = _pattern(part) if first.cause == "uncoalesced" else None
-    told += [pattern if pattern and narrator.first_time(pattern) else None, narrator.mechanism(first)]
-    if first.cause == "uncoalesced" and (queue := _where_it_queues(part)) and narrator.first_time("l1-bound"):
-        told += [queue, f"{capital(stall)}." if c and (stall := stall_clause(c)) else None]
+    told += (
+        _uncoalesced_detail(narrator, part, first)
+        if first.cause == "uncoalesced"
+        else [narrator.mechanism(first)]
+    )
     told += [_reuse(part), _sibling(part, large)]
-    if second := next((d for d in found[1:] if d.fault), None):
-        told += [f"It also suffers from {second.name}: {second.evidence}.", narrator.mechanism(second)]
+    second = main_fault(found[1:])
+    if second:
+        told += [f"It also has {second.name}{at(part.shape)}: {second.evidence}.", narrator.mechanism(second)]
     elif (
         c and c.dram_bytes and part.work and part.name not in MATMULS and c.dram_bytes > 1.4 * part.work.bytes
     ):
@@ -170,15 +215,17 @@ def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -
             f"One call moves {size(c.dram_bytes)} through DRAM where {size(part.work.bytes)} would do."
         )
     small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
-    worst = next(iter(diagnose(small, results)), None) if small else None
-    if small and worst and worst.fault and worst.cause != first.cause:
-        told += [
-            f"At {pretty_shape(small.shape)} the first problem is {worst.name}: {worst.evidence}.",
-            narrator.mechanism(worst),
-        ]
+    worst = main_fault(diagnose(small, results)) if small else None
+    if small and worst and worst.cause != first.cause:
+        problem = (
+            "that becomes the main problem"
+            if second and second.cause == worst.cause
+            else f"the main problem is {worst.name}"
+        )
+        told += [f"At {pretty_shape(small.shape)} {problem}: {worst.evidence}.", narrator.mechanism(worst)]
     name = label(part.name)
     return Paragraph(
-        sentences(*told), lead=f"{capital(name)}." if part.name not in MATMULS[:-1] else f"The {name}."
+        sentences(*told), lead=f"The {name}." if part.name in MATMULS[:-1] else f"{capital(name)}."
     )
 
 

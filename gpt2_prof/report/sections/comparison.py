@@ -1,16 +1,18 @@
 """Section 3: all variants side by side, in the views that explain the ranking."""
 
 from collections.abc import Callable
+from statistics import fmean
 
-from gpt2_prof.analysis.changes import distinct_parts
+from gpt2_prof.analysis.changes import best_combination, distinct_parts
 from gpt2_prof.analysis.counters import STALL_GROUPS
-from gpt2_prof.analysis.profile import Part
+from gpt2_prof.analysis.diagnosis import SATURATED
+from gpt2_prof.analysis.profile import Part, Profile
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.words import (
     MISSING,
     at,
-    capital,
     duration,
+    flop_rate,
     listed,
     named,
     number,
@@ -20,7 +22,8 @@ from gpt2_prof.analysis.words import (
     size,
     times,
 )
-from gpt2_prof.analysis.work import MATMULS, PRODUCTS, group_noun, label, noun
+from gpt2_prof.analysis.work import MATMULS, PRODUCTS, group_noun, label, noun, short_label
+from gpt2_prof.model import Shape
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart
@@ -29,7 +32,7 @@ from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.narrator import Narrator
 
 STATES = {
-    "global memory": "waiting for global loads",
+    "global memory": "waiting for memory",
     "load/store queue": "queueing to issue a load",
     "shared memory": "waiting for shared memory",
     "barrier": "waiting at barriers",
@@ -51,113 +54,171 @@ def _key_parts(results: Results, shape: str | None) -> list[Part]:
 
 
 def _moving_bottleneck(results: Results) -> str | None:
-    told = []
-    for shape in reversed(results.main_shapes):
-        leaders: dict[str, list[str]] = {}
-        for profile in results.profiles_at(shape):
-            leaders.setdefault(max(profile.groups, key=profile.groups.__getitem__), []).append(
-                named(profile.variant)
-            )
-        if len(leaders) > 1:
-            told.append(
-                f"the largest cost{at(shape)} is "
-                + ", but ".join(f"{group_noun(g)} in {listed(v)}" for g, v in leaders.items())
-            )
-        elif leaders and len(next(iter(leaders.values()))) > 1:
-            told.append(f"the largest cost{at(shape)} is {group_noun(next(iter(leaders)))} in every variant")
-    return sentences(
-        *(f"{capital(clause)}{' @{time-by-op}' if i == 0 else ''}." for i, clause in enumerate(told))
+    """Whether the fastest variant's largest cost is still the first variant's."""
+
+    def largest(profile: Profile) -> str:
+        return max(profile.groups, key=profile.groups.__getitem__)
+
+    profiles = results.profiles_at(results.shapes[-1])
+    fastest = [best for shape in reversed(results.main_shapes) if (best := results.fastest_profile(shape))]
+    if len(profiles) < 2 or not fastest or fastest[0] is profiles[0]:
+        return None
+    was, best = largest(profiles[0]), fastest[0]
+    text = (
+        f"From {named(profiles[0].variant)} to {best.variant}, the share of "
+        f"{group_noun(was)}{at(best.shape)} goes from {percent(profiles[0].groups[was] / profiles[0].ms)} "
+        f"to {percent(best.groups.get(was, 0) / best.ms)} @{{time-by-op}}."
+    )
+    if largest(best) == was:
+        return f"{text} That is still the place to work on."
+    targets = listed(
+        dict.fromkeys(f"{group_noun(largest(profile))}{at(profile.shape)}" for profile in fastest)
+    )
+    return (
+        f"{text} Tuning there any further could save no more than that. The profile that counts is the one "
+        f"taken after each change, and it now points to {targets}."
     )
 
 
-def _rates(results: Results) -> tuple[Table | None, str | None]:
+def _shape_sensitivity(results: Results) -> str | None:
+    """How much of its rate each variant's matmuls keep when the rows are few."""
+
+    def rate(variant: str, shape: str | None) -> float:
+        profile = results.profiles.get((variant, shape))
+        parts = [part for part in profile.among(MATMULS) if part.flops_per_s] if profile else []
+        return fmean([p.flops_per_s or 0 for p in parts], [p.ms for p in parts]) if parts else 0
+
+    small, large = results.shapes[0], results.shapes[-1]
+    variants = [part.variant for part in distinct_parts(results, "fc", large) if rate(part.variant, small)]
+    if small == large or len(variants) < 2 or not small:
+        return None
+    variants.sort(key=lambda variant: rate(variant, large))
+    kept = [rate(variant, small) / rate(variant, large) for variant in variants]
+    figures = listed(
+        f"{percent(share)} in {named(variant)}" for variant, share in zip(variants, kept, strict=True)
+    )
+    lesson = None
+    if kept[0] > 1.3 * kept[-1]:
+        lesson = (
+            f"The faster a kernel, the more work it needs in flight, and {Shape.parse(small).tokens:,} rows "
+            "make few tiles."
+        )
+    return sentences(f"Of their rate{at(large)}, the matmuls keep{at(small)} {figures} @{{rates}}.", lesson)
+
+
+def _rates_table(results: Results) -> Table | None:
     rows: list[list[str]] = []
-    breaks, by_shape = [], []
+    breaks = []
     names = [
         n for n in PRODUCTS if any(n in p.parts and p.parts[n].flops_per_s for p in results.profiles.values())
     ]
     for shape in results.main_shapes:
         breaks.append(len(rows))
-        rates = {(p.variant, n): p.flops_per_s for n in names for p in distinct_parts(results, n, shape)}
-        for variant in (
-            variant for variant in results.variants if any(rates.get((variant, n)) for n in names)
-        ):
+        own = {
+            part.variant
+            for name in names
+            for part in distinct_parts(results, name, shape)
+            if part.flops_per_s
+        }
+        for variant in (variant for variant in results.variants if variant in own):
             parts = results.profiles[variant, shape].parts
             cells = [
                 number(rate / 1e12) if n in parts and (rate := parts[n].flops_per_s) else MISSING
                 for n in names
             ]
             rows.append([pretty_shape(shape) if len(rows) == breaks[-1] else "", variant, *cells])
-        by_shape.append(results.fastest_profile(shape))
-    if not rows:
-        return None, None
-    header = [
-        "Shape",
-        "Variant",
-        *(label(name).removeprefix("attention ").removesuffix(" matmul") for name in names),
-    ]
+    header = ["Shape", "Variant", *map(short_label, names)]
     caption = (
         "Useful TFLOP/s of each matrix product. Attention counts only the causal half of its T×T scores."
     )
-    table = Table("rates", caption, header, rows, "ll" + "r" * len(names), rule_above=breaks[1:])
-    spreads = []
-    for profile in filter(None, by_shape):
-        matmuls = sorted(
-            (p for p in profile.among(MATMULS) if p.flops_per_s), key=lambda p: p.flops_per_s or 0
-        )
-        if len(matmuls) > 1:
-            slow, fast = matmuls[0], matmuls[-1]
-            ratio = (fast.flops_per_s or 0) / (slow.flops_per_s or 1)
-            spreads.append(
-                f"{times(ratio)} in {named(profile.variant)}{at(profile.shape)} ({fast.name} against "
-                f"{slow.name})"
-            )
-    text = (
-        f"Within one variant the matmuls' rates differ by {listed(spreads)}, so no single figure describes "
-        f"a matmul kernel @{{rates}}."
-    )
-    return table, text if spreads else None
-
-
-def _roofline_text(results: Results) -> str | None:
-    parts = [
-        p
-        for p in _key_parts(results, results.shapes[-1])
-        if p.name in MATMULS and p.counters and p.counters.dram_bytes
-    ]
-    if (
-        len(parts) < 2
-        or parts[0].variant != BASELINE
-        or not (ceilings := results.ceilings)
-        or not (work := parts[0].work)
-    ):
-        return None
-    old, new = parts[0], min(parts, key=lambda part: part.ms)
-    before, after = (part.counters.dram_bytes or 0 for part in (old, new) if part.counters)
-    if new is old or work.flops / before < ceilings.fp32 / ceilings.dram:
-        return None
     return (
-        f"The roofline shows what the gains are not made of @{{roofline}}. The baseline's "
-        f"{label(old.name)} already does {number(work.flops / before)} FLOP for each DRAM byte, past the "
-        f"FP32 ridge at {number(ceilings.fp32 / ceilings.dram)}, because the caches absorb its repeated "
-        f"loads. {new.variant} moves {size(after)} through DRAM against its {size(before)}, and is "
-        f"{times(old.ms / new.ms)} faster: what changed is the work between L1 and the arithmetic."
+        Table("rates", caption, header, rows, "ll" + "r" * len(names), rule_above=breaks[1:])
+        if rows
+        else None
     )
+
+
+def _roofline_text(results: Results, parts: list[Part]) -> str | None:
+    """Whether less DRAM traffic is what made the costliest matmul fast."""
+
+    def intensity(part: Part) -> float:
+        return (
+            part.work.flops / part.counters.dram_bytes
+            if part.work and part.counters and part.counters.dram_bytes
+            else 0
+        )
+
+    matmuls = [part for part in parts if part.name in MATMULS and intensity(part)]
+    if len(matmuls) < 2 or matmuls[0].variant != BASELINE or not (ceilings := results.ceilings):
+        return None
+    old, new = matmuls[0], min(matmuls, key=lambda part: part.ms)
+    if old.ms < 2 * new.ms:
+        return None
+    ridge = ceilings.fp32 / ceilings.dram
+    text = (
+        f"From the baseline to {new.variant}, {noun(old.name)}{at(old.shape)} goes from "
+        f"{number(intensity(old))} to {number(intensity(new))} FLOP for each byte of DRAM traffic; the "
+        f"FP32 ridge is at {number(ridge)} @{{roofline}}."
+    )
+    control = max(results.profiles[BASELINE, old.shape].among(MATMULS), key=intensity)
+    if intensity(old) > ridge:
+        return f"{text} The baseline is already past it, so its gain has to come from inside the SM."
+    if (
+        intensity(control) > ridge
+        and control.flops_per_s
+        and old.flops_per_s
+        and control.flops_per_s < 1.2 * old.flops_per_s
+    ):
+        return (
+            f"{text} That looks like the explanation, but is not: the baseline's {label(control.name)} "
+            f"already does {number(intensity(control))}, and runs at the same pace "
+            f"({flop_rate(control.flops_per_s)} against {number(old.flops_per_s / 1e12)}). A DRAM roofline "
+            "can't see a bottleneck inside the SM."
+        )
+    return text
+
+
+def _traffic_text(parts: list[Part]) -> str | None:
+    """Reuse, as L2 sees it; and conflicts that remain without being the limit."""
+    matmuls = [(part, part.counters) for part in parts if part.name in MATMULS and part.counters]
+    told = []
+    moved = sorted(((p, c.l2_bytes) for p, c in matmuls if c.l2_bytes), key=lambda pair: -pair[0].ms)
+    if len(moved) > 1 and moved[0][1] > 2 * moved[-1][1]:
+        amounts = listed(f"{size(count)} in {named(part.variant)}" for part, count in moved)
+        told.append(
+            f"Reuse inside the SM shows in L2 traffic, which for one call of {noun(moved[0][0].name)} is "
+            f"{amounts} @{{counters}}."
+        )
+    for part, c in matmuls:
+        if c.conflict_excess and c.conflict_excess > 1.25 and c.l1_busy and (c.fma_busy or 0) > c.l1_busy:
+            told.append(
+                f"In {named(part.variant)} shared memory still takes {times(c.conflict_excess)} the ideal "
+                f"wavefronts, but its pipeline, at {percent(c.l1_busy)}, is less busy than the FP32 pipe."
+            )
+    return sentences(*told)
 
 
 def _stalls_text(parts: list[Part]) -> str | None:
     """How the baseline's matmul waits, and the fastest one of each kind of arithmetic."""
     matmuls = [part for part in parts if part.name in MATMULS]
     kinds = ([p for p in matmuls[1:] if p.tensor == tensor] for tensor in (False, True))
-    told = []
+    told, harmless = [], None
     for part in matmuls[:1] + [min(kind, key=lambda part: part.ms) for kind in kinds if kind]:
-        if stalls := part.counters.stalls if part.counters else {}:
-            group = max(STALL_GROUPS, key=stalls.__getitem__)
-            told.append(f"{percent(stalls[group])} {STATES[group]} in {named(part.variant)}")
-    if len(told) < 2:
-        return None
-    first = told[0].replace("% ", "% of its time ", 1)
-    return f"A warp of {noun(matmuls[0].name)} spends {listed([first, *told[1:]])} @{{stalls}}."
+        if not ((c := part.counters) and c.stalls):
+            continue
+        waiting = 1 - c.stalls["ready to issue"]
+        if (c.tensor_busy or 0) > SATURATED and waiting > 0.5:
+            harmless = (
+                f"Warps of {named(part.variant)} wait for {percent(waiting)} of their time, and that is no "
+                f"problem: the tensor pipe is {percent(c.tensor_busy or 0)} busy meanwhile, on work that "
+                "they have handed it. A stall matters only when it leaves a pipe idle."
+            )
+        else:
+            group = max(STALL_GROUPS, key=c.stalls.__getitem__)
+            share = percent(c.stalls[group]) + ("" if told else " of its time")
+            told.append(f"{share} {STATES[group]} in {named(part.variant)}")
+    first = f"A warp of {noun(matmuls[0].name)} spends {listed(told)} @{{stalls}}." if told else None
+    return sentences(first, harmless)
 
 
 def _counters_table(parts: list[Part]) -> Table | None:
@@ -171,9 +232,7 @@ def _counters_table(parts: list[Part]) -> Table | None:
             breaks.append(len(rows))
         rows.append(
             [
-                label(part.name).removeprefix("attention ").removesuffix(" matmul")
-                if part.name != last
-                else "",
+                short_label(part.name) if part.name != last else "",
                 part.variant,
                 cell(c.registers, "{:.0f}".format),
                 cell(c.occupancy, percent),
@@ -226,17 +285,16 @@ def _layer(narrator: Narrator) -> list[Block]:
     if fast and fast[0][1].gaps:
         profile, timeline = fast[0]
         each = timeline.idle_ms / len(timeline.gaps)
+        busy = (timeline.span_ms - timeline.idle_ms) / len(timeline.launches)
         text = (
-            f"In {profile.variant}{at(profile.shape)} the average launch lasts "
-            f"{duration((timeline.span_ms - timeline.idle_ms) / len(timeline.launches))} and the average gap "
-            f"{duration(each)}, so the GPU is idle for {percent(timeline.idle_share)} of the pass"
-            + (
-                f", against {percent(fast[1][1].idle_share)} in {fast[1][0].variant}{at(fast[1][0].shape)}"
-                if len(fast) > 1
-                else ""
-            )
-            + " @{layer}."
+            f"In {profile.variant}{at(profile.shape)} the GPU is idle for {percent(timeline.idle_share)} "
+            f"of a pass: {len(timeline.launches):,} launches average {duration(busy)}, and "
+            f"{len(timeline.gaps):,} gaps {duration(each)} @{{layer}}."
         )
+        best = best_combination(results, profile.shape)
+        if best and best.borrowed and best.host is profile:
+            share = timeline.idle_ms / (timeline.idle_ms + best.profile.ms)
+            text += f" In {best} the same gaps would be {percent(share)}."
     return present(
         Paragraph(text or "", lead="Between the kernels."), layer_chart(profiles, narrator.palette, caption)
     )
@@ -251,26 +309,28 @@ def comparison(narrator: Narrator) -> list[Block]:
         )
     large = results.shapes[-1]
     parts = _key_parts(results, large)
-    rates, rates_text = _rates(results)
     roofline_caption = (
         "Roofline (ncu, cold caches). Arrows lead from the baseline's kernel to each variant's: upwards "
         "is faster, and to the right is less DRAM traffic for the same arithmetic."
     )
     stalls_caption = (
-        f"What warps wait for{at(large)} (ncu). Cycles per instruction are those of one warp, and compare "
-        "only between kernels of like occupancy."
+        f"Warp states{at(large)} (ncu). On the right are the cycles from one instruction of a warp to its "
+        "next."
     )
     blocks = present(
-        Paragraph(sentences(_moving_bottleneck(results), rates_text), lead="Where the time goes."),
+        Paragraph(_moving_bottleneck(results) or "", lead="Where the time goes."),
         shares_chart(results, "GPU time by op, with each variant's total on the right."),
-        rates,
-        Paragraph(sentences(_roofline_text(results), _stalls_text(parts)), lead="What the hardware does."),
+        *_layer(narrator),
+        Paragraph(_shape_sensitivity(results) or "", lead="What the shape costs."),
+        _rates_table(results),
+        Paragraph(_roofline_text(results, parts) or "", lead="The roofline."),
         roofline_chart(
             [_key_parts(results, s) for s in results.main_shapes], results.ceilings, palette, roofline_caption
         ),
-        _counters_table(parts),
+        Paragraph(_stalls_text(parts) or "", lead="What warps wait for."),
         stalls_chart(parts, palette, stalls_caption),
-        *_layer(narrator),
+        Paragraph(_traffic_text(parts) or "", lead="Traffic."),
+        _counters_table(parts),
     )
     if not any(isinstance(block, Paragraph) for block in blocks):
         blocks.insert(

@@ -1,8 +1,9 @@
 """Page 1: whose measurement this is, the result in three sentences, and the table of variants."""
 
-from gpt2_prof.analysis.changes import best_combination
+from gpt2_prof.analysis.changes import best_combination, changes_of
 from gpt2_prof.analysis.diagnosis import diagnose, main_fault
 from gpt2_prof.analysis.findings import top_findings
+from gpt2_prof.analysis.flaws import main_flaw
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.summary import summary_rows
 from gpt2_prof.analysis.timing import Speedup
@@ -21,12 +22,12 @@ from gpt2_prof.analysis.words import (
 from gpt2_prof.analysis.work import GROUPS, group_noun
 from gpt2_prof.report.blocks import Block, Bullets, Notice, Paragraph, Table, present
 from gpt2_prof.report.charts.times import speedup_chart
-from gpt2_prof.report.sections.narrator import Narrator, brief, opening
+from gpt2_prof.report.sections.narrator import Narrator, brief, opening, sanitizer_notes
 
 
-def _provenance(narrator: Narrator, recorded: bool) -> Notice | None:
+def _provenance(narrator: Narrator) -> Notice | None:
     results, manifest, lines = narrator.results, narrator.results.manifest, []
-    if recorded:
+    if narrator.recorded:
         lines.append(
             f"This is the recorded run of gpt2prof's own kernels on an {results.gpu_name}. It is not the "
             "team's measurement, and these are not the team's kernels."
@@ -40,7 +41,7 @@ def _provenance(narrator: Narrator, recorded: bool) -> Notice | None:
             "The run is unfinished. Its remaining steps are missing here; resume it and write the report "
             "again."
         )
-    lines += [brief(note, 600) + "." for note in manifest.notes]
+    lines += [brief(note, 600) + "." for note in manifest.notes if note not in sanitizer_notes(results)]
     return Notice(lines) if lines else None
 
 
@@ -100,7 +101,10 @@ def _what_remains(results: Results) -> str | None:
         f"{percent(host.groups[group] / host.ms)}"
     )
     if best.borrowed:
-        return f"{text}; by the traces, {best} would be another {times(host.ms / best.profile.ms)} faster."
+        return (
+            f"{text}; by arithmetic on the profiles, {best} would be another "
+            f"{times(host.ms / best.profile.ms)} faster."
+        )
     return f"{text}."
 
 
@@ -116,13 +120,15 @@ def _warnings(results: Results) -> str:
         if failed
         else []
     )
-    slower = [
-        variant
-        for variant in results.sound
-        if any((s := results.speedup(variant, shape)) and s.verdict == "slower" for shape in results.shapes)
-    ]
+    slower = []
+    for variant in results.sound:
+        speedups = {shape: results.speedup(variant, shape) for shape in results.shapes}
+        if where := [pretty_shape(shape) for shape, s in speedups.items() if s and s.verdict == "slower"]:
+            flaw = main_flaw(results, changes_of(results, variant))
+            cause = f" ({flaw.diagnosis.name})" if flaw and flaw.diagnosis and flaw.added_ms else ""
+            slower.append(variant + (f" at {listed(where)}" if len(where) < len(speedups) else "") + cause)
     if slower:
-        told.append(f"{listed(slower)} can be slower than the baseline; section 2 says why.")
+        told.append(f"Slower than the baseline {'is' if len(slower) == 1 else 'are'} {listed(slower)}.")
     return sentences(*told)
 
 
@@ -147,7 +153,11 @@ def _table(results: Results) -> Table:
             caption += " * Within the noise: too close to call."
     else:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
-    header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", "Sanitizers"]
+    sanitizers = "Sanitizers"
+    if sanitizer_notes(results):
+        sanitizers += "†"
+        caption += " † With a caveat, given in the appendix."
+    header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", sanitizers]
     spanners = [("", 1), *((pretty_shape(shape), 2) for shape in shapes), ("", 2)] if shapes else []
     align = "l" + "rr" * len(shapes) + "ll"
     return Table("variants", caption, header, rows, align, spanners, [len(results.variants)], floats=False)
@@ -160,7 +170,7 @@ def _highlights(narrator: Narrator) -> Bullets | None:
     )
 
 
-def cover(narrator: Narrator, recorded: bool) -> list[Block]:
+def cover(narrator: Narrator) -> list[Block]:
     results = narrator.results
     if results.shapes:
         result = sentences(_winner(narrator), _baseline_cause(results), _what_remains(results))
@@ -169,7 +179,7 @@ def cover(narrator: Narrator, recorded: bool) -> list[Block]:
     authorship = "gpt2prof generated the text, charts and tables from the run's measurements"
     authorship += ", except for the passages marked “Written by the team”." if narrator.notes else "."
     return present(
-        _provenance(narrator, recorded),
+        _provenance(narrator),
         Paragraph(sentences(result, _warnings(results)), lead="Result."),
         narrator.notes.text("summary"),
         _table(results),

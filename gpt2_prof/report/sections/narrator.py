@@ -8,6 +8,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.words import capital, listed, named
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes import Notes
+from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.workspace.assignment import Assignment
 
 REMEDIES = {
@@ -28,6 +29,7 @@ class Narrator:
     assignment: Assignment
     notes: Notes
     palette: Palette
+    recorded: bool  # the run that ships with the tool
     told: set[str] = field(default_factory=set)
 
     def first_time(self, topic: str) -> bool:
@@ -80,6 +82,11 @@ def brief(detail: str, limit: int = 300) -> str:
     """A tool's message, on one line and short enough for a sentence."""
     line = " ".join(detail.split()).rstrip(".")
     return line if len(line) <= limit else f"{line[:limit]}…"
+
+
+def sanitizer_notes(results: Results) -> list[str]:
+    """The run's caveats that concern a sanitizer alone. All others belong on page 1."""
+    return [note for note in results.manifest.notes if note.startswith(SANITIZERS)]
 
 
 def opening(text: str) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.changes import Change, changes_of, groups_named
-from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, diagnose, diagnose_host
+from gpt2_prof.analysis.diagnosis import MAIN, NEAR_FLOOR, diagnose, diagnose_host
 from gpt2_prof.analysis.flaws import main_flaw
 from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import BASELINE, Results
-from gpt2_prof.analysis.words import at, capital, duration, listed, percent, sentences, times
-from gpt2_prof.analysis.work import GROUPS, group_noun, group_of, noun
+from gpt2_prof.analysis.words import at, capital, duration, listed, percent, pretty_shape, sentences, times
+from gpt2_prof.analysis.work import GROUPS, group_noun, group_of, label, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.sections.failures import failure_paragraphs, rules_paragraph
@@ -54,32 +54,43 @@ def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | 
     return sentences(text, narrator.mechanism(diagnosis) if diagnosis else None)
 
 
-def _amdahl(narrator: Narrator, change: Change) -> str | None:
-    """Why the whole pass gains less than the kernels that changed."""
-    local, limit, whole = change.local_speedup, change.amdahl_limit, change.before.ms / change.after.ms
-    if not (local and limit and change.untouched and local > 1.1 and local > 1.1 * whole):
+def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
+    """Why the whole pass gains less than the kernels that changed. The argument is made in full only once."""
+    change, small = changes[-1], changes[0]
+    local, whole = change.local_speedup, change.before.ms / change.after.ms
+    if not (local and change.untouched and local > 1.1 and local > 1.1 * whole):
         return None
-    rest = change.after.ms - change.after.ms_of(change.touched)
     if change.share < 0.5:
+        shares = listed(f"{percent(c.share)}{at(c.shape)}" for c in reversed(changes))
+        saved = listed(percent(max(0, 1 - c.after.ms / c.before.ms)) for c in reversed(changes))
         return (
-            f"These kernels get {times(local)} faster{at(change.shape)}, but they were only "
-            f"{percent(change.share)} of the baseline's GPU time. By Amdahl's law even deleting them would "
-            f"gain just {times(limit)}, and the trace shows {times(whole)}."
+            f"These kernels get {times(local)} faster{at(change.shape)}, but by Amdahl's law the pass "
+            f"can't lose more than their share of the baseline, {shares}. It loses {saved}."
         )
+    rest = sum(part.ms for part in change.untouched)
     top, share = change.untouched[0], percent(rest / change.after.ms)
-    if narrator.first_time(f"left alone: {change.groups}"):
-        return (
-            f"The changed kernels gain {times(local)}{at(change.shape)} but the whole trace only "
-            f"{times(whole)}, by Amdahl's law: the {duration(rest)} left alone were "
-            f"{percent(1 - change.share)} of the baseline and are {share} now, with {duration(top.ms)} in "
-            f"{noun(top.name)}."
+    if not narrator.first_time(f"left alone: {change.groups}"):
+        gains = f"{times(local)} in {groups_named(change.groups)} becomes {times(whole)} for the whole trace"
+        if narrator.first_time(f"left alone again: {change.groups}"):
+            return (
+                f"The faster the changed kernels, the more the others weigh. {capital(noun(top.name))} and "
+                f"the rest are still the baseline's and take {share} of the pass{at(change.shape)}, so "
+                f"{gains}."
+            )
+        return f"With {share} of its time{at(change.shape)} in kernels that it leaves alone, {gains}."
+    text = (
+        f"This is Amdahl's law: the changed kernels gain {times(local)}{at(change.shape)}, but the "
+        f"{duration(rest)} left alone, {percent(1 - change.share)} of the baseline, are {share} of this "
+        f"pass, with {duration(top.ms)} in {noun(top.name)}."
+    )
+    if small is not change and small.untouched and (lead := small.untouched[0]).ms > 0.3 * small.after.ms:
+        text += (
+            f" At {pretty_shape(small.shape)} {noun(lead.name)} alone is {percent(lead.ms / small.after.ms)}"
         )
-    if narrator.first_time(f"left alone again: {change.groups}"):
-        return (
-            f"The same untouched kernels are {share} of this pass, and shrink a local gain of "
-            f"{times(local)} to {times(whole)}."
+        text += (
+            ", hence the smaller speedup there." if small.before.ms / small.after.ms < 0.8 * whole else "."
         )
-    return f"Its own kernels gain {times(local)}, yet {share} of its time is again outside them."
+    return text
 
 
 def _limit(narrator: Narrator, part: Part) -> str | None:
@@ -90,14 +101,19 @@ def _limit(narrator: Narrator, part: Part) -> str | None:
     if first.cause == "floor":
         return f"{subject} is bound by {first.name}: {first.evidence}."
     reach = (
-        f" reaches {percent(part.of_floor)} of its floor's speed" if part.of_floor else " is not near a limit"
+        f"reaches {percent(part.of_floor)} of its floor's speed"
+        if part.of_floor
+        else f"takes {duration(part.ms)}"
     )
     if first.cause == "latency":
-        return f"{subject}{reach}; {first.evidence}."
+        return f"{subject} {reach}; {first.evidence}."
     if first.cause == "saturated":
-        return f"{subject}{reach if part.of_floor else ' is at a limit'}, with {first.evidence}."
-    held = f"{reach}, held back by" if part.of_floor else " is held back by"
-    return sentences(f"{subject}{held} {first.name}: {first.evidence}.", narrator.mechanism(first))
+        return f"{subject} {reach}, with {first.evidence}."
+    if first.weight < MAIN:
+        return f"{subject} {reach}, in part because {first.evidence}."
+    return sentences(
+        f"{subject} {reach}, held back by {first.name}: {first.evidence}.", narrator.mechanism(first)
+    )
 
 
 def _limits(narrator: Narrator, changes: Sequence[Change]) -> str:
@@ -136,7 +152,7 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
             f"{noun(gains[0][0].name)} least."
         )
     if gone := [name for name in change.touched if name not in change.after.parts]:
-        caption += f" There is no longer a kernel for {listed(map(noun, gone))}."
+        caption += f" It needs no {listed(map(label, gone), 'or')}."
     return caption
 
 
@@ -190,8 +206,8 @@ def _variant(narrator: Narrator, variant: str) -> list[Block]:
     return blocks + present(
         Paragraph(sentences(flaw, stack, evidence), lead=verdict),
         change_chart(changes, narrator.palette, _chart_caption(variant, changes)),
-        Paragraph(_amdahl(narrator, changes[-1]) or ""),
-        Paragraph(limits, lead="What limits it now."),
+        Paragraph(_amdahl(narrator, changes) or "", lead="Why the pass gains less."),
+        Paragraph(limits, lead="What limits these kernels now."),
         *closing,
     )
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.diagnosis import IDLE_GPU
 from gpt2_prof.analysis.findings import FEWEST, top_findings
 from gpt2_prof.analysis.proposals import CATALOGUE, Basis, Proposal, bases_of, candidates, choose
 from gpt2_prof.analysis.prototypes import Prototypes
@@ -39,35 +38,43 @@ def _basis(bases: Sequence[Basis]) -> str:
         )
     else:
         passes = "those of " + ", and of ".join(f"{b.best}{at(b.shape)} ({duration(b.ms)})" for b in bases)
-    gaps = next((basis for basis in bases if basis.idle_ms > IDLE_GPU * basis.ms), None)
+
     return sentences(
         f"Each bound is arithmetic on the {bases[0].best.host.clock} times of this run's best kernels "
         f"@{{proposals}}. These are {passes}. The bounds overlap, so they can't be added.",
-        f"Where gaps are large, as{at(gaps.shape)}, a shorter kernel may only lengthen the wait for the "
-        "next launch."
-        if gaps
-        else None,
     )
 
 
 def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
-    entry, best = proposal.entry, proposal.best
-    others = [
-        f"{duration(gain.ms)} ({percent(gain.share)}){at(gain.shape)}"
-        for gain in proposal.gains
-        if gain is not best
-    ]
-    gain = (
-        f"That saves at most {duration(best.ms)}{at(best.shape)}, a speedup of {times(1 / (1 - best.share))}"
-        + (f", and {listed(others)}." if others else ".")
-    )
-    cost = prototypes.int4_cost if entry.prototype == "matmul-int4" else None
+    entry, case = proposal.entry, proposal.best.case
+    gains = sorted(proposal.gains, key=lambda gain: -gain.share)
+    saved = listed(f"{duration(g.ms)}{at(g.shape)} ({times(1 / (1 - g.share))})" for g in gains)
+    gain = f"The pass would shorten by up to {saved}."
     return [
         Heading(entry.title, 2),
-        Paragraph(f"{best.case.evidence} {entry.plan}"),
-        Paragraph(sentences(best.case.bound, gain, prototypes.quote(entry.prototype)), lead="Gain."),
-        Paragraph(sentences(entry.risk, cost, entry.check), lead="Risk and check."),
+        Paragraph(case.evidence, lead="Why."),
+        Paragraph(entry.plan, lead="How."),
+        Paragraph(sentences(case.bound, gain, prototypes.quote(entry.prototype)), lead="Gain."),
+        Paragraph(
+            sentences(entry.risk, case.risk, prototypes.cost(entry.prototype), entry.check),
+            lead="Risk and check.",
+        ),
     ]
+
+
+def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> Paragraph:
+    """Those of the remaining candidates that have been tried."""
+    told = [
+        sentences(
+            f"The bound for {proposal.entry.label} is "
+            f"{percent(proposal.best.share)}{at(proposal.best.shape)}.",
+            quote,
+            prototypes.cost(proposal.entry.prototype),
+        )
+        for proposal in others
+        if (quote := prototypes.quote(proposal.entry.prototype))
+    ]
+    return Paragraph(sentences(*told), lead="Measured, but not proposed.")
 
 
 def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
@@ -104,4 +111,5 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
         blocks += [Heading(written.title, 2), TeamText(written.nodes)]
     for proposal in chosen:
         blocks += _proposal(proposal, prototypes)
-    return blocks + present(narrator.notes.text("proposals"))
+    others = [proposal for proposal in ranked if proposal not in chosen]
+    return blocks + present(_passed_over(others, prototypes), narrator.notes.text("proposals"))

@@ -10,15 +10,16 @@ from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import BASELINE
 from gpt2_prof.analysis.words import (
     at,
-    bandwidth,
     capital,
     counted,
     duration,
     flop_rate,
+    large_count,
     listed,
     named,
     number,
     percent,
+    scientific,
     sentences,
     size,
     times,
@@ -107,9 +108,16 @@ def _against_fp32(narrator: Narrator, new: Part) -> str | None:
     )
 
 
-def logits_error(narrator: Narrator, variant: str) -> float | None:
-    rows = (row for row in narrator.results.checks if row["variant"] == variant and row["op"] == "forward")
-    return max((row["rmse"] for row in rows if row["rmse"] is not None), default=None)
+def _hopper_path(narrator: Narrator, counters: Counters) -> str | None:
+    manifest = narrator.results.manifest
+    if (narrator.recorded or manifest.bundled_kernels) and "wgmma" in counters.kernel:
+        return (
+            "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
+            "don't see; on an A40 the same variant runs `mma.sync` instead."
+        )
+    if counters.requests() == 0:
+        return "It issues no global loads: the TMA unit fetches its tiles, unseen by the sector counters."
+    return None
 
 
 def tensor_cores(narrator: Narrator, changes: Sequence[Change]) -> str | None:
@@ -121,17 +129,18 @@ def tensor_cores(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     if not new.tensor:
         return unused
     rate = f", and the kernel delivers {flop_rate(new.flops_per_s)}" if new.flops_per_s else ""
-    errors = logits_error(narrator, BASELINE), logits_error(narrator, new.variant)
+    errors = narrator.results.logits_rmse(BASELINE), narrator.results.logits_rmse(new.variant)
     price = None
     if errors[0] and errors[1] and errors[1] > 3 * errors[0]:
         price = (
-            f"The price is precision: the logits' RMSE grows from {errors[0]:.1e} to {errors[1]:.1e} "
-            f"@{{accuracy}}."
+            f"The price is precision: the logits' RMSE grows from {scientific(errors[0])} to "
+            f"{scientific(errors[1])} @{{accuracy}}."
         )
     moved = _moved("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)
     return sentences(
         "One tensor instruction multiplies whole tiles, in place of hundreds of scalar multiply-adds.",
         f"In {noun(new.name)}{at(new.shape)}, {moved}{rate}." if moved else None,
+        _hopper_path(narrator, after),
         _against_fp32(narrator, new),
         unused,
         price,
@@ -143,7 +152,7 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     if not (main := large.costliest(MATMULS)):
         return None
     matmuls = [part for change in changes for part in change.after.among(MATMULS)]
-    kernels = {max(part.signature, key=repr)[-1] for part in matmuls}
+    kernels = {part.kernel_full for part in matmuls}
     choice = (
         f"The library picks a kernel for each problem: {len(kernels)} different ones for the {len(matmuls)} "
         "matmul shapes here."
@@ -168,14 +177,37 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         ]
         own = [p for p in own if 0 < p.ms_of(MATMULS) < 0.5 * change.before.ms_of(MATMULS)]
         if rival := min(own, key=lambda profile: profile.ms_of(MATMULS), default=None):
-            ms = (duration(profile.ms_of(MATMULS)) for profile in (change.after, rival))
-            yardstick.append(f"{next(ms)} against {rival.variant}'s {next(ms)}{at(change.shape)}")
+            ratio = rival.ms_of(MATMULS) / change.after.ms_of(MATMULS)
+            yardstick.append(f"{percent(ratio)} of its time{at(change.shape)} ({rival.variant})")
     measure = (
-        f"As a yardstick for the hand-written kernels, its matmuls take {listed(yardstick)}."
+        f"That makes it a yardstick: the best hand-written matmuls need {listed(yardstick)}."
         if yardstick
         else None
     )
-    return sentences(choice, pipe, measure)
+    return sentences(choice, pipe, measure, _own_against_library(narrator, changes[0]))
+
+
+def _own_against_library(narrator: Narrator, change: Change) -> str | None:
+    """Where a hand-written matmul wins most, if its grid shows why."""
+    sms = narrator.results.sm_count
+    pairs = [
+        (part, own)
+        for part in change.after.among(MATMULS)
+        for own in distinct_parts(narrator.results, part.name, change.shape)
+        if sms
+        and part.blocks
+        and own.blocks
+        and 1.3 * part.blocks < min(own.blocks, sms)
+        and own.ms < 0.9 * part.ms
+    ]
+    if not pairs:
+        return None
+    part, own = max(pairs, key=lambda pair: pair[0].ms - pair[1].ms)
+    return (
+        f"For {noun(part.name)}{at(part.shape)} the library launches {counted(part.blocks or 0, 'block')} "
+        f"where {named(own.variant)} launches {own.blocks:,.0f}, and takes {times(part.ms / own.ms)} as "
+        "long."
+    )
 
 
 def _threads_per_row(narrator: Narrator, part: Part) -> float | None:
@@ -210,12 +242,16 @@ def reduction(narrator: Narrator, changes: Sequence[Change]) -> str | None:
                 "ideal."
             )
             occupancy = None
-        rates = _moved("useful bandwidth", old.bytes_per_s, new.bytes_per_s, bandwidth)
+
         traffic = None
         if before.dram_bytes and after.dram_bytes and before.dram_bytes > 1.3 * after.dram_bytes:
             traffic = _moved("a call's DRAM traffic", before.dram_bytes, after.dram_bytes, size)
-        told.append(_clauses(occupancy, traffic, rates))
-    return sentences(*told)
+        told.append(_clauses(occupancy, traffic))
+    idea = (
+        "A reduction shares a row among many threads, which then combine their partial results in a few "
+        "steps."
+    )
+    return sentences(idea, *told) if told else None
 
 
 def split_k(narrator: Narrator, changes: Sequence[Change]) -> str | None:
@@ -270,7 +306,7 @@ def by_counters(narrator: Narrator, changes: Sequence[Change]) -> str | None:
             "the count of warp instructions",
             before.instructions,
             after.instructions,
-            lambda n: f"{number(n / 1e6)} million",
+            large_count,
         ),
         ("L2 traffic", before.l2_bytes, after.l2_bytes, size),
         ("DRAM traffic", before.dram_bytes, after.dram_bytes, size),
