@@ -105,10 +105,11 @@ class Combination:
 
     @cached_property
     def profile(self) -> Profile:
+        """The gaps stay the host's."""
         parts = {name: part for name, part in self.host.parts.items() if group_of(name) not in self.borrowed}
         for group, donor in self.borrowed.items():
             parts |= {part.name: part for part in donor.among(GROUPS[group])}
-        return Profile(self.host.variant, self.host.shape, self.host.clock, parts)
+        return Profile(self.host.variant, self.host.shape, self.host.clock, parts, self.host.timeline)
 
     def __str__(self) -> str:
         donors = dict.fromkeys(donor.variant for donor in self.borrowed.values())

@@ -13,7 +13,6 @@ from gpt2_prof.analysis.words import (
     duration,
     flop_rate,
     listed,
-    number,
     percent,
     size,
     times,
@@ -123,7 +122,7 @@ def uncoalesced(part: Part, results: Results) -> Diagnosis | None:
     kind = "load" if access == "ld" else "store"
     evidence = f"a warp's {kind} touches {per_request:.3g} sectors"
     if c.sector_excess and (c.sectors("st") or 0) < 0.02 * (c.sectors() or 0):
-        evidence += f" against an ideal {number(per_request / excess, 2)}"
+        evidence += f" against an ideal {per_request / excess:.2g}"
     elif c.sector_excess:
         evidence += f", and the kernel's total is {times(excess)} the ideal"
     mechanism = (

@@ -73,6 +73,11 @@ class Profile:
     def ms(self) -> float:
         return sum(part.ms for part in self.parts.values())
 
+    @property
+    def pass_ms(self) -> float:
+        """With the gaps between launches, where a trace shows them."""
+        return self.ms + (self.timeline.idle_ms if self.timeline else 0)
+
     def among(self, names: Iterable[str]) -> list[Part]:
         return [self.parts[name] for name in names if name in self.parts]
 

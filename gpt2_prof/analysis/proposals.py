@@ -79,6 +79,7 @@ class Entry:
     risk: str
     check: str
     prototype: str | None = None  # its op in `gpt2prof bench`
+    lossy: bool = False  # it changes the model, so it ranks after those that don't
     last_resort: bool = False
 
 
@@ -140,8 +141,9 @@ def bf16_case(basis: Basis) -> Case | None:
     if rmse := basis.results.logits_rmse(top.variant):
         side = "over" if 8 * rmse > LOGITS_RMSE_LIMIT else "within"
         risk = (
-            f"Eight times {named(top.variant)}'s RMSE on the logits is {scientific(8 * rmse)}, {side} the "
-            f"course's limit of {LOGITS_RMSE_LIMIT}{', so try FP16 first' if side == 'over' else ''}."
+            f"Eight times {named(top.variant)}'s RMSE on this run's logits is {scientific(8 * rmse)}, "
+            f"{side} the course's limit of "
+            f"{LOGITS_RMSE_LIMIT}{', so try FP16 first' if side == 'over' else ''}."
         )
     return Case(ms / 2, evidence, bound, risk)
 
@@ -319,6 +321,7 @@ CATALOGUE = (
         check="Test the kernel against the dequantized weights, and the model by its next-token agreement "
         "with FP32.",
         prototype="matmul-int4",
+        lossy=True,
     ),
     Entry(
         "shared-output",
@@ -366,7 +369,9 @@ def candidates(bases: Sequence[Basis], barred: Sequence[str]) -> list[Proposal]:
         cases = [(basis, case) for basis in bases if (case := entry.case(basis)) and case.saves_ms > 0]
         if cases:
             found.append(Proposal(entry, [Gain(b.shape, c.saves_ms, c.saves_ms / b.ms, c) for b, c in cases]))
-    return sorted(found, key=lambda proposal: (proposal.entry.last_resort, -proposal.mean_share))
+    return sorted(
+        found, key=lambda proposal: (proposal.entry.last_resort, proposal.entry.lossy, -proposal.mean_share)
+    )
 
 
 def choose(ranked: Sequence[Proposal], fewest: int, most: int) -> list[Proposal]:

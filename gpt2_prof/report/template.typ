@@ -18,7 +18,7 @@
 #show heading: set text(fill: accent, hyphenate: false)
 #show heading: set par(justify: false)
 #show heading.where(level: 1): set text(15pt)
-#show heading.where(level: 1): set block(above: 1.35em, below: 0.7em)
+#show heading.where(level: 1): set block(above: 0pt, below: 0.75em)
 #show heading.where(level: 2): set text(12pt)
 #show heading.where(level: 2): set block(above: 1.3em, below: 0.65em)
 #show raw: set text(font: "DejaVu Sans Mono", size: 1em)
@@ -51,7 +51,7 @@
 )) <mark>]
 
 #let exhibit(node, body) = {
-  block(height: 0pt, spacing: 0pt, mark(node, false))
+  block(height: 0pt, above: 0pt, below: 1em, mark(node, false))
   let marked = { place(mark(node, true)); body }
   if node.name in json(bytes(sys.inputs.floating)) {
     place(top, float: true, block(width: 100%, marked))
@@ -59,6 +59,11 @@
     let long = node.at("rows", default: ()).len() > 20
     block(width: 100%, above: 1.2em, below: 1.3em, breakable: long, marked)
   }
+}
+
+#let room-for(height) = {
+  block(height: height, above: 2em, below: 0pt, breakable: false)
+  v(-height)
 }
 
 #let data-table(node) = {
@@ -96,6 +101,8 @@
 #let render(nodes) = for node in nodes {
   if node.kind == "heading" {
     let numbering = if node.numbered { "1.1" }
+    // A section that would get only a few lines starts on the next page; the first needs more, to spare page 1.
+    if node.level == 1 { room-for(if node.order == report.nodes.find(n => n.kind == "heading").order { 170pt } else { 90pt }) }
     heading(level: node.level, numbering: numbering, swatch(node.colour) + node.text)
   } else if node.kind == "paragraph" {
     par(spans(node.spans))

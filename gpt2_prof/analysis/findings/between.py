@@ -44,11 +44,11 @@ class Loan:
 
     @property
     def alone(self) -> float:
-        return self.base.ms / self.donor.ms
+        return self.base.pass_ms / self.donor.pass_ms
 
     @property
     def on_top(self) -> float:
-        return self.host.ms / (self.host.ms - self.saved_ms)
+        return self.host.pass_ms / (self.host.pass_ms - self.saved_ms)
 
 
 def _loan(results: Results, shape: str | None) -> Loan | None:
@@ -93,8 +93,8 @@ def hidden_gain(results: Results, assignment: Assignment) -> Iterator[Finding]:
             f"{percent(loan.ms_in(loan.base) / loan.base.ms)} in the baseline, but "
             f"{percent(loan.ms_in(loan.host) / loan.host.ms)} in {host}. The kernels of {donor} do that "
             f"work in {duration(loan.ms_in(loan.combined))} instead of {duration(loan.ms_in(loan.host))}, "
-            f"which {'takes' if loan.measured else 'would take'} {host} from {duration(loan.host.ms)} to "
-            f"{duration(loan.host.ms - loan.saved_ms)} of GPU time.",
+            f"which {'takes' if loan.measured else 'would take'} {host} from {duration(loan.host.pass_ms)} "
+            f"to {duration(loan.host.pass_ms - loan.saved_ms)} a pass.",
             *elsewhere,
             proof,
             "Judged against the baseline alone, this optimization would look negligible."
@@ -222,7 +222,7 @@ def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]
                 f"{named(own.variant)}{at(shape)}, and {duration(library.groups[group])} in "
                 f"{library.variant}.",
                 where,
-                f"The library route also cuts the work into {launches[0]:.0f} launches a pass against "
+                f"{library.variant} also cuts the work into {launches[0]:.0f} launches a pass against "
                 f"{launches[1]:.0f}, and each has to fill the GPU and drain again."
                 if launches[0] > 1.2 * launches[1]
                 else None,

@@ -66,7 +66,12 @@ def stalls_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart
     groups = [*STALL_GROUPS, "other"]
     labels = [f"{label(part.name)}, {part.variant}" for part, _ in measured]
     figure, (ax,) = style.panels(
-        1, ROW * len(labels), [f"{text}___" for text in labels], style.legend_rows(groups), right=0.75
+        1,
+        ROW * len(labels),
+        [f"{text}___" for text in labels],
+        style.legend_rows(groups),
+        right=0.75,
+        titled=False,
     )
     style.label_rows([ax], labels)
     ax.set(xlim=(0, 1), xlabel="share of a warp's time")

@@ -1,4 +1,4 @@
-"""One transformer layer as nsys traced it: launches on the GPU, the gaps between them, the host's calls."""
+"""One transformer layer as nsys traced it: its launches on the GPU, and the gaps between them."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -6,7 +6,6 @@ from itertools import groupby
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.timeline import Timeline
@@ -41,7 +40,7 @@ def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> 
     layers = [(p, layer) for p in profiles if p.timeline and (layer := p.timeline.middle_layer())]
     if not layers:
         return None
-    height = LANE * len(layers) + 0.12
+    height = LANE * len(layers) - 0.04
     figure = Figure((style.WIDTH, height), dpi=style.POINTS)
     FigureCanvasSVG(figure)
     rows: list[list[Cell]] = []
@@ -57,7 +56,6 @@ def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> 
             [profile.variant, profile.shape, e.part, e.name, e.start_ns - origin, e.duration_ns]
             for e in layer.launches
         ]
-    style.add_legend(figure, [Patch(color=INK, label="GPU idle")])
     return Chart(
         "layer", caption, figure, ["variant", "shape", "part", "kernel", "start_ns", "duration_ns"], rows
     )

@@ -43,7 +43,7 @@ def _draw_roofs(ax: Axes, ceilings: Ceilings, labeller: Labeller) -> list[tuple[
             linestyle=(0, (1, 2)),
         )
         labeller.avoid_band(ridge[1], style.text_width(text) + 6)
-    x = (left * ceilings.fp32 / ceilings.dram) ** 0.5
+    x = left**0.62 * (ceilings.fp32 / ceilings.dram) ** 0.38
     labels.append(((x, x * slope), f"DRAM\n{bandwidth(ceilings.dram)}"))
     return labels
 

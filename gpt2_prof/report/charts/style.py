@@ -106,9 +106,14 @@ def panels(
     legend_rows: int = 0,
     gap: float = 0.3,
     right: float = 0.2,
+    titled: bool = True,
 ) -> tuple[Figure, list[Axes]]:
     """Side by side, each `height` inches tall, with room on the left for the widest of `labels`."""
-    left, bottom, top = max(map(text_width, labels)) / POINTS + 0.1, 0.34, 0.2 + 0.17 * legend_rows
+    left, bottom, top = (
+        max(map(text_width, labels)) / POINTS + 0.1,
+        0.34,
+        0.06 + 0.14 * titled + 0.17 * legend_rows,
+    )
     figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
     FigureCanvasSVG(figure)
     width, total = (WIDTH - left - right - gap * (count - 1)) / count, figure.get_figheight()
@@ -204,7 +209,7 @@ class Labeller:
         steps = max(1, int(math.hypot(x1 - x0, y1 - y0) / 4))
         for i in range(steps + 1):
             x, y = x0 + (x1 - x0) * i / steps, y0 + (y1 - y0) * i / steps
-            self.taken.append(Bbox.from_extents(x - 0.5, y - 0.5, x + 0.5, y + 0.5))
+            self.taken.append(Bbox.from_extents(x - 1.5, y - 1.5, x + 1.5, y + 1.5))
 
     def label(self, point: tuple[float, float], text: str, colour: str = INK) -> None:
         x, y = self.ax.transData.transform(point)

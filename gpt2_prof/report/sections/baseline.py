@@ -170,8 +170,8 @@ def _sector_model(part: Part, sms: int | None) -> str | None:
     if not 0.85 < predicted / c.ms < 1.1:
         return None
     return (
-        f"That count alone accounts for the time: one call loads {large_count(sectors)} sectors, which at "
-        f"one a cycle on each SM take {duration(predicted)}, and ncu measured {duration(c.ms)}."
+        f"The count of sectors alone accounts for the time: one call loads {large_count(sectors)} sectors, "
+        f"which at one a cycle on each SM take {duration(predicted)}, and ncu measured {duration(c.ms)}."
     )
 
 
@@ -194,7 +194,9 @@ def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -
     elif narrator.first_time(f"baseline {first.name}"):
         limit = f"is limited by {first.name}: {first.evidence}"
     elif first.cause == "uncoalesced" and c and (per_load := c.sectors_per_request()):
-        again = "repeats the fault" if narrator.first_time("uncoalesced again") else "is uncoalesced too"
+        again = next(
+            filter(narrator.first_time, ("repeats the fault", "is uncoalesced too")), "does likewise"
+        )
         limit = f"{again}, at {number(per_load)} sectors a load"
     else:
         limit = f"has the same limit: {first.evidence}"

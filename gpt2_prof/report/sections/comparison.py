@@ -94,16 +94,17 @@ def _shape_sensitivity(results: Results) -> str | None:
         return None
     variants.sort(key=lambda variant: rate(variant, large))
     kept = [rate(variant, small) / rate(variant, large) for variant in variants]
-    figures = listed(
-        f"{percent(share)} in {named(variant)}" for variant, share in zip(variants, kept, strict=True)
-    )
+    shares = [percent(share) + ("" if i else " of their TFLOP/s") for i, share in enumerate(kept)]
+    figures = listed(f"{share} in {named(variant)}" for variant, share in zip(variants, shares, strict=True))
     lesson = None
     if kept[0] > 1.3 * kept[-1]:
         lesson = (
-            f"The faster a kernel, the more work it needs in flight, and {Shape.parse(small).tokens:,} rows "
-            "make few tiles."
+            f"A fast kernel needs much work in flight, and {Shape.parse(small).tokens:,} rows make few tiles."
         )
-    return sentences(f"Of their rate{at(large)}, the matmuls keep{at(small)} {figures} @{{rates}}.", lesson)
+    return sentences(
+        f"Going from {pretty_shape(large)} to {pretty_shape(small)}, the matmuls keep {figures} @{{rates}}.",
+        lesson,
+    )
 
 
 def _rates_table(results: Results) -> Table | None:
@@ -277,8 +278,8 @@ def _layer(narrator: Narrator) -> list[Block]:
     ]
     profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline}.values())
     caption = (
-        "One layer from the middle of a pass (nsys), each row on its own time scale. Black marks below a "
-        "row are gaps."
+        "One layer from the middle of a pass (nsys), each row on its own time scale. LN is layernorm, and "
+        "the black marks below a row are its gaps."
     )
     text = None
     fast = [(p, p.timeline) for p in profiles if p.timeline and p.variant != BASELINE]
@@ -288,12 +289,12 @@ def _layer(narrator: Narrator) -> list[Block]:
         busy = (timeline.span_ms - timeline.idle_ms) / len(timeline.launches)
         text = (
             f"In {profile.variant}{at(profile.shape)} the GPU is idle for {percent(timeline.idle_share)} "
-            f"of a pass: {len(timeline.launches):,} launches average {duration(busy)}, and "
-            f"{len(timeline.gaps):,} gaps {duration(each)} @{{layer}}."
+            f"of a pass: its {len(timeline.launches):,} launches last {duration(busy)} on average, and the "
+            f"{len(timeline.gaps):,} gaps among them {duration(each)} @{{layer}}."
         )
         best = best_combination(results, profile.shape)
         if best and best.borrowed and best.host is profile:
-            share = timeline.idle_ms / (timeline.idle_ms + best.profile.ms)
+            share = timeline.idle_ms / best.profile.pass_ms
             text += f" In {best} the same gaps would be {percent(share)}."
     return present(
         Paragraph(text or "", lead="Between the kernels."), layer_chart(profiles, narrator.palette, caption)
@@ -321,12 +322,12 @@ def comparison(narrator: Narrator) -> list[Block]:
         Paragraph(_moving_bottleneck(results) or "", lead="Where the time goes."),
         shares_chart(results, "GPU time by op, with each variant's total on the right."),
         *_layer(narrator),
-        Paragraph(_shape_sensitivity(results) or "", lead="What the shape costs."),
-        _rates_table(results),
         Paragraph(_roofline_text(results, parts) or "", lead="The roofline."),
         roofline_chart(
             [_key_parts(results, s) for s in results.main_shapes], results.ceilings, palette, roofline_caption
         ),
+        Paragraph(_shape_sensitivity(results) or "", lead="What the shape costs."),
+        _rates_table(results),
         Paragraph(_stalls_text(parts) or "", lead="What warps wait for."),
         stalls_chart(parts, palette, stalls_caption),
         Paragraph(_traffic_text(parts) or "", lead="Traffic."),

@@ -103,7 +103,7 @@ def _what_remains(results: Results) -> str | None:
     if best.borrowed:
         return (
             f"{text}; by arithmetic on the profiles, {best} would be another "
-            f"{times(host.ms / best.profile.ms)} faster."
+            f"{times(host.pass_ms / best.profile.pass_ms)} faster."
         )
     return f"{text}."
 

@@ -62,7 +62,9 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         return None
     if change.share < 0.5:
         shares = listed(f"{percent(c.share)}{at(c.shape)}" for c in reversed(changes))
-        saved = listed(percent(max(0, 1 - c.after.ms / c.before.ms)) for c in reversed(changes))
+        lost = [max(0, 1 - c.after.ms / c.before.ms) for c in reversed(changes)]
+        nearly_all = all(ms > 0.85 * c.share for ms, c in zip(lost, reversed(changes), strict=True))
+        saved = "nearly all of that" if nearly_all else listed(map(percent, lost))
         return (
             f"These kernels get {times(local)} faster{at(change.shape)}, but by Amdahl's law the pass "
             f"can't lose more than their share of the baseline, {shares}. It loses {saved}."
@@ -99,6 +101,8 @@ def _limit(narrator: Narrator, part: Part) -> str | None:
         return None
     first, subject = found[0], f"{capital(noun(part.name))}{at(part.shape)}"
     if first.cause == "floor":
+        if not narrator.first_time(f"{part.variant} bound by {first.name}"):
+            return f"The same holds for {noun(part.name)}{at(part.shape)}: {first.evidence}."
         return f"{subject} is bound by {first.name}: {first.evidence}."
     reach = (
         f"reaches {percent(part.of_floor)} of its floor's speed"
@@ -152,7 +156,7 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
             f"{noun(gains[0][0].name)} least."
         )
     if gone := [name for name in change.touched if name not in change.after.parts]:
-        caption += f" It needs no {listed(map(label, gone), 'or')}."
+        caption += f" {variant} needs no {listed(map(label, gone), 'or')}."
     return caption
 
 

@@ -62,19 +62,22 @@ def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
     ]
 
 
-def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> Paragraph:
+def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Block]:
     """Those of the remaining candidates that have been tried."""
-    told = [
-        sentences(
-            f"The bound for {proposal.entry.label} is "
-            f"{percent(proposal.best.share)}{at(proposal.best.shape)}.",
-            quote,
-            prototypes.cost(proposal.entry.prototype),
+    paragraphs = [
+        Paragraph(
+            sentences(
+                f"The bound is {percent(proposal.best.share)} of the pass{at(proposal.best.shape)}.",
+                quote,
+                proposal.entry.risk,
+                prototypes.cost(proposal.entry.prototype),
+            ),
+            lead=f"{proposal.entry.title}.",
         )
         for proposal in others
         if (quote := prototypes.quote(proposal.entry.prototype))
     ]
-    return Paragraph(sentences(*told), lead="Measured, but not proposed.")
+    return [Heading("Measured, but not proposed", 2, numbered=False), *paragraphs] if paragraphs else []
 
 
 def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
@@ -98,7 +101,10 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     blocks = present(Heading("Proposed optimizations"))
     if chosen:
         shown = [proposal for proposal in ranked if proposal in chosen or not proposal.entry.last_resort]
-        caption = "The bound on each candidate. Whatever is on the next milestone's list was not considered."
+        caption = (
+            "The bound on each candidate. One that changes the model ranks last, and the next milestone's "
+            "own list is left out."
+        )
         blocks += present(Paragraph(_basis(bases)), proposals_chart(shown, chosen, caption))
     if len(chosen) + len(own) < rules.fewest:
         text = (
@@ -112,4 +118,4 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     for proposal in chosen:
         blocks += _proposal(proposal, prototypes)
     others = [proposal for proposal in ranked if proposal not in chosen]
-    return blocks + present(_passed_over(others, prototypes), narrator.notes.text("proposals"))
+    return blocks + present(*_passed_over(others, prototypes), narrator.notes.text("proposals"))

@@ -169,7 +169,7 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
             else f"The tensor cores stay idle in {noun(main.name)}: cuBLAS computes in plain FP32 unless "
             "asked for TF32."
         )
-    yardstick = []
+    yardstick: dict[str, list[str]] = {}
     for change in changes:
         profiles = narrator.results.profiles_at(change.shape)
         own = [
@@ -178,11 +178,10 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         own = [p for p in own if 0 < p.ms_of(MATMULS) < 0.5 * change.before.ms_of(MATMULS)]
         if rival := min(own, key=lambda profile: profile.ms_of(MATMULS), default=None):
             ratio = rival.ms_of(MATMULS) / change.after.ms_of(MATMULS)
-            yardstick.append(f"{percent(ratio)} of its time{at(change.shape)} ({rival.variant})")
+            yardstick.setdefault(rival.variant, []).append(f"{percent(ratio)}{at(change.shape)}")
+    rivals = listed(f"{variant}'s take {listed(shares)}" for variant, shares in yardstick.items())
     measure = (
-        f"That makes it a yardstick: the best hand-written matmuls need {listed(yardstick)}."
-        if yardstick
-        else None
+        f"Its matmuls are the yardstick for hand-written ones: of their time, {rivals}." if rivals else None
     )
     return sentences(choice, pipe, measure, _own_against_library(narrator, changes[0]))
 
