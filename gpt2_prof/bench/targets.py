@@ -111,7 +111,7 @@ def targets(results: Results) -> list[Target]:
         )
     )
     for path in PATHS:
-        # Mode none is req_1's matmul, timed in turns with auto: two processes can differ by over 3%.
+        # Mode none is req_1's matmul, timed in turns with auto; see `across_processes`.
         none = find("op_10", "matmul", TEN_SHAPES, path="none", engine=path)
         ratios = relative(auto(TEN_SHAPES, path), none)
         found.append(Target(f"op_10 auto, {path}, each of ten shapes", "mode `none`", 1 / 1.03, ratios))
@@ -124,6 +124,24 @@ def targets(results: Results) -> list[Target]:
     return found
 
 
+def across_processes(results: Results) -> str:
+    """The last comparison of op_10 again, for a reader who makes it from req_1's own rows."""
+    ratios = [
+        ratio
+        for path in PATHS
+        for ratio in relative(
+            rows_of(results, "op_10", "matmul", TEN_SHAPES, path="auto", engine=path),
+            rows_of(results, "req_1", "matmul", TEN_SHAPES, path=path),
+        )
+    ]
+    if not ratios:
+        return ""
+    return (
+        "\nAgainst req_1's own rows, which another process timed, op_10's `auto` is "
+        f"{min(ratios):.3f} to {max(ratios):.3f} on the ten shapes.\n"
+    )
+
+
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
@@ -134,6 +152,7 @@ def targets_section(results: Results) -> str:
         f"Measured on one {results.gpu} (nvcc {versions['nvcc']}, PyTorch {versions['torch']}), "
         f"whose ceilings were {ceilings_text(results)}.\n\n"
         + markdown(("What", "Against", "Target", "Measured", "Met"), [one.cells for one in targets(results)])
+        + across_processes(results)
     )
 
 

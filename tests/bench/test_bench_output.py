@@ -1,6 +1,7 @@
 """The JSON, the table, the chart and the table of targets, from made-up times and from the recorded ones."""
 
 import json
+import re
 
 import pytest
 from stand_in import GPU
@@ -68,6 +69,12 @@ def test_the_page_shows_the_recorded_figures():
     written = (bundled() / "docs/bench.md").read_text(encoding="utf-8")
     assert "<!-- from reports/bench.json -->" in written
     assert written == page(bundled()), "run python -m gpt2_prof.bench.targets"
+
+
+def test_the_page_explains_just_the_targets_that_are_missed():
+    recorded = Results.model_validate_json((bundled() / "reports/bench.json").read_text())
+    explained = re.findall(r"^- \*\*(.+?)\*\*", page(bundled()), re.MULTILINE)
+    assert explained == [target.what for target in targets(recorded) if not target.met]
 
 
 def test_every_recorded_row_is_verified():
