@@ -12,20 +12,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+KERNEL_SWITCHES = ("GPT2_MATMUL_PATH", "NVIDIA_TF32_OVERRIDE")
 # Profilers copy their environment into their reports, which teams hand in. They get these and no more.
 PROFILER_VARIABLES = (
     "CUDA_DEVICE_ORDER",
     "CUDA_MODULE_LOADING",
     "CUDA_VISIBLE_DEVICES",
-    "GPT2_MATMUL_PATH",
     "HOME",
     "LD_LIBRARY_PATH",
-    "NVIDIA_TF32_OVERRIDE",
     "PATH",
     "PYTHONHOME",
     "PYTHONNOUSERSITE",
     "PYTHONPATH",
     "TMPDIR",
+    *KERNEL_SWITCHES,
 )
 MAX_OUTPUT_BYTES = 256 << 20
 START_UP_S = 1200  # importing torch from a busy shared disk has taken over eight minutes
@@ -44,7 +44,9 @@ def child_environment() -> dict[str, str]:
         str(Path(entry).resolve()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
     ]
     own = [] if package_parent.name.endswith("-packages") else [str(package_parent)]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join([*own, *inherited]), "LC_ALL": "C", "PYTHONUTF8": "1"}
+    # Left over from debugging, it would put a wait after every launch that is timed.
+    kept = {name: value for name, value in os.environ.items() if name != "CUDA_LAUNCH_BLOCKING"}
+    return {**kept, "PYTHONPATH": os.pathsep.join([*own, *inherited]), "LC_ALL": "C", "PYTHONUTF8": "1"}
 
 
 def profiler_environment() -> dict[str, str]:
@@ -120,10 +122,6 @@ def run_child(
 
 def side_by_side(jobs: Sequence[Callable[[], None]], workers: int) -> None:
     """Run jobs that call `run_child` in threads. Only the main thread hears a signal, so it tells the others."""
-    if workers == 1:
-        for job in jobs:
-            job()
-        return
     pool = ThreadPoolExecutor(workers)
     try:
         for started in [pool.submit(job) for job in jobs]:

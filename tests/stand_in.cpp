@@ -2,6 +2,7 @@
 // The environment variable STAND_IN_BUG plants one bug.
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -85,7 +86,7 @@ void gpt2prof_residual(float* out, float* a, float* b, int N) {
 
 void gpt2prof_gelu(float* out, float* inp, int N) {
     if (bug("exit")) exit(0);
-    const bool erf_form = bug("erf-gelu");
+    const bool erf_form = bug("erf-gelu") || bug("erf-gelu, unreadable");
     for (int i = 0; i < N; i++) {
         const float x = inp[i];
         out[i] = 0.5f * x * (1 + (erf_form ? erff(x * 0.70710678f) : tanhf(0.79788456f * (x + 0.044715f * x * x * x))));
@@ -93,6 +94,7 @@ void gpt2prof_gelu(float* out, float* inp, int N) {
 }
 
 void gpt2prof_open(const char* path) {
+    if (bug("unreadable") || bug("erf-gelu, unreadable")) exit(1);
     FILE* file = fopen(path, "rb");
     fseek(file, 0, SEEK_END);
     weights.resize((ftell(file) - sizeof header) / sizeof(float));
@@ -103,6 +105,12 @@ void gpt2prof_open(const char* path) {
 
 void gpt2prof_forward(int* tokens, int B, int T) {
     const int positions = header[2], L = header[4], NH = header[5], C = header[6], Vp = header[7], N = B * T * C;
+    if (bug("terminated")) raise(SIGTERM);
+    if (bug("segfault")) raise(SIGSEGV);
+    if (bug("full-gpu")) {
+        puts("[CUDA ERROR] at file gpt2.cuh:90:\nout of memory");
+        exit(1);
+    }
     if (bug("stale-logits") && !logits.empty()) return;
     const int per_layer[] = {C, C, 3 * C * C, 3 * C, C * C, C, C, C, 4 * C * C, 4 * C, 4 * C * C, C};
     float *wte = weights.data(), *wpe = wte + Vp * C, *lnf = &weights.back() + 1 - 2 * C;

@@ -23,7 +23,6 @@ WARM_UP_S = 0.15  # long enough for an idle GPU to raise its clocks
 SLOW_PASS_MS = 1000
 MAX_TIMED_PASSES = 60
 MAX_TRACED_PASSES = 3
-NOT_LOADED = 78  # the exit status that blames the set-up rather than the kernels
 
 
 class Passes(BaseModel):
@@ -34,7 +33,7 @@ class Passes(BaseModel):
     shapes: list[str]
     budget_s: float = 0  # per shape
     prefill: bool = False
-    result: str  # the file that says, by existing, that every pass was made
+    result: str  # a file: empty once the kernels have begun, and a Timing once every pass was made
 
     def command(self) -> list[str]:
         return python_module("gpt2_prof.measure.passes", self.model_dump_json())
@@ -87,17 +86,14 @@ def run_shape(job: Passes, library: ModelLibrary, shape: Shape) -> list[float]:
 
 def main() -> None:
     job = Passes.model_validate_json(sys.argv[1])
-    try:
-        library = ModelLibrary(Path(job.library))
-    except OSError as error:
-        print(f"the build can't be loaded on this machine: {error}")
-        sys.exit(NOT_LOADED)
+    library = ModelLibrary(Path(job.library))
     if job.prefill:
         library.prefill_products()
     rounds = []
     for shape in job.shapes:
         try:
             with library.model(Path(job.checkpoint)):
+                Path(job.result).touch()
                 rounds.append(Round(shape=shape, ms=run_shape(job, library, Shape.parse(shape))))
         except KernelFault as fault:
             sys.exit(f"CUDA error at {shape}: {fault}")

@@ -7,16 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from gpt2_prof.errors import InputError
+from gpt2_prof.measure.blame import Crowded
 from gpt2_prof.measure.steps import RUNNERS, Runner, Task
 from gpt2_prof.measure.verify_cases import COURSE_SHAPE
 from gpt2_prof.model import Shape
 from gpt2_prof.paths import exclusive
-from gpt2_prof.processes import START_UP_S, python_module, run_child, side_by_side
+from gpt2_prof.processes import KERNEL_SWITCHES, START_UP_S, python_module, run_child, side_by_side
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import PROFILE_STEPS, Gpu, Manifest, Step
 from gpt2_prof.toolchain.gpu import driver_version, require_gpu, takes_several_processes
@@ -30,15 +31,17 @@ def is_due(step: Step | None) -> bool:
 
 @contextmanager
 def sole_use_of(run: RunFolder) -> Iterator[None]:
-    """Also turns SIGTERM, which is how Slurm ends a job, into an exit that stops our children."""
+    """Also turns the end of a Slurm job, or a lost connection, into an exit that stops our children."""
     with ExitStack() as stack:
         try:
             stack.enter_context(exclusive(run.path / ".lock", wait=False))
         except BlockingIOError as error:
             raise InputError(f"another gpt2prof is working on {run.path}; wait for it, or stop it") from error
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, previous)
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            ignored = signal.getsignal(ending) == signal.SIG_IGN  # under nohup
+            if threading.current_thread() is threading.main_thread() and not ignored:
+                previous = signal.signal(ending, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, ending, previous)
         yield
 
 
@@ -55,6 +58,10 @@ def adopt_gpu(manifest: Manifest, gpu: Gpu) -> None:
             f"the kernels are built for {manifest.settings.arch}, but {gpu.name} is sm_{major}{minor}; choose that --arch or site"
         )
     manifest.gpu = gpu
+    for variable in KERNEL_SWITCHES:
+        note = f"{variable}={os.environ.get(variable)} was set, which changes the kernels that run"
+        if variable in os.environ and note not in manifest.notes:
+            manifest.notes.append(note)
     if version := driver_version():
         manifest.tools["driver"] = version
 
@@ -91,13 +98,16 @@ class Progress:
     done: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def attempt(self, label: str, step: Step, work: Callable[[], Step]) -> None:
+    def attempt(self, label: str, step: Step, work: Callable[[], Step], shares_gpu: bool = False) -> None:
         with self.lock:
             step.state, step.detail, began = "running", "", time.monotonic()
             self.run.save(self.manifest)
         try:
             result = work()
         except InputError as error:
+            if shares_gpu and isinstance(error, Crowded):
+                self.say(f"{label}: short of time or memory beside the other variants, so it will run alone")
+                return
             result = Step(state="unavailable", detail=str(error))
         with self.lock:
             step.state, step.detail, step.seconds = (
@@ -143,18 +153,26 @@ def execute(
         peers = manifest.peers if "timing" in steps and is_due(manifest.peers) else None
         progress = Progress(run, manifest, say, len(due) + bool(peers))
 
-        def in_turn(tasks: list[Task]) -> None:
+        settled: set[tuple[str, str]] = set()
+
+        def in_turn(tasks: list[Task], shares_gpu: bool = False) -> None:
             for task in tasks:
-                work = partial(run_step, task, runners[task.step])
-                progress.attempt(f"{task.variant.name} {task.step}", task.variant.steps[task.step], work)
+                step = task.variant.steps[task.step]
+                work = partial(run_step, replace(task, shares_gpu=shares_gpu), runners[task.step])
+                progress.attempt(f"{task.variant.name} {task.step}", step, work, shares_gpu)
+                if step.unfinished:  # crowded out: this and the variant's later checks wait for the others
+                    return
+                settled.add((task.variant.name, task.step))
 
         # Checks can share the GPU. Measurements have it alone, and go step by step rather than variant
         # by variant, so that the times to be compared are taken close together.
         checks = [
             [t for t in due if t.variant is v and t.step not in PROFILE_STEPS] for v in manifest.variants
         ]
-        side_by_side([partial(in_turn, tasks) for tasks in checks], variants_at_once(manifest, gpu))
-        in_turn([task for task in due if task.step in PROFILE_STEPS])
+        workers = min(variants_at_once(manifest, gpu), sum(map(bool, checks)))
+        if workers > 1:
+            side_by_side([partial(in_turn, tasks, shares_gpu=True) for tasks in checks], workers)
+        in_turn([task for task in due if (task.variant.name, task.step) not in settled])
         if peers:
             progress.attempt("ceilings and PyTorch", peers, partial(run_peers, run))
         return manifest

@@ -11,10 +11,12 @@ from typing import Literal
 from gpt2_prof.errors import InputError
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
-from gpt2_prof.exports.sanitizer import read_sanitizer
+from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
+from gpt2_prof.measure.blame import OUT_OF_MEMORY, Crowded, outside_cause
 from gpt2_prof.measure.checkpoint import cut_checkpoint, read_config
+from gpt2_prof.measure.diagnosis import HANG
 from gpt2_prof.measure.ncu_metrics import metric_names
-from gpt2_prof.measure.passes import NOT_LOADED, Passes
+from gpt2_prof.measure.passes import Passes
 from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import RAGGED_SHAPE, VerifyJob, plan_cases
 from gpt2_prof.model import Shape
@@ -41,11 +43,21 @@ PROFILER_REMEDIES = {
 
 
 @dataclass(frozen=True)
+class Made:
+    """What became of a child that was to make passes."""
+
+    ending: Ending
+    began: bool  # it got as far as the kernels
+    timing: Timing | None  # None unless every pass was made
+
+
+@dataclass(frozen=True)
 class Task:
     run: RunFolder
     manifest: Manifest
     variant: VariantRecord
     step: str
+    shares_gpu: bool = False
 
     @property
     def output(self) -> Path:
@@ -74,8 +86,8 @@ class Task:
         under: Sequence[str | Path] = (),
         slowdown: float = 1,
         enough: Callable[[], bool] = lambda: False,
-    ) -> tuple[Ending, Timing | None]:
-        """Run the passes under a tool. The second result is None unless every pass was made."""
+    ) -> Made:
+        """Run the passes under a tool."""
         per_shape_s = job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
         deadline = time.monotonic() + 120 + len(job.shapes) * per_shape_s
         env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
@@ -84,15 +96,17 @@ class Task:
         ending = run_child(
             [*under, *job.command()], self.output, lambda: enough() or time.monotonic() > deadline, env
         )
-        timing = Timing.model_validate_json(result.read_text()) if result.exists() else None
+        written = result.read_text() if result.exists() else None
         result.unlink(missing_ok=True)
-        return ending, timing
+        return Made(ending, written is not None, Timing.model_validate_json(written) if written else None)
 
     def refusal(self, ending: Ending) -> InputError:
         printed = self.output.read_text(errors="replace")
         remedy = next((remedy for words, remedy in PROFILER_REMEDIES.items() if words in printed), None)
-        return InputError(
-            remedy or f"{self.step} {ending.describe()}; see {self.output.relative_to(self.run.path)}"
+        if remedy:
+            return InputError(remedy)
+        return outside_cause(self.step, ending) or InputError(
+            f"{self.step} {ending.describe()}; see {self.output.relative_to(self.run.path)}"
         )
 
 
@@ -106,6 +120,8 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         device=device,
     )
     checks = verify(job, task.output, settings.timeout_s)
+    if task.shares_gpu and any(check.cause == HANG for check in checks):
+        raise Crowded("a call took too long")
     write_record(task.run.record(name, "verify"), Verification(checks=checks))
     if failures := [check for check in checks if not check.passed]:
         return Step(state="failed", detail=failures[0].describe())
@@ -114,11 +130,19 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
     return Step(state="passed", detail=f"{len(checks)} comparisons, worst row off by {worst:.1e}{warning}")
 
 
+def is_set_up_error(finding: str, made: Made) -> bool:
+    """The sanitizer also counts CUDA calls that fail on a busy or full GPU, or that probe an older driver."""
+    excused = not made.began or OUT_OF_MEMORY.search(finding) or "cuGetProcAddress" in finding
+    return bool(excused and API_ERROR.search(finding))
+
+
 def run_sanitizer(tool: str, task: Task) -> Step:
     log, job = task.run.sanitizer_log(task.variant.name, tool), task.passes("sanitizer")
     log.unlink(missing_ok=True)
     # The log is named relative to the child's folder, since `%` in a path is a pattern to these tools.
     under = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
+    # From 2026.1 the default also counts the driver's own log lines, which a library's harmless probing can write.
+    under += ["--report-api-errors", "explicit"]
     shapes = (
         [RAGGED_SHAPE] if tool == "racecheck" else [RAGGED_SHAPE, Shape(2, 64)]
     )  # it is by far the slowest
@@ -137,14 +161,18 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     with tempfile.TemporaryDirectory() as folder:
         cut = cut_checkpoint(Path(job.checkpoint), Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
         job.checkpoint, job.vocab = str(cut), read_config(cut).vocab
-        ending, passes = task.make(job, under, slowdown=2, enough=flooded)
+        made = task.make(job, under, slowdown=2, enough=flooded)
     if not log.exists() or not log.stat().st_size:
-        raise task.refusal(ending)
+        raise task.refusal(made.ending)
     found = read_sanitizer(log)
-    if found.verdict == "failed":
+    if found.verdict == "failed" and not is_set_up_error(found.summary, made):
         return Step(state="failed", detail=found.summary)
-    if found.verdict != "clean" or not ending.ok or passes is None:
-        raise InputError(f"no verdict: the program {ending.describe()} ({found.summary}); see {log.name}")
+    if found.verdict != "clean" or not made.ending.ok or made.timing is None:
+        if found.verdict != "incomplete":  # left in place, the log would be read as a verdict
+            log = log.replace(log.with_suffix(".no-verdict"))
+        raise outside_cause(task.step, made.ending) or InputError(
+            f"no verdict: the program {made.ending.describe()} ({found.summary}); see {log.name}"
+        )
     if job.prefill and PREFILL_NOTE not in task.manifest.notes:
         task.manifest.notes.append(PREFILL_NOTE)
     return Step(state="passed", detail=found.summary)
@@ -154,14 +182,14 @@ def run_timing(task: Task) -> Step:
     """Each round is a new process: its memory layout and clocks are part of the noise."""
     timing = Timing(rounds=[])
     for _ in range(TIMING_ROUNDS):
-        ending, passes = task.make(task.passes("timing"))
-        if ending.status is None:
-            raise InputError(f"timing {ending.describe()}; raise --timeout")
-        if ending.status == NOT_LOADED:
-            raise task.refusal(ending)
-        if passes is None:
-            return Step(state="failed", detail=f"the process {ending.describe()}")
-        timing.rounds += passes.rounds
+        made = task.make(task.passes("timing"))
+        if made.ending.status is None:
+            raise InputError(f"timing {made.ending.describe()}; raise --timeout")
+        if not made.began or outside_cause(task.step, made.ending):
+            raise task.refusal(made.ending)
+        if made.timing is None:
+            return Step(state="failed", detail=f"the process {made.ending.describe()}")
+        timing.rounds += made.timing.rounds
     write_record(task.run.record(task.variant.name, "timing"), timing)
     return Step(state="passed", detail=f"{sum(len(one.ms) for one in timing.rounds)} passes")
 
@@ -176,9 +204,9 @@ def run_nsys(task: Task) -> Step:
         under.append("--discard-environment=true")
     under += ["-f", "true", "--export=sqlite", "-o", fresh.stem]
     try:
-        ending, passes = task.make(task.passes("nsys"), under)
-        if passes is None or not fresh.exists():  # nsys exits 0 on most of its failures
-            raise task.refusal(ending)
+        made = task.make(task.passes("nsys"), under)
+        if made.timing is None or not fresh.exists():  # nsys exits 0 on most of its failures
+            raise task.refusal(made.ending)
         launches = kernel_launch_count(fresh)
         remove_environment(fresh)
         fresh.with_suffix(".nsys-rep").replace(export.with_suffix(".nsys-rep"))
@@ -207,9 +235,9 @@ def run_ncu(task: Task) -> Step:
     under += ["--metrics", ",".join(metric_names(settings.arch)), "-f", "-o", report.stem]
     if settings.ncu_set == "full":
         under += ["--set", "full"]
-    ending, passes = task.make(task.passes("ncu"), under, slowdown=10)
-    if passes is None or not ending.ok or not report.exists():
-        raise task.refusal(ending)
+    made = task.make(task.passes("ncu"), under, slowdown=10)
+    if made.timing is None or not made.ending.ok or not report.exists():
+        raise task.refusal(made.ending)
     to_csv = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]
     if not (ending := run_child(to_csv, export, START_UP_S, profiler_environment())).ok:
         raise task.refusal(ending)

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from gpt2_prof.errors import InputError
+from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.diagnosis import HANG, cause_of_fault, diagnose
 from gpt2_prof.measure.verify_cases import FORWARD, Event, VerifyJob
 from gpt2_prof.processes import START_UP_S, Ending, python_module, run_child
@@ -46,8 +47,11 @@ def verify(job: VerifyJob, output: Path, timeout_s: float) -> list[Check]:
         checks += finished
         if len(finished) == len(cases):
             break
-        if not events or not events[-1].in_kernels:
-            raise InputError(f"verification {ending.describe()}; `gpt2prof doctor` checks the set-up")
+        trouble = outside_cause("verification", ending)
+        if trouble or not events or not events[-1].in_kernels:
+            if not all(check.passed for check in checks):
+                break  # they are wrong whatever the other cases would show
+            raise trouble or InputError(f"verification {ending.describe()}; `gpt2prof doctor` checks the set-up")
         case = cases[events[-1].index]
         if ending.status is None and not ending.flooded:
             checks.append(

@@ -39,8 +39,9 @@ class Call:
 
 
 class Verifier:
-    def __init__(self, job: VerifyJob, launching: Callable[[], None] = lambda: None) -> None:
-        self.job, self.launching = job, launching
+    def __init__(self, job: VerifyJob, in_kernels: Callable[[bool], None] = lambda _: None) -> None:
+        """`in_kernels` hears when the team's code begins and ends: only in between is it to blame."""
+        self.job, self.in_kernels = job, in_kernels
         self.model = reference.TorchGpt2.reference(Path(job.checkpoint), job.device)
         self.library = ModelLibrary(Path(job.library))
         self.activations = cache(self._activations)
@@ -111,9 +112,10 @@ class Verifier:
         out = Guarded(call.expected.shape, self.job.device, case.alignment or 16)
         before = {name: buffer.values.clone() for name, buffer in call.inputs.items()}
         self.library.wait()  # a team's own stream would not wait for torch's
-        self.launching()
+        self.in_kernels(True)
         self.library.launch(case.op, out, *call.arguments)
         self.library.wait()
+        self.in_kernels(False)
 
         limits = op_limits(self.job.precision if case.op in ("matmul", "attention") else "fp32")
         check = compare(case, out.values, call.expected, limits, call.mistakes)
@@ -151,15 +153,17 @@ class Verifier:
             for seed in (1, 0):
                 expected = self.model.logits(self.tokens(shape, seed))[..., : config.vocab]
                 self.library.wait()
-                self.launching()
+                self.in_kernels(True)
                 self.library.forward(seeded_tokens(shape, config.vocab, seed), shape)
                 self.library.wait()
                 self.library.copy_logits(logits.fill_(math.nan), logits.numel())
+                self.in_kernels(False)
                 check = compare(
                     case, logits[..., : config.vocab], expected, logit_limits(self.job.precision), {}
                 )
                 if not check.passed:
                     break
+            self.in_kernels(True)  # gpt2_free
         return check
 
     def check(self, case: Case) -> Check:
@@ -188,15 +192,12 @@ def main() -> None:
         def note(event: Event) -> None:
             print(event.model_dump_json(), file=journal)
 
-        verifier = Verifier(job, launching=lambda: note(Event(index=index, in_kernels=True)))
+        verifier = Verifier(job, lambda inside: note(Event(index=index, in_kernels=inside)))
         for index, case in enumerate(job.cases):
             try:
                 note(Event(index=index, check=verifier.check(case)))
             except KernelFault as fault:
                 sys.exit(f"CUDA error: {fault}")
-            except (torch.OutOfMemoryError, MemoryError):
-                note(Event(index=index))  # our own need, so no verdict on the kernels
-                sys.exit("out of memory for the reference; use a smaller --shape")
 
 
 if __name__ == "__main__":

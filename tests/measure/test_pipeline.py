@@ -12,18 +12,22 @@ import threading
 import pytest
 
 from gpt2_prof.errors import InputError
-from gpt2_prof.measure import pipeline
+from gpt2_prof.measure import pipeline, steps
+from gpt2_prof.measure.diagnosis import HANG
 from gpt2_prof.paths import exclusive
 from gpt2_prof.processes import run_child
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
+from gpt2_prof.runs.records import Check
 from gpt2_prof.toolchain.discovery import find_tool
 from stand_in import CPU_RUNNERS, GPU, TINY
 
 STEPS = ("verify", "memcheck", "timing", "nsys", "ncu")
 HEADER = "========= COMPUTE-SANITIZER"
 CLEAN = "========= ERROR SUMMARY: 0 errors"
+ONE_ERROR = "========= ERROR SUMMARY: 1 error"
+API_ERROR = '========= Program hit an error due to "{}" on CUDA API call to {}.'
 
 
 @pytest.fixture
@@ -53,8 +57,8 @@ def verified(task):
     return Step(state="passed")
 
 
-def execute(run, steps=STEPS, **runners):
-    return pipeline.execute(run, steps, lambda _: None, CPU_RUNNERS | runners)
+def execute(run, names=STEPS, **runners):
+    return pipeline.execute(run, names, lambda _: None, CPU_RUNNERS | runners)
 
 
 def use_tool(run, name, path):
@@ -112,6 +116,50 @@ def test_a_terminated_run_resumes_where_it_stopped(run):
     assert calls == ["baseline", "req_0", "req_0"]
 
 
+@pytest.mark.parametrize(
+    ("bug", "state", "words"),
+    [
+        ("segfault", "failed", "Segmentation fault"),
+        ("terminated", "unavailable", "SIGTERM"),
+        ("full-gpu", "unavailable", "smaller --shape"),
+        ("unreadable", "unavailable", "timing.out"),
+    ],
+)
+def test_timing_blames_the_kernels_only_for_their_own_faults(run, monkeypatch, bug, state, words):
+    monkeypatch.setenv("STAND_IN_BUG", bug)
+    step = execute(run, ["verify", "timing"], verify=verified).variants[0].steps["timing"]
+    assert step.state == state
+    assert words in step.detail
+
+
+@pytest.mark.parametrize(("slow_calls", "state"), [(1, "passed"), (2, "failed")])
+def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slow_calls, state):
+    monkeypatch.setattr(pipeline, "variants_at_once", lambda *_: 2)
+    calls = []
+
+    def verify(job, output, _):
+        calls.append(output.parent.name)
+        hangs = calls.count("baseline") <= slow_calls and output.parent.name == "baseline"
+        return [Check(op="forward", site="forward", shape="2x16", passed=not hangs, cause=HANG * hangs)]
+
+    monkeypatch.setattr(steps, "verify", verify)
+    manifest = execute(run, ["verify", "memcheck"], memcheck=verified)
+    assert calls[2:] == ["baseline"]
+    assert [variant.state("verify") for variant in manifest.variants] == [state, "passed"]
+    assert manifest.variants[0].state("memcheck") == ("passed" if state == "passed" else "skipped")
+
+
+def test_variables_that_change_the_times_are_dropped_or_noted(run, monkeypatch):
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    printed = run_child(["env"], run.path / "env.out", 60)
+    assert printed.ok
+    assert "CUDA_LAUNCH_BLOCKING" not in (run.path / "env.out").read_text()
+    execute(run, [])
+    (note,) = execute(run, []).notes
+    assert "NVIDIA_TF32_OVERRIDE=0" in note
+
+
 def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
     monkeypatch.setenv("STAND_IN_BUG", "exit")
     assert execute(run, ["verify", "timing"], verify=verified).variants[0].state("timing") == "failed"
@@ -120,9 +168,9 @@ def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
 @pytest.mark.parametrize(
     ("lines", "then", "state"),
     [
-        ([HEADER, CLEAN], '"${@:5}"', "passed"),
+        ([HEADER, CLEAN], '"${@:7}"', "passed"),
         ([HEADER, CLEAN], "true", "unavailable"),
-        ([HEADER], '"${@:5}"', "unavailable"),
+        ([HEADER], '"${@:7}"', "unavailable"),
         (
             [
                 HEADER,
@@ -132,12 +180,18 @@ def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
             "true",
             "failed",
         ),
+        ([HEADER, API_ERROR.format("invalid argument", "cudaMemcpy"), ONE_ERROR], '"${@:7}"', "failed"),
+        ([HEADER, API_ERROR.format("out of memory", "cudaMalloc"), ONE_ERROR], '"${@:7}"', "unavailable"),
+        ([HEADER, API_ERROR.format("not found", "cuGetProcAddress_v2"), ONE_ERROR], '"${@:7}"', "unavailable"),
+        ([HEADER, API_ERROR.format("device busy", "cudaFree"), ONE_ERROR], "false", "unavailable"),
     ],
-    ids=["clean", "program never ran", "no summary", "finding"],
+    ids=["clean", "program never ran", "no summary", "finding", "bad call", "full GPU", "old driver", "busy GPU"],
 )
 def test_a_sanitizer_passes_only_with_a_summary_and_a_finished_program(run, lines, then, state):
     use_script(run, "compute-sanitizer", "".join(f"echo '{line}' >> \"$4\"\n" for line in lines) + then)
     assert execute(run, ["memcheck"]).variants[0].state("memcheck") == state
+    verdicts = {verdict for (verdict,) in open_database(run).execute("select verdict from sanitizers")}
+    assert verdicts - {"incomplete"} == {"passed": {"clean"}, "failed": {"failed"}, "unavailable": set()}[state]
 
 
 def test_refused_counters_name_the_constraint_and_ncu_sees_no_secret(run, monkeypatch):
@@ -180,9 +234,10 @@ def test_two_processes_never_share_a_run(run):
         execute(run)
 
 
-def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch, ending):
     monkeypatch.setattr(pipeline, "variants_at_once", lambda *_: 2)
-    both_started = threading.Barrier(2, action=lambda: os.kill(os.getpid(), signal.SIGTERM))
+    both_started = threading.Barrier(2, action=lambda: os.kill(os.getpid(), ending))
 
     def endless(task):
         both_started.wait()

@@ -7,6 +7,7 @@ from gpt2_prof.errors import InputError
 from gpt2_prof.measure.compare import logit_limits, measure_errors, op_limits
 from gpt2_prof.measure.diagnosis import diagnose
 from gpt2_prof.measure.guards import Guarded
+from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
 from gpt2_prof.measure.verify_worker import Verifier
@@ -91,6 +92,27 @@ def test_trouble_outside_the_kernels_is_no_verdict(job, tmp_path):
     job.library = str(tmp_path / "absent.so")
     with pytest.raises(InputError, match=r"absent\.so"):
         verify(job, tmp_path / "out", timeout_s=60)
+
+
+@pytest.mark.parametrize(("bug", "words"), [("terminated", "SIGTERM"), ("full-gpu", "smaller --shape")])
+def test_a_jobs_end_or_a_full_gpu_during_a_pass_is_no_verdict(job, monkeypatch, tmp_path, bug, words):
+    monkeypatch.setenv("STAND_IN_BUG", bug)
+    with pytest.raises(InputError, match=words):
+        verify(job, tmp_path / "out", timeout_s=60)
+
+
+def test_a_failure_stands_although_later_cases_reach_no_verdict(job, monkeypatch, tmp_path):
+    monkeypatch.setenv("STAND_IN_BUG", "erf-gelu, unreadable")
+    assert {check.op for check in verify(job, tmp_path / "out", timeout_s=60) if not check.passed} == {"gelu"}
+
+
+def test_the_references_time_is_not_the_kernels(job, monkeypatch):
+    inside, during_reference = [False], []
+    verifier = Verifier(job, inside.append)
+    logits = TorchGpt2.logits
+    monkeypatch.setattr(TorchGpt2, "logits", lambda *given: during_reference.append(inside[-1]) or logits(*given))
+    assert verifier.check(job.cases[-1]).passed
+    assert during_reference == [False, False]
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])

@@ -1,0 +1,31 @@
+"""Endings that say nothing about the kernels. A `failed` verdict is kept for good, so these must not get one."""
+
+import re
+import signal
+
+from gpt2_prof.errors import InputError
+from gpt2_prof.processes import Ending
+
+# What Slurm, a user or the system's memory killer sends. A program's own faults raise other signals.
+OUTSIDE_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT)
+OUT_OF_MEMORY = re.compile("out of memory|cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED")
+
+
+class Crowded(InputError):
+    """No verdict, but the step may reach one with the GPU to itself."""
+
+
+def outside_cause(step: str, ending: Ending) -> InputError | None:
+    if ending.status is None or ending.ok:
+        return None
+    if -ending.status in OUTSIDE_SIGNALS:
+        return InputError(
+            f"{step} was stopped from outside ({signal.Signals(-ending.status).name}), "
+            "as at a job's limit of time or host memory; try again"
+        )
+    if OUT_OF_MEMORY.search(ending.tail):
+        return Crowded(
+            f"the GPU ran out of memory in {step}; use a smaller --shape, stop its other programs, "
+            "or look for a cudaMalloc that is never freed"
+        )
+    return None
