@@ -14,6 +14,11 @@ def bundled() -> Path:
     return package / "bundled" if (package / "bundled").is_dir() else package.parent
 
 
+def typed_path(text: str) -> Path:
+    """With `~` expanded. pathlib's own method raises on a slip such as `~cuda/bin`."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def cache_dir() -> Path:
     """Builds and converted weights. Everything in it can be made again."""
     if chosen := os.environ.get("GPT2PROF_CACHE"):

@@ -65,6 +65,18 @@ def test_cublas_is_found_in_each_of_its_homes(tmp_path, prefix, folder):
     assert find_cublas(home, "12", site) is None
 
 
+def test_a_launcher_without_its_profiler_is_passed_over(tmp_path, monkeypatch):
+    answers = {"toolkit": "ERROR : nsight-compute directory is not found", "bin": "Version 2026.1.1.0"}
+    for folder, answer in answers.items():
+        ncu = tmp_path / folder / "ncu"
+        ncu.parent.mkdir()
+        ncu.write_text(f"#!/bin/sh\necho '{answer}'\n")
+        ncu.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "toolkit"))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    assert find_tool("ncu") == tmp_path / "bin" / "ncu"
+
+
 def test_a_chosen_tool_is_never_replaced_by_another():
     assert find_tool("sh") is not None
     assert find_tool("sh", {"sh": "/absent"}) is None

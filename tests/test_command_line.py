@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import subprocess
 import sys
@@ -7,7 +8,13 @@ import pytest
 import typer
 
 from gpt2_prof.cli import app
+from gpt2_prof.cli.kernels import conclude
+from gpt2_prof.errors import InputError
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
+from gpt2_prof.toolchain import discovery, doctor
 from gpt2_prof.toolchain.gpu import find_gpu
+from gpt2_prof.workspace.project import Project
 
 REFERENCE = Path(__file__).resolve().parent.parent / "docs" / "commands.md"
 
@@ -59,6 +66,8 @@ def assert_refused(done, words):
         (["run", "--shape", "4x2000"], "keep T within"),
         (["verify", "--shape", "four"], "such as 4x64"),
         (["run", "--resume", "absent"], "not a run folder"),
+        (["run", "--resume", "any", "--set", "full"], "leave those out"),
+        (["submit", "--resume", "any", "--budget", "60"], "leave those out"),
     ],
 )
 def test_bad_input_gets_one_line(gpt2prof, tmp_path, arguments, words):
@@ -68,7 +77,13 @@ def test_bad_input_gets_one_line(gpt2prof, tmp_path, arguments, words):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("taem = 'x'", "unknown key `taem`"), ("shapes = '4x64'", "`shapes`"), ("team = ", "as TOML")],
+    [
+        ("taem = 'x'", "unknown key `taem`"),
+        ("shapes = '4x64'", "`shapes`"),
+        ("team = ", "as TOML"),
+        ("baseline = '~no-such-user/kernels'", "holds no kernel headers"),
+        ("tools.nvcc = '~no-such-user/nvcc'", "is not a program"),
+    ],
 )
 def test_a_mistake_in_the_settings_is_named(gpt2prof, tmp_path, text, words):
     (tmp_path / "gpt2prof.toml").write_text(text)
@@ -93,6 +108,48 @@ def test_doctor_gives_the_remedy_for_a_missing_compiler(gpt2prof, tmp_path):
     done = gpt2prof("doctor")
     assert_refused(done, "nvcc")
     assert "correct [tools] nvcc" in done.stdout
+
+
+def test_doctor_gives_the_remedy_for_a_missing_pytorch(monkeypatch):
+    monkeypatch.setattr(discovery, "torch_folder", lambda: None)
+    monkeypatch.setattr(doctor, "version", lambda _: importlib.metadata.version("no-such-package"))
+    (finding,) = [finding for finding in doctor.examine({}) if finding.item == "PyTorch"]
+    assert "pytorch.org" in finding.detail
+
+
+def test_a_tools_path_is_relative_to_the_settings_file(tmp_path, monkeypatch):
+    (tmp_path / "gpt2prof.toml").write_text('[tools]\nncu = "nsight/ncu"')
+    (tmp_path / "kernels").mkdir()
+    monkeypatch.chdir(tmp_path / "kernels")
+    assert Project.here().config.tools.chosen() == {"ncu": str(tmp_path / "nsight" / "ncu")}
+
+
+def saved_run(path, created="2026-11-02T10:00:00+00:00", **fields):
+    run = RunFolder(path)
+    run.save(Manifest(tool_version="0", created=created, **fields))
+    return run
+
+
+def test_resuming_takes_up_a_tools_path_and_a_longer_timeout(gpt2prof, tmp_path):
+    run = saved_run(tmp_path / "run", settings=Settings(checkpoint=__file__, timeout_s=5))
+    (tmp_path / "gpt2prof.toml").write_text('[tools]\nncu = "/opt/ncu"')
+    gpt2prof("run", "--resume", "run")
+    assert run.load().settings == Settings(checkpoint=__file__, timeout_s=5, tool_paths={"ncu": "/opt/ncu"})
+    gpt2prof("run", "--resume", "run", "--timeout", "300")
+    assert run.load().settings.timeout_s == 300
+
+
+def test_a_renamed_run_does_not_become_the_latest(tmp_path):
+    saved_run(tmp_path / "before-tiling")
+    latest = saved_run(tmp_path / "20261103-100000", "2026-11-03T10:00:00+00:00")
+    assert RunFolder.find(None, tmp_path) == latest
+
+
+def test_a_run_without_times_is_no_success():
+    steps = {"verify": Step(state="passed"), "timing": Step(state="unavailable", detail="too slow")}
+    manifest = Manifest(tool_version="0", created="", variants=[VariantRecord(name="req_0", steps=steps)])
+    with pytest.raises(InputError, match="req_0 is not timed: too slow"):
+        conclude(manifest)
 
 
 if __name__ == "__main__":

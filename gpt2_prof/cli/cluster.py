@@ -7,18 +7,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.cli.common import (
+    BUDGET_S,
+    TIMEOUT_S,
     Arch,
     BaselineDir,
+    Budget,
+    Counters,
+    NcuSet,
+    Resume,
     Shapes,
+    Timeout,
     Variants,
     Weights,
     WorkspaceDir,
     open_workspace,
     print_table,
+    refuse_with_resume,
     say,
 )
-from gpt2_prof.cli.kernels import NcuSet, Timeout, conclude, show_failed_checks
+from gpt2_prof.cli.kernels import conclude, show_failed_checks
 from gpt2_prof.errors import InputError
+from gpt2_prof.paths import typed_path
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -29,13 +38,6 @@ commands = typer.Typer()
 Run = Annotated[
     str | None,
     typer.Argument(metavar="[RUN]", help="A run's name or folder. Default: the latest that was submitted."),
-]
-Counters = Annotated[NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")]
-Budget = Annotated[
-    float,
-    typer.Option(
-        min=0.1, max=600, metavar="SECONDS", help="Time to spend timing each variant at each shape."
-    ),
 ]
 Tools = Annotated[
     list[str] | None,
@@ -57,16 +59,17 @@ def with_tools(project: "Project", assignments: list[str] | None) -> "Project":
             raise InputError(
                 f"--tool {assignment!r} can't be used; write nvcc, nsys, ncu or compute-sanitizer, then =PATH"
             )
-        chosen[name.replace("-", "_")] = str(Path(path).expanduser().absolute())
+        chosen[name.replace("-", "_")] = str(typed_path(path).absolute())
     tools = project.config.tools.model_copy(update=chosen)
     return replace(project, config=project.config.model_copy(update={"tools": tools}))
 
 
 def submitted_run(name: str | None, project: "Project") -> "RunFolder":
+    from gpt2_prof.cluster.ledger import submitted_at
     from gpt2_prof.runs.folder import RunFolder
 
     if name is None and (runs := [run for run in RunFolder.all(project.runs_dir) if run.slurm.is_dir()]):
-        return max(runs, key=lambda run: run.slurm.stat().st_mtime)
+        return max(runs, key=submitted_at)
     return RunFolder.find(name, project.runs_dir)
 
 
@@ -139,12 +142,9 @@ def submit(
     shapes: Shapes = None,
     weights: Weights = None,
     counters: Counters = NcuSet.named,
-    budget: Budget = 6,
-    timeout: Timeout = 60,
-    resume: Annotated[
-        str | None,
-        typer.Option(metavar="RUN", help="Finish this run as it was set up, and retry its missing tools."),
-    ] = None,
+    budget: Budget = BUDGET_S,
+    timeout: Timeout = TIMEOUT_S,
+    resume: Resume = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start anew even if the same run is unfinished.")
     ] = False,
@@ -161,13 +161,14 @@ def submit(
     from gpt2_prof.cluster import by_hand, scripts, slurm, submission
     from gpt2_prof.cluster.site import load_site
     from gpt2_prof.cluster.stages import STAGES
+    from gpt2_prof.measure.pipeline import require_weights
     from gpt2_prof.measure.prepare import Request
     from gpt2_prof.paths import cache_dir, exclusive
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
-    if resume and (variants or shapes or weights or fresh):
-        raise InputError("--resume keeps the run's own variants, shapes and weights; leave those out")
+    if resume:
+        refuse_with_resume(counters, budget, variants, shapes, weights, fresh, baseline)
     project = with_tools(Project.here(workspace), tool)
     flags = {
         "site": site,
@@ -193,10 +194,12 @@ def submit(
 
     slurm.require_slurm()
     scripts.check_folder(work.path if isinstance(work, RunFolder) else project.runs_dir)
+    if isinstance(work, RunFolder):
+        require_weights(work.load())
     submission.check_modules(place)
     with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
         run = work if isinstance(work, RunFolder) else submission.find_or_prepare(work, fresh, say)
-    submission.queue_jobs(run, place, stages, project.home, project.config.tools.chosen(), say)
+    submission.queue_jobs(run, place, stages, project.home, project.config.tools.chosen(), say, timeout)
     if wait:
         show_status(run, project, wait, team)
     else:
@@ -253,8 +256,8 @@ def prepare_job(
     weights: Weights = None,
     tool: Tools = None,
     counters: Counters = NcuSet.named,
-    budget: Budget = 6,
-    timeout: Timeout = 60,
+    budget: Budget = BUDGET_S,
+    timeout: Timeout = TIMEOUT_S,
     workspace: WorkspaceDir = None,
     baseline: BaselineDir = None,
 ) -> None:

@@ -1,10 +1,13 @@
 """Options and output that several commands share."""
 
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from gpt2_prof.errors import InputError
 
 if TYPE_CHECKING:
     from gpt2_prof.workspace.project import Project
@@ -37,6 +40,40 @@ Weights = Annotated[
 Arch = Annotated[
     str | None, typer.Option("--arch", metavar="sm_NN", help="Default: this machine's GPU, or else sm_86.")
 ]
+
+
+class NcuSet(StrEnum):
+    named = "named"
+    full = "full"
+
+
+BUDGET_S, TIMEOUT_S = 6, 60
+Counters = Annotated[NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")]
+Budget = Annotated[
+    float,
+    typer.Option(
+        min=0.1, max=600, metavar="SECONDS", help="Time to spend timing each variant at each shape."
+    ),
+]
+Timeout = Annotated[
+    float,
+    typer.Option(
+        min=1, max=3600, metavar="SECONDS", help="How long one op or pass may take before it counts as hung."
+    ),
+]
+Resume = Annotated[
+    str | None,
+    typer.Option(metavar="RUN", help="Finish this run as it was set up, and retry its missing tools."),
+]
+
+
+def refuse_with_resume(counters: NcuSet, budget: float, *others: object) -> None:
+    """`others` are the flags that are false unless given."""
+    if counters is not NcuSet.named or budget != BUDGET_S or any(others):
+        raise InputError(
+            "--resume keeps the run's own kernels, shapes, weights and measuring options; "
+            "leave those out (--timeout can be raised)"
+        )
 
 
 def say(message: str) -> None:

@@ -1,20 +1,27 @@
 """The commands that take kernels through the pipeline on this machine."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpt2_prof.cli.common import (
+    BUDGET_S,
+    TIMEOUT_S,
     Arch,
     BaselineDir,
+    Budget,
+    Counters,
+    NcuSet,
+    Resume,
     Shapes,
+    Timeout,
     Variants,
     Weights,
     WorkspaceDir,
     open_workspace,
     print_table,
+    refuse_with_resume,
     say,
 )
 from gpt2_prof.errors import CheckFailed, InputError
@@ -24,19 +31,6 @@ if TYPE_CHECKING:
     from gpt2_prof.runs.manifest import Manifest
 
 commands = typer.Typer()
-
-
-class NcuSet(StrEnum):
-    named = "named"
-    full = "full"
-
-
-Timeout = Annotated[
-    float,
-    typer.Option(
-        min=1, max=3600, metavar="SECONDS", help="How long one op or pass may take before it counts as hung."
-    ),
-]
 
 
 @commands.command()
@@ -94,12 +88,14 @@ def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
 
 
 def conclude(manifest: "Manifest") -> None:
-    """Set the exit status. A missing profiler is only a remark; a variant left unverified is no success."""
+    """Set the exit status. A missing profiler is only a remark; a variant that could not be verified or timed is no success."""
     if failed := [f"{v.name} ({', '.join(v.failed_steps)})" for v in manifest.variants if v.failed_steps]:
         raise CheckFailed(f"failed: {', '.join(failed)}")
     for variant in manifest.variants:
         if variant.state("verify") != "passed":
             raise InputError(f"{variant.name} is not verified: {variant.steps['verify'].detail}")
+        if variant.state("timing") == "unavailable":
+            raise InputError(f"{variant.name} is not timed: {variant.steps['timing'].detail}")
 
 
 @commands.command()
@@ -107,7 +103,7 @@ def verify(
     variants: Variants = None,
     shapes: Shapes = None,
     weights: Weights = None,
-    timeout: Timeout = 60,
+    timeout: Timeout = TIMEOUT_S,
     arch: Arch = None,
     workspace: WorkspaceDir = None,
     baseline: BaselineDir = None,
@@ -151,20 +147,10 @@ def run(
     variants: Variants = None,
     shapes: Shapes = None,
     weights: Weights = None,
-    ncu_set: Annotated[
-        NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")
-    ] = NcuSet.named,
-    budget: Annotated[
-        float,
-        typer.Option(
-            min=0.1, max=600, metavar="SECONDS", help="Time to spend timing each variant at each shape."
-        ),
-    ] = 6,
-    timeout: Timeout = 60,
-    resume: Annotated[
-        str | None,
-        typer.Option(metavar="RUN", help="Finish this run as it was set up, and retry its missing tools."),
-    ] = None,
+    counters: Counters = NcuSet.named,
+    budget: Budget = BUDGET_S,
+    timeout: Timeout = TIMEOUT_S,
+    resume: Resume = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start anew even if the same run was interrupted.")
     ] = False,
@@ -179,7 +165,7 @@ def run(
     Example: gpt2prof run baseline req_1+req_3 --shape 4x64
     """
     from gpt2_prof.analysis.summary import summary_table
-    from gpt2_prof.measure.pipeline import execute
+    from gpt2_prof.measure.pipeline import amend, execute, require_weights
     from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS
@@ -188,14 +174,15 @@ def run(
 
     folder: RunFolder | None
     if resume:
-        if variants or shapes or weights or fresh:
-            raise InputError("--resume keeps the run's own variants, shapes and weights; leave those out")
-        folder = RunFolder.find(resume, Project.here(workspace).runs_dir)
+        refuse_with_resume(counters, budget, variants, shapes, weights, fresh, arch, baseline)
+        project = Project.here(workspace)
+        folder = RunFolder.find(resume, project.runs_dir)
+        require_weights(folder.load())
+        amend(folder, project.config.tools.chosen(), timeout)
     else:
         project, space, names = open_workspace(workspace, baseline, variants)
-        counters = "full" if ncu_set is NcuSet.full else "named"
         request = Request(
-            project, space, names, choose_arch(arch), shapes, weights, counters, budget, timeout
+            project, space, names, choose_arch(arch), shapes, weights, counters.value, budget, timeout
         )
         gpu = require_gpu()
         folder = None if fresh else find_resumable(request, project.runs_dir)

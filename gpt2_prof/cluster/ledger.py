@@ -47,6 +47,11 @@ def submitted_jobs(run: RunFolder) -> list[Job]:
     return _read(Ledger, _ledger_file(run)).jobs if _ledger_file(run).exists() else []
 
 
+def submitted_at(run: RunFolder) -> float:
+    """Jobs write into the folder all the time, so its own date serves only for those queued by hand."""
+    return (_ledger_file(run) if _ledger_file(run).exists() else run.slurm).stat().st_mtime
+
+
 def _others(run: RunFolder, job: Job) -> list[Job]:
     return [other for other in submitted_jobs(run) if other.name != job.name]
 

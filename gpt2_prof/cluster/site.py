@@ -2,6 +2,7 @@
 
 import os
 import re
+import string
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -110,7 +111,8 @@ def _check_partition_has_our_gpu(site: Site) -> None:
     """A build for the wrong GPU would otherwise show only after the wait in the queue."""
     for name, path in bundled_sites().items():
         other = Site.model_validate(read_toml(path))
-        if other.partition and site.partition.startswith(other.partition) and other.arch != site.arch:
+        family = other.partition.rstrip(string.digits)  # gpuA100x4 and gpuA100x8 have the same GPU
+        if family and site.partition.startswith(family) and other.arch != site.arch:
             raise InputError(
                 f"{site.partition} needs a build for {other.arch}, not {site.arch}; add --site {name}"
             )

@@ -13,6 +13,7 @@ from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage, has_work
 from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
 from gpt2_prof.errors import CheckFailed, InputError
+from gpt2_prof.measure.pipeline import amend
 from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
 from gpt2_prof.paths import exclusive, write_atomically
 from gpt2_prof.runs.folder import RunFolder
@@ -96,7 +97,13 @@ def _settled_statuses(run: RunFolder) -> Statuses:
 
 
 def queue_jobs(
-    run: RunFolder, site: Site, stages: Sequence[Stage], home: Path, tool_paths: dict[str, str], say: Say
+    run: RunFolder,
+    site: Site,
+    stages: Sequence[Stage],
+    home: Path,
+    tool_paths: dict[str, str],
+    say: Say,
+    timeout_s: float = 0,
 ) -> None:
     """Queue those of `stages` that have work left and no job yet."""
     with exclusive(run.slurm / ".lock"):
@@ -115,9 +122,8 @@ def queue_jobs(
             status.job.id for status in statuses.values() if status.outcome == "doomed" and status.job.id
         ]:
             slurm.scancel(doomed)
-        if tool_paths and not active:
-            manifest.settings.tool_paths |= tool_paths
-            run.save(manifest)
+        if not active:
+            amend(run, tool_paths, timeout_s)
 
         for stage in stages:
             if stage in active:

@@ -19,7 +19,7 @@ from gpt2_prof.model import Shape
 from gpt2_prof.paths import exclusive
 from gpt2_prof.processes import KERNEL_SWITCHES, START_UP_S, python_module, run_child, side_by_side
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import PROFILE_STEPS, Gpu, Manifest, Step
+from gpt2_prof.runs.manifest import PROFILE_STEPS, Gpu, Manifest, Settings, Step
 from gpt2_prof.toolchain.gpu import driver_version, require_gpu, takes_several_processes
 
 Say = Callable[[str], None]
@@ -43,6 +43,26 @@ def sole_use_of(run: RunFolder) -> Iterator[None]:
                 previous = signal.signal(ending, lambda number, _: sys.exit(128 + number))
                 stack.callback(signal.signal, ending, previous)
         yield
+
+
+def amend(run: RunFolder, tool_paths: Mapping[str, str], timeout_s: float) -> None:
+    """Take up the two remedies that a step without a verdict may name: a tool's path, and more time."""
+    recorded = run.load().settings
+    # The default is no request: it must not undo a shorter limit that the run was given.
+    longer = timeout_s > recorded.timeout_s and timeout_s != Settings().timeout_s
+    if longer or not tool_paths.items() <= recorded.tool_paths.items():
+        with sole_use_of(run):
+            manifest = run.load()
+            manifest.settings.tool_paths |= tool_paths
+            manifest.settings.timeout_s = timeout_s if longer else recorded.timeout_s
+            run.save(manifest)
+
+
+def require_weights(manifest: Manifest) -> None:
+    if manifest.origin == "imported":
+        raise InputError("an imported run has no kernels to measure; start a new run")
+    if not Path(manifest.settings.checkpoint).is_file():
+        raise InputError(f"this run's weights ({manifest.settings.weights}) are not here; start a new run")
 
 
 def adopt_gpu(manifest: Manifest, gpu: Gpu) -> None:
@@ -135,12 +155,10 @@ def execute(
     run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str, Runner] = RUNNERS
 ) -> Manifest:
     """Do those of `steps` that have no verdict yet."""
+    require_weights(run.load())
+    gpu = require_gpu()
     with sole_use_of(run):
-        manifest, gpu = run.load(), require_gpu()
-        if not Path(manifest.settings.checkpoint).is_file():
-            raise InputError(
-                f"this run's weights ({manifest.settings.weights}) are not here; start a new run"
-            )
+        manifest = run.load()
         adopt_gpu(manifest, gpu)
         run.save(manifest)
 

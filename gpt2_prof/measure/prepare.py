@@ -14,6 +14,7 @@ from gpt2_prof.errors import InputError
 from gpt2_prof.measure.checkpoint import read_config
 from gpt2_prof.measure.weights import find_checkpoint
 from gpt2_prof.model import Shape
+from gpt2_prof.paths import typed_path
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import RunFolder, now, write_record
 from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantRecord
@@ -75,7 +76,7 @@ class Request:
             )
         return Settings(
             shapes=[str(shape) for shape in shapes],
-            weights=Path(weights).name if Path(weights).expanduser().exists() else weights,
+            weights=Path(weights).name if typed_path(weights).exists() else weights,
             checkpoint=str(checkpoint),
             model=model,
             arch=self.arch,

@@ -27,7 +27,7 @@ def gelu(x: Tensor) -> Tensor:
 
 def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
     """(B, T, 3C) to Q, K and V of (B, NH, T, C/NH)."""
-    return qkv.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+    return torch.unflatten(qkv, 2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
 
 
 def attention(qkv: Tensor, heads: int, causal: bool = True) -> Tensor:

@@ -26,6 +26,8 @@ from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step, VariantRecord
 from gpt2_prof.runs.records import Timing, Verification
 from gpt2_prof.toolchain.discovery import require_tool, tool_output, tool_version
 
+Command = list[str | Path]
+
 TIMING_ROUNDS = 3
 SANITIZER_VOCAB = 1000  # with one block: the sanitizers are up to a thousand times slower
 FLOOD_BYTES = 50_000
@@ -140,7 +142,7 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     log, job = task.run.sanitizer_log(task.variant.name, tool), task.passes("sanitizer")
     log.unlink(missing_ok=True)
     # The log is named relative to the child's folder, since `%` in a path is a pattern to these tools.
-    under = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
+    under: Command = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
     # From 2026.1 the default also counts the driver's own log lines, which a library's harmless probing can write.
     under += ["--report-api-errors", "explicit"]
     shapes = (
@@ -199,7 +201,7 @@ def run_nsys(task: Task) -> Step:
     export.unlink(missing_ok=True)
     # Exported under another name first, so that no export with an environment in it is ever left in place.
     fresh = export.with_name("fresh.sqlite")
-    under = [nsys, "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--cuda-graph-trace=node"]
+    under: Command = [nsys, "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "--cuda-graph-trace=node"]
     if "--discard-environment" in tool_output(nsys, "profile", "--help"):
         under.append("--discard-environment=true")
     under += ["-f", "true", "--export=sqlite", "-o", fresh.stem]
@@ -222,7 +224,7 @@ def run_ncu(task: Task) -> Step:
     report = export.with_suffix(".ncu-rep")
     for stale in (export, report):
         stale.unlink(missing_ok=True)
-    under = [
+    under: Command = [
         ncu,
         "--clock-control",
         "none",
@@ -238,7 +240,7 @@ def run_ncu(task: Task) -> Step:
     made = task.make(task.passes("ncu"), under, slowdown=10)
     if made.timing is None or not made.ending.ok or not report.exists():
         raise task.refusal(made.ending)
-    to_csv = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]
+    to_csv: Command = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]
     if not (ending := run_child(to_csv, export, START_UP_S, profiler_environment())).ok:
         raise task.refusal(ending)
     return Step(state="passed", detail=f"{len(read_ncu(export).launches)} launches")

@@ -11,7 +11,7 @@ import numpy as np
 from gpt2_prof.errors import InputError
 from gpt2_prof.measure.checkpoint import Floats, is_per_layer, padded, read_config, write_checkpoint
 from gpt2_prof.model import ModelConfig
-from gpt2_prof.paths import cache_dir
+from gpt2_prof.paths import cache_dir, typed_path
 
 RANDOM = "random"
 HUB_FILES = ("config.json", "model.safetensors")
@@ -30,7 +30,7 @@ def find_checkpoint(weights: str) -> Path:
     """`random`, a .bin checkpoint, a Transformers folder, or a name on the Hugging Face hub."""
     if weights == RANDOM:
         return random_checkpoint(ModelConfig())
-    path = Path(weights).expanduser()
+    path = typed_path(weights)
     if path.is_file():
         read_config(path)
         return path.resolve()
@@ -93,7 +93,8 @@ def transformers_config(folder: Path) -> ModelConfig:
         raise InputError(
             f"{folder} has no usable config.json; use a GPT-2 folder saved by Transformers"
         ) from error
-    return ModelConfig(*sizes, padded(sizes[1]))
+    positions, vocab, layers, heads, channels = sizes
+    return ModelConfig(positions, vocab, layers, heads, channels, padded(vocab))
 
 
 def convert(folder: Path) -> Path:

@@ -1,6 +1,8 @@
 """The one class that knows where things lie in a run folder."""
 
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -21,6 +23,14 @@ def now() -> str:
 
 def write_record(path: Path, record: BaseModel) -> None:
     write_atomically(path, record.model_dump_json(indent=1) + "\n")
+
+
+def _created(manifest: Path) -> str:
+    """A damaged manifest goes by its file's date, so that an older run is never taken for the latest."""
+    with suppress(OSError), manifest.open("rb") as file:
+        if match := re.search(rb'"created":\s*"([ -~]*?)"', file.read(4096)):
+            return match[1].decode()
+    return datetime.fromtimestamp(manifest.lstat().st_mtime, UTC).isoformat(timespec="seconds")
 
 
 @dataclass(frozen=True)
@@ -44,10 +54,9 @@ class RunFolder:
 
     @classmethod
     def all(cls, runs_dir: Path) -> list["RunFolder"]:
-        """Newest first."""
-        return [
-            cls(found.parent.resolve()) for found in sorted(runs_dir.glob("*/manifest.json"), reverse=True)
-        ]
+        """Newest first, whatever they have been renamed to."""
+        manifests = sorted(runs_dir.glob("*/manifest.json"), key=lambda path: (_created(path), path), reverse=True)
+        return [cls(path.parent.resolve()) for path in manifests]
 
     @classmethod
     def find(cls, name: str | Path | None, runs_dir: Path) -> "RunFolder":

@@ -9,9 +9,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from glob import glob
+from itertools import chain
 from pathlib import Path
 
 from gpt2_prof.errors import InputError
+from gpt2_prof.paths import typed_path
 
 HPC_SDK = "/opt/nvidia/hpc_sdk/Linux_*/*"
 NSIGHT_COMPUTE_HOMES = (
@@ -57,10 +59,12 @@ def _candidates(name: str) -> Iterator[str | Path | None]:
 
 def find_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path | None:
     """The path that the user chose, else the tool on PATH, else in NVIDIA's usual places."""
-    candidates = [Path(chosen[name]).expanduser()] if chosen and name in chosen else _candidates(name)
-    return next(
-        (Path(c).absolute() for c in candidates if c and Path(c).is_file() and os.access(c, os.X_OK)), None
-    )
+    candidates = [typed_path(chosen[name])] if chosen and name in chosen else _candidates(name)
+    programs = (Path(c).absolute() for c in candidates if c and Path(c).is_file() and os.access(c, os.X_OK))
+    first = next(programs, None)
+    if first and name in ("nsys", "ncu"):  # a toolkit has launchers for these even where it lacks them
+        return next((path for path in chain([first], programs) if tool_version(path) != "unknown"), first)
+    return first
 
 
 def require_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path:

@@ -39,7 +39,8 @@ def examine(chosen: Mapping[str, str]) -> list[Finding]:
         raise InputError(f"{name} is not on PATH; {remedy}")
 
     def torch() -> str:
-        return f"{version('torch')} at {require_cuda_torch()}"
+        folder = require_cuda_torch()
+        return f"{version('torch')} at {folder}"
 
     def gpu() -> str:
         found = require_gpu()

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gpt2_prof.errors import InputError
+from gpt2_prof.paths import typed_path
 
 CONFIG_NAME = "gpt2prof.toml"
 MAX_CONFIG_BYTES = 1 << 20
@@ -65,6 +66,9 @@ def load_config(path: Path) -> Config:
     if not path.exists():
         return Config()
     try:
-        return Config.model_validate(read_toml(path))
+        config = Config.model_validate(read_toml(path))
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}; docs/configuration.md lists the keys") from error
+    # These are used from other folders, and by jobs.
+    config.tools = ToolPaths(**{key: str(path.parent / typed_path(tool)) for key, tool in config.tools if tool})
+    return config

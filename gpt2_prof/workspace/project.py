@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpt2_prof.paths import typed_path
 from gpt2_prof.workspace.config import CONFIG_NAME, Config, load_config
 
 
@@ -27,9 +28,9 @@ class Project:
 
     def path(self, setting: str) -> Path:
         """A path from the settings file, which is relative to that file."""
-        return self.config_dir / Path(setting).expanduser()
+        return self.config_dir / typed_path(setting)
 
     @property
     def runs_dir(self) -> Path:
         config = self.config if self.config_dir == self.home else load_config(self.home / CONFIG_NAME)
-        return self.home / Path(config.runs).expanduser()
+        return self.home / typed_path(config.runs)

@@ -96,6 +96,7 @@ def test_flags_win_over_settings_which_win_over_a_site_file(tmp_path):
         ({"time": "an hour"}, "00:30:00"),
         ({"arch": "a40"}, "sm_86"),
         ({"partition": "gpuH200x8-interactive"}, "--site delta-h200"),
+        ({"partition": "gpuA100x8"}, "--site delta-a100"),
         ({"account": "a\n#SBATCH --exclusive"}, "account"),
         ({"account": "a --exclusive"}, "account"),
         ({"constraint": 'a" --exclusive "'}, "constraint"),

@@ -1,5 +1,6 @@
 """Answers that a small healthy Slurm never gives, played by scripts that print what a real one prints."""
 
+import os
 import time
 
 import pytest
@@ -7,6 +8,7 @@ from cluster_samples import prepared_run
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpt2_prof.cli.cluster import submitted_run
 from gpt2_prof.cluster import progress, slurm
 from gpt2_prof.cluster.job import require_variant_to_profile, run_job
 from gpt2_prof.cluster.ledger import Job, Receipt, latest_jobs, receipts, remember, save_receipt
@@ -15,6 +17,7 @@ from gpt2_prof.cluster.stages import STAGES
 from gpt2_prof.cluster.status import job_statuses
 from gpt2_prof.cluster.submission import cancel_jobs, queue_jobs
 from gpt2_prof.errors import InputError
+from gpt2_prof.workspace.project import Project
 
 TIMED_OUT = "Socket timed out on send/recv operation"
 FIRST = Job(stage="correctness", name="first", id="7", since=1)
@@ -142,6 +145,24 @@ def test_a_job_left_pending_behind_a_timed_out_one_is_replaced(run, commands):
 def test_a_run_is_not_resumed_on_another_gpu(run):
     with pytest.raises(InputError, match="built for sm_86"):
         queue_jobs(run, Site(arch="sm_80"), list(STAGES), run.path, {}, lambda _: None)
+
+
+def test_a_run_whose_weights_are_gone_is_refused_before_the_queue(run, commands, gpt2prof):
+    done = gpt2prof("submit", "--site", "generic", "--resume", run.path)
+    assert done.returncode == 2
+    assert "weights" in done.stderr
+    assert commands.calls("sbatch") == []
+
+
+def test_the_default_run_is_the_last_submitted_and_not_the_last_busy(run, tmp_path, monkeypatch):
+    later = prepared_run(tmp_path, "/absent")
+    for moment, one in enumerate([run, later]):
+        remember(one, FIRST)
+        for path in (one.slurm, *one.slurm.iterdir()):
+            os.utime(path, (moment, moment))
+    save_receipt(run, Receipt(**dict(FIRST)))
+    monkeypatch.chdir(tmp_path)
+    assert submitted_run(None, Project.here()) == later
 
 
 def test_a_refused_scancel_is_not_called_a_cancellation(run, commands):
