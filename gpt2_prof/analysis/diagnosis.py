@@ -68,11 +68,17 @@ def near_floor(part: Part, results: Results) -> Diagnosis | None:
     ceilings, share = results.ceilings, part.of_floor
     if not (ceilings and part.work and share and share >= NEAR_FLOOR):
         return None
-    if ceilings.memory_bound(part.work, part.tensor):
+    l2 = results.manifest.gpu.l2_bytes if results.manifest.gpu else None
+    fits = bool(l2 and part.work.bytes < l2)
+    memory_bound = ceilings.memory_bound(part.work, part.tensor)
+    if share > 1.2 and not (memory_bound and fits):
+        evidence = (
+            f"it is {times(share)} faster than its floor, so it does less, or cheaper, work than that assumes"
+        )
+        return Diagnosis("floor", "nothing that the floor counts", evidence, MAIN, fault=False)
+    if memory_bound:
         moved = f"it moves its bytes at {bandwidth(part.bytes_per_s or 0)}"
         if share > 0.97:
-            l2 = results.manifest.gpu.l2_bytes if results.manifest.gpu else None
-            fits = l2 and part.work.bytes < l2
             why = f"its {size(part.work.bytes)} fit in L2" if fits else "L2 can hold part of its input"
             where = "above" if share > 1.03 else "level with"
             evidence = f"{moved}, {where} DRAM's ceiling, which is possible because {why}"
@@ -120,7 +126,7 @@ def uncoalesced(part: Part, results: Results) -> Diagnosis | None:
     if excess < WASTEFUL or not per_request:
         return None
     kind = "load" if access == "ld" else "store"
-    evidence = f"a warp's {kind} touches {per_request:.3g} sectors"
+    evidence = f"a warp's average {kind} touches {per_request:.3g} sectors"
     if c.sector_excess and (c.sectors("st") or 0) < 0.02 * (c.sectors() or 0):
         evidence += f" against an ideal {per_request / excess:.2g}"
     elif c.sector_excess:

@@ -15,6 +15,8 @@ from gpt2_prof.model import ModelConfig, Shape
 Row = Mapping[str, Any]
 
 SOFTMAX = re.compile("softmax", re.IGNORECASE)
+TENSOR_NAME = re.compile("tf32|tensorop|wg?mma")
+FP32_NAME = re.compile("sgemm|ffma|simt")  # as cuBLAS names its kernels
 LAYOUT = re.compile("permute|split_heads|merge_heads", re.IGNORECASE)
 
 
@@ -165,7 +167,7 @@ class Profiler:
     shape: str | None
     model: ModelConfig
     ceilings: Ceilings | None
-    tf32: bool  # stands in for the tensor counter where ncu didn't run
+    tf32: bool | None  # what the build says of the variant, where there was one
     first_calls_only: bool  # ncu saw one call of each part, as in our own runs
 
     def from_trace(
@@ -221,6 +223,14 @@ class Profiler:
         whole_pass = self.first_calls_only or passes > 0
         return Profile(self.variant, self.shape, "ncu", parts, None, whole_pass) if parts else None
 
+    def _on_tensor_cores(self, kernel: str, counters: Counters | None, flops_per_s: float) -> bool | None:
+        """By the best evidence at hand. Without any, a product has no floor."""
+        if counters and counters.uses_tensor_cores is not None:
+            return counters.uses_tensor_cores
+        if TENSOR_NAME.search(kernel) or (self.ceilings and flops_per_s > self.ceilings.fp32):
+            return True
+        return False if FP32_NAME.search(kernel) else self.tf32
+
     def _part(
         self,
         name: str,
@@ -232,14 +242,17 @@ class Profiler:
         kernel, blocks, threads, _, kernel_full = max(ms_by_kernel, key=ms_by_kernel.__getitem__)
         work = work_of(name, Shape.parse(self.shape), self.model) if self.shape else None
         counters = Counters.merged(profiled) if profiled else None
-        seen = counters.uses_tensor_cores if counters else None
-        tensor = name in PRODUCTS and (self.tf32 if seen is None else seen)
-        floor = self.ceilings.floor_ms(work, tensor) if work and self.ceilings else None
+        ms = sum(ms_by_kernel.values())
+        rate = 1000 * work.flops * calls / ms if work and calls else 0
+        tensor = name in PRODUCTS and self._on_tensor_cores(kernel_full or kernel, counters, rate)
+        floor = (
+            self.ceilings.floor_ms(work, tensor) if work and self.ceilings and tensor is not None else None
+        )
         return Part(
             name,
             self.variant,
             self.shape,
-            sum(ms_by_kernel.values()),
+            ms,
             calls,
             launches,
             kernel,
@@ -249,6 +262,6 @@ class Profiler:
             frozenset(ms_by_kernel),
             counters,
             work,
-            tensor,
+            bool(tensor),
             floor * calls if floor and calls else None,
         )

@@ -42,7 +42,7 @@ class Basis:
     @property
     def idle_ms(self) -> float:
         timeline = self.best.host.timeline
-        return timeline.idle_ms if timeline and self.shape else 0.0
+        return timeline.idle_ms if timeline else 0.0
 
     @property
     def ms(self) -> float:

@@ -16,7 +16,7 @@ MAX_BYTES = 16 << 20
 GROUP_SIZE = 128  # the usual one for int4 weights; its speed and its accuracy are quoted together
 PEERS = {
     "cublas-fp16": "cuBLAS in FP16",
-    "cublas-tf32": "the same result by way of cuBLAS in TF32",
+    "cublas-tf32": "the equivalent cuBLAS calls in TF32",
     "cublas-fp32": "cuBLAS in FP32",
 }
 

@@ -128,7 +128,9 @@ def _profiles(db: Database, manifest: Manifest, ceilings: Ceilings | None) -> di
             (rows[0], Counters(rows[0]["kernel"] or "", {row["metric"]: row["value"] for row in rows}))
             for rows in _grouped(metrics.get(key, []), "launch_id").values()
         ]
-        tf32, measured = variant.precision == "tf32", manifest.origin == "measured"
+        plain = False if variant.name == BASELINE else None
+        tf32 = variant.precision == "tf32" if variant.precision else plain
+        measured = manifest.origin == "measured"
         profiler = Profiler(variant.name, key[1], manifest.settings.model, ceilings, tf32, measured)
         if key in launches:
             profiles[key] = profiler.from_trace(launches[key], api_calls.get(key, []), profiled)

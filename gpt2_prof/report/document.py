@@ -105,7 +105,8 @@ def _title(results: Results, assignment: Assignment, team: str, recorded: bool) 
     manifest = results.manifest
     when = f"{manifest.origin} {manifest.created[:10]}"
     milestone = f"{assignment.course} {assignment.milestone}".strip()
-    context = " · ".join([milestone, results.gpu_name or "GPU not named", when])
+    weights = "random weights" if manifest.settings.weights == "random" else ""
+    context = " · ".join(filter(None, [milestone, results.gpu_name or "GPU not named", weights, when]))
     source = (
         "Recorded run of gpt2prof’s own kernels"
         if recorded

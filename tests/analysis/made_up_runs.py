@@ -89,6 +89,7 @@ class Variant:
     rounds: tuple = (1.0, 1.002, 0.998)
     states: dict = field(default_factory=dict)
     source: str = "a"
+    precision: str | None = "fp32"
 
     def kernel(self, part, shape):
         return self.kernels.get((part, shape), self.kernels.get(part, Kernel()))
@@ -170,7 +171,9 @@ def made_up(variants, shapes=(SMALL, LARGE), without=(), gpu=GPU, **manifest):
     insert("ceilings", [{"name": name, "value": value} for name, value in rates.items()])
     for name, variant in variants.items():
         steps = {step: variant.states.get(step, Step(state="passed")) for step in STEPS}
-        records.append(VariantRecord(name=name, steps=steps, source_hash=variant.source))
+        records.append(
+            VariantRecord(name=name, steps=steps, source_hash=variant.source, precision=variant.precision)
+        )
         verdicts = {"passed": "clean", "failed": "failed", "unavailable": "incomplete"}
         insert(
             "sanitizers",

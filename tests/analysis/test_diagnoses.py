@@ -21,7 +21,7 @@ def diagnoses(kernel, **options):
 @pytest.mark.parametrize(
     ("kernel", "cause", "evidence"),
     [
-        (Kernel(sectors=32, l1=95), "uncoalesced", "8.00×"),
+        (Kernel(sectors=32, l1=95), "uncoalesced", "32 sectors against an ideal 4"),
         (Kernel(wavefronts=8, l1=95), "bank-conflicts", "8.00×"),
         (Kernel(blocks=8), "small-grid", "92 of the 100 SMs"),
         (

@@ -94,7 +94,7 @@ def test_two_to_four_proposals_each_bounded_by_less_than_the_pass(variants):
 
 
 def test_the_bottleneck_picks_the_proposal():
-    assert proposed({"baseline": Variant(gap_ns=90_000)})[0].entry.key == "cuda-graphs"
+    assert proposed({"baseline": Variant(gap_ns=900_000)})[0].entry.key == "cuda-graphs"
     assert proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})[0].entry.key == "fuse-gelu"
 
 

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up_runs import FIVE, LARGE, PLAIN, TILED, Variant, made_up
+from made_up_runs import FIVE, LARGE, PLAIN, TILED, Kernel, Variant, made_up
 
 from gpt2_prof.analysis.changes import best_combination, change_of
 from gpt2_prof.analysis.counters import Counters
@@ -10,6 +10,7 @@ from gpt2_prof.analysis.summary import summary_of
 from gpt2_prof.analysis.timing import Speedup, Timing
 from gpt2_prof.analysis.words import number, percent
 from gpt2_prof.analysis.work import MATMULS, ceilings_of, work_of
+from gpt2_prof.measure.ncu_metrics import ACTIVE
 from gpt2_prof.model import ModelConfig, Shape
 from gpt2_prof.runs.manifest import Step
 
@@ -126,3 +127,22 @@ def test_a_share_is_never_rounded_to_all_or_nothing():
         ">99.9%",
         "100%",
     ]
+
+
+def test_without_counters_or_a_build_a_product_gets_a_floor_only_on_evidence():
+    def fc(kernel):
+        variants = {"req_1": Variant({"fc": kernel}, precision=None)}
+        return made_up(variants, [LARGE], without=["counters"]).profiles["req_1", LARGE].parts["fc"]
+
+    assert fc(Kernel("mine")).floor_ms is None
+    assert fc(Kernel("mine", over_floor=2, tensor=50)).of_floor == pytest.approx(0.5, rel=0.01)  # beats FP32
+    assert fc(Kernel("ampere_sgemm")).of_floor == pytest.approx(0.5, rel=0.01)
+
+
+def test_a_trace_of_tensor_activity_is_not_use_of_tensor_cores():
+    def used(tensor, fma):
+        pipes = {"tensor": tensor, "fma": fma}
+        values = {f"sm__pipe_{pipe}_cycles_active{ACTIVE}": busy for pipe, busy in pipes.items()}
+        return Counters("k", values).uses_tensor_cores
+
+    assert used(4.7, 5) and not used(1.8, 19) and not used(0.1, 0.1)

@@ -160,3 +160,10 @@ def test_the_teams_proposals_take_the_first_places():
     assert proposals[0] == "Ours" and len(proposals) == 4 and not any("BF16" in title for title in proposals)
     with pytest.raises(InputError, match="no proposal"):
         blocks_of(results, "# Proposal: Ours (replaces bf61)")
+
+
+def test_split_k_is_judged_against_the_best_variant_that_does_not_split():
+    starved = TENSOR.having(["fcproj"], Kernel("mma", 6, blocks=12, tensor=30))
+    split = TENSOR.having(["fcproj"], Kernel("split", 2, blocks=96, tensor=30))
+    text = prose(section(blocks_of(made_up({"baseline": PLAIN, "req_1": starved, "op_10": split})), "op_10"))
+    assert "96 blocks for 100 SMs where req_1 launches 12" in text

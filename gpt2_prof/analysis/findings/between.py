@@ -237,7 +237,7 @@ def tensor_cores_starve(results: Results, assignment: Assignment) -> Iterator[Fi
     shape, ceilings, both = results.shapes[-1], results.ceilings, ("qk", "pv")
     profiles = [p for p in results.profiles_at(shape) if len(p.among(both)) == 2 and p.variant != BASELINE]
     by_pipe = [
-        [p for p in profiles if all(x.tensor == used for x in p.among((*both, "fc")))]
+        [p for p in profiles if all(x.counters and x.tensor == used for x in p.among((*both, "fc")))]
         for used in (False, True)
     ]
     if not (all(by_pipe) and ceilings and ceilings.tf32):

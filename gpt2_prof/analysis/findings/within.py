@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, main_fault, small_grid, underfilled_matmuls
 from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import Part
@@ -37,7 +38,8 @@ def equal_work(results: Results, assignment: Assignment) -> Iterator[Finding]:
             if len(pair := profile.among(names)) < 2:
                 continue
             fast, slow = sorted(pair, key=lambda part: part.ms)
-            if slow.ms < 1.3 * fast.ms or not (why := _why_slower(slow, fast, results)):
+            inherited = not any(slow is part for part in distinct_parts(results, slow.name, slow.shape))
+            if inherited or slow.ms < 1.3 * fast.ms or not (why := _why_slower(slow, fast, results)):
                 continue
             text = (
                 f"In {named(profile.variant)}{at(profile.shape)}, {noun(slow.name)} takes "
@@ -56,7 +58,8 @@ def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[Findi
         return
     for profile in results.profiles_at(results.shapes[0]):
         parts = underfilled_matmuls(profile, results)
-        if not (parts and results.sm_count):
+        library = any(overlay.technique == "cublas" for overlay in assignment.overlays_of(profile.variant))
+        if library or not (parts and results.sm_count):
             continue
         worst = max(parts, key=lambda part: part.ms)
         idle = sum(part.ms * (1 - (part.blocks or 0) / results.sm_count) for part in parts)

@@ -51,7 +51,7 @@ def _clocks(narrator: Narrator) -> str:
     )
 
 
-def _floors(results: Results) -> str | None:
+def _floors(results: Results, uncounted: bool) -> str | None:
     if not (
         results.ceilings and any(p.floor_ms for f in results.profiles.values() for p in f.parts.values())
     ):
@@ -62,9 +62,14 @@ def _floors(results: Results) -> str | None:
         if results.ceilings.measured
         else "The ceilings are data-sheet values, which real kernels don't reach."
     )
+    assumed = (
+        "; without counters, that is judged by its name, its speed and its variant's build"
+        if uncounted
+        else ""
+    )
     return (
-        f"{source} A kernel that uses tensor cores is held to the TF32 ceiling. Data that stays in L2 can "
-        "beat a floor."
+        f"{source} A kernel that uses tensor cores is held to the TF32 ceiling{assumed}. Data that stays "
+        "in L2 can beat a floor."
     )
 
 
@@ -163,7 +168,7 @@ def appendix(narrator: Narrator) -> list[Block]:
     return present(
         Heading("Appendix: method", numbered=False),
         Paragraph(_clocks(narrator), lead="Times."),
-        Paragraph(_floors(results) or "", lead="Floors."),
+        Paragraph(_floors(results, bool(narrator.lacking("ncu"))) or "", lead="Floors."),
         Paragraph(
             sentences(*(f"{brief(note, 600)}." for note in sanitizer_notes(results))), lead="Sanitizers."
         ),

@@ -141,7 +141,7 @@ def _reuse(part: Part) -> str | None:
         return None
     return (
         f"Coalescing alone would not cure it, because a thread makes {number(per_product, 2)} global loads "
-        "for each multiply-add: no loaded value is used twice."
+        "for each multiply-add: it keeps no value for a second use."
         if per_product > 1.9
         else f"A thread makes {number(per_product, 2)} global loads for each multiply-add, so little is "
         "reused."
@@ -195,7 +195,8 @@ def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -
         limit = f"is limited by {first.name}: {first.evidence}"
     elif first.cause == "uncoalesced" and c and (per_load := c.sectors_per_request()):
         again = next(
-            filter(narrator.first_time, ("repeats the fault", "is uncoalesced too")), "does likewise"
+            filter(narrator.first_time, ("repeats the fault", "is uncoalesced too")),
+            "scatters its loads as well",
         )
         limit = f"{again}, at {number(per_load)} sectors a load"
     else:

@@ -74,10 +74,7 @@ def _moving_bottleneck(results: Results) -> str | None:
     targets = listed(
         dict.fromkeys(f"{group_noun(largest(profile))}{at(profile.shape)}" for profile in fastest)
     )
-    return (
-        f"{text} Tuning there any further could save no more than that. The profile that counts is the one "
-        f"taken after each change, and it now points to {targets}."
-    )
+    return f"{text} Further tuning there could save no more than that; the largest cost is now {targets}."
 
 
 def _shape_sensitivity(results: Results) -> str | None:
@@ -203,7 +200,8 @@ def _stalls_text(parts: list[Part]) -> str | None:
     """How the baseline's matmul waits, and the fastest one of each kind of arithmetic."""
     matmuls = [part for part in parts if part.name in MATMULS]
     kinds = ([p for p in matmuls[1:] if p.tensor == tensor] for tensor in (False, True))
-    told, harmless = [], None
+    told: list[str] = []
+    harmless = None
     for part in matmuls[:1] + [min(kind, key=lambda part: part.ms) for kind in kinds if kind]:
         if not ((c := part.counters) and c.stalls):
             continue
@@ -333,9 +331,8 @@ def comparison(narrator: Narrator) -> list[Block]:
         Paragraph(_traffic_text(parts) or "", lead="Traffic."),
         _counters_table(parts),
     )
-    if not any(isinstance(block, Paragraph) for block in blocks):
-        blocks.insert(
-            0,
-            Paragraph("This section's charts and tables show each variant that was profiled @{time-by-op}."),
-        )
+    if blocks and not isinstance(blocks[0], Paragraph):
+        shown = [named(profile.variant) for profile in results.profiles_at(large)] or ["each profile"]
+        alone = ", with no comparable profile to set beside it" if len(shown) == 1 else ""
+        blocks.insert(0, Paragraph(f"The views here show {listed(shown)}{alone}."))
     return present(heading, *blocks, own)

@@ -163,6 +163,12 @@ def _table(results: Results) -> Table:
     return Table("variants", caption, header, rows, align, spanners, [len(results.variants)], floats=False)
 
 
+def _key(narrator: Narrator) -> Paragraph:
+    single = (variant for variant in narrator.results.variants if "+" not in variant)
+    titles = [f"{variant} adds {title}" for variant in single if (title := narrator.title(variant))]
+    return Paragraph(f"To the baseline, {listed(titles)}." if titles else "", lead="Variants.")
+
+
 def _highlights(narrator: Narrator) -> Bullets | None:
     findings = top_findings(narrator.results, narrator.assignment)
     return (
@@ -182,6 +188,7 @@ def cover(narrator: Narrator) -> list[Block]:
         _provenance(narrator),
         Paragraph(sentences(result, _warnings(results)), lead="Result."),
         narrator.notes.text("summary"),
+        _key(narrator),
         _table(results),
         speedup_chart(results, narrator.palette),
         _highlights(narrator),

@@ -67,7 +67,7 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         saved = "nearly all of that" if nearly_all else listed(map(percent, lost))
         return (
             f"These kernels get {times(local)} faster{at(change.shape)}, but by Amdahl's law the pass "
-            f"can't lose more than their share of the baseline, {shares}. It loses {saved}."
+            f"can't shrink by more than their share of the baseline, {shares}. It shrinks by {saved}."
         )
     rest = sum(part.ms for part in change.untouched)
     top, share = change.untouched[0], percent(rest / change.after.ms)
@@ -113,6 +113,8 @@ def _limit(narrator: Narrator, part: Part) -> str | None:
         return f"{subject} {reach}; {first.evidence}."
     if first.cause == "saturated":
         return f"{subject} {reach}, with {first.evidence}."
+    if not narrator.first_time(f"{part.variant} held back by {first.name}"):
+        return f"{subject} {reach}, likewise held back by {first.name}: {first.evidence}."
     if first.weight < MAIN:
         return f"{subject} {reach}, in part because {first.evidence}."
     return sentences(

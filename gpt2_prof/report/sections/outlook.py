@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.findings import FEWEST, top_findings
-from gpt2_prof.analysis.proposals import CATALOGUE, Basis, Proposal, bases_of, candidates, choose
+from gpt2_prof.analysis.proposals import CATALOGUE, WORTHWHILE, Basis, Proposal, bases_of, candidates, choose
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.words import at, duration, listed, named, percent, sentences, times
 from gpt2_prof.errors import InputError
@@ -75,7 +75,7 @@ def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Blo
             lead=f"{proposal.entry.title}.",
         )
         for proposal in others
-        if (quote := prototypes.quote(proposal.entry.prototype))
+        if proposal.best.share >= WORTHWHILE and (quote := prototypes.quote(proposal.entry.prototype))
     ]
     return [Heading("Measured, but not proposed", 2, numbered=False), *paragraphs] if paragraphs else []
 

@@ -178,11 +178,9 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         own = [p for p in own if 0 < p.ms_of(MATMULS) < 0.5 * change.before.ms_of(MATMULS)]
         if rival := min(own, key=lambda profile: profile.ms_of(MATMULS), default=None):
             ratio = rival.ms_of(MATMULS) / change.after.ms_of(MATMULS)
-            yardstick.setdefault(rival.variant, []).append(f"{percent(ratio)}{at(change.shape)}")
+            yardstick.setdefault(rival.variant, []).append(f"{ratio:.2f}× as long{at(change.shape)}")
     rivals = listed(f"{variant}'s take {listed(shares)}" for variant, shares in yardstick.items())
-    measure = (
-        f"Its matmuls are the yardstick for hand-written ones: of their time, {rivals}." if rivals else None
-    )
+    measure = f"Its matmuls are the yardstick for hand-written ones: {rivals}." if rivals else None
     return sentences(choice, pipe, measure, _own_against_library(narrator, changes[0]))
 
 
