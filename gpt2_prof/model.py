@@ -25,7 +25,8 @@ class Shape:
         shape = cls(int(match[1]), int(match[2]))
         if not (shape.T <= MAX_POSITIONS and 1 <= shape.tokens <= MAX_TOKENS):
             raise InputError(
-                f"shape {shape} is out of range; keep T within 1..{MAX_POSITIONS} and B*T within 1..{MAX_TOKENS}"
+                f"shape {shape} is out of range; "
+                f"keep T within 1..{MAX_POSITIONS} and B*T within 1..{MAX_TOKENS}"
             )
         return shape
 

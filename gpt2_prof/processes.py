@@ -121,7 +121,7 @@ def run_child(
 
 
 def side_by_side(jobs: Sequence[Callable[[], None]], workers: int) -> None:
-    """Run jobs that call `run_child` in threads. Only the main thread hears a signal, so it tells the others."""
+    """Run jobs that call `run_child` in threads. Only the main thread hears a signal, and passes it on."""
     pool = ThreadPoolExecutor(workers)
     try:
         for started in [pool.submit(job) for job in jobs]:

@@ -44,7 +44,9 @@ def test_a_killed_build_is_made_again_then_cached_until_its_own_sources_change(g
 def test_a_compile_error_names_the_users_file_and_line(gpt2prof, workspace):
     header = workspace / "kernels_op_42" / "gelu.cuh"
     header.parent.mkdir()
-    header.write_text("// first line\nint oops = undeclared_name;\n" + (workspace / "kernels" / "gelu.cuh").read_text())
+    header.write_text(
+        "// first line\nint oops = undeclared_name;\n" + (workspace / "kernels" / "gelu.cuh").read_text()
+    )
     done = gpt2prof("build", "op_42", "--workspace", workspace)
     assert done.returncode == 1
     assert f"{header}(2): error" in done.stdout
@@ -53,7 +55,12 @@ def test_a_compile_error_names_the_users_file_and_line(gpt2prof, workspace):
 
 @pytest.mark.parametrize(
     ("prefix", "folder"),
-    [("sdk/cuda/13.2", "lib64"), ("sdk/math_libs/13.2", "lib64"), ("site/nvidia/cu13", "lib"), ("site/nvidia/cublas", "lib")],
+    [
+        ("sdk/cuda/13.2", "lib64"),
+        ("sdk/math_libs/13.2", "lib64"),
+        ("site/nvidia/cu13", "lib"),
+        ("site/nvidia/cublas", "lib"),
+    ],
     ids=["toolkit", "HPC SDK", "CUDA 13 wheel", "CUDA 12 wheel layout"],
 )
 def test_cublas_is_found_in_each_of_its_homes(tmp_path, prefix, folder):

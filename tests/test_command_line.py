@@ -23,7 +23,10 @@ def reference_page():
     """To rewrite the page: python tests/test_command_line.py"""
     group = typer.main.get_command(app)
     parent = group.context_class(group, info_name="gpt2prof", terminal_width=100, max_content_width=100)
-    sections = ["# Commands\n\nGenerated from `--help`. Exit status: 0 success, 1 a check failed, 2 unusable input or set-up.\n"]
+    sections = [
+        "# Commands\n\nGenerated from `--help`. "
+        "Exit status: 0 success, 1 a check failed, 2 unusable input or set-up.\n"
+    ]
     for name, command in group.commands.items():
         if not command.hidden:
             text = command.get_help(command.context_class(command, info_name=name, parent=parent))
@@ -36,7 +39,9 @@ def test_the_reference_page_is_current():
 
 
 def heavy_imports(statement):
-    check = f"import sys; {statement}; print(*{{'torch', 'pandas', 'matplotlib', 'pydantic'}} & set(sys.modules))"
+    check = (
+        f"import sys; {statement}; print(*{{'torch', 'pandas', 'matplotlib', 'pydantic'}} & set(sys.modules))"
+    )
     return set(subprocess.check_output([sys.executable, "-c", check], text=True).split())
 
 
@@ -44,7 +49,9 @@ def test_help_imports_nothing_heavy():
     assert heavy_imports("import gpt2_prof.cli") == set()
 
 
-@pytest.mark.parametrize("module", ["report.document", "measure.passes", "measure.pipeline", "measure.prepare"])
+@pytest.mark.parametrize(
+    "module", ["report.document", "measure.passes", "measure.pipeline", "measure.prepare"]
+)
 def test_only_workers_import_torch(module):
     assert "torch" not in heavy_imports(f"import gpt2_prof.{module}")
 
@@ -90,7 +97,9 @@ def test_a_mistake_in_the_settings_is_named(gpt2prof, tmp_path, text, words):
     assert_refused(gpt2prof("build"), words)
 
 
-@pytest.mark.parametrize(("manifest", "words"), [(json.dumps({"format": 2}), "upgrade"), ("{", "can't be read")])
+@pytest.mark.parametrize(
+    ("manifest", "words"), [(json.dumps({"format": 2}), "upgrade"), ("{", "can't be read")]
+)
 def test_an_unreadable_run_is_refused(gpt2prof, tmp_path, manifest, words):
     (tmp_path / "manifest.json").write_text(manifest)
     assert_refused(gpt2prof("run", "--resume", "."), words)

@@ -88,7 +88,7 @@ def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
 
 
 def conclude(manifest: "Manifest") -> None:
-    """Set the exit status. A missing profiler is only a remark; a variant that could not be verified or timed is no success."""
+    """Set the exit status. A missing profiler is a remark; a variant not verified or timed is no success."""
     if failed := [f"{v.name} ({', '.join(v.failed_steps)})" for v in manifest.variants if v.failed_steps]:
         raise CheckFailed(f"failed: {', '.join(failed)}")
     for variant in manifest.variants:
@@ -204,7 +204,8 @@ def run(
     }
     if missing:
         say(
-            f"No result from {', '.join(sorted(missing))}; once mended, `gpt2prof run --resume {folder.path.name}`"
+            f"No result from {', '.join(sorted(missing))}; "
+            f"once mended, `gpt2prof run --resume {folder.path.name}`"
         )
     typer.echo(f"The run is in {folder.path}. Next: gpt2prof report --team NAME")
     conclude(manifest)

@@ -1,4 +1,4 @@
-"""Endings that say nothing about the kernels. A `failed` verdict is kept for good, so these must not get one."""
+"""Endings that say nothing about the kernels. `failed` is kept for good, so these must not get it."""
 
 import re
 import signal

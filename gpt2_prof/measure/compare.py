@@ -52,7 +52,9 @@ def measure_errors(output: Tensor, expected: Tensor) -> Errors:
         raise ValueError(f"comparing {output.shape} with {expected.shape}")
     largest = squares = relative = 0.0
     step = max(1, CHUNK_ELEMENTS // output.shape[-1])
-    for got, want in zip(torch.split(as_rows(output), step), torch.split(as_rows(expected), step), strict=True):
+    for got, want in zip(
+        torch.split(as_rows(output), step), torch.split(as_rows(expected), step), strict=True
+    ):
         distance = (got.double() - want).abs().nan_to_num(torch.inf, torch.inf)
         error = distance / want.abs().clamp_min(1)  # the smaller of absolute and relative
         largest = max(largest, error.max().item())

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from gpt2_prof.errors import InputError
 from gpt2_prof.measure.blame import Crowded
-from gpt2_prof.measure.steps import RUNNERS, Runner, Task
+from gpt2_prof.measure.steps import RUNNERS, Runner
+from gpt2_prof.measure.task import Task
 from gpt2_prof.measure.verify_cases import COURSE_SHAPE
 from gpt2_prof.model import Shape
 from gpt2_prof.paths import exclusive
@@ -75,7 +76,8 @@ def adopt_gpu(manifest: Manifest, gpu: Gpu) -> None:
     major, minor = (gpu.compute_capability or "0.0").split(".")
     if built[:-1] != major or built[-1] > minor:
         raise InputError(
-            f"the kernels are built for {manifest.settings.arch}, but {gpu.name} is sm_{major}{minor}; choose that --arch or site"
+            f"the kernels are built for {manifest.settings.arch}, but {gpu.name} is sm_{major}{minor}; "
+            "choose that --arch or site"
         )
     manifest.gpu = gpu
     for variable in KERNEL_SWITCHES:
@@ -101,7 +103,7 @@ def variants_at_once(manifest: Manifest, gpu: Gpu) -> int:
         return 1
     settings = manifest.settings
     tokens = max(COURSE_SHAPE.tokens, *(Shape.parse(shape).tokens for shape in settings.shapes))
-    # The weights in float32 and float64; per token, several copies of its logits and every layer's activations.
+    # The weights in float32 and float64; per token, copies of its logits and every layer's activations.
     per_token = 32 * settings.model.padded_vocab + 160 * settings.model.layers * settings.model.channels
     each = (1 << 30) + 3 * Path(settings.checkpoint).stat().st_size + tokens * per_token
     return max(1, min(gpu.memory_bytes // each, len(os.sched_getaffinity(0)) // 2))
@@ -137,9 +139,8 @@ class Progress:
             )
             self.run.save(self.manifest)
             self.done += 1
-            self.say(
-                f"[{self.done}/{self.total}] {label}: {step.state} in {step.seconds} s. {step.detail}".rstrip()
-            )
+            outcome = f"{step.state} in {step.seconds} s. {step.detail}".rstrip()
+            self.say(f"[{self.done}/{self.total}] {label}: {outcome}")
 
 
 def run_step(task: Task, runner: Runner) -> Step:

@@ -1,4 +1,4 @@
-"""Everything that comes before the GPU: weights, builds, rules, and a run folder that no later edit can change."""
+"""What comes before the GPU: weights, builds, rules, and a run folder that no later edit can change."""
 
 import shlex
 import shutil

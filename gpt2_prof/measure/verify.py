@@ -51,7 +51,9 @@ def verify(job: VerifyJob, output: Path, timeout_s: float) -> list[Check]:
         if trouble or not events or not events[-1].in_kernels:
             if not all(check.passed for check in checks):
                 break  # they are wrong whatever the other cases would show
-            raise trouble or InputError(f"verification {ending.describe()}; `gpt2prof doctor` checks the set-up")
+            raise trouble or InputError(
+                f"verification {ending.describe()}; `gpt2prof doctor` checks the set-up"
+            )
         case = cases[events[-1].index]
         if ending.status is None and not ending.flooded:
             checks.append(

@@ -49,7 +49,7 @@ class Event(BaseModel):
 
 
 def plan_cases(config: ModelConfig, shapes: list[Shape]) -> list[Case]:
-    """Op by op, aligned first, so that a fault which ends an op's cases has the others to be judged against."""
+    """Op by op, aligned first, so that a fault which ends an op's cases has passes to be set against."""
     fitting = [shape for shape in (COURSE_SHAPE, RAGGED_SHAPE) if config.max_positions >= shape.T]
     shapes = list(dict.fromkeys([*fitting, *shapes]))
     # What the course's packed layout gives: 8 bytes with an even number of tokens, 4 with an odd one.

@@ -134,7 +134,7 @@ class Verifier:
         check = self.launch(case, self.prepare(case, case.alignment or 16))
         if check.passed or case.op != "attention":
             return check
-        # The course zeroes `att` once and leaves numbers in the other scratch. The second call sees leftovers.
+        # The course zeroes `att` once and leaves numbers in other scratch. The second call sees leftovers.
         call = self.prepare(case, case.alignment or 16)
         call.scratch["att"].values.zero_()
         call.scratch["qkvr"].values.fill_(0.5)
@@ -146,7 +146,7 @@ class Verifier:
         return check.model_copy(update={"warning": ZEROED_ATT})
 
     def check_forward(self, case: Case) -> Check:
-        """Two passes on different tokens, both compared: timing repeats passes, so the second must be right too."""
+        """Two passes on different tokens: timing repeats passes, so the second must be right too."""
         config, shape = self.model.config, case.shape
         logits = torch.empty(shape.B, shape.T, config.padded_vocab, device=self.job.device)
         with self.library.model(Path(self.job.checkpoint)):

@@ -55,7 +55,9 @@ class RunFolder:
     @classmethod
     def all(cls, runs_dir: Path) -> list["RunFolder"]:
         """Newest first, whatever they have been renamed to."""
-        manifests = sorted(runs_dir.glob("*/manifest.json"), key=lambda path: (_created(path), path), reverse=True)
+        manifests = sorted(
+            runs_dir.glob("*/manifest.json"), key=lambda path: (_created(path), path), reverse=True
+        )
         return [cls(path.parent.resolve()) for path in manifests]
 
     @classmethod

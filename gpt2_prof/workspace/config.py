@@ -70,5 +70,7 @@ def load_config(path: Path) -> Config:
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}; docs/configuration.md lists the keys") from error
     # These are used from other folders, and by jobs.
-    config.tools = ToolPaths(**{key: str(path.parent / typed_path(tool)) for key, tool in config.tools if tool})
+    config.tools = ToolPaths(
+        **{key: str(path.parent / typed_path(tool)) for key, tool in config.tools if tool}
+    )
     return config

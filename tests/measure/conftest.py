@@ -1,7 +1,7 @@
 import pytest
+from stand_in import TINY, compile_library
 
 from gpt2_prof.measure.weights import random_checkpoint
-from stand_in import TINY, compile_library
 
 
 @pytest.fixture(scope="session")

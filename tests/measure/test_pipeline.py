@@ -10,6 +10,7 @@ import signal
 import threading
 
 import pytest
+from stand_in import CPU_RUNNERS, GPU, TINY
 
 from gpt2_prof.errors import InputError
 from gpt2_prof.measure import pipeline, steps
@@ -21,7 +22,6 @@ from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.records import Check
 from gpt2_prof.toolchain.discovery import find_tool
-from stand_in import CPU_RUNNERS, GPU, TINY
 
 STEPS = ("verify", "memcheck", "timing", "nsys", "ncu")
 HEADER = "========= COMPUTE-SANITIZER"
@@ -182,16 +182,31 @@ def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
         ),
         ([HEADER, API_ERROR.format("invalid argument", "cudaMemcpy"), ONE_ERROR], '"${@:7}"', "failed"),
         ([HEADER, API_ERROR.format("out of memory", "cudaMalloc"), ONE_ERROR], '"${@:7}"', "unavailable"),
-        ([HEADER, API_ERROR.format("not found", "cuGetProcAddress_v2"), ONE_ERROR], '"${@:7}"', "unavailable"),
+        (
+            [HEADER, API_ERROR.format("not found", "cuGetProcAddress_v2"), ONE_ERROR],
+            '"${@:7}"',
+            "unavailable",
+        ),
         ([HEADER, API_ERROR.format("device busy", "cudaFree"), ONE_ERROR], "false", "unavailable"),
     ],
-    ids=["clean", "program never ran", "no summary", "finding", "bad call", "full GPU", "old driver", "busy GPU"],
+    ids=[
+        "clean",
+        "program never ran",
+        "no summary",
+        "finding",
+        "bad call",
+        "full GPU",
+        "old driver",
+        "busy GPU",
+    ],
 )
 def test_a_sanitizer_passes_only_with_a_summary_and_a_finished_program(run, lines, then, state):
     use_script(run, "compute-sanitizer", "".join(f"echo '{line}' >> \"$4\"\n" for line in lines) + then)
     assert execute(run, ["memcheck"]).variants[0].state("memcheck") == state
     verdicts = {verdict for (verdict,) in open_database(run).execute("select verdict from sanitizers")}
-    assert verdicts - {"incomplete"} == {"passed": {"clean"}, "failed": {"failed"}, "unavailable": set()}[state]
+    assert (
+        verdicts - {"incomplete"} == {"passed": {"clean"}, "failed": {"failed"}, "unavailable": set()}[state]
+    )
 
 
 def test_refused_counters_name_the_constraint_and_ncu_sees_no_secret(run, monkeypatch):
@@ -251,7 +266,9 @@ def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch, endin
 
 def test_a_flood_of_findings_is_cut_short(run):
     finding = "========= Uninitialized __global__ memory read of size 4 bytes"
-    use_script(run, "compute-sanitizer", f"(echo '{HEADER}'; yes '{finding}' | head -2000) > \"$4\"; sleep 6000")
+    use_script(
+        run, "compute-sanitizer", f"(echo '{HEADER}'; yes '{finding}' | head -2000) > \"$4\"; sleep 6000"
+    )
     step = execute(run, ["memcheck"]).variants[0].steps["memcheck"]
     assert step.state == "failed"
     assert "Uninitialized" in step.detail

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from stand_in import TINY
 
 from gpt2_prof.errors import InputError
 from gpt2_prof.measure.compare import logit_limits, measure_errors, op_limits
@@ -12,7 +13,6 @@ from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
 from gpt2_prof.measure.verify_worker import Verifier
 from gpt2_prof.model import OPS, Shape
-from stand_in import TINY
 
 
 @pytest.fixture
@@ -110,7 +110,9 @@ def test_the_references_time_is_not_the_kernels(job, monkeypatch):
     inside, during_reference = [False], []
     verifier = Verifier(job, inside.append)
     logits = TorchGpt2.logits
-    monkeypatch.setattr(TorchGpt2, "logits", lambda *given: during_reference.append(inside[-1]) or logits(*given))
+    monkeypatch.setattr(
+        TorchGpt2, "logits", lambda *given: during_reference.append(inside[-1]) or logits(*given)
+    )
     assert verifier.check(job.cases[-1]).passed
     assert during_reference == [False, False]
 

@@ -14,7 +14,9 @@ from gpt2_prof.measure.weights import download, find_checkpoint
 from gpt2_prof.model import ModelConfig, Shape
 
 # "Hello, I'm a language model," and "The capital of France is Paris, and"
-TOKENS = torch.tensor([[15496, 11, 314, 1101, 257, 3303, 2746, 11], [464, 3139, 286, 4881, 318, 6342, 11, 290]])
+TOKENS = torch.tensor(
+    [[15496, 11, 314, 1101, 257, 3303, 2746, 11], [464, 3139, 286, 4881, 318, 6342, 11, 290]]
+)
 
 
 @torch.no_grad()
@@ -60,7 +62,11 @@ def test_another_model_is_refused(saved_model, change, words):
 
 @pytest.mark.parametrize(
     ("damage", "words"),
-    [(lambda data: data[:-4], "header implies"), (lambda data: b"", "not a float32"), (lambda data: data[4:], "not a float32")],
+    [
+        (lambda data: data[:-4], "header implies"),
+        (lambda data: b"", "not a float32"),
+        (lambda data: data[4:], "not a float32"),
+    ],
 )
 def test_a_damaged_checkpoint_is_refused(tiny_checkpoint, tmp_path, damage, words):
     (tmp_path / "bad.bin").write_bytes(damage(tiny_checkpoint.read_bytes()))
@@ -87,6 +93,6 @@ def test_a_shape_is_read_exactly_or_refused(text):
         shape = Shape.parse(text)
     except InputError:
         return
-    assert [shape.B, shape.T] == [int(part) for part in text.lower().split("x")]
+    assert [int(part) for part in text.lower().split("x")] == [shape.B, shape.T]
     assert shape.B >= 1
     assert 1 <= shape.T <= 1024
