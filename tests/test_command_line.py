@@ -112,11 +112,25 @@ def test_without_a_gpu_run_says_what_to_do_instead(gpt2prof):
     assert "gpt2prof's own kernels" in done.stderr
 
 
+def test_waiting_without_slurm_is_refused(gpt2prof, tmp_path):
+    variants = [{"name": "baseline", "steps": {"verify": {}}}]
+    manifest = {"format": 1, "tool_version": "0", "created": "", "variants": variants}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert_refused(gpt2prof("status", ".", "--wait", env={"PATH": str(tmp_path)}), "squeue was not found")
+
+
 def test_doctor_gives_the_remedy_for_a_missing_compiler(gpt2prof, tmp_path):
     (tmp_path / "gpt2prof.toml").write_text('[tools]\nnvcc = "/absent/nvcc"')
     done = gpt2prof("doctor")
     assert_refused(done, "nvcc")
     assert "correct [tools] nvcc" in done.stdout
+
+
+def test_waiting_without_slurm_is_refused(gpt2prof, tmp_path):
+    variants = [{"name": "baseline", "steps": {"verify": {}}}]
+    manifest = {"format": 1, "tool_version": "0", "created": "", "variants": variants}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    assert_refused(gpt2prof("status", ".", "--wait", env={"PATH": str(tmp_path)}), "squeue was not found")
 
 
 def test_doctor_gives_the_remedy_for_a_missing_pytorch(monkeypatch):

@@ -53,6 +53,10 @@ def require_slurm() -> None:
         )
 
 
+def can_be_asked() -> bool:
+    return shutil.which("squeue") is not None
+
+
 def _call(*command: str, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
