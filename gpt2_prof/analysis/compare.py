@@ -20,6 +20,7 @@ class Comparison:
     warnings: list[str]  # reasons that the times may differ without the kernels having changed
     regressions: list[str]
     compared: int  # pairs of timings
+    alike: bool  # the same model on the same GPU
 
 
 def parts_table(results: Results, shape: str | None) -> Table:
@@ -38,8 +39,8 @@ def differences(old: Results, new: Results) -> list[str]:
     a, b = old.manifest, new.manifest
     conditions: dict[str, tuple[object, object]] = {
         "GPU": (old.gpu_name, new.gpu_name),
-        "model": (a.settings.model, b.settings.model),
-        "weights": (a.settings.weights, b.settings.weights),
+        **{f"model's {key}": (x, vars(b.settings.model)[key]) for key, x in vars(a.settings.model).items()},
+        "checkpoint": (a.settings.weights, b.settings.weights),
         "architecture": (a.settings.arch, b.settings.arch),
         "origin": (a.origin, b.origin),
     } | {
@@ -120,4 +121,5 @@ def compare_runs(old: Results, new: Results) -> Comparison:
                     f"{variant}{at(shape)}: {_where(traces[0], traces[1], new, speedup.verdict == 'slower')}"
                 )
     header = ["variant", "shape", "first ms", "second ms", "the second is"]
-    return Comparison((header, rows), changes, warnings, regressions, compared)
+    alike = (old.gpu_name, old.manifest.settings.model) == (new.gpu_name, new.manifest.settings.model)
+    return Comparison((header, rows), changes, warnings, regressions, compared, alike)

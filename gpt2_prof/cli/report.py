@@ -111,3 +111,7 @@ def compare(
         raise InputError(
             "the runs have no timings in common, so a regression can't be ruled out; use `gpt2prof run`"
         )
+    if fail_on_regression and not comparison.alike:
+        raise InputError(
+            "the runs differ in GPU or model, so a regression can't be ruled out; repeat one like the other"
+        )

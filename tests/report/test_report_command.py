@@ -14,10 +14,10 @@ RECORDED = bundled() / "reports" / "run"
 needs_recorded_run = pytest.mark.skipif(not RECORDED.exists(), reason="needs the recorded run")
 
 
-def timed_run(home, **ms):
+def timed_run(home, gpu="Test GPU", **ms):
     run = RunFolder.create(home / "gpt2prof-runs")
     variants = [VariantRecord(name=name, steps={"timing": Step(state="passed")}) for name in ms]
-    run.save(Manifest(tool_version="0", created="2000-01-01", gpu=Gpu(name="Test GPU"), variants=variants))
+    run.save(Manifest(tool_version="0", created="2000-01-01", gpu=Gpu(name=gpu), variants=variants))
     for name, time in ms.items():
         write_record(run.record(name, "timing"), Timing(rounds=[Round(shape="4x64", ms=[time])] * 3))
     return run.path
@@ -82,6 +82,8 @@ def test_compare_fails_on_a_regression_only_when_asked(gpt2prof, tmp_path):
     assert told.returncode == 0 and "1.50× slower" in told.stdout
     assert gpt2prof("compare", fast, slow, "--fail-on-regression").returncode == 1
     assert gpt2prof("compare", slow, fast, "--fail-on-regression").returncode == 0
+    elsewhere = gpt2prof("compare", slow, timed_run(tmp_path, "Other", req_0=1.0), "--fail-on-regression")
+    assert elsewhere.returncode == 2 and "differ in GPU" in elsewhere.stderr
     assert gpt2prof("compare", fast, timed_run(tmp_path, req_1=1.0), "--fail-on-regression").returncode == 2
     assert "req_1" in gpt2prof("compare").stdout
 
