@@ -93,7 +93,9 @@ def parse_notes(text: str, variants: Sequence[str]) -> Notes:
         if title.lower() in known:
             current = notes.sections.setdefault(title.lower(), [])
         elif match := PROPOSAL.fullmatch(title):
-            notes.proposals.append(TeamProposal(match["title"], match["key"] and match["key"].strip()))
+            notes.proposals.append(
+                TeamProposal(match["title"], match["key"] and match["key"].strip().lower())
+            )
             current = notes.proposals[-1].nodes
         elif node.type == "heading" and node.tag == "h1":
             notes.remarks.append(

@@ -12,7 +12,7 @@ def text_of(nodes):
 
 def test_headings_send_text_to_sections_and_proposals():
     notes = parse_notes(
-        "First.\n\n# Baseline\nSecond.\n\n## REQ_1\nThird.\n\n# Proposal: Use FP8 (replaces bf16)\nFourth.",
+        "First.\n\n# Baseline\nSecond.\n\n## REQ_1\nThird.\n\n# Proposal: Use FP8 (replaces BF16)\nFourth.",
         ["req_1"],
     )
     assert {name: text_of(nodes) for name, nodes in notes.sections.items()} == {

@@ -92,7 +92,8 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
             f"the notes make {len(own)} proposals, and the assignment allows {rules.most}"
         )
     for title in (proposal.title for proposal in own):
-        if any(key.replace("-", "") in "".join(filter(str.isalnum, title.lower())) for key in rules.barred):
+        letters = "".join(filter(str.isalnum, title.lower()))
+        if any(key.replace("-", "").removesuffix("ing") in letters for key in rules.barred):
             narrator.notes.remarks.append(f"the proposal {title!r} looks like one that the assignment bars")
 
     bases = bases_of(narrator.results, narrator.assignment)
