@@ -129,7 +129,9 @@ def best_combination(results: Results, shape: str | None) -> Combination | None:
     alike = [p for p in results.profiles_at(shape) if ("attention" in p.parts) == ("attention" in host.parts)]
     borrowed = {}
     for group, ms in host.groups.items():
-        donor = min((p for p in alike if group in p.groups), key=lambda p: p.groups[group])
+        # The first of near equals, so that kernels are credited to their owner and not to an heir.
+        least = min(p.groups[group] for p in alike if group in p.groups)
+        donor = next(p for p in alike if 0 < p.groups.get(group, 0) <= 1.05 * least)
         if ms > 1.5 * donor.groups[group] and ms - donor.groups[group] > 0.005 * host.ms:
             borrowed[group] = donor
     return Combination(host, borrowed)

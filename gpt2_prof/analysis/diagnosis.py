@@ -26,6 +26,8 @@ SHORT_MS = 0.006  # a launch that is mostly its own start and end
 IDLE_GPU = 0.1  # of a pass
 MAIN = 0.3  # the weight from which a fault can be called the cause
 SECTOR = 32
+FEWEST_UNITS = 4  # that must have been measured before none is called busy
+NO_LIMITER = "none found"
 
 STALL_MEANINGS = {
     "long_scoreboard": "waiting for global memory",
@@ -77,15 +79,12 @@ def near_floor(part: Part, results: Results) -> Diagnosis | None:
         )
         return Diagnosis("floor", "nothing that the floor counts", evidence, MAIN, fault=False)
     if memory_bound:
-        moved = f"it moves its bytes at {bandwidth(part.bytes_per_s or 0)}"
+        reach = f"{percent(share)} of DRAM's ceiling"
         if share > 0.97:
-            why = f"its {size(part.work.bytes)} fit in L2" if fits else "L2 can hold part of its input"
-            where = "above" if share > 1.03 else "level with"
-            evidence = f"{moved}, {where} DRAM's ceiling, which is possible because {why}"
-            return Diagnosis("floor", "memory bandwidth", evidence, MAIN, fault=False)
-        return Diagnosis(
-            "floor", "DRAM bandwidth", f"{moved}, {percent(share)} of the ceiling", MAIN, fault=False
-        )
+            why = f"its {size(part.work.bytes)} fit in L2" if fits else "L2 may still hold part of its input"
+            reach += f" ({why})"
+        evidence = f"it moves its bytes at {bandwidth(part.bytes_per_s or 0)}, {reach}"
+        return Diagnosis("floor", "memory bandwidth", evidence, MAIN, fault=False)
     pipe = "TF32" if part.tensor else "FP32"
     evidence = f"it sustains {flop_rate(part.flops_per_s or 0)}, {percent(share)} of the ceiling"
     return Diagnosis("floor", f"{pipe} arithmetic", evidence, MAIN, fault=False)
@@ -119,7 +118,10 @@ def uncoalesced(part: Part, results: Results) -> Diagnosis | None:
     c = part.counters
     if c is None:
         return None
-    access = max(("ld", "st"), key=lambda kind: c.sectors(kind) or 0)
+    # The more scattered kind, among those with sectors enough to account for the waste.
+    most = max(c.sectors("ld") or 0, c.sectors("st") or 0)
+    kinds = (kind for kind in ("ld", "st") if (c.sectors(kind) or 0) >= (WASTEFUL - 1) * most)
+    access = max(kinds, key=lambda kind: c.sectors_per_request(kind) or 0)
     per_request = c.sectors_per_request(access)
     # Without ncu's ideal, only more sectors than 16-byte accesses need is sure to be waste.
     excess = c.sector_excess or (per_request or 0) / 16
@@ -176,7 +178,10 @@ def rereads(part: Part, results: Results) -> Diagnosis | None:
                 f"one call moves {size(moved)} through {level}, {times(excess)} what one pass over its data "
                 f"would, and keeps it {percent(busy)} busy"
             )
-            return Diagnosis("rereads", f"repeated traffic to {level}", evidence, busy * (1 - 1 / excess))
+            masked = "Only the causal half of the scores is needed; moving the masked half too is waste."
+            mechanism = masked if level == "DRAM" and part.name in ("qk", "softmax", "pv") else ""
+            weight = busy * (1 - 1 / excess)
+            return Diagnosis("rereads", f"excess traffic to {level}", evidence, weight, mechanism)
     return None
 
 
@@ -198,7 +203,9 @@ def spills(part: Part, results: Results) -> Diagnosis | None:
 def low_occupancy(part: Part, results: Results) -> Diagnosis | None:
     """Few warps matter only when no unit is busy: then there is latency that more warps would hide."""
     c = part.counters
-    if not (c and c.units and c.occupancy and c.occupancy < 0.3 and max(c.units.values()) < 0.5):
+    if not (c and c.occupancy and c.occupancy < 0.3):
+        return None
+    if len(c.units) < FEWEST_UNITS or max(c.units.values()) >= 0.5:
         return None
     if small_grid(part, results):
         return None  # which says it better
@@ -233,10 +240,12 @@ def busiest_unit(part: Part, results: Results) -> Diagnosis | None:
         if unit == "instruction issue" and part.name in PRODUCTS and not part.tensor and c.fma_busy:
             evidence += f" and the FP32 pipe only {percent(c.fma_busy)}"
         return Diagnosis("saturated", unit, evidence, MAIN, fault=False)
+    if len(c.units) < FEWEST_UNITS:
+        return None
     evidence = f"the busiest unit, {unit}, is at {percent(busy)} of its peak" + (
         f", and {stall}" if stall else ""
     )
-    return Diagnosis("latency", "latency" if busy < 0.5 else "no single unit", evidence, 0.15, fault=False)
+    return Diagnosis("latency", "latency" if busy < 0.5 else NO_LIMITER, evidence, 0.15, fault=False)
 
 
 RULES: tuple[Callable[[Part, Results], Diagnosis | None], ...] = (
@@ -282,7 +291,8 @@ def diagnose_host(profile: Profile) -> Diagnosis | None:
         )
         mechanism = (
             "Such calls wait for the GPU or go to the driver, so the host can't queue launches ahead. "
-            "Buffers and handles should be made once, outside the pass."
+            "Buffers and handles can be made once, outside the pass, and a stream keeps its launches in "
+            "order without a synchronize."
         )
         return Diagnosis(
             "host-work", "host work on every call", evidence, work.idle_ms / timeline.span_ms, mechanism

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from gpt2_prof.analysis.changes import Combination, best_combination
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
 from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.words import (
@@ -12,6 +13,7 @@ from gpt2_prof.analysis.words import (
     counted,
     duration,
     flop_rate,
+    listed,
     named,
     percent,
     scientific,
@@ -128,7 +130,7 @@ def bf16_case(basis: Basis) -> Case | None:
         return None
     ms, top = sum(part.ms for part in products), max(products, key=lambda part: part.ms)
     near = None
-    if top.of_floor and 0.6 <= top.of_floor <= 1:
+    if top.of_floor and NEAR_FLOOR <= top.of_floor <= 1:
         near = (
             f"The costliest already runs at {percent(top.of_floor)} of its floor's speed, so tuning has "
             "little left to give."
@@ -161,13 +163,17 @@ def graphs_case(basis: Basis) -> Case | None:
     )
     if eager and graph and eager.ms > 1.2 * graph.ms:
         evidence += (
-            f" PyTorch, whose launches cost more, gains {times(eager.ms / graph.ms)} from a graph at this "
+            f" PyTorch, which launches from Python, gains {times(eager.ms / graph.ms)} from a graph at this "
             "shape."
         )
-    bound = "At best every gap in the trace closes, but tracing has widened them."
+    bound = "At best every gap in the trace closes; without a tracer the gaps are likely to be smaller."
     if basis.best.borrowed:
-        bound += " They are also those of a slower pass, in which the host has more time to queue launches."
-    return Case(basis.idle_ms, evidence, bound)
+        bound += " They also come from a slower pass, which gave the host more time to queue launches."
+    risk = None
+    if timeline.host_work:
+        calls = listed(f"`{name}`" for name in list(timeline.host_work.calls)[:3])
+        risk = f"This pass calls {calls} inside its ops; take that out first, which may itself close gaps."
+    return Case(basis.idle_ms, evidence, bound, risk)
 
 
 def gelu_case(basis: Basis) -> Case | None:
@@ -218,7 +224,7 @@ def shared_output_case(basis: Basis) -> Case | None:
     if not (layout := basis.part("layout")):
         return None
     evidence = f"Permuting the heads apart and back computes nothing, and takes {basis.cost(layout.ms)}."
-    return Case(layout.ms, evidence, "At best both copies disappear.")
+    return Case(layout.ms, evidence, "At best all of those copies disappear.")
 
 
 def cutlass_case(basis: Basis) -> Case | None:
@@ -294,8 +300,8 @@ CATALOGUE = (
         gelu_case,
         plan="Apply the bias and GELU to each sum while it is still in a register, just before the store. "
         "With cuBLASLt, ask for `CUBLASLT_EPILOGUE_GELU_BIAS`.",
-        risk="The tanh lengthens the end of each tile, when the tensor cores wait, and it needs registers; a "
-        "kernel with one block on an SM may give back part of the gain.",
+        risk="The tanh lengthens the end of each tile, when no product is under way, and it needs "
+        "registers; a kernel with one block on an SM may give back part of the gain.",
         check="Compare with the unfused pair, and see in nsys that the fc matmul grew by less than GELU "
         "took.",
     ),

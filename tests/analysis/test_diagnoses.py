@@ -11,6 +11,12 @@ LOCAL = {
     "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum": 50_000,
     "l1tex__t_sectors_pipe_lsu_mem_local_op_st.sum": 50_000,
 }
+SCATTERED_STORES = {  # fewer sectors than the loads, which are coalesced
+    "l1tex__t_requests_pipe_lsu_mem_global_op_st.sum": 200,
+    "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": 6400,
+    "memory_l2_theoretical_sectors_global": 14_400,
+    "memory_l2_theoretical_sectors_global_ideal": 8800,
+}
 
 
 def diagnoses(kernel, **options):
@@ -22,6 +28,7 @@ def diagnoses(kernel, **options):
     ("kernel", "cause", "evidence"),
     [
         (Kernel(sectors=32, l1=95), "uncoalesced", "32 sectors against an ideal 4"),
+        (Kernel(l1=95, more=SCATTERED_STORES), "uncoalesced", "store touches 32 sectors"),
         (Kernel(wavefronts=8, l1=95), "bank-conflicts", "8.00×"),
         (Kernel(blocks=8), "small-grid", "92 of the 100 SMs"),
         (

@@ -68,6 +68,36 @@ def test_a_measured_stack_confirms_the_hidden_gain():
     assert "The stack req_1+req_3 confirms" in next(f.text for f in found if f.key == "hidden-gain")
 
 
+def text_of(key, results):
+    return next(finding.text for finding in all_findings(results, ASSIGNMENT) if finding.key == key)
+
+
+def test_a_stack_is_suggested_only_if_it_would_keep_both_optimizations():
+    results = made_up(FIVE)
+    results.manifest.variant("req_1").changed = ["kernels/attention.cuh", "kernels/matmul.cuh"]
+    results.manifest.variant("req_3").changed = ["kernels/softmax.cuh"]
+    assert "`gpt2prof run req_1+req_3`" in text_of("hidden-gain", results)
+    results.manifest.variant("req_3").changed.append("kernels/attention.cuh")
+    assert "merge the two versions of `kernels/attention.cuh`" in text_of("hidden-gain", results)
+
+
+def test_undoing_a_slowdown_is_no_hidden_gain():
+    slow = TENSOR.having(["softmax"], Kernel("slow", 90))
+    heir = PLAIN.having(["softmax"], replace(NAIVE, over_floor=19.9))
+    assert "hidden-gain" not in keys({"baseline": PLAIN, "req_0": heir, "req_1": slow})
+
+
+def test_beating_the_library_needs_the_library_and_names_an_uneven_contest():
+    assert "beats-library" not in keys({"baseline": PLAIN, "req_1": TENSOR, "req_2": REDUCED})
+    assert "uneven" in text_of("beats-library", made_up(FIVE | {"req_2": TILED}))
+    assert "uneven" not in text_of("beats-library", made_up(FIVE))
+
+
+def test_traffic_is_not_blamed_for_attention_far_from_its_floor():
+    slow = TENSOR.having(["qk", "pv"], Kernel("wmma", 15, tensor=5))
+    assert "tensor-starved" not in keys({"baseline": PLAIN, "req_0": TILED, "req_1": slow})
+
+
 def test_at_most_five_findings_by_their_stake():
     shares = [
         f.share for f in top_findings(made_up(FIVE | {"req_1": replace(STARVED, gap_ns=9000)}), ASSIGNMENT)

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
-from gpt2_prof.analysis.changes import best_combination, distinct_parts, groups_named
+from gpt2_prof.analysis.changes import best_combination, change_of, distinct_parts, groups_named
 from gpt2_prof.analysis.findings.finding import Finding
-from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.profile import Part, Profile
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.words import (
     at,
     capital,
     counted,
     duration,
+    listed,
     named,
     number,
     percent,
@@ -58,6 +59,8 @@ def _loan(results: Results, shape: str | None) -> Loan | None:
         return None
     if best.borrowed:
         donor = best.borrowed[max(best.borrowed, key=best.host.groups.__getitem__)]
+        if donor.variant == BASELINE:
+            return None  # undoing a slowdown is no gain
         groups = [group for group, source in best.borrowed.items() if source is donor]
         return Loan(profiles[BASELINE], best.host, donor, best.profile, groups, measured=False)
     layers = best.host.variant.split("+")
@@ -68,12 +71,21 @@ def _loan(results: Results, shape: str | None) -> Loan | None:
     return Loan(profiles[BASELINE], host, donor, best.host, groups, measured=True)
 
 
+def _how_to_measure(results: Results, host: str, donor: str) -> str:
+    """A stack keeps only the later variant's copy of a file that both replace."""
+    own, other = (results.manifest.variant(variant).changed for variant in (host, donor))
+    text = "This is arithmetic on two profiles"
+    if both := [f"`{name}`" for name in own if name in other]:
+        return f"{text}; to measure it, merge the two versions of {listed(both)} in a folder of their own."
+    return f"{text}; `gpt2prof run {host}+{donor}` would measure it." if own and other else f"{text}."
+
+
 def hidden_gain(results: Results, assignment: Assignment) -> Iterator[Finding]:
     """An optimization that looks useless against the baseline, and matters once the rest is fast."""
     loans = [loan for shape in results.main_shapes if (loan := _loan(results, shape))]
     for loan in (loan for loan in loans if loan.alone >= 0.99 and loan.on_top >= 1.1 * max(1, loan.alone)):
         host, donor, shape = loan.host.variant, loan.donor.variant, loan.host.shape
-        proof = f"This is arithmetic on two profiles; `gpt2prof run {host}+{donor}` would measure it."
+        proof = _how_to_measure(results, host, donor)
         if loan.measured:
             timed = results.speedup(loan.combined.variant, shape, over=host)
             faster = timed.phrase if timed and timed.verdict == "faster" else None
@@ -143,7 +155,7 @@ def ranking_flip(results: Results, assignment: Assignment) -> Iterator[Finding]:
             text = sentences(
                 *(f"{clause}." for clause in told), "A benchmark at one shape would mislead about the other."
             )
-            title = f"{capital(named(a)) if a == BASELINE else a} and {b} change places between the shapes"
+            title = f"{capital(named(a)) if a == BASELINE else a} and {named(b)} change places by shape"
             yield Finding("ranking-flip", title, text, *min(stakes, key=lambda stake: stake[0] / stake[1].ms))
 
 
@@ -167,17 +179,20 @@ def occupancy_paradox(results: Results, assignment: Assignment) -> Iterator[Find
                 f"{percent(sparse.issue_busy)}."
             )
         registers = None
-        if cap and cap[0] == "registers" and full.registers and sparse.registers:
+        if cap and cap[0] == "registers" and full.registers and (sparse.registers or 0) > full.registers:
             registers = (
                 f"The faster one spends {sparse.registers:.0f} registers a thread against "
                 f"{full.registers:.0f}, which leaves room for {counted(cap[1], 'block')} on an SM."
             )
         hits = None
-        if full.l1_hits and sparse.l1_hits is not None and full.l1_hits > sparse.l1_hits + 0.3:
+        if (
+            sparse.shared_wavefronts
+            and sparse.l1_hits is not None
+            and (full.l1_hits or 0) > sparse.l1_hits + 0.3
+        ):
             hits = (
-                f"The L1 hit rate misleads in the same way ({percent(full.l1_hits)} against "
-                f"{percent(sparse.l1_hits)}): a block that loads each value only once has nothing left to "
-                "hit."
+                f"The L1 hit rate misleads in the same way ({percent(full.l1_hits or 0)} against "
+                f"{percent(sparse.l1_hits)}), since it leaves out the reuse in shared memory and registers."
             )
         text = sentences(
             f"For {noun(slow.name)}{at(shape)}, {named(slow.variant)} keeps {percent(full.occupancy)} of "
@@ -194,6 +209,10 @@ def occupancy_paradox(results: Results, assignment: Assignment) -> Iterator[Find
         yield Finding("occupancy", title, text, slow.ms - fast.ms, results.profiles[slow.variant, shape])
 
 
+def _plain_by_counters(parts: list[Part]) -> bool:
+    return all(part.counters and not part.tensor for part in parts)
+
+
 def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]:
     def uses_cublas(profile: Profile) -> bool:
         return any(overlay.technique == "cublas" for overlay in assignment.overlays_of(profile.variant))
@@ -205,6 +224,9 @@ def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]
             library = next(filter(uses_cublas, having), None)
             if library is None or library.groups[group] < 1.1 * having[0].groups[group]:
                 continue
+            change = change_of(results, library.variant, shape)
+            if change and group not in change.groups:
+                continue  # it left these kernels to the baseline
             own, names = having[0], GROUPS[group]
             gaps = {name: library.ms_of([name]) - own.ms_of([name]) for name in names}
             widest, gap = max(gaps, key=gaps.__getitem__), library.groups[group] - own.groups[group]
@@ -212,8 +234,7 @@ def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]
             if (copies := gaps.get("layout", 0)) > 0.15 * gap and "layout" not in own.parts:
                 where = (
                     f"Of that gap, {duration(copies)} is no multiplication at all: {library.variant} "
-                    f"copies the heads into the layout of a strided batch and back, and {own.variant} "
-                    "needs no such copy."
+                    f"permutes the heads in kernels of their own, and {named(own.variant)} has none for that."
                 )
             else:
                 where = f"The widest gap is in {noun(widest)} ({duration(gaps[widest])})."
@@ -221,6 +242,9 @@ def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]
                 f"{capital(group_noun(group))} take {duration(own.groups[group])} in "
                 f"{named(own.variant)}{at(shape)}, and {duration(library.groups[group])} in "
                 f"{library.variant}.",
+                f"The contest is uneven, since only {named(own.variant)} uses tensor cores here."
+                if any(p.tensor for p in own.among(names)) and _plain_by_counters(library.among(names))
+                else None,
                 where,
                 f"{library.variant} also cuts the work into {launches[0]:.0f} launches a pass against "
                 f"{launches[1]:.0f}, and each has to fill the GPU and drain again."
@@ -250,6 +274,8 @@ def tensor_cores_starve(results: Results, assignment: Assignment) -> Iterator[Fi
     if gain < 1.5 * attention_gain or not 1 < gain < 1.5 * ceilings.tf32 / ceilings.fp32:
         return
     floor = sum(part.floor_ms or 0 for part in tensor.among(both))
+    if ceilings.memory_bound(matmul, tensor=True) or not 0.5 < floor / tensor.ms_of(both) <= 1:
+        return  # the traffic is not what sets them apart
     text = (
         f"This compares {tensor.variant} with {plain.variant}'s FP32 kernels{at(shape)}. Tensor cores need "
         f"{number(ceilings.tf32 / ceilings.dram)} FLOP for each byte of DRAM traffic to stay busy on this "
@@ -258,5 +284,6 @@ def tensor_cores_starve(results: Results, assignment: Assignment) -> Iterator[Fi
         f"DRAM's ceiling that traffic alone takes {duration(floor)} of their "
         f"{duration(tensor.ms_of(both))}, and no faster arithmetic can shorten it."
     )
-    title = f"Tensor cores gain {times(gain)} in the matmuls but {times(attention_gain)} in attention"
+    little = f"only {times(attention_gain)}" if attention_gain > 1.05 else "nothing"
+    title = f"Tensor cores gain {times(gain)} in the matmuls but {little} in attention"
     yield Finding("tensor-starved", title, text, tensor.ms_of(both), tensor)

@@ -13,6 +13,7 @@ from gpt2_prof.analysis.words import (
     capital,
     counted,
     duration,
+    large_count,
     named,
     number,
     percent,
@@ -20,7 +21,7 @@ from gpt2_prof.analysis.words import (
     size,
     times,
 )
-from gpt2_prof.analysis.work import label, noun
+from gpt2_prof.analysis.work import label, noun, short_label
 from gpt2_prof.model import Shape
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -43,12 +44,12 @@ def equal_work(results: Results, assignment: Assignment) -> Iterator[Finding]:
                 continue
             text = (
                 f"In {named(profile.variant)}{at(profile.shape)}, {noun(slow.name)} takes "
-                f"{duration(slow.ms)} and {noun(fast.name)} {duration(fast.ms)}, for the same FLOPs and "
-                f"the same bytes. {why}"
+                f"{duration(slow.ms)} and {noun(fast.name)} {duration(fast.ms)}, though both need the same "
+                f"FLOPs and bytes. {why}"
             )
             title = (
-                f"{capital(noun(slow.name))} takes {times(slow.ms / fast.ms)} as long as its twin in "
-                f"{named(profile.variant)}"
+                f"In {named(profile.variant)}, {short_label(slow.name)} takes {times(slow.ms / fast.ms)} as "
+                f"long as {short_label(fast.name)} for the same work"
             )
             yield Finding("equal-work", title, text, slow.ms - fast.ms, profile)
 
@@ -68,9 +69,8 @@ def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[Findi
             f"In {named(profile.variant)}{at(profile.shape)}, {noun(worst.name)} launches "
             f"{counted(worst.blocks or 0, 'block')} on {results.sm_count} SMs"
             + (f" and reaches {percent(worst.of_floor)} of its floor's speed." if worst.of_floor else "."),
-            "Each block must walk the whole inner dimension alone, while the other SMs wait. Smaller "
-            "tiles would fill the GPU at the cost of reuse; splitting that dimension among blocks "
-            "(split-K) would keep the reuse"
+            "Fewer outputs for each block would fill the GPU at the cost of reuse; splitting the inner "
+            "dimension among blocks (split-K) would keep the reuse"
             + (", but belongs to the next milestone and is not proposed here." if barred else "."),
         )
         yield Finding(
@@ -100,7 +100,8 @@ def idle_gpu(results: Results, assignment: Assignment) -> Iterator[Finding]:
         f"In {named(profile.variant)}'s trace{at(shape)}, {diagnosis.evidence} @{{layer}}.", contrast
     )
     title = (
-        f"The fastest variant leaves the GPU idle for {percent(profile.timeline.idle_share)} of a short pass"
+        f"In {named(profile.variant)}, the GPU is idle for {percent(profile.timeline.idle_share)} of a "
+        f"pass{at(shape)}"
     )
     yield Finding("idle-gpu", title, text, profile.timeline.idle_ms, profile)
 
@@ -114,7 +115,7 @@ def free_tokens(results: Results, assignment: Assignment) -> Iterator[Finding]:
         return
     for name, few in small.parts.items():
         many, grid = large.parts.get(name), small_grid(few, results)
-        if not (many and few.work and many.work and grid):
+        if not (many and few.work and many.work and grid and (many.blocks or 0) > (few.blocks or 0)):
             continue
         more_work = Shape.parse(large.shape or "").tokens / Shape.parse(small.shape or "").tokens
         more_time = many.ms / few.ms
@@ -122,8 +123,8 @@ def free_tokens(results: Results, assignment: Assignment) -> Iterator[Finding]:
             continue
         text = (
             f"The baseline's {label(name)} takes {duration(few.ms)}{at(small.shape)} and {duration(many.ms)}"
-            f"{at(large.shape)}. At the small shape {grid.evidence}, so much of the added work lands on SMs "
-            "that had none."
+            f"{at(large.shape)}. At the small shape {grid.evidence}, so the added blocks find SMs with "
+            "nothing to do."
         )
         if many.blocks and results.sm_count and many.blocks <= results.sm_count:
             text += (
@@ -145,7 +146,7 @@ def faster_than_dram(results: Results, assignment: Assignment) -> Iterator[Findi
                 text = (
                     f"In {named(profile.variant)}{at(profile.shape)} it moves {bandwidth(rate)}, and "
                     f"DRAM's ceiling is {bandwidth(ceilings.dram)}. Its {size(part.work.bytes)} fit in the "
-                    f"{gpu.l2_bytes / 2**20:g} MiB L2, where the kernel before it has just left an input. "
+                    f"{gpu.l2_bytes / 2**20:g} MiB L2, so not all of them need to come from DRAM. "
                     "ncu flushes the caches first, and can't see this."
                 )
                 yield Finding(
@@ -168,8 +169,9 @@ def one_launch(results: Results, assignment: Assignment) -> Iterator[Finding]:
         return
     text = (
         f"The logits matmul runs once and takes {percent(logits.ms / profile.ms)} of "
-        f"{named(profile.variant)}'s GPU time{at(profile.shape)}. It has {model.padded_vocab:,} outputs "
-        f"for each token, and all four matmuls of a layer together have {9 * model.channels:,}."
+        f"{named(profile.variant)}'s GPU time{at(profile.shape)}. Each token meets "
+        f"{large_count(model.padded_vocab * model.channels)} weights in it, and "
+        f"{large_count(12 * model.channels**2)} in all four matmuls of a layer."
     )
     title = f"The last matmul costs as much as {number(layers, 2)} whole layers"
     yield Finding("one-launch", title, text, logits.ms, profile, surprising=False)
