@@ -162,6 +162,50 @@ def test_the_teams_proposals_take_the_first_places():
         blocks_of(results, "# Proposal: Ours (replaces bf61)")
 
 
+def test_a_broken_rule_is_on_page_one_and_earns_no_praise_for_the_library():
+    cheat = replace(TENSOR, states={"rules": Step(state="failed")})
+    blocks = blocks_of(made_up({"baseline": PLAIN, "req_2": cheat}))
+    assert "rules are broken by req_2" in blocks[0].text
+    assert "library" not in prose(section(blocks, "req_2"))
+
+
+def test_untimed_twins_have_no_winner():
+    twins = {"baseline": PLAIN, "req_0": PLAIN.having(["gelu"], Kernel(over_floor=1.99))}
+    assert "No variant needs clearly less" in blocks_of(made_up(twins, without=["timings"]))[0].text
+
+
+def test_a_coalesced_baseline_is_not_told_to_coalesce():
+    loads = {"l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum": 1e10}
+    text = prose(
+        blocks_of(made_up({"baseline": PLAIN.having(SITES, Kernel("naive", 60, l1=98, more=loads))}))
+    )
+    assert "global loads for each multiply-add" in text and "Coalescing alone" not in text
+
+
+def test_a_matmul_at_its_arithmetic_floor_is_not_told_to_move_fewer_bytes():
+    assert "fewer bytes" not in prose(blocks_of(made_up({"baseline": TILED})))
+    assert "fewer bytes" in prose(blocks_of(made_up({"baseline": REDUCED})))
+
+
+@pytest.mark.parametrize(("over_floor", "verdict"), [(24, "slower than"), (7.8, "about as fast as")])
+def test_tensor_cores_that_do_not_beat_fp32_are_not_called_faster(over_floor, verdict):
+    weak = TENSOR.having(SITES, Kernel("wmma", over_floor, tensor=9))
+    text = prose(section(blocks_of(made_up({"baseline": PLAIN, "req_0": TILED, "req_1": weak})), "req_1"))
+    assert f"{verdict} req_0's FP32 kernel" in text and "tiling" not in text
+
+
+def test_an_attention_that_cannot_be_split_is_not_said_to_need_no_softmax():
+    fused = TILED.having(["layout", "softmax", "pv"], None)
+    blocks = section(blocks_of(made_up({"baseline": PLAIN, "req_0": fused})), "req_0")
+    caption = next(block.caption for block in blocks if isinstance(block, Chart))
+    assert "Attention is left out" in caption and "permutes" not in caption
+
+
+def test_a_graph_is_proposed_with_the_calls_that_would_stop_its_capture():
+    text = prose(blocks_of(made_up({"baseline": replace(TENSOR, host_call="cudaDeviceSynchronize")})))
+    assert "This pass calls `cudaDeviceSynchronize`" in text
+
+
 def test_split_k_is_judged_against_the_best_variant_that_does_not_split():
     starved = TENSOR.having(["fcproj"], Kernel("mma", 6, blocks=12, tensor=30))
     split = TENSOR.having(["fcproj"], Kernel("split", 2, blocks=96, tensor=30))

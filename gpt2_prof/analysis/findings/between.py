@@ -74,7 +74,7 @@ def _loan(results: Results, shape: str | None) -> Loan | None:
 def _how_to_measure(results: Results, host: str, donor: str) -> str:
     """A stack keeps only the later variant's copy of a file that both replace."""
     own, other = (results.manifest.variant(variant).changed for variant in (host, donor))
-    text = "This is arithmetic on two profiles"
+    text = "This is arithmetic on two profiles, and a faster pass may have to wait longer for the host"
     if both := [f"`{name}`" for name in own if name in other]:
         return f"{text}; to measure it, merge the two versions of {listed(both)} in a folder of their own."
     return f"{text}; `gpt2prof run {host}+{donor}` would measure it." if own and other else f"{text}."
@@ -95,7 +95,7 @@ def hidden_gain(results: Results, assignment: Assignment) -> Iterator[Finding]:
                 else ""
             )
         elsewhere = (
-            f"The same step {'gains' if other.measured else 'would gain'} "
+            f"The same step {'gains' if other.measured else 'could gain'} "
             f"{times(other.on_top)}{at(other.host.shape)}."
             for other in loans
             if other is not loan and (other.host.variant, other.donor.variant) == (host, donor)
@@ -105,7 +105,7 @@ def hidden_gain(results: Results, assignment: Assignment) -> Iterator[Finding]:
             f"{percent(loan.ms_in(loan.base) / loan.base.ms)} in the baseline, but "
             f"{percent(loan.ms_in(loan.host) / loan.host.ms)} in {host}. The kernels of {donor} do that "
             f"work in {duration(loan.ms_in(loan.combined))} instead of {duration(loan.ms_in(loan.host))}, "
-            f"which {'takes' if loan.measured else 'would take'} {host} from {duration(loan.host.pass_ms)} "
+            f"which {'takes' if loan.measured else 'could take'} {host} from {duration(loan.host.pass_ms)} "
             f"to {duration(loan.host.pass_ms - loan.saved_ms)} a pass.",
             *elsewhere,
             proof,
@@ -113,7 +113,7 @@ def hidden_gain(results: Results, assignment: Assignment) -> Iterator[Finding]:
             if loan.alone < 1.1
             else None,
         )
-        verb = "" if loan.measured else "would gain "
+        verb = "" if loan.measured else "could gain up to "
         title = (
             f"{donor} gains {times(loan.alone)} alone{at(shape)}, but {verb}{times(loan.on_top)} on top of "
             f"{host}"
@@ -234,7 +234,7 @@ def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]
             if (copies := gaps.get("layout", 0)) > 0.15 * gap and "layout" not in own.parts:
                 where = (
                     f"Of that gap, {duration(copies)} is no multiplication at all: {library.variant} "
-                    f"permutes the heads in kernels of their own, and {named(own.variant)} has none for that."
+                    f"runs separate kernels to permute the heads, and {named(own.variant)} runs none."
                 )
             else:
                 where = f"The widest gap is in {noun(widest)} ({duration(gaps[widest])})."

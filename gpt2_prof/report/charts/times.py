@@ -17,7 +17,7 @@ from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, SHADES, Palette
 
-BEST_PEER = "best PyTorch"
+BEST_PEER = "PyTorch"
 ROW = 0.17  # inches
 FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "linestyle": "", "zorder": 4}
 
@@ -57,9 +57,9 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
             f"{pretty_shape(shape)}: the baseline takes {duration(results.timings[BASELINE, shape].ms)}"
         )
         ax.set_xlabel("speedup over the baseline (log scale)")
-    caption = (
-        "Speedup of the whole pass, without a profiler. Whiskers and ± are the spread of both sides together."
-    )
+    caption = "Speedup of the pass, without a profiler; ± is both sides' spread."
+    if BEST_PEER in names:
+        caption += " For PyTorch, its fastest row in Table 1."
     header = ["variant", "shape", "speedup", "spread", "verdict"]
     return Chart("speedups", caption, figure, header, rows, floats=False)
 

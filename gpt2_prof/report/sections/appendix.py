@@ -40,6 +40,9 @@ def _clocks(narrator: Narrator) -> str:
         timer = narrator.missing("timing", "no difference can be judged against noise")
     return sentences(
         timer,
+        "PyTorch is timed for scale, with fused attention and untuned settings; tuning can make it faster."
+        if results.peers
+        else None,
         "Kernel times are nsys's, averaged over the traced passes and assigned to ops by NVTX ranges; within "
         "attention, products before the softmax count as QKᵀ and those after it as PV."
         if measured and any(profile.clock == "nsys" for profile in profiles)

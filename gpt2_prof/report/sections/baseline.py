@@ -2,6 +2,8 @@
 
 from gpt2_prof.analysis.diagnosis import (
     NEAR_FLOOR,
+    NO_LIMITER,
+    SATURATED,
     Diagnosis,
     diagnose,
     diagnose_host,
@@ -26,7 +28,7 @@ from gpt2_prof.analysis.words import (
     size,
     times,
 )
-from gpt2_prof.analysis.work import GROUPS, MATMULS, group_noun, label, noun
+from gpt2_prof.analysis.work import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.sections.failures import failure_paragraphs
@@ -91,9 +93,14 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
             [label(part.name), *cells, limiters[0].name.removeprefix("the ") if limiters else MISSING]
         )
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
+    caption = (
+        f"The baseline's GPU time{' per pass' if large.whole_pass else ''} ({large.clock}), costliest first."
+    )
+    if any(row[-1] == NO_LIMITER for row in rows):
+        caption += f" “{capital(NO_LIMITER)}”: no major fault, and no unit is {SATURATED:.0%} busy."
     return Table(
         "baseline",
-        f"The baseline's GPU time{' per pass' if large.whole_pass else ''} ({large.clock}), costliest first.",
+        caption,
         ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"],
         rows,
         "l" + "r" * len(columns) * len(profiles) + "l",
@@ -124,7 +131,7 @@ def _where_it_queues(part: Part) -> str | None:
     c = part.counters
     if not (c and c.l1_busy and c.dram_busy is not None and c.l1_busy > 0.7 and c.dram_busy < 0.15):
         return None
-    hits = f", as {percent(c.l1_hits)} of the sectors hit" if c.l1_hits and c.l1_hits > 0.5 else ""
+    hits = f", as {percent(c.l1_hits)} of the sectors hit in L1" if c.l1_hits and c.l1_hits > 0.5 else ""
     stall = f", and {clause}" if (clause := stall_clause(c)) else ""
     return (
         f"The queue is at L1, which is {percent(c.l1_busy)} busy{stall}. DRAM is only {percent(c.dram_busy)} "
@@ -132,20 +139,18 @@ def _where_it_queues(part: Part) -> str | None:
     )
 
 
-def _reuse(part: Part) -> str | None:
+def _reuse(part: Part, uncoalesced: bool) -> str | None:
     c = part.counters
     if not (part.name in MATMULS and part.work and c and (loads := c.requests())):
         return None
     per_product = 32 * loads / (part.work.flops / 2)
     if per_product < 0.5:
         return None
-    return (
-        f"Coalescing alone would not cure it, because a thread makes {number(per_product, 2)} global loads "
-        "for each multiply-add: it keeps no value for a second use."
-        if per_product > 1.9
-        else f"A thread makes {number(per_product, 2)} global loads for each multiply-add, so little is "
-        "reused."
-    )
+    loads_made = f"thread makes {number(per_product, 2)} global loads for each multiply-add"
+    reused = "it keeps no value for a second use" if per_product > 1.9 else "it reuses little"
+    if uncoalesced:
+        return f"Coalescing alone would not cure it, because a {loads_made}: {reused}."
+    return f"A {loads_made}: {reused}."
 
 
 def _sibling(part: Part, profile: Profile) -> str | None:
@@ -176,7 +181,7 @@ def _sector_model(part: Part, sms: int | None) -> str | None:
 
 
 def _uncoalesced_detail(narrator: Narrator, part: Part, diagnosis: Diagnosis) -> list[str | None]:
-    pattern = _pattern(part)
+    pattern = _pattern(part) if diagnosis.name.endswith("loads") else None
     told = [pattern if pattern and narrator.first_time(pattern) else None, narrator.mechanism(diagnosis)]
     if (queue := _where_it_queues(part)) and narrator.first_time("l1-bound"):
         told += [_sector_model(part, narrator.results.sm_count), queue]
@@ -191,23 +196,21 @@ def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -
     first = found[0]
     if first.cause == "saturated":
         limit = f"runs with {first.evidence}"
+    elif first.name == NO_LIMITER:
+        limit = f"shows no single limit: {first.evidence}"
     elif narrator.first_time(f"baseline {first.name}"):
         limit = f"is limited by {first.name}: {first.evidence}"
-    elif first.cause == "uncoalesced" and c and (per_load := c.sectors_per_request()):
-        again = next(
-            filter(narrator.first_time, ("repeats the fault", "is uncoalesced too")),
-            "scatters its loads as well",
-        )
-        limit = f"{again}, at {number(per_load)} sectors a load"
+    elif first.name == "uncoalesced loads" and c and (per_load := c.sectors_per_request()):
+        limit = f"also has {first.name}, at {number(per_load)} sectors each"
     else:
-        limit = f"has the same limit: {first.evidence}"
+        limit = f"is also limited by {first.name}: {first.evidence}"
     told: list[str | None] = [f"{kernel_of(part)} {limit}."]
     told += (
         _uncoalesced_detail(narrator, part, first)
         if first.cause == "uncoalesced"
         else [narrator.mechanism(first)]
     )
-    told += [_reuse(part), _sibling(part, large)]
+    told += [_reuse(part, first.cause == "uncoalesced"), _sibling(part, large)]
     second = main_fault(found[1:])
     if second:
         told += [f"It also has {second.name}{at(part.shape)}: {second.evidence}.", narrator.mechanism(second)]
@@ -233,7 +236,9 @@ def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -
 
 
 def _already_fast(profile: Profile) -> str | None:
-    fast = [part for part in profile.parts.values() if part.of_floor and part.of_floor >= NEAR_FLOOR]
+    """Of the parts whose floor is always set by their bytes."""
+    streaming = (part for part in profile.parts.values() if part.name not in PRODUCTS)
+    fast = [part for part in streaming if part.of_floor and part.of_floor >= NEAR_FLOOR]
     if not fast:
         return None
     return (

@@ -160,18 +160,18 @@ def _roofline_text(results: Results, parts: list[Part]) -> str | None:
     )
     control = max(results.profiles[BASELINE, old.shape].among(MATMULS), key=intensity)
     if intensity(old) > ridge:
-        return f"{text} The baseline is already past it, so its gain has to come from inside the SM."
+        return f"{text} The baseline is already past it, so less DRAM traffic can't explain the gain."
     if (
-        intensity(control) > ridge
+        min(intensity(control), intensity(new)) > ridge
         and control.flops_per_s
         and old.flops_per_s
-        and control.flops_per_s < 1.2 * old.flops_per_s
+        and 0.8 < control.flops_per_s / old.flops_per_s < 1.2
     ):
         return (
             f"{text} That looks like the explanation, but is not: the baseline's {label(control.name)} "
             f"already does {number(intensity(control))}, and runs at the same pace "
             f"({flop_rate(control.flops_per_s)} against {number(old.flops_per_s / 1e12)}). A DRAM roofline "
-            "can't see a bottleneck inside the SM."
+            "can't see a bottleneck in the caches or the SM."
         )
     return text
 
@@ -293,7 +293,7 @@ def _layer(narrator: Narrator) -> list[Block]:
         best = best_combination(results, profile.shape)
         if best and best.borrowed and best.host is profile:
             share = timeline.idle_ms / best.profile.pass_ms
-            text += f" In {best} the same gaps would be {percent(share)}."
+            text += f" In {best} the same gaps would be {percent(share)} of the pass."
     return present(
         Paragraph(text or "", lead="Between the kernels."), layer_chart(profiles, narrator.palette, caption)
     )
@@ -309,9 +309,11 @@ def comparison(narrator: Narrator) -> list[Block]:
     large = results.shapes[-1]
     parts = _key_parts(results, large)
     roofline_caption = (
-        "Roofline (ncu, cold caches). Arrows lead from the baseline's kernel to each variant's: upwards "
-        "is faster, and to the right is less DRAM traffic for the same arithmetic."
+        "Roofline (ncu, cold caches). Upwards is faster, and to the right is less DRAM traffic for the same "
+        "arithmetic."
     )
+    if {part.variant == BASELINE for part in parts if part.counters} == {True, False}:
+        roofline_caption += " Arrows lead from the baseline's kernel to each variant's."
     stalls_caption = (
         f"Warp states{at(large)} (ncu). On the right are the cycles from one instruction of a warp to its "
         "next."

@@ -1,12 +1,14 @@
 """Page 1: whose measurement this is, the result in three sentences, and the table of variants."""
 
+import math
+
 from gpt2_prof.analysis.changes import best_combination, changes_of
 from gpt2_prof.analysis.diagnosis import diagnose, main_fault
 from gpt2_prof.analysis.findings import top_findings
 from gpt2_prof.analysis.flaws import main_flaw
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.summary import summary_rows
-from gpt2_prof.analysis.timing import Speedup
+from gpt2_prof.analysis.timing import LEAST_DIFFERENCE_ONE_ROUND, Speedup
 from gpt2_prof.analysis.words import (
     MISSING,
     at,
@@ -53,6 +55,9 @@ def _winner(narrator: Narrator) -> str:
     titled = f"{best} ({title})" if (title := narrator.title(best)) else named(best)
     if timing is None:
         ms = {profile.variant: profile.ms for profile in results.profiles_at(shape)}
+        if len(ranking) > 1 and ms.get(BASELINE, math.inf) < (1 + LEAST_DIFFERENCE_ONE_ROUND) * ms[best]:
+            base = f"{duration(ms[BASELINE])}{at(shape)}"
+            return f"No variant needs clearly less GPU time than the baseline's {base}."
         against = (
             f", against the baseline's {duration(ms[BASELINE])}"
             if BASELINE in ms and best != BASELINE
@@ -60,8 +65,10 @@ def _winner(narrator: Narrator) -> str:
         )
         verb = "needs the least GPU time," if len(ranking) > 1 else "keeps the GPU busy for"
         return opening(f"{titled} {verb} {duration(ms[best])}{at(shape)}{against}.")
-    peers = [peer for (_, where), peer in results.peers.items() if where == shape]
-    torch = f"; PyTorch's best on this GPU is {duration(min(peer.ms for peer in peers))}" if peers else ""
+    peers = {name: peer.ms for (name, where), peer in results.peers.items() if where == shape}
+    torch = ""
+    if peer := min(peers, key=peers.__getitem__, default=None):
+        torch = f"; PyTorch takes {duration(peers[peer])} ({peer.removeprefix('PyTorch ')})"
     speedup = results.speedup(best, shape)
     if len(ranking) == 1:
         return opening(f"{titled} takes {duration(timing.ms)} for a forward pass{at(shape)}{torch}.")
@@ -102,7 +109,7 @@ def _what_remains(results: Results) -> str | None:
     )
     if best.borrowed:
         return (
-            f"{text}; by arithmetic on the profiles, {best} would be another "
+            f"{text}; by arithmetic on the profiles, {best} could be another "
             f"{times(host.pass_ms / best.profile.pass_ms)} faster."
         )
     return f"{text}."
@@ -120,6 +127,8 @@ def _warnings(results: Results) -> str:
         if failed
         else []
     )
+    if barred := [v for v in results.sound if results.manifest.variant(v).state("rules") == "failed"]:
+        told.append(f"The assignment's rules are broken by {listed(map(named, barred))}.")
     slower = []
     for variant in results.sound:
         speedups = {shape: results.speedup(variant, shape) for shape in results.shapes}
@@ -128,7 +137,7 @@ def _warnings(results: Results) -> str:
             cause = f" ({flaw.diagnosis.name})" if flaw and flaw.diagnosis and flaw.added_ms else ""
             slower.append(variant + (f" at {listed(where)}" if len(where) < len(speedups) else "") + cause)
     if slower:
-        told.append(f"Slower than the baseline {'is' if len(slower) == 1 else 'are'} {listed(slower)}.")
+        told.append(f"Slower than the baseline: {listed(slower)}.")
     return sentences(*told)
 
 

@@ -44,7 +44,9 @@ class Narrator:
     def title(self, variant: str) -> str:
         overlays = self.assignment.overlays_of(variant)
         return (
-            listed(overlay.title for overlay in overlays) if len(overlays) == len(variant.split("+")) else ""
+            " + ".join(overlay.title for overlay in overlays)
+            if len(overlays) == len(variant.split("+"))
+            else ""
         )
 
     def techniques(self, variant: str) -> list[str]:

@@ -8,7 +8,7 @@ from gpt2_prof.analysis.flaws import main_flaw
 from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.words import at, capital, duration, listed, percent, pretty_shape, sentences, times
-from gpt2_prof.analysis.work import GROUPS, group_noun, group_of, label, noun
+from gpt2_prof.analysis.work import GROUPS, group_noun, group_of, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.sections.failures import failure_paragraphs, rules_paragraph
@@ -40,7 +40,7 @@ def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | 
         cause = (
             f"The cause is {diagnosis.name}: {diagnosis.evidence}."
             if diagnosis
-            else "The data at hand shows no cause."
+            else "The data at hand shows no fault that explains it."
         )
         text = (
             f"{capital(noun(part.name))} got slower{at(flaw.shape)}, from {duration(flaw.was.ms)} to "
@@ -66,24 +66,21 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         nearly_all = all(ms > 0.85 * c.share for ms, c in zip(lost, reversed(changes), strict=True))
         saved = "nearly all of that" if nearly_all else listed(map(percent, lost))
         return (
-            f"These kernels get {times(local)} faster{at(change.shape)}, but by Amdahl's law the pass "
+            f"These kernels get {times(local)} faster{at(change.shape)}, but by Amdahl's law GPU time "
             f"can't shrink by more than their share of the baseline, {shares}. It shrinks by {saved}."
         )
     rest = sum(part.ms for part in change.untouched)
     top, share = change.untouched[0], percent(rest / change.after.ms)
     if not narrator.first_time(f"left alone: {change.groups}"):
-        gains = f"{times(local)} in {groups_named(change.groups)} becomes {times(whole)} for the whole trace"
-        if narrator.first_time(f"left alone again: {change.groups}"):
-            return (
-                f"The faster the changed kernels, the more the others weigh. {capital(noun(top.name))} and "
-                f"the rest are still the baseline's and take {share} of the pass{at(change.shape)}, so "
-                f"{gains}."
-            )
-        return f"With {share} of its time{at(change.shape)} in kernels that it leaves alone, {gains}."
+        return (
+            f"{capital(noun(top.name))} and the other unchanged kernels take {share} of the GPU time"
+            f"{at(change.shape)}, so {times(local)} in the changed ones becomes {times(whole)} for "
+            "all kernels."
+        )
     text = (
         f"This is Amdahl's law: the changed kernels gain {times(local)}{at(change.shape)}, but the "
-        f"{duration(rest)} left alone, {percent(1 - change.share)} of the baseline, are {share} of this "
-        f"pass, with {duration(top.ms)} in {noun(top.name)}."
+        f"{duration(rest)} left alone, {percent(1 - change.share)} of the baseline, are {share} of the new "
+        f"GPU time, with {duration(top.ms)} in {noun(top.name)}."
     )
     if small is not change and small.untouched and (lead := small.untouched[0]).ms > 0.3 * small.after.ms:
         text += (
@@ -101,9 +98,8 @@ def _limit(narrator: Narrator, part: Part) -> str | None:
         return None
     first, subject = found[0], f"{capital(noun(part.name))}{at(part.shape)}"
     if first.cause == "floor":
-        if not narrator.first_time(f"{part.variant} bound by {first.name}"):
-            return f"The same holds for {noun(part.name)}{at(part.shape)}: {first.evidence}."
-        return f"{subject} is bound by {first.name}: {first.evidence}."
+        also = "" if narrator.first_time(f"{part.variant} bound by {first.name}") else "also "
+        return f"{subject} is {also}bound by {first.name}: {first.evidence}."
     reach = (
         f"reaches {percent(part.of_floor)} of its floor's speed"
         if part.of_floor
@@ -113,8 +109,6 @@ def _limit(narrator: Narrator, part: Part) -> str | None:
         return f"{subject} {reach}; {first.evidence}."
     if first.cause == "saturated":
         return f"{subject} {reach}, with {first.evidence}."
-    if not narrator.first_time(f"{part.variant} held back by {first.name}"):
-        return f"{subject} {reach}, likewise held back by {first.name}: {first.evidence}."
     if first.weight < MAIN:
         return f"{subject} {reach}, in part because {first.evidence}."
     return sentences(
@@ -153,12 +147,15 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     gains = sorted(change.pairs, key=lambda pair: pair[0].ms / pair[1].ms)
     caption = f"The kernels that {variant} changes, each with its speedup ({change.after.clock})."
     if len(gains) > 2 and gains[-1][0].ms > gains[-1][1].ms:
+        old, new = gains[0]
         caption += (
             f" {capital(noun(gains[-1][0].name))} gains most{at(change.shape)}, and "
-            f"{noun(gains[0][0].name)} least."
+            f"{noun(old.name)} {'least' if new.ms < old.ms else 'loses'}."
         )
-    if gone := [name for name in change.touched if name not in change.after.parts]:
-        caption += f" {variant} needs no {listed(map(label, gone), 'or')}."
+    if ("attention" in change.before.parts) != ("attention" in change.after.parts):
+        caption += " Attention is left out, since only one side's can be split at a softmax kernel."
+    elif "layout" in change.before.parts and "layout" not in change.after.parts:
+        caption += f" {variant} has no separate kernel for the head permutes."
     return caption
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from gpt2_prof.analysis.changes import Change, distinct_parts
-from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.diagnosis import idle_tensor_cores
+from gpt2_prof.analysis.counters import Counters, ratio
+from gpt2_prof.analysis.diagnosis import WASTEFUL, idle_tensor_cores
 from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import BASELINE
 from gpt2_prof.analysis.words import (
@@ -62,20 +62,21 @@ def tiling(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     old, before, new, after = pair
     loads = None
     if (was := before.requests()) and (now := after.requests()):
-        loads = (
-            f"In {noun(new.name)}{at(new.shape)} that cuts global load instructions by {times(was / now)}."
+        moved = (
+            f"global load instructions fall by {times(was / now)}"
             if was > 2 * now
-            else f"In {noun(new.name)}{at(new.shape)} it has not worked: global loads are "
-            f"{times(now / was)} the baseline's."
+            else f"reuse has hardly grown: it issues {times(now / was)} the baseline's global loads"
         )
+        loads = f"In {noun(new.name)}{at(new.shape)} {moved}."
     coalesced = None
     if after.sector_excess and after.sector_excess < 1.2 and (before.sector_excess or 0) > 1.5:
         coalesced = f"The loads that remain are coalesced ({times(after.sector_excess)} the ideal sectors)."
     instructions = [_per_multiply_add(part, c.instructions) for part, c in ((old, before), (new, after))]
     return sentences(
-        "Tiling stages both operands in shared memory and keeps a patch of outputs in registers, so that "
-        "each loaded value feeds many multiply-adds.",
+        "Tiling aims to make each loaded value feed many multiply-adds, by sharing it through shared memory "
+        "and keeping a patch of outputs in registers.",
         loads,
+        f"ncu counts no use of shared memory in {noun(new.name)}." if after.shared_wavefronts == 0 else None,
         coalesced,
         _clauses(
             _moved(
@@ -95,28 +96,32 @@ def _against_fp32(narrator: Narrator, new: Part) -> str | None:
     ]
     if not (plain and ceilings and ceilings.tf32):
         return None
-    rival = min(plain, key=lambda part: part.ms)
+    rival = min(plain, key=lambda part: ("cublas" in narrator.techniques(part.variant), part.ms))
+    gain, fp32 = rival.ms / new.ms, f"{rival.variant}'s FP32 kernel"
+    if gain < 1.05:
+        verdict = f"{times(1 / gain)} slower than" if gain < 0.95 else "about as fast as"
+        return f"Yet it is {verdict} {fp32}, which takes {duration(rival.ms)} against {duration(new.ms)}."
     fewer = ""
-    if rival.counters and new.counters and rival.counters.instructions and new.counters.instructions:
-        fewer = f" with {times(rival.counters.instructions / new.counters.instructions)} fewer instructions"
-    if rival.ms < new.ms:
-        return f"Even so it is slower than {rival.variant}'s FP32 kernel, which takes {duration(rival.ms)}."
+    saved = (
+        ratio(rival.counters.instructions, new.counters.instructions)
+        if rival.counters and new.counters
+        else 0
+    )
+    if saved and saved > 1.1:
+        fewer = f" with {times(saved)} fewer instructions"
     return (
-        f"Much of the gain over the baseline is tiling again, so the fair test is {rival.variant}'s FP32 "
-        f"kernel: against it this one is {times(rival.ms / new.ms)} faster{fewer}, where the two ceilings "
-        f"are {times(ceilings.tf32 / ceilings.fp32)} apart."
+        f"A fairer test of the tensor cores than the baseline is {fp32}: against it this one is "
+        f"{times(gain)} faster{fewer}, where the two ceilings are {times(ceilings.tf32 / ceilings.fp32)} "
+        "apart."
     )
 
 
 def _hopper_path(narrator: Narrator, counters: Counters) -> str | None:
-    manifest = narrator.results.manifest
-    if (narrator.recorded or manifest.bundled_kernels) and "wgmma" in counters.kernel:
+    if (narrator.recorded or narrator.results.manifest.bundled_kernels) and "wgmma" in counters.kernel:
         return (
             "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
-            "don't see; on an A40 the same variant runs `mma.sync` instead."
+            "don't see; built for an A40, the same variant uses `mma.sync` instead."
         )
-    if counters.requests() == 0:
-        return "It issues no global loads: the TMA unit fetches its tiles, unseen by the sector counters."
     return None
 
 
@@ -149,8 +154,9 @@ def tensor_cores(narrator: Narrator, changes: Sequence[Change]) -> str | None:
 
 def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     large = changes[-1].after
-    if not (main := large.costliest(MATMULS)):
-        return None
+    main = large.costliest(name for name in MATMULS if name in changes[-1].touched)
+    if not main or narrator.results.manifest.variant(large.variant).state("rules") == "failed":
+        return None  # the library may not be what runs
     matmuls = [part for change in changes for part in change.after.among(MATMULS)]
     kernels = {part.kernel_full for part in matmuls}
     choice = (
@@ -177,8 +183,8 @@ def cublas(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         ]
         own = [p for p in own if 0 < p.ms_of(MATMULS) < 0.5 * change.before.ms_of(MATMULS)]
         if rival := min(own, key=lambda profile: profile.ms_of(MATMULS), default=None):
-            ratio = rival.ms_of(MATMULS) / change.after.ms_of(MATMULS)
-            yardstick.setdefault(rival.variant, []).append(f"{ratio:.2f}× as long{at(change.shape)}")
+            share = rival.ms_of(MATMULS) / change.after.ms_of(MATMULS)
+            yardstick.setdefault(rival.variant, []).append(f"{share:.2f}× as long{at(change.shape)}")
     rivals = listed(f"{variant}'s take {listed(shares)}" for variant, shares in yardstick.items())
     measure = f"Its matmuls are the yardstick for hand-written ones: {rivals}." if rivals else None
     return sentences(choice, pipe, measure, _own_against_library(narrator, changes[0]))
@@ -211,7 +217,7 @@ def _threads_per_row(narrator: Narrator, part: Part) -> float | None:
     if not (part.shape and part.blocks and part.threads):
         return None
     heads = narrator.results.manifest.settings.model.heads if part.name == "softmax" else 1
-    return part.blocks * part.threads / (Shape.parse(part.shape).tokens * heads)
+    return round(part.blocks * part.threads / (Shape.parse(part.shape).tokens * heads), 1)
 
 
 def reduction(narrator: Narrator, changes: Sequence[Change]) -> str | None:
@@ -223,15 +229,15 @@ def reduction(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         was, now = _threads_per_row(narrator, old), _threads_per_row(narrator, new)
         if was and now and old.blocks and new.blocks:
             told.append(
-                f"{capital(name)}{at(new.shape)} now gives a row {counted(now, 'thread')} instead of "
-                f"{was:.0f}, in {counted(new.blocks, 'block')} instead of {old.blocks:,.0f}."
+                f"{capital(name)}{at(new.shape)} launches {now:.4g} "
+                f"{'thread' if now == 1 else 'threads'} for each row where the baseline launches {was:.4g}, "
+                f"and {counted(new.blocks, 'block')} against {old.blocks:,.0f}."
             )
         else:
             told.append(f"{capital(name)} now runs in {kernel_of(new)}.")
         occupancy = _moved("occupancy", before.occupancy, after.occupancy, percent)
-        if (before.sector_excess or 0) > 2 * (after.sector_excess or math.inf) and narrator.first_time(
-            "row-coalescing"
-        ):
+        repaired = (after.sector_excess or math.inf) < WASTEFUL and (before.sector_excess or 0) > 2 * WASTEFUL
+        if repaired and narrator.first_time("row-coalescing"):
             told.append(
                 "Threads that share a row read neighbouring addresses, so the reduction also repairs the "
                 "access pattern: "
