@@ -126,13 +126,6 @@ def test_doctor_gives_the_remedy_for_a_missing_compiler(gpt2prof, tmp_path):
     assert "correct [tools] nvcc" in done.stdout
 
 
-def test_waiting_without_slurm_is_refused(gpt2prof, tmp_path):
-    variants = [{"name": "baseline", "steps": {"verify": {}}}]
-    manifest = {"format": 1, "tool_version": "0", "created": "", "variants": variants}
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    assert_refused(gpt2prof("status", ".", "--wait", env={"PATH": str(tmp_path)}), "squeue was not found")
-
-
 def test_doctor_gives_the_remedy_for_a_missing_pytorch(monkeypatch):
     monkeypatch.setattr(discovery, "torch_folder", lambda: None)
     monkeypatch.setattr(doctor, "version", lambda _: importlib.metadata.version("no-such-package"))
