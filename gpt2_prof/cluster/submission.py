@@ -13,7 +13,7 @@ from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage, has_work
 from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
 from gpt2_prof.errors import CheckFailed, InputError
-from gpt2_prof.measure.pipeline import amend
+from gpt2_prof.measure.pipeline import amend, amended
 from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
 from gpt2_prof.paths import exclusive, write_atomically
 from gpt2_prof.runs.folder import RunFolder
@@ -124,6 +124,11 @@ def queue_jobs(
             slurm.scancel(doomed)
         if not active:
             amend(run, tool_paths, timeout_s)
+        elif amended(manifest.settings, tool_paths, timeout_s) != manifest.settings:
+            say(
+                "The new tool path or timeout is not applied while the run has a job; "
+                "submit again after it ends, or after `gpt2prof cancel`"
+            )
 
         for stage in stages:
             if stage in active:

@@ -46,16 +46,22 @@ def sole_use_of(run: RunFolder) -> Iterator[None]:
         yield
 
 
-def amend(run: RunFolder, tool_paths: Mapping[str, str], timeout_s: float) -> None:
-    """Take up the two remedies that a step without a verdict may name: a tool's path, and more time."""
-    recorded = run.load().settings
+def amended(recorded: Settings, tool_paths: Mapping[str, str], timeout_s: float) -> Settings:
+    """With the two remedies that a step without a verdict may name: a tool's path, and more time."""
+    settings = recorded.model_copy(deep=True)
+    settings.tool_paths |= tool_paths
     # The default is no request: it must not undo a shorter limit that the run was given.
-    longer = timeout_s > recorded.timeout_s and timeout_s != Settings().timeout_s
-    if longer or not tool_paths.items() <= recorded.tool_paths.items():
+    if timeout_s != Settings().timeout_s:
+        settings.timeout_s = max(timeout_s, recorded.timeout_s)
+    return settings
+
+
+def amend(run: RunFolder, tool_paths: Mapping[str, str], timeout_s: float) -> None:
+    recorded = run.load().settings
+    if amended(recorded, tool_paths, timeout_s) != recorded:
         with sole_use_of(run):
             manifest = run.load()
-            manifest.settings.tool_paths |= tool_paths
-            manifest.settings.timeout_s = timeout_s if longer else recorded.timeout_s
+            manifest.settings = amended(manifest.settings, tool_paths, timeout_s)
             run.save(manifest)
 
 

@@ -142,6 +142,17 @@ def test_a_job_left_pending_behind_a_timed_out_one_is_replaced(run, commands):
     assert commands.calls("sbatch")[-1] == "--parsable --dependency=afterok:9 profiling.sbatch"
 
 
+@pytest.mark.parametrize(("state", "applied"), [("RUNNING", False), ("TIMEOUT", True)])
+@pytest.mark.parametrize(("tools", "timeout_s"), [({"ncu": "/opt/ncu"}, 0), ({}, 99_999)])
+def test_a_new_setting_is_applied_or_said_not_to_be(run, commands, state, applied, tools, timeout_s):
+    remember(run, FIRST)
+    commands.answer("squeue", f"7|first|{state}|None")
+    before, told = run.load().settings, []
+    queue_jobs(run, Site(arch="sm_86"), list(STAGES), run.path, tools, told.append, timeout_s)
+    assert (run.load().settings != before) == applied
+    assert any("not applied" in line for line in told) != applied
+
+
 def test_a_run_is_not_resumed_on_another_gpu(run):
     with pytest.raises(InputError, match="built for sm_86"):
         queue_jobs(run, Site(arch="sm_80"), list(STAGES), run.path, {}, lambda _: None)
