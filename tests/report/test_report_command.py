@@ -57,6 +57,13 @@ def test_a_second_report_replaces_only_its_own_figures(gpt2prof, tmp_path):
     assert [path.name for path in figures.glob("*.svg")] == ["ours.svg"]
 
 
+def test_a_name_never_becomes_a_spreadsheets_formula(gpt2prof, tmp_path):
+    timed_run(tmp_path, baseline=8.0, **{"-1+2": 2.0})
+    assert gpt2prof("report", "--team", "A").returncode == 0
+    with (tmp_path / "report" / "figures" / "speedups.csv").open(encoding="utf-8-sig") as file:
+        assert [row["variant"] for row in csv.DictReader(file)] == ["'-1+2"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
