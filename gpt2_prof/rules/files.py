@@ -1,11 +1,12 @@
-"""Rules about an overlay's files: each should change the build."""
+"""Rules about a variant's files: each should change the build, and compile as it does for the team."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpt2_prof.rules.coverage import listed
 from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.workspace.makefile import DEFINE_FLAG, defined_macros
 from gpt2_prof.workspace.variants import Sources, Workspace
 
 TOKEN = re.compile(rb'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|\w+|\S)', re.DOTALL)
@@ -49,3 +50,19 @@ def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> 
         "give it the name of the header it replaces, or include it from one",
     )
     yield from warn("covered-files", covered, "replaced by a later overlay of this stack")
+
+
+def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace) -> Iterator[RuleResult]:
+    """A Makefile's -D may belong to one target or one branch, so it is pointed out instead of passed on."""
+    missing = defined_macros(workspace.root) - set(DEFINE_FLAG.findall(" ".join(flags)))
+    if not missing:
+        return
+    words = {token for source in sources.contents.values() for token in tokens(source)}
+    if b"assert" in words:
+        words.add(b"NDEBUG")
+    if used := sorted(name for name in missing if name.encode() in words):
+        message = (
+            f"this build lacks the Makefile's -D for {listed(used)}, which the sources use; "
+            "if yours has it, add it to [build] flags in gpt2prof.toml"
+        )
+        yield RuleResult(rule="makefile-macros", level="warning", message=message)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from gpt2_prof.rules.coverage import TESTS, Use, coverage, listed, names, op_of
-from gpt2_prof.rules.files import file_warnings, same_but_for_comments
+from gpt2_prof.rules.files import file_warnings, macro_warnings, same_but_for_comments
 from gpt2_prof.rules.traits import traits
 from gpt2_prof.runs.records import RuleResult
 from gpt2_prof.toolchain.build import Build
@@ -139,8 +139,9 @@ def overlay_rules(
 
 def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assignment) -> list[RuleResult]:
     layers = workspace.layers(build.sources.variant)
+    macros = macro_warnings(build.sources, build.flags, workspace)
     if not layers:
-        return [plain_baseline(build.program)]
+        return [plain_baseline(build.program), *macros]
     if baseline.ok:
         results = [changes_something(build, baseline)]
         results += overlay_rules(layers, assignment, build.program, baseline.program)
@@ -151,4 +152,4 @@ def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assig
     overlays = assignment.overlays_of(build.sources.variant)
     if any(o.required for o in overlays) and all(o.technique != "cublas" for o in overlays):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
-    return [*results, *file_warnings(build.sources, baseline.sources, workspace)]
+    return [*results, *file_warnings(build.sources, baseline.sources, workspace), *macros]

@@ -1,4 +1,4 @@
-"""The header folders that a team's Makefile passes to nvcc. It is read as text and never run."""
+"""The header folders and macros that a team's Makefile passes to nvcc. It is read as text and never run."""
 
 import os
 import re
@@ -9,6 +9,7 @@ MAX_VALUE_LENGTH = 4096
 ASSIGNMENT = re.compile(r"(?:export\s+|override\s+)?(\w+)\s*(\?|\+|::?)?=\s*(.*)")
 REFERENCE = re.compile(r"\$[({](\w+|shell pwd|(?:abspath|realpath) [^$()]*)[)}]")
 INCLUDE_FLAG = re.compile(r"""(?<![^\s=])(?:-I|-isystem[ =]|--include-path[ =])\s*("[^"]*"|'[^']*'|\S+)""")
+DEFINE_FLAG = re.compile(r"(?<![^\s=])(?:-D|--define-macro[ =])\s*([A-Za-z_]\w*)")
 
 
 def _expand(text: str, variables: dict[str, str]) -> str:
@@ -22,8 +23,8 @@ def _expand(text: str, variables: dict[str, str]) -> str:
     return text
 
 
-def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
-    """Each -I as written, relative to the Makefile. Both branches of a conditional count."""
+def _values_of(flag: re.Pattern[str], makefile: str, environment: dict[str, str]) -> list[str]:
+    """Both branches of a conditional count."""
     lines = [line.partition("#")[0].strip() for line in re.sub(r"\\\r?\n", " ", makefile).splitlines()]
     variables = environment | dict.fromkeys(("CURDIR", "PWD", "shell pwd"), ".")
     flagged: list[str] = []
@@ -36,21 +37,37 @@ def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
             elif kind != "?" or name not in variables:
                 variables[name] = text
             line = text
-        if INCLUDE_FLAG.search(line):
+        if flag.search(line):
             flagged.append(line)
-    folders = (
-        flag.strip("\"'") for line in flagged for flag in INCLUDE_FLAG.findall(_expand(line, variables))
-    )
+    return [value for line in flagged for value in flag.findall(_expand(line, variables))]
+
+
+def _read(root: Path) -> str:
+    makefile = next((path for name in ("Makefile", "makefile") if (path := root / name).is_file()), None)
+    if makefile is None:
+        return ""
+    with makefile.open(errors="replace") as file:
+        return file.read(MAX_MAKEFILE_BYTES)
+
+
+def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
+    """Each -I as written, relative to the Makefile."""
+    folders = (value.strip("\"'") for value in _values_of(INCLUDE_FLAG, makefile, environment))
     return list(dict.fromkeys(folder for folder in folders if folder and "$" not in folder))
+
+
+def named_macros(makefile: str) -> set[str]:
+    """The names alone: a value may come from the environment, which no run stores."""
+    return set(_values_of(DEFINE_FLAG, makefile, {}))
+
+
+def defined_macros(root: Path) -> set[str]:
+    return named_macros(_read(root))
 
 
 def include_folders(root: Path) -> list[Path]:
     """Those that exist here. A toolkit's own folder is left out: it may belong to another nvcc than ours."""
-    makefile = next((path for name in ("Makefile", "makefile") if (path := root / name).is_file()), None)
-    if makefile is None:
-        return []
-    with makefile.open(errors="replace") as file:
-        named = named_folders(file.read(MAX_MAKEFILE_BYTES), dict(os.environ))
+    named = named_folders(_read(root), dict(os.environ))
     folders = (Path(os.path.normpath(root / os.path.expanduser(name))) for name in named)  # noqa: PTH111
     return [
         folder

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from team_workspaces import course, open_workspace
 
 from gpt2_prof.errors import InputError
-from gpt2_prof.rules.files import file_warnings
+from gpt2_prof.rules.files import file_warnings, macro_warnings
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.workspace.makefile import include_folders, named_folders
 from gpt2_prof.workspace.variants import Sources
@@ -105,6 +105,24 @@ def test_a_makefiles_include_folders(makefile, folders):
 )
 def test_no_makefile_gives_a_folder_with_a_variable_left_in_it(pieces):
     assert all(folder and "$" not in folder for folder in named_folders("".join(pieces), {}))
+
+
+@pytest.mark.parametrize(
+    ("makefile", "source", "flags", "named"),
+    [
+        ("FLAGS += -DOUR_TILE=$(SIZE)", "#ifndef OUR_TILE\n#endif", [], "OUR_TILE"),
+        ("all:\n\tnvcc -O3 \\\n -D OUR_TILE a.cu", "int a[OUR_TILE];", ["-DOUR_TILE_2"], "OUR_TILE"),
+        ("FLAGS=-DNDEBUG", "assert(n);", [], "NDEBUG"),
+        ("FLAGS += -DOUR_TILE=32", "int a[OUR_TILE];", ["-DOUR_TILE=16"], None),
+        ("FLAGS += -DOUR_TILE=32", "int OUR_TILES; // OUR_TILE", [], None),
+        ("# FLAGS += -DOUR_TILE=32", "int a[OUR_TILE];", [], None),
+    ],
+)
+def test_a_makefiles_macro_that_the_build_lacks_is_pointed_out(team, makefile, source, flags, named):
+    (team / "Makefile").write_text(makefile)
+    (team / "kernels_op_9" / "gelu.cuh").write_text(source)
+    warnings = macro_warnings(sources(team, "op_9"), flags, open_workspace(team, "milestone1")[1])
+    assert [f"-D for {named}," in warning.message for warning in warnings] == ([True] if named else [])
 
 
 def test_folders_that_are_absent_or_another_toolkits_are_left_out(team):
