@@ -169,6 +169,14 @@ def test_a_broken_rule_is_on_page_one_and_earns_no_praise_for_the_library():
     assert "library" not in prose(section(blocks, "req_2"))
 
 
+@pytest.mark.parametrize(("level", "shown"), [("warning", True), ("pass", False)])
+def test_a_baseline_that_is_not_plain_is_on_page_one(level, shown):
+    row = {"variant": "baseline", "rule": "plain-baseline", "level": level, "message": "it calls cublasSgemm"}
+    blocks = blocks_of(replace(made_up({"baseline": PLAIN, "req_0": TILED}), rules=[row]))
+    first_heading = next(i for i, block in enumerate(blocks) if isinstance(block, Heading))
+    assert ("cublasSgemm" in prose(blocks[:first_heading])) == shown
+
+
 def test_untimed_twins_have_no_winner():
     twins = {"baseline": PLAIN, "req_0": PLAIN.having(["gelu"], Kernel(over_floor=1.99))}
     assert "No variant needs clearly less" in blocks_of(made_up(twins, without=["timings"]))[0].text

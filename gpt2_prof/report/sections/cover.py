@@ -24,6 +24,7 @@ from gpt2_prof.analysis.words import (
 from gpt2_prof.analysis.work import GROUPS, group_noun
 from gpt2_prof.report.blocks import Block, Bullets, Notice, Paragraph, Table, present
 from gpt2_prof.report.charts.times import speedup_chart
+from gpt2_prof.report.sections.failures import rules_paragraph
 from gpt2_prof.report.sections.narrator import Narrator, brief, opening, sanitizer_notes
 
 
@@ -196,6 +197,7 @@ def cover(narrator: Narrator) -> list[Block]:
     return present(
         _provenance(narrator),
         Paragraph(sentences(result, _warnings(results)), lead="Result."),
+        rules_paragraph(narrator, BASELINE),  # here, since every speedup rests on it
         narrator.notes.text("summary"),
         _key(narrator),
         _table(results),
