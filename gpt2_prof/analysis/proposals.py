@@ -22,10 +22,9 @@ from gpt2_prof.analysis.words import (
     times,
 )
 from gpt2_prof.analysis.work import FLOAT, MATMULS, PRODUCTS
-from gpt2_prof.model import Shape
+from gpt2_prof.model import LOGITS_RMSE, Shape
 from gpt2_prof.workspace.assignment import Assignment
 
-LOGITS_RMSE_LIMIT = 0.004  # the course's
 WORTHWHILE = 0.02  # of a pass
 
 
@@ -141,11 +140,11 @@ def bf16_case(basis: Basis) -> Case | None:
     )
     risk = None
     if rmse := basis.results.logits_rmse(top.variant):
-        side = "over" if 8 * rmse > LOGITS_RMSE_LIMIT else "within"
+        side = "over" if 8 * rmse > LOGITS_RMSE else "within"
         risk = (
             f"Eight times {named(top.variant)}'s RMSE on this run's logits is {scientific(8 * rmse)}, "
             f"{side} the course's limit of "
-            f"{LOGITS_RMSE_LIMIT}{', so try FP16 first' if side == 'over' else ''}."
+            f"{LOGITS_RMSE}{', so try FP16 first' if side == 'over' else ''}."
         )
     return Case(ms / 2, evidence, bound, risk)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gpt2_prof.model import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.runs.manifest import Precision
 
 CHUNK_ELEMENTS = 1 << 24  # keeps the float64 temporaries small beside 4096 x 50304 logits
@@ -20,11 +21,11 @@ class Limits:
 # Rows are off by about 1e-6 in FP32. In TF32 it is 3e-4 when rounded and up to 2e-3 when truncated,
 # which a team is allowed; the whole pass multiplies that by about three.
 def op_limits(precision: Precision) -> Limits:
-    return Limits(0.05, 0.001, 5e-5 if precision == "fp32" else 4e-3)
+    return Limits(OP_MAX_ERROR, OP_RMSE, 5e-5 if precision == "fp32" else 4e-3)
 
 
 def logit_limits(precision: Precision) -> Limits:
-    return Limits(0.1, 0.004, 2e-4 if precision == "fp32" else 1e-2)
+    return Limits(LOGITS_MAX_ERROR, LOGITS_RMSE, 2e-4 if precision == "fp32" else 1e-2)
 
 
 @dataclass(frozen=True)

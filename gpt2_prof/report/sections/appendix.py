@@ -12,6 +12,7 @@ from gpt2_prof.analysis.words import (
     scientific,
     sentences,
 )
+from gpt2_prof.model import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, brief, sanitizer_notes
 
@@ -118,7 +119,8 @@ def _accuracy(results: Results) -> Table | None:
         return None
     caption = (
         "Worst errors against a float64 reference, by the course's measure, and each variant's sources. "
-        "The course allows an op a maximum of 0.05 and an RMSE of 0.001, and the logits 0.1 and 0.004."
+        f"The course allows an op a maximum of {OP_MAX_ERROR} and an RMSE of {OP_RMSE}, and the logits "
+        f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}."
     )
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
