@@ -52,9 +52,13 @@ class Diagnosis:
     mechanism: str = ""  # why that costs time
     fault: bool = True  # False for a limit that a sound kernel may meet
 
+    @property
+    def is_main_fault(self) -> bool:
+        return self.fault and self.weight >= MAIN
+
 
 def main_fault(found: Iterable[Diagnosis]) -> Diagnosis | None:
-    return next((diagnosis for diagnosis in found if diagnosis.fault and diagnosis.weight >= MAIN), None)
+    return next((diagnosis for diagnosis in found if diagnosis.is_main_fault), None)
 
 
 def stall_clause(counters: Counters) -> str | None:

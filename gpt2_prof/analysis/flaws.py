@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpt2_prof.analysis.changes import Change
-from gpt2_prof.analysis.diagnosis import MAIN, Diagnosis, diagnose, diagnose_host
+from gpt2_prof.analysis.diagnosis import Diagnosis, diagnose, diagnose_host
 from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import Results
 
@@ -34,9 +34,7 @@ def _flaws(results: Results, change: Change) -> Iterator[Flaw]:
     ):
         old, new = pair
         earlier = {diagnosis.cause: diagnosis.weight for diagnosis in diagnose(old, results)}
-        faults = [
-            diagnosis for diagnosis in diagnose(new, results) if diagnosis.fault and diagnosis.weight >= MAIN
-        ]
+        faults = [diagnosis for diagnosis in diagnose(new, results) if diagnosis.is_main_fault]
         # A fault that the baseline has too explains a slowdown only if nothing new does.
         cause = max(faults, key=lambda d: d.weight - 0.5 * earlier.get(d.cause, 0), default=None)
         yield Flaw(cause, change.shape, new, old, added, added / change.after.ms)

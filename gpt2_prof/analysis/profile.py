@@ -93,6 +93,11 @@ class Profile:
     def groups(self) -> dict[str, float]:
         return {group: ms for group, names in GROUPS.items() if (ms := self.ms_of(names))}
 
+    @property
+    def largest_group(self) -> str:
+        groups = self.groups
+        return max(groups, key=groups.__getitem__)
+
 
 def attention_roles(kernels: Sequence[str]) -> list[str]:
     """The parts of one attention call: products before its softmax are QK^T, those after it PV."""

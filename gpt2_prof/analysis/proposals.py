@@ -229,9 +229,7 @@ def shared_output_case(basis: Basis) -> Case | None:
 def cutlass_case(basis: Basis) -> Case | None:
     """Only where no library has shown what tuning can reach."""
     results, matmuls = basis.results, basis.best.profile.among(MATMULS)
-    if any(
-        o.technique == "cublas" for variant in results.sound for o in basis.assignment.overlays_of(variant)
-    ):
+    if any("cublas" in basis.assignment.techniques_of(variant) for variant in results.sound):
         return None
     if not (
         results.ceilings and results.ceilings.tf32 and matmuls and all(p.work and p.calls for p in matmuls)

@@ -40,6 +40,9 @@ class Assignment(Section):
         """The overlays of a variant or stack that the assignment knows."""
         return [self.overlays[name] for name in variant.split("+") if name in self.overlays]
 
+    def techniques_of(self, variant: str) -> list[str]:
+        return [overlay.technique for overlay in self.overlays_of(variant)]
+
 
 def load_assignment(project: Project) -> Assignment:
     path = project.path(project.config.assignment) if project.config.assignment else BUNDLED

@@ -215,7 +215,7 @@ def _plain_by_counters(parts: list[Part]) -> bool:
 
 def beats_library(results: Results, assignment: Assignment) -> Iterator[Finding]:
     def uses_cublas(profile: Profile) -> bool:
-        return any(overlay.technique == "cublas" for overlay in assignment.overlays_of(profile.variant))
+        return "cublas" in assignment.techniques_of(profile.variant)
 
     for shape in results.main_shapes:
         profiles = results.profiles_at(shape)

@@ -55,11 +55,11 @@ def equal_work(results: Results, assignment: Assignment) -> Iterator[Finding]:
 
 
 def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[Finding]:
-    if any(o.technique == "split-k" for v in results.sound for o in assignment.overlays_of(v)):
+    if any("split-k" in assignment.techniques_of(variant) for variant in results.sound):
         return
     for profile in results.profiles_at(results.shapes[0]):
         parts = underfilled_matmuls(profile, results)
-        library = any(overlay.technique == "cublas" for overlay in assignment.overlays_of(profile.variant))
+        library = "cublas" in assignment.techniques_of(profile.variant)
         if library or not (parts and results.sm_count):
             continue
         worst = max(parts, key=lambda part: part.ms)

@@ -6,7 +6,7 @@ from statistics import fmean
 from gpt2_prof.analysis.changes import best_combination, distinct_parts
 from gpt2_prof.analysis.counters import STALL_GROUPS
 from gpt2_prof.analysis.diagnosis import SATURATED
-from gpt2_prof.analysis.profile import Part, Profile
+from gpt2_prof.analysis.profile import Part
 from gpt2_prof.analysis.results import BASELINE, Results
 from gpt2_prof.analysis.words import (
     MISSING,
@@ -55,24 +55,20 @@ def _key_parts(results: Results, shape: str | None) -> list[Part]:
 
 def _moving_bottleneck(results: Results) -> str | None:
     """Whether the fastest variant's largest cost is still the first variant's."""
-
-    def largest(profile: Profile) -> str:
-        return max(profile.groups, key=profile.groups.__getitem__)
-
     profiles = results.profiles_at(results.shapes[-1])
     fastest = [best for shape in reversed(results.main_shapes) if (best := results.fastest_profile(shape))]
     if len(profiles) < 2 or not fastest or fastest[0] is profiles[0]:
         return None
-    was, best = largest(profiles[0]), fastest[0]
+    was, best = profiles[0].largest_group, fastest[0]
     text = (
         f"From {named(profiles[0].variant)} to {best.variant}, the share of "
         f"{group_noun(was)}{at(best.shape)} goes from {percent(profiles[0].groups[was] / profiles[0].ms)} "
         f"to {percent(best.groups.get(was, 0) / best.ms)} @{{time-by-op}}."
     )
-    if largest(best) == was:
+    if best.largest_group == was:
         return f"{text} That is still the place to work on."
     targets = listed(
-        dict.fromkeys(f"{group_noun(largest(profile))}{at(profile.shape)}" for profile in fastest)
+        dict.fromkeys(f"{group_noun(profile.largest_group)}{at(profile.shape)}" for profile in fastest)
     )
     return f"{text} Further tuning there could save no more than that; the largest cost is now {targets}."
 

@@ -88,7 +88,7 @@ def _baseline_cause(results: Results) -> str | None:
     base = results.profiles.get((BASELINE, results.shapes[-1]))
     if base is None:
         return None
-    group = max(base.groups, key=base.groups.__getitem__)
+    group = base.largest_group
     part = base.costliest(GROUPS[group])
     fault = main_fault(diagnose(part, results)) if part else None
     cause = f", held back by {fault.name}" if fault else ""
@@ -103,7 +103,7 @@ def _what_remains(results: Results) -> str | None:
     if best is None or best.host.variant == BASELINE:
         return None
     host = best.host
-    group = max(host.groups, key=host.groups.__getitem__)
+    group = host.largest_group
     text = (
         f"In {host.variant} the largest cost is {group_noun(group)}, at "
         f"{percent(host.groups[group] / host.ms)}"

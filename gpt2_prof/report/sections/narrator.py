@@ -50,7 +50,7 @@ class Narrator:
         )
 
     def techniques(self, variant: str) -> list[str]:
-        return [overlay.technique for overlay in self.assignment.overlays_of(variant)]
+        return self.assignment.techniques_of(variant)
 
     def lacking(self, step: str) -> list[str]:
         """The sound variants without any data from `timing`, `nsys` or `ncu`."""

@@ -170,7 +170,7 @@ def _on_its_own(narrator: Narrator, variant: str) -> str:
             else ""
         )
     large = profiles[-1]
-    group = max(large.groups, key=large.groups.__getitem__)
+    group = large.largest_group
     part, host = large.costliest(GROUPS[group]), diagnose_host(large)
     return sentences(
         f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
