@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpt2_prof.cluster import slurm
@@ -13,12 +13,10 @@ from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage, has_work
 from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
 from gpt2_prof.errors import CheckFailed, InputError
-from gpt2_prof.measure.pipeline import amend, amended
+from gpt2_prof.measure.pipeline import Say, amend, amended
 from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
 from gpt2_prof.paths import exclusive, write_atomically
 from gpt2_prof.runs.folder import RunFolder
-
-Say = Callable[[str], None]
 
 LOGIN_NODE_CORES = 4
 LOOK_UP_PAUSES_S = (1, 5, 15)

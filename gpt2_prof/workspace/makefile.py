@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from gpt2_prof.paths import typed_path
+
 MAX_MAKEFILE_BYTES = 1 << 20
 MAX_VALUE_LENGTH = 4096
 ASSIGNMENT = re.compile(r"(?:export\s+|override\s+)?(\w+)\s*(\?|\+|::?)?=\s*(.*)")
@@ -56,19 +58,15 @@ def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
     return list(dict.fromkeys(folder for folder in folders if folder and "$" not in folder))
 
 
-def named_macros(makefile: str) -> set[str]:
-    """The names alone: a value may come from the environment, which no run stores."""
-    return set(_values_of(DEFINE_FLAG, makefile, {}))
-
-
 def defined_macros(root: Path) -> set[str]:
-    return named_macros(_read(root))
+    """The names alone: a value may come from the environment, which no run stores."""
+    return set(_values_of(DEFINE_FLAG, _read(root), {}))
 
 
 def include_folders(root: Path) -> list[Path]:
     """Those that exist here. A toolkit's own folder is left out: it may belong to another nvcc than ours."""
     named = named_folders(_read(root), dict(os.environ))
-    folders = (Path(os.path.normpath(root / os.path.expanduser(name))) for name in named)  # noqa: PTH111
+    folders = (Path(os.path.normpath(root / typed_path(name))) for name in named)
     return [
         folder
         for folder in dict.fromkeys(folders)

@@ -33,7 +33,7 @@ def failure_paragraphs(narrator: Narrator, variant: str) -> list[Paragraph]:
 def rules_paragraph(narrator: Narrator, variant: str) -> Paragraph | None:
     rows = [row for row in narrator.results.rules if row["variant"] == variant and row["level"] != "pass"]
     # That the checker has no rule for a technique says nothing about the kernels.
-    rows = [row for row in rows if "has no rule" not in row["message"]]
+    rows = [row for row in rows if row["rule"] != "technique"]
     if not rows:
         return None
     broken = any(row["level"] == "failure" for row in rows)
