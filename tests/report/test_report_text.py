@@ -18,16 +18,14 @@ from analysis.made_up_runs import (
     made_up,
 )
 from matplotlib.text import Text
+from report_snapshot import SNAPSHOT, example_blocks, lines_of
 
 from gpt2_prof.analysis.prototypes import Prototypes
-from gpt2_prof.analysis.results import load_results
 from gpt2_prof.errors import InputError
-from gpt2_prof.paths import bundled
 from gpt2_prof.report.blocks import Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes import parse_notes
-from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Step
 
 REFUSED = Step(state="unavailable", detail="ERR_NVGPUCTRPERM")
@@ -96,9 +94,9 @@ def test_every_kind_of_run_makes_a_whole_report(kind):
     check_whole(blocks_of(EVERY_KIND[kind]()))
 
 
-@pytest.mark.skipif(not (bundled() / "reports" / "run").exists(), reason="needs the recorded run")
-def test_the_recorded_run_has_every_chart_and_repeats_no_sentence():
-    blocks = blocks_of(load_results(RunFolder.example()))
+def test_the_example_matches_its_snapshot_has_every_chart_and_repeats_no_sentence():
+    blocks = example_blocks()
+    assert list(lines_of(blocks)) == SNAPSHOT.read_text(encoding="utf-8").splitlines()
     check_whole(blocks)
     charts = {block.name for block in blocks if isinstance(block, Chart)}
     assert charts >= {"speedups", "memory", "time-by-op", "roofline", "stalls", "layer", "proposals"}
