@@ -7,9 +7,9 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.measure.steps import RUNNERS, run_verify
-from gpt2_prof.model import ModelConfig
-from gpt2_prof.runs.manifest import Gpu
 
 TINY = ModelConfig(max_positions=128, vocab=100, layers=2, heads=2, channels=32, padded_vocab=128)
 GPU = Gpu(name="CPU stand-in", compute_capability="8.6", sm_count=1)

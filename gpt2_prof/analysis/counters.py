@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from gpt2_prof.measure.ncu_metrics import ACTIVE, ELAPSED, STALL_REASONS
+from gpt2_prof.core.metrics import ACTIVE, ELAPSED, STALL_REASONS
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 

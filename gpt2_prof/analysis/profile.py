@@ -10,7 +10,7 @@ from typing import Any, Literal
 from gpt2_prof.analysis.counters import Counters, ratio
 from gpt2_prof.analysis.timeline import Event, Timeline
 from gpt2_prof.analysis.work import GROUPS, PARTS, PRODUCTS, Ceilings, Work, calls_per_pass, work_of
-from gpt2_prof.model import ModelConfig, Shape
+from gpt2_prof.core.model import ModelConfig, Shape
 
 Row = Mapping[str, Any]
 

@@ -22,7 +22,8 @@ from gpt2_prof.analysis.words import (
     times,
 )
 from gpt2_prof.analysis.work import FLOAT, MATMULS, PRODUCTS
-from gpt2_prof.model import LOGITS_RMSE, Shape
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.precision import LOGITS_RMSE
 from gpt2_prof.workspace.assignment import Assignment
 
 WORTHWHILE = 0.02  # of a pass

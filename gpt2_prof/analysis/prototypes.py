@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from gpt2_prof.analysis.words import duration, number, percent, pretty_shape, times
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import bundled
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled
+from gpt2_prof.core.records import Record, read_record
 from gpt2_prof.runs.folder import RunFolder
 
 MAX_BYTES = 16 << 20
@@ -19,8 +19,6 @@ PEERS = {
     "cublas-tf32": "the equivalent cuBLAS calls in TF32",
     "cublas-fp32": "cuBLAS in FP32",
 }
-
-Record = TypeVar("Record", bound=BaseModel)
 
 
 class BenchRow(BaseModel):
@@ -88,12 +86,7 @@ def _read(path: Path, kind: type[Record]) -> Record | None:
         return None
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 16 MB, so it is no benchmark result; remove it")
-    try:
-        return kind.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except ValidationError as error:
-        raise InputError(
-            f"{path} can't be read ({error.errors()[0]['msg']}); make it again, or remove it"
-        ) from error
+    return read_record(path, kind, "make it again, or remove it")
 
 
 def load_prototypes(run: RunFolder, gpu_name: str | None) -> Prototypes:

@@ -11,7 +11,7 @@ from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import Profile, Profiler, Row
 from gpt2_prof.analysis.timing import Speedup, Timing
 from gpt2_prof.analysis.work import Ceilings, ceilings_of
-from gpt2_prof.model import Shape
+from gpt2_prof.core.model import Shape
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpt2_prof.model import ModelConfig, Shape
+from gpt2_prof.core.model import ModelConfig, Shape
 
 FLOAT = 4
 

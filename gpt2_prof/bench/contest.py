@@ -9,7 +9,8 @@ from gpt2_prof.bench.bindings import Refused
 from gpt2_prof.bench.problem import Entry, Problem
 from gpt2_prof.bench.results import Case, Row
 from gpt2_prof.bench.timing import Call, Clock, Timing, race
-from gpt2_prof.measure.compare import Errors, Limits, measure_errors
+from gpt2_prof.core.precision import Limits
+from gpt2_prof.measure.compare import Errors, measure_errors
 
 NARROW = 64  # in fewer values than this, chance can make them all small and the relative error large
 PEER_LIMITS = Limits(max_error=0.1, rmse=0.01, relative=float("inf"))  # enough to show the same work

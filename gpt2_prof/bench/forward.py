@@ -14,13 +14,12 @@ from gpt2_prof.bench.ops import attention_flops
 from gpt2_prof.bench.problem import Entry, Problem
 from gpt2_prof.bench.results import Case
 from gpt2_prof.bench.timing import Call, replayed
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.precision import Precision, logit_limits
 from gpt2_prof.measure.ceilings import tf32
-from gpt2_prof.measure.compare import logit_limits
 from gpt2_prof.measure.library import ModelLibrary, c_arguments
 from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.tokens import seeded_tokens
-from gpt2_prof.model import Shape
-from gpt2_prof.runs.manifest import Precision
 
 
 class Forward:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gpt2_prof.bench.int4 import Quantized
 from gpt2_prof.bench.request import GROUP_SIZES
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.weights import find_checkpoint
 

@@ -15,12 +15,11 @@ from gpt2_prof.bench.problem import Entry, Problem
 from gpt2_prof.bench.request import MODEL, Dims
 from gpt2_prof.bench.results import Case
 from gpt2_prof.bench.timing import Call
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.precision import Precision, op_limits
 from gpt2_prof.measure import reference
-from gpt2_prof.measure.compare import op_limits
 from gpt2_prof.measure.guards import Guarded
 from gpt2_prof.measure.library import Library, ModelLibrary
-from gpt2_prof.model import Shape
-from gpt2_prof.runs.manifest import Precision
 
 C, HEADS = MODEL.channels, MODEL.heads
 

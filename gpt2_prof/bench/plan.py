@@ -17,8 +17,8 @@ from gpt2_prof.bench.request import (
     model_matmuls,
 )
 from gpt2_prof.bench.results import Case, Layout
-from gpt2_prof.errors import InputError
-from gpt2_prof.model import Shape
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import Shape
 from gpt2_prof.workspace.variants import BASELINE, Sources, Workspace
 
 PROTOTYPES = "prototypes"

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpt2_prof.bench.results import Case
 from gpt2_prof.bench.timing import Call
-from gpt2_prof.measure.compare import Limits
+from gpt2_prof.core.precision import Limits
 from gpt2_prof.measure.guards import Guarded
 
 

@@ -13,7 +13,7 @@ from gpt2_prof.bench.plan import GATHER_TOKENS
 from gpt2_prof.bench.problem import Entry, Problem
 from gpt2_prof.bench.request import MODEL, Dims
 from gpt2_prof.bench.timing import replayed
-from gpt2_prof.measure.compare import Limits, op_limits
+from gpt2_prof.core.precision import Limits, op_limits
 from gpt2_prof.measure.guards import Guarded
 
 HEAD_SIZE = MODEL.channels // MODEL.heads

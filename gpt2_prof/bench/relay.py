@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.paths import write_atomically
-from gpt2_prof.processes import Ending, run_child
+from gpt2_prof.core.files import write_atomically
+from gpt2_prof.core.processes import Ending, run_child
 
 STARTED_BY = os.getppid()
 POLL_S = 0.02

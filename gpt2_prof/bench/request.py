@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.model import ModelConfig, Shape
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import ModelConfig, Shape
 
 MODEL = ModelConfig()
 KERNEL_OPS = ("encoder", "layernorm", "matmul", "attention", "softmax", "residual", "gelu")

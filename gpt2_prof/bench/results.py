@@ -8,7 +8,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from gpt2_prof.bench.request import MODES, PROTOTYPE_OPS
-from gpt2_prof.runs.manifest import Gpu, Precision
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.precision import Precision
 
 Layout = Literal["aligned", "packed"]
 

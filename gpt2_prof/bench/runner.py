@@ -15,10 +15,11 @@ from gpt2_prof.bench.plan import PACKED_MACRO, PATH_VARIABLE, PROTOTYPES
 from gpt2_prof.bench.relay import Child, Mailbox, children
 from gpt2_prof.bench.request import MODEL
 from gpt2_prof.bench.results import Case, Job, Results, Row, Turn
+from gpt2_prof.core.files import write_atomically
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.precision import Precision
+from gpt2_prof.core.processes import child_environment, python_module
 from gpt2_prof.measure.weights import random_checkpoint
-from gpt2_prof.paths import write_atomically
-from gpt2_prof.processes import child_environment, python_module
-from gpt2_prof.runs.manifest import Gpu, Precision
 from gpt2_prof.toolchain.build import Build, BuildOptions, build, build_standalone
 from gpt2_prof.toolchain.gpu import driver_version
 from gpt2_prof.workspace.variants import BASELINE, Sources, Workspace

@@ -15,8 +15,8 @@ from gpt2_prof.bench.plan import FEW_ROWS, LONG_K, SHAPES
 from gpt2_prof.bench.request import Dims, model_matmuls
 from gpt2_prof.bench.results import Results, Row
 from gpt2_prof.bench.table import ceilings_text
-from gpt2_prof.model import Shape
-from gpt2_prof.paths import bundled, write_atomically
+from gpt2_prof.core.files import bundled, write_atomically
+from gpt2_prof.core.model import Shape
 
 TEN_SHAPES = [dims for shape in SHAPES for dims in model_matmuls(shape)]
 SMALL, LARGE = SHAPES

@@ -20,9 +20,9 @@ from gpt2_prof.bench.relay import Mailbox
 from gpt2_prof.bench.request import Dims, parse_shape
 from gpt2_prof.bench.results import Case, Job, Row, Turn
 from gpt2_prof.bench.timing import ColdClock, wall_clock
+from gpt2_prof.core.model import Shape
 from gpt2_prof.measure.ceilings import measure_ceilings, tf32
 from gpt2_prof.measure.library import KernelFault, Library, ModelLibrary
-from gpt2_prof.model import Shape
 
 DEVICE = "cuda"
 

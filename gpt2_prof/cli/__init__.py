@@ -7,7 +7,7 @@ import typer
 
 from gpt2_prof import __version__
 from gpt2_prof.cli import bench, cluster, exports, kernels, report, rules
-from gpt2_prof.errors import Gpt2profError, InputError
+from gpt2_prof.core.errors import Gpt2profError, InputError
 
 app = typer.Typer(
     name="gpt2prof",

@@ -26,8 +26,8 @@ from gpt2_prof.cli.common import (
     say,
 )
 from gpt2_prof.cli.kernels import conclude, show_failed_checks
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import typed_path
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import typed_path
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -163,9 +163,10 @@ def submit(
     from gpt2_prof.cluster import by_hand, scripts, slurm, submission
     from gpt2_prof.cluster.site import load_site
     from gpt2_prof.cluster.stages import STAGES
+    from gpt2_prof.core.files import cache_dir
+    from gpt2_prof.core.locks import exclusive
     from gpt2_prof.measure.pipeline import require_weights
     from gpt2_prof.measure.prepare import Request
-    from gpt2_prof.paths import cache_dir, exclusive
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 

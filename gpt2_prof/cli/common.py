@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 
 if TYPE_CHECKING:
     from gpt2_prof.workspace.project import Project

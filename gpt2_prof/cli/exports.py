@@ -1,5 +1,6 @@
 """Commands for exports made by hand, and for handing a run on."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,14 +33,15 @@ def inspect(
     import json
     from dataclasses import asdict
 
-    from gpt2_prof.errors import CheckFailed
+    from gpt2_prof.core.errors import CheckFailed
     from gpt2_prof.exports.files import open_file
     from gpt2_prof.exports.summary import ProfileSummary, SanitizerSummary, summarise
     from gpt2_prof.exports.text import NothingMeasured
+    from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project
 
     try:
-        with open_file(file, Project.here().config.tools.chosen()) as contents:
+        with open_file(file, partial(find_tool, chosen=Project.here().config.tools.chosen())) as contents:
             summary = summarise(contents)
     except NothingMeasured as error:
         if as_json:
@@ -107,13 +109,15 @@ def import_(
     Example:
       gpt2prof import baseline=a.sqlite baseline=a.csv req_0=b.sqlite --shape 4x64
     """
-    from gpt2_prof.model import Shape
+    from gpt2_prof.core.model import Shape
     from gpt2_prof.runs.importer import import_run, parse_labels
+    from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project
 
     project = Project.here()
     stated = Shape.parse(shape) if shape is not None else None
-    run = import_run(project.runs_dir, parse_labels(files), stated, gpu, project.config.tools.chosen())
+    finder = partial(find_tool, chosen=project.config.tools.chosen())
+    run = import_run(project.runs_dir, parse_labels(files), stated, gpu, finder)
     manifest = run.load()
     for variant in manifest.variants:
         for name, step in variant.steps.items():

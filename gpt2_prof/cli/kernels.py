@@ -24,7 +24,7 @@ from gpt2_prof.cli.common import (
     refuse_with_resume,
     say,
 )
-from gpt2_prof.errors import CheckFailed, InputError
+from gpt2_prof.core.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpt2_prof.cli.common import print_table, say
-from gpt2_prof.errors import CheckFailed, InputError
+from gpt2_prof.core.errors import CheckFailed, InputError
 
 commands = typer.Typer()
 

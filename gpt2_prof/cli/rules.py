@@ -3,7 +3,7 @@
 import typer
 
 from gpt2_prof.cli.common import Arch, BaselineDir, Variants, WorkspaceDir, open_workspace, print_table, say
-from gpt2_prof.errors import CheckFailed
+from gpt2_prof.core.errors import CheckFailed
 
 commands = typer.Typer()
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from gpt2_prof.cluster.scripts import job_script, new_job_name
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage
+from gpt2_prof.core.model import Shape
 from gpt2_prof.measure.prepare import Request, prepare_run
-from gpt2_prof.model import Shape
 from gpt2_prof.runs.folder import RunFolder
 
 

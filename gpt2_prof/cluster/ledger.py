@@ -1,15 +1,14 @@
 """What a run folder remembers of its jobs: those that were submitted, and each job's own receipt."""
 
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
 from gpt2_prof.cluster.stages import Stage
-from gpt2_prof.errors import InputError
-from gpt2_prof.runs.folder import RunFolder, write_record
+from gpt2_prof.core.records import read_record, write_record
+from gpt2_prof.runs.folder import RunFolder
 
-Record = TypeVar("Record", bound=BaseModel)
+IF_DAMAGED = "check with squeue that the run has no job, then delete it"
 
 
 class Job(BaseModel):
@@ -30,21 +29,12 @@ class Ledger(BaseModel):
     jobs: list[Job] = []
 
 
-def _read(kind: type[Record], path: Path) -> Record:
-    try:
-        return kind.model_validate_json(path.read_bytes())
-    except ValueError as error:
-        raise InputError(
-            f"{path} is damaged; check with squeue that the run has no job, then delete it"
-        ) from error
-
-
 def _ledger_file(run: RunFolder) -> Path:
     return run.slurm / "jobs.json"
 
 
 def submitted_jobs(run: RunFolder) -> list[Job]:
-    return _read(Ledger, _ledger_file(run)).jobs if _ledger_file(run).exists() else []
+    return read_record(_ledger_file(run), Ledger, IF_DAMAGED).jobs if _ledger_file(run).exists() else []
 
 
 def submitted_at(run: RunFolder) -> float:
@@ -65,7 +55,7 @@ def forget(run: RunFolder, job: Job) -> None:
 
 
 def receipts(run: RunFolder) -> list[Receipt]:
-    return [_read(Receipt, path) for path in sorted(run.slurm.glob("receipt-*.json"))]
+    return [read_record(path, Receipt, IF_DAMAGED) for path in sorted(run.slurm.glob("receipt-*.json"))]
 
 
 def save_receipt(run: RunFolder, receipt: Receipt) -> None:

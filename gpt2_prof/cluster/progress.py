@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from gpt2_prof.cluster.ledger import receipts
 from gpt2_prof.cluster.status import Statuses, job_statuses
-from gpt2_prof.errors import CheckFailed, InputError
+from gpt2_prof.core.errors import CheckFailed, InputError
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import STEPS, Manifest, Step, VariantRecord
 

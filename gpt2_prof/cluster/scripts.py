@@ -8,12 +8,11 @@ from pathlib import Path
 
 import jinja2
 
-import gpt2_prof
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import bundled
-from gpt2_prof.processes import python_module
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled
+from gpt2_prof.core.processes import CHECKOUT, python_module
 
 PURPOSES = {
     "correctness": "verify each variant, then run compute-sanitizer on it.",
@@ -85,7 +84,6 @@ def job_script(
     site: Site, stage: Stage, name: str, run: Path, home: Path, logs: Path, prepare: Sequence[str] = ()
 ) -> str:
     """The job starts in `home` and prints into `logs`. With `prepare`, it first makes the run from those."""
-    package_parent = Path(gpt2_prof.__file__).resolve().parent.parent
     return _render(
         "job.sbatch.j2",
         stage=stage,
@@ -94,7 +92,7 @@ def job_script(
         home=home,
         modules=site.modules,
         setup=site.setup,
-        checkout=None if package_parent.name.endswith("-packages") else package_parent,
+        checkout=CHECKOUT,
         gpt2prof=python_module("gpt2_prof"),
         run=run,
         prepare=prepare,

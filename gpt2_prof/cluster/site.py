@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import bundled
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled
 from gpt2_prof.toolchain.gpu import choose_arch
 from gpt2_prof.workspace.config import first_problem, read_toml
 from gpt2_prof.workspace.project import Project

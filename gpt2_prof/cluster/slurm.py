@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpt2_prof.cluster.remedies import refusal_remedy
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 
 COMMAND_LIMIT_S = 120
 ENDED_STATES = frozenset(

@@ -1,8 +1,6 @@
 """What became of a run's jobs. Slurm says whether a job exists; only its receipt says that it succeeded."""
 
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Literal
 
 from gpt2_prof.cluster import slurm
@@ -10,9 +8,8 @@ from gpt2_prof.cluster.ledger import Job, latest_jobs, receipts
 from gpt2_prof.cluster.remedies import ENDINGS, explain_pending, state_from_output
 from gpt2_prof.cluster.scripts import output_name
 from gpt2_prof.cluster.stages import Stage
+from gpt2_prof.core.files import last_lines, read_tail
 from gpt2_prof.runs.folder import RunFolder
-
-OUTPUT_TAIL_BYTES = 8192
 
 # `failed`: the job said why it could not go on. `stopped`: it ended without a word.
 # `doomed`: still queued, behind a job that did not succeed. `unknown`: Slurm could not be asked.
@@ -38,19 +35,11 @@ def _find(job: Job, listings: list[slurm.Listing]) -> slurm.Listing | None:
     return next((found for found in listings if found.name == job.name and job.id in (None, found.id)), None)
 
 
-def _tail(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - OUTPUT_TAIL_BYTES))
-        return file.read().decode(errors="replace")
-
-
 def _explain_stop(run: RunFolder, job: Job, state: str) -> str:
     if job.id is None:
         return "sbatch never confirmed it, and Slurm does not list it"
     output = run.slurm / output_name(job.stage, job.id)
-    printed = _tail(output)
+    printed = read_tail(output) if output.is_file() else ""
     if cause := ENDINGS.get(state) or ENDINGS.get(state_from_output(printed) or ""):
         return cause
     cause = (
@@ -58,8 +47,7 @@ def _explain_stop(run: RunFolder, job: Job, state: str) -> str:
     )
     if state == "FAILED" and not printed:
         return "it failed without output; check your quota, and that compute nodes can write to this folder"
-    lines = [line.strip() for line in printed.splitlines() if line.strip()]
-    return f"{cause}; {output.name} ends with: {' | '.join(lines[-2:])[-300:]}" if lines else cause
+    return f"{cause}; {output.name} ends with: {last}" if (last := last_lines(printed)) else cause
 
 
 def _explain_activity(listing: slurm.Listing) -> str:

@@ -12,10 +12,11 @@ from gpt2_prof.cluster.scripts import job_script, module_lines, new_job_name
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage, has_work
 from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
-from gpt2_prof.errors import CheckFailed, InputError
+from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.core.files import write_atomically
+from gpt2_prof.core.locks import exclusive
 from gpt2_prof.measure.pipeline import Say, amend, amended
 from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
-from gpt2_prof.paths import exclusive, write_atomically
 from gpt2_prof.runs.folder import RunFolder
 
 LOGIN_NODE_CORES = 4

@@ -2,20 +2,19 @@
 
 import os
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 from gpt2_prof.exports.ncu import NcuExport, parse_ncu
 from gpt2_prof.exports.nsys import SQLITE_MAGIC, NsysExport, open_export
 from gpt2_prof.exports.nsys_stats import NsysStats, parse_stats
 from gpt2_prof.exports.sanitizer import is_sanitizer_log, split_runs
 from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
-from gpt2_prof.toolchain.discovery import find_tool
 
 REPORT_MAGIC = {"nsys": b"NVIDIA Tegra Profiler Report", "ncu": b"NVR\0"}
 BY_HAND = {
@@ -29,7 +28,8 @@ FOREIGN = {
     b"version https://git-lfs": "is a Git LFS pointer; fetch the file with `git lfs pull`",
 }
 CONVERSION_TIMEOUT_S = 1800
-Part = TypeVar("Part")
+Parsed = TypeVar("Parsed")
+ToolFinder = Callable[[str], Path | None]  # gives the path of "nsys" or "ncu"
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Contents:
 
 
 @contextmanager
-def open_file(path: Path, tool_paths: Mapping[str, str]) -> Iterator[Contents]:
+def open_file(path: Path, find_tool: ToolFinder) -> Iterator[Contents]:
     """The contents are never empty: a file that gives nothing is an InputError."""
     if not path.is_file():
         problem = (
@@ -65,7 +65,7 @@ def open_file(path: Path, tool_paths: Mapping[str, str]) -> Iterator[Contents]:
         if tool:
             source = Path(stack.enter_context(TemporaryDirectory(prefix="gpt2prof-"))) / "export"
             source = _convert(
-                path, tool, source.with_suffix(".sqlite" if tool == "nsys" else ".csv"), tool_paths
+                path, tool, source.with_suffix(".sqlite" if tool == "nsys" else ".csv"), find_tool
             )
         if tool == "nsys" or head.startswith(SQLITE_MAGIC):
             export = stack.enter_context(open_export(source, called=path))
@@ -80,7 +80,7 @@ def _read_text(path: Path, lines: list[str]) -> Contents:
         raise InputError(f"{path} is empty; check the output of the job that was to write it")
     contents = Contents(sanitizer_runs=split_runs(lines) if is_sanitizer_log(lines) else [])
 
-    def attempt(parse: Callable[[Path, list[str]], Part | None]) -> Part | None:
+    def attempt(parse: Callable[[Path, list[str]], Parsed | None]) -> Parsed | None:
         try:
             return parse(path, lines)
         except InputError as error:
@@ -98,9 +98,9 @@ def _read_text(path: Path, lines: list[str]) -> Contents:
     )
 
 
-def _convert(report: Path, tool: str, target: Path, tool_paths: Mapping[str, str]) -> Path:
+def _convert(report: Path, tool: str, target: Path, find_tool: ToolFinder) -> Path:
     """Only NVIDIA's tools read their reports."""
-    program = find_tool(tool, tool_paths)
+    program = find_tool(tool)
     if program is None:
         raise InputError(
             f"{report} needs {tool}, which was not found; export it elsewhere with `{BY_HAND[tool]}`"

@@ -9,13 +9,14 @@ from functools import cache
 from math import prod
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.metrics import DURATION
 from gpt2_prof.exports.ncu_forms import CutOff, Printed, printed_launches
-from gpt2_prof.exports.ncu_labels import DURATION, metric_name
+from gpt2_prof.exports.ncu_labels import metric_name
 from gpt2_prof.exports.ncu_text import text_launches
 from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit, unambiguous
 from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
-from gpt2_prof.runs.manifest import Gpu
 
 EXPORT_AGAIN = "export it again with `LC_ALL=C ncu -i REPORT --csv --page raw --print-units base`"
 RANGES_COLUMN = "thread Domain:Push/Pop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"

@@ -2,11 +2,9 @@
 
 import re
 
-ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
-ACTIVE = ".avg.pct_of_peak_sustained_active"
-DURATION = "gpu__time_duration.sum"
+from gpt2_prof.core.metrics import ACTIVE, DURATION, ELAPSED
 
-METRICS = {
+METRIC_OF_LABEL = {
     "DRAM Frequency": "dram__cycles_elapsed.avg.per_second",
     "Memory Frequency": "dram__cycles_elapsed.avg.per_second",
     "SM Frequency": "gpc__cycles_elapsed.avg.per_second",
@@ -70,7 +68,7 @@ METRICS = {
     "Achieved Occupancy": "sm__warps_active" + ACTIVE,
     "Achieved Active Warps Per SM": "sm__warps_active.avg.per_cycle_active",
 }
-BY_LOWER_CASE = {label.lower(): metric for label, metric in METRICS.items()}
+BY_LOWER_CASE = {label.lower(): metric for label, metric in METRIC_OF_LABEL.items()}
 OWN_NAME = re.compile(r"(?:\w+\.)*[a-z0-9]+_[\w.]+")
 
 

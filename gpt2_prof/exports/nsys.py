@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.exports.text import NothingMeasured, printable
-from gpt2_prof.runs.manifest import Gpu
 
 SQLITE_MAGIC = b"SQLite format 3\0"
 MAX_ROWS = 20_000_000

@@ -73,12 +73,13 @@ def unambiguous(value: float) -> str:
     return text + "0" if TWO_WAYS.fullmatch(text) else text
 
 
-NANOSECONDS = {"n": 1.0, "u": 1e3, "µ": 1e3, "μ": 1e3, "m": 1e6, "": 1e9}
+# U+FFFD is what remains of the µ in a file that was saved in a Windows code page.
+NANOSECONDS = {"n": 1.0, **dict.fromkeys("uµμ\ufffd", 1e3), "m": 1e6, "": 1e9}
 MULTIPLES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
 
 
 def _simple_unit(unit: str) -> tuple[float, str]:
-    if match := re.fullmatch(r"([nuµμm]?)s(?:ec|econds?)?", unit.lower()):
+    if match := re.fullmatch(r"([nuµμ\ufffdm]?)s(?:ec|econds?)?", unit.lower()):
         return NANOSECONDS[match[1]], "ns"
     if match := re.fullmatch(r"([kmgtp]?)(bytes?|b|hz)", unit.lower()):
         return MULTIPLES[match[1]], "hz" if match[2] == "hz" else "byte"

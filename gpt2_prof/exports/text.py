@@ -1,19 +1,14 @@
 """Text and CSV as NVIDIA's tools, Windows and spreadsheets save them."""
 
-import codecs
 import csv
 import re
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import decode
 
 MAX_TEXT_BYTES = 256 << 20
 DELIMITERS = ",;\t|"
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00\x1a\ufeff]")
 
 
@@ -23,28 +18,6 @@ class NothingMeasured(InputError):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
-
-
-def decode(data: bytes) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    head = data[:400]
-    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if high_bytes.count(0) > 0.8 * len(high_bytes):
-            return data.decode(encoding, errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        # One stray byte from the program must not garble the rest, so each line gets its own verdict.
-        return "".join(map(_decode_line, data.splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode("utf-8")
-    except UnicodeDecodeError:
-        return line.decode("cp1252", errors="replace")
 
 
 def read_lines(path: Path) -> list[str]:

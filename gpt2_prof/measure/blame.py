@@ -3,8 +3,8 @@
 import re
 import signal
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.processes import Ending
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.processes import Ending
 
 # What Slurm, a user or the system's memory killer sends. A program's own faults raise other signals.
 OUTSIDE_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT)

@@ -1,7 +1,6 @@
 """llm.c's checkpoint format, which every workspace's gpt2.cuh reads."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -9,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.model import ModelConfig
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import replacing
+from gpt2_prof.core.model import ModelConfig
 
 MAGIC, VERSION, HEADER_INTS = 20240326, 3, 256
 Floats = NDArray[np.float32]
@@ -64,22 +64,17 @@ def read_checkpoint(path: Path) -> tuple[ModelConfig, dict[str, Floats]]:
 def write_checkpoint(
     path: Path, config: ModelConfig, tensor: Callable[[str, tuple[int, ...]], Floats]
 ) -> Path:
-    """Ask `tensor(name, shape)` for each in turn, so that only one is in memory."""
+    """Ask `tensor(name, shape)` for each tensor in turn, so that only one is in memory."""
     header = np.zeros(HEADER_INTS, "<i4")
     header[:8] = [MAGIC, VERSION, *astuple(config)]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
-            file.write(header.tobytes())
-            for name, shape in tensor_shapes(config).items():
-                values = tensor(name, shape)
-                if values.shape != shape:
-                    raise InputError(f"the weights' {name} is {values.shape}, not {shape}; use a GPT-2 model")
-                file.write(np.ascontiguousarray(values, "<f4").data)
-        return partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(header.tobytes())
+        for name, shape in tensor_shapes(config).items():
+            values = tensor(name, shape)
+            if values.shape != shape:
+                raise InputError(f"the weights' {name} is {values.shape}, not {shape}; use a GPT-2 model")
+            file.write(np.ascontiguousarray(values, "<f4").data)
+    return path
 
 
 def cut_checkpoint(source: Path, target: Path, layers: int, vocab: int) -> Path:

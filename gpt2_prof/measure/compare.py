@@ -5,27 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gpt2_prof.model import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
-from gpt2_prof.runs.manifest import Precision
+from gpt2_prof.core.precision import Limits
 
 CHUNK_ELEMENTS = 1 << 24  # keeps the float64 temporaries small beside 4096 x 50304 logits
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_error: float  # the course's, on min(absolute, relative to max(1e-3, |expected|))
-    rmse: float  # likewise
-    relative: float  # ours, on each row's ‖out - ref‖ / ‖ref‖, so that a few wrong values can't hide
-
-
-# Rows are off by about 1e-6 in FP32. In TF32 it is 3e-4 when rounded and up to 2e-3 when truncated,
-# which a team is allowed; the whole pass multiplies that by about three.
-def op_limits(precision: Precision) -> Limits:
-    return Limits(OP_MAX_ERROR, OP_RMSE, 5e-5 if precision == "fp32" else 4e-3)
-
-
-def logit_limits(precision: Precision) -> Limits:
-    return Limits(LOGITS_MAX_ERROR, LOGITS_RMSE, 2e-4 if precision == "fp32" else 1e-2)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Likely causes that show only across cases: what differs between the calls that pass and one that fails."""
 
+from gpt2_prof.core.model import Shape
 from gpt2_prof.measure.verify_cases import FORWARD
-from gpt2_prof.model import Shape
 from gpt2_prof.runs.records import Check
 
 MISALIGNED = (

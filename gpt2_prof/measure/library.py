@@ -7,7 +7,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, Protocol
 
-from gpt2_prof.model import Shape
+from gpt2_prof.core.model import Shape
 
 
 class OnDevice(Protocol):

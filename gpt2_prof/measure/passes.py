@@ -12,11 +12,11 @@ from typing import Literal
 import nvtx
 from pydantic import BaseModel
 
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.processes import python_module
+from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.library import KernelFault, ModelLibrary, Tracing
 from gpt2_prof.measure.tokens import seeded_tokens
-from gpt2_prof.model import Shape
-from gpt2_prof.processes import python_module
-from gpt2_prof.runs.folder import write_record
 from gpt2_prof.runs.records import Round, Timing
 
 WARM_UP_S = 0.15  # long enough for an idle GPU to raise its clocks

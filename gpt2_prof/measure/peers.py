@@ -7,12 +7,13 @@ from typing import Literal
 
 import torch
 
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.ceilings import measure_ceilings, tf32
 from gpt2_prof.measure.passes import time_passes
 from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.tokens import seeded_tokens
-from gpt2_prof.model import Shape
-from gpt2_prof.runs.folder import RunFolder, write_record
+from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.records import Peers, PeerTiming
 
 BUDGET_S = 0.4

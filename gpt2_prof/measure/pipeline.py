@@ -11,16 +11,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.locks import exclusive
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.processes import KERNEL_SWITCHES, START_UP_S, python_module, run_child, side_by_side
 from gpt2_prof.measure.blame import Crowded
 from gpt2_prof.measure.steps import RUNNERS, Runner
 from gpt2_prof.measure.task import Task
 from gpt2_prof.measure.verify_cases import COURSE_SHAPE
-from gpt2_prof.model import Shape
-from gpt2_prof.paths import exclusive
-from gpt2_prof.processes import KERNEL_SWITCHES, START_UP_S, python_module, run_child, side_by_side
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import PROFILE_STEPS, Gpu, Manifest, Settings, Step
+from gpt2_prof.runs.manifest import PROFILE_STEPS, Manifest, Settings, Step
 from gpt2_prof.toolchain.gpu import driver_version, require_gpu, takes_several_processes
 
 Say = Callable[[str], None]

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Literal
 
 from gpt2_prof import __version__
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import typed_path
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.checkpoint import read_config
 from gpt2_prof.measure.weights import find_checkpoint
-from gpt2_prof.model import Shape
-from gpt2_prof.paths import typed_path
 from gpt2_prof.rules.judge import judge
-from gpt2_prof.runs.folder import RunFolder, now, write_record
+from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.records import Rules
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone

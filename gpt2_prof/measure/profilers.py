@@ -1,10 +1,10 @@
 """The nsys and ncu steps."""
 
+from gpt2_prof.core.metrics import metric_names
+from gpt2_prof.core.processes import START_UP_S, profiler_environment, run_child
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
-from gpt2_prof.measure.ncu_metrics import metric_names
 from gpt2_prof.measure.task import Command, Task
-from gpt2_prof.processes import START_UP_S, profiler_environment, run_child
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.toolchain.discovery import tool_output
 

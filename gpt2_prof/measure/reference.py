@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.measure.checkpoint import read_checkpoint
-from gpt2_prof.model import ModelConfig
 
 
 def encoder(tokens: Tensor, wte: Tensor, wpe: Tensor) -> Tensor:

@@ -3,13 +3,13 @@
 import tempfile
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import Shape
 from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
 from gpt2_prof.measure.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.checkpoint import cut_checkpoint, read_config
 from gpt2_prof.measure.task import Command, Made, Task
 from gpt2_prof.measure.verify_cases import RAGGED_SHAPE
-from gpt2_prof.model import Shape
 from gpt2_prof.runs.manifest import Step
 
 SANITIZER_VOCAB = 1000  # with one block: the sanitizers are up to a thousand times slower

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.blame import Crowded, outside_cause
 from gpt2_prof.measure.diagnosis import HANG
 from gpt2_prof.measure.profilers import run_ncu, run_nsys
@@ -11,8 +13,6 @@ from gpt2_prof.measure.sanitize import run_sanitizer
 from gpt2_prof.measure.task import TIMING_ROUNDS, Task
 from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
-from gpt2_prof.model import Shape
-from gpt2_prof.runs.folder import write_record
 from gpt2_prof.runs.manifest import SANITIZERS, Step
 from gpt2_prof.runs.records import Timing, Verification
 

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from gpt2_prof.measure.compare import Errors, Limits, as_rows
+from gpt2_prof.core.precision import Limits
+from gpt2_prof.measure.compare import Errors, as_rows
 from gpt2_prof.measure.diagnosis import PARTIAL_TILE
 from gpt2_prof.measure.guards import is_poison
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.processes import Ending, profiler_environment, run_child
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.passes import Passes
-from gpt2_prof.processes import Ending, profiler_environment, run_child
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
 from gpt2_prof.runs.records import Timing

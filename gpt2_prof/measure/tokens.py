@@ -3,7 +3,7 @@
 import ctypes
 import random
 
-from gpt2_prof.model import Shape
+from gpt2_prof.core.model import Shape
 
 
 def seeded_tokens(shape: Shape, vocab: int, seed: int = 0) -> "ctypes.Array[ctypes.c_int]":

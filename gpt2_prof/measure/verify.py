@@ -4,11 +4,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.processes import START_UP_S, Ending, python_module, run_child
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.diagnosis import HANG, cause_of_fault, diagnose
 from gpt2_prof.measure.verify_cases import FORWARD, Event, VerifyJob
-from gpt2_prof.processes import START_UP_S, Ending, python_module, run_child
 from gpt2_prof.runs.records import Check
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from gpt2_prof.model import OPS, ModelConfig, Shape
-from gpt2_prof.runs.manifest import Precision
+from gpt2_prof.core.model import OPS, ModelConfig, Shape
+from gpt2_prof.core.precision import Precision
 from gpt2_prof.runs.records import Check
 
 FORWARD = "forward"

@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.precision import Limits, logit_limits, op_limits
 from gpt2_prof.measure import reference
-from gpt2_prof.measure.compare import Limits, logit_limits, measure_errors, op_limits
+from gpt2_prof.measure.compare import measure_errors
 from gpt2_prof.measure.guards import Guarded
 from gpt2_prof.measure.library import Argument, KernelFault, ModelLibrary
 from gpt2_prof.measure.symptoms import describe_mismatch, describe_strays
 from gpt2_prof.measure.tokens import seeded_tokens
 from gpt2_prof.measure.verify_cases import FORWARD, Case, Event, VerifyJob
-from gpt2_prof.model import Shape
 from gpt2_prof.runs.records import Check
 
 MATMUL_INPUTS = {"qkv": "ln1", "attproj": "attention", "fc": "ln2", "fcproj": "gelu", "logits": "hidden"}

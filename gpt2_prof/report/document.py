@@ -10,8 +10,8 @@ from pathlib import Path
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results, load_results
 from gpt2_prof.analysis.words import MISSING, NBSP
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import bundled
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled, decode
 from gpt2_prof.report.blocks import Block, Cell, Chart, Table
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.notes import NOTES_NAME, Notes, read_notes
@@ -75,11 +75,7 @@ def _write_exhibits(blocks: Sequence[Block], folder: Path) -> None:
     """Replaces those of an earlier report, which the index names, and leaves any other file alone."""
     folder.mkdir(parents=True, exist_ok=True)
     if (folder / INDEX).is_file():
-        earlier = {
-            row[0]
-            for row in csv.reader((folder / INDEX).read_text("utf-8-sig", "replace").splitlines())
-            if row
-        }
+        earlier = {row[0] for row in csv.reader(decode((folder / INDEX).read_bytes()).splitlines()) if row}
         for path in folder.iterdir():
             if path.stem in earlier and path.suffix in (".svg", ".csv"):
                 path.unlink()

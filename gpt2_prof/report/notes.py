@@ -8,7 +8,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import decode
 from gpt2_prof.report.blocks import Node, TeamText
 
 NOTES_NAME = "report-notes.md"
@@ -110,9 +111,8 @@ def parse_notes(text: str, variants: Sequence[str]) -> Notes:
 def read_notes(path: Path, variants: Sequence[str]) -> Notes:
     if path.stat().st_size > MAX_NOTES_BYTES:
         raise InputError(f"{path} is over {MAX_NOTES_BYTES // 1000} kB; shorten the notes")
-    raw = path.read_bytes()
     try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode(path.read_bytes(), "strict")
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from error
     return parse_notes(text, variants)

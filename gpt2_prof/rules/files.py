@@ -9,17 +9,17 @@ from gpt2_prof.runs.records import RuleResult
 from gpt2_prof.workspace.makefile import DEFINE_FLAG, defined_macros
 from gpt2_prof.workspace.variants import Sources, Workspace
 
-TOKEN = re.compile(rb'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|\w+|\S)', re.DOTALL)
+TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|\w+|\S)', re.DOTALL)
 
 
-def tokens(source: bytes) -> list[bytes]:
-    return [token for token in TOKEN.findall(source.removeprefix(b"\xef\xbb\xbf")) if token]
+def tokens(source: str) -> list[str]:
+    return [token for token in TOKEN.findall(source) if token]
 
 
 def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
     changed = sources.changed_from(baseline)
     return all(
-        name in baseline.contents and tokens(sources.contents[name]) == tokens(baseline.contents[name])
+        name in baseline.contents and tokens(sources.text(name)) == tokens(baseline.text(name))
         for name in changed
     )
 
@@ -57,10 +57,10 @@ def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace)
     missing = defined_macros(workspace.root) - set(DEFINE_FLAG.findall(" ".join(flags)))
     if not missing:
         return
-    words = {token for source in sources.contents.values() for token in tokens(source)}
-    if b"assert" in words:
-        words.add(b"NDEBUG")
-    if used := sorted(name for name in missing if name.encode() in words):
+    words = {token for name in sources.contents for token in tokens(sources.text(name))}
+    if "assert" in words:
+        words.add("NDEBUG")
+    if used := sorted(name for name in missing if name in words):
         message = (
             f"this build lacks the Makefile's -D for {listed(used)}, which the sources use; "
             "if yours has it, add it to [build] flags in gpt2prof.toml"

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
 from sqlite_utils import Database
 
 from gpt2_prof import __version__
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled, replacing
+from gpt2_prof.core.records import read_record
 from gpt2_prof.exports.sanitizer import read_sanitizer
-from gpt2_prof.paths import bundled
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
 from gpt2_prof.runs.measurements import Row, Tables, ncu_rows, nsys_rows
@@ -42,7 +41,6 @@ SCHEMA: dict[str, dict[str, type]] = {
     | {"kernel": str, "kernel_full": str, "metric": str, "value": float, "unit": str},
 }
 MAX_SQL_VARIABLES = 999
-Record = TypeVar("Record", bound=BaseModel)
 
 
 def open_database(run: RunFolder) -> Database:
@@ -77,16 +75,10 @@ def _stored_stamp(path: Path) -> int | None:
 
 
 def _rebuild(run: RunFolder, manifest: Manifest, stamp: int) -> None:
-    partial = run.database.with_name(f".{run.database.name}.{os.getpid()}")
-    partial.unlink(missing_ok=True)
-    try:
-        with closing(Database(partial)) as database:
-            database.execute("PRAGMA journal_mode = OFF")
-            _fill(database, run, manifest)
-            database.execute(f"PRAGMA user_version = {stamp}")
-        partial.replace(run.database)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(run.database) as partial, closing(Database(partial)) as database:
+        database.execute("PRAGMA journal_mode = OFF")
+        _fill(database, run, manifest)
+        database.execute(f"PRAGMA user_version = {stamp}")
 
 
 def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
@@ -111,7 +103,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
             insert({"steps": [(name, step.state, step.detail, step.seconds)]}, variant.name)
     if manifest.peers and manifest.peers.state == "passed":
         try:
-            insert(_peer_rows(_record(run.peers, Peers)))
+            insert(_peer_rows(read_record(run.peers, Peers)))
         except (InputError, OSError) as error:
             step = _unreadable(run, manifest.peers, error)
             insert({"steps": [("peers", step.state, step.detail, step.seconds)]}, None)
@@ -137,13 +129,6 @@ def _unreadable(run: RunFolder, step: Step, error: InputError | OSError) -> Step
     return Step(state=step.state, detail=f"{step.detail} ({cause})".strip(), seconds=step.seconds)
 
 
-def _record(path: Path, kind: type[Record]) -> Record:
-    try:
-        return kind.model_validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged ({error.errors()[0]['msg']}); copy the run again") from error
-
-
 def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step: Step) -> Tables:
     """Verdicts are kept whatever they are, and measurements only from a step that passed."""
     passed = step.state == "passed"
@@ -157,16 +142,17 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
 
     record = run.record(variant, name)
     if name == "rules" and (passed or record.exists()):
-        return {"rules": [(r.rule, r.level, r.message) for r in _record(record, Rules).results]}
+        return {"rules": [(r.rule, r.level, r.message) for r in read_record(record, Rules).results]}
     if name == "verify" and (passed or record.exists()):
         columns = list(SCHEMA["checks"])[1:]
         return {
             "checks": [
-                tuple(getattr(c, column) for column in columns) for c in _record(record, Verification).checks
+                tuple(getattr(c, column) for column in columns)
+                for c in read_record(record, Verification).checks
             ]
         }
     if name == "timing" and passed:
-        return _timing_rows(_record(record, Timing))
+        return _timing_rows(read_record(record, Timing))
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:

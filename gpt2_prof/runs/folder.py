@@ -8,10 +8,11 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import bundled, write_atomically
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled, decode, write_atomically
+from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.manifest import FORMAT, Manifest
 
 MAX_MANIFEST_BYTES = 16 << 20
@@ -19,10 +20,6 @@ MAX_MANIFEST_BYTES = 16 << 20
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def write_record(path: Path, record: BaseModel) -> None:
-    write_atomically(path, record.model_dump_json(indent=1) + "\n")
 
 
 def _created(manifest: Path) -> str:
@@ -84,7 +81,7 @@ class RunFolder:
         try:
             if path.stat().st_size > MAX_MANIFEST_BYTES:
                 raise InputError(f"{path} is over 16 MB, so it is no manifest; name another run")
-            fields = json.loads(path.read_text(encoding="utf-8-sig"))
+            fields = json.loads(decode(path.read_bytes()))
             if fields["format"] > FORMAT:
                 raise InputError(f"{self.path} has the newer format {fields['format']}; upgrade gpt2prof")
             return Manifest.model_validate(fields)

@@ -11,20 +11,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpt2_prof import __version__
-from gpt2_prof.errors import InputError
-from gpt2_prof.exports.files import Contents, open_file
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import write_atomically
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.model import Shape
+from gpt2_prof.exports.files import Contents, ToolFinder, open_file
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import Launch, NcuExport
 from gpt2_prof.exports.nsys_copy import copy_events
 from gpt2_prof.exports.nsys_stats import NsysStats
 from gpt2_prof.exports.sanitizer import judge
 from gpt2_prof.exports.text import printable
-from gpt2_prof.model import Shape
-from gpt2_prof.paths import write_atomically
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.import_notes import inference_notes
-from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Gpu, Manifest, Settings, State, Step, VariantRecord
+from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, State, Step, VariantRecord
 from gpt2_prof.runs.measurements import stats_file
 
 VARIANT = re.compile(r"\w[\w.-]{0,39}(\+\w[\w.-]{0,39}){0,4}", re.ASCII)
@@ -148,7 +149,7 @@ def import_run(
     files: Mapping[str, list[Path]],
     shape: Shape | None,
     gpu: str | None,
-    tool_paths: Mapping[str, str],
+    find_tool: ToolFinder,
 ) -> RunFolder:
     """Nothing appears in `runs_dir` unless every file could be read."""
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
@@ -161,7 +162,7 @@ def import_run(
         for variant in gathered:
             staged.results(variant.name).mkdir(parents=True)
             for path in files[variant.name]:
-                with open_file(path, tool_paths) as contents:
+                with open_file(path, find_tool) as contents:
                     variant.add(staged, path, contents)
             manifest.variants.append(variant.write(staged))
         if versions := sorted({variant.nsys_version for variant in gathered if variant.nsys_version}):

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import groupby, pairwise
 
+from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.model import ModelConfig
 from gpt2_prof.runs.keys import OTHER
 
 ANCHORS = {

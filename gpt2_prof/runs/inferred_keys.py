@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.exports.ncu import NcuExport
 from gpt2_prof.exports.nsys_stats import NsysStats
 from gpt2_prof.exports.trace import ABSENT, Trace, launch_order
-from gpt2_prof.model import ModelConfig
 from gpt2_prof.runs.inference import infer_places, site_by_name
 from gpt2_prof.runs.keys import OTHER
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gpt2_prof.core.model import OPS, ModelConfig
 from gpt2_prof.exports.trace import ABSENT, Ints, Trace
-from gpt2_prof.model import OPS, ModelConfig
 
 OTHER = "other"
 PASS_RANGE = re.compile(r"forward (\d+x\d+)")

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gpt2_prof.model import ModelConfig
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.precision import Precision
 
 FORMAT = 1
 
@@ -16,7 +18,6 @@ STEPS = (*PREPARE_STEPS, *CORRECTNESS_STEPS, *PROFILE_STEPS)
 
 # `failed` is a verdict on the kernels. `unavailable` is none: the tool was missing, refused or cut short.
 State = Literal["pending", "running", "passed", "failed", "unavailable", "skipped"]
-Precision = Literal["fp32", "tf32"]
 
 
 class Step(BaseModel):
@@ -49,17 +50,6 @@ class VariantRecord(BaseModel):
     def sound(self) -> bool:
         """Nothing has shown these kernels to be wrong. Breaking an assignment rule doesn't make them so."""
         return set(self.failed_steps) <= {"rules"}
-
-
-class Gpu(BaseModel):
-    name: str
-    compute_capability: str | None = None  # "8.6"
-    sm_count: int | None = None
-    memory_bytes: int | None = None
-    l2_bytes: int | None = None
-    shared_bytes_per_sm: int | None = None
-    max_sm_clock_mhz: float | None = None
-    max_memory_clock_mhz: float | None = None
 
 
 class Settings(BaseModel):

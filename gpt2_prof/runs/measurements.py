@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import open_export

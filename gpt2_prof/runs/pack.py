@@ -2,7 +2,6 @@
 
 import getpass
 import json
-import os
 import re
 import shutil
 import socket
@@ -11,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import decode, replacing, write_atomically
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import METADATA, open_export
 from gpt2_prof.exports.nsys_copy import copy_events
 from gpt2_prof.exports.sanitizer import split_runs
 from gpt2_prof.exports.text import read_lines
-from gpt2_prof.paths import write_atomically
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest
 from gpt2_prof.runs.measurements import stats_file
@@ -101,11 +100,9 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
     manifest = run.load()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists; give --out a new or empty folder")
-    out = out.resolve()
-    partial = RunFolder(out.with_name(f".{out.name}.{os.getpid()}"))
     scrubber = Scrubber(_private_names(run, manifest))
-    try:
-        partial.path.mkdir(parents=True)
+    with replacing(out.resolve()) as folder:
+        partial = RunFolder(folder)
         for variant in manifest.variants:
             partial.results(variant.name).mkdir(parents=True)
             _pack_verdicts(run, partial, variant.name, scrubber)
@@ -117,14 +114,7 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
         _pack_json(run.peers, partial.peers, scrubber)
         manifest.settings.checkpoint, manifest.settings.tool_paths = "", {}
         partial.save(Manifest.model_validate(scrubber.json(manifest.model_dump(mode="json"))))
-        if out.exists():  # keep the folder itself: a shell may be in it
-            for entry in list(partial.path.iterdir()):
-                entry.rename(out / entry.name)
-        else:
-            partial.path.rename(out)
-    finally:
-        shutil.rmtree(partial.path, ignore_errors=True)
-    return RunFolder(out)
+    return RunFolder(out.resolve())
 
 
 def _pack_verdicts(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:
@@ -143,7 +133,7 @@ def _pack_verdicts(run: RunFolder, packed: RunFolder, variant: str, scrubber: Sc
 def _pack_json(source: Path, target: Path, scrubber: Scrubber) -> None:
     if source.exists():
         try:
-            record = json.loads(source.read_bytes())
+            record = json.loads(decode(source.read_bytes()))
         except ValueError as error:
             raise InputError(f"{source} is damaged ({error}); copy the run again") from error
         write_atomically(target, json.dumps(scrubber.json(record), indent=1, ensure_ascii=False) + "\n")

@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import cache_dir, exclusive
-from gpt2_prof.processes import child_environment, python_module
-from gpt2_prof.runs.manifest import Precision
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import cache_dir
+from gpt2_prof.core.locks import exclusive
+from gpt2_prof.core.precision import Precision
+from gpt2_prof.core.processes import child_environment, python_module
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.toolchain.program import Program, read_program

@@ -12,8 +12,8 @@ from glob import glob
 from itertools import chain
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import typed_path
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import typed_path
 
 HPC_SDK = "/opt/nvidia/hpc_sdk/Linux_*/*"
 NSIGHT_COMPUTE_HOMES = (

@@ -4,8 +4,8 @@ import ctypes
 import re
 from functools import cache
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.runs.manifest import Gpu
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.gpu import Gpu
 
 COURSE_ARCH = "sm_86"
 

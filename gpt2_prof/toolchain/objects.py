@@ -1,43 +1,20 @@
-"""Who refers to whom in a host object file.
+"""The call graph of a host object file.
 
 The compiler gives each function and each variable a section of its own, so the relocations between
 sections are the call graph, with function pointers and their tables included.
 """
 
 import hashlib
-import struct
+import io
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
 
-SYMBOL_TABLE, RELOCATIONS, NO_BYTES = 2, 4, 8
-Node = TypeVar("Node", bound=Hashable)
+from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
+from elftools.elf.sections import SymbolTableSection
 
-
-def reachable(roots: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        new = set(neighbours(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
-
-
-class Header(NamedTuple):
-    """An ELF64 section header."""
-
-    name: int
-    kind: int
-    flags: int
-    address: int
-    offset: int
-    size: int
-    link: int
-    info: int
-    alignment: int
-    entry_size: int
+from gpt2_prof.core.graphs import reachable
 
 
 @dataclass(frozen=True)
@@ -49,40 +26,30 @@ class HostReach:
 
 class HostObject:
     def __init__(self, data: bytes) -> None:
-        table, count, names_index = struct.unpack_from("<40xQ12xHH", data)
-        headers = [Header(*struct.unpack_from("<IIQQQQIIQQ", data, table + 64 * n)) for n in range(count)]
-        self._bytes = [b"" if h.kind == NO_BYTES else data[h.offset : h.offset + h.size] for h in headers]
-        self._names = [self._string(names_index, header.name) for header in headers]
-
-        index = next(n for n, header in enumerate(headers) if header.kind == SYMBOL_TABLE)
-        symbols = [
-            (self._string(headers[index].link, name), section)
-            for name, section in struct.iter_unpack("<I2xH16x", self._bytes[index])
-        ]
-        self.symbols = {name: section for name, section in symbols if name and 0 < section < count}
+        sections = list(ELFFile(io.BytesIO(data)).iter_sections())
+        (table,) = (section for section in sections if isinstance(section, SymbolTableSection))
+        symbols = [(symbol.name, symbol["st_shndx"]) for symbol in table.iter_symbols()]
+        self._sections = sections
+        self.symbols: dict[str, int] = {name: at for name, at in symbols if name and isinstance(at, int)}
         self._refers: dict[int, set[int]] = defaultdict(set)
         self._imports: dict[int, set[str]] = defaultdict(set)
-        for header, content in zip(headers, self._bytes, strict=True):
-            if header.kind == RELOCATIONS:
-                for (symbol,) in struct.iter_unpack("<12xI8x", content):
-                    name, section = symbols[symbol]
-                    if section == 0:
-                        self._imports[header.info].add(name)
-                    elif section < count:
-                        self._refers[header.info].add(section)
-
-    def _string(self, section: int, start: int) -> str:
-        strings = self._bytes[section]
-        return strings[start : strings.index(0, start)].decode(errors="replace")
+        for section in (section for section in sections if isinstance(section, RelocationSection)):
+            for relocation in section.iter_relocations():
+                name, target = symbols[relocation["r_info_sym"]]
+                if target == "SHN_UNDEF":
+                    self._imports[section["sh_info"]].add(name)
+                elif isinstance(target, int):
+                    self._refers[section["sh_info"]].add(target)
 
     def reach(self, roots: Iterable[str]) -> HostReach:
-        sections = reachable((self.symbols[root] for root in roots), lambda section: self._refers[section])
+        found = reachable((self.symbols[root] for root in roots), lambda at: self._refers[at])
+        sections = (self._sections[at] for at in found)
         contents = sorted(
-            self._bytes[section] for section in sections if ".str1." not in self._names[section]
+            s.data() for s in sections if s["sh_type"] != "SHT_NOBITS" and ".str1." not in s.name
         )
-        imported = frozenset(name for section in sections for name in self._imports[section])
+        imported = frozenset(name for at in found for name in self._imports[at])
         return HostReach(
-            frozenset(name for name, section in self.symbols.items() if section in sections),
+            frozenset(name for name, at in self.symbols.items() if at in found),
             imported,
             hashlib.sha256(repr((contents, sorted(imported))).encode()).hexdigest(),
         )

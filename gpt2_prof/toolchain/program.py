@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from gpt2_prof.model import OPS
+from gpt2_prof.core.model import OPS
 from gpt2_prof.toolchain.objects import HostObject
 from gpt2_prof.toolchain.ptx import Kernel, read_kernels, without_prefix
 

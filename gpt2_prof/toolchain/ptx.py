@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from gpt2_prof.toolchain.objects import reachable
+from gpt2_prof.core.graphs import reachable
 
 NOT_CODE = re.compile(r"//[^\n]*|^[ \t]*\.(?:loc|file|pragma)\b[^\n]*", re.MULTILINE)
 DEFINITION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^{;]*\{")

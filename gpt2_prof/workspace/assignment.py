@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.runs.manifest import Precision
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.precision import Precision
 from gpt2_prof.workspace.config import Section, first_problem, read_toml
 from gpt2_prof.workspace.project import Project
 

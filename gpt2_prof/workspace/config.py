@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import typed_path
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import decode, typed_path
 
 CONFIG_NAME = "gpt2prof.toml"
 MAX_CONFIG_BYTES = 1 << 20
@@ -56,8 +56,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise InputError(f"{path} is over 1 MB; a settings file holds a few lines")
-        raw = path.read_bytes()
-        return tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        return tomllib.loads(decode(path.read_bytes(), "strict"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} can't be read as TOML ({error}); correct it") from error
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from gpt2_prof.paths import typed_path
+from gpt2_prof.core.files import typed_path
 
 MAX_MAKEFILE_BYTES = 1 << 20
 MAX_VALUE_LENGTH = 4096

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.paths import typed_path
+from gpt2_prof.core.files import typed_path
 from gpt2_prof.workspace.config import CONFIG_NAME, Config, load_config
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.model import OPS
-from gpt2_prof.paths import bundled
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled
+from gpt2_prof.core.model import OPS
 from gpt2_prof.workspace.makefile import include_folders
 from gpt2_prof.workspace.project import Project, is_workspace
 
@@ -19,8 +19,8 @@ BASELINE = "baseline"
 DEFAULT_OVERLAYS = ("req_0", "req_1", "req_2", "req_3")
 SOURCE_SUFFIXES = {".cuh", ".cu", ".h", ".hpp", ".hh", ".hxx", ".c", ".cc", ".cpp", ".inc", ".inl", ".tpp"}
 MAX_FILES, MAX_BYTES = 5000, 64 << 20
-INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
-MACRO_INCLUDE = re.compile(rb"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+MACRO_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Sources:
     def digest(self) -> str:
         return hashlib.sha256(repr((self.hashes, self.outside)).encode()).hexdigest()
 
+    def text(self, name: str) -> str:
+        """Empty for a file that the variant does not have."""
+        return source_text(self.contents.get(name, b""))
+
     def changed_from(self, other: "Sources") -> list[str]:
         return [name for name, digest in self.hashes.items() if other.hashes.get(name) != digest]
 
@@ -60,8 +64,13 @@ class Sources:
         return re.sub(prefix + r"([\w./+-]+\.\w+)", origin, text)
 
 
-def includes(source: bytes) -> list[str]:
-    return [os.fsdecode(name) for name in INCLUDE.findall(source.removeprefix(b"\xef\xbb\xbf"))]
+def source_text(source: bytes) -> str:
+    """A source as the compiler reads it, which is always as UTF-8. Other bytes survive encoding it again."""
+    return source.decode("utf-8-sig", "surrogateescape")
+
+
+def includes(source: str) -> list[str]:
+    return INCLUDE.findall(source)
 
 
 def is_outside(name: str) -> bool:
@@ -174,12 +183,13 @@ class Workspace:
             if len(found) >= MAX_FILES or size > MAX_BYTES:
                 raise InputError(f"{variant} includes over {MAX_FILES} files or 64 MB; include less")
             found[name] = origin.read_bytes()
-            if not is_outside(name) and MACRO_INCLUDE.search(found[name]):  # it could name any of these
+            text = source_text(found[name])
+            if not is_outside(name) and MACRO_INCLUDE.search(text):  # the macro could name any kernel file
                 pending += [
                     f"kernels/{file}" for folder in self._copied(layers) for file in source_files(folder)
                 ]
             beside = str(Path(name).parent)
-            for included in includes(found[name]):
+            for included in includes(text):
                 places = [os.path.normpath(Path(folder, included)) for folder in (beside, ".", *search)]
                 place = next((place for place in places if is_file(self._origin(place, layers))), None)
                 if place:

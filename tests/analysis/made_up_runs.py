@@ -6,10 +6,11 @@ from sqlite_utils import Database
 
 from gpt2_prof.analysis.results import read_results
 from gpt2_prof.analysis.work import MATMULS, Ceilings, work_of
-from gpt2_prof.measure.ncu_metrics import ACTIVE, ELAPSED, STALL_REASONS
-from gpt2_prof.model import ModelConfig, Shape
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.metrics import ACTIVE, ELAPSED, STALL_REASONS
+from gpt2_prof.core.model import ModelConfig, Shape
 from gpt2_prof.runs.database import SCHEMA
-from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Gpu, Manifest, Settings, Step, VariantRecord
+from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, Step, VariantRecord
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import read_toml
 

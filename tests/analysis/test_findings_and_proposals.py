@@ -23,7 +23,7 @@ from made_up_runs import (
 from gpt2_prof.analysis.findings import all_findings, top_findings
 from gpt2_prof.analysis.proposals import CATALOGUE, bases_of, candidates, choose
 from gpt2_prof.analysis.prototypes import load_prototypes
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 from gpt2_prof.runs.folder import RunFolder
 
 SMALL_SITES = [(site, SMALL) for site in SITES]
@@ -142,5 +142,5 @@ def test_a_prototype_is_quoted_only_if_verified_on_the_runs_gpu(tmp_path):
     assert "0.500×" in quote
     assert load_prototypes(RunFolder(tmp_path), "Other GPU").quote("matmul-gather") is None
     (tmp_path / "bench.json").write_text("{")
-    with pytest.raises(InputError, match="can't be read"):
+    with pytest.raises(InputError, match="is damaged"):
         load_prototypes(RunFolder(tmp_path), "Test GPU")

@@ -10,8 +10,8 @@ from gpt2_prof.analysis.summary import summary_of
 from gpt2_prof.analysis.timing import Speedup, Timing
 from gpt2_prof.analysis.words import number, percent
 from gpt2_prof.analysis.work import MATMULS, ceilings_of, work_of
-from gpt2_prof.measure.ncu_metrics import ACTIVE
-from gpt2_prof.model import ModelConfig, Shape
+from gpt2_prof.core.metrics import ACTIVE
+from gpt2_prof.core.model import ModelConfig, Shape
 from gpt2_prof.runs.manifest import Step
 
 ROUNDS = st.lists(st.lists(st.floats(0.01, 1e4), min_size=1, max_size=5), min_size=1, max_size=4)

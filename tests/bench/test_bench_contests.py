@@ -13,8 +13,8 @@ from gpt2_prof.bench.contest import Contest
 from gpt2_prof.bench.request import Dims
 from gpt2_prof.bench.results import Case
 from gpt2_prof.bench.timing import Timing, race
+from gpt2_prof.core.model import Shape
 from gpt2_prof.measure.library import ModelLibrary
-from gpt2_prof.model import Shape
 
 CASE = Case(op="matmul", variant="baseline", shape="35x70x20")
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from gpt2_prof.bench.int4 import Quantized
 from gpt2_prof.bench.int4_accuracy import Tally, main, study
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.weights import random_checkpoint
-from gpt2_prof.model import ModelConfig
 
 
 def test_the_even_weight_has_the_low_bits_and_zeros_stay_zero():

@@ -12,7 +12,7 @@ from gpt2_prof.bench.request import Request
 from gpt2_prof.bench.results import Case, Results, Row
 from gpt2_prof.bench.table import by_heading, problems, table
 from gpt2_prof.bench.targets import page, targets
-from gpt2_prof.paths import bundled
+from gpt2_prof.core.files import bundled
 from gpt2_prof.workspace.variants import Workspace
 
 

@@ -9,7 +9,7 @@ import pytest
 from gpt2_prof.bench.relay import Mailbox, children
 from gpt2_prof.bench.results import Case, Row
 from gpt2_prof.bench.runner import Batch, rows_for
-from gpt2_prof.processes import child_environment
+from gpt2_prof.core.processes import child_environment
 
 PREAMBLE = """
 import os, pathlib, time

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
 from gpt2_prof.bench.request import MAX_SLICES, Dims, Request, parse_shape, parse_slices
-from gpt2_prof.errors import InputError
-from gpt2_prof.paths import bundled
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.files import bundled
 from gpt2_prof.workspace.variants import Workspace
 
 

@@ -5,9 +5,10 @@ import io
 import sqlite3
 from contextlib import contextmanager
 
+from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.exports.files import open_file
 from gpt2_prof.exports.summary import summarise
-from gpt2_prof.model import ModelConfig
+from gpt2_prof.toolchain.discovery import find_tool
 
 SECRET = "planted-secret-value"
 SCHEMA = """
@@ -185,7 +186,7 @@ def details_page(launches):
 
 
 def summary_of(path):
-    with open_file(path, {}) as contents:
+    with open_file(path, find_tool) as contents:
         return summarise(contents)
 
 

@@ -5,14 +5,16 @@ from pathlib import Path
 import pytest
 from export_samples import KERNEL_SUMMARY, SECRET, TraceWriter, details_page, pass_calls, raw_page, summary_of
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.model import Shape
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.database import SCHEMA, open_database
-from gpt2_prof.runs.folder import RunFolder, now, write_record
+from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.importer import import_run, parse_labels
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.pack import Scrubber, pack_run
 from gpt2_prof.runs.records import Round, Timing
+from gpt2_prof.toolchain.discovery import find_tool
 
 CLEAN = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"
 ONE_PASS = [kernel for _, kernels in pass_calls() for kernel in kernels]
@@ -32,7 +34,7 @@ def unmarked_trace(path, pids=(7,), passes=2):
 
 
 def imported(tmp_path, *files, shape=None, gpu=None):
-    return import_run(tmp_path / "runs", {"baseline": list(files)}, shape, gpu, {})
+    return import_run(tmp_path / "runs", {"baseline": list(files)}, shape, gpu, find_tool)
 
 
 def written(folder, name, text):
@@ -148,7 +150,7 @@ def test_a_failing_log_makes_the_variant_unsound_and_a_cut_one_passes_nothing(tm
         "baseline": [written(tmp_path, "initcheck.txt", CLEAN[:30])],
         "req_0": [written(tmp_path, "log", CLEAN + CLEAN.replace("0", "2"))],
     }
-    baseline, req_0 = import_run(tmp_path / "runs", files, None, None, {}).load().variants
+    baseline, req_0 = import_run(tmp_path / "runs", files, None, None, find_tool).load().variants
     assert (baseline.state("initcheck"), req_0.sound) == ("unavailable", False)
 
 

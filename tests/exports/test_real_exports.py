@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from export_samples import SECRET, summary_of
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.runs.database import open_database
@@ -59,7 +59,7 @@ def test_each_sample_gives_its_answer(file, expected, tmp_path):
     if verdict := re.match(r"verdict=(\w+)", expected):
         assert summary.verdict == {"CLEAN": "clean", "FAIL": "failed", "NOT": "incomplete"}[verdict[1]]
 
-    run = import_run(tmp_path / "runs", {"baseline": [SAMPLES / file]}, None, None, {})
+    run = import_run(tmp_path / "runs", {"baseline": [SAMPLES / file]}, None, None, find_tool)
     open_database(run)
     [stored] = run.results("baseline").iterdir()
     again = summary_of(stored)

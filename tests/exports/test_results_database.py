@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from export_samples import TraceWriter, raw_page
 
+from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.database import SCHEMA, open_database
-from gpt2_prof.runs.folder import RunFolder, now, write_record
+from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
 from gpt2_prof.runs.records import Check, Peers, PeerTiming, Round, Timing, Verification
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from team_workspaces import TESTS, course, open_workspace, ours
 
+from gpt2_prof.core.model import OPS, ModelConfig
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import Request, prepare_run
 from gpt2_prof.measure.weights import random_checkpoint
-from gpt2_prof.model import OPS, ModelConfig
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.toolchain.gpu import choose_arch

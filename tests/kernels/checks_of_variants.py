@@ -22,13 +22,13 @@ from torch.nn import functional
 from gpt2_prof.bench import bindings
 from gpt2_prof.bench.contest import check
 from gpt2_prof.bench.ops import causal_softmax
+from gpt2_prof.core.model import Shape
+from gpt2_prof.core.precision import logit_limits
 from gpt2_prof.measure import reference
-from gpt2_prof.measure.compare import logit_limits
 from gpt2_prof.measure.guards import Guarded
 from gpt2_prof.measure.library import Library, ModelLibrary
 from gpt2_prof.measure.tokens import seeded_tokens
 from gpt2_prof.measure.weights import random_checkpoint
-from gpt2_prof.model import Shape
 
 LENGTHS = (
     1,

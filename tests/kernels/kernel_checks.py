@@ -16,7 +16,7 @@ import torch
 
 from gpt2_prof.bench.bindings import Refused
 from gpt2_prof.bench.contest import WrongAnswer, check
-from gpt2_prof.measure.compare import op_limits
+from gpt2_prof.core.precision import op_limits
 from gpt2_prof.measure.guards import Guarded, is_poison
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

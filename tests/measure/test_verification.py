@@ -4,15 +4,16 @@ import pytest
 import torch
 from stand_in import TINY
 
-from gpt2_prof.errors import InputError
-from gpt2_prof.measure.compare import logit_limits, measure_errors, op_limits
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import OPS, Shape
+from gpt2_prof.core.precision import logit_limits, op_limits
+from gpt2_prof.measure.compare import measure_errors
 from gpt2_prof.measure.diagnosis import diagnose
 from gpt2_prof.measure.guards import Guarded
 from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
 from gpt2_prof.measure.verify_worker import Verifier
-from gpt2_prof.model import OPS, Shape
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.model import ModelConfig, Shape
 from gpt2_prof.measure.checkpoint import cut_checkpoint, read_checkpoint, read_config
 from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.weights import download, find_checkpoint
-from gpt2_prof.model import ModelConfig, Shape
 
 # "Hello, I'm a language model," and "The capital of France is Paris, and"
 TOKENS = torch.tensor(

@@ -14,7 +14,7 @@ from gpt2_prof.bench.results import Results
 from gpt2_prof.cli import app
 from gpt2_prof.cluster.ledger import Ledger, Receipt
 from gpt2_prof.cluster.site import Site, bundled_sites
-from gpt2_prof.paths import bundled
+from gpt2_prof.core.files import bundled
 from gpt2_prof.runs.manifest import Manifest
 from gpt2_prof.runs.records import Peers, Rules, Timing, Verification
 from gpt2_prof.workspace.assignment import Assignment

@@ -5,9 +5,11 @@ import shutil
 import pytest
 from pypdf import PdfReader
 
-from gpt2_prof.paths import bundled
-from gpt2_prof.runs.folder import RunFolder, write_record
-from gpt2_prof.runs.manifest import Gpu, Manifest, Step, VariantRecord
+from gpt2_prof.core.files import bundled
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.records import write_record
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
 from gpt2_prof.runs.records import Round, Timing
 
 RECORDED = bundled() / "reports" / "run"

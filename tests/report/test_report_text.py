@@ -21,7 +21,7 @@ from matplotlib.text import Text
 from report_snapshot import SNAPSHOT, example_blocks, lines_of
 
 from gpt2_prof.analysis.prototypes import Prototypes
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 from gpt2_prof.report.blocks import Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose

@@ -22,7 +22,7 @@ from gpt2_prof.analysis.words import (
     times,
 )
 from gpt2_prof.analysis.work import label, noun, short_label
-from gpt2_prof.model import Shape
+from gpt2_prof.core.model import Shape
 from gpt2_prof.workspace.assignment import Assignment
 
 

@@ -12,7 +12,7 @@ from gpt2_prof.analysis.words import (
     scientific,
     sentences,
 )
-from gpt2_prof.model import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
+from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, brief, sanitizer_notes
 

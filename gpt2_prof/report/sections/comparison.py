@@ -23,7 +23,7 @@ from gpt2_prof.analysis.words import (
     times,
 )
 from gpt2_prof.analysis.work import MATMULS, PRODUCTS, group_noun, label, noun, short_label
-from gpt2_prof.model import Shape
+from gpt2_prof.core.model import Shape
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart

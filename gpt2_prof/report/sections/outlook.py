@@ -6,7 +6,7 @@ from gpt2_prof.analysis.findings import FEWEST, top_findings
 from gpt2_prof.analysis.proposals import CATALOGUE, WORTHWHILE, Basis, Proposal, bases_of, candidates, choose
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.words import at, duration, listed, named, percent, sentences, times
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.sections.narrator import Narrator

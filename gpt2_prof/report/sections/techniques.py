@@ -25,7 +25,7 @@ from gpt2_prof.analysis.words import (
     times,
 )
 from gpt2_prof.analysis.work import MATMULS, PRODUCTS, noun
-from gpt2_prof.model import Shape
+from gpt2_prof.core.model import Shape
 from gpt2_prof.report.sections.narrator import Narrator, kernel_of
 
 Measured = tuple[Part, Counters, Part, Counters]  # before, then after

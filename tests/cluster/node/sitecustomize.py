@@ -13,9 +13,10 @@ from pathlib import Path
 
 
 def install(orders):
+    from gpt2_prof.core.gpu import Gpu
+    from gpt2_prof.core.records import write_record
     from gpt2_prof.measure import pipeline
-    from gpt2_prof.runs.folder import write_record
-    from gpt2_prof.runs.manifest import Gpu, Step
+    from gpt2_prof.runs.manifest import Step
     from gpt2_prof.runs.records import Verification
     from gpt2_prof.toolchain import gpu
 

@@ -3,14 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from gpt2_prof.errors import InputError
+from gpt2_prof.core.errors import InputError
 
 OPS = ("encoder", "layernorm", "matmul", "attention", "residual", "gelu")
 MAX_POSITIONS = 1024
 MAX_TOKENS = 32768  # the logits of that many tokens take 6.6 GB
-# The errors that the course allows.
-OP_MAX_ERROR, OP_RMSE = 0.05, 0.001
-LOGITS_MAX_ERROR, LOGITS_RMSE = 0.1, 0.004
 
 
 @dataclass(frozen=True)

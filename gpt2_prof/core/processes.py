@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpt2_prof.core.files import PACKAGE, last_lines, read_tail
+
 KERNEL_SWITCHES = ("GPT2_MATMUL_PATH", "NVIDIA_TF32_OVERRIDE")
 # Profilers copy their environment into their reports, which teams hand in. They get these and no more.
 PROFILER_VARIABLES = (
@@ -27,6 +29,8 @@ PROFILER_VARIABLES = (
     "TMPDIR",
     *KERNEL_SWITCHES,
 )
+# The folder to put on PYTHONPATH, unless the package is installed.
+CHECKOUT = None if PACKAGE.parent.name.endswith("-packages") else PACKAGE.parent
 MAX_OUTPUT_BYTES = 256 << 20
 START_UP_S = 1200  # importing torch from a busy shared disk has taken over eight minutes
 
@@ -38,13 +42,12 @@ def python_module(module: str, *arguments: str) -> list[str]:
 
 
 def child_environment() -> dict[str, str]:
-    """Ours, made to import this same copy of the package from any folder."""
-    package_parent = Path(__file__).resolve().parent.parent
+    """This process's environment, set up so that a child imports this copy of the package."""
     inherited = [
         str(Path(entry).resolve()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
     ]
-    own = [] if package_parent.name.endswith("-packages") else [str(package_parent)]
-    # Left over from debugging, it would put a wait after every launch that is timed.
+    own = [str(CHECKOUT)] if CHECKOUT else []
+    # CUDA_LAUNCH_BLOCKING, if left set after debugging, would add a wait to every timed launch.
     kept = {name: value for name, value in os.environ.items() if name != "CUDA_LAUNCH_BLOCKING"}
     return {**kept, "PYTHONPATH": os.pathsep.join([*own, *inherited]), "LC_ALL": "C", "PYTHONUTF8": "1"}
 
@@ -76,8 +79,7 @@ class Ending:
             if self.status < 0
             else f"exited with status {self.status}"
         )
-        lines = [line.strip() for line in self.tail.splitlines() if line.strip(" ^~")]
-        return f"{how}, after printing: {' | '.join(lines[-2:])[-300:]}" if lines else how
+        return f"{how}, after printing: {last}" if (last := last_lines(self.tail)) else how
 
 
 def run_child(
@@ -93,7 +95,7 @@ def run_child(
     output.parent.mkdir(parents=True, exist_ok=True)
     began = time.monotonic()
     overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
-    with output.open("ab+") as log:
+    with output.open("ab") as log:
         start = log.seek(0, os.SEEK_END)
         child = subprocess.Popen(
             command,
@@ -116,12 +118,11 @@ def run_child(
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
-        log.seek(max(start, log.seek(0, os.SEEK_END) - 8192))
-        return Ending(status, log.read().decode(errors="replace"), flooded)
+    return Ending(status, read_tail(output, start), flooded)
 
 
 def side_by_side(jobs: Sequence[Callable[[], None]], workers: int) -> None:
-    """Run jobs that call `run_child` in threads. Only the main thread hears a signal, and passes it on."""
+    """Run jobs that call `run_child` in threads. A signal to the main thread stops all their children."""
     pool = ThreadPoolExecutor(workers)
     try:
         for started in [pool.submit(job) for job in jobs]:

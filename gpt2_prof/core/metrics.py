@@ -3,6 +3,7 @@
 ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
 ACTIVE = ".avg.pct_of_peak_sustained_active"
 
+DURATION = "gpu__time_duration.sum"
 STALL_REASONS = (
     "barrier",
     "branch_resolving",
@@ -25,7 +26,7 @@ STALL_REASONS = (
 )
 
 METRICS = (
-    "gpu__time_duration.sum",
+    DURATION,
     "gpc__cycles_elapsed.avg.per_second",
     # How busy each unit is
     "sm__throughput" + ELAPSED,
