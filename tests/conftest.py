@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from stand_in import TINY, compile_library
 
+from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.toolchain.gpu import find_gpu
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -44,3 +46,13 @@ def workspace(tmp_path):
         shutil.copytree(folder, root / folder.name)
     shutil.copy(REPOSITORY / "gpt2.cuh", root)
     return root
+
+
+@pytest.fixture(scope="session")
+def cpu_library(tmp_path_factory):
+    return compile_library(tmp_path_factory.mktemp("stand-in") / "model.so")
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint():
+    return random_checkpoint(TINY)

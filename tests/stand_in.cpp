@@ -21,7 +21,7 @@ static std::vector<float> weights, logits;
 extern "C" {
 void gpt2prof_start() {}
 void gpt2prof_trace(int) {}
-void gpt2prof_prefill_products() {}
+void gpt2prof_clear_outputs() {}
 const char* gpt2prof_wait() { return nullptr; }
 void gpt2prof_copy(void* to, const void* from, size_t bytes) { memcpy(to, from, bytes); }
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from gpt2_prof.core.variant import Variant
 from gpt2_prof.toolchain.build import BuildOptions, build_all
 from gpt2_prof.workspace.config import Config
 from gpt2_prof.workspace.project import Project
@@ -64,7 +65,11 @@ def open_workspace(root, baseline=None):
 
 def build_variants(root, variants, baseline=None, arch="sm_86"):
     project, workspace = open_workspace(root, baseline)
-    options = BuildOptions.of(project, workspace, arch)
+    options = BuildOptions.of(project, arch)
     return dict(
-        zip(variants, build_all([workspace.sources(name) for name in variants], options), strict=True)
+        zip(
+            variants,
+            build_all([workspace.sources(Variant.named(name)) for name in variants], options),
+            strict=True,
+        )
     )

@@ -50,7 +50,7 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize(
-    "module", ["report.document", "measure.passes", "measure.pipeline", "measure.prepare"]
+    "module", ["report.document", "measure.passes_worker", "measure.pipeline", "measure.prepare"]
 )
 def test_only_workers_import_torch(module):
     assert "torch" not in heavy_imports(f"import gpt2_prof.{module}")
@@ -98,7 +98,7 @@ def test_a_mistake_in_the_settings_is_named(gpt2prof, tmp_path, text, words):
 
 
 @pytest.mark.parametrize(
-    ("manifest", "words"), [(json.dumps({"format": 2}), "upgrade"), ("{", "can't be read")]
+    ("manifest", "words"), [(json.dumps({"format": 3}), "upgrade"), ("{", "can't be read")]
 )
 def test_an_unreadable_run_is_refused(gpt2prof, tmp_path, manifest, words):
     (tmp_path / "manifest.json").write_text(manifest)

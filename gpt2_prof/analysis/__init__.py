@@ -1,1 +1,1 @@
-"""From a run's tables to typed findings, each with its evidence. Nothing here needs torch or a GPU."""
+"""From a run's tables to typed findings with their evidence. The report puts them into words."""

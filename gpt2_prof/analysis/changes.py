@@ -1,17 +1,17 @@
-"""What a variant changed against the baseline, and the pass that all variants' best kernels would make."""
+"""What a variant changed, and the pass that the best kernels of all variants would make."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gpt2_prof.analysis.profile import Part, Profile
-from gpt2_prof.analysis.results import BASELINE, Results
-from gpt2_prof.analysis.words import listed, named
-from gpt2_prof.analysis.work import GROUPS, PARTS, group_noun, group_of
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.ops import GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
+from gpt2_prof.ops.op import Group
 
 # Unchanged kernels differ between traces too, since their neighbours leave other caches and clocks behind.
 DRIFT = 1.25
-HEADERS = {"qk": "attention", "pv": "attention", "layout": "attention", "attention": "attention"}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Change:
     edited: Sequence[str]  # the files that differ from the baseline's
 
     @property
-    def shape(self) -> str | None:
+    def shape(self) -> Shape | None:
         return self.after.shape
 
     def _differs(self, name: str) -> bool:
@@ -31,8 +31,9 @@ class Change:
         if old.signature != new.signature:
             return True
         # The same launches may run other code. Believe the times only if the part's own header changed.
-        header = "matmul" if group_of(name) == "matmuls" else HEADERS.get(name, name)
-        suspect = not self.edited or f"kernels/{header}.cuh" in self.edited
+        suspect = not self.edited or (
+            name != OTHER and (PARTS[name].header or OP_OF_PART[name].header) in self.edited
+        )
         return suspect and max(old.ms / new.ms, new.ms / old.ms) > DRIFT
 
     @cached_property
@@ -40,13 +41,21 @@ class Change:
         return [name for name in PARTS if self._differs(name)]
 
     @property
-    def pairs(self) -> list[tuple[Part, Part]]:
-        """The touched parts that both sides have."""
-        shared = [name for name in self.touched if name in self.before.parts and name in self.after.parts]
-        return [(self.before.parts[name], self.after.parts[name]) for name in shared]
+    def pairs(self) -> list[tuple[PartProfile, PartProfile]]:
+        """Each touched part before and after. A newly fused part is set against the time that it replaces."""
+        before, after = self.before, self.after
+        fused = {name: replaced_by(name) for name in after.parts if name not in before.parts}
+        pairs = []
+        for new in after.among(self.touched):
+            if replaced := fused.get(new.name):
+                if (ms := before.ms_of(replaced) - after.ms_of(replaced)) > 0:
+                    pairs.append((replace(new, variant=before.variant, ms=ms, counters=None), new))
+            elif new.name in before.parts and not any(new.name in names for names in fused.values()):
+                pairs.append((before.parts[new.name], new))
+        return pairs
 
     @property
-    def groups(self) -> list[str]:
+    def groups(self) -> list[Group]:
         return list(dict.fromkeys(map(group_of, self.touched)))
 
     @property
@@ -60,22 +69,24 @@ class Change:
         return before / after if before and after else None
 
     @property
-    def untouched(self) -> list[Part]:
+    def untouched(self) -> list[PartProfile]:
         """In the variant, costliest first."""
         parts = (part for part in self.after.parts.values() if part.name not in self.touched)
         return sorted(parts, key=lambda part: -part.ms)
 
     @property
-    def worst_regression(self) -> tuple[Part, Part] | None:
+    def worst_regression(self) -> tuple[PartProfile, PartProfile] | None:
         slower = [(old, new) for old, new in self.pairs if new.ms > DRIFT * old.ms]
         return max(slower, key=lambda pair: pair[1].ms - pair[0].ms, default=None)
 
 
-def change_of(results: Results, variant: str, shape: str | None) -> Change | None:
-    before, after = results.profiles.get((BASELINE, shape)), results.profiles.get((variant, shape))
+def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:
+    before, after = (
+        results.profiles.get((name, shape)) for name in (results.variant(variant).against, variant)
+    )
     if not (before and after and results.comparable(before, after)):
         return None
-    return Change(before, after, results.manifest.variant(variant).changed)
+    return Change(before, after, results.manifest.record(variant).changed)
 
 
 def changes_of(results: Results, variant: str) -> list[Change]:
@@ -83,9 +94,9 @@ def changes_of(results: Results, variant: str) -> list[Change]:
     return [change for shape in results.main_shapes if (change := change_of(results, variant, shape))]
 
 
-def distinct_parts(results: Results, name: str, shape: str | None) -> list[Part]:
+def distinct_parts(results: Results, name: str, shape: Shape | None) -> list[PartProfile]:
     """The part in each variant that has its own kernels for it."""
-    found: list[Part] = []
+    found: list[PartProfile] = []
     for profile in results.profiles_at(shape):
         part = profile.parts.get(name)
         if part and not any(
@@ -101,41 +112,32 @@ class Combination:
     """The fastest variant, with any group of kernels that another variant does clearly better."""
 
     host: Profile
-    borrowed: dict[str, Profile]  # by group
+    borrowed: dict[Group, Profile]
 
     @cached_property
     def profile(self) -> Profile:
-        """The gaps stay the host's."""
+        """It keeps the host's gaps between launches."""
         parts = {name: part for name, part in self.host.parts.items() if group_of(name) not in self.borrowed}
         for group, donor in self.borrowed.items():
             parts |= {part.name: part for part in donor.among(GROUPS[group])}
         return Profile(self.host.variant, self.host.shape, self.host.clock, parts, self.host.timeline)
 
-    def __str__(self) -> str:
-        donors = dict.fromkeys(donor.variant for donor in self.borrowed.values())
-        loans = [
-            f"{named(variant)}'s "
-            f"{listed(g for g, donor in self.borrowed.items() if donor.variant == variant)}"
-            for variant in donors
-        ]
-        return named(self.host.variant) + (f" with {listed(loans)}" if loans else "")
+
+def _fused(profile: Profile) -> set[str]:
+    return {name for name in profile.parts if name == "attention" or replaced_by(name)}
 
 
-def best_combination(results: Results, shape: str | None) -> Combination | None:
+def best_combination(results: Results, shape: Shape | None) -> Combination | None:
     host = results.fastest_profile(shape)
     if host is None:
         return None
-    # Attention's groups can be swapped only between variants that cut it up alike.
-    alike = [p for p in results.profiles_at(shape) if ("attention" in p.parts) == ("attention" in host.parts)]
+    # Groups can be swapped only between variants that fuse the same parts.
+    alike = [profile for profile in results.profiles_at(shape) if _fused(profile) == _fused(host)]
     borrowed = {}
     for group, ms in host.groups.items():
-        # The first of near equals, so that kernels are credited to their owner and not to an heir.
+        # Later variants may inherit a kernel. Among near equals take the first, which supplied it.
         least = min(p.groups[group] for p in alike if group in p.groups)
         donor = next(p for p in alike if 0 < p.groups.get(group, 0) <= 1.05 * least)
         if ms > 1.5 * donor.groups[group] and ms - donor.groups[group] > 0.005 * host.ms:
             borrowed[group] = donor
     return Combination(host, borrowed)
-
-
-def groups_named(groups: Sequence[str]) -> str:
-    return listed(map(group_noun, groups))

@@ -3,27 +3,59 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from statistics import fmean
+from typing import NamedTuple
 
-from gpt2_prof.core.metrics import ACTIVE, ELAPSED, STALL_REASONS
+from gpt2_prof.core.metrics import (
+    ACTIVE,
+    DURATION,
+    ELAPSED,
+    FP32_PIPE,
+    GLOBAL_SECTORS,
+    GRID_SIZE,
+    INSTRUCTIONS,
+    OCCUPANCY,
+    SHARED_WAVEFRONTS,
+    STALL_REASONS,
+    TENSOR_PIPE,
+)
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 
-# ncu's stall reasons by what the warp waits for. The rest count as "other".
-STALL_GROUPS = {
-    "global memory": ("long_scoreboard",),
-    "load/store queue": ("lg_throttle", "tex_throttle", "drain"),
-    "shared memory": ("short_scoreboard", "mio_throttle"),
-    "barrier": ("barrier", "membar", "sleeping"),
-    "arithmetic": ("math_pipe_throttle", "wait", "gmma", "dispatch_stall"),
-    "ready to issue": ("selected", "not_selected"),
-}
-OCCUPANCY_CAPS = {
-    "warps": "the SM's warp slots",
-    "registers": "registers",
-    "shared_mem": "shared memory",
-    "blocks": "the SM's block slots",
-}
+OCCUPANCY_CAPS = ("warps", "registers", "shared_mem", "blocks")
+
+
+class Unit(Enum):
+    """What could hold a kernel back."""
+
+    L1 = auto()  # with shared memory
+    L2 = auto()
+    DRAM = auto()
+    FP32 = auto()
+    TENSOR = auto()
+    ISSUE = auto()
+
+
+class WarpState(Enum):
+    """ncu's stall reasons, grouped by what the warp waits for."""
+
+    GLOBAL_MEMORY = ("long_scoreboard",)
+    QUEUE = ("lg_throttle", "tex_throttle", "drain")
+    SHARED_MEMORY = ("short_scoreboard", "mio_throttle")
+    BARRIER = ("barrier", "membar", "sleeping")
+    ARITHMETIC = ("math_pipe_throttle", "wait", "gmma", "dispatch_stall")
+    READY = ("selected", "not_selected")
+
+
+class Stall(NamedTuple):
+    reason: str  # ncu's name for it
+    share: float  # of a warp's time
+
+
+class OccupancyCap(NamedTuple):
+    resource: str  # one of OCCUPANCY_CAPS
+    blocks: int  # on an SM
 
 
 def ratio(top: float | None, bottom: float | None) -> float | None:
@@ -60,7 +92,7 @@ class Counters:
 
     @property
     def ms(self) -> float | None:
-        return ratio(self.values.get("gpu__time_duration.sum"), 1e6)
+        return ratio(self.values.get(DURATION), 1e6)
 
     @property
     def clock_hz(self) -> float | None:
@@ -81,15 +113,15 @@ class Counters:
 
     @property
     def fma_busy(self) -> float | None:
-        return self._share("sm__pipe_fma_cycles_active" + ACTIVE)
+        return self._share(FP32_PIPE)
 
     @property
     def tensor_busy(self) -> float | None:
-        return self._share("sm__pipe_tensor_cycles_active" + ACTIVE)
+        return self._share(TENSOR_PIPE)
 
     @property
     def uses_tensor_cores(self) -> bool | None:
-        """Plain kernels show a trace of activity too: the compiler borrows that pipe to load constants."""
+        """Plain kernels show a trace of activity too: the compiler uses that pipe to load constants."""
         if self.tensor_busy is None:
             return None
         return self.tensor_busy > max(0.002, 0.2 * (self.fma_busy or 0.1))
@@ -99,15 +131,14 @@ class Counters:
         return self._share("smsp__issue_active" + ACTIVE)
 
     @property
-    def units(self) -> dict[str, float]:
-        """How busy each unit is that could hold a kernel back."""
+    def units(self) -> dict[Unit, float]:
         busy = {
-            "the L1 and shared-memory pipeline": self.l1_busy,
-            "L2": self.l2_busy,
-            "DRAM": self.dram_busy,
-            "the FP32 pipe": self.fma_busy,
-            "the tensor pipe": self.tensor_busy,
-            "instruction issue": self.issue_busy,
+            Unit.L1: self.l1_busy,
+            Unit.L2: self.l2_busy,
+            Unit.DRAM: self.dram_busy,
+            Unit.FP32: self.fma_busy,
+            Unit.TENSOR: self.tensor_busy,
+            Unit.ISSUE: self.issue_busy,
         }
         return {unit: share for unit, share in busy.items() if share is not None}
 
@@ -119,7 +150,7 @@ class Counters:
     @property
     def instructions(self) -> float | None:
         """Warp instructions."""
-        return self.values.get("smsp__inst_executed.sum")
+        return self.values.get(INSTRUCTIONS)
 
     @property
     def dram_bytes(self) -> float | None:
@@ -146,12 +177,11 @@ class Counters:
     @property
     def sector_excess(self) -> float | None:
         """Global sectors touched, over the fewest that the same instructions could touch."""
-        name = "memory_l2_theoretical_sectors_global"
-        return ratio(self.values.get(name), self.values.get(name + "_ideal"))
+        return ratio(self.values.get(GLOBAL_SECTORS), self.values.get(GLOBAL_SECTORS + "_ideal"))
 
     @property
     def shared_wavefronts(self) -> float | None:
-        return self.values.get("memory_l1_wavefronts_shared")
+        return self.values.get(SHARED_WAVEFRONTS)
 
     @property
     def conflict_excess(self) -> float | None:
@@ -164,24 +194,22 @@ class Counters:
 
     @property
     def occupancy(self) -> float | None:
-        return self._share("sm__warps_active" + ACTIVE)
+        return self._share(OCCUPANCY)
 
     @property
     def occupancy_limit(self) -> float | None:
         return self._share("sm__maximum_warps_per_active_cycle_pct")
 
     @property
-    def occupancy_cap(self) -> tuple[str, int] | None:
-        """What limits the blocks on an SM, and to how many."""
-        limits = {
-            name: self.values.get(f"launch__occupancy_limit_{key}") for key, name in OCCUPANCY_CAPS.items()
-        }
-        known = [(name, int(blocks)) for name, blocks in limits.items() if blocks]
-        return min(known, key=lambda limit: limit[1]) if len(known) == len(limits) else None
+    def occupancy_cap(self) -> OccupancyCap | None:
+        limits = {key: int(self.values.get(f"launch__occupancy_limit_{key}", 0)) for key in OCCUPANCY_CAPS}
+        return (
+            OccupancyCap(*min(limits.items(), key=lambda limit: limit[1])) if all(limits.values()) else None
+        )
 
     @property
     def blocks(self) -> float | None:
-        return self.values.get("launch__grid_size")
+        return self.values.get(GRID_SIZE)
 
     @property
     def threads(self) -> float | None:
@@ -207,23 +235,19 @@ class Counters:
         return cycles if len(cycles) >= len(STALL_REASONS) - 2 and any(cycles.values()) else {}
 
     @property
-    def stalls(self) -> dict[str, float]:
-        """Each of STALL_GROUPS' share of a warp's time, and `other`."""
+    def stalls(self) -> dict[WarpState, float]:
+        """Each state's share of a warp's time. The rare reasons make up the rest."""
         cycles = self.stall_cycles
-        if not cycles:
-            return {}
         total = sum(cycles.values())
-        shares = {
-            group: sum(cycles.get(r, 0) for r in reasons) / total for group, reasons in STALL_GROUPS.items()
-        }
-        return shares | {"other": max(0.0, 1 - sum(shares.values()))}
+        return {state: sum(cycles.get(r, 0) for r in state.value) / total for state in WarpState if total}
 
     @property
-    def leading_stall(self) -> tuple[str, float] | None:
-        """ncu's name for the commonest reason that a warp can't issue, and its share of a warp's time."""
+    def main_stall(self) -> Stall | None:
+        """The commonest reason that a warp can't issue, if it takes at least a fifth of the warp's time."""
         cycles = self.stall_cycles
-        waiting = [reason for reason in cycles if reason not in STALL_GROUPS["ready to issue"]]
-        if not waiting:
-            return None
-        reason = max(waiting, key=cycles.__getitem__)
-        return reason, cycles[reason] / sum(cycles.values())
+        waiting = (
+            Stall(r, n / sum(cycles.values())) for r, n in cycles.items() if r not in WarpState.READY.value
+        )
+        return max(
+            (stall for stall in waiting if stall.share >= 0.2), key=lambda stall: stall.share, default=None
+        )

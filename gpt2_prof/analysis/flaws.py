@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gpt2_prof.analysis.causes import Diagnosis
 from gpt2_prof.analysis.changes import Change
-from gpt2_prof.analysis.diagnosis import Diagnosis, diagnose, diagnose_host
-from gpt2_prof.analysis.profile import Part
+from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host
+from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.shapes import Shape
 
 SERIOUS = 0.45  # of the changed kernels' time
 
@@ -15,9 +17,9 @@ SERIOUS = 0.45  # of the changed kernels' time
 @dataclass(frozen=True)
 class Flaw:
     diagnosis: Diagnosis | None  # None for a slowdown that the data doesn't explain
-    shape: str | None
-    part: Part | None  # None for the host
-    was: Part | None  # the baseline's, if that is faster
+    shape: Shape | None
+    part: PartProfile | None  # None for the host
+    was: PartProfile | None  # the baseline's, if that is faster
     added_ms: float  # against the baseline; 0 for a flaw that only holds back a gain
     weight: float
 
@@ -33,17 +35,17 @@ def _flaws(results: Results, change: Change) -> Iterator[Flaw]:
         change.touched
     ):
         old, new = pair
-        earlier = {diagnosis.cause: diagnosis.weight for diagnosis in diagnose(old, results)}
+        earlier = {type(diagnosis): diagnosis.weight for diagnosis in diagnose(old, results)}
         faults = [diagnosis for diagnosis in diagnose(new, results) if diagnosis.is_main_fault]
         # A fault that the baseline has too explains a slowdown only if nothing new does.
-        cause = max(faults, key=lambda d: d.weight - 0.5 * earlier.get(d.cause, 0), default=None)
+        cause = max(faults, key=lambda d: d.weight - 0.5 * earlier.get(type(d), 0), default=None)
         yield Flaw(cause, change.shape, new, old, added, added / change.after.ms)
 
-    by_cause: dict[str, list[tuple[float, Part, Diagnosis]]] = defaultdict(list)
+    by_cause: dict[type, list[tuple[float, PartProfile, Diagnosis]]] = defaultdict(list)
     for part in change.after.among(change.touched):
         for diagnosis in (diagnosis for diagnosis in diagnose(part, results) if diagnosis.fault):
             weight = diagnosis.weight * part.ms / change.after.ms_of(change.touched)
-            by_cause[diagnosis.cause].append((weight, part, diagnosis))
+            by_cause[type(diagnosis)].append((weight, part, diagnosis))
     for cases in by_cause.values():
         _, part, diagnosis = max(cases, key=lambda case: case[0])
         if (weight := sum(case[0] for case in cases)) >= SERIOUS:

@@ -1,1 +1,1 @@
-"""Ops and the forward pass, verified and then timed beside cuBLAS and PyTorch."""
+"""`gpt2prof bench`: which cases to measure, and their tables. The measuring itself is in measure/."""

@@ -7,8 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from gpt2_prof.bench.request import SPLIT_MODES
-from gpt2_prof.bench.results import Results, Row
+from gpt2_prof.runs.bench_records import SPLIT_MODES, BenchResults, BenchRow
 
 COLOURS = {"parallel": "#0072b2", "serial": "#d55e00", "stream-k": "#009e73"}
 MOST_PANELS = 24
@@ -18,7 +17,7 @@ def microseconds(ms: float | None) -> float:
     return 1000 * (ms or 0)
 
 
-def draw_panel(axes: Axes, rows: Sequence[Row]) -> None:
+def draw_panel(axes: Axes, rows: Sequence[BenchRow]) -> None:
     for mode in SPLIT_MODES:
         if points := sorted((row.slices or 1, microseconds(row.ms)) for row in rows if row.path == mode):
             axes.plot(*zip(*points, strict=True), "o-", markersize=3, color=COLOURS[mode], label=mode)
@@ -43,12 +42,12 @@ def draw_panel(axes: Axes, rows: Sequence[Row]) -> None:
     axes.legend(fontsize="small")
 
 
-def sweep_figure(results: Results) -> Figure | None:
+def sweep_figure(results: BenchResults) -> Figure | None:
     """None if no split-K row has a time."""
-    panels: dict[str, list[Row]] = {}
+    panels: dict[str, list[BenchRow]] = {}
     for row in results.rows:
         if row.verified and row.schedule:
-            title = ", ".join(word for word in (row.shape, row.variant, row.engine) if word)
+            title = ", ".join(word for word in (str(row.shape), row.variant, row.engine) if word)
             panels.setdefault(title, []).append(row)
     if not panels:
         return None
@@ -63,7 +62,7 @@ def sweep_figure(results: Results) -> Figure | None:
     return figure
 
 
-def write_chart(results: Results, path: Path) -> bool:
+def write_chart(results: BenchResults, path: Path) -> bool:
     if figure := sweep_figure(results):
         figure.savefig(path, dpi=150)
     return figure is not None

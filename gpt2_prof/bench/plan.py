@@ -1,63 +1,55 @@
 """From a request to the cases to measure. Nothing here needs a GPU."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gpt2_prof.bench.request import (
-    GROUP_SIZES,
-    KERNEL_OPS,
-    MAX_ELEMENTS,
-    MODEL,
-    MODES,
-    PROTOTYPE_OPS,
-    Dims,
-    Request,
-    model_matmuls,
-)
-from gpt2_prof.bench.results import Case, Layout
+from gpt2_prof.bench.request import GROUP_SIZES, BenchRequest
 from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.model import Shape
-from gpt2_prof.workspace.variants import BASELINE, Sources, Workspace
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import MAX_ELEMENTS, Dims, Size
+from gpt2_prof.core.variant import Variant
+from gpt2_prof.ops import OPS
+from gpt2_prof.ops.matmul_gather import GATHER_TOKENS
+from gpt2_prof.ops.matmul_int4 import FEW_ROWS
+from gpt2_prof.ops.op import Op
+from gpt2_prof.runs.bench_records import MODES, BenchCase, Layout
+from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workspace.sources import Sources
+from gpt2_prof.workspace.variants import Workspace
 
 PROTOTYPES = "prototypes"
 PATH_VARIABLE = "GPT2_MATMUL_PATH"
 PACKED_MACRO = "GPT2_PACKED_ACTIVATIONS"
 MAX_CASES = 2000
-GATHER_TOKENS = 64  # in each sequence whose last row matmul-gather takes
 
-SHAPES = (Shape(4, 64), Shape(4, 1024))
-FEW_ROWS, LONG_K = Dims(16, 2560, 8192), Dims(64, 64, 50000)
-SOFTMAX_LAUNCHER = rb"\bsoftmax_forward\s*\(\s*float\s*\*\s*\w+,\s*int \w+,\s*int \w+,\s*float \w+\s*\)"
+LONG_K = Dims(64, 64, 50000)
+MODEL = ModelConfig()
+PROTOTYPE_OPS = [name for name, op in OPS.items() if op.shim == PROTOTYPES]
 
 # The rows behind the table of targets in docs/bench.md.
-TARGETS = (
-    Request(("req_0", "req_1", "req_2"), ("matmul",)),
-    Request(("req_3",), ("layernorm", "softmax")),
-    Request(("req_0+req_3", "req_1+req_3"), ("attention", "forward")),
-    Request(("op_10",), shapes=(FEW_ROWS, LONG_K), modes=MODES),
-    Request(("op_10",), ("matmul",), modes=("auto", "none")),
-    Request(("req_1",), shapes=(FEW_ROWS, LONG_K)),
-    Request((PROTOTYPES,)),
+TARGET_REQUESTS = (
+    BenchRequest(("req_0", "req_1", "req_2"), ("matmul",)),
+    BenchRequest(("req_3",), ("layernorm", "softmax")),
+    BenchRequest(("req_0+req_3", "req_1+req_3"), ("attention", "forward")),
+    BenchRequest(("op_10",), shapes=(FEW_ROWS, LONG_K), modes=MODES),
+    BenchRequest(("op_10",), ("matmul",), modes=("auto", "none")),
+    BenchRequest(("req_1",), shapes=(FEW_ROWS, LONG_K)),
+    BenchRequest((PROTOTYPES,)),
 )
 
 
-def mentions(sources: Sources, pattern: bytes) -> bool:
-    return any(re.search(pattern, content) for content in sources.contents.values())
+def mentions(sources: Sources, word: str) -> bool:
+    return any(word.encode() in content for content in sources.contents.values())
 
 
 def has_split_k(sources: Sources) -> bool:
     return "kernels/split_k_launch.cuh" in sources.contents
 
 
-def has_softmax(sources: Sources) -> bool:
-    """The kernel contract has no softmax, so only a launcher like ours can be called."""
-    return bool(re.search(SOFTMAX_LAUNCHER, sources.contents.get("kernels/softmax.cuh", b"")))
-
-
 def matmul_paths(sources: Sources, arch: str) -> list[str | None]:
-    if not mentions(sources, PATH_VARIABLE.encode()):
+    if not mentions(sources, PATH_VARIABLE):
         return [None]
     paths = ["hopper", "portable"] if arch == "sm_90a" else ["portable"]
     chosen = os.environ.get(PATH_VARIABLE)
@@ -68,28 +60,20 @@ def matmul_paths(sources: Sources, arch: str) -> list[str | None]:
     return [path for path in paths if not chosen or path == chosen]
 
 
-def shapes_of(op: str, asked: Sequence[Shape | Dims]) -> list[Shape | Dims]:
-    """A BxT stands for the matmuls that the model has at that size. An MxNxK suits matmuls only."""
-    defaults: dict[str, Sequence[Shape | Dims]] = {
-        "matmul-int4": [FEW_ROWS],
-        "matmul-shared-output": SHAPES[:1],
-        "matmul-gather": SHAPES[:1],
-    }
-    found: list[Shape | Dims] = []
-    for shape in asked or defaults.get(op, SHAPES):
-        if isinstance(shape, Dims):
-            found += [shape] if op.startswith("matmul") else []
-        elif op == "matmul-shared-output":
-            found.append(Dims(shape.tokens, MODEL.channels, MODEL.channels))
-        elif op == "matmul-gather":
-            found.append(Dims(shape.B, MODEL.padded_vocab, MODEL.channels))
-        elif op in ("matmul", "matmul-int4", "forward"):
-            if shape.tokens * MODEL.padded_vocab > MAX_ELEMENTS:
-                most = MAX_ELEMENTS // MODEL.padded_vocab
-                raise InputError(f"the logits of {shape} are too large to verify; keep B*T within 1..{most}")
-            found += [shape] if op == "forward" else model_matmuls(shape)
-        else:
-            found.append(shape)
+def sizes_of(name: str, asked: Sequence[Size]) -> list[Size]:
+    """A BxT stands for the products that an op has in such a pass. Only those ops take an MxNxK."""
+    op, found = OPS.get(name), list[Size]()
+    products = op.products if op else None
+    for size in asked or (op.bench_sizes if op else Op.bench_sizes):
+        if isinstance(size, Dims):
+            found += [size] if products else []
+            continue
+        stands_for = list(products(size, MODEL).values()) if products else []
+        outputs = [dims.M * dims.N for dims in stands_for] if op else [size.tokens * MODEL.padded_vocab]
+        if max(outputs, default=0) > MAX_ELEMENTS:
+            most = MAX_ELEMENTS // MODEL.padded_vocab
+            raise InputError(f"the logits of {size} are too large to verify; keep B*T within 1..{most}")
+        found += stands_for or [size]
     return list(dict.fromkeys(found))
 
 
@@ -102,29 +86,29 @@ def int4_groups(dims: Dims, asked: Sequence[str]) -> list[int]:
     return [size for size in sizes if dims.K % size == 0]
 
 
-def prototype_cases(request: Request) -> Iterator[Case]:
+def prototype_cases(request: BenchRequest) -> Iterator[BenchCase]:
     for op in (op for op in request.ops or PROTOTYPE_OPS if op in PROTOTYPE_OPS):
-        for dims in (shape for shape in shapes_of(op, request.shapes) if isinstance(shape, Dims)):
+        for dims in (shape for shape in sizes_of(op, request.shapes) if isinstance(shape, Dims)):
             if op == "matmul-gather" and dims.M * GATHER_TOKENS * dims.K > MAX_ELEMENTS:
                 raise InputError(
                     f"matmul-gather can't take {dims}; keep M*K within {MAX_ELEMENTS // GATHER_TOKENS}"
                 )
             groups = int4_groups(dims, request.group_sizes) if op == "matmul-int4" else [None]
-            yield from (Case(op=op, variant=PROTOTYPES, shape=str(dims), group_size=size) for size in groups)
+            yield from (BenchCase(op=op, variant=PROTOTYPES, shape=dims, group_size=size) for size in groups)
 
 
 @dataclass(frozen=True)
 class Planner:
     workspace: Workspace
     arch: str
-    default_variants: Sequence[str] = ()
+    default_variants: Sequence[Variant] = ()
 
-    def cases(self, request: Request) -> list[Case]:
+    def cases(self, request: BenchRequest) -> list[BenchCase]:
         has_targets = self.has_prototypes and {"req_0", "req_1", "req_2", "req_3", "op_10"} <= {
             *self.workspace.overlays
         }
-        requests = TARGETS if request == Request() and has_targets else [self.completed(request)]
-        cases: dict[Case, None] = {}
+        requests = TARGET_REQUESTS if request == BenchRequest() and has_targets else [self.completed(request)]
+        cases: dict[BenchCase, None] = {}
         for case in (
             case for part in requests for variant in part.variants for case in self.of(variant, part)
         ):
@@ -148,8 +132,8 @@ class Planner:
     def has_prototypes(self) -> bool:
         return (self.workspace.root / PROTOTYPES / "matmul_int4.cuh").is_file()
 
-    def completed(self, request: Request) -> Request:
-        """With the variants spelled out. Split-K's options and the prototypes' ops imply theirs."""
+    def completed(self, request: BenchRequest) -> BenchRequest:
+        """Spell out the variants. Split-K's options imply op_10, and a prototype's op the prototypes."""
         is_sweep = bool(request.modes or request.slices)
         implied = ("matmul",) * is_sweep + ("matmul-int4",) * bool(request.group_sizes)
         ops = request.ops or implied
@@ -161,50 +145,53 @@ class Planner:
         named = [name for name in request.variants if name.rstrip("/") != PROTOTYPES]
         variants = self.workspace.resolve(named) if named else []
         if not request.variants and (not ops or set(ops) - set(PROTOTYPE_OPS)):
-            variants = self.workspace.resolve(self.default_variants)
+            variants = list(self.default_variants) or self.workspace.resolve([])
             if is_sweep:
                 variants = [
-                    name for name in self.workspace.overlays if has_split_k(self.workspace.sources(name))
+                    v
+                    for v in map(Variant.named, self.workspace.overlays)
+                    if has_split_k(self.workspace.sources(v))
                 ]
-        if is_sweep and not any(has_split_k(self.workspace.sources(name)) for name in variants):
+        if is_sweep and not any(has_split_k(self.workspace.sources(v)) for v in variants):
             raise InputError(
                 "no variant here has gpt2prof's split-K schedules; run op_10, outside your workspace"
             )
+        names = [variant.name for variant in variants]
         if len(named) < len(request.variants) or set(ops) & set(PROTOTYPE_OPS):
             if not self.has_prototypes:
                 raise InputError(f"{self.workspace.root} has no prototypes/; run this outside your workspace")
-            variants.append(PROTOTYPES)
+            names.append(PROTOTYPES)
         shapes = request.shapes or ((FEW_ROWS, LONG_K) if request.slices and ops == ("matmul",) else ())
-        return replace(request, variants=tuple(variants), ops=ops, shapes=shapes)
+        return replace(request, variants=tuple(names), ops=ops, shapes=shapes)
 
-    def default_ops(self, sources: Sources, request: Request) -> list[str]:
+    def default_ops(self, sources: Sources, request: BenchRequest) -> list[str]:
         """The baseline's ops, or those that an overlay changes, and the whole pass."""
-        if request.shapes and all(isinstance(shape, Dims) for shape in request.shapes):
+        lone_products = [isinstance(size, Dims) for size in request.shapes]
+        if lone_products and all(lone_products):
             return ["matmul"]
-        changed = set(sources.changed_from(self.workspace.sources(BASELINE)))
-        own = [op for op in KERNEL_OPS if f"kernels/{op}.cuh" in changed]
-        own += ["attention"] if "softmax" in own else []
-        own += ["matmul"] if any(isinstance(shape, Dims) for shape in request.shapes) else []
-        return [*(op for op in KERNEL_OPS if op in own or not own), "forward"]
+        changed = set(sources.changed_from(self.workspace.sources(Variant())))
+        own = [name for name, op in OPS.items() if changed & {op.header, *(part.header for part in op.parts)}]
+        own += ["matmul"] * any(lone_products)
+        return [*(name for name in OPS if name in own or not own), FORWARD]
 
-    def of(self, variant: str, request: Request) -> Iterator[Case]:
+    def of(self, variant: str, request: BenchRequest) -> Iterator[BenchCase]:
         if variant == PROTOTYPES:
             yield from prototype_cases(request)
             return
-        sources = self.workspace.sources(variant)
+        sources = self.workspace.sources(Variant.named(variant))
         paths = matmul_paths(sources, self.arch)
         for op in request.ops or self.default_ops(sources, request):
-            if op in PROTOTYPE_OPS or (op == "softmax" and not has_softmax(sources)):
+            if op in PROTOTYPE_OPS or (op in OPS and not sources.defines(OPS[op])):
                 continue
-            for path in paths if op in ("matmul", "attention", "forward") else [None]:
-                for shape in map(str, shapes_of(op, request.shapes)):
-                    case = Case(op=op, variant=variant, shape=shape, path=path)
+            for path in paths if op in PHASES or OPS[op].multiplies else [None]:
+                for shape in sizes_of(op, request.shapes):
+                    case = BenchCase(op=op, variant=variant, shape=shape, path=path)
                     if op == "matmul" and has_split_k(sources):
                         for mode, slices in request.schedules:
                             yield case.model_copy(
                                 update={"path": mode, "engine": path, "slices_asked": slices or None}
                             )
-                    elif op == "forward" and mentions(sources, PACKED_MACRO.encode()):
+                    elif op in PHASES and mentions(sources, PACKED_MACRO):
                         layouts: list[Layout] = ["aligned", "packed"] if path == "portable" else ["aligned"]
                         yield from (case.model_copy(update={"layout": layout}) for layout in layouts)
                     else:

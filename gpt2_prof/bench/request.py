@@ -5,54 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.model import ModelConfig, Shape
+from gpt2_prof.core.shapes import Size, parse_size
+from gpt2_prof.ops import OPS
+from gpt2_prof.runs.bench_records import MODES, SPLIT_MODES
+from gpt2_prof.workloads import PHASES
 
-MODEL = ModelConfig()
-KERNEL_OPS = ("encoder", "layernorm", "matmul", "attention", "softmax", "residual", "gelu")
-PROTOTYPE_OPS = ("matmul-int4", "matmul-shared-output", "matmul-gather")
-OPS = (*KERNEL_OPS, "forward", *PROTOTYPE_OPS)
-SPLIT_MODES = ("parallel", "serial", "stream-k")
-MODES = ("auto", "none", *SPLIT_MODES)
+BENCH_OPS = (*OPS, *PHASES)
 GROUP_SIZES = ("16", "32", "64", "128", "K")
 
-MAX_EXTENT, MAX_ELEMENTS, MAX_PRODUCTS = 1 << 19, 1 << 30, 1 << 42
 MAX_SLICES = 4096
-
-
-@dataclass(frozen=True)
-class Dims:
-    """out (M, N) = inp (M, K) times the transpose of weight (N, K)."""
-
-    M: int
-    N: int
-    K: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Dims":
-        return cls(*map(int, re.split("[xX×]", text.strip())))
-
-    def check(self) -> "Dims":
-        if not all(1 <= extent <= MAX_EXTENT for extent in (self.M, self.N, self.K)):
-            raise InputError(f"shape {self} is out of range; keep M, N and K within 1..{MAX_EXTENT}")
-        largest = max(self.M * self.N, self.M * self.K, self.N * self.K)
-        if largest > MAX_ELEMENTS or self.M * self.N * self.K > MAX_PRODUCTS:
-            raise InputError(
-                f"{self} is too large; keep each matrix within 2^30 elements and M*N*K within 2^42"
-            )
-        return self
-
-    def __str__(self) -> str:
-        return f"{self.M}x{self.N}x{self.K}"
-
-
-def model_matmuls(shape: Shape) -> list[Dims]:
-    return [Dims(shape.tokens, n, k) for n, k in MODEL.matmuls.values()]
-
-
-def parse_shape(text: str) -> Shape | Dims:
-    if not re.fullmatch(r"[0-9]{1,9}([xX×][0-9]{1,9}){1,2}", text.strip()):
-        raise InputError(f"{text!r} is not a shape; write BxT such as 4x64, or MxNxK such as 256x768x3072")
-    return Dims.parse(text).check() if len(re.findall("[xX×]", text)) == 2 else Shape.parse(text)
 
 
 def items(options: Sequence[str]) -> list[str]:
@@ -84,12 +45,12 @@ def parse_slices(options: Sequence[str]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Request:
+class BenchRequest:
     """What is left empty takes its default when the rows are planned."""
 
     variants: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()
-    shapes: tuple[Shape | Dims, ...] = ()
+    shapes: tuple[Size, ...] = ()
     modes: tuple[str, ...] = ()
     slices: tuple[int, ...] = ()
     group_sizes: tuple[str, ...] = ()
@@ -103,11 +64,11 @@ class Request:
         modes: Sequence[str] = (),
         slices: Sequence[str] = (),
         group_sizes: Sequence[str] = (),
-    ) -> "Request":
+    ) -> "BenchRequest":
         request = cls(
             tuple(variants),
-            parse_choices(ops, OPS, "an op"),
-            tuple(dict.fromkeys(map(parse_shape, items(shapes)))),
+            parse_choices(ops, BENCH_OPS, "an op"),
+            tuple(dict.fromkeys(map(parse_size, items(shapes)))),
             parse_choices(modes, MODES, "a split-K mode"),
             parse_slices(slices),
             parse_choices(group_sizes, GROUP_SIZES, "a group size"),

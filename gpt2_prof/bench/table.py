@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.bench.request import MODES
-from gpt2_prof.bench.results import Results, Row
+from gpt2_prof.core.words import TextTable
+from gpt2_prof.core.work import DRAM_RATE, FP32_RATE, TF32_RATE
+from gpt2_prof.runs.bench_records import MODES, BenchResults, BenchRow
 
 CEILING_UNITS = {
-    "dram_bytes_per_s": ("DRAM", 1e9, "GB/s"),
-    "fp32_flops_per_s": ("FP32", 1e12, "TFLOP/s"),
-    "tf32_flops_per_s": ("TF32", 1e12, "TFLOP/s"),
+    DRAM_RATE: ("DRAM", 1e9, "GB/s"),
+    FP32_RATE: ("FP32", 1e12, "TFLOP/s"),
+    TF32_RATE: ("TF32", 1e12, "TFLOP/s"),
 }
 
 
-def setting(row: Row) -> str:
+def setting(row: BenchRow) -> str:
     """What sets a row apart from others of its op, variant, matmul path and shape."""
     words = [row.path if row.path in MODES else None, "packed" if row.layout == "packed" else None]
     if row.path == "auto" and row.schedule:
@@ -26,12 +27,12 @@ def setting(row: Row) -> str:
     return " ".join(word for word in words if word)
 
 
-def subject(row: Row) -> str:
+def subject(row: BenchRow) -> str:
     return " ".join(word for word in (row.variant, row.matmul_path, row.op) if word)
 
 
-def label(row: Row) -> str:
-    return " ".join(word for word in (subject(row), row.shape, setting(row)) if word)
+def row_label(row: BenchRow) -> str:
+    return " ".join(word for word in (subject(row), str(row.shape), setting(row)) if word)
 
 
 def rate(value: float | None, digits: int, share: float | None) -> str:
@@ -40,8 +41,8 @@ def rate(value: float | None, digits: int, share: float | None) -> str:
     return f"{value:.{digits}f}" if share is None else f"{value:.{digits}f} ({share:.0%})"
 
 
-def cells(row: Row) -> dict[str, str]:
-    named = {"shape": row.shape, "setting": setting(row)}
+def cells(row: BenchRow) -> dict[str, str]:
+    named = {"shape": str(row.shape), "setting": setting(row)}
     if row.ms is None or row.peer_ms is None:
         return named | {"ms": "refused" if row.refused else "FAILED"}
     ratio = row.peer_ms / row.ms
@@ -58,22 +59,22 @@ def cells(row: Row) -> dict[str, str]:
     }
 
 
-def table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+def table(rows: Sequence[BenchRow]) -> TextTable:
     """The header and the cells, without the columns that no row fills."""
     filled = [cells(row) for row in rows]
     header = [title for title in max(filled, key=len) if any(row.get(title) for row in filled)]
     return header, [[row.get(title, "") for title in header] for row in filled]
 
 
-def by_heading(rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """What rows have in common goes above their table, which keeps it narrow."""
-    groups: dict[str, list[Row]] = {}
+def by_heading(rows: Sequence[BenchRow]) -> dict[str, list[BenchRow]]:
+    """Group the rows under headings that say what they share, which keeps each table narrow."""
+    groups: dict[str, list[BenchRow]] = {}
     for row in rows:
         groups.setdefault(subject(row) + (f", against {row.peer}" if row.peer else ""), []).append(row)
     return groups
 
 
-def ceilings_text(results: Results) -> str:
+def ceilings_text(results: BenchResults) -> str:
     return ", ".join(
         f"{name} {results.ceilings[key] / unit:.0f} {symbol}"
         for key, (name, unit, symbol) in CEILING_UNITS.items()
@@ -81,18 +82,18 @@ def ceilings_text(results: Results) -> str:
     )
 
 
-def caption(results: Results) -> str:
+def caption(results: BenchResults) -> str:
     shares = f" Percentages are of its measured ceilings: {ceilings_text(results)}." * bool(results.ceilings)
     return f"{results.gpu}. The ratio is the peer's time over ours, so above 1 is faster.{shares}"
 
 
-def problems(rows: Sequence[Row]) -> list[str]:
+def problems(rows: Sequence[BenchRow]) -> list[str]:
     """One line for each cause, however many rows it cost."""
-    causes: dict[tuple[str, str], list[Row]] = {}
+    causes: dict[tuple[str, str], list[BenchRow]] = {}
     for row in rows:
         if row.problem:
             causes.setdefault((row.variant, row.problem), []).append(row)
     return [
-        f"{label(hit[0])}{f' and {len(hit) - 1} more' if len(hit) > 1 else ''}: {problem}"
+        f"{row_label(hit[0])}{f' and {len(hit) - 1} more' if len(hit) > 1 else ''}: {problem}"
         for (_, problem), hit in causes.items()
     ]

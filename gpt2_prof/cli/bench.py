@@ -7,6 +7,9 @@ import typer
 
 from gpt2_prof.cli.common import BaselineDir, WorkspaceDir, open_workspace, print_table, say
 from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.core.words import listed
+from gpt2_prof.ops import OPS
+from gpt2_prof.workloads import PHASES
 
 commands = typer.Typer()
 
@@ -29,8 +32,7 @@ def bench(
         typer.Option(
             "--op",
             metavar="OP",
-            help="encoder, layernorm, matmul, attention, softmax, residual, gelu, forward, matmul-int4, "
-            "matmul-shared-output or matmul-gather; repeatable. "
+            help=f"{listed([*OPS, *PHASES], 'or')}; repeatable. "
             "Default: what a variant changes, and forward.",
         ),
     ] = None,
@@ -65,11 +67,11 @@ def bench(
       gpt2prof bench --shape 64x64x50000 --split-k-slices 1-8,16:256:16
     """
     from gpt2_prof.bench.plan import Planner
-    from gpt2_prof.bench.request import Request
+    from gpt2_prof.bench.request import BenchRequest
     from gpt2_prof.bench.table import by_heading, caption, problems, table
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
-    request = Request.parse(
+    request = BenchRequest.parse(
         *(texts or () for texts in (variants, op, shape, split_k_mode, split_k_slices, group_size))
     )
     chart = chart or (SWEEP_CHART if len(request.schedules) > 1 else None)
@@ -78,14 +80,14 @@ def bench(
     project, workspace, defaults = open_workspace(workspace_dir, baseline, None)
     arch = choose_arch()
     cases = Planner(workspace, arch, defaults).cases(request)
-    if chart and all(case.library != "split_k" for case in cases):
+    if chart and all(case.shim != "split_k" for case in cases):
         raise InputError("--chart draws a split-K sweep; add --split-k-slices, or leave it out")
     gpu = require_gpu()
 
-    from gpt2_prof.bench.runner import Runner
+    from gpt2_prof.bench.runner import BenchRunner
     from gpt2_prof.toolchain.build import BuildOptions
 
-    results = Runner(workspace, BuildOptions.of(project, workspace, arch), say).run(cases, gpu)
+    results = BenchRunner(workspace, BuildOptions.of(project, arch), say).run(cases, gpu)
     if as_json:
         typer.echo(results.to_json())
     else:

@@ -1,5 +1,6 @@
 """The commands that take kernels through the pipeline in Slurm jobs."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,12 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.cli.common import (
-    BUDGET_S,
-    TIMEOUT_S,
     Arch,
     BaselineDir,
     Budget,
-    Counters,
+    CounterSet,
     NcuSet,
     Resume,
     Shapes,
@@ -28,12 +27,16 @@ from gpt2_prof.cli.common import (
 from gpt2_prof.cli.kernels import conclude, show_failed_checks
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import typed_path
+from gpt2_prof.core.processes import TIMEOUT_S
+from gpt2_prof.core.timing import BUDGET_S
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
 commands = typer.Typer()
+
+LOGIN_NODE_CORES = 4  # for the builds
 
 Run = Annotated[
     str | None,
@@ -96,10 +99,11 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
         return
     progress.require_jobs_succeeded(manifest, statuses)
     if wait and not manifest.unfinished:
-        from gpt2_prof.analysis.summary import summary_table
+        from gpt2_prof.analysis.loading import load_results
+        from gpt2_prof.report.summary import summary_table
 
         typer.echo()
-        print_table(*summary_table(run))
+        print_table(*summary_table(load_results(run)))
         if team := team or project.config.team:
             from gpt2_prof.report.document import write_report
 
@@ -143,7 +147,7 @@ def submit(
     team: Team = None,
     shapes: Shapes = None,
     weights: Weights = None,
-    counters: Counters = NcuSet.named,
+    counters: CounterSet = NcuSet.named,
     budget: Budget = BUDGET_S,
     timeout: Timeout = TIMEOUT_S,
     resume: Resume = None,
@@ -165,8 +169,8 @@ def submit(
     from gpt2_prof.cluster.stages import STAGES
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
-    from gpt2_prof.measure.pipeline import require_weights
-    from gpt2_prof.measure.prepare import Request
+    from gpt2_prof.measure.prepare import RunRequest
+    from gpt2_prof.measure.resume import require_weights, resume_or_prepare
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
@@ -185,12 +189,14 @@ def submit(
         project, flags | {"modules": module or None, "setup": setup or None, "options": option or None}
     )
     stages = list(STAGES)[: 1 if correctness_only else None]
-    work: Request | RunFolder
+    work: RunRequest | RunFolder
     if resume:
         work = RunFolder.find(resume, project.runs_dir)
     else:
-        _, space, names = open_workspace(workspace, baseline, variants)
-        work = Request(project, space, names, place.arch, shapes, weights, counters.value, budget, timeout)
+        _, space, chosen = open_workspace(workspace, baseline, variants)
+        work = RunRequest(
+            project, space, chosen, place.arch, shapes, weights, counters.value, budget, timeout
+        )
     if dry_run:
         typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home)), nl=False)
         return
@@ -201,7 +207,8 @@ def submit(
         require_weights(work.load())
     submission.check_modules(place)
     with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
-        run = work if isinstance(work, RunFolder) else submission.find_or_prepare(work, fresh, say)
+        cores = min(LOGIN_NODE_CORES, len(os.sched_getaffinity(0)))
+        run = work if isinstance(work, RunFolder) else resume_or_prepare(work, fresh, say, jobs=cores)
     submission.queue_jobs(run, place, stages, project.home, project.config.tools.chosen(), say, timeout)
     if wait:
         show_status(run, project, wait, team)
@@ -258,7 +265,7 @@ def prepare_job(
     shapes: Shapes = None,
     weights: Weights = None,
     tool: Tools = None,
-    counters: Counters = NcuSet.named,
+    counters: CounterSet = NcuSet.named,
     budget: Budget = BUDGET_S,
     timeout: Timeout = TIMEOUT_S,
     workspace: WorkspaceDir = None,
@@ -266,12 +273,12 @@ def prepare_job(
 ) -> None:
     """What a script from `submit --dry-run` runs to make its run folder."""
     from gpt2_prof.cluster.by_hand import prepare_at
-    from gpt2_prof.measure.prepare import Request
+    from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.toolchain.gpu import choose_arch
 
-    project, space, names = open_workspace(workspace, baseline, variants)
+    project, space, chosen = open_workspace(workspace, baseline, variants)
     project = with_tools(project, tool)
-    request = Request(
-        project, space, names, choose_arch(arch), shapes, weights, counters.value, budget, timeout
+    request = RunRequest(
+        project, space, chosen, choose_arch(arch), shapes, weights, counters.value, budget, timeout
     )
     prepare_at(run, request, say)

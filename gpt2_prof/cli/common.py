@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.timing import BUDGET_S
+from gpt2_prof.core.variant import Variant
 
 if TYPE_CHECKING:
     from gpt2_prof.workspace.project import Project
@@ -47,8 +49,7 @@ class NcuSet(StrEnum):
     full = "full"
 
 
-BUDGET_S, TIMEOUT_S = 6, 60
-Counters = Annotated[NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")]
+CounterSet = Annotated[NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")]
 Budget = Annotated[
     float,
     typer.Option(
@@ -99,7 +100,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def open_workspace(
     root: Path | None, baseline: Path | None, names: Sequence[str] | None
-) -> tuple["Project", "Workspace", list[str]]:
+) -> tuple["Project", "Workspace", list[Variant]]:
     from gpt2_prof.workspace.project import Project
     from gpt2_prof.workspace.variants import Workspace
 

@@ -109,7 +109,7 @@ def import_(
     Example:
       gpt2prof import baseline=a.sqlite baseline=a.csv req_0=b.sqlite --shape 4x64
     """
-    from gpt2_prof.core.model import Shape
+    from gpt2_prof.core.shapes import Shape
     from gpt2_prof.runs.importer import import_run, parse_labels
     from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.cli.common import (
-    BUDGET_S,
-    TIMEOUT_S,
     Arch,
     BaselineDir,
     Budget,
-    Counters,
+    CounterSet,
     NcuSet,
     Resume,
     Shapes,
@@ -25,6 +23,8 @@ from gpt2_prof.cli.common import (
     say,
 )
 from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.core.processes import TIMEOUT_S
+from gpt2_prof.core.timing import BUDGET_S
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -57,29 +57,32 @@ def build(
 
     Example: gpt2prof build req_1 req_1+req_3 --arch sm_86
     """
-    from gpt2_prof.measure.prepare import describe_build
     from gpt2_prof.toolchain.build import BuildOptions, build_all
     from gpt2_prof.toolchain.gpu import choose_arch
 
-    project, space, names = open_workspace(workspace, baseline, variants)
-    options = BuildOptions.of(project, space, choose_arch(arch))
-    say(f"Building {', '.join(names)} for {options.arch}")
+    project, space, chosen = open_workspace(workspace, baseline, variants)
+    options = BuildOptions.of(project, choose_arch(arch))
+    say(f"Building {', '.join(variant.name for variant in chosen)} for {options.arch}")
     builds = build_all(
-        [space.sources(name) for name in names], options, announce=lambda one: typer.echo(describe_build(one))
+        [space.sources(variant) for variant in chosen],
+        options,
+        announce=lambda one: typer.echo(one.describe()),
     )
     if failed := [one for one in builds if not one.ok]:
         raise CheckFailed(
-            f"{', '.join(one.sources.variant for one in failed)} did not compile; correct the lines above"
+            f"{', '.join(one.sources.variant.name for one in failed)} did not compile; correct the lines "
+            f"above"
         )
 
 
 def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
     """The first failure of each op: the rest are mostly the same bug again."""
+    from gpt2_prof.core.records import read_record
     from gpt2_prof.runs.records import Verification
 
     for variant in manifest.variants:
         if variant.state("verify") == "failed":
-            checks = Verification.model_validate_json(run.record(variant.name, "verify").read_text()).checks
+            checks = read_record(run.record(variant.name, "verify"), Verification).checks
             failures = [check for check in checks if not check.passed]
             for op in dict.fromkeys(check.op for check in failures):
                 first, *others = (check for check in failures if check.op == op)
@@ -117,14 +120,14 @@ def verify(
     import tempfile
 
     from gpt2_prof.measure.pipeline import execute
-    from gpt2_prof.measure.prepare import Request, prepare_run
+    from gpt2_prof.measure.prepare import RunRequest, prepare_run
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
-    project, space, names = open_workspace(workspace, baseline, variants)
-    request = Request(
+    project, space, chosen = open_workspace(workspace, baseline, variants)
+    request = RunRequest(
         project,
         space,
-        names,
+        chosen,
         choose_arch(arch),
         shapes,
         weights,
@@ -147,7 +150,7 @@ def run(
     variants: Variants = None,
     shapes: Shapes = None,
     weights: Weights = None,
-    counters: Counters = NcuSet.named,
+    counters: CounterSet = NcuSet.named,
     budget: Budget = BUDGET_S,
     timeout: Timeout = TIMEOUT_S,
     resume: Resume = None,
@@ -164,15 +167,16 @@ def run(
 
     Example: gpt2prof run baseline req_1+req_3 --shape 4x64
     """
-    from gpt2_prof.analysis.summary import summary_table
-    from gpt2_prof.measure.pipeline import amend, execute, require_weights
-    from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
+    from gpt2_prof.analysis.loading import load_results
+    from gpt2_prof.measure.pipeline import execute
+    from gpt2_prof.measure.prepare import RunRequest
+    from gpt2_prof.measure.resume import amend, require_weights, resume_or_prepare
+    from gpt2_prof.report.summary import summary_table
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
     from gpt2_prof.workspace.project import Project
 
-    folder: RunFolder | None
     if resume:
         refuse_with_resume(counters, budget, variants, shapes, weights, fresh, arch, baseline)
         project = Project.here(workspace)
@@ -180,21 +184,14 @@ def run(
         require_weights(folder.load())
         amend(folder, project.config.tools.chosen(), timeout)
     else:
-        project, space, names = open_workspace(workspace, baseline, variants)
-        request = Request(
-            project, space, names, choose_arch(arch), shapes, weights, counters.value, budget, timeout
+        project, space, chosen = open_workspace(workspace, baseline, variants)
+        request = RunRequest(
+            project, space, chosen, choose_arch(arch), shapes, weights, counters.value, budget, timeout
         )
-        gpu = require_gpu()
-        folder = None if fresh else find_resumable(request, project.runs_dir)
-        began_on = folder.load().gpu if folder else None
-        if folder and (began_on is None or began_on.name == gpu.name):
-            say(f"Resuming {folder.path.name}; --fresh would start anew")
-        else:
-            folder = prepare_run(request, project.runs_dir, say)
-
+        folder = resume_or_prepare(request, fresh, say, require_gpu())
     manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
     typer.echo(f"\nOn {require_gpu().name}:")
-    print_table(*summary_table(folder))
+    print_table(*summary_table(load_results(folder)))
     show_failed_checks(folder, manifest)
     missing = {
         name

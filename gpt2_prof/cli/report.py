@@ -77,9 +77,10 @@ def compare(
     ] = False,
 ) -> None:
     """Compare one run's variants, or tell what changed between two runs."""
-    from gpt2_prof.analysis.compare import compare_runs, parts_table
-    from gpt2_prof.analysis.results import load_results
-    from gpt2_prof.analysis.summary import summary_of
+    from gpt2_prof.analysis.compare import compare_runs
+    from gpt2_prof.analysis.loading import load_results
+    from gpt2_prof.report import run_changes
+    from gpt2_prof.report.summary import parts_table, summary_table
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
@@ -88,7 +89,7 @@ def compare(
     runs_dir = Project.here().runs_dir
     old = load_results(RunFolder.find(first, runs_dir))
     if second is None:
-        print_table(*summary_of(old))
+        print_table(*summary_table(old))
         for shape in filter(old.profiles_at, old.shapes):
             typer.echo()
             print_table(*parts_table(old, shape))
@@ -97,17 +98,19 @@ def compare(
         return
 
     comparison = compare_runs(old, load_results(RunFolder.find(second, runs_dir)))
-    for warning in comparison.warnings:
+    for warning in run_changes.warnings(comparison):
         say(f"warning: {warning}")
-    if not (comparison.table[1] or comparison.changes or comparison.regressions):
+    header, rows = run_changes.times_table(comparison)
+    changes, regressions = run_changes.changes(comparison), run_changes.regressions(comparison)
+    if not (rows or changes or regressions):
         raise InputError("the runs have no measured variant and shape in common; repeat one with the other's")
-    if comparison.table[1]:
-        print_table(*comparison.table)
-    for change in comparison.changes:
+    if rows:
+        print_table(header, rows)
+    for change in changes:
         typer.echo(change)
-    if fail_on_regression and comparison.regressions:
-        raise CheckFailed("; ".join(comparison.regressions))
-    if fail_on_regression and not comparison.compared:
+    if fail_on_regression and regressions:
+        raise CheckFailed("; ".join(regressions))
+    if fail_on_regression and not comparison.has_timings:
         raise InputError(
             "the runs have no timings in common, so a regression can't be ruled out; use `gpt2prof run`"
         )

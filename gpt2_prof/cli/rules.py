@@ -4,6 +4,7 @@ import typer
 
 from gpt2_prof.cli.common import Arch, BaselineDir, Variants, WorkspaceDir, open_workspace, print_table, say
 from gpt2_prof.core.errors import CheckFailed
+from gpt2_prof.core.variant import Variant
 
 commands = typer.Typer()
 
@@ -25,14 +26,14 @@ def check(
     from gpt2_prof.toolchain.build import BuildOptions, build_all
     from gpt2_prof.toolchain.gpu import choose_arch
     from gpt2_prof.workspace.assignment import load_assignment
-    from gpt2_prof.workspace.variants import BASELINE
 
-    project, space, names = open_workspace(workspace, baseline, variants)
+    project, space, chosen = open_workspace(workspace, baseline, variants)
     assignment = load_assignment(project)
-    options = BuildOptions.of(project, space, choose_arch(arch))
-    names = list(dict.fromkeys([BASELINE, *names]))
+    options = BuildOptions.of(project, choose_arch(arch))
+    chosen = list(dict.fromkeys([Variant(), *chosen]))
+    names = [variant.name for variant in chosen]
     say(f"Building {', '.join(names)} for {options.arch}.")
-    builds = build_all([space.sources(name) for name in names], options)
+    builds = build_all([space.sources(variant) for variant in chosen], options)
 
     results = {
         name: judge(build, builds[0], space, assignment)

@@ -1,22 +1,21 @@
 """Scripts to edit and submit by hand. Nothing is built for them, so the first job does that itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from gpt2_prof.cluster.scripts import job_script, new_job_name
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage
-from gpt2_prof.core.model import Shape
-from gpt2_prof.measure.prepare import Request, prepare_run
+from gpt2_prof.core.processes import Say
+from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.runs.folder import RunFolder
 
 
-def _prepare_arguments(request: Request) -> list[str]:
+def _prepare_arguments(request: RunRequest) -> list[str]:
     """What makes `prepare-job` arrive at the same request. It reads gpt2prof.toml for itself."""
     workspace, weights = request.workspace, request.weights
-    shapes = request.shapes or request.project.config.shapes
-    options = [("arch", request.arch), *(("shape", str(Shape.parse(shape))) for shape in shapes)]
+    options = [("arch", request.arch), *(("shape", str(shape)) for shape in request.parsed_shapes())]
     if weights:
         options.append(("weights", str(Path(weights).resolve()) if Path(weights).exists() else weights))
     if not workspace.is_bundled:
@@ -29,10 +28,13 @@ def _prepare_arguments(request: Request) -> list[str]:
         ("budget", f"{request.budget_s:g}"),
         ("timeout", f"{request.timeout_s:g}"),
     ]
-    return [*request.variants, *(f"--{name}={value}" for name, value in options)]
+    return [
+        *(variant.name for variant in request.variants),
+        *(f"--{name}={value}" for name, value in options),
+    ]
 
 
-def scripts_for(work: Request | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:
+def scripts_for(work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:
     """Their output goes to `home`, since Slurm does not make a folder for it."""
     if isinstance(work, RunFolder):
         run, prepare = work.path, []
@@ -47,7 +49,7 @@ def scripts_for(work: Request | RunFolder, site: Site, stages: Sequence[Stage], 
     ]
 
 
-def prepare_at(path: Path, request: Request, say: Callable[[str], None]) -> None:
+def prepare_at(path: Path, request: RunRequest, say: Say) -> None:
     """Make the run that the scripts name, unless an earlier job has."""
     if not RunFolder(path).manifest_file.exists():
         prepare_run(request, path.parent, say).path.rename(path)

@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable
 
 from gpt2_prof.cluster.ledger import Receipt, save_receipt
 from gpt2_prof.cluster.stages import STAGES, Stage, is_unfinished
 from gpt2_prof.core.errors import CheckFailed, Gpt2profError, InputError
+from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest
@@ -21,7 +21,7 @@ def require_variant_to_profile(manifest: Manifest) -> None:
         raise InputError(f"no variant could be verified: {sound[0].steps['verify'].detail}")
 
 
-def _work(run: RunFolder, stage: Stage, say: Callable[[str], None]) -> None:
+def _work(run: RunFolder, stage: Stage, say: Say) -> None:
     if stage == "profiling" and is_unfinished(run.load(), "correctness"):
         raise InputError("the correctness job has not finished; queue this one to start after it")
     if find_gpu() is None:
@@ -31,7 +31,7 @@ def _work(run: RunFolder, stage: Stage, say: Callable[[str], None]) -> None:
         require_variant_to_profile(manifest)
 
 
-def run_job(run: RunFolder, stage: Stage, say: Callable[[str], None]) -> None:
+def run_job(run: RunFolder, stage: Stage, say: Say) -> None:
     """Take the stage's steps, and leave a receipt that says how that went after Slurm has forgotten."""
     job_id = os.environ.get("SLURM_JOB_ID", "")
     if not job_id.isdecimal():

@@ -1,29 +1,29 @@
 """A run's jobs and steps as the user sees them, once or until they end."""
 
 import time
-from collections.abc import Callable
 
 from gpt2_prof.cluster.ledger import receipts
 from gpt2_prof.cluster.status import Statuses, job_statuses
 from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.core.processes import Say
+from gpt2_prof.core.words import TextTable
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import STEPS, Manifest, Step, VariantRecord
 
 FILE_POLL_S = 2
 FIRST_SLURM_POLL_S, LATER_SLURM_POLL_S = 30, 60
-Table = tuple[list[str], list[list[str]]]
 
 
 def any_active(statuses: Statuses) -> bool:
     return any(status.may_be_active for status in statuses.values())
 
 
-def job_table(statuses: Statuses) -> Table:
+def job_table(statuses: Statuses) -> TextTable:
     rows = [[stage, s.job.id or "?", s.state or "not listed", s.explanation] for stage, s in statuses.items()]
     return ["job", "id", "Slurm", "meaning"], rows
 
 
-def step_table(manifest: Manifest, statuses: Statuses) -> Table:
+def step_table(manifest: Manifest, statuses: Statuses) -> TextTable:
     """A step is a row and a variant a column, so that the default five fit 80 columns."""
     abandoned = bool(statuses) and not any_active(statuses)
 
@@ -80,7 +80,7 @@ def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
             )
 
 
-def follow(run: RunFolder, say: Callable[[str], None]) -> Statuses:
+def follow(run: RunFolder, say: Say) -> Statuses:
     """Tell each change until no job is left.
 
     Files are read often. Slurm is asked once a minute, and when a job has begun or ended.

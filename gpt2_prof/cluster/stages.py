@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from gpt2_prof.measure.pipeline import is_due
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, Manifest, Step
 
 Stage = Literal["correctness", "profiling"]
@@ -22,4 +21,4 @@ def is_unfinished(manifest: Manifest, stage: Stage) -> bool:
 
 def has_work(manifest: Manifest, stage: Stage) -> bool:
     """A job would also try again the steps that reached no verdict."""
-    return any(map(is_due, steps_of(manifest, stage)))
+    return any(step.due for step in steps_of(manifest, stage))

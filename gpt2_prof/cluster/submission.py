@@ -1,6 +1,5 @@
 """Queueing the jobs that a run still needs, never twice, and cancelling them."""
 
-import os
 import subprocess
 import time
 from collections.abc import Sequence
@@ -15,11 +14,10 @@ from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
 from gpt2_prof.core.errors import CheckFailed, InputError
 from gpt2_prof.core.files import write_atomically
 from gpt2_prof.core.locks import exclusive
-from gpt2_prof.measure.pipeline import Say, amend, amended
-from gpt2_prof.measure.prepare import Request, find_resumable, prepare_run
+from gpt2_prof.core.processes import Say
+from gpt2_prof.measure.resume import amend, amended
 from gpt2_prof.runs.folder import RunFolder
 
-LOGIN_NODE_CORES = 4
 LOOK_UP_PAUSES_S = (1, 5, 15)
 ENDING_PAUSES_S = (2, 5, 15, 30)
 
@@ -40,14 +38,6 @@ def check_modules(site: Site) -> None:
             f"the modules {', '.join(site.modules)} don't load ({' '.join(tried.stderr.split())[-300:]}); "
             "find their names with `module spider`, and set modules under [slurm] in gpt2prof.toml"
         )
-
-
-def find_or_prepare(request: Request, fresh: bool, say: Say) -> RunFolder:
-    runs_dir = request.project.runs_dir
-    if not fresh and (run := find_resumable(request, runs_dir)):
-        say(f"Continuing {run.path.name}, which has the same sources and settings; --fresh would start anew")
-        return run
-    return prepare_run(request, runs_dir, say, min(LOGIN_NODE_CORES, len(os.sched_getaffinity(0))))
 
 
 def _id_after_silence(job: Job, silence: slurm.NoAnswer, run: RunFolder) -> str:

@@ -4,6 +4,14 @@ ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
 ACTIVE = ".avg.pct_of_peak_sustained_active"
 
 DURATION = "gpu__time_duration.sum"
+TENSOR_PIPE = "sm__pipe_tensor_cycles_active" + ACTIVE
+FP32_PIPE = "sm__pipe_fma_cycles_active" + ACTIVE
+INSTRUCTIONS = "smsp__inst_executed.sum"
+GLOBAL_LOADS = "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum"
+GLOBAL_SECTORS = "memory_l2_theoretical_sectors_global"
+SHARED_WAVEFRONTS = "memory_l1_wavefronts_shared"
+OCCUPANCY = "sm__warps_active" + ACTIVE
+GRID_SIZE = "launch__grid_size"
 STALL_REASONS = (
     "barrier",
     "branch_resolving",
@@ -36,10 +44,10 @@ METRICS = (
     "l1tex__throughput" + ACTIVE,
     "sm__cycles_active.avg",
     "sm__cycles_elapsed.avg",
-    "sm__pipe_tensor_cycles_active" + ACTIVE,
-    "sm__pipe_fma_cycles_active" + ACTIVE,
+    TENSOR_PIPE,
+    FP32_PIPE,
     "smsp__issue_active" + ACTIVE,
-    "smsp__inst_executed.sum",
+    INSTRUCTIONS,
     # Traffic
     "dram__bytes_read.sum",
     "dram__bytes_write.sum",
@@ -48,29 +56,29 @@ METRICS = (
     "lts__t_sector_hit_rate.pct",
     # Coalescing. The ideal allows for each instruction's access width.
     "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
-    "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
+    GLOBAL_LOADS,
     "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum",
     "l1tex__t_requests_pipe_lsu_mem_global_op_st.sum",
-    "memory_l2_theoretical_sectors_global",
+    GLOBAL_SECTORS,
     "memory_l2_theoretical_sectors_global_ideal",
     # Bank conflicts
     "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum",
     "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_st.sum",
     "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum",
     "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
-    "memory_l1_wavefronts_shared",
+    SHARED_WAVEFRONTS,
     "memory_l1_wavefronts_shared_ideal",
     # Spills
     "l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum",
     "l1tex__t_sectors_pipe_lsu_mem_local_op_st.sum",
     # Occupancy and the launch
-    "sm__warps_active" + ACTIVE,
+    OCCUPANCY,
     "sm__maximum_warps_per_active_cycle_pct",
     "launch__occupancy_limit_registers",
     "launch__occupancy_limit_shared_mem",
     "launch__occupancy_limit_warps",
     "launch__occupancy_limit_blocks",
-    "launch__grid_size",
+    GRID_SIZE,
     "launch__block_size",
     "launch__registers_per_thread",
     "launch__shared_mem_per_block_static",

@@ -1,41 +1,8 @@
-"""GPT-2's dimensions and the names by which every stage refers to its ops."""
+"""GPT-2's dimensions."""
 
-import re
 from dataclasses import dataclass
 
-from gpt2_prof.core.errors import InputError
-
-OPS = ("encoder", "layernorm", "matmul", "attention", "residual", "gelu")
 MAX_POSITIONS = 1024
-MAX_TOKENS = 32768  # the logits of that many tokens take 6.6 GB
-
-
-@dataclass(frozen=True)
-class Shape:
-    """A forward pass over B sequences of T tokens."""
-
-    B: int
-    T: int
-
-    @classmethod
-    def parse(cls, text: str) -> "Shape":
-        match = re.fullmatch(r"([0-9]{1,9})[xX×]([0-9]{1,9})", text.strip())
-        if not match:
-            raise InputError(f"{text!r} is not a shape; write batch x tokens, such as 4x64")
-        shape = cls(int(match[1]), int(match[2]))
-        if not (shape.T <= MAX_POSITIONS and 1 <= shape.tokens <= MAX_TOKENS):
-            raise InputError(
-                f"shape {shape} is out of range; "
-                f"keep T within 1..{MAX_POSITIONS} and B*T within 1..{MAX_TOKENS}"
-            )
-        return shape
-
-    @property
-    def tokens(self) -> int:
-        return self.B * self.T
-
-    def __str__(self) -> str:
-        return f"{self.B}x{self.T}"
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,10 @@ PROFILER_VARIABLES = (
 # The folder to put on PYTHONPATH, unless the package is installed.
 CHECKOUT = None if PACKAGE.parent.name.endswith("-packages") else PACKAGE.parent
 MAX_OUTPUT_BYTES = 256 << 20
+TIMEOUT_S = 60  # by default, an op or pass that takes longer counts as hung
 START_UP_S = 1200  # importing torch from a busy shared disk has taken over eight minutes
+
+Say = Callable[[str], None]  # shows a line of progress
 
 _interrupted = threading.Event()
 

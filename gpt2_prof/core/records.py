@@ -1,14 +1,32 @@
 """The JSON files that the tool writes and reads back, as pydantic models."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
 
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import decode, write_atomically
+from gpt2_prof.core.shapes import Shape, Size, parse_size
 
 Record = TypeVar("Record", bound=BaseModel)
+
+
+def _parsed_by(parse: Callable[[str], Size]) -> PlainValidator:
+    def validate(value: object) -> Size:
+        try:
+            return parse(str(value))
+        except InputError as error:
+            raise ValueError(str(error).partition(";")[0]) from error
+
+    return PlainValidator(validate)
+
+
+# Fields that are text in a file, such as "4x64", and typed in the program.
+StoredShape = Annotated[Shape, _parsed_by(partial(Shape.parse, with_new=True)), PlainSerializer(str, str)]
+StoredSize = Annotated[Size, _parsed_by(parse_size), PlainSerializer(str, str)]
 
 
 def write_record(path: Path, record: BaseModel) -> None:

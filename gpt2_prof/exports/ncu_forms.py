@@ -33,7 +33,7 @@ class Printed:
 
 
 @dataclass
-class Row:
+class CsvLine:
     number: int
     cells: list[str]
     open_quote: bool
@@ -48,7 +48,7 @@ def printed_launches(lines: list[str]) -> list[Printed] | None:
     ends = [*(at for at, _, _ in headers[1:]), len(lines)]
     for (at, delimiter, header), end in zip(headers, ends, strict=True):
         rows = [
-            Row(number, split_cells(line, delimiter), line.count('"') % 2 == 1)
+            CsvLine(number, split_cells(line, delimiter), line.count('"') % 2 == 1)
             for number, line in enumerate(lines[at + 1 : end], at + 2)
             if line.strip(f'{delimiter}" ')
         ]
@@ -94,7 +94,7 @@ def _is_transposed(cells: list[str]) -> bool:
     )
 
 
-def _data_rows(keys: list[str], rows: list[Row], needed: int) -> Iterator[Row]:
+def _data_rows(keys: list[str], rows: list[CsvLine], needed: int) -> Iterator[CsvLine]:
     """Rows of the table, without the program's output among them. Each has `needed` cells or more."""
     kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
     numbered = next((keys.index(name) for name in ("id", "process id") if name in keys), None)
@@ -114,7 +114,7 @@ def _data_rows(keys: list[str], rows: list[Row], needed: int) -> Iterator[Row]:
                 raise CutOff(f"line {row.number} ends in the middle of a row")
 
 
-def _long(header: list[str], rows: list[Row]) -> list[Printed]:
+def _long(header: list[str], rows: list[CsvLine]) -> list[Printed]:
     """The details page and the per-kernel summary: one row per metric, and rows of rules among them."""
     keys = [_key(title) for title in header]
     value = next((keys.index(name) for name in ("metric value", "average") if name in keys), None)
@@ -142,7 +142,7 @@ def complete(launches: list[Printed]) -> list[Printed]:
     return launches
 
 
-def _wide(header: list[str], rows: list[Row]) -> list[Printed]:
+def _wide(header: list[str], rows: list[CsvLine]) -> list[Printed]:
     """The raw page: one row per launch, under a row of units unless the titles hold them."""
     keys = [_key(title) for title in header]
     titles = [_label_and_unit(title) for title in header]

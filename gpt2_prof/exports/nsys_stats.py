@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit
-from gpt2_prof.exports.stats_tables import Table, find_tables
+from gpt2_prof.exports.stats_tables import StatsTable, find_tables
 from gpt2_prof.exports.text import NothingMeasured
 
 REMEDY = "give the .sqlite export, or the output of `LC_ALL=C nsys stats --report cuda_gpu_kern_sum`"
@@ -25,7 +25,7 @@ NUMBERS = ("time", "avg", "average", "med", "stddev", "instances", *TIMES)
 
 
 @dataclass(frozen=True)
-class Kernel:
+class StatsKernel:
     name: str  # the text format cuts it at 100 characters
     count: int
     total_ns: int
@@ -37,7 +37,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class NsysStats:
-    kernels: list[Kernel]  # in order of launch, unless it is a summary
+    kernels: list[StatsKernel]  # in order of launch, unless it is a summary
     runs: int  # how many different tables were added up
 
     @property
@@ -97,11 +97,11 @@ class Incomplete(ValueError):
     pass
 
 
-def _is_whole(table: Table, key: str) -> bool:
+def _is_whole(table: StatsTable, key: str) -> bool:
     return key not in ("time", "avg", "average", "med", "stddev") and table.units[key] in ("", "ns", "nsec")
 
 
-def _kernels(table: Table, locale: Locale) -> Iterator[Kernel]:
+def _kernels(table: StatsTable, locale: Locale) -> Iterator[StatsKernel]:
     def number(row: dict[str, str], key: str) -> int | None:
         value = locale.read(row[key], _is_whole(table, key)) if row.get(key) else None
         factor, unit = (
@@ -127,7 +127,7 @@ def _kernels(table: Table, locale: Locale) -> Iterator[Kernel]:
         shares.append(locale.read(row.get("time", "").removesuffix("%").strip()))
         blocks, threads = size(row, "gridxyz", GRID), size(row, "blockxyz", BLOCK)
         if row.get("category", "CUDA_KERNEL") == "CUDA_KERNEL" and (start is None or blocks):
-            yield Kernel(name, count, total, start, blocks, threads, number(row, "reg/trd"))
+            yield StatsKernel(name, count, total, start, blocks, threads, number(row, "reg/trd"))
 
     # Each share is rounded to a tenth, and older versions round down.
     share = sum(share or 0 for share in shares)

@@ -39,12 +39,12 @@ ABORT = re.compile(r"Target application returned an error|.*process didn't termi
 PLACE = re.compile(r"\bat (?:0x[0-9a-f]+ in )?(.*)")
 SOURCE_LINE = re.compile(r"(?:^| in )((?:(?! in ).)+?\.\w+):(\d+)")
 
-Verdict = Literal["clean", "failed", "incomplete"]
+SanitizerVerdict = Literal["clean", "failed", "incomplete"]
 
 
 @dataclass(frozen=True)
 class SanitizerLog:
-    verdict: Verdict
+    verdict: SanitizerVerdict
     errors: int | None  # by the summary lines; None without one
     warnings: int  # racecheck's
     summary: str

@@ -17,12 +17,12 @@ UNIT = re.compile(r"(.*?)\s*\((.*)\)")
 
 
 @dataclass(frozen=True)
-class Table:
+class StatsTable:
     units: dict[str, str]  # by column: its title in lower case, without the unit
     rows: list[dict[str, str]]  # lines that may be rows; the reader knows what a row must have
 
 
-def find_tables(lines: list[str]) -> list[Table]:
+def find_tables(lines: list[str]) -> list[StatsTable]:
     text = INTERRUPTION.sub("", "\n".join(lines))
     lines = [line for line in text.split("\n") if line.strip()]
     starts = [at for at, line in enumerate(lines) if HEADER.search(line[:2000]) and '":' not in line]
@@ -40,11 +40,11 @@ def find_tables(lines: list[str]) -> list[Table]:
     return tables
 
 
-def _table(header: list[str], *rows: list[str]) -> Table:
+def _table(header: list[str], *rows: list[str]) -> StatsTable:
     titles = [(match[1], match[2]) if (match := UNIT.fullmatch(title)) else (title, "") for title in header]
     keys = [title.lower() for title, _ in titles]
     units = {key: unit for key, (_, unit) in zip(keys, titles, strict=True)}
-    return Table(units, [dict(zip(keys, row, strict=False)) for row in rows])
+    return StatsTable(units, [dict(zip(keys, row, strict=False)) for row in rows])
 
 
 def _columns(line: str, spans: list[tuple[int, int]]) -> list[str]:
@@ -57,7 +57,7 @@ def _columns(line: str, spans: list[tuple[int, int]]) -> list[str]:
     return [*(line[start:end].strip() for start, end in spans[:-1]), line[spans[-1][0] :].strip()]
 
 
-def _json_tables(text: str) -> list[Table]:
+def _json_tables(text: str) -> list[StatsTable]:
     tables = []
     for start in re.finditer(r'(?m)^\[\s*\{\s*"(?:Time|Start)', text):
         with suppress(ValueError, TypeError, AttributeError, RecursionError):

@@ -8,7 +8,7 @@ from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import NcuExport
 from gpt2_prof.exports.nsys import NsysExport
 from gpt2_prof.exports.nsys_stats import NsysStats
-from gpt2_prof.exports.sanitizer import Verdict, judge
+from gpt2_prof.exports.sanitizer import SanitizerVerdict, judge
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ProfileSummary:
 @dataclass(frozen=True)
 class SanitizerSummary:
     kind: str
-    verdict: Verdict
+    verdict: SanitizerVerdict
     errors: int | None
     summary: str
     warnings: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Endings that say nothing about the kernels. `failed` is kept for good, so these must not get it."""
+"""Endings that say nothing about the kernels. They must not count as `failed`, which is never retried."""
 
 import re
 import signal

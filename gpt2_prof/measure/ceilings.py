@@ -1,24 +1,16 @@
 """The fastest that this GPU moves bytes and does arithmetic, measured rather than quoted."""
 
 import ctypes
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 
-from gpt2_prof.measure.library import Library, c_arguments
-
-
-@contextmanager
-def tf32(allowed: bool) -> Iterator[None]:
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if allowed else "highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
+from gpt2_prof.core.library import Library
+from gpt2_prof.core.work import DRAM_RATE, FP32_RATE, TF32_RATE
+from gpt2_prof.ops.torch_calls import tf32
 
 
 def best_seconds(work: Callable[[], object], repeats: int = 12) -> float:
@@ -33,11 +25,12 @@ def best_seconds(work: Callable[[], object], repeats: int = 12) -> float:
 
 def loop_rate(library: Library, name: str) -> float:
     blocks = 16 * torch.cuda.get_device_properties().multi_processor_count
-    loop, sink = getattr(library.c, name), torch.empty(blocks * 256, device="cuda")
-    loop.restype = ctypes.c_double
-    flops: float = loop(*c_arguments([sink, blocks]))
+    loop = partial(
+        library.call, name, torch.empty(blocks * 256, device="cuda"), blocks, returns=ctypes.c_double
+    )
+    flops: float = loop()
     library.wait()
-    return flops / best_seconds(lambda: loop(*c_arguments([sink, blocks])))
+    return flops / best_seconds(loop)
 
 
 def measure_ceilings(library_path: Path) -> dict[str, float]:
@@ -46,8 +39,8 @@ def measure_ceilings(library_path: Path) -> dict[str, float]:
     source = torch.randn(1 << 28, device="cuda")
     target = torch.empty_like(source)
     ceilings = {
-        "dram_bytes_per_s": 2 * source.nbytes / best_seconds(lambda: target.copy_(source)),
-        "fp32_flops_per_s": loop_rate(library, "gpt2prof_fma_loop"),
+        DRAM_RATE: 2 * source.nbytes / best_seconds(lambda: target.copy_(source)),
+        FP32_RATE: loop_rate(library, "gpt2prof_fma_loop"),
     }
     if torch.cuda.get_device_capability() >= (8, 0):
         # mma.sync reaches the peak on Ampere. On Hopper only wgmma does, and cuBLAS uses that.
@@ -55,5 +48,5 @@ def measure_ceilings(library_path: Path) -> dict[str, float]:
         a, b = source[: 2 * side * side].view(2, side, side)
         with tf32(True):
             cublas = 2 * side**3 / best_seconds(lambda: a @ b.mT)
-        ceilings["tf32_flops_per_s"] = max(cublas, loop_rate(library, "gpt2prof_mma_loop"))
+        ceilings[TF32_RATE] = max(cublas, loop_rate(library, "gpt2prof_mma_loop"))
     return ceilings

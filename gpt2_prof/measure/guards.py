@@ -20,19 +20,24 @@ def is_poison(values: Tensor) -> Tensor:
 
 
 class Guarded:
-    """Poisoned floats whose address is a multiple of `alignment` bytes, and for 4 or 8, of no more."""
+    """A poisoned buffer whose address is a multiple of `alignment` bytes, but not of 16 if that is 4 or 8."""
 
-    def __init__(self, shape: Sequence[int], device: str | torch.device, alignment: int = 16) -> None:
-        start, size = BAND + alignment % 16 // 4, math.prod(shape)
-        memory = torch.full((start + size + BAND,), POISON, dtype=torch.int32, device=device).view(
-            torch.float32
-        )
-        self.before, self.after = memory[:start], memory[start + size :]
-        self.values = memory[start : start + size].view(*shape)
+    def __init__(
+        self,
+        shape: Sequence[int],
+        device: str | torch.device,
+        alignment: int = 16,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        start, count = BAND + alignment % 16 // 4, math.prod(shape)
+        end = start + math.ceil(count * dtype.itemsize / 4)
+        memory = torch.full((end + BAND,), POISON, dtype=torch.int32, device=device)
+        self.before, self.after = memory[:start], memory[end:]
+        self.values = memory[start:end].view(dtype)[:count].view(*shape)
 
     @classmethod
     def holding(cls, values: Tensor, alignment: int = 16) -> "Guarded":
-        buffer = cls(values.shape, values.device, alignment)
+        buffer = cls(values.shape, values.device, alignment, values.dtype)
         buffer.values.copy_(values)
         return buffer
 
@@ -40,7 +45,10 @@ class Guarded:
         return self.values.data_ptr()
 
     def poison(self) -> None:
-        self.values.view(torch.int32).fill_(POISON)
+        if self.values.dtype == torch.float32:
+            self.values.view(torch.int32).fill_(POISON)
+        else:
+            self.values.fill_(math.nan)
 
     def strays(self) -> tuple[int, int]:
         """How many floats were overwritten before the start, and past the end."""

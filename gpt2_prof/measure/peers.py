@@ -1,71 +1,43 @@
-"""The child process that measures what gives the variants' times a scale: the ceilings, and PyTorch."""
+"""PyTorch running one phase of a workload: the same peer for `run` and for `bench`."""
 
-import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import Literal
 
 import torch
 
-from gpt2_prof.core.model import Shape
-from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.ceilings import measure_ceilings, tf32
-from gpt2_prof.measure.passes import time_passes
-from gpt2_prof.measure.reference import TorchGpt2
-from gpt2_prof.measure.tokens import seeded_tokens
-from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.records import Peers, PeerTiming
-
-BUDGET_S = 0.4
+from gpt2_prof.core.library import Action
+from gpt2_prof.core.peers import PeerMode
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.ops.torch_calls import replayed, tf32
+from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.workload import Phase
 
 
-def captured(work: Callable[[], object]) -> Callable[[], object]:
-    """The same work as one CUDA graph, which spares PyTorch its Python."""
-    work()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        work()
-    return graph.replay
+class TorchPeer:
+    def __init__(self, model: TorchGpt2, phase: Phase, shape: Shape) -> None:
+        self.model, self.tokens = model, model.tokens(shape)
+        self.on_host, self.eager = self.tokens.cpu(), phase.peer(model, self.tokens, shape)
 
+    def _after_upload(self, run: Callable[[], object]) -> Action:
+        """gpt2_forward takes its tokens from the host, so PyTorch does too."""
+        return Action(
+            lambda: (self.tokens.copy_(self.on_host, non_blocking=True), run())[1], self.eager.prepare
+        )
 
-def wall_clock_ms(work: Callable[[], object]) -> list[float]:
-    """Timed as the variants are: from the call until the GPU is idle."""
+    def modes(self) -> dict[PeerMode, Action]:
+        """The graph keeps the precision that is allowed while this is called."""
+        self.eager.prepare()
+        return {
+            "eager": self._after_upload(self.eager.run),
+            "graph": self._after_upload(replayed(self.eager.run)),
+        }
 
-    def one_pass() -> None:
-        work()
-        torch.cuda.synchronize()
-
-    one_pass()
-    return time_passes(one_pass, BUDGET_S)
-
-
-@torch.no_grad()
-def time_pytorch(model: TorchGpt2, shape: Shape, peer: str) -> list[PeerTiming]:
-    tokens = torch.tensor(list(seeded_tokens(shape, model.config.vocab)), device="cuda").view(
-        shape.B, shape.T
-    )
-    with tf32(peer == "torch-tf32"):
-        modes: dict[Literal["eager", "graph"], Callable[[], object]] = {"eager": lambda: model.logits(tokens)}
-        modes["graph"] = captured(modes["eager"])
-        return [
-            PeerTiming(peer=peer, mode=mode, shape=str(shape), ms=wall_clock_ms(work))
-            for mode, work in modes.items()
-        ]
-
-
-def main() -> None:
-    run = RunFolder(Path(sys.argv[1]))
-    settings = run.load().settings
-    ceilings = measure_ceilings(run.ceilings_library)
-    model = TorchGpt2.peer(Path(settings.checkpoint), "cuda")
-    timings = [
-        timing
-        for shape in settings.shapes
-        for peer in ("torch-fp32", "torch-tf32")
-        for timing in time_pytorch(model, Shape.parse(shape), peer)
-    ]
-    write_record(run.peers, Peers(ceilings=ceilings, timings=timings))
-
-
-if __name__ == "__main__":
-    main()
+    def compiled(self) -> Action:
+        """In TF32. Compiling takes about half a minute."""
+        for tensor in (self.tokens, *self.model.weights.values()):
+            torch._dynamo.mark_static_address(tensor)  # or else every replay would copy them first
+        run = torch.compile(self.eager.run, mode="reduce-overhead", fullgraph=True, dynamic=False)
+        with tf32(True):
+            for _ in range(3):  # compile, record the graph, replay it
+                self.eager.prepare()
+                run()
+        return self._after_upload(run)

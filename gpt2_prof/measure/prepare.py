@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -12,36 +12,40 @@ from typing import Literal
 from gpt2_prof import __version__
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import typed_path
-from gpt2_prof.core.model import Shape
+from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.checkpoint import read_config
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.timing import BUDGET_S
+from gpt2_prof.core.variant import Variant
 from gpt2_prof.measure.weights import find_checkpoint
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.records import Rules
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
+from gpt2_prof.toolchain.shim import ops_in
+from gpt2_prof.workloads.checkpoint import read_config
 from gpt2_prof.workspace.assignment import load_assignment
 from gpt2_prof.workspace.project import Project
-from gpt2_prof.workspace.variants import BASELINE, Sources, Workspace
+from gpt2_prof.workspace.sources import Sources
+from gpt2_prof.workspace.variants import Workspace
 
 MAX_SHAPES = 16
-DEVICE_LINK = "-rdc=true"
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """What to measure. `shapes` and `weights` fall back on gpt2prof.toml."""
 
     project: Project
     workspace: Workspace
-    variants: Sequence[str]
+    variants: Sequence[Variant]
     arch: str
     shapes: Sequence[str] | None = None
     weights: str | None = None
     ncu_set: Literal["named", "full"] = "named"
-    budget_s: float = Settings().budget_s
-    timeout_s: float = Settings().timeout_s
+    budget_s: float = BUDGET_S
+    timeout_s: float = TIMEOUT_S
     steps: Sequence[str] = STEPS
 
     def __post_init__(self) -> None:
@@ -55,12 +59,12 @@ class Request:
 
     @cached_property
     def options(self) -> BuildOptions:
-        return BuildOptions.of(self.project, self.workspace, self.arch)
+        return BuildOptions.of(self.project, self.arch)
 
     @cached_property
-    def sources(self) -> dict[str, Sources]:
+    def sources(self) -> dict[Variant, Sources]:
         """With the baseline's, which the rules need even if it is not measured."""
-        return {name: self.workspace.sources(name) for name in (BASELINE, *self.variants)}
+        return {variant: self.workspace.sources(variant) for variant in (Variant(), *self.variants)}
 
     @cached_property
     def settings(self) -> Settings:
@@ -76,7 +80,7 @@ class Request:
                 f"{weights} has {model.max_positions} positions, too few for {too_long[0]}; shorten T"
             )
         return Settings(
-            shapes=[str(shape) for shape in shapes],
+            shapes=shapes,
             weights=Path(weights).name if typed_path(weights).exists() else weights,
             checkpoint=str(checkpoint),
             model=model,
@@ -90,45 +94,29 @@ class Request:
     @property
     def command(self) -> str:
         """What repeats this run, typed in the workspace."""
-        words = ["gpt2prof", "run", *self.variants]
-        words += [word for shape in self.settings.shapes for word in ("--shape", shape)]
+        words = ["gpt2prof", "run", *(variant.name for variant in self.variants)]
+        words += [word for shape in self.settings.shapes for word in ("--shape", str(shape))]
         words += ["--weights", self.settings.weights]
         if self.workspace.baseline != self.workspace.root / "kernels":
             words += ["--baseline", self.workspace.baseline.name]
         return shlex.join([*words, "--set", "full"] if self.ncu_set == "full" else words)
 
 
-def find_resumable(request: Request, runs_dir: Path) -> RunFolder | None:
-    """The latest run of these very sources and settings, if it was interrupted."""
-    flags = {*request.options.flags, DEVICE_LINK}  # a build adds that one by itself where the code needs it
-    wanted = [(name, request.sources[name].digest, flags) for name in request.variants]
-    for run in RunFolder.all(runs_dir):
-        try:
-            manifest = run.load()
-        except InputError:
-            continue
-        found = [
-            (variant.name, variant.source_hash, {*variant.flags, DEVICE_LINK})
-            for variant in manifest.variants
-        ]
-        if found == wanted and manifest.settings == request.settings:
-            return run if manifest.unfinished and (run.path / "build").is_dir() else None
-    return None
-
-
-def describe_build(build: Build) -> str:
-    if build.ok:
-        return f"{build.sources.variant}: {'unchanged' if build.cached else 'built'}"
-    return "\n  ".join([f"{build.sources.variant}: does not compile", *build.errors[:10]])
-
-
-def freeze(run: RunFolder, request: Request, build: Build, baseline: Build) -> VariantRecord:
-    sources, name = build.sources, build.sources.variant
+def freeze(run: RunFolder, request: RunRequest, build: Build, baseline: Build) -> VariantRecord:
+    sources, name, root = build.sources, build.sources.variant.name, request.workspace.root
     steps = {step: Step() for step in request.steps}
     record = VariantRecord(
         name=name,
+        macros=dict(sources.variant.macros),
+        against=sources.variant.against,
+        optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
         source_hash=sources.digest,
         files=sources.hashes,
+        origins={
+            file: str(path.relative_to(root))
+            for file, path in sources.origins.items()
+            if path.is_relative_to(root)
+        },
         changed=sources.changed_from(baseline.sources),
         flags=build.flags,
     )
@@ -150,13 +138,11 @@ def freeze(run: RunFolder, request: Request, build: Build, baseline: Build) -> V
     return record
 
 
-def prepare_run(
-    request: Request, runs_dir: Path, say: Callable[[str], None], jobs: int | None = None
-) -> RunFolder:
+def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None) -> RunFolder:
     settings, options = request.settings, request.options
     load_assignment(request.project)  # a mistake in it should cost no build
-    say(f"Building {', '.join(request.variants)} for {request.arch}")
-    built = build_all(list(request.sources.values()), options, jobs, lambda build: say(describe_build(build)))
+    say(f"Building {', '.join(variant.name for variant in request.variants)} for {request.arch}")
+    built = build_all(list(request.sources.values()), options, jobs, lambda build: say(build.describe()))
     builds = dict(zip(request.sources, built, strict=True))
     ceilings = build_standalone("ceilings", options) if "timing" in request.steps else None
 
@@ -168,7 +154,7 @@ def prepare_run(
         bundled_kernels=request.workspace.is_bundled,
         settings=settings,
         tools={"nvcc": options.toolkit.version, "torch": version("torch")},
-        variants=[freeze(run, request, builds[name], builds[BASELINE]) for name in request.variants],
+        variants=[freeze(run, request, builds[variant], builds[Variant()]) for variant in request.variants],
     )
     if ceilings and ceilings.ok:
         shutil.copyfile(ceilings.library, run.ceilings_library)

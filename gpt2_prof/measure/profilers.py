@@ -6,6 +6,7 @@ from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.measure.task import Command, Task
 from gpt2_prof.runs.manifest import Step
+from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.discovery import tool_output
 
 
@@ -20,9 +21,9 @@ def run_nsys(task: Task) -> Step:
         under.append("--discard-environment=true")
     under += ["-f", "true", "--export=sqlite", "-o", fresh.stem]
     try:
-        made = task.make(task.passes("nsys"), under)
-        if made.timing is None or not fresh.exists():  # nsys exits 0 on most of its failures
-            raise task.refusal(made.ending)
+        outcome = task.run_passes(task.passes("nsys"), under)
+        if not outcome.reached("done") or not fresh.exists():  # nsys exits 0 on most of its failures
+            raise task.refusal(outcome.ending)
         launches = kernel_launch_count(fresh)
         remove_environment(fresh)
         fresh.with_suffix(".nsys-rep").replace(export.with_suffix(".nsys-rep"))
@@ -40,12 +41,13 @@ def run_ncu(task: Task) -> Step:
         stale.unlink(missing_ok=True)
     under: Command = [ncu, "--clock-control", "none", "--cache-control", "all"]
     under += ["--nvtx", "--profile-from-start", "off"]
-    under += ["--metrics", ",".join(metric_names(settings.arch)), "-f", "-o", report.stem]
+    metrics = [*metric_names(settings.arch), *(name for one in TECHNIQUES.values() for name in one.counters)]
+    under += ["--metrics", ",".join(dict.fromkeys(metrics)), "-f", "-o", report.stem]
     if settings.ncu_set == "full":
         under += ["--set", "full"]
-    made = task.make(task.passes("ncu"), under, slowdown=10)
-    if made.timing is None or not made.ending.ok or not report.exists():
-        raise task.refusal(made.ending)
+    outcome = task.run_passes(task.passes("ncu"), under, slowdown=10)
+    if not outcome.reached("done") or not outcome.ending.ok or not report.exists():
+        raise task.refusal(outcome.ending)
     to_csv: Command = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]
     if not (ending := run_child(to_csv, export, START_UP_S, profiler_environment())).ok:
         raise task.refusal(ending)

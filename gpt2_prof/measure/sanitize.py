@@ -1,29 +1,47 @@
 """The compute-sanitizer steps."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+from gpt2_prof.core.caveats import Caveat, Topic
 from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.model import Shape
 from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
 from gpt2_prof.measure.blame import OUT_OF_MEMORY, outside_cause
-from gpt2_prof.measure.checkpoint import cut_checkpoint, read_config
-from gpt2_prof.measure.task import Command, Made, Task
-from gpt2_prof.measure.verify_cases import RAGGED_SHAPE
-from gpt2_prof.runs.manifest import Step
+from gpt2_prof.measure.child import ChildOutcome
+from gpt2_prof.measure.task import Command, Task
+from gpt2_prof.runs.manifest import Settings, Step
+from gpt2_prof.runs.records import Scenario
+from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workloads.checkpoint import cut_checkpoint, read_config
+from gpt2_prof.workloads.forward import FORWARD
 
 SANITIZER_VOCAB = 1000  # with one block: the sanitizers are up to a thousand times slower
 FLOOD_BYTES = 50_000
-PREFILL_NOTE = (
+CLEARED_OUTPUTS = (
     "initcheck does not see this GPU's TMA stores, so for tensor-core and cuBLAS variants it ran with the "
     "matmul's and attention's outputs cleared first; verification shows that those are written in full."
 )
 
 
-def is_set_up_error(finding: str, made: Made) -> bool:
+def is_set_up_error(finding: str, outcome: ChildOutcome) -> bool:
     """The sanitizer also counts CUDA calls that fail on a busy or full GPU, or that probe an older driver."""
-    excused = not made.began or OUT_OF_MEMORY.search(finding) or "cuGetProcAddress" in finding
+    excused = not outcome.reached("kernels") or OUT_OF_MEMORY.search(finding) or "cuGetProcAddress" in finding
     return bool(excused and API_ERROR.search(finding))
+
+
+def sanitized_scenarios(settings: Settings, most_shapes: int | None) -> list[Scenario]:
+    """Each of the run's workloads at its own small shapes."""
+    return [
+        Scenario(
+            workload=name,
+            phase=phase.name,
+            shape=replace(shape, T=min(shape.T, settings.model.max_positions)),
+        )
+        for name in (FORWARD, *settings.workloads)
+        for shape in WORKLOADS[name].sanitized_shapes[:most_shapes]
+        for phase in WORKLOADS[name].phases
+    ]
 
 
 def run_sanitizer(tool: str, task: Task) -> Step:
@@ -33,14 +51,13 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     under: Command = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
     # From 2026.1 the default also counts the driver's log lines, which harmless probing can write.
     under += ["--report-api-errors", "explicit"]
-    # racecheck is by far the slowest.
-    shapes = [RAGGED_SHAPE] if tool == "racecheck" else [RAGGED_SHAPE, Shape(2, 64)]
-    job.shapes = [
-        str(Shape(shape.B, min(shape.T, task.manifest.settings.model.max_positions))) for shape in shapes
-    ]
-    may_use_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90 and task.variant.precision == "tf32"
-    job.prefill = tool == "initcheck" and may_use_tma
-    if job.prefill:
+    job.scenarios = sanitized_scenarios(task.manifest.settings, 1 if tool == "racecheck" else None)
+    may_use_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90 and task.variant.precision not in (
+        None,
+        "fp32",
+    )
+    job.clear_outputs = tool == "initcheck" and may_use_tma
+    if job.clear_outputs:
         under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
 
     def flooded() -> bool:
@@ -48,20 +65,20 @@ def run_sanitizer(tool: str, task: Task) -> Step:
         return log.exists() and log.stat().st_size > FLOOD_BYTES and read_sanitizer(log).verdict == "failed"
 
     with tempfile.TemporaryDirectory() as folder:
-        cut = cut_checkpoint(Path(job.checkpoint), Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
-        job.checkpoint, job.vocab = str(cut), read_config(cut).vocab
-        made = task.make(job, under, slowdown=2, enough=flooded)
+        cut = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
+        job.checkpoint, job.vocab = cut, read_config(cut).vocab
+        outcome = task.run_passes(job, under, slowdown=2, stop=flooded)
     if not log.exists() or not log.stat().st_size:
-        raise task.refusal(made.ending)
+        raise task.refusal(outcome.ending)
     found = read_sanitizer(log)
-    if found.verdict == "failed" and not is_set_up_error(found.summary, made):
+    if found.verdict == "failed" and not is_set_up_error(found.summary, outcome):
         return Step(state="failed", detail=found.summary)
-    if found.verdict != "clean" or not made.ending.ok or made.timing is None:
+    if found.verdict != "clean" or not outcome.ending.ok or not outcome.reached("done"):
         if found.verdict != "incomplete":  # left in place, the log would be read as a verdict
             log = log.replace(log.with_suffix(".no-verdict"))
-        raise outside_cause(task.step, made.ending) or InputError(
-            f"no verdict: the program {made.ending.describe()} ({found.summary}); see {log.name}"
+        raise outside_cause(task.step, outcome.ending) or InputError(
+            f"no verdict: the program {outcome.ending.describe()} ({found.summary}); see {log.name}"
         )
-    if job.prefill and PREFILL_NOTE not in task.manifest.notes:
-        task.manifest.notes.append(PREFILL_NOTE)
+    if job.clear_outputs:
+        task.manifest.add_caveat(Caveat(CLEARED_OUTPUTS, Topic.SANITIZER))
     return Step(state="passed", detail=found.summary)

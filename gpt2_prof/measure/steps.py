@@ -1,29 +1,35 @@
 """What each step does for one variant. It returns its verdict, or raises InputError when it has none."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.model import Shape
+from gpt2_prof.core.processes import START_UP_S
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.blame import Crowded, outside_cause
-from gpt2_prof.measure.diagnosis import HANG
+from gpt2_prof.measure.child import run_in_child
+from gpt2_prof.measure.jobs import PeersJob, VerifyJob, peer_environment
+from gpt2_prof.measure.likely_causes import HANG
 from gpt2_prof.measure.profilers import run_ncu, run_nsys
 from gpt2_prof.measure.sanitize import run_sanitizer
 from gpt2_prof.measure.task import TIMING_ROUNDS, Task
 from gpt2_prof.measure.verify import verify
-from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
+from gpt2_prof.measure.verify_cases import plan_cases
+from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Step
-from gpt2_prof.runs.records import Timing, Verification
+from gpt2_prof.runs.records import Peers, Round, Rounds, Verification
+from gpt2_prof.workloads import WORKLOADS
 
 
 def run_verify(task: Task, device: str = "cuda") -> Step:
     settings, name = task.manifest.settings, task.variant.name
     job = VerifyJob(
-        library=str(task.run.library(name)),
-        checkpoint=settings.checkpoint,
+        library=task.run.library(name),
+        checkpoint=Path(settings.checkpoint),
         precision=task.variant.precision or "fp32",
-        cases=plan_cases(settings.model, [Shape.parse(shape) for shape in settings.shapes]),
+        cases=plan_cases(settings, task.variant.optional_ops),
         device=device,
     )
     checks = verify(job, task.output, settings.timeout_s)
@@ -39,22 +45,39 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
 
 def run_timing(task: Task) -> Step:
     """Each round is a new process: its memory layout and clocks are part of the noise."""
-    timing = Timing(rounds=[])
+    timing = Rounds(rounds=[])
     for _ in range(TIMING_ROUNDS):
-        made = task.make(task.passes("timing"))
-        if made.ending.status is None:
-            raise InputError(f"timing {made.ending.describe()}; raise --timeout")
-        if not made.began or outside_cause(task.step, made.ending):
-            raise task.refusal(made.ending)
-        if made.timing is None:
-            return Step(state="failed", detail=f"the process {made.ending.describe()}")
-        timing.rounds += made.timing.rounds
+        outcome = task.run_passes(task.passes("timing"))
+        if outcome.ending.status is None:
+            raise InputError(f"timing {outcome.ending.describe()}; raise --timeout")
+        if not outcome.reached("kernels") or outside_cause(task.step, outcome.ending):
+            raise task.refusal(outcome.ending)
+        if not outcome.reached("done"):
+            return Step(state="failed", detail=f"the process {outcome.ending.describe()}")
+        timing.rounds += outcome.results(Round)
     write_record(task.run.record(task.variant.name, "timing"), timing)
-    return Step(state="passed", detail=f"{sum(len(one.ms) for one in timing.rounds)} passes")
+    counts: Counter[str] = Counter()
+    for one in timing.rounds:
+        counts[WORKLOADS[one.workload].unit] += len(one.ms)
+    return Step(state="passed", detail=", ".join(f"{count} {unit}" for unit, count in counts.items()))
 
 
-Runner = Callable[[Task], Step]
-RUNNERS: dict[str, Runner] = {
+def run_peers(run: RunFolder) -> Step:
+    settings = run.load().settings
+    job = PeersJob(
+        ceilings_library=run.ceilings_library,
+        checkpoint=Path(settings.checkpoint),
+        scenarios=settings.scenarios,
+    )
+    outcome = run_in_child(job, run.path / "peers.out", START_UP_S, env=peer_environment())
+    if not outcome.reached("done"):
+        raise InputError(f"measuring the ceilings and PyTorch {outcome.ending.describe()}; see peers.out")
+    write_record(run.peers, outcome.results(Peers)[0])
+    return Step(state="passed")
+
+
+StepRunner = Callable[[Task], Step]
+RUNNERS: dict[str, StepRunner] = {
     "verify": run_verify,
     **{tool: partial(run_sanitizer, tool) for tool in SANITIZERS},
     "timing": run_timing,

@@ -1,11 +1,11 @@
-"""From one wrong output to where it is wrong, and what that pattern suggests."""
+"""Where a wrong output is wrong, and what that pattern suggests."""
 
 from torch import Tensor
 
 from gpt2_prof.core.precision import Limits
-from gpt2_prof.measure.compare import Errors, as_rows
-from gpt2_prof.measure.diagnosis import PARTIAL_TILE
+from gpt2_prof.measure.accuracy import Errors, as_rows
 from gpt2_prof.measure.guards import is_poison
+from gpt2_prof.measure.likely_causes import PARTIAL_TILE
 
 TILES = (8, 16, 32, 64, 128)
 
@@ -45,7 +45,7 @@ def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: 
             problem = f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}"
         return problem, "lost precision: a narrow type, a fast approximation, or a slightly different formula"
 
-    unwritten = is_poison(got)
+    unwritten = is_poison(got.float())
     if unwritten.any():
         bad, state = unwritten, "were never written"
     elif not got.isfinite().all():

@@ -1,63 +1,39 @@
-"""Which comparisons a verification makes. Parent and child both work from this list."""
+"""Which comparisons a verification makes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from pydantic import BaseModel
-
-from gpt2_prof.core.model import OPS, ModelConfig, Shape
-from gpt2_prof.core.precision import Precision
-from gpt2_prof.runs.records import Check
-
-FORWARD = "forward"
-COURSE_SHAPE = Shape(4, 64)
-RAGGED_SHAPE = Shape(1, 35)  # fills no tile
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
+from gpt2_prof.runs.manifest import Settings
+from gpt2_prof.runs.records import Accuracy, Check
+from gpt2_prof.workloads.forward import COURSE_SHAPE, RAGGED_SHAPE
 
 
 @dataclass(frozen=True)
-class Case:
-    op: str
-    site: str
+class VerifyCase:
+    op: str  # or a workload
+    site: str  # or a phase
     shape: Shape
     alignment: int | None
 
-    def result(self, passed: bool, **fields: Any) -> Check:
-        return Check(
-            op=self.op,
-            site=self.site,
-            shape=str(self.shape),
-            alignment=self.alignment,
-            passed=passed,
-            **fields,
-        )
+    def result(self, accuracy: Accuracy) -> Check:
+        return Check(**vars(self), **accuracy.model_dump())
 
 
-class VerifyJob(BaseModel):
-    library: str
-    checkpoint: str
-    precision: Precision
-    cases: list[Case]
-    device: str = "cuda"
-
-
-class Event(BaseModel):
-    """A line of the child's journal. It says where the child was if it never comes back."""
-
-    index: int
-    in_kernels: bool = False
-    check: Check | None = None
-
-
-def plan_cases(config: ModelConfig, shapes: list[Shape]) -> list[Case]:
-    """Op by op, aligned first, so that a fault which ends an op's cases has passes to be set against."""
-    fitting = [shape for shape in (COURSE_SHAPE, RAGGED_SHAPE) if config.max_positions >= shape.T]
-    shapes = list(dict.fromkeys([*fitting, *shapes]))
-    # What the course's packed layout gives: 8 bytes with an even number of tokens, 4 with an odd one.
+def plan_cases(settings: Settings, optional_ops: Sequence[str] = ()) -> list[VerifyCase]:
+    """Op by op, and aligned first. A crash ends an op's cases, and the earlier ones help to explain it."""
+    model = settings.model
+    fitting = [shape for shape in (COURSE_SHAPE, RAGGED_SHAPE) if model.max_positions >= shape.T]
+    shapes = list(dict.fromkeys([*fitting, *settings.shapes]))
+    # The course's packed layout aligns to 8 bytes with an even number of tokens, and to 4 with an odd one.
     layouts = [(shape, 16) for shape in shapes] + [(shape, 4 if shape.tokens % 2 else 8) for shape in shapes]
     cases = [
-        Case(op, site, shape, alignment)
-        for op in OPS
+        VerifyCase(name, site, shape, alignment)
+        for name, op in MODEL_OPS.items()
+        if name in (settings.ops or [*REQUIRED_OPS, *optional_ops])
         for shape, alignment in layouts
-        for site in (config.matmuls if op == "matmul" else [op])
+        for site in (op.products(shape, model) if op.products else [name])
     ]
-    return cases + [Case(FORWARD, FORWARD, shape, None) for shape in shapes]
+    scenarios = [] if settings.ops else settings.model_copy(update={"shapes": shapes}).scenarios
+    return cases + [VerifyCase(one.workload, one.phase, one.shape, None) for one in scenarios]

@@ -11,7 +11,7 @@ import numpy as np
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import cache_dir, typed_path
 from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.measure.checkpoint import Floats, is_per_layer, padded, read_config, write_checkpoint
+from gpt2_prof.workloads.checkpoint import Floats, is_per_layer, padded, read_config, write_checkpoint
 
 RANDOM = "random"
 HUB_FILES = ("config.json", "model.safetensors")

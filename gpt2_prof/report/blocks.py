@@ -1,13 +1,15 @@
-"""What a report is made of. Sections return these; typeset.py turns them into pages."""
+"""What a report is made of. Sections return these; render/pdf.py turns them into pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gpt2_prof.core.shapes import Shape
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Cell = str | float | int | None
+Cell = str | float | Shape | None
 Node = dict[str, Any]  # a block or a span as template.typ reads it
 
 

@@ -7,17 +7,18 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
-from gpt2_prof.analysis.results import Results, load_results
-from gpt2_prof.analysis.words import MISSING, NBSP
+from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import bundled, decode
+from gpt2_prof.core.words import MISSING, NBSP
 from gpt2_prof.report.blocks import Block, Cell, Chart, Table
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.notes import NOTES_NAME, Notes, read_notes
+from gpt2_prof.report.render.pdf import Title, citations_of, typeset
 from gpt2_prof.report.sections import appendix, baseline, comparison, cover, optimizations, outlook
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.typeset import Title, citations_of, typeset
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.workspace.assignment import Assignment, load_assignment
 from gpt2_prof.workspace.project import Project

@@ -10,6 +10,7 @@ from markdown_it.tree import SyntaxTreeNode
 
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import decode
+from gpt2_prof.core.variant import BASELINE
 from gpt2_prof.report.blocks import Node, TeamText
 
 NOTES_NAME = "report-notes.md"
@@ -121,7 +122,7 @@ def read_notes(path: Path, variants: Sequence[str]) -> Notes:
 def write_scaffold(path: Path, variants: Sequence[str]) -> None:
     """Never replaces a file."""
     prompts = list(SECTIONS.items())
-    own = [(name, "What did you change, and what did you expect?") for name in variants if name != "baseline"]
+    own = [(name, "What did you change, and what did you expect?") for name in variants if name != BASELINE]
     sections = [(name.capitalize(), prompt) for name, prompt in prompts]
     text = "\n".join(
         [

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpt2_prof.rules.coverage import listed
+from gpt2_prof.core.words import first_few
 from gpt2_prof.runs.records import RuleResult
 from gpt2_prof.workspace.makefile import DEFINE_FLAG, defined_macros
-from gpt2_prof.workspace.variants import Sources, Workspace
+from gpt2_prof.workspace.sources import Sources
+from gpt2_prof.workspace.variants import Workspace
 
 TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|\w+|\S)', re.DOTALL)
 
@@ -27,10 +28,10 @@ def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
 def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> Iterator[RuleResult]:
     def warn(rule: str, paths: list[Path], message: str) -> Iterator[RuleResult]:
         if paths:
-            shown = listed(sorted(path.relative_to(workspace.root).as_posix() for path in paths))
+            shown = first_few(sorted(path.relative_to(workspace.root).as_posix() for path in paths))
             yield RuleResult(rule=rule, level="warning", message=f"{shown}: {message}")
 
-    layers = [workspace.overlay_files(overlay) for overlay in workspace.layers(sources.variant)]
+    layers = [workspace.overlay_files(overlay) for overlay in sources.variant.overlays]
     placed = {name: path for layer in layers for name, path in layer.items()}
     used = set(sources.origins.values())
     identical = [
@@ -62,7 +63,7 @@ def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace)
         words.add("NDEBUG")
     if used := sorted(name for name in missing if name in words):
         message = (
-            f"this build lacks the Makefile's -D for {listed(used)}, which the sources use; "
+            f"this build lacks the Makefile's -D for {first_few(used)}, which the sources use; "
             "if yours has it, add it to [build] flags in gpt2prof.toml"
         )
         yield RuleResult(rule="makefile-macros", level="warning", message=message)

@@ -1,22 +1,23 @@
 """The verdicts on one built variant. docs/workspaces.md lists the rules."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
-from gpt2_prof.rules.coverage import TESTS, Use, coverage, listed, names, op_of
+from gpt2_prof.core.variant import Variant
+from gpt2_prof.core.words import first_few
+from gpt2_prof.ops import OP_OF_PART
+from gpt2_prof.rules.coverage import coverage, names
 from gpt2_prof.rules.files import file_warnings, macro_warnings, same_but_for_comments
-from gpt2_prof.rules.traits import traits
-from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.runs.records import RuleLevel, RuleResult
+from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
-from gpt2_prof.workspace.assignment import Assignment, Overlay, Part
+from gpt2_prof.toolchain.traits import traits
+from gpt2_prof.workspace.assignment import CUBLAS, Assignment, Overlay
 from gpt2_prof.workspace.variants import Workspace
 
-Level = Literal["pass", "warning", "failure"]
 
-
-def result(rule: str, level: Level, message: str) -> RuleResult:
+def result(rule: str, level: RuleLevel, message: str) -> RuleResult:
     return RuleResult(rule=rule, level=level, message=message)
 
 
@@ -25,7 +26,7 @@ def cublas_calls(program: Program) -> str:
     callers = {f"{op}_forward": reach.cublas for op, reach in program.ops.items() if reach.cublas}
     if rest := [name for name in program.forward.cublas if all(name not in own for own in callers.values())]:
         callers["gpt2_forward"] = rest
-    return "; ".join(f"{caller} reaches {listed(routines)}" for caller, routines in callers.items())
+    return "; ".join(f"{caller} reaches {first_few(routines)}" for caller, routines in callers.items())
 
 
 def tensor_kernels(kernels: Sequence[Kernel]) -> list[Kernel]:
@@ -35,7 +36,7 @@ def tensor_kernels(kernels: Sequence[Kernel]) -> list[Kernel]:
 def plain_baseline(program: Program) -> RuleResult:
     tensor = names(tensor_kernels(program.running.kernels))
     found = [f"cuBLAS ({calls})" for calls in [cublas_calls(program)] if calls]
-    found += [f"tensor cores ({listed(tensor)})"] if tensor else []
+    found += [f"tensor cores ({first_few(tensor)})"] if tensor else []
     if found:
         advice = "so speedups are not over plain kernels; name the plain folder with --baseline"
         return result("plain-baseline", "warning", f"the baseline uses {' and '.join(found)}, {advice}")
@@ -64,13 +65,15 @@ def changes_something(build: Build, baseline: Build) -> RuleResult:
     return result("changes", "warning", message)
 
 
-def technique_rule(overlay: Overlay, uses: list[Use]) -> RuleResult:
-    """A failure needs certainty: even if every doubt went the team's way, too little would be converted."""
+def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, baseline: Program) -> RuleResult:
+    """It fails only if too little is converted even when every unsure part is counted as converted."""
+    technique = TECHNIQUES.get(overlay.technique)
+    uses = coverage(technique, parts, program, baseline)
     wanted = sum(use.count for use in uses)
     at_most = sum(use.count for use in uses if use.answer != "no")
     verdicts = {"yes": "yes", "no": "no", "unsure": "can't tell"}
     evidence = "; ".join(f"{use.parts}: {verdicts[use.answer]} ({use.evidence})" for use in uses)
-    level: Level = "warning"
+    level: RuleLevel = "warning"
     if at_most == 0:
         level, summary = "failure", "used nowhere"
     elif at_most < min(2, wanted):
@@ -79,21 +82,21 @@ def technique_rule(overlay: Overlay, uses: list[Use]) -> RuleResult:
         summary = "not applied everywhere it can be"
     elif any(use.answer == "unsure" for use in uses):
         summary = "the build doesn't settle whether it is applied everywhere"
-    elif overlay.technique in TESTS:
+    elif technique and technique.rule:
         level, summary = "pass", "applied everywhere"
     else:
         summary = "no rule recognises this technique, so only the change was checked"
     return result(overlay.technique, level, f"{overlay.title}: {summary}. {evidence}")
 
 
-def precision_rule(overlay: Overlay, parts: Sequence[Part], program: Program) -> Iterator[RuleResult]:
+def precision_rule(overlay: Overlay, parts: Sequence[str], program: Program) -> Iterator[RuleResult]:
     assert overlay.precision
     wanted = overlay.precision.upper()
-    reaches = [program.ops[op] for op in sorted(set(map(op_of, parts)))]
+    reaches = [program.ops[op] for op in sorted({OP_OF_PART[part].name for part in parts})]
     tensor = tensor_kernels([kernel for reach in reaches for kernel in reach.kernels])
     if wrong := [kernel for kernel in tensor if traits(kernel).tensor_formats != {wanted}]:
         formats = sorted({name for kernel in wrong for name in traits(kernel).tensor_formats} - {wanted})
-        found = f"tensor cores run in {'/'.join(formats)} in {listed(names(wrong))}"
+        found = f"tensor cores run in {'/'.join(formats)} in {first_few(names(wrong))}"
         yield result("precision", "failure", f"{found}; this overlay must use {wanted}")
     elif tensor:
         yield result("precision", "pass", f"every tensor instruction that can run is {wanted}")
@@ -111,15 +114,14 @@ def no_cublas(program: Program, baseline: Program | None) -> RuleResult:
         )
         return result("no-cublas", "failure", f"cuBLAS is barred from this overlay, but {calls}{remedy}")
     if program.untraced.cublas:
-        message = (
-            f"set-up code refers to {listed(program.untraced.cublas)}, which an op may call through a pointer"
-        )
+        routines = first_few(program.untraced.cublas)
+        message = f"set-up code refers to {routines}, which an op may call through a pointer"
         return result("no-cublas", "warning", message)
     return result("no-cublas", "pass", "no op reaches a cuBLAS routine")
 
 
 def overlay_rules(
-    layers: list[str], assignment: Assignment, program: Program, baseline: Program
+    layers: tuple[str, ...], assignment: Assignment, program: Program, baseline: Program
 ) -> Iterator[RuleResult]:
     for position, name in enumerate(layers):
         overlay = assignment.overlays.get(name)
@@ -127,18 +129,18 @@ def overlay_rules(
             yield result("technique", "warning", f"the assignment has no rule for {name}'s technique")
             continue
         # In a stack, a part belongs to the last overlay that applies to it.
-        later = assignment.overlays_of("+".join(layers[position + 1 :]))
+        later = assignment.overlays_of(Variant(layers[position + 1 :]))
         parts = [part for part in overlay.applies_to if all(part not in other.applies_to for other in later)]
         if not parts:
             yield result(overlay.technique, "warning", f"later overlays replace all that {name} applies to")
             continue
-        yield technique_rule(overlay, coverage(overlay.technique, parts, program, baseline))
+        yield technique_rule(overlay, parts, program, baseline)
         if overlay.precision:
             yield from precision_rule(overlay, parts, program)
 
 
 def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assignment) -> list[RuleResult]:
-    layers = workspace.layers(build.sources.variant)
+    layers = build.sources.variant.overlays
     macros = macro_warnings(build.sources, build.flags, workspace)
     if not layers:
         return [plain_baseline(build.program), *macros]
@@ -150,6 +152,6 @@ def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assig
             result("changes", "warning", "the baseline does not build, so the technique was not judged")
         ]
     overlays = assignment.overlays_of(build.sources.variant)
-    if any(o.required for o in overlays) and all(o.technique != "cublas" for o in overlays):
+    if any(o.required for o in overlays) and all(o.technique != CUBLAS for o in overlays):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
     return [*results, *file_warnings(build.sources, baseline.sources, workspace), *macros]

@@ -1,1 +1,1 @@
-"""The run folder, which parts measuring from analysis. Nothing here needs torch or a GPU."""
+"""The run folder, which separates measuring from analysis. Nothing here needs torch or a GPU."""

@@ -14,6 +14,7 @@ from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import bundled, decode, write_atomically
 from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.manifest import FORMAT, Manifest
+from gpt2_prof.runs.migration import migrated
 
 MAX_MANIFEST_BYTES = 16 << 20
 
@@ -84,7 +85,7 @@ class RunFolder:
             fields = json.loads(decode(path.read_bytes()))
             if fields["format"] > FORMAT:
                 raise InputError(f"{self.path} has the newer format {fields['format']}; upgrade gpt2prof")
-            return Manifest.model_validate(fields)
+            return Manifest.model_validate(migrated(fields))
         except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"{path} can't be read ({reason}); copy the run again, or repeat it") from error
@@ -136,6 +137,10 @@ class RunFolder:
 
     def nsys_export(self, variant: str) -> Path:
         return self.results(variant) / "nsys.sqlite"
+
+    def nsys_stats(self, variant: str) -> Path:
+        """Stands in for nsys.sqlite in an import of `nsys stats` output."""
+        return self.results(variant) / "nsys-stats.csv"
 
     def ncu_export(self, variant: str) -> Path:
         return self.results(variant) / "ncu.csv"

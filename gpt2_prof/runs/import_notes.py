@@ -8,7 +8,7 @@ INFERRED = (
     "Ops and passes were inferred from the names and order of the launches, unless a file has gpt2prof's own "
     "NVTX ranges. Kernels that could not be placed are under `other`."
 )
-KERNELS = "FROM launches WHERE variant = ? AND kind = 'kernel'"
+OWN_KERNELS = "FROM launches WHERE variant = ? AND kind = 'kernel'"
 
 
 def inference_notes(database: Database, launches_in_files: Mapping[str, int]) -> Iterator[str]:
@@ -27,11 +27,11 @@ def inference_notes(database: Database, launches_in_files: Mapping[str, int]) ->
 
 
 def _on_passes(database: Database, variant: str, in_file: int) -> Iterator[str]:
-    query = f"SELECT shape, pass_index, sum(count), total(blocks) {KERNELS} GROUP BY 1, 2"
+    query = f"SELECT shape, pass_index, sum(count), total(blocks) {OWN_KERNELS} GROUP BY 1, 2"
     passes = database.execute(query, [variant]).fetchall()
     if passes[0][1] is None:
         encoders = database.execute(
-            f"SELECT total(count) {KERNELS} AND op = 'encoder'", [variant]
+            f"SELECT total(count) {OWN_KERNELS} AND op = 'encoder'", [variant]
         ).fetchone()[0]
         hint = f" (the encoder was launched {encoders:.0f} times)" if encoders > 1 else ""
         yield f"single passes are not evident, so nsys's rows cover all that the program ran{hint}."

@@ -11,10 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpt2_prof import __version__
+from gpt2_prof.core.caveats import Caveat, Topic
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import write_atomically
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.model import Shape
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.variant import BASELINE
 from gpt2_prof.exports.files import Contents, ToolFinder, open_file
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import Launch, NcuExport
@@ -26,7 +28,6 @@ from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.import_notes import inference_notes
 from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, State, Step, VariantRecord
-from gpt2_prof.runs.measurements import stats_file
 
 VARIANT = re.compile(r"\w[\w.-]{0,39}(\+\w[\w.-]{0,39}){0,4}", re.ASCII)
 STATES: dict[str, State] = {"clean": "passed", "failed": "failed", "incomplete": "unavailable"}
@@ -47,8 +48,8 @@ def parse_labels(arguments: Sequence[str]) -> dict[str, list[Path]]:
                 f"{argument!r} is not VARIANT=FILE; label each file, as in baseline=profile.sqlite"
             )
         path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-        files.setdefault("baseline" if variant == "kernels" else variant, {}).setdefault(path.resolve(), path)
-    return {name: list(files[name].values()) for name in sorted(files, key=lambda name: name != "baseline")}
+        files.setdefault(BASELINE if variant == "kernels" else variant, {}).setdefault(path.resolve(), path)
+    return {name: list(files[name].values()) for name in sorted(files, key=lambda name: name != BASELINE)}
 
 
 @dataclass
@@ -104,7 +105,7 @@ class Gathered:
                     f"{self.name} has several nsys kernel tables; give each run a label of its own"
                 )
             stats = min(self.stats, key=lambda stats: stats.is_summary)
-            write_atomically(stats_file(run, self.name), stats.as_csv())
+            write_atomically(run.nsys_stats(self.name), stats.as_csv())
             self.launches = sum(kernel.count for kernel in stats.kernels)
         elif self.stats:
             self.notes.append("the trace is used, and the output of `nsys stats` is not.")
@@ -157,7 +158,7 @@ def import_run(
         manifest = Manifest(
             tool_version=__version__, created=now(), origin="imported", command="gpt2prof import"
         )
-        manifest.settings = Settings(shapes=[str(shape)] if shape else [])
+        manifest.settings = Settings(shapes=[shape] if shape else [])
         gathered = [Gathered(variant) for variant in files]
         for variant in gathered:
             staged.results(variant.name).mkdir(parents=True)
@@ -167,7 +168,7 @@ def import_run(
             manifest.variants.append(variant.write(staged))
         if versions := sorted({variant.nsys_version for variant in gathered if variant.nsys_version}):
             manifest.tools = {"nsys": printable(", ".join(versions))}
-        manifest.gpu, gpu_notes = _one_gpu([gpu for variant in gathered for gpu in variant.gpus], gpu)
+        manifest.gpu, gpu_caveats = _one_gpu([gpu for variant in gathered for gpu in variant.gpus], gpu)
         staged.save(manifest)
 
         database = open_database(staged)
@@ -178,14 +179,9 @@ def import_run(
         shapes = [found for (found,) in database.execute(marked) if found]
         if shape and shapes and shapes != [str(shape)]:
             raise InputError(f"the files' NVTX ranges give the shapes {', '.join(shapes)}; leave out --shape")
-        manifest.notes = [
-            UNVERIFIED,
-            *gpu_notes,
-            *inference_notes(database, {v.name: v.launches for v in gathered}),
-        ]
-        manifest.notes += dict.fromkeys(
-            f"{variant.name}: {note}" for variant in gathered for note in variant.notes
-        )
+        notes = list(inference_notes(database, {v.name: v.launches for v in gathered}))
+        notes += dict.fromkeys(f"{variant.name}: {note}" for variant in gathered for note in variant.notes)
+        manifest.caveats = [Caveat(UNVERIFIED), *gpu_caveats, *map(Caveat, notes)]
         database.close()
 
         run = RunFolder.create(runs_dir)
@@ -198,13 +194,14 @@ def import_run(
         return run
 
 
-def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[str]]:
-    """What all the files tell of it: the details page, for one, gives only a compute capability."""
+def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[Caveat]]:
+    """Combine what the files say of their GPU. ncu's details page gives only a compute capability."""
     names = sorted({gpu.name for gpu in found if not gpu.name.startswith("unnamed")})
     capabilities = {gpu.compute_capability for gpu in found} - {None}
     if len(names) > 1 or len(capabilities) > 1:
         listed = "; ".join(sorted({gpu.name for gpu in found}))
-        return None, [f"The files come from different GPUs ({listed}), so their times can't be compared."]
+        text = f"The files come from different GPUs ({listed}), so their times can't be compared."
+        return None, [Caveat(text, Topic.MIXED_GPUS)]
     if (
         stated
         and names
@@ -216,6 +213,8 @@ def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[str
         fields["name"] = names[0] if names else printable(stated or "", 80)
     assumed = names and not stated and any(gpu.name not in names for gpu in found)
     notes = (
-        [f"Some files don't name their GPU, and are taken to come from the {names[0]}."] if assumed else []
+        [Caveat(f"Some files don't name their GPU, and are taken to come from the {names[0]}.")]
+        if assumed
+        else []
     )
     return (Gpu.model_validate(fields) if fields else None), notes

@@ -1,12 +1,12 @@
 """Ops and passes for launches that carry no NVTX ranges, from their names and GPT-2's fixed order.
 
-The elementwise ops and layernorm are known by name. They part a pass into stretches:
+The elementwise ops and layernorm are known by name. They divide a pass into stretches:
 
     encoder
     layernorm  qkv attention attproj  residual  layernorm  fc  gelu  fcproj  residual    (each layer)
     layernorm  logits
 
-`fc` stands alone in its stretch, which shows how this variant launches a matmul. That pattern then parts
+`fc` stands alone in its stretch, which shows how this variant launches a matmul. That pattern then separates
 `qkv` and `attproj` from the attention between them, even if all three use one library kernel. Where the order
 is not this one, a kernel gets what its name alone says, or `other`.
 """
@@ -19,7 +19,7 @@ from itertools import groupby, pairwise
 
 from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.runs.keys import OTHER
+from gpt2_prof.ops import OTHER
 
 ANCHORS = {
     "encoder": re.compile(r"encod|embed"),

@@ -7,8 +7,8 @@ from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.exports.ncu import NcuExport
 from gpt2_prof.exports.nsys_stats import NsysStats
 from gpt2_prof.exports.trace import ABSENT, Trace, launch_order
+from gpt2_prof.ops import OTHER
 from gpt2_prof.runs.inference import infer_places, site_by_name
-from gpt2_prof.runs.keys import OTHER
 
 KEYS = ["pass_index", "call_index", "site"]
 

@@ -6,50 +6,50 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpt2_prof.core.model import OPS, ModelConfig
+from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.exports.trace import ABSENT, Ints, Trace
+from gpt2_prof.ops import MODEL_OPS, OTHER
+from gpt2_prof.workloads import PHASES
 
-OTHER = "other"
-PASS_RANGE = re.compile(r"forward (\d+x\d+)")
-MATMUL_RANGE = re.compile(r"matmul \d{1,9}x(\d{1,9})x(\d{1,9})")
+PASS_RANGE = re.compile(rf"({'|'.join(PHASES)}) (\d+x\d+(?:\+\d+)?)")
+OP_RANGE = re.compile(r"(\S+)(?: \d{1,9}x(\d{1,9})x(\d{1,9}))?")
 CLOSING_CALL = "cudaDeviceSynchronize"
 
 
 def site_of_range(name: str, model: ModelConfig) -> str | None:
     """None for a range that is not one of ours."""
-    if match := MATMUL_RANGE.fullmatch(name):
-        return model.matmul_site(int(match[1]), int(match[2]))
-    return name if name in OPS and name != "matmul" else None
+    match = OP_RANGE.fullmatch(name)
+    if not (match and (op := MODEL_OPS.get(match[1])) and bool(op.range_dims) == bool(match[2])):
+        return None
+    return model.matmul_site(int(match[2]), int(match[3])) if op.name == "matmul" else op.name
 
 
 def op_of_site(site: str) -> str:
-    return site if site in (*OPS, OTHER) else "matmul"
+    return site if site in (*MODEL_OPS, OTHER) else "matmul"
 
 
-def shape_and_site(ranges: Sequence[str], model: ModelConfig) -> tuple[str | None, str]:
-    """For a launch within these ranges, outermost first. It has no shape outside a measured pass."""
-    shapes = (match[1] for name in ranges if (match := PASS_RANGE.fullmatch(name)))
+def place_of(ranges: Sequence[str], model: ModelConfig) -> dict[str, str | None] | None:
+    """The phase, shape and site of a launch within these ranges, outermost first. None outside a pass."""
+    match = next(filter(None, map(PASS_RANGE.fullmatch, ranges)), None)
     sites = (site for name in reversed(ranges) if (site := site_of_range(name, model)))
-    return next(shapes, None), next(sites, OTHER)
+    return match and {"phase": match[1], "shape": match[2], "site": next(sites, OTHER)}
 
 
 def measured_passes(trace: Trace) -> pd.DataFrame:
-    """The `forward BxT` ranges, with `shape` and `pass_index`."""
-    shapes = {
-        name: match[1]
-        for name in trace.ranges["name"].cat.categories
-        if (match := PASS_RANGE.fullmatch(name))
+    """The `PHASE SHAPE` ranges, with `phase`, `shape` and `pass_index`."""
+    ours = {
+        name: match for name in trace.ranges["name"].cat.categories if (match := PASS_RANGE.fullmatch(name))
     }
-    passes = _outermost(trace.ranges[trace.ranges["name"].isin(shapes)], "process")
-    passes["shape"] = passes["name"].astype(object).map(shapes)
-    passes["pass_index"] = passes.groupby("shape").cumcount()
+    passes = _outermost(trace.ranges[trace.ranges["name"].isin(ours)], "process")
+    passes["phase"], passes["shape"] = ([ours[name][group] for name in passes["name"]] for group in (1, 2))
+    passes["pass_index"] = passes.groupby(["phase", "shape"]).cumcount()
     return passes
 
 
 def key_by_ranges(
     trace: Trace, passes: pd.DataFrame, model: ModelConfig
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The GPU work and the API calls of the measured passes, with shape, pass_index, call_index and site.
+    """The GPU work and the API calls of the measured passes, with their keys.
 
     Work belongs where its API call lies on the CPU's clock. Work whose call was lost has no op, and belongs
     to the pass during which it ran, which is sound since each pass ends by waiting for the GPU.
@@ -73,6 +73,7 @@ def key_by_ranges(
         kept = in_pass != ABSENT
         within: pd.DataFrame = events[kept]
         return within.assign(
+            phase=pd.Categorical(passes["phase"]).take(in_pass[kept]),
             shape=pd.Categorical(passes["shape"]).take(in_pass[kept]),
             pass_index=passes["pass_index"].to_numpy()[in_pass[kept]],
             call_index=np.append(ops["call_index"].to_numpy(), ABSENT)[in_op[kept]],

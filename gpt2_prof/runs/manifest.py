@@ -2,13 +2,21 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
+from gpt2_prof.core.caveats import Caveat
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.core.precision import Precision
+from gpt2_prof.core.processes import TIMEOUT_S
+from gpt2_prof.core.records import StoredShape
+from gpt2_prof.core.timing import BUDGET_S
+from gpt2_prof.core.variant import BASELINE, Variant
+from gpt2_prof.runs.records import Scenario
+from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workloads.forward import FORWARD
 
-FORMAT = 1
+FORMAT = 2
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 PREPARE_STEPS = ("build", "rules")
@@ -29,15 +37,29 @@ class Step(BaseModel):
     def unfinished(self) -> bool:
         return self.state in ("pending", "running")
 
+    @property
+    def due(self) -> bool:
+        """It has no verdict yet, so resuming the run tries it."""
+        return self.unfinished or self.state == "unavailable"
+
 
 class VariantRecord(BaseModel):
     name: str
+    macros: dict[str, str] = {}
+    against: str = BASELINE
+    optional_ops: list[str] = []  # those that its sources define
     source_hash: str = ""
     files: dict[str, str] = {}  # each kernel file's SHA-256, as staged
+    origins: dict[str, str] = {}  # each staged file's own path, from the workspace's root
     changed: list[str] = []  # those that differ from the baseline's
     flags: list[str] = []
     precision: Precision | None = None
     steps: dict[str, Step] = {}  # only the steps that this run asks for
+
+    @property
+    def variant(self) -> Variant:
+        overlays = Variant.named(self.name.partition("@")[0]).overlays
+        return Variant(overlays, tuple(self.macros.items()), self.against)
 
     def state(self, step: str) -> State:
         return self.steps[step].state if step in self.steps else "skipped"
@@ -55,15 +77,27 @@ class VariantRecord(BaseModel):
 class Settings(BaseModel):
     """What was asked for. A job needs nothing but this and the folder."""
 
-    shapes: list[str] = []
+    shapes: list[StoredShape] = []  # of the forward pass
+    workloads: dict[str, list[StoredShape]] = {}  # the shapes of any other workload
+    ops: list[str] = []  # if any are named, only these ops are verified, and not the whole model
+    milestone: int = 2
     weights: str = ""
     checkpoint: str = ""  # the converted weights, on the machine that measures
     model: ModelConfig = ModelConfig()
     arch: str = ""
-    budget_s: float = 6.0
-    timeout_s: float = 60.0
+    budget_s: float = float(BUDGET_S)
+    timeout_s: float = float(TIMEOUT_S)
     ncu_set: Literal["named", "full"] = "named"
     tool_paths: dict[str, str] = {}
+
+    @property
+    def scenarios(self) -> list[Scenario]:
+        return [
+            Scenario(workload=name, phase=phase.name, shape=shape)
+            for name, shapes in {FORWARD: self.shapes, **self.workloads}.items()
+            for shape in shapes
+            for phase in WORKLOADS[name].phases
+        ]
 
 
 class Manifest(BaseModel):
@@ -78,9 +112,19 @@ class Manifest(BaseModel):
     tools: dict[str, str] = {}  # versions: nvcc, driver, torch, nsys, ncu, compute-sanitizer
     variants: list[VariantRecord] = []
     peers: Step | None = None  # this GPU's ceilings and PyTorch's times
-    notes: list[str] = []  # caveats that a reader of the results must see
+    caveats: list[Caveat] = []
 
-    def variant(self, name: str) -> VariantRecord:
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def notes(self) -> list[str]:
+        """The caveats' texts, for scripts that read this field of the file."""
+        return [caveat.text for caveat in self.caveats]
+
+    def add_caveat(self, caveat: Caveat) -> None:
+        if caveat not in self.caveats:
+            self.caveats.append(caveat)
+
+    def record(self, name: str) -> VariantRecord:
         return next(variant for variant in self.variants if variant.name == name)
 
     @property

@@ -19,7 +19,6 @@ from gpt2_prof.exports.sanitizer import split_runs
 from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest
-from gpt2_prof.runs.measurements import stats_file
 
 # From the root to the last slash. A space counts as part of a folder's name only if a slash soon follows.
 PATH = re.compile(
@@ -31,20 +30,10 @@ HOME = re.compile(r"/(?:home|u|Users)/([\w.-]+)")
 UUID = re.compile(r"(?:GPU-|MIG-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 ACCOUNT = re.compile(r"(?<=--account[ =])\S+|[\w-]+-delta-[gc]pu")
 HOST_FRAME = re.compile(r"=+ (?:Saved host backtrace|Host Frame|in /)")
-# Fields that rows are joined by. A user may well be called `baseline`.
+# Fields that rows are joined by or that the program reads. They are kept even if a user has the same name.
 KEY_FIELDS = {
-    "name",
-    "op",
-    "site",
-    "shape",
-    "shapes",
-    "rule",
-    "level",
-    "state",
-    "peer",
-    "mode",
-    "origin",
-    "precision",
+    *("name", "against", "op", "ops", "optional_ops", "site", "workload", "phase", "shape", "shapes"),
+    *("rule", "level", "state", "peer", "mode", "origin", "precision", "topic"),
 }
 
 
@@ -140,8 +129,8 @@ def _pack_json(source: Path, target: Path, scrubber: Scrubber) -> None:
 
 
 def _pack_nsys(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:
-    if stats_file(run, variant).exists():
-        shutil.copyfile(stats_file(run, variant), stats_file(packed, variant))
+    if run.nsys_stats(variant).exists():
+        shutil.copyfile(run.nsys_stats(variant), packed.nsys_stats(variant))
         return
     with open_export(run.nsys_export(variant)) as export:
         copy_events(export, packed.nsys_export(variant), scrubber.text)

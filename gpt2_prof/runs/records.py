@@ -4,14 +4,22 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from gpt2_prof.core.peers import Peer, PeerMode
+from gpt2_prof.core.records import StoredShape
+from gpt2_prof.workloads.forward import FORWARD
 
-class Check(BaseModel):
-    """One comparison with the float64 reference. The errors are None when nothing could be compared."""
 
-    op: str  # one of model.OPS, or "forward" for the logits
-    site: str  # which matmul; otherwise the op again
-    shape: str
-    alignment: int | None = None  # of the activations, in bytes; None where the model lays them out
+class Scenario(BaseModel, frozen=True):
+    """What was measured. With a variant's name, this is the key of a result."""
+
+    workload: str = FORWARD
+    phase: str = FORWARD
+    shape: StoredShape
+
+
+class Accuracy(BaseModel):
+    """An output against the float64 reference. The errors are None when nothing could be compared."""
+
     passed: bool
     max_error: float | None = None  # the course's measure
     rmse: float | None = None
@@ -22,19 +30,31 @@ class Check(BaseModel):
     warning: str = ""
 
     def describe(self) -> str:
+        return f"{self.problem or self.warning}." + (f" Likely cause: {self.cause}." if self.cause else "")
+
+
+class Check(Accuracy):
+    op: str  # or a workload, for its logits
+    site: str  # which matmul or phase; otherwise the op again
+    shape: StoredShape
+    alignment: int | None = None  # of the activations, in bytes; None where the model lays them out
+
+    def describe(self) -> str:
         name = self.op if self.site == self.op else f"{self.op} ({self.site})"
         aligned = f", {self.alignment}-byte aligned" if self.alignment else ""
-        cause = f" Likely cause: {self.cause}." if self.cause else ""
-        return f"{name} at {self.shape}{aligned}: {self.problem or self.warning}.{cause}"
+        return f"{name} at {self.shape}{aligned}: {super().describe()}"
 
 
 class Verification(BaseModel):
     checks: list[Check]
 
 
+RuleLevel = Literal["pass", "warning", "failure"]
+
+
 class RuleResult(BaseModel):
     rule: str
-    level: Literal["pass", "warning", "failure"]
+    level: RuleLevel
     message: str
 
 
@@ -42,21 +62,20 @@ class Rules(BaseModel):
     results: list[RuleResult]
 
 
-class Round(BaseModel):
+class Round(Scenario, frozen=True):
     """Wall-clock times of whole passes in one process. Rounds differ by more than passes within one."""
 
-    shape: str
     ms: list[float]
 
 
-class Timing(BaseModel):
+class Rounds(BaseModel):
     rounds: list[Round]
 
 
-class PeerTiming(BaseModel):
-    peer: str  # torch-fp32, torch-tf32
-    mode: Literal["eager", "graph"]
-    shape: str
+class PeerTiming(Scenario, frozen=True):
+    peer: Peer
+    mode: PeerMode
+    tuned: bool = False  # format 1 timed PyTorch with its default settings, which can be much slower
     ms: list[float]
 
 

@@ -16,13 +16,14 @@ from gpt2_prof.core.files import cache_dir
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.precision import Precision
 from gpt2_prof.core.processes import child_environment, python_module
+from gpt2_prof.core.variant import Variant
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.toolchain.program import Program, read_program
+from gpt2_prof.toolchain.shim import SHIMS, generated_files
 from gpt2_prof.workspace.project import Project
-from gpt2_prof.workspace.variants import SOURCE_SUFFIXES, Sources, Workspace
+from gpt2_prof.workspace.sources import SOURCE_SUFFIXES, Sources
 
-SHIMS = Path(__file__).parent / "shims"
 RECIPE = [Path(__file__).with_name(name) for name in ("compile.py", "instrument.py")]
 
 
@@ -34,7 +35,7 @@ class BuildOptions:
     extra_flags: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, project: Project, workspace: Workspace, arch: str) -> "BuildOptions":
+    def of(cls, project: Project, arch: str) -> "BuildOptions":
         include = tuple(project.path(folder).resolve() for folder in project.config.build.include)
         if missing := [folder for folder in include if not folder.is_dir()]:
             raise InputError(f"{missing[0]} is not a folder; correct [build] include in gpt2prof.toml")
@@ -49,6 +50,9 @@ class BuildOptions:
         hopper = ["-DGPT2_HOPPER"] if self.arch == "sm_90a" else []
         return ["-O3", "-std=c++17", "-lineinfo", target, *hopper, *self.extra_flags]
 
+    def flags_for(self, sources: Sources) -> list[str]:
+        return [*self.flags, *sources.variant.flags]
+
 
 @dataclass(frozen=True)
 class Build:
@@ -59,7 +63,7 @@ class Build:
 
     @property
     def flags(self) -> list[str]:
-        """As compiled: -rdc=true joins them if the code turned out to need it."""
+        """The flags that were asked for, and -rdc=true if the code turned out to need it."""
         return [*self.asked_flags, *(["-rdc=true"] if (self.folder / "needs-rdc").exists() else [])]
 
     @property
@@ -80,7 +84,7 @@ class Build:
 
     @property
     def log(self) -> str:
-        """The compiler's words, about the user's own files."""
+        """What the compiler printed, with the user's own paths in place of the staged ones."""
         return self.sources.with_user_paths(
             (self.folder / "build.log").read_text(errors="replace"), self.staged
         )
@@ -93,6 +97,11 @@ class Build:
         return list(
             dict.fromkeys(found or lines[-1:] or ["the compiler was killed; it may have run out of memory"])
         )
+
+    def describe(self) -> str:
+        if self.ok:
+            return f"{self.sources.variant.name}: {'unchanged' if self.cached else 'built'}"
+        return "\n  ".join([f"{self.sources.variant.name}: does not compile", *self.errors[:10]])
 
     @property
     def program(self) -> Program:
@@ -112,10 +121,15 @@ def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
     stamps = sorted(
         (str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in outside if path.is_file()
     )
-    own = [path.read_bytes() for path in (SHIMS / f"{shim}.cu", *sorted(SHIMS.glob("*.h")), *RECIPE)]
+    own = [
+        generated_files(shim, sources),
+        *(path.read_bytes() for path in (*sorted(SHIMS.glob("*.h")), *RECIPE)),
+    ]
     compilers = [os.environ.get(name) for name in ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
     return hashlib.sha256(
-        repr((sources.digest, sources.search, options, options.flags, stamps, own, compilers)).encode()
+        repr(
+            (sources.digest, sources.search, options, options.flags_for(sources), stamps, own, compilers)
+        ).encode()
     ).hexdigest()[:20]
 
 
@@ -124,7 +138,7 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
     folder = cache_dir() / "builds" / _cache_key(sources, options, shim)
     # The compiler's process inherits the lock, so a build that outlives a killed parent is still waited for.
     with exclusive(folder.with_suffix(".lock")) as lock:
-        result = Build(sources, folder, options.flags, cached=(folder / "complete").exists())
+        result = Build(sources, folder, options.flags_for(sources), cached=(folder / "complete").exists())
         if result.cached:
             return result
         require_cuda_torch()
@@ -132,12 +146,13 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
         shutil.rmtree(folder, ignore_errors=True)
         sources.stage(result.staged)
         result.staged.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(SHIMS / f"{shim}.cu", result.staged / "gpt2prof_shim.cu")
+        for name, text in generated_files(shim, sources).items():
+            (result.staged / name).write_text(text, encoding="utf-8")
         (result.staged / "gpt2prof_model.h").write_bytes(instrumented_model(sources, result.staged))
         toolkit, search = options.toolkit, [result.staged / path for path in sources.search]
         request = {
             "source": str(result.staged / "gpt2prof_shim.cu"),
-            "flags": [*options.flags, "-isystem", str(toolkit.cublas_include)],
+            "flags": [*result.asked_flags, "-isystem", str(toolkit.cublas_include)],
             "include": [str(path) for path in (result.staged, SHIMS, *options.include, *search)],
             "link": toolkit.link_flags,
             "rpath": str(toolkit.cublas_libraries[0].parent),
@@ -168,11 +183,11 @@ def build_all(
 
     with ThreadPoolExecutor(jobs or min(8, len(os.sched_getaffinity(0)))) as pool:
         # The largest first, so that no core idles through a long last build.
-        by_size = sorted(variants, key=lambda sources: -sum(map(len, sources.contents.values())))
+        by_size = sorted(variants, key=lambda sources: -sources.size)
         started = {sources.variant: pool.submit(build_one, sources) for sources in by_size}
         return [started[sources.variant].result() for sources in variants]
 
 
 def build_standalone(shim: str, options: BuildOptions) -> Build:
     """A shim that includes nobody's kernels."""
-    return build(Sources(shim, {}, {}), BuildOptions(options.toolkit, options.arch), shim)
+    return build(Sources(Variant(), {}, {}), BuildOptions(options.toolkit, options.arch), shim)

@@ -33,7 +33,7 @@ LIBRARY = Path("model.so")
 
 
 @dataclass
-class Request:
+class CompileRequest:
     source: str
     flags: list[str]
     include: list[str]
@@ -46,7 +46,7 @@ def for_ninja(flags: list[str]) -> list[str]:
     return [shlex.quote(flag).replace("$", "$$") for flag in flags]
 
 
-def compile_with_torch(request: Request) -> None:
+def compile_with_torch(request: CompileRequest) -> None:
     from torch.utils import cpp_extension
 
     # The library uses nothing of torch: --as-needed drops it, so profiled processes start quickly.
@@ -67,7 +67,7 @@ def compile_with_torch(request: Request) -> None:
     )
 
 
-def compile_with_device_link(request: Request) -> None:
+def compile_with_device_link(request: CompileRequest) -> None:
     """For code that needs -rdc=true. cpp_extension.load has no device link step, so nvcc does it all."""
     nvcc = Path(os.environ["CUDA_HOME"], "bin", "nvcc")
     include = [f"-I{folder}" for folder in request.include]
@@ -79,7 +79,7 @@ def compile_with_device_link(request: Request) -> None:
 
 
 def main() -> None:
-    request = Request(**json.loads(sys.argv[1]))
+    request = CompileRequest(**json.loads(sys.argv[1]))
     # ninja is installed beside this Python, whose environment need not be activated.
     os.environ["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
     kept = Path("kept")

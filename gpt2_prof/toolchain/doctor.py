@@ -18,7 +18,7 @@ NVIDIA_PARAMETERS = Path("/proc/driver/nvidia/params")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Requirement:
     item: str
     needed_for: str
     found: bool
@@ -29,7 +29,7 @@ class Finding:
         return not self.found and self.needed_for == "build"
 
 
-def examine(chosen: Mapping[str, str]) -> list[Finding]:
+def examine(chosen: Mapping[str, str]) -> list[Requirement]:
     def tool(name: str) -> Callable[[], str]:
         return lambda: f"{tool_version(path := require_tool(name, chosen))} at {path}"
 
@@ -82,7 +82,7 @@ def examine(chosen: Mapping[str, str]) -> list[Finding]:
     findings = []
     for item, needed_for, probe in probes:
         try:
-            findings.append(Finding(item, needed_for, True, probe()))
+            findings.append(Requirement(item, needed_for, True, probe()))
         except InputError as error:
-            findings.append(Finding(item, needed_for, False, str(error)))
+            findings.append(Requirement(item, needed_for, False, str(error)))
     return findings

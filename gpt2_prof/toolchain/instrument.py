@@ -1,27 +1,28 @@
 """A copy of a variant's gpt2.cuh whose op calls open NVTX ranges.
 
 The macros that do it must follow the ops' definitions and precede their calls. They go into the copy
-after its kernel headers, so that all else keeps the team's order: with leaking macros, order matters.
+after its kernel headers. Everything else keeps the team's order, which their own macros may depend on.
 """
 
 import os
 import re
 from pathlib import Path
 
-from gpt2_prof.core.model import OPS
-from gpt2_prof.workspace.variants import Sources, includes
+from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.toolchain.shim import ops_in
+from gpt2_prof.workspace.sources import Sources, includes
 
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
-OP_CALL = re.compile(r"\b(?:{})_forward\s*\(".format("|".join(OPS)))
+OP_CALL = re.compile(rf"\b(?:{'|'.join(op.function for op in MODEL_OPS.values())})\s*\(")
 
 
 def _without_comments(source: str) -> str:
-    """A comment over several lines leaves continued ones, which is how the preprocessor takes it."""
+    """A comment over several lines becomes continued lines, as it does for the preprocessor."""
     return COMMENT_OR_STRING.sub(lambda match: match[1] or "\\\n" * match[0].count("\n"), source)
 
 
 def _is_kernel_header(name: str) -> bool:
-    return os.path.normpath(name).startswith("kernels") or Path(name).stem in OPS
+    return os.path.normpath(name).startswith("kernels") or Path(name).stem in MODEL_OPS
 
 
 def _place(code: list[str]) -> int:
@@ -43,9 +44,9 @@ def instrumented_model(sources: Sources, staged: Path) -> bytes:
     source = sources.text("gpt2.cuh")
     lines, code = source.split("\n"), _without_comments(source).split("\n")
     place = _place(code)
-    # The shim calls all six ops, also one that this gpt2.cuh has fused away or takes by way of another.
+    # The shim calls every op, so include the headers that this gpt2.cuh does not name itself.
     named = {Path(name).name for name in includes("\n".join(code[:place]))}
-    added = ["utils/cuda_utils.cuh", *(f"kernels/{op}.cuh" for op in OPS)]
+    added = ["utils/cuda_utils.cuh", *(op.header for op in ops_in("model", sources))]
     added = [name for name in added if Path(name).name not in named]
     inserted = [f'#include "{name}"' for name in (*added, "gpt2prof_ranges.h")]
     original = re.sub(r'["\\]', r"\\\g<0>", str(staged / "gpt2.cuh"))

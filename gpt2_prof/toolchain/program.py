@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from gpt2_prof.core.model import OPS
+from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.toolchain.objects import HostObject
 from gpt2_prof.toolchain.ptx import Kernel, read_kernels, without_prefix
+from gpt2_prof.workloads import WORKLOADS
 
 CUBLAS_HOUSEKEEPING = re.compile(
     r"cublas(?:Lt|Xt)?(?:Create|Destroy|Set|Get|Logger|Init|Shutdown)"
@@ -59,15 +60,19 @@ class Program:
     def __init__(self, host: bytes, ptx: str) -> None:
         self._host = HostObject(host)
         self._kernels = read_kernels(ptx)
-        self.ops = {op: self._reach([f"gpt2prof_{op}"]) for op in OPS}
+        self.ops = {name: self._reach([op.symbol]) for name, op in MODEL_OPS.items()}
         self.forward = self._reach(["gpt2prof_forward"])
-        entries = [f"gpt2prof_{name}" for name in (*OPS, "forward")]
+        entries = [op.symbol for op in MODEL_OPS.values()]
+        entries += (
+            name for w in WORKLOADS.values() for name in re.findall(r"(gpt2prof_\w+)\(", w.entry_points)
+        )
         self.running = self._reach(entries)
         initialisers = [name for name in self._host.symbols if name.startswith("_GLOBAL__sub_I")]
         self.whole = self._reach([*entries, "gpt2prof_open", "gpt2prof_close", *initialisers])
 
     def _reach(self, roots: Sequence[str]) -> Reach:
-        host = self._host.reach(roots)
+        """An optional op that the variant lacks reaches nothing."""
+        host = self._host.reach(self._host.symbols.keys() & roots)
         stubs = set(map(_linkage_free, host.defined))
         kernels = tuple(kernel for kernel in self._kernels if _linkage_free(kernel.symbol) in stubs)
         return Reach(kernels, host.imported, host.digest)

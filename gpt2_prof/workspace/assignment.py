@@ -1,25 +1,33 @@
 """The term's assignment. Its lists and numbers change, so they are data: see assignment.toml."""
 
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, ValidationError
 
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.precision import Precision
+from gpt2_prof.core.variant import Variant
+from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.workspace.config import Section, first_problem, read_toml
 from gpt2_prof.workspace.project import Project
 
 BUNDLED = Path(__file__).with_name("assignment.toml")
 
-# Attention counts as three parts: its two products and the softmax between them.
-Part = Literal["matmul", "qk", "pv", "softmax", "layernorm", "encoder", "residual", "gelu"]
+if TYPE_CHECKING:
+    PartName = str
+else:
+    PartName = Literal[tuple(OP_OF_PART)]
+
+
+# The two techniques that rules and findings single out.
+CUBLAS, SPLIT_K = "cublas", "split-k"
 
 
 class Overlay(Section):
     title: str
     technique: str
-    applies_to: list[Part] = Field(default=[])
+    applies_to: list[PartName] = Field(default=[])
     precision: Precision | None = None  # None where the assignment leaves it open
     required: bool = False
 
@@ -36,11 +44,11 @@ class Assignment(Section):
     overlays: dict[str, Overlay] = Field(default={})
     proposals: ProposalRules = ProposalRules()
 
-    def overlays_of(self, variant: str) -> list[Overlay]:
+    def overlays_of(self, variant: Variant) -> list[Overlay]:
         """The overlays of a variant or stack that the assignment knows."""
-        return [self.overlays[name] for name in variant.split("+") if name in self.overlays]
+        return [self.overlays[name] for name in variant.overlays if name in self.overlays]
 
-    def techniques_of(self, variant: str) -> list[str]:
+    def techniques_of(self, variant: Variant) -> list[str]:
         return [overlay.technique for overlay in self.overlays_of(variant)]
 
 

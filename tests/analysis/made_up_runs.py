@@ -4,13 +4,16 @@ from dataclasses import dataclass, field, replace
 
 from sqlite_utils import Database
 
-from gpt2_prof.analysis.results import read_results
-from gpt2_prof.analysis.work import MATMULS, Ceilings, work_of
+from gpt2_prof.analysis.loading import read_results
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import ACTIVE, ELAPSED, STALL_REASONS
-from gpt2_prof.core.model import ModelConfig, Shape
-from gpt2_prof.runs.database import SCHEMA
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.work import Ceilings
+from gpt2_prof.ops import MATMULS, PARTS
+from gpt2_prof.runs import tables
 from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, Step, VariantRecord
+from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import read_toml
 
@@ -18,7 +21,7 @@ ASSIGNMENT = Assignment.model_validate(read_toml(BUNDLED))
 MODEL = ModelConfig(layers=3)
 GPU = Gpu(name="Test GPU", sm_count=100, l2_bytes=40_000_000)
 CEILINGS = Ceilings(dram=2e12, fp32=50e12, tf32=300e12, measured=True)
-SMALL, LARGE = "4x64", "4x1024"
+SMALL, LARGE = Shape(4, 64), Shape(4, 1024)
 ATTENTION = ("layout", "qk", "softmax", "pv")
 LAYER = (
     "layernorm",
@@ -51,12 +54,12 @@ class Kernel:
     more: dict = field(default_factory=dict)
 
     def ns(self, part, shape):
-        work = work_of("gelu" if part == "layout" else part, Shape.parse(shape), MODEL)
+        work = PARTS["gelu" if part == "layout" else part].work(shape, MODEL)
         return max(7000, round(1e6 * self.over_floor * CEILINGS.floor_ms(work, self.tensor > 0)))
 
     def counters(self, part, shape):
         ns = self.ns(part, shape)
-        needed = work_of("gelu" if part == "layout" else part, Shape.parse(shape), MODEL).bytes
+        needed = PARTS["gelu" if part == "layout" else part].work(shape, MODEL).bytes
         stalls = {f"smsp__average_warps_issue_stalled_{r}_per_issue_active.ratio": 0.2 for r in STALL_REASONS}
         return stalls | {
             "smsp__average_warps_issue_stalled_long_scoreboard_per_issue_active.ratio": 5,
@@ -116,7 +119,7 @@ def _pass_rows(name, variant, shape):
     rows, now, seen = {"launches": [], "api_calls": [], "counters": []}, 0, set()
     for index, site in enumerate(["encoder", *LAYER * MODEL.layers, "layernorm", "logits"]):
         op = "matmul" if site in SITES else site
-        key = {"variant": name, "shape": shape, "op": op, "site": site}
+        key = {"variant": name, "shape": str(shape), "op": op, "site": site}
         place = key | {"pass_index": 0, "call_index": index}
         if variant.host_call and op == "matmul":
             rows["api_calls"].append(
@@ -146,7 +149,7 @@ def _pass_rows(name, variant, shape):
                     key | names | {"launch_id": len(seen), "metric": m, "value": v} for m, v in counters
                 ]
     rows["timings"] = [
-        {"variant": name, "shape": shape, "round": number, "ms": now / 1e6 * drift * jitter}
+        {"variant": name, "shape": str(shape), "round": number, "ms": now / 1e6 * drift * jitter}
         for number, drift in enumerate(variant.rounds)
         for jitter in (0.999, 1, 1.001)
     ]
@@ -156,13 +159,11 @@ def _pass_rows(name, variant, shape):
 def made_up(variants, shapes=(SMALL, LARGE), without=(), gpu=GPU, **manifest):
     """`without` names tables to leave empty."""
     db, records = Database(memory=True), []
-    for table, columns in SCHEMA.items():
-        db.create_table(table, columns)
+    tables.create_tables(db)
 
     def insert(table, rows):
         if table not in without:
-            values = [[row.get(column) for column in SCHEMA[table]] for row in rows]
-            db.conn.executemany(f"insert into {table} values ({','.join('?' * len(SCHEMA[table]))})", values)
+            tables.insert(db, table, [{"phase": FORWARD} | row for row in rows])
 
     rates = {
         "dram_bytes_per_s": CEILINGS.dram,

@@ -3,6 +3,7 @@ from dataclasses import replace
 from made_up_runs import GPU, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, made_up
 
 from gpt2_prof.analysis.compare import compare_runs
+from gpt2_prof.report.run_changes import changes, regressions, times_table, warnings
 from gpt2_prof.runs.manifest import Step
 
 BEFORE = made_up({"baseline": PLAIN, "req_0": TILED})
@@ -14,30 +15,30 @@ def against(variant, **options):
 
 def test_a_run_against_itself():
     comparison = against(TILED)
-    assert {row[-1] for row in comparison.table[1]} == {"too close to call"}
-    assert comparison.regressions == comparison.warnings == comparison.changes == []
+    assert {row[-1] for row in times_table(comparison)[1]} == {"too close to call"}
+    assert regressions(comparison) == warnings(comparison) == changes(comparison) == []
 
 
 def test_a_slowdown_is_a_regression_with_its_place_and_cause():
     comparison = against(replace(TILED.having(["fc"], Kernel(over_floor=9, wavefronts=9, l1=95)), source="b"))
-    assert len(comparison.regressions) == 2
-    assert all("the fc matmul" in change and "bank conflicts" in change for change in comparison.changes)
+    assert len(regressions(comparison)) == 2
+    assert all("the fc matmul" in change and "bank conflicts" in change for change in changes(comparison))
 
 
 def test_a_gain_is_no_regression():
     comparison = against(replace(TILED.having(SITES, Kernel(over_floor=1.05)), source="b"))
-    assert not comparison.regressions
-    assert comparison.table[1][-1][-1].endswith("faster")
+    assert not regressions(comparison)
+    assert times_table(comparison)[1][-1][-1].endswith("faster")
 
 
 def test_a_new_failure_is_a_regression_but_a_missing_tool_is_not():
-    assert against(replace(TILED, states={"verify": Step(state="failed")})).regressions == [
+    assert regressions(against(replace(TILED, states={"verify": Step(state="failed")}))) == [
         "req_0 now fails verify"
     ]
-    assert not against(replace(TILED, states={"memcheck": Step(state="unavailable")})).regressions
+    assert not regressions(against(replace(TILED, states={"memcheck": Step(state="unavailable")})))
 
 
 def test_unlike_runs_are_warned_of():
-    assert "GPU differs" in against(TILED, gpu=GPU.model_copy(update={"name": "Other"})).warnings[0]
-    assert against(TILED, shapes=[LARGE]).warnings == [f"only the first run has {SMALL}"]
-    assert "same sources" in against(replace(TILED, rounds=(1.2, 1.2, 1.2))).warnings[0]
+    assert "GPU differs" in warnings(against(TILED, gpu=GPU.model_copy(update={"name": "Other"})))[0]
+    assert warnings(against(TILED, shapes=[LARGE])) == [f"only the first run has {SMALL}"]
+    assert "same sources" in warnings(against(replace(TILED, rounds=(1.2, 1.2, 1.2))))[0]

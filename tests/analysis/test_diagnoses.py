@@ -1,9 +1,11 @@
 import pytest
 from made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
 
+from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.changes import changes_of
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, idle_tensor_cores
 from gpt2_prof.analysis.flaws import main_flaw
+from gpt2_prof.report.diagnoses import evidence_of
 
 LIMITS = {f"launch__occupancy_limit_{cap}": 16 for cap in ("warps", "blocks", "shared_mem")}
 CAPPED = LIMITS | {"launch__occupancy_limit_registers": 1, "sm__maximum_warps_per_active_cycle_pct": 12.5}
@@ -27,28 +29,28 @@ def diagnoses(kernel, **options):
 @pytest.mark.parametrize(
     ("kernel", "cause", "evidence"),
     [
-        (Kernel(sectors=32, l1=95), "uncoalesced", "32 sectors against an ideal 4"),
-        (Kernel(l1=95, more=SCATTERED_STORES), "uncoalesced", "store touches 32 sectors"),
-        (Kernel(wavefronts=8, l1=95), "bank-conflicts", "8.00×"),
-        (Kernel(blocks=8), "small-grid", "92 of the 100 SMs"),
+        (Kernel(sectors=32, l1=95), causes.Uncoalesced, "32 sectors against an ideal 4"),
+        (Kernel(l1=95, more=SCATTERED_STORES), causes.Uncoalesced, "store touches 32 sectors"),
+        (Kernel(wavefronts=8, l1=95), causes.BankConflicts, "8.00×"),
+        (Kernel(blocks=8), causes.SmallGrid, "92 of the 100 SMs"),
         (
             Kernel(blocks=110, more={"sm__cycles_active.avg": 6, "sm__cycles_elapsed.avg": 10}),
-            "ragged-wave",
+            causes.RaggedWave,
             "40%",
         ),
-        (Kernel(dram=90, more={"dram__bytes_read.sum": 1e9}), "rereads", "DRAM"),
-        (Kernel(l1=80, more=LOCAL), "spills", "local memory"),
-        (Kernel(l1=20, occupancy=12, more=CAPPED), "occupancy", "1 block an SM by registers"),
-        (Kernel(over_floor=1.25), "floor", "40.0\u00a0TFLOP/s, 80%"),
-        (Kernel(over_floor=1.25, tensor=70), "floor", "240\u00a0TFLOP/s, 80%"),
-        (Kernel(l1=90), "saturated", "90%"),
-        (Kernel(l1=30), "latency", "long_scoreboard"),
+        (Kernel(dram=90, more={"dram__bytes_read.sum": 1e9}), causes.ExcessTraffic, "DRAM"),
+        (Kernel(l1=80, more=LOCAL), causes.Spills, "local memory"),
+        (Kernel(l1=20, occupancy=12, more=CAPPED), causes.LowOccupancy, "1 block an SM by registers"),
+        (Kernel(over_floor=1.25), causes.AtFloor, "40.0\u00a0TFLOP/s, 80%"),
+        (Kernel(over_floor=1.25, tensor=70), causes.AtFloor, "240\u00a0TFLOP/s, 80%"),
+        (Kernel(l1=90), causes.Saturated, "90%"),
+        (Kernel(l1=30), causes.NoBusyUnit, "long_scoreboard"),
     ],
 )
 def test_the_right_cause_leads(kernel, cause, evidence):
     first = diagnoses(kernel)[0]
-    assert first.cause == cause
-    assert evidence in first.evidence
+    assert type(first) is cause
+    assert evidence in evidence_of(first)
 
 
 @pytest.mark.parametrize(
@@ -64,25 +66,25 @@ def test_the_right_cause_leads(kernel, cause, evidence):
     ],
 )
 def test_a_harmless_reading_is_no_fault(kernel):
-    assert not [diagnosis.cause for diagnosis in diagnoses(kernel) if diagnosis.fault]
+    assert not [diagnosis for diagnosis in diagnoses(kernel) if diagnosis.fault]
 
 
 def test_without_counters_only_the_trace_is_judged():
     assert diagnoses(Kernel(sectors=32, l1=95), without=["counters"]) == []
-    assert [d.cause for d in diagnoses(Kernel(blocks=8), without=["counters"])] == ["small-grid"]
+    assert [type(d) for d in diagnoses(Kernel(blocks=8), without=["counters"])] == [causes.SmallGrid]
 
 
 @pytest.mark.parametrize(
     ("variant", "cause"),
     [
         (Variant(), None),
-        (Variant(gap_ns=9000), "launch-gaps"),
-        (Variant(host_call="cudaMalloc"), "host-work"),
+        (Variant(gap_ns=9000), causes.LaunchGaps),
+        (Variant(host_call="cudaMalloc"), causes.HostCalls),
     ],
 )
 def test_idle_time_is_put_down_to_the_host(variant, cause):
     found = diagnose_host(made_up({"baseline": variant}, [SMALL]).profiles["baseline", SMALL])
-    assert (found and found.cause) == cause
+    assert (found and type(found)) is cause
 
 
 def test_idle_tensor_cores_need_a_counter_to_show_it():
@@ -97,15 +99,15 @@ def test_idle_tensor_cores_need_a_counter_to_show_it():
 @pytest.mark.parametrize(
     ("variant", "cause"),
     [
-        (TILED.having(SITES, Kernel("bad", 9, sectors=32, l1=95)), "uncoalesced"),
-        (TILED.having(SITES, Kernel("bad", 9, wavefronts=9, l1=95)), "bank-conflicts"),
-        (PLAIN.having(SITES, Kernel("bad", 300, blocks=4, sectors=16, l1=98)), "small-grid"),
-        (Variant(TILED.kernels, host_call="cudaMalloc"), "host-work"),
+        (TILED.having(SITES, Kernel("bad", 9, sectors=32, l1=95)), causes.Uncoalesced),
+        (TILED.having(SITES, Kernel("bad", 9, wavefronts=9, l1=95)), causes.BankConflicts),
+        (PLAIN.having(SITES, Kernel("bad", 300, blocks=4, sectors=16, l1=98)), causes.SmallGrid),
+        (Variant(TILED.kernels, host_call="cudaMalloc"), causes.HostCalls),
     ],
 )
 def test_a_broken_variant_has_its_flaw_named(variant, cause):
     results = made_up({"baseline": PLAIN, "op_7": variant})
-    assert main_flaw(results, changes_of(results, "op_7")).diagnosis.cause == cause
+    assert type(main_flaw(results, changes_of(results, "op_7")).diagnosis) is cause
 
 
 def test_sound_variants_have_no_flaw():

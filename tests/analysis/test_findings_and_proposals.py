@@ -20,82 +20,88 @@ from made_up_runs import (
     made_up,
 )
 
-from gpt2_prof.analysis.findings import all_findings, top_findings
+from gpt2_prof.analysis.findings import all_findings, between, top_findings, within
 from gpt2_prof.analysis.proposals import CATALOGUE, bases_of, candidates, choose
 from gpt2_prof.analysis.prototypes import load_prototypes
 from gpt2_prof.core.errors import InputError
+from gpt2_prof.report.findings import word_finding
+from gpt2_prof.report.proposals import prototype_speed
 from gpt2_prof.runs.folder import RunFolder
 
 SMALL_SITES = [(site, SMALL) for site in SITES]
 STARVED = TENSOR.having([("fcproj", SMALL)], Kernel("mma", 6, blocks=12, tensor=30))
 
 
-def keys(variants, **options):
-    return [finding.key for finding in all_findings(made_up(variants, **options), ASSIGNMENT)]
+def kinds(variants, **options):
+    return [type(finding) for finding in all_findings(made_up(variants, **options), ASSIGNMENT)]
 
 
 @pytest.mark.parametrize(
-    ("key", "fires", "silent"),
+    ("kind", "fires", "silent"),
     [
-        ("hidden-gain", {"req_1": TENSOR, "req_3": REDUCED}, {"req_1": TENSOR}),
+        (between.HiddenGain, {"req_1": TENSOR, "req_3": REDUCED}, {"req_1": TENSOR}),
         (
-            "ranking-flip",
+            between.RankingFlip,
             {"req_1": TENSOR.having(SMALL_SITES, Kernel(over_floor=4, tensor=9)), "req_2": LIBRARY},
             {"req_1": TENSOR, "req_2": LIBRARY},
         ),
-        ("occupancy", {"req_0": TILED}, {"req_0": TILED.having(SITES, Kernel(occupancy=90))}),
-        ("equal-work", {"req_1": STARVED}, {"req_1": TENSOR}),
-        ("underfilled", {"req_1": STARVED}, {"req_1": STARVED, "op_10": TENSOR}),
-        ("beats-library", {"req_1": TENSOR, "req_2": LIBRARY}, {"req_1": LIBRARY, "req_2": TENSOR}),
-        ("tensor-starved", {"req_0": TILED, "req_1": TENSOR}, {"req_1": TENSOR}),
-        ("idle-gpu", {"req_1": replace(TENSOR, gap_ns=9000)}, {"req_1": TENSOR}),
+        (between.OccupancyParadox, {"req_0": TILED}, {"req_0": TILED.having(SITES, Kernel(occupancy=90))}),
+        (within.EqualWork, {"req_1": STARVED}, {"req_1": TENSOR}),
+        (within.UnderfilledGrid, {"req_1": STARVED}, {"req_1": STARVED, "op_10": TENSOR}),
+        (between.BeatsLibrary, {"req_1": TENSOR, "req_2": LIBRARY}, {"req_1": LIBRARY, "req_2": TENSOR}),
+        (between.StarvedTensorCores, {"req_0": TILED, "req_1": TENSOR}, {"req_1": TENSOR}),
+        (within.IdleGpu, {"req_1": replace(TENSOR, gap_ns=9000)}, {"req_1": TENSOR}),
         (
-            "free-tokens",
+            within.FreeTokens,
             {"baseline": PLAIN.having([("layernorm", SMALL)], replace(NAIVE, over_floor=400, blocks=4))},
             {},
         ),
-        ("in-l2", {"req_1": TENSOR.having(["residual"], Kernel(over_floor=0.6))}, {"req_1": TENSOR}),
+        (
+            within.FasterThanDram,
+            {"req_1": TENSOR.having(["residual"], Kernel(over_floor=0.6))},
+            {"req_1": TENSOR},
+        ),
     ],
 )
-def test_each_finding_fires_only_on_its_evidence(key, fires, silent):
-    assert key in keys({"baseline": PLAIN} | fires)
-    assert key not in keys({"baseline": PLAIN} | silent)
+def test_each_finding_fires_only_on_its_evidence(kind, fires, silent):
+    assert kind in kinds({"baseline": PLAIN} | fires)
+    assert kind not in kinds({"baseline": PLAIN} | silent)
 
 
 def test_a_measured_stack_confirms_the_hidden_gain():
     stack = TENSOR.having(["softmax", "layernorm"], REDUCED.kernel("softmax", LARGE))
-    found = all_findings(made_up(FIVE | {"req_1+req_3": stack}), ASSIGNMENT)
-    assert "The stack req_1+req_3 confirms" in next(f.text for f in found if f.key == "hidden-gain")
+    results = made_up(FIVE | {"req_1+req_3": stack})
+    assert "The stack req_1+req_3 confirms" in text_of(between.HiddenGain, results)
 
 
-def text_of(key, results):
-    return next(finding.text for finding in all_findings(results, ASSIGNMENT) if finding.key == key)
+def text_of(kind, results):
+    return next(word_finding(one).text for one in all_findings(results, ASSIGNMENT) if type(one) is kind)
 
 
 def test_a_stack_is_suggested_only_if_it_would_keep_both_optimizations():
     results = made_up(FIVE)
-    results.manifest.variant("req_1").changed = ["kernels/attention.cuh", "kernels/matmul.cuh"]
-    results.manifest.variant("req_3").changed = ["kernels/softmax.cuh"]
-    assert "`gpt2prof run req_1+req_3`" in text_of("hidden-gain", results)
-    results.manifest.variant("req_3").changed.append("kernels/attention.cuh")
-    assert "merge the two versions of `kernels/attention.cuh`" in text_of("hidden-gain", results)
+    results.manifest.record("req_1").changed = ["kernels/attention.cuh", "kernels/matmul.cuh"]
+    results.manifest.record("req_3").changed = ["kernels/softmax.cuh"]
+    assert "`gpt2prof run req_1+req_3`" in text_of(between.HiddenGain, results)
+    results.manifest.record("req_3").changed.append("kernels/attention.cuh")
+    assert "merge the two versions of `kernels/attention.cuh`" in text_of(between.HiddenGain, results)
 
 
 def test_undoing_a_slowdown_is_no_hidden_gain():
     slow = TENSOR.having(["softmax"], Kernel("slow", 90))
     heir = PLAIN.having(["softmax"], replace(NAIVE, over_floor=19.9))
-    assert "hidden-gain" not in keys({"baseline": PLAIN, "req_0": heir, "req_1": slow})
+    assert between.HiddenGain not in kinds({"baseline": PLAIN, "req_0": heir, "req_1": slow})
 
 
 def test_beating_the_library_needs_the_library_and_names_an_uneven_contest():
-    assert "beats-library" not in keys({"baseline": PLAIN, "req_1": TENSOR, "req_2": REDUCED})
-    assert "uneven" in text_of("beats-library", made_up(FIVE | {"req_2": TILED}))
-    assert "uneven" not in text_of("beats-library", made_up(FIVE))
+    assert between.BeatsLibrary not in kinds({"baseline": PLAIN, "req_1": TENSOR, "req_2": REDUCED})
+    assert "uneven" in text_of(between.BeatsLibrary, made_up(FIVE | {"req_2": TILED}))
+    assert "uneven" not in text_of(between.BeatsLibrary, made_up(FIVE))
 
 
 def test_traffic_is_not_blamed_for_attention_far_from_its_floor():
     slow = TENSOR.having(["qk", "pv"], Kernel("wmma", 15, tensor=5))
-    assert "tensor-starved" not in keys({"baseline": PLAIN, "req_0": TILED, "req_1": slow})
+    assert between.StarvedTensorCores not in kinds({"baseline": PLAIN, "req_0": TILED, "req_1": slow})
 
 
 def test_at_most_five_findings_by_their_stake():
@@ -112,35 +118,35 @@ def proposed(variants, barred=(), **options):
 
 def test_the_catalogue_has_nothing_barred_and_obeys_a_longer_list():
     assert not {entry.key for entry in CATALOGUE} & set(ASSIGNMENT.proposals.barred)
-    assert "bf16" in [p.entry.key for p in proposed(FIVE)]
-    assert "bf16" not in [p.entry.key for p in proposed(FIVE, ["bf16"])]
+    assert "bf16" in [p.best.key for p in proposed(FIVE)]
+    assert "bf16" not in [p.best.key for p in proposed(FIVE, ["bf16"])]
 
 
 @pytest.mark.parametrize("variants", [FIVE, {"baseline": PLAIN}, {"req_3": REDUCED}])
 def test_two_to_four_proposals_each_bounded_by_less_than_the_pass(variants):
     chosen = choose(proposed(variants), 2, 4)
     assert 2 <= len(chosen) <= 4
-    assert all(0 < gain.share < 1 for proposal in chosen for gain in proposal.gains)
+    assert all(0 < gain.share < 1 for proposal in chosen for gain in proposal.bounds)
 
 
 def test_the_bottleneck_picks_the_proposal():
-    assert proposed({"baseline": Variant(gap_ns=900_000)})[0].entry.key == "cuda-graphs"
-    assert proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})[0].entry.key == "fuse-gelu"
+    assert proposed({"baseline": Variant(gap_ns=900_000)})[0].best.key == "cuda-graphs"
+    assert proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})[0].best.key == "fuse-gelu"
 
 
 def test_last_token_logits_must_still_read_the_weights():
     logits = made_up(FIVE).profiles["req_1", LARGE].parts["logits"].ms
-    proposal = next(p for p in proposed(FIVE) if p.entry.key == "last-token-logits")
-    assert proposal.gains[-1].ms == pytest.approx(logits - 1000 * 4 * 50304 * 768 / CEILINGS.dram)
+    proposal = next(p for p in proposed(FIVE) if p.best.key == "last-token-logits")
+    assert proposal.bounds[-1].ms == pytest.approx(logits - 1000 * 4 * 50304 * 768 / CEILINGS.dram)
 
 
 def test_a_prototype_is_quoted_only_if_verified_on_the_runs_gpu(tmp_path):
     row = {"op": "matmul-gather", "shape": "4x9x9", "ms": 1.0, "peer": "cublas-tf32", "verified": True}
     rows = [row | {"peer_ms": 2.0}, row | {"peer_ms": 0.5}, row | {"peer_ms": 0.1, "verified": False}]
     (tmp_path / "bench.json").write_text(json.dumps({"gpu": "Test GPU", "rows": rows}))
-    quote = load_prototypes(RunFolder(tmp_path), "Test GPU").quote("matmul-gather")
-    assert "0.500×" in quote
-    assert load_prototypes(RunFolder(tmp_path), "Other GPU").quote("matmul-gather") is None
+    bound = next(p.best for p in proposed(FIVE) if p.best.key == "last-token-logits")
+    assert "0.500×" in prototype_speed(bound, load_prototypes(RunFolder(tmp_path), "Test GPU"))
+    assert prototype_speed(bound, load_prototypes(RunFolder(tmp_path), "Other GPU")) is None
     (tmp_path / "bench.json").write_text("{")
     with pytest.raises(InputError, match="is damaged"):
         load_prototypes(RunFolder(tmp_path), "Test GPU")

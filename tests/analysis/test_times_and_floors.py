@@ -3,15 +3,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_runs import FIVE, LARGE, PLAIN, TILED, Kernel, Variant, made_up
 
+from gpt2_prof.analysis.attribution import attention_roles
 from gpt2_prof.analysis.changes import best_combination, change_of
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.profile import attention_roles
-from gpt2_prof.analysis.summary import summary_of
-from gpt2_prof.analysis.timing import Speedup, Timing
-from gpt2_prof.analysis.words import number, percent
-from gpt2_prof.analysis.work import MATMULS, ceilings_of, work_of
 from gpt2_prof.core.metrics import ACTIVE
-from gpt2_prof.core.model import ModelConfig, Shape
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.timing import Speedup, Timing
+from gpt2_prof.core.words import number, percent
+from gpt2_prof.core.work import ceilings_of
+from gpt2_prof.ops import MATMULS, PARTS
+from gpt2_prof.report.proposals import combination_name
+from gpt2_prof.report.summary import summary_table
 from gpt2_prof.runs.manifest import Step
 
 ROUNDS = st.lists(st.lists(st.floats(0.01, 1e4), min_size=1, max_size=5), min_size=1, max_size=4)
@@ -44,10 +47,10 @@ def test_one_process_earns_less_trust():
 
 def test_work_by_hand():
     shape, model = Shape(2, 3), ModelConfig(heads=2, channels=8)
-    fc, qk = work_of("fc", shape, model), work_of("qk", shape, model)
+    fc, qk = PARTS["fc"].work(shape, model), PARTS["qk"].work(shape, model)
     assert (fc.flops, fc.bytes) == (2 * 6 * 32 * 8, 4 * (6 * 8 + 32 * 8 + 6 * 32))
     assert qk.flops == 2 * (2 * 2 * (1 + 2 + 3)) * 4  # only the causal half
-    assert work_of("layout", shape, model) is None
+    assert PARTS["layout"].work(shape, model) is None
 
 
 def test_ceilings_are_measured_or_from_a_data_sheet_or_unknown():
@@ -88,7 +91,7 @@ def test_a_change_finds_what_was_touched_and_amdahls_limit():
 def test_the_best_combination_borrows_only_what_is_better():
     results = made_up(FIVE)
     best = best_combination(results, LARGE)
-    assert str(best) == "req_1 with req_3's softmax and layernorm"
+    assert combination_name(best) == "req_1 with req_3's softmax and layernorm"
     assert best.profile.ms_of(MATMULS) == results.profiles["req_1", LARGE].ms_of(MATMULS)
 
 
@@ -107,7 +110,7 @@ def test_the_summary_ranks_no_failed_variant_and_calls_nothing_clean_unseen():
             PLAIN.kernels, states=dict.fromkeys(["memcheck", "verify"], Step(state="unavailable"))
         ),
     }
-    header, rows = summary_of(made_up(variants, [LARGE]))
+    header, rows = summary_table(made_up(variants, [LARGE]))
     assert header == ["variant", "4x1024 ms", "speedup", "correctness", "sanitizers"]
     assert rows[0][2:] == ["1×", "passed", "clean"]
     assert rows[1] == ["req_0", "–", "–", "passed", "FAILED racecheck"]

@@ -4,13 +4,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from int4_accuracy import Tally, main, study
 
-from gpt2_prof.bench.int4 import Quantized
-from gpt2_prof.bench.int4_accuracy import Tally, main, study
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.measure.reference import TorchGpt2
 from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.ops.matmul_int4 import Quantized
+from gpt2_prof.workloads.model import TorchGpt2
 
 
 def test_the_even_weight_has_the_low_bits_and_zeros_stay_zero():

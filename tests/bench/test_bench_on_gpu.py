@@ -34,7 +34,7 @@ def test_a_variant_that_fails_costs_only_its_own_rows(gpt2prof, workspace):
     assert all(rows[variant, op]["ms"] > 0 for variant, op in rows if variant != "op_typo" and op != "gelu")
     assert rows["baseline", "gelu"]["verified"] and rows["baseline", "gelu"]["dram_share"] > 0
     for variant, words in (
-        ("op_wrong", "wrong against"),
+        ("op_wrong", "values are wrong"),
         ("op_crash", "killed by"),
         ("op_typo", "does not build"),
     ):

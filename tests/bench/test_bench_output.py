@@ -4,20 +4,21 @@ import json
 import re
 
 import pytest
+from bench_tables import page, targets
 from stand_in import GPU
 
 from gpt2_prof.bench.chart import sweep_figure, write_chart
 from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
-from gpt2_prof.bench.request import Request
-from gpt2_prof.bench.results import Case, Results, Row
+from gpt2_prof.bench.request import BenchRequest
 from gpt2_prof.bench.table import by_heading, problems, table
-from gpt2_prof.bench.targets import page, targets
 from gpt2_prof.core.files import bundled
+from gpt2_prof.core.shapes import Dims
+from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow
 from gpt2_prof.workspace.variants import Workspace
 
 
 def results_of(rows):
-    return Results(gpu=GPU.name, device=GPU, created="", versions={}, ceilings={}, sources={}, rows=rows)
+    return BenchResults(gpu=GPU.name, device=GPU, created="", versions={}, ceilings={}, sources={}, rows=rows)
 
 
 def peers_of(case):
@@ -31,9 +32,9 @@ def peers_of(case):
 def default_rows(monkeypatch):
     """What a run with no arguments plans on Hopper, each row twice as fast as its peer."""
     monkeypatch.delenv(PATH_VARIABLE, raising=False)
-    cases = Planner(Workspace(bundled(), bundled() / "kernels"), "sm_90a").cases(Request())
+    cases = Planner(Workspace(bundled(), bundled() / "kernels"), "sm_90a").cases(BenchRequest())
     return [
-        Row(**case.model_dump(), verified=True, ms=1, peer=peer, peer_ms=2)
+        BenchRow(**case.model_dump(), verified=True, ms=1, peer=peer, peer_ms=2)
         for case in cases
         for peer in peers_of(case)
     ]
@@ -51,7 +52,7 @@ def test_a_run_with_no_arguments_has_the_rows_of_every_target(default_rows):
         ({"peer_ms": 0.9}, ["1.847 (0.900 to 2.000)", "yes"]),
         ({"peer_ms": 0.8}, ["1.825 (0.800 to 2.000)", "**no**"]),
         ({"verified": False, "ms": None}, ["not measured", "**no**"]),
-        ({"shape": "1x1x1"}, ["not measured", "**no**"]),
+        ({"shape": Dims(1, 1, 1)}, ["not measured", "**no**"]),
     ],
 )
 def test_one_of_ten_shapes_can_miss_a_target(default_rows, change, cells):
@@ -68,11 +69,11 @@ def test_a_packed_pass_may_cost_a_quarter_more(default_rows):
 def test_the_page_shows_the_recorded_figures():
     written = (bundled() / "docs/bench.md").read_text(encoding="utf-8")
     assert "<!-- from reports/bench.json -->" in written
-    assert written == page(bundled()), "run python -m gpt2_prof.bench.targets"
+    assert written == page(bundled()), "run python scripts/bench_tables.py"
 
 
 def test_the_page_explains_just_the_targets_that_are_missed():
-    recorded = Results.model_validate_json((bundled() / "reports/bench.json").read_text())
+    recorded = BenchResults.model_validate_json((bundled() / "reports/bench.json").read_text())
     explained = re.findall(r"^- \*\*(.+?)\*\*", page(bundled()), re.MULTILINE)
     assert explained == [target.what for target in targets(recorded) if not target.met]
 
@@ -84,7 +85,8 @@ def test_every_recorded_row_is_verified():
 
 def test_an_unverified_row_shows_its_cause_once_and_no_time():
     rows = [
-        Row.failed(Case(op="gelu", variant="req_0", shape=shape), "it crashed") for shape in ("1x1", "1x2")
+        BenchRow.failed(BenchCase(op="gelu", variant="req_0", shape=shape), "it crashed")
+        for shape in ("1x1", "1x2")
     ]
     assert json.loads(results_of(rows).to_json())["rows"][0] == {
         "op": "gelu",
@@ -110,7 +112,7 @@ def sweep():
         "peer_ms": 0.002,
     }
     return [
-        Row(
+        BenchRow(
             **shared,
             path="serial",
             schedule="serial",
@@ -122,7 +124,7 @@ def sweep():
             blocks_per_sm=slices / 8,
         )
         for asked, slices, ms in ((64, 16, 0.004), (2, 2, 0.008))
-    ] + [Row(**shared, path="serial", slices_asked=4, problem="wrong")]
+    ] + [BenchRow(**shared, path="serial", slices_asked=4, problem="wrong")]
 
 
 def test_a_sweep_shows_the_slices_granted_and_the_peers_share():

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
-from gpt2_prof.bench.request import MAX_SLICES, Dims, Request, parse_shape, parse_slices
+from gpt2_prof.bench.request import MAX_SLICES, BenchRequest, parse_slices
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.files import bundled
+from gpt2_prof.core.shapes import Dims, parse_size
 from gpt2_prof.workspace.variants import Workspace
 
 
@@ -20,7 +21,7 @@ def no_path_chosen(monkeypatch):
 
 def planned(*variants, root=None, arch="sm_90a", **options):
     root = root or bundled()
-    return Planner(Workspace(root, root / "kernels"), arch).cases(Request.parse(variants, **options))
+    return Planner(Workspace(root, root / "kernels"), arch).cases(BenchRequest.parse(variants, **options))
 
 
 def column(cases, *fields):
@@ -40,7 +41,7 @@ def test_lists_of_slices_are_merged():
 @given(st.text("0123456789xX×-:.,² ", max_size=16))
 def test_any_text_is_read_or_refused(text):
     for parse, is_valid in (
-        (parse_shape, lambda s: parse_shape(str(s)) == s),
+        (parse_size, lambda s: parse_size(str(s)) == s),
         (lambda t: parse_slices([t]), all),
     ):
         try:
@@ -51,7 +52,7 @@ def test_any_text_is_read_or_refused(text):
 
 @given(st.integers(1, 9999), st.integers(1, 9999), st.integers(1, 9999))
 def test_three_numbers_are_a_matmul(m, n, k):
-    assert parse_shape(f"{m}x{n}X{k}") == Dims(m, n, k)
+    assert parse_size(f"{m}x{n}X{k}") == Dims(m, n, k)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_three_numbers_are_a_matmul(m, n, k):
         ("--shape 4x1025", "keep T within"),
         ("--shape 65536x65536x8", "2^30 elements"),
         ("--shape 32x1024", "too large to verify"),
-        ("--op conv", "choose from encoder"),
+        ("--op conv", "choose from matmul"),
         ("--op gelu --shape 8x8x8", "only matmuls take MxNxK"),
         ("req_9", "has no variant"),
         ("--split-k-mode fast", "choose from auto"),
@@ -91,13 +92,13 @@ def test_a_bad_request_is_refused_before_a_gpu_is_needed(gpt2prof, tmp_path, arg
 
 
 def test_a_pass_stands_for_its_five_matmuls():
-    assert [case.shape for case in planned("req_0", ops=["matmul"], shapes=["2x5"])] == [
+    assert [str(case.shape) for case in planned("req_0", ops=["matmul"], shapes=["2x5"])] == [
         *("10x2304x768", "10x768x768", "10x3072x768", "10x768x3072", "10x50304x768")
     ]
 
 
 def test_an_overlay_gets_the_ops_that_it_changes():
-    assert column(planned("req_3"), "op") == [("layernorm",), ("attention",), ("softmax",), ("forward",)]
+    assert column(planned("req_3"), "op") == [("attention",), ("softmax",), ("layernorm",), ("forward",)]
 
 
 def test_only_hopper_has_two_paths(monkeypatch):

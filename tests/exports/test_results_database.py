@@ -5,10 +5,11 @@ import pytest
 from export_samples import TraceWriter, raw_page
 
 from gpt2_prof.core.records import write_record
-from gpt2_prof.runs.database import SCHEMA, open_database
+from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
-from gpt2_prof.runs.records import Check, Peers, PeerTiming, Round, Timing, Verification
+from gpt2_prof.runs.records import Check, Peers, PeerTiming, Round, Rounds, Verification
+from gpt2_prof.runs.tables import SCHEMA
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def run(tmp_path):
     check = Check(op="gelu", site="gelu", shape="4x64", passed=True, rmse=1e-7)
     write_record(run.record("baseline", "verify"), Verification(checks=[check]))
     rounds = [Round(shape=shape, ms=[1.0, 2.0]) for shape in ("4x64", "1x8", "4x64")]
-    write_record(run.record("baseline", "timing"), Timing(rounds=rounds))
+    write_record(run.record("baseline", "timing"), Rounds(rounds=rounds))
     peer = PeerTiming(peer="torch-fp32", mode="eager", shape="4x64", ms=[8.0])
     write_record(run.peers, Peers(ceilings={"dram_bytes_per_s": 3e12}, timings=[peer]))
     run.sanitizer_log("baseline", "memcheck").write_text("========= ERROR SUMMARY: 0 errors\n")

@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from team_workspaces import TESTS, course, open_workspace, ours
 
-from gpt2_prof.core.model import OPS, ModelConfig
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.variant import Variant
 from gpt2_prof.measure.pipeline import execute
-from gpt2_prof.measure.prepare import Request, prepare_run
+from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.toolchain.gpu import choose_arch
@@ -38,7 +40,9 @@ def profile(repository, runs):
     steps = ("verify", "memcheck", "nsys")
     project, workspace = open_workspace(repository, "milestone1")
     weights = str(random_checkpoint(SMALL))
-    request = Request(project, workspace, ["op_17"], choose_arch(), ["1x35"], weights, steps=steps)
+    request = RunRequest(
+        project, workspace, [Variant.named("op_17")], choose_arch(), ["1x35"], weights, steps=steps
+    )
     run = prepare_run(request, runs, print)
     execute(run, steps, print)
     return run
@@ -122,4 +126,4 @@ def test_a_course_workspace_is_profiled_unchanged(finished):
     if find_tool("nsys"):
         names = "select coalesce(text, value) from NVTX_EVENTS left join StringIds on textId = StringIds.id"
         rows = sqlite3.connect(run.nsys_export("op_17")).execute(names)
-        assert {name.split()[0] for (name,) in rows if name} >= set(OPS)
+        assert {name.split()[0] for (name,) in rows if name} >= set(REQUIRED_OPS)

@@ -1,27 +1,26 @@
 """Checks of the three prototypes, through their shim."""
 
-import ctypes
 import itertools
 import math
 
 import torch
-from kernel_checks import DEVICE, Subject, finish, held, matches, random, refuses, same_bits
+from kernel_checks import DEVICE, Subject, finish, held, matches, random, refuses, same_bits, within
 
-from gpt2_prof.bench.bindings import Prototypes
-from gpt2_prof.bench.contest import check
-from gpt2_prof.bench.int4 import Quantized
-from gpt2_prof.bench.prototypes import FP16_ROUNDING
-from gpt2_prof.bench.request import Dims
+from gpt2_prof.core.library import Library
+from gpt2_prof.core.shapes import Dims, parse_size
 from gpt2_prof.measure.guards import Guarded
+from gpt2_prof.ops.matmul_gather import gather_plan, launch_gather
+from gpt2_prof.ops.matmul_int4 import FP16_ROUNDING, Quantized, launch_int4
+from gpt2_prof.ops.matmul_shared_output import launch_shared_output
 
 
 def open_subject(precision, library):
-    return Subject(Prototypes(ctypes.CDLL(str(library))), precision)
+    return Subject(Library(library), precision)
 
 
 def int4(subject, shape, group_size, slices):
     """Scales differ by up to 30 times from one 16 weights to the next, so a wrong one would show."""
-    d = Dims.parse(shape)
+    d = parse_size(shape)
     sizes = 30 ** -torch.rand(d.N, d.K // 16, device=DEVICE).repeat_interleave(16, 1)
     inp, quantized = (
         random(d.M, d.K).half(),
@@ -31,11 +30,11 @@ def int4(subject, shape, group_size, slices):
     for _ in range(2):
         memory = Guarded((d.M * d.N,), DEVICE)
         halves = memory.values.view(torch.float16).fill_(torch.nan)
-        subject.library.int4(halves, inp, codes, quantized.scales, d, group_size, slices)
+        launch_int4(subject.library, [halves, inp, codes, quantized.scales], d, group_size, slices)
         finish(memory)
         assert halves[d.M * d.N :].isnan().all(), "it wrote past its output"
         outputs.append(halves[: d.M * d.N].view(d.M, d.N))
-    check(outputs[0], inp.double() @ quantized.weight.double().T, FP16_ROUNDING)
+    within(outputs[0], inp.double() @ quantized.weight.double().T, FP16_ROUNDING)
     same_bits(*outputs)
 
 
@@ -49,7 +48,7 @@ def int4_shapes(_):
         "16x2560x8192",
         "3x9x50176",
     ):
-        k = Dims.parse(shape).K
+        k = parse_size(shape).K
         for group_size, slices in itertools.product((16, 32, 64, 128, k), (0, 1, 3, 500)):
             if k % group_size == 0:
                 yield int4, shape, group_size, slices
@@ -57,7 +56,11 @@ def int4_shapes(_):
 
 def int4_refusal(subject, shape, group_size, slices, alignment, words):
     out, data = Guarded((64, 64), DEVICE), Guarded.holding(random(64, 256), alignment)
-    refuses(lambda: subject.library.int4(out, data, data, data, Dims(*shape), group_size, slices), words, out)
+    refuses(
+        lambda: launch_int4(subject.library, [out, data, data, data], Dims(*shape), group_size, slices),
+        words,
+        out,
+    )
 
 
 def int4_refusals(_):
@@ -82,7 +85,7 @@ def shared_output(subject, groups, alignment, padding):
     products = [products[index] for index in torch.randperm(len(products)).tolist()]
     first, second = ([Guarded((m, n), DEVICE, alignment) for m, n, _ in groups] for _ in range(2))
     for outputs in (first, second):
-        subject.library.shared_output([(outputs[number], x, w) for number, x, w in products])
+        launch_shared_output(subject.library, [(outputs[number], x, w) for number, x, w in products])
     finish(*first, *second)
     for group, (out, repeat) in enumerate(zip(first, second, strict=True)):
         expected = sum(x.double() @ w.double().T for number, x, w in products if number == group)
@@ -113,7 +116,7 @@ def shared_output_refusal(subject, mistake, words):
         "overlap": [(out, half, square), (out.values[1:], half, square)],
         "stride": [(out, square.as_strided((64, 64), (8, 1)), square)],
     }
-    refuses(lambda: subject.library.shared_output(products[mistake]), words, out)
+    refuses(lambda: launch_shared_output(subject.library, products[mistake]), words, out)
 
 
 def shared_output_refusals(_):
@@ -128,7 +131,7 @@ def shared_output_refusals(_):
 
 def gather(subject, shape, lists, slices, alignment):
     """`lists` says which of the out rows, inp rows, inp columns and weight columns are indexed."""
-    d = Dims.parse(shape)
+    d = parse_size(shape)
     counts = (d.M, d.M, d.K, d.K)
     extents = [2 * count + 4 if listed else count for count, listed in zip(counts, lists, strict=True)]
     picks = [torch.randperm(extents[0])[: d.M], *map(torch.randint, extents[1:], zip(counts[1:]))]
@@ -140,9 +143,9 @@ def gather(subject, shape, lists, slices, alignment):
     inp, weight = random(extents[1], extents[2]), random(d.N, extents[3], scale=0.5 / math.sqrt(d.K))
     buffers = held((inp, weight), (alignment, alignment))
     out, repeat = (Guarded((extents[0], d.N), DEVICE, alignment) for _ in range(2))
-    with subject.library.gather_plan(d, *selections) as plan:
+    with gather_plan(subject.library, d, *selections) as plan:
         for target in (out, repeat):
-            subject.library.gather(target, *buffers, plan, slices)
+            launch_gather(subject.library, [target, *buffers], plan, slices)
         finish(out, repeat, *buffers)
     expected = inp[picks[1]][:, picks[2]].double() @ weight[:, picks[3]].double().T
     matches(out.values[picks[0]], expected, "tf32")
@@ -164,7 +167,7 @@ def gather_refusal(subject, position, indices, words):
     selections[position] = (indices, 4) if indices else (None, 1)
 
     def plan():
-        with subject.library.gather_plan(Dims(2, 2, 2), *selections):
+        with gather_plan(subject.library, Dims(2, 2, 2), *selections):
             pass
 
     refuses(plan, words, Guarded((1,), DEVICE))

@@ -1,6 +1,5 @@
 """Checks of op_10's schedules, through their shim."""
 
-import ctypes
 import itertools
 import math
 
@@ -18,9 +17,11 @@ from kernel_checks import (
 )
 from torch.nn import functional
 
-from gpt2_prof.bench.bindings import SplitK
-from gpt2_prof.bench.request import SPLIT_MODES, Dims
+from gpt2_prof.core.library import Library
+from gpt2_prof.core.shapes import Dims, parse_size
 from gpt2_prof.measure.guards import Guarded
+from gpt2_prof.measure.split_k import launch_split_k, plan_split_k
+from gpt2_prof.runs.bench_records import SPLIT_MODES
 
 ALIGNED = (16, 16, 16, 16)  # bytes, of out, inp, weight and bias
 MIXES = ((8, 8, 8, 8), (4, 4, 4, 4), (16, 4, 16, 16), (4, 16, 16, 4), (16, 16, 4, 8), (8, 8, 16, 16))
@@ -28,7 +29,7 @@ CHOSEN = [("auto", 0), ("none", 0), *((mode, 0) for mode in SPLIT_MODES)]
 
 
 def open_subject(precision, library):
-    return Subject(SplitK(ctypes.CDLL(str(library))), precision)
+    return Subject(Library(library), precision)
 
 
 def each_mode(*counts):
@@ -37,13 +38,13 @@ def each_mode(*counts):
 
 def product(subject, shape, mode, slices, alignments=ALIGNED, with_bias=True, repeats=2):
     """The bias is as large as the product, so adding it twice or never would show."""
-    d = Dims.parse(shape)
+    d = parse_size(shape)
     bias = random(d.N, scale=0.5) if with_bias else None
     operands = random(d.M, d.K), random(d.N, d.K, scale=0.5 / math.sqrt(d.K)), bias
     buffers, outputs = held(operands, alignments[1:]), []
     for _ in range(repeats):
         outputs.append(Guarded((d.M, d.N), DEVICE, alignments[0]))
-        subject.library.matmul(outputs[-1], *buffers, d, mode, slices)
+        launch_split_k(subject.library, [outputs[-1], *buffers], d, mode, slices)
     finish(*outputs, *buffers)
     expected = functional.linear(*(None if operand is None else operand.double() for operand in operands))
     matches(outputs[0].values, expected, "tf32")
@@ -52,7 +53,7 @@ def product(subject, shape, mode, slices, alignments=ALIGNED, with_bias=True, re
 
 
 def plans(subject, shape, mode, slices, fewest, most):
-    schedule, granted, blocks = subject.library.plan(Dims.parse(shape), mode, slices)
+    schedule, granted, blocks = plan_split_k(subject.library, parse_size(shape), mode, slices)
     assert schedule == mode or (mode == "auto" and schedule in ("none", *SPLIT_MODES)), schedule
     assert fewest <= granted <= most and blocks >= granted, (granted, blocks)
 
@@ -103,7 +104,9 @@ def repeats(_):
 
 def rounds(subject, mode, m, which):
     out = Guarded((m, 128), DEVICE)
-    subject.library.matmul(out, *rounding_operands(m, 128, 1024, which), None, Dims(m, 128, 1024), mode, 4)
+    launch_split_k(
+        subject.library, [out, *rounding_operands(m, 128, 1024, which), None], Dims(m, 128, 1024), mode, 4
+    )
     finish(out)
     is_rounded(out.values)
 
@@ -115,8 +118,10 @@ def rounding(_):
 
 def refusal(subject, shape, mode, slices, words):
     out, operand, dims = Guarded((64, 64), DEVICE), random(64, 64), Dims(*shape)
-    refuses(lambda: subject.library.plan(dims, mode, slices), words, out)
-    refuses(lambda: subject.library.matmul(out, operand, operand, None, dims, mode, slices), words, out)
+    refuses(lambda: plan_split_k(subject.library, dims, mode, slices), words, out)
+    refuses(
+        lambda: launch_split_k(subject.library, [out, operand, operand, None], dims, mode, slices), words, out
+    )
 
 
 def refusals(_):

@@ -16,19 +16,21 @@ from kernel_checks import (
     random,
     rounding_operands,
     same_bits,
+    within,
 )
 from torch.nn import functional
 
-from gpt2_prof.bench import bindings
-from gpt2_prof.bench.contest import check
-from gpt2_prof.bench.ops import causal_softmax
-from gpt2_prof.core.model import Shape
+from gpt2_prof import ops
+from gpt2_prof.core.library import Library, ModelLibrary
 from gpt2_prof.core.precision import logit_limits
-from gpt2_prof.measure import reference
+from gpt2_prof.core.shapes import Shape
 from gpt2_prof.measure.guards import Guarded
-from gpt2_prof.measure.library import Library, ModelLibrary
-from gpt2_prof.measure.tokens import seeded_tokens
 from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.ops import OPS
+from gpt2_prof.ops.softmax import causal_softmax
+from gpt2_prof.workloads.forward import drive
+from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.workload import seeded_tokens
 
 LENGTHS = (
     1,
@@ -85,7 +87,7 @@ def spread():
 
 
 def run(subject, op, *arguments):
-    subject.library.launch(op, *arguments)
+    subject.library.call(OPS[op].symbol, *arguments)
     finish(*(argument for argument in arguments if isinstance(argument, Guarded)))
     subject.library.wait()
 
@@ -133,7 +135,7 @@ def attend(subject, inputs, heads, alignment):
 def attention(subject, b, t, c, heads, alignment):
     inputs = [random(b, t, 3 * c) for _ in range(2)]
     for qkv, output in zip(inputs, attend(subject, inputs, heads, alignment), strict=True):
-        matches(output, reference.attention(qkv.double(), heads), subject.precision)
+        matches(output, ops.attention.reference(qkv.double(), heads), subject.precision)
 
 
 def attentions(_):
@@ -148,7 +150,7 @@ def layernorm(subject, b, t, c, alignment, offset):
         (Guarded((1,), DEVICE, 4) for _ in range(2)),
     )
     run(subject, "layernorm", out, mean, rstd, *held(operands, (alignment[1], 16, 16)), b, t, c)
-    matches(out.values, reference.layernorm(*(operand.double() for operand in operands)), "fp32")
+    matches(out.values, ops.layernorm.reference(*(operand.double() for operand in operands)), "fp32")
 
 
 def elementwise(subject, b, t, c, alignment):
@@ -158,7 +160,7 @@ def elementwise(subject, b, t, c, alignment):
     matches(out.values, first.double() + second.double(), "fp32")
     out.poison()
     run(subject, "gelu", out, Guarded.holding(first, alignment[1]), first.numel())
-    matches(out.values, reference.gelu(first.double()), "fp32")
+    matches(out.values, ops.gelu.reference(first.double()), "fp32")
     out.poison()
     tokens, wte, wpe = (
         torch.randint(99, (b, t), dtype=torch.int32, device=DEVICE),
@@ -166,7 +168,7 @@ def elementwise(subject, b, t, c, alignment):
         random(t, c),
     )
     run(subject, "encoder", out, tokens, *held((wte, wpe), (16, 16)), b, t, c)
-    matches(out.values, reference.encoder(tokens, wte.double(), wpe.double()).flatten(0, 1), "fp32")
+    matches(out.values, ops.encoder.reference(tokens, wte.double(), wpe.double()).flatten(0, 1), "fp32")
 
 
 def softmax(subject, heads, t, alignment, size):
@@ -176,12 +178,12 @@ def softmax(subject, heads, t, alignment, size):
         torch.ones(t, t, dtype=torch.bool, device=DEVICE).triu(1),
     )
     att = Guarded.holding(scores.masked_fill(hidden, torch.nan), alignment)
-    bindings.softmax(subject.softmax, att, heads, t, 0.125)
+    subject.softmax.call(OPS["softmax"].symbol, att, heads, t, 0.125)
     finish(att)
     subject.softmax.wait()
     chunk = torch.arange(t, device=DEVICE) // 32
     unspecified = chunk[None, :] > chunk[:, None]
-    matches(att.values.masked_fill(unspecified, 0), causal_softmax(scores, 0.125), "fp32")
+    matches(att.values.masked_fill(unspecified, 0), causal_softmax(0.125 * scores.double()), "fp32")
 
 
 def row_ops(subject):
@@ -238,15 +240,16 @@ def forward(subject, c, heads, shapes):
     """One model takes each shape in turn, so it must size its buffers again."""
     config = one_layer(c, heads)
     checkpoint = random_checkpoint(config)
-    model = reference.TorchGpt2.reference(checkpoint, DEVICE)
+    model = TorchGpt2.reference(checkpoint, DEVICE)
     with subject.library.model(checkpoint):
         for shape in map(Shape.parse, shapes):
             tokens = seeded_tokens(shape, config.vocab, seed=shape.tokens)
             logits = random(shape.B, shape.T, config.padded_vocab)
-            subject.library.forward(tokens, shape)
+            drive(subject.library, tokens, shape).run()
+            subject.library.wait()
             subject.library.copy_logits(logits, logits.numel())
             expected = model.logits(torch.tensor(list(tokens), device=DEVICE).view(shape.B, shape.T))
-            check(logits, expected, logit_limits(subject.precision))
+            within(logits, expected, logit_limits(subject.precision))
 
 
 def forward_passes(_):

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import torch
 
-from gpt2_prof.bench.bindings import Refused
-from gpt2_prof.bench.contest import WrongAnswer, check
+from gpt2_prof.core.library import Refused
 from gpt2_prof.core.precision import op_limits
 from gpt2_prof.measure.guards import Guarded, is_poison
+from gpt2_prof.measure.verifier import assess
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Three quarters of the way from 1 to the next TF32 number. Rounding moves it by a quarter of that step.
@@ -47,10 +47,15 @@ def finish(*buffers):
     assert is_poison(bands).all(), f"floats written around each buffer: {[b.strays() for b in buffers]}"
 
 
+def within(output, expected, limits):
+    found = assess(output, expected, limits)
+    assert found.passed, found.describe()
+
+
 def matches(output, expected, precision):
     if output.numel() <= 1 << 18:  # the CPU compares these sooner than the GPU gets round to it
         output, expected = torch.stack([output.double(), expected]).cpu()
-    check(output, expected, op_limits(precision))
+    within(output, expected, op_limits(precision))
 
 
 def same_bits(first, second):
@@ -95,7 +100,7 @@ def main(results, suite_name, precision, *libraries):
             count += 1
             try:
                 one_check(subject, *arguments)
-            except (AssertionError, WrongAnswer, Refused) as error:
+            except (AssertionError, Refused) as error:
                 failures.append(f"{name}: {error}")
         with Path(results).open("a") as file:
             print(json.dumps({"group": group.__name__, "count": count, "failures": failures}), file=file)

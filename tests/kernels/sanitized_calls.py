@@ -13,9 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gpt2_prof.bench.bindings import Prototypes, SplitK
-from gpt2_prof.bench.request import SPLIT_MODES, Dims
-from gpt2_prof.measure.library import ModelLibrary
+from gpt2_prof.core.library import Library, ModelLibrary
+from gpt2_prof.core.shapes import Dims
+from gpt2_prof.measure.split_k import launch_split_k
+from gpt2_prof.ops import OPS
+from gpt2_prof.ops.matmul_gather import gather_plan, launch_gather
+from gpt2_prof.ops.matmul_int4 import launch_int4
+from gpt2_prof.ops.matmul_shared_output import launch_shared_output
+from gpt2_prof.runs.bench_records import SPLIT_MODES
 
 CUDA = ctypes.CDLL("libcuda.so.1")
 GENERATOR = np.random.default_rng(0)
@@ -68,7 +73,7 @@ def model(path):
             520 if m * n < 6000 else 168
         ) + n % 2  # longer than the pipelines; an odd one misaligns the weights
         out, *inputs = operands(m, n, k, offset)
-        library.launch("matmul", out, *inputs, 1, m, k, n)
+        library.call(OPS["matmul"].symbol, out, *inputs, 1, m, k, n)
         out.read_back()
     for b, t, heads, offset in ((2, 35, 2, 4), (1, 130, 1, 8), (1, 260, 1, 0)):
         c = 64 * heads
@@ -77,26 +82,26 @@ def model(path):
             Buffer(b, t, 3 * c, offset=offset, filled=False),
         )
         att, inp = Buffer(b, heads, t, t, offset=offset), Buffer(b, t, max(3 * c, heads * t), offset=offset)
-        library.launch("attention", out, qkvr, att, inp, b, t, c, heads)
+        library.call(OPS["attention"].symbol, out, qkvr, att, inp, b, t, c, heads)
         out.read_back()
     for c, offset in ((768, 0), (1024, 8), (1280, 4), (1600, 0)):
         out, inp = Buffer(35, c, offset=offset, filled=False), Buffer(35, c, offset=offset)
-        library.launch("layernorm", out, Buffer(1), Buffer(1), inp, Buffer(c), Buffer(c), 1, 35, c)
+        library.call(OPS["layernorm"].symbol, out, Buffer(1), Buffer(1), inp, Buffer(c), Buffer(c), 1, 35, c)
         out.read_back()
     library.wait()
 
 
 def split_k(path):
-    library = SplitK(ctypes.CDLL(str(path)))
+    library = Library(path)
     cases = (((100, 70, 300), 2, 0), ((16, 130, 1100), 9, 0), ((33, 60, 515), 5, 4), ((9, 16, 1100), 256, 8))
     for (dims, slices, offset), mode in itertools.product(cases, ("auto", *SPLIT_MODES)):
         out, *inputs = operands(*dims, offset)
-        library.matmul(out, *inputs, Dims(*dims), mode, 0 if mode == "auto" else slices)
+        launch_split_k(library, [out, *inputs], Dims(*dims), mode, 0 if mode == "auto" else slices)
         out.read_back()
 
 
 def prototypes(path):
-    library = Prototypes(ctypes.CDLL(str(path)))
+    library = Library(path)
     for (m, n, k), group, slices in (
         ((15, 33, 384), 16, 1),
         ((17, 70, 4224), 128, 3),
@@ -104,16 +109,17 @@ def prototypes(path):
     ):
         out, inp = Buffer(m, n, filled=False, dtype=np.float16), Buffer(m, k, dtype=np.float16)
         codes, scales = Buffer(n, k // 2, dtype=np.uint8), Buffer(n, k // group, dtype=np.float16)
-        library.int4(out, inp, codes, scales, Dims(m, n, k), group, slices)
+        launch_int4(library, [out, inp, codes, scales], Dims(m, n, k), group, slices)
         out.read_back()
     for offset, depths in ((0, (64,) * 12), (4, (3, 64, 129)), (0, (8,) * 34)):
         outputs = [Buffer(m, n, offset=offset, filled=False) for m, n in ((70, 100), (5, 33))]
-        library.shared_output(
+        launch_shared_output(
+            library,
             [
                 (out, Buffer(out.shape[0], k, offset=offset), Buffer(out.shape[1], k))
                 for k in depths
                 for out in outputs
-            ]
+            ],
         )
         for out in outputs:
             out.read_back()
@@ -122,15 +128,15 @@ def prototypes(path):
         out, inp, weight = Buffer(m, n, filled=False), Buffer(3 * m, k), Buffer(n, k)
         columns = (range(k - 1, -1, -1) if along_k else None, k)
         rows = (range(m - 1, -1, -1), m), (range(2, 3 * m, 3), 3 * m)
-        with library.gather_plan(Dims(m, n, k), *rows, columns, columns) as plan:
-            library.gather(out, inp, weight, plan, slices)
+        with gather_plan(library, Dims(m, n, k), *rows, columns, columns) as plan:
+            launch_gather(library, [out, inp, weight], plan, slices)
             out.read_back()
 
 
 def short_input(path):
     """A mistake on purpose, to show that the tools are watching."""
     library = ModelLibrary(path)
-    library.launch("residual", Buffer(1000), Buffer(1000), Buffer(999), 1000)
+    library.call(OPS["residual"].symbol, Buffer(1000), Buffer(1000), Buffer(999), 1000)
     library.wait()
 
 

@@ -77,7 +77,7 @@ def compiled(request, tmp_path_factory):
 
     @cache
     def start(variant):
-        library = {"prototypes": "prototypes", "op_10": "split_k"}.get(variant, "aligned")
+        library = {"prototypes": "prototypes", "op_10": "split_k"}.get(variant, "model")
         sources, folder = sources_of(WORKSPACE, variant), tmp_path_factory.mktemp(variant)
         sources.stage(folder)
         shutil.copy(PROGRAM, folder / "main.cu")

@@ -56,12 +56,12 @@ class Subject(NamedTuple):
 PATHS = ("portable", "hopper")
 # The stacks are as near to the course's A40 as they can be here: packed activations, and 84 SMs.
 SUBJECTS = {
-    "baseline": Subject("baseline", ("aligned", "softmax"), "fp32"),
-    "req_0": Subject("req_0", ("aligned",), "fp32"),
-    **{f"req_1-{path}": Subject("req_1", ("aligned",), "tf32", path) for path in PATHS},
-    "req_2": Subject("req_2", ("aligned",), "tf32"),
-    "req_3": Subject("req_3", ("aligned", "softmax"), "fp32"),
-    "op_10": Subject("op_10", ("aligned",), "tf32"),
+    "baseline": Subject("baseline", ("model", "softmax"), "fp32"),
+    "req_0": Subject("req_0", ("model",), "fp32"),
+    **{f"req_1-{path}": Subject("req_1", ("model",), "tf32", path) for path in PATHS},
+    "req_2": Subject("req_2", ("model",), "tf32"),
+    "req_3": Subject("req_3", ("model", "softmax"), "fp32"),
+    "op_10": Subject("op_10", ("model",), "tf32"),
     "req_0+req_3": Subject("req_0+req_3", ("packed",), "fp32"),
     **{f"req_1+req_3-{path}": Subject("req_1+req_3", ("packed",), "tf32", path) for path in PATHS},
     "req_2+req_3": Subject("req_2+req_3", ("packed",), "tf32"),

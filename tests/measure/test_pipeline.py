@@ -16,7 +16,7 @@ from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import run_child
 from gpt2_prof.measure import pipeline, steps
-from gpt2_prof.measure.diagnosis import HANG
+from gpt2_prof.measure.likely_causes import HANG
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord

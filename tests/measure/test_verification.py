@@ -5,35 +5,38 @@ import torch
 from stand_in import TINY
 
 from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.model import OPS, Shape
 from gpt2_prof.core.precision import logit_limits, op_limits
-from gpt2_prof.measure.compare import measure_errors
-from gpt2_prof.measure.diagnosis import diagnose
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.measure.accuracy import measure_errors
+from gpt2_prof.measure.child import Channel
 from gpt2_prof.measure.guards import Guarded
-from gpt2_prof.measure.reference import TorchGpt2
+from gpt2_prof.measure.jobs import VerifyJob
+from gpt2_prof.measure.likely_causes import with_likely_causes
 from gpt2_prof.measure.verify import verify
-from gpt2_prof.measure.verify_cases import VerifyJob, plan_cases
-from gpt2_prof.measure.verify_worker import Verifier
+from gpt2_prof.measure.verify_cases import plan_cases
+from gpt2_prof.measure.verify_worker import checks_of
+from gpt2_prof.ops import REQUIRED_OPS
+from gpt2_prof.runs.manifest import Settings
+from gpt2_prof.workloads.model import TorchGpt2
 
 
 @pytest.fixture
 def job(cpu_library, tiny_checkpoint):
-    cases = plan_cases(TINY, [Shape(3, 128)])
+    cases = plan_cases(Settings(model=TINY, shapes=[Shape(3, 128)]))
     return VerifyJob(
-        library=str(cpu_library), checkpoint=str(tiny_checkpoint), precision="fp32", cases=cases, device="cpu"
+        library=cpu_library, checkpoint=tiny_checkpoint, precision="fp32", cases=cases, device="cpu"
     )
 
 
 def in_this_process(job):
-    verifier = Verifier(job)
-    return diagnose([verifier.check(case) for case in job.cases])
+    return with_likely_causes(list(checks_of(job)))
 
 
 def test_right_kernels_pass_every_case(job, tmp_path):
     checks = verify(job, tmp_path / "out", timeout_s=60)
     assert len(checks) == len(job.cases)
     assert all(check.passed and not check.warning and check.relative_error < 1e-5 for check in checks)
-    assert {check.op for check in checks} == {*OPS, "forward"}
+    assert {check.op for check in checks} == {*REQUIRED_OPS, "forward"}
     assert {check.alignment for check in checks} == {16, 8, 4, None}
 
 
@@ -86,11 +89,11 @@ def test_a_process_that_never_answers_costs_one_op(job, monkeypatch, tmp_path, b
     (failure,) = [check for check in checks if not check.passed]
     assert failure.op == op
     assert words in failure.describe()
-    assert {check.op for check in checks} == set(OPS)
+    assert {check.op for check in checks} == set(REQUIRED_OPS)
 
 
 def test_trouble_outside_the_kernels_is_no_verdict(job, tmp_path):
-    job.library = str(tmp_path / "absent.so")
+    job.library = tmp_path / "absent.so"
     with pytest.raises(InputError, match=r"absent\.so"):
         verify(job, tmp_path / "out", timeout_s=60)
 
@@ -107,15 +110,16 @@ def test_a_failure_stands_although_later_cases_reach_no_verdict(job, monkeypatch
     assert {check.op for check in verify(job, tmp_path / "out", timeout_s=60) if not check.passed} == {"gelu"}
 
 
-def test_the_references_time_is_not_the_kernels(job, monkeypatch):
-    inside, during_reference = [False], []
-    verifier = Verifier(job, inside.append)
+def test_the_references_time_is_not_the_kernels(job, monkeypatch, tmp_path):
+    channel, during_reference = Channel(tmp_path), []
+    job.cases = job.cases[-1:]
     logits = TorchGpt2.logits
     monkeypatch.setattr(
-        TorchGpt2, "logits", lambda *given: during_reference.append(inside[-1]) or logits(*given)
+        TorchGpt2, "logits", lambda *given: during_reference.append(channel.state) or logits(*given)
     )
-    assert verifier.check(job.cases[-1]).passed
-    assert during_reference == [False, False]
+    assert next(checks_of(job, channel.in_kernels)).passed
+    assert during_reference == ["working", "working"]
+    assert "kernels" in {entry.state for entry in channel.entries()}
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.model import ModelConfig, Shape
-from gpt2_prof.measure.checkpoint import cut_checkpoint, read_checkpoint, read_config
-from gpt2_prof.measure.reference import TorchGpt2
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
 from gpt2_prof.measure.weights import download, find_checkpoint
+from gpt2_prof.workloads.checkpoint import cut_checkpoint, read_checkpoint, read_config
+from gpt2_prof.workloads.model import TorchGpt2
 
 # "Hello, I'm a language model," and "The capital of France is Paris, and"
 TOKENS = torch.tensor(

@@ -9,14 +9,14 @@ import pytest
 import typer
 
 from gpt2_prof.analysis.proposals import CATALOGUE
-from gpt2_prof.bench.request import GROUP_SIZES, MODES, OPS
-from gpt2_prof.bench.results import Results
+from gpt2_prof.bench.request import BENCH_OPS, GROUP_SIZES
 from gpt2_prof.cli import app
 from gpt2_prof.cluster.ledger import Ledger, Receipt
 from gpt2_prof.cluster.site import Site, bundled_sites
 from gpt2_prof.core.files import bundled
+from gpt2_prof.runs.bench_records import MODES, BenchResults
 from gpt2_prof.runs.manifest import Manifest
-from gpt2_prof.runs.records import Peers, Rules, Timing, Verification
+from gpt2_prof.runs.records import Peers, Rounds, Rules, Verification
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import Config
 
@@ -30,10 +30,10 @@ DOCUMENTS = {
     "peers.json": Peers,
     "rules.json": Rules,
     "verify.json": Verification,
-    "timing.json": Timing,
+    "timing.json": Rounds,
     "jobs.json": Ledger,
     "receipt.json": Receipt,
-    "bench.json": Results,
+    "bench.json": BenchResults,
 }
 
 
@@ -73,7 +73,7 @@ def fields(model):
 
 def names():
     return {
-        "bench --op": list(OPS),
+        "bench --op": list(BENCH_OPS),
         "bench --split-k-mode": list(MODES),
         "bench --group-size": list(GROUP_SIZES),
         "submit --site": list(bundled_sites()),

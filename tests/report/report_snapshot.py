@@ -5,8 +5,8 @@ python tests/report/report_snapshot.py
 
 from pathlib import Path
 
+from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import load_prototypes
-from gpt2_prof.analysis.results import load_results
 from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes import Notes

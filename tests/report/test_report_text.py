@@ -21,12 +21,15 @@ from matplotlib.text import Text
 from report_snapshot import SNAPSHOT, example_blocks, lines_of
 
 from gpt2_prof.analysis.prototypes import Prototypes
+from gpt2_prof.core.caveats import Caveat
 from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.shapes import Shape
 from gpt2_prof.report.blocks import Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes import parse_notes
 from gpt2_prof.runs.manifest import Step
+from gpt2_prof.runs.records import RuleResult
 
 REFUSED = Step(state="unavailable", detail="ERR_NVGPUCTRPERM")
 EVERY_KIND = {
@@ -37,7 +40,7 @@ EVERY_KIND = {
         FIVE | {"baseline": replace(PLAIN, states={"verify": Step(state="failed")})}
     ),
     "one shape": lambda: made_up(FIVE, [LARGE]),
-    "three shapes": lambda: made_up({"baseline": PLAIN, "req_0": TILED}, ["1x35", "4x64", LARGE]),
+    "three shapes": lambda: made_up({"baseline": PLAIN, "req_0": TILED}, [Shape(1, 35), Shape(4, 64), LARGE]),
     "no ncu": lambda: made_up(FIVE, without=["counters"]),
     "no nsys": lambda: made_up(FIVE, without=["launches", "api_calls"]),
     "timings only": lambda: made_up(FIVE, without=["launches", "api_calls", "counters"]),
@@ -141,7 +144,7 @@ def test_tensor_cores_that_are_never_used_are_called_idle():
 
 
 def test_page_one_says_whose_kernels_these_are():
-    results = made_up({"baseline": PLAIN}, bundled_kernels=True, notes=["The weights are random."])
+    results = made_up({"baseline": PLAIN}, bundled_kernels=True, caveats=[Caveat("The weights are random.")])
     assert "not the team's: the run" in prose(blocks_of(results)[:1])
     assert "The weights are random." in prose(blocks_of(results)[:1])
     assert "recorded run" in prose(blocks_of(results, recorded=True)[:1])
@@ -169,8 +172,10 @@ def test_a_broken_rule_is_on_page_one_and_earns_no_praise_for_the_library():
 
 @pytest.mark.parametrize(("level", "shown"), [("warning", True), ("pass", False)])
 def test_a_baseline_that_is_not_plain_is_on_page_one(level, shown):
-    row = {"variant": "baseline", "rule": "plain-baseline", "level": level, "message": "it calls cublasSgemm"}
-    blocks = blocks_of(replace(made_up({"baseline": PLAIN, "req_0": TILED}), rules=[row]))
+    row = RuleResult(rule="plain-baseline", level=level, message="it calls cublasSgemm")
+    blocks = blocks_of(
+        replace(made_up({"baseline": PLAIN, "req_0": TILED}), rules={"baseline": [row], "req_0": []})
+    )
     first_heading = next(i for i, block in enumerate(blocks) if isinstance(block, Heading))
     assert ("cublasSgemm" in prose(blocks[:first_heading])) == shown
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpt2_prof.rules.coverage import reduces, tiles
-from gpt2_prof.rules.traits import traits
+from gpt2_prof.techniques import reduction, tiling
 from gpt2_prof.toolchain.ptx import read_kernels, source_name
+from gpt2_prof.toolchain.traits import traits
 
 
 @pytest.fixture(
@@ -29,7 +29,7 @@ def test_tiling_needs_shared_memory_and_reuse_in_registers(zoo):
         "joint": "yes",
         "joint_not_unrolled": "unsure",
     }
-    assert {name: tiles(zoo[name])[0] for name in expected} == expected
+    assert {name: tiling.rule(zoo[name])[0] for name in expected} == expected
 
 
 @pytest.mark.nvcc
@@ -48,7 +48,7 @@ def test_only_a_tree_is_surely_a_reduction(zoo):
         "first_thread_sums_partials": "unsure",
         "atomic_sum": "unsure",
     }
-    assert {name: reduces(zoo[name])[0] for name in expected} == expected
+    assert {name: reduction.rule(zoo[name])[0] for name in expected} == expected
 
 
 @pytest.mark.nvcc
@@ -83,7 +83,7 @@ def test_a_mangled_name_gives_back_the_written_one(namespaces, name, static, tem
 def test_broken_ptx_has_no_technique(pieces):
     for kernel in read_kernels(" ".join(pieces)):
         assert not traits(kernel).multiplies
-        assert reduces(kernel)[0] == "no"
+        assert reduction.rule(kernel)[0] == "no"
 
 
 def test_an_outline_survives_the_compilers_rearranging_but_no_other_instruction():

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from team_workspaces import course, open_workspace
 
 from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.variant import Variant
 from gpt2_prof.rules.files import file_warnings, macro_warnings
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.workspace.makefile import include_folders, named_folders
-from gpt2_prof.workspace.variants import Sources
+from gpt2_prof.workspace.sources import Sources
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def team(tmp_path):
 
 
 def sources(root, variant, baseline="milestone1"):
-    return open_workspace(root, baseline)[1].sources(variant)
+    return open_workspace(root, baseline)[1].sources(Variant.named(variant))
 
 
 def test_files_take_the_places_that_the_grader_gives_them(team):
@@ -151,5 +152,5 @@ def test_folders_that_are_absent_or_another_toolkits_are_left_out(team):
     ],
 )
 def test_the_range_macros_come_after_the_kernels_and_before_the_calls(model, before, after):
-    copy = instrumented_model(Sources("baseline", {"gpt2.cuh": model}, {}), Path("/staged"))
+    copy = instrumented_model(Sources(Variant(), {"gpt2.cuh": model}, {}), Path("/staged"))
     assert copy.index(before) < copy.index(b"gpt2prof_ranges.h") < copy.index(after)

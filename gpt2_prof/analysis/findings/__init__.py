@@ -1,4 +1,4 @@
-"""What a reader wouldn't expect. Each rule states one surprise with its evidence, or stays silent."""
+"""What a reader wouldn't expect. Each rule yields one kind of surprise, if the run shows it."""
 
 from gpt2_prof.analysis.findings import between, within
 from gpt2_prof.analysis.findings.finding import Finding
@@ -8,7 +8,7 @@ from gpt2_prof.workspace.assignment import Assignment
 FEWEST, MOST = 3, 5
 LEAST_STAKE = 0.002
 
-RULES = (
+FINDING_RULES = (
     between.hidden_gain,
     between.ranking_flip,
     between.occupancy_paradox,
@@ -28,7 +28,8 @@ def all_findings(results: Results, assignment: Assignment) -> list[Finding]:
     if not results.profiles:
         return []
     cases = (
-        max(rule(results, assignment), key=lambda finding: finding.share, default=None) for rule in RULES
+        max(rule(results, assignment), key=lambda finding: finding.share, default=None)
+        for rule in FINDING_RULES
     )
     return sorted((f for f in cases if f and f.share >= LEAST_STAKE), key=lambda finding: -finding.share)
 

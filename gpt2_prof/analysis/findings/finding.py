@@ -1,19 +1,17 @@
-"""One surprise, with its evidence and the time at stake."""
+"""One surprise and the time at stake. Each kind adds its evidence."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from gpt2_prof.analysis.profile import Profile
 
 
 @dataclass(frozen=True)
 class Finding:
-    key: str
-    title: str
-    text: str
-    stake_ms: float  # of...
-    stake_of: Profile  # ...this pass
-    surprising: bool = True  # the others are told only if there are too few of these
+    stake_ms: float
+    profile: Profile  # the pass in which that time is spent
+    surprising: ClassVar[bool] = True  # the others are shown only if there are too few of these
 
     @property
     def share(self) -> float:
-        return self.stake_ms / self.stake_of.pass_ms
+        return self.stake_ms / self.profile.pass_ms

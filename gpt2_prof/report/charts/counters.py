@@ -6,17 +6,26 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from gpt2_prof.analysis.counters import STALL_GROUPS
-from gpt2_prof.analysis.profile import Part
-from gpt2_prof.analysis.words import number, percent
-from gpt2_prof.analysis.work import label
+from gpt2_prof.analysis.counters import WarpState
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.words import number, percent
+from gpt2_prof.ops.wording import label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, SHADES, Palette
 from gpt2_prof.report.charts.times import ROW
 
+STATE_LABELS = {
+    WarpState.GLOBAL_MEMORY: "global memory",
+    WarpState.QUEUE: "load/store queue",
+    WarpState.SHARED_MEMORY: "shared memory",
+    WarpState.BARRIER: "barrier",
+    WarpState.ARITHMETIC: "arithmetic",
+    WarpState.READY: "ready to issue",
+}
 
-def memory_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart | None:
+
+def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -> Chart | None:
     """How much of what one variant's kernels fetch they needed to, and which level of memory pays for it."""
     measured = [
         (part, c) for part in parts if (c := part.counters) and c.sector_excess and c.l1_busy is not None
@@ -59,11 +68,11 @@ def memory_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart
     return Chart("memory", caption, figure, header, rows)
 
 
-def stalls_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart | None:
+def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -> Chart | None:
     measured = [(part, c) for part in parts if (c := part.counters) and c.stalls]
     if not measured:
         return None
-    groups = [*STALL_GROUPS, "other"]
+    groups = [*(STATE_LABELS[state] for state in WarpState), "other"]
     labels = [f"{label(part.name)}, {part.variant}" for part, _ in measured]
     figure, (ax,) = style.panels(
         1,
@@ -80,6 +89,7 @@ def stalls_chart(parts: Sequence[Part], palette: Palette, caption: str) -> Chart
     rows: list[list[Cell]] = []
     for row, (part, c) in enumerate(measured):
         shares, cycles = list(c.stalls.values()), sum(c.stall_cycles.values())
+        shares.append(max(0.0, 1 - sum(shares)))
         style.stacked_bar(ax, row, shares, [f"{share:.0%}" for share in shares])
         ax.plot(-0.017, row, clip_on=False, **palette.point(part.variant))
         style.beside(ax, 1, row, f"{number(cycles)} cycles")

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.timeline import Timeline
-from gpt2_prof.analysis.words import at, counted, duration, percent
+from gpt2_prof.core.words import at, counted, duration, percent
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Palette

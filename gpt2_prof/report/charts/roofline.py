@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from gpt2_prof.analysis.profile import Part
-from gpt2_prof.analysis.results import BASELINE
-from gpt2_prof.analysis.words import bandwidth, flop_rate, pretty_shape, times
-from gpt2_prof.analysis.work import Ceilings, short_label
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import bandwidth, flop_rate, pretty_shape, times
+from gpt2_prof.core.work import Ceilings
+from gpt2_prof.ops.wording import short_label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Labeller, Palette
@@ -15,7 +16,7 @@ from gpt2_prof.report.charts.style import INK, MUTED, Labeller, Palette
 Point = tuple[float, float]  # FLOP per DRAM byte, TFLOP/s
 
 
-def _point(part: Part) -> Point | None:
+def _point(part: PartProfile) -> Point | None:
     c = part.counters
     if not (part.work and c and c.ms and c.dram_bytes):
         return None
@@ -49,7 +50,7 @@ def _draw_roofs(ax: Axes, ceilings: Ceilings, labeller: Labeller) -> list[tuple[
 
 
 def roofline_chart(
-    by_shape: Sequence[Sequence[Part]], ceilings: Ceilings | None, palette: Palette, caption: str
+    by_shape: Sequence[Sequence[PartProfile]], ceilings: Ceilings | None, palette: Palette, caption: str
 ) -> Chart | None:
     placed = [[(part, point) for part in parts if (point := _point(part))] for parts in by_shape]
     placed = [found for found in placed if found]

@@ -18,6 +18,8 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from matplotlib.transforms import Bbox
 
+from gpt2_prof.core.variant import BASELINE
+
 WIDTH = 6.6  # inches, as on the page, so that type keeps its size
 POINTS = 72
 TYPE_SIZE = 7.0
@@ -25,7 +27,7 @@ INK, MUTED, FAINT, ALERT = "#1c2430", "#56606e", "#e3e6ea", "#b2182b"
 
 # Okabe and Ito's colours, then Paul Tol's: both sets stay distinct to colour-blind readers.
 KNOWN = {
-    "baseline": "#6f7782",
+    BASELINE: "#6f7782",
     "req_0": "#0072b2",
     "req_1": "#d55e00",
     "req_2": "#009e73",

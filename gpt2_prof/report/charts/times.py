@@ -9,24 +9,27 @@ from matplotlib.ticker import PercentFormatter
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.proposals import Proposal
-from gpt2_prof.analysis.results import BASELINE, Results
-from gpt2_prof.analysis.timing import Speedup
-from gpt2_prof.analysis.words import duration, number, percent, pretty_shape, times
-from gpt2_prof.analysis.work import GROUPS, label
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.timing import Speedup
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import duration, number, percent, pretty_shape, times
+from gpt2_prof.ops import GROUPS
+from gpt2_prof.ops.wording import label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, SHADES, Palette
+from gpt2_prof.report.proposals import plan_of
 
 BEST_PEER = "PyTorch"
 ROW = 0.17  # inches
 FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "linestyle": "", "zorder": 4}
 
 
-def _speedups_at(results: Results, shape: str | None) -> dict[str, Speedup]:
+def _speedups_at(results: Results, shape: Shape | None) -> dict[str, Speedup]:
     found = {v: speedup for v in results.variants if v != BASELINE and (speedup := results.speedup(v, shape))}
-    peers = [timing for (_, where), timing in results.peers.items() if where == shape]
-    if found and peers:
-        found[BEST_PEER] = Speedup.of(results.timings[BASELINE, shape], min(peers, key=lambda peer: peer.ms))
+    if found and (peer := results.fastest_peer(shape)):
+        found[BEST_PEER] = Speedup.of(results.timings[BASELINE, shape], results.peers[peer])
     return found
 
 
@@ -70,7 +73,8 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     names = list(dict.fromkeys(before.name for change in changes for before, _ in change.pairs))
     if not names:
         return None
-    variant, labels = changes[0].after.variant, [label(name) for name in names]
+    base, variant = changes[0].before.variant, changes[0].after.variant
+    labels = [label(name) for name in names]
     figure, axes = style.panels(len(changes), ROW * 0.92 * max(3, len(names)), labels, legend_rows=1)
     style.label_rows(axes, labels)
     rows: list[list[Cell]] = []
@@ -83,7 +87,7 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
         for (old, new), text in zip(change.pairs, texts, strict=True):
             row = names.index(old.name)
             ax.plot([old.ms, new.ms], [row, row], color=palette.colours[variant], linewidth=1.6, alpha=0.35)
-            ax.plot(old.ms, row, **palette.point(BASELINE))
+            ax.plot(old.ms, row, **palette.point(base))
             ax.plot(new.ms, row, **palette.point(variant))
             if new.floor_ms:
                 ax.plot(new.floor_ms, row, **FLOOR)  # type: ignore[arg-type]
@@ -92,7 +96,7 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
         ax.set_title(pretty_shape(change.shape) if change.shape else "")
         ax.set_xlabel("GPU time per pass (ms, log scale)")
     floor = [Line2D([], [], label="floor", **FLOOR)] if any(row[-1] for row in rows) else []  # type: ignore[arg-type]
-    style.add_legend(figure, [*palette.handles([BASELINE, variant]), *floor])
+    style.add_legend(figure, [*palette.handles([base, variant]), *floor])
     return Chart(
         "change-" + re.sub(r"[^\w+.-]", "_", variant),
         caption,
@@ -134,20 +138,20 @@ def shares_chart(results: Results, caption: str) -> Chart | None:
 
 
 def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], caption: str) -> Chart | None:
-    shapes = list(dict.fromkeys(gain.shape for proposal in candidates for gain in proposal.gains))
+    shapes = list(dict.fromkeys(bound.basis.shape for proposal in candidates for bound in proposal.bounds))
     if not shapes:
         return None
-    labels = [proposal.entry.label for proposal in candidates]
+    labels = [plan_of(proposal).label for proposal in candidates]
     figure, axes = style.panels(len(shapes), ROW * len(labels), labels, legend_rows=1)
     style.label_rows(axes, labels)
-    longest = max(gain.share for proposal in candidates for gain in proposal.gains)
+    longest = max(bound.share for proposal in candidates for bound in proposal.bounds)
     rows: list[list[Cell]] = []
     for row, proposal in enumerate(candidates):
-        for gain in proposal.gains:
-            ax = axes[shapes.index(gain.shape)]
-            ax.barh(row, gain.share, 0.66, color=SHADES[0 if proposal in chosen else 2])
-            style.beside(ax, gain.share, row, f"{percent(gain.share)}, {duration(gain.ms)}")
-            rows.append([proposal.entry.key, gain.shape, gain.ms, gain.share, int(proposal in chosen)])
+        for bound in proposal.bounds:
+            ax = axes[shapes.index(bound.basis.shape)]
+            ax.barh(row, bound.share, 0.66, color=SHADES[0 if proposal in chosen else 2])
+            style.beside(ax, bound.share, row, f"{percent(bound.share)}, {duration(bound.ms)}")
+            rows.append([bound.key, bound.basis.shape, bound.ms, bound.share, int(proposal in chosen)])
     for ax, shape in zip(axes, shapes, strict=True):
         ax.set_xlim(0, longest / (1 - 68 / ax.bbox.width))
         ax.locator_params(axis="x", nbins=5)

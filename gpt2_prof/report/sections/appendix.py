@@ -1,9 +1,12 @@
 """The appendix: how the numbers were made, and how to make them again."""
 
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.timing import LEAST_DIFFERENCE
-from gpt2_prof.analysis.words import (
+from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
+from gpt2_prof.core.timing import LEAST_DIFFERENCE
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import (
     MISSING,
+    brief,
     counted,
     listed,
     number,
@@ -12,9 +15,10 @@ from gpt2_prof.analysis.words import (
     scientific,
     sentences,
 )
-from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
-from gpt2_prof.report.sections.narrator import Narrator, brief, sanitizer_notes
+from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
+from gpt2_prof.report.summary import speedup_cell
+from gpt2_prof.workloads import WORKLOADS
 
 
 def _span(values: list[int], noun: str, plural: str = "") -> str:
@@ -26,11 +30,16 @@ def _clocks(narrator: Narrator) -> str:
     results, timings = narrator.results, list(narrator.results.timings.values())
     measured = results.manifest.origin == "measured"
     profiles = results.profiles.values()
+    settings = (
+        "a 32 MiB workspace for cuBLAS"
+        if results.peers_tuned
+        else "untuned settings; tuning can make it faster"
+    )
     timer = None
     if timings:
         timer = (
             "Whole passes are timed by the wall clock, after warm-up and without a profiler: "
-            f"{_span([t.passes for t in timings], 'pass', 'passes')} in "
+            f"{_span([t.samples for t in timings], 'pass', 'passes')} in "
             f"{_span([t.rounds for t in timings], 'process', 'processes')} for each variant and shape. The "
             "spread is the farthest process's median from the overall one, or half the interquartile "
             f"range if that is more; the largest here is {percent(max(t.spread for t in timings))}. A "
@@ -41,9 +50,7 @@ def _clocks(narrator: Narrator) -> str:
         timer = narrator.missing("timing", "no difference can be judged against noise")
     return sentences(
         timer,
-        "PyTorch is timed for scale, with fused attention and untuned settings; tuning can make it faster."
-        if results.peers
-        else None,
+        f"PyTorch is timed for scale, with fused attention and {settings}." if results.peers else None,
         "Kernel times are nsys's, averaged over the traced passes and assigned to ops by NVTX ranges; within "
         "attention, products before the softmax count as QKᵀ and those after it as PV."
         if measured and any(profile.clock == "nsys" for profile in profiles)
@@ -104,18 +111,17 @@ def _setup(results: Results) -> str:
 def _accuracy(results: Results) -> Table | None:
     rows = []
     for record in results.manifest.variants:
-        checks = [row for row in results.checks if row["variant"] == record.name]
+        checks = results.checks[record.name]
         cells = []
         for logits in (False, True):
-            for measure in ("max_error", "rmse"):
-                values = [
-                    r[measure] for r in checks if (r["op"] == "forward") == logits and r[measure] is not None
-                ]
+            own = [check for check in checks if (check.op in WORKLOADS) == logits]
+            for errors in ([check.max_error for check in own], [check.rmse for check in own]):
+                values = [error for error in errors if error is not None]
                 cells.append(scientific(max(values)) if values else MISSING)
-        passed = f"{sum(row['passed'] for row in checks)} of {len(checks)}" if checks else MISSING
+        passed = f"{sum(check.passed for check in checks)} of {len(checks)}" if checks else MISSING
         source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
         rows.append([record.name, (record.precision or MISSING).upper(), passed, *cells, source])
-    if not (results.checks or any(record.source_hash for record in results.manifest.variants)):
+    if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
         return None
     caption = (
         "Worst errors against a float64 reference, by the course's measure, and each variant's sources. "
@@ -134,7 +140,7 @@ def _other_shapes(results: Results) -> Table | None:
             pretty_shape(shape),
             variant,
             number(timing.ms),
-            str(results.speedup(variant, shape) or MISSING) if variant != "baseline" else "1×",
+            speedup_cell(results.speedup(variant, shape)) if variant != BASELINE else "1×",
         ]
         for shape in shapes
         for variant in results.variants
@@ -168,8 +174,10 @@ def _unavailable(results: Results) -> str:
 
 def appendix(narrator: Narrator) -> list[Block]:
     results = narrator.results
-    warned = [row for row in results.checks if row["warning"]]
-    warnings = dict.fromkeys(f"{row['variant']}, {row['op']}: {brief(row['warning'])}." for row in warned)
+    warned = (
+        (variant, check) for variant, checks in results.checks.items() for check in checks if check.warning
+    )
+    warnings = dict.fromkeys(f"{variant}, {check.op}: {brief(check.warning)}." for variant, check in warned)
     return present(
         Heading("Appendix: method", numbered=False),
         Paragraph(_clocks(narrator), lead="Times."),

@@ -1,18 +1,11 @@
 """Section 1: the baseline's costliest kernels, and how they use memory."""
 
-from gpt2_prof.analysis.diagnosis import (
-    NEAR_FLOOR,
-    NO_LIMITER,
-    SATURATED,
-    Diagnosis,
-    diagnose,
-    diagnose_host,
-    main_fault,
-    stall_clause,
-)
-from gpt2_prof.analysis.profile import Part, Profile
-from gpt2_prof.analysis.results import BASELINE, Results
-from gpt2_prof.analysis.words import (
+from gpt2_prof.analysis.causes import NoBusyUnit, Saturated, Uncoalesced, main_fault
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose, diagnose_host
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import (
     MISSING,
     at,
     bandwidth,
@@ -28,11 +21,14 @@ from gpt2_prof.analysis.words import (
     size,
     times,
 )
-from gpt2_prof.analysis.work import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
+from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS
+from gpt2_prof.ops.wording import group_noun, label, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import memory_chart
+from gpt2_prof.report.diagnoses import NO_LIMITER, and_stall, cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.sections.failures import failure_paragraphs
-from gpt2_prof.report.sections.narrator import Narrator, kernel_of
+from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.techniques.technique import kernel_of
 
 DISCUSSED = 4  # groups of kernels
 
@@ -90,7 +86,7 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
             cells += [times(1 / own.of_floor) if own and own.of_floor else MISSING] if floors else []
         limiters = diagnose(part, results)
         rows.append(
-            [label(part.name), *cells, limiters[0].name.removeprefix("the ") if limiters else MISSING]
+            [label(part.name), *cells, cause_of(limiters[0]).removeprefix("the ") if limiters else MISSING]
         )
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
     caption = (
@@ -108,7 +104,7 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
     )
 
 
-def _pattern(part: Part) -> str | None:
+def _pattern(part: PartProfile) -> str | None:
     """What the count of sectors says about where a warp's threads point, given the op's layout."""
     c = part.counters
     per_load = c.sectors_per_request() if c else None
@@ -127,19 +123,19 @@ def _pattern(part: Part) -> str | None:
     return None
 
 
-def _where_it_queues(part: Part) -> str | None:
+def _where_it_queues(part: PartProfile) -> str | None:
     c = part.counters
     if not (c and c.l1_busy and c.dram_busy is not None and c.l1_busy > 0.7 and c.dram_busy < 0.15):
         return None
     hits = f", as {percent(c.l1_hits)} of the sectors hit in L1" if c.l1_hits and c.l1_hits > 0.5 else ""
-    stall = f", and {clause}" if (clause := stall_clause(c)) else ""
+    stall = and_stall(c.main_stall)
     return (
         f"The queue is at L1, which is {percent(c.l1_busy)} busy{stall}. DRAM is only {percent(c.dram_busy)} "
         f"busy{hits} @{{memory}}."
     )
 
 
-def _reuse(part: Part, uncoalesced: bool) -> str | None:
+def _reuse(part: PartProfile, uncoalesced: bool) -> str | None:
     c = part.counters
     if not (part.name in MATMULS and part.work and c and (loads := c.requests())):
         return None
@@ -153,7 +149,7 @@ def _reuse(part: Part, uncoalesced: bool) -> str | None:
     return f"A {loads_made}: {reused}."
 
 
-def _sibling(part: Part, profile: Profile) -> str | None:
+def _sibling(part: PartProfile, profile: Profile) -> str | None:
     other = profile.parts.get({"qk": "pv", "pv": "qk"}.get(part.name, ""))
     if not (other and other.counters and part.counters and part.ms > 1.3 * other.ms):
         return None
@@ -166,7 +162,7 @@ def _sibling(part: Part, profile: Profile) -> str | None:
     )
 
 
-def _sector_model(part: Part, sms: int | None) -> str | None:
+def _sector_model(part: PartProfile, sms: int | None) -> str | None:
     """A check on the diagnosis: does the count of sectors alone give the kernel's duration?"""
     c = part.counters
     if not (c and sms and c.ms and c.clock_hz and (sectors := c.sectors())):
@@ -180,40 +176,43 @@ def _sector_model(part: Part, sms: int | None) -> str | None:
     )
 
 
-def _uncoalesced_detail(narrator: Narrator, part: Part, diagnosis: Diagnosis) -> list[str | None]:
-    pattern = _pattern(part) if diagnosis.name.endswith("loads") else None
+def _uncoalesced_detail(narrator: Narrator, part: PartProfile, diagnosis: Uncoalesced) -> list[str | None]:
+    pattern = _pattern(part) if diagnosis.access == "load" else None
     told = [pattern if pattern and narrator.first_time(pattern) else None, narrator.mechanism(diagnosis)]
     if (queue := _where_it_queues(part)) and narrator.first_time("l1-bound"):
         told += [_sector_model(part, narrator.results.sm_count), queue]
     return told
 
 
-def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -> Paragraph | None:
+def _kernel_paragraph(narrator: Narrator, part: PartProfile, profiles: list[Profile]) -> Paragraph | None:
     results, large, c = narrator.results, profiles[-1], part.counters
     found = diagnose(part, results)
     if not found or (c is None and part.ms < 0.05 * large.ms):
         return None
     first = found[0]
-    if first.cause == "saturated":
-        limit = f"runs with {first.evidence}"
-    elif first.name == NO_LIMITER:
-        limit = f"shows no single limit: {first.evidence}"
-    elif narrator.first_time(f"baseline {first.name}"):
-        limit = f"is limited by {first.name}: {first.evidence}"
-    elif first.name == "uncoalesced loads" and c and (per_load := c.sectors_per_request()):
-        limit = f"also has {first.name}, at {number(per_load)} sectors each"
+    if isinstance(first, Saturated):
+        limit = f"runs with {evidence_of(first)}"
+    elif isinstance(first, NoBusyUnit) and not first.is_latency:
+        limit = f"shows no single limit: {evidence_of(first)}"
+    elif narrator.first_time((BASELINE, cause_of(first))):
+        limit = f"is limited by {cause_and_evidence(first)}"
+    elif isinstance(first, Uncoalesced) and first.access == "load":
+        limit = f"also has {cause_of(first)}, at {number(first.sectors)} sectors each"
     else:
-        limit = f"is also limited by {first.name}: {first.evidence}"
+        limit = f"is also limited by {cause_and_evidence(first)}"
     told: list[str | None] = [f"{kernel_of(part)} {limit}."]
     told += (
         _uncoalesced_detail(narrator, part, first)
-        if first.cause == "uncoalesced"
+        if isinstance(first, Uncoalesced)
         else [narrator.mechanism(first)]
     )
-    told += [_reuse(part, first.cause == "uncoalesced"), _sibling(part, large)]
+    told += [_reuse(part, isinstance(first, Uncoalesced)), _sibling(part, large)]
     second = main_fault(found[1:])
     if second:
-        told += [f"It also has {second.name}{at(part.shape)}: {second.evidence}.", narrator.mechanism(second)]
+        told += [
+            f"It also has {cause_of(second)}{at(part.shape)}: {evidence_of(second)}.",
+            narrator.mechanism(second),
+        ]
     elif (
         c and c.dram_bytes and part.work and part.name not in MATMULS and c.dram_bytes > 1.4 * part.work.bytes
     ):
@@ -222,16 +221,20 @@ def _kernel_paragraph(narrator: Narrator, part: Part, profiles: list[Profile]) -
         )
     small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
     worst = main_fault(diagnose(small, results)) if small else None
-    if small and worst and worst.cause != first.cause:
+    if small and worst and type(worst) is not type(first):
         problem = (
             "that becomes the main problem"
-            if second and second.cause == worst.cause
-            else f"the main problem is {worst.name}"
+            if second and type(second) is type(worst)
+            else f"the main problem is {cause_of(worst)}"
         )
-        told += [f"At {pretty_shape(small.shape)} {problem}: {worst.evidence}.", narrator.mechanism(worst)]
+        told += [
+            f"At {pretty_shape(small.shape)} {problem}: {evidence_of(worst)}.",
+            narrator.mechanism(worst),
+        ]
     name = label(part.name)
     return Paragraph(
-        sentences(*told), lead=f"The {name}." if part.name in MATMULS[:-1] else f"{capital(name)}."
+        sentences(*told),
+        lead=f"The {name}." if part.name in results.manifest.settings.model.matmuls else f"{capital(name)}.",
     )
 
 
@@ -278,7 +281,7 @@ def baseline(narrator: Narrator) -> list[Block]:
     host = next((d for profile in profiles if (d := diagnose_host(profile)) and d.fault), None)
     if host:
         blocks.append(
-            Paragraph(sentences(f"{capital(host.evidence)}.", narrator.mechanism(host)), lead="The host.")
+            Paragraph(sentences(f"{capital(evidence_of(host))}.", narrator.mechanism(host)), lead="The host.")
         )
     shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
     caption = (

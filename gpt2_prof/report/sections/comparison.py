@@ -4,11 +4,13 @@ from collections.abc import Callable
 from statistics import fmean
 
 from gpt2_prof.analysis.changes import best_combination, distinct_parts
-from gpt2_prof.analysis.counters import STALL_GROUPS
+from gpt2_prof.analysis.counters import WarpState
 from gpt2_prof.analysis.diagnosis import SATURATED
-from gpt2_prof.analysis.profile import Part
-from gpt2_prof.analysis.results import BASELINE, Results
-from gpt2_prof.analysis.words import (
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import (
     MISSING,
     at,
     duration,
@@ -22,26 +24,27 @@ from gpt2_prof.analysis.words import (
     size,
     times,
 )
-from gpt2_prof.analysis.work import MATMULS, PRODUCTS, group_noun, label, noun, short_label
-from gpt2_prof.core.model import Shape
+from gpt2_prof.ops import MATMULS, PRODUCTS
+from gpt2_prof.ops.wording import group_noun, label, noun, short_label
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.charts.times import shares_chart
+from gpt2_prof.report.proposals import combination_name
 from gpt2_prof.report.sections.narrator import Narrator
 
 STATES = {
-    "global memory": "waiting for memory",
-    "load/store queue": "queueing to issue a load",
-    "shared memory": "waiting for shared memory",
-    "barrier": "waiting at barriers",
-    "arithmetic": "waiting for the arithmetic pipes",
-    "ready to issue": "ready to issue",
+    WarpState.GLOBAL_MEMORY: "waiting for memory",
+    WarpState.QUEUE: "queueing to issue a load",
+    WarpState.SHARED_MEMORY: "waiting for shared memory",
+    WarpState.BARRIER: "waiting at barriers",
+    WarpState.ARITHMETIC: "waiting for the arithmetic pipes",
+    WarpState.READY: "ready to issue",
 }
 
 
-def _key_parts(results: Results, shape: str | None) -> list[Part]:
+def _key_parts(results: Results, shape: Shape | None) -> list[PartProfile]:
     """The costliest matmul, QK^T and softmax, in every variant that has its own."""
     first = next(iter(results.profiles_at(shape)), None)
     large = results.profiles_at(results.shapes[-1])
@@ -76,7 +79,7 @@ def _moving_bottleneck(results: Results) -> str | None:
 def _shape_sensitivity(results: Results) -> str | None:
     """How much of its rate each variant's matmuls keep when the rows are few."""
 
-    def rate(variant: str, shape: str | None) -> float:
+    def rate(variant: str, shape: Shape | None) -> float:
         profile = results.profiles.get((variant, shape))
         parts = [part for part in profile.among(MATMULS) if part.flops_per_s] if profile else []
         return fmean([p.flops_per_s or 0 for p in parts], [p.ms for p in parts]) if parts else 0
@@ -91,9 +94,7 @@ def _shape_sensitivity(results: Results) -> str | None:
     figures = listed(f"{share} in {named(variant)}" for variant, share in zip(variants, shares, strict=True))
     lesson = None
     if kept[0] > 1.3 * kept[-1]:
-        lesson = (
-            f"A fast kernel needs much work in flight, and {Shape.parse(small).tokens:,} rows make few tiles."
-        )
+        lesson = f"A fast kernel needs much work in flight, and {small.tokens:,} rows make few tiles."
     return sentences(
         f"Going from {pretty_shape(large)} to {pretty_shape(small)}, the matmuls keep {figures} @{{rates}}.",
         lesson,
@@ -132,10 +133,10 @@ def _rates_table(results: Results) -> Table | None:
     )
 
 
-def _roofline_text(results: Results, parts: list[Part]) -> str | None:
+def _roofline_text(results: Results, parts: list[PartProfile]) -> str | None:
     """Whether less DRAM traffic is what made the costliest matmul fast."""
 
-    def intensity(part: Part) -> float:
+    def intensity(part: PartProfile) -> float:
         return (
             part.work.flops / part.counters.dram_bytes
             if part.work and part.counters and part.counters.dram_bytes
@@ -172,7 +173,7 @@ def _roofline_text(results: Results, parts: list[Part]) -> str | None:
     return text
 
 
-def _traffic_text(parts: list[Part]) -> str | None:
+def _traffic_text(parts: list[PartProfile]) -> str | None:
     """Reuse, as L2 sees it; and conflicts that remain without being the limit."""
     matmuls = [(part, part.counters) for part in parts if part.name in MATMULS and part.counters]
     told = []
@@ -192,7 +193,7 @@ def _traffic_text(parts: list[Part]) -> str | None:
     return sentences(*told)
 
 
-def _stalls_text(parts: list[Part]) -> str | None:
+def _stalls_text(parts: list[PartProfile]) -> str | None:
     """How the baseline's matmul waits, and the fastest one of each kind of arithmetic."""
     matmuls = [part for part in parts if part.name in MATMULS]
     kinds = ([p for p in matmuls[1:] if p.tensor == tensor] for tensor in (False, True))
@@ -201,7 +202,7 @@ def _stalls_text(parts: list[Part]) -> str | None:
     for part in matmuls[:1] + [min(kind, key=lambda part: part.ms) for kind in kinds if kind]:
         if not ((c := part.counters) and c.stalls):
             continue
-        waiting = 1 - c.stalls["ready to issue"]
+        waiting = 1 - c.stalls[WarpState.READY]
         if (c.tensor_busy or 0) > SATURATED and waiting > 0.5:
             harmless = (
                 f"Warps of {named(part.variant)} wait for {percent(waiting)} of their time, and that is no "
@@ -209,14 +210,14 @@ def _stalls_text(parts: list[Part]) -> str | None:
                 "they have handed it. A stall matters only when it leaves a pipe idle."
             )
         else:
-            group = max(STALL_GROUPS, key=c.stalls.__getitem__)
+            group = max(WarpState, key=c.stalls.__getitem__)
             share = percent(c.stalls[group]) + ("" if told else " of its time")
             told.append(f"{share} {STATES[group]} in {named(part.variant)}")
     first = f"A warp of {noun(matmuls[0].name)} spends {listed(told)} @{{stalls}}." if told else None
     return sentences(first, harmless)
 
 
-def _counters_table(parts: list[Part]) -> Table | None:
+def _counters_table(parts: list[PartProfile]) -> Table | None:
     def cell(value: float | None, write: Callable[[float], str]) -> str:
         return MISSING if value is None else write(value)
 
@@ -289,7 +290,7 @@ def _layer(narrator: Narrator) -> list[Block]:
         best = best_combination(results, profile.shape)
         if best and best.borrowed and best.host is profile:
             share = timeline.idle_ms / best.profile.pass_ms
-            text += f" In {best} the same gaps would be {percent(share)} of the pass."
+            text += f" In {combination_name(best)} the same gaps would be {percent(share)} of the pass."
     return present(
         Paragraph(text or "", lead="Between the kernels."), layer_chart(profiles, narrator.palette, caption)
     )

@@ -2,30 +2,41 @@
 
 import math
 
+from gpt2_prof.analysis.causes import main_fault
 from gpt2_prof.analysis.changes import best_combination, changes_of
-from gpt2_prof.analysis.diagnosis import diagnose, main_fault
+from gpt2_prof.analysis.diagnosis import diagnose
 from gpt2_prof.analysis.findings import top_findings
 from gpt2_prof.analysis.flaws import main_flaw
-from gpt2_prof.analysis.results import BASELINE, Results
-from gpt2_prof.analysis.summary import summary_rows
-from gpt2_prof.analysis.timing import LEAST_DIFFERENCE_ONE_ROUND, Speedup
-from gpt2_prof.analysis.words import (
+from gpt2_prof.analysis.results import PeerKey, Results
+from gpt2_prof.core.caveats import Topic
+from gpt2_prof.core.peers import PEER_MODES, Peer, PeerMode
+from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND, Speedup
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import (
     MISSING,
     at,
+    brief,
     duration,
+    faster_or_slower,
     listed,
     named,
     number,
+    opening,
     percent,
     pretty_shape,
     sentences,
     times,
 )
-from gpt2_prof.analysis.work import GROUPS, group_noun
+from gpt2_prof.ops import GROUPS
+from gpt2_prof.ops.wording import group_noun
 from gpt2_prof.report.blocks import Block, Bullets, Notice, Paragraph, Table, present
 from gpt2_prof.report.charts.times import speedup_chart
+from gpt2_prof.report.diagnoses import cause_of
+from gpt2_prof.report.findings import word_finding
+from gpt2_prof.report.proposals import combination_name
 from gpt2_prof.report.sections.failures import rules_paragraph
-from gpt2_prof.report.sections.narrator import Narrator, brief, opening, sanitizer_notes
+from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
+from gpt2_prof.report.summary import summary_rows
 
 
 def _provenance(narrator: Narrator) -> Notice | None:
@@ -44,8 +55,12 @@ def _provenance(narrator: Narrator) -> Notice | None:
             "The run is unfinished. Its remaining steps are missing here; resume it and write the report "
             "again."
         )
-    lines += [brief(note, 600) + "." for note in manifest.notes if note not in sanitizer_notes(results)]
+    lines += [f"{brief(one.text, 600)}." for one in manifest.caveats if one.topic is not Topic.SANITIZER]
     return Notice(lines) if lines else None
+
+
+def _settings_of(peer: Peer, mode: PeerMode) -> str:
+    return f"{peer.precision.upper()}, {PEER_MODES[mode]}"
 
 
 def _winner(narrator: Narrator) -> str:
@@ -66,10 +81,9 @@ def _winner(narrator: Narrator) -> str:
         )
         verb = "needs the least GPU time," if len(ranking) > 1 else "keeps the GPU busy for"
         return opening(f"{titled} {verb} {duration(ms[best])}{at(shape)}{against}.")
-    peers = {name: peer.ms for (name, where), peer in results.peers.items() if where == shape}
     torch = ""
-    if peer := min(peers, key=peers.__getitem__, default=None):
-        torch = f"; PyTorch takes {duration(peers[peer])} ({peer.removeprefix('PyTorch ')})"
+    if peer := results.fastest_peer(shape):
+        torch = f"; PyTorch takes {duration(results.peers[peer].ms)} ({_settings_of(peer.peer, peer.mode)})"
     speedup = results.speedup(best, shape)
     if len(ranking) == 1:
         return opening(f"{titled} takes {duration(timing.ms)} for a forward pass{at(shape)}{torch}.")
@@ -80,7 +94,7 @@ def _winner(narrator: Narrator) -> str:
         )
     ties = [v for v in ranking[1:] if (s := results.speedup(best, shape, over=v)) and s.verdict != "faster"]
     tied = f", too close to call against {listed(ties)}" if ties else ""
-    gain = f", {speedup.phrase} than the baseline" if speedup else ""
+    gain = f", {faster_or_slower(speedup)} than the baseline" if speedup else ""
     return f"The fastest variant{at(shape)} is {titled}: {duration(timing.ms)} a pass{gain}{tied}{torch}."
 
 
@@ -91,7 +105,7 @@ def _baseline_cause(results: Results) -> str | None:
     group = base.largest_group
     part = base.costliest(GROUPS[group])
     fault = main_fault(diagnose(part, results)) if part else None
-    cause = f", held back by {fault.name}" if fault else ""
+    cause = f", held back by {cause_of(fault)}" if fault else ""
     return (
         f"The baseline spends {percent(base.groups[group] / base.ms)} of its GPU time in "
         f"{group_noun(group)}{cause}."
@@ -110,7 +124,7 @@ def _what_remains(results: Results) -> str | None:
     )
     if best.borrowed:
         return (
-            f"{text}; by arithmetic on the profiles, {best} could be another "
+            f"{text}; by arithmetic on the profiles, {combination_name(best)} could be another "
             f"{times(host.pass_ms / best.profile.pass_ms)} faster."
         )
     return f"{text}."
@@ -128,14 +142,14 @@ def _warnings(results: Results) -> str:
         if failed
         else []
     )
-    if barred := [v for v in results.sound if results.manifest.variant(v).state("rules") == "failed"]:
+    if barred := [v for v in results.sound if results.manifest.record(v).state("rules") == "failed"]:
         told.append(f"The assignment's rules are broken by {listed(map(named, barred))}.")
     slower = []
     for variant in results.sound:
         speedups = {shape: results.speedup(variant, shape) for shape in results.shapes}
         if where := [pretty_shape(shape) for shape, s in speedups.items() if s and s.verdict == "slower"]:
             flaw = main_flaw(results, changes_of(results, variant))
-            cause = f" ({flaw.diagnosis.name})" if flaw and flaw.diagnosis and flaw.added_ms else ""
+            cause = f" ({cause_of(flaw.diagnosis)})" if flaw and flaw.diagnosis and flaw.added_ms else ""
             slower.append(variant + (f" at {listed(where)}" if len(where) < len(speedups) else "") + cause)
     if slower:
         told.append(f"Slower than the baseline: {listed(slower)}.")
@@ -145,15 +159,18 @@ def _warnings(results: Results) -> str:
 def _table(results: Results) -> Table:
     shapes = results.main_shapes
     rows = summary_rows(results, shapes)
-    for peer in dict.fromkeys(name for name, shape in results.peers if shape in shapes):
+    for peer, mode in dict.fromkeys((key.peer, key.mode) for key in results.peers if key.shape in shapes):
         cells = []
         for shape in shapes:
-            timing, base = results.peers.get((peer, shape)), results.timings.get((BASELINE, shape))
+            timing, base = (
+                results.peers.get(PeerKey(peer, mode, shape)),
+                results.timings.get((BASELINE, shape)),
+            )
             cells += [
                 number(timing.ms) if timing else MISSING,
                 times(Speedup.of(base, timing).ratio) if timing and base else MISSING,
             ]
-        rows.append([peer, *cells, "", ""])
+        rows.append([f"PyTorch {_settings_of(peer, mode)}", *cells, "", ""])
     rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
     if not shapes:
         caption = "Each variant's verdicts."
@@ -174,7 +191,9 @@ def _table(results: Results) -> Table:
 
 
 def _key(narrator: Narrator) -> Paragraph:
-    single = (variant for variant in narrator.results.variants if "+" not in variant)
+    single = (
+        record.name for record in narrator.results.manifest.variants if len(record.variant.overlays) == 1
+    )
     titles = [f"{variant} adds {title}" for variant in single if (title := narrator.title(variant))]
     return Paragraph(f"To the baseline, {listed(titles)}." if titles else "", lead="Variants.")
 
@@ -182,7 +201,9 @@ def _key(narrator: Narrator) -> Paragraph:
 def _highlights(narrator: Narrator) -> Bullets | None:
     findings = top_findings(narrator.results, narrator.assignment)
     return (
-        Bullets("Findings, explained in section 4", [f"{f.title}." for f in findings]) if findings else None
+        Bullets("Findings, explained in section 4", [f"{word_finding(f).title}." for f in findings])
+        if findings
+        else None
     )
 
 

@@ -1,9 +1,8 @@
 """What is said of a variant that failed, or that breaks a rule of the assignment."""
 
-from gpt2_prof.analysis.words import counted, sentences
+from gpt2_prof.core.words import brief, counted, sentences
 from gpt2_prof.report.blocks import Paragraph
-from gpt2_prof.report.sections.narrator import Narrator, brief
-from gpt2_prof.runs.records import Check
+from gpt2_prof.report.sections.narrator import Narrator
 
 STEP_NAMES = {"build": "The build", "verify": "Verification", "timing": "The timed run"}
 QUOTED = 2
@@ -11,16 +10,13 @@ QUOTED = 2
 
 def failure_paragraphs(narrator: Narrator, variant: str) -> list[Paragraph]:
     results, told = narrator.results, []
-    record = results.manifest.variant(variant)
-    wrong = [row for row in results.checks if row["variant"] == variant and not row["passed"]]
+    record = results.manifest.record(variant)
+    wrong = [check for check in results.checks[variant] if not check.passed]
     for step in (step for step in record.failed_steps if step != "rules"):
         if step == "verify" and wrong:
-            checks = [
-                Check(**{key: value for key, value in row.items() if value is not None}) for row in wrong
-            ]
-            total = sum(row["variant"] == variant for row in results.checks)
+            total = len(results.checks[variant])
             told.append(f"It fails {len(wrong)} of {counted(total, 'comparison')} with the reference.")
-            told += [f"In {brief(check.describe(), 500)}." for check in checks[:QUOTED]]
+            told += [f"In {brief(check.describe(), 500)}." for check in wrong[:QUOTED]]
         else:
             detail = brief(record.steps[step].detail)
             told.append(
@@ -31,13 +27,13 @@ def failure_paragraphs(narrator: Narrator, variant: str) -> list[Paragraph]:
 
 
 def rules_paragraph(narrator: Narrator, variant: str) -> Paragraph | None:
-    rows = [row for row in narrator.results.rules if row["variant"] == variant and row["level"] != "pass"]
     # That the checker has no rule for a technique says nothing about the kernels.
-    rows = [row for row in rows if row["rule"] != "technique"]
+    verdicts = narrator.results.rules.get(variant, ())
+    rows = [row for row in verdicts if row.level != "pass" and row.rule != "technique"]
     if not rows:
         return None
-    broken = any(row["level"] == "failure" for row in rows)
-    text = "; ".join(brief(row["message"]) for row in rows)
+    broken = any(row.level == "failure" for row in rows)
+    text = "; ".join(brief(row.message) for row in rows)
     return Paragraph(
         f"`gpt2prof check` reports: {text}.", lead="Breaks the assignment's rules." if broken else "Caution."
     )

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from gpt2_prof.analysis.diagnosis import Diagnosis
-from gpt2_prof.analysis.profile import Part
+from gpt2_prof.analysis.causes import Diagnosis
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.words import capital, listed, named
+from gpt2_prof.core.caveats import Topic
+from gpt2_prof.core.words import brief, listed, named
 from gpt2_prof.report.charts.style import Palette
+from gpt2_prof.report.diagnoses import mechanism_of
 from gpt2_prof.report.notes import Notes
-from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.workspace.assignment import Assignment
 
 REMEDIES = {
@@ -30,27 +30,24 @@ class Narrator:
     notes: Notes
     palette: Palette
     recorded: bool  # the run that ships with the tool
-    told: set[str] = field(default_factory=set)
+    told: set[object] = field(default_factory=set)
 
-    def first_time(self, topic: str) -> bool:
+    def first_time(self, topic: object) -> bool:
         fresh = topic not in self.told
         self.told.add(topic)
         return fresh
 
     def mechanism(self, diagnosis: Diagnosis) -> str | None:
         """Each cause is explained once."""
-        return diagnosis.mechanism if self.first_time(diagnosis.cause) else None
+        return mechanism_of(diagnosis) if self.first_time(type(diagnosis)) else None
 
     def title(self, variant: str) -> str:
-        overlays = self.assignment.overlays_of(variant)
+        overlays = self.assignment.overlays_of(self.results.variant(variant))
         return (
             " + ".join(overlay.title for overlay in overlays)
-            if len(overlays) == len(variant.split("+"))
+            if len(overlays) == len(self.results.variant(variant).overlays)
             else ""
         )
-
-    def techniques(self, variant: str) -> list[str]:
-        return self.assignment.techniques_of(variant)
 
     def lacking(self, step: str) -> list[str]:
         """The sound variants without any data from `timing`, `nsys` or `ncu`."""
@@ -67,7 +64,7 @@ class Narrator:
         manifest, variants = self.results.manifest, self.lacking(step)
         if not variants:
             return ""
-        steps = (manifest.variant(variant).steps.get(step) for variant in variants)
+        steps = (manifest.record(variant).steps.get(step) for variant in variants)
         reason = next(
             (brief(found.detail) for found in steps if found and found.detail and found.state != "passed"), ""
         )
@@ -80,21 +77,6 @@ class Narrator:
         )
 
 
-def brief(detail: str, limit: int = 300) -> str:
-    """A tool's message, on one line and short enough for a sentence."""
-    line = " ".join(detail.split()).rstrip(".")
-    return line if len(line) <= limit else f"{line[:limit]}…"
-
-
 def sanitizer_notes(results: Results) -> list[str]:
-    """The run's caveats that concern a sanitizer alone. All others belong on page 1."""
-    return [note for note in results.manifest.notes if note.startswith(SANITIZERS)]
-
-
-def opening(text: str) -> str:
-    """Capitalised, unless it begins with a variant's name."""
-    return capital(text) if text.startswith("the ") else text
-
-
-def kernel_of(part: Part) -> str:
-    return f"`{brief(part.kernel, 70)}`"
+    """The caveats that go into the appendix. All others belong on page 1."""
+    return [caveat.text for caveat in results.manifest.caveats if caveat.topic is Topic.SANITIZER]

@@ -2,30 +2,47 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.changes import Change, changes_of, groups_named
-from gpt2_prof.analysis.diagnosis import MAIN, NEAR_FLOOR, diagnose, diagnose_host
+from gpt2_prof.analysis.causes import MAIN, AtFloor, NoBusyUnit, Saturated
+from gpt2_prof.analysis.changes import Change, changes_of
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, diagnose, diagnose_host
 from gpt2_prof.analysis.flaws import main_flaw
-from gpt2_prof.analysis.profile import Part
-from gpt2_prof.analysis.results import BASELINE, Results
-from gpt2_prof.analysis.words import at, capital, duration, listed, percent, pretty_shape, sentences, times
-from gpt2_prof.analysis.work import GROUPS, group_noun, group_of, noun
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import (
+    at,
+    capital,
+    duration,
+    faster_or_slower,
+    listed,
+    named,
+    percent,
+    pretty_shape,
+    sentences,
+    times,
+)
+from gpt2_prof.ops import GROUPS, group_of
+from gpt2_prof.ops.wording import group_noun, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
+from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.sections.failures import failure_paragraphs, rules_paragraph
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.techniques import proof
+from gpt2_prof.techniques import TECHNIQUES
+from gpt2_prof.techniques.any_change import by_counters
+from gpt2_prof.techniques.technique import Evidence
 
 
 def _verdict(results: Results, variant: str, changes: Sequence[Change]) -> str:
-    speedups = {
-        shape: speedup for shape in results.main_shapes if (speedup := results.speedup(variant, shape))
-    }
+    against = results.variant(variant).against
+    whose = "" if against == BASELINE else f", against {against}"
+    speedups = {shape: s for shape in results.main_shapes if (s := results.speedup(variant, shape, against))}
     if speedups:
-        return capital(listed(f"{speedup.phrase}{at(shape)}" for shape, speedup in speedups.items())) + "."
+        return f"{capital(listed(faster_or_slower(s) + at(shape) for shape, s in speedups.items()))}{whose}."
     if changes:
         ratios = (f"{duration(c.after.ms)} against {duration(c.before.ms)}{at(c.shape)}" for c in changes)
-        return f"GPU time is {listed(ratios)}."
-    return "Not compared with the baseline."
+        return f"GPU time is {listed(ratios)}{whose}."
+    return f"Not compared with {named(against)}."
 
 
 def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | None:
@@ -33,12 +50,10 @@ def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | 
     if flaw is None:
         return None
     diagnosis, part = flaw.diagnosis, flaw.part
-    narrator.told.add(
-        f"{variant} {part.name if part else 'host'} {diagnosis.cause if diagnosis else ''} {flaw.shape}"
-    )
+    narrator.told.add((variant, part and part.name, type(diagnosis), flaw.shape))
     if part and flaw.was:
         cause = (
-            f"The cause is {diagnosis.name}: {diagnosis.evidence}."
+            f"The cause is {cause_and_evidence(diagnosis)}."
             if diagnosis
             else "The data at hand shows no fault that explains it."
         )
@@ -48,15 +63,25 @@ def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | 
         )
     elif diagnosis:
         where = f"in {noun(part.name)}{at(flaw.shape)}" if part else at(flaw.shape).strip() or "in the trace"
-        text = f"Its main flaw is {diagnosis.name}: {where}, {diagnosis.evidence}."
+        text = f"Its main flaw is {cause_of(diagnosis)}: {where}, {evidence_of(diagnosis)}."
     else:
         return None
     return sentences(text, narrator.mechanism(diagnosis) if diagnosis else None)
 
 
+def _proof(narrator: Narrator, variant: str, changes: Sequence[Change], explained: bool) -> str | None:
+    """`explained` means that the reader has just been given the counter that matters most."""
+    results, assignment = narrator.results, narrator.assignment
+    own_kernels = narrator.recorded or results.manifest.bundled_kernels
+    evidence = Evidence(results, assignment, changes, own_kernels, narrator.first_time)
+    keys = assignment.techniques_of(results.variant(variant))
+    technique = TECHNIQUES.get(keys[0]) if keys and len(results.variant(variant).overlays) == 1 else None
+    return (technique and technique.paragraph(evidence)) or (None if explained else by_counters(evidence))
+
+
 def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     """Why the whole pass gains less than the kernels that changed. The argument is made in full only once."""
-    change, small = changes[-1], changes[0]
+    change, small, base = changes[-1], changes[0], named(changes[0].before.variant)
     local, whole = change.local_speedup, change.before.ms / change.after.ms
     if not (local and change.untouched and local > 1.1 and local > 1.1 * whole):
         return None
@@ -67,11 +92,11 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         saved = "nearly all of that" if nearly_all else listed(map(percent, lost))
         return (
             f"These kernels get {times(local)} faster{at(change.shape)}, but by Amdahl's law GPU time "
-            f"can't shrink by more than their share of the baseline, {shares}. It shrinks by {saved}."
+            f"can't shrink by more than their share of {base}, {shares}. It shrinks by {saved}."
         )
     rest = sum(part.ms for part in change.untouched)
     top, share = change.untouched[0], percent(rest / change.after.ms)
-    if not narrator.first_time(f"left alone: {change.groups}"):
+    if not narrator.first_time(("left alone", *change.groups)):
         return (
             f"{capital(noun(top.name))} and the other unchanged kernels take {share} of the GPU time"
             f"{at(change.shape)}, so {times(local)} in the changed ones becomes {times(whole)} for "
@@ -79,7 +104,7 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         )
     text = (
         f"This is Amdahl's law: the changed kernels gain {times(local)}{at(change.shape)}, but the "
-        f"{duration(rest)} left alone, {percent(1 - change.share)} of the baseline, are {share} of the new "
+        f"{duration(rest)} left alone, {percent(1 - change.share)} of {base}, are {share} of the new "
         f"GPU time, with {duration(top.ms)} in {noun(top.name)}."
     )
     if small is not change and small.untouched and (lead := small.untouched[0]).ms > 0.3 * small.after.ms:
@@ -92,27 +117,27 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     return text
 
 
-def _limit(narrator: Narrator, part: Part) -> str | None:
+def _limit(narrator: Narrator, part: PartProfile) -> str | None:
     found = diagnose(part, narrator.results)
-    if not found or not narrator.first_time(f"{part.variant} {part.name} {found[0].cause} {part.shape}"):
+    if not found or not narrator.first_time((part.variant, part.name, type(found[0]), part.shape)):
         return None
     first, subject = found[0], f"{capital(noun(part.name))}{at(part.shape)}"
-    if first.cause == "floor":
-        also = "" if narrator.first_time(f"{part.variant} bound by {first.name}") else "also "
-        return f"{subject} is {also}bound by {first.name}: {first.evidence}."
+    if isinstance(first, AtFloor):
+        also = "" if narrator.first_time((part.variant, cause_of(first))) else "also "
+        return f"{subject} is {also}bound by {cause_and_evidence(first)}."
     reach = (
         f"reaches {percent(part.of_floor)} of its floor's speed"
         if part.of_floor
         else f"takes {duration(part.ms)}"
     )
-    if first.cause == "latency":
-        return f"{subject} {reach}; {first.evidence}."
-    if first.cause == "saturated":
-        return f"{subject} {reach}, with {first.evidence}."
+    if isinstance(first, NoBusyUnit):
+        return f"{subject} {reach}; {evidence_of(first)}."
+    if isinstance(first, Saturated):
+        return f"{subject} {reach}, with {evidence_of(first)}."
     if first.weight < MAIN:
-        return f"{subject} {reach}, in part because {first.evidence}."
+        return f"{subject} {reach}, in part because {evidence_of(first)}."
     return sentences(
-        f"{subject} {reach}, held back by {first.name}: {first.evidence}.", narrator.mechanism(first)
+        f"{subject} {reach}, held back by {cause_and_evidence(first)}.", narrator.mechanism(first)
     )
 
 
@@ -130,16 +155,16 @@ def _limits(narrator: Narrator, changes: Sequence[Change]) -> str:
 
 
 def _stack(results: Results, variant: str) -> str | None:
-    layers = [layer for layer in variant.split("+") if layer in results.sound]
+    overlays = results.variant(variant).overlays
     told = []
     for shape in results.main_shapes:
-        best = next((v for v in results.ranking(shape) if v in layers), None)
+        best = next((v for v in results.ranking(shape) if v in overlays), None)
         if best and (speedup := results.speedup(variant, shape, over=best)):
             told.append(
-                f"{speedup.phrase} {'against' if speedup.verdict == 'too close to call' else 'than'} "
-                f"{best} alone{at(shape)}"
+                f"{faster_or_slower(speedup)} "
+                f"{'against' if speedup.verdict == 'too close to call' else 'than'} {best} alone{at(shape)}"
             )
-    return f"The stack is {listed(told)}." if told and "+" in variant else None
+    return f"The stack is {listed(told)}." if told and len(overlays) > 1 else None
 
 
 def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
@@ -176,7 +201,7 @@ def _on_its_own(narrator: Narrator, variant: str) -> str:
         f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
         f"{percent(large.groups[group] / large.ms)} is in {group_noun(group)}.",
         _limit(narrator, part) if part else None,
-        f"{capital(host.evidence)}." if host and host.fault else None,
+        f"{capital(evidence_of(host))}." if host and host.fault else None,
     )
 
 
@@ -192,9 +217,10 @@ def _variant(narrator: Narrator, variant: str) -> list[Block]:
         return [*blocks, Paragraph(_on_its_own(narrator, variant), lead=verdict), *closing]
     flaw = _flaw(narrator, variant, changes)
     if not any(change.touched for change in changes):
-        same = "Its kernels have the baseline's launch configurations, and none differs clearly in time."
+        base = named(changes[0].before.variant)
+        same = f"Its kernels have {base}'s launch configurations, and none differs clearly in time."
         return [*blocks, Paragraph(sentences(flaw, same), lead=verdict), *closing]
-    if (stack := _stack(results, variant)) and all(layer in results.sound for layer in variant.split("+")):
+    if (stack := _stack(results, variant)) and set(results.variant(variant).overlays) <= set(results.sound):
         large = changes[-1].after
         shares = sorted(large.groups.items(), key=lambda item: -item[1])[:3]
         now = listed(f"{percent(ms / large.ms)} in {group_noun(group)}" for group, ms in shares)
@@ -202,9 +228,9 @@ def _variant(narrator: Narrator, variant: str) -> list[Block]:
         return [*blocks, Paragraph(text, lead=verdict), *closing]
 
     touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
-    evidence = proof(narrator, variant, changes, explained=bool(flaw))
+    evidence = _proof(narrator, variant, changes, explained=bool(flaw))
     if not (evidence or flaw):
-        evidence = f"It changes {groups_named(touched)}."
+        evidence = f"It changes {listed(map(group_noun, touched))}."
     limits = _limits(narrator, changes)
     return blocks + present(
         Paragraph(sentences(flaw, stack, evidence), lead=verdict),
@@ -218,7 +244,7 @@ def _variant(narrator: Narrator, variant: str) -> list[Block]:
 def optimizations(narrator: Narrator) -> list[Block]:
     results = narrator.results
     variants = [variant for variant in results.variants if variant != BASELINE]
-    covered = {layer for variant in variants for layer in variant.split("+")}
+    covered = {overlay for variant in variants for overlay in results.variant(variant).overlays}
     absent = [
         name
         for name, overlay in narrator.assignment.overlays.items()

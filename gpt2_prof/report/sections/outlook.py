@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from gpt2_prof.analysis.findings import FEWEST, top_findings
 from gpt2_prof.analysis.proposals import CATALOGUE, WORTHWHILE, Basis, Proposal, bases_of, candidates, choose
 from gpt2_prof.analysis.prototypes import Prototypes
-from gpt2_prof.analysis.words import at, duration, listed, named, percent, sentences, times
 from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.words import at, duration, listed, named, percent, sentences, times
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.charts.times import proposals_chart
+from gpt2_prof.report.findings import word_finding
+from gpt2_prof.report.proposals import argue, combination_name, plan_of, prototype_accuracy, prototype_speed
 from gpt2_prof.report.sections.narrator import Narrator
 
 
@@ -18,9 +20,10 @@ def findings(narrator: Narrator) -> list[Block]:
     if len(found) > 1:
         blocks.append(Paragraph("In order of the time at stake, as a share of the pass in which each shows."))
     for finding in found:
-        whose = f"{named(finding.stake_of.variant)}'s pass"
+        title, text = word_finding(finding)
+        whose = f"{named(finding.profile.variant)}'s pass"
         stake = f"At stake: {duration(finding.stake_ms)}, {percent(finding.share)} of {whose}."
-        blocks += [Heading(finding.title, 2), Paragraph(sentences(finding.text, stake))]
+        blocks += [Heading(title, 2), Paragraph(sentences(text, stake))]
     if len(found) < FEWEST:
         text = (
             f"The data supports {'no further' if found else 'no'} finding. Most come from contrasts, which "
@@ -31,13 +34,15 @@ def findings(narrator: Narrator) -> list[Block]:
 
 
 def _basis(bases: Sequence[Basis]) -> str:
-    descriptions = {str(basis.best) for basis in bases}
+    descriptions = {combination_name(basis.best) for basis in bases}
     if len(descriptions) == 1:
-        passes = f"those of {bases[0].best}, which make a pass of " + listed(
+        passes = f"those of {combination_name(bases[0].best)}, which make a pass of " + listed(
             f"{duration(b.ms)}{at(b.shape)}" for b in bases
         )
     else:
-        passes = "those of " + ", and of ".join(f"{b.best}{at(b.shape)} ({duration(b.ms)})" for b in bases)
+        passes = "those of " + ", and of ".join(
+            f"{combination_name(b.best)}{at(b.shape)} ({duration(b.ms)})" for b in bases
+        )
 
     return sentences(
         f"Each bound is arithmetic on the {bases[0].best.host.clock} times of this run's best kernels "
@@ -46,17 +51,17 @@ def _basis(bases: Sequence[Basis]) -> str:
 
 
 def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
-    entry, case = proposal.entry, proposal.best.case
-    gains = sorted(proposal.gains, key=lambda gain: -gain.share)
-    saved = listed(f"{duration(g.ms)}{at(g.shape)} ({times(1 / (1 - g.share))})" for g in gains)
+    plan, bound, argument = plan_of(proposal), proposal.best, argue(proposal.best)
+    gains = sorted(proposal.bounds, key=lambda gain: -gain.share)
+    saved = listed(f"{duration(g.ms)}{at(g.basis.shape)} ({times(1 / (1 - g.share))})" for g in gains)
     gain = f"The pass would shorten by up to {saved}."
     return [
-        Heading(entry.title, 2),
-        Paragraph(case.evidence, lead="Why."),
-        Paragraph(entry.plan, lead="How."),
-        Paragraph(sentences(case.bound, gain, prototypes.quote(entry.prototype)), lead="Gain."),
+        Heading(plan.title, 2),
+        Paragraph(argument.why, lead="Why."),
+        Paragraph(plan.how, lead="How."),
+        Paragraph(sentences(argument.bound, gain, prototype_speed(bound, prototypes)), lead="Gain."),
         Paragraph(
-            sentences(entry.risk, case.risk, prototypes.cost(entry.prototype), entry.check),
+            sentences(plan.risk, argument.risk, prototype_accuracy(bound, prototypes), plan.check),
             lead="Risk and check.",
         ),
     ]
@@ -67,22 +72,22 @@ def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Blo
     paragraphs = [
         Paragraph(
             sentences(
-                f"The bound is {percent(proposal.best.share)} of the pass{at(proposal.best.shape)}.",
+                f"The bound is {percent(proposal.best.share)} of the pass{at(proposal.best.basis.shape)}.",
                 quote,
-                proposal.entry.risk,
-                prototypes.cost(proposal.entry.prototype),
+                plan_of(proposal).risk,
+                prototype_accuracy(proposal.best, prototypes),
             ),
-            lead=f"{proposal.entry.title}.",
+            lead=f"{plan_of(proposal).title}.",
         )
         for proposal in others
-        if proposal.best.share >= WORTHWHILE and (quote := prototypes.quote(proposal.entry.prototype))
+        if proposal.best.share >= WORTHWHILE and (quote := prototype_speed(proposal.best, prototypes))
     ]
     return [Heading("Measured, but not proposed", 2, numbered=False), *paragraphs] if paragraphs else []
 
 
 def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     rules, own = narrator.assignment.proposals, narrator.notes.proposals
-    keys, replaced = [entry.key for entry in CATALOGUE], [p.replaces for p in own if p.replaces]
+    keys, replaced = [kind.key for kind in CATALOGUE], [p.replaces for p in own if p.replaces]
     if unknown := [key for key in replaced if key not in keys]:
         raise InputError(
             f"the notes replace {unknown[0]!r}, which is no proposal; choose from {', '.join(keys)}"
@@ -101,7 +106,7 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     chosen = choose(ranked, rules.fewest - len(own), rules.most - len(own))
     blocks = present(Heading("Proposed optimizations"))
     if chosen:
-        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.entry.last_resort]
+        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.best.last_resort]
         caption = (
             "The bound on each candidate. One that changes the model ranks last, and the next milestone's "
             "own list is left out."

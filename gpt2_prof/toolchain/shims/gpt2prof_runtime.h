@@ -44,11 +44,11 @@ extern "C" void gpt2prof_trace(int mode) {
 }
 
 // initcheck does not see TMA stores, and would report every later read of what they wrote.
-static bool gpt2prof_prefilling = false;
-extern "C" void gpt2prof_prefill_products() { gpt2prof_prefilling = true; }
+static bool gpt2prof_clearing = false;
+extern "C" void gpt2prof_clear_outputs() { gpt2prof_clearing = true; }
 
-inline void gpt2prof_prefill(float* buffer, size_t rows, size_t columns) {
-    if (gpt2prof_prefilling && buffer) cudaMemset(buffer, 0, rows * columns * sizeof(float));
+inline void gpt2prof_clear(float* buffer, size_t floats) {
+    if (gpt2prof_clearing && buffer) cudaMemset(buffer, 0, floats * sizeof(float));
 }
 
 // An NVTX range that lasts as long as the object.
@@ -56,9 +56,9 @@ class Gpt2profRange {
   public:
     explicit Gpt2profRange(const char* op) { open(op); }
 
-    Gpt2profRange(long m, long n, long k) {
+    Gpt2profRange(const char* op, long m, long n, long k) {
         char name[80] = "";
-        if (gpt2prof_tracing) snprintf(name, sizeof name, "matmul %ldx%ldx%ld", m, n, k);
+        if (gpt2prof_tracing) snprintf(name, sizeof name, "%s %ldx%ldx%ld", op, m, n, k);
         open(name);
     }
 

@@ -5,6 +5,8 @@
 // Work goes to the default stream, and no call waits for it. A function that returns a string
 // returns null on success, or else a static "cause; remedy" line, having launched nothing.
 // `slices` is the most pieces that K is cut into: 1 for none, 0 for enough to fill the GPU.
+#include "gpt2prof_runtime.h"
+
 #include "prototypes/matmul_gather.cuh"
 #include "prototypes/matmul_int4.cuh"
 #include "prototypes/matmul_shared_output.cuh"

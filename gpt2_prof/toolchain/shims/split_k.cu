@@ -3,7 +3,7 @@
 // Both functions take a request: `mode` is "auto", "none", "parallel", "serial" or "stream-k", and
 // `slices` is a count, or 0 to have it chosen. Both return null, or one line that says why the
 // request is refused and what to do. That text is static: the caller does not free it.
-#include <cstring>
+#include "gpt2prof_runtime.h"
 
 #include "kernels/matmul.cuh"
 

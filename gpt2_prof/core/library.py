@@ -1,0 +1,98 @@
+"""A built shim, called through ctypes. Only child processes load one, and none needs torch for it."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from gpt2_prof.core.work import FLOAT
+
+Tokens: TypeAlias = "ctypes.Array[ctypes.c_int]"
+
+
+class OnDevice(Protocol):
+    def data_ptr(self) -> int: ...
+
+
+class KernelFault(Exception):
+    """CUDA reported an error. The process can't use the GPU again."""
+
+
+class Refused(Exception):
+    """A launcher declined the request, and launched nothing."""
+
+
+class Tracing(IntEnum):
+    OFF = 0
+    RANGES = 1
+    FIRST_CALLS = 2
+
+
+@dataclass(frozen=True)
+class Action:
+    """Something to verify or time. `prepare` comes before each `run`, and is never measured."""
+
+    run: Callable[[], object]
+    prepare: Callable[[], object] = lambda: None
+
+
+def c_ints(values: Sequence[int]) -> Tokens:
+    return (ctypes.c_int * len(values))(*values)
+
+
+def _c_argument(value: object) -> object:
+    if isinstance(value, float):
+        return ctypes.c_float(value)
+    return ctypes.c_void_p(value.data_ptr()) if hasattr(value, "data_ptr") else value
+
+
+class Library:
+    """Calls return before the GPU is done, so `wait` for it. Tensors are passed as their addresses."""
+
+    def __init__(self, path: Path) -> None:
+        self.c = ctypes.CDLL(str(path))
+
+    def call(self, function: str, *arguments: object, returns: type | None = None) -> Any:
+        entry = getattr(self.c, function)
+        entry.restype = returns
+        return entry(*map(_c_argument, arguments))
+
+    def request(self, function: str, *arguments: object) -> None:
+        """Call a function that returns null, or the reason why it refuses."""
+        if refusal := self.call(function, *arguments, returns=ctypes.c_char_p):
+            raise Refused(refusal.decode())
+
+    def wait(self) -> None:
+        if error := self.call("gpt2prof_wait", returns=ctypes.c_char_p):
+            raise KernelFault(error.decode())
+
+
+class ModelLibrary(Library):
+    """shims/model.cu."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.call("gpt2prof_start")
+
+    @contextmanager
+    def model(self, checkpoint: Path) -> Iterator[None]:
+        """Open a model for each shape: the course's gpt2.cuh may size its buffers on the first pass only."""
+        self.call("gpt2prof_open", bytes(checkpoint))
+        yield
+        self.call("gpt2prof_close")
+
+    def copy_logits(self, to: OnDevice, floats: int) -> None:
+        logits = ctypes.c_void_p(self.call("gpt2prof_logits", returns=ctypes.c_void_p))
+        self.call("gpt2prof_copy", to, logits, ctypes.c_size_t(FLOAT * floats))
+        self.wait()
+
+    def clear_outputs(self) -> None:
+        """From now on, zero each op's `cleared` buffers before the model calls it."""
+        current, in_format_1_runs = "gpt2prof_clear_outputs", "gpt2prof_prefill_products"
+        self.call(current if hasattr(self.c, current) else in_format_1_runs)
+
+    def trace(self, mode: Tracing) -> None:
+        self.call("gpt2prof_trace", int(mode))

@@ -1,0 +1,54 @@
+"""How far an output is from the float64 reference."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gpt2_prof.core.precision import Limits
+
+NARROW = 64  # fewer values than this can all be small by chance, which would inflate their relative error
+CHUNK_ELEMENTS = 1 << 24  # keeps the float64 temporaries small beside 4096 x 50304 logits
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A value that is not finite counts as an infinite error, so it passes no limit."""
+
+    max_error: float
+    rmse: float
+    relative: float
+
+    def within_course_limits(self, limits: Limits) -> bool:
+        return self.max_error <= limits.max_error and self.rmse <= limits.rmse
+
+    def within(self, limits: Limits) -> bool:
+        return self.within_course_limits(limits) and self.relative <= limits.relative
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    return tensor.reshape(-1, tensor.shape[-1])
+
+
+def measure_errors(output: Tensor, expected: Tensor) -> Errors:
+    """Rows run along the last dimension. Narrow rows are judged together with their neighbours."""
+    if output.shape != expected.shape:
+        raise ValueError(f"comparing {output.shape} with {expected.shape}")
+    largest = squares = 0.0
+    row_sums = []  # of the squared distances, and of the squared expected values
+    step = max(1, CHUNK_ELEMENTS // output.shape[-1])
+    for got, want in zip(
+        torch.split(as_rows(output), step), torch.split(as_rows(expected), step), strict=True
+    ):
+        distance = (got.double() - want).abs().nan_to_num(torch.inf, torch.inf)
+        error = distance / want.abs().clamp_min(1)  # the smaller of absolute and relative
+        largest = max(largest, error.max().item())
+        squares += error.square().sum().item()
+        row_sums.append(torch.stack([distance.square().sum(1), want.square().sum(1)]))
+    sums, window = torch.cat(row_sums, 1), math.ceil(NARROW / output.shape[-1])
+    relative = 0.0 if math.isfinite(largest) else math.inf
+    if sums.shape[1] >= window:
+        off, size = sums.unfold(1, window, 1).sum(2)
+        relative = (off / size.clamp_min(1e-60)).nan_to_num(torch.inf, torch.inf).max().item() ** 0.5
+    return Errors(largest, (squares / output.numel()) ** 0.5, relative)

@@ -1,0 +1,151 @@
+"""The child process that verifies and times one variant's cases for `bench`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+
+from gpt2_prof.core.library import Action, Library, ModelLibrary
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.peers import PEER_MODES, Peer
+from gpt2_prof.core.precision import Precision
+from gpt2_prof.core.shapes import Dims, Shape, Size
+from gpt2_prof.core.words import brief
+from gpt2_prof.core.work import Work
+from gpt2_prof.measure.child import Channel, serve
+from gpt2_prof.measure.cold_clock import ColdClock
+from gpt2_prof.measure.contest import Contest
+from gpt2_prof.measure.jobs import BenchJob, BenchTurn, Remark
+from gpt2_prof.measure.peers import TorchPeer
+from gpt2_prof.measure.split_k import launch_split_k, plan_split_k
+from gpt2_prof.measure.timer import Clock, wall_clock
+from gpt2_prof.measure.verifier import GuardedProblem, OpTrial, PhaseTrial, Trial
+from gpt2_prof.ops import OPS
+from gpt2_prof.ops.problem import Operands
+from gpt2_prof.ops.torch_calls import copy_calls, tf32
+from gpt2_prof.runs.bench_records import BenchCase, BenchRow
+from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.model import TorchGpt2
+
+
+class Bench:
+    def __init__(self, job: BenchJob) -> None:
+        """Do the slow set-up, before this child's turn with the GPU begins."""
+        self.job, self.device = job, job.device
+        self.peer_model = TorchGpt2.peer(job.checkpoint, self.device) if job.checkpoint else None
+        self.compiled: dict[tuple[str, Size], Action] = {}
+        self.libraries: dict[str, Library] = {}
+        self.precision: Precision = "fp32"
+        for dtype in (torch.float32, torch.float64):  # loads cuBLAS
+            square = torch.randn(256, 256, dtype=dtype, device=self.device)
+            torch.addmm(square[0], square @ square, square)
+
+    def begin(self, turn: BenchTurn) -> None:
+        self.precision = turn.precision
+        for case in self.job.cases:
+            if case.library in turn.libraries.keys() - self.libraries.keys():
+                kind = ModelLibrary if case.shim == "model" else Library
+                self.libraries[case.library] = kind(turn.libraries[case.library])
+
+    def op_contest(self, first: BenchCase, held: ExitStack, clock: Clock) -> Contest:
+        op, size, model, library = OPS[first.op], first.shape, ModelConfig(), self.libraries[first.library]
+        site = model.matmul_site(size.N, size.K) if isinstance(size, Dims) else ""
+        problem = op.problem(Operands(model, size, self.device, self.precision, site, None, first.group_size))
+        data = GuardedProblem(problem)
+
+        def enter(case: BenchCase) -> tuple[Trial, dict[str, object]]:
+            run, facts = problem.launcher(library, data.buffers, held) if problem.launcher else None, {}
+            if case.shim == "split_k" and isinstance(size, Dims):
+                request = size, str(case.path), case.slices_asked or 0
+                schedule, slices, blocks = plan_split_k(library, *request)
+                sms = torch.cuda.get_device_properties(0).multi_processor_count
+                facts = {"schedule": schedule, "slices": slices, "blocks_per_sm": blocks / sms}
+                buffers = [data.buffers.get(name) for name in ("out", "inp", "weight", "bias")]
+                run = partial(launch_split_k, library, buffers, *request)
+            return OpTrial(op, data, library, self.precision, run), facts
+
+        peer, calls = (
+            problem.peer() if problem.peer else (Peer.COPY, copy_calls(int(problem.work.bytes), self.device))
+        )
+        peers = {peer: {name: Action(call) for name, call in calls.items()}}
+        if not op.multiplies:
+            return Contest(enter, peers, problem.expected, Work(0, problem.work.bytes), "fp32", clock)
+        return Contest(
+            enter,
+            peers,
+            problem.expected,
+            problem.work,
+            "fp16" if problem.half_limits else self.precision,
+            clock,
+        )
+
+    def phase_contest(self, first: BenchCase, held: ExitStack) -> Contest:
+        phase, shape, model, checkpoint = PHASES[first.op], first.shape, self.peer_model, self.job.checkpoint
+        assert model and checkpoint and isinstance(shape, Shape)
+        reference = TorchGpt2(model.config, {name: weight.double() for name, weight in model.weights.items()})
+
+        def enter(case: BenchCase) -> tuple[Trial, dict[str, object]]:
+            library = self.libraries[case.library]
+            assert isinstance(library, ModelLibrary)
+            held.enter_context(library.model(checkpoint))
+            return PhaseTrial(phase, shape, reference, library, self.precision), {}
+
+        modes = TorchPeer(model, phase, shape).modes()
+        peers = {
+            Peer.of("torch", self.precision): {PEER_MODES[mode]: action for mode, action in modes.items()}
+        }
+        if self.precision == "tf32" and (compiled := self.compiled.get((first.op, shape))):
+            peers[Peer.TORCH_COMPILE] = {"reduce-overhead": compiled}
+        expected, clock = (
+            phase.reference(reference, model.tokens(shape), shape),
+            wall_clock(self.libraries[first.library].wait),
+        )
+        return Contest(enter, peers, expected, phase.work(shape, model.config), self.precision, clock)
+
+    def rows(self, op_clock: Clock) -> Iterator[BenchRow]:
+        """The cases of one problem share its data, and take turns with each other as well as the peers."""
+        groups: dict[object, list[BenchCase]] = {}
+        for case in (case for case in self.job.cases if case.library in self.libraries):
+            groups.setdefault((case.op, case.shape, case.group_size), []).append(case)
+        for cases in groups.values():
+            first = cases[0]
+            try:
+                with tf32(self.precision == "tf32"), ExitStack() as held:
+                    yield from (
+                        self.phase_contest(first, held)
+                        if first.op in PHASES
+                        else self.op_contest(first, held, op_clock)
+                    ).rows(cases)
+            except torch.OutOfMemoryError:
+                problem = "the GPU has no room for this with its float64 reference; use a smaller shape"
+                yield from (BenchRow.failed(case, problem, refused=True) for case in cases)
+            torch.cuda.empty_cache()  # our kernels allocate for themselves
+
+
+@torch.no_grad()
+def run_bench(job: BenchJob, channel: Channel) -> None:
+    torch.seed()
+    bench, cold_clock = Bench(job), ColdClock()
+    if bench.peer_model and (shape := job.compiled_shape):
+        try:
+            bench.compiled[FORWARD, shape] = TorchPeer(bench.peer_model, PHASES[FORWARD], shape).compiled()
+        except Exception as error:  # Triton or its C compiler may be missing; the other peers remain
+            channel.post(Remark(text=f"torch.compile failed, so it has no row: {brief(str(error))}"))
+    torch.cuda.synchronize()
+    turn = channel.await_turn(BenchTurn)
+    try:
+        with channel.in_kernels():
+            bench.begin(turn)
+            for row in bench.rows(cold_clock):
+                channel.post(row)
+    except RuntimeError as error:
+        sys.exit(str(error).partition("\n")[0])
+
+
+if __name__ == "__main__":
+    serve(BenchJob, run_bench)
+    os._exit(0)  # the next child is waiting, and torch takes a second to unload

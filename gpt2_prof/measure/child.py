@@ -1,0 +1,154 @@
+"""How a child process gets its job and reports back. Kernels never run anywhere else.
+
+The child appends to a journal, so its parent knows what it had finished and whose code it was in, even
+if it crashed, hung or called exit().
+"""
+
+import math
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, JsonValue
+
+from gpt2_prof.core.library import KernelFault
+from gpt2_prof.core.processes import START_UP_S, Ending, python_module, run_child
+from gpt2_prof.core.records import Record, read_record, write_record
+
+# `kernels`: in the team's code. `waiting`: ready, until its turn with the GPU. `working`: anywhere else.
+ChildState = Literal["working", "waiting", "kernels", "done"]
+STARTED_BY = os.getppid()
+POLL_S = 0.02
+
+
+class ChildJob(BaseModel):
+    module: ClassVar[str]  # the worker that does it
+
+
+Assigned = TypeVar("Assigned", bound=ChildJob)
+
+
+class JournalEntry(BaseModel):
+    state: ChildState
+    kind: str = ""  # the class of `result`
+    result: JsonValue = None
+
+
+class Channel:
+    """The folder through which a child and its parent talk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.job, self.journal, self.turn = folder / "job", folder / "journal", folder / "turn"
+        self.state: ChildState = "working"
+
+    def _append(self, entry: JournalEntry) -> None:
+        with self.journal.open("a", encoding="utf-8") as file:
+            file.write(entry.model_dump_json() + "\n")
+
+    def entries(self) -> list[JournalEntry]:
+        whole_lines = self.journal.read_bytes().split(b"\n")[:-1]  # a child may be killed while it writes
+        return list(map(JournalEntry.model_validate_json, whole_lines))
+
+    def enter(self, state: ChildState) -> None:
+        self.state = state
+        self._append(JournalEntry(state=state))
+
+    def post(self, result: BaseModel) -> None:
+        self._append(
+            JournalEntry(state=self.state, kind=type(result).__name__, result=result.model_dump(mode="json"))
+        )
+
+    @contextmanager
+    def in_kernels(self) -> Iterator[None]:
+        """After an exception the state stays `kernels`, so that the parent blames them."""
+        self.enter("kernels")
+        yield
+        self.enter("working")
+
+    def await_turn(self, kind: type[Record]) -> Record:
+        self.enter("waiting")
+        while not self.turn.exists():
+            if os.getppid() != STARTED_BY:
+                sys.exit("the parent process has gone")
+            time.sleep(POLL_S)
+        self.enter("working")
+        return read_record(self.turn, kind)
+
+
+def serve(kind: type[Assigned], work: Callable[[Assigned, Channel], None]) -> None:
+    """A worker's main function."""
+    channel = Channel(Path(sys.argv[1]))
+    try:
+        work(read_record(channel.job, kind), channel)
+    except KernelFault as fault:
+        sys.exit(f"CUDA error: {fault}")
+    channel.enter("done")
+
+
+@dataclass(frozen=True)
+class ChildOutcome:
+    ending: Ending
+    entries: list[JournalEntry]
+
+    def reached(self, state: ChildState) -> bool:
+        """Ask for `done` to know that it finished: a kernel file may call exit(0)."""
+        return any(entry.state == state for entry in self.entries)
+
+    @property
+    def in_kernels(self) -> bool:
+        return bool(self.entries) and self.entries[-1].state == "kernels"
+
+    def results(self, kind: type[Record]) -> list[Record]:
+        return [kind.model_validate(entry.result) for entry in self.entries if entry.kind == kind.__name__]
+
+
+class Child:
+    """The parent's side."""
+
+    def __init__(self, job: ChildJob, folder: Path, patience_s: float) -> None:
+        """The child is stopped once it has spent `patience_s` in the kernels without any news."""
+        self.channel, self.patience_s = Channel(folder), patience_s
+        self.command = python_module(job.module, str(folder))
+        self.state: ChildState = "working"
+        self._journal_bytes, self._since = 0, time.monotonic()
+        write_record(self.channel.job, job)
+        self.channel.journal.touch()
+
+    def _overdue(self) -> bool:
+        if (size := self.channel.journal.stat().st_size) != self._journal_bytes:
+            self._journal_bytes, self._since = size, time.monotonic()
+            self.state = next((entry.state for entry in reversed(self.channel.entries())), "working")
+        limit_s = {"kernels": self.patience_s, "waiting": math.inf}.get(self.state, START_UP_S)
+        return time.monotonic() - self._since > limit_s
+
+    def run(
+        self,
+        output: Path,
+        under: Sequence[str | Path] = (),
+        env: Mapping[str, str] | None = None,
+        stop: Callable[[], bool] = lambda: False,
+    ) -> ChildOutcome:
+        """Run it to its end, under a tool if one is given. What it prints goes to `output`."""
+        ending = run_child([*under, *self.command], output, lambda: stop() or self._overdue(), env)
+        return ChildOutcome(ending, self.channel.entries())
+
+    def give_turn(self, message: BaseModel) -> None:
+        write_record(self.channel.turn, message)
+
+
+def run_in_child(
+    job: ChildJob,
+    output: Path,
+    patience_s: float,
+    under: Sequence[str | Path] = (),
+    env: Mapping[str, str] | None = None,
+    stop: Callable[[], bool] = lambda: False,
+) -> ChildOutcome:
+    with tempfile.TemporaryDirectory(prefix="gpt2prof-") as folder:
+        return Child(job, Path(folder), patience_s).run(output, under, env, stop)

@@ -1,0 +1,77 @@
+"""The four kinds of work that child processes do."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from gpt2_prof.core.precision import Precision
+from gpt2_prof.core.processes import child_environment
+from gpt2_prof.core.records import StoredShape
+from gpt2_prof.measure.child import ChildJob
+from gpt2_prof.measure.verify_cases import VerifyCase
+from gpt2_prof.runs.bench_records import BenchCase
+from gpt2_prof.runs.records import Scenario
+
+Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
+# cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
+PEER_SETTINGS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "CUBLASLT_WORKSPACE_SIZE": "32768"}
+PRECISION_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+
+
+def peer_environment() -> dict[str, str]:
+    """PyTorch and cuBLAS must run at their best, and in the precision that they are labelled with."""
+    kept = {name: value for name, value in child_environment().items() if name not in PRECISION_OVERRIDES}
+    return kept | PEER_SETTINGS
+
+
+class VerifyJob(ChildJob):
+    """It posts a Check for each case, in order."""
+
+    module = "gpt2_prof.measure.verify_worker"
+    library: Path
+    checkpoint: Path
+    precision: Precision
+    cases: list[VerifyCase]
+    device: str = "cuda"
+
+
+class PassesJob(ChildJob):
+    """For `timing`, it posts a Round for each scenario."""
+
+    module = "gpt2_prof.measure.passes_worker"
+    purpose: Purpose
+    library: Path
+    checkpoint: Path
+    vocab: int
+    scenarios: list[Scenario]
+    budget_s: float  # for each scenario
+    clear_outputs: bool = False
+
+
+class PeersJob(ChildJob):
+    """It posts one Peers record."""
+
+    module = "gpt2_prof.measure.peers_worker"
+    ceilings_library: Path
+    checkpoint: Path | None = None
+    scenarios: list[Scenario] = Field(default=[])
+
+
+class BenchJob(ChildJob):
+    """It waits for a BenchTurn, and posts BenchRows and perhaps a Remark."""
+
+    module = "gpt2_prof.measure.bench_worker"
+    cases: list[BenchCase]
+    checkpoint: Path | None = None
+    compiled_shape: StoredShape | None = None  # the forward pass that torch.compile also runs
+    device: str = "cuda"
+
+
+class BenchTurn(BaseModel):
+    libraries: dict[str, Path]  # by BenchCase.library
+    precision: Precision
+
+
+class Remark(BaseModel):
+    text: str

@@ -1,0 +1,58 @@
+"""Likely causes that show only across cases: what differs between the calls that pass and one that fails."""
+
+from gpt2_prof.runs.records import Check
+from gpt2_prof.workloads import WORKLOADS
+
+MISALIGNED = (
+    "a wide or WMMA access assumes 16-byte alignment, "
+    "but the course's activations are only 4- or 8-byte aligned"
+)
+PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
+HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
+FAULT_CAUSES = {
+    "misaligned address": MISALIGNED,
+    "illegal memory access": "an index out of range",
+    "invalid configuration": "a block of over 1024 threads, or a grid dimension that is zero or too large",
+    "invalid argument": "a launch that asks for too much shared memory or too many threads",
+    "too many resources": "the block needs more registers than an SM has; use fewer threads",
+}
+
+
+def cause_of_fault(message: str) -> str:
+    return next((cause for words, cause in FAULT_CAUSES.items() if words in message), "")
+
+
+def contrast(failed: Check, checks: list[Check]) -> str:
+    """What the passing cases of the same op say about a failing one."""
+    if failed.op in WORKLOADS:
+        if wrong := sorted({check.op for check in checks if not check.passed} - set(WORKLOADS)):
+            return f"the fault in {' and '.join(wrong)}"
+        return "each op is right alone, so look at gpt2.cuh, at state kept between calls, or for a race"
+    passed = [check for check in checks if check.passed and check.site == failed.site]
+    if any(check.shape == failed.shape for check in passed):
+        return f"it is right when aligned, so {MISALIGNED}" if failed.alignment != 16 else ""
+    shape, others = failed.shape, [check.shape for check in passed]
+    if shape.T % 32 and (full := [other for other in others if other.T % 32 == 0]):
+        return f"it is right at {full[0]}, so look at {PARTIAL_TILE}"
+    if shape.B > 1 and others and all(other.B == 1 for other in others):
+        return f"it is right at {others[0]}, a single sequence, so an index or the grid may leave out B"
+    if others and all(other.tokens < shape.tokens for other in others):
+        largest = max(others, key=lambda other: other.tokens)
+        return f"it is right at {largest}, so a buffer, block or grid of fixed size is outgrown"
+    return ""
+
+
+def explain(check: Check, checks: list[Check]) -> str:
+    if check.passed or check.cause == HANG:
+        return check.cause
+    hint = contrast(check, checks)
+    # The pattern of wrong logits says nothing new once an op is wrong. The hint goes first, since it rests
+    # on several cases.
+    inherited = check.op in WORKLOADS and any(
+        not other.passed and other.op not in WORKLOADS for other in checks
+    )
+    return hint if inherited or check.cause in hint else "; ".join(filter(None, [hint, check.cause]))
+
+
+def with_likely_causes(checks: list[Check]) -> list[Check]:
+    return [check.model_copy(update={"cause": explain(check, checks)}) for check in checks]

@@ -1,0 +1,45 @@
+"""How the GPU at hand suits a run."""
+
+import os
+from pathlib import Path
+
+from gpt2_prof.core.caveats import Caveat
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.processes import KERNEL_SWITCHES
+from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.toolchain.gpu import driver_version, takes_several_processes
+from gpt2_prof.workloads.forward import COURSE_SHAPE
+
+
+def adopt_gpu(manifest: Manifest, gpu: Gpu) -> None:
+    """All of a run's figures come from one model of GPU, for which its kernels were built."""
+    if manifest.gpu and manifest.gpu.name != gpu.name:
+        raise InputError(
+            f"this run began on {manifest.gpu.name}, not {gpu.name}; resume it there, or start a new one"
+        )
+    built = manifest.settings.arch.removeprefix("sm_").rstrip("a")
+    major, minor = (gpu.compute_capability or "0.0").split(".")
+    if built[:-1] != major or built[-1] > minor:
+        raise InputError(
+            f"the kernels are built for {manifest.settings.arch}, but {gpu.name} is sm_{major}{minor}; "
+            "choose that --arch or site"
+        )
+    manifest.gpu = gpu
+    for variable in KERNEL_SWITCHES:
+        if (value := os.environ.get(variable)) is not None:
+            manifest.add_caveat(Caveat(f"{variable}={value} was set, which changes the kernels that run"))
+    if version := driver_version():
+        manifest.tools["driver"] = version
+
+
+def variants_at_once(manifest: Manifest, gpu: Gpu) -> int:
+    """How many variants can be checked side by side without running short of GPU memory or of cores."""
+    if not gpu.memory_bytes or not takes_several_processes():
+        return 1
+    settings = manifest.settings
+    tokens = max([COURSE_SHAPE.tokens, *(one.shape.B * one.shape.length for one in settings.scenarios)])
+    # The weights in float32 and float64; per token, copies of its logits and every layer's activations.
+    per_token = 32 * settings.model.padded_vocab + 160 * settings.model.layers * settings.model.channels
+    each = (1 << 30) + 3 * Path(settings.checkpoint).stat().st_size + tokens * per_token
+    return max(1, min(gpu.memory_bytes // each, len(os.sched_getaffinity(0)) // 2))

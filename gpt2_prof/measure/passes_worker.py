@@ -1,0 +1,62 @@
+"""The child process that runs a workload for the timer, the sanitizer and the profilers.
+
+It imports no torch, so the tools see the team's CUDA calls and nothing else.
+"""
+
+import sys
+
+import nvtx
+
+from gpt2_prof.core.library import Action, KernelFault, ModelLibrary, Tracing
+from gpt2_prof.measure.child import Channel, serve
+from gpt2_prof.measure.jobs import PassesJob
+from gpt2_prof.measure.timer import SLOW_MS, WARM_UP_S, Effort, race, take_turns, wall_clock
+from gpt2_prof.runs.records import Round, Scenario
+from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.workload import seeded_tokens
+
+MAX_TRACED_PASSES = 3
+
+
+def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario: Scenario) -> None:
+    def repeat(label: str, effort: Effort, tracing: Tracing) -> float:
+        """Each pass runs inside an NVTX range, which ends once the GPU is idle."""
+
+        def run() -> None:
+            library.trace(tracing)
+            with nvtx.annotate(f"{label} {scenario.shape}"):
+                action.run()
+                library.wait()
+            library.trace(Tracing.OFF)
+
+        return take_turns([Action(run, action.prepare)], wall_clock(library.wait), effort)[0][0]
+
+    first_ms = repeat("warmup", Effort(0), Tracing.OFF)
+    if job.purpose == "nsys":
+        if first_ms <= SLOW_MS:
+            repeat("warmup", Effort(WARM_UP_S, most=2), Tracing.RANGES)
+        repeat(scenario.phase, Effort(job.budget_s, most=MAX_TRACED_PASSES), Tracing.RANGES)
+    elif job.purpose == "ncu":
+        repeat(scenario.phase, Effort(0), Tracing.FIRST_CALLS)
+
+
+def run_passes(job: PassesJob, channel: Channel) -> None:
+    library = ModelLibrary(job.library)
+    if job.clear_outputs:
+        library.clear_outputs()
+    for scenario in job.scenarios:
+        tokens = seeded_tokens(scenario.shape, job.vocab)
+        try:
+            with library.model(job.checkpoint), channel.in_kernels():
+                action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
+                if job.purpose == "timing":
+                    (ms,) = race([action], wall_clock(library.wait), Effort(job.budget_s))
+                    channel.post(Round(**scenario.model_dump(), ms=ms))
+                else:
+                    run_for_tool(job, library, action, scenario)
+        except KernelFault as fault:
+            sys.exit(f"CUDA error at {scenario.shape}: {fault}")
+
+
+if __name__ == "__main__":
+    serve(PassesJob, run_passes)

@@ -1,0 +1,64 @@
+"""Keeping the manifest up to date while the steps run, so that a run can be resumed after any stop."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.locks import exclusive
+from gpt2_prof.core.processes import Say
+from gpt2_prof.measure.blame import Crowded
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, Step
+
+
+@contextmanager
+def sole_use_of(run: RunFolder) -> Iterator[None]:
+    """Lock the run. Meanwhile a job's end or a lost connection becomes an exit that stops our children."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(exclusive(run.path / ".lock", wait=False))
+        except BlockingIOError as error:
+            raise InputError(f"another gpt2prof is working on {run.path}; wait for it, or stop it") from error
+        for ending in (signal.SIGTERM, signal.SIGHUP):
+            ignored = signal.getsignal(ending) == signal.SIG_IGN  # under nohup
+            if threading.current_thread() is threading.main_thread() and not ignored:
+                previous = signal.signal(ending, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, ending, previous)
+        yield
+
+
+@dataclass
+class StepRecorder:
+    run: RunFolder
+    manifest: Manifest
+    say: Say
+    total: int
+    done: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def attempt(self, label: str, step: Step, work: Callable[[], Step], shares_gpu: bool = False) -> None:
+        with self.lock:
+            step.state, step.detail, began = "running", "", time.monotonic()
+            self.run.save(self.manifest)
+        try:
+            result = work()
+        except InputError as error:
+            if shares_gpu and isinstance(error, Crowded):
+                self.say(f"{label}: short of time or memory beside the other variants, so it will run alone")
+                return
+            result = Step(state="unavailable", detail=str(error))
+        with self.lock:
+            step.state, step.detail, step.seconds = (
+                result.state,
+                result.detail,
+                round(time.monotonic() - began, 1),
+            )
+            self.run.save(self.manifest)
+            self.done += 1
+            outcome = f"{step.state} in {step.seconds} s. {step.detail}".rstrip()
+            self.say(f"[{self.done}/{self.total}] {label}: {outcome}")

@@ -1,0 +1,73 @@
+"""When an earlier run is continued instead of starting a new one, and what may change on the way."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.processes import TIMEOUT_S, Say
+from gpt2_prof.measure.prepare import RunRequest, prepare_run
+from gpt2_prof.measure.recorder import sole_use_of
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, Settings
+
+DEVICE_LINK = "-rdc=true"
+
+
+def amended(recorded: Settings, tool_paths: Mapping[str, str], timeout_s: float) -> Settings:
+    """Only two settings may change, since they can mend a step without a verdict: tools and the timeout."""
+    settings = recorded.model_copy(deep=True)
+    settings.tool_paths |= tool_paths
+    # The default timeout must not replace a shorter one that the run was given.
+    if timeout_s != TIMEOUT_S:
+        settings.timeout_s = max(timeout_s, recorded.timeout_s)
+    return settings
+
+
+def amend(run: RunFolder, tool_paths: Mapping[str, str], timeout_s: float) -> None:
+    recorded = run.load().settings
+    if amended(recorded, tool_paths, timeout_s) != recorded:
+        with sole_use_of(run):
+            manifest = run.load()
+            manifest.settings = amended(manifest.settings, tool_paths, timeout_s)
+            run.save(manifest)
+
+
+def require_weights(manifest: Manifest) -> None:
+    if manifest.origin == "imported":
+        raise InputError("an imported run has no kernels to measure; start a new run")
+    if not Path(manifest.settings.checkpoint).is_file():
+        raise InputError(f"this run's weights ({manifest.settings.weights}) are not here; start a new run")
+
+
+def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
+    """The latest run of the same sources and settings, if it was interrupted."""
+    flags = {*request.options.flags, DEVICE_LINK}  # a build adds this flag itself if the code needs it
+    wanted = [(v.name, request.sources[v].digest, {*flags, *v.flags}) for v in request.variants]
+    for run in RunFolder.all(runs_dir):
+        try:
+            manifest = run.load()
+        except InputError:
+            continue
+        found = [
+            (variant.name, variant.source_hash, {*variant.flags, DEVICE_LINK})
+            for variant in manifest.variants
+        ]
+        if found == wanted and manifest.settings == request.settings:
+            return run if manifest.unfinished and (run.path / "build").is_dir() else None
+    return None
+
+
+def resume_or_prepare(
+    request: RunRequest, fresh: bool, say: Say, gpu: Gpu | None = None, jobs: int | None = None
+) -> RunFolder:
+    """`gpu` is the one that will measure, if that is known. A run is never continued on another model."""
+    runs_dir = request.project.runs_dir
+    if not fresh and (run := find_resumable(request, runs_dir)):
+        began_on = run.load().gpu
+        if not (gpu and began_on and began_on.name != gpu.name):
+            say(
+                f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew"
+            )
+            return run
+    return prepare_run(request, runs_dir, say, jobs)

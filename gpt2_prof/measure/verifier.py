@@ -1,0 +1,163 @@
+"""The verifier: a team's kernels on known data, against the float64 reference."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from gpt2_prof.core.library import Action, Library, ModelLibrary
+from gpt2_prof.core.precision import Limits, Precision, logit_limits, op_limits
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.measure.accuracy import measure_errors
+from gpt2_prof.measure.guards import POISON, Guarded
+from gpt2_prof.measure.symptoms import describe_mismatch, describe_strays
+from gpt2_prof.ops.op import Op
+from gpt2_prof.ops.problem import Problem
+from gpt2_prof.runs.records import Accuracy
+from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.workload import Phase, seeded_tokens
+
+Watch = Callable[[], AbstractContextManager[None]]  # marks the time in which the team's code runs
+
+
+class Trial(Protocol):
+    """Kernels with their data, ready to be verified and then timed."""
+
+    action: Action
+
+    def verify(self, watch: Watch = nullcontext) -> Accuracy: ...
+
+
+def assess(
+    output: Tensor,
+    expected: Tensor,
+    limits: Limits,
+    mistakes: Mapping[str, Callable[[], Tensor]] | None = None,
+) -> Accuracy:
+    errors = measure_errors(output, expected)
+    found = Accuracy(passed=errors.within(limits), relative_limit=limits.relative)
+    if math.isfinite(errors.rmse):
+        found.max_error, found.rmse, found.relative_error = errors.max_error, errors.rmse, errors.relative
+    if not found.passed:
+        found.problem, found.cause = describe_mismatch(output, expected, errors, limits)
+        for mistake, result in (mistakes or {}).items():
+            if measure_errors(output, result()).relative <= limits.relative:
+                found.cause = mistake
+    return found
+
+
+def _run(action: Action, library: Library, watch: Watch) -> None:
+    library.wait()
+    with watch():
+        action.prepare()
+        library.wait()  # a team's own stream would not wait for torch's
+        action.run()
+        library.wait()
+
+
+class GuardedProblem:
+    """A problem's buffers, each between guard bands. Several trials can share them."""
+
+    def __init__(self, problem: Problem, alignment: int = 16) -> None:
+        self.problem, device = problem, problem.expected.device
+        dtype = torch.float16 if problem.half_limits else torch.float32
+        self.guarded = (
+            {} if problem.in_place else {"out": Guarded(problem.expected.shape, device, alignment, dtype)}
+        )
+        self.guarded |= {
+            name: Guarded([floats], device, alignment) for name, floats in problem.scratch.items()
+        }
+        self.guarded |= {name: Guarded.holding(x, alignment) for name, x in problem.inputs.items()}
+        self.guarded |= {name: Guarded.holding(x) for name, x in problem.weights.items()}
+        self.buffers = {name: buffer.values for name, buffer in self.guarded.items()}
+
+    def refill(self) -> None:
+        for name, values in self.problem.overwritten.items():
+            self.buffers[name][: values.numel()] = values.flatten()
+
+    def take_damage(self) -> list[tuple[str, str]]:
+        """Each stray write and changed input, with its likely cause. They are repaired for the next trial."""
+        found, originals = [], {**self.problem.inputs, **self.problem.weights}
+        for name, buffer in self.guarded.items():
+            if any(strays := buffer.strays()):
+                found.append(describe_strays(name, *strays))
+                buffer.before.fill_(POISON)
+                buffer.after.fill_(POISON)
+            if name in originals and not torch.equal(buffer.values, originals[name]):
+                found.append((f"it overwrites its input `{name}`", "the model reads it again"))
+                buffer.values.copy_(originals[name])
+        return found
+
+
+class OpTrial:
+    def __init__(
+        self,
+        op: Op,
+        data: GuardedProblem,
+        library: Library,
+        precision: Precision,
+        run: Callable[[], object] | None = None,
+    ) -> None:
+        """`run` takes the place of a call of the op's generated entry point."""
+        self.data, self.problem, self.library, self.fresh = data, data.problem, library, True
+        self.limits = self.problem.half_limits or op_limits(precision if op.multiplies else "fp32")
+        given = {**self.problem.scalars, **data.buffers}
+        self.action = Action(
+            run or partial(library.call, op.symbol, *(given[name] for name in op.types)), data.refill
+        )
+
+    def _attempt(self, watch: Watch) -> Accuracy:
+        data, problem = self.data, self.problem
+        if not problem.in_place:
+            data.guarded["out"].poison()
+        _run(self.action, self.library, watch)
+        output = problem.in_place(data.buffers) if problem.in_place else data.buffers["out"]
+        found = assess(output, problem.expected, self.limits, problem.mistakes)
+        if damage := data.take_damage():
+            found.passed, (found.problem, found.cause) = False, damage[0]
+        return found
+
+    def verify(self, watch: Watch = nullcontext) -> Accuracy:
+        """The scratch is NaN at first. Later it holds what the kernels left there."""
+        found, fresh, self.fresh = self._attempt(watch), self.fresh, False
+        if found.passed or not (fresh and self.problem.lenient_scratch):
+            return found
+        values, warning = self.problem.lenient_scratch
+        for name, value in values.items():
+            self.data.buffers[name].fill_(value)
+        for _ in range(2):  # the second call sees what the first left
+            if not (found := self._attempt(watch)).passed:
+                return found
+        return found.model_copy(update={"warning": warning})
+
+
+class PhaseTrial:
+    """The library must have its model open."""
+
+    def __init__(
+        self, phase: Phase, shape: Shape, reference: TorchGpt2, library: ModelLibrary, precision: Precision
+    ) -> None:
+        self.phase, self.shape, self.reference, self.library = phase, shape, reference, library
+        self.limits, self.action = logit_limits(precision), self._driven(seed=0)
+
+    def _driven(self, seed: int) -> Action:
+        return self.phase.driver(
+            self.library, seeded_tokens(self.shape, self.reference.config.vocab, seed), self.shape
+        )
+
+    def verify(self, watch: Watch = nullcontext) -> Accuracy:
+        """Twice, on different tokens, so that logits left over from an earlier pass can't pass."""
+        model, vocab = self.reference, self.reference.config.vocab
+        for seed in (1, 0):
+            expected = self.phase.reference(model, model.tokens(self.shape, seed), self.shape)
+            logits = torch.full_like(expected, math.nan, dtype=torch.float32)
+            _run(self._driven(seed), self.library, watch)
+            with watch():
+                self.library.copy_logits(logits, logits.numel())
+            if not (found := assess(logits[..., :vocab], expected[..., :vocab], self.limits)).passed:
+                break
+        return found

@@ -1,0 +1,43 @@
+"""Token and position embeddings."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.work import FLOAT, Work
+from gpt2_prof.ops.op import Group, Op, Part
+from gpt2_prof.ops.problem import Operands, Problem
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def reference(tokens: Tensor, wte: Tensor, wpe: Tensor) -> Tensor:
+    return wte[tokens] + wpe[: tokens.shape[1]]
+
+
+def work(shape: Shape, model: ModelConfig) -> Work:
+    values = shape.tokens * model.channels
+    return Work(values, FLOAT * (2 * values + shape.T * model.channels))
+
+
+def problem(data: Operands) -> Problem:
+    shape, model, tokens = data.shape, data.model, data.tokens()
+    wte = data.tensor("wte", model.padded_vocab, model.channels)
+    wpe = data.tensor("wpe", model.max_positions, model.channels)
+    return Problem(
+        reference(tokens, wte.double(), wpe.double()),
+        work(shape, model),
+        scalars={"B": shape.B, "T": shape.T, "C": model.channels},
+        weights={"inp": tokens, "wte": wte, "wpe": wpe},
+    )
+
+
+OP = Op(
+    "encoder",
+    "float* out, int* inp, float* wte, float* wpe, int B, int T, int C",
+    problem,
+    parts=(Part("encoder", Group.ELEMENTWISE, work, calls=lambda _: 1, noun="the encoder"),),
+)

@@ -1,0 +1,38 @@
+"""GELU in its tanh form."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.work import FLOAT, Work
+from gpt2_prof.ops.op import Group, Op, Part
+from gpt2_prof.ops.problem import Operands, Problem
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def reference(x: Tensor) -> Tensor:
+    from torch.nn import functional
+
+    return functional.gelu(x, approximate="tanh")
+
+
+def work(shape: Shape, model: ModelConfig) -> Work:
+    values = shape.tokens * 4 * model.channels
+    return Work(9 * values, FLOAT * 2 * values)
+
+
+def problem(data: Operands) -> Problem:
+    inp = data.tensor("fc", data.shape.tokens, 4 * data.model.channels)
+    return Problem(reference(inp.double()), work(data.shape, data.model), {"N": inp.numel()}, {"inp": inp})
+
+
+OP = Op(
+    "gelu",
+    "float* out, float* inp, int N",
+    problem,
+    parts=(Part("gelu", Group.ELEMENTWISE, work, label="GELU"),),
+)

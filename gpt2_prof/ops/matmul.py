@@ -1,0 +1,75 @@
+"""The matmul, which the model calls at five sites. The weight is (N, K), and the logits have no bias."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.peers import Peer
+from gpt2_prof.core.shapes import Dims, Shape
+from gpt2_prof.core.work import FLOAT, Work
+from gpt2_prof.ops.op import Group, Op, Part
+from gpt2_prof.ops.problem import Operands, Problem
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+INPUT_OF_SITE = {"qkv": "ln1", "attproj": "attention", "fc": "ln2", "fcproj": "gelu", "logits": "hidden"}
+
+
+def products(shape: Shape, model: ModelConfig) -> dict[str, Dims]:
+    return {site: Dims(shape.tokens, n, k) for site, (n, k) in model.matmuls.items()}
+
+
+def work(d: Dims) -> Work:
+    return Work(2 * d.M * d.N * d.K, FLOAT * (d.M * d.K + d.N * d.K + d.M * d.N))
+
+
+def operands(data: Operands, d: Dims) -> tuple[Tensor, Tensor]:
+    """Random weights are scaled so that the outputs have the same size at any K."""
+    weight = "wte" if data.site == "logits" else f"{data.site}w"
+    inp = data.tensor(INPUT_OF_SITE.get(data.site, "inp"), d.M, d.K)
+    return inp, data.tensor(weight, d.N, d.K, scale=0.5 / math.sqrt(d.K))
+
+
+def problem(data: Operands) -> Problem:
+    from gpt2_prof.ops.torch_calls import cublas_calls
+
+    dims = data.dims
+    inp, weight = operands(data, dims)
+    bias = None if data.site == "logits" else data.tensor(f"{data.site}b", dims.N, scale=0.25)
+    expected = inp.double() @ weight.double().T
+    return Problem(
+        expected if bias is None else expected.add_(bias),
+        work(dims),
+        scalars={"B": data.shape.B, "T": data.shape.T, "C": dims.K, "OC": dims.N, "bias": None},
+        inputs={"inp": inp},
+        weights={"weight": weight} if bias is None else {"weight": weight, "bias": bias},
+        mistakes={} if bias is None else {"the bias is left out": lambda: expected - bias},
+        peer=lambda: (Peer.of("cublas", data.precision), cublas_calls(inp, weight, bias)),
+    )
+
+
+def _part(site: str) -> Part:
+    return Part(
+        site,
+        Group.MATMULS,
+        lambda shape, model: work(products(shape, model)[site]),
+        lambda model: 1 if site == "logits" else model.layers,
+        is_product=True,
+        label=f"{site} matmul",
+        noun=f"the {site} matmul",
+    )
+
+
+OP = Op(
+    "matmul",
+    "float* out, float* inp, float* weight, float* bias, int B, int T, int C, int OC",
+    problem,
+    # The last part takes the calls whose site is not known.
+    parts=(*map(_part, INPUT_OF_SITE), Part("matmul", Group.MATMULS, is_product=True, noun="the matmul")),
+    products=products,
+    range_dims="B * T, OC, C",
+    cleared={"out": "B * T * OC"},
+)

@@ -1,0 +1,79 @@
+"""A prototype: a matmul that gathers its rows by index, as for the last token of each of M sequences."""
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from gpt2_prof.core.library import Library, OnDevice, c_ints
+from gpt2_prof.core.peers import Peer
+from gpt2_prof.core.shapes import Dims, Shape
+from gpt2_prof.ops import matmul
+from gpt2_prof.ops.op import Op
+from gpt2_prof.ops.problem import Buffers, Operands, Problem
+
+GATHER_TOKENS = 64  # in each sequence
+Indices = tuple[Sequence[int] | None, int]  # None stands for 0, 1, 2, ...; then the extent that they index
+
+
+@contextmanager
+def gather_plan(library: Library, dims: Dims, *lists: Indices) -> Iterator[ctypes.c_void_p]:
+    """The lists are the rows of out, the rows and columns of inp, and the columns of the weight."""
+    plan = ctypes.c_void_p()
+    arguments = (
+        a for indices, extent in lists for a in (None if indices is None else c_ints(indices), extent)
+    )
+    library.request("prototype_gather_plan", ctypes.byref(plan), *arguments, dims.M, dims.N, dims.K)
+    try:
+        yield plan
+    finally:
+        library.call("prototype_gather_free", plan)
+
+
+def launch_gather(
+    library: Library, buffers: Sequence[OnDevice], plan: ctypes.c_void_p, slices: int = 0
+) -> None:
+    """The buffers are out, inp and weight."""
+    library.request("prototype_matmul_gather", *buffers, plan, slices)
+
+
+def problem(data: Operands) -> Problem:
+    import torch
+
+    from gpt2_prof.ops.torch_calls import through
+
+    dims, height = data.dims, data.dims.M * GATHER_TOKENS
+    inp, weight = matmul.operands(data, replace(dims, M=height))
+    last = range(GATHER_TOKENS - 1, height, GATHER_TOKENS)
+    index = torch.tensor(last, device=data.device)
+    selected, product = inp[index], inp.new_empty(dims.M, dims.N)
+
+    def select_and_multiply() -> torch.Tensor:
+        return torch.mm(torch.index_select(inp, 0, index, out=selected), weight.T, out=product)
+
+    def launcher(library: Library, buffers: Buffers, held: ExitStack) -> Callable[[], None]:
+        lists = (None, dims.M), (last, height), (None, dims.K), (None, dims.K)
+        plan = held.enter_context(gather_plan(library, dims, *lists))
+        return partial(launch_gather, library, [buffers[name] for name in ("out", "inp", "weight")], plan)
+
+    calls = {
+        f"index_select, {name}": through(name.lower(), select_and_multiply) for name in ("cuBLAS", "cuBLASLt")
+    }
+    return Problem(
+        selected.double() @ weight.double().T,
+        matmul.work(dims),
+        weights={"inp": inp, "weight": weight},
+        peer=lambda: (Peer.CUBLAS_TF32, calls),
+        launcher=launcher,
+    )
+
+
+OP = Op(
+    "matmul-gather",
+    "",
+    problem,
+    shim="prototypes",
+    products=lambda shape, model: {"logits": Dims(shape.B, model.padded_vocab, model.channels)},
+    bench_sizes=(Shape(4, 64),),
+)

@@ -1,0 +1,25 @@
+"""The residual add."""
+
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.work import FLOAT, Work
+from gpt2_prof.ops.op import Group, Op, Part
+from gpt2_prof.ops.problem import Operands, Problem
+
+
+def work(shape: Shape, model: ModelConfig) -> Work:
+    values = shape.tokens * model.channels
+    return Work(values, FLOAT * 3 * values)
+
+
+def problem(data: Operands) -> Problem:
+    x, y = (data.tensor(name, data.shape.tokens, data.model.channels) for name in ("encoded", "attproj"))
+    return Problem(x.double() + y, work(data.shape, data.model), {"N": x.numel()}, {"inp1": x, "inp2": y})
+
+
+OP = Op(
+    "residual",
+    "float* out, float* inp1, float* inp2, int N",
+    problem,
+    parts=(Part("residual", Group.ELEMENTWISE, work, lambda m: 2 * m.layers, noun="the residual add"),),
+)

@@ -1,0 +1,284 @@
+"""Each proposal in words: what to do, and the argument that this run gives for it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from gpt2_prof.analysis.changes import Combination
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
+from gpt2_prof.analysis.proposals import (
+    Basis,
+    Bound,
+    CudaGraph,
+    Cutlass,
+    FusedGelu,
+    FusedResidual,
+    Int4Weights,
+    LastTokenLogits,
+    Proposal,
+    SeveralGpus,
+    SharedOutput,
+    SixteenBits,
+)
+from gpt2_prof.analysis.prototypes import GROUP_SIZE, Prototypes
+from gpt2_prof.core.peers import Peer
+from gpt2_prof.core.precision import LOGITS_RMSE
+from gpt2_prof.core.words import (
+    at,
+    counted,
+    duration,
+    flop_rate,
+    listed,
+    named,
+    number,
+    percent,
+    pretty_shape,
+    scientific,
+    sentences,
+    size,
+    times,
+)
+
+CUBLAS_PEERS = {
+    Peer.CUBLAS_FP16: "cuBLAS in FP16",
+    Peer.CUBLAS_TF32: "the equivalent cuBLAS calls in TF32",
+    Peer.CUBLAS_FP32: "cuBLAS in FP32",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    label: str  # for a chart
+    title: str
+    how: str
+    risk: str
+    check: str
+
+
+PLANS: dict[type[Bound], Plan] = {
+    LastTokenLogits: Plan(
+        "last-token logits",
+        "Compute logits for the last token only",
+        how="Give the final matmul a list of row indices, b·T + T − 1 for each sequence b, and gather "
+        "those rows as it loads its tiles, so that no copy is needed.",
+        risk="Scoring a text needs every position's logits, and so do tests that compare them all; keep "
+        "the full path behind a flag.",
+        check="The gathered rows must match the same rows of the full output.",
+    ),
+    SixteenBits: Plan(
+        "16-bit operands",
+        "Run the products in 16 bits: BF16 or FP16",
+        how="Convert the weights once, at load. Have layernorm, GELU and softmax write 16-bit values, "
+        "multiply those on tensor cores into FP32 sums, and keep the residual stream in FP32.",
+        risk="FP16 has TF32's 10 fraction bits, but overflows past 65,504. BF16 can't overflow there, but "
+        "has 7 bits, so its rounding errors are about eight times larger.",
+        check="Convert one matmul at a time and watch the logits' RMSE; in ncu, its DRAM reads should halve.",
+    ),
+    CudaGraph: Plan(
+        "CUDA graph",
+        "Replay the pass as a CUDA graph",
+        how="Move all launches to one stream, record a pass with `cudaStreamBeginCapture`, and replay it "
+        "with one `cudaGraphLaunch`. Keep a graph for each shape, and copy the tokens in before the "
+        "replay.",
+        risk="A graph freezes pointers and sizes, and capture fails on `cudaMalloc` or a synchronize. "
+        "Generation changes T at every step, so T must be padded to a few sizes.",
+        check="The logits must not change by a single bit. Trace with `--cuda-graph-trace=node` and measure "
+        "the gaps again.",
+    ),
+    FusedGelu: Plan(
+        "GELU in the matmul",
+        "Fuse bias and GELU into the fc matmul",
+        how="Apply the bias and GELU to each sum while it is still in a register, just before the store. "
+        "With cuBLASLt, ask for `CUBLASLT_EPILOGUE_GELU_BIAS`.",
+        risk="The tanh lengthens the end of each tile, when no product is under way, and it needs "
+        "registers; a kernel with one block on an SM may give back part of the gain.",
+        check="Compare with the unfused pair, and see in nsys that the fc matmul grew by less than GELU "
+        "took.",
+    ),
+    FusedResidual: Plan(
+        "residual in layernorm",
+        "Fuse each residual add into the next layernorm",
+        how="Let the threads that own a row add the two inputs into registers, store that sum for the next "
+        "residual, reduce it to its mean and variance, and store the normalised row.",
+        risk="The two ops are separate calls today, so `gpt2.cuh` must change along with the kernels.",
+        check="Both outputs must match the unfused pair's, with two launches fewer in each layer.",
+    ),
+    Int4Weights: Plan(
+        "int4 weights",
+        "Store the weights in four bits",
+        how="Quantize each row offline, with one scale for each group of inputs. Unpack to FP16 in "
+        "registers, multiply with FP16 activations on tensor cores, and accumulate in FP32.",
+        risk="This changes the model, so it can't meet the course's limits on the logits; and it pays only "
+        "while there are few tokens.",
+        check="Test the kernel against the dequantized weights, and the model by its next-token agreement "
+        "with FP32.",
+    ),
+    SharedOutput: Plan(
+        "no head permutes",
+        "Project straight from the heads",
+        how="Read Q, K and V in place through strides. Then write the projection as a sum of one product "
+        "for each head, all adding into the same output tile in a fixed order.",
+        risk="Batched cuBLAS leaves overlapping outputs undefined, so this needs a kernel of its own.",
+        check="The result must match the permuted path, and repeat bit for bit.",
+    ),
+    Cutlass: Plan(
+        "CUTLASS matmuls",
+        "Build the matmuls from CUTLASS",
+        how="Instantiate CUTLASS's TF32 GEMM with a multi-stage pipeline and the bias in the epilogue, "
+        "once for few rows and once for many.",
+        risk="Its fast kernels need 16-byte alignment, which the course's activations don't always have.",
+        check="Verify at a ragged shape such as 1×35, then compare each matmul's TFLOP/s with cuBLAS's.",
+    ),
+    SeveralGpus: Plan(
+        "two GPUs",
+        "Split the batch over two GPUs",
+        how="Copy the weights to each GPU once, and let one host thread for each run half of the sequences.",
+        risk="It doubles the hardware, and half a batch fills each GPU less well.",
+        check="The joined logits must match one GPU's, and nsys must show the two passes overlap.",
+    ),
+}
+
+
+class Argument(NamedTuple):
+    why: str
+    bound: str  # how the saving was worked out
+    risk: str | None = None  # what this run adds to the plan's
+
+
+def plan_of(proposal: Proposal) -> Plan:
+    return PLANS[type(proposal.best)]
+
+
+def combination_name(best: Combination) -> str:
+    loans = [
+        f"{named(variant)}'s {listed(g for g, donor in best.borrowed.items() if donor.variant == variant)}"
+        for variant in dict.fromkeys(donor.variant for donor in best.borrowed.values())
+    ]
+    return named(best.host.variant) + (f" with {listed(loans)}" if loans else "")
+
+
+def _cost(basis: Basis, ms: float) -> str:
+    return f"{duration(ms)}{at(basis.shape)}, {percent(ms / basis.ms)} of the pass"
+
+
+def _sixteen_bits(b: SixteenBits) -> Argument:
+    reach, risk = b.costliest.of_floor or 0, None
+    if rmse := b.basis.results.logits_rmse(b.costliest.variant):
+        over = 8 * rmse > LOGITS_RMSE
+        risk = (
+            f"Eight times {named(b.costliest.variant)}'s RMSE on this run's logits is "
+            f"{scientific(8 * rmse)}, {'over' if over else 'within'} the course's limit of "
+            f"{LOGITS_RMSE}{', so try FP16 first' * over}."
+        )
+    why = sentences(
+        f"The products on tensor cores take {_cost(b.basis, b.products_ms)}.",
+        NEAR_FLOOR <= reach <= 1
+        and f"The costliest already runs at {percent(reach)} of its floor's speed, so tuning has little left "
+        "to give.",
+    )
+    bound = (
+        "Sixteen bits double the tensor rate and halve the bytes, so at today's efficiency that time halves."
+    )
+    return Argument(why, bound, risk)
+
+
+def _cuda_graph(b: CudaGraph) -> Argument:
+    why = (
+        f"Between {named(b.basis.best.host.variant)}'s {len(b.timeline.launches):,} launches the GPU is idle "
+        f"for {_cost(b.basis, b.ms)}."
+    )
+    if b.pytorch_gain:
+        why += (
+            f" PyTorch, which launches from Python, gains {times(b.pytorch_gain)} from a graph at this shape."
+        )
+    bound = "At best every gap in the trace closes; without a tracer the gaps are likely to be smaller."
+    if b.basis.best.borrowed:
+        bound += " They also come from a slower pass, which gave the host more time to queue launches."
+    if not (work := b.timeline.host_work):
+        return Argument(why, bound)
+    calls = listed(f"`{name}`" for name in list(work.calls)[:3])
+    risk = f"This pass calls {calls} inside its ops; take that out first, which may itself close gaps."
+    return Argument(why, bound, risk)
+
+
+def argue(b: Bound) -> Argument:
+    cost = partial(_cost, b.basis)
+    match b:
+        case LastTokenLogits():
+            return Argument(
+                f"The logits matmul takes {cost(b.logits_ms)}. It scores the vocabulary at all "
+                f"{b.shape.tokens:,} positions, and generating text reads only the last of each sequence: "
+                f"{counted(b.shape.B, 'row')}.",
+                f"The {size(b.weight_bytes)} of weights must still be read, which takes "
+                f"{duration(b.reading_ms)} at DRAM's ceiling.",
+            )
+        case SixteenBits():
+            return _sixteen_bits(b)
+        case CudaGraph():
+            return _cuda_graph(b)
+        case FusedGelu():
+            return Argument(
+                sentences(
+                    f"GELU takes {cost(b.ms)}.",
+                    b.work is not None
+                    and f"It rereads and rewrites the {size(b.work.bytes / 2)} that the fc matmul has just "
+                    "stored.",
+                ),
+                "At best the whole kernel disappears, and its arithmetic hides behind the matmul's.",
+            )
+        case FusedResidual():
+            return Argument(
+                f"The residual adds take {cost(b.ms)}, and the layernorms {duration(b.layernorm_ms)}. "
+                "Each add is followed by a layernorm that reads back what it wrote.",
+                "At best the add's own time disappears; the pair's traffic falls only from five tensors to "
+                "four.",
+            )
+        case Int4Weights():
+            return Argument(
+                f"The layers read {size(b.weight_bytes)} of weights, however few the tokens. At DRAM's "
+                f"ceiling that takes {duration(b.reading_ms)} of their matmuls' "
+                f"{duration(b.matmuls_ms)}{at(b.basis.shape)}.",
+                "Four bits in place of 32 remove seven eighths of that traffic; faster 16-bit arithmetic is "
+                "not counted.",
+            )
+        case SharedOutput():
+            return Argument(
+                f"Permuting the heads apart and back computes nothing, and takes {cost(b.ms)}.",
+                "At best all of those copies disappear.",
+            )
+        case Cutlass():
+            return Argument(
+                f"The matmuls take {cost(b.matmuls_ms)}, at {flop_rate(b.flops_per_s)} of a possible "
+                f"{flop_rate(b.ceiling)} in TF32.",
+                f"No kernel can go below their TF32 floor of {duration(b.floor_ms)}.",
+            )
+        case SeveralGpus():
+            return Argument(
+                f"The {b.batch} sequences{at(b.basis.shape)} never exchange data.",
+                f"With two GPUs the busier one keeps {(b.batch + 1) // 2} of them.",
+            )
+    raise NotImplementedError(type(b).__name__)
+
+
+def prototype_speed(bound: Bound, prototypes: Prototypes) -> str | None:
+    row = prototypes.least_favourable(bound.prototype)
+    if not (row and row.ms and row.peer_ms and row.peer):
+        return None
+    groups = f" in groups of {GROUP_SIZE}" if row.group_size else ""
+    return (
+        f"On this GPU model, gpt2prof's verified prototype (`{row.op}`) takes {duration(row.ms)} for a "
+        f"{pretty_shape(row.shape)} product{groups}, {times(row.peer_ms / row.ms)} the speed of "
+        f"{CUBLAS_PEERS.get(row.peer, row.peer)}."
+    )
+
+
+def prototype_accuracy(bound: Bound, prototypes: Prototypes) -> str | None:
+    study = prototypes.int4 if isinstance(bound, Int4Weights) else None
+    group = next((g for g in study.groups if g.group_size == str(GROUP_SIZE)), None) if study else None
+    if not (study and group):
+        return None
+    return (
+        f"On GPT-2's real weights, rounded to nearest in groups of {GROUP_SIZE}, gpt2prof's study "
+        f"finds {percent(group.top1_agreement)} of {study.predictions:,} top predictions unchanged, "
+        f"and perplexity {number(group.perplexity)} instead of {number(study.fp32_perplexity)}."
+    )

@@ -1,0 +1,91 @@
+"""The comparison of two runs in words, for the terminal."""
+
+from gpt2_prof.analysis.compare import RunComparison
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.words import MISSING, TextTable, at, duration, faster_or_slower, listed, number
+from gpt2_prof.ops.wording import noun
+from gpt2_prof.report.diagnoses import cause_and_evidence
+from gpt2_prof.report.summary import correctness, sanitizer_verdict
+
+
+def _differences(old: Results, new: Results) -> list[str]:
+    a, b = old.manifest, new.manifest
+    conditions: dict[str, tuple[object, object]] = {
+        "GPU": (old.gpu_name, new.gpu_name),
+        **{f"model's {key}": (x, vars(b.settings.model)[key]) for key, x in vars(a.settings.model).items()},
+        "checkpoint": (a.settings.weights, b.settings.weights),
+        "architecture": (a.settings.arch, b.settings.arch),
+        "origin": (a.origin, b.origin),
+    } | {
+        tool: (a.tools[tool], b.tools[tool])
+        for tool in ("nvcc", "driver")
+        if tool in a.tools and tool in b.tools
+    }
+    found = [
+        f"the {name} differs: {x or 'unknown'}, then {y or 'unknown'}"
+        for name, (x, y) in conditions.items()
+        if x != y
+    ]
+    for results, other, which in ((old, new, "first"), (new, old, "second")):
+        alone = [v for v in results.variants if v not in other.variants]
+        alone += [str(s) for s in results.shapes if s and s not in other.shapes]
+        if alone:
+            found.append(f"only the {which} run has {listed(alone)}")
+        if results.manifest.unfinished:
+            found.append(f"the {which} run is unfinished")
+    return found
+
+
+def times_table(comparison: RunComparison) -> TextTable:
+    rows = [
+        [
+            variant.name,
+            str(t.shape or MISSING),
+            *(number(ms) + (f" ({t.clock})" if t.clock else "") for ms in (t.before_ms, t.after_ms)),
+            faster_or_slower(t.speedup) if t.speedup else "not timed, so no verdict",
+        ]
+        for variant in comparison.variants
+        for t in variant.times
+    ]
+    return ["variant", "shape", "first ms", "second ms", "the second is"], rows
+
+
+def changes(comparison: RunComparison) -> list[str]:
+    found = []
+    for variant in comparison.variants:
+        if variant.edited:
+            found.append(f"{variant.name}: edited {listed(variant.edited)}")
+        for what, verdict in (("correctness", correctness), ("sanitizers", sanitizer_verdict)):
+            before, after = verdict(comparison.old, variant.name), verdict(comparison.new, variant.name)
+            if before != after:
+                found.append(f"{variant.name}: {what} went from '{before}' to '{after}'")
+        for t in variant.times:
+            if (shift := t.shift) and not variant.same_sources:
+                what = noun(shift.part) if shift.part else "idle time"
+                moved = f"{what} went from {duration(shift.before_ms)} to {duration(shift.after_ms)}"
+                cause = f"; {cause_and_evidence(shift.cause)}" if shift.cause else ""
+                found.append(f"{variant.name}{at(t.shape)}: {moved}{cause}")
+    return found
+
+
+def warnings(comparison: RunComparison) -> list[str]:
+    """Reasons that the times may differ although the kernels have not changed."""
+    return _differences(comparison.old, comparison.new) + [
+        f"{variant.name} has the same sources but is {faster_or_slower(t.speedup)}{at(t.shape)}"
+        for variant in comparison.variants
+        for t in variant.times
+        if variant.same_sources and t.speedup and t.speedup.verdict != "too close to call"
+    ]
+
+
+def regressions(comparison: RunComparison) -> list[str]:
+    found = []
+    for variant in comparison.variants:
+        if variant.newly_failed:
+            found.append(f"{variant.name} now fails {listed(variant.newly_failed)}")
+        found += [
+            f"{variant.name} is {faster_or_slower(t.speedup)}{at(t.shape)}"
+            for t in variant.times
+            if t.speedup and t.speedup.verdict == "slower"
+        ]
+    return found

@@ -1,0 +1,87 @@
+"""Tables of one run's variants: their times, their speedups and whether they can be trusted."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.timing import Speedup
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import MISSING, TextTable, listed, number, times
+from gpt2_prof.ops import PARTS
+from gpt2_prof.ops.wording import label
+from gpt2_prof.runs.manifest import SANITIZERS
+
+
+def correctness(results: Results, variant: str) -> str:
+    record = results.manifest.record(variant)
+    if record.state("build") == "failed":
+        return "BUILD FAILED"
+    if crashed := [step for step in record.failed_steps if step not in ("rules", *SANITIZERS)]:
+        return "FAILED" if "verify" in crashed else f"FAILED in {crashed[0]}"
+    verdict = "passed" if record.state("verify") == "passed" else "not checked"
+    return f"{verdict}; breaks a rule" if record.state("rules") == "failed" else verdict
+
+
+def sanitizer_verdict(results: Results, variant: str) -> str:
+    """`clean` alone means all four tools."""
+    record = results.manifest.record(variant)
+    verdicts = results.sanitizers[variant]
+    failed = [tool for tool, verdict in verdicts.items() if verdict == "failed"]
+    if failed := failed or [tool for tool in SANITIZERS if record.state(tool) == "failed"]:
+        return f"FAILED {listed(failed)}"
+    clean = [tool for tool, verdict in verdicts.items() if verdict == "clean"]
+    if set(SANITIZERS) <= set(clean):
+        return "clean"
+    if len(clean) < len(verdicts):
+        return "incomplete"
+    return f"{len(clean)} of {len(SANITIZERS)} run, clean" if clean else "not run"
+
+
+def speedup_cell(speedup: Speedup | None) -> str:
+    if speedup is None:
+        return MISSING
+    return times(speedup.ratio) + ("" if speedup.verdict == "faster" else f" ({speedup.verdict})")
+
+
+def time_cells(results: Results, variant: str, shape: Shape | None) -> list[str]:
+    """Milliseconds and speedup: by the timer, or in a run without timings by the profiler's GPU time."""
+    if results.timings:
+        timing, speedup = results.timings.get((variant, shape)), results.speedup(variant, shape)
+        against = "1×" if variant == BASELINE and timing else speedup_cell(speedup)
+        return [number(timing.ms) if timing else MISSING, against]
+    own, base = results.profiles.get((variant, shape)), results.profiles.get((BASELINE, shape))
+    if own is None:
+        return [MISSING, MISSING]
+    several = len({profile.clock for profile in results.profiles.values()}) > 1
+    against = times(base.ms / own.ms) if base and results.comparable(base, own) else MISSING
+    return [number(own.ms) + (f" ({own.clock})" if several else ""), against]
+
+
+def summary_rows(results: Results, shapes: Sequence[Shape | None]) -> list[list[str]]:
+    return [
+        [
+            variant,
+            *(cell for shape in shapes for cell in time_cells(results, variant, shape)),
+            correctness(results, variant),
+            sanitizer_verdict(results, variant),
+        ]
+        for variant in results.variants
+    ]
+
+
+def summary_table(results: Results) -> TextTable:
+    unit = "ms" if results.timings else "GPU ms"
+    columns = (title for shape in results.shapes for title in (f"{shape or ''} {unit}".strip(), "speedup"))
+    return ["variant", *columns, "correctness", "sanitizers"], summary_rows(results, results.shapes)
+
+
+def parts_table(results: Results, shape: Shape | None) -> TextTable:
+    """Within one run: each part's GPU milliseconds in each variant."""
+    profiles = results.profiles_at(shape)
+    rows = [
+        [label(name), *(number(p.parts[name].ms) if name in p.parts else MISSING for p in profiles)]
+        for name in PARTS
+        if any(name in profile.parts for profile in profiles)
+    ]
+    title = f"{shape or ''} GPU ms ({profiles[0].clock})".strip()
+    return [title, *(p.variant for p in profiles)], [*rows, ["all", *(number(p.ms) for p in profiles)]]

@@ -1,0 +1,73 @@
+"""The tables of results.db, which docs/database.md describes, and how rows get into them by column name."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+
+import numpy as np
+import pandas as pd
+from sqlite_utils import Database
+
+from gpt2_prof.exports.trace import ABSENT
+
+# A new column goes at the end of its table, since users' queries may rely on the order.
+PLACE = {"variant": str, "shape": str, "pass_index": int, "call_index": int, "op": str, "site": str}
+PHASE = {"workload": str, "phase": str}
+SCHEMA: dict[str, dict[str, type]] = {
+    "variants": {"variant": str, "position": int, "sound": int, "precision": str, "source_hash": str},
+    "steps": {"variant": str, "step": str, "state": str, "detail": str, "seconds": float},
+    "rules": {"variant": str, "rule": str, "level": str, "message": str},
+    "checks": {"variant": str, "op": str, "site": str, "shape": str, "alignment": int, "passed": int}
+    | dict.fromkeys(("max_error", "rmse", "relative_error", "relative_limit"), float)
+    | dict.fromkeys(("problem", "cause", "warning"), str),
+    "sanitizers": {"variant": str, "tool": str, "verdict": str, "errors": int, "summary": str},
+    "timings": {"variant": str, "shape": str, "round": int, "ms": float} | PHASE,
+    "peer_timings": {"peer": str, "mode": str, "shape": str, "ms": float} | PHASE | {"tuned": int},
+    "ceilings": {"name": str, "value": float},
+    "launches": PLACE
+    | dict.fromkeys(("kind", "kernel", "kernel_full"), str)
+    | dict.fromkeys(("start_ns", "duration_ns", "count"), int)
+    | dict.fromkeys(("blocks", "threads", "registers", "shared_bytes", "local_bytes"), int)
+    | PHASE,
+    "api_calls": PLACE | {"name": str, "start_ns": int, "duration_ns": int} | PHASE,
+    "counters": {"variant": str, "shape": str, "op": str, "site": str, "launch_id": int}
+    | {"kernel": str, "kernel_full": str, "metric": str, "value": float, "unit": str}
+    | PHASE,
+}
+MAX_SQL_VARIABLES, FRAME_CHUNK = 999, 50_000
+
+Rows = Iterable[Mapping[str, object]] | pd.DataFrame
+
+
+def create_tables(database: Database) -> None:
+    for table, columns in SCHEMA.items():
+        database.create_table(table, columns)
+
+
+def insert(database: Database, table: str, rows: Rows, variant: str | None = None) -> None:
+    """Each statement takes many rows, since `insert_all` is too slow for a trace with millions."""
+    columns = list(SCHEMA[table])
+    if isinstance(rows, pd.DataFrame):
+        values = _frame_values(rows.assign(variant=variant), columns)
+    else:
+        values = (tuple(map({"variant": variant, **row}.get, columns)) for row in rows)
+    marks = f"({', '.join('?' * len(columns))})"
+    while cells := list(chain.from_iterable(islice(values, MAX_SQL_VARIABLES // len(columns)))):
+        database.conn.execute(
+            f"INSERT INTO {table} VALUES {', '.join([marks] * (len(cells) // len(columns)))}", cells
+        )
+
+
+def _frame_values(frame: pd.DataFrame, columns: list[str]) -> Iterator[tuple[object, ...]]:
+    """A chunk at a time, so that a long trace is never all in Python objects at once."""
+    for first in range(0, len(frame), FRAME_CHUNK):
+        chunk = frame.iloc[first : first + FRAME_CHUNK]
+        yield from zip(*(_cells(chunk[column]) for column in columns), strict=True)
+
+
+def _cells(column: "pd.Series[int]") -> list[object]:
+    if column.dtype == np.int64:
+        values = column.to_numpy()
+        absent = (values == ABSENT) & (column.name != "start_ns")
+        return list((np.where(absent, np.array(None), values) if absent.any() else values).tolist())
+    codes, distinct = pd.factorize(column)  # a missing value's code is -1
+    return list(np.array([*distinct.tolist(), None], dtype=object)[codes].tolist())

@@ -1,0 +1,11 @@
+"""One file for each optimization that has a rule or a paragraph. docs/development.md shows how to add one."""
+
+from importlib import import_module
+
+from gpt2_prof.techniques.technique import Technique
+
+MODULES = ("tiling", "tensor_cores", "cublas", "reduction", "split_k")
+TECHNIQUES: dict[str, Technique] = {
+    technique.key: technique
+    for technique in (import_module(f"{__name__}.{name}").TECHNIQUE for name in MODULES)
+}

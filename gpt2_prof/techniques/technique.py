@@ -1,0 +1,66 @@
+"""What defines a technique: its rule on the build, the counters that prove it, and its paragraph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.words import brief, capital, listed
+from gpt2_prof.toolchain.program import Reach
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.workspace.assignment import Assignment
+
+Answer = Literal["yes", "no", "unsure"]
+KernelRule = Callable[[Kernel], tuple[Answer, str]]  # whether a kernel uses it, and a clause that says why
+CountedPair = tuple[PartProfile, Counters, PartProfile, Counters]  # before, then after
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a paragraph about one variant draws on."""
+
+    results: Results
+    assignment: Assignment
+    changes: Sequence[Change]  # at each main shape, the smallest first
+    own_kernels: bool  # gpt2prof's, not a team's
+    first_time: Callable[[str], bool]  # whether the report has yet to explain this topic
+
+    def using(self, technique: str) -> list[str]:
+        return self.results.using(technique, self.assignment)
+
+    def main_pair(self, names: Sequence[str] | None = None) -> CountedPair | None:
+        """The costliest of these changed parts at the largest shape, if ncu profiled both sides."""
+        pairs = (
+            (old, old.counters, new, new.counters)
+            for old, new in self.changes[-1].pairs
+            if old.counters and new.counters and (names is None or new.name in names)
+        )
+        return max(pairs, key=lambda pair: max(pair[0].ms, pair[2].ms), default=None)
+
+
+@dataclass(frozen=True)
+class Technique:
+    key: str  # as assignment.toml names it
+    counters: tuple[str, ...]  # the ncu metrics that show whether it worked; every run collects them
+    paragraph: Callable[[Evidence], str | None]  # None if the run lacks the data
+    rule: KernelRule | None = None  # without one, the rules only check that the code changed
+    library_calls: Callable[[Reach], Sequence[str]] = lambda _: ()  # those that count as using it
+
+
+def moved(what: str, before: float | None, after: float | None, write: Callable[[float], str]) -> str | None:
+    if before is None or after is None:
+        return None
+    if write(before) == write(after):
+        return f"{what} stays at {write(after)}"
+    return f"{what} {'falls' if after < before else 'rises'} from {write(before)} to {write(after)}"
+
+
+def clauses(*clauses: str | None) -> str | None:
+    return f"{capital(text)}." if (text := listed(filter(None, clauses))) else None
+
+
+def kernel_of(part: PartProfile) -> str:
+    return f"`{brief(part.kernel, 70)}`"

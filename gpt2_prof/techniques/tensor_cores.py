@@ -1,0 +1,92 @@
+"""Matrix products on tensor cores."""
+
+from gpt2_prof.analysis.changes import distinct_parts
+from gpt2_prof.analysis.counters import Counters, ratio
+from gpt2_prof.analysis.diagnosis import idle_tensor_cores
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE
+from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core.words import at, duration, flop_rate, listed, percent, scientific, sentences, times
+from gpt2_prof.ops import PRODUCTS
+from gpt2_prof.ops.wording import noun
+from gpt2_prof.techniques.technique import Answer, Evidence, Technique, moved
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.toolchain.traits import traits
+from gpt2_prof.workspace.assignment import CUBLAS
+
+
+def rule(kernel: Kernel) -> tuple[Answer, str]:
+    formats = sorted(traits(kernel).tensor_formats)
+    return (
+        ("yes", f"has {'/'.join(formats)} tensor instructions")
+        if formats
+        else ("no", "has no tensor instruction")
+    )
+
+
+def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
+    ceilings = evidence.results.ceilings
+    plain = [
+        p
+        for p in distinct_parts(evidence.results, new.name, new.shape)
+        if not p.tensor and p.variant != BASELINE
+    ]
+    if not (plain and ceilings and ceilings.tf32):
+        return None
+    rival = min(plain, key=lambda part: (part.variant in evidence.using(CUBLAS), part.ms))
+    gain, fp32 = rival.ms / new.ms, f"{rival.variant}'s FP32 kernel"
+    if gain < 1.05:
+        verdict = f"{times(1 / gain)} slower than" if gain < 0.95 else "about as fast as"
+        return f"Yet it is {verdict} {fp32}, which takes {duration(rival.ms)} against {duration(new.ms)}."
+    fewer = ""
+    saved = (
+        ratio(rival.counters.instructions, new.counters.instructions)
+        if rival.counters and new.counters
+        else 0
+    )
+    if saved and saved > 1.1:
+        fewer = f" with {times(saved)} fewer instructions"
+    return (
+        f"A fairer test of the tensor cores than the baseline is {fp32}: against it this one is "
+        f"{times(gain)} faster{fewer}, where the two ceilings are {times(ceilings.tf32 / ceilings.fp32)} "
+        "apart."
+    )
+
+
+def _hopper_path(evidence: Evidence, counters: Counters) -> str | None:
+    if evidence.own_kernels and "wgmma" in counters.kernel:
+        return (
+            "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
+            "don't see; built for an A40, the same variant uses `mma.sync` instead."
+        )
+    return None
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    if not (pair := evidence.main_pair(PRODUCTS)) or pair[3].tensor_busy is None:
+        return None
+    old, before, new, after = pair
+    idle = idle_tensor_cores(evidence.changes[-1].after.parts.values())
+    unused = f"The tensor cores are idle in {listed(noun(part.name) for part in idle)}." if idle else None
+    if not new.tensor:
+        return unused
+    rate = f", and the kernel delivers {flop_rate(new.flops_per_s)}" if new.flops_per_s else ""
+    errors = evidence.results.logits_rmse(old.variant), evidence.results.logits_rmse(new.variant)
+    price = None
+    if errors[0] and errors[1] and errors[1] > 3 * errors[0]:
+        price = (
+            f"The price is precision: the logits' RMSE grows from {scientific(errors[0])} to "
+            f"{scientific(errors[1])} @{{accuracy}}."
+        )
+    activity = moved("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)
+    return sentences(
+        "One tensor instruction multiplies whole tiles, in place of hundreds of scalar multiply-adds.",
+        f"In {noun(new.name)}{at(new.shape)}, {activity}{rate}." if activity else None,
+        _hopper_path(evidence, after),
+        _against_fp32(evidence, new),
+        unused,
+        price,
+    )
+
+
+TECHNIQUE = Technique("tensor-cores", (TENSOR_PIPE, INSTRUCTIONS), paragraph, rule)

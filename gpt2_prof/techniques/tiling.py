@@ -1,0 +1,62 @@
+"""Joint register and shared-memory tiling."""
+
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.metrics import FP32_PIPE, GLOBAL_LOADS, INSTRUCTIONS, SHARED_WAVEFRONTS
+from gpt2_prof.core.words import at, named, number, percent, sentences, times
+from gpt2_prof.ops import PRODUCTS
+from gpt2_prof.ops.wording import noun
+from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, moved
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.toolchain.traits import traits
+
+
+def rule(kernel: Kernel) -> tuple[Answer, str]:
+    found = traits(kernel)
+    if found.shared_operands and found.reuses_operands:
+        return "yes", "reuses in registers what it stages in shared memory"
+    if found.tensor_formats:
+        return "unsure", "multiplies on tensor cores"
+    if found.exchanges and (found.local_arrays or found.has_calls):
+        return "unsure", "keeps its tile in local memory or behind a call, where reuse can't be seen"
+    if found.shared_operands:
+        return "no", "tiles in shared memory only: each loaded value goes into one product"
+    return "no", "takes no operand from shared memory"
+
+
+def _per_multiply_add(part: PartProfile, count: float | None) -> float | None:
+    """A count of warp-wide events, for each multiply-add of one thread."""
+    return 32 * count / (part.work.flops / 2) if count is not None and part.work else None
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    if not (pair := evidence.main_pair(PRODUCTS)):
+        return None
+    old, before, new, after = pair
+    loads = None
+    if (was := before.requests()) and (now := after.requests()):
+        change = (
+            f"global load instructions fall by {times(was / now)}"
+            if was > 2 * now
+            else f"reuse has hardly grown: it issues {times(now / was)} {named(old.variant)}'s global loads"
+        )
+        loads = f"In {noun(new.name)}{at(new.shape)} {change}."
+    coalesced = None
+    if after.sector_excess and after.sector_excess < 1.2 and (before.sector_excess or 0) > 1.5:
+        coalesced = f"The loads that remain are coalesced ({times(after.sector_excess)} the ideal sectors)."
+    instructions = [_per_multiply_add(part, c.instructions) for part, c in ((old, before), (new, after))]
+    return sentences(
+        "Tiling aims to make each loaded value feed many multiply-adds, by sharing it through shared memory "
+        "and keeping a patch of outputs in registers.",
+        loads,
+        f"ncu counts no use of shared memory in {noun(new.name)}." if after.shared_wavefronts == 0 else None,
+        coalesced,
+        clauses(
+            moved(
+                "the count of instructions for each multiply-add", instructions[0], instructions[1], number
+            ),
+            moved("use of the FP32 pipe", before.fma_busy, after.fma_busy, percent),
+        ),
+    )
+
+
+TECHNIQUE = Technique("tiling", (GLOBAL_LOADS, SHARED_WAVEFRONTS, INSTRUCTIONS, FP32_PIPE), paragraph, rule)

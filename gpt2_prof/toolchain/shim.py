@@ -1,0 +1,49 @@
+"""The C++ that is generated from the ops: the shim's entry points, and the macros that open NVTX ranges."""
+
+import re
+from pathlib import Path
+
+from gpt2_prof.ops import OPS
+from gpt2_prof.ops.op import Op
+from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workspace.sources import Sources
+
+SHIMS = Path(__file__).parent / "shims"
+
+
+def ops_in(shim: str, sources: Sources) -> list[Op]:
+    return [op for op in OPS.values() if op.shim == shim and op.parameters and sources.defines(op)]
+
+
+def entry_point(op: Op) -> str:
+    """The parameters get a prefix, since a team's macros may be called N or C."""
+    parameters = ", ".join(f"{kind} g_{name}" for name, kind in op.types.items())
+    arguments = ", ".join(f"g_{name}" for name in op.types)
+    return f"void {op.symbol}({parameters}) {{ {op.function}({arguments}); }}"
+
+
+def shim_source(shim: str, sources: Sources) -> str:
+    entries = [workload.entry_points for workload in WORKLOADS.values() if shim == "model"]
+    entries += map(entry_point, ops_in(shim, sources))
+    return "\n".join([(SHIMS / f"{shim}.cu").read_text(encoding="utf-8"), 'extern "C" {', *entries, "}\n"])
+
+
+def range_macro(op: Op) -> str:
+    """Make each call of the op run inside a range. The range object lives until the statement ends."""
+
+    def bracketed(expression: str) -> str:
+        return re.sub(r"[A-Za-z_]\w*", r"(\g<0>)", expression)
+
+    steps = [f"gpt2prof_clear({name}, size_t(1) * {bracketed(size)})" for name, size in op.cleared.items()]
+    steps.append(f'Gpt2profRange("{op.name}"{op.range_dims and ", "}{bracketed(op.range_dims)})')
+    opening, definition = ", ".join(steps), ""
+    if op.cleared or op.range_dims:  # only these need the arguments by name
+        definition = f"#define {op.symbol.upper()}({', '.join(op.types)}, ...) {opening}\n"
+        opening = f"{op.symbol.upper()}(__VA_ARGS__, 0)"
+    return f"{definition}#define {op.function}(...) ({opening}, {op.function}(__VA_ARGS__))\n"
+
+
+def generated_files(shim: str, sources: Sources) -> dict[str, str]:
+    """By name. They are written beside the staged gpt2.cuh."""
+    macros = "".join(map(range_macro, ops_in("model", sources)))
+    return {"gpt2prof_shim.cu": shim_source(shim, sources), "gpt2prof_ranges.h": macros}

@@ -1,0 +1,12 @@
+"""One file for each way of running the whole model. docs/development.md shows how to add one."""
+
+from importlib import import_module
+
+from gpt2_prof.workloads.workload import Workload
+
+MODULES = ("forward",)
+WORKLOADS: dict[str, Workload] = {
+    workload.name: workload for workload in (import_module(f"{__name__}.{name}").WORKLOAD for name in MODULES)
+}
+PHASES = {phase.name: phase for workload in WORKLOADS.values() for phase in workload.phases}
+WORKLOAD_OF_PHASE = {phase.name: name for name, workload in WORKLOADS.items() for phase in workload.phases}

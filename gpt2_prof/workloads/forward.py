@@ -1,0 +1,43 @@
+"""One forward pass over whole sequences, which leaves the logits of every position."""
+
+from functools import partial
+
+from gpt2_prof.core.library import Action, ModelLibrary, Tokens
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.work import FLOAT, Work
+from gpt2_prof.ops import attention
+from gpt2_prof.workloads.workload import Phase, Workload
+
+FORWARD = "forward"
+COURSE_SHAPE = Shape(4, 64)
+RAGGED_SHAPE = Shape(1, 35)  # it fills no tile
+
+
+def drive(library: ModelLibrary, tokens: Tokens, shape: Shape) -> Action:
+    return Action(partial(library.call, "gpt2prof_forward", tokens, shape.B, shape.T))
+
+
+def work(shape: Shape, model: ModelConfig) -> Work:
+    """The bytes are those of the weight matrices and the logits."""
+    sizes = {site: n * k for site, (n, k) in model.matmuls.items()}
+    weights = sizes.pop("logits") + model.layers * sum(sizes.values())
+    flops = 2 * shape.tokens * weights + model.layers * attention.work(shape, model).flops
+    return Work(flops, FLOAT * (weights + shape.tokens * model.padded_vocab))
+
+
+PASS = Phase(
+    FORWARD,
+    drive,
+    reference=lambda model, tokens, _: model.logits(tokens),
+    peer=lambda model, tokens, _: Action(lambda: model.logits(tokens)),
+    work=work,
+)
+WORKLOAD = Workload(
+    FORWARD,
+    (PASS,),
+    unit="passes",
+    sanitized_shapes=(RAGGED_SHAPE, Shape(2, 64)),
+    entry_points="void gpt2prof_forward(int* g_tokens, int g_b, int g_t) "
+    "{ gpt2_forward(&gpt2prof_model, g_tokens, g_b, g_t); }",
+)

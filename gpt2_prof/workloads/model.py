@@ -1,0 +1,75 @@
+"""GPT-2 in plain PyTorch. In float64 it is the reference; in float32, the peer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.ops import attention, encoder, gelu, layernorm
+from gpt2_prof.workloads.checkpoint import is_per_layer, read_checkpoint
+from gpt2_prof.workloads.workload import seeded_tokens
+
+
+@dataclass(frozen=True)
+class TorchGpt2:
+    config: ModelConfig
+    weights: dict[str, Tensor]
+    attend: Callable[[Tensor, int], Tensor] = attention.reference
+
+    @classmethod
+    def reference(cls, checkpoint: Path, device: str) -> "TorchGpt2":
+        config, arrays = read_checkpoint(checkpoint)
+        return cls(
+            config, {name: torch.from_numpy(array).to(device).double() for name, array in arrays.items()}
+        )
+
+    @classmethod
+    def peer(cls, checkpoint: Path, device: str) -> "TorchGpt2":
+        config, arrays = read_checkpoint(checkpoint)
+        weights = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        return cls(config, weights, attention.fused)
+
+    def parameters(self, name: str, layer: int) -> tuple[Tensor, Tensor]:
+        return self.weights[f"{name}w"][layer], self.weights[f"{name}b"][layer]
+
+    def block(self, x: Tensor, layer: int) -> dict[str, Tensor]:
+        """Every activation of one block, by the name of what produced it."""
+        a = {"ln1": layernorm.reference(x, *self.parameters("ln1", layer))}
+        a["qkv"] = functional.linear(a["ln1"], *self.parameters("qkv", layer))
+        a["attention"] = self.attend(a["qkv"], self.config.heads)
+        a["attproj"] = functional.linear(a["attention"], *self.parameters("attproj", layer))
+        a["residual"] = x + a["attproj"]
+        a["ln2"] = layernorm.reference(a["residual"], *self.parameters("ln2", layer))
+        a["fc"] = functional.linear(a["ln2"], *self.parameters("fc", layer))
+        a["gelu"] = gelu.reference(a["fc"])
+        a["fcproj"] = functional.linear(a["gelu"], *self.parameters("fcproj", layer))
+        a["output"] = a["residual"] + a["fcproj"]
+        return a
+
+    def hidden(self, tokens: Tensor) -> Tensor:
+        """What enters the vocabulary matmul."""
+        x = encoder.reference(tokens, self.weights["wte"], self.weights["wpe"])
+        for layer in range(self.config.layers):
+            x = self.block(x, layer)["output"]
+        return layernorm.reference(x, self.weights["lnfw"], self.weights["lnfb"])
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        """(B, T, Vp)"""
+        return functional.linear(self.hidden(tokens), self.weights["wte"])
+
+    def tokens(self, shape: Shape, seed: int = 0) -> Tensor:
+        tokens = list(seeded_tokens(shape, self.config.vocab, seed))
+        return torch.tensor(tokens, device=self.weights["wte"].device).view(shape.B, -1)
+
+    def first_block(self, shape: Shape) -> dict[str, Tensor]:
+        """The weights and activations that the ops meet in the first block, and the logits' input."""
+        tokens = self.tokens(shape)
+        encoded = encoder.reference(tokens, self.weights["wte"], self.weights["wpe"])
+        weights = {name: weight[0] if is_per_layer(name) else weight for name, weight in self.weights.items()}
+        inputs = {"tokens": tokens, "encoded": encoded, "hidden": self.hidden(tokens)}
+        return weights | inputs | self.block(encoded, 0)

@@ -1,0 +1,47 @@
+"""What defines a workload: its phases, each with a driver, a reference and a PyTorch peer."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpt2_prof.core.library import Action, ModelLibrary, Tokens, c_ints
+from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core.work import Work
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gpt2_prof.workloads.model import TorchGpt2
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of a workload that is verified, timed and profiled by itself.
+
+    A phase that needs state, such as a filled cache, restores it in its actions' `prepare`.
+    """
+
+    name: str  # unique among all workloads, since it also names the NVTX range
+    driver: Callable[[ModelLibrary, Tokens, Shape], Action]  # runs the team's code, which leaves the logits
+    reference: Callable[[TorchGpt2, Tensor, Shape], Tensor]  # those logits, over the padded vocabulary
+    peer: Callable[[TorchGpt2, Tensor, Shape], Action]  # PyTorch at its best; `run` returns the logits
+    work: Callable[[Shape, ModelConfig], Work]  # its matrix products, and the bytes that must move
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    phases: tuple[Phase, ...]
+    unit: str  # what one timed repetition is, in the plural
+    sanitized_shapes: tuple[Shape, ...]  # small ones. racecheck, the slowest tool, gets only the first.
+    entry_points: str = ""  # C++ for the model's shim, where `gpt2prof_model` is the team's GPT2
+
+
+def seeded_tokens(shape: Shape, vocab: int, seed: int = 0) -> Tokens:
+    """B rows of T + new tokens, the same for every variant and every run."""
+    generator = random.Random(seed)
+    return c_ints([int(generator.random() * vocab) for _ in range(shape.B * shape.length)])

@@ -1,0 +1,99 @@
+"""The files that make up one variant."""
+
+import hashlib
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.variant import Variant
+from gpt2_prof.ops.op import Op
+
+SOURCE_SUFFIXES = {".cuh", ".cu", ".h", ".hpp", ".hh", ".hxx", ".c", ".cc", ".cpp", ".inc", ".inl", ".tpp"}
+MAX_FILES, MAX_BYTES = 5000, 64 << 20
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+MACRO_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A variant as the grader would lay it out, read into memory so that later edits can't change it."""
+
+    variant: Variant
+    contents: dict[str, bytes]  # by staged path, such as kernels/matmul.cuh
+    origins: dict[str, Path]  # the user's file behind each
+    search: tuple[Path, ...] = ()  # more header folders; a relative one is among the staged files
+    outside: tuple[str, ...] = ()  # the hashes of included files beyond the workspace, which stay there
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        return {name: hashlib.sha256(data).hexdigest() for name, data in sorted(self.contents.items())}
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.hashes, self.outside)).encode()).hexdigest()
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.contents.values()))
+
+    def text(self, name: str) -> str:
+        """Empty for a file that the variant does not have."""
+        return source_text(self.contents.get(name, b""))
+
+    def defines(self, op: Op) -> bool:
+        return not op.optional or op.is_defined_in(self.text(op.header))
+
+    def changed_from(self, other: "Sources") -> list[str]:
+        return [name for name, digest in self.hashes.items() if other.hashes.get(name) != digest]
+
+    def stage(self, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        for name, data in self.contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+
+    def with_user_paths(self, text: str, staged: Path | None = None) -> str:
+        """A compiler's or sanitizer's message, with the user's own files in place of their staged copies."""
+        prefix = re.escape(f"{staged}/") if staged else r"(?<![\w./-])"
+
+        def origin(match: re.Match[str]) -> str:
+            return str(self.origins.get(os.path.normpath(match[1]), match[0]))
+
+        return re.sub(prefix + r"([\w./+-]+\.\w+)", origin, text)
+
+
+def source_text(source: bytes) -> str:
+    """A source as the compiler reads it, which is always as UTF-8. Other bytes survive encoding it again."""
+    return source.decode("utf-8-sig", "surrogateescape")
+
+
+def includes(source: str) -> list[str]:
+    return INCLUDE.findall(source)
+
+
+def is_outside(name: str) -> bool:
+    return name == ".." or name.startswith(("../", "/"))
+
+
+def is_file(path: Path) -> bool:
+    """Unlike pathlib's method, this answers False inside a folder that we may not enter."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def source_files(folder: Path) -> dict[str, Path]:
+    """Headers and sources at any depth. Scripts, results and binaries are ignored."""
+    found: dict[str, Path] = {}
+    for path in folder.rglob("*"):
+        relative = path.relative_to(folder)
+        hidden = any(part.startswith(".") for part in relative.parts)
+        if path.suffix in SOURCE_SUFFIXES and not hidden and path.is_file():
+            found[relative.as_posix()] = path
+            if len(found) > MAX_FILES:
+                raise InputError(
+                    f"{folder} has over {MAX_FILES} sources; put libraries under [build] include"
+                )
+    return found

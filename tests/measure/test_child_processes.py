@@ -1,0 +1,84 @@
+"""The protocol between a parent and its children, which scripted_worker.py plays."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+from scripted_worker import Script
+
+from gpt2_prof.bench import runner
+from gpt2_prof.bench.runner import Batch, rows_for, started
+from gpt2_prof.core.processes import Ending
+from gpt2_prof.measure.child import Channel, ChildOutcome, run_in_child
+from gpt2_prof.measure.jobs import BenchJob, Remark
+from gpt2_prof.runs.bench_records import BenchCase, BenchRow
+
+
+@pytest.fixture(autouse=True)
+def importable_worker(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+def batches(*scripts):
+    return [Batch("baseline", None, Script(steps=script.split())) for script in scripts]
+
+
+def await_ready(child, running):
+    while child.state != "waiting" and not running.done():
+        time.sleep(0.02)
+
+
+def take_turn(child, running):
+    child.give_turn(Remark(text="go"))
+    return running.result()
+
+
+def test_a_crash_costs_only_what_that_child_had_left():
+    with started(batches("abort", "wait post abort", "wait post")) as children:
+        for child in children:
+            await_ready(*child)
+        assert not any(entry.result for child, _ in children for entry in child.channel.entries())
+        outcomes = [take_turn(*child) for child in children]
+    found = [([remark.text for remark in one.results(Remark)], one.reached("done")) for one in outcomes]
+    assert found == [([], False), (["go"], False), (["go"], True)]
+
+
+def test_a_hang_is_stopped_but_waiting_for_a_turn_is_no_hang(monkeypatch):
+    monkeypatch.setattr(runner, "PATIENCE_S", 0.3)
+    with started(batches("wait kernels hang", "wait post")) as (hanging, waiting):
+        await_ready(*waiting)
+        assert "did not finish in time" in take_turn(*hanging).ending.describe()
+        assert take_turn(*waiting).reached("done")
+
+
+def test_an_interrupt_leaves_no_child_behind():
+    with pytest.raises(KeyboardInterrupt), started(batches("pid wait")) as ((child, running),):
+        await_ready(child, running)
+        raise KeyboardInterrupt
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(running.result().results(Remark)[0].text), 0)
+
+
+@pytest.mark.parametrize(("script", "blamed"), [("kernels exit", True), ("exit", False)])
+def test_an_exit_with_status_zero_is_not_the_end_of_the_job(tmp_path, script, blamed):
+    outcome = run_in_child(Script(steps=script.split()), tmp_path / "out", 60)
+    assert (outcome.ending.ok, outcome.reached("done"), outcome.in_kernels) == (True, False, blamed)
+
+
+def test_a_case_that_was_never_reported_is_unverified(tmp_path):
+    done, lost = (BenchCase(op="gelu", variant="baseline", shape=shape) for shape in ("1x1", "1x2"))
+    channel = Channel(tmp_path)
+    channel.post(BenchRow(**done.model_dump(), verified=True, ms=1))
+    with channel.journal.open("a") as journal:
+        journal.write('{"state": "ker')
+    rows = rows_for([done, lost], ChildOutcome(Ending(3, "it crashed"), channel.entries()), {})
+    assert [(row.verified, row.ms) for row in rows] == [(True, 1), (False, None)]
+    assert "it crashed" in rows[1].problem
+
+
+def test_a_child_gets_its_path_and_no_override_of_precision(monkeypatch):
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    environment = Batch("req_1", "portable", BenchJob(cases=[])).environment
+    assert environment["GPT2_MATMUL_PATH"] == "portable"
+    assert "NVIDIA_TF32_OVERRIDE" not in environment
