@@ -1,14 +1,17 @@
 # make report [TEAM=name]   the PDF: measured if this machine has a GPU, otherwise from the recorded run
-# make test                 lint, types and tests
+# make test                 lint, types, layers and all tests
+# make test-fast            the tests that need no nvcc, Slurm or GPU
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests stay in one process, since they share its builds or its Slurm.
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
 
 # Handed to the shell through the environment, so that any character in a name stays text.
 override TEAM := $(value TEAM)
 export TEAM
 NAME_TEAM = $${TEAM:+--team "$$TEAM"}
 
-.PHONY: report test
+.PHONY: report test test-fast
 
 # `run` exits 1 when a variant fails, which the report is there to show.
 report: .venv/installed
@@ -23,7 +26,11 @@ test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/lint-imports --no-cache
+	$(PYTEST)
+
+test-fast: .venv/installed-dev
+	$(PYTEST) -q -m 'not (nvcc or slurm or gpu)'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,9 +1,9 @@
+import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from forked_command import run_forked
 from hypothesis import settings
 from stand_in import TINY, compile_library
 
@@ -11,6 +11,8 @@ from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.toolchain.gpu import find_gpu
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run side by side, and idle threads of torch spin
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -32,8 +34,7 @@ def gpt2prof(tmp_path):
     """Run the real command, by default in an empty folder."""
 
     def run(*arguments, cwd=tmp_path, env=None):
-        command = [sys.executable, "-m", "gpt2_prof", *map(str, arguments)]
-        return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+        return run_forked([str(argument) for argument in arguments], cwd, env or os.environ)
 
     return run
 

@@ -7,8 +7,8 @@ import subprocess
 from functools import partial
 from pathlib import Path
 
+from gpt2_prof.core import ModelConfig
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.measure.steps import RUNNERS, run_verify
 
 TINY = ModelConfig(max_positions=128, vocab=100, layers=2, heads=2, channels=32, padded_vocab=128)

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from gpt2_prof.core.variant import Variant
+from gpt2_prof.core import Variant
 from gpt2_prof.toolchain.build import BuildOptions, build_all
 from gpt2_prof.workspace.config import Config
 from gpt2_prof.workspace.project import Project

@@ -9,7 +9,7 @@ import typer
 
 from gpt2_prof.cli import app
 from gpt2_prof.cli.kernels import conclude
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.toolchain import discovery, doctor

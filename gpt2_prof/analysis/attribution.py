@@ -9,9 +9,8 @@ from itertools import groupby
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import KernelConfig, PartProfile, Profile
 from gpt2_prof.analysis.timeline import Event, Timeline
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import Ceilings
+from gpt2_prof.core import Ceilings, ModelConfig, Shape
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.ops import OTHER, PARTS
 
 SOFTMAX = re.compile("softmax", re.IGNORECASE)
@@ -94,15 +93,14 @@ def _profiled_by_part(
 
 def _median_pass(launches: Sequence[Traced], parts: Sequence[str], api_calls: Sequence[Traced]) -> Timeline:
     def by_pass(rows: Sequence[Traced], own_parts: Iterable[str]) -> dict[int | None, list[Event]]:
-        events = defaultdict(list)
-        for row, part in zip(rows, own_parts, strict=True):
-            events[row.pass_index].append(
-                Event(row.name, part, row.call_index, row.start_ns, row.duration_ns)
-            )
-        return events
+        pairs = grouped(zip(rows, own_parts, strict=True), lambda pair: pair[0].pass_index)
+        return {
+            index: [Event(row.name, part, row.call_index, row.start_ns, row.duration_ns) for row, part in own]
+            for index, own in pairs.items()
+        }
 
     on_host = by_pass(api_calls, map(_part_of, api_calls))
-    passes = [Timeline(events, on_host[index]) for index, events in by_pass(launches, parts).items()]
+    passes = [Timeline(events, on_host.get(n, [])) for n, events in by_pass(launches, parts).items()]
     return sorted(passes, key=lambda timeline: timeline.span_ms)[(len(passes) - 1) // 2]
 
 
@@ -134,11 +132,8 @@ class Profiler:
         for name in (name for name in PARTS if name in by_part):
             ns: Counter[KernelConfig] = Counter()
             for row in by_part[name]:
-                ns[
-                    KernelConfig(
-                        row.name, row.kernel_full or row.name, row.blocks, row.threads, row.registers
-                    )
-                ] += row.duration_ns
+                kernel = row.name, row.kernel_full or row.name
+                ns[KernelConfig(*kernel, row.blocks, row.threads, row.registers)] += row.duration_ns
             calls = {(row.pass_index, row.call_index) for row in by_part[name] if row.call_index is not None}
             count = sum(row.count for row in by_part[name]) / passes
             ms = {config: total / 1e6 / passes for config, total in ns.items()}
@@ -155,9 +150,7 @@ class Profiler:
         parts = {}
         for name in (name for name in PARTS if name in first_calls):
             calls = PARTS[name].calls(self.model) if self.first_calls_only else None
-            launches = (
-                first_calls[name] if calls else [row.counters for row in timed if _part_of(row) == name]
-            )
+            launches = first_calls[name] if calls else [r.counters for r in timed if _part_of(r) == name]
             scale = calls or 1 / (passes or 1)
             ms: dict[KernelConfig, float] = defaultdict(float)
             for c in launches:
@@ -187,23 +180,9 @@ class Profiler:
         counters = Counters.merged(profiled) if profiled else None
         rate = 1000 * work.flops * calls / ms if work and calls else 0
         tensor = PARTS[name].is_product and self._on_tensor_cores(main.kernel_full, counters, rate)
-        floor = (
-            self.ceilings.floor_ms(work, tensor) if work and self.ceilings and tensor is not None else None
-        )
+        floor = work and self.ceilings and tensor is not None and self.ceilings.floor_ms(work, tensor)
+        floor_ms = floor * calls if floor and calls else None
+        place, signature = (name, self.variant, self.shape), frozenset(ms_by_kernel)
         return PartProfile(
-            name,
-            self.variant,
-            self.shape,
-            ms,
-            calls,
-            launches,
-            main.kernel,
-            main.kernel_full,
-            main.blocks,
-            main.threads,
-            frozenset(ms_by_kernel),
-            counters,
-            work,
-            bool(tensor),
-            floor * calls if floor and calls else None,
+            *place, ms, calls, launches, main, signature, counters, work, bool(tensor), floor_ms
         )

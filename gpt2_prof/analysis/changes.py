@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core import Shape
 from gpt2_prof.ops import GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
 from gpt2_prof.ops.op import Group
 
@@ -31,9 +31,8 @@ class Change:
         if old.signature != new.signature:
             return True
         # The same launches may run other code. Believe the times only if the part's own header changed.
-        suspect = not self.edited or (
-            name != OTHER and (PARTS[name].header or OP_OF_PART[name].header) in self.edited
-        )
+        header = name != OTHER and (PARTS[name].header or OP_OF_PART[name].header)
+        suspect = not self.edited or header in self.edited
         return suspect and max(old.ms / new.ms, new.ms / old.ms) > DRIFT
 
     @cached_property
@@ -81,9 +80,8 @@ class Change:
 
 
 def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:
-    before, after = (
-        results.profiles.get((name, shape)) for name in (results.variant(variant).against, variant)
-    )
+    before = results.profiles.get((results.variant(variant).against, shape))
+    after = results.profiles.get((variant, shape))
     if not (before and after and results.comparable(before, after)):
         return None
     return Change(before, after, results.manifest.record(variant).changed)

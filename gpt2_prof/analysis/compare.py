@@ -7,8 +7,8 @@ from gpt2_prof.analysis.causes import Diagnosis, main_fault
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.timing import Speedup
+from gpt2_prof.core import Shape, Speedup
+from gpt2_prof.ops import PARTS
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,11 @@ class RunComparison:
 
 def _shift(before: Profile, after: Profile, new: Results, slower: bool) -> Shift:
     sign = 1 if slower else -1
-    moved = {
-        name: sign * (after.ms_of([name]) - before.ms_of([name])) for name in {**before.parts, **after.parts}
-    }
+    names = before.parts.keys() | after.parts.keys()
+    moved = {name: sign * (after.ms_of([name]) - before.ms_of([name])) for name in PARTS if name in names}
     name = max(moved, key=moved.__getitem__)
-    if (
-        (was := before.timeline)
-        and (now := after.timeline)
-        and sign * (now.idle_ms - was.idle_ms) > moved[name]
-    ):
+    was, now = before.timeline, after.timeline
+    if was and now and sign * (now.idle_ms - was.idle_ms) > moved[name]:
         return Shift(None, was.idle_ms, now.idle_ms, diagnose_host(after) if slower else None)
     fault = main_fault(diagnose(after.parts[name], new)) if slower and name in after.parts else None
     return Shift(name, before.ms_of([name]), after.ms_of([name]), fault)

@@ -7,19 +7,7 @@ from enum import Enum, auto
 from statistics import fmean
 from typing import NamedTuple
 
-from gpt2_prof.core.metrics import (
-    ACTIVE,
-    DURATION,
-    ELAPSED,
-    FP32_PIPE,
-    GLOBAL_SECTORS,
-    GRID_SIZE,
-    INSTRUCTIONS,
-    OCCUPANCY,
-    SHARED_WAVEFRONTS,
-    STALL_REASONS,
-    TENSOR_PIPE,
-)
+from gpt2_prof.core import metrics
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 
@@ -63,9 +51,39 @@ def ratio(top: float | None, bottom: float | None) -> float | None:
 
 
 @dataclass(frozen=True)
+class _Metric:
+    """An attribute of Counters that is one of ncu's metrics, divided by `unit`."""
+
+    name: str
+    unit: float = 1
+
+    def __get__(self, counters: "Counters", _: type) -> float | None:
+        return ratio(counters.values.get(self.name), self.unit)
+
+
+@dataclass(frozen=True)
 class Counters:
     kernel: str
     values: Mapping[str, float]
+
+    ms = _Metric(metrics.DURATION, 1e6)
+    clock_hz = _Metric("gpc__cycles_elapsed.avg.per_second")
+    instructions = _Metric(metrics.INSTRUCTIONS)  # of warps
+    l1_busy = _Metric("l1tex__throughput" + metrics.ACTIVE, 100)  # with shared memory, on SMs that have work
+    l2_busy = _Metric("lts__throughput" + metrics.ELAPSED, 100)
+    dram_busy = _Metric("gpu__dram_throughput" + metrics.ELAPSED, 100)
+    fma_busy = _Metric(metrics.FP32_PIPE, 100)
+    tensor_busy = _Metric(metrics.TENSOR_PIPE, 100)
+    issue_busy = _Metric("smsp__issue_active" + metrics.ACTIVE, 100)
+    l2_bytes = _Metric("lts__t_bytes.sum")
+    l1_hits = _Metric("l1tex__t_sector_hit_rate.pct", 100)
+    shared_wavefronts = _Metric(metrics.SHARED_WAVEFRONTS)
+    occupancy = _Metric(metrics.OCCUPANCY, 100)
+    occupancy_limit = _Metric("sm__maximum_warps_per_active_cycle_pct", 100)
+    blocks = _Metric(metrics.GRID_SIZE)
+    threads = _Metric("launch__block_size")
+    registers = _Metric("launch__registers_per_thread")
+    waves = _Metric("launch__waves_per_multiprocessor")
 
     @classmethod
     def merged(cls, launches: Sequence["Counters"]) -> "Counters":
@@ -84,40 +102,8 @@ class Counters:
                 values[name] = fmean([launch.values[name] for launch in launches], weights)
         return cls(longest.kernel, values)
 
-    def _share(self, metric: str) -> float | None:
-        return ratio(self.values.get(metric), 100)
-
     def _sum(self, *metrics: str) -> float | None:
         return sum(self.values[m] for m in metrics) if all(m in self.values for m in metrics) else None
-
-    @property
-    def ms(self) -> float | None:
-        return ratio(self.values.get(DURATION), 1e6)
-
-    @property
-    def clock_hz(self) -> float | None:
-        return self.values.get("gpc__cycles_elapsed.avg.per_second")
-
-    @property
-    def l1_busy(self) -> float | None:
-        """The L1 and shared-memory pipeline, on SMs that have work."""
-        return self._share("l1tex__throughput" + ACTIVE)
-
-    @property
-    def l2_busy(self) -> float | None:
-        return self._share("lts__throughput" + ELAPSED)
-
-    @property
-    def dram_busy(self) -> float | None:
-        return self._share("gpu__dram_throughput" + ELAPSED)
-
-    @property
-    def fma_busy(self) -> float | None:
-        return self._share(FP32_PIPE)
-
-    @property
-    def tensor_busy(self) -> float | None:
-        return self._share(TENSOR_PIPE)
 
     @property
     def uses_tensor_cores(self) -> bool | None:
@@ -127,20 +113,9 @@ class Counters:
         return self.tensor_busy > max(0.002, 0.2 * (self.fma_busy or 0.1))
 
     @property
-    def issue_busy(self) -> float | None:
-        return self._share("smsp__issue_active" + ACTIVE)
-
-    @property
     def units(self) -> dict[Unit, float]:
-        busy = {
-            Unit.L1: self.l1_busy,
-            Unit.L2: self.l2_busy,
-            Unit.DRAM: self.dram_busy,
-            Unit.FP32: self.fma_busy,
-            Unit.TENSOR: self.tensor_busy,
-            Unit.ISSUE: self.issue_busy,
-        }
-        return {unit: share for unit, share in busy.items() if share is not None}
+        shares = self.l1_busy, self.l2_busy, self.dram_busy, self.fma_busy, self.tensor_busy, self.issue_busy
+        return {unit: share for unit, share in zip(Unit, shares, strict=True) if share is not None}
 
     @property
     def sms_active(self) -> float | None:
@@ -148,21 +123,8 @@ class Counters:
         return ratio(self.values.get("sm__cycles_active.avg"), self.values.get("sm__cycles_elapsed.avg"))
 
     @property
-    def instructions(self) -> float | None:
-        """Warp instructions."""
-        return self.values.get(INSTRUCTIONS)
-
-    @property
     def dram_bytes(self) -> float | None:
         return self._sum("dram__bytes_read.sum", "dram__bytes_write.sum")
-
-    @property
-    def l2_bytes(self) -> float | None:
-        return self.values.get("lts__t_bytes.sum")
-
-    @property
-    def l1_hits(self) -> float | None:
-        return self._share("l1tex__t_sector_hit_rate.pct")
 
     def requests(self, access: str = "ld") -> float | None:
         """Warp-wide global loads (`ld`) or stores (`st`). TMA copies are not among them."""
@@ -177,11 +139,9 @@ class Counters:
     @property
     def sector_excess(self) -> float | None:
         """Global sectors touched, over the fewest that the same instructions could touch."""
-        return ratio(self.values.get(GLOBAL_SECTORS), self.values.get(GLOBAL_SECTORS + "_ideal"))
-
-    @property
-    def shared_wavefronts(self) -> float | None:
-        return self.values.get(SHARED_WAVEFRONTS)
+        return ratio(
+            self.values.get(metrics.GLOBAL_SECTORS), self.values.get(metrics.GLOBAL_SECTORS + "_ideal")
+        )
 
     @property
     def conflict_excess(self) -> float | None:
@@ -193,46 +153,17 @@ class Counters:
         return self._sum(*(f"l1tex__t_sectors_pipe_lsu_mem_local_op_{access}.sum" for access in ("ld", "st")))
 
     @property
-    def occupancy(self) -> float | None:
-        return self._share(OCCUPANCY)
-
-    @property
-    def occupancy_limit(self) -> float | None:
-        return self._share("sm__maximum_warps_per_active_cycle_pct")
-
-    @property
     def occupancy_cap(self) -> OccupancyCap | None:
         limits = {key: int(self.values.get(f"launch__occupancy_limit_{key}", 0)) for key in OCCUPANCY_CAPS}
-        return (
-            OccupancyCap(*min(limits.items(), key=lambda limit: limit[1])) if all(limits.values()) else None
-        )
-
-    @property
-    def blocks(self) -> float | None:
-        return self.values.get(GRID_SIZE)
-
-    @property
-    def threads(self) -> float | None:
-        return self.values.get("launch__block_size")
-
-    @property
-    def registers(self) -> float | None:
-        return self.values.get("launch__registers_per_thread")
-
-    @property
-    def shared_bytes(self) -> float | None:
-        return self._sum("launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic")
-
-    @property
-    def waves(self) -> float | None:
-        return self.values.get("launch__waves_per_multiprocessor")
+        tightest = min(limits, key=limits.__getitem__)
+        return OccupancyCap(tightest, limits[tightest]) if limits[tightest] else None
 
     @property
     def stall_cycles(self) -> dict[str, float]:
         """Cycles that a warp spends in each state per instruction. Empty unless all were measured."""
         found = {match[1]: value for name, value in self.values.items() if (match := STALL.fullmatch(name))}
-        cycles = {reason: found[reason] for reason in (*STALL_REASONS, "gmma") if reason in found}
-        return cycles if len(cycles) >= len(STALL_REASONS) - 2 and any(cycles.values()) else {}
+        cycles = {reason: found[reason] for reason in (*metrics.STALL_REASONS, "gmma") if reason in found}
+        return cycles if len(cycles) >= len(metrics.STALL_REASONS) - 2 and any(cycles.values()) else {}
 
     @property
     def stalls(self) -> dict[WarpState, float]:
@@ -245,9 +176,6 @@ class Counters:
     def main_stall(self) -> Stall | None:
         """The commonest reason that a warp can't issue, if it takes at least a fifth of the warp's time."""
         cycles = self.stall_cycles
-        waiting = (
-            Stall(r, n / sum(cycles.values())) for r, n in cycles.items() if r not in WarpState.READY.value
-        )
-        return max(
-            (stall for stall in waiting if stall.share >= 0.2), key=lambda stall: stall.share, default=None
-        )
+        waiting = {reason: n for reason, n in cycles.items() if reason not in WarpState.READY.value}
+        stalls = (Stall(reason, n / sum(cycles.values())) for reason, n in waiting.items())
+        return max((s for s in stalls if s.share >= 0.2), key=lambda stall: stall.share, default=None)

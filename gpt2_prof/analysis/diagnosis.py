@@ -1,25 +1,10 @@
 """What holds a kernel back. Each rule reads one part's counters, and fires only with evidence."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from gpt2_prof.analysis.causes import (
-    MAIN,
-    AtFloor,
-    BankConflicts,
-    Diagnosis,
-    ExcessTraffic,
-    HostCalls,
-    LaunchGaps,
-    LowOccupancy,
-    NoBusyUnit,
-    RaggedWave,
-    Saturated,
-    ShortLaunch,
-    SmallGrid,
-    Spills,
-    Uncoalesced,
-)
+from gpt2_prof.analysis import causes
+from gpt2_prof.analysis.causes import MAIN, Diagnosis
 from gpt2_prof.analysis.counters import Unit, WarpState
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
@@ -42,14 +27,14 @@ def near_floor(part: PartProfile, results: Results) -> Diagnosis | None:
     fits = bool(l2 and part.work.bytes < l2)
     memory_bound = ceilings.memory_bound(part.work, part.tensor)
     beats_floor = share > 1.2 and not (memory_bound and fits)
-    return AtFloor(MAIN, part, share, memory_bound, part.work.bytes if fits else None, beats_floor)
+    return causes.AtFloor(MAIN, part, share, memory_bound, part.work.bytes if fits else None, beats_floor)
 
 
-def small_grid(part: PartProfile, results: Results) -> SmallGrid | None:
+def small_grid(part: PartProfile, results: Results) -> causes.SmallGrid | None:
     sms, blocks = results.sm_count, part.blocks
     if not (sms and blocks and blocks <= 0.75 * sms):
         return None
-    return SmallGrid(1 - blocks / sms, blocks, sms)
+    return causes.SmallGrid(1 - blocks / sms, blocks, sms)
 
 
 def ragged_wave(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -58,7 +43,7 @@ def ragged_wave(part: PartProfile, results: Results) -> Diagnosis | None:
         return None
     most = math.ceil(c.blocks / sms)
     lost = 1 - c.blocks / sms / most
-    return RaggedWave(lost, c.blocks, sms, most, 1 - c.sms_active) if lost >= 0.15 else None
+    return causes.RaggedWave(lost, c.blocks, sms, most, 1 - c.sms_active) if lost >= 0.15 else None
 
 
 def uncoalesced(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -77,10 +62,8 @@ def uncoalesced(part: PartProfile, results: Results) -> Diagnosis | None:
     waiting = c.stalls.get(WarpState.GLOBAL_MEMORY, 0)
     pressure = max(c.l1_busy or 0, c.l2_busy or 0, c.dram_busy or 0, waiting) or 1
     only_loads = (c.sectors("st") or 0) < 0.02 * (c.sectors() or 0)
-    weight = (1 - 1 / excess) * pressure
-    return Uncoalesced(
-        weight, "load" if access == "ld" else "store", per_request, c.sector_excess, only_loads
-    )
+    weight, kind = (1 - 1 / excess) * pressure, "load" if access == "ld" else "store"
+    return causes.Uncoalesced(weight, kind, per_request, c.sector_excess, only_loads)
 
 
 def bank_conflicts(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -90,17 +73,15 @@ def bank_conflicts(part: PartProfile, results: Results) -> Diagnosis | None:
     # An SM serves one wavefront a cycle.
     cycles = c.values.get("sm__cycles_active.avg", 0) * (results.sm_count or 0)
     pressure = min(1, c.shared_wavefronts / cycles) if cycles else c.l1_busy or 0
-    return BankConflicts((1 - 1 / c.conflict_excess) * pressure, c.conflict_excess)
+    return causes.BankConflicts((1 - 1 / c.conflict_excess) * pressure, c.conflict_excess)
 
 
 def _streaming_excess(part: PartProfile, results: Results) -> float:
     """The residual add's L2 traffic over its bytes. It rereads nothing, but a split L2 counts many twice."""
     add = results.profiles[part.variant, part.shape].parts.get("residual")
-    return (
-        add.counters.l2_bytes / add.work.bytes
-        if add and add.work and add.counters and add.counters.l2_bytes
-        else 2
-    )
+    if add and add.work and add.counters and add.counters.l2_bytes:
+        return add.counters.l2_bytes / add.work.bytes
+    return 2
 
 
 def rereads(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -114,7 +95,7 @@ def rereads(part: PartProfile, results: Results) -> Diagnosis | None:
     for level, moved, busy, usual in levels:
         if moved and busy and busy >= 0.6 and (excess := moved / part.work.bytes / usual) >= WASTEFUL:
             masked = level is Unit.DRAM and part.name in ("qk", "softmax", "pv")
-            return ExcessTraffic(busy * (1 - 1 / excess), level, moved, excess, busy, masked)
+            return causes.ExcessTraffic(busy * (1 - 1 / excess), level, moved, excess, busy, masked)
     return None
 
 
@@ -123,7 +104,9 @@ def spills(part: PartProfile, results: Results) -> Diagnosis | None:
     if not (c and c.local_sectors):
         return None
     share = c.local_sectors / (c.local_sectors + (c.sectors("ld") or 0) + (c.sectors("st") or 0))
-    return Spills(share * (c.l1_busy or 0.5), share, c.local_sectors * SECTOR) if share >= 0.2 else None
+    return (
+        causes.Spills(share * (c.l1_busy or 0.5), share, c.local_sectors * SECTOR) if share >= 0.2 else None
+    )
 
 
 def low_occupancy(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -139,12 +122,12 @@ def low_occupancy(part: PartProfile, results: Results) -> Diagnosis | None:
     by_grid = bool(c.occupancy < 0.7 * limit < math.inf and c.blocks and c.waves and c.waves < 1)
     cap = c.occupancy_cap if limit <= 0.5 and not by_grid else None
     weight = 0.4 * (1 - max(c.units.values()))
-    return LowOccupancy(weight, c.occupancy, c.blocks if by_grid else None, cap, c.main_stall)
+    return causes.LowOccupancy(weight, c.occupancy, c.blocks if by_grid else None, cap, c.main_stall)
 
 
 def short_launch(part: PartProfile, results: Results) -> Diagnosis | None:
     each = part.ms / part.launches
-    return ShortLaunch(0.45, each) if each < SHORT_MS else None
+    return causes.ShortLaunch(0.45, each) if each < SHORT_MS else None
 
 
 def busiest_unit(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -154,22 +137,12 @@ def busiest_unit(part: PartProfile, results: Results) -> Diagnosis | None:
     unit = max(c.units, key=c.units.__getitem__)
     if (busy := c.units[unit]) >= SATURATED:
         overhead = unit is Unit.ISSUE and part.name in PRODUCTS and not part.tensor
-        return Saturated(MAIN, unit, busy, c.fma_busy if overhead else None)
-    return NoBusyUnit(0.15, unit, busy, c.main_stall) if len(c.units) >= FEWEST_UNITS else None
+        return causes.Saturated(MAIN, unit, busy, c.fma_busy if overhead else None)
+    return causes.NoBusyUnit(0.15, unit, busy, c.main_stall) if len(c.units) >= FEWEST_UNITS else None
 
 
-DIAGNOSIS_RULES: tuple[Callable[[PartProfile, Results], Diagnosis | None], ...] = (
-    near_floor,
-    small_grid,
-    ragged_wave,
-    uncoalesced,
-    bank_conflicts,
-    rereads,
-    spills,
-    low_occupancy,
-    short_launch,
-    busiest_unit,
-)
+FAULT_RULES = (small_grid, ragged_wave, uncoalesced, bank_conflicts, rereads, spills, low_occupancy)
+DIAGNOSIS_RULES = (*FAULT_RULES, short_launch, busiest_unit)
 
 
 def diagnose(part: PartProfile, results: Results) -> list[Diagnosis]:
@@ -186,11 +159,11 @@ def idle_tensor_cores(parts: Iterable[PartProfile]) -> list[PartProfile]:
     return [part for part in measured if not part.tensor]
 
 
-def diagnose_host(profile: Profile) -> HostCalls | LaunchGaps | None:
+def diagnose_host(profile: Profile) -> causes.HostCalls | causes.LaunchGaps | None:
     """Why the GPU sits idle between launches, if it does. The weight is the measured share of the pass."""
     timeline = profile.timeline
     if timeline is None or not timeline.api_calls:
         return None
     if (work := timeline.host_work) and work.idle_ms >= 0.02 * timeline.span_ms:
-        return HostCalls(work.idle_ms / timeline.span_ms, work, timeline.span_ms)
-    return LaunchGaps(timeline.idle_share, timeline) if timeline.idle_share >= IDLE_GPU else None
+        return causes.HostCalls(work.idle_ms / timeline.span_ms, work, timeline.span_ms)
+    return causes.LaunchGaps(timeline.idle_share, timeline) if timeline.idle_share >= IDLE_GPU else None

@@ -9,7 +9,7 @@ from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core import Shape
 
 SERIOUS = 0.45  # of the changed kernels' time
 
@@ -31,9 +31,8 @@ def _flaws(results: Results, change: Change) -> Iterator[Flaw]:
         if added > 0.25 * after.host_work.idle_ms:
             yield Flaw(host, change.shape, None, None, added, host.weight)
 
-    if (pair := change.worst_regression) and (added := pair[1].ms - pair[0].ms) > 0.02 * change.after.ms_of(
-        change.touched
-    ):
+    changed_ms = change.after.ms_of(change.touched)
+    if (pair := change.worst_regression) and (added := pair[1].ms - pair[0].ms) > 0.02 * changed_ms:
         old, new = pair
         earlier = {type(diagnosis): diagnosis.weight for diagnosis in diagnose(old, results)}
         faults = [diagnosis for diagnosis in diagnose(new, results) if diagnosis.is_main_fault]
@@ -44,7 +43,7 @@ def _flaws(results: Results, change: Change) -> Iterator[Flaw]:
     by_cause: dict[type, list[tuple[float, PartProfile, Diagnosis]]] = defaultdict(list)
     for part in change.after.among(change.touched):
         for diagnosis in (diagnosis for diagnosis in diagnose(part, results) if diagnosis.fault):
-            weight = diagnosis.weight * part.ms / change.after.ms_of(change.touched)
+            weight = diagnosis.weight * part.ms / changed_ms
             by_cause[type(diagnosis)].append((weight, part, diagnosis))
     for cases in by_cause.values():
         _, part, diagnosis = max(cases, key=lambda case: case[0])

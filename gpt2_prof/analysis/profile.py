@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 
 from gpt2_prof.analysis.counters import Counters, ratio
 from gpt2_prof.analysis.timeline import Timeline
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import Work
+from gpt2_prof.core import Shape, Work
 from gpt2_prof.ops import GROUPS, PARTS
 from gpt2_prof.ops.op import Group
 
@@ -30,15 +29,16 @@ class PartProfile:
     ms: float
     calls: float | None
     launches: float
-    kernel: str  # the costliest, if there are several
-    kernel_full: str
-    blocks: float | None
-    threads: float | None
+    main: KernelConfig  # the costliest, if there are several
     signature: frozenset[KernelConfig]
     counters: Counters | None  # of one call
     work: Work | None
     tensor: bool
     floor_ms: float | None
+
+    @property
+    def blocks(self) -> float | None:
+        return self.main.blocks
 
     @property
     def of_floor(self) -> float | None:
@@ -94,6 +94,12 @@ class Profile:
         return {group: ms for group, names in GROUPS.items() if (ms := self.ms_of(names))}
 
     @property
+    def groups_by_cost(self) -> list[Group]:
+        return sorted(self.groups, key=self.share_of, reverse=True)
+
+    @property
     def largest_group(self) -> Group:
-        groups = self.groups
-        return max(groups, key=groups.__getitem__)
+        return self.groups_by_cost[0]
+
+    def share_of(self, group: Group) -> float:
+        return self.ms_of(GROUPS[group]) / self.ms

@@ -5,12 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpt2_prof.analysis.profile import Profile
-from gpt2_prof.core.caveats import Topic
-from gpt2_prof.core.peers import Peer, PeerMode
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.timing import Speedup, Timing
-from gpt2_prof.core.variant import BASELINE, Variant
-from gpt2_prof.core.work import Ceilings
+from gpt2_prof.core import BASELINE, Ceilings, Peer, PeerMode, Shape, Speedup, Timing, Topic, Variant
 from gpt2_prof.exports.sanitizer import SanitizerVerdict
 from gpt2_prof.runs.manifest import Manifest
 from gpt2_prof.runs.records import Check, RuleResult
@@ -79,9 +74,8 @@ class Results:
         return [name for name in self.sound if technique in assignment.techniques_of(self.variant(name))]
 
     def fastest_peer(self, shape: Shape | None) -> PeerKey | None:
-        return min(
-            (key for key in self.peers if key.shape == shape), key=lambda k: self.peers[k].ms, default=None
-        )
+        keys = (key for key in self.peers if key.shape == shape)
+        return min(keys, key=lambda key: self.peers[key].ms, default=None)
 
     def speedup(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Speedup | None:
         before, after = self.timings.get((over, shape)), self.timings.get((variant, shape))
@@ -90,10 +84,11 @@ class Results:
     def profiles_at(self, shape: Shape | None) -> list[Profile]:
         """Those that can be set against each other, in the run's order. Traces come before ncu's times."""
         found = [self.profiles[v, shape] for v in self.variants if (v, shape) in self.profiles]
-        first = min(
-            found, key=lambda profile: (not profile.whole_pass, profile.clock != "nsys"), default=None
-        )
+        first = min(found, key=lambda p: (not p.whole_pass, p.clock != "nsys"), default=None)
         return [profile for profile in found if first and self.comparable(first, profile)]
+
+    def main_profiles(self, variant: str) -> list[Profile]:
+        return [self.profiles[variant, s] for s in self.main_shapes if (variant, s) in self.profiles]
 
     def comparable(self, a: Profile, b: Profile) -> bool:
         mixed = any(caveat.topic is Topic.MIXED_GPUS for caveat in self.manifest.caveats)

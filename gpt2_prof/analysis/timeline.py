@@ -62,9 +62,7 @@ class Timeline:
     @cached_property
     def host_work(self) -> HostWork | None:
         """Only calls inside an op count: the pass's closing synchronize is the tool's own."""
-        calls = [
-            call for call in self.api_calls if call.call_index is not None and HOST_WORK.match(call.name)
-        ]
+        calls = [c for c in self.api_calls if c.call_index is not None and HOST_WORK.match(c.name)]
         if not calls:
             return None
         starts = [call.start_ns for call in calls]

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.runs.bench_records import SPLIT_MODES, BenchResults, BenchRow
 
 COLOURS = {"parallel": "#0072b2", "serial": "#d55e00", "stream-k": "#009e73"}
@@ -44,11 +45,8 @@ def draw_panel(axes: Axes, rows: Sequence[BenchRow]) -> None:
 
 def sweep_figure(results: BenchResults) -> Figure | None:
     """None if no split-K row has a time."""
-    panels: dict[str, list[BenchRow]] = {}
-    for row in results.rows:
-        if row.verified and row.schedule:
-            title = ", ".join(word for word in (str(row.shape), row.variant, row.engine) if word)
-            panels.setdefault(title, []).append(row)
+    timed = (row for row in results.rows if row.verified and row.schedule)
+    panels = grouped(timed, lambda row: ", ".join(filter(None, (str(row.shape), row.variant, row.engine))))
     if not panels:
         return None
     shown = list(panels.items())[:MOST_PANELS]

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from gpt2_prof.bench.request import GROUP_SIZES, BenchRequest
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core import InputError, ModelConfig, Variant
 from gpt2_prof.core.shapes import MAX_ELEMENTS, Dims, Size
-from gpt2_prof.core.variant import Variant
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.matmul_gather import GATHER_TOKENS
 from gpt2_prof.ops.matmul_int4 import FEW_ROWS
@@ -104,25 +103,19 @@ class Planner:
     default_variants: Sequence[Variant] = ()
 
     def cases(self, request: BenchRequest) -> list[BenchCase]:
-        has_targets = self.has_prototypes and {"req_0", "req_1", "req_2", "req_3", "op_10"} <= {
-            *self.workspace.overlays
-        }
+        needed = {"req_0", "req_1", "req_2", "req_3", "op_10"}
+        has_targets = self.has_prototypes and needed.issubset(self.workspace.overlays)
         requests = TARGET_REQUESTS if request == BenchRequest() and has_targets else [self.completed(request)]
         cases: dict[BenchCase, None] = {}
-        for case in (
-            case for part in requests for variant in part.variants for case in self.of(variant, part)
-        ):
+        for case in chain.from_iterable(self.of(name, part) for part in requests for name in part.variants):
             cases[case] = None
             if len(cases) > MAX_CASES:
                 raise InputError(f"that is over {MAX_CASES} cases; ask for fewer shapes, slices or variants")
         if missing := [op for op in request.ops if all(case.op != op for case in cases)]:
             remedy = "check that they have it, and that the shape is BxT (only matmuls take MxNxK)"
             raise InputError(f"these variants have no {missing[0]} to measure at these shapes; {remedy}")
-        if idle := [
-            name
-            for name in requests[0].variants
-            if request.variants and all(c.variant != name for c in cases)
-        ]:
+        idle = [name for name in requests[0].variants if all(case.variant != name for case in cases)]
+        if idle and request.variants:
             raise InputError(
                 f"{idle[0]} has none of these ops at these shapes; leave it out, or name other ops"
             )
@@ -147,11 +140,8 @@ class Planner:
         if not request.variants and (not ops or set(ops) - set(PROTOTYPE_OPS)):
             variants = list(self.default_variants) or self.workspace.resolve([])
             if is_sweep:
-                variants = [
-                    v
-                    for v in map(Variant.named, self.workspace.overlays)
-                    if has_split_k(self.workspace.sources(v))
-                ]
+                overlays = map(Variant.named, self.workspace.overlays)
+                variants = [v for v in overlays if has_split_k(self.workspace.sources(v))]
         if is_sweep and not any(has_split_k(self.workspace.sources(v)) for v in variants):
             raise InputError(
                 "no variant here has gpt2prof's split-K schedules; run op_10, outside your workspace"
@@ -188,9 +178,8 @@ class Planner:
                     case = BenchCase(op=op, variant=variant, shape=shape, path=path)
                     if op == "matmul" and has_split_k(sources):
                         for mode, slices in request.schedules:
-                            yield case.model_copy(
-                                update={"path": mode, "engine": path, "slices_asked": slices or None}
-                            )
+                            schedule = {"path": mode, "engine": path, "slices_asked": slices or None}
+                            yield case.model_copy(update=schedule)
                     elif op in PHASES and mentions(sources, PACKED_MACRO):
                         layouts: list[Layout] = ["aligned", "packed"] if path == "portable" else ["aligned"]
                         yield from (case.model_copy(update={"layout": layout}) for layout in layouts)

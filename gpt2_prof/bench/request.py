@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.shapes import Size, parse_size
 from gpt2_prof.ops import OPS
 from gpt2_prof.runs.bench_records import MODES, SPLIT_MODES
@@ -81,6 +81,4 @@ class BenchRequest:
     def schedules(self) -> list[tuple[str, int]]:
         """Each split-K mode with each count of slices; 0 has the kernel choose it."""
         modes = self.modes or (("auto", *SPLIT_MODES) if self.slices else ("auto",))
-        return [
-            (m, count) for m in modes for count in (self.slices if self.slices and m in SPLIT_MODES else (0,))
-        ]
+        return [(mode, n) for mode in modes for n in (mode in SPLIT_MODES and self.slices) or (0,)]

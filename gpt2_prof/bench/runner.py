@@ -16,11 +16,10 @@ from pathlib import Path
 
 from gpt2_prof import __version__
 from gpt2_prof.bench.plan import MODEL, PACKED_MACRO, PATH_VARIABLE, PROTOTYPES
+from gpt2_prof.core import Precision, Shape, Variant
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.precision import Precision
 from gpt2_prof.core.processes import Say
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.variant import Variant
 from gpt2_prof.measure.child import POLL_S, Child, ChildOutcome, run_in_child
 from gpt2_prof.measure.jobs import BenchJob, BenchTurn, PeersJob, Remark, peer_environment
 from gpt2_prof.measure.weights import random_checkpoint
@@ -49,11 +48,10 @@ def sources_of(workspace: Workspace, variant: str) -> Sources:
 
 
 def build_library(sources: Sources, options: BuildOptions, library: str) -> Build:
-    if library == "packed":
-        return build(
-            replace(sources, variant=replace(sources.variant, macros=((PACKED_MACRO, "1"),))), options
-        )
-    return build(sources, options, library)
+    if library != "packed":
+        return build(sources, options, library)
+    packed = replace(sources.variant, macros=((PACKED_MACRO, "1"),))
+    return build(replace(sources, variant=packed), options)
 
 
 def precision_of(builds: Mapping[str, Build]) -> Precision:
@@ -92,9 +90,7 @@ def rows_for(
     cases: Sequence[BenchCase], outcome: ChildOutcome, builds: Mapping[str, Build]
 ) -> list[BenchRow]:
     """A case that its child never reported gets an unverified row that says why."""
-    reported: dict[BenchCase, list[BenchRow]] = {}
-    for row in outcome.results(BenchRow):
-        reported.setdefault(row.case, []).append(row)
+    reported = grouped(outcome.results(BenchRow), lambda row: row.case)
 
     def problem(case: BenchCase) -> str:
         if (own := builds.get(case.library)) and not own.ok:
@@ -113,9 +109,8 @@ def started(batches: Sequence[Batch]) -> Iterator[list[tuple[Child, Future[Child
             children = []
             for number, batch in enumerate(batches):
                 child = Child(batch.job, folder := Path(scratch, str(number)), PATIENCE_S)
-                children.append(
-                    (child, pool.submit(child.run, folder / "log", (), batch.environment, stop.is_set))
-                )
+                running = pool.submit(child.run, folder / "log", env=batch.environment, stop=stop.is_set)
+                children.append((child, running))
             yield children
         finally:
             stop.set()
@@ -144,16 +139,12 @@ class BenchRunner:
         finally:
             pool.shutdown(cancel_futures=True)
         ceilings = self.ceilings(loops.result())
+        versions = {"gpt2prof": __version__, "nvcc": self.options.toolkit.version, "torch": version("torch")}
         return BenchResults(
             gpu=gpu.name,
             device=gpu,
             created=now(),
-            versions={
-                "gpt2prof": __version__,
-                "nvcc": self.options.toolkit.version,
-                "torch": version("torch"),
-                "driver": driver_version() or "unknown",
-            },
+            versions=versions | {"driver": driver_version() or "unknown"},
             ceilings=ceilings,
             sources={variant: snapshot.digest for variant, snapshot in sources.items()},
             rows=[row.with_shares(ceilings) for row in rows],
@@ -163,12 +154,12 @@ class BenchRunner:
         with tempfile.TemporaryDirectory(prefix="gpt2prof-") as scratch:
             job = PeersJob(ceilings_library=loops.library)
             outcome = run_in_child(job, Path(scratch, "log"), PATIENCE_S, env=peer_environment())
-        if not outcome.reached("done"):
-            self.say(
-                f"There are no ceilings, and so no shares of them: their process {outcome.ending.describe()}"
-            )
-            return {}
-        return outcome.results(Peers)[0].ceilings
+        if outcome.reached("done"):
+            return outcome.results(Peers)[0].ceilings
+        self.say(
+            f"The ceilings are missing, and the shares of them: their process {outcome.ending.describe()}"
+        )
+        return {}
 
     def run_together(self, batches: Sequence[Batch]) -> list[BenchRow]:
         rows, crowded_out = [], []
@@ -189,11 +180,8 @@ class BenchRunner:
         self.say(f"Measuring {batch.variant}{f' ({batch.path})' if batch.path else ''}.")
         builds = {case.library: self.builds[batch.variant, case.library].result() for case in batch.job.cases}
         built = {name: one for name, one in builds.items() if one.ok}
-        child.give_turn(
-            BenchTurn(
-                libraries={name: one.library for name, one in built.items()}, precision=precision_of(built)
-            )
-        )
+        libraries = {name: one.library for name, one in built.items()}
+        child.give_turn(BenchTurn(libraries=libraries, precision=precision_of(built)))
         outcome = running.result()
         for remark in outcome.results(Remark):
             self.say(remark.text)

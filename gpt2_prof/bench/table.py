@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import TextTable
 from gpt2_prof.core.work import DRAM_RATE, FP32_RATE, TF32_RATE
 from gpt2_prof.runs.bench_records import MODES, BenchResults, BenchRow
@@ -19,9 +20,8 @@ def setting(row: BenchRow) -> str:
     if row.path == "auto" and row.schedule:
         words.append(f"→ {row.schedule}")
     if row.schedule != "none" and (slices := row.slices or row.slices_asked):
-        words.append(
-            f"×{slices}" + (f" (of {row.slices_asked})" if slices != (row.slices_asked or slices) else "")
-        )
+        asked = row.slices_asked or slices
+        words.append(f"×{slices}" if slices == asked else f"×{slices} (of {asked})")
     if row.group_size:
         words.append(f"groups of {row.group_size}")
     return " ".join(word for word in words if word)
@@ -68,10 +68,7 @@ def table(rows: Sequence[BenchRow]) -> TextTable:
 
 def by_heading(rows: Sequence[BenchRow]) -> dict[str, list[BenchRow]]:
     """Group the rows under headings that say what they share, which keeps each table narrow."""
-    groups: dict[str, list[BenchRow]] = {}
-    for row in rows:
-        groups.setdefault(subject(row) + (f", against {row.peer}" if row.peer else ""), []).append(row)
-    return groups
+    return grouped(rows, lambda row: subject(row) + (f", against {row.peer}" if row.peer else ""))
 
 
 def ceilings_text(results: BenchResults) -> str:
@@ -89,10 +86,7 @@ def caption(results: BenchResults) -> str:
 
 def problems(rows: Sequence[BenchRow]) -> list[str]:
     """One line for each cause, however many rows it cost."""
-    causes: dict[tuple[str, str], list[BenchRow]] = {}
-    for row in rows:
-        if row.problem:
-            causes.setdefault((row.variant, row.problem), []).append(row)
+    causes = grouped((row for row in rows if row.problem), lambda row: (row.variant, row.problem))
     return [
         f"{row_label(hit[0])}{f' and {len(hit) - 1} more' if len(hit) > 1 else ''}: {problem}"
         for (_, problem), hit in causes.items()

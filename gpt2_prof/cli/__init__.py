@@ -7,7 +7,8 @@ import typer
 
 from gpt2_prof import __version__
 from gpt2_prof.cli import bench, cluster, exports, kernels, report, rules
-from gpt2_prof.core.errors import Gpt2profError, InputError
+from gpt2_prof.cli.common import say
+from gpt2_prof.core import Gpt2profError, InputError
 
 app = typer.Typer(
     name="gpt2prof",
@@ -28,7 +29,7 @@ def show_version(asked: bool) -> None:
 
 
 @app.callback()
-def options(
+def main_options(
     version: Annotated[
         bool, typer.Option("--version", callback=show_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -47,8 +48,5 @@ def main() -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        typer.echo(
-            f"error: {place}{error.strerror or error}; check the path, its permissions and your quota",
-            err=True,
-        )
+        say(f"error: {place}{error.strerror or error}; check the path, its permissions and your quota")
         sys.exit(InputError.exit_code)

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gpt2_prof.cli.common import BaselineDir, WorkspaceDir, open_workspace, print_table, say
-from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.cli.common import open_workspace, print_table, say
+from gpt2_prof.cli.options import BaselineDir, Texts, WorkspaceDir, argument, option, switch
+from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.words import listed
 from gpt2_prof.ops import OPS
 from gpt2_prof.workloads import PHASES
@@ -14,49 +15,38 @@ from gpt2_prof.workloads import PHASES
 commands = typer.Typer()
 
 SWEEP_CHART = Path("split-k.png")
-Texts = list[str] | None
 
 
 @commands.command()
 def bench(
     variants: Annotated[
         Texts,
-        typer.Argument(
-            metavar="[VARIANT]...",
-            help="baseline, a folder's suffix (req_0), a stack (req_1+req_3) or prototypes.",
-            show_default=False,
-        ),
+        argument("[VARIANT]...", "baseline, a folder's suffix (req_0), a stack (req_1+req_3) or prototypes."),
     ] = None,
     op: Annotated[
         Texts,
-        typer.Option(
-            "--op",
-            metavar="OP",
-            help=f"{listed([*OPS, *PHASES], 'or')}; repeatable. "
-            "Default: what a variant changes, and forward.",
+        option(
+            "OP",
+            f"{listed([*OPS, *PHASES], 'or')}; repeatable. Default: what a variant changes, and forward.",
         ),
     ] = None,
     shape: Annotated[
-        Texts,
-        typer.Option(
-            metavar="BxT|MxNxK", help="A pass, or one matmul; repeatable. Default: 4x64 and 4x1024."
-        ),
+        Texts, option("BxT|MxNxK", "A pass, or one matmul; repeatable. Default: 4x64 and 4x1024.")
     ] = None,
     split_k_mode: Annotated[
-        Texts, typer.Option(metavar="LIST", help="For op_10: any of auto, none, parallel, serial, stream-k.")
+        Texts, option("LIST", "For op_10: any of auto, none, parallel, serial, stream-k.")
     ] = None,
     split_k_slices: Annotated[
-        Texts, typer.Option(metavar="LIST", help="Counts and ranges, such as 2,4,8 or 1-16 or 8:64:8.")
+        Texts, option("LIST", "Counts and ranges, such as 2,4,8 or 1-16 or 8:64:8.")
     ] = None,
     group_size: Annotated[
-        Texts, typer.Option(metavar="LIST", help="For matmul-int4: any of 16, 32, 64, 128, K. Default: all.")
+        Texts, option("LIST", "For matmul-int4: any of 16, 32, 64, 128, K. Default: all.")
     ] = None,
     chart: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help=f"The sweep's .png, .svg or .pdf. Default: {SWEEP_CHART}."),
+        Path | None, option("FILE", f"The sweep's .png, .svg or .pdf. Default: {SWEEP_CHART}.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
-    workspace_dir: WorkspaceDir = None,
+    as_json: Annotated[bool, switch("--json", "Print JSON in place of the table.")] = False,
+    workspace: WorkspaceDir = None,
     baseline: BaselineDir = None,
 ) -> None:
     """Verify ops and the forward pass, then time them beside cuBLAS and PyTorch.
@@ -71,15 +61,14 @@ def bench(
     from gpt2_prof.bench.table import by_heading, caption, problems, table
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
-    request = BenchRequest.parse(
-        *(texts or () for texts in (variants, op, shape, split_k_mode, split_k_slices, group_size))
-    )
+    given = variants, op, shape, split_k_mode, split_k_slices, group_size
+    request = BenchRequest.parse(*(texts or () for texts in given))
     chart = chart or (SWEEP_CHART if len(request.schedules) > 1 else None)
     if chart and (chart.suffix.lower() not in (".png", ".svg", ".pdf") or not chart.parent.is_dir()):
         raise InputError(f"can't write a chart to {chart}; name a .png, .svg or .pdf in a folder that exists")
-    project, workspace, defaults = open_workspace(workspace_dir, baseline, None)
+    project, space, defaults = open_workspace(workspace, baseline, None)
     arch = choose_arch()
-    cases = Planner(workspace, arch, defaults).cases(request)
+    cases = Planner(space, arch, defaults).cases(request)
     if chart and all(case.shim != "split_k" for case in cases):
         raise InputError("--chart draws a split-K sweep; add --split-k-slices, or leave it out")
     gpu = require_gpu()
@@ -87,7 +76,7 @@ def bench(
     from gpt2_prof.bench.runner import BenchRunner
     from gpt2_prof.toolchain.build import BuildOptions
 
-    results = BenchRunner(workspace, BuildOptions.of(project, arch), say).run(cases, gpu)
+    results = BenchRunner(space, BuildOptions.of(project, arch), say).run(cases, gpu)
     if as_json:
         typer.echo(results.to_json())
     else:

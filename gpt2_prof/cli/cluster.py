@@ -7,28 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import (
-    Arch,
-    BaselineDir,
-    Budget,
-    CounterSet,
-    NcuSet,
-    Resume,
-    Shapes,
-    Timeout,
-    Variants,
-    Weights,
-    WorkspaceDir,
-    open_workspace,
-    print_table,
-    refuse_with_resume,
-    say,
-)
+from gpt2_prof.cli import options
+from gpt2_prof.cli.common import open_workspace, print_table, say
 from gpt2_prof.cli.kernels import conclude, show_failed_checks
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.cli.options import Text, Texts, argument, option, switch
+from gpt2_prof.core import BUDGET_S, InputError
 from gpt2_prof.core.files import typed_path
+from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
-from gpt2_prof.core.timing import BUDGET_S
+from gpt2_prof.core.words import listed
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -38,20 +25,10 @@ commands = typer.Typer()
 
 LOGIN_NODE_CORES = 4  # for the builds
 
-Run = Annotated[
-    str | None,
-    typer.Argument(metavar="[RUN]", help="A run's name or folder. Default: the latest that was submitted."),
-]
-Tools = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--tool", metavar="NAME=PATH", help="Where nvcc, nsys, ncu or compute-sanitizer is; repeatable."
-    ),
-]
-Wait = Annotated[
-    bool, typer.Option("--wait", help="Show progress until the jobs end; with a team, write the PDF.")
-]
-Team = Annotated[str | None, typer.Option(metavar="NAME", help="The team's name, for the PDF after --wait.")]
+Run = Annotated[Text, argument("[RUN]", "A run's name or folder. Default: the latest that was submitted.")]
+Tools = Annotated[Texts, option("NAME=PATH", "Where nvcc, nsys, ncu or compute-sanitizer is; repeatable.")]
+Wait = Annotated[bool, switch("--wait", "Show progress until the jobs end; with a team, write the PDF.")]
+Team = Annotated[Text, option("NAME", "The team's name, for the PDF after --wait.")]
 
 
 def with_tools(project: "Project", assignments: list[str] | None) -> "Project":
@@ -113,50 +90,34 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
 
 @commands.command()
 def submit(
-    variants: Variants = None,
-    account: Annotated[str | None, typer.Option(metavar="NAME", help="The account to charge.")] = None,
+    variants: options.Variants = None,
+    account: Annotated[Text, option("NAME", "The account to charge.")] = None,
     site: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="delta-a40 (the default), delta-a100, delta-h200, generic, or a TOML file."
-        ),
+        Text, option("NAME", "delta-a40 (the default), delta-a100, delta-h200, generic, or a TOML file.")
     ] = None,
-    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the site's.")] = None,
-    time: Annotated[str | None, typer.Option(metavar="HH:MM:SS", help="Each job's time limit.")] = None,
-    memory: Annotated[str | None, typer.Option(metavar="SIZE", help="Host memory, such as 32G.")] = None,
-    module: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A module to load in place of the site's; repeatable."),
-    ] = None,
-    setup: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LINE", help="A shell line to run first in each job; repeatable."),
-    ] = None,
-    option: Annotated[
-        list[str] | None,
-        typer.Option(metavar="OPTION", help="One more for sbatch, such as --qos=debug; repeatable."),
+    partition: Annotated[Text, option("NAME", "Default: the site's.")] = None,
+    time: Annotated[Text, option("HH:MM:SS", "Each job's time limit.")] = None,
+    memory: Annotated[Text, option("SIZE", "Host memory, such as 32G.")] = None,
+    module: Annotated[Texts, option("NAME", "A module to load in place of the site's; repeatable.")] = None,
+    setup: Annotated[Texts, option("LINE", "A shell line to run first in each job; repeatable.")] = None,
+    sbatch_options: Annotated[
+        Texts, option("OPTION", "One more for sbatch, such as --qos=debug; repeatable.", "--option")
     ] = None,
     tool: Tools = None,
-    correctness_only: Annotated[
-        bool, typer.Option("--correctness-only", help="Queue the first job alone.")
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the job scripts, and do nothing else.")
-    ] = False,
+    correctness_only: Annotated[bool, switch("--correctness-only", "Queue the first job alone.")] = False,
+    dry_run: Annotated[bool, switch("--dry-run", "Print the job scripts, and do nothing else.")] = False,
     wait: Wait = False,
     team: Team = None,
-    shapes: Shapes = None,
-    weights: Weights = None,
-    counters: CounterSet = NcuSet.named,
-    budget: Budget = BUDGET_S,
-    timeout: Timeout = TIMEOUT_S,
-    resume: Resume = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Start anew even if the same run is unfinished.")
-    ] = False,
-    arch: Annotated[str | None, typer.Option(metavar="sm_NN", help="Default: the site's GPU.")] = None,
-    workspace: WorkspaceDir = None,
-    baseline: BaselineDir = None,
+    shapes: options.Shapes = None,
+    weights: options.Weights = None,
+    counters: options.CounterSet = NcuSet.named,
+    budget: options.Budget = BUDGET_S,
+    timeout: options.Timeout = TIMEOUT_S,
+    resume: options.Resume = None,
+    fresh: Annotated[bool, switch("--fresh", "Start anew even if the same run is unfinished.")] = False,
+    arch: Annotated[Text, option("sm_NN", "Default: the site's GPU.")] = None,
+    workspace: options.WorkspaceDir = None,
+    baseline: options.BaselineDir = None,
 ) -> None:
     """Build here, then verify and profile in two Slurm jobs.
 
@@ -175,28 +136,18 @@ def submit(
     from gpt2_prof.workspace.project import Project
 
     if resume:
-        refuse_with_resume(counters, budget, variants, shapes, weights, fresh, baseline)
+        options.refuse_with_resume(counters, budget, variants, shapes, weights, fresh, baseline)
     project = with_tools(Project.here(workspace), tool)
-    flags = {
-        "site": site,
-        "arch": arch,
-        "account": account,
-        "partition": partition,
-        "time": time,
-        "memory": memory,
-    }
-    place = load_site(
-        project, flags | {"modules": module or None, "setup": setup or None, "options": option or None}
-    )
+    flags: dict[str, object] = {"site": site, "arch": arch, "account": account, "partition": partition}
+    flags |= {"time": time, "memory": memory, "modules": module or None, "setup": setup or None}
+    place = load_site(project, flags | {"options": sbatch_options or None})
     stages = list(STAGES)[: 1 if correctness_only else None]
     work: RunRequest | RunFolder
     if resume:
         work = RunFolder.find(resume, project.runs_dir)
     else:
         _, space, chosen = open_workspace(workspace, baseline, variants)
-        work = RunRequest(
-            project, space, chosen, place.arch, shapes, weights, counters.value, budget, timeout
-        )
+        work = RunRequest(project, space, chosen, place.arch, shapes, weights, counters, budget, timeout)
     if dry_run:
         typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home)), nl=False)
         return
@@ -239,10 +190,8 @@ def cancel(run: Run = None) -> None:
 
     folder = submitted_run(run, Project.here())
     cancelled = [f"the {one.job.stage} job {one.job.id}" for one in cancel_jobs(folder)]
-    typer.echo(
-        f"{folder.path.name}: "
-        + (f"cancelled {' and '.join(cancelled)}" if cancelled else "no job is in the queue")
-    )
+    outcome = f"cancelled {listed(cancelled)}" if cancelled else "no job is in the queue"
+    typer.echo(f"{folder.path.name}: {outcome}")
 
 
 @commands.command(hidden=True)
@@ -260,16 +209,16 @@ def job(stage: str, run: Path) -> None:
 @commands.command(hidden=True)
 def prepare_job(
     run: Path,
-    variants: Variants = None,
-    arch: Arch = None,
-    shapes: Shapes = None,
-    weights: Weights = None,
+    variants: options.Variants = None,
+    arch: options.Arch = None,
+    shapes: options.Shapes = None,
+    weights: options.Weights = None,
     tool: Tools = None,
-    counters: CounterSet = NcuSet.named,
-    budget: Budget = BUDGET_S,
-    timeout: Timeout = TIMEOUT_S,
-    workspace: WorkspaceDir = None,
-    baseline: BaselineDir = None,
+    counters: options.CounterSet = NcuSet.named,
+    budget: options.Budget = BUDGET_S,
+    timeout: options.Timeout = TIMEOUT_S,
+    workspace: options.WorkspaceDir = None,
+    baseline: options.BaselineDir = None,
 ) -> None:
     """What a script from `submit --dry-run` runs to make its run folder."""
     from gpt2_prof.cluster.by_hand import prepare_at
@@ -277,8 +226,5 @@ def prepare_job(
     from gpt2_prof.toolchain.gpu import choose_arch
 
     project, space, chosen = open_workspace(workspace, baseline, variants)
-    project = with_tools(project, tool)
-    request = RunRequest(
-        project, space, chosen, choose_arch(arch), shapes, weights, counters.value, budget, timeout
-    )
-    prepare_at(run, request, say)
+    measuring = shapes, weights, counters, budget, timeout
+    prepare_at(run, RunRequest(with_tools(project, tool), space, chosen, choose_arch(arch), *measuring), say)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.cli.common import print_table, say
+from gpt2_prof.cli.options import Text, argument, option, switch
 
 if TYPE_CHECKING:
     from gpt2_prof.exports.summary import ProfileSummary, Total
@@ -17,10 +18,8 @@ SHOWN_ROWS = 15
 
 @commands.command()
 def inspect(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="An export, report or log.", show_default=False)
-    ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    file: Annotated[Path, argument("FILE", "An export, report or log.")],
+    as_json: Annotated[bool, switch("--json", "Print JSON.")] = False,
 ) -> None:
     """Summarise one file from nsys, ncu or compute-sanitizer.
 
@@ -33,7 +32,7 @@ def inspect(
     import json
     from dataclasses import asdict
 
-    from gpt2_prof.core.errors import CheckFailed
+    from gpt2_prof.core import CheckFailed
     from gpt2_prof.exports.files import open_file
     from gpt2_prof.exports.summary import ProfileSummary, SanitizerSummary, summarise
     from gpt2_prof.exports.text import NothingMeasured
@@ -45,9 +44,8 @@ def inspect(
             summary = summarise(contents)
     except NothingMeasured as error:
         if as_json:
-            typer.echo(
-                json.dumps(asdict(ProfileSummary(error.kind, 0, None, warnings=[str(error)])), indent=1)
-            )
+            empty = ProfileSummary(error.kind, 0, None, warnings=[str(error)])
+            typer.echo(json.dumps(asdict(empty), indent=1))
         raise
     if as_json:
         typer.echo(json.dumps(asdict(summary), indent=1))
@@ -89,17 +87,11 @@ def _time(ns: int | None) -> str:
 
 @commands.command("import")
 def import_(
-    files: Annotated[
-        list[str],
-        typer.Argument(metavar="VARIANT=FILE...", help="Any files that inspect reads.", show_default=False),
-    ],
+    files: Annotated[list[str], argument("VARIANT=FILE...", "Any files that inspect reads.")],
     shape: Annotated[
-        str | None,
-        typer.Option("--shape", metavar="BxT", help="Batch x tokens of the passes that were profiled."),
+        Text, option("BxT", "Batch x tokens of the passes that were profiled.", "--shape")
     ] = None,
-    gpu: Annotated[
-        str | None, typer.Option("--gpu", metavar="NAME", help="The GPU, if the files don't name it.")
-    ] = None,
+    gpu: Annotated[Text, option("NAME", "The GPU, if the files don't name it.")] = None,
 ) -> None:
     """Make a run from exports made by hand, for report and compare.
 
@@ -109,7 +101,7 @@ def import_(
     Example:
       gpt2prof import baseline=a.sqlite baseline=a.csv req_0=b.sqlite --shape 4x64
     """
-    from gpt2_prof.core.shapes import Shape
+    from gpt2_prof.core import Shape
     from gpt2_prof.runs.importer import import_run, parse_labels
     from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project
@@ -129,10 +121,8 @@ def import_(
 
 @commands.command()
 def pack(
-    out: Annotated[
-        Path, typer.Option("--out", metavar="DIR", help="A new or empty folder.", show_default=False)
-    ],
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest run.")] = None,
+    out: Annotated[Path, option("DIR", "A new or empty folder.")],
+    run: Annotated[Text, argument("[RUN]", "Default: the latest run.")] = None,
 ) -> None:
     """Copy a run for sharing: small, and without host details.
 

@@ -1,30 +1,17 @@
 """The commands that take kernels through the pipeline on this machine."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import (
-    Arch,
-    BaselineDir,
-    Budget,
-    CounterSet,
-    NcuSet,
-    Resume,
-    Shapes,
-    Timeout,
-    Variants,
-    Weights,
-    WorkspaceDir,
-    open_workspace,
-    print_table,
-    refuse_with_resume,
-    say,
-)
-from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.cli import options
+from gpt2_prof.cli.common import open_workspace, print_table, say
+from gpt2_prof.cli.options import switch
+from gpt2_prof.core import BUDGET_S, CheckFailed, InputError
+from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
-from gpt2_prof.core.timing import BUDGET_S
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -34,7 +21,7 @@ commands = typer.Typer()
 
 
 @commands.command()
-def doctor(workspace: WorkspaceDir = None) -> None:
+def doctor(workspace: options.WorkspaceDir = None) -> None:
     """Show what is found, what is missing, and the remedy.
 
     Example: gpt2prof doctor
@@ -51,7 +38,10 @@ def doctor(workspace: WorkspaceDir = None) -> None:
 
 @commands.command()
 def build(
-    variants: Variants = None, arch: Arch = None, workspace: WorkspaceDir = None, baseline: BaselineDir = None
+    variants: options.Variants = None,
+    arch: options.Arch = None,
+    workspace: options.WorkspaceDir = None,
+    baseline: options.BaselineDir = None,
 ) -> None:
     """Compile variants. Needs no GPU.
 
@@ -61,18 +51,12 @@ def build(
     from gpt2_prof.toolchain.gpu import choose_arch
 
     project, space, chosen = open_workspace(workspace, baseline, variants)
-    options = BuildOptions.of(project, choose_arch(arch))
-    say(f"Building {', '.join(variant.name for variant in chosen)} for {options.arch}")
-    builds = build_all(
-        [space.sources(variant) for variant in chosen],
-        options,
-        announce=lambda one: typer.echo(one.describe()),
-    )
-    if failed := [one for one in builds if not one.ok]:
-        raise CheckFailed(
-            f"{', '.join(one.sources.variant.name for one in failed)} did not compile; correct the lines "
-            f"above"
-        )
+    building = BuildOptions.of(project, choose_arch(arch))
+    say(f"Building {', '.join(variant.name for variant in chosen)} for {building.arch}")
+    sources = [space.sources(variant) for variant in chosen]
+    builds = build_all(sources, building, announce=lambda one: typer.echo(one.describe()))
+    if failed := [one.sources.variant.name for one in builds if not one.ok]:
+        raise CheckFailed(f"{', '.join(failed)} did not compile; correct the lines above")
 
 
 def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
@@ -103,13 +87,13 @@ def conclude(manifest: "Manifest") -> None:
 
 @commands.command()
 def verify(
-    variants: Variants = None,
-    shapes: Shapes = None,
-    weights: Weights = None,
-    timeout: Timeout = TIMEOUT_S,
-    arch: Arch = None,
-    workspace: WorkspaceDir = None,
-    baseline: BaselineDir = None,
+    variants: options.Variants = None,
+    shapes: options.Shapes = None,
+    weights: options.Weights = None,
+    timeout: options.Timeout = TIMEOUT_S,
+    arch: options.Arch = None,
+    workspace: options.WorkspaceDir = None,
+    baseline: options.BaselineDir = None,
 ) -> None:
     """Compare each op and the logits with a float64 reference.
 
@@ -124,19 +108,10 @@ def verify(
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
     project, space, chosen = open_workspace(workspace, baseline, variants)
-    request = RunRequest(
-        project,
-        space,
-        chosen,
-        choose_arch(arch),
-        shapes,
-        weights,
-        timeout_s=timeout,
-        steps=("build", "verify"),
-    )
+    request = RunRequest(project, space, chosen, choose_arch(arch), shapes, weights, timeout_s=timeout)
     require_gpu()
     with tempfile.TemporaryDirectory() as scratch:
-        run = prepare_run(request, Path(scratch), say)
+        run = prepare_run(replace(request, steps=("build", "verify")), Path(scratch), say)
         manifest = execute(run, ["verify"], say)
         show_failed_checks(run, manifest)
     for variant in manifest.variants:
@@ -147,19 +122,17 @@ def verify(
 
 @commands.command()
 def run(
-    variants: Variants = None,
-    shapes: Shapes = None,
-    weights: Weights = None,
-    counters: CounterSet = NcuSet.named,
-    budget: Budget = BUDGET_S,
-    timeout: Timeout = TIMEOUT_S,
-    resume: Resume = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Start anew even if the same run was interrupted.")
-    ] = False,
-    arch: Arch = None,
-    workspace: WorkspaceDir = None,
-    baseline: BaselineDir = None,
+    variants: options.Variants = None,
+    shapes: options.Shapes = None,
+    weights: options.Weights = None,
+    counters: options.CounterSet = NcuSet.named,
+    budget: options.Budget = BUDGET_S,
+    timeout: options.Timeout = TIMEOUT_S,
+    resume: options.Resume = None,
+    fresh: Annotated[bool, switch("--fresh", "Start anew even if the same run was interrupted.")] = False,
+    arch: options.Arch = None,
+    workspace: options.WorkspaceDir = None,
+    baseline: options.BaselineDir = None,
 ) -> None:
     """Build, check, verify, sanitize, time and profile on this machine's GPU.
 
@@ -178,7 +151,7 @@ def run(
     from gpt2_prof.workspace.project import Project
 
     if resume:
-        refuse_with_resume(counters, budget, variants, shapes, weights, fresh, arch, baseline)
+        options.refuse_with_resume(counters, budget, variants, shapes, weights, fresh, arch, baseline)
         project = Project.here(workspace)
         folder = RunFolder.find(resume, project.runs_dir)
         require_weights(folder.load())
@@ -186,23 +159,15 @@ def run(
     else:
         project, space, chosen = open_workspace(workspace, baseline, variants)
         request = RunRequest(
-            project, space, chosen, choose_arch(arch), shapes, weights, counters.value, budget, timeout
+            project, space, chosen, choose_arch(arch), shapes, weights, counters, budget, timeout
         )
         folder = resume_or_prepare(request, fresh, say, require_gpu())
     manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
     typer.echo(f"\nOn {require_gpu().name}:")
     print_table(*summary_table(load_results(folder)))
     show_failed_checks(folder, manifest)
-    missing = {
-        name
-        for variant in manifest.variants
-        for name, step in variant.steps.items()
-        if step.state == "unavailable"
-    }
-    if missing:
-        say(
-            f"No result from {', '.join(sorted(missing))}; "
-            f"once mended, `gpt2prof run --resume {folder.path.name}`"
-        )
+    steps = (item for variant in manifest.variants for item in variant.steps.items())
+    if missing := ", ".join(sorted({name for name, step in steps if step.state == "unavailable"})):
+        say(f"No result from {missing}; once the cause is fixed, `gpt2prof run --resume {folder.path.name}`")
     typer.echo(f"The run is in {folder.path}. Next: gpt2prof report --team NAME")
     conclude(manifest)

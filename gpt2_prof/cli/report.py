@@ -6,33 +6,23 @@ from typing import Annotated
 import typer
 
 from gpt2_prof.cli.common import print_table, say
-from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.cli.options import Text, argument, option, switch
+from gpt2_prof.core import CheckFailed, InputError
 
 commands = typer.Typer()
 
 
 @commands.command(epilog='Example: gpt2prof report --team "Warp Speed"')
 def report(
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A run's folder or name. Default: the latest.")
-    ] = None,
-    team: Annotated[
-        str | None, typer.Option("--team", metavar="NAME", help="For page 1 and the file's name.")
-    ] = None,
-    example: Annotated[
-        bool, typer.Option("--example", help="Use the recorded run of gpt2prof's own kernels.")
-    ] = False,
-    out: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="Default: report/ in the workspace.")
-    ] = None,
+    run: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
+    team: Annotated[Text, option("NAME", "For page 1 and the file's name.")] = None,
+    example: Annotated[bool, switch("--example", "Use the recorded run of gpt2prof's own kernels.")] = False,
+    out: Annotated[Path | None, option("DIR", "Default: report/ in the workspace.")] = None,
     notes: Annotated[
-        Path | None,
-        typer.Option(
-            "--notes", metavar="FILE", help="The team's own text. Default: report-notes.md, if present."
-        ),
+        Path | None, option("FILE", "The team's own text. Default: report-notes.md, if present.")
     ] = None,
     scaffold: Annotated[
-        bool, typer.Option("--scaffold", help="Start the notes file for this run, and write no PDF.")
+        bool, switch("--scaffold", "Start the notes file for this run, and write no PDF.")
     ] = False,
 ) -> None:
     """Write the profiling report, with each chart and table beside it."""
@@ -63,17 +53,10 @@ def report(
 
 @commands.command(epilog="Example: gpt2prof compare 20261102-140210 20261102-153001 --fail-on-regression")
 def compare(
-    first: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A run's folder or name. Default: the latest.")
-    ] = None,
-    second: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A later run to set against it.")
-    ] = None,
+    first: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
+    second: Annotated[Text, argument("[RUN]", "A later run to set against it.")] = None,
     fail_on_regression: Annotated[
-        bool,
-        typer.Option(
-            "--fail-on-regression", help="Exit 1 if a variant now fails, or is slower beyond the noise."
-        ),
+        bool, switch("--fail-on-regression", "Exit 1 if a variant now fails, or is slower beyond the noise.")
     ] = False,
 ) -> None:
     """Compare one run's variants, or tell what changed between two runs."""

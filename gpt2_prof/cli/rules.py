@@ -2,9 +2,9 @@
 
 import typer
 
-from gpt2_prof.cli.common import Arch, BaselineDir, Variants, WorkspaceDir, open_workspace, print_table, say
-from gpt2_prof.core.errors import CheckFailed
-from gpt2_prof.core.variant import Variant
+from gpt2_prof.cli.common import open_workspace, print_table, say
+from gpt2_prof.cli.options import Arch, BaselineDir, Variants, WorkspaceDir
+from gpt2_prof.core import CheckFailed, Variant
 
 commands = typer.Typer()
 

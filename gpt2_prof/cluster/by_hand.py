@@ -23,15 +23,9 @@ def _prepare_arguments(request: RunRequest) -> list[str]:
     if workspace.baseline != workspace.root / "kernels":
         options.append(("baseline", str(workspace.baseline)))
     options += [("tool", f"{name}={path}") for name, path in request.project.config.tools.chosen().items()]
-    options += [
-        ("set", request.ncu_set),
-        ("budget", f"{request.budget_s:g}"),
-        ("timeout", f"{request.timeout_s:g}"),
-    ]
-    return [
-        *(variant.name for variant in request.variants),
-        *(f"--{name}={value}" for name, value in options),
-    ]
+    options += [("set", request.ncu_set), ("budget", f"{request.budget_s:g}")]
+    options.append(("timeout", f"{request.timeout_s:g}"))
+    return [*(v.name for v in request.variants), *(f"--{name}={value}" for name, value in options)]
 
 
 def scripts_for(work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:
@@ -41,12 +35,8 @@ def scripts_for(work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage
     else:
         run = work.project.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
         prepare = _prepare_arguments(work)
-    return [
-        job_script(
-            site, stage, new_job_name(stage), run, home, home, prepare if stage == "correctness" else ()
-        )
-        for stage in stages
-    ]
+    first: dict[Stage, list[str]] = {"correctness": prepare}
+    return [job_script(site, s, new_job_name(s), run, home, home, first.get(s, ())) for s in stages]
 
 
 def prepare_at(path: Path, request: RunRequest, say: Say) -> None:

@@ -5,7 +5,7 @@ import time
 
 from gpt2_prof.cluster.ledger import Receipt, save_receipt
 from gpt2_prof.cluster.stages import STAGES, Stage, is_unfinished
-from gpt2_prof.core.errors import CheckFailed, Gpt2profError, InputError
+from gpt2_prof.core import CheckFailed, Gpt2profError, InputError
 from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.runs.folder import RunFolder

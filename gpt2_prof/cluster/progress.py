@@ -4,7 +4,7 @@ import time
 
 from gpt2_prof.cluster.ledger import receipts
 from gpt2_prof.cluster.status import Statuses, job_statuses
-from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.words import TextTable
 from gpt2_prof.runs.folder import RunFolder
@@ -31,11 +31,8 @@ def step_table(manifest: Manifest, statuses: Statuses) -> TextTable:
         return "interrupted" if state == "running" and abandoned else state
 
     def cell(variant: VariantRecord, step: str) -> str:
-        return (
-            "skipped"
-            if variant.state(step) == "pending" and not variant.sound
-            else shown(variant.state(step))
-        )
+        state = variant.state(step)
+        return "skipped" if state == "pending" and not variant.sound else shown(state)
 
     rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in STEPS]
     if manifest.peers:
@@ -75,9 +72,8 @@ def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
     for stage, status in statuses.items():
         if status.outcome != "done" and (manifest.unfinished or status.outcome == "failed"):
             ours = status.outcome == "failed" and any(variant.sound for variant in manifest.variants)
-            raise (InputError if ours else CheckFailed)(
-                f"the {stage} job did not succeed: {status.explanation}"
-            )
+            error = InputError if ours else CheckFailed
+            raise error(f"the {stage} job did not succeed: {status.explanation}")
 
 
 def follow(run: RunFolder, say: Say) -> Statuses:

@@ -10,7 +10,7 @@ import jinja2
 
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.processes import CHECKOUT, python_module
 

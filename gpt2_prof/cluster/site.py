@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.toolchain.gpu import choose_arch
 from gpt2_prof.workspace.config import first_problem, read_toml
@@ -72,9 +72,8 @@ def load_site(project: Project, flags: Mapping[str, Any]) -> Site:
             f"there is no site {name!r}; choose from {', '.join(bundled_sites())}, or name a TOML file"
         )
     try:
-        site = Site.model_validate(
-            {"account": os.environ.get("SBATCH_ACCOUNT", "")} | read_toml(profile) | chosen
-        )
+        from_environment = {"account": os.environ.get("SBATCH_ACCOUNT", "")}
+        site = Site.model_validate(from_environment | read_toml(profile) | chosen)
     except ValidationError as error:
         raise InputError(
             f"Slurm settings: {first_problem(error)}; docs/delta.md lists the [slurm] keys"

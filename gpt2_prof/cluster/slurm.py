@@ -8,23 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.cluster.remedies import refusal_remedy
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.cluster.remedies import ENDINGS, refusal_remedy
+from gpt2_prof.core import InputError
+from gpt2_prof.core.processes import capture
 
 COMMAND_LIMIT_S = 120
-ENDED_STATES = frozenset(
-    {
-        "BOOT_FAIL",
-        "CANCELLED",
-        "COMPLETED",
-        "DEADLINE",
-        "FAILED",
-        "NODE_FAIL",
-        "OUT_OF_MEMORY",
-        "PREEMPTED",
-        "TIMEOUT",
-    }
-)
+ENDED_STATES = {"COMPLETED", "FAILED", *ENDINGS}
 LOST_CONTACT = re.compile(
     r"timed out|unable to contact|zero bytes|connection (?:refused|reset)|slurm_load_jobs", re.I
 )
@@ -59,16 +48,8 @@ def can_be_asked() -> bool:
 
 def _call(*command: str, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(
-            command,
-            cwd=cwd,
-            env={name: value for name, value in os.environ.items() if not OVERRIDING_VARIABLES.match(name)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=COMMAND_LIMIT_S,
-        )
+        env = {name: value for name, value in os.environ.items() if not OVERRIDING_VARIABLES.match(name)}
+        return capture(command, COMMAND_LIMIT_S, cwd=cwd, env=env)
     except FileNotFoundError as error:
         raise NoAnswer(f"{command[0]} was not found") from error
     except subprocess.TimeoutExpired as error:
@@ -76,9 +57,7 @@ def _call(*command: str, cwd: Path | None = None) -> subprocess.CompletedProcess
 
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:
-    lines = [
-        re.sub(r"^\w+: (?:error: )?", "", line.strip()) for line in done.stderr.splitlines() if line.strip()
-    ]
+    lines = [re.sub(r"^\w+: (?:error: )?", "", x) for x in map(str.strip, done.stderr.splitlines()) if x]
     return " | ".join(lines[-3:])[-400:] or f"exit status {done.returncode}"
 
 
@@ -123,9 +102,8 @@ def squeue(names: Sequence[str]) -> list[Listing]:
 def sacct(ids: Sequence[str]) -> list[Listing]:
     """Nothing where the cluster keeps no accounts, or their database is down."""
     try:
-        return parse_listings(
-            _answer("sacct", "-n", "-P", "-X", "-j", ",".join(ids), "-o", "JobID,JobName,State")
-        )
+        columns = "JobID,JobName,State"
+        return parse_listings(_answer("sacct", "-n", "-P", "-X", "-j", ",".join(ids), "-o", columns))
     except NoAnswer:
         return []
 

@@ -42,9 +42,8 @@ def _explain_stop(run: RunFolder, job: Job, state: str) -> str:
     printed = read_tail(output) if output.is_file() else ""
     if cause := ENDINGS.get(state) or ENDINGS.get(state_from_output(printed) or ""):
         return cause
-    cause = (
-        "it ended before its work was done" if state else "Slurm no longer lists it, and its work is not done"
-    )
+    unlisted = "Slurm no longer lists it, and its work is not done"
+    cause = "it ended before its work was done" if state else unlisted
     if state == "FAILED" and not printed:
         return "it failed without output; check your quota, and that compute nodes can write to this folder"
     return f"{cause}; {output.name} ends with: {last}" if (last := last_lines(printed)) else cause
@@ -53,9 +52,8 @@ def _explain_stop(run: RunFolder, job: Job, state: str) -> str:
 def _explain_activity(listing: slurm.Listing) -> str:
     if listing.state == "PENDING":
         return explain_pending(listing.reason)
-    return {"RUNNING": "under way", "COMPLETING": "it is ending"}.get(
-        listing.state, "it is still in the queue"
-    )
+    meanings = {"RUNNING": "under way", "COMPLETING": "it is ending"}
+    return meanings.get(listing.state, "it is still in the queue")
 
 
 def _chained(statuses: Statuses) -> Statuses:
@@ -94,15 +92,11 @@ def job_statuses(run: RunFolder) -> Statuses:
         job = job.model_copy(update={"id": (listing or receipt or job).id})
         state = listing.state if listing else ""
         if receipt and receipt.closed:
-            return JobStatus(
-                job, state, "failed" if receipt.problem else "done", receipt.problem or "finished"
-            )
+            outcome: Outcome = "failed" if receipt.problem else "done"
+            return JobStatus(job, state, outcome, receipt.problem or "finished")
         # A state never seen before counts as live while squeue shows it, or might.
-        if (
-            listing
-            and state not in slurm.ENDED_STATES
-            and (queued or silence or state in ("PENDING", "RUNNING"))
-        ):
+        may_be_live = queued or silence or state in ("PENDING", "RUNNING")
+        if listing and state not in slurm.ENDED_STATES and may_be_live:
             return JobStatus(job, state, "active", _explain_activity(listing))
         if silence and not listing:
             return JobStatus(job, state, "unknown", f"Slurm could not be asked ({silence})")

@@ -1,6 +1,5 @@
 """Queueing the jobs that a run still needs, never twice, and cancelling them."""
 
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +10,10 @@ from gpt2_prof.cluster.scripts import job_script, module_lines, new_job_name
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage, has_work
 from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
-from gpt2_prof.core.errors import CheckFailed, InputError
+from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.files import write_atomically
 from gpt2_prof.core.locks import exclusive
-from gpt2_prof.core.processes import Say
+from gpt2_prof.core.processes import Say, capture
 from gpt2_prof.measure.resume import amend, amended
 from gpt2_prof.runs.folder import RunFolder
 
@@ -26,13 +25,7 @@ def check_modules(site: Site) -> None:
     """A module that has left the cluster should cost a second here, not a wait in the queue."""
     if not site.modules:
         return
-    tried = subprocess.run(
-        ["bash", "-ec", module_lines(site)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    tried = capture(["bash", "-ec", module_lines(site)])
     if tried.returncode:
         raise InputError(
             f"the modules {', '.join(site.modules)} don't load ({' '.join(tried.stderr.split())[-300:]}); "
@@ -76,9 +69,7 @@ def _settled_statuses(run: RunFolder) -> Statuses:
                 raise InputError(
                     f"{status.explanation}, so this run may still have a job; try again in a minute"
                 )
-        if not any(
-            status.outcome == "active" and status.state == "COMPLETING" for status in statuses.values()
-        ):
+        if not any(one.outcome == "active" and one.state == "COMPLETING" for one in statuses.values()):
             return statuses
         if (pause := next(pauses, None)) is None:
             raise InputError("a job of this run is still ending; try again in a minute")
@@ -107,9 +98,7 @@ def queue_jobs(
             raise InputError(
                 f"{run.path.name} is built for {manifest.settings.arch}, not {site.arch}; give its --site"
             )
-        if doomed := [
-            status.job.id for status in statuses.values() if status.outcome == "doomed" and status.job.id
-        ]:
+        if doomed := [one.job.id for one in statuses.values() if one.outcome == "doomed" and one.job.id]:
             slurm.scancel(doomed)
         if not active:
             amend(run, tool_paths, timeout_s)

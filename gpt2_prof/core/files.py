@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gpt2_prof.core.errors import InputError
+
 PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -30,6 +32,13 @@ def cache_dir() -> Path:
 def decode(data: bytes, errors: str = "replace") -> str:
     """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     return data.decode(json.detect_encoding(data), errors)
+
+
+def read_limited(path: Path, most_bytes: int, complaint: str) -> bytes:
+    """`complaint` follows the path in the error for a larger file."""
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path} {complaint}")
+    return path.read_bytes()
 
 
 def last_lines(printed: str) -> str:

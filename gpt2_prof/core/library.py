@@ -13,6 +13,9 @@ from gpt2_prof.core.work import FLOAT
 Tokens: TypeAlias = "ctypes.Array[ctypes.c_int]"
 
 
+Call = Callable[[], object]
+
+
 class OnDevice(Protocol):
     def data_ptr(self) -> int: ...
 
@@ -35,8 +38,8 @@ class Tracing(IntEnum):
 class Action:
     """Something to verify or time. `prepare` comes before each `run`, and is never measured."""
 
-    run: Callable[[], object]
-    prepare: Callable[[], object] = lambda: None
+    run: Call
+    prepare: Call = lambda: None
 
 
 def c_ints(values: Sequence[int]) -> Tokens:

@@ -1,5 +1,7 @@
 """The counters that every ncu run collects, by name: what a `--set` holds changes between versions."""
 
+from enum import StrEnum
+
 ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
 ACTIVE = ".avg.pct_of_peak_sustained_active"
 
@@ -13,24 +15,9 @@ SHARED_WAVEFRONTS = "memory_l1_wavefronts_shared"
 OCCUPANCY = "sm__warps_active" + ACTIVE
 GRID_SIZE = "launch__grid_size"
 STALL_REASONS = (
-    "barrier",
-    "branch_resolving",
-    "dispatch_stall",
-    "drain",
-    "imc_miss",
-    "lg_throttle",
-    "long_scoreboard",
-    "math_pipe_throttle",
-    "membar",
-    "mio_throttle",
-    "misc",
-    "no_instruction",
-    "not_selected",
-    "selected",
-    "short_scoreboard",
-    "sleeping",
-    "tex_throttle",
-    "wait",
+    *("barrier", "branch_resolving", "dispatch_stall", "drain", "imc_miss", "lg_throttle"),
+    *("long_scoreboard", "math_pipe_throttle", "membar", "mio_throttle", "misc", "no_instruction"),
+    *("not_selected", "selected", "short_scoreboard", "sleeping", "tex_throttle", "wait"),
 )
 
 METRICS = (
@@ -86,6 +73,11 @@ METRICS = (
     "launch__waves_per_multiprocessor",
     "smsp__average_warp_latency_per_inst_issued.ratio",
 )
+
+
+class NcuSet(StrEnum):
+    named = "named"  # those above
+    full = "full"
 
 
 def metric_names(arch: str) -> list[str]:

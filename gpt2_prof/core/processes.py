@@ -11,23 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpt2_prof.core.files import PACKAGE, last_lines, read_tail
 
 KERNEL_SWITCHES = ("GPT2_MATMUL_PATH", "NVIDIA_TF32_OVERRIDE")
 # Profilers copy their environment into their reports, which teams hand in. They get these and no more.
 PROFILER_VARIABLES = (
-    "CUDA_DEVICE_ORDER",
-    "CUDA_MODULE_LOADING",
-    "CUDA_VISIBLE_DEVICES",
-    "HOME",
-    "LD_LIBRARY_PATH",
-    "PATH",
-    "PYTHONHOME",
-    "PYTHONNOUSERSITE",
-    "PYTHONPATH",
-    "TMPDIR",
-    *KERNEL_SWITCHES,
+    *("CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING", "CUDA_VISIBLE_DEVICES", *KERNEL_SWITCHES),
+    *("PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH", "PYTHONUTF8"),
+    *("HOME", "LC_ALL", "LD_LIBRARY_PATH", "PATH", "TMPDIR"),
 )
 # The folder to put on PYTHONPATH, unless the package is installed.
 CHECKOUT = None if PACKAGE.parent.name.endswith("-packages") else PACKAGE.parent
@@ -46,18 +39,15 @@ def python_module(module: str, *arguments: str) -> list[str]:
 
 def child_environment() -> dict[str, str]:
     """This process's environment, set up so that a child imports this copy of the package."""
-    inherited = [
-        str(Path(entry).resolve()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
-    ]
-    own = [str(CHECKOUT)] if CHECKOUT else []
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    folders = [str(Path(folder).resolve()) for folder in (CHECKOUT, *inherited) if folder]
     # CUDA_LAUNCH_BLOCKING, if left set after debugging, would add a wait to every timed launch.
     kept = {name: value for name, value in os.environ.items() if name != "CUDA_LAUNCH_BLOCKING"}
-    return {**kept, "PYTHONPATH": os.pathsep.join([*own, *inherited]), "LC_ALL": "C", "PYTHONUTF8": "1"}
+    return {**kept, "PYTHONPATH": os.pathsep.join(folders), "LC_ALL": "C", "PYTHONUTF8": "1"}
 
 
 def profiler_environment() -> dict[str, str]:
-    kept = (*PROFILER_VARIABLES, "LC_ALL", "PYTHONUTF8")
-    return {name: value for name, value in child_environment().items() if name in kept}
+    return {name: value for name, value in child_environment().items() if name in PROFILER_VARIABLES}
 
 
 @dataclass(frozen=True)
@@ -72,16 +62,10 @@ class Ending:
 
     def describe(self) -> str:
         if self.status is None:
-            return (
-                "printed over 256 MB and was stopped"
-                if self.flooded
-                else "did not finish in time and was stopped"
-            )
-        how = (
-            f"was killed by {signal.strsignal(-self.status)}"
-            if self.status < 0
-            else f"exited with status {self.status}"
-        )
+            return f"{'printed over 256 MB' if self.flooded else 'did not finish in time'} and was stopped"
+        how = f"exited with status {self.status}"
+        if self.status < 0:
+            how = f"was killed by {signal.strsignal(-self.status)}"
         return f"{how}, after printing: {last}" if (last := last_lines(self.tail)) else how
 
 
@@ -122,6 +106,14 @@ def run_child(
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
     return Ending(status, read_tail(output, start), flooded)
+
+
+def capture(
+    command: Sequence[str | Path], limit_s: float | None = None, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    """Run a short command, and keep what it prints."""
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "capture_output": True, "errors": "replace"}
+    return subprocess.run(command, timeout=limit_s, **streams, **options)
 
 
 def side_by_side(jobs: Sequence[Callable[[], None]], workers: int) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.exports.ncu import NcuExport, parse_ncu
 from gpt2_prof.exports.nsys import SQLITE_MAGIC, NsysExport, open_export
 from gpt2_prof.exports.nsys_stats import NsysStats, parse_stats
@@ -63,9 +63,9 @@ def open_file(path: Path, find_tool: ToolFinder) -> Iterator[Contents]:
         source = path
         tool = next((tool for tool, magic in REPORT_MAGIC.items() if head.startswith(magic)), None)
         if tool:
-            source = Path(stack.enter_context(TemporaryDirectory(prefix="gpt2prof-"))) / "export"
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="gpt2prof-")))
             source = _convert(
-                path, tool, source.with_suffix(".sqlite" if tool == "nsys" else ".csv"), find_tool
+                path, tool, folder / f"export.{'sqlite' if tool == 'nsys' else 'csv'}", find_tool
             )
         if tool == "nsys" or head.startswith(SQLITE_MAGIC):
             export = stack.enter_context(open_export(source, called=path))

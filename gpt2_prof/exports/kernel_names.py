@@ -29,8 +29,8 @@ def short_name(full: str) -> str:
 def _unmangled(mangled: str) -> str:
     """The last of the length-prefixed names at the start: `_ZN2ns4geluEPf` is `gelu`."""
     nested = mangled.startswith("_ZN")
-    name, rest = "", mangled[2:].lstrip("NL")
-    while (length := re.match(r"[0-9]{1,4}", rest)) and (nested or not name):
-        end = length.end() + int(length[0])
+    name, rest = "", mangled[2:].lstrip("N")
+    while (length := re.match(r"L?([0-9]{1,4})", rest)) and (nested or not name):
+        end = length.end() + int(length[1])
         name, rest = rest[length.end() : end], rest[end:]
     return name

@@ -9,7 +9,7 @@ from functools import cache
 from math import prod
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import DURATION
 from gpt2_prof.exports.ncu_forms import CutOff, Printed, printed_launches
@@ -21,6 +21,7 @@ from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
 EXPORT_AGAIN = "export it again with `LC_ALL=C ncu -i REPORT --csv --page raw --print-units base`"
 RANGES_COLUMN = "thread Domain:Push/Pop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
 DEVICE_NAME = "device__attribute_display_name"
+CAPABILITY = "device__attribute_compute_capability_"
 MESSAGE = re.compile(r"==(ERROR|WARNING)== *(.*)")
 INSTANCES = re.compile(r"\s*[({].*[)}]$")  # `27770 {929}`, `12 (4; 8)`, `7.1 (+3%)`
 WHOLE = re.compile(
@@ -82,15 +83,8 @@ class NcuExport:
         for number, launch in enumerate(self.launches):
             names = (clean_range_name(name) if "/" in name else name for name in launch.ranges)
             ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in names)
-            row = [
-                number,
-                launch.process,
-                ranges,
-                launch.kernel,
-                self.compute_capability,
-                self.gpu_name,
-                launch.count,
-            ]
+            row = [number, launch.process, ranges, launch.kernel, self.compute_capability, self.gpu_name]
+            row += [launch.count]
             values = (launch.metrics.get(name, "") for name in self.units)
             cells = ("n/a" if v is None else v if isinstance(v, str) else unambiguous(v) for v in values)
             writer.writerow([*row[: len(fields)], *cells])
@@ -174,9 +168,7 @@ def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
 
     first = printed[0].fields
     name = first.get(DEVICE_NAME) or first.get("device name") or first.get("device", "")
-    major, minor = (
-        launches[0].metrics.get(f"device__attribute_compute_capability_{p}") for p in ("major", "minor")
-    )
+    major, minor = (launches[0].metrics.get(CAPABILITY + part) for part in ("major", "minor"))
     capability = first.get("cc", "").replace(",", ".") or (f"{major:g}.{minor or 0:g}" if major else "")
     capability += ".0" if capability.isdecimal() else ""
     gpu_name = printable(name) if re.search(r"[A-Za-z]{3}", name) else None

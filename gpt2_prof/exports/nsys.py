@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.exports.text import NothingMeasured, printable
 
@@ -33,9 +33,8 @@ class NsysExport:
 
     @cached_property
     def tables(self) -> set[str]:
-        return {
-            name for (name,) in self.connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-        }
+        names = self.connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return {name for (name,) in names}
 
     def columns(self, table: str) -> list[str]:
         return [name for (name,) in self.connection.execute("SELECT name FROM pragma_table_info(?)", [table])]
@@ -50,10 +49,8 @@ class NsysExport:
         """The rows of a small table."""
         if table not in self.tables:
             return []
-        columns = self.columns(table)
-        return [
-            dict(zip(columns, row, strict=True)) for row in self.connection.execute(f"SELECT * FROM {table}")
-        ]
+        columns, rows = self.columns(table), self.connection.execute(f"SELECT * FROM {table}")
+        return [dict(zip(columns, row, strict=True)) for row in rows]
 
     @property
     def names_query(self) -> str:
@@ -111,27 +108,15 @@ class NsysExport:
 
     def gpus(self) -> list[Gpu]:
         """Those that ran a kernel. The export lists every adapter, by ids that need not be CUDA's."""
-        listed = [
-            row for row in self.records("TARGET_INFO_GPU") if row.get("smCount") != 0 and row.get("name")
-        ]
+        listed = [r for r in self.records("TARGET_INFO_GPU") if r.get("smCount") != 0 and r.get("name")]
         ids = {
-            (row.get("pid"), row.get("cudaId")): row.get("gpuId")
-            for row in self.records("TARGET_INFO_CUDA_DEVICE")
+            (r.get("pid"), r.get("cudaId")): r.get("gpuId") for r in self.records("TARGET_INFO_CUDA_DEVICE")
         }
         if len({row["name"] for row in listed}) > 1:
-            used = self.connection.execute(
-                f"SELECT DISTINCT (globalPid >> 24) & 0xFFFFFF, deviceId FROM {KERNELS}"
-            )
-            listed = [
-                row
-                for pid, device in used
-                for row in listed
-                if (
-                    row.get("id") == ids[pid, device]
-                    if (pid, device) in ids
-                    else row.get("cuDevice") == device
-                )
-            ]
+            query = f"SELECT DISTINCT (globalPid >> 24) & 0xFFFFFF, deviceId FROM {KERNELS}"
+            devices = self.connection.execute(query)
+            used = [("id", ids[key]) if key in ids else ("cuDevice", key[1]) for key in devices]
+            listed = [row for column, value in used for row in listed if row.get(column) == value]
         return list({row["name"]: _gpu(row) for row in listed}.values())
 
 
@@ -148,6 +133,10 @@ def _gpu(row: dict[str, Any]) -> Gpu:
     )
 
 
+def read_only_uri(path: Path) -> str:
+    return f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+
+
 @contextmanager
 def open_export(path: Path, called: Path | None = None) -> Iterator[NsysExport]:
     """Read-only and without locks. Damage that shows only while reading becomes an InputError too."""
@@ -159,9 +148,7 @@ def open_export(path: Path, called: Path | None = None) -> Iterator[NsysExport]:
     if path.stat().st_size < max(100, int.from_bytes(header[16:18]) * int.from_bytes(header[28:32])):
         raise InputError(f"{called} is cut off; copy it again, or {EXPORT_AGAIN}")
     try:
-        with closing(
-            sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
-        ) as connection:
+        with closing(sqlite3.connect(read_only_uri(path), uri=True)) as connection:
             export = NsysExport(path, called, connection)
             if not export.tables & {STRINGS, KERNELS, *METADATA}:
                 raise InputError(
@@ -195,12 +182,8 @@ def remove_environment(path: Path) -> None:
         statements = [statement for table, statement in changes.items() if table in export.tables]
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-            for statement in (
-                "PRAGMA journal_mode = MEMORY",
-                "PRAGMA secure_delete = ON",
-                *statements,
-                "VACUUM",
-            ):
+            settings = "PRAGMA journal_mode = MEMORY", "PRAGMA secure_delete = ON"
+            for statement in (*settings, *statements, "VACUUM"):
                 connection.execute(statement)
     except sqlite3.DatabaseError as error:
         raise InputError(

@@ -8,63 +8,43 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from gpt2_prof.exports.nsys import (
-    CALLS,
-    COPIES,
-    GRAPHS,
-    KERNELS,
-    MEMSETS,
-    METADATA,
-    RANGES,
-    STRINGS,
-    NsysExport,
-)
+from gpt2_prof.exports import nsys
 
 # What `nsys stats` looks up for its reports on copies.
 ENUMS = ("ENUM_CUDA_MEMCPY_OPER", "ENUM_CUDA_MEM_KIND")
-TABLES = (
-    KERNELS,
-    COPIES,
-    MEMSETS,
-    CALLS,
-    GRAPHS,
-    RANGES,
-    "TARGET_INFO_GPU",
-    "TARGET_INFO_CUDA_DEVICE",
-    *ENUMS,
-)
+EVENTS = (nsys.KERNELS, nsys.COPIES, nsys.MEMSETS, nsys.CALLS, nsys.GRAPHS, nsys.RANGES)
+TABLES = (*EVENTS, "TARGET_INFO_GPU", "TARGET_INFO_CUDA_DEVICE", *ENUMS)
 PRIVATE_COLUMNS = {"uuid", "luid", "busLocation", "ctxswDevPath", "ctrlDevPath", "jsonText", "binaryData"}
 
 
 def copy_events(
-    export: NsysExport, target: Path, clean_range_name: Callable[[str], str] | None = None
+    export: nsys.NsysExport, target: Path, clean_range_name: Callable[[str], str] | None = None
 ) -> None:
     conditions = dict.fromkeys(TABLES, "1")
-    conditions |= dict.fromkeys(METADATA, "name GLOB 'EXPORT_PRODUCT_*' OR name GLOB 'EXPORT_SCHEMA_*'")
-    conditions[STRINGS] = f"id IN ({export.names_query})"  # last: it reads the tables copied before it
+    conditions |= dict.fromkeys(nsys.METADATA, "name GLOB 'EXPORT_PRODUCT_*' OR name GLOB 'EXPORT_SCHEMA_*'")
+    conditions[nsys.STRINGS] = f"id IN ({export.names_query})"  # last: it reads the tables copied before it
     with closing(sqlite3.connect(target.resolve().as_uri(), uri=True)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         copy.execute("PRAGMA main.secure_delete = ON")
-        copy.execute("ATTACH ? AS source", [f"{export.path.resolve().as_uri()}?mode=ro&immutable=1"])
+        copy.execute("ATTACH ? AS source", [nsys.read_only_uri(export.path)])
         for table, condition in conditions.items():
             if table not in export.tables:
                 continue
-            columns = copy.execute(
-                "SELECT name, type, pk FROM pragma_table_info(?, 'source')", [table]
-            ).fetchall()
+            layout = "SELECT name, type, pk FROM pragma_table_info(?, 'source')"
+            columns = copy.execute(layout, [table]).fetchall()
             declared = (
                 f"{_quoted(name)} {kind if kind.isalpha() else ''}"
-                + (" PRIMARY KEY" if key and table == STRINGS else "")
+                + (" PRIMARY KEY" if key and table == nsys.STRINGS else "")
                 for name, kind, key in columns
             )
             values = ", ".join("NULL" if name in PRIVATE_COLUMNS else _quoted(name) for name, _, _ in columns)
             copy.execute(f"CREATE TABLE main.{table} ({', '.join(declared)})")
             copy.execute(f"INSERT INTO main.{table} SELECT {values} FROM source.{table} WHERE {condition}")
-        if clean_range_name and RANGES in export.tables:
+        if clean_range_name and nsys.RANGES in export.tables:
             copy.create_function("clean", 1, lambda data: clean_range_name(data.decode(errors="replace")))
-            names = [(RANGES, "text", "1")]
-            if "textId" in export.columns(RANGES):
-                names.append((STRINGS, "value", f"id IN (SELECT textId FROM main.{RANGES})"))
+            names = [(nsys.RANGES, "text", "1")]
+            if "textId" in export.columns(nsys.RANGES):
+                names.append((nsys.STRINGS, "value", f"id IN (SELECT textId FROM main.{nsys.RANGES})"))
             for table, column, condition in names:
                 change = f"UPDATE main.{table} SET {column} = clean(CAST({column} AS BLOB))"
                 copy.execute(f"{change} WHERE {column} LIKE '%/%' AND {condition}")

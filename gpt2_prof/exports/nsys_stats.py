@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit
 from gpt2_prof.exports.stats_tables import StatsTable, find_tables
 from gpt2_prof.exports.text import NothingMeasured

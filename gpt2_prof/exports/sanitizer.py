@@ -98,9 +98,8 @@ def judge(log: list[str]) -> SanitizerLog:
     if finding or (not broken and (errors or warnings or hazards)):
         count = "no summary line" if errors is None else _counted(errors, "error")
         count += f", {_counted(warnings, 'warning')}" if warnings else ""
-        return SanitizerLog(
-            "failed", errors, warnings, f"{count}; first: {finding}" if finding else count, tool
-        )
+        summary = f"{count}; first: {finding}" if finding else count
+        return SanitizerLog("failed", errors, warnings, summary, tool)
 
     runs = sum(bool(BANNER.match(line)) for line in lines)
     if broken:
@@ -132,18 +131,15 @@ def _describe(lines: list[str], first: int) -> str:
     """A record in one line: what happened, then the kernel, file and line of each access."""
     head = re.sub(r"(?i)^(error|warn(ing)?): ", "", lines[first])
     parts = [_with_short_place(head) if head.startswith("Race reported") else head.rstrip(".:")]
-    record = list(
-        takewhile(lambda line: line and not line.startswith("Saved host"), lines[first + 1 : first + 40])
-    )
+    following = lines[first + 1 : first + 40]
+    record = list(takewhile(lambda line: line and not line.startswith("Saved host"), following))
     for line in record[:4]:
         if re.match(r"at |and \w+ access at |(?:Read|Write) Thread", line):
             parts.append(_with_short_place(line))
         elif match := re.match(r"(?:Address|Access (?:at|to)) \S+ is (.*)", line):
             parts.append(f"({match[1]})")
     # A fault in a device function: the outermost frame is the kernel's.
-    if frames := [
-        line.removeprefix("Device Frame:").strip() for line in record if line.startswith("Device Frame:")
-    ]:
+    if frames := [line.partition(":")[2].strip() for line in record if line.startswith("Device Frame:")]:
         parts.append(f"by a call {_with_short_place(f'at {frames[-1]}')}")
     return printable(" ".join(parts), 500)
 

@@ -4,8 +4,8 @@ import csv
 import re
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.files import decode
+from gpt2_prof.core import InputError
+from gpt2_prof.core.files import decode, read_limited
 
 MAX_TEXT_BYTES = 256 << 20
 DELIMITERS = ",;\t|"
@@ -21,9 +21,8 @@ class NothingMeasured(InputError):
 
 
 def read_lines(path: Path) -> list[str]:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise InputError(f"{path} is over the limit of 256 MB for text; export fewer launches")
-    text = TERMINAL_CODES.sub("", decode(path.read_bytes()))
+    data = read_limited(path, MAX_TEXT_BYTES, "is over the limit of 256 MB for text; export fewer launches")
+    text = TERMINAL_CODES.sub("", decode(data))
     return re.sub(r"\r+\n?", "\n", text).split("\n")
 
 

@@ -32,14 +32,8 @@ KERNEL_COLUMNS = {
     "shared_bytes": "staticSharedMemory + dynamicSharedMemory",
     "local_bytes": "localMemoryPerThread",
 }
-CALL_COLUMNS = {
-    "start": "start",
-    "end": "end",
-    "thread": "globalTid",
-    "correlation": "correlationId",
-    "name": "nameId",
-}
 RANGE_COLUMNS = {"start": "start", "end": "end", "thread": "globalTid", "name": "textId"}
+CALL_COLUMNS = RANGE_COLUMNS | {"name": "nameId", "correlation": "correlationId"}
 
 
 @dataclass(frozen=True)
@@ -60,9 +54,8 @@ def read_trace(export: NsysExport, launches_only: bool = False) -> Trace:
     export.require_kernels()
     launching = f"nameId IN (SELECT id FROM {STRINGS} WHERE value LIKE 'cu%launch%')"
     calls = _select(export, CALLS, CALL_COLUMNS, launching if launches_only else "1")
-    calls["name"] = _names(
-        calls["name"], {i: re.sub(r"_v\d+$", "", s) for i, s in _strings(export, calls).items()}
-    )
+    unversioned = {key: re.sub(r"_v\d+$", "", name) for key, name in _strings(export, calls).items()}
+    calls["name"] = _names(calls["name"], unversioned)
     calls["process"] = calls["thread"].to_numpy() >> THREAD_BITS
     calls = _in_order(calls)
     work = _work(export)
@@ -138,10 +131,7 @@ def _work(export: NsysExport) -> pd.DataFrame:
     memsets = _select(export, MEMSETS, WORK_COLUMNS).assign(name=-2)
     strings[-2] = "memset"
 
-    parts = [
-        kernels,
-        *(part.reindex(columns=kernels.columns, fill_value=ABSENT) for part in (copies, memsets)),
-    ]
+    parts = [part.reindex(columns=kernels.columns, fill_value=ABSENT) for part in (kernels, copies, memsets)]
     work = pd.concat(parts, ignore_index=True)
     kinds = np.repeat(np.arange(3), [len(part) for part in parts])
     work["kind"] = pd.Categorical(["kernel", "memcpy", "memset"]).take(kinds)

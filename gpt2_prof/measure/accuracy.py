@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gpt2_prof.core.precision import Limits
+from gpt2_prof.core import Limits
 
 NARROW = 64  # fewer values than this can all be small by chance, which would inflate their relative error
 CHUNK_ELEMENTS = 1 << 24  # keeps the float64 temporaries small beside 4096 x 50304 logits
@@ -38,9 +38,7 @@ def measure_errors(output: Tensor, expected: Tensor) -> Errors:
     largest = squares = 0.0
     row_sums = []  # of the squared distances, and of the squared expected values
     step = max(1, CHUNK_ELEMENTS // output.shape[-1])
-    for got, want in zip(
-        torch.split(as_rows(output), step), torch.split(as_rows(expected), step), strict=True
-    ):
+    for got, want in zip(*(torch.split(as_rows(x), step) for x in (output, expected)), strict=True):
         distance = (got.double() - want).abs().nan_to_num(torch.inf, torch.inf)
         error = distance / want.abs().clamp_min(1)  # the smaller of absolute and relative
         largest = max(largest, error.max().item())

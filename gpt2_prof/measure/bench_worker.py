@@ -8,23 +8,20 @@ from functools import partial
 
 import torch
 
+from gpt2_prof.core import PEER_MODES, Dims, ModelConfig, Peer, Precision, Shape, Size, Work
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.library import Action, Library, ModelLibrary
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.peers import PEER_MODES, Peer
-from gpt2_prof.core.precision import Precision
-from gpt2_prof.core.shapes import Dims, Shape, Size
 from gpt2_prof.core.words import brief
-from gpt2_prof.core.work import Work
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.cold_clock import ColdClock
 from gpt2_prof.measure.contest import Contest
 from gpt2_prof.measure.jobs import BenchJob, BenchTurn, Remark
-from gpt2_prof.measure.peers import TorchPeer
+from gpt2_prof.measure.peers_worker import TorchPeer
 from gpt2_prof.measure.split_k import launch_split_k, plan_split_k
 from gpt2_prof.measure.timer import Clock, wall_clock
 from gpt2_prof.measure.verifier import GuardedProblem, OpTrial, PhaseTrial, Trial
 from gpt2_prof.ops import OPS
-from gpt2_prof.ops.problem import Operands
+from gpt2_prof.ops.op import Operands
 from gpt2_prof.ops.torch_calls import copy_calls, tf32
 from gpt2_prof.runs.bench_records import BenchCase, BenchRow
 from gpt2_prof.workloads import PHASES
@@ -33,9 +30,9 @@ from gpt2_prof.workloads.model import TorchGpt2
 
 
 class Bench:
-    def __init__(self, job: BenchJob) -> None:
+    def __init__(self, job: BenchJob, op_clock: Clock) -> None:
         """Do the slow set-up, before this child's turn with the GPU begins."""
-        self.job, self.device = job, job.device
+        self.job, self.device, self.op_clock = job, job.device, op_clock
         self.peer_model = TorchGpt2.peer(job.checkpoint, self.device) if job.checkpoint else None
         self.compiled: dict[tuple[str, Size], Action] = {}
         self.libraries: dict[str, Library] = {}
@@ -51,7 +48,7 @@ class Bench:
                 kind = ModelLibrary if case.shim == "model" else Library
                 self.libraries[case.library] = kind(turn.libraries[case.library])
 
-    def op_contest(self, first: BenchCase, held: ExitStack, clock: Clock) -> Contest:
+    def op_contest(self, first: BenchCase, held: ExitStack) -> Contest:
         op, size, model, library = OPS[first.op], first.shape, ModelConfig(), self.libraries[first.library]
         site = model.matmul_site(size.N, size.K) if isinstance(size, Dims) else ""
         problem = op.problem(Operands(model, size, self.device, self.precision, site, None, first.group_size))
@@ -68,20 +65,13 @@ class Bench:
                 run = partial(launch_split_k, library, buffers, *request)
             return OpTrial(op, data, library, self.precision, run), facts
 
-        peer, calls = (
-            problem.peer() if problem.peer else (Peer.COPY, copy_calls(int(problem.work.bytes), self.device))
-        )
+        moved = problem.work.bytes
+        peer, calls = problem.peer() if problem.peer else (Peer.COPY, copy_calls(int(moved), self.device))
         peers = {peer: {name: Action(call) for name, call in calls.items()}}
         if not op.multiplies:
-            return Contest(enter, peers, problem.expected, Work(0, problem.work.bytes), "fp32", clock)
-        return Contest(
-            enter,
-            peers,
-            problem.expected,
-            problem.work,
-            "fp16" if problem.half_limits else self.precision,
-            clock,
-        )
+            return Contest(enter, peers, problem.expected, Work(0, moved), "fp32", self.op_clock)
+        precision = "fp16" if problem.half_limits else self.precision
+        return Contest(enter, peers, problem.expected, problem.work, precision, self.op_clock)
 
     def phase_contest(self, first: BenchCase, held: ExitStack) -> Contest:
         phase, shape, model, checkpoint = PHASES[first.op], first.shape, self.peer_model, self.job.checkpoint
@@ -94,32 +84,23 @@ class Bench:
             held.enter_context(library.model(checkpoint))
             return PhaseTrial(phase, shape, reference, library, self.precision), {}
 
-        modes = TorchPeer(model, phase, shape).modes()
-        peers = {
-            Peer.of("torch", self.precision): {PEER_MODES[mode]: action for mode, action in modes.items()}
-        }
+        ways = {PEER_MODES[mode]: action for mode, action in TorchPeer(model, phase, shape).modes().items()}
+        peers = {Peer.of("torch", self.precision): ways}
         if self.precision == "tf32" and (compiled := self.compiled.get((first.op, shape))):
             peers[Peer.TORCH_COMPILE] = {"reduce-overhead": compiled}
-        expected, clock = (
-            phase.reference(reference, model.tokens(shape), shape),
-            wall_clock(self.libraries[first.library].wait),
-        )
+        expected = phase.reference(reference, model.tokens(shape), shape)
+        clock = wall_clock(self.libraries[first.library].wait)
         return Contest(enter, peers, expected, phase.work(shape, model.config), self.precision, clock)
 
-    def rows(self, op_clock: Clock) -> Iterator[BenchRow]:
+    def rows(self) -> Iterator[BenchRow]:
         """The cases of one problem share its data, and take turns with each other as well as the peers."""
-        groups: dict[object, list[BenchCase]] = {}
-        for case in (case for case in self.job.cases if case.library in self.libraries):
-            groups.setdefault((case.op, case.shape, case.group_size), []).append(case)
+        built = (case for case in self.job.cases if case.library in self.libraries)
+        groups = grouped(built, lambda case: (case.op, case.shape, case.group_size))
         for cases in groups.values():
-            first = cases[0]
+            contest = self.phase_contest if cases[0].op in PHASES else self.op_contest
             try:
                 with tf32(self.precision == "tf32"), ExitStack() as held:
-                    yield from (
-                        self.phase_contest(first, held)
-                        if first.op in PHASES
-                        else self.op_contest(first, held, op_clock)
-                    ).rows(cases)
+                    yield from contest(cases[0], held).rows(cases)
             except torch.OutOfMemoryError:
                 problem = "the GPU has no room for this with its float64 reference; use a smaller shape"
                 yield from (BenchRow.failed(case, problem, refused=True) for case in cases)
@@ -129,7 +110,7 @@ class Bench:
 @torch.no_grad()
 def run_bench(job: BenchJob, channel: Channel) -> None:
     torch.seed()
-    bench, cold_clock = Bench(job), ColdClock()
+    bench = Bench(job, ColdClock())
     if bench.peer_model and (shape := job.compiled_shape):
         try:
             bench.compiled[FORWARD, shape] = TorchPeer(bench.peer_model, PHASES[FORWARD], shape).compiled()
@@ -140,7 +121,7 @@ def run_bench(job: BenchJob, channel: Channel) -> None:
     try:
         with channel.in_kernels():
             bench.begin(turn)
-            for row in bench.rows(cold_clock):
+            for row in bench.rows():
                 channel.post(row)
     except RuntimeError as error:
         sys.exit(str(error).partition("\n")[0])

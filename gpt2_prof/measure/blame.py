@@ -3,7 +3,7 @@
 import re
 import signal
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import Ending
 
 # What Slurm, a user or the system's memory killer sends. A program's own faults raise other signals.

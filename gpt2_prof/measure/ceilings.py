@@ -1,19 +1,18 @@
 """The fastest that this GPU moves bytes and does arithmetic, measured rather than quoted."""
 
 import ctypes
-from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 
-from gpt2_prof.core.library import Library
+from gpt2_prof.core.library import Call, Library
 from gpt2_prof.core.work import DRAM_RATE, FP32_RATE, TF32_RATE
 from gpt2_prof.ops.torch_calls import tf32
 
 
-def best_seconds(work: Callable[[], object], repeats: int = 12) -> float:
+def best_seconds(work: Call, repeats: int = 12) -> float:
     """A ceiling is the best case, so this is the minimum. Work is queued ahead of the GPU throughout."""
     events = [torch.Event("cuda", enable_timing=True) for _ in range(repeats + 1)]
     for event in events:
@@ -25,9 +24,8 @@ def best_seconds(work: Callable[[], object], repeats: int = 12) -> float:
 
 def loop_rate(library: Library, name: str) -> float:
     blocks = 16 * torch.cuda.get_device_properties().multi_processor_count
-    loop = partial(
-        library.call, name, torch.empty(blocks * 256, device="cuda"), blocks, returns=ctypes.c_double
-    )
+    sums = torch.empty(blocks * 256, device="cuda")
+    loop = partial(library.call, name, sums, blocks, returns=ctypes.c_double)
     flops: float = loop()
     library.wait()
     return flops / best_seconds(loop)

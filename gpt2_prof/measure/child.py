@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, JsonValue
 
@@ -60,9 +60,8 @@ class Channel:
         self._append(JournalEntry(state=state))
 
     def post(self, result: BaseModel) -> None:
-        self._append(
-            JournalEntry(state=self.state, kind=type(result).__name__, result=result.model_dump(mode="json"))
-        )
+        fields = result.model_dump(mode="json")
+        self._append(JournalEntry(state=self.state, kind=type(result).__name__, result=fields))
 
     @contextmanager
     def in_kernels(self) -> Iterator[None]:
@@ -142,13 +141,7 @@ class Child:
         write_record(self.channel.turn, message)
 
 
-def run_in_child(
-    job: ChildJob,
-    output: Path,
-    patience_s: float,
-    under: Sequence[str | Path] = (),
-    env: Mapping[str, str] | None = None,
-    stop: Callable[[], bool] = lambda: False,
-) -> ChildOutcome:
+def run_in_child(job: ChildJob, output: Path, patience_s: float, **how: Any) -> ChildOutcome:
+    """`how` is passed to Child.run."""
     with tempfile.TemporaryDirectory(prefix="gpt2prof-") as folder:
-        return Child(job, Path(folder), patience_s).run(output, under, env, stop)
+        return Child(job, Path(folder), patience_s).run(output, **how)

@@ -7,15 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
+from gpt2_prof.core import Limits, Peer, Precision, Speedup, Timing, Work
 from gpt2_prof.core.library import Action, Refused
-from gpt2_prof.core.peers import Peer
-from gpt2_prof.core.precision import Limits, Precision
-from gpt2_prof.core.timing import Speedup, Timing
-from gpt2_prof.core.work import Work
 from gpt2_prof.measure.timer import Clock, Effort, race
 from gpt2_prof.measure.verifier import Trial, assess
 from gpt2_prof.runs.bench_records import BenchCase, BenchRow
-from gpt2_prof.runs.records import Accuracy
 
 PEER_LIMITS = Limits(max_error=0.1, rmse=0.01, relative=math.inf)  # enough to show that it does the same work
 BENCH_EFFORT = Effort(0.2, fewest=5, most=121, warm_up_s=0)  # verifying has warmed the GPU up
@@ -33,10 +29,8 @@ class Contest:
 
     def check_peer(self, name: str, action: Action) -> None:
         action.prepare()
-        if (
-            isinstance(result := action.run(), Tensor)
-            and not (found := assess(result, self.expected, PEER_LIMITS)).passed
-        ):
+        result = action.run()
+        if isinstance(result, Tensor) and not (found := assess(result, self.expected, PEER_LIMITS)).passed:
             raise RuntimeError(f"the peer ({name}) can't be used: {found.problem}")
 
     def rows(self, cases: Sequence[BenchCase]) -> list[BenchRow]:
@@ -61,37 +55,18 @@ class Contest:
             timings = {key: Timing.of([ms]) for key, ms in zip(actions, samples, strict=True)}
             for case, (trial, facts) in entered.items():
                 if (found := trial.verify()).passed:  # a kernel may spoil its own scratch or state
-                    rows[case] = [self.row(case, facts, found, peer, timings) for peer in self.peers]
+                    fields = {**dict(case), **facts, "max_error": found.max_error, "rms_error": found.rmse}
+                    rows[case] = [self.row(fields, timings[case], peer, timings) for peer in self.peers]
                 else:
-                    rows[case] = [
-                        BenchRow.failed(case, f"right at first, but after repeated calls {found.describe()}")
-                    ]
+                    problem = f"right at first, but after repeated calls {found.describe()}"
+                    rows[case] = [BenchRow.failed(case, problem)]
         return [row for case in cases for row in rows[case]]
 
-    def row(
-        self,
-        case: BenchCase,
-        facts: Mapping[str, Any],
-        found: Accuracy,
-        peer: Peer,
-        timings: Mapping[object, Timing],
-    ) -> BenchRow:
-        peer_call = min(self.peers[peer], key=lambda name: timings[peer, name].ms)
-        ours, theirs = timings[case], timings[peer, peer_call]
-        speedup = Speedup.of(theirs, ours)
-        return BenchRow(
-            **case.model_dump() | dict(facts),
-            verified=True,
-            ms=ours.ms,
-            peer=peer,
-            peer_ms=theirs.ms,
-            peer_call=peer_call,
-            ratio=speedup.ratio,
-            spread=speedup.spread,
-            samples=ours.samples,
-            max_error=found.max_error,
-            rms_error=found.rmse,
-            tflops=self.work.flops / ours.ms / 1e9 or None,
-            gb_per_s=self.work.bytes / ours.ms / 1e6,
-            precision=self.precision,
-        )
+    def row(self, known: dict[str, Any], ours: Timing, peer: Peer, timings: dict[object, Timing]) -> BenchRow:
+        call = min(self.peers[peer], key=lambda name: timings[peer, name].ms)
+        theirs, speedup = timings[peer, call], Speedup.of(timings[peer, call], ours)
+        fields: dict[str, Any] = known | {"ms": ours.ms, "samples": ours.samples, "precision": self.precision}
+        fields["tflops"] = self.work.flops / ours.ms / 1e9 or None
+        fields["gb_per_s"] = self.work.bytes / ours.ms / 1e6
+        fields |= {"peer": peer, "peer_call": call, "peer_ms": theirs.ms}
+        return BenchRow(**fields, verified=True, ratio=speedup.ratio, spread=speedup.spread)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.types import Device
 
 POISON = 0x7FA5A5A5
 BAND = 1 << 16  # floats; more than one per token, and a multiple of every alignment
@@ -23,11 +24,7 @@ class Guarded:
     """A poisoned buffer whose address is a multiple of `alignment` bytes, but not of 16 if that is 4 or 8."""
 
     def __init__(
-        self,
-        shape: Sequence[int],
-        device: str | torch.device,
-        alignment: int = 16,
-        dtype: torch.dtype = torch.float32,
+        self, shape: Sequence[int], device: Device, alignment: int = 16, dtype: torch.dtype = torch.float32
     ) -> None:
         start, count = BAND + alignment % 16 // 4, math.prod(shape)
         end = start + math.ceil(count * dtype.itemsize / 4)

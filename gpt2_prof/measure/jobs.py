@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gpt2_prof.core.precision import Precision
+from gpt2_prof.core import Precision
 from gpt2_prof.core.processes import child_environment
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.child import ChildJob

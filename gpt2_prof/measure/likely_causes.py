@@ -48,9 +48,8 @@ def explain(check: Check, checks: list[Check]) -> str:
     hint = contrast(check, checks)
     # The pattern of wrong logits says nothing new once an op is wrong. The hint goes first, since it rests
     # on several cases.
-    inherited = check.op in WORKLOADS and any(
-        not other.passed and other.op not in WORKLOADS for other in checks
-    )
+    ops_pass = all(other.passed or other.op in WORKLOADS for other in checks)
+    inherited = check.op in WORKLOADS and not ops_pass
     return hint if inherited or check.cause in hint else "; ".join(filter(None, [hint, check.cause]))
 
 

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from gpt2_prof.core.caveats import Caveat
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import KERNEL_SWITCHES
 from gpt2_prof.runs.manifest import Manifest

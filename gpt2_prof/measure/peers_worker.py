@@ -1,19 +1,50 @@
-"""The child process that measures what gives the variants' times a scale: the ceilings, and PyTorch."""
+"""PyTorch as the peer of a workload, and the child process that times it and measures the GPU's ceilings."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
-from gpt2_prof.core.peers import Peer
+from gpt2_prof.core import Peer, PeerMode, Shape
+from gpt2_prof.core.library import Action, Call
 from gpt2_prof.measure.ceilings import measure_ceilings
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.jobs import PeersJob
-from gpt2_prof.measure.peers import TorchPeer
 from gpt2_prof.measure.timer import Effort, race, wall_clock
-from gpt2_prof.ops.torch_calls import tf32
+from gpt2_prof.ops.torch_calls import replayed, tf32
 from gpt2_prof.runs.records import Peers, PeerTiming, Scenario
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.workload import Phase
+
+
+class TorchPeer:
+    def __init__(self, model: TorchGpt2, phase: Phase, shape: Shape) -> None:
+        self.model, self.tokens = model, model.tokens(shape)
+        self.on_host, self.eager = self.tokens.cpu(), phase.peer(model, self.tokens, shape)
+
+    def _after_upload(self, run: Call) -> Action:
+        """gpt2_forward takes its tokens from the host, so PyTorch does too."""
+        upload = partial(self.tokens.copy_, self.on_host, non_blocking=True)
+        return Action(lambda: (upload(), run())[1], self.eager.prepare)
+
+    def modes(self) -> dict[PeerMode, Action]:
+        """The graph keeps the precision that is allowed while this is called."""
+        self.eager.prepare()
+        run = self.eager.run
+        return {"eager": self._after_upload(run), "graph": self._after_upload(replayed(run))}
+
+    def compiled(self) -> Action:
+        """In TF32. Compiling takes about half a minute."""
+        for tensor in (self.tokens, *self.model.weights.values()):
+            torch._dynamo.mark_static_address(tensor)  # or else every replay would copy them first
+        run = torch.compile(self.eager.run, mode="reduce-overhead", fullgraph=True, dynamic=False)
+        with tf32(True):
+            for _ in range(3):  # compile, record the graph, replay it
+                self.eager.prepare()
+                run()
+        return self._after_upload(run)
+
 
 PEER_EFFORT = Effort(0.4)
 

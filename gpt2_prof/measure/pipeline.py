@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import Say, side_by_side
 from gpt2_prof.measure.machine import adopt_gpu, variants_at_once
 from gpt2_prof.measure.recorder import StepRecorder, sole_use_of
@@ -36,12 +37,8 @@ def execute(
         adopt_gpu(manifest, gpu)
         run.save(manifest)
 
-        due = [
-            Task(run, manifest, v, name)
-            for name in steps
-            for v in manifest.variants
-            if name in v.steps and v.steps[name].due
-        ]
+        tasks = (Task(run, manifest, v, name) for name in steps for v in manifest.variants if name in v.steps)
+        due = [task for task in tasks if task.variant.steps[task.step].due]
         peers = manifest.peers if "timing" in steps and manifest.peers and manifest.peers.due else None
         recorder = StepRecorder(run, manifest, say, len(due) + bool(peers))
 
@@ -58,10 +55,8 @@ def execute(
 
         # Checks can share the GPU. Measurements have it alone, and go step by step rather than variant
         # by variant, so that the times to be compared are taken close together.
-        checks = [
-            [t for t in due if t.variant is v and t.step not in PROFILE_STEPS] for v in manifest.variants
-        ]
-        workers = min(variants_at_once(manifest, gpu), sum(map(bool, checks)))
+        checks = grouped((t for t in due if t.step not in PROFILE_STEPS), lambda t: t.variant.name).values()
+        workers = min(variants_at_once(manifest, gpu), len(checks))
         if workers > 1:
             side_by_side([partial(in_turn, tasks, shares_gpu=True) for tasks in checks], workers)
         in_turn([task for task in due if (task.variant.name, task.step) not in settled])

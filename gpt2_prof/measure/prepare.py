@@ -7,20 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
 
 from gpt2_prof import __version__
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import BUDGET_S, InputError, Shape, Variant
 from gpt2_prof.core.files import typed_path
+from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.timing import BUDGET_S
-from gpt2_prof.core.variant import Variant
 from gpt2_prof.measure.weights import find_checkpoint
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import RunFolder, now
-from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantRecord
+from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, State, Step, VariantRecord
 from gpt2_prof.runs.records import Rules
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
 from gpt2_prof.toolchain.shim import ops_in
@@ -43,7 +40,7 @@ class RunRequest:
     arch: str
     shapes: Sequence[str] | None = None
     weights: str | None = None
-    ncu_set: Literal["named", "full"] = "named"
+    ncu_set: NcuSet = NcuSet.named
     budget_s: float = BUDGET_S
     timeout_s: float = TIMEOUT_S
     steps: Sequence[str] = STEPS
@@ -112,11 +109,7 @@ def freeze(run: RunFolder, request: RunRequest, build: Build, baseline: Build) -
         optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
         source_hash=sources.digest,
         files=sources.hashes,
-        origins={
-            file: str(path.relative_to(root))
-            for file, path in sources.origins.items()
-            if path.is_relative_to(root)
-        },
+        origins={f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)},
         changed=sources.changed_from(baseline.sources),
         flags=build.flags,
     )
@@ -132,9 +125,8 @@ def freeze(run: RunFolder, request: RunRequest, build: Build, baseline: Build) -
         write_record(run.record(name, "rules"), Rules(results=results))
         failures = [result.message for result in results if result.level == "failure"]
         warnings = [f"warning: {result.message}" for result in results if result.level == "warning"]
-        record.steps["rules"] = Step(
-            state="failed" if failures else "passed", detail="; ".join(failures or warnings)
-        )
+        state: State = "failed" if failures else "passed"
+        record.steps["rules"] = Step(state=state, detail="; ".join(failures or warnings))
     return record
 
 

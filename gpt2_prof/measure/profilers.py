@@ -21,7 +21,7 @@ def run_nsys(task: Task) -> Step:
         under.append("--discard-environment=true")
     under += ["-f", "true", "--export=sqlite", "-o", fresh.stem]
     try:
-        outcome = task.run_passes(task.passes("nsys"), under)
+        outcome = task.run_passes(task.passes("nsys"), under=under)
         if not outcome.reached("done") or not fresh.exists():  # nsys exits 0 on most of its failures
             raise task.refusal(outcome.ending)
         launches = kernel_launch_count(fresh)
@@ -45,7 +45,7 @@ def run_ncu(task: Task) -> Step:
     under += ["--metrics", ",".join(dict.fromkeys(metrics)), "-f", "-o", report.stem]
     if settings.ncu_set == "full":
         under += ["--set", "full"]
-    outcome = task.run_passes(task.passes("ncu"), under, slowdown=10)
+    outcome = task.run_passes(task.passes("ncu"), under=under, slowdown=10)
     if not outcome.reached("done") or not outcome.ending.ok or not report.exists():
         raise task.refusal(outcome.ending)
     to_csv: Command = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]

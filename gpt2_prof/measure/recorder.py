@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.blame import Crowded
@@ -53,11 +53,8 @@ class StepRecorder:
                 return
             result = Step(state="unavailable", detail=str(error))
         with self.lock:
-            step.state, step.detail, step.seconds = (
-                result.state,
-                result.detail,
-                round(time.monotonic() - began, 1),
-            )
+            step.state, step.detail = result.state, result.detail
+            step.seconds = round(time.monotonic() - began, 1)
             self.run.save(self.manifest)
             self.done += 1
             outcome = f"{step.state} in {step.seconds} s. {step.detail}".rstrip()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
@@ -49,10 +49,7 @@ def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
             manifest = run.load()
         except InputError:
             continue
-        found = [
-            (variant.name, variant.source_hash, {*variant.flags, DEVICE_LINK})
-            for variant in manifest.variants
-        ]
+        found = [(v.name, v.source_hash, {*v.flags, DEVICE_LINK}) for v in manifest.variants]
         if found == wanted and manifest.settings == request.settings:
             return run if manifest.unfinished and (run.path / "build").is_dir() else None
     return None
@@ -63,11 +60,8 @@ def resume_or_prepare(
 ) -> RunFolder:
     """`gpu` is the one that will measure, if that is known. A run is never continued on another model."""
     runs_dir = request.project.runs_dir
-    if not fresh and (run := find_resumable(request, runs_dir)):
-        began_on = run.load().gpu
-        if not (gpu and began_on and began_on.name != gpu.name):
-            say(
-                f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew"
-            )
-            return run
-    return prepare_run(request, runs_dir, say, jobs)
+    run = None if fresh else find_resumable(request, runs_dir)
+    if not run or (gpu and (began_on := run.load().gpu) and began_on.name != gpu.name):
+        return prepare_run(request, runs_dir, say, jobs)
+    say(f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew")
+    return run

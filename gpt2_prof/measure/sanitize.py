@@ -4,8 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from gpt2_prof.core.caveats import Caveat, Topic
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import Caveat, InputError, Topic
 from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
 from gpt2_prof.measure.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.child import ChildOutcome
@@ -32,12 +31,9 @@ def is_set_up_error(finding: str, outcome: ChildOutcome) -> bool:
 
 def sanitized_scenarios(settings: Settings, most_shapes: int | None) -> list[Scenario]:
     """Each of the run's workloads at its own small shapes."""
+    most = settings.model.max_positions
     return [
-        Scenario(
-            workload=name,
-            phase=phase.name,
-            shape=replace(shape, T=min(shape.T, settings.model.max_positions)),
-        )
+        Scenario(workload=name, phase=phase.name, shape=replace(shape, T=min(shape.T, most)))
         for name in (FORWARD, *settings.workloads)
         for shape in WORKLOADS[name].sanitized_shapes[:most_shapes]
         for phase in WORKLOADS[name].phases
@@ -52,11 +48,8 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     # From 2026.1 the default also counts the driver's log lines, which harmless probing can write.
     under += ["--report-api-errors", "explicit"]
     job.scenarios = sanitized_scenarios(task.manifest.settings, 1 if tool == "racecheck" else None)
-    may_use_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90 and task.variant.precision not in (
-        None,
-        "fp32",
-    )
-    job.clear_outputs = tool == "initcheck" and may_use_tma
+    has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
+    job.clear_outputs = tool == "initcheck" and has_tma and task.variant.precision not in (None, "fp32")
     if job.clear_outputs:
         under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
 
@@ -67,7 +60,7 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     with tempfile.TemporaryDirectory() as folder:
         cut = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
         job.checkpoint, job.vocab = cut, read_config(cut).vocab
-        outcome = task.run_passes(job, under, slowdown=2, stop=flooded)
+        outcome = task.run_passes(job, under=under, slowdown=2, stop=flooded)
     if not log.exists() or not log.stat().st_size:
         raise task.refusal(outcome.ending)
     found = read_sanitizer(log)

@@ -3,8 +3,8 @@
 import ctypes
 from collections.abc import Sequence
 
+from gpt2_prof.core import Dims
 from gpt2_prof.core.library import Library, OnDevice
-from gpt2_prof.core.shapes import Dims
 
 
 def plan_split_k(library: Library, dims: Dims, mode: str, slices: int) -> tuple[str, int, int]:

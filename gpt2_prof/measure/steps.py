@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import START_UP_S
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.blame import Crowded, outside_cause
@@ -64,11 +64,8 @@ def run_timing(task: Task) -> Step:
 
 def run_peers(run: RunFolder) -> Step:
     settings = run.load().settings
-    job = PeersJob(
-        ceilings_library=run.ceilings_library,
-        checkpoint=Path(settings.checkpoint),
-        scenarios=settings.scenarios,
-    )
+    checkpoint, scenarios = Path(settings.checkpoint), settings.scenarios
+    job = PeersJob(ceilings_library=run.ceilings_library, checkpoint=checkpoint, scenarios=scenarios)
     outcome = run_in_child(job, run.path / "peers.out", START_UP_S, env=peer_environment())
     if not outcome.reached("done"):
         raise InputError(f"measuring the ceilings and PyTorch {outcome.ending.describe()}; see peers.out")

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from gpt2_prof.core.precision import Limits
+from gpt2_prof.core import Limits
 from gpt2_prof.measure.accuracy import Errors, as_rows
 from gpt2_prof.measure.guards import is_poison
 from gpt2_prof.measure.likely_causes import PARTIAL_TILE
@@ -11,15 +11,12 @@ TILES = (8, 16, 32, 64, 128)
 
 
 def describe_strays(buffer: str, before: int, after: int) -> tuple[str, str]:
-    sides = [
-        f"{count} floats {side}" for count, side in ((before, "before"), (after, "past the end of")) if count
-    ]
+    counts = {"before": before, "past the end of": after}
+    sides = [f"{count} floats {side}" for side, count in counts.items() if count]
     problem = f"it writes {' and '.join(sides)} `{buffer}`"
     if buffer in ("mean", "rstd"):
-        return (
-            problem,
-            "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone",
-        )
+        cause = "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone"
+        return problem, cause
     return problem, "a store without a bounds check, as in partial tiles"
 
 

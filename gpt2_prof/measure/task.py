@@ -1,10 +1,10 @@
 """One step for one variant, and how it runs the model under a tool."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import Ending, profiler_environment
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.child import ChildOutcome, run_in_child
@@ -53,23 +53,16 @@ class Task:
             budget_s=settings.budget_s / TIMING_ROUNDS,
         )
 
-    def run_passes(
-        self,
-        job: PassesJob,
-        under: Sequence[str | Path] = (),
-        slowdown: float = 1,
-        stop: Callable[[], bool] = lambda: False,
-    ) -> ChildOutcome:
+    def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:
         """`slowdown` allows for the tool that the passes run under."""
         patience_s = 120 + job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
         env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
-        return run_in_child(job, self.output, patience_s, under, env, stop)
+        return run_in_child(job, self.output, patience_s, env=env, **how)
 
     def refusal(self, ending: Ending) -> InputError:
         printed = self.output.read_text(errors="replace")
-        remedy = next((remedy for words, remedy in PROFILER_REMEDIES.items() if words in printed), None)
-        if remedy:
-            return InputError(remedy)
-        return outside_cause(self.step, ending) or InputError(
-            f"{self.step} {ending.describe()}; see {self.output.relative_to(self.run.path)}"
-        )
+        for words, remedy in PROFILER_REMEDIES.items():
+            if words in printed:
+                return InputError(remedy)
+        unexplained = f"{self.step} {ending.describe()}; see {self.output.relative_to(self.run.path)}"
+        return outside_cause(self.step, ending) or InputError(unexplained)

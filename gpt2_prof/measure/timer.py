@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.core.library import Action
+from gpt2_prof.core.library import Action, Call
 
 Clock = Callable[[Action], float]  # prepares and runs an action once, and returns its milliseconds
 
@@ -23,7 +23,7 @@ class Effort:
     warm_up_s: float = WARM_UP_S
 
 
-def wall_clock(wait: Callable[[], object]) -> Clock:
+def wall_clock(wait: Call) -> Clock:
     """From an idle GPU to an idle GPU, with the host's time for the launches."""
 
     def clock(action: Action) -> float:

@@ -1,7 +1,7 @@
 """The verifier: a team's kernels on known data, against the float64 reference."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Protocol
@@ -9,14 +9,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from gpt2_prof.core.library import Action, Library, ModelLibrary
+from gpt2_prof.core import Shape
+from gpt2_prof.core.library import Action, Call, Library, ModelLibrary
 from gpt2_prof.core.precision import Limits, Precision, logit_limits, op_limits
-from gpt2_prof.core.shapes import Shape
 from gpt2_prof.measure.accuracy import measure_errors
 from gpt2_prof.measure.guards import POISON, Guarded
 from gpt2_prof.measure.symptoms import describe_mismatch, describe_strays
-from gpt2_prof.ops.op import Op
-from gpt2_prof.ops.problem import Problem
+from gpt2_prof.ops.op import Mistakes, Op, Problem
 from gpt2_prof.runs.records import Accuracy
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.workload import Phase, seeded_tokens
@@ -32,12 +31,7 @@ class Trial(Protocol):
     def verify(self, watch: Watch = nullcontext) -> Accuracy: ...
 
 
-def assess(
-    output: Tensor,
-    expected: Tensor,
-    limits: Limits,
-    mistakes: Mapping[str, Callable[[], Tensor]] | None = None,
-) -> Accuracy:
+def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes | None = None) -> Accuracy:
     errors = measure_errors(output, expected)
     found = Accuracy(passed=errors.within(limits), relative_limit=limits.relative)
     if math.isfinite(errors.rmse):
@@ -65,12 +59,9 @@ class GuardedProblem:
     def __init__(self, problem: Problem, alignment: int = 16) -> None:
         self.problem, device = problem, problem.expected.device
         dtype = torch.float16 if problem.half_limits else torch.float32
-        self.guarded = (
-            {} if problem.in_place else {"out": Guarded(problem.expected.shape, device, alignment, dtype)}
-        )
-        self.guarded |= {
-            name: Guarded([floats], device, alignment) for name, floats in problem.scratch.items()
-        }
+        self.guarded = {name: Guarded([n], device, alignment) for name, n in problem.scratch.items()}
+        if not problem.in_place:
+            self.guarded = {"out": Guarded(problem.expected.shape, device, alignment, dtype)} | self.guarded
         self.guarded |= {name: Guarded.holding(x, alignment) for name, x in problem.inputs.items()}
         self.guarded |= {name: Guarded.holding(x) for name, x in problem.weights.items()}
         self.buffers = {name: buffer.values for name, buffer in self.guarded.items()}
@@ -95,20 +86,14 @@ class GuardedProblem:
 
 class OpTrial:
     def __init__(
-        self,
-        op: Op,
-        data: GuardedProblem,
-        library: Library,
-        precision: Precision,
-        run: Callable[[], object] | None = None,
+        self, op: Op, data: GuardedProblem, library: Library, precision: Precision, run: Call | None = None
     ) -> None:
         """`run` takes the place of a call of the op's generated entry point."""
         self.data, self.problem, self.library, self.fresh = data, data.problem, library, True
         self.limits = self.problem.half_limits or op_limits(precision if op.multiplies else "fp32")
         given = {**self.problem.scalars, **data.buffers}
-        self.action = Action(
-            run or partial(library.call, op.symbol, *(given[name] for name in op.types)), data.refill
-        )
+        run = run or partial(library.call, op.symbol, *(given[name] for name in op.types))
+        self.action = Action(run, data.refill)
 
     def _attempt(self, watch: Watch) -> Accuracy:
         data, problem = self.data, self.problem
@@ -145,9 +130,8 @@ class PhaseTrial:
         self.limits, self.action = logit_limits(precision), self._driven(seed=0)
 
     def _driven(self, seed: int) -> Action:
-        return self.phase.driver(
-            self.library, seeded_tokens(self.shape, self.reference.config.vocab, seed), self.shape
-        )
+        tokens = seeded_tokens(self.shape, self.reference.config.vocab, seed)
+        return self.phase.driver(self.library, tokens, self.shape)
 
     def verify(self, watch: Watch = nullcontext) -> Accuracy:
         """Twice, on different tokens, so that logits left over from an earlier pass can't pass."""

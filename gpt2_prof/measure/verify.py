@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.child import run_in_child
 from gpt2_prof.measure.jobs import VerifyJob
@@ -25,9 +25,8 @@ def verify(job: VerifyJob, output: Path, timeout_s: float) -> list[Check]:
         if trouble or not outcome.in_kernels:
             if not all(check.passed for check in checks):
                 break  # the kernels have already failed, whatever the other cases would show
-            raise trouble or InputError(
-                f"verification {ending.describe()}; `gpt2prof doctor` checks the set-up"
-            )
+            advice = "`gpt2prof doctor` checks the set-up"
+            raise trouble or InputError(f"verification {ending.describe()}; {advice}")
         case = cases[len(finished)]
         if ending.status is None and not ending.flooded:
             problem, cause = f"it hangs: no result after {timeout_s:g} s", HANG

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core import Shape
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.runs.records import Accuracy, Check

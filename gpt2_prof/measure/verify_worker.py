@@ -10,7 +10,7 @@ from gpt2_prof.measure.jobs import VerifyJob
 from gpt2_prof.measure.verifier import GuardedProblem, OpTrial, PhaseTrial, Watch
 from gpt2_prof.measure.verify_cases import VerifyCase
 from gpt2_prof.ops import OPS
-from gpt2_prof.ops.problem import Operands
+from gpt2_prof.ops.op import Operands
 from gpt2_prof.runs.records import Accuracy, Check
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.model import TorchGpt2
@@ -22,12 +22,9 @@ def checks_of(job: VerifyJob, watch: Watch = nullcontext) -> Iterator[Check]:
 
     def of_op(case: VerifyCase) -> Accuracy:
         op, known = OPS[case.op], first_block(case.shape)
-        problem = op.problem(
-            Operands(reference.config, case.shape, job.device, job.precision, case.site, known)
-        )
-        return OpTrial(op, GuardedProblem(problem, case.alignment or 16), library, job.precision).verify(
-            watch
-        )
+        operands = Operands(reference.config, case.shape, job.device, job.precision, case.site, known)
+        data = GuardedProblem(op.problem(operands), case.alignment or 16)
+        return OpTrial(op, data, library, job.precision).verify(watch)
 
     def of_phase(case: VerifyCase) -> Accuracy:
         with ExitStack() as opened:

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError, ModelConfig
 from gpt2_prof.core.files import cache_dir, typed_path
-from gpt2_prof.core.model import ModelConfig
 from gpt2_prof.workloads.checkpoint import Floats, is_per_layer, padded, read_config, write_checkpoint
 
 RANDOM = "random"

@@ -9,16 +9,8 @@ from gpt2_prof.ops.op import Group, Op, Part
 
 # Tables list the ops in this order.
 MODULES = (
-    "matmul",
-    "attention",
-    "softmax",
-    "layernorm",
-    "gelu",
-    "residual",
-    "encoder",
-    "matmul_int4",
-    "matmul_shared_output",
-    "matmul_gather",
+    *("matmul", "attention", "softmax", "layernorm", "gelu", "residual", "encoder"),
+    *("matmul_int4", "matmul_shared_output", "matmul_gather"),
 )
 OPS: dict[str, Op] = {op.name: op for op in (import_module(f"{__name__}.{name}").OP for name in MODULES)}
 MODEL_OPS = {name: op for name, op in OPS.items() if op.shim == "model"}
@@ -26,11 +18,10 @@ REQUIRED_OPS = {name: op for name, op in MODEL_OPS.items() if not op.optional}
 
 OTHER = "other"  # what runs outside any op
 OP_OF_PART = {part.name: op for op in OPS.values() for part in op.parts}
-PARTS = {part.name: part for op in OPS.values() for part in op.parts} | {
-    OTHER: Part(
-        OTHER, Group.OTHER, calls=lambda _: 1, label="other work", noun="the work outside any known op"
-    )
-}
+OUTSIDE = Part(
+    OTHER, Group.OTHER, calls=lambda _: 1, label="other work", noun="the work outside any known op"
+)
+PARTS = {part.name: part for op in OPS.values() for part in op.parts} | {OTHER: OUTSIDE}
 GROUPS = {group: tuple(name for name, part in PARTS.items() if part.group is group) for group in Group}
 MATMULS = GROUPS[Group.MATMULS]
 PRODUCTS = tuple(name for name, part in PARTS.items() if part.is_product)
@@ -43,3 +34,19 @@ def group_of(part: str) -> Group:
 def replaced_by(part: str) -> tuple[str, ...]:
     """The parts whose work this one does, if its op is fused."""
     return OP_OF_PART[part].replaces if part in OP_OF_PART else ()
+
+
+def label(part: str) -> str:
+    return PARTS[part].label or part
+
+
+def short_label(part: str) -> str:
+    return label(part).removeprefix("attention ").removesuffix(" matmul")
+
+
+def noun(part: str) -> str:
+    return PARTS[part].noun or label(part)
+
+
+def group_noun(group: Group) -> str:
+    return f"the {group}" if group.endswith("s") else group

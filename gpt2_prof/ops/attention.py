@@ -1,21 +1,12 @@
 """Causal attention. A profile shows it as two products, a softmax and the head permutes, or else whole."""
 
-from __future__ import annotations
-
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.peers import Peer
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import FLOAT, Work
+from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
 from gpt2_prof.ops import softmax
-from gpt2_prof.ops.op import Group, Op, Part
-from gpt2_prof.ops.problem import Operands, Problem
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem, Tensor
 
 # The course zeroes `att` once, and the other two buffers hold whatever numbers were last stored there.
 COURSE_SCRATCH = {"att": 0.0, "qkvr": 0.5, "inp": 0.5}
@@ -56,10 +47,11 @@ def work(shape: Shape, model: ModelConfig) -> Work:
 def problem(data: Operands) -> Problem:
     shape, c, heads = data.shape, data.model.channels, data.model.heads
     qkv, scores = data.tensor("qkv", shape.B, shape.T, 3 * c), shape.tokens * heads * shape.T
-    calls = {
-        "fused attention": partial(fused, qkv, heads),
-        "matmuls and softmax": partial(reference, qkv, heads),
+    ways: dict[str, Callable[[Tensor, int], Tensor]] = {
+        "fused attention": fused,
+        "matmuls and softmax": reference,
     }
+    calls = {name: partial(attend, qkv, heads) for name, attend in ways.items()}
     return Problem(
         reference(qkv.double(), heads),
         work(shape, data.model),

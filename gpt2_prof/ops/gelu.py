@@ -1,17 +1,7 @@
 """GELU in its tanh form."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import FLOAT, Work
-from gpt2_prof.ops.op import Group, Op, Part
-from gpt2_prof.ops.problem import Operands, Problem
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
+from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem, Tensor
 
 
 def reference(x: Tensor) -> Tensor:
@@ -31,8 +21,5 @@ def problem(data: Operands) -> Problem:
 
 
 OP = Op(
-    "gelu",
-    "float* out, float* inp, int N",
-    problem,
-    parts=(Part("gelu", Group.ELEMENTWISE, work, label="GELU"),),
+    "gelu", "float* out, float* inp, int N", problem, (Part("gelu", Group.ELEMENTWISE, work, label="GELU"),)
 )

@@ -1,19 +1,9 @@
 """The matmul, which the model calls at five sites. The weight is (N, K), and the logits have no bias."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.peers import Peer
-from gpt2_prof.core.shapes import Dims, Shape
-from gpt2_prof.core.work import FLOAT, Work
-from gpt2_prof.ops.op import Group, Op, Part
-from gpt2_prof.ops.problem import Operands, Problem
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from gpt2_prof.core import FLOAT, Dims, ModelConfig, Peer, Shape, Work
+from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem, Tensor
 
 INPUT_OF_SITE = {"qkv": "ln1", "attproj": "attention", "fc": "ln2", "fcproj": "gelu", "logits": "hidden"}
 
@@ -52,15 +42,13 @@ def problem(data: Operands) -> Problem:
 
 
 def _part(site: str) -> Part:
-    return Part(
-        site,
-        Group.MATMULS,
-        lambda shape, model: work(products(shape, model)[site]),
-        lambda model: 1 if site == "logits" else model.layers,
-        is_product=True,
-        label=f"{site} matmul",
-        noun=f"the {site} matmul",
-    )
+    def work_at(shape: Shape, model: ModelConfig) -> Work:
+        return work(products(shape, model)[site])
+
+    def calls(model: ModelConfig) -> int:
+        return 1 if site == "logits" else model.layers
+
+    return Part(site, Group.MATMULS, work_at, calls, True, label=f"{site} matmul", noun=f"the {site} matmul")
 
 
 OP = Op(

@@ -6,12 +6,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
+from gpt2_prof.core import Dims, Peer, Shape
 from gpt2_prof.core.library import Library, OnDevice, c_ints
-from gpt2_prof.core.peers import Peer
-from gpt2_prof.core.shapes import Dims, Shape
 from gpt2_prof.ops import matmul
-from gpt2_prof.ops.op import Op
-from gpt2_prof.ops.problem import Buffers, Operands, Problem
+from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
 
 GATHER_TOKENS = 64  # in each sequence
 Indices = tuple[Sequence[int] | None, int]  # None stands for 0, 1, 2, ...; then the extent that they index
@@ -21,9 +19,7 @@ Indices = tuple[Sequence[int] | None, int]  # None stands for 0, 1, 2, ...; then
 def gather_plan(library: Library, dims: Dims, *lists: Indices) -> Iterator[ctypes.c_void_p]:
     """The lists are the rows of out, the rows and columns of inp, and the columns of the weight."""
     plan = ctypes.c_void_p()
-    arguments = (
-        a for indices, extent in lists for a in (None if indices is None else c_ints(indices), extent)
-    )
+    arguments = (a for picks, extent in lists for a in (None if picks is None else c_ints(picks), extent))
     library.request("prototype_gather_plan", ctypes.byref(plan), *arguments, dims.M, dims.N, dims.K)
     try:
         yield plan
@@ -31,9 +27,7 @@ def gather_plan(library: Library, dims: Dims, *lists: Indices) -> Iterator[ctype
         library.call("prototype_gather_free", plan)
 
 
-def launch_gather(
-    library: Library, buffers: Sequence[OnDevice], plan: ctypes.c_void_p, slices: int = 0
-) -> None:
+def launch_gather(library: Library, buffers: Sequence[OnDevice], plan: object, slices: int = 0) -> None:
     """The buffers are out, inp and weight."""
     library.request("prototype_matmul_gather", *buffers, plan, slices)
 
@@ -49,7 +43,7 @@ def problem(data: Operands) -> Problem:
     index = torch.tensor(last, device=data.device)
     selected, product = inp[index], inp.new_empty(dims.M, dims.N)
 
-    def select_and_multiply() -> torch.Tensor:
+    def gathered() -> Tensor:
         return torch.mm(torch.index_select(inp, 0, index, out=selected), weight.T, out=product)
 
     def launcher(library: Library, buffers: Buffers, held: ExitStack) -> Callable[[], None]:
@@ -57,9 +51,7 @@ def problem(data: Operands) -> Problem:
         plan = held.enter_context(gather_plan(library, dims, *lists))
         return partial(launch_gather, library, [buffers[name] for name in ("out", "inp", "weight")], plan)
 
-    calls = {
-        f"index_select, {name}": through(name.lower(), select_and_multiply) for name in ("cuBLAS", "cuBLASLt")
-    }
+    calls = {f"index_select, {way}": through(way.lower(), gathered) for way in ("cuBLAS", "cuBLASLt")}
     return Problem(
         selected.double() @ weight.double().T,
         matmul.work(dims),

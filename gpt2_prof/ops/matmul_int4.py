@@ -1,23 +1,13 @@
 """A prototype: FP16 activations times int4 weights, with an FP16 scale for each group along K."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
+from gpt2_prof.core import Dims, Limits, Peer, Work
 from gpt2_prof.core.library import Library, OnDevice
-from gpt2_prof.core.peers import Peer
-from gpt2_prof.core.precision import Limits
-from gpt2_prof.core.shapes import Dims
-from gpt2_prof.core.work import Work
 from gpt2_prof.ops import matmul
-from gpt2_prof.ops.op import Op
-from gpt2_prof.ops.problem import Operands, Problem
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from gpt2_prof.ops.op import Op, Operands, Problem, Tensor
 
 FP16_ROUNDING = Limits(max_error=2**-10, rmse=2**-11, relative=2**-11)
 FEW_ROWS = Dims(16, 2560, 8192)
@@ -29,7 +19,7 @@ class Quantized:
     scales: Tensor  # (N, groups), FP16
 
     @classmethod
-    def of(cls, weight: Tensor, group_size: int) -> Quantized:
+    def of(cls, weight: Tensor, group_size: int) -> "Quantized":
         """Round to nearest. A group's largest weight gets level -8, so that all 16 levels are used."""
         groups = weight.reshape(len(weight), -1, group_size)
         largest = groups.gather(2, groups.abs().argmax(2, keepdim=True))
@@ -49,11 +39,9 @@ class Quantized:
         return (self.levels.float() * self.scales.float().unsqueeze(2)).half().flatten(1)
 
 
-def launch_int4(
-    library: Library, buffers: Sequence[OnDevice], dims: Dims, group: int, slices: int = 0
-) -> None:
+def launch_int4(library: Library, buffers: Sequence[OnDevice], d: Dims, group: int, slices: int = 0) -> None:
     """The buffers are out, inp, codes and scales."""
-    library.request("prototype_matmul_int4", *buffers, dims.M, dims.N, dims.K, group, slices)
+    library.request("prototype_matmul_int4", *buffers, d.M, d.N, d.K, group, slices)
 
 
 def problem(data: Operands) -> Problem:

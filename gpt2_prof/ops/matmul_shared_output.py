@@ -1,22 +1,14 @@
 """A prototype: attention's projection as one product for each head, all adding into the same output."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING
 
-from gpt2_prof.core.library import Library, OnDevice, c_ints
-from gpt2_prof.core.peers import Peer
-from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core import Peer, Shape
+from gpt2_prof.core.library import Call, Library, OnDevice, c_ints
 from gpt2_prof.ops import matmul
-from gpt2_prof.ops.op import Op
-from gpt2_prof.ops.problem import Buffers, Operands, Problem
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
 
 
 def launch_shared_output(library: Library, products: Sequence[tuple[OnDevice, Tensor, Tensor]]) -> None:
@@ -34,10 +26,8 @@ def problem(data: Operands) -> Problem:
     inp, weight = matmul.operands(data, dims)
     columns = {f"head {k // head_size}": slice(k, k + head_size) for k in range(0, dims.K, head_size)}
     heads = {name: inp[:, own].contiguous() for name, own in columns.items()}
-    pairs, total = (
-        [(heads[name], weight[:, own].T) for name, own in columns.items()],
-        inp.new_empty(dims.M, dims.N),
-    )
+    pairs = [(heads[name], weight[:, own].T) for name, own in columns.items()]
+    total = inp.new_empty(dims.M, dims.N)
 
     def loop() -> Tensor:
         for index, (x, w) in enumerate(pairs):
@@ -45,21 +35,18 @@ def problem(data: Operands) -> Problem:
         return total
 
     def launcher(library: Library, buffers: Buffers, _: ExitStack) -> Callable[[], None]:
-        products = [
-            (buffers["out"], buffers[name], buffers["weight"][:, own]) for name, own in columns.items()
-        ]
+        out, whole = buffers["out"], buffers["weight"]
+        products = [(out, buffers[name], whole[:, own]) for name, own in columns.items()]
         return partial(launch_shared_output, library, products)
 
-    return Problem(
-        inp.double() @ weight.double().T,
-        matmul.work(dims),
-        weights={**heads, "weight": weight},
-        peer=lambda: (
-            Peer.CUBLAS_TF32,
-            {"loop with beta = 1": loop, "loop with beta = 1, CUDA graph": replayed(loop)},
-        ),
-        launcher=launcher,
-    )
+    def peer() -> tuple[Peer, dict[str, Call]]:
+        return Peer.CUBLAS_TF32, {
+            "loop with beta = 1": loop,
+            "loop with beta = 1, CUDA graph": replayed(loop),
+        }
+
+    expected, weights = inp.double() @ weight.double().T, {**heads, "weight": weight}
+    return Problem(expected, matmul.work(dims), weights=weights, peer=peer, launcher=launcher)
 
 
 OP = Op(

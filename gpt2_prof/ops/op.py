@@ -1,14 +1,83 @@
-"""What defines an op: its C signature, the parts that a profile shows it as, and how to test it."""
+"""What defines an op: its C signature, the parts that a profile shows it as, and one call of it on data."""
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING, Any
 
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Dims, Shape, Size
-from gpt2_prof.core.work import Work
-from gpt2_prof.ops.problem import Operands, Problem
+from gpt2_prof.core import Dims, Limits, ModelConfig, Peer, Precision, Shape, Size, Work
+from gpt2_prof.core.library import Call, Library
+
+if TYPE_CHECKING:
+    from torch import Tensor as Tensor
+else:
+    Tensor = Any  # the analysis reads the ops too, and must not import torch
+
+Buffers = Mapping[str, Tensor]
+Mistakes = Mapping[str, Callable[[], Tensor]]  # what known bugs would output
+Launcher = Callable[[Library, Buffers, ExitStack], Call]
+
+
+@dataclass(frozen=True)
+class Operands:
+    """`verify` gives an op the tensors of the model's first block. `bench` gives it random ones."""
+
+    model: ModelConfig
+    size: Size
+    device: str
+    precision: Precision = "fp32"
+    site: str = ""  # which of the op's `products`
+    known: Mapping[str, Tensor] | None = None  # by the names in workloads/model.py
+    group_size: int | None = None  # of quantized weights
+
+    @property
+    def shape(self) -> Shape:
+        """A lone matrix product counts as one sequence of M tokens."""
+        return self.size if isinstance(self.size, Shape) else Shape(1, self.size.M)
+
+    @property
+    def dims(self) -> Dims:
+        if isinstance(self.size, Dims):
+            return self.size
+        return Dims(self.size.tokens, *self.model.matmuls[self.site])
+
+    def tensor(self, name: str, *sizes: int, scale: float = 1, mean: float = 0) -> Tensor:
+        """The model's tensor of that name in float32, or else normal random values."""
+        import torch
+
+        if self.known is not None:
+            return self.known[name].float().reshape(sizes)
+        return torch.randn(sizes, device=self.device).mul_(scale).add_(mean)
+
+    def tokens(self) -> Tensor:
+        import torch
+
+        if self.known is not None:
+            return self.known["tokens"].int()
+        return torch.randint(self.model.vocab, (self.shape.B, self.shape.T), device=self.device).int()
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Arguments go by their parameters' names. The verifier supplies `out`, and guards every buffer."""
+
+    expected: Tensor  # in float64; each row along the last dimension is judged by itself
+    work: Work
+    scalars: Mapping[str, float | None] = field(default_factory=dict)  # None is a null pointer
+    inputs: Buffers = field(default_factory=dict)  # activations, which may be misaligned; never changed
+    weights: Buffers = field(default_factory=dict)  # 16-byte aligned; never changed
+    scratch: Mapping[str, int] = field(default_factory=dict)  # in floats
+    overwritten: Buffers = field(default_factory=dict)  # inputs at the start of the scratch of their name
+    in_place: Callable[[Buffers], Tensor] | None = None  # finds the output of an op that has no `out`
+    mistakes: Mistakes = field(default_factory=dict)
+    # The scratch values that the course's model provides, and the warning for a kernel that needs them.
+    lenient_scratch: tuple[Mapping[str, float], str] | None = None
+    half_limits: Limits | None = None  # set if `out` is FP16
+    # A peer and the ways to call it, of which the fastest counts. By default, a copy of as many bytes.
+    peer: Callable[[], tuple[Peer, Mapping[str, Call]]] | None = None
+    launcher: Launcher | None = None  # makes the call, for a hand-written entry point
 
 
 class Group(StrEnum):

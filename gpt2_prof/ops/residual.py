@@ -1,10 +1,7 @@
 """The residual add."""
 
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import FLOAT, Work
-from gpt2_prof.ops.op import Group, Op, Part
-from gpt2_prof.ops.problem import Operands, Problem
+from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
+from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem
 
 
 def work(shape: Shape, model: ModelConfig) -> Work:

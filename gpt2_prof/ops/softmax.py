@@ -1,18 +1,9 @@
 """The causal softmax by itself, in place. The course has no launcher for it, so only `bench` calls it."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import FLOAT, Work
-from gpt2_prof.ops.op import Op
-from gpt2_prof.ops.problem import Operands, Problem
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
+from gpt2_prof.ops.op import Op, Operands, Problem, Tensor
 
 
 def causal_softmax(scores: Tensor) -> Tensor:

@@ -8,7 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-PeerCalls = dict[str, Callable[[], object]]
+from gpt2_prof.core.library import Call
+
+PeerCalls = dict[str, Call]
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def tf32(allowed: bool) -> Iterator[None]:
         torch.set_float32_matmul_precision(before)
 
 
-def replayed(work: Callable[[], object]) -> Callable[[], object]:
+def replayed(work: Call) -> Call:
     """The same work and result from one CUDA graph, which spares PyTorch the time spent in Python."""
     work()
     graph = torch.cuda.CUDAGraph()

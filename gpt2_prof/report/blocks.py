@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core import Shape
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,26 +1,12 @@
 """Each diagnosis in words."""
 
-from gpt2_prof.analysis.causes import (
-    AtFloor,
-    BankConflicts,
-    Diagnosis,
-    ExcessTraffic,
-    HostCalls,
-    LaunchGaps,
-    LowOccupancy,
-    NoBusyUnit,
-    RaggedWave,
-    Saturated,
-    ShortLaunch,
-    SmallGrid,
-    Spills,
-    Uncoalesced,
-)
+from gpt2_prof.analysis import causes
+from gpt2_prof.analysis.causes import Diagnosis
 from gpt2_prof.analysis.counters import Stall, Unit
 from gpt2_prof.analysis.diagnosis import SECTOR
-from gpt2_prof.core.words import bandwidth, counted, duration, flop_rate, listed, percent, size, times
-from gpt2_prof.ops import group_of
-from gpt2_prof.ops.wording import group_noun
+from gpt2_prof.core.units import bandwidth, duration, flop_rate, percent, size, times
+from gpt2_prof.core.words import counted, listed
+from gpt2_prof.ops import group_noun, group_of
 
 NO_LIMITER = "none found"
 UNIT_NAMES = {
@@ -51,22 +37,25 @@ STALL_MEANINGS = {
 }
 # Why each cause costs time.
 MECHANISMS: dict[type[Diagnosis], str] = {
-    SmallGrid: "A block runs on one SM, so no tuning inside it can put the others to work.",
-    RaggedWave: "The busiest SM sets the time.",
-    Uncoalesced: f"Memory is served in {SECTOR}-byte sectors, and L1 takes a separate step for each cache "
-    "line that a warp touches, so scattered addresses cost time even when they hit.",
-    BankConflicts: "Threads of a warp that address different words of one bank are served one after another.",
-    ExcessTraffic: "Only the causal half of the scores is needed; moving the masked half too is waste.",
-    Spills: "Values that don't fit in registers, or arrays indexed at run time, are kept in local memory.",
-    LowOccupancy: "An SM hides a wait by switching to another warp, and here it often has none ready.",
-    HostCalls: "Such calls wait for the GPU or go to the driver, so the host can't queue launches ahead. "
-    "Buffers and handles can be made once, outside the pass, and a stream keeps its launches in order "
-    "without a synchronize.",
+    causes.SmallGrid: "A block runs on one SM, so no tuning inside it can put the others to work.",
+    causes.RaggedWave: "The busiest SM sets the time.",
+    causes.Uncoalesced: f"Memory is served in {SECTOR}-byte sectors, and L1 takes a separate step for each "
+    "cache line that a warp touches, so scattered addresses cost time even when they hit.",
+    causes.BankConflicts: "Threads of a warp that address different words of one bank are served one after "
+    "another.",
+    causes.ExcessTraffic: "Only the causal half of the scores is needed; moving the masked half too is "
+    "waste.",
+    causes.Spills: "Values that don't fit in registers, or arrays indexed at run time, are kept in local "
+    "memory.",
+    causes.LowOccupancy: "An SM hides a wait by switching to another warp, and here it often has none ready.",
+    causes.HostCalls: "Such calls wait for the GPU or go to the driver, so the host can't queue launches "
+    "ahead. Buffers and handles can be made once, outside the pass, and a stream keeps its launches in "
+    "order without a synchronize.",
 }
 
 
 def mechanism_of(diagnosis: Diagnosis) -> str | None:
-    if isinstance(diagnosis, ExcessTraffic) and not diagnosis.has_masked_scores:
+    if isinstance(diagnosis, causes.ExcessTraffic) and not diagnosis.has_masked_scores:
         return None
     return MECHANISMS.get(type(diagnosis))
 
@@ -78,18 +67,13 @@ def and_stall(stall: Stall | None) -> str:
     return f", and warps spend {percent(stall.share)} of their time {meaning} (`{stall.reason}`)"
 
 
-def _floor(d: AtFloor) -> tuple[str, str]:
+def _floor(d: causes.AtFloor) -> tuple[str, str]:
     if d.beats_floor:
-        return "nothing that the floor counts", (
-            f"it is {times(d.reach)} faster than its floor, so it does less, or cheaper, work than that "
-            f"assumes"
-        )
+        why = f"it is {times(d.reach)} faster than its floor"
+        return "nothing that the floor counts", f"{why}, so it does less, or cheaper, work than that assumes"
     if not d.memory_bound:
-        rate = flop_rate(d.part.flops_per_s or 0)
-        return (
-            f"{'TF32' if d.part.tensor else 'FP32'} arithmetic",
-            f"it sustains {rate}, {percent(d.reach)} of the ceiling",
-        )
+        rate, pipe = flop_rate(d.part.flops_per_s or 0), "TF32" if d.part.tensor else "FP32"
+        return f"{pipe} arithmetic", f"it sustains {rate}, {percent(d.reach)} of the ceiling"
     why = f"its {size(d.bytes_in_l2)} fit in L2" if d.bytes_in_l2 else "L2 may still hold part of its input"
     reach = f"{percent(d.reach)} of DRAM's ceiling" + (f" ({why})" if d.reach > 0.97 else "")
     return "memory bandwidth", f"it moves its bytes at {bandwidth(d.part.bytes_per_s or 0)}, {reach}"
@@ -97,62 +81,55 @@ def _floor(d: AtFloor) -> tuple[str, str]:
 
 def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
     match d:
-        case AtFloor():
+        case causes.AtFloor():
             return _floor(d)
-        case SmallGrid():
-            return (
-                "too few blocks",
-                f"a grid of {counted(d.blocks, 'block')} leaves {d.sms - d.blocks:.0f} of the {d.sms} SMs "
-                f"empty",
-            )
-        case RaggedWave():
+        case causes.SmallGrid():
+            empty = f"{d.sms - d.blocks:.0f} of the {d.sms} SMs"
+            return "too few blocks", f"a grid of {counted(d.blocks, 'block')} leaves {empty} empty"
+        case causes.RaggedWave():
             return "a ragged last wave", (
                 f"{counted(d.blocks, 'block')} over {d.sms} SMs give some {d.most} and others {d.most - 1}, "
                 f"and the average SM is idle for {percent(d.idle)} of the launch"
             )
-        case Uncoalesced():
+        case causes.Uncoalesced():
             text = f"a warp's average {d.access} touches {d.sectors:.3g} sectors"
             if d.excess and d.only_loads:
                 text += f" against an ideal {d.sectors / d.excess:.2g}"
             elif d.excess:
                 text += f", and the kernel's total is {times(d.excess)} the ideal"
             return f"uncoalesced {d.access}s", text
-        case BankConflicts():
-            return (
-                "bank conflicts",
-                f"shared memory takes {times(d.excess)} the wavefronts of conflict-free access",
-            )
-        case ExcessTraffic():
+        case causes.BankConflicts():
+            text = f"shared memory takes {times(d.excess)} the wavefronts of conflict-free access"
+            return "bank conflicts", text
+        case causes.ExcessTraffic():
             return f"excess traffic to {UNIT_NAMES[d.level]}", (
                 f"one call moves {size(d.moved)} through {UNIT_NAMES[d.level]}, {times(d.excess)} what one "
                 f"pass over its data would, and keeps it {percent(d.busy)} busy"
             )
-        case Spills():
-            return (
-                "register spills",
-                f"local memory accounts for {percent(d.share)} of its L1 sectors ({size(d.moved)} a call)",
-            )
-        case LowOccupancy():
+        case causes.Spills():
+            text = f"local memory accounts for {percent(d.share)} of its L1 sectors ({size(d.moved)} a call)"
+            return "register spills", text
+        case causes.LowOccupancy():
             why = f" because the grid has only {counted(d.grid_blocks, 'block')}" if d.grid_blocks else ""
             if d.cap:
                 why = f", capped at {counted(d.cap.blocks, 'block')} an SM by {CAP_NAMES[d.cap.resource]}"
             return "too few warps", f"occupancy is {percent(d.occupancy)}{why}{and_stall(d.stall)}"
-        case ShortLaunch():
+        case causes.ShortLaunch():
             return "the fixed cost of a launch", f"each lasts only {duration(d.ms)}"
-        case Saturated():
+        case causes.Saturated():
             fp32 = f" and the FP32 pipe only {percent(d.fp32_busy)}" if d.fp32_busy else ""
             return UNIT_NAMES[d.unit], f"{UNIT_NAMES[d.unit]} {percent(d.busy)} busy{fp32}"
-        case NoBusyUnit():
+        case causes.NoBusyUnit():
             text = f"the busiest unit, {UNIT_NAMES[d.unit]}, is at {percent(d.busy)} of its peak"
             return "latency" if d.is_latency else NO_LIMITER, text + and_stall(d.stall)
-        case HostCalls():
+        case causes.HostCalls():
             calls = listed(f"{count:,} `{name}`" for name, count in list(d.work.calls.items())[:3])
             places = listed(dict.fromkeys(group_noun(group_of(part)) for part in d.work.parts))
             return "host work on every call", (
                 f"each pass makes {calls} calls from inside {places}, and the GPU stands idle around them "
                 f"for {duration(d.work.idle_ms)} of a {duration(d.span_ms)} pass"
             )
-        case LaunchGaps(timeline=t):
+        case causes.LaunchGaps(timeline=t):
             return "the gaps between launches", (
                 f"the GPU is idle for {duration(t.idle_ms)} of a {duration(t.span_ms)} pass "
                 f"({percent(t.idle_share)}), in the gaps between {len(t.launches):,} launches"

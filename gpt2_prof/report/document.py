@@ -10,9 +10,9 @@ from pathlib import Path
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled, decode
-from gpt2_prof.core.words import MISSING, NBSP
+from gpt2_prof.core.units import MISSING, NBSP
 from gpt2_prof.report.blocks import Block, Cell, Chart, Table
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.notes import NOTES_NAME, Notes, read_notes
@@ -91,11 +91,8 @@ def _write_exhibits(blocks: Sequence[Block], folder: Path) -> None:
             header = [f"{title} {column}".strip() for title, column in zip(above, header, strict=True)]
         _write_csv(folder / f"{exhibit.name}.csv", header, exhibit.rows)
     numbers = citations_of(blocks)
-    _write_csv(
-        folder / INDEX,
-        ["name", "number", "caption"],
-        [[e.name, numbers[e.name], e.caption] for e in exhibits],
-    )
+    index = [[exhibit.name, numbers[exhibit.name], exhibit.caption] for exhibit in exhibits]
+    _write_csv(folder / INDEX, ["name", "number", "caption"], index)
 
 
 def _title(results: Results, assignment: Assignment, team: str, recorded: bool) -> Title:
@@ -104,13 +101,8 @@ def _title(results: Results, assignment: Assignment, team: str, recorded: bool) 
     milestone = f"{assignment.course} {assignment.milestone}".strip()
     weights = "random weights" if manifest.settings.weights == "random" else ""
     context = " · ".join(filter(None, [milestone, results.gpu_name or "GPU not named", weights, when]))
-    source = (
-        "Recorded run of gpt2prof’s own kernels"
-        if recorded
-        else "gpt2prof’s own kernels"
-        if manifest.bundled_kernels
-        else ""
-    )
+    own = "gpt2prof’s own kernels"
+    source = f"Recorded run of {own}" if recorded else own if manifest.bundled_kernels else ""
     footer = " · ".join(filter(None, [team, source, results.gpu_name]))
     return Title("Profiling GPT-2’s forward pass", team, context, footer)
 

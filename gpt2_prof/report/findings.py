@@ -3,42 +3,21 @@
 from functools import singledispatch
 from typing import NamedTuple
 
-from gpt2_prof.analysis.findings.between import (
-    BeatsLibrary,
-    HiddenGain,
-    Lead,
-    OccupancyParadox,
-    RankingFlip,
-    StarvedTensorCores,
-)
+from gpt2_prof.analysis.findings import between, within
 from gpt2_prof.analysis.findings.finding import Finding
-from gpt2_prof.analysis.findings.within import (
-    CostlyLogits,
-    EqualWork,
-    FasterThanDram,
-    FreeTokens,
-    IdleGpu,
-    UnderfilledGrid,
-)
+from gpt2_prof.core.units import bandwidth, duration, large_count, number, percent, size, times
 from gpt2_prof.core.words import (
     at,
-    bandwidth,
     capital,
     counted,
-    duration,
     faster_or_slower,
-    large_count,
     listed,
     named,
-    number,
     opening,
-    percent,
     pretty_shape,
     sentences,
-    size,
-    times,
 )
-from gpt2_prof.ops.wording import group_noun, label, noun, short_label
+from gpt2_prof.ops import group_noun, label, noun, short_label
 from gpt2_prof.report.diagnoses import cause_and_evidence, evidence_of
 
 
@@ -52,13 +31,11 @@ def word_finding(finding: Finding) -> Worded:
     raise NotImplementedError(type(finding).__name__)
 
 
-def _proof(f: HiddenGain) -> str | None:
+def _proof(f: between.HiddenGain) -> str | None:
     host, donor = f.loan.host.variant, f.loan.donor.variant
     if f.confirmed:
-        stack = f.loan.combined.variant
-        return (
-            f"The stack {stack} confirms it: by the timer it is {faster_or_slower(f.confirmed)} than {host}."
-        )
+        verdict = f"by the timer it is {faster_or_slower(f.confirmed)} than {host}"
+        return f"The stack {f.loan.combined.variant} confirms it: {verdict}."
     if f.loan.measured:
         return None
     text = "This is arithmetic on two profiles, and a faster pass may have to wait longer for the host"
@@ -68,7 +45,7 @@ def _proof(f: HiddenGain) -> str | None:
 
 
 @word_finding.register
-def _hidden_gain(f: HiddenGain) -> Worded:
+def _hidden_gain(f: between.HiddenGain) -> Worded:
     loan, host, donor, shape = f.loan, f.loan.host.variant, f.loan.donor.variant, f.profile.shape
     verb = "" if loan.measured else "could gain up to "
     text = sentences(
@@ -86,29 +63,24 @@ def _hidden_gain(f: HiddenGain) -> Worded:
         _proof(f),
         loan.alone < 1.1 and "Judged against the baseline alone, this optimization would look negligible.",
     )
-    return Worded(
-        f"{donor} gains {times(loan.alone)} alone{at(shape)}, but {verb}{times(loan.on_top)} on top of "
-        f"{host}",
-        text,
-    )
+    alone = f"{donor} gains {times(loan.alone)} alone{at(shape)}"
+    return Worded(f"{alone}, but {verb}{times(loan.on_top)} on top of {host}", text)
 
 
 @word_finding.register
-def _ranking_flip(f: RankingFlip) -> Worded:
-    def told(lead: Lead) -> str:
+def _ranking_flip(f: between.RankingFlip) -> Worded:
+    def told(lead: between.Lead) -> str:
         where = group_noun(lead.group) if lead.group else "the gaps between launches"
         gain = f"; in the trace it gains most in {where} ({duration(lead.gain_ms)})" if lead.gain_ms else ""
         faster = f"{named(lead.winner)} is {times(lead.ratio)} faster than {named(lead.loser)}"
         return f"At {pretty_shape(lead.shape)} {faster}{gain}."
 
-    return Worded(
-        opening(f"{listed(map(named, f.variants))} change places by shape"),
-        sentences(*map(told, f.leads), "A benchmark at one shape would mislead about the other."),
-    )
+    text = sentences(*map(told, f.leads), "A benchmark at one shape would mislead about the other.")
+    return Worded(opening(f"{listed(map(named, f.variants))} change places by shape"), text)
 
 
 @word_finding.register
-def _occupancy(f: OccupancyParadox) -> Worded:
+def _occupancy(f: between.OccupancyParadox) -> Worded:
     full, sparse = map(percent, f.occupancy)
     text = sentences(
         f"For {noun(f.slow.name)}{at(f.slow.shape)}, {named(f.slow.variant)} keeps {full} of the warp slots "
@@ -128,7 +100,7 @@ def _occupancy(f: OccupancyParadox) -> Worded:
 
 
 @word_finding.register
-def _beats_library(f: BeatsLibrary) -> Worded:
+def _beats_library(f: between.BeatsLibrary) -> Worded:
     library, own = f.profile.variant, named(f.own.variant)
     theirs, ours = f.profile.groups[f.group], f.own.groups[f.group]
     text = sentences(
@@ -147,7 +119,7 @@ def _beats_library(f: BeatsLibrary) -> Worded:
 
 
 @word_finding.register
-def _starved_tensor_cores(f: StarvedTensorCores) -> Worded:
+def _starved_tensor_cores(f: between.StarvedTensorCores) -> Worded:
     needed, matmul, attention = map(number, f.intensities)
     little = f"only {times(f.attention_gain)}" if f.attention_gain > 1.05 else "nothing"
     return Worded(
@@ -161,7 +133,7 @@ def _starved_tensor_cores(f: StarvedTensorCores) -> Worded:
 
 
 @word_finding.register
-def _equal_work(f: EqualWork) -> Worded:
+def _equal_work(f: within.EqualWork) -> Worded:
     slow, fast, variant = f.slow, f.fast, named(f.profile.variant)
     return Worded(
         f"In {variant}, {short_label(slow.name)} takes {times(slow.ms / fast.ms)} as long as "
@@ -173,7 +145,7 @@ def _equal_work(f: EqualWork) -> Worded:
 
 
 @word_finding.register
-def _underfilled_grid(f: UnderfilledGrid) -> Worded:
+def _underfilled_grid(f: within.UnderfilledGrid) -> Worded:
     part, variant = f.part, named(f.profile.variant)
     reach = f" and reaches {percent(part.of_floor)} of its floor's speed" if part.of_floor else ""
     barred = ", but belongs to the next milestone and is not proposed here" if f.split_k_barred else ""
@@ -186,7 +158,7 @@ def _underfilled_grid(f: UnderfilledGrid) -> Worded:
 
 
 @word_finding.register
-def _idle_gpu(f: IdleGpu) -> Worded:
+def _idle_gpu(f: within.IdleGpu) -> Worded:
     variant, shape, idle = named(f.profile.variant), f.profile.shape, percent(f.gaps.timeline.idle_share)
     text = sentences(
         f"In {variant}'s trace{at(shape)}, {evidence_of(f.gaps)} @{{layer}}.",
@@ -199,7 +171,7 @@ def _idle_gpu(f: IdleGpu) -> Worded:
 
 
 @word_finding.register
-def _free_tokens(f: FreeTokens) -> Worded:
+def _free_tokens(f: within.FreeTokens) -> Worded:
     few, many, blocks = f.few, f.many, f.many.blocks or 0
     text = sentences(
         f"The baseline's {label(few.name)} takes {duration(few.ms)}{at(few.shape)} and {duration(many.ms)}"
@@ -213,7 +185,7 @@ def _free_tokens(f: FreeTokens) -> Worded:
 
 
 @word_finding.register
-def _faster_than_dram(f: FasterThanDram) -> Worded:
+def _faster_than_dram(f: within.FasterThanDram) -> Worded:
     return Worded(
         f"{capital(noun(f.part))} runs faster than DRAM allows",
         f"In {named(f.profile.variant)}{at(f.profile.shape)} it moves {bandwidth(f.bytes_per_s)}, and DRAM's "
@@ -223,7 +195,7 @@ def _faster_than_dram(f: FasterThanDram) -> Worded:
 
 
 @word_finding.register
-def _costly_logits(f: CostlyLogits) -> Worded:
+def _costly_logits(f: within.CostlyLogits) -> Worded:
     return Worded(
         f"The last matmul costs as much as {number(f.layers, 2)} whole layers",
         f"The logits matmul runs once and takes {percent(f.stake_ms / f.profile.ms)} of "

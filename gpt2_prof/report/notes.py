@@ -8,9 +8,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.files import decode
-from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core import BASELINE, InputError
+from gpt2_prof.core.files import decode, read_limited
 from gpt2_prof.report.blocks import Node, TeamText
 
 NOTES_NAME = "report-notes.md"
@@ -25,13 +24,17 @@ SECTIONS = {
     "proposals": "Text here follows the proposals.",
     "appendix": "Who did what, and anything else for the record.",
 }
+SCAFFOLD_HELP = """\
+<!-- Text under a heading joins that section of the report, marked as yours. Comments are left out.
+     To add a proposal, start a section with:  # Proposal: Its title
+     To replace a generated one:               # Proposal: Its title (replaces bf16) -->
+"""
 PROPOSAL = re.compile(r"proposal\s*:\s*(?P<title>.+?)(\s*\(replaces\s+(?P<key>[^()]+)\))?", re.IGNORECASE)
 CODE_OR_COMMENT = re.compile(r"(^```.*?^```|`[^`\n]+`)|<!--.*?-->", re.DOTALL | re.MULTILINE)
 
 # Whatever a report can't show, such as HTML, links and images, stays the text that was typed.
-MARKDOWN = MarkdownIt("zero").enable(
-    ["heading", "list", "fence", "table", "backticks", "emphasis", "newline"]
-)
+SYNTAX = ["heading", "list", "fence", "table", "backticks", "emphasis", "newline"]
+MARKDOWN = MarkdownIt("zero").enable(SYNTAX)
 
 
 @dataclass
@@ -95,14 +98,12 @@ def parse_notes(text: str, variants: Sequence[str]) -> Notes:
         if title.lower() in known:
             current = notes.sections.setdefault(title.lower(), [])
         elif match := PROPOSAL.fullmatch(title):
-            notes.proposals.append(
-                TeamProposal(match["title"], match["key"] and match["key"].strip().lower())
-            )
+            replaces = match["key"] and match["key"].strip().lower()
+            notes.proposals.append(TeamProposal(match["title"], replaces))
             current = notes.proposals[-1].nodes
         elif node.type == "heading" and node.tag == "h1":
-            notes.remarks.append(
-                f"the notes' `# {title}` is no section of this report, so it stays in the one above"
-            )
+            remark = f"the notes' `# {title}` is no section of this report, so it stays in the one above"
+            notes.remarks.append(remark)
             current.append({"kind": "paragraph", "spans": [{"text": f"# {title}", "style": ""}]})
         else:
             current.append(_block(node))
@@ -110,10 +111,9 @@ def parse_notes(text: str, variants: Sequence[str]) -> Notes:
 
 
 def read_notes(path: Path, variants: Sequence[str]) -> Notes:
-    if path.stat().st_size > MAX_NOTES_BYTES:
-        raise InputError(f"{path} is over {MAX_NOTES_BYTES // 1000} kB; shorten the notes")
+    data = read_limited(path, MAX_NOTES_BYTES, f"is over {MAX_NOTES_BYTES // 1000} kB; shorten the notes")
     try:
-        text = decode(path.read_bytes(), "strict")
+        text = decode(data, "strict")
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from error
     return parse_notes(text, variants)
@@ -121,21 +121,12 @@ def read_notes(path: Path, variants: Sequence[str]) -> Notes:
 
 def write_scaffold(path: Path, variants: Sequence[str]) -> None:
     """Never replaces a file."""
-    prompts = list(SECTIONS.items())
     own = [(name, "What did you change, and what did you expect?") for name in variants if name != BASELINE]
-    sections = [(name.capitalize(), prompt) for name, prompt in prompts]
-    text = "\n".join(
-        [
-            "<!-- Text under a heading joins that section of the report, marked as yours. Comments are "
-            "left out.\n     To add a proposal, start a section with:  # Proposal: Its title\n     To "
-            "replace a generated one:               # Proposal: Its title (replaces bf16) -->\n",
-            *(f"# {name}\n\n<!-- {prompt} -->\n" for name, prompt in [*sections[:3], *own, *sections[3:]]),
-        ]
-    )
+    known = [(name.capitalize(), prompt) for name, prompt in SECTIONS.items()]
+    sections = (f"\n# {name}\n\n<!-- {prompt} -->\n" for name, prompt in [*known[:3], *own, *known[3:]])
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(text)
+            file.writelines([SCAFFOLD_HELP, *sections])
     except FileExistsError as error:
-        raise InputError(
-            f"{path} exists and is left as it is; edit it, or name a new file with --notes"
-        ) from error
+        remedy = "edit it, or name a new file with --notes"
+        raise InputError(f"{path} exists and is left as it is; {remedy}") from error

@@ -6,38 +6,14 @@ from typing import NamedTuple
 
 from gpt2_prof.analysis.changes import Combination
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
-from gpt2_prof.analysis.proposals import (
-    Basis,
-    Bound,
-    CudaGraph,
-    Cutlass,
-    FusedGelu,
-    FusedResidual,
-    Int4Weights,
-    LastTokenLogits,
-    Proposal,
-    SeveralGpus,
-    SharedOutput,
-    SixteenBits,
-)
+from gpt2_prof.analysis.proposals import Basis, Bound, Idea, Proposal
 from gpt2_prof.analysis.prototypes import GROUP_SIZE, Prototypes
-from gpt2_prof.core.peers import Peer
+from gpt2_prof.analysis.results import PeerKey
+from gpt2_prof.analysis.timeline import Timeline
+from gpt2_prof.core import PEER_MODES, Peer
 from gpt2_prof.core.precision import LOGITS_RMSE
-from gpt2_prof.core.words import (
-    at,
-    counted,
-    duration,
-    flop_rate,
-    listed,
-    named,
-    number,
-    percent,
-    pretty_shape,
-    scientific,
-    sentences,
-    size,
-    times,
-)
+from gpt2_prof.core.units import duration, flop_rate, number, percent, scientific, size, times
+from gpt2_prof.core.words import at, counted, listed, named, pretty_shape, sentences
 
 CUBLAS_PEERS = {
     Peer.CUBLAS_FP16: "cuBLAS in FP16",
@@ -53,10 +29,11 @@ class Plan:
     how: str
     risk: str
     check: str
+    prototype: str | None = None  # its op in `gpt2prof bench`
 
 
-PLANS: dict[type[Bound], Plan] = {
-    LastTokenLogits: Plan(
+PLANS = {
+    Idea.LAST_TOKEN_LOGITS: Plan(
         "last-token logits",
         "Compute logits for the last token only",
         how="Give the final matmul a list of row indices, b·T + T − 1 for each sequence b, and gather "
@@ -64,8 +41,9 @@ PLANS: dict[type[Bound], Plan] = {
         risk="Scoring a text needs every position's logits, and so do tests that compare them all; keep "
         "the full path behind a flag.",
         check="The gathered rows must match the same rows of the full output.",
+        prototype="matmul-gather",
     ),
-    SixteenBits: Plan(
+    Idea.BF16: Plan(
         "16-bit operands",
         "Run the products in 16 bits: BF16 or FP16",
         how="Convert the weights once, at load. Have layernorm, GELU and softmax write 16-bit values, "
@@ -74,7 +52,7 @@ PLANS: dict[type[Bound], Plan] = {
         "has 7 bits, so its rounding errors are about eight times larger.",
         check="Convert one matmul at a time and watch the logits' RMSE; in ncu, its DRAM reads should halve.",
     ),
-    CudaGraph: Plan(
+    Idea.CUDA_GRAPHS: Plan(
         "CUDA graph",
         "Replay the pass as a CUDA graph",
         how="Move all launches to one stream, record a pass with `cudaStreamBeginCapture`, and replay it "
@@ -85,7 +63,7 @@ PLANS: dict[type[Bound], Plan] = {
         check="The logits must not change by a single bit. Trace with `--cuda-graph-trace=node` and measure "
         "the gaps again.",
     ),
-    FusedGelu: Plan(
+    Idea.FUSE_GELU: Plan(
         "GELU in the matmul",
         "Fuse bias and GELU into the fc matmul",
         how="Apply the bias and GELU to each sum while it is still in a register, just before the store. "
@@ -95,7 +73,7 @@ PLANS: dict[type[Bound], Plan] = {
         check="Compare with the unfused pair, and see in nsys that the fc matmul grew by less than GELU "
         "took.",
     ),
-    FusedResidual: Plan(
+    Idea.FUSE_RESIDUAL: Plan(
         "residual in layernorm",
         "Fuse each residual add into the next layernorm",
         how="Let the threads that own a row add the two inputs into registers, store that sum for the next "
@@ -103,7 +81,7 @@ PLANS: dict[type[Bound], Plan] = {
         risk="The two ops are separate calls today, so `gpt2.cuh` must change along with the kernels.",
         check="Both outputs must match the unfused pair's, with two launches fewer in each layer.",
     ),
-    Int4Weights: Plan(
+    Idea.INT4_WEIGHTS: Plan(
         "int4 weights",
         "Store the weights in four bits",
         how="Quantize each row offline, with one scale for each group of inputs. Unpack to FP16 in "
@@ -112,16 +90,18 @@ PLANS: dict[type[Bound], Plan] = {
         "while there are few tokens.",
         check="Test the kernel against the dequantized weights, and the model by its next-token agreement "
         "with FP32.",
+        prototype="matmul-int4",
     ),
-    SharedOutput: Plan(
+    Idea.SHARED_OUTPUT: Plan(
         "no head permutes",
         "Project straight from the heads",
         how="Read Q, K and V in place through strides. Then write the projection as a sum of one product "
         "for each head, all adding into the same output tile in a fixed order.",
         risk="Batched cuBLAS leaves overlapping outputs undefined, so this needs a kernel of its own.",
         check="The result must match the permuted path, and repeat bit for bit.",
+        prototype="matmul-shared-output",
     ),
-    Cutlass: Plan(
+    Idea.CUTLASS: Plan(
         "CUTLASS matmuls",
         "Build the matmuls from CUTLASS",
         how="Instantiate CUTLASS's TF32 GEMM with a multi-stage pipeline and the bias in the epilogue, "
@@ -129,7 +109,7 @@ PLANS: dict[type[Bound], Plan] = {
         risk="Its fast kernels need 16-byte alignment, which the course's activations don't always have.",
         check="Verify at a ragged shape such as 1×35, then compare each matmul's TFLOP/s with cuBLAS's.",
     ),
-    SeveralGpus: Plan(
+    Idea.SEVERAL_GPUS: Plan(
         "two GPUs",
         "Split the batch over two GPUs",
         how="Copy the weights to each GPU once, and let one host thread for each run half of the sequences.",
@@ -145,10 +125,6 @@ class Argument(NamedTuple):
     risk: str | None = None  # what this run adds to the plan's
 
 
-def plan_of(proposal: Proposal) -> Plan:
-    return PLANS[type(proposal.best)]
-
-
 def combination_name(best: Combination) -> str:
     loans = [
         f"{named(variant)}'s {listed(g for g, donor in best.borrowed.items() if donor.variant == variant)}"
@@ -161,17 +137,18 @@ def _cost(basis: Basis, ms: float) -> str:
     return f"{duration(ms)}{at(basis.shape)}, {percent(ms / basis.ms)} of the pass"
 
 
-def _sixteen_bits(b: SixteenBits) -> Argument:
-    reach, risk = b.costliest.of_floor or 0, None
-    if rmse := b.basis.results.logits_rmse(b.costliest.variant):
+def _sixteen_bits(b: Bound) -> Argument:
+    costliest = max(b.parts, key=lambda part: part.ms)
+    reach, risk = costliest.of_floor or 0, None
+    if rmse := b.basis.results.logits_rmse(costliest.variant):
         over = 8 * rmse > LOGITS_RMSE
         risk = (
-            f"Eight times {named(b.costliest.variant)}'s RMSE on this run's logits is "
+            f"Eight times {named(costliest.variant)}'s RMSE on this run's logits is "
             f"{scientific(8 * rmse)}, {'over' if over else 'within'} the course's limit of "
             f"{LOGITS_RMSE}{', so try FP16 first' * over}."
         )
     why = sentences(
-        f"The products on tensor cores take {_cost(b.basis, b.products_ms)}.",
+        f"The products on tensor cores take {_cost(b.basis, b.cost_ms)}.",
         NEAR_FLOOR <= reach <= 1
         and f"The costliest already runs at {percent(reach)} of its floor's speed, so tuning has little left "
         "to give.",
@@ -182,86 +159,86 @@ def _sixteen_bits(b: SixteenBits) -> Argument:
     return Argument(why, bound, risk)
 
 
-def _cuda_graph(b: CudaGraph) -> Argument:
+def _cuda_graph(b: Bound, timeline: Timeline) -> Argument:
     why = (
-        f"Between {named(b.basis.best.host.variant)}'s {len(b.timeline.launches):,} launches the GPU is idle "
+        f"Between {named(b.basis.best.host.variant)}'s {len(timeline.launches):,} launches the GPU is idle "
         f"for {_cost(b.basis, b.ms)}."
     )
-    if b.pytorch_gain:
-        why += (
-            f" PyTorch, which launches from Python, gains {times(b.pytorch_gain)} from a graph at this shape."
-        )
+    eager, graph = (b.basis.results.peers.get(PeerKey(Peer.TORCH_TF32, m, b.basis.shape)) for m in PEER_MODES)
+    if eager and graph and (gain := eager.ms / graph.ms) > 1.2:
+        why += f" PyTorch, which launches from Python, gains {times(gain)} from a graph at this shape."
     bound = "At best every gap in the trace closes; without a tracer the gaps are likely to be smaller."
     if b.basis.best.borrowed:
         bound += " They also come from a slower pass, which gave the host more time to queue launches."
-    if not (work := b.timeline.host_work):
+    if not (work := timeline.host_work):
         return Argument(why, bound)
     calls = listed(f"`{name}`" for name in list(work.calls)[:3])
     risk = f"This pass calls {calls} inside its ops; take that out first, which may itself close gaps."
     return Argument(why, bound, risk)
 
 
-def argue(b: Bound) -> Argument:
-    cost = partial(_cost, b.basis)
-    match b:
-        case LastTokenLogits():
+def argue(proposal: Proposal) -> Argument:
+    b, basis = proposal.best, proposal.best.basis
+    cost, shape, ceilings = partial(_cost, basis), basis.shape, basis.results.ceilings
+    weights, reading = size(basis.weight_bytes(b.parts)), duration(basis.reading_ms(b.parts) or 0)
+    match proposal.idea:
+        case Idea.LAST_TOKEN_LOGITS if shape:
             return Argument(
-                f"The logits matmul takes {cost(b.logits_ms)}. It scores the vocabulary at all "
-                f"{b.shape.tokens:,} positions, and generating text reads only the last of each sequence: "
-                f"{counted(b.shape.B, 'row')}.",
-                f"The {size(b.weight_bytes)} of weights must still be read, which takes "
-                f"{duration(b.reading_ms)} at DRAM's ceiling.",
+                f"The logits matmul takes {cost(b.cost_ms)}. It scores the vocabulary at all "
+                f"{shape.tokens:,} positions, and generating text reads only the last of each sequence: "
+                f"{counted(shape.B, 'row')}.",
+                f"The {weights} of weights must still be read, which takes {reading} at DRAM's ceiling.",
             )
-        case SixteenBits():
+        case Idea.BF16:
             return _sixteen_bits(b)
-        case CudaGraph():
-            return _cuda_graph(b)
-        case FusedGelu():
+        case Idea.CUDA_GRAPHS if basis.best.host.timeline:
+            return _cuda_graph(b, basis.best.host.timeline)
+        case Idea.FUSE_GELU:
+            why = f"GELU takes {cost(b.ms)}."
+            if work := b.parts[0].work:
+                why += (
+                    f" It rereads and rewrites the {size(work.bytes / 2)} that the fc matmul has just stored."
+                )
             return Argument(
-                sentences(
-                    f"GELU takes {cost(b.ms)}.",
-                    b.work is not None
-                    and f"It rereads and rewrites the {size(b.work.bytes / 2)} that the fc matmul has just "
-                    "stored.",
-                ),
-                "At best the whole kernel disappears, and its arithmetic hides behind the matmul's.",
+                why, "At best the whole kernel disappears, and its arithmetic hides behind the matmul's."
             )
-        case FusedResidual():
+        case Idea.FUSE_RESIDUAL:
+            norms = basis.best.profile.ms_of(["layernorm"])
             return Argument(
-                f"The residual adds take {cost(b.ms)}, and the layernorms {duration(b.layernorm_ms)}. "
+                f"The residual adds take {cost(b.ms)}, and the layernorms {duration(norms)}. "
                 "Each add is followed by a layernorm that reads back what it wrote.",
                 "At best the add's own time disappears; the pair's traffic falls only from five tensors to "
                 "four.",
             )
-        case Int4Weights():
+        case Idea.INT4_WEIGHTS:
             return Argument(
-                f"The layers read {size(b.weight_bytes)} of weights, however few the tokens. At DRAM's "
-                f"ceiling that takes {duration(b.reading_ms)} of their matmuls' "
-                f"{duration(b.matmuls_ms)}{at(b.basis.shape)}.",
+                f"The layers read {weights} of weights, however few the tokens. At DRAM's "
+                f"ceiling that takes {reading} of their matmuls' {duration(b.cost_ms)}{at(shape)}.",
                 "Four bits in place of 32 remove seven eighths of that traffic; faster 16-bit arithmetic is "
                 "not counted.",
             )
-        case SharedOutput():
+        case Idea.SHARED_OUTPUT:
             return Argument(
                 f"Permuting the heads apart and back computes nothing, and takes {cost(b.ms)}.",
                 "At best all of those copies disappear.",
             )
-        case Cutlass():
+        case Idea.CUTLASS if ceilings and ceilings.tf32:
+            rate = sum((part.flops_per_s or 0) * part.ms for part in b.parts) / b.cost_ms
             return Argument(
-                f"The matmuls take {cost(b.matmuls_ms)}, at {flop_rate(b.flops_per_s)} of a possible "
-                f"{flop_rate(b.ceiling)} in TF32.",
-                f"No kernel can go below their TF32 floor of {duration(b.floor_ms)}.",
+                f"The matmuls take {cost(b.cost_ms)}, at {flop_rate(rate)} of a possible "
+                f"{flop_rate(ceilings.tf32)} in TF32.",
+                f"No kernel can go below their TF32 floor of {duration(b.cost_ms - b.ms)}.",
             )
-        case SeveralGpus():
+        case Idea.SEVERAL_GPUS if shape:
             return Argument(
-                f"The {b.batch} sequences{at(b.basis.shape)} never exchange data.",
-                f"With two GPUs the busier one keeps {(b.batch + 1) // 2} of them.",
+                f"The {shape.B} sequences{at(b.basis.shape)} never exchange data.",
+                f"With two GPUs the busier one keeps {(shape.B + 1) // 2} of them.",
             )
-    raise NotImplementedError(type(b).__name__)
+    raise NotImplementedError(proposal.idea)
 
 
-def prototype_speed(bound: Bound, prototypes: Prototypes) -> str | None:
-    row = prototypes.least_favourable(bound.prototype)
+def prototype_speed(idea: Idea, prototypes: Prototypes) -> str | None:
+    row = prototypes.least_favourable(PLANS[idea].prototype)
     if not (row and row.ms and row.peer_ms and row.peer):
         return None
     groups = f" in groups of {GROUP_SIZE}" if row.group_size else ""
@@ -272,8 +249,8 @@ def prototype_speed(bound: Bound, prototypes: Prototypes) -> str | None:
     )
 
 
-def prototype_accuracy(bound: Bound, prototypes: Prototypes) -> str | None:
-    study = prototypes.int4 if isinstance(bound, Int4Weights) else None
+def prototype_accuracy(idea: Idea, prototypes: Prototypes) -> str | None:
+    study = prototypes.int4 if idea is Idea.INT4_WEIGHTS else None
     group = next((g for g in study.groups if g.group_size == str(GROUP_SIZE)), None) if study else None
     if not (study and group):
         return None

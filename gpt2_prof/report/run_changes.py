@@ -2,8 +2,9 @@
 
 from gpt2_prof.analysis.compare import RunComparison
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.words import MISSING, TextTable, at, duration, faster_or_slower, listed, number
-from gpt2_prof.ops.wording import noun
+from gpt2_prof.core.units import MISSING, duration, number
+from gpt2_prof.core.words import TextTable, at, faster_or_slower, listed
+from gpt2_prof.ops import noun
 from gpt2_prof.report.diagnoses import cause_and_evidence
 from gpt2_prof.report.summary import correctness, sanitizer_verdict
 
@@ -16,16 +17,10 @@ def _differences(old: Results, new: Results) -> list[str]:
         "checkpoint": (a.settings.weights, b.settings.weights),
         "architecture": (a.settings.arch, b.settings.arch),
         "origin": (a.origin, b.origin),
-    } | {
-        tool: (a.tools[tool], b.tools[tool])
-        for tool in ("nvcc", "driver")
-        if tool in a.tools and tool in b.tools
+        **{t: (a.tools[t], b.tools[t]) for t in ("nvcc", "driver") if t in a.tools and t in b.tools},
     }
-    found = [
-        f"the {name} differs: {x or 'unknown'}, then {y or 'unknown'}"
-        for name, (x, y) in conditions.items()
-        if x != y
-    ]
+    differing = ((name, x or "unknown", y or "unknown") for name, (x, y) in conditions.items() if x != y)
+    found = [f"the {name} differs: {x}, then {y}" for name, x, y in differing]
     for results, other, which in ((old, new, "first"), (new, old, "second")):
         alone = [v for v in results.variants if v not in other.variants]
         alone += [str(s) for s in results.shapes if s and s not in other.shapes]
@@ -83,9 +78,7 @@ def regressions(comparison: RunComparison) -> list[str]:
     for variant in comparison.variants:
         if variant.newly_failed:
             found.append(f"{variant.name} now fails {listed(variant.newly_failed)}")
-        found += [
-            f"{variant.name} is {faster_or_slower(t.speedup)}{at(t.shape)}"
-            for t in variant.times
-            if t.speedup and t.speedup.verdict == "slower"
-        ]
+        for t in variant.times:
+            if t.speedup and t.speedup.verdict == "slower":
+                found.append(f"{variant.name} is {faster_or_slower(t.speedup)}{at(t.shape)}")
     return found

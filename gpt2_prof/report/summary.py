@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.timing import Speedup
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import MISSING, TextTable, listed, number, times
-from gpt2_prof.ops import PARTS
-from gpt2_prof.ops.wording import label
+from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core.units import MISSING, number, times
+from gpt2_prof.core.words import TextTable, listed
+from gpt2_prof.ops import PARTS, label
 from gpt2_prof.runs.manifest import SANITIZERS
 
 
@@ -58,15 +56,11 @@ def time_cells(results: Results, variant: str, shape: Shape | None) -> list[str]
 
 
 def summary_rows(results: Results, shapes: Sequence[Shape | None]) -> list[list[str]]:
-    return [
-        [
-            variant,
-            *(cell for shape in shapes for cell in time_cells(results, variant, shape)),
-            correctness(results, variant),
-            sanitizer_verdict(results, variant),
-        ]
-        for variant in results.variants
-    ]
+    def row(variant: str) -> list[str]:
+        cells = (cell for shape in shapes for cell in time_cells(results, variant, shape))
+        return [variant, *cells, correctness(results, variant), sanitizer_verdict(results, variant)]
+
+    return list(map(row, results.variants))
 
 
 def summary_table(results: Results) -> TextTable:

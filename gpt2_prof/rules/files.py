@@ -19,10 +19,7 @@ def tokens(source: str) -> list[str]:
 
 def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
     changed = sources.changed_from(baseline)
-    return all(
-        name in baseline.contents and tokens(sources.text(name)) == tokens(baseline.text(name))
-        for name in changed
-    )
+    return all(n in baseline.hashes and tokens(sources.text(n)) == tokens(baseline.text(n)) for n in changed)
 
 
 def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> Iterator[RuleResult]:
@@ -34,16 +31,12 @@ def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> 
     layers = [workspace.overlay_files(overlay) for overlay in sources.variant.overlays]
     placed = {name: path for layer in layers for name, path in layer.items()}
     used = set(sources.origins.values())
-    identical = [
-        path
-        for name, path in placed.items()
-        if name in sources.contents and sources.hashes[name] == baseline.hashes.get(name)
-    ]
+    same = sources.contents.keys() - sources.changed_from(baseline)
+    identical = [path for name, path in placed.items() if name in same]
     unused = [path for path in placed.values() if path not in used]
     covered = [path for layer in layers for name, path in layer.items() if placed[name] != path]
-    yield from warn(
-        "identical-files", identical, "the same as the baseline's; remove what you did not change"
-    )
+    advice = "the same as the baseline's; remove what you did not change"
+    yield from warn("identical-files", identical, advice)
     yield from warn(
         "unused-files",
         unused,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpt2_prof.core.variant import Variant
+from gpt2_prof.core import Variant
 from gpt2_prof.core.words import first_few
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.rules.coverage import coverage, names
@@ -51,9 +51,7 @@ def changes_something(build: Build, baseline: Build) -> RuleResult:
     if same_but_for_comments(build.sources, baseline.sources):
         return result("changes", "failure", nothing)
     now, before = build.program.whole, baseline.program.whole
-    changed = [
-        op for op, reach in build.program.ops.items() if reach.outline != baseline.program.ops[op].outline
-    ]
+    changed = [op for op, new in build.program.ops.items() if new.outline != baseline.program.ops[op].outline]
     if changed or now.outline != before.outline:
         return result("changes", "pass", f"it changes {', '.join(changed) or 'gpt2_forward'}")
     if now.device_digest != before.device_digest:
@@ -109,9 +107,7 @@ def precision_rule(overlay: Overlay, parts: Sequence[str], program: Program) -> 
 def no_cublas(program: Program, baseline: Program | None) -> RuleResult:
     if calls := cublas_calls(program):
         inherited = baseline and set(program.running.cublas) <= set(baseline.running.cublas)
-        remedy = (
-            "; the baseline does too: make kernels/ plain, or replace that file here" if inherited else ""
-        )
+        remedy = "; the baseline does too: make kernels/ plain, or replace that file here" * bool(inherited)
         return result("no-cublas", "failure", f"cuBLAS is barred from this overlay, but {calls}{remedy}")
     if program.untraced.cublas:
         routines = first_few(program.untraced.cublas)
@@ -148,9 +144,8 @@ def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assig
         results = [changes_something(build, baseline)]
         results += overlay_rules(layers, assignment, build.program, baseline.program)
     else:
-        results = [
-            result("changes", "warning", "the baseline does not build, so the technique was not judged")
-        ]
+        unjudged = "the baseline does not build, so the technique was not judged"
+        results = [result("changes", "warning", unjudged)]
     overlays = assignment.overlays_of(build.sources.variant)
     if any(o.required for o in overlays) and all(o.technique != CUBLAS for o in overlays):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))

@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from gpt2_prof.core import Peer
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.peers import Peer
 from gpt2_prof.core.records import StoredSize
 from gpt2_prof.core.work import DRAM_RATE
 from gpt2_prof.ops import OPS

@@ -3,19 +3,17 @@
 import hashlib
 import os
 import sqlite3
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from itertools import count
 from pathlib import Path
 
 from sqlite_utils import Database
 
 from gpt2_prof import __version__
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.files import bundled, replacing
 from gpt2_prof.core.records import read_record
-from gpt2_prof.core.shapes import Shape
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
@@ -66,12 +64,8 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
     create_tables(database)
     database.conn.execute("BEGIN")
     for position, variant in enumerate(manifest.variants):
-        facts = {
-            "sound": variant.sound,
-            "precision": variant.precision,
-            "source_hash": variant.source_hash or None,
-        }
-        insert(database, "variants", [{"position": position, **facts}], variant.name)
+        facts = {"position": position, "sound": variant.sound, "precision": variant.precision}
+        insert(database, "variants", [facts | {"source_hash": variant.source_hash or None}], variant.name)
         for name, step in variant.steps.items():
             try:
                 for table, rows in _step_rows(run, manifest, variant.name, name, step).items():
@@ -82,14 +76,11 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
     if manifest.peers and manifest.peers.state == "passed":
         try:
             peers = read_record(run.peers, Peers)
-            insert(
-                database, "ceilings", ({"name": name, "value": rate} for name, rate in peers.ceilings.items())
-            )
+            insert(database, "ceilings", ({"name": n, "value": rate} for n, rate in peers.ceilings.items()))
             insert(database, "peer_timings", (row for timing in peers.timings for row in _samples(timing)))
         except (InputError, OSError) as error:
-            insert(
-                database, "steps", [{"step": "peers", **_unreadable(run, manifest.peers, error).model_dump()}]
-            )
+            lost = _unreadable(run, manifest.peers, error)
+            insert(database, "steps", [{"step": "peers", **lost.model_dump()}])
     database.conn.commit()
 
 
@@ -123,11 +114,9 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if name == "verify" and (passed or record.exists()):
         return {"checks": [check.model_dump() for check in read_record(record, Verification).checks]}
     if name == "timing" and passed:
-        numbers: dict[tuple[str, Shape], Iterator[int]] = defaultdict(count)
-        rounds = read_record(record, Rounds).rounds
-        return {
-            "timings": [row for r in rounds for row in _samples(r, round=next(numbers[r.phase, r.shape]))]
-        }
+        scenarios = grouped(read_record(record, Rounds).rounds, lambda one: (one.phase, one.shape)).values()
+        numbered = (pair for rounds in scenarios for pair in enumerate(rounds))
+        return {"timings": [row for n, one in numbered for row in _samples(one, round=n)]}
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:

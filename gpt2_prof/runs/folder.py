@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.files import bundled, decode, write_atomically
+from gpt2_prof.core import InputError
+from gpt2_prof.core.files import bundled, decode, read_limited, write_atomically
 from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.manifest import FORMAT, Manifest
 from gpt2_prof.runs.migration import migrated
@@ -41,22 +41,17 @@ class RunFolder:
         if not runs_dir.exists():
             write_atomically(runs_dir / ".gitignore", "*\n")
         stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
-        for attempt in count():
-            path = runs_dir / (f"{stamp}-{attempt}" if attempt else stamp)
-            try:
-                path.mkdir()
-            except FileExistsError:
-                continue
-            break
-        return cls(path.resolve())
+        names = (f"{stamp}-{attempt}" if attempt else stamp for attempt in count())
+        while True:
+            with suppress(FileExistsError):
+                (path := runs_dir / next(names)).mkdir()
+                return cls(path.resolve())
 
     @classmethod
     def all(cls, runs_dir: Path) -> list["RunFolder"]:
         """Newest first, whatever they have been renamed to."""
-        manifests = sorted(
-            runs_dir.glob("*/manifest.json"), key=lambda path: (_created(path), path), reverse=True
-        )
-        return [cls(path.parent.resolve()) for path in manifests]
+        manifests = sorted((_created(path), path) for path in runs_dir.glob("*/manifest.json"))
+        return [cls(path.parent.resolve()) for _, path in reversed(manifests)]
 
     @classmethod
     def find(cls, name: str | Path | None, runs_dir: Path) -> "RunFolder":
@@ -80,9 +75,8 @@ class RunFolder:
     def load(self) -> Manifest:
         path = self.manifest_file
         try:
-            if path.stat().st_size > MAX_MANIFEST_BYTES:
-                raise InputError(f"{path} is over 16 MB, so it is no manifest; name another run")
-            fields = json.loads(decode(path.read_bytes()))
+            too_large = "is over 16 MB, so it is no manifest; name another run"
+            fields = json.loads(decode(read_limited(path, MAX_MANIFEST_BYTES, too_large)))
             if fields["format"] > FORMAT:
                 raise InputError(f"{self.path} has the newer format {fields['format']}; upgrade gpt2prof")
             return Manifest.model_validate(migrated(fields))

@@ -30,9 +30,8 @@ def _on_passes(database: Database, variant: str, in_file: int) -> Iterator[str]:
     query = f"SELECT shape, pass_index, sum(count), total(blocks) {OWN_KERNELS} GROUP BY 1, 2"
     passes = database.execute(query, [variant]).fetchall()
     if passes[0][1] is None:
-        encoders = database.execute(
-            f"SELECT total(count) {OWN_KERNELS} AND op = 'encoder'", [variant]
-        ).fetchone()[0]
+        query = f"SELECT total(count) {OWN_KERNELS} AND op = 'encoder'"
+        (encoders,) = database.execute(query, [variant]).fetchone()
         hint = f" (the encoder was launched {encoders:.0f} times)" if encoders > 1 else ""
         yield f"single passes are not evident, so nsys's rows cover all that the program ran{hint}."
         return

@@ -11,12 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpt2_prof import __version__
-from gpt2_prof.core.caveats import Caveat, Topic
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import BASELINE, Caveat, InputError, Shape, Topic
 from gpt2_prof.core.files import write_atomically
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.variant import BASELINE
 from gpt2_prof.exports.files import Contents, ToolFinder, open_file
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import Launch, NcuExport
@@ -27,7 +24,7 @@ from gpt2_prof.exports.text import printable
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.import_notes import inference_notes
-from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, State, Step, VariantRecord
+from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, State, Step, VariantRecord
 
 VARIANT = re.compile(r"\w[\w.-]{0,39}(\+\w[\w.-]{0,39}){0,4}", re.ASCII)
 STATES: dict[str, State] = {"clean": "passed", "failed": "failed", "incomplete": "unavailable"}
@@ -98,9 +95,8 @@ class Gathered:
     def write(self, run: RunFolder) -> VariantRecord:
         steps = {}
         if not self.launches and self.stats:
-            if len({sum(kernel.count for kernel in stats.kernels) for stats in self.stats}) > 1 or (
-                len({stats.is_summary for stats in self.stats}) < len(self.stats)
-            ):
+            counts = {sum(kernel.count for kernel in stats.kernels) for stats in self.stats}
+            if len(counts) > 1 or len({stats.is_summary for stats in self.stats}) < len(self.stats):
                 raise InputError(
                     f"{self.name} has several nsys kernel tables; give each run a label of its own"
                 )
@@ -114,9 +110,8 @@ class Gathered:
         if self.ncu:
             export = _joined(self.ncu)
             write_atomically(run.ncu_export(self.name), export.as_csv())
-            steps["ncu"] = Step(
-                state="passed", detail=f"{sum(launch.count for launch in export.launches)} launches"
-            )
+            launches = sum(launch.count for launch in export.launches)
+            steps["ncu"] = Step(state="passed", detail=f"{launches} launches")
             if export.is_summary:
                 self.notes.append("ncu's values are averages per kernel, and each counts as one launch.")
         for tool, lines in self.logs.items():
@@ -155,10 +150,8 @@ def import_run(
     """Nothing appears in `runs_dir` unless every file could be read."""
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
         staged = RunFolder(Path(folder))
-        manifest = Manifest(
-            tool_version=__version__, created=now(), origin="imported", command="gpt2prof import"
-        )
-        manifest.settings = Settings(shapes=[shape] if shape else [])
+        manifest = Manifest(tool_version=__version__, created=now(), origin="imported")
+        manifest.command, manifest.settings.shapes = "gpt2prof import", [shape] if shape else []
         gathered = [Gathered(variant) for variant in files]
         for variant in gathered:
             staged.results(variant.name).mkdir(parents=True)
@@ -202,19 +195,13 @@ def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[Cav
         listed = "; ".join(sorted({gpu.name for gpu in found}))
         text = f"The files come from different GPUs ({listed}), so their times can't be compared."
         return None, [Caveat(text, Topic.MIXED_GPUS)]
-    if (
-        stated
-        and names
-        and not set(re.findall(r"\w+", stated.lower())) <= set(re.findall(r"\w+", names[0].lower()))
-    ):
+    given, recorded = (set(re.findall(r"\w+", text.lower())) for text in (stated or "", "".join(names)))
+    if names and not given <= recorded:
         raise InputError(f"the files were recorded on {names[0]}, not {stated}; leave out --gpu")
     fields = {key: value for gpu in found for key, value in gpu.model_dump().items() if value is not None}
     if names or stated:
         fields["name"] = names[0] if names else printable(stated or "", 80)
-    assumed = names and not stated and any(gpu.name not in names for gpu in found)
-    notes = (
-        [Caveat(f"Some files don't name their GPU, and are taken to come from the {names[0]}.")]
-        if assumed
-        else []
-    )
+    notes = []
+    if names and not stated and any(gpu.name not in names for gpu in found):
+        notes.append(Caveat(f"Some files don't name their GPU, and are taken to come from the {names[0]}."))
     return (Gpu.model_validate(fields) if fields else None), notes

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import groupby, pairwise
 
-from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.ops import OTHER
 
@@ -101,10 +101,8 @@ def _stretches(
     groups = [(anchor, list(members)) for anchor, members in groupby(kernels, _anchor)]
     anchors = [anchor for anchor, _ in groups]
     around = list(zip(["", *anchors[:-1]], [*anchors[1:], ""], strict=True))
-    fc = next(
-        (m for (a, m), pair in zip(groups, around, strict=True) if not a and pair == ("layernorm", "gelu")),
-        [],
-    )
+    stretches = zip(groups, around, strict=True)
+    fc = next((m for (a, m), pair in stretches if not a and pair == ("layernorm", "gelu")), [])
     pattern = [role for role, _ in _units(fc)]
     # A profile that stops within a layer also ends in a layernorm and a matmul.
     norms, gelus = anchors.count("layernorm"), anchors.count("gelu")

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.ncu import NcuExport
 from gpt2_prof.exports.nsys_stats import NsysStats
 from gpt2_prof.exports.trace import ABSENT, Trace, launch_order
@@ -27,22 +27,11 @@ def key_trace(trace: Trace, model: ModelConfig) -> tuple[pd.DataFrame, pd.DataFr
 
 
 def key_stats(stats: NsysStats, model: ModelConfig) -> pd.DataFrame:
-    rows = [
-        (
-            k.name,
-            k.count,
-            k.total_ns,
-            k.start_ns,
-            k.blocks or ABSENT,
-            k.threads or ABSENT,
-            k.registers or ABSENT,
-        )
-        for k in stats.kernels
-    ]
+    sizes = ((k.blocks or ABSENT, k.threads or ABSENT, k.registers or ABSENT) for k in stats.kernels)
+    rows = [(k.name, k.count, k.total_ns, k.start_ns, *n) for k, n in zip(stats.kernels, sizes, strict=True)]
     columns = ["name", "count", "duration", "start", "blocks", "threads", "registers"]
-    kernels = pd.DataFrame(rows, columns=columns).assign(
-        kind="kernel", shared_bytes=ABSENT, local_bytes=ABSENT
-    )
+    unknown = {"shared_bytes": ABSENT, "local_bytes": ABSENT}
+    kernels = pd.DataFrame(rows, columns=columns).assign(kind="kernel", **unknown)
     if stats.is_summary:
         return kernels.assign(pass_index=ABSENT, call_index=ABSENT, site=kernels["name"].map(site_by_name))
     kernels = _key_kernels(kernels.assign(process=0, device=0), model)

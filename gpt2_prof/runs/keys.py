@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.trace import ABSENT, Ints, Trace
 from gpt2_prof.ops import MODEL_OPS, OTHER
 from gpt2_prof.workloads import PHASES
@@ -37,9 +37,8 @@ def place_of(ranges: Sequence[str], model: ModelConfig) -> dict[str, str | None]
 
 def measured_passes(trace: Trace) -> pd.DataFrame:
     """The `PHASE SHAPE` ranges, with `phase`, `shape` and `pass_index`."""
-    ours = {
-        name: match for name in trace.ranges["name"].cat.categories if (match := PASS_RANGE.fullmatch(name))
-    }
+    names = trace.ranges["name"].cat.categories
+    ours = {name: match for name in names if (match := PASS_RANGE.fullmatch(name))}
     passes = _outermost(trace.ranges[trace.ranges["name"].isin(ours)], "process")
     passes["phase"], passes["shape"] = ([ours[name][group] for name in passes["name"]] for group in (1, 2))
     passes["pass_index"] = passes.groupby(["phase", "shape"]).cumcount()

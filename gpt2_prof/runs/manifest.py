@@ -4,14 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
 
-from gpt2_prof.core.caveats import Caveat
+from gpt2_prof.core import BASELINE, BUDGET_S, Caveat, ModelConfig, Precision, Variant
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.precision import Precision
+from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.records import StoredShape
-from gpt2_prof.core.timing import BUDGET_S
-from gpt2_prof.core.variant import BASELINE, Variant
 from gpt2_prof.runs.records import Scenario
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
@@ -87,7 +84,7 @@ class Settings(BaseModel):
     arch: str = ""
     budget_s: float = float(BUDGET_S)
     timeout_s: float = float(TIMEOUT_S)
-    ncu_set: Literal["named", "full"] = "named"
+    ncu_set: NcuSet = NcuSet.named
     tool_paths: dict[str, str] = {}
 
     @property

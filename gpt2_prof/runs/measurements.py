@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import open_export
@@ -25,9 +25,8 @@ def _stated_place(manifest: Manifest) -> dict[str, str | None]:
 
 
 def _with_keys(events: pd.DataFrame) -> pd.DataFrame:
-    keyed = events.assign(
-        op=events["site"].map(keys.op_of_site), workload=events["phase"].map(WORKLOAD_OF_PHASE)
-    )
+    op, workload = events["site"].map(keys.op_of_site), events["phase"].map(WORKLOAD_OF_PHASE)
+    keyed = events.assign(op=op, workload=workload)
     return keyed.rename(columns={"start": "start_ns", "duration": "duration_ns"})
 
 
@@ -38,21 +37,17 @@ def _launches(work: pd.DataFrame) -> pd.DataFrame:
 
 
 def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
-    model, imported = manifest.settings.model, manifest.origin == "imported"
+    model, imported, stated = manifest.settings.model, manifest.origin == "imported", _stated_place(manifest)
     if imported and (path := run.nsys_stats(variant)).exists():
         stats = parse_stats(path, read_lines(path))
         if stats is None:
             raise InputError(f"{path} holds no kernel table; import it again")
-        return {
-            "launches": _launches(inferred_keys.key_stats(stats, model).assign(**_stated_place(manifest)))
-        }
+        return {"launches": _launches(inferred_keys.key_stats(stats, model).assign(**stated))}
     with open_export(run.nsys_export(variant)) as export:
         trace = read_trace(export)
     passes = keys.measured_passes(trace)
     if imported and passes.empty:
-        work, calls = (
-            events.assign(**_stated_place(manifest)) for events in inferred_keys.key_trace(trace, model)
-        )
+        work, calls = (events.assign(**stated) for events in inferred_keys.key_trace(trace, model))
     else:
         work, calls = keys.key_by_ranges(trace, passes, model)
     if not (work["kind"] == "kernel").any():
@@ -70,9 +65,8 @@ def ncu_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
     if not any(places):
         if manifest.origin != "imported":
             raise InputError(f"{path} has no launch within a `forward` range; profile it again")
-        places = [
-            _stated_place(manifest) | {"site": site} for site in inferred_keys.profiled_sites(export, model)
-        ]
+        sites = inferred_keys.profiled_sites(export, model)
+        places = [_stated_place(manifest) | {"site": site} for site in sites]
     rows = [
         {"launch_id": number, "kernel": short_name(launch.kernel), "kernel_full": launch.kernel, **place}
         | {"metric": name, "value": value, "unit": export.units[name]}

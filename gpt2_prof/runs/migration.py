@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpt2_prof.core.caveats import Topic
+from gpt2_prof.core import Topic
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.files import decode, replacing, write_atomically
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import METADATA, open_export
@@ -63,9 +63,8 @@ def _without_folders(path: re.Match[str]) -> str:
     if source := SOURCE_FOLDER.fullmatch(path[0]):
         return source[1]
     name = path[0].rpartition("/")[2]
-    return (
-        f"…/{name}" if re.search(r"\.(?:cuh?|h|hpp|cpp|so|bin|py|json|log|out|csv|sqlite)\b", name) else "…"
-    )
+    is_file = re.search(r"\.(?:cuh?|h|hpp|cpp|so|bin|py|json|log|out|csv|sqlite)\b", name)
+    return f"…/{name}" if is_file else "…"
 
 
 def _private_names(run: RunFolder, manifest: Manifest) -> frozenset[str]:
@@ -76,11 +75,8 @@ def _private_names(run: RunFolder, manifest: Manifest) -> frozenset[str]:
     for variant in manifest.variants:
         with suppress(OSError, InputError), open_export(run.nsys_export(variant.name)) as export:
             rows = (row for table in (*METADATA, "TARGET_INFO_SYSTEM_ENV") for row in export.records(table))
-            names |= {
-                str(r.get("value"))
-                for r in rows
-                if r.get("name") in ("Hostname", "EXPORT_HOST", "EXPORT_USER")
-            }
+            private = ("Hostname", "EXPORT_HOST", "EXPORT_USER")
+            names |= {str(row.get("value")) for row in rows if row.get("name") in private}
     names |= {name.partition(".")[0] for name in names}
     return frozenset(name for name in names - {"root"} if len(name) > 2 and not name.isdecimal())
 
@@ -111,12 +107,9 @@ def _pack_verdicts(run: RunFolder, packed: RunFolder, variant: str, scrubber: Sc
         _pack_json(run.record(variant, step), packed.record(variant, step), scrubber)
     for tool in SANITIZERS:
         if (log := run.sanitizer_log(variant, tool)).exists():
-            lines = (
-                line for lines in split_runs(read_lines(log)) for line in lines if not HOST_FRAME.match(line)
-            )
-            write_atomically(
-                packed.sanitizer_log(variant, tool), "".join(f"{scrubber.text(line)}\n" for line in lines)
-            )
+            lines = (line for lines in split_runs(read_lines(log)) for line in lines)
+            text = "".join(f"{scrubber.text(line)}\n" for line in lines if not HOST_FRAME.match(line))
+            write_atomically(packed.sanitizer_log(variant, tool), text)
 
 
 def _pack_json(source: Path, target: Path, scrubber: Scrubber) -> None:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gpt2_prof.core.peers import Peer, PeerMode
+from gpt2_prof.core import Peer, PeerMode
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.workloads.forward import FORWARD
 

@@ -52,9 +52,8 @@ def insert(database: Database, table: str, rows: Rows, variant: str | None = Non
         values = (tuple(map({"variant": variant, **row}.get, columns)) for row in rows)
     marks = f"({', '.join('?' * len(columns))})"
     while cells := list(chain.from_iterable(islice(values, MAX_SQL_VARIABLES // len(columns)))):
-        database.conn.execute(
-            f"INSERT INTO {table} VALUES {', '.join([marks] * (len(cells) // len(columns)))}", cells
-        )
+        count = len(cells) // len(columns)
+        database.conn.execute(f"INSERT INTO {table} VALUES {', '.join([marks] * count)}", cells)
 
 
 def _frame_values(frame: pd.DataFrame, columns: list[str]) -> Iterator[tuple[object, ...]]:

@@ -5,7 +5,5 @@ from importlib import import_module
 from gpt2_prof.techniques.technique import Technique
 
 MODULES = ("tiling", "tensor_cores", "cublas", "reduction", "split_k")
-TECHNIQUES: dict[str, Technique] = {
-    technique.key: technique
-    for technique in (import_module(f"{__name__}.{name}").TECHNIQUE for name in MODULES)
-}
+_DEFINED: list[Technique] = [import_module(f"{__name__}.{name}").TECHNIQUE for name in MODULES]
+TECHNIQUES = {technique.key: technique for technique in _DEFINED}

@@ -1,11 +1,11 @@
 """Matrix products through cuBLAS."""
 
 from gpt2_prof.analysis.changes import Change, distinct_parts
+from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import TENSOR_PIPE
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import at, counted, flop_rate, listed, named, percent, sentences, times
-from gpt2_prof.ops import MATMULS
-from gpt2_prof.ops.wording import noun
+from gpt2_prof.core.units import flop_rate, percent, times
+from gpt2_prof.core.words import at, counted, listed, named, sentences
+from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, kernel_of
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.workspace.assignment import CUBLAS
@@ -17,16 +17,12 @@ def rule(_: Kernel) -> tuple[Answer, str]:
 
 def _own_against_library(evidence: Evidence, change: Change) -> str | None:
     """Where a hand-written matmul wins most, if its grid shows why."""
-    sms = evidence.results.sm_count
+    sms = evidence.results.sm_count or 0
     pairs = [
         (part, own)
         for part in change.after.among(MATMULS)
         for own in distinct_parts(evidence.results, part.name, change.shape)
-        if sms
-        and part.blocks
-        and own.blocks
-        and 1.3 * part.blocks < min(own.blocks, sms)
-        and own.ms < 0.9 * part.ms
+        if part.blocks and 1.3 * part.blocks < min(own.blocks or 0, sms) and own.ms < 0.9 * part.ms
     ]
     if not pairs:
         return None
@@ -44,7 +40,7 @@ def paragraph(evidence: Evidence) -> str | None:
     if not main or evidence.results.manifest.record(large.variant).state("rules") == "failed":
         return None  # the library may not be what runs
     matmuls = [part for change in evidence.changes for part in change.after.among(MATMULS)]
-    kernels = {part.kernel_full for part in matmuls}
+    kernels = {part.main.kernel_full for part in matmuls}
     choice = (
         f"The library picks a kernel for each problem: {len(kernels)} different ones for the {len(matmuls)} "
         "matmul shapes here."

@@ -5,10 +5,13 @@ import math
 from gpt2_prof.analysis.diagnosis import WASTEFUL
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, OCCUPANCY
-from gpt2_prof.core.words import at, capital, counted, named, percent, sentences, size, times
+from gpt2_prof.core.units import percent, size, times
+from gpt2_prof.core.words import at, capital, counted, named, sentences
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, kernel_of, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
+
+IDEA = "A reduction shares a row among many threads, which then combine their partial results in a few steps."
 
 
 def rule(kernel: Kernel) -> tuple[Answer, str]:
@@ -21,10 +24,10 @@ def rule(kernel: Kernel) -> tuple[Answer, str]:
 
 
 def _threads_per_row(evidence: Evidence, part: PartProfile) -> float | None:
-    if not (part.shape and part.blocks and part.threads):
+    if not (part.shape and part.blocks and part.main.threads):
         return None
     heads = evidence.results.manifest.settings.model.heads if part.name == "softmax" else 1
-    return round(part.blocks * part.threads / (part.shape.tokens * heads), 1)
+    return round(part.blocks * part.main.threads / (part.shape.tokens * heads), 1)
 
 
 def paragraph(evidence: Evidence) -> str | None:
@@ -57,11 +60,7 @@ def paragraph(evidence: Evidence) -> str | None:
         if before.dram_bytes and after.dram_bytes and before.dram_bytes > 1.3 * after.dram_bytes:
             traffic = moved("a call's DRAM traffic", before.dram_bytes, after.dram_bytes, size)
         told.append(clauses(occupancy, traffic))
-    idea = (
-        "A reduction shares a row among many threads, which then combine their partial results in a few "
-        "steps."
-    )
-    return sentences(idea, *told) if told else None
+    return sentences(IDEA, *told) if told else None
 
 
 TECHNIQUE = Technique("reduction", (OCCUPANCY, GLOBAL_SECTORS), paragraph, rule)

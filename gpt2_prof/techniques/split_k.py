@@ -3,9 +3,9 @@
 import math
 
 from gpt2_prof.core.metrics import GRID_SIZE
-from gpt2_prof.core.words import at, capital, counted, duration, named
-from gpt2_prof.ops import MATMULS
-from gpt2_prof.ops.wording import noun
+from gpt2_prof.core.units import duration
+from gpt2_prof.core.words import at, capital, counted, named
+from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.techniques.technique import Evidence, Technique
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K
 
@@ -14,15 +14,9 @@ def paragraph(evidence: Evidence) -> str | None:
     """Judged at the smallest shape, against the best variant that doesn't split."""
     results, after = evidence.results, evidence.changes[0].after
     excluded = {*evidence.using(SPLIT_K), *evidence.using(CUBLAS)}
-    others = [p for p in results.profiles_at(after.shape) if p.variant not in excluded]
-    rival = min(
-        (p for p in others if p.ms_of(MATMULS)), key=lambda profile: profile.ms_of(MATMULS), default=None
-    )
-    pairs = (
-        [(rival.parts[new.name], new) for new in after.among(MATMULS) if new.name in rival.parts]
-        if rival
-        else []
-    )
+    others = [p for p in results.profiles_at(after.shape) if p.variant not in excluded and p.ms_of(MATMULS)]
+    rival = min(others, key=lambda profile: profile.ms_of(MATMULS), default=None)
+    pairs = [(old, new) for new in after.among(MATMULS) if rival for old in rival.among([new.name])]
     if not (rival and pairs):
         return None
     idea = (

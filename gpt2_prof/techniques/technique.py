@@ -63,4 +63,4 @@ def clauses(*clauses: str | None) -> str | None:
 
 
 def kernel_of(part: PartProfile) -> str:
-    return f"`{brief(part.kernel, 70)}`"
+    return f"`{brief(part.main.kernel, 70)}`"

@@ -4,11 +4,11 @@ from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.counters import Counters, ratio
 from gpt2_prof.analysis.diagnosis import idle_tensor_cores
 from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import at, duration, flop_rate, listed, percent, scientific, sentences, times
-from gpt2_prof.ops import PRODUCTS
-from gpt2_prof.ops.wording import noun
+from gpt2_prof.core.units import duration, flop_rate, percent, scientific, times
+from gpt2_prof.core.words import at, listed, sentences
+from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
@@ -16,21 +16,15 @@ from gpt2_prof.workspace.assignment import CUBLAS
 
 
 def rule(kernel: Kernel) -> tuple[Answer, str]:
-    formats = sorted(traits(kernel).tensor_formats)
-    return (
-        ("yes", f"has {'/'.join(formats)} tensor instructions")
-        if formats
-        else ("no", "has no tensor instruction")
-    )
+    if formats := sorted(traits(kernel).tensor_formats):
+        return "yes", f"has {'/'.join(formats)} tensor instructions"
+    return "no", "has no tensor instruction"
 
 
 def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     ceilings = evidence.results.ceilings
-    plain = [
-        p
-        for p in distinct_parts(evidence.results, new.name, new.shape)
-        if not p.tensor and p.variant != BASELINE
-    ]
+    parts = distinct_parts(evidence.results, new.name, new.shape)
+    plain = [part for part in parts if not part.tensor and part.variant != BASELINE]
     if not (plain and ceilings and ceilings.tf32):
         return None
     rival = min(plain, key=lambda part: (part.variant in evidence.using(CUBLAS), part.ms))
@@ -38,14 +32,8 @@ def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     if gain < 1.05:
         verdict = f"{times(1 / gain)} slower than" if gain < 0.95 else "about as fast as"
         return f"Yet it is {verdict} {fp32}, which takes {duration(rival.ms)} against {duration(new.ms)}."
-    fewer = ""
-    saved = (
-        ratio(rival.counters.instructions, new.counters.instructions)
-        if rival.counters and new.counters
-        else 0
-    )
-    if saved and saved > 1.1:
-        fewer = f" with {times(saved)} fewer instructions"
+    saved = rival.counters and new.counters and ratio(rival.counters.instructions, new.counters.instructions)
+    fewer = f" with {times(saved)} fewer instructions" if saved and saved > 1.1 else ""
     return (
         f"A fairer test of the tensor cores than the baseline is {fp32}: against it this one is "
         f"{times(gain)} faster{fewer}, where the two ceilings are {times(ceilings.tf32 / ceilings.fp32)} "

@@ -2,9 +2,9 @@
 
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import FP32_PIPE, GLOBAL_LOADS, INSTRUCTIONS, SHARED_WAVEFRONTS
-from gpt2_prof.core.words import at, named, number, percent, sentences, times
-from gpt2_prof.ops import PRODUCTS
-from gpt2_prof.ops.wording import noun
+from gpt2_prof.core.units import number, percent, times
+from gpt2_prof.core.words import at, named, sentences
+from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
@@ -43,7 +43,7 @@ def paragraph(evidence: Evidence) -> str | None:
     coalesced = None
     if after.sector_excess and after.sector_excess < 1.2 and (before.sector_excess or 0) > 1.5:
         coalesced = f"The loads that remain are coalesced ({times(after.sector_excess)} the ideal sectors)."
-    instructions = [_per_multiply_add(part, c.instructions) for part, c in ((old, before), (new, after))]
+    was, now = _per_multiply_add(old, before.instructions), _per_multiply_add(new, after.instructions)
     return sentences(
         "Tiling aims to make each loaded value feed many multiply-adds, by sharing it through shared memory "
         "and keeping a patch of outputs in registers.",
@@ -51,9 +51,7 @@ def paragraph(evidence: Evidence) -> str | None:
         f"ncu counts no use of shared memory in {noun(new.name)}." if after.shared_wavefronts == 0 else None,
         coalesced,
         clauses(
-            moved(
-                "the count of instructions for each multiply-add", instructions[0], instructions[1], number
-            ),
+            moved("the count of instructions for each multiply-add", was, now, number),
             moved("use of the FP32 pipe", before.fma_busy, after.fma_busy, percent),
         ),
     )

@@ -1,6 +1,5 @@
 """Stage a variant, compile it with a shim into a shared library, and keep the result by its content."""
 
-import hashlib
 import json
 import os
 import re
@@ -11,12 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError, Precision, Variant
+from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import cache_dir
 from gpt2_prof.core.locks import exclusive
-from gpt2_prof.core.precision import Precision
 from gpt2_prof.core.processes import child_environment, python_module
-from gpt2_prof.core.variant import Variant
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.toolchain.program import Program, read_program
@@ -39,9 +37,8 @@ class BuildOptions:
         include = tuple(project.path(folder).resolve() for folder in project.config.build.include)
         if missing := [folder for folder in include if not folder.is_dir()]:
             raise InputError(f"{missing[0]} is not a folder; correct [build] include in gpt2prof.toml")
-        return cls(
-            find_toolkit(project.config.tools.chosen()), arch, include, tuple(project.config.build.flags)
-        )
+        toolkit = find_toolkit(project.config.tools.chosen())
+        return cls(toolkit, arch, include, tuple(project.config.build.flags))
 
     @property
     def flags(self) -> list[str]:
@@ -85,18 +82,16 @@ class Build:
     @property
     def log(self) -> str:
         """What the compiler printed, with the user's own paths in place of the staged ones."""
-        return self.sources.with_user_paths(
-            (self.folder / "build.log").read_text(errors="replace"), self.staged
-        )
+        printed = (self.folder / "build.log").read_text(errors="replace")
+        return self.sources.with_user_paths(printed, self.staged)
 
     @property
     def errors(self) -> list[str]:
         lines = [line.strip() for line in self.log.splitlines() if line.strip()]
         pattern = r"\b(?:error|fatal)\b[^:=]{0,12}:|undefined reference"
         found = [line for line in lines if re.search(pattern, line) and not line.startswith("RuntimeError")]
-        return list(
-            dict.fromkeys(found or lines[-1:] or ["the compiler was killed; it may have run out of memory"])
-        )
+        killed = "the compiler was killed; it may have run out of memory"
+        return list(dict.fromkeys(found or lines[-1:] or [killed]))
 
     def describe(self) -> str:
         if self.ok:
@@ -115,22 +110,12 @@ class Build:
 
 
 def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
-    outside = [
-        path for folder in options.include for path in folder.rglob("*") if path.suffix in SOURCE_SUFFIXES
-    ]
-    stamps = sorted(
-        (str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in outside if path.is_file()
-    )
-    own = [
-        generated_files(shim, sources),
-        *(path.read_bytes() for path in (*sorted(SHIMS.glob("*.h")), *RECIPE)),
-    ]
+    outside = (p for folder in options.include for p in folder.rglob("*") if p.suffix in SOURCE_SUFFIXES)
+    stamps = sorted((str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in outside if p.is_file())
+    own = [generated_files(shim, sources), *(p.read_bytes() for p in (*sorted(SHIMS.glob("*.h")), *RECIPE))]
     compilers = [os.environ.get(name) for name in ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
-    return hashlib.sha256(
-        repr(
-            (sources.digest, sources.search, options, options.flags_for(sources), stamps, own, compilers)
-        ).encode()
-    ).hexdigest()[:20]
+    flags = options.flags_for(sources)
+    return digest_of(sources.digest, sources.search, options, flags, stamps, own, compilers)[:20]
 
 
 def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build:

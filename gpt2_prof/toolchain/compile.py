@@ -19,12 +19,8 @@ NEEDS_DEVICE_LINK = re.compile(
     "|as a static definition|redefinition of"  # what becomes of an extern device variable without it
 )
 # torch forbids half arithmetic; the course's nvcc line doesn't.
-ALLOW_HALF = [
-    "-U__CUDA_NO_HALF_OPERATORS__",
-    "-U__CUDA_NO_HALF_CONVERSIONS__",
-    "-U__CUDA_NO_HALF2_OPERATORS__",
-    "-U__CUDA_NO_BFLOAT16_CONVERSIONS__",
-]
+HALF_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+ALLOW_HALF = [f"-U__CUDA_NO_{name}__" for name in HALF_MACROS]
 # Function-local statics stay private, so that two variants can share a process.
 PRIVATE_STATICS = "-Xcompiler=-fno-gnu-unique"
 # The rules read the PTX, and the host's call graph from one section per function.

@@ -12,8 +12,9 @@ from glob import glob
 from itertools import chain
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.files import typed_path
+from gpt2_prof.core.processes import capture
 
 HPC_SDK = "/opt/nvidia/hpc_sdk/Linux_*/*"
 NSIGHT_COMPUTE_HOMES = (
@@ -79,9 +80,7 @@ def require_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path:
 @cache
 def tool_output(tool: Path, *arguments: str) -> str:
     try:
-        done = subprocess.run(
-            [tool, *arguments], capture_output=True, text=True, errors="replace", timeout=60
-        )
+        done = capture([tool, *arguments], limit_s=60)
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout + done.stderr

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.files import cache_dir
 from gpt2_prof.toolchain.discovery import find_toolkit, require_cuda_torch, require_tool, tool_version
 from gpt2_prof.toolchain.gpu import driver_version, require_gpu

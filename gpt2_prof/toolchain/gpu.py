@@ -4,7 +4,7 @@ import ctypes
 import re
 from functools import cache
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 
 COURSE_ARCH = "sm_86"
@@ -62,10 +62,8 @@ def require_gpu() -> Gpu:
 def takes_several_processes() -> bool:
     """Some sites put their GPUs in an exclusive mode."""
     driver, mode = _driver(), ctypes.c_int(-1)
-    return (
-        driver is not None
-        and driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0) == 0 == mode.value
-    )
+    asked = driver is not None and driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0) == 0
+    return asked and mode.value == 0
 
 
 def driver_version() -> str | None:

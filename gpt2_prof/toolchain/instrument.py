@@ -51,6 +51,5 @@ def instrumented_model(sources: Sources, staged: Path) -> bytes:
     inserted = [f'#include "{name}"' for name in (*added, "gpt2prof_ranges.h")]
     original = re.sub(r'["\\]', r"\\\g<0>", str(staged / "gpt2.cuh"))
     before, after = (f'#line {first} "{original}"' for first in (1, place + 1))
-    return "\n".join([before, *lines[:place], *inserted, after, *lines[place:], ""]).encode(
-        errors="surrogateescape"
-    )
+    copy = "\n".join([before, *lines[:place], *inserted, after, *lines[place:], ""])
+    return copy.encode(errors="surrogateescape")

@@ -4,7 +4,6 @@ The compiler gives each function and each variable a section of its own, so the 
 sections are the call graph, with function pointers and their tables included.
 """
 
-import hashlib
 import io
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
-from gpt2_prof.core.graphs import reachable
+from gpt2_prof.core.containers import digest_of, reachable
 
 
 @dataclass(frozen=True)
@@ -43,13 +42,8 @@ class HostObject:
 
     def reach(self, roots: Iterable[str]) -> HostReach:
         found = reachable((self.symbols[root] for root in roots), lambda at: self._refers[at])
-        sections = (self._sections[at] for at in found)
-        contents = sorted(
-            s.data() for s in sections if s["sh_type"] != "SHT_NOBITS" and ".str1." not in s.name
-        )
+        sections = (self._sections[at] for at in found if self._sections[at]["sh_type"] != "SHT_NOBITS")
+        contents = sorted(section.data() for section in sections if ".str1." not in section.name)
         imported = frozenset(name for at in found for name in self._imports[at])
-        return HostReach(
-            frozenset(name for name, at in self.symbols.items() if at in found),
-            imported,
-            hashlib.sha256(repr((contents, sorted(imported))).encode()).hexdigest(),
-        )
+        defined = frozenset(name for name, at in self.symbols.items() if at in found)
+        return HostReach(defined, imported, digest_of(contents, sorted(imported)))

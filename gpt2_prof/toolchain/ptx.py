@@ -1,12 +1,12 @@
 """The kernels of a PTX file, each with the device functions that it can call."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from gpt2_prof.core.graphs import reachable
+from gpt2_prof.core.containers import digest_of, reachable
+from gpt2_prof.exports.kernel_names import short_name
 
 NOT_CODE = re.compile(r"//[^\n]*|^[ \t]*\.(?:loc|file|pragma)\b[^\n]*", re.MULTILINE)
 DEFINITION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^{;]*\{")
@@ -36,19 +36,6 @@ def without_prefix(symbol: str) -> str:
     return symbol[match.end() + int(match[1]) + 1 :] if match else symbol
 
 
-def source_name(symbol: str) -> str:
-    """A mangled function's name as it was written, without namespaces, template arguments or parameters."""
-    symbol = without_prefix(symbol)
-    start = re.match(r"_Z(N?)", symbol)
-    name, position = symbol, start.end() if start else len(symbol)
-    while start and (length := re.compile(r"L?(\d+)").match(symbol, position)):
-        position = length.end() + int(length[1])
-        name = symbol[length.end() : position]
-        if not start[1]:
-            break
-    return name
-
-
 @dataclass(frozen=True)
 class Kernel:
     symbol: str
@@ -56,7 +43,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        return source_name(self.symbol)
+        return short_name(without_prefix(self.symbol))
 
     @cached_property
     def functions(self) -> list[list[Instruction]]:
@@ -76,7 +63,7 @@ class Kernel:
         text = NAME.sub(lambda name: numbers.setdefault(name[0], f"${len(numbers)}"), self.bodies[0])
         others = sorted(NAME.sub("$", body).split() for body in self.bodies[1:])
         words = sorted(opcode for opcode in self.opcodes if "." not in opcode)
-        return hashlib.sha256(repr((text.split(), others, words)).encode()).hexdigest()
+        return digest_of(text.split(), others, words)
 
     @cached_property
     def outline(self) -> str:
@@ -86,10 +73,8 @@ class Kernel:
         is unchanged, and only different outlines that it has changed.
         """
         steps = (step for function in self.functions for step in function if not UNSTEADY.match(step.opcode))
-        blanked = sorted(
-            f"{step.opcode} {NAME_OR_REGISTER.sub('', ','.join(step.operands))}" for step in steps
-        )
-        return hashlib.sha256(repr(blanked).encode()).hexdigest()
+        blanked = (f"{step.opcode} {NAME_OR_REGISTER.sub('', ','.join(step.operands))}" for step in steps)
+        return digest_of(sorted(blanked))
 
 
 def _closing_brace(text: str, start: int) -> int:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gpt2_prof.core.graphs import reachable
+from gpt2_prof.core.containers import reachable
 from gpt2_prof.toolchain.ptx import Instruction, Kernel
 
 REGISTER = re.compile(r"%\w+")

@@ -5,8 +5,7 @@ from importlib import import_module
 from gpt2_prof.workloads.workload import Workload
 
 MODULES = ("forward",)
-WORKLOADS: dict[str, Workload] = {
-    workload.name: workload for workload in (import_module(f"{__name__}.{name}").WORKLOAD for name in MODULES)
-}
+_DEFINED: list[Workload] = [import_module(f"{__name__}.{name}").WORKLOAD for name in MODULES]
+WORKLOADS = {workload.name: workload for workload in _DEFINED}
 PHASES = {phase.name: phase for workload in WORKLOADS.values() for phase in workload.phases}
 WORKLOAD_OF_PHASE = {phase.name: name for name, workload in WORKLOADS.items() for phase in workload.phases}

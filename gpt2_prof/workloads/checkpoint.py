@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError, ModelConfig
 from gpt2_prof.core.files import replacing
-from gpt2_prof.core.model import ModelConfig
 
 MAGIC, VERSION, HEADER_INTS = 20240326, 3, 256
 Floats = NDArray[np.float32]

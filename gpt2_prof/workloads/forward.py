@@ -2,10 +2,8 @@
 
 from functools import partial
 
+from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
 from gpt2_prof.core.library import Action, ModelLibrary, Tokens
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import FLOAT, Work
 from gpt2_prof.ops import attention
 from gpt2_prof.workloads.workload import Phase, Workload
 

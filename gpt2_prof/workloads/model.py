@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core import ModelConfig, Shape
 from gpt2_prof.ops import attention, encoder, gelu, layernorm
 from gpt2_prof.workloads.checkpoint import is_per_layer, read_checkpoint
 from gpt2_prof.workloads.workload import seeded_tokens
@@ -24,9 +23,8 @@ class TorchGpt2:
     @classmethod
     def reference(cls, checkpoint: Path, device: str) -> "TorchGpt2":
         config, arrays = read_checkpoint(checkpoint)
-        return cls(
-            config, {name: torch.from_numpy(array).to(device).double() for name, array in arrays.items()}
-        )
+        weights = {name: torch.from_numpy(array).to(device).double() for name, array in arrays.items()}
+        return cls(config, weights)
 
     @classmethod
     def peer(cls, checkpoint: Path, device: str) -> "TorchGpt2":

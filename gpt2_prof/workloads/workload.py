@@ -7,10 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gpt2_prof.core import ModelConfig, Shape, Work
 from gpt2_prof.core.library import Action, ModelLibrary, Tokens, c_ints
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import Work
 
 if TYPE_CHECKING:
     from torch import Tensor

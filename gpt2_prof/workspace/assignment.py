@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field, ValidationError
 
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.precision import Precision
-from gpt2_prof.core.variant import Variant
+from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.workspace.config import Section, first_problem, read_toml
 from gpt2_prof.workspace.project import Project

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.files import decode, typed_path
+from gpt2_prof.core import InputError
+from gpt2_prof.core.files import decode, read_limited, typed_path
 
 CONFIG_NAME = "gpt2prof.toml"
 MAX_CONFIG_BYTES = 1 << 20
@@ -54,9 +54,8 @@ def first_problem(error: ValidationError) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise InputError(f"{path} is over 1 MB; a settings file holds a few lines")
-        return tomllib.loads(decode(path.read_bytes(), "strict"))
+        data = read_limited(path, MAX_CONFIG_BYTES, "is over 1 MB; a settings file holds a few lines")
+        return tomllib.loads(decode(data, "strict"))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} can't be read as TOML ({error}); correct it") from error
 
@@ -69,7 +68,6 @@ def load_config(path: Path) -> Config:
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}; docs/configuration.md lists the keys") from error
     # These are used from other folders, and by jobs.
-    config.tools = ToolPaths(
-        **{key: str(path.parent / typed_path(tool)) for key, tool in config.tools if tool}
-    )
+    absolute = {key: str(path.parent / typed_path(tool)) for key, tool in config.tools if tool}
+    config.tools = ToolPaths(**absolute)
     return config

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.variant import Variant
+from gpt2_prof.core import InputError, Variant
+from gpt2_prof.core.containers import digest_of
 from gpt2_prof.ops.op import Op
 
 SOURCE_SUFFIXES = {".cuh", ".cu", ".h", ".hpp", ".hh", ".hxx", ".c", ".cc", ".cpp", ".inc", ".inl", ".tpp"}
@@ -34,7 +34,7 @@ class Sources:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.hashes, self.outside)).encode()).hexdigest()
+        return digest_of(self.hashes, self.outside)
 
     @property
     def size(self) -> int:

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.files import bundled
-from gpt2_prof.core.variant import BASELINE, Variant
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
 from gpt2_prof.workspace.makefile import include_folders
 from gpt2_prof.workspace.project import Project, is_workspace
@@ -54,9 +53,7 @@ class Workspace:
     def overlays(self) -> list[str]:
         folders = (path for path in self.root.glob("kernels_*") if path.is_dir())
         names = (path.name.removeprefix("kernels_") for path in folders if path.resolve() != self.baseline)
-        return sorted(
-            name for name in names if re.fullmatch(r"\w[\w.-]*", name, re.ASCII) and name != BASELINE
-        )
+        return sorted(n for n in names if re.fullmatch(r"\w[\w.-]*", n, re.ASCII) and n != BASELINE)
 
     def resolve(self, names: Sequence[str]) -> list[Variant]:
         """The variants that were typed, the baseline first. With none, the baseline and req_0..3."""
@@ -119,9 +116,7 @@ class Workspace:
             found[name] = origin.read_bytes()
             text = source_text(found[name])
             if not is_outside(name) and MACRO_INCLUDE.search(text):  # the macro could name any kernel file
-                pending += [
-                    f"kernels/{file}" for folder in self._copied(overlays) for file in source_files(folder)
-                ]
+                pending += [f"kernels/{f}" for folder in self._copied(overlays) for f in source_files(folder)]
             beside = str(Path(name).parent)
             for included in includes(text):
                 places = [os.path.normpath(Path(folder, included)) for folder in (beside, ".", *search)]
@@ -136,13 +131,9 @@ class Workspace:
         folders = [Path(name) for name in search if not is_outside(name)]
         folders += [Path(os.path.normpath(self.root / name)) for name in search]
         folders += [self._real_folder_for(name, overlays) for name in sorted(exits)]
-        return Sources(
-            variant,
-            contents,
-            {name: self._origin(name, overlays) for name in contents},
-            tuple(folders),
-            tuple(sorted(hashlib.sha256(data).hexdigest() for n, data in found.items() if is_outside(n))),
-        )
+        origins = {name: self._origin(name, overlays) for name in contents}
+        outside = sorted(hashlib.sha256(data).hexdigest() for name, data in found.items() if is_outside(name))
+        return Sources(variant, contents, origins, tuple(folders), tuple(outside))
 
     def _real_folder_for(self, folder: str, overlays: Sequence[str]) -> Path:
         """A real folder as deep as a staged one, so that `../../library.h` means the same from both."""

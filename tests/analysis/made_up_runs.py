@@ -5,11 +5,9 @@ from dataclasses import dataclass, field, replace
 from sqlite_utils import Database
 
 from gpt2_prof.analysis.loading import read_results
+from gpt2_prof.core import Ceilings, ModelConfig, Shape
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import ACTIVE, ELAPSED, STALL_REASONS
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.work import Ceilings
 from gpt2_prof.ops import MATMULS, PARTS
 from gpt2_prof.runs import tables
 from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, Step, VariantRecord
@@ -94,6 +92,8 @@ class Variant:
     states: dict = field(default_factory=dict)
     source: str = "a"
     precision: str | None = "fp32"
+    layer: tuple = LAYER
+    against: str = "baseline"
 
     def kernel(self, part, shape):
         return self.kernels.get((part, shape), self.kernels.get(part, Kernel()))
@@ -117,7 +117,7 @@ FIVE = {"baseline": PLAIN, "req_0": TILED, "req_1": TENSOR, "req_2": LIBRARY, "r
 
 def _pass_rows(name, variant, shape):
     rows, now, seen = {"launches": [], "api_calls": [], "counters": []}, 0, set()
-    for index, site in enumerate(["encoder", *LAYER * MODEL.layers, "layernorm", "logits"]):
+    for index, site in enumerate(["encoder", *variant.layer * MODEL.layers, "layernorm", "logits"]):
         op = "matmul" if site in SITES else site
         key = {"variant": name, "shape": str(shape), "op": op, "site": site}
         place = key | {"pass_index": 0, "call_index": index}
@@ -174,7 +174,13 @@ def made_up(variants, shapes=(SMALL, LARGE), without=(), gpu=GPU, **manifest):
     for name, variant in variants.items():
         steps = {step: variant.states.get(step, Step(state="passed")) for step in STEPS}
         records.append(
-            VariantRecord(name=name, steps=steps, source_hash=variant.source, precision=variant.precision)
+            VariantRecord(
+                name=name,
+                steps=steps,
+                source_hash=variant.source,
+                precision=variant.precision,
+                against=variant.against,
+            )
         )
         verdicts = {"passed": "clean", "failed": "failed", "unavailable": "incomplete"}
         insert(

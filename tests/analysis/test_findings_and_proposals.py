@@ -21,9 +21,9 @@ from made_up_runs import (
 )
 
 from gpt2_prof.analysis.findings import all_findings, between, top_findings, within
-from gpt2_prof.analysis.proposals import CATALOGUE, bases_of, candidates, choose
+from gpt2_prof.analysis.proposals import CATALOGUE, Idea, bases_of, candidates, choose
 from gpt2_prof.analysis.prototypes import load_prototypes
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.report.findings import word_finding
 from gpt2_prof.report.proposals import prototype_speed
 from gpt2_prof.runs.folder import RunFolder
@@ -117,9 +117,9 @@ def proposed(variants, barred=(), **options):
 
 
 def test_the_catalogue_has_nothing_barred_and_obeys_a_longer_list():
-    assert not {entry.key for entry in CATALOGUE} & set(ASSIGNMENT.proposals.barred)
-    assert "bf16" in [p.best.key for p in proposed(FIVE)]
-    assert "bf16" not in [p.best.key for p in proposed(FIVE, ["bf16"])]
+    assert not set(CATALOGUE) & set(ASSIGNMENT.proposals.barred)
+    assert "bf16" in [p.idea for p in proposed(FIVE)]
+    assert "bf16" not in [p.idea for p in proposed(FIVE, ["bf16"])]
 
 
 @pytest.mark.parametrize("variants", [FIVE, {"baseline": PLAIN}, {"req_3": REDUCED}])
@@ -130,13 +130,13 @@ def test_two_to_four_proposals_each_bounded_by_less_than_the_pass(variants):
 
 
 def test_the_bottleneck_picks_the_proposal():
-    assert proposed({"baseline": Variant(gap_ns=900_000)})[0].best.key == "cuda-graphs"
-    assert proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})[0].best.key == "fuse-gelu"
+    assert proposed({"baseline": Variant(gap_ns=900_000)})[0].idea == "cuda-graphs"
+    assert proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})[0].idea == "fuse-gelu"
 
 
 def test_last_token_logits_must_still_read_the_weights():
     logits = made_up(FIVE).profiles["req_1", LARGE].parts["logits"].ms
-    proposal = next(p for p in proposed(FIVE) if p.best.key == "last-token-logits")
+    proposal = next(p for p in proposed(FIVE) if p.idea == "last-token-logits")
     assert proposal.bounds[-1].ms == pytest.approx(logits - 1000 * 4 * 50304 * 768 / CEILINGS.dram)
 
 
@@ -144,9 +144,9 @@ def test_a_prototype_is_quoted_only_if_verified_on_the_runs_gpu(tmp_path):
     row = {"op": "matmul-gather", "shape": "4x9x9", "ms": 1.0, "peer": "cublas-tf32", "verified": True}
     rows = [row | {"peer_ms": 2.0}, row | {"peer_ms": 0.5}, row | {"peer_ms": 0.1, "verified": False}]
     (tmp_path / "bench.json").write_text(json.dumps({"gpu": "Test GPU", "rows": rows}))
-    bound = next(p.best for p in proposed(FIVE) if p.best.key == "last-token-logits")
-    assert "0.500×" in prototype_speed(bound, load_prototypes(RunFolder(tmp_path), "Test GPU"))
-    assert prototype_speed(bound, load_prototypes(RunFolder(tmp_path), "Other GPU")) is None
+    idea = Idea.LAST_TOKEN_LOGITS
+    assert "0.500×" in prototype_speed(idea, load_prototypes(RunFolder(tmp_path), "Test GPU"))
+    assert prototype_speed(idea, load_prototypes(RunFolder(tmp_path), "Other GPU")) is None
     (tmp_path / "bench.json").write_text("{")
     with pytest.raises(InputError, match="is damaged"):
         load_prototypes(RunFolder(tmp_path), "Test GPU")

@@ -6,11 +6,9 @@ from made_up_runs import FIVE, LARGE, PLAIN, TILED, Kernel, Variant, made_up
 from gpt2_prof.analysis.attribution import attention_roles
 from gpt2_prof.analysis.changes import best_combination, change_of
 from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.core import ModelConfig, Shape, Speedup, Timing
 from gpt2_prof.core.metrics import ACTIVE
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.timing import Speedup, Timing
-from gpt2_prof.core.words import number, percent
+from gpt2_prof.core.units import number, percent
 from gpt2_prof.core.work import ceilings_of
 from gpt2_prof.ops import MATMULS, PARTS
 from gpt2_prof.report.proposals import combination_name

@@ -6,9 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from gpt2_prof.core import Peer, Timing
 from gpt2_prof.core.library import Action, Refused
-from gpt2_prof.core.peers import Peer
-from gpt2_prof.core.timing import Timing
 from gpt2_prof.measure.bench_worker import Bench
 from gpt2_prof.measure.jobs import BenchJob, BenchTurn
 from gpt2_prof.measure.timer import Effort, race, wall_clock
@@ -23,10 +22,10 @@ def case_of(op):
 
 @pytest.fixture
 def contest_of(cpu_library):
-    def contest(op, clock=None):
-        bench = Bench(BenchJob(cases=[case_of(op)], device="cpu"))
+    def contest(op, clock=lambda _: 50):
+        bench = Bench(BenchJob(cases=[case_of(op)], device="cpu"), clock)
         bench.begin(BenchTurn(libraries={"model": cpu_library}, precision="fp32"))
-        return bench.op_contest(case_of(op), ExitStack(), clock or (lambda _: 50))
+        return bench.op_contest(case_of(op), ExitStack())
 
     return contest
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from gpt2_prof.cluster.scripts import check_folder, job_script
 from gpt2_prof.cluster.site import FORMS, Site, bundled_sites, load_site
 from gpt2_prof.cluster.submission import check_modules
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.workspace.config import Config
 from gpt2_prof.workspace.project import Project
 

@@ -20,8 +20,11 @@ from pypdf import PdfReader
 from stand_in import TINY, compile_library
 
 from gpt2_prof.cluster.ledger import latest_jobs
+from gpt2_prof.core import Shape
 from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.runs.folder import RunFolder
+
+pytestmark = pytest.mark.slurm
 
 
 @pytest.fixture(scope="module")
@@ -230,5 +233,5 @@ def test_the_scripts_of_a_dry_run_work_when_submitted_by_hand(login, cluster):
     cluster.drain()
     assert login("status").count("finished") == 2
     (run,) = RunFolder.all(login.home / "gpt2prof-runs")
-    assert run.load().settings.shapes == ["2x16"]
+    assert run.load().settings.shapes == [Shape(2, 16)]
     assert not run.load().unfinished

@@ -16,7 +16,7 @@ from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import STAGES
 from gpt2_prof.cluster.status import job_statuses
 from gpt2_prof.cluster.submission import cancel_jobs, queue_jobs
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.workspace.project import Project
 
 TIMED_OUT = "Socket timed out on send/recv operation"

@@ -5,7 +5,7 @@ import io
 import sqlite3
 from contextlib import contextmanager
 
-from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.files import open_file
 from gpt2_prof.exports.summary import summarise
 from gpt2_prof.toolchain.discovery import find_tool

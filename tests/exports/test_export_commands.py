@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 from export_samples import KERNEL_SUMMARY, SECRET, TraceWriter, details_page, pass_calls, raw_page, summary_of
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.records import write_record
-from gpt2_prof.core.shapes import Shape
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.importer import import_run, parse_labels

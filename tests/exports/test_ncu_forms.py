@@ -6,7 +6,7 @@ from export_samples import details_page, quoted, raw_page, summary_of_text
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.exports.ncu import parse_ncu
 
 METRICS = [

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from long_trace import lengthen
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.exports.nsys_stats import parse_stats
 from gpt2_prof.exports.trace import CHUNK

@@ -3,7 +3,7 @@ from export_samples import pass_calls
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpt2_prof.core.model import ModelConfig
+from gpt2_prof.core import ModelConfig
 from gpt2_prof.runs.inference import infer_places, site_by_name
 
 GEMM = "ampere_sgemm_128x64_tn"

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from export_samples import SECRET, summary_of
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.runs.database import open_database

@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from team_workspaces import TESTS, course, open_workspace, ours
 
-from gpt2_prof.core.model import ModelConfig
-from gpt2_prof.core.variant import Variant
+from gpt2_prof.core import ModelConfig, Variant
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.measure.weights import random_checkpoint

@@ -21,9 +21,9 @@ from kernel_checks import (
 from torch.nn import functional
 
 from gpt2_prof import ops
+from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Library, ModelLibrary
 from gpt2_prof.core.precision import logit_limits
-from gpt2_prof.core.shapes import Shape
 from gpt2_prof.measure.guards import Guarded
 from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.ops import OPS

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from gpt2_prof.core import Dims
 from gpt2_prof.core.library import Library, ModelLibrary
-from gpt2_prof.core.shapes import Dims
 from gpt2_prof.measure.split_k import launch_split_k
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.matmul_gather import gather_plan, launch_gather

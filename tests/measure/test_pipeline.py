@@ -4,15 +4,17 @@ stand_in.cpp plays the kernels. Small scripts play compute-sanitizer and ncu, pr
 ones print. nsys is the real one where it is installed.
 """
 
+import json
 import os
 import shutil
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 from stand_in import CPU_RUNNERS, GPU, TINY
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError, Topic
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import run_child
 from gpt2_prof.measure import pipeline, steps
@@ -272,3 +274,16 @@ def test_a_flood_of_findings_is_cut_short(run):
     step = execute(run, ["memcheck"]).variants[0].steps["memcheck"]
     assert step.state == "failed"
     assert "Uninitialized" in step.detail
+
+
+def test_a_run_of_format_1_is_resumed_in_that_format(run, monkeypatch):
+    """Its manifest lacks the newer fields, and keeps its caveats as text."""
+    fields = json.loads((Path(__file__).parents[1] / "released/measured_run/manifest.json").read_text())
+    fields["settings"] |= run.load().settings.model_dump(mode="json", include=set(fields["settings"]))
+    fields["variants"] = [fields["variants"][0] | {"steps": {"verify": {"state": "passed"}, "timing": {}}}]
+    run.manifest_file.write_text(json.dumps(fields | {"gpu": None, "peers": None}))
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert execute(run).variants[0].state("timing") == "passed"
+    saved = json.loads(run.manifest_file.read_text())
+    assert saved["format"] == 1 and saved["notes"][:-1] == fields["notes"]
+    assert [caveat.topic for caveat in run.load().caveats] == [Topic.SANITIZER, Topic.GENERAL]

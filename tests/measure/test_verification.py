@@ -4,9 +4,8 @@ import pytest
 import torch
 from stand_in import TINY
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.precision import logit_limits, op_limits
-from gpt2_prof.core.shapes import Shape
 from gpt2_prof.measure.accuracy import measure_errors
 from gpt2_prof.measure.child import Channel
 from gpt2_prof.measure.guards import Guarded

@@ -77,7 +77,7 @@ def names():
         "bench --split-k-mode": list(MODES),
         "bench --group-size": list(GROUP_SIZES),
         "submit --site": list(bundled_sites()),
-        "proposals": [entry.key for entry in CATALOGUE],
+        "proposals": list(CATALOGUE),
     }
 
 

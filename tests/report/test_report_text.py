@@ -21,9 +21,7 @@ from matplotlib.text import Text
 from report_snapshot import SNAPSHOT, example_blocks, lines_of
 
 from gpt2_prof.analysis.prototypes import Prototypes
-from gpt2_prof.core.caveats import Caveat
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.shapes import Shape
+from gpt2_prof.core import Caveat, InputError, Shape
 from gpt2_prof.report.blocks import Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
@@ -222,3 +220,10 @@ def test_split_k_is_judged_against_the_best_variant_that_does_not_split():
     split = TENSOR.having(["fcproj"], Kernel("split", 2, blocks=96, tensor=30))
     text = prose(section(blocks_of(made_up({"baseline": PLAIN, "req_1": starved, "op_10": split})), "op_10"))
     assert "96 blocks for 100 SMs where req_1 launches 12" in text
+
+
+def test_a_variant_is_set_against_the_one_that_it_names():
+    further = replace(TILED.having(["softmax"], Kernel("reduce", 1.2)), against="req_0")
+    blocks = section(blocks_of(made_up({"baseline": PLAIN, "req_0": TILED, "op_7": further})), "op_7")
+    assert blocks[1].lead.endswith("against req_0.")
+    assert {row[1] for block in blocks if isinstance(block, Chart) for row in block.rows} == {"softmax"}

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpt2_prof.core.errors import InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.report.notes import MAX_NOTES_BYTES, parse_notes, read_notes, write_scaffold
 
 

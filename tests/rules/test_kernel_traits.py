@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.techniques import reduction, tiling
-from gpt2_prof.toolchain.ptx import read_kernels, source_name
+from gpt2_prof.toolchain.ptx import read_kernels
 from gpt2_prof.toolchain.traits import traits
 
 
@@ -71,8 +72,8 @@ names = st.from_regex(r"[a-z][a-z0-9_]{0,20}", fullmatch=True)
 def test_a_mangled_name_gives_back_the_written_one(namespaces, name, static, template):
     scope = "".join(f"{len(space)}{space}" for space in namespaces)
     own = f"{'L' * static}{len(name)}{name}{template}"
-    assert source_name(f"_ZN{scope}{own}EPf" if scope else f"_Z{own}Pf") == name
-    assert source_name(name) == name
+    assert short_name(f"_ZN{scope}{own}EPf" if scope else f"_Z{own}Pf") == name
+    assert short_name(name) == name
 
 
 @given(

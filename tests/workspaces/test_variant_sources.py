@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from team_workspaces import course, open_workspace
 
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.variant import Variant
+from gpt2_prof.core import InputError, Variant
 from gpt2_prof.rules.files import file_warnings, macro_warnings
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.workspace.makefile import include_folders, named_folders

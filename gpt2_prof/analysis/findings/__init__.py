@@ -27,10 +27,8 @@ def all_findings(results: Results, assignment: Assignment) -> list[Finding]:
     """Each rule's weightiest case, by its share of the pass that it was seen in."""
     if not results.profiles:
         return []
-    cases = (
-        max(rule(results, assignment), key=lambda finding: finding.share, default=None)
-        for rule in FINDING_RULES
-    )
+    found = (rule(results, assignment) for rule in FINDING_RULES)
+    cases = (max(of_rule, key=lambda finding: finding.share, default=None) for of_rule in found)
     return sorted((f for f in cases if f and f.share >= LEAST_STAKE), key=lambda finding: -finding.share)
 
 

@@ -8,9 +8,7 @@ from gpt2_prof.analysis.changes import best_combination, change_of, distinct_par
 from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.timing import Speedup
-from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.ops import GROUPS, MATMULS
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
@@ -125,9 +123,8 @@ def ranking_flip(results: Results, assignment: Assignment) -> Iterator[RankingFl
         if {speedup.verdict for speedup in speedups.values()} != {"faster", "slower"}:
             continue
         leads = [_lead(results, shape, a, b, speedup) for shape, speedup in speedups.items()]
-        if stakes := [
-            (lead.gain_ms, results.profiles[lead.loser, lead.shape]) for lead in leads if lead.gain_ms
-        ]:
+        gains = (lead for lead in leads if lead.gain_ms)
+        if stakes := [(lead.gain_ms, results.profiles[lead.loser, lead.shape]) for lead in gains]:
             yield RankingFlip(*min(stakes, key=lambda stake: stake[0] / stake[1].ms), (a, b), leads)
 
 
@@ -245,6 +242,5 @@ def tensor_cores_starve(results: Results, assignment: Assignment) -> Iterator[St
     if ceilings.memory_bound(matmul, tensor=True) or not 0.5 < floor / tensor.ms_of(both) <= 1:
         return  # the traffic is not what sets them apart
     intensities = ceilings.tf32 / ceilings.dram, matmul.flops / matmul.bytes, work.flops / work.bytes
-    yield StarvedTensorCores(
-        tensor.ms_of(both), tensor, plain.variant, gain, attention_gain, intensities, floor
-    )
+    gains = gain, attention_gain
+    yield StarvedTensorCores(tensor.ms_of(both), tensor, plain.variant, *gains, intensities, floor)

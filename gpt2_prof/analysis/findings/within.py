@@ -10,7 +10,7 @@ from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.timeline import Timeline
-from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core import BASELINE
 from gpt2_prof.ops import MATMULS
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
 
@@ -102,17 +102,16 @@ class FasterThanDram(Finding):
 
 
 def faster_than_dram(results: Results, assignment: Assignment) -> Iterator[FasterThanDram]:
-    gpu, ceilings = results.manifest.gpu, results.ceilings
-    if not (gpu and gpu.l2_bytes and ceilings):
+    l2_bytes = results.manifest.gpu and results.manifest.gpu.l2_bytes
+    if not (l2_bytes and results.ceilings):
         return
+    dram = results.ceilings.dram
     for profile in filter(None, map(results.fastest_profile, results.main_shapes)):
         for part in profile.parts.values():
-            if not (part.work and (rate := part.bytes_per_s) and rate > 1.05 * ceilings.dram):
+            if not (part.work and (rate := part.bytes_per_s) and rate > 1.05 * dram):
                 continue
-            if profile.clock == "nsys" and part.work.bytes < gpu.l2_bytes:
-                yield FasterThanDram(
-                    part.ms, profile, part.name, rate, ceilings.dram, part.work.bytes, gpu.l2_bytes
-                )
+            if profile.clock == "nsys" and part.work.bytes < l2_bytes:
+                yield FasterThanDram(part.ms, profile, part.name, rate, dram, part.work.bytes, l2_bytes)
 
 
 @dataclass(frozen=True)
@@ -129,6 +128,5 @@ def one_launch(results: Results, assignment: Assignment) -> Iterator[CostlyLogit
     if not (profile and logits and logits.calls == 1 and logits.ms > 0.15 * profile.ms):
         return
     if (layers := model.layers * logits.ms / (profile.ms - logits.ms)) >= 2:
-        yield CostlyLogits(
-            logits.ms, profile, layers, model.padded_vocab * model.channels, 12 * model.channels**2
-        )
+        c = model.channels
+        yield CostlyLogits(logits.ms, profile, layers, model.padded_vocab * c, 12 * c * c)

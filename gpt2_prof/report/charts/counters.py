@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
 from gpt2_prof.analysis.counters import WarpState
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.core.words import number, percent
-from gpt2_prof.ops.wording import label
+from gpt2_prof.core.units import number, percent
+from gpt2_prof.ops import label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, SHADES, Palette
@@ -27,9 +26,7 @@ STATE_LABELS = {
 
 def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -> Chart | None:
     """How much of what one variant's kernels fetch they needed to, and which level of memory pays for it."""
-    measured = [
-        (part, c) for part in parts if (c := part.counters) and c.sector_excess and c.l1_busy is not None
-    ]
+    measured = [(p, c) for p in parts if (c := p.counters) and c.sector_excess and c.l1_busy is not None]
     if not measured:
         return None
     labels = [label(part.name) for part, _ in measured]
@@ -51,19 +48,12 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
             if share is not None:
                 right.plot(share, row, marker=marker, color=shade, markersize=4, clip_on=False)
         rows.append([part.variant, part.shape, part.name, efficiency, per_load, *busy])
-    titles = {
-        "Coalescing": "ideal sectors, of those touched",
-        "Load on each level of memory": "share of its peak",
-    }
-    for ax, (title, unit) in zip((left, right), titles.items(), strict=True):
-        ax.set(xlim=(0, 1), title=title, xlabel=unit)
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
-    handles = [
-        Line2D([], [], marker=m, color=c, markersize=4, linestyle="", label=n) for n, (m, c) in levels.items()
-    ]
-    figure.legend(
-        handles=handles, loc="upper right", ncols=3, borderaxespad=0, handletextpad=0.1, columnspacing=1
-    )
+    left.set(title="Coalescing", xlabel="ideal sectors, of those touched")
+    right.set(title="Load on each level of memory", xlabel="share of its peak")
+    style.share_axis(left, right)
+    handles = [Line2D([], [], marker=m, color=c, ms=4, ls="", label=n) for n, (m, c) in levels.items()]
+    spacing = {"borderaxespad": 0, "handletextpad": 0.1, "columnspacing": 1}
+    figure.legend(handles=handles, loc="upper right", ncols=3, **spacing)
     header = ["variant", "shape", "part", "efficiency", "sectors_per_load", "l1_busy", "l2_busy", "dram_busy"]
     return Chart("memory", caption, figure, header, rows)
 
@@ -74,23 +64,17 @@ def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         return None
     groups = [*(STATE_LABELS[state] for state in WarpState), "other"]
     labels = [f"{label(part.name)}, {part.variant}" for part, _ in measured]
-    figure, (ax,) = style.panels(
-        1,
-        ROW * len(labels),
-        [f"{text}___" for text in labels],
-        style.legend_rows(groups),
-        right=0.75,
-        titled=False,
-    )
+    padded, legend = [f"{text}___" for text in labels], style.legend_rows(groups)
+    figure, (ax,) = style.panels(1, ROW * len(labels), padded, legend, right=0.75, titled=False)
     style.label_rows([ax], labels)
-    ax.set(xlim=(0, 1), xlabel="share of a warp's time")
+    ax.set_xlabel("share of a warp's time")
     ax.tick_params(axis="y", pad=12)  # for the variant's marker
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    style.share_axis(ax)
     rows: list[list[Cell]] = []
     for row, (part, c) in enumerate(measured):
         shares, cycles = list(c.stalls.values()), sum(c.stall_cycles.values())
         shares.append(max(0.0, 1 - sum(shares)))
-        style.stacked_bar(ax, row, shares, [f"{share:.0%}" for share in shares])
+        style.stacked_bar(ax, row, shares)
         ax.plot(-0.017, row, clip_on=False, **palette.point(part.variant))
         style.beside(ax, 1, row, f"{number(cycles)} cycles")
         if row and part.name != measured[row - 1][0].name:
@@ -98,6 +82,5 @@ def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         rows.append([part.variant, part.shape, part.name, cycles, *shares])
 
     style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=True)])
-    return Chart(
-        "stalls", caption, figure, ["variant", "shape", "part", "cycles_per_instruction", *groups], rows
-    )
+    header = ["variant", "shape", "part", "cycles_per_instruction", *groups]
+    return Chart("stalls", caption, figure, header, rows)

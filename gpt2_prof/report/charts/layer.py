@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.timeline import Timeline
-from gpt2_prof.core.words import at, counted, duration, percent
+from gpt2_prof.core.units import duration, percent
+from gpt2_prof.core.words import at, counted
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Palette
@@ -56,6 +57,5 @@ def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> 
             [profile.variant, profile.shape, e.part, e.name, e.start_ns - origin, e.duration_ns]
             for e in layer.launches
         ]
-    return Chart(
-        "layer", caption, figure, ["variant", "shape", "part", "kernel", "start_ns", "duration_ns"], rows
-    )
+    header = ["variant", "shape", "part", "kernel", "start_ns", "duration_ns"]
+    return Chart("layer", caption, figure, header, rows)

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import bandwidth, flop_rate, pretty_shape, times
-from gpt2_prof.core.work import Ceilings
-from gpt2_prof.ops.wording import short_label
+from gpt2_prof.core import BASELINE, Ceilings
+from gpt2_prof.core.units import bandwidth, flop_rate, times
+from gpt2_prof.core.words import pretty_shape
+from gpt2_prof.ops import short_label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Labeller, Palette
 
 Point = tuple[float, float]  # FLOP per DRAM byte, TFLOP/s
+ARROW = {"arrowstyle": "-|>,head_length=0.5,head_width=0.2", "linewidth": 0.6, "shrinkA": 3, "shrinkB": 3}
 
 
 def _point(part: PartProfile) -> Point | None:
@@ -23,10 +24,9 @@ def _point(part: PartProfile) -> Point | None:
     return part.work.flops / c.dram_bytes, part.work.flops / c.ms / 1e9
 
 
-def _draw_roofs(ax: Axes, ceilings: Ceilings, labeller: Labeller) -> list[tuple[Point, str]]:
-    """Returns the roofs' labels, to be placed once all else is drawn."""
+def _draw_roofs(ax: Axes, ceilings: Ceilings, labeller: Labeller) -> tuple[Point, str]:
+    """Returns the slope's label, to be placed once all else is drawn."""
     (left, right), slope = ax.get_xlim(), ceilings.dram / 1e12
-    labels = []
     roofs = {name: rate for name, rate in (("FP32", ceilings.fp32), ("TF32", ceilings.tf32)) if rate}
     for name, rate in roofs.items():
         ridge = (rate / ceilings.dram, rate / 1e12)
@@ -36,17 +36,10 @@ def _draw_roofs(ax: Axes, ceilings: Ceilings, labeller: Labeller) -> list[tuple[
         text = f"{name} {flop_rate(rate)}"
         ax.annotate(text, (left, ridge[1]), (3, 0), textcoords="offset points", va="center", color=MUTED)
         start = ax.transData.inverted().transform((ax.bbox.x0 + style.text_width(text) + 6, 0))[0]
-        ax.plot(
-            [min(start, ridge[0]), ridge[0]],
-            [ridge[1]] * 2,
-            color=MUTED,
-            linewidth=0.4,
-            linestyle=(0, (1, 2)),
-        )
+        ax.plot([min(start, ridge[0]), ridge[0]], [ridge[1]] * 2, color=MUTED, lw=0.4, ls=(0, (1, 2)))
         labeller.avoid_band(ridge[1], style.text_width(text) + 6)
     x = left**0.62 * (ceilings.fp32 / ceilings.dram) ** 0.38
-    labels.append(((x, x * slope), f"DRAM\n{bandwidth(ceilings.dram)}"))
-    return labels
+    return (x, x * slope), f"DRAM\n{bandwidth(ceilings.dram)}"
 
 
 def roofline_chart(
@@ -71,30 +64,21 @@ def roofline_chart(
         ax.tick_params(axis="y", labelleft=i == 0, labelcolor=MUTED)
         ax.set(title=pretty_shape(found[0][0].shape), ylabel="" if i else "useful TFLOP/s")
         labeller = Labeller(ax)
-        roof_labels = _draw_roofs(ax, ceilings, labeller)
+        roof_label = _draw_roofs(ax, ceilings, labeller)
         starts: dict[str, Point] = {}
         for part, point in sorted(found, key=lambda item: item[0].variant != BASELINE):
             start = starts.setdefault(part.name, point)
             ax.plot(*point, **palette.point(part.variant, 5))
             labeller.avoid_point(point)
             if start != point and any(p.name == part.name and p.variant == BASELINE for p, _ in found):
-                arrow = {
-                    "arrowstyle": "-|>,head_length=0.5,head_width=0.2",
-                    "linewidth": 0.6,
-                    "shrinkA": 3,
-                    "shrinkB": 3,
-                }
-                ax.annotate(
-                    "", point, start, arrowprops=arrow | {"color": palette.colours[part.variant]}, zorder=2
-                )
+                arrow = ARROW | {"color": palette.colours[part.variant]}
+                ax.annotate("", point, start, arrowprops=arrow, zorder=2)
                 labeller.avoid_line(start, point)
             rows.append([part.variant, part.shape, part.name, *point])
         for name, point in starts.items():
             gain = max(y for part, (_, y) in found if part.name == name) / point[1]
             labeller.label(point, short_label(name) + (f"\nup {times(gain)}" if gain > 1.1 else ""))
-        for point, text in roof_labels:
-            labeller.label(point, text, MUTED)
+        labeller.label(*roof_label, MUTED)
     style.add_legend(figure, palette.handles(variants))
-    return Chart(
-        "roofline", caption, figure, ["variant", "shape", "part", "flop_per_byte", "tflop_per_s"], rows
-    )
+    header = ["variant", "shape", "part", "flop_per_byte", "tflop_per_s"]
+    return Chart("roofline", caption, figure, header, rows)

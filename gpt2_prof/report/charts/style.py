@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 from matplotlib.transforms import Bbox
 
-from gpt2_prof.core.variant import BASELINE
+from gpt2_prof.core import BASELINE
 
 WIDTH = 6.6  # inches, as on the page, so that type keeps its size
 POINTS = 72
@@ -26,13 +26,7 @@ TYPE_SIZE = 7.0
 INK, MUTED, FAINT, ALERT = "#1c2430", "#56606e", "#e3e6ea", "#b2182b"
 
 # Okabe and Ito's colours, then Paul Tol's: both sets stay distinct to colour-blind readers.
-KNOWN = {
-    BASELINE: "#6f7782",
-    "req_0": "#0072b2",
-    "req_1": "#d55e00",
-    "req_2": "#009e73",
-    "req_3": "#cc79a7",
-}
+KNOWN = {BASELINE: "#6f7782", "req_0": "#0072b2", "req_1": "#d55e00", "req_2": "#009e73", "req_3": "#cc79a7"}
 SPARE = ("#e69f00", "#56b4e9", "#332288", "#882255", "#999933", "#44aa99", "#000000")
 MARKERS = "osD^vPX<>ph"
 # For what is not a variant: told apart by lightness alone.
@@ -111,18 +105,13 @@ def panels(
     titled: bool = True,
 ) -> tuple[Figure, list[Axes]]:
     """Side by side, each `height` inches tall, with room on the left for the widest of `labels`."""
-    left, bottom, top = (
-        max(map(text_width, labels)) / POINTS + 0.1,
-        0.34,
-        0.06 + 0.14 * titled + 0.17 * legend_rows,
-    )
+    left, bottom = max(map(text_width, labels)) / POINTS + 0.1, 0.34
+    top = 0.06 + 0.14 * titled + 0.17 * legend_rows
     figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
     FigureCanvasSVG(figure)
     width, total = (WIDTH - left - right - gap * (count - 1)) / count, figure.get_figheight()
-    boxes = [
-        ((left + i * (width + gap)) / WIDTH, bottom / total, width / WIDTH, height / total)
-        for i in range(count)
-    ]
+    starts = (left + i * (width + gap) for i in range(count))
+    boxes = [(start / WIDTH, bottom / total, width / WIDTH, height / total) for start in starts]
     return figure, [figure.add_axes(box) for box in boxes]
 
 
@@ -145,14 +134,9 @@ def legend_rows(labels: Sequence[str]) -> int:
 
 def add_legend(figure: Figure, handles: Sequence[Any]) -> None:
     columns = legend_columns([handle.get_label() for handle in handles])
-    spacing = {
-        "borderaxespad": 0,
-        "borderpad": 0.1,
-        "handlelength": 1.1,
-        "handletextpad": 0.5,
-        "columnspacing": 1.6,
-    }
-    figure.legend(handles=handles, loc="upper center", ncols=columns, **spacing)
+    margins = {"borderaxespad": 0, "borderpad": 0.1}
+    spacing = {"handlelength": 1.1, "handletextpad": 0.5, "columnspacing": 1.6}
+    figure.legend(handles=handles, loc="upper center", ncols=columns, **margins, **spacing)
 
 
 def log_ticks(axis: Axis, suffix: str = "") -> None:
@@ -175,18 +159,21 @@ def beside(ax: Axes, x: float, y: float, text: str, **style: Any) -> None:
     ax.annotate(text, (x, y), (5, 0), textcoords="offset points", va="center_baseline", **style)
 
 
-def on_shade(shade: str) -> str:
-    return "white" if shade in SHADES[:2] else INK
+def share_axis(*axes: Axes) -> None:
+    for ax in axes:
+        ax.set_xlim(0, 1)
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def stacked_bar(ax: Axes, row: float, shares: Sequence[float], labels: Sequence[str]) -> None:
+def stacked_bar(ax: Axes, row: float, shares: Sequence[float]) -> None:
     """Shares of one in SHADES, each labelled where its label fits. The x axis must run from 0 to 1."""
     start = 0.0
-    for share, label, shade in zip(shares, labels, SHADES, strict=False):
+    for share, shade in zip(shares, SHADES, strict=False):
+        label, colour = f"{share:.0%}", "white" if shade in SHADES[:2] else INK
         if share:
             ax.barh(row, share, 0.74, start, color=shade, edgecolor="white", linewidth=0.3)
         if share * ax.bbox.width > text_width(label) + 3:
-            ax.text(start + share / 2, row, label, ha="center", va="center_baseline", color=on_shade(shade))
+            ax.text(start + share / 2, row, label, ha="center", va="center_baseline", color=colour)
         start += share
 
 

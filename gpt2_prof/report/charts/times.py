@@ -10,16 +10,14 @@ from matplotlib.ticker import PercentFormatter
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.proposals import Proposal
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.timing import Speedup
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import duration, number, percent, pretty_shape, times
-from gpt2_prof.ops import GROUPS
-from gpt2_prof.ops.wording import label
+from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core.units import duration, number, percent, times
+from gpt2_prof.core.words import pretty_shape
+from gpt2_prof.ops import GROUPS, label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, SHADES, Palette
-from gpt2_prof.report.proposals import plan_of
+from gpt2_prof.report.proposals import PLANS
 
 BEST_PEER = "PyTorch"
 ROW = 0.17  # inches
@@ -51,14 +49,11 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
             fill, edge = (palette.colours[name], "none") if name != BEST_PEER else ("white", MUTED)
             ax.barh(row, ratio - 1, 0.64, 1, color=fill, edgecolor=edge, linewidth=0.6, zorder=2)
             ends = [ratio / (1 + speedup.spread), ratio * (1 + speedup.spread)]
-            ax.plot(
-                ends, [row, row], color=INK, linewidth=0.6, marker="|", markersize=3.5, markeredgewidth=0.6
-            )
+            ax.plot(ends, [row, row], color=INK, lw=0.6, marker="|", markersize=3.5, markeredgewidth=0.6)
             style.beside(ax, max(1, ends[1]), row, texts[name])
             rows.append([name, shape, ratio, speedup.spread, speedup.verdict])
-        ax.set_title(
-            f"{pretty_shape(shape)}: the baseline takes {duration(results.timings[BASELINE, shape].ms)}"
-        )
+        baseline = duration(results.timings[BASELINE, shape].ms)
+        ax.set_title(f"{pretty_shape(shape)}: the baseline takes {baseline}")
         ax.set_xlabel("speedup over the baseline (log scale)")
     caption = "Speedup of the pass, without a profiler; ± is both sides' spread."
     if BEST_PEER in names:
@@ -80,9 +75,8 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     rows: list[list[Cell]] = []
     for ax, change in zip(axes, changes, strict=True):
         values = [ms for old, new in change.pairs for ms in (old.ms, new.ms, new.floor_ms) if ms]
-        texts = [
-            times(o.ms / n.ms) if o.ms >= n.ms else f"{times(n.ms / o.ms)} slower" for o, n in change.pairs
-        ]
+        gains = (old.ms / new.ms for old, new in change.pairs)
+        texts = [times(gain) if gain >= 1 else f"{times(1 / gain)} slower" for gain in gains]
         style.log_x(ax, values, room=max(map(style.text_width, texts)) + 6)
         for (old, new), text in zip(change.pairs, texts, strict=True):
             row = names.index(old.name)
@@ -97,13 +91,8 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
         ax.set_xlabel("GPU time per pass (ms, log scale)")
     floor = [Line2D([], [], label="floor", **FLOOR)] if any(row[-1] for row in rows) else []  # type: ignore[arg-type]
     style.add_legend(figure, [*palette.handles([base, variant]), *floor])
-    return Chart(
-        "change-" + re.sub(r"[^\w+.-]", "_", variant),
-        caption,
-        figure,
-        ["shape", "part", "baseline_ms", "ms", "floor_ms"],
-        rows,
-    )
+    header = ["shape", "part", "baseline_ms", "ms", "floor_ms"]
+    return Chart("change-" + re.sub(r"[^\w+.-]", "_", variant), caption, figure, header, rows)
 
 
 def shares_chart(results: Results, caption: str) -> Chart | None:
@@ -113,27 +102,19 @@ def shares_chart(results: Results, caption: str) -> Chart | None:
         return None
     variants = list(dict.fromkeys(profile.variant for profile in profiles))
     groups = [group for group in GROUPS if any(p.groups.get(group, 0) > 0.001 * p.ms for p in profiles)]
-    legend = style.legend_rows(groups)
-    figure, axes = style.panels(
-        len(by_shape), ROW * 1.2 * len(variants), variants, legend, gap=0.65, right=0.6
-    )
+    height, legend = ROW * 1.2 * len(variants), style.legend_rows(groups)
+    figure, axes = style.panels(len(by_shape), height, variants, legend, gap=0.65, right=0.6)
     style.label_rows(axes, variants)
     for ax, (shape, found) in zip(axes, by_shape.items(), strict=True):
-        ax.set_xlim(0, 1)
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        style.share_axis(ax)
         for profile in found:
-            row, shares = (
-                variants.index(profile.variant),
-                [profile.groups.get(g, 0) / profile.ms for g in groups],
-            )
-            style.stacked_bar(ax, row, shares, [f"{share:.0%}" for share in shares])
+            row = variants.index(profile.variant)
+            style.stacked_bar(ax, row, [profile.share_of(group) for group in groups])
             style.beside(ax, 1, row, duration(profile.ms))
         ax.set_title(pretty_shape(shape) if shape else "")
         ax.set_xlabel(f"share of GPU time ({found[0].clock})")
     style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=False)])
-    rows: list[list[Cell]] = [
-        [p.variant, p.shape, part.name, part.ms] for p in profiles for part in p.parts.values()
-    ]
+    rows = [(p.variant, p.shape, part.name, part.ms) for p in profiles for part in p.parts.values()]
     return Chart("time-by-op", caption, figure, ["variant", "shape", "part", "ms"], rows)
 
 
@@ -141,7 +122,7 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
     shapes = list(dict.fromkeys(bound.basis.shape for proposal in candidates for bound in proposal.bounds))
     if not shapes:
         return None
-    labels = [plan_of(proposal).label for proposal in candidates]
+    labels = [PLANS[proposal.idea].label for proposal in candidates]
     figure, axes = style.panels(len(shapes), ROW * len(labels), labels, legend_rows=1)
     style.label_rows(axes, labels)
     longest = max(bound.share for proposal in candidates for bound in proposal.bounds)
@@ -151,16 +132,14 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
             ax = axes[shapes.index(bound.basis.shape)]
             ax.barh(row, bound.share, 0.66, color=SHADES[0 if proposal in chosen else 2])
             style.beside(ax, bound.share, row, f"{percent(bound.share)}, {duration(bound.ms)}")
-            rows.append([bound.key, bound.basis.shape, bound.ms, bound.share, int(proposal in chosen)])
+            rows.append([proposal.idea, bound.basis.shape, bound.ms, bound.share, int(proposal in chosen)])
     for ax, shape in zip(axes, shapes, strict=True):
         ax.set_xlim(0, longest / (1 - 68 / ax.bbox.width))
         ax.locator_params(axis="x", nbins=5)
         ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         ax.set_title(pretty_shape(shape) if shape else "")
         ax.set_xlabel("most that it could save, of the pass")
-    style.add_legend(
-        figure, [Patch(color=SHADES[0], label="proposed"), Patch(color=SHADES[2], label="considered")]
-    )
-    return Chart(
-        "proposals", caption, figure, ["proposal", "shape", "bound_ms", "bound_share", "proposed"], rows
-    )
+    kinds = [Patch(color=SHADES[0], label="proposed"), Patch(color=SHADES[2], label="considered")]
+    style.add_legend(figure, kinds)
+    header = ["proposal", "shape", "bound_ms", "bound_share", "proposed"]
+    return Chart("proposals", caption, figure, header, rows)

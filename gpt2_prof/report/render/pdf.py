@@ -17,9 +17,8 @@ from gpt2_prof.report.blocks import Block, Bullets, Chart, Heading, Node, Notice
 
 TEMPLATE = Path(__file__).with_name("template.typ")
 # Not their whole folder: it has a font of placeholders, which would hide that a character is missing.
-CHART_FONTS = [
-    Path(matplotlib.get_data_path(), "fonts", "ttf", f"DejaVuSans{cut}.ttf") for cut in ("", "-Bold")
-]
+FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
+CHART_FONTS = [FONTS / "DejaVuSans.ttf", FONTS / "DejaVuSans-Bold.ttf"]
 NEAR_FOOT_PT = 680  # from the top of a page of 792
 NO_FONT = "No installed font has some characters, which appear as [U+code]; install one, such as Noto."
 NO_FONT_HAS = "\U0010fffd"
@@ -51,9 +50,7 @@ def citations_of(blocks: Sequence[Block]) -> dict[str, str]:
     """Each chart's and table's number, by its name."""
     numbered: dict[str, str] = {}
     for word, kind in (("Figure", Chart), ("Table", Table)):
-        names = [
-            block.name for block in blocks if isinstance(block, Chart | Table) and isinstance(block, kind)
-        ]
+        names = [b.name for b in blocks if isinstance(b, Chart | Table) and isinstance(b, kind)]
         numbered |= {name: f"{word}\u00a0{number}" for number, name in enumerate(names, 1)}
     return numbered
 
@@ -67,20 +64,13 @@ def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]
             lead = [{"text": f"{block.lead} ", "style": "strong"}] if block.lead else []
             return {"kind": "paragraph", "spans": lead + _spans(block.text, citations)}
         case Bullets():
-            return {
-                "kind": "bullets",
-                "lead": block.lead,
-                "items": [_spans(item, {}) for item in block.items],
-            }
+            return {"kind": "bullets", "lead": block.lead, "items": [_spans(x, {}) for x in block.items]}
         case Notice():
             return {"kind": "notice", "lines": [_spans(line, citations) for line in block.lines]}
         case TeamText():
             return {"kind": "team", "nodes": block.nodes}
-    caption = {
-        "label": citations[block.name],
-        "caption": _spans(block.caption, citations),
-        "name": block.name,
-    }
+    label, name = citations[block.name], block.name
+    caption = {"label": label, "caption": _spans(block.caption, citations), "name": name}
     if isinstance(block, Chart):
         return {"kind": "chart", "file": f"{block.name}.svg", **caption}
     rows = [[{"spans": _spans(cell, {}), "colour": colours.get(cell)} for cell in row] for row in block.rows]

@@ -1,20 +1,12 @@
 """The appendix: how the numbers were made, and how to make them again."""
 
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.core.timing import LEAST_DIFFERENCE
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import (
-    MISSING,
-    brief,
-    counted,
-    listed,
-    number,
-    percent,
-    pretty_shape,
-    scientific,
-    sentences,
-)
+from gpt2_prof.core.units import MISSING, number, percent, scientific
+from gpt2_prof.core.words import brief, counted, listed, pretty_shape, sentences
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
 from gpt2_prof.report.summary import speedup_cell
@@ -30,11 +22,8 @@ def _clocks(narrator: Narrator) -> str:
     results, timings = narrator.results, list(narrator.results.timings.values())
     measured = results.manifest.origin == "measured"
     profiles = results.profiles.values()
-    settings = (
-        "a 32 MiB workspace for cuBLAS"
-        if results.peers_tuned
-        else "untuned settings; tuning can make it faster"
-    )
+    untuned = "untuned settings; tuning can make it faster"
+    settings = "a 32 MiB workspace for cuBLAS" if results.peers_tuned else untuned
     timer = None
     if timings:
         timer = (
@@ -63,9 +52,8 @@ def _clocks(narrator: Narrator) -> str:
 
 
 def _floors(results: Results, uncounted: bool) -> str | None:
-    if not (
-        results.ceilings and any(p.floor_ms for f in results.profiles.values() for p in f.parts.values())
-    ):
+    parts = (part for profile in results.profiles.values() for part in profile.parts.values())
+    if not (results.ceilings and any(part.floor_ms for part in parts)):
         return None
     source = (
         "The ceilings are a large device copy, a loop of FP32 multiply-adds, and the better of a TF32 "
@@ -73,11 +61,7 @@ def _floors(results: Results, uncounted: bool) -> str | None:
         if results.ceilings.measured
         else "The ceilings are data-sheet values, which real kernels don't reach."
     )
-    assumed = (
-        "; without counters, that is judged by its name, its speed and its variant's build"
-        if uncounted
-        else ""
-    )
+    assumed = "; without counters, that is judged by its name, its speed and its variant's build" * uncounted
     return (
         f"{source} A kernel that uses tensor cores is held to the TF32 ceiling{assumed}. Data that stays "
         "in L2 can beat a floor."
@@ -86,7 +70,8 @@ def _floors(results: Results, uncounted: bool) -> str | None:
 
 def _setup(results: Results) -> str:
     manifest, gpu = results.manifest, results.manifest.gpu
-    model = manifest.settings.model
+    model, weights = manifest.settings.model, brief(manifest.settings.weights)
+    layers, command = counted(model.layers, "layer"), manifest.origin == "measured" and manifest.command
     facts = []
     if gpu:
         facts += [f"compute capability {gpu.compute_capability}"] if gpu.compute_capability else []
@@ -96,15 +81,10 @@ def _setup(results: Results) -> str:
     flags = next((variant.flags for variant in manifest.variants if variant.flags), [])
     return sentences(
         f"{gpu.name}{f' ({listed(facts)})' if facts else ''}." if gpu else "The exports don't name the GPU.",
-        f"GPT-2 with {counted(model.layers, 'layer')} and {model.channels} channels, weights "
-        f"`{brief(manifest.settings.weights)}`."
-        if manifest.settings.weights
-        else None,
+        weights and f"GPT-2 with {layers} and {model.channels} channels, weights `{weights}`.",
         f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
         f"Compiled with `{brief(' '.join(flags))}`." if flags else None,
-        f"To repeat the run: `{brief(manifest.command, 600)}`."
-        if manifest.command and manifest.origin == "measured"
-        else None,
+        command and f"To repeat the run: `{brief(command, 600)}`.",
     )
 
 
@@ -146,45 +126,35 @@ def _other_shapes(results: Results) -> Table | None:
         for variant in results.variants
         if (timing := results.timings.get((variant, shape)))
     ]
-    caption = "The shapes between the smallest and the largest."
-    return (
-        Table("other-shapes", caption, ["Shape", "Variant", "ms", "Speedup"], rows, "llrr", floats=False)
-        if rows
-        else None
+    caption, header = (
+        "The shapes between the smallest and the largest.",
+        ["Shape", "Variant", "ms", "Speedup"],
     )
+    return Table("other-shapes", caption, header, rows, "llrr", floats=False) if rows else None
 
 
 def _unavailable(results: Results) -> str:
-    reasons: dict[tuple[str, str], list[str]] = {}
-    for variant in results.manifest.variants:
-        for name, step in variant.steps.items():
-            if step.state == "unavailable":
-                reasons.setdefault((name, brief(step.detail) or "no reason was recorded"), []).append(
-                    variant.name
-                )
-    peers = results.manifest.peers
-    if peers and peers.state in ("unavailable", "failed"):
-        reasons[
-            "The measurement of ceilings and PyTorch", brief(peers.detail) or "no reason was recorded"
-        ] = ["this GPU"]
-    return sentences(
-        *(f"{step} gave no result for {listed(who)}: {why}." for (step, why), who in reasons.items())
+    steps = [(name, v.name, step) for v in results.manifest.variants for name, step in v.steps.items()]
+    missing = [one for one in steps if one[2].state == "unavailable"]
+    if (peers := results.manifest.peers) and peers.state in ("unavailable", "failed"):
+        missing.append(("The measurement of ceilings and PyTorch", "this GPU", peers))
+    reasons = grouped(missing, lambda one: (one[0], brief(one[2].detail) or "no reason was recorded"))
+    return " ".join(
+        f"{step} gave no result for {listed(who for _, who, _ in alike)}: {why}."
+        for (step, why), alike in reasons.items()
     )
 
 
 def appendix(narrator: Narrator) -> list[Block]:
     results = narrator.results
-    warned = (
-        (variant, check) for variant, checks in results.checks.items() for check in checks if check.warning
-    )
+    warned = ((v, check) for v, checks in results.checks.items() for check in checks if check.warning)
+    caveats = sentences(*(f"{brief(note, 600)}." for note in sanitizer_notes(results)))
     warnings = dict.fromkeys(f"{variant}, {check.op}: {brief(check.warning)}." for variant, check in warned)
     return present(
         Heading("Appendix: method", numbered=False),
         Paragraph(_clocks(narrator), lead="Times."),
         Paragraph(_floors(results, bool(narrator.lacking("ncu"))) or "", lead="Floors."),
-        Paragraph(
-            sentences(*(f"{brief(note, 600)}." for note in sanitizer_notes(results))), lead="Sanitizers."
-        ),
+        Paragraph(caveats, lead="Sanitizers."),
         Paragraph(_setup(results), lead="Set-up."),
         Paragraph(_unavailable(results), lead="Missing."),
         Paragraph(sentences(*list(warnings)[:6]), lead="Warnings from verification."),

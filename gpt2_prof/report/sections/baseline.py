@@ -4,30 +4,25 @@ from gpt2_prof.analysis.causes import NoBusyUnit, Saturated, Uncoalesced, main_f
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose, diagnose_host
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import (
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.units import (
     MISSING,
-    at,
     bandwidth,
-    capital,
     duration,
     flop_rate,
     large_count,
-    listed,
     number,
     percent,
-    pretty_shape,
-    sentences,
     size,
     times,
 )
-from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS
-from gpt2_prof.ops.wording import group_noun, label, noun
+from gpt2_prof.core.words import at, capital, listed, pretty_shape, sentences
+from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.diagnoses import NO_LIMITER, and_stall, cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.sections.failures import failure_paragraphs
-from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.narrator import Narrator, largest_shares
 from gpt2_prof.techniques.technique import kernel_of
 
 DISCUSSED = 4  # groups of kernels
@@ -35,17 +30,13 @@ DISCUSSED = 4  # groups of kernels
 
 def _overview(results: Results, profiles: list[Profile]) -> str:
     large, ceilings = profiles[-1], results.ceilings
-    groups = sorted(large.groups, key=lambda group: -large.groups[group])
-    shares = listed(f"{percent(large.groups[g] / large.ms)} in {group_noun(g)}" for g in groups[:3])
-    told = [
-        f"The baseline keeps the GPU busy for {duration(large.ms)}{at(large.shape)}: {shares} @{{baseline}}."
-    ]
+    shares = largest_shares(large)
+    busy = f"{duration(large.ms)}{at(large.shape)}"
+    told = [f"The baseline keeps the GPU busy for {busy}: {shares} @{{baseline}}."]
     if len(profiles) > 1:
         small = profiles[0]
-        grown = max(
-            small.groups, key=lambda g: small.groups[g] / small.ms - large.groups.get(g, 0) / large.ms
-        )
-        shares_of = [profile.groups.get(grown, 0) / profile.ms for profile in (large, small)]
+        grown = max(small.groups, key=lambda group: small.share_of(group) - large.share_of(group))
+        shares_of = large.share_of(grown), small.share_of(grown)
         if shares_of[1] > shares_of[0] + 0.03:
             told.append(
                 f"At {pretty_shape(small.shape)} the share of {group_noun(grown)} grows from "
@@ -84,24 +75,16 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
             own = profile.parts.get(part.name)
             cells += [number(own.ms), percent(own.ms / profile.ms)] if own else [MISSING] * 2
             cells += [times(1 / own.of_floor) if own and own.of_floor else MISSING] if floors else []
-        limiters = diagnose(part, results)
-        rows.append(
-            [label(part.name), *cells, cause_of(limiters[0]).removeprefix("the ") if limiters else MISSING]
-        )
+        limiter = cause_of(found[0]).removeprefix("the ") if (found := diagnose(part, results)) else MISSING
+        rows.append([label(part.name), *cells, limiter])
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
-    caption = (
-        f"The baseline's GPU time{' per pass' if large.whole_pass else ''} ({large.clock}), costliest first."
-    )
+    per_pass = " per pass" * large.whole_pass
+    caption = f"The baseline's GPU time{per_pass} ({large.clock}), costliest first."
     if any(row[-1] == NO_LIMITER for row in rows):
         caption += f" “{capital(NO_LIMITER)}”: no major fault, and no unit is {SATURATED:.0%} busy."
-    return Table(
-        "baseline",
-        caption,
-        ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"],
-        rows,
-        "l" + "r" * len(columns) * len(profiles) + "l",
-        [("", 1), *((pretty_shape(profile.shape), len(columns)) for profile in profiles), ("", 1)],
-    )
+    header = ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"]
+    spanners = [("", 1), *((pretty_shape(profile.shape), len(columns)) for profile in profiles), ("", 1)]
+    return Table("baseline", caption, header, rows, f"l{'r' * len(columns) * len(profiles)}l", spanners)
 
 
 def _pattern(part: PartProfile) -> str | None:
@@ -200,42 +183,30 @@ def _kernel_paragraph(narrator: Narrator, part: PartProfile, profiles: list[Prof
         limit = f"also has {cause_of(first)}, at {number(first.sectors)} sectors each"
     else:
         limit = f"is also limited by {cause_and_evidence(first)}"
-    told: list[str | None] = [f"{kernel_of(part)} {limit}."]
-    told += (
-        _uncoalesced_detail(narrator, part, first)
-        if isinstance(first, Uncoalesced)
-        else [narrator.mechanism(first)]
-    )
+    detail = _uncoalesced_detail(narrator, part, first) if isinstance(first, Uncoalesced) else []
+    told = [f"{kernel_of(part)} {limit}.", *(detail or [narrator.mechanism(first)])]
     told += [_reuse(part, isinstance(first, Uncoalesced)), _sibling(part, large)]
     second = main_fault(found[1:])
     if second:
-        told += [
-            f"It also has {cause_of(second)}{at(part.shape)}: {evidence_of(second)}.",
-            narrator.mechanism(second),
-        ]
+        told.append(f"It also has {cause_of(second)}{at(part.shape)}: {evidence_of(second)}.")
+        told.append(narrator.mechanism(second))
     elif (
-        c and c.dram_bytes and part.work and part.name not in MATMULS and c.dram_bytes > 1.4 * part.work.bytes
+        part.work
+        and part.name not in MATMULS
+        and (moved := (c and c.dram_bytes) or 0) > 1.4 * part.work.bytes
     ):
-        told.append(
-            f"One call moves {size(c.dram_bytes)} through DRAM where {size(part.work.bytes)} would do."
-        )
+        told.append(f"One call moves {size(moved)} through DRAM where {size(part.work.bytes)} would do.")
     small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
     worst = main_fault(diagnose(small, results)) if small else None
     if small and worst and type(worst) is not type(first):
-        problem = (
-            "that becomes the main problem"
-            if second and type(second) is type(worst)
-            else f"the main problem is {cause_of(worst)}"
-        )
+        again = type(second) is type(worst)
+        problem = "that becomes the main problem" if again else f"the main problem is {cause_of(worst)}"
         told += [
             f"At {pretty_shape(small.shape)} {problem}: {evidence_of(worst)}.",
             narrator.mechanism(worst),
         ]
-    name = label(part.name)
-    return Paragraph(
-        sentences(*told),
-        lead=f"The {name}." if part.name in results.manifest.settings.model.matmuls else f"{capital(name)}.",
-    )
+    name, is_site = label(part.name), part.name in results.manifest.settings.model.matmuls
+    return Paragraph(sentences(*told), lead=f"The {name}." if is_site else f"{capital(name)}.")
 
 
 def _already_fast(profile: Profile) -> str | None:
@@ -262,15 +233,13 @@ def baseline(narrator: Narrator) -> list[Block]:
         return present(heading, Paragraph(text), own)
     if BASELINE not in results.sound:
         return present(heading, *failure_paragraphs(narrator, BASELINE), own)
-    profiles = [
-        results.profiles[BASELINE, s] for s in results.main_shapes if (BASELINE, s) in results.profiles
-    ]
+    profiles = results.main_profiles(BASELINE)
     if not profiles:
         text = narrator.missing("nsys", "the baseline's time can't be split among its kernels")
         return present(heading, Paragraph(text), own)
 
     large = profiles[-1]
-    groups = sorted(large.groups, key=lambda group: -large.groups[group])[:DISCUSSED]
+    groups = large.groups_by_cost[:DISCUSSED]
     costliest = [part for group in groups if (part := large.costliest(GROUPS[group]))]
     blocks = present(heading, Paragraph(_overview(results, profiles)), _table(results, profiles))
     if large.clock == "ncu":
@@ -280,9 +249,8 @@ def baseline(narrator: Narrator) -> list[Block]:
     blocks += present(*(_kernel_paragraph(narrator, part, profiles) for part in costliest))
     host = next((d for profile in profiles if (d := diagnose_host(profile)) and d.fault), None)
     if host:
-        blocks.append(
-            Paragraph(sentences(f"{capital(evidence_of(host))}.", narrator.mechanism(host)), lead="The host.")
-        )
+        text = sentences(f"{capital(evidence_of(host))}.", narrator.mechanism(host))
+        blocks.append(Paragraph(text, lead="The host."))
     shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
     caption = (
         f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "

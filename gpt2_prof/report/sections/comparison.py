@@ -8,24 +8,10 @@ from gpt2_prof.analysis.counters import WarpState
 from gpt2_prof.analysis.diagnosis import SATURATED
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.shapes import Shape
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import (
-    MISSING,
-    at,
-    duration,
-    flop_rate,
-    listed,
-    named,
-    number,
-    percent,
-    pretty_shape,
-    sentences,
-    size,
-    times,
-)
-from gpt2_prof.ops import MATMULS, PRODUCTS
-from gpt2_prof.ops.wording import group_noun, label, noun, short_label
+from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.core.units import MISSING, duration, flop_rate, number, percent, size, times
+from gpt2_prof.core.words import at, listed, named, pretty_shape, sentences
+from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart
@@ -65,14 +51,12 @@ def _moving_bottleneck(results: Results) -> str | None:
     was, best = profiles[0].largest_group, fastest[0]
     text = (
         f"From {named(profiles[0].variant)} to {best.variant}, the share of "
-        f"{group_noun(was)}{at(best.shape)} goes from {percent(profiles[0].groups[was] / profiles[0].ms)} "
-        f"to {percent(best.groups.get(was, 0) / best.ms)} @{{time-by-op}}."
+        f"{group_noun(was)}{at(best.shape)} goes from {percent(profiles[0].share_of(was))} "
+        f"to {percent(best.share_of(was))} @{{time-by-op}}."
     )
     if best.largest_group == was:
         return f"{text} That is still the place to work on."
-    targets = listed(
-        dict.fromkeys(f"{group_noun(profile.largest_group)}{at(profile.shape)}" for profile in fastest)
-    )
+    targets = listed(dict.fromkeys(group_noun(p.largest_group) + at(p.shape) for p in fastest))
     return f"{text} Further tuning there could save no more than that; the largest cost is now {targets}."
 
 
@@ -104,44 +88,30 @@ def _shape_sensitivity(results: Results) -> str | None:
 def _rates_table(results: Results) -> Table | None:
     rows: list[list[str]] = []
     breaks = []
-    names = [
-        n for n in PRODUCTS if any(n in p.parts and p.parts[n].flops_per_s for p in results.profiles.values())
-    ]
+    rated = {part.name for p in results.profiles.values() for part in p.parts.values() if part.flops_per_s}
+    names = [name for name in PRODUCTS if name in rated]
     for shape in results.main_shapes:
         breaks.append(len(rows))
-        own = {
-            part.variant
-            for name in names
-            for part in distinct_parts(results, name, shape)
-            if part.flops_per_s
-        }
+        own = {p.variant for name in names for p in distinct_parts(results, name, shape) if p.flops_per_s}
         for variant in (variant for variant in results.variants if variant in own):
             parts = results.profiles[variant, shape].parts
-            cells = [
-                number(rate / 1e12) if n in parts and (rate := parts[n].flops_per_s) else MISSING
-                for n in names
-            ]
+            rates = (parts[name].flops_per_s if name in parts else None for name in names)
+            cells = [number(rate / 1e12) if rate else MISSING for rate in rates]
             rows.append([pretty_shape(shape) if len(rows) == breaks[-1] else "", variant, *cells])
     header = ["Shape", "Variant", *map(short_label, names)]
     caption = (
         "Useful TFLOP/s of each matrix product. Attention counts only the causal half of its T×T scores."
     )
-    return (
-        Table("rates", caption, header, rows, "ll" + "r" * len(names), rule_above=breaks[1:])
-        if rows
-        else None
-    )
+    align = "ll" + "r" * len(names)
+    return Table("rates", caption, header, rows, align, rule_above=breaks[1:]) if rows else None
 
 
 def _roofline_text(results: Results, parts: list[PartProfile]) -> str | None:
     """Whether less DRAM traffic is what made the costliest matmul fast."""
 
     def intensity(part: PartProfile) -> float:
-        return (
-            part.work.flops / part.counters.dram_bytes
-            if part.work and part.counters and part.counters.dram_bytes
-            else 0
-        )
+        moved = part.counters and part.counters.dram_bytes
+        return part.work.flops / moved if part.work and moved else 0
 
     matmuls = [part for part in parts if part.name in MATMULS and intensity(part)]
     if len(matmuls) < 2 or matmuls[0].variant != BASELINE or not (ceilings := results.ceilings):
@@ -158,16 +128,12 @@ def _roofline_text(results: Results, parts: list[PartProfile]) -> str | None:
     control = max(results.profiles[BASELINE, old.shape].among(MATMULS), key=intensity)
     if intensity(old) > ridge:
         return f"{text} The baseline is already past it, so less DRAM traffic can't explain the gain."
-    if (
-        min(intensity(control), intensity(new)) > ridge
-        and control.flops_per_s
-        and old.flops_per_s
-        and 0.8 < control.flops_per_s / old.flops_per_s < 1.2
-    ):
+    pace, own_pace = control.flops_per_s or 0, old.flops_per_s or 0
+    if min(intensity(control), intensity(new)) > ridge and 0.8 * own_pace < pace < 1.2 * own_pace:
         return (
             f"{text} That looks like the explanation, but is not: the baseline's {label(control.name)} "
             f"already does {number(intensity(control))}, and runs at the same pace "
-            f"({flop_rate(control.flops_per_s)} against {number(old.flops_per_s / 1e12)}). A DRAM roofline "
+            f"({flop_rate(pace)} against {number(own_pace / 1e12)}). A DRAM roofline "
             "can't see a bottleneck in the caches or the SM."
         )
     return text
@@ -247,18 +213,8 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
         f"Counters of one call{at(parts[0].shape)} (ncu). Sectors and shared-memory wavefronts are "
         "multiples of their ideal; a dash means none were counted."
     )
-    header = [
-        "Kernel",
-        "Variant",
-        "Registers",
-        "Occupancy",
-        "Sectors",
-        "Wavefronts",
-        "L2",
-        "DRAM",
-        "FP32",
-        "Tensor",
-    ]
+    header = ["Kernel", "Variant", "Registers", "Occupancy", "Sectors", "Wavefronts", "L2", "DRAM"]
+    header += ["FP32", "Tensor"]
     spanners = [("", 4), ("Over the ideal", 2), ("Traffic", 2), ("Pipe busy", 2)]
     return Table("counters", caption, header, rows, "ll" + "r" * 8, spanners, breaks[1:])
 
@@ -266,11 +222,7 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
 def _layer(narrator: Narrator) -> list[Block]:
     results = narrator.results
     small, large = results.shapes[0], results.shapes[-1]
-    picks = [
-        results.profiles.get((BASELINE, small)),
-        results.fastest_profile(small),
-        results.fastest_profile(large),
-    ]
+    picks = [results.profiles.get((BASELINE, small)), *map(results.fastest_profile, (small, large))]
     profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline}.values())
     caption = (
         "One layer from the middle of a pass (nsys), each row on its own time scale. LN is layernorm, and "
@@ -291,18 +243,16 @@ def _layer(narrator: Narrator) -> list[Block]:
         if best and best.borrowed and best.host is profile:
             share = timeline.idle_ms / best.profile.pass_ms
             text += f" In {combination_name(best)} the same gaps would be {percent(share)} of the pass."
-    return present(
-        Paragraph(text or "", lead="Between the kernels."), layer_chart(profiles, narrator.palette, caption)
-    )
+    chart = layer_chart(profiles, narrator.palette, caption)
+    return present(Paragraph(text or "", lead="Between the kernels."), chart)
 
 
 def comparison(narrator: Narrator) -> list[Block]:
     results, palette, own = narrator.results, narrator.palette, narrator.notes.text("comparison")
     heading = Heading("The variants side by side")
     if not results.profiles:
-        return present(
-            heading, Paragraph("Without a profile there is only the table on page 1 to compare."), own
-        )
+        text = "Without a profile there is only the table on page 1 to compare."
+        return present(heading, Paragraph(text), own)
     large = results.shapes[-1]
     parts = _key_parts(results, large)
     roofline_caption = (

@@ -8,27 +8,11 @@ from gpt2_prof.analysis.diagnosis import diagnose
 from gpt2_prof.analysis.findings import top_findings
 from gpt2_prof.analysis.flaws import main_flaw
 from gpt2_prof.analysis.results import PeerKey, Results
-from gpt2_prof.core.caveats import Topic
-from gpt2_prof.core.peers import PEER_MODES, Peer, PeerMode
-from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND, Speedup
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import (
-    MISSING,
-    at,
-    brief,
-    duration,
-    faster_or_slower,
-    listed,
-    named,
-    number,
-    opening,
-    percent,
-    pretty_shape,
-    sentences,
-    times,
-)
-from gpt2_prof.ops import GROUPS
-from gpt2_prof.ops.wording import group_noun
+from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Topic
+from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
+from gpt2_prof.core.units import MISSING, duration, number, percent, times
+from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
+from gpt2_prof.ops import GROUPS, group_noun
 from gpt2_prof.report.blocks import Block, Bullets, Notice, Paragraph, Table, present
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.diagnoses import cause_of
@@ -74,11 +58,8 @@ def _winner(narrator: Narrator) -> str:
         if len(ranking) > 1 and ms.get(BASELINE, math.inf) < (1 + LEAST_DIFFERENCE_ONE_ROUND) * ms[best]:
             base = f"{duration(ms[BASELINE])}{at(shape)}"
             return f"No variant needs clearly less GPU time than the baseline's {base}."
-        against = (
-            f", against the baseline's {duration(ms[BASELINE])}"
-            if BASELINE in ms and best != BASELINE
-            else ""
-        )
+        base_ms = None if best == BASELINE else ms.get(BASELINE)
+        against = f", against the baseline's {duration(base_ms)}" if base_ms else ""
         verb = "needs the least GPU time," if len(ranking) > 1 else "keeps the GPU busy for"
         return opening(f"{titled} {verb} {duration(ms[best])}{at(shape)}{against}.")
     torch = ""
@@ -88,10 +69,8 @@ def _winner(narrator: Narrator) -> str:
     if len(ranking) == 1:
         return opening(f"{titled} takes {duration(timing.ms)} for a forward pass{at(shape)}{torch}.")
     if speedup and speedup.verdict != "faster":
-        return (
-            "No variant is measurably faster than the baseline's "
-            f"{duration(results.timings[BASELINE, shape].ms)}{at(shape)}{torch}."
-        )
+        base = duration(results.timings[BASELINE, shape].ms)
+        return f"No variant is measurably faster than the baseline's {base}{at(shape)}{torch}."
     ties = [v for v in ranking[1:] if (s := results.speedup(best, shape, over=v)) and s.verdict != "faster"]
     tied = f", too close to call against {listed(ties)}" if ties else ""
     gain = f", {faster_or_slower(speedup)} than the baseline" if speedup else ""
@@ -106,10 +85,8 @@ def _baseline_cause(results: Results) -> str | None:
     part = base.costliest(GROUPS[group])
     fault = main_fault(diagnose(part, results)) if part else None
     cause = f", held back by {cause_of(fault)}" if fault else ""
-    return (
-        f"The baseline spends {percent(base.groups[group] / base.ms)} of its GPU time in "
-        f"{group_noun(group)}{cause}."
-    )
+    share = percent(base.share_of(group))
+    return f"The baseline spends {share} of its GPU time in {group_noun(group)}{cause}."
 
 
 def _what_remains(results: Results) -> str | None:
@@ -118,10 +95,7 @@ def _what_remains(results: Results) -> str | None:
         return None
     host = best.host
     group = host.largest_group
-    text = (
-        f"In {host.variant} the largest cost is {group_noun(group)}, at "
-        f"{percent(host.groups[group] / host.ms)}"
-    )
+    text = f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.share_of(group))}"
     if best.borrowed:
         return (
             f"{text}; by arithmetic on the profiles, {combination_name(best)} could be another "
@@ -132,16 +106,11 @@ def _what_remains(results: Results) -> str | None:
 
 def _warnings(results: Results) -> str:
     """Variants that a reader should not take for successes."""
-    failed = [variant for variant in results.variants if variant not in results.sound]
-    told = (
-        [
-            opening(
-                f"{listed(map(named, failed))} failed, and {'is' if len(failed) == 1 else 'are'} not ranked."
-            )
-        ]
-        if failed
-        else []
-    )
+    told = []
+    if failed := [named(variant) for variant in results.variants if variant not in results.sound]:
+        told.append(
+            opening(f"{listed(failed)} failed, and {'is' if len(failed) == 1 else 'are'} not ranked.")
+        )
     if barred := [v for v in results.sound if results.manifest.record(v).state("rules") == "failed"]:
         told.append(f"The assignment's rules are broken by {listed(map(named, barred))}.")
     slower = []
@@ -162,14 +131,10 @@ def _table(results: Results) -> Table:
     for peer, mode in dict.fromkeys((key.peer, key.mode) for key in results.peers if key.shape in shapes):
         cells = []
         for shape in shapes:
-            timing, base = (
-                results.peers.get(PeerKey(peer, mode, shape)),
-                results.timings.get((BASELINE, shape)),
-            )
-            cells += [
-                number(timing.ms) if timing else MISSING,
-                times(Speedup.of(base, timing).ratio) if timing and base else MISSING,
-            ]
+            timing = results.peers.get(PeerKey(peer, mode, shape))
+            base = results.timings.get((BASELINE, shape))
+            cells.append(number(timing.ms) if timing else MISSING)
+            cells.append(times(base.ms / timing.ms) if timing and base else MISSING)
         rows.append([f"PyTorch {_settings_of(peer, mode)}", *cells, "", ""])
     rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
     if not shapes:
@@ -191,20 +156,14 @@ def _table(results: Results) -> Table:
 
 
 def _key(narrator: Narrator) -> Paragraph:
-    single = (
-        record.name for record in narrator.results.manifest.variants if len(record.variant.overlays) == 1
-    )
+    single = (v for v in narrator.results.variants if len(narrator.results.variant(v).overlays) == 1)
     titles = [f"{variant} adds {title}" for variant in single if (title := narrator.title(variant))]
     return Paragraph(f"To the baseline, {listed(titles)}." if titles else "", lead="Variants.")
 
 
 def _highlights(narrator: Narrator) -> Bullets | None:
-    findings = top_findings(narrator.results, narrator.assignment)
-    return (
-        Bullets("Findings, explained in section 4", [f"{word_finding(f).title}." for f in findings])
-        if findings
-        else None
-    )
+    titles = [f"{word_finding(f).title}." for f in top_findings(narrator.results, narrator.assignment)]
+    return Bullets("Findings, explained in section 4", titles) if titles else None
 
 
 def cover(narrator: Narrator) -> list[Block]:

@@ -19,9 +19,8 @@ def failure_paragraphs(narrator: Narrator, variant: str) -> list[Paragraph]:
             told += [f"In {brief(check.describe(), 500)}." for check in wrong[:QUOTED]]
         else:
             detail = brief(record.steps[step].detail)
-            told.append(
-                f"{STEP_NAMES.get(step, f'The run under {step}')} failed{f': {detail}' if detail else ''}."
-            )
+            what = STEP_NAMES.get(step, f"The run under {step}")
+            told.append(f"{what} failed: {detail}." if detail else f"{what} failed.")
     told.append("The speed of a faulty kernel proves nothing, so it is left out of every comparison.")
     return [Paragraph(sentences(*told), lead="Failed.")]
 
@@ -34,6 +33,5 @@ def rules_paragraph(narrator: Narrator, variant: str) -> Paragraph | None:
         return None
     broken = any(row.level == "failure" for row in rows)
     text = "; ".join(brief(row.message) for row in rows)
-    return Paragraph(
-        f"`gpt2prof check` reports: {text}.", lead="Breaks the assignment's rules." if broken else "Caution."
-    )
+    lead = "Breaks the assignment's rules." if broken else "Caution."
+    return Paragraph(f"`gpt2prof check` reports: {text}.", lead)

@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 
 from gpt2_prof.analysis.causes import Diagnosis
+from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.caveats import Topic
+from gpt2_prof.core import Topic
+from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import brief, listed, named
+from gpt2_prof.ops import group_noun
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.diagnoses import mechanism_of
 from gpt2_prof.report.notes import Notes
@@ -42,12 +45,9 @@ class Narrator:
         return mechanism_of(diagnosis) if self.first_time(type(diagnosis)) else None
 
     def title(self, variant: str) -> str:
-        overlays = self.assignment.overlays_of(self.results.variant(variant))
-        return (
-            " + ".join(overlay.title for overlay in overlays)
-            if len(overlays) == len(self.results.variant(variant).overlays)
-            else ""
-        )
+        defined = self.results.variant(variant)
+        titles = [overlay.title for overlay in self.assignment.overlays_of(defined)]
+        return " + ".join(titles) if len(titles) == len(defined.overlays) else ""
 
     def lacking(self, step: str) -> list[str]:
         """The sound variants without any data from `timing`, `nsys` or `ncu`."""
@@ -65,18 +65,18 @@ class Narrator:
         if not variants:
             return ""
         steps = (manifest.record(variant).steps.get(step) for variant in variants)
-        reason = next(
-            (brief(found.detail) for found in steps if found and found.detail and found.state != "passed"), ""
-        )
+        reason = next((brief(s.detail) for s in steps if s and s.detail and s.state != "passed"), "")
         whose = "" if len(variants) == len(self.results.sound) else f" for {listed(map(named, variants))}"
         what = {"timing": "timings", "nsys": "nsys trace", "ncu": "ncu counters"}[step]
         remedy = (IMPORT_REMEDIES if manifest.origin == "imported" else REMEDIES)[step]
-        return (
-            f"This run has no {what}{whose}{f' ({reason})' if reason else ''}, so {loss}. To get that "
-            f"data, {remedy}."
-        )
+        why = f" ({reason})" if reason else ""
+        return f"This run has no {what}{whose}{why}, so {loss}. To get that data, {remedy}."
 
 
 def sanitizer_notes(results: Results) -> list[str]:
     """The caveats that go into the appendix. All others belong on page 1."""
     return [caveat.text for caveat in results.manifest.caveats if caveat.topic is Topic.SANITIZER]
+
+
+def largest_shares(profile: Profile) -> str:
+    return listed(f"{percent(profile.share_of(g))} in {group_noun(g)}" for g in profile.groups_by_cost[:3])

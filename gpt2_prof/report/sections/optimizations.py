@@ -8,26 +8,15 @@ from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, diagnose, diagnose_host
 from gpt2_prof.analysis.flaws import main_flaw
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.variant import BASELINE
-from gpt2_prof.core.words import (
-    at,
-    capital,
-    duration,
-    faster_or_slower,
-    listed,
-    named,
-    percent,
-    pretty_shape,
-    sentences,
-    times,
-)
-from gpt2_prof.ops import GROUPS, group_of
-from gpt2_prof.ops.wording import group_noun, noun
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.units import duration, percent, times
+from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.sections.failures import failure_paragraphs, rules_paragraph
-from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.narrator import Narrator, largest_shares
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.any_change import by_counters
 from gpt2_prof.techniques.technique import Evidence
@@ -52,15 +41,10 @@ def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | 
     diagnosis, part = flaw.diagnosis, flaw.part
     narrator.told.add((variant, part and part.name, type(diagnosis), flaw.shape))
     if part and flaw.was:
-        cause = (
-            f"The cause is {cause_and_evidence(diagnosis)}."
-            if diagnosis
-            else "The data at hand shows no fault that explains it."
-        )
-        text = (
-            f"{capital(noun(part.name))} got slower{at(flaw.shape)}, from {duration(flaw.was.ms)} to "
-            f"{duration(part.ms)}. {cause}"
-        )
+        unexplained = "The data at hand shows no fault that explains it."
+        cause = f"The cause is {cause_and_evidence(diagnosis)}." if diagnosis else unexplained
+        change = f"from {duration(flaw.was.ms)} to {duration(part.ms)}"
+        text = f"{capital(noun(part.name))} got slower{at(flaw.shape)}, {change}. {cause}"
     elif diagnosis:
         where = f"in {noun(part.name)}{at(flaw.shape)}" if part else at(flaw.shape).strip() or "in the trace"
         text = f"Its main flaw is {cause_of(diagnosis)}: {where}, {evidence_of(diagnosis)}."
@@ -108,12 +92,9 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         f"GPU time, with {duration(top.ms)} in {noun(top.name)}."
     )
     if small is not change and small.untouched and (lead := small.untouched[0]).ms > 0.3 * small.after.ms:
-        text += (
-            f" At {pretty_shape(small.shape)} {noun(lead.name)} alone is {percent(lead.ms / small.after.ms)}"
-        )
-        text += (
-            ", hence the smaller speedup there." if small.before.ms / small.after.ms < 0.8 * whole else "."
-        )
+        alone = f"{noun(lead.name)} alone is {percent(lead.ms / small.after.ms)}"
+        hence = ", hence the smaller speedup there" * (small.before.ms / small.after.ms < 0.8 * whole)
+        text += f" At {pretty_shape(small.shape)} {alone}{hence}."
     return text
 
 
@@ -125,29 +106,23 @@ def _limit(narrator: Narrator, part: PartProfile) -> str | None:
     if isinstance(first, AtFloor):
         also = "" if narrator.first_time((part.variant, cause_of(first))) else "also "
         return f"{subject} is {also}bound by {cause_and_evidence(first)}."
-    reach = (
-        f"reaches {percent(part.of_floor)} of its floor's speed"
-        if part.of_floor
-        else f"takes {duration(part.ms)}"
-    )
+    share = part.of_floor
+    reach = f"reaches {percent(share)} of its floor's speed" if share else f"takes {duration(part.ms)}"
     if isinstance(first, NoBusyUnit):
         return f"{subject} {reach}; {evidence_of(first)}."
     if isinstance(first, Saturated):
         return f"{subject} {reach}, with {evidence_of(first)}."
     if first.weight < MAIN:
         return f"{subject} {reach}, in part because {evidence_of(first)}."
-    return sentences(
-        f"{subject} {reach}, held back by {cause_and_evidence(first)}.", narrator.mechanism(first)
-    )
+    text = f"{subject} {reach}, held back by {cause_and_evidence(first)}."
+    return sentences(text, narrator.mechanism(first))
 
 
 def _limits(narrator: Narrator, changes: Sequence[Change]) -> str:
     """Of each changed group, its costliest part; then the furthest from its floor at the small shape."""
     large, small = changes[-1], changes[0]
-    parts = [
-        p for g in large.groups if (p := large.after.costliest(n for n in GROUPS[g] if n in large.touched))
-    ]
-    parts = sorted(parts, key=lambda part: -part.ms)[:2]
+    costliest = (large.after.costliest(n for n in GROUPS[g] if n in large.touched) for g in large.groups)
+    parts = sorted(filter(None, costliest), key=lambda part: -part.ms)[:2]
     if small is not large:
         lagging = [part for part in small.after.among(small.touched) if (part.of_floor or 0) < NEAR_FLOOR]
         parts += sorted(lagging, key=lambda part: (part.floor_ms or 0) - part.ms)[:1]
@@ -160,10 +135,8 @@ def _stack(results: Results, variant: str) -> str | None:
     for shape in results.main_shapes:
         best = next((v for v in results.ranking(shape) if v in overlays), None)
         if best and (speedup := results.speedup(variant, shape, over=best)):
-            told.append(
-                f"{faster_or_slower(speedup)} "
-                f"{'against' if speedup.verdict == 'too close to call' else 'than'} {best} alone{at(shape)}"
-            )
+            than = "against" if speedup.verdict == "too close to call" else "than"
+            told.append(f"{faster_or_slower(speedup)} {than} {best} alone{at(shape)}")
     return f"The stack is {listed(told)}." if told and len(overlays) > 1 else None
 
 
@@ -187,19 +160,15 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
 def _on_its_own(narrator: Narrator, variant: str) -> str:
     """Without a baseline's profile to set it against."""
     results = narrator.results
-    profiles = [results.profiles[variant, s] for s in results.main_shapes if (variant, s) in results.profiles]
-    if not profiles:
-        return (
-            narrator.missing("nsys", "no gain can be traced to a kernel")
-            if narrator.first_time("untraced")
-            else ""
-        )
+    if not (profiles := results.main_profiles(variant)):
+        first_time = narrator.first_time("untraced")
+        return narrator.missing("nsys", "no gain can be traced to a kernel") if first_time else ""
     large = profiles[-1]
     group = large.largest_group
     part, host = large.costliest(GROUPS[group]), diagnose_host(large)
     return sentences(
         f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
-        f"{percent(large.groups[group] / large.ms)} is in {group_noun(group)}.",
+        f"{percent(large.share_of(group))} is in {group_noun(group)}.",
         _limit(narrator, part) if part else None,
         f"{capital(evidence_of(host))}." if host and host.fault else None,
     )
@@ -222,9 +191,7 @@ def _variant(narrator: Narrator, variant: str) -> list[Block]:
         return [*blocks, Paragraph(sentences(flaw, same), lead=verdict), *closing]
     if (stack := _stack(results, variant)) and set(results.variant(variant).overlays) <= set(results.sound):
         large = changes[-1].after
-        shares = sorted(large.groups.items(), key=lambda item: -item[1])[:3]
-        now = listed(f"{percent(ms / large.ms)} in {group_noun(group)}" for group, ms in shares)
-        text = sentences(flaw, stack, f"Its GPU time{at(large.shape)} is {now}.")
+        text = sentences(flaw, stack, f"Its GPU time{at(large.shape)} is {largest_shares(large)}.")
         return [*blocks, Paragraph(text, lead=verdict), *closing]
 
     touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
@@ -245,11 +212,8 @@ def optimizations(narrator: Narrator) -> list[Block]:
     results = narrator.results
     variants = [variant for variant in results.variants if variant != BASELINE]
     covered = {overlay for variant in variants for overlay in results.variant(variant).overlays}
-    absent = [
-        name
-        for name, overlay in narrator.assignment.overlays.items()
-        if overlay.required and name not in covered
-    ]
+    asked = narrator.assignment.overlays
+    absent = [name for name, one in asked.items() if one.required and name not in covered]
     uncounted = narrator.lacking("ncu")
     remarks = sentences(
         f"The assignment also asks for {listed(absent)}, which this run does not hold; name every variant "
@@ -260,11 +224,8 @@ def optimizations(narrator: Narrator) -> list[Block]:
         if set(uncounted) - {BASELINE} and BASELINE not in uncounted
         else None,
     )
-    blocks = present(
-        Heading("Each optimization against the baseline"),
-        Paragraph(remarks),
-        narrator.notes.text("optimizations"),
-    )
+    heading = Heading("Each optimization against the baseline")
+    blocks = present(heading, Paragraph(remarks), narrator.notes.text("optimizations"))
     if not variants and not remarks:
         blocks.append(Paragraph("This run holds the baseline alone."))
     return blocks + [block for variant in variants for block in _variant(narrator, variant)]

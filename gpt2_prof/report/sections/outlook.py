@@ -3,14 +3,23 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.findings import FEWEST, top_findings
-from gpt2_prof.analysis.proposals import CATALOGUE, WORTHWHILE, Basis, Proposal, bases_of, candidates, choose
+from gpt2_prof.analysis.proposals import (
+    WORTHWHILE,
+    Basis,
+    Idea,
+    Proposal,
+    bases_of,
+    candidates,
+    choose,
+)
 from gpt2_prof.analysis.prototypes import Prototypes
-from gpt2_prof.core.errors import InputError
-from gpt2_prof.core.words import at, duration, listed, named, percent, sentences, times
+from gpt2_prof.core import InputError
+from gpt2_prof.core.units import duration, percent, times
+from gpt2_prof.core.words import at, listed, named, sentences
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.findings import word_finding
-from gpt2_prof.report.proposals import argue, combination_name, plan_of, prototype_accuracy, prototype_speed
+from gpt2_prof.report.proposals import PLANS, argue, combination_name, prototype_accuracy, prototype_speed
 from gpt2_prof.report.sections.narrator import Narrator
 
 
@@ -36,77 +45,65 @@ def findings(narrator: Narrator) -> list[Block]:
 def _basis(bases: Sequence[Basis]) -> str:
     descriptions = {combination_name(basis.best) for basis in bases}
     if len(descriptions) == 1:
-        passes = f"those of {combination_name(bases[0].best)}, which make a pass of " + listed(
-            f"{duration(b.ms)}{at(b.shape)}" for b in bases
-        )
+        lengths = listed(f"{duration(b.ms)}{at(b.shape)}" for b in bases)
+        passes = f"{combination_name(bases[0].best)}, which make a pass of {lengths}"
     else:
-        passes = "those of " + ", and of ".join(
+        passes = ", and of ".join(
             f"{combination_name(b.best)}{at(b.shape)} ({duration(b.ms)})" for b in bases
         )
 
     return sentences(
         f"Each bound is arithmetic on the {bases[0].best.host.clock} times of this run's best kernels "
-        f"@{{proposals}}. These are {passes}. The bounds overlap, so they can't be added.",
+        f"@{{proposals}}. These are those of {passes}. The bounds overlap, so they can't be added.",
     )
 
 
 def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
-    plan, bound, argument = plan_of(proposal), proposal.best, argue(proposal.best)
+    idea, plan, argument = proposal.idea, PLANS[proposal.idea], argue(proposal)
     gains = sorted(proposal.bounds, key=lambda gain: -gain.share)
     saved = listed(f"{duration(g.ms)}{at(g.basis.shape)} ({times(1 / (1 - g.share))})" for g in gains)
+    risks = plan.risk, argument.risk, prototype_accuracy(idea, prototypes)
     gain = f"The pass would shorten by up to {saved}."
     return [
         Heading(plan.title, 2),
         Paragraph(argument.why, lead="Why."),
         Paragraph(plan.how, lead="How."),
-        Paragraph(sentences(argument.bound, gain, prototype_speed(bound, prototypes)), lead="Gain."),
-        Paragraph(
-            sentences(plan.risk, argument.risk, prototype_accuracy(bound, prototypes), plan.check),
-            lead="Risk and check.",
-        ),
+        Paragraph(sentences(argument.bound, gain, prototype_speed(idea, prototypes)), lead="Gain."),
+        Paragraph(sentences(*risks, plan.check), lead="Risk and check."),
     ]
 
 
 def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Block]:
     """Those of the remaining candidates that have been tried."""
-    paragraphs = [
-        Paragraph(
-            sentences(
-                f"The bound is {percent(proposal.best.share)} of the pass{at(proposal.best.basis.shape)}.",
-                quote,
-                plan_of(proposal).risk,
-                prototype_accuracy(proposal.best, prototypes),
-            ),
-            lead=f"{plan_of(proposal).title}.",
-        )
-        for proposal in others
-        if proposal.best.share >= WORTHWHILE and (quote := prototype_speed(proposal.best, prototypes))
-    ]
+    paragraphs = []
+    for proposal in others:
+        best, plan = proposal.best, PLANS[proposal.idea]
+        if best.share >= WORTHWHILE and (quote := prototype_speed(proposal.idea, prototypes)):
+            bound = f"The bound is {percent(best.share)} of the pass{at(best.basis.shape)}."
+            text = sentences(bound, quote, plan.risk, prototype_accuracy(proposal.idea, prototypes))
+            paragraphs.append(Paragraph(text, lead=f"{plan.title}."))
     return [Heading("Measured, but not proposed", 2, numbered=False), *paragraphs] if paragraphs else []
 
 
 def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
-    rules, own = narrator.assignment.proposals, narrator.notes.proposals
-    keys, replaced = [kind.key for kind in CATALOGUE], [p.replaces for p in own if p.replaces]
+    rules, own, remarks = narrator.assignment.proposals, narrator.notes.proposals, narrator.notes.remarks
+    keys, replaced = list(Idea), [p.replaces for p in own if p.replaces]
     if unknown := [key for key in replaced if key not in keys]:
-        raise InputError(
-            f"the notes replace {unknown[0]!r}, which is no proposal; choose from {', '.join(keys)}"
-        )
+        choices = ", ".join(keys)
+        raise InputError(f"the notes replace {unknown[0]!r}, which is no proposal; choose from {choices}")
     if len(own) > rules.most:
-        narrator.notes.remarks.append(
-            f"the notes make {len(own)} proposals, and the assignment allows {rules.most}"
-        )
+        remarks.append(f"the notes make {len(own)} proposals, and the assignment allows {rules.most}")
     for title in (proposal.title for proposal in own):
         letters = "".join(filter(str.isalnum, title.lower()))
         if any(key.replace("-", "").removesuffix("ing") in letters for key in rules.barred):
-            narrator.notes.remarks.append(f"the proposal {title!r} looks like one that the assignment bars")
+            remarks.append(f"the proposal {title!r} looks like one that the assignment bars")
 
     bases = bases_of(narrator.results, narrator.assignment)
     ranked = candidates(bases, [*rules.barred, *replaced])
     chosen = choose(ranked, rules.fewest - len(own), rules.most - len(own))
     blocks = present(Heading("Proposed optimizations"))
     if chosen:
-        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.best.last_resort]
+        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.last_resort]
         caption = (
             "The bound on each candidate. One that changes the model ranks last, and the next milestone's "
             "own list is left out."

@@ -1,0 +1,57 @@
+"""The arguments and options that several commands share, and short ways to declare others."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpt2_prof.core import BUDGET_S, InputError
+from gpt2_prof.core.metrics import NcuSet
+
+Text = str | None
+Texts = list[str] | None
+
+
+def option(metavar: str, help: str, *names: str, **bounds: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, **bounds)
+
+
+def switch(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help, show_default=False)
+
+
+Variants = Annotated[
+    Texts,
+    argument(
+        "[VARIANT]...",
+        "baseline, a folder's suffix (req_0) or a stack (req_1+req_3). Default: baseline and req_0..3.",
+    ),
+]
+WorkspaceDir = Annotated[Path | None, option("DIR", "The repository with gpt2.cuh and kernels/.")]
+BaselineDir = Annotated[Path | None, option("DIR", "The plain kernels, if not in kernels/.")]
+Shapes = Annotated[Texts, option("BxT", "Batch x tokens; repeatable. Default: 4x64 and 4x1024.", "--shape")]
+Weights = Annotated[Text, option("NAME", "A hub name, a model folder, a .bin checkpoint, or random.")]
+Arch = Annotated[Text, option("sm_NN", "Default: this machine's GPU, or else sm_86.")]
+
+
+CounterSet = Annotated[NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")]
+Budget = Annotated[
+    float, option("SECONDS", "Time to spend timing each variant at each shape.", min=0.1, max=600)
+]
+Timeout = Annotated[
+    float, option("SECONDS", "How long one op or pass may take before it counts as hung.", min=1, max=3600)
+]
+Resume = Annotated[Text, option("RUN", "Finish this run as it was set up, and retry its missing tools.")]
+
+
+def refuse_with_resume(counters: NcuSet, budget: float, *others: object) -> None:
+    """`others` are the flags that are false unless given."""
+    if counters is not NcuSet.named or budget != BUDGET_S or any(others):
+        raise InputError(
+            "--resume keeps the run's own kernels, shapes, weights and measuring options; "
+            "leave those out (--timeout can be raised)"
+        )
