@@ -1,10 +1,11 @@
 # make report [TEAM=name]   the PDF: measured if this machine has a GPU, otherwise from the recorded run
 # make test                 lint, types, layers and all tests
-# make test-fast            the tests that need no nvcc, Slurm or GPU
+# make test-fast            the tests that need no nvcc, Slurm or GPU, and are not marked slow
 PYTHON ?= python3
 BIN := .venv/bin
-# A file's tests stay in one process, since they share its builds or its Slurm.
-PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Handed to the shell through the environment, so that any character in a name stays text.
 override TEAM := $(value TEAM)
@@ -22,15 +23,16 @@ report: .venv/installed
 	    $(BIN)/gpt2prof report --example $(NAME_TEAM); \
 	fi
 
+# A file's tests stay in one process, since they share its builds or its Slurm.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(PYTEST)
+	$(PYTEST) --dist loadfile
 
 test-fast: .venv/installed-dev
-	$(PYTEST) -q -m 'not (nvcc or slurm or gpu)'
+	$(PYTEST) --dist worksteal -q -m 'not (nvcc or slurm or gpu or slow)'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

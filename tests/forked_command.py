@@ -1,5 +1,6 @@
 """The real command in a process of its own, forked from one that has already done the slow imports."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -16,6 +17,7 @@ FORKS.set_forkserver_preload(
 def _main(arguments, cwd, env, folder):
     from gpt2_prof.cli import main
 
+    gc.freeze()
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

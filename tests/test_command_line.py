@@ -49,6 +49,7 @@ def test_help_imports_nothing_heavy():
     assert heavy_imports("import gpt2_prof.cli") == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "module", ["report.document", "measure.passes_worker", "measure.pipeline", "measure.prepare"]
 )

@@ -12,6 +12,8 @@ from team_workspaces import REPOSITORY, TESTS, ours
 
 from gpt2_prof.core.units import duration
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = re.findall(
     r"```python\n# gpt2_prof/(\w+)/(\w+)\.py\n(.*?)```",
     (REPOSITORY / "docs/development.md").read_text(),

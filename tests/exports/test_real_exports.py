@@ -87,6 +87,7 @@ def test_every_metric_of_one_report_agrees_across_pages_and_locales(form):
             assert value == pytest.approx(ours.metrics[name], rel=0.006, abs=0.006 + 1e-6 * largest), name
 
 
+@pytest.mark.slow
 @needs_samples
 @needs_nsys
 @pytest.mark.parametrize(
@@ -110,6 +111,7 @@ def test_each_kernel_report_of_nsys_stats_agrees_with_the_trace(options, tmp_pat
     assert printed.kernels[:2] == traced.kernels[:2]
 
 
+@pytest.mark.slow
 @needs_nsys
 @pytest.mark.skipif(not RECORDED.manifest_file.exists(), reason="needs the recorded run")
 def test_the_recorded_runs_kernel_totals_agree_with_nsys_stats(tmp_path):
@@ -130,6 +132,7 @@ def test_the_recorded_runs_kernel_totals_agree_with_nsys_stats(tmp_path):
         assert ours and ours == theirs
 
 
+@pytest.mark.slow
 @needs_nsys
 def test_a_fresh_trace_loses_its_environment_and_says_why_it_is_empty(tmp_path):
     environment = os.environ | {"ODD NAME": SECRET, "TOKEN": SECRET}
@@ -167,6 +170,7 @@ def ncu_report():
     return reports[0] if reports else pytest.skip("needs ncu and its sample reports")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

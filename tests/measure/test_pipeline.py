@@ -55,6 +55,14 @@ def run(tmp_path, monkeypatch, cpu_library, tiny_checkpoint):
     return run
 
 
+@pytest.fixture
+def single(run):
+    """The same run with the baseline alone."""
+    manifest = run.load()
+    del manifest.variants[1:]
+    run.save(manifest)
+
+
 def verified(task):
     return Step(state="passed")
 
@@ -76,6 +84,7 @@ def use_script(run, name, body):
     use_tool(run, name, script)
 
 
+@pytest.mark.slow
 def test_missing_tools_cost_only_their_own_steps(run):
     manifest = execute(run)
     for variant in manifest.variants:
@@ -127,6 +136,7 @@ def test_a_terminated_run_resumes_where_it_stopped(run):
         ("unreadable", "unavailable", "timing.out"),
     ],
 )
+@pytest.mark.usefixtures("single")
 def test_timing_blames_the_kernels_only_for_their_own_faults(run, monkeypatch, bug, state, words):
     monkeypatch.setenv("STAND_IN_BUG", bug)
     step = execute(run, ["verify", "timing"], verify=verified).variants[0].steps["timing"]
@@ -162,6 +172,7 @@ def test_variables_that_change_the_times_are_dropped_or_noted(run, monkeypatch):
     assert "NVIDIA_TF32_OVERRIDE=0" in note
 
 
+@pytest.mark.usefixtures("single")
 def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
     monkeypatch.setenv("STAND_IN_BUG", "exit")
     assert execute(run, ["verify", "timing"], verify=verified).variants[0].state("timing") == "failed"
@@ -202,6 +213,7 @@ def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
         "busy GPU",
     ],
 )
+@pytest.mark.usefixtures("single")
 def test_a_sanitizer_passes_only_with_a_summary_and_a_finished_program(run, lines, then, state):
     use_script(run, "compute-sanitizer", "".join(f"echo '{line}' >> \"$4\"\n" for line in lines) + then)
     assert execute(run, ["memcheck"]).variants[0].state("memcheck") == state
@@ -211,6 +223,7 @@ def test_a_sanitizer_passes_only_with_a_summary_and_a_finished_program(run, line
     )
 
 
+@pytest.mark.usefixtures("single")
 def test_refused_counters_name_the_constraint_and_ncu_sees_no_secret(run, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "a-secret")
     use_script(
@@ -224,6 +237,7 @@ def test_refused_counters_name_the_constraint_and_ncu_sees_no_secret(run, monkey
     assert "a-secret" not in printed
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_tool("nsys"), reason="needs nsys")
 def test_a_trace_without_kernels_is_no_result_and_is_not_kept(run):
     use_tool(run, "nsys", find_tool("nsys"))
@@ -266,6 +280,7 @@ def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch, endin
     assert [variant.state("verify") for variant in run.load().variants] == ["running", "running"]
 
 
+@pytest.mark.usefixtures("single")
 def test_a_flood_of_findings_is_cut_short(run):
     finding = "========= Uninitialized __global__ memory read of size 4 bytes"
     use_script(

@@ -31,6 +31,7 @@ def in_this_process(job):
     return with_likely_causes(list(checks_of(job)))
 
 
+@pytest.mark.slow
 def test_right_kernels_pass_every_case(job, tmp_path):
     checks = verify(job, tmp_path / "out", timeout_s=60)
     assert len(checks) == len(job.cases)
@@ -74,6 +75,7 @@ def test_relying_on_zeroed_att_is_a_warning(job, monkeypatch):
     assert {check.op for check in checks if check.warning} == {"attention"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bug", "op", "words"),
     [
@@ -91,12 +93,14 @@ def test_a_process_that_never_answers_costs_one_op(job, monkeypatch, tmp_path, b
     assert {check.op for check in checks} == set(REQUIRED_OPS)
 
 
+@pytest.mark.slow
 def test_trouble_outside_the_kernels_is_no_verdict(job, tmp_path):
     job.library = tmp_path / "absent.so"
     with pytest.raises(InputError, match=r"absent\.so"):
         verify(job, tmp_path / "out", timeout_s=60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bug", "words"), [("terminated", "SIGTERM"), ("full-gpu", "smaller --shape")])
 def test_a_jobs_end_or_a_full_gpu_during_a_pass_is_no_verdict(job, monkeypatch, tmp_path, bug, words):
     monkeypatch.setenv("STAND_IN_BUG", bug)
@@ -104,6 +108,7 @@ def test_a_jobs_end_or_a_full_gpu_during_a_pass_is_no_verdict(job, monkeypatch, 
         verify(job, tmp_path / "out", timeout_s=60)
 
 
+@pytest.mark.slow
 def test_a_failure_stands_although_later_cases_reach_no_verdict(job, monkeypatch, tmp_path):
     monkeypatch.setenv("STAND_IN_BUG", "erf-gelu, unreadable")
     assert {check.op for check in verify(job, tmp_path / "out", timeout_s=60) if not check.passed} == {"gelu"}

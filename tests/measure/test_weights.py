@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import GPT2Config, GPT2LMHeadModel
 
 from gpt2_prof.core import InputError, ModelConfig, Shape
 from gpt2_prof.measure.weights import download, find_checkpoint
@@ -18,8 +17,11 @@ TOKENS = torch.tensor(
 )
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_reference_agrees_with_transformers_on_the_real_weights():
+    from transformers import GPT2LMHeadModel
+
     try:
         folder = download("openai-community/gpt2")
     except InputError as error:
@@ -33,12 +35,15 @@ def test_the_reference_agrees_with_transformers_on_the_real_weights():
 
 @pytest.fixture
 def saved_model(tmp_path):
+    from transformers import GPT2Config, GPT2LMHeadModel  # not at the top, since it takes seconds
+
     torch.manual_seed(0)
     model = GPT2LMHeadModel(GPT2Config(vocab_size=90, n_positions=16, n_embd=24, n_layer=3, n_head=3)).eval()
     model.save_pretrained(tmp_path / "model")
     return model, tmp_path / "model"
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_saved_folder_converts_and_the_peer_computes_the_same(saved_model, tmp_path, monkeypatch):
     monkeypatch.setenv("GPT2PROF_CACHE", str(tmp_path))
@@ -48,6 +53,7 @@ def test_a_saved_folder_converts_and_the_peer_computes_the_same(saved_model, tmp
     torch.testing.assert_close(logits[..., :90], model(TOKENS % 90).logits)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "words"),
     [({"model_type": "bert"}, "bert model"), ({"n_layer": 4}, "not GPT-2"), ({"n_embd": 48}, "wte is")],

@@ -63,6 +63,7 @@ def test_it_compares_and_packs_with_the_same_figures_and_is_left_as_it_is(gpt2pr
     assert stored_files(run) == before
 
 
+@pytest.mark.slow
 def test_it_reports_the_same_figures_and_every_caveat(gpt2prof, tmp_path, kind, run):
     before = stored_files(run)
     (pdf,) = printed_lines(gpt2prof("report", run, "--team", "A"))
@@ -76,6 +77,7 @@ def test_it_reports_the_same_figures_and_every_caveat(gpt2prof, tmp_path, kind, 
     assert stored_files(run) == before
 
 
+@pytest.mark.slow
 def test_it_shows_no_regression_against_itself(gpt2prof, measured_run):
     lines = printed_lines(gpt2prof("compare", measured_run, measured_run, "--fail-on-regression"))
     assert lines == FIGURES["measured"]["compare with itself"]

@@ -97,6 +97,7 @@ def test_compare_fails_on_a_regression_only_when_asked(gpt2prof, tmp_path):
     assert "req_1" in gpt2prof("compare").stdout
 
 
+@pytest.mark.slow
 @needs_recorded_run
 def test_the_example_says_what_it_is_and_agrees_with_its_raw_timings(gpt2prof, tmp_path):
     pages = pages_of(gpt2prof("report", "--example", "--team", "A"), tmp_path)
@@ -110,6 +111,7 @@ def test_the_example_says_what_it_is_and_agrees_with_its_raw_timings(gpt2prof, t
     assert 0.995 * min(passes) <= printed <= 1.005 * max(passes)
 
 
+@pytest.mark.slow
 @needs_recorded_run
 def test_a_lost_export_costs_only_its_own_figures(gpt2prof, tmp_path):
     shutil.copytree(RECORDED, tmp_path / "copy", ignore=shutil.ignore_patterns("ncu.*", "results.db"))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from itertools import cycle
 from typing import Any
 
@@ -89,6 +90,7 @@ class Palette:
         return [Line2D([], [], label=variant, **self.point(variant)) for variant in variants]
 
 
+@cache
 def text_width(text: str) -> float:
     """In points."""
     font = FontProperties(family="DejaVu Sans", size=TYPE_SIZE)
