@@ -112,6 +112,9 @@ void gpt2prof_forward(int* tokens, int B, int T) {
         exit(1);
     }
     if (bug("stale-logits") && !logits.empty()) return;
+    static std::vector<int> last;
+    if (bug("skips-repeats") && !logits.empty() && last == std::vector<int>(tokens, tokens + B * T)) return;
+    last.assign(tokens, tokens + B * T);
     const int per_layer[] = {C, C, 3 * C * C, 3 * C, C * C, C, C, C, 4 * C * C, 4 * C, 4 * C * C, C};
     float *wte = weights.data(), *wpe = wte + Vp * C, *lnf = &weights.back() + 1 - 2 * C;
     std::vector<float> memory(11 * N + B * NH * T * T + B * T);

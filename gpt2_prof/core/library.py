@@ -87,10 +87,19 @@ class ModelLibrary(Library):
         yield
         self.call("gpt2prof_close")
 
-    def copy_logits(self, to: OnDevice, floats: int) -> None:
-        logits = ctypes.c_void_p(self.call("gpt2prof_logits", returns=ctypes.c_void_p))
-        self.call("gpt2prof_copy", to, logits, ctypes.c_size_t(FLOAT * floats))
+    def _copy(self, to: object, source: object, floats: int) -> None:
         self.wait()
+        self.call("gpt2prof_copy", to, source, ctypes.c_size_t(FLOAT * floats))
+        self.wait()
+
+    def _logits(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.call("gpt2prof_logits", returns=ctypes.c_void_p))
+
+    def copy_logits(self, to: OnDevice, floats: int) -> None:
+        self._copy(to, self._logits(), floats)
+
+    def overwrite_logits(self, source: OnDevice, floats: int) -> None:
+        self._copy(self._logits(), source, floats)
 
     def clear_outputs(self) -> None:
         """From now on, zero each op's `cleared` buffers before the model calls it."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from gpt2_prof.exports.text import DELIMITERS, split_cells
 
-HEADER = re.compile(r"(?i)total time|start ?\(\w+\).*duration")
+HEADER = re.compile(r"(?i)total time|start ?\([^)]+\).*duration")
 RULER = re.compile(r"\s*-{2,}(?:\s+-{2,})+\s*")
 # nsys writes these to stderr, so in a job's log they can land in the middle of a row.
 INTERRUPTION = re.compile(r"SKIPPED: .*\n")

@@ -29,7 +29,8 @@ def read_lines(path: Path) -> list[str]:
 def split_cells(line: str, delimiter: str) -> list[str]:
     """One line at a time, so that a stray quote in the program's output can't swallow the rows after it."""
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        return [cell.strip().rstrip("\ufffd") for cell in cells]  # a no-break space in a Windows code page
     except csv.Error:
         return []
 

@@ -68,10 +68,9 @@ class Bench:
         moved = problem.work.bytes
         peer, calls = problem.peer() if problem.peer else (Peer.COPY, copy_calls(int(moved), self.device))
         peers = {peer: {name: Action(call) for name, call in calls.items()}}
-        if not op.multiplies:
-            return Contest(enter, peers, problem.expected, Work(0, moved), "fp32", self.op_clock)
-        precision = "fp16" if problem.half_limits else self.precision
-        return Contest(enter, peers, problem.expected, problem.work, precision, self.op_clock)
+        work = problem.work if op.multiplies else Work(0, moved)
+        precision = "fp16" if problem.half_limits else self.precision if op.multiplies else "fp32"
+        return Contest(enter, peers, problem.expected, work, precision, self.op_clock, data.take_damage)
 
     def phase_contest(self, first: BenchCase, held: ExitStack) -> Contest:
         phase, shape, model, checkpoint = PHASES[first.op], first.shape, self.peer_model, self.job.checkpoint

@@ -29,6 +29,7 @@ POLL_S = 0.02
 
 class ChildJob(BaseModel):
     module: ClassVar[str]  # the worker that does it
+    imports_torch: ClassVar[bool] = True
 
 
 Assigned = TypeVar("Assigned", bound=ChildJob)
@@ -111,8 +112,9 @@ class Child:
     """The parent's side."""
 
     def __init__(self, job: ChildJob, folder: Path, patience_s: float) -> None:
-        """The child is stopped once it has spent `patience_s` in the kernels without any news."""
+        """The child is stopped after `patience_s` without any news. Work with torch is given longer."""
         self.channel, self.patience_s = Channel(folder), patience_s
+        self.working_s = START_UP_S if job.imports_torch else patience_s
         self.command = python_module(job.module, str(folder))
         self.state: ChildState = "working"
         self._journal_bytes, self._since = 0, time.monotonic()
@@ -123,7 +125,7 @@ class Child:
         if (size := self.channel.journal.stat().st_size) != self._journal_bytes:
             self._journal_bytes, self._since = size, time.monotonic()
             self.state = next((entry.state for entry in reversed(self.channel.entries())), "working")
-        limit_s = {"kernels": self.patience_s, "waiting": math.inf}.get(self.state, START_UP_S)
+        limit_s = {"kernels": self.patience_s, "waiting": math.inf}.get(self.state, self.working_s)
         return time.monotonic() - self._since > limit_s
 
     def run(

@@ -26,6 +26,7 @@ class Contest:
     work: Work  # without FLOPs, unless they are those of matrix products
     precision: Precision
     clock: Clock
+    take_damage: Callable[[], list[tuple[str, str]]] = list  # to the buffers that the cases share
 
     def check_peer(self, name: str, action: Action) -> None:
         action.prepare()
@@ -53,8 +54,13 @@ class Contest:
                     actions[peer, name] = action
             samples = race(list(actions.values()), self.clock, BENCH_EFFORT)
             timings = {key: Timing.of([ms]) for key, ms in zip(actions, samples, strict=True)}
+            damage = self.take_damage()  # nothing shows which case did it, so none keeps its time
             for case, (trial, facts) in entered.items():
-                if (found := trial.verify()).passed:  # a kernel may spoil its own scratch or state
+                if damage:
+                    rows[case] = [
+                        BenchRow.failed(case, f"while this shape's cases are timed, {damage[0][0]}")
+                    ]
+                elif (found := trial.verify()).passed:  # a kernel may spoil its own scratch or state
                     fields = {**dict(case), **facts, "max_error": found.max_error, "rms_error": found.rmse}
                     rows[case] = [self.row(fields, timings[case], peer, timings) for peer in self.peers]
                 else:

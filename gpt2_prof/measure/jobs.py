@@ -40,6 +40,7 @@ class PassesJob(ChildJob):
     """For `timing`, it posts a Round for each scenario."""
 
     module = "gpt2_prof.measure.passes_worker"
+    imports_torch = False
     purpose: Purpose
     library: Path
     checkpoint: Path

@@ -55,7 +55,8 @@ class Task:
 
     def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:
         """`slowdown` allows for the tool that the passes run under."""
-        patience_s = 120 + job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
+        each_s = job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
+        patience_s = 120 + len(job.scenarios) * each_s
         env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
         return run_in_child(job, self.output, patience_s, env=env, **how)
 

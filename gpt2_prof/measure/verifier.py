@@ -133,15 +133,22 @@ class PhaseTrial:
         tokens = seeded_tokens(self.shape, self.reference.config.vocab, seed)
         return self.phase.driver(self.library, tokens, self.shape)
 
+    def _attempt(self, action: Action, expected: Tensor, watch: Watch) -> Accuracy:
+        logits, vocab = torch.full_like(expected, math.nan, dtype=torch.float32), self.reference.config.vocab
+        _run(action, self.library, watch)
+        with watch():
+            self.library.copy_logits(logits, logits.numel())
+        return assess(logits[..., :vocab], expected[..., :vocab], self.limits)
+
+    def _expected(self, seed: int) -> Tensor:
+        return self.phase.reference(self.reference, self.reference.tokens(self.shape, seed), self.shape)
+
     def verify(self, watch: Watch = nullcontext) -> Accuracy:
-        """Twice, on different tokens, so that logits left over from an earlier pass can't pass."""
-        model, vocab = self.reference, self.reference.config.vocab
-        for seed in (1, 0):
-            expected = self.phase.reference(model, model.tokens(self.shape, seed), self.shape)
-            logits = torch.full_like(expected, math.nan, dtype=torch.float32)
-            _run(self._driven(seed), self.library, watch)
-            with watch():
-                self.library.copy_logits(logits, logits.numel())
-            if not (found := assess(logits[..., :vocab], expected[..., :vocab], self.limits)).passed:
-                break
-        return found
+        """On other tokens, on the timed ones, and on those again: leftover logits must never pass."""
+        if not (found := self._attempt(self._driven(seed=1), self._expected(seed=1), watch)).passed:
+            return found
+        if not (found := self._attempt(self.action, expected := self._expected(seed=0), watch)).passed:
+            return found
+        # Not NaN, since the course's model also gives this buffer to attention as scratch.
+        self.library.overwrite_logits(torch.zeros_like(expected, dtype=torch.float32), expected.numel())
+        return self._attempt(self.action, expected, watch)

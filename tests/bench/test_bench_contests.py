@@ -93,6 +93,17 @@ def test_a_kernel_that_goes_wrong_while_it_is_timed_gets_no_time(contest_of):
     assert "after repeated calls" in only_row(contest).problem
 
 
+def test_a_stray_write_during_timing_costs_every_case_that_shares_the_buffers(contest_of):
+    def straying_clock(_):
+        trial.data.guarded["out"].after[0] = 0
+        return 50
+
+    contest = contest_of("matmul", straying_clock)
+    trial, _ = contest.enter(MATMUL)
+    rows = contest.rows([MATMUL, MATMUL.model_copy(update={"slices_asked": 2})])
+    assert [(row.ms, "past the end of `out`" in row.problem) for row in rows] == [(None, True)] * 2
+
+
 def test_a_refusal_costs_only_its_own_case(contest_of):
     contest, impossible = contest_of("matmul"), MATMUL.model_copy(update={"slices_asked": 9})
 

@@ -52,6 +52,11 @@ def test_a_hang_is_stopped_but_waiting_for_a_turn_is_no_hang(monkeypatch):
         assert take_turn(*waiting).reached("done")
 
 
+def test_a_child_without_torch_may_not_hang_outside_the_kernels_either(tmp_path, monkeypatch):
+    monkeypatch.setattr(Script, "imports_torch", False)
+    assert run_in_child(Script(steps=["hang"]), tmp_path / "out", 0.5).ending.status is None
+
+
 def test_an_interrupt_leaves_no_child_behind():
     with pytest.raises(KeyboardInterrupt), started(batches("pid wait")) as ((child, running),):
         await_ready(child, running)

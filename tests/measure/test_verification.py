@@ -56,6 +56,7 @@ def test_right_kernels_pass_every_case(job, tmp_path):
         ("one-value", "residual", ["1 of 8,192 values", "rows 128-128"]),
         ("clobber", "residual", ["overwrites its input `inp1`"]),
         ("erf-gelu", "gelu", ["within the course's limits", "different formula"]),
+        ("skips-repeats", "forward", ["state kept between calls"]),
         ("stale-logits", "forward", ["state kept between calls"]),
     ],
 )
