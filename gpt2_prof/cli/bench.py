@@ -15,6 +15,7 @@ from gpt2_prof.workloads import PHASES
 commands = typer.Typer()
 
 SWEEP_CHART = Path("split-k.png")
+OP_HELP = f"{listed([*OPS, *PHASES], 'or')}; repeatable. Default: what a variant changes, and forward."
 
 
 @commands.command()
@@ -23,13 +24,7 @@ def bench(
         Texts,
         argument("[VARIANT]...", "baseline, a folder's suffix (req_0), a stack (req_1+req_3) or prototypes."),
     ] = None,
-    op: Annotated[
-        Texts,
-        option(
-            "OP",
-            f"{listed([*OPS, *PHASES], 'or')}; repeatable. Default: what a variant changes, and forward.",
-        ),
-    ] = None,
+    ops: Annotated[Texts, option("OP", OP_HELP, "--op")] = None,
     shape: Annotated[
         Texts, option("BxT|MxNxK", "A pass, or one matmul; repeatable. Default: 4x64 and 4x1024.")
     ] = None,
@@ -61,7 +56,7 @@ def bench(
     from gpt2_prof.bench.table import by_heading, caption, problems, table
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
-    given = variants, op, shape, split_k_mode, split_k_slices, group_size
+    given = variants, ops, shape, split_k_mode, split_k_slices, group_size
     request = BenchRequest.parse(*(texts or () for texts in given))
     chart = chart or (SWEEP_CHART if len(request.schedules) > 1 else None)
     if chart and (chart.suffix.lower() not in (".png", ".svg", ".pdf") or not chart.parent.is_dir()):

@@ -13,6 +13,7 @@ Texts = list[str] | None
 
 
 def option(metavar: str, help: str, *names: str, **bounds: Any) -> Any:
+    """Give the name if it equals the metavar: some versions of typer would make that flag upper case."""
     return typer.Option(*names, metavar=metavar, help=help, **bounds)
 
 

@@ -15,7 +15,8 @@ from gpt2_prof.runs.records import Scenario
 
 Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
 # cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
-PEER_SETTINGS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "CUBLASLT_WORKSPACE_SIZE": "32768"}
+CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+PEER_SETTINGS = {CUBLAS_WORKSPACE: ":4096:8", "CUBLASLT_WORKSPACE_SIZE": "32768"}
 PRECISION_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
 

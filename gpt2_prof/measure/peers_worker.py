@@ -1,5 +1,6 @@
 """PyTorch as the peer of a workload, and the child process that times it and measures the GPU's ceilings."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -9,7 +10,7 @@ from gpt2_prof.core import Peer, PeerMode, Shape
 from gpt2_prof.core.library import Action, Call
 from gpt2_prof.measure.ceilings import measure_ceilings
 from gpt2_prof.measure.child import Channel, serve
-from gpt2_prof.measure.jobs import PeersJob
+from gpt2_prof.measure.jobs import CUBLAS_WORKSPACE, PEER_SETTINGS, PeersJob
 from gpt2_prof.measure.timer import Effort, race, wall_clock
 from gpt2_prof.ops.torch_calls import replayed, tf32
 from gpt2_prof.runs.records import Peers, PeerTiming, Scenario
@@ -28,11 +29,18 @@ class TorchPeer:
         upload = partial(self.tokens.copy_, self.on_host, non_blocking=True)
         return Action(lambda: (upload(), run())[1], self.eager.prepare)
 
+    def _run_eagerly(self) -> object:
+        """PyTorch parses this variable again for each product, which can triple an eager pass's time."""
+        os.environ.pop(CUBLAS_WORKSPACE, None)
+        result = self.eager.run()
+        os.environ.update(PEER_SETTINGS)
+        return result
+
     def modes(self) -> dict[PeerMode, Action]:
         """The graph keeps the precision that is allowed while this is called."""
         self.eager.prepare()
-        run = self.eager.run
-        return {"eager": self._after_upload(run), "graph": self._after_upload(replayed(run))}
+        graph = replayed(self.eager.run)
+        return {"eager": self._after_upload(self._run_eagerly), "graph": self._after_upload(graph)}
 
     def compiled(self) -> Action:
         """In TF32. Compiling takes about half a minute."""

@@ -23,7 +23,7 @@ def _clocks(narrator: Narrator) -> str:
     measured = results.manifest.origin == "measured"
     profiles = results.profiles.values()
     untuned = "untuned settings; tuning can make it faster"
-    settings = "a 32 MiB workspace for cuBLAS" if results.peers_tuned else untuned
+    settings = "an enlarged workspace for cuBLAS" if results.peers_tuned else untuned
     timer = None
     if timings:
         timer = (
