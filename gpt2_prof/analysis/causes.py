@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from gpt2_prof.analysis.counters import OccupancyCap, Stall, Unit
 from gpt2_prof.analysis.profile import PartProfile
@@ -51,7 +51,7 @@ class RaggedWave(Diagnosis):
 
 @dataclass(frozen=True)
 class Uncoalesced(Diagnosis):
-    access: str  # load or store
+    access: Literal["load", "store"]
     sectors: float  # for each request of that kind
     excess: float | None  # the kernel's sectors over ncu's ideal
     only_loads: bool

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Literal
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import MAIN, Diagnosis
@@ -62,7 +63,8 @@ def uncoalesced(part: PartProfile, results: Results) -> Diagnosis | None:
     waiting = c.stalls.get(WarpState.GLOBAL_MEMORY, 0)
     pressure = max(c.l1_busy or 0, c.l2_busy or 0, c.dram_busy or 0, waiting) or 1
     only_loads = (c.sectors("st") or 0) < 0.02 * (c.sectors() or 0)
-    weight, kind = (1 - 1 / excess) * pressure, "load" if access == "ld" else "store"
+    weight = (1 - 1 / excess) * pressure
+    kind: Literal["load", "store"] = "load" if access == "ld" else "store"
     return causes.Uncoalesced(weight, kind, per_request, c.sector_excess, only_loads)
 
 

@@ -1,6 +1,5 @@
 """Measured prototypes of proposals: rows of `gpt2prof bench --json`, quoted only for their own GPU."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +45,8 @@ class Prototypes:
     def least_favourable(self, op: str | None) -> BenchRow | None:
         """Quoting the worst of the measured cases rules out picking a flattering one."""
         rows = (r for r in self.rows if r.op == op and r.group_size in (None, GROUP_SIZE))
-        return min(rows, key=lambda row: (row.peer_ms or math.inf) / (row.ms or 1), default=None)
+        timed = (row for row in rows if row.ms and row.peer_ms)
+        return min(timed, key=lambda row: (row.peer_ms or 0) / (row.ms or 1), default=None)
 
 
 def _read(path: Path, kind: type[Record]) -> Record | None:

@@ -5,6 +5,7 @@ import time
 from gpt2_prof.cluster.ledger import receipts
 from gpt2_prof.cluster.status import Statuses, job_statuses
 from gpt2_prof.core import CheckFailed, InputError
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.words import TextTable
 from gpt2_prof.runs.folder import RunFolder
@@ -47,10 +48,9 @@ def _labelled_steps(manifest: Manifest) -> dict[str, Step]:
 
 def step_problems(manifest: Manifest) -> list[str]:
     """Each distinct failure or refusal once, after the steps that met it."""
-    met: dict[str, list[str]] = {}
-    for label, step in _labelled_steps(manifest).items():
-        if step.state in ("failed", "unavailable"):
-            met.setdefault(f"{step.state}. {step.detail}", []).append(label)
+    steps = _labelled_steps(manifest)
+    troubled = (label for label, step in steps.items() if step.state in ("failed", "unavailable"))
+    met = grouped(troubled, lambda label: f"{steps[label].state}. {steps[label].detail}")
     return [f"{', '.join(labels)}: {problem}" for problem, labels in met.items()]
 
 

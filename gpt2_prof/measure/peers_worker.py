@@ -30,7 +30,7 @@ class TorchPeer:
         return Action(lambda: (upload(), run())[1], self.eager.prepare)
 
     def _run_eagerly(self) -> object:
-        """PyTorch parses this variable again for each product, which can triple an eager pass's time."""
+        """With this variable set, PyTorch needs much more host time for an eager pass."""
         os.environ.pop(CUBLAS_WORKSPACE, None)
         result = self.eager.run()
         os.environ.update(PEER_SETTINGS)

@@ -1,17 +1,18 @@
 """results.db: a run folder's records and exports as the tables of docs/database.md."""
 
-import hashlib
 import os
 import sqlite3
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 
 from sqlite_utils import Database
 
 from gpt2_prof import __version__
-from gpt2_prof.core import InputError
-from gpt2_prof.core.containers import grouped
+from gpt2_prof.core import InputError, Shape
+from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import bundled, replacing
 from gpt2_prof.core.records import read_record
 from gpt2_prof.exports.sanitizer import read_sanitizer
@@ -39,8 +40,7 @@ def open_database(run: RunFolder) -> Database:
 def _stamp(run: RunFolder) -> int:
     inputs = [run.manifest_file, run.peers, *sorted(run.path.glob("variants/*/*"))]
     states = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path.is_file()]
-    digest = hashlib.sha256(repr((__version__, SCHEMA, states, run.load())).encode()).digest()
-    return int.from_bytes(digest[:4]) >> 1
+    return int(digest_of(__version__, SCHEMA, states, run.load())[:8], 16) >> 1  # SQLite keeps 31 bits
 
 
 def _stored_stamp(path: Path) -> int | None:
@@ -114,9 +114,9 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if name == "verify" and (passed or record.exists()):
         return {"checks": [check.model_dump() for check in read_record(record, Verification).checks]}
     if name == "timing" and passed:
-        scenarios = grouped(read_record(record, Rounds).rounds, lambda one: (one.phase, one.shape)).values()
-        numbered = (pair for rounds in scenarios for pair in enumerate(rounds))
-        return {"timings": [row for n, one in numbered for row in _samples(one, round=n)]}
+        numbers: dict[tuple[str, Shape], Iterator[int]] = defaultdict(count)
+        numbered = ((one, next(numbers[one.phase, one.shape])) for one in read_record(record, Rounds).rounds)
+        return {"timings": [row for one, n in numbered for row in _samples(one, round=n)]}
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:

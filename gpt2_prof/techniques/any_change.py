@@ -26,6 +26,5 @@ def by_counters(evidence: Evidence) -> str | None:
     moves = {abs(math.log(b / a)): moved(what, a, b, write) for what, a, b, write in readings if a and b}
     largest = [moves[move] for move in sorted(moves, reverse=True)[:3] if move > math.log(1.25)]
     nothing = "no count of accesses, instructions, traffic or warps moves by a quarter"
-    return (
-        f"In {noun(new.name)}{at(new.shape)}, {listed(filter(None, largest)) or nothing}." if moves else None
-    )
+    what = listed(filter(None, largest)) or nothing
+    return f"In {noun(new.name)}{at(new.shape)}, {what}." if moves else None

@@ -57,7 +57,7 @@ def test_launches_are_keyed_by_pass_and_op_although_the_gpu_lags(run):
 
 
 def test_records_and_counters_become_rows(run):
-    assert rows(run, "SELECT shape, round FROM timings WHERE ms = 1 ORDER BY round, shape DESC") == [
+    assert rows(run, "SELECT shape, round FROM timings WHERE ms = 1") == [
         ("4x64", 0),
         ("1x8", 0),
         ("4x64", 1),

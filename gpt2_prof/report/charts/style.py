@@ -24,7 +24,7 @@ from gpt2_prof.core import BASELINE
 WIDTH = 6.6  # inches, as on the page, so that type keeps its size
 POINTS = 72
 TYPE_SIZE = 7.0
-INK, MUTED, FAINT, ALERT = "#1c2430", "#56606e", "#e3e6ea", "#b2182b"
+INK, MUTED, FAINT = "#1c2430", "#56606e", "#e3e6ea"
 
 # Okabe and Ito's colours, then Paul Tol's: both sets stay distinct to colour-blind readers.
 KNOWN = {BASELINE: "#6f7782", "req_0": "#0072b2", "req_1": "#d55e00", "req_2": "#009e73", "req_3": "#cc79a7"}

@@ -126,10 +126,8 @@ def _other_shapes(results: Results) -> Table | None:
         for variant in results.variants
         if (timing := results.timings.get((variant, shape)))
     ]
-    caption, header = (
-        "The shapes between the smallest and the largest.",
-        ["Shape", "Variant", "ms", "Speedup"],
-    )
+    caption = "The shapes between the smallest and the largest."
+    header = ["Shape", "Variant", "ms", "Speedup"]
     return Table("other-shapes", caption, header, rows, "llrr", floats=False) if rows else None
 
 
