@@ -7,6 +7,7 @@ from gpt2_prof.core.words import first_few
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.rules.coverage import coverage, names
 from gpt2_prof.rules.files import file_warnings, macro_warnings, same_but_for_comments
+from gpt2_prof.rules.host_calls import host_call_warnings
 from gpt2_prof.runs.records import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.build import Build
@@ -137,9 +138,12 @@ def overlay_rules(
 
 def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assignment) -> list[RuleResult]:
     layers = build.sources.variant.overlays
-    macros = macro_warnings(build.sources, build.flags, workspace)
+    shared = [
+        *host_call_warnings(build, baseline, workspace),
+        *macro_warnings(build.sources, build.flags, workspace),
+    ]
     if not layers:
-        return [plain_baseline(build.program), *macros]
+        return [plain_baseline(build.program), *shared]
     if baseline.ok:
         results = [changes_something(build, baseline)]
         results += overlay_rules(layers, assignment, build.program, baseline.program)
@@ -149,4 +153,4 @@ def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assig
     overlays = assignment.overlays_of(build.sources.variant)
     if any(o.required for o in overlays) and all(o.technique != CUBLAS for o in overlays):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
-    return [*results, *file_warnings(build.sources, baseline.sources, workspace), *macros]
+    return [*results, *file_warnings(build.sources, baseline.sources, workspace), *shared]

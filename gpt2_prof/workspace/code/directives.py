@@ -1,0 +1,107 @@
+"""Splits a source into its macros and the tokens of its code, each of which remembers its line."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+LEXEME = re.compile(
+    r"(?P<blank>//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\\[ \t]*\n|[^\S\n]+|\ufeff)"
+    r'|(?P<string>R"(?P<fence>\w*)\(.*?\)(?P=fence)"|"(?:\\.|[^"\\\n])*")'
+    r"|(?P<character>'(?:\\.|[^'\\\n])+')"
+    r"|\.?\d(?:[eEpP][+-]|[\w.]|'\w)*|\w+|\#\#|.",
+    re.DOTALL,
+)
+STAND_INS = {"blank": " ", "string": '""', "character": "'c'"}
+NEVER, ALWAYS = ("0", "false"), ("1", "true")
+
+
+class Token(NamedTuple):
+    text: str  # a space stands for any blank or comment
+    line: int
+
+
+class Macro(NamedTuple):
+    parameters: tuple[str, ...] | None  # None if it is object-like
+    variadic: bool
+    body: tuple[str, ...]
+    undefined_at: int | None = None  # the line of its #undef, which keeps it within its own file
+
+    def holds_at(self, line: int) -> bool:
+        return self.undefined_at is None or line < self.undefined_at
+
+
+@dataclass(frozen=True)
+class Lexed:
+    tokens: tuple[Token, ...]
+    macros: dict[str, Macro]
+    words: frozenset[str]
+
+
+@dataclass
+class Conditional:
+    """An open #if. The compiler's flags are unknown, so every branch that may be live is kept."""
+
+    live: bool
+    settled: bool
+    braces_before: int
+
+
+def logical_lines(text: str) -> list[list[Token]]:
+    lines: list[list[Token]] = [[]]
+    line = 1
+    for match in LEXEME.finditer(text.replace("\r\n", "\n")):
+        if match[0] == "\n":
+            lines.append([])
+        else:
+            lines[-1].append(Token(STAND_INS.get(match.lastgroup or "", match[0]), line))
+        line += match[0].count("\n")
+    return lines
+
+
+def macro_from(after_name: list[str]) -> Macro:
+    if after_name[:1] != ["("] or ")" not in after_name:
+        return Macro(None, False, tuple(after_name))
+    end = after_name.index(")")
+    listed = "".join(after_name[1:end]).replace(" ", "")
+    names = tuple(name.removesuffix("...") or "__VA_ARGS__" for name in listed.split(",") if name)
+    return Macro(names, listed.endswith("..."), tuple(after_name[end + 1 :]))
+
+
+def follow_conditional(stack: list[Conditional], directive: str, condition: str, braces: int) -> None:
+    if directive in ("if", "ifdef", "ifndef"):
+        stack.append(Conditional(condition not in NEVER, condition in ALWAYS, braces))
+    elif stack and directive.startswith("el"):
+        last = stack[-1]
+        # Two branches that each open the same block would not parse together.
+        last.settled |= braces != last.braces_before
+        last.live = not last.settled and condition not in NEVER
+        last.settled |= condition in ALWAYS
+    elif stack and directive == "endif":
+        stack.pop()
+
+
+@lru_cache(maxsize=512)
+def lex(text: str) -> Lexed:
+    tokens: list[Token] = []
+    macros: dict[str, Macro] = {}
+    stack: list[Conditional] = []
+    braces = 0
+    for line in logical_lines(text):
+        texts = [token.text for token in line]
+        words = [word for word in texts if word != " "]
+        live = all(conditional.live for conditional in stack)
+        if words[:2] == ["#", "define"] and len(words) > 2:
+            macro = macro_from(texts[texts.index(words[2]) + 1 :])
+            # Of a macro's definitions, the longest is the one that may hide a call.
+            earlier = macros.get(words[2], macro)
+            if live and (earlier.undefined_at or len(macro.body) >= len(earlier.body)):
+                macros[words[2]] = macro
+        elif words[:2] == ["#", "undef"] and live and words[-1] in macros:
+            macros[words[-1]] = macros[words[-1]]._replace(undefined_at=line[0].line)
+        elif words[:1] == ["#"]:
+            follow_conditional(stack, "".join(words[1:2]), "".join(words[2:]).strip("()"), braces)
+        elif live and words:
+            tokens += [*line, Token(" ", line[-1].line)]
+            braces += words.count("{") - words.count("}")
+    return Lexed(tuple(tokens), macros, frozenset(token.text for token in tokens))
