@@ -147,7 +147,18 @@ def submit(
         work = RunFolder.find(resume, project.runs_dir)
     else:
         _, space, chosen = open_workspace(workspace, baseline, variants)
-        work = RunRequest(project, space, chosen, place.arch, shapes, weights, counters, budget, timeout)
+        work = RunRequest(
+            project,
+            space,
+            chosen,
+            place.arch,
+            shapes,
+            weights,
+            counters,
+            budget,
+            timeout,
+            with_stack=not variants,
+        )
     if dry_run:
         typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home)), nl=False)
         return
@@ -227,4 +238,10 @@ def prepare_job(
 
     project, space, chosen = open_workspace(workspace, baseline, variants)
     measuring = shapes, weights, counters, budget, timeout
-    prepare_at(run, RunRequest(with_tools(project, tool), space, chosen, choose_arch(arch), *measuring), say)
+    prepare_at(
+        run,
+        RunRequest(
+            with_tools(project, tool), space, chosen, choose_arch(arch), *measuring, with_stack=not variants
+        ),
+        say,
+    )

@@ -76,9 +76,9 @@ def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
 
 def conclude(manifest: "Manifest") -> None:
     """Set the exit status. A missing profiler is a remark; a variant not verified or timed is no success."""
-    if failed := [f"{v.name} ({', '.join(v.failed_steps)})" for v in manifest.variants if v.failed_steps]:
+    if failed := [f"{v.name} ({', '.join(v.failed_steps)})" for v in manifest.asked_for if v.failed_steps]:
         raise CheckFailed(f"failed: {', '.join(failed)}")
-    for variant in manifest.variants:
+    for variant in manifest.asked_for:
         if variant.state("verify") != "passed":
             raise InputError(f"{variant.name} is not verified: {variant.steps['verify'].detail}")
         if variant.state("timing") == "unavailable":
@@ -159,7 +159,16 @@ def run(
     else:
         project, space, chosen = open_workspace(workspace, baseline, variants)
         request = RunRequest(
-            project, space, chosen, choose_arch(arch), shapes, weights, counters, budget, timeout
+            project,
+            space,
+            chosen,
+            choose_arch(arch),
+            shapes,
+            weights,
+            counters,
+            budget,
+            timeout,
+            with_stack=not variants,
         )
         folder = resume_or_prepare(request, fresh, say, require_gpu())
     manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
@@ -169,5 +178,5 @@ def run(
     steps = (item for variant in manifest.variants for item in variant.steps.items())
     if missing := ", ".join(sorted({name for name, step in steps if step.state == "unavailable"})):
         say(f"No result from {missing}; once the cause is fixed, `gpt2prof run --resume {folder.path.name}`")
-    typer.echo(f"The run is in {folder.path}. Next: gpt2prof report --team NAME")
+    typer.echo(f"The run is in {folder.path}. Next: gpt2prof advise, or gpt2prof report --team NAME")
     conclude(manifest)

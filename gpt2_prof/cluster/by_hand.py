@@ -25,7 +25,7 @@ def _prepare_arguments(request: RunRequest) -> list[str]:
     options += [("tool", f"{name}={path}") for name, path in request.project.config.tools.chosen().items()]
     options += [("set", request.ncu_set), ("budget", f"{request.budget_s:g}")]
     options.append(("timeout", f"{request.timeout_s:g}"))
-    return [*(v.name for v in request.variants), *(f"--{name}={value}" for name, value in options)]
+    return [*request.typed_variants, *(f"--{name}={value}" for name, value in options)]
 
 
 def scripts_for(work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:

@@ -14,11 +14,11 @@ from gpt2_prof.toolchain.gpu import find_gpu
 
 
 def require_variant_to_profile(manifest: Manifest) -> None:
-    sound = [variant for variant in manifest.variants if variant.sound]
-    if not sound:
-        raise CheckFailed("every variant failed, so none is left to profile; correct the kernels")
-    if all(variant.state("verify") != "passed" for variant in sound):
-        raise InputError(f"no variant could be verified: {sound[0].steps['verify'].detail}")
+    running = [variant for variant in manifest.variants if manifest.can_profile(variant)]
+    if not running:
+        raise CheckFailed("no variant runs to its end, so none is left to profile; correct the kernels")
+    if all(variant.steps["verify"].due for variant in running):
+        raise InputError(f"no variant could be verified: {running[0].steps['verify'].detail}")
 
 
 def _work(run: RunFolder, stage: Stage, say: Say) -> None:

@@ -33,7 +33,7 @@ def step_table(manifest: Manifest, statuses: Statuses) -> TextTable:
 
     def cell(variant: VariantRecord, step: str) -> str:
         state = variant.state(step)
-        return "skipped" if state == "pending" and not variant.sound else shown(state)
+        return "skipped" if state == "pending" and not manifest.can_profile(variant) else shown(state)
 
     rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in STEPS]
     if manifest.peers:
@@ -58,7 +58,7 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
     resume = f"`gpt2prof submit --resume {run.path.name}`"
     if any_active(statuses):
         return "`gpt2prof status --wait` follows the jobs; `gpt2prof cancel` stops them."
-    if not any(variant.sound for variant in manifest.variants):
+    if not any(map(manifest.can_profile, manifest.variants)):
         return "Correct the kernels, then submit again."
     if manifest.unfinished:
         return f"Submit again, or use {resume}: only what is missing will run."
@@ -71,7 +71,7 @@ def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
     """A job that was stopped no longer counts once the run has been finished some other way."""
     for stage, status in statuses.items():
         if status.outcome != "done" and (manifest.unfinished or status.outcome == "failed"):
-            ours = status.outcome == "failed" and any(variant.sound for variant in manifest.variants)
+            ours = status.outcome == "failed" and any(map(manifest.can_profile, manifest.variants))
             error = InputError if ours else CheckFailed
             raise error(f"the {stage} job did not succeed: {status.explanation}")
 

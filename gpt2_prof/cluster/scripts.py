@@ -16,7 +16,7 @@ from gpt2_prof.core.processes import CHECKOUT, python_module
 
 PURPOSES = {
     "correctness": "verify each variant, then run compute-sanitizer on it.",
-    "profiling": "time the variants that passed, then profile them with nsys and ncu.",
+    "profiling": "time the variants that run, then profile them with nsys and ncu.",
 }
 
 

@@ -9,10 +9,11 @@ STAGES: dict[Stage, tuple[str, ...]] = {"correctness": CORRECTNESS_STEPS, "profi
 
 
 def steps_of(manifest: Manifest, stage: Stage) -> list[Step]:
-    """The stage's steps, leaving out the variants that were found to be wrong."""
-    sound = [variant for variant in manifest.variants if variant.sound]
-    steps = [step for variant in sound for name, step in variant.steps.items() if name in STAGES[stage]]
-    return [*steps, manifest.peers] if stage == "profiling" and sound and manifest.peers else steps
+    """The stage's steps. Profiling leaves out the variants that can't run."""
+    variants = [v for v in manifest.variants if stage == "correctness" or manifest.can_profile(v)]
+    steps = [step for variant in variants for name, step in variant.steps.items() if name in STAGES[stage]]
+    shared = [manifest.peers, manifest.stacking] if stage == "profiling" and variants else []
+    return [*steps, *filter(None, shared)]
 
 
 def is_unfinished(manifest: Manifest, stage: Stage) -> bool:

@@ -90,7 +90,7 @@ def queue_jobs(
         statuses = _settled_statuses(run)
         active = {stage: status.job.id for stage, status in statuses.items() if status.outcome == "active"}
         manifest = run.load()
-        if not any(variant.sound for variant in manifest.variants):
+        if not any(map(manifest.can_profile, manifest.variants)):
             raise CheckFailed(
                 f"every variant of {run.path.name} has failed, so nothing was queued; correct the kernels"
             )

@@ -8,6 +8,7 @@ ACTIVE = ".avg.pct_of_peak_sustained_active"
 DURATION = "gpu__time_duration.sum"
 TENSOR_PIPE = "sm__pipe_tensor_cycles_active" + ACTIVE
 FP32_PIPE = "sm__pipe_fma_cycles_active" + ACTIVE
+FP64_PIPE = "sm__pipe_fp64_cycles_active" + ACTIVE
 INSTRUCTIONS = "smsp__inst_executed.sum"
 GLOBAL_LOADS = "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum"
 GLOBAL_SECTORS = "memory_l2_theoretical_sectors_global"
@@ -33,6 +34,7 @@ METRICS = (
     "sm__cycles_elapsed.avg",
     TENSOR_PIPE,
     FP32_PIPE,
+    FP64_PIPE,
     "smsp__issue_active" + ACTIVE,
     INSTRUCTIONS,
     # Traffic

@@ -1,6 +1,7 @@
 """Child processes: how they are started, what they inherit, and how they are stopped."""
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -8,10 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, BinaryIO
 
 from gpt2_prof.core.files import PACKAGE, last_lines, read_tail
 
@@ -24,7 +25,7 @@ PROFILER_VARIABLES = (
 )
 # The folder to put on PYTHONPATH, unless the package is installed.
 CHECKOUT = None if PACKAGE.parent.name.endswith("-packages") else PACKAGE.parent
-MAX_OUTPUT_BYTES = 256 << 20
+KEPT_BYTES = 256 << 10  # of the start, and again of the end, of what a child prints
 TIMEOUT_S = 60  # by default, an op or pass that takes longer counts as hung
 START_UP_S = 1200  # importing torch from a busy shared disk has taken over eight minutes
 
@@ -54,7 +55,6 @@ def profiler_environment() -> dict[str, str]:
 class Ending:
     status: int | None  # None if we stopped it
     tail: str  # the end of what it printed
-    flooded: bool = False
 
     @property
     def ok(self) -> bool:
@@ -62,11 +62,40 @@ class Ending:
 
     def describe(self) -> str:
         if self.status is None:
-            return f"{'printed over 256 MB' if self.flooded else 'did not finish in time'} and was stopped"
+            return "did not finish in time and was stopped"
         how = f"exited with status {self.status}"
         if self.status < 0:
             how = f"was killed by {signal.strsignal(-self.status)}"
         return f"{how}, after printing: {last}" if (last := last_lines(self.tail)) else how
+
+
+class HeadAndTail:
+    """Writes the start of a stream at once and its end on `close`, and drops what lies between."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.seen, self.tail = file, 0, bytearray()
+
+    def write(self, data: bytes) -> None:
+        room = max(0, KEPT_BYTES - self.seen)
+        self.seen += len(data)
+        self.file.write(data[:room])
+        self.tail += data[room:]
+        del self.tail[:-KEPT_BYTES]
+
+    def close(self) -> None:
+        if (dropped := self.seen - 2 * KEPT_BYTES) > 0:
+            self.file.write(f"\n[{dropped:,} bytes of output are left out here]\n".encode())
+        self.file.write(self.tail)
+
+
+def _copy_output(pipe: IO[bytes], kept: HeadAndTail, seconds: float) -> bool:
+    """For that long, or until the pipe is closed, in which case it returns False."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0 and select.select([pipe], [], [], left)[0]:
+        if not (data := os.read(pipe.fileno(), 1 << 16)):
+            return False
+        kept.write(data)
+    return True
 
 
 def run_child(
@@ -75,37 +104,38 @@ def run_child(
     limit_s: float | Callable[[], bool],
     env: Mapping[str, str] | None = None,
 ) -> Ending:
-    """Run a command in the folder of `output`, appending what it prints there.
+    """Run a command in the folder of `output`, appending the start and the end of what it prints there.
 
     It is stopped, with all that it started, after `limit_s` seconds or once `limit_s()` is true.
     """
     output.parent.mkdir(parents=True, exist_ok=True)
     began = time.monotonic()
     overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
-    with output.open("ab") as log:
+    with output.open("ab", buffering=0) as log, closing(HeadAndTail(log)) as kept:
         start = log.seek(0, os.SEEK_END)
         child = subprocess.Popen(
             command,
             cwd=output.parent,
             env=env or child_environment(),
             stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             process_group=0,
         )
-        status, flooded = None, False
+        assert child.stdout
+        status = None
         try:
-            while status is None and not flooded and not overdue():
+            while status is None and not overdue():
                 if _interrupted.is_set():
                     raise KeyboardInterrupt
                 with suppress(subprocess.TimeoutExpired):
-                    status = child.wait(0.2)
-                flooded = os.fstat(log.fileno()).st_size - start > MAX_OUTPUT_BYTES
+                    status = child.wait(0 if _copy_output(child.stdout, kept, 0.2) else 0.2)
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-    return Ending(status, read_tail(output, start), flooded)
+            with child:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                _copy_output(child.stdout, kept, 0.2)  # a profiler's daemon may keep the pipe open
+    return Ending(status, read_tail(output, start))
 
 
 def capture(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 FLOAT = 4  # bytes
 # The names under which a run stores the ceilings that it measured.
 DRAM_RATE, FP32_RATE, TF32_RATE = "dram_bytes_per_s", "fp32_flops_per_s", "tf32_flops_per_s"
+FP16_RATE = "fp16_flops_per_s"
 
 
 @dataclass(frozen=True)

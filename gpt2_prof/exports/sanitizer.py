@@ -1,6 +1,7 @@
 """compute-sanitizer's log. It is clean only if every run in it ended well and counted nothing."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -39,6 +40,7 @@ ABORT = re.compile(r"Target application returned an error|.*process didn't termi
 PLACE = re.compile(r"\bat (?:0x[0-9a-f]+ in )?(.*)")
 SOURCE_LINE = re.compile(r"(?:^| in )((?:(?! in ).)+?\.\w+):(\d+)")
 
+MOST_RACES = 20  # in a summary
 SanitizerVerdict = Literal["clean", "failed", "incomplete"]
 
 
@@ -81,6 +83,11 @@ def read_sanitizer(path: Path) -> SanitizerLog:
     return judge(read_lines(path) if path.is_file() else [])
 
 
+def findings_in(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Where each record begins among the sanitizer's own lines, and its tool."""
+    return ((at, tool) for at, line in enumerate(lines) for tool in FINDINGS if FINDINGS[tool].match(line))
+
+
 def judge(log: list[str]) -> SanitizerLog:
     lines = tool_lines(log)
     summaries = [match for line in lines if (match := SUMMARY.match(line))]
@@ -88,9 +95,12 @@ def judge(log: list[str]) -> SanitizerLog:
     warnings = sum(_count(match[4]) for match in summaries)
     hazards = sum(_count(match[2]) for match in summaries)
 
-    faults = ((at, tool) for at, line in enumerate(lines) for tool in FINDINGS if FINDINGS[tool].match(line))
+    faults = findings_in(lines)
     fault, tool = next(faults, (None, "racecheck" if any(match[2] for match in summaries) else None))
     finding = _describe(lines, fault) if fault is not None else ""
+    if tool == "racecheck":
+        others = dict.fromkeys(_describe(lines, at) for at, _ in faults)
+        finding = "; also: ".join([finding, *(other for other in others if other != finding)][:MOST_RACES])
     broken = _first(TOOL_FAILURE, lines)
     if not broken:  # a sanitizer that can't start counts its own failure as an error
         finding = finding or _first(API_ERROR, lines)
@@ -144,13 +154,18 @@ def _describe(lines: list[str], first: int) -> str:
     return printable(" ".join(parts), 500)
 
 
-def _with_short_place(line: str) -> str:
-    """Reads both `at k(args)+0x10 in file:3` and the older `at 0x10 in file:3:k(args)`."""
+def frame_of(line: str) -> tuple[str, str | None, int | None]:
+    """Function, file and line, from `at k(args)+0x10 in file:3` or the older `at 0x10 in file:3:k(args)`."""
     place = PLACE.search(line[:4000])
-    if not place:
-        return line
-    function, where = place[1], ""
+    function = place[1] if place else ""
     if source := SOURCE_LINE.search(function):
-        where = f", {source[1]}:{source[2]}"
         function = function[: source.start()] or function[source.end() + 1 :]
-    return f"{line[: place.start()]}in {short_name(function.split('+0x')[0])}{where}"
+    name = short_name(function.split("+0x")[0])
+    return (name, source[1], int(source[2][:9])) if source else (name, None, None)
+
+
+def _with_short_place(line: str) -> str:
+    if not (place := PLACE.search(line[:4000])):
+        return line
+    function, file, number = frame_of(line)
+    return f"{line[: place.start()]}in {function}" + (f", {file}:{number}" if file else "")

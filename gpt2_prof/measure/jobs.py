@@ -34,6 +34,7 @@ class VerifyJob(ChildJob):
     checkpoint: Path
     precision: Precision
     cases: list[VerifyCase]
+    timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
     device: str = "cuda"
 
 
@@ -49,6 +50,7 @@ class PassesJob(ChildJob):
     scenarios: list[Scenario]
     budget_s: float  # for each scenario
     clear_outputs: bool = False
+    count_printing: bool = False
 
 
 class PeersJob(ChildJob):

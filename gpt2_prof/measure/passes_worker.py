@@ -3,7 +3,10 @@
 It imports no torch, so the tools see the team's CUDA calls and nothing else.
 """
 
+import ctypes
+import os
 import sys
+import tempfile
 
 import nvtx
 
@@ -40,6 +43,26 @@ def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario
         repeat(scenario.phase, Effort(0), Tracing.FIRST_CALLS)
 
 
+def printed_lines(library: ModelLibrary, action: Action) -> int:
+    """What one more pass prints, from the host or from its kernels."""
+    libc, streams = ctypes.CDLL(None), {number: os.dup(number) for number in (1, 2)}
+    action.prepare()
+    libc.fflush(None)
+    with tempfile.TemporaryFile() as printed:
+        for number in streams:
+            os.dup2(printed.fileno(), number)
+        try:
+            action.run()
+            library.wait()
+        finally:
+            libc.fflush(None)
+            for number, original in streams.items():
+                os.dup2(original, number)
+                os.close(original)
+        printed.seek(0)
+        return sum(1 for _ in printed)
+
+
 def run_passes(job: PassesJob, channel: Channel) -> None:
     library = ModelLibrary(job.library)
     if job.clear_outputs:
@@ -51,7 +74,8 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
                 action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
                 if job.purpose == "timing":
                     (ms,) = race([action], wall_clock(library.wait), Effort(job.budget_s))
-                    channel.post(Round(**scenario.model_dump(), ms=ms))
+                    printed = printed_lines(library, action) if job.count_printing else 0
+                    channel.post(Round(**scenario.model_dump(), ms=ms, printed_lines=printed))
                 else:
                     run_for_tool(job, library, action, scenario)
         except KernelFault as fault:

@@ -7,23 +7,58 @@ from functools import partial
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import Say, side_by_side
+from gpt2_prof.core.records import read_record
 from gpt2_prof.measure.machine import adopt_gpu, variants_at_once
 from gpt2_prof.measure.recorder import StepRecorder, sole_use_of
 from gpt2_prof.measure.resume import require_weights
+from gpt2_prof.measure.stacks import adopt_best_stack
 from gpt2_prof.measure.steps import RUNNERS, StepRunner, run_peers
 from gpt2_prof.measure.task import Task
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import PROFILE_STEPS, Manifest, Step
+from gpt2_prof.runs.manifest import (
+    CORRECTNESS_STEPS,
+    PROFILE_STEPS,
+    SANITIZERS,
+    Manifest,
+    Step,
+    VariantRecord,
+)
+from gpt2_prof.runs.records import Symptom, Verification
 from gpt2_prof.toolchain.gpu import require_gpu
+
+PROFILERS = ("nsys", "ncu")
+
+
+def _reason_to_skip(task: Task) -> str | None:
+    """Faulty kernels go on through every step that they can get through."""
+    variant = task.variant
+    if task.step in PROFILE_STEPS and not task.manifest.can_profile(variant):
+        return f"{variant.failed_steps[-1]} failed" if not variant.crashes_at else "no pass runs to its end"
+    if task.step in SANITIZERS and variant.state("verify") == "failed":
+        record = task.run.record(variant.name, "verify")
+        if any(check.symptom is Symptom.HANG for check in read_record(record, Verification).checks):
+            return "the kernels hang"
+    return None
 
 
 def run_step(task: Task, runner: StepRunner) -> Step:
-    if not task.variant.sound:
-        return Step(state="skipped", detail=f"{task.variant.failed_steps[-1]} failed")
+    if reason := _reason_to_skip(task):
+        return Step(state="skipped", detail=reason)
     if task.step in PROFILE_STEPS and "verify" in task.variant.steps and task.variant.steps["verify"].due:
         raise InputError("the variant is not verified yet")
     task.output.unlink(missing_ok=True)
     return runner(task)
+
+
+def _due(
+    run: RunFolder, manifest: Manifest, steps: Sequence[str], variants: Sequence[VariantRecord]
+) -> list[Task]:
+    return [
+        Task(run, manifest, v, name)
+        for name in steps
+        for v in variants
+        if name in v.steps and v.steps[name].due
+    ]
 
 
 def execute(
@@ -37,10 +72,12 @@ def execute(
         adopt_gpu(manifest, gpu)
         run.save(manifest)
 
-        tasks = (Task(run, manifest, v, name) for name in steps for v in manifest.variants if name in v.steps)
-        due = [task for task in tasks if task.variant.steps[task.step].due]
+        due = _due(run, manifest, steps, manifest.variants)
         peers = manifest.peers if "timing" in steps and manifest.peers and manifest.peers.due else None
-        recorder = StepRecorder(run, manifest, say, len(due) + bool(peers))
+        stacking = (
+            manifest.stacking if "timing" in steps and manifest.stacking and manifest.stacking.due else None
+        )
+        recorder = StepRecorder(run, manifest, say, len(due) + bool(peers) + bool(stacking))
 
         settled: set[tuple[str, str]] = set()
 
@@ -59,7 +96,16 @@ def execute(
         workers = min(variants_at_once(manifest, gpu), len(checks))
         if workers > 1:
             side_by_side([partial(in_turn, tasks, shares_gpu=True) for tasks in checks], workers)
-        in_turn([task for task in due if (task.variant.name, task.step) not in settled])
+        left = [task for task in due if (task.variant.name, task.step) not in settled]
+        profiling = [task for task in left if task.step in PROFILERS]
+        in_turn([task for task in left if task.step not in PROFILERS])
+        if stacking:
+            known = len(manifest.variants)
+            recorder.attempt("choosing a stack", stacking, partial(adopt_best_stack, run, manifest))
+            added = _due(run, manifest, (*CORRECTNESS_STEPS, *PROFILE_STEPS), manifest.variants[known:])
+            recorder.total += len(added)
+            profiling += added
+        in_turn(profiling)
         if peers:
             recorder.attempt("ceilings and PyTorch", peers, partial(run_peers, run))
         return manifest

@@ -10,17 +10,22 @@ from pathlib import Path
 
 from gpt2_prof import __version__
 from gpt2_prof.core import BUDGET_S, InputError, Shape, Variant
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
+from gpt2_prof.measure.stacks import candidate_stacks
 from gpt2_prof.measure.weights import find_checkpoint
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import RunFolder, now
-from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, State, Step, VariantRecord
-from gpt2_prof.runs.records import Rules
+from gpt2_prof.runs.manifest import STEPS, KernelFacts, Manifest, Settings, State, Step, VariantRecord
+from gpt2_prof.runs.records import Rules, SourceTexts
+from gpt2_prof.runs.sources import kept_texts
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
+from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.shim import ops_in
+from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workloads.checkpoint import read_config
 from gpt2_prof.workspace.assignment import load_assignment
 from gpt2_prof.workspace.project import Project
@@ -44,6 +49,7 @@ class RunRequest:
     budget_s: float = BUDGET_S
     timeout_s: float = TIMEOUT_S
     steps: Sequence[str] = STEPS
+    with_stack: bool = False  # also measure the best stack of the variants
 
     def __post_init__(self) -> None:
         self.parsed_shapes()  # a typing mistake is refused before anything slow begins
@@ -89,14 +95,28 @@ class RunRequest:
         )
 
     @property
+    def typed_variants(self) -> list[str]:
+        """Only a run that names no variant gets a stack."""
+        return [] if self.with_stack else [variant.name for variant in self.variants]
+
+    @property
     def command(self) -> str:
         """What repeats this run, typed in the workspace."""
-        words = ["gpt2prof", "run", *(variant.name for variant in self.variants)]
+        words = ["gpt2prof", "run", *self.typed_variants]
         words += [word for shape in self.settings.shapes for word in ("--shape", str(shape))]
         words += ["--weights", self.settings.weights]
         if self.workspace.baseline != self.workspace.root / "kernels":
             words += ["--baseline", self.workspace.baseline.name]
         return shlex.join([*words, "--set", "full"] if self.ncu_set == "full" else words)
+
+
+def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
+    """The instances of a template share a name."""
+    return KernelFacts(
+        multiplies=any(traits(kernel).multiplies for kernel in instances),
+        tensor_formats=sorted({name for kernel in instances for name in traits(kernel).tensor_formats}),
+        prints=any("vprintf" in body for kernel in instances for body in kernel.bodies),
+    )
 
 
 def freeze(run: RunFolder, request: RunRequest, build: Build, baseline: Build) -> VariantRecord:
@@ -120,6 +140,11 @@ def freeze(run: RunFolder, request: RunRequest, build: Build, baseline: Build) -
         return record
     shutil.copyfile(build.library, run.library(name))
     record.precision, record.steps = build.precision, steps | {"build": Step(state="passed")}
+    kernels = grouped(
+        (*build.program.whole.kernels, *build.program.untraced.kernels), lambda kernel: kernel.name
+    )
+    record.kernels = {name: kernel_facts(alike) for name, alike in kernels.items()}
+    record.may_use_tma = build.program.whole.may_use_tma or build.program.untraced.may_use_tma
     if "rules" in steps:
         results = judge(build, baseline, request.workspace, load_assignment(request.project))
         write_record(run.record(name, "rules"), Rules(results=results))
@@ -132,10 +157,12 @@ def freeze(run: RunFolder, request: RunRequest, build: Build, baseline: Build) -
 
 def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None) -> RunFolder:
     settings, options = request.settings, request.options
-    load_assignment(request.project)  # a mistake in it should cost no build
-    say(f"Building {', '.join(variant.name for variant in request.variants)} for {request.arch}")
-    built = build_all(list(request.sources.values()), options, jobs, lambda build: say(build.describe()))
-    builds = dict(zip(request.sources, built, strict=True))
+    assignment = load_assignment(request.project)  # a mistake in it should cost no build
+    stacks = candidate_stacks(request.sources, assignment) if request.with_stack else []
+    sources = request.sources | {stack: request.workspace.sources(stack) for stack in stacks}
+    say(f"Building {', '.join(variant.name for variant in (*request.variants, *stacks))} for {request.arch}")
+    built = build_all(list(sources.values()), options, jobs, lambda build: say(build.describe()))
+    builds = dict(zip(sources, built, strict=True))
     ceilings = build_standalone("ceilings", options) if "timing" in request.steps else None
 
     run = RunFolder.create(runs_dir)
@@ -148,6 +175,14 @@ def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None 
         tools={"nvcc": options.toolkit.version, "torch": version("torch")},
         variants=[freeze(run, request, builds[variant], builds[Variant()]) for variant in request.variants],
     )
+    for stack in stacks:
+        manifest.stacks.append(freeze(run, request, builds[stack], builds[Variant()]))
+        manifest.stacks[-1].automatic, manifest.stacking = True, Step()
+    contents = (
+        (record, sources[record.variant].contents) for record in (*manifest.variants, *manifest.stacks)
+    )
+    texts = {digest: text for pair in contents for digest, text in kept_texts(*pair).items()}
+    write_record(run.source_texts, SourceTexts(by_hash=texts))
     if ceilings and ceilings.ok:
         shutil.copyfile(ceilings.library, run.ceilings_library)
         manifest.peers = Step()

@@ -1,13 +1,23 @@
 """The nsys and ncu steps."""
 
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gpt2_prof.core import InputError
+from gpt2_prof.core.files import last_lines, write_atomically
 from gpt2_prof.core.metrics import metric_names
-from gpt2_prof.core.processes import START_UP_S, profiler_environment, run_child
+from gpt2_prof.core.processes import capture, profiler_environment
 from gpt2_prof.exports.ncu import read_ncu
+from gpt2_prof.exports.ncu_source import LINE_METRICS, paired, parse_source_page
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.measure.task import Command, Task
 from gpt2_prof.runs.manifest import Step
+from gpt2_prof.runs.measurements import nsys_rows
+from gpt2_prof.runs.records import LaunchLines, SourceCounters
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.discovery import tool_output
+
+MANY_LAUNCHES = 16  # alike, in one call of an op. ncu takes most of a second for each.
 
 
 def run_nsys(task: Task) -> Step:
@@ -34,21 +44,60 @@ def run_nsys(task: Task) -> Step:
     return Step(state="passed", detail=f"{launches} launches")
 
 
+def _launch_limit(task: Task) -> int | None:
+    """How many launches with one configuration to profile, if the trace shows an op with very many."""
+    if task.variant.state("nsys") != "passed":
+        return MANY_LAUNCHES
+    launches = nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
+    kernels = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
+    alike = ["kernel_full", "blocks", "threads"]
+    if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MANY_LAUNCHES:
+        return None
+    # ncu counts each kernel and configuration over the whole process, where several ops may share one.
+    users = kernels.drop_duplicates(["phase", "shape", "site", *alike]).groupby(alike, observed=True).size()
+    return int(users.max())
+
+
+def export_page(ncu: Path, report: Path, page: str, *options: str) -> str:
+    command: Command = [ncu, "-i", report.name, "--csv", "--page", page, "--print-units", "base", *options]
+    done = capture(command, cwd=report.parent, env=profiler_environment(), encoding="utf-8")
+    if done.returncode:
+        raise InputError(f"ncu can't export {report.name} ({last_lines(done.stdout)}); profile again")
+    return done.stdout
+
+
+def source_counters(
+    ncu: Path, report: Path, kernels: Sequence[str], own_name: Callable[[str], str | None]
+) -> SourceCounters:
+    page = export_page(
+        ncu, report, "source", "--print-source", "cuda,sass", "--metrics", ",".join(LINE_METRICS)
+    )
+    found = sorted(paired(parse_source_page(page), kernels).items())
+    return SourceCounters(
+        launches=[LaunchLines(launch_id=n, lines=one.by_line(own_name)) for n, one in found]
+    )
+
+
 def run_ncu(task: Task) -> Step:
     settings, ncu, export = task.manifest.settings, task.tool("ncu"), task.run.ncu_export(task.variant.name)
-    report = export.with_suffix(".ncu-rep")
-    for stale in (export, report):
+    report, lines = export.with_suffix(".ncu-rep"), task.run.record(task.variant.name, "lines")
+    for stale in (export, report, lines):
         stale.unlink(missing_ok=True)
     under: Command = [ncu, "--clock-control", "none", "--cache-control", "all"]
-    under += ["--nvtx", "--profile-from-start", "off"]
+    under += ["--nvtx", "--profile-from-start", "off", "--import-source", "yes"]
     metrics = [*metric_names(settings.arch), *(name for one in TECHNIQUES.values() for name in one.counters)]
-    under += ["--metrics", ",".join(dict.fromkeys(metrics)), "-f", "-o", report.stem]
-    if settings.ncu_set == "full":
-        under += ["--set", "full"]
+    under += ["--metrics", ",".join(dict.fromkeys(metrics)), "-f", "-o", report.name]
+    under += ["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]
+    if limit := _launch_limit(task):
+        under += ["--filter-mode", "per-launch-config", "--launch-count", str(limit)]
     outcome = task.run_passes(task.passes("ncu"), under=under, slowdown=10)
     if not outcome.reached("done") or not outcome.ending.ok or not report.exists():
         raise task.refusal(outcome.ending)
-    to_csv: Command = [ncu, "-i", report.name, "--csv", "--page", "raw", "--print-units", "base"]
-    if not (ending := run_child(to_csv, export, START_UP_S, profiler_environment())).ok:
-        raise task.refusal(ending)
-    return Step(state="passed", detail=f"{len(read_ncu(export).launches)} launches")
+    write_atomically(export, export_page(ncu, report, "raw"))
+    kernels = [launch.kernel for launch in read_ncu(export).launches]
+    try:
+        found = source_counters(ncu, report, kernels, task.variant.staged_name)
+    except InputError as error:  # the counters of whole kernels still stand
+        return Step(state="passed", detail=f"{len(kernels)} launches, but no counters by line: {error}")
+    write_atomically(lines, found.model_dump_json(exclude_defaults=True))
+    return Step(state="passed", detail=f"{len(kernels)} launches")

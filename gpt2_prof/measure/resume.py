@@ -49,7 +49,7 @@ def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
             manifest = run.load()
         except InputError:
             continue
-        found = [(v.name, v.source_hash, {*v.flags, DEVICE_LINK}) for v in manifest.variants]
+        found = [(v.name, v.source_hash, {*v.flags, DEVICE_LINK}) for v in manifest.asked_for]
         if found == wanted and manifest.settings == request.settings:
             return run if manifest.unfinished and (run.path / "build").is_dir() else None
     return None

@@ -17,8 +17,9 @@ from gpt2_prof.workloads.forward import FORWARD
 
 SANITIZER_VOCAB = 1000  # with one block: the sanitizers are up to a thousand times slower
 FLOOD_BYTES = 50_000
+RACE_FLOOD_BYTES = 8 << 20  # racecheck reports each launch, and a later kernel may have another race
 CLEARED_OUTPUTS = (
-    "initcheck does not see this GPU's TMA stores, so for tensor-core and cuBLAS variants it ran with the "
+    "initcheck does not see this GPU's TMA stores, so where cuBLAS or a kernel may use them it ran with the "
     "matmul's and attention's outputs cleared first; verification shows that those are written in full."
 )
 
@@ -49,13 +50,19 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     under += ["--report-api-errors", "explicit"]
     job.scenarios = sanitized_scenarios(task.manifest.settings, 1 if tool == "racecheck" else None)
     has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
-    job.clear_outputs = tool == "initcheck" and has_tma and task.variant.precision not in (None, "fp32")
+    may_round = task.variant.precision not in (None, "fp32")  # all that format 1 says about TMA
+    uses_tma = may_round if task.variant.may_use_tma is None else task.variant.may_use_tma
+    job.clear_outputs = tool == "initcheck" and has_tma and uses_tma
     if job.clear_outputs:
         under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
 
+    if tool == "racecheck":
+        under += ["--print-limit", "0"]
+    most_bytes = RACE_FLOOD_BYTES if tool == "racecheck" else FLOOD_BYTES
+
     def flooded() -> bool:
         """Counting a million findings takes minutes, and changes no verdict."""
-        return log.exists() and log.stat().st_size > FLOOD_BYTES and read_sanitizer(log).verdict == "failed"
+        return log.exists() and log.stat().st_size > most_bytes and read_sanitizer(log).verdict == "failed"
 
     with tempfile.TemporaryDirectory() as folder:
         cut = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
@@ -69,6 +76,8 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     if found.verdict != "clean" or not outcome.ending.ok or not outcome.reached("done"):
         if found.verdict != "incomplete":  # left in place, the log would be read as a verdict
             log = log.replace(log.with_suffix(".no-verdict"))
+        if outcome.in_kernels and not task.variant.sound and not outside_cause(task.step, outcome.ending):
+            return Step(state="skipped", detail="the fault that was found earlier ends the program")
         raise outside_cause(task.step, outcome.ending) or InputError(
             f"no verdict: the program {outcome.ending.describe()} ({found.summary}); see {log.name}"
         )

@@ -30,6 +30,7 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         checkpoint=Path(settings.checkpoint),
         precision=task.variant.precision or "fp32",
         cases=plan_cases(settings, task.variant.optional_ops),
+        timed=[one.shape for one in settings.scenarios],
         device=device,
     )
     checks = verify(job, task.output, settings.timeout_s)
@@ -37,6 +38,8 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         raise Crowded("a call took too long")
     write_record(task.run.record(name, "verify"), Verification(checks=checks))
     if failures := [check for check in checks if not check.passed]:
+        ended = {check.shape for check in checks if check.op in WORKLOADS and check.finished}
+        task.variant.crashes_at = [shape for shape in dict.fromkeys(job.timed) if shape not in ended]
         return Step(state="failed", detail=failures[0].describe())
     warning = next((f"; warning: {check.describe()}" for check in checks if check.warning), "")
     worst = max(check.relative_error or 0 for check in checks)
@@ -46,8 +49,8 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
 def run_timing(task: Task) -> Step:
     """Each round is a new process: its memory layout and clocks are part of the noise."""
     timing = Rounds(rounds=[])
-    for _ in range(TIMING_ROUNDS):
-        outcome = task.run_passes(task.passes("timing"))
+    for number in range(TIMING_ROUNDS):
+        outcome = task.run_passes(task.passes("timing").model_copy(update={"count_printing": number == 0}))
         if outcome.ending.status is None:
             raise InputError(f"timing {outcome.ending.describe()}; raise --timeout")
         if not outcome.reached("kernels") or outside_cause(task.step, outcome.ending):

@@ -49,7 +49,7 @@ class Task:
             library=self.run.library(self.variant.name),
             checkpoint=Path(settings.checkpoint),
             vocab=settings.model.vocab,
-            scenarios=settings.scenarios,
+            scenarios=self.manifest.scenarios_of(self.variant),
             budget_s=settings.budget_s / TIMING_ROUNDS,
         )
 

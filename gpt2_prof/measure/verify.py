@@ -1,14 +1,27 @@
-"""Verification as the parent sees it: a crash, a hang or an exit() costs one op's cases, and is named."""
+"""Verification as the parent sees it: a crash, a hang or an exit() is named, and costs only a few cases."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import InputError, Shape
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.child import run_in_child
 from gpt2_prof.measure.jobs import VerifyJob
 from gpt2_prof.measure.likely_causes import HANG, cause_of_fault, with_likely_causes
+from gpt2_prof.measure.verify_cases import VerifyCase
 from gpt2_prof.runs.records import Accuracy, Check
 from gpt2_prof.workloads import WORKLOADS
+
+
+def _is_lost(later: VerifyCase, crashed: VerifyCase, timed: Sequence[Shape]) -> bool:
+    """Whether a case is not worth another process. A pass that may still run is, since it can be profiled."""
+    if later.op not in (crashed.op, *WORKLOADS):
+        return False
+    if crashed.alignment not in (16, None):  # the model's own layout may be aligned
+        return later.op == crashed.op or later.shape not in timed
+    if later.shape == crashed.shape or later.shape not in timed:
+        return True
+    return crashed.shape in timed and later.shape.tokens >= crashed.shape.tokens
 
 
 def verify(job: VerifyJob, output: Path, timeout_s: float) -> list[Check]:
@@ -28,11 +41,11 @@ def verify(job: VerifyJob, output: Path, timeout_s: float) -> list[Check]:
             advice = "`gpt2prof doctor` checks the set-up"
             raise trouble or InputError(f"verification {ending.describe()}; {advice}")
         case = cases[len(finished)]
-        if ending.status is None and not ending.flooded:
+        if ending.status is None:
             problem, cause = f"it hangs: no result after {timeout_s:g} s", HANG
         else:
             problem = f"the process {ending.describe()}"
             cause = cause_of_fault(problem)
         checks.append(case.result(Accuracy(passed=False, problem=problem, cause=cause)))
-        cases = [later for later in cases[len(finished) :] if later.op not in (case.op, *WORKLOADS)]
+        cases = [later for later in cases[len(finished) + 1 :] if not _is_lost(later, case, job.timed)]
     return with_likely_causes(checks)

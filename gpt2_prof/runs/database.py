@@ -15,11 +15,13 @@ from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import bundled, replacing
 from gpt2_prof.core.records import read_record
+from gpt2_prof.exports.hazards import distinct_hazards
 from gpt2_prof.exports.sanitizer import read_sanitizer
+from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
 from gpt2_prof.runs.measurements import ncu_rows, nsys_rows
-from gpt2_prof.runs.records import Peers, PeerTiming, Round, Rounds, Rules, Verification
+from gpt2_prof.runs.records import Peers, PeerTiming, Round, Rounds, Rules, SourceCounters, Verification
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
 
 
@@ -107,7 +109,9 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
         log = read_sanitizer(run.sanitizer_log(variant, name))
         if passed and log.verdict == "incomplete":
             raise InputError(f"{run.sanitizer_log(variant, name)}: {log.summary}")
-        return {"sanitizers": [vars(log) | {"tool": name}]}
+        lines = read_lines(run.sanitizer_log(variant, name)) if log.verdict == "failed" else []
+        hazards = distinct_hazards(lines, manifest.record(variant).staged_name)
+        return {"sanitizers": [vars(log) | {"tool": name}], "hazards": [vars(one) for one in hazards]}
     record = run.record(variant, name)
     if name == "rules" and (passed or record.exists()):
         return {"rules": [result.model_dump() for result in read_record(record, Rules).results]}
@@ -120,5 +124,8 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:
-        return ncu_rows(run, manifest, variant)
+        by_line = run.record(variant, "lines")
+        launches = read_record(by_line, SourceCounters).launches if by_line.exists() else []
+        rows = [{"launch_id": one.launch_id, **dict(line)} for one in launches for line in one.lines]
+        return {**ncu_rows(run, manifest, variant), "lines": rows}
     return {}

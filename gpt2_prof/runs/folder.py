@@ -100,6 +100,10 @@ class RunFolder:
         return self.path / "peers.json"
 
     @property
+    def source_texts(self) -> Path:
+        return self.path / "sources.json"
+
+    @property
     def slurm(self) -> Path:
         """Job scripts, their output and their ids."""
         return self.path / "slurm"
@@ -119,7 +123,7 @@ class RunFolder:
         return self.path / "variants" / variant
 
     def record(self, variant: str, step: str) -> Path:
-        """The JSON of `rules`, `verify` or `timing`."""
+        """The JSON of `rules`, `verify`, `timing` or `lines`."""
         return self.results(variant) / f"{step}.json"
 
     def sanitizer_log(self, variant: str, tool: str) -> Path:

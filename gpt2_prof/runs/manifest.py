@@ -1,5 +1,7 @@
 """The run folder's versioned table of contents. docs/run-folder.md describes each field."""
 
+import posixpath
+from itertools import chain
 from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -40,6 +42,14 @@ class Step(BaseModel):
         return self.unfinished or self.state == "unavailable"
 
 
+class KernelFacts(BaseModel):
+    """What the compiled code of one of the team's kernels holds."""
+
+    multiplies: bool = False
+    tensor_formats: list[str] = []
+    prints: bool = False
+
+
 class VariantRecord(BaseModel):
     name: str
     macros: dict[str, str] = {}
@@ -50,7 +60,11 @@ class VariantRecord(BaseModel):
     origins: dict[str, str] = {}  # each staged file's own path, from the workspace's root
     changed: list[str] = []  # those that differ from the baseline's
     flags: list[str] = []
-    precision: Precision | None = None
+    precision: Precision | None = None  # whose limits it is verified against
+    kernels: dict[str, KernelFacts] = {}  # by short name
+    may_use_tma: bool | None = None  # through cuBLAS or by itself
+    automatic: bool = False  # a stack that the run chose, and that so never sets the exit status
+    crashes_at: list[StoredShape] = []  # the run's shapes at which verification could not finish a pass
     steps: dict[str, Step] = {}  # only the steps that this run asks for
 
     @property
@@ -69,6 +83,13 @@ class VariantRecord(BaseModel):
     def sound(self) -> bool:
         """Nothing has shown these kernels to be wrong. Breaking an assignment rule doesn't make them so."""
         return set(self.failed_steps) <= {"rules"}
+
+    def staged_name(self, path: str) -> str | None:
+        """Which of its files a tool means. ncu gives the staged copy's path, and the sanitizer its name."""
+        path = posixpath.normpath(path)
+        whole = (name for name in self.files if f"/{path}".endswith(f"/sources/{name}") or path == name)
+        by_name = (name for name in self.files if posixpath.basename(name) == path)
+        return next(chain(whole, by_name), None)
 
 
 class Settings(BaseModel):
@@ -109,6 +130,8 @@ class Manifest(BaseModel):
     tools: dict[str, str] = {}  # versions: nvcc, driver, torch, nsys, ncu, compute-sanitizer
     variants: list[VariantRecord] = []
     peers: Step | None = None  # this GPU's ceilings and PyTorch's times
+    stacks: list[VariantRecord] = []  # built in advance; the best joins `variants` once those are timed
+    stacking: Step | None = None  # that choice
     caveats: list[Caveat] = []
 
     @computed_field  # type: ignore[prop-decorator]
@@ -125,6 +148,18 @@ class Manifest(BaseModel):
         return next(variant for variant in self.variants if variant.name == name)
 
     @property
+    def asked_for(self) -> list[VariantRecord]:
+        return [variant for variant in self.variants if not variant.automatic]
+
+    def scenarios_of(self, variant: VariantRecord) -> list[Scenario]:
+        return [one for one in self.settings.scenarios if one.shape not in variant.crashes_at]
+
+    def can_profile(self, variant: VariantRecord) -> bool:
+        """Faulty kernels are measured too, as long as they run."""
+        never_ends = variant.crashes_at and not self.scenarios_of(variant)
+        return not (never_ends or {"build", "timing"} & set(variant.failed_steps))
+
+    @property
     def unfinished(self) -> bool:
         steps = [step for variant in self.variants for step in variant.steps.values()]
-        return any(step.unfinished for step in [*steps, self.peers] if step)
+        return any(step.unfinished for step in [*steps, self.peers, self.stacking] if step)

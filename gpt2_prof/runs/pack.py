@@ -12,6 +12,7 @@ from typing import Any
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import decode, replacing, write_atomically
+from gpt2_prof.core.records import write_record
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import METADATA, open_export
 from gpt2_prof.exports.nsys_copy import copy_events
@@ -19,6 +20,8 @@ from gpt2_prof.exports.sanitizer import split_runs
 from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest
+from gpt2_prof.runs.records import SourceTexts
+from gpt2_prof.runs.sources import read_source_texts
 
 # From the root to the last slash. A space counts as part of a folder's name only if a slash soon follows.
 PATH = re.compile(
@@ -29,11 +32,24 @@ SOURCE_FOLDER = re.compile(r".*/((?:kernels\w*|utils)/.*\.\w+)")
 HOME = re.compile(r"/(?:home|u|Users)/([\w.-]+)")
 UUID = re.compile(r"(?:GPU-|MIG-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 ACCOUNT = re.compile(r"(?<=--account[ =])\S+|[\w-]+-delta-[gc]pu")
+PROSE_IN_CODE = re.compile(r'(?<=//).*|(?<=/\*)(?s:.*?)(?=\*/)|"(?:\\.|[^"\\\n])*"')
 HOST_FRAME = re.compile(r"=+ (?:Saved host backtrace|Host Frame|in /)")
 # Fields that rows are joined by or that the program reads. They are kept even if a user has the same name.
 KEY_FIELDS = {
     *("name", "against", "op", "ops", "optional_ops", "site", "workload", "phase", "shape", "shapes"),
-    *("rule", "level", "state", "peer", "mode", "origin", "precision", "topic"),
+    *(
+        "rule",
+        "level",
+        "state",
+        "peer",
+        "mode",
+        "origin",
+        "precision",
+        "topic",
+        "file",
+        "crashes_at",
+        "changed",
+    ),
 }
 
 
@@ -46,6 +62,10 @@ class Scrubber:
         for name in sorted(self.names, key=len, reverse=True):
             text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "…", text)
         return text
+
+    def source(self, text: str) -> str:
+        """Only inside comments and strings, so that the code and its line numbers stay as they are."""
+        return PROSE_IN_CODE.sub(lambda match: self.text(match[0]), text)
 
     def json(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -97,13 +117,17 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
                 export = read_ncu(run.ncu_export(variant.name))
                 write_atomically(partial.ncu_export(variant.name), export.as_csv(scrubber.text))
         _pack_json(run.peers, partial.peers, scrubber)
+        if texts := read_source_texts(run, manifest).by_hash:
+            scrubbed = {digest: scrubber.source(text) for digest, text in texts.items()}
+            write_record(partial.source_texts, SourceTexts(by_hash=scrubbed))
+        manifest.stacks = []
         manifest.settings.checkpoint, manifest.settings.tool_paths = "", {}
         partial.save(Manifest.model_validate(scrubber.json(manifest.model_dump(mode="json"))))
     return RunFolder(out.resolve())
 
 
 def _pack_verdicts(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:
-    for step in ("rules", "verify", "timing"):
+    for step in ("rules", "verify", "timing", "lines"):
         _pack_json(run.record(variant, step), packed.record(variant, step), scrubber)
     for tool in SANITIZERS:
         if (log := run.sanitizer_log(variant, tool)).exists():

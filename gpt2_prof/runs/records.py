@@ -1,11 +1,14 @@
 """The JSON files that the measuring steps leave in a run folder."""
 
+import re
+from enum import Enum
 from typing import Literal
 
 from pydantic import BaseModel
 
 from gpt2_prof.core import Peer, PeerMode
 from gpt2_prof.core.records import StoredShape
+from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.workloads.forward import FORWARD
 
 
@@ -15,6 +18,17 @@ class Scenario(BaseModel, frozen=True):
     workload: str = FORWARD
     phase: str = FORWARD
     shape: StoredShape
+
+
+class Symptom(Enum):
+    """How a comparison failed, by words of its `problem`. Runs have stored these words since format 1."""
+
+    HANG = "^it hangs"
+    CRASH = "^the process "
+    STRAY_WRITE = "^it writes |^it overwrites "
+    UNWRITTEN = "were never written"
+    IMPRECISE = "^the worst row |^RMSE "
+    WRONG_VALUES = ""
 
 
 class Accuracy(BaseModel):
@@ -28,6 +42,14 @@ class Accuracy(BaseModel):
     problem: str = ""  # what is wrong, and where
     cause: str = ""  # the likely reason
     warning: str = ""
+
+    @property
+    def symptom(self) -> Symptom | None:
+        return None if self.passed else next(one for one in Symptom if re.search(one.value, self.problem))
+
+    @property
+    def finished(self) -> bool:
+        return self.symptom not in (Symptom.HANG, Symptom.CRASH)
 
     def describe(self) -> str:
         return f"{self.problem or self.warning}." + (f" Likely cause: {self.cause}." if self.cause else "")
@@ -66,6 +88,7 @@ class Round(Scenario, frozen=True):
     """Wall-clock times of whole passes in one process. Rounds differ by more than passes within one."""
 
     ms: list[float]
+    printed_lines: int = 0  # in one pass; only the first round counts them
 
 
 class Rounds(BaseModel):
@@ -82,3 +105,16 @@ class PeerTiming(Scenario, frozen=True):
 class Peers(BaseModel):
     ceilings: dict[str, float]  # dram_bytes_per_s, fp32_flops_per_s, tf32_flops_per_s
     timings: list[PeerTiming]
+
+
+class SourceTexts(BaseModel):
+    by_hash: dict[str, str]  # the hashes are those of each variant's `files`
+
+
+class LaunchLines(BaseModel):
+    launch_id: int  # its row in ncu.csv
+    lines: list[LineCounters]
+
+
+class SourceCounters(BaseModel):
+    launches: list[LaunchLines]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sqlite_utils import Database
 
+from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.exports.trace import ABSENT
 
 # A new column goes at the end of its table, since users' queries may rely on the order.
@@ -20,7 +21,7 @@ SCHEMA: dict[str, dict[str, type]] = {
     | dict.fromkeys(("max_error", "rmse", "relative_error", "relative_limit"), float)
     | dict.fromkeys(("problem", "cause", "warning"), str),
     "sanitizers": {"variant": str, "tool": str, "verdict": str, "errors": int, "summary": str},
-    "timings": {"variant": str, "shape": str, "round": int, "ms": float} | PHASE,
+    "timings": {"variant": str, "shape": str, "round": int, "ms": float} | PHASE | {"printed_lines": int},
     "peer_timings": {"peer": str, "mode": str, "shape": str, "ms": float} | PHASE | {"tuned": int},
     "ceilings": {"name": str, "value": float},
     "launches": PLACE
@@ -32,6 +33,10 @@ SCHEMA: dict[str, dict[str, type]] = {
     "counters": {"variant": str, "shape": str, "op": str, "site": str, "launch_id": int}
     | {"kernel": str, "kernel_full": str, "metric": str, "value": float, "unit": str}
     | PHASE,
+    "lines": {"variant": str, "launch_id": int, "file": str}
+    | {name: int for name in LineCounters.model_fields if name != "file"},
+    "hazards": {"variant": str, "tool": str, "kernel": str, "what": str, "file": str, "line": int}
+    | {"other_what": str, "other_file": str, "other_line": int, "within_warp": int},
 }
 MAX_SQL_VARIABLES, FRAME_CHUNK = 999, 50_000
 

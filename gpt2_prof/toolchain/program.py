@@ -50,6 +50,11 @@ class Reach:
         return frozenset([*(kernel.outline for kernel in self.kernels), *self.cublas])
 
     @property
+    def may_use_tma(self) -> bool:
+        opcodes = (opcode for kernel in self.kernels for opcode in kernel.opcodes)
+        return bool(self.cublas_products) or any(".async.bulk" in opcode for opcode in opcodes)
+
+    @property
     def may_round(self) -> bool:
         """Whether any value can pass through a format shorter than FP32. cuBLAS decides that at run time."""
         opcodes = {opcode for kernel in self.kernels for opcode in kernel.opcodes}

@@ -1,0 +1,67 @@
+"""Each distinct finding of a compute-sanitizer log, with the team's line."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from gpt2_prof.exports.sanitizer import findings_in, frame_of, tool_lines
+from gpt2_prof.exports.text import printable
+
+ACCESS = re.compile(r"(Read|Write) (?:access |Thread \S+ )at ")
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """A race has two sides, and `what` is then Read or Write. A side outside the team's files has no line."""
+
+    tool: str
+    kernel: str
+    what: str
+    file: str | None
+    line: int | None
+    other_what: str | None = None
+    other_file: str | None = None
+    other_line: int | None = None
+    within_warp: bool = False  # racecheck only warns if all threads of a race are in one warp
+
+
+def _team_line(frames: Iterable[str], own_name: Callable[[str], str | None]) -> tuple[str | None, int | None]:
+    """The innermost frame that is not in CUDA's headers."""
+    places = ((own_name(path), line) for _, path, line in map(frame_of, frames) if path)
+    return next(((file, line) for file, line in places if file), (None, None))
+
+
+def _hazards(
+    tool: str, head: str, record: list[str], own_name: Callable[[str], str | None]
+) -> Iterator[Hazard]:
+    if tool != "racecheck":
+        frames = [line for line in record if line.startswith("at ")]
+        frames += [
+            f"at {line.partition(':')[2].strip()}" for line in record if line.startswith("Device Frame:")
+        ]
+        kernel = frame_of(frames[-1])[0] if frames else ""
+        yield Hazard(
+            tool,
+            kernel,
+            printable(re.sub(r" (?:of size|at 0x|on access).*|[.:]$", "", head)),
+            *_team_line(frames, own_name),
+        )
+        return
+    accesses = [(match[1], line) for line in (head, *record) if (match := ACCESS.search(line))]
+    sides = [(what, *_team_line([line], own_name)) for what, line in accesses]
+    for other in sides[1:]:
+        first, second = sorted((sides[0], other), key=lambda side: (side[1] or "", side[2] or 0, side[0]))
+        yield Hazard(tool, frame_of(accesses[0][1])[0], *first, *second, head.lower().startswith("warn"))
+
+
+def distinct_hazards(log: list[str], own_name: Callable[[str], str | None]) -> list[Hazard]:
+    """The same finding in another thread or launch counts once."""
+    lines = tool_lines(log)
+    found: dict[Hazard, bool] = {}
+    for at, tool in findings_in(lines):
+        record = takewhile(lambda line: line and not line.startswith("Saved host"), lines[at + 1 : at + 200])
+        for hazard in _hazards(tool, lines[at], list(record), own_name):
+            key = replace(hazard, within_warp=False)
+            found[key] = hazard.within_warp and found.get(key, True)
+    return [replace(hazard, within_warp=within_warp) for hazard, within_warp in found.items()]
