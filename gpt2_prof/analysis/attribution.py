@@ -1,5 +1,6 @@
 """Making a profile: nsys's launches are assigned to parts, and joined to ncu's counters."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,15 +8,15 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.profile import KernelConfig, PartProfile, Profile
+from gpt2_prof.analysis.kernels import KnownKernels
+from gpt2_prof.analysis.profile import HelperKernel, KernelConfig, PartProfile, Profile
 from gpt2_prof.analysis.timeline import Event, Timeline
 from gpt2_prof.core import Ceilings, ModelConfig, Shape
 from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import OTHER, PARTS
 
 SOFTMAX = re.compile("softmax", re.IGNORECASE)
-TENSOR_NAME = re.compile("tf32|tensorop|wg?mma")
-FP32_NAME = re.compile("sgemm|ffma|simt")  # as cuBLAS names its kernels
 LAYOUT = re.compile("permute|split_heads|merge_heads", re.IGNORECASE)
 
 
@@ -48,13 +49,22 @@ class Profiled:
     counters: Counters
 
 
+def _roles_by_order(kernels: Sequence[str]) -> list[str]:
+    """Products before a softmax are QK^T, and those after it PV. A loop over the heads repeats that."""
+    roles = ["softmax" if SOFTMAX.search(k) else "layout" if LAYOUT.search(k) else "" for k in kernels]
+    work = [at for at, role in enumerate(roles) if role != "layout"]
+    stretches = [list(run) for softmax, run in groupby(work, lambda at: bool(roles[at])) if not softmax]
+    first = roles.index("softmax")
+    closing = len(stretches[-1]) if stretches and stretches[-1][0] > first else 0
+    for stretch in stretches:
+        for position, at in enumerate(stretch):
+            roles[at] = "pv" if at > first and position < closing else "qk"
+    return roles
+
+
 def attention_roles(kernels: Sequence[str]) -> list[str]:
-    """The parts of one attention call: products before its softmax are QK^T, those after it PV."""
-    softmax = [i for i, name in enumerate(kernels) if SOFTMAX.search(name)]
-    roles = [
-        "layout" if LAYOUT.search(name) else "softmax" if i in softmax else "qk" if i < softmax[0] else "pv"
-        for i, name in enumerate(kernels if softmax else [])
-    ]
+    """The parts of one attention call."""
+    roles = _roles_by_order(kernels) if any(map(SOFTMAX.search, kernels)) else []
     return roles if {"qk", "pv"} <= set(roles) else ["attention"] * len(kernels)
 
 
@@ -72,13 +82,16 @@ def _launch_parts(launches: Sequence[Traced]) -> list[str]:
 
 
 def _profiled_by_part(
-    profiled: Sequence[Profiled], split: bool, first_calls_only: bool
+    profiled: Sequence[Profiled], split: bool, first_calls_only: bool, traced: bool = False
 ) -> dict[str, list[Counters]]:
     """The launches of each part's first call. An import may have profiled every call."""
     attention = [row.counters for row in profiled if row.op == "attention"]
     calls = 1 if first_calls_only else max(1, sum(bool(SOFTMAX.search(c.kernel)) for c in attention))
     first_call = attention[: len(attention) // calls] if len(attention) % calls == 0 else []
-    roles = attention_roles([c.kernel for c in first_call]) if split else ["attention"] * len(first_call)
+    names = [counters.kernel for counters in first_call]
+    roles = attention_roles(names) if split else ["attention"] * len(names)
+    if split and traced and any(map(SOFTMAX.search, names)):  # ncu may have skipped a product's launches
+        roles = _roles_by_order(names)
     found: dict[str, list[Counters]] = defaultdict(list)
     for role, counters in zip(roles, first_call, strict=True):
         found[role].append(counters)
@@ -112,7 +125,7 @@ class Profiler:
     shape: Shape | None
     model: ModelConfig
     ceilings: Ceilings | None
-    tf32: bool | None  # what the build says of the variant, where there was one
+    kernels: KnownKernels
     first_calls_only: bool  # ncu saw one call of each part, as in our own runs
     is_forward: bool  # a part's `work` is that of a forward pass, so other phases have no floors
 
@@ -121,7 +134,7 @@ class Profiler:
     ) -> Profile:
         """Launches and calls come in order of their start. Times are means over the passes."""
         names = _launch_parts(launches)
-        counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only)
+        counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only, traced=True)
         marked = {row.pass_index for row in launches} - {None}
         encoders = sum(row.count for row in launches if (row.op, row.kind) == ("encoder", "kernel"))
         passes = len(marked) or encoders or 1
@@ -131,11 +144,13 @@ class Profiler:
         parts = {}
         for name in (name for name in PARTS if name in by_part):
             ns: Counter[KernelConfig] = Counter()
+            counts: Counter[str] = Counter()
             for row in by_part[name]:
                 kernel = row.name, row.kernel_full or row.name
                 ns[KernelConfig(*kernel, row.blocks, row.threads, row.registers)] += row.duration_ns
+                counts[row.name] += row.count
             calls = {(row.pass_index, row.call_index) for row in by_part[name] if row.call_index is not None}
-            count = sum(row.count for row in by_part[name]) / passes
+            count = {kernel: total / passes for kernel, total in counts.items()}
             ms = {config: total / 1e6 / passes for config, total in ns.items()}
             parts[name] = self._part(name, ms, len(calls) / passes or None, count, counters.get(name, []))
         timeline = _median_pass(launches, names, api_calls) if marked else None
@@ -155,34 +170,47 @@ class Profiler:
             ms: dict[KernelConfig, float] = defaultdict(float)
             for c in launches:
                 ms[KernelConfig(c.kernel, c.kernel, c.blocks, c.threads, c.registers)] += (c.ms or 0) * scale
-            parts[name] = self._part(name, ms, calls, len(launches) * scale, first_calls[name])
+            counts = {kernel: n * scale for kernel, n in Counter(c.kernel for c in launches).items()}
+            parts[name] = self._part(name, ms, calls, counts, first_calls[name])
         whole_pass = self.first_calls_only or passes > 0
         return Profile(self.variant, self.shape, "ncu", parts, None, whole_pass) if parts else None
 
-    def _on_tensor_cores(self, kernel: str, counters: Counters | None, flops_per_s: float) -> bool | None:
-        """By the best evidence at hand. Without any, a product has no floor."""
-        if counters and counters.uses_tensor_cores is not None:
-            return counters.uses_tensor_cores
-        if TENSOR_NAME.search(kernel) or (self.ceilings and flops_per_s > self.ceilings.fp32):
-            return True
-        return False if FP32_NAME.search(kernel) else self.tf32
+    def _helpers(self, part: str, ms_by_kernel: Mapping[KernelConfig, float]) -> list[HelperKernel]:
+        """Attention that can't be split has its softmax among its kernels, which is no helper."""
+        if not PARTS[part].is_product or part == "attention":
+            return []
+        helpers = [HelperKernel(k, ms) for k, ms in ms_by_kernel.items() if self.kernels.is_helper(k.kernel)]
+        return helpers if len(helpers) < len(ms_by_kernel) else []
 
     def _part(
         self,
         name: str,
         ms_by_kernel: Mapping[KernelConfig, float],
         calls: float | None,
-        launches: float,
+        launches: Mapping[str, float],
         profiled: Sequence[Counters],
     ) -> PartProfile:
-        main, ms = max(ms_by_kernel, key=ms_by_kernel.__getitem__), sum(ms_by_kernel.values())
+        helpers = self._helpers(name, ms_by_kernel)
+        aside = {helper.config.kernel for helper in helpers}
+        own = {config: ms for config, ms in ms_by_kernel.items() if config.kernel not in aside}
+        main, counters = max(own, key=own.__getitem__), None
+        if profiled := [launch for launch in profiled if launch.kernel not in aside]:
+            in_call = sum(n for kernel, n in launches.items() if kernel not in aside) / (calls or math.inf)
+            counters = Counters.merged(
+                profiled, max(1, in_call / len(profiled)) if self.first_calls_only else 1
+            )
         work = PARTS[name].work(self.shape, self.model) if self.shape and self.is_forward else None
-        counters = Counters.merged(profiled) if profiled else None
-        rate = 1000 * work.flops * calls / ms if work and calls else 0
-        tensor = PARTS[name].is_product and self._on_tensor_cores(main.kernel_full, counters, rate)
-        floor = work and self.ceilings and tensor is not None and self.ceilings.floor_ms(work, tensor)
-        floor_ms = floor * calls if floor and calls else None
-        place, signature = (name, self.variant, self.shape), frozenset(ms_by_kernel)
+        rate = 1000 * work.flops * calls / sum(own.values()) if work and calls else 0
+        beats_fp32 = bool(self.ceilings and rate > self.ceilings.fp32)
+        arithmetic: Arithmetic | None = Arithmetic.FP32
+        if PARTS[name].is_product:
+            arithmetic = self.kernels.arithmetic(main, counters, beats_fp32)
+        floor = self.ceilings.floor_ms(work, arithmetic) if work and self.ceilings and arithmetic else None
         return PartProfile(
-            *place, ms, calls, launches, main, signature, counters, work, bool(tensor), floor_ms
+            *(name, self.variant, self.shape, sum(ms_by_kernel.values()), calls, sum(launches.values())),
+            *(main, frozenset(ms_by_kernel), counters, work, arithmetic),
+            floor_ms=floor * calls if floor and calls else None,
+            helpers=helpers,
+            main_launches=launches[main.kernel],
+            in_library=self.kernels.in_library(main),
         )

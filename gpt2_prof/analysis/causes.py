@@ -6,15 +6,16 @@ from typing import ClassVar, Literal
 
 from gpt2_prof.analysis.counters import OccupancyCap, Stall, Unit
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.analysis.timeline import HostWork, Timeline
+from gpt2_prof.analysis.timeline import HostWork
 
 MAIN = 0.3  # the weight from which a fault can be called the cause
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    weight: float  # roughly the share of the time that it accounts for; it ranks, and is never quoted
+    weight: float  # an estimate of the share of its kernel's time that it accounts for
     fault: ClassVar[bool] = True  # False for a limit that a sound kernel may meet
+    plain: ClassVar[bool] = False  # a repair of a few lines removes it, so no proposal may claim that time
 
     @property
     def is_main_fault(self) -> bool:
@@ -51,14 +52,16 @@ class RaggedWave(Diagnosis):
 
 @dataclass(frozen=True)
 class Uncoalesced(Diagnosis):
+    plain = True
     access: Literal["load", "store"]
     sectors: float  # for each request of that kind
-    excess: float | None  # the kernel's sectors over ncu's ideal
-    only_loads: bool
+    ideal: float | None  # likewise, where the counters give it
+    excess: float | None  # all the kernel's sectors over ncu's ideal
 
 
 @dataclass(frozen=True)
 class BankConflicts(Diagnosis):
+    plain = True
     excess: float
 
 
@@ -73,6 +76,7 @@ class ExcessTraffic(Diagnosis):
 
 @dataclass(frozen=True)
 class Spills(Diagnosis):
+    plain = True
     share: float  # of its L1 sectors
     moved: float
 
@@ -112,12 +116,59 @@ class NoBusyUnit(Diagnosis):
 
 
 @dataclass(frozen=True)
+class DoublePrecision(Diagnosis):
+    plain = True
+    busy: float | None  # the FP64 pipe
+    share: float | None  # of its instructions
+
+
+@dataclass(frozen=True)
+class Printing(Diagnosis):
+    plain = True
+    lines: int | None  # in a pass, from all kernels
+
+
+@dataclass(frozen=True)
+class ManyLaunches(Diagnosis):
+    plain = True
+    launches: float  # in one call of the op
+    each_ms: float
+    grid: SmallGrid | None
+
+
+@dataclass(frozen=True)
+class RepeatedWeightWork(Diagnosis):
+    """Helper kernels that work on the weights, which never change."""
+
+    plain = True
+    kernels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class HelperPasses(Diagnosis):
+    """Other helper kernels, each a pass over a product's input or output."""
+
+    kernels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PlainFp32Library(Diagnosis):
+    plain = True
+    faster: float  # the TF32 ceiling over the FP32 one
+
+
+@dataclass(frozen=True)
 class HostCalls(Diagnosis):
+    """Its weight is its share of the pass."""
+
+    plain = True
     work: HostWork
-    span_ms: float
+    idle_ms: float
 
 
 @dataclass(frozen=True)
 class LaunchGaps(Diagnosis):
     fault = False
-    timeline: Timeline
+    launches: int
+    idle_ms: float
+    pass_ms: float

@@ -41,7 +41,7 @@ class Change:
 
     @property
     def pairs(self) -> list[tuple[PartProfile, PartProfile]]:
-        """Each touched part before and after. A newly fused part is set against the time that it replaces."""
+        """Each touched part that is right, before and after. A fused one is set against what it replaces."""
         before, after = self.before, self.after
         fused = {name: replaced_by(name) for name in after.parts if name not in before.parts}
         pairs = []
@@ -51,7 +51,12 @@ class Change:
                     pairs.append((replace(new, variant=before.variant, ms=ms, counters=None), new))
             elif new.name in before.parts and not any(new.name in names for names in fused.values()):
                 pairs.append((before.parts[new.name], new))
-        return pairs
+        return [(old, new) for old, new in pairs if not (old.wrong or new.wrong)]
+
+    @property
+    def right(self) -> bool:
+        """Otherwise only `pairs` may be compared."""
+        return self.before.right and self.after.right
 
     @property
     def groups(self) -> list[Group]:
@@ -107,18 +112,19 @@ def distinct_parts(results: Results, name: str, shape: Shape | None) -> list[Par
 
 @dataclass(frozen=True)
 class Combination:
-    """The fastest variant, with any group of kernels that another variant does clearly better."""
+    """The fastest sound variant, with any group of kernels that another variant does clearly better."""
 
     host: Profile
     borrowed: dict[Group, Profile]
 
     @cached_property
     def profile(self) -> Profile:
-        """It keeps the host's gaps between launches."""
+        """It keeps the host's time between launches."""
         parts = {name: part for name, part in self.host.parts.items() if group_of(name) not in self.borrowed}
         for group, donor in self.borrowed.items():
             parts |= {part.name: part for part in donor.among(GROUPS[group])}
-        return Profile(self.host.variant, self.host.shape, self.host.clock, parts, self.host.timeline)
+        saved = self.host.within_pass(self.host.ms - sum(part.ms for part in parts.values()))
+        return replace(self.host, parts=parts, timed_ms=self.host.timed_ms and self.host.timed_ms - saved)
 
 
 def _fused(profile: Profile) -> set[str]:
@@ -129,8 +135,11 @@ def best_combination(results: Results, shape: Shape | None) -> Combination | Non
     host = results.fastest_profile(shape)
     if host is None:
         return None
+    if len(results.variant(host.variant).overlays) > 1 and not results.hidden_files(host.variant):
+        return Combination(host, {})  # a measured stack is better than an estimate
     # Groups can be swapped only between variants that fuse the same parts.
-    alike = [profile for profile in results.profiles_at(shape) if _fused(profile) == _fused(host)]
+    sound = (profile for profile in results.profiles_at(shape) if profile.variant in results.sound)
+    alike = [profile for profile in sound if _fused(profile) == _fused(host)]
     borrowed = {}
     for group, ms in host.groups.items():
         # Later variants may inherit a kernel. Among near equals take the first, which supplied it.

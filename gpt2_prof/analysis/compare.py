@@ -62,9 +62,8 @@ def _shift(before: Profile, after: Profile, new: Results, slower: bool) -> Shift
     names = before.parts.keys() | after.parts.keys()
     moved = {name: sign * (after.ms_of([name]) - before.ms_of([name])) for name in PARTS if name in names}
     name = max(moved, key=moved.__getitem__)
-    was, now = before.timeline, after.timeline
-    if was and now and sign * (now.idle_ms - was.idle_ms) > moved[name]:
-        return Shift(None, was.idle_ms, now.idle_ms, diagnose_host(after) if slower else None)
+    if before.timeline and after.timeline and sign * (after.idle_ms - before.idle_ms) > moved[name]:
+        return Shift(None, before.idle_ms, after.idle_ms, diagnose_host(after) if slower else None)
     fault = main_fault(diagnose(after.parts[name], new)) if slower and name in after.parts else None
     return Shift(name, before.ms_of([name]), after.ms_of([name]), fault)
 
@@ -73,7 +72,7 @@ def _time_changes(old: Results, new: Results, variant: str) -> Iterator[TimeChan
     for shape in new.shapes:
         before, after = (results.timings.get((variant, shape)) for results in (old, new))
         was, now = (results.profiles.get((variant, shape)) for results in (old, new))
-        traces = (was, now) if was and now and was.comparable(now) else None
+        traces = (was, now) if was and now and was.right and now.right and was.comparable(now) else None
         if before and after:
             speedup, shift = Speedup.of(before, after), None
             if traces and speedup.verdict != "too close to call":

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpt2_prof.core import metrics
+from gpt2_prof.exports.ncu_source import LineCounters
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 
@@ -21,8 +22,11 @@ class Unit(Enum):
     L2 = auto()
     DRAM = auto()
     FP32 = auto()
+    FP64 = auto()
+    SPECIAL = auto()  # exp, tanh, square roots and conversions
     TENSOR = auto()
     ISSUE = auto()
+    OTHER = auto()  # a unit of the SM whose own counter is not at hand
 
 
 class WarpState(Enum):
@@ -65,6 +69,7 @@ class _Metric:
 class Counters:
     kernel: str
     values: Mapping[str, float]
+    lines: Sequence[LineCounters] = ()  # a line can occur more than once
 
     ms = _Metric(metrics.DURATION, 1e6)
     clock_hz = _Metric("gpc__cycles_elapsed.avg.per_second")
@@ -73,6 +78,9 @@ class Counters:
     l2_busy = _Metric("lts__throughput" + metrics.ELAPSED, 100)
     dram_busy = _Metric("gpu__dram_throughput" + metrics.ELAPSED, 100)
     fma_busy = _Metric(metrics.FP32_PIPE, 100)
+    fp64_busy = _Metric(metrics.FP64_PIPE, 100)
+    special_busy = _Metric(metrics.SPECIAL_PIPE, 100)
+    sm_busy = _Metric("sm__throughput" + metrics.ELAPSED, 100)  # its busiest unit
     tensor_busy = _Metric(metrics.TENSOR_PIPE, 100)
     issue_busy = _Metric("smsp__issue_active" + metrics.ACTIVE, 100)
     l2_bytes = _Metric("lts__t_bytes.sum")
@@ -86,8 +94,11 @@ class Counters:
     waves = _Metric("launch__waves_per_multiprocessor")
 
     @classmethod
-    def merged(cls, launches: Sequence["Counters"]) -> "Counters":
-        """One call's launches as one: counts add, rates are weighted by time, the grid is the longest's."""
+    def merged(cls, launches: Sequence["Counters"], scale: float = 1) -> "Counters":
+        """One call's launches as one: counts add, rates are weighted by time, the grid is the longest's.
+
+        `scale` is for a call of which only some launches were profiled.
+        """
         longest = max(launches, key=lambda launch: launch.ms or 0)
         weights = [launch.ms or 1 for launch in launches]
         values = dict(longest.values)
@@ -97,10 +108,10 @@ class Counters:
             if any(name not in launch.values for launch in launches):
                 del values[name]
             elif name.endswith((".sum", ".avg")) or name.startswith("memory_"):
-                values[name] = sum(launch.values[name] for launch in launches)
+                values[name] = scale * sum(launch.values[name] for launch in launches)
             else:
                 values[name] = fmean([launch.values[name] for launch in launches], weights)
-        return cls(longest.kernel, values)
+        return cls(longest.kernel, values, [line for launch in launches for line in launch.lines])
 
     def _sum(self, *metrics: str) -> float | None:
         return sum(self.values[m] for m in metrics) if all(m in self.values for m in metrics) else None
@@ -114,8 +125,16 @@ class Counters:
 
     @property
     def units(self) -> dict[Unit, float]:
-        shares = self.l1_busy, self.l2_busy, self.dram_busy, self.fma_busy, self.tensor_busy, self.issue_busy
-        return {unit: share for unit, share in zip(Unit, shares, strict=True) if share is not None}
+        memory = self.l1_busy, self.l2_busy, self.dram_busy
+        pipes = self.fma_busy, self.fp64_busy, self.special_busy, self.tensor_busy, self.issue_busy
+        units = {unit: share for unit, share in zip(Unit, memory + pipes, strict=False) if share is not None}
+        if self.sm_busy and self.sm_busy > max(units.values(), default=0) + 0.15:
+            units[Unit.OTHER] = self.sm_busy
+        return units
+
+    def of_lines(self, counter: str) -> float:
+        """One of LineCounters' fields, over the whole kernel."""
+        return float(sum(getattr(line, counter) for line in self.lines))
 
     @property
     def sms_active(self) -> float | None:

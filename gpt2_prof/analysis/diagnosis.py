@@ -1,12 +1,13 @@
 """What holds a kernel back. Each rule reads one part's counters, and fires only with evidence."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Literal
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import MAIN, Diagnosis
-from gpt2_prof.analysis.counters import Unit, WarpState
+from gpt2_prof.analysis.counters import Counters, Unit, WarpState, ratio
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.ops import PRODUCTS
@@ -16,17 +17,21 @@ SATURATED = 0.65  # of a unit's peak
 WASTEFUL = 1.5  # times the ideal count of sectors, wavefronts or bytes
 SHORT_MS = 0.006  # a launch that is mostly its own start and end
 IDLE_GPU = 0.1  # of a pass
-SECTOR = 32
+SCATTERED = 1.6  # times the ideal sectors. A row that is merely misaligned costs up to 1.5.
+SECTOR_BYTES = 32
 FEWEST_UNITS = 4  # that must have been measured before none is called busy
+
+
+Access = Literal["load", "store"]
 
 
 def near_floor(part: PartProfile, results: Results) -> Diagnosis | None:
     ceilings, share = results.ceilings, part.of_floor
-    if not (ceilings and part.work and share and share >= NEAR_FLOOR):
+    if not (ceilings and part.work and part.arithmetic and share and share >= NEAR_FLOOR):
         return None
     l2 = results.manifest.gpu.l2_bytes if results.manifest.gpu else None
     fits = bool(l2 and part.work.bytes < l2)
-    memory_bound = ceilings.memory_bound(part.work, part.tensor)
+    memory_bound = ceilings.memory_bound(part.work, part.arithmetic)
     beats_floor = share > 1.2 and not (memory_bound and fits)
     return causes.AtFloor(MAIN, part, share, memory_bound, part.work.bytes if fits else None, beats_floor)
 
@@ -47,25 +52,75 @@ def ragged_wave(part: PartProfile, results: Results) -> Diagnosis | None:
     return causes.RaggedWave(lost, c.blocks, sms, most, 1 - c.sms_active) if lost >= 0.15 else None
 
 
-def uncoalesced(part: PartProfile, results: Results) -> Diagnosis | None:
-    c = part.counters
-    if c is None:
+def _sectors(c: Counters, access: Access) -> tuple[float, float, float, bool]:
+    """Requests, sectors, the wasted ones among those, and whether that last count is exact."""
+    if c.lines:
+        requests, sectors = (c.of_lines(f"{access}_{what}") for what in ("requests", "sectors"))
+        return requests, sectors, sectors - c.of_lines(f"ideal_{access}_sectors"), True
+    counts = {
+        kind: (c.requests(op) or 0, c.sectors(op) or 0) for kind, op in (("load", "ld"), ("store", "st"))
+    }
+    (requests, sectors), total = counts[access], sum(sectors for _, sectors in counts.values())
+    if not c.sector_excess:  # only more sectors than 16-byte accesses need is sure to be waste
+        return requests, sectors, sectors - 16 * requests, False
+    # ncu's ideal is for loads and stores together, so share the waste out by how scattered each kind is.
+    scattered = {kind: max(0.01 * touched, touched - 4 * made) for kind, (made, touched) in counts.items()}
+    wasted = total * (1 - 1 / c.sector_excess) * scattered[access] / (sum(scattered.values()) or 1)
+    return requests, sectors, min(wasted, sectors - requests), sectors > 0.98 * total
+
+
+def uncoalesced(access: Access, part: PartProfile, results: Results) -> Diagnosis | None:
+    if (c := part.counters) is None:
         return None
-    # Blame loads or stores: the more scattered kind, if it has enough sectors to account for the waste.
-    most = max(c.sectors("ld") or 0, c.sectors("st") or 0)
-    kinds = (kind for kind in ("ld", "st") if (c.sectors(kind) or 0) >= (WASTEFUL - 1) * most)
-    access = max(kinds, key=lambda kind: c.sectors_per_request(kind) or 0)
-    per_request = c.sectors_per_request(access)
-    # Without ncu's ideal, only more sectors than 16-byte accesses need is sure to be waste.
-    excess = c.sector_excess or (per_request or 0) / 16
-    if excess < WASTEFUL or not per_request:
+    requests, sectors, wasted, exact = _sectors(c, access)
+    if not (requests and sectors > wasted and sectors >= SCATTERED * (sectors - wasted)):
         return None
     waiting = c.stalls.get(WarpState.GLOBAL_MEMORY, 0)
-    pressure = max(c.l1_busy or 0, c.l2_busy or 0, c.dram_busy or 0, waiting) or 1
-    only_loads = (c.sectors("st") or 0) < 0.02 * (c.sectors() or 0)
-    weight = (1 - 1 / excess) * pressure
-    kind: Literal["load", "store"] = "load" if access == "ld" else "store"
-    return causes.Uncoalesced(weight, kind, per_request, c.sector_excess, only_loads)
+    pressure = max(c.l1_busy or 0, c.l2_busy or 0, c.dram_busy or 0, waiting * (access == "load")) or 1
+    weight = min(1, pressure) * wasted / (_sectors(c, "load")[1] + _sectors(c, "store")[1])
+    if access == "store" and c.main_stall and c.main_stall.reason == "long_scoreboard":
+        weight *= MAIN  # that stall is a wait for a load; nothing waits for a store
+    ideal = (sectors - wasted) / requests if exact else None
+    return causes.Uncoalesced(weight, access, sectors / requests, ideal, c.sector_excess)
+
+
+def double_precision(part: PartProfile, results: Results) -> Diagnosis | None:
+    """GPT-2 needs no FP64. Without its counter, a busy SM and a double in the source are the evidence."""
+    if (c := part.counters) is None or part.in_library:
+        return None
+    share = ratio(c.of_lines("fp64_instructions"), c.of_lines("instructions"))
+    weight = max(c.fp64_busy or 0, share or 0)
+    if c.fp64_busy is None and Unit.OTHER in c.units and results.sources[part.variant].code.doubles(c.kernel):
+        weight = c.units[Unit.OTHER]
+    return causes.DoublePrecision(min(1, weight), c.fp64_busy, share) if weight >= 0.02 else None
+
+
+def printing(part: PartProfile, results: Results) -> Diagnosis | None:
+    """A printf that only reports errors costs nothing, so something must show that it ran."""
+    lines, c = results.profiles[part.variant, part.shape].printed_lines, part.counters
+    source, kernel = results.sources[part.variant], part.main.kernel
+    if lines == 0 or (c and c.local_sectors == 0) or (lines is None and not (c and c.local_sectors)):
+        return None  # printf takes its arguments through local memory
+    if facts := source.record.kernels.get(kernel):
+        prints = facts.prints
+    else:
+        prints = any(call.name == "printf" for call in source.code.device_calls(kernel))
+    if not prints or (lines is None and (part.of_floor or 1) > 0.2):
+        return None
+    # With a unit at work, the kernel is slow for reasons of its own too.
+    working = max(part.of_floor or 0, *(c.units.values() if c and c.units else [0]))
+    return causes.Printing(max(0, 1 - working), lines)
+
+
+def many_launches(part: PartProfile, results: Results) -> causes.ManyLaunches | None:
+    """A loop on the host, as over the heads, where one grid would do."""
+    launches = ratio(part.main_launches, part.calls) or 0
+    if launches < max(8, results.manifest.settings.model.heads):
+        return None
+    each, grid = part.kernel_ms / part.main_launches, small_grid(part, results)
+    return causes.ManyLaunches(
+        max(grid.weight if grid else 0, min(0.9, 0.5 * SHORT_MS / each)), launches, each, grid
+    )
 
 
 def bank_conflicts(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -74,7 +129,7 @@ def bank_conflicts(part: PartProfile, results: Results) -> Diagnosis | None:
         return None
     # An SM serves one wavefront a cycle.
     cycles = c.values.get("sm__cycles_active.avg", 0) * (results.sm_count or 0)
-    pressure = min(1, c.shared_wavefronts / cycles) if cycles else c.l1_busy or 0
+    pressure = min(1, c.shared_wavefronts / cycles if cycles else c.l1_busy or 0)
     return causes.BankConflicts((1 - 1 / c.conflict_excess) * pressure, c.conflict_excess)
 
 
@@ -107,7 +162,9 @@ def spills(part: PartProfile, results: Results) -> Diagnosis | None:
         return None
     share = c.local_sectors / (c.local_sectors + (c.sectors("ld") or 0) + (c.sectors("st") or 0))
     return (
-        causes.Spills(share * (c.l1_busy or 0.5), share, c.local_sectors * SECTOR) if share >= 0.2 else None
+        causes.Spills(share * (c.l1_busy or 0.5), share, c.local_sectors * SECTOR_BYTES)
+        if share >= 0.2
+        else None
     )
 
 
@@ -128,7 +185,7 @@ def low_occupancy(part: PartProfile, results: Results) -> Diagnosis | None:
 
 
 def short_launch(part: PartProfile, results: Results) -> Diagnosis | None:
-    each = part.ms / part.launches
+    each = part.kernel_ms / max(part.main_launches, part.launches * (not part.helpers))
     return causes.ShortLaunch(0.45, each) if each < SHORT_MS else None
 
 
@@ -143,16 +200,27 @@ def busiest_unit(part: PartProfile, results: Results) -> Diagnosis | None:
     return causes.NoBusyUnit(0.15, unit, busy, c.main_stall) if len(c.units) >= FEWEST_UNITS else None
 
 
-FAULT_RULES = (small_grid, ragged_wave, uncoalesced, bank_conflicts, rereads, spills, low_occupancy)
-DIAGNOSIS_RULES = (*FAULT_RULES, short_launch, busiest_unit)
+DIAGNOSIS_RULES: tuple[Callable[[PartProfile, Results], Diagnosis | None], ...] = (
+    lambda part, results: many_launches(part, results) or small_grid(part, results),
+    *(partial(uncoalesced, "load"), partial(uncoalesced, "store"), bank_conflicts, rereads, spills),
+    *(ragged_wave, low_occupancy, double_precision, short_launch, busiest_unit),
+)
 
 
 def diagnose(part: PartProfile, results: Results) -> list[Diagnosis]:
-    """The weightiest first. A fault that accounts for little of the time is left out."""
+    """The limiter, then the rest by weight. Of the faults that cost little, only the plain ones are kept."""
     if floor := near_floor(part, results):
-        return [floor]
+        return [floor, *filter(None, [double_precision(part, results)])]
+    if (prints := printing(part, results)) and prints.weight >= 0.5:
+        return [prints]  # the counters then describe printf, and not the team's code
     found = (diagnosis for rule in DIAGNOSIS_RULES if (diagnosis := rule(part, results)))
-    return sorted((d for d in found if d.weight >= 0.15), key=lambda diagnosis: -diagnosis.weight)
+    kept = (d for d in (prints, *found) if d and d.weight >= (0.02 if d.plain else 0.15))
+    return sorted((d for d in kept if not (prints and isinstance(d, causes.Spills))), key=lambda d: -d.weight)
+
+
+def limiter_of(part: PartProfile, results: Results) -> Diagnosis | None:
+    """The one answer to what holds this part back, wherever that is asked."""
+    return next((diagnosis for diagnosis in diagnose(part, results) if diagnosis.weight >= 0.15), None)
 
 
 def idle_tensor_cores(parts: Iterable[PartProfile]) -> list[PartProfile]:
@@ -161,11 +229,24 @@ def idle_tensor_cores(parts: Iterable[PartProfile]) -> list[PartProfile]:
     return [part for part in measured if not part.tensor]
 
 
-def diagnose_host(profile: Profile) -> causes.HostCalls | causes.LaunchGaps | None:
-    """Why the GPU sits idle between launches, if it does. The weight is the measured share of the pass."""
-    timeline = profile.timeline
-    if timeline is None or not timeline.api_calls:
+def launch_gaps(profile: Profile) -> causes.LaunchGaps | None:
+    """The idle time that no costly call of the team's explains. The weight is its share of the pass."""
+    if not profile.timeline:
         return None
-    if (work := timeline.host_work) and work.idle_ms >= 0.02 * timeline.span_ms:
-        return causes.HostCalls(work.idle_ms / timeline.span_ms, work, timeline.span_ms)
-    return causes.LaunchGaps(timeline.idle_share, timeline) if timeline.idle_share >= IDLE_GPU else None
+    idle = profile.idle_ms - sum(map(profile.idle_ms_in, profile.timeline.host_work))
+    return causes.LaunchGaps(idle / profile.pass_ms, len(profile.timeline.launches), idle, profile.pass_ms)
+
+
+def host_calls(profile: Profile) -> list[causes.HostCalls]:
+    found = (
+        (work, profile.idle_ms_in(work)) for work in (profile.timeline.host_work if profile.timeline else ())
+    )
+    return [causes.HostCalls(ms / profile.pass_ms, work, ms) for work, ms in found]
+
+
+def diagnose_host(profile: Profile) -> causes.HostCalls | causes.LaunchGaps | None:
+    """Why the GPU sits idle between launches, if it does."""
+    if (calls := host_calls(profile)) and calls[0].weight >= 0.02:
+        return calls[0]
+    gaps = launch_gaps(profile) if profile.timeline and profile.timeline.api_calls else None
+    return gaps if gaps and gaps.weight >= IDLE_GPU else None

@@ -1,57 +1,141 @@
-"""The one thing that is most wrong with a variant, if anything is."""
+"""What a variant loses time to: each cause once, with its lines and an estimate of its cost."""
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import Diagnosis
-from gpt2_prof.analysis.changes import Change
-from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host
-from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.changes import change_of
+from gpt2_prof.analysis.diagnosis import diagnose, host_calls
+from gpt2_prof.analysis.locating import Spot, locate, locate_host_call
+from gpt2_prof.analysis.profile import HelperKernel, PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import Shape
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.work import Arithmetic
 
-SERIOUS = 0.45  # of the changed kernels' time
+NOTABLE = 0.02  # of a pass
 
 
 @dataclass(frozen=True)
 class Flaw:
-    diagnosis: Diagnosis | None  # None for a slowdown that the data doesn't explain
-    shape: Shape | None
-    part: PartProfile | None  # None for the host
-    was: PartProfile | None  # the baseline's, if that is faster
-    added_ms: float  # against the baseline; 0 for a flaw that only holds back a gain
-    weight: float
+    """One cause in one kernel, added up over the parts that run that kernel."""
+
+    cause: Diagnosis  # as the costliest of the parts shows it
+    profile: Profile
+    parts: Sequence[PartProfile]  # costliest first; none for the host
+    ms: float
+    spots: Sequence[Spot]
+
+    @property
+    def share(self) -> float:
+        return self.ms / self.profile.pass_ms
+
+    @property
+    def is_slip(self) -> bool:
+        """No design calls for it, so it is worth naming even while slower kernels hide its cost."""
+        slips = causes.Printing | causes.DoublePrecision | causes.RepeatedWeightWork | causes.HostCalls
+        return isinstance(self.cause, slips)
+
+    @property
+    def topic(self) -> tuple[object, ...]:
+        return topic_of(self.cause, self.parts[0] if self.parts else None)
 
 
-def _flaws(results: Results, change: Change) -> Iterator[Flaw]:
-    host, before, after = diagnose_host(change.after), change.before.timeline, change.after.timeline
-    if host and host.fault and before and after and after.host_work:
-        added = after.host_work.idle_ms - (before.host_work.idle_ms if before.host_work else 0)
-        if added > 0.25 * after.host_work.idle_ms:
-            yield Flaw(host, change.shape, None, None, added, host.weight)
-
-    changed_ms = change.after.ms_of(change.touched)
-    if (pair := change.worst_regression) and (added := pair[1].ms - pair[0].ms) > 0.02 * changed_ms:
-        old, new = pair
-        earlier = {type(diagnosis): diagnosis.weight for diagnosis in diagnose(old, results)}
-        faults = [diagnosis for diagnosis in diagnose(new, results) if diagnosis.is_main_fault]
-        # A fault that the baseline has too explains a slowdown only if nothing new does.
-        cause = max(faults, key=lambda d: d.weight - 0.5 * earlier.get(type(d), 0), default=None)
-        yield Flaw(cause, change.shape, new, old, added, added / change.after.ms)
-
-    by_cause: dict[type, list[tuple[float, PartProfile, Diagnosis]]] = defaultdict(list)
-    for part in change.after.among(change.touched):
-        for diagnosis in (diagnosis for diagnosis in diagnose(part, results) if diagnosis.fault):
-            weight = diagnosis.weight * part.ms / changed_ms
-            by_cause[type(diagnosis)].append((weight, part, diagnosis))
-    for cases in by_cause.values():
-        _, part, diagnosis = max(cases, key=lambda case: case[0])
-        if (weight := sum(case[0] for case in cases)) >= SERIOUS:
-            yield Flaw(diagnosis, change.shape, part, None, 0, weight)
+def topic_of(cause: Diagnosis, part: PartProfile | None) -> tuple[object, ...]:
+    """Equal for two diagnoses that a reader would call the same."""
+    match cause:
+        case causes.HostCalls():
+            return type(cause), cause.work.call
+        case causes.PlainFp32Library() | causes.RepeatedWeightWork() | causes.HelperPasses():
+            return (type(cause),)
+    kernel = part and ("library" if part.in_library else part.main.kernel)
+    return type(cause), kernel, cause.access if isinstance(cause, causes.Uncoalesced) else None
 
 
-def main_flaw(results: Results, changes: Sequence[Change]) -> Flaw | None:
-    """Time that was lost comes before a gain that was missed."""
-    flaws = (flaw for change in changes for flaw in _flaws(results, change))
-    return max(flaws, key=lambda flaw: (flaw.added_ms > 0, flaw.weight), default=None)
+def _works_on_weights(helper: HelperKernel, part: PartProfile, results: Results) -> bool:
+    """It takes as long for few tokens as for many; or, with one shape, its threads cover the weights."""
+    config, shape = helper.config, part.shape
+    if not shape or not (dims := results.manifest.settings.model.matmuls.get(part.name)):
+        return False
+    for other in results.main_profiles(part.variant):
+        if other.shape and max(other.shape.tokens / shape.tokens, shape.tokens / other.shape.tokens) >= 4:
+            twins = (one for twin in other.among([part.name]) for one in twin.helpers if one.config == config)
+            return bool(config.blocks) and any(0.67 < one.ms / helper.ms < 1.5 for one in twins)
+    threads = (config.blocks or 0) * (config.threads or 0)
+    sizes = math.prod(dims), *(shape.tokens * side for side in dims)
+    weights, *activations = (threads > 0 and size / threads in (1, 2, 4, 8) for size in sizes)
+    return weights and not any(activations)
+
+
+def _costs(part: PartProfile, results: Results) -> Iterator[tuple[Diagnosis, float]]:
+    room = max(0, part.kernel_ms - (part.floor_ms or 0))
+    for diagnosis in diagnose(part, results):
+        if diagnosis.fault:
+            yield diagnosis, min(room, diagnosis.weight * part.kernel_ms)
+    own = (h for h in part.helpers if h.config.blocks or not part.in_library)  # cuBLAS clears its workspace
+    for on_weights, helpers in grouped(own, lambda h: _works_on_weights(h, part, results)).items():
+        ms, kernels = sum(h.ms for h in helpers), tuple(dict.fromkeys(h.config.kernel for h in helpers))
+        yield (causes.RepeatedWeightWork if on_weights else causes.HelperPasses)(ms / part.ms, kernels), ms
+    ceilings = results.ceilings
+    if part.in_library and part.arithmetic is Arithmetic.FP32 and ceilings and ceilings.tf32 and part.work:
+        floor = ceilings.floor_ms(part.work, Arithmetic.TF32) or 0
+        kept = floor / (ceilings.floor_ms(part.work, Arithmetic.FP32) or 1)  # at the same share of the floor
+        yield causes.PlainFp32Library(1 - kept, ceilings.tf32 / ceilings.fp32), part.kernel_ms * (1 - kept)
+
+
+def after_repairs_ms(part: PartProfile, results: Results) -> float:
+    """What would be left of the part once its plain flaws are repaired."""
+    costs = [(cause, ms) for cause, ms in _costs(part, results) if cause.plain]
+    helpers = sum(ms for cause, ms in costs if isinstance(cause, causes.RepeatedWeightWork))
+    kept = math.prod(
+        1 - ms / part.kernel_ms for cause, ms in costs if not isinstance(cause, causes.RepeatedWeightWork)
+    )
+    return part.ms - helpers - part.kernel_ms * (1 - kept)
+
+
+def flaws_at(results: Results, profile: Profile) -> list[Flaw]:
+    source = results.sources[profile.variant]
+    flaws = [
+        Flaw(one, profile, (), one.idle_ms, locate_host_call(one.work, source)) for one in host_calls(profile)
+    ]
+    costs = [(ms, cause, part) for part in profile.parts.values() for cause, ms in _costs(part, results)]
+    costs.sort(key=lambda cost: -cost[0])
+    for same in grouped(costs, lambda cost: topic_of(*cost[1:])).values():
+        _, cause, part = same[0]
+        spots = locate(cause, part, source)
+        if not any(spot.measure for spot in spots):  # each op has a call or a launch of its own
+            spots = list(dict.fromkeys(spot for _, one, where in same for spot in locate(one, where, source)))
+        ms = profile.within_pass(sum(cost[0] for cost in same))
+        flaws.append(Flaw(cause, profile, [cost[2] for cost in same], ms, spots))
+    return flaws
+
+
+def _is_own(flaw: Flaw, results: Results) -> bool:
+    """Whether the variant's own overlays brought it in."""
+    variant, shape = flaw.profile.variant, flaw.profile.shape
+    source, change = results.sources[variant], change_of(results, variant, shape)
+    if variant == BASELINE:
+        return True
+    if flaw.spots and not all(source.is_inherited(spot.place) for spot in flaw.spots):
+        # An overlay's file may hold the baseline's kernel unchanged.
+        return not (change and flaw.parts) or any(part.name in change.touched for part in flaw.parts)
+    if change and isinstance(flaw.cause, causes.HostCalls):
+        return all(one.work.call != flaw.cause.work.call for one in host_calls(change.before))
+    return any(part.name in change.touched for part in flaw.parts) if change else not flaw.spots
+
+
+def flaws_of(results: Results, variant: str) -> list[Flaw]:
+    """Its own, costliest first. Each is taken at the shape where it costs most, or else weighs most."""
+    found = (flaw for profile in results.main_profiles(variant) for flaw in flaws_at(results, profile))
+    own, chosen = (flaw for flaw in found if _is_own(flaw, results)), []
+    for cases in grouped(own, lambda flaw: flaw.topic).values():
+        most = max(case.ms for case in cases)
+        chosen.append(max((case for case in cases if case.ms >= 0.9 * most), key=lambda case: case.share))
+    return sorted(chosen, key=lambda flaw: -flaw.ms)
+
+
+def notable_flaws(results: Results, variant: str) -> list[Flaw]:
+    """Those that a report tells."""
+    return [flaw for flaw in flaws_of(results, variant) if flaw.share >= NOTABLE or flaw.is_slip]

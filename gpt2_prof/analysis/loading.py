@@ -1,24 +1,32 @@
 """Reading a run's database into Results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from sqlite_utils import Database
 
 from gpt2_prof.analysis.attribution import Profiled, Profiler, Traced
 from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.kernels import KnownKernels
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import PeerKey, ResultKey, Results
-from gpt2_prof.core import BASELINE, Peer, Shape, Timing
+from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.core import Peer, Shape, Timing
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.work import Ceilings, ceilings_of
+from gpt2_prof.exports.hazards import Hazard
+from gpt2_prof.exports.ncu_source import LineCounters
+from gpt2_prof.ops import OP_OF_PART, OTHER
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import Manifest, Step
+from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord, is_right_at
 from gpt2_prof.runs.records import Check, RuleResult
+from gpt2_prof.runs.sources import read_source_texts
 from gpt2_prof.workloads.forward import FORWARD
 
+HUGE = 1e300  # a larger number, like a negative one or NaN, is a damaged one
 Columns = dict[str, Any]
 PLACE = "variant, shape, op, site, pass_index, call_index, start_ns, duration_ns"
 KERNEL_COLUMNS = "ifnull(kernel, kind) AS name, kind, kernel_full, count, blocks, threads, registers"
@@ -29,12 +37,32 @@ def _grouped(rows: Iterable[Columns], *columns: str) -> dict[Any, list[Columns]]
     return grouped(rows, lambda row: tuple(map(row.pop, columns)))
 
 
+def _judged(profile: Profile, record: VariantRecord, checks: Sequence[Check]) -> Profile:
+    """With each part marked whose op is not shown to be right at this shape."""
+    if is_right_at(record, checks, profile.shape):
+        return profile
+
+    def is_wrong(part: str) -> bool:
+        op = OP_OF_PART[part].name if part in OP_OF_PART else None
+        own = [c for c in checks if (c.op, c.shape) == (op, profile.shape) and c.site in (op, part)]
+        return not own or not all(check.passed for check in own)
+
+    parts = {
+        name: replace(part, wrong=name != OTHER and is_wrong(name)) for name, part in profile.parts.items()
+    }
+    return replace(profile, parts=parts, right=False)
+
+
 def _shape(text: str | None) -> Shape | None:
     return Shape.parse(text, with_new=True) if text else None
 
 
 def _profiles(
-    db: Database, manifest: Manifest, ceilings: Ceilings | None, phase: str
+    db: Database,
+    manifest: Manifest,
+    ceilings: Ceilings | None,
+    rules: Mapping[str, Sequence[RuleResult]],
+    phase: str,
 ) -> dict[ResultKey, Profile]:
     def select(columns: str, table: str, rest: str) -> dict[Any, list[Columns]]:
         query = f"SELECT {columns} FROM {table} WHERE phase = ? {rest}"
@@ -42,20 +70,28 @@ def _profiles(
 
     launches = select(f"{PLACE}, {KERNEL_COLUMNS}", "launches", "AND duration_ns > 0 ORDER BY start_ns")
     api_calls = select(f"{PLACE}, name", "api_calls", "ORDER BY start_ns")
-    metrics = select("*", "counters", "AND value IS NOT NULL ORDER BY launch_id")
+    metrics = select("*", "counters", f"AND value BETWEEN 0 AND {HUGE} ORDER BY launch_id")
+    lines = _grouped(db["lines"].rows, "variant", "launch_id")
     profiles = {}
     for key in dict.fromkeys([*launches, *metrics]):
         record, shape = manifest.record(key[0]), _shape(key[1])
-        if not record.sound:
-            continue
         by_launch = _grouped(metrics[key], "launch_id", "op", "site", "kernel", "kernel_full")
         profiled = [
-            Profiled(op, site, full, Counters(kernel or "", {row["metric"]: row["value"] for row in rows}))
-            for (_, op, site, kernel, full), rows in by_launch.items()
+            Profiled(
+                op,
+                site,
+                full,
+                Counters(
+                    kernel or "",
+                    {row["metric"]: row["value"] for row in rows},
+                    [LineCounters(**row) for row in lines[record.name, number]],
+                ),
+            )
+            for (number, op, site, kernel, full), rows in by_launch.items()
         ]
-        tf32 = record.precision != "fp32" if record.precision else False if record.name == BASELINE else None
+        kernels = KnownKernels.of(record, rules[record.name])
         model, measured = manifest.settings.model, manifest.origin == "measured"
-        profiler = Profiler(record.name, shape, model, ceilings, tf32, measured, phase == FORWARD)
+        profiler = Profiler(record.name, shape, model, ceilings, kernels, measured, phase == FORWARD)
         traced, called = ([Traced(**row) for row in table[key]] for table in (launches, api_calls))
         profile = (
             profiler.from_trace(traced, called, profiled) if traced else profiler.from_counters(profiled)
@@ -70,9 +106,11 @@ def _timing(rows: Iterable[Columns]) -> Timing:
     return Timing.of([[row["ms"] for row in samples] for samples in rounds])
 
 
-def read_results(manifest: Manifest, db: Database, phase: str = FORWARD) -> Results:
+def read_results(
+    manifest: Manifest, db: Database, phase: str = FORWARD, texts: Mapping[str, str] | None = None
+) -> Results:
     def of_phase(table: str, *key: str) -> dict[Any, list[Columns]]:
-        return _grouped(db[table].rows_where("phase = ?", [phase]), *key)
+        return _grouped(db[table].rows_where(f"phase = ? AND ms > 0 AND ms < {HUGE}", [phase]), *key)
 
     def by_variant(table: str) -> dict[str, list[Columns]]:
         rows = _grouped(db[table].rows, "variant")
@@ -81,24 +119,44 @@ def read_results(manifest: Manifest, db: Database, phase: str = FORWARD) -> Resu
     manifest = manifest.model_copy(deep=True)
     for variant, steps in by_variant("steps").items():  # the database knows if a step's file has been lost
         manifest.record(variant).steps |= {row["step"]: Step.model_validate(row) for row in steps}
-    measured = {row["name"]: row["value"] for row in db["ceilings"].rows}
+    measured = {
+        row["name"]: row["value"] for row in db["ceilings"].rows_where(f"value > 0 AND value < {HUGE}")
+    }
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
-    timings = of_phase("timings", "variant", "shape")
+    rounds = {(v, _shape(s)): rows for (v, s), rows in of_phase("timings", "variant", "shape").items()}
+    timings = {key: _timing(rows) for key, rows in rounds.items()}
     peers = of_phase("peer_timings", "peer", "mode", "shape")
-    sanitizers = by_variant("sanitizers")
+    checks = {v: list(map(Check.model_validate, rows)) for v, rows in by_variant("checks").items()}
+    rules = {v: list(map(RuleResult.model_validate, rows)) for v, rows in by_variant("rules").items()}
+    profiles = _profiles(db, manifest, ceilings, rules, phase)
+    for key, profile in profiles.items():
+        if key in timings:
+            printed = next(
+                (row["printed_lines"] for row in rounds[key] if row["printed_lines"] is not None), None
+            )
+            profile = replace(profile, timed_ms=timings[key].ms, printed_lines=printed)
+        profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
+    sanitizers, texts = by_variant("sanitizers"), texts or {}
     return Results(
         manifest,
         ceilings,
-        {(v, _shape(s)): _timing(rows) for (v, s), rows in timings.items() if manifest.record(v).sound},
+        {
+            (v, s): timing
+            for (v, s), timing in timings.items()
+            if is_right_at(manifest.record(v), checks[v], s)
+        },
         {PeerKey(Peer(peer), mode, _shape(s)): _timing(rows) for (peer, mode, s), rows in peers.items()},
         peers_tuned=all(rows[0]["tuned"] for rows in peers.values()),
-        profiles=_profiles(db, manifest, ceilings, phase),
-        checks={v: list(map(Check.model_validate, rows)) for v, rows in by_variant("checks").items()},
+        profiles=profiles,
+        checks=checks,
         sanitizers={v: {row["tool"]: row["verdict"] for row in rows} for v, rows in sanitizers.items()},
-        rules={v: list(map(RuleResult.model_validate, rows)) for v, rows in by_variant("rules").items()},
+        rules=rules,
+        hazards={v: [Hazard(**row) for row in rows] for v, rows in by_variant("hazards").items()},
+        sources={v.name: TeamSource(v, texts) for v in manifest.variants},
     )
 
 
 def load_results(run: RunFolder, phase: str = FORWARD) -> Results:
     with closing(open_database(run)) as db:
-        return read_results(run.load(), db, phase)
+        manifest = run.load()
+        return read_results(manifest, db, phase, read_source_texts(run, manifest).by_hash)

@@ -1,13 +1,14 @@
 """Where one variant's GPU time goes at one shape, part by part."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gpt2_prof.analysis.counters import Counters, ratio
-from gpt2_prof.analysis.timeline import Timeline
+from gpt2_prof.analysis.timeline import HostWork, Timeline
 from gpt2_prof.core import Shape, Work
-from gpt2_prof.ops import GROUPS, PARTS
+from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.ops import GROUPS, OTHER, PARTS, PRODUCTS
 from gpt2_prof.ops.op import Group
 
 
@@ -17,6 +18,13 @@ class KernelConfig(NamedTuple):
     blocks: float | None
     threads: float | None
     registers: float | None
+
+
+class HelperKernel(NamedTuple):
+    """A launch beside a product's own: a conversion, a transpose, a copy, the adding of the bias."""
+
+    config: KernelConfig
+    ms: float
 
 
 @dataclass(frozen=True)
@@ -31,10 +39,27 @@ class PartProfile:
     launches: float
     main: KernelConfig  # the costliest, if there are several
     signature: frozenset[KernelConfig]
-    counters: Counters | None  # of one call
+    counters: Counters | None  # of one call, without its helpers
     work: Work | None
-    tensor: bool
+    arithmetic: Arithmetic | None  # None for a product of which nothing shows it
     floor_ms: float | None
+    helpers: Sequence[HelperKernel] = ()
+    main_launches: float = 0  # of the main kernel, in a pass
+    in_library: bool = False  # the main kernel is cuBLAS's
+    wrong: bool = False  # its op fails verification at this shape
+
+    @property
+    def tensor(self) -> bool:
+        return self.arithmetic not in (None, Arithmetic.FP32)
+
+    @property
+    def kernel_ms(self) -> float:
+        """Without the helpers."""
+        return self.ms - sum(helper.ms for helper in self.helpers)
+
+    @property
+    def above_floor_ms(self) -> float:
+        return max(0.0, self.ms - (self.floor_ms or 0))
 
     @property
     def blocks(self) -> float | None:
@@ -43,16 +68,16 @@ class PartProfile:
     @property
     def of_floor(self) -> float | None:
         """1 at the floor; above it only where the data stays in L2."""
-        return ratio(self.floor_ms, self.ms)
+        return ratio(self.floor_ms, self.kernel_ms)
 
     @property
     def flops_per_s(self) -> float | None:
-        return self.work.flops * self.calls / self.ms * 1000 if self.work and self.calls else None
+        return self.work.flops * self.calls / self.kernel_ms * 1000 if self.work and self.calls else None
 
     @property
     def bytes_per_s(self) -> float | None:
         """Of the bytes that it needs to move, whatever it does move."""
-        return self.work.bytes * self.calls / self.ms * 1000 if self.work and self.calls else None
+        return self.work.bytes * self.calls / self.kernel_ms * 1000 if self.work and self.calls else None
 
 
 @dataclass(frozen=True)
@@ -63,6 +88,9 @@ class Profile:
     parts: Mapping[str, PartProfile]
     timeline: Timeline | None = None  # of the median pass
     whole_pass: bool = True  # otherwise the times are of whatever an imported file holds
+    timed_ms: float | None = None  # the pass without a profiler
+    right: bool = True  # nothing shows its logits to be wrong at this shape
+    printed_lines: int | None = None  # in a pass
 
     def comparable(self, other: "Profile") -> bool:
         """On one clock, and of the same work."""
@@ -76,9 +104,33 @@ class Profile:
         return sum(part.ms for part in self.parts.values())
 
     @property
+    def idle_ms(self) -> float:
+        """The gaps between launches. A tracer lengthens them, so the timer has the last word."""
+        traced = self.timeline.idle_ms if self.timeline else 0.0
+        return min(traced, max(0.0, self.timed_ms - self.ms)) if self.timed_ms else traced
+
+    def idle_ms_in(self, work: HostWork) -> float:
+        traced = self.timeline.idle_ms if self.timeline else 0
+        return self.idle_ms * work.traced_idle_ms / traced if traced else 0
+
+    @property
     def pass_ms(self) -> float:
-        """With the gaps between launches, where a trace shows them."""
-        return self.ms + (self.timeline.idle_ms if self.timeline else 0)
+        """The one length that is ever quoted for this pass."""
+        return self.timed_ms or self.ms + self.idle_ms
+
+    def within_pass(self, ms: float) -> float:
+        """A saving from the profiler's times, cut down if those are longer than the timer allows."""
+        scale = self.pass_ms / self.ms
+        return min(ms * scale if scale < 0.98 else ms, 0.99 * self.pass_ms)
+
+    @property
+    def has_floors(self) -> bool:
+        return all(part.floor_ms for part in self.parts.values() if part.name not in ("layout", OTHER))
+
+    @property
+    def arithmetic(self) -> list[Arithmetic]:
+        """Of its matrix products."""
+        return [kind for kind in Arithmetic if any(part.arithmetic is kind for part in self.among(PRODUCTS))]
 
     def among(self, names: Iterable[str]) -> list[PartProfile]:
         return [self.parts[name] for name in names if name in self.parts]

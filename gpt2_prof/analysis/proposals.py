@@ -8,10 +8,13 @@ from functools import partial
 from statistics import fmean
 
 from gpt2_prof.analysis.changes import Combination, best_combination
+from gpt2_prof.analysis.diagnosis import launch_gaps
+from gpt2_prof.analysis.flaws import after_repairs_ms
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import FLOAT, Shape
-from gpt2_prof.ops import MATMULS, PRODUCTS
+from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.ops import MATMULS, PARTS, PRODUCTS
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
 
 WORTHWHILE = 0.02  # of a pass
@@ -30,16 +33,14 @@ class Basis:
         return self.best.host.shape
 
     @property
-    def idle_ms(self) -> float:
-        timeline = self.best.host.timeline
-        return timeline.idle_ms if timeline else 0.0
-
-    @property
     def ms(self) -> float:
-        return self.best.profile.ms + self.idle_ms
+        return self.best.profile.pass_ms
 
     def parts(self, *names: str) -> list[PartProfile]:
         return self.best.profile.among(names)
+
+    def after_repairs_ms(self, parts: Sequence[PartProfile]) -> float:
+        return sum(after_repairs_ms(part, self.results) for part in parts)
 
     def weight_bytes(self, parts: Sequence[PartProfile]) -> float:
         matmuls = self.results.manifest.settings.model.matmuls
@@ -53,11 +54,19 @@ class Basis:
 
 @dataclass(frozen=True)
 class Bound:
-    """The most that one proposal could save at one shape."""
+    """The most that one proposal could save at one shape, beyond what plain repairs would."""
 
     basis: Basis
-    ms: float
+    profiled_ms: float
     parts: Sequence[PartProfile] = ()  # those that it would change
+
+    @property
+    def ms(self) -> float:
+        return self.basis.best.profile.within_pass(self.profiled_ms)
+
+    @property
+    def left_ms(self) -> float:
+        return self.basis.after_repairs_ms(self.parts)
 
     @property
     def share(self) -> float:
@@ -69,43 +78,47 @@ class Bound:
 
 
 def _removing(name: str, basis: Basis) -> Bound:
-    return Bound(basis, basis.best.profile.ms_of([name]), basis.parts(name))
+    return Bound(basis, basis.after_repairs_ms(basis.parts(name)), basis.parts(name))
 
 
 def _last_token_logits(basis: Basis) -> Bound | None:
     logits = basis.parts("logits")
     if not (logits and basis.shape and basis.shape.T > 1) or (reading := basis.reading_ms(logits)) is None:
         return None
-    return Bound(basis, logits[0].ms - reading, logits)
+    return Bound(basis, basis.after_repairs_ms(logits) - reading, logits)
 
 
 def _sixteen_bits(basis: Basis) -> Bound:
-    products = [part for part in basis.parts(*PRODUCTS) if part.tensor]
-    return Bound(basis, sum(part.ms for part in products) / 2, products)
+    """For the products in TF32, and for cuBLAS's, which one call turns to TF32."""
+    wide = (Arithmetic.TF32, Arithmetic.TENSOR)
+    products = [p for p in basis.parts(*PRODUCTS) if p.arithmetic in wide or (p.in_library and not p.tensor)]
+    return Bound(basis, basis.after_repairs_ms(products) / 2, products)
 
 
 def _int4_weights(basis: Basis) -> Bound:
     """The logits' weights stay as they are, since they are also the embeddings."""
     matmuls = [part for part in basis.parts(*MATMULS) if part.name != "logits"]
-    return Bound(
-        basis, min(sum(part.ms for part in matmuls), basis.reading_ms(matmuls) or 0) * 7 / 8, matmuls
-    )
+    return Bound(basis, min(basis.after_repairs_ms(matmuls), basis.reading_ms(matmuls) or 0) * 7 / 8, matmuls)
 
 
 def _cutlass(basis: Basis) -> Bound | None:
     """Only where no library has shown what tuning can reach."""
     ceilings, matmuls = basis.results.ceilings, basis.parts(*MATMULS)
-    if basis.results.using(CUBLAS, basis.assignment):
+    if basis.results.using(CUBLAS, basis.assignment) or any(part.in_library for part in matmuls):
         return None
     if not (ceilings and ceilings.tf32 and all(part.work and part.calls for part in matmuls)):
         return None
-    floor = sum((ceilings.floor_ms(p.work, True) or 0) * (p.calls or 0) for p in matmuls if p.work)
-    return Bound(basis, sum(part.ms for part in matmuls) - floor, matmuls)
+    floor = sum((ceilings.floor_ms(p.work, Arithmetic.TF32) or 0) * (p.calls or 0) for p in matmuls if p.work)
+    return Bound(basis, basis.after_repairs_ms(matmuls) - floor, matmuls)
+
+
+def _cuda_graph(basis: Basis) -> Bound | None:
+    return Bound(basis, gaps.idle_ms) if (gaps := launch_gaps(basis.best.host)) else None
 
 
 def _several_gpus(basis: Basis) -> Bound:
     batch = basis.shape.B if basis.shape else 1
-    return Bound(basis, basis.best.profile.ms * (batch // 2) / batch)
+    return Bound(basis, basis.after_repairs_ms(basis.parts(*PARTS)) * (batch // 2) / batch)
 
 
 class Idea(StrEnum):
@@ -125,7 +138,7 @@ class Idea(StrEnum):
 CATALOGUE: dict[Idea, Callable[[Basis], Bound | None]] = {
     Idea.LAST_TOKEN_LOGITS: _last_token_logits,
     Idea.BF16: _sixteen_bits,
-    Idea.CUDA_GRAPHS: lambda basis: Bound(basis, basis.idle_ms),
+    Idea.CUDA_GRAPHS: _cuda_graph,
     Idea.FUSE_GELU: partial(_removing, "gelu"),
     Idea.FUSE_RESIDUAL: lambda basis: _removing("residual", basis) if basis.parts("layernorm") else None,
     Idea.INT4_WEIGHTS: _int4_weights,

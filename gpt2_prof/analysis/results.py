@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import BASELINE, Ceilings, Peer, PeerMode, Shape, Speedup, Timing, Topic, Variant
+from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.sanitizer import SanitizerVerdict
 from gpt2_prof.runs.manifest import Manifest
 from gpt2_prof.runs.records import Check, RuleResult
@@ -23,7 +27,7 @@ class PeerKey(NamedTuple):
 
 @dataclass(frozen=True)
 class Results:
-    """Times and profiles are those of sound variants only: wrong kernels are never ranked."""
+    """A faulty variant is measured like any other, but never ranked, and timed only where it is right."""
 
     manifest: Manifest
     ceilings: Ceilings | None
@@ -31,9 +35,11 @@ class Results:
     peers: Mapping[PeerKey, Timing]
     peers_tuned: bool
     profiles: Mapping[ResultKey, Profile]
-    checks: Mapping[str, Sequence[Check]]  # these three are by variant, and have every variant
+    checks: Mapping[str, Sequence[Check]]  # these and the rest are by variant, and have every variant
     sanitizers: Mapping[str, Mapping[str, SanitizerVerdict]]  # and then by tool
     rules: Mapping[str, Sequence[RuleResult]]
+    hazards: Mapping[str, Sequence[Hazard]]
+    sources: Mapping[str, TeamSource]
 
     @property
     def variants(self) -> list[str]:
@@ -42,6 +48,16 @@ class Results:
     @property
     def sound(self) -> list[str]:
         return [variant.name for variant in self.manifest.variants if variant.sound]
+
+    @property
+    def measured(self) -> list[str]:
+        having = {variant for variant, _ in (*self.timings, *self.profiles)}
+        return [variant for variant in self.variants if variant in having]
+
+    @property
+    def flagged(self) -> list[str]:
+        """The faulty variants that have figures. Those carry a mark wherever they appear."""
+        return [variant for variant in self.measured if variant not in self.sound]
 
     @property
     def shapes(self) -> list[Shape | None]:
@@ -63,19 +79,33 @@ class Results:
         return self.manifest.gpu.name if self.manifest.gpu else None
 
     def logits_rmse(self, variant: str) -> float | None:
-        errors = (check.rmse for check in self.checks[variant] if check.op == FORWARD)
+        errors = (check.rmse for check in self.checks[variant] if check.op == FORWARD and check.passed)
         return max((rmse for rmse in errors if rmse is not None), default=None)
 
     def variant(self, name: str) -> Variant:
         return self.manifest.record(name).variant
 
     def using(self, technique: str, assignment: Assignment) -> list[str]:
-        """The sound variants that have an overlay with this technique."""
-        return [name for name in self.sound if technique in assignment.techniques_of(self.variant(name))]
+        """The measured variants that have an overlay with this technique."""
+        return [name for name in self.measured if technique in assignment.techniques_of(self.variant(name))]
 
-    def fastest_peer(self, shape: Shape | None) -> PeerKey | None:
-        keys = (key for key in self.peers if key.shape == shape)
+    def fastest_peer(self, shape: Shape | None, like: Profile | None = None) -> PeerKey | None:
+        """With `like`, in the precision that is nearest to that pass's."""
+        keys = [key for key in self.peers if key.shape == shape]
+        if like and like.arithmetic:
+            peer = Peer.TORCH_FP32 if like.arithmetic == [Arithmetic.FP32] else Peer.TORCH_TF32
+            keys = [key for key in keys if key.peer is peer]
         return min(keys, key=lambda key: self.peers[key].ms, default=None)
+
+    def hidden_files(self, stack: str) -> list[tuple[str, str, str]]:
+        """Each file that one of its overlays changes and a later one replaces: the file, then the two."""
+        layers = [self.manifest.record(one) for one in self.variant(stack).overlays if one in self.variants]
+        return [
+            (name, lower.name, upper.name)
+            for lower, upper in combinations(layers, 2)
+            for name in lower.changed
+            if name in upper.changed and lower.files.get(name) != upper.files.get(name)
+        ]
 
     def speedup(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Speedup | None:
         before, after = self.timings.get((over, shape)), self.timings.get((variant, shape))
@@ -84,6 +114,7 @@ class Results:
     def profiles_at(self, shape: Shape | None) -> list[Profile]:
         """Those that can be set against each other, in the run's order. Traces come before ncu's times."""
         found = [self.profiles[v, shape] for v in self.variants if (v, shape) in self.profiles]
+        found = [profile for profile in found if profile.right]
         first = min(found, key=lambda p: (not p.whole_pass, p.clock != "nsys"), default=None)
         return [profile for profile in found if first and self.comparable(first, profile)]
 
@@ -95,10 +126,10 @@ class Results:
         return a is b or (a.comparable(b) and not mixed)
 
     def ranking(self, shape: Shape | None) -> list[str]:
-        """Fastest first, by the timer; without timings, by GPU time."""
+        """The sound variants, fastest first: by the timer, or without timings by GPU time."""
         timed = {v: self.timings[v, shape].ms for v in self.variants if (v, shape) in self.timings}
         ms = timed or {profile.variant: profile.ms for profile in self.profiles_at(shape)}
-        return sorted(ms, key=ms.__getitem__)
+        return sorted((variant for variant in ms if variant in self.sound), key=ms.__getitem__)
 
     def fastest_profile(self, shape: Shape | None) -> Profile | None:
         profiles = {profile.variant: profile for profile in self.profiles_at(shape)}

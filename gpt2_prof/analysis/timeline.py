@@ -1,17 +1,28 @@
 """One pass as nsys traced it: when the GPU sat idle, and what the host was doing meanwhile."""
 
 import re
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
-# Calls that make the host wait or the driver work, none of which a forward pass needs.
-HOST_WORK = re.compile(
-    r"cu(da)?(Malloc|MemAlloc|HostAlloc|Free|MemFree|\w*Synchronize|\w*Create|GetDeviceProp)"
-)
+from gpt2_prof.core.containers import grouped
+
+# Calls that make the host wait or the driver work, none of which a forward pass needs. Each has a letter.
+LETTERS = {
+    "E": re.compile("cudaEventCreateWithFlags"),
+    "D": re.compile("cudaEventDestroy"),
+    "M": re.compile(r"cu(da)?(Malloc|MemAlloc|HostAlloc)(?!\w*Async)"),
+    "F": re.compile(r"cu(da)?(Free|MemFree)(?!\w*Async)"),
+    "S": re.compile(r"cu\w*Synchronize"),
+    "X": re.compile(r"cu(da)?(\w*Create|GetDeviceProp|Memcpy(ToSymbol)?$)"),
+    ".": re.compile(r"cu\w*Launch"),
+}
+# A trace shows no cuBLAS call, only what cublasCreate and cublasDestroy ask of the runtime.
+NEW_HANDLE, END_OF_HANDLE = re.compile("F?(?:M*E){16,}"), re.compile("(?:S+D+F+)+S?")
+HANDLE = "cublasCreate"
 
 
 @dataclass(frozen=True)
@@ -31,9 +42,33 @@ class Event:
 
 @dataclass(frozen=True)
 class HostWork:
-    calls: dict[str, int]  # by name, commonest first
-    parts: list[str]  # where they are made
-    idle_ms: float  # the GPU's idle gaps that such a call overlaps
+    """One call that the team's ops repeat. Freeing counts with allocating, and destroying with creating."""
+
+    call: str
+    count: int  # in a pass
+    parts: list[str]  # where it is made
+    traced_idle_ms: float  # the gaps in which it is the host's main work. The tracer lengthens them.
+
+
+@cache
+def _letter(call: str) -> str:
+    return next((letter for letter, pattern in LETTERS.items() if pattern.match(call)), "")
+
+
+def _as_written(op_call: Sequence[Event]) -> Iterator[tuple[str, int, Event]]:
+    """Each costly runtime call, under the name that the team wrote, with 1 where such a call begins."""
+    calls = [call for call in op_call if _letter(call.name)]
+    letters = "".join(_letter(call.name) for call in calls)
+    made = list(NEW_HANDLE.finditer(letters))
+    inside = {at for one in (made and [*made, *END_OF_HANDLE.finditer(letters)]) for at in range(*one.span())}
+    starts, allocation = {one.start() for one in made}, letters.find("M")
+    for at, (letter, call) in enumerate(zip(letters, calls, strict=True)):
+        if at in inside:
+            yield HANDLE, at in starts, call
+        elif letter == "F" and allocation >= 0:
+            yield calls[allocation].name, 0, call
+        elif letter not in "D.":
+            yield call.name, 1, call
 
 
 @dataclass(frozen=True)
@@ -60,20 +95,30 @@ class Timeline:
         return self.idle_ms / self.span_ms
 
     @cached_property
-    def host_work(self) -> HostWork | None:
-        """Only calls inside an op count: the pass's closing synchronize is the tool's own."""
-        calls = [c for c in self.api_calls if c.call_index is not None and HOST_WORK.match(c.name)]
-        if not calls:
-            return None
-        starts = [call.start_ns for call in calls]
-        latest_end = list(accumulate((call.end_ns for call in calls), max))
-        idle_ns = sum(
-            end - start
-            for start, end in self.gaps
-            if (begun := bisect_left(starts, end)) and latest_end[begun - 1] > start
+    def host_work(self) -> list[HostWork]:
+        """Costliest first. Only calls inside an op count: the closing synchronize is the tool's own."""
+        by_op = grouped((c for c in self.api_calls if c.call_index is not None), lambda c: c.call_index)
+        calls = [one for op_call in by_op.values() for one in _as_written(op_call)]
+        ends = [end for _, end in self.gaps]
+        overlaps: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for name, _, call in calls:
+            for gap in range(bisect_right(ends, call.start_ns), len(ends)):
+                if self.gaps[gap][0] >= call.end_ns:
+                    break
+                overlaps[gap][name] += min(ends[gap], call.end_ns) - max(self.gaps[gap][0], call.start_ns)
+        idle_ns: dict[str, float] = defaultdict(float)
+        for gap, by_name in overlaps.items():
+            idle_ns[max(by_name, key=by_name.__getitem__)] += ends[gap] - self.gaps[gap][0]
+        found = (
+            HostWork(
+                name,
+                sum(n for _, n, _ in own),
+                list(dict.fromkeys(c.part for *_, c in own)),
+                idle_ns[name] / 1e6,
+            )
+            for name, own in grouped(calls, lambda one: one[0]).items()
         )
-        names = dict(Counter(call.name for call in calls).most_common())
-        return HostWork(names, list(dict.fromkeys(call.part for call in calls)), idle_ns / 1e6)
+        return sorted((work for work in found if work.count), key=lambda work: -work.traced_idle_ms)
 
     def middle_layer(self) -> "Timeline | None":
         """From one layer's first layernorm up to the next layer's."""

@@ -1,5 +1,6 @@
-"""`report` and `compare`: from a run folder to something to read. Neither needs a GPU."""
+"""`report`, `advise` and `compare`: from a run folder to something to read. None needs a GPU."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +11,14 @@ from gpt2_prof.cli.options import Text, argument, option, switch
 from gpt2_prof.core import CheckFailed, InputError
 
 commands = typer.Typer()
+EXAMPLE = "Use the recorded run of gpt2prof's own kernels, or with RUN first_attempt that of faulty ones."
 
 
 @commands.command(epilog='Example: gpt2prof report --team "Warp Speed"')
 def report(
     run: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
     team: Annotated[Text, option("NAME", "For page 1 and the file's name.")] = None,
-    example: Annotated[bool, switch("--example", "Use the recorded run of gpt2prof's own kernels.")] = False,
+    example: Annotated[bool, switch("--example", EXAMPLE)] = False,
     out: Annotated[Path | None, option("DIR", "Default: report/ in the workspace.")] = None,
     notes: Annotated[
         Path | None, option("FILE", "The team's own text. Default: report-notes.md, if present.")
@@ -29,10 +31,8 @@ def report(
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
-    if example and run is not None:
-        raise InputError("--example is a run of its own; give either it or RUN")
     project = Project.here()
-    folder = RunFolder.example() if example else RunFolder.find(run, project.runs_dir)
+    folder = RunFolder.example(run) if example else RunFolder.find(run, project.runs_dir)
     if scaffold:
         from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
 
@@ -49,6 +49,36 @@ def report(
     from gpt2_prof.report.document import write_report
 
     typer.echo(write_report(folder, project, team, out, notes))
+
+
+@commands.command(epilog="Example: gpt2prof advise --example first_attempt")
+def advise(
+    run: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
+    as_json: Annotated[
+        bool, switch("--json", "Print a list of variant, file, line, problem, fix and ms.")
+    ] = False,
+    example: Annotated[bool, switch("--example", EXAMPLE)] = False,
+) -> None:
+    """List what to fix before handing in, with the line and the fix.
+
+    What loses marks comes first, and then what loses the most time.
+    """
+    from gpt2_prof.analysis.loading import load_results
+    from gpt2_prof.report import advice
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.assignment import load_assignment
+    from gpt2_prof.workspace.project import Project
+
+    project = Project.here()
+    results = load_results(RunFolder.example(run) if example else RunFolder.find(run, project.runs_dir))
+    found = advice.advise(results, load_assignment(project))
+    if as_json:
+        typer.echo(json.dumps([one.as_json() for one in found], indent=1, ensure_ascii=False))
+    else:
+        typer.echo(f"Measured on {results.gpu_name or 'a GPU that the run does not name'}.\n")
+        typer.echo(advice.advice_text(found) or "This run shows nothing to fix.")
+    for note in results.manifest.notes:
+        say(f"note: {note}")
 
 
 @commands.command(epilog="Example: gpt2prof compare 20261102-140210 20261102-153001 --fail-on-regression")

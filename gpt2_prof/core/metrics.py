@@ -9,6 +9,7 @@ DURATION = "gpu__time_duration.sum"
 TENSOR_PIPE = "sm__pipe_tensor_cycles_active" + ACTIVE
 FP32_PIPE = "sm__pipe_fma_cycles_active" + ACTIVE
 FP64_PIPE = "sm__pipe_fp64_cycles_active" + ACTIVE
+SPECIAL_PIPE = "sm__inst_executed_pipe_xu" + ACTIVE
 INSTRUCTIONS = "smsp__inst_executed.sum"
 GLOBAL_LOADS = "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum"
 GLOBAL_SECTORS = "memory_l2_theoretical_sectors_global"
@@ -35,6 +36,7 @@ METRICS = (
     TENSOR_PIPE,
     FP32_PIPE,
     FP64_PIPE,
+    SPECIAL_PIPE,
     "smsp__issue_active" + ACTIVE,
     INSTRUCTIONS,
     # Traffic

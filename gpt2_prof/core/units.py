@@ -4,6 +4,7 @@ import math
 
 NBSP = "\u00a0"
 MISSING = "–"
+FAULT_MARK = "‡"  # after the name of a variant that has figures although it is faulty
 
 
 def number(value: float, digits: int = 3) -> str:

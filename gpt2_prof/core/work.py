@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 FLOAT = 4  # bytes
 # The names under which a run stores the ceilings that it measured.
@@ -17,23 +18,36 @@ class Work:
     bytes: float
 
 
+class Arithmetic(StrEnum):
+    """What a kernel multiplies in. All but FP32 run on tensor cores."""
+
+    FP32 = "FP32"
+    TF32 = "TF32"
+    FP16 = "FP16"
+    BF16 = "BF16"
+    TENSOR = "TF32 or FP16"  # the format is not known, and the kernel is held to the lower ceiling
+
+
 @dataclass(frozen=True)
 class Ceilings:
     dram: float  # bytes per second
     fp32: float  # FLOP per second
     tf32: float | None
     measured: bool
+    fp16: float | None = None  # taken as twice TF32's where it was not measured
 
-    def math(self, tensor: bool) -> float | None:
-        return self.tf32 if tensor else self.fp32
+    def math(self, arithmetic: Arithmetic) -> float | None:
+        if arithmetic in (Arithmetic.FP16, Arithmetic.BF16):
+            return self.fp16 or (self.tf32 and 2 * self.tf32)
+        return self.fp32 if arithmetic is Arithmetic.FP32 else self.tf32
 
-    def floor_ms(self, work: Work, tensor: bool) -> float | None:
-        rate = self.math(tensor)
+    def floor_ms(self, work: Work, arithmetic: Arithmetic) -> float | None:
+        rate = self.math(arithmetic)
         return 1000 * max(work.flops / rate, work.bytes / self.dram) if rate else None
 
-    def memory_bound(self, work: Work, tensor: bool) -> bool:
+    def memory_bound(self, work: Work, arithmetic: Arithmetic) -> bool:
         """Whether the floor is set by the bytes rather than by the arithmetic."""
-        rate = self.math(tensor)
+        rate = self.math(arithmetic)
         return rate is not None and work.bytes / self.dram >= work.flops / rate
 
 
@@ -48,5 +62,5 @@ DATA_SHEETS = {
 def ceilings_of(measured: Mapping[str, float], gpu_name: str | None) -> Ceilings | None:
     dram, fp32 = measured.get(DRAM_RATE), measured.get(FP32_RATE)
     if dram and fp32:
-        return Ceilings(dram, fp32, measured.get(TF32_RATE) or None, measured=True)
+        return Ceilings(dram, fp32, measured.get(TF32_RATE) or None, True, measured.get(FP16_RATE) or None)
     return DATA_SHEETS.get(gpu_name or "")

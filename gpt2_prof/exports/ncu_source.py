@@ -73,7 +73,7 @@ class SourceLaunch:
         return found
 
     def by_line(self, own_name: Callable[[str], str | None]) -> list[LineCounters]:
-        """Each instruction counts once. `own_name` gives a path's name among the team's files, if it is one."""
+        """Each instruction counts once. `own_name` gives a path's name, if it is the team's file."""
         names = {file: own_name(file) for file in self.files}
         places = self._own_places(lambda place: bool(names[place.file]))
         totals: dict[tuple[str | None, int | None], Counter[str]] = defaultdict(Counter)

@@ -74,7 +74,7 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
                 action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
                 if job.purpose == "timing":
                     (ms,) = race([action], wall_clock(library.wait), Effort(job.budget_s))
-                    printed = printed_lines(library, action) if job.count_printing else 0
+                    printed = printed_lines(library, action) if job.count_printing else None
                     channel.post(Round(**scenario.model_dump(), ms=ms, printed_lines=printed))
                 else:
                     run_for_tool(job, library, action, scenario)

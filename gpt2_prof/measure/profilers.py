@@ -90,6 +90,7 @@ def run_ncu(task: Task) -> Step:
     under += ["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]
     if limit := _launch_limit(task):
         under += ["--filter-mode", "per-launch-config", "--launch-count", str(limit)]
+        under += ["--kernel-name-base", "mangled"]  # or all instances of a template would count as one
     outcome = task.run_passes(task.passes("ncu"), under=under, slowdown=10)
     if not outcome.reached("done") or not outcome.ending.ok or not report.exists():
         raise task.refusal(outcome.ending)

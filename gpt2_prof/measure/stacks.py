@@ -9,7 +9,7 @@ from gpt2_prof.core import BASELINE, InputError, Timing, Variant
 from gpt2_prof.core.records import read_record
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
-from gpt2_prof.runs.records import Rounds, Verification
+from gpt2_prof.runs.records import Rounds, Verification, logits_right_at
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.sources import Sources
@@ -53,7 +53,7 @@ def _pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
         return None
     if record.state("verify") == "failed":
         checks = read_record(run.record(name, "verify"), Verification).checks
-        if not set(shapes) <= {check.shape for check in checks if check.op == FORWARD and check.passed}:
+        if not all(logits_right_at(checks, shape) for shape in shapes):
             return None
     largest = max(shapes, key=lambda shape: shape.tokens)
     rounds = read_record(run.record(name, "timing"), Rounds).rounds

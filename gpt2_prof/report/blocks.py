@@ -1,8 +1,8 @@
 """What a report is made of. Sections return these; render/pdf.py turns them into pages."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2_prof.core import Shape
 
@@ -65,13 +65,52 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Terms:
+    entries: Sequence[tuple[str, str]]
+
+
+class ListedLine(NamedTuple):
+    place: str
+    code: str
+    remark: str
+
+
+@dataclass(frozen=True)
+class SourceListing:
+    """Lines of the team's source."""
+
+    lines: Sequence[ListedLine]
+
+
+@dataclass(frozen=True)
 class TeamText:
     nodes: Sequence[Node]
 
 
-Block = Heading | Paragraph | Bullets | Notice | Table | Chart | TeamText
+Block = Heading | Paragraph | Bullets | Notice | Table | Chart | SourceListing | Terms | TeamText
 
 
 def present(*blocks: Block | None) -> list[Block]:
     """Without the blocks that the data gave nothing for."""
     return [block for block in blocks if block and not (isinstance(block, Paragraph) and not block.text)]
+
+
+def reworded(block: Block, change: Callable[[str], str]) -> Block:
+    """With `change` applied to all its generated text. A chart's labels and the team's own text stay."""
+    match block:
+        case Heading():
+            return replace(block, text=change(block.text))
+        case Paragraph():
+            return Paragraph(change(block.text), change(block.lead))
+        case Bullets():
+            return Bullets(change(block.lead), list(map(change, block.items)))
+        case Table():
+            rows = [list(map(change, row)) for row in block.rows]
+            return replace(
+                block, caption=change(block.caption), header=list(map(change, block.header)), rows=rows
+            )
+        case Chart():
+            return replace(block, caption=change(block.caption))
+        case SourceListing():
+            return SourceListing([line._replace(remark=change(line.remark)) for line in block.lines])
+    return block

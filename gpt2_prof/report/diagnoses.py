@@ -1,12 +1,13 @@
 """Each diagnosis in words."""
 
+from collections.abc import Sequence
+
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import Diagnosis
 from gpt2_prof.analysis.counters import Stall, Unit
-from gpt2_prof.analysis.diagnosis import SECTOR
 from gpt2_prof.core.units import bandwidth, duration, flop_rate, percent, size, times
-from gpt2_prof.core.words import counted, listed
-from gpt2_prof.ops import group_noun, group_of
+from gpt2_prof.core.words import brief, counted, listed
+from gpt2_prof.ops import OP_OF_PART
 
 NO_LIMITER = "none found"
 UNIT_NAMES = {
@@ -14,6 +15,9 @@ UNIT_NAMES = {
     Unit.L2: "L2",
     Unit.DRAM: "DRAM",
     Unit.FP32: "the FP32 pipe",
+    Unit.FP64: "the FP64 pipe",
+    Unit.SPECIAL: "the special-function unit",
+    Unit.OTHER: "a unit of the SM that was not counted by itself",
     Unit.TENSOR: "the tensor pipe",
     Unit.ISSUE: "instruction issue",
 }
@@ -27,6 +31,8 @@ STALL_MEANINGS = {
     "long_scoreboard": "waiting for global memory",
     "short_scoreboard": "waiting for shared memory or a special function",
     "lg_throttle": "queueing for the load/store unit",
+    "tex_throttle": "queueing for the texture or FP64 unit",
+    "drain": "waiting for its stores at the end",
     "mio_throttle": "queueing for shared memory",
     "barrier": "waiting at a barrier",
     "math_pipe_throttle": "queueing for an arithmetic pipe",
@@ -39,8 +45,10 @@ STALL_MEANINGS = {
 MECHANISMS: dict[type[Diagnosis], str] = {
     causes.SmallGrid: "A block runs on one SM, so no tuning inside it can put the others to work.",
     causes.RaggedWave: "The busiest SM sets the time.",
-    causes.Uncoalesced: f"Memory is served in {SECTOR}-byte sectors, and L1 takes a separate step for each "
-    "cache line that a warp touches, so scattered addresses cost time even when they hit.",
+    causes.Uncoalesced: "L1 takes a separate step for each cache line that a warp touches, so scattered "
+    "addresses cost time even when they hit.",
+    causes.DoublePrecision: "One double, even a constant without `f`, turns the whole expression into FP64.",
+    causes.Printing: "A kernel's `printf` writes to one buffer for the whole GPU, and holds up its warp.",
     causes.BankConflicts: "Threads of a warp that address different words of one bank are served one after "
     "another.",
     causes.ExcessTraffic: "Only the causal half of the scores is needed; moving the masked half too is "
@@ -48,9 +56,7 @@ MECHANISMS: dict[type[Diagnosis], str] = {
     causes.Spills: "Values that don't fit in registers, or arrays indexed at run time, are kept in local "
     "memory.",
     causes.LowOccupancy: "An SM hides a wait by switching to another warp, and here it often has none ready.",
-    causes.HostCalls: "Such calls wait for the GPU or go to the driver, so the host can't queue launches "
-    "ahead. Buffers and handles can be made once, outside the pass, and a stream keeps its launches in "
-    "order without a synchronize.",
+    causes.HostCalls: "Such a call waits for the GPU or the driver, so the host can't queue launches ahead.",
 }
 
 
@@ -67,12 +73,17 @@ def and_stall(stall: Stall | None) -> str:
     return f", and warps spend {percent(stall.share)} of their time {meaning} (`{stall.reason}`)"
 
 
+def _names(kernels: Sequence[str]) -> str:
+    names = listed(f"`{brief(kernel, 70)}`" for kernel in kernels[:3])
+    return f"{names} {'run' if len(kernels) > 1 else 'runs'}"
+
+
 def _floor(d: causes.AtFloor) -> tuple[str, str]:
     if d.beats_floor:
         why = f"it is {times(d.reach)} faster than its floor"
         return "nothing that the floor counts", f"{why}, so it does less, or cheaper, work than that assumes"
     if not d.memory_bound:
-        rate, pipe = flop_rate(d.part.flops_per_s or 0), "TF32" if d.part.tensor else "FP32"
+        rate, pipe = flop_rate(d.part.flops_per_s or 0), d.part.arithmetic
         return f"{pipe} arithmetic", f"it sustains {rate}, {percent(d.reach)} of the ceiling"
     why = f"its {size(d.bytes_in_l2)} fit in L2" if d.bytes_in_l2 else "L2 may still hold part of its input"
     reach = f"{percent(d.reach)} of DRAM's ceiling" + (f" ({why})" if d.reach > 0.97 else "")
@@ -93,8 +104,8 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
             )
         case causes.Uncoalesced():
             text = f"a warp's average {d.access} touches {d.sectors:.3g} sectors"
-            if d.excess and d.only_loads:
-                text += f" against an ideal {d.sectors / d.excess:.2g}"
+            if d.ideal:
+                text += f" against an ideal {d.ideal:.2g}"
             elif d.excess:
                 text += f", and the kernel's total is {times(d.excess)} the ideal"
             return f"uncoalesced {d.access}s", text
@@ -122,17 +133,35 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
         case causes.NoBusyUnit():
             text = f"the busiest unit, {UNIT_NAMES[d.unit]}, is at {percent(d.busy)} of its peak"
             return "latency" if d.is_latency else NO_LIMITER, text + and_stall(d.stall)
-        case causes.HostCalls():
-            calls = listed(f"{count:,} `{name}`" for name, count in list(d.work.calls.items())[:3])
-            places = listed(dict.fromkeys(group_noun(group_of(part)) for part in d.work.parts))
-            return "host work on every call", (
-                f"each pass makes {calls} calls from inside {places}, and the GPU stands idle around them "
-                f"for {duration(d.work.idle_ms)} of a {duration(d.span_ms)} pass"
-            )
-        case causes.LaunchGaps(timeline=t):
+        case causes.DoublePrecision():
+            seen = [f"{percent(d.share)} of its instructions are FP64"] if d.share else []
+            seen += [f"the FP64 pipe is {percent(d.busy)} busy"] if d.busy else []
+            unseen = "the source computes in double, and the SM is busy with something other than FP32"
+            return "double precision", listed(seen) or unseen
+        case causes.Printing():
+            text = f"a pass prints {counted(d.lines, 'line')}" if d.lines else "the kernel calls `printf`"
+            return "printing", text
+        case causes.ManyLaunches():
+            grid = f", each of {counted(d.grid.blocks, 'block')} for {d.grid.sms} SMs" if d.grid else ""
+            text = f"one call makes {d.launches:,.0f} launches of {duration(d.each_ms)}{grid}"
+            return "many small launches", text
+        case causes.RepeatedWeightWork():
+            text = f"{_names(d.kernels)} over the weights in every call, though they never change"
+            return "repeated work on the weights", text
+        case causes.HelperPasses():
+            return "helper kernels", f"{_names(d.kernels)} beside the product itself"
+        case causes.PlainFp32Library():
+            text = f"the tensor cores stay idle, though their TF32 ceiling is {times(d.faster)} FP32's"
+            return "plain FP32 in cuBLAS", text
+        case causes.HostCalls(work=work):
+            ops = (f"`{OP_OF_PART[part].function}`" if part in OP_OF_PART else "an op" for part in work.parts)
+            places = listed(dict.fromkeys(ops))
+            calls = f"{work.count:,} `{work.call}` {'call' if work.count == 1 else 'calls'}"
+            return f"`{work.call}` in every call", f"each pass makes {calls}, inside {places}"
+        case causes.LaunchGaps():
             return "the gaps between launches", (
-                f"the GPU is idle for {duration(t.idle_ms)} of a {duration(t.span_ms)} pass "
-                f"({percent(t.idle_share)}), in the gaps between {len(t.launches):,} launches"
+                f"the GPU is idle for {duration(d.idle_ms)} of a {duration(d.pass_ms)} pass "
+                f"({percent(d.weight)}), in the gaps between {d.launches:,} launches"
             )
     raise NotImplementedError(type(d).__name__)
 

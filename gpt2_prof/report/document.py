@@ -4,38 +4,62 @@ import csv
 import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from gpt2_prof.analysis.claims import Claim
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import InputError
-from gpt2_prof.core.files import bundled, decode
-from gpt2_prof.core.units import MISSING, NBSP
-from gpt2_prof.report.blocks import Block, Cell, Chart, Table
+from gpt2_prof.core.files import decode
+from gpt2_prof.core.units import FAULT_MARK, MISSING, NBSP
+from gpt2_prof.report.blocks import Block, Cell, Chart, Table, TeamText, present, reworded
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.notes import NOTES_NAME, Notes, read_notes
 from gpt2_prof.report.render.pdf import Title, citations_of, typeset
 from gpt2_prof.report.sections import appendix, baseline, comparison, cover, optimizations, outlook
-from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.report.sections.narrator import Example, Narrator
+from gpt2_prof.report.terms import terms_used
+from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.workspace.assignment import Assignment, load_assignment
 from gpt2_prof.workspace.project import Project
 
 MAX_TEAM_BYTES = 200  # a file's name may have 255
 EXHIBITS = "figures"
 INDEX = "index.csv"
+MOST_PAGES = 12
+# Left out of the PDF, in this order, while the generated report is too long. Their files are still written.
+DISPENSABLE = ("layer", "rates", "other-shapes", "roofline", "counters", "stalls", "proposals", "memory")
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Report:
+    blocks: list[Block]
+    claims: list[Claim]
+
+
+def _marked(text: str, flagged: Sequence[str]) -> str:
+    """With the mark after each name of a faulty variant, except inside code."""
+    names = "|".join(map(re.escape, flagged))
+    pattern = rf"`[^`]*`|@\{{[^}}]*\}}|(?<![\w+])({names})(?![\w+]|\.\w)"
+    return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
+
+
 def compose(
-    results: Results, assignment: Assignment, notes: Notes, prototypes: Prototypes, recorded: bool
-) -> list[Block]:
-    narrator = Narrator(results, assignment, notes, Palette.of(results.variants), recorded)
+    results: Results,
+    assignment: Assignment,
+    notes: Notes,
+    prototypes: Prototypes,
+    example: Example | None = None,
+) -> Report:
+    narrator = Narrator(results, assignment, notes, Palette.of(results.variants, results.flagged), example)
     with chart_style():
-        return [
+        blocks = [
             *cover.cover(narrator),
             *baseline.baseline(narrator),
             *optimizations.optimizations(narrator),
@@ -44,6 +68,14 @@ def compose(
             *outlook.proposals(narrator, prototypes),
             *appendix.appendix(narrator),
         ]
+    texts: list[str] = []
+
+    def finished(text: str) -> str:
+        texts.append(text)
+        return _marked(text, results.flagged)
+
+    blocks = [reworded(block, finished) for block in blocks]
+    return Report(blocks + present(terms_used(" ".join(texts))), narrator.claims)
 
 
 def checked_team(team: str) -> str:
@@ -90,21 +122,54 @@ def _write_exhibits(blocks: Sequence[Block], folder: Path) -> None:
             above = [title for title, width in exhibit.spanners for _ in range(width)]
             header = [f"{title} {column}".strip() for title, column in zip(above, header, strict=True)]
         _write_csv(folder / f"{exhibit.name}.csv", header, exhibit.rows)
-    numbers = citations_of(blocks)
-    index = [[exhibit.name, numbers[exhibit.name], exhibit.caption] for exhibit in exhibits]
+    _write_index(blocks, blocks, folder)
+
+
+def _write_index(blocks: Sequence[Block], shown: Sequence[Block], folder: Path) -> None:
+    numbers, exhibits = citations_of(shown), (block for block in blocks if isinstance(block, Chart | Table))
+    index = [[exhibit.name, numbers.get(exhibit.name, ""), exhibit.caption] for exhibit in exhibits]
     _write_csv(folder / INDEX, ["name", "number", "caption"], index)
 
 
-def _title(results: Results, assignment: Assignment, team: str, recorded: bool) -> Title:
+def _title(results: Results, assignment: Assignment, team: str, example: Example | None) -> Title:
     manifest = results.manifest
     when = f"{manifest.origin} {manifest.created[:10]}"
     milestone = f"{assignment.course} {assignment.milestone}".strip()
     weights = "random weights" if manifest.settings.weights == "random" else ""
     context = " · ".join(filter(None, [milestone, results.gpu_name or "GPU not named", weights, when]))
-    own = "gpt2prof’s own kernels"
-    source = f"Recorded run of {own}" if recorded else own if manifest.bundled_kernels else ""
-    footer = " · ".join(filter(None, [team, source, results.gpu_name]))
+    source = (
+        f"Recorded run of {example.value}"
+        if example
+        else Example.OWN_KERNELS.value * manifest.bundled_kernels
+    )
+    faulty = f"{FAULT_MARK} faulty" * bool(results.flagged)
+    footer = " · ".join(filter(None, [team, source.replace("'", "’"), results.gpu_name, faulty]))
     return Title("Profiling GPT-2’s forward pass", team, context, footer)
+
+
+def _which_example(run: RunFolder) -> Example | None:
+    """A copy of one counts too."""
+    shipped = {
+        Example.OWN_KERNELS: RunFolder.example(),
+        Example.FIRST_ATTEMPT: RunFolder.example(FIRST_ATTEMPT),
+    }
+    manifest = run.load()
+    return next(
+        (name for name, one in shipped.items() if one.manifest_file.is_file() and one.load() == manifest),
+        None,
+    )
+
+
+def _fitted(blocks: Sequence[Block], pages: Callable[[tuple[int, ...]], int]) -> tuple[int, ...]:
+    """The indexes of the blocks that keep within the limit of pages. The team's own text does not count."""
+    exhibits = {block.name: n for n, block in enumerate(blocks) if isinstance(block, Chart | Table)}
+    spare = [*DISPENSABLE, *(name for name in reversed(exhibits) if name.startswith("change-"))]
+    shown = list(range(len(blocks)))
+    for name in (name for name in spare if name in exhibits):
+        if pages(tuple(n for n in shown if not isinstance(blocks[n], TeamText))) <= MOST_PAGES:
+            break
+        shown.remove(exhibits[name])
+    return tuple(shown)
 
 
 def write_report(
@@ -114,14 +179,20 @@ def write_report(
     team, assignment, results = checked_team(team), load_assignment(project), load_results(run)
     notes_file = notes or project.home / NOTES_NAME
     own = read_notes(notes_file, results.variants) if notes or notes_file.exists() else Notes()
-    example = RunFolder(bundled() / "reports" / "run")
-    recorded = example.manifest_file.is_file() and example.load() == run.load()  # a copy of it too
-    blocks = compose(results, assignment, own, load_prototypes(run, results.gpu_name), recorded)
-
+    example = _which_example(run)
+    blocks = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example).blocks
     folder = out or project.home / "report"
     _write_exhibits(blocks, folder / EXHIBITS)
     colours = Palette.of(results.variants).colours
-    pdf, remarks = typeset(_title(results, assignment, team, recorded), blocks, colours, folder / EXHIBITS)
+    colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
+    set_in_type = cache(
+        lambda shown: typeset(
+            _title(results, assignment, team, example), [blocks[n] for n in shown], colours, folder / EXHIBITS
+        )
+    )
+    shown = _fitted(blocks, lambda some: set_in_type(some).pages)
+    _write_index(blocks, [blocks[n] for n in shown], folder / EXHIBITS)
+    pdf, _, remarks = set_in_type(shown)
     path = folder / pdf_name(team, assignment)
     path.write_bytes(pdf)
     for remark in (*own.remarks, *remarks):

@@ -32,16 +32,15 @@ def word_finding(finding: Finding) -> Worded:
 
 
 def _proof(f: between.HiddenGain) -> str | None:
-    host, donor = f.loan.host.variant, f.loan.donor.variant
     if f.confirmed:
-        verdict = f"by the timer it is {faster_or_slower(f.confirmed)} than {host}"
+        verdict = f"by the timer it is {faster_or_slower(f.confirmed)} than {f.loan.host.variant}"
         return f"The stack {f.loan.combined.variant} confirms it: {verdict}."
     if f.loan.measured:
         return None
     text = "This is arithmetic on two profiles, and a faster pass may have to wait longer for the host"
     if both := [f"`{name}`" for name in f.shared_files]:
-        return f"{text}; to measure it, merge the two versions of {listed(both)} in a folder of their own."
-    return f"{text}; `gpt2prof run {host}+{donor}` would measure it." if f.files_known else f"{text}."
+        return f"{text}. To combine them, their two versions of {listed(both)} must be merged."
+    return f"{text}."
 
 
 @word_finding.register
@@ -139,7 +138,7 @@ def _equal_work(f: within.EqualWork) -> Worded:
         f"In {variant}, {short_label(slow.name)} takes {times(slow.ms / fast.ms)} as long as "
         f"{short_label(fast.name)} for the same work",
         f"In {variant}{at(slow.shape)}, {noun(slow.name)} takes {duration(slow.ms)} and {noun(fast.name)} "
-        f"{duration(fast.ms)}, though both need the same FLOPs and bytes. Only the slower suffers from "
+        f"{duration(fast.ms)}, though both need the same FLOPs and bytes. Only the slower is limited by "
         f"{cause_and_evidence(f.fault)}.",
     )
 
@@ -159,12 +158,12 @@ def _underfilled_grid(f: within.UnderfilledGrid) -> Worded:
 
 @word_finding.register
 def _idle_gpu(f: within.IdleGpu) -> Worded:
-    variant, shape, idle = named(f.profile.variant), f.profile.shape, percent(f.gaps.timeline.idle_share)
+    variant, shape, idle = named(f.profile.variant), f.profile.shape, percent(f.gaps.weight)
     text = sentences(
-        f"In {variant}'s trace{at(shape)}, {evidence_of(f.gaps)} @{{layer}}.",
+        f"In {variant}{at(shape)}, {evidence_of(f.gaps)} @{{layer}}.",
         f.baseline is not None
-        and f"The baseline's {len(f.baseline.launches):,} launches leave it idle for only "
-        f"{percent(f.baseline.idle_share)}: a gap costs about the same however fast the kernels beside it "
+        and f"The baseline's {f.baseline.launches:,} launches leave it idle for only "
+        f"{percent(f.baseline.weight)}: a gap costs about the same however fast the kernels beside it "
         f"are.",
     )
     return Worded(f"In {variant}, the GPU is idle for {idle} of a pass{at(shape)}", text)

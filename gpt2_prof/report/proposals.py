@@ -1,6 +1,6 @@
 """Each proposal in words: what to do, and the argument that this run gives for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ from gpt2_prof.analysis.changes import Combination
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
 from gpt2_prof.analysis.proposals import Basis, Bound, Idea, Proposal
 from gpt2_prof.analysis.prototypes import GROUP_SIZE, Prototypes
-from gpt2_prof.analysis.results import PeerKey
 from gpt2_prof.analysis.timeline import Timeline
 from gpt2_prof.core import PEER_MODES, Peer
 from gpt2_prof.core.precision import LOGITS_RMSE
 from gpt2_prof.core.units import duration, flop_rate, number, percent, scientific, size, times
 from gpt2_prof.core.words import at, counted, listed, named, pretty_shape, sentences
+from gpt2_prof.ops import MATMULS
 
 CUBLAS_PEERS = {
     Peer.CUBLAS_FP16: "cuBLAS in FP16",
@@ -58,16 +58,14 @@ PLANS = {
         how="Move all launches to one stream, record a pass with `cudaStreamBeginCapture`, and replay it "
         "with one `cudaGraphLaunch`. Keep a graph for each shape, and copy the tokens in before the "
         "replay.",
-        risk="A graph freezes pointers and sizes, and capture fails on `cudaMalloc` or a synchronize. "
-        "Generation changes T at every step, so T must be padded to a few sizes.",
-        check="The logits must not change by a single bit. Trace with `--cuda-graph-trace=node` and measure "
-        "the gaps again.",
+        risk="A graph freezes pointers and sizes. Generation changes T at every step, so T must be padded to "
+        "a few sizes.",
+        check="The logits must not change by a single bit. The pass should shorten by the gaps.",
     ),
     Idea.FUSE_GELU: Plan(
         "GELU in the matmul",
         "Fuse bias and GELU into the fc matmul",
-        how="Apply the bias and GELU to each sum while it is still in a register, just before the store. "
-        "With cuBLASLt, ask for `CUBLASLT_EPILOGUE_GELU_BIAS`.",
+        how="Apply the bias and GELU to each sum while it is still in a register, just before the store.",
         risk="The tanh lengthens the end of each tile, when no product is under way, and it needs "
         "registers; a kernel with one block on an SM may give back part of the gain.",
         check="Compare with the unfused pair, and see in nsys that the fc matmul grew by less than GELU "
@@ -97,7 +95,7 @@ PLANS = {
         "Project straight from the heads",
         how="Read Q, K and V in place through strides. Then write the projection as a sum of one product "
         "for each head, all adding into the same output tile in a fixed order.",
-        risk="Batched cuBLAS leaves overlapping outputs undefined, so this needs a kernel of its own.",
+        risk="Attention and the projection are separate calls today, so `gpt2.cuh` must change too.",
         check="The result must match the permuted path, and repeat bit for bit.",
         prototype="matmul-shared-output",
     ),
@@ -119,6 +117,56 @@ PLANS = {
 }
 
 
+# What differs where cuBLAS does the multiplying, since a team can't edit its kernels.
+WITH_CUBLAS = {
+    Idea.LAST_TOKEN_LOGITS: replace(
+        PLANS[Idea.LAST_TOKEN_LOGITS],
+        how="Give cuBLAS the last row of the first sequence as the input, with a leading dimension of T·C "
+        "and B columns. It then reads each sequence's last row in place.",
+        check="Those rows must match the same rows of the full output.",
+        prototype=None,
+    ),
+    Idea.BF16: replace(
+        PLANS[Idea.BF16],
+        how="Convert the weights once, at load. Have layernorm, GELU and softmax write 16-bit values, pass "
+        "those to `cublasGemmEx` with `CUBLAS_COMPUTE_32F`, and keep the residual stream in FP32.",
+    ),
+    Idea.CUDA_GRAPHS: replace(
+        PLANS[Idea.CUDA_GRAPHS],
+        how=f"Give cuBLAS a stream with `cublasSetStream`. {PLANS[Idea.CUDA_GRAPHS].how}",
+    ),
+    Idea.FUSE_GELU: replace(
+        PLANS[Idea.FUSE_GELU],
+        how="Call `cublasLtMatmul` for the fc matmul, with `CUBLASLT_EPILOGUE_GELU_BIAS`.",
+        risk="cuBLASLt may pick a slower kernel for that epilogue, above all for misaligned activations.",
+    ),
+    Idea.INT4_WEIGHTS: replace(
+        PLANS[Idea.INT4_WEIGHTS],
+        how=f"cuBLAS can't do this, so it needs a new kernel. {PLANS[Idea.INT4_WEIGHTS].how}",
+    ),
+    Idea.SHARED_OUTPUT: replace(
+        PLANS[Idea.SHARED_OUTPUT],
+        how="Call the batched products once for each sequence, with a leading dimension of 3·C and a stride "
+        "of one head. They then read Q, K and V in place, and PV can write straight into the output.",
+        risk="That makes B times as many calls, each with less work.",
+        prototype=None,
+    ),
+}
+
+
+def plan_for(proposal: Proposal) -> Plan:
+    names = {Idea.SHARED_OUTPUT: ("qk", "pv"), Idea.FUSE_GELU: ("fc",), Idea.LAST_TOKEN_LOGITS: ("logits",)}
+    parts = proposal.best.basis.parts(*names.get(proposal.idea, MATMULS))
+    plans = PLANS | WITH_CUBLAS if any(part.in_library for part in parts) else PLANS
+    return plans[proposal.idea]
+
+
+def repairs(bound: Bound) -> str | None:
+    if bound.left_ms >= 0.97 * bound.cost_ms:
+        return None
+    return f"Plain repairs would leave about {duration(bound.left_ms)} of the {duration(bound.cost_ms)}."
+
+
 class Argument(NamedTuple):
     why: str
     bound: str  # how the saving was worked out
@@ -134,47 +182,52 @@ def combination_name(best: Combination) -> str:
 
 
 def _cost(basis: Basis, ms: float) -> str:
-    return f"{duration(ms)}{at(basis.shape)}, {percent(ms / basis.ms)} of the pass"
+    share = basis.best.profile.within_pass(ms) / basis.ms
+    return f"{duration(ms)}{at(basis.shape)}, {percent(share)} of the pass"
 
 
 def _sixteen_bits(b: Bound) -> Argument:
     costliest = max(b.parts, key=lambda part: part.ms)
     reach, risk = costliest.of_floor or 0, None
-    if rmse := b.basis.results.logits_rmse(costliest.variant):
+    if costliest.tensor and (rmse := b.basis.results.logits_rmse(costliest.variant)):
         over = 8 * rmse > LOGITS_RMSE
         risk = (
             f"Eight times {named(costliest.variant)}'s RMSE on this run's logits is "
             f"{scientific(8 * rmse)}, {'over' if over else 'within'} the course's limit of "
             f"{LOGITS_RMSE}{', so try FP16 first' * over}."
         )
+    which = " on tensor cores" * all(part.tensor for part in b.parts)
     why = sentences(
-        f"The products on tensor cores take {_cost(b.basis, b.cost_ms)}.",
-        NEAR_FLOOR <= reach <= 1
+        f"The products{which} take {_cost(b.basis, b.cost_ms)}.",
+        costliest.tensor
+        and NEAR_FLOOR <= reach <= 1
         and f"The costliest already runs at {percent(reach)} of its floor's speed, so tuning has little left "
         "to give.",
     )
-    bound = (
-        "Sixteen bits double the tensor rate and halve the bytes, so at today's efficiency that time halves."
-    )
+    bound = "Sixteen bits double TF32's rate and halve the bytes, so at the same efficiency that time halves."
     return Argument(why, bound, risk)
 
 
 def _cuda_graph(b: Bound, timeline: Timeline) -> Argument:
+    host, calls = b.basis.best.host, listed(f"`{work.call}`" for work in timeline.host_work[:3])
     why = (
-        f"Between {named(b.basis.best.host.variant)}'s {len(timeline.launches):,} launches the GPU is idle "
-        f"for {_cost(b.basis, b.ms)}."
+        f"Between {named(host.variant)}'s {len(timeline.launches):,} launches the GPU is idle for "
+        f"{_cost(b.basis, b.ms)}{calls and f', without the gaps around {calls}'}."
     )
-    eager, graph = (b.basis.results.peers.get(PeerKey(Peer.TORCH_TF32, m, b.basis.shape)) for m in PEER_MODES)
-    if eager and graph and (gain := eager.ms / graph.ms) > 1.2:
-        why += f" PyTorch, which launches from Python, gains {times(gain)} from a graph at this shape."
-    bound = "At best every gap in the trace closes; without a tracer the gaps are likely to be smaller."
+    if peer := b.basis.results.fastest_peer(host.shape, like=host) if host.arithmetic else None:
+        eager, graph = (b.basis.results.peers.get(peer._replace(mode=mode)) for mode in PEER_MODES)
+        alike = {*host.arithmetic} == {peer.peer.precision.upper()}
+        if alike and eager and graph and (gain := eager.ms / graph.ms) > 1.2:
+            why += (
+                f" PyTorch, which launches from Python, gains {times(gain)} from a graph at this shape and "
+                "precision."
+            )
+    bound = "At best every gap closes."
     if b.basis.best.borrowed:
-        bound += " They also come from a slower pass, which gave the host more time to queue launches."
-    if not (work := timeline.host_work):
-        return Argument(why, bound)
-    calls = listed(f"`{name}`" for name in list(work.calls)[:3])
-    risk = f"This pass calls {calls} inside its ops; take that out first, which may itself close gaps."
-    return Argument(why, bound, risk)
+        bound += " The gaps come from a slower pass, which gave the host more time to queue launches."
+    return Argument(
+        why, bound, calls and f"This pass calls {calls} inside its ops, which would stop the capture."
+    )
 
 
 def argue(proposal: Proposal) -> Argument:
@@ -194,7 +247,7 @@ def argue(proposal: Proposal) -> Argument:
         case Idea.CUDA_GRAPHS if basis.best.host.timeline:
             return _cuda_graph(b, basis.best.host.timeline)
         case Idea.FUSE_GELU:
-            why = f"GELU takes {cost(b.ms)}."
+            why = f"GELU takes {cost(b.cost_ms)}."
             if work := b.parts[0].work:
                 why += (
                     f" It rereads and rewrites the {size(work.bytes / 2)} that the fc matmul has just stored."
@@ -205,7 +258,7 @@ def argue(proposal: Proposal) -> Argument:
         case Idea.FUSE_RESIDUAL:
             norms = basis.best.profile.ms_of(["layernorm"])
             return Argument(
-                f"The residual adds take {cost(b.ms)}, and the layernorms {duration(norms)}. "
+                f"The residual adds take {cost(b.cost_ms)}, and the layernorms {duration(norms)}. "
                 "Each add is followed by a layernorm that reads back what it wrote.",
                 "At best the add's own time disappears; the pair's traffic falls only from five tensors to "
                 "four.",
@@ -219,15 +272,15 @@ def argue(proposal: Proposal) -> Argument:
             )
         case Idea.SHARED_OUTPUT:
             return Argument(
-                f"Permuting the heads apart and back computes nothing, and takes {cost(b.ms)}.",
+                f"Permuting the heads apart and back computes nothing, and takes {cost(b.cost_ms)}.",
                 "At best all of those copies disappear.",
             )
         case Idea.CUTLASS if ceilings and ceilings.tf32:
-            rate = sum((part.flops_per_s or 0) * part.ms for part in b.parts) / b.cost_ms
+            rate = sum((part.flops_per_s or 0) * part.kernel_ms for part in b.parts) / b.cost_ms
             return Argument(
                 f"The matmuls take {cost(b.cost_ms)}, at {flop_rate(rate)} of a possible "
                 f"{flop_rate(ceilings.tf32)} in TF32.",
-                f"No kernel can go below their TF32 floor of {duration(b.cost_ms - b.ms)}.",
+                f"No kernel can go below their TF32 floor of {duration(b.left_ms - b.profiled_ms)}.",
             )
         case Idea.SEVERAL_GPUS if shape:
             return Argument(

@@ -6,7 +6,7 @@ from gpt2_prof.core.units import MISSING, duration, number
 from gpt2_prof.core.words import TextTable, at, faster_or_slower, listed
 from gpt2_prof.ops import noun
 from gpt2_prof.report.diagnoses import cause_and_evidence
-from gpt2_prof.report.summary import correctness, sanitizer_verdict
+from gpt2_prof.report.summary import correctness, flagged_name, sanitizer_verdict
 
 
 def _differences(old: Results, new: Results) -> list[str]:
@@ -34,7 +34,9 @@ def _differences(old: Results, new: Results) -> list[str]:
 def times_table(comparison: RunComparison) -> TextTable:
     rows = [
         [
-            variant.name,
+            flagged_name(
+                comparison.old if variant.name in comparison.new.sound else comparison.new, variant.name
+            ),
             str(t.shape or MISSING),
             *(number(ms) + (f" ({t.clock})" if t.clock else "") for ms in (t.before_ms, t.after_ms)),
             faster_or_slower(t.speedup) if t.speedup else "not timed, so no verdict",

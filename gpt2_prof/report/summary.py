@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import MISSING, number, times
@@ -15,7 +16,11 @@ def correctness(results: Results, variant: str) -> str:
     if record.state("build") == "failed":
         return "BUILD FAILED"
     if crashed := [step for step in record.failed_steps if step not in ("rules", *SANITIZERS)]:
-        return "FAILED" if "verify" in crashed else f"FAILED in {crashed[0]}"
+        if "verify" not in crashed:
+            return f"FAILED in {crashed[0]}"
+        wrong_at = dict.fromkeys(str(check.shape) for check in results.checks[variant] if not check.passed)
+        partly = any(name == variant for name, _ in results.timings) and len(wrong_at) == 1
+        return f"FAILED at {listed(wrong_at)}" if partly else "FAILED"
     verdict = "passed" if record.state("verify") == "passed" else "not checked"
     return f"{verdict}; breaks a rule" if record.state("rules") == "failed" else verdict
 
@@ -48,10 +53,10 @@ def time_cells(results: Results, variant: str, shape: Shape | None) -> list[str]
         against = "1×" if variant == BASELINE and timing else speedup_cell(speedup)
         return [number(timing.ms) if timing else MISSING, against]
     own, base = results.profiles.get((variant, shape)), results.profiles.get((BASELINE, shape))
-    if own is None:
+    if own is None or not own.right:
         return [MISSING, MISSING]
     several = len({profile.clock for profile in results.profiles.values()}) > 1
-    against = times(base.ms / own.ms) if base and results.comparable(base, own) else MISSING
+    against = times(base.ms / own.ms) if base and base.right and results.comparable(base, own) else MISSING
     return [number(own.ms) + (f" ({own.clock})" if several else ""), against]
 
 
@@ -71,11 +76,22 @@ def summary_table(results: Results) -> TextTable:
 
 def parts_table(results: Results, shape: Shape | None) -> TextTable:
     """Within one run: each part's GPU milliseconds in each variant."""
-    profiles = results.profiles_at(shape)
+    first = results.profiles_at(shape)[0]
+    found = (results.profiles.get((variant, shape)) for variant in results.variants)
+    profiles = [profile for profile in found if profile and results.comparable(first, profile)]
+
+    def cell(part: PartProfile | None) -> str:
+        return MISSING if part is None else "wrong" if part.wrong else number(part.ms)
+
     rows = [
-        [label(name), *(number(p.parts[name].ms) if name in p.parts else MISSING for p in profiles)]
+        [label(name), *(cell(profile.parts.get(name)) for profile in profiles)]
         for name in PARTS
         if any(name in profile.parts for profile in profiles)
     ]
-    title = f"{shape or ''} GPU ms ({profiles[0].clock})".strip()
-    return [title, *(p.variant for p in profiles)], [*rows, ["all", *(number(p.ms) for p in profiles)]]
+    totals = ["all", *(number(profile.ms) if profile.right else MISSING for profile in profiles)]
+    title = f"{shape or ''} GPU ms ({first.clock})".strip()
+    return [title, *(flagged_name(results, profile.variant) for profile in profiles)], [*rows, totals]
+
+
+def flagged_name(results: Results, variant: str) -> str:
+    return variant if variant in results.sound else f"{variant} (faulty)"

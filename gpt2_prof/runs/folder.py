@@ -17,6 +17,7 @@ from gpt2_prof.runs.manifest import FORMAT, Manifest
 from gpt2_prof.runs.migration import migrated
 
 MAX_MANIFEST_BYTES = 16 << 20
+FIRST_ATTEMPT = "first_attempt"  # the example with planted flaws
 
 
 def now() -> str:
@@ -68,9 +69,13 @@ class RunFolder:
         raise InputError(f"{name} is not a run folder (it has no manifest.json); runs are kept in {runs_dir}")
 
     @classmethod
-    def example(cls) -> "RunFolder":
-        """The recorded run that ships with the tool. Its folder may be read-only."""
-        return cls.find(bundled() / "reports" / "run", bundled() / "reports")
+    def example(cls, name: str | None = None) -> "RunFolder":
+        """A recorded run that ships with the tool. Its folder may be read-only."""
+        if name not in (None, FIRST_ATTEMPT):
+            raise InputError(
+                f"--example is a run of its own; give either it or RUN, or --example {FIRST_ATTEMPT}"
+            )
+        return cls((bundled() / "reports" / (name or "") / "run").resolve())
 
     def load(self) -> Manifest:
         path = self.manifest_file

@@ -1,17 +1,18 @@
 """The run folder's versioned table of contents. docs/run-folder.md describes each field."""
 
 import posixpath
+from collections.abc import Sequence
 from itertools import chain
 from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
 
-from gpt2_prof.core import BASELINE, BUDGET_S, Caveat, ModelConfig, Precision, Variant
+from gpt2_prof.core import BASELINE, BUDGET_S, Caveat, ModelConfig, Precision, Shape, Variant
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.records import StoredShape
-from gpt2_prof.runs.records import Scenario
+from gpt2_prof.runs.records import Check, Scenario, logits_right_at
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 
@@ -163,3 +164,10 @@ class Manifest(BaseModel):
     def unfinished(self) -> bool:
         steps = [step for variant in self.variants for step in variant.steps.values()]
         return any(step.unfinished for step in [*steps, self.peers, self.stacking] if step)
+
+
+def is_right_at(record: VariantRecord, checks: Sequence[Check], shape: Shape | None) -> bool:
+    """Whether its time at this shape is that of the model's whole work."""
+    if {"build", "timing"} & set(record.failed_steps):
+        return False
+    return record.state("verify") != "failed" or logits_right_at(checks, shape)

@@ -1,18 +1,20 @@
 """Reading the run folders of earlier releases. The migration happens in memory, and changes no file."""
 
+import re
 from typing import Any
 
 from gpt2_prof.core import Topic
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Every field that format 2 added has a default that is right for format 1, except the caveats.
+    """Every field that format 2 added has a default that is right for format 1, except two.
 
     `format` keeps its value, so a run that is resumed stays readable by the release that began it.
     """
     if manifest["format"] == 1:
         caveats = [{"text": note, "topic": _topic_of(str(note))} for note in manifest.get("notes", [])]
-        return manifest | {"caveats": caveats}
+        variants = [{"origins": _origins(one, manifest)} | one for one in manifest.get("variants", [])]
+        return manifest | {"caveats": caveats, "variants": variants}
     return manifest
 
 
@@ -21,3 +23,17 @@ def _topic_of(note: str) -> Topic:
     if note.startswith("initcheck does not see"):
         return Topic.SANITIZER
     return Topic.MIXED_GPUS if note.startswith("The files come from different GPUs") else Topic.GENERAL
+
+
+def _origins(variant: dict[str, Any], manifest: dict[str, Any]) -> dict[str, str]:
+    """A file that differs from the baseline's came from an overlay: in a stack, one with that file."""
+    named = re.search(r"--baseline ([\w.-]+)", manifest.get("command", ""))
+    others = {one["name"]: one.get("files", {}) for one in manifest["variants"]}
+    overlays, origins = variant["name"].split("+"), {}
+    for name, digest in variant.get("files", {}).items():
+        inside = name.removeprefix("kernels/")
+        if name not in variant.get("changed", []):
+            origins[name] = f"{named[1]}/{inside}" if named and inside != name else name
+        elif owners := [one for one in overlays if others.get(one, {}).get(name) == digest]:
+            origins[name] = f"kernels_{owners[-1]}/{inside}"
+    return origins

@@ -1,12 +1,13 @@
 """The JSON files that the measuring steps leave in a run folder."""
 
 import re
+from collections.abc import Sequence
 from enum import Enum
 from typing import Literal
 
 from pydantic import BaseModel
 
-from gpt2_prof.core import Peer, PeerMode
+from gpt2_prof.core import Peer, PeerMode, Shape
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.workloads.forward import FORWARD
@@ -88,7 +89,7 @@ class Round(Scenario, frozen=True):
     """Wall-clock times of whole passes in one process. Rounds differ by more than passes within one."""
 
     ms: list[float]
-    printed_lines: int = 0  # in one pass; only the first round counts them
+    printed_lines: int | None = None  # in one pass; only the first round counts them
 
 
 class Rounds(BaseModel):
@@ -118,3 +119,10 @@ class LaunchLines(BaseModel):
 
 class SourceCounters(BaseModel):
     launches: list[LaunchLines]
+
+
+def logits_right_at(checks: Sequence[Check], shape: Shape | None) -> bool:
+    """A stray write, or a fault at an alignment that the model doesn't meet, leaves a pass's values right."""
+    own = [check for check in checks if check.shape == shape]
+    wrong = (c for c in own if c.symptom not in (None, Symptom.STRAY_WRITE) and c.alignment in (16, None))
+    return any(check.alignment is None and check.passed for check in own) and not any(wrong)

@@ -54,11 +54,11 @@ def paragraph(evidence: Evidence) -> str | None:
             f"Its choice for {noun(main.name)}{at(main.shape)} keeps the tensor pipe "
             f"{percent(c.tensor_busy)} busy{rate}."
             if main.tensor
-            else f"The tensor cores stay idle in {noun(main.name)}: cuBLAS computes in plain FP32 unless "
-            "asked for TF32."
+            else f"Its choice for {noun(main.name)}{at(main.shape)} computes in plain FP32, as cuBLAS does "
+            f"unless it is asked for TF32{rate and ','}{rate}."
         )
     yardstick: dict[str, list[str]] = {}
-    for change in evidence.changes:
+    for change in (change for change in evidence.changes if change.right):
         profiles = evidence.results.profiles_at(change.shape)
         own = [p for p in profiles if p.variant != BASELINE and p.variant not in evidence.using(CUBLAS)]
         own = [p for p in own if 0 < p.ms_of(MATMULS) < 0.5 * change.before.ms_of(MATMULS)]

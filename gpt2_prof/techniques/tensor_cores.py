@@ -8,11 +8,11 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE
 from gpt2_prof.core.units import duration, flop_rate, percent, scientific, times
 from gpt2_prof.core.words import at, listed, sentences
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
-from gpt2_prof.workspace.assignment import CUBLAS
 
 
 def rule(kernel: Kernel) -> tuple[Answer, str]:
@@ -24,10 +24,10 @@ def rule(kernel: Kernel) -> tuple[Answer, str]:
 def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     ceilings = evidence.results.ceilings
     parts = distinct_parts(evidence.results, new.name, new.shape)
-    plain = [part for part in parts if not part.tensor and part.variant != BASELINE]
-    if not (plain and ceilings and ceilings.tf32):
+    plain = [part for part in parts if part.arithmetic is Arithmetic.FP32 and part.variant != BASELINE]
+    if not (plain and ceilings and new.arithmetic and (rate := ceilings.math(new.arithmetic))):
         return None
-    rival = min(plain, key=lambda part: (part.variant in evidence.using(CUBLAS), part.ms))
+    rival = min(plain, key=lambda part: part.ms)
     gain, fp32 = rival.ms / new.ms, f"{rival.variant}'s FP32 kernel"
     if gain < 1.05:
         verdict = f"{times(1 / gain)} slower than" if gain < 0.95 else "about as fast as"
@@ -36,7 +36,7 @@ def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     fewer = f" with {times(saved)} fewer instructions" if saved and saved > 1.1 else ""
     return (
         f"A fairer test of the tensor cores than the baseline is {fp32}: against it this one is "
-        f"{times(gain)} faster{fewer}, where the two ceilings are {times(ceilings.tf32 / ceilings.fp32)} "
+        f"{times(gain)} faster{fewer}, where the two ceilings are {times(rate / ceilings.fp32)} "
         "apart."
     )
 
@@ -58,8 +58,12 @@ def paragraph(evidence: Evidence) -> str | None:
     unused = f"The tensor cores are idle in {listed(noun(part.name) for part in idle)}." if idle else None
     if not new.tensor:
         return unused
-    rate = f", and the kernel delivers {flop_rate(new.flops_per_s)}" if new.flops_per_s else ""
-    errors = evidence.results.logits_rmse(old.variant), evidence.results.logits_rmse(new.variant)
+    rate = (
+        f", and the kernel delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}"
+        if new.flops_per_s
+        else ""
+    )
+    errors = [evidence.results.logits_rmse(part.variant) for part in (old, new)]
     price = None
     if errors[0] and errors[1] and errors[1] > 3 * errors[0]:
         price = (

@@ -3,7 +3,7 @@
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import FP32_PIPE, GLOBAL_LOADS, INSTRUCTIONS, SHARED_WAVEFRONTS
 from gpt2_prof.core.units import number, percent, times
-from gpt2_prof.core.words import at, named, sentences
+from gpt2_prof.core.words import at, sentences
 from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, moved
 from gpt2_prof.toolchain.ptx import Kernel
@@ -34,11 +34,10 @@ def paragraph(evidence: Evidence) -> str | None:
     old, before, new, after = pair
     loads = None
     if (was := before.requests()) and (now := after.requests()):
-        change = (
-            f"global load instructions fall by {times(was / now)}"
-            if was > 2 * now
-            else f"reuse has hardly grown: it issues {times(now / was)} {named(old.variant)}'s global loads"
-        )
+        direction = f"fall by {times(was / now)}" if now < was else f"rise by {times(now / was)}"
+        change = f"global load instructions {direction}"
+        if 0.9 < now / was < 1.1:
+            change = "the count of global load instructions hardly changes"
         loads = f"In {noun(new.name)}{at(new.shape)} {change}."
     coalesced = None
     if after.sector_excess and after.sector_excess < 1.2 and (before.sector_excess or 0) > 1.5:

@@ -4,7 +4,6 @@ from made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Varian
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.changes import changes_of
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, idle_tensor_cores
-from gpt2_prof.analysis.flaws import main_flaw
 from gpt2_prof.report.diagnoses import evidence_of
 
 LIMITS = {f"launch__occupancy_limit_{cap}": 16 for cap in ("warps", "blocks", "shared_mem")}

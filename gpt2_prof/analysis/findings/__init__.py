@@ -2,7 +2,9 @@
 
 from gpt2_prof.analysis.findings import between, within
 from gpt2_prof.analysis.findings.finding import Finding
+from gpt2_prof.analysis.flaws import notable_flaws
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.workspace.assignment import Assignment
 
 FEWEST, MOST = 3, 5
@@ -24,12 +26,17 @@ FINDING_RULES = (
 
 
 def all_findings(results: Results, assignment: Assignment) -> list[Finding]:
-    """Each rule's weightiest case, by its share of the pass that it was seen in."""
+    """Each rule's weightiest case, by its share of the pass that it was seen in. No two have one cause."""
     if not results.profiles:
         return []
-    found = (rule(results, assignment) for rule in FINDING_RULES)
-    cases = (max(of_rule, key=lambda finding: finding.share, default=None) for of_rule in found)
-    return sorted((f for f in cases if f and f.share >= LEAST_STAKE), key=lambda finding: -finding.share)
+    overlays = (variant for variant in results.measured if len(results.variant(variant).overlays) == 1)
+    told = {
+        flaw.topic for variant in overlays for flaw in notable_flaws(results, variant) if flaw.cause.plain
+    }
+    found = ([f for f in rule(results, assignment) if f.topic not in told] for rule in FINDING_RULES)
+    cases = (max(of_rule, key=lambda finding: finding.share) for of_rule in found if of_rule)
+    ranked = sorted((f for f in cases if f.share >= LEAST_STAKE), key=lambda finding: -finding.share)
+    return [alike[0] for alike in grouped(ranked, lambda finding: finding.topic).values()]
 
 
 def top_findings(results: Results, assignment: Assignment) -> list[Finding]:

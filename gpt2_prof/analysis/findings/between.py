@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from gpt2_prof.analysis.changes import best_combination, change_of, distinct_parts
+from gpt2_prof.analysis.changes import Combination, best_combination, change_of, distinct_parts
 from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import GROUPS, MATMULS
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
@@ -30,7 +31,7 @@ class Loan:
 
     @property
     def saved_ms(self) -> float:
-        return self.ms_in(self.host) - self.ms_in(self.combined)
+        return self.host.pass_ms - self.combined.pass_ms
 
     @property
     def alone(self) -> float:
@@ -38,26 +39,28 @@ class Loan:
 
     @property
     def on_top(self) -> float:
-        return self.host.pass_ms / (self.host.pass_ms - self.saved_ms)
+        return self.host.pass_ms / self.combined.pass_ms
 
 
-def _loan(results: Results, shape: Shape | None) -> Loan | None:
+def _loans(results: Results, shape: Shape | None) -> Iterator[Loan]:
     profiles = {profile.variant: profile for profile in results.profiles_at(shape)}
-    best = best_combination(results, shape)
-    if best is None or BASELINE not in profiles:
-        return None
-    if best.borrowed:
+    if BASELINE not in profiles:
+        return
+    measured = set()
+    for stack in profiles.values():
+        layers = results.variant(stack.variant).overlays
+        if len(layers) == 2 and set(layers) <= profiles.keys() and not results.hidden_files(stack.variant):
+            host, donor = sorted((profiles[layer] for layer in layers), key=lambda profile: profile.ms)
+            groups = [group for group, ms in host.groups.items() if ms > 1.5 * stack.groups.get(group, ms)]
+            measured.add(donor.variant)
+            if groups:
+                yield Loan(profiles[BASELINE], host, donor, stack, groups, measured=True)
+    if (best := best_combination(results, shape)) and best.borrowed:
         donor = best.borrowed[max(best.borrowed, key=best.host.groups.__getitem__)]
-        if donor.variant == BASELINE:
-            return None  # undoing a slowdown is no gain
-        groups = [group for group, source in best.borrowed.items() if source is donor]
-        return Loan(profiles[BASELINE], best.host, donor, best.profile, groups, measured=False)
-    layers = results.variant(best.host.variant).overlays
-    if len(layers) != 2 or not all(layer in profiles for layer in layers):
-        return None
-    host, donor = sorted((profiles[layer] for layer in layers), key=lambda profile: profile.ms)
-    groups = [group for group, ms in host.groups.items() if ms > 1.5 * best.host.groups.get(group, ms)]
-    return Loan(profiles[BASELINE], host, donor, best.host, groups, measured=True)
+        if donor.variant not in (BASELINE, *measured):  # undoing a slowdown is no gain
+            groups = [group for group, source in best.borrowed.items() if source is donor]
+            combined = Combination(best.host, dict.fromkeys(groups, donor)).profile
+            yield Loan(profiles[BASELINE], best.host, donor, combined, groups, measured=False)
 
 
 @dataclass(frozen=True)
@@ -68,11 +71,10 @@ class HiddenGain(Finding):
     elsewhere: list[Loan]  # the same step at the other shape
     confirmed: Speedup | None  # by the timer, on the stack
     shared_files: list[str]  # both replace these, so a stack would keep only the later copy
-    files_known: bool
 
 
 def hidden_gain(results: Results, assignment: Assignment) -> Iterator[HiddenGain]:
-    loans = [loan for shape in results.main_shapes if (loan := _loan(results, shape))]
+    loans = [loan for shape in results.main_shapes for loan in _loans(results, shape)]
     for loan in (loan for loan in loans if loan.alone >= 0.99 and loan.on_top >= 1.1 * max(1, loan.alone)):
         host, donor = pair = loan.host.variant, loan.donor.variant
         timed = results.speedup(loan.combined.variant, loan.host.shape, over=host) if loan.measured else None
@@ -84,7 +86,6 @@ def hidden_gain(results: Results, assignment: Assignment) -> Iterator[HiddenGain
             [one for one in loans if one is not loan and (one.host.variant, one.donor.variant) == pair],
             timed if timed and timed.verdict == "faster" else None,
             [name for name in own if name in other],
-            bool(own and other),
         )
 
 
@@ -112,7 +113,7 @@ def _lead(results: Results, shape: Shape | None, a: str, b: str, speedup: Speedu
         return lead
     gains: dict[Group | None, float] = {g: ms - faster.groups.get(g, 0) for g, ms in slower.groups.items()}
     if slower.timeline and faster.timeline:
-        gains[None] = slower.timeline.idle_ms - faster.timeline.idle_ms
+        gains[None] = slower.idle_ms - faster.idle_ms
     group = max(gains, key=gains.__getitem__)
     return replace(lead, group=group, gain_ms=max(0, gains[group]))
 
@@ -149,7 +150,7 @@ def occupancy_paradox(results: Results, assignment: Assignment) -> Iterator[Occu
     parts = distinct_parts(results, site.name, shape) if site else []
     measured = sorted(((p, p.counters) for p in parts if p.counters), key=lambda pair: -pair[0].ms)
     for (slow, full), (fast, sparse) in combinations(measured, 2):
-        if not (full.occupancy and sparse.occupancy and slow.tensor == fast.tensor):
+        if not (full.occupancy and sparse.occupancy and slow.arithmetic == fast.arithmetic):
             continue
         if slow.ms < 1.25 * fast.ms or full.occupancy < 1.5 * sparse.occupancy:
             continue
@@ -229,18 +230,21 @@ def tensor_cores_starve(results: Results, assignment: Assignment) -> Iterator[St
         [p for p in profiles if all(x.counters and x.tensor == used for x in p.among((*both, "fc")))]
         for used in (False, True)
     ]
-    if not (all(by_pipe) and ceilings and ceilings.tf32):
+    if not (all(by_pipe) and ceilings):
         return
     plain, tensor = (min(found, key=lambda profile: profile.ms_of(both)) for found in by_pipe)
     work, matmul = tensor.parts["qk"].work, tensor.parts["fc"].work if "fc" in tensor.parts else None
-    if not (work and matmul and ceilings.memory_bound(work, tensor=True) and plain.ms_of(MATMULS)):
+    kind = tensor.parts["qk"].arithmetic or Arithmetic.TENSOR
+    if not (work and matmul and (rate := ceilings.math(kind)) and plain.ms_of(MATMULS)):
         return
     gain, attention_gain = (plain.ms_of(names) / tensor.ms_of(names) for names in (MATMULS, both))
-    if gain < 1.5 * attention_gain or not 1 < gain < 1.5 * ceilings.tf32 / ceilings.fp32:
+    if gain < 1.5 * attention_gain or not 1 < gain < 1.5 * rate / ceilings.fp32:
+        return
+    if not ceilings.memory_bound(work, kind):
         return
     floor = sum(part.floor_ms or 0 for part in tensor.among(both))
-    if ceilings.memory_bound(matmul, tensor=True) or not 0.5 < floor / tensor.ms_of(both) <= 1:
+    if ceilings.memory_bound(matmul, kind) or not 0.5 < floor / tensor.ms_of(both) <= 1:
         return  # the traffic is not what sets them apart
-    intensities = ceilings.tf32 / ceilings.dram, matmul.flops / matmul.bytes, work.flops / work.bytes
+    intensities = rate / ceilings.dram, matmul.flops / matmul.bytes, work.flops / work.bytes
     gains = gain, attention_gain
     yield StarvedTensorCores(tensor.ms_of(both), tensor, plain.variant, *gains, intensities, floor)

@@ -13,5 +13,14 @@ class Finding:
     surprising: ClassVar[bool] = True  # the others are shown only if there are too few of these
 
     @property
+    def ms(self) -> float:
+        return self.profile.within_pass(self.stake_ms)
+
+    @property
     def share(self) -> float:
-        return self.stake_ms / self.profile.pass_ms
+        return self.ms / self.profile.pass_ms
+
+    @property
+    def topic(self) -> tuple[object, ...]:
+        """Equal for findings and flaws that come down to the same thing."""
+        return (type(self),)

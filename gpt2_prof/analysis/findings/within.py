@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from gpt2_prof.analysis.causes import Diagnosis, LaunchGaps, SmallGrid, main_fault
 from gpt2_prof.analysis.changes import distinct_parts
-from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, small_grid
+from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, launch_gaps, small_grid
 from gpt2_prof.analysis.findings.finding import Finding
+from gpt2_prof.analysis.flaws import topic_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.timeline import Timeline
 from gpt2_prof.core import BASELINE
 from gpt2_prof.ops import MATMULS
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
@@ -21,6 +21,10 @@ class EqualWork(Finding):
     fast: PartProfile
     fault: Diagnosis  # which only the slower has
 
+    @property
+    def topic(self) -> tuple[object, ...]:
+        return topic_of(self.fault, self.slow)
+
 
 def equal_work(results: Results, assignment: Assignment) -> Iterator[EqualWork]:
     """fc and fcproj have the same FLOPs, and so have attention's two products."""
@@ -31,8 +35,8 @@ def equal_work(results: Results, assignment: Assignment) -> Iterator[EqualWork]:
             fast, slow = sorted(pair, key=lambda part: part.ms)
             inherited = not any(slow is part for part in distinct_parts(results, slow.name, slow.shape))
             shared = set(map(type, diagnose(fast, results)))
-            fault = main_fault(d for d in diagnose(slow, results) if type(d) not in shared)
-            if fault and not inherited and slow.ms >= 1.3 * fast.ms:
+            fault = main_fault(d for d in diagnose(slow, results)[:1] if type(d) not in shared)
+            if fault and not inherited and min(slow.ms / fast.ms, slow.kernel_ms / fast.kernel_ms) >= 1.3:
                 yield EqualWork(slow.ms - fast.ms, profile, slow, fast, fault)
 
 
@@ -42,6 +46,10 @@ class UnderfilledGrid(Finding):
     grid: SmallGrid
     split_k_barred: bool
 
+    @property
+    def topic(self) -> tuple[object, ...]:
+        return topic_of(self.grid, self.part)
+
 
 def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[UnderfilledGrid]:
     if results.using(SPLIT_K, assignment):
@@ -49,7 +57,7 @@ def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[Under
     for profile in results.profiles_at(results.shapes[0]):
         grids = [(part, grid) for part in profile.among(MATMULS) if (grid := small_grid(part, results))]
         if grids and profile.variant not in results.using(CUBLAS, assignment):
-            idle_ms = sum(part.ms * (1 - grid.blocks / grid.sms) for part, grid in grids)
+            idle_ms = sum(part.kernel_ms * (1 - grid.blocks / grid.sms) for part, grid in grids)
             worst = max(grids, key=lambda pair: pair[0].ms)
             yield UnderfilledGrid(idle_ms, profile, *worst, SPLIT_K in assignment.proposals.barred)
 
@@ -57,16 +65,16 @@ def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[Under
 @dataclass(frozen=True)
 class IdleGpu(Finding):
     gaps: LaunchGaps
-    baseline: Timeline | None  # if its GPU is idle for far less of the pass
+    baseline: LaunchGaps | None  # if its GPU is idle for far less of the pass
 
 
 def idle_gpu(results: Results, assignment: Assignment) -> Iterator[IdleGpu]:
     shape = results.shapes[0]
     profile, base = results.fastest_profile(shape), results.profiles.get((BASELINE, shape))
     if profile and isinstance(gaps := diagnose_host(profile), LaunchGaps):
-        before = base.timeline if base else None
-        contrast = before if before and before.idle_share < gaps.timeline.idle_share / 3 else None
-        yield IdleGpu(gaps.timeline.idle_ms, profile, gaps, contrast)
+        before = launch_gaps(base) if base and base.right else None
+        contrast = before if before and 0 < before.weight < gaps.weight / 3 else None
+        yield IdleGpu(gaps.idle_ms, profile, gaps, contrast)
 
 
 @dataclass(frozen=True)
@@ -78,10 +86,16 @@ class FreeTokens(Finding):
     grid: SmallGrid
     more_work: float
 
+    @property
+    def topic(self) -> tuple[object, ...]:
+        return topic_of(self.grid, self.few)
+
 
 def free_tokens(results: Results, assignment: Assignment) -> Iterator[FreeTokens]:
     small, large = (results.profiles.get((BASELINE, results.shapes[end])) for end in (0, -1))
-    if not (small and large and small.shape and large.shape and small.clock == large.clock):
+    if not (small and large and small.shape and large.shape):
+        return
+    if not (small.clock == large.clock and small.right and large.right):
         return
     more_work = large.shape.tokens / small.shape.tokens
     for name, few in small.parts.items():

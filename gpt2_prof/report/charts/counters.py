@@ -63,7 +63,7 @@ def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
     if not measured:
         return None
     groups = [*(STATE_LABELS[state] for state in WarpState), "other"]
-    labels = [f"{label(part.name)}, {part.variant}" for part, _ in measured]
+    labels = [f"{label(part.name)}, {palette.name(part.variant)}" for part, _ in measured]
     padded, legend = [f"{text}___" for text in labels], style.legend_rows(groups)
     figure, (ax,) = style.panels(1, ROW * len(labels), padded, legend, right=0.75, titled=False)
     style.label_rows([ax], labels)

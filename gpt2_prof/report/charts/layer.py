@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.timeline import Timeline
-from gpt2_prof.core.units import duration, percent
+from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, counted
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
@@ -49,8 +49,8 @@ def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> 
         ax = figure.add_axes((0.025, (LANE * (len(layers) - 1 - i) + 0.22) / height, 0.94, 0.33 / height))
         _draw_lane(ax, layer, palette.colours[profile.variant])
         launches = counted(len(layer.launches), "launch", "launches")
-        ax.set_title(f"{profile.variant}{at(profile.shape)}", pad=3)
-        summary = f"{launches} in {duration(layer.span_ms)}; idle for {percent(layer.idle_share)}"
+        ax.set_title(f"{palette.name(profile.variant)}{at(profile.shape)}", pad=3)
+        summary = f"{launches} in {duration(layer.span_ms)} under nsys"
         ax.set_title(summary, loc="right", pad=3, fontsize=style.TYPE_SIZE, fontweight="normal", color=MUTED)
         origin = layer.launches[0].start_ns
         rows += [

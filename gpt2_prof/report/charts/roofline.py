@@ -1,6 +1,6 @@
 """The roofline, wholly from ncu: its bytes and its durations belong to the same cold-cache launch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 
@@ -8,6 +8,7 @@ from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE, Ceilings
 from gpt2_prof.core.units import bandwidth, flop_rate, times
 from gpt2_prof.core.words import pretty_shape
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import short_label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
@@ -24,10 +25,11 @@ def _point(part: PartProfile) -> Point | None:
     return part.work.flops / c.dram_bytes, part.work.flops / c.ms / 1e9
 
 
-def _draw_roofs(ax: Axes, ceilings: Ceilings, labeller: Labeller) -> tuple[Point, str]:
+def _draw_roofs(
+    ax: Axes, ceilings: Ceilings, roofs: Mapping[Arithmetic, float], labeller: Labeller
+) -> tuple[Point, str]:
     """Returns the slope's label, to be placed once all else is drawn."""
     (left, right), slope = ax.get_xlim(), ceilings.dram / 1e12
-    roofs = {name: rate for name, rate in (("FP32", ceilings.fp32), ("TF32", ceilings.tf32)) if rate}
     for name, rate in roofs.items():
         ridge = (rate / ceilings.dram, rate / 1e12)
         for line in (((left, left * slope), ridge), (ridge, (right, ridge[1]))):
@@ -50,7 +52,12 @@ def roofline_chart(
     if not (placed and ceilings):
         return None
     xs, ys = zip(*(point for found in placed for _, point in found), strict=True)
-    top = max(ceilings.fp32, ceilings.tf32 or 0)
+    short = any(
+        part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for found in placed for part, _ in found
+    )
+    kinds = [Arithmetic.FP32, Arithmetic.TF32, *[Arithmetic.FP16] * short]
+    roofs = {kind: rate for kind in kinds if (rate := ceilings.math(kind))}
+    top = max(roofs.values())
     variants = list(dict.fromkeys(part.variant for found in placed for part, _ in found))
     figure, axes = style.panels(len(placed), 2.6, ["0.0001 TF"], style.legend_rows(variants), gap=0.15)
     rows: list[list[Cell]] = []
@@ -64,7 +71,7 @@ def roofline_chart(
         ax.tick_params(axis="y", labelleft=i == 0, labelcolor=MUTED)
         ax.set(title=pretty_shape(found[0][0].shape), ylabel="" if i else "useful TFLOP/s")
         labeller = Labeller(ax)
-        roof_label = _draw_roofs(ax, ceilings, labeller)
+        roof_label = _draw_roofs(ax, ceilings, roofs, labeller)
         starts: dict[str, Point] = {}
         for part, point in sorted(found, key=lambda item: item[0].variant != BASELINE):
             start = starts.setdefault(part.name, point)

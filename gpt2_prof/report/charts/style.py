@@ -20,6 +20,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFor
 from matplotlib.transforms import Bbox
 
 from gpt2_prof.core import BASELINE
+from gpt2_prof.core.units import FAULT_MARK
 
 WIDTH = 6.6  # inches, as on the page, so that type keeps its size
 POINTS = 72
@@ -69,12 +70,16 @@ def chart_style() -> AbstractContextManager[None]:
 class Palette:
     colours: dict[str, str]
     markers: dict[str, str]
+    flagged: Sequence[str] = ()
+
+    def name(self, variant: str) -> str:
+        return variant + FAULT_MARK * (variant in self.flagged)
 
     @classmethod
-    def of(cls, variants: Sequence[str]) -> "Palette":
+    def of(cls, variants: Sequence[str], flagged: Sequence[str] = ()) -> "Palette":
         spare = cycle(SPARE)
         colours = {variant: KNOWN.get(variant) or next(spare) for variant in variants}
-        return cls(colours, dict(zip(variants, cycle(MARKERS))))
+        return cls(colours, dict(zip(variants, cycle(MARKERS))), flagged)
 
     def point(self, variant: str, size: float = 4.5) -> dict[str, Any]:
         return {
@@ -87,7 +92,7 @@ class Palette:
         }
 
     def handles(self, variants: Sequence[str]) -> list[Line2D]:
-        return [Line2D([], [], label=variant, **self.point(variant)) for variant in variants]
+        return [Line2D([], [], label=self.name(variant), **self.point(variant)) for variant in variants]
 
 
 @cache

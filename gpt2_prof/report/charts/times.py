@@ -36,8 +36,10 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
     names = list(dict.fromkeys(name for found in by_shape.values() for name in found))
     if not names:
         return None
-    figure, axes = style.panels(len(by_shape), ROW * 1.05 * max(2, len(names)), names)
-    style.label_rows(axes, names)
+    figure, axes = style.panels(
+        len(by_shape), ROW * 1.05 * max(2, len(names)), labels := list(map(palette.name, names))
+    )
+    style.label_rows(axes, labels)
     rows: list[list[Cell]] = []
     for ax, (shape, speedups) in zip(axes, by_shape.items(), strict=True):
         texts = {name: f"{times(s.ratio)} ±{number(100 * s.spread, 1)}%" for name, s in speedups.items()}
@@ -53,7 +55,7 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
             style.beside(ax, max(1, ends[1]), row, texts[name])
             rows.append([name, shape, ratio, speedup.spread, speedup.verdict])
         baseline = duration(results.timings[BASELINE, shape].ms)
-        ax.set_title(f"{pretty_shape(shape)}: the baseline takes {baseline}")
+        ax.set_title(f"{pretty_shape(shape)}: the {palette.name(BASELINE)} takes {baseline}")
         ax.set_xlabel("speedup over the baseline (log scale)")
     caption = "Speedup of the pass, without a profiler; ± is both sides' spread."
     if BEST_PEER in names:
@@ -95,7 +97,7 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     return Chart("change-" + re.sub(r"[^\w+.-]", "_", variant), caption, figure, header, rows)
 
 
-def shares_chart(results: Results, caption: str) -> Chart | None:
+def shares_chart(results: Results, palette: Palette, caption: str) -> Chart | None:
     by_shape = {shape: profiles for shape in results.main_shapes if (profiles := results.profiles_at(shape))}
     profiles = [profile for found in by_shape.values() for profile in found]
     if not profiles:
@@ -103,8 +105,10 @@ def shares_chart(results: Results, caption: str) -> Chart | None:
     variants = list(dict.fromkeys(profile.variant for profile in profiles))
     groups = [group for group in GROUPS if any(p.groups.get(group, 0) > 0.001 * p.ms for p in profiles)]
     height, legend = ROW * 1.2 * len(variants), style.legend_rows(groups)
-    figure, axes = style.panels(len(by_shape), height, variants, legend, gap=0.65, right=0.6)
-    style.label_rows(axes, variants)
+    figure, axes = style.panels(
+        len(by_shape), height, labels := list(map(palette.name, variants)), legend, gap=0.65, right=0.6
+    )
+    style.label_rows(axes, labels)
     for ax, (shape, found) in zip(axes, by_shape.items(), strict=True):
         style.share_axis(ax)
         for profile in found:

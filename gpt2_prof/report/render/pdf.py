@@ -8,12 +8,24 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import matplotlib
 import typst
 
-from gpt2_prof.report.blocks import Block, Bullets, Chart, Heading, Node, Notice, Paragraph, Table, TeamText
+from gpt2_prof.report.blocks import (
+    Block,
+    Bullets,
+    Chart,
+    Heading,
+    Node,
+    Notice,
+    Paragraph,
+    SourceListing,
+    Table,
+    TeamText,
+    Terms,
+)
 
 TEMPLATE = Path(__file__).with_name("template.typ")
 # Not their whole folder: it has a font of placeholders, which would hide that a character is missing.
@@ -34,6 +46,12 @@ class Title:
     team: str
     context: str
     footer: str
+
+
+class Typeset(NamedTuple):
+    pdf: bytes
+    pages: int
+    remarks: list[str]  # for the terminal
 
 
 def _spans(text: str, citations: Mapping[str, str]) -> list[Node]:
@@ -64,9 +82,17 @@ def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]
             lead = [{"text": f"{block.lead} ", "style": "strong"}] if block.lead else []
             return {"kind": "paragraph", "spans": lead + _spans(block.text, citations)}
         case Bullets():
-            return {"kind": "bullets", "lead": block.lead, "items": [_spans(x, {}) for x in block.items]}
+            return {
+                "kind": "bullets",
+                "lead": block.lead,
+                "items": [_spans(x, citations) for x in block.items],
+            }
         case Notice():
             return {"kind": "notice", "lines": [_spans(line, citations) for line in block.lines]}
+        case SourceListing():
+            return {"kind": "listing", "lines": [line._asdict() for line in block.lines]}
+        case Terms():
+            return {"kind": "terms", "entries": [[term, _spans(text, {})] for term, text in block.entries]}
         case TeamText():
             return {"kind": "team", "nodes": block.nodes}
     label, name = citations[block.name], block.name
@@ -98,7 +124,7 @@ def _next_to_float(marks: Sequence[Node], may_float: Collection[str]) -> str | N
     return None
 
 
-def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark: str) -> bytes:
+def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark: str) -> tuple[bytes, int]:
     floating: list[str] = []
     while True:
         inputs = {"remark": remark, "floating": json.dumps(floating)}
@@ -106,14 +132,14 @@ def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark:
         marks = json.loads(compiler.query("<mark>", field="value"))
         marks.sort(key=lambda mark: (mark["order"], mark["placed"]))
         if not (name := _next_to_float(marks, {*may_float} - {*floating})):
-            return cast(bytes, compiler.compile(format="pdf"))
+            return cast(bytes, compiler.compile(format="pdf")), int(
+                compiler.query("<end>", field="value", one=True)
+            )
         floating.append(name)
 
 
-def typeset(
-    title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Path
-) -> tuple[bytes, list[str]]:
-    """The PDF, and remarks for the terminal. `charts` holds each chart's SVG."""
+def typeset(title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Path) -> Typeset:
+    """`charts` holds each chart's SVG."""
     citations = citations_of(blocks)
     exhibits = [block for block in blocks if isinstance(block, Chart | Table)]
     nodes = [_node(block, citations, colours) | {"order": order} for order, block in enumerate(blocks)]
@@ -127,5 +153,5 @@ def typeset(
         missing = missing_characters(data, fonts)
         data = data.translate({ord(character): f"[U+{ord(character):04X}]" for character in missing})
         (root / "report.json").write_text(data, encoding="utf-8")
-        pdf = _compile(root, fonts, [e.name for e in exhibits if e.floats], NO_FONT if missing else "")
-    return pdf, [f"{NO_FONT} Missing: {' '.join(missing[:20])}"] if missing else []
+        pdf, pages = _compile(root, fonts, [e.name for e in exhibits if e.floats], NO_FONT if missing else "")
+    return Typeset(pdf, pages, [f"{NO_FONT} Missing: {' '.join(missing[:20])}"] if missing else [])

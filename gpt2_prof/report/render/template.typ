@@ -45,7 +45,7 @@
   par(leading: 0.5em, strong(text(fill: accent, node.label + ". ")) + spans(node.caption))
 }
 
-// An exhibit stands where it is cited. typeset.py reads these marks, and floats one that would leave a gap.
+// An exhibit stands where it is cited. pdf.py reads these marks, and floats one that would leave a gap.
 #let mark(node, placed) = context [#metadata((
   name: node.name, order: node.order, placed: placed, page: here().page(), y: here().position().y.pt(),
 )) <mark>]
@@ -109,6 +109,21 @@
   } else if node.kind == "bullets" {
     block(below: 0.65em, sticky: true, strong(node.lead))
     list(..node.items.map(spans))
+  } else if node.kind == "listing" {
+    block(width: 100%, fill: rgb("#f3f5f7"), inset: (x: 6pt, y: 5pt), radius: 2pt, breakable: false, {
+      set par(justify: false, leading: 0.4em)
+      set text(hyphenate: false)
+      let code(body, fill) = text(font: "DejaVu Sans Mono", size: 7pt, fill: fill, body.split(" ").map(word => breakable(word, false)).intersperse(" ").map(text).join())
+      grid(columns: (auto, 1fr, auto), column-gutter: 8pt, row-gutter: 4.5pt, ..node.lines.map(line => (
+        code(line.place.split("/").last(), muted), code(line.code, ink),
+        align(right, text(8pt, fill: accent, line.remark.split(", ").map(text).join(linebreak()))),
+      )).flatten())
+    })
+  } else if node.kind == "terms" {
+    block(below: 0.65em, sticky: true, strong("Terms"))
+    set text(9.5pt)
+    set par(spacing: 0.55em, leading: 0.45em)
+    for (term, meaning) in node.entries { par(strong(term + ". ") + spans(meaning)) }
   } else if node.kind == "notice" {
     block(width: 100%, fill: rgb("#fdf4e1"), inset: (x: 9pt, y: 7pt), radius: 2pt, {
       set text(9.5pt)
@@ -149,3 +164,4 @@
 })
 #if sys.inputs.remark != "" { render(((kind: "notice", lines: (((text: sys.inputs.remark, style: ""),),)),)) }
 #render(report.nodes)
+#context [#metadata(here().page()) <end>]

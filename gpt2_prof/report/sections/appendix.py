@@ -6,10 +6,12 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.core.timing import LEAST_DIFFERENCE
 from gpt2_prof.core.units import MISSING, number, percent, scientific
-from gpt2_prof.core.words import brief, counted, listed, pretty_shape, sentences
+from gpt2_prof.core.words import brief, counted, listed, named, pretty_shape, sentences
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
-from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
+from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes
 from gpt2_prof.report.summary import speedup_cell
+from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.workloads import WORKLOADS
 
 
@@ -44,8 +46,15 @@ def _clocks(narrator: Narrator) -> str:
         "attention, products before the softmax count as QKᵀ and those after it as PV."
         if measured and any(profile.clock == "nsys" for profile in profiles)
         else None,
-        "Counters are ncu's, from the first call of each op, with caches flushed and clocks left alone. "
-        "No ratio mixes the times of two tools."
+        "Under nsys, kernels can add up to a little more than the timed pass."
+        if any(p.timed_ms and p.ms > 1.002 * p.timed_ms for p in profiles)
+        else None,
+        "Idle time is the trace's gaps, or the timed pass less its kernels if that is less."
+        if any(p.timed_ms and p.timeline for p in profiles)
+        else None,
+        "Counters are ncu's, from the first call of each op, with caches flushed and clocks left alone. A "
+        "flaw's cost is estimated from the share of the work that it wastes, and estimates for one kernel "
+        "overlap."
         if measured and any(part.counters for profile in profiles for part in profile.parts.values())
         else None,
     )
@@ -56,22 +65,24 @@ def _floors(results: Results, uncounted: bool) -> str | None:
     if not (results.ceilings and any(part.floor_ms for part in parts)):
         return None
     source = (
-        "The ceilings are a large device copy, a loop of FP32 multiply-adds, and the better of a TF32 "
-        "`mma.sync` loop and a large cuBLAS product, all measured in this run."
+        "The ceilings are a large device copy, a loop of FP32 multiply-adds, and for tensor cores the "
+        "better of an `mma.sync` loop and a large cuBLAS product, all measured in this run."
         if results.ceilings.measured
         else "The ceilings are data-sheet values, which real kernels don't reach."
     )
     assumed = "; without counters, that is judged by its name, its speed and its variant's build" * uncounted
-    return (
-        f"{source} A kernel that uses tensor cores is held to the TF32 ceiling{assumed}. Data that stays "
-        "in L2 can beat a floor."
+    parts = (part for profile in results.profiles.values() for part in profile.parts.values())
+    return sentences(
+        f"{source} A kernel is held to the ceiling of the arithmetic that it uses{assumed}.",
+        in_16_bits(results) and not results.ceilings.fp16 and "FP16's is taken as twice TF32's.",
+        any((part.of_floor or 0) > 1 for part in parts) and "Data that stays in L2 can beat a floor.",
     )
 
 
 def _setup(results: Results) -> str:
     manifest, gpu = results.manifest, results.manifest.gpu
     model, weights = manifest.settings.model, brief(manifest.settings.weights)
-    layers, command = counted(model.layers, "layer"), manifest.origin == "measured" and manifest.command
+    layers = counted(model.layers, "layer")
     facts = []
     if gpu:
         facts += [f"compute capability {gpu.compute_capability}"] if gpu.compute_capability else []
@@ -84,7 +95,14 @@ def _setup(results: Results) -> str:
         weights and f"GPT-2 with {layers} and {model.channels} channels, weights `{weights}`.",
         f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
         f"Compiled with `{brief(' '.join(flags))}`." if flags else None,
-        command and f"To repeat the run: `{brief(command, 600)}`.",
+    )
+
+
+def _precision(results: Results, record: VariantRecord) -> str:
+    """What its matrix products ran in. Without a profile, only a build that can't round says so."""
+    used = {kind for profile in results.main_profiles(record.name) for kind in profile.arithmetic}
+    return ", ".join(kind for kind in Arithmetic if kind in used) or (
+        "FP32" if record.precision == "fp32" else MISSING
     )
 
 
@@ -100,7 +118,7 @@ def _accuracy(results: Results) -> Table | None:
                 cells.append(scientific(max(values)) if values else MISSING)
         passed = f"{sum(check.passed for check in checks)} of {len(checks)}" if checks else MISSING
         source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
-        rows.append([record.name, (record.precision or MISSING).upper(), passed, *cells, source])
+        rows.append([record.name, _precision(results, record), passed, *cells, source])
     if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
         return None
     caption = (
@@ -136,18 +154,22 @@ def _unavailable(results: Results) -> str:
     missing = [one for one in steps if one[2].state == "unavailable"]
     if (peers := results.manifest.peers) and peers.state in ("unavailable", "failed"):
         missing.append(("The measurement of ceilings and PyTorch", "this GPU", peers))
-    reasons = grouped(missing, lambda one: (one[0], brief(one[2].detail) or "no reason was recorded"))
+    by_step = grouped(missing, lambda one: one[0])
     return " ".join(
-        f"{step} gave no result for {listed(who for _, who, _ in alike)}: {why}."
-        for (step, why), alike in reasons.items()
+        f"{step} gave no result for {listed(who for _, who, _ in alike)}." for step, alike in by_step.items()
     )
+
+
+def _needs_zeroed_scratch(results: Results) -> str:
+    """The only warning that verification gives."""
+    warned = [named(variant) for variant, checks in results.checks.items() if any(c.warning for c in checks)]
+    condition = "attention is right only if `att` starts at zero, as in the course's model"
+    return f"In {listed(warned)}, {condition}." if warned else ""
 
 
 def appendix(narrator: Narrator) -> list[Block]:
     results = narrator.results
-    warned = ((v, check) for v, checks in results.checks.items() for check in checks if check.warning)
     caveats = sentences(*(f"{brief(note, 600)}." for note in sanitizer_notes(results)))
-    warnings = dict.fromkeys(f"{variant}, {check.op}: {brief(check.warning)}." for variant, check in warned)
     return present(
         Heading("Appendix: method", numbered=False),
         Paragraph(_clocks(narrator), lead="Times."),
@@ -155,7 +177,7 @@ def appendix(narrator: Narrator) -> list[Block]:
         Paragraph(caveats, lead="Sanitizers."),
         Paragraph(_setup(results), lead="Set-up."),
         Paragraph(_unavailable(results), lead="Missing."),
-        Paragraph(sentences(*list(warnings)[:6]), lead="Warnings from verification."),
+        Paragraph(_needs_zeroed_scratch(results), lead="Verification."),
         _accuracy(results),
         _other_shapes(results),
         narrator.notes.text("appendix"),

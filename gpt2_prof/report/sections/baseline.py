@@ -1,7 +1,10 @@
 """Section 1: the baseline's costliest kernels, and how they use memory."""
 
-from gpt2_prof.analysis.causes import NoBusyUnit, Saturated, Uncoalesced, main_fault
-from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose, diagnose_host
+from gpt2_prof.analysis.causes import AtFloor, NoBusyUnit, Saturated, Uncoalesced, main_fault
+from gpt2_prof.analysis.claims import limiter
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose
+from gpt2_prof.analysis.flaws import notable_flaws, topic_of
+from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
@@ -21,8 +24,10 @@ from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.diagnoses import NO_LIMITER, and_stall, cause_and_evidence, cause_of, evidence_of
-from gpt2_prof.report.sections.failures import failure_paragraphs
-from gpt2_prof.report.sections.narrator import Narrator, largest_shares
+from gpt2_prof.report.fixes import fix_for
+from gpt2_prof.report.places import in_brackets, listing
+from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
+from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, largest_shares
 from gpt2_prof.techniques.technique import kernel_of
 
 DISCUSSED = 4  # groups of kernels
@@ -32,7 +37,7 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
     large, ceilings = profiles[-1], results.ceilings
     shares = largest_shares(large)
     busy = f"{duration(large.ms)}{at(large.shape)}"
-    told = [f"The baseline keeps the GPU busy for {busy}: {shares} @{{baseline}}."]
+    told = [f"Under {large.clock} the baseline's kernels take {busy}: {shares} @{{baseline}}."]
     if len(profiles) > 1:
         small = profiles[0]
         grown = max(small.groups, key=lambda group: small.share_of(group) - large.share_of(group))
@@ -47,24 +52,22 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
         source = "this run measured" if ceilings.measured else "the data sheet gives"
         floor = sum(part.floor_ms or 0 for part in floored)
         told.append(
-            "To judge a time we set it against a floor: the kernel's useful arithmetic at the GPU's best "
-            f"rate, or one trip for each byte it needs, whichever takes longer. The rates that {source} "
-            f"are {flop_rate(ceilings.fp32)} in FP32"
+            f"We judge each kernel against its floor, from the ceilings that {source}: "
+            f"{flop_rate(ceilings.fp32)} in FP32"
             + (f", {flop_rate(ceilings.tf32)} on TF32 tensor cores" if ceilings.tf32 else "")
+            + (f", {flop_rate(ceilings.fp16)} in FP16" if ceilings.fp16 and in_16_bits(results) else "")
             + f" and {bandwidth(ceilings.dram)} from DRAM. The baseline's floors{at(large.shape)} add up to "
             f"{duration(floor)}, and its kernels take {times(sum(part.ms for part in floored) / floor)} that."
         )
     elif not large.shape:
-        told.append("No floors can be given without the shape; name it when importing.")
+        told.append("No floors can be given, since the shape is not known.")
     elif not ceilings:
-        told.append(
-            "No floors can be given: this GPU's ceilings were not measured. `gpt2prof run` measures them."
-        )
+        told.append("No floors can be given: this GPU's ceilings were not measured.")
     return sentences(*told)
 
 
-def _table(results: Results, profiles: list[Profile]) -> Table:
-    large = profiles[-1]
+def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
+    results, large = narrator.results, profiles[-1]
     floors = any(part.floor_ms for profile in profiles for part in profile.parts.values())
     rows = []
     for part in sorted(large.parts.values(), key=lambda part: -part.ms):
@@ -74,9 +77,11 @@ def _table(results: Results, profiles: list[Profile]) -> Table:
         for profile in profiles:
             own = profile.parts.get(part.name)
             cells += [number(own.ms), percent(own.ms / profile.ms)] if own else [MISSING] * 2
-            cells += [times(1 / own.of_floor) if own and own.of_floor else MISSING] if floors else []
-        limiter = cause_of(found[0]).removeprefix("the ") if (found := diagnose(part, results)) else MISSING
-        rows.append([label(part.name), *cells, limiter])
+            cells += [times(own.ms / own.floor_ms) if own and own.floor_ms else MISSING] if floors else []
+        found = narrator.state(limiter(part, results))
+        rows.append(
+            [label(part.name), *cells, cause_of(found.cause).removeprefix("the ") if found else MISSING]
+        )
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
     per_pass = " per pass" * large.whole_pass
     caption = f"The baseline's GPU time{per_pass} ({large.clock}), costliest first."
@@ -167,12 +172,16 @@ def _uncoalesced_detail(narrator: Narrator, part: PartProfile, diagnosis: Uncoal
     return told
 
 
-def _kernel_paragraph(narrator: Narrator, part: PartProfile, profiles: list[Profile]) -> Paragraph | None:
+def _kernel_paragraph(
+    narrator: Narrator, part: PartProfile, profiles: list[Profile]
+) -> tuple[Paragraph | None, list[Spot]]:
     results, large, c = narrator.results, profiles[-1], part.counters
-    found = diagnose(part, results)
-    if not found or (c is None and part.ms < 0.05 * large.ms):
-        return None
-    first = found[0]
+    claim, source = narrator.state(limiter(part, results)), results.sources[BASELINE]
+    if not claim or (c is None and part.ms < 0.05 * large.ms):
+        return None, []
+    first = claim.cause
+    spots = [] if isinstance(first, AtFloor) else locate(first, part, source)
+    narrator.told.add((BASELINE, *topic_of(first, part)))
     if isinstance(first, Saturated):
         limit = f"runs with {evidence_of(first)}"
     elif isinstance(first, NoBusyUnit) and not first.is_latency:
@@ -184,12 +193,17 @@ def _kernel_paragraph(narrator: Narrator, part: PartProfile, profiles: list[Prof
     else:
         limit = f"is also limited by {cause_and_evidence(first)}"
     detail = _uncoalesced_detail(narrator, part, first) if isinstance(first, Uncoalesced) else []
-    told = [f"{kernel_of(part)} {limit}.", *(detail or [narrator.mechanism(first)])]
+    told = [
+        f"{kernel_of(part)}{in_brackets(spots, source)} {limit}.",
+        *(detail or [narrator.mechanism(first)]),
+    ]
     told += [_reuse(part, isinstance(first, Uncoalesced)), _sibling(part, large)]
-    second = main_fault(found[1:])
+    told.append(narrator.repair(fix_for(first, part, spots, source)))
+    second = main_fault(diagnose(part, results)[1:])
     if second:
         told.append(f"It also has {cause_of(second)}{at(part.shape)}: {evidence_of(second)}.")
         told.append(narrator.mechanism(second))
+        narrator.told.add((BASELINE, *topic_of(second, part)))
     elif (
         part.work
         and part.name not in MATMULS
@@ -197,16 +211,18 @@ def _kernel_paragraph(narrator: Narrator, part: PartProfile, profiles: list[Prof
     ):
         told.append(f"One call moves {size(moved)} through DRAM where {size(part.work.bytes)} would do.")
     small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
-    worst = main_fault(diagnose(small, results)) if small else None
+    at_small = narrator.state(limiter(small, results)) if small else None
+    worst = at_small.cause if at_small and at_small.cause.is_main_fault else None
     if small and worst and type(worst) is not type(first):
         again = type(second) is type(worst)
+        narrator.told.add((BASELINE, *topic_of(worst, small)))
         problem = "that becomes the main problem" if again else f"the main problem is {cause_of(worst)}"
         told += [
             f"At {pretty_shape(small.shape)} {problem}: {evidence_of(worst)}.",
             narrator.mechanism(worst),
         ]
     name, is_site = label(part.name), part.name in results.manifest.settings.model.matmuls
-    return Paragraph(sentences(*told), lead=f"The {name}." if is_site else f"{capital(name)}.")
+    return Paragraph(sentences(*told), lead=f"The {name}." if is_site else f"{capital(name)}."), spots
 
 
 def _already_fast(profile: Profile) -> str | None:
@@ -226,31 +242,36 @@ def _already_fast(profile: Profile) -> str | None:
 def baseline(narrator: Narrator) -> list[Block]:
     results, heading, own = narrator.results, Heading("The baseline"), narrator.notes.text("baseline")
     if BASELINE not in results.variants:
-        text = (
-            "This run has no baseline, so nothing can be set against it. Add `baseline` to the variants "
-            "of the run."
-        )
-        return present(heading, Paragraph(text), own)
-    if BASELINE not in results.sound:
-        return present(heading, *failure_paragraphs(narrator, BASELINE), own)
+        return present(heading, Paragraph("This run has no baseline, so nothing can be set against it."), own)
+    defects = defect_blocks(narrator, BASELINE)
+    if BASELINE not in results.sound and BASELINE not in results.measured:
+        return present(heading, *defects, own)
     profiles = results.main_profiles(BASELINE)
     if not profiles:
         text = narrator.missing("nsys", "the baseline's time can't be split among its kernels")
-        return present(heading, Paragraph(text), own)
+        return present(heading, *defects, Paragraph(text), own)
 
     large = profiles[-1]
     groups = large.groups_by_cost[:DISCUSSED]
     costliest = [part for group in groups if (part := large.costliest(GROUPS[group]))]
-    blocks = present(heading, Paragraph(_overview(results, profiles)), _table(results, profiles))
+    blocks = present(heading, *defects, Paragraph(_overview(results, profiles)), _table(narrator, profiles))
     if large.clock == "ncu":
         blocks.append(Paragraph(narrator.missing("nsys", "these times are ncu's, with cold caches")))
     if not any(part.counters for part in costliest):
         blocks.append(Paragraph(narrator.missing("ncu", "the access patterns can't be described")))
-    blocks += present(*(_kernel_paragraph(narrator, part, profiles) for part in costliest))
-    host = next((d for profile in profiles if (d := diagnose_host(profile)) and d.fault), None)
-    if host:
-        text = sentences(f"{capital(evidence_of(host))}.", narrator.mechanism(host))
-        blocks.append(Paragraph(text, lead="The host."))
+    discussed = [_kernel_paragraph(narrator, part, profiles) for part in costliest]
+    blocks += present(*(paragraph for paragraph, _ in discussed))
+    kernels = {part.main.kernel for part in costliest}
+    untold = [
+        flaw for flaw in notable_flaws(results, BASELINE) if (BASELINE, *flaw.topic) not in narrator.told
+    ]
+    flaws = [
+        flaw for flaw in untold if flaw.is_slip or not any(part.main.kernel in kernels for part in flaw.parts)
+    ]
+    told, spots = flaw_list(narrator, BASELINE, flaws)
+    blocks += present(
+        told, listing([*(spot for _, own in discussed for spot in own), *spots], results.sources[BASELINE])
+    )
     shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
     caption = (
         f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from statistics import fmean
 
-from gpt2_prof.analysis.changes import best_combination, distinct_parts
+from gpt2_prof.analysis.changes import distinct_parts
+from gpt2_prof.analysis.claims import IdleTime, most_above_floor
 from gpt2_prof.analysis.counters import WarpState
 from gpt2_prof.analysis.diagnosis import SATURATED
+from gpt2_prof.analysis.findings import within
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
@@ -17,7 +19,6 @@ from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.charts.times import shares_chart
-from gpt2_prof.report.proposals import combination_name
 from gpt2_prof.report.sections.narrator import Narrator
 
 STATES = {
@@ -42,22 +43,27 @@ def _key_parts(results: Results, shape: Shape | None) -> list[PartProfile]:
     return parts or [part for profile in results.profiles_at(shape) if (part := profile.costliest())]
 
 
-def _moving_bottleneck(results: Results) -> str | None:
-    """Whether the fastest variant's largest cost is still the first variant's."""
-    profiles = results.profiles_at(results.shapes[-1])
-    fastest = [best for shape in reversed(results.main_shapes) if (best := results.fastest_profile(shape))]
-    if len(profiles) < 2 or not fastest or fastest[0] is profiles[0]:
+def _moving_bottleneck(narrator: Narrator) -> str | None:
+    """How the first variant's largest cost shrinks, and where the fastest one has most left to gain."""
+    results = narrator.results
+    profiles, best = results.profiles_at(results.shapes[-1]), results.fastest_profile(results.shapes[-1])
+    if len(profiles) < 2 or not best or best is profiles[0]:
         return None
-    was, best = profiles[0].largest_group, fastest[0]
+    was = profiles[0].largest_group
     text = (
         f"From {named(profiles[0].variant)} to {best.variant}, the share of "
         f"{group_noun(was)}{at(best.shape)} goes from {percent(profiles[0].share_of(was))} "
         f"to {percent(best.share_of(was))} @{{time-by-op}}."
     )
-    if best.largest_group == was:
-        return f"{text} That is still the place to work on."
-    targets = listed(dict.fromkeys(group_noun(p.largest_group) + at(p.shape) for p in fastest))
-    return f"{text} Further tuning there could save no more than that; the largest cost is now {targets}."
+    claims = (
+        narrator.state(most_above_floor(profile)) for profile in reversed(results.main_profiles(best.variant))
+    )
+    if targets := [f"{group_noun(c.group)}{at(c.profile.shape)} ({duration(c.ms)})" for c in claims if c]:
+        text += (
+            f" Tuning can win only the time above the floor, and in {best.variant} that is greatest in "
+            f"{listed(targets)}."
+        )
+    return text
 
 
 def _shape_sensitivity(results: Results) -> str | None:
@@ -66,10 +72,11 @@ def _shape_sensitivity(results: Results) -> str | None:
     def rate(variant: str, shape: Shape | None) -> float:
         profile = results.profiles.get((variant, shape))
         parts = [part for part in profile.among(MATMULS) if part.flops_per_s] if profile else []
-        return fmean([p.flops_per_s or 0 for p in parts], [p.ms for p in parts]) if parts else 0
+        return fmean([p.flops_per_s or 0 for p in parts], [p.kernel_ms for p in parts]) if parts else 0
 
     small, large = results.shapes[0], results.shapes[-1]
     variants = [part.variant for part in distinct_parts(results, "fc", large) if rate(part.variant, small)]
+    variants = [v for v in variants if rate(v, large) and results.profiles[v, small].right]
     if small == large or len(variants) < 2 or not small:
         return None
     variants.sort(key=lambda variant: rate(variant, large))
@@ -99,8 +106,11 @@ def _rates_table(results: Results) -> Table | None:
             cells = [number(rate / 1e12) if rate else MISSING for rate in rates]
             rows.append([pretty_shape(shape) if len(rows) == breaks[-1] else "", variant, *cells])
     header = ["Shape", "Variant", *map(short_label, names)]
+    shown = (part for profile in results.profiles.values() for part in profile.parts.values())
+    aside = ", without its helper kernels" * any(part.helpers for part in shown)
     caption = (
-        "Useful TFLOP/s of each matrix product. Attention counts only the causal half of its T×T scores."
+        f"Useful TFLOP/s of each matrix product{aside}. Attention counts only the causal half of its T×T "
+        "scores."
     )
     align = "ll" + "r" * len(names)
     return Table("rates", caption, header, rows, align, rule_above=breaks[1:]) if rows else None
@@ -223,26 +233,20 @@ def _layer(narrator: Narrator) -> list[Block]:
     results = narrator.results
     small, large = results.shapes[0], results.shapes[-1]
     picks = [results.profiles.get((BASELINE, small)), *map(results.fastest_profile, (small, large))]
-    profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline}.values())
+    profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline and p.right}.values())
     caption = (
         "One layer from the middle of a pass (nsys), each row on its own time scale. LN is layernorm, and "
-        "the black marks below a row are its gaps."
+        "the black marks below a row are its gaps, which the tracer lengthens."
     )
-    text = None
-    fast = [(p, p.timeline) for p in profiles if p.timeline and p.variant != BASELINE]
-    if fast and fast[0][1].gaps:
-        profile, timeline = fast[0]
-        each = timeline.idle_ms / len(timeline.gaps)
-        busy = (timeline.span_ms - timeline.idle_ms) / len(timeline.launches)
+    text, fast = None, next((profile for profile in profiles if profile.variant != BASELINE), None)
+    told = any(isinstance(finding, within.IdleGpu) for finding in narrator.findings)
+    if fast and fast.timeline and fast.idle_ms and not told:
+        idle, launches = narrator.state(IdleTime(fast, fast.idle_ms)), len(fast.timeline.launches)
         text = (
-            f"In {profile.variant}{at(profile.shape)} the GPU is idle for {percent(timeline.idle_share)} "
-            f"of a pass: its {len(timeline.launches):,} launches last {duration(busy)} on average, and the "
-            f"{len(timeline.gaps):,} gaps among them {duration(each)} @{{layer}}."
+            f"In {fast.variant}{at(fast.shape)} the GPU is idle for {duration(idle.ms)} of a "
+            f"{duration(fast.pass_ms)} pass, between {launches:,} launches that last "
+            f"{duration(fast.ms / launches)} on average @{{layer}}."
         )
-        best = best_combination(results, profile.shape)
-        if best and best.borrowed and best.host is profile:
-            share = timeline.idle_ms / best.profile.pass_ms
-            text += f" In {combination_name(best)} the same gaps would be {percent(share)} of the pass."
     chart = layer_chart(profiles, narrator.palette, caption)
     return present(Paragraph(text or "", lead="Between the kernels."), chart)
 
@@ -266,8 +270,8 @@ def comparison(narrator: Narrator) -> list[Block]:
         "next."
     )
     blocks = present(
-        Paragraph(_moving_bottleneck(results) or "", lead="Where the time goes."),
-        shares_chart(results, "GPU time by op, with each variant's total on the right."),
+        Paragraph(_moving_bottleneck(narrator) or "", lead="Where the time goes."),
+        shares_chart(results, palette, "GPU time by op, with each variant's total on the right."),
         *_layer(narrator),
         Paragraph(_roofline_text(results, parts) or "", lead="The roofline."),
         roofline_chart(

@@ -2,15 +2,13 @@
 
 import math
 
-from gpt2_prof.analysis.causes import main_fault
-from gpt2_prof.analysis.changes import best_combination, changes_of
-from gpt2_prof.analysis.diagnosis import diagnose
-from gpt2_prof.analysis.findings import top_findings
-from gpt2_prof.analysis.flaws import main_flaw
+from gpt2_prof.analysis.changes import best_combination
+from gpt2_prof.analysis.claims import fastest, limiter, most_above_floor, pass_time, speed_change
+from gpt2_prof.analysis.flaws import notable_flaws
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
-from gpt2_prof.core.units import MISSING, duration, number, percent, times
+from gpt2_prof.core.units import FAULT_MARK, MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun
 from gpt2_prof.report.blocks import Block, Bullets, Notice, Paragraph, Table, present
@@ -18,27 +16,24 @@ from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import word_finding
 from gpt2_prof.report.proposals import combination_name
-from gpt2_prof.report.sections.failures import rules_paragraph
-from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
+from gpt2_prof.report.sections.narrator import Example, Narrator, sanitizer_notes
 from gpt2_prof.report.summary import summary_rows
 
 
 def _provenance(narrator: Narrator) -> Notice | None:
     results, manifest, lines = narrator.results, narrator.results.manifest, []
-    if narrator.recorded:
+    if narrator.example:
+        planted = " Their flaws are planted." * (narrator.example is Example.FIRST_ATTEMPT)
         lines.append(
-            f"This is the recorded run of gpt2prof's own kernels on an {results.gpu_name}. It is not the "
-            "team's measurement, and these are not the team's kernels."
+            f"This is the recorded run of {narrator.example.value} on an {results.gpu_name}. It is not the "
+            f"team's measurement, and these are not the team's kernels.{planted}"
         )
     elif manifest.bundled_kernels:
         lines.append(
             "These are gpt2prof's own kernels, not the team's: the run was made outside any workspace."
         )
     if manifest.unfinished:
-        lines.append(
-            "The run is unfinished. Its remaining steps are missing here; resume it and write the report "
-            "again."
-        )
+        lines.append("The run is unfinished, so its remaining steps are missing here.")
     lines += [f"{brief(one.text, 600)}." for one in manifest.caveats if one.topic is not Topic.SANITIZER]
     return Notice(lines) if lines else None
 
@@ -49,9 +44,10 @@ def _settings_of(peer: Peer, mode: PeerMode) -> str:
 
 def _winner(narrator: Narrator) -> str:
     results, shape = narrator.results, narrator.results.shapes[-1]
-    if not (ranking := results.ranking(shape)):
-        return ""
-    best, timing = ranking[0], results.timings.get((ranking[0], shape))
+    if not (claim := narrator.state(fastest(results, shape))):
+        return "No variant is free of faults, so none is ranked." if not results.sound else ""
+    ranking, best = results.ranking(shape), claim.variant
+    timing = narrator.state(pass_time(results, best, shape))
     titled = f"{best} ({title})" if (title := narrator.title(best)) else named(best)
     if timing is None:
         ms = {profile.variant: profile.ms for profile in results.profiles_at(shape)}
@@ -63,62 +59,95 @@ def _winner(narrator: Narrator) -> str:
         verb = "needs the least GPU time," if len(ranking) > 1 else "keeps the GPU busy for"
         return opening(f"{titled} {verb} {duration(ms[best])}{at(shape)}{against}.")
     torch = ""
-    if peer := results.fastest_peer(shape):
+    if peer := results.fastest_peer(shape, like=results.profiles.get((best, shape))):
         torch = f"; PyTorch takes {duration(results.peers[peer].ms)} ({_settings_of(peer.peer, peer.mode)})"
-    speedup = results.speedup(best, shape)
-    if len(ranking) == 1:
+    speedup = change.speedup if (change := narrator.state(speed_change(results, best, shape))) else None
+    sound = " without faults" * bool(results.flagged)
+    if ranking == [BASELINE] or len(results.measured) == 1:
         return opening(f"{titled} takes {duration(timing.ms)} for a forward pass{at(shape)}{torch}.")
-    if speedup and speedup.verdict != "faster":
+    if speedup and speedup.verdict != "faster" and BASELINE in results.sound:
         base = duration(results.timings[BASELINE, shape].ms)
-        return f"No variant is measurably faster than the baseline's {base}{at(shape)}{torch}."
-    ties = [v for v in ranking[1:] if (s := results.speedup(best, shape, over=v)) and s.verdict != "faster"]
-    tied = f", too close to call against {listed(ties)}" if ties else ""
-    gain = f", {faster_or_slower(speedup)} than the baseline" if speedup else ""
-    return f"The fastest variant{at(shape)} is {titled}: {duration(timing.ms)} a pass{gain}{tied}{torch}."
+        return f"No variant{sound} is measurably faster than the baseline's {base}{at(shape)}{torch}."
+    tied = f", too close to call against {listed(claim.ties)}" if claim.ties else ""
+    gain = ""
+    if speedup and speedup.verdict != "too close to call":
+        gain = f", {faster_or_slower(speedup)} than the baseline"
+    return (
+        f"The fastest variant{sound}{at(shape)} is {titled}: {duration(timing.ms)} a pass{gain}{tied}{torch}."
+    )
 
 
-def _baseline_cause(results: Results) -> str | None:
+def _baseline_cause(narrator: Narrator) -> str | None:
+    results = narrator.results
     base = results.profiles.get((BASELINE, results.shapes[-1]))
     if base is None:
         return None
     group = base.largest_group
     part = base.costliest(GROUPS[group])
-    fault = main_fault(diagnose(part, results)) if part else None
-    cause = f", held back by {cause_of(fault)}" if fault else ""
+    claim = narrator.state(limiter(part, results)) if part else None
+    cause = f", held back by {cause_of(claim.cause)}" if claim and claim.cause.is_main_fault else ""
     share = percent(base.share_of(group))
     return f"The baseline spends {share} of its GPU time in {group_noun(group)}{cause}."
 
 
-def _what_remains(results: Results) -> str | None:
-    best = best_combination(results, results.shapes[-1])
+def _what_remains(narrator: Narrator) -> str | None:
+    best = best_combination(narrator.results, narrator.results.shapes[-1])
     if best is None or best.host.variant == BASELINE:
         return None
     host = best.host
-    group = host.largest_group
-    text = f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.share_of(group))}"
-    if best.borrowed:
-        return (
-            f"{text}; by arithmetic on the profiles, {combination_name(best)} could be another "
-            f"{times(host.pass_ms / best.profile.pass_ms)} faster."
+    if claim := narrator.state(most_above_floor(host)):
+        where = f"{group_noun(claim.group)} ({duration(claim.ms)})"
+        text = f"In {host.variant}, the most time above the floor is in {where}"
+    else:
+        group = host.largest_group
+        text = (
+            f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.share_of(group))}"
         )
+    if best.borrowed and (gain := host.pass_ms / best.profile.pass_ms) > 1.02:
+        text += f"; by the profiles, {combination_name(best)} could be another {times(gain)} faster"
     return f"{text}."
 
 
-def _warnings(results: Results) -> str:
+def _stacks(narrator: Narrator) -> str | None:
+    """The stack that the run chose, where it has not been named as the fastest."""
+    results, shape = narrator.results, narrator.results.shapes[-1]
+    stack = next((record.name for record in results.manifest.variants if record.automatic), None)
+    if not stack or stack in results.ranking(shape)[:1]:
+        return None
+    if not (claim := narrator.state(pass_time(results, stack, shape))):
+        return None
+    hides = ", but one of its overlays hides a file of another" * bool(results.hidden_files(stack))
+    return f"The stack {stack} takes {duration(claim.ms)}{hides}."
+
+
+def _not_plain(results: Results) -> Paragraph | None:
+    """On page 1, since every speedup rests on it."""
+    warned = [r for r in results.rules.get(BASELINE, ()) if r.rule == "plain-baseline" and r.level != "pass"]
+    if not warned:
+        return None
+    may = "may use" if "may use" in warned[0].message else "uses"
+    return Paragraph(
+        f"The baseline {may} cuBLAS or tensor cores, so the speedups are not over plain kernels.", "Caution."
+    )
+
+
+def _warnings(narrator: Narrator) -> str:
     """Variants that a reader should not take for successes."""
-    told = []
-    if failed := [named(variant) for variant in results.variants if variant not in results.sound]:
-        told.append(
-            opening(f"{listed(failed)} failed, and {'is' if len(failed) == 1 else 'are'} not ranked.")
-        )
-    if barred := [v for v in results.sound if results.manifest.record(v).state("rules") == "failed"]:
+    results, told = narrator.results, []
+    if results.sound and (
+        failed := [named(variant) for variant in results.variants if variant not in results.sound]
+    ):
+        verbs = "has a fault, and is" if len(failed) == 1 else "have faults, and are"
+        told.append(opening(f"{listed(failed)} {verbs} not ranked."))
+    if barred := [record.name for record in results.manifest.asked_for if record.state("rules") == "failed"]:
         told.append(f"The assignment's rules are broken by {listed(map(named, barred))}.")
     slower = []
-    for variant in results.sound:
+    for variant in results.measured:
         speedups = {shape: results.speedup(variant, shape) for shape in results.shapes}
         if where := [pretty_shape(shape) for shape, s in speedups.items() if s and s.verdict == "slower"]:
-            flaw = main_flaw(results, changes_of(results, variant))
-            cause = f" ({cause_of(flaw.diagnosis)})" if flaw and flaw.diagnosis and flaw.added_ms else ""
+            flaws = (flaw for flaw in notable_flaws(results, variant) if flaw.cause.is_main_fault)
+            flaw = narrator.state(next(flaws, None))
+            cause = f" ({cause_of(flaw.cause)})" if flaw else ""
             slower.append(variant + (f" at {listed(where)}" if len(where) < len(speedups) else "") + cause)
     if slower:
         told.append(f"Slower than the baseline: {listed(slower)}.")
@@ -145,6 +174,8 @@ def _table(results: Results) -> Table:
             caption += " * Within the noise: too close to call."
     else:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
+    if results.flagged:
+        caption += f" {FAULT_MARK} Faulty, and so not ranked."
     sanitizers = "Sanitizers"
     if sanitizer_notes(results):
         sanitizers += "†"
@@ -162,26 +193,28 @@ def _key(narrator: Narrator) -> Paragraph:
 
 
 def _highlights(narrator: Narrator) -> Bullets | None:
-    titles = [f"{word_finding(f).title}." for f in top_findings(narrator.results, narrator.assignment)]
+    titles = [f"{word_finding(f).title}." for f in narrator.findings]
     return Bullets("Findings, explained in section 4", titles) if titles else None
 
 
 def cover(narrator: Narrator) -> list[Block]:
     results = narrator.results
     if results.shapes:
-        result = sentences(_winner(narrator), _baseline_cause(results), _what_remains(results))
+        result = sentences(
+            _winner(narrator), _baseline_cause(narrator), _what_remains(narrator), _stacks(narrator)
+        )
     else:
         result = "This run holds no measured time, so nothing can be ranked."
     authorship = "gpt2prof generated the text, charts and tables from the run's measurements"
     authorship += ", except for the passages marked “Written by the team”." if narrator.notes else "."
     return present(
         _provenance(narrator),
-        Paragraph(sentences(result, _warnings(results)), lead="Result."),
-        rules_paragraph(narrator, BASELINE),  # here, since every speedup rests on it
+        Paragraph(sentences(result, _warnings(narrator)), lead="Result."),
+        _not_plain(results),
         narrator.notes.text("summary"),
         _key(narrator),
         _table(results),
         speedup_chart(results, narrator.palette),
         _highlights(narrator),
-        Paragraph(authorship, lead="Authorship."),
+        Paragraph(f"{authorship} The appendix explains the terms.", lead="Authorship."),
     )

@@ -1,37 +1,74 @@
-"""What is said of a variant that failed, or that breaks a rule of the assignment."""
+"""What is said of a variant's defects, and of the time that it loses."""
 
-from gpt2_prof.core.words import brief, counted, sentences
-from gpt2_prof.report.blocks import Paragraph
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.defects import BrokenRule, Defect, SanitizerFinding, WrongResult
+from gpt2_prof.analysis.flaws import Flaw
+from gpt2_prof.analysis.locating import Spot
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.words import listed, named, sentences
+from gpt2_prof.report.blocks import Block, Bullets, Paragraph, present
+from gpt2_prof.report.defects import word_defect
+from gpt2_prof.report.flaws import fix_of, problem_of
+from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.narrator import Narrator
 
-STEP_NAMES = {"build": "The build", "verify": "Verification", "timing": "The timed run"}
-QUOTED = 2
+MOST_DEFECTS, MOST_FLAWS = 4, 4
 
 
-def failure_paragraphs(narrator: Narrator, variant: str) -> list[Paragraph]:
-    results, told = narrator.results, []
+def _told(narrator: Narrator, defects: Sequence[Defect]) -> list[str]:
+    worded = (word_defect(one, narrator.results.sources[one.variant]) for one in defects[:MOST_DEFECTS])
+    told = list(dict.fromkeys(sentences(one.problem, narrator.repair(one.fix)) for one in worded))
+    return told + [f"There are {len(defects) - MOST_DEFECTS} more."] * (len(defects) > MOST_DEFECTS)
+
+
+def _faults(narrator: Narrator, variant: str, faults: Sequence[Defect]) -> str:
+    results, told = narrator.results, _told(narrator, faults)
     record = results.manifest.record(variant)
-    wrong = [check for check in results.checks[variant] if not check.passed]
-    for step in (step for step in record.failed_steps if step != "rules"):
-        if step == "verify" and wrong:
-            total = len(results.checks[variant])
-            told.append(f"It fails {len(wrong)} of {counted(total, 'comparison')} with the reference.")
-            told += [f"In {brief(check.describe(), 500)}." for check in wrong[:QUOTED]]
-        else:
-            detail = brief(record.steps[step].detail)
-            what = STEP_NAMES.get(step, f"The run under {step}")
-            told.append(f"{what} failed: {detail}." if detail else f"{what} failed.")
-    told.append("The speed of a faulty kernel proves nothing, so it is left out of every comparison.")
-    return [Paragraph(sentences(*told), lead="Failed.")]
+    if variant in results.sound:
+        return sentences(*told)
+    if not told:
+        layers = (name for name in (BASELINE, *record.variant.overlays) if name != variant)
+        faulty = listed(
+            named(name) for name in layers if name in results.variants and name not in results.sound
+        )
+        told.append(f"It inherits the faults of {faulty}." if faulty else "It fails a check.")
+    if variant not in results.measured:
+        told.append("It has no measurements.")
+    elif (
+        faults
+        and all(isinstance(one, SanitizerFinding) for one in faults)
+        and record.state("verify") == "passed"
+    ):
+        told.append("Its results were right all the same, which nothing guarantees.")
+    return sentences(*told)
 
 
-def rules_paragraph(narrator: Narrator, variant: str) -> Paragraph | None:
-    # That the checker has no rule for a technique says nothing about the kernels.
-    verdicts = narrator.results.rules.get(variant, ())
-    rows = [row for row in verdicts if row.level != "pass" and row.rule != "technique"]
-    if not rows:
-        return None
-    broken = any(row.level == "failure" for row in rows)
-    text = "; ".join(brief(row.message) for row in rows)
-    lead = "Breaks the assignment's rules." if broken else "Caution."
-    return Paragraph(f"`gpt2prof check` reports: {text}.", lead)
+def defect_blocks(narrator: Narrator, variant: str) -> list[Block]:
+    """A defect that several variants share is told under the first."""
+    rules = [defect for defect in narrator.defects[variant] if isinstance(defect, BrokenRule)]
+    faults = [defect for defect in narrator.defects[variant] if not isinstance(defect, BrokenRule)]
+    # Without a suspect, a wrong result points only at its op's first line, which shows nothing.
+    shown = [one for one in faults[:MOST_DEFECTS] if not isinstance(one, WrongResult) or one.suspect]
+    spots = [Spot(place) for defect in (*shown, *rules[:MOST_DEFECTS]) for place in defect.places]
+    return present(
+        Paragraph(_faults(narrator, variant, faults), "Faulty."),
+        Paragraph(sentences(*_told(narrator, rules)), "Breaks the assignment's rules."),
+        listing(spots, narrator.results.sources[variant]),
+    )
+
+
+def flaw_list(narrator: Narrator, variant: str, flaws: Sequence[Flaw]) -> tuple[Bullets | None, list[Spot]]:
+    """The costliest few, and the lines that they name."""
+    source, items = narrator.results.sources[variant], []
+    shown = [*flaws[:MOST_FLAWS], *[flaw for flaw in flaws[MOST_FLAWS:] if flaw.is_slip][:2]]
+    for flaw in shown:
+        title, text = problem_of(narrator.state(flaw), source)
+        narrator.told.add((variant, *flaw.topic))
+        items.append(
+            sentences(
+                f"{title}.", text, narrator.mechanism(flaw.cause), narrator.repair(fix_of(flaw, source))
+            )
+        )
+    lead = "Where else it loses time" if variant == BASELINE else "Where it loses time"
+    return Bullets(lead, items) if items else None, [spot for flaw in shown for spot in flaw.spots]

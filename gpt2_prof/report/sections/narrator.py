@@ -1,13 +1,21 @@
 """What the sections share: the run, and a memory of what the reader has already been told."""
 
 from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import TypeVar
 
 from gpt2_prof.analysis.causes import Diagnosis
+from gpt2_prof.analysis.claims import Claim
+from gpt2_prof.analysis.defects import Defect, distinct_defects
+from gpt2_prof.analysis.findings import top_findings
+from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Topic
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import brief, listed, named
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import group_noun
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.diagnoses import mechanism_of
@@ -26,14 +34,44 @@ IMPORT_REMEDIES = {
 }
 
 
+Stated = TypeVar("Stated", bound=Claim | None)
+
+
+class Example(Enum):
+    OWN_KERNELS = "gpt2prof's own kernels"
+    FIRST_ATTEMPT = "gpt2prof's example of a first attempt"
+
+
 @dataclass
 class Narrator:
     results: Results
     assignment: Assignment
     notes: Notes
     palette: Palette
-    recorded: bool  # the run that ships with the tool
+    example: Example | None  # if this is a run that ships with the tool
     told: set[object] = field(default_factory=set)
+    claims: list[Claim] = field(default_factory=list)
+
+    def state(self, claim: Stated) -> Stated:
+        """Whatever is about to be put into words goes through here."""
+        self.claims += filter(None, [claim])
+        return claim
+
+    @property
+    def own_kernels(self) -> bool:
+        return self.example is Example.OWN_KERNELS or self.results.manifest.bundled_kernels
+
+    @cached_property
+    def defects(self) -> dict[str, list[Defect]]:
+        return distinct_defects(self.results, self.assignment)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return top_findings(self.results, self.assignment)
+
+    def repair(self, fix: str | None) -> str | None:
+        """Each fix is given once."""
+        return fix if self.first_time(fix) else None
 
     def first_time(self, topic: object) -> bool:
         fresh = topic not in self.told
@@ -49,28 +87,33 @@ class Narrator:
         titles = [overlay.title for overlay in self.assignment.overlays_of(defined)]
         return " + ".join(titles) if len(titles) == len(defined.overlays) else ""
 
+    @property
+    def _running(self) -> list[str]:
+        return [v for v in self.results.variants if v in self.results.sound or v in self.results.measured]
+
     def lacking(self, step: str) -> list[str]:
-        """The sound variants without any data from `timing`, `nsys` or `ncu`."""
+        """The variants that ran, and have no data from `timing`, `nsys` or `ncu`."""
         profiles = self.results.profiles.values()
         having = {
-            "timing": {variant for variant, _ in self.results.timings},
+            "timing": {*(variant for variant, _ in self.results.timings), *self.results.flagged},
             "nsys": {profile.variant for profile in profiles if profile.clock == "nsys"},
             "ncu": {part.variant for profile in profiles for part in profile.parts.values() if part.counters},
         }[step]
-        return [variant for variant in self.results.sound if variant not in having]
+        return [variant for variant in self._running if variant not in having]
 
     def missing(self, step: str, loss: str) -> str:
-        """That a step's data is missing, why if that is known, what that costs, and how to get it."""
+        """That a step's data is missing, and what that costs. Why, and the remedy, go to the terminal."""
         manifest, variants = self.results.manifest, self.lacking(step)
         if not variants:
             return ""
         steps = (manifest.record(variant).steps.get(step) for variant in variants)
         reason = next((brief(s.detail) for s in steps if s and s.detail and s.state != "passed"), "")
-        whose = "" if len(variants) == len(self.results.sound) else f" for {listed(map(named, variants))}"
+        whose = "" if variants == self._running else f" for {listed(map(named, variants))}"
         what = {"timing": "timings", "nsys": "nsys trace", "ncu": "ncu counters"}[step]
         remedy = (IMPORT_REMEDIES if manifest.origin == "imported" else REMEDIES)[step]
-        why = f" ({reason})" if reason else ""
-        return f"This run has no {what}{whose}{why}, so {loss}. To get that data, {remedy}."
+        if self.first_time(("missing", step)):
+            self.notes.remarks.append(f"the run has no {what}{whose}{reason and f' ({reason})'}; {remedy}")
+        return f"This run has no {what}{whose}, so {loss}."
 
 
 def sanitizer_notes(results: Results) -> list[str]:
@@ -80,3 +123,8 @@ def sanitizer_notes(results: Results) -> list[str]:
 
 def largest_shares(profile: Profile) -> str:
     return listed(f"{percent(profile.share_of(g))} in {group_noun(g)}" for g in profile.groups_by_cost[:3])
+
+
+def in_16_bits(results: Results) -> bool:
+    used = {kind for profile in results.profiles.values() for kind in profile.arithmetic}
+    return not used.isdisjoint({Arithmetic.FP16, Arithmetic.BF16})

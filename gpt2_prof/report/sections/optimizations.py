@@ -4,60 +4,68 @@ from collections.abc import Sequence
 
 from gpt2_prof.analysis.causes import MAIN, AtFloor, NoBusyUnit, Saturated
 from gpt2_prof.analysis.changes import Change, changes_of
-from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, diagnose, diagnose_host
-from gpt2_prof.analysis.flaws import main_flaw
+from gpt2_prof.analysis.claims import limiter, speed_change
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
+from gpt2_prof.analysis.flaws import NOTABLE, notable_flaws, topic_of
+from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
-from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
-from gpt2_prof.report.sections.failures import failure_paragraphs, rules_paragraph
+from gpt2_prof.report.fixes import fix_for
+from gpt2_prof.report.flaws import fix_of
+from gpt2_prof.report.places import in_brackets, listing
+from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
 from gpt2_prof.report.sections.narrator import Narrator, largest_shares
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.any_change import by_counters
 from gpt2_prof.techniques.technique import Evidence
 
 
-def _verdict(results: Results, variant: str, changes: Sequence[Change]) -> str:
+def _verdict(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str:
+    results = narrator.results
     against = results.variant(variant).against
     whose = "" if against == BASELINE else f", against {against}"
-    speedups = {shape: s for shape in results.main_shapes if (s := results.speedup(variant, shape, against))}
-    if speedups:
-        return f"{capital(listed(faster_or_slower(s) + at(shape) for shape, s in speedups.items()))}{whose}."
-    if changes:
-        ratios = (f"{duration(c.after.ms)} against {duration(c.before.ms)}{at(c.shape)}" for c in changes)
+    claims = (narrator.state(speed_change(results, variant, shape, against)) for shape in results.main_shapes)
+    if speeds := [faster_or_slower(claim.speedup) + at(claim.shape) for claim in claims if claim]:
+        return f"{capital(listed(speeds))}{whose}."
+    if whole := [change for change in changes if change.right]:
+        ratios = (f"{duration(c.after.ms)} against {duration(c.before.ms)}{at(c.shape)}" for c in whole)
         return f"GPU time is {listed(ratios)}{whose}."
-    return f"Not compared with {named(against)}."
+    return "Only the ops that are right are compared." if changes else f"Not compared with {named(against)}."
 
 
-def _flaw(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | None:
-    flaw = main_flaw(narrator.results, changes)
-    if flaw is None:
+def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
+    """The part that lost the most time, if one lost enough to matter."""
+    pairs = (
+        pair
+        for c in changes
+        if (pair := c.worst_regression) and pair[1].ms - pair[0].ms > NOTABLE * c.after.ms_of(c.touched)
+    )
+    if not (worst := max(pairs, key=lambda pair: pair[1].ms - pair[0].ms, default=None)):
         return None
-    diagnosis, part = flaw.diagnosis, flaw.part
-    narrator.told.add((variant, part and part.name, type(diagnosis), flaw.shape))
-    if part and flaw.was:
-        unexplained = "The data at hand shows no fault that explains it."
-        cause = f"The cause is {cause_and_evidence(diagnosis)}." if diagnosis else unexplained
-        change = f"from {duration(flaw.was.ms)} to {duration(part.ms)}"
-        text = f"{capital(noun(part.name))} got slower{at(flaw.shape)}, {change}. {cause}"
-    elif diagnosis:
-        where = f"in {noun(part.name)}{at(flaw.shape)}" if part else at(flaw.shape).strip() or "in the trace"
-        text = f"Its main flaw is {cause_of(diagnosis)}: {where}, {evidence_of(diagnosis)}."
-    else:
-        return None
-    return sentences(text, narrator.mechanism(diagnosis) if diagnosis else None)
+    old, new = worst
+    claim = narrator.state(limiter(new, narrator.results))
+    text = (
+        f"{capital(noun(new.name))} got slower{at(new.shape)}, from {duration(old.ms)} to {duration(new.ms)}"
+    )
+    if new.kernel_ms <= old.ms:
+        return f"{text}, through its helper kernels alone."
+    return (
+        f"{text}, and is limited by {cause_of(claim.cause)}."
+        if claim and claim.cause.is_main_fault
+        else f"{text}."
+    )
 
 
 def _proof(narrator: Narrator, variant: str, changes: Sequence[Change], explained: bool) -> str | None:
     """`explained` means that the reader has just been given the counter that matters most."""
     results, assignment = narrator.results, narrator.assignment
-    own_kernels = narrator.recorded or results.manifest.bundled_kernels
-    evidence = Evidence(results, assignment, changes, own_kernels, narrator.first_time)
+    evidence = Evidence(results, assignment, changes, narrator.own_kernels, narrator.first_time)
     keys = assignment.techniques_of(results.variant(variant))
     technique = TECHNIQUES.get(keys[0]) if keys and len(results.variant(variant).overlays) == 1 else None
     return (technique and technique.paragraph(evidence)) or (None if explained else by_counters(evidence))
@@ -67,7 +75,11 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     """Why the whole pass gains less than the kernels that changed. The argument is made in full only once."""
     change, small, base = changes[-1], changes[0], named(changes[0].before.variant)
     local, whole = change.local_speedup, change.before.ms / change.after.ms
-    if not (local and change.untouched and local > 1.1 and local > 1.1 * whole):
+    timed = narrator.results.speedup(change.after.variant, change.shape, change.before.variant)
+    gains = timed.verdict != "slower" if timed else whole > 1
+    if not (
+        local and change.untouched and local > 1.1 * max(1, whole) and gains and all(c.right for c in changes)
+    ):
         return None
     if change.share < 0.5:
         shares = listed(f"{percent(c.share)}{at(c.shape)}" for c in reversed(changes))
@@ -98,46 +110,81 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     return text
 
 
-def _limit(narrator: Narrator, part: PartProfile) -> str | None:
-    found = diagnose(part, narrator.results)
-    if not found or not narrator.first_time((part.variant, part.name, type(found[0]), part.shape)):
-        return None
-    first, subject = found[0], f"{capital(noun(part.name))}{at(part.shape)}"
+def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot]]:
+    """Nothing, if the reader has been told of that cause in that kernel."""
+    claim, source = limiter(part, narrator.results), narrator.results.sources[part.variant]
+    if not claim or (part.variant, *topic_of(claim.cause, part)) in narrator.told:
+        return None, []
+    first, subject = narrator.state(claim).cause, f"{capital(noun(part.name))}{at(part.shape)}"
     if isinstance(first, AtFloor):
         also = "" if narrator.first_time((part.variant, cause_of(first))) else "also "
-        return f"{subject} is {also}bound by {cause_and_evidence(first)}."
-    share = part.of_floor
+        return f"{subject} is {also}bound by {cause_and_evidence(first)}.", []
+    narrator.told.add((part.variant, *topic_of(first, part)))
+    spots = [] if part.in_library else locate(first, part, source)[:2]
+    share, subject = part.of_floor, subject + in_brackets(spots, source)
     reach = f"reaches {percent(share)} of its floor's speed" if share else f"takes {duration(part.ms)}"
     if isinstance(first, NoBusyUnit):
-        return f"{subject} {reach}; {evidence_of(first)}."
-    if isinstance(first, Saturated):
-        return f"{subject} {reach}, with {evidence_of(first)}."
-    if first.weight < MAIN:
-        return f"{subject} {reach}, in part because {evidence_of(first)}."
-    text = f"{subject} {reach}, held back by {cause_and_evidence(first)}."
-    return sentences(text, narrator.mechanism(first))
+        text = f"{subject} {reach}; {evidence_of(first)}."
+    elif isinstance(first, Saturated):
+        text = f"{subject} {reach}, with {evidence_of(first)}."
+    elif first.weight < MAIN:
+        text = f"{subject} {reach}, in part because {evidence_of(first)}."
+    else:
+        text = sentences(
+            f"{subject} {reach}, held back by {cause_and_evidence(first)}.", narrator.mechanism(first)
+        )
+    return sentences(text, narrator.repair(fix_for(first, part, spots, source))), spots
 
 
-def _limits(narrator: Narrator, changes: Sequence[Change]) -> str:
+def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead: str) -> list[Block]:
+    """Its flaws, what else limits these parts, and the lines of both."""
+    source = narrator.results.sources[variant]
+    flaws = [f for f in notable_flaws(narrator.results, variant) if f.cause.plain or f.share >= 2 * NOTABLE]
+    told, spots = flaw_list(narrator, variant, [flaw for flaw in flaws if fix_of(flaw, source)])
+    limits = [_limit(narrator, part) for part in parts]
+    spots += [spot for _, own in limits for spot in own]
+    return present(told, Paragraph(sentences(*(text for text, _ in limits)), lead), listing(spots, source))
+
+
+def _key_parts(changes: Sequence[Change]) -> list[PartProfile]:
     """Of each changed group, its costliest part; then the furthest from its floor at the small shape."""
     large, small = changes[-1], changes[0]
     costliest = (large.after.costliest(n for n in GROUPS[g] if n in large.touched) for g in large.groups)
-    parts = sorted(filter(None, costliest), key=lambda part: -part.ms)[:2]
+    parts = sorted(filter(None, costliest), key=lambda part: -part.above_floor_ms)[:2]
     if small is not large:
         lagging = [part for part in small.after.among(small.touched) if (part.of_floor or 0) < NEAR_FLOOR]
         parts += sorted(lagging, key=lambda part: (part.floor_ms or 0) - part.ms)[:1]
-    return sentences(*(_limit(narrator, part) for part in parts))
+    return parts
 
 
-def _stack(results: Results, variant: str) -> str | None:
+def _stack(narrator: Narrator, variant: str) -> str | None:
+    results, told = narrator.results, []
     overlays = results.variant(variant).overlays
-    told = []
-    for shape in results.main_shapes:
-        best = next((v for v in results.ranking(shape) if v in overlays), None)
-        if best and (speedup := results.speedup(variant, shape, over=best)):
-            than = "against" if speedup.verdict == "too close to call" else "than"
-            told.append(f"{faster_or_slower(speedup)} {than} {best} alone{at(shape)}")
-    return f"The stack is {listed(told)}." if told and len(overlays) > 1 else None
+    for shape in results.main_shapes if len(overlays) > 1 else ():
+        times_of = {one: timing.ms for one in overlays if (timing := results.timings.get((one, shape)))}
+        best = min(times_of, key=times_of.__getitem__, default=None)
+        if best and (claim := narrator.state(speed_change(results, variant, shape, over=best))):
+            than = "against" if claim.speedup.verdict == "too close to call" else "than"
+            told.append(f"{faster_or_slower(claim.speedup)} {than} {best} alone{at(shape)}")
+    hidden = (
+        f"The stack has {upper}'s `{file}` in place of {lower}'s, so it loses what {lower} does there."
+        for file, lower, upper in results.hidden_files(variant)
+    )
+    return sentences(f"The stack is {listed(told)}." if told else None, *hidden)
+
+
+def _helpers(change: Change) -> str | None:
+    """The helper kernels apart from the products' own."""
+    parts = change.after.among(change.touched)
+    helpers = [helper for part in parts for helper in part.helpers]
+    if (ms := sum(helper.ms for helper in helpers)) < NOTABLE * change.after.ms_of(change.touched):
+        return None
+    names = listed(dict.fromkeys(f"`{brief(h.config.kernel, 70)}`" for h in helpers if h.config.blocks))
+    own = duration(sum(part.kernel_ms for part in parts if part.helpers))
+    return (
+        f"The times include helper kernels{names and f' ({names})'}: {duration(ms)}{at(change.shape)}, "
+        f"beside {own} in the products' own."
+    )
 
 
 def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
@@ -150,6 +197,10 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
             f" {capital(noun(gains[-1][0].name))} gains most{at(change.shape)}, and "
             f"{noun(old.name)} {'least' if new.ms < old.ms else 'loses'}."
         )
+    if helpers := _helpers(change):
+        caption += f" {helpers}"
+    if not change.right:
+        caption += " Ops that are wrong are left out."
     if ("attention" in change.before.parts) != ("attention" in change.after.parts):
         caption += " Attention is left out, since only one side's can be split at a softmax kernel."
     elif "layout" in change.before.parts and "layout" not in change.after.parts:
@@ -157,55 +208,58 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     return caption
 
 
-def _on_its_own(narrator: Narrator, variant: str) -> str:
+def _on_its_own(narrator: Narrator, variant: str, verdict: str) -> list[Block]:
     """Without a baseline's profile to set it against."""
     results = narrator.results
     if not (profiles := results.main_profiles(variant)):
-        first_time = narrator.first_time("untraced")
-        return narrator.missing("nsys", "no gain can be traced to a kernel") if first_time else ""
+        untraced = narrator.first_time("untraced") and narrator.missing(
+            "nsys", "no gain can be traced to a kernel"
+        )
+        return [Paragraph(untraced or "", lead=verdict)]
     large = profiles[-1]
     group = large.largest_group
-    part, host = large.costliest(GROUPS[group]), diagnose_host(large)
-    return sentences(
+    text = (
         f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
-        f"{percent(large.share_of(group))} is in {group_noun(group)}.",
-        _limit(narrator, part) if part else None,
-        f"{capital(evidence_of(host))}." if host and host.fault else None,
+        f"{percent(large.share_of(group))} is in {group_noun(group)}."
+    )
+    costliest = [part for part in [large.costliest(GROUPS[group])] if part]
+    return [Paragraph(text, lead=verdict), *_losses(narrator, variant, costliest, "What limits it.")]
+
+
+def _measurements(narrator: Narrator, variant: str) -> list[Block]:
+    results = narrator.results
+    changes = changes_of(results, variant)
+    verdict, stack = _verdict(narrator, variant, changes), _stack(narrator, variant)
+    if not changes:
+        return _on_its_own(narrator, variant, verdict)
+    if not any(change.touched for change in changes):
+        base = named(changes[0].before.variant)
+        same = f"Its kernels have {base}'s launch configurations, and none differs clearly in time."
+        return [Paragraph(same, lead=verdict), *_losses(narrator, variant, [], "")]
+    overlays, large = results.variant(variant).overlays, changes[-1].after
+    if len(overlays) > 1 and set(overlays) <= set(results.measured):
+        shares = large.right and f"Its GPU time{at(large.shape)} is {largest_shares(large)}."
+        return [Paragraph(sentences(stack, shares), lead=verdict)]
+
+    slowdown = _slowdown(narrator, changes)
+    touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
+    evidence = _proof(narrator, variant, changes, explained=bool(slowdown))
+    if not (evidence or slowdown):
+        evidence = f"It changes {listed(map(group_noun, touched))}."
+    return present(
+        Paragraph(sentences(slowdown, stack, evidence), lead=verdict),
+        change_chart(changes, narrator.palette, _chart_caption(variant, changes)),
+        Paragraph(_amdahl(narrator, changes) or "", lead="Why the pass gains less."),
+        *_losses(narrator, variant, _key_parts(changes), "What limits these kernels now."),
     )
 
 
 def _variant(narrator: Narrator, variant: str) -> list[Block]:
     results, title = narrator.results, narrator.title(variant)
-    blocks = present(Heading(f"{variant}: {title}" if title else variant, 2, variant))
-    closing = present(rules_paragraph(narrator, variant), narrator.notes.text(variant))
-    if variant not in results.sound:
-        return [*blocks, *failure_paragraphs(narrator, variant), *closing]
-    changes = changes_of(results, variant)
-    verdict = _verdict(results, variant, changes)
-    if not changes:
-        return [*blocks, Paragraph(_on_its_own(narrator, variant), lead=verdict), *closing]
-    flaw = _flaw(narrator, variant, changes)
-    if not any(change.touched for change in changes):
-        base = named(changes[0].before.variant)
-        same = f"Its kernels have {base}'s launch configurations, and none differs clearly in time."
-        return [*blocks, Paragraph(sentences(flaw, same), lead=verdict), *closing]
-    if (stack := _stack(results, variant)) and set(results.variant(variant).overlays) <= set(results.sound):
-        large = changes[-1].after
-        text = sentences(flaw, stack, f"Its GPU time{at(large.shape)} is {largest_shares(large)}.")
-        return [*blocks, Paragraph(text, lead=verdict), *closing]
-
-    touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
-    evidence = _proof(narrator, variant, changes, explained=bool(flaw))
-    if not (evidence or flaw):
-        evidence = f"It changes {listed(map(group_noun, touched))}."
-    limits = _limits(narrator, changes)
-    return blocks + present(
-        Paragraph(sentences(flaw, stack, evidence), lead=verdict),
-        change_chart(changes, narrator.palette, _chart_caption(variant, changes)),
-        Paragraph(_amdahl(narrator, changes) or "", lead="Why the pass gains less."),
-        Paragraph(limits, lead="What limits these kernels now."),
-        *closing,
-    )
+    heading = Heading(f"{variant}: {title}" if title else variant, 2, variant)
+    measured = _measurements(narrator, variant) if variant in (*results.sound, *results.measured) else []
+    defects = defect_blocks(narrator, variant)
+    return [heading, *measured[:1], *defects, *measured[1:], *present(narrator.notes.text(variant))]
 
 
 def optimizations(narrator: Narrator) -> list[Block]:
@@ -216,10 +270,7 @@ def optimizations(narrator: Narrator) -> list[Block]:
     absent = [name for name, one in asked.items() if one.required and name not in covered]
     uncounted = narrator.lacking("ncu")
     remarks = sentences(
-        f"The assignment also asks for {listed(absent)}, which this run does not hold; name every variant "
-        "in one `gpt2prof run` or `gpt2prof submit`."
-        if absent
-        else None,
+        f"The assignment also asks for {listed(absent)}, which this run does not hold." if absent else None,
         narrator.missing("ncu", "the counters that would prove each gain are missing")
         if set(uncounted) - {BASELINE} and BASELINE not in uncounted
         else None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.findings import FEWEST, top_findings
+from gpt2_prof.analysis.findings import FEWEST
 from gpt2_prof.analysis.proposals import (
     WORTHWHILE,
     Basis,
@@ -14,24 +14,33 @@ from gpt2_prof.analysis.proposals import (
 )
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import InputError
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, listed, named, sentences
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.findings import word_finding
-from gpt2_prof.report.proposals import PLANS, argue, combination_name, prototype_accuracy, prototype_speed
+from gpt2_prof.report.proposals import (
+    PLANS,
+    argue,
+    combination_name,
+    plan_for,
+    prototype_accuracy,
+    prototype_speed,
+    repairs,
+)
 from gpt2_prof.report.sections.narrator import Narrator
 
 
 def findings(narrator: Narrator) -> list[Block]:
-    found = top_findings(narrator.results, narrator.assignment)
+    found = narrator.findings
     blocks = present(Heading("Findings"))
     if len(found) > 1:
         blocks.append(Paragraph("In order of the time at stake, as a share of the pass in which each shows."))
     for finding in found:
-        title, text = word_finding(finding)
+        title, text = word_finding(narrator.state(finding))
         whose = f"{named(finding.profile.variant)}'s pass"
-        stake = f"At stake: {duration(finding.stake_ms)}, {percent(finding.share)} of {whose}."
+        stake = f"At stake: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
         blocks += [Heading(title, 2), Paragraph(sentences(text, stake))]
     if len(found) < FEWEST:
         text = (
@@ -42,25 +51,23 @@ def findings(narrator: Narrator) -> list[Block]:
     return blocks + present(narrator.notes.text("findings"))
 
 
-def _basis(bases: Sequence[Basis]) -> str:
-    descriptions = {combination_name(basis.best) for basis in bases}
-    if len(descriptions) == 1:
-        lengths = listed(f"{duration(b.ms)}{at(b.shape)}" for b in bases)
-        passes = f"{combination_name(bases[0].best)}, which make a pass of {lengths}"
-    else:
-        passes = ", and of ".join(
-            f"{combination_name(b.best)}{at(b.shape)} ({duration(b.ms)})" for b in bases
-        )
-
-    return sentences(
-        f"Each bound is arithmetic on the {bases[0].best.host.clock} times of this run's best kernels "
-        f"@{{proposals}}. These are those of {passes}. The bounds overlap, so they can't be added.",
+def _basis(bases: Sequence[Basis], flagged: bool) -> str:
+    kernels = grouped(bases, lambda basis: combination_name(basis.best))
+    passes = ", and of ".join(
+        f"{name}, whose pass {'would take' if own[0].best.borrowed else 'takes'} "
+        + listed(f"{duration(basis.ms)}{at(basis.shape)}" for basis in own)
+        for name, own in kernels.items()
+    )
+    return (
+        f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
+        f"kernels{' without faults' * flagged}. These are those of {passes}. No bound counts time that a "
+        "plain repair would save. The bounds overlap, so they can't be added."
     )
 
 
-def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
-    idea, plan, argument = proposal.idea, PLANS[proposal.idea], argue(proposal)
-    gains = sorted(proposal.bounds, key=lambda gain: -gain.share)
+def _proposal(narrator: Narrator, proposal: Proposal, prototypes: Prototypes) -> list[Block]:
+    idea, plan, argument = proposal.idea, plan_for(proposal), argue(proposal)
+    gains = sorted(map(narrator.state, proposal.bounds), key=lambda gain: -gain.share)
     saved = listed(f"{duration(g.ms)}{at(g.basis.shape)} ({times(1 / (1 - g.share))})" for g in gains)
     risks = plan.risk, argument.risk, prototype_accuracy(idea, prototypes)
     gain = f"The pass would shorten by up to {saved}."
@@ -68,7 +75,15 @@ def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
         Heading(plan.title, 2),
         Paragraph(argument.why, lead="Why."),
         Paragraph(plan.how, lead="How."),
-        Paragraph(sentences(argument.bound, gain, prototype_speed(idea, prototypes)), lead="Gain."),
+        Paragraph(
+            sentences(
+                repairs(proposal.best),
+                argument.bound,
+                gain,
+                plan.prototype and prototype_speed(idea, prototypes),
+            ),
+            lead="Gain.",
+        ),
         Paragraph(sentences(*risks, plan.check), lead="Risk and check."),
     ]
 
@@ -108,17 +123,21 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
             "The bound on each candidate. One that changes the model ranks last, and the next milestone's "
             "own list is left out."
         )
-        blocks += present(Paragraph(_basis(bases)), proposals_chart(shown, chosen, caption))
+        blocks += present(
+            Paragraph(_basis(bases, bool(narrator.results.flagged))), proposals_chart(shown, chosen, caption)
+        )
     if len(chosen) + len(own) < rules.fewest:
         text = (
             f"The assignment asks for at least {rules.fewest} proposals, and this run's data can't bound "
-            "that many. Profile a correct variant with nsys at a known shape, or write proposals in the "
-            "notes file."
+            "that many."
+        )
+        remarks.append(
+            "too few proposals; profile a correct variant with nsys, or write some in the notes file"
         )
         blocks.append(Paragraph(text))
     for written in own:
         blocks += [Heading(written.title, 2), TeamText(written.nodes)]
     for proposal in chosen:
-        blocks += _proposal(proposal, prototypes)
-    others = [proposal for proposal in ranked if proposal not in chosen]
+        blocks += _proposal(narrator, proposal, prototypes)
+    others = [proposal for proposal in ranked if proposal not in chosen and narrator.own_kernels]
     return blocks + present(*_passed_over(others, prototypes), narrator.notes.text("proposals"))

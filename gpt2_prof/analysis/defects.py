@@ -1,0 +1,173 @@
+"""What is wrong with a variant, as opposed to slow: its build, its results, its races, a broken rule."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpt2_prof.analysis.kernels import KnownKernels
+from gpt2_prof.analysis.locating import MATRIX_CALL
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.core import Shape
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.places import Place
+from gpt2_prof.exports.hazards import Hazard
+from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.runs.records import Check, RuleResult, Symptom
+from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workspace.assignment import Assignment
+
+COMPILER_PLACE = re.compile(r"(\S[^:()]*\.\w+)(?:\((\d{1,9})\)|:(\d{1,9}))")
+
+
+@dataclass(frozen=True)
+class Defect:
+    variant: str
+    places: Sequence[Place]  # the likeliest first
+
+
+@dataclass(frozen=True)
+class FailedStep(Defect):
+    """A failure of which the step's own words are all that is known."""
+
+    step: str
+    detail: str
+
+
+class Suspect(Enum):
+    """What the named line does. The symptom chooses where to look, and the source confirms it."""
+
+    ROUNDS_DOWN = auto()
+    UNGUARDED_STORE = auto()
+    STORES_STATISTICS = auto()
+    BAD_ACCESS = auto()  # memcheck saw it
+
+
+@dataclass(frozen=True)
+class WrongResult(Defect):
+    op: str  # or a workload, if every op is right by itself
+    checks: Sequence[Check]  # those that fail
+    right_at: Sequence[Shape]
+    suspect: Suspect | None  # without one, `places` holds the op's first line
+
+
+@dataclass(frozen=True)
+class SanitizerFinding(Defect):
+    hazard: Hazard
+
+
+@dataclass(frozen=True)
+class BrokenRule(Defect):
+    rule: RuleResult
+    formats: Sequence[str] = ()  # that its kernels use against the precision rule
+    asked: str = ""
+
+
+def _places(hazard: Hazard) -> list[Place]:
+    sides = (hazard.file, hazard.line), (hazard.other_file, hazard.other_line)
+    return list(dict.fromkeys(Place(file, line) for file, line in sides if file and line))
+
+
+def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | None, list[Place]]:
+    code, op = results.sources[variant].code, MODEL_OPS.get(check.op)
+    function = op.function if op else "gpt2_forward"
+    kernels = {site.kernel for site in code.launches(function)}
+    accesses = (one for one in results.hazards[variant] if one.tool == "memcheck" and one.kernel in kernels)
+    seen = [place for hazard in accesses for place in _places(hazard)]
+    stray, buffer = check.symptom is Symptom.STRAY_WRITE, re.search("`(mean|rstd)`", check.problem)
+    others = (one for one in results.checks[variant] if one.passed and one.site == check.site)
+    ragged = check.shape.T % 32 and any(one.shape.T % 32 == 0 for one in others)
+    candidates: list[tuple[Suspect, list[Place]]] = []
+    if stray and buffer and op:
+        argument = list(op.types).index(buffer[1])
+        candidates.append((Suspect.STORES_STATISTICS, code.stores_to(function, argument)))
+    elif stray:
+        candidates += [(Suspect.UNGUARDED_STORE, code.unguarded_stores(function)), (Suspect.BAD_ACCESS, seen)]
+    elif check.symptom is Symptom.CRASH:
+        candidates.append((Suspect.BAD_ACCESS, seen))
+    if ragged and not stray and check.alignment == 16:
+        candidates.append((Suspect.ROUNDS_DOWN, code.rounded_down(function)))
+    for suspect, places in candidates:
+        if places:
+            return suspect, places[:3]
+    return None, list(filter(None, [code.definition(function)]))
+
+
+def _wrong_results(results: Results, variant: str) -> Iterator[WrongResult]:
+    checks = results.checks[variant]
+    failed = grouped((check for check in checks if not check.passed), lambda check: check.op)
+    for op in [op for op in failed if op not in WORKLOADS] or list(failed):
+        wrong_at = {check.shape for check in failed[op]}
+        right_at = list(dict.fromkeys(c.shape for c in checks if c.op == op and c.shape not in wrong_at))
+        suspect, places = _suspect(failed[op][0], results, variant)
+        yield WrongResult(variant, places, op, failed[op], right_at, suspect)
+
+
+def _broken_rule(rule: RuleResult, source: TeamSource, assignment: Assignment) -> BrokenRule:
+    record, code = source.record, source.code
+    overlays = assignment.overlays_of(record.variant)
+    if rule.rule == "precision":
+        asked = next((one.precision.upper() for one in overlays if one.precision), "")
+        kernels = re.findall(r"\w+", rule.message.partition(";")[0].rpartition(" in ")[2])
+        firsts = (next(iter(code.short_fragments(kernel)), code.definition(kernel)) for kernel in kernels)
+        places = [place for place in firsts if place]
+        return BrokenRule(record.name, places, rule, KnownKernels.of(record, [rule]).formats, asked)
+    if rule.rule == "no-cublas":
+        calls = (call for op in MODEL_OPS.values() for call in code.calls(op.function))
+        products = dict.fromkeys(call.place for call in calls if MATRIX_CALL.match(call.name))
+        return BrokenRule(record.name, list(products), rule)
+    return BrokenRule(record.name, [], rule)
+
+
+def _failed_step(step: str, record: VariantRecord) -> FailedStep:
+    detail = record.steps[step].detail
+    match = COMPILER_PLACE.match(detail) if step == "build" else None
+    names = (name for name, own in record.origins.items() if match and f"/{match[1]}".endswith(f"/{own}"))
+    places = [Place(name, int(match[2] or match[3])) for name in names if match]
+    return FailedStep(record.name, places[:1], step, detail)
+
+
+def defects_of(results: Results, variant: str, assignment: Assignment) -> list[Defect]:
+    record, source = results.manifest.record(variant), results.sources[variant]
+    wrong = list(_wrong_results(results, variant))
+    rules = [
+        _broken_rule(rule, source, assignment) for rule in results.rules[variant] if rule.level == "failure"
+    ]
+    named = {place for one in wrong if one.suspect for place in one.places}
+    unwritten = any(check.symptom is Symptom.UNWRITTEN for check in results.checks[variant])
+    findings = [
+        SanitizerFinding(variant, _places(hazard), hazard)
+        for hazard in results.hazards[variant]
+        # Whoever reads an output that was never written is not at fault.
+        if named.isdisjoint(_places(hazard)) and not (unwritten and hazard.tool == "initcheck")
+    ]
+    explained = {"rules"} | {hazard.tool for hazard in results.hazards[variant]}
+    explained |= {"verify"} if wrong else set()
+    others = [_failed_step(step, record) for step in record.failed_steps if step not in explained]
+    return [*wrong, *rules, *findings, *others]
+
+
+def _identity(defect: Defect, results: Results) -> tuple[object, ...]:
+    """Equal for one defect that several variants share, through the baseline or in a stack."""
+    source = results.sources[defect.variant]
+    places = tuple(map(source.own, defect.places))
+    match defect:
+        case WrongResult():
+            return defect.op, places, defect.checks[0].problem
+        case SanitizerFinding():
+            return defect.hazard, places
+        case BrokenRule():
+            return defect.rule.message, places, "" if places else defect.variant
+    return places or (defect.variant, repr(defect))
+
+
+def distinct_defects(results: Results, assignment: Assignment) -> dict[str, list[Defect]]:
+    """Each under the first variant that has it. A stack that the run chose answers to no rule."""
+    found: dict[tuple[object, ...], Defect] = {}
+    for record in results.manifest.variants:
+        for defect in defects_of(results, record.name, assignment):
+            if not (record.automatic and isinstance(defect, BrokenRule)):
+                found.setdefault(_identity(defect, results), defect)
+    return grouped(found.values(), lambda defect: defect.variant)

@@ -1,0 +1,138 @@
+"""A defect in words that a student could say, and its repair. The checkers' own text is left to `advise`."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpt2_prof.analysis.defects import BrokenRule, Defect, FailedStep, SanitizerFinding, Suspect, WrongResult
+from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.core import Shape
+from gpt2_prof.core.words import listed, pretty_shape, sentences
+from gpt2_prof.exports.hazards import Hazard
+from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.report.places import cited
+from gpt2_prof.runs.records import Symptom
+
+SYMPTOMS = {
+    Symptom.HANG: "never finishes",
+    Symptom.CRASH: "crashes",
+    Symptom.STRAY_WRITE: "writes outside its output",
+    Symptom.UNWRITTEN: "leaves part of its output unwritten",
+    Symptom.IMPRECISE: "is less accurate than the limits allow",
+    Symptom.WRONG_VALUES: "gives wrong values",
+}
+SUSPECTS = {
+    Suspect.ROUNDS_DOWN: (
+        "The likely cause is the division at {}, which rounds down and so drops the last, partial tile.",
+        "Round it up, and check the bounds of that tile's loads and stores.",
+    ),
+    Suspect.UNGUARDED_STORE: (
+        "The likely cause is the store at {}, which checks no bounds.",
+        "Store only if the row and the column are in range.",
+    ),
+    Suspect.STORES_STATISTICS: (
+        "The store at {} writes a value for each row, but `mean` and `rstd` hold one float each.",
+        "Remove that store.",
+    ),
+    Suspect.BAD_ACCESS: (
+        "The access at {} is out of bounds or misaligned.",
+        "Check its index against the sizes. A wide access needs an address that is a multiple of its width.",
+    ),
+}
+FINDINGS = {
+    "memcheck": ("accesses memory out of bounds or misaligned", SUSPECTS[Suspect.BAD_ACCESS][1]),
+    "initcheck": ("reads memory that nothing has written", "Write it first, or mask the read."),
+    "synccheck": (
+        "has a barrier that not all threads reach",
+        "Move the barrier out of the branch, and let no thread return before it.",
+    ),
+}
+STEP_NAMES = {
+    "build": "It does not compile",
+    "verify": "It fails verification",
+    "timing": "It crashes when timed",
+}
+BROKEN_RULES = {
+    "changes": (
+        "It changes nothing: the model runs the baseline's code.",
+        "Call the new kernels from the op.",
+    ),
+    "no-cublas": ("It calls cuBLAS{}, which the assignment bars here.", "Use a kernel of your own."),
+}
+TOO_FEW = ("It applies its technique to too few kernels.", "Apply it to every kernel that it can serve.")
+
+
+class Told(NamedTuple):
+    problem: str
+    fix: str
+
+
+def _shapes(shapes: Iterable[Shape]) -> str:
+    return listed(dict.fromkeys(map(pretty_shape, shapes)))
+
+
+def _wrong_result(defect: WrongResult, place: str) -> Told:
+    first = defect.checks[0]
+    same = [check for check in defect.checks if check.symptom is first.symptom]
+    subject = f"`{MODEL_OPS[defect.op].function}`" if defect.op in MODEL_OPS else "The whole pass"
+    packed = all(check.alignment in (4, 8) for check in defect.checks)
+    where = (
+        f"at {_shapes(check.shape for check in same)}" + " when its buffers are not 16-byte aligned" * packed
+    )
+    right = f", and is right at {_shapes(defect.right_at)}" if defect.right_at else ""
+    problem = f"{subject} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} {where}{right}."
+    if defect.suspect:
+        cause, fix = SUSPECTS[defect.suspect]
+        return Told(f"{problem} {cause.format(place)}", fix)
+    return Told(sentences(problem, place and f"It begins at {place}."), "")
+
+
+def _race(hazard: Hazard, defect: Defect, source: TeamSource) -> Told:
+    kinds = {hazard.what, hazard.other_what}
+    barrier = "`__syncwarp()`" if hazard.within_warp else "`__syncthreads()`"
+    threads = "a thread" + " of the same warp" * hazard.within_warp
+    opening = f"`{hazard.kernel}` has a race in shared memory"
+    if len(defect.places) == 2:
+        first, second = (cited([place], source) for place in defect.places)
+        own, other = hazard.what.lower(), (hazard.other_what or "").lower()
+        text = f"nothing orders the {own} at {first} and another thread's {other} at {second}"
+        loop = "; in a loop, also from the second back to the first" if hazard.what == "Write" else ""
+        return Told(f"{opening}: {text}.", f"Put {barrier} between the two lines{loop}.")
+    place = cited(defect.places, source)
+    if not place:
+        return Told(f"{opening}.", f"Put {barrier} between the accesses.")
+    if kinds == {"Write"}:
+        return Told(
+            f"{opening}: at {place}, several threads write the same word.",
+            "Let one thread write it, or use an atomic.",
+        )
+    text = f"at {place}, {threads} may read a word before another has written it"
+    return Told(f"{opening}: {text}.", f"Put {barrier} after each step, outside the branch.")
+
+
+def word_defect(defect: Defect, source: TeamSource) -> Told:
+    place = cited(defect.places, source)
+    bracket = f" ({place})" if place else ""
+    match defect:
+        case WrongResult():
+            return _wrong_result(defect, place)
+        case SanitizerFinding(hazard=hazard) if hazard.tool == "racecheck":
+            return _race(hazard, defect, source)
+        case SanitizerFinding(hazard=hazard):
+            what, fix = FINDINGS[hazard.tool]
+            return Told(
+                f"`{hazard.kernel}` {what}{bracket}." if hazard.kernel else f"It fails {hazard.tool}.", fix
+            )
+        case BrokenRule() if defect.rule.rule == "precision":
+            used = listed(defect.formats) or "another format"
+            fix = "Use plain floats, and no tensor cores."
+            if defect.asked == "TF32":
+                fix = "Use 16×16×8 fragments of `wmma::precision::tf32`, loaded from floats."
+            return Told(
+                f"It multiplies in {used}{bracket}, where the assignment asks for {defect.asked}.", fix
+            )
+        case BrokenRule():
+            problem, fix = BROKEN_RULES.get(defect.rule.rule, TOO_FEW)
+            return Told(problem.format(bracket), fix)
+        case FailedStep():
+            return Told(f"{STEP_NAMES.get(defect.step, f'It fails {defect.step}')}{bracket}.", "")
+    raise NotImplementedError(type(defect).__name__)

@@ -1,0 +1,62 @@
+"""The terms that a report uses, each explained once."""
+
+import re
+
+from gpt2_prof.report.blocks import Terms
+
+# By a pattern that finds the term in the text.
+TERMS = {
+    r"\bSMs?\b": ("SM", "One of the GPU's processors. A block runs on one SM, as warps of 32 threads."),
+    r"\bceilings?\b": ("Ceiling", "The GPU's best rate of arithmetic or of memory traffic."),
+    r"\bfloors?\b": (
+        "Floor",
+        "The least time for a kernel: its useful arithmetic at the ceiling, or one trip to DRAM for each "
+        "byte that it needs, whichever takes longer.",
+    ),
+    r"\bL[12]\b|DRAM": (
+        "L1, L2, DRAM",
+        "Each SM's cache, the cache that all SMs share, and the GPU's main memory.",
+    ),
+    r"\bsectors?\b|coalesced": (
+        "Sector",
+        "The 32 bytes in which global memory is served. A warp's access is coalesced if it touches no more "
+        "sectors than its data needs, which is the ideal.",
+    ),
+    r"wavefront|bank conflict": (
+        "Wavefront",
+        "One step of shared memory, which serves one word from each of its 32 banks. A bank conflict takes "
+        "more steps.",
+    ),
+    r"occupancy": ("Occupancy", "The share of an SM's warp slots that hold a warp."),
+    r"\bpipe\b|instruction issue": (
+        "Pipe, issue",
+        "A pipe is an SM's unit for one kind of instruction, and issue hands instructions to the pipes. Busy "
+        "means the share of a unit's peak rate.",
+    ),
+    r"of warp time|\bstall|warps spend": (
+        "Stall",
+        "A cycle in which a warp can't issue. ncu samples these, and counts each at the line that waits.",
+    ),
+    r"TF32|FP16": (
+        "TF32, FP16",
+        "Formats that tensor cores multiply, with 10 fraction bits to FP32's 23. TF32 keeps FP32's range.",
+    ),
+    r"roofline|ridge": (
+        "Roofline",
+        "The speed that the ceilings allow, against FLOP for each DRAM byte. Left of the ridge DRAM sets it.",
+    ),
+    r"Amdahl": ("Amdahl's law", "Speeding up a part can save no more than that part's time."),
+    r"\brace\b": ("Race", "Two threads access one word, at least one writes, and no barrier orders them."),
+    r"\bstack\b": ("Stack", "Several optimizations' folders copied over the baseline, one after another."),
+    r"RMSE": ("RMSE", "The root mean square of the errors against the reference."),
+    r"\bfcproj\b|\bqkv\b": (
+        "qkv, attproj, fc, fcproj, logits",
+        "The matmuls before and after attention, those before and after GELU, and the last one. Attention's "
+        "own products are QKᵀ and PV.",
+    ),
+}
+
+
+def terms_used(text: str) -> Terms | None:
+    found = [term for pattern, term in TERMS.items() if re.search(pattern, text, re.IGNORECASE)]
+    return Terms(found) if found else None
