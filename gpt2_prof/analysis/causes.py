@@ -75,6 +75,11 @@ class ExcessTraffic(Diagnosis):
 
 
 @dataclass(frozen=True)
+class MaskedHalf(Diagnosis):
+    """One of attention's products, done over all T x T scores."""
+
+
+@dataclass(frozen=True)
 class Spills(Diagnosis):
     plain = True
     share: float  # of its L1 sectors

@@ -70,6 +70,7 @@ class Counters:
     kernel: str
     values: Mapping[str, float]
     lines: Sequence[LineCounters] = ()  # a line can occur more than once
+    scaled: bool = False  # up from some of a call's launches
 
     ms = _Metric(metrics.DURATION, 1e6)
     clock_hz = _Metric("gpc__cycles_elapsed.avg.per_second")
@@ -111,7 +112,7 @@ class Counters:
                 values[name] = scale * sum(launch.values[name] for launch in launches)
             else:
                 values[name] = fmean([launch.values[name] for launch in launches], weights)
-        return cls(longest.kernel, values, [line for launch in launches for line in launch.lines])
+        return cls(longest.kernel, values, [line for launch in launches for line in launch.lines], scale > 1)
 
     def _sum(self, *metrics: str) -> float | None:
         return sum(self.values[m] for m in metrics) if all(m in self.values for m in metrics) else None

@@ -69,6 +69,11 @@ def _sectors(c: Counters, access: Access) -> tuple[float, float, float, bool]:
     return requests, sectors, min(wasted, sectors - requests), sectors > 0.98 * total
 
 
+def _shared_busy(c: Counters, results: Results) -> float | None:
+    """The share of L1's cycles that go to shared memory. An SM serves one wavefront a cycle."""
+    return ratio(c.shared_wavefronts, c.values.get("sm__cycles_active.avg", 0) * (results.sm_count or 0))
+
+
 def uncoalesced(access: Access, part: PartProfile, results: Results) -> Diagnosis | None:
     if (c := part.counters) is None:
         return None
@@ -76,7 +81,8 @@ def uncoalesced(access: Access, part: PartProfile, results: Results) -> Diagnosi
     if not (requests and sectors > wasted and sectors >= SCATTERED * (sectors - wasted)):
         return None
     waiting = c.stalls.get(WarpState.GLOBAL_MEMORY, 0)
-    pressure = max(c.l1_busy or 0, c.l2_busy or 0, c.dram_busy or 0, waiting * (access == "load")) or 1
+    l1 = (c.l1_busy or 0) - (_shared_busy(c, results) or 0)
+    pressure = max(l1, c.l2_busy or 0, c.dram_busy or 0, waiting * (access == "load")) or 1
     weight = min(1, pressure) * wasted / (_sectors(c, "load")[1] + _sectors(c, "store")[1])
     if access == "store" and c.main_stall and c.main_stall.reason == "long_scoreboard":
         weight *= MAIN  # that stall is a wait for a load; nothing waits for a store
@@ -118,18 +124,15 @@ def many_launches(part: PartProfile, results: Results) -> causes.ManyLaunches | 
     if launches < max(8, results.manifest.settings.model.heads):
         return None
     each, grid = part.kernel_ms / part.main_launches, small_grid(part, results)
-    return causes.ManyLaunches(
-        max(grid.weight if grid else 0, min(0.9, 0.5 * SHORT_MS / each)), launches, each, grid
-    )
+    weight = max(grid.weight if grid else 0, min(0.9, 0.5 * SHORT_MS / each))
+    return causes.ManyLaunches(weight, launches, each, grid)
 
 
 def bank_conflicts(part: PartProfile, results: Results) -> Diagnosis | None:
     c = part.counters
     if not (c and c.conflict_excess and c.conflict_excess >= WASTEFUL and c.shared_wavefronts):
         return None
-    # An SM serves one wavefront a cycle.
-    cycles = c.values.get("sm__cycles_active.avg", 0) * (results.sm_count or 0)
-    pressure = min(1, c.shared_wavefronts / cycles if cycles else c.l1_busy or 0)
+    pressure = min(1, _shared_busy(c, results) or c.l1_busy or 0)
     return causes.BankConflicts((1 - 1 / c.conflict_excess) * pressure, c.conflict_excess)
 
 
@@ -151,9 +154,19 @@ def rereads(part: PartProfile, results: Results) -> Diagnosis | None:
     )
     for level, moved, busy, usual in levels:
         if moved and busy and busy >= 0.6 and (excess := moved / part.work.bytes / usual) >= WASTEFUL:
-            masked = level is Unit.DRAM and part.name in ("qk", "softmax", "pv")
-            return causes.ExcessTraffic(busy * (1 - 1 / excess), level, moved, excess, busy, masked)
+            if level is Unit.L2 and (c.sector_excess or 0) >= max(SCATTERED, 0.7 * excess):
+                return None  # that traffic is a symptom of uncoalesced accesses
+            whole_square = excess < 2.5 and (c.dram_bytes or 0) >= 1.3 * part.work.bytes
+            masked = part.name in ("qk", "softmax", "pv") and whole_square
+            weight = busy * (1 - 1 / excess) * busy / max(c.units.values())  # a busier unit hides it
+            return causes.ExcessTraffic(weight, level, moved, excess, busy, masked)
     return None
+
+
+def masked_half(part: PartProfile, results: Results) -> Diagnosis | None:
+    """cuBLAS knows nothing of the mask, so one launch for a whole product can't skip what that hides."""
+    whole = part.in_library and part.name in ("qk", "pv") and part.main_launches == part.calls
+    return causes.MaskedHalf(0.45) if whole and part.kernel_ms > 3 * SHORT_MS * part.main_launches else None
 
 
 def spills(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -161,11 +174,8 @@ def spills(part: PartProfile, results: Results) -> Diagnosis | None:
     if not (c and c.local_sectors):
         return None
     share = c.local_sectors / (c.local_sectors + (c.sectors("ld") or 0) + (c.sectors("st") or 0))
-    return (
-        causes.Spills(share * (c.l1_busy or 0.5), share, c.local_sectors * SECTOR_BYTES)
-        if share >= 0.2
-        else None
-    )
+    moved = c.local_sectors * SECTOR_BYTES
+    return causes.Spills(share * (c.l1_busy or 0.5), share, moved) if share >= 0.2 else None
 
 
 def low_occupancy(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -203,7 +213,7 @@ def busiest_unit(part: PartProfile, results: Results) -> Diagnosis | None:
 DIAGNOSIS_RULES: tuple[Callable[[PartProfile, Results], Diagnosis | None], ...] = (
     lambda part, results: many_launches(part, results) or small_grid(part, results),
     *(partial(uncoalesced, "load"), partial(uncoalesced, "store"), bank_conflicts, rereads, spills),
-    *(ragged_wave, low_occupancy, double_precision, short_launch, busiest_unit),
+    *(masked_half, ragged_wave, low_occupancy, double_precision, short_launch, busiest_unit),
 )
 
 
@@ -238,10 +248,8 @@ def launch_gaps(profile: Profile) -> causes.LaunchGaps | None:
 
 
 def host_calls(profile: Profile) -> list[causes.HostCalls]:
-    found = (
-        (work, profile.idle_ms_in(work)) for work in (profile.timeline.host_work if profile.timeline else ())
-    )
-    return [causes.HostCalls(ms / profile.pass_ms, work, ms) for work, ms in found]
+    found = profile.timeline.host_work if profile.timeline else ()
+    return [causes.HostCalls((ms := profile.idle_ms_in(work)) / profile.pass_ms, work, ms) for work in found]
 
 
 def diagnose_host(profile: Profile) -> causes.HostCalls | causes.LaunchGaps | None:

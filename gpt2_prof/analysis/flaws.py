@@ -85,14 +85,15 @@ def _costs(part: PartProfile, results: Results) -> Iterator[tuple[Diagnosis, flo
         yield causes.PlainFp32Library(1 - kept, ceilings.tf32 / ceilings.fp32), part.kernel_ms * (1 - kept)
 
 
+def plain_costs(part: PartProfile, results: Results) -> list[tuple[Diagnosis, float]]:
+    return [(cause, ms) for cause, ms in _costs(part, results) if cause.plain]
+
+
 def after_repairs_ms(part: PartProfile, results: Results) -> float:
     """What would be left of the part once its plain flaws are repaired."""
-    costs = [(cause, ms) for cause, ms in _costs(part, results) if cause.plain]
-    helpers = sum(ms for cause, ms in costs if isinstance(cause, causes.RepeatedWeightWork))
-    kept = math.prod(
-        1 - ms / part.kernel_ms for cause, ms in costs if not isinstance(cause, causes.RepeatedWeightWork)
-    )
-    return part.ms - helpers - part.kernel_ms * (1 - kept)
+    costs = grouped(plain_costs(part, results), lambda cost: isinstance(cost[0], causes.RepeatedWeightWork))
+    kept = math.prod(1 - ms / part.kernel_ms for _, ms in costs[False])
+    return part.ms - sum(ms for _, ms in costs[True]) - part.kernel_ms * (1 - kept)
 
 
 def flaws_at(results: Results, profile: Profile) -> list[Flaw]:

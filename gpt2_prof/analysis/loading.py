@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from sqlite_utils import Database
@@ -15,6 +16,7 @@ from gpt2_prof.analysis.results import PeerKey, ResultKey, Results
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import Peer, Shape, Timing
 from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.files import bundled
 from gpt2_prof.core.work import Ceilings, ceilings_of
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.ncu_source import LineCounters
@@ -76,19 +78,11 @@ def _profiles(
     for key in dict.fromkeys([*launches, *metrics]):
         record, shape = manifest.record(key[0]), _shape(key[1])
         by_launch = _grouped(metrics[key], "launch_id", "op", "site", "kernel", "kernel_full")
-        profiled = [
-            Profiled(
-                op,
-                site,
-                full,
-                Counters(
-                    kernel or "",
-                    {row["metric"]: row["value"] for row in rows},
-                    [LineCounters(**row) for row in lines[record.name, number]],
-                ),
-            )
-            for (number, op, site, kernel, full), rows in by_launch.items()
-        ]
+        profiled = []
+        for (number, op, site, kernel, full), rows in by_launch.items():
+            values = {row["metric"]: row["value"] for row in rows}
+            by_line = [LineCounters(**row) for row in lines[record.name, number]]
+            profiled.append(Profiled(op, site, full, Counters(kernel or "", values, by_line)))
         kernels = KnownKernels.of(record, rules[record.name])
         model, measured = manifest.settings.model, manifest.origin == "measured"
         profiler = Profiler(record.name, shape, model, ceilings, kernels, measured, phase == FORWARD)
@@ -131,20 +125,15 @@ def read_results(
     profiles = _profiles(db, manifest, ceilings, rules, phase)
     for key, profile in profiles.items():
         if key in timings:
-            printed = next(
-                (row["printed_lines"] for row in rounds[key] if row["printed_lines"] is not None), None
-            )
-            profile = replace(profile, timed_ms=timings[key].ms, printed_lines=printed)
+            counted = (row["printed_lines"] for row in rounds[key] if row["printed_lines"] is not None)
+            profile = replace(profile, timed_ms=timings[key].ms, printed_lines=next(counted, None))
         profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
     sanitizers, texts = by_variant("sanitizers"), texts or {}
+    right = {(v, s): one for (v, s), one in timings.items() if is_right_at(manifest.record(v), checks[v], s)}
     return Results(
         manifest,
         ceilings,
-        {
-            (v, s): timing
-            for (v, s), timing in timings.items()
-            if is_right_at(manifest.record(v), checks[v], s)
-        },
+        right,
         {PeerKey(Peer(peer), mode, _shape(s)): _timing(rows) for (peer, mode, s), rows in peers.items()},
         peers_tuned=all(rows[0]["tuned"] for rows in peers.values()),
         profiles=profiles,
@@ -156,7 +145,9 @@ def read_results(
     )
 
 
-def load_results(run: RunFolder, phase: str = FORWARD) -> Results:
+def load_results(run: RunFolder, phase: str = FORWARD, workspace: Path | None = None) -> Results:
+    """`workspace` is where to look for sources that the run has not kept."""
     with closing(open_database(run)) as db:
         manifest = run.load()
-        return read_results(manifest, db, phase, read_source_texts(run, manifest).by_hash)
+        own = bundled() if manifest.bundled_kernels or run == RunFolder.example() else workspace
+        return read_results(manifest, db, phase, read_source_texts(run, manifest, own).by_hash)

@@ -34,6 +34,7 @@ class Spot(NamedTuple):
     place: Place
     measure: Measure | None = None
     share: float = 0  # of the kernel's total
+    whole_kernel: bool = False  # the place is just where it begins
 
 
 def _hottest(part: PartProfile, measure: Measure, count: Callable[[LineCounters], float]) -> list[Spot]:
@@ -100,7 +101,7 @@ def _by_code(cause: Diagnosis, part: PartProfile, code: Code) -> list[Place]:
             return _helper_launches(cause.kernels, part, code, isinstance(cause, causes.RepeatedWeightWork))
         case causes.SmallGrid() | causes.RaggedWave() | causes.LowOccupancy(grid_blocks=float()):
             return _launch(part, code, grid=True)
-        case causes.ManyLaunches() | causes.PlainFp32Library() | causes.ShortLaunch():
+        case causes.ManyLaunches() | causes.PlainFp32Library() | causes.ShortLaunch() | causes.MaskedHalf():
             return _launch(part, code)
     return []
 
@@ -113,10 +114,9 @@ def locate(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot
     written = _by_code(cause, part, source.code)
     if spots:  # a double that is declared on one line may cost on another
         return [spot for spot in spots if spot.place in written] or [*map(Spot, written[:1]), *spots]
-    if not written:
-        first = None if part.in_library else source.code.definition(part.main.kernel)
-        written = [first] if first else _launch(part, source.code)
-    return [Spot(place) for place in dict.fromkeys(written)][:MOST_LINES]
+    if not (written or part.in_library) and (first := source.code.definition(part.main.kernel)):
+        return [Spot(first, whole_kernel=True)]
+    return [Spot(place) for place in dict.fromkeys(written or _launch(part, source.code))][:MOST_LINES]
 
 
 def locate_host_call(work: HostWork, source: TeamSource) -> list[Spot]:

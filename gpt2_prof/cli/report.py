@@ -70,13 +70,16 @@ def advise(
     from gpt2_prof.workspace.project import Project
 
     project = Project.here()
-    results = load_results(RunFolder.example(run) if example else RunFolder.find(run, project.runs_dir))
+    folder = RunFolder.example(run) if example else RunFolder.find(run, project.runs_dir)
+    results = load_results(folder, workspace=project.home)
     found = advice.advise(results, load_assignment(project))
     if as_json:
         typer.echo(json.dumps([one.as_json() for one in found], indent=1, ensure_ascii=False))
     else:
         typer.echo(f"Measured on {results.gpu_name or 'a GPU that the run does not name'}.\n")
         typer.echo(advice.advice_text(found) or "This run shows nothing to fix.")
+        if logs := advice.logs_of_failures(folder, results):
+            typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))
     for note in results.manifest.notes:
         say(f"note: {note}")
 

@@ -50,9 +50,7 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     under += ["--report-api-errors", "explicit"]
     job.scenarios = sanitized_scenarios(task.manifest.settings, 1 if tool == "racecheck" else None)
     has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
-    may_round = task.variant.precision not in (None, "fp32")  # all that format 1 says about TMA
-    uses_tma = may_round if task.variant.may_use_tma is None else task.variant.may_use_tma
-    job.clear_outputs = tool == "initcheck" and has_tma and uses_tma
+    job.clear_outputs = tool == "initcheck" and has_tma and task.variant.uses_tma
     if job.clear_outputs:
         under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
 

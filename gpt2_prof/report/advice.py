@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from gpt2_prof.analysis import causes
@@ -35,6 +36,7 @@ from gpt2_prof.report.diagnoses import evidence_of
 from gpt2_prof.report.fixes import fix_for
 from gpt2_prof.report.flaws import fix_of, problem_of
 from gpt2_prof.report.places import in_brackets, listed_lines
+from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, VariantRecord
 from gpt2_prof.runs.records import RuleResult
 from gpt2_prof.techniques.technique import kernel_of
@@ -95,7 +97,9 @@ def _placed(spots: Sequence[Spot], source: TeamSource) -> dict[str, Any]:
 def _checker_output(defect: Defect) -> tuple[Urgency, str]:
     match defect:
         case WrongResult(checks=[first, *others]):
-            more = f" {counted(len(others), 'more case')} of this op also failed." if others else ""
+            cases = dict.fromkeys(f"{check.site} at {check.shape}" for check in others)
+            cases.pop(f"{first.site} at {first.shape}", None)
+            more = f" It also fails as {listed(cases)}." if cases else ""
             return Urgency.WRONG, f"verify: {first.describe()}{more}"
         case BrokenRule(rule=rule):
             return Urgency.RULE, f"check: {rule.message}."
@@ -126,16 +130,25 @@ def _is_replaced(flaw: Flaw, results: Results) -> bool:
 
 def _of_flaws(results: Results, variant: str) -> Iterator[Advice]:
     source, on_hopper = results.sources[variant], results.manifest.settings.arch.startswith("sm_90")
+    named: set[object] = set()
     for flaw in flaws_of(results, variant):
-        if (fix := fix_of(flaw, source)) and (flaw.share >= SMALLEST or flaw.is_slip):
-            problem, placed = "{}. {}".format(*problem_of(flaw, source)), _placed(flaw.spots, source)
-            if isinstance(flaw.cause, causes.DoublePrecision) and on_hopper:
-                problem += " An A40 runs FP64 at 1/64 of FP32's rate, so it would cost far more there."
-            if _is_replaced(flaw, results):
-                problem += " An overlay replaces this kernel, so the baseline can stay as it is."
-                yield Advice(Urgency.REMARK, variant, problem=problem, fix=fix, **placed)
-            else:
-                yield Advice(Urgency.TIME, variant, problem=problem, fix=fix, ms=round(flaw.ms, 4), **placed)
+        if not ((fix := fix_of(flaw, source)) and (flaw.share >= SMALLEST or flaw.is_slip)):
+            continue
+        replaced = _is_replaced(flaw, results)
+        # One remark is enough for a replaced kernel, and so is one for a grid, whatever its symptoms.
+        in_grid = isinstance(flaw.cause, causes.SmallGrid | causes.RaggedWave | causes.LowOccupancy)
+        key = flaw.parts[0].main.kernel if replaced or in_grid else flaw.topic
+        if key in named:
+            continue
+        named.add(key)
+        problem, placed = "{}. {}".format(*problem_of(flaw, source)), _placed(flaw.spots, source)
+        if isinstance(flaw.cause, causes.DoublePrecision) and on_hopper:
+            problem += " An A40 runs FP64 at 1/64 of FP32's rate, so it would cost far more there."
+        if replaced:
+            problem += " An overlay replaces this kernel, so the baseline can stay as it is."
+            yield Advice(Urgency.REMARK, variant, problem=problem, fix=fix, **placed)
+        else:
+            yield Advice(Urgency.TIME, variant, problem=problem, fix=fix, ms=round(flaw.ms, 4), **placed)
 
 
 def _of_limits(results: Results, variant: str) -> Iterator[Advice]:
@@ -223,6 +236,15 @@ def advise(results: Results, assignment: Assignment) -> list[Advice]:
         also = f" The same holds for {listed(one.variant for one in others)}." if others else ""
         merged.append(replace(first, problem=first.problem + also))
     return sorted(merged, key=lambda one: (one.urgency, one.ms is None, -(one.ms or 0)))
+
+
+def logs_of_failures(run: RunFolder, results: Results) -> list[Path]:
+    failed = ((record.name, step) for record in results.manifest.asked_for for step in record.failed_steps)
+    paths = (
+        run.sanitizer_log(name, step) if step in SANITIZERS else run.record(name, step)
+        for name, step in failed
+    )
+    return [path for path in paths if path.is_file()]
 
 
 def _entry(number: int, advice: Advice) -> str:

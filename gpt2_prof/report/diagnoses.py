@@ -117,6 +117,11 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
                 f"one call moves {size(d.moved)} through {UNIT_NAMES[d.level]}, {times(d.excess)} what one "
                 f"pass over its data would, and keeps it {percent(d.busy)} busy"
             )
+        case causes.MaskedHalf():
+            return (
+                "work on masked scores",
+                "cuBLAS computes over all T×T scores, of which the mask hides half",
+            )
         case causes.Spills():
             text = f"local memory accounts for {percent(d.share)} of its L1 sectors ({size(d.moved)} a call)"
             return "register spills", text

@@ -137,11 +137,9 @@ def _title(results: Results, assignment: Assignment, team: str, example: Example
     milestone = f"{assignment.course} {assignment.milestone}".strip()
     weights = "random weights" if manifest.settings.weights == "random" else ""
     context = " · ".join(filter(None, [milestone, results.gpu_name or "GPU not named", weights, when]))
-    source = (
-        f"Recorded run of {example.value}"
-        if example
-        else Example.OWN_KERNELS.value * manifest.bundled_kernels
-    )
+    source = Example.OWN_KERNELS.value * manifest.bundled_kernels
+    if example:
+        source = f"Recorded run of {example.value}"
     faulty = f"{FAULT_MARK} faulty" * bool(results.flagged)
     footer = " · ".join(filter(None, [team, source.replace("'", "’"), results.gpu_name, faulty]))
     return Title("Profiling GPT-2’s forward pass", team, context, footer)
@@ -149,15 +147,12 @@ def _title(results: Results, assignment: Assignment, team: str, example: Example
 
 def _which_example(run: RunFolder) -> Example | None:
     """A copy of one counts too."""
-    shipped = {
-        Example.OWN_KERNELS: RunFolder.example(),
-        Example.FIRST_ATTEMPT: RunFolder.example(FIRST_ATTEMPT),
-    }
-    manifest = run.load()
-    return next(
-        (name for name, one in shipped.items() if one.manifest_file.is_file() and one.load() == manifest),
-        None,
+    shipped = {Example.OWN_KERNELS: None, Example.FIRST_ATTEMPT: FIRST_ATTEMPT}
+    folders, manifest = {example: RunFolder.example(name) for example, name in shipped.items()}, run.load()
+    copies = (
+        example for example, one in folders.items() if one.manifest_file.is_file() and one.load() == manifest
     )
+    return next(copies, None)
 
 
 def _fitted(blocks: Sequence[Block], pages: Callable[[tuple[int, ...]], int]) -> tuple[int, ...]:
@@ -176,7 +171,8 @@ def write_report(
     run: RunFolder, project: Project, team: str, out: Path | None = None, notes: Path | None = None
 ) -> Path:
     """Returns the PDF's path. What the team should know about its notes or fonts is logged as a warning."""
-    team, assignment, results = checked_team(team), load_assignment(project), load_results(run)
+    team, assignment = checked_team(team), load_assignment(project)
+    results = load_results(run, workspace=project.home)
     notes_file = notes or project.home / NOTES_NAME
     own = read_notes(notes_file, results.variants) if notes or notes_file.exists() else Notes()
     example = _which_example(run)
@@ -185,11 +181,8 @@ def write_report(
     _write_exhibits(blocks, folder / EXHIBITS)
     colours = Palette.of(results.variants).colours
     colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
-    set_in_type = cache(
-        lambda shown: typeset(
-            _title(results, assignment, team, example), [blocks[n] for n in shown], colours, folder / EXHIBITS
-        )
-    )
+    title = _title(results, assignment, team, example)
+    set_in_type = cache(lambda shown: typeset(title, [blocks[n] for n in shown], colours, folder / EXHIBITS))
     shown = _fitted(blocks, lambda some: set_in_type(some).pages)
     _write_index(blocks, [blocks[n] for n in shown], folder / EXHIBITS)
     pdf, _, remarks = set_in_type(shown)

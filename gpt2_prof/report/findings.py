@@ -3,6 +3,7 @@
 from functools import singledispatch
 from typing import NamedTuple
 
+from gpt2_prof.analysis.causes import Uncoalesced
 from gpt2_prof.analysis.findings import between, within
 from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.core.units import bandwidth, duration, large_count, number, percent, size, times
@@ -10,7 +11,6 @@ from gpt2_prof.core.words import (
     at,
     capital,
     counted,
-    faster_or_slower,
     listed,
     named,
     opening,
@@ -18,7 +18,7 @@ from gpt2_prof.core.words import (
     sentences,
 )
 from gpt2_prof.ops import group_noun, label, noun, short_label
-from gpt2_prof.report.diagnoses import cause_and_evidence, evidence_of
+from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 
 
 class Worded(NamedTuple):
@@ -31,12 +31,13 @@ def word_finding(finding: Finding) -> Worded:
     raise NotImplementedError(type(finding).__name__)
 
 
-def _proof(f: between.HiddenGain) -> str | None:
-    if f.confirmed:
-        verdict = f"by the timer it is {faster_or_slower(f.confirmed)} than {f.loan.host.variant}"
-        return f"The stack {f.loan.combined.variant} confirms it: {verdict}."
+def _caveat(f: between.HiddenGain) -> str | None:
     if f.loan.measured:
-        return None
+        longer = f.loan.combined.idle_ms - f.loan.host.idle_ms
+        waits = f"the GPU now waits {duration(longer)} longer for the host"
+        return (
+            f"The pass gains less than the kernels, as {waits}." if longer > 0.1 * f.loan.saved_ms else None
+        )
     text = "This is arithmetic on two profiles, and a faster pass may have to wait longer for the host"
     if both := [f"`{name}`" for name in f.shared_files]:
         return f"{text}. To combine them, their two versions of {listed(both)} must be merged."
@@ -47,19 +48,19 @@ def _proof(f: between.HiddenGain) -> str | None:
 def _hidden_gain(f: between.HiddenGain) -> Worded:
     loan, host, donor, shape = f.loan, f.loan.host.variant, f.loan.donor.variant, f.profile.shape
     verb = "" if loan.measured else "could gain up to "
+    outcome = f"and in the stack that takes {host}" if loan.measured else f"which could take {host}"
     text = sentences(
         f"The share of {listed(map(group_noun, loan.groups))}{at(shape)} is "
         f"{percent(loan.ms_in(loan.base) / loan.base.ms)} in the baseline, but "
         f"{percent(loan.ms_in(loan.host) / loan.host.ms)} in {host}. The kernels of {donor} do that "
         f"work in {duration(loan.ms_in(loan.combined))} instead of {duration(loan.ms_in(loan.host))}, "
-        f"which {'takes' if loan.measured else 'could take'} {host} from {duration(loan.host.pass_ms)} "
-        f"to {duration(loan.host.pass_ms - loan.saved_ms)} a pass.",
+        f"{outcome} from {duration(loan.host.pass_ms)} to {duration(loan.combined.pass_ms)} a pass.",
+        _caveat(f),
         *(
             f"The same step {'gains' if one.measured else 'could gain'} "
             f"{times(one.on_top)}{at(one.host.shape)}."
             for one in f.elsewhere
         ),
-        _proof(f),
         loan.alone < 1.1 and "Judged against the baseline alone, this optimization would look negligible.",
     )
     alone = f"{donor} gains {times(loan.alone)} alone{at(shape)}"
@@ -134,12 +135,15 @@ def _starved_tensor_cores(f: between.StarvedTensorCores) -> Worded:
 @word_finding.register
 def _equal_work(f: within.EqualWork) -> Worded:
     slow, fast, variant = f.slow, f.fast, named(f.profile.variant)
+    cause, control = cause_and_evidence(f.fault), fast.counters and fast.counters.sectors_per_request()
+    if isinstance(f.fault, Uncoalesced) and f.fault.access == "load" and control:
+        cause = f"{cause_of(f.fault)}, at {number(f.fault.sectors)} sectors each against {number(control)}"
     return Worded(
         f"In {variant}, {short_label(slow.name)} takes {times(slow.ms / fast.ms)} as long as "
         f"{short_label(fast.name)} for the same work",
         f"In {variant}{at(slow.shape)}, {noun(slow.name)} takes {duration(slow.ms)} and {noun(fast.name)} "
         f"{duration(fast.ms)}, though both need the same FLOPs and bytes. Only the slower is limited by "
-        f"{cause_and_evidence(f.fault)}.",
+        f"{cause}.",
     )
 
 

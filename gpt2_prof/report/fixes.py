@@ -32,6 +32,7 @@ FIXES: dict[type[Diagnosis], str] = {
     "read the weights as they are stored.",
     causes.PlainFp32Library: "Call `cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH)` once, or use "
     "`cublasGemmEx` with `CUBLAS_COMPUTE_32F_FAST_TF32`.",
+    causes.MaskedHalf: "Cut the rows into a few bands, and give each only the keys up to its last row.",
     causes.ShortLaunch: "Only fewer launches help, so fuse it with a neighbour.",
 }
 SHARE_THE_ROW = "Give each row a warp or a block, whose threads read neighbouring elements and reduce them."
@@ -41,14 +42,15 @@ MORE_REUSE = (
 READ_ONCE = "Read each value once, and keep it in a register until it is written."
 
 
-def _shared_array(line: str, part: PartProfile, source: TeamSource) -> SharedArray | None:
-    arrays = source.code.shared_arrays(part.main.kernel) if line else []
-    return next((array for array in arrays if re.search(rf"\b{re.escape(array.name)}\b", line)), None)
+def _shared_arrays(lines: Sequence[str], part: PartProfile, source: TeamSource) -> list[SharedArray]:
+    """Those that these lines name."""
+    arrays = source.code.shared_arrays(part.main.kernel) if lines else []
+    return [array for array in arrays if re.search(rf"\b{re.escape(array.name)}\b", " ".join(lines))]
 
 
-def _coalesce(cause: causes.Uncoalesced, part: PartProfile, line: str, source: TeamSource) -> str:
+def _coalesce(cause: causes.Uncoalesced, part: PartProfile, lines: Sequence[str], source: TeamSource) -> str:
     c = part.counters
-    if "load_matrix_sync" in line:
+    if lines and "load_matrix_sync" in lines[0]:
         return (
             "Stage the tiles in shared memory with coalesced loads, and let each warp load its fragments "
             "from there and use each one several times."
@@ -57,19 +59,16 @@ def _coalesce(cause: causes.Uncoalesced, part: PartProfile, line: str, source: T
         return SHARE_THE_ROW
     if cause.access == "store":
         return "Let consecutive threads write consecutive addresses, through a shared tile if need be."
-    if array := _shared_array(line, part, source):
-        return f"Fill `{array.name}` so that consecutive threads read consecutive addresses of one row."
+    if arrays := listed(f"`{array.name}`" for array in _shared_arrays(lines, part, source)):
+        return f"Fill {arrays} so that consecutive threads read consecutive addresses of one row."
     if part.name in PRODUCTS and not (c and c.shared_wavefronts):
         return "Stage both operands in shared-memory tiles, which consecutive threads load along a row."
     return "Let consecutive threads read consecutive addresses."
 
 
 def _pad(part: PartProfile, lines: Sequence[str], source: TeamSource) -> str:
-    found = (_shared_array(line, part, source) for line in lines)
-    arrays = list(dict.fromkeys(one for one in found if one and len(one.extents) > 1))
-    unpadded = [
-        one for one in arrays if "+" not in one.extents[-1] and not re.search(r"[13579]$", one.extents[-1])
-    ]
+    tiles = (one for one in _shared_arrays(lines, part, source) if len(one.extents) > 1)
+    unpadded = [one for one in tiles if not re.search(r"\+|[13579]$", one.extents[-1])]
     text = " ".join(lines)
     if not unpadded:
         tree = ", as in a tree whose stride halves" if part.name in ROW_OPS else ", or pad the tile's rows"
@@ -100,7 +99,7 @@ def _for_a_limit(cause: causes.Saturated | causes.NoBusyUnit, part: PartProfile)
             "Start more loads before the first is needed: several values for each thread, or the next tile."
         )
     if cause.unit in (Unit.ISSUE, Unit.OTHER) and part.name not in PRODUCTS:
-        return "Handle several values in each thread, so that they share the index arithmetic."
+        return "Handle more values in each thread, so that they share the index arithmetic."
     if cause.unit is Unit.SPECIAL:
         return "Compute each exponential or conversion once, and keep it."
     if part.tensor:
@@ -126,12 +125,12 @@ def fix_for(
             return "cuBLASLt can add a bias as it stores; other such work can join the kernel before."
         case causes.HelperPasses():
             return "Do that work inside the product's kernel, as it loads or stores its tiles."
-        case causes.RepeatedWeightWork() | causes.PlainFp32Library():
+        case causes.RepeatedWeightWork() | causes.PlainFp32Library() | causes.MaskedHalf():
             return FIXES[type(cause)]
         case _ if part.in_library:
             return None
         case causes.Uncoalesced():
-            return _coalesce(cause, part, "".join(lines[:1]), source)
+            return _coalesce(cause, part, lines, source)
         case causes.BankConflicts():
             return _pad(part, lines, source)
         case causes.SmallGrid() | causes.LowOccupancy(grid_blocks=float()):
@@ -141,6 +140,8 @@ def fix_for(
                 return "Put several warps in each block."
             return "Use less shared memory or fewer registers for each block, or keep more loads in flight."
         case causes.ExcessTraffic():
+            if cause.has_masked_scores and part.name == "softmax":
+                return "Write only the scores up to the diagonal, and let PV read no further."
             if cause.has_masked_scores:
                 return "Skip the tiles above the diagonal, which the mask hides."
             larger_tiles = "Use larger tiles, so that each operand is read fewer times."

@@ -4,8 +4,8 @@ from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.flaws import Flaw
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core.units import duration
-from gpt2_prof.core.words import at, capital
-from gpt2_prof.ops import noun
+from gpt2_prof.core.words import at, capital, listed
+from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.report.diagnoses import cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
 from gpt2_prof.report.places import in_brackets
@@ -18,16 +18,16 @@ def whose_kernel(flaw: Flaw) -> str:
     if not flaw.parts or isinstance(flaw.cause, whole_op):
         return ""
     part = flaw.parts[0]
-    return f" in {noun(part.name)}" if part.in_library else f" in {kernel_of(part)}"
+    return (
+        f" in {listed(noun(one.name) for one in flaw.parts)}" if part.in_library else f" in {kernel_of(part)}"
+    )
 
 
 def cost_of(flaw: Flaw) -> str:
     """Helper kernels are timed. Every other cost is an estimate."""
-    where = (
-        f"{duration(flaw.ms)} of the {duration(flaw.profile.pass_ms)} pass"
-        if flaw.profile.right and flaw.profile.whole_pass
-        else duration(flaw.ms)
-    )
+    where = duration(flaw.ms)
+    if flaw.profile.right and flaw.profile.whole_pass:
+        where += f" of the {duration(flaw.profile.pass_ms)} pass"
     if isinstance(flaw.cause, causes.HostCalls):
         return f"The GPU stands idle around them for about {where}{at(flaw.profile.shape)}."
     if isinstance(flaw.cause, causes.RepeatedWeightWork | causes.HelperPasses):
@@ -39,13 +39,10 @@ def cost_of(flaw: Flaw) -> str:
 def problem_of(flaw: Flaw, source: TeamSource) -> tuple[str, str]:
     """A title with the lines, and the sentences that follow it."""
     title = capital(cause_of(flaw.cause)) + whose_kernel(flaw) + in_brackets(flaw.spots, source)
-    several = len(flaw.parts) > 1 and whose_kernel(flaw)
-    evidence = (
-        f"In {noun(flaw.parts[0].name)}, {evidence_of(flaw.cause)}"
-        if several
-        else capital(evidence_of(flaw.cause))
-    )
-    return title, f"{evidence}. {cost_of(flaw)}"
+    evidence = evidence_of(flaw.cause)
+    if whose_kernel(flaw) and flaw.parts[0].name in PRODUCTS and not flaw.parts[0].in_library:
+        evidence = f"in {noun(flaw.parts[0].name)}, {evidence}"  # one kernel serves several products
+    return title, f"{capital(evidence)}. {cost_of(flaw)}"
 
 
 def fix_of(flaw: Flaw, source: TeamSource) -> str | None:

@@ -24,7 +24,7 @@ MEASURES = {
 
 def cited(places: Iterable[Place], source: TeamSource) -> str:
     """`kernels/gelu.cuh:9` and `:10`, or nothing."""
-    by_file = grouped(map(source.own, places), lambda place: place.file.replace("`", "'"))
+    by_file = grouped(sorted(set(map(source.own, places))), lambda place: place.file.replace("`", "'"))
     return listed(
         f"`{'' if i else file}:{place.line}`" for file, own in by_file.items() for i, place in enumerate(own)
     )
@@ -37,7 +37,8 @@ def in_brackets(spots: Iterable[Spot], source: TeamSource) -> str:
 def listed_lines(spots: Iterable[Spot], source: TeamSource) -> list[ListedLine]:
     """Each line once, in the order of its file, with all that was counted on it."""
     lines = []
-    for place, same in sorted(grouped(spots, lambda spot: spot.place).items()):
+    exact = (spot for spot in spots if not spot.whole_kernel)
+    for place, same in sorted(grouped(exact, lambda spot: spot.place).items()):
         shares = {
             one.measure: f"{percent(one.share)} {MEASURES[one.measure]}" for one in same[::-1] if one.measure
         }

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpt2_prof.analysis.changes import Combination
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
+from gpt2_prof.analysis.flaws import plain_costs
 from gpt2_prof.analysis.proposals import Basis, Bound, Idea, Proposal
 from gpt2_prof.analysis.prototypes import GROUP_SIZE, Prototypes
 from gpt2_prof.analysis.timeline import Timeline
@@ -14,6 +15,7 @@ from gpt2_prof.core.precision import LOGITS_RMSE
 from gpt2_prof.core.units import duration, flop_rate, number, percent, scientific, size, times
 from gpt2_prof.core.words import at, counted, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import MATMULS
+from gpt2_prof.report.diagnoses import cause_of
 
 CUBLAS_PEERS = {
     Peer.CUBLAS_FP16: "cuBLAS in FP16",
@@ -164,7 +166,11 @@ def plan_for(proposal: Proposal) -> Plan:
 def repairs(bound: Bound) -> str | None:
     if bound.left_ms >= 0.97 * bound.cost_ms:
         return None
-    return f"Plain repairs would leave about {duration(bound.left_ms)} of the {duration(bound.cost_ms)}."
+    costs = sorted(
+        (c for part in bound.parts for c in plain_costs(part, bound.basis.results)), key=lambda c: -c[1]
+    )
+    flaws = listed(dict.fromkeys(cause_of(cause) for cause, ms in costs if ms >= 0.1 * costs[0][1]))
+    return f"Without {flaws}, about {duration(bound.left_ms)} of the {duration(bound.cost_ms)} would be left."
 
 
 class Argument(NamedTuple):
@@ -183,7 +189,8 @@ def combination_name(best: Combination) -> str:
 
 def _cost(basis: Basis, ms: float) -> str:
     share = basis.best.profile.within_pass(ms) / basis.ms
-    return f"{duration(ms)}{at(basis.shape)}, {percent(share)} of the pass"
+    whole = "the combined pass" if basis.best.borrowed else "the pass"
+    return f"{duration(ms)}{at(basis.shape)}, {percent(share)} of {whole}"
 
 
 def _sixteen_bits(b: Bound) -> Argument:
@@ -204,7 +211,7 @@ def _sixteen_bits(b: Bound) -> Argument:
         and f"The costliest already runs at {percent(reach)} of its floor's speed, so tuning has little left "
         "to give.",
     )
-    bound = "Sixteen bits double TF32's rate and halve the bytes, so at the same efficiency that time halves."
+    bound = "Sixteen bits at best double TF32's rate and halve the bytes, which would halve that time."
     return Argument(why, bound, risk)
 
 

@@ -6,6 +6,10 @@ from gpt2_prof.report.blocks import Terms
 
 # By a pattern that finds the term in the text.
 TERMS = {
+    r"\bnsys\b|\bncu\b": (
+        "nsys, ncu",
+        "NVIDIA's profilers: nsys traces a pass, and ncu reads a kernel's counters.",
+    ),
     r"\bSMs?\b": ("SM", "One of the GPU's processors. A block runs on one SM, as warps of 32 threads."),
     r"\bceilings?\b": ("Ceiling", "The GPU's best rate of arithmetic or of memory traffic."),
     r"\bfloors?\b": (
@@ -45,6 +49,7 @@ TERMS = {
         "Roofline",
         "The speed that the ceilings allow, against FLOP for each DRAM byte. Left of the ridge DRAM sets it.",
     ),
+    r"\bTMA\b": ("TMA", "The unit of newer GPUs that copies whole tiles to and from shared memory."),
     r"Amdahl": ("Amdahl's law", "Speeding up a part can save no more than that part's time."),
     r"\brace\b": ("Race", "Two threads access one word, at least one writes, and no barrier orders them."),
     r"\bstack\b": ("Stack", "Several optimizations' folders copied over the baseline, one after another."),

@@ -73,6 +73,11 @@ class VariantRecord(BaseModel):
         overlays = Variant.named(self.name.partition("@")[0]).overlays
         return Variant(overlays, tuple(self.macros.items()), self.against)
 
+    @property
+    def uses_tma(self) -> bool:
+        """Or may do so. All that format 1 says about it is the precision."""
+        return self.precision not in (None, "fp32") if self.may_use_tma is None else self.may_use_tma
+
     def state(self, step: str) -> State:
         return self.steps[step].state if step in self.steps else "skipped"
 

@@ -1,6 +1,8 @@
 """The team's source text, which a run keeps so that a report can show the lines that it names."""
 
 from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
 
 from gpt2_prof.core.records import read_record
 from gpt2_prof.runs.folder import RunFolder
@@ -20,14 +22,22 @@ def kept_texts(variant: VariantRecord, contents: Mapping[str, bytes]) -> dict[st
     return texts
 
 
-def read_source_texts(run: RunFolder, manifest: Manifest) -> SourceTexts:
-    """Format 1 has the text only in the staged copies, which a packed run lacks."""
+def _unchanged(paths: Mapping[str, Path], variant: VariantRecord) -> dict[str, bytes]:
+    """Of these files, by staged name, those that still have the hash that the run recorded."""
+    small = {
+        name: path for name, path in paths.items() if path.is_file() and path.stat().st_size <= MAX_KEPT_BYTES
+    }
+    contents = {name: path.read_bytes() for name, path in small.items()}
+    return {name: data for name, data in contents.items() if sha256(data).hexdigest() == variant.files[name]}
+
+
+def read_source_texts(run: RunFolder, manifest: Manifest, workspace: Path | None = None) -> SourceTexts:
+    """Format 1 has the text only in the staged copies. A packed run lacks those, so `workspace` stands in."""
     if run.source_texts.is_file():
         return read_record(run.source_texts, SourceTexts)
     texts: dict[str, str] = {}
     for variant in manifest.variants:
-        staged = source_files(run.sources(variant.name))
-        texts |= kept_texts(
-            variant, {n: path.read_bytes() for n, path in staged.items() if n in variant.files}
-        )
+        paths = {name: workspace / own for name, own in variant.origins.items() if workspace}
+        paths |= source_files(run.sources(variant.name))
+        texts |= kept_texts(variant, _unchanged({n: paths[n] for n in variant.files if n in paths}, variant))
     return SourceTexts(by_hash=texts)

@@ -58,22 +58,20 @@ def paragraph(evidence: Evidence) -> str | None:
     unused = f"The tensor cores are idle in {listed(noun(part.name) for part in idle)}." if idle else None
     if not new.tensor:
         return unused
-    rate = (
-        f", and the kernel delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}"
-        if new.flops_per_s
-        else ""
-    )
+    rate = new.flops_per_s and f", and the kernel delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}"
     errors = [evidence.results.logits_rmse(part.variant) for part in (old, new)]
     price = None
     if errors[0] and errors[1] and errors[1] > 3 * errors[0]:
+        # The table's worst error would be that of the bug.
+        right = all(check.passed for check in evidence.results.checks[new.variant])
         price = (
             f"The price is precision: the logits' RMSE grows from {scientific(errors[0])} to "
-            f"{scientific(errors[1])} @{{accuracy}}."
+            f"{scientific(errors[1])} {'@{accuracy}' if right else 'at the shapes where they are right'}."
         )
     activity = moved("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)
     return sentences(
         "One tensor instruction multiplies whole tiles, in place of hundreds of scalar multiply-adds.",
-        f"In {noun(new.name)}{at(new.shape)}, {activity}{rate}." if activity else None,
+        f"In {noun(new.name)}{at(new.shape)}, {activity}{rate or ''}." if activity else None,
         _hopper_path(evidence, after),
         _against_fp32(evidence, new),
         unused,

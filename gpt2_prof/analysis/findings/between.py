@@ -69,7 +69,6 @@ class HiddenGain(Finding):
 
     loan: Loan
     elsewhere: list[Loan]  # the same step at the other shape
-    confirmed: Speedup | None  # by the timer, on the stack
     shared_files: list[str]  # both replace these, so a stack would keep only the later copy
 
 
@@ -78,13 +77,14 @@ def hidden_gain(results: Results, assignment: Assignment) -> Iterator[HiddenGain
     for loan in (loan for loan in loans if loan.alone >= 0.99 and loan.on_top >= 1.1 * max(1, loan.alone)):
         host, donor = pair = loan.host.variant, loan.donor.variant
         timed = results.speedup(loan.combined.variant, loan.host.shape, over=host) if loan.measured else None
+        if timed and timed.verdict != "faster":
+            continue
         own, other = (results.manifest.record(variant).changed for variant in (host, donor))
         yield HiddenGain(
             loan.saved_ms,
             loan.host,
             loan,
             [one for one in loans if one is not loan and (one.host.variant, one.donor.variant) == pair],
-            timed if timed and timed.verdict == "faster" else None,
             [name for name in own if name in other],
         )
 

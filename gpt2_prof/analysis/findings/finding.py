@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.causes import Diagnosis
+from gpt2_prof.analysis.flaws import topic_of
+from gpt2_prof.analysis.profile import PartProfile, Profile
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class Finding:
         return self.ms / self.profile.pass_ms
 
     @property
+    def cause(self) -> tuple[Diagnosis, PartProfile] | None:
+        """If it comes down to one flaw of one kernel."""
+        return None
+
+    @property
     def topic(self) -> tuple[object, ...]:
         """Equal for findings and flaws that come down to the same thing."""
-        return (type(self),)
+        return topic_of(*self.cause) if self.cause else (type(self),)

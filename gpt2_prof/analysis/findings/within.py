@@ -7,7 +7,6 @@ from gpt2_prof.analysis.causes import Diagnosis, LaunchGaps, SmallGrid, main_fau
 from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, launch_gaps, small_grid
 from gpt2_prof.analysis.findings.finding import Finding
-from gpt2_prof.analysis.flaws import topic_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
@@ -22,8 +21,8 @@ class EqualWork(Finding):
     fault: Diagnosis  # which only the slower has
 
     @property
-    def topic(self) -> tuple[object, ...]:
-        return topic_of(self.fault, self.slow)
+    def cause(self) -> tuple[Diagnosis, PartProfile]:
+        return self.fault, self.slow
 
 
 def equal_work(results: Results, assignment: Assignment) -> Iterator[EqualWork]:
@@ -47,8 +46,8 @@ class UnderfilledGrid(Finding):
     split_k_barred: bool
 
     @property
-    def topic(self) -> tuple[object, ...]:
-        return topic_of(self.grid, self.part)
+    def cause(self) -> tuple[Diagnosis, PartProfile]:
+        return self.grid, self.part
 
 
 def underfilled_grid(results: Results, assignment: Assignment) -> Iterator[UnderfilledGrid]:
@@ -87,8 +86,8 @@ class FreeTokens(Finding):
     more_work: float
 
     @property
-    def topic(self) -> tuple[object, ...]:
-        return topic_of(self.grid, self.few)
+    def cause(self) -> tuple[Diagnosis, PartProfile]:
+        return self.grid, self.few
 
 
 def free_tokens(results: Results, assignment: Assignment) -> Iterator[FreeTokens]:

@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 import matplotlib
 import typst
 
+from gpt2_prof.core.units import FAULT_MARK
 from gpt2_prof.report.blocks import (
     Block,
     Bullets,
@@ -54,11 +55,15 @@ class Typeset(NamedTuple):
     remarks: list[str]  # for the terminal
 
 
+def _curled(text: str) -> str:
+    return re.sub(rf"(?<=[\w{FAULT_MARK}])'", "’", text)
+
+
 def _spans(text: str, citations: Mapping[str, str]) -> list[Node]:
     text = re.sub(r" ?@\{([\w+.-]+)\}", lambda m: f" ({citations[m[1]]})" if m[1] in citations else "", text)
     pieces = re.split(r"`([^`]+)`", text)
     return [
-        {"text": piece, "style": "code"} if i % 2 else {"text": re.sub(r"(?<=\w)'", "’", piece), "style": ""}
+        {"text": piece, "style": "code"} if i % 2 else {"text": _curled(piece), "style": ""}
         for i, piece in enumerate(pieces)
         if piece
     ]
@@ -79,20 +84,20 @@ def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]
             colour = colours.get(block.variant or "")
             return {"kind": "heading", **vars(block), "colour": colour}
         case Paragraph():
-            lead = [{"text": f"{block.lead} ", "style": "strong"}] if block.lead else []
+            lead = [{"text": f"{_curled(block.lead)} ", "style": "strong"}] if block.lead else []
             return {"kind": "paragraph", "spans": lead + _spans(block.text, citations)}
         case Bullets():
-            return {
-                "kind": "bullets",
-                "lead": block.lead,
-                "items": [_spans(x, citations) for x in block.items],
-            }
+            items = [_spans(item, citations) for item in block.items]
+            return {"kind": "bullets", "lead": block.lead, "items": items}
         case Notice():
             return {"kind": "notice", "lines": [_spans(line, citations) for line in block.lines]}
         case SourceListing():
             return {"kind": "listing", "lines": [line._asdict() for line in block.lines]}
         case Terms():
-            return {"kind": "terms", "entries": [[term, _spans(text, {})] for term, text in block.entries]}
+            return {
+                "kind": "terms",
+                "entries": [[_curled(term), _spans(text, {})] for term, text in block.entries],
+            }
         case TeamText():
             return {"kind": "team", "nodes": block.nodes}
     label, name = citations[block.name], block.name
@@ -132,9 +137,8 @@ def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark:
         marks = json.loads(compiler.query("<mark>", field="value"))
         marks.sort(key=lambda mark: (mark["order"], mark["placed"]))
         if not (name := _next_to_float(marks, {*may_float} - {*floating})):
-            return cast(bytes, compiler.compile(format="pdf")), int(
-                compiler.query("<end>", field="value", one=True)
-            )
+            pages = int(compiler.query("<end>", field="value", one=True))
+            return cast(bytes, compiler.compile(format="pdf")), pages
         floating.append(name)
 
 

@@ -9,7 +9,7 @@ from gpt2_prof.core.units import MISSING, number, percent, scientific
 from gpt2_prof.core.words import brief, counted, listed, named, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
-from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes
+from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes, with_sanitizer_caveat
 from gpt2_prof.report.summary import speedup_cell
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.workloads import WORKLOADS
@@ -56,6 +56,9 @@ def _clocks(narrator: Narrator) -> str:
         "flaw's cost is estimated from the share of the work that it wastes, and estimates for one kernel "
         "overlap."
         if measured and any(part.counters for profile in profiles for part in profile.parts.values())
+        else None,
+        "Of an op's many alike launches ncu sees only the first few, whose counts are scaled up."
+        if any(part.counters and part.counters.scaled for p in profiles for part in p.parts.values())
         else None,
     )
 
@@ -169,7 +172,10 @@ def _needs_zeroed_scratch(results: Results) -> str:
 
 def appendix(narrator: Narrator) -> list[Block]:
     results = narrator.results
-    caveats = sentences(*(f"{brief(note, 600)}." for note in sanitizer_notes(results)))
+    whose = listed(map(named, with_sanitizer_caveat(results)))
+    caveats = sentences(
+        *(f"{brief(note, 600)}." for note in sanitizer_notes(results)), whose and f"This concerns {whose}."
+    )
     return present(
         Heading("Appendix: method", numbered=False),
         Paragraph(_clocks(narrator), lead="Times."),

@@ -1,8 +1,8 @@
 """Section 1: the baseline's costliest kernels, and how they use memory."""
 
-from gpt2_prof.analysis.causes import AtFloor, NoBusyUnit, Saturated, Uncoalesced, main_fault
+from gpt2_prof.analysis.causes import AtFloor, NoBusyUnit, Printing, Saturated, Uncoalesced, main_fault
 from gpt2_prof.analysis.claims import limiter
-from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose
+from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose, limiter_of
 from gpt2_prof.analysis.flaws import notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
@@ -197,9 +197,11 @@ def _kernel_paragraph(
         f"{kernel_of(part)}{in_brackets(spots, source)} {limit}.",
         *(detail or [narrator.mechanism(first)]),
     ]
-    told += [_reuse(part, isinstance(first, Uncoalesced)), _sibling(part, large)]
+    told.append(_reuse(part, isinstance(first, Uncoalesced)))
+    if not narrator.is_a_finding(BASELINE, topic_of(first, part)):
+        told.append(_sibling(part, large))
     told.append(narrator.repair(fix_for(first, part, spots, source)))
-    second = main_fault(diagnose(part, results)[1:])
+    second, moved = main_fault(diagnose(part, results)[1:]), (c and c.dram_bytes) or 0
     if second:
         told.append(f"It also has {cause_of(second)}{at(part.shape)}: {evidence_of(second)}.")
         told.append(narrator.mechanism(second))
@@ -207,7 +209,8 @@ def _kernel_paragraph(
     elif (
         part.work
         and part.name not in MATMULS
-        and (moved := (c and c.dram_bytes) or 0) > 1.4 * part.work.bytes
+        and not isinstance(first, Printing)
+        and moved > 1.4 * part.work.bytes
     ):
         told.append(f"One call moves {size(moved)} through DRAM where {size(part.work.bytes)} would do.")
     small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
@@ -217,10 +220,12 @@ def _kernel_paragraph(
         again = type(second) is type(worst)
         narrator.told.add((BASELINE, *topic_of(worst, small)))
         problem = "that becomes the main problem" if again else f"the main problem is {cause_of(worst)}"
-        told += [
-            f"At {pretty_shape(small.shape)} {problem}: {evidence_of(worst)}.",
-            narrator.mechanism(worst),
-        ]
+        why = (
+            " (section 4)"
+            if narrator.is_a_finding(BASELINE, topic_of(worst, small))
+            else f": {evidence_of(worst)}"
+        )
+        told += [f"At {pretty_shape(small.shape)} {problem}{why}.", narrator.mechanism(worst)]
     name, is_site = label(part.name), part.name in results.manifest.settings.model.matmuls
     return Paragraph(sentences(*told), lead=f"The {name}." if is_site else f"{capital(name)}."), spots
 
@@ -273,6 +278,7 @@ def baseline(narrator: Narrator) -> list[Block]:
         told, listing([*(spot for _, own in discussed for spot in own), *spots], results.sources[BASELINE])
     )
     shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
+    shown = [part for part in shown if not isinstance(limiter_of(part, results), Printing)]  # printf's own
     caption = (
         f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "
         "touches 4 sectors, and fewer if threads share an address."

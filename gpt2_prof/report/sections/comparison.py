@@ -6,7 +6,7 @@ from statistics import fmean
 from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.claims import IdleTime, most_above_floor
 from gpt2_prof.analysis.counters import WarpState
-from gpt2_prof.analysis.diagnosis import SATURATED
+from gpt2_prof.analysis.diagnosis import SATURATED, host_calls
 from gpt2_prof.analysis.findings import within
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
@@ -84,7 +84,7 @@ def _shape_sensitivity(results: Results) -> str | None:
     shares = [percent(share) + ("" if i else " of their TFLOP/s") for i, share in enumerate(kept)]
     figures = listed(f"{share} in {named(variant)}" for variant, share in zip(variants, shares, strict=True))
     lesson = None
-    if kept[0] > 1.3 * kept[-1]:
+    if min(kept[: len(kept) // 2]) > 1.3 * max(kept[len(kept) // 2 :]):
         lesson = f"A fast kernel needs much work in flight, and {small.tokens:,} rows make few tiles."
     return sentences(
         f"Going from {pretty_shape(large)} to {pretty_shape(small)}, the matmuls keep {figures} @{{rates}}.",
@@ -223,6 +223,10 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
         f"Counters of one call{at(parts[0].shape)} (ncu). Sectors and shared-memory wavefronts are "
         "multiples of their ideal; a dash means none were counted."
     )
+    if any(part.counters and not part.tensor and (part.counters.tensor_busy or 0) >= 0.005 for part in parts):
+        caption += (
+            " FP32 kernels show a little tensor activity, as the compiler loads constants through that pipe."
+        )
     header = ["Kernel", "Variant", "Registers", "Occupancy", "Sectors", "Wavefronts", "L2", "DRAM"]
     header += ["FP32", "Tensor"]
     spanners = [("", 4), ("Over the ideal", 2), ("Traffic", 2), ("Pipe busy", 2)]
@@ -247,6 +251,8 @@ def _layer(narrator: Narrator) -> list[Block]:
             f"{duration(fast.pass_ms)} pass, between {launches:,} launches that last "
             f"{duration(fast.ms / launches)} on average @{{layer}}."
         )
+        if (calls := host_calls(fast)) and calls[0].idle_ms > 0.5 * idle.ms:
+            text += f" Most of that time surrounds its `{calls[0].work.call}` calls."
     chart = layer_chart(profiles, narrator.palette, caption)
     return present(Paragraph(text or "", lead="Between the kernels."), chart)
 

@@ -1,6 +1,7 @@
 """Page 1: whose measurement this is, the result in three sentences, and the table of variants."""
 
 import math
+import re
 
 from gpt2_prof.analysis.changes import best_combination
 from gpt2_prof.analysis.claims import fastest, limiter, most_above_floor, pass_time, speed_change
@@ -16,7 +17,7 @@ from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import word_finding
 from gpt2_prof.report.proposals import combination_name
-from gpt2_prof.report.sections.narrator import Example, Narrator, sanitizer_notes
+from gpt2_prof.report.sections.narrator import Example, Narrator, with_sanitizer_caveat
 from gpt2_prof.report.summary import summary_rows
 
 
@@ -134,9 +135,8 @@ def _not_plain(results: Results) -> Paragraph | None:
 def _warnings(narrator: Narrator) -> str:
     """Variants that a reader should not take for successes."""
     results, told = narrator.results, []
-    if results.sound and (
-        failed := [named(variant) for variant in results.variants if variant not in results.sound]
-    ):
+    failed = [named(variant) for variant in results.variants if variant not in results.sound]
+    if results.sound and failed:
         verbs = "has a fault, and is" if len(failed) == 1 else "have faults, and are"
         told.append(opening(f"{listed(failed)} {verbs} not ranked."))
     if barred := [record.name for record in results.manifest.asked_for if record.state("rules") == "failed"]:
@@ -166,21 +166,22 @@ def _table(results: Results) -> Table:
             cells.append(times(base.ms / timing.ms) if timing and base else MISSING)
         rows.append([f"PyTorch {_settings_of(peer, mode)}", *cells, "", ""])
     rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
+    for row in rows:
+        row[-2] = re.sub(r"(?<=\d)x(?=\d)", "×", row[-2])
+        row[-1] += "†" * (row[0] in with_sanitizer_caveat(results))
     if not shapes:
         caption = "Each variant's verdicts."
     elif results.timings:
-        caption = "Median time of a forward pass, by batch × tokens."
+        caption = "Median time of a pass, by batch × tokens."
         if any(cell.endswith("*") for row in rows for cell in row):
             caption += " * Within the noise: too close to call."
     else:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
     if results.flagged:
-        caption += f" {FAULT_MARK} Faulty, and so not ranked."
-    sanitizers = "Sanitizers"
-    if sanitizer_notes(results):
-        sanitizers += "†"
-        caption += " † With a caveat, given in the appendix."
-    header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", sanitizers]
+        caption += f" {FAULT_MARK} Faulty, so not ranked."
+    if with_sanitizer_caveat(results):
+        caption += " † See the appendix."
+    header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", "Sanitizers"]
     spanners = [("", 1), *((pretty_shape(shape), 2) for shape in shapes), ("", 2)] if shapes else []
     align = "l" + "rr" * len(shapes) + "ll"
     return Table("variants", caption, header, rows, align, spanners, [len(results.variants)], floats=False)
@@ -205,7 +206,7 @@ def cover(narrator: Narrator) -> list[Block]:
         )
     else:
         result = "This run holds no measured time, so nothing can be ranked."
-    authorship = "gpt2prof generated the text, charts and tables from the run's measurements"
+    authorship = "gpt2prof wrote this report from the run's measurements"
     authorship += ", except for the passages marked “Written by the team”." if narrator.notes else "."
     return present(
         _provenance(narrator),

@@ -61,14 +61,12 @@ def defect_blocks(narrator: Narrator, variant: str) -> list[Block]:
 def flaw_list(narrator: Narrator, variant: str, flaws: Sequence[Flaw]) -> tuple[Bullets | None, list[Spot]]:
     """The costliest few, and the lines that they name."""
     source, items = narrator.results.sources[variant], []
+    flaws = [flaw for flaw in flaws if not narrator.is_a_finding(variant, flaw.topic)]
     shown = [*flaws[:MOST_FLAWS], *[flaw for flaw in flaws[MOST_FLAWS:] if flaw.is_slip][:2]]
     for flaw in shown:
         title, text = problem_of(narrator.state(flaw), source)
         narrator.told.add((variant, *flaw.topic))
-        items.append(
-            sentences(
-                f"{title}.", text, narrator.mechanism(flaw.cause), narrator.repair(fix_of(flaw, source))
-            )
-        )
+        why, fix = narrator.mechanism(flaw.cause), narrator.repair(fix_of(flaw, source))
+        items.append(sentences(f"{title}.", text, why, fix))
     lead = "Where else it loses time" if variant == BASELINE else "Where it loses time"
     return Bullets(lead, items) if items else None, [spot for flaw in shown for spot in flaw.spots]

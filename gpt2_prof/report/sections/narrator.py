@@ -69,6 +69,10 @@ class Narrator:
     def findings(self) -> list[Finding]:
         return top_findings(self.results, self.assignment)
 
+    def is_a_finding(self, variant: str, topic: tuple[object, ...]) -> bool:
+        """Then section 4 gives its evidence, and no other section should."""
+        return any((one.profile.variant, one.topic) == (variant, topic) for one in self.findings)
+
     def repair(self, fix: str | None) -> str | None:
         """Each fix is given once."""
         return fix if self.first_time(fix) else None
@@ -119,6 +123,14 @@ class Narrator:
 def sanitizer_notes(results: Results) -> list[str]:
     """The caveats that go into the appendix. All others belong on page 1."""
     return [caveat.text for caveat in results.manifest.caveats if caveat.topic is Topic.SANITIZER]
+
+
+def with_sanitizer_caveat(results: Results) -> list[str]:
+    """The variants that the caveat on TMA stores applies to. Format 1 gives only the precision to go by."""
+    checked = (
+        v for v in results.manifest.variants if sanitizer_notes(results) and v.state("initcheck") == "passed"
+    )
+    return [record.name for record in checked if record.uses_tma]
 
 
 def largest_shares(profile: Profile) -> str:

@@ -6,9 +6,9 @@ from gpt2_prof.analysis.causes import MAIN, AtFloor, NoBusyUnit, Saturated
 from gpt2_prof.analysis.changes import Change, changes_of
 from gpt2_prof.analysis.claims import limiter, speed_change
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
-from gpt2_prof.analysis.flaws import NOTABLE, notable_flaws, topic_of
+from gpt2_prof.analysis.flaws import NOTABLE, flaws_at, notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
-from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
@@ -17,7 +17,7 @@ from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
-from gpt2_prof.report.flaws import fix_of
+from gpt2_prof.report.flaws import fix_of, whose_kernel
 from gpt2_prof.report.places import in_brackets, listing
 from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
 from gpt2_prof.report.sections.narrator import Narrator, largest_shares
@@ -41,11 +41,8 @@ def _verdict(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str
 
 def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     """The part that lost the most time, if one lost enough to matter."""
-    pairs = (
-        pair
-        for c in changes
-        if (pair := c.worst_regression) and pair[1].ms - pair[0].ms > NOTABLE * c.after.ms_of(c.touched)
-    )
+    regressions = ((c.worst_regression, c.after.ms_of(c.touched)) for c in changes)
+    pairs = (pair for pair, ms in regressions if pair and pair[1].ms - pair[0].ms > NOTABLE * ms)
     if not (worst := max(pairs, key=lambda pair: pair[1].ms - pair[0].ms, default=None)):
         return None
     old, new = worst
@@ -55,11 +52,8 @@ def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     )
     if new.kernel_ms <= old.ms:
         return f"{text}, through its helper kernels alone."
-    return (
-        f"{text}, and is limited by {cause_of(claim.cause)}."
-        if claim and claim.cause.is_main_fault
-        else f"{text}."
-    )
+    cause = f", and is limited by {cause_of(claim.cause)}" if claim and claim.cause.is_main_fault else ""
+    return f"{text}{cause}."
 
 
 def _proof(narrator: Narrator, variant: str, changes: Sequence[Change], explained: bool) -> str | None:
@@ -77,9 +71,9 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     local, whole = change.local_speedup, change.before.ms / change.after.ms
     timed = narrator.results.speedup(change.after.variant, change.shape, change.before.variant)
     gains = timed.verdict != "slower" if timed else whole > 1
-    if not (
-        local and change.untouched and local > 1.1 * max(1, whole) and gains and all(c.right for c in changes)
-    ):
+    if not (gains and all(c.right for c in changes)):
+        return None
+    if not (local and change.untouched and local > 1.1 * max(1, whole)):
         return None
     if change.share < 0.5:
         shares = listed(f"{percent(c.share)}{at(c.shape)}" for c in reversed(changes))
@@ -113,7 +107,9 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
 def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot]]:
     """Nothing, if the reader has been told of that cause in that kernel."""
     claim, source = limiter(part, narrator.results), narrator.results.sources[part.variant]
-    if not claim or (part.variant, *topic_of(claim.cause, part)) in narrator.told:
+    if not claim or (part.variant, *(topic := topic_of(claim.cause, part))) in narrator.told:
+        return None, []
+    if narrator.is_a_finding(part.variant, topic):
         return None, []
     first, subject = narrator.state(claim).cause, f"{capital(noun(part.name))}{at(part.shape)}"
     if isinstance(first, AtFloor):
@@ -173,6 +169,14 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
     return sentences(f"The stack is {listed(told)}." if told else None, *hidden)
 
 
+def _inherited(narrator: Narrator, profile: Profile) -> str | None:
+    """A stack's flaws are told under its overlays, but weigh differently here."""
+    plain = (f for f in flaws_at(narrator.results, profile) if f.cause.plain and f.share >= NOTABLE)
+    costliest = map(narrator.state, sorted(plain, key=lambda flaw: -flaw.ms)[:3])
+    costs = listed(f"{duration(f.ms)} to {cause_of(f.cause)}{whose_kernel(f)}" for f in costliest)
+    return f"By estimate it still loses {costs}." if costs else None
+
+
 def _helpers(change: Change) -> str | None:
     """The helper kernels apart from the products' own."""
     parts = change.after.among(change.touched)
@@ -183,7 +187,7 @@ def _helpers(change: Change) -> str | None:
     own = duration(sum(part.kernel_ms for part in parts if part.helpers))
     return (
         f"The times include helper kernels{names and f' ({names})'}: {duration(ms)}{at(change.shape)}, "
-        f"beside {own} in the products' own."
+        f"beside {own} in the kernels that they serve."
     )
 
 
@@ -239,7 +243,7 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
     overlays, large = results.variant(variant).overlays, changes[-1].after
     if len(overlays) > 1 and set(overlays) <= set(results.measured):
         shares = large.right and f"Its GPU time{at(large.shape)} is {largest_shares(large)}."
-        return [Paragraph(sentences(stack, shares), lead=verdict)]
+        return [Paragraph(sentences(stack, shares, _inherited(narrator, large)), lead=verdict)]
 
     slowdown = _slowdown(narrator, changes)
     touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))

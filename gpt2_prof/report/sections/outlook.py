@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 
+from gpt2_prof.analysis.causes import SmallGrid
 from gpt2_prof.analysis.findings import FEWEST
+from gpt2_prof.analysis.findings.finding import Finding
+from gpt2_prof.analysis.findings.within import UnderfilledGrid
+from gpt2_prof.analysis.flaws import NOTABLE, flaws_at
+from gpt2_prof.analysis.locating import locate
 from gpt2_prof.analysis.proposals import (
     WORTHWHILE,
     Basis,
@@ -19,7 +24,10 @@ from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, listed, named, sentences
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.charts.times import proposals_chart
+from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import word_finding
+from gpt2_prof.report.fixes import fix_for
+from gpt2_prof.report.places import cited
 from gpt2_prof.report.proposals import (
     PLANS,
     argue,
@@ -32,6 +40,18 @@ from gpt2_prof.report.proposals import (
 from gpt2_prof.report.sections.narrator import Narrator
 
 
+def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
+    """Unless an earlier section has given them."""
+    if not finding.cause or not narrator.first_time((finding.profile.variant, *finding.topic)):
+        return None
+    (cause, part), source = finding.cause, narrator.results.sources[finding.profile.variant]
+    spots = locate(cause, part, source)
+    place = cited((spot.place for spot in spots if not spot.whole_kernel), source)
+    where = f"{'The grid is set' if isinstance(cause, SmallGrid) else 'The cause is'} at {place}."
+    fix = None if isinstance(finding, UnderfilledGrid) else fix_for(cause, part, spots, source)
+    return sentences(place and where, narrator.repair(fix))
+
+
 def findings(narrator: Narrator) -> list[Block]:
     found = narrator.findings
     blocks = present(Heading("Findings"))
@@ -41,7 +61,7 @@ def findings(narrator: Narrator) -> list[Block]:
         title, text = word_finding(narrator.state(finding))
         whose = f"{named(finding.profile.variant)}'s pass"
         stake = f"At stake: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
-        blocks += [Heading(title, 2), Paragraph(sentences(text, stake))]
+        blocks += [Heading(title, 2), Paragraph(sentences(text, _line_and_fix(narrator, finding), stake))]
     if len(found) < FEWEST:
         text = (
             f"The data supports {'no further' if found else 'no'} finding. Most come from contrasts, which "
@@ -51,6 +71,13 @@ def findings(narrator: Narrator) -> list[Block]:
     return blocks + present(narrator.notes.text("findings"))
 
 
+def _unrepaired(bases: Sequence[Basis]) -> list[str]:
+    """The causes that a few lines would remove from the passes, costliest first."""
+    flaws = (flaw for basis in bases for flaw in flaws_at(basis.results, basis.best.profile))
+    plain = sorted((f for f in flaws if f.cause.plain and f.share >= NOTABLE), key=lambda flaw: -flaw.ms)
+    return list(dict.fromkeys(cause_of(flaw.cause) for flaw in plain))
+
+
 def _basis(bases: Sequence[Basis], flagged: bool) -> str:
     kernels = grouped(bases, lambda basis: combination_name(basis.best))
     passes = ", and of ".join(
@@ -58,32 +85,31 @@ def _basis(bases: Sequence[Basis], flagged: bool) -> str:
         + listed(f"{duration(basis.ms)}{at(basis.shape)}" for basis in own)
         for name, own in kernels.items()
     )
-    return (
+    flaws = listed(_unrepaired(bases))
+    return sentences(
         f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
-        f"kernels{' without faults' * flagged}. These are those of {passes}. No bound counts time that a "
-        "plain repair would save. The bounds overlap, so they can't be added."
+        f"kernels{' without faults' * flagged}. These are those of {passes}.",
+        flaws and f"Plain repairs come first, and no bound counts what they would save: {flaws}.",
+        "The bounds overlap, so they can't be added.",
     )
 
 
 def _proposal(narrator: Narrator, proposal: Proposal, prototypes: Prototypes) -> list[Block]:
     idea, plan, argument = proposal.idea, plan_for(proposal), argue(proposal)
     gains = sorted(map(narrator.state, proposal.bounds), key=lambda gain: -gain.share)
-    saved = listed(f"{duration(g.ms)}{at(g.basis.shape)} ({times(1 / (1 - g.share))})" for g in gains)
+    # A speedup over a pass that still needs repairs would understate the proposal.
+    as_ratio, left = not _unrepaired([gain.basis for gain in gains]), repairs(proposal.best)
+    saved = listed(
+        f"{duration(g.ms)}{at(g.basis.shape)}" + f" ({times(1 / (1 - g.share))})" * as_ratio for g in gains
+    )
     risks = plan.risk, argument.risk, prototype_accuracy(idea, prototypes)
-    gain = f"The pass would shorten by up to {saved}."
+    gain = f"The pass would {'then ' * bool(left)}shorten by up to {saved}."
+    measured = plan.prototype and prototype_speed(idea, prototypes)
     return [
         Heading(plan.title, 2),
         Paragraph(argument.why, lead="Why."),
         Paragraph(plan.how, lead="How."),
-        Paragraph(
-            sentences(
-                repairs(proposal.best),
-                argument.bound,
-                gain,
-                plan.prototype and prototype_speed(idea, prototypes),
-            ),
-            lead="Gain.",
-        ),
+        Paragraph(sentences(left, argument.bound, gain, measured), lead="Gain."),
         Paragraph(sentences(*risks, plan.check), lead="Risk and check."),
     ]
 
