@@ -107,6 +107,7 @@ void gpt2prof_forward(int* tokens, int B, int T) {
     const int positions = header[2], L = header[4], NH = header[5], C = header[6], Vp = header[7], N = B * T * C;
     if (bug("terminated")) raise(SIGTERM);
     if (bug("segfault")) raise(SIGSEGV);
+    for (int line = 0, lines = bug("chatty") ? 30000 : 0; line < lines; line++) printf("line %d of the debugging output\n", line);
     if (bug("full-gpu")) {
         puts("[CUDA ERROR] at file gpt2.cuh:90:\nout of memory");
         exit(1);

@@ -8,6 +8,7 @@ from gpt2_prof.analysis.loading import read_results
 from gpt2_prof.core import Ceilings, ModelConfig, Shape
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import ACTIVE, ELAPSED, STALL_REASONS
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PARTS
 from gpt2_prof.runs import tables
 from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, Step, VariantRecord
@@ -53,7 +54,8 @@ class Kernel:
 
     def ns(self, part, shape):
         work = PARTS["gelu" if part == "layout" else part].work(shape, MODEL)
-        return max(7000, round(1e6 * self.over_floor * CEILINGS.floor_ms(work, self.tensor > 0)))
+        floor = CEILINGS.floor_ms(work, Arithmetic.TF32 if self.tensor else Arithmetic.FP32)
+        return max(7000, round(1e6 * self.over_floor * floor))
 
     def counters(self, part, shape):
         ns = self.ns(part, shape)

@@ -2,8 +2,9 @@ import pytest
 from made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
 
 from gpt2_prof.analysis import causes
-from gpt2_prof.analysis.changes import changes_of
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, idle_tensor_cores
+from gpt2_prof.analysis.flaws import notable_flaws
+from gpt2_prof.core.metrics import FP64_PIPE
 from gpt2_prof.report.diagnoses import evidence_of
 
 LIMITS = {f"launch__occupancy_limit_{cap}": 16 for cap in ("warps", "blocks", "shared_mem")}
@@ -29,7 +30,6 @@ def diagnoses(kernel, **options):
     ("kernel", "cause", "evidence"),
     [
         (Kernel(sectors=32, l1=95), causes.Uncoalesced, "32 sectors against an ideal 4"),
-        (Kernel(l1=95, more=SCATTERED_STORES), causes.Uncoalesced, "store touches 32 sectors"),
         (Kernel(wavefronts=8, l1=95), causes.BankConflicts, "8.00×"),
         (Kernel(blocks=8), causes.SmallGrid, "92 of the 100 SMs"),
         (
@@ -106,9 +106,28 @@ def test_idle_tensor_cores_need_a_counter_to_show_it():
 )
 def test_a_broken_variant_has_its_flaw_named(variant, cause):
     results = made_up({"baseline": PLAIN, "op_7": variant})
-    assert type(main_flaw(results, changes_of(results, "op_7")).diagnosis) is cause
+    assert type(notable_flaws(results, "op_7")[0].cause) is cause
 
 
 def test_sound_variants_have_no_flaw():
     results = made_up(FIVE)
-    assert [main_flaw(results, changes_of(results, variant)) for variant in FIVE] == [None] * 5
+    assert [notable_flaws(results, variant) for variant in list(FIVE)[1:]] == [[]] * 4
+
+
+def test_the_costlier_flaw_comes_first_however_glaring_the_other():
+    variant = TILED.having(SITES, Kernel("tiles", 9, wavefronts=3, l1=95))
+    variant = variant.having(["gelu"], Kernel("scatter", 30, sectors=32, l1=99))
+    first, second = notable_flaws(made_up({"baseline": PLAIN, "op_7": variant}, [LARGE]), "op_7")
+    assert (type(first.cause), type(second.cause)) == (causes.BankConflicts, causes.Uncoalesced)
+    assert first.cause.weight < second.cause.weight and first.ms > second.ms
+
+
+def test_stores_are_not_blamed_while_warps_wait_for_loads():
+    stall = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio".format
+    queueing = SCATTERED_STORES | {stall("long_scoreboard"): 0.2, stall("lg_throttle"): 5}
+    assert "store touches 32 sectors" in evidence_of(diagnoses(Kernel(l1=95, more=queueing))[0])
+    assert type(diagnoses(Kernel(l1=95, more=SCATTERED_STORES))[0]) is causes.Saturated
+
+
+def test_a_busy_fp64_pipe_is_not_called_latency():
+    assert type(diagnoses(Kernel(l1=20, more={FP64_PIPE: 85}))[0]) is causes.DoublePrecision

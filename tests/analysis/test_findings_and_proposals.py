@@ -46,7 +46,7 @@ def kinds(variants, **options):
             {"req_1": TENSOR, "req_2": LIBRARY},
         ),
         (between.OccupancyParadox, {"req_0": TILED}, {"req_0": TILED.having(SITES, Kernel(occupancy=90))}),
-        (within.EqualWork, {"req_1": STARVED}, {"req_1": TENSOR}),
+        (within.EqualWork, {"req_1": STARVED, "op_10": TENSOR}, {"req_1": TENSOR}),
         (within.UnderfilledGrid, {"req_1": STARVED}, {"req_1": STARVED, "op_10": TENSOR}),
         (between.BeatsLibrary, {"req_1": TENSOR, "req_2": LIBRARY}, {"req_1": LIBRARY, "req_2": TENSOR}),
         (between.StarvedTensorCores, {"req_0": TILED, "req_1": TENSOR}, {"req_1": TENSOR}),
@@ -68,23 +68,28 @@ def test_each_finding_fires_only_on_its_evidence(kind, fires, silent):
     assert kind not in kinds({"baseline": PLAIN} | silent)
 
 
-def test_a_measured_stack_confirms_the_hidden_gain():
+def test_a_measured_stack_replaces_the_estimate_of_a_hidden_gain():
     stack = TENSOR.having(["softmax", "layernorm"], REDUCED.kernel("softmax", LARGE))
-    results = made_up(FIVE | {"req_1+req_3": stack})
-    assert "The stack req_1+req_3 confirms" in text_of(between.HiddenGain, results)
+    assert "could take" in text_of(between.HiddenGain, made_up(FIVE))
+    assert "could" not in text_of(between.HiddenGain, made_up(FIVE | {"req_1+req_3": stack}))
+
+
+def test_two_findings_with_one_cause_are_one():
+    found = kinds({"baseline": PLAIN, "req_1": STARVED})
+    assert (within.EqualWork in found) != (within.UnderfilledGrid in found)
 
 
 def text_of(kind, results):
     return next(word_finding(one).text for one in all_findings(results, ASSIGNMENT) if type(one) is kind)
 
 
-def test_a_stack_is_suggested_only_if_it_would_keep_both_optimizations():
+def test_an_estimated_stack_names_the_files_that_both_overlays_change():
     results = made_up(FIVE)
     results.manifest.record("req_1").changed = ["kernels/attention.cuh", "kernels/matmul.cuh"]
     results.manifest.record("req_3").changed = ["kernels/softmax.cuh"]
-    assert "`gpt2prof run req_1+req_3`" in text_of(between.HiddenGain, results)
+    assert "merged" not in text_of(between.HiddenGain, results)
     results.manifest.record("req_3").changed.append("kernels/attention.cuh")
-    assert "merge the two versions of `kernels/attention.cuh`" in text_of(between.HiddenGain, results)
+    assert "`kernels/attention.cuh` must be merged" in text_of(between.HiddenGain, results)
 
 
 def test_undoing_a_slowdown_is_no_hidden_gain():

@@ -62,6 +62,7 @@ def test_ceilings_are_measured_or_from_a_data_sheet_or_unknown():
     [
         ("permute gemm softmax gemm unpermute", "layout qk softmax pv layout"),
         ("gemm gemm Softmax gemm gemm", "qk qk softmax pv pv"),
+        ("gemm softmax gemm gemm softmax gemm", "qk softmax pv qk softmax pv"),
         ("permute flash unpermute", "attention attention attention"),
         ("scores_softmax values", "attention attention"),
     ],
@@ -100,7 +101,7 @@ def test_ncus_times_stand_in_only_without_a_trace_and_never_meet_one():
     assert not traced.comparable(counted)
 
 
-def test_the_summary_ranks_no_failed_variant_and_calls_nothing_clean_unseen():
+def test_the_summary_flags_a_failed_variant_and_calls_nothing_clean_unseen():
     variants = {
         "baseline": PLAIN,
         "req_0": Variant(TILED.kernels, states={"racecheck": Step(state="failed")}),
@@ -108,10 +109,11 @@ def test_the_summary_ranks_no_failed_variant_and_calls_nothing_clean_unseen():
             PLAIN.kernels, states=dict.fromkeys(["memcheck", "verify"], Step(state="unavailable"))
         ),
     }
-    header, rows = summary_table(made_up(variants, [LARGE]))
+    header, rows = summary_table(results := made_up(variants, [LARGE]))
     assert header == ["variant", "4x1024 ms", "speedup", "correctness", "sanitizers"]
     assert rows[0][2:] == ["1×", "passed", "clean"]
-    assert rows[1] == ["req_0", "–", "–", "passed", "FAILED racecheck"]
+    assert rows[1][1] == number(results.timings["req_0", LARGE].ms) and rows[1][-1] == "FAILED racecheck"
+    assert "req_0" not in results.ranking(LARGE)
     assert rows[2][2:] == ["1.00× (too close to call)", "not checked", "incomplete"]
 
 

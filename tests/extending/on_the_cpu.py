@@ -54,7 +54,7 @@ def reported():
     layer = tuple("fc_gelu" if site == "fc" else site for site in runs.LAYER if site != "gelu")
     results = runs.made_up({"baseline": runs.TILED, "op_1": replace(runs.TILED, layer=layer)}, [runs.LARGE])
     runs.ASSIGNMENT.overlays["op_1"] = Overlay(title="fusion", technique="fusion", applies_to=["fc_gelu"])
-    narrator = Narrator(results, runs.ASSIGNMENT, Notes(), Palette.of(results.variants), recorded=False)
+    narrator = Narrator(results, runs.ASSIGNMENT, Notes(), Palette.of(results.variants), example=None)
     before, after = (results.profiles[name, runs.LARGE] for name in results.variants)
     return {
         "text": " ".join(block.text for block in optimizations(narrator) if isinstance(block, Paragraph)),

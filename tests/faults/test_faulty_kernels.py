@@ -97,12 +97,12 @@ def test_relying_on_a_zeroed_att_passes_with_a_warning(finished):
 
 
 @pytest.mark.skipif(not find_tool("compute-sanitizer"), reason="needs compute-sanitizer")
-def test_a_race_is_named_by_file_and_line_and_is_not_profiled(finished, home):
+def test_a_race_is_named_by_file_and_line_and_is_timed_all_the_same(finished, home):
     assert finished["race"].returncode == 1, finished["race"].stderr
     (run,) = RunFolder.all(home / "race" / "gpt2prof-runs")
     (variant,) = run.load().variants
     assert variant.failed_steps == ["racecheck"]
-    assert variant.state("timing") == "skipped"
+    assert variant.state("timing") == "passed"
     source = (BUGS / "kernels_race" / "layernorm.cuh").read_text().splitlines()
     places = [f"layernorm.cuh:{n}" for n, line in enumerate(source, 1) if line.endswith("// races")]
     assert any(place in variant.steps["racecheck"].detail for place in places)

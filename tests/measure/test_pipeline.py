@@ -14,15 +14,16 @@ from pathlib import Path
 import pytest
 from stand_in import CPU_RUNNERS, GPU, TINY
 
-from gpt2_prof.core import InputError, Topic
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core import InputError, Shape, Topic
 from gpt2_prof.core.locks import exclusive
-from gpt2_prof.core.processes import run_child
+from gpt2_prof.core.processes import KEPT_BYTES, run_child
 from gpt2_prof.measure import pipeline, steps
 from gpt2_prof.measure.likely_causes import HANG
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Check
+from gpt2_prof.runs.records import Check, Symptom
 from gpt2_prof.toolchain.discovery import find_tool
 
 STEPS = ("verify", "memcheck", "timing", "nsys", "ncu")
@@ -98,13 +99,31 @@ def test_missing_tools_cost_only_their_own_steps(run):
     assert manifest.gpu == GPU
 
 
-def test_a_failed_variant_is_not_timed_and_the_others_go_on(run):
-    def only_baseline_is_right(task):
-        return Step(state="passed" if task.variant.name == "baseline" else "failed")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bug", "timed", "compared"),
+    [("partial-tile", "passed", True), ("no-bias", "passed", False), ("segfault", "skipped", False)],
+)
+@pytest.mark.usefixtures("single")
+def test_a_wrong_variant_is_timed_if_it_runs_and_compared_if_right_at_that_shape(
+    run, monkeypatch, bug, timed, compared
+):
+    monkeypatch.setenv("STAND_IN_BUG", bug)
+    (variant,) = execute(run, ["verify", "timing"]).variants
+    assert (variant.state("verify"), variant.state("timing")) == ("failed", timed)
+    results = load_results(run)
+    assert bool(results.timings) is compared
+    assert results.ranking(Shape(2, 16)) == []
 
-    baseline, wrong = execute(run, verify=only_baseline_is_right).variants
-    assert (baseline.state("timing"), wrong.state("timing")) == ("passed", "skipped")
-    assert not run.record("req_0", "timing").exists()
+
+@pytest.mark.usefixtures("single")
+def test_printing_is_counted_and_cut_but_fails_nothing(run, monkeypatch):
+    monkeypatch.setenv("STAND_IN_BUG", "chatty")
+    assert execute(run, ["verify", "timing"], verify=verified).variants[0].sound
+    assert open_database(run).execute("select max(printed_lines) from timings").fetchone() == (30_000,)
+    printed = run.output("baseline", "timing").read_text()
+    assert "line 0 of" in printed and "line 29999 of" in printed and "bytes of output are left out" in printed
+    assert len(printed) < 7 * KEPT_BYTES  # of three processes
 
 
 def test_an_unverified_variant_is_not_timed(run):
@@ -152,7 +171,8 @@ def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slo
     def verify(job, output, _):
         calls.append(output.parent.name)
         hangs = calls.count("baseline") <= slow_calls and output.parent.name == "baseline"
-        return [Check(op="forward", site="forward", shape="2x16", passed=not hangs, cause=HANG * hangs)]
+        verdict = {"passed": not hangs, "cause": HANG * hangs, "symptom": Symptom.HANG if hangs else None}
+        return [Check(op="forward", site="forward", shape="2x16", **verdict)]
 
     monkeypatch.setattr(steps, "verify", verify)
     manifest = execute(run, ["verify", "memcheck"], memcheck=verified)

@@ -71,7 +71,7 @@ def test_it_reports_the_same_figures_and_every_caveat(gpt2prof, tmp_path, kind, 
         assert exhibit(tmp_path / "report", name) == rows, name
     pages = [" ".join(page.extract_text().split()) for page in PdfReader(pdf).pages]
     if kind == "measured":
-        assert "TMA stores" in pages[-1] and "TMA stores" not in pages[0]
+        assert "TMA stores" in " ".join(pages[-2:]) and "TMA stores" not in pages[0]
     else:
         assert "different GPUs" in pages[0] and "correctness was not verified" in pages[0]
     assert stored_files(run) == before

@@ -1,26 +1,32 @@
-"""A report's text, tables and plotted numbers as lines. To accept a change to the example's:
+"""A report's text, tables and plotted numbers as lines. To accept a change to the examples':
 
 python tests/report/report_snapshot.py
 """
 
+from functools import cache
 from pathlib import Path
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import load_prototypes
-from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, Table
+from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, SourceListing, Table, Terms
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes import Notes
-from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.report.sections.narrator import Example
+from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import read_toml
 
-SNAPSHOT = Path(__file__).with_name("example_report.txt")
+SNAPSHOTS = {
+    Example.OWN_KERNELS: Path(__file__).with_name("example_report.txt"),
+    Example.FIRST_ATTEMPT: Path(__file__).with_name("first_attempt_report.txt"),
+}
 
 
-def example_blocks():
-    run, assignment = RunFolder.example(), Assignment.model_validate(read_toml(BUNDLED))
-    results = load_results(run)
-    return compose(results, assignment, Notes(), load_prototypes(run, results.gpu_name), recorded=True)
+@cache
+def example_blocks(example=Example.OWN_KERNELS):
+    run = RunFolder.example(FIRST_ATTEMPT if example is Example.FIRST_ATTEMPT else None)
+    results, assignment = load_results(run), Assignment.model_validate(read_toml(BUNDLED))
+    return compose(results, assignment, Notes(), load_prototypes(run, results.gpu_name), example).blocks
 
 
 def lines_of(blocks):
@@ -34,6 +40,10 @@ def lines_of(blocks):
                 yield from (block.lead, *(f"- {item}" for item in block.items))
             case Notice():
                 yield from (f"! {line}" for line in block.lines)
+            case SourceListing():
+                yield from (" | ".join(line).rstrip(" |") for line in block.lines)
+            case Terms():
+                yield from (f"{term}: {text}" for term, text in block.entries)
             case Table() | Chart():
                 yield f"[{block.name}] {block.caption}"
                 for row in (block.header, *block.rows):
@@ -41,4 +51,5 @@ def lines_of(blocks):
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text("\n".join(lines_of(example_blocks())) + "\n", encoding="utf-8")
+    for example, path in SNAPSHOTS.items():
+        path.write_text("\n".join(lines_of(example_blocks(example))) + "\n", encoding="utf-8")

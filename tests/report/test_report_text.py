@@ -22,10 +22,11 @@ from report_snapshot import example_blocks
 
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import Caveat, InputError, Shape
-from gpt2_prof.report.blocks import Chart, Heading, Notice, Paragraph, Table
+from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
-from gpt2_prof.report.notes import parse_notes
+from gpt2_prof.report.notes import Notes, parse_notes
+from gpt2_prof.report.sections.narrator import Example
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.records import RuleResult
 
@@ -50,12 +51,13 @@ EVERY_KIND = {
 }
 
 
-def blocks_of(results, notes="", recorded=False):
-    return compose(results, ASSIGNMENT, parse_notes(notes, results.variants), Prototypes(), recorded)
+def blocks_of(results, notes=""):
+    return compose(results, ASSIGNMENT, parse_notes(notes, results.variants), Prototypes()).blocks
 
 
 def prose(blocks):
     texts = [f"{b.lead} {b.text}" for b in blocks if isinstance(b, Paragraph)]
+    texts += [item for b in blocks if isinstance(b, Bullets) for item in b.items]
     return "\n".join([*texts, *(line for b in blocks if isinstance(b, Notice) for line in b.lines)])
 
 
@@ -97,8 +99,9 @@ def test_every_kind_of_run_makes_a_whole_report(kind):
     check_whole(blocks_of(EVERY_KIND[kind]()))
 
 
-def test_the_example_has_every_chart_and_repeats_no_sentence():
-    blocks = example_blocks()
+@pytest.mark.parametrize("example", Example)
+def test_an_example_has_every_chart_and_repeats_no_sentence(example):
+    blocks = example_blocks(example)
     check_whole(blocks)
     charts = {block.name for block in blocks if isinstance(block, Chart)}
     assert charts >= {"speedups", "memory", "time-by-op", "roofline", "stalls", "layer", "proposals"}
@@ -106,21 +109,42 @@ def test_the_example_has_every_chart_and_repeats_no_sentence():
     assert len(said) == len(set(said))
 
 
-def test_without_ncu_it_says_why_and_quotes_no_counter():
+def test_without_ncu_the_team_is_told_why_and_no_counter_is_quoted():
     variants = {name: replace(variant, states={"ncu": REFUSED}) for name, variant in FIVE.items()}
-    text = prose(blocks_of(made_up(variants, without=["counters"])))
-    assert "no ncu counters (ERR_NVGPUCTRPERM)" in text
+    notes = Notes()
+    text = prose(compose(made_up(variants, without=["counters"]), ASSIGNMENT, notes, Prototypes()).blocks)
+    assert "no ncu counters" in text and "ERR_NVGPUCTRPERM" not in text
+    assert ["ERR_NVGPUCTRPERM" in remark for remark in notes.remarks] == [True]
     assert not re.search("sector|occupancy|scoreboard|pipe", text, re.IGNORECASE)
 
 
-def test_a_failed_variant_is_explained_and_appears_in_no_chart():
-    wrong = replace(
-        TENSOR, states={"memcheck": Step(state="failed", detail="Invalid write at matmul.cuh:31")}
-    )
-    blocks = blocks_of(made_up({"baseline": PLAIN, "req_0": TILED, "req_1": wrong}))
-    assert "matmul.cuh:31" in prose(section(blocks, "req_1"))
-    assert "is req_0" in prose(blocks[:1]) and "req_1 failed" in prose(blocks[:1])
-    assert not any("req_1" in row for block in blocks if isinstance(block, Chart) for row in block.rows)
+def test_a_faulty_variant_is_analysed_and_marked_everywhere_but_never_ranked():
+    racy = replace(TENSOR, states={"racecheck": Step(state="failed", detail="Race reported between")})
+    blocks = blocks_of(made_up({"baseline": PLAIN, "req_0": TILED, "req_1": racy}))
+    assert "without faults at 4×1024 is req_0" in prose(blocks[:1])
+    own = section(blocks, "req_1")
+    assert "faster" in own[1].lead and "It fails racecheck" in prose(own) and "tensor pipe" in prose(own)
+    assert "These are those of req_0," in prose(blocks) and "Race reported" not in prose(blocks)
+    cells = (cell for block in blocks if isinstance(block, Table) for row in block.rows for cell in row)
+    charts = (block.figure for block in blocks if isinstance(block, Chart))
+    labels = (text.get_text() for figure in charts for text in figure.findobj(Text))
+    assert set(re.findall("req_1.?", "\n".join([prose(blocks), *cells, *labels]))) == {"req_1‡"}
+
+
+def test_a_sound_stack_is_the_result_and_the_base_of_the_proposals():
+    stack = TENSOR.having(["softmax", "layernorm"], REDUCED.kernel("softmax", LARGE))
+    blocks = blocks_of(made_up(FIVE | {"req_1+req_3": stack}))
+    assert "is req_1+req_3 (" in blocks[0].text and "could be" not in blocks[0].text
+    assert "These are those of req_1+req_3, whose pass takes" in prose(blocks)
+
+
+def test_a_stack_that_hides_a_file_says_so():
+    results = made_up(FIVE | {"req_1+req_3": REDUCED})
+    for name in ("req_1", "req_3"):
+        record = results.manifest.record(name)
+        record.changed, record.files = ["kernels/attention.cuh"], {"kernels/attention.cuh": name}
+    told = prose(section(blocks_of(results), "req_1+req_3"))
+    assert "req_3's `kernels/attention.cuh` in place of req_1's" in told
 
 
 def test_a_slowdown_opens_with_its_cause():

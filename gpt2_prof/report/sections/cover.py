@@ -17,7 +17,7 @@ from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import word_finding
 from gpt2_prof.report.proposals import combination_name
-from gpt2_prof.report.sections.narrator import Example, Narrator, with_sanitizer_caveat
+from gpt2_prof.report.sections.narrator import Example, Narrator, sanitizer_notes
 from gpt2_prof.report.summary import summary_rows
 
 
@@ -168,7 +168,6 @@ def _table(results: Results) -> Table:
     rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
     for row in rows:
         row[-2] = re.sub(r"(?<=\d)x(?=\d)", "×", row[-2])
-        row[-1] += "†" * (row[0] in with_sanitizer_caveat(results))
     if not shapes:
         caption = "Each variant's verdicts."
     elif results.timings:
@@ -179,9 +178,14 @@ def _table(results: Results) -> Table:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
     if results.flagged:
         caption += f" {FAULT_MARK} Faulty, so not ranked."
-    if with_sanitizer_caveat(results):
+    if sanitizer_notes(results):
         caption += " † See the appendix."
-    header = ["Variant", *["ms", "Speedup"] * len(shapes), "Correctness", "Sanitizers"]
+    header = [
+        "Variant",
+        *["ms", "Speedup"] * len(shapes),
+        "Correctness",
+        "Sanitizers" + "†" * bool(sanitizer_notes(results)),
+    ]
     spanners = [("", 1), *((pretty_shape(shape), 2) for shape in shapes), ("", 2)] if shapes else []
     align = "l" + "rr" * len(shapes) + "ll"
     return Table("variants", caption, header, rows, align, spanners, [len(results.variants)], floats=False)
