@@ -69,7 +69,7 @@ class BankConflicts(Diagnosis):
 class ExcessTraffic(Diagnosis):
     level: Unit
     moved: float  # bytes in one call
-    excess: float
+    needed: float
     busy: float
     has_masked_scores: bool
 

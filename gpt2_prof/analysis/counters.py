@@ -12,6 +12,7 @@ from gpt2_prof.exports.ncu_source import LineCounters
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 
+MANY_LAUNCHES = 8  # in one call of an op
 OCCUPANCY_CAPS = ("warps", "registers", "shared_mem", "blocks")
 
 
@@ -98,15 +99,17 @@ class Counters:
     def merged(cls, launches: Sequence["Counters"], scale: float = 1) -> "Counters":
         """One call's launches as one: counts add, rates are weighted by time, the grid is the longest's.
 
-        `scale` is for a call of which only some launches were profiled.
+        `scale` is for a call of which only some launches were profiled. ncu runs each launch alone, and a
+        small one's stores are still in L2 when it ends, so many launches' DRAM bytes can't be added up.
         """
         longest = max(launches, key=lambda launch: launch.ms or 0)
         weights = [launch.ms or 1 for launch in launches]
         values = dict(longest.values)
+        many = scale * len(launches) >= MANY_LAUNCHES
         for name in longest.values:
             if name.startswith(("launch__", "sm__maximum_warps")):
                 continue
-            if any(name not in launch.values for launch in launches):
+            if (many and name.startswith("dram__bytes")) or any(name not in one.values for one in launches):
                 del values[name]
             elif name.endswith((".sum", ".avg")) or name.startswith("memory_"):
                 values[name] = scale * sum(launch.values[name] for launch in launches)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import MAIN, Diagnosis
-from gpt2_prof.analysis.counters import Counters, Unit, WarpState, ratio
+from gpt2_prof.analysis.counters import MANY_LAUNCHES, Counters, Unit, WarpState, ratio
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.ops import PRODUCTS
@@ -121,7 +121,7 @@ def printing(part: PartProfile, results: Results) -> Diagnosis | None:
 def many_launches(part: PartProfile, results: Results) -> causes.ManyLaunches | None:
     """A loop on the host, as over the heads, where one grid would do."""
     launches = ratio(part.main_launches, part.calls) or 0
-    if launches < max(8, results.manifest.settings.model.heads):
+    if launches < max(MANY_LAUNCHES, results.manifest.settings.model.heads):
         return None
     each, grid = part.kernel_ms / part.main_launches, small_grid(part, results)
     weight = max(grid.weight if grid else 0, min(0.9, 0.5 * SHORT_MS / each))
@@ -159,7 +159,7 @@ def rereads(part: PartProfile, results: Results) -> Diagnosis | None:
             whole_square = excess < 2.5 and (c.dram_bytes or 0) >= 1.3 * part.work.bytes
             masked = part.name in ("qk", "softmax", "pv") and whole_square
             weight = busy * (1 - 1 / excess) * busy / max(c.units.values())  # a busier unit hides it
-            return causes.ExcessTraffic(weight, level, moved, excess, busy, masked)
+            return causes.ExcessTraffic(weight, level, moved, part.work.bytes, busy, masked)
     return None
 
 

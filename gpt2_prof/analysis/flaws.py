@@ -72,7 +72,9 @@ def _works_on_weights(helper: HelperKernel, part: PartProfile, results: Results)
 def _costs(part: PartProfile, results: Results) -> Iterator[tuple[Diagnosis, float]]:
     room = max(0, part.kernel_ms - (part.floor_ms or 0))
     for diagnosis in diagnose(part, results):
-        if diagnosis.fault:
+        # A team can change how often it calls cuBLAS, but no line inside it.
+        beyond_repair = part.in_library and diagnosis.plain and not isinstance(diagnosis, causes.ManyLaunches)
+        if diagnosis.fault and not beyond_repair:
             yield diagnosis, min(room, diagnosis.weight * part.kernel_ms)
     own = (h for h in part.helpers if h.config.blocks or not part.in_library)  # cuBLAS clears its workspace
     for on_weights, helpers in grouped(own, lambda h: _works_on_weights(h, part, results)).items():
@@ -127,6 +129,14 @@ def _is_own(flaw: Flaw, results: Results) -> bool:
     return any(part.name in change.touched for part in flaw.parts) if change else not flaw.spots
 
 
+def _is_symptom(flaw: Flaw, flaws: Sequence[Flaw]) -> bool:
+    """Excess traffic on the very lines whose accesses are uncoalesced has the same repair."""
+    scattered = (one for one in flaws if isinstance(one.cause, causes.Uncoalesced) and one.ms >= flaw.ms)
+    places = {spot.place for one in scattered for spot in one.spots if spot.measure}
+    own = {spot.place for spot in flaw.spots}
+    return isinstance(flaw.cause, causes.ExcessTraffic) and bool(own) and own <= places
+
+
 def flaws_of(results: Results, variant: str) -> list[Flaw]:
     """Its own, costliest first. Each is taken at the shape where it costs most, or else weighs most."""
     found = (flaw for profile in results.main_profiles(variant) for flaw in flaws_at(results, profile))
@@ -134,7 +144,7 @@ def flaws_of(results: Results, variant: str) -> list[Flaw]:
     for cases in grouped(own, lambda flaw: flaw.topic).values():
         most = max(case.ms for case in cases)
         chosen.append(max((case for case in cases if case.ms >= 0.9 * most), key=lambda case: case.share))
-    return sorted(chosen, key=lambda flaw: -flaw.ms)
+    return sorted((flaw for flaw in chosen if not _is_symptom(flaw, chosen)), key=lambda flaw: -flaw.ms)
 
 
 def notable_flaws(results: Results, variant: str) -> list[Flaw]:

@@ -15,7 +15,8 @@ LIBRARY_NAME = re.compile(
     r"cublas|cutlass|nvjet|_xmma_|^(?:void )?(?:ampere|volta|turing|magma)_|gemv\w*<|gemmk1"
 )
 HELPER_NAME = re.compile(
-    r"convert|cast|to_?(?:half|fp16|bf16|tf32|float)|float2|f2h|h2f|transpos|pad_|_pad|bias|fill|copy|scale",
+    r"convert|cast|to_?(?:half|fp16|bf16|tf32|float)|float2|f2h|h2f|transpos|pad_|_pad|bias|copy|scale"
+    "|fill|clear|zero",
     re.I,
 )
 MAIN_NAME = re.compile("matmul|gemm|mma|reduc|split", re.I)  # adding up split sums is part of the product

@@ -24,7 +24,8 @@ WEIGHT = list(OPS["matmul"].types).index("weight")
 class Measure(Enum):
     STALLS = auto()
     SECTORS = auto()
-    WASTED_SECTORS = auto()
+    WASTED_LOADS = auto()
+    WASTED_STORES = auto()
     WASTED_WAVEFRONTS = auto()
     FP64 = auto()
     LOCAL = auto()
@@ -52,9 +53,9 @@ def _hottest(part: PartProfile, measure: Measure, count: Callable[[LineCounters]
 def _by_counters(cause: Diagnosis, part: PartProfile) -> list[Spot]:
     match cause:
         case causes.Uncoalesced(access="load"):
-            return _hottest(part, Measure.WASTED_SECTORS, lambda n: n.load_sectors - n.ideal_load_sectors)
+            return _hottest(part, Measure.WASTED_LOADS, lambda n: n.load_sectors - n.ideal_load_sectors)
         case causes.Uncoalesced():
-            return _hottest(part, Measure.WASTED_SECTORS, lambda n: n.store_sectors - n.ideal_store_sectors)
+            return _hottest(part, Measure.WASTED_STORES, lambda n: n.store_sectors - n.ideal_store_sectors)
         case causes.BankConflicts():
             return _hottest(part, Measure.WASTED_WAVEFRONTS, lambda n: n.wavefronts - n.ideal_wavefronts)
         case causes.ExcessTraffic():
@@ -109,6 +110,10 @@ def _by_code(cause: Diagnosis, part: PartProfile, code: Code) -> list[Place]:
 def locate(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot]:
     """The likeliest line first. With nothing better, the kernel's first line or the library's call."""
     spots = _by_counters(cause, part)
+    if isinstance(cause, causes.BankConflicts) and sum(spot.share for spot in spots) < 0.5:
+        # The compiler gives a fragment's loads and stores no line of the team's.
+        calls = (call for call in source.code.device_calls(part.main.kernel) if "_matrix_sync" in call.name)
+        spots = [*(Spot(call.place) for call in calls), *spots][: MOST_LINES + 2]
     if spots and not isinstance(cause, causes.DoublePrecision):
         return spots
     written = _by_code(cause, part, source.code)

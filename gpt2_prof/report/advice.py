@@ -120,12 +120,13 @@ def _of_defect(defect: Defect, results: Results) -> Advice:
     return Advice(urgency, defect.variant, problem=problem, fix=fix, output=[output], **placed)
 
 
-def _is_replaced(flaw: Flaw, results: Results) -> bool:
+def _replaced_by(flaw: Flaw, results: Results) -> list[str]:
     """A plain kernel that an overlay already replaces is there to be explained, and needs no repair."""
     if flaw.profile.variant != BASELINE or not flaw.parts or flaw.is_slip:
-        return False
-    changes = (change_of(results, v, flaw.profile.shape) for v in results.measured if v != BASELINE)
-    return any(change and flaw.parts[0].name in change.touched for change in changes)
+        return []
+    overlays = (v for v in results.measured if len(results.variant(v).overlays) == 1)
+    changes = filter(None, (change_of(results, variant, flaw.profile.shape) for variant in overlays))
+    return [change.after.variant for change in changes if flaw.parts[0].name in change.touched]
 
 
 def _of_flaws(results: Results, variant: str) -> Iterator[Advice]:
@@ -134,7 +135,7 @@ def _of_flaws(results: Results, variant: str) -> Iterator[Advice]:
     for flaw in flaws_of(results, variant):
         if not ((fix := fix_of(flaw, source)) and (flaw.share >= SMALLEST or flaw.is_slip)):
             continue
-        replaced = _is_replaced(flaw, results)
+        replaced = _replaced_by(flaw, results)
         # One remark is enough for a replaced kernel, and so is one for a grid, whatever its symptoms.
         in_grid = isinstance(flaw.cause, causes.SmallGrid | causes.RaggedWave | causes.LowOccupancy)
         key = flaw.parts[0].main.kernel if replaced or in_grid else flaw.topic
@@ -143,9 +144,9 @@ def _of_flaws(results: Results, variant: str) -> Iterator[Advice]:
         named.add(key)
         problem, placed = "{}. {}".format(*problem_of(flaw, source)), _placed(flaw.spots, source)
         if isinstance(flaw.cause, causes.DoublePrecision) and on_hopper:
-            problem += " An A40 runs FP64 at 1/64 of FP32's rate, so it would cost far more there."
+            problem += " Delta's A40 runs FP64 at 1/64 of FP32's rate, so it would cost far more there."
         if replaced:
-            problem += " An overlay replaces this kernel, so the baseline can stay as it is."
+            problem += f" The baseline may stay plain, as this kernel is replaced in {listed(replaced)}."
             yield Advice(Urgency.REMARK, variant, problem=problem, fix=fix, **placed)
         else:
             yield Advice(Urgency.TIME, variant, problem=problem, fix=fix, ms=round(flaw.ms, 4), **placed)

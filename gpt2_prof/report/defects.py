@@ -23,7 +23,8 @@ SYMPTOMS = {
 SUSPECTS = {
     Suspect.ROUNDS_DOWN: (
         "The likely cause is the division at {}, which rounds down and so drops the last, partial tile.",
-        "Round it up, and check the bounds of that tile's loads and stores.",
+        "Round it up, and check the bounds of that tile's loads and stores; a load that can't check them "
+        "needs a padded or staged copy.",
     ),
     Suspect.UNGUARDED_STORE: (
         "The likely cause is the store at {}, which checks no bounds.",
@@ -126,7 +127,10 @@ def word_defect(defect: Defect, source: TeamSource) -> Told:
             used = listed(defect.formats) or "another format"
             fix = "Use plain floats, and no tensor cores."
             if defect.asked == "TF32":
-                fix = "Use 16×16×8 fragments of `wmma::precision::tf32`, loaded from floats."
+                fix = (
+                    "Use 16×16×8 fragments of `wmma::precision::tf32`, load them from floats in an aligned "
+                    "tile, and round their elements with `wmma::__float_to_tf32`."
+                )
             return Told(
                 f"It multiplies in {used}{bracket}, where the assignment asks for {defect.asked}.", fix
             )

@@ -47,7 +47,8 @@ MECHANISMS: dict[type[Diagnosis], str] = {
     causes.RaggedWave: "The busiest SM sets the time.",
     causes.Uncoalesced: "L1 takes a separate step for each cache line that a warp touches, so scattered "
     "addresses cost time even when they hit.",
-    causes.DoublePrecision: "One double, even a constant without `f`, turns the whole expression into FP64.",
+    causes.DoublePrecision: "One double, even a constant without `f`, turns each operation that it reaches "
+    "into FP64.",
     causes.Printing: "A kernel's `printf` writes to one buffer for the whole GPU, and holds up its warp.",
     causes.BankConflicts: "Threads of a warp that address different words of one bank are served one after "
     "another.",
@@ -114,13 +115,13 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
             return "bank conflicts", text
         case causes.ExcessTraffic():
             return f"excess traffic to {UNIT_NAMES[d.level]}", (
-                f"one call moves {size(d.moved)} through {UNIT_NAMES[d.level]}, {times(d.excess)} what one "
-                f"pass over its data would, and keeps it {percent(d.busy)} busy"
+                f"one call moves {size(d.moved)} through {UNIT_NAMES[d.level]} for {size(d.needed)} of data, "
+                f"and keeps it {percent(d.busy)} busy"
             )
         case causes.MaskedHalf():
             return (
                 "work on masked scores",
-                "cuBLAS computes over all T×T scores, of which the mask hides half",
+                "the library computes all T×T scores, of which the mask hides half",
             )
         case causes.Spills():
             text = f"local memory accounts for {percent(d.share)} of its L1 sectors ({size(d.moved)} a call)"
@@ -131,7 +132,7 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
                 why = f", capped at {counted(d.cap.blocks, 'block')} an SM by {CAP_NAMES[d.cap.resource]}"
             return "too few warps", f"occupancy is {percent(d.occupancy)}{why}{and_stall(d.stall)}"
         case causes.ShortLaunch():
-            return "the fixed cost of a launch", f"each lasts only {duration(d.ms)}"
+            return "the fixed cost of a launch", f"each launch lasts only {duration(d.ms)}"
         case causes.Saturated():
             fp32 = f" and the FP32 pipe only {percent(d.fp32_busy)}" if d.fp32_busy else ""
             return UNIT_NAMES[d.unit], f"{UNIT_NAMES[d.unit]} {percent(d.busy)} busy{fp32}"

@@ -17,13 +17,25 @@ from gpt2_prof.core.words import (
     pretty_shape,
     sentences,
 )
-from gpt2_prof.ops import group_noun, label, noun, short_label
+from gpt2_prof.ops import GROUPS, group_noun, label, noun, short_label
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 
 
 class Worded(NamedTuple):
     title: str
     text: str
+
+
+# What each kind counts as at stake, where that is not the whole time of the kernels that it names.
+STAKES: dict[type[Finding], str] = {
+    between.HiddenGain: "the saving",
+    between.RankingFlip: "the smaller of those gains",
+    between.OccupancyParadox: "the difference",
+    between.BeatsLibrary: "the difference",
+    within.EqualWork: "the difference",
+    within.UnderfilledGrid: "the empty SMs' share of all such matmuls",
+    within.IdleGpu: "the idle time",
+}
 
 
 @singledispatch
@@ -103,12 +115,14 @@ def _occupancy(f: between.OccupancyParadox) -> Worded:
 def _beats_library(f: between.BeatsLibrary) -> Worded:
     library, own = f.profile.variant, named(f.own.variant)
     theirs, ours = f.profile.groups[f.group], f.own.groups[f.group]
+    parts = (part for profile in (f.profile, f.own) for part in profile.among(GROUPS[f.group]))
+    aside = any(part.helpers or part.name == "layout" for part in parts)
     text = sentences(
         f"{capital(group_noun(f.group))} take {duration(ours)} in {own}{at(f.own.shape)}, and "
-        f"{duration(theirs)} in {library}.",
+        f"{duration(theirs)} in {library}{', counting the kernels that only move data' * aside}.",
         f.uneven and f"The contest is uneven, since only {own} uses tensor cores here.",
-        f"Of that gap, {duration(f.permutes_ms)} is no multiplication at all: {library} runs separate "
-        f"kernels to permute the heads, and {own} runs none."
+        f"Of that gap, {duration(f.permutes_ms)} goes to permuting the heads, for which {library} runs "
+        f"separate kernels and {own} none."
         if f.permutes_ms
         else f"The widest gap is in {noun(f.widest[0])} ({duration(f.widest[1])}).",
         f.launches

@@ -18,8 +18,9 @@ from gpt2_prof.workspace.code.device import SharedArray
 
 ROW_OPS = {"softmax": ModelConfig().heads, "layernorm": 1}  # rows for each token
 HOST_FIXES = {
-    CallKind.HANDLE: "Create it once, outside the pass; the course's `cublas_handle` is already there.",
-    CallKind.ALLOCATION: "Allocate once and keep the buffer, for instance in a static pointer.",
+    CallKind.HANDLE: "Create it once, and don't destroy it in the op. For cuBLAS, the course's "
+    "`cublas_handle` is already there.",
+    CallKind.ALLOCATION: "Keep the buffer between calls, and free it only when a call needs a larger one.",
     CallKind.SYNCHRONIZE: "Remove it: launches in one stream already run in order.",
     None: "Do this once, outside the pass, or queue it in the stream without waiting.",
 }
@@ -33,7 +34,7 @@ FIXES: dict[type[Diagnosis], str] = {
     causes.PlainFp32Library: "Call `cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH)` once, or use "
     "`cublasGemmEx` with `CUBLAS_COMPUTE_32F_FAST_TF32`.",
     causes.MaskedHalf: "Cut the rows into a few bands, and give each only the keys up to its last row.",
-    causes.ShortLaunch: "Only fewer launches help, so fuse it with a neighbour.",
+    causes.ShortLaunch: "Fusing it with a neighbour would save that.",
 }
 SHARE_THE_ROW = "Give each row a warp or a block, whose threads read neighbouring elements and reduce them."
 MORE_REUSE = (
@@ -75,6 +76,8 @@ def _pad(part: PartProfile, lines: Sequence[str], source: TeamSource) -> str:
         return f"Let consecutive threads address consecutive words of shared memory{tree}."
     names = listed(f"`{one.name}`" for one in unpadded)
     names += f" (declared at {cited((one.place for one in unpadded), source)})"
+    if "_matrix_sync" in text:
+        return f"Pad each row of {names} by 16 bytes, and give the fragments the new row length as stride."
     if part.tensor or "float4" in text:
         return f"Pad each row of {names} by 16 bytes, which keeps wide accesses aligned."
     return f"Pad each row of {names} by one element, so that a column spreads over the banks."
@@ -111,7 +114,7 @@ def fix_for(
     cause: Diagnosis, part: PartProfile | None, spots: Sequence[Spot], source: TeamSource
 ) -> str | None:
     """None where there is nothing for the team to change, as inside cuBLAS."""
-    lines = [source.text(spot.place) for spot in spots if spot.measure]
+    lines = [source.text(spot.place) for spot in spots if not spot.whole_kernel]
     if isinstance(cause, causes.HostCalls):
         return HOST_FIXES[kind_of(cause.work.call)]
     if part is None:
@@ -133,6 +136,8 @@ def fix_for(
             return _coalesce(cause, part, lines, source)
         case causes.BankConflicts():
             return _pad(part, lines, source)
+        case causes.SmallGrid() if not cause.is_main_fault:
+            return None  # twice the blocks would no longer fit in one wave
         case causes.SmallGrid() | causes.LowOccupancy(grid_blocks=float()):
             return _fill_the_gpu(part)
         case causes.LowOccupancy(cap=cap):
@@ -141,7 +146,7 @@ def fix_for(
             return "Use less shared memory or fewer registers for each block, or keep more loads in flight."
         case causes.ExcessTraffic():
             if cause.has_masked_scores and part.name == "softmax":
-                return "Write only the scores up to the diagonal, and let PV read no further."
+                return "If PV stops at the diagonal, as cuBLAS does not, write the scores only up to there."
             if cause.has_masked_scores:
                 return "Skip the tiles above the diagonal, which the mask hides."
             larger_tiles = "Use larger tiles, so that each operand is read fewer times."

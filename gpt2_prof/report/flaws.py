@@ -4,8 +4,8 @@ from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.flaws import Flaw
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core.units import duration
-from gpt2_prof.core.words import at, capital, listed
-from gpt2_prof.ops import PRODUCTS, noun
+from gpt2_prof.core.words import at, capital, counted, listed
+from gpt2_prof.ops import MATMULS, PRODUCTS, noun
 from gpt2_prof.report.diagnoses import cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
 from gpt2_prof.report.places import in_brackets
@@ -32,7 +32,11 @@ def cost_of(flaw: Flaw) -> str:
         return f"The GPU stands idle around them for about {where}{at(flaw.profile.shape)}."
     if isinstance(flaw.cause, causes.RepeatedWeightWork | causes.HelperPasses):
         return f"That takes {where}{at(flaw.profile.shape)}."
-    that = "Over all its calls, that" if len(flaw.parts) > 1 and whose_kernel(flaw) else "That"
+    if isinstance(flaw.cause, causes.PlainFp32Library):
+        return f"At the same share of its floor's speed, TF32 would save {where}{at(flaw.profile.shape)}."
+    names = {part.name for part in flaw.parts}
+    served = counted(len(names), "matmul" if names <= set(MATMULS) else "product")
+    that = f"Over its {served}, that" if len(names) > 1 and names <= set(PRODUCTS) else "That"
     return f"{that} costs an estimated {where}{at(flaw.profile.shape)}."
 
 

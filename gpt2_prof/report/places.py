@@ -15,7 +15,8 @@ MAX_CODE = 200
 MEASURES = {
     Measure.STALLS: "of warp time",
     Measure.SECTORS: "of sectors",
-    Measure.WASTED_SECTORS: "of wasted sectors",
+    Measure.WASTED_LOADS: "of load waste",
+    Measure.WASTED_STORES: "of store waste",
     Measure.WASTED_WAVEFRONTS: "of conflicts",
     Measure.FP64: "of FP64 work",
     Measure.LOCAL: "of local accesses",
@@ -43,6 +44,7 @@ def listed_lines(spots: Iterable[Spot], source: TeamSource) -> list[ListedLine]:
             one.measure: f"{percent(one.share)} {MEASURES[one.measure]}" for one in same[::-1] if one.measure
         }
         if code := source.text(place):
+            code += " …" * (code.count("(") > code.count(")"))
             own, remark = source.own(place), ", ".join(reversed(shares.values()))
             lines.append(ListedLine(f"{own.file}:{own.line}", printable(code, MAX_CODE), remark))
     return lines

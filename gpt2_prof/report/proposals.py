@@ -38,11 +38,11 @@ PLANS = {
     Idea.LAST_TOKEN_LOGITS: Plan(
         "last-token logits",
         "Compute logits for the last token only",
-        how="Give the final matmul a list of row indices, b·T + T − 1 for each sequence b, and gather "
-        "those rows as it loads its tiles, so that no copy is needed.",
+        how="Let the final matmul read only the last row of each sequence, through a row stride of T·C or a "
+        "list of row indices, so that no copy is needed.",
         risk="Scoring a text needs every position's logits, and so do tests that compare them all; keep "
         "the full path behind a flag.",
-        check="The gathered rows must match the same rows of the full output.",
+        check="Those rows must match the same rows of the full output.",
         prototype="matmul-gather",
     ),
     Idea.BF16: Plan(
@@ -57,17 +57,17 @@ PLANS = {
     Idea.CUDA_GRAPHS: Plan(
         "CUDA graph",
         "Replay the pass as a CUDA graph",
-        how="Move all launches to one stream, record a pass with `cudaStreamBeginCapture`, and replay it "
-        "with one `cudaGraphLaunch`. Keep a graph for each shape, and copy the tokens in before the "
-        "replay.",
+        how="Move all launches from the default stream to a new one, record a pass with "
+        "`cudaStreamBeginCapture`, and replay it with one `cudaGraphLaunch`. Keep a graph for each shape, "
+        "and copy the tokens in before the replay.",
         risk="A graph freezes pointers and sizes. Generation changes T at every step, so T must be padded to "
         "a few sizes.",
         check="The logits must not change by a single bit. The pass should shorten by the gaps.",
     ),
     Idea.FUSE_GELU: Plan(
         "GELU in the matmul",
-        "Fuse bias and GELU into the fc matmul",
-        how="Apply the bias and GELU to each sum while it is still in a register, just before the store.",
+        "Fuse GELU into the fc matmul",
+        how="Apply GELU to each sum, after its bias, while it is still in a register, and then store it.",
         risk="The tanh lengthens the end of each tile, when no product is under way, and it needs "
         "registers; a kernel with one block on an SM may give back part of the gain.",
         check="Compare with the unfused pair, and see in nsys that the fc matmul grew by less than GELU "
@@ -125,7 +125,6 @@ WITH_CUBLAS = {
         PLANS[Idea.LAST_TOKEN_LOGITS],
         how="Give cuBLAS the last row of the first sequence as the input, with a leading dimension of T·C "
         "and B columns. It then reads each sequence's last row in place.",
-        check="Those rows must match the same rows of the full output.",
         prototype=None,
     ),
     Idea.BF16: replace(
@@ -170,7 +169,7 @@ def repairs(bound: Bound) -> str | None:
         (c for part in bound.parts for c in plain_costs(part, bound.basis.results)), key=lambda c: -c[1]
     )
     flaws = listed(dict.fromkeys(cause_of(cause) for cause, ms in costs if ms >= 0.1 * costs[0][1]))
-    return f"Without {flaws}, about {duration(bound.left_ms)} of the {duration(bound.cost_ms)} would be left."
+    return f"Repairing {flaws} would leave about {duration(bound.left_ms)} of the {duration(bound.cost_ms)}."
 
 
 class Argument(NamedTuple):
@@ -203,6 +202,9 @@ def _sixteen_bits(b: Bound) -> Argument:
             f"{scientific(8 * rmse)}, {'over' if over else 'within'} the course's limit of "
             f"{LOGITS_RMSE}{', so try FP16 first' * over}."
         )
+    rules = b.basis.results.rules
+    if broke := [v for v in rules if any(r.rule == "precision" and r.level == "failure" for r in rules[v])]:
+        risk = sentences(risk, f"It needs a variant of its own, as 16 bits are barred in {listed(broke)}.")
     which = " on tensor cores" * all(part.tensor for part in b.parts)
     why = sentences(
         f"The products{which} take {_cost(b.basis, b.cost_ms)}.",
@@ -231,7 +233,10 @@ def _cuda_graph(b: Bound, timeline: Timeline) -> Argument:
             )
     bound = "At best every gap closes."
     if b.basis.best.borrowed:
-        bound += " The gaps come from a slower pass, which gave the host more time to queue launches."
+        bound += (
+            f" They were measured in {named(host.variant)} alone; beside faster kernels the host has less "
+            "time to queue launches, so they may be longer."
+        )
     return Argument(
         why, bound, calls and f"This pass calls {calls} inside its ops, which would stop the capture."
     )

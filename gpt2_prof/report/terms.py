@@ -49,15 +49,27 @@ TERMS = {
         "Roofline",
         "The speed that the ceilings allow, against FLOP for each DRAM byte. Left of the ridge DRAM sets it.",
     ),
+    r"NVTX": ("NVTX", "Marks that the program puts around each op, for the profilers."),
+    r"Sanitizers": (
+        "Sanitizers",
+        "NVIDIA's checks for bad addresses (memcheck), reads of unwritten memory (initcheck), races "
+        "(racecheck) and misplaced barriers (synccheck).",
+    ),
+    r"CUDA graph": (
+        "CUDA graph",
+        "A recorded pass that one call replays. An eager pass launches one by one.",
+    ),
+    r"mma\.sync|wgmma": ("mma.sync, wgmma", "Tensor-core instructions, for one warp and for four."),
+    r"perplexity": ("Perplexity", "How surprised a model is by a text. Lower is better."),
     r"\bTMA\b": ("TMA", "The unit of newer GPUs that copies whole tiles to and from shared memory."),
     r"Amdahl": ("Amdahl's law", "Speeding up a part can save no more than that part's time."),
     r"\brace\b": ("Race", "Two threads access one word, at least one writes, and no barrier orders them."),
-    r"\bstack\b": ("Stack", "Several optimizations' folders copied over the baseline, one after another."),
+    r"\bstack\b": ("Stack", "Several overlays, each an optimization's folder, copied over the baseline."),
     r"RMSE": ("RMSE", "The root mean square of the errors against the reference."),
     r"\bfcproj\b|\bqkv\b": (
         "qkv, attproj, fc, fcproj, logits",
         "The matmuls before and after attention, those before and after GELU, and the last one. Attention's "
-        "own products are QKᵀ and PV.",
+        "own products are QKᵀ and PV; a total for both includes the head permutes.",
     ),
 }
 

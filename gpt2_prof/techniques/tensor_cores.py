@@ -27,11 +27,12 @@ def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     plain = [part for part in parts if part.arithmetic is Arithmetic.FP32 and part.variant != BASELINE]
     if not (plain and ceilings and new.arithmetic and (rate := ceilings.math(new.arithmetic))):
         return None
-    rival = min(plain, key=lambda part: part.ms)
-    gain, fp32 = rival.ms / new.ms, f"{rival.variant}'s FP32 kernel"
+    rival = min(plain, key=lambda part: part.kernel_ms)
+    gain, fp32 = rival.kernel_ms / new.kernel_ms, f"{rival.variant}'s FP32 kernel"
     if gain < 1.05:
         verdict = f"{times(1 / gain)} slower than" if gain < 0.95 else "about as fast as"
-        return f"Yet it is {verdict} {fp32}, which takes {duration(rival.ms)} against {duration(new.ms)}."
+        both = f"{duration(rival.kernel_ms)} against {duration(new.kernel_ms)}"
+        return f"Yet it is {verdict} {fp32}, which takes {both}."
     saved = rival.counters and new.counters and ratio(rival.counters.instructions, new.counters.instructions)
     fewer = f" with {times(saved)} fewer instructions" if saved and saved > 1.1 else ""
     return (
@@ -45,7 +46,7 @@ def _hopper_path(evidence: Evidence, counters: Counters) -> str | None:
     if evidence.own_kernels and "wgmma" in counters.kernel:
         return (
             "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
-            "don't see; built for an A40, the same variant uses `mma.sync` instead."
+            "don't see; built for the course's A40, the same variant uses `mma.sync` instead."
         )
     return None
 

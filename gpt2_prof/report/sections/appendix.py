@@ -125,10 +125,13 @@ def _accuracy(results: Results) -> Table | None:
     if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
         return None
     caption = (
-        "Worst errors against a float64 reference, by the course's measure, and each variant's sources. "
+        "Worst errors against a float64 reference, and a hash of each variant's sources. As in the course's "
+        "tests, a value's error is the smaller of its absolute and relative one. "
         f"The course allows an op a maximum of {OP_MAX_ERROR} and an RMSE of {OP_RMSE}, and the logits "
         f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}."
     )
+    if any(check.max_error is None for checks in results.checks.values() for check in checks):
+        caption += " A case that crashed, or left values unwritten or not finite, has no error to count."
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
     return Table("accuracy", caption, header, rows, "llrrrrrl", spanners, floats=False)

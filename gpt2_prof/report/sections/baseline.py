@@ -86,7 +86,9 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
     per_pass = " per pass" * large.whole_pass
     caption = f"The baseline's GPU time{per_pass} ({large.clock}), costliest first."
     if any(row[-1] == NO_LIMITER for row in rows):
-        caption += f" “{capital(NO_LIMITER)}”: no major fault, and no unit is {SATURATED:.0%} busy."
+        caption += (
+            f" “{capital(NO_LIMITER)}”: no major fault, and no unit averages {SATURATED:.0%} of its peak."
+        )
     header = ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"]
     spanners = [("", 1), *((pretty_shape(profile.shape), len(columns)) for profile in profiles), ("", 1)]
     return Table("baseline", caption, header, rows, f"l{'r' * len(columns) * len(profiles)}l", spanners)
@@ -159,8 +161,8 @@ def _sector_model(part: PartProfile, sms: int | None) -> str | None:
     if not 0.85 < predicted / c.ms < 1.1:
         return None
     return (
-        f"The count of sectors alone accounts for the time: one call loads {large_count(sectors)} sectors, "
-        f"which at one a cycle on each SM take {duration(predicted)}, and ncu measured {duration(c.ms)}."
+        f"That fits the time: one call loads {large_count(sectors)} sectors, and if each takes a step of one "
+        f"cycle on its SM they need {duration(predicted)}. ncu measured {duration(c.ms)}."
     )
 
 
@@ -278,10 +280,11 @@ def baseline(narrator: Narrator) -> list[Block]:
         told, listing([*(spot for _, own in discussed for spot in own), *spots], results.sources[BASELINE])
     )
     shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
-    shown = [part for part in shown if not isinstance(limiter_of(part, results), Printing)]  # printf's own
+    quiet = [part for part in shown if not isinstance(limiter_of(part, results), Printing)]
     caption = (
         f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "
         "touches 4 sectors, and fewer if threads share an address."
     )
-    chart = memory_chart(sorted(shown, key=lambda part: -part.ms), narrator.palette, caption)
+    caption += " A kernel that prints is left out, as its counters are `printf`'s." * (quiet != shown)
+    chart = memory_chart(sorted(quiet, key=lambda part: -part.ms), narrator.palette, caption)
     return blocks + present(Paragraph(_already_fast(large) or ""), chart, own)

@@ -60,8 +60,8 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
     )
     if targets := [f"{group_noun(c.group)}{at(c.profile.shape)} ({duration(c.ms)})" for c in claims if c]:
         text += (
-            f" Tuning can win only the time above the floor, and in {best.variant} that is greatest in "
-            f"{listed(targets)}."
+            " Without a change of precision, a kernel can win only its time above the floor, and in "
+            f"{best.variant} that is greatest in {listed(targets)}."
         )
     return text
 
@@ -223,6 +223,8 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
         f"Counters of one call{at(parts[0].shape)} (ncu). Sectors and shared-memory wavefronts are "
         "multiples of their ideal; a dash means none were counted."
     )
+    if any(part.counters and part.counters.l2_bytes and part.counters.dram_bytes is None for part in parts):
+        caption += " ncu can't count the DRAM traffic of many small launches."
     if any(part.counters and not part.tensor and (part.counters.tensor_busy or 0) >= 0.005 for part in parts):
         caption += (
             " FP32 kernels show a little tensor activity, as the compiler loads constants through that pipe."
@@ -270,7 +272,9 @@ def comparison(narrator: Narrator) -> list[Block]:
         "arithmetic."
     )
     if {part.variant == BASELINE for part in parts if part.counters} == {True, False}:
-        roofline_caption += " Arrows lead from the baseline's kernel to each variant's."
+        roofline_caption += (
+            " Arrows lead from the baseline's kernel to each variant's; labels give the best gain."
+        )
     stalls_caption = (
         f"Warp states{at(large)} (ncu). On the right are the cycles from one instruction of a warp to its "
         "next."

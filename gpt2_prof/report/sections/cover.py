@@ -5,7 +5,7 @@ import re
 
 from gpt2_prof.analysis.changes import best_combination
 from gpt2_prof.analysis.claims import fastest, limiter, most_above_floor, pass_time, speed_change
-from gpt2_prof.analysis.flaws import notable_flaws
+from gpt2_prof.analysis.flaws import flaws_at, notable_flaws
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
@@ -104,6 +104,9 @@ def _what_remains(narrator: Narrator) -> str | None:
         text = (
             f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.share_of(group))}"
         )
+    repairable = (flaw for flaw in flaws_at(narrator.results, host) if flaw.cause.plain)
+    if claim and (flaw := max(repairable, key=lambda flaw: flaw.ms, default=None)) and flaw.ms > claim.ms:
+        text += f", and an estimated {duration(narrator.state(flaw).ms)} are lost to {cause_of(flaw.cause)}"
     if best.borrowed and (gain := host.pass_ms / best.profile.pass_ms) > 1.02:
         text += f"; by the profiles, {combination_name(best)} could be another {times(gain)} faster"
     return f"{text}."

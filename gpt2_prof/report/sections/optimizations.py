@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.causes import MAIN, AtFloor, NoBusyUnit, Saturated
+from gpt2_prof.analysis.causes import MAIN, AtFloor, MaskedHalf, NoBusyUnit, Saturated, ShortLaunch
 from gpt2_prof.analysis.changes import Change, changes_of
 from gpt2_prof.analysis.claims import limiter, speed_change
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
+from gpt2_prof.analysis.findings.between import HiddenGain
 from gpt2_prof.analysis.flaws import NOTABLE, flaws_at, notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
@@ -53,7 +54,13 @@ def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     if new.kernel_ms <= old.ms:
         return f"{text}, through its helper kernels alone."
     cause = f", and is limited by {cause_of(claim.cause)}" if claim and claim.cause.is_main_fault else ""
-    return f"{text}{cause}."
+    others = (c.worst_regression for c in changes if c.shape != new.shape)
+    worse = (
+        f"At {pretty_shape(b.shape)} {noun(b.name)} is {times(b.ms / a.ms)} slower."
+        for a, b in filter(None, others)
+        if b.ms / a.ms > new.ms / old.ms
+    )
+    return sentences(f"{text}{cause}.", *worse)
 
 
 def _proof(narrator: Narrator, variant: str, changes: Sequence[Change], explained: bool) -> str | None:
@@ -86,16 +93,19 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         )
     rest = sum(part.ms for part in change.untouched)
     top, share = change.untouched[0], percent(rest / change.after.ms)
+    waits = ""
+    if timed and timed.ratio < 0.95 * whole and change.after.idle_ms > 0.04 * change.after.pass_ms:
+        waits = f" Idle time takes the kernels' {times(whole)} down to {times(timed.ratio)} for the pass."
     if not narrator.first_time(("left alone", *change.groups)):
         return (
             f"{capital(noun(top.name))} and the other unchanged kernels take {share} of the GPU time"
             f"{at(change.shape)}, so {times(local)} in the changed ones becomes {times(whole)} for "
-            "all kernels."
+            f"all kernels.{waits}"
         )
     text = (
         f"This is Amdahl's law: the changed kernels gain {times(local)}{at(change.shape)}, but the "
         f"{duration(rest)} left alone, {percent(1 - change.share)} of {base}, are {share} of the new "
-        f"GPU time, with {duration(top.ms)} in {noun(top.name)}."
+        f"GPU time, with {duration(top.ms)} in {noun(top.name)}.{waits}"
     )
     if small is not change and small.untouched and (lead := small.untouched[0]).ms > 0.3 * small.after.ms:
         alone = f"{noun(lead.name)} alone is {percent(lead.ms / small.after.ms)}"
@@ -117,19 +127,21 @@ def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot
         return f"{subject} is {also}bound by {cause_and_evidence(first)}.", []
     narrator.told.add((part.variant, *topic_of(first, part)))
     spots = [] if part.in_library else locate(first, part, source)[:2]
+    fix = fix_for(first, part, spots, source)
+    spots = spots if fix else []
     share, subject = part.of_floor, subject + in_brackets(spots, source)
     reach = f"reaches {percent(share)} of its floor's speed" if share else f"takes {duration(part.ms)}"
     if isinstance(first, NoBusyUnit):
         text = f"{subject} {reach}; {evidence_of(first)}."
     elif isinstance(first, Saturated):
         text = f"{subject} {reach}, with {evidence_of(first)}."
-    elif first.weight < MAIN:
+    elif first.weight < MAIN or isinstance(first, MaskedHalf | ShortLaunch):
         text = f"{subject} {reach}, in part because {evidence_of(first)}."
     else:
         text = sentences(
             f"{subject} {reach}, held back by {cause_and_evidence(first)}.", narrator.mechanism(first)
         )
-    return sentences(text, narrator.repair(fix_for(first, part, spots, source))), spots
+    return sentences(text, narrator.repair(fix)), spots
 
 
 def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead: str) -> list[Block]:
@@ -156,6 +168,9 @@ def _key_parts(changes: Sequence[Change]) -> list[PartProfile]:
 def _stack(narrator: Narrator, variant: str) -> str | None:
     results, told = narrator.results, []
     overlays = results.variant(variant).overlays
+    loans = (finding.loan for finding in narrator.findings if isinstance(finding, HiddenGain))
+    if loan := next((loan for loan in loans if loan.measured and loan.combined.variant == variant), None):
+        return f"Section 4 sets the stack against {loan.host.variant} alone."
     for shape in results.main_shapes if len(overlays) > 1 else ():
         times_of = {one: timing.ms for one in overlays if (timing := results.timings.get((one, shape)))}
         best = min(times_of, key=times_of.__getitem__, default=None)

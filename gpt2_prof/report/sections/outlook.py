@@ -25,7 +25,7 @@ from gpt2_prof.core.words import at, listed, named, sentences
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.diagnoses import cause_of
-from gpt2_prof.report.findings import word_finding
+from gpt2_prof.report.findings import STAKES, word_finding
 from gpt2_prof.report.fixes import fix_for
 from gpt2_prof.report.places import cited
 from gpt2_prof.report.proposals import (
@@ -60,7 +60,8 @@ def findings(narrator: Narrator) -> list[Block]:
     for finding in found:
         title, text = word_finding(narrator.state(finding))
         whose = f"{named(finding.profile.variant)}'s pass"
-        stake = f"At stake: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
+        what = STAKES.get(type(finding), "that whole time")
+        stake = f"At stake is {what}: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
         blocks += [Heading(title, 2), Paragraph(sentences(text, _line_and_fix(narrator, finding), stake))]
     if len(found) < FEWEST:
         text = (
@@ -81,7 +82,7 @@ def _unrepaired(bases: Sequence[Basis]) -> list[str]:
 def _basis(bases: Sequence[Basis], flagged: bool) -> str:
     kernels = grouped(bases, lambda basis: combination_name(basis.best))
     passes = ", and of ".join(
-        f"{name}, whose pass {'would take' if own[0].best.borrowed else 'takes'} "
+        f"{name}, whose {'combined pass would take' if own[0].best.borrowed else 'pass takes'} "
         + listed(f"{duration(basis.ms)}{at(basis.shape)}" for basis in own)
         for name, own in kernels.items()
     )
@@ -146,8 +147,10 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     if chosen:
         shown = [proposal for proposal in ranked if proposal in chosen or not proposal.last_resort]
         caption = (
-            "The bound on each candidate. One that changes the model ranks last, and the next milestone's "
-            "own list is left out."
+            "The bound on each candidate. Int4 weights would change the model, so they rank last. The next "
+            "milestone's own list is left out."
+            if any(proposal.idea is Idea.INT4_WEIGHTS for proposal in shown)
+            else "The bound on each candidate. The next milestone's own list is left out."
         )
         blocks += present(
             Paragraph(_basis(bases, bool(narrator.results.flagged))), proposals_chart(shown, chosen, caption)
