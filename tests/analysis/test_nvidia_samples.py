@@ -37,7 +37,7 @@ def diagnosed(tmp_path_factory):
         """Each diagnosis, with the text of the lines that it names."""
         report = REPORTS[name]
         (source,) = report.parent.glob("*.cu")
-        run = import_run({"baseline": [report]}, tmp_path_factory.mktemp(name), None, find_tool)
+        run = import_run(tmp_path_factory.mktemp(name), {"baseline": [report]}, None, None, find_tool)
         kernels = [launch.kernel for launch in read_ncu(run.ncu_export("baseline")).launches]
         lines = source_counters(
             NCU, report, kernels, lambda path: path if path.endswith(source.name) else None

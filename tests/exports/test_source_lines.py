@@ -87,8 +87,14 @@ def test_a_damaged_page_is_read_without_a_crash(data, junk):
 @pytest.mark.skipif(not REAL_PAGE.is_file(), reason="needs the sample source page")
 def test_a_real_page_gives_each_launch_lines_of_its_own_files():
     launches = parse_source_page(REAL_PAGE.read_text())
-    files = {line.file for launch in launches for line in launch.by_line(own_name)}
-    assert len(launches) > 5 and {"kernels/softmax.cuh", "kernels/gelu.cuh"} <= files
+    files = [{line.file for line in launch.by_line(own_name)} - {None} for launch in launches]
+    tiles = {"kernels/loaders.cuh", "kernels/tile.cuh"}
+    assert files == [
+        {"kernels/encoder.cuh"},
+        {"kernels/layernorm.cuh"},
+        {"kernels/matmul.cuh", *tiles},
+        {"kernels/attention.cuh", *tiles},
+    ]
 
 
 def race(level, write, *reads):

@@ -23,7 +23,7 @@ from gpt2_prof.measure.likely_causes import HANG
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Check, Symptom
+from gpt2_prof.runs.records import Check
 from gpt2_prof.toolchain.discovery import find_tool
 
 STEPS = ("verify", "memcheck", "timing", "nsys", "ncu")
@@ -171,7 +171,7 @@ def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slo
     def verify(job, output, _):
         calls.append(output.parent.name)
         hangs = calls.count("baseline") <= slow_calls and output.parent.name == "baseline"
-        verdict = {"passed": not hangs, "cause": HANG * hangs, "symptom": Symptom.HANG if hangs else None}
+        verdict = {"passed": not hangs, "cause": HANG * hangs, "problem": "it hangs" * hangs}
         return [Check(op="forward", site="forward", shape="2x16", **verdict)]
 
     monkeypatch.setattr(steps, "verify", verify)
