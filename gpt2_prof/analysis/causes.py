@@ -40,6 +40,7 @@ class AtFloor(Diagnosis):
 class SmallGrid(Diagnosis):
     blocks: float
     sms: int
+    has_others: bool  # the part also launches larger grids
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class ExcessTraffic(Diagnosis):
     level: Unit
     moved: float  # bytes in one call
     needed: float
+    streamed: float  # what reading or writing the needed bytes once would move at this level
     busy: float
     has_masked_scores: bool
 

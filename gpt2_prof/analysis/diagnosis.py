@@ -40,7 +40,8 @@ def small_grid(part: PartProfile, results: Results) -> causes.SmallGrid | None:
     sms, blocks = results.sm_count, part.blocks
     if not (sms and blocks and blocks <= 0.75 * sms):
         return None
-    return causes.SmallGrid(1 - blocks / sms, blocks, sms)
+    grids = (config.blocks or 0 for config in part.signature if config.kernel == part.main.kernel)
+    return causes.SmallGrid(1 - blocks / sms, blocks, sms, any(other > sms for other in grids))
 
 
 def ragged_wave(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -98,7 +99,11 @@ def double_precision(part: PartProfile, results: Results) -> Diagnosis | None:
     weight = max(c.fp64_busy or 0, share or 0)
     if c.fp64_busy is None and Unit.OTHER in c.units and results.sources[part.variant].code.doubles(c.kernel):
         weight = c.units[Unit.OTHER]
-    return causes.DoublePrecision(min(1, weight), c.fp64_busy, share) if weight >= 0.02 else None
+    if weight < 0.02:
+        return None
+    if (memory := max(c.dram_busy or 0, c.l2_busy or 0, c.l1_busy or 0)) >= SATURATED:
+        weight = max(0.02, weight * min(1, weight / memory))  # the wait for memory hides it
+    return causes.DoublePrecision(min(1, weight), c.fp64_busy, share)
 
 
 def printing(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -159,7 +164,8 @@ def rereads(part: PartProfile, results: Results) -> Diagnosis | None:
             whole_square = excess < 2.5 and (c.dram_bytes or 0) >= 1.3 * part.work.bytes
             masked = part.name in ("qk", "softmax", "pv") and whole_square
             weight = busy * (1 - 1 / excess) * busy / max(c.units.values())  # a busier unit hides it
-            return causes.ExcessTraffic(weight, level, moved, part.work.bytes, busy, masked)
+            needed = part.work.bytes
+            return causes.ExcessTraffic(weight, level, moved, needed, usual * needed, busy, masked)
     return None
 
 

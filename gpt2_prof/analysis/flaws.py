@@ -76,8 +76,9 @@ def _costs(part: PartProfile, results: Results) -> Iterator[tuple[Diagnosis, flo
         beyond_repair = part.in_library and diagnosis.plain and not isinstance(diagnosis, causes.ManyLaunches)
         if diagnosis.fault and not beyond_repair:
             yield diagnosis, min(room, diagnosis.weight * part.kernel_ms)
-    own = (h for h in part.helpers if h.config.blocks or not part.in_library)  # cuBLAS clears its workspace
-    for on_weights, helpers in grouped(own, lambda h: _works_on_weights(h, part, results)).items():
+    for on_weights, helpers in grouped(
+        part.own_helpers, lambda h: _works_on_weights(h, part, results)
+    ).items():
         ms, kernels = sum(h.ms for h in helpers), tuple(dict.fromkeys(h.config.kernel for h in helpers))
         yield (causes.RepeatedWeightWork if on_weights else causes.HelperPasses)(ms / part.ms, kernels), ms
     ceilings = results.ceilings

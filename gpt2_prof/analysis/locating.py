@@ -36,6 +36,7 @@ class Spot(NamedTuple):
     measure: Measure | None = None
     share: float = 0  # of the kernel's total
     whole_kernel: bool = False  # the place is just where it begins
+    suspect: bool = False  # the counters have no line for the cause, and this one could be it
 
 
 def _hottest(part: PartProfile, measure: Measure, count: Callable[[LineCounters], float]) -> list[Spot]:
@@ -107,13 +108,20 @@ def _by_code(cause: Diagnosis, part: PartProfile, code: Code) -> list[Place]:
     return []
 
 
+def _uncounted_shared_accesses(part: PartProfile, code: Code) -> list[Spot]:
+    """The compiler may keep no line of the team's for a fragment's access, or for a store that converts."""
+    kernel, lines = part.main.kernel, part.counters.lines if part.counters else ()
+    counted = {(line.file, line.line) for line in lines if line.wavefronts}
+    calls = (call.place for call in code.device_calls(kernel) if "_matrix_sync" in call.name)
+    places = dict.fromkeys([*code.shared_stores(kernel), *calls])
+    return [Spot(place, suspect=True) for place in places if place not in counted]
+
+
 def locate(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot]:
     """The likeliest line first. With nothing better, the kernel's first line or the library's call."""
     spots = _by_counters(cause, part)
     if isinstance(cause, causes.BankConflicts) and sum(spot.share for spot in spots) < 0.5:
-        # The compiler gives a fragment's loads and stores no line of the team's.
-        calls = (call for call in source.code.device_calls(part.main.kernel) if "_matrix_sync" in call.name)
-        spots = [*(Spot(call.place) for call in calls), *spots][: MOST_LINES + 2]
+        spots = [*_uncounted_shared_accesses(part, source.code), *spots][: MOST_LINES + 2]
     if spots and not isinstance(cause, causes.DoublePrecision):
         return spots
     written = _by_code(cause, part, source.code)

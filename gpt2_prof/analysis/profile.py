@@ -58,6 +58,11 @@ class PartProfile:
         return self.ms - sum(helper.ms for helper in self.helpers)
 
     @property
+    def own_helpers(self) -> list[HelperKernel]:
+        """Without the memsets by which cuBLAS clears its workspace."""
+        return [helper for helper in self.helpers if helper.config.blocks or not self.in_library]
+
+    @property
     def above_floor_ms(self) -> float:
         return max(0.0, self.ms - (self.floor_ms or 0))
 

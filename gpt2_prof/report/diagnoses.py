@@ -52,8 +52,8 @@ MECHANISMS: dict[type[Diagnosis], str] = {
     causes.Printing: "A kernel's `printf` writes to one buffer for the whole GPU, and holds up its warp.",
     causes.BankConflicts: "Threads of a warp that address different words of one bank are served one after "
     "another.",
-    causes.ExcessTraffic: "Only the causal half of the scores is needed; moving the masked half too is "
-    "waste.",
+    causes.ExcessTraffic: "Only the causal half of the scores is needed, so reading or writing the masked "
+    "half is waste, even if it is zeros.",
     causes.Spills: "Values that don't fit in registers, or arrays indexed at run time, are kept in local "
     "memory.",
     causes.LowOccupancy: "An SM hides a wait by switching to another warp, and here it often has none ready.",
@@ -97,7 +97,8 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
             return _floor(d)
         case causes.SmallGrid():
             empty = f"{d.sms - d.blocks:.0f} of the {d.sms} SMs"
-            return "too few blocks", f"a grid of {counted(d.blocks, 'block')} leaves {empty} empty"
+            grid = "one of its grids, with {}," if d.has_others else "a grid of {}"
+            return "too few blocks", f"{grid.format(counted(d.blocks, 'block'))} leaves {empty} empty"
         case causes.RaggedWave():
             return "a ragged last wave", (
                 f"{counted(d.blocks, 'block')} over {d.sms} SMs give some {d.most} and others {d.most - 1}, "
@@ -114,10 +115,15 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
             text = f"shared memory takes {times(d.excess)} the wavefronts of conflict-free access"
             return "bank conflicts", text
         case causes.ExcessTraffic():
-            return f"excess traffic to {UNIT_NAMES[d.level]}", (
-                f"one call moves {size(d.moved)} through {UNIT_NAMES[d.level]} for {size(d.needed)} of data, "
-                f"and keeps it {percent(d.busy)} busy"
+            level, data = UNIT_NAMES[d.level], f"for {size(d.needed)} of data"
+            if d.streamed > 1.1 * d.needed:
+                data = (
+                    f"where streaming its {size(d.needed)} of data once would move about {size(d.streamed)}"
+                )
+            text = (
+                f"one call moves {size(d.moved)} through {level} {data}, and keeps it {percent(d.busy)} busy"
             )
+            return f"excess traffic to {level}", text
         case causes.MaskedHalf():
             return (
                 "work on masked scores",

@@ -167,8 +167,8 @@ def _underfilled_grid(f: within.UnderfilledGrid) -> Worded:
     reach = f" and reaches {percent(part.of_floor)} of its floor's speed" if part.of_floor else ""
     barred = ", but belongs to the next milestone and is not proposed here" if f.split_k_barred else ""
     return Worded(
-        f"In {variant}, {noun(part.name)} leaves {f.grid.sms - f.grid.blocks:.0f} SMs empty",
-        f"In {variant}{at(part.shape)}, {noun(part.name)} launches {counted(f.grid.blocks, 'block')} on "
+        f"In {variant}{at(part.shape)}, {noun(part.name)} leaves {f.grid.sms - f.grid.blocks:.0f} SMs empty",
+        f"It launches {counted(f.grid.blocks, 'block')} on "
         f"{f.grid.sms} SMs{reach}. Fewer outputs for each block would fill the GPU at the cost of reuse; "
         f"splitting the inner dimension among blocks (split-K) would keep the reuse{barred}.",
     )

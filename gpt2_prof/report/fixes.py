@@ -40,6 +40,10 @@ SHARE_THE_ROW = "Give each row a warp or a block, whose threads read neighbourin
 MORE_REUSE = (
     "Keep a larger patch of outputs in each thread's registers, so that a load feeds more arithmetic."
 )
+STOP_AT_THE_DIAGONAL = (
+    "Write each row only up to the diagonal, but first see that PV reads no further: cuBLAS and plain tiled "
+    "kernels read whole rows."
+)
 READ_ONCE = "Read each value once, and keep it in a register until it is written."
 
 
@@ -83,14 +87,14 @@ def _pad(part: PartProfile, lines: Sequence[str], source: TeamSource) -> str:
     return f"Pad each row of {names} by one element, so that a column spreads over the banks."
 
 
-def _fill_the_gpu(part: PartProfile) -> str:
+def _fill_the_gpu(part: PartProfile, otherwise: str) -> str:
     if (
         part.name in ROW_OPS
         and part.shape
         and (part.blocks or 0) * 32 <= part.shape.tokens * ROW_OPS[part.name]
     ):
         return SHARE_THE_ROW
-    return "Give each block fewer outputs when there are few tokens."
+    return otherwise
 
 
 def _for_a_limit(cause: causes.Saturated | causes.NoBusyUnit, part: PartProfile) -> str:
@@ -138,15 +142,17 @@ def fix_for(
             return _pad(part, lines, source)
         case causes.SmallGrid() if not cause.is_main_fault:
             return None  # twice the blocks would no longer fit in one wave
-        case causes.SmallGrid() | causes.LowOccupancy(grid_blocks=float()):
-            return _fill_the_gpu(part)
+        case causes.SmallGrid():
+            return _fill_the_gpu(part, "Give each block fewer outputs when there are few tokens.")
+        case causes.LowOccupancy(grid_blocks=float()):
+            return _fill_the_gpu(part, "Start more warps in all: give each fewer outputs, or part of a sum.")
         case causes.LowOccupancy(cap=cap):
             if cap and cap.resource == "blocks":
                 return "Put several warps in each block."
             return "Use less shared memory or fewer registers for each block, or keep more loads in flight."
         case causes.ExcessTraffic():
             if cause.has_masked_scores and part.name == "softmax":
-                return "If PV stops at the diagonal, as cuBLAS does not, write the scores only up to there."
+                return STOP_AT_THE_DIAGONAL
             if cause.has_masked_scores:
                 return "Skip the tiles above the diagonal, which the mask hides."
             larger_tiles = "Use larger tiles, so that each operand is read fewer times."

@@ -46,6 +46,7 @@ def listed_lines(spots: Iterable[Spot], source: TeamSource) -> list[ListedLine]:
         if code := source.text(place):
             code += " …" * (code.count("(") > code.count(")"))
             own, remark = source.own(place), ", ".join(reversed(shares.values()))
+            remark = remark or "possible, but not counted" * any(spot.suspect for spot in same)
             lines.append(ListedLine(f"{own.file}:{own.line}", printable(code, MAX_CODE), remark))
     return lines
 

@@ -48,7 +48,7 @@ PLANS = {
     Idea.BF16: Plan(
         "16-bit operands",
         "Run the products in 16 bits: BF16 or FP16",
-        how="Convert the weights once, at load. Have layernorm, GELU and softmax write 16-bit values, "
+        how="Convert the weights once, at load. Have each kernel that feeds a product write 16-bit values, "
         "multiply those on tensor cores into FP32 sums, and keep the residual stream in FP32.",
         risk="FP16 has TF32's 10 fraction bits, but overflows past 65,504. BF16 can't overflow there, but "
         "has 7 bits, so its rounding errors are about eight times larger.",
@@ -129,8 +129,8 @@ WITH_CUBLAS = {
     ),
     Idea.BF16: replace(
         PLANS[Idea.BF16],
-        how="Convert the weights once, at load. Have layernorm, GELU and softmax write 16-bit values, pass "
-        "those to `cublasGemmEx` with `CUBLAS_COMPUTE_32F`, and keep the residual stream in FP32.",
+        how="Convert the weights once, at load. Have each kernel that feeds a product write 16-bit values, "
+        "pass those to `cublasGemmEx` with `CUBLAS_COMPUTE_32F`, and keep the residual stream in FP32.",
     ),
     Idea.CUDA_GRAPHS: replace(
         PLANS[Idea.CUDA_GRAPHS],
@@ -204,7 +204,7 @@ def _sixteen_bits(b: Bound) -> Argument:
         )
     rules = b.basis.results.rules
     if broke := [v for v in rules if any(r.rule == "precision" and r.level == "failure" for r in rules[v])]:
-        risk = sentences(risk, f"It needs a variant of its own, as 16 bits are barred in {listed(broke)}.")
+        risk = sentences(risk, f"Either needs a variant of its own, as {listed(broke)} may not use 16 bits.")
     which = " on tensor cores" * all(part.tensor for part in b.parts)
     why = sentences(
         f"The products{which} take {_cost(b.basis, b.cost_ms)}.",

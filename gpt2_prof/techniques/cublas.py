@@ -42,8 +42,8 @@ def paragraph(evidence: Evidence) -> str | None:
     matmuls = [part for change in evidence.changes for part in change.after.among(MATMULS)]
     kernels = {part.main.kernel_full for part in matmuls}
     choice = (
-        f"The library picks a kernel for each problem: {len(kernels)} different ones for the {len(matmuls)} "
-        "matmul shapes here."
+        f"The library picks a main kernel for each problem: {len(kernels)} different ones for the "
+        f"{len(matmuls)} matmul shapes here."
         if len(kernels) > 1 and large.clock == "nsys"
         else f"The matmuls now run in {kernel_of(main)}."
     )

@@ -31,8 +31,8 @@ def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     gain, fp32 = rival.kernel_ms / new.kernel_ms, f"{rival.variant}'s FP32 kernel"
     if gain < 1.05:
         verdict = f"{times(1 / gain)} slower than" if gain < 0.95 else "about as fast as"
-        both = f"{duration(rival.kernel_ms)} against {duration(new.kernel_ms)}"
-        return f"Yet it is {verdict} {fp32}, which takes {both}."
+        both = f"{duration(new.kernel_ms)} against {duration(rival.kernel_ms)}"
+        return f"Yet it is {verdict} {fp32}, at {both}."
     saved = rival.counters and new.counters and ratio(rival.counters.instructions, new.counters.instructions)
     fewer = f" with {times(saved)} fewer instructions" if saved and saved > 1.1 else ""
     return (

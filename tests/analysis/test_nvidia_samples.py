@@ -61,8 +61,8 @@ def diagnosed(tmp_path_factory):
         ("sobelDouble", causes.DoublePrecision, "FLOAT_T"),
     ],
 )
-def test_the_documented_cause_leads_and_names_its_line(diagnosed, name, cause, code):
-    first, lines = diagnosed(name)[0]
+def test_the_documented_cause_is_the_first_fault_and_names_its_line(diagnosed, name, cause, code):
+    first, lines = next((found, lines) for found, lines in diagnosed(name) if found.fault)
     assert type(first) is cause
     assert any(code in line for line in lines), lines
 
@@ -83,5 +83,12 @@ def test_the_cause_is_gone_from_the_repaired_kernel(diagnosed, name, cause):
 def test_a_main_fault_is_one_from_which_ncus_own_rule_expects_much(diagnosed, name):
     rows = csv.DictReader(io.StringIO(export_page(NCU, REPORTS[name], "details")))
     gains = {row["Rule Name"]: float(row["Estimated Speedup"] or 0) for row in rows if row["Rule Name"]}
-    ours = {type(cause) for cause, _ in diagnosed(name) if cause.is_main_fault}
-    assert ours & NCU_RULES.keys() == {cause for cause, rule in NCU_RULES.items() if gains.get(rule, 0) >= 30}
+    # One rule of ncu's covers both loads and stores.
+    weights = {kind: sum(one.weight for one, _ in diagnosed(name) if type(one) is kind) for kind in NCU_RULES}
+    ours = {kind for kind, weight in weights.items() if weight >= causes.MAIN}
+    assert ours == {cause for cause, rule in NCU_RULES.items() if gains.get(rule, 0) >= 30}
+
+
+def test_a_few_doubles_are_not_the_limit_of_a_kernel_that_saturates_dram(diagnosed):
+    first, *others = (cause for cause, _ in diagnosed("addConstDouble"))
+    assert first.unit.name == "DRAM" and not any(cause.is_main_fault for cause in others)

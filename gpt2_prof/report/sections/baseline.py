@@ -283,7 +283,7 @@ def baseline(narrator: Narrator) -> list[Block]:
     quiet = [part for part in shown if not isinstance(limiter_of(part, results), Printing)]
     caption = (
         f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "
-        "touches 4 sectors, and fewer if threads share an address."
+        "touches 4 sectors: 5 if its buffer is misaligned, and fewer if threads share an address."
     )
     caption += " A kernel that prints is left out, as its counters are `printf`'s." * (quiet != shown)
     chart = memory_chart(sorted(quiet, key=lambda part: -part.ms), narrator.palette, caption)

@@ -13,6 +13,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.core.units import MISSING, duration, flop_rate, number, percent, size, times
 from gpt2_prof.core.words import at, listed, named, pretty_shape, sentences
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import stalls_chart
@@ -156,9 +157,10 @@ def _traffic_text(parts: list[PartProfile]) -> str | None:
     moved = sorted(((p, c.l2_bytes) for p, c in matmuls if c.l2_bytes), key=lambda pair: -pair[0].ms)
     if len(moved) > 1 and moved[0][1] > 2 * moved[-1][1]:
         amounts = listed(f"{size(count)} in {named(part.variant)}" for part, count in moved)
+        short = any(part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for part, _ in moved)
         told.append(
-            f"Reuse inside the SM shows in L2 traffic, which for one call of {noun(moved[0][0].name)} is "
-            f"{amounts} @{{counters}}."
+            f"L2 traffic falls with reuse inside the SM{', and by half with 16-bit operands' * short}. For "
+            f"one call of {noun(moved[0][0].name)} it is {amounts} @{{counters}}."
         )
     for part, c in matmuls:
         if c.conflict_excess and c.conflict_excess > 1.25 and c.l1_busy and (c.fma_busy or 0) > c.l1_busy:
@@ -224,7 +226,7 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
         "multiples of their ideal; a dash means none were counted."
     )
     if any(part.counters and part.counters.l2_bytes and part.counters.dram_bytes is None for part in parts):
-        caption += " ncu can't count the DRAM traffic of many small launches."
+        caption += " Many small launches have no DRAM figure, as ncu flushes the caches before each."
     if any(part.counters and not part.tensor and (part.counters.tensor_busy or 0) >= 0.005 for part in parts):
         caption += (
             " FP32 kernels show a little tensor activity, as the compiler loads constants through that pipe."

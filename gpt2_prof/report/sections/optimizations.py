@@ -95,7 +95,9 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     top, share = change.untouched[0], percent(rest / change.after.ms)
     waits = ""
     if timed and timed.ratio < 0.95 * whole and change.after.idle_ms > 0.04 * change.after.pass_ms:
-        waits = f" Idle time takes the kernels' {times(whole)} down to {times(timed.ratio)} for the pass."
+        waits = (
+            f" Time outside the kernels takes their {times(whole)} down to {times(timed.ratio)} for the pass."
+        )
     if not narrator.first_time(("left alone", *change.groups)):
         return (
             f"{capital(noun(top.name))} and the other unchanged kernels take {share} of the GPU time"
@@ -195,11 +197,11 @@ def _inherited(narrator: Narrator, profile: Profile) -> str | None:
 def _helpers(change: Change) -> str | None:
     """The helper kernels apart from the products' own."""
     parts = change.after.among(change.touched)
-    helpers = [helper for part in parts for helper in part.helpers]
+    helpers = [helper for part in parts for helper in part.own_helpers]
     if (ms := sum(helper.ms for helper in helpers)) < NOTABLE * change.after.ms_of(change.touched):
         return None
     names = listed(dict.fromkeys(f"`{brief(h.config.kernel, 70)}`" for h in helpers if h.config.blocks))
-    own = duration(sum(part.kernel_ms for part in parts if part.helpers))
+    own = duration(sum(part.kernel_ms for part in parts if part.own_helpers))
     return (
         f"The times include helper kernels{names and f' ({names})'}: {duration(ms)}{at(change.shape)}, "
         f"beside {own} in the kernels that they serve."

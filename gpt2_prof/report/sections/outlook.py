@@ -90,7 +90,7 @@ def _basis(bases: Sequence[Basis], flagged: bool) -> str:
     return sentences(
         f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
         f"kernels{' without faults' * flagged}. These are those of {passes}.",
-        flaws and f"Plain repairs come first, and no bound counts what they would save: {flaws}.",
+        flaws and f"The repairs of {flaws} come first, and no bound counts what they would save.",
         "The bounds overlap, so they can't be added.",
     )
 
@@ -146,11 +146,12 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     blocks = present(Heading("Proposed optimizations"))
     if chosen:
         shown = [proposal for proposal in ranked if proposal in chosen or not proposal.last_resort]
-        caption = (
-            "The bound on each candidate. Int4 weights would change the model, so they rank last. The next "
-            "milestone's own list is left out."
-            if any(proposal.idea is Idea.INT4_WEIGHTS for proposal in shown)
-            else "The bound on each candidate. The next milestone's own list is left out."
+        caption = sentences(
+            "The bound on each candidate.",
+            bool(_unrepaired(bases)) and "It is what remains after the repairs, which also shorten the pass.",
+            any(proposal.idea is Idea.INT4_WEIGHTS for proposal in shown)
+            and "Int4 weights would change the model, so they rank last.",
+            "The next milestone's own list is left out.",
         )
         blocks += present(
             Paragraph(_basis(bases, bool(narrator.results.flagged))), proposals_chart(shown, chosen, caption)

@@ -63,6 +63,12 @@ class Code:
     def shared_arrays(self, kernel: str) -> list[SharedArray]:
         return distinct(array for one in self._on_device(kernel) for array in shared_arrays_in(one.node))
 
+    def shared_stores(self, kernel: str) -> list[Place]:
+        """The assignments to an element of a shared array."""
+        elements = tuple(f"{array.name}[" for array in self.shared_arrays(kernel))
+        addresses = map(stored_address, self._on_device(kernel))
+        return distinct(at.node.place for at in addresses if at and at.node.text.startswith(elements))
+
     def rounded_down(self, function: str) -> list[Place]:
         """The divisions that may drop a partial tile: those behind a grid, then those behind a loop."""
         counts = [(launch.grid, False) for launch in self._launches(function)]
