@@ -57,6 +57,7 @@ void gpt2prof_matmul(float* out, float* inp, float* weight, float* bias, int B, 
 
 void gpt2prof_attention(float* out, float*, float* att, float* inp, int B, int T, int C, int NH) {
     const int D = C / NH;
+    if (bug("ragged-crash") && T % 16) exit(1);
     const bool no_mask = bug("no-mask"), whole_row = no_mask || bug("zeroed-att"), outgrown = bug("long-nan") && T > 64;
     for (int b = 0; b < B; b++)
         for (int h = 0; h < NH; h++)
@@ -86,7 +87,7 @@ void gpt2prof_residual(float* out, float* a, float* b, int N) {
 
 void gpt2prof_gelu(float* out, float* inp, int N) {
     if (bug("exit")) exit(0);
-    const bool erf_form = bug("erf-gelu") || bug("erf-gelu, unreadable");
+    const bool erf_form = bug("erf-gelu") || bug("erf-gelu, unreadable") || bug("erf-gelu, full-gpu");
     for (int i = 0; i < N; i++) {
         const float x = inp[i];
         out[i] = 0.5f * x * (1 + (erf_form ? erff(x * 0.70710678f) : tanhf(0.79788456f * (x + 0.044715f * x * x * x))));
@@ -108,7 +109,7 @@ void gpt2prof_forward(int* tokens, int B, int T) {
     if (bug("terminated")) raise(SIGTERM);
     if (bug("segfault")) raise(SIGSEGV);
     for (int line = 0, lines = bug("chatty") ? 30000 : 0; line < lines; line++) printf("line %d of the debugging output\n", line);
-    if (bug("full-gpu")) {
+    if (bug("full-gpu") || bug("erf-gelu, full-gpu")) {
         puts("[CUDA ERROR] at file gpt2.cuh:90:\nout of memory");
         exit(1);
     }

@@ -9,6 +9,7 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.ops import PARTS
+from gpt2_prof.runs.manifest import is_right_at
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class VariantChange:
     edited: list[str]
     same_sources: bool
     newly_failed: list[str]  # steps
+    newly_wrong: list[Shape]  # of a variant that already failed verification elsewhere
     times: list[TimeChange]
 
 
@@ -84,11 +86,17 @@ def _time_changes(old: Results, new: Results, variant: str) -> Iterator[TimeChan
 
 def _variant_change(old: Results, new: Results, variant: str) -> VariantChange:
     was, now = old.manifest.record(variant), new.manifest.record(variant)
+    wrong_at = (
+        shape
+        for shape in new.manifest.settings.shapes
+        if (variant, shape) in old.timings and not is_right_at(now, new.checks[variant], shape)
+    )
     return VariantChange(
         variant,
         sorted(name for name in was.files | now.files if was.files.get(name) != now.files.get(name)),
         bool(was.source_hash) and was.source_hash == now.source_hash,
         [step for step in now.failed_steps if was.state(step) == "passed" or was.sound > now.sound],
+        list(wrong_at) if was.state("verify") == now.state("verify") == "failed" else [],
         list(_time_changes(old, new, variant)),
     )
 

@@ -100,7 +100,9 @@ def _wrong_results(results: Results, variant: str) -> Iterator[WrongResult]:
     failed = grouped((check for check in checks if not check.passed), lambda check: check.op)
     for op in [op for op in failed if op not in WORKLOADS] or list(failed):
         wrong_at = {check.shape for check in failed[op]}
-        right_at = list(dict.fromkeys(c.shape for c in checks if c.op == op and c.shape not in wrong_at))
+        tried = grouped((c for c in checks if c.op == op and c.shape not in wrong_at), lambda c: c.shape)
+        # A crash may have cut the cases short, and an op is right only in both of its layouts.
+        right_at = [s for s, own in tried.items() if op in WORKLOADS or len({c.alignment for c in own}) > 1]
         suspect, places = _suspect(failed[op][0], results, variant)
         yield WrongResult(variant, places, op, failed[op], right_at, suspect)
 

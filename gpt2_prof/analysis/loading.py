@@ -77,6 +77,8 @@ def _profiles(
     profiles = {}
     for key in dict.fromkeys([*launches, *metrics]):
         record, shape = manifest.record(key[0]), _shape(key[1])
+        if record.ncu_skips_launches and not launches[key]:
+            continue
         by_launch = _grouped(metrics[key], "launch_id", "op", "site", "kernel", "kernel_full")
         profiled = []
         for (number, op, site, kernel, full), rows in by_launch.items():

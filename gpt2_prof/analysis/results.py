@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 from gpt2_prof.analysis.profile import Profile
@@ -99,13 +98,15 @@ class Results:
 
     def hidden_files(self, stack: str) -> list[tuple[str, str, str]]:
         """Each file that one of its overlays changes and a later one replaces: the file, then the two."""
-        layers = [self.manifest.record(one) for one in self.variant(stack).overlays if one in self.variants]
-        return [
-            (name, lower.name, upper.name)
-            for lower, upper in combinations(layers, 2)
-            for name in lower.changed
-            if name in upper.changed and lower.files.get(name) != upper.files.get(name)
-        ]
+        merged, overlays, hidden = self.manifest.record(stack).files, self.variant(stack).overlays, []
+        layers = {one: self.manifest.record(one) for one in overlays if one in self.variants}
+        for lower in layers.values():
+            for name in lower.changed:
+                # The later file may be an unchanged copy of the baseline's.
+                if name in merged and merged[name] != lower.files.get(name):
+                    owners = (one for one in reversed(layers) if layers[one].files.get(name) == merged[name])
+                    hidden.append((name, lower.name, next(owners, overlays[-1])))
+        return hidden
 
     def speedup(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Speedup | None:
         before, after = self.timings.get((over, shape)), self.timings.get((variant, shape))

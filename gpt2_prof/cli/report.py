@@ -106,7 +106,8 @@ def compare(
     old = load_results(RunFolder.find(first, runs_dir))
     if second is None:
         print_table(*summary_table(old))
-        for shape in filter(old.profiles_at, old.shapes):
+        profiled = {shape for _, shape in old.profiles}
+        for shape in (shape for shape in old.shapes if shape in profiled):
             typer.echo()
             print_table(*parts_table(old, shape))
         for note in old.manifest.notes:

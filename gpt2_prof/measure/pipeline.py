@@ -34,9 +34,10 @@ def _reason_to_skip(task: Task) -> str | None:
     variant = task.variant
     if task.step in PROFILE_STEPS and not task.manifest.can_profile(variant):
         return f"{variant.failed_steps[-1]} failed" if not variant.crashes_at else "no pass runs to its end"
-    if task.step in SANITIZERS and variant.state("verify") == "failed":
-        record = task.run.record(variant.name, "verify")
-        if any(check.symptom is Symptom.HANG for check in read_record(record, Verification).checks):
+    record = task.run.record(variant.name, "verify")
+    if task.step in SANITIZERS and variant.state("verify") == "failed" and record.is_file():
+        checks = read_record(record, Verification).checks
+        if any(check.symptom is Symptom.HANG for check in checks):
             return "the kernels hang"
     return None
 
@@ -104,7 +105,8 @@ def execute(
             recorder.attempt("choosing a stack", stacking, partial(adopt_best_stack, run, manifest))
             added = _due(run, manifest, (*CORRECTNESS_STEPS, *PROFILE_STEPS), manifest.variants[known:])
             recorder.total += len(added)
-            profiling += added
+            in_turn([task for task in added if task.step not in PROFILERS])
+            profiling += [task for task in added if task.step in PROFILERS]
         in_turn(profiling)
         if peers:
             recorder.attempt("ceilings and PyTorch", peers, partial(run_peers, run))

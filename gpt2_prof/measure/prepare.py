@@ -15,7 +15,7 @@ from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.stacks import candidate_stacks
+from gpt2_prof.measure.stacks import candidate_stacks, worth_measuring
 from gpt2_prof.measure.weights import find_checkpoint
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import RunFolder, now
@@ -160,6 +160,8 @@ def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None 
     assignment = load_assignment(request.project)  # a mistake in it should cost no build
     stacks = candidate_stacks(request.sources, assignment) if request.with_stack else []
     sources = request.sources | {stack: request.workspace.sources(stack) for stack in stacks}
+    stacks = worth_measuring(stacks, sources, say)
+    sources = {variant: sources[variant] for variant in (*request.sources, *stacks)}
     say(f"Building {', '.join(variant.name for variant in (*request.variants, *stacks))} for {request.arch}")
     built = build_all(list(sources.values()), options, jobs, lambda build: say(build.describe()))
     builds = dict(zip(sources, built, strict=True))

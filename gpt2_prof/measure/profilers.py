@@ -47,7 +47,7 @@ def run_nsys(task: Task) -> Step:
 def _launch_limit(task: Task) -> int | None:
     """How many launches with one configuration to profile, if the trace shows an op with very many."""
     if task.variant.state("nsys") != "passed":
-        return MANY_LAUNCHES
+        return None  # nothing else could tell how many launches were left out
     launches = nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
     kernels = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
     alike = ["kernel_full", "blocks", "threads"]
@@ -88,7 +88,9 @@ def run_ncu(task: Task) -> Step:
     metrics = [*metric_names(settings.arch), *(name for one in TECHNIQUES.values() for name in one.counters)]
     under += ["--metrics", ",".join(dict.fromkeys(metrics)), "-f", "-o", report.name]
     under += ["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]
-    if limit := _launch_limit(task):
+    limit = _launch_limit(task)
+    task.variant.ncu_skips_launches = bool(limit)
+    if limit:
         under += ["--filter-mode", "per-launch-config", "--launch-count", str(limit)]
         under += ["--kernel-name-base", "mangled"]  # or all instances of a template would count as one
     outcome = task.run_passes(task.passes("ncu"), under=under, slowdown=10)

@@ -51,6 +51,8 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     job.scenarios = sanitized_scenarios(task.manifest.settings, 1 if tool == "racecheck" else None)
     has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
     job.clear_outputs = tool == "initcheck" and has_tma and task.variant.uses_tma
+    if job.clear_outputs and task.variant.state("verify") == "failed":
+        return Step(state="skipped", detail="it can't see TMA stores, and the outputs failed verification")
     if job.clear_outputs:
         under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
 

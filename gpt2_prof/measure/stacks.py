@@ -3,7 +3,7 @@
 Every candidate is built in advance, since a job has nothing but the run folder.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from gpt2_prof.core import BASELINE, InputError, Timing, Variant
 from gpt2_prof.core.records import read_record
@@ -46,12 +46,31 @@ def candidate_stacks(sources: Mapping[Variant, Sources], assignment: Assignment)
     return [stack for stack in stacks if len(stack.overlays) > 1][:MAX_CANDIDATES]
 
 
+def worth_measuring(
+    stacks: Sequence[Variant], sources: Mapping[Variant, Sources], say: Callable[[str], None]
+) -> list[Variant]:
+    """Without those that are just their last overlay again."""
+    kept = []
+    for stack in stacks:
+        last = stack.overlays[-1]
+        if sources[stack].contents != sources[Variant((last,))].contents:
+            kept.append(stack)
+        else:
+            say(
+                f"warning: {stack.name} is not measured, since kernels_{last} hides all that the rest of it "
+                "changes; remove the files there that are copies of the baseline's"
+            )
+    return kept
+
+
 def _pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
     """At the largest shape, if the overlay gives the right logits at every shape that is timed."""
     record, shapes = manifest.record(name), manifest.settings.shapes
-    if record.state("timing") != "passed":
+    if record.state("timing") != "passed" or not run.record(name, "timing").is_file():
         return None
     if record.state("verify") == "failed":
+        if not run.record(name, "verify").is_file():
+            return None
         checks = read_record(run.record(name, "verify"), Verification).checks
         if not all(logits_right_at(checks, shape) for shape in shapes):
             return None

@@ -33,7 +33,7 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         timed=[one.shape for one in settings.scenarios],
         device=device,
     )
-    checks = verify(job, task.output, settings.timeout_s)
+    checks = verify(job, task.output, settings.timeout_s, task.shares_gpu)
     if task.shares_gpu and any(check.cause == HANG for check in checks):
         raise Crowded("a call took too long")
     write_record(task.run.record(name, "verify"), Verification(checks=checks))

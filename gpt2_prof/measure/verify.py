@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpt2_prof.core import InputError, Shape
-from gpt2_prof.measure.blame import outside_cause
+from gpt2_prof.measure.blame import Crowded, outside_cause
 from gpt2_prof.measure.child import run_in_child
 from gpt2_prof.measure.jobs import VerifyJob
 from gpt2_prof.measure.likely_causes import HANG, cause_of_fault, with_likely_causes
@@ -21,10 +21,11 @@ def _is_lost(later: VerifyCase, crashed: VerifyCase, timed: Sequence[Shape]) -> 
         return later.op == crashed.op or later.shape not in timed
     if later.shape == crashed.shape or later.shape not in timed:
         return True
-    return crashed.shape in timed and later.shape.tokens >= crashed.shape.tokens
+    whole_tiles = crashed.shape.T % 32 == 0  # or else the partial tile is the likelier cause than the size
+    return whole_tiles and crashed.shape in timed and later.shape.tokens >= crashed.shape.tokens
 
 
-def verify(job: VerifyJob, output: Path, timeout_s: float) -> list[Check]:
+def verify(job: VerifyJob, output: Path, timeout_s: float, shares_gpu: bool = False) -> list[Check]:
     """Raises InputError if the trouble lay outside the kernels, since that is no verdict on them."""
     checks: list[Check] = []
     cases = job.cases
@@ -36,8 +37,9 @@ def verify(job: VerifyJob, output: Path, timeout_s: float) -> list[Check]:
             break
         trouble = outside_cause("verification", ending)
         if trouble or not outcome.in_kernels:
-            if not all(check.passed for check in checks):
-                break  # the kernels have already failed, whatever the other cases would show
+            may_pass = trouble and (shares_gpu or not isinstance(trouble, Crowded))
+            if not (may_pass or all(check.passed for check in checks)):
+                break  # the kernels have already failed, and another try would end the same way
             advice = "`gpt2prof doctor` checks the set-up"
             raise trouble or InputError(f"verification {ending.describe()}; {advice}")
         case = cases[len(finished)]

@@ -80,6 +80,7 @@ def regressions(comparison: RunComparison) -> list[str]:
     for variant in comparison.variants:
         if variant.newly_failed:
             found.append(f"{variant.name} now fails {listed(variant.newly_failed)}")
+        found += (f"{variant.name} is now wrong{at(shape)}" for shape in variant.newly_wrong)
         for t in variant.times:
             if t.speedup and t.speedup.verdict == "slower":
                 found.append(f"{variant.name} is {faster_or_slower(t.speedup)}{at(t.shape)}")

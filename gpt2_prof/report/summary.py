@@ -18,7 +18,10 @@ def correctness(results: Results, variant: str) -> str:
     if crashed := [step for step in record.failed_steps if step not in ("rules", *SANITIZERS)]:
         if "verify" not in crashed:
             return f"FAILED in {crashed[0]}"
-        wrong_at = dict.fromkeys(str(check.shape) for check in results.checks[variant] if not check.passed)
+        failures = [check for check in results.checks[variant] if not check.passed]
+        if any(not check.finished and check.alignment not in (16, None) for check in failures):
+            return "FAILED"  # the op was not tried misaligned at the other shapes
+        wrong_at = dict.fromkeys(str(check.shape) for check in failures)
         partly = any(name == variant for name, _ in results.timings) and len(wrong_at) == 1
         return f"FAILED at {listed(wrong_at)}" if partly else "FAILED"
     verdict = "passed" if record.state("verify") == "passed" else "not checked"
@@ -76,9 +79,9 @@ def summary_table(results: Results) -> TextTable:
 
 def parts_table(results: Results, shape: Shape | None) -> TextTable:
     """Within one run: each part's GPU milliseconds in each variant."""
-    first = results.profiles_at(shape)[0]
-    found = (results.profiles.get((variant, shape)) for variant in results.variants)
-    profiles = [profile for profile in found if profile and results.comparable(first, profile)]
+    found = [results.profiles[v, shape] for v in results.variants if (v, shape) in results.profiles]
+    first = (results.profiles_at(shape) or found)[0]
+    profiles = [profile for profile in found if results.comparable(first, profile)]
 
     def cell(part: PartProfile | None) -> str:
         return MISSING if part is None else "wrong" if part.wrong else number(part.ms)

@@ -65,6 +65,7 @@ class VariantRecord(BaseModel):
     kernels: dict[str, KernelFacts] = {}  # by short name
     may_use_tma: bool | None = None  # through cuBLAS or by itself
     automatic: bool = False  # a stack that the run chose, and that so never sets the exit status
+    ncu_skips_launches: bool = False  # so its counters can't stand in for the trace
     crashes_at: list[StoredShape] = []  # the run's shapes at which verification could not finish a pass
     steps: dict[str, Step] = {}  # only the steps that this run asks for
 

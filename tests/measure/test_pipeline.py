@@ -168,7 +168,7 @@ def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slo
     monkeypatch.setattr(pipeline, "variants_at_once", lambda *_: 2)
     calls = []
 
-    def verify(job, output, _):
+    def verify(job, output, *_):
         calls.append(output.parent.name)
         hangs = calls.count("baseline") <= slow_calls and output.parent.name == "baseline"
         verdict = {"passed": not hangs, "cause": HANG * hangs, "problem": "it hangs" * hangs}

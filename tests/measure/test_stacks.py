@@ -1,12 +1,14 @@
 """Which stack of a team's overlays a default run adds."""
 
+import shutil
+
 import pytest
 from analysis.made_up_runs import ASSIGNMENT
 from team_workspaces import REPOSITORY, open_workspace
 
 from gpt2_prof.core import Variant
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.stacks import adopt_best_stack, candidate_stacks
+from gpt2_prof.measure.stacks import adopt_best_stack, candidate_stacks, worth_measuring
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.records import Check, Round, Rounds, Verification
@@ -25,6 +27,18 @@ def test_only_overlays_that_optimize_different_things_are_stacked():
     assert candidates(*MS) == STACKS
     assert candidates("baseline", "req_0", "req_1") == []
     assert candidates(*MS, "req_0+req_3") == []  # the team has named its own
+
+
+def test_a_stack_that_copies_of_the_baseline_would_undo_is_left_out_with_a_warning(tmp_path):
+    team = shutil.copytree(REPOSITORY / "examples" / "first_attempt", tmp_path / "team")
+    for name in ("matmul.cuh", "attention.cuh"):
+        shutil.copy(team / "kernels" / name, team / "kernels_req_3")
+    _, workspace = open_workspace(team)
+    hidden, whole = Variant.named("req_2+req_3"), Variant.named("req_3+req_2")
+    sources = {one: workspace.sources(one) for one in (hidden, whole, *map(Variant.named, MS))}
+    said = []
+    assert worth_measuring([hidden, whole], sources, said.append) == [whole]
+    assert len(said) == 1 and "kernels_req_3 hides" in said[0]
 
 
 @pytest.mark.parametrize(

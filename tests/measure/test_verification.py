@@ -7,6 +7,7 @@ from stand_in import TINY
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.precision import logit_limits, op_limits
 from gpt2_prof.measure.accuracy import measure_errors
+from gpt2_prof.measure.blame import Crowded
 from gpt2_prof.measure.child import Channel
 from gpt2_prof.measure.guards import Guarded
 from gpt2_prof.measure.jobs import VerifyJob
@@ -113,6 +114,24 @@ def test_a_jobs_end_or_a_full_gpu_during_a_pass_is_no_verdict(job, monkeypatch, 
 def test_a_failure_stands_although_later_cases_reach_no_verdict(job, monkeypatch, tmp_path):
     monkeypatch.setenv("STAND_IN_BUG", "erf-gelu, unreadable")
     assert {check.op for check in verify(job, tmp_path / "out", timeout_s=60) if not check.passed} == {"gelu"}
+
+
+@pytest.mark.slow
+def test_a_faulty_variant_that_meets_a_crowded_gpu_is_tried_again(job, monkeypatch, tmp_path):
+    """Or it would count as one that finishes no pass, and never be profiled."""
+    monkeypatch.setenv("STAND_IN_BUG", "erf-gelu, full-gpu")
+    with pytest.raises(Crowded):
+        verify(job, tmp_path / "out", timeout_s=60, shares_gpu=True)
+    assert not all(check.passed for check in verify(job, tmp_path / "out", timeout_s=60))
+
+
+@pytest.mark.slow
+def test_a_crash_at_a_ragged_shape_spares_a_larger_one(job, monkeypatch, tmp_path):
+    monkeypatch.setenv("STAND_IN_BUG", "ragged-crash")
+    job.timed = [Shape(2, 77), Shape(3, 128)]
+    job.cases = plan_cases(Settings(model=TINY, shapes=job.timed))
+    passes = [check for check in verify(job, tmp_path / "out", timeout_s=60) if check.op == "forward"]
+    assert [(check.shape, check.passed) for check in passes] == [(Shape(3, 128), True)]
 
 
 def test_the_references_time_is_not_the_kernels(job, monkeypatch, tmp_path):

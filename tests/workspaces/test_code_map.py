@@ -74,6 +74,8 @@ Pool& pool() { static Pool one; return one; }
         ("static float* p = [] { return make(); }();", True),
         ("std::call_once(flag, [&] { make(); });", True),
         ("if (!kept) kept = make();", True),
+        ("if (!kept && !make()) return;", True),
+        ("if (M > 0 && !make()) return;", False),
         ("static bool done; if (done) return; make();", True),
         ("static int room; grow(&kept, room, M);", True),
         ("static Pool p; p.fit(M);", True),

@@ -300,4 +300,6 @@ def comparison(narrator: Narrator) -> list[Block]:
         shown = [named(profile.variant) for profile in results.profiles_at(large)] or ["each profile"]
         alone = ", with no comparable profile to set beside it" if len(shown) == 1 else ""
         blocks.insert(0, Paragraph(f"The views here show {listed(shown)}{alone}."))
-    return present(heading, *blocks, own)
+    wrong = Paragraph("No variant gives the right logits, so no whole passes are compared.")
+    any_right = any(profile.right for profile in results.profiles.values())
+    return present(heading, *blocks, None if blocks or any_right else wrong, own)

@@ -177,6 +177,8 @@ def _table(results: Results) -> Table:
         caption = "Median time of a pass, by batch × tokens."
         if any(cell.endswith("*") for row in rows for cell in row):
             caption += " * Within the noise: too close to call."
+    elif not any(profile.right for profile in results.profiles.values()):
+        caption = "Each variant's verdicts. None gives the right logits, so no time of a pass is shown."
     else:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
     if results.flagged:

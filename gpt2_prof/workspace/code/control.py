@@ -102,5 +102,9 @@ def runs_once(expression: Expression, index: SourceIndex) -> bool:
             return True
         if inner.role == "arguments" and short_name(outer.node.child("function")) == "call_once":
             return True
+        short_circuits = outer.node.kind == "binary_expression" and outer.node.operator in ("&&", "||")
+        guards = outer.parts("left") if short_circuits and inner.role == "right" else []
+        if any(tests_state(guard, index) for guard in guards):
+            return True
     conditions = (part for branch in branches_before(expression) for part in branch.parts("condition"))
     return any(tests_state(condition, index) for condition in conditions)

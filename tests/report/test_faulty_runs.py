@@ -1,0 +1,76 @@
+"""Faults that the recorded first attempt doesn't have, written into a copy of it."""
+
+import json
+import shutil
+
+import pytest
+
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core.records import read_record, write_record
+from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
+from gpt2_prof.runs.manifest import Step
+from gpt2_prof.runs.records import Verification
+
+pytestmark = pytest.mark.slow
+RECORDED, STACK = RunFolder.example(FIRST_ATTEMPT), "req_2+req_3"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return RunFolder(shutil.copytree(RECORDED.path, tmp_path / "run"))
+
+
+def fail(run, variant, is_wrong, problem="100 of 200 values are wrong", is_kept=lambda _: True):
+    checks = read_record(run.record(variant, "verify"), Verification).checks
+    for check in filter(is_wrong, checks):
+        check.passed, check.problem = False, problem
+    write_record(run.record(variant, "verify"), Verification(checks=list(filter(is_kept, checks))))
+    manifest = run.load()
+    manifest.record(variant).steps["verify"] = Step(state="failed", detail=problem)
+    run.save(manifest)
+
+
+def test_a_copy_of_the_baseline_that_hides_an_overlays_file_is_named(run, gpt2prof):
+    manifest, name = run.load(), "kernels/matmul.cuh"
+    manifest.record(STACK).files[name] = manifest.record("baseline").files[name]
+    run.save(manifest)
+    assert "req_3 replaces kernels_req_2/matmul.cuh" in gpt2prof("advise", run.path).stdout
+
+
+def test_counters_of_some_launches_never_stand_in_for_a_lost_trace(run):
+    manifest = run.load()
+    manifest.record("req_0").ncu_skips_launches = True
+    run.save(manifest)
+    for variant in ("req_0", "req_2"):
+        run.nsys_export(variant).unlink()
+    results = load_results(run)
+    assert not results.main_profiles("req_0")
+    assert [profile.clock for profile in results.main_profiles("req_2")] == ["ncu", "ncu"]
+
+
+def test_an_op_is_not_called_right_where_a_crash_left_it_untried(run, gpt2prof):
+    def misaligned(check):
+        return check.op == "matmul" and check.alignment != 16
+
+    def first(check):
+        return misaligned(check) and (str(check.shape), check.site) == ("4x64", "qkv")
+
+    fail(
+        run, "req_2", first, "the process exited: misaligned address", lambda c: first(c) or not misaligned(c)
+    )
+    advice = json.loads(gpt2prof("advise", run.path, "--json").stdout)
+    (crash,) = (entry["problem"] for entry in advice if "crashes" in entry["problem"])
+    assert "is right at" not in crash and "FAILED at 4x64" not in gpt2prof("compare", run.path).stdout
+
+
+def test_a_faulty_variant_that_goes_wrong_at_a_timed_shape_is_a_regression(run, gpt2prof):
+    fail(run, "req_1", lambda check: check.op in ("matmul", "forward"))
+    done = gpt2prof("compare", RECORDED.path, run.path, "--fail-on-regression")
+    assert done.returncode == 1 and "req_1 is now wrong" in done.stderr
+
+
+def test_the_right_ops_are_compared_although_every_variant_inherits_a_wrong_one(run, gpt2prof):
+    for variant in run.load().variants:
+        fail(run, variant.name, lambda check: check.op in ("gelu", "forward"))
+    rows = {line.split()[0]: line for line in gpt2prof("compare", run.path).stdout.splitlines() if line}
+    assert rows["GELU"].count("wrong") == 6 and "wrong" not in rows["softmax"]
