@@ -83,7 +83,13 @@ class Advice:
     def as_json(self) -> dict[str, object]:
         file, line = self.place or (None, None)
         words = {"problem": _plain(sentences(self.problem, *self.output)), "fix": _plain(self.fix)}
-        return {"variant": self.variant, "file": file, "line": line, **words, "ms": self.ms}
+        return {
+            "variant": self.variant,
+            "file": file,
+            "line": line,
+            **words,
+            "ms": self.ms and round(self.ms, 4),
+        }
 
 
 def _plain(text: str) -> str:
@@ -149,7 +155,7 @@ def _of_flaws(results: Results, variant: str) -> Iterator[Advice]:
             problem += f" The baseline may stay plain, as this kernel is replaced in {listed(replaced)}."
             yield Advice(Urgency.REMARK, variant, problem=problem, fix=fix, **placed)
         else:
-            yield Advice(Urgency.TIME, variant, problem=problem, fix=fix, ms=round(flaw.ms, 4), **placed)
+            yield Advice(Urgency.TIME, variant, problem=problem, fix=fix, ms=flaw.ms, **placed)
 
 
 def _of_limits(results: Results, variant: str) -> Iterator[Advice]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpt2_prof.analysis.defects import BrokenRule, Defect, FailedStep, SanitizerFinding, Suspect, WrongResult
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import Shape
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import listed, pretty_shape, sentences
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.ops import MODEL_OPS
@@ -81,10 +82,13 @@ def _wrong_result(defect: WrongResult, place: str) -> Told:
     )
     right = f", and is right at {_shapes(defect.right_at)}" if defect.right_at else ""
     problem = f"{subject} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} {where}{right}."
+    others = grouped((check for check in defect.checks if check not in same), lambda check: check.symptom)
+    also = listed(f"{SYMPTOMS[one]} at {_shapes(c.shape for c in own)}" for one, own in others.items() if one)
+    also = also and f"It also {also}."
     if defect.suspect:
         cause, fix = SUSPECTS[defect.suspect]
-        return Told(f"{problem} {cause.format(place)}", fix)
-    return Told(sentences(problem, place and f"It begins at {place}."), "")
+        return Told(sentences(problem, cause.format(place), also), fix)
+    return Told(sentences(problem, also, place and f"Its code starts at {place}."), "")
 
 
 def _race(hazard: Hazard, defect: Defect, source: TeamSource) -> Told:

@@ -33,7 +33,10 @@ def cost_of(flaw: Flaw) -> str:
     if isinstance(flaw.cause, causes.RepeatedWeightWork | causes.HelperPasses):
         return f"That takes {where}{at(flaw.profile.shape)}."
     if isinstance(flaw.cause, causes.PlainFp32Library):
-        return f"At the same share of its floor's speed, TF32 would save {where}{at(flaw.profile.shape)}."
+        return (
+            f"At the same share of its floor's speed, TF32 would save {where}{at(flaw.profile.shape)}; it "
+            "saves less on operands that are not 16-byte aligned."
+        )
     names = {part.name for part in flaw.parts}
     served = counted(len(names), "matmul" if names <= set(MATMULS) else "product")
     that = f"Over its {served}, that" if len(names) > 1 and names <= set(PRODUCTS) else "That"

@@ -63,6 +63,13 @@ def test_an_op_is_not_called_right_where_a_crash_left_it_untried(run, gpt2prof):
     assert "is right at" not in crash and "FAILED at 4x64" not in gpt2prof("compare", run.path).stdout
 
 
+def test_an_op_that_fails_in_two_ways_has_both_told(run, gpt2prof):
+    for shape, problem in {"4x64": "9 values are wrong", "4x1024": "the process exited"}.items():
+        fail(run, "req_0", lambda check, at=shape: (check.op, str(check.shape)) == ("matmul", at), problem)
+    told = json.loads(gpt2prof("advise", run.path, "--json").stdout)[0]["problem"]
+    assert "gives wrong values at 4×64" in told and "also crashes at 4×1024" in told
+
+
 def test_a_faulty_variant_that_goes_wrong_at_a_timed_shape_is_a_regression(run, gpt2prof):
     fail(run, "req_1", lambda check: check.op in ("matmul", "forward"))
     done = gpt2prof("compare", RECORDED.path, run.path, "--fail-on-regression")

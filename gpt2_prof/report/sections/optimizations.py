@@ -77,7 +77,7 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     change, small, base = changes[-1], changes[0], named(changes[0].before.variant)
     local, whole = change.local_speedup, change.before.ms / change.after.ms
     timed = narrator.results.speedup(change.after.variant, change.shape, change.before.variant)
-    gains = timed.verdict != "slower" if timed else whole > 1
+    gains = timed.verdict != "slower" and timed.ratio > 0.99 if timed else whole > 1
     if not (gains and all(c.right for c in changes)):
         return None
     if not (local and change.untouched and local > 1.1 * max(1, whole)):
