@@ -40,7 +40,7 @@ def small_grid(part: PartProfile, results: Results) -> causes.SmallGrid | None:
     sms, blocks = results.sm_count, part.blocks
     if not (sms and blocks and blocks <= 0.75 * sms):
         return None
-    grids = (config.blocks or 0 for config in part.signature if config.kernel == part.main.kernel)
+    grids = (config.blocks or 0 for config in part.signature - {helper.config for helper in part.helpers})
     return causes.SmallGrid(1 - blocks / sms, blocks, sms, any(other > sms for other in grids))
 
 

@@ -60,7 +60,10 @@ def _by_counters(cause: Diagnosis, part: PartProfile) -> list[Spot]:
         case causes.BankConflicts():
             return _hottest(part, Measure.WASTED_WAVEFRONTS, lambda n: n.wavefronts - n.ideal_wavefronts)
         case causes.ExcessTraffic():
-            return _hottest(part, Measure.SECTORS, lambda n: n.load_sectors + n.store_sectors)
+            spots = _hottest(part, Measure.SECTORS, lambda n: n.load_sectors + n.store_sectors)
+            # A line that stops at the diagonal moves half as much as one that doesn't.
+            whole_rows = cause.has_masked_scores and part.name == "softmax"
+            return [spot for spot in spots if not whole_rows or spot.share > 0.7 * spots[0].share]
         case causes.DoublePrecision():
             return _hottest(part, Measure.FP64, lambda n: n.fp64_instructions)
         case causes.Spills():

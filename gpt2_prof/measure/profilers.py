@@ -46,9 +46,12 @@ def run_nsys(task: Task) -> Step:
 
 def _launch_limit(task: Task) -> int | None:
     """How many launches with one configuration to profile, if the trace shows an op with very many."""
-    if task.variant.state("nsys") != "passed":
+    if task.variant.state("nsys") != "passed" or not task.run.nsys_export(task.variant.name).is_file():
         return None  # nothing else could tell how many launches were left out
-    launches = nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
+    try:
+        launches = nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
+    except InputError:  # a damaged trace is no reason to go without counters
+        return None
     kernels = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
     alike = ["kernel_full", "blocks", "threads"]
     if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MANY_LAUNCHES:

@@ -31,8 +31,8 @@ FIXES: dict[type[Diagnosis], str] = {
     causes.Printing: "Remove the `printf`, or put it behind a macro.",
     causes.RepeatedWeightWork: "Prepare each weight once and keep the result, or let the product's kernel "
     "read the weights as they are stored.",
-    causes.PlainFp32Library: "Call `cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH)` once, or use "
-    "`cublasGemmEx` with `CUBLAS_COMPUTE_32F_FAST_TF32`.",
+    causes.PlainFp32Library: "Call `cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH)` on each new "
+    "handle, or use `cublasGemmEx` with `CUBLAS_COMPUTE_32F_FAST_TF32`.",
     causes.MaskedHalf: "Cut the rows into a few bands, and give each only the keys up to its last row.",
     causes.ShortLaunch: "Fusing it with a neighbour would save that.",
 }

@@ -29,7 +29,9 @@ def cost_of(flaw: Flaw) -> str:
     if flaw.profile.right and flaw.profile.whole_pass:
         where += f" of the {duration(flaw.profile.pass_ms)} pass"
     if isinstance(flaw.cause, causes.HostCalls):
-        return f"The GPU stands idle around them for about {where}{at(flaw.profile.shape)}."
+        # The host writes out a kernel's printed lines when it next waits for the GPU.
+        printing = ", which includes any wait for printed lines" * bool(flaw.profile.printed_lines)
+        return f"The GPU stands idle around them for about {where}{at(flaw.profile.shape)}{printing}."
     if isinstance(flaw.cause, causes.RepeatedWeightWork | causes.HelperPasses):
         return f"That takes {where}{at(flaw.profile.shape)}."
     if isinstance(flaw.cause, causes.PlainFp32Library):

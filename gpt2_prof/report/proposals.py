@@ -169,7 +169,8 @@ def repairs(bound: Bound) -> str | None:
         (c for part in bound.parts for c in plain_costs(part, bound.basis.results)), key=lambda c: -c[1]
     )
     flaws = listed(dict.fromkeys(cause_of(cause) for cause, ms in costs if ms >= 0.1 * costs[0][1]))
-    return f"Repairing {flaws} would leave about {duration(bound.left_ms)} of the {duration(bound.cost_ms)}."
+    left = f"{duration(bound.left_ms)} of the {duration(bound.cost_ms)}"
+    return f"Repairing {flaws} would leave an estimated {left}, and the bound grows if it leaves more."
 
 
 class Argument(NamedTuple):
@@ -206,6 +207,7 @@ def _sixteen_bits(b: Bound) -> Argument:
     if broke := [v for v in rules if any(r.rule == "precision" and r.level == "failure" for r in rules[v])]:
         risk = sentences(risk, f"Either needs a variant of its own, as {listed(broke)} may not use 16 bits.")
     which = " on tensor cores" * all(part.tensor for part in b.parts)
+    which += ", with their helper kernels," * any(part.own_helpers for part in b.parts)
     why = sentences(
         f"The products{which} take {_cost(b.basis, b.cost_ms)}.",
         costliest.tensor

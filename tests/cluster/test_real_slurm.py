@@ -84,7 +84,7 @@ def ids(run):
     return [job.id for job in latest_jobs(run).values()]
 
 
-def test_the_second_job_waits_for_the_first_and_skips_what_failed(login, cluster, run):
+def test_the_second_job_waits_for_the_first_and_profiles_a_faulty_variant_too(login, cluster, run):
     login.env |= {"SBATCH_CONSTRAINT": "nonsense", "SQUEUE_PARTITION": "nonsense"}
     login.order("baseline.verify", "hang")
     login.order("req_0.racecheck", "fail")
@@ -102,14 +102,14 @@ def test_the_second_job_waits_for_the_first_and_skips_what_failed(login, cluster
     login.order("baseline.verify", "")
     shown = login("status", "--wait", expect=1)
     assert "req_0 racecheck: failed. a planted failure" in shown
-    assert [variant.state("ncu") for variant in run.load().variants] == ["passed", "skipped"]
+    assert [variant.state("ncu") for variant in run.load().variants] == ["passed", "passed"]
     assert not list(login.home.rglob("x"))
 
 
-def test_the_second_job_is_cancelled_when_every_variant_fails(login, cluster, run):
+def test_the_second_job_is_cancelled_when_every_variant_crashes(login, cluster, run):
     for variant in ("baseline", "req_0"):
-        login.order(f"{variant}.verify", "fail")
-    assert "every variant failed" in login.submit(run, "--wait", expect=1)
+        login.order(f"{variant}.verify", "crash")
+    assert "no variant runs to its end" in login.submit(run, "--wait", expect=1)
     cluster.drain()
     assert [cluster.field(job, "%T") for job in ids(run)] == ["FAILED", "CANCELLED"]
     assert "nothing was queued" in login.submit(run, expect=1)

@@ -86,7 +86,7 @@ def clashing_labels(chart):
 def check_whole(blocks):
     headings = [block.text for block in blocks if isinstance(block, Heading) and block.level == 1]
     assert len(headings) == 6
-    assert not re.search(r"\bNone\b|\bnan\b|\binf\b| [.,]( |$)|\(\)", prose(blocks))
+    assert not re.search(r"\bNone\b|\bnan\b|\binf\b| [.,]( |$)| \(\)", prose(blocks))
     for block in blocks:
         if isinstance(block, Table | Chart):
             assert block.rows and {len(row) for row in block.rows} == {len(block.header)}
@@ -140,9 +140,9 @@ def test_a_sound_stack_is_the_result_and_the_base_of_the_proposals():
 
 def test_a_stack_that_hides_a_file_says_so():
     results = made_up(FIVE | {"req_1+req_3": REDUCED})
-    for name in ("req_1", "req_3"):
+    for name in ("req_1", "req_3", "req_1+req_3"):
         record = results.manifest.record(name)
-        record.changed, record.files = ["kernels/attention.cuh"], {"kernels/attention.cuh": name}
+        record.changed, record.files = ["kernels/attention.cuh"], {"kernels/attention.cuh": name[-5:]}
     told = prose(section(blocks_of(results), "req_1+req_3"))
     assert "req_3's `kernels/attention.cuh` in place of req_1's" in told
 
@@ -170,7 +170,7 @@ def test_page_one_says_whose_kernels_these_are():
     results = made_up({"baseline": PLAIN}, bundled_kernels=True, caveats=[Caveat("The weights are random.")])
     assert "not the team's: the run" in prose(blocks_of(results)[:1])
     assert "The weights are random." in prose(blocks_of(results)[:1])
-    assert "recorded run" in prose(blocks_of(results, recorded=True)[:1])
+    assert "recorded run" in prose(example_blocks(Example.OWN_KERNELS)[:1])
 
 
 def test_the_teams_proposals_take_the_first_places():
@@ -200,7 +200,7 @@ def test_a_baseline_that_is_not_plain_is_on_page_one(level, shown):
         replace(made_up({"baseline": PLAIN, "req_0": TILED}), rules={"baseline": [row], "req_0": []})
     )
     first_heading = next(i for i, block in enumerate(blocks) if isinstance(block, Heading))
-    assert ("cublasSgemm" in prose(blocks[:first_heading])) == shown
+    assert ("not over plain kernels" in prose(blocks[:first_heading])) == shown
 
 
 def test_untimed_twins_have_no_winner():
@@ -236,8 +236,11 @@ def test_an_attention_that_cannot_be_split_is_not_said_to_need_no_softmax():
 
 
 def test_a_graph_is_proposed_with_the_calls_that_would_stop_its_capture():
-    text = prose(blocks_of(made_up({"baseline": replace(TENSOR, host_call="cudaDeviceSynchronize")})))
+    waiting = replace(TENSOR, host_call="cudaDeviceSynchronize")
+    text = prose(blocks_of(made_up({"baseline": replace(waiting, gap_ns=300_000)})))
     assert "This pass calls `cudaDeviceSynchronize`" in text
+    # Without gaps of its own, removing the synchronize is all that there is to gain.
+    assert "cudaGraphLaunch" not in prose(blocks_of(made_up({"baseline": waiting})))
 
 
 def test_split_k_is_judged_against_the_best_variant_that_does_not_split():

@@ -63,6 +63,7 @@ def test_the_lectures_tiling_passes_and_clutter_is_only_a_warning(team):
     warnings = {rule: message for rule, (level, message) in found.items() if level != "pass"}
     assert found["tiling"][0] == "pass"
     assert {rule: message.partition(":")[0] for rule, message in warnings.items()} == {
+        "host-calls": "cudaDeviceSynchronize at kernels_req_0/residual.cuh",
         "identical-files": "kernels_req_0/gelu.cuh",
         "unused-files": "kernels_req_0/matmul_v2.cuh",
     }

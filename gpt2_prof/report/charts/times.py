@@ -142,7 +142,7 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
         ax.locator_params(axis="x", nbins=5)
         ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         ax.set_title(pretty_shape(shape) if shape else "")
-        ax.set_xlabel("bound, as a share of the pass as it is now")
+        ax.set_xlabel("bound, as a share of the pass")
     kinds = [Patch(color=SHADES[0], label="proposed"), Patch(color=SHADES[2], label="considered")]
     style.add_legend(figure, kinds)
     header = ["proposal", "shape", "bound_ms", "bound_share", "proposed"]

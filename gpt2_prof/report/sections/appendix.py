@@ -131,7 +131,7 @@ def _accuracy(results: Results) -> Table | None:
         f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}."
     )
     if any(check.max_error is None for checks in results.checks.values() for check in checks):
-        caption += " A case that crashed, or left values unwritten or not finite, has no error to count."
+        caption += " Wrong values count, but a check that ended in a crash or in NaN has no error to count."
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
     return Table("accuracy", caption, header, rows, "llrrrrrl", spanners, floats=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.causes import MAIN, AtFloor, MaskedHalf, NoBusyUnit, Saturated, ShortLaunch
+from gpt2_prof.analysis.causes import MAIN, AtFloor, HostCalls, MaskedHalf, NoBusyUnit, Saturated, ShortLaunch
 from gpt2_prof.analysis.changes import Change, changes_of
 from gpt2_prof.analysis.claims import limiter, speed_change
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
@@ -190,7 +190,11 @@ def _inherited(narrator: Narrator, profile: Profile) -> str | None:
     """A stack's flaws are told under its overlays, but weigh differently here."""
     plain = (f for f in flaws_at(narrator.results, profile) if f.cause.plain and f.share >= NOTABLE)
     costliest = map(narrator.state, sorted(plain, key=lambda flaw: -flaw.ms)[:3])
-    costs = listed(f"{duration(f.ms)} to {cause_of(f.cause)}{whose_kernel(f)}" for f in costliest)
+    costs = listed(
+        f"{duration(f.ms)} {'around' if isinstance(f.cause, HostCalls) else 'to'} "
+        f"{cause_of(f.cause)}{whose_kernel(f)}"
+        for f in costliest
+    )
     return f"By estimate it still loses {costs}." if costs else None
 
 

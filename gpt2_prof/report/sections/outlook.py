@@ -90,7 +90,7 @@ def _basis(bases: Sequence[Basis], flagged: bool) -> str:
     return sentences(
         f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
         f"kernels{' without faults' * flagged}. These are those of {passes}.",
-        flaws and f"The repairs of {flaws} come first, and no bound counts what they would save.",
+        flaws and f"Plain repairs come first, above all those of {flaws}. No bound counts what they save.",
         "The bounds overlap, so they can't be added.",
     )
 
@@ -104,7 +104,7 @@ def _proposal(narrator: Narrator, proposal: Proposal, prototypes: Prototypes) ->
         f"{duration(g.ms)}{at(g.basis.shape)}" + f" ({times(1 / (1 - g.share))})" * as_ratio for g in gains
     )
     risks = plan.risk, argument.risk, prototype_accuracy(idea, prototypes)
-    gain = f"The pass would {'then ' * bool(left)}shorten by up to {saved}."
+    gain = f"{'On that estimate, the' if left else 'The'} pass would shorten by up to {saved}."
     measured = plan.prototype and prototype_speed(idea, prototypes)
     return [
         Heading(plan.title, 2),

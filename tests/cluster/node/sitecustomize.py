@@ -2,7 +2,7 @@
 
 The job script, the `job` command, the pipeline and the manifest are the real ones. Each measuring step is
 replaced by one that logs its call and passes, unless a file named `VARIANT.STEP` in $NODE_ORDERS says
-`hang`, `fail`, `die` or `real`.
+`hang`, `fail`, `crash` (a failure in which no pass finishes), `die` or `real`.
 """
 
 import os
@@ -38,7 +38,9 @@ def install(orders):
             return real_runners[task.step](task)
         if task.step == "verify":
             write_record(task.run.record(task.variant.name, "verify"), Verification(checks=[]))
-        if order() == "fail":
+        if order() == "crash":
+            task.variant.crashes_at = task.manifest.settings.shapes
+        if order() in ("fail", "crash"):
             return Step(state="failed", detail="a planted failure")
         return Step(state="passed")
 
