@@ -89,7 +89,8 @@ def most_above_floor(profile: Profile) -> MostAboveFloor | None:
         group: sum(part.above_floor_ms for part in profile.among(GROUPS[group])) for group in profile.groups
     }
     group = max(above, key=above.__getitem__)
-    return MostAboveFloor(profile, group, above[group]) if profile.has_floors and above[group] else None
+    ms = profile.within_pass(above[group])
+    return MostAboveFloor(profile, group, ms) if profile.has_floors and ms else None
 
 
 def limiter(part: PartProfile, results: Results) -> Limiter | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import Diagnosis
+from gpt2_prof.analysis.counters import Unit
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.timeline import HANDLE, HostWork
@@ -23,6 +24,7 @@ WEIGHT = list(OPS["matmul"].types).index("weight")
 
 class Measure(Enum):
     STALLS = auto()
+    INSTRUCTIONS = auto()
     SECTORS = auto()
     WASTED_LOADS = auto()
     WASTED_STORES = auto()
@@ -68,6 +70,8 @@ def _by_counters(cause: Diagnosis, part: PartProfile) -> list[Spot]:
             return _hottest(part, Measure.FP64, lambda n: n.fp64_instructions)
         case causes.Spills():
             return _hottest(part, Measure.LOCAL, lambda n: n.local_instructions)
+        case causes.Saturated(unit=Unit.ISSUE):
+            return _hottest(part, Measure.INSTRUCTIONS, lambda n: n.instructions)
         case causes.Saturated() | causes.NoBusyUnit() | causes.LowOccupancy(grid_blocks=None):
             return _hottest(part, Measure.STALLS, lambda n: n.samples)
     return []
@@ -136,7 +140,10 @@ def locate(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot
 
 
 def locate_host_call(work: HostWork, source: TeamSource) -> list[Spot]:
-    calls = (call for part in work.parts for call in source.code.calls(_function(part)))
+    """The call's lines, then those of its release, where much of the wait may be."""
+    calls = [call for part in work.parts for call in source.code.calls(_function(part))]
     names = {work.call, "cublasLtCreate"} if work.call == HANDLE else {work.call}
     alike = [call for call in calls if call.name in names]
-    return list(dict.fromkeys(Spot(call.place) for call in [c for c in alike if not c.once] or alike))
+    releases = [call for call in calls if call.name == work.release and not call.once]
+    repeated = [call for call in alike if not call.once] or alike
+    return list(dict.fromkeys(Spot(call.place) for call in (*repeated, *releases)))

@@ -48,6 +48,7 @@ class HostWork:
     count: int  # in a pass
     parts: list[str]  # where it is made
     traced_idle_ms: float  # the gaps in which it is the host's main work. The tracer lengthens them.
+    release: str | None  # the call that undoes it, if the ops make that too
 
 
 @cache
@@ -69,6 +70,12 @@ def _as_written(op_call: Sequence[Event]) -> Iterator[tuple[str, int, Event]]:
             yield calls[allocation].name, 0, call
         elif letter not in "D.":
             yield call.name, 1, call
+
+
+def _release(name: str, calls: Sequence[Event]) -> str | None:
+    if name == HANDLE:
+        return "cublasDestroy" if any(_letter(call.name) == "D" for call in calls) else None
+    return next((call.name for call in calls if call.name != name and _letter(call.name) == "F"), None)
 
 
 @dataclass(frozen=True)
@@ -115,6 +122,7 @@ class Timeline:
                 sum(n for _, n, _ in own),
                 list(dict.fromkeys(c.part for *_, c in own)),
                 idle_ns[name] / 1e6,
+                _release(name, [call for *_, call in own]),
             )
             for name, own in grouped(calls, lambda one: one[0]).items()
         )

@@ -126,7 +126,7 @@ def _beats_library(f: between.BeatsLibrary) -> Worded:
         if f.permutes_ms
         else f"The widest gap is in {noun(f.widest[0])} ({duration(f.widest[1])}).",
         f.launches
-        and f"{library} also cuts the work into {f.launches[0]:.0f} launches a pass against "
+        and f"In all, {library} cuts the work into {f.launches[0]:.0f} launches a pass against "
         f"{f.launches[1]:.0f}, and each has to fill the GPU and drain again.",
     )
     return Worded(f"Hand-written {f.group} beat the cuBLAS route by {times(theirs / ours)}", text)
@@ -141,7 +141,7 @@ def _starved_tensor_cores(f: between.StarvedTensorCores) -> Worded:
         f"This compares {f.profile.variant} with {f.rival}'s FP32 kernels{at(f.profile.shape)}. Tensor cores "
         f"need {needed} FLOP for each byte of DRAM traffic to stay busy on this GPU. The fc matmul offers "
         f"{matmul}, but attention's products only {attention}, because every score is written to memory and "
-        f"read back. At DRAM's ceiling that traffic alone takes {duration(f.floor_ms)} of their "
+        f"read back. At DRAM's ceiling, moving all their bytes takes {duration(f.floor_ms)} of their "
         f"{duration(f.stake_ms)}, and no faster arithmetic can shorten it.",
     )
 

@@ -31,7 +31,8 @@ def cost_of(flaw: Flaw) -> str:
     if isinstance(flaw.cause, causes.HostCalls):
         # The host writes out a kernel's printed lines when it next waits for the GPU.
         printing = ", which includes any wait for printed lines" * bool(flaw.profile.printed_lines)
-        return f"The GPU stands idle around them for about {where}{at(flaw.profile.shape)}{printing}."
+        them = f"them and `{release}`" if (release := flaw.cause.work.release) else "them"
+        return f"The GPU stands idle around {them} for about {where}{at(flaw.profile.shape)}{printing}."
     if isinstance(flaw.cause, causes.RepeatedWeightWork | causes.HelperPasses):
         return f"That takes {where}{at(flaw.profile.shape)}."
     if isinstance(flaw.cause, causes.PlainFp32Library):

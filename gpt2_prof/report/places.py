@@ -14,6 +14,7 @@ from gpt2_prof.report.blocks import ListedLine, SourceListing
 MAX_CODE = 200
 MEASURES = {
     Measure.STALLS: "of warp time",
+    Measure.INSTRUCTIONS: "of instructions",
     Measure.SECTORS: "of sectors",
     Measure.WASTED_LOADS: "of load waste",
     Measure.WASTED_STORES: "of store waste",

@@ -46,7 +46,8 @@ def _hopper_path(evidence: Evidence, counters: Counters) -> str | None:
     if evidence.own_kernels and "wgmma" in counters.kernel:
         return (
             "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
-            "don't see; built for the course's A40, the same variant uses `mma.sync` instead."
+            "don't see. On the course's A40, or on inputs that are not 16-byte aligned, as in the course's "
+            "packed layout, the same variant uses `mma.sync` instead."
         )
     return None
 

@@ -28,7 +28,7 @@ from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.sources import read_source_texts
 
 pytestmark = pytest.mark.slow
-SEEDS = range(16)
+SEEDS = (*range(16), 66)  # 66 makes one group's kernels longer than the timed pass
 
 
 def damage(db, variant, draw):

@@ -61,7 +61,7 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
     )
     if targets := [f"{group_noun(c.group)}{at(c.profile.shape)} ({duration(c.ms)})" for c in claims if c]:
         text += (
-            " Without a change of precision, a kernel can win only its time above the floor, and in "
+            " With the same work and precision, a kernel can win only its time above the floor, and in "
             f"{best.variant} that is greatest in {listed(targets)}."
         )
     return text
@@ -256,7 +256,8 @@ def _layer(narrator: Narrator) -> list[Block]:
             f"{duration(fast.ms / launches)} on average @{{layer}}."
         )
         if (calls := host_calls(fast)) and calls[0].idle_ms > 0.5 * idle.ms:
-            text += f" Most of that time surrounds its `{calls[0].work.call}` calls."
+            names = filter(None, (calls[0].work.call, calls[0].work.release))
+            text += f" Most of that time surrounds its {listed(f'`{name}`' for name in names)} calls."
     chart = layer_chart(profiles, narrator.palette, caption)
     return present(Paragraph(text or "", lead="Between the kernels."), chart)
 

@@ -7,7 +7,7 @@ from gpt2_prof.analysis.changes import Change, changes_of
 from gpt2_prof.analysis.claims import limiter, speed_change
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
 from gpt2_prof.analysis.findings.between import HiddenGain
-from gpt2_prof.analysis.flaws import NOTABLE, flaws_at, notable_flaws, topic_of
+from gpt2_prof.analysis.flaws import NOTABLE, Flaw, flaws_at, notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.core import BASELINE
@@ -186,15 +186,18 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
     return sentences(f"The stack is {listed(told)}." if told else None, *hidden)
 
 
+def _lost_to(flaw: Flaw) -> str:
+    if isinstance(flaw.cause, HostCalls):
+        names = filter(None, (flaw.cause.work.call, flaw.cause.work.release))
+        return "around " + "/".join(f"`{name}`" for name in names)
+    return f"to {cause_of(flaw.cause)}{whose_kernel(flaw)}"
+
+
 def _inherited(narrator: Narrator, profile: Profile) -> str | None:
     """A stack's flaws are told under its overlays, but weigh differently here."""
     plain = (f for f in flaws_at(narrator.results, profile) if f.cause.plain and f.share >= NOTABLE)
     costliest = map(narrator.state, sorted(plain, key=lambda flaw: -flaw.ms)[:3])
-    costs = listed(
-        f"{duration(f.ms)} {'around' if isinstance(f.cause, HostCalls) else 'to'} "
-        f"{cause_of(f.cause)}{whose_kernel(f)}"
-        for f in costliest
-    )
+    costs = listed(f"{duration(f.ms)} {_lost_to(f)}" for f in costliest)
     return f"By estimate it still loses {costs}." if costs else None
 
 
