@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -151,6 +151,9 @@ def side_by_side(jobs: Sequence[Callable[[], None]], workers: int) -> None:
     pool = ThreadPoolExecutor(workers)
     try:
         for started in [pool.submit(job) for job in jobs]:
+            # A signal may reach another thread, and its handler then runs only when this one wakes.
+            while wait([started], timeout=0.2).not_done:
+                pass
             started.result()
     finally:
         _interrupted.set()

@@ -289,7 +289,7 @@ def test_two_processes_never_share_a_run(run):
 def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch, ending):
     monkeypatch.setattr(pipeline, "variants_at_once", lambda *_: 2)
     signal.signal(ending, signal.SIG_DFL)  # nohup would have it ignored
-    both_started = threading.Barrier(2, action=lambda: os.kill(os.getpid(), ending))
+    both_started = threading.Barrier(2, action=lambda: signal.pthread_kill(threading.get_ident(), ending))
 
     def endless(task):
         both_started.wait()

@@ -90,9 +90,11 @@ def check_claim(claim, results, cells):
             if claim.over == "baseline" != claim.variant:
                 assert cells[claim.variant, claim.shape][1].startswith(times(claim.speedup.ratio))
         case claims.MostAboveFloor():
-            groups = (claim.profile.among(names) for names in GROUPS.values())
-            assert claim.ms == max(sum(max(0, p.ms - (p.floor_ms or 0)) for p in parts) for parts in groups)
-            assert claim.ms <= claim.profile.pass_ms * 1.02
+            groups = {group: claim.profile.among(names) for group, names in GROUPS.items()}
+            above = {g: sum(max(0, p.ms - (p.floor_ms or 0)) for p in parts) for g, parts in groups.items()}
+            assert claim.ms <= above[claim.group] == max(above.values())
+            assert claim.ms == above[claim.group] or claim.profile.ms > claim.profile.pass_ms
+            assert claim.ms < claim.profile.pass_ms
         case claims.IdleTime():
             assert 0 < claim.ms <= claim.profile.pass_ms - claim.profile.ms + 1e-9
         case Flaw() | Finding():
