@@ -15,6 +15,7 @@ from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 
 WORKSPACE = REPOSITORY / "examples" / FIRST_ATTEMPT
 RUN = RunFolder.example(FIRST_ATTEMPT)
+pytestmark = pytest.mark.slow
 # The file, the code on the guilty line, and words of the cause.
 PLANTED = [
     ("kernels_req_1/matmul.cuh", "M / 16", "rounds down"),
@@ -85,7 +86,6 @@ def test_marks_come_before_milliseconds_and_milliseconds_in_order(advice):
     assert all((WORKSPACE / entry["file"]).is_file() for entry in advice)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("file", "code", "cause"), PLANTED)
 def test_the_pdf_shows_each_planted_flaw_with_its_line(pages, file, code, cause):
     text = "".join("".join(pages).split())
@@ -93,7 +93,6 @@ def test_the_pdf_shows_each_planted_flaw_with_its_line(pages, file, code, cause)
     assert f"{file.rpartition('/')[2]}:{line_of(file, code)}" in text and "".join(code.split()) in text
 
 
-@pytest.mark.slow
 def test_the_pdf_is_for_the_grader(pages):
     assert len(pages) <= 12
     assert not re.search(
