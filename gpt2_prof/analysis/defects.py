@@ -78,7 +78,7 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
     seen = [place for hazard in accesses for place in _places(hazard)]
     stray, buffer = check.symptom is Symptom.STRAY_WRITE, re.search("`(mean|rstd)`", check.problem)
     others = (one for one in results.checks[variant] if one.passed and one.site == check.site)
-    ragged = check.shape.T % 32 and any(one.shape.T % 32 == 0 for one in others)
+    ragged = check.shape.is_ragged and any(not one.shape.is_ragged for one in others)
     candidates: list[tuple[Suspect, list[Place]]] = []
     if stray and buffer and op:
         argument = list(op.types).index(buffer[1])

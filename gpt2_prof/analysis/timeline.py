@@ -50,6 +50,10 @@ class HostWork:
     traced_idle_ms: float  # the gaps in which it is the host's main work. The tracer lengthens them.
     release: str | None  # the call that undoes it, if the ops make that too
 
+    @property
+    def calls(self) -> list[str]:
+        return [self.call, self.release] if self.release else [self.call]
+
 
 @cache
 def _letter(call: str) -> str:

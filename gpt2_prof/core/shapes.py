@@ -41,6 +41,11 @@ class Shape:
     def length(self) -> int:
         return self.T + self.new
 
+    @property
+    def is_ragged(self) -> bool:
+        """A sequence ends in a partial tile, at the usual tile sizes."""
+        return self.T % 32 != 0
+
     def __str__(self) -> str:
         return f"{self.B}x{self.T}" + (f"+{self.new}" if self.new else "")
 

@@ -32,7 +32,7 @@ def contrast(failed: Check, checks: list[Check]) -> str:
     if any(check.shape == failed.shape for check in passed):
         return f"it is right when aligned, so {MISALIGNED}" if failed.alignment != 16 else ""
     shape, others = failed.shape, [check.shape for check in passed]
-    if shape.T % 32 and (full := [other for other in others if other.T % 32 == 0]):
+    if shape.is_ragged and (full := [other for other in others if not other.is_ragged]):
         return f"it is right at {full[0]}, so look at {PARTIAL_TILE}"
     if shape.B > 1 and others and all(other.B == 1 for other in others):
         return f"it is right at {others[0]}, a single sequence, so an index or the grid may leave out B"

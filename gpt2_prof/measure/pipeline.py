@@ -7,7 +7,6 @@ from functools import partial
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import Say, side_by_side
-from gpt2_prof.core.records import read_record
 from gpt2_prof.measure.machine import adopt_gpu, variants_at_once
 from gpt2_prof.measure.recorder import StepRecorder, sole_use_of
 from gpt2_prof.measure.resume import require_weights
@@ -23,7 +22,7 @@ from gpt2_prof.runs.manifest import (
     Step,
     VariantRecord,
 )
-from gpt2_prof.runs.records import Symptom, Verification
+from gpt2_prof.runs.records import Symptom
 from gpt2_prof.toolchain.gpu import require_gpu
 
 PROFILERS = ("nsys", "ncu")
@@ -34,11 +33,9 @@ def _reason_to_skip(task: Task) -> str | None:
     variant = task.variant
     if task.step in PROFILE_STEPS and not task.manifest.can_profile(variant):
         return f"{variant.failed_steps[-1]} failed" if not variant.crashes_at else "no pass runs to its end"
-    record = task.run.record(variant.name, "verify")
-    if task.step in SANITIZERS and variant.state("verify") == "failed" and record.is_file():
-        checks = read_record(record, Verification).checks
-        if any(check.symptom is Symptom.HANG for check in checks):
-            return "the kernels hang"
+    failed = task.step in SANITIZERS and variant.state("verify") == "failed"
+    if failed and any(check.symptom is Symptom.HANG for check in task.run.checks(variant.name)):
+        return "the kernels hang"
     return None
 
 

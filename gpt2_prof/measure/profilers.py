@@ -17,7 +17,7 @@ from gpt2_prof.runs.records import LaunchLines, SourceCounters
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.discovery import tool_output
 
-MANY_LAUNCHES = 16  # alike, in one call of an op. ncu takes most of a second for each.
+MOST_ALIKE = 16  # launches in one call of an op. ncu takes most of a second for each.
 
 
 def run_nsys(task: Task) -> Step:
@@ -46,15 +46,15 @@ def run_nsys(task: Task) -> Step:
 
 def _launch_limit(task: Task) -> int | None:
     """How many launches with one configuration to profile, if the trace shows an op with very many."""
-    if task.variant.state("nsys") != "passed" or not task.run.nsys_export(task.variant.name).is_file():
+    if task.variant.state("nsys") != "passed":
         return None  # nothing else could tell how many launches were left out
     try:
         launches = nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
-    except InputError:  # a damaged trace is no reason to go without counters
+    except (InputError, FileNotFoundError):  # a damaged or lost trace is no reason to go without counters
         return None
     kernels = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
     alike = ["kernel_full", "blocks", "threads"]
-    if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MANY_LAUNCHES:
+    if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MOST_ALIKE:
         return None
     # ncu counts each kernel and configuration over the whole process, where several ops may share one.
     users = kernels.drop_duplicates(["phase", "shape", "site", *alike]).groupby(alike, observed=True).size()

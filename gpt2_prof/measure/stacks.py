@@ -3,13 +3,14 @@
 Every candidate is built in advance, since a job has nothing but the run folder.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from gpt2_prof.core import BASELINE, InputError, Timing, Variant
+from gpt2_prof.core.processes import Say
 from gpt2_prof.core.records import read_record
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
-from gpt2_prof.runs.records import Rounds, Verification, logits_right_at
+from gpt2_prof.runs.records import Rounds, logits_right_at
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.sources import Sources
@@ -46,9 +47,7 @@ def candidate_stacks(sources: Mapping[Variant, Sources], assignment: Assignment)
     return [stack for stack in stacks if len(stack.overlays) > 1][:MAX_CANDIDATES]
 
 
-def worth_measuring(
-    stacks: Sequence[Variant], sources: Mapping[Variant, Sources], say: Callable[[str], None]
-) -> list[Variant]:
+def worth_measuring(stacks: Sequence[Variant], sources: Mapping[Variant, Sources], say: Say) -> list[Variant]:
     """Without those that are just their last overlay again."""
     kept = []
     for stack in stacks:
@@ -69,9 +68,7 @@ def _pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
     if record.state("timing") != "passed" or not run.record(name, "timing").is_file():
         return None
     if record.state("verify") == "failed":
-        if not run.record(name, "verify").is_file():
-            return None
-        checks = read_record(run.record(name, "verify"), Verification).checks
+        checks = run.checks(name)
         if not all(logits_right_at(checks, shape) for shape in shapes):
             return None
     largest = max(shapes, key=lambda shape: shape.tokens)

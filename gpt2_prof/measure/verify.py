@@ -13,16 +13,17 @@ from gpt2_prof.runs.records import Accuracy, Check
 from gpt2_prof.workloads import WORKLOADS
 
 
-def _is_lost(later: VerifyCase, crashed: VerifyCase, timed: Sequence[Shape]) -> bool:
+def _is_lost(later: VerifyCase, crashed: Check, timed: Sequence[Shape]) -> bool:
     """Whether a case is not worth another process. A pass that may still run is, since it can be profiled."""
     if later.op not in (crashed.op, *WORKLOADS):
         return False
-    if crashed.alignment not in (16, None):  # the model's own layout may be aligned
+    if crashed.misaligned:  # the model's own layout may be aligned
         return later.op == crashed.op or later.shape not in timed
     if later.shape == crashed.shape or later.shape not in timed:
         return True
-    whole_tiles = crashed.shape.T % 32 == 0  # or else the partial tile is the likelier cause than the size
-    return whole_tiles and crashed.shape in timed and later.shape.tokens >= crashed.shape.tokens
+    if crashed.shape.is_ragged:  # the partial tile is then a likelier cause than the size
+        return False
+    return crashed.shape in timed and later.shape.tokens >= crashed.shape.tokens
 
 
 def verify(job: VerifyJob, output: Path, timeout_s: float, shares_gpu: bool = False) -> list[Check]:
@@ -48,6 +49,7 @@ def verify(job: VerifyJob, output: Path, timeout_s: float, shares_gpu: bool = Fa
         else:
             problem = f"the process {ending.describe()}"
             cause = cause_of_fault(problem)
-        checks.append(case.result(Accuracy(passed=False, problem=problem, cause=cause)))
-        cases = [later for later in cases[len(finished) + 1 :] if not _is_lost(later, case, job.timed)]
+        crashed = case.result(Accuracy(passed=False, problem=problem, cause=cause))
+        checks.append(crashed)
+        cases = [later for later in cases[len(finished) + 1 :] if not _is_lost(later, crashed, job.timed)]
     return with_likely_causes(checks)

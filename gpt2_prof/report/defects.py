@@ -76,7 +76,7 @@ def _wrong_result(defect: WrongResult, place: str) -> Told:
     first = defect.checks[0]
     same = [check for check in defect.checks if check.symptom is first.symptom]
     subject = f"`{MODEL_OPS[defect.op].function}`" if defect.op in MODEL_OPS else "The whole pass"
-    packed = all(check.alignment in (4, 8) for check in defect.checks)
+    packed = all(check.misaligned for check in defect.checks)
     where = (
         f"at {_shapes(check.shape for check in same)}" + " when its buffers are not 16-byte aligned" * packed
     )

@@ -19,7 +19,7 @@ def correctness(results: Results, variant: str) -> str:
         if "verify" not in crashed:
             return f"FAILED in {crashed[0]}"
         failures = [check for check in results.checks[variant] if not check.passed]
-        if any(not check.finished and check.alignment not in (16, None) for check in failures):
+        if any(not check.finished and check.misaligned for check in failures):
             return "FAILED"  # the op was not tried misaligned at the other shapes
         wrong_at = dict.fromkeys(str(check.shape) for check in failures)
         partly = any(name == variant for name, _ in results.timings) and len(wrong_at) == 1

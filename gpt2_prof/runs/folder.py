@@ -12,9 +12,10 @@ from pydantic import ValidationError
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled, decode, read_limited, write_atomically
-from gpt2_prof.core.records import write_record
+from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.runs.manifest import FORMAT, Manifest
 from gpt2_prof.runs.migration import migrated
+from gpt2_prof.runs.records import Check, Verification
 
 MAX_MANIFEST_BYTES = 16 << 20
 FIRST_ATTEMPT = "first_attempt"  # the example with planted flaws
@@ -126,6 +127,11 @@ class RunFolder:
 
     def results(self, variant: str) -> Path:
         return self.path / "variants" / variant
+
+    def checks(self, variant: str) -> list[Check]:
+        """What verification compared; nothing if its record has been lost."""
+        record = self.record(variant, "verify")
+        return read_record(record, Verification).checks if record.is_file() else []
 
     def record(self, variant: str, step: str) -> Path:
         """The JSON of `rules`, `verify`, `timing` or `lines`."""

@@ -62,6 +62,11 @@ class Check(Accuracy):
     shape: StoredShape
     alignment: int | None = None  # of the activations, in bytes; None where the model lays them out
 
+    @property
+    def misaligned(self) -> bool:
+        """Its buffers lay as the course packs them. A whole pass has no alignment of our choosing."""
+        return self.alignment not in (16, None)
+
     def describe(self) -> str:
         name = self.op if self.site == self.op else f"{self.op} ({self.site})"
         aligned = f", {self.alignment}-byte aligned" if self.alignment else ""
@@ -124,5 +129,5 @@ class SourceCounters(BaseModel):
 def logits_right_at(checks: Sequence[Check], shape: Shape | None) -> bool:
     """A stray write, or a fault at an alignment that the model doesn't meet, leaves a pass's values right."""
     own = [check for check in checks if check.shape == shape]
-    wrong = (c for c in own if c.symptom not in (None, Symptom.STRAY_WRITE) and c.alignment in (16, None))
+    wrong = (c for c in own if c.symptom not in (None, Symptom.STRAY_WRITE) and not c.misaligned)
     return any(check.alignment is None and check.passed for check in own) and not any(wrong)

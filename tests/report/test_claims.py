@@ -94,7 +94,7 @@ def check_claim(claim, results, cells):
             above = {g: sum(max(0, p.ms - (p.floor_ms or 0)) for p in parts) for g, parts in groups.items()}
             assert claim.ms <= above[claim.group] == max(above.values())
             assert claim.ms == above[claim.group] or claim.profile.ms > claim.profile.pass_ms
-            assert claim.ms < claim.profile.pass_ms
+            assert claim.ms == claim.profile.within_pass(above[claim.group]) < claim.profile.pass_ms
         case claims.IdleTime():
             assert 0 < claim.ms <= claim.profile.pass_ms - claim.profile.ms + 1e-9
         case Flaw() | Finding():

@@ -86,7 +86,8 @@ def clashing_labels(chart):
 def check_whole(blocks):
     headings = [block.text for block in blocks if isinstance(block, Heading) and block.level == 1]
     assert len(headings) == 6
-    assert not re.search(r"\bNone\b|\bnan\b|\binf\b| [.,]( |$)| \(\)", prose(blocks))
+    text = re.sub(r"`__sync(warp|threads)\(\)`", "barrier", prose(blocks))
+    assert not re.search(r"\bNone\b|\bnan\b|\binf\b| [.,]( |$)|\(\)", text)
     for block in blocks:
         if isinstance(block, Table | Chart):
             assert block.rows and {len(row) for row in block.rows} == {len(block.header)}

@@ -256,8 +256,8 @@ def _layer(narrator: Narrator) -> list[Block]:
             f"{duration(fast.ms / launches)} on average @{{layer}}."
         )
         if (calls := host_calls(fast)) and calls[0].idle_ms > 0.5 * idle.ms:
-            names = filter(None, (calls[0].work.call, calls[0].work.release))
-            text += f" Most of that time surrounds its {listed(f'`{name}`' for name in names)} calls."
+            names = listed(f"`{name}`" for name in calls[0].work.calls)
+            text += f" Most of that time surrounds its {names} calls."
     chart = layer_chart(profiles, narrator.palette, caption)
     return present(Paragraph(text or "", lead="Between the kernels."), chart)
 

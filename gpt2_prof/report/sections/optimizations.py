@@ -188,8 +188,7 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
 
 def _lost_to(flaw: Flaw) -> str:
     if isinstance(flaw.cause, HostCalls):
-        names = filter(None, (flaw.cause.work.call, flaw.cause.work.release))
-        return "around " + "/".join(f"`{name}`" for name in names)
+        return "around " + "/".join(f"`{name}`" for name in flaw.cause.work.calls)
     return f"to {cause_of(flaw.cause)}{whose_kernel(flaw)}"
 
 

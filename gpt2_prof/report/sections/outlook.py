@@ -79,14 +79,14 @@ def _unrepaired(bases: Sequence[Basis]) -> list[str]:
     return list(dict.fromkeys(cause_of(flaw.cause) for flaw in plain))
 
 
-def _basis(bases: Sequence[Basis], flagged: bool) -> str:
+def _basis(bases: Sequence[Basis], unrepaired: Sequence[str], flagged: bool) -> str:
     kernels = grouped(bases, lambda basis: combination_name(basis.best))
     passes = ", and of ".join(
         f"{name}, whose {'combined pass would take' if own[0].best.borrowed else 'pass takes'} "
         + listed(f"{duration(basis.ms)}{at(basis.shape)}" for basis in own)
         for name, own in kernels.items()
     )
-    flaws = listed(_unrepaired(bases))
+    flaws = listed(unrepaired)
     return sentences(
         f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
         f"kernels{' without faults' * flagged}. These are those of {passes}.",
@@ -146,15 +146,17 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     blocks = present(Heading("Proposed optimizations"))
     if chosen:
         shown = [proposal for proposal in ranked if proposal in chosen or not proposal.last_resort]
+        unrepaired = _unrepaired(bases)
         caption = sentences(
             "The bound on each candidate.",
-            bool(_unrepaired(bases)) and "It is what remains after the repairs, which also shorten the pass.",
+            bool(unrepaired) and "It is what remains after the repairs, which also shorten the pass.",
             any(proposal.idea is Idea.INT4_WEIGHTS for proposal in shown)
             and "Int4 weights would change the model, so they rank last.",
             "The next milestone's own list is left out.",
         )
         blocks += present(
-            Paragraph(_basis(bases, bool(narrator.results.flagged))), proposals_chart(shown, chosen, caption)
+            Paragraph(_basis(bases, unrepaired, bool(narrator.results.flagged))),
+            proposals_chart(shown, chosen, caption),
         )
     if len(chosen) + len(own) < rules.fewest:
         text = (
