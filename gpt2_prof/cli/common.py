@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from gpt2_prof.core import Variant
+from gpt2_prof.core import BASELINE, Variant
 
 if TYPE_CHECKING:
     from gpt2_prof.workspace.project import Project
@@ -35,13 +35,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def open_workspace(
-    root: Path | None, baseline: Path | None, names: Sequence[str] | None
+    root: Path | None, baseline: Path | None, names: Sequence[str] | None, milestone: int | None = None
 ) -> tuple["Project", "Workspace", list[Variant]]:
+    from gpt2_prof.workspace.config import FINAL
     from gpt2_prof.workspace.project import Project
     from gpt2_prof.workspace.variants import Workspace
 
-    project = Project.here(root)
+    project = Project.here(root).at_milestone(milestone)
     workspace = Workspace.open(project, root, baseline)
     if workspace.is_bundled:
         say("No workspace here (gpt2.cuh and kernels/), so these are gpt2prof's own kernels.")
-    return project, workspace, workspace.resolve(names or project.config.variants)
+    everything = [BASELINE, *workspace.overlays] if project.config.milestone == FINAL else []
+    return project, workspace, workspace.resolve(names or project.config.variants or everything)

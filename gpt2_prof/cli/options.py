@@ -29,12 +29,21 @@ Variants = Annotated[
     Texts,
     argument(
         "[VARIANT]...",
-        "baseline, a folder's suffix (req_0) or a stack (req_1+req_3). Default: baseline and req_0..3.",
+        "baseline, a folder's suffix (req_0) or a stack (req_1+req_3). Default: baseline and req_0..3, "
+        "or at milestone 3 every folder.",
     ),
 ]
 WorkspaceDir = Annotated[Path | None, option("DIR", "The repository with gpt2.cuh and kernels/.")]
 BaselineDir = Annotated[Path | None, option("DIR", "The plain kernels, if not in kernels/.")]
 Shapes = Annotated[Texts, option("BxT", "Batch x tokens; repeatable. Default: 4x64 and 4x1024.", "--shape")]
+Milestone = Annotated[int | None, option("2|3", "Default: gpt2prof.toml's, or else 2.", min=2, max=3)]
+Generate = Annotated[
+    Texts,
+    option(
+        "BxPROMPT+NEW",
+        "Also generate text, such as 4x64+32, or `competition` for the course's fifteen cases; repeatable.",
+    ),
+]
 Weights = Annotated[Text, option("NAME", "A hub name, a model folder, a .bin checkpoint, or random.")]
 Arch = Annotated[Text, option("sm_NN", "Default: this machine's GPU, or else sm_86.")]
 

@@ -42,8 +42,8 @@ def check(
         for name, build in zip(names, builds, strict=True)
     }
     if not variants and not project.config.variants:
-        for name, overlay in assignment.overlays.items():
-            if overlay.required and name not in space.overlays:
+        for name in assignment.required_at(project.config.milestone):
+            if name not in space.overlays:
                 results[name] = [result("present", "warning", f"the assignment asks for kernels_{name}/")]
     print_table(
         ["Variant", "Rule", "Verdict", "Evidence"],

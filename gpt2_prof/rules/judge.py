@@ -151,6 +151,8 @@ def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assig
         unjudged = "the baseline does not build, so the technique was not judged"
         results = [result("changes", "warning", unjudged)]
     overlays = assignment.overlays_of(build.sources.variant)
-    if any(o.required for o in overlays) and all(o.technique != CUBLAS for o in overlays):
+    if any(o.required and o.milestone == 2 for o in overlays) and all(
+        o.technique != CUBLAS for o in overlays
+    ):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
     return [*results, *file_warnings(build.sources, baseline.sources, workspace), *shared]

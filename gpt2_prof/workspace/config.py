@@ -11,6 +11,7 @@ from gpt2_prof.core.files import decode, read_limited, typed_path
 
 CONFIG_NAME = "gpt2prof.toml"
 MAX_CONFIG_BYTES = 1 << 20
+FINAL = 3  # the last milestone
 
 
 class Section(BaseModel):
@@ -33,14 +34,25 @@ class ToolPaths(Section):
         return {key.replace("_", "-"): path for key, path in self.model_dump().items() if path}
 
 
+class OverlayConfig(Section):
+    """What a team says of one of its folders. It wins over the assignment's entry of that name."""
+
+    technique: str | None = None
+    title: str | None = None
+    against: str | None = None  # the variant that it is measured against
+    changes_output: bool | None = None  # on purpose, so that perplexity judges it in place of the logits
+
+
 class Config(Section):
     team: str | None = None
+    milestone: int = Field(default=2, ge=2, le=FINAL)
     baseline: str | None = None
     variants: list[str] = []
     shapes: list[str] = Field(default=["4x64", "4x1024"], min_length=1)
     weights: str = "openai-community/gpt2"
     runs: str = "gpt2prof-runs"
     assignment: str | None = None  # a file in place of the bundled assignment.toml
+    overlays: dict[str, OverlayConfig] = {}
     build: BuildConfig = BuildConfig()
     tools: ToolPaths = ToolPaths()
     slurm: dict[str, Any] = {}  # checked by the cluster package, against the site's profile

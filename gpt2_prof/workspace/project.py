@@ -1,6 +1,6 @@
 """Where a command was started: the settings and the runs that belong to that place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpt2_prof.core.files import typed_path
@@ -25,6 +25,11 @@ class Project:
         home = next(homes, start)
         config_dir = workspace.resolve() if workspace and (workspace / CONFIG_NAME).is_file() else home
         return cls(home, load_config(config_dir / CONFIG_NAME), config_dir)
+
+    def at_milestone(self, milestone: int | None) -> "Project":
+        """With the flag, if it was given, in place of the setting."""
+        chosen = {"milestone": milestone or self.config.milestone}
+        return replace(self, config=self.config.model_copy(update=chosen))
 
     def path(self, setting: str) -> Path:
         """A path from the settings file, which is relative to that file."""

@@ -27,6 +27,11 @@ from gpt2_prof.workspace.sources import (
 DEFAULT_OVERLAYS = ("req_0", "req_1", "req_2", "req_3")
 
 
+def _course_order(overlay: str) -> tuple[bool, str]:
+    """The required overlays first, and op_9 before op_10."""
+    return not overlay.startswith("req_"), re.sub(r"\d+", lambda number: number[0].zfill(9), overlay)
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -53,7 +58,8 @@ class Workspace:
     def overlays(self) -> list[str]:
         folders = (path for path in self.root.glob("kernels_*") if path.is_dir())
         names = (path.name.removeprefix("kernels_") for path in folders if path.resolve() != self.baseline)
-        return sorted(n for n in names if re.fullmatch(r"\w[\w.-]*", n, re.ASCII) and n != BASELINE)
+        valid = (n for n in names if re.fullmatch(r"\w[\w.-]*", n, re.ASCII) and n != BASELINE)
+        return sorted(valid, key=_course_order)
 
     def resolve(self, names: Sequence[str]) -> list[Variant]:
         """The variants that were typed, the baseline first. With none, the baseline and req_0..3."""

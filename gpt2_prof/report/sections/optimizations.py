@@ -293,8 +293,7 @@ def optimizations(narrator: Narrator) -> list[Block]:
     results = narrator.results
     variants = [variant for variant in results.variants if variant != BASELINE]
     covered = {overlay for variant in variants for overlay in results.variant(variant).overlays}
-    asked = narrator.assignment.overlays
-    absent = [name for name, one in asked.items() if one.required and name not in covered]
+    absent = [name for name in narrator.assignment.required_at(2) if name not in covered]
     uncounted = narrator.lacking("ncu")
     remarks = sentences(
         f"The assignment also asks for {listed(absent)}, which this run does not hold." if absent else None,
