@@ -60,7 +60,7 @@ class Assignment(Section):
 
 
 def _configured(name: str, settings: OverlayConfig, assignment: Assignment) -> Overlay:
-    """A folder that is given another technique takes that technique's title and rules, but keeps its points."""
+    """A folder that is given another technique takes its title and rules, and keeps its own points."""
     overlay = assignment.overlays.get(name) or Overlay(title=name, technique="")
     if settings.technique and settings.technique != overlay.technique:
         alike = (one for one in assignment.overlays.values() if one.technique == settings.technique)
