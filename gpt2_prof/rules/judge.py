@@ -136,7 +136,10 @@ def overlay_rules(
             yield from precision_rule(overlay, parts, program)
 
 
-def judge(build: Build, baseline: Build, workspace: Workspace, assignment: Assignment) -> list[RuleResult]:
+def judge(
+    build: Build, baseline: Build, workspace: Workspace, assignment: Assignment, basis: Build | None = None
+) -> list[RuleResult]:
+    """`basis` is the build of the variant that this one is measured against, unless that is the baseline."""
     layers = build.sources.variant.overlays
     shared = [
         *host_call_warnings(build, baseline, workspace),

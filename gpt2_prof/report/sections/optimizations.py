@@ -281,7 +281,7 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
     )
 
 
-def _variant(narrator: Narrator, variant: str) -> list[Block]:
+def variant_blocks(narrator: Narrator, variant: str) -> list[Block]:
     results, title = narrator.results, narrator.title(variant)
     heading = Heading(f"{variant}: {title}" if title else variant, 2, variant)
     measured = _measurements(narrator, variant) if variant in (*results.sound, *results.measured) else []
@@ -305,4 +305,4 @@ def optimizations(narrator: Narrator) -> list[Block]:
     blocks = present(heading, Paragraph(remarks), narrator.notes.text("optimizations"))
     if not variants and not remarks:
         blocks.append(Paragraph("This run holds the baseline alone."))
-    return blocks + [block for variant in variants for block in _variant(narrator, variant)]
+    return blocks + [block for variant in variants for block in variant_blocks(narrator, variant)]
