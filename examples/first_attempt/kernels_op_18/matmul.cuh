@@ -1,0 +1,64 @@
+#pragma once
+
+#include "../utils/cuda_utils.cuh"
+
+#define TILE 64    // outputs along each side of a block's tile
+#define TILE_K 32  // inputs staged at a time
+#define PER 4      // outputs along each side of a thread's patch
+#define GROUP 16   // rows of tiles whose blocks run together
+
+// A block of 16 x 16 threads computes a 64 x 64 tile, and each thread keeps 4 x 4 sums in registers.
+__global__ void tiled_matmul_kernel(float* out, const float* inp, const float* weight, const float* bias,
+                                    int M, int N, int K) {
+    // With one spare float in each row, a column lies in 32 different banks.
+    __shared__ float inp_tile[TILE][TILE_K + 1];
+    __shared__ float weight_tile[TILE][TILE_K + 1];
+    int tid = threadIdx.y * blockDim.x + threadIdx.x;
+    // Blocks start in the order of their numbers. Going down GROUP rows before moving to the next column lets
+    // them share a tile of weights while it is still in L2.
+    int block = blockIdx.y * gridDim.x + blockIdx.x;
+    int first = block / (GROUP * gridDim.x) * GROUP, within = block % (GROUP * gridDim.x);
+    int rows = min(GROUP, (int)gridDim.y - first);
+    int row0 = (first + within % rows) * TILE, col0 = within / rows * TILE;
+    float sum[PER][PER] = {};
+
+    for (int k0 = 0; k0 < K; k0 += TILE_K) {
+        for (int i = tid; i < TILE * TILE_K; i += 256) {
+            int r = i % TILE, k = i / TILE;
+            bool in_k = k0 + k < K;
+            inp_tile[r][k] = in_k && row0 + r < M ? inp[(row0 + r) * K + k0 + k] : 0.0f;
+            weight_tile[r][k] = in_k && col0 + r < N ? weight[(col0 + r) * K + k0 + k] : 0.0f;
+        }
+        __syncthreads();
+
+        for (int k = 0; k < TILE_K; k++) {
+            float a[PER], b[PER];
+            for (int i = 0; i < PER; i++) {
+                a[i] = inp_tile[threadIdx.y + 16 * i][k];
+                b[i] = weight_tile[threadIdx.x + 16 * i][k];
+            }
+            for (int i = 0; i < PER; i++) {
+                for (int j = 0; j < PER; j++) {
+                    sum[i][j] += a[i] * b[j];
+                }
+            }
+        }
+        __syncthreads();
+    }
+
+    for (int i = 0; i < PER; i++) {
+        for (int j = 0; j < PER; j++) {
+            int row = row0 + threadIdx.y + 16 * i, col = col0 + threadIdx.x + 16 * j;
+            if (row < M && col < N) {
+                out[(size_t)row * N + col] = sum[i][j] + (bias != NULL ? bias[col] : 0.0f);
+            }
+        }
+    }
+}
+
+void matmul_forward(float* out, const float* inp, const float* weight, const float* bias,
+                    int B, int T, int C, int OC) {
+    dim3 grid(CEIL_DIV(OC, TILE), CEIL_DIV(B * T, TILE));
+    tiled_matmul_kernel<<<grid, dim3(16, 16)>>>(out, inp, weight, bias, B * T, OC, C);
+    cudaCheck(cudaGetLastError());
+}
