@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -11,7 +11,7 @@ from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.kernels import KnownKernels
 from gpt2_prof.analysis.profile import HelperKernel, KernelConfig, PartProfile, Profile
 from gpt2_prof.analysis.timeline import Event, Timeline
-from gpt2_prof.core import Ceilings, ModelConfig, Shape
+from gpt2_prof.core import Ceilings, ModelConfig, Shape, Work
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import OTHER, PARTS
@@ -127,7 +127,7 @@ class Profiler:
     ceilings: Ceilings | None
     kernels: KnownKernels
     first_calls_only: bool  # ncu saw one call of each part, as in our own runs
-    is_forward: bool  # a part's `work` is that of a forward pass, so other phases have no floors
+    part_work: Callable[[str, Shape, ModelConfig], Work | None]  # of one call in this phase
 
     def from_trace(
         self, launches: Sequence[Traced], api_calls: Sequence[Traced], profiled: Sequence[Profiled]
@@ -199,7 +199,7 @@ class Profiler:
             counters = Counters.merged(
                 profiled, max(1, in_call / len(profiled)) if self.first_calls_only else 1
             )
-        work = PARTS[name].work(self.shape, self.model) if self.shape and self.is_forward else None
+        work = self.part_work(name, self.shape, self.model) if self.shape else None
         rate = 1000 * work.flops * calls / sum(own.values()) if work and calls else 0
         beats_fp32 = bool(self.ceilings and rate > self.ceilings.fp32)
         arithmetic: Arithmetic | None = Arithmetic.FP32

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from sqlite_utils import Database
@@ -26,7 +27,9 @@ from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord, is_right_at
 from gpt2_prof.runs.records import Check, RuleResult
 from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import DECODE, GENERATE, Method
 
 HUGE = 1e300  # a larger number, like a negative one or NaN, is a damaged one
 Columns = dict[str, Any]
@@ -87,7 +90,9 @@ def _profiles(
             profiled.append(Profiled(op, site, full, Counters(kernel or "", values, by_line)))
         kernels = KnownKernels.of(record, rules[record.name])
         model, measured = manifest.settings.model, manifest.origin == "measured"
-        profiler = Profiler(record.name, shape, model, ceilings, kernels, measured, phase == FORWARD)
+        recomputes = phase == DECODE and record.generation is Method.RECOMPUTE
+        work = (lambda *_: None) if recomputes else PHASES[phase].part_work
+        profiler = Profiler(record.name, shape, model, ceilings, kernels, measured, work)
         traced, called = ([Traced(**row) for row in table[key]] for table in (launches, api_calls))
         profile = (
             profiler.from_trace(traced, called, profiled) if traced else profiler.from_counters(profiled)
@@ -100,6 +105,10 @@ def _profiles(
 def _timing(rows: Iterable[Columns]) -> Timing:
     rounds = grouped(rows, lambda row: row.get("round")).values()
     return Timing.of([[row["ms"] for row in samples] for samples in rounds])
+
+
+def _losses(rows: Iterable[Columns]) -> list[float]:
+    return [ms for row in rows if (ms := row["reallocation_ms"]) is not None and 0 <= ms < row["ms"]]
 
 
 def read_results(
@@ -130,6 +139,8 @@ def read_results(
             counted = (row["printed_lines"] for row in rounds[key] if row["printed_lines"] is not None)
             profile = replace(profile, timed_ms=timings[key].ms, printed_lines=next(counted, None))
         profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
+    generates = phase == FORWARD and GENERATE in manifest.settings.workloads
+    later_phases = WORKLOADS[GENERATE].phases * generates
     sanitizers, texts = by_variant("sanitizers"), texts or {}
     right = {(v, s): one for (v, s), one in timings.items() if is_right_at(manifest.record(v), checks[v], s)}
     return Results(
@@ -144,6 +155,9 @@ def read_results(
         rules=rules,
         hazards={v: [Hazard(**row) for row in rows] for v, rows in by_variant("hazards").items()},
         sources={v.name: TeamSource(v, texts) for v in manifest.variants},
+        estimated={key for key, rows in rounds.items() if any(row["estimated"] for row in rows)},
+        reallocation_ms={key: median(ms) for key, rows in rounds.items() if (ms := _losses(rows))},
+        generation={one.name: read_results(manifest, db, one.name, texts) for one in later_phases},
     )
 
 

@@ -1,7 +1,7 @@
 """What a run measured in one phase of a workload, as the typed values that the analysis works on."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpt2_prof.analysis.profile import Profile
@@ -39,6 +39,9 @@ class Results:
     rules: Mapping[str, Sequence[RuleResult]]
     hazards: Mapping[str, Sequence[Hazard]]
     sources: Mapping[str, TeamSource]
+    estimated: Collection[ResultKey] = ()  # the timings that rest on sampled steps
+    reallocation_ms: Mapping[ResultKey, float] = field(default_factory=dict)  # within a sequence's time
+    generation: Mapping[str, "Results"] = field(default_factory=dict)  # by phase, if the run generates
 
     @property
     def variants(self) -> list[str]:

@@ -8,9 +8,9 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.shapes import Size, parse_size
 from gpt2_prof.ops import OPS
 from gpt2_prof.runs.bench_records import MODES, SPLIT_MODES
-from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads import BENCH_PHASES
 
-BENCH_OPS = (*OPS, *PHASES)
+BENCH_OPS = (*OPS, *BENCH_PHASES)
 GROUP_SIZES = ("16", "32", "64", "128", "K")
 
 MAX_SLICES = 4096

@@ -10,12 +10,12 @@ from gpt2_prof.cli.options import BaselineDir, Texts, WorkspaceDir, argument, op
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.words import listed
 from gpt2_prof.ops import OPS
-from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads import BENCH_PHASES
 
 commands = typer.Typer()
 
 SWEEP_CHART = Path("split-k.png")
-OP_HELP = f"{listed([*OPS, *PHASES], 'or')}; repeatable. Default: what a variant changes, and forward."
+OP_HELP = f"{listed([*OPS, *BENCH_PHASES], 'or')}; repeatable. Default: what a variant changes, and forward."
 
 
 @commands.command()

@@ -108,7 +108,9 @@ def submit(
     dry_run: Annotated[bool, switch("--dry-run", "Print the job scripts, and do nothing else.")] = False,
     wait: Wait = False,
     team: Team = None,
+    milestone: options.Milestone = None,
     shapes: options.Shapes = None,
+    generate: options.Generate = None,
     weights: options.Weights = None,
     counters: options.CounterSet = NcuSet.named,
     budget: options.Budget = BUDGET_S,
@@ -136,8 +138,10 @@ def submit(
     from gpt2_prof.workspace.project import Project
 
     if resume:
-        options.refuse_with_resume(counters, budget, variants, shapes, weights, fresh, baseline)
-    project = with_tools(Project.here(workspace), tool)
+        options.refuse_with_resume(
+            counters, budget, variants, shapes, weights, fresh, baseline, generate, milestone
+        )
+    project = with_tools(Project.here(workspace).at_milestone(milestone), tool)
     flags: dict[str, object] = {"site": site, "arch": arch, "account": account, "partition": partition}
     flags |= {"time": time, "memory": memory, "modules": module or None, "setup": setup or None}
     place = load_site(project, flags | {"options": sbatch_options or None})
@@ -146,7 +150,7 @@ def submit(
     if resume:
         work = RunFolder.find(resume, project.runs_dir)
     else:
-        _, space, chosen = open_workspace(workspace, baseline, variants)
+        _, space, chosen = open_workspace(workspace, baseline, variants, milestone)
         work = RunRequest(
             project,
             space,
@@ -158,6 +162,7 @@ def submit(
             budget,
             timeout,
             with_stack=not variants,
+            generate=generate or (),
         )
     if dry_run:
         typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home)), nl=False)
@@ -222,7 +227,9 @@ def prepare_job(
     run: Path,
     variants: options.Variants = None,
     arch: options.Arch = None,
+    milestone: options.Milestone = None,
     shapes: options.Shapes = None,
+    generate: options.Generate = None,
     weights: options.Weights = None,
     tool: Tools = None,
     counters: options.CounterSet = NcuSet.named,
@@ -236,12 +243,16 @@ def prepare_job(
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.toolchain.gpu import choose_arch
 
-    project, space, chosen = open_workspace(workspace, baseline, variants)
-    measuring = shapes, weights, counters, budget, timeout
-    prepare_at(
-        run,
-        RunRequest(
-            with_tools(project, tool), space, chosen, choose_arch(arch), *measuring, with_stack=not variants
-        ),
-        say,
+    project, space, chosen = open_workspace(workspace, baseline, variants, milestone)
+    asked = (
+        with_tools(project, tool),
+        space,
+        chosen,
+        choose_arch(arch),
+        shapes,
+        weights,
+        counters,
+        budget,
+        timeout,
     )
+    prepare_at(run, RunRequest(*asked, with_stack=not variants, generate=generate or ()), say)

@@ -123,7 +123,9 @@ def verify(
 @commands.command()
 def run(
     variants: options.Variants = None,
+    milestone: options.Milestone = None,
     shapes: options.Shapes = None,
+    generate: options.Generate = None,
     weights: options.Weights = None,
     counters: options.CounterSet = NcuSet.named,
     budget: options.Budget = BUDGET_S,
@@ -151,13 +153,14 @@ def run(
     from gpt2_prof.workspace.project import Project
 
     if resume:
-        options.refuse_with_resume(counters, budget, variants, shapes, weights, fresh, arch, baseline)
+        given = variants, shapes, weights, fresh, arch, baseline, generate, milestone
+        options.refuse_with_resume(counters, budget, *given)
         project = Project.here(workspace)
         folder = RunFolder.find(resume, project.runs_dir)
         require_weights(folder.load())
         amend(folder, project.config.tools.chosen(), timeout)
     else:
-        project, space, chosen = open_workspace(workspace, baseline, variants)
+        project, space, chosen = open_workspace(workspace, baseline, variants, milestone)
         request = RunRequest(
             project,
             space,
@@ -169,6 +172,7 @@ def run(
             budget,
             timeout,
             with_stack=not variants,
+            generate=generate or (),
         )
         folder = resume_or_prepare(request, fresh, say, require_gpu())
     manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)

@@ -16,6 +16,8 @@ def _prepare_arguments(request: RunRequest) -> list[str]:
     """What makes `prepare-job` arrive at the same request. It reads gpt2prof.toml for itself."""
     workspace, weights = request.workspace, request.weights
     options = [("arch", request.arch), *(("shape", str(shape)) for shape in request.parsed_shapes())]
+    options += [("generate", text) for text in request.generate]
+    options.append(("milestone", str(request.project.config.milestone)))
     if weights:
         options.append(("weights", str(Path(weights).resolve()) if Path(weights).exists() else weights))
     if not workspace.is_bundled:

@@ -78,6 +78,7 @@ class ModelLibrary(Library):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self.cache_owner: object = None  # whose sequences the KV cache holds
         self.call("gpt2prof_start")
 
     @contextmanager
@@ -95,7 +96,8 @@ class ModelLibrary(Library):
     def _logits(self) -> ctypes.c_void_p:
         return ctypes.c_void_p(self.call("gpt2prof_logits", returns=ctypes.c_void_p))
 
-    def copy_logits(self, to: OnDevice, floats: int) -> None:
+    def copy_logits(self, to: "OnDevice | ctypes.Array[ctypes.c_float]", floats: int) -> None:
+        self.wait()
         self._copy(to, self._logits(), floats)
 
     def overwrite_logits(self, source: OnDevice, floats: int) -> None:

@@ -2,12 +2,15 @@
 
 from gpt2_prof.runs.records import Check
 from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import GENERATE
 
 MISALIGNED = (
     "a wide or WMMA access assumes 16-byte alignment, "
     "but the course's activations are only 4- or 8-byte aligned"
 )
 PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
+SHARED_BY_SEQUENCES = "the sequences share one cache; its index must include the sequence"
 HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
 FAULT_CAUSES = {
     "misaligned address": MISALIGNED,
@@ -22,11 +25,29 @@ def cause_of_fault(message: str) -> str:
     return next((cause for words, cause in FAULT_CAUSES.items() if words in message), "")
 
 
+def _generation_contrast(failed: Check, checks: list[Check]) -> str:
+    if any(check.op == FORWARD and not check.passed for check in checks):
+        return "the fault in the forward pass"
+    passed = [check.shape for check in checks if check.op == GENERATE and check.passed]
+    if failed.finished and failed.cause:  # the trial has named the bug
+        return ""
+    if failed.shape.B > 1 and passed and all(shape.B == 1 for shape in passed):
+        return f"it is right at {passed[0]}, a single sequence, so {SHARED_BY_SEQUENCES}"
+    if passed and all(shape.length < failed.shape.length for shape in passed):
+        longest = max(shape.length for shape in passed)
+        return f"it is right up to {longest} tokens, so a buffer, block or loop of fixed size is outgrown"
+    if failed.shape.T == 1 and passed and all(shape.T > 1 for shape in passed):
+        return "it is right with longer prompts, so T = 1 may be taken for a decode step; go by g_is_prefill"
+    return "the forward pass is right, so look at what is kept from one step to the next"
+
+
 def contrast(failed: Check, checks: list[Check]) -> str:
     """What the passing cases of the same op say about a failing one."""
     if failed.op in WORKLOADS:
         if wrong := sorted({check.op for check in checks if not check.passed} - set(WORKLOADS)):
             return f"the fault in {' and '.join(wrong)}"
+        if failed.op == GENERATE:
+            return _generation_contrast(failed, checks)
         return "each op is right alone, so look at gpt2.cuh, at state kept between calls, or for a race"
     passed = [check for check in checks if check.passed and check.site == failed.site]
     if any(check.shape == failed.shape for check in passed):

@@ -10,12 +10,14 @@ import tempfile
 
 import nvtx
 
-from gpt2_prof.core.library import Action, KernelFault, ModelLibrary, Tracing
+from gpt2_prof.core.library import Action, KernelFault, ModelLibrary, Tokens, Tracing
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.jobs import PassesJob
+from gpt2_prof.measure.sequence_timer import SequenceTimer
 from gpt2_prof.measure.timer import SLOW_MS, WARM_UP_S, Effort, race, take_turns, wall_clock
 from gpt2_prof.runs.records import Round, Scenario
 from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.generate import SEQUENCE
 from gpt2_prof.workloads.workload import seeded_tokens
 
 MAX_TRACED_PASSES = 3
@@ -63,6 +65,15 @@ def printed_lines(library: ModelLibrary, action: Action) -> int:
         return sum(1 for _ in printed)
 
 
+def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario: Scenario) -> Round:
+    if scenario.phase == SEQUENCE:
+        return SequenceTimer(library, tokens, scenario.shape).measure(scenario, job.budget_s)
+    action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
+    (ms,) = race([action], wall_clock(library.wait), Effort(job.budget_s, wall_s=3 * job.budget_s))
+    printed = printed_lines(library, action) if job.count_printing else None
+    return Round(**scenario.model_dump(), ms=ms, printed_lines=printed)
+
+
 def run_passes(job: PassesJob, channel: Channel) -> None:
     library = ModelLibrary(job.library)
     if job.clear_outputs:
@@ -71,12 +82,10 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
         tokens = seeded_tokens(scenario.shape, job.vocab)
         try:
             with library.model(job.checkpoint), channel.in_kernels():
-                action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
                 if job.purpose == "timing":
-                    (ms,) = race([action], wall_clock(library.wait), Effort(job.budget_s))
-                    printed = printed_lines(library, action) if job.count_printing else None
-                    channel.post(Round(**scenario.model_dump(), ms=ms, printed_lines=printed))
+                    channel.post(timed_round(job, library, tokens, scenario))
                 else:
+                    action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
                     run_for_tool(job, library, action, scenario)
         except KernelFault as fault:
             sys.exit(f"CUDA error at {scenario.shape}: {fault}")

@@ -15,6 +15,7 @@ from gpt2_prof.measure.timer import Effort, race, wall_clock
 from gpt2_prof.ops.torch_calls import replayed, tf32
 from gpt2_prof.runs.records import Peers, PeerTiming, Scenario
 from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.workload import Phase
 
@@ -24,7 +25,7 @@ class TorchPeer:
         self.model, self.tokens = model, model.tokens(shape)
         self.on_host, self.eager = self.tokens.cpu(), phase.peer(model, self.tokens, shape)
 
-    def _after_upload(self, run: Call) -> Action:
+    def after_upload(self, run: Call) -> Action:
         """gpt2_forward takes its tokens from the host, so PyTorch does too."""
         upload = partial(self.tokens.copy_, self.on_host, non_blocking=True)
         return Action(lambda: (upload(), run())[1], self.eager.prepare)
@@ -40,7 +41,7 @@ class TorchPeer:
         """The graph keeps the precision that is allowed while this is called."""
         self.eager.prepare()
         graph = replayed(self.eager.run)
-        return {"eager": self._after_upload(self._run_eagerly), "graph": self._after_upload(graph)}
+        return {"eager": self.after_upload(self._run_eagerly), "graph": self.after_upload(graph)}
 
     def compiled(self) -> Action:
         """In TF32. Compiling takes about half a minute."""
@@ -51,17 +52,23 @@ class TorchPeer:
             for _ in range(3):  # compile, record the graph, replay it
                 self.eager.prepare()
                 run()
-        return self._after_upload(run)
+        return self.after_upload(run)
 
 
 PEER_EFFORT = Effort(0.4)
 
 
 def time_pytorch(model: TorchGpt2, scenario: Scenario) -> Iterator[PeerTiming]:
-    pytorch = TorchPeer(model, PHASES[scenario.phase], scenario.shape)
+    phase = PHASES[scenario.phase]
     for peer in (Peer.TORCH_FP32, Peer.TORCH_TF32):
         with tf32(peer is Peer.TORCH_TF32):
-            for mode, action in pytorch.modes().items():
+            pytorch = TorchPeer(model, phase, scenario.shape)
+            modes: dict[PeerMode, Action] = (
+                {"graph": pytorch.after_upload(pytorch.eager.run)} if phase.many_steps else pytorch.modes()
+            )
+            for mode, action in modes.items():
+                if mode == "eager" and scenario.workload == GENERATE:  # it would only time Python
+                    continue
                 (ms,) = race([action], wall_clock(torch.cuda.synchronize), PEER_EFFORT)
                 yield PeerTiming(**scenario.model_dump(), peer=peer, mode=mode, tuned=True, ms=ms)
 

@@ -2,32 +2,33 @@
 
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
 from gpt2_prof import __version__
-from gpt2_prof.core import BUDGET_S, InputError, Shape, Variant
-from gpt2_prof.core.containers import grouped
+from gpt2_prof.core import BASELINE, BUDGET_S, InputError, Shape, Variant
 from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
+from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.stacks import candidate_stacks, worth_measuring
 from gpt2_prof.measure.weights import find_checkpoint
+from gpt2_prof.rules.basis import measured_against
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import RunFolder, now
-from gpt2_prof.runs.manifest import STEPS, KernelFacts, Manifest, Settings, State, Step, VariantRecord
+from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, State, Step, VariantRecord
 from gpt2_prof.runs.records import Rules, SourceTexts
 from gpt2_prof.runs.sources import kept_texts
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
-from gpt2_prof.toolchain.ptx import Kernel
-from gpt2_prof.toolchain.shim import ops_in
-from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workloads.checkpoint import read_config
+from gpt2_prof.workloads.generate import COURSE_GENERATION, GENERATE, parse_generation
 from gpt2_prof.workspace.assignment import load_assignment
+from gpt2_prof.workspace.config import FINAL
+from gpt2_prof.workspace.generation import method_of
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import Sources
 from gpt2_prof.workspace.variants import Workspace
@@ -50,9 +51,27 @@ class RunRequest:
     timeout_s: float = TIMEOUT_S
     steps: Sequence[str] = STEPS
     with_stack: bool = False  # also measure the best stack of the variants
+    generate: Sequence[str] = ()  # as typed after --generate
 
     def __post_init__(self) -> None:
         self.parsed_shapes()  # a typing mistake is refused before anything slow begins
+        self.asked_generation()
+        based = measured_against(self.variants, self.workspace, load_assignment(self.project))
+        object.__setattr__(self, "variants", based)
+
+    def asked_generation(self) -> list[Shape]:
+        if len(self.generate) > MAX_SHAPES:
+            raise InputError(f"--generate is given {len(self.generate)} times; give at most {MAX_SHAPES}")
+        return list(dict.fromkeys(shape for text in self.generate for shape in parse_generation(text)))
+
+    @cached_property
+    def _with_cache(self) -> list[Variant]:
+        return [variant for variant in self.variants if method_of(self.sources[variant]).has_cache]
+
+    def generates(self, sources: Sources) -> bool:
+        """A forward pass shows nothing of a cache, so a variant with one generates even if not asked to."""
+        compared = {name for variant in self._with_cache for name in (BASELINE, variant.against)}
+        return bool(self.generate) or sources.variant.name in compared or method_of(sources).has_cache
 
     def parsed_shapes(self) -> list[Shape]:
         shapes = list(dict.fromkeys(map(Shape.parse, self.shapes or self.project.config.shapes)))
@@ -78,12 +97,15 @@ class RunRequest:
             weights = str(self.project.path(weights))
         checkpoint = find_checkpoint(weights)
         model = read_config(checkpoint)
-        if too_long := [shape for shape in shapes if model.max_positions < shape.T]:
+        generation = self.asked_generation() or [COURSE_GENERATION] * bool(self._with_cache)
+        if too_long := [shape for shape in (*shapes, *generation) if model.max_positions < shape.length]:
             raise InputError(
                 f"{weights} has {model.max_positions} positions, too few for {too_long[0]}; shorten T"
             )
         return Settings(
             shapes=shapes,
+            workloads={GENERATE: generation} if generation else {},
+            milestone=config.milestone,
             weights=Path(weights).name if typed_path(weights).exists() else weights,
             checkpoint=str(checkpoint),
             model=model,
@@ -104,49 +126,24 @@ class RunRequest:
         """What repeats this run, typed in the workspace."""
         words = ["gpt2prof", "run", *self.typed_variants]
         words += [word for shape in self.settings.shapes for word in ("--shape", str(shape))]
+        words += [word for text in self.generate for word in ("--generate", text)]
+        words += ["--milestone", str(FINAL)] * (self.settings.milestone == FINAL)
         words += ["--weights", self.settings.weights]
         if self.workspace.baseline != self.workspace.root / "kernels":
             words += ["--baseline", self.workspace.baseline.name]
         return shlex.join([*words, "--set", "full"] if self.ncu_set == "full" else words)
 
 
-def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
-    """The instances of a template share a name."""
-    return KernelFacts(
-        multiplies=any(traits(kernel).multiplies for kernel in instances),
-        tensor_formats=sorted({name for kernel in instances for name in traits(kernel).tensor_formats}),
-        prints=any("vprintf" in body for kernel in instances for body in kernel.bodies),
-    )
-
-
-def freeze(run: RunFolder, request: RunRequest, build: Build, baseline: Build) -> VariantRecord:
-    sources, name, root = build.sources, build.sources.variant.name, request.workspace.root
-    steps = {step: Step() for step in request.steps}
-    record = VariantRecord(
-        name=name,
-        macros=dict(sources.variant.macros),
-        against=sources.variant.against,
-        optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
-        source_hash=sources.digest,
-        files=sources.hashes,
-        origins={f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)},
-        changed=sources.changed_from(baseline.sources),
-        flags=build.flags,
-    )
-    sources.stage(run.sources(name))
-    if not build.ok:
-        record.steps = {step: Step(state="skipped", detail="build failed") for step in steps}
-        record.steps["build"] = Step(state="failed", detail=build.errors[0])
-        return record
-    shutil.copyfile(build.library, run.library(name))
-    record.precision, record.steps = build.precision, steps | {"build": Step(state="passed")}
-    kernels = grouped(
-        (*build.program.whole.kernels, *build.program.untraced.kernels), lambda kernel: kernel.name
-    )
-    record.kernels = {name: kernel_facts(alike) for name, alike in kernels.items()}
-    record.may_use_tma = build.program.whole.may_use_tma or build.program.untraced.may_use_tma
-    if "rules" in steps:
-        results = judge(build, baseline, request.workspace, load_assignment(request.project))
+def _judged_record(
+    run: RunFolder, request: RunRequest, build: Build, builds: Mapping[str, Build]
+) -> VariantRecord:
+    sources, root, baseline = build.sources, request.workspace.root, builds[BASELINE]
+    name, changed = sources.variant.name, sources.changed_from(baseline.sources)
+    origins = {f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)}
+    record = freeze(run, build, request.steps, origins, changed, request.generates(sources))
+    if build.ok and "rules" in request.steps:
+        basis = builds.get(record.against)
+        results = judge(build, baseline, request.workspace, load_assignment(request.project), basis=basis)
         write_record(run.record(name, "rules"), Rules(results=results))
         failures = [result.message for result in results if result.level == "failure"]
         warnings = [f"warning: {result.message}" for result in results if result.level == "warning"]
@@ -164,7 +161,7 @@ def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None 
     sources = {variant: sources[variant] for variant in (*request.sources, *stacks)}
     say(f"Building {', '.join(variant.name for variant in (*request.variants, *stacks))} for {request.arch}")
     built = build_all(list(sources.values()), options, jobs, lambda build: say(build.describe()))
-    builds = dict(zip(sources, built, strict=True))
+    builds = {build.sources.variant.name: build for build in built}
     ceilings = build_standalone("ceilings", options) if "timing" in request.steps else None
 
     run = RunFolder.create(runs_dir)
@@ -175,14 +172,12 @@ def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None 
         bundled_kernels=request.workspace.is_bundled,
         settings=settings,
         tools={"nvcc": options.toolkit.version, "torch": version("torch")},
-        variants=[freeze(run, request, builds[variant], builds[Variant()]) for variant in request.variants],
+        variants=[_judged_record(run, request, builds[variant.name], builds) for variant in request.variants],
     )
     for stack in stacks:
-        manifest.stacks.append(freeze(run, request, builds[stack], builds[Variant()]))
+        manifest.stacks.append(_judged_record(run, request, builds[stack.name], builds))
         manifest.stacks[-1].automatic, manifest.stacking = True, Step()
-    contents = (
-        (record, sources[record.variant].contents) for record in (*manifest.variants, *manifest.stacks)
-    )
+    contents = ((one, builds[one.name].sources.contents) for one in (*manifest.variants, *manifest.stacks))
     texts = {digest: text for pair in contents for digest, text in kept_texts(*pair).items()}
     write_record(run.source_texts, SourceTexts(by_hash=texts))
     if ceilings and ceilings.ok:

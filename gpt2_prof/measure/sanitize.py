@@ -14,6 +14,7 @@ from gpt2_prof.runs.records import Scenario
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.checkpoint import cut_checkpoint, read_config
 from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import GENERATE, Method, sanitized
 
 SANITIZER_VOCAB = 1000  # with one block: the sanitizers are up to a thousand times slower
 FLOOD_BYTES = 50_000
@@ -30,15 +31,18 @@ def is_set_up_error(finding: str, outcome: ChildOutcome) -> bool:
     return bool(excused and API_ERROR.search(finding))
 
 
-def sanitized_scenarios(settings: Settings, most_shapes: int | None) -> list[Scenario]:
+def sanitized_scenarios(
+    settings: Settings, most_shapes: int | None, method: Method | None = None
+) -> list[Scenario]:
     """Each of the run's workloads at its own small shapes."""
     most = settings.model.max_positions
+    generated = sanitized(settings.model, method, short_only=bool(most_shapes)) if method else []
     return [
         Scenario(workload=name, phase=phase.name, shape=replace(shape, T=min(shape.T, most)))
         for name in (FORWARD, *settings.workloads)
         for shape in WORKLOADS[name].sanitized_shapes[:most_shapes]
         for phase in WORKLOADS[name].phases
-    ]
+    ] + [Scenario(workload=GENERATE, phase=phase, shape=shape) for phase, shape in generated]
 
 
 def run_sanitizer(tool: str, task: Task) -> Step:
@@ -48,7 +52,8 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     under: Command = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
     # From 2026.1 the default also counts the driver's log lines, which harmless probing can write.
     under += ["--report-api-errors", "explicit"]
-    job.scenarios = sanitized_scenarios(task.manifest.settings, 1 if tool == "racecheck" else None)
+    most_shapes = 1 if tool == "racecheck" else None
+    job.scenarios = sanitized_scenarios(task.manifest.settings, most_shapes, task.variant.generation)
     has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
     job.clear_outputs = tool == "initcheck" and has_tma and task.variant.uses_tma
     if job.clear_outputs and task.variant.state("verify") == "failed":

@@ -29,8 +29,8 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         library=task.run.library(name),
         checkpoint=Path(settings.checkpoint),
         precision=task.variant.precision or "fp32",
-        cases=plan_cases(settings, task.variant.optional_ops),
-        timed=[one.shape for one in settings.scenarios],
+        cases=plan_cases(settings, task.variant.optional_ops, bool(task.variant.generation)),
+        timed=[one.shape for one in task.manifest.scenarios_of(task.variant)],
         device=device,
     )
     checks = verify(job, task.output, settings.timeout_s, task.shares_gpu)
@@ -50,7 +50,10 @@ def run_timing(task: Task) -> Step:
     """Each round is a new process: its memory layout and clocks are part of the noise."""
     timing = Rounds(rounds=[])
     for number in range(TIMING_ROUNDS):
-        outcome = task.run_passes(task.passes("timing").model_copy(update={"count_printing": number == 0}))
+        job = task.passes("timing").model_copy(update={"count_printing": number == 0})
+        estimated = {(one.phase, one.shape) for one in timing.rounds if one.estimated}  # too slow to repeat
+        job.scenarios = [one for one in job.scenarios if (one.phase, one.shape) not in estimated]
+        outcome = task.run_passes(job)
         if outcome.ending.status is None:
             raise InputError(f"timing {outcome.ending.describe()}; raise --timeout")
         if not outcome.reached("kernels") or outside_cause(task.step, outcome.ending):

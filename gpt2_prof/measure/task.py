@@ -11,7 +11,9 @@ from gpt2_prof.measure.child import ChildOutcome, run_in_child
 from gpt2_prof.measure.jobs import PassesJob, Purpose
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
+from gpt2_prof.runs.records import Scenario
 from gpt2_prof.toolchain.discovery import require_tool, tool_version
+from gpt2_prof.workloads.generate import GENERATE, profiled
 
 Command = list[str | Path]
 
@@ -42,6 +44,14 @@ class Task:
         self.manifest.tools[name] = tool_version(path)
         return path
 
+    def _scenarios(self, purpose: Purpose) -> list[Scenario]:
+        scenarios, method = self.manifest.scenarios_of(self.variant), self.variant.generation
+        if purpose == "timing" or not method:
+            return scenarios
+        planned = [(one.phase, one.shape) for one in scenarios if one.workload == GENERATE]
+        kept = profiled(planned, method) if purpose == "nsys" or method.has_cache else []
+        return [one for one in scenarios if one.workload != GENERATE or (one.phase, one.shape) in kept]
+
     def passes(self, purpose: Purpose) -> PassesJob:
         settings = self.manifest.settings
         return PassesJob(
@@ -49,7 +59,7 @@ class Task:
             library=self.run.library(self.variant.name),
             checkpoint=Path(settings.checkpoint),
             vocab=settings.model.vocab,
-            scenarios=self.manifest.scenarios_of(self.variant),
+            scenarios=self._scenarios(purpose),
             budget_s=settings.budget_s / TIMING_ROUNDS,
         )
 

@@ -1,5 +1,6 @@
 """The timer. It works with either clock: the wall clock here, or the GPU's in cold_clock.py."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ class Effort:
     fewest: int = 1
     most: int = 60
     warm_up_s: float = WARM_UP_S
+    wall_s: float = math.inf  # with the time for `prepare`, which may have to fill a cache
 
 
 def wall_clock(wait: Call) -> Clock:
@@ -43,9 +45,11 @@ def take_turns(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[
     The order is shuffled, since what ran just before can change a short kernel's time by a few percent.
     """
     samples: list[list[float]] = [[] for _ in actions]
-    shuffler = random.Random(0)
+    shuffler, deadline = random.Random(0), time.monotonic() + effort.wall_s
     while len(samples[0]) < effort.fewest or (
-        len(samples[0]) < effort.most and all(sum(ms) + ms[-1] <= 1000 * effort.seconds for ms in samples)
+        len(samples[0]) < effort.most
+        and time.monotonic() < deadline
+        and all(sum(ms) + ms[-1] <= 1000 * effort.seconds for ms in samples)
     ):
         for index in shuffler.sample(range(len(actions)), len(actions)):
             samples[index].append(clock(actions[index]))
@@ -55,5 +59,5 @@ def take_turns(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[
 def race(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[list[float]]:
     """Warm up, then take turns. The first run allocates and loads kernels, so it never counts."""
     if max(map(clock, actions)) <= SLOW_MS and effort.warm_up_s:
-        take_turns(actions, clock, Effort(effort.warm_up_s, most=1000))
+        take_turns(actions, clock, Effort(effort.warm_up_s, most=1000, wall_s=effort.wall_s))
     return take_turns(actions, clock, effort)

@@ -8,6 +8,7 @@ from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.runs.records import Accuracy, Check
 from gpt2_prof.workloads.forward import COURSE_SHAPE, RAGGED_SHAPE
+from gpt2_prof.workloads.generate import GENERATE
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,18 @@ class VerifyCase:
         return Check(**vars(self), **accuracy.model_dump())
 
 
-def plan_cases(settings: Settings, optional_ops: Sequence[str] = ()) -> list[VerifyCase]:
+def generation_cases(settings: Settings) -> list[VerifyCase]:
+    """A short context comes first, where each of the usual bugs gives logits of its own."""
+    most = settings.model.max_positions
+    usual = [Shape(1, 5, 4), Shape(1, 1, 4), Shape(3, 7, 3), Shape(2, 35, 5), Shape(1, max(1, most - 4), 4)]
+    timed = (one.shape for one in settings.scenarios if one.workload == GENERATE)
+    shapes = (shape for shape in dict.fromkeys([*usual, *timed]) if shape.length <= most)
+    return [VerifyCase(GENERATE, GENERATE, shape, None) for shape in shapes]
+
+
+def plan_cases(
+    settings: Settings, optional_ops: Sequence[str] = (), generates: bool = False
+) -> list[VerifyCase]:
     """Op by op, and aligned first. A crash ends an op's cases, and the earlier ones help to explain it."""
     model = settings.model
     fitting = [shape for shape in (COURSE_SHAPE, RAGGED_SHAPE) if model.max_positions >= shape.T]
@@ -36,4 +48,7 @@ def plan_cases(settings: Settings, optional_ops: Sequence[str] = ()) -> list[Ver
         for site in (op.products(shape, model) if op.products else [name])
     ]
     scenarios = [] if settings.ops else settings.model_copy(update={"shapes": shapes}).scenarios
-    return cases + [VerifyCase(one.workload, one.phase, one.shape, None) for one in scenarios]
+    cases += [
+        VerifyCase(one.workload, one.phase, one.shape, None) for one in scenarios if one.workload != GENERATE
+    ]
+    return cases + generation_cases(settings) * generates

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
-from functools import cache
+from functools import cache, partial
 
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.measure.child import Channel, serve
+from gpt2_prof.measure.generation_trial import GenerationTrial
 from gpt2_prof.measure.jobs import VerifyJob
 from gpt2_prof.measure.verifier import GuardedProblem, OpTrial, PhaseTrial, Watch
 from gpt2_prof.measure.verify_cases import VerifyCase
@@ -13,6 +14,7 @@ from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.runs.records import Accuracy, Check
 from gpt2_prof.workloads import PHASES, WORKLOADS
+from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workloads.model import TorchGpt2
 
 
@@ -29,7 +31,8 @@ def checks_of(job: VerifyJob, watch: Watch = nullcontext) -> Iterator[Check]:
     def of_phase(case: VerifyCase) -> Accuracy:
         with ExitStack() as opened:
             opened.enter_context(library.model(job.checkpoint))
-            found = PhaseTrial(PHASES[case.site], case.shape, reference, library, job.precision).verify(watch)
+            trial = GenerationTrial if case.op == GENERATE else partial(PhaseTrial, PHASES[case.site])
+            found = trial(case.shape, reference, library, job.precision).verify(watch)
             with watch():  # gpt2_free is the team's code too
                 opened.close()
         return found

@@ -15,6 +15,7 @@ from gpt2_prof.core.records import StoredShape
 from gpt2_prof.runs.records import Check, Scenario, logits_right_at
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import GENERATE, Method
 
 FORMAT = 2
 
@@ -56,6 +57,8 @@ class VariantRecord(BaseModel):
     macros: dict[str, str] = {}
     against: str = BASELINE
     optional_ops: list[str] = []  # those that its sources define
+    generation: Method | None = None  # how it generates text; None if the run does not ask it to
+    resizes: bool | None = None  # its gpt2_forward reallocates for a new shape
     source_hash: str = ""
     files: dict[str, str] = {}  # each kernel file's SHA-256, as staged
     origins: dict[str, str] = {}  # each staged file's own path, from the workspace's root
@@ -118,10 +121,9 @@ class Settings(BaseModel):
     @property
     def scenarios(self) -> list[Scenario]:
         return [
-            Scenario(workload=name, phase=phase.name, shape=shape)
+            Scenario(workload=name, phase=phase, shape=shape)
             for name, shapes in {FORWARD: self.shapes, **self.workloads}.items()
-            for shape in shapes
-            for phase in WORKLOADS[name].phases
+            for phase, shape in WORKLOADS[name].planned(shapes, self.model)
         ]
 
 
@@ -159,7 +161,8 @@ class Manifest(BaseModel):
         return [variant for variant in self.variants if not variant.automatic]
 
     def scenarios_of(self, variant: VariantRecord) -> list[Scenario]:
-        return [one for one in self.settings.scenarios if one.shape not in variant.crashes_at]
+        asked = (one for one in self.settings.scenarios if one.workload != GENERATE or variant.generation)
+        return [one for one in asked if one.shape not in variant.crashes_at]
 
     def can_profile(self, variant: VariantRecord) -> bool:
         """Faulty kernels are measured too, as long as they run."""

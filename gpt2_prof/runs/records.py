@@ -95,6 +95,8 @@ class Round(Scenario, frozen=True):
 
     ms: list[float]
     printed_lines: int | None = None  # in one pass; only the first round counts them
+    estimated: bool = False  # a sequence's time, from some of its steps
+    reallocation_ms: float | None = None  # what a sequence's steps with a new T take beyond the others
 
 
 class Rounds(BaseModel):

@@ -21,7 +21,9 @@ SCHEMA: dict[str, dict[str, type]] = {
     | dict.fromkeys(("max_error", "rmse", "relative_error", "relative_limit"), float)
     | dict.fromkeys(("problem", "cause", "warning"), str),
     "sanitizers": {"variant": str, "tool": str, "verdict": str, "errors": int, "summary": str},
-    "timings": {"variant": str, "shape": str, "round": int, "ms": float} | PHASE | {"printed_lines": int},
+    "timings": {"variant": str, "shape": str, "round": int, "ms": float}
+    | PHASE
+    | {"printed_lines": int, "estimated": int, "reallocation_ms": float},
     "peer_timings": {"peer": str, "mode": str, "shape": str, "ms": float} | PHASE | {"tuned": int},
     "ceilings": {"name": str, "value": float},
     "launches": PLACE

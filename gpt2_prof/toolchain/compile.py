@@ -36,6 +36,11 @@ class CompileRequest:
     link: list[str]
     rpath: str
 
+    @property
+    def sources(self) -> list[str]:
+        """With any host code that was generated beside the shim."""
+        return [self.source, *map(str, Path(self.source).parent.glob("gpt2prof_*.cpp"))]
+
 
 def for_ninja(flags: list[str]) -> list[str]:
     """torch pastes flags into a ninja file, whose commands go through a shell."""
@@ -55,7 +60,7 @@ def compile_with_torch(request: CompileRequest) -> None:
     include = [f"-I{folder}" for folder in request.include]
     cpp_extension.load(
         name=LIBRARY.stem,
-        sources=[request.source],
+        sources=request.sources,
         extra_cuda_cflags=for_ninja([*request.flags, *include, *ALLOW_HALF, PRIVATE_STATICS, *KEEP_EVIDENCE]),
         extra_ldflags=for_ninja(link),
         build_directory=str(Path.cwd()),
@@ -69,7 +74,7 @@ def compile_with_device_link(request: CompileRequest) -> None:
     include = [f"-I{folder}" for folder in request.include]
     link = ["-Xlinker", f"--no-undefined,-Bsymbolic,-rpath={request.rpath}", *request.link, "-lcudadevrt"]
     shared = ["-rdc=true", "-shared", "-Xcompiler=-fPIC", PRIVATE_STATICS, *KEEP_EVIDENCE]
-    command = [str(nvcc), *request.flags, *include, *shared, request.source, "-o", str(LIBRARY), *link]
+    command = [str(nvcc), *request.flags, *include, *shared, *request.sources, "-o", str(LIBRARY), *link]
     if subprocess.run(command).returncode != 0:
         sys.exit(1)
 

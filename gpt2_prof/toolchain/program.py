@@ -67,7 +67,7 @@ class Program:
         self._kernels = read_kernels(ptx)
         self.ops = {name: self._reach([op.symbol]) for name, op in MODEL_OPS.items()}
         self.forward = self._reach(["gpt2prof_forward"])
-        entries = [op.symbol for op in MODEL_OPS.values()]
+        entries = ["gpt2prof_pass", *(op.symbol for op in MODEL_OPS.values())]
         entries += re.findall(r"(gpt2prof_\w+)\(", "".join(one.entry_points for one in WORKLOADS.values()))
         self.running = self._reach(entries)
         initialisers = [name for name in self._host.symbols if name.startswith("_GLOBAL__sub_I")]

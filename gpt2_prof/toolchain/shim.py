@@ -6,6 +6,8 @@ from pathlib import Path
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Op
 from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workloads.generate import Method
+from gpt2_prof.workspace.generation import method_of, names_cache_globals, resizes
 from gpt2_prof.workspace.sources import Sources
 
 SHIMS = Path(__file__).parent / "shims"
@@ -22,10 +24,21 @@ def entry_point(op: Op) -> str:
     return f"void {op.symbol}({parameters}) {{ {op.function}({arguments}); }}"
 
 
+def driver_macros(sources: Sources) -> list[str]:
+    """What gpt2prof_driver.h needs to know of the variant."""
+    method = method_of(sources)
+    facts = {"GLOBALS": method is Method.GLOBALS, "OWN_LOOP": method is Method.OWN_LOOP}
+    return [
+        f"#define GPT2PROF_{name} {holds:d}"
+        for name, holds in (facts | {"RESIZES": resizes(sources)}).items()
+    ]
+
+
 def shim_source(shim: str, sources: Sources) -> str:
     entries = [workload.entry_points for workload in WORKLOADS.values() if shim == "model"]
     entries += map(entry_point, ops_in(shim, sources))
-    return "\n".join([(SHIMS / f"{shim}.cu").read_text(encoding="utf-8"), 'extern "C" {', *entries, "}\n"])
+    text = (SHIMS / f"{shim}.cu").read_text(encoding="utf-8")
+    return "\n".join([*driver_macros(sources) * (shim == "model"), text, 'extern "C" {', *entries, "}\n"])
 
 
 def range_macro(op: Op) -> str:
@@ -46,4 +59,7 @@ def range_macro(op: Op) -> str:
 def generated_files(shim: str, sources: Sources) -> dict[str, str]:
     """By name. They are written beside the staged gpt2.cuh."""
     macros = "".join(map(range_macro, ops_in("model", sources)))
-    return {"gpt2prof_shim.cu": shim_source(shim, sources), "gpt2prof_ranges.h": macros}
+    files = {"gpt2prof_shim.cu": shim_source(shim, sources), "gpt2prof_ranges.h": macros}
+    if names_cache_globals(sources):
+        files["gpt2prof_globals.cpp"] = (SHIMS / "cache_globals.cpp").read_text(encoding="utf-8")
+    return files

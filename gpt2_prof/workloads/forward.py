@@ -4,7 +4,7 @@ from functools import partial
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
 from gpt2_prof.core.library import Action, ModelLibrary, Tokens
-from gpt2_prof.ops import attention
+from gpt2_prof.ops import PARTS, attention
 from gpt2_prof.workloads.workload import Phase, Workload
 
 FORWARD = "forward"
@@ -24,12 +24,17 @@ def work(shape: Shape, model: ModelConfig) -> Work:
     return Work(flops, FLOAT * (weights + shape.tokens * model.padded_vocab))
 
 
+def part_work(part: str, shape: Shape, model: ModelConfig) -> Work | None:
+    return PARTS[part].work(shape, model)
+
+
 PASS = Phase(
     FORWARD,
     drive,
     reference=lambda model, tokens, _: model.logits(tokens),
     peer=lambda model, tokens, _: Action(lambda: model.logits(tokens)),
     work=work,
+    part_work=part_work,
 )
 WORKLOAD = Workload(
     FORWARD,

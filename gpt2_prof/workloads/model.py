@@ -51,7 +51,9 @@ class TorchGpt2:
 
     def hidden(self, tokens: Tensor) -> Tensor:
         """What enters the vocabulary matmul."""
-        x = encoder.reference(tokens, self.weights["wte"], self.weights["wpe"])
+        return self.through_blocks(encoder.reference(tokens, self.weights["wte"], self.weights["wpe"]))
+
+    def through_blocks(self, x: Tensor) -> Tensor:
         for layer in range(self.config.layers):
             x = self.block(x, layer)["output"]
         return layernorm.reference(x, self.weights["lnfw"], self.weights["lnfb"])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,9 @@ class Phase:
     reference: Callable[[TorchGpt2, Tensor, Shape], Tensor]  # those logits, over the padded vocabulary
     peer: Callable[[TorchGpt2, Tensor, Shape], Action]  # PyTorch at its best; `run` returns the logits
     work: Callable[[Shape, ModelConfig], Work]  # its matrix products, and the bytes that must move
+    # One call's work in each of its parts, by name. A part without it has no floor.
+    part_work: Callable[[str, Shape, ModelConfig], Work | None] = lambda *_: None
+    many_steps: bool = False  # it waits for the host between them, and its peer brings its own CUDA graphs
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,13 @@ class Workload:
     unit: str  # what one timed repetition is, in the plural
     sanitized_shapes: tuple[Shape, ...]  # small ones. racecheck, the slowest tool, gets only the first.
     entry_points: str = ""  # C++ for the model's shim, where `gpt2prof_model` is the team's GPT2
+    # The phases and shapes to time, from the shapes that were asked for. By default, each phase at each.
+    plan: Callable[[Sequence[Shape], ModelConfig], list[tuple[str, Shape]]] | None = None
+
+    def planned(self, shapes: Sequence[Shape], model: ModelConfig) -> list[tuple[str, Shape]]:
+        if self.plan:
+            return self.plan(shapes, model)
+        return [(phase.name, shape) for shape in shapes for phase in self.phases]
 
 
 def seeded_tokens(shape: Shape, vocab: int, seed: int = 0) -> Tokens:

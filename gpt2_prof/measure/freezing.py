@@ -1,0 +1,60 @@
+"""A build as a run keeps it: its library, its staged sources, and its record in the manifest."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import KernelFacts, Step, VariantRecord
+from gpt2_prof.toolchain.build import Build
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.toolchain.shim import ops_in
+from gpt2_prof.toolchain.traits import traits
+from gpt2_prof.workspace.generation import method_of, resizes
+
+
+def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
+    """The instances of a template share a name."""
+    return KernelFacts(
+        multiplies=any(traits(kernel).multiplies for kernel in instances),
+        tensor_formats=sorted({name for kernel in instances for name in traits(kernel).tensor_formats}),
+        prints=any("vprintf" in body for kernel in instances for body in kernel.bodies),
+    )
+
+
+def freeze(
+    run: RunFolder,
+    build: Build,
+    steps: Sequence[str],
+    origins: Mapping[str, str],
+    changed: Sequence[str],
+    generates: bool,
+) -> VariantRecord:
+    sources, name = build.sources, build.sources.variant.name
+    record = VariantRecord(
+        name=name,
+        macros=dict(sources.variant.macros),
+        against=sources.variant.against,
+        optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
+        generation=method_of(sources) if generates else None,
+        resizes=resizes(sources) if generates else None,
+        source_hash=sources.digest,
+        files=sources.hashes,
+        origins=dict(origins),
+        changed=list(changed),
+        flags=build.flags,
+    )
+    sources.stage(run.sources(name))
+    if not build.ok:
+        record.steps = {step: Step(state="skipped", detail="build failed") for step in steps}
+        record.steps["build"] = Step(state="failed", detail=build.errors[0])
+        return record
+    shutil.copyfile(build.library, run.library(name))
+    record.precision = build.precision
+    record.steps = {step: Step() for step in steps} | {"build": Step(state="passed")}
+    kernels = grouped(
+        (*build.program.whole.kernels, *build.program.untraced.kernels), lambda kernel: kernel.name
+    )
+    record.kernels = {name: kernel_facts(alike) for name, alike in kernels.items()}
+    record.may_use_tma = build.program.whole.may_use_tma or build.program.untraced.may_use_tma
+    return record
