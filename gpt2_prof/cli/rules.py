@@ -1,53 +1,128 @@
-"""`check`: the assignment's rules."""
+"""`check`: the assignment's rules, and all else that the grader will do."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpt2_prof.cli.common import open_workspace, print_table, say
-from gpt2_prof.cli.options import Arch, BaselineDir, Variants, WorkspaceDir
-from gpt2_prof.core import CheckFailed, Variant
+from gpt2_prof.cli.options import Arch, BaselineDir, Milestone, Variants, WorkspaceDir, switch
+from gpt2_prof.core import CheckFailed, InputError
+from gpt2_prof.core.words import listed
+
+if TYPE_CHECKING:
+    from gpt2_prof.rules.checking import CheckRow
 
 commands = typer.Typer()
+SUBMISSION = "Do all that the grader will, short of running on a GPU."
 
 
 @commands.command()
 def check(
-    variants: Variants = None, workspace: WorkspaceDir = None, baseline: BaselineDir = None, arch: Arch = None
+    variants: Variants = None,
+    workspace: WorkspaceDir = None,
+    baseline: BaselineDir = None,
+    arch: Arch = None,
+    milestone: Milestone = None,
+    submission: Annotated[bool, switch("--submission", SUBMISSION)] = False,
 ) -> None:
     """Judge the merged builds by the assignment's rules. Needs no GPU.
 
     Exits 1 if a rule is broken or a variant does not build. A warning is something to look at, or a
     rule that the build doesn't settle.
 
+    --submission merges every folder over kernels/ in a scratch copy, builds your Makefile's default and
+    test programs there, and checks the required folders, the points and the PDF's name. Unless a milestone
+    is given or set, it checks the latest one that has a folder here. It exits 2 if this machine's set-up
+    leaves something unchecked.
+
     \b
-    Example:
+    Examples:
       gpt2prof check req_1 --workspace ../our-repo
+      gpt2prof check --submission --milestone 3
     """
-    from gpt2_prof.rules.judge import judge, result
-    from gpt2_prof.toolchain.build import BuildOptions, build_all
+    if not submission:
+        check_rules(variants, workspace, baseline, arch, milestone)
+    elif variants:
+        raise InputError("--submission checks every folder; leave out the variants, or the flag")
+    else:
+        check_submission(workspace, baseline, arch, milestone)
+
+
+def show(rows: Sequence["CheckRow"], first_column: str) -> None:
+    print_table([first_column, "Rule", "Verdict", "Evidence"], rows)
+
+
+def subjects(rows: Sequence["CheckRow"], level: str) -> str:
+    return ", ".join(dict.fromkeys(row.subject for row in rows if row.level == level))
+
+
+def check_rules(
+    names: list[str] | None, root: Path | None, baseline: Path | None, arch: str | None, milestone: int | None
+) -> None:
+    from gpt2_prof.rules.checking import Checker, CheckRow
+    from gpt2_prof.toolchain.build import BuildOptions
     from gpt2_prof.toolchain.gpu import choose_arch
     from gpt2_prof.workspace.assignment import load_assignment
 
-    project, space, chosen = open_workspace(workspace, baseline, variants)
+    project, space, chosen = open_workspace(root, baseline, names, milestone)
     assignment = load_assignment(project)
-    options = BuildOptions.of(project, choose_arch(arch))
-    chosen = list(dict.fromkeys([Variant(), *chosen]))
-    names = [variant.name for variant in chosen]
-    say(f"Building {', '.join(names)} for {options.arch}.")
-    builds = build_all([space.sources(variant) for variant in chosen], options)
-
-    results = {
-        name: judge(build, builds[0], space, assignment)
-        if build.ok
-        else [result("build", "failure", error) for error in build.errors[:3]]
-        for name, build in zip(names, builds, strict=True)
-    }
-    if not variants and not project.config.variants:
+    checker = Checker(assignment, BuildOptions.of(project, choose_arch(arch)), say)
+    rows = checker.check(chosen, space)
+    order = list(dict.fromkeys(row.subject for row in rows))
+    rows = sorted([*rows, *checker.merge_warnings(rows, space)], key=lambda row: order.index(row.subject))
+    if not names and not project.config.variants:
         for name in assignment.required_at(project.config.milestone):
             if name not in space.overlays:
-                results[name] = [result("present", "warning", f"the assignment asks for kernels_{name}/")]
-    print_table(
-        ["Variant", "Rule", "Verdict", "Evidence"],
-        ([name, r.rule, r.level, r.message] for name, verdicts in results.items() for r in verdicts),
+                rows.append(CheckRow(name, "present", "warning", f"the assignment asks for kernels_{name}/"))
+    show(rows, "Variant")
+    covered = {overlay for variant in chosen for overlay in variant.overlays}
+    if skipped := [f"kernels_{name}/" for name in space.overlays if name not in covered]:
+        typer.echo(f"\nSkipped: {listed(skipped)}. `gpt2prof check --submission` checks every folder.")
+    if failed := subjects(rows, "failure"):
+        raise CheckFailed(f"failed: {failed}; the table gives the reasons")
+
+
+def check_submission(
+    root: Path | None, baseline: Path | None, arch: str | None, milestone: int | None
+) -> None:
+    from gpt2_prof.rules.checking import Checker
+    from gpt2_prof.rules.deliverables import likely_milestone
+    from gpt2_prof.rules.submission import SubmissionCheck
+    from gpt2_prof.toolchain.build import BuildOptions
+    from gpt2_prof.toolchain.gpu import COURSE_ARCH, choose_arch
+    from gpt2_prof.workspace.assignment import load_assignment
+    from gpt2_prof.workspace.project import Project, is_workspace
+    from gpt2_prof.workspace.variants import Workspace
+
+    project = Project.here(root)
+    if root is None and not is_workspace(project.home):
+        raise InputError("there is no gpt2.cuh and kernels/ here; go to your repository, or give --workspace")
+    space = Workspace.open(project, root, (root or project.home).resolve() / "kernels")
+    assignment = load_assignment(project)
+    if milestone:
+        say(f"Checking the submission for milestone {milestone}.")
+    elif "milestone" in project.config.model_fields_set:
+        milestone = project.config.milestone
+        say(f"Checking the submission for milestone {milestone}, as gpt2prof.toml says.")
+    else:
+        milestone, sign = likely_milestone(space, assignment)
+        say(f"Checking the submission for milestone {milestone}, since {sign}; --milestone chooses another.")
+    if baseline or project.config.baseline:
+        say("Your own baseline is not used, since the grader merges every folder over kernels/.")
+
+    checker = Checker(assignment, BuildOptions.of(project, choose_arch(arch or COURSE_ARCH)), say)
+    rows = SubmissionCheck(project, space, checker, milestone).rows()
+    show(rows, "Part")
+    if failed := subjects(rows, "failure"):
+        raise CheckFailed(f"not ready for milestone {milestone}: {failed}; the table gives the reasons")
+    if unchecked := subjects(rows, "unchecked"):
+        raise InputError(
+            f"milestone {milestone} could not be checked in full here: {unchecked}; the table says why"
+        )
+    warned = f" See the warnings on {names}." if (names := subjects(rows, "warning")) else ""
+    typer.echo(
+        f"\nThe submission passes these checks for milestone {milestone}.{warned} "
+        "No kernel was run: `gpt2prof verify` checks their results."
     )
-    if failed := [name for name, verdicts in results.items() if any(r.level == "failure" for r in verdicts)]:
-        raise CheckFailed(f"failed: {', '.join(failed)}; the table gives the reasons")

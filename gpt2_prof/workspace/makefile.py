@@ -1,4 +1,4 @@
-"""The header folders and macros that a team's Makefile passes to nvcc. It is read as text and never run."""
+"""The header folders and macros that a team's Makefile passes to nvcc. Here it is only read, as text."""
 
 import os
 import re
@@ -44,8 +44,14 @@ def _values_of(flag: re.Pattern[str], makefile: str, environment: dict[str, str]
     return [value for line in flagged for value in flag.findall(_expand(line, variables))]
 
 
+def find_makefile(root: Path) -> Path | None:
+    """The one that make would choose."""
+    names = ("GNUmakefile", "makefile", "Makefile")
+    return next((path for name in names if (path := root / name).is_file()), None)
+
+
 def _read(root: Path) -> str:
-    makefile = next((path for name in ("Makefile", "makefile") if (path := root / name).is_file()), None)
+    makefile = find_makefile(root)
     if makefile is None:
         return ""
     with makefile.open(errors="replace") as file:
@@ -61,6 +67,12 @@ def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
 def defined_macros(root: Path) -> set[str]:
     """The names alone: a value may come from the environment, which no run stores."""
     return set(_values_of(DEFINE_FLAG, _read(root), {}))
+
+
+def absent_folders(root: Path) -> list[str]:
+    """The -I folders that this machine lacks, and those named by a variable that is not set here."""
+    named = (value.strip("\"'") for value in _values_of(INCLUDE_FLAG, _read(root), dict(os.environ)))
+    return [name for name in dict.fromkeys(named) if not os.access(root / typed_path(name), os.X_OK)]
 
 
 def include_folders(root: Path) -> list[Path]:

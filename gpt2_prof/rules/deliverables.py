@@ -1,0 +1,190 @@
+"""What must be in the repository at a milestone: the folders, their points and the report."""
+
+import ast
+import filecmp
+import warnings
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from gpt2_prof.core.files import last_lines
+from gpt2_prof.core.processes import capture
+from gpt2_prof.core.words import counted, first_few, listed
+from gpt2_prof.rules.checking import CheckRow, Outcome
+from gpt2_prof.toolchain.discovery import find_tool
+from gpt2_prof.workspace.assignment import Assignment
+from gpt2_prof.workspace.config import FINAL
+from gpt2_prof.workspace.hand_in import pdf_name, pdf_suffix
+from gpt2_prof.workspace.scratch import MAX_DATA_BYTES
+from gpt2_prof.workspace.sources import SOURCE_SUFFIXES
+from gpt2_prof.workspace.variants import Workspace
+
+SWEEP, ALIGNMENT = "configuration-sweep", "host-alignment"
+SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch"}
+SCRIPT_SUFFIXES = {".py", ".ipynb", ".pl", *SHELL_SUFFIXES}
+POINTS, REPORT = "points", "report"
+
+
+def folder_files(workspace: Workspace, name: str) -> dict[str, Path]:
+    """All that an overlay holds, but for hidden files such as .gitkeep."""
+    folder = workspace.root / f"kernels_{name}"
+    files = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    shown = (file for file in files if not any(part.startswith((".", "__pycache__")) for part in file.parts))
+    return {file.as_posix(): files[file] for file in shown}
+
+
+def has_code(workspace: Workspace, name: str) -> bool:
+    return any(path.stat().st_size for path in workspace.overlay_files(name).values())
+
+
+def _head(path: Path, count: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(count)
+
+
+def scripts(workspace: Workspace, name: str) -> dict[str, Path]:
+    return {
+        file: path
+        for file, path in folder_files(workspace, name).items()
+        if _head(path, 4096).strip() and (path.suffix in SCRIPT_SUFFIXES or _head(path, 2) == b"#!")
+    }
+
+
+def likely_milestone(workspace: Workspace, assignment: Assignment) -> tuple[int, str]:
+    """The one that the repository is ready for, and the sign of it."""
+    for name in workspace.overlays:
+        overlay = assignment.overlays.get(name)
+        if overlay and overlay.milestone == FINAL and (has_code(workspace, name) or scripts(workspace, name)):
+            return FINAL, f"kernels_{name}/ belongs to it"
+    if reports := sorted(workspace.root.glob(f"*{pdf_suffix(assignment, FINAL)}")):
+        return FINAL, f"{reports[0].name} belongs to it"
+    return 2, f"nothing here belongs to milestone {FINAL}"
+
+
+def _syntax_problem(path: Path) -> str | None:
+    if path.suffix == ".py":
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                ast.parse(_head(path, MAX_DATA_BYTES))
+        except (SyntaxError, ValueError) as error:
+            return str(error).replace("<unknown>, ", "")
+    elif path.suffix in SHELL_SUFFIXES and (bash := find_tool("bash")):
+        if b"\r\n" in _head(path, MAX_DATA_BYTES):
+            return "it has Windows line endings"
+        checked = capture([bash, "-n", "--", path.name], cwd=path.parent)
+        return last_lines(checked.stderr) if checked.returncode else None
+    return None
+
+
+def _sweep_rows(workspace: Workspace, name: str) -> Iterator[CheckRow]:
+    found = scripts(workspace, name)
+    if not found:
+        yield CheckRow(name, "script", "failure", f"kernels_{name}/ holds no script; add the one that sweeps")
+        return
+    problems = {file: problem for file, path in found.items() if (problem := _syntax_problem(path))}
+    for file, problem in problems.items():
+        yield CheckRow(name, "script", "warning", f"kernels_{name}/{file} may not run: {problem}")
+    if not problems:
+        yield CheckRow(name, "script", "pass", f"it holds {first_few(list(found))}; no script was run")
+
+
+def _only_the_model(name: str, files: dict[str, Path]) -> CheckRow:
+    others = [file for file in files if file != "gpt2.cuh"]
+    level: Outcome = "failure"
+    if "gpt2.cuh" not in files:
+        message = f"kernels_{name}/ must hold gpt2.cuh alone, but has {first_few(others)} in its place"
+    elif others:
+        level = "failure" if any(files[file].suffix in SOURCE_SUFFIXES for file in others) else "warning"
+        message = f"kernels_{name}/ must hold gpt2.cuh alone; remove {first_few(others)}"
+    else:
+        level, message = "pass", "it holds gpt2.cuh alone"
+    return CheckRow(name, "only-gpt2.cuh", level, message)
+
+
+def folder_rows(
+    workspace: Workspace, name: str, assignment: Assignment, milestone: int
+) -> Iterator[CheckRow]:
+    """What a folder holds, whether or not it builds."""
+    overlay, files = assignment.overlays.get(name), folder_files(workspace, name)
+    technique = overlay.technique if overlay else ""
+    if technique == SWEEP and (has_code(workspace, name) or scripts(workspace, name)):
+        yield from _sweep_rows(workspace, name)
+    elif not has_code(workspace, name):
+        empty = f"kernels_{name}/ holds no {'script' if technique == SWEEP else 'code'}"
+        if name in assignment.required_at(milestone):
+            yield CheckRow(name, "present", "failure", f"{empty}, and is required")
+        else:
+            yield CheckRow(name, "present", "warning", f"{empty}, so it earns nothing")
+    elif technique == ALIGNMENT:
+        yield _only_the_model(name, files)
+
+
+def points_rows(
+    assignment: Assignment, milestone: int, filled: Collection[str], rows: Collection[CheckRow]
+) -> Iterator[CheckRow]:
+    """`filled` are the folders with something in them. One with a failure among `rows` earns nothing."""
+    overlays = assignment.overlays
+    offered = [name for name, one in overlays.items() if one.milestone == milestone and not one.required]
+    handed_in = [name for name in offered if name in filled and overlays[name].points]
+    if milestone != FINAL or not (assignment.optional_points or handed_in):
+        return
+    failed = {row.subject for row in rows if row.level == "failure"}
+    earning = [name for name in handed_in if name not in failed]
+    for group in dict.fromkeys(overlays[name].one_of for name in handed_in if overlays[name].one_of):
+        members = [name for name in offered if overlays[name].one_of == group]
+        rivals = sorted((name for name in earning if name in members), key=lambda n: -overlays[n].points)
+        earning = [name for name in earning if name not in rivals[1:]]
+        if len(rivals) > 1:
+            message = (
+                f"only one of {listed(members)} counts: {rivals[0]} here, and not {listed(rivals[1:], 'or')}"
+            )
+            yield CheckRow(POINTS, "one-of", "warning", message)
+
+    total, needed = sum(overlays[name].points for name in earning), assignment.optional_points
+    message = f"the optional folders are worth {counted(total, 'point')}, of {needed} needed"
+    if earning:
+        message += f": {', '.join(f'{name} ({overlays[name].points})' for name in earning)}"
+    if lost := [name for name in handed_in if name in failed]:
+        message += f"; a failure leaves out {listed(lost)}"
+    level: Outcome = "pass" if total >= needed else "failure"
+    unsure = [name for name in earning if any(r.subject == name and r.level == "unchecked" for r in rows)]
+    if unsure:
+        message += f"; that counts {listed(unsure)}, which could not be checked"
+        if level == "pass" and total - sum(overlays[name].points for name in unsure) < needed:
+            level = "unchecked"
+    yield CheckRow(POINTS, "optional", level, message)
+
+
+def _missing_report(root: Path, wanted: str, suffix: str, milestone: int) -> str:
+    if written := sorted(path for path in root.glob(f"*/*{suffix}") if not path.parent.name.startswith(".")):
+        path = next((path for path in written if path.name == wanted), written[0])
+        return f"{path.name} lies only in {path.parent.name}/; copy it to the repository's root"
+    missing = f"the repository's root has no {wanted}"
+    if others := sorted(path.name for path in root.iterdir() if path.suffix.lower() == ".pdf"):
+        return f"{missing}, only {first_few(others)}; rename the report, if it is there"
+    return f"{missing}; write it with `gpt2prof report --milestone {milestone}`, and copy it there"
+
+
+def report_row(root: Path, team: str | None, assignment: Assignment, milestone: int) -> CheckRow:
+    def row(level: Outcome, message: str) -> CheckRow:
+        return CheckRow(REPORT, "pdf", level, message)
+
+    suffix = pdf_suffix(assignment, milestone)
+    wanted = pdf_name(team, assignment, milestone) if team else f"[team]{suffix}"
+    found = sorted(path for path in root.glob(f"?*{suffix}") if path.is_file() and path.name[0] != ".")
+    if not found:
+        return row("failure", _missing_report(root, wanted, suffix, milestone))
+    path = next((path for path in found if path.name == wanted), found[0])
+    if path.name.removesuffix(suffix).strip("[]<>").lower() in ("team", "team_name") and not (
+        team and path.name == wanted
+    ):
+        return row("failure", f"{path.name} lacks your team's name; put it in place of the placeholder")
+    if b"%PDF-" not in _head(path, 1024):
+        return row("failure", f"{path.name} is not a PDF; copy the report there again")
+    if team and path.name != wanted:
+        return row("warning", f"the root has {path.name}, but the team in gpt2prof.toml makes it {wanted}")
+    if len(found) > 1:
+        return row("warning", f"the root has {listed(path.name for path in found)}; keep only one")
+    newer = root / "report" / path.name
+    if newer.is_file() and newer.stat().st_mtime > path.stat().st_mtime and not filecmp.cmp(newer, path):
+        return row("warning", f"report/{path.name} is newer than the one in the root; copy it there again")
+    return row("pass", f"{path.name} is in the repository's root")
