@@ -1,5 +1,6 @@
 // The interface of shims/model.cu in plain C++, so that verification and timing run without a GPU.
-// The environment variable STAND_IN_BUG plants one bug.
+// The environment variable STAND_IN_BUG plants one bug. The driver is the real one, and the macros that
+// it is compiled with say how the model generates.
 #include <algorithm>
 #include <cmath>
 #include <csignal>
@@ -8,7 +9,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <thread>
 #include <vector>
+
+#ifndef GPT2PROF_RESIZES
+#define GPT2PROF_GLOBALS 0
+#define GPT2PROF_OWN_LOOP 0
+#define GPT2PROF_RESIZES 1
+#endif
 
 static bool bug(const std::string& name) {
     const char* planted = getenv("STAND_IN_BUG");
@@ -18,8 +26,61 @@ static bool bug(const std::string& name) {
 static int header[256];
 static std::vector<float> weights, logits;
 
+struct GPT2 {
+    struct { float* wpe; } params;
+    struct { float* output; } acts;
+    int B, T;
+};
+
+static void cudaMalloc(void** memory, size_t bytes) { *memory = calloc(bytes, 1); }
+static void cudaFree(void* memory) { free(memory); }
+
+bool g_enable_kv_cache = bug("starts-enabled"), g_is_prefill = true;
+float* g_kv_cache = nullptr;
+int g_layer_idx = 0, g_current_pos = 0;
+
+// The cache is (layers, B, positions, 3C). Its caller has checked the switch.
+static void cached_attention(float* out, float* inp, int B, int T, int C, int NH) {
+    static int own_position;
+    const int D = C / NH, layers = header[4], positions = header[2], room = positions + 1;
+    if (!g_kv_cache) cudaMalloc((void**)&g_kv_cache, sizeof(float) * layers * B * room * 3 * C);
+    if (g_is_prefill && !bug("not-reset")) own_position = 0;
+    int start = g_is_prefill ? 0 : g_current_pos;
+    if (bug("own-position") || bug("not-reset")) start = std::min(own_position, positions - T);
+    if (bug("position-0")) start = 0;
+    const auto slot = [&](int b, int t) {
+        const int layer = bug("shared-by-layers") ? 0 : g_layer_idx;
+        return g_kv_cache + ((layer * B + (bug("shared-by-sequences") ? 0 : b)) * room + t) * 3 * C;
+    };
+    for (int row = 0; row < B * T; row++) memcpy(slot(row / T, start + row % T), inp + row * 3 * C, 12 * C);
+    for (int row = 0; row < B * T; row++)
+        for (int h = 0; h < NH; h++) {
+            const int b = row / T;
+            int length = start + row % T + 1;
+            if (!g_is_prefill) length += bug("one-long") - bug("one-short");
+            if (!g_is_prefill && bug("short-cache")) length = std::min(length, 64);
+            // The prompt attends to its own input, as in the course's overlays.
+            const auto seen = [&](int t) { return (g_is_prefill && !start ? inp + (b * T + t) * 3 * C : slot(b, t)) + h * D; };
+            std::vector<float> sums(D);
+            float total = 0;
+            for (int t = 0; t < length; t++) {
+                float score = 0;
+                for (int d = 0; d < D; d++) score += inp[row * 3 * C + h * D + d] * seen(t)[C + d];
+                total += score = expf(score / sqrtf(D));
+                for (int d = 0; d < D; d++) sums[d] += score * seen(t)[2 * C + d];
+            }
+            for (int d = 0; d < D; d++) out[row * C + h * D + d] = sums[d] / total;
+        }
+    if (++g_layer_idx == layers) {
+        g_layer_idx = 0;
+        g_is_prefill = bug("stays-in-prefill");
+        own_position = g_current_pos = start + T;
+    }
+}
+
 extern "C" {
-void gpt2prof_start() {}
+void gpt2prof_switch_cache_off();
+void gpt2prof_start() { gpt2prof_switch_cache_off(); }
 void gpt2prof_trace(int) {}
 void gpt2prof_clear_outputs() {}
 const char* gpt2prof_wait() { return nullptr; }
@@ -56,6 +117,7 @@ void gpt2prof_matmul(float* out, float* inp, float* weight, float* bias, int B, 
 }
 
 void gpt2prof_attention(float* out, float*, float* att, float* inp, int B, int T, int C, int NH) {
+    if (g_enable_kv_cache) return cached_attention(out, inp, B, T, C, NH);
     const int D = C / NH;
     if (bug("ragged-crash") && T % 16) exit(1);
     const bool no_mask = bug("no-mask"), whole_row = no_mask || bug("zeroed-att"), outgrown = bug("long-nan") && T > 64;
@@ -94,7 +156,9 @@ void gpt2prof_gelu(float* out, float* inp, int N) {
     }
 }
 
-void gpt2prof_open(const char* path) {
+}  // extern "C"
+
+static void gpt2_build_from_checkpoint(GPT2* model, const char* path) {
     if (bug("unreadable") || bug("erf-gelu, unreadable")) exit(1);
     FILE* file = fopen(path, "rb");
     fseek(file, 0, SEEK_END);
@@ -102,9 +166,16 @@ void gpt2prof_open(const char* path) {
     rewind(file);
     if (!fread(header, sizeof header, 1, file) || !fread(weights.data(), 4 * weights.size(), 1, file)) abort();
     fclose(file);
+    model->params.wpe = weights.data() + header[7] * header[6];
 }
 
-void gpt2prof_forward(int* tokens, int B, int T) {
+static void gpt2_forward(GPT2* model, const int* tokens, int B, int T) {
+    if (model->B && (B != model->B || T != model->T)) {
+        if (!GPT2PROF_RESIZES) exit(1);
+        if (bug("slow-resize")) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+    model->B = B, model->T = T;
+    if (bug("slow")) std::this_thread::sleep_for(std::chrono::microseconds(100 * T));
     const int positions = header[2], L = header[4], NH = header[5], C = header[6], Vp = header[7], N = B * T * C;
     if (bug("terminated")) raise(SIGTERM);
     if (bug("segfault")) raise(SIGSEGV);
@@ -121,7 +192,8 @@ void gpt2prof_forward(int* tokens, int B, int T) {
     float *wte = weights.data(), *wpe = wte + Vp * C, *lnf = &weights.back() + 1 - 2 * C;
     std::vector<float> memory(11 * N + B * NH * T * T + B * T);
     float *x = memory.data(), *y = x + N, *z = y + N, *wide = z + N, *active = wide + 4 * N, *att = active + 4 * N;
-    gpt2prof_encoder(x, tokens, wte, wpe, B, T, C);
+    const bool offset = g_enable_kv_cache && (bug("own-offset") || (GPT2PROF_OWN_LOOP && !bug("embeds-position-0")));
+    gpt2prof_encoder(x, const_cast<int*>(tokens), wte, wpe + offset * g_current_pos * C, B, T, C);
     for (int layer = 0; layer < L; layer++) {
         float *w[12], *next = wpe + positions * C;
         for (int i = 0; i < 12; next += L * per_layer[i++]) w[i] = next + layer * per_layer[i];
@@ -139,9 +211,28 @@ void gpt2prof_forward(int* tokens, int B, int T) {
     }
     gpt2prof_layernorm(y, att, att, x, lnf, lnf + C, B, T, C);
     logits.resize(B * T * Vp);
-    gpt2prof_matmul(logits.data(), y, wte, nullptr, B, T, C, Vp);
+    gpt2prof_matmul(model->acts.output = logits.data(), y, wte, nullptr, B, T, C, Vp);
 }
 
-float* gpt2prof_logits() { return logits.data(); }
-void gpt2prof_close() { logits.clear(); }
+static void gpt2_free(GPT2*) { logits.clear(); }
+
+static void gpt2prof_sample(int* next, const float* rows, size_t stride, int B, int vocab, float, unsigned long long) {
+    for (int b = 0; b < B; b++, rows += stride) next[b] = std::max_element(rows, rows + vocab) - rows;
 }
+
+const float* gpt2_step(GPT2* model, const int* tokens, int B, int T, int position, float temperature, int* next) {
+    static std::vector<float> last;
+    const int Vp = header[7];
+    if (!position) cudaFree(g_kv_cache), g_kv_cache = nullptr;
+    g_enable_kv_cache = true, g_is_prefill = !position, g_current_pos = position;
+    gpt2_forward(model, tokens, B, T);
+    g_enable_kv_cache = false;
+    last.resize(B * Vp);
+    for (int b = 0; b < B; b++) std::copy_n(&logits[(b * T + T - 1) * Vp], Vp, &last[b * Vp]);
+    gpt2prof_sample(next, last.data(), Vp, B, bug("samples-few") ? 2 : header[3], temperature, 0);
+    return last.data();
+}
+
+#include "../gpt2_prof/toolchain/shims/gpt2prof_driver.h"
+
+extern "C" void gpt2prof_forward(int* tokens, int B, int T) { gpt2_forward(&gpt2prof_model, tokens, B, T); }

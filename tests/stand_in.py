@@ -10,14 +10,18 @@ from pathlib import Path
 from gpt2_prof.core import ModelConfig
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.measure.steps import RUNNERS, run_verify
+from gpt2_prof.workloads.generate import Method
 
 TINY = ModelConfig(max_positions=128, vocab=100, layers=2, heads=2, channels=32, padded_vocab=128)
 GPU = Gpu(name="CPU stand-in", compute_capability="8.6", sm_count=1)
 CPU_RUNNERS = {**RUNNERS, "verify": partial(run_verify, device="cpu")}
 
 
-def compile_library(target):
+def compile_library(target, method=Method.RECOMPUTE, resizes=True):
     target.parent.mkdir(parents=True, exist_ok=True)
     source = Path(__file__).with_suffix(".cpp")
-    subprocess.run(["c++", "-O2", "-shared", "-fPIC", source, "-o", target], check=True)
+    facts = {"GLOBALS": method is Method.GLOBALS, "OWN_LOOP": method is Method.OWN_LOOP, "RESIZES": resizes}
+    macros = [f"-DGPT2PROF_{name}={holds:d}" for name, holds in facts.items()]
+    private = ["-fno-gnu-unique", "-Wl,-Bsymbolic"]  # so that several can share a process
+    subprocess.run(["c++", "-O2", "-shared", "-fPIC", *macros, *private, source, "-o", target], check=True)
     return target

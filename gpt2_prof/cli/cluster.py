@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.cli import options
-from gpt2_prof.cli.common import open_workspace, print_table, say
+from gpt2_prof.cli.common import open_workspace, print_summary, print_table, say
 from gpt2_prof.cli.kernels import conclude, show_failed_checks
 from gpt2_prof.cli.options import Text, Texts, argument, option, switch
 from gpt2_prof.core import BUDGET_S, InputError
@@ -77,10 +77,9 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
     progress.require_jobs_succeeded(manifest, statuses)
     if wait and not manifest.unfinished:
         from gpt2_prof.analysis.loading import load_results
-        from gpt2_prof.report.summary import summary_table
 
         typer.echo()
-        print_table(*summary_table(load_results(run)))
+        print_summary(load_results(run))
         if team := team or project.config.team:
             from gpt2_prof.report.document import write_report
 

@@ -1,5 +1,6 @@
 """What several commands share: opening the workspace, and printing."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ import typer
 from gpt2_prof.core import BASELINE, Variant
 
 if TYPE_CHECKING:
+    from gpt2_prof.analysis.results import Results
     from gpt2_prof.workspace.project import Project
     from gpt2_prof.workspace.variants import Workspace
 
@@ -32,6 +34,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     if not console.is_terminal:
         console.width = 200
     console.print(table)
+
+
+def print_summary(results: "Results") -> None:
+    from gpt2_prof.report.generation_tables import terminal_tables
+    from gpt2_prof.report.summary import summary_table
+
+    print_table(*summary_table(results))
+    for about, table in terminal_tables(results):
+        typer.echo(f"\n{textwrap.fill(about, 110)}")
+        print_table(*table)
 
 
 def open_workspace(

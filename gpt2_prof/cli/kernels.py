@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.cli import options
-from gpt2_prof.cli.common import open_workspace, print_table, say
+from gpt2_prof.cli.common import open_workspace, print_summary, print_table, say
 from gpt2_prof.cli.options import switch
 from gpt2_prof.core import BUDGET_S, CheckFailed, InputError
 from gpt2_prof.core.metrics import NcuSet
@@ -146,7 +146,6 @@ def run(
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import amend, require_weights, resume_or_prepare
-    from gpt2_prof.report.summary import summary_table
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
@@ -177,7 +176,7 @@ def run(
         folder = resume_or_prepare(request, fresh, say, require_gpu())
     manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
     typer.echo(f"\nOn {require_gpu().name}:")
-    print_table(*summary_table(load_results(folder)))
+    print_summary(load_results(folder))
     show_failed_checks(folder, manifest)
     steps = (item for variant in manifest.variants for item in variant.steps.items())
     if missing := ", ".join(sorted({name for name, step in steps if step.state == "unavailable"})):

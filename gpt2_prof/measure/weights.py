@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
 
@@ -64,15 +65,15 @@ def random_checkpoint(config: ModelConfig) -> Path:
     return path if path.exists() else write_checkpoint(path, config, draw)
 
 
-def download(name: str) -> Path:
+def download(name: str, files: Sequence[str] = HUB_FILES) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
         # The cache comes first, so that a node without internet never waits for a time-out.
-        cached = [try_to_load_from_cache(name, file) for file in HUB_FILES]
+        cached = [try_to_load_from_cache(name, file) for file in files]
         if all(isinstance(file, str) for file in cached):
             return Path(str(cached[0])).parent
-        return Path([hf_hub_download(name, file) for file in HUB_FILES][-1]).parent
+        return Path([hf_hub_download(name, file) for file in files][-1]).parent
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the built-in kinds
         raise InputError(
             f"can't download {name!r} from huggingface.co ({type(error).__name__}); check the name and the "

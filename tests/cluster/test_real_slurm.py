@@ -18,6 +18,7 @@ from cluster_samples import prepared_run
 from one_node_slurm import PROGRAMS, one_node_slurm, until
 from pypdf import PdfReader
 from stand_in import TINY, compile_library
+from team_workspaces import REPOSITORY
 
 from gpt2_prof.cluster.ledger import latest_jobs
 from gpt2_prof.core import Shape
@@ -198,6 +199,30 @@ def test_waiting_ends_with_the_report_and_refused_counters_name_the_constraint(l
     assert '--constraint="projects,perf,nvperf"' in shown
     assert f"--resume {run.path.name}" in shown
     assert "Warp Speed" in PdfReader(re.search("The report is (.*)", shown)[1]).pages[0].extract_text()
+
+
+@pytest.mark.nvcc
+def test_a_generation_run_goes_through_both_jobs(login, cluster):
+    """The team's cache is built for real. On the node, the stand-in's takes its place."""
+    example, overlay = REPOSITORY / "examples" / "first_attempt", login.home / "kernels_req_6"
+    shutil.copytree(example / "kernels_req_6", overlay, dirs_exist_ok=True)
+    for header in ("permute.cuh", "softmax.cuh"):
+        shutil.copy(example / "kernels" / header, overlay)
+    asked = "--milestone", "3", "--generate", "2x6+5", "--shape", "2x16", "--budget", "0.1"
+    login("submit", "baseline", "req_6", *asked, "--weights", login.checkpoint, "--option=--hold")
+    (run,) = RunFolder.all(login.home / "gpt2prof-runs")
+    for variant in run.load().variants:
+        compile_library(run.library(variant.name), variant.generation)
+        login.order(f"{variant.name}.verify", "real")
+        login.order(f"{variant.name}.timing", "real")
+    cluster.ask("scontrol", "release", ",".join(ids(run)))
+    shown = login("status", "--wait", "--team", "Warp Speed")
+    assert [cluster.field(job, "%T") for job in ids(run)] == ["COMPLETED", "COMPLETED"]
+    assert Shape(2, 6, 5) in {check.shape for check in run.checks("req_6") if check.passed}
+    assert re.search(r"req_6 +KV cache( +[\d.,]+){3} +\S+ +[\d,]+", shown)
+    report = Path(re.search("The report is (.*)", shown)[1])
+    assert report.name == "Warp_Speed_Final_Report.pdf"
+    assert "Generating text" in "".join(page.extract_text() for page in PdfReader(report).pages)
 
 
 @pytest.mark.nvcc

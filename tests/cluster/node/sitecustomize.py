@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 
@@ -20,7 +21,7 @@ def install(orders):
     from gpt2_prof.runs.records import Verification
     from gpt2_prof.toolchain import gpu
 
-    real_runners = dict(pipeline.RUNNERS)
+    real_runners = pipeline.RUNNERS | {"verify": partial(pipeline.RUNNERS["verify"], device="cpu")}
 
     def runner(task):
         label = f"{task.variant.name}.{task.step}"

@@ -1,0 +1,148 @@
+"""What a run measured of generating text: its rates, its floors, and what sets the pace."""
+
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.results import PeerKey, Results
+from gpt2_prof.core import Peer, Shape, Timing
+from gpt2_prof.runs.records import Check
+from gpt2_prof.workloads.generate import (
+    COMPETITION,
+    DECODE,
+    GENERATE,
+    PREFILL,
+    SEQUENCE,
+    Method,
+    decode_work,
+    has_competition,
+    plan,
+)
+
+Contender = str | Peer  # a variant, or PyTorch in a CUDA graph
+HOST_BOUND = 0.4  # of a step, with the GPU idle
+REALLOCATION_BOUND = 0.1  # of a sequence
+
+
+@dataclass(frozen=True)
+class Rate:
+    tokens_per_s: float
+    estimated: bool
+
+
+@dataclass(frozen=True)
+class Reallocation:
+    variant: str
+    shape: Shape
+    ms: float
+    share: float
+
+
+@dataclass(frozen=True)
+class GenerationResults:
+    """Only right logits have times, as everywhere."""
+
+    results: Results  # of the forward pass
+
+    @property
+    def asked(self) -> list[Shape]:
+        return self.results.manifest.settings.workloads.get(GENERATE, [])
+
+    def planned(self, phase: str, batch: int | None = None) -> list[Shape]:
+        cases = plan(self.asked, self.results.manifest.settings.model)
+        shapes = [shape for own, shape in cases if own == phase and batch in (None, shape.B)]
+        return sorted(shapes, key=lambda shape: shape.length) if phase == DECODE else shapes
+
+    @property
+    def sequences(self) -> list[Shape]:
+        """Those outside the competition."""
+        return [s for s in self.asked if not (has_competition(self.asked) and s in COMPETITION)]
+
+    @property
+    def methods(self) -> dict[str, Method]:
+        return {one.name: one.generation for one in self.results.manifest.variants if one.generation}
+
+    @property
+    def timed(self) -> list[str]:
+        having = {variant for phase in self.results.generation.values() for variant, _ in phase.timings}
+        return [variant for variant in self.methods if variant in having]
+
+    @property
+    def cached(self) -> list[str]:
+        return [variant for variant in self.timed if self.methods[variant].has_cache]
+
+    @property
+    def peers(self) -> list[Peer]:
+        return list(dict.fromkeys(key.peer for one in self.results.generation.values() for key in one.peers))
+
+    def checks(self, variant: str) -> list[Check]:
+        return [check for check in self.results.checks[variant] if check.op == GENERATE]
+
+    def timing(self, who: Contender, phase: str, shape: Shape) -> Timing | None:
+        measured = self.results.generation[phase]
+        if isinstance(who, Peer):
+            return measured.peers.get(PeerKey(who, "graph", shape))
+        return measured.timings.get((who, shape))
+
+    def first_token(self, who: Contender, shape: Shape) -> Timing | None:
+        return self.timing(who, PREFILL, Shape(shape.B, shape.T, 1))
+
+    def rate(self, who: Contender, shape: Shape) -> Rate | None:
+        """With the prompt's time included, as the course counts."""
+        estimated = (who, shape) in self.results.generation[SEQUENCE].estimated
+        timing = self.timing(who, SEQUENCE, shape)
+        return Rate(1000 * shape.B * shape.new / timing.ms, estimated) if timing else None
+
+    def score(self, who: Contender) -> Rate | None:
+        """The geometric mean of all fifteen cases, or nothing."""
+        rates = [rate for shape in COMPETITION if (rate := self.rate(who, shape))]
+        if len(rates) < len(COMPETITION):
+            return None
+        return Rate(geometric_mean(r.tokens_per_s for r in rates), any(r.estimated for r in rates))
+
+    def headline_rate(self, who: Contender) -> Rate | None:
+        return self.rate(who, self.sequences[0]) if self.sequences else self.score(who)
+
+    @property
+    def ranking(self) -> list[str]:
+        """The sound variants, fastest first."""
+        rates = {v: rate for v in self.timed if v in self.results.sound and (rate := self.headline_rate(v))}
+        return sorted(rates, key=lambda variant: -rates[variant].tokens_per_s)
+
+    def peer_for(self, variant: str) -> Peer | None:
+        """In the precision of the variant's own products."""
+        profiles = self.results.main_profiles(variant)
+        key = self.results.fastest_peer(profiles[-1].shape, like=profiles[-1]) if profiles else None
+        return next((peer for peer in (key and key.peer, *self.peers) if peer in self.peers), None)
+
+    def floor_ms(self, shape: Shape) -> float | None:
+        """Of a decode step: FP32 weights and cache, read once at DRAM's ceiling."""
+        ceilings, model = self.results.ceilings, self.results.manifest.settings.model
+        return 1000 * decode_work(shape, model).bytes / ceilings.dram if ceilings else None
+
+    def profiles(self, variant: str, phase: str) -> list[Profile]:
+        """By context."""
+        found = (one for (name, _), one in self.results.generation[phase].profiles.items() if name == variant)
+        return sorted(
+            (one for one in found if one.right), key=lambda one: one.shape.length if one.shape else 0
+        )
+
+    def traced_step(self, variant: str) -> Profile | None:
+        """At the shortest context, where the host matters most."""
+        return next((p for p in self.profiles(variant, DECODE) if p.timeline and p.timed_ms), None)
+
+    def reallocation(self, variant: str) -> Reallocation | None:
+        """In the sequence where it weighs most. A model that never resizes has none."""
+        sequences = self.results.generation[SEQUENCE]
+        found = (
+            Reallocation(variant, shape, ms, ms / sequences.timings[name, shape].ms)
+            for (name, shape), ms in sequences.reallocation_ms.items()
+            if name == variant and shape and (name, shape) in sequences.timings
+        )
+        resizes = self.results.manifest.record(variant).resizes
+        return max(found, key=lambda one: one.share, default=None) if resizes else None
+
+
+def idle_share(step: Profile) -> float:
+    """Of the timed step, with the waits before its first launch and after its last."""
+    return max(0.0, 1 - step.ms / step.pass_ms)

@@ -1,0 +1,64 @@
+"""The chart of a decode step's time against its context."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.ticker import NullLocator
+
+from gpt2_prof.analysis.generation import Contender, GenerationResults
+from gpt2_prof.core import Peer, Shape
+from gpt2_prof.core.units import duration
+from gpt2_prof.report.blocks import Cell, Chart
+from gpt2_prof.report.charts import style
+from gpt2_prof.report.charts.style import INK, MUTED, Palette
+from gpt2_prof.report.generation_tables import contender_name
+from gpt2_prof.workloads.generate import DECODE
+
+HEIGHT = 2.1  # inches
+FLOOR = "floor"
+
+
+def _spread_out(heights: Sequence[float], gap: float) -> list[float]:
+    """Ascending heights, each raised until it is clear of the one below."""
+    placed: list[float] = []
+    for height in heights:
+        placed.append(max(height, placed[-1] + gap) if placed else height)
+    return placed
+
+
+def context_chart(
+    generation: GenerationResults, shown: Sequence[Contender], batch: int, palette: Palette, caption: str
+) -> Chart | None:
+    contexts = generation.planned(DECODE, batch)
+    lines: dict[str, tuple[dict[Shape, float], dict[str, Any]]] = {}
+    for who in shown:
+        ms = {one: timing.ms for one in contexts if (timing := generation.timing(who, DECODE, one))}
+        if ms and isinstance(who, Peer):
+            lines[contender_name(who)] = ms, {"color": MUTED, "linestyle": "--"}
+        elif ms:
+            lines[palette.name(who)] = ms, palette.point(who) | {"linestyle": "-"}
+    if len(contexts) < 2 or not lines:
+        return None
+    if floors := {one: floor for one in contexts if (floor := generation.floor_ms(one))}:
+        lines[FLOOR] = floors, {"color": INK, "linestyle": ":"}
+    labels = {name: f"{name}: {duration(list(ms.values())[-1])}" for name, (ms, _) in lines.items()}
+    right = min(3.0, max(map(style.text_width, labels.values())) / style.POINTS + 0.2)
+    figure, (ax,) = style.panels(1, HEIGHT, ["1,000 ms"], right=right, titled=False)
+    ax.set(xscale="log", yscale="log", xlabel="tokens of context (log scale)")
+    for ms, look in lines.values():
+        ax.plot([one.length for one in ms], list(ms.values()), linewidth=1.1, **look)
+    ax.set_xticks([one.length for one in contexts], [f"{one.length:,}" for one in contexts])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.margins(y=0.1)
+    style.log_ticks(ax.yaxis, " ms")
+    ax.grid(axis="y")
+    ends = {name: ax.transData.transform((1, list(ms.values())[-1]))[1] for name, (ms, _) in lines.items()}
+    ordered = sorted(ends, key=ends.__getitem__)
+    for name, height in zip(ordered, _spread_out([ends[name] for name in ordered], 8.5), strict=True):
+        place = ax.bbox.x1 + 3, height
+        colour = lines[name][1]["color"]
+        ax.annotate(labels[name], place, xycoords="figure points", color=colour, va="center_baseline")
+    rows: list[list[Cell]] = [
+        [name, batch, one.length, ms] for name, (own, _) in lines.items() for one, ms in own.items()
+    ]
+    return Chart("decode", caption, figure, ["variant", "batch", "context", "ms"], rows)

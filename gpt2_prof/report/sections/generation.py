@@ -1,0 +1,330 @@
+"""The section on generating text: rates, the step against its context, and what sets the pace."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.diagnosis import host_calls, limiter_of
+from gpt2_prof.analysis.generation import (
+    HOST_BOUND,
+    REALLOCATION_BOUND,
+    Contender,
+    GenerationResults,
+    Rate,
+    idle_share,
+)
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core.units import MISSING, duration, number, percent, scientific, size, times
+from gpt2_prof.core.words import (
+    capital,
+    counted,
+    faster_or_slower,
+    listed,
+    named,
+    opening,
+    pretty_shape,
+    sentences,
+)
+from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, group_noun, noun
+from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.charts.generation import context_chart
+from gpt2_prof.report.diagnoses import cause_and_evidence
+from gpt2_prof.report.generation_tables import (
+    ESTIMATED,
+    NOT_THE_COURSES,
+    competition_table,
+    contender_name,
+    detailed_shapes,
+    has_estimates,
+    steps_table,
+)
+from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.workloads.generate import (
+    DECODE,
+    PREFILL,
+    SEQUENCE,
+    Method,
+    cache_bytes,
+    has_competition,
+    weight_bytes,
+)
+
+MOST_SHOWN = 5  # variants in the chart and in the competition's table
+ATTENTION = [part for part, op in OP_OF_PART.items() if op.name == "attention"]
+
+
+def _rate(rate: Rate) -> str:
+    return f"{'an estimated ' * rate.estimated}{number(rate.tokens_per_s)} tokens/s"
+
+
+def _task(generation: GenerationResults) -> str:
+    if not generation.sequences:
+        return "Over the competition's fifteen cases"
+    shape = generation.sequences[0]
+    prompts = f"each of {shape.B} prompts" if shape.B > 1 else "a prompt"
+    return f"Adding {counted(shape.new, 'token')} to {prompts} of {shape.T:,}"
+
+
+def headline(narrator: Narrator) -> str | None:
+    generation = GenerationResults(narrator.results)
+    if not (narrator.results.generation and generation.ranking):
+        return None
+    best = generation.ranking[0]
+    rate, base = generation.headline_rate(best), generation.headline_rate(BASELINE)
+    assert rate
+    how = "with a KV cache" if generation.methods[best].has_cache else "by recomputing"
+    against = f", against the baseline's {_rate(base)}" if base and best != BASELINE else ""
+    peer = generation.peer_for(best)
+    torch = peer and generation.headline_rate(peer)
+    beside = (
+        f"; {contender_name(peer)} with a static cache makes {number(torch.tokens_per_s)}"
+        if peer and torch
+        else ""
+    )
+    return f"{_task(generation)}, {named(best)} makes {_rate(rate)} {how}{against}{beside}."
+
+
+def _shown(generation: GenerationResults) -> list[str]:
+    """The baseline, the fastest of each method, and then the rest by speed."""
+    ranked = [*generation.ranking, *generation.timed]
+    leaders = (next((v for v in ranked if generation.methods[v] is method), "") for method in Method)
+    first = [v for v in dict.fromkeys([BASELINE, *leaders, *ranked]) if v in generation.timed][:MOST_SHOWN]
+    return [variant for variant in generation.timed if variant in first]
+
+
+def _runner_up(generation: GenerationResults) -> str | None:
+    if len(generation.ranking) < 2 or not generation.sequences:
+        return None
+    best, second = (generation.timing(v, SEQUENCE, generation.sequences[0]) for v in generation.ranking[:2])
+    close = best and second and Speedup.of(second, best).verdict != "faster"
+    return f"That is too close to call against {named(generation.ranking[1])}." if close else None
+
+
+def _fixed_length(generation: GenerationResults) -> str | None:
+    records = (generation.results.manifest.record(variant) for variant in generation.timed)
+    fixed = [named(one.name) for one in records if one.generation is Method.RECOMPUTE and not one.resizes]
+    return (
+        f"In {listed(fixed)}, `gpt2_forward` does not reallocate for a new T, so every step of a sequence "
+        "recomputes its final length; the single steps are timed at their own."
+        if fixed
+        else None
+    )
+
+
+def _steps_table(generation: GenerationResults, shape: Shape, number_of: int) -> Table:
+    header, rows = table = steps_table(generation, shape)
+    contexts = len(generation.planned(DECODE, shape.B))
+    task = pretty_shape(shape) if generation.sequences else f"{shape.B}×{shape.T}"
+    caption = sentences(
+        f"Generation at {task} (batch × prompt{' + new tokens' * bool(generation.sequences)}).",
+        "A step makes one token for each sequence.",
+        "“Over floor” is at the longest context." if generation.results.ceilings else None,
+        bool(generation.sequences) and "Tokens/s includes the prompt's time.",
+        bool(generation.peers) and "PyTorch's steps are CUDA graphs.",
+        has_estimates(table) and ESTIMATED,
+    )
+    spanners = [("", 2), ("ms", 1), ("ms for a step, by context", contexts), ("", len(header) - 3 - contexts)]
+    name, align = "generation" + f"-{number_of + 1}" * bool(number_of), "ll" + "r" * (len(header) - 2)
+    return Table(name, caption, header, rows, align, spanners, [len(generation.methods)], floats=False)
+
+
+def _growth(generation: GenerationResults, variant: str, contexts: Sequence[Shape]) -> str | None:
+    short, long = (generation.timing(variant, DECODE, context) for context in (contexts[0], contexts[-1]))
+    return (
+        f"{named(variant)}'s step goes from {duration(short.ms)} to {duration(long.ms)}"
+        if short and long
+        else None
+    )
+
+
+def _context(generation: GenerationResults, batch: int) -> str | None:
+    contexts, model = generation.planned(DECODE, batch), generation.results.manifest.settings.model
+    ranked = [*generation.ranking, *generation.timed]
+    cached = next((variant for variant in ranked if variant in generation.cached), None)
+    plain = next(
+        (v for v in (BASELINE, *ranked) if v in generation.timed and v not in generation.cached), None
+    )
+    long, told = contexts[-1], []
+    if len(contexts) > 1:
+        span = f"from {contexts[0].length:,} to {long.length:,} tokens"
+        if growth := plain and _growth(generation, plain, contexts):
+            told.append(
+                f"Recomputing repeats every earlier token: as the context grows {span}, {growth} @{{decode}}."
+            )
+        if growth := cached and _growth(generation, cached, contexts):
+            where = "" if told else f" as the context grows {span} @{{decode}}"
+            told.append(f"With a cache only attention has more to do, and {growth}{where}.")
+    best = cached or ranked[0]
+    step, floor = generation.timing(best, DECODE, long), generation.floor_ms(long)
+    if step and floor:
+        told.append(
+            f"At {long.length:,} tokens a step must read {size(weight_bytes(model))} of FP32 weights and "
+            f"{size(cache_bytes(long, model))} of cache, which takes {duration(floor)} at DRAM's ceiling; "
+            f"{named(best)} takes {times(step.ms / floor)} that."
+        )
+    if step and (peer := generation.peer_for(best)) and (theirs := generation.timing(peer, DECODE, long)):
+        speed = Speedup.of(theirs, step)
+        than = "against" if speed.verdict == "too close to call" else "than"
+        told.append(f"Its step there is {faster_or_slower(speed)} {than} that of {contender_name(peer)}.")
+    return sentences(*told)
+
+
+def _stage(profile: Profile, is_prefill: bool) -> str:
+    assert profile.shape
+    return f"prompt of {profile.shape.T:,}" if is_prefill else f"step at {profile.shape.length:,}"
+
+
+def _phases_table(generation: GenerationResults, variants: Sequence[str]) -> Table | None:
+    rows: list[list[str]] = []
+    breaks = []
+    for variant in variants:
+        breaks.append(len(rows))
+        for phase in (PREFILL, DECODE):
+            for one in generation.profiles(variant, phase):
+                matmuls, attention = one.ms_of(MATMULS), one.ms_of(ATTENTION)
+                ms = (matmuls, attention, one.ms - matmuls - attention, one.ms, one.timed_ms)
+                cells = (number(value) if value else MISSING for value in ms)
+                rows.append([variant * (len(rows) == breaks[-1]), _stage(one, phase == PREFILL), *cells])
+    header = ["Variant", "Phase", "Matmuls", "Attention", "Others", "All", "Timed"]
+    clocks = listed(dict.fromkeys(p.clock for v in variants for p in generation.profiles(v, DECODE)))
+    caption = f"Prefill and decode, profiled apart ({clocks}), beside their time without a profiler."
+    spanners = [("", 2), ("GPU time in ms", 4), ("ms", 1)]
+    return Table("phases", caption, header, rows, "llrrrrr", spanners, breaks[1:]) if rows else None
+
+
+def _limit(narrator: Narrator, profile: Profile, names: Sequence[str]) -> str | None:
+    part = profile.costliest(names)
+    cause = part and limiter_of(part, narrator.results.generation[DECODE])
+    if not (part and cause and cause.is_main_fault):
+        return None
+    return f"{capital(noun(part.name))} is held back there by {cause_and_evidence(cause)}."
+
+
+def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> str | None:
+    """Where a cached step's time goes at the short context, and what the long one adds."""
+    if not (steps := generation.profiles(variant, DECODE)):
+        return None
+    short, long = steps[0], steps[-1]
+    assert short.shape and long.shape
+    group = short.largest_group
+    told = [
+        f"In {variant}, a step at {short.shape.length:,} tokens spends {percent(short.share_of(group))} of "
+        f"its GPU time in {group_noun(group)} @{{phases}}.",
+        _limit(narrator, short, GROUPS[group]),
+    ]
+    if long is not short and long.ms_of(ATTENTION) and short.ms_of(ATTENTION):
+        told.append(
+            f"At {long.shape.length:,} tokens attention has gone from {duration(short.ms_of(ATTENTION))} to "
+            f"{duration(long.ms_of(ATTENTION))}, which is {percent(long.ms_of(ATTENTION) / long.ms)}."
+        )
+        if narrator.first_time(("decode attention", *(part.main for part in long.among(ATTENTION)))):
+            told.append(_limit(narrator, long, ATTENTION))
+    return sentences(*told)
+
+
+def _host(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
+    steps = [step for variant in variants if (step := generation.traced_step(variant))]
+    told = []
+    for step in (step for step in steps if idle_share(step) >= HOST_BOUND):
+        assert step.timeline and step.shape
+        calls = [one for one in host_calls(step) if one.idle_ms > 0.5 * idle_share(step) * step.pass_ms]
+        where = f"between {len(step.timeline.launches):,} launches"
+        if calls:
+            where = f"mostly around {calls[0].work.count:,} `{calls[0].work.call}` calls"
+        told.append(
+            f"The host sets the pace in {named(step.variant)}: the GPU works for {duration(step.ms)} of a "
+            f"{duration(step.pass_ms)} step at {step.shape.length:,} tokens, and waits {where}."
+        )
+    if busy := [step for step in steps if idle_share(step) < HOST_BOUND]:
+        least = percent(1 - max(map(idle_share, busy)))
+        whose = listed(named(step.variant) for step in busy)
+        bound = "at least " * (len(busy) > 1)
+        told.append(f"The kernels set the pace in {whose}: the GPU works for {bound}{least} of a step.")
+    return told
+
+
+def _reallocation(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
+    found = [one for variant in variants if (one := generation.reallocation(variant))]
+    told = [
+        opening(
+            f"{named(one.variant)} loses {duration(one.ms)} of a sequence at {pretty_shape(one.shape)} "
+            f"({percent(one.share)}) in the steps where T changes and `gpt2_forward` reallocates its "
+            f"activations{', so that sets its pace' * (one.share >= 0.5)}."
+        )
+        for one in found
+        if one.share >= REALLOCATION_BOUND
+    ]
+    return [*told, "Allocating once for the largest T would save that."] if told else []
+
+
+def _verification(generation: GenerationResults) -> str | None:
+    right = [v for v in generation.methods if (own := generation.checks(v)) and all(c.passed for c in own)]
+    wrong = [v for v in generation.methods if any(not check.passed for check in generation.checks(v))]
+    checks = [check for variant in right for check in generation.checks(variant)]
+    told = []
+    if checks:
+        shapes = {check.shape for check in checks}
+        has_cache = any(generation.methods[variant].has_cache for variant in right)
+        told.append(
+            "The logits of the prompt and of each step were compared with a float64 pass over the same "
+            f"tokens, in {counted(len(shapes), 'case')}: batches of "
+            f"{listed(map(str, sorted({shape.B for shape in shapes})))}, prompts of "
+            f"{min(shape.T for shape in shapes):,} to {max(shape.T for shape in shapes):,} tokens, and "
+            f"positions up to {max(shape.length for shape in shapes) - 1:,}."
+        )
+        told += ["A variant with a cache then began a second sequence after a reset."] * has_cache
+        if any(not generation.methods[variant].has_cache for variant in right):
+            told.append("Recomputed steps are independent, so of a long sequence only some were compared.")
+        worst = scientific(max(check.rmse or 0 for check in checks))
+        told.append(f"The worst RMSE in {listed(map(named, right))} is {worst}.")
+    if wrong:
+        told.append(f"Cases fail in {listed(map(named, wrong))}, and a failed case has no time.")
+    return sentences(*told)
+
+
+def _competition(generation: GenerationResults, shown: Sequence[str]) -> list[Block]:
+    if not has_competition(generation.asked):
+        return []
+    peer = generation.peer_for(generation.ranking[0]) if generation.ranking else None
+    contenders: list[Contender] = [*shown, *filter(None, [peer])]
+    header, rows = table = competition_table(generation, contenders)
+    rows = [[case.replace("x", "×"), *rates] for case, *rates in rows]
+    caption = sentences(
+        "Tokens/s in the competition's cases, prompt included.", has_estimates(table) and ESTIMATED
+    )
+    scores = [
+        f"{_rate(s)} for {named(contender_name(who))}" for who in contenders if (s := generation.score(who))
+    ]
+    mean = f"The geometric mean is {listed(scores)} @{{competition}}." if scores else None
+    return [
+        Paragraph(sentences(mean, NOT_THE_COURSES), lead="The competition."),
+        Table("competition", caption, header, rows, "l" + "r" * len(contenders), rule_above=[len(rows) - 1]),
+    ]
+
+
+def generation_blocks(narrator: Narrator) -> list[Block]:
+    generation = GenerationResults(narrator.results)
+    if not (narrator.results.generation and generation.methods):
+        return []
+    heading, own = Heading("Generating text"), narrator.notes.text("generation")
+    verified = Paragraph(_verification(generation) or "", lead="How it was verified.")
+    if not generation.timed:
+        return present(heading, Paragraph("No variant has a time for generation."), verified, own)
+    shown, shapes = _shown(generation), detailed_shapes(generation)
+    cached = [variant for variant in shown if variant in generation.cached]
+    peer = generation.peer_for((generation.ranking or shown)[0])
+    caption = f"A decode step for {counted(shapes[0].B, 'sequence')}, with its time at the longest context."
+    return present(
+        heading,
+        Paragraph(sentences(headline(narrator), _runner_up(generation), _fixed_length(generation))),
+        *(_steps_table(generation, shape, n) for n, shape in enumerate(shapes)),
+        Paragraph(_context(generation, shapes[0].B) or "", lead="A step against its context."),
+        context_chart(generation, [*shown, *filter(None, [peer])], shapes[0].B, narrator.palette, caption),
+        Paragraph(sentences(*(_phases(narrator, generation, v) for v in cached)), lead="Prefill and decode."),
+        _phases_table(generation, cached),
+        Paragraph(
+            sentences(*_host(generation, shown), *_reallocation(generation, shown)), "What sets the pace."
+        ),
+        *_competition(generation, shown),
+        verified,
+        own,
+    )
