@@ -25,7 +25,7 @@ from gpt2_prof.ops import OP_OF_PART, OTHER
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord, is_right_at
-from gpt2_prof.runs.records import Check, RuleResult
+from gpt2_prof.runs.records import Check, Perplexity, RuleResult
 from gpt2_prof.runs.sources import read_source_texts
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
@@ -131,6 +131,11 @@ def read_results(
     rounds = {(v, _shape(s)): rows for (v, s), rows in of_phase("timings", "variant", "shape").items()}
     timings = {key: _timing(rows) for key, rows in rounds.items()}
     peers = of_phase("peer_timings", "peer", "mode", "shape")
+    calls = _grouped(db["op_timings"].rows_where(f"ms > 0 AND ms < {HUGE}"), "variant", "op", "shape")
+    scored = db["perplexities"].rows_where(
+        f"min(perplexity, reference) >= 1 AND perplexity + reference < {HUGE}"
+    )
+    scores = [(row["variant"], Perplexity.model_validate(row)) for row in scored]
     checks = {v: list(map(Check.model_validate, rows)) for v, rows in by_variant("checks").items()}
     rules = {v: list(map(RuleResult.model_validate, rows)) for v, rows in by_variant("rules").items()}
     profiles = _profiles(db, manifest, ceilings, rules, phase)
@@ -158,6 +163,8 @@ def read_results(
         estimated={key for key, rows in rounds.items() if any(row["estimated"] for row in rows)},
         reallocation_ms={key: median(ms) for key, rows in rounds.items() if (ms := _losses(rows))},
         generation={one.name: read_results(manifest, db, one.name, texts) for one in later_phases},
+        op_timings={(v, op, Shape.parse(s)): _timing(rows) for (v, op, s), rows in calls.items()},
+        perplexities={(variant, score.subject): score for variant, score in scores},
     )
 
 

@@ -10,8 +10,9 @@ from gpt2_prof.core import BASELINE, Ceilings, Peer, PeerMode, Shape, Speedup, T
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.sanitizer import SanitizerVerdict
+from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.manifest import Manifest
-from gpt2_prof.runs.records import Check, RuleResult
+from gpt2_prof.runs.records import Check, Perplexity, RuleResult, Scored
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -42,6 +43,8 @@ class Results:
     estimated: Collection[ResultKey] = ()  # the timings that rest on sampled steps
     reallocation_ms: Mapping[ResultKey, float] = field(default_factory=dict)  # within a sequence's time
     generation: Mapping[str, "Results"] = field(default_factory=dict)  # by phase, if the run generates
+    op_timings: Mapping[tuple[str, str, Shape], Timing] = field(default_factory=dict)  # by variant and op
+    perplexities: Mapping[tuple[str, Scored], Perplexity] = field(default_factory=dict)  # by variant
 
     @property
     def variants(self) -> list[str]:
@@ -81,8 +84,30 @@ class Results:
         return self.manifest.gpu.name if self.manifest.gpu else None
 
     def logits_rmse(self, variant: str) -> float | None:
-        errors = (check.rmse for check in self.checks[variant] if check.op == FORWARD and check.passed)
+        errors = (c.rmse for c in self.checks[variant] if c.op == FORWARD and c.passed and not c.excused)
         return max((rmse for rmse in errors if rmse is not None), default=None)
+
+    def output_cost(self, variant: str) -> Perplexity | None:
+        """The worse score of a variant that changes the model's output on purpose."""
+        scores = (self.perplexities.get((variant, subject)) for subject in (Scored.PASS, Scored.DECODING))
+        return max(filter(None, scores), key=lambda score: max(score.ratio, 1 / score.ratio), default=None)
+
+    def same_pass(self, variant: str) -> bool:
+        """All that it changes is an op that the model does not call, so its pass is the baseline's."""
+        record = self.manifest.record(variant)
+        headers = {op.header for op in STANDALONE_OPS.values()}
+        others = set(record.changed) - headers
+        if headers.isdisjoint(record.changed) or (others and BASELINE not in self.variants):
+            return False
+        if others and not others.isdisjoint(self.manifest.record(BASELINE).files):
+            return False
+        profiles = (profile for (name, _), profile in self.profiles.items() if name == variant)
+        return not record.changes_output or all(STANDALONE_OPS.keys().isdisjoint(p.parts) for p in profiles)
+
+    def competes(self, variant: str) -> bool:
+        """Whether the time of its pass may count as a result."""
+        record = self.manifest.record(variant)
+        return record.sound and not record.unjudged and not self.same_pass(variant)
 
     def variant(self, name: str) -> Variant:
         return self.manifest.record(name).variant
@@ -130,10 +155,10 @@ class Results:
         return a is b or (a.comparable(b) and not mixed)
 
     def ranking(self, shape: Shape | None) -> list[str]:
-        """The sound variants, fastest first: by the timer, or without timings by GPU time."""
+        """The variants that compete, fastest first: by the timer, or without timings by GPU time."""
         timed = {v: self.timings[v, shape].ms for v in self.variants if (v, shape) in self.timings}
         ms = timed or {profile.variant: profile.ms for profile in self.profiles_at(shape)}
-        return sorted((variant for variant in ms if variant in self.sound), key=ms.__getitem__)
+        return sorted(filter(self.competes, ms), key=ms.__getitem__)
 
     def fastest_profile(self, shape: Shape | None) -> Profile | None:
         profiles = {profile.variant: profile for profile in self.profiles_at(shape)}

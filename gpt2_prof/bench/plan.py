@@ -8,7 +8,7 @@ from itertools import chain
 from gpt2_prof.bench.request import GROUP_SIZES, BenchRequest
 from gpt2_prof.core import InputError, ModelConfig, Variant
 from gpt2_prof.core.shapes import MAX_ELEMENTS, Dims, Size
-from gpt2_prof.ops import OPS
+from gpt2_prof.ops import OPS, STANDALONE_OPS
 from gpt2_prof.ops.matmul_gather import GATHER_TOKENS
 from gpt2_prof.ops.matmul_int4 import FEW_ROWS
 from gpt2_prof.ops.op import Op
@@ -139,6 +139,9 @@ class Planner:
         variants = self.workspace.resolve(named) if named else []
         if not request.variants and (not ops or set(ops) - set(PROTOTYPE_OPS)):
             variants = list(self.default_variants) or self.workspace.resolve([])
+            if ops and all(op in STANDALONE_OPS for op in ops):  # the default variants may all lack it
+                every = (Variant(), *map(Variant.named, self.workspace.overlays))
+                variants = [v for v in every if any(self.workspace.sources(v).defines(OPS[op]) for op in ops)]
             if is_sweep:
                 overlays = map(Variant.named, self.workspace.overlays)
                 variants = [v for v in overlays if has_split_k(self.workspace.sources(v))]
@@ -161,6 +164,12 @@ class Planner:
             return ["matmul"]
         changed = set(sources.changed_from(self.workspace.sources(Variant())))
         own = [name for name, op in OPS.items() if changed & {op.header, *(part.header for part in op.parts)}]
+        if (
+            own
+            and all(name in STANDALONE_OPS for name in own)
+            and changed <= {OPS[one].header for one in own}
+        ):
+            return own  # its pass is the baseline's
         own += ["matmul"] * any(lone_products)
         return [*(name for name in OPS if name in own or not own), FORWARD]
 

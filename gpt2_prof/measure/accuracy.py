@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gpt2_prof.core import Limits
+from gpt2_prof.core.precision import op_limits
 
 NARROW = 64  # fewer values than this can all be small by chance, which would inflate their relative error
 CHUNK_ELEMENTS = 1 << 24  # keeps the float64 temporaries small beside 4096 x 50304 logits
@@ -29,6 +30,18 @@ class Errors:
 
 def as_rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(-1, tensor.shape[-1])
+
+
+def count_strict_misses(output: Tensor, expected: Tensor, allowed: Tensor) -> tuple[int, int]:
+    """How many values are off by more than `allowed`: beyond FP32's rounding, and within it.
+
+    Among millions of values a few lie so near zero that no FP32 sum meets a relative limit on them. Their
+    errors are still tiny beside the rest of their row, whereas TF32's are a hundred times larger.
+    """
+    distance = (output.double() - expected).abs()
+    rounding = op_limits("fp32").relative * expected.square().mean(-1, keepdim=True).sqrt()
+    missed, tiny = distance > allowed, distance <= rounding
+    return int((missed & ~tiny).sum()), int((missed & tiny).sum())
 
 
 def measure_errors(output: Tensor, expected: Tensor) -> Errors:

@@ -4,8 +4,9 @@ import shutil
 from collections.abc import Mapping, Sequence
 
 from gpt2_prof.core.containers import grouped
+from gpt2_prof.ops import REQUIRED_OPS, local_attention
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import KernelFacts, Step, VariantRecord
+from gpt2_prof.runs.manifest import EXTRA_STEPS, KernelFacts, Step, VariantRecord
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.shim import ops_in
@@ -22,6 +23,15 @@ def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
     )
 
 
+def with_extra_steps(steps: Sequence[str], record: VariantRecord) -> list[str]:
+    """A windowed attention in the baseline is not measured again with each overlay that keeps it."""
+    op = local_attention.OP
+    windowed = op.name in record.optional_ops and (op.header in record.changed or not record.changed)
+    applies = {"perplexity": windowed or record.changes_output, "window": windowed}
+    extra = [step for step in EXTRA_STEPS if applies[step] and (step in steps or "timing" in steps)]
+    return [*(step for step in steps if step not in EXTRA_STEPS), *extra]
+
+
 def freeze(
     run: RunFolder,
     build: Build,
@@ -29,6 +39,7 @@ def freeze(
     origins: Mapping[str, str],
     changed: Sequence[str],
     generates: bool,
+    changes_output: bool = False,
 ) -> VariantRecord:
     sources, name = build.sources, build.sources.variant.name
     record = VariantRecord(
@@ -36,14 +47,17 @@ def freeze(
         macros=dict(sources.variant.macros),
         against=sources.variant.against,
         optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
+        uncallable_ops=[name for name, op in REQUIRED_OPS.items() if not sources.defines(op)],
         generation=method_of(sources) if generates else None,
         resizes=resizes(sources) if generates else None,
+        changes_output=changes_output,
         source_hash=sources.digest,
         files=sources.hashes,
         origins=dict(origins),
         changed=list(changed),
         flags=build.flags,
     )
+    steps = with_extra_steps(steps, record)
     sources.stage(run.sources(name))
     if not build.ok:
         record.steps = {step: Step(state="skipped", detail="build failed") for step in steps}

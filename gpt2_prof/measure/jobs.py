@@ -1,17 +1,17 @@
-"""The four kinds of work that child processes do."""
+"""The kinds of work that child processes do."""
 
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from gpt2_prof.core import Precision
+from gpt2_prof.core import ModelConfig, Precision
 from gpt2_prof.core.processes import child_environment
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.child import ChildJob
 from gpt2_prof.measure.verify_cases import VerifyCase
 from gpt2_prof.runs.bench_records import BenchCase
-from gpt2_prof.runs.records import Scenario
+from gpt2_prof.runs.records import Scenario, Scored
 
 Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
 # cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
@@ -35,6 +35,7 @@ class VerifyJob(ChildJob):
     precision: Precision
     cases: list[VerifyCase]
     timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
+    changes_output: bool = False
     device: str = "cuda"
 
 
@@ -51,6 +52,31 @@ class PassesJob(ChildJob):
     budget_s: float  # for each scenario
     clear_outputs: bool = False
     count_printing: bool = False
+    window_of: ModelConfig | None = None  # if given, windowed attention is called once with its heads
+
+
+class WindowJob(ChildJob):
+    """For each shape and op it posts OpSamples, or the Check that failed."""
+
+    module = "gpt2_prof.measure.window_worker"
+    library: Path
+    model: ModelConfig
+    precision: Precision
+    ops: list[str]
+    shapes: list[StoredShape]
+    budget_s: float  # for each shape
+    device: str = "cuda"
+
+
+class PerplexityJob(ChildJob):
+    """It posts a Perplexity for each subject that gives numbers, or a Remark on why there is none."""
+
+    module = "gpt2_prof.measure.perplexity_worker"
+    library: Path
+    checkpoint: Path
+    tokens: list[int]
+    subjects: list[Scored]
+    device: str = "cuda"
 
 
 class PeersJob(ChildJob):

@@ -1,36 +1,62 @@
 """What each step does for one variant. It returns its verdict, or raises InputError when it has none."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import START_UP_S
 from gpt2_prof.core.records import write_record
+from gpt2_prof.core.words import counted
 from gpt2_prof.measure.blame import Crowded, outside_cause
 from gpt2_prof.measure.child import run_in_child
 from gpt2_prof.measure.jobs import PeersJob, VerifyJob, peer_environment
 from gpt2_prof.measure.likely_causes import HANG
+from gpt2_prof.measure.perplexity import run_perplexity
 from gpt2_prof.measure.profilers import run_ncu, run_nsys
 from gpt2_prof.measure.sanitize import run_sanitizer
 from gpt2_prof.measure.task import TIMING_ROUNDS, Task
 from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import plan_cases
+from gpt2_prof.measure.window import run_window
+from gpt2_prof.ops import OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Step
-from gpt2_prof.runs.records import Peers, Round, Rounds, Verification
+from gpt2_prof.runs.records import Check, Peers, Round, Rounds, Verification
 from gpt2_prof.workloads import WORKLOADS
+
+
+def _remarks_on(checks: Sequence[Check], uncallable: Sequence[str]) -> Iterator[str]:
+    """What there is to say of a verification that passed."""
+    worst = max((check.relative_error or 0 for check in checks), default=0)
+    yield f"{len(checks)} comparisons, worst row off by {worst:.1e}"
+    if uncallable:
+        yield f"verified only through the logits: {', '.join(uncallable)}"
+    if excused := sum(check.excused for check in checks):
+        yield f"the values differ in {excused}, on purpose, which only the perplexity in a run can judge"
+    if near_zero := sum(check.rounding_misses or 0 for check in checks):
+        yield f"FP32's rounding alone puts {counted(near_zero, 'value')} near zero past the strict limit"
+    if warned := [check for check in checks if check.warning]:
+        yield f"warning: {warned[0].describe()}"
 
 
 def run_verify(task: Task, device: str = "cuda") -> Step:
     settings, name = task.manifest.settings, task.variant.name
+    uncallable = task.variant.uncallable_ops
+    if asked := [op for op in settings.ops if op in uncallable]:
+        raise InputError(
+            f"{name} has no {OPS[asked[0]].function} with the course's parameters; "
+            "leave out --op to verify it through the logits"
+        )
+    cases = plan_cases(settings, task.variant.optional_ops, bool(task.variant.generation))
     job = VerifyJob(
         library=task.run.library(name),
         checkpoint=Path(settings.checkpoint),
         precision=task.variant.precision or "fp32",
-        cases=plan_cases(settings, task.variant.optional_ops, bool(task.variant.generation)),
+        cases=[case for case in cases if case.op not in uncallable],
         timed=[one.shape for one in task.manifest.scenarios_of(task.variant)],
+        changes_output=task.variant.changes_output,
         device=device,
     )
     checks = verify(job, task.output, settings.timeout_s, task.shares_gpu)
@@ -41,9 +67,7 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         ended = {check.shape for check in checks if check.op in WORKLOADS and check.finished}
         task.variant.crashes_at = [shape for shape in dict.fromkeys(job.timed) if shape not in ended]
         return Step(state="failed", detail=failures[0].describe())
-    warning = next((f"; warning: {check.describe()}" for check in checks if check.warning), "")
-    worst = max(check.relative_error or 0 for check in checks)
-    return Step(state="passed", detail=f"{len(checks)} comparisons, worst row off by {worst:.1e}{warning}")
+    return Step(state="passed", detail="; ".join(_remarks_on(checks, uncallable)))
 
 
 def run_timing(task: Task) -> Step:
@@ -83,7 +107,9 @@ StepRunner = Callable[[Task], Step]
 RUNNERS: dict[str, StepRunner] = {
     "verify": run_verify,
     **{tool: partial(run_sanitizer, tool) for tool in SANITIZERS},
+    "perplexity": run_perplexity,
     "timing": run_timing,
+    "window": run_window,
     "nsys": run_nsys,
     "ncu": run_ncu,
 }

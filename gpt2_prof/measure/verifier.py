@@ -12,7 +12,7 @@ from torch import Tensor
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Action, Call, Library, ModelLibrary
 from gpt2_prof.core.precision import Limits, Precision, logit_limits, op_limits
-from gpt2_prof.measure.accuracy import measure_errors
+from gpt2_prof.measure.accuracy import count_strict_misses, measure_errors
 from gpt2_prof.measure.guards import POISON, Guarded
 from gpt2_prof.measure.symptoms import describe_mismatch, describe_strays
 from gpt2_prof.ops.op import Mistakes, Op, Problem
@@ -21,6 +21,8 @@ from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.workload import Phase, seeded_tokens
 
 Watch = Callable[[], AbstractContextManager[None]]  # marks the time in which the team's code runs
+ANY_NUMBER = Limits(1e300, 1e300, 1e300)  # only NaN and infinity exceed these
+NARROW_TYPE_ERROR = 0.02  # the most that rounding to TF32, FP16 or BF16 is taken to put a row off by
 
 
 class Trial(Protocol):
@@ -31,6 +33,27 @@ class Trial(Protocol):
     def verify(self, watch: Watch = nullcontext) -> Accuracy: ...
 
 
+class LimitedTrial(Protocol):
+    """A trial whose limits can be replaced."""
+
+    limits: Limits
+
+    def verify(self, watch: Watch) -> Accuracy: ...
+
+
+def verify_changed_output(trial: LimitedTrial, watch: Watch) -> Accuracy:
+    """For a variant that changes the output on purpose. Its values may differ, and nothing else may.
+
+    A trial stops at its first failure, so it is repeated without limits to reach its later calls.
+    """
+    if not (found := trial.verify(watch)).only_differs:
+        return found
+    trial.limits = ANY_NUMBER
+    if not (again := trial.verify(watch)).passed:
+        return again.model_copy(update={"relative_limit": found.relative_limit})
+    return again.model_copy(update={"relative_limit": found.relative_limit, "excused": True})
+
+
 def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes | None = None) -> Accuracy:
     errors = measure_errors(output, expected)
     found = Accuracy(passed=errors.within(limits), relative_limit=limits.relative)
@@ -39,9 +62,29 @@ def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes 
     if not found.passed:
         found.problem, found.cause = describe_mismatch(output, expected, errors, limits)
         for mistake, result in (mistakes or {}).items():
-            if measure_errors(output, result()).relative <= limits.relative:
+            fit = measure_errors(output, result()).relative
+            # At some shapes a mistake gives the right output, and then explains nothing.
+            if fit <= limits.relative and fit < errors.relative / 2:
                 found.cause = mistake
     return found
+
+
+def _apply_strict_limit(found: Accuracy, output: Tensor, problem: Problem) -> None:
+    if not problem.strict_limit or found.max_error is None:
+        return
+    allowed, cause = problem.strict_limit
+    found.strict_misses, found.rounding_misses = count_strict_misses(output, problem.expected, allowed)
+    # A larger error is a wrong formula or index, which the symptom that was found already describes better.
+    if (
+        found.strict_misses
+        and (found.relative_error or 0) <= NARROW_TYPE_ERROR
+        and found.cause not in problem.mistakes
+    ):
+        found.passed, found.cause = False, cause
+        found.problem = (
+            f"the course's strict limit is missed by {found.strict_misses:,} of {output.numel():,} values, "
+            f"each by more than FP32's rounding (the worst row is off by {found.relative_error:.1e})"
+        )
 
 
 def _run(action: Action, library: Library, watch: Watch) -> None:
@@ -75,7 +118,8 @@ class GuardedProblem:
         found, originals = [], {**self.problem.inputs, **self.problem.weights}
         for name, buffer in self.guarded.items():
             if any(strays := buffer.strays()):
-                found.append(describe_strays(name, *strays))
+                stray, cause = describe_strays(name, *strays)
+                found.append((stray, self.problem.overruns.get(name, cause) if strays[1] else cause))
                 buffer.before.fill_(POISON)
                 buffer.after.fill_(POISON)
             if name in originals and not torch.equal(buffer.values, originals[name]):
@@ -102,6 +146,7 @@ class OpTrial:
         _run(self.action, self.library, watch)
         output = problem.in_place(data.buffers) if problem.in_place else data.buffers["out"]
         found = assess(output, problem.expected, self.limits, problem.mistakes)
+        _apply_strict_limit(found, output, problem)
         if damage := data.take_damage():
             found.passed, (found.problem, found.cause) = False, damage[0]
         return found
@@ -138,7 +183,10 @@ class PhaseTrial:
         _run(action, self.library, watch)
         with watch():
             self.library.copy_logits(logits, logits.numel())
-        return assess(logits[..., :vocab], expected[..., :vocab], self.limits)
+        found = assess(logits[..., :vocab], expected[..., :vocab], self.limits)
+        if found.passed and (blank := int((logits[..., :vocab] == 0).all(-1).sum())):  # only without limits
+            found.passed, found.problem = False, f"the logits of {blank:,} tokens were never written"
+        return found
 
     def _expected(self, seed: int) -> Tensor:
         return self.phase.reference(self.reference, self.reference.tokens(self.shape, seed), self.shape)

@@ -40,10 +40,14 @@ def plan_cases(
     shapes = list(dict.fromkeys([*fitting, *settings.shapes]))
     # The course's packed layout aligns to 8 bytes with an even number of tokens, and to 4 with an odd one.
     layouts = [(shape, 16) for shape in shapes] + [(shape, 4 if shape.tokens % 2 else 8) for shape in shapes]
+    present = [*REQUIRED_OPS, *optional_ops]
+    ops = {
+        name: op for name, op in MODEL_OPS.items() if name in present and name in (settings.ops or present)
+    }
     cases = [
         VerifyCase(name, site, shape, alignment)
-        for name, op in MODEL_OPS.items()
-        if name in (settings.ops or [*REQUIRED_OPS, *optional_ops])
+        for name, op in ops.items()
+        if not op.own_cases
         for shape, alignment in layouts
         for site in (op.products(shape, model) if op.products else [name])
     ]
@@ -51,4 +55,8 @@ def plan_cases(
     cases += [
         VerifyCase(one.workload, one.phase, one.shape, None) for one in scenarios if one.workload != GENERATE
     ]
-    return cases + generation_cases(settings) * generates
+    cases += generation_cases(settings) * generates
+    # An op beside the model comes last, so that its crash costs the model no case. The course's test gives
+    # each of its buffers an allocation of its own, which is aligned.
+    own = ((name, case) for name, op in ops.items() if op.own_cases for case in op.own_cases(model))
+    return cases + [VerifyCase(name, site, shape, 16) for name, (site, shape) in own]

@@ -5,23 +5,27 @@ The analysis reads these files too, so they import torch only inside the functio
 
 from importlib import import_module
 
+from gpt2_prof.ops.fused import fused_parts
 from gpt2_prof.ops.op import Group, Op, Part
 
 # Tables list the ops in this order.
 MODULES = (
     *("matmul", "attention", "softmax", "layernorm", "gelu", "residual", "encoder"),
-    *("matmul_int4", "matmul_shared_output", "matmul_gather"),
+    *("local_attention", "matmul_int4", "matmul_shared_output", "matmul_gather"),
 )
 OPS: dict[str, Op] = {op.name: op for op in (import_module(f"{__name__}.{name}").OP for name in MODULES)}
 MODEL_OPS = {name: op for name, op in OPS.items() if op.shim == "model"}
 REQUIRED_OPS = {name: op for name, op in MODEL_OPS.items() if not op.optional}
+STANDALONE_OPS = {name: op for name, op in MODEL_OPS.items() if op.own_cases}  # no pass needs to call them
 
 OTHER = "other"  # what runs outside any op
 OP_OF_PART = {part.name: op for op in OPS.values() for part in op.parts}
 OUTSIDE = Part(
     OTHER, Group.OTHER, calls=lambda _: 1, label="other work", noun="the work outside any known op"
 )
-PARTS = {part.name: part for op in OPS.values() for part in op.parts} | {OTHER: OUTSIDE}
+PARTS = {part.name: part for op in OPS.values() for part in op.parts}
+FUSED = fused_parts(PARTS)  # a team's own fusions, which belong to no op
+PARTS |= FUSED | {OTHER: OUTSIDE}
 GROUPS = {group: tuple(name for name, part in PARTS.items() if part.group is group) for group in Group}
 MATMULS = GROUPS[Group.MATMULS]
 PRODUCTS = tuple(name for name, part in PARTS.items() if part.is_product)
@@ -32,7 +36,9 @@ def group_of(part: str) -> Group:
 
 
 def replaced_by(part: str) -> tuple[str, ...]:
-    """The parts whose work this one does, if its op is fused."""
+    """The parts whose work this one does, if it is fused."""
+    if part in FUSED and "+" in part:
+        return tuple(part.split("+"))
     return OP_OF_PART[part].replaces if part in OP_OF_PART else ()
 
 

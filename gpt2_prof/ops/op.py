@@ -19,6 +19,9 @@ Buffers = Mapping[str, Tensor]
 Mistakes = Mapping[str, Callable[[], Tensor]]  # what known bugs would output
 Launcher = Callable[[Library, Buffers, ExitStack], Call]
 
+C_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+INTEGER = r"(?:u?int(?:32_t|64_t)?|unsigned|long|size_t)"
+
 
 @dataclass(frozen=True)
 class Operands:
@@ -74,6 +77,9 @@ class Problem:
     mistakes: Mistakes = field(default_factory=dict)
     # The scratch values that the course's model provides, and the warning for a kernel that needs them.
     lenient_scratch: tuple[Mapping[str, float], str] | None = None
+    # The error that the course allows each value, if it has such a limit, and the likely cause of a miss.
+    strict_limit: tuple[Tensor, str] | None = None
+    overruns: Mapping[str, str] = field(default_factory=dict)  # the likely cause of a write past a buffer
     half_limits: Limits | None = None  # set if `out` is FP16
     # A peer and the ways to call it, of which the fastest counts. By default, a copy of as many bytes.
     peer: Callable[[], tuple[Peer, Mapping[str, Call]]] | None = None
@@ -122,6 +128,8 @@ class Op:
     range_dims: str = ""  # M, N and K as C expressions, if they belong in its NVTX range's name
     # The outputs that a kernel may write with TMA, which initcheck can't see, and their sizes in floats.
     cleared: Mapping[str, str] = field(default_factory=dict)
+    # For an op that stands beside the model: the sites and shapes to verify, in place of the run's shapes.
+    own_cases: Callable[[ModelConfig], list[tuple[str, Shape]]] | None = None
 
     @property
     def function(self) -> str:
@@ -148,8 +156,12 @@ class Op:
 
     def is_defined_in(self, source: str) -> bool:
         """Whether a header has this function with parameters of these types, whatever their qualifiers."""
-        parameters = (
+        kinds = (INTEGER if kind == "int" else kind for kind in self.types.values())
+        parameters = ",".join(
             rf"[^,()*]*\b{kind.rstrip('*')}\b[^,()*]*" + (r"\*[^,()*]*" if "*" in kind else "")
-            for kind in self.types.values()
+            for kind in kinds
         )
-        return bool(re.search(rf"\b{self.function}\s*\({','.join(parameters)}\)", source))
+        with_defaults = r"(?:,[^,()=]*=[^,()]*)*"
+        return bool(
+            re.search(rf"\b{self.function}\s*\({parameters}{with_defaults}\)", C_COMMENT.sub(" ", source))
+        )

@@ -21,7 +21,18 @@ from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
 from gpt2_prof.runs.measurements import ncu_rows, nsys_rows
-from gpt2_prof.runs.records import Peers, PeerTiming, Round, Rounds, Rules, SourceCounters, Verification
+from gpt2_prof.runs.records import (
+    OpSamples,
+    OpTimings,
+    Peers,
+    PeerTiming,
+    Perplexities,
+    Round,
+    Rounds,
+    Rules,
+    SourceCounters,
+    Verification,
+)
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
 
 
@@ -67,7 +78,8 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
     database.conn.execute("BEGIN")
     for position, variant in enumerate(manifest.variants):
         facts = {"position": position, "sound": variant.sound, "precision": variant.precision}
-        insert(database, "variants", [facts | {"source_hash": variant.source_hash or None}], variant.name)
+        facts |= {"source_hash": variant.source_hash or None, "changes_output": variant.changes_output}
+        insert(database, "variants", [facts], variant.name)
         for name, step in variant.steps.items():
             try:
                 for table, rows in _step_rows(run, manifest, variant.name, name, step).items():
@@ -86,7 +98,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
     database.conn.commit()
 
 
-def _samples(timed: Round | PeerTiming, **more: int) -> list[dict[str, object]]:
+def _samples(timed: Round | PeerTiming | OpSamples, **more: int) -> list[dict[str, object]]:
     fields = timed.model_dump(mode="json") | more
     return [fields | {"ms": ms} for ms in timed.ms]
 
@@ -121,6 +133,14 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
         numbers: dict[tuple[str, Shape], Iterator[int]] = defaultdict(count)
         numbered = ((one, next(numbers[one.phase, one.shape])) for one in read_record(record, Rounds).rounds)
         return {"timings": [row for one, n in numbered for row in _samples(one, round=n)]}
+    if name == "window" and (passed or record.exists()):  # it keeps the times of the calls that were right
+        return {
+            "op_timings": [row for one in read_record(record, OpTimings).timings for row in _samples(one)]
+        }
+    if name == "perplexity" and (passed or record.exists()):
+        return {
+            "perplexities": [one.model_dump(mode="json") for one in read_record(record, Perplexities).scores]
+        }
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:

@@ -22,8 +22,14 @@ FORMAT = 2
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 PREPARE_STEPS = ("build", "rules")
 CORRECTNESS_STEPS = ("verify", *SANITIZERS)
-PROFILE_STEPS = ("timing", "nsys", "ncu")
-STEPS = (*PREPARE_STEPS, *CORRECTNESS_STEPS, *PROFILE_STEPS)
+PROFILE_STEPS = ("perplexity", "timing", "window", "nsys", "ncu")
+EXTRA_STEPS = ("perplexity", "window")  # they come with `timing`, for the variants that they apply to
+STEPS = tuple(
+    step for step in (*PREPARE_STEPS, *CORRECTNESS_STEPS, *PROFILE_STEPS) if step not in EXTRA_STEPS
+)
+
+# A changed output counts as ruined if its perplexity is further than this factor from the reference's.
+RUINOUS_FACTOR = 1.25
 
 # `failed` is a verdict on the kernels. `unavailable` is none: the tool was missing, refused or cut short.
 State = Literal["pending", "running", "passed", "failed", "unavailable", "skipped"]
@@ -57,8 +63,10 @@ class VariantRecord(BaseModel):
     macros: dict[str, str] = {}
     against: str = BASELINE
     optional_ops: list[str] = []  # those that its sources define
+    uncallable_ops: list[str] = []  # required ones that it drops, or calls with other parameters
     generation: Method | None = None  # how it generates text; None if the run does not ask it to
     resizes: bool | None = None  # its gpt2_forward reallocates for a new shape
+    changes_output: bool = False  # on purpose, so perplexity judges its values in place of the reference
     source_hash: str = ""
     files: dict[str, str] = {}  # each kernel file's SHA-256, as staged
     origins: dict[str, str] = {}  # each staged file's own path, from the workspace's root
@@ -93,6 +101,11 @@ class VariantRecord(BaseModel):
     def sound(self) -> bool:
         """Nothing has shown these kernels to be wrong. Breaking an assignment rule doesn't make them so."""
         return set(self.failed_steps) <= {"rules"}
+
+    @property
+    def unjudged(self) -> bool:
+        """It changes the output on purpose, and nothing has shown the change to be tolerable."""
+        return self.changes_output and self.state("perplexity") != "passed"
 
     def staged_name(self, path: str) -> str | None:
         """Which of its files a tool means. ncu gives the staged copy's path, and the sanitizer its name."""

@@ -19,7 +19,7 @@ from gpt2_prof.exports.nsys_copy import copy_events
 from gpt2_prof.exports.sanitizer import split_runs
 from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import SANITIZERS, Manifest
+from gpt2_prof.runs.manifest import EXTRA_STEPS, SANITIZERS, Manifest
 from gpt2_prof.runs.records import SourceTexts
 from gpt2_prof.runs.sources import read_source_texts
 
@@ -49,6 +49,8 @@ KEY_FIELDS = {
         "file",
         "crashes_at",
         "changed",
+        "subject",
+        "uncallable_ops",
     ),
 }
 
@@ -127,7 +129,7 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
 
 
 def _pack_verdicts(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:
-    for step in ("rules", "verify", "timing", "lines"):
+    for step in ("rules", "verify", "timing", "lines", *EXTRA_STEPS):
         _pack_json(run.record(variant, step), packed.record(variant, step), scrubber)
     for tool in SANITIZERS:
         if (log := run.sanitizer_log(variant, tool)).exists():

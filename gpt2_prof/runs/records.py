@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Literal
 
 from pydantic import BaseModel
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from gpt2_prof.core import Peer, PeerMode, Shape
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.exports.ncu_source import LineCounters
+from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.workloads.forward import FORWARD
 
 
@@ -28,7 +29,7 @@ class Symptom(Enum):
     CRASH = "^the process "
     STRAY_WRITE = "^it writes |^it overwrites "
     UNWRITTEN = "were never written"
-    IMPRECISE = "^the worst row |^RMSE "
+    IMPRECISE = "^the worst row |^RMSE |^the course's strict limit "
     WRONG_VALUES = ""
 
 
@@ -43,6 +44,10 @@ class Accuracy(BaseModel):
     problem: str = ""  # what is wrong, and where
     cause: str = ""  # the likely reason
     warning: str = ""
+    # For an op with a limit on each value: how many miss it, and how many more only by FP32's rounding.
+    strict_misses: int | None = None
+    rounding_misses: int | None = None
+    excused: bool = False  # it passed although its values differ, since the variant changes them on purpose
 
     @property
     def symptom(self) -> Symptom | None:
@@ -51,6 +56,11 @@ class Accuracy(BaseModel):
     @property
     def finished(self) -> bool:
         return self.symptom not in (Symptom.HANG, Symptom.CRASH)
+
+    @property
+    def only_differs(self) -> bool:
+        """It failed, but every output is a number and nothing else was touched."""
+        return self.symptom in (Symptom.IMPRECISE, Symptom.WRONG_VALUES) and self.max_error is not None
 
     def describe(self) -> str:
         return f"{self.problem or self.warning}." + (f" Likely cause: {self.cause}." if self.cause else "")
@@ -103,6 +113,43 @@ class Rounds(BaseModel):
     rounds: list[Round]
 
 
+class OpSamples(BaseModel):
+    """The GPU's times for single calls of an op, each with a cold L2."""
+
+    op: str
+    shape: StoredShape
+    ms: list[float]
+
+
+class OpTimings(BaseModel):
+    timings: list[OpSamples]
+
+
+class Scored(StrEnum):
+    """What predicted the text."""
+
+    PASS = "forward"  # the variant's own gpt2_forward
+    DECODING = "generate"  # its own steps, with its cache
+    KERNEL = "window-kernel"  # the reference model, with the variant's windowed attention in every layer
+    WINDOW = "window-reference"  # the same with the reference's windowed attention
+    WINDOW_AND_FIRST = "window-and-first-token"  # the same, where every query also sees the first token
+
+
+class Perplexity(BaseModel):
+    subject: Scored
+    shape: StoredShape  # the sequences. Each token but a sequence's first is predicted.
+    perplexity: float
+    reference: float  # of the unchanged model, on the same tokens
+
+    @property
+    def ratio(self) -> float:
+        return self.perplexity / self.reference
+
+
+class Perplexities(BaseModel):
+    scores: list[Perplexity]
+
+
 class PeerTiming(Scenario, frozen=True):
     peer: Peer
     mode: PeerMode
@@ -130,6 +177,6 @@ class SourceCounters(BaseModel):
 
 def logits_right_at(checks: Sequence[Check], shape: Shape | None) -> bool:
     """A stray write, or a fault at an alignment that the model doesn't meet, leaves a pass's values right."""
-    own = [check for check in checks if check.shape == shape]
+    own = [check for check in checks if check.shape == shape and check.op not in STANDALONE_OPS]
     wrong = (c for c in own if c.symptom not in (None, Symptom.STRAY_WRITE) and not c.misaligned)
     return any(check.alignment is None and check.passed for check in own) and not any(wrong)

@@ -14,17 +14,21 @@ from gpt2_prof.exports.trace import ABSENT
 PLACE = {"variant": str, "shape": str, "pass_index": int, "call_index": int, "op": str, "site": str}
 PHASE = {"workload": str, "phase": str}
 SCHEMA: dict[str, dict[str, type]] = {
-    "variants": {"variant": str, "position": int, "sound": int, "precision": str, "source_hash": str},
+    "variants": {"variant": str, "position": int, "sound": int, "precision": str, "source_hash": str}
+    | {"changes_output": int},
     "steps": {"variant": str, "step": str, "state": str, "detail": str, "seconds": float},
     "rules": {"variant": str, "rule": str, "level": str, "message": str},
     "checks": {"variant": str, "op": str, "site": str, "shape": str, "alignment": int, "passed": int}
     | dict.fromkeys(("max_error", "rmse", "relative_error", "relative_limit"), float)
-    | dict.fromkeys(("problem", "cause", "warning"), str),
+    | dict.fromkeys(("problem", "cause", "warning"), str)
+    | dict.fromkeys(("strict_misses", "rounding_misses", "excused"), int),
     "sanitizers": {"variant": str, "tool": str, "verdict": str, "errors": int, "summary": str},
     "timings": {"variant": str, "shape": str, "round": int, "ms": float}
     | PHASE
     | {"printed_lines": int, "estimated": int, "reallocation_ms": float},
     "peer_timings": {"peer": str, "mode": str, "shape": str, "ms": float} | PHASE | {"tuned": int},
+    "op_timings": {"variant": str, "op": str, "shape": str, "ms": float},
+    "perplexities": {"variant": str, "subject": str, "shape": str, "perplexity": float, "reference": float},
     "ceilings": {"name": str, "value": float},
     "launches": PLACE
     | dict.fromkeys(("kind", "kernel", "kernel_full"), str)

@@ -1,0 +1,59 @@
+"""Windowed against full attention in one variant, over the lengths at which they were timed."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import Shape, Speedup, Timing
+from gpt2_prof.ops import attention, local_attention
+
+QUADRATIC = 1.6  # time that grows with this power of T or more does not stay within a window
+
+
+@dataclass(frozen=True)
+class WindowSweep:
+    variant: str
+    windowed: Mapping[Shape, Timing]  # the shortest first, and never empty
+    full: Mapping[Shape, Timing]
+
+    @property
+    def speedups(self) -> dict[Shape, Speedup]:
+        return {s: Speedup.of(self.full[s], own) for s, own in self.windowed.items() if s in self.full}
+
+    @property
+    def crossover(self) -> Shape | None:
+        """The shortest length from which the window is faster at every length that was compared."""
+        found = None
+        for shape, speedup in reversed(self.speedups.items()):
+            if speedup.verdict != "faster":
+                break
+            found = shape
+        return found
+
+    @property
+    def last_doubling(self) -> tuple[Shape, Shape] | None:
+        """The longest shape and the one of half its length, if both are well beyond the window."""
+        longest = list(self.windowed)[-1]
+        half = Shape(longest.B, longest.T // 2)
+        return (half, longest) if half in self.windowed and half.T >= 3 * local_attention.WINDOW else None
+
+    @property
+    def grows_quadratically(self) -> bool:
+        if not (pair := self.last_doubling):
+            return False
+        return math.log2(self.windowed[pair[1]].ms / self.windowed[pair[0]].ms) >= QUADRATIC
+
+
+def scores_saved(length: int) -> float:
+    """How many times more scores full causal attention has."""
+    return length * (length + 1) / 2 / local_attention.visible_scores(length)
+
+
+def window_sweep(results: Results, variant: str) -> WindowSweep | None:
+    def of(op: str) -> dict[Shape, Timing]:
+        own = {s: one for (name, kind, s), one in results.op_timings.items() if (name, kind) == (variant, op)}
+        return dict(sorted(own.items(), key=lambda item: item[0].T))
+
+    windowed = of(local_attention.NAME)
+    return WindowSweep(variant, windowed, of(attention.OP.name)) if windowed else None
