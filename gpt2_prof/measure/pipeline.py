@@ -10,6 +10,7 @@ from gpt2_prof.core.processes import Say, side_by_side
 from gpt2_prof.measure.machine import adopt_gpu, variants_at_once
 from gpt2_prof.measure.recorder import StepRecorder, sole_use_of
 from gpt2_prof.measure.resume import require_weights
+from gpt2_prof.measure.stack_path import adopt_path, needs_counters
 from gpt2_prof.measure.stacks import adopt_best_stack
 from gpt2_prof.measure.steps import RUNNERS, StepRunner, run_peers
 from gpt2_prof.measure.task import Task
@@ -24,6 +25,7 @@ from gpt2_prof.runs.manifest import (
 )
 from gpt2_prof.runs.records import Symptom
 from gpt2_prof.toolchain.gpu import require_gpu
+from gpt2_prof.workspace.config import FINAL
 
 PROFILERS = ("nsys", "ncu")
 
@@ -36,6 +38,9 @@ def _reason_to_skip(task: Task) -> str | None:
     failed = task.step in SANITIZERS and variant.state("verify") == "failed"
     if failed and any(check.symptom is Symptom.HANG for check in task.run.checks(variant.name)):
         return "the kernels hang"
+    on_path = variant.automatic and task.manifest.settings.milestone == FINAL
+    if on_path and task.step == "ncu" and not needs_counters(task.run, task.manifest, variant):
+        return "only the fastest stack gets counters"
     return None
 
 
@@ -70,7 +75,13 @@ def execute(
         adopt_gpu(manifest, gpu)
         run.save(manifest)
 
-        due = _due(run, manifest, steps, manifest.variants)
+        # A stack is chosen after the timing, so its checks belong to the job that times.
+        for_stacks = list(dict.fromkeys((*CORRECTNESS_STEPS, *steps))) if "timing" in steps else steps
+        due = [
+            task
+            for task in _due(run, manifest, for_stacks, manifest.variants)
+            if task.variant.automatic or task.step in steps
+        ]
         peers = manifest.peers if "timing" in steps and manifest.peers and manifest.peers.due else None
         stacking = (
             manifest.stacking if "timing" in steps and manifest.stacking and manifest.stacking.due else None
@@ -88,22 +99,29 @@ def execute(
                     return
                 settled.add((task.variant.name, task.step))
 
-        # Checks can share the GPU. Measurements have it alone, and go step by step rather than variant
-        # by variant, so that the times to be compared are taken close together.
-        checks = grouped((t for t in due if t.step not in PROFILE_STEPS), lambda t: t.variant.name).values()
-        workers = min(variants_at_once(manifest, gpu), len(checks))
-        if workers > 1:
-            side_by_side([partial(in_turn, tasks, shares_gpu=True) for tasks in checks], workers)
-        left = [task for task in due if (task.variant.name, task.step) not in settled]
-        profiling = [task for task in left if task.step in PROFILERS]
-        in_turn([task for task in left if task.step not in PROFILERS])
+        def check_and_time(tasks: list[Task], later: Sequence[str]) -> list[Task]:
+            """Returns the tasks of the `later` steps.
+
+            Checks can share the GPU. Measurements have it alone, and go step by step rather than variant
+            by variant, so that the times to be compared are taken close together.
+            """
+            checks = grouped((t for t in tasks if t.step not in PROFILE_STEPS), lambda t: t.variant.name)
+            workers = min(variants_at_once(manifest, gpu), len(checks))
+            if workers > 1:
+                side_by_side([partial(in_turn, own, shares_gpu=True) for own in checks.values()], workers)
+            left = [task for task in tasks if (task.variant.name, task.step) not in settled]
+            in_turn([task for task in left if task.step not in later])
+            return [task for task in left if task.step in later]
+
+        as_path = manifest.settings.milestone == FINAL and not manifest.stacks
+        profiling = check_and_time(due, ("ncu",) if as_path else PROFILERS)  # a path is chosen by the traces
         if stacking:
-            known = len(manifest.variants)
-            recorder.attempt("choosing a stack", stacking, partial(adopt_best_stack, run, manifest))
-            added = _due(run, manifest, (*CORRECTNESS_STEPS, *PROFILE_STEPS), manifest.variants[known:])
+            known, adopt = len(manifest.variants), adopt_path if as_path else adopt_best_stack
+            label = "choosing and building stacks" if as_path else "choosing a stack"
+            recorder.attempt(label, stacking, partial(adopt, run, manifest))
+            added = _due(run, manifest, for_stacks, manifest.variants[known:])
             recorder.total += len(added)
-            in_turn([task for task in added if task.step not in PROFILERS])
-            profiling += [task for task in added if task.step in PROFILERS]
+            profiling += check_and_time(added, ("ncu",) if as_path else PROFILERS)
         in_turn(profiling)
         if peers:
             recorder.attempt("ceilings and PyTorch", peers, partial(run_peers, run))

@@ -15,6 +15,7 @@ from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.freezing import freeze
+from gpt2_prof.measure.kept_workspace import StackRecipe, keep_workspace
 from gpt2_prof.measure.stacks import candidate_stacks, worth_measuring
 from gpt2_prof.measure.weights import find_checkpoint
 from gpt2_prof.rules.basis import measured_against
@@ -26,7 +27,7 @@ from gpt2_prof.runs.sources import kept_texts
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
 from gpt2_prof.workloads.checkpoint import read_config
 from gpt2_prof.workloads.generate import COURSE_GENERATION, GENERATE, parse_generation
-from gpt2_prof.workspace.assignment import load_assignment
+from gpt2_prof.workspace.assignment import Assignment, load_assignment
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.generation import method_of
 from gpt2_prof.workspace.project import Project
@@ -50,7 +51,7 @@ class RunRequest:
     budget_s: float = BUDGET_S
     timeout_s: float = TIMEOUT_S
     steps: Sequence[str] = STEPS
-    with_stack: bool = False  # also measure the best stack of the variants
+    with_stack: bool = False  # no variant was typed; at milestone 2, only such a run gets a stack
     generate: Sequence[str] = ()  # as typed after --generate
 
     def __post_init__(self) -> None:
@@ -118,7 +119,6 @@ class RunRequest:
 
     @property
     def typed_variants(self) -> list[str]:
-        """Only a run that names no variant gets a stack."""
         return [] if self.with_stack else [variant.name for variant in self.variants]
 
     @property
@@ -152,10 +152,34 @@ def _judged_record(
     return record
 
 
+def _stack_recipe(request: RunRequest, assignment: Assignment) -> StackRecipe | None:
+    """For a run of the last milestone that times the baseline and several overlays, but names no stack."""
+    variants, settings, options = request.variants, request.settings, request.options
+    bases = {variant.against for variant in variants}  # a stack that is only a basis was not asked for
+    if any(one.macros or (len(one.overlays) > 1 and one.name not in bases) for one in variants):
+        return None
+    singles = [one for one in variants if len(one.overlays) == 1]
+    exact = [one.name for one in singles if not any(o.changes_output for o in assignment.overlays_of(one))]
+    times_passes = "timing" in request.steps and not settings.ops and Variant() in variants
+    if settings.milestone != FINAL or not times_passes or len(exact) < 2:
+        return None
+    return StackRecipe(
+        root=request.workspace.root,
+        baseline=request.workspace.baseline,
+        overlays=exact,
+        steps=[step for step in request.steps if step != "rules"],  # those are judged on each overlay
+        all_generate=bool(request.generate),
+        nvcc=options.toolkit.nvcc,
+        include=list(options.include),
+        flags=list(options.extra_flags),
+    )
+
+
 def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None) -> RunFolder:
     settings, options = request.settings, request.options
     assignment = load_assignment(request.project)  # a mistake in it should cost no build
-    stacks = candidate_stacks(request.sources, assignment) if request.with_stack else []
+    in_advance = request.with_stack and settings.milestone != FINAL
+    stacks = candidate_stacks(request.sources, assignment) if in_advance else []
     sources = request.sources | {stack: request.workspace.sources(stack) for stack in stacks}
     stacks = worth_measuring(stacks, sources, say)
     sources = {variant: sources[variant] for variant in (*request.sources, *stacks)}
@@ -177,6 +201,9 @@ def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None 
     for stack in stacks:
         manifest.stacks.append(_judged_record(run, request, builds[stack.name], builds))
         manifest.stacks[-1].automatic, manifest.stacking = True, Step()
+    if recipe := _stack_recipe(request, assignment):
+        keep_workspace(run, recipe, request.sources.values())
+        manifest.stacking = Step()
     contents = ((one, builds[one.name].sources.contents) for one in (*manifest.variants, *manifest.stacks))
     texts = {digest: text for pair in contents for digest, text in kept_texts(*pair).items()}
     write_record(run.source_texts, SourceTexts(by_hash=texts))

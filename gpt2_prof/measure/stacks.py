@@ -1,4 +1,4 @@
-"""The stack that a default run adds: the team's overlays that promise the most together.
+"""The stack that a default run adds at milestone 2: the team's overlays that promise the most together.
 
 Every candidate is built in advance, since a job has nothing but the run folder.
 """
@@ -62,7 +62,7 @@ def worth_measuring(stacks: Sequence[Variant], sources: Mapping[Variant, Sources
     return kept
 
 
-def _pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
+def pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
     """At the largest shape, if the overlay gives the right logits at every shape that is timed."""
     record, shapes = manifest.record(name), manifest.settings.shapes
     if record.state("timing") != "passed" or not run.record(name, "timing").is_file():
@@ -80,7 +80,7 @@ def adopt_best_stack(run: RunFolder, manifest: Manifest) -> Step:
     """Gains are taken to add up. A stack of sound overlays comes before any other."""
     if waiting := [v.name for v in manifest.variants if v.steps.get("timing", Step(state="skipped")).due]:
         raise InputError(f"{waiting[0]} is not timed yet")
-    times = {variant.name: _pass_ms(run, manifest, variant.name) for variant in manifest.variants}
+    times = {variant.name: pass_ms(run, manifest, variant.name) for variant in manifest.variants}
     usable = [
         stack
         for stack in manifest.stacks

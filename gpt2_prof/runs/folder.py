@@ -70,13 +70,14 @@ class RunFolder:
         raise InputError(f"{name} is not a run folder (it has no manifest.json); runs are kept in {runs_dir}")
 
     @classmethod
-    def example(cls, name: str | None = None) -> "RunFolder":
+    def example(cls, name: str | None = None, final: bool = False) -> "RunFolder":
         """A recorded run that ships with the tool. Its folder may be read-only."""
         if name not in (None, FIRST_ATTEMPT):
             raise InputError(
                 f"--example is a run of its own; give either it or RUN, or --example {FIRST_ATTEMPT}"
             )
-        return cls((bundled() / "reports" / (name or "") / "run").resolve())
+        folder = (bundled() / "reports" / (name or "")).resolve()
+        return cls(folder / ("final_run" if final and (folder / "final_run").is_dir() else "run"))
 
     def load(self) -> Manifest:
         path = self.manifest_file
@@ -118,6 +119,15 @@ class RunFolder:
     def ceilings_library(self) -> Path:
         """The kernels that measure the GPU's ceilings."""
         return self.path / "build" / "ceilings.so"
+
+    @property
+    def kept_workspace(self) -> Path:
+        """The sources from which stacks are built. No variant's name begins with a dot."""
+        return self.path / "build" / ".workspace"
+
+    @property
+    def stack_recipe(self) -> Path:
+        return self.kept_workspace / "recipe.json"
 
     def library(self, variant: str) -> Path:
         return self.path / "build" / variant / "model.so"

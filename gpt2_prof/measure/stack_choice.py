@@ -1,0 +1,133 @@
+"""Which stacks promise the most, by the measured times of their overlays. These estimates are never shown."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE, Shape, Variant
+from gpt2_prof.ops import OP_OF_PART, OPS, OTHER
+from gpt2_prof.runs.manifest import VariantRecord
+
+MOST_STACKS = 3
+LEAST_GAIN = 0.01  # of a pass, for an overlay to be worth a step
+TRACE_NOISE = 0.05  # an unchanged op's time differs by up to this much between two traces
+MODEL = "gpt2.cuh"
+
+Stack = tuple[str, ...]  # overlays, in the order in which they are copied
+
+
+@dataclass(frozen=True)
+class StackPlanner:
+    results: Results
+    shape: Shape
+    layers: Mapping[str, Mapping[str, str]]  # the hashes of each overlay's folder, by staged name
+
+    def hashes(self, stack: Stack) -> dict[str, str]:
+        """Of a stack's files. An overlay's copy of a baseline file also replaces what lies beneath it."""
+        layers = (self._record(BASELINE).files, *(self.layers[name] for name in stack))
+        return {file: digest for layer in layers for file, digest in layer.items()}
+
+    def _record(self, name: str) -> VariantRecord:
+        return self.results.manifest.record(name)
+
+    def _timed_ms(self, name: str) -> float:
+        return self.results.timings[name, self.shape].ms
+
+    def _is_faster(self, name: str) -> bool:
+        speedup = self.results.speedup(name, self.shape)
+        return bool(speedup and speedup.verdict == "faster")
+
+    @cached_property
+    def _op_ms(self) -> dict[str, dict[str, float]]:
+        """By variant and op, for those that can be set against the baseline's trace."""
+        traced: dict[str, dict[str, float]] = {}
+        for profile in self.results.profiles_at(self.shape):
+            ops = traced[profile.variant] = defaultdict[str, float](float)
+            for part in profile.parts.values():
+                op = OPS.get(part.name) or OP_OF_PART.get(part.name)  # the softmax has a header of its own
+                ops[op.name if op else OTHER] += part.ms
+        return traced if BASELINE in traced else {}
+
+    def _files_behind(self, op: str, name: str, merged: Mapping[str, str]) -> frozenset[str]:
+        """The hashes of the files through which an overlay acts on an op in a stack."""
+        record, base = self._record(name), self._record(BASELINE).files
+        # Attention calls the softmax, or does without it.
+        headers = [OPS[one].header for one in (op, *["attention"] * (op == "softmax"))]
+        files = {header for header in headers if header in record.changed}
+        if not files:  # a shared helper acts on the baseline's kernels, and gpt2.cuh on any
+            files = {file for file in record.changed if file in base} - {one.header for one in OPS.values()}
+            if merged.get(headers[0]) != base.get(headers[0]):
+                files &= {MODEL}
+        return frozenset(merged[file] for file in files if merged.get(file) == record.files[file])
+
+    def hidden(self, name: str, merged: Mapping[str, str]) -> list[str]:
+        record = self._record(name)
+        return [file for file in record.changed if merged.get(file) not in (None, record.files[file])]
+
+    def _fits_in(self, name: str, merged: Mapping[str, str]) -> bool:
+        """An overlay may lose whole ops to another, if a trace shows what the rest is worth."""
+        separable = name in self._op_ms and MODEL not in self._record(name).changed
+        return set(self.hidden(name, merged)) <= {op.header for op in OPS.values() if separable}
+
+    def estimate(self, stack: Stack) -> float:
+        """Of a pass, in ms. Each overlay scales the ops that it still supplies as it does alone."""
+        merged = self.hashes(stack)
+        traced = [name for name in stack if name in self._op_ms]
+        base = self._op_ms.get(BASELINE, {})
+        total = 0.0 if base else self._timed_ms(BASELINE)
+        for op in {op for name in (BASELINE, *traced) for op in self._op_ms.get(name, ())}:
+            if op == OTHER or not base[op]:  # work that the baseline does not have, such as a fused op
+                total += base[op] + sum(self._op_ms[name][op] - base[op] for name in traced)
+                continue
+            # Two overlays with the same file count once.
+            acting = {files: name for name in traced if (files := self._files_behind(op, name, merged))}
+            ratios = (self._op_ms[name][op] / base[op] for name in acting.values())
+            total += base[op] * math.prod(ratio for ratio in ratios if abs(ratio - 1) > TRACE_NOISE)
+        total += max((self.results.profiles[name, self.shape].idle_ms for name in traced), default=0)
+        untraced = (name for name in stack if name not in traced and self._is_faster(name))
+        return total - sum(self._timed_ms(BASELINE) - self._timed_ms(name) for name in untraced)
+
+    def _with_one_more(self, stack: Stack, pool: Sequence[str]) -> Stack | None:
+        """An overlay goes beneath the others where only some of its files are better than theirs."""
+        grown = (
+            (*stack[:place], name, *stack[place:])
+            for place in range(len(stack), -1, -1)
+            for name in pool
+            if name not in stack
+        )
+        whole = (one for one in grown if all(self._fits_in(name, self.hashes(one)) for name in one))
+        best = min(whole, key=lambda one: round(self.estimate(one), 6), default=None)
+        now = self.estimate(stack)
+        return best if best and now - self.estimate(best) > LEAST_GAIN * abs(now) else None
+
+    def _greedy(self, first: str, pool: Sequence[str]) -> list[Stack]:
+        path: list[Stack] = [(first,)]
+        while longer := self._with_one_more(path[-1], pool):
+            path.append(longer)
+        return path
+
+    def path(self, overlays: Collection[str]) -> list[Stack]:
+        """The fastest sound overlay, and then each stack on the way to the best. Empty if none is faster."""
+        pool = [name for name in self.results.ranking(self.shape) if name in overlays]
+        if not pool or not self._is_faster(pool[0]):
+            return []
+        path = self._greedy(pool[0], pool)
+        # An early step can bar a better end: flash attention may beat the plain softmax, but not a reduction.
+        others = [self._greedy(pool[0], [name for name in pool if name != one]) for one in path[-1]]
+        path = min([path, *others], key=lambda one: round(self.estimate(one[-1]), 6))
+        return [*path[:-1][:MOST_STACKS], path[-1]]  # the last step takes all that is left
+
+    def with_cache(self, stack: Stack, cache: str) -> Stack | None:
+        """The cache keeps all its own files. It goes lower only where its copies would hide faster ones."""
+        rest = tuple(name for name in stack if name != cache)
+        placed = ((*rest[:place], cache, *rest[place:]) for place in range(len(rest), -1, -1))
+        whole = (one for one in placed if not self.hidden(cache, self.hashes(one)))
+        best = min(whole, key=lambda one: round(self.estimate(one), 6))
+        return best if self.estimate(best) < (1 - LEAST_GAIN) * self.estimate((cache,)) else None
+
+
+def stack_name(stack: Stack) -> str:
+    return Variant(stack).name
