@@ -13,7 +13,8 @@ from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.exports.hazards import Hazard
-from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
+from gpt2_prof.ops.local_attention import DIAGNOSES
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.runs.records import Check, RuleResult, Symptom
 from gpt2_prof.workloads import WORKLOADS
@@ -89,7 +90,7 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
         candidates.append((Suspect.BAD_ACCESS, seen))
     if ragged and not stray and check.alignment == 16:
         candidates.append((Suspect.ROUNDS_DOWN, code.rounded_down(function)))
-    for suspect, places in candidates:
+    for suspect, places in [] if check.cause in DIAGNOSES else candidates:
         if places:
             return suspect, places[:3]
     return None, list(filter(None, [code.definition(function)]))
@@ -98,11 +99,13 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
 def _wrong_results(results: Results, variant: str) -> Iterator[WrongResult]:
     checks = results.checks[variant]
     failed = grouped((check for check in checks if not check.passed), lambda check: check.op)
-    for op in [op for op in failed if op not in WORKLOADS] or list(failed):
+    inherited = any(op not in (*WORKLOADS, *STANDALONE_OPS) for op in failed)
+    for op in [op for op in failed if not (inherited and op in WORKLOADS)]:
         wrong_at = {check.shape for check in failed[op]}
         tried = grouped((c for c in checks if c.op == op and c.shape not in wrong_at), lambda c: c.shape)
         # A crash may have cut the cases short, and an op is right only in both of its layouts.
-        right_at = [s for s, own in tried.items() if op in WORKLOADS or len({c.alignment for c in own}) > 1]
+        one_layout = op in (*WORKLOADS, *STANDALONE_OPS)
+        right_at = [s for s, own in tried.items() if one_layout or len({c.alignment for c in own}) > 1]
         suspect, places = _suspect(failed[op][0], results, variant)
         yield WrongResult(variant, places, op, failed[op], right_at, suspect)
 

@@ -6,6 +6,7 @@ from statistics import geometric_mean
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.core import Peer, Shape, Timing
+from gpt2_prof.ops import attention
 from gpt2_prof.runs.records import Check
 from gpt2_prof.workloads.generate import (
     COMPETITION,
@@ -20,6 +21,7 @@ from gpt2_prof.workloads.generate import (
 )
 
 Contender = str | Peer  # a variant, or PyTorch in a CUDA graph
+ATTENTION_PARTS = [part.name for part in attention.OP.parts]
 HOST_BOUND = 0.4  # of a step, with the GPU idle
 REALLOCATION_BOUND = 0.1  # of a sequence
 

@@ -9,7 +9,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.words import TextTable
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import STEPS, Manifest, Step, VariantRecord
+from gpt2_prof.runs.manifest import EXTRA_STEPS, STEPS, Manifest, Step, VariantRecord
 
 FILE_POLL_S = 2
 FIRST_SLURM_POLL_S, LATER_SLURM_POLL_S = 30, 60
@@ -35,7 +35,8 @@ def step_table(manifest: Manifest, statuses: Statuses) -> TextTable:
         state = variant.state(step)
         return "skipped" if state == "pending" and not manifest.can_profile(variant) else shown(state)
 
-    rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in STEPS]
+    extra = (step for step in EXTRA_STEPS if any(step in variant.steps for variant in manifest.variants))
+    rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in (*STEPS, *extra)]
     if manifest.peers:
         rows.append(["peers", shown(manifest.peers.state)])
     return ["step", *(variant.name for variant in manifest.variants)], rows

@@ -1,5 +1,7 @@
 """Likely causes that show only across cases: what differs between the calls that pass and one that fails."""
 
+from gpt2_prof.ops import STANDALONE_OPS
+from gpt2_prof.ops.local_attention import DIAGNOSES, FIXED_HEADS, OTHER_HEADS
 from gpt2_prof.runs.records import Check
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
@@ -49,6 +51,8 @@ def contrast(failed: Check, checks: list[Check]) -> str:
         if failed.op == GENERATE:
             return _generation_contrast(failed, checks)
         return "each op is right alone, so look at gpt2.cuh, at state kept between calls, or for a race"
+    if failed.site in OTHER_HEADS:
+        return FIXED_HEADS if all(check.passed for check in checks if check.site == failed.op) else ""
     passed = [check for check in checks if check.passed and check.site == failed.site]
     if any(check.shape == failed.shape for check in passed):
         return f"it is right when aligned, so {MISALIGNED}" if failed.alignment != 16 else ""
@@ -64,8 +68,9 @@ def contrast(failed: Check, checks: list[Check]) -> str:
 
 
 def explain(check: Check, checks: list[Check]) -> str:
-    if check.passed or check.cause == HANG:
+    if check.passed or check.cause in (HANG, *DIAGNOSES):
         return check.cause
+    checks = [other for other in checks if other.op == check.op or other.op not in STANDALONE_OPS]
     hint = contrast(check, checks)
     # The pattern of wrong logits says nothing new once an op is wrong. The hint goes first, since it rests
     # on several cases.

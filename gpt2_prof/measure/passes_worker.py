@@ -11,6 +11,7 @@ import tempfile
 import nvtx
 
 from gpt2_prof.core.library import Action, KernelFault, ModelLibrary, Tokens, Tracing
+from gpt2_prof.measure.bare_call import call_local_attention
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.jobs import PassesJob
 from gpt2_prof.measure.sequence_timer import SequenceTimer
@@ -89,6 +90,9 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
                     run_for_tool(job, library, action, scenario)
         except KernelFault as fault:
             sys.exit(f"CUDA error at {scenario.shape}: {fault}")
+    if job.window_of:
+        with channel.in_kernels():
+            call_local_attention(library, job.window_of)
 
 
 if __name__ == "__main__":

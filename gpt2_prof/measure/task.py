@@ -9,6 +9,7 @@ from gpt2_prof.core.processes import Ending, profiler_environment
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.child import ChildOutcome, run_in_child
 from gpt2_prof.measure.jobs import PassesJob, Purpose
+from gpt2_prof.ops import local_attention
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
 from gpt2_prof.runs.records import Scenario
@@ -54,6 +55,7 @@ class Task:
 
     def passes(self, purpose: Purpose) -> PassesJob:
         settings = self.manifest.settings
+        windowed = local_attention.NAME in self.variant.optional_ops
         return PassesJob(
             purpose=purpose,
             library=self.run.library(self.variant.name),
@@ -61,6 +63,7 @@ class Task:
             vocab=settings.model.vocab,
             scenarios=self._scenarios(purpose),
             budget_s=settings.budget_s / TIMING_ROUNDS,
+            window_of=settings.model if purpose == "sanitizer" and windowed else None,
         )
 
     def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:

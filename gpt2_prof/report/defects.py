@@ -7,9 +7,10 @@ from gpt2_prof.analysis.defects import BrokenRule, Defect, FailedStep, Sanitizer
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.words import listed, pretty_shape, sentences
+from gpt2_prof.core.words import capital, listed, pretty_shape, sentences
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.ops.local_attention import DIAGNOSES, FIXED_HEADS
 from gpt2_prof.report.places import cited
 from gpt2_prof.runs.records import Symptom
 
@@ -52,6 +53,8 @@ STEP_NAMES = {
     "build": "It does not compile",
     "verify": "It fails verification",
     "timing": "It crashes when timed",
+    "window": "Its attention fails at one of the lengths at which the window is timed",
+    "perplexity": "It fails on real text",
 }
 BROKEN_RULES = {
     "changes": (
@@ -85,6 +88,10 @@ def _wrong_result(defect: WrongResult, place: str) -> Told:
     others = grouped((check for check in defect.checks if check not in same), lambda check: check.symptom)
     also = listed(f"{SYMPTOMS[one]} at {_shapes(c.shape for c in own)}" for one, own in others.items() if one)
     also = also and f"It also {also}."
+    if named := next((one for one in (*DIAGNOSES, FIXED_HEADS) if first.cause.startswith(one)), None):
+        cause, _, fix = named.partition("; ")
+        start = place and f"Its code starts at {place}."
+        return Told(sentences(problem, f"The likely cause is that {cause}.", also, start), f"{capital(fix)}.")
     if defect.suspect:
         cause, fix = SUSPECTS[defect.suspect]
         return Told(sentences(problem, cause.format(place), also), fix)

@@ -15,7 +15,7 @@ OFFSET = (
     "model->tokens, w.wte, w.wpe + g_enable_kv_cache * g_current_pos * C,",
 )
 OWN_LOOP = """
-const float* gpt2_step(GPT2* model, const int* tokens, int B, int T, int position, float temperature, int* next) {
+const float* gpt2_step(GPT2* model, const int* tokens, int B, int T, int position, float, int* next) {
     static float* last = nullptr;
     int V = model->config.vocab_size, Vp = model->config.padded_vocab_size;
     if (position == 0) {
@@ -28,7 +28,8 @@ const float* gpt2_step(GPT2* model, const int* tokens, int B, int T, int positio
     g_enable_kv_cache = false;
     std::vector<float> row(Vp);
     for (int b = 0; b < B; b++) {
-        cudaMemcpy(last + b * Vp, model->acts.output + (b * T + T - 1) * Vp, Vp * sizeof(float), cudaMemcpyDefault);
+        const float* logits = model->acts.output + (b * T + T - 1) * Vp;
+        cudaMemcpy(last + b * Vp, logits, Vp * sizeof(float), cudaMemcpyDefault);
         cudaMemcpy(row.data(), last + b * Vp, Vp * sizeof(float), cudaMemcpyDefault);
         next[b] = std::max_element(row.begin(), row.begin() + V) - row.begin();
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpt2_prof.analysis.diagnosis import host_calls, limiter_of
 from gpt2_prof.analysis.generation import (
+    ATTENTION_PARTS,
     HOST_BOUND,
     REALLOCATION_BOUND,
     Contender,
@@ -24,7 +25,7 @@ from gpt2_prof.core.words import (
     pretty_shape,
     sentences,
 )
-from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, group_noun, noun
+from gpt2_prof.ops import GROUPS, MATMULS, group_noun, noun
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.generation import context_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence
@@ -49,7 +50,6 @@ from gpt2_prof.workloads.generate import (
 )
 
 MOST_SHOWN = 5  # variants in the chart and in the competition's table
-ATTENTION = [part for part, op in OP_OF_PART.items() if op.name == "attention"]
 
 
 def _rate(rate: Rate) -> str:
@@ -180,7 +180,7 @@ def _phases_table(generation: GenerationResults, variants: Sequence[str]) -> Tab
         breaks.append(len(rows))
         for phase in (PREFILL, DECODE):
             for one in generation.profiles(variant, phase):
-                matmuls, attention = one.ms_of(MATMULS), one.ms_of(ATTENTION)
+                matmuls, attention = one.ms_of(MATMULS), one.ms_of(ATTENTION_PARTS)
                 ms = (matmuls, attention, one.ms - matmuls - attention, one.ms, one.timed_ms)
                 cells = (number(value) if value else MISSING for value in ms)
                 rows.append([variant * (len(rows) == breaks[-1]), _stage(one, phase == PREFILL), *cells])
@@ -211,13 +211,14 @@ def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> 
         f"its GPU time in {group_noun(group)} @{{phases}}.",
         _limit(narrator, short, GROUPS[group]),
     ]
-    if long is not short and long.ms_of(ATTENTION) and short.ms_of(ATTENTION):
+    was, now = short.ms_of(ATTENTION_PARTS), long.ms_of(ATTENTION_PARTS)
+    if long is not short and was and now:
         told.append(
-            f"At {long.shape.length:,} tokens attention has gone from {duration(short.ms_of(ATTENTION))} to "
-            f"{duration(long.ms_of(ATTENTION))}, which is {percent(long.ms_of(ATTENTION) / long.ms)}."
+            f"At {long.shape.length:,} tokens attention has gone from {duration(was)} to {duration(now)}, "
+            f"which is {percent(now / long.ms)}."
         )
-        if narrator.first_time(("decode attention", *(part.main for part in long.among(ATTENTION)))):
-            told.append(_limit(narrator, long, ATTENTION))
+        if narrator.first_time(("decode attention", *(part.main for part in long.among(ATTENTION_PARTS)))):
+            told.append(_limit(narrator, long, ATTENTION_PARTS))
     return sentences(*told)
 
 
