@@ -4,19 +4,21 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.kernels import KnownKernels
-from gpt2_prof.analysis.profile import HelperKernel, KernelConfig, PartProfile, Profile
+from gpt2_prof.analysis.profile import HelperKernel, KernelConfig, PartProfile, Profile, steps_of
 from gpt2_prof.analysis.timeline import Event, Timeline
 from gpt2_prof.core import Ceilings, ModelConfig, Shape, Work
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.work import Arithmetic
-from gpt2_prof.ops import OTHER, PARTS
+from gpt2_prof.ops import FUSED, OTHER, PARTS, replaced_by
+from gpt2_prof.ops.fused import RESTRUCTURED, fused_work, order
 
 SOFTMAX = re.compile("softmax", re.IGNORECASE)
+FLASH = re.compile("flash|fmha", re.IGNORECASE)
 LAYOUT = re.compile("permute|split_heads|merge_heads", re.IGNORECASE)
 
 
@@ -62,22 +64,33 @@ def _roles_by_order(kernels: Sequence[str]) -> list[str]:
     return roles
 
 
-def attention_roles(kernels: Sequence[str]) -> list[str]:
-    """The parts of one attention call."""
-    roles = _roles_by_order(kernels) if any(map(SOFTMAX.search, kernels)) else []
-    return roles if {"qk", "pv"} <= set(roles) else ["attention"] * len(kernels)
+def attention_roles(
+    kernels: Sequence[str], may_multiply: Callable[[str], bool] = lambda _: True
+) -> list[str]:
+    """The parts of one attention call. It is whole unless it has a product on either side of a softmax."""
+    whole = ["attention"] * len(kernels)
+    softmaxes = list(filter(SOFTMAX.search, kernels))
+    if not softmaxes or any(map(FLASH.search, softmaxes)):
+        return whole
+    roles = _roles_by_order(kernels)
+    multiplying = {role for role, kernel in zip(roles, kernels, strict=True) if may_multiply(kernel)}
+    return roles if {"qk", "pv"} <= multiplying else whole
 
 
 def _part_of(row: Traced | Profiled) -> str:
     return next((name for name in (row.site, row.op) if name in PARTS), OTHER)
 
 
-def _launch_parts(launches: Sequence[Traced]) -> list[str]:
-    parts: list[str] = []
-    for (_, call, op), group in groupby(launches, lambda row: (row.pass_index, row.call_index, row.op)):
-        rows = list(group)
-        splits = op == "attention" and call is not None
-        parts += attention_roles([row.name for row in rows]) if splits else map(_part_of, rows)
+def _launch_parts(launches: Sequence[Traced], kernels: KnownKernels) -> list[str]:
+    """On several streams, the launches of one call need not be neighbours."""
+    parts = list(map(_part_of, launches))
+    attending = (
+        at for at, row in enumerate(launches) if row.op == "attention" and row.call_index is not None
+    )
+    for call in grouped(attending, lambda at: (launches[at].pass_index, launches[at].call_index)).values():
+        roles = attention_roles([launches[at].name for at in call], kernels.may_multiply)
+        for at, role in zip(call, roles, strict=True):
+            parts[at] = role
     return parts
 
 
@@ -133,7 +146,7 @@ class Profiler:
         self, launches: Sequence[Traced], api_calls: Sequence[Traced], profiled: Sequence[Profiled]
     ) -> Profile:
         """Launches and calls come in order of their start. Times are means over the passes."""
-        names = _launch_parts(launches)
+        names = _launch_parts(launches, self.kernels)
         counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only, traced=True)
         marked = {row.pass_index for row in launches} - {None}
         encoders = sum(row.count for row in launches if (row.op, row.kind) == ("encoder", "kernel"))
@@ -153,14 +166,28 @@ class Profiler:
             count = {kernel: total / passes for kernel, total in counts.items()}
             ms = {config: total / 1e6 / passes for config, total in ns.items()}
             parts[name] = self._part(name, ms, len(calls) / passes or None, count, counters.get(name, []))
+        if RESTRUCTURED in parts:
+            parts[RESTRUCTURED] = replace(parts[RESTRUCTURED], steps=self._steps_outside(parts.values()))
         timeline = _median_pass(launches, names, api_calls) if marked else None
         return Profile(self.variant, self.shape, "nsys", parts, timeline, bool(marked or encoders))
+
+    def _steps_outside(self, parts: Iterable[PartProfile]) -> dict[str, float]:
+        """What no named part does must be the work of the restructured code."""
+        done: Counter[str] = Counter()
+        for part in parts:
+            if part.name not in ("qk", "pv", "layout"):  # a split attention is counted by its softmax
+                done.update({step: round(calls) for step, calls in part.steps.items()})
+        return dict(Counter(order(self.model.layers)) - done)
 
     def from_counters(self, profiled: Sequence[Profiled]) -> Profile | None:
         """Without a trace: ncu's own durations, scaled to a pass where the number of calls is known."""
         timed = [row for row in profiled if row.counters.ms]
-        first_calls = _profiled_by_part(timed, self.first_calls_only, self.first_calls_only)
         seen = Counter(map(_part_of, timed))
+        if self.first_calls_only and seen[OTHER] >= self.model.layers > 1:
+            return None  # each layer has launches outside the ops, so their numbers of calls are unknown
+        attention = [row.counters.kernel for row in timed if row.op == "attention"]
+        split = self.first_calls_only and "qk" in attention_roles(attention, self.kernels.may_multiply)
+        first_calls = _profiled_by_part(timed, split, self.first_calls_only)
         passes = seen["encoder"] if seen["logits"] >= seen["encoder"] and not self.first_calls_only else 0
         parts = {}
         for name in (name for name in PARTS if name in first_calls):
@@ -176,11 +203,16 @@ class Profiler:
         return Profile(self.variant, self.shape, "ncu", parts, None, whole_pass) if parts else None
 
     def _helpers(self, part: str, ms_by_kernel: Mapping[KernelConfig, float]) -> list[HelperKernel]:
-        """Attention that can't be split has its softmax among its kernels, which is no helper."""
-        if not PARTS[part].is_product or part == "attention":
+        """A whole attention's softmax is no helper, and nor are the other steps of a fused part."""
+        if not PARTS[part].is_product or part == "attention" or part in FUSED:
             return []
         helpers = [HelperKernel(k, ms) for k, ms in ms_by_kernel.items() if self.kernels.is_helper(k.kernel)]
         return helpers if len(helpers) < len(ms_by_kernel) else []
+
+    def _work(self, name: str) -> Work | None:
+        if name in FUSED and replaced_by(name):
+            return fused_work(replaced_by(name), self._work)
+        return self.part_work(name, self.shape, self.model) if self.shape else None
 
     def _part(
         self,
@@ -199,7 +231,7 @@ class Profiler:
             counters = Counters.merged(
                 profiled, max(1, in_call / len(profiled)) if self.first_calls_only else 1
             )
-        work = self.part_work(name, self.shape, self.model) if self.shape else None
+        work = self._work(name)
         rate = 1000 * work.flops * calls / sum(own.values()) if work and calls else 0
         beats_fp32 = bool(self.ceilings and rate > self.ceilings.fp32)
         arithmetic: Arithmetic | None = Arithmetic.FP32
@@ -213,4 +245,5 @@ class Profiler:
             helpers=helpers,
             main_launches=launches[main.kernel],
             in_library=self.kernels.in_library(main),
+            steps={step: n * calls for step, n in Counter(steps_of(name)).items()} if calls else {},
         )

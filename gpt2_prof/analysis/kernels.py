@@ -47,6 +47,11 @@ class KnownKernels:
     def in_library(self, kernel: KernelConfig) -> bool:
         return kernel.kernel not in self.facts and bool(LIBRARY_NAME.search(kernel.kernel_full))
 
+    def may_multiply(self, name: str) -> bool:
+        return (
+            self.facts[name].multiplies if name in self.facts else not name.startswith(("memcpy", "memset"))
+        )
+
     def is_helper(self, name: str) -> bool:
         """For a launch inside a matrix product."""
         if name.startswith(("memcpy", "memset")):

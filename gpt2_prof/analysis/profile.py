@@ -1,15 +1,31 @@
 """Where one variant's GPU time goes at one shape, part by part."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from gpt2_prof.analysis.counters import Counters, ratio
 from gpt2_prof.analysis.timeline import HostWork, Timeline
 from gpt2_prof.core import Shape, Work
 from gpt2_prof.core.work import Arithmetic
-from gpt2_prof.ops import GROUPS, OTHER, PARTS, PRODUCTS
+from gpt2_prof.ops import GROUPS, OTHER, PARTS, PRODUCTS, replaced_by
+from gpt2_prof.ops.fused import RESTRUCTURED
 from gpt2_prof.ops.op import Group
+
+SLIGHT_OVERLAP = 0.01  # of a pass. The tracer's and the timer's lengths of it differ by more.
+SPLIT_ATTENTION = ("qk", "softmax", "pv", "layout")
+
+
+def steps_of(part: str) -> tuple[str, ...]:
+    """The steps of GPT-2's order that one call of a part performs, or has a share in."""
+    if part in (OTHER, RESTRUCTURED):
+        return ()
+    return ("attention",) if part in (*SPLIT_ATTENTION, "attention") else replaced_by(part) or (part,)
+
+
+def _lies_within(part: str, fused: str) -> bool:
+    inner, outer = steps_of(part), steps_of(fused)
+    return any(outer[at : at + len(inner)] == inner for at in range(len(outer)))
 
 
 class KernelConfig(NamedTuple):
@@ -47,6 +63,22 @@ class PartProfile:
     main_launches: float = 0  # of the main kernel, in a pass
     in_library: bool = False  # the main kernel is cuBLAS's
     wrong: bool = False  # its op fails verification at this shape
+    steps: Mapping[str, float] = field(default_factory=dict)  # how often it performs each, in a pass
+    pieces: Sequence[tuple["PartProfile", float]] = ()  # if it is a sum of parts: each, and its calls in that
+
+    def share(self, calls: float) -> "PartProfile":
+        """So many of its calls."""
+        scale = calls / (self.calls or calls)
+        return replace(
+            self,
+            ms=self.ms * scale,
+            calls=calls,
+            launches=self.launches * scale,
+            main_launches=self.main_launches * scale,
+            floor_ms=self.floor_ms and self.floor_ms * scale,
+            helpers=[helper._replace(ms=helper.ms * scale) for helper in self.helpers],
+            steps={step: n * scale for step, n in self.steps.items()},
+        )
 
     @property
     def tensor(self) -> bool:
@@ -85,6 +117,27 @@ class PartProfile:
         return self.work.bytes * self.calls / self.kernel_ms * 1000 if self.work and self.calls else None
 
 
+def _summed(pieces: Sequence[tuple[PartProfile, float]], like: PartProfile) -> PartProfile:
+    """Several parts as one that does the work of `like`. The costliest gives it its kernel."""
+    shares = [part.share(calls) for part, calls in pieces]
+    floors = [part.floor_ms for part in shares if part.name != "layout"]
+    return replace(
+        max(shares, key=lambda part: part.ms),
+        name=like.name,
+        ms=sum(part.ms for part in shares),
+        calls=like.calls,
+        launches=sum(part.launches for part in shares),
+        signature=frozenset().union(*(part.signature for part in shares)),
+        counters=None,
+        work=like.work,
+        floor_ms=sum(filter(None, floors)) if all(floors) else None,
+        helpers=[helper for part in shares for helper in part.helpers],
+        wrong=any(part.wrong for part in shares),
+        steps=like.steps,
+        pieces=pieces,
+    )
+
+
 @dataclass(frozen=True)
 class Profile:
     variant: str
@@ -109,10 +162,16 @@ class Profile:
         return sum(part.ms for part in self.parts.values())
 
     @property
+    def busy_ms(self) -> float:
+        """Less than `ms` where launches run side by side."""
+        overlap = self.timeline.overlap_ms if self.timeline else 0.0
+        return self.ms - overlap if overlap > SLIGHT_OVERLAP * self.ms else self.ms
+
+    @property
     def idle_ms(self) -> float:
         """The gaps between launches. A tracer lengthens them, so the timer has the last word."""
         traced = self.timeline.idle_ms if self.timeline else 0.0
-        return min(traced, max(0.0, self.timed_ms - self.ms)) if self.timed_ms else traced
+        return min(traced, max(0.0, self.timed_ms - self.busy_ms)) if self.timed_ms else traced
 
     def idle_ms_in(self, work: HostWork) -> float:
         traced = self.timeline.idle_ms if self.timeline else 0
@@ -121,7 +180,7 @@ class Profile:
     @property
     def pass_ms(self) -> float:
         """The one length that is ever quoted for this pass."""
-        return self.timed_ms or self.ms + self.idle_ms
+        return self.timed_ms or self.busy_ms + self.idle_ms
 
     def within_pass(self, ms: float) -> float:
         """A saving from the profiler's times, cut down if those are longer than the timer allows."""
@@ -142,6 +201,30 @@ class Profile:
 
     def ms_of(self, names: Iterable[str]) -> float:
         return sum(part.ms for part in self.among(names))
+
+    def counterpart(self, new: PartProfile) -> PartProfile | None:
+        """What this pass spends on just the work that `new` does in another. None if that can't be told."""
+        same = self.parts.get(new.name)
+        if same and (same.steps == new.steps or not (same.steps and new.steps)):
+            return same
+        if same and new.name != RESTRUCTURED and new.calls:  # the other calls are fused in one of the two
+            return same.share(new.calls)
+        if new.name in SPLIT_ATTENTION or not new.steps:
+            return None
+        wanted, pieces = dict(new.steps), []
+        # The widest first, since single steps can make up whatever they leave.
+        for part in sorted(self.parts.values(), key=lambda part: -len(part.steps)):
+            fits = part.name == RESTRUCTURED or new.name == RESTRUCTURED or _lies_within(part.name, new.name)
+            if not (fits and part.steps and part.calls):
+                continue
+            share = min(1.0, *(wanted.get(step, 0) / n for step, n in part.steps.items()))
+            if share > 0.99 or (share > 0 and part.name != RESTRUCTURED):
+                pieces.append((part, share * part.calls))
+                if part.name not in SPLIT_ATTENTION:
+                    wanted |= {step: wanted[step] - share * n for step, n in part.steps.items()}
+        if "attention" in wanted:
+            wanted["attention"] -= sum(calls for part, calls in pieces if part.name == "softmax")
+        return _summed(pieces, new) if pieces and max(wanted.values()) < 0.01 else None
 
     def costliest(self, names: Iterable[str] = PARTS) -> PartProfile | None:
         return max(self.among(names), key=lambda part: part.ms, default=None)

@@ -101,6 +101,13 @@ class Timeline:
     def idle_ms(self) -> float:
         return sum(end - start for start, end in self.gaps) / 1e6
 
+    @cached_property
+    def overlap_ms(self) -> float:
+        """The launches' times less the GPU's busy time, which differ if some ran side by side."""
+        busy_until = accumulate((launch.end_ns for launch in self.launches), max)
+        pairs = zip(busy_until, self.launches[1:], strict=False)
+        return sum(max(0.0, min(end, later.end_ns) - later.start_ns) for end, later in pairs) / 1e6
+
     @property
     def idle_share(self) -> float:
         return self.idle_ms / self.span_ms
@@ -134,7 +141,7 @@ class Timeline:
 
     def middle_layer(self) -> "Timeline | None":
         """From one layer's first layernorm up to the next layer's."""
-        norms = list(dict.fromkeys(e.call_index for e in self.launches if e.part == "layernorm"))
+        norms = list(dict.fromkeys(e.call_index for e in self.launches if "layernorm" in e.part.split("+")))
         calls = [index for index in norms if index is not None]
         if len(calls) < 3:
             return None

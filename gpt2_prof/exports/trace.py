@@ -15,6 +15,7 @@ ABSENT = -1
 CHUNK = 100_000
 THREAD_BITS = 24  # a globalTid is the globalPid with the thread's id in its low bits
 RANGE_EVENTS = "59, 60, 70, 71"  # push/pop and start/end, live and imported
+GRAPH_NODES = "CUDA_GRAPH_NODE_EVENTS"
 COPY_NAMES = {1: "memcpy HtoD", 2: "memcpy DtoH", 8: "memcpy DtoD", 10: "memcpy PtoP"}
 
 WORK_COLUMNS = {
@@ -23,6 +24,7 @@ WORK_COLUMNS = {
     "process": f"globalPid >> {THREAD_BITS}",
     "device": "deviceId",
     "correlation": "correlationId",
+    "node": "graphNodeId",
 }
 KERNEL_COLUMNS = {
     "name": "demangledName",
@@ -34,13 +36,21 @@ KERNEL_COLUMNS = {
 }
 RANGE_COLUMNS = {"start": "start", "end": "end", "thread": "globalTid", "name": "textId"}
 CALL_COLUMNS = RANGE_COLUMNS | {"name": "nameId", "correlation": "correlationId"}
+NODE_COLUMNS = {
+    "start": "start",
+    "thread": "globalTid",
+    "node": "graphNodeId",
+    "original": "originalGraphNodeId",
+}
 
 
 @dataclass(frozen=True)
 class Trace:
     """Frames in order of `start`, with a categorical `name`. An integer that nsys lacks is ABSENT."""
 
-    work: pd.DataFrame  # WORK_COLUMNS, KERNEL_COLUMNS, kind, and call: a row of `calls`
+    # WORK_COLUMNS, KERNEL_COLUMNS, kind, and call: a row of `calls`. For a node of a graph, that call is the
+    # graph's launch, and `captured` and `captured_by` are the time and the thread of the node's making.
+    work: pd.DataFrame
     calls: pd.DataFrame  # CALL_COLUMNS and process
     ranges: pd.DataFrame  # start, end, thread, process, name
 
@@ -60,6 +70,7 @@ def read_trace(export: NsysExport, launches_only: bool = False) -> Trace:
     calls = _in_order(calls)
     work = _work(export)
     work["call"] = _calls_of(work, calls)
+    work["captured"], work["captured_by"] = _captures(export, work)
     return Trace(work, calls, _ranges(export))
 
 
@@ -146,6 +157,22 @@ def _calls_of(work: pd.DataFrame, calls: pd.DataFrame) -> Ints:
     at = np.searchsorted(keys, wanted)
     found = np.where(np.append(keys, ABSENT)[at] == wanted, np.append(first, ABSENT)[at], ABSENT)
     return np.where(work["correlation"] > 0, found, ABSENT)
+
+
+def _captures(export: NsysExport, work: pd.DataFrame) -> tuple[Ints, Ints]:
+    """A node that runs is a copy, made by instantiating or cloning, of the one that was captured."""
+    made: dict[tuple[int, int], tuple[int, int]] = {}
+    nodes = _in_order(_select(export, GRAPH_NODES, NODE_COLUMNS))
+    for start, thread, node, original in nodes.itertuples(index=False, name=None):
+        process = thread >> THREAD_BITS
+        made[process, node] = made.get((process, original)) or made.get((process, node), (start, thread))
+    found = np.full((2, len(work)), ABSENT)
+    if len(rows := np.flatnonzero(work["node"] > 0)):
+        keys = zip(
+            work["process"].to_numpy()[rows].tolist(), work["node"].to_numpy()[rows].tolist(), strict=True
+        )
+        found[:, rows] = np.array([made.get(key, (ABSENT, ABSENT)) for key in keys]).T
+    return found[0], found[1]
 
 
 def _ranges(export: NsysExport) -> pd.DataFrame:

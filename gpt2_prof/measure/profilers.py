@@ -1,7 +1,10 @@
 """The nsys and ncu steps."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import pandas as pd
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import last_lines, write_atomically
@@ -14,8 +17,10 @@ from gpt2_prof.measure.task import Command, Task
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.measurements import nsys_rows
 from gpt2_prof.runs.records import LaunchLines, SourceCounters
+from gpt2_prof.runs.restructuring import layers_to_profile, needs_trace
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.discovery import tool_output
+from gpt2_prof.workloads.checkpoint import cut_checkpoint
 
 MOST_ALIKE = 16  # launches in one call of an op. ncu takes most of a second for each.
 
@@ -44,14 +49,18 @@ def run_nsys(task: Task) -> Step:
     return Step(state="passed", detail=f"{launches} launches")
 
 
-def _launch_limit(task: Task) -> int | None:
-    """How many launches with one configuration to profile, if the trace shows an op with very many."""
+def _traced_launches(task: Task) -> pd.DataFrame | None:
+    """Without them ncu can leave nothing out, since nothing else could tell how much that was."""
     if task.variant.state("nsys") != "passed":
-        return None  # nothing else could tell how many launches were left out
+        return None
     try:
-        launches = nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
+        return nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
     except (InputError, FileNotFoundError):  # a damaged or lost trace is no reason to go without counters
         return None
+
+
+def _launch_limit(launches: pd.DataFrame) -> int | None:
+    """How many launches with one configuration to profile, if the trace shows an op with very many."""
     kernels = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
     alike = ["kernel_full", "blocks", "threads"]
     if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MOST_ALIKE:
@@ -91,12 +100,18 @@ def run_ncu(task: Task) -> Step:
     metrics = [*metric_names(settings.arch), *(name for one in TECHNIQUES.values() for name in one.counters)]
     under += ["--metrics", ",".join(dict.fromkeys(metrics)), "-f", "-o", report.name]
     under += ["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]
-    limit = _launch_limit(task)
-    task.variant.ncu_skips_launches = bool(limit)
+    traced, job = _traced_launches(task), task.passes("ncu")
+    # No range can keep ncu from a graph's later layers, or a fused kernel's. So it gets a model without them.
+    layers = layers_to_profile(traced) if traced is not None and needs_trace(traced) else None
+    limit = None if traced is None else _launch_limit(traced)
+    task.variant.ncu_skips_launches = bool(limit or layers)
     if limit:
         under += ["--filter-mode", "per-launch-config", "--launch-count", str(limit)]
         under += ["--kernel-name-base", "mangled"]  # or all instances of a template would count as one
-    outcome = task.run_passes(task.passes("ncu"), under=under, slowdown=10)
+    with tempfile.TemporaryDirectory() as folder:
+        if layers:
+            job.checkpoint = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), layers, job.vocab)
+        outcome = task.run_passes(job, under=under, slowdown=10)
     if not outcome.reached("done") or not outcome.ending.ok or not report.exists():
         raise task.refusal(outcome.ending)
     write_atomically(export, export_page(ncu, report, "raw"))

@@ -8,16 +8,20 @@ import pandas as pd
 
 from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.trace import ABSENT, Ints, Trace
-from gpt2_prof.ops import MODEL_OPS, OTHER
+from gpt2_prof.ops import FUSED, MODEL_OPS, OTHER
 from gpt2_prof.workloads import PHASES
 
 PASS_RANGE = re.compile(rf"({'|'.join(PHASES)}) (\d+x\d+(?:\+\d+)?)")
 OP_RANGE = re.compile(r"(\S+)(?: \d{1,9}x(\d{1,9})x(\d{1,9}))?")
+LAUNCHER_RANGE = re.compile(r"call (\w+)")  # around a function of the team's own, or an op that they changed
+OP_OF_FUNCTION = {op.function: name for name, op in MODEL_OPS.items()}
 CLOSING_CALL = "cudaDeviceSynchronize"
 
 
 def site_of_range(name: str, model: ModelConfig) -> str | None:
     """None for a range that is not one of ours."""
+    if launcher := LAUNCHER_RANGE.fullmatch(name):
+        return OP_OF_FUNCTION.get(launcher[1], OTHER)
     match = OP_RANGE.fullmatch(name)
     if not (match and (op := MODEL_OPS.get(match[1])) and bool(op.range_dims) == bool(match[2])):
         return None
@@ -25,13 +29,15 @@ def site_of_range(name: str, model: ModelConfig) -> str | None:
 
 
 def op_of_site(site: str) -> str:
-    return site if site in (*MODEL_OPS, OTHER) else "matmul"
+    return site if site in (*MODEL_OPS, *FUSED, OTHER) else "matmul"
 
 
 def place_of(ranges: Sequence[str], model: ModelConfig) -> dict[str, str | None] | None:
     """The phase, shape and site of a launch within these ranges, outermost first. None outside a pass."""
     match = next(filter(None, map(PASS_RANGE.fullmatch, ranges)), None)
-    sites = (site for name in reversed(ranges) if (site := site_of_range(name, model)))
+    # ncu skips no call of a launcher, so those launches can't stand for an op's first call.
+    of_ops = (name for name in reversed(ranges) if not LAUNCHER_RANGE.fullmatch(name))
+    sites = (site for name in of_ops if (site := site_of_range(name, model)))
     return match and {"phase": match[1], "shape": match[2], "site": next(sites, OTHER)}
 
 
@@ -51,13 +57,13 @@ def key_by_ranges(
     """The GPU work and the API calls of the measured passes, with their keys.
 
     Work belongs where its API call lies on the CPU's clock. Work whose call was lost has no op, and belongs
-    to the pass during which it ran, which is sound since each pass ends by waiting for the GPU.
+    to the pass during which it ran, which is sound since each pass ends by waiting for the GPU. A node of a
+    graph belongs to the pass that launches the graph, and to the op during which it was captured.
+
+    The work is in order of launch when sorted by `correlation` and `issued`. Its `function` is the one that a
+    launcher's range names.
     """
     ops = _op_calls(trace.ranges, model)
-    ops["pass"] = enclosing(passes, ops, "process")
-    ops = ops[ops["pass"] != ABSENT].reset_index(drop=True)
-    ops["call_index"] = ops.groupby("pass").cumcount()
-
     call_pass, call_op = enclosing(passes, trace.calls, "process"), enclosing(ops, trace.calls, "thread")
     call = trace.work["call"].to_numpy()
     work_pass, work_op = np.append(call_pass, ABSENT)[call], np.append(call_op, ABSENT)[call]
@@ -66,20 +72,57 @@ def key_by_ranges(
     work_pass[call == ABSENT] = enclosing(passes, lost.assign(start=middle, end=middle), "process")
     call_pass[_closing_calls(trace.calls, call_pass, call_op)] = ABSENT
 
-    sites = pd.Categorical(ops["site"].cat.add_categories(OTHER))
+    captured = trace.work["captured"].to_numpy()
+    nodes = np.flatnonzero(captured != ABSENT)
+    capturing = {
+        "start": captured[nodes],
+        "end": captured[nodes],
+        "thread": trace.work["captured_by"].iloc[nodes],
+    }
+    node_op = enclosing(ops, pd.DataFrame(capturing), "thread")
+    work_op[nodes] = np.where(node_op == ABSENT, work_op[nodes], node_op)
 
-    def keyed(events: pd.DataFrame, in_pass: Ints, in_op: Ints) -> pd.DataFrame:
+    op_pass = enclosing(passes, ops, "process")
+    numbers = _call_numbers(
+        np.concatenate([op_pass, work_pass]),
+        np.concatenate([np.arange(len(ops)), work_op]),
+        np.concatenate([np.full(len(ops), ABSENT), np.where(trace.work["node"] > 0, call, ABSENT)]),
+        np.concatenate([ops["start"], _asked_at(trace, ops, work_op)]),
+    )
+    sites = pd.Categorical(ops["site"], categories=sorted({*ops["site"].cat.categories, OTHER}))
+
+    def keyed(events: pd.DataFrame, in_pass: Ints, in_op: Ints, call_index: Ints) -> pd.DataFrame:
         kept = in_pass != ABSENT
         within: pd.DataFrame = events[kept]
         return within.assign(
             phase=pd.Categorical(passes["phase"]).take(in_pass[kept]),
             shape=pd.Categorical(passes["shape"]).take(in_pass[kept]),
             pass_index=passes["pass_index"].to_numpy()[in_pass[kept]],
-            call_index=np.append(ops["call_index"].to_numpy(), ABSENT)[in_op[kept]],
+            call_index=call_index[kept],
             site=sites.take(in_op[kept], allow_fill=True, fill_value=OTHER),
         )
 
-    return keyed(trace.work, work_pass, work_op), keyed(trace.calls, call_pass, call_op)
+    launchers = {name: match[1] for name in set(ops["name"]) if (match := LAUNCHER_RANGE.fullmatch(name))}
+    functions = np.array([*(launchers.get(name, "") for name in ops["name"]), ""], dtype=object)
+    issued = np.where(captured != ABSENT, captured, trace.work["node"])
+    work = trace.work.assign(function=functions[work_op], issued=issued)
+    on_host = keyed(trace.calls, call_pass, call_op, np.append(numbers[: len(ops)], ABSENT)[call_op])
+    return keyed(work, work_pass, work_op, numbers[len(ops) :]), on_host
+
+
+def _asked_at(trace: Trace, ops: pd.DataFrame, work_op: Ints) -> Ints:
+    """When each piece of work's op began or, for a node, when its graph was launched."""
+    launched = np.append(trace.calls["start"], ABSENT)[trace.work["call"].to_numpy()]
+    return np.where(trace.work["node"] > 0, launched, np.append(ops["start"], ABSENT)[work_op])
+
+
+def _call_numbers(in_pass: Ints, in_op: Ints, replay: Ints, time: Ints) -> Ints:
+    """The calls of each pass, counted from 0. Each replay of a graph makes its captured calls again."""
+    events = pd.DataFrame({"pass": in_pass, "time": time, "op": in_op, "replay": replay})
+    calls = events[(in_pass != ABSENT) & (in_op != ABSENT)].drop_duplicates().sort_values(["time", "op"])
+    calls["number"] = calls.groupby("pass").cumcount()
+    numbers: Ints = events.merge(calls, how="left")["number"].fillna(ABSENT).to_numpy(np.int64)
+    return numbers
 
 
 def enclosing(ranges: pd.DataFrame, events: pd.DataFrame, owner: str) -> Ints:

@@ -1,21 +1,26 @@
 """The rows of `launches`, `api_calls` and `counters`, from one variant's exports."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+
 import pandas as pd
 
 from gpt2_prof.core import InputError
+from gpt2_prof.core.metrics import GRID_SIZE
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.exports.ncu import read_ncu
+from gpt2_prof.exports.ncu import Launch, read_ncu
 from gpt2_prof.exports.nsys import open_export
 from gpt2_prof.exports.nsys_stats import parse_stats
 from gpt2_prof.exports.text import read_lines
 from gpt2_prof.exports.trace import read_trace
-from gpt2_prof.runs import inferred_keys, keys
+from gpt2_prof.runs import inferred_keys, keys, restructuring
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest
 from gpt2_prof.workloads import WORKLOAD_OF_PHASE
 from gpt2_prof.workloads.forward import FORWARD
 
 Frames = dict[str, pd.DataFrame]  # by table
+Places = list[dict[str, str | None] | None]  # by launch
 
 
 def _stated_place(manifest: Manifest) -> dict[str, str | None]:
@@ -50,12 +55,25 @@ def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
         work, calls = (events.assign(**stated) for events in inferred_keys.key_trace(trace, model))
     else:
         work, calls = keys.key_by_ranges(trace, passes, model)
+        if not imported:  # only then is the number of layers certain
+            work, calls = restructuring.rekeyed(work, calls, model)
     if not (work["kind"] == "kernel").any():
         raise InputError(f"{export.path} has no kernel within a `forward` range; profile the variant again")
     return {
         "launches": _launches(work.assign(duration=work["end"] - work["start"], count=1)),
         "api_calls": _with_keys(calls.assign(duration=calls["end"] - calls["start"])),
     }
+
+
+def _placed_by_trace(launches: Sequence[Launch], places: Places, traced: pd.DataFrame) -> Places:
+    """For the passes whose launches ncu's ranges can't place: fused ones, and those of a graph."""
+    placed, first_passes = list(places), traced[traced["pass_index"] == 0]
+    for (phase, shape), own in first_passes.groupby(["phase", "shape"], observed=True):
+        rows = [at for at, one in enumerate(places) if one and (one["phase"], one["shape"]) == (phase, shape)]
+        kernels = [(short_name(launches[at].kernel), launches[at].metrics.get(GRID_SIZE)) for at in rows]
+        for at, site in zip(rows, restructuring.profiled_sites(kernels, own), strict=True):
+            placed[at] = {"phase": str(phase), "shape": str(shape), "site": site} if site else None
+    return placed
 
 
 def ncu_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
@@ -67,6 +85,11 @@ def ncu_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
             raise InputError(f"{path} has no launch within a `forward` range; profile it again")
         sites = inferred_keys.profiled_sites(export, model)
         places = [_stated_place(manifest) | {"site": site} for site in sites]
+    elif manifest.origin == "measured" and manifest.record(variant).ncu_skips_launches:
+        with suppress(InputError, OSError):  # the nsys step says that its trace is lost
+            traced = nsys_rows(run, manifest, variant)["launches"]
+            if restructuring.needs_trace(traced):
+                places = _placed_by_trace(export.launches, places, traced)
     rows = [
         {"launch_id": number, "kernel": short_name(launch.kernel), "kernel_full": launch.kernel, **place}
         | {"metric": name, "value": value, "unit": export.units[name]}

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.ops.op import Op
 from gpt2_prof.toolchain.objects import HostObject
 from gpt2_prof.toolchain.ptx import Kernel, read_kernels, without_prefix
 from gpt2_prof.workloads import WORKLOADS
@@ -65,13 +66,20 @@ class Program:
     def __init__(self, host: bytes, ptx: str) -> None:
         self._host = HostObject(host)
         self._kernels = read_kernels(ptx)
-        self.ops = {name: self._reach([op.symbol]) for name, op in MODEL_OPS.items()}
+        self.ops = {name: self._reach(self._roots(op)) for name, op in MODEL_OPS.items()}
         self.forward = self._reach(["gpt2prof_forward"])
         entries = ["gpt2prof_pass", *(op.symbol for op in MODEL_OPS.values())]
         entries += re.findall(r"(gpt2prof_\w+)\(", "".join(one.entry_points for one in WORKLOADS.values()))
         self.running = self._reach(entries)
         initialisers = [name for name in self._host.symbols if name.startswith("_GLOBAL__sub_I")]
         self.whole = self._reach([*entries, "gpt2prof_open", "gpt2prof_close", *initialisers])
+
+    def _roots(self, op: Op) -> list[str]:
+        """An op with other parameters than the course's has no entry point, only the team's function."""
+        if op.optional or op.symbol in self._host.symbols:
+            return [op.symbol]
+        mangled = re.compile(rf"_ZL?{len(op.function)}{op.function}")
+        return list(filter(mangled.match, self._host.symbols))
 
     def _reach(self, roots: Sequence[str]) -> Reach:
         """An optional op that the variant lacks reaches nothing."""

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gpt2_prof.ops import OPS
+from gpt2_prof.ops import MODEL_OPS, OPS
 from gpt2_prof.ops.op import Op
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.generate import Method
@@ -15,6 +15,12 @@ SHIMS = Path(__file__).parent / "shims"
 
 def ops_in(shim: str, sources: Sources) -> list[Op]:
     return [op for op in OPS.values() if op.shim == shim and op.parameters and sources.defines(op)]
+
+
+def ops_with_macros(sources: Sources) -> list[Op]:
+    """instrument.py gives the calls of any other op a range one by one."""
+    present = (op for op in MODEL_OPS.values() if op.parameters and (not op.optional or sources.defines(op)))
+    return [op for op in present if sources.model.suits_macro(op)]
 
 
 def entry_point(op: Op) -> str:
@@ -58,7 +64,7 @@ def range_macro(op: Op) -> str:
 
 def generated_files(shim: str, sources: Sources) -> dict[str, str]:
     """By name. They are written beside the staged gpt2.cuh."""
-    macros = "".join(map(range_macro, ops_in("model", sources)))
+    macros = "".join(map(range_macro, ops_with_macros(sources)))
     files = {"gpt2prof_shim.cu": shim_source(shim, sources), "gpt2prof_ranges.h": macros}
     if names_cache_globals(sources):
         files["gpt2prof_globals.cpp"] = (SHIMS / "cache_globals.cpp").read_text(encoding="utf-8")

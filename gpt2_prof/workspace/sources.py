@@ -11,11 +11,10 @@ from pathlib import Path
 from gpt2_prof.core import InputError, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.ops.op import Op
+from gpt2_prof.workspace.model_code import INCLUDE, ModelCode
 
 SOURCE_SUFFIXES = {".cuh", ".cu", ".h", ".hpp", ".hh", ".hxx", ".c", ".cc", ".cpp", ".inc", ".inl", ".tpp"}
 MAX_FILES, MAX_BYTES = 5000, 64 << 20
-INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
-MACRO_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,15 @@ class Sources:
         """Empty for a file that the variant does not have."""
         return source_text(self.contents.get(name, b""))
 
+    @cached_property
+    def model(self) -> ModelCode:
+        return ModelCode({name: self.text(name) for name in self.contents})
+
     def defines(self, op: Op) -> bool:
-        return not op.optional or op.is_defined_in(self.text(op.header))
+        """Whether the op can be called alone. A gpt2.cuh may drop a required one, or change it."""
+        if op.optional:
+            return op.is_defined_in(self.text(op.header))
+        return op.shim != "model" or self.model.can_call(op)
 
     def changed_from(self, other: "Sources") -> list[str]:
         return [name for name, digest in self.hashes.items() if other.hashes.get(name) != digest]

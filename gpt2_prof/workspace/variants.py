@@ -11,9 +11,9 @@ from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.files import bundled
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
 from gpt2_prof.workspace.makefile import include_folders
+from gpt2_prof.workspace.model_code import MACRO_INCLUDE
 from gpt2_prof.workspace.project import Project, is_workspace
 from gpt2_prof.workspace.sources import (
-    MACRO_INCLUDE,
     MAX_BYTES,
     MAX_FILES,
     Sources,
@@ -97,9 +97,6 @@ class Workspace:
         Following includes keeps an edit to one overlay from rebuilding the others.
         """
         overlays = variant.overlays
-        headers = [op.header for op in REQUIRED_OPS.values()]
-        if missing := [name for name in headers if not is_file(self._origin(name, overlays))]:
-            raise InputError(f"{self.root} lacks {missing[0]}; a workspace has a header for each op")
         search = [os.path.relpath(folder, self.root) for folder in include_folders(self.root)]
 
         found: dict[str, bytes] = {}  # by the path from the root, which may lead out of it
@@ -139,7 +136,13 @@ class Workspace:
         folders += [self._real_folder_for(name, overlays) for name in sorted(exits)]
         origins = {name: self._origin(name, overlays) for name in contents}
         outside = sorted(hashlib.sha256(data).hexdigest() for name, data in found.items() if is_outside(name))
-        return Sources(variant, contents, origins, tuple(folders), tuple(outside))
+        sources = Sources(variant, contents, origins, tuple(folders), tuple(outside))
+        for op in REQUIRED_OPS.values():
+            if op.header not in contents and sources.model.needs_header(op):
+                raise InputError(
+                    f"{self.root} lacks {op.header}; a workspace has a header for each op that gpt2.cuh uses"
+                )
+        return sources
 
     def _real_folder_for(self, folder: str, overlays: Sequence[str]) -> Path:
         """A real folder as deep as a staged one, so that `../../library.h` means the same from both."""

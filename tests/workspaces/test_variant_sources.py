@@ -151,5 +151,6 @@ def test_folders_that_are_absent_or_another_toolkits_are_left_out(team):
     ],
 )
 def test_the_range_macros_come_after_the_kernels_and_before_the_calls(model, before, after):
-    copy = instrumented_model(Sources(Variant(), {"gpt2.cuh": model}, {}), Path("/staged"))
+    files = {"gpt2.cuh": model, "model/layers.cuh": b"void layer() { matmul_forward(); }"}
+    copy = instrumented_model(Sources(Variant(), files, {}), Path("/staged"))
     assert copy.index(before) < copy.index(b"gpt2prof_ranges.h") < copy.index(after)
