@@ -1,62 +1,100 @@
 """What a variant changed, and the pass that the best kernels of all variants would make."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import Shape
-from gpt2_prof.ops import GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
+from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.ops import FUSED, GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
 from gpt2_prof.ops.op import Group
 
 # Unchanged kernels differ between traces too, since their neighbours leave other caches and clocks behind.
 DRIFT = 1.25
+MODEL_FILE = "gpt2.cuh"
+
+
+def _headers(part: str) -> set[str]:
+    """The files that decide which kernels run for it."""
+    own = {PARTS[part].header} - {""}
+    return own | {OP_OF_PART[part].header} if part in OP_OF_PART else own
+
+
+def _with_counters(part: PartProfile) -> PartProfile:
+    """A sum of parts gets the counters of one call, if each piece was profiled and is in every call."""
+    counted = [piece.counters for piece, calls in part.pieces if piece.counters and calls == part.calls]
+    return (
+        replace(part, counters=Counters.merged(counted))
+        if counted and len(counted) == len(part.pieces)
+        else part
+    )
 
 
 @dataclass(frozen=True)
 class Change:
     before: Profile
     after: Profile
-    edited: Sequence[str]  # the files that differ from the baseline's
+    edited: Sequence[
+        str
+    ]  # the files that the variant changed from those of the one that it is measured against
+    # The files that differ for another reason: it did not take them over from that one, or it copied them from
+    # a third. Their parts are not compared.
+    set_aside: Sequence[str] = ()
 
     @property
     def shape(self) -> Shape | None:
         return self.after.shape
 
+    def _is_edited(self, name: str) -> bool:
+        return name != OTHER and (PARTS[name].header or OP_OF_PART[name].header) in self.edited
+
+    def _is_set_aside(self, name: str) -> bool:
+        return not self._is_edited(name) and not _headers(name).isdisjoint(self.set_aside)
+
     def _differs(self, name: str) -> bool:
         old, new = self.before.parts.get(name), self.after.parts.get(name)
         if old is None or new is None:
             return old is not new
-        if old.signature != new.signature:
+        if old.signature != new.signature or (old.calls and new.calls and old.calls != new.calls):
             return True
         # The same launches may run other code. Believe the times only if the part's own header changed.
-        header = name != OTHER and (PARTS[name].header or OP_OF_PART[name].header)
-        suspect = not self.edited or header in self.edited
+        counts = [part.counters and part.counters.instructions for part in (old, new)]
+        if self._is_edited(name) and counts[0] and counts[1] and abs(counts[1] / counts[0] - 1) > 0.02:
+            return True
+        suspect = not self.edited or self._is_edited(name)
         return suspect and max(old.ms / new.ms, new.ms / old.ms) > DRIFT
 
     @cached_property
     def touched(self) -> list[str]:
-        return [name for name in PARTS if self._differs(name)]
+        return [name for name in PARTS if self._differs(name) and not self._is_set_aside(name)]
 
-    @property
+    def _paired(self, names: Iterable[str]) -> list[tuple[PartProfile, PartProfile]]:
+        found = ((self.before.counterpart(new), new) for new in self.after.among(names))
+        return [(_with_counters(old), new) for old, new in found if old and not (old.wrong or new.wrong)]
+
+    @cached_property
     def pairs(self) -> list[tuple[PartProfile, PartProfile]]:
         """Each touched part that is right, before and after. A fused one is set against what it replaces."""
-        before, after = self.before, self.after
-        fused = {name: replaced_by(name) for name in after.parts if name not in before.parts}
-        pairs = []
-        for new in after.among(self.touched):
-            if replaced := fused.get(new.name):
-                if (ms := before.ms_of(replaced) - after.ms_of(replaced)) > 0:
-                    pairs.append((replace(new, variant=before.variant, ms=ms, counters=None), new))
-            elif new.name in before.parts and not any(new.name in names for names in fused.values()):
-                pairs.append((before.parts[new.name], new))
-        return [(old, new) for old, new in pairs if not (old.wrong or new.wrong)]
+        return self._paired(self.touched)
+
+    @cached_property
+    def edited_pairs(self) -> list[tuple[PartProfile, PartProfile]]:
+        """`pairs`, and the parts that were edited to no clear effect. A new gpt2.cuh may affect any part."""
+        names = [name for name in self.after.parts if name != OTHER and not self._is_set_aside(name)]
+        own = [name for name in names if self._is_edited(name) or name in self.touched]
+        return self._paired(own if own and list(self.edited) != [MODEL_FILE] else names)
 
     @property
     def right(self) -> bool:
         """Otherwise only `pairs` may be compared."""
         return self.before.right and self.after.right
+
+    @property
+    def whole(self) -> bool:
+        """Whether the two passes differ by this variant's own change alone, and both are right."""
+        return self.right and not self.set_aside
 
     @property
     def groups(self) -> list[Group]:
@@ -84,12 +122,27 @@ class Change:
         return max(slower, key=lambda pair: pair[1].ms - pair[0].ms, default=None)
 
 
+def files_against_basis(results: Results, variant: str) -> tuple[list[str], list[str]]:
+    """`Change.edited` and `Change.set_aside`."""
+    own = results.manifest.record(variant)
+    if own.against == BASELINE or own.against not in results.variants:
+        return own.changed, []
+    basis = results.manifest.record(own.against)
+    differing = [name for name, digest in own.files.items() if basis.files.get(name) != digest]
+    earlier = results.manifest.variants[: results.variants.index(variant)]
+    third = [one for one in earlier if len(one.variant.overlays) == 1 and one.against != variant]
+    copied = {name for one in third for name in one.changed if one.files.get(name) == own.files.get(name)}
+    edited = [name for name in differing if name in own.changed and name not in copied]
+    # A baseline's header that only this variant includes comes with the file that includes it.
+    return edited, [name for name in differing if name not in edited and name in (*basis.files, *own.changed)]
+
+
 def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:
     before = results.profiles.get((results.variant(variant).against, shape))
     after = results.profiles.get((variant, shape))
     if not (before and after and results.comparable(before, after)):
         return None
-    return Change(before, after, results.manifest.record(variant).changed)
+    return Change(before, after, *files_against_basis(results, variant))
 
 
 def changes_of(results: Results, variant: str) -> list[Change]:
@@ -128,7 +181,7 @@ class Combination:
 
 
 def _fused(profile: Profile) -> set[str]:
-    return {name for name in profile.parts if name == "attention" or replaced_by(name)}
+    return {name for name in profile.parts if name == "attention" or name in FUSED or replaced_by(name)}
 
 
 def best_combination(results: Results, shape: Shape | None) -> Combination | None:

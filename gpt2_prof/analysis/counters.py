@@ -87,12 +87,17 @@ class Counters:
     issue_busy = _Metric("smsp__issue_active" + metrics.ACTIVE, 100)
     l2_bytes = _Metric("lts__t_bytes.sum")
     l1_hits = _Metric("l1tex__t_sector_hit_rate.pct", 100)
+    l2_hits = _Metric(metrics.L2_HITS, 100)
     shared_wavefronts = _Metric(metrics.SHARED_WAVEFRONTS)
+    async_copies = _Metric(metrics.ASYNC_COPIES)  # `cp.async` instructions, without TMA's
+    matrix_loads = _Metric(metrics.MATRIX_LOADS)  # `ldmatrix` instructions
+    constant_loads = _Metric(metrics.CONSTANT_LOADS)  # indexed ones, and those of a kernel's parameters
+    constant_requests = _Metric(metrics.CONSTANT_REQUESTS)  # one for each address in such a load
     occupancy = _Metric(metrics.OCCUPANCY, 100)
     occupancy_limit = _Metric("sm__maximum_warps_per_active_cycle_pct", 100)
     blocks = _Metric(metrics.GRID_SIZE)
     threads = _Metric("launch__block_size")
-    registers = _Metric("launch__registers_per_thread")
+    registers = _Metric(metrics.REGISTERS)
     waves = _Metric("launch__waves_per_multiprocessor")
 
     @classmethod
@@ -147,7 +152,12 @@ class Counters:
 
     @property
     def dram_bytes(self) -> float | None:
-        return self._sum("dram__bytes_read.sum", "dram__bytes_write.sum")
+        return self._sum(metrics.DRAM_READS, metrics.DRAM_WRITES)
+
+    @property
+    def shared_bytes(self) -> float | None:
+        """Of one block."""
+        return self._sum("launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic")
 
     def requests(self, access: str = "ld") -> float | None:
         """Warp-wide global loads (`ld`) or stores (`st`). TMA copies are not among them."""

@@ -16,6 +16,14 @@ GLOBAL_SECTORS = "memory_l2_theoretical_sectors_global"
 SHARED_WAVEFRONTS = "memory_l1_wavefronts_shared"
 OCCUPANCY = "sm__warps_active" + ACTIVE
 GRID_SIZE = "launch__grid_size"
+REGISTERS = "launch__registers_per_thread"
+DRAM_READS, DRAM_WRITES = "dram__bytes_read.sum", "dram__bytes_write.sum"
+L2_HITS = "lts__t_sector_hit_rate.pct"
+# These are collected because a technique names them.
+ASYNC_COPIES = "smsp__inst_executed_op_ldgsts.sum"
+MATRIX_LOADS = "smsp__inst_executed_op_ldsm.sum"
+CONSTANT_LOADS = "smsp__inst_executed_op_ldc.sum"
+CONSTANT_REQUESTS = "idc__requests.sum"
 STALL_REASONS = (
     *("barrier", "branch_resolving", "dispatch_stall", "drain", "imc_miss", "lg_throttle"),
     *("long_scoreboard", "math_pipe_throttle", "membar", "mio_throttle", "misc", "no_instruction"),
@@ -40,11 +48,11 @@ METRICS = (
     "smsp__issue_active" + ACTIVE,
     INSTRUCTIONS,
     # Traffic
-    "dram__bytes_read.sum",
-    "dram__bytes_write.sum",
+    DRAM_READS,
+    DRAM_WRITES,
     "lts__t_bytes.sum",
     "l1tex__t_sector_hit_rate.pct",
-    "lts__t_sector_hit_rate.pct",
+    L2_HITS,
     # Coalescing. The ideal allows for each instruction's access width.
     "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum",
     GLOBAL_LOADS,
@@ -71,7 +79,7 @@ METRICS = (
     "launch__occupancy_limit_blocks",
     GRID_SIZE,
     "launch__block_size",
-    "launch__registers_per_thread",
+    REGISTERS,
     "launch__shared_mem_per_block_static",
     "launch__shared_mem_per_block_dynamic",
     "launch__waves_per_multiprocessor",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpt2_prof.core.words import first_few
 from gpt2_prof.ops import OP_OF_PART, PRODUCTS
-from gpt2_prof.techniques.technique import Answer, KernelRule, Technique
+from gpt2_prof.techniques.technique import Answer, KernelRule, Technique, best_of
 from gpt2_prof.toolchain.program import Program, Reach
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
@@ -26,16 +26,6 @@ def names(kernels: Iterable[Kernel]) -> list[str]:
     return sorted({kernel.name for kernel in kernels})
 
 
-def _best(kernels: Sequence[Kernel], rule: KernelRule, otherwise: str) -> tuple[Answer, str]:
-    """The most favourable answer, with the kernels that give it."""
-    verdicts = [(kernel, *rule(kernel)) for kernel in kernels]
-    for wanted in ("yes", "unsure", "no"):
-        if same := [(kernel, answer, why) for kernel, answer, why in verdicts if answer == wanted]:
-            _, answer, why = same[0]
-            return answer, f"{first_few(names(kernel for kernel, _, reason in same if reason == why))}: {why}"
-    return "no", otherwise
-
-
 def _candidates(part: str, reach: Reach) -> list[Kernel]:
     if part == "softmax":  # it may be spread over several kernels, or fused with a product
         return [k for k in reach.kernels if traits(k).exponentials or not traits(k).multiplies]
@@ -50,7 +40,7 @@ def _technique_in(part: str, technique: Technique, rule: KernelRule, reach: Reac
     kernels = _candidates(part, reach)
     if part == "softmax" and not any(traits(kernel).reduction for kernel in kernels):
         kernels = [kernel for kernel in kernels if traits(kernel).exponentials]
-    return _best(kernels, rule, "reaches no kernel of its own")
+    return best_of(kernels, rule, "reaches no kernel of its own")
 
 
 def _use(part: str, technique: Technique | None, program: Program, baseline: Program) -> tuple[Answer, str]:
@@ -103,7 +93,7 @@ def _both_products(technique: Technique | None, program: Program, baseline: Prog
     # kernel may only be a fallback for odd sizes.
     old = {kernel.digest for kernel in baseline.ops["attention"].kernels if traits(kernel).multiplies}
     left_behind = len(converted) < 2 and len(old) == 2 and len(plain) == 1 and plain[0].digest in old
-    other = f"attention also reaches {_best(plain, rule, '')[1]}"
+    other = f"attention also reaches {best_of(plain, rule, '')[1]}"
     return [
         Use("one of attention's products", 1, "yes", evidence),
         Use("the other product", 1, "no" if left_behind else "unsure", other),

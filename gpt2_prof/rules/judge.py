@@ -3,18 +3,28 @@
 from collections.abc import Iterator, Sequence
 
 from gpt2_prof.core import Variant
-from gpt2_prof.core.words import first_few
+from gpt2_prof.core.words import first_few, named
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.rules.coverage import coverage, names
 from gpt2_prof.rules.files import file_warnings, macro_warnings, same_but_for_comments
 from gpt2_prof.rules.host_calls import host_call_warnings
+from gpt2_prof.rules.technique_use import (
+    apparent_technique,
+    shows_in_baseline,
+    title_warning,
+    use_of,
+    whole_rule,
+)
 from gpt2_prof.runs.records import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.titles import MERGED, UNUSED
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment, Overlay
+from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.variants import Workspace
 
 
@@ -74,7 +84,7 @@ def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, bas
     evidence = "; ".join(f"{use.parts}: {verdicts[use.answer]} ({use.evidence})" for use in uses)
     level: RuleLevel = "warning"
     if at_most == 0:
-        level, summary = "failure", "used nowhere"
+        level, summary = "failure", UNUSED
     elif at_most < min(2, wanted):
         level, summary = "failure", "applied to one kernel only"
     elif at_most < wanted:
@@ -118,22 +128,90 @@ def no_cublas(program: Program, baseline: Program | None) -> RuleResult:
 
 
 def overlay_rules(
-    layers: tuple[str, ...], assignment: Assignment, program: Program, baseline: Program
+    name: str, later: Sequence[Overlay], assignment: Assignment, inspection: Inspection
 ) -> Iterator[RuleResult]:
-    for position, name in enumerate(layers):
-        overlay = assignment.overlays.get(name)
-        if overlay is None or not overlay.applies_to:
-            yield result("technique", "warning", f"the assignment has no rule for {name}'s technique")
-            continue
-        # In a stack, a part belongs to the last overlay that applies to it.
-        later = assignment.overlays_of(Variant(layers[position + 1 :]))
-        parts = [part for part in overlay.applies_to if all(part not in other.applies_to for other in later)]
-        if not parts:
-            yield result(overlay.technique, "warning", f"later overlays replace all that {name} applies to")
-            continue
-        yield technique_rule(overlay, parts, program, baseline)
-        if overlay.precision:
-            yield from precision_rule(overlay, parts, program)
+    overlay, program = assignment.overlays.get(name), inspection.build.program
+    technique = TECHNIQUES.get(overlay.technique) if overlay else None
+    if overlay is None or not (overlay.applies_to or technique):
+        yield result("technique", "warning", f"the assignment has no rule for {name}'s technique")
+        return
+    # In a stack, a part belongs to the last overlay that applies to it.
+    parts = [part for part in overlay.applies_to if all(part not in other.applies_to for other in later)]
+    if (overlay.applies_to and not parts) or (later and not overlay.applies_to and not inspection.files):
+        yield result(overlay.technique, "warning", f"later overlays replace all that {name} applies to")
+    elif technique and (technique.build_rule or not parts):
+        yield whole_rule(overlay, technique, inspection)
+    else:
+        yield technique_rule(overlay, parts, program, inspection.earlier[0].program)
+    if overlay.precision and parts:
+        yield from precision_rule(overlay, parts, program)
+
+
+def already_merged(
+    overlay: Overlay | None, inspection: Inspection, workspace: Workspace
+) -> RuleResult | None:
+    """For an overlay whose files are all in the baseline. That may also be a copy that nobody has edited."""
+    sources, baseline = inspection.build.sources, inspection.earlier[-1].sources
+    if not (inspection.files and same_but_for_comments(sources, baseline)):
+        return None
+    place = "the root" if inspection.files == ["gpt2.cuh"] else f"{workspace.baseline.name}/"
+    same = f"{place} has the same {first_few([name.removeprefix('kernels/') for name in inspection.files])}"
+    if shows_in_baseline(overlay, inspection):
+        remedy = (
+            "restore the plain gpt2.cuh" if place == "the root" else "name the plain kernels with --baseline"
+        )
+        message = f"it is {MERGED}: {same}, so there is no gain to measure; {remedy}"
+        return result("changes", "warning", message)
+    if sources.changed_from(baseline):
+        return None
+    message = (
+        f"{same}, so it is {MERGED} or not yet written, and its technique was not "
+        "recognised there; if it is merged, name the plain kernels with --baseline"
+    )
+    return result("changes", "failure", message)
+
+
+def change_rule(overlay: Overlay | None, inspection: Inspection) -> RuleResult:
+    """Of a single overlay."""
+    build, basis, baseline = inspection.build, inspection.earlier[0], inspection.earlier[-1]
+    found, technique = (
+        changes_something(build, baseline),
+        TECHNIQUES.get(overlay.technique) if overlay else None,
+    )
+    if (
+        found.level != "pass"
+        and technique
+        and technique.may_keep_kernels
+        and use_of(technique, inspection)[0] != "no"
+    ):
+        return result("changes", "pass", "its kernels are the baseline's, which this technique allows")
+    if basis is baseline or found.level == "failure":
+        return found
+    against = basis.sources.variant.name
+    if set(build.sources.changed_from(basis.sources)).isdisjoint(
+        build.sources.changed_from(baseline.sources)
+    ):
+        return result(
+            "changes", "warning", f"it is measured against {against}, but its files are copies of that one's"
+        )
+    return result("changes", found.level, f"{found.message}; it is measured against {against}")
+
+
+def single_overlay(
+    name: str, inspection: Inspection, workspace: Workspace, assignment: Assignment
+) -> list[RuleResult]:
+    overlay = assignment.overlays.get(name)
+    if merged := already_merged(overlay, inspection, workspace):
+        return [merged]
+    results = list(overlay_rules(name, [], assignment, inspection))
+    own = overlay.technique if overlay else ""
+    lacks_it = not own or f": {UNUSED}." in results[0].message
+    if lacks_it and (seen := apparent_technique(inspection, assignment, besides=own)):
+        # The last milestone's folders are numbered differently from term to term, so the code may be right.
+        if all(one and one.milestone == FINAL for one in (overlay, assignment.overlay_for(seen[0]))):
+            results[0] = results[0].model_copy(update={"level": "warning"})
+        results.append(title_warning(name, assignment, *seen))
+    return [change_rule(overlay, inspection), *results]
 
 
 def judge(
@@ -147,15 +225,23 @@ def judge(
     ]
     if not layers:
         return [plain_baseline(build.program), *shared]
-    if baseline.ok:
-        results = [changes_something(build, baseline)]
-        results += overlay_rules(layers, assignment, build.program, baseline.program)
-    else:
-        unjudged = "the baseline does not build, so the technique was not judged"
+    earlier = [basis, baseline] if basis and basis.sources.variant.overlays else [baseline]
+    seen = {name: Inspection(build, workspace.root / f"kernels_{name}", earlier) for name in layers}
+    if broken := [one.sources.variant.name for one in earlier if not one.ok]:
+        unjudged = f"{named(broken[-1])} does not build, so the technique was not judged"
         results = [result("changes", "warning", unjudged)]
+    elif len(layers) == 1:
+        results = single_overlay(layers[0], seen[layers[0]], workspace, assignment)
+    else:
+        results = [changes_something(build, baseline)]
+        for position, name in enumerate(layers):
+            later = assignment.overlays_of(Variant(layers[position + 1 :]))
+            results += overlay_rules(name, later, assignment, seen[name])
     overlays = assignment.overlays_of(build.sources.variant)
     if any(o.required and o.milestone == 2 for o in overlays) and all(
         o.technique != CUBLAS for o in overlays
     ):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
-    return [*results, *file_warnings(build.sources, baseline.sources, workspace), *shared]
+    files = file_warnings(build.sources, baseline.sources, workspace)
+    is_merged = MERGED in results[0].message  # then removing its files would be bad advice
+    return [*results, *(one for one in files if not (is_merged and one.rule == "identical-files")), *shared]

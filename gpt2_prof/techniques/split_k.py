@@ -1,21 +1,52 @@
 """Split-K: several blocks share the inner dimension of one output tile."""
 
 import math
+import re
 
+from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import GRID_SIZE
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, capital, counted, named
 from gpt2_prof.ops import MATMULS, noun
-from gpt2_prof.techniques.technique import Evidence, Technique
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
+from gpt2_prof.toolchain.indexing import Indexing, adds_atomically
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K
+
+NAMED = re.compile(r"(?:split|stream)_?k(?![a-z])", re.IGNORECASE)
+
+
+def _splits(inspection: Inspection, kernel: Kernel) -> Judgement:
+    if not traits(kernel).multiplies:
+        return "no", "is no matrix product"
+    program = inspection.build.program
+    beside = {one for reach in program.ops.values() if kernel in reach.kernels for one in reach.kernels}
+    second = any(not traits(one).multiplies for one in beside.intersection(inspection.kernels))
+    signals = any(opcode.startswith(("atom", "red.", "membar", "fence", "mapa")) for opcode in kernel.opcodes)
+    if not (second or signals):
+        within = traits(kernel).reduction or NAMED.search(kernel.symbol)
+        return "unsure" if within else "no", "nothing adds its sums to another block's"
+    how = "with atomics" if adds_atomically(kernel) else "afterwards"
+    indexing = Indexing(kernel)
+    # In attention, the axis that counts the heads moves both operands too.
+    axis = indexing.axis_in_both_operands
+    if axis and (adds_atomically(kernel) or kernel in program.ops["matmul"].kernels):
+        return "yes", f"blockIdx.{axis} picks a slice of both operands, and the sums are added {how}"
+    if NAMED.search(kernel.name) and (indexing.block_cuts or indexing.pointers_by_axis["z"]):
+        return "yes", f"is named for it, takes a slice by its block's index, and the sums are added {how}"
+    return "unsure", "no index that picks a slice of K was recognised"
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    """Judged at the smallest shape, against the best variant that doesn't split."""
+    """Judged at the smallest shape, against the variant that it builds on or the best that doesn't split."""
     results, after = evidence.results, evidence.changes[0].after
     excluded = {*evidence.using(SPLIT_K), *evidence.using(CUBLAS)}
     others = [p for p in results.profiles_at(after.shape) if p.variant not in excluded and p.ms_of(MATMULS)]
     rival = min(others, key=lambda profile: profile.ms_of(MATMULS), default=None)
+    if evidence.changes[0].before.variant != BASELINE:
+        rival = evidence.changes[0].before
     pairs = [(old, new) for new in after.among(MATMULS) if rival for old in rival.among([new.name])]
     if not (rival and pairs):
         return None
@@ -37,4 +68,6 @@ def paragraph(evidence: Evidence) -> str | None:
     )
 
 
-TECHNIQUE = Technique(SPLIT_K, (GRID_SIZE,), paragraph)
+TECHNIQUE = Technique(
+    SPLIT_K, (GRID_SIZE,), paragraph, build_rule=lambda seen: in_changed_kernels(seen, _splits)
+)

@@ -8,13 +8,16 @@ from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.words import brief, capital, listed
+from gpt2_prof.core.words import brief, capital, first_few, listed, named
+from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.toolchain.program import Reach
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.workspace.assignment import Assignment
 
 Answer = Literal["yes", "no", "unsure"]
-KernelRule = Callable[[Kernel], tuple[Answer, str]]  # whether a kernel uses it, and a clause that says why
+Judgement = tuple[Answer, str]  # whether the technique is used, and a clause that says why
+KernelRule = Callable[[Kernel], Judgement]
+BuildRule = Callable[[Inspection], Judgement]
 CountedPair = tuple[PartProfile, Counters, PartProfile, Counters]  # before, then after
 
 
@@ -24,9 +27,10 @@ class Evidence:
 
     results: Results
     assignment: Assignment
-    changes: Sequence[Change]  # at each main shape, the smallest first
+    changes: Sequence[Change]  # at each main shape, the smallest first; empty only if not `in_forward_pass`
     own_kernels: bool  # gpt2prof's, not a team's
     first_time: Callable[[str], bool]  # whether the report has yet to explain this topic
+    variant: str = ""
 
     def using(self, technique: str) -> list[str]:
         return self.results.using(technique, self.assignment)
@@ -40,6 +44,16 @@ class Evidence:
         )
         return max(pairs, key=lambda pair: max(pair[0].ms, pair[2].ms), default=None)
 
+    @property
+    def counted_pairs(self) -> list[CountedPair]:
+        """Each part whose code the variant edited, however little that changed. The costliest comes first."""
+        pairs = [
+            (old, old.counters, new, new.counters)
+            for old, new in self.changes[-1].edited_pairs
+            if old.counters and new.counters
+        ]
+        return sorted(pairs, key=lambda pair: -max(pair[0].ms, pair[2].ms))
+
 
 @dataclass(frozen=True)
 class Technique:
@@ -48,6 +62,36 @@ class Technique:
     paragraph: Callable[[Evidence], str | None]  # None if the run lacks the data
     rule: KernelRule | None = None  # without one, the rules only check that the code changed
     library_calls: Callable[[Reach], Sequence[str]] = lambda _: ()  # those that count as using it
+    build_rule: BuildRule | None = None  # in place of `rule`, if one kernel at a time is too little to see
+    may_keep_kernels: bool = False  # it can be applied without changing any kernel's instructions
+    in_forward_pass: bool = True  # otherwise its paragraph is asked for even if the pass has no profile
+
+
+def best_of(kernels: Sequence[Kernel], rule: KernelRule, otherwise: str) -> Judgement:
+    """The most favourable answer, with the kernels that give it."""
+    verdicts = [(kernel, *rule(kernel)) for kernel in kernels]
+    for wanted in ("yes", "unsure", "no"):
+        if same := [(kernel, answer, why) for kernel, answer, why in verdicts if answer == wanted]:
+            _, answer, why = same[0]
+            return answer, f"{first_few(sorted({k.name for k, _, reason in same if reason == why}))}: {why}"
+    return "no", otherwise
+
+
+def in_changed_kernels(inspection: Inspection, rule: Callable[[Inspection, Kernel], Judgement]) -> Judgement:
+    """A kernel counts only if the one that it replaces lacked the technique."""
+
+    def judged(kernel: Kernel) -> Judgement:
+        answer, why = rule(inspection, kernel)
+        before = inspection.before
+        if (
+            answer == "yes"
+            and before
+            and any(rule(before, k)[0] == "yes" for k in inspection.replaced(kernel))
+        ):
+            return "unsure", f"{why}, but so does {named(before.build.sources.variant.name)}'s kernel"
+        return answer, why
+
+    return best_of(inspection.kernels, judged, "no kernel that runs has changed")
 
 
 def moved(what: str, before: float | None, after: float | None, write: Callable[[float], str]) -> str | None:

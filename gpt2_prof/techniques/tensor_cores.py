@@ -65,7 +65,7 @@ def paragraph(evidence: Evidence) -> str | None:
     price = None
     if errors[0] and errors[1] and errors[1] > 3 * errors[0]:
         # The table's worst error would be that of the bug.
-        right = all(check.passed for check in evidence.results.checks[new.variant])
+        right = all(check.passed and not check.excused for check in evidence.results.checks[new.variant])
         price = (
             f"The price is precision: the logits' RMSE grows from {scientific(errors[0])} to "
             f"{scientific(errors[1])} {'@{accuracy}' if right else 'at the shapes where they are right'}."

@@ -99,6 +99,23 @@ class Flow:
         tree = any(value in sums and own.intersection(REGISTER.findall(place)) for place, value, *_ in stores)
         return "shared memory" if tree else ""
 
+    def rescales(self) -> bool:
+        """Whether an exponential scales a running sum or compares two maxima, as in an online softmax."""
+
+        def made_by(verb: str, verbs: set[str]) -> set[str]:
+            return self.onward(self.results([step for step in self.code if step.verb == verb]), verbs)
+
+        maxima, factors = made_by("max", {"mov", "selp"}), made_by("ex2", {"mov", "selp", "mul"})
+        if any(step.verb == "sub" and maxima.issuperset(step.operands[1:]) for step in self.code):
+            return bool(factors)
+        return any(
+            step.operands[3 - side] in self.onward({step.operands[0]}, {"mov", "selp", "add", "fma"})
+            for step in self.code
+            if step.verb in ("mul", "fma")
+            for side in (1, 2)
+            if step.operands[side] in factors
+        )
+
 
 @lru_cache(maxsize=512)
 def traits(kernel: Kernel) -> Traits:

@@ -1,5 +1,7 @@
 """The term's assignment. Its lists and numbers change, so they are data: see assignment.toml."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -7,8 +9,8 @@ from pydantic import Field, ValidationError
 
 from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.ops import OP_OF_PART
-from gpt2_prof.workspace.config import OverlayConfig, Section, first_problem, read_toml
-from gpt2_prof.workspace.project import Project
+from gpt2_prof.workspace.config import CONFIG_NAME, OverlayConfig, Section, first_problem, read_toml
+from gpt2_prof.workspace.project import Project, is_workspace
 
 BUNDLED = Path(__file__).with_name("assignment.toml")
 
@@ -58,15 +60,61 @@ class Assignment(Section):
     def techniques_of(self, variant: Variant) -> list[str]:
         return [overlay.technique for overlay in self.overlays_of(variant)]
 
+    def overlay_for(self, technique: str) -> Overlay | None:
+        """The first that has this technique, or this title, however it is spelled."""
+
+        def letters(text: str) -> str:
+            return re.sub(r"[\W_]", "", text.lower())
+
+        alike = (
+            o for o in self.overlays.values() if letters(technique) in map(letters, (o.technique, o.title))
+        )
+        return next((overlay for overlay in alike if overlay.technique), None)
+
+    def title_of(self, technique: str) -> str:
+        return overlay.title if (overlay := self.overlay_for(technique)) else technique
+
 
 def _configured(name: str, settings: OverlayConfig, assignment: Assignment) -> Overlay:
     """A folder that is given another technique takes its title and rules, and keeps its own points."""
     overlay = assignment.overlays.get(name) or Overlay(title=name, technique="")
     if settings.technique and settings.technique != overlay.technique:
-        alike = (one for one in assignment.overlays.values() if one.technique == settings.technique)
-        model = next(alike, Overlay(title=settings.technique, technique=settings.technique))
-        overlay = overlay.model_copy(update=model.model_dump(include={"title", "applies_to", "precision"}))
-    return overlay.model_copy(update=settings.model_dump(exclude_none=True))
+        own = Overlay(title=settings.technique, technique=settings.technique)
+        model = assignment.overlay_for(settings.technique) or own
+        taken = {"technique", "title", "applies_to", "precision", "changes_output"}
+        overlay = overlay.model_copy(update=model.model_dump(include=taken))
+    return overlay.model_copy(update=settings.model_dump(exclude_none=True, exclude={"technique"}))
+
+
+def _typed_variant(name: str) -> Variant:
+    return Variant.named(
+        "+".join(part.strip().rstrip("/").removeprefix("kernels_") for part in name.split("+"))
+    )
+
+
+def _refuse_cycles(overlays: Mapping[str, Overlay], path: Path) -> None:
+    for first in overlays:
+        chain = [first]
+        while (overlay := overlays.get(chain[-1])) and overlay.against:
+            basis = _typed_variant(overlay.against)
+            if chain[-1] in basis.overlays or basis.name in chain:
+                circle = " against ".join([*chain, basis.name])
+                raise InputError(
+                    f"{path}: `against` goes in a circle ({circle}); remove one of those settings"
+                )
+            chain.append(basis.name)
+
+
+def _own_overlays(project: Project, assignment: Assignment) -> dict[str, Overlay]:
+    found, home = {}, project.config_dir
+    for typed, settings in project.config.overlays.items():
+        name, table = typed.removeprefix("kernels_"), f"{home / CONFIG_NAME}: [overlays.{typed}]"
+        if is_workspace(home) and name not in assignment.overlays and not (home / f"kernels_{name}").is_dir():
+            raise InputError(f"{table} has no folder kernels_{name}; correct the name, or remove the table")
+        if empty := [key for key, value in settings if isinstance(value, str) and not value.strip()]:
+            raise InputError(f"{table} has an empty `{empty[0]}`; fill it in, or remove the line")
+        found[name] = _configured(name, settings, assignment)
+    return found
 
 
 def load_assignment(project: Project) -> Assignment:
@@ -75,5 +123,6 @@ def load_assignment(project: Project) -> Assignment:
         assignment = Assignment.model_validate(read_toml(path))
     except ValidationError as error:
         raise InputError(f"{path}: {first_problem(error)}; start from a copy of {BUNDLED}") from error
-    own = {name: _configured(name, one, assignment) for name, one in project.config.overlays.items()}
-    return assignment.model_copy(update={"overlays": assignment.overlays | own})
+    overlays = assignment.overlays | _own_overlays(project, assignment)
+    _refuse_cycles(overlays, project.config_dir / CONFIG_NAME if project.config.overlays else path)
+    return assignment.model_copy(update={"overlays": overlays})

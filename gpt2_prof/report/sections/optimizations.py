@@ -1,4 +1,4 @@
-"""Section 2: each variant against the baseline: verdict, proof, Amdahl's share, and the next limit."""
+"""Each variant against what it builds on: verdict, proof, Amdahl's share, and the next limit."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
-from gpt2_prof.report.blocks import Block, Heading, Paragraph, present
+from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
@@ -22,22 +22,16 @@ from gpt2_prof.report.flaws import fix_of, whose_kernel
 from gpt2_prof.report.places import in_brackets, listing
 from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
 from gpt2_prof.report.sections.narrator import Narrator, largest_shares
-from gpt2_prof.techniques import TECHNIQUES
+from gpt2_prof.report.sections.verdicts import (
+    basis_remark,
+    side_effect,
+    technique_of,
+    title_remark,
+    verdict_on,
+)
 from gpt2_prof.techniques.any_change import by_counters
 from gpt2_prof.techniques.technique import Evidence
-
-
-def _verdict(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str:
-    results = narrator.results
-    against = results.variant(variant).against
-    whose = "" if against == BASELINE else f", against {against}"
-    claims = (narrator.state(speed_change(results, variant, shape, against)) for shape in results.main_shapes)
-    if speeds := [faster_or_slower(claim.speedup) + at(claim.shape) for claim in claims if claim]:
-        return f"{capital(listed(speeds))}{whose}."
-    if whole := [change for change in changes if change.right]:
-        ratios = (f"{duration(c.after.ms)} against {duration(c.before.ms)}{at(c.shape)}" for c in whole)
-        return f"GPU time is {listed(ratios)}{whose}."
-    return "Only the ops that are right are compared." if changes else f"Not compared with {named(against)}."
+from gpt2_prof.techniques.titles import is_merged, title_of
 
 
 def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
@@ -65,11 +59,12 @@ def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
 
 def _proof(narrator: Narrator, variant: str, changes: Sequence[Change], explained: bool) -> str | None:
     """`explained` means that the reader has just been given the counter that matters most."""
-    results, assignment = narrator.results, narrator.assignment
-    evidence = Evidence(results, assignment, changes, narrator.own_kernels, narrator.first_time)
-    keys = assignment.techniques_of(results.variant(variant))
-    technique = TECHNIQUES.get(keys[0]) if keys and len(results.variant(variant).overlays) == 1 else None
-    return (technique and technique.paragraph(evidence)) or (None if explained else by_counters(evidence))
+    results, technique = narrator.results, technique_of(narrator, variant)
+    evidence = Evidence(
+        results, narrator.assignment, changes, narrator.own_kernels, narrator.first_time, variant
+    )
+    told = technique.paragraph(evidence) if technique else None
+    return told or (None if explained or not changes else by_counters(evidence))
 
 
 def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
@@ -78,7 +73,7 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     local, whole = change.local_speedup, change.before.ms / change.after.ms
     timed = narrator.results.speedup(change.after.variant, change.shape, change.before.variant)
     gains = timed.verdict != "slower" and timed.ratio > 0.99 if timed else whole > 1
-    if not (gains and all(c.right for c in changes)):
+    if not (gains and all(c.whole for c in changes)):
         return None
     if not (local and change.untouched and local > 1.1 * max(1, whole)):
         return None
@@ -172,7 +167,7 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
     overlays = results.variant(variant).overlays
     loans = (finding.loan for finding in narrator.findings if isinstance(finding, HiddenGain))
     if loan := next((loan for loan in loans if loan.measured and loan.combined.variant == variant), None):
-        return f"Section 4 sets the stack against {loan.host.variant} alone."
+        return f"Section {FINDINGS_SECTION} sets the stack against {loan.host.variant} alone."
     for shape in results.main_shapes if len(overlays) > 1 else ():
         times_of = {one: timing.ms for one in overlays if (timing := results.timings.get((one, shape)))}
         best = min(times_of, key=times_of.__getitem__, default=None)
@@ -217,7 +212,8 @@ def _helpers(change: Change) -> str | None:
 def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     change = changes[-1]
     gains = sorted(change.pairs, key=lambda pair: pair[0].ms / pair[1].ms)
-    caption = f"The kernels that {variant} changes, each with its speedup ({change.after.clock})."
+    over = "" if change.before.variant == BASELINE else f" over {change.before.variant}"
+    caption = f"The kernels that {variant} changes, each with its speedup{over} ({change.after.clock})."
     if len(gains) > 2 and gains[-1][0].ms > gains[-1][1].ms:
         old, new = gains[0]
         caption += (
@@ -228,21 +224,25 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
         caption += f" {helpers}"
     if not change.right:
         caption += " Ops that are wrong are left out."
-    if ("attention" in change.before.parts) != ("attention" in change.after.parts):
+    if any(old.pieces for old, _ in change.pairs):
+        caption += " A fused part is set against the sum of what it replaces."
+    elif "attention" in change.touched and "attention" not in (new.name for _, new in change.pairs):
         caption += " Attention is left out, since only one side's can be split at a softmax kernel."
-    elif "layout" in change.before.parts and "layout" not in change.after.parts:
+    elif (
+        "layout" in change.touched and "layout" in change.before.parts and "layout" not in change.after.parts
+    ):
         caption += f" {variant} has no separate kernel for the head permutes."
     return caption
 
 
-def _on_its_own(narrator: Narrator, variant: str, verdict: str) -> list[Block]:
+def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) -> list[Block]:
     """Without a baseline's profile to set it against."""
     results = narrator.results
     if not (profiles := results.main_profiles(variant)):
         untraced = narrator.first_time("untraced") and narrator.missing(
             "nsys", "no gain can be traced to a kernel"
         )
-        return [Paragraph(untraced or "", lead=verdict)]
+        return [Paragraph(sentences(remarks, untraced), lead=verdict)]
     large = profiles[-1]
     group = large.largest_group
     text = (
@@ -250,19 +250,46 @@ def _on_its_own(narrator: Narrator, variant: str, verdict: str) -> list[Block]:
         f"{percent(large.share_of(group))} is in {group_noun(group)}."
     )
     costliest = [part for part in [large.costliest(GROUPS[group])] if part]
-    return [Paragraph(text, lead=verdict), *_losses(narrator, variant, costliest, "What limits it.")]
+    losses = _losses(narrator, variant, costliest, "What limits it.")
+    return [Paragraph(sentences(remarks, text), lead=verdict), *losses]
+
+
+def _outside_the_pass(narrator: Narrator, variant: str, changes: Sequence[Change]) -> list[Block]:
+    """For a technique that a forward pass does not use, so that the pass's time is no verdict on it."""
+    text = sentences(
+        title_remark(narrator, variant),
+        _proof(narrator, variant, changes, explained=True),
+        side_effect(narrator, variant, changes),
+    )
+    losses = [] if narrator.results.same_pass(variant) else _losses(narrator, variant, [], "")
+    return [Paragraph(text, lead="Not used in a forward pass."), *losses]
 
 
 def _measurements(narrator: Narrator, variant: str) -> list[Block]:
-    results = narrator.results
+    results, technique = narrator.results, technique_of(narrator, variant)
     changes = changes_of(results, variant)
-    verdict, stack = _verdict(narrator, variant, changes), _stack(narrator, variant)
+    if technique and not technique.in_forward_pass:
+        return _outside_the_pass(narrator, variant, changes)
+    if is_merged(results, variant):
+        text = (
+            "The baseline has the same files, so it is already merged into the root, or was never changed. "
+            "To measure its gain, give `--baseline` the plain kernels."
+        )
+        return [Paragraph(text, lead="No different from the baseline.")]
+    verdict, stack = verdict_on(narrator, variant, changes), _stack(narrator, variant)
+    remarks = sentences(title_remark(narrator, variant), basis_remark(narrator, variant))
     if not changes:
-        return _on_its_own(narrator, variant, verdict)
+        return _on_its_own(narrator, variant, verdict, remarks)
     if not any(change.touched for change in changes):
         base = named(changes[0].before.variant)
         same = f"Its kernels have {base}'s launch configurations, and none differs clearly in time."
-        return [Paragraph(same, lead=verdict), *_losses(narrator, variant, [], "")]
+        evidence = (
+            _proof(narrator, variant, changes, explained=True) if technique and technique.build_rule else None
+        )
+        return [
+            Paragraph(sentences(remarks, evidence or same), lead=verdict),
+            *_losses(narrator, variant, [], ""),
+        ]
     overlays, large = results.variant(variant).overlays, changes[-1].after
     if len(overlays) > 1 and set(overlays) <= set(results.measured):
         shares = large.right and f"Its GPU time{at(large.shape)} is {largest_shares(large)}."
@@ -274,7 +301,7 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
     if not (evidence or slowdown):
         evidence = f"It changes {listed(map(group_noun, touched))}."
     return present(
-        Paragraph(sentences(slowdown, stack, evidence), lead=verdict),
+        Paragraph(sentences(remarks, slowdown, stack, evidence), lead=verdict),
         change_chart(changes, narrator.palette, _chart_caption(variant, changes)),
         Paragraph(_amdahl(narrator, changes) or "", lead="Why the pass gains less."),
         *_losses(narrator, variant, _key_parts(changes), "What limits these kernels now."),
@@ -282,7 +309,8 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
 
 
 def variant_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    results, title = narrator.results, narrator.title(variant)
+    results = narrator.results
+    title = title_of(results, narrator.assignment, variant)
     heading = Heading(f"{variant}: {title}" if title else variant, 2, variant)
     measured = _measurements(narrator, variant) if variant in (*results.sound, *results.measured) else []
     defects = defect_blocks(narrator, variant)
@@ -301,7 +329,8 @@ def optimizations(narrator: Narrator) -> list[Block]:
         if set(uncounted) - {BASELINE} and BASELINE not in uncounted
         else None,
     )
-    heading = Heading("Each optimization against the baseline")
+    on_others = any(results.variant(variant).against != BASELINE for variant in variants)
+    heading = Heading(f"Each optimization against {'what it builds on' if on_others else 'the baseline'}")
     blocks = present(heading, Paragraph(remarks), narrator.notes.text("optimizations"))
     if not variants and not remarks:
         blocks.append(Paragraph("This run holds the baseline alone."))

@@ -1,0 +1,122 @@
+"""What opens a variant's section: its verdict, what it is set against, and whether its title holds."""
+
+from collections.abc import Iterable, Sequence
+
+from gpt2_prof.analysis.changes import Change, files_against_basis
+from gpt2_prof.analysis.claims import speed_change
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.units import duration
+from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, sentences
+from gpt2_prof.ops import group_noun, group_of
+from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.techniques import TECHNIQUES
+from gpt2_prof.techniques.effects import time_ratio
+from gpt2_prof.techniques.technique import Technique
+from gpt2_prof.techniques.titles import built_as, lacks
+
+
+def _titled(narrator: Narrator, variant: str) -> Technique | None:
+    defined = narrator.results.variant(variant)
+    keys = narrator.assignment.techniques_of(defined)
+    return TECHNIQUES.get(keys[0]) if keys and len(defined.overlays) == 1 else None
+
+
+def _is_absent(narrator: Narrator, variant: str, technique: Technique) -> bool:
+    """The other techniques' paragraphs tell of their own absence."""
+    judged_whole = technique.build_rule is not None and technique.in_forward_pass
+    return judged_whole and lacks(narrator.results, variant, technique.key)
+
+
+def technique_of(narrator: Narrator, variant: str) -> Technique | None:
+    """The one that may be credited with the variant's effect."""
+    if seen := built_as(narrator.results, narrator.assignment, variant):
+        return TECHNIQUES.get(seen)
+    titled = _titled(narrator, variant)
+    return None if titled and _is_absent(narrator, variant, titled) else titled
+
+
+def title_remark(narrator: Narrator, variant: str) -> str | None:
+    assignment, titled = narrator.assignment, _titled(narrator, variant)
+    seen = built_as(narrator.results, assignment, variant)
+    if not titled:
+        return None
+    title = assignment.title_of(titled.key)
+    if seen:
+        return f"This folder is listed as {title}, but its build shows {assignment.title_of(seen)} instead."
+    if _is_absent(narrator, variant, titled):
+        return f"Its build does not show {title}, so none of what follows is that technique's effect."
+    return None
+
+
+def _pass_speeds(narrator: Narrator, variant: str, against: str) -> str:
+    results = narrator.results
+    claims = (narrator.state(speed_change(results, variant, shape, against)) for shape in results.main_shapes)
+    return listed(faster_or_slower(claim.speedup) + at(claim.shape) for claim in claims if claim)
+
+
+def _of_own_parts(changes: Sequence[Change]) -> str | None:
+    pairs = [(change, change.edited_pairs) for change in changes if change.edited_pairs]
+    groups = dict.fromkeys(group_of(new.name) for _, own in pairs for _, new in own)
+    ratios = [
+        time_ratio(sum(old.ms for old, _ in own), sum(new.ms for _, new in own)) + at(change.shape)
+        for change, own in pairs
+    ]
+    if not ratios:
+        return None
+    return f"In {listed(map(group_noun, groups))}, {listed(ratios)}, against {changes[0].before.variant}."
+
+
+def verdict_on(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str:
+    against = narrator.results.variant(variant).against
+    whose, uncompared = (
+        "" if against == BASELINE else f", against {against}",
+        f"Not compared with {named(against)}.",
+    )
+    if files_against_basis(narrator.results, variant)[1]:
+        return _of_own_parts(changes) or uncompared
+    if speeds := _pass_speeds(narrator, variant, against):
+        return f"{capital(speeds)}{whose}."
+    if whole := [change for change in changes if change.right]:
+        ratios = (f"{duration(c.after.ms)} against {duration(c.before.ms)}{at(c.shape)}" for c in whole)
+        return f"GPU time is {listed(ratios)}{whose}."
+    return "Only the ops that are right are compared." if changes else uncompared
+
+
+def _files(names: Iterable[str]) -> str:
+    return listed(f"`{name.removeprefix('kernels/')}`" for name in names)
+
+
+def basis_remark(narrator: Narrator, variant: str) -> str | None:
+    """Why a variant is not set against the baseline, and what that leaves out."""
+    against = narrator.results.variant(variant).against
+    if against == BASELINE:
+        return None
+    _, set_aside = files_against_basis(narrator.results, variant)
+    overlays = narrator.assignment.overlays_of(narrator.results.variant(variant))
+    chosen = any(overlay.against for overlay in overlays)
+    why = (
+        f"It is measured against {against}"
+        if chosen
+        else f"It builds on {against}, and is measured against that"
+    )
+    if set_aside:
+        why += (
+            f"; the two also differ in {_files(set_aside)}, so only the kernels that it changed are "
+            "compared, by their GPU time"
+        )
+    speeds = _pass_speeds(narrator, variant, BASELINE)
+    return sentences(
+        f"{why}.", speeds and f"With all that it inherits, its pass against the baseline's is {speeds}."
+    )
+
+
+def side_effect(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | None:
+    """Of a variant whose technique a forward pass does not use, if it changed that pass all the same."""
+    results = narrator.results
+    if results.same_pass(variant) or not all(change.whole for change in changes):
+        return None
+    against = results.variant(variant).against
+    claims = (speed_change(results, variant, change.shape, against) for change in changes if change.touched)
+    clear = [narrator.state(c) for c in claims if c and c.speedup.verdict != "too close to call"]
+    speeds = listed(faster_or_slower(claim.speedup) + at(claim.shape) for claim in clear)
+    return f"Its other changes make the forward pass {speeds}, against {named(against)}." if clear else None

@@ -1,0 +1,77 @@
+"""Constant memory: read-only values behind a cache that broadcasts one address to a whole warp."""
+
+import re
+
+from gpt2_prof.analysis.counters import Counters, ratio
+from gpt2_prof.analysis.diagnosis import WASTEFUL
+from gpt2_prof.core.metrics import CONSTANT_LOADS, CONSTANT_REQUESTS, GLOBAL_LOADS
+from gpt2_prof.core.units import large_count, number, percent
+from gpt2_prof.core.words import sentences
+from gpt2_prof.techniques.effects import fell, other_gain, outcome, where
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
+from gpt2_prof.toolchain.ptx import Kernel
+
+IDEA = (
+    "Constant memory has a cache of its own, which serves a warp in one step only if all its threads read "
+    "the same address."
+)
+DECLARATION = re.compile(r"__constant__([^;=]*)")
+
+
+def _reads_constants(inspection: Inspection, kernel: Kernel) -> Judgement:
+    """The maths library has constant tables too, so the name must be one of the team's."""
+    if not any(".const" in opcode for opcode in kernel.opcodes):
+        return "no", "reads nothing from constant memory"
+    declared = ",".join(DECLARATION.findall(" ".join(inspection.texts.values())))
+    names = re.findall(r"(\w+)\s*(?:,|$)", re.sub(r"\[[^\]]*\]", "", declared))
+    code = " ".join(kernel.bodies)
+    if read := [name for name in names if re.search(rf"(?:[\s\[]|_Z\w*\d){name}E?[\];+]", code)]:
+        return "yes", f"reads {', '.join(dict.fromkeys(read))} from constant memory"
+    return (
+        "unsure" if declared else "no",
+        "reads constant memory, but no variable that the sources declare there",
+    )
+
+
+def _moved_loads(before: Counters, after: Counters) -> str | None:
+    was, now = before.requests(), after.requests()
+    if not was or now is None:
+        return None
+    if not fell(was, now, 1.01):
+        return f"there are no fewer global loads: {large_count(now)} against {large_count(was)}"
+    text = f"{percent(1 - now / was)} of the global loads are gone"
+    left = ratio(after.sectors(), before.sectors())
+    if left is not None and 0 <= 1 - left < (1 - now / was) / 2:
+        return f"{text}, but they were cheap ones, with {percent(1 - left)} of the sectors"
+    return text
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    pairs = evidence.counted_pairs
+    if not pairs:
+        return None
+    _, before, new, after = pair = max(
+        pairs, key=lambda pair: fell(pair[1].requests(), pair[3].requests(), 1.01)
+    )
+    if not (loads := _moved_loads(before, after)):
+        return None
+    steps = ratio(after.constant_requests, after.constant_loads) or 0
+    copies = any(config.kernel.startswith("memcpy") for config in new.signature)
+    return sentences(
+        IDEA,
+        f"In {where(new)}, {loads}.",
+        steps > WASTEFUL
+        and f"Each constant load takes {number(steps)} requests to that cache, where a broadcast takes one.",
+        outcome(pair),
+        copies and "That time includes the memory copies that the op makes.",
+        other_gain(pair, "constant memory", by=4),
+    )
+
+
+TECHNIQUE = Technique(
+    "constant-memory",
+    (GLOBAL_LOADS, CONSTANT_LOADS, CONSTANT_REQUESTS),
+    paragraph,
+    build_rule=lambda seen: in_changed_kernels(seen, _reads_constants),
+)

@@ -1,0 +1,94 @@
+"""A device-wide GEMM from CUTLASS."""
+
+import re
+
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core import FLOAT
+from gpt2_prof.core.metrics import GRID_SIZE, TENSOR_PIPE
+from gpt2_prof.core.units import flop_rate, number, percent, size
+from gpt2_prof.core.words import at, capital, counted, sentences
+from gpt2_prof.ops import PRODUCTS, noun
+from gpt2_prof.techniques.effects import CAP_NAMES, outcome, where
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.toolchain.traits import traits
+
+# The first in a kernel's type is the block's. nsys writes (int)128.
+TILE = re.compile(r"GemmShape<(?:\(int\))?(\d+), *(?:\(int\))?(\d+), *(?:\(int\))?(\d+)>")
+
+
+def is_device_gemm(kernel: Kernel) -> bool:
+    """A kernel of CUTLASS's own, and not one of the team's that only takes its types."""
+    return "_ZN7cutlass" in kernel.symbol and "4gemm6kernel" in kernel.symbol
+
+
+def _is_cutlass(_: Inspection, kernel: Kernel) -> Judgement:
+    if is_device_gemm(kernel):
+        tile = re.search(r"GemmShapeILi(\d+)ELi(\d+)ELi(\d+)E", kernel.symbol)
+        return "yes", "is a CUTLASS GEMM" + (
+            f" with block tiles of {'x'.join(tile.groups())}" if tile else ""
+        )
+    if traits(kernel).multiplies and "cutlass" in kernel.symbol:
+        return "unsure", "uses CUTLASS's types, but is not one of its device GEMMs"
+    return "no", "is not CUTLASS's"
+
+
+def _tile(part: PartProfile) -> str | None:
+    if not (tile := TILE.search(part.main.kernel_full)):
+        return None
+    m, n, k = map(int, tile.groups())
+    return (
+        f"In {where(part)} a block computes {m} × {n} outputs, {k} inputs at a time, which is "
+        f"{number(2 * m * n / (FLOAT * (m + n)))} FLOP for each byte of FP32 that it loads. A larger tile "
+        "would reuse more, but make fewer and heavier blocks."
+    )
+
+
+def _fit(part: PartProfile) -> str | None:
+    c = part.counters
+    if not (c and c.registers and c.shared_bytes and (cap := c.occupancy_cap)):
+        return None
+    return (
+        f"With {c.registers:.0f} registers a thread and {size(c.shared_bytes)} of shared memory, an SM holds "
+        f"{counted(cap.blocks, 'block')}, limited by {CAP_NAMES[cap.resource]}."
+    )
+
+
+def _smallest_grid(evidence: Evidence) -> str | None:
+    sms = evidence.results.sm_count
+    parts = [new for _, new in evidence.changes[0].edited_pairs if new.name in PRODUCTS and new.blocks]
+    if not (sms and (part := min(parts, key=lambda part: part.blocks or 0, default=None)) and part.blocks):
+        return None
+    grid = f"{counted(part.blocks, 'block')} for {sms} SMs"
+    if part.blocks < sms:
+        return f"{capital(where(part))} has only {grid}, so a smaller tile would put more of them to work."
+    return f"Even the smallest grid{at(part.shape)}, {noun(part.name)}'s, has {grid}."
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    if not (pair := next((pair for pair in evidence.counted_pairs if pair[2].name in PRODUCTS), None)):
+        return None
+    _, _, new, after = pair
+    rate = f"delivers {flop_rate(new.flops_per_s)}" if new.flops_per_s else "runs"
+    busy = (
+        f"with the tensor pipe {percent(after.tensor_busy or 0)} busy"
+        if new.tensor
+        else "without tensor cores"
+    )
+    return sentences(
+        "CUTLASS builds a GEMM from tiles for the block, the warp and the instruction.",
+        _tile(new),
+        _fit(new),
+        after.tensor_busy is not None and f"{capital(noun(new.name))} {rate} {busy}.",
+        outcome(pair),
+        _smallest_grid(evidence),
+    )
+
+
+TECHNIQUE = Technique(
+    "cutlass",
+    (TENSOR_PIPE, GRID_SIZE),
+    paragraph,
+    build_rule=lambda seen: in_changed_kernels(seen, _is_cutlass),
+)

@@ -1,0 +1,132 @@
+"""The sentences that many paragraphs share: what became of a part's time, and why."""
+
+from collections.abc import Callable
+
+from gpt2_prof.analysis.counters import Counters, Unit, WarpState, ratio
+from gpt2_prof.analysis.diagnosis import SATURATED, WASTEFUL
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.metrics import GLOBAL_SECTORS
+from gpt2_prof.core.units import duration, percent, size, times
+from gpt2_prof.core.words import at, counted, named
+from gpt2_prof.ops import noun
+from gpt2_prof.techniques.technique import CountedPair, clauses, moved
+
+CLEAR = 1.05  # a kernel's time, or a counter, differs by less than this between two profiles of the same code
+UNIT_NAMES = {
+    Unit.L1: "the L1 and shared-memory pipeline",
+    Unit.L2: "L2",
+    Unit.DRAM: "DRAM",
+    Unit.FP32: "the FP32 pipe",
+    Unit.FP64: "the FP64 pipe",
+    Unit.SPECIAL: "the special-function unit",
+    Unit.OTHER: "a unit of the SM that was not counted by itself",
+    Unit.TENSOR: "the tensor pipe",
+    Unit.ISSUE: "instruction issue",
+}
+CAP_NAMES = {
+    "warps": "the SM's warp slots",
+    "registers": "registers",
+    "shared_mem": "shared memory",
+    "blocks": "the SM's block slots",
+}
+WAITS = {
+    WarpState.GLOBAL_MEMORY: "waiting for global memory",
+    WarpState.QUEUE: "queueing for the load/store unit",
+    WarpState.SHARED_MEMORY: "waiting for shared memory",
+    WarpState.BARRIER: "waiting at barriers",
+    WarpState.ARITHMETIC: "waiting for arithmetic",
+}
+
+
+def fell(before: float | None, after: float | None, by: float = CLEAR) -> bool:
+    """False if either was not measured."""
+    return before is not None and after is not None and before > by * after
+
+
+def rose(before: float | None, after: float | None, by: float = CLEAR) -> bool:
+    return fell(after, before, by)
+
+
+def shifted(
+    what: str, before: float | None, after: float | None, write: Callable[[float], str]
+) -> str | None:
+    """Like `moved`, but a difference within the noise is not called one."""
+    if before is None or after is None or fell(before, after) or rose(before, after):
+        return moved(what, before, after, write)
+    return f"{what} stays at {'about ' * (write(before) != write(after))}{write(after)}"
+
+
+def where(part: PartProfile) -> str:
+    return f"{noun(part.name)}{at(part.shape)}"
+
+
+def time_ratio(before_ms: float, after_ms: float) -> str:
+    if fell(before_ms, after_ms):
+        return f"{times(before_ms / after_ms)} faster"
+    return f"{times(after_ms / before_ms)} slower" if rose(before_ms, after_ms) else "no clear change"
+
+
+def time_against(before_ms: float, after_ms: float) -> str:
+    return f"{duration(after_ms)} a pass against {duration(before_ms)}, {time_ratio(before_ms, after_ms)}"
+
+
+def bottleneck(before: Counters, after: Counters) -> str | None:
+    """The saturated unit, or else the commonest wait."""
+    units, stalls = after.units, after.stalls
+    if units and units[unit := max(units, key=units.__getitem__)] >= SATURATED:
+        was = f" ({percent(before.units[unit])} before)" if unit in before.units else ""
+        return f"{UNIT_NAMES[unit]} is {percent(units[unit])} busy{was}"
+    if stalls and stalls[state := max(WAITS, key=stalls.__getitem__)] >= 0.3:
+        was = f" ({percent(before.stalls[state])} before)" if before.stalls else ""
+        return f"warps spend {percent(stalls[state])} of their time {WAITS[state]}{was}"
+    return None
+
+
+def outcome(pair: CountedPair) -> str:
+    """Its time, and unless that fell, what holds the kernel back."""
+    old, before, new, after = pair
+    limit = None if fell(old.ms, new.ms) else bottleneck(before, after)
+    return f"It takes {time_against(old.ms, new.ms)}{f': {limit}' if limit else ''}."
+
+
+def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:
+    """For a technique that leaves the amount of data alone: a gain that came with much less of it."""
+    old, before, new, after = pair
+    was, now = (one.values.get(GLOBAL_SECTORS + "_ideal") for one in (before, after))
+    if not (fell(old.ms, new.ms) and fell(was, now, by) and (less := ratio(was, now))):
+        return None
+    return (
+        f"The kernel also asks global memory for {times(less)} less data than {named(old.variant)}'s, which "
+        f"{technique} does not explain, so the gain can't be credited to it alone."
+    )
+
+
+def occupancy_shift(before: Counters, after: Counters) -> str | None:
+    """Only if it moved, and with the registers if those did."""
+    if not (fell(before.occupancy, after.occupancy, 1.1) or rose(before.occupancy, after.occupancy, 1.1)):
+        return None
+    text = clauses(moved("occupancy", before.occupancy, after.occupancy, percent)) or ""
+    if before.registers and after.registers and before.registers != after.registers:
+        return f"{text[:-1]}, with {after.registers:.0f} registers a thread against {before.registers:.0f}."
+    return text
+
+
+def shared_memory_cost(before: Counters, after: Counters) -> str | None:
+    """What a block's larger share of it costs in blocks on an SM."""
+    was, now, old_cap, cap = (
+        before.shared_bytes,
+        after.shared_bytes,
+        before.occupancy_cap,
+        after.occupancy_cap,
+    )
+    if not (was and now and now > was):
+        return clauses(moved("a block's shared memory", was, now, size))
+    cost = ""
+    if cap and cap.resource != "shared_mem":
+        limit = f"an SM's {counted(cap.blocks, 'block')} {'is' if cap.blocks == 1 else 'are'} limited by"
+        cost = f", which costs no occupancy: {limit} {CAP_NAMES[cap.resource]}"
+    elif cap and old_cap and cap.blocks < old_cap.blocks:
+        cost = f", so an SM holds {counted(cap.blocks, 'block')} where it held {old_cap.blocks}"
+    elif cap and old_cap:
+        cost = f", and an SM still holds {counted(cap.blocks, 'block')}"
+    return f"A block's shared memory grows from {size(was)} to {size(now)}{cost}."

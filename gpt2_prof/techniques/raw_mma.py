@@ -1,0 +1,93 @@
+"""Tensor cores without WMMA: through CuTe, or with `ldmatrix` and `mma.sync` in inline PTX."""
+
+import re
+
+from gpt2_prof.core.metrics import MATRIX_LOADS, SHARED_WAVEFRONTS, TENSOR_PIPE
+from gpt2_prof.core.units import large_count, percent, times
+from gpt2_prof.core.words import sentences
+from gpt2_prof.ops import PRODUCTS
+from gpt2_prof.techniques.cutlass import is_device_gemm
+from gpt2_prof.techniques.effects import outcome, shifted, where
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.toolchain.traits import traits
+
+KEY = "raw-mma"
+# Where lane l of a warp finds its operands, by the instruction's shape and format.
+OPERANDS = {
+    ("m16n8k8", "TF32"): "columns t and t + 4 of those rows of A, and rows t and t + 4 of B's column g",
+    ("m16n8k4", "TF32"): "column t of those rows of A, and row t of B's column g",
+    ("m16n8k8", "FP16"): "columns 2t and 2t + 1 of those rows of A, and the same rows of B's column g",
+    (
+        "m16n8k16",
+        "FP16",
+    ): "columns 2t, 2t + 1, 2t + 8 and 2t + 9 of those rows of A, and the same rows of B's column g",
+}
+
+
+def _is_raw(inspection: Inspection, kernel: Kernel) -> Judgement:
+    if is_device_gemm(kernel):
+        return "no", "is one of CUTLASS's ready-made GEMMs"
+    raw = " ".join(opcode for opcode in kernel.opcodes if opcode.startswith("mma."))
+    shapes = "/".join(sorted(set(re.findall(r"m\d+n\d+k\d+", raw))))
+    has = f"has mma.sync {shapes} in {'/'.join(sorted(traits(kernel).tensor_formats))}"
+    if raw and any(opcode.startswith("ldmatrix") for opcode in kernel.opcodes):
+        return "yes", f"{has}, and ldmatrix"
+    if raw and inspection.mentions(r"#\s*include\s*[<\"]cute/"):
+        return "yes", f"{has}, and includes CuTe"
+    if raw:
+        return "unsure", f"{has}, but neither ldmatrix nor CuTe"
+    if any(opcode.startswith("wgmma") for opcode in kernel.opcodes):
+        return "unsure", "has wgmma, which the course's GPU lacks"
+    if traits(kernel).multiplies and inspection.mentions(r"#\s*include\s*[<\"]cute/"):
+        return "unsure", "includes CuTe, but has no mma.sync"
+    return "no", "reaches the tensor cores through WMMA" if traits(
+        kernel
+    ).tensor_formats else "has no mma.sync"
+
+
+def _mapping(evidence: Evidence) -> str | None:
+    """The build's rule recorded the instruction."""
+    said = " ".join(rule.message for rule in evidence.results.rules[evidence.variant] if rule.rule == KEY)
+    if not (found := re.search(r"mma\.sync (m16n8k\d+) in (\w+),", said)):
+        return None
+    operands = OPERANDS.get((found[1], found[2].replace("BF16", "FP16")))
+    return (
+        f"In its `mma.sync.{found[1]}`, with g = lane / 4 and t = lane % 4, a lane holds the sums of rows "
+        f"g and g + 8 in columns 2t and 2t + 1{f'; it supplies {operands}' if operands else ''}."
+    )
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    pair = next((pair for pair in evidence.counted_pairs if pair[2].name in PRODUCTS), None)
+    if not pair or pair[3].tensor_busy is None:
+        return None
+    _, before, new, after = pair
+    activity = shifted("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)
+    loads = None
+    if after.matrix_loads is not None and after.conflict_excess:
+        count = (
+            f"{large_count(after.matrix_loads)} `ldmatrix` instructions"
+            if after.matrix_loads
+            else "no `ldmatrix`"
+        )
+        excess = times(after.conflict_excess)
+        loads = f"A call has {count}, and its shared accesses take {excess} the ideal wavefronts."
+    return sentences(
+        "Unlike WMMA, `mma.sync` says which thread holds which element, so a kernel can lay out its tiles.",
+        _mapping(evidence),
+        f"In {where(new)}, {activity or 'the tensor cores are used'}."
+        if new.tensor
+        else f"The tensor cores are idle in {where(new)}.",
+        outcome(pair),
+        loads,
+    )
+
+
+TECHNIQUE = Technique(
+    KEY,
+    (TENSOR_PIPE, MATRIX_LOADS, SHARED_WAVEFRONTS),
+    paragraph,
+    build_rule=lambda seen: in_changed_kernels(seen, _is_raw),
+)

@@ -1,0 +1,77 @@
+"""`__restrict__`: the promise that a kernel's pointers don't overlap."""
+
+import re
+
+from gpt2_prof.core.metrics import GLOBAL_LOADS, INSTRUCTIONS, REGISTERS
+from gpt2_prof.core.units import large_count
+from gpt2_prof.core.words import first_few, listed, sentences
+from gpt2_prof.techniques.effects import CLEAR, fell, occupancy_shift, other_gain, outcome, shifted, where
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique
+from gpt2_prof.toolchain.ptx import Kernel
+
+IDEA = (
+    "`__restrict__` promises that a kernel's pointers don't overlap, so the compiler may keep a value in a "
+    "register across a store, and move loads ahead of one."
+)
+KEYWORD = r"\b__restrict(?:__)?\b"
+KERNEL_HEAD = re.compile(r"__global__[^;{]*\{")
+
+
+def _qualified(inspection: Inspection, name: str) -> int:
+    heads = (head for text in inspection.texts.values() for head in KERNEL_HEAD.findall(text))
+    return max((len(re.findall(KEYWORD, h)) for h in heads if re.search(rf"\b{name}\s*\(", h)), default=0)
+
+
+def _gains_qualifiers(inspection: Inspection, kernel: Kernel) -> bool:
+    before = inspection.before
+    if not any(re.search(rf"\b{kernel.name}\b", inspection.texts[name]) for name in inspection.files):
+        return False
+    had = (
+        max((_qualified(before, old.name) for old in inspection.replaced(kernel)), default=0) if before else 0
+    )
+    return _qualified(inspection, kernel.name) > had
+
+
+def rule(inspection: Inspection) -> Judgement:
+    """The promise may leave every instruction as it was, so the source decides."""
+    if kernels := [k for k in inspection.build.program.running.kernels if _gains_qualifiers(inspection, k)]:
+        read_only = any(".nc" in opcode for kernel in kernels for opcode in kernel.opcodes)
+        loads = ", and loads through the read-only path" * read_only
+        return "yes", f"{first_few(sorted({k.name for k in kernels}))}: has __restrict__ parameters{loads}"
+    if inspection.added(KEYWORD):
+        return "unsure", "__restrict__ was added, but not to the parameters of a kernel that runs"
+    if inspection.added(r"(?i)restrict"):
+        return "unsure", "__restrict__ may have been added through a macro"
+    return "no", "no __restrict__ was added"
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    if not (pairs := evidence.counted_pairs):
+        return None
+
+    def gain_or_loss(old_ms: float, new_ms: float) -> float:
+        return abs(old_ms - new_ms) if max(old_ms, new_ms) > CLEAR * min(old_ms, new_ms) else 0
+
+    old, before, new, after = pair = max(pairs, key=lambda pair: gain_or_loss(pair[0].ms, pair[2].ms))
+    counts = [
+        shifted("the count of global loads", before.requests(), after.requests(), large_count),
+        shifted("that of stores", before.requests("st"), after.requests("st"), large_count),
+        shifted("the count of warp instructions", before.instructions, after.instructions, large_count),
+    ]
+    if not counts[0]:
+        return None
+    saved = any(fell(before.requests(access), after.requests(access)) for access in ("ld", "st"))
+    return sentences(
+        IDEA,
+        f"In {where(new)}, {listed(filter(None, counts))}.",
+        not saved and "So the compiler found no access worth removing.",
+        outcome(pair),
+        other_gain(pair, "`__restrict__`", by=4),
+        occupancy_shift(before, after) if gain_or_loss(old.ms, new.ms) else None,
+    )
+
+
+TECHNIQUE = Technique(
+    "restrict", (GLOBAL_LOADS, INSTRUCTIONS, REGISTERS), paragraph, build_rule=rule, may_keep_kernels=True
+)

@@ -1,0 +1,95 @@
+"""A configuration sweep: a script that tries many settings, and the kernels with the best of them."""
+
+import ast
+import re
+from pathlib import Path
+
+from gpt2_prof.core.metrics import GRID_SIZE, OCCUPANCY, REGISTERS
+from gpt2_prof.core.units import size
+from gpt2_prof.core.words import capital, counted, first_few, listed, named, sentences
+from gpt2_prof.techniques.effects import occupancy_shift, outcome, where
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, moved
+from gpt2_prof.workspace.sources import is_file
+
+SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".slurm", ".sbatch", ".ipynb"}
+MOST_READ = 1 << 20
+LOOP = re.compile(r"^[^#\n]*(?:\b(?:for|while)\b|gpt2prof sweep|tune_kernel)|^#SBATCH\s+(?:--array|-a)", re.M)
+SETTING = re.compile(
+    r"^[ \t]*(?:#[ \t]*define[ \t]+|[\w \t]*\bconst(?:expr)? [\w \t]*?)(\w+)[ \t=]+(\d+)\b", re.M
+)
+
+
+def _script(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_READ)
+    except OSError:
+        return None
+    return (
+        data.decode("utf-8-sig", "replace") if path.suffix in SCRIPT_SUFFIXES or data[:2] == b"#!" else None
+    )
+
+
+def rule(inspection: Inspection) -> Judgement:
+    paths = {path.relative_to(inspection.folder).as_posix(): path for path in inspection.folder.rglob("*")}
+    visible = (name for name in sorted(paths) if "/." not in f"/{name}" and is_file(paths[name]))
+    scripts = {name: text for name in visible if (text := _script(paths[name])) is not None}
+    if not scripts:
+        return "no", f"{inspection.folder.name}/ holds no script; put the one that ran the sweep there"
+    looping = [name for name, text in scripts.items() if LOOP.search(text)]
+    if not looping:
+        return "unsure", f"no loop over settings was recognised in {first_few(list(scripts))}"
+    for name in (name for name in looping if name.endswith(".py")):
+        try:
+            ast.parse(scripts[name])
+        except (SyntaxError, ValueError) as error:
+            return "unsure", f"{name} is not valid Python ({error})"
+    return "yes", f"the folder holds {first_few(looping)}, with a loop; gpt2prof has not run it"
+
+
+def _settings(evidence: Evidence) -> str | None:
+    change, sources = evidence.changes[-1], evidence.results.sources
+    before, after = (
+        {name: value for file in change.edited for name, value in SETTING.findall(texts.get(file, ""))}
+        for texts in (sources[change.before.variant].texts, sources[change.after.variant].texts)
+    )
+    changed = [
+        f"`{name}` from {before[name]} to {value}"
+        for name, value in after.items()
+        if before.get(name, value) != value
+    ]
+    return f"Against {named(change.before.variant)}, it changes {listed(changed[:6])}." if changed else None
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    idea = "This run measures the configuration that the sweep kept, and none of the others that it tried."
+    if not (pairs := evidence.counted_pairs):
+        return sentences(idea, _settings(evidence))
+    _, before, new, after = pair = max(pairs, key=lambda pair: abs(pair[0].ms - pair[2].ms))
+    launch = listed(
+        filter(
+            None,
+            [
+                moved("a block", before.threads, after.threads, lambda n: counted(n, "thread")),
+                moved("the grid", before.blocks, after.blocks, lambda n: counted(n, "block")),
+                moved("a block's shared memory", before.shared_bytes or None, after.shared_bytes, size),
+            ],
+        )
+    )
+    return sentences(
+        idea,
+        _settings(evidence),
+        f"In {where(new)}, {launch}." if launch else f"{capital(where(new))} changes most.",
+        outcome(pair),
+        occupancy_shift(before, after),
+    )
+
+
+TECHNIQUE = Technique(
+    "configuration-sweep",
+    (GRID_SIZE, REGISTERS, OCCUPANCY),
+    paragraph,
+    build_rule=rule,
+    may_keep_kernels=True,
+)

@@ -1,0 +1,51 @@
+"""Swizzling: each row of a shared tile keeps its values in another order."""
+
+from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.core.metrics import INSTRUCTIONS
+from gpt2_prof.core.units import large_count, size
+from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_paragraph
+from gpt2_prof.techniques.effects import shifted
+from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.padding import pads
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels, moved
+from gpt2_prof.toolchain.indexing import Indexing, uses_shared_memory
+from gpt2_prof.toolchain.ptx import Kernel
+from gpt2_prof.toolchain.traits import traits
+
+IDEA = (
+    "Swizzling stores each row of a shared tile in another order, so that the values of a column lie in "
+    "different banks. It needs no more memory, but more arithmetic on addresses."
+)
+
+
+def _swizzles(inspection: Inspection, kernel: Kernel) -> Judgement:
+    if not uses_shared_memory(kernel):
+        return "no", "uses no shared memory"
+    if not Indexing(kernel).xors_shared_addresses:
+        if pads(inspection, kernel)[0] == "yes" and inspection.added(r"[%^]") == 0:
+            return "no", "no XOR goes into a shared address"
+        return "unsure", "no XOR goes into a shared address, and no other permutation is recognised"
+    # The compiler makes XORs of its own, and a butterfly reduction finds its partner with one.
+    written = any("^" in text or "Swizzle" in text for text in inspection.texts.values())
+    if written and traits(kernel).reduction != "shared memory":
+        return "yes", "permutes its shared addresses with an XOR"
+    return "unsure", "an XOR goes into a shared address, but perhaps not as a swizzle"
+
+
+def _cost(before: Counters, after: Counters) -> str | None:
+    return clauses(
+        moved("a block's shared memory", before.shared_bytes, after.shared_bytes, size),
+        shifted("the count of warp instructions", before.instructions, after.instructions, large_count),
+    )
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    return conflict_paragraph(evidence, IDEA, "swizzling", _cost)
+
+
+TECHNIQUE = Technique(
+    "swizzling",
+    (*COUNTERS, INSTRUCTIONS),
+    paragraph,
+    build_rule=lambda seen: in_changed_kernels(seen, _swizzles),
+)
