@@ -109,6 +109,10 @@ class Timeline:
         return sum(max(0.0, min(end, later.end_ns) - later.start_ns) for end, later in pairs) / 1e6
 
     @property
+    def graph_launches(self) -> int:
+        return sum("GraphLaunch" in call.name for call in self.api_calls)
+
+    @property
     def idle_share(self) -> float:
         return self.idle_ms / self.span_ms
 

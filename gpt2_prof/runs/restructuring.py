@@ -9,6 +9,7 @@ from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.trace import ABSENT
 from gpt2_prof.ops import OTHER, replaced_by
+from gpt2_prof.ops.fused import RESTRUCTURED
 from gpt2_prof.runs.alignment import OpCall, aligned, is_complete
 
 PASS = ["phase", "shape", "pass_index"]
@@ -18,32 +19,61 @@ OWN_KERNELS = "gpt2prof_"  # the tool's, such as its sampler
 KernelKey = tuple[str, float | None]  # the short name, and the number of blocks
 
 
-def _new_keys(work: pd.DataFrame, model: ModelConfig) -> dict[int, tuple[int, str]]:
-    """For one pass, by row: the call and the site. Empty if its ranges already account for every step."""
-    ranged = work[work["call_index"] != ABSENT]
-    if is_complete(ranged.drop_duplicates("call_index")["site"].tolist(), model.layers):
-        return {}
-    members: dict[tuple[int, int], list[int]] = {}
-    names: dict[tuple[int, int], set[str]] = {}
-    sites = {}
+def _name_for_hints(kernel: str) -> str:
+    """CUTLASS calls every kernel `Kernel`, and tells the rest in the template's arguments."""
+    if "cutlass" in kernel.partition("(")[0]:
+        return "cutlass gelu" if "gelu" in kernel.lower() else "cutlass"
+    return short_name(kernel)
+
+
+def _aligned_rows(work: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
+    """The new `call_index` and `site` of each kernel, and of whatever else lies in a range."""
     columns = work.sort_values(LAUNCH_ORDER, kind="stable")[
         ["call_index", "site", "kind", "name", "function"]
     ]
+    members: dict[tuple[int, int], list[int]] = {}
+    calls: dict[tuple[int, int], OpCall] = {}
     for row, call, site, kind, kernel, function in columns.itertuples(name=None):
-        if call == ABSENT and (kind != "kernel" or kernel.startswith(OWN_KERNELS)):
-            continue
-        key = (call, row if call == ABSENT else 0)
-        members.setdefault(key, []).append(row)
-        names.setdefault(key, set()).update([function, short_name(kernel)])
-        if (
-            "cutlass" in kernel.partition("(")[0]
-        ):  # its kernels are all called Kernel, but for their arguments
-            names[key].add("cutlass gelu" if "gelu" in kernel.lower() else "cutlass")
-        sites[key] = site
-    found = aligned(tuple(OpCall(sites[key], frozenset(names[key])) for key in members), model.layers)
-    if [site for _, site in found] == list(sites.values()) and len({call for call, _ in found}) == len(found):
-        return {}
-    return {row: new for rows, new in zip(members.values(), found, strict=True) for row in rows}
+        if call != ABSENT or (kind == "kernel" and not kernel.startswith(OWN_KERNELS)):
+            key = (call, row if call == ABSENT else 0)
+            members.setdefault(key, []).append(row)
+            names = calls[key].names if key in calls else frozenset([function])
+            calls[key] = OpCall(site, names | {_name_for_hints(kernel)})
+    found = zip(members.values(), aligned(tuple(calls.values()), model.layers), strict=True)
+    keys = {row: (ABSENT if site == OTHER else call, site) for rows, (call, site) in found for row in rows}
+    return pd.DataFrame(list(keys.values()), index=list(keys), columns=["call_index", "site"])
+
+
+def _with_failed_launches(work: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
+    """An op that asked for a launch which never ran has not handed its step to a neighbour."""
+    asked = calls[calls["name"].str.contains("LaunchKernel") & (calls["call_index"] != ABSENT)]
+    failed = asked[~asked["call_index"].isin(work["call_index"])]
+    if failed.empty or (work["node"] > 0).any():  # the launches of a capture don't run either
+        return work
+    stand_ins = failed.assign(kind="kernel", function="", issued=ABSENT).set_axis(-1 - failed.index)
+    return pd.concat([work, stand_ins])
+
+
+def _new_keys(work: pd.DataFrame, model: ModelConfig) -> pd.DataFrame | None:
+    """For one pass. None if its ranges tell all that can be told."""
+    ranged = work[work["call_index"] != ABSENT]
+    if is_complete(ranged.drop_duplicates("call_index")["site"].tolist(), model.layers):
+        return None
+    new = _aligned_rows(work, model)
+    # One function of the team's may run whole layers. Its kernels' names can still tell them apart.
+    wide = new.index[(new["site"] == RESTRUCTURED) & (work.loc[new.index, "site"] == OTHER)]
+    if len(wide):
+        one_by_one = work.assign(call_index=work["call_index"].mask(work.index.isin(wide), ABSENT))
+        finer = _aligned_rows(
+            one_by_one.assign(function=work["function"].mask(work.index.isin(wide), "")), model
+        )
+        if (finer["site"] == RESTRUCTURED).sum() < len(wide) / 2:
+            new = (
+                finer.reindex(new.index)
+                .fillna({"call_index": ABSENT, "site": OTHER})
+                .astype({"call_index": int})
+            )
+    return None if new["site"].tolist() == work.loc[new.index, "site"].tolist() else new
 
 
 def rekeyed(work: pd.DataFrame, calls: pd.DataFrame, model: ModelConfig) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -52,16 +82,16 @@ def rekeyed(work: pd.DataFrame, calls: pd.DataFrame, model: ModelConfig) -> tupl
     work["rekeyed"] = False
     calls_by_pass = calls.groupby(PASS, observed=True).groups
     for place, own in work.groupby(PASS, observed=True):
-        if not (found := _new_keys(own, model)):
+        on_host = calls.loc[calls_by_pass.get(place, [])]
+        if (new := _new_keys(_with_failed_launches(own, on_host), model)) is None:
             continue
-        new = pd.DataFrame(found.values(), index=list(found), columns=["call_index", "site"])
-        new.loc[new["site"] == OTHER, "call_index"] = ABSENT
-        old_calls = own.loc[new.index, "call_index"]
+        new = new[new.index >= 0]
         work.loc[own.index, "rekeyed"] = True
-        on_host = calls.loc[calls_by_pass.get(place, []), "call_index"]
+        # The host's calls follow their range, unless its launches went to several calls.
+        moves = new.assign(old=own["call_index"]).drop_duplicates().drop_duplicates("old", keep=False)
         for column, outside in (("site", OTHER), ("call_index", ABSENT)):
-            by_old = dict(zip(old_calls, new[column], strict=True)) | {ABSENT: outside}
-            calls.loc[on_host.index, column] = [by_old.get(old, outside) for old in on_host]
+            by_old = dict(zip(moves["old"], moves[column], strict=True)) | {ABSENT: outside}
+            calls.loc[on_host.index, column] = [by_old.get(old, outside) for old in on_host["call_index"]]
             work.loc[new.index, column] = new[column]
     return work, calls
 

@@ -1,14 +1,34 @@
 """examples/first_attempt, with overlays that restructure its gpt2.cuh in the ways that teams do."""
 
 import re
+import tarfile
 
-from team_workspaces import REPOSITORY, copy
+from team_workspaces import REPOSITORY, TESTS, copy
 
 from gpt2_prof.core import ModelConfig
+from gpt2_prof.runs.folder import RunFolder
 
 EXAMPLE = REPOSITORY / "examples" / "first_attempt"
 MODEL = ModelConfig(vocab=1100, layers=3, heads=4, channels=256, padded_vocab=1152)
-OVERLAYS = ("fused", "dropped", "flag", "stream", "graph")
+UNCALLABLE = {
+    "fused": [],
+    "dropped": ["gelu"],
+    "flag": ["matmul"],
+    "stream": ["residual"],
+    "graph": ["residual"],
+}
+# Each variant's parts, and their calls in a pass.
+SPLIT = dict.fromkeys(("qk", "softmax", "pv", "layout"), 3)
+ALWAYS = {"encoder": 1, "qkv": 3, "logits": 1, "layernorm": 7}
+AROUND_FC = ALWAYS | {"attproj": 3, "fcproj": 3, "residual": 6}
+PARTS_OF = {
+    "req_4": AROUND_FC | {"fc": 3, "gelu": 3, "attention": 3},
+    "fused": AROUND_FC | SPLIT | {"fc+gelu": 3, "residual+layernorm": 3, "residual": 3, "layernorm": 4},
+    "dropped": AROUND_FC | SPLIT | {"fc+gelu": 3},
+    "flag": ALWAYS | SPLIT | {"attproj+residual": 3, "fc+gelu": 3, "fcproj+residual": 3},
+    "stream": AROUND_FC | SPLIT | {"fc": 3, "gelu": 3},
+    "graph": AROUND_FC | SPLIT | {"fc+gelu": 3},
+}
 
 FC_THEN_GELU = r"matmul_forward\(a\.fch, (.*)\n.*gelu_forward.*"
 GELU = "0.5f * sum * (1.0f + tanhf(0.7978845608f * (sum + 0.044715f * sum * sum * sum)))"
@@ -142,3 +162,15 @@ def restructured(root):
         for name, text in overlay().items():
             (folder / name).write_text(text)
     return root
+
+
+def recorded(folder, name="forward"):
+    """A packed run of these overlays on an H100, at three layers; `generation` is one of req_6+fused.
+
+    Several variants were traced at once, so the kernel times of fused, stream and dropped are too long. The
+    padded vocabulary is as wide as fc, so a matmul's range does not tell the logits from fc.
+    """
+    with tarfile.open(TESTS / "restructured" / "h100_runs.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+    return RunFolder(folder / name)
