@@ -18,6 +18,8 @@ from gpt2_prof.ops.local_attention import DIAGNOSES
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.runs.records import Check, RuleResult, Symptom
 from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import GENERATE, Method
 from gpt2_prof.workspace.assignment import Assignment
 
 COMPILER_PLACE = re.compile(r"(\S[^:()]*\.\w+)(?:\((\d{1,9})\)|:(\d{1,9}))")
@@ -71,9 +73,21 @@ def _places(hazard: Hazard) -> list[Place]:
     return list(dict.fromkeys(Place(file, line) for file, line in sides if file and line))
 
 
+def function_behind(op: str, record: VariantRecord) -> str:
+    """Where to look when an op or a workload fails."""
+    if op in MODEL_OPS:
+        return MODEL_OPS[op].function
+    cached = {Method.GLOBALS: MODEL_OPS["attention"].function, Method.OWN_LOOP: "gpt2_step"}
+    return (
+        cached.get(record.generation or Method.RECOMPUTE, "gpt2_forward")
+        if op == GENERATE
+        else "gpt2_forward"
+    )
+
+
 def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | None, list[Place]]:
     code, op = results.sources[variant].code, MODEL_OPS.get(check.op)
-    function = op.function if op else "gpt2_forward"
+    function = function_behind(check.op, results.manifest.record(variant))
     kernels = {site.kernel for site in code.launches(function)}
     accesses = (one for one in results.hazards[variant] if one.tool == "memcheck" and one.kernel in kernels)
     seen = [place for hazard in accesses for place in _places(hazard)]
@@ -100,7 +114,8 @@ def _wrong_results(results: Results, variant: str) -> Iterator[WrongResult]:
     checks = results.checks[variant]
     failed = grouped((check for check in checks if not check.passed), lambda check: check.op)
     inherited = any(op not in (*WORKLOADS, *STANDALONE_OPS) for op in failed)
-    for op in [op for op in failed if not (inherited and op in WORKLOADS)]:
+    follow = set(WORKLOADS) if inherited else {GENERATE} if FORWARD in failed else set()
+    for op in [op for op in failed if op not in follow]:
         wrong_at = {check.shape for check in failed[op]}
         tried = grouped((c for c in checks if c.op == op and c.shape not in wrong_at), lambda c: c.shape)
         # A crash may have cut the cases short, and an op is right only in both of its layouts.

@@ -2,16 +2,38 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import print_table, say
+from gpt2_prof.cli.common import print_summary, print_table, say
 from gpt2_prof.cli.options import Text, argument, option, switch
 from gpt2_prof.core import CheckFailed, InputError
 
+if TYPE_CHECKING:
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.project import Project
+
 commands = typer.Typer()
 EXAMPLE = "Use the recorded run of gpt2prof's own kernels, or with RUN first_attempt that of faulty ones."
+NotesFile = Annotated[
+    Path | None, option("FILE", "The team's own text. Default: report-notes.md, if present.")
+]
+ReportMilestone = Annotated[
+    int | None,
+    option("2|3", "3 is the final report. Default: 3 if the run or gpt2prof.toml says so.", min=2, max=3),
+]
+
+
+def _open_run(run: Text, example: bool, milestone: int | None) -> tuple["Project", "RunFolder", int]:
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.config import FINAL
+    from gpt2_prof.workspace.project import Project
+
+    project = Project.here()
+    final = (milestone or project.config.milestone) == FINAL
+    folder = RunFolder.example(run, final) if example else RunFolder.find(run, project.runs_dir)
+    return project, folder, milestone or max(folder.load().settings.milestone, project.config.milestone)
 
 
 @commands.command(epilog='Example: gpt2prof report --team "Warp Speed"')
@@ -20,24 +42,19 @@ def report(
     team: Annotated[Text, option("NAME", "For page 1 and the file's name.")] = None,
     example: Annotated[bool, switch("--example", EXAMPLE)] = False,
     out: Annotated[Path | None, option("DIR", "Default: report/ in the workspace.")] = None,
-    notes: Annotated[
-        Path | None, option("FILE", "The team's own text. Default: report-notes.md, if present.")
-    ] = None,
+    milestone: ReportMilestone = None,
+    notes: NotesFile = None,
     scaffold: Annotated[
         bool, switch("--scaffold", "Start the notes file for this run, and write no PDF.")
     ] = False,
 ) -> None:
-    """Write the profiling report, with each chart and table beside it."""
-    from gpt2_prof.runs.folder import RunFolder
-    from gpt2_prof.workspace.project import Project
-
-    project = Project.here()
-    folder = RunFolder.example(run) if example else RunFolder.find(run, project.runs_dir)
+    """Write the profiling report or the final one, with each chart and table beside it."""
+    project, folder, milestone = _open_run(run, example, milestone)
     if scaffold:
         from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
 
         path = notes or project.home / NOTES_NAME
-        write_scaffold(path, [variant.name for variant in folder.load().variants])
+        write_scaffold(path, [variant.name for variant in folder.load().variants], milestone)
         typer.echo(path)
         return
     team = project.config.team if team is None else team
@@ -48,7 +65,7 @@ def report(
 
     from gpt2_prof.report.document import write_report
 
-    typer.echo(write_report(folder, project, team, out, notes))
+    typer.echo(write_report(folder, project, team, out, notes, milestone))
 
 
 @commands.command(epilog="Example: gpt2prof advise --example first_attempt")
@@ -58,6 +75,8 @@ def advise(
         bool, switch("--json", "Print a list of variant, file, line, problem, fix and ms.")
     ] = False,
     example: Annotated[bool, switch("--example", EXAMPLE)] = False,
+    milestone: ReportMilestone = None,
+    notes: NotesFile = None,
 ) -> None:
     """List what to fix before handing in, with the line and the fix.
 
@@ -65,14 +84,14 @@ def advise(
     """
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.report import advice
-    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.report.notes_advice import unwritten_sections
     from gpt2_prof.workspace.assignment import load_assignment
-    from gpt2_prof.workspace.project import Project
+    from gpt2_prof.workspace.config import FINAL
 
-    project = Project.here()
-    folder = RunFolder.example(run) if example else RunFolder.find(run, project.runs_dir)
+    project, folder, milestone = _open_run(run, example, milestone)
     results = load_results(folder, workspace=project.home)
-    found = advice.advise(results, load_assignment(project))
+    unwritten = unwritten_sections(results, notes, project.home) if milestone == FINAL else []
+    found = advice.advise(results, load_assignment(project), unwritten)
     if as_json:
         typer.echo(json.dumps([one.as_json() for one in found], indent=1, ensure_ascii=False))
     else:
@@ -96,7 +115,7 @@ def compare(
     from gpt2_prof.analysis.compare import compare_runs
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.report import run_changes
-    from gpt2_prof.report.summary import parts_table, summary_table
+    from gpt2_prof.report.summary import parts_table
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
@@ -105,7 +124,7 @@ def compare(
     runs_dir = Project.here().runs_dir
     old = load_results(RunFolder.find(first, runs_dir))
     if second is None:
-        print_table(*summary_table(old))
+        print_summary(old)
         profiled = {shape for _, shape in old.profiles}
         for shape in (shape for shape in old.shapes if shape in profiled):
             typer.echo()

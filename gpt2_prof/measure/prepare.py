@@ -140,7 +140,9 @@ def _judged_record(
     sources, root, baseline = build.sources, request.workspace.root, builds[BASELINE]
     name, changed = sources.variant.name, sources.changed_from(baseline.sources)
     origins = {f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)}
-    record = freeze(run, build, request.steps, origins, changed, request.generates(sources))
+    overlays = load_assignment(request.project).overlays_of(sources.variant)
+    changes_output = any(one.changes_output for one in overlays)
+    record = freeze(run, build, request.steps, origins, changed, request.generates(sources), changes_output)
     if build.ok and "rules" in request.steps:
         basis = builds.get(record.against)
         results = judge(build, baseline, request.workspace, load_assignment(request.project), basis=basis)

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE
 from gpt2_prof.core import BASELINE, Shape, Variant
 from gpt2_prof.ops import OP_OF_PART, OPS, OTHER
 from gpt2_prof.runs.manifest import VariantRecord
 
 MOST_STACKS = 3
 LEAST_GAIN = 0.01  # of a pass, for an overlay to be worth a step
-TRACE_NOISE = 0.05  # an unchanged op's time differs by up to this much between two traces
-MODEL = "gpt2.cuh"
 
 Stack = tuple[str, ...]  # overlays, in the order in which they are copied
 
@@ -49,7 +49,13 @@ class StackPlanner:
             for part in profile.parts.values():
                 op = OPS.get(part.name) or OP_OF_PART.get(part.name)  # the softmax has a header of its own
                 ops[op.name if op else OTHER] += part.ms
-        return traced if BASELINE in traced else {}
+        if BASELINE not in traced:
+            return {}
+        # Most overlays also trace the baseline's kernels, so one disturbed trace need not look like a gain.
+        for op in traced[BASELINE].keys() & OPS.keys():
+            plain = [name for name in traced if not self._files_behind(op, name, self._record(name).files)]
+            traced[BASELINE][op] = median(traced[name][op] for name in plain)
+        return traced
 
     def _files_behind(self, op: str, name: str, merged: Mapping[str, str]) -> frozenset[str]:
         """The hashes of the files through which an overlay acts on an op in a stack."""
@@ -85,7 +91,9 @@ class StackPlanner:
             # Two overlays with the same file count once.
             acting = {files: name for name in traced if (files := self._files_behind(op, name, merged))}
             ratios = (self._op_ms[name][op] / base[op] for name in acting.values())
-            total += base[op] * math.prod(ratio for ratio in ratios if abs(ratio - 1) > TRACE_NOISE)
+            total += base[op] * math.prod(
+                ratio for ratio in ratios if not 1 / TRACE_NOISE < ratio < TRACE_NOISE
+            )
         total += max((self.results.profiles[name, self.shape].idle_ms for name in traced), default=0)
         untraced = (name for name in stack if name not in traced and self._is_faster(name))
         return total - sum(self._timed_ms(BASELINE) - self._timed_ms(name) for name in untraced)

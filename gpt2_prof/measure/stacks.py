@@ -67,6 +67,8 @@ def pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
     record, shapes = manifest.record(name), manifest.settings.shapes
     if record.state("timing") != "passed" or not run.record(name, "timing").is_file():
         return None
+    if record.unjudged:
+        return None
     if record.state("verify") == "failed":
         checks = run.checks(name)
         if not all(logits_right_at(checks, shape) for shape in shapes):

@@ -24,6 +24,7 @@ from gpt2_prof.analysis.flaws import Flaw, flaws_at, flaws_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.analysis.stacking import adds_cache
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
@@ -41,6 +42,7 @@ from gpt2_prof.runs.manifest import SANITIZERS, VariantRecord
 from gpt2_prof.runs.records import RuleResult
 from gpt2_prof.techniques.technique import kernel_of
 from gpt2_prof.workspace.assignment import Assignment
+from gpt2_prof.workspace.config import FINAL
 
 SMALLEST = 0.005  # of a pass: a smaller flaw is left out, unless it is a slip of one line
 WORTH_A_LOOK = 0.05  # of a pass, above the floor, for a kernel without any flaw
@@ -53,6 +55,7 @@ class Urgency(IntEnum):
     WRONG = auto()
     RULE = auto()
     SANITIZER = auto()
+    UNWRITTEN = auto()
     WARNING = auto()
     TIME = auto()
     REMARK = auto()
@@ -63,6 +66,7 @@ HEADINGS = {
     Urgency.WRONG: "Wrong results",
     Urgency.RULE: "Broken rules",
     Urgency.SANITIZER: "Races and bad accesses",
+    Urgency.UNWRITTEN: "Sections of the final report that lack your text",
     Urgency.WARNING: "Warnings",
     Urgency.TIME: "Lost time, the most first. Estimates for one kernel overlap.",
     Urgency.REMARK: "Worth knowing",
@@ -194,6 +198,9 @@ def _of_warnings(results: Results, record: VariantRecord, timed: Sequence[Advice
             if not (advice.place and f"{advice.place.file}:{advice.place.line}" in costed):
                 yield advice
     for file, lower, upper in results.hidden_files(name):
+        on_path = record.automatic and results.manifest.settings.milestone == FINAL
+        if on_path and not adds_cache(results, upper):
+            continue  # the run chose the faster of the two
         hidden = results.sources[lower].own(Place(file, 1))
         problem = f"{upper} replaces {hidden.file}, so the stack loses what {lower} does in that file."
         yield Advice(
@@ -226,7 +233,7 @@ def _of_host_printing(results: Results, variant: str) -> Iterator[Advice]:
         yield Advice(Urgency.TIME, variant, problem=problem, fix="Remove the printing.", **placed)
 
 
-def advise(results: Results, assignment: Assignment) -> list[Advice]:
+def advise(results: Results, assignment: Assignment, more: Sequence[Advice] = ()) -> list[Advice]:
     defects = distinct_defects(results, assignment)
     found = [_of_defect(defect, results) for own in defects.values() for defect in own]
     for record in results.manifest.variants:
@@ -234,6 +241,11 @@ def advise(results: Results, assignment: Assignment) -> list[Advice]:
         if len(overlays) < 2 or not set(overlays) <= set(results.measured):  # a stack repeats its overlays
             timed = [*_of_flaws(results, name), *_of_limits(results, name), *_of_host_printing(results, name)]
         found += [*timed, *_of_warnings(results, record, timed)]
+    if (stacking := results.manifest.stacking) and stacking.state == "unavailable":
+        problem = f"No stack was measured: {brief(stacking.detail)}."
+        found.append(
+            Advice(Urgency.REMARK, BASELINE, None, problem, "Once the cause is gone, resume the run.")
+        )
     # What several variants inherit is said once.
     distinct = grouped(
         found, lambda one: (one.place, one.problem) if one.urgency is not Urgency.TIME else id(one)
@@ -242,7 +254,7 @@ def advise(results: Results, assignment: Assignment) -> list[Advice]:
     for first, *others in distinct.values():
         also = f" The same holds for {listed(one.variant for one in others)}." if others else ""
         merged.append(replace(first, problem=first.problem + also))
-    return sorted(merged, key=lambda one: (one.urgency, one.ms is None, -(one.ms or 0)))
+    return sorted([*merged, *more], key=lambda one: (one.urgency, one.ms is None, -(one.ms or 0)))
 
 
 def logs_of_failures(run: RunFolder, results: Results) -> list[Path]:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 Cell = str | float | Shape | None
 Node = dict[str, Any]  # a block or a span as template.typ reads it
 
+FINDINGS = "Findings"
+FINDINGS_SECTION = "#{Findings}"  # in a text, this becomes the number of the section with that heading
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -52,6 +55,7 @@ class Table:
     spanners: Sequence[tuple[str, int]] = ()  # titles above the header, and how many columns each covers
     rule_above: Sequence[int] = ()  # rows that start a new group
     floats: bool = True
+    dense: bool = False  # in smaller type, for many rows on page 1
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,18 @@
 """A defect in words that a student could say, and its repair. The checkers' own text is left to `advise`."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpt2_prof.analysis.defects import BrokenRule, Defect, FailedStep, SanitizerFinding, Suspect, WrongResult
+from gpt2_prof.analysis.defects import (
+    BrokenRule,
+    Defect,
+    FailedStep,
+    SanitizerFinding,
+    Suspect,
+    WrongResult,
+    function_behind,
+)
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
@@ -13,6 +22,7 @@ from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.ops.local_attention import DIAGNOSES, FIXED_HEADS
 from gpt2_prof.report.places import cited
 from gpt2_prof.runs.records import Symptom
+from gpt2_prof.workloads.generate import GENERATE
 
 SYMPTOMS = {
     Symptom.HANG: "never finishes",
@@ -98,6 +108,26 @@ def _wrong_result(defect: WrongResult, place: str) -> Told:
     return Told(sentences(problem, also, place and f"Its code starts at {place}."), "")
 
 
+def _wrong_generation(defect: WrongResult, source: TeamSource, place: str) -> Told:
+    """The forward pass is right here, so verification's likely cause is the best lead."""
+    first, method = defect.checks[0], source.record.generation
+    how = "with the KV cache" if method and method.has_cache else "by recomputing"
+    same = [check.shape for check in defect.checks if check.symptom is first.symptom]
+    step = re.search(r", (after the (?:step|prompt).*)$", first.problem)
+    right = f"; it is right at {_shapes(defect.right_at)}" if defect.right_at else ""
+    problem = sentences(
+        f"Generating {how} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} at {_shapes(same)} (batch × "
+        f"prompt + new tokens){right}.",
+        f"At {pretty_shape(first.shape)} the first error comes {step[1]}." if step else None,
+        first.cause and f"Likely cause: {first.cause.replace('`', chr(39))}.",
+    )
+    if defect.suspect:
+        cause, fix = SUSPECTS[defect.suspect]
+        return Told(sentences(problem, cause.format(place)), fix)
+    function = f"`{function_behind(defect.op, source.record)}`" + f" ({place})" * bool(place)
+    return Told(problem, f"Correct what {function} keeps or reads from one step to the next.")
+
+
 def _race(hazard: Hazard, defect: Defect, source: TeamSource) -> Told:
     kinds = {hazard.what, hazard.other_what}
     barrier = "`__syncwarp()`" if hazard.within_warp else "`__syncthreads()`"
@@ -125,6 +155,8 @@ def word_defect(defect: Defect, source: TeamSource) -> Told:
     place = cited(defect.places, source)
     bracket = f" ({place})" if place else ""
     match defect:
+        case WrongResult() if defect.op == GENERATE:
+            return _wrong_generation(defect, source, place)
         case WrongResult():
             return _wrong_result(defect, place)
         case SanitizerFinding(hazard=hazard) if hazard.tool == "racecheck":

@@ -4,6 +4,7 @@ import csv
 import logging
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -16,23 +17,34 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import decode
 from gpt2_prof.core.units import FAULT_MARK, MISSING, NBSP
-from gpt2_prof.report.blocks import Block, Cell, Chart, Table, TeamText, present, reworded
+from gpt2_prof.core.words import listed
+from gpt2_prof.report.blocks import (
+    FINDINGS,
+    FINDINGS_SECTION,
+    Block,
+    Cell,
+    Chart,
+    Heading,
+    Table,
+    TeamText,
+    present,
+    reworded,
+)
 from gpt2_prof.report.charts.style import Palette, chart_style
-from gpt2_prof.report.notes import NOTES_NAME, Notes, read_notes
+from gpt2_prof.report.notes import Notes, team_notes
+from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
 from gpt2_prof.report.render.pdf import Title, citations_of, typeset
-from gpt2_prof.report.sections import appendix, baseline, comparison, cover, optimizations, outlook
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.terms import terms_used
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.workspace.assignment import Assignment, load_assignment
+from gpt2_prof.workspace.config import FINAL
+from gpt2_prof.workspace.hand_in import pdf_name
 from gpt2_prof.workspace.project import Project
 
 MAX_TEAM_BYTES = 200  # a file's name may have 255
 EXHIBITS = "figures"
 INDEX = "index.csv"
-MOST_PAGES = 12
-# Left out of the PDF, in this order, while the generated report is too long. Their files are still written.
-DISPENSABLE = ("layer", "rates", "other-shapes", "roofline", "counters", "stalls", "proposals", "memory")
 
 log = logging.getLogger(__name__)
 
@@ -50,29 +62,38 @@ def _marked(text: str, flagged: Sequence[str]) -> str:
     return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
 
 
+def _remark_on_unused(notes: Notes, milestone: int) -> None:
+    if notes.proposals and milestone == FINAL:
+        titles = listed(repr(proposal.title) for proposal in notes.proposals)
+        notes.remarks.append(
+            f"the final report has no proposals, so it leaves out {titles}; "
+            "move what should stay under `# Findings`"
+        )
+    notes.remarks += [
+        f"this report has no section for the notes' `# {name}`, so that text is left out; move it to another"
+        for name in notes.unshown
+    ]
+
+
 def compose(
     results: Results,
     assignment: Assignment,
     notes: Notes,
     prototypes: Prototypes,
     example: Example | None = None,
+    milestone: int = 2,
 ) -> Report:
-    narrator = Narrator(results, assignment, notes, Palette.of(results.variants, results.flagged), example)
+    palette = Palette.of(results.variants, results.flagged)
+    narrator = Narrator(results, assignment, notes, palette, example, milestone)
     with chart_style():
-        blocks = [
-            *cover.cover(narrator),
-            *baseline.baseline(narrator),
-            *optimizations.optimizations(narrator),
-            *comparison.comparison(narrator),
-            *outlook.findings(narrator),
-            *outlook.proposals(narrator, prototypes),
-            *appendix.appendix(narrator),
-        ]
+        blocks = sections(narrator, prototypes)
+    _remark_on_unused(notes, milestone)
+    numbered = [b.text for b in blocks if isinstance(b, Heading) and b.level == 1 and b.numbered]
     texts: list[str] = []
 
     def finished(text: str) -> str:
         texts.append(text)
-        return _marked(text, results.flagged)
+        return _marked(text.replace(FINDINGS_SECTION, str(numbered.index(FINDINGS) + 1)), results.flagged)
 
     blocks = [reworded(block, finished) for block in blocks]
     return Report(blocks + present(terms_used(" ".join(texts))), narrator.claims)
@@ -85,12 +106,6 @@ def checked_team(team: str) -> str:
     if len(name.encode()) > MAX_TEAM_BYTES:
         raise InputError(f"the team's name is over {MAX_TEAM_BYTES} bytes; give a shorter one")
     return name
-
-
-def pdf_name(team: str, assignment: Assignment) -> str:
-    """Spaces, and what some file system forbids, become underscores."""
-    stem = re.sub(r'[\s/\\:*?"<>|]+', "_", team).lstrip(".-")
-    return f"{stem or 'team'}_{assignment.milestone}_Profiling_Report.pdf"
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
@@ -131,10 +146,12 @@ def _write_index(blocks: Sequence[Block], shown: Sequence[Block], folder: Path) 
     _write_csv(folder / INDEX, ["name", "number", "caption"], index)
 
 
-def _title(results: Results, assignment: Assignment, team: str, example: Example | None) -> Title:
+def _title(
+    results: Results, assignment: Assignment, team: str, example: Example | None, final: bool
+) -> Title:
     manifest = results.manifest
     when = f"{manifest.origin} {manifest.created[:10]}"
-    milestone = f"{assignment.course} {assignment.milestone}".strip()
+    milestone = f"{assignment.course} {'final report' if final else assignment.milestone}".strip()
     weights = "random weights" if manifest.settings.weights == "random" else ""
     context = " · ".join(filter(None, [milestone, results.gpu_name or "GPU not named", weights, when]))
     source = Example.OWN_KERNELS.value * manifest.bundled_kernels
@@ -142,51 +159,68 @@ def _title(results: Results, assignment: Assignment, team: str, example: Example
         source = f"Recorded run of {example.value}"
     faulty = f"{FAULT_MARK} faulty" * bool(results.flagged)
     footer = " · ".join(filter(None, [team, source.replace("'", "’"), results.gpu_name, faulty]))
-    return Title("Profiling GPT-2’s forward pass", team, context, footer)
+    return Title("Optimizing GPT-2" if final else "Profiling GPT-2’s forward pass", team, context, footer)
 
 
 def _which_example(run: RunFolder) -> Example | None:
     """A copy of one counts too."""
     shipped = {Example.OWN_KERNELS: None, Example.FIRST_ATTEMPT: FIRST_ATTEMPT}
-    folders, manifest = {example: RunFolder.example(name) for example, name in shipped.items()}, run.load()
+    folders = {
+        RunFolder.example(name, final): one for one, name in shipped.items() for final in (False, True)
+    }
+    manifest = run.load()
     copies = (
-        example for example, one in folders.items() if one.manifest_file.is_file() and one.load() == manifest
+        one for folder, one in folders.items() if folder.manifest_file.is_file() and folder.load() == manifest
     )
     return next(copies, None)
 
 
-def _fitted(blocks: Sequence[Block], pages: Callable[[tuple[int, ...]], int]) -> tuple[int, ...]:
+def _fitted(
+    blocks: Sequence[Block], pages: Callable[[tuple[int, ...]], int], milestone: int
+) -> tuple[int, ...]:
     """The indexes of the blocks that keep within the limit of pages. The team's own text does not count."""
-    exhibits = {block.name: n for n, block in enumerate(blocks) if isinstance(block, Chart | Table)}
-    spare = [*DISPENSABLE, *(name for name in reversed(exhibits) if name.startswith("change-"))]
-    shown = list(range(len(blocks)))
-    for name in (name for name in spare if name in exhibits):
-        if pages(tuple(n for n in shown if not isinstance(blocks[n], TeamText))) <= MOST_PAGES:
-            break
-        shown.remove(exhibits[name])
-    return tuple(shown)
+    spare = spare_blocks(blocks, milestone)
+
+    def without(count: int) -> tuple[int, ...]:
+        return tuple(n for n in range(len(blocks)) if n not in spare[:count])
+
+    def fits(count: int) -> bool:
+        return (
+            pages(tuple(n for n in without(count) if not isinstance(blocks[n], TeamText)))
+            <= MOST_PAGES[milestone]
+        )
+
+    if milestone != FINAL or fits(0):
+        return without(next(filter(fits, range(len(spare))), len(spare)))
+    return without(bisect_left(range(len(spare)), True, key=fits))  # too many to try one by one
 
 
 def write_report(
-    run: RunFolder, project: Project, team: str, out: Path | None = None, notes: Path | None = None
+    run: RunFolder,
+    project: Project,
+    team: str,
+    out: Path | None = None,
+    notes: Path | None = None,
+    milestone: int | None = None,
 ) -> Path:
     """Returns the PDF's path. What the team should know about its notes or fonts is logged as a warning."""
+    milestone = milestone or max(run.load().settings.milestone, project.config.milestone)
     team, assignment = checked_team(team), load_assignment(project)
     results = load_results(run, workspace=project.home)
-    notes_file = notes or project.home / NOTES_NAME
-    own = read_notes(notes_file, results.variants) if notes or notes_file.exists() else Notes()
+    own = team_notes(notes, project.home, results.variants)
     example = _which_example(run)
-    blocks = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example).blocks
+    prototypes = load_prototypes(run, results.gpu_name)
+    blocks = compose(results, assignment, own, prototypes, example, milestone).blocks
     folder = out or project.home / "report"
     _write_exhibits(blocks, folder / EXHIBITS)
     colours = Palette.of(results.variants).colours
     colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
-    title = _title(results, assignment, team, example)
+    title = _title(results, assignment, team, example, milestone == FINAL)
     set_in_type = cache(lambda shown: typeset(title, [blocks[n] for n in shown], colours, folder / EXHIBITS))
-    shown = _fitted(blocks, lambda some: set_in_type(some).pages)
+    shown = _fitted(blocks, lambda some: set_in_type(some).pages, milestone)
     _write_index(blocks, [blocks[n] for n in shown], folder / EXHIBITS)
     pdf, _, remarks = set_in_type(shown)
-    path = folder / pdf_name(team, assignment)
+    path = folder / pdf_name(team, assignment, milestone)
     path.write_bytes(pdf)
     for remark in (*own.remarks, *remarks):
         log.warning("warning: %s", remark)

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import MISSING, number, times
 from gpt2_prof.core.words import TextTable, listed
-from gpt2_prof.ops import PARTS, label
+from gpt2_prof.ops import PARTS, STANDALONE_OPS, label
+from gpt2_prof.report.output_cost import output_verdict
 from gpt2_prof.runs.manifest import SANITIZERS
+from gpt2_prof.workloads.generate import GENERATE
 
 
 def correctness(results: Results, variant: str) -> str:
@@ -19,12 +22,19 @@ def correctness(results: Results, variant: str) -> str:
         if "verify" not in crashed:
             return f"FAILED in {crashed[0]}"
         failures = [check for check in results.checks[variant] if not check.passed]
+        if all(check.op == GENERATE for check in failures) and failures:
+            return "FAILED in generation"
+        if any(check.op in STANDALONE_OPS for check in failures):
+            return "FAILED"  # such an op has shapes of its own
         if any(not check.finished and check.misaligned for check in failures):
             return "FAILED"  # the op was not tried misaligned at the other shapes
         wrong_at = dict.fromkeys(str(check.shape) for check in failures)
         partly = any(name == variant for name, _ in results.timings) and len(wrong_at) == 1
         return f"FAILED at {listed(wrong_at)}" if partly else "FAILED"
-    verdict = "passed" if record.state("verify") == "passed" else "not checked"
+    verified = record.state("verify") == "passed"
+    verdict = (output_verdict(results, variant) or "passed") if verified else "not checked"
+    if verdict == "passed" and record.uncallable_ops:
+        verdict += f" ({listed(record.uncallable_ops)} only through the logits)"
     return f"{verdict}; breaks a rule" if record.state("rules") == "failed" else verdict
 
 
@@ -49,13 +59,22 @@ def speedup_cell(speedup: Speedup | None) -> str:
     return times(speedup.ratio) + ("" if speedup.verdict == "faster" else f" ({speedup.verdict})")
 
 
-def time_cells(results: Results, variant: str, shape: Shape | None) -> list[str]:
+def _speedup_in_pass(results: Results, variant: str, speedup: Speedup | None) -> str:
+    """Neither a window that the model never calls nor a cache shows in a forward pass."""
+    if speedup and leaves_pass_alone(results, variant):
+        return "same pass" if results.same_pass(variant) else "cache off"
+    if speedup and adds_cache(results, variant):
+        return f"{times(speedup.ratio)} (cache off)"
+    return speedup_cell(speedup)
+
+
+def time_cells(results: Results, variant: str, shape: Shape | None, over: str = BASELINE) -> list[str]:
     """Milliseconds and speedup: by the timer, or in a run without timings by the profiler's GPU time."""
     if results.timings:
-        timing, speedup = results.timings.get((variant, shape)), results.speedup(variant, shape)
-        against = "1×" if variant == BASELINE and timing else speedup_cell(speedup)
+        timing, speedup = results.timings.get((variant, shape)), results.speedup(variant, shape, over)
+        against = "1×" if variant == BASELINE and timing else _speedup_in_pass(results, variant, speedup)
         return [number(timing.ms) if timing else MISSING, against]
-    own, base = results.profiles.get((variant, shape)), results.profiles.get((BASELINE, shape))
+    own, base = results.profiles.get((variant, shape)), results.profiles.get((over, shape))
     if own is None or not own.right:
         return [MISSING, MISSING]
     several = len({profile.clock for profile in results.profiles.values()}) > 1

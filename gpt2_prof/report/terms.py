@@ -65,6 +65,23 @@ TERMS = {
     r"Amdahl": ("Amdahl's law", "Speeding up a part can save no more than that part's time."),
     r"\brace\b": ("Race", "Two threads access one word, at least one writes, and no barrier orders them."),
     r"\bstack\b": ("Stack", "Several overlays, each an optimization's folder, copied over the baseline."),
+    r"KV cache|\bprefill\b": (
+        "KV cache",
+        "Every layer's keys and values for the tokens so far, kept so that a new token need not recompute "
+        "them.",
+    ),
+    r"\bprefill\b|decode step": (
+        "Prefill, decode",
+        "Prefill is the pass over the prompt, which gives the first new token. Each decode step then adds "
+        "one token to each sequence; its context is the tokens so far.",
+    ),
+    r"flash attention": (
+        "Flash attention",
+        "Attention in one kernel that works through tiles of keys, and never stores the T×T scores.",
+    ),
+    r"windowed attention": ("Windowed attention", "A query sees only itself and the 128 tokens before it."),
+    r"swizzl": ("Swizzling", "Storing each row of a shared tile in another order, to avoid bank conflicts."),
+    r"cp\.async": ("cp.async", "A copy from global to shared memory that runs while the thread goes on."),
     r"RMSE": ("RMSE", "The root mean square of the errors against the reference."),
     r"\bfcproj\b|\bqkv\b": (
         "qkv, attproj, fc, fcproj, logits",

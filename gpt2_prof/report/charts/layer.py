@@ -19,6 +19,12 @@ LANE = 0.78  # inches for each variant
 SHORT_NAMES = {"qk": "QKᵀ", "pv": "PV", "layernorm": "LN", "gelu": "GELU", "residual": "+", "layout": "copy"}
 
 
+def _short_name(part: str) -> str:
+    if "+" not in part:
+        return SHORT_NAMES.get(part, part)
+    return "+".join("add" if step == "residual" else _short_name(step) for step in part.split("+"))
+
+
 def _draw_lane(ax: Axes, layer: Timeline, colour: str) -> None:
     origin, span = layer.launches[0].start_ns, layer.span_ms * 1000
     ax.set(xlim=(0, span), ylim=(0, 1), yticks=[])
@@ -31,7 +37,7 @@ def _draw_lane(ax: Axes, layer: Timeline, colour: str) -> None:
     ax.broken_barh(gaps, (0.02, 0.16), color=INK, linewidth=0)
     for (_, part), events in groupby(layer.launches, lambda event: (event.call_index, event.part)):
         longest = max(events, key=lambda event: event.duration_ns)
-        name, width = SHORT_NAMES.get(part, part), longest.duration_ns / 1000 / span * ax.bbox.width
+        name, width = _short_name(part), longest.duration_ns / 1000 / span * ax.bbox.width
         if style.text_width(name) + 1.5 < width:
             middle = (longest.start_ns + longest.duration_ns / 2 - origin) / 1000
             ax.text(middle, 0.61, name, ha="center", va="center_baseline", color="white")

@@ -30,6 +30,11 @@ INK, MUTED, FAINT = "#1c2430", "#56606e", "#e3e6ea"
 # Okabe and Ito's colours, then Paul Tol's: both sets stay distinct to colour-blind readers.
 KNOWN = {BASELINE: "#6f7782", "req_0": "#0072b2", "req_1": "#d55e00", "req_2": "#009e73", "req_3": "#cc79a7"}
 SPARE = ("#e69f00", "#56b4e9", "#332288", "#882255", "#999933", "#44aa99", "#000000")
+# For a dozen overlays, which would otherwise repeat the colours that their stacks have.
+FOR_OVERLAYS = (
+    *("#117733", "#aa4499", "#b8860b", "#6699cc", "#661100", "#ee8866"),
+    *("#7755bb", "#77aa33", "#cc3355", "#227788", "#a6761d", "#e377c2"),
+)
 MARKERS = "osD^vPX<>ph"
 # For what is not a variant: told apart by lightness alone.
 SHADES = ("#1f3d63", "#55759c", "#9db2cc", "#d3dde9", "#e9dcc0", "#b9a37a", "#f1f2f4")
@@ -78,7 +83,8 @@ class Palette:
     @classmethod
     def of(cls, variants: Sequence[str], flagged: Sequence[str] = ()) -> "Palette":
         spare = cycle(SPARE)
-        colours = {variant: KNOWN.get(variant) or next(spare) for variant in variants}
+        singles = cycle(FOR_OVERLAYS) if len(set(variants) - set(KNOWN)) > len(SPARE) else spare
+        colours = {name: KNOWN.get(name) or next(spare if "+" in name else singles) for name in variants}
         return cls(colours, dict(zip(variants, cycle(MARKERS))), flagged)
 
     def point(self, variant: str, size: float = 4.5) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.proposals import Proposal
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import duration, number, percent, times
 from gpt2_prof.core.words import pretty_shape
@@ -25,7 +26,8 @@ FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "
 
 
 def _speedups_at(results: Results, shape: Shape | None) -> dict[str, Speedup]:
-    found = {v: speedup for v in results.variants if v != BASELINE and (speedup := results.speedup(v, shape))}
+    shown = (v for v in results.variants if v != BASELINE and not leaves_pass_alone(results, v))
+    found = {variant: speedup for variant in shown if (speedup := results.speedup(variant, shape))}
     if found and (peer := results.fastest_peer(shape)):
         found[BEST_PEER] = Speedup.of(results.timings[BASELINE, shape], results.peers[peer])
     return found
@@ -36,9 +38,8 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
     names = list(dict.fromkeys(name for found in by_shape.values() for name in found))
     if not names:
         return None
-    figure, axes = style.panels(
-        len(by_shape), ROW * 1.05 * max(2, len(names)), labels := list(map(palette.name, names))
-    )
+    labels = [palette.name(name) + ", cache off" * adds_cache(results, name) for name in names]
+    figure, axes = style.panels(len(by_shape), ROW * 1.05 * max(2, len(names)), labels)
     style.label_rows(axes, labels)
     rows: list[list[Cell]] = []
     for ax, (shape, speedups) in zip(axes, by_shape.items(), strict=True):
@@ -97,8 +98,12 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     return Chart("change-" + re.sub(r"[^\w+.-]", "_", variant), caption, figure, header, rows)
 
 
-def shares_chart(results: Results, palette: Palette, caption: str) -> Chart | None:
-    by_shape = {shape: profiles for shape in results.main_shapes if (profiles := results.profiles_at(shape))}
+def shares_chart(
+    results: Results, palette: Palette, caption: str, only: Sequence[str] | None = None
+) -> Chart | None:
+    shown = only or [variant for variant in results.variants if not leaves_pass_alone(results, variant)]
+    traced = {s: [p for p in results.profiles_at(s) if p.variant in shown] for s in results.main_shapes}
+    by_shape = {shape: profiles for shape, profiles in traced.items() if profiles}
     profiles = [profile for found in by_shape.values() for profile in found]
     if not profiles:
         return None

@@ -107,7 +107,7 @@ def _node(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]
     rows = [[{"spans": _spans(cell, {}), "colour": colours.get(cell)} for cell in row] for row in block.rows]
     header = [{"spans": _spans(cell, {}), "colour": colours.get(cell)} for cell in block.header]
     layout = {"align": list(block.align), "spanners": block.spanners, "rule_above": block.rule_above}
-    return {"kind": "table", "header": header, "rows": rows, **layout, **caption}
+    return {"kind": "table", "header": header, "rows": rows, "dense": block.dense, **layout, **caption}
 
 
 def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:

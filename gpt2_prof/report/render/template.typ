@@ -67,7 +67,7 @@
 }
 
 #let data-table(node) = {
-  set text(9.5pt, number-width: "tabular", hyphenate: false)
+  set text(if node.dense { 8.5pt } else { 9.5pt }, number-width: "tabular", hyphenate: false)
   set par(justify: false, leading: 0.45em)
   let cell(item) = swatch(item.colour) + spans(item.spans)
   // Spare width goes between the columns, but not between two under one spanner.
@@ -85,7 +85,7 @@
     align: (x, y) => (if node.align.at(x) == "r" { right } else { left })
       + (if y <= calc.min(1, node.spanners.len()) { bottom } else { top }),
     stroke: none,
-    inset: (x: 5pt, y: 3.1pt),
+    inset: if node.dense { (x: 3.5pt, y: 2.7pt) } else { (x: 5pt, y: 3.1pt) },
     table.hline(stroke: 0.8pt + accent),
     table.header(..node.spanners.map(spanner), ..node.header.map(item => strong(cell(item)))),
     ..underlines,

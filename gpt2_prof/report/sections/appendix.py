@@ -1,6 +1,7 @@
 """The appendix: how the numbers were made, and how to make them again."""
 
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import final_variant
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
@@ -8,11 +9,13 @@ from gpt2_prof.core.timing import LEAST_DIFFERENCE
 from gpt2_prof.core.units import MISSING, number, percent, scientific
 from gpt2_prof.core.words import brief, counted, listed, named, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.ops import FUSED
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes, with_sanitizer_caveat
 from gpt2_prof.report.summary import speedup_cell
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workspace.config import FINAL
 
 
 def _span(values: list[int], noun: str, plural: str = "") -> str:
@@ -45,6 +48,10 @@ def _clocks(narrator: Narrator) -> str:
         "Kernel times are nsys's, averaged over the traced passes and assigned to ops by NVTX ranges; within "
         "attention, products before the softmax count as QKᵀ and those after it as PV."
         if measured and any(profile.clock == "nsys" for profile in profiles)
+        else None,
+        "A fused part is set against the steps that it replaces, and its floor leaves out the traffic "
+        "between them."
+        if any(name in FUSED for profile in profiles for name in profile.parts)
         else None,
         "Under nsys, kernels can add up to a little more than the timed pass."
         if any(p.timed_ms and p.ms > 1.002 * p.timed_ms for p in profiles)
@@ -119,7 +126,9 @@ def _accuracy(results: Results) -> Table | None:
             for errors in ([check.max_error for check in own], [check.rmse for check in own]):
                 values = [error for error in errors if error is not None]
                 cells.append(scientific(max(values)) if values else MISSING)
-        passed = f"{sum(check.passed for check in checks)} of {len(checks)}" if checks else MISSING
+        excused = sum(check.excused for check in checks)
+        passed = f"{sum(check.passed for check in checks) - excused} of {len(checks)}" if checks else MISSING
+        passed += f", {excused} excused" * bool(excused)
         source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
         rows.append([record.name, _precision(results, record), passed, *cells, source])
     if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
@@ -134,7 +143,7 @@ def _accuracy(results: Results) -> Table | None:
         caption += " Wrong values count, but a check that ended in a crash or in NaN has no error to count."
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
-    return Table("accuracy", caption, header, rows, "llrrrrrl", spanners, floats=False)
+    return Table("accuracy", caption, header, rows, "llrrrrrl", spanners, floats=False, dense=len(rows) > 12)
 
 
 def _other_shapes(results: Results) -> Table | None:
@@ -173,6 +182,27 @@ def _needs_zeroed_scratch(results: Results) -> str:
     return f"In {listed(warned)}, {condition}." if warned else ""
 
 
+def reproduction(narrator: Narrator) -> list[Block]:
+    results, manifest = narrator.results, narrator.results.manifest
+    stack = final_variant(results) or ""
+    command = brief(manifest.command, 1000).replace("`", "'")
+    steps = sentences(
+        command and f"In the repository's root, `{command}` repeats the measurements.",
+        bool(command) and "Under Slurm, `gpt2prof submit` takes the same arguments.",
+        "The run's figures were imported from the profilers' own files." * (manifest.origin == "imported"),
+        "`gpt2prof report --milestone 3` then writes this report, with the numbers of each chart and table.",
+        "+" in stack
+        and "A stack is its folders copied over the baseline from left to right. Give either command the "
+        f"name `{stack}` to measure just the final one.",
+    )
+    return present(
+        Heading("Reproducing the results"),
+        Paragraph(steps, lead="Commands."),
+        Paragraph(_setup(results), lead="Set-up."),
+        narrator.notes.text("reproducing"),
+    )
+
+
 def appendix(narrator: Narrator) -> list[Block]:
     results = narrator.results
     whose = listed(map(named, with_sanitizer_caveat(results)))
@@ -184,7 +214,7 @@ def appendix(narrator: Narrator) -> list[Block]:
         Paragraph(_clocks(narrator), lead="Times."),
         Paragraph(_floors(results, bool(narrator.lacking("ncu"))) or "", lead="Floors."),
         Paragraph(caveats, lead="Sanitizers."),
-        Paragraph(_setup(results), lead="Set-up."),
+        Paragraph(_setup(results), lead="Set-up.") if narrator.milestone != FINAL else None,
         Paragraph(_unavailable(results), lead="Missing."),
         Paragraph(_needs_zeroed_scratch(results), lead="Verification."),
         _accuracy(results),

@@ -21,7 +21,7 @@ from gpt2_prof.core.units import (
 )
 from gpt2_prof.core.words import at, capital, listed, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
-from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.diagnoses import NO_LIMITER, and_stall, cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
@@ -223,7 +223,7 @@ def _kernel_paragraph(
         narrator.told.add((BASELINE, *topic_of(worst, small)))
         problem = "that becomes the main problem" if again else f"the main problem is {cause_of(worst)}"
         why = (
-            " (section 4)"
+            f" (section {FINDINGS_SECTION})"
             if narrator.is_a_finding(BASELINE, topic_of(worst, small))
             else f": {evidence_of(worst)}"
         )
@@ -243,6 +243,22 @@ def _already_fast(profile: Profile) -> str | None:
         f"{'reach' if len(fast) > 1 else 'reaches'} {listed(percent(part.of_floor or 0) for part in fast)} "
         f"of the floor's speed{at(profile.shape)}. Such a kernel gets much faster only by moving fewer "
         "bytes, which means fusing it with a neighbour."
+    )
+
+
+def baseline_in_brief(narrator: Narrator) -> list[Block]:
+    """For the final report: where its time goes, and what holds back its costliest kernel."""
+    results = narrator.results
+    if not (profiles := results.main_profiles(BASELINE)):
+        return baseline(narrator)
+    part = profiles[-1].costliest(GROUPS[profiles[-1].largest_group])
+    return present(
+        Heading("The baseline"),
+        *defect_blocks(narrator, BASELINE),
+        Paragraph(_overview(results, profiles)),
+        _table(narrator, profiles),
+        _kernel_paragraph(narrator, part, profiles)[0] if part else None,
+        narrator.notes.text("baseline"),
     )
 
 

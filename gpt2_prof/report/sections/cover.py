@@ -7,21 +7,23 @@ from gpt2_prof.analysis.changes import best_combination
 from gpt2_prof.analysis.claims import fastest, limiter, most_above_floor, pass_time, speed_change
 from gpt2_prof.analysis.flaws import flaws_at, notable_flaws
 from gpt2_prof.analysis.results import PeerKey, Results
+from gpt2_prof.analysis.stacking import adds_cache, final_variant, leaves_pass_alone
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import FAULT_MARK, MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun
-from gpt2_prof.report.blocks import Block, Bullets, Notice, Paragraph, Table, present
+from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Bullets, Notice, Paragraph, Table, present
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import word_finding
 from gpt2_prof.report.proposals import combination_name
+from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator, sanitizer_notes
 from gpt2_prof.report.summary import summary_rows
 
 
-def _provenance(narrator: Narrator) -> Notice | None:
+def provenance(narrator: Narrator) -> Notice | None:
     results, manifest, lines = narrator.results, narrator.results.manifest, []
     if narrator.example:
         planted = " Their flaws are planted." * (narrator.example is Example.FIRST_ATTEMPT)
@@ -39,17 +41,19 @@ def _provenance(narrator: Narrator) -> Notice | None:
     return Notice(lines) if lines else None
 
 
-def _settings_of(peer: Peer, mode: PeerMode) -> str:
+def settings_of(peer: Peer, mode: PeerMode) -> str:
     return f"{peer.precision.upper()}, {PEER_MODES[mode]}"
 
 
-def _winner(narrator: Narrator) -> str:
+def winner(narrator: Narrator, chosen: str | None = None) -> str:
+    """`chosen` stands in for a fastest variant that only adds the cache to it."""
     results, shape = narrator.results, narrator.results.shapes[-1]
     if not (claim := narrator.state(fastest(results, shape))):
         return "No variant is free of faults, so none is ranked." if not results.sound else ""
-    ranking, best = results.ranking(shape), claim.variant
+    ranking, best = results.ranking(shape), chosen or claim.variant
     timing = narrator.state(pass_time(results, best, shape))
-    titled = f"{best} ({title})" if (title := narrator.title(best)) else named(best)
+    title = "; ".join(filter(None, [narrator.credit(best), "with the cache off" * adds_cache(results, best)]))
+    titled = f"{best} ({title})" if title else named(best)
     if timing is None:
         ms = {profile.variant: profile.ms for profile in results.profiles_at(shape)}
         if len(ranking) > 1 and ms.get(BASELINE, math.inf) < (1 + LEAST_DIFFERENCE_ONE_ROUND) * ms[best]:
@@ -61,7 +65,7 @@ def _winner(narrator: Narrator) -> str:
         return opening(f"{titled} {verb} {duration(ms[best])}{at(shape)}{against}.")
     torch = ""
     if peer := results.fastest_peer(shape, like=results.profiles.get((best, shape))):
-        torch = f"; PyTorch takes {duration(results.peers[peer].ms)} ({_settings_of(peer.peer, peer.mode)})"
+        torch = f"; PyTorch takes {duration(results.peers[peer].ms)} ({settings_of(peer.peer, peer.mode)})"
     speedup = change.speedup if (change := narrator.state(speed_change(results, best, shape))) else None
     sound = " without faults" * bool(results.flagged)
     if ranking == [BASELINE] or len(results.measured) == 1:
@@ -69,7 +73,8 @@ def _winner(narrator: Narrator) -> str:
     if speedup and speedup.verdict != "faster" and BASELINE in results.sound:
         base = duration(results.timings[BASELINE, shape].ms)
         return f"No variant{sound} is measurably faster than the baseline's {base}{at(shape)}{torch}."
-    tied = f", too close to call against {listed(claim.ties)}" if claim.ties else ""
+    ties = [name for name in (claim.variant, *claim.ties) if name != best and not adds_cache(results, name)]
+    tied = f", too close to call against {listed(ties)}" if ties else ""
     gain = ""
     if speedup and speedup.verdict != "too close to call":
         gain = f", {faster_or_slower(speedup)} than the baseline"
@@ -124,7 +129,7 @@ def _stacks(narrator: Narrator) -> str | None:
     return f"The stack {stack} takes {duration(claim.ms)}{hides}."
 
 
-def _not_plain(results: Results) -> Paragraph | None:
+def not_plain(results: Results) -> Paragraph | None:
     """On page 1, since every speedup rests on it."""
     warned = [r for r in results.rules.get(BASELINE, ()) if r.rule == "plain-baseline" and r.level != "pass"]
     if not warned:
@@ -135,26 +140,28 @@ def _not_plain(results: Results) -> Paragraph | None:
     )
 
 
-def _warnings(narrator: Narrator) -> str:
-    """Variants that a reader should not take for successes."""
-    results, told = narrator.results, []
+def faults(results: Results) -> str:
+    told = []
     failed = [named(variant) for variant in results.variants if variant not in results.sound]
     if results.sound and failed:
         verbs = "has a fault, and is" if len(failed) == 1 else "have faults, and are"
         told.append(opening(f"{listed(failed)} {verbs} not ranked."))
     if barred := [record.name for record in results.manifest.asked_for if record.state("rules") == "failed"]:
         told.append(f"The assignment's rules are broken by {listed(map(named, barred))}.")
-    slower = []
-    for variant in results.measured:
+    return sentences(*told)
+
+
+def _warnings(narrator: Narrator) -> str:
+    """Variants that a reader should not take for successes."""
+    results, slower = narrator.results, []
+    for variant in (name for name in results.measured if not leaves_pass_alone(results, name)):
         speedups = {shape: results.speedup(variant, shape) for shape in results.shapes}
         if where := [pretty_shape(shape) for shape, s in speedups.items() if s and s.verdict == "slower"]:
             flaws = (flaw for flaw in notable_flaws(results, variant) if flaw.cause.is_main_fault)
             flaw = narrator.state(next(flaws, None))
             cause = f" ({cause_of(flaw.cause)})" if flaw else ""
             slower.append(variant + (f" at {listed(where)}" if len(where) < len(speedups) else "") + cause)
-    if slower:
-        told.append(f"Slower than the baseline: {listed(slower)}.")
-    return sentences(*told)
+    return sentences(faults(results), bool(slower) and f"Slower than the baseline: {listed(slower)}.")
 
 
 def _table(results: Results) -> Table:
@@ -167,7 +174,7 @@ def _table(results: Results) -> Table:
             base = results.timings.get((BASELINE, shape))
             cells.append(number(timing.ms) if timing else MISSING)
             cells.append(times(base.ms / timing.ms) if timing and base else MISSING)
-        rows.append([f"PyTorch {_settings_of(peer, mode)}", *cells, "", ""])
+        rows.append([f"PyTorch {settings_of(peer, mode)}", *cells, "", ""])
     rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
     for row in rows:
         row[-2] = re.sub(r"(?<=\d)x(?=\d)", "×", row[-2])
@@ -202,29 +209,32 @@ def _key(narrator: Narrator) -> Paragraph:
     return Paragraph(f"To the baseline, {listed(titles)}." if titles else "", lead="Variants.")
 
 
-def _highlights(narrator: Narrator) -> Bullets | None:
+def highlights(narrator: Narrator) -> Bullets | None:
     titles = [f"{word_finding(f).title}." for f in narrator.findings]
-    return Bullets("Findings, explained in section 4", titles) if titles else None
+    return Bullets(f"Findings, explained in section {FINDINGS_SECTION}", titles) if titles else None
+
+
+def authorship(narrator: Narrator) -> Paragraph:
+    text = "gpt2prof wrote this report from the run's measurements"
+    text += ", except for the passages marked “Written by the team”." if narrator.notes else "."
+    return Paragraph(f"{text} The appendix explains the terms.", lead="Authorship.")
 
 
 def cover(narrator: Narrator) -> list[Block]:
     results = narrator.results
     if results.shapes:
-        result = sentences(
-            _winner(narrator), _baseline_cause(narrator), _what_remains(narrator), _stacks(narrator)
-        )
+        first = winner(narrator, final_variant(results))
+        result = sentences(first, _baseline_cause(narrator), _what_remains(narrator), _stacks(narrator))
     else:
         result = "This run holds no measured time, so nothing can be ranked."
-    authorship = "gpt2prof wrote this report from the run's measurements"
-    authorship += ", except for the passages marked “Written by the team”." if narrator.notes else "."
     return present(
-        _provenance(narrator),
-        Paragraph(sentences(result, _warnings(narrator)), lead="Result."),
-        _not_plain(results),
+        provenance(narrator),
+        Paragraph(sentences(result, generation.headline(narrator), _warnings(narrator)), lead="Result."),
+        not_plain(results),
         narrator.notes.text("summary"),
         _key(narrator),
         _table(results),
         speedup_chart(results, narrator.palette),
-        _highlights(narrator),
-        Paragraph(f"{authorship} The appendix explains the terms.", lead="Authorship."),
+        highlights(narrator),
+        authorship(narrator),
     )

@@ -12,7 +12,7 @@ from gpt2_prof.analysis.findings import top_findings
 from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import Topic
+from gpt2_prof.core import BASELINE, Topic
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import brief, listed, named
 from gpt2_prof.core.work import Arithmetic
@@ -20,7 +20,9 @@ from gpt2_prof.ops import group_noun
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.diagnoses import mechanism_of
 from gpt2_prof.report.notes import Notes
-from gpt2_prof.workspace.assignment import Assignment
+from gpt2_prof.techniques.titles import title_of
+from gpt2_prof.workspace.assignment import Assignment, ProposalRules
+from gpt2_prof.workspace.config import FINAL
 
 REMEDIES = {
     "timing": "repeat `gpt2prof run`",
@@ -49,6 +51,7 @@ class Narrator:
     notes: Notes
     palette: Palette
     example: Example | None  # if this is a run that ships with the tool
+    milestone: int = 2  # whose report this is
     told: set[object] = field(default_factory=set)
     claims: list[Claim] = field(default_factory=list)
 
@@ -67,10 +70,14 @@ class Narrator:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return top_findings(self.results, self.assignment)
+        if self.milestone != FINAL:
+            return top_findings(self.results, self.assignment)
+        # Nothing is barred any more, and the measured stacks have a section of their own.
+        assignment = self.assignment.model_copy(update={"proposals": ProposalRules()})
+        return top_findings(self.results, assignment, with_stacks=False)
 
     def is_a_finding(self, variant: str, topic: tuple[object, ...]) -> bool:
-        """Then section 4 gives its evidence, and no other section should."""
+        """Then the section on findings gives its evidence, and no other section should."""
         return any((one.profile.variant, one.topic) == (variant, topic) for one in self.findings)
 
     def repair(self, fix: str | None) -> str | None:
@@ -87,9 +94,17 @@ class Narrator:
         return mechanism_of(diagnosis) if self.first_time(type(diagnosis)) else None
 
     def title(self, variant: str) -> str:
-        defined = self.results.variant(variant)
-        titles = [overlay.title for overlay in self.assignment.overlays_of(defined)]
-        return " + ".join(titles) if len(titles) == len(defined.overlays) else ""
+        return title_of(self.results, self.assignment, variant) if variant in self.results.variants else ""
+
+    def credit(self, variant: str) -> str:
+        """Its title, for a gain over the baseline: that also belongs to what its overlays build on."""
+        results, titles = self.results, []
+        for name in results.variant(variant).overlays if variant in results.variants else [variant]:
+            known = self.assignment.overlays.get(name)
+            title = self.title(name) or (known.title if known else "")
+            basis = results.variant(name).against if name in results.variants else BASELINE
+            titles.append(title and title + f" built on {basis}" * (basis != BASELINE))
+        return " + ".join(titles) if all(titles) else ""
 
     @property
     def _running(self) -> list[str]:
@@ -103,6 +118,10 @@ class Narrator:
             "nsys": {profile.variant for profile in profiles if profile.clock == "nsys"},
             "ncu": {part.variant for profile in profiles for part in profile.parts.values() if part.counters},
         }[step]
+        # Of the stacks that a run chooses, only the fastest gets counters.
+        having |= {
+            v.name for v in self.results.manifest.variants if v.automatic and v.state(step) == "skipped"
+        }
         return [variant for variant in self._running if variant not in having]
 
     def missing(self, step: str, loss: str) -> str:

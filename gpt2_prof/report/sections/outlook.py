@@ -1,4 +1,4 @@
-"""Sections 4 and 5: the surprises, and what to do next."""
+"""The sections on the surprises, and on what to do next."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, listed, named, sentences
-from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
+from gpt2_prof.report.blocks import FINDINGS, Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import STAKES, word_finding
@@ -54,7 +54,7 @@ def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
 
 def findings(narrator: Narrator) -> list[Block]:
     found = narrator.findings
-    blocks = present(Heading("Findings"))
+    blocks = present(Heading(FINDINGS))
     if len(found) > 1:
         blocks.append(Paragraph("In order of the time at stake, as a share of the pass in which each shows."))
     for finding in found:

@@ -1,0 +1,146 @@
+"""How a run's overlays combine: the measured stacks as steps, and the overlays that exclude each other."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.ops import OP_OF_PART, OPS, PARTS
+
+MODEL = "gpt2.cuh"
+TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor between two traces
+
+
+def adds_cache(results: Results, variant: str) -> bool:
+    """It brings the KV cache, which is switched off in the forward pass."""
+    methods = {record.name: record.generation for record in results.manifest.variants}
+    own, base = (bool(method and method.has_cache) for method in map(methods.get, (variant, BASELINE)))
+    return own and not base
+
+
+def leaves_pass_alone(results: Results, variant: str) -> bool:
+    """Its optimization does not show in a forward pass, and nothing else in its folder does either."""
+    if not adds_cache(results, variant):
+        return results.same_pass(variant)
+    speedups = filter(None, (results.speedup(variant, shape) for shape in results.shapes))
+    return all(abs(speedup.ratio - 1) < max(0.05, speedup.noise) for speedup in speedups)
+
+
+def final_variant(results: Results) -> str | None:
+    """The one with the fastest forward pass. One that adds the cache must be clearly the fastest."""
+    shape = results.shapes[-1] if results.shapes else None
+    ranking = results.ranking(shape)
+    plain = next((variant for variant in ranking if not adds_cache(results, variant)), None)
+    lead = results.speedup(ranking[0], shape, over=plain) if plain else None
+    clear = plain is None or (lead and lead.verdict == "faster" and lead.ratio > 1.05)
+    return next(iter(ranking), None) if clear else plain
+
+
+def parts_in(files: Collection[str]) -> list[str]:
+    """The parts whose time these files can change. Attention's header calls the softmax, or fuses it."""
+    if MODEL in files or not any(op.header in files for op in OPS.values()):
+        return list(PARTS)
+    return [name for name, op in OP_OF_PART.items() if op.header in files or PARTS[name].header in files]
+
+
+@dataclass(frozen=True)
+class Saving:
+    """GPU time in the parts that a step can change."""
+
+    before_ms: float
+    after_ms: float
+
+    @property
+    def ms(self) -> float:
+        return self.before_ms - self.after_ms
+
+
+@dataclass(frozen=True)
+class StackStep:
+    """A variant, set against the largest measured one that it contains."""
+
+    results: Results
+    before: str
+    after: str
+
+    @property
+    def added(self) -> list[str]:
+        had = self.results.variant(self.before).overlays
+        return [name for name in self.results.variant(self.after).overlays if name not in had]
+
+    @property
+    def alone(self) -> str | None:
+        """The variant with just the added overlays."""
+        return name if (name := "+".join(self.added)) in self.results.variants else None
+
+    @property
+    def brings_cache(self) -> bool:
+        return adds_cache(self.results, self.after) and not adds_cache(self.results, self.before)
+
+    @property
+    def newly_hidden(self) -> list[tuple[str, str, str]]:
+        known = {one[:2] for one in self.results.hidden_files(self.before)}
+        return [one for one in self.results.hidden_files(self.after) if one[:2] not in known]
+
+    @property
+    def parts(self) -> list[str]:
+        old, new = (self.results.manifest.record(name).files for name in (self.before, self.after))
+        return parts_in([file for file in new if old.get(file) != new[file]])
+
+    def profiles(self, shape: Shape | None, alone: bool = False) -> tuple[Profile, Profile] | None:
+        traced = {profile.variant: profile for profile in self.results.profiles_at(shape)}
+        before, after = map(traced.get, (BASELINE, self.alone or "") if alone else (self.before, self.after))
+        return (before, after) if before and after else None
+
+    def saving(self, shape: Shape | None, alone: bool = False) -> Saving | None:
+        pair = self.profiles(shape, alone)
+        return Saving(*(profile.ms_of(self.parts) for profile in pair)) if pair else None
+
+
+def step_to(results: Results, variant: str) -> StackStep | None:
+    """Among predecessors of one size, the one that the run built on, or else the fastest."""
+    own, shape = results.variant(variant), results.shapes[-1]
+
+    def rank(name: str) -> tuple[int, bool, float]:
+        return -len(results.variant(name).overlays), name != own.against, results.timings[name, shape].ms
+
+    timed = (name for name in results.variants if (name, shape) in results.timings)
+    inside = [name for name in timed if set(results.variant(name).overlays) < set(own.overlays)]
+    if not inside or (variant, shape) not in results.timings:
+        return None
+    return StackStep(results, min(inside, key=rank), variant)
+
+
+def stacks_of(results: Results) -> list[str]:
+    return [name for name in results.variants if len(results.variant(name).overlays) > 1]
+
+
+def path_to(results: Results, variant: str) -> list[StackStep]:
+    """From the baseline, as far as the run holds the steps."""
+    path: list[StackStep] = []
+    while step := step_to(results, path[0].before if path else variant):
+        path.insert(0, step)
+    return path
+
+
+def main_path(results: Results) -> list[StackStep]:
+    """To the final kernels, and on to the stack that adds the cache to them."""
+    if not (results.timings and (final := final_variant(results))):
+        return []
+    later = filter(None, (step_to(results, stack) for stack in stacks_of(results)))
+    cache = [step for step in later if step.before == final and step.brings_cache]
+    return path_to(results, final) + cache[:1]
+
+
+def rivals(results: Results) -> dict[str, Sequence[str]]:
+    """By file, the single overlays that have different versions of it, if there are several."""
+    singles = (record for record in results.manifest.variants if len(record.variant.overlays) == 1)
+    owners = grouped(((file, record) for record in singles for file in record.changed), lambda pair: pair[0])
+    shared = {MODEL, *(op.header for op in OPS.values())}
+    return {
+        file: [record.name for _, record in own]
+        for file, own in owners.items()
+        if file in shared and len({record.files[file] for _, record in own}) > 1
+    }

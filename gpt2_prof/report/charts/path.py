@@ -1,0 +1,57 @@
+"""The path from the baseline to the best stack, as a staircase."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.stacking import StackStep
+from gpt2_prof.core.units import duration, times
+from gpt2_prof.core.words import pretty_shape
+from gpt2_prof.report.blocks import Cell, Chart
+from gpt2_prof.report.charts import style
+from gpt2_prof.report.charts.style import MUTED, Palette
+from gpt2_prof.report.charts.times import ROW
+
+
+def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Chart | None:
+    if len(steps) < 2:
+        return None
+    results, names = steps[0].results, [steps[0].before, *(step.after for step in steps)]
+    shapes = [s for s in results.main_shapes if all((name, s) in results.timings for name in names)]
+    labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, one.added)) for one in steps)]
+    row_height = ROW * max(1.9, *(0.75 * len(step.added) for step in steps))
+    figure, axes = style.panels(len(shapes), row_height * len(names), labels)
+    style.label_rows(axes, labels)
+    rows: list[list[Cell]] = []
+    for ax, shape in zip(axes, shapes, strict=True):
+        ms = [results.timings[name, shape].ms for name in names]
+        texts = [duration(ms[0])]
+        rows.append([shape, names[0], ms[0], None, None])
+        for row, step in enumerate(steps, 1):
+            gain = results.speedup(step.after, shape, over=step.before)
+            alone = results.speedup(step.alone, shape) if step.alone and row > 1 else None
+            assert gain
+            told = times(gain.ratio) + "*" * (gain.verdict == "too close to call")
+            texts.append(f"{duration(ms[row])}\n{told}" + (f" (alone {times(alone.ratio)})" if alone else ""))
+            rows.append([shape, step.after, ms[row], gain.ratio, alone and alone.ratio])
+            ax.plot([ms[row - 1]] * 2, [row - 1, row], color=MUTED, linewidth=0.5, linestyle=(0, (1, 2)))
+            ax.plot(
+                ms[row - 1 : row + 1],
+                [row, row],
+                color=palette.colours[step.after],
+                lw=5,
+                alpha=0.35,
+                solid_capstyle="butt",
+            )
+        style.log_x(ax, ms, room=style.text_width(texts[0]) + 8)
+        for row, (name, text) in enumerate(zip(names, texts, strict=True)):
+            ax.plot(ms[row], row, **palette.point(name, 5.5))
+            right = max(ms[max(0, row - 1) : row + 1])
+            # A late step that is still slow has no room on its right.
+            room = ax.bbox.x1 - ax.transData.transform((right, row))[0]
+            fits = room > style.text_width(text) + 2 or row < 2
+            x, offset = (right, 6) if fits else (min(ms[row - 1 : row + 1]), -6)
+            where = {"textcoords": "offset points", "va": "center", "ha": "left" if fits else "right"}
+            ax.annotate(text, (x, row), (offset, 0), **where)  # type: ignore[arg-type]
+        ax.set_title(pretty_shape(shape))
+        ax.set_xlabel("time of a pass (ms, log scale)")
+    caption += " * Within the noise." * any("*" in text.get_text() for ax in axes for text in ax.texts)
+    return Chart("path", caption, figure, ["shape", "variant", "ms", "gain", "gain_alone"], rows)

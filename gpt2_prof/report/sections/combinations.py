@@ -1,0 +1,273 @@
+"""The final report's section on how the optimizations help or hinder each other."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from gpt2_prof.analysis.claims import speed_change
+from gpt2_prof.analysis.generation import GenerationResults
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import (
+    StackStep,
+    leaves_pass_alone,
+    main_path,
+    parts_in,
+    rivals,
+    stacks_of,
+    step_to,
+)
+from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core.units import duration, number, percent, times
+from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.ops import OP_OF_PART, PARTS, group_noun, group_of
+from gpt2_prof.report.blocks import Block, Bullets, Heading, Paragraph, Table, present
+from gpt2_prof.report.charts.path import path_chart
+from gpt2_prof.report.charts.times import shares_chart
+from gpt2_prof.report.sections.failures import defect_blocks
+from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.summary import speedup_cell
+
+MOST_STEPS = 6  # that get a paragraph; the table has them all
+SAME_SAVING = 1.2  # two savings within this factor count as equal
+
+
+def _file(name: str) -> str:
+    return f"`{PurePosixPath(name).name}`"
+
+
+def _where(parts: Sequence[str], profiles: Sequence[Profile]) -> str:
+    """The kernels that these parts are, by group. Attention is one, however its variants divide it."""
+    if len(parts) == len(PARTS):
+        return "all kernels"
+    whole = "qk" in parts
+    names = (name for name in parts if any(name in profile.parts for profile in profiles))
+    nouns = (
+        "attention" if whole and OP_OF_PART[name].name == "attention" else group_noun(group_of(name))
+        for name in names
+    )
+    return listed(dict.fromkeys(nouns))
+
+
+def _gain(speedup: Speedup) -> str:
+    return "no measurable change" if speedup.verdict == "too close to call" else faster_or_slower(speedup)
+
+
+def _timed_gains(narrator: Narrator, step: StackStep) -> str:
+    results, told = narrator.results, []
+    for shape in reversed(results.main_shapes):
+        if claim := narrator.state(speed_change(results, step.after, shape, step.before)):
+            alone = narrator.state(speed_change(results, step.alone, shape)) if step.alone else None
+            bracket = f" (alone: {_gain(alone.speedup)})" if alone else ""
+            told.append(f"{_gain(claim.speedup)}{at(shape)}{bracket}")
+    return f"{capital(listed(told))}."
+
+
+def _hidden(step: StackStep) -> list[str]:
+    return [
+        f"{upper}'s {_file(file)} replaces {lower}'s, so what {lower} does there is gone."
+        for file, lower, upper in step.newly_hidden
+    ]
+
+
+def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> str | None:
+    """Whether the step saves as much time here as it does alone."""
+    pair, saving, alone = step.profiles(shape), step.saving(shape), step.saving(shape, alone=True)
+    if not (pair and saving and saving.before_ms and saving.after_ms):
+        return None
+    text = (
+        f"The GPU time of {_where(step.parts, pair)}{at(shape)} goes from {duration(saving.before_ms)} to "
+        f"{duration(saving.after_ms)}"
+    )
+    if not (alone and (plain := step.profiles(shape, alone=True))):
+        return f"{text}."
+    # A difference of two large times is mostly their noise.
+    if max(abs(saving.ms) / saving.before_ms, abs(alone.ms) / alone.before_ms) < 0.05:
+        return f"{text}, which is as little a change as on the baseline."
+    text += f", and on the baseline from {duration(alone.before_ms)} to {duration(alone.after_ms)}."
+    if saving.ms <= 0:
+        return f"{text} So it hinders this stack: it replaces faster code."
+    if alone.ms > SAME_SAVING * saving.ms:
+        overlap = saving.before_ms < alone.before_ms / 1.05
+        why = f"{step.before} had already won part of that time" if overlap else "it saves less time here"
+        return f"{text} The gains {'overlap' if overlap else 'do not add up'}: {why}."
+    if saving.ms > SAME_SAVING * alone.ms:
+        return f"{text} It saves more time on these kernels than on the baseline's."
+    shares = percent(saving.before_ms / pair[0].ms), percent(alone.before_ms / plain[0].ms)
+    amdahl = ", and by Amdahl's law the same saving is a larger speedup" * narrator.first_time("adds up")
+    if saving.before_ms / pair[0].ms < 1.2 * alone.before_ms / plain[0].ms:
+        return f"{text} The savings add up."
+    return (
+        f"{text} The savings add up, but that work was {shares[1]} of the baseline's GPU time and is "
+        f"{shares[0]} of {step.before}'s{amdahl}."
+    )
+
+
+def _host(step: StackStep, shape: Shape | None) -> str | None:
+    """Where the pass gains clearly less, or more, than its kernels."""
+    if not (pair := step.profiles(shape)) or abs(pair[1].idle_ms - pair[0].idle_ms) < 0.05 * pair[0].pass_ms:
+        return None
+    idle = (duration(profile.idle_ms) for profile in pair)
+    return "The GPU's idle time between launches{} goes from {} to {}.".format(at(shape), *idle)
+
+
+def _cache(results: Results, step: StackStep) -> str | None:
+    """What the cache gains on fast and on plain kernels, and what those kernels gain with it and without."""
+    generation = GenerationResults(results)
+    names = (BASELINE, step.alone or "", step.before, step.after)
+    rates = [generation.headline_rate(name) if name in generation.timed else None for name in names]
+    base, alone, before, after = (rate.tokens_per_s if rate else 0 for rate in rates)
+    if not after:
+        return None
+    about = "about " * any(rate and rate.estimated for rate in rates)
+    case = at(generation.sequences[0]) if generation.sequences else " over the competition's cases"
+    told = [f"Generating{case}, the stack makes {about}{number(after)} tokens/s."]
+    gains = [
+        f"{times(new / old)} on {named(name)}"
+        for name, old, new in ((BASELINE, base, alone), (step.before, before, after))
+        if old and new
+    ]
+    told.append(f"The cache's speedup is {about}{listed(gains)}." if gains else "")
+    if base and alone and before:
+        told.append(
+            f"The other overlays gain {about}{times(before / base)} when recomputing, and "
+            f"{times(after / alone)} with the cache."
+        )
+        if before / base > 1.3 * after / alone:
+            told.append(
+                "So the gains do not multiply: a cached step works on one token of each sequence, which "
+                "removes most of the arithmetic that those overlays speed up."
+            )
+    return sentences(*told)
+
+
+def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
+    results, large = narrator.results, narrator.results.shapes[-1]
+    titles = (f"{name} ({title})" if (title := narrator.credit(name)) else name for name in step.added)
+    lead = f"Adding {listed(titles)} to {named(step.before)}."
+    if not step.brings_cache:
+        told = _timed_gains(narrator, step), *_hidden(step), _interaction(narrator, step, large)
+        return Paragraph(sentences(*told, _host(step, large)), lead)
+    claim = narrator.state(speed_change(results, step.after, large, step.before))
+    changed = claim and claim.speedup.verdict != "too close to call"
+    off = claim and f"With the cache off, a forward pass{at(large)} is {faster_or_slower(claim.speedup)}."
+    return Paragraph(sentences(_cache(results, step), *_hidden(step), off if changed else None), lead)
+
+
+def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str | None:
+    results, shape = narrator.results, narrator.results.shapes[-1]
+    if len(path) < 2:
+        return None
+    whole = narrator.state(speed_change(results, path[-1].after, shape, path[0].before))
+    chosen = any(results.manifest.record(step.after).automatic for step in path)
+    return sentences(
+        chosen
+        and "The run began with the fastest overlay that has no fault, and added those that promised the "
+        "most by their own times. Each stack was then built, verified, sanitized and timed.",
+        whole
+        and f"In {len(path)} steps a pass{at(shape)} goes from "
+        f"{duration(results.timings[path[0].before, shape].ms)} to "
+        f"{duration(results.timings[path[-1].after, shape].ms)} @{{path}}.",
+    )
+
+
+def _steps_table(results: Results, steps: Sequence[StackStep]) -> Table:
+    def cells(step: StackStep, shape: Shape | None) -> list[str]:
+        gains = (
+            results.speedup(step.after, shape, step.before),
+            step.alone and results.speedup(step.alone, shape),
+        )
+        return [speedup_cell(gain or None).replace(" (too close to call)", "*") for gain in gains]
+
+    shapes = results.main_shapes
+    rows = [
+        [step.before, " + ".join(step.added), *(cell for shape in shapes for cell in cells(step, shape))]
+        for step in steps
+    ]
+    caption = "Each stack's last step: its speedup on top of the rest, and alone on the baseline."
+    caption += " * Within the noise." * any(cell.endswith("*") for row in rows for cell in row)
+    header = ["On top of", "Added", *["On top", "Alone"] * len(shapes)]
+    spanners = [("", 2), *((pretty_shape(shape), 2) for shape in shapes)]
+    return Table("stacks", caption, header, rows, "ll" + "rr" * len(shapes), spanners)
+
+
+def _rivalry(results: Results, file: str, overlays: Sequence[str]) -> str:
+    shape, parts = results.shapes[-1], parts_in([file])
+    traced = [p for p in results.profiles_at(shape) if p.variant in overlays and results.competes(p.variant)]
+    ms = {profile.variant: profile.ms_of(parts) for profile in traced if profile.ms_of(parts)}
+    first = sorted(ms, key=ms.__getitem__)[:2]
+    times_of = listed(f"{duration(ms[name])} in {name}" for name in first)
+    fastest = f"Without faults, the least GPU time for {_where(parts, traced)}{at(shape)} is {times_of}."
+    return sentences(f"{_file(file)}: {listed(overlays)}.", len(first) > 1 and fastest)
+
+
+def _exclusions(narrator: Narrator) -> list[Block]:
+    results = narrator.results
+    if not (found := rivals(results)):
+        return []
+    text = (
+        "Overlays are copied over each other, so a stack has one version of each file. To combine the "
+        "techniques within one of these groups, their code would have to be merged by hand."
+    )
+    items = [_rivalry(results, file, overlays) for file, overlays in found.items()]
+    return [Bullets("What can't be stacked", items), Paragraph(text)]
+
+
+def _left_out(results: Results) -> str:
+    """The overlays in no stack, other than those that merely lost to a rival."""
+    stacked = {name for stack in stacks_of(results) for name in results.variant(stack).overlays}
+    singles = (name for name in results.variants if len(results.variant(name).overlays) == 1)
+    others = [name for name in singles if name not in stacked]
+    faulty = [name for name in others if name not in results.sound]
+    idle = [
+        name
+        for name in others
+        if name in results.sound and not leaves_pass_alone(results, name)
+        if (speedup := results.speedup(name, results.shapes[-1])) and speedup.verdict != "faster"
+    ]
+    return sentences(
+        bool(faulty) and f"Left out for a fault: {listed(faulty)}.",
+        bool(idle)
+        and f"With no gain alone{at(results.shapes[-1])}, and not tried on faster kernels: {listed(idle)}.",
+    )
+
+
+def _no_stack(narrator: Narrator) -> str:
+    stacking = narrator.results.manifest.stacking
+    if stacking and stacking.state == "skipped":
+        return f"No stack was measured: {brief(stacking.detail)}."
+    narrator.notes.remarks.append(
+        "the run measured no stack; `gpt2prof run --milestone 3` chooses some, or name one like req_2+req_4"
+    )
+    return "This run measured no stack, so it does not show how the optimizations affect each other."
+
+
+def combinations(narrator: Narrator) -> list[Block]:
+    results, heading = narrator.results, Heading("How the optimizations combine")
+    own, stacks = narrator.notes.text("combinations"), stacks_of(results)
+    if not results.shapes:
+        return present(heading, Paragraph("This run holds no measured time."), own)
+    path = main_path(results)
+    on_path = {step.after for step in path}
+    others = [step for name in stacks if name not in on_path and (step := step_to(results, name))]
+    steps = [step for step in (*path, *others) if step.after in stacks]
+    forward = [step for step in path if not (step.brings_cache and step.after in stacks)]
+    caption = "Each row adds to the stack above it. Beside its time is the step's speedup."
+    shown = [forward[0].before, *(step.after for step in forward)] if len(forward) > 1 else []
+    blocks = present(
+        heading,
+        Paragraph((_overview(narrator, forward) or "") if stacks else _no_stack(narrator)),
+        path_chart(forward, narrator.palette, caption),
+        *(_step_paragraph(narrator, step) for step in steps[:MOST_STEPS]),
+        _steps_table(results, [s for s in steps if not s.brings_cache])
+        if sum(not step.brings_cache for step in others) > 1 or len(steps) > MOST_STEPS
+        else None,
+        shares_chart(results, narrator.palette, "GPU time by op along the path.", shown) if shown else None,
+    )
+    left_out = Paragraph(_left_out(results) if stacks else "", "Not in any stack.")
+    blocks += present(*_exclusions(narrator), left_out, own)
+    for stack in stacks:
+        # A fault that it inherits has been told under its overlay.
+        defects = defect_blocks(narrator, stack) if narrator.defects[stack] else []
+        if about := present(*defects, narrator.notes.text(stack)):
+            blocks += [Heading(stack, 2, stack, numbered=False), *about]
+    return blocks

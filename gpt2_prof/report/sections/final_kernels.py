@@ -1,0 +1,205 @@
+"""The final report's section that sets the final kernels against the baseline."""
+
+from pathlib import PurePosixPath
+
+from gpt2_prof.analysis.causes import AtFloor, HostCalls, NoBusyUnit, Saturated
+from gpt2_prof.analysis.changes import DRIFT
+from gpt2_prof.analysis.claims import IdleTime, limiter, speed_change
+from gpt2_prof.analysis.diagnosis import diagnose_host
+from gpt2_prof.analysis.flaws import topic_of
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE, adds_cache, final_variant
+from gpt2_prof.core import BASELINE, PEER_MODES, Speedup
+from gpt2_prof.core.units import MISSING, duration, number, percent, times
+from gpt2_prof.core.words import at, capital, faster_or_slower, listed, pretty_shape, sentences
+from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, OTHER, PARTS, group_noun, label, noun
+from gpt2_prof.ops.op import Group
+from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.charts.roofline import roofline_chart
+from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
+from gpt2_prof.report.sections.narrator import Narrator
+
+DISCUSSED = 3  # groups of kernels
+NOTABLE_IDLE = 0.05  # of a pass
+
+
+def _end_to_end(narrator: Narrator, final: str) -> str:
+    results, told, peers = narrator.results, [], []
+    for shape in reversed(results.main_shapes):
+        timing = results.timings.get((final, shape))
+        if timing and (claim := narrator.state(speed_change(results, final, shape))):
+            against = f"{duration(timing.ms)} against {duration(results.timings[BASELINE, shape].ms)}"
+            told.append(f"{against}{at(shape)} ({faster_or_slower(claim.speedup)})")
+        if timing and (peer := results.fastest_peer(shape, like=results.profiles.get((final, shape)))):
+            theirs = results.peers[peer]
+            speed = faster_or_slower(Speedup.of(timing, theirs))
+            settings = f"{peer.peer.precision.upper()}, {PEER_MODES[peer.mode]}"
+            peers.append(f"{duration(theirs.ms)}{at(shape)} ({settings}; {speed})")
+    title = narrator.credit(final)
+    return sentences(
+        f"The final kernels are those of {final}{title and f': {title}'}.",
+        adds_cache(results, final) and "Its cache is off in a forward pass.",
+        bool(told) and f"End to end, a pass takes {listed(told)}.",
+        bool(peers) and f"PyTorch takes {listed(peers)}.",
+    )
+
+
+def _supplier(results: Results, part: PartProfile) -> str:
+    """The overlay whose folder has the part's header."""
+    op = OP_OF_PART.get(part.name)
+    header = PARTS[part.name].header or (op.header if op else "")
+    record = results.manifest.record(part.variant)
+    if header not in record.files:
+        return MISSING
+    folder = PurePosixPath(record.origins.get(header, "")).parts[:1]
+    return "".join(folder).removeprefix("kernels_") if header in record.changed else BASELINE
+
+
+def _gain(results: Results, old: PartProfile, new: PartProfile) -> str:
+    """The baseline's own kernel still differs a little between two traces."""
+    kept = _supplier(results, new) == BASELINE and old.signature == new.signature
+    edited = MODEL in results.manifest.record(new.variant).changed
+    drift = TRACE_NOISE if edited else DRIFT
+    return "same" if kept and 1 / drift < old.ms / new.ms < drift else times(old.ms / new.ms)
+
+
+def _table(narrator: Narrator, pairs: list[tuple[Profile | None, Profile]]) -> Table:
+    results, (base, large), rows = narrator.results, pairs[-1], []
+    for part in sorted(large.parts.values(), key=lambda part: -part.ms):
+        if part.name == OTHER and part.ms < 0.005 * large.ms:
+            continue
+        gains = []
+        for before, after in reversed(pairs):
+            new = after.parts.get(part.name)
+            old = before.counterpart(new) if before and new else None
+            gains.append(_gain(results, old, new) if old and new else MISSING)
+        old, claim = base and base.counterpart(part), narrator.state(limiter(part, results))
+        rows.append(
+            [
+                label(part.name),
+                _supplier(results, part),
+                number(old.ms) if old else MISSING,
+                number(part.ms),
+                *gains,
+                times(part.ms / part.floor_ms) if part.floor_ms else MISSING,
+                cause_of(claim.cause).removeprefix("the ") if claim else MISSING,
+            ]
+        )
+    totals = [times(before.ms / after.ms) if before else MISSING for before, after in reversed(pairs)]
+    rows.append(["all", "", number(base.ms) if base else MISSING, number(large.ms), *totals, "", ""])
+    shapes = [pretty_shape(after.shape) for _, after in reversed(pairs)]
+    header = ["Kernel", "From", "Before", "Now", *shapes, "Over floor", "Limiter now"]
+    caption = f"GPU time per pass ({large.clock}) in the baseline and the final kernels, costliest first."
+    if base and any(name not in base.parts for name in large.parts if name != OTHER):
+        caption += " A fused kernel is set against the sum of those that it replaces."
+    spanners = [("", 2), (f"ms{at(large.shape)}", 2), ("Speedup", len(pairs)), (at(large.shape).strip(), 2)]
+    return Table(
+        "final-kernels", caption, header, rows, f"llrr{'r' * len(pairs)}rl", spanners, [len(rows) - 1]
+    )
+
+
+def _above_floor(profile: Profile, group: Group) -> float:
+    return sum(part.above_floor_ms for part in profile.among(GROUPS[group]))
+
+
+def _headroom(profile: Profile) -> str | None:
+    if not profile.has_floors:
+        return None
+    floor = sum(part.floor_ms or 0 for part in profile.parts.values())
+    return (
+        f"Their floors{at(profile.shape)} add up to {duration(floor)}, and the kernels take "
+        f"{times(profile.ms / floor)} that @{{final-kernels}}."
+    )
+
+
+def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | None:
+    part = profile.costliest(GROUPS[group])
+    if not part or not (claim := narrator.state(limiter(part, narrator.results))):
+        return None
+    cause, ms = claim.cause, profile.groups[group]
+    above = f", of which {duration(_above_floor(profile, group))} lie above the floor" * profile.has_floors
+    subject = "It" if len(profile.among(GROUPS[group])) == 1 else f"The costliest, {noun(part.name)},"
+    reach = f" reaches {percent(part.of_floor)} of its floor's speed and" if part.of_floor else ""
+    if narrator.is_a_finding(part.variant, topic_of(cause, part)):
+        limit = f"is held back by {cause_of(cause)} (section {FINDINGS_SECTION})"
+    elif isinstance(cause, AtFloor):
+        reach, limit = "", f"is bound by {cause_and_evidence(cause)}"
+    elif isinstance(cause, Saturated):
+        limit = f"runs with {evidence_of(cause)}"
+    elif isinstance(cause, NoBusyUnit) and not cause.is_latency:
+        limit = f"shows no single limit: {evidence_of(cause)}"
+    else:
+        limit = f"is held back by {cause_and_evidence(cause)}"
+    text = sentences(
+        f"{duration(ms)}, or {percent(profile.share_of(group))} of the GPU time{above}.",
+        f"{subject}{reach} {limit}.",
+        narrator.mechanism(cause),
+    )
+    return Paragraph(text, f"{capital(group_noun(group))}.")
+
+
+def _idle(narrator: Narrator, profiles: list[Profile]) -> str:
+    waiting = [one for one in reversed(profiles) if one.idle_ms > NOTABLE_IDLE * one.pass_ms]
+    if not waiting:
+        return ""
+    claims = (narrator.state(IdleTime(one, one.idle_ms)) for one in waiting)
+    shares = listed(
+        f"{duration(c.ms)}{at(c.profile.shape)} ({percent(c.ms / c.profile.pass_ms)} of the pass)"
+        for c in claims
+    )
+    cause = diagnose_host(waiting[0])
+    calls = listed(f"`{name}`" for name in cause.work.calls) if isinstance(cause, HostCalls) else ""
+    most = isinstance(cause, HostCalls) and cause.idle_ms > 0.5 * waiting[0].idle_ms
+    return sentences(
+        f"The GPU is idle for {shares}, which no faster kernel would shorten.",
+        most and f"Most of that surrounds the {calls} calls.",
+    )
+
+
+def _key_parts(base: Profile | None, final: Profile, large: Profile) -> list[PartProfile]:
+    matmul = large.costliest(MATMULS)
+    names = [*([matmul.name] if matmul else []), "attention" if "attention" in large.parts else "qk"]
+    return [part for profile in filter(None, (base, final)) for part in profile.among(names)]
+
+
+def final_kernels(narrator: Narrator) -> list[Block]:
+    results, own = narrator.results, narrator.notes.text("comparison")
+    heading, final = Heading("The final kernels against the baseline"), final_variant(results)
+    if final is None or final == BASELINE:
+        text = "No variant without faults is faster than the baseline, so there is nothing to set against it."
+        return present(heading, Paragraph(text if final else "No variant without faults was measured."), own)
+    profiles = results.main_profiles(final)
+    if not profiles:
+        untraced = narrator.missing("nsys", "the pass can't be compared op by op")
+        return present(heading, Paragraph(sentences(_end_to_end(narrator, final), untraced)), own)
+
+    def baseline_for(profile: Profile) -> Profile | None:
+        base = results.profiles.get((BASELINE, profile.shape))
+        return base if base and base.right and results.comparable(base, profile) else None
+
+    pairs, large = [(baseline_for(profile), profile) for profile in profiles], profiles[-1]
+    groups = sorted(large.groups, key=lambda group: -_above_floor(large, group))[:DISCUSSED]
+    limits = present(*(_limit(narrator, large, group) for group in groups))
+    uncounted = not any(part.counters for part in large.parts.values())
+    order = "Tuning can win only the time above a floor, so the kernels with the most of it come first."
+    caption = "Roofline (ncu, cold caches). Arrows lead from the baseline's kernels to the final ones."
+    chart = roofline_chart(
+        [_key_parts(*pair, large) for pair in pairs], results.ceilings, narrator.palette, caption
+    )
+    return present(
+        heading,
+        Paragraph(sentences(_end_to_end(narrator, final), _headroom(large))),
+        _table(narrator, pairs),
+        Paragraph(
+            sentences(
+                bool(limits) and large.has_floors and order,
+                uncounted and narrator.missing("ncu", "what limits each kernel is mostly unknown"),
+            ),
+            "What limits each now.",
+        ),
+        *limits,
+        Paragraph(_idle(narrator, profiles), "Between the kernels."),
+        None if uncounted else chart,
+        own,
+    )
