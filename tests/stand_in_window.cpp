@@ -24,12 +24,13 @@ extern "C" void gpt2prof_local_attention(float* out, float* qkvr, float* inp, in
         for (int h = 0; h < NH; h++) {
             const int t = row % T, first = std::max(0, t - behind), last = std::min(T - 1, t + ahead);
             const auto part = [&](int key, int which) { return qkvr + ((row - t + key) * 3 + which) * C + h * HS; };
-            float total = 0;
+            float total = 0, largest = -INFINITY;
             for (int key = first; key <= last; key++) {
                 float score = 0;
                 for (int d = 0; d < HS; d++) score += part(t, 0)[d] * part(key, 1)[d];
-                total += scores[key] = expf(score / divisor);
+                largest = std::max(largest, scores[key] = score / divisor);
             }
+            for (int key = first; key <= last; key++) total += scores[key] = expf(scores[key] - largest);
             for (int d = 0; d < HS; d++) {
                 float sum = 0;
                 for (int key = first; key <= last; key++) sum += scores[key] * part(key, 2)[d];

@@ -42,7 +42,8 @@ def _verdict(scores: dict[Scored, Perplexity], subjects: Sequence[Scored]) -> St
     """The window's own cost is no fault, however high it is: the course has defined the window."""
     if lost := [subject for subject in subjects if subject not in scores]:
         whose = NAMES.get(lost[0], "the reference")
-        return Step(state="failed", detail=f"on real text {whose} gives NaN or infinity, as from an overflow")
+        hint = "the later layers' scores overflow a softmax that does not subtract each row's largest"
+        return Step(state="failed", detail=f"on real text {whose} gives NaN or infinity; perhaps {hint}")
     own = [scores[subject] for subject in subjects if subject in NAMES]
     told = "; ".join(
         f"{NAMES[one.subject]} scores {number(one.perplexity)} against the model's {number(one.reference)}"

@@ -54,6 +54,14 @@ def verify_changed_output(trial: LimitedTrial, watch: Watch) -> Accuracy:
     return again.model_copy(update={"relative_limit": found.relative_limit, "excused": True})
 
 
+def _known_mistake(output: Tensor, off_by: float, limits: Limits, mistakes: Mistakes) -> str:
+    """The last that fits. At some shapes a mistake gives the right output, and then explains nothing."""
+    fits = (
+        (name, measure_errors(output, result()).relative) for name, result in reversed([*mistakes.items()])
+    )
+    return next((name for name, fit in fits if fit <= limits.relative and fit < off_by / 2), "")
+
+
 def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes | None = None) -> Accuracy:
     errors = measure_errors(output, expected)
     found = Accuracy(passed=errors.within(limits), relative_limit=limits.relative)
@@ -61,29 +69,21 @@ def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes 
         found.max_error, found.rmse, found.relative_error = errors.max_error, errors.rmse, errors.relative
     if not found.passed:
         found.problem, found.cause = describe_mismatch(output, expected, errors, limits)
-        for mistake, result in (mistakes or {}).items():
-            fit = measure_errors(output, result()).relative
-            # At some shapes a mistake gives the right output, and then explains nothing.
-            if fit <= limits.relative and fit < errors.relative / 2:
-                found.cause = mistake
+        found.cause = _known_mistake(output, errors.relative, limits, mistakes or {}) or found.cause
     return found
 
 
-def _apply_strict_limit(found: Accuracy, output: Tensor, problem: Problem) -> None:
+def _apply_strict_limit(found: Accuracy, output: Tensor, problem: Problem, limits: Limits) -> None:
     if not problem.strict_limit or found.max_error is None:
         return
     allowed, cause = problem.strict_limit
     found.strict_misses, found.rounding_misses = count_strict_misses(output, problem.expected, allowed)
     # A larger error is a wrong formula or index, which the symptom that was found already describes better.
-    if (
-        found.strict_misses
-        and (found.relative_error or 0) <= NARROW_TYPE_ERROR
-        and found.cause not in problem.mistakes
-    ):
-        found.passed, found.cause = False, cause
+    if found.strict_misses and (off_by := found.relative_error or 0) <= NARROW_TYPE_ERROR:
+        found.passed, found.cause = False, _known_mistake(output, off_by, limits, problem.mistakes) or cause
         found.problem = (
             f"the course's strict limit is missed by {found.strict_misses:,} of {output.numel():,} values, "
-            f"each by more than FP32's rounding (the worst row is off by {found.relative_error:.1e})"
+            f"each by more than FP32's rounding (the worst row is off by {off_by:.1e})"
         )
 
 
@@ -146,7 +146,7 @@ class OpTrial:
         _run(self.action, self.library, watch)
         output = problem.in_place(data.buffers) if problem.in_place else data.buffers["out"]
         found = assess(output, problem.expected, self.limits, problem.mistakes)
-        _apply_strict_limit(found, output, problem)
+        _apply_strict_limit(found, output, problem, self.limits)
         if damage := data.take_damage():
             found.passed, (found.problem, found.cause) = False, damage[0]
         return found
