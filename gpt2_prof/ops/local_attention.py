@@ -32,7 +32,7 @@ UNSCALED, BY_HS, BY_C, BY_8 = (
     for how in ("not scaled", "divided by HS", "divided by sqrt(NH * HS)", "divided by 8 whatever HS is")
 )
 NO_ROOM = "`inp` has no spare room for scores, unlike attention_forward's; keep the scores in shared memory"
-NARROW_TYPE = "it rounds to TF32 or FP16, or approximates coarsely; outputs near zero need FP32 throughout"
+NARROW_TYPE = "it rounds to TF32 or FP16, or approximates coarsely; compute in FP32 throughout"
 FIXED_HEADS = (
     "NH or HS is taken as fixed, since it is right with the model's heads; use the arguments for both"
 )

@@ -18,7 +18,9 @@ HEIGHT = 1.55  # inches
 
 def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
     speedups, colour = sweep.speedups, palette.colours[sweep.variant]
-    figure, axes = style.panels(2 if speedups else 1, HEIGHT, ["0.00001"], legend_rows=1, gap=0.6, right=0.3)
+    figure, axes = style.panels(
+        2 if speedups else 1, HEIGHT, ["0.00001"], legend_rows=1, gap=0.85, right=0.45
+    )
     lengths = [shape.T for shape in sweep.windowed]
     for ax in axes:
         ax.set_xscale("log")
@@ -42,14 +44,11 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
     axes[0].set_ylim(min(every) / 1.6, max(every) * 2.2)
     style.log_ticks(axes[0].yaxis)
     axes[0].set_title("GPU time of one call (ms)")
-    labeller = style.Labeller(axes[0])
-    for _, timings, _, _ in series:
-        line = [(shape.T, timing.ms) for shape, timing in timings.items()]
-        for start, end in pairwise(line):
-            labeller.avoid_line(start, end)
-    for _, timings, ink, _ in reversed(series):
-        for shape, timing in list(timings.items())[-1:]:
-            labeller.label((shape.T, timing.ms), duration(timing.ms), ink)
+    ends = [(*list(timings.items())[-1], ink) for _, timings, ink, _ in series if timings]
+    for number, (shape, timing, ink) in enumerate(sorted(ends, key=lambda end: end[1].ms)):
+        side = "bottom" if number else "top"  # so that two equal times stay apart
+        where = (shape.T, timing.ms), (5, 0)
+        axes[0].annotate(duration(timing.ms), *where, textcoords="offset points", va=side, color=ink)
 
     if speedups:
         ax, measured = axes[1], [(shape.T, speedup.ratio) for shape, speedup in speedups.items()]
@@ -67,7 +66,7 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
         for line in (measured, saved, [(measured[0][0], 1), (measured[-1][0], 1)]):
             for start, end in pairwise(line):
                 labeller.avoid_line(start, end)
-        labeller.label(measured[-1], times(measured[-1][1]), colour)
+        style.beside(ax, *measured[-1], times(measured[-1][1]), color=colour)
         if (crossover := sweep.crossover) and measured[0][0] < crossover.T:
             point = crossover.T, speedups[crossover].ratio
             ax.plot(*point, marker="o", markersize=7, markerfacecolor="none", markeredgecolor=INK, mew=0.7)

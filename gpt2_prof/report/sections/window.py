@@ -67,8 +67,12 @@ def _crossover(sweep: WindowSweep) -> str:
     if crossover is None:
         return f"The window is not faster at T = {compared[-1].T:,}, the longest that was compared."
     if crossover == compared[0]:
-        return "The window is faster at every length, so the two never cross."
-    return f"The window is faster from T = {crossover.T:,} on."
+        return "The window is faster at every length that was compared."
+    shorter = (
+        s for s, speedup in sweep.speedups.items() if s.T < crossover.T and speedup.verdict == "faster"
+    )
+    also = listed(f"{shape.T:,}" for shape in shorter)
+    return f"The window is faster from T = {crossover.T:,} on" + (f", and also at {also}." if also else ".")
 
 
 def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
@@ -78,6 +82,9 @@ def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
     if "window" not in record.steps or not checks:
         return []
     blocks = present(Paragraph(_verified(results, checks), "Verification."))
+    if record.state("window") == "failed":
+        failure = f"A further call failed when it was to be timed: {brief(record.steps['window'].detail)}."
+        blocks.append(Paragraph(failure))
     if sweep := window_sweep(results, variant):
         caption = sentences(
             "Windowed attention against the same variant's full attention, with "
@@ -86,7 +93,7 @@ def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
             _crossover(sweep),
         )
         blocks.append(window_chart(sweep, narrator.palette, caption))
-    else:
+    elif record.state("window") != "failed":
         blocks.append(Paragraph(_no_result(narrator, variant, "window", "times for the window")))
     return blocks + perplexity_blocks(narrator, variant)
 
