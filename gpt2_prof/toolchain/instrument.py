@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.toolchain.isolation import include_lines
 from gpt2_prof.toolchain.shim import ops_in, ops_with_macros
 from gpt2_prof.workspace.sources import Sources, includes
 
@@ -99,7 +100,7 @@ def instrumented_model(sources: Sources, staged: Path) -> bytes:
     named = {Path(name).name for name in includes("\n".join(code[:place]))}
     added = ["utils/cuda_utils.cuh", *(op.header for op in used)]
     added = [name for name in added if Path(name).name not in named]
-    inserted = [f'#include "{name}"' for name in (*added, "gpt2prof_ranges.h")]
+    inserted = [line for name in (*added, "gpt2prof_ranges.h") for line in include_lines(name, sources)]
     original = re.sub(r'["\\]', r"\\\g<0>", str(staged / "gpt2.cuh"))
     before, after = (f'#line {first} "{original}"' for first in (1, place + 1))
     copy = "\n".join([before, *lines[:place], *inserted, after, *lines[place:], ""])
