@@ -113,6 +113,8 @@ def _cutlass(basis: Basis) -> Bound | None:
 
 
 def _cuda_graph(basis: Basis) -> Bound | None:
+    if (timeline := basis.best.host.timeline) and timeline.graph_launches:
+        return None
     return Bound(basis, gaps.idle_ms) if (gaps := launch_gaps(basis.best.host)) else None
 
 

@@ -9,10 +9,11 @@ from contextlib import closing
 from pathlib import Path
 
 from gpt2_prof.exports import nsys
+from gpt2_prof.exports.trace import GRAPH_NODES
 
 # What `nsys stats` looks up for its reports on copies.
 ENUMS = ("ENUM_CUDA_MEMCPY_OPER", "ENUM_CUDA_MEM_KIND")
-EVENTS = (nsys.KERNELS, nsys.COPIES, nsys.MEMSETS, nsys.CALLS, nsys.GRAPHS, nsys.RANGES)
+EVENTS = (nsys.KERNELS, nsys.COPIES, nsys.MEMSETS, nsys.CALLS, nsys.GRAPHS, GRAPH_NODES, nsys.RANGES)
 TABLES = (*EVENTS, "TARGET_INFO_GPU", "TARGET_INFO_CUDA_DEVICE", *ENUMS)
 PRIVATE_COLUMNS = {"uuid", "luid", "busLocation", "ctxswDevPath", "ctrlDevPath", "jsonText", "binaryData"}
 

@@ -8,25 +8,9 @@ from gpt2_prof.analysis.counters import Stall, Unit
 from gpt2_prof.core.units import bandwidth, duration, flop_rate, percent, size, times
 from gpt2_prof.core.words import brief, counted, listed
 from gpt2_prof.ops import OP_OF_PART
+from gpt2_prof.techniques.effects import CAP_NAMES, UNIT_NAMES
 
 NO_LIMITER = "none found"
-UNIT_NAMES = {
-    Unit.L1: "the L1 and shared-memory pipeline",
-    Unit.L2: "L2",
-    Unit.DRAM: "DRAM",
-    Unit.FP32: "the FP32 pipe",
-    Unit.FP64: "the FP64 pipe",
-    Unit.SPECIAL: "the special-function unit",
-    Unit.OTHER: "a unit of the SM that was not counted by itself",
-    Unit.TENSOR: "the tensor pipe",
-    Unit.ISSUE: "instruction issue",
-}
-CAP_NAMES = {
-    "warps": "the SM's warp slots",
-    "registers": "registers",
-    "shared_mem": "shared memory",
-    "blocks": "the SM's block slots",
-}
 STALL_MEANINGS = {
     "long_scoreboard": "waiting for global memory",
     "short_scoreboard": "waiting for shared memory or a special function",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.core.containers import digest_of
-from gpt2_prof.core.files import cache_dir
+from gpt2_prof.core.files import PACKAGE, cache_dir
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import child_environment, python_module
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
@@ -22,7 +22,11 @@ from gpt2_prof.toolchain.shim import SHIMS, generated_files
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import SOURCE_SUFFIXES, Sources
 
-RECIPE = [Path(__file__).with_name(name) for name in ("compile.py", "instrument.py")]
+# The code whose changes can change a build.
+RECIPE = [
+    *(PACKAGE / "toolchain" / name for name in ("compile.py", "instrument.py", "isolation.py")),
+    PACKAGE / "workspace" / "model_code.py",
+]
 
 
 @dataclass(frozen=True)
