@@ -36,11 +36,9 @@ def _with_counters(part: PartProfile) -> PartProfile:
 class Change:
     before: Profile
     after: Profile
-    edited: Sequence[
-        str
-    ]  # the files that the variant changed from those of the one that it is measured against
-    # The files that differ for another reason: it did not take them over from that one, or it copied them from
-    # a third. Their parts are not compared.
+    edited: Sequence[str]  # the files that the variant itself changed from those of `before`
+    # The files that differ for another reason: it did not take them over, or it copied them from a third
+    # variant. Their parts are not compared.
     set_aside: Sequence[str] = ()
 
     @property
@@ -70,6 +68,13 @@ class Change:
     def touched(self) -> list[str]:
         return [name for name in PARTS if self._differs(name) and not self._is_set_aside(name)]
 
+    def _is_left_over(self, name: str) -> bool:
+        """The calls that a fusion leaves behind, with the same kernels as before."""
+        old, new = self.before.parts.get(name), self.after.parts.get(name)
+        if not (old and new) or self._is_edited(name):
+            return False
+        return old.signature == new.signature and old.calls != new.calls
+
     def _paired(self, names: Iterable[str]) -> list[tuple[PartProfile, PartProfile]]:
         found = ((self.before.counterpart(new), new) for new in self.after.among(names))
         return [(_with_counters(old), new) for old, new in found if old and not (old.wrong or new.wrong)]
@@ -77,7 +82,7 @@ class Change:
     @cached_property
     def pairs(self) -> list[tuple[PartProfile, PartProfile]]:
         """Each touched part that is right, before and after. A fused one is set against what it replaces."""
-        return self._paired(self.touched)
+        return self._paired(name for name in self.touched if not self._is_left_over(name))
 
     @cached_property
     def edited_pairs(self) -> list[tuple[PartProfile, PartProfile]]:
@@ -95,6 +100,11 @@ class Change:
     def whole(self) -> bool:
         """Whether the two passes differ by this variant's own change alone, and both are right."""
         return self.right and not self.set_aside
+
+    @property
+    def overlaps(self) -> bool:
+        """Launches that share the GPU each take longer, although nothing got slower."""
+        return self.after.busy_ms < 0.95 * self.after.ms
 
     @property
     def groups(self) -> list[Group]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpt2_prof.core import BASELINE, InputError, Variant
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.rules.files import tokens
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import CONFIG_NAME
@@ -63,9 +64,8 @@ class Lineage:
         overlay = self.assignment.overlays.get(name)
         return overlay.milestone if overlay and overlay.required else 9
 
-    def _builds_on(self, name: str, other: str, known: Mapping[str, str]) -> bool:
-        own, theirs = self._written[name], self._written[other]
-        own, theirs = _within(own, theirs), _within(theirs, own)
+    def _builds_on(self, name: str, own: Phrases, other: str, known: Mapping[str, str]) -> bool:
+        own, theirs = _within(own, self._written[other]), _within(self._written[other], own)
         shared = len(own & theirs)
         if not shared or shared < KEPT * len(theirs) or shared < INHERITED * len(own):
             return False
@@ -82,6 +82,22 @@ class Lineage:
             start = known[start]
         return start == name
 
+    def _closest(self, name: str, earlier: Sequence[str], known: Mapping[str, str]) -> str | None:
+        """The files that it edited count before those that it only carries along."""
+        written = self._written
+        by_file = grouped(written[name], lambda phrase: phrase[0]).values()
+        edited = (set(file) for file in by_file)
+        edited = (file for file in edited if all(_within(written[other], file) != file for other in earlier))
+        for own in (set().union(*edited), written[name]):
+            fits = {
+                other: len(written[other] & own) - len(_within(written[other], own) - own)
+                for other in earlier
+                if self._builds_on(name, own, other, known)
+            }
+            if fits:
+                return max(fits, key=fits.__getitem__)
+        return None
+
     @cached_property
     def _bases(self) -> dict[str, str]:
         known, written = dict(self._configured), self._written
@@ -89,15 +105,9 @@ class Lineage:
         for position, name in enumerate(in_order):
             if name in known or self._stage(name) == 2:
                 continue
-            earlier = (other for other in in_order[:position] if not self._leads_to(other, name, known))
-            fits = {
-                other: len(written[other] & written[name])
-                - len(_within(written[other], written[name]) - written[name])
-                for other in earlier
-                if self._builds_on(name, other, known)
-            }
-            if fits:
-                known[name] = max(fits, key=fits.__getitem__)
+            earlier = [other for other in in_order[:position] if not self._leads_to(other, name, known)]
+            if closest := self._closest(name, earlier, known):
+                known[name] = closest
         return known
 
     def basis_of(self, variant: Variant) -> str:

@@ -17,7 +17,7 @@ from gpt2_prof.rules.technique_use import (
 )
 from gpt2_prof.runs.records import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
-from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.inspection import Compiled, Inspection
 from gpt2_prof.techniques.titles import MERGED, UNUSED
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.program import Program
@@ -57,7 +57,7 @@ def plain_baseline(program: Program) -> RuleResult:
     return result("plain-baseline", "pass", "no op reaches cuBLAS or a tensor instruction")
 
 
-def changes_something(build: Build, baseline: Build) -> RuleResult:
+def changes_something(build: Compiled, baseline: Compiled) -> RuleResult:
     nothing = "it changes nothing: the model runs the baseline's code; call the new kernels from the op"
     if same_but_for_comments(build.sources, baseline.sources):
         return result("changes", "failure", nothing)

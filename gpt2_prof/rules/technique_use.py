@@ -8,7 +8,7 @@ from gpt2_prof.runs.records import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Judgement, Technique, in_changed_kernels
-from gpt2_prof.techniques.titles import TITLE_RULE, UNUSED
+from gpt2_prof.techniques.titles import TITLE_RULE, UNSETTLED, UNUSED
 from gpt2_prof.workspace.assignment import Assignment, Overlay
 from gpt2_prof.workspace.config import CONFIG_NAME
 
@@ -31,7 +31,7 @@ def whole_rule(overlay: Overlay, technique: Technique, inspection: Inspection) -
     level: RuleLevel = "pass" if answer == "yes" else "warning"
     if answer == "no" and len(inspection.build.sources.variant.overlays) == 1:
         level = "failure"
-    summary = {"yes": "used", "no": UNUSED, "unsure": "the build doesn't settle whether it is used"}
+    summary = {"yes": "used", "no": UNUSED, "unsure": UNSETTLED}
     return RuleResult(
         rule=technique.key, level=level, message=f"{overlay.title}: {summary[answer]}. {evidence}"
     )
@@ -51,7 +51,7 @@ def apparent_technique(
     inspection: Inspection, assignment: Assignment, besides: str
 ) -> tuple[str, str] | None:
     """The first one that the build shows, and the evidence."""
-    others = (technique for technique in TECHNIQUES.values() if technique.key != besides)
+    others = [technique for technique in TECHNIQUES.values() if technique.key != besides]
     return next(((one.key, why) for one in others if (why := _shown(one, inspection, assignment))), None)
 
 

@@ -8,7 +8,7 @@ from gpt2_prof.techniques.technique import Technique
 MODULES = (
     *("kv_cache", "windowed_attention"),
     *("fused_epilogue", "cutlass", "flash_attention", "raw_mma", "cublas", "tensor_cores", "split_k"),
-    *("cp_async", "block_order", "swizzling", "tiling", "reduction", "padding", "constant_memory"),
+    *("cp_async", "block_order", "swizzling", "padding", "tiling", "reduction", "constant_memory"),
     *("alignment", "sweep", "restrict"),
 )
 _DEFINED: list[Technique] = [import_module(f"{__name__}.{name}").TECHNIQUE for name in MODULES]

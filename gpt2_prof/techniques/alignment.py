@@ -36,7 +36,7 @@ def rule(inspection: Inspection) -> Judgement:
 def _repaired(evidence: Evidence, pairs: list[CountedPair]) -> str:
     _, before, new, after = max(pairs, key=lambda p: (p[1].sector_excess or 0) / (p[3].sector_excess or 1))
     was, now = before.sector_excess or 0, after.sector_excess or 0
-    old_ms, new_ms = (sum(pair[side].ms for pair in pairs) for side in (0, 2))
+    old_ms, new_ms = sum(pair[0].ms for pair in pairs), sum(pair[2].ms for pair in pairs)
     others = [noun(pair[2].name) for pair in pairs if pair[2] is not new]
     others = others if len(others) < 5 else [*others[:3], f"{len(others) - 3} other parts"]
     traffic = shifted("its DRAM traffic", before.dram_bytes, after.dram_bytes, size)

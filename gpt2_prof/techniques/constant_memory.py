@@ -34,7 +34,7 @@ def _reads_constants(inspection: Inspection, kernel: Kernel) -> Judgement:
     )
 
 
-def _moved_loads(before: Counters, after: Counters) -> str | None:
+def _moved_loads(before: Counters, after: Counters, gains: bool) -> str | None:
     was, now = before.requests(), after.requests()
     if not was or now is None:
         return None
@@ -42,7 +42,7 @@ def _moved_loads(before: Counters, after: Counters) -> str | None:
         return f"there are no fewer global loads: {large_count(now)} against {large_count(was)}"
     text = f"{percent(1 - now / was)} of the global loads are gone"
     left = ratio(after.sectors(), before.sectors())
-    if left is not None and 0 <= 1 - left < (1 - now / was) / 2:
+    if not gains and left is not None and 0 <= 1 - left < (1 - now / was) / 2:
         return f"{text}, but they were cheap ones, with {percent(1 - left)} of the sectors"
     return text
 
@@ -51,10 +51,10 @@ def paragraph(evidence: Evidence) -> str | None:
     pairs = evidence.counted_pairs
     if not pairs:
         return None
-    _, before, new, after = pair = max(
+    old, before, new, after = pair = max(
         pairs, key=lambda pair: fell(pair[1].requests(), pair[3].requests(), 1.01)
     )
-    if not (loads := _moved_loads(before, after)):
+    if not (loads := _moved_loads(before, after, fell(old.ms, new.ms))):
         return None
     steps = ratio(after.constant_requests, after.constant_loads) or 0
     copies = any(config.kernel.startswith("memcpy") for config in new.signature)

@@ -82,6 +82,8 @@ def paragraph(evidence: Evidence) -> str | None:
         traffic = clauses(
             shifted("a call's DRAM traffic", old.counters.dram_bytes, new.counters.dram_bytes, size)
         )
+        if traffic and old.pieces and fell(old.counters.dram_bytes, new.counters.dram_bytes):
+            traffic += " ncu empties L2 before each kernel, so in a pass the separate steps may move less."
         limit = None if fell(old.ms, new.ms) else bottleneck(old.counters, new.counters)
     return sentences(
         IDEA,

@@ -73,7 +73,9 @@ def paragraph(evidence: Evidence) -> str | None:
         f"GELU's {counted(gelu.launches, 'launch', 'launches')}{at(new.shape)} are gone, and the fused "
         f"kernel takes {time_against(old_ms, new.ms)}{f': {limit}' if limit else ''}.",
         f"GELU took {duration(gelu.ms)} in {named(gelu.variant)}, so any larger gain is the GEMM's own.",
-        clauses(shifted("a call's DRAM traffic", was, new.counters and new.counters.dram_bytes, size)),
+        clauses(
+            shifted("a call's DRAM traffic", was, new.counters.dram_bytes if new.counters else None, size)
+        ),
         f"The tensor between the two is {size(FLOAT * new.shape.tokens * 4 * channels)}."
         if new.shape
         else None,

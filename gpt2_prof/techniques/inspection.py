@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
-from gpt2_prof.toolchain.build import Build
+from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workspace.code import Code
+from gpt2_prof.workspace.sources import Sources
 
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 
@@ -19,13 +21,23 @@ def _blanked(source: str) -> str:
     return COMMENT_OR_STRING.sub(lambda match: " " + "\n" * match[0].count("\n"), source)
 
 
+class Compiled(Protocol):
+    """A build. The report reads this package too, and must not import what finds the compiler."""
+
+    @property
+    def sources(self) -> Sources: ...
+
+    @property
+    def program(self) -> Program: ...
+
+
 @dataclass(frozen=True)
 class Inspection:
-    build: Build
+    build: Compiled
     folder: Path  # the overlay's
     # The build that it is measured against, then the baseline's if that is another. There is none for an
     # overlay that is already merged into the baseline.
-    earlier: Sequence[Build] = ()
+    earlier: Sequence[Compiled] = ()
 
     @cached_property
     def before(self) -> "Inspection | None":

@@ -7,10 +7,11 @@ from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_paragraph
 from gpt2_prof.techniques.effects import shared_memory_cost
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
-from gpt2_prof.toolchain.indexing import uses_shared_memory
+from gpt2_prof.toolchain.indexing import Indexing, uses_shared_memory
 from gpt2_prof.toolchain.ptx import Kernel
 
 IDEA = "Padding lengthens the rows of a shared tile, so that the values of a column lie in different banks."
+SIGNS = r"(?i)pad|skew|\+\s*[1248]\s*[\]);\n]|\b(?:17|33|36|65|68|129|132)\b"
 COMPILED_ARRAY = re.compile(r"\.shared\s[^;\[]*?(\w+)\[(\d+)\];")
 CONSTANT = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t]+(.+)|\bconst(?:expr)?\s[\w\s:]*?(\w+)\s*=\s*([^;,]+)")
 
@@ -49,7 +50,7 @@ def _is_plain(size: int) -> bool:
     return size // (size & -size or 1) <= 3
 
 
-def pads(inspection: Inspection, kernel: Kernel) -> Judgement:
+def _pads(inspection: Inspection, kernel: Kernel) -> Judgement:
     if not uses_shared_memory(kernel):
         return "no", "uses no shared memory"
     sizes = {symbol: int(size) for symbol, size in COMPILED_ARRAY.findall(" ".join(kernel.bodies))}
@@ -63,10 +64,17 @@ def pads(inspection: Inspection, kernel: Kernel) -> Judgement:
     return "unsure", "the declarations don't show rows that are longer than their data"
 
 
+def rule(inspection: Inspection) -> Judgement:
+    """Dynamic shared memory hides its rows' length, but a swizzled tile needs no padding."""
+    answer, why = in_changed_kernels(inspection, _pads)
+    swizzles = any(Indexing(kernel).xors_shared_addresses for kernel in inspection.kernels)
+    if answer == "unsure" and swizzles and inspection.added(r"\^") and not inspection.added(SIGNS):
+        return "no", "it adds no padding to any row"
+    return answer, why
+
+
 def paragraph(evidence: Evidence) -> str | None:
     return conflict_paragraph(evidence, IDEA, "padding", shared_memory_cost)
 
 
-TECHNIQUE = Technique(
-    "padding", (*COUNTERS, OCCUPANCY), paragraph, build_rule=lambda seen: in_changed_kernels(seen, pads)
-)
+TECHNIQUE = Technique("padding", (*COUNTERS, OCCUPANCY), paragraph, build_rule=rule)

@@ -15,7 +15,7 @@ from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K
 
-NAMED = re.compile(r"(?:split|stream)_?k(?![a-z])", re.IGNORECASE)
+NAMED = re.compile(r"(?i:(?:split|stream)_?k)(?![a-z])")
 
 
 def _splits(inspection: Inspection, kernel: Kernel) -> Judgement:
@@ -34,7 +34,7 @@ def _splits(inspection: Inspection, kernel: Kernel) -> Judgement:
     axis = indexing.axis_in_both_operands
     if axis and (adds_atomically(kernel) or kernel in program.ops["matmul"].kernels):
         return "yes", f"blockIdx.{axis} picks a slice of both operands, and the sums are added {how}"
-    if NAMED.search(kernel.name) and (indexing.block_cuts or indexing.pointers_by_axis["z"]):
+    if NAMED.search(kernel.symbol) and (indexing.block_cuts or indexing.pointers_by_axis["z"]):
         return "yes", f"is named for it, takes a slice by its block's index, and the sums are added {how}"
     return "unsure", "no index that picks a slice of K was recognised"
 

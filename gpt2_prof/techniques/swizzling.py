@@ -3,10 +3,10 @@
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.core.metrics import INSTRUCTIONS
 from gpt2_prof.core.units import large_count, size
+from gpt2_prof.techniques import padding
 from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_paragraph
 from gpt2_prof.techniques.effects import shifted
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.padding import pads
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels, moved
 from gpt2_prof.toolchain.indexing import Indexing, uses_shared_memory
 from gpt2_prof.toolchain.ptx import Kernel
@@ -22,14 +22,20 @@ def _swizzles(inspection: Inspection, kernel: Kernel) -> Judgement:
     if not uses_shared_memory(kernel):
         return "no", "uses no shared memory"
     if not Indexing(kernel).xors_shared_addresses:
-        if pads(inspection, kernel)[0] == "yes" and inspection.added(r"[%^]") == 0:
-            return "no", "no XOR goes into a shared address"
         return "unsure", "no XOR goes into a shared address, and no other permutation is recognised"
     # The compiler makes XORs of its own, and a butterfly reduction finds its partner with one.
     written = any("^" in text or "Swizzle" in text for text in inspection.texts.values())
     if written and traits(kernel).reduction != "shared memory":
         return "yes", "permutes its shared addresses with an XOR"
     return "unsure", "an XOR goes into a shared address, but perhaps not as a swizzle"
+
+
+def rule(inspection: Inspection) -> Judgement:
+    """A tile can also be swizzled by rotating its rows, but then nobody would pad it."""
+    xors = any(Indexing(kernel).xors_shared_addresses for kernel in inspection.kernels)
+    if not xors and padding.rule(inspection)[0] == "yes":
+        return "no", "no XOR goes into a shared address"
+    return in_changed_kernels(inspection, _swizzles)
 
 
 def _cost(before: Counters, after: Counters) -> str | None:
@@ -43,9 +49,4 @@ def paragraph(evidence: Evidence) -> str | None:
     return conflict_paragraph(evidence, IDEA, "swizzling", _cost)
 
 
-TECHNIQUE = Technique(
-    "swizzling",
-    (*COUNTERS, INSTRUCTIONS),
-    paragraph,
-    build_rule=lambda seen: in_changed_kernels(seen, _swizzles),
-)
+TECHNIQUE = Technique("swizzling", (*COUNTERS, INSTRUCTIONS), paragraph, build_rule=rule)

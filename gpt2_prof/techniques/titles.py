@@ -8,6 +8,7 @@ from gpt2_prof.workspace.assignment import Assignment
 TITLE_RULE = "title"
 # Words of the rules' messages, by which a report recognises these verdicts.
 UNUSED, MERGED = "used nowhere", "already merged into the root"
+UNSETTLED = "the build doesn't settle whether it is used"
 SETTING = re.compile(r'technique = "([^"]+)"')
 
 
@@ -18,8 +19,9 @@ def built_as(results: Results, assignment: Assignment, variant: str) -> str | No
     return None if seen in assignment.techniques_of(results.variant(variant)) else seen
 
 
-def lacks(results: Results, variant: str, technique: str) -> bool:
-    return any(rule.rule == technique and f": {UNUSED}." in rule.message for rule in results.rules[variant])
+def is_judged(results: Results, variant: str, technique: str, verdict: str) -> bool:
+    """`verdict` is UNUSED or UNSETTLED."""
+    return any(rule.rule == technique and f": {verdict}." in rule.message for rule in results.rules[variant])
 
 
 def is_merged(results: Results, variant: str) -> bool:

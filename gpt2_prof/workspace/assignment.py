@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PrivateAttr, ValidationError
 
 from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.ops import OP_OF_PART
@@ -49,6 +49,10 @@ class Assignment(Section):
     overlays: dict[str, Overlay] = Field(default={})
     optional_points: int = 0  # the fewest that the last milestone's optional overlays must earn
     proposals: ProposalRules = ProposalRules()
+    _listed: list[Overlay] = PrivateAttr(default=[])  # as they were before a team's own settings
+
+    def model_post_init(self, _: object, /) -> None:
+        self._listed = list(self.overlays.values())
 
     def required_at(self, milestone: int) -> list[str]:
         return [name for name, one in self.overlays.items() if one.required and one.milestone == milestone]
@@ -67,7 +71,7 @@ class Assignment(Section):
             return re.sub(r"[\W_]", "", text.lower())
 
         alike = (
-            o for o in self.overlays.values() if letters(technique) in map(letters, (o.technique, o.title))
+            one for one in self._listed if letters(technique) in map(letters, (one.technique, one.title))
         )
         return next((overlay for overlay in alike if overlay.technique), None)
 

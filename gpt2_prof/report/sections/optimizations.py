@@ -20,6 +20,7 @@ from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
 from gpt2_prof.report.flaws import fix_of, whose_kernel
 from gpt2_prof.report.places import in_brackets, listing
+from gpt2_prof.report.restructuring import restructuring_paragraph
 from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
 from gpt2_prof.report.sections.narrator import Narrator, largest_shares
 from gpt2_prof.report.sections.verdicts import (
@@ -30,13 +31,14 @@ from gpt2_prof.report.sections.verdicts import (
     verdict_on,
 )
 from gpt2_prof.techniques.any_change import by_counters
+from gpt2_prof.techniques.effects import fell, rose
 from gpt2_prof.techniques.technique import Evidence
 from gpt2_prof.techniques.titles import is_merged, title_of
 
 
 def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     """The part that lost the most time, if one lost enough to matter."""
-    regressions = ((c.worst_regression, c.after.ms_of(c.touched)) for c in changes)
+    regressions = ((c.worst_regression, c.after.ms_of(c.touched)) for c in changes if not c.overlaps)
     pairs = (pair for pair, ms in regressions if pair and pair[1].ms - pair[0].ms > NOTABLE * ms)
     if not (worst := max(pairs, key=lambda pair: pair[1].ms - pair[0].ms, default=None)):
         return None
@@ -214,14 +216,16 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     gains = sorted(change.pairs, key=lambda pair: pair[0].ms / pair[1].ms)
     over = "" if change.before.variant == BASELINE else f" over {change.before.variant}"
     caption = f"The kernels that {variant} changes, each with its speedup{over} ({change.after.clock})."
-    if len(gains) > 2 and gains[-1][0].ms > gains[-1][1].ms:
+    if len(gains) > 2 and fell(gains[-1][0].ms, gains[-1][1].ms):
         old, new = gains[0]
         caption += (
             f" {capital(noun(gains[-1][0].name))} gains most{at(change.shape)}, and "
-            f"{noun(old.name)} {'least' if new.ms < old.ms else 'loses'}."
+            f"{noun(old.name)} {'loses' if rose(old.ms, new.ms) else 'least'}."
         )
     if helpers := _helpers(change):
         caption += f" {helpers}"
+    if change.overlaps:
+        caption += " Its launches run side by side, so a part's time can exceed its share of the pass."
     if not change.right:
         caption += " Ops that are wrong are left out."
     if any(old.pieces for old, _ in change.pairs):
@@ -314,7 +318,8 @@ def variant_blocks(narrator: Narrator, variant: str) -> list[Block]:
     heading = Heading(f"{variant}: {title}" if title else variant, 2, variant)
     measured = _measurements(narrator, variant) if variant in (*results.sound, *results.measured) else []
     defects = defect_blocks(narrator, variant)
-    return [heading, *measured[:1], *defects, *measured[1:], *present(narrator.notes.text(variant))]
+    restructured, notes = present(restructuring_paragraph(results, variant)), narrator.notes.text(variant)
+    return [heading, *measured[:1], *defects, *restructured, *measured[1:], *present(notes)]
 
 
 def optimizations(narrator: Narrator) -> list[Block]:

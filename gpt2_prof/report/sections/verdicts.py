@@ -12,7 +12,7 @@ from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.effects import time_ratio
 from gpt2_prof.techniques.technique import Technique
-from gpt2_prof.techniques.titles import built_as, lacks
+from gpt2_prof.techniques.titles import UNSETTLED, UNUSED, built_as, is_judged
 
 
 def _titled(narrator: Narrator, variant: str) -> Technique | None:
@@ -24,7 +24,7 @@ def _titled(narrator: Narrator, variant: str) -> Technique | None:
 def _is_absent(narrator: Narrator, variant: str, technique: Technique) -> bool:
     """The other techniques' paragraphs tell of their own absence."""
     judged_whole = technique.build_rule is not None and technique.in_forward_pass
-    return judged_whole and lacks(narrator.results, variant, technique.key)
+    return judged_whole and is_judged(narrator.results, variant, technique.key, UNUSED)
 
 
 def technique_of(narrator: Narrator, variant: str) -> Technique | None:
@@ -45,6 +45,8 @@ def title_remark(narrator: Narrator, variant: str) -> str | None:
         return f"This folder is listed as {title}, but its build shows {assignment.title_of(seen)} instead."
     if _is_absent(narrator, variant, titled):
         return f"Its build does not show {title}, so none of what follows is that technique's effect."
+    if is_judged(narrator.results, variant, titled.key, UNSETTLED):
+        return f"Its build does not settle whether it uses {title}; what follows goes by the folder's title."
     return None
 
 
@@ -77,8 +79,11 @@ def verdict_on(narrator: Narrator, variant: str, changes: Sequence[Change]) -> s
     if speeds := _pass_speeds(narrator, variant, against):
         return f"{capital(speeds)}{whose}."
     if whole := [change for change in changes if change.right]:
-        ratios = (f"{duration(c.after.ms)} against {duration(c.before.ms)}{at(c.shape)}" for c in whole)
-        return f"GPU time is {listed(ratios)}{whose}."
+        basis = "" if against == BASELINE else f"{against}'s "
+        ratios = (
+            f"{duration(c.after.ms)} against {basis}{duration(c.before.ms)}{at(c.shape)}" for c in whole
+        )
+        return f"GPU time is {listed(ratios)}."
     return "Only the ops that are right are compared." if changes else uncompared
 
 
