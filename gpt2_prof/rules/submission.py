@@ -21,6 +21,7 @@ from gpt2_prof.workspace.scratch import Snapshot
 from gpt2_prof.workspace.variants import Workspace
 
 MAKEFILE = "Makefile"
+BASELINE_ADVICE = re.compile(r"; [^;]* with --baseline$")  # the flag has no effect on this check
 MAKE_SYNTAX = re.compile(r"missing|unterminated|recipe commences|extraneous|invalid syntax|references itself")
 
 
@@ -95,7 +96,8 @@ class SubmissionCheck:
             if build.sources.outside and (name == BASELINE or not builds[BASELINE].sources.outside):
                 message = "it includes files outside the repository; the grader must have them there too"
                 rows.append(CheckRow(name, "outside-files", "warning", message))
-            return rows + self.checker.rows(name, builds, self.workspace)
+            verdicts = self.checker.rows(name, builds, self.workspace)
+            return rows + [row._replace(message=BASELINE_ADVICE.sub("", row.message)) for row in verdicts]
         if any(row.level == "failure" for row in rows):
             return rows
         error = brief(build.errors[0])
