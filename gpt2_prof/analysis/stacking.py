@@ -7,7 +7,7 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.ops import OP_OF_PART, OPS, PARTS
+from gpt2_prof.ops import FUSED, OP_OF_PART, OPS, PARTS, replaced_by
 
 MODEL = "gpt2.cuh"
 TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor between two traces
@@ -45,6 +45,15 @@ def parts_in(files: Collection[str]) -> list[str]:
     return [name for name, op in OP_OF_PART.items() if op.header in files or PARTS[name].header in files]
 
 
+def fuses_ops(results: Results, variant: str) -> bool:
+    """Some of its launches do the work of several ops, so its time can't be divided by header."""
+    return any(
+        replaced_by(name) or name in FUSED
+        for profile in results.main_profiles(variant)
+        for name in profile.parts
+    )
+
+
 @dataclass(frozen=True)
 class Saving:
     """GPU time in the parts that a step can change."""
@@ -55,6 +64,11 @@ class Saving:
     @property
     def ms(self) -> float:
         return self.before_ms - self.after_ms
+
+    @property
+    def is_clear(self) -> bool:
+        """Otherwise the difference is mostly the noise of the two traces."""
+        return abs(self.ms) > (TRACE_NOISE - 1) * self.before_ms
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,8 @@ class StackStep:
     @property
     def parts(self) -> list[str]:
         old, new = (self.results.manifest.record(name).files for name in (self.before, self.after))
+        if any(fuses_ops(self.results, name) for name in (self.before, self.after)):
+            return list(PARTS)
         return parts_in([file for file in new if old.get(file) != new[file]])
 
     def profiles(self, shape: Shape | None, alone: bool = False) -> tuple[Profile, Profile] | None:

@@ -47,8 +47,8 @@ class StackPlanner:
         for profile in self.results.profiles_at(self.shape):
             ops = traced[profile.variant] = defaultdict[str, float](float)
             for part in profile.parts.values():
-                op = OPS.get(part.name) or OP_OF_PART.get(part.name)  # the softmax has a header of its own
-                ops[op.name if op else OTHER] += part.ms
+                owner = OPS.get(part.name) or OP_OF_PART.get(part.name)  # the softmax has its own header
+                ops[owner.name if owner else OTHER] += part.ms
         if BASELINE not in traced:
             return {}
         # Most overlays also trace the baseline's kernels, so one disturbed trace need not look like a gain.

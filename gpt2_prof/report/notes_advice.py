@@ -14,7 +14,7 @@ LACKING = {"how": "how it was implemented", "difficulties": "what the difficulti
 def unwritten_sections(results: Results, named: Path | None, home: Path) -> list[Advice]:
     notes, file = team_notes(named, home, results.variants), str(named or NOTES_NAME)
     singles = [name for name in results.variants if len(results.variant(name).overlays) == 1]
-    found = []
+    found: list[Advice] = []
     for variant, topics in notes.lacking(singles).items():
         headings = listed(f"`## {TOPICS[topic][0]}`" for topic in topics)
         line = notes.lines.get((variant.lower(), topics[0])) or notes.lines.get((variant.lower(), ""))

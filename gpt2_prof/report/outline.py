@@ -88,4 +88,4 @@ def spare_blocks(blocks: Sequence[Block], milestone: int) -> list[int]:
     listings, lists = (
         [n for n in asides if isinstance(blocks[n], kind)] for kind in (SourceListing, Bullets)
     )
-    return [*listings, *first, *changes, *lists, *later]
+    return [*listings, *lists, *first, *changes, *later]

@@ -14,16 +14,20 @@ from gpt2_prof.analysis.claims import SpeedChange
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.stacking import final_variant, main_path
+from gpt2_prof.report import outline
 from gpt2_prof.report.advice import advise
 from gpt2_prof.report.blocks import Chart, Heading, Table, TeamText
 from gpt2_prof.report.charts.style import Palette
-from gpt2_prof.report.document import compose
+from gpt2_prof.report.document import compose, write_report
 from gpt2_prof.report.notes import Notes, parse_notes, read_notes, write_scaffold
 from gpt2_prof.report.notes_advice import unwritten_sections
 from gpt2_prof.report.summary import summary_table
+from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.records import Check
 from gpt2_prof.workloads.generate import Method
+from gpt2_prof.workspace.config import Config
+from gpt2_prof.workspace.project import Project
 
 
 def report_of(results, notes=None, milestone=3):
@@ -216,3 +220,14 @@ def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
     ):
         found = json.loads(gpt2prof("advise", "--example", "--json", *flags).stdout)
         assert [one["variant"] for one in found if one["problem"].startswith("The notes")] == expected
+
+
+@pytest.mark.slow
+def test_a_long_report_drops_asides_first_and_keeps_the_faults(tmp_path, monkeypatch):
+    monkeypatch.setitem(outline.MOST_PAGES, 3, 8)
+    project = Project(tmp_path, Config(milestone=3), tmp_path)
+    pages = PdfReader(write_report(RunFolder.example("first_attempt"), project, "T")).pages
+    text = " ".join(page.extract_text() for page in pages)
+    assert len(pages) == 8 and "Where it loses time" not in text
+    assert "Limiter now" in text and "dim3 grid" in text  # the line of req_1's fault
+    assert (tmp_path / "report" / "figures" / "roofline.svg").is_file()

@@ -31,7 +31,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             assert gain
             told = times(gain.ratio) + "*" * (gain.verdict == "too close to call")
             texts.append(f"{duration(ms[row])}\n{told}" + (f" (alone {times(alone.ratio)})" if alone else ""))
-            rows.append([shape, step.after, ms[row], gain.ratio, alone and alone.ratio])
+            rows.append([shape, step.after, ms[row], gain.ratio, alone.ratio if alone else None])
             ax.plot([ms[row - 1]] * 2, [row - 1, row], color=MUTED, linewidth=0.5, linestyle=(0, (1, 2)))
             ax.plot(
                 ms[row - 1 : row + 1],

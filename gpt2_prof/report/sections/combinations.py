@@ -8,7 +8,9 @@ from gpt2_prof.analysis.generation import GenerationResults
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import (
+    MODEL,
     StackStep,
+    fuses_ops,
     leaves_pass_alone,
     main_path,
     parts_in,
@@ -80,11 +82,14 @@ def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> st
     )
     if not (alone and (plain := step.profiles(shape, alone=True))):
         return f"{text}."
-    # A difference of two large times is mostly their noise.
-    if max(abs(saving.ms) / saving.before_ms, abs(alone.ms) / alone.before_ms) < 0.05:
-        return f"{text}, which is as little a change as on the baseline."
+    if not alone.is_clear:
+        also = " either" * (not saving.is_clear)
+        little = ", which is within the traces' noise" * (not saving.is_clear)
+        return f"{text}{little}. On the baseline the traces show no clear change{also}."
     text += f", and on the baseline from {duration(alone.before_ms)} to {duration(alone.after_ms)}."
-    if saving.ms <= 0:
+    if not saving.is_clear:
+        return f"{text} So its {'gain' if alone.ms > 0 else 'loss'} on the baseline does not carry over."
+    if saving.ms < 0:
         return f"{text} So it hinders this stack: it replaces faster code."
     if alone.ms > SAME_SAVING * saving.ms:
         overlap = saving.before_ms < alone.before_ms / 1.05
@@ -120,7 +125,8 @@ def _cache(results: Results, step: StackStep) -> str | None:
         return None
     about = "about " * any(rate and rate.estimated for rate in rates)
     case = at(generation.sequences[0]) if generation.sequences else " over the competition's cases"
-    told = [f"Generating{case}, the stack makes {about}{number(after)} tokens/s."]
+    estimate = "an estimated " * bool(rates[-1] and rates[-1].estimated)
+    told = [f"Generating{case}, the stack makes {estimate}{number(after)} tokens/s."]
     gains = [
         f"{times(new / old)} on {named(name)}"
         for name, old, new in ((BASELINE, base, alone), (step.before, before, after))
@@ -148,23 +154,23 @@ def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
         told = _timed_gains(narrator, step), *_hidden(step), _interaction(narrator, step, large)
         return Paragraph(sentences(*told, _host(step, large)), lead)
     claim = narrator.state(speed_change(results, step.after, large, step.before))
-    changed = claim and claim.speedup.verdict != "too close to call"
-    off = claim and f"With the cache off, a forward pass{at(large)} is {faster_or_slower(claim.speedup)}."
-    return Paragraph(sentences(_cache(results, step), *_hidden(step), off if changed else None), lead)
+    off = None
+    if claim and claim.speedup.verdict != "too close to call":
+        off = f"With the cache off, a forward pass{at(large)} is {faster_or_slower(claim.speedup)}."
+    return Paragraph(sentences(_cache(results, step), *_hidden(step), off), lead)
 
 
 def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str | None:
     results, shape = narrator.results, narrator.results.shapes[-1]
     if len(path) < 2:
         return None
-    whole = narrator.state(speed_change(results, path[-1].after, shape, path[0].before))
+
     chosen = any(results.manifest.record(step.after).automatic for step in path)
     return sentences(
         chosen
         and "The run began with the fastest overlay that has no fault, and added those that promised the "
         "most by their own times. Each stack was then built, verified, sanitized and timed.",
-        whole
-        and f"In {len(path)} steps a pass{at(shape)} goes from "
+        f"In {len(path)} steps a pass{at(shape)} goes from "
         f"{duration(results.timings[path[0].before, shape].ms)} to "
         f"{duration(results.timings[path[-1].after, shape].ms)} @{{path}}.",
     )
@@ -193,6 +199,7 @@ def _steps_table(results: Results, steps: Sequence[StackStep]) -> Table:
 def _rivalry(results: Results, file: str, overlays: Sequence[str]) -> str:
     shape, parts = results.shapes[-1], parts_in([file])
     traced = [p for p in results.profiles_at(shape) if p.variant in overlays and results.competes(p.variant)]
+    traced = [p for p in traced if file == MODEL or not fuses_ops(results, p.variant)]
     ms = {profile.variant: profile.ms_of(parts) for profile in traced if profile.ms_of(parts)}
     first = sorted(ms, key=ms.__getitem__)[:2]
     times_of = listed(f"{duration(ms[name])} in {name}" for name in first)

@@ -74,7 +74,7 @@ def _table(narrator: Narrator, pairs: list[tuple[Profile | None, Profile]]) -> T
             new = after.parts.get(part.name)
             old = before.counterpart(new) if before and new else None
             gains.append(_gain(results, old, new) if old and new else MISSING)
-        old, claim = base and base.counterpart(part), narrator.state(limiter(part, results))
+        old, claim = base.counterpart(part) if base else None, narrator.state(limiter(part, results))
         rows.append(
             [
                 label(part.name),
@@ -108,7 +108,7 @@ def _headroom(profile: Profile) -> str | None:
         return None
     floor = sum(part.floor_ms or 0 for part in profile.parts.values())
     return (
-        f"Their floors{at(profile.shape)} add up to {duration(floor)}, and the kernels take "
+        f"The final kernels' floors{at(profile.shape)} add up to {duration(floor)}, and they take "
         f"{times(profile.ms / floor)} that @{{final-kernels}}."
     )
 

@@ -81,7 +81,8 @@ def _method(results: Results) -> str:
     passes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda shape: shape.tokens)
     if not passes:
         return ""
-    ran = [tool for tool in SANITIZERS if any(tool in own for own in results.sanitizers.values())]
+    checked = [results.sanitizers[name] for name in results.sound]
+    ran = [tool for tool in SANITIZERS if checked and all(tool in own for own in checked)]
     return sentences(
         "Each variant is the baseline with one folder copied over it. Its ops alone, and then the whole "
         f"model's logits, were compared with a float64 reference at {listed(map(pretty_shape, passes))} "
@@ -90,7 +91,7 @@ def _method(results: Results) -> str:
         and "Ops were also tried with buffers packed as the course packs them, without 16-byte alignment.",
         any(record.uncallable_ops for record in results.manifest.variants)
         and "An op that a variant drops or changes is left to the logits.",
-        bool(ran) and f"Each variant then ran under {listed(ran)}.",
+        bool(ran) and f"The sanitizers are {listed(ran)}.",
         "An error below is the smaller of a value's absolute and relative one; the appendix has the rest "
         "@{accuracy}.",
     )
