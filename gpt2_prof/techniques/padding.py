@@ -33,7 +33,9 @@ def _is_padded_row(length: str) -> bool:
     terms = re.sub(r"[()]", "", length).split("+")
     if re.fullmatch(r"[\d()+]+", length) and all(terms):
         value = sum(map(int, terms))
-        return value > 8 and value % 16 != 0
+        if len(terms) == 1:  # 20 or 24 may be the width itself
+            return value > 8 and (value % 8 == 1 or (value > 32 and value % 32 in (2, 4)))
+        return 0 < int(terms[-1]) <= 8 and value % 16 != 0
     return len(terms) > 1 and terms[-1] in ("1", "2", "4", "8")
 
 
@@ -45,28 +47,24 @@ def _has_padded_rows(extents: tuple[str, ...], inspection: Inspection) -> bool:
     return bool(rows) and whole and _is_padded_row(_written_out(length, inspection))
 
 
-def _is_plain(size: int) -> bool:
-    """A power of two, or three times one, leaves no room for padding."""
-    return size // (size & -size or 1) <= 3
-
-
-def _pads(inspection: Inspection, kernel: Kernel) -> Judgement:
+def pads(inspection: Inspection, kernel: Kernel) -> Judgement:
     if not uses_shared_memory(kernel):
         return "no", "uses no shared memory"
     sizes = {symbol: int(size) for symbol, size in COMPILED_ARRAY.findall(" ".join(kernel.bodies))}
-    odd = [symbol for symbol, size in sizes.items() if not _is_plain(size)]
     arrays = inspection.code.shared_arrays(kernel.name)
     for array in arrays:
-        if any(array.name in symbol for symbol in odd) and _has_padded_rows(array.extents, inspection):
+        if any(array.name in symbol for symbol in sizes) and _has_padded_rows(array.extents, inspection):
             return "yes", f"pads the rows of {array.name}[{']['.join(array.extents)}]"
-    if sizes and not odd and all(array.extents for array in arrays):
+    written = (_written_out("*".join(array.extents), inspection) for array in arrays)
+    plain = all(extents and not re.search(r"\+\(*[^0(]", extents) for extents in written)
+    if plain and sizes and all(size.bit_count() == 1 for size in sizes.values()):
         return "no", "its shared arrays have no spare elements"
     return "unsure", "the declarations don't show rows that are longer than their data"
 
 
 def rule(inspection: Inspection) -> Judgement:
     """Dynamic shared memory hides its rows' length, but a swizzled tile needs no padding."""
-    answer, why = in_changed_kernels(inspection, _pads)
+    answer, why = in_changed_kernels(inspection, pads)
     swizzles = any(Indexing(kernel).xors_shared_addresses for kernel in inspection.kernels)
     if answer == "unsure" and swizzles and inspection.added(r"\^") and not inspection.added(SIGNS):
         return "no", "it adds no padding to any row"

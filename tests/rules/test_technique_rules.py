@@ -11,6 +11,7 @@ from gpt2_prof.rules.judge import judge
 from gpt2_prof.rules.technique_use import use_of
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.inspection import Inspection
+from gpt2_prof.techniques.padding import pads
 from gpt2_prof.workspace.assignment import load_assignment
 from gpt2_prof.workspace.config import Config, OverlayConfig
 from gpt2_prof.workspace.project import Project
@@ -191,3 +192,34 @@ def test_in_a_stack_each_overlay_is_judged_by_what_is_left_of_it(root):
 
 def test_our_split_k_is_recognised():
     assert verdicts(REPOSITORY, "op_10")["split-k"].level == "pass"
+
+
+ARRAYS = {
+    "s[32][33]": "yes",
+    "s[ROWS][WIDTH + PAD]": "yes",
+    "s[ROWS * (WIDTH + 1)]": "yes",
+    "s[2][ROWS][STRIDE]": "yes",
+    "s[ROWS][WIDTH + NONE]": "no",
+    "s[ROWS + 1][WIDTH]": "unsure",
+    "s[ROWS * WIDTH + 1]": "unsure",
+    "s[ROWS][WIDTH + 8]": "unsure",
+    "s[24][24]": "unsure",
+}
+
+
+def test_padding_is_read_from_the_declaration(root):
+    lines = ["#define ROWS 64", "#define WIDTH 8", "#define PAD 4", "#define NONE 0"]
+    lines.append("constexpr int STRIDE = WIDTH + PAD;")
+    body = "float* p = (float*)s; p[threadIdx.x] = *x; __syncthreads(); *out = p[(int)*x];"
+    for number, array in enumerate(ARRAYS):
+        lines.append(
+            f"__global__ void k{number}(float* out, float* x) {{ __shared__ float {array}; {body} }}"
+        )
+    launches = "".join(f"k{number}<<<1, 32>>>(out, inp);" for number in range(len(ARRAYS)))
+    lines.append(f"void gelu_forward(float* out, float* inp, int N) {{ {launches} }}\n")
+    (root / "kernels_arrays").mkdir()
+    (root / "kernels_arrays" / "gelu.cuh").write_text("\n".join(lines))
+    build, baseline, *_ = built(root, "arrays")
+    inspection = Inspection(build, root / "kernels_arrays", [baseline])
+    answers = {kernel.name: pads(inspection, kernel)[0] for kernel in inspection.kernels}
+    assert {array: answers[f"k{number}"] for number, array in enumerate(ARRAYS)} == ARRAYS
