@@ -108,7 +108,7 @@ def _headroom(profile: Profile) -> str | None:
         return None
     floor = sum(part.floor_ms or 0 for part in profile.parts.values())
     return (
-        f"The final kernels' floors{at(profile.shape)} add up to {duration(floor)}, and they take "
+        f"The floors{at(profile.shape)} add up to {duration(floor)}, and the final kernels take "
         f"{times(profile.ms / floor)} that @{{final-kernels}}."
     )
 
