@@ -122,7 +122,7 @@ def execute(
             added = _due(run, manifest, for_stacks, manifest.variants[known:])
             recorder.total += len(added)
             profiling += check_and_time(added, ("ncu",) if as_path else PROFILERS)
-        in_turn(profiling)
-        if peers:
+        if peers:  # before the slowest step, since a run that is cut short has no floors without it
             recorder.attempt("ceilings and PyTorch", peers, partial(run_peers, run))
+        in_turn(profiling)
         return manifest
