@@ -147,4 +147,4 @@ class GenerationResults:
 
 def idle_share(step: Profile) -> float:
     """Of the timed step, with the waits before its first launch and after its last."""
-    return max(0.0, 1 - step.ms / step.pass_ms)
+    return max(0.0, 1 - step.busy_ms / step.pass_ms)

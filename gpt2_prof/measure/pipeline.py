@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import BASELINE, InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import Say, side_by_side
 from gpt2_prof.measure.machine import adopt_gpu, variants_at_once
@@ -14,6 +14,7 @@ from gpt2_prof.measure.stack_path import adopt_path, needs_counters
 from gpt2_prof.measure.stacks import adopt_best_stack
 from gpt2_prof.measure.steps import RUNNERS, StepRunner, run_peers
 from gpt2_prof.measure.task import Task
+from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import (
     CORRECTNESS_STEPS,
@@ -38,6 +39,10 @@ def _reason_to_skip(task: Task) -> str | None:
     failed = task.step in SANITIZERS and variant.state("verify") == "failed"
     if failed and any(check.symptom is Symptom.HANG for check in task.run.checks(variant.name)):
         return "the kernels hang"
+    beside_model = {op.header for op in STANDALONE_OPS.values()}
+    has_baseline = any(other.name == BASELINE for other in task.manifest.variants)
+    if task.step == "ncu" and has_baseline and variant.changed and beside_model.issuperset(variant.changed):
+        return "its pass is the baseline's"
     on_path = variant.automatic and task.manifest.settings.milestone == FINAL
     if on_path and task.step == "ncu" and not needs_counters(task.run, task.manifest, variant):
         return "only the fastest stack gets counters"

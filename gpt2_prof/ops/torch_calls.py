@@ -30,7 +30,7 @@ def replayed(work: Call) -> Call:
     with torch.cuda.graph(graph):
         result = work()
 
-    def replay() -> object:
+    def replay(_keeps_its_tensors_alive: Call = work) -> object:
         graph.replay()
         return result
 

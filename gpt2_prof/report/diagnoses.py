@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import Diagnosis
-from gpt2_prof.analysis.counters import Stall, Unit
+from gpt2_prof.analysis.counters import Stall
 from gpt2_prof.core.units import bandwidth, duration, flop_rate, percent, size, times
 from gpt2_prof.core.words import brief, counted, listed
 from gpt2_prof.ops import OP_OF_PART

@@ -96,7 +96,7 @@ def check_claim(claim, results, cells):
             assert claim.ms == above[claim.group] or claim.profile.ms > claim.profile.pass_ms
             assert claim.ms == claim.profile.within_pass(above[claim.group]) < claim.profile.pass_ms
         case claims.IdleTime():
-            assert 0 < claim.ms <= claim.profile.pass_ms - claim.profile.ms + 1e-9
+            assert 0 < claim.ms <= claim.profile.pass_ms - claim.profile.busy_ms + 1e-9
         case Flaw() | Finding():
             assert 0 <= claim.ms < claim.profile.pass_ms
         case Bound():

@@ -233,7 +233,7 @@ def test_an_attention_that_cannot_be_split_is_not_said_to_need_no_softmax():
     fused = TILED.having(["layout", "softmax", "pv"], None)
     blocks = section(blocks_of(made_up({"baseline": PLAIN, "req_0": fused})), "req_0")
     caption = next(block.caption for block in blocks if isinstance(block, Chart))
-    assert "Attention is left out" in caption and "permutes" not in caption
+    assert "set against the sum of what it replaces" in caption and "permutes" not in caption
 
 
 def test_a_graph_is_proposed_with_the_calls_that_would_stop_its_capture():

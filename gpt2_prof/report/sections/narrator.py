@@ -118,10 +118,9 @@ class Narrator:
             "nsys": {profile.variant for profile in profiles if profile.clock == "nsys"},
             "ncu": {part.variant for profile in profiles for part in profile.parts.values() if part.counters},
         }[step]
-        # Of the stacks that a run chooses, only the fastest gets counters.
-        having |= {
-            v.name for v in self.results.manifest.variants if v.automatic and v.state(step) == "skipped"
-        }
+        # Of the stacks that a run chooses, only the fastest gets counters. Nor does an unchanged pass.
+        spared = (v for v in self.results.manifest.variants if v.automatic or self.results.same_pass(v.name))
+        having |= {v.name for v in spared if v.state(step) == "skipped"}
         return [variant for variant in self._running if variant not in having]
 
     def missing(self, step: str, loss: str) -> str:
