@@ -232,8 +232,8 @@ def _host(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
         if calls:
             where = f"mostly around {calls[0].work.count:,} `{calls[0].work.call}` calls"
         told.append(
-            f"The host sets the pace in {named(step.variant)}: the GPU works for {duration(step.busy_ms)} of a "
-            f"{duration(step.pass_ms)} step at {step.shape.length:,} tokens, and waits {where}."
+            f"The host sets the pace in {named(step.variant)}: the GPU works for {duration(step.busy_ms)} "
+            f"of a {duration(step.pass_ms)} step at {step.shape.length:,} tokens, and waits {where}."
         )
     if busy := [step for step in steps if idle_share(step) < HOST_BOUND]:
         least = percent(1 - max(map(idle_share, busy)))
