@@ -64,6 +64,7 @@ static void cached_attention(float* out, float* inp, int B, int T, int C, int NH
             std::vector<float> sums(D);
             float total = 0;
             for (int t = 0; t < length; t++) {
+                if (!g_is_prefill && t == 64 && bug("loses-a-key")) continue;
                 float score = 0;
                 for (int d = 0; d < D; d++) score += inp[row * 3 * C + h * D + d] * seen(t)[C + d];
                 total += score = expf(score / sqrtf(D));

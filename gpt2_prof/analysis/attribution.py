@@ -227,7 +227,9 @@ class Profiler:
         own = {config: ms for config, ms in ms_by_kernel.items() if config.kernel not in aside}
         main, counters = max(own, key=own.__getitem__), None
         if profiled := [launch for launch in profiled if launch.kernel not in aside]:
-            in_call = sum(n for kernel, n in launches.items() if kernel not in aside) / (calls or math.inf)
+            # ncu never sees a copy or a memset, so those are not among the launches that it skipped.
+            kernels = (name for name in launches.keys() - aside if not name.startswith(("memcpy", "memset")))
+            in_call = sum(launches[name] for name in kernels) / (calls or math.inf)
             counters = Counters.merged(
                 profiled, max(1, in_call / len(profiled)) if self.first_calls_only else 1
             )

@@ -10,6 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.ops import PARTS
 from gpt2_prof.runs.manifest import is_right_at
+from gpt2_prof.workloads.generate import SEQUENCE
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,12 @@ def _time_changes(old: Results, new: Results, variant: str) -> Iterator[TimeChan
             yield TimeChange(shape, traces[0].ms, traces[1].ms, clock=traces[0].clock)
 
 
+def _timed_phases(old: Results, new: Results) -> Iterator[tuple[Results, Results]]:
+    yield old, new
+    if old.generation and new.generation:
+        yield old.generation[SEQUENCE], new.generation[SEQUENCE]
+
+
 def _variant_change(old: Results, new: Results, variant: str) -> VariantChange:
     was, now = old.manifest.record(variant), new.manifest.record(variant)
     wrong_at = (
@@ -97,7 +104,7 @@ def _variant_change(old: Results, new: Results, variant: str) -> VariantChange:
         bool(was.source_hash) and was.source_hash == now.source_hash,
         [step for step in now.failed_steps if was.state(step) == "passed" or was.sound > now.sound],
         list(wrong_at) if was.state("verify") == now.state("verify") == "failed" else [],
-        list(_time_changes(old, new, variant)),
+        [change for pair in _timed_phases(old, new) for change in _time_changes(*pair, variant)],
     )
 
 

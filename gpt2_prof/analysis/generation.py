@@ -22,7 +22,7 @@ from gpt2_prof.workloads.generate import (
 
 Contender = str | Peer  # a variant, or PyTorch in a CUDA graph
 ATTENTION_PARTS = [part.name for part in attention.OP.parts]
-HOST_BOUND = 0.4  # of a step, with the GPU idle
+KERNEL_BOUND, HOST_BOUND = 0.2, 0.5  # below and from these shares of a step with the GPU idle
 REALLOCATION_BOUND = 0.1  # of a sequence
 
 

@@ -62,6 +62,17 @@ class GenerationTrial:
             self.library.copy_logits(logits, logits.numel())
         return logits[:, : self.vocab]
 
+    def _judge_spread(self, found: Accuracy, logits: Tensor, expected: Tensor) -> None:
+        """Real logits share an offset of some forty times their spread, which would hide a lost key."""
+        centred = (rows - rows.mean(1, keepdim=True) for rows in (logits.double(), expected))
+        error, limit = measure_errors(*centred).relative, 2 * self.limits.relative
+        if error > limit:
+            found.passed, found.cause = False, "a key is lost or counted twice, or precision is lost"
+            found.problem = (
+                f"the worst row is off by {error:.1e} of its spread about its mean, over the limit of "
+                f"{limit:.0e}, though within the course's limits"
+            )
+
     def _chose_the_largest(self, generator: Generator, logits: Tensor) -> bool:
         chosen = list(generator.chosen)
         if not all(0 <= token < self.vocab for token in chosen):
@@ -78,7 +89,10 @@ class GenerationTrial:
         for position in self._positions(generator.has_cache)[: STEPS_AFTER_RESET if after_reset else None]:
             logits = self._step(generator, position, watch)
             expected = hidden[:, position] @ self.reference.weights["wte"][: self.vocab].T
-            steps.append(found := assess(logits, expected, self.limits))
+            found = assess(logits, expected, self.limits)
+            if found.passed and generator.has_cache:
+                self._judge_spread(found, logits, expected)
+            steps.append(found)
             if found.passed and self._chose_the_largest(generator, logits):
                 continue
             if found.passed:

@@ -16,8 +16,9 @@ from gpt2_prof.report.sections import (
 from gpt2_prof.report.sections.combinations import combinations
 from gpt2_prof.report.sections.final_cover import final_cover
 from gpt2_prof.report.sections.final_kernels import final_kernels
-from gpt2_prof.report.sections.implementations import implementations, output_blocks
+from gpt2_prof.report.sections.implementations import implementations
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.window import output_blocks
 from gpt2_prof.workspace.config import FINAL
 
 MOST_PAGES = {2: 12, FINAL: 20}

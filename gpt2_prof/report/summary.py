@@ -59,12 +59,15 @@ def speedup_cell(speedup: Speedup | None) -> str:
     return times(speedup.ratio) + ("" if speedup.verdict == "faster" else f" ({speedup.verdict})")
 
 
-def _speedup_in_pass(results: Results, variant: str, speedup: Speedup | None) -> str:
+def _speedup_in_pass(results: Results, variant: str, speedup: Speedup | None, over: str) -> str:
     """Neither a window that the model never calls nor a cache shows in a forward pass."""
     if speedup and leaves_pass_alone(results, variant):
         return "same pass" if results.same_pass(variant) else "cache off"
     if speedup and adds_cache(results, variant):
         return f"{times(speedup.ratio)} (cache off)"
+    defined = results.variant(variant)
+    if speedup and over == BASELINE != defined.against and len(defined.overlays) == 1:
+        return f"{speedup_cell(speedup)} (builds on {defined.against})"
     return speedup_cell(speedup)
 
 
@@ -72,7 +75,9 @@ def time_cells(results: Results, variant: str, shape: Shape | None, over: str = 
     """Milliseconds and speedup: by the timer, or in a run without timings by the profiler's GPU time."""
     if results.timings:
         timing, speedup = results.timings.get((variant, shape)), results.speedup(variant, shape, over)
-        against = "1×" if variant == BASELINE and timing else _speedup_in_pass(results, variant, speedup)
+        against = (
+            "1×" if variant == BASELINE and timing else _speedup_in_pass(results, variant, speedup, over)
+        )
         return [number(timing.ms) if timing else MISSING, against]
     own, base = results.profiles.get((variant, shape)), results.profiles.get((over, shape))
     if own is None or not own.right:

@@ -66,7 +66,9 @@ def paragraph(evidence: Evidence) -> str | None:
         idle,
         other_gain(pair, "the order"),
         occupancy_shift(before, after),
-        _fits(evidence, unmoved, "Where the traffic hardly moves, the") if _moves(pair) else None,
+        _fits(evidence, unmoved, "Elsewhere the traffic hardly moves, since a call's")
+        if _moves(pair)
+        else None,
     )
 
 

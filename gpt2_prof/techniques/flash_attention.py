@@ -5,7 +5,7 @@ from gpt2_prof.analysis.diagnosis import SECTOR_BYTES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import FLOAT, ModelConfig
 from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
-from gpt2_prof.core.units import duration, percent, size
+from gpt2_prof.core.units import duration, size, times
 from gpt2_prof.core.words import at, counted, first_few, listed, named, sentences
 from gpt2_prof.ops import attention, short_label, softmax
 from gpt2_prof.techniques.effects import bottleneck, fell, shifted, time_against
@@ -66,7 +66,7 @@ def _floor(old: PartProfile, new: PartProfile) -> str | None:
     apart = (
         f", against {duration(old.floor_ms)} for the separate steps" if old.pieces and old.floor_ms else ""
     )
-    return f"Its floor is {duration(new.floor_ms)}{apart}, and it reaches {percent(reach)} of that speed."
+    return f"Its floor is {duration(new.floor_ms)}{apart}, and it takes {times(1 / reach)} its own floor."
 
 
 def paragraph(evidence: Evidence) -> str | None:

@@ -22,6 +22,7 @@ from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.runs.records import Scenario
 from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.generate import COMPETITION, Method, decode_work, parse_generation, plan, profiled
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.static_cache import sequence_action
@@ -36,10 +37,14 @@ def library_of(tmp_path_factory):
     return cache(lambda *how: compile_library(tmp_path_factory.mktemp("stand-in") / "model.so", *how))
 
 
-def verified(library, model=TINY, timed=()):
+def verified(library, model=TINY, timed=(), checkpoint=None):
     cases = generation_cases(Settings(model=model, workloads={"generate": list(timed)}))
     job = VerifyJob(
-        library=library, checkpoint=random_checkpoint(model), precision="fp32", cases=cases, device="cpu"
+        library=library,
+        checkpoint=checkpoint or random_checkpoint(model),
+        precision="fp32",
+        cases=cases,
+        device="cpu",
     )
     return with_likely_causes(list(checks_of(job)))
 
@@ -86,6 +91,20 @@ def test_a_bug_of_the_cache_is_named(tmp_path, library_of, monkeypatch, method, 
     own.write_bytes(library_of(method, True).read_bytes())
     first = next(check for check in verified(own) if not check.passed).describe()
     assert [word for word in words if word not in first] == [], first
+
+
+@pytest.mark.slow
+def test_an_offset_of_the_logits_hides_no_lost_key(tmp_path, library_of, monkeypatch):
+    """As in the real model, every token's logit gets the same large term."""
+    _, tensors = read_checkpoint(random_checkpoint(TINY))
+    tensors["wte"][:, 0], tensors["lnfw"][0], tensors["lnfb"][0] = 0.03, 0, -2500
+    weights = write_checkpoint(tmp_path / "offset.bin", TINY, lambda name, _: tensors[name])
+    assert all(check.passed for check in verified(library_of(GLOBALS, True), checkpoint=weights))
+    monkeypatch.setenv("STAND_IN_BUG", "loses-a-key")
+    (wrong,) = (
+        check for check in verified(library_of(GLOBALS, True), checkpoint=weights) if not check.passed
+    )
+    assert "of its spread" in wrong.problem and wrong.relative_error < wrong.relative_limit
 
 
 @pytest.mark.slow

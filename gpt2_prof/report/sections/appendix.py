@@ -192,7 +192,7 @@ def reproduction(narrator: Narrator) -> list[Block]:
         "The run's figures were imported from the profilers' own files." * (manifest.origin == "imported"),
         "`gpt2prof report --milestone 3` then writes this report, with the numbers of each chart and table.",
         "+" in stack
-        and "A stack is its folders copied over the baseline from left to right. Give either command the "
+        and "A stack is its folders copied over the baseline from left to right. Give `gpt2prof run` the "
         f"name `{stack}` to measure just the final one.",
     )
     return present(

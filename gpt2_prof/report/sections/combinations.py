@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from gpt2_prof.analysis.claims import speed_change
-from gpt2_prof.analysis.generation import GenerationResults
+from gpt2_prof.analysis.generation import HOST_BOUND, GenerationResults, idle_share
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import (
@@ -28,6 +28,7 @@ from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.failures import defect_blocks
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.summary import speedup_cell
+from gpt2_prof.workloads.generate import DECODE
 
 MOST_STEPS = 6  # that get a paragraph; the table has them all
 SAME_SAVING = 1.2  # two savings within this factor count as equal
@@ -138,12 +139,29 @@ def _cache(results: Results, step: StackStep) -> str | None:
             f"The other overlays gain {about}{times(before / base)} when recomputing, and "
             f"{times(after / alone)} with the cache."
         )
-        if before / base > 1.3 * after / alone:
+        traced = generation.traced_step(step.after)
+        if before / base > 1.3 * after / alone and traced and idle_share(traced) >= HOST_BOUND:
+            told.append(
+                "So the gains do not multiply: a cached step has so little arithmetic that the stack's GPU "
+                f"waits for the host for {percent(idle_share(traced))} of it."
+            )
+        elif before / base > 1.3 * after / alone:
             told.append(
                 "So the gains do not multiply: a cached step works on one token of each sequence, which "
                 "removes most of the arithmetic that those overlays speed up."
             )
-    return sentences(*told)
+    return sentences(*told, _slower_step(generation, step))
+
+
+def _slower_step(generation: GenerationResults, step: StackStep) -> str | None:
+    shape = generation.planned(DECODE)[0]
+    alone, stacked = (generation.timing(name or "", DECODE, shape) for name in (step.alone, step.after))
+    if not (alone and stacked and Speedup.of(alone, stacked).verdict == "slower"):
+        return None
+    return (
+        f"A step at {shape.length:,} tokens is even slower than with {step.alone} alone, "
+        f"{duration(stacked.ms)} against {duration(alone.ms)}, so any gain is in the prompt."
+    )
 
 
 def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:

@@ -6,6 +6,7 @@ from gpt2_prof.analysis.diagnosis import host_calls, limiter_of
 from gpt2_prof.analysis.generation import (
     ATTENTION_PARTS,
     HOST_BOUND,
+    KERNEL_BOUND,
     REALLOCATION_BOUND,
     Contender,
     GenerationResults,
@@ -72,7 +73,7 @@ def headline(narrator: Narrator) -> str | None:
     rate, base = generation.headline_rate(best), generation.headline_rate(BASELINE)
     assert rate
     how = "with a KV cache" if generation.methods[best].has_cache else "by recomputing"
-    against = f", against the baseline's {_rate(base)}" if base and best != BASELINE else ""
+    against = f", against {_rate(base)} for the baseline" if base and best != BASELINE else ""
     peer = generation.peer_for(best)
     torch = peer and generation.headline_rate(peer)
     beside = (
@@ -215,7 +216,7 @@ def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> 
     if long is not short and was and now:
         told.append(
             f"At {long.shape.length:,} tokens attention has gone from {duration(was)} to {duration(now)}, "
-            f"which is {percent(now / long.ms)}."
+            f"which is {percent(now / long.ms)} of the GPU time."
         )
         if narrator.first_time(("decode attention", *(part.main for part in long.among(ATTENTION_PARTS)))):
             told.append(_limit(narrator, long, ATTENTION_PARTS))
@@ -235,7 +236,10 @@ def _host(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
             f"The host sets the pace in {named(step.variant)}: the GPU works for {duration(step.busy_ms)} "
             f"of a {duration(step.pass_ms)} step at {step.shape.length:,} tokens, and waits {where}."
         )
-    if busy := [step for step in steps if idle_share(step) < HOST_BOUND]:
+    if partly := [step for step in steps if KERNEL_BOUND <= idle_share(step) < HOST_BOUND]:
+        shares = listed(f"{percent(idle_share(step))} of a step in {named(step.variant)}" for step in partly)
+        told.append(f"The GPU waits for the host for {shares}.")
+    if busy := [step for step in steps if idle_share(step) < KERNEL_BOUND]:
         least = percent(1 - max(map(idle_share, busy)))
         whose = listed(named(step.variant) for step in busy)
         bound = "at least " * (len(busy) > 1)

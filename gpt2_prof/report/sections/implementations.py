@@ -16,7 +16,7 @@ from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import variant_blocks
 from gpt2_prof.report.sections.verdicts import verdict_on
-from gpt2_prof.report.sections.window import perplexity_blocks, window_blocks
+from gpt2_prof.report.sections.window import output_blocks
 from gpt2_prof.report.summary import sanitizer_verdict
 from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.runs.records import Check
@@ -109,10 +109,6 @@ def _without_verdict(narrator: Narrator, variant: str, blocks: list[Block]) -> l
     if not leaves_pass_alone(results, variant):
         lead = f"With the cache off: {first.lead[:1].lower()}{first.lead[1:]}"
     return [replace(first, lead=lead), *blocks[1:]]
-
-
-def output_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    return [*window_blocks(narrator, variant), *perplexity_blocks(narrator, variant)]
 
 
 def _one(narrator: Narrator, variant: str) -> list[Block]:

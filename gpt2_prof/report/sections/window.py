@@ -75,6 +75,10 @@ def _crossover(sweep: WindowSweep) -> str:
     return f"The window is faster from T = {crossover.T:,} on" + (f", and also at {also}." if also else ".")
 
 
+def output_blocks(narrator: Narrator, variant: str) -> list[Block]:
+    return [*window_blocks(narrator, variant), *perplexity_blocks(narrator, variant)]
+
+
 def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
     """It ends with `perplexity_blocks`. Empty unless this variant brings a windowed attention."""
     results, record = narrator.results, narrator.results.manifest.record(variant)
@@ -158,5 +162,5 @@ def perplexity_blocks(narrator: Narrator, variant: str) -> list[Block]:
         "unchanged model is GPT-2 in PyTorch, in FP32 with full attention, on the same tokens."
     )
     header = ["Model", "Tokens", "Unchanged", "Perplexity", "Change"]
-    table = Table(f"perplexity-{variant}", caption, header, rows, "llrrr") if rows else None
+    table = Table(f"perplexity-{variant}", caption, header, rows, "llrrr", floats=False) if rows else None
     return present(Paragraph(text, "Cost in perplexity."), table)
