@@ -77,6 +77,11 @@ class GenerationResults:
     def peers(self) -> list[Peer]:
         return list(dict.fromkeys(key.peer for one in self.results.generation.values() for key in one.peers))
 
+    def pads_to_final_length(self, variant: str) -> bool:
+        """Its `gpt2_forward` keeps the T of its first call, so a whole sequence is slower than it need be."""
+        recomputes = self.methods.get(variant) is Method.RECOMPUTE
+        return recomputes and not self.results.manifest.record(variant).resizes
+
     def checks(self, variant: str) -> list[Check]:
         return [check for check in self.results.checks[variant] if check.op == GENERATE]
 

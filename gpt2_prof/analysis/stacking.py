@@ -11,6 +11,7 @@ from gpt2_prof.ops import FUSED, OP_OF_PART, OPS, PARTS, replaced_by
 
 MODEL = "gpt2.cuh"
 TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor between two traces
+IDLE_NOISE = 0.05  # of a pass
 
 
 def adds_cache(results: Results, variant: str) -> bool:
@@ -113,6 +114,13 @@ class StackStep:
     def saving(self, shape: Shape | None, alone: bool = False) -> Saving | None:
         pair = self.profiles(shape, alone)
         return Saving(*(profile.ms_of(self.parts) for profile in pair)) if pair else None
+
+    def gains_by_idling_less(self, shape: Shape | None) -> bool:
+        """Most of what the pass saves lies between its kernels, as when an overlay drops host calls."""
+        if not (pair := self.profiles(shape)):
+            return False
+        saved, idle = pair[0].pass_ms - pair[1].pass_ms, pair[0].idle_ms - pair[1].idle_ms
+        return saved > 0 and idle > max(saved / 2, IDLE_NOISE * pair[0].pass_ms)
 
 
 def step_to(results: Results, variant: str) -> StackStep | None:

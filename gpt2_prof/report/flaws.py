@@ -42,7 +42,9 @@ def cost_of(flaw: Flaw) -> str:
         )
     names = {part.name for part in flaw.parts}
     served = counted(len(names), "matmul" if names <= set(MATMULS) else "product")
-    that = f"Over its {served}, that" if len(names) > 1 and names <= set(PRODUCTS) else "That"
+    some = names < set(flaw.profile.parts).intersection(MATMULS)
+    which = f"the {served} that show it" if some else f"its {served}"
+    that = f"Over {which}, that" if len(names) > 1 and names <= set(PRODUCTS) else "That"
     return f"{that} costs an estimated {where}{at(flaw.profile.shape)}."
 
 

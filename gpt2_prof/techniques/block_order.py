@@ -2,8 +2,9 @@
 
 from gpt2_prof.analysis.diagnosis import SATURATED
 from gpt2_prof.core.metrics import DRAM_READS, L2_HITS
-from gpt2_prof.core.units import percent, size
-from gpt2_prof.core.words import listed, sentences
+from gpt2_prof.core.units import percent, size, times
+from gpt2_prof.core.words import capital, listed, sentences
+from gpt2_prof.ops import noun
 from gpt2_prof.techniques.effects import fell, occupancy_shift, other_gain, outcome, rose, shifted, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique, in_changed_kernels
@@ -46,6 +47,16 @@ def _fits(evidence: Evidence, pairs: list[CountedPair], subject: str) -> str | N
     )
 
 
+def _other_gains(unmoved: list[CountedPair]) -> str | None:
+    gains = [
+        f"{noun(new.name)} is {times(old.ms / new.ms)} faster"
+        for old, before, new, after in unmoved
+        if fell(old.ms, new.ms) and not rose(before.l2_hits, after.l2_hits)
+    ]
+    text = "without more hits or less traffic, so L2 does not explain that."
+    return f"{capital(listed(gains))} {text}" if gains else None
+
+
 def paragraph(evidence: Evidence) -> str | None:
     if not (pairs := [pair for pair in evidence.counted_pairs if pair[1].dram_bytes and pair[3].dram_bytes]):
         return None
@@ -69,6 +80,7 @@ def paragraph(evidence: Evidence) -> str | None:
         _fits(evidence, unmoved, "Elsewhere the traffic hardly moves, since a call's")
         if _moves(pair)
         else None,
+        _other_gains(unmoved),
     )
 
 

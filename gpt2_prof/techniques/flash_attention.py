@@ -54,7 +54,7 @@ def _scores_stored(new: PartProfile, model: ModelConfig) -> str | None:
         return None
     stored, output = SECTOR_BYTES * sectors, FLOAT * new.shape.tokens * model.channels
     scores = FLOAT * softmax.visible_scores(new.shape, model)
-    sizes = f"the output is {size(output)} and the unmasked scores would be {size(scores)}"
+    sizes = f"the output is {size(output)} and the scores' causal half would be {size(scores)}"
     proven = output <= stored < output + scores
     verdict = "the scores stay on the chip" if proven else "they don't show where the scores go"
     return f"A call's stores touch {size(stored)}, where {sizes}, so {verdict}."

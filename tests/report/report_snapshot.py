@@ -17,16 +17,18 @@ from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import read_toml
 
 SNAPSHOTS = {
-    Example.OWN_KERNELS: Path(__file__).with_name("example_report.txt"),
-    Example.FIRST_ATTEMPT: Path(__file__).with_name("first_attempt_report.txt"),
+    (Example.OWN_KERNELS, 2): Path(__file__).with_name("example_report.txt"),
+    (Example.FIRST_ATTEMPT, 2): Path(__file__).with_name("first_attempt_report.txt"),
+    (Example.FIRST_ATTEMPT, 3): Path(__file__).with_name("first_attempt_final_report.txt"),
 }
 
 
 @cache
-def example_blocks(example=Example.OWN_KERNELS):
-    run = RunFolder.example(FIRST_ATTEMPT if example is Example.FIRST_ATTEMPT else None)
+def example_blocks(example=Example.OWN_KERNELS, milestone=2):
+    run = RunFolder.example(FIRST_ATTEMPT if example is Example.FIRST_ATTEMPT else None, final=milestone == 3)
     results, assignment = load_results(run), Assignment.model_validate(read_toml(BUNDLED))
-    return compose(results, assignment, Notes(), load_prototypes(run, results.gpu_name), example).blocks
+    prototypes = load_prototypes(run, results.gpu_name)
+    return compose(results, assignment, Notes(), prototypes, example, milestone).blocks
 
 
 def lines_of(blocks):
@@ -52,4 +54,4 @@ def lines_of(blocks):
 
 if __name__ == "__main__":
     for example, path in SNAPSHOTS.items():
-        path.write_text("\n".join(lines_of(example_blocks(example))) + "\n", encoding="utf-8")
+        path.write_text("\n".join(lines_of(example_blocks(*example))) + "\n", encoding="utf-8")

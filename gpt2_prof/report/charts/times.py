@@ -79,7 +79,7 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     for ax, change in zip(axes, changes, strict=True):
         values = [ms for old, new in change.pairs for ms in (old.ms, new.ms, new.floor_ms) if ms]
         gains = (old.ms / new.ms for old, new in change.pairs)
-        texts = [times(gain) if gain > 0.995 else f"{times(1 / gain)} slower" for gain in gains]
+        texts = [times(max(1, gain)) if gain > 0.995 else f"{times(1 / gain)} slower" for gain in gains]
         style.log_x(ax, values, room=max(map(style.text_width, texts)) + 6)
         for (old, new), text in zip(change.pairs, texts, strict=True):
             row = names.index(old.name)

@@ -2,7 +2,7 @@
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant
-from gpt2_prof.core import BASELINE
+from gpt2_prof.core import BASELINE, BUDGET_S
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.core.timing import LEAST_DIFFERENCE
@@ -31,12 +31,15 @@ def _clocks(narrator: Narrator) -> str:
     settings = "an enlarged workspace for cuBLAS" if results.peers_tuned else untuned
     timer = None
     if timings:
+        spreads = [t.spread for phase in results.generation.values() for t in phase.timings.values()]
+        largest = percent(max(t.spread for t in timings))
+        largest += f", and {percent(max(spreads))} in generation" if spreads else ""
         timer = (
             "Whole passes are timed by the wall clock, after warm-up and without a profiler: "
             f"{_span([t.samples for t in timings], 'pass', 'passes')} in "
             f"{_span([t.rounds for t in timings], 'process', 'processes')} for each variant and shape. The "
             "spread is the farthest process's median from the overall one, or half the interquartile "
-            f"range if that is more; the largest here is {percent(max(t.spread for t in timings))}. A "
+            f"range if that is more; the largest here is {largest}. A "
             "difference counts only beyond twice both spreads together, and never below "
             f"{LEAST_DIFFERENCE:.0%}."
         )
@@ -186,6 +189,8 @@ def reproduction(narrator: Narrator) -> list[Block]:
     results, manifest = narrator.results, narrator.results.manifest
     stack = final_variant(results) or ""
     command = brief(manifest.command, 1000).replace("`", "'")
+    if manifest.origin == "measured" and command and manifest.settings.budget_s != BUDGET_S:
+        command += f" --budget {manifest.settings.budget_s:g}"
     steps = sentences(
         command and f"In the repository's root, `{command}` repeats the measurements.",
         bool(command) and "Under Slurm, `gpt2prof submit` takes the same arguments.",

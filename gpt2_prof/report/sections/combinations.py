@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from gpt2_prof.analysis.claims import speed_change
+from gpt2_prof.analysis.diagnosis import host_calls
 from gpt2_prof.analysis.generation import HOST_BOUND, GenerationResults, idle_share
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import (
+    IDLE_NOISE,
     MODEL,
     StackStep,
     fuses_ops,
@@ -26,6 +28,7 @@ from gpt2_prof.report.blocks import Block, Bullets, Heading, Paragraph, Table, p
 from gpt2_prof.report.charts.path import path_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.failures import defect_blocks
+from gpt2_prof.report.sections.generation import where_it_waits
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.summary import speedup_cell
 from gpt2_prof.workloads.generate import DECODE
@@ -95,7 +98,7 @@ def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> st
     if alone.ms > SAME_SAVING * saving.ms:
         overlap = saving.before_ms < alone.before_ms / 1.05
         why = f"{step.before} had already won part of that time" if overlap else "it saves less time here"
-        return f"{text} The gains {'overlap' if overlap else 'do not add up'}: {why}."
+        return f"{text} The kernels' gains {'overlap' if overlap else 'do not add up'}: {why}."
     if saving.ms > SAME_SAVING * alone.ms:
         return f"{text} It saves more time on these kernels than on the baseline's."
     shares = percent(saving.before_ms / pair[0].ms), percent(alone.before_ms / plain[0].ms)
@@ -110,10 +113,21 @@ def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> st
 
 def _host(step: StackStep, shape: Shape | None) -> str | None:
     """Where the pass gains clearly less, or more, than its kernels."""
-    if not (pair := step.profiles(shape)) or abs(pair[1].idle_ms - pair[0].idle_ms) < 0.05 * pair[0].pass_ms:
+    pair = step.profiles(shape)
+    if not pair or abs(pair[1].idle_ms - pair[0].idle_ms) < IDLE_NOISE * pair[0].pass_ms:
         return None
-    idle = (duration(profile.idle_ms) for profile in pair)
-    return "The GPU's idle time between launches{} goes from {} to {}.".format(at(shape), *idle)
+    was, now = (duration(profile.idle_ms) for profile in pair)
+    before, after = ({one.work.call: one.work.count for one in host_calls(profile)} for profile in pair)
+    calls = listed(
+        f"{after.get(call, 0):,} `{call}` calls in place of {before.get(call, 0):,}"
+        for call in before | after
+        if before.get(call) != after.get(call)
+    )
+    return sentences(
+        f"The GPU's idle time between launches{at(shape)} goes from {was} to {now}"
+        f"{calls and f', with {calls}'}.",
+        step.gains_by_idling_less(shape) and "That is most of this step's gain.",
+    )
 
 
 def _cache(results: Results, step: StackStep) -> str | None:
@@ -133,7 +147,9 @@ def _cache(results: Results, step: StackStep) -> str | None:
         for name, old, new in ((BASELINE, base, alone), (step.before, before, after))
         if old and new
     ]
-    told.append(f"The cache's speedup is {about}{listed(gains)}." if gains else "")
+    padded = any(generation.pads_to_final_length(name) for name in (BASELINE, step.before))
+    against = ", against recomputing the final length at every step" * padded
+    told.append(f"The cache's speedup is {about}{listed(gains)}{against}." if gains else "")
     if base and alone and before:
         told.append(
             f"The other overlays gain {about}{times(before / base)} when recomputing, and "
@@ -142,8 +158,8 @@ def _cache(results: Results, step: StackStep) -> str | None:
         traced = generation.traced_step(step.after)
         if before / base > 1.3 * after / alone and traced and idle_share(traced) >= HOST_BOUND:
             told.append(
-                "So the gains do not multiply: a cached step has so little arithmetic that the stack's GPU "
-                f"waits for the host for {percent(idle_share(traced))} of it."
+                "So the gains do not multiply: the cache shrinks the kernels' time but not the host's. The "
+                f"stack's GPU waits for {percent(idle_share(traced))} of a step, {where_it_waits(traced)}."
             )
         elif before / base > 1.3 * after / alone:
             told.append(
@@ -220,9 +236,11 @@ def _rivalry(results: Results, file: str, overlays: Sequence[str]) -> str:
     traced = [p for p in traced if file == MODEL or not fuses_ops(results, p.variant)]
     ms = {profile.variant: profile.ms_of(parts) for profile in traced if profile.ms_of(parts)}
     first = sorted(ms, key=ms.__getitem__)[:2]
-    times_of = listed(f"{duration(ms[name])} in {name}" for name in first)
-    fastest = f"Without faults, the least GPU time for {_where(parts, traced)}{at(shape)} is {times_of}."
-    return sentences(f"{_file(file)}: {listed(overlays)}.", len(first) > 1 and fastest)
+    fastest = len(first) > 1 and (
+        f"Of the correct ones, {first[0]} has the least GPU time in {_where(parts, traced)}{at(shape)}: "
+        f"{duration(ms[first[0]])}, against {first[1]}'s {duration(ms[first[1]])}."
+    )
+    return sentences(f"{_file(file)}: {listed(overlays)}.", fastest)
 
 
 def _exclusions(narrator: Narrator) -> list[Block]:
@@ -238,7 +256,7 @@ def _exclusions(narrator: Narrator) -> list[Block]:
 
 
 def _left_out(results: Results) -> str:
-    """The overlays in no stack, other than those that merely lost to a rival."""
+
     stacked = {name for stack in stacks_of(results) for name in results.variant(stack).overlays}
     singles = (name for name in results.variants if len(results.variant(name).overlays) == 1)
     others = [name for name in singles if name not in stacked]
@@ -250,6 +268,7 @@ def _left_out(results: Results) -> str:
         if (speedup := results.speedup(name, results.shapes[-1])) and speedup.verdict != "faster"
     ]
     return sentences(
+        bool(others) and f"{listed(others)}.",
         bool(faulty) and f"Left out for a fault: {listed(faulty)}.",
         bool(idle)
         and f"With no gain alone{at(results.shapes[-1])}, and not tried on faster kernels: {listed(idle)}.",

@@ -3,7 +3,7 @@
 import re
 
 from gpt2_prof.analysis.changes import change_of, files_against_basis
-from gpt2_prof.analysis.claims import most_above_floor, speed_change
+from gpt2_prof.analysis.claims import IdleTime, most_above_floor, speed_change
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.analysis.stacking import TRACE_NOISE, adds_cache, final_variant, leaves_pass_alone, main_path
 from gpt2_prof.core import BASELINE, Shape
@@ -22,6 +22,7 @@ def _steps(narrator: Narrator, final: str) -> str | None:
     claims = [narrator.state(speed_change(results, one.after, shape, one.before)) for one in steps]
     gains = [
         f"{times(claim.speedup.ratio)} from {listed(narrator.credit(name) or name for name in step.added)}"
+        + " (mostly through less idle time, and not faster kernels)" * step.gains_by_idling_less(shape)
         for step, claim in zip(steps, claims, strict=True)
         if claim
     ]
@@ -32,7 +33,10 @@ def _what_remains(narrator: Narrator, final: str) -> str | None:
     profile = narrator.results.profiles.get((final, narrator.results.shapes[-1]))
     if final == BASELINE or not (profile and (claim := narrator.state(most_above_floor(profile)))):
         return None
-    return f"Most of the time left above the floor is in {group_noun(claim.group)} ({duration(claim.ms)})."
+    text = f"The most kernel time above a floor is left in {group_noun(claim.group)} ({duration(claim.ms)})"
+    if profile.idle_ms > claim.ms:
+        text += f", but the GPU is idle for {duration(narrator.state(IdleTime(profile, profile.idle_ms)).ms)}"
+    return f"{text}."
 
 
 def _basis(results: Results, variant: str) -> str:

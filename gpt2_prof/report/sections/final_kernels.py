@@ -120,7 +120,8 @@ def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | No
     cause, ms = claim.cause, profile.groups[group]
     above = f", of which {duration(_above_floor(profile, group))} lie above the floor" * profile.has_floors
     subject = "It" if len(profile.among(GROUPS[group])) == 1 else f"The costliest, {noun(part.name)},"
-    reach = f" reaches {percent(part.of_floor)} of its floor's speed and" if part.of_floor else ""
+    alone = " without its helper kernels," * (part.ms > 1.02 * part.kernel_ms)
+    reach = f" reaches {percent(part.of_floor)} of its floor's speed{alone} and" if part.of_floor else ""
     if narrator.is_a_finding(part.variant, topic_of(cause, part)):
         limit = f"is held back by {cause_of(cause)} (section {FINDINGS_SECTION})"
     elif isinstance(cause, AtFloor):

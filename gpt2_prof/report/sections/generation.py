@@ -74,6 +74,8 @@ def headline(narrator: Narrator) -> str | None:
     assert rate
     how = "with a KV cache" if generation.methods[best].has_cache else "by recomputing"
     against = f", against {_rate(base)} for the baseline" if base and best != BASELINE else ""
+    if against and generation.pads_to_final_length(BASELINE):
+        against += ", which recomputes the final length at every step"
     peer = generation.peer_for(best)
     torch = peer and generation.headline_rate(peer)
     beside = (
@@ -101,11 +103,10 @@ def _runner_up(generation: GenerationResults) -> str | None:
 
 
 def _fixed_length(generation: GenerationResults) -> str | None:
-    records = (generation.results.manifest.record(variant) for variant in generation.timed)
-    fixed = [named(one.name) for one in records if one.generation is Method.RECOMPUTE and not one.resizes]
+    fixed = [named(variant) for variant in generation.timed if generation.pads_to_final_length(variant)]
     return (
-        f"In {listed(fixed)}, `gpt2_forward` does not reallocate for a new T, so every step of a sequence "
-        "recomputes its final length; the single steps are timed at their own."
+        f"In {listed(fixed)}, `gpt2_forward` keeps the T of its first call. That forces the final length on "
+        "every step and lowers the tokens/s; the table's single steps are timed at their true lengths."
         if fixed
         else None
     )
@@ -118,9 +119,11 @@ def _steps_table(generation: GenerationResults, shape: Shape, number_of: int) ->
     caption = sentences(
         f"Generation at {task} (batch × prompt{' + new tokens' * bool(generation.sequences)}).",
         "A step makes one token for each sequence.",
-        "“Over floor” is at the longest context." if generation.results.ceilings else None,
+        bool(generation.results.ceilings)
+        and "“Over floor” sets the step at the longest context against the floor of a step with a cache.",
         bool(generation.sequences) and "Tokens/s includes the prompt's time.",
-        bool(generation.peers) and "PyTorch's steps are CUDA graphs.",
+        bool(generation.peers)
+        and "PyTorch runs CUDA graphs with no wait between steps, and computes only the last token's logits.",
         has_estimates(table) and ESTIMATED,
     )
     spanners = [("", 2), ("ms", 1), ("ms for a step, by context", contexts), ("", len(header) - 3 - contexts)]
@@ -223,19 +226,25 @@ def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> 
     return sentences(*told)
 
 
+def where_it_waits(step: Profile) -> str:
+    assert step.timeline
+    for calls in host_calls(step):
+        if calls.idle_ms > 0.5 * idle_share(step) * step.pass_ms:
+            return f"mostly around {calls.work.count:,} `{calls.work.call}` calls"
+    return f"between {len(step.timeline.launches):,} launches"
+
+
 def _host(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
     steps = [step for variant in variants if (step := generation.traced_step(variant))]
-    told = []
-    for step in (step for step in steps if idle_share(step) >= HOST_BOUND):
-        assert step.timeline and step.shape
-        calls = [one for one in host_calls(step) if one.idle_ms > 0.5 * idle_share(step) * step.pass_ms]
-        where = f"between {len(step.timeline.launches):,} launches"
-        if calls:
-            where = f"mostly around {calls[0].work.count:,} `{calls[0].work.call}` calls"
-        told.append(
-            f"The host sets the pace in {named(step.variant)}: the GPU works for {duration(step.busy_ms)} "
-            f"of a {duration(step.pass_ms)} step at {step.shape.length:,} tokens, and waits {where}."
-        )
+    if not (steps and steps[0].shape):
+        return []
+    told = [f"This is judged at {steps[0].shape.length:,} tokens, where the host matters most."]
+    told += [
+        f"The host sets the pace in {named(step.variant)}: the GPU works for {duration(step.busy_ms)} "
+        f"of a {duration(step.pass_ms)} step, and waits {where_it_waits(step)}."
+        for step in steps
+        if idle_share(step) >= HOST_BOUND
+    ]
     if partly := [step for step in steps if KERNEL_BOUND <= idle_share(step) < HOST_BOUND]:
         shares = listed(f"{percent(idle_share(step))} of a step in {named(step.variant)}" for step in partly)
         told.append(f"The GPU waits for the host for {shares}.")

@@ -84,9 +84,13 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         lost = [max(0, 1 - c.after.ms / c.before.ms) for c in reversed(changes)]
         nearly_all = all(ms > 0.85 * c.share for ms, c in zip(lost, reversed(changes), strict=True))
         saved = "nearly all of that" if nearly_all else listed(map(percent, lost))
-        return (
+        timed_gain = 1 - 1 / timed.ratio if timed and timed.verdict == "faster" else 0
+        return sentences(
             f"These kernels get {times(local)} faster{at(change.shape)}, but by Amdahl's law GPU time "
-            f"can't shrink by more than their share of {base}, {shares}. It shrinks by {saved}."
+            f"can't shrink by more than their share of {base}, {shares}. It shrinks by {saved}.",
+            timed_gain > 1.2 * change.share
+            and f"The timed pass shrinks by {percent(timed_gain)}, so the rest of that lies outside these "
+            "kernels, or is drift between processes.",
         )
     rest = sum(part.ms for part in change.untouched)
     top, share = change.untouched[0], percent(rest / change.after.ms)

@@ -1,0 +1,136 @@
+"""The recorded Milestone 3 run of examples/first_attempt: each paragraph against the counters behind it."""
+
+import hashlib
+from dataclasses import replace
+
+import pytest
+from analysis.made_up_runs import ASSIGNMENT
+from report_snapshot import example_blocks, lines_of
+from team_workspaces import REPOSITORY
+
+from gpt2_prof.analysis.compare import compare_runs
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.analysis.prototypes import Prototypes
+from gpt2_prof.core import Shape, Timing
+from gpt2_prof.report.blocks import Heading, Table
+from gpt2_prof.report.document import compose
+from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.run_changes import regressions
+from gpt2_prof.report.sections.narrator import Example
+from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
+from gpt2_prof.workloads.generate import COMPETITION, COURSE_GENERATION, GENERATE, SEQUENCE
+
+RUN, SHAPE = RunFolder.example(FIRST_ATTEMPT, final=True), Shape(4, 256)
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def results():
+    return load_results(RUN)
+
+
+def text_of(blocks):
+    return " ".join(lines_of(blocks)).replace("\u00a0", " ")
+
+
+def section(variant):
+    blocks = example_blocks(Example.FIRST_ATTEMPT, 3)
+    starts = [n for n, block in enumerate(blocks) if isinstance(block, Heading)]
+    start = next(n for n in starts if blocks[n].variant == variant)
+    return text_of(blocks[start : next(n for n in starts if n > start)])
+
+
+def report_with_sequences(results, **fields):
+    generation = {**results.generation, SEQUENCE: replace(results.generation[SEQUENCE], **fields)}
+    return compose(replace(results, generation=generation), ASSIGNMENT, Notes(), Prototypes(), None, 3).blocks
+
+
+def test_the_recording_is_of_todays_sources():
+    workspace = REPOSITORY / "examples" / FIRST_ATTEMPT
+    for variant in RUN.load().variants:
+        for name, own in variant.origins.items():
+            assert hashlib.sha256((workspace / own).read_bytes()).hexdigest() == variant.files[name], own
+
+
+@pytest.mark.parametrize(
+    ("variant", "against", "part", "counter", "least", "most", "words"),
+    [
+        ("op_8", "baseline", "layernorm", lambda c: c.requests(), 0.59, 0.61, "40% of the global loads are"),
+        ("op_9", "baseline", "logits", lambda c: c.requests(), 0.99, 1.01, "no access worth removing"),
+        ("op_11", "req_0", "fcproj", lambda c: c.conflict_excess, 0.12, 0.14, "loses its bank conflicts"),
+        ("op_12", "req_0", "fcproj", lambda c: c.conflict_excess, 0.12, 0.14, "loses its bank conflicts"),
+        ("op_13", "baseline", "gelu", lambda c: c.sectors(), 0.79, 0.81, "from 1.25× to 1.00× the ideal"),
+        ("op_17", "op_12", "fcproj", lambda c: c.shared_bytes, 1.9, 2.1, "from 16.9 kB to 33.8 kB"),
+        ("op_18", "op_12", "logits", lambda c: c.dram_bytes, 0.1, 0.15, "falls from 2.68 GB to 351 MB"),
+    ],
+)
+def test_a_counter_moves_as_its_paragraph_says(results, variant, against, part, counter, least, most, words):
+    before, after = (counter(results.profiles[one, SHAPE].parts[part].counters) for one in (against, variant))
+    assert results.variant(variant).against == against and least < after / before < most
+    assert words in section(variant)
+
+
+def test_copies_to_constant_memory_do_not_multiply_a_kernels_counters(results):
+    """A thread reads its row three times. The op also makes two copies, which ncu never sees."""
+    loads = results.profiles["op_8", SHAPE].parts["layernorm"].counters.requests()
+    assert loads == 3 * 768 * SHAPE.tokens / 32
+
+
+def test_padding_is_not_credited_with_tilings_gain():
+    assert "In the matmuls, 2.48× faster at 4×256, against req_0." in section("op_12")
+
+
+@pytest.mark.parametrize(
+    ("variant", "words"),
+    [
+        ("req_4", "the scores stay on the chip"),
+        ("req_5", "Most of that cost comes from losing the first token"),
+        ("req_6", "reads the cache once and recomputes nothing"),
+    ],
+)
+def test_each_required_technique_is_proved(variant, words):
+    assert words in section(variant)
+
+
+def test_the_host_is_blamed_only_where_the_gpu_waits():
+    text = text_of(example_blocks(Example.FIRST_ATTEMPT, 3))
+    assert "The host sets the pace in req_2+op_8+req_4+req_6" in text and "49 `cublasCreate` calls" in text
+    assert "The kernels set the pace in the baseline and req_6" in text and "reallocates its" not in text
+
+
+def test_a_stacks_gain_between_kernels_is_not_credited_to_a_technique():
+    text = text_of(example_blocks(Example.FIRST_ATTEMPT, 3))
+    assert "1.03× from constant memory, then 1.14× from flash attention (mostly through less idle" in text
+    assert "49 `cublasCreate` calls in place of 61. That is most of this step's gain." in text
+
+
+def test_reallocation_is_told_where_it_weighs(results):
+    results = replace(results, manifest=results.manifest.model_copy(deep=True))
+    results.manifest.record("baseline").resizes = True
+    key = "baseline", COURSE_GENERATION
+    lost = {key: 0.6 * results.generation[SEQUENCE].timings[key].ms}
+    text = text_of(report_with_sequences(results, reallocation_ms=lost))
+    assert "(60%) in the steps where T changes" in text and "so that sets its pace" in text
+
+
+def test_the_competitions_mean_is_an_estimate_if_one_case_is_and_absent_if_one_is_missing(results):
+    results = replace(results, manifest=results.manifest.model_copy(deep=True))
+    results.manifest.settings.workloads[GENERATE] = [COURSE_GENERATION, *COMPETITION]
+    timings = dict(results.generation[SEQUENCE].timings)
+    for variant, rates in {"baseline": [1, 100, *[10] * 13], "req_6": [400] * 14}.items():
+        for case, rate in zip(COMPETITION, rates, strict=False):
+            timings[variant, case] = Timing(1000 * case.B * case.new / rate, 0.01, 3, 9)
+    blocks = report_with_sequences(results, timings=timings, estimated=[("baseline", COMPETITION[0])])
+    table = next(block for block in blocks if isinstance(block, Table) and block.name == "competition")
+    means = dict(zip(table.header, table.rows[-1], strict=True))
+    assert (len(table.rows), means["baseline"], means["req_6"]) == (16, "≈10.0", "–")
+    assert "The geometric mean is an estimated 10.0 tokens/s for the baseline" in text_of(blocks)
+
+
+def test_slower_generation_is_a_regression(results):
+    sequences, key = results.generation[SEQUENCE], ("req_6", COURSE_GENERATION)
+    slower = {**sequences.timings, key: replace(sequences.timings[key], ms=2 * sequences.timings[key].ms)}
+    later = replace(results, generation={**results.generation, SEQUENCE: replace(sequences, timings=slower)})
+    assert regressions(compare_runs(results, results)) == []
+    (regression,) = regressions(compare_runs(results, later))
+    assert "req_6" in regression and "64+32" in regression
