@@ -52,7 +52,8 @@ static void cached_attention(float* out, float* inp, int B, int T, int C, int NH
         const int layer = bug("shared-by-layers") ? 0 : g_layer_idx;
         return g_kv_cache + ((layer * B + (bug("shared-by-sequences") ? 0 : b)) * room + t) * 3 * C;
     };
-    for (int row = 0; row < B * T; row++) memcpy(slot(row / T, start + row % T), inp + row * 3 * C, 12 * C);
+    for (int row = 0; row < B * T; row++)
+        if (!(bug("stores-one-position") && row % T)) memcpy(slot(row / T, start + row % T), inp + row * 3 * C, 12 * C);
     for (int row = 0; row < B * T; row++)
         for (int h = 0; h < NH; h++) {
             const int b = row / T;
@@ -125,7 +126,8 @@ void gpt2prof_attention(float* out, float*, float* att, float* inp, int B, int T
     for (int b = 0; b < B; b++)
         for (int h = 0; h < NH; h++)
             for (int i = 0; i < T; i++) {
-                const auto part = [&](int t, int which) { return inp + ((b * T + t) * 3 + which) * C + h * D; };
+                const int keys_of = bug("first-sequences-keys") ? 0 : b;
+                const auto part = [&](int t, int which) { return inp + (((which ? keys_of : b) * T + t) * 3 + which) * C + h * D; };
                 float *p = att + ((b * NH + h) * T + i) * T, total = 0;
                 const int seen = no_mask ? T : i + 1;
                 for (int j = 0; j < seen; j++) {

@@ -102,6 +102,8 @@ class ModelLibrary(Library):
 
     def overwrite_logits(self, source: OnDevice, floats: int) -> None:
         self._copy(self._logits(), source, floats)
+        if hasattr(self.c, "gpt2prof_scatter_logits"):  # a stored run's library may be older
+            self.call("gpt2prof_scatter_logits")
 
     def clear_outputs(self) -> None:
         """From now on, zero each op's `cleared` buffers before the model calls it."""

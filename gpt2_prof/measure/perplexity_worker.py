@@ -1,9 +1,10 @@
-"""The child process that scores a text, in float32 and one sequence at a time."""
+"""The child process that scores a text, in float32."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -27,6 +28,11 @@ MOST_LOSS = 600  # its exponential is still a number
 UNTRAINED = 0.1  # a perplexity above this share of the vocabulary is little better than guessing
 
 
+def prompt_of(subject: Scored, shape: Shape) -> int:
+    """Half of a decoded sequence is its prompt, so that the score depends on both ways into the cache."""
+    return shape.T // 2 if subject is Scored.DECODING else 1
+
+
 class Scorer:
     def __init__(self, job: PerplexityJob, watch: Watch) -> None:
         self.job, self.watch, self.library = job, watch, ModelLibrary(job.library)
@@ -47,31 +53,34 @@ class Scorer:
     def _loss(self, logits: Tensor, following: Tensor) -> float:
         return functional.cross_entropy(logits[:, : self.config.vocab], following).item()
 
-    def mean_loss(self, logits_of: Callable[[Tensor], Tensor], shape: Shape) -> float:
-        """`logits_of` takes one sequence as a batch."""
-        return sum(self._loss(logits_of(row[None])[0, :-1], row[1:]) for row in self._rows(shape)) / shape.B
+    def mean_loss(self, logits_of: Callable[[Tensor], Tensor], shape: Shape, prompt: int = 1) -> float:
+        """Of the tokens after the prompt. `logits_of` takes one sequence as a batch."""
+        rows = self._rows(shape)
+        return fmean(self._loss(logits_of(row[None])[0, prompt - 1 : -1], row[prompt:]) for row in rows)
 
     def _team_logits(self, *sizes: int) -> Tensor:
         logits = torch.empty(*sizes, self.config.padded_vocab, device=self.job.device)
         self.library.copy_logits(logits, logits.numel())
         return logits
 
-    def _team_pass(self, tokens: Tensor) -> Tensor:
+    def _team_pass(self, shape: Shape) -> float:
+        """All sequences in one batch, so that code which mixes them up shows."""
+        rows = self._rows(shape)
         with self.watch():
-            forward.drive(self.library, c_ints(tokens[0].tolist()), Shape(*tokens.shape)).run()
+            forward.drive(self.library, c_ints(rows.flatten().tolist()), shape).run()
             self.library.wait()
-            return self._team_logits(*tokens.shape)
+            logits = self._team_logits(shape.B, shape.T)
+        return fmean(self._loss(own[:-1], row[1:]) for own, row in zip(logits, rows, strict=True))
 
     def _team_decoding(self, shape: Shape) -> float:
-        """The prompt is one token, so that every other passes through a step and the cache."""
-        rows, total = self._rows(shape), 0.0
+        rows, prompt, losses = self._rows(shape), prompt_of(Scored.DECODING, shape), []
         generator = Generator(self.library, rows.flatten().tolist(), shape, shape.T - 1)
-        for position in range(shape.T - 1):
+        for position in range(prompt - 1, shape.T - 1):
             with self.watch():
-                generator.do(generator.step(position) if position else generator.prompt(1))
+                generator.do(generator.step(position) if position >= prompt else generator.prompt(prompt))
                 logits = self._team_logits(shape.B)
-            total += self._loss(logits, rows[:, position + 1])
-        return total / (shape.T - 1)
+            losses.append(self._loss(logits, rows[:, position + 1]))
+        return fmean(losses)
 
     def _team_window(self, qkv: Tensor, heads: int) -> Tensor:
         batch, length, channels = *qkv.shape[:2], qkv.shape[2] // 3
@@ -92,9 +101,7 @@ class Scorer:
         if subject in windows:
             return self.mean_loss(replace(self.model, attend=windows[subject]).logits, shape)
         with self.library.model(self.job.checkpoint):
-            if subject is Scored.DECODING:
-                return self._team_decoding(shape)
-            return self.mean_loss(self._team_pass, shape)
+            return self._team_decoding(shape) if subject is Scored.DECODING else self._team_pass(shape)
 
 
 @torch.no_grad()
@@ -103,13 +110,14 @@ def score_text(job: PerplexityJob, channel: Channel) -> None:
     unchanged = cache(partial(scorer.mean_loss, scorer.model.logits))
     for subject in job.subjects:
         shape = scorer.shape_of(subject)
-        if not unchanged(shape) <= math.log(UNTRAINED * scorer.config.vocab):
+        reference_loss = unchanged(shape, prompt_of(subject, shape))
+        if not reference_loss <= math.log(UNTRAINED * scorer.config.vocab):
             channel.post(
                 Remark(text="these weights predict the text little better than chance, as random ones do")
             )
             return
         if math.isfinite(loss := scorer.loss_of(subject, shape)):
-            own, reference = math.exp(min(loss, MOST_LOSS)), math.exp(unchanged(shape))
+            own, reference = math.exp(min(loss, MOST_LOSS)), math.exp(reference_loss)
             channel.post(Perplexity(subject=subject, shape=shape, perplexity=own, reference=reference))
 
 

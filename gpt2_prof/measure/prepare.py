@@ -57,8 +57,9 @@ class RunRequest:
     def __post_init__(self) -> None:
         self.parsed_shapes()  # a typing mistake is refused before anything slow begins
         self.asked_generation()
-        based = measured_against(self.variants, self.workspace, load_assignment(self.project))
-        object.__setattr__(self, "variants", based)
+        if {"rules", "timing"}.intersection(self.steps):  # the other steps compare nothing
+            based = measured_against(self.variants, self.workspace, load_assignment(self.project))
+            object.__setattr__(self, "variants", based)
 
     def asked_generation(self) -> list[Shape]:
         if len(self.generate) > MAX_SHAPES:

@@ -10,8 +10,12 @@ COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 GLOBAL = re.compile(r"\bg_(?:enable_kv_cache|kv_cache|layer_idx|is_prefill|current_pos)\b")
 DECLARATION = re.compile(rf"\b(?:bool|int|float)[\s*]+{GLOBAL.pattern}[^;]*;")
 OWN_LOOP = re.compile(r"\bgpt2_step\s*\(\s*GPT2\s*\*")
-# gpt2.cuh may define, allocate and free the cache for all variants. It uses it only by reaching into it.
-USE_IN_MODEL = re.compile(r"\bg_kv_cache\s*[+\[]|(?:attention\w*\s*\(|>>>)[^;]*\bg_kv_cache\b")
+# gpt2.cuh may define, allocate and free the cache for all variants. It uses it only by reaching
+# into it, or by handing it on.
+UPKEEP = re.compile(
+    r"(?i)\b(?:\w*(?:free|alloc|memset|reset|assert|printf)\w*|if)\s*\((?:[^;{()]|\(\w+\s*\*+\))*\bg_kv_cache\s*[,)]"
+)
+USE_IN_MODEL = re.compile(r"\bg_kv_cache\s*[+\[]|(?:[(),?:]|(?<![=!])=|return)\s*g_kv_cache\s*[,);:]")
 USE_IN_KERNELS = re.compile(r"\bg_(?:kv_cache|enable_kv_cache)\b")
 
 
@@ -30,7 +34,8 @@ def method_of(sources: Sources) -> Method:
     for name, text in code.items():
         # The encoder may read the globals only to find its position.
         in_kernels = name.startswith("kernels/") and name != "kernels/encoder.cuh"
-        if (USE_IN_KERNELS if in_kernels else USE_IN_MODEL).search(DECLARATION.sub("", text)):
+        text = DECLARATION.sub("", text)
+        if USE_IN_KERNELS.search(text) if in_kernels else USE_IN_MODEL.search(UPKEEP.sub("", text)):
             return Method.GLOBALS
     return Method.RECOMPUTE
 

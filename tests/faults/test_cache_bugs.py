@@ -59,6 +59,33 @@ def test_a_model_that_only_defines_and_frees_the_cache_has_none(workspace):
     assert resizes(sources(REPOSITORY, "baseline"))
 
 
+@pytest.mark.parametrize(
+    ("code", "method"),
+    [
+        ("if (g_enable_kv_cache) decode(out, qkv, g_kv_cache, B);", Method.GLOBALS),
+        ("attention_forward(out, on ? g_kv_cache : nullptr);", Method.GLOBALS),
+        ("float* cache = g_kv_cache;", Method.GLOBALS),
+        ("append<<<1, 32>>>((float4*)g_kv_cache);", Method.GLOBALS),
+        ("if (g_kv_cache) decode(g_kv_cache);", Method.GLOBALS),
+        ("if (g_kv_cache) cudaCheck(cudaFree(g_kv_cache));", Method.RECOMPUTE),
+        ("if (nullptr == g_kv_cache) cudaMalloc((void**)&g_kv_cache, n);", Method.RECOMPUTE),
+        ("cudaMemset(g_kv_cache, 0, n * sizeof(float));", Method.RECOMPUTE),
+        ("cudaFree((void*)g_kv_cache);", Method.RECOMPUTE),
+    ],
+)
+def test_a_model_that_hands_the_cache_on_has_one(workspace, code, method):
+    with (workspace / "gpt2.cuh").open("a") as model:
+        model.write(f"void step() {{ {code} }}\n")
+    assert method_of(sources(workspace, "baseline")) is method
+
+
+def test_only_a_run_that_compares_takes_in_a_variant_that_was_not_named(team):
+    project, space = open_workspace(team)
+    for steps, names in {("verify",): ["op_12"], ("verify", "timing"): ["req_0", "op_12"]}.items():
+        request = RunRequest(project, space, space.resolve(["op_12"]), "sm_86", steps=steps)
+        assert [variant.name for variant in request.variants] == names
+
+
 def test_a_cache_generates_unasked_beside_the_baseline_alone(team):
     project, space = open_workspace(team)
     variants = space.resolve(["baseline", "req_3", "req_6"])

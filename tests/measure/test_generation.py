@@ -127,6 +127,17 @@ def test_a_timed_action_gives_the_right_logits_each_time(tmp_path, library_of, m
         assert trial.verify().passed and trial.verify().passed
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("phase", ["prefill", "decode"])
+def test_a_step_that_leaves_earlier_logits_in_place_fails(tmp_path, library_of, monkeypatch, phase):
+    monkeypatch.setenv("STAND_IN_BUG", "skips-repeats")
+    (own := tmp_path / "model.so").write_bytes(library_of(Method.RECOMPUTE, True).read_bytes())
+    library, checkpoint = ModelLibrary(own), random_checkpoint(TINY)
+    with library.model(checkpoint):
+        reference = TorchGpt2.reference(checkpoint, "cpu")
+        assert not PhaseTrial(PHASES[phase], Shape(2, 9, 3), reference, library, "fp32").verify().passed
+
+
 @pytest.mark.parametrize("phase", ["prefill", "decode"])
 def test_pytorchs_static_cache_gives_the_references_logits(tiny_checkpoint, phase):
     peer, reference = TorchGpt2.peer(tiny_checkpoint, "cpu"), TorchGpt2.reference(tiny_checkpoint, "cpu")

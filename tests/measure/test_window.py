@@ -79,7 +79,8 @@ def checked(library, checkpoint, monkeypatch):
 def measured(tmp_path, monkeypatch, library, checkpoint, text):
     """A run of one variant, after these steps."""
 
-    def measure(bug, steps, weights="confident.bin", tokens=text, **facts):
+    def measure(bug, steps, weights="confident.bin", tokens=text, sequences=1, **facts):
+        tokens = [*tokens, *tokens[::-1]] if sequences == 2 else tokens
         monkeypatch.setenv("STAND_IN_BUG", bug)
         monkeypatch.setattr(pipeline, "require_gpu", lambda: GPU)
         run, record = RunFolder.create(tmp_path / "runs"), VariantRecord(name="req_5", **facts)
@@ -284,6 +285,9 @@ def test_a_crash_of_the_window_costs_the_pass_nothing(measured):
         ("erf-gelu", {}, "changes output; perplexity ", True),
         ("no-bias", {}, "FAILED in perplexity", False),
         ("position-0", {"generation": Method.GLOBALS}, "FAILED in perplexity", False),
+        ("stores-one-position", {"generation": Method.GLOBALS}, "FAILED in perplexity", False),
+        ("first-sequences-keys", {"sequences": 2}, "FAILED in perplexity", False),
+        ("", {"sequences": 2}, "changes output; perplexity ±0.0%", True),
         ("", {"generation": Method.GLOBALS}, "changes output; perplexity ±0.0%", True),
         ("no-bias", {"weights": "random"}, "changes output; not judged", False),
         ("no-bias", {"tokens": list(range(100))}, "changes output; not judged", False),

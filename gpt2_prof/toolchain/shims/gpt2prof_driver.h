@@ -13,6 +13,7 @@ static struct { int g_magic, g_version, g_positions, g_vocab, g_layers, g_heads,
 
 // Where the latest step left each sequence's last logits. g_first is null until there has been a step.
 static struct { const float* g_first; size_t g_stride; int g_count; } gpt2prof_rows;
+static float* gpt2prof_gathered = nullptr;  // a copy of those rows, side by side
 static unsigned long long gpt2prof_draws = 0;
 
 #if GPT2PROF_GLOBALS && !GPT2PROF_RESIZES
@@ -75,14 +76,21 @@ void gpt2prof_close() {
 // After a forward pass, (B, T, Vp). After a step, (B, Vp).
 float* gpt2prof_logits() {
     if (!gpt2prof_rows.g_first) return gpt2prof_model.acts.output;
-    static float* g_gathered = nullptr;
     const size_t g_width = gpt2prof_header.g_padded;
-    cudaFree(g_gathered);
-    cudaMalloc((void**)&g_gathered, gpt2prof_rows.g_count * g_width * sizeof(float));
+    cudaFree(gpt2prof_gathered);
+    cudaMalloc((void**)&gpt2prof_gathered, gpt2prof_rows.g_count * g_width * sizeof(float));
     for (int g_row = 0; g_row < gpt2prof_rows.g_count; g_row++)
-        gpt2prof_copy(g_gathered + g_row * g_width, gpt2prof_rows.g_first + g_row * gpt2prof_rows.g_stride,
+        gpt2prof_copy(gpt2prof_gathered + g_row * g_width, gpt2prof_rows.g_first + g_row * gpt2prof_rows.g_stride,
                       g_width * sizeof(float));
-    return g_gathered;
+    return gpt2prof_gathered;
+}
+
+// After a step, carries a change of the gathered logits back to the model's own.
+void gpt2prof_scatter_logits() {
+    const size_t g_width = gpt2prof_header.g_padded;
+    for (int g_row = 0; g_row < gpt2prof_rows.g_count; g_row++)
+        gpt2prof_copy(const_cast<float*>(gpt2prof_rows.g_first) + g_row * gpt2prof_rows.g_stride,
+                      gpt2prof_gathered + g_row * g_width, g_width * sizeof(float));
 }
 
 // Before the ops are called by themselves, in case the team's switch starts as true.
