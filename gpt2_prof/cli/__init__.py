@@ -1,14 +1,15 @@
 """The command line. Commands import what they need when they run, which keeps `--help` quick."""
 
+import os
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from gpt2_prof import __version__
 from gpt2_prof.cli import bench, cluster, exports, generate, kernels, report, rules
-from gpt2_prof.cli.common import say
 from gpt2_prof.core import Gpt2profError, InputError
+from gpt2_prof.core.writes import failed_write
 
 app = typer.Typer(
     name="gpt2prof",
@@ -40,13 +41,25 @@ def main_options(
     """
 
 
+def _fail(message: str, status: int) -> NoReturn:
+    for stream, text in ((sys.stdout, ""), (sys.stderr, f"error: {message}\n")):
+        try:
+            print(text, end="", file=stream, flush=True)
+        except OSError:  # or Python would try again as it exits, and change the status
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
+
+
 def main() -> None:
     try:
         app(prog_name="gpt2prof")
-    except Gpt2profError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        say(f"error: {place}{error.strerror or error}; check the path, its permissions and your quota")
-        sys.exit(InputError.exit_code)
+    except Exception as error:
+        if failure := failed_write(error):  # whatever it has been taken for since
+            _fail(str(failure), InputError.exit_code)
+        if isinstance(error, Gpt2profError):
+            _fail(str(error), error.exit_code)
+        if isinstance(error, OSError):
+            place = f"{error.filename}: " if error.filename else ""
+            remedy = "check the path, its permissions and your quota"
+            _fail(f"{place}{error.strerror or error}; {remedy}", InputError.exit_code)
+        raise

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpt2_prof.core.errors import InputError
+from gpt2_prof.core.writes import writing
 
 PACKAGE = Path(__file__).resolve().parent.parent
 
@@ -26,7 +27,7 @@ def cache_dir() -> Path:
     """Builds and converted weights. Everything in it can be made again."""
     if chosen := os.environ.get("GPT2PROF_CACHE"):
         return Path(chosen).resolve()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpt2prof"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "gpt2prof"
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
@@ -57,15 +58,19 @@ def read_tail(path: Path, start: int = 0) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path and rename it to `path` on success, so that nobody sees half a file or folder."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        yield partial
-        if partial.is_dir() and path.is_dir():  # keep the folder itself, since a shell may be in it
-            for entry in list(partial.iterdir()):
-                entry.rename(path / entry.name)
-        else:
-            partial.replace(path)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent)
+    with scratch:
+        partial = Path(scratch.name, path.name)
+        with writing(path, reads_too=True):
+            yield partial
+        with writing(path):
+            if partial.is_dir() and path.is_dir():  # keep the folder itself, since a shell may be in it
+                for entry in list(partial.iterdir()):
+                    entry.rename(path / entry.name)
+            else:
+                partial.replace(path)
 
 
 def write_atomically(path: Path, text: str) -> None:

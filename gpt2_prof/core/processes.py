@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from gpt2_prof.core.files import PACKAGE, last_lines, read_tail
+from gpt2_prof.core.writes import rule_out_failed_write, writing
 
 KERNEL_SWITCHES = ("GPT2_MATMUL_PATH", "NVIDIA_TF32_OVERRIDE")
 # Profilers copy their environment into their reports, which teams hand in. They get these and no more.
@@ -111,7 +112,11 @@ def run_child(
     output.parent.mkdir(parents=True, exist_ok=True)
     began = time.monotonic()
     overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
-    with output.open("ab", buffering=0) as log, closing(HeadAndTail(log)) as kept:
+    with (
+        writing(output, reads_too=True),
+        output.open("ab", buffering=0) as log,
+        closing(HeadAndTail(log)) as kept,
+    ):
         start = log.seek(0, os.SEEK_END)
         child = subprocess.Popen(
             command,
@@ -135,7 +140,10 @@ def run_child(
                 with suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
                 _copy_output(child.stdout, kept, 0.2)  # a profiler's daemon may keep the pipe open
-    return Ending(status, read_tail(output, start))
+    ending = Ending(status, read_tail(output, start))
+    if status:
+        rule_out_failed_write(output.parent, ending.tail, status)
+    return ending
 
 
 def capture(

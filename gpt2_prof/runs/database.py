@@ -15,6 +15,7 @@ from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import bundled, replacing
 from gpt2_prof.core.records import read_record
+from gpt2_prof.core.writes import failed_write
 from gpt2_prof.exports.hazards import distinct_hazards
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.exports.text import read_lines
@@ -105,6 +106,8 @@ def _samples(timed: Round | PeerTiming | OpSamples, **more: int) -> list[dict[st
 
 def _unreadable(run: RunFolder, step: Step, error: InputError | OSError) -> Step:
     """A step that passed becomes unavailable once its file is lost. Any other keeps its verdict."""
+    if failure := failed_write(error):  # SQLite sorts a long trace in temporary files
+        raise failure
     cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
     cause = cause.replace(f"{run.path}{os.sep}", "")
     if step.state == "passed":

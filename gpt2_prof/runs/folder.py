@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled, decode, read_limited, write_atomically
 from gpt2_prof.core.records import read_record, write_record
+from gpt2_prof.core.writes import writing
 from gpt2_prof.runs.manifest import FORMAT, Manifest
 from gpt2_prof.runs.migration import migrated
 from gpt2_prof.runs.records import Check, Verification
@@ -45,7 +46,7 @@ class RunFolder:
         stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
         names = (f"{stamp}-{attempt}" if attempt else stamp for attempt in count())
         while True:
-            with suppress(FileExistsError):
+            with writing(runs_dir), suppress(FileExistsError):
                 (path := runs_dir / next(names)).mkdir()
                 return cls(path.resolve())
 
@@ -105,6 +106,11 @@ class RunFolder:
     @property
     def peers(self) -> Path:
         return self.path / "peers.json"
+
+    @property
+    def bench(self) -> Path:
+        """Where a user may put the output of `gpt2prof bench --json`, for the report to quote."""
+        return self.path / "bench.json"
 
     @property
     def source_texts(self) -> Path:

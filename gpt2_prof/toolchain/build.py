@@ -13,12 +13,14 @@ from pathlib import Path
 from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import PACKAGE, cache_dir
-from gpt2_prof.core.locks import exclusive
+from gpt2_prof.core.locks import NO_LOCKS, exclusive
 from gpt2_prof.core.processes import child_environment, python_module
+from gpt2_prof.core.writes import WriteFailed, rule_out_failed_write, writing
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.toolchain.program import Program, read_program
 from gpt2_prof.toolchain.shim import SHIMS, generated_files
+from gpt2_prof.toolchain.targets import for_torch, newer_gpu_needed
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import SOURCE_SUFFIXES, Sources
 
@@ -27,6 +29,8 @@ RECIPE = [
     *(PACKAGE / "toolchain" / name for name in ("compile.py", "instrument.py", "isolation.py")),
     PACKAGE / "workspace" / "model_code.py",
 ]
+EXPANDED_BY_NVCC = '$"`'  # it hands each path to a shell, in double quotes
+NOT_IN_CACHE = EXPANDED_BY_NVCC + ":|\n\r"  # torch leaves these unescaped in its ninja file
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,8 @@ class Build:
 
     @property
     def errors(self) -> list[str]:
+        if need := newer_gpu_needed(self.log, self.asked_flags):
+            return [need]
         lines = [line.strip() for line in self.log.splitlines() if line.strip()]
         pattern = r"\b(?:error|fatal)\b[^:=]{0,12}:|undefined reference"
         found = [line for line in lines if re.search(pattern, line) and not line.startswith("RuntimeError")]
@@ -122,40 +128,76 @@ def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
     return digest_of(sources.digest, sources.search, options, flags, stamps, own, compilers)[:20]
 
 
+def _refuse_characters(folder: Path, characters: str, remedy: str) -> None:
+    if found := [character for character in str(folder) if character in characters]:
+        raise InputError(f"nvcc and ninja can't work with the {found[0]!r} in {str(folder)!r}; {remedy}")
+
+
+def builds_dir() -> Path:
+    _refuse_characters(cache_dir(), NOT_IN_CACHE, "set GPT2PROF_CACHE to a folder without it")
+    return cache_dir() / "builds"
+
+
+def _rule_out_set_up(folder: Path, options: BuildOptions, printed: str, status: int) -> None:
+    """A build that failed for one of these reasons says nothing about the kernels."""
+    rule_out_failed_write(folder, printed, status)
+    rule_out_failed_write(Path(os.environ.get("TMPDIR") or "/tmp"), "")  # nvcc, unlike Python, tries no other
+    if any(f"OSError: [Errno {code}]" in printed for code in NO_LOCKS):
+        raise InputError(
+            f"PyTorch can't lock its build, since the file system of {cache_dir()} has no file locks; "
+            "set GPT2PROF_CACHE to a folder on another, such as a local disk"
+        )
+    _refuse_characters(SHIMS, EXPANDED_BY_NVCC, "install gpt2prof in a folder without it")
+    for included in options.include:
+        _refuse_characters(included, EXPANDED_BY_NVCC, "rename that folder of [build] include")
+
+
+def _compile(result: Build, options: BuildOptions, lock: int) -> None:
+    toolkit, search = options.toolkit, [result.staged / path for path in result.sources.search]
+    request = {
+        "source": str(result.staged / "gpt2prof_shim.cu"),
+        "flags": [*result.asked_flags, "-isystem", str(toolkit.cublas_include)],
+        "include": [str(path) for path in (result.staged, SHIMS, *options.include, *search)],
+        "link": toolkit.link_flags,
+        "rpath": str(toolkit.cublas_libraries[0].parent),
+    }
+    (log := result.folder / "build.log").touch()
+    done = subprocess.run(
+        python_module("gpt2_prof.toolchain.compile", json.dumps(request)),
+        cwd=result.folder,
+        env=child_environment() | for_torch(options.arch) | {"CUDA_HOME": str(toolkit.home), "MAX_JOBS": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,  # a log on a full disk would lose the line that says so
+        stderr=subprocess.STDOUT,
+        pass_fds=[lock],
+    )
+    if not result.ok:
+        try:
+            _rule_out_set_up(result.folder, options, done.stdout.decode(errors="replace"), done.returncode)
+        except WriteFailed:
+            shutil.rmtree(result.folder, ignore_errors=True)
+            raise
+    log.write_bytes(done.stdout)
+
+
 def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build:
     """Compile `shims/<shim>.cu` at the root of the staged sources. An error gives a Build that is not ok."""
-    folder = cache_dir() / "builds" / _cache_key(sources, options, shim)
+    folder = builds_dir() / _cache_key(sources, options, shim)
     # The compiler's process inherits the lock, so a build that outlives a killed parent is still waited for.
-    with exclusive(folder.with_suffix(".lock")) as lock:
+    with exclusive(folder.with_suffix(".lock")) as lock, writing(folder, reads_too=True):
         result = Build(sources, folder, options.flags_for(sources), cached=(folder / "complete").exists())
         if result.cached:
             return result
         require_cuda_torch()
         # Starting afresh also clears the lock file that torch leaves behind when it is killed.
         shutil.rmtree(folder, ignore_errors=True)
+        with writing(folder):
+            result.staged.mkdir(parents=True, exist_ok=True)
         sources.stage(result.staged)
-        result.staged.mkdir(parents=True, exist_ok=True)
         for name, text in generated_files(shim, sources).items():
             (result.staged / name).write_text(text, encoding="utf-8")
         (result.staged / "gpt2prof_model.h").write_bytes(instrumented_model(sources, result.staged))
-        toolkit, search = options.toolkit, [result.staged / path for path in sources.search]
-        request = {
-            "source": str(result.staged / "gpt2prof_shim.cu"),
-            "flags": [*result.asked_flags, "-isystem", str(toolkit.cublas_include)],
-            "include": [str(path) for path in (result.staged, SHIMS, *options.include, *search)],
-            "link": toolkit.link_flags,
-            "rpath": str(toolkit.cublas_libraries[0].parent),
-        }
-        with (folder / "build.log").open("w") as log:
-            subprocess.run(
-                python_module("gpt2_prof.toolchain.compile", json.dumps(request)),
-                cwd=folder,
-                env=child_environment() | {"CUDA_HOME": str(toolkit.home), "MAX_JOBS": "1"},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock],
-            )
+        _compile(result, options, lock)
         return result
 
 
