@@ -1,6 +1,7 @@
 """The report as files: the PDF, and beside it each chart and table for teams that write their own."""
 
 import csv
+import io
 import logging
 import re
 import unicodedata
@@ -15,7 +16,6 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import InputError
-from gpt2_prof.core.files import decode
 from gpt2_prof.core.units import FAULT_MARK, MISSING, NBSP
 from gpt2_prof.core.words import listed
 from gpt2_prof.report.blocks import (
@@ -33,6 +33,7 @@ from gpt2_prof.report.blocks import (
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.notes import Notes, team_notes
 from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
+from gpt2_prof.report.publishing import INDEX, publish
 from gpt2_prof.report.render.pdf import Title, citations_of, typeset
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.terms import terms_used
@@ -43,8 +44,6 @@ from gpt2_prof.workspace.hand_in import pdf_name
 from gpt2_prof.workspace.project import Project
 
 MAX_TEAM_BYTES = 200  # a file's name may have 255
-EXHIBITS = "figures"
-INDEX = "index.csv"
 
 log = logging.getLogger(__name__)
 
@@ -62,16 +61,17 @@ def _marked(text: str, flagged: Sequence[str]) -> str:
     return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
 
 
-def _remark_on_unused(notes: Notes, milestone: int) -> None:
+def _remark_on_unused(notes: Notes, blocks: Sequence[Block], milestone: int) -> None:
     if notes.proposals and milestone == FINAL:
-        titles = listed(repr(proposal.title) for proposal in notes.proposals)
+        titles = listed(f"{proposal.title!r} (line {proposal.line})" for proposal in notes.proposals)
         notes.remarks.append(
             f"the final report has no proposals, so it leaves out {titles}; "
             "move what should stay under `# Findings`"
         )
     notes.remarks += [
-        f"this report has no section for the notes' `# {name}`, so that text is left out; move it to another"
-        for name in notes.unshown
+        f"this report has no section for the notes' `# {name}` (line {notes.lines.get((name, ''), 1)}), "
+        "so that text is left out; move it to another"
+        for name in notes.unshown(blocks)
     ]
 
 
@@ -87,7 +87,7 @@ def compose(
     narrator = Narrator(results, assignment, notes, palette, example, milestone)
     with chart_style():
         blocks = sections(narrator, prototypes)
-    _remark_on_unused(notes, milestone)
+    _remark_on_unused(notes, blocks, milestone)
     numbered = [b.text for b in blocks if isinstance(b, Heading) and b.level == 1 and b.numbered]
     texts: list[str] = []
 
@@ -108,42 +108,37 @@ def checked_team(team: str) -> str:
     return name
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
+def _csv(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> bytes:
     def plain(cell: Cell) -> Cell:
         if not isinstance(cell, str):
             return cell
         text = "" if cell == MISSING else cell.replace("`", "").replace(NBSP, " ")
         return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text  # never a spreadsheet's formula
 
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([plain(cell) for cell in row] for row in (header, *rows))
+    table = io.StringIO()
+    csv.writer(table).writerows([plain(cell) for cell in row] for row in (header, *rows))
+    return table.getvalue().encode("utf-8-sig")
 
 
-def _write_exhibits(blocks: Sequence[Block], folder: Path) -> None:
-    """Replaces those of an earlier report, which the index names, and leaves any other file alone."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if (folder / INDEX).is_file():
-        earlier = {row[0] for row in csv.reader(decode((folder / INDEX).read_bytes()).splitlines()) if row}
-        for path in folder.iterdir():
-            if path.stem in earlier and path.suffix in (".svg", ".csv"):
-                path.unlink()
-    exhibits = [block for block in blocks if isinstance(block, Chart | Table)]
-    for exhibit in exhibits:
+def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
+    files = {}
+    for exhibit in (block for block in blocks if isinstance(block, Chart | Table)):
         header = list(exhibit.header)
         if isinstance(exhibit, Chart):
             with chart_style():
-                exhibit.figure.savefig(folder / f"{exhibit.name}.svg", metadata={"Date": None})
+                exhibit.figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+            files[f"{exhibit.name}.svg"] = picture.getvalue()
         elif exhibit.spanners:
             above = [title for title, width in exhibit.spanners for _ in range(width)]
             header = [f"{title} {column}".strip() for title, column in zip(above, header, strict=True)]
-        _write_csv(folder / f"{exhibit.name}.csv", header, exhibit.rows)
-    _write_index(blocks, blocks, folder)
+        files[f"{exhibit.name}.csv"] = _csv(header, exhibit.rows)
+    return files
 
 
-def _write_index(blocks: Sequence[Block], shown: Sequence[Block], folder: Path) -> None:
+def _index(blocks: Sequence[Block], shown: Sequence[Block]) -> bytes:
     numbers, exhibits = citations_of(shown), (block for block in blocks if isinstance(block, Chart | Table))
     index = [[exhibit.name, numbers.get(exhibit.name, ""), exhibit.caption] for exhibit in exhibits]
-    _write_csv(folder / INDEX, ["name", "number", "caption"], index)
+    return _csv(["name", "number", "caption"], index)
 
 
 def _title(
@@ -211,17 +206,15 @@ def write_report(
     example = _which_example(run)
     prototypes = load_prototypes(run, results.gpu_name)
     blocks = compose(results, assignment, own, prototypes, example, milestone).blocks
-    folder = out or project.home / "report"
-    _write_exhibits(blocks, folder / EXHIBITS)
+    files = _exhibit_files(blocks)
     colours = Palette.of(results.variants).colours
     colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
     title = _title(results, assignment, team, example, milestone == FINAL)
-    set_in_type = cache(lambda shown: typeset(title, [blocks[n] for n in shown], colours, folder / EXHIBITS))
+    set_in_type = cache(lambda shown: typeset(title, [blocks[n] for n in shown], colours, files))
     shown = _fitted(blocks, lambda some: set_in_type(some).pages, milestone)
-    _write_index(blocks, [blocks[n] for n in shown], folder / EXHIBITS)
+    files[INDEX] = _index(blocks, [blocks[n] for n in shown])
     pdf, _, remarks = set_in_type(shown)
-    path = folder / pdf_name(team, assignment, milestone)
-    path.write_bytes(pdf)
+    path = publish(out or project.home / "report", pdf_name(team, assignment, milestone), pdf, files)
     for remark in (*own.remarks, *remarks):
         log.warning("warning: %s", remark)
     return path

@@ -1,20 +1,20 @@
 """The team's own words: a Markdown file whose headings name the report's sections."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from markdown_it import MarkdownIt
-from markdown_it.tree import SyntaxTreeNode
-
 from gpt2_prof.core import BASELINE, InputError
 from gpt2_prof.core.files import decode, read_limited
-from gpt2_prof.report.blocks import Node, TeamText
+from gpt2_prof.core.writes import writing
+from gpt2_prof.report.blocks import Block, Node, TeamText
+from gpt2_prof.report.markdown import Markdown
 from gpt2_prof.workspace.config import FINAL
 
 NOTES_NAME = "report-notes.md"
 MAX_NOTES_BYTES = 200_000
+DEEPEST = 6  # Markdown's last level of headings
 
 SECTIONS = {
     "summary": "What should a reader of page 1 know?",
@@ -49,11 +49,6 @@ SCAFFOLD_HELP = """\
      To replace a generated one:               # Proposal: Its title (replaces bf16) -->
 """
 PROPOSAL = re.compile(r"proposal\s*:\s*(?P<title>.+?)(\s*\(replaces\s+(?P<key>[^()]+)\))?", re.IGNORECASE)
-CODE_OR_COMMENT = re.compile(r"(^```.*?^```|`[^`\n]+`)|<!--.*?-->", re.DOTALL | re.MULTILINE)
-
-# Whatever a report can't show, such as HTML, links and images, stays the text that was typed.
-SYNTAX = ["heading", "list", "fence", "table", "backticks", "emphasis", "newline"]
-MARKDOWN = MarkdownIt("zero").enable(SYNTAX)
 
 
 @dataclass
@@ -61,6 +56,7 @@ class TeamProposal:
     title: str
     replaces: str | None
     nodes: list[Node] = field(default_factory=list)
+    line: int = 0
 
 
 @dataclass
@@ -70,13 +66,11 @@ class Notes:
     remarks: list[str] = field(default_factory=list)  # for the terminal
     written: set[tuple[str, str]] = field(default_factory=set)  # each variant's TOPICS that have text
     lines: dict[tuple[str, str], int] = field(default_factory=dict)  # of headings, by section and any topic
-    shown: set[str] = field(default_factory=set)  # the sections that a report has asked for
 
     def __bool__(self) -> bool:
         return bool(self.proposals) or any(self.sections.values())
 
     def text(self, section: str) -> TeamText | None:
-        self.shown.add(section.lower())
         nodes = self.sections.get(section.lower())
         return TeamText(nodes) if nodes else None
 
@@ -87,40 +81,9 @@ class Notes:
         }
         return {name: topics for name, topics in absent.items() if topics}
 
-    @property
-    def unshown(self) -> list[str]:
-        return [name for name, nodes in self.sections.items() if nodes and name not in self.shown]
-
-
-def _spans(nodes: Sequence[SyntaxTreeNode], style: str = "") -> list[Node]:
-    spans: list[Node] = []
-    for node in nodes:
-        if node.type in ("em", "strong"):
-            # In `__restrict__` and `B*T*C` the marks belong to the word.
-            inside_word = bool(spans) and re.search(r"[A-Za-z0-9)]$", spans[-1]["text"]) is not None
-            if node.markup.startswith("_") or inside_word:
-                mark = {"text": node.markup, "style": style}
-                spans += [mark, *_spans(node.children, style), mark]
-            else:
-                spans += _spans(node.children, node.type)
-        elif node.type == "inline":
-            spans += _spans(node.children, style)
-        elif text := " " if node.type.endswith("break") else node.content:
-            spans.append({"text": text, "style": "code" if node.type == "code_inline" else style})
-    return spans
-
-
-def _block(node: SyntaxTreeNode) -> Node:
-    if node.type in ("bullet_list", "ordered_list"):
-        items = [[_block(child) for child in item.children] for item in node.children]
-        start = node.attrs.get("start", 1) if node.type == "ordered_list" else None
-        return {"kind": "list", "items": items, "start": start}
-    if node.type == "fence":
-        return {"kind": "code", "text": node.content.rstrip("\n")}
-    if node.type == "table":
-        rows = [row for part in node.children for row in part.children]
-        return {"kind": "grid", "rows": [[_spans(cell.children) for cell in row.children] for row in rows]}
-    return {"kind": "paragraph", "spans": _spans(node.children, "strong" if node.type == "heading" else "")}
+    def unshown(self, blocks: Sequence[Block]) -> list[str]:
+        shown = {id(block.nodes) for block in blocks if isinstance(block, TeamText)}
+        return [name for name, nodes in self.sections.items() if nodes and id(nodes) not in shown]
 
 
 def _topic(title: str) -> str | None:
@@ -138,46 +101,45 @@ def _labelled(label: str, block: Node) -> list[Node]:
     return [{"kind": "paragraph", "spans": [lead]}, block]
 
 
-def _heading_lines(text: str, variants: Collection[str]) -> dict[tuple[str, str], int]:
-    found: dict[tuple[str, str], int] = {}
-    variant = ""
-    for number, line in enumerate(text.split("\n"), 1):
-        title = line.strip("# \t\r").lower() if line.startswith("#") else ""
-        if title in variants or line.startswith("# "):
-            found.setdefault((variant := title, ""), number)
-        elif topic := _topic(title):
-            found.setdefault((variant, topic), number)
-    return found
-
-
 def parse_notes(text: str, variants: Sequence[str]) -> Notes:
     own = {name.lower() for name in variants if name != BASELINE}
-    notes = Notes(lines=_heading_lines(text, own))
     known = {*SECTIONS, *FINAL_SECTIONS, *own}
+    markdown = Markdown(text)
+    notes = Notes(remarks=markdown.remarks)
     current = notes.sections.setdefault("summary", [])
-    # Text straight under a variant's heading says how. A topic's label appears only once it has text.
-    variant, topic, label = "", "how", ""
-    for node in SyntaxTreeNode(MARKDOWN.parse(CODE_OR_COMMENT.sub(lambda m: m[1] or "", text))).children:
-        title = node.children[0].content.strip() if node.type == "heading" else ""
-        if title.lower() in known:
-            current = notes.sections.setdefault(title.lower(), [])
-            variant, topic, label = title.lower() * (title.lower() in own), "how", ""
+    # Text straight under a variant's heading says how. A label of TOPICS appears only once it has text.
+    section, topic, label = "", "how", ""
+    depth = DEEPEST  # of the headings that name sections; a deeper one is a subheading within its section
+    for node in markdown.nodes:
+        level = int(node.tag[1]) if node.type == "heading" else 0
+        title = node.children[0].content.strip() if level else ""
+        name, line = title.lower(), markdown.line_of(node) if level else 0
+        if name in own or (name in known and level <= depth):
+            current = notes.sections.setdefault(name, [])
+            section, topic, label, depth = name, "how", "", min(depth, level)
+            notes.lines.setdefault((section, ""), line)
         elif match := PROPOSAL.fullmatch(title):
             replaces = match["key"] and match["key"].strip().lower()
-            notes.proposals.append(TeamProposal(match["title"], replaces))
-            current, variant, label = notes.proposals[-1].nodes, "", ""
-        elif variant and (named := _topic(title)):
+            notes.proposals.append(TeamProposal(match["title"], replaces, line=line))
+            current, section, label, depth = notes.proposals[-1].nodes, "", "", min(depth, level)
+        elif section in own and (named := _topic(title)):
             topic, label = named, title
-        elif node.type == "heading" and node.tag == "h1":
-            remark = f"the notes' `# {title}` is no section of this report, so it stays in the one above"
-            notes.remarks.append(remark)
+            notes.lines.setdefault((section, topic), line)
+            has_no_text = node.next_sibling is None or node.next_sibling.type == "heading"
+            if has_no_text and name.strip(".:?") not in TOPICS:
+                current.append(markdown.block(node))
+                label = ""
+        elif level == 1:
+            remark = f"line {line} of the notes, `# {title}`, is no section of this report"
+            notes.remarks.append(f"{remark}, so it stays in the one above")
             current.append({"kind": "paragraph", "spans": [{"text": f"# {title}", "style": ""}]})
-            variant, label = "", ""
+            section, label, depth = "", "", DEEPEST
         else:
-            current += _labelled(label, _block(node)) if label else [_block(node)]
+            block = markdown.block(node)
+            current += _labelled(label, block) if label else [block]
             label = ""
-            if variant and node.type != "heading":
-                notes.written.add((variant, topic))
+            if section in own and not level:
+                notes.written.add((section, topic))
     return notes
 
 
@@ -209,9 +171,14 @@ def write_scaffold(path: Path, variants: Sequence[str], milestone: int = 2) -> N
         own = [f"\n# {name}\n{topics}" for name in names if "+" not in name]
     prompts = FINAL_SECTIONS if final else SECTIONS
     known = [_section(f"# {name.capitalize()}", prompt) for name, prompt in prompts.items()]
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.writelines([FINAL_HELP if final else SCAFFOLD_HELP, *known[:3], *own, *known[3:]])
-    except FileExistsError as error:
-        remedy = "edit it, or name a new file with --notes"
-        raise InputError(f"{path} exists and is left as it is; {remedy}") from error
+    with writing(path):
+        try:
+            with path.open("x", encoding="utf-8") as file:
+                file.writelines([FINAL_HELP if final else SCAFFOLD_HELP, *known[:3], *own, *known[3:]])
+        except FileExistsError as error:
+            remedy = "edit it, or name a new file with --notes"
+            raise InputError(f"{path} exists and is left as it is; {remedy}") from error
+        except OSError as error:
+            if error.filename is None:  # it was opened, so it is our own half of a file
+                path.unlink()
+            raise

@@ -1,9 +1,23 @@
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pypdf import PdfReader
+from test_report_command import timed_run
 
 from gpt2_prof.core import InputError
-from gpt2_prof.report.notes import MAX_NOTES_BYTES, parse_notes, read_notes, write_scaffold
+from gpt2_prof.report.notes import (
+    FINAL_SECTIONS,
+    MAX_NOTES_BYTES,
+    SECTIONS,
+    parse_notes,
+    read_notes,
+    write_scaffold,
+)
+
+CASE = Path(__file__).parents[3] / "shared" / "cases" / "notes_lose_text.md"
 
 
 def text_of(nodes):
@@ -31,6 +45,10 @@ def test_headings_send_text_to_sections_and_proposals():
         "#1 costs $5 <b>bold</b> a/b // c @ref &amp; C:\\new [x](y) é 中文",
         "__restrict__ and B*T*C and kernel<<<g, b>>>(x)",
         "# of threads is 256",
+        "g(int *p, int*q) reads y[j]*N*K and 2**n + 2**m",
+        "h(float *src, float* dst), k(Tile *a, Tile* b) and m(char **argv, char** env)",
+        "(float*)x + (half*)y and *p = n* m",
+        "*.cu and *.h, or kernels_*/ and op_*",
     ],
 )
 def test_text_stays_as_typed(typed):
@@ -70,3 +88,100 @@ def test_unusable_notes_are_refused(tmp_path, content):
     (tmp_path / "n.md").write_bytes(content)
     with pytest.raises(InputError):
         read_notes(tmp_path / "n.md", [])
+
+
+@pytest.mark.parametrize(
+    ("typed", "styled"),
+    [
+        ("it *spilled*.", {"spilled": "em"}),
+        ("**Result:** (*much*) faster", {"Result:": "strong", "much": "em"}),
+        ("a float **twice as wide**, or ***both***", {"twice as wide": "strong", "both": "strong"}),
+    ],
+)
+def test_emphasis_is_set_as_such(typed, styled):
+    (paragraph,) = parse_notes(typed, []).sections["summary"]
+    assert {span["text"]: span["style"] for span in paragraph["spans"] if span["style"]} == styled
+
+
+@given(st.lists(st.lists(st.sampled_from(["Ж", "`Ж|Ж`", "Ж\\|Ж", "", "`"]), min_size=1), max_size=4))
+def test_a_table_keeps_every_cell(rows):
+    typed = "| a |\n|-|\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    (table,) = parse_notes(typed, []).sections["summary"]
+    assert repr(table).count("Ж") == typed.count("Ж")
+    assert len(set(map(len, table["rows"]))) == 1
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "    one();\n    two();",
+        "So:\n    one();\n    two();",
+        "one();\ntwo();",
+        "- item\n\n    one();\n    two();",
+        "~~~\none();\ntwo(); <!-- kept -->\n~~~",
+        "``` one();\ntwo();\n```",
+    ],
+)
+def test_code_keeps_its_line_breaks(typed):
+    shown = repr(parse_notes(typed, []).sections).replace("', 'style': ''}, {'text': '", "")
+    assert "one();\\ntwo();" in shown
+    assert ("kept" in shown) == ("kept" in typed)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "a <!-- b\n\n# req_1\nKEPT <!-- c -->",
+        "<!-- b\n\n# req_1\nKEPT <!-- c -->",
+        "a <!-- b\n\n# req_1\nKEPT, 9 ms --> 3 ms",
+        "# req_1\n## Findings\nKEPT",
+        "# Optimizations\n## req_1\n### Baseline\nKEPT",
+        "# req_1\n## Difficulties: KEPT\n# Findings",
+        "# Title\r## Summary\r## req_1\rKEPT",
+    ],
+)
+def test_text_stays_in_its_section(typed):
+    assert "KEPT" in text_of(parse_notes(typed, ["req_1"]).sections["req_1"])
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "<!-- never closed\n\n# req_1\n9 ms --> 3 ms",
+        "```\nnever closed\n\n# req_1\ntext",
+        "![our chart](chart.png)",
+        "$$ a^2 $$",
+        "# Conclusion",
+        "- " * 30 + "deep",
+    ],
+)
+def test_what_is_not_set_as_meant_is_named_by_its_line(typed):
+    (remark,) = parse_notes(f"<!-- two\nlines -->\n\n{typed}", ["req_1"]).remarks
+    assert remark.startswith("line 4 ")
+
+
+def report_with(gpt2prof, home, notes):
+    timed_run(home, baseline=8.0, req_1=2.0)
+    result = gpt2prof("report", "--team", "A", "--notes", notes)
+    assert result.returncode == 0, result.stderr
+    return "\n".join(page.extract_text() for page in PdfReader(result.stdout.strip()).pages), result.stderr
+
+
+@pytest.mark.slow
+def test_each_sections_text_reaches_the_pdf_or_a_warning(gpt2prof, tmp_path):
+    names = [*SECTIONS, *FINAL_SECTIONS.keys() - SECTIONS.keys(), "req_1"]
+    notes = "".join(f"# {name}\nWORD{number}X\n" for number, name in enumerate(names))
+    (tmp_path / "n.md").write_text(f"{notes}\n32. lanes\n1024. threads\n\nOne  \ntwo")
+    text, warnings = report_with(gpt2prof, tmp_path, "n.md")
+    for number, name in enumerate(names):
+        assert (f"WORD{number}X" in text) != (f"`# {name}` (line {2 * number + 1})" in warnings)
+    assert "1024." in text and "One\ntwo" in text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CASE.exists(), reason="needs the shared cases")
+def test_the_shared_notes_lose_nothing(gpt2prof, tmp_path):
+    text, _ = report_with(gpt2prof, tmp_path, CASE)
+    capitals = re.findall(r"\b[A-Z_\d]{2,}\b", CASE.read_text())
+    assert re.search(".*".join(capitals), text, re.DOTALL)
+    assert text.count("*") == CASE.read_text().count("*") and "unroll\nfor" in text

@@ -14,6 +14,7 @@ import matplotlib
 import typst
 
 from gpt2_prof.core.units import FAULT_MARK
+from gpt2_prof.core.writes import writing
 from gpt2_prof.report.blocks import (
     Block,
     Bullets,
@@ -142,16 +143,19 @@ def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark:
         floating.append(name)
 
 
-def typeset(title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Path) -> Typeset:
-    """`charts` holds each chart's SVG."""
+def typeset(
+    title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Mapping[str, bytes]
+) -> Typeset:
+    """`charts` holds each chart's SVG, by its file's name."""
     citations = citations_of(blocks)
     exhibits = [block for block in blocks if isinstance(block, Chart | Table)]
     nodes = [_node(block, citations, colours) | {"order": order} for order, block in enumerate(blocks)]
     data = json.dumps({**vars(title), "nodes": nodes}, ensure_ascii=False)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, writing(scratch, reads_too=True):
         root = Path(scratch)
-        pictures = [charts / f"{exhibit.name}.svg" for exhibit in exhibits if isinstance(exhibit, Chart)]
-        for path in (TEMPLATE, *CHART_FONTS, *pictures):
+        for name in (f"{exhibit.name}.svg" for exhibit in exhibits if isinstance(exhibit, Chart)):
+            (root / name).write_bytes(charts[name])
+        for path in (TEMPLATE, *CHART_FONTS):
             shutil.copyfile(path, root / path.name)
         fonts = typst.Fonts(font_paths=[root])
         missing = missing_characters(data, fonts)

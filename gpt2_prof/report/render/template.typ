@@ -143,7 +143,7 @@
     })
   } else if node.kind == "list" {
     let items = node.items.map(render)
-    if node.start == none { list(..items) } else { enum(start: node.start, ..items) }
+    if node.numbers == () { list(..items) } else { enum(..node.numbers.zip(items).map(pair => enum.item(..pair))) }
   } else if node.kind == "code" {
     block(width: 100%, fill: rgb("#f3f5f7"), inset: 6pt, text(8.5pt, raw(node.text, block: true)))
   } else if node.kind == "grid" {

@@ -1,0 +1,86 @@
+"""What `report` may replace in its folder."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from pypdf import PdfReader, PdfWriter
+from test_report_command import timed_run
+
+pytestmark = pytest.mark.slow
+PDF = "A_M2_Profiling_Report.pdf"
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def report(gpt2prof, tmp_path):
+    runs = {True: timed_run(tmp_path, baseline=8.0, req_0=2.0), False: timed_run(tmp_path, baseline=9.0)}
+
+    def write(with_charts=True, out="out"):
+        result = gpt2prof("report", runs[with_charts], "--team", "A", "--out", out)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    return write
+
+
+@pytest.mark.parametrize("header", ["file,about", "\ufeffname,number,caption"])
+def test_a_users_own_files_stay_whatever_their_index_says(report, tmp_path, header):
+    figures = tmp_path / "out" / "figures"
+    figures.mkdir(parents=True)
+    (tmp_path / "elsewhere.csv").write_text("ours")
+    (figures / "speedups.csv").symlink_to(tmp_path / "elsewhere.csv")
+    for name in ("plot.svg", "plot.csv", "speedups.svg", "variants.csv", f"../{PDF}"):
+        (figures / name).write_text("ours")
+    (figures / "index.csv").write_text(f"{header}\r\nplot,Figure 1,Ours\r\nvariants,Table 1,Ours\r\n")
+    before = files_in(figures.parent)
+    for _ in range(2):
+        result = report()
+        assert before.items() <= files_in(figures.parent).items()
+    assert PdfReader(tmp_path / result.stdout.strip()).pages
+    assert "speedups.new.svg" in result.stderr and not list(figures.glob("*.new2.*"))
+
+
+def test_edits_stay_and_the_rest_is_replaced(report, tmp_path):
+    report()
+    edited = [tmp_path / "out" / name for name in (PDF, "figures/speedups.svg", "figures/variants.csv")]
+    for path in edited:
+        path.write_bytes(path.read_bytes().replace(b"8", b"7", 1))
+    before = [path.read_bytes() for path in edited]
+    result = report(with_charts=False)
+    assert [path.read_bytes() for path in edited] == before
+    assert not (tmp_path / "out" / "figures" / "speedups.csv").exists()
+    assert "variants.csv is yours or was edited" in result.stderr
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_folder_of_the_first_release_is_replaced(report, tmp_path, edited):
+    """That release wrote the same files, the index last, and kept no hashes."""
+    report()
+    out, figures = tmp_path / "out", tmp_path / "out" / "figures"
+    for path in figures.glob(".*"):
+        path.unlink()
+    for path in figures.iterdir():
+        os.utime(path, (0, 1001 if path.name == "index.csv" else 1000))
+    if edited:
+        (figures / "speedups.csv").write_bytes((figures / "speedups.csv").read_bytes() + b"ours,1\r\n")
+        PdfWriter(clone_from=out / PDF).write(out / PDF)
+    before = files_in(out)
+    report(with_charts=False)
+    assert not (figures / "speedups.svg").exists() and b"9.0" in (figures / "variants.csv").read_bytes()
+    assert (figures / "speedups.csv").exists() == edited
+    assert ((out / PDF).read_bytes() == before.pop(out / PDF)) == edited
+    assert {*before.values()} <= {*files_in(out).values()}
+
+
+def test_reports_at_once_leave_one_of_them_whole(report, tmp_path):
+    def named(folder):
+        return {path.name: data for path, data in files_in(tmp_path / folder).items() if path.name[0] != "."}
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(report, [True, False] * 3))
+    report(True, "one"), report(False, "other")
+    assert named("out") in (named("one"), named("other"))
