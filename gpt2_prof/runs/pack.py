@@ -1,113 +1,83 @@
 """A small copy of a run for sharing, with the same measurements and nothing about the host."""
 
+import csv
 import getpass
+import io
 import json
 import re
-import shutil
 import socket
-from contextlib import suppress
-from dataclasses import dataclass
+import sqlite3
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from gpt2_prof.core import InputError
+from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import decode, replacing, write_atomically
 from gpt2_prof.core.records import write_record
+from gpt2_prof.core.writes import writing
 from gpt2_prof.exports.ncu import read_ncu
-from gpt2_prof.exports.nsys import METADATA, open_export
+from gpt2_prof.exports.nsys import METADATA, RANGES, STRINGS, open_export
 from gpt2_prof.exports.nsys_copy import copy_events
 from gpt2_prof.exports.sanitizer import split_runs
 from gpt2_prof.exports.text import read_lines
+from gpt2_prof.ops import OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import EXTRA_STEPS, SANITIZERS, Manifest
 from gpt2_prof.runs.records import SourceTexts
+from gpt2_prof.runs.scrubbing import HOME, Scrubber, names_in
 from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.workloads import WORKLOADS
 
-# From the root to the last slash. A space counts as part of a folder's name only if a slash soon follows.
-PATH = re.compile(
-    r"(?:(?<![\w.)\]/…~%])|(?<=-[IL])|(?<=-isystem))~?"
-    r"(?:/[^\s/:,'\"`()]+(?: [^\s/:,;'\"`()=-][^\s/:,'\"`()=]*(?=/))?)+"
+HOST_FRAME = re.compile(r"=+ +(?:Saved host backtrace|Host Frame|in (?:/|[A-Za-z]:[\\/]))")
+PUBLIC_WEIGHTS = re.compile(
+    r"|random|checkpoint-[0-9a-f]{4}|(?:openai-community/|distilbert/)?(?:distil)?gpt2"
+    r"(?:-medium|-large|-xl|_\d+M)?(?:\.bin)?"
 )
-SOURCE_FOLDER = re.compile(r".*/((?:kernels\w*|utils)/.*\.\w+)")
-HOME = re.compile(r"/(?:home|u|Users)/([\w.-]+)")
-UUID = re.compile(r"(?:GPU-|MIG-)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-ACCOUNT = re.compile(r"(?<=--account[ =])\S+|[\w-]+-delta-[gc]pu")
-PROSE_IN_CODE = re.compile(r'(?<=//).*|(?<=/\*)(?s:.*?)(?=\*/)|"(?:\\.|[^"\\\n])*"')
-HOST_FRAME = re.compile(r"=+ (?:Saved host backtrace|Host Frame|in /)")
-# Fields that rows are joined by or that the program reads. They are kept even if a user has the same name.
-KEY_FIELDS = {
-    *("name", "against", "op", "ops", "optional_ops", "site", "workload", "phase", "shape", "shapes"),
-    *(
-        "rule",
-        "level",
-        "state",
-        "peer",
-        "mode",
-        "origin",
-        "precision",
-        "topic",
-        "file",
-        "crashes_at",
-        "changed",
-        "subject",
-        "uncallable_ops",
-    ),
-}
+# A user or host of such a name gives nothing away, and a run can't be read without these words.
+COMMON_WORDS = {"root", "kernels", "utils", "call", "warmup", "prefill", "decode", *OPS, *WORKLOADS}
+SEARCHED_BYTES = 1 << 20  # of each log, for names
 
 
-@dataclass(frozen=True)
-class Scrubber:
-    names: frozenset[str]  # of hosts and users
-
-    def text(self, text: str) -> str:
-        text = ACCOUNT.sub("…", UUID.sub("…", PATH.sub(_without_folders, text)))
-        for name in sorted(self.names, key=len, reverse=True):
-            text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "…", text)
-        return text
-
-    def source(self, text: str) -> str:
-        """Only inside comments and strings, so that the code and its line numbers stay as they are."""
-        return PROSE_IN_CODE.sub(lambda match: self.text(match[0]), text)
-
-    def json(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                key: item if key in KEY_FIELDS and not isinstance(item, dict) else self.json(item)
-                for key, item in value.items()
-            }
-        if isinstance(value, list):
-            return [self.json(item) for item in value]
-        return self.text(value) if isinstance(value, str) else value
-
-
-def _without_folders(path: re.Match[str]) -> str:
-    """A file's name says where a finding is. A folder's name may be the user's."""
-    if source := SOURCE_FOLDER.fullmatch(path[0]):
-        return source[1]
-    name = path[0].rpartition("/")[2]
-    is_file = re.search(r"\.(?:cuh?|h|hpp|cpp|so|bin|py|json|log|out|csv|sqlite)\b", name)
-    return f"…/{name}" if is_file else "…"
-
-
-def _private_names(run: RunFolder, manifest: Manifest) -> frozenset[str]:
+def _private_names(run: RunFolder, manifest: Manifest, sources: Iterable[str]) -> frozenset[str]:
     """Those of this machine, and those that the run shows of the machine that measured."""
-    names = {socket.gethostname(), *HOME.findall(manifest.model_dump_json())}
+    names = {socket.gethostname(), *(name for text in sources for name in HOME.findall(text))}
     with suppress(OSError, KeyError):
         names.add(getpass.getuser())
+    logs = (*run.path.glob("variants/*/*.log"), *run.path.glob("variants/*/*.out"), *run.slurm.glob("*"))
+    for path in (run.manifest_file, *logs):
+        with suppress(OSError), path.open("rb") as file:
+            names.update(names_in(decode(file.read(SEARCHED_BYTES))))
     for variant in manifest.variants:
         with suppress(OSError, InputError), open_export(run.nsys_export(variant.name)) as export:
             rows = (row for table in (*METADATA, "TARGET_INFO_SYSTEM_ENV") for row in export.records(table))
             private = ("Hostname", "EXPORT_HOST", "EXPORT_USER")
             names |= {str(row.get("value")) for row in rows if row.get("name") in private}
     names |= {name.partition(".")[0] for name in names}
-    return frozenset(name for name in names - {"root"} if len(name) > 2 and not name.isdecimal())
+    names -= {*COMMON_WORDS, *(variant.name for variant in manifest.variants)}
+    return frozenset(name for name in names if len(name) > 2 and re.search(r"[^\d.]", name))
+
+
+def _forget_the_machine(manifest: Manifest) -> set[str]:
+    """Returns what else to hide. A checkpoint gets a stand-in name, by which `compare` tells two apart."""
+    settings, weights = manifest.settings, manifest.settings.weights
+    hidden = {weights, Path(settings.checkpoint).name}
+    manifest.stacks, settings.checkpoint, settings.tool_paths = [], "", {}
+    if not PUBLIC_WEIGHTS.fullmatch(weights):
+        settings.weights = f"checkpoint-{digest_of(weights)[:4]}"
+        typed = r"""(?<=--weights[ =])(?:'[^']*'|"[^"]*"|\S)+"""
+        manifest.command = re.sub(typed, settings.weights, manifest.command)
+    return {name for name in hidden if not (PUBLIC_WEIGHTS.fullmatch(name) or name.isalpha())}
 
 
 def pack_run(run: RunFolder, out: Path) -> RunFolder:
     manifest = run.load()
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists; give --out a new or empty folder")
-    scrubber = Scrubber(_private_names(run, manifest))
+    texts = read_source_texts(run, manifest).by_hash
+    scrubber = Scrubber(_private_names(run, manifest, texts.values()) | _forget_the_machine(manifest))
     with replacing(out.resolve()) as folder:
         partial = RunFolder(folder)
         for variant in manifest.variants:
@@ -116,14 +86,12 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
             if variant.state("nsys") == "passed":
                 _pack_nsys(run, partial, variant.name, scrubber)
             if variant.state("ncu") == "passed":
-                export = read_ncu(run.ncu_export(variant.name))
-                write_atomically(partial.ncu_export(variant.name), export.as_csv(scrubber.text))
+                _pack_ncu(run, partial, variant.name, scrubber)
         _pack_json(run.peers, partial.peers, scrubber)
-        if texts := read_source_texts(run, manifest).by_hash:
+        _pack_json(run.bench, partial.bench, scrubber)
+        if texts:
             scrubbed = {digest: scrubber.source(text) for digest, text in texts.items()}
             write_record(partial.source_texts, SourceTexts(by_hash=scrubbed))
-        manifest.stacks = []
-        manifest.settings.checkpoint, manifest.settings.tool_paths = "", {}
         partial.save(Manifest.model_validate(scrubber.json(manifest.model_dump(mode="json"))))
     return RunFolder(out.resolve())
 
@@ -147,9 +115,41 @@ def _pack_json(source: Path, target: Path, scrubber: Scrubber) -> None:
         write_atomically(target, json.dumps(scrubber.json(record), indent=1, ensure_ascii=False) + "\n")
 
 
+def _pack_ncu(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:
+    export, kernel, text = read_ncu(run.ncu_export(variant)), cache(scrubber.kernel), cache(scrubber.text)
+    launches = [
+        replace(launch, kernel=kernel(launch.kernel), ranges=tuple(map(text, launch.ranges)))
+        for launch in export.launches
+    ]
+    write_atomically(packed.ncu_export(variant), replace(export, launches=launches).as_csv())
+
+
 def _pack_nsys(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:
     if run.nsys_stats(variant).exists():
-        shutil.copyfile(run.nsys_stats(variant), packed.nsys_stats(variant))
+        rows, text = csv.reader(read_lines(run.nsys_stats(variant))), io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(cache(scrubber.kernel), row) for row in rows)
+        write_atomically(packed.nsys_stats(variant), text.getvalue())
         return
-    with open_export(run.nsys_export(variant)) as export:
-        copy_events(export, packed.nsys_export(variant), scrubber.text)
+    target = packed.nsys_export(variant)
+    with open_export(run.nsys_export(variant)) as export, writing(target):
+        copy_events(export, target)
+        changes: list[tuple[str, str, str, Callable[[str], str]]] = []
+        if STRINGS in export.tables:
+            changes.append((STRINGS, "value", "1", scrubber.kernel))
+        if RANGES in export.tables:
+            changes.append((RANGES, "text", "1", scrubber.text))
+            if "textId" in export.columns(RANGES):
+                changes.append((STRINGS, "value", f"id IN (SELECT textId FROM {RANGES})", scrubber.text))
+        with closing(sqlite3.connect(target, isolation_level=None)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            for change in changes:
+                _rewrite(copy, *change)
+            copy.execute("VACUUM")  # or the old text would stay in the file's free space
+
+
+def _rewrite(
+    copy: sqlite3.Connection, table: str, column: str, where: str, how: Callable[[str], str]
+) -> None:
+    copy.create_function("clean", 1, cache(lambda data: how(data.decode(errors="replace"))))
+    change = f"UPDATE {table} SET {column} = clean(CAST({column} AS BLOB))"
+    copy.execute(f"{change} WHERE {column} != '' AND {where}")
