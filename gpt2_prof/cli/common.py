@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from gpt2_prof.workspace.project import Project
     from gpt2_prof.workspace.variants import Workspace
 
+NO_WORKSPACE = "No workspace here (gpt2.cuh and kernels/), so these are gpt2prof's own kernels."
+NOT_YOURS = "These are gpt2prof's own kernels, not yours: the command was given outside any workspace."
+
 
 def say(message: str) -> None:
     """Progress and remarks go to stderr, so that stdout holds the result alone."""
@@ -41,6 +44,8 @@ def print_summary(results: "Results") -> None:
     from gpt2_prof.report.summary import summary_table
 
     print_table(*summary_table(results))
+    if results.manifest.bundled_kernels:
+        typer.echo(NOT_YOURS)
     for about, table in terminal_tables(results):
         typer.echo(f"\n{textwrap.fill(about, 110)}")
         print_table(*table)
@@ -56,6 +61,8 @@ def open_workspace(
     project = Project.here(root).at_milestone(milestone)
     workspace = Workspace.open(project, root, baseline)
     if workspace.is_bundled:
-        say("No workspace here (gpt2.cuh and kernels/), so these are gpt2prof's own kernels.")
+        say(NO_WORKSPACE)
+    elif root is None and workspace.root != project.start:
+        say(f"Using the workspace {workspace.root}.")
     everything = [BASELINE, *workspace.overlays] if project.config.milestone == FINAL else []
     return project, workspace, workspace.resolve(names or project.config.variants or everything)

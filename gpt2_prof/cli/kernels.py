@@ -1,15 +1,14 @@
 """The commands that take kernels through the pipeline on this machine."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpt2_prof.cli import options
-from gpt2_prof.cli.common import open_workspace, print_summary, print_table, say
+from gpt2_prof.cli.common import NO_WORKSPACE, NOT_YOURS, open_workspace, print_summary, print_table, say
 from gpt2_prof.cli.options import switch
-from gpt2_prof.core import BUDGET_S, CheckFailed, InputError
+from gpt2_prof.core import BUDGET_S, CheckFailed, InputError, Variant
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
 
@@ -26,12 +25,22 @@ def doctor(workspace: options.WorkspaceDir = None) -> None:
 
     Example: gpt2prof doctor
     """
-    from gpt2_prof.toolchain.doctor import examine
+    from gpt2_prof.toolchain.doctor import Requirement, examine
     from gpt2_prof.workspace.project import Project
+    from gpt2_prof.workspace.variants import Workspace
 
-    findings = examine(Project.here(workspace).config.tools.chosen())
+    project, refusal = Project.here(workspace), None
+    try:
+        space = Workspace.open(project, workspace)
+        space.sources(Variant())
+        detail = NO_WORKSPACE if space.is_bundled else str(space.root)
+    except InputError as error:
+        refusal, detail = error, str(error)
+    findings = [Requirement("kernels", "build", not refusal, detail), *examine(project.config.tools.chosen())]
     rows = [[f.item, "found" if f.found else "MISSING", f.needed_for, f.detail] for f in findings]
     print_table(["", "", "needed for", "detail"], rows)
+    if refusal:
+        raise refusal
     if missing := [finding.item for finding in findings if finding.blocks_building]:
         raise InputError(f"kernels can't be built without {', '.join(missing)}; the table has the remedy")
 
@@ -108,15 +117,20 @@ def verify(
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
     project, space, chosen = open_workspace(workspace, baseline, variants)
-    request = RunRequest(project, space, chosen, choose_arch(arch), shapes, weights, timeout_s=timeout)
+    steps = ("build", "verify")
+    request = RunRequest(
+        project, space, chosen, choose_arch(arch), shapes, weights, timeout_s=timeout, steps=steps
+    )
     require_gpu()
     with tempfile.TemporaryDirectory() as scratch:
-        run = prepare_run(replace(request, steps=("build", "verify")), Path(scratch), say)
+        run = prepare_run(request, Path(scratch), say)
         manifest = execute(run, ["verify"], say)
         show_failed_checks(run, manifest)
     for variant in manifest.variants:
         if variant.state("verify") == "passed":
             typer.echo(f"{variant.name}: passed on {require_gpu().name}; {variant.steps['verify'].detail}")
+    if space.is_bundled:
+        typer.echo(NOT_YOURS)
     conclude(manifest)
 
 
@@ -174,9 +188,11 @@ def run(
             generate=generate or (),
         )
         folder = resume_or_prepare(request, fresh, say, require_gpu())
-    manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
+    execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
     typer.echo(f"\nOn {require_gpu().name}:")
-    print_summary(load_results(folder))
+    results = load_results(folder)
+    manifest = results.manifest
+    print_summary(results)
     show_failed_checks(folder, manifest)
     steps = (item for variant in manifest.variants for item in variant.steps.items())
     if missing := ", ".join(sorted({name for name, step in steps if step.state == "unavailable"})):

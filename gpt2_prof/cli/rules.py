@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import open_workspace, print_table, say
+from gpt2_prof.cli.common import NOT_YOURS, open_workspace, print_table, say
 from gpt2_prof.cli.options import Arch, BaselineDir, Milestone, Variants, WorkspaceDir, switch
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.words import listed
@@ -77,6 +77,8 @@ def check_rules(
             if name not in space.overlays:
                 rows.append(CheckRow(name, "present", "warning", f"the assignment asks for kernels_{name}/"))
     show(rows, "Variant")
+    if space.is_bundled:
+        typer.echo(f"\n{NOT_YOURS}")
     covered = {overlay for variant in chosen for overlay in variant.overlays}
     if skipped := [f"kernels_{name}/" for name in space.overlays if name not in covered]:
         typer.echo(f"\nSkipped: {listed(skipped)}. `gpt2prof check --submission` checks every folder.")
@@ -93,11 +95,12 @@ def check_submission(
     from gpt2_prof.toolchain.build import BuildOptions
     from gpt2_prof.toolchain.gpu import COURSE_ARCH, choose_arch
     from gpt2_prof.workspace.assignment import load_assignment
-    from gpt2_prof.workspace.project import Project, is_workspace
+    from gpt2_prof.workspace.detection import own_workspace
+    from gpt2_prof.workspace.project import Project
     from gpt2_prof.workspace.variants import Workspace
 
     project = Project.here(root)
-    if root is None and not is_workspace(project.home):
+    if root is None and own_workspace(project) is None:
         raise InputError("there is no gpt2.cuh and kernels/ here; go to your repository, or give --workspace")
     space = Workspace.open(project, root, (root or project.home).resolve() / "kernels")
     assignment = load_assignment(project)

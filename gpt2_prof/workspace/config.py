@@ -81,5 +81,4 @@ def load_config(path: Path) -> Config:
         raise InputError(f"{path}: {first_problem(error)}; docs/configuration.md lists the keys") from error
     # These are used from other folders, and by jobs.
     absolute = {key: str(path.parent / typed_path(tool)) for key, tool in config.tools if tool}
-    config.tools = ToolPaths(**absolute)
-    return config
+    return config.model_copy(update={"tools": ToolPaths(**absolute)}) if absolute else config

@@ -7,8 +7,13 @@ from gpt2_prof.core.files import typed_path
 from gpt2_prof.workspace.config import CONFIG_NAME, Config, load_config
 
 
+def missing_parts(folder: Path) -> list[str]:
+    found = {"gpt2.cuh": (folder / "gpt2.cuh").is_file(), "kernels/": (folder / "kernels").is_dir()}
+    return [part for part in found if not found[part]]
+
+
 def is_workspace(folder: Path) -> bool:
-    return (folder / "gpt2.cuh").is_file() and (folder / "kernels").is_dir()
+    return not missing_parts(folder)
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,7 @@ class Project:
     home: Path  # the nearest workspace or gpt2prof.toml at or above the working directory, else that
     config: Config
     config_dir: Path
+    start: Path | None = None  # the working directory
 
     @classmethod
     def here(cls, workspace: Path | None = None) -> "Project":
@@ -24,7 +30,7 @@ class Project:
         homes = (f for f in (start, *start.parents) if is_workspace(f) or (f / CONFIG_NAME).is_file())
         home = next(homes, start)
         config_dir = workspace.resolve() if workspace and (workspace / CONFIG_NAME).is_file() else home
-        return cls(home, load_config(config_dir / CONFIG_NAME), config_dir)
+        return cls(home, load_config(config_dir / CONFIG_NAME), config_dir, start)
 
     def at_milestone(self, milestone: int | None) -> "Project":
         """With the flag, if it was given, in place of the setting."""

@@ -10,9 +10,10 @@ from pathlib import Path
 from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.files import bundled
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
+from gpt2_prof.workspace.detection import named_workspace, own_workspace
 from gpt2_prof.workspace.makefile import include_folders
 from gpt2_prof.workspace.model_code import MACRO_INCLUDE
-from gpt2_prof.workspace.project import Project, is_workspace
+from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import (
     MAX_BYTES,
     MAX_FILES,
@@ -32,6 +33,12 @@ def _course_order(overlay: str) -> tuple[bool, str]:
     return not overlay.startswith("req_"), re.sub(r"\d+", lambda number: number[0].zfill(9), overlay)
 
 
+def _with_kernels(baseline: Path) -> Path:
+    if not baseline.is_dir() or not any((baseline / f"{op}.cuh").is_file() for op in REQUIRED_OPS):
+        raise InputError(f"{baseline} holds no kernel headers; give --baseline a folder like kernels/")
+    return baseline
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -40,19 +47,13 @@ class Workspace:
 
     @classmethod
     def open(cls, project: Project, root: Path | None = None, baseline: Path | None = None) -> "Workspace":
-        if root and not is_workspace(root):
-            raise InputError(
-                f"{root} has no gpt2.cuh and kernels/; give --workspace the repository's top folder"
-            )
-        is_bundled = root is None and not is_workspace(project.home)
-        root = (bundled() if is_bundled else root or project.home).resolve()
-        if baseline is None:
-            baseline = project.path(project.config.baseline) if project.config.baseline else root / "kernels"
-        elif (root / baseline).is_dir():
-            baseline = root / baseline
-        if not baseline.is_dir() or not any((baseline / f"{op}.cuh").is_file() for op in REQUIRED_OPS):
-            raise InputError(f"{baseline} holds no kernel headers; give --baseline a folder like kernels/")
-        return cls(root, baseline.resolve(), is_bundled)
+        if baseline is None and project.config.baseline:
+            baseline = _with_kernels(project.path(project.config.baseline))
+        own = named_workspace(root) if root else own_workspace(project)
+        root = (own or bundled()).resolve()
+        if baseline is None or (root / baseline).is_dir():
+            baseline = root / (baseline or "kernels")
+        return cls(root, _with_kernels(baseline).resolve(), is_bundled=own is None)
 
     @property
     def overlays(self) -> list[str]:
