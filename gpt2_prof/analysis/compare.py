@@ -10,6 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.ops import PARTS
 from gpt2_prof.runs.manifest import is_right_at
+from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import SEQUENCE
 
 
@@ -44,10 +45,22 @@ class VariantChange:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """What a run lacks, so that a regression could hide there."""
+
+    results: Results
+    variant: str
+    step: str | None = None  # None if the run lacks the whole variant
+    phase: str = FORWARD
+    shape: Shape | None = None
+
+
+@dataclass(frozen=True)
 class RunComparison:
     old: Results
     new: Results
     variants: list[VariantChange]  # those that both have
+    gaps: list[Gap]
 
     @property
     def has_timings(self) -> bool:
@@ -95,8 +108,9 @@ def _variant_change(old: Results, new: Results, variant: str) -> VariantChange:
     was, now = old.manifest.record(variant), new.manifest.record(variant)
     wrong_at = (
         shape
-        for shape in new.manifest.settings.shapes
-        if (variant, shape) in old.timings and not is_right_at(now, new.checks[variant], shape)
+        for before, after in _timed_phases(old, new)
+        for shape in dict.fromkeys(one.shape for one in after.manifest.settings.scenarios)
+        if (variant, shape) in before.timings and not is_right_at(now, new.checks[variant], shape)
     )
     return VariantChange(
         variant,
@@ -108,5 +122,40 @@ def _variant_change(old: Results, new: Results, variant: str) -> VariantChange:
     )
 
 
+def _timed(results: Results, variant: str) -> list[tuple[str, Shape | None]]:
+    """Each phase and shape that has a time, whole sequences before their steps."""
+    phases = {FORWARD: results, **dict(reversed([*results.generation.items()]))}
+    found = [
+        (phase, shape) for phase, own in phases.items() for name, shape in own.timings if name == variant
+    ]
+    return found + [(op, shape) for name, op, shape in results.op_timings if name == variant]
+
+
+def _owed(results: Results, variant: str) -> list[tuple[str, Shape | None]]:
+    """Each phase and shape that the run set out to time, and at which the variant is right."""
+    record, checks = results.manifest.record(variant), results.checks[variant]
+    asked = results.manifest.scenarios_of(record) if record.state("timing") != "skipped" else []
+    return [(one.phase, one.shape) for one in asked if is_right_at(record, checks, one.shape)]
+
+
+def _gaps(old: Results, new: Results, variant: str) -> Iterator[Gap]:
+    if variant not in new.variants:
+        yield Gap(new, variant)
+        return
+    was, now = old.manifest.record(variant), new.manifest.record(variant)
+    for step in ("verify", "perplexity"):
+        if was.state(step) == "passed" and now.state(step) not in ("passed", "failed"):
+            yield Gap(new, variant, step)
+    owed = _owed(old, variant)
+    for results, wanted in ((new, [*_timed(old, variant), *owed]), (old, owed)):
+        if timed := _timed(results, variant):
+            yield from (
+                Gap(results, variant, "timing", *one) for one in dict.fromkeys(wanted) if one not in timed
+            )
+        elif wanted:
+            yield Gap(results, variant, "timing")
+
+
 def compare_runs(old: Results, new: Results) -> RunComparison:
-    return RunComparison(old, new, [_variant_change(old, new, v) for v in new.variants if v in old.variants])
+    changes = [_variant_change(old, new, variant) for variant in new.variants if variant in old.variants]
+    return RunComparison(old, new, changes, [gap for v in old.variants for gap in _gaps(old, new, v)])

@@ -18,20 +18,22 @@ from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import Peer, Shape, Timing
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.files import bundled
+from gpt2_prof.core.metrics import with_our_names
 from gpt2_prof.core.work import Ceilings, ceilings_of
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import OP_OF_PART, OTHER
+from gpt2_prof.runs.damage import CALL, COUNTER, LAUNCH, RATE, damage_caveats, whole
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord, is_right_at
 from gpt2_prof.runs.records import Check, Perplexity, RuleResult
 from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.runs.verdicts import JudgedRun
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import DECODE, GENERATE, Method
 
-HUGE = 1e300  # a larger number, like a negative one or NaN, is a damaged one
 Columns = dict[str, Any]
 PLACE = "variant, shape, op, site, pass_index, call_index, start_ns, duration_ns"
 KERNEL_COLUMNS = "ifnull(kernel, kind) AS name, kind, kernel_full, count, blocks, threads, registers"
@@ -73,9 +75,12 @@ def _profiles(
         query = f"SELECT {columns} FROM {table} WHERE phase = ? {rest}"
         return _grouped(db.query(query, [phase]), "variant", "shape")
 
-    launches = select(f"{PLACE}, {KERNEL_COLUMNS}", "launches", "AND duration_ns > 0 ORDER BY start_ns")
-    api_calls = select(f"{PLACE}, name", "api_calls", "ORDER BY start_ns")
-    metrics = select("*", "counters", f"AND value BETWEEN 0 AND {HUGE} ORDER BY launch_id")
+    model, measured = manifest.settings.model, manifest.origin == "measured"
+    # An imported summary may round a short kernel's time to zero. A trace of our own never does.
+    usable = f"{LAUNCH} AND {whole('launches', 'variant')}" if measured else LAUNCH
+    launches = select(f"{PLACE}, {KERNEL_COLUMNS}", "launches", f"AND {usable} ORDER BY start_ns")
+    api_calls = select(f"{PLACE}, name", "api_calls", f"AND {CALL} ORDER BY start_ns")
+    metrics = select("*", "counters", f"AND {COUNTER} ORDER BY launch_id")
     lines = _grouped(db["lines"].rows, "variant", "launch_id")
     profiles = {}
     for key in dict.fromkeys([*launches, *metrics]):
@@ -85,11 +90,12 @@ def _profiles(
         by_launch = _grouped(metrics[key], "launch_id", "op", "site", "kernel", "kernel_full")
         profiled = []
         for (number, op, site, kernel, full), rows in by_launch.items():
-            values = {row["metric"]: row["value"] for row in rows}
+            values = with_our_names({row["metric"]: row["value"] for row in rows})
             by_line = [LineCounters(**row) for row in lines[record.name, number]]
             profiled.append(Profiled(op, site, full, Counters(kernel or "", values, by_line)))
+        if measured and not launches[key] and not all(one.counters.ms for one in profiled):
+            continue  # the others' times would be taken for the whole pass
         kernels = KnownKernels.of(record, rules[record.name])
-        model, measured = manifest.settings.model, manifest.origin == "measured"
         recomputes = phase == DECODE and record.generation is Method.RECOMPUTE
         work = (lambda *_: None) if recomputes else PHASES[phase].part_work
         profiler = Profiler(record.name, shape, model, ceilings, kernels, measured, work)
@@ -115,26 +121,29 @@ def read_results(
     manifest: Manifest, db: Database, phase: str = FORWARD, texts: Mapping[str, str] | None = None
 ) -> Results:
     def of_phase(table: str, *key: str) -> dict[Any, list[Columns]]:
-        return _grouped(db[table].rows_where(f"phase = ? AND ms > 0 AND ms < {HUGE}", [phase]), *key)
+        return _grouped(db[table].rows_where(f"phase = ? AND {whole(table, *key, 'phase')}", [phase]), *key)
 
     def by_variant(table: str) -> dict[str, list[Columns]]:
         rows = _grouped(db[table].rows, "variant")
         return {variant.name: rows[(variant.name,)] for variant in manifest.variants}
 
     manifest = manifest.model_copy(deep=True)
+    damage = damage_caveats(manifest, db) if phase == FORWARD else []
+    manifest.caveats += damage
+    for row in db["steps"].rows_where("step = 'peers'"):
+        manifest.peers = Step.model_validate(row)
     for variant, steps in by_variant("steps").items():  # the database knows if a step's file has been lost
         manifest.record(variant).steps |= {row["step"]: Step.model_validate(row) for row in steps}
-    measured = {
-        row["name"]: row["value"] for row in db["ceilings"].rows_where(f"value > 0 AND value < {HUGE}")
-    }
+    measured = {row["name"]: row["value"] for row in db["ceilings"].rows_where(RATE)}
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
     rounds = {(v, _shape(s)): rows for (v, s), rows in of_phase("timings", "variant", "shape").items()}
     timings = {key: _timing(rows) for key, rows in rounds.items()}
     peers = of_phase("peer_timings", "peer", "mode", "shape")
-    calls = _grouped(db["op_timings"].rows_where(f"ms > 0 AND ms < {HUGE}"), "variant", "op", "shape")
-    scored = db["perplexities"].rows_where(
-        f"min(perplexity, reference) >= 1 AND perplexity + reference < {HUGE}"
-    )
+    if manifest.gpu and manifest.gpu.lacks_tf32:  # what was timed under that name is FP32
+        peers = {key: rows for key, rows in peers.items() if key[0] != Peer.TORCH_TF32}
+    call = "variant", "op", "shape"
+    calls = _grouped(db["op_timings"].rows_where(whole("op_timings", *call)), *call)
+    scored = db["perplexities"].rows_where("perplexity + reference IS NOT NULL")
     scores = [(row["variant"], Perplexity.model_validate(row)) for row in scored]
     checks = {v: list(map(Check.model_validate, rows)) for v, rows in by_variant("checks").items()}
     rules = {v: list(map(RuleResult.model_validate, rows)) for v, rows in by_variant("rules").items()}
@@ -164,13 +173,15 @@ def read_results(
         reallocation_ms={key: median(ms) for key, rows in rounds.items() if (ms := _losses(rows))},
         generation={one.name: read_results(manifest, db, one.name, texts) for one in later_phases},
         op_timings={(v, op, Shape.parse(s)): _timing(rows) for (v, op, s), rows in calls.items()},
-        perplexities={(variant, score.subject): score for variant, score in scores},
+        perplexities={(variant, score.subject): score for variant, score in scores if score.is_usable},
+        damage=damage,
     )
 
 
 def load_results(run: RunFolder, phase: str = FORWARD, workspace: Path | None = None) -> Results:
     """`workspace` is where to look for sources that the run has not kept."""
-    with closing(open_database(run)) as db:
-        manifest = run.load()
+    judged = JudgedRun(run.path)
+    with closing(open_database(judged)) as db:
+        manifest = judged.load()
         own = bundled() if manifest.bundled_kernels or run == RunFolder.example() else workspace
         return read_results(manifest, db, phase, read_source_texts(run, manifest, own).by_hash)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.records import Record, read_record
+from gpt2_prof.core.timing import LEAST_MS, MOST_MS
 from gpt2_prof.runs.bench_records import BenchRow
 from gpt2_prof.runs.folder import RunFolder
 
@@ -16,11 +18,19 @@ MAX_BENCH_BYTES = 16 << 20
 GROUP_SIZE = 128  # the usual one for int4 weights; its speed and its accuracy are quoted together
 
 
+Time = Annotated[float, Field(ge=LEAST_MS, le=MOST_MS)]
+
+
+class TimedRow(BenchRow, frozen=True):
+    ms: Time | None = None
+    peer_ms: Time | None = None
+
+
 class BenchFile(BaseModel):
     """As much of BenchResults as a report needs."""
 
     gpu: str
-    rows: list[BenchRow]
+    rows: list[TimedRow]
 
 
 class GroupAccuracy(BaseModel):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.source import TeamSource
-from gpt2_prof.core import BASELINE, Ceilings, Peer, PeerMode, Shape, Speedup, Timing, Topic, Variant
+from gpt2_prof.core import BASELINE, Caveat, Ceilings, Peer, PeerMode, Shape, Speedup, Timing, Topic, Variant
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.sanitizer import SanitizerVerdict
@@ -45,6 +45,7 @@ class Results:
     generation: Mapping[str, "Results"] = field(default_factory=dict)  # by phase, if the run generates
     op_timings: Mapping[tuple[str, str, Shape], Timing] = field(default_factory=dict)  # by variant and op
     perplexities: Mapping[tuple[str, Scored], Perplexity] = field(default_factory=dict)  # by variant
+    damage: Sequence[Caveat] = ()  # those of the manifest's caveats that reading the records has added
 
     @property
     def variants(self) -> list[str]:
@@ -120,7 +121,10 @@ class Results:
         """With `like`, in the precision that is nearest to that pass's."""
         keys = [key for key in self.peers if key.shape == shape]
         if like and like.arithmetic:
-            peer = Peer.TORCH_FP32 if like.arithmetic == [Arithmetic.FP32] else Peer.TORCH_TF32
+            plain = like.arithmetic == [Arithmetic.FP32] or (
+                self.manifest.gpu and self.manifest.gpu.lacks_tf32
+            )
+            peer = Peer.TORCH_FP32 if plain else Peer.TORCH_TF32
             keys = [key for key in keys if key.peer is peer]
         return min(keys, key=lambda key: self.peers[key].ms, default=None)
 

@@ -57,13 +57,14 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
     """Once the jobs are over, also show their results and set the exit status."""
     from gpt2_prof.cluster import progress, slurm
     from gpt2_prof.cluster.status import job_statuses
+    from gpt2_prof.runs.verdicts import JudgedRun
 
     if wait and run.load().unfinished and not slurm.can_be_asked():
         raise InputError("squeue was not found, so waiting would never end; wait on the cluster's login node")
     if wait:
         say("Waiting. Ctrl-C leaves the jobs running, and `gpt2prof status --wait` waits again.")
     statuses = progress.follow(run, say) if wait else job_statuses(run)
-    manifest = run.load()
+    manifest = JudgedRun(run.path).load()
     typer.echo(f"{run.path}{f', on {manifest.gpu.name}' if manifest.gpu else ''}\n")
     if statuses:
         print_table(*progress.job_table(statuses))

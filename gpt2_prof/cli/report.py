@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import print_summary, print_table, say
+from gpt2_prof.cli.common import NOT_YOURS, print_summary, print_table, say
 from gpt2_prof.cli.options import Text, argument, option, switch
 from gpt2_prof.core import CheckFailed, InputError
 
@@ -99,7 +99,7 @@ def advise(
         typer.echo(advice.advice_text(found) or "This run shows nothing to fix.")
         if logs := advice.logs_of_failures(folder, results):
             typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))
-    for note in results.manifest.notes:
+    for note in [NOT_YOURS] * (results.manifest.bundled_kernels and not example) + results.manifest.notes:
         say(f"note: {note}")
 
 
@@ -136,8 +136,12 @@ def compare(
     comparison = compare_runs(old, load_results(RunFolder.find(second, runs_dir)))
     for warning in run_changes.warnings(comparison):
         say(f"warning: {warning}")
+    for which, results in (("first", old), ("second", comparison.new)):
+        for caveat in results.damage:
+            say(f"warning: in the {which} run: {caveat.text}")
     header, rows = run_changes.times_table(comparison)
     changes, regressions = run_changes.changes(comparison), run_changes.regressions(comparison)
+    gaps = " and ".join(run_changes.gaps(comparison))
     if not (rows or changes or regressions):
         raise InputError("the runs have no measured variant and shape in common; repeat one with the other's")
     if rows:
@@ -154,3 +158,7 @@ def compare(
         raise InputError(
             "the runs differ in GPU or model, so a regression can't be ruled out; repeat one like the other"
         )
+    if fail_on_regression and gaps:
+        raise InputError(f"{gaps}, so a regression can't be ruled out; resume or repeat that run in full")
+    if gaps:
+        say(f"warning: {gaps}")

@@ -11,6 +11,8 @@ from typing import Literal
 LEAST_DIFFERENCE = 0.01
 LEAST_DIFFERENCE_ONE_ROUND = 0.03
 
+LEAST_MS, MOST_MS = 1e-6, 1e9  # a stored time outside these is a damaged one
+
 BUDGET_S = 6  # the default time to spend on one variant at one shape
 
 SpeedVerdict = Literal["faster", "slower", "too close to call"]

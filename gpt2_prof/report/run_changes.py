@@ -1,12 +1,16 @@
 """The comparison of two runs in words, for the terminal."""
 
-from gpt2_prof.analysis.compare import RunComparison
+from gpt2_prof.analysis.compare import Gap, RunComparison
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, number
-from gpt2_prof.core.words import TextTable, at, faster_or_slower, listed
+from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed
 from gpt2_prof.ops import noun
 from gpt2_prof.report.diagnoses import cause_and_evidence
 from gpt2_prof.report.summary import correctness, flagged_name, sanitizer_verdict
+from gpt2_prof.workloads.forward import FORWARD
+
+WHOSE = {True: "gpt2prof's own", False: "the team's"}
 
 
 def _differences(old: Results, new: Results) -> list[str]:
@@ -17,6 +21,7 @@ def _differences(old: Results, new: Results) -> list[str]:
         "checkpoint": (a.settings.weights, b.settings.weights),
         "architecture": (a.settings.arch, b.settings.arch),
         "origin": (a.origin, b.origin),
+        "workspace": (WHOSE[a.bundled_kernels], WHOSE[b.bundled_kernels]),
         **{t: (a.tools[t], b.tools[t]) for t in ("nvcc", "driver") if t in a.tools and t in b.tools},
     }
     differing = ((name, x or "unknown", y or "unknown") for name, (x, y) in conditions.items() if x != y)
@@ -73,6 +78,18 @@ def warnings(comparison: RunComparison) -> list[str]:
         for t in variant.times
         if variant.same_sources and t.speedup and t.speedup.verdict != "too close to call"
     ]
+
+
+def _lacking(gap: Gap) -> str:
+    if gap.step is None:
+        return gap.variant
+    what = gap.step if gap.phase == FORWARD else f"{gap.phase} {gap.step}"
+    return f"{gap.variant}'s {what}{at(gap.shape)}"
+
+
+def gaps(comparison: RunComparison) -> list[str]:
+    by_run = grouped(comparison.gaps, lambda gap: "second" if gap.results is comparison.new else "first")
+    return [f"the {which} run lacks {first_few(list(map(_lacking, own)))}" for which, own in by_run.items()]
 
 
 def regressions(comparison: RunComparison) -> list[str]:

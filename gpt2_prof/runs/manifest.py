@@ -126,8 +126,8 @@ class Settings(BaseModel):
     checkpoint: str = ""  # the converted weights, on the machine that measures
     model: ModelConfig = ModelConfig()
     arch: str = ""
-    budget_s: float = float(BUDGET_S)
-    timeout_s: float = float(TIMEOUT_S)
+    budget_s: float = Field(default=float(BUDGET_S), ge=0, allow_inf_nan=False)
+    timeout_s: float = Field(default=float(TIMEOUT_S), ge=0, allow_inf_nan=False)
     ncu_set: NcuSet = NcuSet.named
     tool_paths: dict[str, str] = {}
 

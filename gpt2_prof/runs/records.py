@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from enum import Enum, StrEnum
-from typing import Literal
+from math import inf
+from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from gpt2_prof.core import Peer, PeerMode, Shape
 from gpt2_prof.core.records import StoredShape
@@ -86,6 +87,19 @@ class Check(Accuracy):
 class Verification(BaseModel):
     checks: list[Check]
 
+    @model_validator(mode="after")
+    def _go_by_the_errors(self) -> Self:
+        """A stored comparison whose own figures deny it has not passed."""
+        for check in self.checks:
+            errors = (check.max_error, check.rmse, check.relative_error)
+            limit = inf if check.excused or check.warning else check.relative_limit or inf
+            possible = all(0 <= error < inf for error in errors if error is not None)
+            if check.passed and not (possible and (check.relative_error or 0) <= limit):
+                check.passed, check.problem = False, "its recorded error is not within the limit"
+            if not possible:
+                check.max_error = check.rmse = check.relative_error = None
+        return self
+
 
 RuleLevel = Literal["pass", "warning", "failure"]
 
@@ -144,6 +158,10 @@ class Perplexity(BaseModel):
     @property
     def ratio(self) -> float:
         return self.perplexity / self.reference
+
+    @property
+    def is_usable(self) -> bool:
+        return all(1 <= value < 1e30 for value in (self.perplexity, self.reference))
 
 
 class Perplexities(BaseModel):

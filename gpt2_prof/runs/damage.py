@@ -1,0 +1,76 @@
+"""The stored numbers that no measurement can have given, and what a reader is told of leaving them out."""
+
+from collections.abc import Iterator
+from textwrap import shorten
+
+from sqlite_utils import Database
+
+from gpt2_prof.core import Caveat
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.metrics import DURATION
+from gpt2_prof.core.timing import LEAST_MS, MOST_MS
+from gpt2_prof.runs.manifest import Manifest
+
+HUGE = 1e30
+# SQLite stores NaN as NULL, which meets none of these conditions.
+TIME = f"ms BETWEEN {LEAST_MS} AND {MOST_MS}"
+EXTRAS = f"abs(ifnull(reallocation_ms, 0)) <= {MOST_MS} AND ifnull(printed_lines, 0) >= 0"
+RATE = "value BETWEEN 1e6 AND 1e20"
+LAUNCH = f"duration_ns BETWEEN 1 AND {MOST_MS * 1e6}"
+CALL = f"duration_ns BETWEEN 0 AND {MOST_MS * 1e6}"
+COUNTER = f"value BETWEEN 0 AND {HUGE} AND (metric != '{DURATION}' OR value BETWEEN 1 AND {MOST_MS * 1e6})"
+IMPOSSIBLE = "impossible (not a number, zero, negative or far out of range)"
+LOST = {
+    "verify": "verification",
+    "timing": "timing",
+    "window": "window's timing",
+    "perplexity": "perplexity",
+    "nsys": "trace",
+    "ncu": "ncu export",
+}
+
+# By table: what it holds, whose each row is, and which rows are possible.
+MEASUREMENTS = {
+    "timings": ("times", "variant || ' at ' || shape", f"{TIME} AND {EXTRAS}"),
+    "op_timings": ("ops' times", "variant || ' at ' || shape", TIME),
+    "peer_timings": ("times", "'PyTorch at ' || shape", TIME),
+    "ceilings": ("measurements", "'the ceiling ' || name", RATE),
+    "launches": ("traced times", "variant", f"{LAUNCH} OR (duration_ns = 0 AND kind != 'kernel')"),
+    "api_calls": ("traced host calls", "variant", CALL),
+}
+# An import may have been profiled without times. Our own runs always ask for them.
+UNTIMED = f"""SELECT DISTINCT variant FROM counters GROUP BY variant, launch_id
+    HAVING total(metric = '{DURATION}' AND {COUNTER}) < max(?, total(metric = '{DURATION}'))"""
+
+
+def whole(table: str, *columns: str) -> str:
+    """The condition that no row with the same key is impossible. What is left of such a set can mislead."""
+    key = ", ".join(columns)
+    return f"({key}) NOT IN (SELECT {key} FROM {table} WHERE ({MEASUREMENTS[table][2]}) IS NOT TRUE)"
+
+
+def _some(names: list[str]) -> str:
+    return shorten(", ".join(names), 100, placeholder=" …")
+
+
+def _texts(manifest: Manifest, db: Database) -> Iterator[str]:
+    for table, (what, whose, sound) in MEASUREMENTS.items():
+        query = f"SELECT DISTINCT {whose} FROM {table} WHERE ({sound}) IS NOT TRUE"
+        if owners := [owner for (owner,) in db.execute(query)]:
+            yield f"Some {what} of {_some(owners)} are {IMPOSSIBLE}, and are left out."
+    if owners := [owner for (owner,) in db.execute(UNTIMED, [manifest.origin == "measured"])]:
+        yield f"Some of ncu's times of {_some(owners)} are missing or {IMPOSSIBLE}, and are left out."
+    unavailable = db["steps"].rows_where("state = 'unavailable'")
+    for step, rows in grouped(unavailable, lambda row: row["step"]).items():
+        lost = [
+            row for row in rows if step in LOST and manifest.record(row["variant"]).state(step) == "passed"
+        ]
+        if step == "peers":
+            yield f"The measured ceilings and PyTorch's times are left out: {rows[0]['detail']}."
+        elif lost:
+            whose = _some([row["variant"] for row in lost])
+            yield f"The {LOST[step]} of {whose} is left out: {lost[0]['detail']}."
+
+
+def damage_caveats(manifest: Manifest, db: Database) -> list[Caveat]:
+    return list(map(Caveat, _texts(manifest, db)))

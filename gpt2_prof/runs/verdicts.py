@@ -1,0 +1,52 @@
+"""A run as its records show it. A failure in them counts whatever the manifest says."""
+
+from contextlib import suppress
+
+from gpt2_prof.core import InputError
+from gpt2_prof.core.records import read_record
+from gpt2_prof.exports.sanitizer import read_sanitizer
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import RUINOUS_FACTOR, SANITIZERS, Manifest, Step, VariantRecord
+from gpt2_prof.runs.records import Perplexities, Rules, Scored
+
+EMPTY = Step(state="unavailable", detail="its record holds no usable result")
+
+
+def _failed(problems: list[str]) -> Step | None:
+    return Step(state="failed", detail=problems[0]) if problems else None
+
+
+def _recorded(run: RunFolder, variant: VariantRecord, step: str, nvcc: str | None) -> Step | None:
+    """None where the step's record has nothing to set against the manifest."""
+    name, passed = variant.name, variant.state(step) == "passed"
+    if step in SANITIZERS:
+        log = read_sanitizer(run.sanitizer_log(name, step), nvcc)
+        # A step that never ended may have logged only a CUDA call that the set-up made fail.
+        return _failed([log.summary]) if log.verdict == "failed" and (passed or log.tool) else None
+    path = run.record(name, step)
+    if step == "rules":
+        return _failed([one.message for one in read_record(path, Rules).results if one.level == "failure"])
+    if step == "verify":
+        if passed and path.is_file() and not run.checks(name):
+            return EMPTY
+        return _failed([check.describe() for check in run.checks(name) if not check.passed])
+    scores = read_record(path, Perplexities).scores
+    if not (scores and all(score.is_usable for score in scores)):
+        return EMPTY if passed else None
+    ratios = (score.ratio for score in scores if score.subject in (Scored.PASS, Scored.DECODING))
+    ruined = any(max(ratio, 1 / ratio) > RUINOUS_FACTOR for ratio in ratios)
+    return _failed([f"its perplexity is beyond a factor of {RUINOUS_FACTOR} from the model's"] * ruined)
+
+
+class JudgedRun(RunFolder):
+    """For reading only: what it loads is never to be saved."""
+
+    def load(self) -> Manifest:
+        manifest = super().load()
+        nvcc = manifest.tools.get("nvcc")
+        for variant in manifest.variants:
+            for step in ("rules", "verify", *SANITIZERS, "perplexity"):
+                with suppress(InputError, OSError):  # the database accounts for a lost or damaged record
+                    if variant.state(step) != "failed" and (shown := _recorded(self, variant, step, nvcc)):
+                        variant.steps[step] = shown
+        return manifest
