@@ -88,8 +88,10 @@ def _last_token_logits(basis: Basis) -> Bound | None:
     return Bound(basis, basis.after_repairs_ms(logits) - reading, logits)
 
 
-def _sixteen_bits(basis: Basis) -> Bound:
+def _sixteen_bits(basis: Basis) -> Bound | None:
     """For the products in TF32, and for cuBLAS's, which one call turns to TF32."""
+    if (gpu := basis.results.manifest.gpu) and gpu.lacks_tf32:
+        return None
     wide = (Arithmetic.TF32, Arithmetic.TENSOR)
     products = [p for p in basis.parts(*PRODUCTS) if p.arithmetic in wide or (p.in_library and not p.tensor)]
     return Bound(basis, basis.after_repairs_ms(products) / 2, products)

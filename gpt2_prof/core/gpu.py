@@ -12,3 +12,9 @@ class Gpu(BaseModel):
     shared_bytes_per_sm: int | None = None
     max_sm_clock_mhz: float | None = None
     max_memory_clock_mhz: float | None = None
+
+    @property
+    def lacks_tf32(self) -> bool:
+        """It came with Ampere. Before that, asking for it silently gives FP32."""
+        major = (self.compute_capability or "").partition(".")[0]
+        return major.isdecimal() and int(major) < 8

@@ -78,16 +78,20 @@ def _floors(results: Results, uncounted: bool) -> str | None:
     if not (results.ceilings and any(part.floor_ms for part in parts)):
         return None
     source = (
-        "The ceilings are a large device copy, a loop of FP32 multiply-adds, and for tensor cores the "
+        "The ceilings are data-sheet values, which real kernels don't reach."
+        if not results.ceilings.measured
+        else "The ceilings are a large device copy, a loop of FP32 multiply-adds, and for tensor cores the "
         "better of an `mma.sync` loop and a large cuBLAS product, all measured in this run."
-        if results.ceilings.measured
-        else "The ceilings are data-sheet values, which real kernels don't reach."
+        if results.ceilings.tf32
+        else "The ceilings are a large device copy and a loop of FP32 multiply-adds, measured in this run."
     )
     assumed = "; without counters, that is judged by its name, its speed and its variant's build" * uncounted
     parts = (part for profile in results.profiles.values() for part in profile.parts.values())
     return sentences(
         f"{source} A kernel is held to the ceiling of the arithmetic that it uses{assumed}.",
-        in_16_bits(results) and not results.ceilings.fp16 and "FP16's is taken as twice TF32's.",
+        in_16_bits(results)
+        and bool(results.ceilings.tf32 and not results.ceilings.fp16)
+        and "FP16's is taken as twice TF32's.",
         any((part.of_floor or 0) > 1 for part in parts) and "Data that stays in L2 can beat a floor.",
     )
 
