@@ -1,5 +1,6 @@
 """The counters that every ncu run collects, by name: what a `--set` holds changes between versions."""
 
+from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 
 ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
@@ -86,6 +87,15 @@ METRICS = (
     "smsp__average_warp_latency_per_inst_issued.ratio",
 )
 
+# What takes a metric's place on the chips that have it. Ada still has our tensor metric, but deprecated.
+SUBSTITUTES = {
+    DRAM_READS: "dram__bytes_op_read.sum",
+    DRAM_WRITES: "dram__bytes_op_write.sum",
+    TENSOR_PIPE: "sm__pipe_tensor_cycles_active_v2" + ACTIVE,
+}
+# ncu works these out itself, and leaves them out of a chip's list.
+COMPUTED = ("launch__", "memory_", "sm__maximum_warps")
+
 
 class NcuSet(StrEnum):
     named = "named"  # those above
@@ -95,3 +105,18 @@ class NcuSet(StrEnum):
 def metric_names(arch: str) -> list[str]:
     reasons = [*STALL_REASONS, "gmma"] if arch.startswith("sm_90") else STALL_REASONS
     return [*METRICS, *(f"smsp__average_warps_issue_stalled_{r}_per_issue_active.ratio" for r in reasons)]
+
+
+def available_names(wanted: Iterable[str], listed: Collection[str]) -> list[str]:
+    """The wanted metrics that a chip has, under its names for them. `listed` are its base names."""
+
+    def exists(name: str) -> bool:
+        return name.startswith(COMPUTED) or name.partition(".")[0] in listed
+
+    choices = (next(filter(exists, (SUBSTITUTES.get(name, name), name)), None) for name in wanted)
+    return [name for name in choices if name]
+
+
+def with_our_names(values: Mapping[str, float]) -> dict[str, float]:
+    """A launch's metrics, with each substitute also under the name that it stands for."""
+    return {**values, **{ours: values[theirs] for ours, theirs in SUBSTITUTES.items() if theirs in values}}

@@ -1,5 +1,6 @@
 """The nsys and ncu steps."""
 
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ import pandas as pd
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import last_lines, write_atomically
-from gpt2_prof.core.metrics import metric_names
+from gpt2_prof.core.metrics import DURATION, available_names, metric_names
 from gpt2_prof.core.processes import capture, profiler_environment
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.ncu_source import LINE_METRICS, paired, parse_source_page
@@ -23,6 +24,12 @@ from gpt2_prof.toolchain.discovery import tool_output
 from gpt2_prof.workloads.checkpoint import cut_checkpoint
 
 MOST_ALIKE = 16  # launches in one call of an op. ncu takes most of a second for each.
+FULLY_COVERED = ("sm_86", "sm_90", "sm_90a")  # these have all our metrics, which saves asking
+# One chip of each other architecture, by ncu's name for it.
+CHIPS = {
+    "sm_75": "tu104", "sm_80": "ga100", "sm_87": "ga10b", "sm_89": "ad102",
+    "sm_100": "gb100", "sm_103": "gb110", "sm_110": "gb10b", "sm_120": "gb202", "sm_121": "gb20b",
+}
 
 
 def run_nsys(task: Task) -> Step:
@@ -90,15 +97,36 @@ def source_counters(
     )
 
 
+def listed_metrics(ncu: Path, chip: str | None) -> set[str]:
+    """The base names of a chip's metrics, or else of this machine's GPU."""
+    printed = tool_output(ncu, "--query-metrics", *(("--chips", chip) if chip else ()))
+    return set(re.findall(r"^\w+__\w+", printed, re.MULTILINE))
+
+
+def metrics_to_collect(ncu: Path, arch: str) -> list[str]:
+    """If ncu can't say which metrics the chip has, it is asked for all of ours."""
+    of_techniques = (name for one in TECHNIQUES.values() for name in one.counters)
+    wanted = list(dict.fromkeys((*metric_names(arch), *of_techniques)))
+    if arch in FULLY_COVERED:
+        return wanted
+    available = available_names(wanted, listed_metrics(ncu, CHIPS.get(arch.removesuffix("a"))))
+    return available if DURATION in available else wanted
+
+
+def _reports(export: Path) -> list[Path]:
+    """From 2026.3 ncu compresses its report, and may add or substitute the suffix .ncu-repz."""
+    return sorted(export.parent.glob(f"{export.stem}.ncu-rep*"))
+
+
 def run_ncu(task: Task) -> Step:
     settings, ncu, export = task.manifest.settings, task.tool("ncu"), task.run.ncu_export(task.variant.name)
-    report, lines = export.with_suffix(".ncu-rep"), task.run.record(task.variant.name, "lines")
-    for stale in (export, report, lines):
+    lines = task.run.record(task.variant.name, "lines")
+    for stale in (export, lines, *_reports(export)):
         stale.unlink(missing_ok=True)
     under: Command = [ncu, "--clock-control", "none", "--cache-control", "all"]
     under += ["--nvtx", "--profile-from-start", "off", "--import-source", "yes"]
-    metrics = [*metric_names(settings.arch), *(name for one in TECHNIQUES.values() for name in one.counters)]
-    under += ["--metrics", ",".join(dict.fromkeys(metrics)), "-f", "-o", report.name]
+    under += ["--metrics", ",".join(metrics_to_collect(ncu, settings.arch))]
+    under += ["-f", "-o", f"{export.stem}.ncu-rep"]
     under += ["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]
     traced, job = _traced_launches(task), task.passes("ncu")
     # No range can keep ncu from a graph's later layers, or a fused kernel's. So it gets a model without them.
@@ -112,7 +140,8 @@ def run_ncu(task: Task) -> Step:
         if layers:
             job.checkpoint = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), layers, job.vocab)
         outcome = task.run_passes(job, under=under, slowdown=10)
-    if not outcome.reached("done") or not outcome.ending.ok or not report.exists():
+    report = next(iter(_reports(export)), None)
+    if not outcome.reached("done") or not outcome.ending.ok or not report:
         raise task.refusal(outcome.ending)
     write_atomically(export, export_page(ncu, report, "raw"))
     kernels = [launch.kernel for launch in read_ncu(export).launches]
