@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
-from gpt2_prof.exports.sanitizer import findings_in, frame_of, tool_lines
+from gpt2_prof.exports.false_alarms import excuse_for
+from gpt2_prof.exports.sanitizer import findings_in, frame_of, record_at, tool_lines
 from gpt2_prof.exports.text import printable
 
 ACCESS = re.compile(r"(Read|Write) (?:access |Thread \S+ )at ")
@@ -55,13 +55,17 @@ def _hazards(
         yield Hazard(tool, frame_of(accesses[0][1])[0], *first, *second, head.lower().startswith("warn"))
 
 
-def distinct_hazards(log: list[str], own_name: Callable[[str], str | None]) -> list[Hazard]:
-    """The same finding in another thread or launch counts once."""
+def distinct_hazards(
+    log: list[str], own_name: Callable[[str], str | None], nvcc: str | None = None
+) -> list[Hazard]:
+    """The same finding in another thread or launch counts once, and a false alarm not at all."""
     lines = tool_lines(log)
     found: dict[Hazard, bool] = {}
     for at, tool in findings_in(lines):
-        record = takewhile(lambda line: line and not line.startswith("Saved host"), lines[at + 1 : at + 200])
-        for hazard in _hazards(tool, lines[at], list(record), own_name):
+        record = record_at(lines, at)
+        if excuse_for(tool, record, nvcc):
+            continue
+        for hazard in _hazards(tool, record[0], record[1:], own_name):
             key = replace(hazard, within_warp=False)
             found[key] = hazard.within_warp and found.get(key, True)
     return [replace(hazard, within_warp=within_warp) for hazard, within_warp in found.items()]

@@ -1,4 +1,4 @@
-"""compute-sanitizer's log. It is clean only if every run in it ended well and counted nothing."""
+"""compute-sanitizer's log. It is clean only if every run in it ended well and found no fault."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
+from gpt2_prof.exports.false_alarms import excuse_for, in_cublas
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.text import printable, read_lines
 
@@ -32,6 +33,7 @@ FINDINGS = {
     ),
 }
 API_ERROR = re.compile(r"Program hit |CUDA API [Ee]rror")
+AFTER_BARRIER_ERROR = re.compile(r"launch.?fail|error.?unknown|illegal.?instruction", re.I)
 TOOL_FAILURE = re.compile(
     r"Internal Sanitizer Error|.*Device not supported|.*Failed to initialize|.*No attachable process"
     r"|.*terminated before first instrumented|Unable to find injection|.*Target application doesn't exist"
@@ -51,6 +53,7 @@ class SanitizerLog:
     warnings: int  # racecheck's
     summary: str
     tool: str | None  # where the log shows it: a clean memcheck, initcheck and synccheck look alike
+    excused: str = ""  # a warning about the findings that may not be the team's fault
 
 
 def tool_lines(lines: list[str]) -> list[str]:
@@ -79,8 +82,8 @@ def split_runs(lines: list[str]) -> list[list[str]]:
     return runs
 
 
-def read_sanitizer(path: Path) -> SanitizerLog:
-    return judge(read_lines(path) if path.is_file() else [])
+def read_sanitizer(path: Path, nvcc: str | None = None) -> SanitizerLog:
+    return judge(read_lines(path) if path.is_file() else [], nvcc)
 
 
 def findings_in(lines: list[str]) -> Iterator[tuple[int, str]]:
@@ -88,30 +91,48 @@ def findings_in(lines: list[str]) -> Iterator[tuple[int, str]]:
     return ((at, tool) for at, line in enumerate(lines) for tool in FINDINGS if FINDINGS[tool].match(line))
 
 
-def judge(log: list[str]) -> SanitizerLog:
+def record_at(lines: list[str], first: int) -> list[str]:
+    """A finding's lines, without the host's backtrace."""
+    patterns = (BANNER, SUMMARY, API_ERROR, *FINDINGS.values())
+
+    def belongs(line: str) -> bool:
+        return bool(line) and not line.startswith("Saved host") and not any(p.match(line) for p in patterns)
+
+    return [lines[first], *takewhile(belongs, lines[first + 1 : first + 200])]
+
+
+def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
+    """`nvcc` is the version that built the program, where that is known."""
     lines = tool_lines(log)
     summaries = [match for line in lines if (match := SUMMARY.match(line))]
     errors = sum(_count(match[1] or match[3]) for match in summaries) if summaries else None
     warnings = sum(_count(match[4]) for match in summaries)
     hazards = sum(_count(match[2]) for match in summaries)
 
-    faults = findings_in(lines)
-    fault, tool = next(faults, (None, "racecheck" if any(match[2] for match in summaries) else None))
-    finding = _describe(lines, fault) if fault is not None else ""
-    if tool == "racecheck":
-        others = dict.fromkeys(_describe(lines, at) for at, _ in faults)
-        finding = "; also: ".join([finding, *(other for other in others if other != finding)][:MOST_RACES])
+    tools = dict(findings_in(lines))
+    tool = next(iter(tools.values()), "racecheck" if any(match[2] for match in summaries) else None)
+    excuses = {at: one for at in tools if (one := excuse_for(tools[at], record_at(lines, at), nvcc))}
+    faults = [at for at in tools if at not in excuses]
+    described = dict.fromkeys(_describe(lines, at) for at in (faults if tool == "racecheck" else faults[:1]))
+    finding = "; also: ".join(list(described)[:MOST_RACES])
+    if faults and in_cublas(record_at(lines, faults[0])):
+        finding += ", which is cuBLAS's: check the call's pointers, sizes and beta"
     broken = _first(TOOL_FAILURE, lines)
     if not broken:  # a sanitizer that can't start counts its own failure as an error
-        finding = finding or _first(API_ERROR, lines)
+        killed = any(tools[at] == "synccheck" for at in excuses)  # so every later CUDA call fails
+        calls = [line for line in lines if not (killed and AFTER_BARRIER_ERROR.search(line))]
+        finding = finding or _first(API_ERROR, calls)
 
-    if finding or (not broken and (errors or warnings or hazards)):
+    if finding or (not broken and not excuses and (errors or warnings or hazards)):
         count = "no summary line" if errors is None else _counted(errors, "error")
         count += f", {_counted(warnings, 'warning')}" if warnings else ""
         summary = f"{count}; first: {finding}" if finding else count
         return SanitizerLog("failed", errors, warnings, summary, tool)
 
     runs = sum(bool(BANNER.match(line)) for line in lines)
+    least_sure = min(excuses, key=lambda at: excuses[at].is_certain, default=None)
+    excused = "" if least_sure is None else f"{_describe(lines, least_sure)}: {excuses[least_sure].reason}"
+    warning = f"; warning: {excused}" if excused else ""
     if broken:
         reason = f"the sanitizer did not check the program: {broken}"
     elif abort := _first(ABORT, lines):
@@ -120,9 +141,14 @@ def judge(log: list[str]) -> SanitizerLog:
         reason = "no summary line: the sanitizer did not run to its end, or the log is cut off"
     elif len(summaries) < runs:
         reason = f"only {len(summaries)} of the log's {runs} runs have a summary line"
+    elif not all(excuse.is_certain for excuse in excuses.values()):
+        reason = "no verdict, since the findings may be false alarms"
+    elif max((errors or 0) + warnings, hazards) > len(excuses):
+        reason = "no verdict, since the log counts more findings than it shows"
     else:
-        return SanitizerLog("clean", 0, 0, "0 errors" + (f" in {runs} runs" if runs > 1 else ""), tool)
-    return SanitizerLog("incomplete", errors, warnings, reason, tool)
+        summary = "0 errors" + " outside cuBLAS" * bool(excuses) + f" in {runs} runs" * (runs > 1)
+        return SanitizerLog("clean", 0, 0, summary + warning, tool, excused)
+    return SanitizerLog("incomplete", errors, warnings, reason + warning, tool, excused)
 
 
 def _count(text: str | None) -> int:
@@ -141,8 +167,7 @@ def _describe(lines: list[str], first: int) -> str:
     """A record in one line: what happened, then the kernel, file and line of each access."""
     head = re.sub(r"(?i)^(error|warn(ing)?): ", "", lines[first])
     parts = [_with_short_place(head) if head.startswith("Race reported") else head.rstrip(".:")]
-    following = lines[first + 1 : first + 40]
-    record = list(takewhile(lambda line: line and not line.startswith("Saved host"), following))
+    record = record_at(lines, first)[1:]
     for line in record[:4]:
         if re.match(r"at |and \w+ access at |(?:Read|Write) Thread", line):
             parts.append(_with_short_place(line))

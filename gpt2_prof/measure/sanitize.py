@@ -64,10 +64,12 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     if tool == "racecheck":
         under += ["--print-limit", "0"]
     most_bytes = RACE_FLOOD_BYTES if tool == "racecheck" else FLOOD_BYTES
+    nvcc = task.manifest.tools.get("nvcc")
 
     def flooded() -> bool:
         """Counting a million findings takes minutes, and changes no verdict."""
-        return log.exists() and log.stat().st_size > most_bytes and read_sanitizer(log).verdict == "failed"
+        is_long = log.exists() and log.stat().st_size > most_bytes
+        return is_long and read_sanitizer(log, nvcc).verdict == "failed"
 
     with tempfile.TemporaryDirectory() as folder:
         cut = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
@@ -75,9 +77,11 @@ def run_sanitizer(tool: str, task: Task) -> Step:
         outcome = task.run_passes(job, under=under, slowdown=2, stop=flooded)
     if not log.exists() or not log.stat().st_size:
         raise task.refusal(outcome.ending)
-    found = read_sanitizer(log)
+    found = read_sanitizer(log, nvcc)
     if found.verdict == "failed" and not is_set_up_error(found.summary, outcome):
         return Step(state="failed", detail=found.summary)
+    if found.verdict == "incomplete" and found.excused:
+        raise outside_cause(task.step, outcome.ending) or InputError(f"{found.summary}; see {log.name}")
     if found.verdict != "clean" or not outcome.ending.ok or not outcome.reached("done"):
         if found.verdict != "incomplete":  # left in place, the log would be read as a verdict
             log = log.replace(log.with_suffix(".no-verdict"))
@@ -86,6 +90,8 @@ def run_sanitizer(tool: str, task: Task) -> Step:
         raise outside_cause(task.step, outcome.ending) or InputError(
             f"no verdict: the program {outcome.ending.describe()} ({found.summary}); see {log.name}"
         )
+    if found.excused:
+        task.manifest.add_caveat(Caveat(f"{tool} warns of {task.variant.name}: {found.excused}"))
     if job.clear_outputs:
         task.manifest.add_caveat(Caveat(CLEARED_OUTPUTS, Topic.SANITIZER))
     return Step(state="passed", detail=found.summary)
