@@ -1,8 +1,10 @@
 """The split-K sweep: time against slices, with a panel for each shape."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
+import typst
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
@@ -12,6 +14,8 @@ from gpt2_prof.runs.bench_records import SPLIT_MODES, BenchResults, BenchRow
 
 COLOURS = {"parallel": "#0072b2", "serial": "#d55e00", "stream-k": "#009e73"}
 MOST_PANELS = 24
+PICTURE_PAGE = b"""#set page(width: auto, height: auto, margin: 0pt)
+#image(bytes(sys.inputs.svg), format: "svg")"""
 
 
 def microseconds(ms: float | None) -> float:
@@ -60,7 +64,19 @@ def sweep_figure(results: BenchResults) -> Figure | None:
     return figure
 
 
+def as_png(figure: Figure) -> bytes:
+    """By way of SVG: with FreeType 2.14.2, matplotlib 3.11 fails when it rasterises text."""
+    figure.savefig(drawing := io.StringIO(), format="svg")
+    inputs = {"svg": drawing.getvalue()}
+    picture = typst.compile(PICTURE_PAGE, format="png", ppi=150, sys_inputs=inputs)
+    assert isinstance(picture, bytes)  # of the one page
+    return picture
+
+
 def write_chart(results: BenchResults, path: Path) -> bool:
-    if figure := sweep_figure(results):
-        figure.savefig(path, dpi=150)
+    figure = sweep_figure(results)
+    if figure and path.suffix.lower() == ".png":
+        path.write_bytes(as_png(figure))
+    elif figure:
+        figure.savefig(path)
     return figure is not None

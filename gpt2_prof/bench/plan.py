@@ -15,6 +15,7 @@ from gpt2_prof.ops.op import Op
 from gpt2_prof.runs.bench_records import MODES, BenchCase, Layout
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import DECODE
 from gpt2_prof.workspace.sources import Sources
 from gpt2_prof.workspace.variants import Workspace
 
@@ -67,6 +68,8 @@ def sizes_of(name: str, asked: Sequence[Size]) -> list[Size]:
         if isinstance(size, Dims):
             found += [size] if products else []
             continue
+        if name == DECODE and size.T < 2:
+            raise InputError(f"decode can't take {size}; its T is the context, so make that at least 2")
         stands_for = list(products(size, MODEL).values()) if products else []
         outputs = [dims.M * dims.N for dims in stands_for] if op else [size.tokens * MODEL.padded_vocab]
         if max(outputs, default=0) > MAX_ELEMENTS:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gpt2_prof import __version__
 from gpt2_prof.bench.plan import MODEL, PACKED_MACRO, PATH_VARIABLE, PROTOTYPES
-from gpt2_prof.core import Precision, Shape, Variant
+from gpt2_prof.core import Peer, Precision, Shape, Variant
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import Say
@@ -100,6 +100,14 @@ def rows_for(
     return [row for case in cases for row in reported.get(case) or [BenchRow.failed(case, problem(case))]]
 
 
+def as_run_on(gpu: Gpu, row: BenchRow) -> BenchRow:
+    """A peer that was allowed TF32 ran in FP32 if the GPU has none. Our side may have used FP16 or FP32."""
+    if not (gpu.lacks_tf32 and row.precision == "tf32"):
+        return row
+    peer = row.peer and Peer(row.peer.replace("tf32", "fp32"))
+    return row.model_copy(update={"peer": peer, "precision": None})
+
+
 @contextmanager
 def started(batches: Sequence[Batch]) -> Iterator[list[tuple[Child, Future[ChildOutcome]]]]:
     """Start a child for each batch. None outlives the block, however that ends."""
@@ -147,7 +155,7 @@ class BenchRunner:
             versions=versions | {"driver": driver_version() or "unknown"},
             ceilings=ceilings,
             sources={variant: snapshot.digest for variant, snapshot in sources.items()},
-            rows=[row.with_shares(ceilings) for row in rows],
+            rows=[as_run_on(gpu, row).with_shares(ceilings) for row in rows],
         )
 
     def ceilings(self, loops: Build) -> dict[str, float]:

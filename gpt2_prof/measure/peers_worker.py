@@ -8,6 +8,7 @@ import torch
 
 from gpt2_prof.core import Peer, PeerMode, Shape
 from gpt2_prof.core.library import Action, Call
+from gpt2_prof.core.work import TF32_RATE
 from gpt2_prof.measure.ceilings import measure_ceilings
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.jobs import CUBLAS_WORKSPACE, PEER_SETTINGS, PeersJob
@@ -58,9 +59,9 @@ class TorchPeer:
 PEER_EFFORT = Effort(0.4)
 
 
-def time_pytorch(model: TorchGpt2, scenario: Scenario) -> Iterator[PeerTiming]:
+def time_pytorch(model: TorchGpt2, scenario: Scenario, has_tf32: bool) -> Iterator[PeerTiming]:
     phase = PHASES[scenario.phase]
-    for peer in (Peer.TORCH_FP32, Peer.TORCH_TF32):
+    for peer in (Peer.TORCH_FP32, Peer.TORCH_TF32) if has_tf32 else (Peer.TORCH_FP32,):
         with tf32(peer is Peer.TORCH_TF32):
             pytorch = TorchPeer(model, phase, scenario.shape)
             modes: dict[PeerMode, Action] = (
@@ -78,7 +79,8 @@ def measure_peers(job: PeersJob, channel: Channel) -> None:
     peers = Peers(ceilings=measure_ceilings(job.ceilings_library), timings=[])
     if job.checkpoint:
         model = TorchGpt2.peer(job.checkpoint, "cuda")
-        peers.timings = [timing for scenario in job.scenarios for timing in time_pytorch(model, scenario)]
+        for scenario in job.scenarios:
+            peers.timings += time_pytorch(model, scenario, has_tf32=TF32_RATE in peers.ceilings)
     channel.post(peers)
 
 

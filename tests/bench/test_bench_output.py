@@ -10,6 +10,7 @@ from stand_in import GPU
 from gpt2_prof.bench.chart import sweep_figure, write_chart
 from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
 from gpt2_prof.bench.request import BenchRequest
+from gpt2_prof.bench.runner import as_run_on
 from gpt2_prof.bench.table import by_heading, problems, table
 from gpt2_prof.core import Dims
 from gpt2_prof.core.files import bundled
@@ -145,3 +146,18 @@ def test_the_chart_draws_verified_rows_only(tmp_path):
     assert write_chart(results_of(sweep()), tmp_path / "sweep.png")
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert not write_chart(results_of(sweep()[2:]), tmp_path / "none.png")
+
+
+@pytest.mark.parametrize("name", ["sweep.png", "SWEEP.PNG", "sweep.svg", "sweep.pdf"])
+def test_the_chart_needs_no_rasterised_text(tmp_path, monkeypatch, name):
+    """Delta's matplotlib fails at that."""
+    monkeypatch.setattr("matplotlib.backends.backend_agg.RendererAgg.draw_text", None)
+    assert write_chart(results_of(sweep()), tmp_path / name)
+    assert name[-3:].upper().encode() in (tmp_path / name).read_bytes()[:200].upper()
+
+
+@pytest.mark.parametrize(("capability", "peer"), [("7.5", "cublas-fp32"), ("8.6", "cublas-tf32")])
+def test_a_peer_is_named_for_what_the_gpu_ran(capability, peer):
+    row = sweep()[0].model_copy(update={"precision": "tf32"})
+    named = as_run_on(GPU.model_copy(update={"compute_capability": capability}), row)
+    assert named.peer == peer and ("tf32" in named.model_dump_json()) is (capability == "8.6")

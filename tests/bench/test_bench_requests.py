@@ -149,3 +149,9 @@ def test_a_teams_workspace_gets_what_it_has(workspace):
     for options, words in (({"ops": ["softmax"]}, "no softmax"), ({"ops": ["matmul-int4"]}, "no prototypes")):
         with pytest.raises(InputError, match=words):
             planned(root=workspace, **options)
+
+
+def test_a_decode_step_needs_a_context():
+    with pytest.raises(InputError, match="at least 2"):
+        planned("baseline", ops=["decode"], shapes=["1x1"])
+    assert planned("baseline", ops=["decode"], shapes=["1x2"])

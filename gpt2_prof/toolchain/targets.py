@@ -1,0 +1,29 @@
+"""Building for a GPU that may not be this machine's, or new enough for the code."""
+
+import re
+from collections.abc import Sequence
+
+ASSEMBLER_NEED = re.compile(r"'([^'\n]+)'[^'\n]* requires \.target sm_(\d+)")
+# What CUDA's headers or the assembler refuse without naming the architecture that has it.
+UNNAMED_NEEDS = {
+    r"'wgmma[^'\n]*' not supported": ("wgmma", 90),
+    r"precision::tf32|__float_to_tf32": ("TF32 fragments", 80),
+    r'incomplete type "[^"\n]*fragment<[^"\n]*__nv_bfloat16': ("BF16 fragments", 80),
+    r'"__reduce_(?:add|min|max|and|or|xor)_sync" is undefined': ("warp reductions", 80),
+}
+
+
+def newer_gpu_needed(log: str, flags: Sequence[str]) -> str | None:
+    """One line to stand for all the errors in `log`, which came of compiling with `flags`."""
+    needs = {feature: int(arch) for feature, arch in ASSEMBLER_NEED.findall(log)}
+    needs |= dict(need for pattern, need in UNNAMED_NEEDS.items() if re.search(pattern, log))
+    built, needed = re.search(r"code=sm_(\d+)", " ".join(flags)), max(needs.values(), default=0)
+    if not built or needed <= int(built[1]):
+        return None
+    feature = max(needs, key=needs.__getitem__)
+    return f"needs sm_{needed} for {feature}, which sm_{built[1]} lacks; use such a GPU, or leave it out"
+
+
+def for_torch(arch: str) -> dict[str, str]:
+    """torch 2.8 adds a target of its own to ours, and without this variable asks the GPU for it."""
+    return {"TORCH_CUDA_ARCH_LIST": re.sub(r"sm_(\d+)(\d)", r"\1.\2", arch)}
