@@ -1,6 +1,7 @@
 # make report [TEAM=name]   the PDF: measured if this machine has a GPU, otherwise from the recorded run
 # make test                 lint, types, layers and all tests
 # make test-fast            the tests that need no nvcc, Slurm or GPU, and are not marked slow
+# make test-lowest          tests with the oldest libraries that pyproject.toml allows; fetches 4 GB
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 8
@@ -12,7 +13,7 @@ override TEAM := $(value TEAM)
 export TEAM
 NAME_TEAM = $${TEAM:+--team "$$TEAM"}
 
-.PHONY: report test test-fast
+.PHONY: report test test-fast test-lowest
 
 # `run` exits 1 when a variant fails, which the report is there to show.
 report: .venv/installed
@@ -33,6 +34,19 @@ test: .venv/installed-dev
 
 test-fast: .venv/installed-dev
 	$(PYTEST) --dist worksteal -q -m 'not (nvcc or slurm or gpu or slow)'
+
+# The oldest torch brings CUDA 12's cuBLAS, so CUDA 13's is added for toolkits that have none.
+# Only the newest typer words its help exactly as the reference page does.
+LOWEST ?= .venv/lowest
+test-lowest: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest hypothesis pypdf 'nvidia-cublas==13.*'
+	$(LOWEST)/bin/gpt2prof build baseline
+	$(LOWEST)/bin/pytest -q -m 'not (nvcc or slurm or gpu)' -k 'not reference_page' \
+	    tests/test_command_line.py tests/released tests/bench tests/exports \
+	    tests/workspaces/test_code_map.py tests/report/test_report_command.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
