@@ -34,7 +34,7 @@ def inspect(
 
     from gpt2_prof.core import CheckFailed
     from gpt2_prof.exports.files import open_file
-    from gpt2_prof.exports.summary import ProfileSummary, SanitizerSummary, summarise
+    from gpt2_prof.exports.summary import CheckedProfileSummary, ProfileSummary, SanitizerSummary, summarise
     from gpt2_prof.exports.text import NothingMeasured
     from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project
@@ -47,16 +47,17 @@ def inspect(
             empty = ProfileSummary(error.kind, 0, None, warnings=[str(error)])
             typer.echo(json.dumps(asdict(empty), indent=1))
         raise
+    log = summary if isinstance(summary, SanitizerSummary | CheckedProfileSummary) else None
     if as_json:
         typer.echo(json.dumps(asdict(summary), indent=1))
     else:
-        if isinstance(summary, SanitizerSummary):
-            typer.echo(f"compute-sanitizer: {summary.verdict}: {summary.summary}")
-        else:
+        if isinstance(summary, ProfileSummary):
             _print_profile(summary)
+        if log:
+            typer.echo(f"compute-sanitizer: {log.verdict}: {log.summary}")
         for warning in summary.warnings:
             say(f"warning: {warning}")
-    if isinstance(summary, SanitizerSummary) and summary.verdict != "clean":
+    if log and log.verdict != "clean":
         raise typer.Exit(CheckFailed.exit_code)
 
 

@@ -10,13 +10,17 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from gpt2_prof.core import InputError
+from gpt2_prof.core.files import read_tail
+from gpt2_prof.core.writes import rule_out_failed_write
+from gpt2_prof.exports.log_prefixes import without_prefixes
 from gpt2_prof.exports.ncu import NcuExport, parse_ncu
 from gpt2_prof.exports.nsys import SQLITE_MAGIC, NsysExport, open_export
 from gpt2_prof.exports.nsys_stats import NsysStats, parse_stats
 from gpt2_prof.exports.sanitizer import is_sanitizer_log, split_runs
 from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
 
-REPORT_MAGIC = {"nsys": b"NVIDIA Tegra Profiler Report", "ncu": b"NVR\0"}
+# The last is the mark of any file that zstd compressed.
+REPORT_MAGIC = {"nsys-rep": b"NVIDIA Tegra Profiler Report", "ncu-rep": b"NVR\0", "ncu-repz": b"(\xb5/\xfd"}
 BY_HAND = {
     "nsys": "nsys export --type sqlite REPORT",
     "ncu": "LC_ALL=C ncu -i REPORT --csv --page raw --print-units base",
@@ -58,16 +62,16 @@ def open_file(path: Path, find_tool: ToolFinder) -> Iterator[Contents]:
             raise InputError(f"{path} {problem}")
     if path.suffix == ".qdstrm":
         raise InputError(f"{path} is a stream that nsys did not finish importing; run `nsys import` on it")
+    if path.suffix == ".zst":
+        raise InputError(f"{path} is compressed; unpack it with unzstd")
 
     with ExitStack() as stack:
         source = path
-        tool = next((tool for tool, magic in REPORT_MAGIC.items() if head.startswith(magic)), None)
-        if tool:
+        suffix = next((suffix for suffix, magic in REPORT_MAGIC.items() if head.startswith(magic)), None)
+        if suffix:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="gpt2prof-")))
-            source = _convert(
-                path, tool, folder / f"export.{'sqlite' if tool == 'nsys' else 'csv'}", find_tool
-            )
-        if tool == "nsys" or head.startswith(SQLITE_MAGIC):
+            source = _convert(path, suffix, folder, find_tool)
+        if suffix == "nsys-rep" or head.startswith(SQLITE_MAGIC):
             export = stack.enter_context(open_export(source, called=path))
             export.require_kernels()
             yield Contents(trace=export)
@@ -79,6 +83,7 @@ def _read_text(path: Path, lines: list[str]) -> Contents:
     if not any(map(str.strip, lines)):
         raise InputError(f"{path} is empty; check the output of the job that was to write it")
     contents = Contents(sanitizer_runs=split_runs(lines) if is_sanitizer_log(lines) else [])
+    lines = without_prefixes(lines)
 
     def attempt(parse: Callable[[Path, list[str]], Parsed | None]) -> Parsed | None:
         try:
@@ -98,15 +103,17 @@ def _read_text(path: Path, lines: list[str]) -> Contents:
     )
 
 
-def _convert(report: Path, tool: str, target: Path, find_tool: ToolFinder) -> Path:
+def _convert(report: Path, suffix: str, folder: Path, find_tool: ToolFinder) -> Path:
     """Only NVIDIA's tools read their reports."""
+    tool = suffix.partition("-")[0]
+    target = folder / f"export.{'sqlite' if tool == 'nsys' else 'csv'}"
     program = find_tool(tool)
     if program is None:
         raise InputError(
             f"{report} needs {tool}, which was not found; export it elsewhere with `{BY_HAND[tool]}`"
         )
     # The tools go by the suffix, and read `%` in a name as a pattern.
-    link = target.with_suffix(f".{tool}-rep")
+    link = target.with_suffix(f".{suffix}")
     link.symlink_to(report.resolve())
     arguments = {
         "nsys": ["export", "--type", "sqlite", "--output", target.name, link.name],
@@ -128,10 +135,12 @@ def _convert(report: Path, tool: str, target: Path, find_tool: ToolFinder) -> Pa
             raise InputError(
                 f"{tool} took over 30 minutes on {report}; export it with `{BY_HAND[tool]}`"
             ) from error
+    rule_out_failed_write(folder, read_tail(output), status)  # ncu exits 0 on a full disk
     if status or not target.exists():
         said = " ".join(line for line in read_lines(output) if not line.startswith("Processing"))
+        newer = "use ncu 2026.1 or later for a compressed report, " * (suffix == "ncu-repz")
         raise InputError(
-            f"{tool} can't read {report} ({printable(said, 200)}); copy it again, or export it with the "
-            f"version that recorded it: `{BY_HAND[tool]}`"
+            f"{tool} can't read {report} ({printable(said, 200)}); {newer}copy it again, or export it with "
+            f"the version that recorded it: `{BY_HAND[tool]}`"
         )
     return target

@@ -3,26 +3,27 @@
 import csv
 import io
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from math import prod
 from pathlib import Path
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import DURATION
-from gpt2_prof.exports.ncu_forms import CutOff, Printed, printed_launches
+from gpt2_prof.exports.left_out import REPEATED, Row, labelled_totals, left_out
+from gpt2_prof.exports.ncu_forms import CutOff, Printed, Run, csv_runs, require_whole
 from gpt2_prof.exports.ncu_labels import metric_name
-from gpt2_prof.exports.ncu_text import text_launches
+from gpt2_prof.exports.ncu_messages import EXPORT_AGAIN, errors_in, launches_announced, why_no_launch
+from gpt2_prof.exports.ncu_text import UNNAMED, text_runs
 from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit, unambiguous
 from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
 
-EXPORT_AGAIN = "export it again with `LC_ALL=C ncu -i REPORT --csv --page raw --print-units base`"
 RANGES_COLUMN = "thread Domain:Push/Pop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
 DEVICE_NAME = "device__attribute_display_name"
+INVOCATIONS = "invocations"  # stored among the metrics of a summary's kernel
 CAPABILITY = "device__attribute_compute_capability_"
-MESSAGE = re.compile(r"==(ERROR|WARNING)== *(.*)")
 INSTANCES = re.compile(r"\s*[({].*[)}]$")  # `27770 {929}`, `12 (4; 8)`, `7.1 (+3%)`
 WHOLE = re.compile(
     r"device__attribute_\w+|launch__(?:(?:grid|block)_size|thread_count)|gpc__cycles_elapsed\.max"
@@ -51,7 +52,12 @@ class NcuExport:
     gpu_name: str | None
     compute_capability: str | None
     is_summary: bool  # the order of launches is lost
-    errors: list[str]  # what ncu reported beside its table
+    runs: int  # how many different ones were added up
+    warnings: list[str]  # what was left out, and what ncu reported beside its table
+
+    @property
+    def launch_count(self) -> int:
+        return sum(launch.count for launch in self.launches)
 
     @property
     def gpu(self) -> Gpu | None:
@@ -73,7 +79,7 @@ class NcuExport:
             max_memory_clock_mhz=(attribute("memory_clock_rate") or 0) / 1e3 or None,
         )
 
-    def as_csv(self, clean_range_name: Callable[[str], str] = str) -> str:
+    def as_csv(self) -> str:
         """The raw page in base units, with nothing about the host. `read_ncu` gives the same values back."""
         fields = ["ID", "Process ID", RANGES_COLUMN, "Kernel Name", "CC", DEVICE_NAME]
         fields += ["Invocations"] * self.is_summary
@@ -81,8 +87,7 @@ class NcuExport:
         writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
         writer.writerows([[*fields, *self.units], [*[""] * len(fields), *self.units.values()]])
         for number, launch in enumerate(self.launches):
-            names = (clean_range_name(name) if "/" in name else name for name in launch.ranges)
-            ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in names)
+            ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in launch.ranges)
             row = [number, launch.process, ranges, launch.kernel, self.compute_capability, self.gpu_name]
             row += [launch.count]
             values = (launch.metrics.get(name, "") for name in self.units)
@@ -101,29 +106,17 @@ def read_ncu(path: Path) -> NcuExport:
 
 def parse_ncu(path: Path, lines: list[str]) -> NcuExport | None:
     """None if the lines are not ncu's."""
-    messages = [match for line in lines if "==" in line and (match := MESSAGE.search(line))]
-    errors = list(dict.fromkeys(printable(m[2].rstrip('",;\t')) for m in messages if m[1] == "ERROR"))
     try:
-        printed = printed_launches(lines)
-        printed = text_launches(lines) if printed is None else printed
-        if printed:
-            return _export(printed, errors)
+        printed = [*csv_runs(lines), *text_runs(lines)]
+        if runs := [run for run in printed if run.launches]:
+            return _export(runs, lines)
     except CutOff as error:
         raise InputError(f"{path} is cut off: {error}; {EXPORT_AGAIN}") from error
     except AmbiguousNumber as error:
         raise InputError(f"{path}: {error}; {EXPORT_AGAIN}") from error
 
-    if said := printable(" ".join(errors or (match[2] for match in messages))):
-        remedy = "fix that and profile again"
-        if "ERR_NVGPUCTRPERM" in said or "resource was unavailable" in said:
-            remedy = "profile where counters are allowed (on Delta, with the constraints perf,nvperf)"
-        raise NothingMeasured("ncu", f"{path} holds no launch, as ncu said: {said.rstrip('.')}; {remedy}")
-    if printed is not None:
-        raise NothingMeasured(
-            "ncu", f"{path} has ncu's header but no launch, so it may be cut off; {EXPORT_AGAIN}"
-        )
-    if any(line.startswith("==PROF==") for line in lines):
-        raise NothingMeasured("ncu", f"{path} holds ncu's progress lines but no results; {EXPORT_AGAIN}")
+    if cause := why_no_launch(lines, has_header=bool(printed)):
+        raise NothingMeasured("ncu", f"{path} {cause}")
     return None
 
 
@@ -138,7 +131,8 @@ def _column(label: str, unit: str) -> tuple[str, float, str, bool] | None:
     return name, factor, base, whole and factor == 1
 
 
-def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
+def _launches(printed: list[Printed], units: dict[str, str]) -> list[Launch]:
+    """Adds each metric's unit to `units`."""
     distinct = {cell for launch in printed for cell in launch.cells}
     numbers = {
         cell: (column, INSTANCES.sub("", cell[2]).removesuffix("%").strip())
@@ -147,7 +141,6 @@ def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
     }
     locale = Locale((text, column[3]) for column, text in numbers.values())
     values: dict[tuple[str, str, str], float | None] = {}
-    units: dict[str, str] = {}
     launches = []
     processes: dict[str, int] = {}
     for launch in printed:
@@ -165,14 +158,60 @@ def _export(printed: list[Printed], errors: list[str]) -> NcuExport:
         process = processes.setdefault(launch.fields.get("process id", ""), len(processes))
         count = round(locale.read(launch.fields.get("invocations", ""), whole=True) or 1)
         launches.append(Launch(launch.kernel, process, count, _ranges(launch), metrics))
+    return launches
 
-    first = printed[0].fields
+
+def _export(runs: list[Run], lines: list[str]) -> NcuExport:
+    units: dict[str, str] = {}
+    read = iter(_launches([launch for run in runs for launch in run.launches], units))
+    distinct: list[list[Launch]] = []
+    skipped = [row for run in runs for row in run.skipped]
+    for run in runs:
+        own = list(islice(read, len(run.launches)))
+        totals = labelled_totals(list(map(_row, own, run.launches)))
+        require_whole([printed for at, printed in enumerate(run.launches) if at not in totals])
+        skipped += [own[at].kernel for at in sorted(totals)]
+        if (own := [launch for at, launch in enumerate(own) if at not in totals]) not in distinct:
+            distinct.append(own)
+    launches = [launch for own in distinct for launch in own]
+    warnings = left_out(skipped) + [REPEATED] * (len(distinct) < len(runs))
+    warnings += _gaps(runs, launches, lines) + [f"ncu reported: {error}" for error in errors_in(lines)[:3]]
+    if len(distinct) == 1 and (processes := len({launch.process for launch in launches})) > 1:
+        warnings.append(f"The totals add up {processes} processes.")
+
+    first = runs[0].launches[0].fields
     name = first.get(DEVICE_NAME) or first.get("device name") or first.get("device", "")
     major, minor = (launches[0].metrics.get(CAPABILITY + part) for part in ("major", "minor"))
     capability = first.get("cc", "").replace(",", ".") or (f"{major:g}.{minor or 0:g}" if major else "")
     capability += ".0" if capability.isdecimal() else ""
     gpu_name = printable(name) if re.search(r"[A-Za-z]{3}", name) else None
-    return NcuExport(launches, units, gpu_name, capability or None, "invocations" in first, errors)
+    is_summary = any("invocations" in launch.fields for run in runs for launch in run.launches)
+    return NcuExport(launches, units, gpu_name, capability or None, is_summary, len(distinct), warnings)
+
+
+def _row(launch: Launch, printed: Printed) -> Row:
+    is_ncus = launch.kernel.islower() and (printed.fields.get("cc") or printed.fields.get("grid size"))
+    ns, filled = (launch.duration_ns or 0) * launch.count, sum(map(bool, printed.fields.values()))
+    return Row([] if is_ncus else [launch.kernel], ns, filled)
+
+
+def _gaps(runs: list[Run], launches: list[Launch], lines: list[str]) -> list[str]:
+    """Signs that the file lacks launches, or their names or times."""
+    found, total = [], sum(launch.count for launch in launches)
+    if unnamed := sum(launch.kernel == UNNAMED for launch in launches):
+        found.append(f"Metrics without a readable kernel line count as launches of `{UNNAMED}`: {unnamed}.")
+    numbers = (
+        {int(n) for one in run.launches if (n := one.fields.get("id", "")[:9]).isdecimal()} for run in runs
+    )
+    if missing := sum(max(own) - min(own) + 1 - len(own) for own in numbers if own):
+        found.append(f"Gaps in the IDs show that the file lacks {missing} of {total + missing} launches.")
+    elif (announced := launches_announced(lines)) > total:
+        found.append(f"ncu profiled {announced} launches, but the file has the results of only {total}.")
+    if not (timed := sum(launch.count for launch in launches if launch.duration_ns)):
+        found.append(f"No duration was measured; add {DURATION} to the metrics.")
+    elif timed < total:
+        found.append(f"Only {timed} of {total} launches have a duration.")
+    return found
 
 
 def _value(locale: Locale, name: str, text: str, factor: float, unit: str, whole: bool) -> float | None:

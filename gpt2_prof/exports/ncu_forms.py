@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, pairwise, repeat
 
+from gpt2_prof.exports.numbers import base_unit
 from gpt2_prof.exports.text import DELIMITERS, split_cells
 
 KERNEL_FIELDS = ("kernel name", "demangled name", "function name", "mangled name")
 LAUNCH_FIELDS = (*KERNEL_FIELDS, "id", "process id", "device", "cc", "grid size", "block size", "invocations")
-ROW_NUMBER = re.compile(r"\d+(?:[.,]0)?")  # pandas writes an ID column with a gap as floats
+ROW_NUMBER = re.compile(r"\d+(?:[., ]\d{3})*(?:[.,]0)?")  # pandas writes an ID column with a gap as floats
+LETTER = re.compile(r"[^\W\d]")
 HEADER = re.compile(r"(?i)(?:kernel|function|demangled|mangled)[ _]name")
 GLUED_HEADER = re.compile(r'"ID","Process ID"|"Process ID","Process Name"')
 TRANSPOSED = re.compile(rf'(?i)\s*"?ID"?([{DELIMITERS}])\s*"?\d')
@@ -33,18 +35,26 @@ class Printed:
 
 
 @dataclass
+class Run:
+    """What one ncu command printed."""
+
+    launches: list[Printed] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # damaged rows
+
+
+@dataclass
 class CsvLine:
     number: int
     cells: list[str]
     open_quote: bool
 
 
-def printed_launches(lines: list[str]) -> list[Printed] | None:
-    """None if there is no table of ncu's among the lines. A log of several runs has several."""
+def csv_runs(lines: list[str]) -> list[Run]:
+    """Empty if there is no table of ncu's among the lines. A log of several runs has several."""
     headers = [(at, *found) for at, line in enumerate(lines) if (found := _header(line))]
     if not headers:
         return _transposed(lines)
-    launches: list[Printed] = []
+    runs: list[Run] = []
     ends = [*(at for at, _, _ in headers[1:]), len(lines)]
     for (at, delimiter, header), end in zip(headers, ends, strict=True):
         rows = [
@@ -52,8 +62,22 @@ def printed_launches(lines: list[str]) -> list[Printed] | None:
             for number, line in enumerate(lines[at + 1 : end], at + 2)
             if line.strip(f'{delimiter}" ')
         ]
-        launches += (_long if "metric name" in map(_key, header) else _wide)(header, rows)
-    return launches
+        skipped: list[str] = []
+        launches = (_long if "metric name" in map(_key, header) else _wide)(header, rows, skipped)
+        runs += _runs(launches, skipped)
+    return runs
+
+
+def _runs(launches: list[Printed], skipped: list[str]) -> list[Run]:
+    """Tables may be joined under one header. A run gives each ID to one launch."""
+    runs, seen = [Run(skipped=skipped)], set[str | None]()
+    for launch in launches:
+        if (number := launch.fields.get("id")) and number in seen:
+            runs.append(Run())
+            seen.clear()
+        seen.add(number)
+        runs[-1].launches.append(launch)
+    return runs
 
 
 def _key(title: str) -> str:
@@ -94,27 +118,31 @@ def _is_transposed(cells: list[str]) -> bool:
     )
 
 
-def _data_rows(keys: list[str], rows: list[CsvLine], needed: int) -> Iterator[CsvLine]:
+def _data_rows(keys: list[str], rows: list[CsvLine], needed: int, skipped: list[str]) -> Iterator[CsvLine]:
     """Rows of the table, without the program's output among them. Each has `needed` cells or more."""
     kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
     numbered = next((keys.index(name) for name in ("id", "process id") if name in keys), None)
     process = keys.index("process id") if "process id" in keys else kernel
     previous = None
     for row in rows:
-        if numbered is not None and not ROW_NUMBER.fullmatch("".join(row.cells[numbered : numbered + 1])):
-            continue
-        if len(row.cells) - row.open_quote >= needed:
-            if row.cells[kernel]:
+        is_numbered = numbered is None or ROW_NUMBER.fullmatch("".join(row.cells[numbered : numbered + 1]))
+        if len(row.cells) >= needed + row.open_quote * bool(is_numbered):
+            is_named = LETTER.search(row.cells[kernel])
+            if is_numbered and is_named:
                 previous = row
                 yield row
-        elif numbered is not None and (row.open_quote or len(row.cells) > process):
+            elif (is_named or (is_numbered and numbered is not None and not row.cells[kernel])) and (
+                process == kernel or ROW_NUMBER.fullmatch(row.cells[process])
+            ):
+                skipped.append(f"{row.cells[0]} {row.cells[kernel]}")
+        elif is_numbered and numbered is not None and (row.open_quote or len(row.cells) > process):
             # Output of the program's, or another table of ncu's, may start with a number too.
             foreign = previous and process != kernel and row.cells[process:][:1] != [previous.cells[process]]
             if row.open_quote or not foreign:
                 raise CutOff(f"line {row.number} ends in the middle of a row")
 
 
-def _long(header: list[str], rows: list[CsvLine]) -> list[Printed]:
+def _long(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Printed]:
     """The details page and the per-kernel summary: one row per metric, and rows of rules among them."""
     keys = [_key(title) for title in header]
     value = next((keys.index(name) for name in ("metric value", "average") if name in keys), None)
@@ -122,27 +150,32 @@ def _long(header: list[str], rows: list[CsvLine]) -> list[Printed]:
         raise CutOff("its header lacks Metric Unit or Metric Value")
     label, unit = keys.index("metric name"), keys.index("metric unit")
     described = [at for at, key in enumerate(keys) if key in LAUNCH_FIELDS or "push/pop" in key]
-    identity = [at for at in described if keys[at] in ("id", "process id") or "id" not in keys]
-    launches: dict[tuple[str, ...], Printed] = {}
-    for row in _data_rows(keys, rows, max(value, label, unit, *described) + 1):
-        same = tuple(row.cells[at] for at in identity)
-        if same not in launches:
-            launches[same] = Printed({keys[at]: row.cells[at] for at in described})
+    identity = [
+        at for at in described if keys[at] in ("id", "process id", *KERNEL_FIELDS) or "id" not in keys
+    ]
+    naming = [at for at, key in enumerate(keys) if key in ("section name", "metric name", "body item label")]
+    launches: list[Printed] = []
+    latest: dict[tuple[str, ...], tuple[Printed, list[str]]] = {}  # with its first metric
+    for row in _data_rows(keys, rows, max(value, label, unit, *described, *naming) + 1, skipped):
+        same, metric = tuple(row.cells[at] for at in identity), [row.cells[at] for at in naming]
+        metric.append(base_unit(row.cells[unit])[1])
+        if same not in latest or (row.cells[label] and metric == latest[same][1]):
+            launches.append(Printed({keys[at]: row.cells[at] for at in described}))
+            latest[same] = launches[-1], metric
         if row.cells[label]:
-            launches[same].cells.append((row.cells[label], row.cells[unit], row.cells[value]))
-    return complete(list(launches.values()))
+            latest[same][0].cells.append((row.cells[label], row.cells[unit], row.cells[value]))
+    return launches
 
 
-def complete(launches: list[Printed]) -> list[Printed]:
+def require_whole(launches: list[Printed]) -> None:
     """A file cut between two rows ends in a launch that has only the first of the others' metrics."""
     if len(launches) > 1:
         *others, last = ([label for label, _, _ in launch.cells] for launch in launches)
         if all(len(last) < len(other) and other[: len(last)] == last for other in others):
             raise CutOff(f"its last launch has only {len(last)} of {len(others[-1])} metrics")
-    return launches
 
 
-def _wide(header: list[str], rows: list[CsvLine]) -> list[Printed]:
+def _wide(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Printed]:
     """The raw page: one row per launch, under a row of units unless the titles hold them."""
     keys = [_key(title) for title in header]
     titles = [_label_and_unit(title) for title in header]
@@ -152,7 +185,7 @@ def _wide(header: list[str], rows: list[CsvLine]) -> list[Printed]:
     titles = [
         (label, unit or below) for (label, unit), below in zip(titles, chain(units, repeat("")), strict=False)
     ]
-    return [_from_columns(keys, titles, row.cells) for row in _data_rows(keys, rows, len(header))]
+    return [_from_columns(keys, titles, row.cells) for row in _data_rows(keys, rows, len(header), skipped)]
 
 
 def _from_columns(keys: list[str], titles: list[tuple[str, str]], values: list[str]) -> Printed:
@@ -160,7 +193,7 @@ def _from_columns(keys: list[str], titles: list[tuple[str, str]], values: list[s
     return Printed(dict(zip(keys, values, strict=False)), cells)
 
 
-def _transposed(lines: list[str]) -> list[Printed] | None:
+def _transposed(lines: list[str]) -> list[Run]:
     """The GUI's export: a row per metric and a column per launch."""
     starts = [(at, match[1]) for at, line in enumerate(lines) if (match := TRANSPOSED.match(line))]
     launches = []
@@ -176,4 +209,4 @@ def _transposed(lines: list[str]) -> list[Printed] | None:
         launches += [
             _from_columns(keys, titles, ["".join(row[at : at + 1]) for row in rows]) for at in columns
         ]
-    return launches or None
+    return _runs(launches, []) if launches else []

@@ -1,56 +1,135 @@
 """What ncu prints without --csv: a line for each kernel, then its metrics between rulers."""
 
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 
-from gpt2_prof.exports.ncu_forms import CutOff, Printed, complete
+from gpt2_prof.exports.ncu_forms import CutOff, Printed, Run
 
-# Since 2022.3: `name(int) (9, 4, 1)x(32, 8, 1), Context 1, Stream 7, Device 0, CC 8.6`.
-# Before: `name(int), 2022-Mar-01 10:00:00, Context 1, Stream 7`.
-KERNEL = re.compile(
-    r"(?P<kernel>.+?)(?: (?P<grid>\([\d, ]+\))x(?P<block>\([\d, ]+\))|, \d{4}-\w+-\d+ [\d:]+)"
-    r", (?:Context \d+, Stream \d+|Device \d+)(?P<rest>.*)"
+UNNAMED = "unnamed"
+# After the name, since 2022.3: `(9, 4, 1)x(32, 8, 1), Context 1, Stream 7, Device 0, CC 8.6`.
+# Before: `, 2022-Mar-01 10:00:00, Context 1, Stream 7`. The line may be wrapped at any space.
+AFTER_NAME = re.compile(
+    r"(?:(?P<grid>\([\d,\s]{5,40}\))\s?x\s?(?P<block>\([\d,\s]{5,40}\))|,\s\d{4}-\w+-\d+\s[\d:]+)"
+    r"(?P<rest>(?:,\s(?:Context|Stream|Device|CC|Invocations)\s\d+(?:[.,'\u00a0\u202f]\d+)*)+)"
 )
-PROCESS = re.compile(r"\[(\d+)\] .*@")
+DETAIL = re.compile(r"(CC|Invocations)\s(\S*\d)")
+PROCESS = re.compile(r"\s*\[(\d+)\] .*@")
+CONNECTED = re.compile(r"==PROF== Connected to process (\d+)")
 RULER = re.compile(r"\s*-{3,}(?: -+){2,4}\s*")
+HEADER = re.compile(r"\s*Metric Name +Metric Unit")
+MOST_NAME_LINES = 200
 
 
-def text_launches(lines: list[str]) -> list[Printed] | None:
-    """None if the lines are not in this form."""
-    launches: list[Printed] = []
-    process = ""
-    spans: list[tuple[int, int]] = []  # of the columns, while within a table
-    in_header = False
-    in_section = False  # the raw page has no sections, and no ruler under its table
-    for line in lines:
-        if launches and RULER.fullmatch(line):
+class _Reader:
+    def __init__(self) -> None:
+        self.runs: list[Run] = [Run()]
+        self.process = ""
+        self.awaited: set[str] = set()  # processes of this run whose results are still to come
+        self.loose: list[str] = []  # the lines since the last table, among them any kernel's
+        self.sections: set[str] = set()  # of the current launch. The raw page has none.
+        self.section = ""  # whose table has yet to begin
+        self.launch: Printed | None = None
+        self.spans: list[tuple[int, int]] = []  # of the columns, while within a table
+        self.in_header = False
+
+    def read(self, line: str) -> None:
+        if RULER.fullmatch(line):
             # A ruler closes a table, unless it is the one under the table's header.
-            spans = [dashes.span() for dashes in re.finditer("-+", line)] if in_header or not spans else []
-            in_header = False
-        elif launches and line.lstrip().startswith("Metric Name "):
-            in_header = True
+            opens = self.in_header or not self.spans
+            self.take_launches()
+            self.spans = (
+                [dashes.span() for dashes in re.finditer("-+", line)] if opens and self.launch else []
+            )
+            self.in_header = False
+        elif HEADER.match(line):
+            self._begin_table()
         elif line.lstrip().startswith("Section: "):
-            in_section = True
-        elif ("Context " in line or "Device " in line) and (match := KERNEL.fullmatch(line.strip()[:20000])):
-            launches.append(_launch(match, process))
-            spans, in_section = [], False
+            self.take_launches()
+            self.section, self.spans = line.strip(), []
+        elif match := CONNECTED.search(line):
+            self._end_run()
+            self.awaited.add(match[1])
         elif match := PROCESS.match(line):
-            process = match[1]
-        elif spans and line.strip():
-            label, unit, *values = (line[start:end].strip() for start, end in spans)
-            if values[-1] and len(line) < spans[-1][1]:
-                raise CutOff(f"the value of {label} is not whole")
-            launches[-1].cells.append((label, unit, values[-1]))
-        elif not in_section and launches and launches[-1].cells:
-            spans = []
-    if spans or in_header:
+            self.take_launches()
+            if match[1] not in self.awaited:
+                self._end_run()
+            self.awaited.discard(match[1])
+            self.process = match[1]
+        elif not line.strip():
+            if self.launch and self.launch.cells and not self.sections:
+                self.spans = []  # the raw page has no ruler under its table
+        elif not self._take_row(line):
+            self.loose.append(line)
+
+    def take_launches(self) -> None:
+        for fields in _kernel_lines(self.loose):
+            self._begin_launch(fields)
+        self.loose = []
+
+    def _begin_launch(self, fields: dict[str, str]) -> None:
+        self.launch, self.sections, self.spans = Printed(fields | {"process id": self.process}), set(), []
+        self.runs[-1].launches.append(self.launch)
+
+    def _begin_table(self) -> None:
+        """A table that its launch has had already belongs to one whose line is lost."""
+        self.take_launches()
+        if not self.launch or self.section in self.sections or (self.launch.cells and not self.sections):
+            self._begin_launch({"kernel name": UNNAMED})
+        self.sections |= {self.section} - {""}
+        self.section, self.in_header = "", True
+
+    def _end_run(self) -> None:
+        self.take_launches()
+        if self.launch:
+            self.runs.append(Run())
+            self.launch, self.awaited, self.spans = None, set(), []
+
+    def _take_row(self, line: str) -> bool:
+        if not (self.launch and self.spans) or "==" in line or AFTER_NAME.search(line):
+            return False
+        label, unit, *values = (line[start:end].strip() for start, end in self.spans)
+        if not values[-1] or any(line[end:start].strip() for (_, end), (start, _) in pairwise(self.spans)):
+            return False
+        if len(line) < self.spans[-1][1]:
+            raise CutOff(f"the value of {label} is not whole")
+        self.launch.cells.append((label, unit, values[-1]))
+        return True
+
+
+def text_runs(lines: list[str]) -> list[Run]:
+    """Empty if the lines are not in this form."""
+    if not any(map(RULER.fullmatch, lines)):
+        return []
+    reader = _Reader()
+    for line in lines:
+        reader.read(line)
+    if reader.spans or reader.in_header:
         raise CutOff("it ends within a table")
-    return complete(launches) if any(launch.cells for launch in launches) else None
+    reader.take_launches()
+    return [run for run in reader.runs if any(launch.cells for launch in run.launches)]
 
 
-def _launch(line: re.Match[str], process: str) -> Printed:
-    fields = {"kernel name": line["kernel"], "process id": process}
-    fields |= {"grid size": line["grid"] or "", "block size": line["block"] or ""}
-    fields |= {
-        name.lower(): value for name, value in re.findall(r", (CC|Invocations) ([\d.]+)", line["rest"])
-    }
-    return Printed(fields)
+def _kernel_lines(lines: list[str]) -> Iterator[dict[str, str]]:
+    """ncu wraps a line at a space and indents the rest. A terminal wraps it anywhere, and does not."""
+    pieces = (
+        line if before.startswith(" ") and not line.startswith((" ", "=")) else f"\n{line}"
+        for before, line in pairwise(["", *lines])
+    )
+    text, start = "\n".join(line.strip() for line in "".join(pieces).split("\n")), 0
+    for match in AFTER_NAME.finditer(text):
+        details = {name.lower(): value for name, value in DETAIL.findall(match["rest"])}
+        sizes = {"grid size": match["grid"] or "", "block size": match["block"] or ""}
+        yield {"kernel name": _name(text[start : match.start()])} | sizes | details
+        start = match.end()
+
+
+def _name(text: str) -> str:
+    """The fewest last lines that make a whole name."""
+    name = ""
+    for line in reversed(text.strip().split("\n")[-MOST_NAME_LINES:]):
+        name = f"{line} {name}".strip()
+        opened, closed = (sum(map(name.count, brackets)) for brackets in ("(<", ")>"))
+        if opened >= closed and not name.startswith(("(", "<")):
+            break
+    return name or UNNAMED

@@ -87,10 +87,10 @@ class NsysExport:
         raise NothingMeasured("nsys", f"{self.called}: {cause}; {remedy}")
 
     def _diagnosis(self) -> str:
-        """nsys's own warnings and errors, those about CUDA first."""
+        """nsys's own warnings and errors, if they are about CUDA."""
         said = [str(r.get("text")) for r in self.records("DIAGNOSTIC_EVENT") if r.get("severity") in (2, 3)]
         about_cuda = [text for text in said if "CUDA" in text or "CUPTI" in text]
-        return printable(" ".join(dict.fromkeys(about_cuda or said)))
+        return printable(" ".join(dict.fromkeys(about_cuda)))
 
     @property
     def warnings(self) -> list[str]:

@@ -4,10 +4,10 @@ It is built up from what is needed, not cut down, so whatever a later nsys adds 
 """
 
 import sqlite3
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+from gpt2_prof.core.writes import writing
 from gpt2_prof.exports import nsys
 from gpt2_prof.exports.trace import GRAPH_NODES
 
@@ -18,13 +18,11 @@ TABLES = (*EVENTS, "TARGET_INFO_GPU", "TARGET_INFO_CUDA_DEVICE", *ENUMS)
 PRIVATE_COLUMNS = {"uuid", "luid", "busLocation", "ctxswDevPath", "ctrlDevPath", "jsonText", "binaryData"}
 
 
-def copy_events(
-    export: nsys.NsysExport, target: Path, clean_range_name: Callable[[str], str] | None = None
-) -> None:
+def copy_events(export: nsys.NsysExport, target: Path) -> None:
     conditions = dict.fromkeys(TABLES, "1")
     conditions |= dict.fromkeys(nsys.METADATA, "name GLOB 'EXPORT_PRODUCT_*' OR name GLOB 'EXPORT_SCHEMA_*'")
     conditions[nsys.STRINGS] = f"id IN ({export.names_query})"  # last: it reads the tables copied before it
-    with closing(sqlite3.connect(target.resolve().as_uri(), uri=True)) as copy:
+    with writing(target), closing(sqlite3.connect(target.resolve().as_uri(), uri=True)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         copy.execute("PRAGMA main.secure_delete = ON")
         copy.execute("ATTACH ? AS source", [nsys.read_only_uri(export.path)])
@@ -41,14 +39,6 @@ def copy_events(
             values = ", ".join("NULL" if name in PRIVATE_COLUMNS else _quoted(name) for name, _, _ in columns)
             copy.execute(f"CREATE TABLE main.{table} ({', '.join(declared)})")
             copy.execute(f"INSERT INTO main.{table} SELECT {values} FROM source.{table} WHERE {condition}")
-        if clean_range_name and nsys.RANGES in export.tables:
-            copy.create_function("clean", 1, lambda data: clean_range_name(data.decode(errors="replace")))
-            names = [(nsys.RANGES, "text", "1")]
-            if "textId" in export.columns(nsys.RANGES):
-                names.append((nsys.STRINGS, "value", f"id IN (SELECT textId FROM main.{nsys.RANGES})"))
-            for table, column, condition in names:
-                change = f"UPDATE main.{table} SET {column} = clean(CAST({column} AS BLOB))"
-                copy.execute(f"{change} WHERE {column} LIKE '%/%' AND {condition}")
         copy.commit()
 
 

@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from math import prod
+from math import isclose, prod
 from pathlib import Path
+from typing import NamedTuple
 
 from gpt2_prof.core import InputError
+from gpt2_prof.exports.left_out import REPEATED, Row, labelled_totals, left_out
 from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit
 from gpt2_prof.exports.stats_tables import StatsTable, find_tables
 from gpt2_prof.exports.text import NothingMeasured
@@ -22,6 +23,9 @@ NO_KERNELS = re.compile(r"does not contain CUDA (?:kernel|trace) data")
 GRID, BLOCK = ("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz")
 TIMES = ("total time", "start", "duration")
 NUMBERS = ("time", "avg", "average", "med", "stddev", "instances", *TIMES)
+# Several reports list the same launches. These are their columns, the most telling first.
+REPORTS = ({"start", "grdx", "name"}, {"instances", "gridxyz", "name"}, {"instances", "name"}, {"category"})
+LIKE_A_ROW = re.compile(r"\W*\d[\d.,]*\W+[\d#].*\d.*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class StatsKernel:
 class NsysStats:
     kernels: list[StatsKernel]  # in order of launch, unless it is a summary
     runs: int  # how many different tables were added up
+    warnings: list[str]
 
     @property
     def is_summary(self) -> bool:
@@ -65,20 +70,25 @@ def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
         (key, row[key], table) for table in tables for row in table.rows for key in NUMBERS if key in row
     )
     locale = Locale({(cell, _is_whole(table, key)) for key, cell, table in cells})
-    # Several reports list the same launches, so only the most telling kind counts.
-    for columns in (
-        {"start", "grdx", "name"},
-        {"instances", "gridxyz", "name"},
-        {"instances", "name"},
-        {"category"},
-    ):
-        chosen = [table for table in tables if columns <= table.units.keys()]
+    read: list[_Listing] = []
+    warnings = []
+    for report, table in sorted(((_report(table), table) for table in tables), key=lambda pair: pair[0]):
         try:
-            runs = list(dict.fromkeys(run for table in chosen if (run := tuple(_kernels(table, locale)))))
+            listing = _listing(report, table, locale) if report < len(REPORTS) else None
         except (AmbiguousNumber, Incomplete) as error:
-            raise InputError(f"{path}: {error}; {REMEDY}") from error
-        if runs:
-            return NsysStats([kernel for run in runs for kernel in run], len(runs))
+            if not read or report == read[0].report:
+                raise InputError(f"{path}: {error}; {REMEDY}") from error
+            warnings.append(f"Left out another of the file's kernel tables: {error}.")
+            continue
+        if not (listing and listing.kernels):
+            continue
+        if same := next(filter(listing.repeats, read), None):
+            warnings += [REPEATED] * (same.report == report)
+        else:
+            read.append(listing)
+    if read:
+        warnings = left_out([line for one in read for line in one.skipped]) + list(dict.fromkeys(warnings))
+        return NsysStats([k for one in read for k in one.kernels], sum(one.runs for one in read), warnings)
 
     if any(map(NO_KERNELS.search, lines)):
         raise NothingMeasured(
@@ -97,11 +107,44 @@ class Incomplete(ValueError):
     pass
 
 
+class _Entry(NamedTuple):
+    """A row that has a time: a kernel's, a copy's or a total."""
+
+    kernel: StatsKernel
+    share: float | None  # in per cent
+    cells: dict[str, str]
+    line: str
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """The kernels of one table."""
+
+    report: int  # an index of REPORTS
+    kernels: list[StatsKernel]
+    runs: int
+    skipped: list[str]
+    is_rounded: bool  # its times are in a larger unit than ns
+
+    def repeats(self, other: "_Listing") -> bool:
+        if self.report == other.report:
+            return self.kernels == other.kernels
+        counts, ns = (
+            [sum(getattr(k, of) for k in one.kernels) for one in (self, other)]
+            for of in ("count", "total_ns")
+        )
+        return counts[0] == counts[1] and isclose(*ns, rel_tol=0.05 * (self.is_rounded or other.is_rounded))
+
+
+def _report(table: StatsTable) -> int:
+    return next((at for at, columns in enumerate(REPORTS) if columns <= table.units.keys()), len(REPORTS))
+
+
 def _is_whole(table: StatsTable, key: str) -> bool:
     return key not in ("time", "avg", "average", "med", "stddev") and table.units[key] in ("", "ns", "nsec")
 
 
-def _kernels(table: StatsTable, locale: Locale) -> Iterator[StatsKernel]:
+def _listing(report: int, table: StatsTable, locale: Locale) -> _Listing:
     def number(row: dict[str, str], key: str) -> int | None:
         value = locale.read(row[key], _is_whole(table, key)) if row.get(key) else None
         factor, unit = (
@@ -116,20 +159,64 @@ def _kernels(table: StatsTable, locale: Locale) -> Iterator[StatsKernel]:
         digits = [re.sub(r"\D", "", size)[:10] for size in sizes]
         return prod(map(int, digits)) if digits and all(digits) else None
 
-    shares = []
-    for row in table.rows:
+    is_trace = "start" in table.units
+    time = "duration" if is_trace else "total time"
+    entries, skipped = [], []
+    for row, line in zip(table.rows, table.lines, strict=True):
         start, count = number(row, "start"), number(row, "instances") if "instances" in table.units else 1
-        total = number(row, "duration" if "start" in table.units else "total time")
-        if total is None or not count:
+        if (total := number(row, time)) is None or not count or (is_trace and start is None):
+            skipped += [line] * bool(LIKE_A_ROW.match(line[:300]) or total)
             continue
-        if not (name := row.get("name") or row.get("operation")):
-            raise Incomplete("the kernel table is cut off in the middle of a row")
-        shares.append(locale.read(row.get("time", "").removesuffix("%").strip()))
-        blocks, threads = size(row, "gridxyz", GRID), size(row, "blockxyz", BLOCK)
-        if row.get("category", "CUDA_KERNEL") == "CUDA_KERNEL" and (start is None or blocks):
-            yield StatsKernel(name, count, total, start, blocks, threads, number(row, "reg/trd"))
+        sizes = size(row, "gridxyz", GRID), size(row, "blockxyz", BLOCK), number(row, "reg/trd")
+        kernel = StatsKernel(row.get("name") or row.get("operation", ""), count, total, start, *sizes)
+        entries.append(_Entry(kernel, locale.read(row.get("time", "").removesuffix("%").strip()), row, line))
 
-    # Each share is rounded to a tenth, and older versions round down.
-    share = sum(share or 0 for share in shares)
-    if shares and None not in shares and share < 100 - 0.1 * len(shares) - 0.05:
+    totals = _totals(entries)
+    skipped += [entries[at].line for at in sorted(totals)]
+    entries = [entry for at, entry in enumerate(entries) if at not in totals]
+    if not all(entry.kernel.name for entry in entries):
+        raise Incomplete("the kernel table is cut off in the middle of a row")
+    kernels = []
+    for kernel, _, row, line in entries:
+        if row.get("category", "CUDA_KERNEL") == "CUDA_KERNEL" and (kernel.blocks or not is_trace):
+            kernels.append(kernel)
+        elif is_trace and not kernel.name.startswith("["):  # `[CUDA memset]`
+            skipped.append(line)
+    kernels.sort(key=lambda kernel: kernel.start_ns or 0)
+    return _Listing(report, kernels, _runs(entries), skipped, table.units.get(time) not in ("", "ns", "nsec"))
+
+
+def _totals(entries: list[_Entry]) -> set[int]:
+    """Whatever its label, a row of totals has half of all launches and time, but not half as its share."""
+    rows = [
+        Row([e.kernel.name, e.cells.get("time", "")], e.kernel.total_ns, sum(map(bool, e.cells.values())))
+        for e in entries
+    ]
+    count, ns = sum(e.kernel.count for e in entries), sum(e.kernel.total_ns for e in entries)
+    fullest = max((row.filled for row in rows), default=0)
+    halves = {at for at, entry in enumerate(entries) if isclose(entry.share or 0, 50, abs_tol=1)}
+    unlabelled = {
+        at
+        for at, (kernel, share, _, _) in enumerate(entries)
+        if 2 * kernel.count == count
+        and isclose(2 * kernel.total_ns, ns, rel_tol=0.002)
+        and kernel.start_ns is None
+        and ((share or 0) > 99 or rows[at].filled < fullest)
+        and not any(kernel.name == other.kernel.name for other in entries if other.kernel is not kernel)
+    }
+    return (labelled_totals(rows) or unlabelled) - halves
+
+
+def _runs(entries: list[_Entry]) -> int:
+    """One run's shares add up to the whole. Each is rounded to a tenth, and older versions round down."""
+    shares = [entry.share for entry in entries if entry.share is not None]
+    if not shares or len(shares) < len(entries):
+        return 1
+    share, slack = sum(shares), 0.1 * len(shares) + 0.05
+    if share < 100 - slack:
         raise Incomplete(f"the kernel table is cut off: its rows add up to {share:.1f} % of the time")
+    if share <= 100 + max(slack, 0.5 * len(shares) * all(one.is_integer() for one in shares)):
+        return 1
+    if abs(share - 100 * round(share / 100)) > slack:
+        raise Incomplete(f"the kernel table has rows too many: they add up to {share:.1f} % of the time")
+    return round(share / 100)

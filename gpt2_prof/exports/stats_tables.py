@@ -12,7 +12,10 @@ HEADER = re.compile(r"(?i)total time|start ?\([^)]+\).*duration")
 RULER = re.compile(r"\s*-{2,}(?:\s+-{2,})+\s*")
 # nsys writes these to stderr, so in a job's log they can land in the middle of a row.
 INTERRUPTION = re.compile(r"SKIPPED: .*\n")
-NEXT_REPORT = re.compile(r"\s*(?:\*\* |\[\d+/\d+\] |Processing \[|Running \[|Generated:|.* Statistics\b.*:)")
+NEXT_REPORT = re.compile(
+    r"\s*(?:\*\* |\[\d+/\d+\] |Processing \[|Running \[|Generated:|.* Statistics\b.*:"
+    r'|Section: |"(?:Process )?ID",)'  # ncu's
+)
 UNIT = re.compile(r"(.*?)\s*\((.*)\)")
 
 
@@ -20,6 +23,7 @@ UNIT = re.compile(r"(.*?)\s*\((.*)\)")
 class StatsTable:
     units: dict[str, str]  # by column: its title in lower case, without the unit
     rows: list[dict[str, str]]  # lines that may be rows; the reader knows what a row must have
+    lines: list[str]  # each row as it was printed
 
 
 def find_tables(lines: list[str]) -> list[StatsTable]:
@@ -32,19 +36,21 @@ def find_tables(lines: list[str]) -> list[StatsTable]:
         header, *body = lines[start:end]
         if body and RULER.fullmatch(body[0]):
             spans = [dashes.span() for dashes in re.finditer("-+", body[0])]
-            tables.append(_table(*(_columns(line, spans) for line in (header, *body[1:]))))
+            tables.append(_table(body[1:], *(_columns(line, spans) for line in (header, *body[1:]))))
         else:
             delimiter = max(DELIMITERS, key=header.count)
-            whole = (line for line in body if line.count('"') % 2 == 0 or delimiter == "|")
-            tables.append(_table(*(split_cells(line, delimiter) for line in (header, *whole))))
+            rows = (
+                split_cells(line, delimiter) * (line.count('"') % 2 == 0 or delimiter == "|") for line in body
+            )
+            tables.append(_table(body, split_cells(header, delimiter), *rows))
     return tables
 
 
-def _table(header: list[str], *rows: list[str]) -> StatsTable:
+def _table(lines: list[str], header: list[str], *rows: list[str]) -> StatsTable:
     titles = [(match[1], match[2]) if (match := UNIT.fullmatch(title)) else (title, "") for title in header]
     keys = [title.lower() for title, _ in titles]
     units = {key: unit for key, (_, unit) in zip(keys, titles, strict=True)}
-    return StatsTable(units, [dict(zip(keys, row, strict=False)) for row in rows])
+    return StatsTable(units, [dict(zip(keys, row, strict=False)) for row in rows], lines)
 
 
 def _columns(line: str, spans: list[tuple[int, int]]) -> list[str]:
@@ -62,8 +68,8 @@ def _json_tables(text: str) -> list[StatsTable]:
     for start in re.finditer(r'(?m)^\[\s*\{\s*"(?:Time|Start)', text):
         with suppress(ValueError, TypeError, AttributeError, RecursionError):
             rows, _ = json.JSONDecoder().raw_decode(text, start.start())
-            cells = ([_json_cell(row.get(title)) for title in rows[0]] for row in rows)
-            tables.append(_table(list(rows[0]), *cells))
+            cells = [[_json_cell(row.get(title)) for title in rows[0]] for row in rows]
+            tables.append(_table(list(map(" ".join, cells)), list(rows[0]), *cells))
     return tables
 
 

@@ -39,28 +39,33 @@ class SanitizerSummary:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True, kw_only=True)
+class CheckedProfileSummary(ProfileSummary):
+    """Of a log that also holds a sanitizer's verdict."""
+
+    verdict: SanitizerVerdict
+    errors: int | None
+    summary: str
+
+
 def summarise(contents: Contents) -> ProfileSummary | SanitizerSummary:
-    """Of several tools' output in one log, the first is summarised and the others are named in warnings."""
-    found: list[ProfileSummary | SanitizerSummary] = []
-    if contents.trace:
-        found.append(_of_trace(contents.trace))
-    if contents.stats:
-        found.append(_of_stats(contents.stats))
+    """Of two profiles in one log, nsys's is summarised and ncu's is named in a warning."""
+    profile = _of_trace(contents.trace) if contents.trace else contents.stats and _of_stats(contents.stats)
     if contents.ncu:
-        found.append(_of_ncu(contents.ncu))
-    if contents.sanitizer_runs:
-        log = judge([line for run in contents.sanitizer_runs for line in run])
-        found.append(SanitizerSummary("sanitizer", log.verdict, log.errors, log.summary))
-    first, *others = found
-    for other in others:
-        result = (
-            f"{other.launches} launches"
-            if isinstance(other, ProfileSummary)
-            else f"{other.verdict}, {other.summary}"
-        )
-        first.warnings.append(f"The file also holds {other.kind} output: {result}.")
-    first.warnings.extend(map(str, contents.unread))
-    return first
+        ncu = _of_ncu(contents.ncu)
+        if profile:
+            time = f", {ncu.total_ns:,} ns" if ncu.total_ns else ""
+            profile.warnings.append(f"The file also holds ncu output: {ncu.launches} launches{time}.")
+            profile.warnings.extend(f"In ncu's output: {warning}" for warning in ncu.warnings)
+        profile = profile or ncu
+    unread = list(map(str, contents.unread))
+    log = judge([line for run in contents.sanitizer_runs for line in run])
+    if not profile:
+        return SanitizerSummary("sanitizer", log.verdict, log.errors, log.summary, unread)
+    profile.warnings.extend(unread)
+    if not contents.sanitizer_runs:
+        return profile
+    return CheckedProfileSummary(**vars(profile), verdict=log.verdict, errors=log.errors, summary=log.summary)
 
 
 def _by_name(rows: Iterable[tuple[str, int, float | None]]) -> list[Total]:
@@ -100,7 +105,7 @@ def _of_trace(export: NsysExport) -> ProfileSummary:
 def _of_stats(stats: NsysStats) -> ProfileSummary:
     launches, total, kernels = _kernel_totals((k.name, k.count, k.total_ns) for k in stats.kernels)
     warnings = [f"The totals add up the kernel tables of {stats.runs} runs."] * (stats.runs > 1)
-    return ProfileSummary("nsys", launches, total, kernels=kernels, warnings=warnings)
+    return ProfileSummary("nsys", launches, total, kernels=kernels, warnings=warnings + stats.warnings)
 
 
 def _of_ncu(export: NcuExport) -> ProfileSummary:
@@ -108,9 +113,7 @@ def _of_ncu(export: NcuExport) -> ProfileSummary:
         (launch.kernel, launch.count, launch.duration_ns and launch.duration_ns * launch.count)
         for launch in export.launches
     )
-    warnings = [f"ncu reported: {error}" for error in export.errors[:3]]
-    if timed := sum(launch.count for launch in export.launches if launch.duration_ns):
-        warnings += [f"Only {timed} of {launches} launches have a duration."] * (timed < launches)
-    else:
-        warnings.append("No duration was measured; add gpu__time_duration.sum to the metrics.")
-    return ProfileSummary("ncu", launches, total, export.gpu_name, kernels, warnings=warnings)
+    warnings = [f"The totals add up {export.runs} runs of ncu."] * (export.runs > 1)
+    return ProfileSummary(
+        "ncu", launches, total, export.gpu_name, kernels, warnings=warnings + export.warnings
+    )

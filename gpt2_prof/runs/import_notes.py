@@ -4,17 +4,29 @@ from collections.abc import Iterator, Mapping
 
 from sqlite_utils import Database
 
+from gpt2_prof.exports.ncu import INVOCATIONS
+
 INFERRED = (
     "Ops and passes were inferred from the names and order of the launches, unless a file has gpt2prof's own "
     "NVTX ranges. Kernels that could not be placed are under `other`."
 )
 OWN_KERNELS = "FROM launches WHERE variant = ? AND kind = 'kernel'"
+PROFILED = (
+    "SELECT total(n) FROM (SELECT max(CASE metric WHEN ? THEN value ELSE 1 END) AS n "
+    "FROM counters WHERE variant = ? GROUP BY launch_id)"
+)
 
 
-def inference_notes(database: Database, launches_in_files: Mapping[str, int]) -> Iterator[str]:
+def inference_notes(database: Database, launches_in_files: Mapping[str, tuple[int, int]]) -> Iterator[str]:
+    """Each variant comes with its numbers of launches, from nsys and from ncu."""
     if database["launches"].count or database["counters"].count:
         yield INFERRED
-    for variant, in_file in launches_in_files.items():
+    for variant, (in_file, profiled) in launches_in_files.items():
+        if lost := profiled - database.execute(PROFILED, [INVOCATIONS, variant]).fetchone()[0]:
+            yield (
+                f"{variant}: {lost:.0f} of ncu's {profiled} launches lie outside a pass or have no known "
+                "metric, and are left out."
+            )
         if in_file:
             yield from (f"{variant}: {note}" for note in _on_passes(database, variant, in_file))
         unsure = "SELECT 1 FROM {} WHERE variant = ? AND site = 'matmul'"

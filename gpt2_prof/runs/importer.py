@@ -5,6 +5,7 @@ Files are written anew from what was read, never copied, so no recorded environm
 
 import re
 import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from gpt2_prof import __version__
 from gpt2_prof.core import BASELINE, Caveat, InputError, Shape, Topic
 from gpt2_prof.core.files import write_atomically
 from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.metrics import GRID_SIZE
 from gpt2_prof.exports.files import Contents, ToolFinder, open_file
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import Launch, NcuExport
@@ -55,6 +57,7 @@ class Gathered:
 
     name: str
     launches: int = 0  # in the trace
+    profiled: int = 0  # by ncu
     nsys_version: str | None = None
     stats: list[NsysStats] = field(default_factory=list)
     ncu: list[NcuExport] = field(default_factory=list)
@@ -78,10 +81,15 @@ class Gathered:
                     f"{path} holds the kernel tables of {contents.stats.runs} runs; give each its own file"
                 )
             self.stats.append(contents.stats)
+            self.notes += contents.stats.warnings
         if contents.ncu:
+            if contents.ncu.runs > 1:
+                raise InputError(
+                    f"{path} holds ncu's results of {contents.ncu.runs} runs; give each its own file"
+                )
             self.ncu.append(contents.ncu)
             self.gpus += [contents.ncu.gpu] if contents.ncu.gpu else []
-            self.notes += [f"ncu reported: {error}" for error in contents.ncu.errors[:3]]
+            self.notes += contents.ncu.warnings
         for lines in contents.sanitizer_runs:
             named = [tool for tool in SANITIZERS if tool in path.name.lower()]
             tool = judge(lines).tool or (named[0] if len(named) == 1 else None)
@@ -110,10 +118,11 @@ class Gathered:
         if self.ncu:
             export = _joined(self.ncu)
             write_atomically(run.ncu_export(self.name), export.as_csv())
-            launches = sum(launch.count for launch in export.launches)
-            steps["ncu"] = Step(state="passed", detail=f"{launches} launches")
+            self.profiled = export.launch_count
+            steps["ncu"] = Step(state="passed", detail=f"{self.profiled} launches")
+            self.notes += export.warnings
             if export.is_summary:
-                self.notes.append("ncu's values are averages per kernel, and each counts as one launch.")
+                self.notes.append("ncu's values are averages over each kernel's launches.")
         for tool, lines in self.logs.items():
             write_atomically(run.sanitizer_log(self.name, tool), "\n".join(lines) + "\n")
             log = judge(lines)
@@ -121,23 +130,41 @@ class Gathered:
         return VariantRecord(name=self.name, steps={step: steps[step] for step in STEPS if step in steps})
 
 
+def _are_the_same(ours: list[Launch], theirs: list[Launch]) -> bool:
+    return len(ours) == len(theirs) and all(
+        short_name(one.kernel) == short_name(other.kernel)
+        and len({one.metrics.get(GRID_SIZE), other.metrics.get(GRID_SIZE)} - {None}) < 2
+        for one, other in zip(ours, theirs, strict=True)
+    )
+
+
 def _joined(exports: list[NcuExport]) -> NcuExport:
     """Teams profile one kernel to a file, or one set of metrics. The same launches twice count once."""
-    by_kernels: dict[tuple[str, ...], list[Launch]] = {}
+    files: list[list[Launch]] = []
     for export in sorted(exports, key=lambda export: len(export.units)):  # the fuller file's values win
-        kernels = tuple(short_name(launch.kernel) for launch in export.launches)
-        earlier = by_kernels.get(kernels, export.launches)
-        by_kernels[kernels] = [
-            replace(launch, metrics=same.metrics | launch.metrics)
-            for same, launch in zip(earlier, export.launches, strict=True)
-        ]
+        if earlier := next((one for one in files if _are_the_same(one, export.launches)), None):
+            earlier[:] = map(_merged, earlier, export.launches)
+        else:
+            files.append(list(export.launches))
     launches = [
         replace(launch, process=1000 * number + launch.process)  # each file has an order of its own
-        for number, of_file in enumerate(by_kernels.values())
+        for number, of_file in enumerate(files)
         for launch in of_file
     ]
+    notes = ["ncu files with the same kernels in the same order count as the same launches."]
+    notes *= len(files) < len(exports)
+    in_files = Counter(name for own in files for name in {short_name(launch.kernel) for launch in own})
+    if shared := sorted(name for name, count in in_files.items() if count > 1):
+        notes.append(f"several ncu files have {printable(', '.join(shared))}, so a launch may count twice.")
     units = {name: unit for export in exports for name, unit in export.units.items()}
-    return replace(exports[0], launches=launches, units=units, is_summary=any(e.is_summary for e in exports))
+    is_summary = any(export.is_summary for export in exports)
+    return replace(exports[0], launches=launches, units=units, is_summary=is_summary, warnings=notes)
+
+
+def _merged(earlier: Launch, launch: Launch) -> Launch:
+    measured = {name: value for name, value in launch.metrics.items() if value is not None}
+    metrics = launch.metrics | earlier.metrics | measured
+    return replace(launch, count=max(earlier.count, launch.count), metrics=metrics)
 
 
 def import_run(
@@ -172,7 +199,7 @@ def import_run(
         shapes = [found for (found,) in database.execute(marked) if found]
         if shape and shapes and shapes != [str(shape)]:
             raise InputError(f"the files' NVTX ranges give the shapes {', '.join(shapes)}; leave out --shape")
-        notes = list(inference_notes(database, {v.name: v.launches for v in gathered}))
+        notes = list(inference_notes(database, {v.name: (v.launches, v.profiled) for v in gathered}))
         notes += dict.fromkeys(f"{variant.name}: {note}" for variant in gathered for note in variant.notes)
         manifest.caveats = [Caveat(UNVERIFIED), *gpu_caveats, *map(Caveat, notes)]
         database.close()

@@ -8,7 +8,7 @@ import pandas as pd
 from gpt2_prof.core import InputError
 from gpt2_prof.core.metrics import GRID_SIZE
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.exports.ncu import Launch, read_ncu
+from gpt2_prof.exports.ncu import INVOCATIONS, Launch, read_ncu
 from gpt2_prof.exports.nsys import open_export
 from gpt2_prof.exports.nsys_stats import parse_stats
 from gpt2_prof.exports.text import read_lines
@@ -92,9 +92,11 @@ def ncu_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
                 places = _placed_by_trace(export.launches, places, traced)
     rows = [
         {"launch_id": number, "kernel": short_name(launch.kernel), "kernel_full": launch.kernel, **place}
-        | {"metric": name, "value": value, "unit": export.units[name]}
+        | {"metric": name, "value": value, "unit": export.units.get(name, "")}
         for number, (launch, place) in enumerate(zip(export.launches, places, strict=True))
         if place
-        for name, value in launch.metrics.items()
+        for name, value in (
+            launch.metrics | ({INVOCATIONS: launch.count} if export.is_summary else {})
+        ).items()
     ]
     return {"counters": _with_keys(pd.DataFrame(rows))} if rows else {}

@@ -193,3 +193,19 @@ def test_each_form_that_ncu_prints_agrees_with_its_report(ncu_report, options, t
     assert printed.total_ns == pytest.approx(summary_of(ncu_report).total_ns, rel=0.005)
     metrics = read_ncu(tmp_path / "printed").launches[0].metrics
     assert (metrics["launch__grid_size"], metrics["launch__block_size"]) == (256 * 256, 256)
+
+
+@pytest.mark.slow
+def test_a_compressed_report_is_read_whatever_its_name(ncu_report, tmp_path):
+    subprocess.run([NCU, "-i", ncu_report, "-o", tmp_path / "a.ncu-repz"], capture_output=True)
+    if not (tmp_path / "a.ncu-repz").exists():
+        pytest.skip("this ncu writes no compressed reports")
+    assert summary_of((tmp_path / "a.ncu-repz").rename(tmp_path / "renamed")) == summary_of(ncu_report)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not NCU, reason="needs ncu")
+def test_a_compressed_report_that_ncu_cannot_read_names_the_version(tmp_path):
+    (tmp_path / "a.ncu-repz").write_bytes(b"(\xb5/\xfd" + bytes(100))
+    with pytest.raises(InputError, match=r"ncu 2026\.1 or later"):
+        summary_of(tmp_path / "a.ncu-repz")
