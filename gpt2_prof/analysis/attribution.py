@@ -9,7 +9,14 @@ from itertools import groupby
 
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.kernels import KnownKernels
-from gpt2_prof.analysis.profile import HelperKernel, KernelConfig, PartProfile, Profile, steps_of
+from gpt2_prof.analysis.profile import (
+    SPLIT_ATTENTION,
+    HelperKernel,
+    KernelConfig,
+    PartProfile,
+    Profile,
+    steps_of,
+)
 from gpt2_prof.analysis.timeline import Event, Timeline
 from gpt2_prof.core import Ceilings, ModelConfig, Shape, Work
 from gpt2_prof.core.containers import grouped
@@ -117,6 +124,19 @@ def _profiled_by_part(
     return found
 
 
+def _attention_by_name(
+    launches: Sequence[Traced], parts: Sequence[str], profiled: Sequence[Profiled]
+) -> dict[str, list[Counters]]:
+    """ncu's summary has lost the order, so a kernel's counters go to the only part that launches it."""
+    users = grouped({(row.name, part) for row, part in zip(launches, parts, strict=True)}, lambda use: use[0])
+    return {
+        part: [
+            row.counters for row in profiled if users[row.counters.kernel] == [(row.counters.kernel, part)]
+        ]
+        for part in (*SPLIT_ATTENTION, "attention")
+    }
+
+
 def _median_pass(launches: Sequence[Traced], parts: Sequence[str], api_calls: Sequence[Traced]) -> Timeline:
     def by_pass(rows: Sequence[Traced], own_parts: Iterable[str]) -> dict[int | None, list[Event]]:
         pairs = grouped(zip(rows, own_parts, strict=True), lambda pair: pair[0].pass_index)
@@ -148,6 +168,8 @@ class Profiler:
         """Launches and calls come in order of their start. Times are means over the passes."""
         names = _launch_parts(launches, self.kernels)
         counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only, traced=True)
+        if any(row.counters.invocations > 1 for row in profiled):
+            counters |= _attention_by_name(launches, names, profiled)
         marked = {row.pass_index for row in launches} - {None}
         encoders = sum(row.count for row in launches if (row.op, row.kind) == ("encoder", "kernel"))
         passes = len(marked) or encoders or 1
@@ -195,9 +217,11 @@ class Profiler:
             launches = first_calls[name] if calls else [r.counters for r in timed if _part_of(r) == name]
             scale = calls or 1 / (passes or 1)
             ms: dict[KernelConfig, float] = defaultdict(float)
+            counts: dict[str, float] = defaultdict(float)
             for c in launches:
-                ms[KernelConfig(c.kernel, c.kernel, c.blocks, c.threads, c.registers)] += (c.ms or 0) * scale
-            counts = {kernel: n * scale for kernel, n in Counter(c.kernel for c in launches).items()}
+                config = KernelConfig(c.kernel, c.kernel, c.blocks, c.threads, c.registers)
+                ms[config] += (c.ms or 0) * c.invocations * scale
+                counts[c.kernel] += c.invocations * scale
             parts[name] = self._part(name, ms, calls, counts, first_calls[name])
         whole_pass = self.first_calls_only or passes > 0
         return Profile(self.variant, self.shape, "ncu", parts, None, whole_pass) if parts else None

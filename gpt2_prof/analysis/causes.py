@@ -54,8 +54,8 @@ class RaggedWave(Diagnosis):
 @dataclass(frozen=True)
 class Uncoalesced(Diagnosis):
     plain = True
-    access: Literal["load", "store"]
-    sectors: float  # for each request of that kind
+    access: Literal["load", "store"] | None  # None if the counters don't tell
+    sectors: float  # for each request of that kind, or 0 without one
     ideal: float | None  # likewise, where the counters give it
     excess: float | None  # all the kernel's sectors over ncu's ideal
 

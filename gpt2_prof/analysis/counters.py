@@ -8,11 +8,14 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpt2_prof.core import metrics
+from gpt2_prof.exports.ncu import INVOCATIONS
 from gpt2_prof.exports.ncu_source import LineCounters
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 
 MANY_LAUNCHES = 8  # in one call of an op
+SLIGHT = 0.05  # of a unit's peak
+BUSY_UNSEEN = 0.9  # what a unit is taken to reach when no counter bounds it
 OCCUPANCY_CAPS = ("warps", "registers", "shared_mem", "blocks")
 
 
@@ -83,6 +86,7 @@ class Counters:
     fp64_busy = _Metric(metrics.FP64_PIPE, 100)
     special_busy = _Metric(metrics.SPECIAL_PIPE, 100)
     sm_busy = _Metric("sm__throughput" + metrics.ELAPSED, 100)  # its busiest unit
+    memory_busy = _Metric("gpu__compute_memory_throughput" + metrics.ELAPSED, 100)  # its busiest unit
     tensor_busy = _Metric(metrics.TENSOR_PIPE, 100)
     issue_busy = _Metric("smsp__issue_active" + metrics.ACTIVE, 100)
     l2_bytes = _Metric("lts__t_bytes.sum")
@@ -122,24 +126,62 @@ class Counters:
                 values[name] = fmean([launch.values[name] for launch in launches], weights)
         return cls(longest.kernel, values, [line for launch in launches for line in launch.lines], scale > 1)
 
+    @property
+    def invocations(self) -> float:
+        """How many launches these are the average of, in an imported summary."""
+        return self.values.get(INVOCATIONS, 1)
+
     def _sum(self, *metrics: str) -> float | None:
         return sum(self.values[m] for m in metrics) if all(m in self.values for m in metrics) else None
 
     @property
     def uses_tensor_cores(self) -> bool | None:
         """Plain kernels show a trace of activity too: the compiler uses that pipe to load constants."""
-        if self.tensor_busy is None:
+        if self.tensor_busy is None or (self.fma_busy is None and 0.002 < self.tensor_busy < SLIGHT):
             return None
         return self.tensor_busy > max(0.002, 0.2 * (self.fma_busy or 0.1))
 
     @property
+    def _memory(self) -> tuple[float | None, ...]:
+        return self.l1_busy, self.l2_busy, self.dram_busy
+
+    @property
+    def _pipes(self) -> tuple[float | None, ...]:
+        return self.fma_busy, self.fp64_busy, self.special_busy, self.tensor_busy, self.issue_busy
+
+    @property
     def units(self) -> dict[Unit, float]:
-        memory = self.l1_busy, self.l2_busy, self.dram_busy
-        pipes = self.fma_busy, self.fp64_busy, self.special_busy, self.tensor_busy, self.issue_busy
-        units = {unit: share for unit, share in zip(Unit, memory + pipes, strict=False) if share is not None}
-        if self.sm_busy and self.sm_busy > max(units.values(), default=0) + 0.15:
+        shares = zip(Unit, self._memory + self._pipes, strict=False)
+        units = {unit: share for unit, share in shares if share is not None}
+        margin = SLIGHT if None in self._pipes else 0.15
+        if self.sm_busy and self.sm_busy > max(units.values(), default=0) + margin:
             units[Unit.OTHER] = self.sm_busy
         return units
+
+    def _bound(self, units: tuple[float | None, ...], overall: float | None) -> float:
+        """The most that any of these units can be busy."""
+        if None not in units:
+            return max(filter(None, units), default=0)
+        unseen = BUSY_UNSEEN if overall is None else min(1, overall / (self.sms_active or 1))
+        return max([unseen, *filter(None, units)])
+
+    @property
+    def memory_bound(self) -> float:
+        """The most that L1, L2 or DRAM can be busy, measured or not."""
+        # ncu's figure for all of memory leaves out some of L2's work.
+        return self._bound(self._memory, None if self.l2_busy is None else self.memory_busy)
+
+    @property
+    def busiest_bound(self) -> float:
+        """The most that any unit can be busy, measured or not."""
+        return max(self.memory_bound, self._bound(self._pipes, self.sm_busy), *self.units.values())
+
+    @property
+    def busiest(self) -> Unit | None:
+        """None if it could be one that was not measured."""
+        units = self.units
+        unit = max(units, key=units.__getitem__, default=None)
+        return unit if unit and units[unit] >= self.busiest_bound - SLIGHT else None
 
     def of_lines(self, counter: str) -> float:
         """One of LineCounters' fields, over the whole kernel."""
@@ -166,6 +208,15 @@ class Counters:
     def sectors(self, access: str = "ld") -> float | None:
         return self.values.get(f"l1tex__t_sectors_pipe_lsu_mem_global_op_{access}.sum")
 
+    @property
+    def global_sectors(self) -> float | None:
+        """Of loads and stores."""
+        loads, stores = self.sectors("ld"), self.sectors("st")
+        if loads is not None and stores is not None:
+            return loads + stores
+        total = self.values.get(metrics.GLOBAL_SECTORS)
+        return total and max(total, loads or 0, stores or 0)
+
     def sectors_per_request(self, access: str = "ld") -> float | None:
         return ratio(self.sectors(access), self.requests(access))
 
@@ -182,6 +233,14 @@ class Counters:
         return ratio(self.shared_wavefronts, self.values.get("memory_l1_wavefronts_shared_ideal"))
 
     @property
+    def scattered_copy_wavefronts(self) -> float:
+        """A `cp.async` takes a wavefront for each sector that it reads, however the tile is laid out."""
+        wasted = (
+            (n.wavefronts - n.ideal_wavefronts, n.load_sectors - n.ideal_load_sectors) for n in self.lines
+        )
+        return sum(max(0, min(both)) for both in wasted) if self.async_copies else 0
+
+    @property
     def local_sectors(self) -> float | None:
         return self._sum(*(f"l1tex__t_sectors_pipe_lsu_mem_local_op_{access}.sum" for access in ("ld", "st")))
 
@@ -196,7 +255,10 @@ class Counters:
         """Cycles that a warp spends in each state per instruction. Empty unless all were measured."""
         found = {match[1]: value for name, value in self.values.items() if (match := STALL.fullmatch(name))}
         cycles = {reason: found[reason] for reason in (*metrics.STALL_REASONS, "gmma") if reason in found}
-        return cycles if len(cycles) >= len(metrics.STALL_REASONS) - 2 and any(cycles.values()) else {}
+        # Only some GPUs have `imc_miss` and `gmma`. The latter can be most of the total, which then shows it.
+        total = self.values.get("smsp__average_warp_latency_per_inst_issued.ratio", 0)
+        whole = cycles.keys() | {"imc_miss"} >= set(metrics.STALL_REASONS)
+        return cycles if whole and sum(cycles.values()) > 0.7 * total * ("gmma" not in cycles) else {}
 
     @property
     def stalls(self) -> dict[WarpState, float]:

@@ -3,26 +3,22 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal
 
 from gpt2_prof.analysis import causes
+from gpt2_prof.analysis.accesses import SCATTERED as SCATTERED
+from gpt2_prof.analysis.accesses import WASTEFUL as WASTEFUL
+from gpt2_prof.analysis.accesses import bank_conflicts, may_be_scattered, uncoalesced
 from gpt2_prof.analysis.causes import MAIN, Diagnosis
-from gpt2_prof.analysis.counters import MANY_LAUNCHES, Counters, Unit, WarpState, ratio
+from gpt2_prof.analysis.counters import MANY_LAUNCHES, Unit, ratio
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.ops import PRODUCTS
 
 NEAR_FLOOR = 0.7  # of the floor's speed: little is left to find
 SATURATED = 0.65  # of a unit's peak
-WASTEFUL = 1.5  # times the ideal count of sectors, wavefronts or bytes
 SHORT_MS = 0.006  # a launch that is mostly its own start and end
 IDLE_GPU = 0.1  # of a pass
-SCATTERED = 1.6  # times the ideal sectors. A row that is merely misaligned costs up to 1.5.
 SECTOR_BYTES = 32
-FEWEST_UNITS = 4  # that must have been measured before none is called busy
-
-
-Access = Literal["load", "store"]
 
 
 def near_floor(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -53,55 +49,20 @@ def ragged_wave(part: PartProfile, results: Results) -> Diagnosis | None:
     return causes.RaggedWave(lost, c.blocks, sms, most, 1 - c.sms_active) if lost >= 0.15 else None
 
 
-def _sectors(c: Counters, access: Access) -> tuple[float, float, float, bool]:
-    """Requests, sectors, the wasted ones among those, and whether that last count is exact."""
-    if c.lines:
-        requests, sectors = (c.of_lines(f"{access}_{what}") for what in ("requests", "sectors"))
-        return requests, sectors, sectors - c.of_lines(f"ideal_{access}_sectors"), True
-    counts = {
-        kind: (c.requests(op) or 0, c.sectors(op) or 0) for kind, op in (("load", "ld"), ("store", "st"))
-    }
-    (requests, sectors), total = counts[access], sum(sectors for _, sectors in counts.values())
-    if not c.sector_excess:  # only more sectors than 16-byte accesses need is sure to be waste
-        return requests, sectors, sectors - 16 * requests, False
-    # ncu's ideal is for loads and stores together, so share the waste out by how scattered each kind is.
-    scattered = {kind: max(0.01 * touched, touched - 4 * made) for kind, (made, touched) in counts.items()}
-    wasted = total * (1 - 1 / c.sector_excess) * scattered[access] / (sum(scattered.values()) or 1)
-    return requests, sectors, min(wasted, sectors - requests), sectors > 0.98 * total
-
-
-def _shared_busy(c: Counters, results: Results) -> float | None:
-    """The share of L1's cycles that go to shared memory. An SM serves one wavefront a cycle."""
-    return ratio(c.shared_wavefronts, c.values.get("sm__cycles_active.avg", 0) * (results.sm_count or 0))
-
-
-def uncoalesced(access: Access, part: PartProfile, results: Results) -> Diagnosis | None:
-    if (c := part.counters) is None:
-        return None
-    requests, sectors, wasted, exact = _sectors(c, access)
-    if not (requests and sectors > wasted and sectors >= SCATTERED * (sectors - wasted)):
-        return None
-    waiting = c.stalls.get(WarpState.GLOBAL_MEMORY, 0)
-    l1 = (c.l1_busy or 0) - (_shared_busy(c, results) or 0)
-    pressure = max(l1, c.l2_busy or 0, c.dram_busy or 0, waiting * (access == "load")) or 1
-    weight = min(1, pressure) * wasted / (_sectors(c, "load")[1] + _sectors(c, "store")[1])
-    if access == "store" and c.main_stall and c.main_stall.reason == "long_scoreboard":
-        weight *= MAIN  # that stall is a wait for a load; nothing waits for a store
-    ideal = (sectors - wasted) / requests if exact else None
-    return causes.Uncoalesced(weight, access, sectors / requests, ideal, c.sector_excess)
-
-
 def double_precision(part: PartProfile, results: Results) -> Diagnosis | None:
     """GPT-2 needs no FP64. Without its counter, a busy SM and a double in the source are the evidence."""
     if (c := part.counters) is None or part.in_library:
         return None
     share = ratio(c.of_lines("fp64_instructions"), c.of_lines("instructions"))
     weight = max(c.fp64_busy or 0, share or 0)
-    if c.fp64_busy is None and Unit.OTHER in c.units and results.sources[part.variant].code.doubles(c.kernel):
+    unexplained = (
+        c.fp64_busy is None and c.busiest is Unit.OTHER and {Unit.FP32, Unit.ISSUE} <= c.units.keys()
+    )
+    if unexplained and results.sources[part.variant].code.doubles(c.kernel):
         weight = c.units[Unit.OTHER]
     if weight < 0.02:
         return None
-    if (memory := max(c.dram_busy or 0, c.l2_busy or 0, c.l1_busy or 0)) >= SATURATED:
+    if (memory := c.memory_bound) >= SATURATED:
         weight = max(0.02, weight * min(1, weight / memory))  # the wait for memory hides it
     return causes.DoublePrecision(min(1, weight), c.fp64_busy, share)
 
@@ -133,14 +94,6 @@ def many_launches(part: PartProfile, results: Results) -> causes.ManyLaunches | 
     return causes.ManyLaunches(weight, launches, each, grid)
 
 
-def bank_conflicts(part: PartProfile, results: Results) -> Diagnosis | None:
-    c = part.counters
-    if not (c and c.conflict_excess and c.conflict_excess >= WASTEFUL and c.shared_wavefronts):
-        return None
-    pressure = min(1, _shared_busy(c, results) or c.l1_busy or 0)
-    return causes.BankConflicts((1 - 1 / c.conflict_excess) * pressure, c.conflict_excess)
-
-
 def _streaming_excess(part: PartProfile, results: Results) -> float:
     """The residual add's L2 traffic over its bytes. It rereads nothing, but a split L2 counts many twice."""
     add = results.profiles[part.variant, part.shape].parts.get("residual")
@@ -159,11 +112,11 @@ def rereads(part: PartProfile, results: Results) -> Diagnosis | None:
     )
     for level, moved, busy, usual in levels:
         if moved and busy and busy >= 0.6 and (excess := moved / part.work.bytes / usual) >= WASTEFUL:
-            if level is Unit.L2 and (c.sector_excess or 0) >= max(SCATTERED, 0.7 * excess):
+            if level is Unit.L2 and may_be_scattered(c, by=max(SCATTERED, 0.7 * excess)):
                 return None  # that traffic is a symptom of uncoalesced accesses
             whole_square = excess < 2.5 and (c.dram_bytes or 0) >= 1.3 * part.work.bytes
             masked = part.name in ("qk", "softmax", "pv") and whole_square
-            weight = busy * (1 - 1 / excess) * busy / max(c.units.values())  # a busier unit hides it
+            weight = busy * (1 - 1 / excess) * busy / c.busiest_bound  # a busier unit hides it
             needed = part.work.bytes
             return causes.ExcessTraffic(weight, level, moved, needed, usual * needed, busy, masked)
     return None
@@ -177,11 +130,11 @@ def masked_half(part: PartProfile, results: Results) -> Diagnosis | None:
 
 def spills(part: PartProfile, results: Results) -> Diagnosis | None:
     c = part.counters
-    if not (c and c.local_sectors):
+    if not (c and c.local_sectors and c.global_sectors is not None):
         return None
-    share = c.local_sectors / (c.local_sectors + (c.sectors("ld") or 0) + (c.sectors("st") or 0))
+    share = c.local_sectors / (c.local_sectors + c.global_sectors)
     moved = c.local_sectors * SECTOR_BYTES
-    return causes.Spills(share * (c.l1_busy or 0.5), share, moved) if share >= 0.2 else None
+    return causes.Spills(share * (c.l1_busy or 0.15), share, moved) if share >= 0.2 else None
 
 
 def low_occupancy(part: PartProfile, results: Results) -> Diagnosis | None:
@@ -189,14 +142,14 @@ def low_occupancy(part: PartProfile, results: Results) -> Diagnosis | None:
     c = part.counters
     if not (c and c.occupancy and c.occupancy < 0.3):
         return None
-    if len(c.units) < FEWEST_UNITS or max(c.units.values()) >= 0.5:
+    if c.busiest_bound >= 0.5:
         return None
     if small_grid(part, results):
         return None  # that diagnosis is the more exact one
     limit = c.occupancy_limit or math.inf
     by_grid = bool(c.occupancy < 0.7 * limit < math.inf and c.blocks and c.waves and c.waves < 1)
     cap = c.occupancy_cap if limit <= 0.5 and not by_grid else None
-    weight = 0.4 * (1 - max(c.units.values()))
+    weight = 0.4 * (1 - c.busiest_bound)
     return causes.LowOccupancy(weight, c.occupancy, c.blocks if by_grid else None, cap, c.main_stall)
 
 
@@ -207,18 +160,18 @@ def short_launch(part: PartProfile, results: Results) -> Diagnosis | None:
 
 def busiest_unit(part: PartProfile, results: Results) -> Diagnosis | None:
     c = part.counters
-    if not (c and c.units):
+    if not (c and (unit := c.busiest)):
         return None
-    unit = max(c.units, key=c.units.__getitem__)
     if (busy := c.units[unit]) >= SATURATED:
         overhead = unit is Unit.ISSUE and part.name in PRODUCTS and not part.tensor
         return causes.Saturated(MAIN, unit, busy, c.fma_busy if overhead else None)
-    return causes.NoBusyUnit(0.15, unit, busy, c.main_stall) if len(c.units) >= FEWEST_UNITS else None
+    return causes.NoBusyUnit(0.15, unit, busy, c.main_stall)
 
 
 DIAGNOSIS_RULES: tuple[Callable[[PartProfile, Results], Diagnosis | None], ...] = (
     lambda part, results: many_launches(part, results) or small_grid(part, results),
-    *(partial(uncoalesced, "load"), partial(uncoalesced, "store"), bank_conflicts, rereads, spills),
+    *(partial(uncoalesced, access) for access in ("load", "store", None)),
+    *(bank_conflicts, rereads, spills),
     *(masked_half, ragged_wave, low_occupancy, double_precision, short_launch, busiest_unit),
 )
 
@@ -241,8 +194,8 @@ def limiter_of(part: PartProfile, results: Results) -> Diagnosis | None:
 
 def idle_tensor_cores(parts: Iterable[PartProfile]) -> list[PartProfile]:
     """The matrix products in which ncu saw no use of the tensor cores."""
-    measured = (p for p in parts if p.name in PRODUCTS and p.counters and p.counters.tensor_busy is not None)
-    return [part for part in measured if not part.tensor]
+    measured = (p for p in parts if p.counters and p.counters.uses_tensor_cores is not None)
+    return [part for part in measured if part.name in PRODUCTS and not part.tensor]
 
 
 def launch_gaps(profile: Profile) -> causes.LaunchGaps | None:

@@ -88,6 +88,11 @@ def _name_and_evidence(d: Diagnosis) -> tuple[str, str]:
                 f"{counted(d.blocks, 'block')} over {d.sms} SMs give some {d.most} and others {d.most - 1}, "
                 f"and the average SM is idle for {percent(d.idle)} of the launch"
             )
+        case causes.Uncoalesced(access=None):
+            return "uncoalesced access", (
+                f"the kernel touches {times(d.excess or 1)} the ideal count of sectors, and whether in loads "
+                "or stores is unknown"
+            )
         case causes.Uncoalesced():
             text = f"a warp's average {d.access} touches {d.sectors:.3g} sectors"
             if d.ideal:

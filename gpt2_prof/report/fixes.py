@@ -62,6 +62,8 @@ def _coalesce(cause: causes.Uncoalesced, part: PartProfile, lines: Sequence[str]
         )
     if part.name in ROW_OPS and cause.sectors > 12 and not (c and c.shared_wavefronts):
         return SHARE_THE_ROW
+    if cause.access is None:
+        return "Let consecutive threads use consecutive addresses; `gpt2prof run` shows which line does not."
     if cause.access == "store":
         return "Let consecutive threads write consecutive addresses, through a shared tile if need be."
     if arrays := listed(f"`{array.name}`" for array in _shared_arrays(lines, part, source)):

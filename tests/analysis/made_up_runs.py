@@ -69,6 +69,7 @@ class Kernel:
             "gpu__dram_throughput" + ELAPSED: self.dram,
             "sm__pipe_tensor_cycles_active" + ACTIVE: self.tensor,
             "sm__pipe_fma_cycles_active" + ACTIVE: 20,
+            "sm__throughput" + ELAPSED: max(20, self.tensor),
             "sm__warps_active" + ACTIVE: self.occupancy,
             "sm__cycles_active.avg": ns,
             "sm__cycles_elapsed.avg": ns,

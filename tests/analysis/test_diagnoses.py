@@ -1,12 +1,21 @@
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
 import pytest
 from made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, idle_tensor_cores
 from gpt2_prof.analysis.flaws import notable_flaws
-from gpt2_prof.core.metrics import FP64_PIPE
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core.metrics import ACTIVE, FP64_PIPE
 from gpt2_prof.report.diagnoses import evidence_of
+from gpt2_prof.report.fixes import fix_for
+from gpt2_prof.runs.folder import RunFolder
 
+REPORTS = Path(__file__).resolve().parents[2] / "reports"
 LIMITS = {f"launch__occupancy_limit_{cap}": 16 for cap in ("warps", "blocks", "shared_mem")}
 CAPPED = LIMITS | {"launch__occupancy_limit_registers": 1, "sm__maximum_warps_per_active_cycle_pct": 12.5}
 LOCAL = {
@@ -131,3 +140,97 @@ def test_stores_are_not_blamed_while_warps_wait_for_loads():
 
 def test_a_busy_fp64_pipe_is_not_called_latency():
     assert type(diagnoses(Kernel(l1=20, more={FP64_PIPE: 85}))[0]) is causes.DoublePrecision
+
+
+@cache
+def recorded(path):
+    return load_results(RunFolder(REPORTS / path))
+
+
+def without(part, pattern):
+    """As an export made by hand has it: without counters by line, or those that match."""
+    values = {name: value for name, value in part.counters.values.items() if not re.search(pattern, name)}
+    return replace(part, counters=replace(part.counters, values=values, lines=()))
+
+
+def made_up_part(kernel):
+    results = made_up({"baseline": Variant({"fc": kernel})}, [LARGE])
+    return results.profiles["baseline", LARGE].parts["fc"], results
+
+
+def test_scattered_sectors_are_not_put_down_to_the_only_kind_that_was_counted():
+    more = {
+        f"l1tex__t_{of}_pipe_lsu_mem_global_op_st.sum": n for of, n in (("requests", 50), ("sectors", 200))
+    }
+    part, results = made_up_part(Kernel(sectors=32, l1=95, more=more))
+    first = diagnose(without(part, r"sectors_pipe_lsu_mem_global_op_ld"), results)[0]
+    assert (type(first), first.access) == (causes.Uncoalesced, None)
+    assert "loads or stores is unknown" in evidence_of(first)
+    assert not re.search(" read | write ", fix_for(first, part, [], results.sources["baseline"]))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "missing"),
+    [
+        (Kernel(l1=95, occupancy=12, more={"smsp__issue_active" + ACTIVE: 20}), "l1tex__throughput"),
+        (Kernel(l1=20, occupancy=12, more={FP64_PIPE: 85}), "fp64|sm__throughput"),
+        (Kernel(l1=80, more=dict.fromkeys(LOCAL, 10)), "global|lts"),
+    ],
+)
+def test_nothing_is_blamed_when_the_deciding_counter_is_missing(kernel, missing):
+    part, results = made_up_part(kernel)
+    assert diagnose(part, results)
+    assert diagnose(without(part, missing), results) == []
+
+
+def test_stalls_have_no_shares_without_all_their_reasons():
+    part, _ = made_up_part(Kernel())
+    assert without(part, "imc_miss").counters.main_stall.reason == "long_scoreboard"
+    assert not without(part, "long_scoreboard").counters.stalls
+
+
+def test_a_trace_of_tensor_activity_proves_nothing_without_the_fp32_pipe():
+    part, _ = made_up_part(Kernel(tensor=2.8))
+    assert part.counters.uses_tensor_cores is False
+    assert without(part, "pipe_fma").counters.uses_tensor_cores is None
+
+
+def claim_of(cause):
+    return type(cause), *(getattr(cause, name, None) for name in ("access", "level"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["run", "first_attempt/run"])
+def test_no_missing_counter_shifts_the_blame_in_a_recorded_run(path):
+    results = recorded(path)
+    parts = [
+        part for profile in results.profiles.values() for part in profile.parts.values() if part.counters
+    ]
+    groups = ("stalled", "op_ld", "op_st", "global", "theoretical", "shared", "throughput", "pipe_", "l1tex")
+    for part in parts[::3]:
+        whole = without(part, "^$")
+        known = {claim_of(cause): cause.weight for cause in diagnose(whole, results)}
+        for missing in (*groups, *map(re.escape, whole.counters.values)):
+            for cause in diagnose(without(part, missing), results):
+                where = part.variant, part.name, missing, cause
+                if isinstance(cause, causes.Saturated | causes.NoBusyUnit):
+                    assert cause.busy > max(whole.counters.units.values()) - 0.1, where
+                elif claim_of(cause) == (causes.Uncoalesced, None, None):
+                    assert whole.counters.sector_excess > 1.5, where
+                elif cause.fault and cause.weight > 0.2:
+                    assert cause.weight < known.get(claim_of(cause), 0) + 0.1, where
+
+
+@pytest.mark.slow
+def test_waiting_for_coalesced_loads_is_not_put_down_to_scattered_ones():
+    results = recorded("first_attempt/final_run").generation["decode"]
+    parts = [profile.parts["attention"] for (name, _), profile in results.profiles.items() if name == "req_6"]
+    assert {type(diagnose(part, results)[0]) for part in parts} == {causes.SmallGrid}
+
+
+@pytest.mark.slow
+def test_the_wavefronts_of_scattered_asynchronous_copies_are_no_bank_conflicts():
+    results = recorded("first_attempt/final_run")
+    for variant, cause in (("op_17", causes.Uncoalesced), ("req_0", causes.BankConflicts)):
+        (profile,) = results.main_profiles(variant)
+        assert type(diagnose(profile.parts["fc"], results)[0]) is cause
