@@ -27,8 +27,15 @@ MOST_ALIKE = 16  # launches in one call of an op. ncu takes most of a second for
 FULLY_COVERED = ("sm_86", "sm_90", "sm_90a")  # these have all our metrics, which saves asking
 # One chip of each other architecture, by ncu's name for it.
 CHIPS = {
-    "sm_75": "tu104", "sm_80": "ga100", "sm_87": "ga10b", "sm_89": "ad102",
-    "sm_100": "gb100", "sm_103": "gb110", "sm_110": "gb10b", "sm_120": "gb202", "sm_121": "gb20b",
+    "sm_75": "tu104",
+    "sm_80": "ga100",
+    "sm_87": "ga10b",
+    "sm_89": "ad102",
+    "sm_100": "gb100",
+    "sm_103": "gb110",
+    "sm_110": "gb10b",
+    "sm_120": "gb202",
+    "sm_121": "gb20b",
 }
 
 

@@ -180,6 +180,8 @@ def word_defect(defect: Defect, source: TeamSource) -> Told:
         case BrokenRule():
             problem, fix = BROKEN_RULES.get(defect.rule.rule, TOO_FEW)
             return Told(problem.format(bracket), fix)
+        case FailedStep(step="build") if need := re.match(r"needs sm_\d+\b", defect.detail):
+            return Told(f"It {need[0]}, a newer GPU than this one.", "Run it on such a GPU.")
         case FailedStep():
             return Told(f"{STEP_NAMES.get(defect.step, f'It fails {defect.step}')}{bracket}.", "")
     raise NotImplementedError(type(defect).__name__)
