@@ -11,6 +11,7 @@ import pytest
 
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.processes import run_child
+from gpt2_prof.toolchain.discovery import find_tool
 
 RUN = bundled() / "reports" / "run"
 TRACE = RUN / "variants" / "baseline" / "nsys.sqlite"
@@ -103,6 +104,21 @@ def test_a_quoted_line_of_source_is_no_failed_write(tmp_path):
 def test_a_cache_that_the_compiler_can_not_name(gpt2prof, tmp_path, character):
     env = os.environ | {"GPT2PROF_CACHE": str(tmp_path / f"a{character}b")}
     assert_told(gpt2prof(*BUILD, env=env), "set GPT2PROF_CACHE")
+
+
+@pytest.mark.slow
+def test_doctor_names_such_a_cache(gpt2prof, tmp_path):
+    result = gpt2prof("doctor", env=os.environ | {"GPT2PROF_CACHE": str(tmp_path / "a$b")})
+    assert "can't work with the '$'" in " ".join(result.stdout.split())
+
+
+@pytest.mark.slow
+def test_a_report_of_ncu_whose_page_does_not_fit(under):
+    ncu = find_tool("ncu")
+    samples = ncu.resolve().parents[1].glob("*/extras/samples/*/*.ncu-rep") if ncu else []
+    if not (report := min(samples, default=None)):
+        pytest.skip("needs Nsight Compute's samples")
+    assert_told(under("ulimit -c 0 -f 4", "inspect", report), "ulimit -f")
 
 
 @pytest.mark.nvcc

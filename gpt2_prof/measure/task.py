@@ -6,6 +6,7 @@ from typing import Any
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import Ending, profiler_environment
+from gpt2_prof.core.writes import rule_out_failed_write
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.child import ChildOutcome, run_in_child
 from gpt2_prof.measure.jobs import PassesJob, Purpose
@@ -74,6 +75,7 @@ class Task:
         return run_in_child(job, self.output, patience_s, env=env, **how)
 
     def refusal(self, ending: Ending) -> InputError:
+        rule_out_failed_write(self.output.parent, ending.tail)  # nsys exits 0 even then
         printed = self.output.read_text(errors="replace")
         for words, remedy in PROFILER_REMEDIES.items():
             if words in printed:

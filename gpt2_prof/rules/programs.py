@@ -12,6 +12,7 @@ from pathlib import Path
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.processes import Say, side_by_side
 from gpt2_prof.core.words import brief, listed
+from gpt2_prof.core.writes import failed_write
 from gpt2_prof.rules.checking import CheckRow
 from gpt2_prof.toolchain.make import Made, Make
 from gpt2_prof.toolchain.make_targets import Target, remove_outputs
@@ -95,6 +96,8 @@ class ProgramBuilds:
             try:
                 origins = {} if folder == BASELINE else merge(tree, folder)
             except OSError as error:  # such as a file that has the name of a folder in kernels/
+                if failed_write(error):
+                    raise
                 problem = f"the folder can't be copied over kernels/: {error.strerror}"
                 self.made[folder] = dict.fromkeys(plan[folder], Made((problem,)))
                 return

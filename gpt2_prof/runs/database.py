@@ -121,11 +121,12 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if step.unfinished or step.state == "skipped":
         return {}
     if name in SANITIZERS and (passed or run.sanitizer_log(variant, name).exists()):
-        log = read_sanitizer(run.sanitizer_log(variant, name))
+        nvcc = manifest.tools.get("nvcc")
+        log = read_sanitizer(run.sanitizer_log(variant, name), nvcc)
         if passed and log.verdict == "incomplete":
             raise InputError(f"{run.sanitizer_log(variant, name)}: {log.summary}")
         lines = read_lines(run.sanitizer_log(variant, name)) if log.verdict == "failed" else []
-        hazards = distinct_hazards(lines, manifest.record(variant).staged_name)
+        hazards = distinct_hazards(lines, manifest.record(variant).staged_name, nvcc)
         return {"sanitizers": [vars(log) | {"tool": name}], "hazards": [vars(one) for one in hazards]}
     record = run.record(variant, name)
     if name == "rules" and (passed or record.exists()):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import cache_dir
+from gpt2_prof.toolchain.build import builds_dir
 from gpt2_prof.toolchain.discovery import find_toolkit, require_cuda_torch, require_tool, tool_version
 from gpt2_prof.toolchain.gpu import driver_version, require_gpu
 
@@ -58,7 +59,7 @@ def examine(chosen: Mapping[str, str]) -> list[Requirement]:
         return "the driver allows them"
 
     def cache() -> str:
-        folder = next(place for place in (cache_dir(), *cache_dir().parents) if place.exists())
+        folder = next(place for place in builds_dir().parents if place.exists())
         free = shutil.disk_usage(folder).free
         if not os.access(folder, os.W_OK) or free < NEEDED_CACHE_BYTES:
             raise InputError(
