@@ -20,16 +20,12 @@ COMMENT = r"^[ \t]*<!--(?:(?!<!--).)*?-->|<!--(?:(?!<!--|\n[ \t]*\n|\n#+ ).)*?--
 CODE_OR_COMMENT = re.compile(f"{FENCE}|{CODE_SPAN}|(?P<comment>{COMMENT})", re.DOTALL | re.MULTILINE)
 CELL = re.compile(rf"(?P<cell>(?:{CODE_SPAN}|\\\||[^|])*)\|")
 C_TYPE = r"(?:float\d?|double|half2?|int\d?|char|void|long|bool|const|auto|\w+_t)"
-NOT_SET = re.compile(r"!\[[^\]]*\]\(|<img\b|\$\$|\$[^$]*\\[a-z]+[^$]*\$|\\[(\[].*\\[)\]]|\\begin\{")
+NOT_SET = re.compile(r"!\[.{0,200}\]\(|<img\b|\$\$|\$[^$]{0,200}\\[a-z][^$]{0,200}\$|\\[(\[].{0,200}\\[)\]]")
 WORD = re.compile(r"[^\W_]+")
 
 
-def _is_emphasis(node: SyntaxTreeNode) -> bool:
+def _is_emphasis(before: str, node: SyntaxTreeNode, after: str) -> bool:
     """In `__restrict__`, `x[i]*T*C` and `f(float *a, float* b)` the marks belong to the code."""
-    before, after = (
-        one.content if one and one.type == "text" else ""
-        for one in (node.previous_sibling, node.next_sibling)
-    )
     inside = "".join("c" if one.type == "code_inline" else one.content for one in node.walk() if one.token)
     declared = re.search(r"(\w+) $", before[-100:])
     in_code = (
@@ -46,8 +42,9 @@ def _is_emphasis(node: SyntaxTreeNode) -> bool:
 
 def _spans(nodes: Sequence[SyntaxTreeNode], style: str = "", line_end: str = " ") -> list[Node]:
     spans: list[Node] = []
-    for node in nodes:
-        if node.type in ("em", "strong") and not _is_emphasis(node):
+    texts = ["", *(node.content if node.type == "text" else "" for node in nodes), ""]
+    for before, node, after in zip(texts, nodes, texts[2:], strict=False):
+        if node.type in ("em", "strong") and not _is_emphasis(before, node, after):
             mark = {"text": node.markup, "style": style}
             spans += [mark, *_spans(node.children, style, line_end), mark]
         elif node.type in ("em", "strong", "inline"):

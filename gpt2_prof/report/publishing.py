@@ -21,6 +21,7 @@ EXHIBITS = "figures"
 INDEX = "index.csv"
 LEDGER = ".gpt2prof-written"  # the hash and name of each file that a report has put here
 MAX_OWN_BYTES = 64 << 20
+COPYING_NS = 10**9
 # Release 0.1.0 kept no ledger, so its files are known by their form. Any editor changes that of a PDF.
 OLD_INDEX = re.compile(BOM_UTF8 + rb"name,number,caption\r\n(?:[\w+.@=-]+,(?:(?:Figure|Table) \d+)?,.*\r\n)+")
 OLD_FORMS = {
@@ -47,7 +48,7 @@ def _contents(path: Path) -> bytes:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class WrittenFiles:
     entries: frozenset[bytes]
 
     def names(self, path: Path) -> bool:
@@ -76,12 +77,12 @@ def _set_aside_old_figures(figures: Path) -> None:
         return
     names = {row[0] for row in csv.reader(decode(index).split("\r\n")[1:-1]) if row}
     finished = (figures / INDEX).stat().st_mtime_ns  # the index was written last
-    old = [
-        path
-        for path in figures.iterdir()
-        if path.stem in names and path.suffix in OLD_FORMS and path.lstat().st_mtime_ns <= finished
-        if OLD_FORMS[path.suffix].fullmatch(_contents(path))
-    ]
+    listed = (path for path in figures.iterdir() if path.stem in names and path.suffix in OLD_FORMS)
+    dates = {p: p.stat().st_mtime_ns for p in listed if OLD_FORMS[p.suffix].fullmatch(_contents(p))}
+    just_after = sum(finished < date <= finished + COPYING_NS for date in dates.values())
+    if just_after > min(2, len(dates) // 2):  # as in a copy or a checkout
+        finished += COPYING_NS
+    old = [path for path, date in dates.items() if date <= finished]
     if any(path.stem in ("variants", "baseline") for path in old):  # every report has one of these tables
         aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=figures))
         for path in {*old, figures / INDEX}:
@@ -94,7 +95,7 @@ def publish(folder: Path, name: str, pdf: bytes, exhibits: Mapping[str, bytes]) 
     figures = folder / EXHIBITS
     files = {folder / name: pdf} | {figures / file: data for file, data in exhibits.items()}
     with exclusive(figures / LEDGER) as record, writing(folder):
-        ledger = Ledger(frozenset((figures / LEDGER).read_bytes().splitlines()))
+        ledger = WrittenFiles(frozenset((figures / LEDGER).read_bytes().splitlines()))
         if not ledger.entries:
             _set_aside_old_figures(figures)
         places = {path: ledger.place_for(path, data) for path, data in files.items()}

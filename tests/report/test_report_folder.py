@@ -56,15 +56,15 @@ def test_edits_stay_and_the_rest_is_replaced(report, tmp_path):
     assert "variants.csv is yours or was edited" in result.stderr
 
 
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_folder_of_the_first_release_is_replaced(report, tmp_path, edited):
-    """That release wrote the same files, the index last, and kept no hashes."""
+@pytest.mark.parametrize(("edited", "index_date"), [(False, 1001), (True, 1001), (True, 999.9)])
+def test_a_folder_of_the_first_release_is_replaced(report, tmp_path, edited, index_date):
+    """That release wrote the same files, the index last, and kept no hashes. A copy has another order."""
     report()
     out, figures = tmp_path / "out", tmp_path / "out" / "figures"
     for path in figures.glob(".*"):
         path.unlink()
     for path in figures.iterdir():
-        os.utime(path, (0, 1001 if path.name == "index.csv" else 1000))
+        os.utime(path, (0, index_date if path.name == "index.csv" else 1000))
     if edited:
         (figures / "speedups.csv").write_bytes((figures / "speedups.csv").read_bytes() + b"ours,1\r\n")
         PdfWriter(clone_from=out / PDF).write(out / PDF)
