@@ -83,7 +83,7 @@ def _read_text(path: Path, lines: list[str]) -> Contents:
     if not any(map(str.strip, lines)):
         raise InputError(f"{path} is empty; check the output of the job that was to write it")
     contents = Contents(sanitizer_runs=split_runs(lines) if is_sanitizer_log(lines) else [])
-    lines = without_prefixes(lines)
+    lines = without_prefixes([line.replace("\u00a0", " ") for line in lines])
 
     def attempt(parse: Callable[[Path, list[str]], Parsed | None]) -> Parsed | None:
         try:

@@ -150,9 +150,7 @@ def _long(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Pr
         raise CutOff("its header lacks Metric Unit or Metric Value")
     label, unit = keys.index("metric name"), keys.index("metric unit")
     described = [at for at, key in enumerate(keys) if key in LAUNCH_FIELDS or "push/pop" in key]
-    identity = [
-        at for at in described if keys[at] in ("id", "process id", *KERNEL_FIELDS) or "id" not in keys
-    ]
+    identity = [at for at in described if keys[at] in ("id", "process id") or "id" not in keys]
     naming = [at for at, key in enumerate(keys) if key in ("section name", "metric name", "body item label")]
     launches: list[Printed] = []
     latest: dict[tuple[str, ...], tuple[Printed, list[str]]] = {}  # with its first metric

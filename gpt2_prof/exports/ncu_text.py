@@ -11,9 +11,9 @@ UNNAMED = "unnamed"
 # Before: `, 2022-Mar-01 10:00:00, Context 1, Stream 7`. The line may be wrapped at any space.
 AFTER_NAME = re.compile(
     r"(?:(?P<grid>\([\d,\s]{5,40}\))\s?x\s?(?P<block>\([\d,\s]{5,40}\))|,\s\d{4}-\w+-\d+\s[\d:]+)"
-    r"(?P<rest>(?:,\s(?:Context|Stream|Device|CC|Invocations)\s\d+(?:[.,'\u00a0\u202f]\d+)*)+)"
+    r"(?P<rest>(?:,\s(?:Context|Stream|Device|CC|Invocations)\s\d+(?:[.,' \u202f]\d+)*)+)"
 )
-DETAIL = re.compile(r"(CC|Invocations)\s(\S*\d)")
+DETAIL = re.compile(r"(CC|Invocations)\s([\d.,' \u202f]*\d)")
 PROCESS = re.compile(r"\s*\[(\d+)\] .*@")
 CONNECTED = re.compile(r"==PROF== Connected to process (\d+)")
 RULER = re.compile(r"\s*-{3,}(?: -+){2,4}\s*")

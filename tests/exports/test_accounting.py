@@ -153,6 +153,12 @@ def test_what_a_log_puts_before_each_line_changes_nothing(form, prefix, tmp_path
     assert summary.kernels == summary_of_text(tmp_path, text).kernels
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_text_copied_from_a_web_page_has_no_break_spaces(form, tmp_path):
+    text, right = FORMS[form]
+    assert counted(summary_of_text(tmp_path, text.replace(" ", "\u00a0"))) == right
+
+
 def test_the_lines_of_two_tasks_are_told_apart(tmp_path):
     pairs = zip(text_page().split("\n"), text_page(SLOWER, pid=6).split("\n"), strict=True)
     summary = summary_of_text(tmp_path, "".join(f"0: {first}\n1: {second}\n" for first, second in pairs))
