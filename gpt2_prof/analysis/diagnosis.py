@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from gpt2_prof.analysis import causes
-from gpt2_prof.analysis.accesses import SCATTERED as SCATTERED
-from gpt2_prof.analysis.accesses import WASTEFUL as WASTEFUL
-from gpt2_prof.analysis.accesses import bank_conflicts, may_be_scattered, uncoalesced
+from gpt2_prof.analysis.accesses import SCATTERED, WASTEFUL, bank_conflicts, may_be_scattered, uncoalesced
 from gpt2_prof.analysis.causes import MAIN, Diagnosis
 from gpt2_prof.analysis.counters import MANY_LAUNCHES, Unit, ratio
 from gpt2_prof.analysis.profile import PartProfile, Profile

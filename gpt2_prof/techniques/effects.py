@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from gpt2_prof.analysis.accesses import WASTEFUL
 from gpt2_prof.analysis.counters import Counters, Unit, WarpState, ratio
-from gpt2_prof.analysis.diagnosis import SATURATED, WASTEFUL
+from gpt2_prof.analysis.diagnosis import SATURATED
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS
 from gpt2_prof.core.units import duration, percent, size, times
@@ -73,7 +74,7 @@ def time_against(before_ms: float, after_ms: float) -> str:
 def bottleneck(before: Counters, after: Counters) -> str | None:
     """The saturated unit, or else the commonest wait."""
     units, stalls = after.units, after.stalls
-    if units and units[unit := max(units, key=units.__getitem__)] >= SATURATED:
+    if (unit := after.busiest) and units[unit] >= SATURATED:
         was = f" ({percent(before.units[unit])} before)" if unit in before.units else ""
         return f"{UNIT_NAMES[unit]} is {percent(units[unit])} busy{was}"
     if stalls and stalls[state := max(WAITS, key=stalls.__getitem__)] >= 0.3:

@@ -2,7 +2,7 @@
 
 import math
 
-from gpt2_prof.analysis.diagnosis import WASTEFUL
+from gpt2_prof.analysis.accesses import WASTEFUL
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, OCCUPANCY
 from gpt2_prof.core.units import percent, size, times
