@@ -9,7 +9,7 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.ops import PARTS
-from gpt2_prof.runs.manifest import is_right_at
+from gpt2_prof.runs.manifest import SANITIZERS, is_right_at
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import SEQUENCE
 
@@ -143,7 +143,7 @@ def _gaps(old: Results, new: Results, variant: str) -> Iterator[Gap]:
         yield Gap(new, variant)
         return
     was, now = old.manifest.record(variant), new.manifest.record(variant)
-    for step in ("verify", "perplexity"):
+    for step in ("verify", *SANITIZERS, "perplexity"):
         if was.state(step) == "passed" and now.state(step) not in ("passed", "failed"):
             yield Gap(new, variant, step)
     owed = _owed(old, variant)

@@ -158,14 +158,19 @@ def _title(
 
 
 def _which_example(run: RunFolder) -> Example | None:
-    """A copy of one counts too."""
+    """A copy of one counts too, even a packed one."""
+
+    def identity(folder: RunFolder) -> object:
+        manifest = folder.load()
+        return manifest.created, [variant.files for variant in manifest.variants]
+
     shipped = {Example.OWN_KERNELS: None, Example.FIRST_ATTEMPT: FIRST_ATTEMPT}
     folders = {
         RunFolder.example(name, final): one for one, name in shipped.items() for final in (False, True)
     }
-    manifest = run.load()
+    own = identity(run)
     copies = (
-        one for folder, one in folders.items() if folder.manifest_file.is_file() and folder.load() == manifest
+        one for folder, one in folders.items() if folder.manifest_file.is_file() and identity(folder) == own
     )
     return next(copies, None)
 

@@ -28,9 +28,13 @@ def _is_emphasis(before: str, node: SyntaxTreeNode, after: str) -> bool:
     """In `__restrict__`, `x[i]*T*C` and `f(float *a, float* b)` the marks belong to the code."""
     inside = "".join("c" if one.type == "code_inline" else one.content for one in node.walk() if one.token)
     declared = re.search(r"(\w+) $", before[-100:])
+    if node.type == "strong":  # as in `-> **3**x`, but not `a**2 + b**2`
+        touches_code = re.search(r"[\w)\]*]$", before[-1:]) or re.match(r"[(\[*]", after)
+    else:
+        opens_in_code = re.search(r"[^\s(\[\"'“‘—–]$|\w[(\[]$|[=+<>] $", before[-2:])
+        touches_code = opens_in_code or re.match(r"[A-Za-z0-9_(\[*]", after)
     in_code = (
-        re.search(r"[^\s(\[\"'“‘—–]$|\w[(\[]$|[=+<>] $", before[-2:])
-        or re.match(r"[A-Za-z0-9_(\[*]", after)
+        touches_code
         or re.search(r"^[),;./]|[_/]$", inside)
         or re.search(rf"[,=;].*\b{C_TYPE}$|[(\[]$", inside)
         or (declared and re.search(rf"[,;=].*\b{declared[1]}$", inside))

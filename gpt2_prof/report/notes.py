@@ -14,6 +14,7 @@ from gpt2_prof.workspace.config import FINAL
 
 NOTES_NAME = "report-notes.md"
 MAX_NOTES_BYTES = 200_000
+UMBRELLAS = ("summary", "optimizations")  # other sections may stand under these as subheadings
 DEEPEST = 6  # Markdown's last level of headings
 
 SECTIONS = {
@@ -109,19 +110,19 @@ def parse_notes(text: str, variants: Sequence[str]) -> Notes:
     current = notes.sections.setdefault("summary", [])
     # Text straight under a variant's heading says how. A label of TOPICS appears only once it has text.
     section, topic, label = "", "how", ""
-    depth = DEEPEST  # of the headings that name sections; a deeper one is a subheading within its section
+    depth = DEEPEST  # of the current section's heading; a deeper one is a subheading within it
     for node in markdown.nodes:
         level = int(node.tag[1]) if node.type == "heading" else 0
         title = node.children[0].content.strip() if level else ""
         name, line = title.lower(), markdown.line_of(node) if level else 0
         if name in own or (name in known and level <= depth):
             current = notes.sections.setdefault(name, [])
-            section, topic, label, depth = name, "how", "", min(depth, level)
+            section, topic, label, depth = name, "how", "", DEEPEST if name in UMBRELLAS else level
             notes.lines.setdefault((section, ""), line)
         elif match := PROPOSAL.fullmatch(title):
             replaces = match["key"] and match["key"].strip().lower()
             notes.proposals.append(TeamProposal(match["title"], replaces, line=line))
-            current, section, label, depth = notes.proposals[-1].nodes, "", "", min(depth, level)
+            current, section, label, depth = notes.proposals[-1].nodes, "", "", level
         elif section in own and (named := _topic(title)):
             topic, label = named, title
             notes.lines.setdefault((section, topic), line)

@@ -8,6 +8,7 @@ from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, lis
 from gpt2_prof.ops import noun
 from gpt2_prof.report.diagnoses import cause_and_evidence
 from gpt2_prof.report.summary import correctness, flagged_name, sanitizer_verdict
+from gpt2_prof.runs.pack import packed_name
 from gpt2_prof.workloads.forward import FORWARD
 
 WHOSE = {True: "gpt2prof's own", False: "the team's"}
@@ -24,6 +25,8 @@ def _differences(old: Results, new: Results) -> list[str]:
         "workspace": (WHOSE[a.bundled_kernels], WHOSE[b.bundled_kernels]),
         **{t: (a.tools[t], b.tools[t]) for t in ("nvcc", "driver") if t in a.tools and t in b.tools},
     }
+    if packed_name(a.settings.weights) == packed_name(b.settings.weights):
+        del conditions["checkpoint"]
     differing = ((name, x or "unknown", y or "unknown") for name, (x, y) in conditions.items() if x != y)
     found = [f"the {name} differs: {x}, then {y}" for name, x, y in differing]
     for results, other, which in ((old, new, "first"), (new, old, "second")):

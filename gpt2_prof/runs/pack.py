@@ -37,7 +37,7 @@ PUBLIC_WEIGHTS = re.compile(
     r"(?:-medium|-large|-xl|_\d+M)?(?:\.bin)?"
 )
 # A user or host of such a name gives nothing away, and a run can't be read without these words.
-COMMON_WORDS = {"root", "kernels", "utils", "call", "warmup", "prefill", "decode", *OPS, *WORKLOADS}
+COMMON_WORDS = {"root", "gpt2", "kernels", "utils", "call", "warmup", "prefill", "decode", *OPS, *WORKLOADS}
 SEARCHED_BYTES = 1 << 20  # of each log, for names
 
 
@@ -60,13 +60,18 @@ def _private_names(run: RunFolder, manifest: Manifest, sources: Iterable[str]) -
     return frozenset(name for name in names if len(name) > 2 and re.search(r"[^\d.]", name))
 
 
+def packed_name(weights: str) -> str:
+    """A checkpoint of the user's gets a stand-in name, by which `compare` still tells two apart."""
+    return weights if PUBLIC_WEIGHTS.fullmatch(weights) else f"checkpoint-{digest_of(weights)[:4]}"
+
+
 def _forget_the_machine(manifest: Manifest) -> set[str]:
-    """Returns what else to hide. A checkpoint gets a stand-in name, by which `compare` tells two apart."""
+    """Returns what else to hide."""
     settings, weights = manifest.settings, manifest.settings.weights
     hidden = {weights, Path(settings.checkpoint).name}
     manifest.stacks, settings.checkpoint, settings.tool_paths = [], "", {}
-    if not PUBLIC_WEIGHTS.fullmatch(weights):
-        settings.weights = f"checkpoint-{digest_of(weights)[:4]}"
+    settings.weights = packed_name(weights)
+    if settings.weights != weights:
         typed = r"""(?<=--weights[ =])(?:'[^']*'|"[^"]*"|\S)+"""
         manifest.command = re.sub(typed, settings.weights, manifest.command)
     return {name for name in hidden if not (PUBLIC_WEIGHTS.fullmatch(name) or name.isalpha())}

@@ -36,7 +36,7 @@ QUOTED_PATH = re.compile(
     r"""(?P<flag>(['"`])(?:-[\w-]+=?)?)(?P<path>(?:~?/\w|[A-Za-z]:[\\/]+\w\w)[^\n:]*?)(?=\2)"""
 )
 WHOLE_FLAG = re.compile(r"(?P<flag>^(?:-[\w-]+?=?)?)(?P<path>(?:~?/|[A-Za-z]:[\\/]).*)")
-OWN_SOURCE = re.compile(r"(?:.*/[0-9a-f]{20}/sources/|.*/(?=(?:kernels\w*|utils)/))(.*\.\w+)")
+OWN_SOURCE = re.compile(r"(?:.*/[0-9a-f]{20}/sources/|.*/(?=(?:kernels\w*|utils)/[^/]+$))(.*\.\w+)")
 HOME = re.compile(
     r"(?:/(?:home|u)/|[\\/][Uu]sers[\\/]+)(\w[\w.'-]*(?: [A-Z][\w.'-]*){1,3}(?=[\\/])|\w[\w.-]*\w)"
 )
@@ -53,7 +53,7 @@ NAMED = [
         r"(?:\b(?:USER|LOGNAME|USERNAME|HOSTNAME|SLURMD_NODENAME|NodeList)=|--account[ =])([\w.,\[\]-]+)",
         rf"--(?:nodelist|exclude)[ =]({NODES})",
         r"\b((?:gpu[a-z]\d\d+|dt-login\d+)(?:\.[a-z]+)*|[\w-]{1,40}-delta-[gc]pu)\b",
-        r"(?<![\w.-])((?:[a-z][\w-]*\.){2,}(?:edu|internal|local))\b",
+        r"(?<![\w.-])((?:[a-z][\w-]*\.){2,}(?:edu|internal|local))\b(?!\.\w)",
     )
 ]
 LOGIN = re.compile(r"(?<![\w.-])(\w[\w.-]+)@((?=[a-z-]*(?:\d|\.[a-z]{2}|:[~/]))[a-z\d][\w.-]*\w)(?![\w=])")

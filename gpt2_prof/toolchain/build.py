@@ -192,8 +192,8 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
         # Starting afresh also clears the lock file that torch leaves behind when it is killed.
         shutil.rmtree(folder, ignore_errors=True)
         with writing(folder):
-            result.staged.mkdir(parents=True, exist_ok=True)
-        sources.stage(result.staged)
+            sources.stage(result.staged)
+            result.staged.mkdir(parents=True, exist_ok=True)  # a shim may have no sources to stage
         for name, text in generated_files(shim, sources).items():
             (result.staged / name).write_text(text, encoding="utf-8")
         (result.staged / "gpt2prof_model.h").write_bytes(instrumented_model(sources, result.staged))

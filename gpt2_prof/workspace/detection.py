@@ -2,10 +2,12 @@
 
 import os
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from gpt2_prof.core import InputError
+from gpt2_prof.core.files import bundled
 from gpt2_prof.core.words import first_few
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.workspace.config import CONFIG_NAME
@@ -63,6 +65,15 @@ def _incomplete(folder: Path, signs: list[str]) -> InputError:
     )
 
 
+def _nearby(upwards: list[Path]) -> Iterator[Path]:
+    """What looks like a workspace just below the working directory, or elsewhere in its repository."""
+    yield from filter(_top_signs, (upwards[0] / name for name in _names(upwards[0])))
+    if top := next((folder for folder in upwards if ".git" in _names(folder)), None):
+        yield from (
+            model.parent for depth in (1, 2, 3) for model in sorted(top.glob("*/" * depth + "gpt2.cuh"))
+        )
+
+
 def named_workspace(root: Path) -> Path:
     if not is_workspace(root):
         problem = _lacks(root) if root.is_dir() else "is not a folder"
@@ -74,19 +85,21 @@ def own_workspace(project: Project) -> Path | None:
     """The workspace around the working directory. None only where nothing looks like one."""
     start = project.start or project.home
     upwards = [start, *start.parents]
+    # In a team's workspace, a folder such as m2/ may hold kernels too, and is part of it.
+    in_teams = is_workspace(project.home) and project.home != bundled().resolve()
     for folder in upwards:
         if is_workspace(folder) and folder == project.home:
             return folder
         if is_workspace(folder):
             raise _incomplete(project.home, [CONFIG_NAME])
-        if signs := _top_signs(folder):
+        if (signs := _top_signs(folder)) and (not in_teams or (folder / ".git").exists()):
             raise _incomplete(folder, signs)
-    for name in _names(start):
-        if _top_signs(start / name):
-            raise InputError(
-                f"{start} {_lacks(start)}, but {name}/ looks like a workspace; "
-                f"go there, or give --workspace {shlex.quote(name)}"
-            )
+    if nearby := next(_nearby(upwards), None):
+        name = os.path.relpath(nearby, start)
+        raise InputError(
+            f"{start} {_lacks(start)}, but {name}/ looks like a workspace; "
+            f"go there, or give --workspace {shlex.quote(name)}"
+        )
     for folder in upwards:
         if signs := _other_signs(folder, folder == start):
             raise _incomplete(folder, signs)

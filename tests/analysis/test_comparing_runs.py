@@ -38,6 +38,11 @@ def test_a_new_failure_is_a_regression_but_a_missing_tool_is_not():
     assert not regressions(against(replace(TILED, states={"memcheck": Step(state="unavailable")})))
 
 
+def test_a_lost_sanitizer_verdict_could_hide_a_regression():
+    gaps = against(replace(TILED, states={"memcheck": Step(state="unavailable")})).gaps
+    assert [(gap.variant, gap.step) for gap in gaps] == [("req_0", "memcheck")]
+
+
 def test_unlike_runs_are_warned_of():
     assert "GPU differs" in warnings(against(TILED, gpu=GPU.model_copy(update={"name": "Other"})))[0]
     assert warnings(against(TILED, shapes=[LARGE])) == [f"only the first run has {SMALL}"]

@@ -65,6 +65,7 @@ def test_each_form_of_a_name_goes(text, scrubbed):
         "srun: error: Unable to allocate resources",
         "exp(-x/2) is -inf/NaN at 3 GB/s",
         r'printf("A:\t%d\n")',
+        'asm("cvta.to.local.u64 %0")',
         "req_0@TILE=16 has Q@K and inp@weight.T",
         "https://github.com/karpathy/llm.c",
     ],
@@ -122,6 +123,10 @@ def test_the_shared_log_is_packed_without_names(gpt2prof, tmp_path):
     assert gpt2prof("import", f"baseline={CASE}").returncode == 0
     assert gpt2prof("pack", "--out", "packed").returncode == 0
     assert not leaks(tmp_path / "packed", "some", "user")
+
+
+def test_a_folder_named_like_ours_keeps_no_name_below_it():
+    assert NOBODY.text("in /projects/kernels_team/private/repo/gpt2.cuh:3") == "in …/gpt2.cuh:3"
 
 
 def test_the_runs_own_benchmark_is_kept(tmp_path):

@@ -125,6 +125,7 @@ def test_a_race_inside_cublas_is_a_warning_but_an_access_through_the_teams_point
         ([*race("ampere_matmul(float *)"), ONE_RACE], "failed"),
         ([*race("void cutlass::Kernel<cutlass::gemm::kernel::Gemm<float>>(T1::Params)"), ONE_RACE], "failed"),
         ([*race("ampere_sgemm_128x64_tn(float *)", " in matmul.cuh:9"), ONE_RACE], "failed"),
+        ([*race("ampere_sgemm_128x64_tn(float *)"), ONE_RACE], "failed"),
         ([*CUBLAS_RACE[:2], *RACE, TWO_RACES], "failed"),
         ([*CUBLAS_RACE, "Program hit cudaErrorInvalidValue (error 1)", ONE_RACE], "failed"),
         ([*CUBLAS_RACE, TWO_RACES], "incomplete"),

@@ -106,7 +106,9 @@ def check_claim(claim, results, cells):
             if timing := results.timings.get((best.host.variant, best.host.shape)):
                 assert claim.ms < timing.ms
                 assert (
-                    claim.parts or claim.ms <= timing.ms - best.host.ms + 1e-9 or claim.ms > best.host.idle_ms
+                    claim.parts
+                    or claim.ms <= timing.ms - best.host.busy_ms + 1e-9
+                    or claim.ms > best.host.idle_ms
                 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from analysis.made_up_runs import ASSIGNMENT
+from pypdf import PdfReader
 from report_snapshot import example_blocks, lines_of
 from team_workspaces import REPOSITORY
 
@@ -125,6 +126,14 @@ def test_the_competitions_mean_is_an_estimate_if_one_case_is_and_absent_if_one_i
     means = dict(zip(table.header, table.rows[-1], strict=True))
     assert (len(table.rows), means["baseline"], means["req_6"]) == (16, "≈10.0", "–")
     assert "The geometric mean is an estimated 10.0 tokens/s for the baseline" in text_of(blocks)
+
+
+def test_a_packed_copy_is_still_the_example_on_the_same_weights(gpt2prof):
+    assert gpt2prof("pack", RUN.path, "--out", "packed").returncode == 0
+    compared = gpt2prof("compare", RUN.path, "packed", "--fail-on-regression")
+    assert (compared.returncode, compared.stderr) == (0, "")
+    pages = PdfReader(gpt2prof("report", "packed", "--team", "A").stdout.strip()).pages
+    assert len(pages) <= 20 and "Their flaws are planted" in " ".join(pages[0].extract_text().split())
 
 
 def test_slower_generation_is_a_regression(results):

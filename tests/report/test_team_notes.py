@@ -94,6 +94,8 @@ def test_unusable_notes_are_refused(tmp_path, content):
     ("typed", "styled"),
     [
         ("it *spilled*.", {"spilled": "em"}),
+        ("12 ms -> **3 ms**, ≈**4**x, gain = **75%**", {"3 ms": "strong", "4": "strong", "75%": "strong"}),
+        ("a**2 + b**2", {}),
         ("**Result:** (*much*) faster", {"Result:": "strong", "much": "em"}),
         ("a float **twice as wide**, or ***both***", {"twice as wide": "strong", "both": "strong"}),
     ],
@@ -142,6 +144,11 @@ def test_code_keeps_its_line_breaks(typed):
 )
 def test_text_stays_in_its_section(typed):
     assert "KEPT" in text_of(parse_notes(typed, ["req_1"]).sections["req_1"])
+
+
+@pytest.mark.parametrize("above", ["# Optimizations\n## req_1\ntext", "# Summary\ntext"])
+def test_a_section_may_be_a_subheading_beside_the_variants(above):
+    assert "MOVED" in text_of(parse_notes(f"{above}\n## Findings\nMOVED", ["req_1"]).sections["findings"])
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def test_from_an_overlay_with_its_own_model_the_repository_is_named(opened, tmp_
         opened("kernels_op_1", ["kernels/matmul.cuh", "kernels_op_1/gpt2.cuh"])
 
 
-@pytest.mark.parametrize("inner", [["kernels/matmul.cuh"], ["gpt2.cuh"], ["gpt2prof.toml:[slurm]"]])
+@pytest.mark.parametrize(
+    "inner", [["kernels/matmul.cuh", ".git/"], ["gpt2.cuh", ".git/"], ["gpt2prof.toml:[slurm]"]]
+)
 def test_a_workspace_further_up_does_not_stand_in_either(opened, tmp_path, inner):
     with pytest.raises(InputError, match=f"^{tmp_path}/ours .* has no"):
         opened("ours", [*WHOLE, *(f"ours/{name}" for name in inner)])
@@ -81,6 +83,18 @@ def test_from_the_folder_above_a_workspace_the_flag_is_given(opened):
         opened(".", [f"our repo/{name}" for name in WHOLE])
 
 
+def test_our_own_checkout_never_stands_in_for_a_copy_inside_it(opened, tmp_path, monkeypatch):
+    monkeypatch.setattr("gpt2_prof.workspace.detection.bundled", lambda: tmp_path)
+    with pytest.raises(InputError, match=f"^{tmp_path}/ours .* has no gpt2.cuh"):
+        opened("ours", [*WHOLE, "ours/kernels/matmul.cuh"])
+
+
+@pytest.mark.parametrize(("start", "flag"), [(".", "project/gpt"), ("docs", "../project/gpt")])
+def test_from_elsewhere_in_its_repository_the_flag_is_given(opened, start, flag):
+    with pytest.raises(InputError, match=f"--workspace {flag}$"):
+        opened(start, [".git/", *(f"project/gpt/{name}" for name in WHOLE)])
+
+
 def test_a_named_folder_is_refused_with_what_it_lacks(opened):
     with pytest.raises(InputError, match=r"ours has no kernels/;"):
         opened(".", ["ours/gpt2.cuh"], named="ours")
@@ -88,10 +102,10 @@ def test_a_named_folder_is_refused_with_what_it_lacks(opened):
         opened(".", [], named="absent")
 
 
-@pytest.mark.parametrize("start", [".", "kernels", "kernels_op_1", "milestone1", "tests", "docs/figures"])
+@pytest.mark.parametrize("start", [".", "kernels", "kernels_op_1", "milestone1", "tests", "cpu", "m2"])
 def test_a_whole_workspace_is_used_from_any_of_its_folders(opened, tmp_path, start):
     others = ["kernels_op_1/gpt2.cuh", "milestone1/gpt2.cuh", "milestone1/matmul.cuh", "tests/test_gpt2.cu"]
-    assert opened(start, [*WHOLE, *others]).root == tmp_path
+    assert opened(start, [*WHOLE, *others, "cpu/gpt2.cuh", "m2/kernels_req_0/matmul.cuh"]).root == tmp_path
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def install(orders):
     from gpt2_prof.core.records import write_record
     from gpt2_prof.measure import pipeline
     from gpt2_prof.runs.manifest import Step
-    from gpt2_prof.runs.records import Verification
+    from gpt2_prof.runs.records import Check, Verification
     from gpt2_prof.toolchain import gpu
 
     real_runners = pipeline.RUNNERS | {"verify": partial(pipeline.RUNNERS["verify"], device="cpu")}
@@ -38,7 +38,8 @@ def install(orders):
         if order() == "real":
             return real_runners[task.step](task)
         if task.step == "verify":
-            write_record(task.run.record(task.variant.name, "verify"), Verification(checks=[]))
+            checks = [Check(op="gelu", site="gelu", shape="1x35", passed=True)]
+            write_record(task.run.record(task.variant.name, "verify"), Verification(checks=checks))
         if order() == "crash":
             task.variant.crashes_at = task.manifest.settings.shapes
         if order() in ("fail", "crash"):
