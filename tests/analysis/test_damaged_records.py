@@ -19,6 +19,8 @@ from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 
+pytestmark = pytest.mark.slow
+
 SMALL, SEQUENCE = Shape(4, 64), Shape(4, 64, 32)
 IMPOSSIBLE = [math.nan, math.inf, -math.inf, 0, -2.5, 1e-320, 1e299, None]
 CHECK = {"op": "forward", "site": "forward", "shape": "4x64", "passed": True}
@@ -210,7 +212,6 @@ def test_an_impossible_prototype_is_refused(run, value):
         load_prototypes(run, "Test GPU")
 
 
-@pytest.mark.slow
 def test_each_command_passes_the_caveat_on(gpt2prof, old, run):
     spoil_a_sample(run)
     for command in (["advise", run.path], ["compare", run.path], ["compare", old.path, run.path]):
@@ -220,7 +221,6 @@ def test_each_command_passes_the_caveat_on(gpt2prof, old, run):
     assert "left out" in " ".join(PdfReader(pdf).pages[0].extract_text().split())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("end", ["start", "start - 500", "start + 4e18"])
 def test_a_trace_with_impossible_durations_gives_no_figures(tmp_path, end):
     run = RunFolder(shutil.copytree(RunFolder.example().path, tmp_path / "run"))
@@ -231,7 +231,6 @@ def test_a_trace_with_impossible_durations_gives_no_figures(tmp_path, end):
     assert any("req_0" in note and "left out" in note for note in results.manifest.notes)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("value", ["nan", "0", "-5"])
 def test_the_rest_of_ncus_times_are_not_taken_for_a_pass(tmp_path, value):
     run = RunFolder(shutil.copytree(RunFolder.example().path, tmp_path / "run"))

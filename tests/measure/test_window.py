@@ -39,6 +39,8 @@ from gpt2_prof.techniques.windowed_attention import paragraph
 from gpt2_prof.workloads.generate import GENERATE, Method
 from gpt2_prof.workspace.assignment import Assignment
 
+pytestmark = pytest.mark.slow
+
 LONG = ModelConfig(max_positions=256, vocab=100, layers=2, heads=2, channels=32, padded_vocab=128)
 WINDOWED = {"optional_ops": [window.NAME], "changed": [window.OP.header]}
 
@@ -231,7 +233,6 @@ def test_the_crossover_is_where_the_window_stays_ahead(full_ms, crossover):
     assert sweep.crossover == (crossover and Shape(4, crossover))
 
 
-@pytest.mark.slow
 def test_a_right_window_is_timed_priced_packed_and_reported(measured, tmp_path):
     run, record = measured("", ["verify", "perplexity", "timing", "window"], **WINDOWED)
     assert {step.state for step in record.steps.values()} == {"passed"}
@@ -252,7 +253,6 @@ def test_a_right_window_is_timed_priced_packed_and_reported(measured, tmp_path):
     assert "is no result" in words and "4×256" in words
 
 
-@pytest.mark.slow
 def test_a_wrong_window_is_timed_only_where_it_is_right_and_not_priced(measured):
     run, record = measured("128-keys", ["verify", "perplexity", "window"], **WINDOWED)
     results = load_results(run)
@@ -261,7 +261,6 @@ def test_a_wrong_window_is_timed_only_where_it_is_right_and_not_priced(measured)
     assert "first at 1×129" in text_of(window_blocks(narrator_of(results), "req_5"))
 
 
-@pytest.mark.slow
 def test_a_fault_that_only_the_sweep_meets_fails_it(measured):
     run, record = measured("batch-of-4", ["verify", "window"], **WINDOWED)
     assert record.state("verify") == "passed" and not record.sound
@@ -271,14 +270,12 @@ def test_a_fault_that_only_the_sweep_meets_fails_it(measured):
     assert ("req_5", attention.OP.name, Shape(4, 256)) in timed
 
 
-@pytest.mark.slow
 def test_a_crash_of_the_window_costs_the_pass_nothing(measured):
     run, record = measured("window-crash", ["verify", "timing", "window"], **WINDOWED)
     assert [step.state for step in record.steps.values()] == ["failed", "passed", "skipped"]
     assert ("req_5", Shape(2, 16)) in load_results(run).timings
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bug", "facts", "verdict", "ranked"),
     [
@@ -303,7 +300,6 @@ def test_a_changed_output_is_judged_by_its_perplexity(measured, bug, facts, verd
     assert correctness(results, "req_5").startswith(verdict)
 
 
-@pytest.mark.slow
 def test_the_shipped_tokens_are_the_texts():
     from corpus_tokens import corpus_tokens
 

@@ -29,6 +29,8 @@ from gpt2_prof.workloads.generate import Method
 from gpt2_prof.workspace.config import Config
 from gpt2_prof.workspace.project import Project
 
+pytestmark = pytest.mark.slow
+
 
 def report_of(results, notes=None, milestone=3):
     return compose(results, ASSIGNMENT, Notes() if notes is None else notes, Prototypes(), None, milestone)
@@ -205,7 +207,6 @@ def test_a_cache_bug_is_named_at_the_function_that_handles_the_cache(method, fun
     assert f"Likely cause: {bug}." in text_of(report_of(results).blocks)
 
 
-@pytest.mark.slow
 def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
     done = gpt2prof("report", "--example", "--milestone", 3, "--team", "Warp Speed")
     assert done.returncode == 0, done.stderr
@@ -222,7 +223,6 @@ def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
         assert [one["variant"] for one in found if one["problem"].startswith("The notes")] == expected
 
 
-@pytest.mark.slow
 def test_a_long_report_drops_asides_first_and_keeps_the_faults(tmp_path, monkeypatch):
     monkeypatch.setitem(outline.MOST_PAGES, 3, 8)
     project = Project(tmp_path, Config(milestone=3), tmp_path)

@@ -12,6 +12,8 @@ from gpt2_prof.analysis.timeline import Event, Timeline
 from gpt2_prof.core import Shape
 from gpt2_prof.report.restructuring import restructuring_paragraph
 
+pytestmark = pytest.mark.slow
+
 SHAPE = Shape(4, 256)
 
 
