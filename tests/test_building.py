@@ -1,6 +1,7 @@
 """Real nvcc builds of the baseline."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from team_workspaces import build_variants
 
 from gpt2_prof.toolchain.discovery import find_cublas, find_tool
 
@@ -88,3 +90,12 @@ def test_a_chosen_tool_is_never_replaced_by_another():
     assert find_tool("sh") is not None
     assert find_tool("sh", {"sh": "/absent"}) is None
     assert find_tool("sh", {"sh": sys.executable}) == Path(sys.executable)
+
+
+@pytest.mark.nvcc
+def test_a_failed_build_keeps_its_errors_when_another_of_the_same_sources_begins(workspace):
+    with (workspace / "kernels" / "gelu.cuh").open("a") as header:
+        header.write("#error half done\n")
+    failed = build_variants(workspace, ["baseline"])["baseline"]
+    shutil.rmtree(failed.folder)
+    assert "half done" in failed.errors[0]

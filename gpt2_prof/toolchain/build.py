@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpt2_prof.core import InputError, Precision, Variant
@@ -65,6 +65,7 @@ class Build:
     folder: Path
     asked_flags: list[str]
     cached: bool
+    printed: bytes = b""  # by the compiler. The next build of the same sources clears a failed one's folder.
 
     @property
     def flags(self) -> list[str]:
@@ -90,8 +91,7 @@ class Build:
     @property
     def log(self) -> str:
         """What the compiler printed, with the user's own paths in place of the staged ones."""
-        printed = (self.folder / "build.log").read_text(errors="replace")
-        return self.sources.with_user_paths(printed, self.staged)
+        return self.sources.with_user_paths(self.printed.decode(errors="replace"), self.staged)
 
     @property
     def errors(self) -> list[str]:
@@ -186,19 +186,18 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
     # The compiler's process inherits the lock, so a build that outlives a killed parent is still waited for.
     with exclusive(folder.with_suffix(".lock")) as lock, writing(folder, reads_too=True):
         result = Build(sources, folder, options.flags_for(sources), cached=(folder / "complete").exists())
-        if result.cached:
-            return result
-        require_cuda_torch()
-        # Starting afresh also clears the lock file that torch leaves behind when it is killed.
-        shutil.rmtree(folder, ignore_errors=True)
-        with writing(folder):
-            sources.stage(result.staged)
-            result.staged.mkdir(parents=True, exist_ok=True)  # a shim may have no sources to stage
-        for name, text in generated_files(shim, sources).items():
-            (result.staged / name).write_text(text, encoding="utf-8")
-        (result.staged / "gpt2prof_model.h").write_bytes(instrumented_model(sources, result.staged))
-        _compile(result, options, lock)
-        return result
+        if not result.cached:
+            require_cuda_torch()
+            # Starting afresh also clears the lock file that torch leaves behind when it is killed.
+            shutil.rmtree(folder, ignore_errors=True)
+            with writing(folder):
+                sources.stage(result.staged)
+                result.staged.mkdir(parents=True, exist_ok=True)  # a shim may have no sources to stage
+            for name, text in generated_files(shim, sources).items():
+                (result.staged / name).write_text(text, encoding="utf-8")
+            (result.staged / "gpt2prof_model.h").write_bytes(instrumented_model(sources, result.staged))
+            _compile(result, options, lock)
+        return replace(result, printed=(folder / "build.log").read_bytes())
 
 
 def build_all(
