@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.kernels import KnownKernels
+from gpt2_prof.analysis.kernels import NOT_KERNELS, KnownKernels
 from gpt2_prof.analysis.profile import (
     SPLIT_ATTENTION,
     HelperKernel,
@@ -252,7 +252,7 @@ class Profiler:
         main, counters = max(own, key=own.__getitem__), None
         if profiled := [launch for launch in profiled if launch.kernel not in aside]:
             # ncu never sees a copy or a memset, so those are not among the launches that it skipped.
-            kernels = (name for name in launches.keys() - aside if not name.startswith(("memcpy", "memset")))
+            kernels = (name for name in launches.keys() - aside if not name.startswith(NOT_KERNELS))
             in_call = sum(launches[name] for name in kernels) / (calls or math.inf)
             counters = Counters.merged(
                 profiled, max(1, in_call / len(profiled)) if self.first_calls_only else 1

@@ -11,6 +11,7 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.runs.manifest import KernelFacts, VariantRecord
 from gpt2_prof.runs.records import RuleResult
 
+NOT_KERNELS = ("memcpy", "memset")  # how a trace's names for those begin
 LIBRARY_NAME = re.compile(
     r"cublas|cutlass|nvjet|_xmma_|^(?:void )?(?:ampere|volta|turing|magma)_|gemv\w*<|gemmk1"
 )
@@ -48,13 +49,11 @@ class KnownKernels:
         return kernel.kernel not in self.facts and bool(LIBRARY_NAME.search(kernel.kernel_full))
 
     def may_multiply(self, name: str) -> bool:
-        return (
-            self.facts[name].multiplies if name in self.facts else not name.startswith(("memcpy", "memset"))
-        )
+        return self.facts[name].multiplies if name in self.facts else not name.startswith(NOT_KERNELS)
 
     def is_helper(self, name: str) -> bool:
         """For a launch inside a matrix product."""
-        if name.startswith(("memcpy", "memset")):
+        if name.startswith(NOT_KERNELS):
             return True
         if name in self.facts:
             return not self.facts[name].multiplies and not re.search("reduc|split", name, re.I)

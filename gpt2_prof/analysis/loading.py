@@ -139,7 +139,7 @@ def read_results(
     rounds = {(v, _shape(s)): rows for (v, s), rows in of_phase("timings", "variant", "shape").items()}
     timings = {key: _timing(rows) for key, rows in rounds.items()}
     peers = of_phase("peer_timings", "peer", "mode", "shape")
-    if manifest.gpu and manifest.gpu.lacks_tf32:  # what was timed under that name is FP32
+    if manifest.lacks_tf32:  # what was timed under that name is FP32
         peers = {key: rows for key, rows in peers.items() if key[0] != Peer.TORCH_TF32}
     call = "variant", "op", "shape"
     calls = _grouped(db["op_timings"].rows_where(whole("op_timings", *call)), *call)
@@ -180,8 +180,7 @@ def read_results(
 
 def load_results(run: RunFolder, phase: str = FORWARD, workspace: Path | None = None) -> Results:
     """`workspace` is where to look for sources that the run has not kept."""
-    judged = JudgedRun(run.path)
-    with closing(open_database(judged)) as db:
-        manifest = judged.load()
+    manifest = JudgedRun(run.path).load()
+    with closing(open_database(run, manifest)) as db:
         own = bundled() if manifest.bundled_kernels or run == RunFolder.example() else workspace
         return read_results(manifest, db, phase, read_source_texts(run, manifest, own).by_hash)

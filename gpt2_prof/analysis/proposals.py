@@ -90,7 +90,7 @@ def _last_token_logits(basis: Basis) -> Bound | None:
 
 def _sixteen_bits(basis: Basis) -> Bound | None:
     """For the products in TF32, and for cuBLAS's, which one call turns to TF32."""
-    if (gpu := basis.results.manifest.gpu) and gpu.lacks_tf32:
+    if basis.results.manifest.lacks_tf32:
         return None
     wide = (Arithmetic.TF32, Arithmetic.TENSOR)
     products = [p for p in basis.parts(*PRODUCTS) if p.arithmetic in wide or (p.in_library and not p.tensor)]

@@ -70,8 +70,8 @@ def _read(path: Path, kind: type[Record]) -> Record | None:
 def load_prototypes(run: RunFolder, gpu_name: str | None) -> Prototypes:
     """For each op, the run folder's own bench.json comes before the recorded one."""
     rows: list[BenchRow] = []
-    for folder in (run.path, bundled() / "reports"):
-        if (bench := _read(folder / "bench.json", BenchFile)) and bench.gpu == gpu_name:
+    for path in (run.bench, bundled() / "reports" / "bench.json"):
+        if (bench := _read(path, BenchFile)) and bench.gpu == gpu_name:
             known = {row.op for row in rows}
             rows += [row for row in bench.rows if row.verified and row.op not in known]
     return Prototypes(rows, _read(bundled() / "reports" / "int4_accuracy.json", Int4Accuracy))

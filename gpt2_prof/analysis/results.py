@@ -121,9 +121,7 @@ class Results:
         """With `like`, in the precision that is nearest to that pass's."""
         keys = [key for key in self.peers if key.shape == shape]
         if like and like.arithmetic:
-            plain = like.arithmetic == [Arithmetic.FP32] or (
-                self.manifest.gpu and self.manifest.gpu.lacks_tf32
-            )
+            plain = like.arithmetic == [Arithmetic.FP32] or self.manifest.lacks_tf32
             peer = Peer.TORCH_FP32 if plain else Peer.TORCH_TF32
             keys = [key for key in keys if key.peer is peer]
         return min(keys, key=lambda key: self.peers[key].ms, default=None)

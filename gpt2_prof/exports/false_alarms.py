@@ -9,7 +9,8 @@ HAS_SOURCE = re.compile(r"\.\w+:\d")
 # Narrow, since a team may name its own kernels after cuBLAS, and builds CUTLASS's itself.
 CUBLAS_KERNEL = re.compile(
     r"\b(?:ampere|turing|volta)_(?:b?f?p?16_)?[sdh]\d*gemm\w*_\d+x\d+\w*_[nt]{2}\b(?!\()"
-    r"|\bsm\d+_xmma_gemm_|\bcutlass::Kernel2?<cutlass_\d+_|\bcutlass3x_sm\d+_|\bnvjet_\w+_\d+x\d+|\bmagma_sgemmEx_kernel<"
+    r"|\bsm\d+_xmma_gemm_|\bcutlass::Kernel2?<cutlass_\d+_|\bcutlass3x_sm\d+_"
+    r"|\bnvjet_\w+_\d+x\d+|\bmagma_sgemmEx_kernel<"
     r"|\bcublasLt::\w+<|\bcublas(?:Gemv|GemmSmallN|SplitK)\w*<"
 )
 GROUP_SYNC = re.compile(r"^(?:at |Device Frame:)[\w ]*cooperative_groups::|[ /]cooperative_groups(?:/|\.h)")

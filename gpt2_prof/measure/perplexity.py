@@ -14,7 +14,7 @@ from gpt2_prof.measure.task import Task
 from gpt2_prof.measure.weights import RANDOM
 from gpt2_prof.measure.window import WINDOWED, ended_early, failures_of
 from gpt2_prof.ops.local_attention import WINDOW
-from gpt2_prof.runs.manifest import RUINOUS_FACTOR, Step
+from gpt2_prof.runs.manifest import RUINOUS_FACTOR, Step, is_ruined
 from gpt2_prof.runs.records import Perplexities, Perplexity, Scored
 
 # A compute node has no network, and a checkpoint has no tokenizer, so the text's tokens ship with it.
@@ -49,7 +49,7 @@ def _verdict(scores: dict[Scored, Perplexity], subjects: Sequence[Scored]) -> St
         f"{NAMES[one.subject]} scores {number(one.perplexity)} against the model's {number(one.reference)}"
         for one in own
     )
-    if any(one.subject is not Scored.KERNEL and _apart(one.ratio, 1) > RUINOUS_FACTOR for one in own):
+    if any(map(is_ruined, own)):
         return Step(
             state="failed", detail=f"{told}; beyond a factor of {RUINOUS_FACTOR}, the output is ruined"
         )

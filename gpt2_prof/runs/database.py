@@ -37,10 +37,10 @@ from gpt2_prof.runs.records import (
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
 
 
-def open_database(run: RunFolder) -> Database:
+def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
     """The run's database, made again if anything it comes from has changed."""
-    stamp = _stamp(run)  # before reading, since a job may still be writing
-    manifest = run.load()
+    manifest = manifest or run.load()
+    stamp = _stamp(run, manifest)  # before reading the records, since a job may still be writing
     if not run.path.resolve().is_relative_to(bundled() / "reports"):
         with suppress(OSError, sqlite3.OperationalError):  # read-only, full, or a file system without locks
             if _stored_stamp(run.database) != stamp:
@@ -51,10 +51,10 @@ def open_database(run: RunFolder) -> Database:
     return database
 
 
-def _stamp(run: RunFolder) -> int:
+def _stamp(run: RunFolder, manifest: Manifest) -> int:
     inputs = [run.manifest_file, run.peers, *sorted(run.path.glob("variants/*/*"))]
     states = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path.is_file()]
-    return int(digest_of(__version__, SCHEMA, states, run.load())[:8], 16) >> 1  # SQLite keeps 31 bits
+    return int(digest_of(__version__, SCHEMA, states, manifest)[:8], 16) >> 1  # SQLite keeps 31 bits
 
 
 def _stored_stamp(path: Path) -> int | None:

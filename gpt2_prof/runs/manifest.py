@@ -12,7 +12,7 @@ from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.records import StoredShape
-from gpt2_prof.runs.records import Check, Scenario, logits_right_at
+from gpt2_prof.runs.records import Check, Perplexity, Scenario, Scored, logits_right_at
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method
@@ -170,6 +170,10 @@ class Manifest(BaseModel):
         return next(variant for variant in self.variants if variant.name == name)
 
     @property
+    def lacks_tf32(self) -> bool:
+        return bool(self.gpu and self.gpu.lacks_tf32)
+
+    @property
     def asked_for(self) -> list[VariantRecord]:
         return [variant for variant in self.variants if not variant.automatic]
 
@@ -186,6 +190,12 @@ class Manifest(BaseModel):
     def unfinished(self) -> bool:
         steps = [step for variant in self.variants for step in variant.steps.values()]
         return any(step.unfinished for step in [*steps, self.peers, self.stacking] if step)
+
+
+def is_ruined(score: Perplexity) -> bool:
+    """Only the variant's own pass or decoding can be. The window's cost is the course's choice."""
+    is_own = score.subject in (Scored.PASS, Scored.DECODING)
+    return is_own and max(score.ratio, 1 / score.ratio) > RUINOUS_FACTOR
 
 
 def is_right_at(record: VariantRecord, checks: Sequence[Check], shape: Shape | None) -> bool:

@@ -6,8 +6,8 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.records import read_record
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import RUINOUS_FACTOR, SANITIZERS, Manifest, Step, VariantRecord
-from gpt2_prof.runs.records import Perplexities, Rules, Scored
+from gpt2_prof.runs.manifest import RUINOUS_FACTOR, SANITIZERS, Manifest, Step, VariantRecord, is_ruined
+from gpt2_prof.runs.records import Perplexities, Rules
 
 EMPTY = Step(state="unavailable", detail="its record holds no usable result")
 
@@ -27,14 +27,14 @@ def _recorded(run: RunFolder, variant: VariantRecord, step: str, nvcc: str | Non
     if step == "rules":
         return _failed([one.message for one in read_record(path, Rules).results if one.level == "failure"])
     if step == "verify":
-        if passed and path.is_file() and not run.checks(name):
+        checks = run.checks(name)
+        if passed and path.is_file() and not checks:
             return EMPTY
-        return _failed([check.describe() for check in run.checks(name) if not check.passed])
+        return _failed([check.describe() for check in checks if not check.passed])
     scores = read_record(path, Perplexities).scores
     if not (scores and all(score.is_usable for score in scores)):
         return EMPTY if passed else None
-    ratios = (score.ratio for score in scores if score.subject in (Scored.PASS, Scored.DECODING))
-    ruined = any(max(ratio, 1 / ratio) > RUINOUS_FACTOR for ratio in ratios)
+    ruined = any(map(is_ruined, scores))
     return _failed([f"its perplexity is beyond a factor of {RUINOUS_FACTOR} from the model's"] * ruined)
 
 

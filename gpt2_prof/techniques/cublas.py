@@ -50,14 +50,15 @@ def paragraph(evidence: Evidence) -> str | None:
     pipe = None
     if (c := main.counters) and c.tensor_busy is not None:
         rate = f" and delivers {flop_rate(main.flops_per_s)}" if main.flops_per_s else ""
-        gpu = evidence.results.manifest.gpu
-        why = "this GPU has no faster format for it" if gpu and gpu.lacks_tf32 else None
+        why = "cuBLAS does unless it is asked for TF32"
+        if evidence.results.manifest.lacks_tf32:
+            why = "this GPU has no faster format for it"
         pipe = (
             f"Its choice for {noun(main.name)}{at(main.shape)} keeps the tensor pipe "
             f"{percent(c.tensor_busy)} busy{rate}."
             if main.tensor
             else f"Its choice for {noun(main.name)}{at(main.shape)} computes in plain FP32, as "
-            f"{why or 'cuBLAS does unless it is asked for TF32'}{rate and ','}{rate}."
+            f"{why}{rate and ','}{rate}."
         )
     yardstick: dict[str, list[str]] = {}
     for change in (change for change in evidence.changes if change.right):

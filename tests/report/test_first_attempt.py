@@ -57,8 +57,9 @@ def pages(tmp_path_factory):
     return [" ".join(page.extract_text().split()) for page in PdfReader(done.stdout.strip()).pages]
 
 
-def test_the_recording_is_of_todays_sources():
-    for variant in RUN.load().variants:
+@pytest.mark.parametrize("final", [False, True])
+def test_the_recording_is_of_todays_sources(final):
+    for variant in RunFolder.example(FIRST_ATTEMPT, final).load().variants:
         for name, own in variant.origins.items():
             assert hashlib.sha256((WORKSPACE / own).read_bytes()).hexdigest() == variant.files[name], own
 

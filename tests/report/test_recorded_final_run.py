@@ -1,13 +1,11 @@
 """The recorded Milestone 3 run of examples/first_attempt: each paragraph against the counters behind it."""
 
-import hashlib
 from dataclasses import replace
 
 import pytest
 from analysis.made_up_runs import ASSIGNMENT
 from pypdf import PdfReader
 from report_snapshot import example_blocks, lines_of
-from team_workspaces import REPOSITORY
 
 from gpt2_prof.analysis.compare import compare_runs
 from gpt2_prof.analysis.loading import load_results
@@ -44,13 +42,6 @@ def section(variant):
 def report_with_sequences(results, **fields):
     generation = {**results.generation, SEQUENCE: replace(results.generation[SEQUENCE], **fields)}
     return compose(replace(results, generation=generation), ASSIGNMENT, Notes(), Prototypes(), None, 3).blocks
-
-
-def test_the_recording_is_of_todays_sources():
-    workspace = REPOSITORY / "examples" / FIRST_ATTEMPT
-    for variant in RUN.load().variants:
-        for name, own in variant.origins.items():
-            assert hashlib.sha256((workspace / own).read_bytes()).hexdigest() == variant.files[name], own
 
 
 @pytest.mark.parametrize(

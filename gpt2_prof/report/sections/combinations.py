@@ -155,18 +155,21 @@ def _cache(results: Results, step: StackStep) -> str | None:
             f"The other overlays gain {about}{times(before / base)} when recomputing, and "
             f"{times(after / alone)} with the cache."
         )
-        traced = generation.traced_step(step.after)
-        if before / base > 1.3 * after / alone and traced and idle_share(traced) >= HOST_BOUND:
-            told.append(
-                "So the gains do not multiply: the cache shrinks the kernels' time but not the host's. The "
-                f"stack's GPU waits for {percent(idle_share(traced))} of a step, {where_it_waits(traced)}."
-            )
-        elif before / base > 1.3 * after / alone:
-            told.append(
-                "So the gains do not multiply: a cached step works on one token of each sequence, which "
-                "removes most of the arithmetic that those overlays speed up."
-            )
+        if before / base > 1.3 * after / alone:
+            told.append(f"So the gains do not multiply: {_why_not(generation.traced_step(step.after))}.")
     return sentences(*told, _slower_step(generation, step))
+
+
+def _why_not(cached_step: Profile | None) -> str:
+    if cached_step and idle_share(cached_step) >= HOST_BOUND:
+        return (
+            "the cache shrinks the kernels' time but not the host's. The stack's GPU waits for "
+            f"{percent(idle_share(cached_step))} of a step, {where_it_waits(cached_step)}"
+        )
+    return (
+        "a cached step works on one token of each sequence, which removes most of the arithmetic that "
+        "those overlays speed up"
+    )
 
 
 def _slower_step(generation: GenerationResults, step: StackStep) -> str | None:
@@ -256,7 +259,6 @@ def _exclusions(narrator: Narrator) -> list[Block]:
 
 
 def _left_out(results: Results) -> str:
-
     stacked = {name for stack in stacks_of(results) for name in results.variant(stack).overlays}
     singles = (name for name in results.variants if len(results.variant(name).overlays) == 1)
     others = [name for name in singles if name not in stacked]
