@@ -52,7 +52,7 @@ def paragraph(evidence: Evidence) -> str | None:
         rate = f" and delivers {flop_rate(main.flops_per_s)}" if main.flops_per_s else ""
         why = "cuBLAS does unless it is asked for TF32"
         if evidence.results.manifest.lacks_tf32:
-            why = "this GPU has no faster format for it"
+            why = "no tensor core of this GPU takes FP32 inputs"
         pipe = (
             f"Its choice for {noun(main.name)}{at(main.shape)} keeps the tensor pipe "
             f"{percent(c.tensor_busy)} busy{rate}."
