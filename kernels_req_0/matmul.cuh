@@ -1,11 +1,13 @@
 // out = inp * weight^T + bias on the tile engine in tile.cuh.
 //
 // Large tiles reuse each loaded value most, but a small product has too few of them to fill the GPU.
-// The launcher estimates the busiest SM's time for each tile shape, and takes the least.
+// The launcher estimates the busiest SM's time for each tile shape that fits the GPU's shared memory,
+// and takes the least.
 #ifndef MATMUL_CUH
 #define MATMUL_CUH
 
 #include <algorithm>
+#include <climits>
 
 #include "../utils/cuda_utils.cuh"
 #include "tile.cuh"
@@ -59,10 +61,11 @@ static void launch_matmul(Output out, Input inp, Input weight, const float* bias
 
 template <typename... Shapes>
 static void launch_cheapest(Output out, Input inp, Input weight, const float* bias) {
-    int device, sms;
+    int device, sms, room;
     cudaCheck(cudaGetDevice(&device));
     cudaCheck(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, device));
-    const long long costs[] = {cost<Shapes>(out, sms)...};
+    cudaCheck(cudaDeviceGetAttribute(&room, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+    const long long costs[] = {Shapes::shared_bytes <= room ? cost<Shapes>(out, sms) : LLONG_MAX...};
     void (*const launchers[])(Output, Input, Input, const float*) = {launch_matmul<Shapes>...};
     launchers[std::min_element(costs, costs + sizeof...(Shapes)) - costs](out, inp, weight, bias);
 }

@@ -1,6 +1,8 @@
 // The model as the course builds it, in a program that needs no GPU. The linker's --wrap sends the
 // launchers' runtime calls here, where an A40 answers and each launch prints its dynamic shared memory.
+// With PRETEND_T4 set, a T4 answers.
 #include <cstdio>
+#include <cstdlib>
 
 #include "gpt2.cuh"
 #ifdef WITH_PROTOTYPES
@@ -9,6 +11,7 @@
 #include "prototypes/matmul_shared_output.cuh"
 #endif
 
+static const bool is_t4 = std::getenv("PRETEND_T4");
 static char* const nowhere = reinterpret_cast<char*>(1 << 20);  // no kernel runs, so nothing reads it
 
 extern "C" {
@@ -18,10 +21,10 @@ unsigned __wrap___cudaPushCallConfiguration(dim3, dim3, size_t shared_bytes, voi
 }
 cudaError_t __wrap_cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
     switch (attribute) {
-        case cudaDevAttrMultiProcessorCount: *value = 84; break;
-        case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = 102400; break;
-        case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = 101376; break;
-        case cudaDevAttrComputeCapabilityMajor: *value = 8; break;
+        case cudaDevAttrMultiProcessorCount: *value = is_t4 ? 40 : 84; break;
+        case cudaDevAttrMaxSharedMemoryPerMultiprocessor: *value = is_t4 ? 65536 : 102400; break;
+        case cudaDevAttrMaxSharedMemoryPerBlockOptin: *value = is_t4 ? 65536 : 101376; break;
+        case cudaDevAttrComputeCapabilityMajor: *value = is_t4 ? 7 : 8; break;
         default: return cudaErrorInvalidValue;
     }
     return cudaSuccess;

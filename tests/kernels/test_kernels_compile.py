@@ -123,3 +123,12 @@ def test_shared_memory_fits_an_a40(compiled, variant):
     dynamic = max(map(int, launches.stdout.split()))
     assert static <= 48 * 1024 and dynamic <= A40_SHARED_BYTES_PER_BLOCK
     assert dynamic > 0 or variant not in ("req_1", "op_10", "prototypes")
+
+
+@pytest.mark.parametrize("variant", ["req_0"])
+def test_tiles_are_chosen_to_fit_a_t4(compiled, variant):
+    folder, course, _, _ = compiled(variant)
+    course.result()
+    launches = subprocess.run([folder / "program"], capture_output=True, text=True, env={"PRETEND_T4": "1"})
+    assert launches.returncode == 0, launches.stderr
+    assert 0 < max(map(int, launches.stdout.split())) <= 64 * 1024
