@@ -23,6 +23,7 @@ static bool bug(const std::string& name) {
     return planted && name == planted;
 }
 
+static bool in_pass = false;
 static int header[256];
 static std::vector<float> weights, logits;
 
@@ -62,14 +63,15 @@ static void cached_attention(float* out, float* inp, int B, int T, int C, int NH
             if (!g_is_prefill && bug("short-cache")) length = std::min(length, 64);
             // The prompt attends to its own input, as in the course's overlays.
             const auto seen = [&](int t) { return (g_is_prefill && !start ? inp + (b * T + t) * 3 * C : slot(b, t)) + h * D; };
-            std::vector<float> sums(D);
-            float total = 0;
+            std::vector<float> sums(D), scores(length);
+            for (int t = 0; t < length; t++)
+                for (int d = 0; d < D; d++) scores[t] += inp[row * 3 * C + h * D + d] * seen(t)[C + d] / sqrtf(D);
+            float total = 0, largest = *std::max_element(scores.begin(), scores.end());
+            if (!g_is_prefill && bug("decodes-without-maximum")) largest = 0;
             for (int t = 0; t < length; t++) {
                 if (!g_is_prefill && t == 64 && bug("loses-a-key")) continue;
-                float score = 0;
-                for (int d = 0; d < D; d++) score += inp[row * 3 * C + h * D + d] * seen(t)[C + d];
-                total += score = expf(score / sqrtf(D));
-                for (int d = 0; d < D; d++) sums[d] += score * seen(t)[2 * C + d];
+                total += scores[t] = expf(scores[t] - largest);
+                for (int d = 0; d < D; d++) sums[d] += scores[t] * seen(t)[2 * C + d];
             }
             for (int d = 0; d < D; d++) out[row * C + h * D + d] = sums[d] / total;
         }
@@ -96,7 +98,8 @@ void gpt2prof_layernorm(float* out, float* mean, float*, float* inp, float* weig
     const int rows = bug("some-rows") ? T : B * T;
     for (int row = 0; row < rows; row++, inp += C, out += C) {
         float m = 0, v = 0;
-        for (int c = 0; c < C; c++) m += inp[c] / C;
+        for (int c = 0; c < C; c++) m += inp[c];
+        m /= C;
         for (int c = 0; c < C; c++) v += (inp[c] - m) * (inp[c] - m) / C;
         for (int c = 0; c < C; c++) out[c] = (inp[c] - m) / sqrtf(v + 1e-5f) * weight[c] + bias[c];
         if (bug("mean-per-row")) mean[row] = m;
@@ -123,6 +126,7 @@ void gpt2prof_attention(float* out, float*, float* att, float* inp, int B, int T
     const int D = C / NH;
     if (bug("ragged-crash") && T % 16) exit(1);
     const bool no_mask = bug("no-mask"), whole_row = no_mask || bug("zeroed-att"), outgrown = bug("long-nan") && T > 64;
+    const bool no_maximum = bug("no-maximum") || (in_pass && bug("fused-without-maximum"));
     for (int b = 0; b < B; b++)
         for (int h = 0; h < NH; h++)
             for (int i = 0; i < T; i++) {
@@ -133,8 +137,10 @@ void gpt2prof_attention(float* out, float*, float* att, float* inp, int B, int T
                 for (int j = 0; j < seen; j++) {
                     float score = 0;
                     for (int d = 0; d < D; d++) score += part(i, 0)[d] * part(j, 1)[d];
-                    total += p[j] = expf(score / sqrtf(D));
+                    p[j] = score / sqrtf(D);
                 }
+                const float largest = no_maximum ? 0 : *std::max_element(p, p + seen);
+                for (int j = 0; j < seen; j++) total += p[j] = expf(p[j] - largest);
                 for (int d = 0; d < D; d++) {
                     float sum = 0;
                     for (int j = 0; j < (whole_row ? T : seen); j++) sum += p[j] / total * part(j, 2)[d];
@@ -183,6 +189,7 @@ static void gpt2_forward(GPT2* model, const int* tokens, int B, int T) {
     if (bug("terminated")) raise(SIGTERM);
     if (bug("segfault")) raise(SIGSEGV);
     for (int line = 0, lines = bug("chatty") ? 30000 : 0; line < lines; line++) printf("line %d of the debugging output\n", line);
+    while (bug("prints-until-stopped")) puts("thread 0 is here");
     if (bug("full-gpu") || bug("erf-gelu, full-gpu")) {
         puts("[CUDA ERROR] at file gpt2.cuh:90:\nout of memory");
         exit(1);
@@ -203,10 +210,14 @@ static void gpt2_forward(GPT2* model, const int* tokens, int B, int T) {
         float* mean = att + B * NH * T * T;
         gpt2prof_layernorm(y, mean, mean, x, w[0], w[1], B, T, C);
         gpt2prof_matmul(wide, y, w[2], w[3], B, T, C, 3 * C);
+        in_pass = true;
         gpt2prof_attention(y, nullptr, att, wide, B, T, C, NH);
+        in_pass = false;
         gpt2prof_matmul(z, y, w[4], w[5], B, T, C, C);
         gpt2prof_residual(x, x, z, N);
-        gpt2prof_layernorm(y, mean, mean, x, w[6], w[7], B, T, C);
+        gpt2prof_layernorm(y, mean, mean, x, w[6], w[bug("wrong-bias") ? 1 : 7], B, T, C);
+        static int calls;
+        if (bug("race") && ++calls % 5) y[calls * C % N] += 1;
         gpt2prof_matmul(wide, y, w[8], w[9], B, T, C, 4 * C);
         gpt2prof_gelu(active, wide, 4 * N);
         gpt2prof_matmul(z, active, w[10], w[11], B, T, 4 * C, C);

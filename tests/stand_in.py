@@ -17,11 +17,13 @@ GPU = Gpu(name="CPU stand-in", compute_capability="8.6", sm_count=1)
 CPU_RUNNERS = {**RUNNERS, "verify": partial(run_verify, device="cpu")}
 
 
-def compile_library(target, method=Method.RECOMPUTE, resizes=True):
+def compile_library(target, method=Method.RECOMPUTE, resizes=True, link=()):
     target.parent.mkdir(parents=True, exist_ok=True)
     source = Path(__file__).with_suffix(".cpp")
     facts = {"GLOBALS": method is Method.GLOBALS, "OWN_LOOP": method is Method.OWN_LOOP, "RESIZES": resizes}
     macros = [f"-DGPT2PROF_{name}={holds:d}" for name, holds in facts.items()]
     private = ["-fno-gnu-unique", "-Wl,-Bsymbolic"]  # so that several can share a process
-    subprocess.run(["c++", "-O2", "-shared", "-fPIC", *macros, *private, source, "-o", target], check=True)
+    subprocess.run(
+        ["c++", "-O2", "-shared", "-fPIC", *macros, *private, source, *link, "-o", target], check=True
+    )
     return target

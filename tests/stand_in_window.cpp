@@ -30,6 +30,7 @@ extern "C" void gpt2prof_local_attention(float* out, float* qkvr, float* inp, in
                 for (int d = 0; d < HS; d++) score += part(t, 0)[d] * part(key, 1)[d];
                 largest = std::max(largest, scores[key] = score / divisor);
             }
+            if (bug("window-no-maximum")) largest = 0;
             for (int key = first; key <= last; key++) total += scores[key] = expf(scores[key] - largest);
             for (int d = 0; d < HS; d++) {
                 float sum = 0;

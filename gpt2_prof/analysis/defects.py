@@ -13,8 +13,7 @@ from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.exports.hazards import Hazard
-from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
-from gpt2_prof.ops.local_attention import DIAGNOSES
+from gpt2_prof.ops import DIAGNOSES, MODEL_OPS, STANDALONE_OPS
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.runs.records import Check, RuleResult, Symptom
 from gpt2_prof.workloads import WORKLOADS
@@ -93,7 +92,7 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
     seen = [place for hazard in accesses for place in _places(hazard)]
     stray, buffer = check.symptom is Symptom.STRAY_WRITE, re.search("`(mean|rstd)`", check.problem)
     others = (one for one in results.checks[variant] if one.passed and one.site == check.site)
-    ragged = check.shape.is_ragged and any(not one.shape.is_ragged for one in others)
+    ragged = check.shape.is_ragged and {one.shape.is_ragged for one in others} == {False}
     candidates: list[tuple[Suspect, list[Place]]] = []
     if stray and buffer and op:
         argument = list(op.types).index(buffer[1])
@@ -104,7 +103,7 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
         candidates.append((Suspect.BAD_ACCESS, seen))
     if ragged and not stray and check.alignment == 16:
         candidates.append((Suspect.ROUNDS_DOWN, code.rounded_down(function)))
-    for suspect, places in [] if check.cause in DIAGNOSES else candidates:
+    for suspect, places in [] if check.cause in DIAGNOSES or check.hard else candidates:
         if places:
             return suspect, places[:3]
     return None, list(filter(None, [code.definition(function)]))
@@ -113,14 +112,19 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
 def _wrong_results(results: Results, variant: str) -> Iterator[WrongResult]:
     checks = results.checks[variant]
     failed = grouped((check for check in checks if not check.passed), lambda check: check.op)
-    inherited = any(op not in (*WORKLOADS, *STANDALONE_OPS) for op in failed)
-    follow = set(WORKLOADS) if inherited else {GENERATE} if FORWARD in failed else set()
-    for op in [op for op in failed if op not in follow]:
+
+    def is_inherited(first: Check) -> bool:
+        beneath = {*MODEL_OPS.keys() - STANDALONE_OPS.keys(), *[FORWARD] * (first.op == GENERATE)}
+        follows = first.op in WORKLOADS and not first.hard
+        return follows and any(check.op in beneath and check.may_explain(first) for check in checks)
+
+    for op in [op for op in failed if not is_inherited(failed[op][0])]:
         wrong_at = {check.shape for check in failed[op]}
         tried = grouped((c for c in checks if c.op == op and c.shape not in wrong_at), lambda c: c.shape)
         # A crash may have cut the cases short, and an op is right only in both of its layouts.
         one_layout = op in (*WORKLOADS, *STANDALONE_OPS)
         right_at = [s for s, own in tried.items() if one_layout or len({c.alignment for c in own}) > 1]
+        right_at *= not any(check.hard for check in failed[op])
         suspect, places = _suspect(failed[op][0], results, variant)
         yield WrongResult(variant, places, op, failed[op], right_at, suspect)
 

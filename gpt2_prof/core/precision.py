@@ -1,5 +1,6 @@
 """The arithmetic that kernels use, and how far their outputs may be from the float64 reference."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,10 +18,18 @@ class Limits:
     relative: float  # our limit on each row's ‖out - ref‖ / ‖ref‖, which a few wrong values would exceed
 
 
+ANY_NUMBER = Limits(1e300, 1e300, 1e300)  # only NaN and infinity exceed these
+
+
 # Rows are off by about 1e-6 in FP32. In TF32 it is 3e-4 when rounded and up to 2e-3 when truncated,
 # which a team is allowed; the whole pass multiplies that by about three.
 def op_limits(precision: Precision) -> Limits:
     return Limits(OP_MAX_ERROR, OP_RMSE, 5e-5 if precision == "fp32" else 4e-3)
+
+
+def hard_limits(usual: Limits, least: float) -> Limits:
+    """The course's limits suit its own data alone."""
+    return Limits(math.inf, math.inf, max(usual.relative, least))
 
 
 def logit_limits(precision: Precision) -> Limits:

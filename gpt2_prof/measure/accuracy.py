@@ -44,6 +44,14 @@ def count_strict_misses(output: Tensor, expected: Tensor, allowed: Tensor) -> tu
     return int((missed & ~tiny).sum()), int((missed & tiny).sum())
 
 
+def centred_error(output: Tensor, expected: Tensor) -> float:
+    """The worst row's relative error, once each row's mean is removed."""
+    step = max(1, CHUNK_ELEMENTS // output.shape[-1])
+    chunks = zip(*(torch.split(as_rows(x), step) for x in (output, expected)), strict=True)
+    centred = ([rows - rows.double().mean(1, keepdim=True) for rows in pair] for pair in chunks)
+    return max(measure_errors(*pair).relative for pair in centred)
+
+
 def measure_errors(output: Tensor, expected: Tensor) -> Errors:
     """Rows run along the last dimension. Narrow rows are judged together with their neighbours."""
     if output.shape != expected.shape:

@@ -11,13 +11,14 @@ from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.precision import logit_limits
 from gpt2_prof.measure.accuracy import measure_errors
 from gpt2_prof.measure.cache_mistakes import mistaken_logits
-from gpt2_prof.measure.verifier import Watch, assess
-from gpt2_prof.runs.records import Accuracy, Symptom
+from gpt2_prof.measure.verifier import CENTRED_ALLOWANCE, Watch, assess_logits
+from gpt2_prof.runs.records import Accuracy
 from gpt2_prof.workloads.generator import Generator
 from gpt2_prof.workloads.model import TorchGpt2
 
 RECOMPUTED_TOKENS = 1 << 14  # in one case. Such steps are independent, so a slow case tries only some.
 STEPS_AFTER_RESET = 3
+CACHE_ALLOWANCE = 2  # tighter than a whole pass's, so that one key lost among many shows
 CLOSER = 10  # how much better than the reference a known bug must fit, to be named
 NOT_RESET = (
     "the cache is not reset: the first sequence was right, so a length, position or pointer of the "
@@ -62,17 +63,6 @@ class GenerationTrial:
             self.library.copy_logits(logits, logits.numel())
         return logits[:, : self.vocab]
 
-    def _judge_spread(self, found: Accuracy, logits: Tensor, expected: Tensor) -> None:
-        """Real logits share an offset of some forty times their spread, which would hide a lost key."""
-        centred = (rows - rows.mean(1, keepdim=True) for rows in (logits.double(), expected))
-        error, limit = measure_errors(*centred).relative, 2 * self.limits.relative
-        if error > limit:
-            found.passed, found.cause = False, "a key is lost or counted twice, or precision is lost"
-            found.problem = (
-                f"the worst row is off by {error:.1e} of its spread about its mean, over the limit of "
-                f"{limit:.0e}, though within the course's limits"
-            )
-
     def _chose_the_largest(self, generator: Generator, logits: Tensor) -> bool:
         chosen = list(generator.chosen)
         if not all(0 <= token < self.vocab for token in chosen):
@@ -89,18 +79,15 @@ class GenerationTrial:
         for position in self._positions(generator.has_cache)[: STEPS_AFTER_RESET if after_reset else None]:
             logits = self._step(generator, position, watch)
             expected = hidden[:, position] @ self.reference.weights["wte"][: self.vocab].T
-            found = assess(logits, expected, self.limits)
-            if found.passed and generator.has_cache:
-                self._judge_spread(found, logits, expected)
-            steps.append(found)
+            allowance = CACHE_ALLOWANCE if generator.has_cache else CENTRED_ALLOWANCE
+            steps.append(found := assess_logits(logits, expected, self.limits, allowance))
             if found.passed and self._chose_the_largest(generator, logits):
                 continue
             if found.passed:
                 found.passed, found.problem = False, "the token chosen at temperature 0 is not the likeliest"
             elif generator.has_cache:
                 named = position == shape.T and self._named_bug(tokens[:, : position + 1], logits, expected)
-                imprecise = found.symptom is Symptom.IMPRECISE
-                found.cause = NOT_RESET if after_reset else named or found.cause * imprecise
+                found.cause = NOT_RESET if after_reset else named or ""
             step = f"the step at position {position}" if position >= shape.T else "the prompt"
             found.problem += f", after {step}{' of a second sequence' * after_reset}"
             break
@@ -113,5 +100,5 @@ class GenerationTrial:
             steps += self._sequence(1, watch, after_reset=True)
         if not steps[-1].passed:
             return steps[-1]
-        names = "max_error", "rmse", "relative_error"
+        names = "max_error", "rmse", "relative_error", "centred_error"
         return steps[-1].model_copy(update={name: max(getattr(one, name) for one in steps) for name in names})

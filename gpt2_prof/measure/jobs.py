@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from gpt2_prof.core import ModelConfig, Precision
+from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.processes import child_environment
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.child import ChildJob
 from gpt2_prof.measure.verify_cases import VerifyCase
 from gpt2_prof.runs.bench_records import BenchCase
-from gpt2_prof.runs.records import Scenario, Scored
+from gpt2_prof.runs.records import Check, Scenario, Scored
 
 Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
 # cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
@@ -27,20 +28,21 @@ def peer_environment() -> dict[str, str]:
 
 
 class VerifyJob(ChildJob):
-    """It posts a Check for each case, in order."""
+    """It posts its Cublas, and then a Check for each case that is due, in order."""
 
     module = "gpt2_prof.measure.verify_worker"
     library: Path
     checkpoint: Path
     precision: Precision
     cases: list[VerifyCase]
+    done: list[Check] = Field(default=[])  # by earlier processes
     timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
     changes_output: bool = False
     device: str = "cuda"
 
 
 class PassesJob(ChildJob):
-    """For `timing`, it posts a Round for each scenario."""
+    """It posts its Cublas, and for `timing` a Round for each scenario."""
 
     module = "gpt2_prof.measure.passes_worker"
     imports_torch = False
@@ -50,6 +52,7 @@ class PassesJob(ChildJob):
     vocab: int
     scenarios: list[Scenario]
     budget_s: float  # for each scenario
+    cublas: Cublas | None = None  # the copy to use
     clear_outputs: bool = False
     count_printing: bool = False
     window_of: ModelConfig | None = None  # if given, windowed attention is called once with its heads

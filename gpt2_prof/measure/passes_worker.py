@@ -10,6 +10,7 @@ import tempfile
 
 import nvtx
 
+from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import Action, KernelFault, ModelLibrary, Tokens, Tracing
 from gpt2_prof.measure.bare_call import call_local_attention
 from gpt2_prof.measure.child import Channel, serve
@@ -76,7 +77,11 @@ def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario:
 
 
 def run_passes(job: PassesJob, channel: Channel) -> None:
+    if job.cublas:
+        job.cublas.load()
     library = ModelLibrary(job.library)
+    if cublas := Cublas.called_by(library):
+        channel.post(cublas)
     if job.clear_outputs:
         library.clear_outputs()
     for scenario in job.scenarios:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import InputError, cublas
 from gpt2_prof.core.processes import START_UP_S
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted
 from gpt2_prof.measure.blame import Crowded, outside_cause
 from gpt2_prof.measure.child import run_in_child
 from gpt2_prof.measure.jobs import PeersJob, VerifyJob, peer_environment
-from gpt2_prof.measure.likely_causes import HANG
 from gpt2_prof.measure.perplexity import run_perplexity
 from gpt2_prof.measure.profilers import run_ncu, run_nsys
 from gpt2_prof.measure.sanitize import run_sanitizer
@@ -23,22 +22,21 @@ from gpt2_prof.measure.window import run_window
 from gpt2_prof.ops import OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Step
-from gpt2_prof.runs.records import Check, Peers, Round, Rounds, Verification
+from gpt2_prof.runs.records import Check, Peers, Round, Rounds, Symptom, first_warnings
 from gpt2_prof.workloads import WORKLOADS
 
 
 def _remarks_on(checks: Sequence[Check], uncallable: Sequence[str]) -> Iterator[str]:
     """What there is to say of a verification that passed."""
-    worst = max((check.relative_error or 0 for check in checks), default=0)
-    yield f"{len(checks)} comparisons, worst row off by {worst:.1e}"
+    worst = max((check.relative_error or 0 for check in checks if not check.hard), default=0)
+    yield f"{len(checks)} comparisons, worst row off by {worst:.1e} on the model's own data"
     if uncallable:
         yield f"verified only through the logits: {', '.join(uncallable)}"
     if excused := sum(check.excused for check in checks):
         yield f"the values differ in {excused}, on purpose, which only the perplexity in a run can judge"
     if near_zero := sum(check.rounding_misses or 0 for check in checks):
         yield f"FP32's rounding alone puts {counted(near_zero, 'value')} near zero past the strict limit"
-    if warned := [check for check in checks if check.warning]:
-        yield f"warning: {warned[0].describe()}"
+    yield from (f"warning: {check.describe().removesuffix('.')}" for check in first_warnings(checks))
 
 
 def run_verify(task: Task, device: str = "cuda") -> Step:
@@ -59,10 +57,13 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         changes_output=task.variant.changes_output,
         device=device,
     )
-    checks = verify(job, task.output, settings.timeout_s, task.shares_gpu)
-    if task.shares_gpu and any(check.cause == HANG for check in checks):
+    verification = verify(job, task.output, settings.timeout_s, task.shares_gpu)
+    checks = verification.checks
+    if task.shares_gpu and any(check.symptom is Symptom.HANG for check in checks):
         raise Crowded("a call took too long")
-    write_record(task.run.record(name, "verify"), Verification(checks=checks))
+    write_record(task.run.record(name, "verify"), verification)
+    if verification.cublas:
+        task.manifest.tools[cublas.TOOL] = verification.cublas.version
     if failures := [check for check in checks if not check.passed]:
         ended = {check.shape for check in checks if check.op in WORKLOADS and check.finished}
         task.variant.crashes_at = [shape for shape in dict.fromkeys(job.timed) if shape not in ended]

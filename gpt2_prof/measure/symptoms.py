@@ -1,5 +1,7 @@
 """Where a wrong output is wrong, and what that pattern suggests."""
 
+import math
+
 from torch import Tensor
 
 from gpt2_prof.core import Limits
@@ -16,8 +18,8 @@ def describe_strays(buffer: str, before: int, after: int) -> tuple[str, str]:
     problem = f"it writes {' and '.join(sides)} `{buffer}`"
     if buffer in ("mean", "rstd"):
         cause = "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone"
-        return problem, cause
-    return problem, "a store without a bounds check, as in partial tiles"
+        return problem, cause * bool(after)
+    return problem, ""
 
 
 def span(flags: Tensor) -> tuple[int, int]:
@@ -29,18 +31,18 @@ def in_last_partial_tile(first: int, size: int) -> bool:
     return any(size % tile and first >= size - size % tile > 0 for tile in TILES)
 
 
+def describe_worst_row(error: float, measure: str, limit: float, met: Limits) -> str:
+    problem = f"the worst row is off by {error:.1e} of its {measure}, over the limit of {limit:.0e}"
+    return problem + ", though within the course's limits" * math.isfinite(met.rmse)
+
+
 def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: Limits) -> tuple[str, str]:
     """The problem, and its likely cause or nothing. A row is one token."""
     got, want = as_rows(output), as_rows(expected)
     if errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
         if errors.within_course_limits(limits):
-            problem = (
-                f"the worst row is off by {errors.relative:.1e} of its size, over the limit of "
-                f"{limits.relative:.0e}, though within the course's limits"
-            )
-        else:
-            problem = f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}"
-        return problem, "lost precision: a narrow type, a fast approximation, or a slightly different formula"
+            return describe_worst_row(errors.relative, "size", limits.relative, limits), ""
+        return f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}", ""
 
     unwritten = is_poison(got.float())
     if unwritten.any():
@@ -65,6 +67,4 @@ def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: 
             return problem, "no kernel wrote `out`"
         part = "columns" if top == 0 and bottom == rows - 1 and left > 0 else "rows"
         return problem, f"the launch covers only some {part}; check the grid's size"
-    if not got.isfinite().all():
-        return problem, "a read outside the input or of unwritten scratch, or an overflow in exp"
     return problem, ""

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import Caveat, InputError
+from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.processes import Ending, profiler_environment
 from gpt2_prof.core.writes import rule_out_failed_write
 from gpt2_prof.measure.blame import outside_cause
@@ -64,6 +65,7 @@ class Task:
             vocab=settings.model.vocab,
             scenarios=self._scenarios(purpose),
             budget_s=settings.budget_s / TIMING_ROUNDS,
+            cublas=self.run.verification(self.variant.name).cublas,
             window_of=settings.model if purpose == "sanitizer" and windowed else None,
         )
 
@@ -72,7 +74,12 @@ class Task:
         each_s = job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
         patience_s = 120 + len(job.scenarios) * each_s
         env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
-        return run_in_child(job, self.output, patience_s, env=env, **how)
+        outcome = run_in_child(job, self.output, patience_s, env=env, **how)
+        for used in outcome.results(Cublas):
+            if job.cublas and used.version != job.cublas.version:
+                differs = f"Some steps used cuBLAS {used.version}, but verification used {job.cublas.version}"
+                self.manifest.add_caveat(Caveat(differs))
+        return outcome
 
     def refusal(self, ending: Ending) -> InputError:
         rule_out_failed_write(self.output.parent, ending.tail)  # nsys exits 0 even then

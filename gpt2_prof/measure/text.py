@@ -58,7 +58,7 @@ def failed_check(
         cases=[VerifyCase(GENERATE, GENERATE, shape, None)],
         device=device,
     )
-    (check,) = verify(job, run.output(variant.name, "verify"), settings.timeout_s)
+    (check,) = verify(job, run.output(variant.name, "verify"), settings.timeout_s).checks
     return None if check.passed else check
 
 

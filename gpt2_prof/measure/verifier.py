@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
@@ -11,18 +12,20 @@ from torch import Tensor
 
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Action, Call, Library, ModelLibrary
-from gpt2_prof.core.precision import Limits, Precision, logit_limits, op_limits
-from gpt2_prof.measure.accuracy import count_strict_misses, measure_errors
+from gpt2_prof.core.precision import ANY_NUMBER, Limits, Precision, logit_limits, op_limits
+from gpt2_prof.measure.accuracy import centred_error, count_strict_misses, measure_errors
 from gpt2_prof.measure.guards import POISON, Guarded
-from gpt2_prof.measure.symptoms import describe_mismatch, describe_strays
+from gpt2_prof.measure.symptoms import describe_mismatch, describe_strays, describe_worst_row
 from gpt2_prof.ops.op import Mistakes, Op, Problem
 from gpt2_prof.runs.records import Accuracy
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.workload import Phase, seeded_tokens
 
 Watch = Callable[[], AbstractContextManager[None]]  # marks the time in which the team's code runs
-ANY_NUMBER = Limits(1e300, 1e300, 1e300)  # only NaN and infinity exceed these
 NARROW_TYPE_ERROR = 0.02  # the most that rounding to TF32, FP16 or BF16 is taken to put a row off by
+# How many times the logits' limit their centred error may be. A pass is judged by the worst of thousands of
+# rows, which reached 1.5e-2 in truncated TF32 on the real weights.
+CENTRED_ALLOWANCE = 4
 
 
 class Trial(Protocol):
@@ -55,21 +58,35 @@ def verify_changed_output(trial: LimitedTrial, watch: Watch) -> Accuracy:
 
 
 def _known_mistake(output: Tensor, off_by: float, limits: Limits, mistakes: Mistakes) -> str:
-    """The last that fits. At some shapes a mistake gives the right output, and then explains nothing."""
-    fits = (
-        (name, measure_errors(output, result()).relative) for name, result in reversed([*mistakes.items()])
-    )
-    return next((name for name, fit in fits if fit <= limits.relative and fit < off_by / 2), "")
+    """The best fit, or the last of equals. One that gives the right output at this shape explains nothing."""
+    fits = []
+    for name, make in reversed([*mistakes.items()]) if math.isfinite(off_by) else ():
+        forms = [made] if isinstance(made := make(), Tensor) else made
+        fits += [(measure_errors(output, form).relative, name) for form in forms]
+    fit, name = min(fits, key=lambda one: one[0], default=(math.inf, ""))
+    return name if fit <= limits.relative and fit < off_by / 2 else ""
 
 
 def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes | None = None) -> Accuracy:
     errors = measure_errors(output, expected)
-    found = Accuracy(passed=errors.within(limits), relative_limit=limits.relative)
+    limit = limits.relative if limits.relative < ANY_NUMBER.relative else None
+    found = Accuracy(passed=errors.within(limits), relative_limit=limit)
     if math.isfinite(errors.rmse):
         found.max_error, found.rmse, found.relative_error = errors.max_error, errors.rmse, errors.relative
     if not found.passed:
         found.problem, found.cause = describe_mismatch(output, expected, errors, limits)
         found.cause = _known_mistake(output, errors.relative, limits, mistakes or {}) or found.cause
+    return found
+
+
+def assess_logits(logits: Tensor, expected: Tensor, limits: Limits, allowance: float) -> Accuracy:
+    """Real logits share an offset of some forty times their spread, which would hide a large error."""
+    found, limit = assess(logits, expected, limits), allowance * limits.relative
+    if found.passed:
+        found.centred_error = error = centred_error(logits, expected)
+        if error > limit:
+            found.passed = False
+            found.problem = describe_worst_row(error, "spread about its mean", limit, limits)
     return found
 
 
@@ -119,7 +136,9 @@ class GuardedProblem:
         for name, buffer in self.guarded.items():
             if any(strays := buffer.strays()):
                 stray, cause = describe_strays(name, *strays)
-                found.append((stray, self.problem.overruns.get(name, cause) if strays[1] else cause))
+                if strays[1] and name in self.problem.overruns:
+                    cause = self.problem.overruns[name](strays[1])
+                found.append((stray, cause))
                 buffer.before.fill_(POISON)
                 buffer.after.fill_(POISON)
             if name in originals and not torch.equal(buffer.values, originals[name]):
@@ -139,12 +158,15 @@ class OpTrial:
         run = run or partial(library.call, op.symbol, *(given[name] for name in op.types))
         self.action = Action(run, data.refill)
 
+    def output(self, watch: Watch) -> Tensor:
+        _run(self.action, self.library, watch)
+        return self.problem.in_place(self.data.buffers) if self.problem.in_place else self.data.buffers["out"]
+
     def _attempt(self, watch: Watch) -> Accuracy:
         data, problem = self.data, self.problem
         if not problem.in_place:
             data.guarded["out"].poison()
-        _run(self.action, self.library, watch)
-        output = problem.in_place(data.buffers) if problem.in_place else data.buffers["out"]
+        output = self.output(watch)
         found = assess(output, problem.expected, self.limits, problem.mistakes)
         _apply_strict_limit(found, output, problem, self.limits)
         if damage := data.take_damage():
@@ -165,6 +187,13 @@ class OpTrial:
         return found.model_copy(update={"warning": warning})
 
 
+@dataclass(frozen=True)
+class WrongPass:
+    call: int  # of a trial's three
+    logits: Tensor
+    off_by: float | None  # None if they are not finite
+
+
 class PhaseTrial:
     """The library must have its model open."""
 
@@ -173,19 +202,22 @@ class PhaseTrial:
     ) -> None:
         self.phase, self.shape, self.reference, self.library = phase, shape, reference, library
         self.limits, self.action = logit_limits(precision), self._driven(seed=0)
+        self.wrong: WrongPass | None = None  # the latest
 
     def _driven(self, seed: int) -> Action:
         tokens = seeded_tokens(self.shape, self.reference.config.vocab, seed)
         return self.phase.driver(self.library, tokens, self.shape)
 
-    def _attempt(self, action: Action, expected: Tensor, watch: Watch) -> Accuracy:
+    def _attempt(self, call: int, action: Action, expected: Tensor, watch: Watch) -> Accuracy:
         logits, vocab = torch.full_like(expected, math.nan, dtype=torch.float32), self.reference.config.vocab
         _run(action, self.library, watch)
         with watch():
             self.library.copy_logits(logits, logits.numel())
-        found = assess(logits[..., :vocab], expected[..., :vocab], self.limits)
+        found = assess_logits(logits[..., :vocab], expected[..., :vocab], self.limits, CENTRED_ALLOWANCE)
         if found.passed and (blank := int((logits[..., :vocab] == 0).all(-1).sum())):  # only without limits
             found.passed, found.problem = False, f"the logits of {blank:,} tokens were never written"
+        if not found.passed:
+            self.wrong = WrongPass(call, logits[..., :vocab], found.relative_error)
         return found
 
     def _expected(self, seed: int) -> Tensor:
@@ -193,10 +225,10 @@ class PhaseTrial:
 
     def verify(self, watch: Watch = nullcontext) -> Accuracy:
         """On other tokens, on the timed ones, and on those again: leftover logits must never pass."""
-        if not (found := self._attempt(self._driven(seed=1), self._expected(seed=1), watch)).passed:
+        if not (found := self._attempt(0, self._driven(seed=1), self._expected(seed=1), watch)).passed:
             return found
-        if not (found := self._attempt(self.action, expected := self._expected(seed=0), watch)).passed:
+        if not (found := self._attempt(1, self.action, expected := self._expected(seed=0), watch)).passed:
             return found
         # Not NaN, since the course's model also gives this buffer to attention as scratch.
         self.library.overwrite_logits(torch.zeros_like(expected, dtype=torch.float32), expected.numel())
-        return self._attempt(self.action, expected, watch)
+        return self._attempt(2, self.action, expected, watch)

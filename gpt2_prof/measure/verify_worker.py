@@ -2,60 +2,119 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
 
+from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
+from gpt2_prof.core.precision import hard_limits
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.generation_trial import GenerationTrial
 from gpt2_prof.measure.jobs import VerifyJob
+from gpt2_prof.measure.large_scores import with_large_scores
+from gpt2_prof.measure.probes import cause_of_wrong_pass, source_of_nan
 from gpt2_prof.measure.verifier import (
     GuardedProblem,
     LimitedTrial,
     OpTrial,
     PhaseTrial,
     Watch,
+    WrongPass,
     verify_changed_output,
 )
 from gpt2_prof.measure.verify_cases import VerifyCase
 from gpt2_prof.ops import OPS, STANDALONE_OPS
-from gpt2_prof.ops.op import Operands
-from gpt2_prof.runs.records import Accuracy, Check
+from gpt2_prof.ops.op import HardInput, Operands, Problem
+from gpt2_prof.runs.records import Accuracy, Check, Symptom
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workloads.model import TorchGpt2
 
 
-def checks_of(job: VerifyJob, watch: Watch = nullcontext) -> Iterator[Check]:
-    reference, library = TorchGpt2.reference(job.checkpoint, job.device), ModelLibrary(job.library)
-    first_block = cache(reference.first_block)  # real activations have outliers that random ones lack
+def _on_hard_input(found: Accuracy, hard: HardInput) -> Accuracy:
+    """The course's measures are left out, and so is a warning that the easier inputs have given."""
+    explained = found.symptom is Symptom.WRONG_VALUES or (found.only_differs and not hard.possible)
+    cause = hard.cause * explained or found.cause
+    return found.model_copy(update={"max_error": None, "rmse": None, "warning": "", "cause": cause})
 
-    def judged(case: VerifyCase, trial: LimitedTrial) -> Accuracy:
+
+class Verifier:
+    def __init__(self, job: VerifyJob, watch: Watch) -> None:
+        self.job, self.watch, self.done = job, watch, list(job.done)
+        self.reference = TorchGpt2.reference(job.checkpoint, job.device)
+        self.library = ModelLibrary(job.library)
+        self.tensors = cache(self.reference.tensors_in_block)  # real ones have outliers that random ones lack
+
+    @cached_property
+    def _with_large_scores(self) -> tuple[Path, TorchGpt2]:
+        return with_large_scores(self.job.checkpoint, self.reference)
+
+    def _judged(self, case: VerifyCase, trial: LimitedTrial) -> Accuracy:
         """An op beside the model has a reference of its own, from which it must never differ."""
-        may_differ = job.changes_output and case.op not in STANDALONE_OPS
-        return verify_changed_output(trial, watch) if may_differ else trial.verify(watch)
+        if case.hard:
+            trial.limits = hard_limits(trial.limits, case.hard.limit)
+        may_differ = self.job.changes_output and case.op not in STANDALONE_OPS
+        found = verify_changed_output(trial, self.watch) if may_differ else trial.verify(self.watch)
+        return _on_hard_input(found, case.hard) if case.hard else found
 
-    def of_op(case: VerifyCase) -> Accuracy:
-        brings_data = case.op in STANDALONE_OPS and case.site != case.op  # its sizes are not the model's
-        op, known = OPS[case.op], None if brings_data else first_block(case.shape)
-        operands = Operands(reference.config, case.shape, job.device, job.precision, case.site, known)
-        data = GuardedProblem(op.problem(operands), case.alignment or 16)
-        return judged(case, OpTrial(op, data, library, job.precision))
+    def _problem(self, case: VerifyCase) -> Problem:
+        op, hard = OPS[case.op], case.hard
+        data = Operands(self.reference.config, case.shape, self.job.device, self.job.precision, case.site)
+        if case.op in STANDALONE_OPS and case.site != case.op and not hard:  # its sizes are not the model's
+            return op.problem(data)
+        data = replace(data, known=(known := self.tensors(case.shape, hard.layer if hard else 0)))
+        if not hard:
+            return op.problem(data)
+        return replace(op.problem(replace(data, known={**known, **hard.tensors(data)})), strict_limit=None)
 
-    def of_phase(case: VerifyCase) -> Accuracy:
-        with ExitStack() as opened:
-            opened.enter_context(library.model(job.checkpoint))
-            trial = GenerationTrial if case.op == GENERATE else partial(PhaseTrial, PHASES[case.site])
-            found = judged(case, trial(case.shape, reference, library, job.precision))
-            with watch():  # gpt2_free is the team's code too
-                opened.close()
+    def _of_op(self, case: VerifyCase) -> Accuracy:
+        data = GuardedProblem(self._problem(case), case.alignment or 16)
+        trial = OpTrial(OPS[case.op], data, self.library, self.job.precision)
+        found = self._judged(case, trial)
+        if found.symptom is Symptom.WRONG_VALUES and found.relative_error is None and not case.hard:
+            found.cause = source_of_nan(trial, self.watch) or found.cause
         return found
 
-    for case in job.cases:
-        yield case.result(of_phase(case) if case.op in WORKLOADS else of_op(case))
+    def _passes(self, case: VerifyCase) -> tuple[Accuracy, WrongPass | None]:
+        """On a newly opened model."""
+        checkpoint, reference = (
+            self._with_large_scores if case.hard else (self.job.checkpoint, self.reference)
+        )
+        phase = case.op if case.hard else case.site
+        kind = GenerationTrial if case.op == GENERATE else partial(PhaseTrial, PHASES[phase])
+        with ExitStack() as opened:
+            opened.enter_context(self.library.model(checkpoint))
+            trial = kind(case.shape, reference, self.library, self.job.precision)
+            found = self._judged(case, trial)
+            with self.watch():  # gpt2_free is the team's code too
+                opened.close()
+        return found, trial.wrong if isinstance(trial, PhaseTrial) and not found.passed else None
+
+    def _of_workload(self, case: VerifyCase) -> Accuracy:
+        found, wrong = self._passes(case)
+        ops_pass = all(one.passed or one.op in (*WORKLOADS, *STANDALONE_OPS) for one in self.done)
+        if wrong and ops_pass and not case.hard:
+            found.cause = cause_of_wrong_pass(wrong.call == 0, lambda: self._passes(case)[1])
+        return found
+
+    def checks(self) -> Iterator[Check]:
+        for case in self.job.cases:
+            if case.is_due(self.done):
+                found = self._of_workload(case) if case.op in WORKLOADS else self._of_op(case)
+                self.done.append(case.result(found))
+                yield self.done[-1]
+
+
+def checks_of(job: VerifyJob, watch: Watch = nullcontext) -> Iterator[Check]:
+    return Verifier(job, watch).checks()
 
 
 def verify_cases(job: VerifyJob, channel: Channel) -> None:
-    for check in checks_of(job, channel.in_kernels):
+    verifier = Verifier(job, channel.in_kernels)
+    if cublas := Cublas.called_by(verifier.library):
+        channel.post(cublas)
+    for check in verifier.checks():
         channel.post(check)
 
 

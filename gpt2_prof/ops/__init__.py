@@ -17,6 +17,8 @@ OPS: dict[str, Op] = {op.name: op for op in (import_module(f"{__name__}.{name}")
 MODEL_OPS = {name: op for name, op in OPS.items() if op.shim == "model"}
 REQUIRED_OPS = {name: op for name, op in MODEL_OPS.items() if not op.optional}
 STANDALONE_OPS = {name: op for name, op in MODEL_OPS.items() if op.own_cases}  # no pass needs to call them
+HARD_SITES = {hard.name for op in OPS.values() for hard in op.hard_inputs}
+DIAGNOSES = {diagnosis for op in OPS.values() for diagnosis in op.diagnoses}
 
 OTHER = "other"  # what runs outside any op
 OP_OF_PART = {part.name: op for op in OPS.values() for part in op.parts}

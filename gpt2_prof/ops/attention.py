@@ -1,17 +1,30 @@
 """Causal attention. A profile shows it as two products, a softmax and the head permutes, or else whole."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
-from gpt2_prof.ops import softmax
-from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem, Tensor
+from gpt2_prof.ops import hard_scores, softmax
+from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor
 
 # The course zeroes `att` once, and the other two buffers hold whatever numbers were last stored there.
 COURSE_SCRATCH = {"att": 0.0, "qkvr": 0.5, "inp": 0.5}
 ZEROED_ATT = (
     "it is right only if its scratch buffers hold no NaN and `att` starts at zero, which the course does once"
+)
+UNSCALED, BY_HS, BY_C = (
+    f"the scores are {how}; the scale must be 1/sqrt(HS)"
+    for how in ("not scaled", "divided by HS", "divided by sqrt(NH * HS)")
+)
+SEES_NEXT = "the mask is off by one, so each query also sees the next key; let query t see keys 0 to t"
+SCORES_LEFT = (
+    "the softmax leaves the raw scores above the diagonal, and PV reads them; zero them in the softmax, or "
+    "stop PV at the diagonal"
+)
+OUTPUT_IN_ATT = (
+    "the heads' (B, T, C) output is kept in `att`, which is too small for it when T is less than the head "
+    "size; keep it in `inp`, which is free by then"
 )
 
 
@@ -20,12 +33,43 @@ def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
     return qkv.view(*qkv.shape[:2], 3, heads, -1).permute(2, 0, 3, 1, 4).unbind()
 
 
-def reference(qkv: Tensor, heads: int, causal: bool = True) -> Tensor:
+def reference(qkv: Tensor, heads: int) -> Tensor:
     """Written out step by step, so that the reference does not depend on a fused kernel."""
     q, k, v = split_heads(qkv, heads)
-    scores = q @ k.mT / math.sqrt(q.shape[-1])
-    weights = softmax.causal_softmax(scores) if causal else scores.softmax(-1)
+    return _weighted(softmax.causal_softmax(q @ k.mT / math.sqrt(q.shape[-1])), v)
+
+
+def _weighted(weights: Tensor, v: Tensor) -> Tensor:
     return (weights @ v).transpose(1, 2).flatten(2)
+
+
+def mistakes(qkv: Tensor, heads: int) -> Mistakes:
+    q, k, v = split_heads(qkv, heads)
+    length, size = q.shape[2:]
+
+    def attended(divisor: float = math.sqrt(size), ahead: int = 0) -> Tensor:
+        scores = (q.double() @ k.double().mT).div_(divisor)
+        scores.masked_fill_(scores.new_ones(length, length).triu(ahead + 1).bool(), -math.inf)
+        return _weighted(scores.softmax(-1), v.double())
+
+    def with_scores_left() -> Iterator[Tensor]:
+        """Scaled or not, and read to the end of the diagonal's tile or of the row."""
+        import torch
+
+        right, future = attended(), (q.double() @ k.double().mT).triu_(1)
+        for tile in (8, 16, 32, 64, 128, length):
+            tiles = torch.arange(length, device=qkv.device) // tile
+            leaked = _weighted(future * (tiles.unsqueeze(1) == tiles), v.double())
+            yield from (right + leaked, right + leaked / math.sqrt(size))
+
+    return {
+        SCORES_LEFT: with_scores_left,
+        SEES_NEXT: partial(attended, ahead=1),
+        UNSCALED: partial(attended, 1),
+        BY_HS: partial(attended, size),
+        BY_C: partial(attended, math.sqrt(heads * size)),
+        "the causal mask is lost": partial(attended, ahead=length),
+    }
 
 
 def fused(qkv: Tensor, heads: int) -> Tensor:
@@ -58,7 +102,8 @@ def problem(data: Operands) -> Problem:
         scalars={"B": shape.B, "T": shape.T, "C": c, "NH": heads},
         scratch={"inp": max(qkv.numel(), scores), "qkvr": qkv.numel(), "att": scores},
         overwritten={"inp": qkv},
-        mistakes={"the causal mask is lost": lambda: reference(qkv.double(), heads, causal=False)},
+        mistakes=mistakes(qkv, heads),
+        overruns={"att": lambda floats: OUTPUT_IN_ATT * (floats == shape.tokens * c - scores)},
         lenient_scratch=(COURSE_SCRATCH, ZEROED_ATT),
         peer=lambda: (Peer.of("torch", data.precision), calls),
     )
@@ -81,4 +126,7 @@ OP = Op(
         Part("attention", Group.ATTENTION, work, is_product=True),
     ),
     cleared={"out": "B * T * C", "qkvr": "B * T * 3 * C"},
+    more_shapes=(Shape(1, 99),),  # it has the partial tiles of 1x35, but is longer than a head is wide
+    hard_inputs=hard_scores.hard_inputs(),
+    diagnoses=(UNSCALED, BY_HS, BY_C, SEES_NEXT, SCORES_LEFT, OUTPUT_IN_ATT, *hard_scores.DIAGNOSES),
 )

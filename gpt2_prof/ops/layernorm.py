@@ -1,13 +1,52 @@
 """Layer normalisation. The course gives `mean` and `rstd` one float each, not one for each row."""
 
+from collections.abc import Iterator
+from functools import partial
+
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
-from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem, Tensor
+from gpt2_prof.ops.op import (
+    LAST_BLOCK,
+    Buffers,
+    Group,
+    HardInput,
+    Mistakes,
+    Op,
+    Operands,
+    Part,
+    Problem,
+    Tensor,
+)
+
+EPSILON = 1e-5
+FORMULA = "divide by sqrt(variance + 1e-5)"
+SMALL_EPSILON, LARGE_EPSILON = (f"its epsilon is {how}; {FORMULA}" for how in ("too small", "too large"))
+EPSILON_OUTSIDE = f"its epsilon is added after the square root; {FORMULA}"
+UNBIASED = "its variance is divided by C - 1; divide by C"
+ONE_PASS = (
+    "a large mean cancels the variance, as it does in E[x²] - E[x]²; sum the squares of x - mean instead"
+)
 
 
-def reference(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def reference(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float = EPSILON) -> Tensor:
     from torch.nn import functional
 
-    return functional.layer_norm(x, weight.shape, weight, bias, eps=1e-5)
+    return functional.layer_norm(x, weight.shape, weight, bias, eps=epsilon)
+
+
+def mistakes(x: Tensor, weight: Tensor, bias: Tensor) -> Mistakes:
+    def with_epsilons(*epsilons: float) -> Iterator[Tensor]:
+        return (reference(x.double(), weight.double(), bias.double(), epsilon) for epsilon in epsilons)
+
+    def divided_by(deviation: Tensor) -> Tensor:
+        return (x - x.double().mean(-1, keepdim=True)) / deviation.unsqueeze(-1) * weight + bias
+
+    return {
+        SMALL_EPSILON: partial(with_epsilons, 0, 1e-8, 1e-7, 1e-6),
+        LARGE_EPSILON: partial(with_epsilons, 1e-4, 1e-3, 1e-2),
+        EPSILON_OUTSIDE: lambda: divided_by(x.double().std(-1, correction=0) + EPSILON),
+        UNBIASED: lambda: divided_by((x.double().var(-1) + EPSILON).sqrt()),
+        "the bias is left out": lambda: reference(x.double(), weight.double(), 0 * bias.double()),
+    }
 
 
 def work(shape: Shape, model: ModelConfig) -> Work:
@@ -26,7 +65,19 @@ def problem(data: Operands) -> Problem:
         inputs={"inp": inp},
         weights={"weight": weight, "bias": bias},
         scratch={"mean": 1, "rstd": 1},
+        mistakes=mistakes(inp, weight, bias),
     )
+
+
+def _embeddings(data: Operands) -> Buffers:
+    """The model's first call, whose rows have its least variance. That is where the epsilon shows."""
+    known = data.known or {}
+    return {"residual": known["encoded"], "ln2w": known["ln1w"], "ln2b": known["ln1b"]}
+
+
+def _rows(mean: float, deviation: float, data: Operands) -> Buffers:
+    rows = data.tensor("residual", data.shape.tokens, data.model.channels).double()
+    return {"residual": reference(rows, rows.new_ones(rows.shape[-1]), 0 * rows[0]) * deviation + mean}
 
 
 OP = Op(
@@ -34,4 +85,12 @@ OP = Op(
     "float* out, float* mean, float* rstd, float* inp, float* weight, float* bias, int B, int T, int C",
     problem,
     parts=(Part("layernorm", Group.LAYERNORM, work, calls=lambda model: 2 * model.layers + 1),),
+    hard_inputs=(
+        HardInput("the embeddings", _embeddings),
+        LAST_BLOCK,
+        # In GPT-2 a row's variance is at least 0.01, and its mean under a tenth of its deviation.
+        HardInput("a tiny variance", partial(_rows, 0, 1e-4), possible=False),
+        HardInput("a large mean", partial(_rows, 1000, 1), ONE_PASS, limit=1e-2, possible=False),
+    ),
+    diagnoses=(SMALL_EPSILON, LARGE_EPSILON, EPSILON_OUTSIDE, UNBIASED, ONE_PASS),
 )

@@ -7,7 +7,8 @@ from functools import partial
 
 from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
 from gpt2_prof.core.library import Call
-from gpt2_prof.ops.attention import split_heads
+from gpt2_prof.ops import hard_scores
+from gpt2_prof.ops.attention import BY_C, BY_HS, UNSCALED, split_heads
 from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor
 
 NAME = "local-attention"
@@ -21,25 +22,16 @@ OTHER_HEADS = {"5 heads of 32": (5, 32), "3 heads of 16": (3, 16)}
 OTHER_HEADS_SHAPE = Shape(2, 300)
 
 KEYS = "query t must see keys max(0, t - 128) to t, which is 129 keys"
-SCALE = "the scale must be 1/sqrt(HS)"
 TOO_FEW, TOO_MANY = (f"the window holds {keys} keys; {KEYS}" for keys in (WINDOW, WINDOW + 2))
 NO_WINDOW = f"there is no window, so this is full attention; {KEYS}"
 NO_MASK = f"the causal mask is lost; {KEYS}"
 NO_MASK_AHEAD = f"the window has a start but no end, so the causal mask is lost; {KEYS}"
 BOTH_SIDES = f"the window reaches to both sides, so the causal mask is lost; {KEYS}"
-UNSCALED, BY_HS, BY_C, BY_8 = (
-    f"the scores are {how}; {SCALE}"
-    for how in ("not scaled", "divided by HS", "divided by sqrt(NH * HS)", "divided by 8 whatever HS is")
-)
+BY_8 = "the scores are divided by 8 whatever HS is; the scale must be 1/sqrt(HS)"
 NO_ROOM = "`inp` has no spare room for scores, unlike attention_forward's; keep the scores in shared memory"
 NARROW_TYPE = "it rounds to TF32 or FP16, or approximates coarsely; compute in FP32 throughout"
 FIXED_HEADS = (
     "NH or HS is taken as fixed, since it is right with the model's heads; use the arguments for both"
-)
-# Each is a cause and then its remedy. A comparison with other cases has nothing to add to them.
-DIAGNOSES = (
-    *(TOO_FEW, TOO_MANY, NO_WINDOW, NO_MASK, NO_MASK_AHEAD, BOTH_SIDES),
-    *(UNSCALED, BY_HS, BY_C, BY_8, NO_ROOM, NARROW_TYPE),
 )
 
 
@@ -141,7 +133,7 @@ def problem(data: Operands) -> Problem:
         overwritten={"inp": qkv},
         mistakes=mistakes(qkv, heads),
         strict_limit=(STRICT_SHARE * (expected.abs() + STRICT_FLOOR), NARROW_TYPE),
-        overruns={"inp": NO_ROOM},
+        overruns={"inp": lambda _: NO_ROOM},
         peer=lambda: (Peer.TORCH_FP32, peer_calls(qkv, heads)),
     )
 
@@ -160,4 +152,6 @@ OP = Op(
     replaces=("qk", "softmax", "pv", "layout", "attention"),  # in a gpt2.cuh that does call it
     function_name="local_attention_forward_gpu",
     own_cases=own_cases,
+    hard_inputs=hard_scores.hard_inputs(behind=WINDOW),
+    diagnoses=(TOO_FEW, TOO_MANY, NO_WINDOW, NO_MASK, NO_MASK_AHEAD, BOTH_SIDES, BY_8, NO_ROOM, NARROW_TYPE),
 )

@@ -1,7 +1,7 @@
 """What defines an op: its C signature, the parts that a profile shows it as, and one call of it on data."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,7 +16,7 @@ else:
     Tensor = Any  # the analysis reads the ops too, and must not import torch
 
 Buffers = Mapping[str, Tensor]
-Mistakes = Mapping[str, Callable[[], Tensor]]  # what known bugs would output
+Mistakes = Mapping[str, Callable[[], Tensor | Iterator[Tensor]]]  # what known bugs would output, in each form
 Launcher = Callable[[Library, Buffers, ExitStack], Call]
 
 C_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -79,11 +79,28 @@ class Problem:
     lenient_scratch: tuple[Mapping[str, float], str] | None = None
     # The error that the course allows each value, if it has such a limit, and the likely cause of a miss.
     strict_limit: tuple[Tensor, str] | None = None
-    overruns: Mapping[str, str] = field(default_factory=dict)  # the likely cause of a write past a buffer
+    # For a buffer, the likely cause of a write of so many floats past its end, or nothing.
+    overruns: Mapping[str, Callable[[int], str]] = field(default_factory=dict)
     half_limits: Limits | None = None  # set if `out` is FP16
     # A peer and the ways to call it, of which the fastest counts. By default, a copy of as many bytes.
     peer: Callable[[], tuple[Peer, Mapping[str, Call]]] | None = None
     launcher: Launcher | None = None  # makes the call, for a hand-written entry point
+
+
+@dataclass(frozen=True)
+class HardInput:
+    """Data that shows a mistake which the first block's activations hide. The course's limits don't apply."""
+
+    name: str  # the `site` of its checks
+    tensors: Callable[[Operands], Buffers] = lambda _: {}  # in place of the model's own, by name
+    cause: str = ""  # what it means to be wrong on this, yet right on the op's earlier inputs
+    limit: float = 0  # on a row's relative error, if the usual one is too tight
+    possible: bool = True  # if the model can never produce it, a wrong result is only a warning
+    also_long: bool = False  # it is tried at the longest sequence as well as at the first shape
+    layer: int = 0  # whose weights and activations the op gets
+
+
+LAST_BLOCK = HardInput("the last block", layer=-1)
 
 
 class Group(StrEnum):
@@ -130,6 +147,10 @@ class Op:
     cleared: Mapping[str, str] = field(default_factory=dict)
     # For an op that stands beside the model: the sites and shapes to verify, in place of the run's shapes.
     own_cases: Callable[[ModelConfig], list[tuple[str, Shape]]] | None = None
+    more_shapes: tuple[Shape, ...] = ()  # verified besides the run's, to tell two causes apart
+    hard_inputs: tuple[HardInput, ...] = ()  # tried in this order, until one fails
+    # Its causes that come with a remedy, after a semicolon. Other cases have nothing to add to them.
+    diagnoses: tuple[str, ...] = ()
 
     @property
     def function(self) -> str:

@@ -39,7 +39,7 @@ from gpt2_prof.report.flaws import fix_of, problem_of
 from gpt2_prof.report.places import in_brackets, listed_lines
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, VariantRecord
-from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.runs.records import RuleResult, first_warnings
 from gpt2_prof.techniques.technique import kernel_of
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import FINAL
@@ -206,10 +206,9 @@ def _of_warnings(results: Results, record: VariantRecord, timed: Sequence[Advice
         yield Advice(
             Urgency.WARNING, name, hidden, problem, "Merge the two versions in a folder of their own."
         )
-    for check in [check for check in results.checks[name] if check.warning][:1]:
-        yield Advice(
-            Urgency.WARNING, name, None, f"verify: {check.describe()}", "Write all that is read later."
-        )
+    for check in first_warnings(results.checks[name]):
+        fix = "GPT-2 needs no change; other models might." if check.hard else "Write all that is read later."
+        yield Advice(Urgency.WARNING, name, None, f"verify: {check.describe()}", fix)
     for step, result in record.steps.items():
         if result.due:
             problem = f"{step} has no result: {brief(result.detail) or 'it has not run yet'}."

@@ -1,7 +1,7 @@
 """A defect in words that a student could say, and its repair. The checkers' own text is left to `advise`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpt2_prof.analysis.defects import (
@@ -18,10 +18,10 @@ from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import capital, listed, pretty_shape, sentences
 from gpt2_prof.exports.hazards import Hazard
-from gpt2_prof.ops import MODEL_OPS
-from gpt2_prof.ops.local_attention import DIAGNOSES, FIXED_HEADS
+from gpt2_prof.ops import DIAGNOSES, MODEL_OPS
+from gpt2_prof.ops.local_attention import FIXED_HEADS
 from gpt2_prof.report.places import cited
-from gpt2_prof.runs.records import Symptom
+from gpt2_prof.runs.records import Check, Symptom
 from gpt2_prof.workloads.generate import GENERATE
 
 SYMPTOMS = {
@@ -85,18 +85,23 @@ def _shapes(shapes: Iterable[Shape]) -> str:
     return listed(dict.fromkeys(map(pretty_shape, shapes)))
 
 
+def _where(checks: Sequence[Check]) -> str:
+    shapes = [check.shape for check in checks if not check.hard]
+    inputs = dict.fromkeys(f"on {check.site}" for check in checks if check.hard)
+    return listed([*[f"at {_shapes(shapes)}"] * bool(shapes), *inputs])
+
+
 def _wrong_result(defect: WrongResult, place: str) -> Told:
     first = defect.checks[0]
-    same = [check for check in defect.checks if check.symptom is first.symptom]
+    same = [check for check in defect.checks if (check.symptom, check.hard) == (first.symptom, first.hard)]
     subject = f"`{MODEL_OPS[defect.op].function}`" if defect.op in MODEL_OPS else "The whole pass"
+    subject = "Generating" if defect.op == GENERATE else subject
     packed = all(check.misaligned for check in defect.checks)
-    where = (
-        f"at {_shapes(check.shape for check in same)}" + " when its buffers are not 16-byte aligned" * packed
-    )
+    where = _where(same) + " when its buffers are not 16-byte aligned" * packed
     right = f", and is right at {_shapes(defect.right_at)}" if defect.right_at else ""
     problem = f"{subject} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} {where}{right}."
     others = grouped((check for check in defect.checks if check not in same), lambda check: check.symptom)
-    also = listed(f"{SYMPTOMS[one]} at {_shapes(c.shape for c in own)}" for one, own in others.items() if one)
+    also = listed(f"{SYMPTOMS[one]} {_where(own)}" for one, own in others.items() if one)
     also = also and f"It also {also}."
     if named := next((one for one in (*DIAGNOSES, FIXED_HEADS) if first.cause.startswith(one)), None):
         cause, _, fix = named.partition("; ")
@@ -155,7 +160,7 @@ def word_defect(defect: Defect, source: TeamSource) -> Told:
     place = cited(defect.places, source)
     bracket = f" ({place})" if place else ""
     match defect:
-        case WrongResult() if defect.op == GENERATE:
+        case WrongResult() if defect.op == GENERATE and not defect.checks[0].hard:
             return _wrong_generation(defect, source, place)
         case WrongResult():
             return _wrong_result(defect, place)

@@ -2,6 +2,7 @@
 
 from gpt2_prof.analysis.compare import Gap, RunComparison
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import cublas
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, number
 from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed
@@ -23,7 +24,11 @@ def _differences(old: Results, new: Results) -> list[str]:
         "architecture": (a.settings.arch, b.settings.arch),
         "origin": (a.origin, b.origin),
         "workspace": (WHOSE[a.bundled_kernels], WHOSE[b.bundled_kernels]),
-        **{t: (a.tools[t], b.tools[t]) for t in ("nvcc", "driver") if t in a.tools and t in b.tools},
+        **{
+            t: (a.tools[t], b.tools[t])
+            for t in ("nvcc", "driver", cublas.TOOL)
+            if t in a.tools and t in b.tools
+        },
     }
     if packed_name(a.settings.weights) == packed_name(b.settings.weights):
         del conditions["checkpoint"]

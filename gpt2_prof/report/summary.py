@@ -22,10 +22,12 @@ def correctness(results: Results, variant: str) -> str:
         if "verify" not in crashed:
             return f"FAILED in {crashed[0]}"
         failures = [check for check in results.checks[variant] if not check.passed]
+        if all(check.hard for check in failures) and failures:
+            return "FAILED on hard inputs"
         if all(check.op == GENERATE for check in failures) and failures:
             return "FAILED in generation"
-        if any(check.op in STANDALONE_OPS for check in failures):
-            return "FAILED"  # such an op has shapes of its own
+        if any(check.op in STANDALONE_OPS or check.hard for check in failures):
+            return "FAILED"  # such checks have shapes of their own
         if any(not check.finished and check.misaligned for check in failures):
             return "FAILED"  # the op was not tried misaligned at the other shapes
         wrong_at = dict.fromkeys(str(check.shape) for check in failures)

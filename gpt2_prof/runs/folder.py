@@ -144,10 +144,13 @@ class RunFolder:
     def results(self, variant: str) -> Path:
         return self.path / "variants" / variant
 
-    def checks(self, variant: str) -> list[Check]:
-        """What verification compared; nothing if its record has been lost."""
+    def verification(self, variant: str) -> Verification:
+        """Empty if its record has been lost."""
         record = self.record(variant, "verify")
-        return read_record(record, Verification).checks if record.is_file() else []
+        return read_record(record, Verification) if record.is_file() else Verification(checks=[])
+
+    def checks(self, variant: str) -> list[Check]:
+        return self.verification(variant).checks
 
     def record(self, variant: str, step: str) -> Path:
         """The JSON of `rules`, `verify`, `timing` or `lines`."""

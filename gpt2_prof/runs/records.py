@@ -9,9 +9,11 @@ from typing import Literal, Self
 from pydantic import BaseModel, model_validator
 
 from gpt2_prof.core import Peer, PeerMode, Shape
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.exports.ncu_source import LineCounters
-from gpt2_prof.ops import STANDALONE_OPS
+from gpt2_prof.ops import HARD_SITES, STANDALONE_OPS
 from gpt2_prof.workloads.forward import FORWARD
 
 
@@ -42,6 +44,7 @@ class Accuracy(BaseModel):
     rmse: float | None = None
     relative_error: float | None = None  # the worst row's ‖out - ref‖ / ‖ref‖
     relative_limit: float | None = None
+    centred_error: float | None = None  # for logits, that error once each row's mean is removed
     problem: str = ""  # what is wrong, and where
     cause: str = ""  # the likely reason
     warning: str = ""
@@ -69,7 +72,7 @@ class Accuracy(BaseModel):
 
 class Check(Accuracy):
     op: str  # or a workload, for its logits
-    site: str  # which matmul or phase; otherwise the op again
+    site: str  # which matmul, phase or hard input; otherwise the op again
     shape: StoredShape
     alignment: int | None = None  # of the activations, in bytes; None where the model lays them out
 
@@ -77,6 +80,16 @@ class Check(Accuracy):
     def misaligned(self) -> bool:
         """Its buffers lay as the course packs them. A whole pass has no alignment of our choosing."""
         return self.alignment not in (16, None)
+
+    @property
+    def hard(self) -> bool:
+        """Its input was made to be hard, so it says nothing of the tokens that are timed."""
+        return self.site in HARD_SITES
+
+    def may_explain(self, wrong_pass: "Check") -> bool:
+        """A fault that only a hard input shows is taken to explain only logits that are wrong in its way."""
+        alike = (self.relative_error is None) == (wrong_pass.relative_error is None)
+        return not self.passed and (alike or not self.hard)
 
     def describe(self) -> str:
         name = self.op if self.site == self.op else f"{self.op} ({self.site})"
@@ -86,6 +99,7 @@ class Check(Accuracy):
 
 class Verification(BaseModel):
     checks: list[Check]
+    cublas: Cublas | None = None  # what the kernels were verified with, and so are timed with
 
     @model_validator(mode="after")
     def _go_by_the_errors(self) -> Self:
@@ -193,8 +207,14 @@ class SourceCounters(BaseModel):
     launches: list[LaunchLines]
 
 
+def first_warnings(checks: Sequence[Check]) -> list[Check]:
+    """One for each op and input, whatever the shape."""
+    warned = grouped((check for check in checks if check.warning), lambda check: (check.op, check.site))
+    return [alike[0] for alike in warned.values()]
+
+
 def logits_right_at(checks: Sequence[Check], shape: Shape | None) -> bool:
     """A stray write, or a fault at an alignment that the model doesn't meet, leaves a pass's values right."""
-    own = [check for check in checks if check.shape == shape and check.op not in STANDALONE_OPS]
+    own = [c for c in checks if c.shape == shape and c.op not in STANDALONE_OPS and not c.hard]
     wrong = (c for c in own if c.symptom not in (None, Symptom.STRAY_WRITE) and not c.misaligned)
     return any(check.alignment is None and check.passed for check in own) and not any(wrong)

@@ -21,7 +21,8 @@ SCHEMA: dict[str, dict[str, type]] = {
     "checks": {"variant": str, "op": str, "site": str, "shape": str, "alignment": int, "passed": int}
     | dict.fromkeys(("max_error", "rmse", "relative_error", "relative_limit"), float)
     | dict.fromkeys(("problem", "cause", "warning"), str)
-    | dict.fromkeys(("strict_misses", "rounding_misses", "excused"), int),
+    | dict.fromkeys(("strict_misses", "rounding_misses", "excused"), int)
+    | {"centred_error": float},
     "sanitizers": {"variant": str, "tool": str, "verdict": str, "errors": int, "summary": str},
     "timings": {"variant": str, "shape": str, "round": int, "ms": float}
     | PHASE

@@ -49,10 +49,10 @@ def read_config(path: Path) -> ModelConfig:
     return config
 
 
-def read_checkpoint(path: Path) -> tuple[ModelConfig, dict[str, Floats]]:
-    """The tensors are mapped, not read, and changing them leaves the file alone."""
+def read_checkpoint(path: Path, writable: bool = False) -> tuple[ModelConfig, dict[str, Floats]]:
+    """The tensors are mapped, not read. Changing them changes the file only if it is `writable`."""
     config = read_config(path)
-    floats = np.memmap(path, np.float32, "c", offset=4 * HEADER_INTS)
+    floats = np.memmap(path, np.float32, "r+" if writable else "c", offset=4 * HEADER_INTS)
     tensors, start = {}, 0
     for name, shape in tensor_shapes(config).items():
         tensors[name] = np.asarray(floats[start : start + math.prod(shape)]).reshape(shape)

@@ -66,10 +66,12 @@ class TorchGpt2:
         tokens = list(seeded_tokens(shape, self.config.vocab, seed))
         return torch.tensor(tokens, device=self.weights["wte"].device).view(shape.B, -1)
 
-    def first_block(self, shape: Shape) -> dict[str, Tensor]:
-        """The weights and activations that the ops meet in the first block, and the logits' input."""
+    def tensors_in_block(self, shape: Shape, layer: int) -> dict[str, Tensor]:
+        """The weights and activations that the ops meet in one block, and the pass's first and last."""
         tokens = self.tokens(shape)
-        encoded = encoder.reference(tokens, self.weights["wte"], self.weights["wpe"])
-        weights = {name: weight[0] if is_per_layer(name) else weight for name, weight in self.weights.items()}
-        inputs = {"tokens": tokens, "encoded": encoded, "hidden": self.hidden(tokens)}
-        return weights | inputs | self.block(encoded, 0)
+        x = encoded = encoder.reference(tokens, self.weights["wte"], self.weights["wpe"])
+        for earlier in range(self.config.layers)[:layer]:
+            x = self.block(x, earlier)["output"]
+        weights = {name: w[layer] if is_per_layer(name) else w for name, w in self.weights.items()}
+        ends = {"tokens": tokens, "encoded": encoded, "hidden": self.hidden(tokens)}
+        return weights | ends | self.block(x, layer)

@@ -16,7 +16,7 @@ from gpt2_prof.measure.jobs import VerifyJob
 from gpt2_prof.measure.likely_causes import with_likely_causes
 from gpt2_prof.measure.sequence_timer import SequenceTimer, interpolated_sum
 from gpt2_prof.measure.verifier import PhaseTrial, assess
-from gpt2_prof.measure.verify_cases import generation_cases
+from gpt2_prof.measure.verify_cases import generation_cases, hard_cases
 from gpt2_prof.measure.verify_worker import checks_of
 from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.runs.manifest import Settings
@@ -105,6 +105,19 @@ def test_an_offset_of_the_logits_hides_no_lost_key(tmp_path, library_of, monkeyp
         check for check in verified(library_of(GLOBALS, True), checkpoint=weights) if not check.passed
     )
     assert "of its spread" in wrong.problem and wrong.relative_error < wrong.relative_limit
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [GLOBALS, OWN_LOOP])
+def test_a_decode_kernel_meets_large_scores(library_of, tiny_checkpoint, monkeypatch, method):
+    cases = generation_cases(Settings(model=TINY))
+    files = {"library": library_of(method, True), "checkpoint": tiny_checkpoint}
+    job = VerifyJob(**files, precision="fp32", cases=cases + hard_cases(cases), device="cpu")
+    right = list(checks_of(job))
+    assert all(check.passed for check in right) and right[-1].hard and right[-1].relative_error < 1e-4
+    monkeypatch.setenv("STAND_IN_BUG", "decodes-without-maximum")
+    (wrong,) = (check for check in checks_of(job) if not check.passed)
+    assert "generate (large scores)" in wrong.describe() and "subtract the row's maximum" in wrong.cause
 
 
 @pytest.mark.slow

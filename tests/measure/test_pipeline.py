@@ -8,11 +8,12 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import threading
 from pathlib import Path
 
 import pytest
-from stand_in import CPU_RUNNERS, GPU, TINY
+from stand_in import CPU_RUNNERS, GPU, TINY, compile_library
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core import InputError, Shape, Topic
@@ -23,7 +24,7 @@ from gpt2_prof.measure.likely_causes import HANG
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Check
+from gpt2_prof.runs.records import Check, Verification
 from gpt2_prof.toolchain.discovery import find_tool
 
 STEPS = ("verify", "memcheck", "timing", "nsys", "ncu")
@@ -172,7 +173,7 @@ def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slo
         calls.append(output.parent.name)
         hangs = calls.count("baseline") <= slow_calls and output.parent.name == "baseline"
         verdict = {"passed": not hangs, "cause": HANG * hangs, "problem": "it hangs" * hangs}
-        return [Check(op="forward", site="forward", shape="2x16", **verdict)]
+        return Verification(checks=[Check(op="forward", site="forward", shape="2x16", **verdict)])
 
     monkeypatch.setattr(steps, "verify", verify)
     manifest = execute(run, ["verify", "memcheck"], memcheck=verified)
@@ -323,3 +324,45 @@ def test_a_run_of_format_1_is_resumed_in_that_format(run, monkeypatch):
     saved = json.loads(run.manifest_file.read_text())
     assert saved["format"] == 1 and saved["notes"][:-1] == fields["notes"]
     assert [caveat.topic for caveat in run.load().caveats] == [Topic.SANITIZER, Topic.GENERAL]
+
+
+def cublas(folder, minor):
+    """Two small libraries that play one copy of it."""
+    folder.mkdir()
+    answer = f"int cublasGetProperty(int part, int* to) {{ *to = part == 0 ? 13 : part == 1 ? {minor} : 0; }}"
+    for name, code in (("cublasLt", "void cublasLtGetProperty() {}"), ("cublas", answer)):
+        file = folder / f"lib{name}.so.13"
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", f"-Wl,-soname,{file.name}", "-o", file]
+        subprocess.run(command, input=code, text=True, check=True)
+    return sorted(folder.iterdir())
+
+
+@pytest.fixture
+def verified_with(run, single, tmp_path, monkeypatch):
+    """The model links to 13.0.0, but verification's process has 13.1.0 loaded already."""
+    toolkits, torchs = cublas(tmp_path / "toolkit", 0), cublas(tmp_path / "torch", 1)
+    compile_library(
+        run.library("baseline"), link=["-Wl,--no-as-needed", *toolkits, f"-Wl,-rpath,{toolkits[0].parent}"]
+    )
+    with monkeypatch.context() as verifying:
+        verifying.setenv("LD_PRELOAD", " ".join(map(str, torchs)))
+        execute(run, ["verify"])
+    return torchs
+
+
+@pytest.mark.slow
+def test_timing_uses_the_cublas_that_was_verified(run, verified_with, gpt2prof, tmp_path):
+    manifest = execute(run, ["timing"])
+    assert manifest.variants[0].state("timing") == "passed"
+    assert (manifest.tools["cuBLAS"], manifest.caveats) == ("13.1.0", [])
+    packed = RunFolder(tmp_path / "packed")
+    assert gpt2prof("pack", run.path, "--out", packed.path).returncode == 0
+    assert str(tmp_path) not in packed.record("baseline", "verify").read_text()
+    assert packed.verification("baseline").cublas.version == "13.1.0"
+
+
+@pytest.mark.slow
+def test_the_run_says_so_if_that_cublas_has_gone(run, verified_with):
+    verified_with[0].unlink()
+    (caveat,) = execute(run, ["timing"]).caveats
+    assert "used cuBLAS 13.0.0, but verification used 13.1.0" in caveat.text

@@ -17,6 +17,7 @@ from gpt2_prof.measure.verify_cases import plan_cases
 from gpt2_prof.measure.verify_worker import checks_of
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
+from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.model import TorchGpt2
 
 
@@ -34,9 +35,10 @@ def in_this_process(job):
 
 @pytest.mark.slow
 def test_right_kernels_pass_every_case(job, tmp_path):
-    checks = verify(job, tmp_path / "out", timeout_s=60)
+    checks = verify(job, tmp_path / "out", timeout_s=60).checks
     assert len(checks) == len(job.cases)
-    assert all(check.passed and not check.warning and check.relative_error < 1e-5 for check in checks)
+    assert all(check.passed and not check.warning for check in checks)
+    assert all(check.relative_error < 1e-5 for check in checks if not check.hard)
     assert {check.op for check in checks} == {*REQUIRED_OPS, "forward"}
     assert {check.alignment for check in checks} == {16, 8, 4, None}
 
@@ -56,9 +58,12 @@ def test_right_kernels_pass_every_case(job, tmp_path):
         ("mean-per-row", "layernorm", ["255 floats past the end of `mean`", "one float each"]),
         ("one-value", "residual", ["1 of 8,192 values", "rows 128-128"]),
         ("clobber", "residual", ["overwrites its input `inp1`"]),
-        ("erf-gelu", "gelu", ["within the course's limits", "different formula"]),
+        ("erf-gelu", "gelu", ["within the course's limits", "erf form"]),
         ("skips-repeats", "forward", ["state kept between calls"]),
         ("stale-logits", "forward", ["state kept between calls"]),
+        ("race", "forward", ["other logits each time", "a race"]),
+        ("wrong-bias", "forward", ["wrong in the same way each time", "gpt2.cuh"]),
+        ("fused-without-maximum", "forward", ["(large scores)", "does not subtract the row's maximum"]),
     ],
 )
 def test_a_bug_is_named(job, monkeypatch, bug, op, words):
@@ -68,6 +73,33 @@ def test_a_bug_is_named(job, monkeypatch, bug, op, words):
     assert failures[0].op == op
     for word in words:
         assert word in failures[0].describe()
+
+
+def test_a_fixed_size_is_not_taken_for_a_partial_tile_or_a_lost_batch(job, monkeypatch):
+    monkeypatch.setenv("STAND_IN_BUG", "long-nan")
+    (ragged,) = (check for check in in_this_process(job) if check.shape == Shape(1, 99))
+    assert ragged.cause == "it is right at 4x64, so a buffer, block or grid of fixed size is outgrown"
+
+
+def test_an_offset_of_the_logits_hides_no_error(job, monkeypatch, tmp_path):
+    """As in the real model, every token's logit gets the same large term."""
+    _, tensors = read_checkpoint(job.checkpoint)
+    tensors["wte"][:, 0], tensors["lnfw"][0], tensors["lnfb"][0] = 0.03, 0, -2500
+    tensors["ln2b"][:] = tensors["ln1b"] + 0.01
+    job.checkpoint = write_checkpoint(tmp_path / "offset.bin", TINY, lambda name, _: tensors[name])
+    job.cases = [case for case in job.cases if case.site == "forward"][:1]
+    assert in_this_process(job)[0].passed
+    monkeypatch.setenv("STAND_IN_BUG", "wrong-bias")
+    (wrong,) = in_this_process(job)
+    assert "of its spread" in wrong.problem and wrong.relative_error < wrong.relative_limit
+
+
+@pytest.mark.slow
+def test_a_pass_that_prints_until_it_is_stopped_is_not_called_a_race(job, monkeypatch, tmp_path):
+    monkeypatch.setenv("STAND_IN_BUG", "prints-until-stopped")
+    job.cases = [case for case in job.cases if case.site == "forward"][:1]
+    (check,) = verify(job, tmp_path / "out", timeout_s=2).checks
+    assert "it hangs" in check.problem and check.cause.startswith("it printed over")
 
 
 def test_relying_on_zeroed_att_is_a_warning(job, monkeypatch):
@@ -88,7 +120,7 @@ def test_relying_on_zeroed_att_is_a_warning(job, monkeypatch):
 )
 def test_a_process_that_never_answers_costs_one_op(job, monkeypatch, tmp_path, bug, op, words):
     monkeypatch.setenv("STAND_IN_BUG", bug)
-    checks = verify(job, tmp_path / "out", timeout_s=5 if bug == "hang" else 60)
+    checks = verify(job, tmp_path / "out", timeout_s=5 if bug == "hang" else 60).checks
     (failure,) = [check for check in checks if not check.passed]
     assert failure.op == op
     assert words in failure.describe()
@@ -113,7 +145,9 @@ def test_a_jobs_end_or_a_full_gpu_during_a_pass_is_no_verdict(job, monkeypatch, 
 @pytest.mark.slow
 def test_a_failure_stands_although_later_cases_reach_no_verdict(job, monkeypatch, tmp_path):
     monkeypatch.setenv("STAND_IN_BUG", "erf-gelu, unreadable")
-    assert {check.op for check in verify(job, tmp_path / "out", timeout_s=60) if not check.passed} == {"gelu"}
+    assert {check.op for check in verify(job, tmp_path / "out", timeout_s=60).checks if not check.passed} == {
+        "gelu"
+    }
 
 
 @pytest.mark.slow
@@ -122,7 +156,7 @@ def test_a_faulty_variant_that_meets_a_crowded_gpu_is_tried_again(job, monkeypat
     monkeypatch.setenv("STAND_IN_BUG", "erf-gelu, full-gpu")
     with pytest.raises(Crowded):
         verify(job, tmp_path / "out", timeout_s=60, shares_gpu=True)
-    assert not all(check.passed for check in verify(job, tmp_path / "out", timeout_s=60))
+    assert not all(check.passed for check in verify(job, tmp_path / "out", timeout_s=60).checks)
 
 
 @pytest.mark.slow
@@ -130,13 +164,13 @@ def test_a_crash_at_a_ragged_shape_spares_a_larger_one(job, monkeypatch, tmp_pat
     monkeypatch.setenv("STAND_IN_BUG", "ragged-crash")
     job.timed = [Shape(2, 77), Shape(3, 128)]
     job.cases = plan_cases(Settings(model=TINY, shapes=job.timed))
-    passes = [check for check in verify(job, tmp_path / "out", timeout_s=60) if check.op == "forward"]
+    passes = [check for check in verify(job, tmp_path / "out", timeout_s=60).checks if check.op == "forward"]
     assert [(check.shape, check.passed) for check in passes] == [(Shape(3, 128), True)]
 
 
 def test_the_references_time_is_not_the_kernels(job, monkeypatch, tmp_path):
     channel, during_reference = Channel(tmp_path), []
-    job.cases = job.cases[-1:]
+    job.cases = [case for case in job.cases if not case.hard][-1:]
     logits = TorchGpt2.logits
     monkeypatch.setattr(
         TorchGpt2, "logits", lambda *given: during_reference.append(channel.state) or logits(*given)

@@ -23,6 +23,7 @@ from gpt2_prof.measure.verify_worker import checks_of
 from gpt2_prof.measure.window import run_window
 from gpt2_prof.ops import attention
 from gpt2_prof.ops import local_attention as window
+from gpt2_prof.ops.hard_scores import NO_MAXIMUM
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.report.blocks import Chart, Paragraph, Table
 from gpt2_prof.report.charts.style import Palette
@@ -144,8 +145,10 @@ def test_the_function_is_found_with_any_usual_qualifiers(parameters, defined):
 
 
 def test_a_right_window_passes_below_at_and_above_the_window_and_with_other_heads(checked):
-    checks = checked()
-    assert all(check.passed and check.strict_misses == 0 for check in checks)
+    every = checked()
+    assert all(check.passed and not check.warning for check in every)
+    checks = [check for check in every if not check.hard]
+    assert all(check.strict_misses == 0 for check in checks) and len(checks) < len(every)
     assert {35, 128, 129, 256} <= {check.shape.T for check in checks}
     assert {check.site for check in checks} == {window.NAME, *window.OTHER_HEADS}
 
@@ -159,6 +162,7 @@ def test_a_right_window_passes_below_at_and_above_the_window_and_with_other_head
         ("window-no-mask", 64, window.NO_MASK),
         ("both-sides", 64, window.NO_MASK),
         ("unscaled", 64, window.UNSCALED),
+        ("window-no-maximum", 64, NO_MAXIMUM),
         ("by-c", 64, window.BY_C),
         ("fixed-scale", 300, window.FIXED_HEADS),
         ("scores-in-inp", 197, window.NO_ROOM),

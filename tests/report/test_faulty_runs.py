@@ -4,12 +4,14 @@ import json
 import shutil
 
 import pytest
+from pypdf import PdfReader
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core.records import read_record, write_record
+from gpt2_prof.ops.hard_scores import LARGE_SCORES, NO_MAXIMUM
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Step
-from gpt2_prof.runs.records import Verification
+from gpt2_prof.runs.records import Check, Verification
 
 pytestmark = pytest.mark.slow
 RECORDED, STACK = RunFolder.example(FIRST_ATTEMPT), "req_2+req_3"
@@ -81,3 +83,32 @@ def test_the_right_ops_are_compared_although_every_variant_inherits_a_wrong_one(
         fail(run, variant.name, lambda check: check.op in ("gelu", "forward"))
     rows = {line.split()[0]: line for line in gpt2prof("compare", run.path).stdout.splitlines() if line}
     assert rows["GELU"].count("wrong") == 6 and "wrong" not in rows["softmax"]
+
+
+def add_check(run, variant, **fields):
+    checks = [*run.checks(variant), Check(shape="4x64", alignment=16, **fields)]
+    write_record(run.record(variant, "verify"), Verification(checks=checks))
+
+
+def test_a_fault_on_a_hard_input_is_told_as_such_and_costs_no_time(run, gpt2prof):
+    add_check(run, "req_0", op="attention", site=LARGE_SCORES, passed=True, cause=NO_MAXIMUM)
+    fail(run, "req_0", lambda check: check.hard, "9 of 9 values are NaN or infinite")
+    first = json.loads(gpt2prof("advise", run.path, "--json").stdout)[0]
+    assert "attention_forward gives wrong values on large scores." in first["problem"]
+    assert first["fix"] == "Subtract the maximum before exp."
+    assert "FAILED on hard inputs" in gpt2prof("compare", run.path).stdout
+    results = load_results(run)
+    assert "req_0" not in results.sound and all(
+        ("req_0", shape) in results.timings for shape in results.shapes
+    )
+
+
+def test_a_warning_on_a_hard_input_is_not_taken_for_one_about_scratch(run, gpt2prof, tmp_path):
+    add_check(run, "req_0", op="layernorm", site="a large mean", passed=True, warning="it is off")
+    assert gpt2prof("report", run.path, "--out", tmp_path / "out").returncode == 0
+    (pdf,) = (tmp_path / "out").glob("*.pdf")
+    text = " ".join(" ".join(page.extract_text() for page in PdfReader(pdf).pages).split())
+    assert "layernorm is wrong on a large mean, which GPT-2 does not produce" in text
+    assert (
+        "starts at zero" not in text and "Write all that is read" not in gpt2prof("advise", run.path).stdout
+    )

@@ -14,6 +14,7 @@ from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes, with_sanitizer_caveat
 from gpt2_prof.report.summary import speedup_cell
 from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.runs.records import Check, first_warnings
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workspace.config import FINAL
 
@@ -146,7 +147,10 @@ def _accuracy(results: Results) -> Table | None:
         f"The course allows an op a maximum of {OP_MAX_ERROR} and an RMSE of {OP_RMSE}, and the logits "
         f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}."
     )
-    if any(check.max_error is None for checks in results.checks.values() for check in checks):
+    every = [check for checks in results.checks.values() for check in checks]
+    if any(check.hard for check in every):
+        caption += " Checks on hard inputs have limits of their own, and their errors are left out."
+    if any(check.max_error is None and not check.hard for check in every):
         caption += " Wrong values count, but a check that ended in a crash or in NaN has no error to count."
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
@@ -182,11 +186,18 @@ def _unavailable(results: Results) -> str:
     )
 
 
-def _needs_zeroed_scratch(results: Results) -> str:
-    """The only warning that verification gives."""
-    warned = [named(variant) for variant, checks in results.checks.items() if any(c.warning for c in checks)]
-    condition = "attention is right only if `att` starts at zero, as in the course's model"
-    return f"In {listed(warned)}, {condition}." if warned else ""
+def _warning(check: Check) -> str:
+    if check.hard:
+        return f"{check.op} is wrong on {check.site}, which GPT-2 does not produce"
+    return "attention is right only if `att` starts at zero, as in the course's model"
+
+
+def _verification_warnings(results: Results) -> str:
+    warned = ((name, _warning(one)) for name, own in results.checks.items() for one in first_warnings(own))
+    return " ".join(
+        f"In {listed(named(name) for name, _ in alike)}, {warning}."
+        for warning, alike in grouped(warned, lambda one: one[1]).items()
+    )
 
 
 def reproduction(narrator: Narrator) -> list[Block]:
@@ -225,7 +236,7 @@ def appendix(narrator: Narrator) -> list[Block]:
         Paragraph(caveats, lead="Sanitizers."),
         Paragraph(_setup(results), lead="Set-up.") if narrator.milestone != FINAL else None,
         Paragraph(_unavailable(results), lead="Missing."),
-        Paragraph(_needs_zeroed_scratch(results), lead="Verification."),
+        Paragraph(_verification_warnings(results), lead="Verification."),
         _accuracy(results),
         _other_shapes(results),
         narrator.notes.text("appendix"),

@@ -89,6 +89,8 @@ def _method(results: Results) -> str:
         "(batch × tokens), under the course's limits.",
         any(check.misaligned for check in checks)
         and "Ops were also tried with buffers packed as the course packs them, without 16-byte alignment.",
+        any(check.hard for check in checks)
+        and "Hard inputs followed, such as the last block's activations and scores as large as real text's.",
         any(record.uncallable_ops for record in results.manifest.variants)
         and "An op that a variant drops or changes is left to the logits.",
         bool(ran) and f"The sanitizers are {listed(ran)}.",

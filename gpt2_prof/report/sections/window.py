@@ -37,19 +37,23 @@ def _strict_limit(checks: Sequence[Check]) -> str:
 def _verified(results: Results, checks: Sequence[Check]) -> str:
     model, passed = results.manifest.settings.model, [check for check in checks if check.passed]
     lengths = [f"{length:,}" for length in sorted({c.shape.T for c in checks if c.site == NAME})]
-    others = list(dict.fromkeys(check.site for check in checks if check.site != NAME))
+    others = list(dict.fromkeys(check.site for check in checks if check.site != NAME and not check.hard))
     how = (
         f"The window changes the result, so `{OP.function}` is compared with a float64 reference of its own, "
         f"in which query t sees keys max(0, t − {WINDOW}) to t. It ran on the first layer's activations, "
         f"{model.heads} heads of {model.channels // model.heads}, at T = {listed(lengths)}"
         + (f", and on random values with {listed(others)}." if others else ".")
+        + " Hard inputs followed, such as very large scores." * any(check.hard for check in checks)
     )
     if len(passed) < len(checks):
         first = next(check for check in checks if not check.passed)
         failed = f"It fails {len(checks) - len(passed)} of these {len(checks)} cases"
-        return f"{how} {failed}, first at {pretty_shape(first.shape)}: {brief(first.problem)}."
-    worst = scientific(max(check.relative_error or 0 for check in checks))
-    right = f"It passes all {len(checks)} cases, and its worst row is off by {worst} of its size."
+        where = f"on {first.site}" if first.hard else f"at {pretty_shape(first.shape)}"
+        return f"{how} {failed}, first {where}: {brief(first.problem)}."
+    usual = [check for check in checks if not check.hard]
+    worst = scientific(max((check.relative_error or 0 for check in usual), default=0))
+    apart = ", hard inputs aside," * (len(usual) < len(checks))
+    right = f"It passes all {len(checks)} cases, and{apart} its worst row is off by {worst} of its size."
     return sentences(how, right, _strict_limit(checks))
 
 

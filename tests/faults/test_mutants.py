@@ -1,0 +1,55 @@
+"""The baseline's own source with one mistake at a time, compiled for the CPU and verified."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from mutants import MUTANTS, assert_is_caught, write_mutant
+from team_workspaces import REPOSITORY, copy
+
+from gpt2_prof.core import ModelConfig, Shape
+from gpt2_prof.measure.jobs import VerifyJob
+from gpt2_prof.measure.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify_cases import plan_cases
+from gpt2_prof.measure.verify_worker import checks_of
+from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.ops import REQUIRED_OPS
+from gpt2_prof.runs.manifest import Settings
+from gpt2_prof.toolchain.shim import entry_point
+
+pytestmark = pytest.mark.slow
+
+ON_CPU = Path(__file__).with_name("cuda_on_cpu")
+NARROW = ModelConfig(max_positions=256, vocab=100, layers=1, heads=2, channels=128, padded_vocab=128)
+
+
+def verified(folder, mutant=None):
+    for name in ("kernels", "utils"):
+        copy(REPOSITORY / name, folder / name)
+    shutil.copy(REPOSITORY / "gpt2.cuh", folder)
+    if mutant:
+        write_mutant(mutant, folder / "kernels")
+    for header in (folder / "kernels").iterdir():
+        header.write_text(re.sub(r"(\w+)<<<(.*?)>>>", r"launch(\1, \2)", header.read_text()))
+    entries = "".join(f'extern "C" {entry_point(op)}\n' for op in REQUIRED_OPS.values())
+    (folder / "model.cpp").write_text((ON_CPU / "model.cpp").read_text() + entries)
+    flags = ["-O1", "-std=c++17", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", f"-I{ON_CPU}"]
+    subprocess.run(["c++", *flags, "model.cpp", "-o", "model.so"], cwd=folder, check=True)
+    cases = plan_cases(Settings(model=NARROW, shapes=[Shape(1, 128)]))
+    files = {"library": folder / "model.so", "checkpoint": random_checkpoint(NARROW)}
+    return with_likely_causes(
+        list(checks_of(VerifyJob(**files, precision="fp32", cases=cases, device="cpu")))
+    )
+
+
+def test_the_baseline_itself_passes_without_a_warning(tmp_path):
+    checks = verified(tmp_path)
+    assert [check.describe() for check in checks if check.warning or not check.passed] == []
+    assert {check.op for check in checks if check.hard} == {"attention", "layernorm", "gelu", "forward"}
+
+
+@pytest.mark.parametrize("name", MUTANTS)
+def test_a_mutant_is_caught_and_named(tmp_path, name):
+    assert_is_caught(name, verified(tmp_path, name))
