@@ -327,11 +327,11 @@ def test_a_run_of_format_1_is_resumed_in_that_format(run, monkeypatch):
 
 
 def cublas(folder, minor):
-    """Two small libraries that play one copy of it."""
+    """Two small libraries that play one copy of it, under names that PyTorch does not ask for."""
     folder.mkdir()
     answer = f"int cublasGetProperty(int part, int* to) {{ *to = part == 0 ? 13 : part == 1 ? {minor} : 0; }}"
     for name, code in (("cublasLt", "void cublasLtGetProperty() {}"), ("cublas", answer)):
-        file = folder / f"lib{name}.so.13"
+        file = folder / f"lib{name}.so.0"
         command = ["cc", "-shared", "-fPIC", "-xc", "-", f"-Wl,-soname,{file.name}", "-o", file]
         subprocess.run(command, input=code, text=True, check=True)
     return sorted(folder.iterdir())

@@ -105,7 +105,7 @@ def test_a_fault_on_a_hard_input_is_told_as_such_and_costs_no_time(run, gpt2prof
 
 def test_a_warning_on_a_hard_input_is_not_taken_for_one_about_scratch(run, gpt2prof, tmp_path):
     add_check(run, "req_0", op="layernorm", site="a large mean", passed=True, warning="it is off")
-    assert gpt2prof("report", run.path, "--out", tmp_path / "out").returncode == 0
+    assert gpt2prof("report", run.path, "--team", "X", "--out", tmp_path / "out").returncode == 0
     (pdf,) = (tmp_path / "out").glob("*.pdf")
     text = " ".join(" ".join(page.extract_text() for page in PdfReader(pdf).pages).split())
     assert "layernorm is wrong on a large mean, which GPT-2 does not produce" in text
