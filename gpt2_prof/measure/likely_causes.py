@@ -17,11 +17,17 @@ MISALIGNED = (
 PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
 SHARED_BY_SEQUENCES = "the sequences share one cache; its index must include the sequence"
 HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
-PRINTING = "it printed over 256 KB before it was stopped, and printing is slow; remove it, or raise --timeout"
-OPS_ARE_RIGHT = "the ops that can be called alone are right on these tokens"
+PRINTING = (
+    "it printed over 256 KB before it was stopped, and printing is slow; remove it, and if it still hangs, "
+    "look for an endless loop or a barrier"
+)
+OPS_ARE_RIGHT = "the ops that can be called alone are right"
 RACE = f"{OPS_ARE_RIGHT}, and the same calls give other logits each time, so look for a race between kernels"
-KEPT_STATE = f"{OPS_ARE_RIGHT}, as is the first pass, so look at state kept between calls"
-WIRING = f"{OPS_ARE_RIGHT}, and the pass is wrong in the same way each time, so look at gpt2.cuh"
+KEPT_STATE = f"{OPS_ARE_RIGHT}, and the pass is wrong only after others, so look at state kept between calls"
+WIRING = (
+    f"{OPS_ARE_RIGHT}, and the pass is wrong in the same way each time, "
+    "so look at gpt2.cuh, and at any kernel that only it calls"
+)
 FAULT_CAUSES = {
     "misaligned address": MISALIGNED,
     "illegal memory access": "an index out of range",

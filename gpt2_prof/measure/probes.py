@@ -36,9 +36,16 @@ def _alike(one: Tensor, other: Tensor, off_by: float | None) -> bool:
     return measure_errors(one, other.double()).relative <= SAME_ERROR * off_by
 
 
-def cause_of_wrong_pass(first_call: bool, repeat: Callable[[], WrongPass | None]) -> str:
-    """`repeat` makes the same calls on a newly opened model. It returns None if all are right."""
+def cause_of_wrong_pass(
+    call: int, repeat: Callable[[], WrongPass | None], is_right_at_first: Callable[[], bool]
+) -> str:
+    """`repeat` makes the same calls on a newly opened model. It returns None if all are right.
+
+    The second call is the first with its tokens, so `is_right_at_first` tells whether those are to blame.
+    """
     one, other = repeat(), repeat()
     if not (one and other and one.call == other.call and _alike(one.logits, other.logits, one.off_by)):
         return RACE
-    return WIRING if first_call and one.call == 0 else KEPT_STATE
+    if one.call == call and (call == 0 or (call == 1 and not is_right_at_first())):
+        return WIRING
+    return KEPT_STATE

@@ -6,6 +6,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from gpt2_prof.core import CheckFailed, InputError, ModelConfig, Shape
+from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.child import run_in_child
 from gpt2_prof.measure.jobs import VerifyJob
@@ -58,7 +59,9 @@ def failed_check(
         cases=[VerifyCase(GENERATE, GENERATE, shape, None)],
         device=device,
     )
-    (check,) = verify(job, run.output(variant.name, "verify"), settings.timeout_s).checks
+    verification = verify(job, run.output(variant.name, "verify"), settings.timeout_s)
+    write_record(run.record(variant.name, "verify"), verification)
+    (check,) = verification.checks
     return None if check.passed else check
 
 
@@ -70,6 +73,7 @@ def continued(
         library=run.library(name),
         checkpoint=Path(settings.checkpoint),
         end_token=tokenizer.token_to_id(END_OF_TEXT),
+        cublas=run.verification(name).cublas,
         **vars(request),
     )
     outcome = run_in_child(job, run.output(name, "generate"), settings.timeout_s)

@@ -5,6 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from gpt2_prof.core import Shape
+from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.measure.child import Channel, ChildJob, serve
 from gpt2_prof.measure.timer import wall_clock
@@ -23,6 +24,7 @@ class TextJob(ChildJob):
     temperature: float
     seed: int
     end_token: int | None
+    cublas: Cublas | None  # the copy that was verified
 
 
 class NewToken(BaseModel):
@@ -31,6 +33,8 @@ class NewToken(BaseModel):
 
 
 def continue_prompt(job: TextJob, channel: Channel) -> None:
+    if job.cublas:
+        job.cublas.load()
     library, shape = ModelLibrary(job.library), Shape(1, len(job.prompt), job.new)
     with library.model(job.checkpoint), channel.in_kernels():
         generator = Generator(library, job.prompt + [0] * job.new, shape, shape.length - 2)

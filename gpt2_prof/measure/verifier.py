@@ -223,6 +223,9 @@ class PhaseTrial:
     def _expected(self, seed: int) -> Tensor:
         return self.phase.reference(self.reference, self.reference.tokens(self.shape, seed), self.shape)
 
+    def verify_timed_tokens(self, watch: Watch) -> Accuracy:
+        return self._attempt(0, self.action, self._expected(seed=0), watch)
+
     def verify(self, watch: Watch = nullcontext) -> Accuracy:
         """On other tokens, on the timed ones, and on those again: leftover logits must never pass."""
         if not (found := self._attempt(0, self._driven(seed=1), self._expected(seed=1), watch)).passed:

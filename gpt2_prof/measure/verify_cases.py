@@ -7,7 +7,7 @@ from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import ANY_NUMBER
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS, attention
-from gpt2_prof.ops.hard_scores import LARGE_SCORES, NO_MAXIMUM
+from gpt2_prof.ops.hard_scores import LARGE_SCORES, WRONG_MAXIMUM
 from gpt2_prof.ops.op import HardInput, Op
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.runs.records import Accuracy, Check
@@ -16,7 +16,7 @@ from gpt2_prof.workloads.generate import GENERATE
 
 # A fused attention or a cache's decode kernel can't be called alone, so large scores reach it through the
 # weights. The logits need only be finite, since a model may keep a converted copy of the earlier weights.
-THROUGH_WEIGHTS = HardInput(LARGE_SCORES, cause=NO_MAXIMUM, limit=ANY_NUMBER.relative)
+THROUGH_WEIGHTS = HardInput(LARGE_SCORES, cause=WRONG_MAXIMUM, limit=ANY_NUMBER.relative)
 HARD_INPUTS: dict[str, tuple[HardInput, ...]] = {
     **{name: op.hard_inputs for name, op in MODEL_OPS.items()},
     FORWARD: (THROUGH_WEIGHTS,),

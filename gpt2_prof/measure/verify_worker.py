@@ -1,10 +1,9 @@
 """The child process that takes one variant through its verification cases."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache, cached_property, partial
-from pathlib import Path
+from functools import cache, partial
 
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
@@ -46,10 +45,6 @@ class Verifier:
         self.library = ModelLibrary(job.library)
         self.tensors = cache(self.reference.tensors_in_block)  # real ones have outliers that random ones lack
 
-    @cached_property
-    def _with_large_scores(self) -> tuple[Path, TorchGpt2]:
-        return with_large_scores(self.job.checkpoint, self.reference)
-
     def _judged(self, case: VerifyCase, trial: LimitedTrial) -> Accuracy:
         """An op beside the model has a reference of its own, from which it must never differ."""
         if case.hard:
@@ -76,26 +71,37 @@ class Verifier:
             found.cause = source_of_nan(trial, self.watch) or found.cause
         return found
 
-    def _passes(self, case: VerifyCase) -> tuple[Accuracy, WrongPass | None]:
-        """On a newly opened model."""
-        checkpoint, reference = (
-            self._with_large_scores if case.hard else (self.job.checkpoint, self.reference)
-        )
+    @contextmanager
+    def _on_new_model(self, case: VerifyCase) -> Iterator[GenerationTrial | PhaseTrial]:
+        checkpoint, reference = self.job.checkpoint, self.reference
         phase = case.op if case.hard else case.site
         kind = GenerationTrial if case.op == GENERATE else partial(PhaseTrial, PHASES[phase])
         with ExitStack() as opened:
+            if case.hard:
+                checkpoint, reference = opened.enter_context(
+                    with_large_scores(checkpoint, reference, case.shape)
+                )
             opened.enter_context(self.library.model(checkpoint))
-            trial = kind(case.shape, reference, self.library, self.job.precision)
-            found = self._judged(case, trial)
+            yield kind(case.shape, reference, self.library, self.job.precision)
             with self.watch():  # gpt2_free is the team's code too
                 opened.close()
+
+    def _is_right_at_first(self, case: VerifyCase) -> bool:
+        with self._on_new_model(case) as trial:
+            return isinstance(trial, PhaseTrial) and trial.verify_timed_tokens(self.watch).passed
+
+    def _passes(self, case: VerifyCase) -> tuple[Accuracy, WrongPass | None]:
+        with self._on_new_model(case) as trial:
+            found = self._judged(case, trial)
         return found, trial.wrong if isinstance(trial, PhaseTrial) and not found.passed else None
 
     def _of_workload(self, case: VerifyCase) -> Accuracy:
         found, wrong = self._passes(case)
         ops_pass = all(one.passed or one.op in (*WORKLOADS, *STANDALONE_OPS) for one in self.done)
         if wrong and ops_pass and not case.hard:
-            found.cause = cause_of_wrong_pass(wrong.call == 0, lambda: self._passes(case)[1])
+            found.cause = cause_of_wrong_pass(
+                wrong.call, lambda: self._passes(case)[1], partial(self._is_right_at_first, case)
+            )
         return found
 
     def checks(self) -> Iterator[Check]:

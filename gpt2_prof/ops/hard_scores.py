@@ -11,7 +11,7 @@ from functools import partial
 
 from gpt2_prof.ops.op import LAST_BLOCK, Buffers, HardInput, Operands, Tensor
 
-LARGE, VERY_NEGATIVE = 112, -200
+MODERATE, LARGE, VERY_NEGATIVE = 56, 112, -200
 KEY_LEVEL = 32  # a key's first channel, where it carries an offset to the scores
 LIMIT = 1e-2  # these inputs look for overflow and underflow, and the others judge precision
 
@@ -24,15 +24,19 @@ MASKED_MAXIMUM = (
     "the row's maximum includes masked scores, so the visible ones underflow; take the maximum over the "
     "visible keys only"
 )
-PARTIAL_MAXIMUM = (
-    "the maximum covers only part of the row, so exp overflows on a peak elsewhere; reduce over every "
-    "visible key, thread and tile"
+UNSCALED_MAXIMUM = (
+    "these scores are too small to overflow by themselves, so what is subtracted from them is not their "
+    "maximum; scale the scores and their maximum alike"
+)
+WRONG_MAXIMUM = (
+    "the softmax does not subtract the whole row's maximum, so exp fails on a high peak, which real text "
+    "gives; take the largest signed score over every visible key, thread and tile"
 )
 MAXIMUM_FROM_ZERO = (
     "the maximum starts at zero or FLT_MIN, so a row of very negative scores underflows; start it at "
     "-INFINITY"
 )
-DIAGNOSES = (NO_MAXIMUM, MASKED_MAXIMUM, PARTIAL_MAXIMUM, MAXIMUM_FROM_ZERO)
+DIAGNOSES = (UNSCALED_MAXIMUM, NO_MAXIMUM, MASKED_MAXIMUM, WRONG_MAXIMUM, MAXIMUM_FROM_ZERO)
 
 Shaper = Callable[[Tensor, Tensor], None]  # changes Q and K, each (B, NH, T, HS), in place
 
@@ -90,10 +94,11 @@ def hard_inputs(behind: float = math.inf) -> tuple[HardInput, ...]:
         return HardInput(name, partial(_qkv, shape_scores), cause, LIMIT, possible, also_long=True)
 
     return (
+        scores("moderate scores", partial(_shifted, MODERATE), UNSCALED_MAXIMUM),
         scores(LARGE_SCORES, partial(_shifted, LARGE), NO_MAXIMUM),
         scores("large masked scores", partial(_large_where_masked, behind), MASKED_MAXIMUM),
-        scores("peaked scores", partial(_peaked, behind), PARTIAL_MAXIMUM),
-        scores("a late maximum", partial(_peaked, 3), PARTIAL_MAXIMUM),
+        scores("peaked scores", partial(_peaked, behind), WRONG_MAXIMUM),
+        scores("a late maximum", partial(_peaked, 3), WRONG_MAXIMUM),
         LAST_BLOCK,
         # On real text, no row's maximum was seen below -11.
         scores("very negative scores", partial(_shifted, VERY_NEGATIVE), MAXIMUM_FROM_ZERO, possible=False),

@@ -32,12 +32,14 @@ PV = "for (int j = 0; j <= i; j++) sum += weights[j]"
 
 FAILING = {
     "no_maximum": softmax(MAXIMUM, "largest = 0.0f;", "(large scores)", "does not subtract the row's max"),
-    "first_score_as_maximum": softmax(MAXIMUM, "largest = scale * x[0];", "only part of the row"),
-    "maximum_of_32": softmax(MAXIMUM, MAXIMUM.replace("j <= i", "j <= i && j < 32"), "only part of the row"),
-    "maximum_of_96": softmax(MAXIMUM, MAXIMUM.replace("j <= i", "j <= i && j < 96"), "only part of the row"),
+    "first_score_as_maximum": softmax(MAXIMUM, "largest = scale * x[0];", "whole row's max"),
+    "maximum_of_32": softmax(MAXIMUM, MAXIMUM.replace("j <= i", "j <= i && j < 32"), "whole row's max"),
+    "maximum_of_96": softmax(MAXIMUM, MAXIMUM.replace("j <= i", "j <= i && j < 96"), "whole row's max"),
     "maximum_without_diagonal": softmax(
-        MAXIMUM, MAXIMUM.replace("j <= i", "j < i || j == 0"), "only part of the row"
+        MAXIMUM, MAXIMUM.replace("j <= i", "j < i || j == 0"), "whole row's max"
     ),
+    "unscaled_maximum": softmax(MAXIMUM, MAXIMUM.replace("scale * ", ""), "and their maximum alike"),
+    "largest_magnitude": softmax(MAXIMUM, MAXIMUM.replace("scale * x[j]", "fabsf(scale * x[j])"), "signed"),
     "minimum_for_maximum": softmax(
         MAXIMUM, "largest = 0; " + MAXIMUM.replace("fmaxf", "fminf"), "Likely cause"
     ),

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from mutants import MUTANTS, assert_is_caught, write_mutant
+from mutants import MUTANTS, assert_is_caught, of, write_mutant
 from team_workspaces import REPOSITORY, copy
 
 from gpt2_prof.core import ModelConfig, Shape
@@ -18,6 +18,7 @@ from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.toolchain.shim import entry_point
+from gpt2_prof.workloads.workload import seeded_tokens
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +26,8 @@ ON_CPU = Path(__file__).with_name("cuda_on_cpu")
 NARROW = ModelConfig(max_positions=256, vocab=100, layers=1, heads=2, channels=128, padded_vocab=128)
 
 
-def verified(folder, mutant=None):
+def verified(folder, mutant=None, fused=None):
+    """The op that is `fused` is not called alone."""
     for name in ("kernels", "utils"):
         copy(REPOSITORY / name, folder / name)
     shutil.copy(REPOSITORY / "gpt2.cuh", folder)
@@ -38,6 +40,7 @@ def verified(folder, mutant=None):
     flags = ["-O1", "-std=c++17", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", f"-I{ON_CPU}"]
     subprocess.run(["c++", *flags, "model.cpp", "-o", "model.so"], cwd=folder, check=True)
     cases = plan_cases(Settings(model=NARROW, shapes=[Shape(1, 128)]))
+    cases = [case for case in cases if case.op != fused]
     files = {"library": folder / "model.so", "checkpoint": random_checkpoint(NARROW)}
     return with_likely_causes(
         list(checks_of(VerifyJob(**files, precision="fp32", cases=cases, device="cpu")))
@@ -53,3 +56,18 @@ def test_the_baseline_itself_passes_without_a_warning(tmp_path):
 @pytest.mark.parametrize("name", MUTANTS)
 def test_a_mutant_is_caught_and_named(tmp_path, name):
     assert_is_caught(name, verified(tmp_path, name))
+
+
+@pytest.mark.parametrize("name", ["no_maximum", "first_score_as_maximum", "maximum_of_32", "masked_maximum"])
+def test_a_wrong_maximum_is_caught_in_a_fused_attention(tmp_path, name):
+    (wrong,) = (check for check in verified(tmp_path, name, fused="attention") if not check.passed)
+    assert "forward (large scores)" in wrong.describe() and "the whole row's maximum" in wrong.cause
+
+
+def test_a_fault_on_some_tokens_is_not_taken_for_kept_state(tmp_path, monkeypatch):
+    timed, other = (set(seeded_tokens(Shape(1, 35), NARROW.vocab, seed)) for seed in (0, 1))
+    wrong = f"blockIdx.x % T * (inp[blockIdx.x] != {max(timed - other)})"
+    monkeypatch.setitem(MUTANTS, "one_token", (of("encoder", "blockIdx.x % T", wrong),))
+    checks = verified(tmp_path, "one_token", fused="encoder")
+    (ragged,) = (check for check in checks if (check.op, check.shape) == ("forward", Shape(1, 35)))
+    assert "wrong in the same way each time" in ragged.cause

@@ -117,7 +117,7 @@ def test_a_decode_kernel_meets_large_scores(library_of, tiny_checkpoint, monkeyp
     assert all(check.passed for check in right) and right[-1].hard and right[-1].relative_error < 1e-4
     monkeypatch.setenv("STAND_IN_BUG", "decodes-without-maximum")
     (wrong,) = (check for check in checks_of(job) if not check.passed)
-    assert "generate (large scores)" in wrong.describe() and "subtract the row's maximum" in wrong.cause
+    assert "generate (large scores)" in wrong.describe() and "the whole row's maximum" in wrong.cause
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def test_right_kernels_pass_every_case(job, tmp_path):
         ("stale-logits", "forward", ["state kept between calls"]),
         ("race", "forward", ["other logits each time", "a race"]),
         ("wrong-bias", "forward", ["wrong in the same way each time", "gpt2.cuh"]),
-        ("fused-without-maximum", "forward", ["(large scores)", "does not subtract the row's maximum"]),
+        ("fused-without-maximum", "forward", ["(large scores)", "subtract the whole row's maximum"]),
     ],
 )
 def test_a_bug_is_named(job, monkeypatch, bug, op, words):
