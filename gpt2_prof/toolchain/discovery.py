@@ -116,8 +116,9 @@ class Toolkit:
 
     @property
     def link_flags(self) -> list[str]:
-        folder = self.cublas_libraries[0].parent
-        return [f"-L{folder}", *(f"-l:{library.name}" for library in self.cublas_libraries)]
+        """The toolkit comes first: nvlink refuses the newer runtime that PyTorch keeps beside cuBLAS."""
+        folders = [self.home / "lib64", self.home / "lib", self.cublas_libraries[0].parent]
+        return [*(f"-L{one}" for one in folders), *(f"-l:{one.name}" for one in self.cublas_libraries)]
 
 
 def toolkit_home(nvcc: Path) -> Path:
