@@ -38,6 +38,10 @@ def _on_hard_input(found: Accuracy, hard: HardInput) -> Accuracy:
     return found.model_copy(update={"max_error": None, "rmse": None, "warning": "", "cause": cause})
 
 
+def _is_not_finite(found: Accuracy) -> bool:
+    return found.symptom is Symptom.WRONG_VALUES and found.relative_error is None
+
+
 class Verifier:
     def __init__(self, job: VerifyJob, watch: Watch) -> None:
         self.job, self.watch, self.done = job, watch, list(job.done)
@@ -53,9 +57,11 @@ class Verifier:
         found = verify_changed_output(trial, self.watch) if may_differ else trial.verify(self.watch)
         return _on_hard_input(found, case.hard) if case.hard else found
 
+    def _random_operands(self, case: VerifyCase) -> Operands:
+        return Operands(self.reference.config, case.shape, self.job.device, self.job.precision, case.site)
+
     def _problem(self, case: VerifyCase) -> Problem:
-        op, hard = OPS[case.op], case.hard
-        data = Operands(self.reference.config, case.shape, self.job.device, self.job.precision, case.site)
+        op, hard, data = OPS[case.op], case.hard, self._random_operands(case)
         if case.op in STANDALONE_OPS and case.site != case.op and not hard:  # its sizes are not the model's
             return op.problem(data)
         data = replace(data, known=(known := self.tensors(case.shape, hard.layer if hard else 0)))
@@ -63,12 +69,29 @@ class Verifier:
             return op.problem(data)
         return replace(op.problem(replace(data, known={**known, **hard.tensors(data)})), strict_limit=None)
 
+    def _trial(self, case: VerifyCase, problem: Problem) -> OpTrial:
+        data = GuardedProblem(problem, case.alignment or 16)
+        return OpTrial(OPS[case.op], data, self.library, self.job.precision)
+
+    def _cause_of_overflow(self, case: VerifyCase) -> str:
+        """Real weights can overflow an op on its ordinary input. If it is right on small random numbers,
+        the first hard input on which it overflows again tells why.
+        """
+        op = OPS[case.op]
+        telling = [hard for hard in op.hard_inputs if hard.cause and hard.possible and case.site == case.op]
+        if not telling:
+            return ""
+        if not self._judged(case, self._trial(case, op.problem(self._random_operands(case)))).passed:
+            return ""
+        results = (self._of_op(replace(case, site=hard.name)) for hard in telling)
+        first = next((found for found in results if not found.passed), None)
+        return first.cause if first and _is_not_finite(first) else ""
+
     def _of_op(self, case: VerifyCase) -> Accuracy:
-        data = GuardedProblem(self._problem(case), case.alignment or 16)
-        trial = OpTrial(OPS[case.op], data, self.library, self.job.precision)
+        trial = self._trial(case, self._problem(case))
         found = self._judged(case, trial)
-        if found.symptom is Symptom.WRONG_VALUES and found.relative_error is None and not case.hard:
-            found.cause = source_of_nan(trial, self.watch) or found.cause
+        if _is_not_finite(found) and not case.hard:
+            found.cause = source_of_nan(trial, self.watch) or self._cause_of_overflow(case) or found.cause
         return found
 
     @contextmanager

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from mutants import MUTANTS, assert_is_caught, of, write_mutant
 from team_workspaces import REPOSITORY, copy
@@ -26,8 +27,7 @@ ON_CPU = Path(__file__).with_name("cuda_on_cpu")
 NARROW = ModelConfig(max_positions=256, vocab=100, layers=1, heads=2, channels=128, padded_vocab=128)
 
 
-def verified(folder, mutant=None, fused=None):
-    """The op that is `fused` is not called alone."""
+def compiled(folder, mutant=None):
     for name in ("kernels", "utils"):
         copy(REPOSITORY / name, folder / name)
     shutil.copy(REPOSITORY / "gpt2.cuh", folder)
@@ -39,9 +39,14 @@ def verified(folder, mutant=None, fused=None):
     (folder / "model.cpp").write_text((ON_CPU / "model.cpp").read_text() + entries)
     flags = ["-O1", "-std=c++17", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", f"-I{ON_CPU}"]
     subprocess.run(["c++", *flags, "model.cpp", "-o", "model.so"], cwd=folder, check=True)
+    return folder / "model.so"
+
+
+def verified(folder, mutant=None, fused=None, checkpoint=None):
+    """The op that is `fused` is not called alone."""
     cases = plan_cases(Settings(model=NARROW, shapes=[Shape(1, 128)]))
     cases = [case for case in cases if case.op != fused]
-    files = {"library": folder / "model.so", "checkpoint": random_checkpoint(NARROW)}
+    files = {"library": compiled(folder, mutant), "checkpoint": checkpoint or random_checkpoint(NARROW)}
     return with_likely_causes(
         list(checks_of(VerifyJob(**files, precision="fp32", cases=cases, device="cpu")))
     )
@@ -56,6 +61,16 @@ def test_the_baseline_itself_passes_without_a_warning(tmp_path):
 @pytest.mark.parametrize("name", MUTANTS)
 def test_a_mutant_is_caught_and_named(tmp_path, name):
     assert_is_caught(name, verified(tmp_path, name))
+
+
+@pytest.mark.parametrize("name", ["unscaled_maximum", "gelu_quotient"])
+def test_an_overflow_is_named_where_the_weights_cause_it_on_the_ordinary_input(tmp_path, name):
+    words = np.fromfile(random_checkpoint(NARROW), np.float32)
+    words[256:] *= 4  # all but the header
+    words.tofile(tmp_path / "large.bin")
+    checks = verified(tmp_path, name, checkpoint=tmp_path / "large.bin")
+    assert not any(check.hard for check in checks if not check.passed)
+    assert_is_caught(name, checks)
 
 
 @pytest.mark.parametrize("name", ["no_maximum", "first_score_as_maximum", "maximum_of_32", "masked_maximum"])
