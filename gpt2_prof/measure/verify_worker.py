@@ -78,8 +78,8 @@ class Verifier:
         the first hard input on which it overflows again tells why.
         """
         op = OPS[case.op]
-        telling = [hard for hard in op.hard_inputs if hard.cause and hard.possible and case.site == case.op]
-        if not telling:
+        telling = [hard for hard in op.hard_inputs if hard.cause and hard.possible]
+        if case.site != case.op or not telling:
             return ""
         if not self._judged(case, self._trial(case, op.problem(self._random_operands(case)))).passed:
             return ""

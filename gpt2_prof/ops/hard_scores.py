@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from gpt2_prof.ops.op import LAST_BLOCK, Buffers, HardInput, Operands, Tensor
+from gpt2_prof.ops.op import LAST_BLOCK, Buffers, HardInput, Operands, Tensor, seeded_normal
 
 MODERATE, LARGE, VERY_NEGATIVE = 56, 112, -200
 KEY_LEVEL = 32  # a key's first channel, where it carries an offset to the scores
@@ -48,10 +48,8 @@ def query_level(offset: float, head_size: int) -> int:
 
 def _qkv(shape_scores: Shaper, data: Operands) -> Buffers:
     """Random signs give scores of unit spread. The first channel is left free for an offset."""
-    import torch
-
     sizes = data.shape.B, data.shape.T, 3, data.model.heads, data.model.channels // data.model.heads
-    qkv = torch.randn(sizes, generator=torch.Generator().manual_seed(0))
+    qkv = seeded_normal(*sizes)
     q, k, _ = qkv.permute(2, 0, 3, 1, 4)
     for signs in (q, k):
         signs.sign_()[..., 0] = 0

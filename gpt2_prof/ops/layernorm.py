@@ -15,6 +15,7 @@ from gpt2_prof.ops.op import (
     Part,
     Problem,
     Tensor,
+    seeded_normal,
 )
 
 EPSILON = 1e-5
@@ -77,10 +78,7 @@ def _embeddings(data: Operands) -> Buffers:
 
 def _rows(mean: float, deviation: float, data: Operands) -> Buffers:
     """Not the model's rows: their outliers bring a correct FP32 sum near the limit for a large mean."""
-    import torch
-
-    seeded = torch.Generator().manual_seed(0)
-    rows = torch.randn(data.shape.tokens, data.model.channels, generator=seeded).to(data.device).double()
+    rows = seeded_normal(data.shape.tokens, data.model.channels).to(data.device).double()
     return {"residual": reference(rows, rows.new_ones(rows.shape[-1]), 0 * rows[0]) * deviation + mean}
 
 

@@ -9,7 +9,7 @@ from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
 from gpt2_prof.core.library import Call
 from gpt2_prof.ops import hard_scores
 from gpt2_prof.ops.attention import BY_C, BY_HS, UNSCALED, split_heads
-from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor
+from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor, seeded_normal
 
 NAME = "local-attention"
 WINDOW = 128  # the keys before a query that it sees. It also sees its own.
@@ -115,15 +115,10 @@ def peer_calls(qkv: Tensor, heads: int) -> dict[str, Call]:
 
 
 def problem(data: Operands) -> Problem:
-    import torch
-
     shape, model = data.shape, data.model
     heads, size = OTHER_HEADS.get(data.site, (model.heads, model.channels // model.heads))
     sizes = shape.B, shape.T, 3 * heads * size
-    if data.site in OTHER_HEADS:
-        qkv = torch.randn(sizes, generator=torch.Generator().manual_seed(0)).to(data.device)
-    else:
-        qkv = data.tensor("qkv", *sizes)
+    qkv = seeded_normal(*sizes).to(data.device) if data.site in OTHER_HEADS else data.tensor("qkv", *sizes)
     expected = reference(qkv.double(), heads)
     return Problem(
         expected,

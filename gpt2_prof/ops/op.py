@@ -23,6 +23,13 @@ C_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 INTEGER = r"(?:u?int(?:32_t|64_t)?|unsigned|long|size_t)"
 
 
+def seeded_normal(*sizes: int) -> Tensor:
+    """Drawn on the CPU, so that every GPU gets the same values."""
+    import torch
+
+    return torch.randn(sizes, generator=torch.Generator().manual_seed(0))
+
+
 @dataclass(frozen=True)
 class Operands:
     """`verify` gives an op the tensors of the model's first block. `bench` gives it random ones."""

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 from mutants import MUTANTS, assert_is_caught, of, write_mutant
 from team_workspaces import REPOSITORY, copy
@@ -19,6 +18,7 @@ from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.toolchain.shim import entry_point
+from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.workload import seeded_tokens
 
 pytestmark = pytest.mark.slow
@@ -65,10 +65,9 @@ def test_a_mutant_is_caught_and_named(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["unscaled_maximum", "gelu_quotient"])
 def test_an_overflow_is_named_where_the_weights_cause_it_on_the_ordinary_input(tmp_path, name):
-    words = np.fromfile(random_checkpoint(NARROW), np.float32)
-    words[256:] *= 4  # all but the header
-    words.tofile(tmp_path / "large.bin")
-    checks = verified(tmp_path, name, checkpoint=tmp_path / "large.bin")
+    _, tensors = read_checkpoint(random_checkpoint(NARROW))
+    large = write_checkpoint(tmp_path / "large.bin", NARROW, lambda tensor, _: 4 * tensors[tensor])
+    checks = verified(tmp_path, name, checkpoint=large)
     assert not any(check.hard for check in checks if not check.passed)
     assert_is_caught(name, checks)
 
