@@ -26,7 +26,7 @@ def rule(inspection: Inspection) -> Judgement:
         return "no", f"{OP.function} launches no kernel"
     if not any(traits(kernel).exponentials for kernel in reach.kernels):
         return "unsure", f"{OP.function} reaches {names or 'only cuBLAS'}, with no exponential for a softmax"
-    rounding = "; it may round to TF32 or FP16, which is unlikely to meet the course's strict limit"
+    rounding = "; it may use TF32 or FP16, which meets the course's strict limit only with split operands"
     return "yes", f"{OP.function} reaches {names}{rounding * reach.may_round}"
 
 

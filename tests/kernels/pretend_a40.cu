@@ -10,6 +10,15 @@
 #include "prototypes/matmul_int4.cuh"
 #include "prototypes/matmul_shared_output.cuh"
 #endif
+#if __has_include("kernels/local_attention.cuh")
+#include "kernels/local_attention.cuh"
+#define WITH_WINDOW
+#endif
+
+// The course's test of the KV cache defines these.
+bool g_enable_kv_cache = false, g_is_prefill = true;
+float* g_kv_cache = nullptr;
+int g_layer_idx = 0, g_current_pos = 0;
 
 static const bool is_t4 = std::getenv("PRETEND_T4");
 static char* const nowhere = reinterpret_cast<char*>(1 << 20);  // no kernel runs, so nothing reads it
@@ -46,6 +55,9 @@ int main() {
             attention_forward(x, x, x, x, 4, T, 768, 12);
             for (int OC : {64, 768, 2304, 3072, 50304})
                 for (int C : {767, 768, 3072}) matmul_forward(x, x, weight, weight, 4, T, C, OC);
+#ifdef WITH_WINDOW
+            for (int HS : {7, 64, 200}) local_attention_forward_gpu(x, x, x, 4, T, 12, HS);
+#endif
 #ifdef WITH_PROTOTYPES
             prototypes::GatherPlan plan;
             if (plan.prepare({{nullptr, T}, {nullptr, T}, {nullptr, 768}, {nullptr, 768}, T, 768, 768}) ||

@@ -28,6 +28,11 @@ GENERATOR = np.random.default_rng(0)
 FILL_OUTPUTS = os.environ.get("GPT2_MATMUL_PATH") == "hopper"
 # Just inside every likely tile, so that on one SM each is chosen. The last takes several of the largest.
 OUTPUTS = (*itertools.product((30, 62, 126), (28, 44, 92, 188, 252)), (250, 380))
+# Batch, tokens, heads, head size and offset: short and long at each alignment, then narrow and wide heads.
+HEADS = (
+    *((2, t, 2, 64, offset) for t in (35, 261) for offset in (0, 8, 4)),
+    *((1, 1, 1, 64, 0), (1, 150, 3, 7, 0), (2, 140, 1, 36, 0), (1, 135, 2, 130, 4)),
+)
 
 
 def driver(name, *arguments):
@@ -65,6 +70,14 @@ def operands(m, n, k, offset):
     return Buffer(m, n, offset=offset, filled=False), Buffer(m, k, offset=offset), Buffer(n, k), Buffer(n)
 
 
+def attend(library, b, t, heads, size, offset):
+    c = size * heads
+    out, qkvr = (Buffer(b, t, width, offset=offset, filled=False) for width in (c, 3 * c))
+    att, inp = Buffer(b, heads, t, t, offset=offset), Buffer(b, t, max(3 * c, heads * t), offset=offset)
+    library.call(OPS["attention"].symbol, out, qkvr, att, inp, b, t, c, heads)
+    out.read_back()
+
+
 def model(path):
     library = ModelLibrary(path)
     unaligned = itertools.product(((30, 44), (62, 92), (126, 92)), (4, 8))
@@ -76,18 +89,38 @@ def model(path):
         library.call(OPS["matmul"].symbol, out, *inputs, 1, m, k, n)
         out.read_back()
     for b, t, heads, offset in ((2, 35, 2, 4), (1, 130, 1, 8), (1, 260, 1, 0)):
-        c = 64 * heads
-        out, qkvr = (
-            Buffer(b, t, c, offset=offset, filled=False),
-            Buffer(b, t, 3 * c, offset=offset, filled=False),
-        )
-        att, inp = Buffer(b, heads, t, t, offset=offset), Buffer(b, t, max(3 * c, heads * t), offset=offset)
-        library.call(OPS["attention"].symbol, out, qkvr, att, inp, b, t, c, heads)
-        out.read_back()
+        attend(library, b, t, heads, 64, offset)
     for c, offset in ((768, 0), (1024, 8), (1280, 4), (1600, 0)):
         out, inp = Buffer(35, c, offset=offset, filled=False), Buffer(35, c, offset=offset)
         library.call(OPS["layernorm"].symbol, out, Buffer(1), Buffer(1), inp, Buffer(c), Buffer(c), 1, 35, c)
         out.read_back()
+    library.wait()
+
+
+def attention(path):
+    library = ModelLibrary(path)
+    for case in HEADS:
+        attend(library, *case)
+    library.wait()
+
+
+def window(path):
+    library = ModelLibrary(path)
+    for b, t, heads, size, offset in HEADS:
+        out, qkvr = (Buffer(b, t, parts, heads * size, offset=offset, filled=False) for parts in (1, 3))
+        inp = Buffer(b, t, 3, heads * size, offset=offset)
+        library.call(OPS["local-attention"].symbol, out, qkvr, inp, b, t, heads, size)
+        out.read_back()
+    library.wait()
+
+
+def cache(path):
+    """The last case steps to the cache's last position."""
+    library = ModelLibrary(path)
+    for b, t, heads, size, offset in (*HEADS, (1, 1022, 1, 64, 8)):
+        for position, count in ((0, t), (t, 1), (t + 1, 1)):
+            library.call("gpt2prof_first_layer_at", position)
+            attend(library, b, count, heads, size, offset)
     library.wait()
 
 
@@ -145,6 +178,5 @@ if __name__ == "__main__":
     driver("cuInit", 0)
     driver("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
     driver("cuCtxSetCurrent", context)
-    {work.__name__: work for work in (model, split_k, prototypes, short_input)}[sys.argv[1]](
-        Path(sys.argv[2])
-    )
+    workloads = model, attention, window, cache, split_k, prototypes, short_input
+    {work.__name__: work for work in workloads}[sys.argv[1]](Path(sys.argv[2]))

@@ -122,7 +122,7 @@ def test_shared_memory_fits_an_a40(compiled, variant):
     assert launches.returncode == 0, launches.stderr
     dynamic = max(map(int, launches.stdout.split()))
     assert static <= 48 * 1024 and dynamic <= A40_SHARED_BYTES_PER_BLOCK
-    assert dynamic > 0 or variant not in ("req_1", "op_10", "prototypes")
+    assert dynamic > 0 or variant not in ("req_1", "req_5", "op_10", "prototypes")
 
 
 @pytest.mark.parametrize("variant", ["req_0"])

@@ -12,9 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+import checks_of_attention
+import checks_of_cache
 import checks_of_prototypes
 import checks_of_split_k
 import checks_of_variants
+import checks_of_window
 import pytest
 from kernel_builds import MODEL_SIZES, build_for_tests, one_layer
 
@@ -40,8 +43,9 @@ class Subject(NamedTuple):
 
     @property
     def suite(self):
+        of_overlay = {"req_4": checks_of_attention, "req_5": checks_of_window, "req_6": checks_of_cache}
         return {"split_k": checks_of_split_k, "prototypes": checks_of_prototypes}.get(
-            self.libraries[0], checks_of_variants
+            self.libraries[0], of_overlay.get(self.variant, checks_of_variants)
         )
 
     @property
@@ -54,7 +58,7 @@ class Subject(NamedTuple):
 
 
 PATHS = ("portable", "hopper")
-# The stacks are as near to the course's A40 as they can be here: packed activations, and 84 SMs.
+# A packed library is as near to the course's A40 as it can be here: packed activations, and 84 SMs.
 SUBJECTS = {
     "baseline": Subject("baseline", ("model", "softmax"), "fp32"),
     "req_0": Subject("req_0", ("model",), "fp32"),
@@ -65,6 +69,9 @@ SUBJECTS = {
     "req_0+req_3": Subject("req_0+req_3", ("packed",), "fp32"),
     **{f"req_1+req_3-{path}": Subject("req_1+req_3", ("packed",), "tf32", path) for path in PATHS},
     "req_2+req_3": Subject("req_2+req_3", ("packed",), "tf32"),
+    "req_4": Subject("req_4", ("packed",), "tf32"),
+    "req_5": Subject("req_5", ("packed",), "fp32"),
+    "req_6": Subject("req_6", ("packed",), "fp32"),
     **{f"split_k-{path}": Subject("op_10", ("split_k",), "tf32", path) for path in PATHS},
     "prototypes": Subject("prototypes", ("prototypes",), "tf32"),
 }
@@ -72,6 +79,9 @@ WORKLOADS = {
     "req_0+req_3": "model",
     "req_1+req_3-portable": "model",
     "req_1+req_3-hopper": "model",
+    "req_4": "attention",
+    "req_5": "window",
+    "req_6": "cache",
     "split_k-portable": "split_k",
     "prototypes": "prototypes",
 }
@@ -130,7 +140,7 @@ class Children:
             name,
             f"{tool}-{workload}",
             [*command, sys.executable, HERE / "sanitized_calls.py", workload],
-            sms=1,
+            sms=84 if workload == "cache" else 1,  # a decode step splits its keys only if SMs are idle
         )
 
 

@@ -100,6 +100,18 @@ void gpt2prof_switch_cache_off() {
 #endif
 }
 
+#if GPT2PROF_GLOBALS
+// For attention by itself: its next call is the first layer's, at this position. 0 begins new sequences.
+void gpt2prof_first_layer_at(int g_position) {
+    if (g_position == 0) return gpt2prof_reset_cache(true);
+    g_is_prefill = false;
+    g_layer_idx = 0;
+    g_current_pos = g_position;
+}
+
+void gpt2prof_drop_cache() { gpt2prof_reset_cache(false); }
+#endif
+
 int gpt2prof_has_cache() { return GPT2PROF_GLOBALS || GPT2PROF_OWN_LOOP; }
 int gpt2prof_resizes() { return GPT2PROF_RESIZES; }
 int gpt2prof_positions() { return gpt2prof_header.g_positions; }
