@@ -100,6 +100,14 @@ def targets(results: BenchResults) -> list[Target]:
     for shape in SHAPES:
         ratios = relative(stack(shape, "portable", "packed"), stack(shape, "portable"))
         found.append(Target(f"req_1+req_3 portable forward, packed, {shape}", "aligned", 1 / 1.25, ratios))
+    for variant, op, shape, peer, bound in (
+        ("req_4", "attention", LARGE, "torch-tf32", 4.0),
+        ("req_5", "local-attention", LARGE, "torch-fp32", 4.0),
+        ("req_6", "decode-attention", Shape(32, 1024), "copy", 0.8),
+    ):
+        # A run from before these overlays has no rows for them. A failure would have left one.
+        if any(row.variant == variant for row in results.rows):
+            found.append(versus(f"{variant} {op}, {shape}", peer, bound, find(variant, op, [shape])))
     for dims in (FEW_ROWS, LONG_K):
         found.append(versus(f"op_10 auto, {dims}", "cublas-tf32", 0.9, auto([dims], best)))
     found.append(

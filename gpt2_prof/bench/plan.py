@@ -8,14 +8,15 @@ from itertools import chain
 from gpt2_prof.bench.request import GROUP_SIZES, BenchRequest
 from gpt2_prof.core import InputError, ModelConfig, Variant
 from gpt2_prof.core.shapes import MAX_ELEMENTS, Dims, Size
-from gpt2_prof.ops import OPS, STANDALONE_OPS
+from gpt2_prof.ops import OPS, STANDALONE_OPS, decode_attention, local_attention
 from gpt2_prof.ops.matmul_gather import GATHER_TOKENS
 from gpt2_prof.ops.matmul_int4 import FEW_ROWS
 from gpt2_prof.ops.op import Op
 from gpt2_prof.runs.bench_records import MODES, BenchCase, Layout
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.forward import FORWARD
-from gpt2_prof.workloads.generate import DECODE
+from gpt2_prof.workloads.generate import DECODE, Method
+from gpt2_prof.workspace.generation import method_of
 from gpt2_prof.workspace.sources import Sources
 from gpt2_prof.workspace.variants import Workspace
 
@@ -36,6 +37,9 @@ TARGET_REQUESTS = (
     BenchRequest(("op_10",), shapes=(FEW_ROWS, LONG_K), modes=MODES),
     BenchRequest(("op_10",), ("matmul",), modes=("auto", "none")),
     BenchRequest(("req_1",), shapes=(FEW_ROWS, LONG_K)),
+    BenchRequest(("req_4",), ("attention",)),
+    BenchRequest(("req_5",), (local_attention.NAME,)),
+    BenchRequest(("req_6",), (decode_attention.NAME,)),
     BenchRequest((PROTOTYPES,)),
 )
 
@@ -46,6 +50,13 @@ def mentions(sources: Sources, word: str) -> bool:
 
 def has_split_k(sources: Sources) -> bool:
     return "kernels/split_k_launch.cuh" in sources.contents
+
+
+def has_op(sources: Sources, name: str) -> bool:
+    """The shim steers a cache through the globals only if the variant has no loop of its own."""
+    if name == decode_attention.NAME and method_of(sources) is not Method.GLOBALS:
+        return False
+    return name not in OPS or sources.defines(OPS[name])
 
 
 def matmul_paths(sources: Sources, arch: str) -> list[str | None]:
@@ -68,8 +79,8 @@ def sizes_of(name: str, asked: Sequence[Size]) -> list[Size]:
         if isinstance(size, Dims):
             found += [size] if products else []
             continue
-        if name == DECODE and size.T < 2:
-            raise InputError(f"decode can't take {size}; its T is the context, so make that at least 2")
+        if name in (DECODE, decode_attention.NAME) and size.T < 2:
+            raise InputError(f"{name} can't take {size}; its T is the context, so make that at least 2")
         stands_for = list(products(size, MODEL).values()) if products else []
         outputs = [dims.M * dims.N for dims in stands_for] if op else [size.tokens * MODEL.padded_vocab]
         if max(outputs, default=0) > MAX_ELEMENTS:
@@ -106,7 +117,7 @@ class Planner:
     default_variants: Sequence[Variant] = ()
 
     def cases(self, request: BenchRequest) -> list[BenchCase]:
-        needed = {"req_0", "req_1", "req_2", "req_3", "op_10"}
+        needed = {"req_0", "req_1", "req_2", "req_3", "req_4", "req_5", "req_6", "op_10"}
         has_targets = self.has_prototypes and needed.issubset(self.workspace.overlays)
         requests = TARGET_REQUESTS if request == BenchRequest() and has_targets else [self.completed(request)]
         cases: dict[BenchCase, None] = {}
@@ -142,9 +153,10 @@ class Planner:
         variants = self.workspace.resolve(named) if named else []
         if not request.variants and (not ops or set(ops) - set(PROTOTYPE_OPS)):
             variants = list(self.default_variants) or self.workspace.resolve([])
-            if ops and all(op in STANDALONE_OPS for op in ops):  # the default variants may all lack it
+            # The default variants may all lack these.
+            if ops and set(ops) <= {*STANDALONE_OPS, decode_attention.NAME}:
                 every = (Variant(), *map(Variant.named, self.workspace.overlays))
-                variants = [v for v in every if any(self.workspace.sources(v).defines(OPS[op]) for op in ops)]
+                variants = [v for v in every if any(has_op(self.workspace.sources(v), op) for op in ops)]
             if is_sweep:
                 overlays = map(Variant.named, self.workspace.overlays)
                 variants = [v for v in overlays if has_split_k(self.workspace.sources(v))]
@@ -174,7 +186,9 @@ class Planner:
         ):
             return own  # its pass is the baseline's
         own += ["matmul"] * any(lone_products)
-        return [*(name for name in OPS if name in own or not own), FORWARD]
+        no_context = any(not isinstance(size, Dims) and size.T < 2 for size in request.shapes)
+        possible = (name for name in OPS if not (no_context and name == decode_attention.NAME))
+        return [*(name for name in possible if name in own or not own), FORWARD]
 
     def of(self, variant: str, request: BenchRequest) -> Iterator[BenchCase]:
         if variant == PROTOTYPES:
@@ -183,7 +197,7 @@ class Planner:
         sources = self.workspace.sources(Variant.named(variant))
         paths = matmul_paths(sources, self.arch)
         for op in request.ops or self.default_ops(sources, request):
-            if op in PROTOTYPE_OPS or (op in OPS and not sources.defines(OPS[op])):
+            if op in PROTOTYPE_OPS or not has_op(sources, op):
                 continue
             for path in paths if op in PHASES or OPS[op].multiplies else [None]:
                 for shape in sizes_of(op, request.shapes):

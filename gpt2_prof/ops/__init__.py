@@ -11,10 +11,11 @@ from gpt2_prof.ops.op import Group, Op, Part
 # Tables list the ops in this order.
 MODULES = (
     *("matmul", "attention", "softmax", "layernorm", "gelu", "residual", "encoder"),
-    *("local_attention", "matmul_int4", "matmul_shared_output", "matmul_gather"),
+    *("local_attention", "decode_attention", "matmul_int4", "matmul_shared_output", "matmul_gather"),
 )
 OPS: dict[str, Op] = {op.name: op for op in (import_module(f"{__name__}.{name}").OP for name in MODULES)}
-MODEL_OPS = {name: op for name, op in OPS.items() if op.shim == "model"}
+# An op without parameters is no function of the team's, and serves `bench` alone.
+MODEL_OPS = {name: op for name, op in OPS.items() if op.shim == "model" and op.parameters}
 REQUIRED_OPS = {name: op for name, op in MODEL_OPS.items() if not op.optional}
 STANDALONE_OPS = {name: op for name, op in MODEL_OPS.items() if op.own_cases}  # no pass needs to call them
 HARD_SITES = {hard.name for op in OPS.values() for hard in op.hard_inputs}

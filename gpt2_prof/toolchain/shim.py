@@ -19,7 +19,7 @@ def ops_in(shim: str, sources: Sources) -> list[Op]:
 
 def ops_with_macros(sources: Sources) -> list[Op]:
     """instrument.py gives the calls of any other op a range one by one."""
-    present = (op for op in MODEL_OPS.values() if op.parameters and (not op.optional or sources.defines(op)))
+    present = (op for op in MODEL_OPS.values() if not op.optional or sources.defines(op))
     return [op for op in present if sources.model.suits_macro(op)]
 
 

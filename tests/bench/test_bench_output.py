@@ -24,6 +24,8 @@ def results_of(rows):
 
 def peers_of(case):
     precision = "fp32" if "req_0" in case.variant else "fp16" if case.group_size else "tf32"
+    if case.op in ("attention", "local-attention"):
+        return ["torch-fp32" if case.variant == "req_5" else f"torch-{precision}"]
     if case.op == "forward":
         return [f"torch-{precision}", "torch-compile"]
     return [f"cublas-{precision}" if case.op.startswith("matmul") else "copy"]
@@ -44,7 +46,10 @@ def default_rows(monkeypatch):
 def test_a_run_with_no_arguments_has_the_rows_of_every_target(default_rows):
     found = targets(results_of(default_rows))
     assert all(target.ratios for target in found)
-    assert [target.what for target in found if not target.met] == ["op_10 auto, 64x64x50000"]
+    assert [target.what for target in found if not target.met] == [
+        *("req_4 attention, 4x1024", "req_5 local-attention, 4x1024", "op_10 auto, 64x64x50000")
+    ]
+    assert "req_6 decode-attention, 32x1024" in [target.what for target in found]
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,19 @@ def test_a_teams_workspace_gets_what_it_has(workspace):
             planned(root=workspace, **options)
 
 
-def test_a_decode_step_needs_a_context():
+@pytest.mark.parametrize("op", ["decode", "decode-attention"])
+def test_a_decode_step_needs_a_context(op):
     with pytest.raises(InputError, match="at least 2"):
-        planned("baseline", ops=["decode"], shapes=["1x1"])
-    assert planned("baseline", ops=["decode"], shapes=["1x2"])
+        planned("req_6", ops=[op], shapes=["1x1"])
+    assert planned("req_6", ops=[op], shapes=["1x2"])
+
+
+def test_only_a_cache_behind_the_globals_has_decode_attention(workspace):
+    assert column(planned(ops=["decode-attention"]), "variant") == [("req_6",)]
+    assert column(planned("req_6"), "op") == [("attention",), ("decode-attention",), ("forward",)]
+    for cases in (planned("req_6+req_4"), planned("req_6", shapes=["1x1"])):
+        assert column(cases, "op") == [("attention",), ("forward",)]
+    with (workspace / "gpt2.cuh").open("a") as model:
+        model.write("const float* gpt2_step(GPT2* model);")
+    with pytest.raises(InputError, match="no decode-attention"):
+        planned("req_6", root=workspace, ops=["decode-attention"])
