@@ -65,8 +65,9 @@ __device__ __forceinline__ void write_from_registers(const Sums<Tile>& sums, con
     write_all([&](int r, int c, float first, float second) { to.write_pair(r, c, first, second); });
 }
 
-template <class Tile>
-__global__ void __launch_bounds__(Tile::kThreads) wgmma_matmul_kernel(const __grid_constant__ Maps maps, Matmul p) {
+// A block's whole work. Each consumer warp hands its 16 rows of each tile to write(boxes, sums, row, col).
+template <class Tile, class Write>
+__device__ __forceinline__ void multiply_tiles(const Maps& maps, const Matmul& p, Write write) {
     const int warp = uniform(threadIdx.x / 32), tiles = tf32::tile_count<Tile>(p);
     const auto corner_of = [&](int tile) { return tf32::tile_corner<Tile::kRows, Tile::kCols>(tile, p.m, p.n); };
     if (warp == Tile::kConsumers && elect_one()) {
@@ -90,17 +91,24 @@ __global__ void __launch_bounds__(Tile::kThreads) wgmma_matmul_kernel(const __gr
         Sums<Tile> sums = {};
         consume(at, sums, warp, p.k);
         if (p.bias) bias.add_to(sums);
-        if (maps.has_out) {
-            boxes.write(sums, maps.out, row + 16 * warp, col);
-        } else {
-            write_from_registers<Tile>(sums, p, row + 16 * warp, col);
-        }
+        write(boxes, sums, row + 16 * warp, col);
     }
     wait_for_stores<0>();  // the block's shared memory must outlast them
 }
 
+template <class Tile>
+__global__ void __launch_bounds__(Tile::kThreads) wgmma_matmul_kernel(const __grid_constant__ Maps maps, Matmul p) {
+    multiply_tiles<Tile>(maps, p, [&](BoxWriter<Tile>& boxes, const Sums<Tile>& sums, int row, int col) {
+        if (maps.has_out) {
+            boxes.write(sums, maps.out, row, col);
+        } else {
+            write_from_registers<Tile>(sums, p, row, col);
+        }
+    });
+}
+
 // Describes a row-major matrix to TMA. The runtime finds the driver's function, so libcuda need not be linked.
-static inline CUtensorMap tensor_map(CUtensorMapDataType type, const float* data, int rows, int cols, int box_rows) {
+static inline CUtensorMap tensor_map(CUtensorMapDataType type, const void* data, int rows, int cols, int box_rows) {
     static const auto encode = [] {
         void* function = nullptr;
 #if CUDART_VERSION >= 12050
@@ -110,11 +118,13 @@ static inline CUtensorMap tensor_map(CUtensorMapDataType type, const float* data
 #endif
         return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
     }();
-    const cuuint64_t size[] = {cuuint64_t(cols), cuuint64_t(rows)}, row_bytes[] = {cols * sizeof(float)};
+    const bool halves = type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16;  // a box's rows are then half as long
+    const cuuint64_t size[] = {cuuint64_t(cols), cuuint64_t(rows)}, row_bytes[] = {cuuint64_t(cols) * (halves ? 2 : 4)};
+    const CUtensorMapSwizzle swizzle = halves ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
     const cuuint32_t box[] = {kBoxCols, cuuint32_t(box_rows)}, step[] = {1, 1};
     CUtensorMap map;
-    const CUresult result = encode(&map, type, 2, const_cast<float*>(data), size, row_bytes, box, step,
-                                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    const CUresult result = encode(&map, type, 2, const_cast<void*>(data), size, row_bytes, box, step,
+                                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
                                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     cudaCheck(result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue);
     return map;

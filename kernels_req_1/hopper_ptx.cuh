@@ -103,69 +103,48 @@ __device__ __forceinline__ void pin(float (&sums)[kCount]) {
     for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
-// Four warps start adding a (64 x 8) times b (8 x n) to c, of which a thread holds n / 2 values: warp w
-// has rows 16 w on, as a row of mma fragments. PTX wants every register named, hence one function per n.
-#define HOPPER_SUMS(i) \
-    "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3]), "+f"(c[i + 4]), \
-        "+f"(c[i + 5]), "+f"(c[i + 6]), "+f"(c[i + 7])
+// PTX wants every register named, hence one function for each width.
+#define HOPPER_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define HOPPER_NAMES_32 HOPPER_NAMES_16 \
+    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define HOPPER_NAMES_48 HOPPER_NAMES_32 \
+    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define HOPPER_NAMES_64 HOPPER_NAMES_48 \
+    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define HOPPER_NAMES_96 HOPPER_NAMES_64 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define HOPPER_NAMES_128 HOPPER_NAMES_96 \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define HOPPER_FOUR(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define HOPPER_SIXTEEN(i) HOPPER_FOUR(i), HOPPER_FOUR(i + 4), HOPPER_FOUR(i + 8), HOPPER_FOUR(i + 12)
+#define HOPPER_SUMS_16 HOPPER_SIXTEEN(0)
+#define HOPPER_SUMS_32 HOPPER_SUMS_16, HOPPER_SIXTEEN(16)
+#define HOPPER_SUMS_48 HOPPER_SUMS_32, HOPPER_SIXTEEN(32)
+#define HOPPER_SUMS_64 HOPPER_SUMS_48, HOPPER_SIXTEEN(48)
+#define HOPPER_SUMS_96 HOPPER_SUMS_64, HOPPER_SIXTEEN(64), HOPPER_SIXTEEN(80)
+#define HOPPER_SUMS_128 HOPPER_SUMS_96, HOPPER_SIXTEEN(96), HOPPER_SIXTEEN(112)
 
-__device__ __forceinline__ void wgmma(float (&c)[16], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n32k8.f32.tf32.tf32 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15},"
-        " %16, %17, 1, 1, 1;"
-        : HOPPER_SUMS(0), HOPPER_SUMS(8)
-        : "l"(a), "l"(b));
-}
+// Four warps start adding a (64 x 8 words) times b (8 words x n) to c, of which a thread holds n / 2 values:
+// warp w has rows 16 w on, as a row of mma fragments.
+#define HOPPER_WGMMA(n, sums, operands)                                                                   \
+    template <class Format>                                                                               \
+    __device__ __forceinline__ void wgmma(float (&c)[sums], uint64_t a, uint64_t b) {                     \
+        if constexpr (Format::kHalves)                                                                    \
+            asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" HOPPER_NAMES_##sums   \
+                         "}, " operands ", 1, 1, 1, 0, 0;" : HOPPER_SUMS_##sums : "l"(a), "l"(b));        \
+        else                                                                                              \
+            asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" HOPPER_NAMES_##sums  \
+                         "}, " operands ", 1, 1, 1;" : HOPPER_SUMS_##sums : "l"(a), "l"(b));              \
+    }
 
-__device__ __forceinline__ void wgmma(float (&c)[48], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n96k8.f32.tf32.tf32 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-        " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47},"
-        " %48, %49, 1, 1, 1;"
-        : HOPPER_SUMS(0), HOPPER_SUMS(8), HOPPER_SUMS(16), HOPPER_SUMS(24), HOPPER_SUMS(32),
-          HOPPER_SUMS(40)
-        : "l"(a), "l"(b));
-}
-
-__device__ __forceinline__ void wgmma(float (&c)[96], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n192k8.f32.tf32.tf32 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-        " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
-        " %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63,"
-        " %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79,"
-        " %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95},"
-        " %96, %97, 1, 1, 1;"
-        : HOPPER_SUMS(0), HOPPER_SUMS(8), HOPPER_SUMS(16), HOPPER_SUMS(24), HOPPER_SUMS(32),
-          HOPPER_SUMS(40), HOPPER_SUMS(48), HOPPER_SUMS(56), HOPPER_SUMS(64), HOPPER_SUMS(72),
-          HOPPER_SUMS(80), HOPPER_SUMS(88)
-        : "l"(a), "l"(b));
-}
-
-__device__ __forceinline__ void wgmma(float (&c)[128], uint64_t a, uint64_t b) {
-    asm volatile(
-        "wgmma.mma_async.sync.aligned.m64n256k8.f32.tf32.tf32 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-        " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-        " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
-        " %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63,"
-        " %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79,"
-        " %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95,"
-        " %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111,"
-        " %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127},"
-        " %128, %129, 1, 1, 1;"
-        : HOPPER_SUMS(0), HOPPER_SUMS(8), HOPPER_SUMS(16), HOPPER_SUMS(24), HOPPER_SUMS(32),
-          HOPPER_SUMS(40), HOPPER_SUMS(48), HOPPER_SUMS(56), HOPPER_SUMS(64), HOPPER_SUMS(72),
-          HOPPER_SUMS(80), HOPPER_SUMS(88), HOPPER_SUMS(96), HOPPER_SUMS(104), HOPPER_SUMS(112),
-          HOPPER_SUMS(120)
-        : "l"(a), "l"(b));
-}
-
-#undef HOPPER_SUMS
+HOPPER_WGMMA(32, 16, "%16, %17")
+HOPPER_WGMMA(64, 32, "%32, %33")
+HOPPER_WGMMA(96, 48, "%48, %49")
+HOPPER_WGMMA(128, 64, "%64, %65")
+HOPPER_WGMMA(192, 96, "%96, %97")
+HOPPER_WGMMA(256, 128, "%128, %129")
 
 }  // namespace hopper
 

@@ -23,8 +23,10 @@ constexpr int kOutBoxRows = 16;  // one warp's rows of the tile
 // Four consumer warps take 64 rows of the tile. A stage is one or more slabs, each a box of either
 // operand: a small tile has so little to do per slab that it would otherwise wait mostly on barriers.
 // Every consumer warp also has room for kOutBoxes boxes on their way out.
-template <int kTileRows, int kTileCols, int kSlabsPerStage, int kRingStages, int kOutBoxesPerWarp>
+template <int kTileRows, int kTileCols, int kSlabsPerStage, int kRingStages, int kOutBoxesPerWarp,
+          class OperandFormat = tf32::Tf32>
 struct TileShape {
+    using Format = OperandFormat;
     static constexpr int kRows = kTileRows, kCols = kTileCols, kSlabs = kSlabsPerStage, kStages = kRingStages;
     static constexpr int kDepth = kSlabs * kBoxCols, kOutBoxes = kOutBoxesPerWarp;
     static constexpr int kConsumers = kRows / 16, kThreads = 32 * (kConsumers + 1);
@@ -102,7 +104,7 @@ __device__ __forceinline__ void consume(Cursor<Tile>& at, Sums<Tile>& sums, int 
 #pragma unroll
         for (int step = 0; step < Tile::kDepth / 8; step++) {
             const int bytes = step / 4 * Tile::kSlabBytes + step % 4 * 32;
-            wgmma(sums, moved(a, bytes), moved(b, bytes));
+            wgmma<typename Tile::Format>(sums, moved(a, bytes), moved(b, bytes));
         }
         commit_wgmmas();
         wait_for_wgmmas<1>();
@@ -114,6 +116,17 @@ __device__ __forceinline__ void consume(Cursor<Tile>& at, Sums<Tile>& sums, int 
     if (elect_one()) arrive(previous);
 }
 
+// A box of the output as floats. Another type with these members can convert or add the sums instead.
+struct FloatBox {
+    // Two neighbouring sums in `row`, which is under 8, and the two that lie 8 rows further down.
+    __device__ static void put(uint32_t box, int row, int col, const float* fragment) {
+        const uint32_t to = box + row * kBoxRowBytes + 4 * (col ^ (4 * row));  // swizzled
+        store_shared(to, fragment[0], fragment[1]);
+        store_shared(to + 8 * kBoxRowBytes, fragment[2], fragment[3]);
+    }
+    __device__ static void send(const CUtensorMap& out, int row, int col, uint32_t box) { store_box(out, row, col, box); }
+};
+
 // Writes a warp's sums through its boxes in shared memory. It goes on to the next tile while TMA is
 // still writing, and waits only to reuse a box.
 template <class Tile>
@@ -124,6 +137,7 @@ struct BoxWriter {
     __device__ BoxWriter(uint32_t base, int warp)
         : first_box(base + Tile::kOutOffset + warp * Tile::kOutBoxes * kOutBoxRows * kBoxRowBytes) {}
 
+    template <class Box = FloatBox>
     __device__ __forceinline__ void write(const Sums<Tile>& sums, const CUtensorMap& out, int row, int col) {
         const int own_row = threadIdx.x % 32 / 4, own_col = threadIdx.x % 4 * 2;
 #pragma unroll
@@ -133,15 +147,10 @@ struct BoxWriter {
             wait_for_stores<Tile::kOutBoxes - 1>();
             __syncwarp();
 #pragma unroll
-            for (int j = 0; j < 4; j++) {
-                const float* fragment = sums + 16 * i + 4 * j;
-                const uint32_t to = box + own_row * kBoxRowBytes + 4 * ((8 * j + own_col) ^ (4 * own_row));  // swizzled
-                store_shared(to, fragment[0], fragment[1]);
-                store_shared(to + 8 * kBoxRowBytes, fragment[2], fragment[3]);
-            }
+            for (int j = 0; j < 4; j++) Box::put(box, own_row, 8 * j + own_col, sums + 16 * i + 4 * j);
             publish_to_tma();
             __syncwarp();
-            if (elect_one()) store_box(out, row, col + i * kBoxCols, box);
+            if (elect_one()) Box::send(out, row, col + i * kBoxCols, box);
         }
     }
 };

@@ -8,6 +8,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
 
 #include "../utils/cuda_utils.cuh"
 
@@ -47,6 +50,22 @@ static inline const Device& device() {
     return found;
 }
 
+// Whether to use what only Hopper has: wgmma, TMA, and launches that overlap the kernel before them.
+static inline bool on_hopper_path() {
+#ifdef GPT2_HOPPER
+    static const bool wanted = [] {
+        const char* path = std::getenv("GPT2_MATMUL_PATH");
+        if (path == nullptr || *path == '\0' || std::strcmp(path, "hopper") == 0) return true;
+        if (std::strcmp(path, "portable") == 0) return false;
+        std::fprintf(stderr, "GPT2_MATMUL_PATH names no path; set it to portable or hopper, or unset it\n");
+        std::exit(EXIT_FAILURE);
+    }();
+    return wanted;
+#else
+    return false;
+#endif
+}
+
 // More than 48 KB of shared memory must be asked for, once.
 template <class Tile, auto kKernel>
 static void allow_shared_memory() {
@@ -63,11 +82,12 @@ static void launch(dim3 grid, Arguments... arguments) {
     cudaCheck(cudaGetLastError());
 }
 
-// The same, but on Hopper the kernel may start while the results of the one before it are still on
-// their way to memory. It must call wait_for_earlier_kernels() before it touches global memory.
+// The same, but on the Hopper path the kernel may start while the results of the one before it are still
+// on their way to memory. It must call wait_for_earlier_kernels() before it touches global memory.
 template <class Tile, auto kKernel, class... Arguments>
 static void launch_early(dim3 grid, Arguments... arguments) {
 #ifdef GPT2_HOPPER
+    if (!on_hopper_path()) return launch<Tile, kKernel>(grid, arguments...);
     allow_shared_memory<Tile, kKernel>();
     cudaLaunchAttribute early{};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;

@@ -53,25 +53,27 @@ __device__ __forceinline__ uint32_t load_shared(uint32_t address) {
     return bits;
 }
 
-// Rounds a float to the nearest TF32 value. Left to itself the tensor core would cut off the low
-// 13 bits, which more than doubles the error and shrinks every product.
-__device__ __forceinline__ void round_to_tf32(uint32_t& bits) {
-#if __CUDA_ARCH__ >= 900
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));  // one instruction there
-#else
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#endif
-}
+// The operands' format. The engines move 32-bit words, and only this says what a word holds.
+struct Tf32 {
+    static constexpr bool kHalves = false;  // whether a word is two FP16 values
 
-// One warp adds a (16 x 8) times b (8 x 8) to c (16 x 8). Lane l holds columns 2 (l % 4) and the
-// next of c, in rows l / 4 (c[0], c[1]) and l / 4 + 8 (c[2], c[3]).
-__device__ __forceinline__ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
+    // Left to itself the tensor core would cut off the low 13 bits, which more than doubles the error
+    // and shrinks every product.
+    __device__ static uint32_t round(uint32_t word) {
+        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+        return word;
+    }
+
+    // One warp adds a (16 x 8) times b (8 x 8) to c (16 x 8). Lane l holds columns 2 (l % 4) and the
+    // next of c, in rows l / 4 (c[0], c[1]) and l / 4 + 8 (c[2], c[3]).
+    __device__ static void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+        asm volatile(
+            "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    }
+};
 
 }  // namespace tf32
 

@@ -14,6 +14,7 @@
 //   finish(sums, epilogue);                 // calls epilogue(row, col, sum, next_column_sum); or store()
 //
 // Rows and columns count from the tile's corner. An operand is any type with the members of `Rows`.
+// With an FP16 format, each "float" of an operand is a pair of halves, and k counts those pairs.
 #ifndef TF32_TILE_CUH
 #define TF32_TILE_CUH
 
@@ -24,8 +25,9 @@ namespace tf32 {
 // A block's tile of the output, the values of k in one stage, and how its warps share them. A tile
 // too small to give every warp a large piece lets kWarpsK warps take turns at the steps of a stage.
 template <int kTileRows, int kTileCols, int kTileDepth, int kWarpsDown, int kWarpsAcross, int kWarpsDeep,
-          int kRingStages>
+          int kRingStages, class OperandFormat = Tf32>
 struct TileShape {
+    using Format = OperandFormat;
     static constexpr int kRows = kTileRows, kCols = kTileCols, kDepth = kTileDepth, kStages = kRingStages;
     static constexpr int kWarpsM = kWarpsDown, kWarpsN = kWarpsAcross, kWarpsK = kWarpsDeep;
     static constexpr int kThreads = 32 * kWarpsM * kWarpsN * kWarpsK;
@@ -182,15 +184,15 @@ struct Fragments {
 #pragma unroll
         for (int e = 0; e < 4; e++) {
 #pragma unroll
-            for (auto& fragment : a) round_to_tf32(fragment[e]);
+            for (auto& fragment : a) fragment[e] = Tile::Format::round(fragment[e]);
 #pragma unroll
-            for (auto& fragment : b) round_to_tf32(fragment[e]);
+            for (auto& fragment : b) fragment[e] = Tile::Format::round(fragment[e]);
         }
 #pragma unroll
         for (int i = 0; i < Sums<Tile>::kDown; i++) {
 #pragma unroll
             for (int j = 0; j < Sums<Tile>::kAcross; j++) {
-                mma(sums.fragment[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+                Tile::Format::mma(sums.fragment[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
             }
         }
     }

@@ -40,8 +40,7 @@ struct Attention {
 // Grid: (heads, tiles of queries, slabs of output channels). The last queries see the most keys, so
 // they start first. kWide is for heads of more than one slab, whose scores are summed slab by slab.
 template <class Operands, class Shape, int kCopyBytes, bool kWide>
-__global__ void __launch_bounds__(Shape::kThreads, 2)
-    flash_attention_kernel(Attention<typename Operands::Element> p, float scale) {
+__device__ __forceinline__ void attend(const Attention<typename Operands::Element>& p, float scale) {
     __shared__ SharedTile<Operands, Shape::kKeys, Shape::kThreads, kCopyBytes> keys, values;
     const int head = blockIdx.x, first_query = (gridDim.y - 1 - blockIdx.y) * Shape::kQueries;
     const int out_channel = kWide ? blockIdx.z * kSlab : 0;
@@ -81,6 +80,12 @@ __global__ void __launch_bounds__(Shape::kThreads, 2)
         }
     }
     rows.store(p.output(head), out_channel);
+}
+
+template <class Operands, class Shape, int kCopyBytes, bool kWide>
+__global__ void __launch_bounds__(Shape::kThreads, 2)
+    flash_attention_kernel(Attention<typename Operands::Element> p, float scale) {
+    attend<Operands, Shape, kCopyBytes, kWide>(p, scale);
 }
 
 // Every row of every head must start on a multiple of kCopyBytes.

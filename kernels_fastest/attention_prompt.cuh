@@ -1,0 +1,48 @@
+// Attention over whole sequences: req_4's flash kernel in FP16, which can also fill the cache.
+#ifndef ATTENTION_PROMPT_CUH
+#define ATTENTION_PROMPT_CUH
+
+#include "../kernels_req_4/flash_kernel.cuh"
+#include "fp16_cache.cuh"
+#include "fp16_format.cuh"
+#include "queue.cuh"
+
+namespace fastest {
+
+using TallAttention = flash::BlockShape</*warps*/ 4, /*bands*/ 2, /*keys*/ 64>;
+using ShortAttention = flash::BlockShape</*warps*/ 4, /*bands*/ 1, /*keys*/ 64>;
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, 2) fp16_flash_attention_kernel(flash::Attention<__half> p, LayerCache cache) {
+    let_next_kernel_start();
+    wait_for_earlier_kernels();
+    if (cache.data) {
+        const int head = blockIdx.x, first = blockIdx.y * Shape::kQueries, piece = threadIdx.x % kPiecesPerRow;
+        const int end = min(p.tokens, first + Shape::kQueries);
+        for (int token = first + threadIdx.x / kPiecesPerRow; token < end; token += Shape::kThreads / kPiecesPerRow) {
+            const uint4 key = reinterpret_cast<const uint4*>(p.input(head, 1).at(token, 0))[piece];
+            const uint4 value = reinterpret_cast<const uint4*>(p.input(head, 2).at(token, 0))[piece];
+            cache.key(head, token)[piece] = key;
+            cache.value(head, token)[piece] = value;
+        }
+    }
+    p.head_size = kHeadSize;  // a constant, which spares the kernel its checks of the channels
+    flash::attend<Fp16, Shape, 16, false>(p, kScoreScale);
+}
+
+template <class Shape>
+static void attend_with_shape(Queue queue, const flash::Attention<__half>& p, LayerCache cache) {
+    const dim3 grid(p.batch * p.heads, ceil_div(p.tokens, Shape::kQueries));
+    launch<fp16_flash_attention_kernel<Shape>>(queue, {grid, Shape::kThreads}, p, cache);
+}
+
+// out (B, T, C) from qkv (B, T, 3, C). Keys and values also go to the cache, unless that is empty.
+static inline void flash_attention(Queue queue, __half* out, const __half* qkv, LayerCache cache, int B, int T, int heads) {
+    const flash::Attention<__half> p{out, qkv, B, T, heads, kHeadSize};
+    if (B * heads * (T / TallAttention::kQueries) < tf32::device().sms) return attend_with_shape<ShortAttention>(queue, p, cache);
+    attend_with_shape<TallAttention>(queue, p, cache);
+}
+
+}  // namespace fastest
+
+#endif
