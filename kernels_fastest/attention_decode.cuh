@@ -96,13 +96,12 @@ __device__ __forceinline__ void store_head(__half* out, WeightedSum own) {
     Fp16::store_pair(out + 2 * lane, {__fdividef(sum.x, total), __fdividef(sum.y, total)});
 }
 
-// `step` is read before the wait, so it must have been written before the pass's first early launch.
+// `step` is read before the wait. It is the encoder's, for which an earlier kernel has waited.
 template <int kWarps>
 __global__ void __launch_bounds__(32 * kWarps)
     fp16_decode_attention_kernel(__half* out, const __half* qkv, LayerCache cache, const Step* step, int heads) {
     constexpr int kTeams = 32 * kWarps / kPiecesPerRow, kRound = kTeams * kKeysPerTeam;
     const int head = blockIdx.x, team = threadIdx.x / kPiecesPerRow, piece = threadIdx.x % kPiecesPerRow;
-    let_next_kernel_start();
     const int position = step->position;
 
     struct Round {
@@ -118,7 +117,7 @@ __global__ void __launch_bounds__(32 * kWarps)
         return round;
     };
     Round coming = load(0);
-    wait_for_earlier_kernels();
+    wait_for_inputs();
     const uint4* own = reinterpret_cast<const uint4*>(qkv) + (head / heads * 3 * heads + head % heads) * kPiecesPerRow + piece;
     const uint4 new_key = __ldcg(own + heads * kPiecesPerRow), new_value = __ldcg(own + 2 * heads * kPiecesPerRow);
     const Channels query(__ldcg(own));
@@ -149,7 +148,7 @@ static inline void decode_attention(Queue queue, __half* out, const __half* qkv,
     const dim3 grid(B * heads);
     if (B * heads <= tf32::device().sms)
         return launch<fp16_decode_attention_kernel<16>>(queue, {grid, 32 * 16}, out, qkv, cache, step, heads);
-    launch<fp16_decode_attention_kernel<4>>(queue, {grid, 32 * 4}, out, qkv, cache, step, heads);
+    launch<fp16_decode_attention_kernel<8>>(queue, {grid, 32 * 8}, out, qkv, cache, step, heads);
 }
 
 }  // namespace fastest

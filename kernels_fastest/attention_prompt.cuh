@@ -9,13 +9,12 @@
 
 namespace fastest {
 
-using TallAttention = flash::BlockShape</*warps*/ 4, /*bands*/ 2, /*keys*/ 64>;
-using ShortAttention = flash::BlockShape</*warps*/ 4, /*bands*/ 1, /*keys*/ 64>;
+using AttentionShape = flash::BlockShape</*warps*/ 4, /*bands*/ 1, /*keys*/ 64>;
 
 template <class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, 2) fp16_flash_attention_kernel(flash::Attention<__half> p, LayerCache cache) {
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+__global__ void __launch_bounds__(Shape::kThreads, 2)
+    fp16_flash_attention_kernel(flash::Attention<__half> p, LayerCache cache) {
+    wait_for_inputs();
     if (cache.data) {
         const int head = blockIdx.x, first = blockIdx.y * Shape::kQueries, piece = threadIdx.x % kPiecesPerRow;
         const int end = min(p.tokens, first + Shape::kQueries);
@@ -30,17 +29,11 @@ __global__ void __launch_bounds__(Shape::kThreads, 2) fp16_flash_attention_kerne
     flash::attend<Fp16, Shape, 16, false>(p, kScoreScale);
 }
 
-template <class Shape>
-static void attend_with_shape(Queue queue, const flash::Attention<__half>& p, LayerCache cache) {
-    const dim3 grid(p.batch * p.heads, ceil_div(p.tokens, Shape::kQueries));
-    launch<fp16_flash_attention_kernel<Shape>>(queue, {grid, Shape::kThreads}, p, cache);
-}
-
 // out (B, T, C) from qkv (B, T, 3, C). Keys and values also go to the cache, unless that is empty.
 static inline void flash_attention(Queue queue, __half* out, const __half* qkv, LayerCache cache, int B, int T, int heads) {
     const flash::Attention<__half> p{out, qkv, B, T, heads, kHeadSize};
-    if (B * heads * (T / TallAttention::kQueries) < tf32::device().sms) return attend_with_shape<ShortAttention>(queue, p, cache);
-    attend_with_shape<TallAttention>(queue, p, cache);
+    const Blocks blocks{dim3(B * heads, ceil_div(T, AttentionShape::kQueries)), AttentionShape::kThreads};
+    launch<fp16_flash_attention_kernel<AttentionShape>>(queue, blocks, p, cache);
 }
 
 }  // namespace fastest

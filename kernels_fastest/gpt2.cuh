@@ -35,13 +35,11 @@ static inline void record_layer(Queue queue, const GPT2& model, int index, Pass 
     const Layer& layer = model.params.layers[index];
     const LayerCache cache = pass == Pass::kForward ? LayerCache{} : model.sequences.of_layer(model.config, index);
     const int rows = B * T, C = model.config.channels, heads = model.config.num_heads;
-    // Decode attention reads the position early, so the encoder, which writes it, must have ended.
-    const Queue first = index == 0 ? queue.in_order() : queue;
 
     if (rows <= kFewRows) {
-        few_rows::layernorm_matmul<StoreHalves>(first, a.qkv, a.residual, layer.qkv, rows);
+        few_rows::layernorm_matmul<StoreHalves>(queue, a.qkv, a.residual, layer.qkv, rows);
     } else {
-        layernorm(first, a.normalized, a.residual, rows, C, C);
+        layernorm(queue, a.normalized, a.residual, rows, C, C);
         matmul<StoreHalves>(queue, a.qkv, a.normalized, layer.qkv, rows);
     }
     if (pass == Pass::kDecode) {
@@ -72,7 +70,7 @@ static inline void record_pass(Queue queue, const GPT2& model, Pass pass, int B,
     const int* tokens = generates ? s.tokens.data : a.tokens.data;
     const Step* request = generates ? s.request.data : nullptr;
 
-    encoder(queue, a.residual, tokens, w.wte, w.wpe, B, T, C, request, a.step, weights_of(w.layers[0].qkv));
+    encoder(queue, a.residual, tokens, w.wte, w.wpe, B, T, C, request, a.step);
     for (int layer = 0; layer < config.num_layers; layer++) record_layer(queue, model, layer, pass, B, T);
     layernorm(queue, a.normalized, a.residual + (stride - C), logit_rows, C, stride);
     matmul<StoreFloats>(queue, a.output, a.normalized, w.logits, logit_rows);

@@ -11,7 +11,6 @@ struct Linear {
     __half* weight;  // (outputs, inputs)
     float* bias;     // (outputs)
     int outputs, inputs;
-    Prefetch next;
 };
 
 struct StoreFloats {

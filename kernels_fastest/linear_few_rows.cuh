@@ -33,7 +33,7 @@ struct Shape {
 // For GPT-2 124M each has about a block for every SM, and holds all of k at once.
 using WideningShape = Shape<8, 3, 3>;
 using SquareShape = Shape<8, 1, 3>;
-using NarrowingShape = Shape<16, 1, 6>;
+using NarrowingShape = Shape<12, 2, 8>;
 
 template <class Shape>
 struct Weights {
@@ -64,12 +64,10 @@ __device__ __forceinline__ void multiply(typename Epilogue::Element* out, const 
     const int col = blockIdx.x * Shape::kCols + 8 * warp + lane % 4 * 2;
     const bool finishes = warp < Shape::kGroups && col < linear.outputs;  // warp j adds up group j
 
-    let_next_kernel_start();
     Weights<Shape> weights;
     weights.load(linear, 0);
     const float2 bias = finishes ? *reinterpret_cast<const float2*>(linear.bias + col) : float2{};
-    linear.next.start();
-    wait_for_earlier_kernels();
+    wait_for_inputs();
     prepare();
 
     float sums[Shape::kGroups][4] = {};
@@ -111,8 +109,10 @@ __device__ __forceinline__ void multiply(typename Epilogue::Element* out, const 
         if constexpr (Epilogue::kAdds) {  // nothing else adds to these; an atomic merely saves the wait for a load
             atomicAdd(to, totals[i].x);
             atomicAdd(to + 1, totals[i].y);
-        } else {
+        } else if constexpr (kWritesHalves<Epilogue>) {
             *reinterpret_cast<uint32_t*>(to) = Epilogue::word(totals[i].x, totals[i].y);
+        } else {
+            *reinterpret_cast<float2*>(to) = totals[i];
         }
     }
 }
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(Shape::kThreads)
 // Every block normalizes its rows for itself, which takes less time than a launch.
 template <class Shape, class Epilogue, int kWidth>
 __global__ void __launch_bounds__(Shape::kThreads)
-    layernorm_matmul_kernel(__half* out, const float* residual, Linear linear, int all_rows) {
+    layernorm_matmul_kernel(typename Epilogue::Element* out, const float* residual, Linear linear, int all_rows) {
     extern __shared__ uint4 normalized_rows[];
     __half* normalized = reinterpret_cast<__half*>(normalized_rows);
     const int channels = linear.inputs, pitch = channels + kRowPadding;
@@ -167,7 +167,7 @@ static inline void matmul_residual(Queue queue, float* residual, const __half* i
 
 // out (rows, linear.outputs) from the layernorm of residual (rows, linear.inputs).
 template <class Epilogue, class Shape = WideningShape>
-static void layernorm_matmul(Queue queue, __half* out, const float* residual, const Linear& linear, int rows) {
+static void layernorm_matmul(Queue queue, typename Epilogue::Element* out, const float* residual, const Linear& linear, int rows) {
     const int shared_bytes = std::min(rows, kBlockRows) * (linear.inputs + kRowPadding) * sizeof(__half);
     const Blocks blocks = blocks_for<Shape>(linear, rows, shared_bytes);
     with_width(linear.inputs, [&](auto width) {

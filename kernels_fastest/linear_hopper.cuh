@@ -45,28 +45,27 @@ using BoxFor = std::conditional_t<kWritesHalves<Epilogue>, HalfBox<Epilogue>,
 
 template <class Tile, class Epilogue>
 __global__ void __launch_bounds__(Tile::kThreads)
-    fp16_wgmma_matmul_kernel(const __grid_constant__ hopper::Maps maps, tf32::Matmul p, Prefetch next) {
+    fp16_wgmma_matmul_kernel(const __grid_constant__ hopper::Maps maps, tf32::Matmul p) {
     let_next_kernel_start();
-    next.start();
     hopper::multiply_tiles<Tile>(maps, p, [&](auto& boxes, const hopper::Sums<Tile>& sums, int row, int col) {
         boxes.template write<BoxFor<Epilogue>>(sums, maps.out, row, col);
     });
 }
 
 template <class Tile, class Epilogue>
-static void matmul_with_tile(Queue queue, const tf32::Matmul& p, Prefetch next) {
+static void matmul_with_tile(Queue queue, const tf32::Matmul& p) {
     const auto out_type = kWritesHalves<Epilogue> ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
     const hopper::Maps maps{hopper::tensor_map(CU_TENSOR_MAP_DATA_TYPE_UINT32, p.inp, p.m, p.k, Tile::kRows),
                             hopper::tensor_map(CU_TENSOR_MAP_DATA_TYPE_UINT32, p.weight, p.n, p.k, Tile::kCols),
                             hopper::tensor_map(out_type, p.out, p.m, p.n, hopper::kOutBoxRows), true};
     const Blocks blocks{dim3(hopper::block_count<Tile>(p)), Tile::kThreads, Tile::kSharedBytes};
-    launch<fp16_wgmma_matmul_kernel<Tile, Epilogue>>(queue, blocks, maps, p, next);
+    launch<fp16_wgmma_matmul_kernel<Tile, Epilogue>>(queue, blocks, maps, p);
 }
 
 template <class Epilogue>
-static void matmul(Queue queue, const tf32::Matmul& p, Prefetch next) {
+static void matmul(Queue queue, const tf32::Matmul& p) {
     tf32::with_quickest_tile<WideTile, LargeTile, MediumTile, SmallTile>(
-        p, 64, [&](auto tile) { matmul_with_tile<decltype(tile), Epilogue>(queue, p, next); });
+        p, 64, [&](auto tile) { matmul_with_tile<decltype(tile), Epilogue>(queue, p); });
 }
 
 }  // namespace fastest::wgmma

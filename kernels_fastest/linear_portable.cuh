@@ -8,6 +8,7 @@
 namespace fastest::portable {
 
 // Rows, columns and depth in words; warps down, across and along k; stages.
+using WideTile = tf32::TileShape<128, 128, 32, 2, 2, 1, 3, Fp16>;
 using LargeTile = tf32::TileShape<128, 96, 32, 2, 2, 1, 3, Fp16>;
 using MediumTile = tf32::TileShape<64, 96, 32, 2, 2, 1, 4, Fp16>;
 using SmallTile = tf32::TileShape<32, 48, 64, 1, 1, 4, 4, Fp16>;
@@ -49,13 +50,12 @@ __device__ __forceinline__ void store_halves(const tf32::Sums<Tile>& sums, __hal
 }
 
 template <class Tile, class Epilogue>
-__global__ void __launch_bounds__(Tile::kThreads) fp16_matmul_kernel(tf32::Matmul p, Prefetch next) {
+__global__ void __launch_bounds__(Tile::kThreads) fp16_matmul_kernel(tf32::Matmul p) {
     const auto [row, col] = tf32::tile_corner<Tile::kRows, Tile::kCols>(blockIdx.x, p.m, p.n);
     const tf32::Rows<4> inp{p.inp + size_t(row) * p.k, p.k, p.m - row};
     const tf32::Rows<4> weight{p.weight + size_t(col) * p.k, p.k, p.n - col};
     auto* out = reinterpret_cast<typename Epilogue::Element*>(p.out) + size_t(row) * p.n + col;
 
-    next.start();
     tf32::Sums<Tile> sums(p.bias + col, p.n - col);
     if constexpr (Epilogue::kAdds) add_output(sums, {out, p.n, p.m - row, p.n - col});
     tf32::multiply(sums, inp, weight, 0, p.k);
@@ -67,15 +67,15 @@ __global__ void __launch_bounds__(Tile::kThreads) fp16_matmul_kernel(tf32::Matmu
 }
 
 template <class Tile, class Epilogue>
-static void matmul_with_tile(Queue queue, const tf32::Matmul& p, Prefetch next) {
+static void matmul_with_tile(Queue queue, const tf32::Matmul& p) {
     const Blocks blocks{dim3(tf32::tile_count<Tile>(p)), Tile::kThreads, Tile::kSharedBytes};
-    launch<fp16_matmul_kernel<Tile, Epilogue>>(queue.in_order(), blocks, p, next);
+    launch<fp16_matmul_kernel<Tile, Epilogue>>(queue.in_order(), blocks, p);
 }
 
 template <class Epilogue>
-static void matmul(Queue queue, const tf32::Matmul& p, Prefetch next) {
-    tf32::with_quickest_tile<LargeTile, MediumTile, SmallTile>(
-        p, 32, [&](auto tile) { matmul_with_tile<decltype(tile), Epilogue>(queue, p, next); });
+static void matmul(Queue queue, const tf32::Matmul& p) {
+    tf32::with_quickest_tile<WideTile, LargeTile, MediumTile, SmallTile>(
+        p, 32, [&](auto tile) { matmul_with_tile<decltype(tile), Epilogue>(queue, p); });
 }
 
 }  // namespace fastest::portable

@@ -60,8 +60,7 @@ constexpr int kLayernormWarps = 4;
 template <int kWidth>
 __global__ void __launch_bounds__(32 * kLayernormWarps)
     fp16_layernorm_kernel(__half* out, const float* inp, int rows, int channels, int stride) {
-    let_next_kernel_start();
-    wait_for_earlier_kernels();
+    wait_for_inputs();
     const size_t row = blockIdx.x * kLayernormWarps + threadIdx.x / 32;
     if (row >= rows) return;
     WarpRow<kWidth> values;

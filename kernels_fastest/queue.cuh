@@ -1,7 +1,7 @@
 // Launching into a graph, and letting each kernel get ready while those before it still run.
 //
 // On the Hopper path a kernel is launched early (programmatic dependent launch). Until it calls
-// wait_for_earlier_kernels(), it may read only what no kernel of the same pass writes, such as weights.
+// wait_for_inputs(), it must write nothing, and read nothing that the kernels just before it write.
 #ifndef QUEUE_CUH
 #define QUEUE_CUH
 
@@ -11,13 +11,12 @@
 namespace fastest {
 
 using tf32::ceil_div;
-using tf32::wait_for_earlier_kernels;
 
 struct Queue {
     cudaStream_t stream;
     bool early;
 
-    // For a kernel that must not start, nor let later ones start, before all earlier work is done.
+    // For a kernel that has no such wait.
     Queue in_order() const { return {stream, false}; }
 };
 
@@ -47,21 +46,11 @@ __device__ __forceinline__ void let_next_kernel_start() {
 #endif
 }
 
-// Memory that a later kernel will read. With few rows a matmul mostly waits for its weights, so each
-// asks L2 for those of the next one.
-struct Prefetch {
-    const void* data;
-    int bytes;
-
-    // The whole grid calls it.
-    __device__ void start() const {
-        constexpr int kLine = 128;
-        const int block = blockIdx.y * gridDim.x + blockIdx.x, blocks = gridDim.x * gridDim.y;
-        const int share = ceil_div(bytes / kLine, blocks) * kLine, end = min(bytes, (block + 1) * share);
-        for (int at = block * share + threadIdx.x * kLine; at < end; at += blockDim.x * kLine)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const char*>(data) + at));
-    }
-};
+// The next kernel then finds the results of all kernels before this one complete.
+__device__ __forceinline__ void wait_for_inputs() {
+    tf32::wait_for_earlier_kernels();
+    let_next_kernel_start();
+}
 
 }  // namespace fastest
 

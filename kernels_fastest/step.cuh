@@ -20,10 +20,9 @@ struct alignas(16) Step {
 
 // One block for each token. It also leaves the request on the device for the later kernels.
 static __global__ void encoder_kernel(float4* residual, const int* tokens, const float4* wte, const float4* wpe, int T,
-                                      const Step* request, Step* on_device, Prefetch first_weights) {
+                                      const Step* request, Step* on_device) {
     const size_t token = tokens[blockIdx.x];
     const Step step = request ? *request : Step{};
-    first_weights.start();
     const int quads = blockDim.x, position = step.position + blockIdx.x % T;
     const float4 a = wte[token * quads + threadIdx.x], b = wpe[position * quads + threadIdx.x];
     residual[size_t(blockIdx.x) * quads + threadIdx.x] = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
@@ -32,10 +31,10 @@ static __global__ void encoder_kernel(float4* residual, const int* tokens, const
 
 // `request` is null for a pass from position 0 that chooses no token.
 static inline void encoder(Queue queue, float* residual, const int* tokens, const float* wte, const float* wpe, int B,
-                           int T, int C, const Step* request, Step* on_device, Prefetch first_weights) {
+                           int T, int C, const Step* request, Step* on_device) {
     launch<encoder_kernel>(queue.in_order(), {dim3(B * T), C / 4}, reinterpret_cast<float4*>(residual), tokens,
                            reinterpret_cast<const float4*>(wte), reinterpret_cast<const float4*>(wpe), T, request,
-                           on_device, first_weights);
+                           on_device);
 }
 
 // What the blocks of one sequence have found so far. It is all zeros between launches.
@@ -66,7 +65,7 @@ constexpr int kSamplingThreads = 256, kQuadsPerSampler = 4;
 static __global__ void __launch_bounds__(kSamplingThreads)
     sample_kernel(int* next, Ballot* ballots, const float* logits, int vocab, int padded_vocab, const Step* step) {
     __shared__ unsigned long long of_warp[kSamplingThreads / 32];
-    wait_for_earlier_kernels();
+    wait_for_inputs();
     const auto first_token = [](int i) { return 4 * ((blockIdx.x * kQuadsPerSampler + i) * kSamplingThreads + threadIdx.x); };
     const float* row = logits + size_t(blockIdx.y) * padded_vocab;
     const Step asked = *step;

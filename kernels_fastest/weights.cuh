@@ -107,11 +107,6 @@ static __global__ void convert_weights_kernel(Linear to, Original from) {
     if (threadIdx.x == 0) to.bias[blockIdx.x] = shifted + (from.bias ? from.bias[blockIdx.x] : 0.0f);
 }
 
-inline Prefetch weights_of(const Linear& linear) {
-    constexpr size_t kMostBytes = 5 << 20;  // an A40's L2 has 6 MB
-    return {linear.weight, int(std::min(kMostBytes, sizeof(__half) * linear.outputs * linear.inputs))};
-}
-
 static inline Weights read_weights(std::ifstream& file, const char* path, const GPT2Config& config) {
     const auto sizes = tensor_sizes(config);
     std::array<float*, kTensors> tensors;
@@ -121,13 +116,10 @@ static inline Weights read_weights(std::ifstream& file, const char* path, const 
     Weights weights{tensors[kWte], tensors[kWpe], std::vector<Layer>(L)};
     __half* matrix = weights.matrices = allocate<__half>(sizes[kWte] + size_t(12) * L * C * C);
     float* bias = weights.biases = allocate<float>(config.padded_vocab_size + size_t(9) * L * C);
-    Linear* previous = nullptr;
     const auto convert = [&](Linear& linear, int outputs, int inputs, Original original) {
-        linear = {matrix, bias, outputs, inputs, {}};
+        linear = {matrix, bias, outputs, inputs};
         launch<convert_weights_kernel>({}, {dim3(outputs), 32}, linear, original);
         matrix += size_t(outputs) * inputs, bias += outputs;
-        if (previous) previous->next = weights_of(linear);
-        previous = &linear;
     };
     for (int l = 0; l < L; l++) {
         const auto own = [&](Tensor tensor) { return tensors[tensor] + sizes[tensor] / L * l; };

@@ -7,7 +7,7 @@ from itertools import chain
 
 from gpt2_prof.bench.request import GROUP_SIZES, BenchRequest
 from gpt2_prof.core import InputError, ModelConfig, Variant
-from gpt2_prof.core.shapes import MAX_ELEMENTS, Dims, Size
+from gpt2_prof.core.shapes import MAX_ELEMENTS, Dims, Shape, Size
 from gpt2_prof.ops import OPS, STANDALONE_OPS, decode_attention, local_attention
 from gpt2_prof.ops.matmul_gather import GATHER_TOKENS
 from gpt2_prof.ops.matmul_int4 import FEW_ROWS
@@ -26,6 +26,7 @@ PACKED_MACRO = "GPT2_PACKED_ACTIVATIONS"
 MAX_CASES = 2000
 
 LONG_K = Dims(64, 64, 50000)
+DECODE_SHAPES = (Shape(1, 256), Shape(32, 256))
 MODEL = ModelConfig()
 PROTOTYPE_OPS = [name for name, op in OPS.items() if op.shim == PROTOTYPES]
 
@@ -40,6 +41,8 @@ TARGET_REQUESTS = (
     BenchRequest(("req_4",), ("attention",)),
     BenchRequest(("req_5",), (local_attention.NAME,)),
     BenchRequest(("req_6",), (decode_attention.NAME,)),
+    BenchRequest(("fastest",), (FORWARD,)),
+    BenchRequest(("fastest",), (DECODE,), DECODE_SHAPES),
     BenchRequest((PROTOTYPES,)),
 )
 
@@ -117,7 +120,7 @@ class Planner:
     default_variants: Sequence[Variant] = ()
 
     def cases(self, request: BenchRequest) -> list[BenchCase]:
-        needed = {"req_0", "req_1", "req_2", "req_3", "req_4", "req_5", "req_6", "op_10"}
+        needed = {"req_0", "req_1", "req_2", "req_3", "req_4", "req_5", "req_6", "op_10", "fastest"}
         has_targets = self.has_prototypes and needed.issubset(self.workspace.overlays)
         requests = TARGET_REQUESTS if request == BenchRequest() and has_targets else [self.completed(request)]
         cases: dict[BenchCase, None] = {}

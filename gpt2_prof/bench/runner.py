@@ -189,7 +189,9 @@ class BenchRunner:
         builds = {case.library: self.builds[batch.variant, case.library].result() for case in batch.job.cases}
         built = {name: one for name, one in builds.items() if one.ok}
         libraries = {name: one.library for name, one in built.items()}
-        child.give_turn(BenchTurn(libraries=libraries, precision=precision_of(built)))
+        models = (built[name].program for name in ("model", "packed") if name in built)
+        halves = bool(batch.job.checkpoint) and any(model.forward.multiplies_halves for model in models)
+        child.give_turn(BenchTurn(libraries=libraries, precision=precision_of(built), pass_in_halves=halves))
         outcome = running.result()
         for remark in outcome.results(Remark):
             self.say(remark.text)

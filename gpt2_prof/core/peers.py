@@ -16,6 +16,7 @@ class Peer(StrEnum):
     CUBLAS_FP16 = "cublas-fp16"
     TORCH_FP32 = "torch-fp32"
     TORCH_TF32 = "torch-tf32"
+    TORCH_FP16 = "torch-fp16"
     TORCH_COMPILE = "torch-compile"
 
     @classmethod

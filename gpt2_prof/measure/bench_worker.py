@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -26,7 +27,18 @@ from gpt2_prof.ops.torch_calls import copy_calls, tf32
 from gpt2_prof.runs.bench_records import BenchCase, BenchRow
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import DECODE
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.workload import Phase
+
+
+def ways_to_run(model: TorchGpt2, phase: Phase, shape: Shape) -> dict[str, Action]:
+    """Which attention is faster for a single query depends on the batch and the precision."""
+    ways = {PEER_MODES[mode]: action for mode, action in TorchPeer(model, phase, shape).modes().items()}
+    if phase.name == DECODE:
+        fused = TorchPeer(replace(model, fuses_decode_attention=True), phase, shape)
+        ways["CUDA graph, fused attention"] = fused.modes()["graph"]
+    return ways
 
 
 class Bench:
@@ -37,12 +49,13 @@ class Bench:
         self.compiled: dict[tuple[str, Size], Action] = {}
         self.libraries: dict[str, Library] = {}
         self.precision: Precision = "fp32"
+        self.pass_in_halves = False
         for dtype in (torch.float32, torch.float64):  # loads cuBLAS
             square = torch.randn(256, 256, dtype=dtype, device=self.device)
             torch.addmm(square[0], square @ square, square)
 
     def begin(self, turn: BenchTurn) -> None:
-        self.precision = turn.precision
+        self.precision, self.pass_in_halves = turn.precision, turn.pass_in_halves
         for case in self.job.cases:
             if case.library in turn.libraries.keys() - self.libraries.keys():
                 kind = ModelLibrary if case.shim == "model" else Library
@@ -75,7 +88,7 @@ class Bench:
     def phase_contest(self, first: BenchCase, held: ExitStack) -> Contest:
         phase, shape, model, checkpoint = PHASES[first.op], first.shape, self.peer_model, self.job.checkpoint
         assert model and checkpoint and isinstance(shape, Shape)
-        reference = TorchGpt2(model.config, {name: weight.double() for name, weight in model.weights.items()})
+        reference = TorchGpt2(model.config, model.converted(torch.float64).weights)
 
         def enter(case: BenchCase) -> tuple[Trial, dict[str, object]]:
             library = self.libraries[case.library]
@@ -83,13 +96,18 @@ class Bench:
             held.enter_context(library.model(checkpoint))
             return PhaseTrial(phase, shape, reference, library, self.precision), {}
 
-        ways = {PEER_MODES[mode]: action for mode, action in TorchPeer(model, phase, shape).modes().items()}
-        peers = {Peer.of("torch", self.precision): ways}
+        peers = {Peer.of("torch", self.precision): ways_to_run(model, phase, shape)}
+        if self.pass_in_halves:
+            peers[Peer.TORCH_FP16] = ways_to_run(model.converted(torch.float16), phase, shape)
         if self.precision == "tf32" and (compiled := self.compiled.get((first.op, shape))):
             peers[Peer.TORCH_COMPILE] = {"reduce-overhead": compiled}
         expected = phase.reference(reference, model.tokens(shape), shape)
         clock = wall_clock(self.libraries[first.library].wait)
-        return Contest(enter, peers, expected, phase.work(shape, model.config), self.precision, clock)
+        work = phase.work(shape, model.config)
+        if not self.pass_in_halves:
+            return Contest(enter, peers, expected, work, self.precision, clock)
+        # Its weights and cache may be FP16 in memory, or be converted on their way, so its bytes are unknown.
+        return Contest(enter, peers, expected, Work(work.flops, 0), "fp16", clock)
 
     def rows(self) -> Iterator[BenchRow]:
         """The cases of one problem share its data, and take turns with each other as well as the peers."""

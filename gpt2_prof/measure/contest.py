@@ -73,6 +73,6 @@ class Contest:
         theirs, speedup = timings[peer, call], Speedup.of(timings[peer, call], ours)
         fields: dict[str, Any] = known | {"ms": ours.ms, "samples": ours.samples, "precision": self.precision}
         fields["tflops"] = self.work.flops / ours.ms / 1e9 or None
-        fields["gb_per_s"] = self.work.bytes / ours.ms / 1e6
+        fields["gb_per_s"] = self.work.bytes / ours.ms / 1e6 or None
         fields |= {"peer": peer, "peer_call": call, "peer_ms": theirs.ms}
         return BenchRow(**fields, verified=True, ratio=speedup.ratio, spread=speedup.spread)

@@ -104,6 +104,7 @@ class BenchJob(ChildJob):
 class BenchTurn(BaseModel):
     libraries: dict[str, Path]  # by BenchCase.library
     precision: Precision
+    pass_in_halves: bool = False  # then PyTorch in FP16 is a peer too
 
 
 class Remark(BaseModel):

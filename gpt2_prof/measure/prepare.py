@@ -18,6 +18,7 @@ from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.kept_workspace import StackRecipe, keep_workspace
 from gpt2_prof.measure.stacks import candidate_stacks, worth_measuring
 from gpt2_prof.measure.weights import find_checkpoint
+from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.rules.basis import measured_against
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import RunFolder, now
@@ -155,13 +156,18 @@ def _judged_record(
     return record
 
 
+def _can_stack(sources: Sources) -> bool:
+    """A model that uses none of the ops' headers would ignore every overlay beneath it."""
+    return any(map(sources.model.needs_header, REQUIRED_OPS.values()))
+
+
 def _stack_recipe(request: RunRequest, assignment: Assignment) -> StackRecipe | None:
     """For a run of the last milestone that times the baseline and several overlays, but names no stack."""
     variants, settings, options = request.variants, request.settings, request.options
     bases = {variant.against for variant in variants}  # a stack that is only a basis was not asked for
     if any(one.macros or (len(one.overlays) > 1 and one.name not in bases) for one in variants):
         return None
-    singles = [one for one in variants if len(one.overlays) == 1]
+    singles = [one for one in variants if len(one.overlays) == 1 and _can_stack(request.sources[one])]
     exact = [one.name for one in singles if not any(o.changes_output for o in assignment.overlays_of(one))]
     times_passes = "timing" in request.steps and not settings.ops and Variant() in variants
     if settings.milestone != FINAL or not times_passes or len(exact) < 2:

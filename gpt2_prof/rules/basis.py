@@ -44,7 +44,8 @@ class Lineage:
         for overlay in self.workspace.overlays:
             with suppress(InputError):  # it is told when that overlay is built
                 own = self.workspace.sources(Variant((overlay,)))
-                new = (_phrases(own, name) - _phrases(baseline, name) for name in own.changed_from(baseline))
+                files = (name for name in own.changed_from(baseline) if not name.startswith("kernels_"))
+                new = (_phrases(own, name) - _phrases(baseline, name) for name in files)
                 found[overlay] = {phrase for phrases in new for phrase in phrases}
         return found
 
@@ -77,6 +78,11 @@ class Lineage:
             return bool(step) and len(step & own) >= len(step) / 2
         return len(own - theirs) >= GROWTH * len(theirs - own)
 
+    def _included(self, name: str) -> list[str]:
+        """The other overlays whose headers it includes where they lie."""
+        folders = {file.partition("/")[0] for file in self.workspace.sources(Variant((name,))).contents}
+        return [other for other in self._written if other != name and f"kernels_{other}" in folders]
+
     def _leads_to(self, start: str, name: str, known: Mapping[str, str]) -> bool:
         while start != name and start in known:
             start = known[start]
@@ -108,6 +114,8 @@ class Lineage:
             earlier = [other for other in in_order[:position] if not self._leads_to(other, name, known)]
             if closest := self._closest(name, earlier, known):
                 known[name] = closest
+            elif len(included := self._included(name)) == 1 and not self._leads_to(included[0], name, known):
+                known[name] = included[0]
         return known
 
     def basis_of(self, variant: Variant) -> str:

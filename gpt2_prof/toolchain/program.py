@@ -10,6 +10,7 @@ from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.ops.op import Op
 from gpt2_prof.toolchain.objects import HostObject
 from gpt2_prof.toolchain.ptx import Kernel, read_kernels, without_prefix
+from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workloads import WORKLOADS
 
 CUBLAS_HOUSEKEEPING = re.compile(
@@ -54,6 +55,11 @@ class Reach:
     def may_use_tma(self) -> bool:
         opcodes = (opcode for kernel in self.kernels for opcode in kernel.opcodes)
         return bool(self.cublas_products) or any(".async.bulk" in opcode for opcode in opcodes)
+
+    @property
+    def multiplies_halves(self) -> bool:
+        """Whether a kernel of its own gives FP16 or BF16 operands to the tensor cores."""
+        return any(traits(kernel).tensor_formats & {"FP16", "BF16"} for kernel in self.kernels)
 
     @property
     def may_round(self) -> bool:

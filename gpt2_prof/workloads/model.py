@@ -1,7 +1,7 @@
 """GPT-2 in plain PyTorch. In float64 it is the reference; in float32, the peer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -19,6 +19,7 @@ class TorchGpt2:
     config: ModelConfig
     weights: dict[str, Tensor]
     attend: Callable[[Tensor, int], Tensor] = attention.reference
+    fuses_decode_attention: bool = False
 
     @classmethod
     def reference(cls, checkpoint: Path, device: str) -> "TorchGpt2":
@@ -31,6 +32,9 @@ class TorchGpt2:
         config, arrays = read_checkpoint(checkpoint)
         weights = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
         return cls(config, weights, attention.fused)
+
+    def converted(self, dtype: torch.dtype) -> "TorchGpt2":
+        return replace(self, weights={name: weight.to(dtype) for name, weight in self.weights.items()})
 
     def parameters(self, name: str, layer: int) -> tuple[Tensor, Tensor]:
         return self.weights[f"{name}w"][layer], self.weights[f"{name}b"][layer]

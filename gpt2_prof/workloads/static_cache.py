@@ -20,6 +20,10 @@ def attend_to(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | float 
     return (weights @ values).transpose(1, 2).flatten(2)
 
 
+def attend_fused(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(query, keys, values, mask[None]).transpose(1, 2).flatten(2)
+
+
 class StaticCache:
     def __init__(self, model: TorchGpt2, batch: int, capacity: int) -> None:
         config, like = model.config, model.weights["wte"]
@@ -50,12 +54,13 @@ class StaticCache:
     def decode(self, tokens: Tensor, advance: bool) -> Tensor:
         """`tokens` is (B, 1)."""
         weights = self.model.weights
-        mask = torch.where(self.slots > self.position, -math.inf, 0.0)
+        mask = torch.where(self.slots > self.position, -math.inf, 0.0).to(self.keys.dtype)
+        attention = attend_fused if self.model.fuses_decode_attention else attend_to
 
         def attend(qkv: Tensor, layer: int) -> Tensor:
             query, key, value = split_heads(qkv, self.model.config.heads)
             keys = self.keys[layer].index_copy_(2, self.position, key)
-            return attend_to(query, keys, self.values[layer].index_copy_(2, self.position, value), mask)
+            return attention(query, keys, self.values[layer].index_copy_(2, self.position, value), mask)
 
         logits = self.logits(weights["wte"][tokens] + weights["wpe"][self.position], attend)
         if advance:

@@ -12,15 +12,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from kernel_builds import MODEL_SIZES, one_layer
 
-from gpt2_prof.core import Dims
-from gpt2_prof.core.library import Library, ModelLibrary
+from gpt2_prof.core import Dims, Shape
+from gpt2_prof.core.library import Library, ModelLibrary, c_ints
 from gpt2_prof.measure.split_k import launch_split_k
+from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.matmul_gather import gather_plan, launch_gather
 from gpt2_prof.ops.matmul_int4 import launch_int4
 from gpt2_prof.ops.matmul_shared_output import launch_shared_output
 from gpt2_prof.runs.bench_records import SPLIT_MODES
+from gpt2_prof.workloads.workload import seeded_tokens
 
 CUDA = ctypes.CDLL("libcuda.so.1")
 GENERATOR = np.random.default_rng(0)
@@ -124,6 +127,23 @@ def cache(path):
     library.wait()
 
 
+def whole_model(path):
+    """Few rows and many, with ragged tiles, and steps with few heads and many."""
+    library = ModelLibrary(path)
+    for size, shapes in (
+        (MODEL_SIZES[0], ((1, 3), (17, 1), (2, 70), (1, 259))),
+        (MODEL_SIZES[-1], ((2, 5), (33, 1))),
+    ):
+        config = one_layer(*size)
+        with library.model(random_checkpoint(config)):
+            for b, t in shapes:
+                tokens, chosen = seeded_tokens(Shape(b, t), config.vocab), c_ints([0] * b)
+                library.call("gpt2prof_forward", tokens, b, t)
+                for position, count in ((0, t), (t, 1)):
+                    library.call("gpt2prof_step", tokens, b, count, position, 0, 0.7, chosen)
+    library.wait()
+
+
 def split_k(path):
     library = Library(path)
     cases = (((100, 70, 300), 2, 0), ((16, 130, 1100), 9, 0), ((33, 60, 515), 5, 4), ((9, 16, 1100), 256, 8))
@@ -178,5 +198,5 @@ if __name__ == "__main__":
     driver("cuInit", 0)
     driver("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
     driver("cuCtxSetCurrent", context)
-    workloads = model, attention, window, cache, split_k, prototypes, short_input
+    workloads = model, attention, window, cache, whole_model, split_k, prototypes, short_input
     {work.__name__: work for work in workloads}[sys.argv[1]](Path(sys.argv[2]))

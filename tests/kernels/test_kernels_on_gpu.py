@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import checks_of_attention
 import checks_of_cache
+import checks_of_fastest
 import checks_of_prototypes
 import checks_of_split_k
 import checks_of_variants
@@ -44,6 +45,7 @@ class Subject(NamedTuple):
     @property
     def suite(self):
         of_overlay = {"req_4": checks_of_attention, "req_5": checks_of_window, "req_6": checks_of_cache}
+        of_overlay["fastest"] = checks_of_fastest
         return {"split_k": checks_of_split_k, "prototypes": checks_of_prototypes}.get(
             self.libraries[0], of_overlay.get(self.variant, checks_of_variants)
         )
@@ -72,6 +74,7 @@ SUBJECTS = {
     "req_4": Subject("req_4", ("packed",), "tf32"),
     "req_5": Subject("req_5", ("packed",), "fp32"),
     "req_6": Subject("req_6", ("packed",), "fp32"),
+    **{f"fastest-{path}": Subject("fastest", ("model",), "tf32", path) for path in PATHS},
     **{f"split_k-{path}": Subject("op_10", ("split_k",), "tf32", path) for path in PATHS},
     "prototypes": Subject("prototypes", ("prototypes",), "tf32"),
 }
@@ -82,6 +85,7 @@ WORKLOADS = {
     "req_4": "attention",
     "req_5": "window",
     "req_6": "cache",
+    **{f"fastest-{path}": "whole_model" for path in PATHS},
     "split_k-portable": "split_k",
     "prototypes": "prototypes",
 }

@@ -116,7 +116,11 @@ int gpt2prof_has_cache() { return GPT2PROF_GLOBALS || GPT2PROF_OWN_LOOP; }
 int gpt2prof_resizes() { return GPT2PROF_RESIZES; }
 int gpt2prof_positions() { return gpt2prof_header.g_positions; }
 int gpt2prof_vocab() { return gpt2prof_header.g_vocab; }
-void gpt2prof_seed(int g_seed) { gpt2prof_draws = static_cast<unsigned long long>(g_seed) << 20; }
+
+void gpt2prof_seed(int g_seed) {
+    gpt2prof_draws = static_cast<unsigned long long>(g_seed) << 20;
+    srand(g_seed + 1u);  // for a gpt2_step that samples with rand(). Seeds 0 and 1 would give the same draws.
+}
 
 // Whether the overlay has failed to clear g_is_prefill.
 int gpt2prof_stuck_in_prefill() {
