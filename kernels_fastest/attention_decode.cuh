@@ -14,8 +14,6 @@
 
 namespace fastest {
 
-constexpr int kKeysPerTeam = 4;  // in one round
-
 // A lane's eight channels of a query, key or value.
 struct Channels {
     float values[8] = {};
@@ -97,8 +95,8 @@ __device__ __forceinline__ void store_head(__half* out, WeightedSum own) {
 }
 
 // `step` is read before the wait. It is the encoder's, for which an earlier kernel has waited.
-template <int kWarps>
-__global__ void __launch_bounds__(32 * kWarps)
+template <int kWarps, int kKeysPerTeam, int kBlocksPerSm>
+__global__ void __launch_bounds__(32 * kWarps, kBlocksPerSm)
     fp16_decode_attention_kernel(__half* out, const __half* qkv, LayerCache cache, const Step* step, int heads) {
     constexpr int kTeams = 32 * kWarps / kPiecesPerRow, kRound = kTeams * kKeysPerTeam;
     const int head = blockIdx.x, team = threadIdx.x / kPiecesPerRow, piece = threadIdx.x % kPiecesPerRow;
@@ -142,13 +140,20 @@ __global__ void __launch_bounds__(32 * kWarps)
     store_head<kWarps>(out + head * kHeadSize, seen);
 }
 
+// With -rdc=true a shuffle may be a function call, and a third block's registers are needed for that.
+#ifdef __CUDACC_RDC__
+constexpr int kCrowdedBlocksPerSm = 2;
+#else
+constexpr int kCrowdedBlocksPerSm = 3;
+#endif
+
 // out (B, C) from qkv (B, 3, C) and the cache, which gains the new keys and values.
 static inline void decode_attention(Queue queue, __half* out, const __half* qkv, LayerCache cache, const Step* step,
                                     int B, int heads) {
     const dim3 grid(B * heads);
     if (B * heads <= tf32::device().sms)
-        return launch<fp16_decode_attention_kernel<16>>(queue, {grid, 32 * 16}, out, qkv, cache, step, heads);
-    launch<fp16_decode_attention_kernel<8>>(queue, {grid, 32 * 8}, out, qkv, cache, step, heads);
+        return launch<fp16_decode_attention_kernel<16, 4, 1>>(queue, {grid, 32 * 16}, out, qkv, cache, step, heads);
+    launch<fp16_decode_attention_kernel<8, 3, kCrowdedBlocksPerSm>>(queue, {grid, 32 * 8}, out, qkv, cache, step, heads);
 }
 
 }  // namespace fastest

@@ -37,7 +37,7 @@ static inline void record_layer(Queue queue, const GPT2& model, int index, Pass 
     const int rows = B * T, C = model.config.channels, heads = model.config.num_heads;
 
     if (rows <= kFewRows) {
-        few_rows::layernorm_matmul<StoreHalves>(queue, a.qkv, a.residual, layer.qkv, rows);
+        few_rows::layernorm_matmul<StoreHalves>(queue, a.qkv, a.residual, layer.qkv, rows, C);
     } else {
         layernorm(queue, a.normalized, a.residual, rows, C, C);
         matmul<StoreHalves>(queue, a.qkv, a.normalized, layer.qkv, rows);
@@ -49,7 +49,7 @@ static inline void record_layer(Queue queue, const GPT2& model, int index, Pass 
     }
     if (rows <= kFewRows) {
         few_rows::matmul_residual(queue, a.residual, a.attended, layer.attproj, rows);
-        few_rows::layernorm_matmul<StoreGelu>(queue, a.hidden, a.residual, layer.fc, rows);
+        few_rows::layernorm_matmul<StoreGelu>(queue, a.hidden, a.residual, layer.fc, rows, C);
         few_rows::matmul_residual(queue, a.residual, a.hidden, layer.fcproj, rows);
     } else {
         matmul<AddToResidual>(queue, a.residual, a.attended, layer.attproj, rows);
@@ -67,13 +67,18 @@ static inline void record_pass(Queue queue, const GPT2& model, Pass pass, int B,
     const Sequences& s = model.sequences;
     const bool generates = pass != Pass::kForward;
     const int C = config.channels, logit_rows = generates ? B : B * T, stride = generates ? T * C : C;
+    const float* first_row = a.residual + (stride - C);
     const int* tokens = generates ? s.tokens.data : a.tokens.data;
     const Step* request = generates ? s.request.data : nullptr;
 
     encoder(queue, a.residual, tokens, w.wte, w.wpe, B, T, C, request, a.step);
     for (int layer = 0; layer < config.num_layers; layer++) record_layer(queue, model, layer, pass, B, T);
-    layernorm(queue, a.normalized, a.residual + (stride - C), logit_rows, C, stride);
-    matmul<StoreFloats>(queue, a.output, a.normalized, w.logits, logit_rows);
+    if (logit_rows <= kFewRowsOfLogits) {
+        few_rows::layernorm_matmul<StoreFloats>(queue, a.output, first_row, w.logits, logit_rows, stride);
+    } else {
+        layernorm(queue, a.normalized, first_row, logit_rows, C, stride);
+        matmul<StoreFloats>(queue, a.output, a.normalized, w.logits, logit_rows);
+    }
     if (generates) sample(queue, s.chosen, s.ballots, a.output, B, config.vocab_size, config.padded_vocab_size, a.step);
 }
 

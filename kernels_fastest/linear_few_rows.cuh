@@ -12,6 +12,7 @@
 namespace fastest {
 
 constexpr int kFewRows = 32;
+constexpr int kFewRowsOfLogits = 8;  // their many blocks would each normalize all rows
 
 namespace few_rows {
 
@@ -30,10 +31,11 @@ struct Shape {
     }
 };
 
-// For GPT-2 124M each has about a block for every SM, and holds all of k at once.
+// For GPT-2 124M each holds all of k at once. They were the quickest of several on an H200.
 using WideningShape = Shape<8, 3, 3>;
-using SquareShape = Shape<8, 1, 3>;
-using NarrowingShape = Shape<12, 2, 8>;
+using WideningTwoHighShape = Shape<8, 6, 3>;  // for rows that take two blocks
+using SquareShape = Shape<12, 1, 2>;
+using NarrowingShape = Shape<16, 2, 6>;
 
 template <class Shape>
 struct Weights {
@@ -48,7 +50,7 @@ struct Weights {
                 chunks[i][j] = {};
                 if (col >= linear.outputs || k >= linear.inputs) continue;
                 // Volatile, or the compiler may move it to its first use, after the wait.
-                asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                              : "=r"(chunks[i][j].x), "=r"(chunks[i][j].y), "=r"(chunks[i][j].z), "=r"(chunks[i][j].w)
                              : "l"(linear.weight + col * linear.inputs + k));
             }
@@ -128,7 +130,8 @@ __global__ void __launch_bounds__(Shape::kThreads)
 // Every block normalizes its rows for itself, which takes less time than a launch.
 template <class Shape, class Epilogue, int kWidth>
 __global__ void __launch_bounds__(Shape::kThreads)
-    layernorm_matmul_kernel(typename Epilogue::Element* out, const float* residual, Linear linear, int all_rows) {
+    layernorm_matmul_kernel(typename Epilogue::Element* out, const float* residual, Linear linear, int all_rows,
+                            int stride) {
     extern __shared__ uint4 normalized_rows[];
     __half* normalized = reinterpret_cast<__half*>(normalized_rows);
     const int channels = linear.inputs, pitch = channels + kRowPadding;
@@ -139,7 +142,7 @@ __global__ void __launch_bounds__(Shape::kThreads)
         WarpRow<kWidth> own[kRowsPerWarp];
 #pragma unroll
         for (int i = 0, row = warp; i < kRowsPerWarp; i++, row += Shape::kWarps)
-            if (row < rows) own[i].load(residual + (blockIdx.y * kBlockRows + row) * channels, channels);
+            if (row < rows) own[i].load(residual + (blockIdx.y * kBlockRows + row) * stride, channels);
 #pragma unroll
         for (int i = 0, row = warp; i < kRowsPerWarp; i++, row += Shape::kWarps)
             if (row < rows) own[i].store_normalized(normalized + row * pitch, channels);
@@ -154,24 +157,28 @@ Blocks blocks_for(const Linear& linear, int rows, int shared_bytes = 0) {
     return {dim3(ceil_div(linear.outputs, Shape::kCols), ceil_div(rows, kBlockRows)), Shape::kThreads, shared_bytes};
 }
 
-template <class Shape>
-static void add_with_shape(Queue queue, float* residual, const __half* inp, const Linear& linear, int rows) {
-    launch<matmul_residual_kernel<Shape>>(queue, blocks_for<Shape>(linear, rows), residual, inp, linear, rows);
-}
-
 // residual (rows, linear.outputs) += the product with inp (rows, linear.inputs).
 static inline void matmul_residual(Queue queue, float* residual, const __half* inp, const Linear& linear, int rows) {
-    if (linear.inputs <= SquareShape::kDepth) return add_with_shape<SquareShape>(queue, residual, inp, linear, rows);
-    add_with_shape<NarrowingShape>(queue, residual, inp, linear, rows);
+    const auto launch_as = [&](auto shape) {
+        using Chosen = decltype(shape);
+        launch<matmul_residual_kernel<Chosen>>(queue, blocks_for<Chosen>(linear, rows), residual, inp, linear, rows);
+    };
+    linear.inputs <= SquareShape::kDepth ? launch_as(SquareShape{}) : launch_as(NarrowingShape{});
 }
 
-// out (rows, linear.outputs) from the layernorm of residual (rows, linear.inputs).
-template <class Epilogue, class Shape = WideningShape>
-static void layernorm_matmul(Queue queue, typename Epilogue::Element* out, const float* residual, const Linear& linear, int rows) {
+// out (rows, linear.outputs) from the layernorm of rows of the residual stream that start every `stride` floats.
+template <class Epilogue>
+static void layernorm_matmul(Queue queue, typename Epilogue::Element* out, const float* residual, const Linear& linear,
+                             int rows, int stride) {
     const int shared_bytes = std::min(rows, kBlockRows) * (linear.inputs + kRowPadding) * sizeof(__half);
-    const Blocks blocks = blocks_for<Shape>(linear, rows, shared_bytes);
+    const auto launch_as = [&](auto shape, auto width) {
+        launch<layernorm_matmul_kernel<decltype(shape), Epilogue, decltype(width)::value>>(
+            queue, blocks_for<decltype(shape)>(linear, rows, shared_bytes), out, residual, linear, rows, stride);
+    };
     with_width(linear.inputs, [&](auto width) {
-        launch<layernorm_matmul_kernel<Shape, Epilogue, decltype(width)::value>>(queue, blocks, out, residual, linear, rows);
+        if constexpr (kWritesHalves<Epilogue> && decltype(width)::value == kSmallModelChannels)
+            if (rows > kBlockRows) return launch_as(WideningTwoHighShape{}, width);
+        launch_as(WideningShape{}, width);
     });
 }
 

@@ -47,7 +47,8 @@ template <class Tile, class Epilogue>
 __global__ void __launch_bounds__(Tile::kThreads)
     fp16_wgmma_matmul_kernel(const __grid_constant__ hopper::Maps maps, tf32::Matmul p) {
     let_next_kernel_start();
-    hopper::multiply_tiles<Tile>(maps, p, [&](auto& boxes, const hopper::Sums<Tile>& sums, int row, int col) {
+    constexpr int kBand = 32;  // L2 holds so many tiles' rows of the input, and the weights are read less often
+    hopper::multiply_tiles<Tile, kBand>(maps, p, [&](auto& boxes, const hopper::Sums<Tile>& sums, int row, int col) {
         boxes.template write<BoxFor<Epilogue>>(sums, maps.out, row, col);
     });
 }

@@ -66,10 +66,10 @@ __device__ __forceinline__ void write_from_registers(const Sums<Tile>& sums, con
 }
 
 // A block's whole work. Each consumer warp hands its 16 rows of each tile to write(boxes, sums, row, col).
-template <class Tile, class Write>
+template <class Tile, int kBand = 8, class Write>
 __device__ __forceinline__ void multiply_tiles(const Maps& maps, const Matmul& p, Write write) {
     const int warp = uniform(threadIdx.x / 32), tiles = tf32::tile_count<Tile>(p);
-    const auto corner_of = [&](int tile) { return tf32::tile_corner<Tile::kRows, Tile::kCols>(tile, p.m, p.n); };
+    const auto corner_of = [&](int tile) { return tf32::tile_corner<Tile::kRows, Tile::kCols, kBand>(tile, p.m, p.n); };
     if (warp == Tile::kConsumers && elect_one()) {
         prefetch_map(maps.weight);
         prefetch_map(maps.inp);

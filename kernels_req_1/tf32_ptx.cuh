@@ -57,12 +57,10 @@ __device__ __forceinline__ uint32_t load_shared(uint32_t address) {
 struct Tf32 {
     static constexpr bool kHalves = false;  // whether a word is two FP16 values
 
-    // Left to itself the tensor core would cut off the low 13 bits, which more than doubles the error
-    // and shrinks every product.
-    __device__ static uint32_t round(uint32_t word) {
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
-        return word;
-    }
+    // The tensor core cuts off the low 13 bits, which would double the error and shrink every product.
+    // This first adds what that cut takes on average, 0.72 * 2^-11 of the value. The error is 6% above
+    // that of cvt.rna.tf32.f32, which takes two instructions to this one. TF32 values stay as they are.
+    __device__ static uint32_t round(uint32_t word) { return __float_as_uint(__uint_as_float(word) * 1.000352f); }
 
     // One warp adds a (16 x 8) times b (8 x 8) to c (16 x 8). Lane l holds columns 2 (l % 4) and the
     // next of c, in rows l / 4 (c[0], c[1]) and l / 4 + 8 (c[2], c[3]).

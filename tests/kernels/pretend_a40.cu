@@ -28,6 +28,10 @@ unsigned __wrap___cudaPushCallConfiguration(dim3, dim3, size_t shared_bytes, voi
     printf("%zu\n", shared_bytes);
     return 1;  // which skips the launch
 }
+cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void*, void**) {
+    printf("%zu\n", config->dynamicSmemBytes);
+    return cudaSuccess;
+}
 cudaError_t __wrap_cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
     switch (attribute) {
         case cudaDevAttrMultiProcessorCount: *value = is_t4 ? 40 : 84; break;
@@ -47,6 +51,21 @@ cudaError_t __wrap_cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { r
 cudaError_t __wrap_cudaGetLastError() { return cudaSuccess; }
 }
 
+#ifdef GRAPHS_CUH  // kernels_fastest, which has only whole passes
+int main() {
+    using namespace fastest;
+    for (int C : {768, 1600}) {
+        GPT2 model{{1024, 50257, 50304, 1, C / 64, C}};
+        const auto linear = [](int outputs, int inputs) { return Linear{nullptr, nullptr, outputs, inputs}; };
+        model.params.layers = {{linear(3 * C, C), linear(C, C), linear(4 * C, C), linear(C, 4 * C)}};
+        model.params.logits = linear(50304, C);
+        for (int size : {1, 16, 32, 64, 1024}) {
+            record_pass({}, model, Pass::kForward, 4, size);
+            record_pass({}, model, Pass::kDecode, size, 1);
+        }
+    }
+}
+#else
 int main() {
     float* const weight = reinterpret_cast<float*>(nowhere);
     for (float* x : {weight, weight + 1, weight + 2})
@@ -67,3 +86,4 @@ int main() {
 #endif
         }
 }
+#endif

@@ -109,7 +109,7 @@ def test_builds_with_the_courses_flags_and_does_not_spill(compiled, variant):
 def test_builds_for_hopper(compiled, variant):
     build = compiled(variant)[3].result()
     assert build.ok, build.errors
-    assert ("wgmma" in build.ptx.read_text()) == (variant in ("req_1", "op_10"))
+    assert ("wgmma" in build.ptx.read_text()) == (variant in ("req_1", "op_10", "fastest"))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_shared_memory_fits_an_a40(compiled, variant):
     assert launches.returncode == 0, launches.stderr
     dynamic = max(map(int, launches.stdout.split()))
     assert static <= 48 * 1024 and dynamic <= A40_SHARED_BYTES_PER_BLOCK
-    assert dynamic > 0 or variant not in ("req_1", "req_5", "op_10", "prototypes")
+    assert dynamic > 0 or variant not in ("req_1", "req_5", "op_10", "fastest", "prototypes")
 
 
 @pytest.mark.parametrize("variant", ["req_0"])
