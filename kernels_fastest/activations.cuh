@@ -32,7 +32,7 @@ struct Buffer {
         return true;
     }
 
-    // For a matmul's output. compute-sanitizer's initcheck does not see what TMA writes.
+    // For a matmul's output. It is zeroed on the Hopper path, because initcheck can't see what TMA writes.
     bool reserve_output(size_t count) { return tf32::on_hopper_path() ? reserve_zeroed(count) : reserve(count); }
 
     void release() {
@@ -54,8 +54,9 @@ struct Activations {
     // Whether any has moved.
     bool reserve(const GPT2Config& config, size_t rows, size_t logit_rows) {
         const size_t values = rows * config.channels;
-        const bool moved = tokens.reserve(rows) | step.reserve(1) | residual.reserve(values) | normalized.reserve(values) |
-                           attended.reserve(values) | qkv.reserve_output(3 * values) | hidden.reserve_output(4 * values) |
+        const bool moved = tokens.reserve(rows) | step.reserve(1) | residual.reserve(values) |
+                           normalized.reserve(values) | attended.reserve(values) | qkv.reserve_output(3 * values) |
+                           hidden.reserve_output(4 * values) |
                            logits.reserve_output(logit_rows * config.padded_vocab_size);
         output = logits;
         return moved;

@@ -100,30 +100,32 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocksPerSm)
     fp16_decode_attention_kernel(__half* out, const __half* qkv, LayerCache cache, const Step* step, int heads) {
     constexpr int kTeams = 32 * kWarps / kPiecesPerRow, kRound = kTeams * kKeysPerTeam;
     const int head = blockIdx.x, team = threadIdx.x / kPiecesPerRow, piece = threadIdx.x % kPiecesPerRow;
-    const int position = step->position;
+    const int position = step->position;  // at least 1
 
     struct Round {
         uint4 keys[kKeysPerTeam], values[kKeysPerTeam];
     };
     const auto load = [&](int first) {
-        Round round{};
+        Round round;
 #pragma unroll
-        for (int i = 0, key = first + team; i < kKeysPerTeam; i++, key += kTeams) {
-            if (key < position) round.keys[i] = __ldcg(cache.key(head, key) + piece);
-            if (key < position) round.values[i] = __ldcg(cache.value(head, key) + piece);
+        for (int i = 0; i < kKeysPerTeam; i++) {
+            const int key = min(first + i * kTeams + team, position - 1);  // a repeated one gets no weight
+            round.keys[i] = __ldcg(cache.key(head, key) + piece);
+            round.values[i] = __ldcg(cache.value(head, key) + piece);
         }
         return round;
     };
     Round coming = load(0);
     wait_for_inputs();
-    const uint4* own = reinterpret_cast<const uint4*>(qkv) + (head / heads * 3 * heads + head % heads) * kPiecesPerRow + piece;
+    const int own_row = head / heads * 3 * heads + head % heads;
+    const uint4* own = reinterpret_cast<const uint4*>(qkv) + own_row * kPiecesPerRow + piece;
     const uint4 new_key = __ldcg(own + heads * kPiecesPerRow), new_value = __ldcg(own + 2 * heads * kPiecesPerRow);
     const Channels query(__ldcg(own));
 
     WeightedSum seen;
     for (int first = 0; first <= position; first += kRound) {
         Round round = coming;
-        coming = load(first + kRound);
+        if (first + kRound < position) coming = load(first + kRound);
         float scores[kKeysPerTeam], largest = seen.largest;
 #pragma unroll
         for (int i = 0, key = first + team; i < kKeysPerTeam; i++, key += kTeams) {
@@ -140,20 +142,17 @@ __global__ void __launch_bounds__(32 * kWarps, kBlocksPerSm)
     store_head<kWarps>(out + head * kHeadSize, seen);
 }
 
-// With -rdc=true a shuffle may be a function call, and a third block's registers are needed for that.
-#ifdef __CUDACC_RDC__
-constexpr int kCrowdedBlocksPerSm = 2;
-#else
-constexpr int kCrowdedBlocksPerSm = 3;
-#endif
-
 // out (B, C) from qkv (B, 3, C) and the cache, which gains the new keys and values.
 static inline void decode_attention(Queue queue, __half* out, const __half* qkv, LayerCache cache, const Step* step,
                                     int B, int heads) {
     const dim3 grid(B * heads);
+#ifdef __CUDACC_RDC__  // a shuffle is then a function call, which would make the tighter kernels spill
+    launch<fp16_decode_attention_kernel<8, 4, 1>>(queue, {grid, 32 * 8}, out, qkv, cache, step, heads);
+#else
     if (B * heads <= tf32::device().sms)
         return launch<fp16_decode_attention_kernel<16, 4, 1>>(queue, {grid, 32 * 16}, out, qkv, cache, step, heads);
-    launch<fp16_decode_attention_kernel<8, 3, kCrowdedBlocksPerSm>>(queue, {grid, 32 * 8}, out, qkv, cache, step, heads);
+    launch<fp16_decode_attention_kernel<8, 3, 3>>(queue, {grid, 32 * 8}, out, qkv, cache, step, heads);
+#endif
 }
 
 }  // namespace fastest

@@ -31,13 +31,15 @@ __global__ void __launch_bounds__(Shape::kThreads, 2)
 }
 
 // out (B, T, C) from qkv (B, T, 3, C). Keys and values also go to the cache, unless that is empty.
-static inline void flash_attention(Queue queue, __half* out, const __half* qkv, LayerCache cache, int B, int T, int heads) {
+static inline void flash_attention(Queue queue, __half* out, const __half* qkv, LayerCache cache, int B, int T,
+                                   int heads) {
     const flash::Attention<__half> p{out, qkv, B, T, heads, kHeadSize};
     const auto launch_as = [&](auto shape) {
         const Blocks blocks{dim3(B * heads, ceil_div(T, shape.kQueries)), shape.kThreads};
         launch<fp16_flash_attention_kernel<decltype(shape)>>(queue, blocks, p, cache);
     };
-    B * heads * (T / TallAttention::kQueries) < tf32::device().sms ? launch_as(ShortAttention{}) : launch_as(TallAttention{});
+    const int tall_blocks = B * heads * (T / TallAttention::kQueries);
+    tall_blocks < tf32::device().sms ? launch_as(ShortAttention{}) : launch_as(TallAttention{});
 }
 
 }  // namespace fastest

@@ -26,7 +26,7 @@ __device__ __forceinline__ float2 unpack(uint32_t word) {
     return __half22float2(pair);
 }
 
-// flash_tf32.cuh explains the members.
+// tf32_ptx.cuh and flash_tf32.cuh explain the members.
 struct Fp16 {
     using Element = __half;
     static constexpr int kDepth = 16;

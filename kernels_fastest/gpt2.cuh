@@ -102,6 +102,8 @@ static inline void advance(GPT2* model, int T, int position, float temperature) 
     *s.request = {position, temperature, temperature > 0 ? uint32_t(rand()) : 0};
     run(model, position == 0 ? Pass::kPrefill : Pass::kDecode, s.batch, T);
     cudaCheck(cudaStreamSynchronize(nullptr));
+    if (std::count(s.chosen.data, s.chosen + s.batch, kNoToken) > 0)
+        refuse("the logits are not finite, so a weight or an activation may be beyond FP16's 65,504; use FP32 kernels");
     s.length = position + T;
 }
 
@@ -114,7 +116,8 @@ static inline void gpt2_build_from_checkpoint(GPT2* model, const char* path) {
     model->params = fastest::read_weights(file, path, model->config);
 }
 
-// Leaves the (B, T, Vp) logits in model->acts.output, and returns without waiting for the GPU.
+// Leaves the (B, T, Vp) logits in model->acts.output, and returns without waiting for the GPU. So tokens in
+// pinned memory must stay as they are until the pass has begun.
 static inline void gpt2_forward(GPT2* model, int* host_tokens, int B, int T) {
     fastest::check_tokens(model->config, host_tokens, B, T, 0);
     if (model->acts.reserve(model->config, B * T, B * T)) model->graphs.clear();
@@ -124,17 +127,20 @@ static inline void gpt2_forward(GPT2* model, int* host_tokens, int B, int T) {
 
 // Puts the (B, T) host tokens at `position` of their sequences; 0 begins new ones. It writes each sequence's next
 // token to `next`: the likeliest at temperature 0, or else a sample, which srand() makes repeatable. It returns
-// the last position's (B, Vp) logits, on the device.
-static inline const float* gpt2_step(GPT2* model, const int* tokens, int B, int T, int position, float temperature, int* next) {
+// the last position's (B, Vp) logits, on the device. The cache of a GPT-2 124M sequence takes 38 MB at any length.
+static inline const float* gpt2_step(GPT2* model, const int* tokens, int B, int T, int position, float temperature,
+                                     int* next) {
     fastest::Sequences& s = model->sequences;
     fastest::check_tokens(model->config, tokens, B, T, position);
+    if (!std::isfinite(temperature) || temperature < 0)
+        fastest::refuse("%g is no temperature; use 0 or more", temperature);
     if (position == 0) {
         if (model->acts.reserve(model->config, B * T, B) | s.begin(model->config, B, T)) model->graphs.clear();
         std::copy_n(tokens, B * T, s.tokens.data);
         fastest::advance(model, T, 0, temperature);
     } else {
         if (B != s.batch || position > s.length)
-            fastest::refuse("%d sequences can't go on at position %d, as there are %d of length %d; begin at position 0",
+            fastest::refuse("%d sequences can't go on at position %d, as there are %d of length %d; begin at 0",
                             B, position, s.batch, s.length);
         for (int t = 0; t < T; t++) {
             for (int b = 0; b < B; b++) s.tokens[b] = tokens[b * T + t];

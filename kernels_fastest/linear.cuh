@@ -45,8 +45,8 @@ constexpr bool kWritesHalves = sizeof(typename Epilogue::Element) == 2;
 
 // The product as req_1's engines see it, with each pair of halves as one word.
 inline tf32::Matmul in_words(void* out, const __half* inp, const Linear& linear, int rows) {
-    return {static_cast<float*>(out), reinterpret_cast<const float*>(inp), reinterpret_cast<const float*>(linear.weight),
-            linear.bias, rows, linear.outputs, linear.inputs / 2};
+    return {static_cast<float*>(out), reinterpret_cast<const float*>(inp),
+            reinterpret_cast<const float*>(linear.weight), linear.bias, rows, linear.outputs, linear.inputs / 2};
 }
 
 }  // namespace fastest

@@ -1,4 +1,4 @@
-// The matmul for 1 to 32 rows, as in a decode step. It uses each weight once, so latency sets its pace.
+// The matmul for 1 to 32 rows, as in a decode step. It has little arithmetic, so latency sets its pace.
 //
 // A block takes up to 16 rows and a few columns, and its warps share out k. Weights go straight from
 // global memory into mma fragments, before the wait for the kernel that makes the input. A lane loads
@@ -12,7 +12,7 @@
 namespace fastest {
 
 constexpr int kFewRows = 32;
-constexpr int kFewRowsOfLogits = 8;  // their many blocks would each normalize all rows
+constexpr int kFewRowsOfLogits = 8;  // fewer, as each of some 2,000 blocks normalizes every row again
 
 namespace few_rows {
 
@@ -52,7 +52,7 @@ struct Weights {
                 // Volatile, or the compiler may move it to its first use, after the wait.
                 asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                              : "=r"(chunks[i][j].x), "=r"(chunks[i][j].y), "=r"(chunks[i][j].z), "=r"(chunks[i][j].w)
-                             : "l"(linear.weight + col * linear.inputs + k));
+                             : "l"(linear.weight + size_t(col) * linear.inputs + k));
             }
     }
 };
@@ -72,7 +72,12 @@ __device__ __forceinline__ void multiply(typename Epilogue::Element* out, const 
     wait_for_inputs();
     prepare();
 
-    float sums[Shape::kGroups][4] = {};
+    float sums[Shape::kGroups][4];
+#pragma unroll
+    for (int j = 0; j < Shape::kGroups; j++) {
+        sums[j][0] = sums[j][2] = j == warp ? bias.x : 0.0f;
+        sums[j][1] = sums[j][3] = j == warp ? bias.y : 0.0f;
+    }
     for (int first_k = 0;;) {
         uint4 inputs[Shape::kChunks][2];
 #pragma unroll
@@ -96,7 +101,7 @@ __device__ __forceinline__ void multiply(typename Epilogue::Element* out, const 
     for (int j = 0; j < Shape::kGroups; j++) partial[warp][j][lane] = {sums[j][0], sums[j][1], sums[j][2], sums[j][3]};
     __syncthreads();
     if (!finishes) return;
-    float2 totals[2] = {bias, bias};
+    float2 totals[2] = {};
 #pragma unroll
     for (const auto& of_warp : partial) {
         const float4 part = of_warp[warp][lane];
@@ -123,7 +128,9 @@ template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads)
     matmul_residual_kernel(float* residual, const __half* inp, Linear linear, int all_rows) {
     inp += blockIdx.y * kBlockRows * linear.inputs;
-    const auto read = [&](int row, int k) { return __ldcg(reinterpret_cast<const uint4*>(inp + row * linear.inputs + k)); };
+    const auto read = [&](int row, int k) {
+        return __ldcg(reinterpret_cast<const uint4*>(inp + size_t(row) * linear.inputs + k));
+    };
     multiply<Shape, AddToResidual>(residual, linear, all_rows - blockIdx.y * kBlockRows, [] {}, read);
 }
 

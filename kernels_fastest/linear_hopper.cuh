@@ -46,8 +46,8 @@ using BoxFor = std::conditional_t<kWritesHalves<Epilogue>, HalfBox<Epilogue>,
 template <class Tile, class Epilogue>
 __global__ void __launch_bounds__(Tile::kThreads)
     fp16_wgmma_matmul_kernel(const __grid_constant__ hopper::Maps maps, tf32::Matmul p) {
-    let_next_kernel_start();
-    constexpr int kBand = 32;  // L2 holds so many tiles' rows of the input, and the weights are read less often
+    let_next_kernel_start();  // before the engine's wait. The layernorm after the encoder has waited for its Step.
+    constexpr int kBand = 32;  // this many tiles' input fits in L2, and a taller band rereads the weights less often
     hopper::multiply_tiles<Tile, kBand>(maps, p, [&](auto& boxes, const hopper::Sums<Tile>& sums, int row, int col) {
         boxes.template write<BoxFor<Epilogue>>(sums, maps.out, row, col);
     });

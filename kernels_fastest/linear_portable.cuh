@@ -32,7 +32,8 @@ __device__ __forceinline__ void add_output(tf32::Sums<Tile>& sums, const tf32::S
 
 // A fragment's row of halves is only half a sector, so the tile passes through shared memory.
 template <class Epilogue, class Tile>
-__device__ __forceinline__ void store_halves(const tf32::Sums<Tile>& sums, __half* out, int stride, int rows, int cols) {
+__device__ __forceinline__ void store_halves(const tf32::Sums<Tile>& sums, __half* out, int stride, int rows,
+                                             int cols) {
     constexpr int kPieces = Tile::kCols / 8, kPitch = kPieces + 1;  // of 16 bytes, in a row
     constexpr int kUsedByFinish = Tile::kWarpsK == 1 ? 0 : Tile::kWarpsK * Tile::kRows * Tile::kCols / 4;
     static_assert(16 * (kUsedByFinish + Tile::kRows * kPitch) <= Tile::kSharedBytes);

@@ -1,7 +1,7 @@
 // Launching into a graph, and letting each kernel get ready while those before it still run.
 //
 // On the Hopper path a kernel is launched early (programmatic dependent launch). Until it calls
-// wait_for_inputs(), it must write nothing, and read nothing that the kernels just before it write.
+// wait_for_inputs(), it writes nothing, and reads only weights, earlier passes' results and the encoder's Step.
 #ifndef QUEUE_CUH
 #define QUEUE_CUH
 
@@ -46,7 +46,6 @@ __device__ __forceinline__ void let_next_kernel_start() {
 #endif
 }
 
-// The next kernel then finds the results of all kernels before this one complete.
 __device__ __forceinline__ void wait_for_inputs() {
     tf32::wait_for_earlier_kernels();
     let_next_kernel_start();

@@ -59,6 +59,7 @@ __device__ inline unsigned long long ranked(float score, int token) {
     return uint64_t(bits >> 31 ? ~bits : bits | 1u << 31) << 32 | ~uint32_t(token);
 }
 
+constexpr int kNoToken = -1;  // the choice among logits that are NaN or infinite
 constexpr int kSamplingThreads = 256, kQuadsPerSampler = 4;
 
 // Grid: (parts of the vocabulary, sequences). The last block of a sequence announces its token.
@@ -66,7 +67,9 @@ static __global__ void __launch_bounds__(kSamplingThreads)
     sample_kernel(int* next, Ballot* ballots, const float* logits, int vocab, int padded_vocab, const Step* step) {
     __shared__ unsigned long long of_warp[kSamplingThreads / 32];
     wait_for_inputs();
-    const auto first_token = [](int i) { return 4 * ((blockIdx.x * kQuadsPerSampler + i) * kSamplingThreads + threadIdx.x); };
+    const auto first_token = [](int i) {
+        return 4 * ((blockIdx.x * kQuadsPerSampler + i) * kSamplingThreads + threadIdx.x);
+    };
     const float* row = logits + size_t(blockIdx.y) * padded_vocab;
     const Step asked = *step;
     float4 quads[kQuadsPerSampler];
@@ -95,7 +98,9 @@ static __global__ void __launch_bounds__(kSamplingThreads)
     __threadfence();
     if (atomicInc(&ballot.finished_blocks, gridDim.x - 1) < gridDim.x - 1) return;  // the last wraps it round to 0
     __threadfence();
-    next[blockIdx.y] = ~uint32_t(atomicExch(&ballot.best, 0));
+    best = atomicExch(&ballot.best, 0);
+    const bool is_finite = ranked(-INFINITY, 0) < best && best < ranked(INFINITY, vocab);
+    next[blockIdx.y] = is_finite ? int(~uint32_t(best)) : kNoToken;
 }
 
 // next (B) from logits (B, padded_vocab).

@@ -32,7 +32,10 @@ namespace fastest {
 template <class Value>
 Value* allocate(size_t count) {
     Value* memory;
-    cudaCheck(cudaMalloc(&memory, count * sizeof(Value)));
+    const cudaError_t error = cudaMalloc(&memory, count * sizeof(Value));
+    if (error == cudaErrorMemoryAllocation)
+        refuse("the GPU has no room for %zu MB more; use a smaller batch or model", count * sizeof(Value) / 1000000);
+    cudaCheck(error);
     return memory;
 }
 
@@ -49,7 +52,10 @@ struct Weights {
 };
 
 // A checkpoint's tensors, in the file's order.
-enum Tensor { kWte, kWpe, kLn1w, kLn1b, kQkvw, kQkvb, kAttprojw, kAttprojb, kLn2w, kLn2b, kFcw, kFcb, kFcprojw, kFcprojb, kLnfw, kLnfb, kTensors };
+enum Tensor {
+    kWte, kWpe, kLn1w, kLn1b, kQkvw, kQkvb, kAttprojw, kAttprojb,
+    kLn2w, kLn2b, kFcw, kFcb, kFcprojw, kFcprojb, kLnfw, kLnfb, kTensors
+};
 
 inline std::array<size_t, kTensors> tensor_sizes(const GPT2Config& config) {
     const size_t C = config.channels, LC = config.num_layers * C;
@@ -63,16 +69,19 @@ inline GPT2Config read_config(std::ifstream& file, const char* path) {
     if (!file.read(reinterpret_cast<char*>(header), sizeof header) || header[0] != 20240326 || header[1] != 3)
         refuse("%s is not a float32 GPT-2 checkpoint; give an llm.c .bin file of version 3", path);
     const GPT2Config config{header[2], header[3], header[7], header[4], header[5], header[6]};
-    const bool is_sane = *std::min_element(header + 2, header + 8) > 0 && *std::max_element(header + 2, header + 8) <= 1 << 20;
-    if (!is_sane || config.vocab_size > config.padded_vocab_size) refuse("%s has impossible sizes; export it again", path);
-    if (config.channels != config.num_heads * kHeadSize || config.channels > kMostChannels || config.padded_vocab_size % 4)
+    const auto [least, most] = std::minmax_element(header + 2, header + 8);
+    if (*least < 1 || *most > 1 << 20 || config.vocab_size > config.padded_vocab_size)
+        refuse("%s has impossible sizes; export it again", path);
+    if (config.channels != config.num_heads * kHeadSize || config.channels > kMostChannels ||
+        config.padded_vocab_size % 4 != 0)
         refuse("%s does not fit these kernels; they need heads of %d channels, at most %d channels, and a vocabulary "
                "padded to a multiple of 4", path, kHeadSize, kMostChannels);
 
     const auto sizes = tensor_sizes(config);
     const size_t expected = sizeof header + sizeof(float) * std::accumulate(sizes.begin(), sizes.end(), size_t(0));
     const size_t found = file.seekg(0, std::ios::end).tellg();
-    if (found != expected) refuse("%s has %zu bytes, but its header implies %zu; fetch it again", path, found, expected);
+    if (found != expected)
+        refuse("%s has %zu bytes, but its header implies %zu; fetch it again", path, found, expected);
     file.seekg(sizeof header);
     return config;
 }

@@ -105,13 +105,11 @@ __device__ __forceinline__ void pin(float (&sums)[kCount]) {
 
 // PTX wants every register named, hence one function for each width.
 #define HOPPER_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define HOPPER_NAMES_32 HOPPER_NAMES_16 \
-    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define HOPPER_NAMES_48 HOPPER_NAMES_32 \
+#define HOPPER_NAMES_48 HOPPER_NAMES_16 \
+    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31" \
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define HOPPER_NAMES_64 HOPPER_NAMES_48 \
-    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define HOPPER_NAMES_96 HOPPER_NAMES_64 \
+#define HOPPER_NAMES_96 HOPPER_NAMES_48 \
+    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63" \
     ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define HOPPER_NAMES_128 HOPPER_NAMES_96 \
@@ -120,10 +118,8 @@ __device__ __forceinline__ void pin(float (&sums)[kCount]) {
 #define HOPPER_FOUR(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define HOPPER_SIXTEEN(i) HOPPER_FOUR(i), HOPPER_FOUR(i + 4), HOPPER_FOUR(i + 8), HOPPER_FOUR(i + 12)
 #define HOPPER_SUMS_16 HOPPER_SIXTEEN(0)
-#define HOPPER_SUMS_32 HOPPER_SUMS_16, HOPPER_SIXTEEN(16)
-#define HOPPER_SUMS_48 HOPPER_SUMS_32, HOPPER_SIXTEEN(32)
-#define HOPPER_SUMS_64 HOPPER_SUMS_48, HOPPER_SIXTEEN(48)
-#define HOPPER_SUMS_96 HOPPER_SUMS_64, HOPPER_SIXTEEN(64), HOPPER_SIXTEEN(80)
+#define HOPPER_SUMS_48 HOPPER_SUMS_16, HOPPER_SIXTEEN(16), HOPPER_SIXTEEN(32)
+#define HOPPER_SUMS_96 HOPPER_SUMS_48, HOPPER_SIXTEEN(48), HOPPER_SIXTEEN(64), HOPPER_SIXTEEN(80)
 #define HOPPER_SUMS_128 HOPPER_SUMS_96, HOPPER_SIXTEEN(96), HOPPER_SIXTEEN(112)
 
 // Four warps start adding a (64 x 8 words) times b (8 words x n) to c, of which a thread holds n / 2 values:
@@ -140,9 +136,7 @@ __device__ __forceinline__ void pin(float (&sums)[kCount]) {
     }
 
 HOPPER_WGMMA(32, 16, "%16, %17")
-HOPPER_WGMMA(64, 32, "%32, %33")
 HOPPER_WGMMA(96, 48, "%48, %49")
-HOPPER_WGMMA(128, 64, "%64, %65")
 HOPPER_WGMMA(192, 96, "%96, %97")
 HOPPER_WGMMA(256, 128, "%128, %129")
 

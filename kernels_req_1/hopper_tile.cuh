@@ -4,7 +4,7 @@
 //   global memory --TMA--> the ring --wgmma--> sums --shared memory, TMA--> global memory
 //
 // One warp, the producer, asks the copy engine (TMA) for each stage. TMA fills in zeros past the edges
-// and rounds to TF32 on the way. The other warps, the consumers, have the tensor cores read the stage
+// and rounds floats to TF32. The other warps, the consumers, have the tensor cores read the stage
 // straight from shared memory. Each stage has two barriers, `full` and `empty`, and nothing else ties
 // the two sides together: the producer loads the next tile while the consumers write out the last.
 #ifndef HOPPER_TILE_CUH
@@ -16,7 +16,7 @@
 
 namespace hopper {
 
-// TMA moves boxes whose rows are 32 floats: 128 bytes, the span of its widest swizzle.
+// TMA moves boxes whose rows are 32 words: 128 bytes, the span of its widest swizzle.
 constexpr int kBoxCols = 32, kBoxRowBytes = 4 * kBoxCols;
 constexpr int kOutBoxRows = 16;  // one warp's rows of the tile
 
@@ -124,7 +124,9 @@ struct FloatBox {
         store_shared(to, fragment[0], fragment[1]);
         store_shared(to + 8 * kBoxRowBytes, fragment[2], fragment[3]);
     }
-    __device__ static void send(const CUtensorMap& out, int row, int col, uint32_t box) { store_box(out, row, col, box); }
+    __device__ static void send(const CUtensorMap& out, int row, int col, uint32_t box) {
+        store_box(out, row, col, box);
+    }
 };
 
 // Writes a warp's sums through its boxes in shared memory. It goes on to the next tile while TMA is

@@ -123,6 +123,9 @@ class Results:
         if like and like.arithmetic:
             plain = like.arithmetic == [Arithmetic.FP32] or self.manifest.lacks_tf32
             peer = Peer.TORCH_FP32 if plain else Peer.TORCH_TF32
+            in_halves = self.manifest.record(like.variant).pass_in_halves
+            if in_halves and any(key.peer is Peer.TORCH_FP16 for key in keys):
+                peer = Peer.TORCH_FP16
             keys = [key for key in keys if key.peer is peer]
         return min(keys, key=lambda key: self.peers[key].ms, default=None)
 

@@ -23,6 +23,7 @@ WORK_COLUMNS = {
     "end": "end",
     "process": f"globalPid >> {THREAD_BITS}",
     "device": "deviceId",
+    "stream": "streamId",
     "correlation": "correlationId",
     "node": "graphNodeId",
 }

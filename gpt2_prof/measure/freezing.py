@@ -64,7 +64,7 @@ def freeze(
         record.steps["build"] = Step(state="failed", detail=build.errors[0])
         return record
     shutil.copyfile(build.library, run.library(name))
-    record.precision = build.precision
+    record.precision, record.pass_in_halves = build.precision, build.program.forward.multiplies_halves
     record.steps = {step: Step() for step in steps} | {"build": Step(state="passed")}
     kernels = grouped(
         (*build.program.whole.kernels, *build.program.untraced.kernels), lambda kernel: kernel.name

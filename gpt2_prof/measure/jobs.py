@@ -89,6 +89,7 @@ class PeersJob(ChildJob):
     ceilings_library: Path
     checkpoint: Path | None = None
     scenarios: list[Scenario] = Field(default=[])
+    with_fp16: bool = False
 
 
 class BenchJob(ChildJob):

@@ -1,7 +1,8 @@
 """PyTorch as the peer of a workload, and the child process that times it and measures the GPU's ceilings."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -59,9 +60,9 @@ class TorchPeer:
 PEER_EFFORT = Effort(0.4)
 
 
-def time_pytorch(model: TorchGpt2, scenario: Scenario, has_tf32: bool) -> Iterator[PeerTiming]:
+def time_pytorch(models: Mapping[Peer, TorchGpt2], scenario: Scenario) -> Iterator[PeerTiming]:
     phase = PHASES[scenario.phase]
-    for peer in (Peer.TORCH_FP32, Peer.TORCH_TF32) if has_tf32 else (Peer.TORCH_FP32,):
+    for peer, model in models.items():
         with tf32(peer is Peer.TORCH_TF32):
             pytorch = TorchPeer(model, phase, scenario.shape)
             modes: dict[PeerMode, Action] = (
@@ -79,8 +80,13 @@ def measure_peers(job: PeersJob, channel: Channel) -> None:
     peers = Peers(ceilings=measure_ceilings(job.ceilings_library), timings=[])
     if job.checkpoint:
         model = TorchGpt2.peer(job.checkpoint, "cuda")
+        models = {Peer.TORCH_FP32: model}
+        if TF32_RATE in peers.ceilings:
+            models[Peer.TORCH_TF32] = model
+        if job.with_fp16:  # only in FP16 is fused attention the faster for a single query
+            models[Peer.TORCH_FP16] = replace(model.converted(torch.float16), fuses_decode_attention=True)
         for scenario in job.scenarios:
-            peers.timings += time_pytorch(model, scenario, has_tf32=TF32_RATE in peers.ceilings)
+            peers.timings += time_pytorch(models, scenario)
     channel.post(peers)
 
 

@@ -94,9 +94,11 @@ def run_timing(task: Task) -> Step:
 
 
 def run_peers(run: RunFolder) -> Step:
-    settings = run.load().settings
+    manifest = run.load()
+    settings = manifest.settings
     checkpoint, scenarios = Path(settings.checkpoint), settings.scenarios
     job = PeersJob(ceilings_library=run.ceilings_library, checkpoint=checkpoint, scenarios=scenarios)
+    job.with_fp16 = any(variant.pass_in_halves for variant in manifest.variants)
     outcome = run_in_child(job, run.path / "peers.out", START_UP_S, env=peer_environment())
     if not outcome.reached("done"):
         raise InputError(f"measuring the ceilings and PyTorch {outcome.ending.describe()}; see peers.out")

@@ -38,7 +38,7 @@ from gpt2_prof.report.render.pdf import Title, citations_of, typeset
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.terms import terms_used
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
-from gpt2_prof.workspace.assignment import Assignment, load_assignment
+from gpt2_prof.workspace.assignment import Assignment, load_assignment, with_bundled_titles
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.hand_in import pdf_name
 from gpt2_prof.workspace.project import Project
@@ -209,6 +209,8 @@ def write_report(
     results = load_results(run, workspace=project.home)
     own = team_notes(notes, project.home, results.variants)
     example = _which_example(run)
+    if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
+        assignment = with_bundled_titles(assignment)
     prototypes = load_prototypes(run, results.gpu_name)
     blocks = compose(results, assignment, own, prototypes, example, milestone).blocks
     files = _exhibit_files(blocks)

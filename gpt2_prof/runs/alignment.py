@@ -99,7 +99,10 @@ def _cost(call: OpCall, steps: Sequence[str]) -> int:
     ops = list(map(_op_of, steps))
     if "attention" in ops:  # it has products of its own
         hints -= {MATMUL} - set(ops)
-    return UNNAMED_STEP * (len(ops) - len(hints & set(ops))) + UNMET_NAME * len(hints - set(ops))
+    # An unnamed GELU or residual add belongs to the matmul before it rather than to the call after it.
+    opens_with_epilogue = ops[:1] in (["gelu"], ["residual"]) and ops[0] not in hints
+    unnamed, unmet = len(ops) - len(hints & set(ops)), len(hints - set(ops))
+    return UNNAMED_STEP * unnamed + UNMET_NAME * unmet + opens_with_epilogue
 
 
 @lru_cache(maxsize=256)

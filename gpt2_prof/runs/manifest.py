@@ -73,6 +73,7 @@ class VariantRecord(BaseModel):
     changed: list[str] = []  # those that differ from the baseline's
     flags: list[str] = []
     precision: Precision | None = None  # whose limits it is verified against
+    pass_in_halves: bool = False  # its forward pass multiplies FP16 or BF16 on tensor cores
     kernels: dict[str, KernelFacts] = {}  # by short name
     may_use_tma: bool | None = None  # through cuBLAS or by itself
     automatic: bool = False  # a stack that the run chose, and that so never sets the exit status

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ from gpt2_prof.exports.ncu import INVOCATIONS, Launch, read_ncu
 from gpt2_prof.exports.nsys import open_export
 from gpt2_prof.exports.nsys_stats import parse_stats
 from gpt2_prof.exports.text import read_lines
-from gpt2_prof.exports.trace import read_trace
+from gpt2_prof.exports.trace import ABSENT, Trace, read_trace
 from gpt2_prof.runs import inferred_keys, keys, restructuring
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest
@@ -41,6 +42,15 @@ def _launches(work: pd.DataFrame) -> pd.DataFrame:
     return _with_keys(work.assign(kernel=short, kernel_full=work["name"]))
 
 
+def _without_early_starts(trace: Trace) -> Trace:
+    """A dependent launch starts early and waits, so it is timed from the end of the kernel before it."""
+    work = trace.work
+    before = work.groupby(["process", "device", "stream"])["end"].shift(fill_value=0)
+    waits = (work["stream"] != ABSENT) & (work["start"] < before) & (before < work["end"])
+    clipped = work.assign(start=work["start"].mask(waits, before))
+    return replace(trace, work=clipped.sort_values("start", kind="stable", ignore_index=True))
+
+
 def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
     model, imported, stated = manifest.settings.model, manifest.origin == "imported", _stated_place(manifest)
     if imported and (path := run.nsys_stats(variant)).exists():
@@ -49,7 +59,7 @@ def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
             raise InputError(f"{path} holds no kernel table; import it again")
         return {"launches": _launches(inferred_keys.key_stats(stats, model).assign(**stated))}
     with open_export(run.nsys_export(variant)) as export:
-        trace = read_trace(export)
+        trace = _without_early_starts(read_trace(export))
     passes = keys.measured_passes(trace)
     if imported and passes.empty:
         work, calls = (events.assign(**stated) for events in inferred_keys.key_trace(trace, model))

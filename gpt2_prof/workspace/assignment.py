@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field, PrivateAttr, ValidationError
 
 from gpt2_prof.core import InputError, Precision, Variant
+from gpt2_prof.core.files import bundled
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.workspace.config import CONFIG_NAME, OverlayConfig, Section, first_problem, read_toml
 from gpt2_prof.workspace.project import Project, is_workspace
@@ -130,3 +131,9 @@ def load_assignment(project: Project) -> Assignment:
     overlays = assignment.overlays | _own_overlays(project, assignment)
     _refuse_cycles(overlays, project.config_dir / CONFIG_NAME if project.config.overlays else path)
     return assignment.model_copy(update={"overlays": overlays})
+
+
+def with_bundled_titles(assignment: Assignment) -> Assignment:
+    """For gpt2prof's own folders that are no part of the course."""
+    own = _own_overlays(Project.here(bundled()), assignment)
+    return assignment.model_copy(update={"overlays": own | assignment.overlays})

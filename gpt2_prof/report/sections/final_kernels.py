@@ -50,6 +50,8 @@ def _supplier(results: Results, part: PartProfile) -> str:
     op = OP_OF_PART.get(part.name)
     header = PARTS[part.name].header or (op.header if op else "")
     record = results.manifest.record(part.variant)
+    if op and op.name in record.uncallable_ops and header not in record.changed:
+        header = MODEL  # which has dropped the op, and brings kernels of its own
     if header not in record.files:
         return MISSING
     folder = PurePosixPath(record.origins.get(header, "")).parts[:1]

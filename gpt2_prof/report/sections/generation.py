@@ -161,10 +161,14 @@ def _context(generation: GenerationResults, batch: int) -> str | None:
     step, floor = generation.timing(best, DECODE, long), generation.floor_ms(long)
     if step and floor:
         told.append(
-            f"At {long.length:,} tokens a step must read {size(weight_bytes(model))} of FP32 weights and "
+            f"At {long.length:,} tokens a step in FP32 must read {size(weight_bytes(model))} of weights and "
             f"{size(cache_bytes(long, model))} of cache, which takes {duration(floor)} at DRAM's ceiling; "
             f"{named(best)} takes {times(step.ms / floor)} that."
         )
+        if generation.results.manifest.record(best).pass_in_halves:
+            told.append(
+                "It multiplies in 16 bits. With weights and cache stored so, the floor would be half."
+            )
     if step and (peer := generation.peer_for(best)) and (theirs := generation.timing(peer, DECODE, long)):
         speed = Speedup.of(theirs, step)
         than = "against" if speed.verdict == "too close to call" else "than"
