@@ -21,6 +21,15 @@ from gpt2_prof.runs.bench_records import BenchResults, BenchRow
 SHAPES = SMALL, LARGE = Shape(4, 64), Shape(4, 1024)
 TEN_SHAPES = [size for shape in SHAPES for size in sizes_of("matmul", [shape])]
 PATHS = ("portable", "hopper")
+FASTEST_TARGETS = (
+    ("hopper", "forward", SMALL, "torch-fp16", 1.4),
+    ("hopper", "forward", LARGE, "torch-fp16", 1.1),
+    ("portable", "forward", SMALL, "torch-tf32", 1.4),
+    ("portable", "forward", LARGE, "torch-tf32", 1.8),
+    ("hopper", "decode", Shape(1, 256), "torch-fp16", 4.0),
+    ("hopper", "decode", Shape(32, 256), "torch-fp16", 2.5),
+    ("portable", "decode", Shape(1, 256), "torch-fp16", 3.0),
+)
 
 
 @dataclass(frozen=True)
@@ -86,7 +95,7 @@ def targets(results: BenchResults) -> list[Target]:
 
     found = [
         versus("req_0, ten shapes", "cublas-fp32", 1.0, find("req_0", "matmul", TEN_SHAPES), 0.85),
-        versus("req_1 portable, ten shapes", "cublas-tf32", 0.65, unsplit(TEN_SHAPES, "portable")),
+        versus("req_1 portable, ten shapes", "cublas-tf32", 0.75, unsplit(TEN_SHAPES, "portable")),
         versus("req_1 hopper, ten shapes", "cublas-tf32", 0.95, unsplit(TEN_SHAPES, "hopper")),
         versus("req_2, ten shapes", "cublas-tf32", 0.97, find("req_2", "matmul", TEN_SHAPES)),
     ]
@@ -105,9 +114,10 @@ def targets(results: BenchResults) -> list[Target]:
         ("req_5", "local-attention", LARGE, "torch-fp32", 4.0),
         ("req_6", "decode-attention", Shape(32, 1024), "copy", 0.8),
     ):
-        # A run from before these overlays has no rows for them. A failure would have left one.
-        if any(row.variant == variant for row in results.rows):
-            found.append(versus(f"{variant} {op}, {shape}", peer, bound, find(variant, op, [shape])))
+        found.append(versus(f"{variant} {op}, {shape}", peer, bound, find(variant, op, [shape])))
+    for path, op, shape, peer, bound in FASTEST_TARGETS:
+        rows = find("fastest", op, [shape], path=path)
+        found.append(versus(f"fastest {path} {op}, {shape}", peer, bound, rows))
     for dims in (FEW_ROWS, LONG_K):
         found.append(versus(f"op_10 auto, {dims}", "cublas-tf32", 0.9, auto([dims], best)))
     found.append(

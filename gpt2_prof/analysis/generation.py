@@ -120,7 +120,9 @@ class GenerationResults:
         """In the precision of the variant's own products."""
         profiles = self.results.main_profiles(variant)
         key = self.results.fastest_peer(profiles[-1].shape, like=profiles[-1]) if profiles else None
-        return next((peer for peer in (key and key.peer, *self.peers) if peer in self.peers), None)
+        record = self.results.manifest.record(variant)
+        by_build = Peer.of("torch", "fp16" if record.pass_in_halves else record.precision or "fp32")
+        return next((peer for peer in (key and key.peer, by_build, *self.peers) if peer in self.peers), None)
 
     def floor_ms(self, shape: Shape) -> float | None:
         """Of a decode step: FP32 weights and cache, read once at DRAM's ceiling."""
