@@ -35,7 +35,9 @@ from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import DECODE, GENERATE, Method
 
 Columns = dict[str, Any]
-PLACE = "variant, shape, op, site, pass_index, call_index, start_ns, duration_ns"
+PLACE = "variant, shape, op, site, pass_index, call_index"
+WAITED = "ifnull(waited_ns, 0)"
+WORKING_TIMES = f"start_ns + {WAITED} AS start_ns, duration_ns - {WAITED} AS duration_ns"
 KERNEL_COLUMNS = "ifnull(kernel, kind) AS name, kind, kernel_full, count, blocks, threads, registers"
 
 
@@ -78,8 +80,10 @@ def _profiles(
     model, measured = manifest.settings.model, manifest.origin == "measured"
     # An imported summary may round a short kernel's time to zero. A trace of our own never does.
     usable = f"{LAUNCH} AND {whole('launches', 'variant')}" if measured else LAUNCH
-    launches = select(f"{PLACE}, {KERNEL_COLUMNS}", "launches", f"AND {usable} ORDER BY start_ns")
-    api_calls = select(f"{PLACE}, name", "api_calls", f"AND {CALL} ORDER BY start_ns")
+    launches = select(
+        f"{PLACE}, {WORKING_TIMES}, {KERNEL_COLUMNS}", "launches", f"AND {usable} ORDER BY start_ns"
+    )
+    api_calls = select(f"{PLACE}, start_ns, duration_ns, name", "api_calls", f"AND {CALL} ORDER BY start_ns")
     metrics = select("*", "counters", f"AND {COUNTER} ORDER BY launch_id")
     lines = _grouped(db["lines"].rows, "variant", "launch_id")
     profiles = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import pandas as pd
 
@@ -13,7 +12,7 @@ from gpt2_prof.exports.ncu import INVOCATIONS, Launch, read_ncu
 from gpt2_prof.exports.nsys import open_export
 from gpt2_prof.exports.nsys_stats import parse_stats
 from gpt2_prof.exports.text import read_lines
-from gpt2_prof.exports.trace import ABSENT, Trace, read_trace
+from gpt2_prof.exports.trace import ABSENT, read_trace
 from gpt2_prof.runs import inferred_keys, keys, restructuring
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest
@@ -42,13 +41,12 @@ def _launches(work: pd.DataFrame) -> pd.DataFrame:
     return _with_keys(work.assign(kernel=short, kernel_full=work["name"]))
 
 
-def _without_early_starts(trace: Trace) -> Trace:
-    """A dependent launch starts early and waits, so it is timed from the end of the kernel before it."""
-    work = trace.work
-    before = work.groupby(["process", "device", "stream"])["end"].shift(fill_value=0)
-    waits = (work["stream"] != ABSENT) & (work["start"] < before) & (before < work["end"])
-    clipped = work.assign(start=work["start"].mask(waits, before))
-    return replace(trace, work=clipped.sort_values("start", kind="stable", ignore_index=True))
+def _waits(work: pd.DataFrame) -> "pd.Series[int]":
+    """A dependent launch starts early, and waits for the end of the kernel before it in its stream."""
+    in_order = work.sort_values("start", kind="stable")
+    before = in_order.groupby(["process", "device", "stream"])["end"].shift(fill_value=0).reindex(work.index)
+    is_early = (work["stream"] != ABSENT) & (work["start"] < before) & (before < work["end"])
+    return (before - work["start"]).where(is_early, 0)
 
 
 def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
@@ -57,9 +55,9 @@ def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
         stats = parse_stats(path, read_lines(path))
         if stats is None:
             raise InputError(f"{path} holds no kernel table; import it again")
-        return {"launches": _launches(inferred_keys.key_stats(stats, model).assign(**stated))}
+        return {"launches": _launches(inferred_keys.key_stats(stats, model).assign(waited_ns=0, **stated))}
     with open_export(run.nsys_export(variant)) as export:
-        trace = _without_early_starts(read_trace(export))
+        trace = read_trace(export)
     passes = keys.measured_passes(trace)
     if imported and passes.empty:
         work, calls = (events.assign(**stated) for events in inferred_keys.key_trace(trace, model))
@@ -70,7 +68,9 @@ def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
     if not (work["kind"] == "kernel").any():
         raise InputError(f"{export.path} has no kernel within a `forward` range; profile the variant again")
     return {
-        "launches": _launches(work.assign(duration=work["end"] - work["start"], count=1)),
+        "launches": _launches(
+            work.assign(duration=work["end"] - work["start"], count=1, waited_ns=_waits(work))
+        ),
         "api_calls": _with_keys(calls.assign(duration=calls["end"] - calls["start"])),
     }
 

@@ -35,7 +35,8 @@ SCHEMA: dict[str, dict[str, type]] = {
     | dict.fromkeys(("kind", "kernel", "kernel_full"), str)
     | dict.fromkeys(("start_ns", "duration_ns", "count"), int)
     | dict.fromkeys(("blocks", "threads", "registers", "shared_bytes", "local_bytes"), int)
-    | PHASE,
+    | PHASE
+    | {"waited_ns": int},
     "api_calls": PLACE | {"name": str, "start_ns": int, "duration_ns": int} | PHASE,
     "counters": {"variant": str, "shape": str, "op": str, "site": str, "launch_id": int}
     | {"kernel": str, "kernel_full": str, "metric": str, "value": float, "unit": str}

@@ -26,6 +26,8 @@ def peers_of(case):
     precision = "fp32" if "req_0" in case.variant else "fp16" if case.group_size else "tf32"
     if case.op in ("attention", "local-attention"):
         return ["torch-fp32" if case.variant == "req_5" else f"torch-{precision}"]
+    if case.variant == "fastest":
+        return ["torch-tf32", "torch-fp16"]
     if case.op == "forward":
         return [f"torch-{precision}", "torch-compile"]
     return [f"cublas-{precision}" if case.op.startswith("matmul") else "copy"]
@@ -47,7 +49,9 @@ def test_a_run_with_no_arguments_has_the_rows_of_every_target(default_rows):
     found = targets(results_of(default_rows))
     assert all(target.ratios for target in found)
     assert [target.what for target in found if not target.met] == [
-        *("req_4 attention, 4x1024", "req_5 local-attention, 4x1024", "op_10 auto, 64x64x50000")
+        *("req_4 attention, 4x1024", "req_5 local-attention, 4x1024"),
+        *("fastest hopper decode, 1x256", "fastest hopper decode, 32x256", "fastest portable decode, 1x256"),
+        "op_10 auto, 64x64x50000",
     ]
     assert "req_6 decode-attention, 32x1024" in [target.what for target in found]
 
@@ -80,7 +84,9 @@ def test_the_page_shows_the_recorded_figures():
 
 def test_the_page_explains_just_the_targets_that_are_missed():
     recorded = BenchResults.model_validate_json((bundled() / "reports/bench.json").read_text())
-    explained = re.findall(r"^- \*\*(.+?)\*\*", page(bundled()), re.MULTILINE)
+    explained = re.findall(
+        r"\*\*(.+?)\.?\*\*", page(bundled()).partition("\nMissed:")[2].partition("\nLimits")[0]
+    )
     assert explained == [target.what for target in targets(recorded) if not target.met]
 
 

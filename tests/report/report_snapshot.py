@@ -13,11 +13,12 @@ from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes import Notes
 from gpt2_prof.report.sections.narrator import Example
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
-from gpt2_prof.workspace.assignment import BUNDLED, Assignment
+from gpt2_prof.workspace.assignment import BUNDLED, Assignment, with_bundled_titles
 from gpt2_prof.workspace.config import read_toml
 
 SNAPSHOTS = {
     (Example.OWN_KERNELS, 2): Path(__file__).with_name("example_report.txt"),
+    (Example.OWN_KERNELS, 3): Path(__file__).with_name("example_final_report.txt"),
     (Example.FIRST_ATTEMPT, 2): Path(__file__).with_name("first_attempt_report.txt"),
     (Example.FIRST_ATTEMPT, 3): Path(__file__).with_name("first_attempt_final_report.txt"),
 }
@@ -27,6 +28,7 @@ SNAPSHOTS = {
 def example_blocks(example=Example.OWN_KERNELS, milestone=2):
     run = RunFolder.example(FIRST_ATTEMPT if example is Example.FIRST_ATTEMPT else None, final=milestone == 3)
     results, assignment = load_results(run), Assignment.model_validate(read_toml(BUNDLED))
+    assignment = with_bundled_titles(assignment)
     prototypes = load_prototypes(run, results.gpu_name)
     return compose(results, assignment, Notes(), prototypes, example, milestone).blocks
 

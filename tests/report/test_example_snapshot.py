@@ -6,7 +6,7 @@ from gpt2_prof.report.sections.narrator import Example
 
 @pytest.mark.parametrize(
     "example",
-    [pytest.param(key, marks=[pytest.mark.slow] * (key[0] is Example.FIRST_ATTEMPT)) for key in SNAPSHOTS],
+    [pytest.param(key, marks=[pytest.mark.slow] * (key != (Example.OWN_KERNELS, 2))) for key in SNAPSHOTS],
 )
 def test_the_examples_text_and_tables_match_their_snapshot(example):
     expected = SNAPSHOTS[example].read_text(encoding="utf-8").splitlines()

@@ -216,7 +216,7 @@ def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
     (tmp_path / "gpt2prof.toml").write_text("milestone = 3\n")
     (tmp_path / "own.md").write_text(NOTES)
     for flags, expected in (
-        (["--notes", "own.md"], ["req_0", "req_1", "req_2", "req_3"]),
+        (["--notes", "own.md"], ["req_1", "req_5", "req_6", "fastest"]),
         (["--milestone", 2], []),
     ):
         found = json.loads(gpt2prof("advise", "--example", "--json", *flags).stdout)
