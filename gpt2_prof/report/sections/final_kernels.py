@@ -186,10 +186,11 @@ def final_kernels(narrator: Narrator) -> list[Block]:
     limits = present(*(_limit(narrator, large, group) for group in groups))
     uncounted = not any(part.counters for part in large.parts.values())
     order = "Tuning can win only the time above a floor, so the kernels with the most of it come first."
-    caption = "Roofline (ncu, cold caches). Arrows lead from the baseline's kernels to the final ones."
-    chart = roofline_chart(
-        [_key_parts(*pair, large) for pair in pairs], results.ceilings, narrator.palette, caption
-    )
+    plotted = [_key_parts(*pair, large) for pair in pairs]
+    caption = "Roofline (ncu, cold caches)."
+    if len({part.variant for parts in plotted for part in parts}) > 1:
+        caption += " Arrows lead from the baseline's kernels to the final ones."
+    chart = roofline_chart(plotted, results.ceilings, narrator.palette, caption)
     return present(
         heading,
         Paragraph(sentences(_end_to_end(narrator, final), _headroom(large))),
