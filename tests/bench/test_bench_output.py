@@ -84,9 +84,7 @@ def test_the_page_shows_the_recorded_figures():
 
 def test_the_page_explains_just_the_targets_that_are_missed():
     recorded = BenchResults.model_validate_json((bundled() / "reports/bench.json").read_text())
-    explained = re.findall(
-        r"\*\*(.+?)\.?\*\*", page(bundled()).partition("\nMissed:")[2].partition("\nLimits")[0]
-    )
+    explained = re.findall(r"^- \*\*(.+?)\*\*", page(bundled()), re.MULTILINE)
     assert explained == [target.what for target in targets(recorded) if not target.met]
 
 
