@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from gpt2_prof.measure.likely_causes import SHARED_BY_SEQUENCES
-from gpt2_prof.ops.attention import split_heads
+from gpt2_prof.ops.attention import attend_to, split_heads
 from gpt2_prof.workloads.model import TorchGpt2
-from gpt2_prof.workloads.static_cache import StaticCache, attend_to
+from gpt2_prof.workloads.static_cache import StaticCache
 
 # From all layers' cached keys, the layer's number and the new token's key: the keys that the query meets.
 # The same goes for the values.

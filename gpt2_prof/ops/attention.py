@@ -72,6 +72,12 @@ def mistakes(qkv: Tensor, heads: int) -> Mistakes:
     }
 
 
+def attend_to(query: Tensor, keys: Tensor, values: Tensor, mask: "Tensor | float" = 0) -> Tensor:
+    """One query for each head, as (B, NH, 1, HS), to (B, 1, C)."""
+    weights = (query @ keys.mT).div_(math.sqrt(query.shape[-1])).add_(mask).softmax(-1)
+    return (weights @ values).transpose(1, 2).flatten(2)
+
+
 def fused(qkv: Tensor, heads: int) -> Tensor:
     from torch.nn import functional
 

@@ -3,7 +3,6 @@
 Only `bench` calls it. In its shape, T is the context, which ends with the new token.
 """
 
-import math
 from contextlib import ExitStack
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
@@ -32,8 +31,7 @@ class CachedAttention(Op):
 def reference(qkv: Tensor, heads: int) -> Tensor:
     """The last token's output, as (B, 1, C)."""
     q, k, v = attention.split_heads(qkv, heads)
-    weights = (q[:, :, -1:] @ k.mT / math.sqrt(q.shape[-1])).softmax(-1)
-    return (weights @ v).transpose(1, 2).flatten(2)
+    return attention.attend_to(q[:, :, -1:], k, v)
 
 
 def work(shape: Shape, model: ModelConfig) -> Work:

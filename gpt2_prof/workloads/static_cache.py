@@ -10,14 +10,8 @@ from torch.nn import functional
 
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Action, Call
-from gpt2_prof.ops.attention import split_heads
+from gpt2_prof.ops.attention import attend_to, split_heads
 from gpt2_prof.workloads.model import TorchGpt2
-
-
-def attend_to(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | float = 0) -> Tensor:
-    """One query for each head, as (B, NH, 1, HS), to (B, 1, C)."""
-    weights = (query @ keys.mT).div_(math.sqrt(query.shape[-1])).add_(mask).softmax(-1)
-    return (weights @ values).transpose(1, 2).flatten(2)
 
 
 def attend_fused(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
