@@ -38,15 +38,21 @@ class Lineage:
     assignment: Assignment
 
     @cached_property
-    def _written(self) -> Mapping[str, Phrases]:
-        """For each overlay, what its files have and the baseline's lack."""
-        baseline, found = self.workspace.sources(Variant()), {}
+    def _sources(self) -> Mapping[str, Sources]:
+        found = {}
         for overlay in self.workspace.overlays:
             with suppress(InputError):  # it is told when that overlay is built
-                own = self.workspace.sources(Variant((overlay,)))
-                files = (name for name in own.changed_from(baseline) if not name.startswith("kernels_"))
-                new = (_phrases(own, name) - _phrases(baseline, name) for name in files)
-                found[overlay] = {phrase for phrases in new for phrase in phrases}
+                found[overlay] = self.workspace.sources(Variant((overlay,)))
+        return found
+
+    @cached_property
+    def _written(self) -> Mapping[str, Phrases]:
+        """For each overlay, what its own files have and the baseline's lack."""
+        baseline, found = self.workspace.sources(Variant()), {}
+        for overlay, own in self._sources.items():
+            files = (name for name in own.changed_from(baseline) if not name.startswith("kernels_"))
+            new = (_phrases(own, name) - _phrases(baseline, name) for name in files)
+            found[overlay] = {phrase for phrases in new for phrase in phrases}
         return found
 
     @cached_property
@@ -80,8 +86,8 @@ class Lineage:
 
     def _included(self, name: str) -> list[str]:
         """The other overlays whose headers it includes where they lie."""
-        folders = {file.partition("/")[0] for file in self.workspace.sources(Variant((name,))).contents}
-        return [other for other in self._written if other != name and f"kernels_{other}" in folders]
+        folders = {file.partition("/")[0] for file in self._sources[name].contents}
+        return [other for other in self._sources if other != name and f"kernels_{other}" in folders]
 
     def _leads_to(self, start: str, name: str, known: Mapping[str, str]) -> bool:
         while start != name and start in known:
