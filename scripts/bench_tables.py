@@ -21,14 +21,18 @@ from gpt2_prof.runs.bench_records import BenchResults, BenchRow
 SHAPES = SMALL, LARGE = Shape(4, 64), Shape(4, 1024)
 TEN_SHAPES = [size for shape in SHAPES for size in sizes_of("matmul", [shape])]
 PATHS = ("portable", "hopper")
-FASTEST_TARGETS = (
-    ("hopper", "forward", SMALL, "torch-fp16", 1.4),
-    ("hopper", "forward", LARGE, "torch-fp16", 1.1),
-    ("portable", "forward", SMALL, "torch-tf32", 1.4),
-    ("portable", "forward", LARGE, "torch-tf32", 1.8),
-    ("hopper", "decode", Shape(1, 256), "torch-fp16", 4.0),
-    ("hopper", "decode", Shape(32, 256), "torch-fp16", 2.5),
-    ("portable", "decode", Shape(1, 256), "torch-fp16", 3.0),
+# Variant, path, op, shape, peer and bound.
+MILESTONE_3_TARGETS = (
+    ("req_4", None, "attention", LARGE, "torch-tf32", 4.0),
+    ("req_5", None, "local-attention", LARGE, "torch-fp32", 4.0),
+    ("req_6", None, "decode-attention", Shape(32, 1024), "copy", 0.8),
+    ("fastest", "hopper", "forward", SMALL, "torch-fp16", 1.4),
+    ("fastest", "hopper", "forward", LARGE, "torch-fp16", 1.1),
+    ("fastest", "portable", "forward", SMALL, "torch-tf32", 1.4),
+    ("fastest", "portable", "forward", LARGE, "torch-tf32", 1.8),
+    ("fastest", "hopper", "decode", Shape(1, 256), "torch-fp16", 4.0),
+    ("fastest", "hopper", "decode", Shape(32, 256), "torch-fp16", 2.5),
+    ("fastest", "portable", "decode", Shape(1, 256), "torch-fp16", 3.0),
 )
 
 
@@ -59,7 +63,7 @@ class Target:
 
 
 def rows_of(
-    results: BenchResults, variant: str, op: str, shapes: Sequence[Size], **fields: str
+    results: BenchResults, variant: str, op: str, shapes: Sequence[Size], **fields: str | None
 ) -> list[BenchRow]:
     """The rows of every shape, or none at all: a mean over what happened to pass would flatter."""
     wanted = {"variant": variant, "op": op, **fields}.items()
@@ -109,15 +113,9 @@ def targets(results: BenchResults) -> list[Target]:
     for shape in SHAPES:
         ratios = relative(stack(shape, "portable", "packed"), stack(shape, "portable"))
         found.append(Target(f"req_1+req_3 portable forward, packed, {shape}", "aligned", 1 / 1.25, ratios))
-    for variant, op, shape, peer, bound in (
-        ("req_4", "attention", LARGE, "torch-tf32", 4.0),
-        ("req_5", "local-attention", LARGE, "torch-fp32", 4.0),
-        ("req_6", "decode-attention", Shape(32, 1024), "copy", 0.8),
-    ):
-        found.append(versus(f"{variant} {op}, {shape}", peer, bound, find(variant, op, [shape])))
-    for path, op, shape, peer, bound in FASTEST_TARGETS:
-        rows = find("fastest", op, [shape], path=path)
-        found.append(versus(f"fastest {path} {op}, {shape}", peer, bound, rows))
+    for variant, own_path, op, shape, peer, bound in MILESTONE_3_TARGETS:
+        what = " ".join(filter(None, (variant, own_path, f"{op}, {shape}")))
+        found.append(versus(what, peer, bound, find(variant, op, [shape], path=own_path)))
     for dims in (FEW_ROWS, LONG_K):
         found.append(versus(f"op_10 auto, {dims}", "cublas-tf32", 0.9, auto([dims], best)))
     found.append(
