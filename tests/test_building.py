@@ -30,13 +30,13 @@ def test_a_killed_build_is_made_again_then_cached_until_its_own_sources_change(g
     def build():
         return gpt2prof("build", "baseline", "--arch", "sm_86", cwd=workspace, env=env)
 
-    assert build().stdout == "baseline: built\n"
+    assert build().stdout.startswith("baseline: built\n\nVariant")
     assert before == {path: path.read_bytes() for path in workspace.rglob("*") if path.is_file()}
     (library,) = cache.glob("builds/*/model.so")
     assert "torch" not in subprocess.check_output(["readelf", "-d", library], text=True).split("RUNPATH")[0]
 
     (workspace / "kernels_req_0" / "matmul.cuh").write_text("not part of the baseline")
-    assert build().stdout == "baseline: unchanged\n"
+    assert build().stdout.startswith("baseline: unchanged\n\nVariant")
     with (workspace / "kernels" / "gelu.cuh").open("a") as header:
         header.write("#error changed\n")
     assert build().returncode == 1

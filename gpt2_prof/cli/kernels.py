@@ -8,7 +8,7 @@ import typer
 from gpt2_prof.cli import options
 from gpt2_prof.cli.common import NO_WORKSPACE, NOT_YOURS, open_workspace, print_summary, print_table, say
 from gpt2_prof.cli.options import switch
-from gpt2_prof.core import BUDGET_S, CheckFailed, InputError, Variant
+from gpt2_prof.core import BASELINE, BUDGET_S, CheckFailed, InputError, Variant
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
 
@@ -52,18 +52,30 @@ def build(
     workspace: options.WorkspaceDir = None,
     baseline: options.BaselineDir = None,
 ) -> None:
-    """Compile variants. Needs no GPU.
+    """Compile variants, and show what each kernel needs. Needs no GPU.
+
+    The table has registers, spills, shared memory, and the occupancy that they allow. An overlay's
+    rows leave out the kernels that it shares with a baseline in the same table.
 
     Example: gpt2prof build req_1 req_1+req_3 --arch sm_86
     """
-    from gpt2_prof.toolchain.build import BuildOptions, build_all
+    from gpt2_prof.report.resources import HEADER, legend, resource_row
+    from gpt2_prof.toolchain.build import Build, BuildOptions, build_all
     from gpt2_prof.toolchain.gpu import choose_arch
+    from gpt2_prof.toolchain.resources import resources_of
 
     project, space, chosen = open_workspace(workspace, baseline, variants)
     building = BuildOptions.of(project, choose_arch(arch))
     say(f"Building {', '.join(variant.name for variant in chosen)} for {building.arch}")
     sources = [space.sources(variant) for variant in chosen]
-    builds = build_all(sources, building, announce=lambda one: typer.echo(one.describe()))
+    builds = build_all(sources, building, say=say, describe=Build.headline)
+    typer.echo("\n".join(one.describe() for one in builds))
+    needs = {one.sources.variant.name: resources_of(one) for one in builds if one.ok}
+    own = [(name, one) for name in needs for one in needs[name]]
+    if own := [(name, one) for name, one in own if name == BASELINE or one not in needs.get(BASELINE, ())]:
+        typer.echo()
+        print_table(["Variant", *HEADER], ([name, *resource_row(one, building.arch)] for name, one in own))
+        typer.echo(f"\n{legend((one for _, one in own), building.arch)}")
     if failed := [one.sources.variant.name for one in builds if not one.ok]:
         raise CheckFailed(f"{', '.join(failed)} did not compile; correct the lines above")
 

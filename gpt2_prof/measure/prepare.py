@@ -193,7 +193,7 @@ def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None 
     stacks = worth_measuring(stacks, sources, say)
     sources = {variant: sources[variant] for variant in (*request.sources, *stacks)}
     say(f"Building {', '.join(variant.name for variant in (*request.variants, *stacks))} for {request.arch}")
-    built = build_all(list(sources.values()), options, jobs, lambda build: say(build.describe()))
+    built = build_all(list(sources.values()), options, jobs, say)
     builds = {build.sources.variant.name: build for build in built}
     ceilings = build_standalone("ceilings", options) if "timing" in request.steps else None
 

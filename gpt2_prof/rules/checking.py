@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.processes import Say
+from gpt2_prof.core.progress import counting
 from gpt2_prof.core.words import brief
 from gpt2_prof.rules.basis import measured_against
 from gpt2_prof.rules.judge import judge
@@ -42,11 +43,8 @@ class Checker:
         names = [variant.name for variant in chosen]
         self.say(f"Building {', '.join(names)} for {self.options.arch}.")
         sources = [workspace.sources(variant) for variant in chosen]
-        return dict(zip(names, build_all(sources, self.options, announce=self._announce), strict=True))
-
-    def _announce(self, build: Build) -> None:
-        if not build.cached:
-            self.say(f"  {build.describe().splitlines()[0]}")
+        built = build_all(sources, self.options, say=self.say, describe=Build.headline)
+        return dict(zip(names, built, strict=True))
 
     def rows(self, name: str, builds: dict[str, Build], workspace: Workspace) -> list[CheckRow]:
         build = builds[name]
@@ -60,7 +58,12 @@ class Checker:
     def check(self, variants: Sequence[Variant], workspace: Workspace) -> list[CheckRow]:
         builds = self.build(variants, workspace)
         names = dict.fromkeys([BASELINE, *(variant.name for variant in variants)])
-        return [row for name in names for row in self.rows(name, builds, workspace)]
+        rows = []
+        with counting(len(names), "judging", self.say) as finished:
+            for name in names:
+                rows += self.rows(name, builds, workspace)
+                finished(f"{name}: judged")
+        return rows
 
     def merge_warnings(self, rows: Sequence[CheckRow], workspace: Workspace) -> Iterator[CheckRow]:
         """What passes over the configured baseline, and would fail over kernels/."""

@@ -14,7 +14,8 @@ from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import PACKAGE, cache_dir
 from gpt2_prof.core.locks import NO_LOCKS, exclusive
-from gpt2_prof.core.processes import child_environment, python_module
+from gpt2_prof.core.processes import Say, child_environment, python_module
+from gpt2_prof.core.progress import counting
 from gpt2_prof.core.writes import WriteFailed, rule_out_failed_write, writing
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
 from gpt2_prof.toolchain.instrument import instrumented_model
@@ -29,6 +30,7 @@ RECIPE = [
     *(PACKAGE / "toolchain" / name for name in ("compile.py", "instrument.py", "isolation.py")),
     PACKAGE / "workspace" / "model_code.py",
 ]
+MOST_BUILDS = 12  # at once; each takes over 1 GB
 EXPANDED_BY_NVCC = '$"`'  # it hands each path to a shell, in double quotes
 NOT_IN_CACHE = EXPANDED_BY_NVCC + ":|\n\r"  # torch leaves these unescaped in its ninja file
 
@@ -85,6 +87,11 @@ class Build:
         return self.folder / "model.ptx"
 
     @property
+    def preprocessed(self) -> Path:
+        """The team's code as the host compiler's preprocessor left it."""
+        return self.folder / "model.ii"
+
+    @property
     def ok(self) -> bool:
         return (self.folder / "complete").exists()
 
@@ -103,10 +110,12 @@ class Build:
         killed = "the compiler was killed; it may have run out of memory"
         return list(dict.fromkeys(found or lines[-1:] or [killed]))
 
+    def headline(self) -> str:
+        outcome = "does not compile" if not self.ok else "unchanged" if self.cached else "built"
+        return f"{self.sources.variant.name}: {outcome}"
+
     def describe(self) -> str:
-        if self.ok:
-            return f"{self.sources.variant.name}: {'unchanged' if self.cached else 'built'}"
-        return "\n  ".join([f"{self.sources.variant.name}: does not compile", *self.errors[:10]])
+        return "\n  ".join([self.headline(), *([] if self.ok else self.errors[:10])])
 
     @property
     def program(self) -> Program:
@@ -200,22 +209,32 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
         return replace(result, printed=(folder / "build.log").read_bytes())
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def build_all(
     variants: Sequence[Sources],
     options: BuildOptions,
     jobs: int | None = None,
-    announce: Callable[[Build], None] = lambda _: None,
+    say: Say = lambda _: None,
+    describe: Callable[[Build], str] = Build.describe,
 ) -> list[Build]:
-    def build_one(sources: Sources) -> Build:
-        result = build(sources, options)
-        announce(result)
-        return result
+    with counting(len(variants), "building", say) as finished:
 
-    with ThreadPoolExecutor(jobs or min(8, len(os.sched_getaffinity(0)))) as pool:
-        # The largest first, so that no core idles through a long last build.
-        by_size = sorted(variants, key=lambda sources: -sources.size)
-        started = {sources.variant: pool.submit(build_one, sources) for sources in by_size}
-        return [started[sources.variant].result() for sources in variants]
+        def build_one(sources: Sources) -> Build:
+            result = build(sources, options)
+            finished(describe(result))
+            return result
+
+        pool = ThreadPoolExecutor(jobs or min(MOST_BUILDS, usable_cores()))
+        try:
+            # The largest first, so that no core idles through a long last build.
+            by_size = sorted(variants, key=lambda sources: -sources.size)
+            started = {id(sources): pool.submit(build_one, sources) for sources in by_size}
+            return [started[id(sources)].result() for sources in variants]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def build_standalone(shim: str, options: BuildOptions) -> Build:

@@ -23,8 +23,9 @@ HALF_MACROS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT1
 ALLOW_HALF = [f"-U__CUDA_NO_{name}__" for name in HALF_MACROS]
 # Function-local statics stay private, so that two variants can share a process.
 PRIVATE_STATICS = "-Xcompiler=-fno-gnu-unique"
-# The rules read the PTX, and the host's call graph from one section per function.
-KEEP_EVIDENCE = ["-Xcompiler=-ffunction-sections,-fdata-sections", "--keep", "--keep-dir=kept"]
+# The rules read the PTX, and the host's call graph from one section per function. ptxas tells the rest.
+KEEP_EVIDENCE = ["-Xcompiler=-ffunction-sections,-fdata-sections", "--keep", "--keep-dir=kept", "-Xptxas=-v"]
+LINE_MARKER = re.compile(rb'^# \d+ "(.*)".*\n', re.MULTILINE)
 LIBRARY = Path("model.so")
 
 
@@ -65,7 +66,34 @@ def compile_with_torch(request: CompileRequest) -> None:
         extra_ldflags=for_ninja(link),
         build_directory=str(Path.cwd()),
         is_python_module=False,
+        verbose=True,
     )
+
+
+def failure_with_torch(request: CompileRequest) -> str | None:
+    """torch drops the compiler's output unless it may print it, so that is caught in a file in memory."""
+    stdout = os.dup(1)
+    with open(os.memfd_create("printed"), "r+", errors="replace") as caught:
+        os.dup2(caught.fileno(), 1)
+        try:
+            compile_with_torch(request)
+            failed = False
+        except RuntimeError:
+            failed = True
+        finally:
+            os.dup2(stdout, 1)
+        caught.seek(0)
+        printed = caught.read()
+    if not failed:
+        print(printed)
+    return printed if failed else None
+
+
+def own_lines(preprocessed: bytes, folder: Path) -> bytes:
+    """Those that came from files in that folder."""
+    _, *pieces = LINE_MARKER.split(preprocessed)
+    pairs = zip(pieces[::2], pieces[1::2], strict=True)
+    return b"".join(text for file, text in pairs if f"/{folder.parent.name}/{folder.name}/".encode() in file)
 
 
 def compile_with_device_link(request: CompileRequest) -> None:
@@ -87,19 +115,18 @@ def main() -> None:
     kept.mkdir()
     if {"-rdc=true", "--relocatable-device-code=true"} & set(request.flags):
         compile_with_device_link(request)
-    else:
-        try:
-            compile_with_torch(request)
-        except RuntimeError as error:
-            if not NEEDS_DEVICE_LINK.search(str(error)):
-                sys.exit(str(error))
-            shutil.rmtree(kept)
-            kept.mkdir()
-            Path("needs-rdc").touch()
-            compile_with_device_link(request)
+    elif (printed := failure_with_torch(request)) is not None:
+        if not NEEDS_DEVICE_LINK.search(printed):
+            sys.exit(printed)
+        shutil.rmtree(kept)
+        kept.mkdir()
+        Path("needs-rdc").touch()
+        compile_with_device_link(request)
     next(kept.glob("*.ptx")).rename("model.ptx")
     stem = Path(request.source).stem
     next(path for path in (kept / f"{stem}.o", Path(f"{stem}.cuda.o")) if path.exists()).rename("model.o")
+    preprocessed = next(kept.glob("*.cpp4.ii")).read_bytes()
+    Path("model.ii").write_bytes(own_lines(preprocessed, Path(request.source).parent))
     shutil.rmtree(kept)
     Path("complete").touch()
 
