@@ -1,6 +1,6 @@
 // The interface of shims/model.cu in plain C++, so that verification and timing run without a GPU.
-// The environment variable STAND_IN_BUG plants one bug. The driver is the real one, and the macros that
-// it is compiled with say how the model generates.
+// The environment variable STAND_IN_BUG, or the macro PLANTED, plants one bug. The driver is the real one,
+// and the macros that it is compiled with say how the model generates.
 #include <algorithm>
 #include <cmath>
 #include <csignal>
@@ -19,7 +19,11 @@
 #endif
 
 static bool bug(const std::string& name) {
+#ifdef PLANTED
+    const char* planted = PLANTED;
+#else
     const char* planted = getenv("STAND_IN_BUG");
+#endif
     return planted && name == planted;
 }
 
@@ -112,7 +116,11 @@ void gpt2prof_matmul(float* out, float* inp, float* weight, float* bias, int B, 
         exit(1);
     }
     const int rows = bug("partial-tile") ? B * T / 16 * 16 : B * T;
-    if (bug("no-bias")) bias = nullptr;
+    static int calls = 0;
+    if (bug("no-bias") || (bug("tires") && ++calls > 35)) bias = nullptr;
+    if (bug("large-block")) exit(puts("CUDA error: invalid configuration argument"));
+    if (bug("past-the-end")) out[B * T * OC] = 1;
+    if (bug("slow-matmul")) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     for (int m = 0; m < rows; m++)
         for (int n = 0; n < OC; n++) {
             float sum = bias ? bias[n] : 0;

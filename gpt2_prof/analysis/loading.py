@@ -15,7 +15,7 @@ from gpt2_prof.analysis.kernels import KnownKernels
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import PeerKey, ResultKey, Results
 from gpt2_prof.analysis.source import TeamSource
-from gpt2_prof.core import Peer, Shape, Timing
+from gpt2_prof.core import InputError, Peer, Shape, Timing
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.metrics import with_our_names
@@ -29,6 +29,7 @@ from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord, is_right_at
 from gpt2_prof.runs.records import Check, Perplexity, RuleResult
 from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.runs.sweeps import sweeps_of
 from gpt2_prof.runs.verdicts import JudgedRun
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
@@ -185,6 +186,14 @@ def read_results(
 def load_results(run: RunFolder, phase: str = FORWARD, workspace: Path | None = None) -> Results:
     """`workspace` is where to look for sources that the run has not kept."""
     manifest = JudgedRun(run.path).load()
+    if manifest.kind != "whole":
+        what = "a sweep" if manifest.kind == "sweep" else "a run with --op"
+        raise InputError(
+            f"{run.path.name} is {what}, which `gpt2prof status {run.path.name}` shows; name a whole run here"
+        )
+    sweeps, lost = sweeps_of(run)
+    manifest.caveats += lost
     with closing(open_database(run, manifest)) as db:
         own = bundled() if manifest.bundled_kernels or run == RunFolder.example() else workspace
-        return read_results(manifest, db, phase, read_source_texts(run, manifest, own).by_hash)
+        results = read_results(manifest, db, phase, read_source_texts(run, manifest, own).by_hash)
+    return replace(results, sweeps=sweeps)

@@ -13,6 +13,7 @@ from gpt2_prof.exports.sanitizer import SanitizerVerdict
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.manifest import Manifest
 from gpt2_prof.runs.records import Check, Perplexity, RuleResult, Scored
+from gpt2_prof.runs.sweeps import Sweep
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -45,6 +46,7 @@ class Results:
     generation: Mapping[str, "Results"] = field(default_factory=dict)  # by phase, if the run generates
     op_timings: Mapping[tuple[str, str, Shape], Timing] = field(default_factory=dict)  # by variant and op
     perplexities: Mapping[tuple[str, Scored], Perplexity] = field(default_factory=dict)  # by variant
+    sweeps: Sequence[Sweep] = ()
     damage: Sequence[Caveat] = ()  # those of the manifest's caveats that reading the records has added
 
     @property

@@ -1,6 +1,6 @@
 """The commands that take kernels through the pipeline in Slurm jobs."""
 
-import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,8 +9,8 @@ import typer
 
 from gpt2_prof.cli import options
 from gpt2_prof.cli.common import open_workspace, print_summary, print_table, say
-from gpt2_prof.cli.kernels import conclude, show_failed_checks
 from gpt2_prof.cli.options import Text, Texts, argument, option, switch
+from gpt2_prof.cli.results import conclude, show_failed_checks, show_op_run, show_sweep
 from gpt2_prof.core import BUDGET_S, InputError
 from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
@@ -18,12 +18,14 @@ from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.words import listed
 
 if TYPE_CHECKING:
+    from gpt2_prof.cluster.site import Site
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
 commands = typer.Typer()
 
 LOGIN_NODE_CORES = 4  # for the builds
+OP_JOB_TIME = "00:10:00"
 
 Run = Annotated[Text, argument("[RUN]", "A run's name or folder. Default: the latest that was submitted.")]
 Tools = Annotated[Texts, option("NAME=PATH", "Where nvcc, nsys, ncu or compute-sanitizer is; repeatable.")]
@@ -44,11 +46,21 @@ def with_tools(project: "Project", assignments: list[str] | None) -> "Project":
     return replace(project, config=project.config.model_copy(update={"tools": tools}))
 
 
+def open_site(project: "Project", flags: Mapping[str, object], short: bool = False) -> "Site":
+    """A `short` job asks for less time, unless the team has set a limit, and so starts sooner."""
+    from gpt2_prof.cluster.site import load_site
+
+    is_set = flags.get("time") or "time" in project.config.slurm
+    return load_site(project, {**flags, "time": OP_JOB_TIME} if short and not is_set else flags)
+
+
 def submitted_run(name: str | None, project: "Project") -> "RunFolder":
     from gpt2_prof.cluster.ledger import submitted_at
     from gpt2_prof.runs.folder import RunFolder
 
-    if name is None and (runs := [run for run in RunFolder.all(project.runs_dir) if run.slurm.is_dir()]):
+    if name is None and (
+        runs := [run for run in RunFolder.of_every_kind(project.runs_dir) if run.slurm.is_dir()]
+    ):
         return max(runs, key=submitted_at)
     return RunFolder.find(name, project.runs_dir)
 
@@ -71,12 +83,16 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
         typer.echo()
     print_table(*progress.step_table(manifest, statuses))
     typer.echo("\n".join(["", *progress.step_problems(manifest)]))
-    show_failed_checks(run, manifest)
-    typer.echo(progress.next_action(run, manifest, statuses))
+    if manifest.kind == "whole" or manifest.unfinished:
+        show_failed_checks(run, manifest)
+    if advice := progress.next_action(run, manifest, statuses):
+        typer.echo(advice)
+    if manifest.kind != "whole" and not manifest.unfinished:
+        (show_op_run if manifest.kind == "op" else show_sweep)(run)
     if not statuses or progress.any_active(statuses):
         return
     progress.require_jobs_succeeded(manifest, statuses)
-    if wait and not manifest.unfinished:
+    if wait and manifest.kind == "whole" and not manifest.unfinished:
         from gpt2_prof.analysis.loading import load_results
 
         typer.echo()
@@ -91,12 +107,12 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
 @commands.command()
 def submit(
     variants: options.Variants = None,
-    account: Annotated[Text, option("NAME", "The account to charge.")] = None,
-    site: Annotated[
-        Text, option("NAME", "delta-a40 (the default), delta-a100, delta-h200, generic, or a TOML file.")
-    ] = None,
-    partition: Annotated[Text, option("NAME", "Default: the site's.")] = None,
-    time: Annotated[Text, option("HH:MM:SS", "Each job's time limit.")] = None,
+    ops: options.Ops = None,
+    op_counters: options.OpCounters = False,
+    account: options.Account = None,
+    site: options.SiteName = None,
+    partition: options.Partition = None,
+    time: options.TimeLimit = None,
     memory: Annotated[Text, option("SIZE", "Host memory, such as 32G.")] = None,
     module: Annotated[Texts, option("NAME", "A module to load in place of the site's; repeatable.")] = None,
     setup: Annotated[Texts, option("LINE", "A shell line to run first in each job; repeatable.")] = None,
@@ -112,43 +128,60 @@ def submit(
     shapes: options.Shapes = None,
     generate: options.Generate = None,
     weights: options.Weights = None,
-    counters: options.CounterSet = NcuSet.named,
+    counters: options.CounterSet = None,
     budget: options.Budget = BUDGET_S,
     timeout: options.Timeout = TIMEOUT_S,
     resume: options.Resume = None,
-    fresh: Annotated[bool, switch("--fresh", "Start anew even if the same run is unfinished.")] = False,
+    fresh: Annotated[bool, switch("--fresh", "Resume nothing, and keep no earlier run's counters.")] = False,
     arch: Annotated[Text, option("sm_NN", "Default: the site's GPU.")] = None,
     workspace: options.WorkspaceDir = None,
     baseline: options.BaselineDir = None,
 ) -> None:
     """Build here, then verify and profile in two Slurm jobs.
 
-    Submitting an unfinished run again queues only what it lacks.
+    Submitting an unfinished run again queues only what it lacks. With --op there is one short job, which
+    takes the whole node only if counters are asked for.
 
     Example: gpt2prof submit --account abcd-delta-gpu --wait --team NAME
     """
     from gpt2_prof.cluster import by_hand, scripts, slurm, submission
-    from gpt2_prof.cluster.site import load_site
-    from gpt2_prof.cluster.stages import STAGES
+    from gpt2_prof.cluster.stages import stages_for, stages_of
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
+    from gpt2_prof.measure.op_choice import steps_for
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import require_weights, resume_or_prepare
     from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.toolchain.build import usable_cores
     from gpt2_prof.workspace.project import Project
 
     if resume:
         options.refuse_with_resume(
-            counters, budget, variants, shapes, weights, fresh, baseline, generate, milestone
+            counters,
+            budget,
+            variants,
+            shapes,
+            weights,
+            fresh,
+            baseline,
+            generate,
+            milestone,
+            ops,
+            op_counters,
         )
     project = with_tools(Project.here(workspace).at_milestone(milestone), tool)
     flags: dict[str, object] = {"site": site, "arch": arch, "account": account, "partition": partition}
     flags |= {"time": time, "memory": memory, "modules": module or None, "setup": setup or None}
-    place = load_site(project, flags | {"options": sbatch_options or None})
-    stages = list(STAGES)[: 1 if correctness_only else None]
+    earlier = RunFolder.find(resume, project.runs_dir) if resume else None
+    steps = steps_for(ops, op_counters or bool(counters))
+    stages = stages_of(earlier.load()) if earlier else stages_for(bool(ops), "ncu" in steps)
+    if correctness_only and len(stages) == 1:
+        raise InputError("this run has only one job; leave out --correctness-only")
+    stages = stages[: 1 if correctness_only else None]
+    place = open_site(project, flags | {"options": sbatch_options or None}, short=stages[0].startswith("op"))
     work: RunRequest | RunFolder
-    if resume:
-        work = RunFolder.find(resume, project.runs_dir)
+    if earlier:
+        work = earlier
     else:
         _, space, chosen = open_workspace(workspace, baseline, variants, milestone)
         work = RunRequest(
@@ -158,10 +191,12 @@ def submit(
             place.arch,
             shapes,
             weights,
-            counters,
+            counters or NcuSet.named,
             budget,
             timeout,
-            with_stack=not variants,
+            steps,
+            typed=bool(variants),
+            ops=ops or (),
             generate=generate or (),
         )
     if dry_run:
@@ -174,7 +209,7 @@ def submit(
         require_weights(work.load())
     submission.check_modules(place)
     with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
-        cores = min(LOGIN_NODE_CORES, len(os.sched_getaffinity(0)))
+        cores = min(LOGIN_NODE_CORES, usable_cores())
         run = work if isinstance(work, RunFolder) else resume_or_prepare(work, fresh, say, jobs=cores)
     submission.queue_jobs(run, place, stages, project.home, project.config.tools.chosen(), say, timeout)
     if wait:
@@ -218,7 +253,7 @@ def job(stage: str, run: Path) -> None:
     from gpt2_prof.runs.folder import RunFolder
 
     if stage not in STAGES:
-        raise InputError(f"there is no job {stage!r}; choose {' or '.join(STAGES)}")
+        raise InputError(f"there is no job {stage!r}; choose {listed(STAGES, 'or')}")
     run_job(RunFolder.find(run, run.parent), stage, say)
 
 
@@ -226,13 +261,14 @@ def job(stage: str, run: Path) -> None:
 def prepare_job(
     run: Path,
     variants: options.Variants = None,
+    ops: options.Ops = None,
     arch: options.Arch = None,
     milestone: options.Milestone = None,
     shapes: options.Shapes = None,
     generate: options.Generate = None,
     weights: options.Weights = None,
     tool: Tools = None,
-    counters: options.CounterSet = NcuSet.named,
+    counters: options.CounterSet = None,
     budget: options.Budget = BUDGET_S,
     timeout: options.Timeout = TIMEOUT_S,
     workspace: options.WorkspaceDir = None,
@@ -240,6 +276,7 @@ def prepare_job(
 ) -> None:
     """What a script from `submit --dry-run` runs to make its run folder."""
     from gpt2_prof.cluster.by_hand import prepare_at
+    from gpt2_prof.measure.op_choice import steps_for
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.toolchain.gpu import choose_arch
 
@@ -251,8 +288,9 @@ def prepare_job(
         choose_arch(arch),
         shapes,
         weights,
-        counters,
+        counters or NcuSet.named,
         budget,
         timeout,
+        steps_for(ops, bool(counters)),
     )
-    prepare_at(run, RunRequest(*asked, with_stack=not variants, generate=generate or ()), say)
+    prepare_at(run, RunRequest(*asked, typed=bool(variants), generate=generate or (), ops=ops or ()), say)

@@ -1,20 +1,18 @@
 """The commands that take kernels through the pipeline on this machine."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gpt2_prof.cli import options
 from gpt2_prof.cli.common import NO_WORKSPACE, NOT_YOURS, open_workspace, print_summary, print_table, say
 from gpt2_prof.cli.options import switch
+from gpt2_prof.cli.results import conclude, show_failed_checks, show_op_run, show_sweep
 from gpt2_prof.core import BASELINE, BUDGET_S, CheckFailed, InputError, Variant
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
-
-if TYPE_CHECKING:
-    from gpt2_prof.runs.folder import RunFolder
-    from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.core.words import listed
 
 commands = typer.Typer()
 
@@ -80,35 +78,10 @@ def build(
         raise CheckFailed(f"{', '.join(failed)} did not compile; correct the lines above")
 
 
-def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
-    """The first failure of each op: the rest are mostly the same bug again."""
-    from gpt2_prof.core.records import read_record
-    from gpt2_prof.runs.records import Verification
-
-    for variant in manifest.variants:
-        if variant.state("verify") == "failed":
-            checks = read_record(run.record(variant.name, "verify"), Verification).checks
-            failures = [check for check in checks if not check.passed]
-            for op in dict.fromkeys(check.op for check in failures):
-                first, *others = (check for check in failures if check.op == op)
-                more = f" ({len(others)} more of this op's cases fail.)" if others else ""
-                typer.echo(f"{variant.name}: {first.describe()}{more}")
-
-
-def conclude(manifest: "Manifest") -> None:
-    """Set the exit status. A missing profiler is a remark; a variant not verified or timed is no success."""
-    if failed := [f"{v.name} ({', '.join(v.failed_steps)})" for v in manifest.asked_for if v.failed_steps]:
-        raise CheckFailed(f"failed: {', '.join(failed)}")
-    for variant in manifest.asked_for:
-        if variant.state("verify") != "passed":
-            raise InputError(f"{variant.name} is not verified: {variant.steps['verify'].detail}")
-        if variant.state("timing") == "unavailable":
-            raise InputError(f"{variant.name} is not timed: {variant.steps['timing'].detail}")
-
-
 @commands.command()
 def verify(
     variants: options.Variants = None,
+    ops: options.Ops = None,
     shapes: options.Shapes = None,
     weights: options.Weights = None,
     timeout: options.Timeout = TIMEOUT_S,
@@ -120,7 +93,7 @@ def verify(
 
     4x64 and 1x35 are always tried, aligned and misaligned.
 
-    Example: gpt2prof verify req_0 --shape 2x777
+    Example: gpt2prof verify req_0 --op matmul --shape 2x777
     """
     import tempfile
 
@@ -129,9 +102,17 @@ def verify(
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
     project, space, chosen = open_workspace(workspace, baseline, variants)
-    steps = ("build", "verify")
     request = RunRequest(
-        project, space, chosen, choose_arch(arch), shapes, weights, timeout_s=timeout, steps=steps
+        project,
+        space,
+        chosen,
+        choose_arch(arch),
+        shapes,
+        weights,
+        timeout_s=timeout,
+        steps=("build", "verify"),
+        ops=ops or (),
+        typed=bool(variants),
     )
     require_gpu()
     with tempfile.TemporaryDirectory() as scratch:
@@ -140,7 +121,10 @@ def verify(
         show_failed_checks(run, manifest)
     for variant in manifest.variants:
         if variant.state("verify") == "passed":
-            typer.echo(f"{variant.name}: passed on {require_gpu().name}; {variant.steps['verify'].detail}")
+            alone = f", for {listed(request.ops)} alone" * bool(ops)
+            typer.echo(
+                f"{variant.name}: passed on {require_gpu().name}{alone}; {variant.steps['verify'].detail}"
+            )
     if space.is_bundled:
         typer.echo(NOT_YOURS)
     conclude(manifest)
@@ -149,36 +133,43 @@ def verify(
 @commands.command()
 def run(
     variants: options.Variants = None,
+    ops: options.Ops = None,
+    op_counters: options.OpCounters = False,
     milestone: options.Milestone = None,
     shapes: options.Shapes = None,
     generate: options.Generate = None,
     weights: options.Weights = None,
-    counters: options.CounterSet = NcuSet.named,
+    counters: options.CounterSet = None,
     budget: options.Budget = BUDGET_S,
     timeout: options.Timeout = TIMEOUT_S,
     resume: options.Resume = None,
-    fresh: Annotated[bool, switch("--fresh", "Start anew even if the same run was interrupted.")] = False,
+    fresh: Annotated[bool, switch("--fresh", "Resume nothing, and keep no earlier run's counters.")] = False,
     arch: options.Arch = None,
     workspace: options.WorkspaceDir = None,
     baseline: options.BaselineDir = None,
 ) -> None:
     """Build, check, verify, sanitize, time and profile on this machine's GPU.
 
-    An interrupted run of the same sources and settings is resumed.
+    An interrupted run of the same sources and settings is resumed. With --op it takes seconds, and ends
+    with the change since the last such run.
 
-    Example: gpt2prof run baseline req_1+req_3 --shape 4x64
+    \b
+    Examples:
+      gpt2prof run baseline req_1+req_3 --shape 4x64
+      gpt2prof run req_0 --op matmul --shape 4x64
     """
     from gpt2_prof.analysis.loading import load_results
+    from gpt2_prof.measure.op_choice import steps_for
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import amend, require_weights, resume_or_prepare
     from gpt2_prof.runs.folder import RunFolder
-    from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS
+    from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
     from gpt2_prof.workspace.project import Project
 
     if resume:
-        given = variants, shapes, weights, fresh, arch, baseline, generate, milestone
+        given = variants, shapes, weights, fresh, arch, baseline, generate, milestone, ops, op_counters
         options.refuse_with_resume(counters, budget, *given)
         project = Project.here(workspace)
         folder = RunFolder.find(resume, project.runs_dir)
@@ -193,14 +184,20 @@ def run(
             choose_arch(arch),
             shapes,
             weights,
-            counters,
+            counters or NcuSet.named,
             budget,
             timeout,
-            with_stack=not variants,
+            steps=steps_for(ops, op_counters or bool(counters)),
+            typed=bool(variants),
+            ops=ops or (),
             generate=generate or (),
         )
         folder = resume_or_prepare(request, fresh, say, require_gpu())
-    execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS), say)
+    manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS, SWEEP), say)
+    if manifest.kind != "whole":
+        say(f"The run is in {folder.path}")
+        (show_op_run if manifest.kind == "op" else show_sweep)(folder)
+        return conclude(manifest)
     typer.echo(f"\nOn {require_gpu().name}:")
     results = load_results(folder)
     manifest = results.manifest
@@ -210,4 +207,4 @@ def run(
     if missing := ", ".join(sorted({name for name, step in steps if step.state == "unavailable"})):
         say(f"No result from {missing}; once the cause is fixed, `gpt2prof run --resume {folder.path.name}`")
     typer.echo(f"The run is in {folder.path}. Next: gpt2prof advise, or gpt2prof report --team NAME")
-    conclude(manifest)
+    return conclude(manifest)

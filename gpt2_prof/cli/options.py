@@ -46,9 +46,13 @@ Generate = Annotated[
 ]
 Weights = Annotated[Text, option("NAME", "A hub name, a model folder, a .bin checkpoint, or random.")]
 Arch = Annotated[Text, option("sm_NN", "Default: this machine's GPU, or else sm_86.")]
-
-
-CounterSet = Annotated[NcuSet, typer.Option("--set", help="ncu's counters: those the report uses, or all.")]
+Ops = Annotated[
+    Texts, option("NAME", "This op alone, such as matmul; the others may be empty. Repeatable.", "--op")
+]
+OpCounters = Annotated[bool, switch("--counters", "With --op, also run ncu; so does any --set.")]
+CounterSet = Annotated[
+    NcuSet | None, typer.Option("--set", help="ncu's counters: those the report uses (the default), or all.")
+]
 Budget = Annotated[
     float, option("SECONDS", "Time to spend timing each variant at each shape.", min=0.1, max=600)
 ]
@@ -57,10 +61,17 @@ Timeout = Annotated[
 ]
 Resume = Annotated[Text, option("RUN", "Finish this run as it was set up, and retry its missing tools.")]
 
+Account = Annotated[Text, option("NAME", "The account to charge.")]
+SiteName = Annotated[
+    Text, option("NAME", "delta-a40 (the default), delta-a100, delta-h200, generic, or a TOML file.")
+]
+Partition = Annotated[Text, option("NAME", "Default: the site's.")]
+TimeLimit = Annotated[Text, option("HH:MM:SS", "Each job's time limit.")]
 
-def refuse_with_resume(counters: NcuSet, budget: float, *others: object) -> None:
+
+def refuse_with_resume(counters: NcuSet | None, budget: float, *others: object) -> None:
     """`others` are the flags that are false unless given."""
-    if counters is not NcuSet.named or budget != BUDGET_S or any(others):
+    if counters is NcuSet.full or budget != BUDGET_S or any(others):
         raise InputError(
             "--resume keeps the run's own kernels, shapes, weights and measuring options; "
             "leave those out (--timeout can be raised)"

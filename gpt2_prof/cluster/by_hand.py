@@ -9,25 +9,41 @@ from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage
 from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
+from gpt2_prof.measure.sweep_plan import SweepRequest
 from gpt2_prof.runs.folder import RunFolder
 
 
-def _prepare_arguments(request: RunRequest) -> list[str]:
-    """What makes `prepare-job` arrive at the same request. It reads gpt2prof.toml for itself."""
+def _common_options(request: RunRequest) -> list[tuple[str, str]]:
     workspace, weights = request.workspace, request.weights
-    options = [("arch", request.arch), *(("shape", str(shape)) for shape in request.parsed_shapes())]
-    options += [("generate", text) for text in request.generate]
-    options.append(("milestone", str(request.project.config.milestone)))
+    options = [
+        ("arch", request.arch),
+        ("budget", f"{request.budget_s:g}"),
+        ("timeout", f"{request.timeout_s:g}"),
+    ]
     if weights:
         options.append(("weights", str(Path(weights).resolve()) if Path(weights).exists() else weights))
     if not workspace.is_bundled:
         options.append(("workspace", str(workspace.root)))
     if workspace.baseline != workspace.root / "kernels":
         options.append(("baseline", str(workspace.baseline)))
+    return options
+
+
+def _prepare_arguments(request: RunRequest) -> list[str]:
+    """What makes `prepare-job` arrive at the same request. It reads gpt2prof.toml for itself."""
+    options = [*_common_options(request), *(("shape", str(shape)) for shape in request.parsed_shapes())]
+    options += [*(("generate", text) for text in request.generate), *(("op", op) for op in request.ops)]
+    options.append(("milestone", str(request.project.config.milestone)))
     options += [("tool", f"{name}={path}") for name, path in request.project.config.tools.chosen().items()]
-    options += [("set", request.ncu_set), ("budget", f"{request.budget_s:g}")]
-    options.append(("timeout", f"{request.timeout_s:g}"))
+    options += [("set", request.ncu_set)] * ("ncu" in request.steps)
     return [*request.typed_variants, *(f"--{name}={value}" for name, value in options)]
+
+
+def sweep_script(request: SweepRequest, site: Site) -> str:
+    """The job is the command itself, which builds what it lacks and resumes where an earlier one stopped."""
+    home = request.run.project.home
+    words = [*request.arguments, *(f"--{name}={value}" for name, value in _common_options(request.run))]
+    return job_script(site, "sweep", new_job_name("sweep"), home, home, home, instead=words)
 
 
 def scripts_for(work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:
@@ -35,9 +51,9 @@ def scripts_for(work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage
     if isinstance(work, RunFolder):
         run, prepare = work.path, []
     else:
-        run = work.project.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
+        run = work.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
         prepare = _prepare_arguments(work)
-    first: dict[Stage, list[str]] = {"correctness": prepare}
+    first: dict[Stage, list[str]] = {stages[0]: prepare}
     return [job_script(site, s, new_job_name(s), run, home, home, first.get(s, ())) for s in stages]
 
 

@@ -36,7 +36,8 @@ def step_table(manifest: Manifest, statuses: Statuses) -> TextTable:
         return "skipped" if state == "pending" and not manifest.can_profile(variant) else shown(state)
 
     extra = (step for step in EXTRA_STEPS if any(step in variant.steps for variant in manifest.variants))
-    rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in (*STEPS, *extra)]
+    steps = (*STEPS, *extra) if manifest.kind == "whole" else manifest.variants[0].steps
+    rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in steps]
     if manifest.peers:
         rows.append(["peers", shown(manifest.peers.state)])
     return ["step", *(variant.name for variant in manifest.variants)], rows
@@ -65,7 +66,7 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
         return f"Submit again, or use {resume}: only what is missing will run."
     if any(step.state == "unavailable" for step in _labelled_steps(manifest).values()):
         return f"Some steps have no result. Once the cause is mended, {resume} tries those again."
-    return f"Next: gpt2prof report {run.path.name} --team NAME"
+    return f"Next: gpt2prof report {run.path.name} --team NAME" if manifest.kind == "whole" else ""
 
 
 def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:

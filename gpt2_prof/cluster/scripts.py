@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from gpt2_prof.cluster.site import Site
-from gpt2_prof.cluster.stages import Stage
+from gpt2_prof.cluster.stages import WITH_COUNTERS, Stage
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.processes import CHECKOUT, python_module
@@ -17,6 +17,9 @@ from gpt2_prof.core.processes import CHECKOUT, python_module
 PURPOSES = {
     "correctness": "verify each variant, then run compute-sanitizer on it.",
     "profiling": "time the variants that run, then profile them with nsys and ncu.",
+    "op": "verify, sanitize and time the ops that were named.",
+    "op-counters": "verify, sanitize and time the ops that were named, then profile them with ncu.",
+    "sweep": "verify and time each configuration, then time the leaders again.",
 }
 
 
@@ -67,7 +70,7 @@ def _directive(option: str) -> str:
 
 
 def _directives(site: Site, stage: Stage, name: str, logs: Path) -> list[str]:
-    constraint = (site.profiling_constraint if stage == "profiling" else "") or site.constraint
+    constraint = (site.profiling_constraint if stage in WITH_COUNTERS else "") or site.constraint
     named = {"job-name": name, "output": _output_pattern(logs, stage), "account": site.account}
     named |= {"partition": site.partition, "time": site.time, "mem": site.memory}
     named |= {"nodes": "1", "ntasks": "1", "cpus-per-task": str(site.cpus)}
@@ -81,9 +84,19 @@ def _directives(site: Site, stage: Stage, name: str, logs: Path) -> list[str]:
 
 
 def job_script(
-    site: Site, stage: Stage, name: str, run: Path, home: Path, logs: Path, prepare: Sequence[str] = ()
+    site: Site,
+    stage: Stage,
+    name: str,
+    run: Path,
+    home: Path,
+    logs: Path,
+    prepare: Sequence[str] = (),
+    instead: Sequence[str] = (),
 ) -> str:
-    """The job starts in `home` and prints into `logs`. With `prepare`, it first makes the run from those."""
+    """The job starts in `home` and prints into `logs`. With `prepare`, it first makes the run from those.
+
+    With `instead`, it gives gpt2prof those arguments, and has no run made for it.
+    """
     return _render(
         "job.sbatch.j2",
         stage=stage,
@@ -96,6 +109,7 @@ def job_script(
         gpt2prof=python_module("gpt2_prof"),
         run=run,
         prepare=prepare,
+        instead=instead,
     )
 
 

@@ -1,16 +1,32 @@
-"""The two jobs of a run, and the steps that each one takes."""
+"""The jobs of a run, and the steps that each one takes. A whole run has two, and the others one."""
 
 from typing import Literal
 
-from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, Manifest, Step
+from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP, Manifest, Step
 
-Stage = Literal["correctness", "profiling"]
-STAGES: dict[Stage, tuple[str, ...]] = {"correctness": CORRECTNESS_STEPS, "profiling": PROFILE_STEPS}
+Stage = Literal["correctness", "profiling", "op", "op-counters", "sweep"]
+STAGES: dict[Stage, tuple[str, ...]] = {
+    "correctness": CORRECTNESS_STEPS,
+    "profiling": PROFILE_STEPS,
+    "op": (*CORRECTNESS_STEPS, "timing"),
+    "op-counters": (*CORRECTNESS_STEPS, "timing", "ncu"),
+    "sweep": (SWEEP,),
+}
+WITH_COUNTERS = ("profiling", "op-counters")
+
+
+def stages_for(one_op: bool, with_counters: bool) -> list[Stage]:
+    return ["op-counters" if with_counters else "op"] if one_op else ["correctness", "profiling"]
+
+
+def stages_of(manifest: Manifest) -> list[Stage]:
+    with_counters = any("ncu" in variant.steps for variant in manifest.variants)
+    return ["sweep"] if manifest.kind == "sweep" else stages_for(manifest.kind == "op", with_counters)
 
 
 def steps_of(manifest: Manifest, stage: Stage) -> list[Step]:
     """The stage's steps. Profiling leaves out the variants that can't run."""
-    variants = [v for v in manifest.variants if stage == "correctness" or manifest.can_profile(v)]
+    variants = [v for v in manifest.variants if stage != "profiling" or manifest.can_profile(v)]
     steps = [step for variant in variants for name, step in variant.steps.items() if name in STAGES[stage]]
     shared = [manifest.peers, manifest.stacking] if stage == "profiling" and variants else []
     return [*steps, *filter(None, shared)]

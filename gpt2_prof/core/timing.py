@@ -34,6 +34,13 @@ class Timing:
         within = median(_half_interquartile(samples) for samples in rounds)
         return cls(centre, max(between, within) / centre, len(rounds), sum(map(len, rounds)))
 
+    @classmethod
+    def total(cls, parts: Sequence[tuple[int, "Timing"]]) -> "Timing":
+        """Of so many calls of each. The spreads add up, as if all erred the same way."""
+        ms = sum(calls * one.ms for calls, one in parts)
+        spread = sum(calls * one.ms * one.spread for calls, one in parts) / ms
+        return cls(ms, spread, min(one.rounds for _, one in parts), sum(one.samples for _, one in parts))
+
 
 def _half_interquartile(values: Sequence[float]) -> float:
     if len(values) < 2:

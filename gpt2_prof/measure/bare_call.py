@@ -1,33 +1,65 @@
-"""Windowed attention without torch, for the sanitizers. No pass calls it, so they would never see it."""
+"""One op called without torch or the model, so that a sanitizer or profiler sees that call alone."""
 
 import ctypes
-import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
-from gpt2_prof.core import FLOAT, ModelConfig
-from gpt2_prof.core.library import KernelFault, Library
-from gpt2_prof.ops.local_attention import OP, WINDOW
+import numpy as np
 
-LENGTH = WINDOW + 19  # beyond the window, and it fills no tile
-OUT_OF_MEMORY = 2  # the driver's status
+from gpt2_prof.core import FLOAT, ModelConfig, Shape
+from gpt2_prof.core.library import Call, KernelFault, Library
+from gpt2_prof.ops import OPS, local_attention
+from gpt2_prof.ops.op import Problem
+from gpt2_prof.runs.records import Buffer, OpCall
 
-
-def _allocate(driver: ctypes.CDLL, floats: int) -> ctypes.c_void_p:
-    """An allocation for each buffer, as in the course's test, so that memcheck sees every overrun."""
-    address = ctypes.c_void_p()
-    if status := driver.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(FLOAT * floats)):
-        raise KernelFault("out of memory" if status == OUT_OF_MEMORY else f"cuMemAlloc returned {status}")
-    return address
+WINDOW_LENGTH = local_attention.WINDOW + 19  # beyond the window, and it fills no tile
+PIECE = 1 << 20  # values, which are repeated to fill a larger buffer
 
 
-def call_local_attention(library: Library, model: ModelConfig) -> None:
-    """The library hides its own runtime, so the memory comes from the driver, in the same context."""
-    library.wait()
-    driver, outputs = ctypes.CDLL("libcuda.so.1"), LENGTH * model.channels
-    out, qkvr, inp = buffers = [_allocate(driver, floats) for floats in (outputs, 3 * outputs, 3 * outputs)]
-    values = (ctypes.c_float * (3 * outputs))(*map(math.sin, range(3 * outputs)))
-    library.call("gpt2prof_copy", inp, values, ctypes.c_size_t(ctypes.sizeof(values)))
-    library.wait()
-    library.call(OP.symbol, out, qkvr, inp, 1, LENGTH, model.heads, model.channels // model.heads)
-    library.wait()
-    for buffer in buffers:
-        driver.cuMemFree_v2(buffer)
+def call_of(op: str, site: str, shape: Shape, problem: Problem) -> OpCall:
+    """What the model would have written before the call is filled, and the rest is left for initcheck."""
+    buffers = {} if problem.in_place else {"out": Buffer(count=problem.expected.numel())}
+    for name, count in problem.scratch.items():
+        given = problem.overwritten[name].numel() if name in problem.overwritten else 0
+        buffers[name] = Buffer(count=count, filled=given, zeroed=bool(problem.lenient_scratch))
+    for name, values in {**problem.inputs, **problem.weights}.items():
+        below = None if values.is_floating_point() else int(values.max()) + 1
+        buffers[name] = Buffer(count=values.numel(), filled=values.numel(), integers_below=below)
+    return OpCall(op=op, site=site, shape=shape, scalars=dict(problem.scalars), buffers=buffers)
+
+
+def window_call(model: ModelConfig) -> OpCall:
+    """No pass calls windowed attention, so the sanitizers would otherwise never see it."""
+    outputs, name = WINDOW_LENGTH * model.channels, local_attention.NAME
+    buffers = {"out": Buffer(count=outputs), "qkvr": Buffer(count=3 * outputs)}
+    buffers["inp"] = Buffer(count=3 * outputs, filled=3 * outputs)
+    scalars = {"B": 1, "T": WINDOW_LENGTH, "NH": model.heads, "HS": model.channels // model.heads}
+    return OpCall(op=name, site=name, shape=Shape(1, WINDOW_LENGTH), scalars=dict(scalars), buffers=buffers)
+
+
+def _fill(library: Library, address: int, buffer: Buffer) -> None:
+    random = np.random.default_rng(0)
+    integers = random.integers(buffer.integers_below or 1, size=PIECE, dtype=np.int32)
+    values = integers if buffer.integers_below else random.standard_normal(PIECE, np.float32)
+    zeros = np.zeros(PIECE, np.float32)
+    for piece, count in ((zeros, buffer.count * buffer.zeroed), (values, buffer.filled)):
+        for start in range(0, count, PIECE):
+            to, size = ctypes.c_void_p(address + FLOAT * start), FLOAT * min(PIECE, count - start)
+            library.call("gpt2prof_copy", to, ctypes.c_void_p(piece.ctypes.data), ctypes.c_size_t(size))
+
+
+@contextmanager
+def prepared(library: Library, call: OpCall) -> Iterator[Call]:
+    """Each buffer has an allocation of its own, as in the course's tests, so memcheck sees every overrun."""
+    op, arguments = OPS[call.op], dict[str, object](call.scalars)
+    with ExitStack() as allocated:
+        for name, buffer in call.buffers.items():
+            size = ctypes.c_size_t(FLOAT * buffer.count)
+            if not (address := library.call("gpt2prof_allocate", size, returns=ctypes.c_void_p)):
+                raise KernelFault("out of memory")
+            arguments[name] = ctypes.c_void_p(address)
+            allocated.callback(library.call, "gpt2prof_release", arguments[name])
+            _fill(library, address, buffer)
+        library.wait()
+        yield partial(library.call, op.symbol, *(arguments[name] for name in op.types))

@@ -1,6 +1,5 @@
 """The child process that verifies and times one variant's cases for `bench`."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -146,4 +145,3 @@ def run_bench(job: BenchJob, channel: Channel) -> None:
 
 if __name__ == "__main__":
     serve(BenchJob, run_bench)
-    os._exit(0)  # the next child is waiting, and torch takes a second to unload

@@ -4,6 +4,7 @@ The child appends to a journal, so its parent knows what it had finished and who
 if it crashed, hung or called exit().
 """
 
+import ctypes
 import math
 import os
 import sys
@@ -89,6 +90,10 @@ def serve(kind: type[Assigned], work: Callable[[Assigned, Channel], None]) -> No
     except KernelFault as fault:
         sys.exit(f"CUDA error: {fault}")
     channel.enter("done")
+    if kind.imports_torch:  # which would take a second to unload
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os._exit(0)
 
 
 @dataclass(frozen=True)

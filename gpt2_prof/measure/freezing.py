@@ -40,6 +40,7 @@ def freeze(
     changed: Sequence[str],
     generates: bool,
     changes_output: bool = False,
+    whole_model: bool = True,
 ) -> VariantRecord:
     sources, name = build.sources, build.sources.variant.name
     record = VariantRecord(
@@ -57,7 +58,7 @@ def freeze(
         changed=list(changed),
         flags=build.flags,
     )
-    steps = with_extra_steps(steps, record)
+    steps = with_extra_steps(steps, record) if whole_model else steps
     sources.stage(run.sources(name))
     if not build.ok:
         record.steps = {step: Step(state="skipped", detail="build failed") for step in steps}
@@ -71,4 +72,5 @@ def freeze(
     )
     record.kernels = {name: kernel_facts(alike) for name, alike in kernels.items()}
     record.may_use_tma = build.program.whole.may_use_tma or build.program.untraced.may_use_tma
+    record.own_streams = build.program.whole.has_own_streams
     return record

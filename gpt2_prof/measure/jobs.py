@@ -1,7 +1,7 @@
 """The kinds of work that child processes do."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -12,7 +12,7 @@ from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.child import ChildJob
 from gpt2_prof.measure.verify_cases import VerifyCase
 from gpt2_prof.runs.bench_records import BenchCase
-from gpt2_prof.runs.records import Check, Scenario, Scored
+from gpt2_prof.runs.records import Check, OpCall, Scenario, Scored, SiteSamples
 
 Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
 # cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
@@ -27,6 +27,13 @@ def peer_environment() -> dict[str, str]:
     return kept | PEER_SETTINGS
 
 
+class CallRequest(NamedTuple):
+    op: str
+    site: str
+    shape: StoredShape
+    model: ModelConfig
+
+
 class VerifyJob(ChildJob):
     """It posts its Cublas, and then a Check for each case that is due, in order."""
 
@@ -38,6 +45,7 @@ class VerifyJob(ChildJob):
     done: list[Check] = Field(default=[])  # by earlier processes
     timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
     changes_output: bool = False
+    calls: list[CallRequest] = Field(default=[])  # for each it first posts an OpCall
     device: str = "cuda"
 
 
@@ -55,7 +63,7 @@ class PassesJob(ChildJob):
     cublas: Cublas | None = None  # the copy to use
     clear_outputs: bool = False
     count_printing: bool = False
-    window_of: ModelConfig | None = None  # if given, windowed attention is called once with its heads
+    calls: list[OpCall] = Field(default=[])  # of ops alone, each made once
 
 
 class WindowJob(ChildJob):
@@ -69,6 +77,33 @@ class WindowJob(ChildJob):
     shapes: list[StoredShape]
     budget_s: float  # for each shape
     device: str = "cuda"
+
+
+class Entrant(NamedTuple):
+    library: Path
+    precision: Precision
+
+
+class OpTimingJob(ChildJob):
+    """It posts an EntrantResult for each entrant in order, and may end after any that fails."""
+
+    module = "gpt2_prof.measure.op_worker"
+    entrants: list[Entrant]
+    ops: list[str]  # with none, the whole pass is timed
+    shapes: list[StoredShape]
+    model: ModelConfig
+    checkpoint: Path
+    budget_s: float  # for each entrant and shape
+    cases: list[VerifyCase] = Field(default=[])  # that an entrant must pass before it is timed
+    changes_output: bool = False
+    with_peer: bool = False
+    by_host: bool = False  # its clock, since the GPU's events would miss work in a non-blocking stream
+    device: str = "cuda"
+
+
+class EntrantResult(BaseModel):
+    timings: list[SiteSamples] = []
+    failure: Check | None = None
 
 
 class PerplexityJob(ChildJob):

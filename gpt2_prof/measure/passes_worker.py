@@ -11,8 +11,8 @@ import tempfile
 import nvtx
 
 from gpt2_prof.core.cublas import Cublas
-from gpt2_prof.core.library import Action, KernelFault, ModelLibrary, Tokens, Tracing
-from gpt2_prof.measure.bare_call import call_local_attention
+from gpt2_prof.core.library import Action, Call, KernelFault, ModelLibrary, Tokens, Tracing
+from gpt2_prof.measure.bare_call import prepared
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.jobs import PassesJob
 from gpt2_prof.measure.sequence_timer import SequenceTimer
@@ -47,6 +47,17 @@ def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario
         repeat(scenario.phase, Effort(0), Tracing.FIRST_CALLS)
 
 
+def call_for_tool(job: PassesJob, library: ModelLibrary, run: Call, label: str) -> None:
+    run()
+    library.wait()
+    if job.purpose == "ncu":  # the first call may have set things up
+        library.trace(Tracing.FIRST_CALLS)
+        with nvtx.annotate(label):
+            run()
+            library.wait()
+        library.trace(Tracing.OFF)
+
+
 def printed_lines(library: ModelLibrary, action: Action) -> int:
     """What one more pass prints, from the host or from its kernels."""
     libc, streams = ctypes.CDLL(None), {number: os.dup(number) for number in (1, 2)}
@@ -71,7 +82,8 @@ def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario:
     if scenario.phase == SEQUENCE:
         return SequenceTimer(library, tokens, scenario.shape).measure(scenario, job.budget_s)
     action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
-    (ms,) = race([action], wall_clock(library.wait), Effort(job.budget_s, wall_s=3 * job.budget_s))
+    effort = Effort(job.budget_s, wall_s=3 * job.budget_s, until_steady=True)
+    (ms,) = race([action], wall_clock(library.wait), effort)
     printed = printed_lines(library, action) if job.count_printing else None
     return Round(**scenario.model_dump(), ms=ms, printed_lines=printed)
 
@@ -95,9 +107,9 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
                     run_for_tool(job, library, action, scenario)
         except KernelFault as fault:
             sys.exit(f"CUDA error at {scenario.shape}: {fault}")
-    if job.window_of:
-        with channel.in_kernels():
-            call_local_attention(library, job.window_of)
+    for call in job.calls:
+        with prepared(library, call) as run, channel.in_kernels():
+            call_for_tool(job, library, run, f"{call.site} {call.shape}")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
 """The order of the measuring steps. `gpt2prof run` and the Slurm jobs both come through here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from gpt2_prof.core import BASELINE, InputError
-from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.processes import Say, side_by_side
+from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.machine import adopt_gpu, variants_at_once
-from gpt2_prof.measure.recorder import StepRecorder, sole_use_of
+from gpt2_prof.measure.recorder import recording, sole_use_of
 from gpt2_prof.measure.resume import require_weights
+from gpt2_prof.measure.schedule import Schedule
 from gpt2_prof.measure.stack_path import adopt_path, needs_counters
 from gpt2_prof.measure.stacks import adopt_best_stack
 from gpt2_prof.measure.steps import RUNNERS, StepRunner, run_peers
@@ -40,7 +39,7 @@ def _reason_to_skip(task: Task) -> str | None:
     if failed and any(check.symptom is Symptom.HANG for check in task.run.checks(variant.name)):
         return "the kernels hang"
     beside_model = {op.header for op in STANDALONE_OPS.values()}
-    has_baseline = any(other.name == BASELINE for other in task.manifest.variants)
+    has_baseline = not task.manifest.settings.ops and any(v.name == BASELINE for v in task.manifest.variants)
     if task.step == "ncu" and has_baseline and variant.changed and beside_model.issuperset(variant.changed):
         return "its pass is the baseline's"
     on_path = variant.automatic and task.manifest.settings.milestone == FINAL
@@ -91,43 +90,20 @@ def execute(
         stacking = (
             manifest.stacking if "timing" in steps and manifest.stacking and manifest.stacking.due else None
         )
-        recorder = StepRecorder(run, manifest, say, len(due) + bool(peers) + bool(stacking))
-
-        settled: set[tuple[str, str]] = set()
-
-        def in_turn(tasks: list[Task], shares_gpu: bool = False) -> None:
-            for task in tasks:
-                step = task.variant.steps[task.step]
-                work = partial(run_step, replace(task, shares_gpu=shares_gpu), runners[task.step])
-                recorder.attempt(f"{task.variant.name} {task.step}", step, work, shares_gpu)
-                if step.unfinished:  # it needs the GPU alone, so it and this variant's later checks wait
-                    return
-                settled.add((task.variant.name, task.step))
-
-        def check_and_time(tasks: list[Task], later: Sequence[str]) -> list[Task]:
-            """Returns the tasks of the `later` steps.
-
-            Checks can share the GPU. Measurements have it alone, and go step by step rather than variant
-            by variant, so that the times to be compared are taken close together.
-            """
-            checks = grouped((t for t in tasks if t.step not in PROFILE_STEPS), lambda t: t.variant.name)
-            workers = min(variants_at_once(manifest, gpu), len(checks))
-            if workers > 1:
-                side_by_side([partial(in_turn, own, shares_gpu=True) for own in checks.values()], workers)
-            left = [task for task in tasks if (task.variant.name, task.step) not in settled]
-            in_turn([task for task in left if task.step not in later])
-            return [task for task in left if task.step in later]
-
-        as_path = manifest.settings.milestone == FINAL and not manifest.stacks
-        profiling = check_and_time(due, ("ncu",) if as_path else PROFILERS)  # a path is chosen by the traces
-        if stacking:
-            known, adopt = len(manifest.variants), adopt_path if as_path else adopt_best_stack
-            label = "choosing and building stacks" if as_path else "choosing a stack"
-            recorder.attempt(label, stacking, partial(adopt, run, manifest))
-            added = _due(run, manifest, for_stacks, manifest.variants[known:])
-            recorder.total += len(added)
-            profiling += check_and_time(added, ("ncu",) if as_path else PROFILERS)
-        if peers:  # before the slowest step, since a run that is cut short has no floors without it
-            recorder.attempt("ceilings and PyTorch", peers, partial(run_peers, run))
-        in_turn(profiling)
+        guarded = {name: partial(run_step, runner=runner) for name, runner in runners.items()}
+        with recording(run, manifest, say, len(due) + bool(peers) + bool(stacking)) as recorder:
+            schedule = Schedule(recorder, guarded, variants_at_once(manifest, gpu))
+            as_path = manifest.settings.milestone == FINAL and not manifest.stacks
+            later = ("ncu",) if as_path else PROFILERS  # a path is chosen by the traces
+            profiling = schedule.check_and_time(due, later)
+            if stacking:
+                known, adopt = len(manifest.variants), adopt_path if as_path else adopt_best_stack
+                label = "choosing and building stacks" if as_path else "choosing a stack"
+                recorder.attempt(label, stacking, partial(adopt, run, manifest))
+                added = _due(run, manifest, for_stacks, manifest.variants[known:])
+                recorder.total += len(added)
+                profiling += schedule.check_and_time(added, later)
+            if peers:  # before the slowest step, since a run that is cut short has no floors without it
+                recorder.attempt("ceilings and PyTorch", peers, partial(run_peers, run))
+            schedule.profile(profiling)
         return manifest

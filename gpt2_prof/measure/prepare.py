@@ -3,6 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -16,12 +17,13 @@ from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.kept_workspace import StackRecipe, keep_workspace
+from gpt2_prof.measure.op_choice import checked_ops, having_ops
 from gpt2_prof.measure.stacks import candidate_stacks, worth_measuring
 from gpt2_prof.measure.weights import find_checkpoint
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.rules.basis import measured_against
 from gpt2_prof.rules.judge import judge
-from gpt2_prof.runs.folder import RunFolder, now
+from gpt2_prof.runs.folder import OP_RUNS, RunFolder, now
 from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, State, Step, VariantRecord
 from gpt2_prof.runs.records import Rules, SourceTexts
 from gpt2_prof.runs.sources import kept_texts
@@ -52,13 +54,18 @@ class RunRequest:
     budget_s: float = BUDGET_S
     timeout_s: float = TIMEOUT_S
     steps: Sequence[str] = STEPS
-    with_stack: bool = False  # no variant was typed; at milestone 2, only such a run gets a stack
+    typed: bool = True  # the variants were; at milestone 2, only a run of the default ones gets a stack
     generate: Sequence[str] = ()  # as typed after --generate
+    ops: Sequence[str] = ()  # if any are named, only they are verified and measured
 
     def __post_init__(self) -> None:
         self.parsed_shapes()  # a typing mistake is refused before anything slow begins
         self.asked_generation()
-        if {"rules", "timing"}.intersection(self.steps):  # the other steps compare nothing
+        if self.ops:
+            object.__setattr__(self, "ops", checked_ops(self.ops, self.generate))
+            chosen = having_ops(self.variants, self.ops, self.workspace, self.typed)
+            object.__setattr__(self, "variants", chosen)
+        elif {"rules", "timing"}.intersection(self.steps):  # the other steps compare nothing
             based = measured_against(self.variants, self.workspace, load_assignment(self.project))
             object.__setattr__(self, "variants", based)
 
@@ -69,12 +76,13 @@ class RunRequest:
 
     @cached_property
     def _with_cache(self) -> list[Variant]:
-        return [variant for variant in self.variants if method_of(self.sources[variant]).has_cache]
+        return [one for one in self.variants if not self.ops and method_of(self.sources[one]).has_cache]
 
     def generates(self, sources: Sources) -> bool:
         """A forward pass shows nothing of a cache, so a variant with one generates even if not asked to."""
         compared = {name for variant in self._with_cache for name in (BASELINE, variant.against)}
-        return bool(self.generate) or sources.variant.name in compared or method_of(sources).has_cache
+        has_cache = not self.ops and method_of(sources).has_cache
+        return bool(self.generate) or sources.variant.name in compared or has_cache
 
     def parsed_shapes(self) -> list[Shape]:
         shapes = list(dict.fromkeys(map(Shape.parse, self.shapes or self.project.config.shapes)))
@@ -108,6 +116,7 @@ class RunRequest:
         return Settings(
             shapes=shapes,
             workloads={GENERATE: generation} if generation else {},
+            ops=list(self.ops),
             milestone=config.milestone,
             weights=Path(weights).name if typed_path(weights).exists() else weights,
             checkpoint=str(checkpoint),
@@ -120,8 +129,12 @@ class RunRequest:
         )
 
     @property
+    def runs_dir(self) -> Path:
+        return self.project.runs_dir / (OP_RUNS if self.ops else "")
+
+    @property
     def typed_variants(self) -> list[str]:
-        return [] if self.with_stack else [variant.name for variant in self.variants]
+        return [variant.name for variant in self.variants] * self.typed
 
     @property
     def command(self) -> str:
@@ -129,6 +142,8 @@ class RunRequest:
         words = ["gpt2prof", "run", *self.typed_variants]
         words += [word for shape in self.settings.shapes for word in ("--shape", str(shape))]
         words += [word for text in self.generate for word in ("--generate", text)]
+        words += [word for op in self.ops for word in ("--op", op)]
+        words += ["--counters"] * bool(self.ops and "ncu" in self.steps)
         words += ["--milestone", str(FINAL)] * (self.settings.milestone == FINAL)
         words += ["--weights", self.settings.weights]
         if self.workspace.baseline != self.workspace.root / "kernels":
@@ -139,14 +154,15 @@ class RunRequest:
 def _judged_record(
     run: RunFolder, request: RunRequest, build: Build, builds: Mapping[str, Build]
 ) -> VariantRecord:
-    sources, root, baseline = build.sources, request.workspace.root, builds[BASELINE]
-    name, changed = sources.variant.name, sources.changed_from(baseline.sources)
+    sources, root = build.sources, request.workspace.root
+    name, changed = sources.variant.name, sources.changed_from(request.sources[Variant()])
     origins = {f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)}
     overlays = load_assignment(request.project).overlays_of(sources.variant)
     changes_output = any(one.changes_output for one in overlays)
-    record = freeze(run, build, request.steps, origins, changed, request.generates(sources), changes_output)
+    generates = request.generates(sources)
+    record = freeze(run, build, request.steps, origins, changed, generates, changes_output, not request.ops)
     if build.ok and "rules" in request.steps:
-        basis = builds.get(record.against)
+        baseline, basis = builds[BASELINE], builds.get(record.against)
         results = judge(build, baseline, request.workspace, load_assignment(request.project), basis=basis)
         write_record(run.record(name, "rules"), Rules(results=results))
         failures = [result.message for result in results if result.level == "failure"]
@@ -184,18 +200,25 @@ def _stack_recipe(request: RunRequest, assignment: Assignment) -> StackRecipe | 
     )
 
 
-def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None) -> RunFolder:
+def prepare_run(
+    request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None, fresh: bool = False
+) -> RunFolder:
     settings, options = request.settings, request.options
     assignment = load_assignment(request.project)  # a mistake in it should cost no build
-    in_advance = request.with_stack and settings.milestone != FINAL
+    in_advance = (
+        not (request.typed or request.ops) and settings.milestone != FINAL and "timing" in request.steps
+    )
     stacks = candidate_stacks(request.sources, assignment) if in_advance else []
     sources = request.sources | {stack: request.workspace.sources(stack) for stack in stacks}
     stacks = worth_measuring(stacks, sources, say)
-    sources = {variant: sources[variant] for variant in (*request.sources, *stacks)}
+    needed = request.sources if "rules" in request.steps else request.variants
+    sources = {variant: sources[variant] for variant in (*needed, *stacks)}
     say(f"Building {', '.join(variant.name for variant in (*request.variants, *stacks))} for {request.arch}")
-    built = build_all(list(sources.values()), options, jobs, say)
-    builds = {build.sources.variant.name: build for build in built}
-    ceilings = build_standalone("ceilings", options) if "timing" in request.steps else None
+    with ThreadPoolExecutor(1) as beside:
+        with_peers = "timing" in request.steps and not request.ops
+        started = beside.submit(build_standalone, "ceilings", options) if with_peers else None
+        built = build_all(list(sources.values()), options, jobs, say)
+    builds, ceilings = {build.sources.variant.name: build for build in built}, started and started.result()
 
     run = RunFolder.create(runs_dir)
     manifest = Manifest(
@@ -203,6 +226,7 @@ def prepare_run(request: RunRequest, runs_dir: Path, say: Say, jobs: int | None 
         created=now(),
         command=request.command,
         bundled_kernels=request.workspace.is_bundled,
+        fresh=fresh,
         settings=settings,
         tools={"nvcc": options.toolkit.version, "torch": version("torch")},
         variants=[_judged_record(run, request, builds[variant.name], builds) for variant in request.variants],

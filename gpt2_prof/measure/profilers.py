@@ -14,6 +14,8 @@ from gpt2_prof.core.processes import capture, profiler_environment
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.ncu_source import LINE_METRICS, paired, parse_source_page
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
+from gpt2_prof.measure.counter_reuse import reused_counters
+from gpt2_prof.measure.op_timing import NOWHERE_RIGHT, right_shapes
 from gpt2_prof.measure.task import Command, Task
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.measurements import nsys_rows
@@ -130,6 +132,8 @@ def run_ncu(task: Task) -> Step:
     lines = task.run.record(task.variant.name, "lines")
     for stale in (export, lines, *_reports(export)):
         stale.unlink(missing_ok=True)
+    if kept := reused_counters(task):
+        return kept
     under: Command = [ncu, "--clock-control", "none", "--cache-control", "all"]
     under += ["--nvtx", "--profile-from-start", "off", "--import-source", "yes"]
     under += ["--metrics", ",".join(metrics_to_collect(ncu, settings.arch))]
@@ -139,6 +143,10 @@ def run_ncu(task: Task) -> Step:
     # No range can keep ncu from a graph's later layers, or a fused kernel's. So it gets a model without them.
     layers = layers_to_profile(traced) if traced is not None and needs_trace(traced) else None
     limit = None if traced is None else _launch_limit(traced)
+    if settings.ops:  # there is no trace, and a call may launch a kernel for every head
+        job.calls = [call for call in job.calls if call.shape in right_shapes(task)]
+        if not (limit := len(job.calls)):
+            return NOWHERE_RIGHT
     task.variant.ncu_skips_launches = bool(limit or layers)
     if limit:
         under += ["--filter-mode", "per-launch-config", "--launch-count", str(limit)]
@@ -147,6 +155,7 @@ def run_ncu(task: Task) -> Step:
         if layers:
             job.checkpoint = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), layers, job.vocab)
         outcome = task.run_passes(job, under=under, slowdown=10)
+    task.leave_gpu()
     report = next(iter(_reports(export)), None)
     if not outcome.reached("done") or not outcome.ending.ok or not report:
         raise task.refusal(outcome.ending)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from gpt2_prof.core import InputError
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import Say
+from gpt2_prof.core.progress import never_silent
+from gpt2_prof.core.words import first_few
 from gpt2_prof.measure.blame import Crowded
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step
@@ -39,12 +41,14 @@ class StepRecorder:
     say: Say
     total: int
     done: int = 0
+    running: list[str] = field(default_factory=list)  # the labels of the steps under way
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def attempt(self, label: str, step: Step, work: Callable[[], Step], shares_gpu: bool = False) -> None:
         with self.lock:
             step.state, step.detail, began = "running", "", time.monotonic()
             self.run.save(self.manifest)
+        self.running.append(label)
         try:
             result = work()
         except InputError as error:
@@ -52,6 +56,8 @@ class StepRecorder:
                 self.say(f"{label}: short of time or memory beside the other variants, so it will run alone")
                 return
             result = Step(state="unavailable", detail=str(error))
+        finally:
+            self.running.remove(label)
         with self.lock:
             step.state, step.detail = result.state, result.detail
             step.seconds = round(time.monotonic() - began, 1)
@@ -59,3 +65,10 @@ class StepRecorder:
             self.done += 1
             outcome = f"{step.state} in {step.seconds} s. {step.detail}".rstrip()
             self.say(f"[{self.done}/{self.total}] {label}: {outcome}")
+
+
+@contextmanager
+def recording(run: RunFolder, manifest: Manifest, say: Say, total: int) -> Iterator[StepRecorder]:
+    running: list[str] = []
+    with never_silent(lambda: f"on {first_few(running) or 'the run'}", say) as tell:
+        yield StepRecorder(run, manifest, tell, total, running=running)

@@ -50,7 +50,8 @@ def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
         except InputError:
             continue
         found = [(v.name, v.source_hash, {*v.flags, DEVICE_LINK}) for v in manifest.asked_for]
-        if found == wanted and manifest.settings == request.settings:
+        same_steps = not request.ops or all(set(v.steps) == set(request.steps) for v in manifest.variants)
+        if found == wanted and manifest.settings == request.settings and same_steps:
             return run if manifest.unfinished and (run.path / "build").is_dir() else None
     return None
 
@@ -59,9 +60,9 @@ def resume_or_prepare(
     request: RunRequest, fresh: bool, say: Say, gpu: Gpu | None = None, jobs: int | None = None
 ) -> RunFolder:
     """`gpu` is the one that will measure, if that is known. A run is never continued on another model."""
-    runs_dir = request.project.runs_dir
+    runs_dir = request.runs_dir
     run = None if fresh else find_resumable(request, runs_dir)
     if not run or (gpu and (began_on := run.load().gpu) and began_on.name != gpu.name):
-        return prepare_run(request, runs_dir, say, jobs)
+        return prepare_run(request, runs_dir, say, jobs, fresh)
     say(f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew")
     return run

@@ -4,15 +4,18 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from gpt2_prof.core import Caveat, InputError, Topic
+from gpt2_prof.core import Caveat, InputError, Shape, Topic
 from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
+from gpt2_prof.measure.bare_call import WINDOW_LENGTH
 from gpt2_prof.measure.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.child import ChildOutcome
+from gpt2_prof.measure.jobs import CallRequest
 from gpt2_prof.measure.task import Command, Task
+from gpt2_prof.ops import OPS, local_attention
 from gpt2_prof.runs.manifest import Settings, Step
 from gpt2_prof.runs.records import Scenario
 from gpt2_prof.workloads import WORKLOADS
-from gpt2_prof.workloads.checkpoint import cut_checkpoint, read_config
+from gpt2_prof.workloads.checkpoint import cut_checkpoint, cut_config, read_config
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method, sanitized
 
@@ -45,6 +48,19 @@ def sanitized_scenarios(
     ] + [Scenario(workload=GENERATE, phase=phase, shape=shape) for phase, shape in generated]
 
 
+def sanitized_calls(settings: Settings) -> list[CallRequest]:
+    """The ops of a run with --op, at the sizes at which a sanitizer would meet them in a pass."""
+    model = cut_config(settings.model, 1, SANITIZER_VOCAB)
+    shapes = [scenario.shape for scenario in sanitized_scenarios(settings, None)]
+    beyond_window = [Shape(1, WINDOW_LENGTH)]
+    return [
+        CallRequest(op, site, shape, model)
+        for shape in (beyond_window * (local_attention.NAME in settings.ops) + shapes)
+        for op in settings.ops
+        for site in OPS[op].sites(shape, model)
+    ]
+
+
 def run_sanitizer(tool: str, task: Task) -> Step:
     log, job = task.run.sanitizer_log(task.variant.name, tool), task.passes("sanitizer")
     log.unlink(missing_ok=True)
@@ -53,9 +69,16 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     # From 2026.1 the default also counts the driver's log lines, which harmless probing can write.
     under += ["--report-api-errors", "explicit"]
     most_shapes = 1 if tool == "racecheck" else None
-    job.scenarios = sanitized_scenarios(task.manifest.settings, most_shapes, task.variant.generation)
+    if not task.manifest.settings.ops:
+        job.scenarios = sanitized_scenarios(task.manifest.settings, most_shapes, task.variant.generation)
+    elif not job.calls:
+        raise InputError("verification has not laid out the op's calls")
+    elif most_shapes:
+        job.calls = [call for call in job.calls if call.shape == job.calls[0].shape]
     has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
     job.clear_outputs = tool == "initcheck" and has_tma and task.variant.uses_tma
+    for call in job.calls if job.clear_outputs and task.manifest.settings.ops else ():
+        call.buffers["out"].zeroed = True
     if job.clear_outputs and task.variant.state("verify") == "failed":
         return Step(state="skipped", detail="it can't see TMA stores, and the outputs failed verification")
     if job.clear_outputs:
@@ -72,8 +95,9 @@ def run_sanitizer(tool: str, task: Task) -> Step:
         return is_long and read_sanitizer(log, nvcc).verdict == "failed"
 
     with tempfile.TemporaryDirectory() as folder:
-        cut = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
-        job.checkpoint, job.vocab = cut, read_config(cut).vocab
+        if job.scenarios:
+            cut = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
+            job.checkpoint, job.vocab = cut, read_config(cut).vocab
         outcome = task.run_passes(job, under=under, slowdown=2, stop=flooded)
     if not log.exists() or not log.stat().st_size:
         raise task.refusal(outcome.ending)

@@ -11,17 +11,19 @@ from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted
 from gpt2_prof.measure.blame import Crowded, outside_cause
 from gpt2_prof.measure.child import run_in_child
-from gpt2_prof.measure.jobs import PeersJob, VerifyJob, peer_environment
+from gpt2_prof.measure.jobs import CallRequest, PeersJob, VerifyJob, peer_environment
+from gpt2_prof.measure.op_timing import run_op_timing
 from gpt2_prof.measure.perplexity import run_perplexity
 from gpt2_prof.measure.profilers import run_ncu, run_nsys
-from gpt2_prof.measure.sanitize import run_sanitizer
+from gpt2_prof.measure.sanitize import run_sanitizer, sanitized_calls
+from gpt2_prof.measure.sweep_step import run_sweep
 from gpt2_prof.measure.task import TIMING_ROUNDS, Task
 from gpt2_prof.measure.verify import verify
 from gpt2_prof.measure.verify_cases import plan_cases
 from gpt2_prof.measure.window import run_window
 from gpt2_prof.ops import OPS
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import SANITIZERS, Step
+from gpt2_prof.runs.manifest import SANITIZERS, SWEEP, Step
 from gpt2_prof.runs.records import Check, Peers, Round, Rounds, Symptom, first_warnings
 from gpt2_prof.workloads import WORKLOADS
 
@@ -53,11 +55,18 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         checkpoint=Path(settings.checkpoint),
         precision=task.variant.precision or "fp32",
         cases=[case for case in cases if case.op not in uncallable],
-        timed=[one.shape for one in task.manifest.scenarios_of(task.variant)],
+        timed=[one.shape for one in task.manifest.scenarios_of(task.variant) if not settings.ops],
         changes_output=task.variant.changes_output,
+        calls=sanitized_calls(settings) if "memcheck" in task.variant.steps else [],
         device=device,
     )
-    verification = verify(job, task.output, settings.timeout_s, task.shares_gpu)
+    profiled = [
+        CallRequest(op, site, shape, settings.model)
+        for shape in settings.shapes * ("ncu" in task.variant.steps)
+        for op in settings.ops
+        for site in OPS[op].sites(shape, settings.model)
+    ]
+    verification = verify(job, task.output, settings.timeout_s, task.shares_gpu, profiled)
     checks = verification.checks
     if task.shares_gpu and any(check.symptom is Symptom.HANG for check in checks):
         raise Crowded("a call took too long")
@@ -71,8 +80,10 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
     return Step(state="passed", detail="; ".join(_remarks_on(checks, uncallable)))
 
 
-def run_timing(task: Task) -> Step:
+def run_timing(task: Task, device: str = "cuda") -> Step:
     """Each round is a new process: its memory layout and clocks are part of the noise."""
+    if task.manifest.settings.ops:
+        return run_op_timing(task, device)
     timing = Rounds(rounds=[])
     for number in range(TIMING_ROUNDS):
         job = task.passes("timing").model_copy(update={"count_printing": number == 0})
@@ -115,4 +126,5 @@ RUNNERS: dict[str, StepRunner] = {
     "window": run_window,
     "nsys": run_nsys,
     "ncu": run_ncu,
+    SWEEP: run_sweep,
 }

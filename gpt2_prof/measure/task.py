@@ -1,20 +1,22 @@
 """One step for one variant, and how it runs the model under a tool."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.cublas import Cublas
-from gpt2_prof.core.processes import Ending, profiler_environment
+from gpt2_prof.core.processes import Ending, Say, profiler_environment
 from gpt2_prof.core.writes import rule_out_failed_write
+from gpt2_prof.measure.bare_call import window_call
 from gpt2_prof.measure.blame import outside_cause
 from gpt2_prof.measure.child import ChildOutcome, run_in_child
 from gpt2_prof.measure.jobs import PassesJob, Purpose
 from gpt2_prof.ops import local_attention
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
-from gpt2_prof.runs.records import Scenario
+from gpt2_prof.runs.records import OpCall, Scenario
 from gpt2_prof.toolchain.discovery import require_tool, tool_version
 from gpt2_prof.workloads.generate import GENERATE, profiled
 
@@ -37,6 +39,8 @@ class Task:
     variant: VariantRecord
     step: str
     shares_gpu: bool = False
+    say: Say = lambda _: None  # for a step so long that it shows its own progress
+    leave_gpu: Callable[[], object] = lambda: None  # lets the next step begin while this one reads its files
 
     @property
     def output(self) -> Path:
@@ -49,15 +53,23 @@ class Task:
 
     def _scenarios(self, purpose: Purpose) -> list[Scenario]:
         scenarios, method = self.manifest.scenarios_of(self.variant), self.variant.generation
+        if self.manifest.settings.ops:
+            return []
         if purpose == "timing" or not method:
             return scenarios
         planned = [(one.phase, one.shape) for one in scenarios if one.workload == GENERATE]
         kept = profiled(planned, method) if purpose == "nsys" or method.has_cache else []
         return [one for one in scenarios if one.workload != GENERATE or (one.phase, one.shape) in kept]
 
+    def _calls(self, purpose: Purpose) -> list[OpCall]:
+        if self.manifest.settings.ops:
+            verification = self.run.verification(self.variant.name)
+            return verification.profiled_calls if purpose == "ncu" else verification.sanitized_calls
+        windowed = purpose == "sanitizer" and local_attention.NAME in self.variant.optional_ops
+        return [window_call(self.manifest.settings.model)] * windowed
+
     def passes(self, purpose: Purpose) -> PassesJob:
         settings = self.manifest.settings
-        windowed = local_attention.NAME in self.variant.optional_ops
         return PassesJob(
             purpose=purpose,
             library=self.run.library(self.variant.name),
@@ -66,13 +78,13 @@ class Task:
             scenarios=self._scenarios(purpose),
             budget_s=settings.budget_s / TIMING_ROUNDS,
             cublas=self.run.verification(self.variant.name).cublas,
-            window_of=settings.model if purpose == "sanitizer" and windowed else None,
+            calls=self._calls(purpose),
         )
 
     def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:
         """`slowdown` allows for the tool that the passes run under."""
         each_s = job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
-        patience_s = 120 + len(job.scenarios) * each_s
+        patience_s = 120 + (len(job.scenarios) + len(job.calls)) * each_s
         env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
         outcome = run_in_child(job, self.output, patience_s, env=env, **how)
         for used in outcome.results(Cublas):

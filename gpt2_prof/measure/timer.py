@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from gpt2_prof.core import Timing
 from gpt2_prof.core.library import Action, Call
 
 Clock = Callable[[Action], float]  # prepares and runs an action once, and returns its milliseconds
 
 WARM_UP_S = 0.15  # long enough for an idle GPU to raise its clocks
 SLOW_MS = 1000  # one run this long is warm-up enough
+STEADY_SAMPLES, STEADY_MS, STEADY_SPREAD = 12, 400, 0.0025
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Effort:
     most: int = 60
     warm_up_s: float = WARM_UP_S
     wall_s: float = math.inf  # with the time for `prepare`, which may have to fill a cache
+    until_steady: bool = False  # it stops sooner once more samples would not move the median
 
 
 def wall_clock(wait: Call) -> Clock:
@@ -39,6 +42,10 @@ def wall_clock(wait: Call) -> Clock:
     return clock
 
 
+def _is_steady(ms: Sequence[float]) -> bool:
+    return len(ms) >= STEADY_SAMPLES and sum(ms) >= STEADY_MS and Timing.of([ms]).spread <= STEADY_SPREAD
+
+
 def take_turns(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[list[float]]:
     """Each action's samples in ms. Taking turns exposes all to the same drift in clocks and temperature.
 
@@ -49,6 +56,7 @@ def take_turns(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[
     while len(samples[0]) < effort.fewest or (
         len(samples[0]) < effort.most
         and time.monotonic() < deadline
+        and not (effort.until_steady and all(map(_is_steady, samples)))
         and all(sum(ms) + ms[-1] <= 1000 * effort.seconds for ms in samples)
     ):
         for index in shuffler.sample(range(len(actions)), len(actions)):

@@ -8,10 +8,10 @@ from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.processes import KEPT_BYTES
 from gpt2_prof.measure.blame import Crowded, outside_cause
 from gpt2_prof.measure.child import run_in_child
-from gpt2_prof.measure.jobs import VerifyJob
+from gpt2_prof.measure.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.likely_causes import HANG, PRINTING, cause_of_fault, with_likely_causes
 from gpt2_prof.measure.verify_cases import VerifyCase
-from gpt2_prof.runs.records import Accuracy, Check, Verification
+from gpt2_prof.runs.records import Accuracy, Check, OpCall, Verification
 from gpt2_prof.workloads import WORKLOADS
 
 
@@ -28,13 +28,25 @@ def _is_lost(later: VerifyCase, crashed: Check, timed: Sequence[Shape]) -> bool:
     return crashed.shape in timed and later.shape.tokens >= crashed.shape.tokens
 
 
-def verify(job: VerifyJob, output: Path, timeout_s: float, shares_gpu: bool = False) -> Verification:
-    """Raises InputError if the trouble lay outside the kernels, since that is no verdict on them."""
+def verify(
+    job: VerifyJob,
+    output: Path,
+    timeout_s: float,
+    shares_gpu: bool = False,
+    profiled: Sequence[CallRequest] = (),
+) -> Verification:
+    """Raises InputError if the trouble lay outside the kernels, since that is no verdict on them.
+
+    The job's own `calls` are for the sanitizers.
+    """
     checks: list[Check] = []
+    calls: list[OpCall] = []
     cases, cublas = job.cases, None
     while any(case.is_due(checks) for case in cases):
         printed_before = output.stat().st_size if output.exists() else 0
-        outcome = run_in_child(job.model_copy(update={"cases": cases, "done": checks}), output, timeout_s)
+        rest = {"cases": cases, "done": checks, "calls": [*job.calls, *profiled][len(calls) :]}
+        outcome = run_in_child(job.model_copy(update=rest), output, timeout_s)
+        calls += outcome.results(OpCall)
         ending, cublas = outcome.ending, next(iter(outcome.results(Cublas)), cublas)
         checks += outcome.results(Check)
         if not (case := next((case for case in cases if case.is_due(checks)), None)):
@@ -55,4 +67,9 @@ def verify(job: VerifyJob, output: Path, timeout_s: float, shares_gpu: bool = Fa
         crashed = case.result(Accuracy(passed=False, problem=problem, cause=cause))
         checks.append(crashed)
         cases = [later for later in cases[cases.index(case) + 1 :] if not _is_lost(later, crashed, job.timed)]
-    return Verification(checks=with_likely_causes(checks), cublas=cublas)
+    return Verification(
+        checks=with_likely_causes(checks),
+        cublas=cublas,
+        sanitized_calls=calls[: len(job.calls)],
+        profiled_calls=calls[len(job.calls) :],
+    )

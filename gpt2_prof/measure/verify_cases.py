@@ -98,7 +98,7 @@ def plan_cases(
         for name, op in ops.items()
         if not op.own_cases
         for shape, alignment in layouts(op)
-        for site in (op.products(shape, model) if op.products else [name])
+        for site in op.sites(shape, model)
     ]
     scenarios = [] if settings.ops else settings.model_copy(update={"shapes": shapes}).scenarios
     cases += [

@@ -8,6 +8,7 @@ from functools import cache, partial
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.precision import hard_limits
+from gpt2_prof.measure.bare_call import call_of
 from gpt2_prof.measure.child import Channel, serve
 from gpt2_prof.measure.generation_trial import GenerationTrial
 from gpt2_prof.measure.jobs import VerifyJob
@@ -43,10 +44,17 @@ def _is_not_finite(found: Accuracy) -> bool:
 
 
 class Verifier:
-    def __init__(self, job: VerifyJob, watch: Watch) -> None:
+    def __init__(
+        self,
+        job: VerifyJob,
+        watch: Watch,
+        reference: TorchGpt2 | None = None,
+        library: ModelLibrary | None = None,
+    ) -> None:
+        """The last two are for a process that has already loaded them."""
         self.job, self.watch, self.done = job, watch, list(job.done)
-        self.reference = TorchGpt2.reference(job.checkpoint, job.device)
-        self.library = ModelLibrary(job.library)
+        self.reference = reference or TorchGpt2.reference(job.checkpoint, job.device)
+        self.library = library or ModelLibrary(job.library)
         self.tensors = cache(self.reference.tensors_in_block)  # real ones have outliers that random ones lack
 
     def _judged(self, case: VerifyCase, trial: LimitedTrial) -> Accuracy:
@@ -143,6 +151,9 @@ def verify_cases(job: VerifyJob, channel: Channel) -> None:
     verifier = Verifier(job, channel.in_kernels)
     if cublas := Cublas.called_by(verifier.library):
         channel.post(cublas)
+    for op, site, shape, model in job.calls:
+        problem = OPS[op].problem(Operands(model, shape, job.device, job.precision, site))
+        channel.post(call_of(op, site, shape, problem))
     for check in verifier.checks():
         channel.post(check)
 

@@ -182,6 +182,10 @@ class Op:
         """Only such an op may round to TF32."""
         return self.products is not None or any(part.is_product for part in self.parts)
 
+    def sites(self, shape: Shape, model: ModelConfig) -> list[str]:
+        """The calls of a pass that differ in size."""
+        return list(self.products(shape, model)) if self.products else [self.name]
+
     def is_defined_in(self, source: str) -> bool:
         """Whether a header has this function with parameters of these types, whatever their qualifiers."""
         kinds = (INTEGER if kind == "int" else kind for kind in self.types.values())

@@ -18,6 +18,7 @@ from gpt2_prof.report.sections.final_cover import final_cover
 from gpt2_prof.report.sections.final_kernels import final_kernels
 from gpt2_prof.report.sections.implementations import implementations
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.sweeps import sweeps
 from gpt2_prof.report.sections.window import output_blocks
 from gpt2_prof.workspace.config import FINAL
 
@@ -55,6 +56,7 @@ def sections(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
         *final_cover(narrator),
         *baseline.baseline_in_brief(narrator),
         *implementations(narrator),
+        *sweeps(narrator),
         *generation.generation_blocks(narrator),
         *combinations(narrator),
         *final_kernels(narrator),

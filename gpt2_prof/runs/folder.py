@@ -20,6 +20,8 @@ from gpt2_prof.runs.records import Check, Verification
 
 MAX_MANIFEST_BYTES = 16 << 20
 FIRST_ATTEMPT = "first_attempt"  # the example with planted flaws
+# These are kept in folders of their own among the runs, so that none is taken for the latest whole run.
+OP_RUNS, SWEEPS = "ops", "sweeps"
 
 
 def now() -> str:
@@ -41,8 +43,9 @@ class RunFolder:
     @classmethod
     def create(cls, runs_dir: Path) -> "RunFolder":
         """A new, empty folder, named after the time."""
-        if not runs_dir.exists():
-            write_atomically(runs_dir / ".gitignore", "*\n")
+        for folder in [runs_dir.parent] * (runs_dir.name in (OP_RUNS, SWEEPS)) + [runs_dir]:
+            if not folder.exists():
+                write_atomically(folder / ".gitignore", "*\n")
         stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
         names = (f"{stamp}-{attempt}" if attempt else stamp for attempt in count())
         while True:
@@ -57,15 +60,24 @@ class RunFolder:
         return [cls(path.parent.resolve()) for _, path in reversed(manifests)]
 
     @classmethod
+    def of_every_kind(cls, runs_dir: Path) -> list["RunFolder"]:
+        return [run for kind in ("", OP_RUNS, SWEEPS) for run in cls.all(runs_dir / kind)]
+
+    @classmethod
     def find(cls, name: str | Path | None, runs_dir: Path) -> "RunFolder":
         """The run at a path, or of that name in `runs_dir`; without a name, the latest."""
         if name is None:
             if runs := cls.all(runs_dir):
                 return runs[0]
+            if cls.of_every_kind(runs_dir):
+                raise InputError(
+                    f"{runs_dir} holds only sweeps or runs with --op; "
+                    "make a whole one with `gpt2prof run` or `gpt2prof submit`"
+                )
             raise InputError(
                 f"there is no run in {runs_dir}; make one with `gpt2prof run` or `gpt2prof submit`"
             )
-        for path in (Path(name), runs_dir / name):
+        for path in (Path(name), *(runs_dir / kind / name for kind in ("", OP_RUNS, SWEEPS))):
             if (path / "manifest.json").is_file():
                 return cls(path.resolve())
         raise InputError(f"{name} is not a run folder (it has no manifest.json); runs are kept in {runs_dir}")
@@ -113,6 +125,15 @@ class RunFolder:
         return self.path / "bench.json"
 
     @property
+    def sweep(self) -> Path:
+        return self.path / "sweep.json"
+
+    @property
+    def packed_sweeps(self) -> Path:
+        """Where `pack` puts the sweeps that lay beside the run."""
+        return self.path / SWEEPS
+
+    @property
     def source_texts(self) -> Path:
         return self.path / "sources.json"
 
@@ -153,7 +174,7 @@ class RunFolder:
         return self.verification(variant).checks
 
     def record(self, variant: str, step: str) -> Path:
-        """The JSON of `rules`, `verify`, `timing` or `lines`."""
+        """The JSON of `rules`, `verify`, `timing`, `ops` or `lines`."""
         return self.results(variant) / f"{step}.json"
 
     def sanitizer_log(self, variant: str, tool: str) -> Path:

@@ -27,6 +27,7 @@ EXTRA_STEPS = ("perplexity", "window")  # they come with `timing`, for the varia
 STEPS = tuple(
     step for step in (*PREPARE_STEPS, *CORRECTNESS_STEPS, *PROFILE_STEPS) if step not in EXTRA_STEPS
 )
+SWEEP = "sweep"  # the one step of a sweep, after its builds
 
 # A changed output counts as ruined if its perplexity is further than this factor from the reference's.
 RUINOUS_FACTOR = 1.25
@@ -76,8 +77,10 @@ class VariantRecord(BaseModel):
     pass_in_halves: bool = False  # its forward pass multiplies FP16 or BF16 on tensor cores
     kernels: dict[str, KernelFacts] = {}  # by short name
     may_use_tma: bool | None = None  # through cuBLAS or by itself
+    own_streams: bool = False  # that the default stream may not wait for
     automatic: bool = False  # a stack that the run chose, and that so never sets the exit status
     ncu_skips_launches: bool = False  # so its counters can't stand in for the trace
+    counters_from: str = ""  # if its counters were kept from an earlier run, when that was created
     crashes_at: list[StoredShape] = []  # the run's shapes at which verification could not finish a pass
     steps: dict[str, Step] = {}  # only the steps that this run asks for
 
@@ -148,6 +151,7 @@ class Manifest(BaseModel):
     origin: Literal["measured", "imported"] = "measured"
     command: str = ""
     bundled_kernels: bool = False
+    fresh: bool = False  # it keeps no counters from earlier runs
     settings: Settings = Field(default_factory=Settings)
     gpu: Gpu | None = None
     tools: dict[str, str] = {}  # versions: nvcc, driver, torch, nsys, ncu, compute-sanitizer
@@ -169,6 +173,12 @@ class Manifest(BaseModel):
 
     def record(self, name: str) -> VariantRecord:
         return next(variant for variant in self.variants if variant.name == name)
+
+    @property
+    def kind(self) -> Literal["whole", "op", "sweep"]:
+        if any(SWEEP in variant.steps for variant in self.variants):
+            return "sweep"
+        return "op" if self.settings.ops else "whole"
 
     @property
     def lacks_tf32(self) -> bool:

@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 from enum import Enum, StrEnum
 from math import inf
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
-from gpt2_prof.core import Peer, PeerMode, Shape
+from gpt2_prof.core import Peer, PeerMode, Shape, Work
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.records import StoredShape
+from gpt2_prof.core.timing import LEAST_MS, MOST_MS
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import HARD_SITES, STANDALONE_OPS
 from gpt2_prof.workloads.forward import FORWARD
@@ -97,8 +98,28 @@ class Check(Accuracy):
         return f"{name} at {self.shape}{aligned}: {super().describe()}"
 
 
+class Buffer(BaseModel):
+    count: int  # of four-byte values
+    filled: int = 0  # so many at its start hold random values
+    zeroed: bool = False  # and the rest zeros
+    integers_below: int | None = None  # if they are not floats
+
+
+class OpCall(BaseModel):
+    """The arguments of one call, from which a process without torch can make it."""
+
+    op: str
+    site: str
+    shape: StoredShape
+    scalars: dict[str, int | float | None]
+    buffers: dict[str, Buffer]
+
+
 class Verification(BaseModel):
     checks: list[Check]
+    # In a run with --op: the calls that the sanitizers watch, and those that ncu profiles.
+    sanitized_calls: list[OpCall] = []
+    profiled_calls: list[OpCall] = []
     cublas: Cublas | None = None  # what the kernels were verified with, and so are timed with
 
     @model_validator(mode="after")
@@ -151,6 +172,32 @@ class OpSamples(BaseModel):
 
 class OpTimings(BaseModel):
     timings: list[OpSamples]
+
+
+Samples = list[Annotated[float, Field(ge=LEAST_MS, le=MOST_MS)]]
+
+
+class SiteSamples(BaseModel):
+    """The times of an op at one of its call sites, or of a whole pass, in one process."""
+
+    op: str
+    site: str
+    shape: StoredShape
+    calls: int  # in a pass
+    work: Work  # of one call, without FLOPs unless it multiplies matrices
+    ms: Samples = []
+    peer: Peer | None = None
+    peer_ms: Samples = []
+
+
+class SiteTimings(BaseModel):
+    timings: list[SiteSamples]
+
+    @model_validator(mode="after")
+    def _all_have_samples(self) -> Self:
+        if not all(one.ms for one in self.timings):
+            raise ValueError("a call has no times")
+        return self
 
 
 class Scored(StrEnum):

@@ -73,7 +73,7 @@ def compile_with_torch(request: CompileRequest) -> None:
 def failure_with_torch(request: CompileRequest) -> str | None:
     """torch drops the compiler's output unless it may print it, so that is caught in a file in memory."""
     stdout = os.dup(1)
-    with open(os.memfd_create("printed"), "r+", errors="replace") as caught:
+    with os.fdopen(os.memfd_create("printed"), "r+", errors="replace") as caught:
         os.dup2(caught.fileno(), 1)
         try:
             compile_with_torch(request)

@@ -57,6 +57,11 @@ class Reach:
         return bool(self.cublas_products) or any(".async.bulk" in opcode for opcode in opcodes)
 
     @property
+    def has_own_streams(self) -> bool:
+        """Whether it may make a stream that the default stream does not wait for."""
+        return any(name.startswith("cudaStreamCreateWith") for name in self.imported)
+
+    @property
     def multiplies_halves(self) -> bool:
         """Whether a kernel of its own gives FP16 or BF16 operands to the tensor cores."""
         return any(traits(kernel).tensor_formats & {"FP16", "BF16"} for kernel in self.kernels)

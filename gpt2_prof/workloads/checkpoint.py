@@ -76,10 +76,14 @@ def write_checkpoint(
     return path
 
 
+def cut_config(config: ModelConfig, layers: int, vocab: int) -> ModelConfig:
+    vocab = min(vocab, config.vocab)
+    rows = min(padded(vocab), config.padded_vocab)
+    return replace(config, layers=min(layers, config.layers), vocab=vocab, padded_vocab=rows)
+
+
 def cut_checkpoint(source: Path, target: Path, layers: int, vocab: int) -> Path:
     """The first blocks and tokens of a model: the same kernels in a fraction of the time."""
     config, tensors = read_checkpoint(source)
-    vocab = min(vocab, config.vocab)
-    rows = min(padded(vocab), config.padded_vocab)
-    cut = replace(config, layers=min(layers, config.layers), vocab=vocab, padded_vocab=rows)
+    cut = cut_config(config, layers, vocab)
     return write_checkpoint(target, cut, lambda name, shape: tensors[name][: shape[0]])

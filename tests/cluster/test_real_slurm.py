@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from cluster_samples import prepared_run
+from loop_runs import op_run, sweep_run
 from one_node_slurm import PROGRAMS, one_node_slurm, until
 from pypdf import PdfReader
 from stand_in import TINY, compile_library
@@ -260,3 +261,16 @@ def test_the_scripts_of_a_dry_run_work_when_submitted_by_hand(login, cluster):
     (run,) = RunFolder.all(login.home / "gpt2prof-runs")
     assert run.load().settings.shapes == [Shape(2, 16)]
     assert not run.load().unfinished
+
+
+def test_an_op_and_a_sweep_are_each_one_job_that_ends_with_its_result(login, cluster):
+    for label in ("req_0.verify", "req_0.timing", "req_0.sweep"):
+        login.order(label, "real")
+    run = op_run(login.home / "gpt2prof-runs")
+    assert "req_0 matmul at 2x16" in login.submit(run, "--wait")
+    assert [cluster.field(job, "%f %l") for job in ids(run)] == ["projects 10:00"]
+
+    run = sweep_run(login.home / "gpt2prof-runs", ["slow-matmul", "no-bias", ""])
+    login.submit(run)
+    assert "The fastest is TILE=2" in login("status", "--wait")
+    assert [cluster.field(job, "%f") for job in ids(run)] == ["projects"]

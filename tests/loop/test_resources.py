@@ -142,7 +142,8 @@ def test_the_assemblers_figures_are_read_back(figures, has_shared):
         "ptxas info    : Compiling entry function '_Z1kPf' for 'sm_86'\n"
         "ptxas info    : Function properties for _Z1kPf\n"
         f"    {stack} bytes stack frame, {spills} bytes spill stores, 7 bytes spill loads\n"
-        f"ptxas info    : Used {registers} registers, used 1 barriers, {f'{shared} bytes smem, ' * has_shared}"
+        f"ptxas info    : Used {registers} registers, used 1 barriers, "
+        f"{f'{shared} bytes smem, ' * has_shared}"
         "360 bytes cmem[0]\nptxas info    : Function properties for helper\n    5 bytes smem\n"
     )
     expected = KernelResources("_Z1kPf", registers, spills, stack, shared * has_shared)

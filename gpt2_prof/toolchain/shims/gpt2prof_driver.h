@@ -112,6 +112,15 @@ void gpt2prof_first_layer_at(int g_position) {
 void gpt2prof_drop_cache() { gpt2prof_reset_cache(false); }
 #endif
 
+// For calling an op without torch. The result is null if the GPU is full.
+void* gpt2prof_allocate(size_t g_bytes) {
+    void* g_memory = nullptr;
+    cudaMalloc(&g_memory, g_bytes);
+    return g_memory;
+}
+
+void gpt2prof_release(void* g_memory) { cudaFree(g_memory); }
+
 int gpt2prof_has_cache() { return GPT2PROF_GLOBALS || GPT2PROF_OWN_LOOP; }
 int gpt2prof_resizes() { return GPT2PROF_RESIZES; }
 int gpt2prof_positions() { return gpt2prof_header.g_positions; }

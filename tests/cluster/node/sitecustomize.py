@@ -21,7 +21,8 @@ def install(orders):
     from gpt2_prof.runs.records import Check, Verification
     from gpt2_prof.toolchain import gpu
 
-    real_runners = pipeline.RUNNERS | {"verify": partial(pipeline.RUNNERS["verify"], device="cpu")}
+    on_cpu = {step: partial(pipeline.RUNNERS[step], device="cpu") for step in ("verify", "timing", "sweep")}
+    real_runners = pipeline.RUNNERS | on_cpu
 
     def runner(task):
         label = f"{task.variant.name}.{task.step}"

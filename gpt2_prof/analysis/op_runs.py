@@ -1,0 +1,78 @@
+"""What a run with --op measured, and what the last such run had."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.core import InputError, Shape, Timing
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.metrics import with_our_names
+from gpt2_prof.core.records import read_record
+from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.exports.ncu import read_ncu
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, VariantRecord
+from gpt2_prof.runs.records import SiteSamples, SiteTimings, SourceCounters
+from gpt2_prof.runs.verdicts import JudgedRun
+
+
+def time_in_pass(sites: Sequence[SiteSamples]) -> Timing:
+    """Of all the calls that a pass makes. The samples of one process are one round."""
+    return Timing.total([(site.calls, Timing.of([site.ms])) for site in sites])
+
+
+@dataclass(frozen=True)
+class OpResult:
+    run: RunFolder
+    variant: VariantRecord
+    op: str
+    shape: Shape
+    sites: Sequence[SiteSamples]
+
+    @property
+    def key(self) -> object:
+        """Times of the GPU's clock are never set against the host's."""
+        return self.variant.name, self.op, self.shape, self.variant.own_streams
+
+    def edited_since(self, earlier: "OpResult") -> list[str]:
+        own, theirs = self.variant.files, earlier.variant.files
+        edited = (name for name in sorted({*own, *theirs}) if own.get(name) != theirs.get(name))
+        return [self.variant.origins.get(name, name) for name in edited]
+
+
+def op_results(run: RunFolder, manifest: Manifest) -> Iterator[OpResult]:
+    for variant in manifest.variants:
+        if variant.state("timing") == "passed":
+            timings = read_record(run.record(variant.name, "ops"), SiteTimings).timings
+            for (op, shape), sites in grouped(timings, lambda one: (one.op, one.shape)).items():
+                yield OpResult(run, variant, op, shape, sites)
+
+
+def last_alike(result: OpResult, manifest: Manifest) -> OpResult | None:
+    """From the latest earlier run that timed the same variant, op and shape on the same model of GPU."""
+    runs = RunFolder.all(result.run.path.parent)
+    for run in runs[runs.index(result.run) + 1 :] if result.run in runs else []:
+        with suppress(InputError, OSError):  # a damaged run is no reason to withhold this one
+            earlier = JudgedRun(run.path).load()
+            same_gpu = earlier.gpu and manifest.gpu and earlier.gpu.name == manifest.gpu.name
+            if same_gpu and earlier.settings.model == manifest.settings.model:
+                for one in op_results(run, earlier):
+                    if one.key == result.key:
+                        return one
+    return None
+
+
+def op_counters(run: RunFolder, variant: VariantRecord) -> dict[tuple[str, str], Counters]:
+    """The first launch of each kernel, by the name of the call's range and of the kernel."""
+    if variant.state("ncu") != "passed":
+        return {}
+    path = run.record(variant.name, "lines")
+    by_line = read_record(path, SourceCounters).launches if path.exists() else []
+    lines = {one.launch_id: one.lines for one in by_line}
+    found: dict[tuple[str, str], Counters] = {}
+    for number, launch in enumerate(read_ncu(run.ncu_export(variant.name)).launches):
+        values = {name: value for name, value in launch.metrics.items() if value is not None}
+        counters = Counters(launch.kernel, with_our_names(values), lines.get(number, ()))
+        found.setdefault(("".join(launch.ranges[:1]), short_name(launch.kernel)), counters)
+    return found

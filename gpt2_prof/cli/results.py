@@ -1,0 +1,110 @@
+"""Showing how a run ended, for the commands that measure here and those that wait for a job."""
+
+import io
+import re
+import textwrap
+from typing import TYPE_CHECKING
+
+import typer
+
+from gpt2_prof.cli.common import NOT_YOURS, print_table
+from gpt2_prof.core import CheckFailed, InputError
+
+if TYPE_CHECKING:
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.runs.manifest import Manifest
+
+MOST_SWEEP_ROWS = 15
+
+
+def _paragraph(text: str) -> None:
+    plain = re.sub(r"`([^`]*)`", r"\1", text)
+    typer.echo(f"\n{textwrap.fill(plain, 110, break_long_words=False, break_on_hyphens=False)}")
+
+
+def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
+    """The first failure of each op: the rest are mostly the same bug again."""
+    from gpt2_prof.core.records import read_record
+    from gpt2_prof.runs.records import Verification
+
+    for variant in manifest.variants:
+        if variant.state("verify") == "failed":
+            checks = read_record(run.record(variant.name, "verify"), Verification).checks
+            failures = [check for check in checks if not check.passed]
+            for op in dict.fromkeys(check.op for check in failures):
+                first, *others = (check for check in failures if check.op == op)
+                more = f" ({len(others)} more of this op's cases fail.)" if others else ""
+                typer.echo(f"{variant.name}: {first.describe()}{more}")
+
+
+def show_op_run(run: "RunFolder") -> None:
+    """It ends with the change since the last such run."""
+    from gpt2_prof.analysis.op_runs import last_alike, op_counters, op_results
+    from gpt2_prof.report import op_tables
+    from gpt2_prof.runs.verdicts import JudgedRun
+
+    manifest = JudgedRun(run.path).load()
+    results = [(result, last_alike(result, manifest)) for result in op_results(run, manifest)]
+    if results and manifest.gpu:
+        by_host = any(result.variant.own_streams for result, _ in results)
+        _paragraph(f"On {manifest.gpu.name}. {op_tables.METHOD} {op_tables.BY_HOST * by_host}")
+        print_table(*op_tables.times_table(results))
+    for variant in manifest.variants:
+        if counters := op_counters(run, variant):
+            _paragraph(f"The counters of {variant.name}. {op_tables.EXCESS}")
+            print_table(*op_tables.counters_table(counters, variant))
+    typer.echo()
+    for line in [NOT_YOURS] * manifest.bundled_kernels + manifest.notes:
+        typer.echo(f"note: {line}")
+    show_failed_checks(run, manifest)
+    for line in op_tables.verdicts(manifest) + [op_tables.change(*pair) for pair in results]:
+        typer.echo(line)
+
+
+def show_sweep(run: "RunFolder") -> None:
+    """It also writes the CSV and the heat map, which are derived from the record."""
+    from gpt2_prof.core.files import replacing
+    from gpt2_prof.report import sweep_text
+    from gpt2_prof.report.charts.style import chart_style
+    from gpt2_prof.report.charts.sweep import heat_map
+    from gpt2_prof.report.csv_files import csv_bytes
+    from gpt2_prof.report.sweep_tables import csv_table, timed_table
+    from gpt2_prof.runs.sweeps import read_sweep
+
+    if not (sweep := read_sweep(run)).finished:
+        return
+    _paragraph(sweep_text.what_was_swept(sweep))
+    if (table := timed_table(sweep, MOST_SWEEP_ROWS))[1]:
+        typer.echo()
+        print_table(*table)
+    notes = [*sweep_text.dropped(sweep), sweep_text.method(sweep), *run.load().notes]
+    for text in filter(None, [*notes, sweep_text.explanation(sweep), sweep_text.verdict(sweep)]):
+        _paragraph(text)
+    with chart_style():
+        heat_map(sweep, "sweep", "").figure.savefig(picture := io.BytesIO(), format="svg")
+    for name, data in {"sweep.csv": csv_bytes(*csv_table(sweep)), "sweep.svg": picture.getvalue()}.items():
+        with replacing(run.path / name) as partial:
+            partial.write_bytes(data)
+    typer.echo(
+        f"\nEvery configuration is in {run.path / 'sweep.csv'}, and the heat map is sweep.svg beside it."
+    )
+    if step := sweep_text.next_step(sweep):
+        typer.echo(step)
+
+
+def conclude(manifest: "Manifest") -> None:
+    """Set the exit status. A missing profiler is a remark; a variant not verified or timed is no success."""
+    if manifest.kind == "sweep":
+        step = manifest.variants[0].steps["sweep"]
+        if step.state == "failed":
+            raise CheckFailed("no configuration is right; the lines above give the reasons")
+        if step.state != "passed":
+            raise InputError(f"the sweep is not finished ({step.detail or step.state}); repeat it to resume")
+        return
+    if failed := [f"{v.name} ({', '.join(v.failed_steps)})" for v in manifest.asked_for if v.failed_steps]:
+        raise CheckFailed(f"failed: {', '.join(failed)}")
+    for variant in manifest.asked_for:
+        if variant.state("verify") != "passed":
+            raise InputError(f"{variant.name} is not verified: {variant.steps['verify'].detail}")
+        if variant.state("timing") == "unavailable":
+            raise InputError(f"{variant.name} is not timed: {variant.steps['timing'].detail}")

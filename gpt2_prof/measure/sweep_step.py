@@ -1,0 +1,131 @@
+"""A sweep on the GPU: verify and time each configuration, then time the leaders again."""
+
+import random
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpt2_prof.analysis.sweeps import leaders
+from gpt2_prof.core import Timing
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.progress import counting
+from gpt2_prof.core.records import write_record
+from gpt2_prof.core.units import duration
+from gpt2_prof.core.words import brief, counted
+from gpt2_prof.measure.blame import outside_cause
+from gpt2_prof.measure.child import ChildOutcome, run_in_child
+from gpt2_prof.measure.jobs import Entrant, EntrantResult, OpTimingJob
+from gpt2_prof.measure.task import TIMING_ROUNDS, Task
+from gpt2_prof.measure.verify_cases import VerifyCase, plan_cases
+from gpt2_prof.runs.manifest import Step
+from gpt2_prof.runs.records import SiteSamples
+from gpt2_prof.runs.sweeps import Configuration, Fate, read_sweep
+
+MOST_IN_PROCESS = 24  # no library is ever unloaded, and an interruption costs no more than these
+FIRST_BUDGET_S = 0.3
+REFUSED_LAUNCH = re.compile("invalid configuration argument|too many resources requested|invalid argument")
+
+
+def _total(samples: Sequence[SiteSamples]) -> Timing:
+    """Each site has a round for each process that timed it."""
+    sites = grouped(samples, lambda one: one.site).values()
+    return Timing.total([(rounds[0].calls, Timing.of([one.ms for one in rounds])) for rounds in sites])
+
+
+def _drop(one: Configuration, fate: Fate, reason: str) -> None:
+    one.fate, one.first, one.again = fate, None, None
+    one.reason = brief(re.sub(r"/\S*/sources/", "", reason), 400)
+
+
+class Sweeper:
+    def __init__(self, task: Task, device: str) -> None:
+        self.task, self.device, self.sweep = task, device, read_sweep(task.run)
+        self.sweep.gpu = task.manifest.gpu.name if task.manifest.gpu else ""
+
+    def save(self) -> None:
+        write_record(self.task.run.sweep, self.sweep)
+
+    def _job(self, batch: Sequence[Configuration], cases: list[VerifyCase], budget_s: float) -> OpTimingJob:
+        settings, numbers = self.task.manifest.settings, list(map(id, self.sweep.configurations))
+        libraries = (self.task.run.library(str(numbers.index(id(one)))) for one in batch)
+        return OpTimingJob(
+            entrants=[Entrant(path, one.precision) for path, one in zip(libraries, batch, strict=True)],
+            ops=self.sweep.ops,
+            shapes=[self.sweep.shape],
+            model=settings.model,
+            checkpoint=Path(settings.checkpoint),
+            budget_s=budget_s,
+            cases=cases,
+            by_host=self.sweep.by_host,
+            device=self.device,
+        )
+
+    def _blame(self, one: Configuration, outcome: ChildOutcome) -> None:
+        ending, needs = outcome.ending, one.kernel
+        if ending.status is None:
+            return _drop(one, Fate.HANGS, f"no result after {self.task.manifest.settings.timeout_s:g} s")
+        if not (refusal := REFUSED_LAUNCH.search(ending.tail)):
+            return _drop(one, Fate.CRASHES, f"the process {ending.describe()}")
+        room = needs and needs.occupancy(self.sweep.arch)
+        why = f"; an SM can't hold a block of {needs.kernel}, for its {room.limit}" if needs and room else ""
+        return _drop(one, Fate.UNLAUNCHABLE, f"CUDA says: {refusal[0]}{why * bool(room and not room.blocks)}")
+
+    def _measure(
+        self, wanted: Sequence[Configuration], cases: list[VerifyCase], budget_s: float
+    ) -> Iterator[tuple[Configuration, list[SiteSamples]]]:
+        """One that fails is dropped, and has no samples. If it ends its process, the rest get a new one."""
+        waiting = list(wanted)
+        while waiting:
+            job = self._job(waiting[:MOST_IN_PROCESS], cases, budget_s)
+            outcome = run_in_child(job, self.task.output, self.task.manifest.settings.timeout_s)
+            for result in (results := outcome.results(EntrantResult)):
+                if result.failure:
+                    _drop(waiting[0], Fate.WRONG, result.failure.describe())
+                yield waiting.pop(0), result.timings
+            if outcome.in_kernels and not outside_cause(self.task.step, outcome.ending):
+                self._blame(waiting[0], outcome)
+                yield waiting.pop(0), []
+            elif not results:
+                raise self.task.refusal(outcome.ending)
+
+    def try_each(self) -> None:
+        settings, variant, every = self.task.manifest.settings, self.task.variant, self.sweep.configurations
+        cases = [
+            one for one in plan_cases(settings, variant.optional_ops) if one.op not in variant.uncallable_ops
+        ]
+        pending = [one for one in every if one.fate is Fate.PENDING]
+        with counting(len(every), "sweeping", self.task.say, len(every) - len(pending)) as finished:
+            for one, samples in self._measure(pending, cases, min(FIRST_BUDGET_S, settings.budget_s)):
+                if samples:
+                    one.fate, one.first = Fate.TIMED, _total(samples)
+                self.save()
+                finished(f"{one.label}: {duration(one.first.ms) if one.first else one.fate}")
+
+    def time_leaders_again(self) -> None:
+        """Each round is a new process, in another order. A leader that now fails makes room for the next."""
+        while not all(one.again for one in leaders(self.sweep)):
+            chosen, shuffler = leaders(self.sweep), random.Random(0)
+            self.task.say(f"Timing {counted(len(chosen), 'configuration')} again, in {TIMING_ROUNDS} rounds")
+            rounds: dict[int, list[SiteSamples]] = {id(one): [] for one in chosen}
+            for _ in range(TIMING_ROUNDS):
+                order = [one for one in shuffler.sample(chosen, len(chosen)) if one.first]
+                for one, samples in self._measure(
+                    order, [], self.task.manifest.settings.budget_s / TIMING_ROUNDS
+                ):
+                    rounds[id(one)] += samples
+            for one in chosen:
+                one.again = _total(rounds[id(one)]) if one.first else None
+            self.save()
+
+
+def run_sweep(task: Task, device: str = "cuda") -> Step:
+    sweeper = Sweeper(task, device)
+    sweeper.try_each()
+    sweeper.time_leaders_again()
+    sweeper.sweep.finished = True
+    sweeper.save()
+    shutil.rmtree(task.run.path / "build", ignore_errors=True)  # a library for each configuration
+    timed = sum(one.fate is Fate.TIMED for one in sweeper.sweep.configurations)
+    detail = f"{timed} of {counted(len(sweeper.sweep.configurations), 'configuration')} verified and timed"
+    return Step(state="passed" if timed else "failed", detail=detail)

@@ -1,0 +1,109 @@
+"""A run with --op, as tables and sentences for the terminal."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.op_runs import OpResult, time_in_pass
+from gpt2_prof.core import Speedup, Timing
+from gpt2_prof.core.units import FAULT_MARK, MISSING, bandwidth, duration, flop_rate, percent, times
+from gpt2_prof.core.words import TextTable, faster_or_slower, first_few, listed
+from gpt2_prof.ops import STANDALONE_OPS
+from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, VariantRecord
+from gpt2_prof.techniques.effects import UNIT_NAMES
+
+METHOD = "Each call is timed alone by the GPU's clock, on random values and with a cold L2."
+BY_HOST = "The host's clock times a variant that has streams of its own, with its launches and a warm L2."
+SHOWN_IN_FULL = ("verify", "failed")  # op by op, ahead of these lines
+EXCESS = "Sectors and wavefronts are multiples of the ideal; 1.00× is coalesced, or free of bank conflicts."
+
+
+def _name(result: OpResult) -> str:
+    return result.variant.name + FAULT_MARK * (not result.variant.sound)
+
+
+def times_table(results: Sequence[tuple[OpResult, OpResult | None]]) -> TextTable:
+    rows = []
+    for result, earlier in results:
+        before = {site.site: Timing.of([site.ms]) for site in earlier.sites} if earlier else {}
+        for site in result.sites:
+            own, old = Timing.of([site.ms]), before.get(site.site)
+            seconds = own.ms / 1000
+            rate = flop_rate(site.work.flops / seconds) if site.work.flops else None
+            peer = Speedup.of(Timing.of([site.peer_ms]), own) if site.peer_ms else None
+            row = [_name(result), str(site.shape), site.site, duration(own.ms)]
+            row.append(rate or bandwidth(site.work.bytes / seconds))
+            row.append(f"{times(peer.ratio)} {site.peer}" if peer else MISSING)
+            rows.append(row + ([duration(old.ms), faster_or_slower(Speedup.of(old, own))] if old else []))
+    header = ["Variant", "Shape", "Call", "Time", "Rate", "Speed against a peer", "Last time", "Change"]
+    width = max(map(len, rows))
+    return header[:width], [row + [MISSING] * (width - len(row)) for row in rows]
+
+
+def change(result: OpResult, earlier: OpResult | None) -> str:
+    total = time_in_pass(result.sites)
+    within = f"for {result.sites[0].calls} calls" if result.op in STANDALONE_OPS else "in a pass"
+    now = f"{_name(result)} {result.op} at {result.shape}: {duration(total.ms)} {within}"
+    if not earlier:
+        return f"{now}. No earlier run has timed it on this GPU."
+    old, edited = time_in_pass(earlier.sites), result.edited_since(earlier)
+    verdict = faster_or_slower(Speedup.of(old, total))
+    relation = f"{verdict} against" if verdict == "too close to call" else f"{verdict} than"
+    faulty = "" if earlier.variant.sound else ", which was faulty"
+    since = f"Edited since: {first_few(edited)}." if edited else "No source was edited since."
+    if earlier.variant.flags != result.variant.flags:
+        since += " The compiler's flags differ."
+    return f"{now}, {relation} the {duration(old.ms)} of {earlier.run.path.name}{faulty}. {since}"
+
+
+def verdicts(manifest: Manifest) -> list[str]:
+    """For each variant, what it passed, and then each warning, failure and missing verdict."""
+    lines = []
+    for variant in manifest.variants:
+        if passed := [name for name in CORRECTNESS_STEPS if variant.state(name) == "passed"]:
+            lines.append(
+                f"{variant.name} passed {listed(passed)}, for {listed(manifest.settings.ops)} alone."
+            )
+        for name, step in variant.steps.items():
+            if name == "verify" and step.state == "passed":
+                warnings = step.detail.split("; warning: ")[1:]
+                lines += [f"{variant.name}: warning: {warning}" for warning in warnings]
+                lines += [f"{variant.name}: its values may differ on purpose"] * variant.changes_output
+            elif (
+                step.state != "passed"
+                and step.detail != "build failed"
+                and (name, step.state) != SHOWN_IN_FULL
+            ):
+                lines.append(f"{variant.name} {name}: {step.state}. {step.detail}")
+    if any(variant.state("timing") == "passed" and not variant.sound for variant in manifest.variants):
+        lines.append(f"{FAULT_MARK} marks a faulty variant. It is timed only where its values are right.")
+    return lines
+
+
+def _busiest_line(counters: Counters, variant: VariantRecord) -> str:
+    samples: Counter[str] = Counter()
+    for line in counters.lines:
+        samples[f"{variant.origins.get(line.file, line.file)}:{line.line}" if line.file else ""] += (
+            line.samples
+        )
+    own = [(place, count) for place, count in samples.most_common() if place and count]
+    return f"{own[0][0]}, {percent(own[0][1] / samples.total())}" if own else MISSING
+
+
+def counters_table(found: Mapping[tuple[str, str], Counters], variant: VariantRecord) -> TextTable:
+    rows = []
+    for (call, kernel), one in found.items():
+        unit, stall = one.busiest, one.main_stall
+        rows.append(
+            [
+                call,
+                kernel,
+                f"{UNIT_NAMES[unit].removeprefix('the ')}, {percent(one.units[unit])}" if unit else MISSING,
+                MISSING if one.occupancy is None else percent(one.occupancy),
+                *(times(ratio) if ratio else MISSING for ratio in (one.sector_excess, one.conflict_excess)),
+                f"{stall.reason}, {percent(stall.share)}" if stall else MISSING,
+                _busiest_line(one, variant),
+            ]
+        )
+    header = ["Call", "Kernel", "Busiest unit", "Occupancy", "Sectors", "Wavefronts", "Main stall"]
+    return [*header, "Most sampled line"], rows

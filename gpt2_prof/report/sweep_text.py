@@ -1,0 +1,147 @@
+"""A sweep in sentences, for the terminal and the final report alike."""
+
+from gpt2_prof.analysis.sweeps import Outcome, occupancy_of
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.units import duration, percent, times
+from gpt2_prof.core.words import capital, counted, first_few, listed, named, pretty_shape, sentences
+from gpt2_prof.runs.sweeps import Configuration, Fate, Sweep
+
+DROPPED = {
+    Fate.UNCOMPILABLE: ("does not compile", "do not compile"),
+    Fate.UNLAUNCHABLE: ("does not launch", "do not launch"),
+    Fate.CRASHES: ("crashes", "crash"),
+    Fate.HANGS: ("hangs", "hang"),
+    Fate.WRONG: ("is wrong", "are wrong"),
+}
+
+
+def _label(one: Configuration) -> str:
+    return f"`{one.label}`" if one.values else "the source as written"
+
+
+def _some(configurations: list[Configuration], most: int = 3) -> str:
+    more = len(configurations) - most
+    return listed([*map(_label, configurations[:most]), *[f"{more} more"] * (more > 0)])
+
+
+def what_was_swept(sweep: Sweep) -> str:
+    settings = listed(f"`{one.name}` over {listed(one.values)}" for one in sweep.parameters)
+    kept = f", keeping {listed(f'`{text}`' for text in sweep.constraints)}" if sweep.constraints else ""
+    timed = sum(one.fate is Fate.TIMED for one in sweep.configurations)
+    subject = f"the {listed(sweep.ops)} calls of a pass, each timed alone" if sweep.ops else "a whole pass"
+    clock = "the host's clock" if sweep.by_host else "the GPU's clock with a cold L2"
+    return (
+        f"In {named(sweep.variant)}, the sweep varied {settings}{kept}. "
+        f"Of {counted(len(sweep.configurations), 'configuration')}, the source as written among them, "
+        f"{timed} passed verification, and only those were timed. A time is that of {subject}, at "
+        f"{pretty_shape(sweep.shape)} on {sweep.gpu}, by {clock}."
+    )
+
+
+def _against_the_source(outcome: Outcome) -> str:
+    written = outcome.as_written
+    if written is outcome.winner:
+        return "That is the source as written."
+    source = "the source as written" + f" (`{written.label}`)" * bool(written.values)
+    if not written.timing:
+        return f"{capital(source)} {DROPPED[written.fate][0]}."
+    if written in outcome.tied:
+        return f"So nothing is gained over {source}."
+    return (
+        f"It is {times(outcome.over(written).ratio)} faster than {source}, at {duration(written.timing.ms)}."
+    )
+
+
+def verdict(sweep: Sweep) -> str:
+    if not (outcome := Outcome.of(sweep)):
+        return (
+            "No configuration is right, so there is no winner." if sweep.finished else "It is not finished."
+        )
+    winner, time = _label(outcome.winner), duration(outcome.timing.ms)
+    if outcome.tied:
+        first = f"There is no single winner: {winner}, at {time}, is not clearly faster than "
+        first += f"{_some(outcome.tied)}."
+    elif outcome.others:
+        lead = times(outcome.over(outcome.others[0]).ratio)
+        first = f"The fastest is {winner}, at {time}, which is {lead} faster than the next."
+    else:
+        first = f"Only {winner} is right, and takes {time}."
+    return sentences(first, _against_the_source(outcome))
+
+
+def _effects(outcome: Outcome) -> str:
+    clear = [effect for effect in outcome.effects if effect.speedup.verdict == "faster"]
+    idle = [f"`{effect.name}`" for effect in outcome.effects if effect not in clear]
+    costs = (f"{times(one.speedup.ratio)} slower with `{one.name}={one.value}`" for one in clear[:4])
+    return sentences(
+        bool(clear) and f"Whatever the other settings, it is at least {listed(costs)}.",
+        bool(idle) and f"Every value of {listed(idle)} that works can match it.",
+    )
+
+
+def _occupancy(outcome: Outcome) -> str | None:
+    winner, fullest = outcome.winner, outcome.fullest
+    own, most = (one and occupancy_of(one, outcome.sweep) for one in (winner, fullest))
+    if not (winner.kernel and own and own.exact):
+        return None
+    limit = f", limited by {own.limit}" * (own.share < 1)
+    needs = (
+        f"Its `{winner.kernel.kernel}` takes {counted(winner.kernel.registers, 'register')} a thread, and "
+        f"can reach {percent(own.share)} occupancy{limit}."
+    )
+    if not (fullest and most) or fullest in outcome.tied:
+        return needs
+    if fullest is winner:
+        return f"{needs} No configuration that works allows more."
+    return (
+        f"{needs} More occupancy does not win here: {_label(fullest)} allows {percent(most.share)}, and is "
+        f"{times(outcome.over(fullest).ratio)} slower."
+    )
+
+
+def _spills(outcome: Outcome) -> str | None:
+    if not (spilling := outcome.spilling):
+        return None
+    best = spilling[0]
+    if best is outcome.winner or best in outcome.tied:
+        return f"{_label(best)} spills registers, yet nothing is faster."
+    which = "which is" if len(spilling) == 1 else "the best of which is"
+    return f"Registers spill in {_some(spilling, 2)}, {which} {times(outcome.over(best).ratio)} slower."
+
+
+def explanation(sweep: Sweep) -> str:
+    outcome = Outcome.of(sweep)
+    return sentences(_effects(outcome), _occupancy(outcome), _spills(outcome)) if outcome else ""
+
+
+def dropped(sweep: Sweep) -> list[str]:
+    """One line for each way of failing, with the first such configuration's reason."""
+    lines, by_fate = [], grouped(sweep.configurations, lambda one: one.fate)
+    for fate, (singular, plural) in DROPPED.items():
+        if own := by_fate[fate]:
+            verb = f"{singular}:" if len(own) == 1 else f"{plural}. The first:"
+            lines.append(f"{capital(_some(own))} {verb} {own[0].reason}.")
+    return lines
+
+
+def method(sweep: Sweep) -> str:
+    again = sum(bool(one.again) for one in sweep.configurations)
+    return sentences(
+        f"The leaders and the source as written, {again} in all, were timed again in three new processes.",
+        "No configuration was run under the sanitizers.",
+        *(f"{remark}." for remark in sweep.remarks),
+    )
+
+
+def next_step(sweep: Sweep) -> str | None:
+    outcome = Outcome.of(sweep)
+    if not outcome or outcome.as_written in (outcome.winner, *outcome.tied):
+        return None
+    values = outcome.winner.values
+    edits = (
+        f"{one.name} to {values[one.name]} ({first_few(one.places) or 'with a #define'})"
+        for one in sweep.parameters
+        if values[one.name] != outcome.as_written.values.get(one.name)
+    )
+    ops = "".join(f" --op {op}" for op in sweep.ops)
+    return f"Next: set {listed(edits)}, then `gpt2prof run {sweep.variant}{ops}`, which also sanitizes it."

@@ -1,0 +1,94 @@
+"""A sweep's record, and where a report finds it."""
+
+from contextlib import suppress
+from enum import StrEnum
+from typing import Self
+
+from pydantic import BaseModel, model_validator
+
+from gpt2_prof.core import Caveat, InputError, Precision, Timing
+from gpt2_prof.core.occupancy import KernelResources
+from gpt2_prof.core.records import StoredShape, read_record
+from gpt2_prof.core.timing import LEAST_MS, MOST_MS
+from gpt2_prof.runs.folder import SWEEPS, RunFolder
+
+MOST_IN_REPORT = 3
+
+
+class Fate(StrEnum):
+    PENDING = "pending"
+    UNCOMPILABLE = "does not compile"
+    UNLAUNCHABLE = "does not launch"
+    CRASHES = "crashes"
+    HANGS = "hangs"
+    WRONG = "wrong"
+    TIMED = "timed"
+
+
+class Parameter(BaseModel):
+    name: str
+    values: list[str]
+    places: list[str]  # the definitions that are set, as file:line; none if it is given with -D
+
+
+class Configuration(BaseModel):
+    values: dict[str, str]  # empty for sources as written whose values could not be read
+    as_written: bool = False
+    fate: Fate = Fate.PENDING
+    reason: str = ""
+    precision: Precision = "fp32"
+    kernel: KernelResources | None = None  # of those that the sweep changes, the one with the most registers
+    first: Timing | None = None
+    again: Timing | None = None  # only the leaders, and the sources as written, are timed again
+
+    @model_validator(mode="after")
+    def _only_the_verified_have_times(self) -> Self:
+        timings = [one for one in (self.first, self.again) if one]
+        if not all(LEAST_MS <= one.ms <= MOST_MS and 0 <= one.spread < MOST_MS for one in timings):
+            raise ValueError("a time is impossible")
+        if (self.fate is Fate.TIMED) != bool(self.first) or (self.again and not self.first):
+            raise ValueError("a configuration's times contradict its verdict")
+        return self
+
+    @property
+    def label(self) -> str:
+        return " ".join(map("=".join, self.values.items())) or "as written"
+
+    @property
+    def timing(self) -> Timing | None:
+        return self.again or self.first
+
+
+class Sweep(BaseModel):
+    variant: str
+    source_hash: str
+    request: str  # a hash of all that was asked for, by which it is resumed
+    created: str
+    arch: str
+    gpu: str = ""
+    shape: StoredShape
+    ops: list[str]  # what is timed; with none, the whole pass
+    by_host: bool = False  # its clock, and not the GPU's
+    parameters: list[Parameter]
+    constraints: list[str] = []
+    configurations: list[Configuration]
+    remarks: list[str] = []
+    finished: bool = False
+
+
+def read_sweep(run: RunFolder) -> Sweep:
+    return read_record(run.sweep, Sweep, "sweep again with --fresh")
+
+
+def sweeps_of(run: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
+    """Those packed with the run, and those beside it. Of several of one variant and op, the latest counts."""
+    latest: dict[object, Sweep] = {}
+    found, caveats = [], []
+    for path in (*run.packed_sweeps.glob("*.json"), *run.path.parent.glob(f"{SWEEPS}/*/sweep.json")):
+        caveats.append(Caveat(f"A sweep is left out, since {path.parent.name}/{path.name} is damaged"))
+        with suppress(InputError, OSError):
+            found.append(read_record(path, Sweep))
+            caveats.pop()
+    for sweep in sorted((one for one in found if one.finished), key=lambda one: one.created, reverse=True):
+        latest.setdefault((sweep.variant, *sweep.ops, sweep.shape), sweep)
+    return list(latest.values())[:MOST_IN_REPORT][::-1], caveats

@@ -1,0 +1,174 @@
+"""Sweeps: real builds of the first attempt, real measuring of the CPU's stand-in, and the words."""
+
+import csv
+import shutil
+
+import pytest
+from loop_runs import execute, sweep_run
+from stand_in import GPU
+from team_workspaces import REPOSITORY
+
+from gpt2_prof.analysis.sweeps import Outcome, leaders
+from gpt2_prof.cli.results import conclude, show_sweep
+from gpt2_prof.core import CheckFailed, InputError, Timing
+from gpt2_prof.core.occupancy import KernelResources
+from gpt2_prof.core.records import write_record
+from gpt2_prof.measure import pipeline
+from gpt2_prof.measure.prepare import RunRequest
+from gpt2_prof.measure.sweep_plan import SweepRequest, resume_or_prepare_sweep
+from gpt2_prof.measure.sweep_space import parse_axes
+from gpt2_prof.report import sweep_text
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, read_sweep, sweeps_of
+from gpt2_prof.workspace.project import Project
+from gpt2_prof.workspace.variants import Workspace
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "require_gpu", lambda: GPU)
+    return tmp_path / "gpt2prof-runs"
+
+
+def fates(run):
+    return [one.fate for one in read_sweep(run).configurations]
+
+
+@pytest.mark.slow
+def test_each_faulty_configuration_is_dropped_with_its_reason_and_costs_no_other(runs, capsys):
+    run = sweep_run(
+        runs, ["slow-matmul", "no-bias", "large-block", "past-the-end", "misaligned", "tires", ""]
+    )
+    conclude(execute(run))
+    dropped = [Fate.WRONG, Fate.UNLAUNCHABLE, Fate.WRONG, Fate.CRASHES, Fate.WRONG]
+    assert fates(run) == [Fate.TIMED, *dropped, Fate.TIMED]
+    show_sweep(run)
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "The fastest is TILE=6" in shown
+    assert "set TILE to 6 (kernels_req_0/matmul.cuh:5)" in shown
+    rows = {
+        row["TILE"]: row
+        for row in csv.DictReader((run.path / "sweep.csv").read_text("utf-8-sig").splitlines())
+    }
+    assert [rows[tile]["rounds"] for tile in "0123456"] == ["3", "", "", "", "", "", "3"]
+    reasons = ["the bias is left out", "invalid configuration", "past the end", "misaligned address", "race"]
+    assert [words in rows[tile]["reason"] for tile, words in zip("12345", reasons, strict=True)] == [True] * 5
+    assert "does not launch" in (run.path / "sweep.svg").read_text()
+
+
+@pytest.mark.slow
+def test_an_interrupted_sweep_of_the_pass_keeps_what_it_had_measured(runs):
+    run = sweep_run(runs, ["", "wrong-bias", "slow"], ops=())
+
+    def interrupt(line):
+        if line.startswith("[1/3]"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        execute(run, interrupt)
+    assert fates(run) == [Fate.TIMED, Fate.PENDING, Fate.PENDING]
+    with pytest.raises(InputError, match="not finished"):
+        conclude(run.load())
+    first, said = read_sweep(run).configurations[0].first, []
+    execute(run, said.append)
+    assert said[0].startswith("[2/3] TILE=1: wrong")  # which only the logits show
+    assert fates(run) == [Fate.TIMED, Fate.WRONG, Fate.TIMED]
+    assert read_sweep(run).configurations[0].first == first
+
+
+@pytest.mark.slow
+def test_a_sweep_with_nothing_right_fails(runs, capsys):
+    manifest = execute(run := sweep_run(runs, ["no-bias"]))
+    show_sweep(run)
+    assert "there is no winner" in capsys.readouterr().out
+    with pytest.raises(CheckFailed):
+        conclude(manifest)
+
+
+@pytest.mark.nvcc
+def test_the_builds_tell_what_to_time_and_what_has_no_effect(tmp_path, monkeypatch, tiny_checkpoint):
+    monkeypatch.chdir(root := shutil.copytree(REPOSITORY / "examples" / "first_attempt", tmp_path / "team"))
+    header = root / "kernels_op_12" / "matmul.cuh"
+    header.write_text(header.read_text() + "constexpr int UNUSED = 1;\n")
+    before, project = header.read_bytes(), Project.here()
+    space = Workspace.open(project)
+
+    def prepare(*defines, where=()):
+        asked = RunRequest(
+            project, space, space.resolve(["op_12"]), "sm_86", ["4x64"], str(tiny_checkpoint), steps=()
+        )
+        return resume_or_prepare_sweep(SweepRequest(asked, parse_axes(defines), where), False, print)
+
+    asked, where = ("TILE_K=16,32,128", "UNUSED=1,2"), ["UNUSED == 1 || TILE_K == 32"]
+    sweep = read_sweep(run := prepare(*asked, where=where))
+    small, written, _, large = sweep.configurations
+    assert (sweep.ops, sweep.remarks) == (["matmul"], ["UNUSED does not change the compiled code"])
+    assert (written.as_written, small.kernel.shared_bytes, small.kernel.threads) == (
+        True,
+        2 * 64 * 17 * 4,
+        256,
+    )
+    assert (large.fate, "too much shared data" in large.reason) == (Fate.UNCOMPILABLE, True)
+    assert header.read_bytes() == before
+    assert prepare(*asked, where=where) == run
+    with pytest.raises(InputError, match="same code"):
+        prepare("UNUSED=1,2")
+
+
+def made_up(*times, spread=0.001, registers=(32, 64, 128, 128)):
+    """Configuration n has TILE=n. A pair of times is the first and the repeated one."""
+    configurations = [
+        Configuration(
+            values={"TILE": str(n)},
+            as_written=n == 0,
+            fate=Fate.TIMED,
+            kernel=KernelResources("k", registers[n % 4], 0, 0, 0, 0, 256),
+            first=Timing(ms[0], spread, 1, 9),
+            again=Timing(ms[1], spread, 3, 27) if ms[1:] else None,
+        )
+        for n, ms in enumerate(times)
+    ]
+    parameter = Parameter(name="TILE", values=list(map(str, range(len(times)))), places=[])
+    known = {
+        "variant": "req_0",
+        "source_hash": "",
+        "request": "",
+        "arch": "sm_86",
+        "shape": "4x64",
+        "ops": [],
+    }
+    return Sweep(**known, created="1", parameters=[parameter], configurations=configurations, finished=True)
+
+
+def test_the_repeated_times_choose_the_winner():
+    sweep = made_up((4, 4), (1, 2), (1.05, 1.6), (3,))
+    assert [one.label for one in leaders(sweep)] == ["TILE=1", "TILE=2", "TILE=0"]
+    assert sweep_text.verdict(sweep).replace("\u00a0", " ") == (
+        "The fastest is `TILE=2`, at 1.60 ms, which is 1.25× faster than the next. "
+        "It is 2.50× faster than the source as written (`TILE=0`), at 4.00 ms."
+    )
+    assert "More occupancy does not win here: `TILE=0` allows 100%" in sweep_text.explanation(sweep)
+
+
+@pytest.mark.parametrize(
+    ("times", "spread"), [([(1.005, 1.005), (1, 1)], 0), ([(1.1, 1.1), (1, 1)], 0.04), ([(1.5,), (1, 2)], 0)]
+)
+def test_a_lead_within_the_noise_is_a_tie_and_no_reason_to_edit(times, spread):
+    sweep = made_up(*times, spread=spread)
+    assert "There is no single winner" in sweep_text.verdict(sweep)
+    assert "nothing is gained" in sweep_text.verdict(sweep)
+    assert sweep_text.next_step(sweep) is None
+    assert Outcome.of(sweep).winner.label == "TILE=1"
+
+
+def test_a_report_gets_the_latest_finished_sweep_and_hears_of_a_damaged_one(tmp_path):
+    sweep = made_up((2, 2), (1, 1))
+    for name, changes in enumerate([{}, {"created": "2"}, {"created": "3", "finished": False}]):
+        write_record(tmp_path / "sweeps" / str(name) / "sweep.json", sweep.model_copy(update=changes))
+    wrong_yet_timed = (
+        sweep.model_dump_json().replace('"timed"', '"wrong"').replace('"created":"1"', '"created":"4"')
+    )
+    (tmp_path / "sweeps" / "0" / "sweep.json").write_text(wrong_yet_timed)
+    found, caveats = sweeps_of(RunFolder(tmp_path / "run"))
+    assert [one.created for one in found] == ["2"]
+    assert "0/sweep.json is damaged" in caveats[0].text
