@@ -78,7 +78,7 @@ def show_sweep(run: "RunFolder") -> None:
         typer.echo()
         print_table(*table)
     notes = [*sweep_text.dropped(sweep), sweep_text.method(sweep), *run.load().notes]
-    for text in filter(None, [*notes, sweep_text.explanation(sweep), sweep_text.verdict(sweep)]):
+    for text in filter(None, [*notes, sweep_text.verdict(sweep), sweep_text.explanation(sweep)]):
         _paragraph(text)
     with chart_style():
         heat_map(sweep, "sweep", "").figure.savefig(picture := io.BytesIO(), format="svg")

@@ -44,7 +44,7 @@ class OpTimer:
         if not (found := self._verified(trial)).passed:
             return case.result(found)
         clock: Clock = self.cold_clock or wall_clock(trial.library.wait)
-        effort = Effort(seconds, fewest=5, most=61, warm_up_s=min(0.05, seconds), wall_s=3 * seconds)
+        effort = Effort(seconds, fewest=5, most=61, warm_up_s=0, wall_s=3 * seconds)  # verifying warmed it up
 
         def watched(action: Action) -> float:
             with self.watch():

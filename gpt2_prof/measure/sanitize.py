@@ -1,10 +1,12 @@
 """The compute-sanitizer steps."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gpt2_prof.core import Caveat, InputError, Shape, Topic
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
 from gpt2_prof.measure.bare_call import WINDOW_LENGTH
 from gpt2_prof.measure.blame import OUT_OF_MEMORY, outside_cause
@@ -13,7 +15,7 @@ from gpt2_prof.measure.jobs import CallRequest
 from gpt2_prof.measure.task import Command, Task
 from gpt2_prof.ops import OPS, local_attention
 from gpt2_prof.runs.manifest import Settings, Step
-from gpt2_prof.runs.records import Scenario
+from gpt2_prof.runs.records import OpCall, Scenario
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.checkpoint import cut_checkpoint, cut_config, read_config
 from gpt2_prof.workloads.forward import FORWARD
@@ -52,12 +54,22 @@ def sanitized_calls(settings: Settings) -> list[CallRequest]:
     """The ops of a run with --op, at the sizes at which a sanitizer would meet them in a pass."""
     model = cut_config(settings.model, 1, SANITIZER_VOCAB)
     shapes = [scenario.shape for scenario in sanitized_scenarios(settings, None)]
-    beyond_window = [Shape(1, WINDOW_LENGTH)]
+    own = {local_attention.NAME: [Shape(1, WINDOW_LENGTH)]}
     return [
         CallRequest(op, site, shape, model)
-        for shape in (beyond_window * (local_attention.NAME in settings.ops) + shapes)
         for op in settings.ops
+        for shape in (*own.get(op, ()), *shapes)
         for site in OPS[op].sites(shape, model)
+    ]
+
+
+def _smallest_of_each_op(calls: Sequence[OpCall]) -> list[OpCall]:
+    """racecheck would take ten times as long over all five of the matmul's calls."""
+    own = grouped(calls, lambda call: call.op).values()
+    at_first_shape = ([call for call in alike if call.shape == alike[0].shape] for alike in own)
+    return [
+        min(alike, key=lambda call: sum(one.count for one in call.buffers.values()))
+        for alike in at_first_shape
     ]
 
 
@@ -73,8 +85,8 @@ def run_sanitizer(tool: str, task: Task) -> Step:
         job.scenarios = sanitized_scenarios(task.manifest.settings, most_shapes, task.variant.generation)
     elif not job.calls:
         raise InputError("verification has not laid out the op's calls")
-    elif most_shapes:
-        job.calls = [call for call in job.calls if call.shape == job.calls[0].shape]
+    elif tool == "racecheck":
+        job.calls = _smallest_of_each_op(job.calls)
     has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
     job.clear_outputs = tool == "initcheck" and has_tma and task.variant.uses_tma
     for call in job.calls if job.clear_outputs and task.manifest.settings.ops else ():

@@ -1,5 +1,6 @@
 """What comes before the GPU in a sweep: its sources, its builds, and what there is to time."""
 
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -99,6 +100,7 @@ class Compiled:
     """What is kept of a build, to tell what the configurations change."""
 
     outlines: Mapping[str, Hashable]  # by op, and under "" what the pass runs outside any op
+    host_digests: Mapping[str, str]  # by op
     digest: Hashable
     kernels: Mapping[str, Sequence[KernelResources]]  # by op, and under "" all of them
     own_streams: bool
@@ -106,7 +108,8 @@ class Compiled:
     @classmethod
     def of(cls, build: Build) -> "Compiled":
         program = build.program
-        outlines: dict[str, Hashable] = {op: (r.outline, r.host_digest) for op, r in program.ops.items()}
+        outlines: dict[str, Hashable] = {op: reach.outline for op, reach in program.ops.items()}
+        on_host = {op: reach.host_digest for op, reach in program.ops.items()}
         outlines[""] = program.forward.outline.difference(*(reach.outline for reach in program.ops.values()))
         every = resources_of(build)
         kernels = {
@@ -114,18 +117,25 @@ class Compiled:
             for op, reach in program.ops.items()
         }
         digest = program.whole.device_digest, program.whole.host_digest
-        return cls(outlines, digest, kernels | {"": every}, program.whole.has_own_streams)
+        return cls(outlines, on_host, digest, kernels | {"": every}, program.whole.has_own_streams)
 
 
 def _ops_to_time(request: SweepRequest, compiled: Sequence[Compiled]) -> tuple[list[str], list[str]]:
     """The ops whose code the settings change, or none for the whole pass; and remarks on that choice."""
     sources = request.sources
-    changed = [op for op in ("", *MODEL_OPS) if len({one.outlines[op] for one in compiled}) > 1]
+
+    def launches_differently(op: str) -> bool:
+        """The host's constants lie in one pool, so a change in one op alters every op's digest."""
+        named = any(sources.model.mentions(MODEL_OPS[op].header, axis.name) for axis in request.axes)
+        return named and len({one.host_digests[op] for one in compiled}) > 1
+
+    differing = [op for op in ("", *MODEL_OPS) if len({one.outlines[op] for one in compiled}) > 1]
+    changed = [op for op in ("", *MODEL_OPS) if op in differing or (op and launches_differently(op))]
     if request.run.ops:
         others = listed(op or "gpt2.cuh" for op in changed if op not in request.run.ops)
         remark = f"The settings also change {others}, which this sweep neither verifies nor times"
         return list(request.run.ops), [remark] * bool(others)
-    in_model = any(axis.name in sources.text("gpt2.cuh") for axis in request.axes)
+    in_model = any(re.search(rf"\b{axis.name}\b", sources.text("gpt2.cuh")) for axis in request.axes)
     restructured = not all(map(sources.defines, REQUIRED_OPS.values()))
     return ([] if "" in changed or in_model or restructured else changed), []
 

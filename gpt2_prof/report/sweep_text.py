@@ -72,10 +72,10 @@ def verdict(sweep: Sweep) -> str:
 def _effects(outcome: Outcome) -> str:
     clear = [effect for effect in outcome.effects if effect.speedup.verdict == "faster"]
     idle = [f"`{effect.name}`" for effect in outcome.effects if effect not in clear]
-    costs = (f"{times(one.speedup.ratio)} slower with `{one.name}={one.value}`" for one in clear[:4])
+    costs = (f"{times(one.speedup.ratio)} with `{one.name}={one.value}`" for one in clear[:4])
     return sentences(
-        bool(clear) and f"Whatever the other settings, it is at least {listed(costs)}.",
-        bool(idle) and f"Every value of {listed(idle)} that works can match it.",
+        bool(clear) and f"Whatever the other settings are, the time grows by at least {listed(costs)}.",
+        bool(idle) and f"Every value of {listed(idle)} that works can match the fastest.",
     )
 
 
@@ -86,8 +86,8 @@ def _occupancy(outcome: Outcome) -> str | None:
         return None
     limit = f", limited by {own.limit}" * (own.share < 1)
     needs = (
-        f"Its `{winner.kernel.kernel}` takes {counted(winner.kernel.registers, 'register')} a thread, and "
-        f"can reach {percent(own.share)} occupancy{limit}."
+        f"In the fastest, `{winner.kernel.kernel}` takes {counted(winner.kernel.registers, 'register')} "
+        f"a thread, and can reach {percent(own.share)} occupancy{limit}."
     )
     if not (fullest and most) or fullest in outcome.tied:
         return needs

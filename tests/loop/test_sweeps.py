@@ -99,13 +99,14 @@ def test_the_builds_tell_what_to_time_and_what_has_no_effect(tmp_path, monkeypat
         )
         return resume_or_prepare_sweep(SweepRequest(asked, parse_axes(defines), where), False, print)
 
-    asked, where = ("TILE_K=16,32,128", "UNUSED=1,2"), ["UNUSED == 1 || TILE_K == 32"]
+    asked = "TILE=64,128", "TILE_K=32,128", "UNUSED=1,2"
+    where = ["(TILE == 128) + (TILE_K == 128) + (UNUSED == 2) <= 1"]
     sweep = read_sweep(run := prepare(*asked, where=where))
-    small, written, _, large = sweep.configurations
+    written, _, large, wide = sweep.configurations
     assert (sweep.ops, sweep.remarks) == (["matmul"], ["UNUSED does not change the compiled code"])
-    assert (written.as_written, small.kernel.shared_bytes, small.kernel.threads) == (
+    assert (written.as_written, wide.kernel.shared_bytes, wide.kernel.threads) == (
         True,
-        2 * 64 * 17 * 4,
+        2 * 128 * 33 * 4,
         256,
     )
     assert (large.fate, "too much shared data" in large.reason) == (Fate.UNCOMPILABLE, True)
