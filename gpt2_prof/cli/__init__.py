@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, which keeps `--help` quick."""
 
+import io
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -7,19 +8,21 @@ from typing import Annotated, NoReturn
 import typer
 
 from gpt2_prof import __version__
-from gpt2_prof.cli import bench, cluster, exports, generate, kernels, report, rules
+from gpt2_prof.cli import bench, cluster, exports, generate, init, kernels, report, rules
+from gpt2_prof.cli.systems import CommandsOfThisSystem
 from gpt2_prof.core import Gpt2profError, InputError
 from gpt2_prof.core.writes import failed_write
 
 app = typer.Typer(
     name="gpt2prof",
+    cls=CommandsOfThisSystem,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (kernels, generate, rules, cluster, report, exports, bench):
+for module in (init, kernels, generate, rules, cluster, report, exports, bench):
     app.add_typer(module.commands)
 
 
@@ -51,6 +54,9 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # Windows gives a pipe a code page, which lacks signs such as ≈
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
         app(prog_name="gpt2prof")
     except Exception as error:

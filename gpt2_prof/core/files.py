@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from gpt2_prof.core.errors import InputError
 from gpt2_prof.core.writes import writing
@@ -21,6 +21,12 @@ def bundled() -> Path:
 def typed_path(text: str) -> Path:
     """Expand `~`. pathlib's own method raises on a typing mistake such as `~cuda/bin`."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def sqlite_uri(absolute: PurePath) -> str:
+    """SQLite refuses a URI with a host, so the server of a Windows share goes into the path."""
+    uri = absolute.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
 
 
 def cache_dir() -> Path:
@@ -75,4 +81,4 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_atomically(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", newline="\n")

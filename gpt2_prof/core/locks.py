@@ -16,7 +16,7 @@ def exclusive(path: Path, wait: bool = True) -> Iterator[int]:
     """Hold a lock that ends with the process, however that dies. Without `wait`, raise BlockingIOError."""
     with writing(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        file = path.open("a")
+        file = path.open("ab")
     with file:
         if sys.platform != "win32":
             import fcntl

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,10 @@ class WriteFailed(OSError):
         remedy = "free some space or quota there, or use another folder"
         if re.search("too large|size limit|SIGXFSZ", reason):
             remedy = "raise the limit on a file's size, which `ulimit -f` shows"
+        elif re.search(
+            "Access is denied|used by another process", reason
+        ):  # Windows can't replace an open file
+            remedy = "close the program that has it open, or use another folder"
         elif re.search("Read-only|readonly|denied|not permitted", reason):
             remedy = "make its folder writable, or use another"
         elif re.search("directory|exists|too long", reason):
@@ -70,7 +75,7 @@ def writing(place: object, reads_too: bool = False) -> Iterator[None]:
 
 def printed_failure(printed: str, status: int | None = None) -> str | None:
     """Why another program could not write, if its output or its status says so."""
-    if status == -signal.SIGXFSZ:
+    if sys.platform != "win32" and status == -signal.SIGXFSZ:
         return SIZE_SIGNAL
     return match[1] if (match := PRINTED.search(printed)) else None
 

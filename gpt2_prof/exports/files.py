@@ -1,7 +1,9 @@
 """What a file is, judged by its content, and what it holds."""
 
 import os
+import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -114,7 +116,10 @@ def _convert(report: Path, suffix: str, folder: Path, find_tool: ToolFinder) -> 
         )
     # The tools go by the suffix, and read `%` in a name as a pattern.
     link = target.with_suffix(f".{suffix}")
-    link.symlink_to(report.resolve())
+    if sys.platform == "win32":  # where a link takes an administrator's rights
+        shutil.copyfile(report, link)
+    else:
+        link.symlink_to(report.resolve())
     arguments = {
         "nsys": ["export", "--type", "sqlite", "--output", target.name, link.name],
         "ncu": ["--import", link.name, "--csv", "--page", "raw", "--print-units", "base"],

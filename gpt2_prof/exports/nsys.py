@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpt2_prof.core import InputError
+from gpt2_prof.core.files import sqlite_uri
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.exports.text import NothingMeasured, printable
 
@@ -134,7 +135,7 @@ def _gpu(row: dict[str, Any]) -> Gpu:
 
 
 def read_only_uri(path: Path) -> str:
-    return f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+    return f"{sqlite_uri(path.resolve())}?mode=ro&immutable=1"
 
 
 @contextmanager

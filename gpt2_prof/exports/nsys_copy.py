@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from gpt2_prof.core.files import sqlite_uri
 from gpt2_prof.core.writes import writing
 from gpt2_prof.exports import nsys
 from gpt2_prof.exports.trace import GRAPH_NODES
@@ -22,7 +23,7 @@ def copy_events(export: nsys.NsysExport, target: Path) -> None:
     conditions = dict.fromkeys(TABLES, "1")
     conditions |= dict.fromkeys(nsys.METADATA, "name GLOB 'EXPORT_PRODUCT_*' OR name GLOB 'EXPORT_SCHEMA_*'")
     conditions[nsys.STRINGS] = f"id IN ({export.names_query})"  # last: it reads the tables copied before it
-    with writing(target), closing(sqlite3.connect(target.resolve().as_uri(), uri=True)) as copy:
+    with writing(target), closing(sqlite3.connect(sqlite_uri(target.resolve()), uri=True)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         copy.execute("PRAGMA main.secure_delete = ON")
         copy.execute("ATTACH ? AS source", [nsys.read_only_uri(export.path)])

@@ -13,7 +13,7 @@ from sqlite_utils import Database
 from gpt2_prof import __version__
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.containers import digest_of
-from gpt2_prof.core.files import bundled, replacing
+from gpt2_prof.core.files import bundled, replacing, sqlite_uri
 from gpt2_prof.core.records import read_record
 from gpt2_prof.core.writes import failed_write
 from gpt2_prof.exports.hazards import distinct_hazards
@@ -60,7 +60,7 @@ def _stamp(run: RunFolder, manifest: Manifest) -> int:
 def _stored_stamp(path: Path) -> int | None:
     with (
         suppress(sqlite3.DatabaseError),
-        closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db,
+        closing(sqlite3.connect(f"{sqlite_uri(path.resolve())}?mode=ro", uri=True)) as db,
     ):
         if SCHEMA.keys() <= {name for (name,) in db.execute("SELECT name FROM sqlite_master")}:
             return int(db.execute("PRAGMA user_version").fetchone()[0])

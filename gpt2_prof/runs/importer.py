@@ -3,10 +3,13 @@
 Files are written anew from what was read, never copied, so no recorded environment gets in.
 """
 
+import os
 import re
 import shutil
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,6 +32,8 @@ from gpt2_prof.runs.import_notes import inference_notes
 from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, State, Step, VariantRecord
 
 VARIANT = re.compile(r"\w[\w.-]{0,39}(\+\w[\w.-]{0,39}){0,4}", re.ASCII)
+# Windows keeps these names for devices, and drops a dot at the end of a name.
+NOT_ON_WINDOWS = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?|.*\.", re.IGNORECASE)
 STATES: dict[str, State] = {"clean": "passed", "failed": "failed", "incomplete": "unavailable"}
 UNVERIFIED = (
     "Imported from exports made by hand: correctness was not verified, "
@@ -46,7 +51,12 @@ def parse_labels(arguments: Sequence[str]) -> dict[str, list[Path]]:
             raise InputError(
                 f"{argument!r} is not VARIANT=FILE; label each file, as in baseline=profile.sqlite"
             )
-        path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+        if sys.platform == "win32" and NOT_ON_WINDOWS.fullmatch(variant):
+            raise InputError(f"Windows allows no folder named {variant!r}; give {name} another label")
+        twin = next((one for one in files if one != variant and one.lower() == variant.lower()), None)
+        if twin and sys.platform != "linux":
+            raise InputError(f"{twin} and {variant} would share one folder on this system; rename one label")
+        path = Path(name).expanduser() if name.startswith(("~/", f"~{os.sep}")) else Path(name)
         files.setdefault(BASELINE if variant == "kernels" else variant, {}).setdefault(path.resolve(), path)
     return {name: list(files[name].values()) for name in sorted(files, key=lambda name: name != BASELINE)}
 
@@ -191,18 +201,19 @@ def import_run(
         manifest.gpu, gpu_caveats = _one_gpu([gpu for variant in gathered for gpu in variant.gpus], gpu)
         staged.save(manifest)
 
-        database = open_database(staged)
-        damaged = "SELECT variant, detail FROM steps WHERE step IN ('nsys', 'ncu') AND state != 'passed'"
-        for name, detail in database.execute(damaged):
-            raise InputError(f"the files of {name} can't be used: {detail}")
-        marked = "SELECT shape FROM launches UNION SELECT shape FROM counters"
-        shapes = [found for (found,) in database.execute(marked) if found]
-        if shape and shapes and shapes != [str(shape)]:
-            raise InputError(f"the files' NVTX ranges give the shapes {', '.join(shapes)}; leave out --shape")
-        notes = list(inference_notes(database, {v.name: (v.launches, v.profiled) for v in gathered}))
+        with closing(open_database(staged)) as database:  # Windows can't delete an open file
+            damaged = "SELECT variant, detail FROM steps WHERE step IN ('nsys', 'ncu') AND state != 'passed'"
+            for name, detail in database.execute(damaged).fetchall():
+                raise InputError(f"the files of {name} can't be used: {detail}")
+            marked = "SELECT shape FROM launches UNION SELECT shape FROM counters"
+            shapes = [found for (found,) in database.execute(marked) if found]
+            if shape and shapes and shapes != [str(shape)]:
+                raise InputError(
+                    f"the files' NVTX ranges give the shapes {', '.join(shapes)}; leave out --shape"
+                )
+            notes = list(inference_notes(database, {v.name: (v.launches, v.profiled) for v in gathered}))
         notes += dict.fromkeys(f"{variant.name}: {note}" for variant in gathered for note in variant.notes)
         manifest.caveats = [Caveat(UNVERIFIED), *gpu_caveats, *map(Caveat, notes)]
-        database.close()
 
         run = RunFolder.create(runs_dir)
         try:

@@ -44,7 +44,7 @@ SEARCHED_BYTES = 1 << 20  # of each log, for names
 def _private_names(run: RunFolder, manifest: Manifest, sources: Iterable[str]) -> frozenset[str]:
     """Those of this machine, and those that the run shows of the machine that measured."""
     names = {socket.gethostname(), *(name for text in sources for name in HOME.findall(text))}
-    with suppress(OSError, KeyError):
+    with suppress(OSError, KeyError, ImportError):
         names.add(getpass.getuser())
     logs = (*run.path.glob("variants/*/*.log"), *run.path.glob("variants/*/*.out"), *run.slurm.glob("*"))
     for path in (run.manifest_file, *logs):
