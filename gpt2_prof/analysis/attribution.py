@@ -13,6 +13,7 @@ from gpt2_prof.analysis.profile import (
     SPLIT_ATTENTION,
     HelperKernel,
     KernelConfig,
+    KernelTotal,
     PartProfile,
     Profile,
     steps_of,
@@ -272,4 +273,8 @@ class Profiler:
             main_launches=launches[main.kernel],
             in_library=self.kernels.in_library(main),
             steps={step: n * calls for step, n in Counter(steps_of(name)).items()} if calls else {},
+            by_kernel={
+                kernel: KernelTotal(count, sum(ms for k, ms in ms_by_kernel.items() if k.kernel == kernel))
+                for kernel, count in launches.items()
+            },
         )

@@ -43,6 +43,11 @@ class HelperKernel(NamedTuple):
     ms: float
 
 
+class KernelTotal(NamedTuple):
+    launches: float
+    ms: float
+
+
 @dataclass(frozen=True)
 class PartProfile:
     """One part in one variant at one shape. Times are per pass, in the profile's clock."""
@@ -65,6 +70,7 @@ class PartProfile:
     wrong: bool = False  # its op fails verification at this shape
     steps: Mapping[str, float] = field(default_factory=dict)  # how often it performs each, in a pass
     pieces: Sequence[tuple["PartProfile", float]] = ()  # if it is a sum of parts: each, and its calls in that
+    by_kernel: Mapping[str, KernelTotal] = field(default_factory=dict)  # empty in a share or a sum of parts
 
     def share(self, calls: float) -> "PartProfile":
         """So many of its calls."""
@@ -78,6 +84,7 @@ class PartProfile:
             floor_ms=self.floor_ms and self.floor_ms * scale,
             helpers=[helper._replace(ms=helper.ms * scale) for helper in self.helpers],
             steps={step: n * scale for step, n in self.steps.items()},
+            by_kernel={},
         )
 
     @property
