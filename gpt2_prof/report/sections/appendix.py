@@ -1,7 +1,7 @@
 """The appendix: how the numbers were made, and how to make them again."""
 
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import final_variant
+from gpt2_prof.analysis.stacking import final_variant, stacks_of
 from gpt2_prof.core import BASELINE, BUDGET_S
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
@@ -12,6 +12,7 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import FUSED
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes, with_sanitizer_caveat
+from gpt2_prof.report.sections.optimizations import by_kernel
 from gpt2_prof.report.summary import speedup_cell
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.runs.records import Check, first_warnings
@@ -229,6 +230,7 @@ def appendix(narrator: Narrator) -> list[Block]:
     caveats = sentences(
         *(f"{brief(note, 600)}." for note in sanitizer_notes(results)), whose and f"This concerns {whose}."
     )
+    without_section = stacks_of(results) if narrator.milestone == FINAL else []
     return present(
         Heading("Appendix: method", numbered=False),
         Paragraph(_clocks(narrator), lead="Times."),
@@ -239,5 +241,6 @@ def appendix(narrator: Narrator) -> list[Block]:
         Paragraph(_verification_warnings(results), lead="Verification."),
         _accuracy(results),
         _other_shapes(results),
+        *(block for stack in without_section for block in by_kernel(narrator, stack)),
         narrator.notes.text("appendix"),
     )

@@ -8,6 +8,7 @@ from gpt2_prof.analysis.claims import fastest, limiter, most_above_floor, pass_t
 from gpt2_prof.analysis.flaws import flaws_at, notable_flaws
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.analysis.stacking import adds_cache, final_variant, leaves_pass_alone
+from gpt2_prof.analysis.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import FAULT_MARK, MISSING, duration, number, percent, times
@@ -151,6 +152,15 @@ def faults(results: Results) -> str:
     return sentences(*told)
 
 
+def without_speedup(results: Results) -> str | None:
+    """Imports whose times stand in the table of variants, although they may be of different work."""
+    if not (pairs := list(filter(None, (unpaired_import(results, name) for name in results.variants)))):
+        return None
+    names = listed((f"{pair.after.variant} @{{kernels-{pair.after.variant}}}" for pair in pairs), "or")
+    first = named(pairs[0].before.variant)
+    return f"No speedup is given for {names}, whose time can't be paired with that of {first}."
+
+
 def _warnings(narrator: Narrator) -> str:
     """Variants that a reader should not take for successes."""
     results, slower = narrator.results, []
@@ -161,7 +171,8 @@ def _warnings(narrator: Narrator) -> str:
             flaw = narrator.state(next(flaws, None))
             cause = f" ({cause_of(flaw.cause)})" if flaw else ""
             slower.append(variant + (f" at {listed(where)}" if len(where) < len(speedups) else "") + cause)
-    return sentences(faults(results), bool(slower) and f"Slower than the baseline: {listed(slower)}.")
+    told = bool(slower) and f"Slower than the baseline: {listed(slower)}."
+    return sentences(faults(results), told, without_speedup(results))
 
 
 def _table(results: Results) -> Table:

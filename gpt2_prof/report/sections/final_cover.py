@@ -152,7 +152,7 @@ def _failures(results: Results) -> str:
         if where := [shape for shape in results.main_shapes if _is_slower(results, name, shape)]:
             slower.append(name + (at(where[0]) if len(where) < len(results.main_shapes) else ""))
     told = bool(slower) and f"Slower than what they replace: {listed(slower)}."
-    return sentences(cover.faults(results), told)
+    return sentences(cover.faults(results), told, cover.without_speedup(results))
 
 
 def final_cover(narrator: Narrator) -> list[Block]:

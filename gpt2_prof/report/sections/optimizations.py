@@ -10,11 +10,13 @@ from gpt2_prof.analysis.findings.between import HiddenGain
 from gpt2_prof.analysis.flaws import NOTABLE, Flaw, flaws_at, notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
-from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, present
+from gpt2_prof.report import unpaired
+from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
@@ -243,6 +245,20 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     return caption
 
 
+def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
+    """For an import that can't be paired by pass."""
+    if not (pair := unpaired_import(narrator.results, variant)):
+        return []
+    narrator.notes.remarks.append(f"{variant} has no speedup; to get one, {unpaired.remedy(pair)}")
+    name, first = f"kernels-{variant}", pair.before.variant
+    beside = f"The kernels of {variant} are only set beside those of {named(first)} @{{{name}}}."
+    text = sentences(unpaired.why_no_speedup(pair), beside)
+    rows = [[f"`{kernel.replace('`', chr(39))}`", *cells] for kernel, *cells in unpaired.kernel_rows(pair)]
+    header, spanners = ["Kernel", *unpaired.COLUMNS * 2], [("", 1), (first, 2), (variant, 2)]
+    table = Table(name, unpaired.caption(pair), header, rows, "lrrrr", spanners, floats=False)
+    return [Paragraph(text, lead="Kernel by kernel."), table]
+
+
 def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) -> list[Block]:
     """Without a baseline's profile to set it against."""
     results = narrator.results
@@ -323,7 +339,8 @@ def variant_blocks(narrator: Narrator, variant: str) -> list[Block]:
     measured = _measurements(narrator, variant) if variant in (*results.sound, *results.measured) else []
     defects = defect_blocks(narrator, variant)
     restructured, notes = present(restructuring_paragraph(results, variant)), narrator.notes.text(variant)
-    return [heading, *measured[:1], *defects, *restructured, *measured[1:], *present(notes)]
+    kernels = by_kernel(narrator, variant)
+    return [heading, *measured[:1], *kernels, *defects, *restructured, *measured[1:], *present(notes)]
 
 
 def optimizations(narrator: Narrator) -> list[Block]:
