@@ -7,6 +7,7 @@ from gpt2_prof.analysis.causes import Diagnosis, main_fault
 from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.unpaired import Unpaired, unpaired_profiles
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.ops import PARTS
 from gpt2_prof.runs.manifest import SANITIZERS, is_right_at
@@ -42,6 +43,7 @@ class VariantChange:
     newly_failed: list[str]  # steps
     newly_wrong: list[Shape]  # of a variant that already failed verification elsewhere
     times: list[TimeChange]
+    unpaired: list[Unpaired]  # imported profiles that give no time to compare
 
 
 @dataclass(frozen=True)
@@ -112,13 +114,17 @@ def _variant_change(old: Results, new: Results, variant: str) -> VariantChange:
         for shape in dict.fromkeys(one.shape for one in after.manifest.settings.scenarios)
         if (variant, shape) in before.timings and not is_right_at(now, new.checks[variant], shape)
     )
+    times = [change for pair in _timed_phases(old, new) for change in _time_changes(*pair, variant)]
+    imported = "imported" in (old.manifest.origin, new.manifest.origin)
+    unpaired = unpaired_profiles(old, variant, new, variant) if imported else ()
     return VariantChange(
         variant,
         sorted(name for name in was.files | now.files if was.files.get(name) != now.files.get(name)),
         bool(was.source_hash) and was.source_hash == now.source_hash,
         [step for step in now.failed_steps if was.state(step) == "passed" or was.sound > now.sound],
         list(wrong_at) if was.state("verify") == now.state("verify") == "failed" else [],
-        [change for pair in _timed_phases(old, new) for change in _time_changes(*pair, variant)],
+        times,
+        [pair for pair in unpaired if pair.after.shape not in (change.shape for change in times)],
     )
 
 
@@ -136,6 +142,11 @@ def _owed(results: Results, variant: str) -> list[tuple[str, Shape | None]]:
     record, checks = results.manifest.record(variant), results.checks[variant]
     asked = results.manifest.scenarios_of(record) if record.state("timing") != "skipped" else []
     return [(one.phase, one.shape) for one in asked if is_right_at(record, checks, one.shape)]
+
+
+def missing_timings(results: Results, variant: str) -> list[Gap]:
+    timed = _timed(results, variant)
+    return [Gap(results, variant, "timing", *one) for one in _owed(results, variant) if one not in timed]
 
 
 def _gaps(old: Results, new: Results, variant: str) -> Iterator[Gap]:

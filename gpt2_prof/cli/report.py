@@ -1,4 +1,4 @@
-"""`report`, `advise` and `compare`: from a run folder to something to read. None needs a GPU."""
+"""`report` and `advise`: from a run folder to something to read. Neither needs a GPU."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import NOT_YOURS, print_summary, print_table, say
+from gpt2_prof.cli.common import NOT_YOURS, say
 from gpt2_prof.cli.options import Text, argument, option, switch
-from gpt2_prof.core import CheckFailed, InputError
+from gpt2_prof.core import InputError
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -101,64 +101,3 @@ def advise(
             typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))
     for note in [NOT_YOURS] * (results.manifest.bundled_kernels and not example) + results.manifest.notes:
         say(f"note: {note}")
-
-
-@commands.command(epilog="Example: gpt2prof compare 20261102-140210 20261102-153001 --fail-on-regression")
-def compare(
-    first: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
-    second: Annotated[Text, argument("[RUN]", "A later run to set against it.")] = None,
-    fail_on_regression: Annotated[
-        bool, switch("--fail-on-regression", "Exit 1 if a variant now fails, or is slower beyond the noise.")
-    ] = False,
-) -> None:
-    """Compare one run's variants, or tell what changed between two runs."""
-    from gpt2_prof.analysis.compare import compare_runs
-    from gpt2_prof.analysis.loading import load_results
-    from gpt2_prof.report import run_changes
-    from gpt2_prof.report.summary import parts_table
-    from gpt2_prof.runs.folder import RunFolder
-    from gpt2_prof.workspace.project import Project
-
-    if fail_on_regression and second is None:
-        raise InputError("--fail-on-regression needs two runs; name the earlier one, then the later")
-    runs_dir = Project.here().runs_dir
-    old = load_results(RunFolder.find(first, runs_dir))
-    if second is None:
-        print_summary(old)
-        profiled = {shape for _, shape in old.profiles}
-        for shape in (shape for shape in old.shapes if shape in profiled):
-            typer.echo()
-            print_table(*parts_table(old, shape))
-        for note in old.manifest.notes:
-            say(f"note: {note}")
-        return
-
-    comparison = compare_runs(old, load_results(RunFolder.find(second, runs_dir)))
-    for warning in run_changes.warnings(comparison):
-        say(f"warning: {warning}")
-    for which, results in (("first", old), ("second", comparison.new)):
-        for caveat in results.damage:
-            say(f"warning: in the {which} run: {caveat.text}")
-    header, rows = run_changes.times_table(comparison)
-    changes, regressions = run_changes.changes(comparison), run_changes.regressions(comparison)
-    gaps = " and ".join(run_changes.gaps(comparison))
-    if not (rows or changes or regressions):
-        raise InputError("the runs have no measured variant and shape in common; repeat one with the other's")
-    if rows:
-        print_table(header, rows)
-    for change in changes:
-        typer.echo(change)
-    if fail_on_regression and regressions:
-        raise CheckFailed("; ".join(regressions))
-    if fail_on_regression and not comparison.has_timings:
-        raise InputError(
-            "the runs have no timings in common, so a regression can't be ruled out; use `gpt2prof run`"
-        )
-    if fail_on_regression and not comparison.alike:
-        raise InputError(
-            "the runs differ in GPU or model, so a regression can't be ruled out; repeat one like the other"
-        )
-    if fail_on_regression and gaps:
-        raise InputError(f"{gaps}, so a regression can't be ruled out; resume or repeat that run in full")
-    if gaps:
-        say(f"warning: {gaps}")

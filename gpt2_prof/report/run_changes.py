@@ -9,6 +9,7 @@ from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, lis
 from gpt2_prof.ops import noun
 from gpt2_prof.report.diagnoses import cause_and_evidence
 from gpt2_prof.report.summary import correctness, flagged_name, sanitizer_verdict
+from gpt2_prof.report.unpaired import for_the_terminal
 from gpt2_prof.runs.pack import packed_name
 from gpt2_prof.workloads.forward import FORWARD
 
@@ -60,6 +61,13 @@ def times_table(comparison: RunComparison) -> TextTable:
     return ["variant", "shape", "first ms", "second ms", "the second is"], rows
 
 
+def kernel_tables(comparison: RunComparison) -> list[tuple[str, TextTable]]:
+    """For the imports that the table of times lacks, each with the text that introduces it."""
+    tables = ((v.name, pair) for v in comparison.variants for pair in v.unpaired)
+    found = ((name, *for_the_terminal(pair, ("the first run", "the second run"))) for name, pair in tables)
+    return [(f"{name}: {about}", table) for name, about, table in found]
+
+
 def changes(comparison: RunComparison) -> list[str]:
     found = []
     for variant in comparison.variants:
@@ -88,7 +96,7 @@ def warnings(comparison: RunComparison) -> list[str]:
     ]
 
 
-def _lacking(gap: Gap) -> str:
+def lacking(gap: Gap) -> str:
     if gap.step is None:
         return gap.variant
     what = gap.step if gap.phase == FORWARD else f"{gap.phase} {gap.step}"
@@ -97,7 +105,7 @@ def _lacking(gap: Gap) -> str:
 
 def gaps(comparison: RunComparison) -> list[str]:
     by_run = grouped(comparison.gaps, lambda gap: "second" if gap.results is comparison.new else "first")
-    return [f"the {which} run lacks {first_few(list(map(_lacking, own)))}" for which, own in by_run.items()]
+    return [f"the {which} run lacks {first_few(list(map(lacking, own)))}" for which, own in by_run.items()]
 
 
 def regressions(comparison: RunComparison) -> list[str]:

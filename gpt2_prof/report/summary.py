@@ -103,17 +103,17 @@ def summary_table(results: Results) -> TextTable:
     return ["variant", *columns, "correctness", "sanitizers"], summary_rows(results, results.shapes)
 
 
+def part_cell(part: PartProfile | None) -> str:
+    return MISSING if part is None else "wrong" if part.wrong else number(part.ms)
+
+
 def parts_table(results: Results, shape: Shape | None) -> TextTable:
     """Within one run: each part's GPU milliseconds in each variant."""
     found = [results.profiles[v, shape] for v in results.variants if (v, shape) in results.profiles]
     first = (results.profiles_at(shape) or found)[0]
     profiles = [profile for profile in found if results.comparable(first, profile)]
-
-    def cell(part: PartProfile | None) -> str:
-        return MISSING if part is None else "wrong" if part.wrong else number(part.ms)
-
     rows = [
-        [label(name), *(cell(profile.parts.get(name)) for profile in profiles)]
+        [label(name), *(part_cell(profile.parts.get(name)) for profile in profiles)]
         for name in PARTS
         if any(name in profile.parts for profile in profiles)
     ]
