@@ -142,6 +142,8 @@ def read_results(
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
     rounds = {(v, _shape(s)): rows for (v, s), rows in of_phase("timings", "variant", "shape").items()}
     timings = {key: _timing(rows) for key, rows in rounds.items()}
+    if merge := manifest.merge:  # the runs' machines differ, as a run's processes do
+        timings = {key: replace(one, spread=one.spread + merge.drift / 2) for key, one in timings.items()}
     peers = of_phase("peer_timings", "peer", "mode", "shape")
     if manifest.lacks_tf32:  # what was timed under that name is FP32
         peers = {key: rows for key, rows in peers.items() if key[0] != Peer.TORCH_TF32}

@@ -141,6 +141,26 @@ class Settings(BaseModel):
         ]
 
 
+class MergedRun(BaseModel):
+    """One of the runs that a merged report draws on."""
+
+    name: str
+    created: str
+    command: str
+    budget_s: float
+    tools: dict[str, str]
+    variants: list[str]  # those that are taken from it
+    gives_peers: bool
+
+
+class Merge(BaseModel):
+    """Only the temporary folder of `report RUN RUN...` has one."""
+
+    runs: list[MergedRun]
+    arguments: list[str]  # those of `report` that chose the runs and their variants
+    drift: float  # relative: the most that the same sources' time differs between two runs
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     tool_version: str
@@ -156,6 +176,7 @@ class Manifest(BaseModel):
     stacks: list[VariantRecord] = []  # built in advance; the best joins `variants` once those are timed
     stacking: Step | None = None  # that choice
     caveats: list[Caveat] = []
+    merge: Merge | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -169,6 +190,11 @@ class Manifest(BaseModel):
 
     def record(self, name: str) -> VariantRecord:
         return next(variant for variant in self.variants if variant.name == name)
+
+    def nvcc_of(self, variant: str) -> str | None:
+        """The version that compiled it, on which some of a sanitizer's verdicts depend."""
+        own = (run.tools for run in (self.merge.runs if self.merge else ()) if variant in run.variants)
+        return next(own, self.tools).get("nvcc")
 
     @property
     def lacks_tf32(self) -> bool:

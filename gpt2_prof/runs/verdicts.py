@@ -43,8 +43,8 @@ class JudgedRun(RunFolder):
 
     def load(self) -> Manifest:
         manifest = super().load()
-        nvcc = manifest.tools.get("nvcc")
         for variant in manifest.variants:
+            nvcc = manifest.nvcc_of(variant.name)
             for step in ("rules", "verify", *SANITIZERS, "perplexity"):
                 with suppress(InputError, OSError):  # the database accounts for a lost or damaged record
                     if variant.state(step) != "failed" and (shown := _recorded(self, variant, step, nvcc)):

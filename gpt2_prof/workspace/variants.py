@@ -28,7 +28,7 @@ from gpt2_prof.workspace.sources import (
 DEFAULT_OVERLAYS = ("req_0", "req_1", "req_2", "req_3")
 
 
-def _course_order(overlay: str) -> tuple[bool, str]:
+def course_order(overlay: str) -> tuple[bool, str]:
     """The required overlays first, and op_9 before op_10."""
     return not overlay.startswith("req_"), re.sub(r"\d+", lambda number: number[0].zfill(9), overlay)
 
@@ -60,7 +60,7 @@ class Workspace:
         folders = (path for path in self.root.glob("kernels_*") if path.is_dir())
         names = (path.name.removeprefix("kernels_") for path in folders if path.resolve() != self.baseline)
         valid = (n for n in names if re.fullmatch(r"\w[\w.-]*", n, re.ASCII) and n != BASELINE)
-        return sorted(valid, key=_course_order)
+        return sorted(valid, key=course_order)
 
     def resolve(self, names: Sequence[str]) -> list[Variant]:
         """The variants that were typed, the baseline first. With none, the baseline and req_0..3."""
