@@ -1,8 +1,14 @@
 """One version of a team's kernels."""
 
+import re
 from dataclasses import dataclass
 
 BASELINE = "baseline"
+
+
+def course_order(overlay: str) -> tuple[bool, str]:
+    """The required overlays first, and op_9 before op_10."""
+    return not overlay.startswith("req_"), re.sub(r"\d+", lambda number: number[0].zfill(9), overlay)
 
 
 @dataclass(frozen=True)

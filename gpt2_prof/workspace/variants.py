@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.files import bundled
+from gpt2_prof.core.variant import course_order
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
 from gpt2_prof.workspace.detection import named_workspace, own_workspace
 from gpt2_prof.workspace.makefile import include_folders
@@ -26,11 +27,6 @@ from gpt2_prof.workspace.sources import (
 )
 
 DEFAULT_OVERLAYS = ("req_0", "req_1", "req_2", "req_3")
-
-
-def course_order(overlay: str) -> tuple[bool, str]:
-    """The required overlays first, and op_9 before op_10."""
-    return not overlay.startswith("req_"), re.sub(r"\d+", lambda number: number[0].zfill(9), overlay)
 
 
 def _with_kernels(baseline: Path) -> Path:
