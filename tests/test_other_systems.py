@@ -73,6 +73,14 @@ def test_a_copied_run_becomes_a_report(laptop, tmp_path, system):
 
 
 @pytest.mark.slow
+def test_runs_are_merged_and_their_files_closed(laptop, tmp_path):
+    for name in ("ana", "ben"):
+        shutil.copytree(RUN.path, tmp_path / name)
+    pdf = laptop("report", "ana", "ben", "--take", "baseline=ana", "--team", "A").stdout.strip()
+    assert "merges 2 runs" in PdfReader(pdf).pages[0].extract_text()
+
+
+@pytest.mark.slow
 def test_the_other_commands_print_what_they_do_on_linux(laptop, gpt2prof, tmp_path):
     shutil.copytree(RUN.path, tmp_path / "gpt2prof-runs" / "monday")
     trace = RUN.nsys_export("baseline")

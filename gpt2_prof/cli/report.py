@@ -1,14 +1,16 @@
 """`report` and `advise`: from a run folder to something to read. Neither needs a GPU."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpt2_prof.cli.common import NOT_YOURS, say
-from gpt2_prof.cli.options import Text, argument, option, switch
-from gpt2_prof.core import InputError
+from gpt2_prof.cli.options import Text, Texts, argument, option, switch
+from gpt2_prof.core import InputError, Topic
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -36,9 +38,37 @@ def _open_run(run: Text, example: bool, milestone: int | None) -> tuple["Project
     return project, folder, milestone or max(folder.load().settings.milestone, project.config.milestone)
 
 
-@commands.command(epilog='Example: gpt2prof report --team "Warp Speed"')
+@contextmanager
+def _open_runs(
+    names: list[str], take: list[str], example: bool, milestone: int | None
+) -> Iterator[tuple["Project", "RunFolder", int]]:
+    """Several runs become one, which lasts as long as the block."""
+    if example and len(names) > 1:
+        raise InputError("--example is a run of its own, and can't be merged; give either it or the runs")
+    opened = [_open_run(name, example, milestone) for name in names] or [_open_run(None, example, milestone)]
+    project, folders = opened[0][0], list(dict.fromkeys(folder for _, folder, _ in opened))
+    if len(folders) == 1:
+        if take:
+            raise InputError("--take chooses between runs; name at least two, or leave it out")
+        if len(names) > 1:
+            say("note: those names are all one run, so nothing is merged")
+        yield opened[0]
+        return
+
+    from gpt2_prof.report.merging import merged_run
+
+    with merged_run(folders, take, project) as merged:
+        for caveat in merged.load().caveats:
+            if caveat.topic is not Topic.SANITIZER:
+                say(f"note: {caveat.text}")
+        yield project, merged, max(own for _, _, own in opened)
+
+
+@commands.command()
 def report(
-    run: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
+    runs: Annotated[
+        Texts, argument("[RUN]...", "A run's folder or name, or several to merge. Default: the latest.")
+    ] = None,
     team: Annotated[Text, option("NAME", "For page 1 and the file's name.")] = None,
     example: Annotated[bool, switch("--example", EXAMPLE)] = False,
     out: Annotated[Path | None, option("DIR", "Default: report/ in the workspace.")] = None,
@@ -47,25 +77,37 @@ def report(
     scaffold: Annotated[
         bool, switch("--scaffold", "Start the notes file for this run, and write no PDF.")
     ] = False,
+    take: Annotated[
+        Texts, option("VARIANT=RUN", "In a merge, take that variant from that run; repeatable.")
+    ] = None,
 ) -> None:
-    """Write the profiling report or the final one, with each chart and table beside it."""
-    project, folder, milestone = _open_run(run, example, milestone)
-    if scaffold:
-        from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
+    """Write the profiling report or the final one, with each chart and table beside it.
 
-        path = notes or project.home / NOTES_NAME
-        write_scaffold(path, [variant.name for variant in folder.load().variants], milestone)
-        typer.echo(path)
-        return
-    team = project.config.team if team is None else team
-    if team is None:
-        raise InputError(
-            "the report needs your team's name; give --team NAME, or set `team` in gpt2prof.toml"
-        )
+    Several runs from one GPU model are merged. A variant that several of them have is taken with its
+    newest sources, and page 1 says which run each came from.
 
-    from gpt2_prof.report.document import write_report
+    \b
+    Examples:
+      gpt2prof report --team "Warp Speed"
+      gpt2prof report runs/ana runs/ben --take req_0=runs/ana
+    """
+    with _open_runs(runs or [], take or [], example, milestone) as (project, folder, milestone):
+        if scaffold:
+            from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
 
-    typer.echo(write_report(folder, project, team, out, notes, milestone))
+            path = notes or project.home / NOTES_NAME
+            write_scaffold(path, [variant.name for variant in folder.load().variants], milestone)
+            typer.echo(path)
+            return
+        team = project.config.team if team is None else team
+        if team is None:
+            raise InputError(
+                "the report needs your team's name; give --team NAME, or set `team` in gpt2prof.toml"
+            )
+
+        from gpt2_prof.report.document import write_report
+
+        typer.echo(write_report(folder, project, team, out, notes, milestone))
 
 
 @commands.command(epilog="Example: gpt2prof advise --example first_attempt")

@@ -46,6 +46,11 @@ def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
             if _stored_stamp(run.database) != stamp:
                 _rebuild(run, manifest, stamp)
             return Database(run.database)
+    return database_in_memory(run, manifest)
+
+
+def database_in_memory(run: RunFolder, manifest: Manifest) -> Database:
+    """It leaves no results.db in the run's folder."""
     database = Database(memory=True)
     _fill(database, run, manifest)
     return database
@@ -96,7 +101,17 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
         except (InputError, OSError) as error:
             lost = _unreadable(run, manifest.peers, error)
             insert(database, "steps", [{"step": "peers", **lost.model_dump()}])
+    if manifest.merge and manifest.origin == "measured":
+        _keep_shared_shapes(database, manifest)
     database.conn.commit()
+
+
+def _keep_shared_shapes(database: Database, manifest: Manifest) -> None:
+    """The files of merged runs may hold shapes at which the other runs' variants would be missing."""
+    kept = [f"{one.phase} {one.shape}" for one in manifest.settings.scenarios]
+    marks = ", ".join("?" * len(kept))
+    for table in (name for name, columns in SCHEMA.items() if "phase" in columns):
+        database.conn.execute(f"DELETE FROM {table} WHERE phase || ' ' || shape NOT IN ({marks})", kept)
 
 
 def _samples(timed: Round | PeerTiming | OpSamples, **more: int) -> list[dict[str, object]]:
@@ -121,7 +136,7 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if step.unfinished or step.state == "skipped":
         return {}
     if name in SANITIZERS and (passed or run.sanitizer_log(variant, name).exists()):
-        nvcc = manifest.tools.get("nvcc")
+        nvcc = manifest.nvcc_of(variant)
         log = read_sanitizer(run.sanitizer_log(variant, name), nvcc)
         if passed and log.verdict == "incomplete":
             raise InputError(f"{run.sanitizer_log(variant, name)}: {log.summary}")

@@ -1,5 +1,7 @@
 """The appendix: how the numbers were made, and how to make them again."""
 
+import shlex
+
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant, stacks_of
 from gpt2_prof.core import BASELINE, BUDGET_S
@@ -7,14 +9,14 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.core.timing import LEAST_DIFFERENCE
 from gpt2_prof.core.units import MISSING, number, percent, scientific
-from gpt2_prof.core.words import brief, counted, listed, named, pretty_shape, sentences
+from gpt2_prof.core.words import brief, counted, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import FUSED
 from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes, with_sanitizer_caveat
 from gpt2_prof.report.sections.optimizations import by_kernel
 from gpt2_prof.report.summary import speedup_cell
-from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.runs.manifest import Merge, MergedRun, VariantRecord
 from gpt2_prof.runs.records import Check, first_warnings
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workspace.config import FINAL
@@ -79,13 +81,15 @@ def _floors(results: Results, uncounted: bool) -> str | None:
     parts = (part for profile in results.profiles.values() for part in profile.parts.values())
     if not (results.ceilings and any(part.floor_ms for part in parts)):
         return None
+    merged = results.manifest.merge.runs if results.manifest.merge else ()
+    run = next((f"the run `{one.name}`" for one in merged if one.gives_peers), "this run")
     source = (
         "The ceilings are data-sheet values, which real kernels don't reach."
         if not results.ceilings.measured
         else "The ceilings are a large device copy, a loop of FP32 multiply-adds, and for tensor cores the "
-        "better of an `mma.sync` loop and a large cuBLAS product, all measured in this run."
+        f"better of an `mma.sync` loop and a large cuBLAS product, all measured in {run}."
         if results.ceilings.tf32
-        else "The ceilings are a large device copy and a loop of FP32 multiply-adds, measured in this run."
+        else f"The ceilings are a large device copy and a loop of FP32 multiply-adds, measured in {run}."
     )
     assumed = "; without counters, that is judged by its name, its speed and its variant's build" * uncounted
     parts = (part for profile in results.profiles.values() for part in profile.parts.values())
@@ -108,12 +112,13 @@ def _setup(results: Results) -> str:
         facts += [f"{gpu.sm_count} SMs"] if gpu.sm_count else []
         facts += [f"{gpu.l2_bytes / 2**20:g} MiB of L2"] if gpu.l2_bytes else []
     tools = {"gpt2prof": manifest.tool_version, **manifest.tools}
-    flags = next((variant.flags for variant in manifest.variants if variant.flags), [])
+    name, flags = next(((one.name, one.flags) for one in manifest.variants if one.flags), ("", []))
+    subject = opening(f"{named(name)} was compiled") if manifest.merge else "Compiled"
     return sentences(
         f"{gpu.name}{f' ({listed(facts)})' if facts else ''}." if gpu else "The exports don't name the GPU.",
         weights and f"GPT-2 with {layers} and {model.channels} channels, weights `{weights}`.",
         f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
-        f"Compiled with `{brief(' '.join(flags))}`." if flags else None,
+        f"{subject} with `{brief(' '.join(flags))}`." if flags else None,
     )
 
 
@@ -201,17 +206,60 @@ def _verification_warnings(results: Results) -> str:
     )
 
 
+def _command(typed: str, budget_s: float, measured: bool) -> str:
+    command = brief(typed, 1000).replace("`", "'")
+    return command + f" --budget {budget_s:g}" * bool(measured and command and budget_s != BUDGET_S)
+
+
+def _merge_rule(results: Results, merge: Merge) -> str:
+    measured = results.manifest.origin == "measured"
+    peers = next((run.name for run in merge.runs if run.gives_peers and results.peers), None)
+    taken = [word.split("=")[1] for word in merge.arguments if word.startswith("--take=")]
+    return sentences(
+        "A variant's times, counters and verdicts all come from one run @{runs}, and none is rescaled.",
+        "Where several runs have it, its newest sources count; of the runs with those, one that found a "
+        "fault comes first, then the most complete, then the newest."
+        if measured
+        else "Where several runs have it, the newest counts.",
+        bool(taken) and f"The team chose the run for {listed(map(named, taken))}.",
+        BASELINE in results.variants
+        and "Every speedup over the baseline is over the one baseline shown here.",
+        measured
+        and bool(merge.drift)
+        and f"Half of the {percent(merge.drift)} by which the runs differ is added to each variant's spread.",
+        peers and f"PyTorch's times are from `{peers}`.",
+    )
+
+
+def _merged_runs(results: Results) -> list[Block]:
+    if not (merge := results.manifest.merge):
+        return []
+
+    def row(run: MergedRun, variant: str) -> list[str]:
+        when = run.created[:16].replace("T", " ")
+        return [variant, f"`{brief(run.name, 60)}`", when, run.tools.get("nvcc", MISSING)]
+
+    rows = [row(run, name) for name in results.variants for run in merge.runs if name in run.variants]
+    caption, header = "The run that each variant comes from.", ["Variant", "Run", "Made (UTC)", "nvcc"]
+    table = Table("runs", caption, header, rows, "llll", floats=False, dense=len(rows) > 12)
+    return [Paragraph(_merge_rule(results, merge), lead="Merged runs."), table]
+
+
 def reproduction(narrator: Narrator) -> list[Block]:
     results, manifest = narrator.results, narrator.results.manifest
-    stack = final_variant(results) or ""
-    command = brief(manifest.command, 1000).replace("`", "'")
-    if manifest.origin == "measured" and command and manifest.settings.budget_s != BUDGET_S:
-        command += f" --budget {manifest.settings.budget_s:g}"
+    stack, measured = final_variant(results) or "", manifest.origin == "measured"
+    command = _command(manifest.command, manifest.settings.budget_s, measured)
+    repeats, arguments = [f"`{command}` repeats the measurements"] * bool(command), ""
+    if merge := manifest.merge:
+        commands = ((_command(run.command, run.budget_s, measured), run.name) for run in merge.runs)
+        repeats = [f"`{own}` repeats the run `{name}`" for own, name in commands if own and measured]
+        arguments = f"{shlex.join(merge.arguments)} "
     steps = sentences(
-        command and f"In the repository's root, `{command}` repeats the measurements.",
-        bool(command) and "Under Slurm, `gpt2prof submit` takes the same arguments.",
+        bool(repeats) and f"In the repository's root, {listed(repeats)}.",
+        bool(repeats) and "Under Slurm, `gpt2prof submit` takes the same arguments.",
         "The run's figures were imported from the profilers' own files." * (manifest.origin == "imported"),
-        "`gpt2prof report --milestone 3` then writes this report, with the numbers of each chart and table.",
+        f"`gpt2prof report {arguments}--milestone 3`{', with the folders of those runs,' * bool(merge)} then "
+        "writes this report, with the numbers of each chart and table.",
         "+" in stack
         and "A stack is its folders copied over the baseline from left to right. Give `gpt2prof run` the "
         f"name `{stack}` to measure just the final one.",
@@ -239,6 +287,7 @@ def appendix(narrator: Narrator) -> list[Block]:
         Paragraph(_setup(results), lead="Set-up.") if narrator.milestone != FINAL else None,
         Paragraph(_unavailable(results), lead="Missing."),
         Paragraph(_verification_warnings(results), lead="Verification."),
+        *_merged_runs(results),
         _accuracy(results),
         _other_shapes(results),
         *(block for stack in without_section for block in by_kernel(narrator, stack)),

@@ -1,0 +1,299 @@
+import csv
+import json
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from pypdf import PdfReader
+
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core import Caveat, InputError, ModelConfig, Shape
+from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.core.records import write_record
+from gpt2_prof.report.merging import merged_run
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
+from gpt2_prof.runs.records import Round, Rounds
+from gpt2_prof.workspace.config import Config
+from gpt2_prof.workspace.project import Project
+
+RELEASED = RunFolder(Path(__file__).parent.parent / "released" / "measured_run")
+SMALL, LARGE = Shape(4, 64), Shape(4, 1024)
+FAILED = Step(state="failed")
+
+
+@dataclass
+class Team:
+    """Each overlay replaces the header of its own name, and each run is a day newer than the last."""
+
+    home: Path
+    stack: ExitStack
+    day: int = 0
+
+    def run(self, name, ms, versions=(), shapes=(SMALL,), change=lambda _: None):
+        self.day += 1
+        versions, records = dict(versions), []
+        run = RunFolder(self.home / "gpt2prof-runs" / name)
+        for variant, time in ms.items():
+            own = {f"kernels/{one}.cuh": one for one in variant.split("+") if one != "baseline"}
+            files = {"gpt2.cuh": "baseline"} | own
+            files = {file: f"{owner} {versions.get(owner, 1)}" for file, owner in files.items()}
+            records.append(
+                VariantRecord(
+                    name=variant,
+                    files=files,
+                    changed=list(own),
+                    origins={file: f"kernels_{owner}/{owner}.cuh" for file, owner in own.items()},
+                    source_hash=str(files),
+                    flags=["-O3", f"-I/home/{name}"],
+                    steps={"timing": Step(state="passed")},
+                )
+            )
+            rounds = [Round(shape=shape, ms=[time]) for shape in shapes] * 3
+            write_record(run.record(variant, "timing"), Rounds(rounds=rounds))
+        manifest = Manifest(
+            tool_version="0",
+            created=f"2026-11-0{self.day}T10:00:00+00:00",
+            command=f"gpt2prof run {' '.join(ms)}",
+            gpu=Gpu(name="A40", sm_count=84),
+            settings=Settings(shapes=list(shapes), weights="random"),
+            tools={"nvcc": "13.0.88"},
+            variants=records,
+        )
+        change(manifest)
+        run.save(manifest)
+        return run
+
+    def merge(self, *runs, take=()):
+        project = Project(self.home, Config(), self.home)
+        return load_results(self.stack.enter_context(merged_run(runs, take, project)))
+
+
+@pytest.fixture
+def team(tmp_path):
+    with ExitStack() as stack:
+        yield Team(tmp_path, stack)
+
+
+def origins(results):
+    return {variant: run.name for run in results.manifest.merge.runs for variant in run.variants}
+
+
+def notes(results):
+    return "\n".join(results.manifest.notes)
+
+
+def stored(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_each_variant_keeps_its_own_time_whatever_the_order(team):
+    ana, ben = (
+        team.run("ana", {"baseline": 8.0, "req_1": 2.0}),
+        team.run("ben", {"baseline": 8.2, "req_0": 4.0}),
+    )
+    for results in (team.merge(ana, ben), team.merge(ben, ana)):
+        assert results.variants == ["baseline", "req_0", "req_1"]
+        assert origins(results) == {"req_1": "ana", "baseline": "ben", "req_0": "ben"}
+        assert [results.timings[name, SMALL].ms for name in results.variants] == [8.2, 4.0, 2.0]
+        assert "differ by up to 2.5%" in notes(results) and "flags" not in notes(results)
+
+
+def test_a_faster_machine_is_not_taken_for_a_faster_variant(team):
+    ana, ben = (
+        team.run("ana", {"baseline": 8.0, "req_0": 8.0}),
+        team.run("ben", {"baseline": 8.6, "req_1": 4.0}),
+    )
+    results = team.merge(ana, ben)
+    assert [results.speedup(name, SMALL).verdict for name in ("req_0", "req_1")] == [
+        "too close to call",
+        "faster",
+    ]
+
+
+def test_a_run_without_a_baseline_is_merged_with_a_warning(team):
+    results = team.merge(team.run("ana", {"baseline": 8.0}), team.run("ben", {"req_0": 4.0}))
+    assert results.speedup("req_0", SMALL).ratio == 2 and "whatever their machines differ by" in notes(
+        results
+    )
+
+
+def test_another_variant_can_stand_in_for_the_baseline_as_a_yardstick(team):
+    ana, ben = team.run("ana", {"baseline": 8.0, "req_0": 4.0}), team.run("ben", {"req_0": 5.0, "req_1": 1.0})
+    with pytest.raises(InputError, match="off by 25%"):
+        team.merge(ana, ben)
+
+
+def test_the_newest_sources_count_unless_others_are_taken(team):
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 2.0})
+    ben = team.run("ben", {"baseline": 8.0, "req_0": 7.0}, {"req_0": 2})
+    results = team.merge(ben, ana)
+    assert origins(results)["req_0"] == "ben" and "req_0 has other sources in `ana`" in notes(results)
+    assert team.merge(ben, ana, take=["kernels_req_0=ana"]).timings["req_0", SMALL].ms == 2.0
+
+
+def test_a_fault_in_the_same_sources_is_never_hidden_by_a_newer_run(team):
+    times = {"baseline": 8.0, "req_0": 2.0}
+    ana = team.run(
+        "ana", times, change=lambda manifest: manifest.record("req_0").steps.update(racecheck=FAILED)
+    )
+    ben, fixed = team.run("ben", times), team.run("fixed", times, {"req_0": 2})
+    assert team.merge(ana, ben).sound == ["baseline"]
+    assert "In `ana`, req_0 failed racecheck" in notes(team.merge(ana, ben, take=["req_0=ben"]))
+    assert team.merge(ana, fixed).sound == ["baseline", "req_0"]
+
+
+def test_a_finished_measurement_wins_over_a_newer_one_that_waits(team):
+    ana = team.run("ana", {"baseline": 8.0})
+    ben = team.run(
+        "ben", {"baseline": 8.0}, change=lambda manifest: manifest.variants[0].steps.update(timing=Step())
+    )
+    results = team.merge(ana, ben)
+    assert origins(results) == {"baseline": "ana"} and ": nothing" in notes(results)
+
+
+@pytest.mark.parametrize("parts", [{}, {"req_1": 4.0}])
+def test_a_stack_of_other_sources_is_left_out(team, parts):
+    ana = team.run("ana", {"baseline": 8.0, **parts, "req_1+req_3": 1.0})
+    same, edited = (
+        team.run(name, {"baseline": 8.0, "req_1": 4.0}, {"req_1": n}) for name, n in (("a", 1), ("b", 2))
+    )
+    assert "req_1+req_3" in team.merge(ana, same).variants
+    results = team.merge(ana, edited)
+    assert results.variants == ["baseline", "req_1"] and "req_1+req_3 is left out" in notes(results)
+
+
+def test_a_variant_is_not_set_against_other_sources_of_its_basis(team):
+    def on_req_0(manifest):
+        manifest.record("op_11").against = "req_0"
+
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 4.0, "op_11": 3.0}, change=on_req_0)
+    ben = team.run("ben", {"baseline": 8.0, "req_0": 2.0}, {"req_0": 2})
+    with pytest.raises(InputError, match="give --take req_0=ana"):
+        team.merge(ana, ben)
+    assert team.merge(ana, ben, take=["req_0=ana"]).speedup("op_11", SMALL, "req_0").verdict == "faster"
+
+
+def test_only_the_shared_shapes_are_shown(team):
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 4.0}, shapes=(SMALL, LARGE))
+    results = team.merge(ana, team.run("ben", {"baseline": 8.0, "req_1": 2.0}))
+    assert results.shapes == [SMALL] and "Only the shapes that all the runs have" in notes(results)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (
+            lambda m: setattr(m.settings, "weights", "gpt2"),
+            "weights differ (random in `ana`, and gpt2 in `ben`)",
+        ),
+        (lambda m: m.tools.update(nvcc="12.4.1"), "nvcc version differs"),
+        (lambda m: m.variants[0].flags.append("--use_fast_math"), "`-O3 --use_fast_math` in `ben`"),
+        (lambda m: m.add_caveat(Caveat("X=1 was set")), "In `ben`: X=1 was set"),
+        (
+            lambda m: m.settings.workloads.update(generate=[Shape(4, 64, 32)]),
+            "No text was generated in `ana`",
+        ),
+    ],
+)
+def test_other_conditions_are_told(team, change, words):
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 4.0})
+    assert words in notes(team.merge(ana, team.run("ben", {"baseline": 8.0, "req_1": 2.0}, change=change)))
+
+
+def test_a_sanitizers_log_is_judged_by_its_own_runs_compiler(team):
+    def checked(manifest):
+        manifest.tools["nvcc"], manifest.record("req_1").steps["synccheck"] = "12.4.1", Step(state="passed")
+
+    ana, ben = team.run("ana", {"baseline": 8.0}), team.run("ben", {"req_1": 2.0}, change=checked)
+    ben.sanitizer_log("req_1", "synccheck").write_text(
+        "========= COMPUTE-SANITIZER\n========= Barrier error detected. Divergent thread(s) in block.\n"
+        "=========     at cooperative_groups::sync()+0x10 in sync.h:7\n=========\n"
+        "========= ERROR SUMMARY: 1 error\n"
+    )
+    assert team.merge(ana, ben).sanitizers["req_1"] == {"synccheck": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("options", "flags", "words"),
+    [
+        (
+            {"change": lambda m: setattr(m.gpu, "name", "H200")},
+            [],
+            "different GPUs (A40 in ana, and H200 in ben)",
+        ),
+        ({"change": lambda m: setattr(m.gpu, "sm_count", 42)}, [], "42 SMs in ben"),
+        ({"change": lambda m: setattr(m, "gpu", None)}, [], "does not name its GPU"),
+        ({"change": lambda m: setattr(m.settings, "model", ModelConfig(layers=2))}, [], "layers 2 in ben"),
+        ({"change": lambda m: setattr(m.settings, "ops", ["gelu"])}, [], "covers only gelu"),
+        ({"change": lambda m: setattr(m, "origin", "imported")}, [], "measure all, or import all"),
+        ({"change": lambda m: setattr(m, "bundled_kernels", True)}, [], "gpt2prof's own in ben"),
+        ({"versions": {"baseline": 2}}, [], "different baselines (gpt2.cuh)"),
+        ({"versions": {"baseline": 2}, "ms": {"req_1": 2.0}}, [], "different baselines (gpt2.cuh)"),
+        ({"ms": {"baseline": 10.0, "req_1": 2.0}}, [], "off by 25%"),
+        ({"shapes": [LARGE]}, [], "no shape in common"),
+        ({}, ["--take", "req_0"], "VARIANT=RUN"),
+        ({}, ["--take", "req_0=ben"], "ben has no variant req_0"),
+        ({}, ["--take", "baseline=ana", "--take", "baseline=ben"], "keep one"),
+        ({}, ["--example"], "can't be merged"),
+    ],
+)
+def test_what_would_mislead_is_refused_in_one_line(gpt2prof, team, tmp_path, options, flags, words):
+    team.run("ana", {"baseline": 8.0, "req_0": 4.0})
+    team.run("ben", **{"ms": {"baseline": 8.0, "req_1": 2.0}} | options)
+    before = stored(tmp_path)
+    done = gpt2prof("report", "ana", "ben", "--team", "A", *flags)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and words in done.stderr
+    assert stored(tmp_path) == before
+
+
+def test_one_run_named_twice_is_not_merged(gpt2prof, team, tmp_path):
+    run = team.run("ana", {"baseline": 8.0, "req_0": 4.0})
+    done = gpt2prof("report", "ana", run.path, "--scaffold")
+    assert done.returncode == 0 and "nothing is merged" in done.stderr
+
+
+def test_folders_of_one_name_are_told_apart(team):
+    runs = team.run("ana/run", {"baseline": 8.0}), team.run("ben/run", {"req_0": 4.0})
+    assert origins(team.merge(*runs)) == {"baseline": "ana/run", "req_0": "ben/run"}
+
+
+def part_of(run, folder, variants, **fields):
+    shutil.copytree(run.path, folder, ignore=shutil.ignore_patterns("results.db"))
+    manifest = json.loads(run.manifest_file.read_text())
+    manifest["variants"] = [one for one in manifest["variants"] if one["name"] in variants]
+    (folder / "manifest.json").write_text(json.dumps(manifest | fields))
+    return RunFolder(folder)
+
+
+def exhibit(folder, name):
+    with (folder / "figures" / f"{name}.csv").open(encoding="utf-8-sig") as file:
+        return list(csv.reader(file))
+
+
+@pytest.mark.slow
+def test_a_run_in_two_formats_and_parts_reports_as_the_whole_and_says_which_is_whose(gpt2prof, tmp_path):
+    whole = part_of(RELEASED, tmp_path / "whole", ["baseline", "req_1+req_3", "partial_tiles"])
+    part_of(
+        RELEASED, tmp_path / "runs" / "ana", ["baseline", "req_1+req_3"], command="gpt2prof run req_1+req_3"
+    )
+    ben = part_of(
+        RELEASED, tmp_path / "ben", ["baseline", "partial_tiles"], created="2026-12-26T09:00:00+00:00"
+    )
+    ben.save(ben.load().model_copy(update={"format": 2}))
+    assert gpt2prof("pack", ben.path, "--out", "runs/ben").returncode == 0
+    before = stored(tmp_path / "runs")
+
+    gpt2prof("report", whole.path, "--team", "A", "--milestone", "3", "--out", "alone")
+    done = gpt2prof("report", "runs/ana", "runs/ben", "--team", "A", "--milestone", "3")
+    assert done.returncode == 0 and stored(tmp_path / "runs") == before
+    for name in ("variants", "accuracy", "baseline"):
+        assert sorted(exhibit(tmp_path / "report", name)) == sorted(exhibit(tmp_path / "alone", name))
+    pages = [" ".join(page.extract_text().split()) for page in PdfReader(done.stdout.strip()).pages]
+    assert "From ana, measured 2026-12-25: req_1+req_3." in pages[0]
+    assert "From ben, measured 2026-12-26: the baseline and partial_tiles." in pages[0]
+    text = " ".join(pages)
+    assert "gpt2prof run req_1+req_3 --budget 0.1 repeats the run ana" in text
+    assert "gpt2prof report ana ben --milestone 3" in text and str(tmp_path) not in text
