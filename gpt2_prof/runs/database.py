@@ -13,7 +13,7 @@ from sqlite_utils import Database
 from gpt2_prof import __version__
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.containers import digest_of
-from gpt2_prof.core.files import bundled, replacing
+from gpt2_prof.core.files import bundled, replacing, sqlite_uri
 from gpt2_prof.core.records import read_record
 from gpt2_prof.core.writes import failed_write
 from gpt2_prof.exports.hazards import distinct_hazards
@@ -46,6 +46,11 @@ def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
             if _stored_stamp(run.database) != stamp:
                 _rebuild(run, manifest, stamp)
             return Database(run.database)
+    return database_in_memory(run, manifest)
+
+
+def database_in_memory(run: RunFolder, manifest: Manifest) -> Database:
+    """It leaves no results.db in the run's folder."""
     database = Database(memory=True)
     _fill(database, run, manifest)
     return database
@@ -60,7 +65,7 @@ def _stamp(run: RunFolder, manifest: Manifest) -> int:
 def _stored_stamp(path: Path) -> int | None:
     with (
         suppress(sqlite3.DatabaseError),
-        closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db,
+        closing(sqlite3.connect(f"{sqlite_uri(path.resolve())}?mode=ro", uri=True)) as db,
     ):
         if SCHEMA.keys() <= {name for (name,) in db.execute("SELECT name FROM sqlite_master")}:
             return int(db.execute("PRAGMA user_version").fetchone()[0])
@@ -96,7 +101,17 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
         except (InputError, OSError) as error:
             lost = _unreadable(run, manifest.peers, error)
             insert(database, "steps", [{"step": "peers", **lost.model_dump()}])
+    if manifest.merge and manifest.origin == "measured":
+        _keep_shared_shapes(database, manifest)
     database.conn.commit()
+
+
+def _keep_shared_shapes(database: Database, manifest: Manifest) -> None:
+    """The files of merged runs may hold shapes at which the other runs' variants would be missing."""
+    kept = [f"{one.phase} {one.shape}" for one in manifest.settings.scenarios]
+    marks = ", ".join("?" * len(kept))
+    for table in (name for name, columns in SCHEMA.items() if "phase" in columns):
+        database.conn.execute(f"DELETE FROM {table} WHERE phase || ' ' || shape NOT IN ({marks})", kept)
 
 
 def _samples(timed: Round | PeerTiming | OpSamples, **more: int) -> list[dict[str, object]]:
@@ -121,7 +136,7 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if step.unfinished or step.state == "skipped":
         return {}
     if name in SANITIZERS and (passed or run.sanitizer_log(variant, name).exists()):
-        nvcc = manifest.tools.get("nvcc")
+        nvcc = manifest.nvcc_of(variant)
         log = read_sanitizer(run.sanitizer_log(variant, name), nvcc)
         if passed and log.verdict == "incomplete":
             raise InputError(f"{run.sanitizer_log(variant, name)}: {log.summary}")
