@@ -208,6 +208,7 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
         variant=name,
         source_hash=sources.digest,
         request=request.digest,
+        command=shlex.join(["gpt2prof", *request.arguments]),
         created=created,
         arch=settings.arch,
         shape=request.shape,
@@ -229,7 +230,7 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
         Manifest(
             tool_version=__version__,
             created=created,
-            command=shlex.join(["gpt2prof", *request.arguments]),
+            command=sweep.command,
             bundled_kernels=request.run.workspace.is_bundled,
             settings=settings.model_copy(update={"ops": ops, "shapes": [request.shape], "workloads": {}}),
             tools={"nvcc": request.run.options.toolkit.version},

@@ -36,6 +36,8 @@ def _sms(source: Source) -> str | None:
 
 def refuse_unlike_runs(sources: Sequence[Source]) -> None:
     for source in sources:
+        if source.stored.kind == "sweep":
+            raise InputError(f"{source.name} is a sweep, which a final report finds by itself; leave it out")
         if ops := source.stored.settings.ops:
             raise InputError(
                 f"{source.name} covers only {listed(ops)}, so it can't be merged; name a full run"

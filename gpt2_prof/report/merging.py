@@ -9,6 +9,7 @@ from gpt2_prof.analysis.loading import read_results
 from gpt2_prof.analysis.merging import Selection, Source
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
+from gpt2_prof.core.records import write_record
 from gpt2_prof.exports.text import printable
 from gpt2_prof.report.merge_notes import merge_caveats, refuse_misleading_speedups, refuse_unlike_runs
 from gpt2_prof.runs.database import database_in_memory
@@ -18,6 +19,7 @@ from gpt2_prof.runs.manifest import Manifest, Merge, MergedRun, Settings
 from gpt2_prof.runs.merged import write_merged
 from gpt2_prof.runs.pack import packed_name
 from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.runs.sweeps import sweeps_of
 from gpt2_prof.runs.verdicts import JudgedRun
 from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workspace.project import Project
@@ -122,6 +124,8 @@ def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project)
     peers = selection.peers_source.folder if selection.peers_source else None
     bench = next((source.folder for source in reversed(sources) if source.folder.bench.is_file()), None)
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
-        merged = RunFolder(Path(folder).resolve())
+        merged = RunFolder(Path(folder, "merged").resolve())
         write_merged(merged, _manifest(selection), variants, peers, bench, texts)
+        for number, sweep in enumerate(sweeps_of(*(source.folder for source in sources))[0]):
+            write_record(merged.packed_sweeps / f"{number}.json", sweep)
         yield merged

@@ -29,6 +29,7 @@ from gpt2_prof.runs.manifest import EXTRA_STEPS, SANITIZERS, Manifest
 from gpt2_prof.runs.records import SourceTexts
 from gpt2_prof.runs.scrubbing import HOME, Scrubber, names_in
 from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.runs.sweeps import Sweep, sweeps_of
 from gpt2_prof.workloads import WORKLOADS
 
 HOST_FRAME = re.compile(r"=+ +(?:Saved host backtrace|Host Frame|in (?:/|[A-Za-z]:[\\/]))")
@@ -79,6 +80,8 @@ def _forget_the_machine(manifest: Manifest) -> set[str]:
 
 def pack_run(run: RunFolder, out: Path) -> RunFolder:
     manifest = run.load()
+    if manifest.kind != "whole":
+        raise InputError(f"{run.path.name} is not a whole run; pack one, which takes the sweeps along")
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} already exists; give --out a new or empty folder")
     texts = read_source_texts(run, manifest).by_hash
@@ -94,6 +97,9 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
                 _pack_ncu(run, partial, variant.name, scrubber)
         _pack_json(run.peers, partial.peers, scrubber)
         _pack_json(run.bench, partial.bench, scrubber)
+        for number, sweep in enumerate(sweeps_of(run)[0]):
+            scrubbed_sweep = Sweep.model_validate(scrubber.json(sweep.model_dump(mode="json")))
+            write_record(partial.packed_sweeps / f"{number}.json", scrubbed_sweep)
         if texts:
             scrubbed = {digest: scrubber.source(text) for digest, text in texts.items()}
             write_record(partial.source_texts, SourceTexts(by_hash=scrubbed))

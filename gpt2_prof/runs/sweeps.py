@@ -63,6 +63,7 @@ class Sweep(BaseModel):
     variant: str
     source_hash: str
     request: str  # a hash of all that was asked for, by which it is resumed
+    command: str = ""
     created: str
     arch: str
     gpu: str = ""
@@ -80,15 +81,16 @@ def read_sweep(run: RunFolder) -> Sweep:
     return read_record(run.sweep, Sweep, "sweep again with --fresh")
 
 
-def sweeps_of(run: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
-    """Those packed with the run, and those beside it. Of several of one variant and op, the latest counts."""
+def sweeps_of(*runs: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
+    """Those packed with a run, and those beside it. Of several of one variant and op, the latest counts."""
     latest: dict[object, Sweep] = {}
     found, caveats = [], []
-    for path in (*run.packed_sweeps.glob("*.json"), *run.path.parent.glob(f"{SWEEPS}/*/sweep.json")):
+    packed = [path for run in runs for path in run.packed_sweeps.glob("*.json")]
+    for path in {*packed, *(path for run in runs for path in run.path.parent.glob(f"{SWEEPS}/*/sweep.json"))}:
         caveats.append(Caveat(f"A sweep is left out, since {path.parent.name}/{path.name} is damaged"))
         with suppress(InputError, OSError):
             found.append(read_record(path, Sweep))
             caveats.pop()
     for sweep in sorted((one for one in found if one.finished), key=lambda one: one.created, reverse=True):
         latest.setdefault((sweep.variant, *sweep.ops, sweep.shape), sweep)
-    return list(latest.values())[:MOST_IN_REPORT][::-1], caveats
+    return list(latest.values())[:MOST_IN_REPORT][::-1], sorted(caveats, key=lambda one: one.text)

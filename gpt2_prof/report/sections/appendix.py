@@ -33,6 +33,7 @@ def _clocks(narrator: Narrator) -> str:
     profiles = results.profiles.values()
     untuned = "untuned settings; tuning can make it faster"
     settings = "an enlarged workspace for cuBLAS" if results.peers_tuned else untuned
+    kept = [named(one.name) for one in results.manifest.variants if one.counters_from]
     timer = None
     if timings:
         spreads = [t.spread for phase in results.generation.values() for t in phase.timings.values()]
@@ -71,6 +72,8 @@ def _clocks(narrator: Narrator) -> str:
         "overlap."
         if measured and any(part.counters for profile in profiles for part in profile.parts.values())
         else None,
+        bool(kept)
+        and f"The counters of {listed(kept)} are from an earlier run of the same build, on this GPU model.",
         "Of an op's many alike launches ncu sees only the first few, whose counts are scaled up."
         if any(part.counters and part.counters.scaled for p in profiles for part in p.parts.values())
         else None,
@@ -257,6 +260,7 @@ def reproduction(narrator: Narrator) -> list[Block]:
     steps = sentences(
         bool(repeats) and f"In the repository's root, {listed(repeats)}.",
         bool(repeats) and "Under Slurm, `gpt2prof submit` takes the same arguments.",
+        *(f"`{sweep.command}` repeats a sweep." for sweep in results.sweeps),
         "The run's figures were imported from the profilers' own files." * (manifest.origin == "imported"),
         f"`gpt2prof report {arguments}--milestone 3`{', with the folders of those runs,' * bool(merge)} then "
         "writes this report, with the numbers of each chart and table.",
