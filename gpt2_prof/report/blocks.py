@@ -1,7 +1,7 @@
-"""What a report is made of. Sections return these; render/pdf.py turns them into pages."""
+"""What a report is made of. Sections return these; render/ turns them into pages."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2_prof.core import Shape
@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Cell = str | float | Shape | None
-Node = dict[str, Any]  # a block or a span as template.typ reads it
+Node = dict[str, Any]  # a block or a span as the templates read it
+
+TEXT_WIDTH_PT = 465  # of the team's text in the PDF
 
 FINDINGS = "Findings"
 FINDINGS_SECTION = "#{Findings}"  # in a text, this becomes the number of the section with that heading
@@ -22,6 +24,7 @@ class Heading:
     level: int = 1
     variant: str | None = None  # whose colour marks it
     numbered: bool = True
+    by_team: bool = False  # so it does not count towards the limit of pages
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,15 @@ class SourceListing:
     """Lines of the team's source."""
 
     lines: Sequence[ListedLine]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A picture or a formula within the team's text."""
+
+    data: bytes = field(repr=False)
+    format: str  # png, jpeg or svg
+    width_pt: float
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.notes import Notes, team_notes
 from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
 from gpt2_prof.report.publishing import INDEX, publish
-from gpt2_prof.report.render.pdf import Title, citations_of, typeset
+from gpt2_prof.report.render.nodes import Title, citations_of, pictures_in
+from gpt2_prof.report.render.pdf import typeset
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.terms import terms_used
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
@@ -136,8 +137,14 @@ def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
 
 
 def _index(blocks: Sequence[Block], shown: Sequence[Block]) -> bytes:
-    numbers, exhibits = citations_of(shown), (block for block in blocks if isinstance(block, Chart | Table))
-    index = [[exhibit.name, numbers.get(exhibit.name, ""), exhibit.caption] for exhibit in exhibits]
+    """A picture goes by its path in the workspace."""
+    numbers, index = citations_of(shown), []
+    for block in blocks:
+        if isinstance(block, Chart | Table):
+            index.append([block.name, numbers.get(block.name, ""), block.caption])
+        for picture in pictures_in(block.nodes if isinstance(block, TeamText) else ()):
+            caption = "".join(span["text"] for span in picture["caption"])
+            index.append([picture["path"], numbers[picture["name"]], caption])
     return _csv(["name", "number", "caption"], index)
 
 
@@ -175,6 +182,10 @@ def _which_example(run: RunFolder) -> Example | None:
     return next(copies, None)
 
 
+def _is_teams(block: Block) -> bool:
+    return isinstance(block, TeamText) or (isinstance(block, Heading) and block.by_team)
+
+
 def _fitted(
     blocks: Sequence[Block], pages: Callable[[tuple[int, ...]], int], milestone: int
 ) -> tuple[int, ...]:
@@ -185,10 +196,7 @@ def _fitted(
         return tuple(n for n in range(len(blocks)) if n not in spare[:count])
 
     def fits(count: int) -> bool:
-        return (
-            pages(tuple(n for n in without(count) if not isinstance(blocks[n], TeamText)))
-            <= MOST_PAGES[milestone]
-        )
+        return pages(tuple(n for n in without(count) if not _is_teams(blocks[n]))) <= MOST_PAGES[milestone]
 
     if milestone != FINAL or fits(0):
         return without(next(filter(fits, range(len(spare))), len(spare)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 from gpt2_prof.core import BASELINE, InputError
@@ -10,6 +11,7 @@ from gpt2_prof.core.files import decode, read_limited
 from gpt2_prof.core.writes import writing
 from gpt2_prof.report.blocks import Block, Node, TeamText
 from gpt2_prof.report.markdown import Markdown
+from gpt2_prof.report.pictures import Pictures
 from gpt2_prof.workspace.config import FINAL
 
 NOTES_NAME = "report-notes.md"
@@ -42,14 +44,17 @@ TOPICS = {
 }
 FINAL_HELP = """\
 <!-- Text under a heading joins that section of the report, marked as yours. Comments are left out.
-     The report gives each optimization's files, checks and times. Only you know the rest. -->
+     The report gives each optimization's files, checks and times. Only you know the rest.
+     Any other # heading starts a section of your own. A picture is ![Its caption](file.png). -->
 """
 SCAFFOLD_HELP = """\
 <!-- Text under a heading joins that section of the report, marked as yours. Comments are left out.
      To add a proposal, start a section with:  # Proposal: Its title
-     To replace a generated one:               # Proposal: Its title (replaces bf16) -->
+     To replace a generated one:               # Proposal: Its title (replaces bf16)
+     Any other # heading starts a section of your own. A picture is ![Its caption](file.png). -->
 """
 PROPOSAL = re.compile(r"proposal\s*:\s*(?P<title>.+?)(\s*\(replaces\s+(?P<key>[^()]+)\))?", re.IGNORECASE)
+NO_HEADING = re.compile(r"(?:of|include|define|pragma)\b|$")  # as in `# of threads is 256`
 
 
 @dataclass
@@ -61,15 +66,25 @@ class TeamProposal:
 
 
 @dataclass
+class OwnSection:
+    title: str
+    line: int
+    hint: str | None  # if its title looks like a slip for a known one
+    above: list[Node]  # the text of the section before it
+    nodes: list[Node] = field(default_factory=list)
+
+
+@dataclass
 class Notes:
     sections: dict[str, list[Node]] = field(default_factory=dict)
     proposals: list[TeamProposal] = field(default_factory=list)
+    own_sections: list[OwnSection] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # for the terminal
     written: set[tuple[str, str]] = field(default_factory=set)  # each variant's TOPICS that have text
     lines: dict[tuple[str, str], int] = field(default_factory=dict)  # of headings, by section and any topic
 
     def __bool__(self) -> bool:
-        return bool(self.proposals) or any(self.sections.values())
+        return bool(self.proposals or self.own_sections) or any(self.sections.values())
 
     def text(self, section: str) -> TeamText | None:
         nodes = self.sections.get(section.lower())
@@ -95,22 +110,62 @@ def _topic(title: str) -> str | None:
     return "difficulties" if re.match(r"difficult|challenges?\b", words) else None
 
 
-def _labelled(label: str, block: Node) -> list[Node]:
+def _labelled(label: str, blocks: list[Node]) -> list[Node]:
     lead = {"text": f"{label.rstrip('.:')}{'' if label.endswith('?') else '.'} ", "style": "strong"}
-    if block["kind"] == "paragraph":
-        return [block | {"spans": [lead, *block["spans"]]}]
-    return [{"kind": "paragraph", "spans": [lead]}, block]
+    first, *rest = blocks
+    if first["kind"] == "paragraph":
+        return [first | {"spans": [lead, *first["spans"]]}, *rest]
+    return [{"kind": "paragraph", "spans": [lead]}, *blocks]
 
 
-def parse_notes(text: str, variants: Sequence[str]) -> Notes:
+def _squeezed(title: str) -> str:
+    return re.sub(r"[^a-z\d+]", "", title.lower())
+
+
+def _near_miss(title: str, level: int, variants: Sequence[str]) -> str | None:
+    """What to tell the team about an unknown heading that looks like a known one."""
+    names = {_squeezed(name): name for name in variants}
+    if level > 1:  # a subheading may say anything, such as `## req_1 at 4x64`
+        meant = names.get(_squeezed(title))
+        return meant and f"did you mean `{meant}`?"
+    if re.match(r"propos\w*\W+\w", title, re.IGNORECASE):
+        return "for a proposal, write `# Proposal: Its title`"
+    # Close in spelling is not close enough for a variant: req_7 is no slip for req_1.
+    if numbered := re.search(r"\b(?:req|op)[\s_-]?\d+(?:\s?\+\s?(?:req|op)[\s_-]?\d+)*", title, re.I):
+        meant = names.get(_squeezed(numbered[0]))
+        return f"did you mean `# {meant}`?" if meant else f"this run has no variant {numbered[0]}"
+    names |= {name: name.capitalize() for name in (*SECTIONS, *FINAL_SECTIONS)}
+    words = [_squeezed(title), *map(_squeezed, title.split())]
+    alike = (name for word in words for name in get_close_matches(word, names, 1, 0.8))
+    return next((f"did you mean `# {names[name]}`?" for name in alike), None)
+
+
+def _settle_own_sections(notes: Notes) -> None:
+    """A heading without text makes no section, and stays where it was typed."""
+    kept = []
+    for own in reversed(notes.own_sections):
+        heading = f"line {own.line} of the notes, `# {own.title}`,"
+        if not own.nodes:
+            own.above.append({"kind": "paragraph", "spans": [{"text": f"# {own.title}", "style": ""}]})
+            fate = f"{heading} has no text of its own, so it stays in the section above"
+            notes.remarks.append(f"{fate}; {own.hint}" if own.hint else fate)
+            continue
+        kept.append(own)
+        if own.hint:
+            notes.remarks.append(f"{heading} becomes a section of its own; {own.hint}")
+    notes.own_sections = kept[::-1]
+
+
+def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = None) -> Notes:
     own = {name.lower() for name in variants if name != BASELINE}
     known = {*SECTIONS, *FINAL_SECTIONS, *own}
-    markdown = Markdown(text)
+    markdown = Markdown(text, pictures)
     notes = Notes(remarks=markdown.remarks)
     current = notes.sections.setdefault("summary", [])
     # Text straight under a variant's heading says how. A label of TOPICS appears only once it has text.
     section, topic, label = "", "how", ""
     depth = DEEPEST  # of the current section's heading; a deeper one is a subheading within it
+    first_heading = next((node for node in markdown.nodes if node.type == "heading"), None)
     for node in markdown.nodes:
         level = int(node.tag[1]) if node.type == "heading" else 0
         title = node.children[0].content.strip() if level else ""
@@ -128,35 +183,41 @@ def parse_notes(text: str, variants: Sequence[str]) -> Notes:
             notes.lines.setdefault((section, topic), line)
             has_no_text = node.next_sibling is None or node.next_sibling.type == "heading"
             if has_no_text and name.strip(".:?") not in TOPICS:
-                current.append(markdown.block(node))
+                current += markdown.blocks(node)
                 label = ""
-        elif level == 1:
-            remark = f"line {line} of the notes, `# {title}`, is no section of this report"
-            notes.remarks.append(f"{remark}, so it stays in the one above")
+        elif level == 1 and NO_HEADING.match(title):
             current.append({"kind": "paragraph", "spans": [{"text": f"# {title}", "style": ""}]})
-            section, label, depth = "", "", DEEPEST
-        else:
-            block = markdown.block(node)
-            current += _labelled(label, block) if label else [block]
+        elif level == 1:
+            notes.own_sections.append(OwnSection(title, line, _near_miss(title, level, variants), current))
+            current, section, label = notes.own_sections[-1].nodes, "", ""
+            depth = DEEPEST if node is first_heading else level  # the first may be the whole file's title
+        elif blocks := markdown.blocks(node):
+            if level and (hint := _near_miss(title, level, variants)):
+                notes.remarks.append(f"line {line} of the notes, `{title}`, stays in its section; {hint}")
+            current += _labelled(label, blocks) if label else blocks
             label = ""
             if section in own and not level:
                 notes.written.add((section, topic))
+    _settle_own_sections(notes)
     return notes
 
 
-def read_notes(path: Path, variants: Sequence[str]) -> Notes:
+def read_notes(path: Path, variants: Sequence[str], workspace: Path | None = None) -> Notes:
+    """Its pictures are read only if the workspace is given."""
     data = read_limited(path, MAX_NOTES_BYTES, f"is over {MAX_NOTES_BYTES // 1000} kB; shorten the notes")
     try:
         text = decode(data, "strict")
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from error
-    return parse_notes(text, variants)
+    return parse_notes(text, variants, Pictures(path.parent, workspace) if workspace else None)
 
 
-def team_notes(named: Path | None, home: Path, variants: Sequence[str]) -> Notes:
+def team_notes(named: Path | None, home: Path, variants: Sequence[str], with_pictures: bool = True) -> Notes:
     """From the file that was named, or else from the usual one if it exists."""
     path = named or home / NOTES_NAME
-    return read_notes(path, variants) if named or path.exists() else Notes()
+    if not (named or path.exists()):
+        return Notes()
+    return read_notes(path, variants, home if with_pictures else None)
 
 
 def _section(heading: str, prompt: str) -> str:

@@ -12,7 +12,7 @@ LACKING = {"how": "how it was implemented", "difficulties": "what the difficulti
 
 
 def unwritten_sections(results: Results, named: Path | None, home: Path) -> list[Advice]:
-    notes, file = team_notes(named, home, results.variants), str(named or NOTES_NAME)
+    notes, file = team_notes(named, home, results.variants, with_pictures=False), str(named or NOTES_NAME)
     singles = [name for name in results.variants if len(results.variant(name).overlays) == 1]
     found: list[Advice] = []
     for variant, topics in notes.lacking(singles).items():

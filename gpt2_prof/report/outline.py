@@ -39,6 +39,11 @@ def _optimizations(narrator: Narrator) -> list[Block]:
     return blocks
 
 
+def _own_sections(narrator: Narrator) -> list[Block]:
+    owns = narrator.notes.own_sections
+    return [block for own in owns for block in (Heading(own.title, by_team=True), TeamText(own.nodes))]
+
+
 def sections(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     if narrator.milestone != FINAL:
         return [
@@ -49,6 +54,7 @@ def sections(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
             *generation.generation_blocks(narrator),
             *outlook.findings(narrator),
             *outlook.proposals(narrator, prototypes),
+            *_own_sections(narrator),
             *appendix.appendix(narrator),
         ]
     return [
@@ -59,6 +65,7 @@ def sections(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
         *combinations(narrator),
         *final_kernels(narrator),
         *outlook.findings(narrator),
+        *_own_sections(narrator),
         *appendix.reproduction(narrator),
         *appendix.appendix(narrator),
     ]

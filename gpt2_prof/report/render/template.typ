@@ -5,6 +5,7 @@
 #let muted = rgb("#56606e")
 #let accent = rgb("#1f3d63")
 #let rule = rgb("#b9c0c9")
+#let link-colour = rgb("#0b5cad")
 
 #set document(title: report.title, author: report.team, date: none)
 #set page(paper: "us-letter", margin: (x: 0.95in, top: 0.85in, bottom: 0.95in), footer: context {
@@ -26,13 +27,28 @@
 // A long word, such as a kernel's name or a path, may break anywhere rather than leave the page.
 #let breakable(word, code) = if word.len() > 40 { word.clusters().map(text).join(box()) } else if code { box(word) } else { word }
 
-#let spans(items) = for span in items {
+#let styled(span) = {
   let body = span.text.split(" ").map(word => breakable(word, span.style == "code")).intersperse(" ").map(text).join()
   if span.style == "code" { text(font: "DejaVu Sans Mono", size: 0.8em, hyphenate: false, body) }
   else if span.style == "strong" { strong(body) }
   else if span.style == "em" { emph(body) }
   else { body }
 }
+
+#let linked(url, body) = link(url, text(fill: link-colour, body))
+
+#let spans(items) = for span in items {
+  if "cites" in span { report.labels.at(span.cites) }
+  else if "url" in span { linked(span.url, styled(span)) }
+  else { styled(span) }
+  // Paper can't be clicked, so an address that the text hides goes to the foot of the page.
+  if "footnote" in span { footnote(linked(span.url, breakable(span.footnote, false))) }
+}
+
+#let drawing(item) = image(item.file, width: item.width * 1pt)
+
+// As wide as it asks to be, or narrower where a list has taken some of the room.
+#let fitted(item) = layout(room => align(center, drawing(item + (width: calc.min(item.width, room.width.pt())))))
 
 #let swatch(colour) = if colour != none {
   box(circle(radius: 0.27em, fill: rgb(colour)), baseline: -0.03em)
@@ -144,6 +160,13 @@
   } else if node.kind == "list" {
     let items = node.items.map(render)
     if node.numbers == () { list(..items) } else { enum(..node.numbers.zip(items).map(pair => enum.item(..pair))) }
+  } else if node.kind == "picture" {
+    // An SVG's text falls back to the font around it.
+    let picture = { set text(font: "DejaVu Sans"); fitted(node.printed) }
+    let label = (label: report.labels.at(node.name))
+    block(width: 100%, inset: (bottom: 4pt), breakable: false, stack(spacing: 6pt, picture, align(center, box(caption(node + label)))))
+  } else if node.kind == "formula" {
+    for row in node.rows { block(width: 100%, spacing: 0.7em, fitted(row)) }
   } else if node.kind == "code" {
     block(width: 100%, fill: rgb("#f3f5f7"), inset: 6pt, text(8.5pt, raw(node.text, block: true)))
   } else if node.kind == "grid" {
