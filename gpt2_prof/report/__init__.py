@@ -1,1 +1,1 @@
-"""From findings to a PDF: the text of each section, the charts, the team's notes and the typesetting."""
+"""From findings to a PDF and a web page: each section's text, the charts, the notes and the typesetting."""

@@ -1,10 +1,12 @@
 """What a report is made of. Sections return these; render/ turns them into pages."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2_prof.core import Shape
+from gpt2_prof.core.units import FAULT_MARK
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -109,6 +111,13 @@ Block = Heading | Paragraph | Bullets | Notice | Table | Chart | SourceListing |
 def present(*blocks: Block | None) -> list[Block]:
     """Without the blocks that the data gave nothing for."""
     return [block for block in blocks if block and not (isinstance(block, Paragraph) and not block.text)]
+
+
+def marked(text: str, flagged: Sequence[str]) -> str:
+    """With the mark after each name of a faulty variant, except inside code."""
+    names = "|".join(map(re.escape, flagged))
+    pattern = rf"`[^`]*`|@\{{[^}}]*\}}|(?<![\w+])({names})(?![\w+]|\.\w)"
+    return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
 
 
 def reworded(block: Block, change: Callable[[str], str]) -> Block:

@@ -1,9 +1,8 @@
-"""The report as files: the PDF, and beside it each chart and table for teams that write their own."""
+"""The report as files: the PDF, the HTML page, and each chart and table for teams that write their own."""
 
 import csv
 import io
 import logging
-import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import InputError
 from gpt2_prof.core.units import FAULT_MARK, MISSING, NBSP
 from gpt2_prof.core.words import listed
+from gpt2_prof.report.advice import advise
 from gpt2_prof.report.blocks import (
     FINDINGS,
     FINDINGS_SECTION,
@@ -27,13 +27,17 @@ from gpt2_prof.report.blocks import (
     Heading,
     Table,
     TeamText,
+    marked,
     present,
     reworded,
 )
 from gpt2_prof.report.charts.style import Palette, chart_style
+from gpt2_prof.report.interactive.extras import extras_of
 from gpt2_prof.report.notes import Notes, team_notes
+from gpt2_prof.report.notes_advice import unwritten_sections
 from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
 from gpt2_prof.report.publishing import INDEX, publish
+from gpt2_prof.report.render.html.page import web_page
 from gpt2_prof.report.render.nodes import Title, citations_of, pictures_in
 from gpt2_prof.report.render.pdf import typeset
 from gpt2_prof.report.sections.narrator import Example, Narrator
@@ -53,13 +57,6 @@ log = logging.getLogger(__name__)
 class Report:
     blocks: list[Block]
     claims: list[Claim]
-
-
-def _marked(text: str, flagged: Sequence[str]) -> str:
-    """With the mark after each name of a faulty variant, except inside code."""
-    names = "|".join(map(re.escape, flagged))
-    pattern = rf"`[^`]*`|@\{{[^}}]*\}}|(?<![\w+])({names})(?![\w+]|\.\w)"
-    return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
 
 
 def _remark_on_unused(notes: Notes, blocks: Sequence[Block], milestone: int) -> None:
@@ -94,7 +91,7 @@ def compose(
 
     def finished(text: str) -> str:
         texts.append(text)
-        return _marked(text.replace(FINDINGS_SECTION, str(numbered.index(FINDINGS) + 1)), results.flagged)
+        return marked(text.replace(FINDINGS_SECTION, str(numbered.index(FINDINGS) + 1)), results.flagged)
 
     blocks = [reworded(block, finished) for block in blocks]
     return Report(blocks + present(terms_used(" ".join(texts))), narrator.claims)
@@ -216,6 +213,8 @@ def write_report(
     team, assignment = checked_team(team), load_assignment(project)
     results = load_results(run, workspace=project.home)
     own = team_notes(notes, project.home, results.variants)
+    unwritten = unwritten_sections(results, notes, project.home) if milestone == FINAL else []
+    extras = extras_of(results, advise(results, assignment, unwritten))
     example = _which_example(run)
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
@@ -229,7 +228,11 @@ def write_report(
     shown = _fitted(blocks, lambda some: set_in_type(some).pages, milestone)
     files[INDEX] = _index(blocks, [blocks[n] for n in shown])
     pdf, _, remarks = set_in_type(shown)
-    path = publish(out or project.home / "report", pdf_name(team, assignment, milestone), pdf, files)
+    page = web_page(title, blocks, shown, colours, files, extras)
+    name = Path(pdf_name(team, assignment, milestone))
+    documents = {name.name: pdf, name.with_suffix(".html").name: page}
+    pdf_path, page_path = publish(out or project.home / "report", documents, files)
     for remark in (*own.remarks, *remarks):
         log.warning("warning: %s", remark)
-    return path
+    log.warning("note: open %s in a browser for the advice, your source and every counter", page_path)
+    return pdf_path

@@ -36,7 +36,7 @@ SYNONYMS = {
 }
 WRAPPERS = re.compile(r"\A\s*(?:\$\$?|\\\[)|(?:(?<!\\)\$\$?|\\\])\s*\Z")
 ENVIRONMENTS = re.compile(r"\\(?:begin|end)\{(?:equation|align|aligned|gather|gathered|split)\*?\}")
-TOKEN = re.compile(r"\\text\{[^{}]*\}|\\\\(?:\[[\d.]+[a-z]{2}\])?|\\[A-Za-z]+|\\.|\n(?!\s*[{^_])|.", re.S)
+TOKEN = re.compile(r"\\text\{[^{}]*\}|\\\\(?:\[[\d.]+[a-z]{2}\])?|\\[A-Za-z]+|\\.|.", re.DOTALL)
 NESTING = {"{": 1, r"\left": 1, "}": -1, r"\right": -1}
 
 logging.getLogger("matplotlib.mathtext").setLevel(logging.ERROR)  # a missing glyph gets our own warning
@@ -46,6 +46,7 @@ def _rows(latex: str) -> list[str]:
     """A line break ends a row too, where it can: `a = 1` and `b = 2` must not run together."""
     latex = ENVIRONMENTS.sub("", WRAPPERS.sub("", latex))
     latex = re.sub(r"\\([A-Za-z]+|.)", lambda command: SYNONYMS.get(command[1], command[0]), latex)
+    latex = re.sub(r"\n(?= *[{^_])", " ", latex)
     rows, depth = [""], 0
     for token in TOKEN.findall(latex):
         depth += NESTING.get(token, 0)

@@ -90,10 +90,11 @@ def _set_aside_old_figures(figures: Path) -> None:
         log.warning("note: an earlier release's figures are now in %s, which you can delete", aside)
 
 
-def publish(folder: Path, name: str, pdf: bytes, exhibits: Mapping[str, bytes]) -> Path:
-    """Returns the PDF's path. The earlier report stays whole unless every new file could be written."""
+def publish(folder: Path, documents: Mapping[str, bytes], exhibits: Mapping[str, bytes]) -> list[Path]:
+    """Returns the documents' paths. The earlier report stays whole unless every new file could be written."""
     figures = folder / EXHIBITS
-    files = {folder / name: pdf} | {figures / file: data for file, data in exhibits.items()}
+    files = {folder / name: data for name, data in documents.items()}
+    files |= {figures / name: data for name, data in exhibits.items()}
     with exclusive(figures / LEDGER) as record, writing(folder):
         ledger = WrittenFiles(frozenset((figures / LEDGER).read_bytes().splitlines()))
         if not ledger.entries:
@@ -113,4 +114,4 @@ def publish(folder: Path, name: str, pdf: bytes, exhibits: Mapping[str, bytes]) 
         if place != path:
             told = "warning: %s is yours or was edited, so it is kept; the new one is %s"
             log.warning(told, path, place.name)
-    return places[folder / name]
+    return [places[folder / name] for name in documents]

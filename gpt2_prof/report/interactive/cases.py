@@ -1,0 +1,60 @@
+"""The passes that a run has profiled, each with the words that name it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpt2_prof.analysis.causes import Printing
+from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.diagnosis import limiter_of
+from gpt2_prof.analysis.generation import GenerationResults
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import Shape
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.words import at, counted
+from gpt2_prof.workloads.generate import DECODE, PREFILL
+
+
+@dataclass(frozen=True)
+class Case:
+    """One phase at one shape."""
+
+    title: str
+    results: Results  # of that phase
+    profiles: Sequence[Profile]
+
+
+def forward_title(shape: Shape | None) -> str:
+    return f"forward pass{at(shape)}"
+
+
+def _generation_title(phase: str, shape: Shape) -> str:
+    sequences = counted(shape.B, "sequence")
+    if phase == PREFILL:
+        return f"prefill of {sequences} of {shape.T:,} tokens"
+    return f"decode step for {sequences} at a context of {shape.length:,}"
+
+
+def cases_of(results: Results) -> list[Case]:
+    """The largest forward pass first."""
+    cases = []
+    for shape in reversed(results.shapes):
+        if profiles := [
+            results.profiles[v, shape] for v in results.variants if (v, shape) in results.profiles
+        ]:
+            cases.append(Case(forward_title(shape), results, profiles))
+    for phase in (phase for phase in (PREFILL, DECODE) if phase in results.generation):
+        found = (one for v in results.variants for one in GenerationResults(results).profiles(v, phase))
+        for shape, profiles in grouped(found, lambda profile: profile.shape).items():
+            assert shape
+            cases.append(Case(_generation_title(phase, shape), results.generation[phase], profiles))
+    return cases
+
+
+def telling_counters(part: PartProfile, results: Results) -> Counters | None:
+    """Those of a wrong op say nothing of the right one, and those of a kernel that prints are printf's."""
+    return None if part.wrong or isinstance(limiter_of(part, results), Printing) else part.counters
+
+
+def measured_on(results: Results) -> str:
+    return results.gpu_name or "a GPU that the run does not name"

@@ -1,0 +1,33 @@
+"""All that the HTML report adds, from the results that the PDF is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.report.advice import Advice
+from gpt2_prof.report.interactive.cases import cases_of, measured_on
+from gpt2_prof.report.interactive.kernel_tables import KernelTable, kernel_tables
+from gpt2_prof.report.interactive.side_by_side import SideBySide, side_by_side
+from gpt2_prof.report.interactive.source_files import Sources, source_files
+
+
+@dataclass(frozen=True)
+class Extras:
+    gpu: str
+    flagged: Sequence[str]
+    advice: Sequence[Advice]
+    kernel_tables: Sequence[KernelTable]
+    side_by_side: SideBySide | None
+    sources: Sources
+
+
+def extras_of(results: Results, advice: Sequence[Advice]) -> Extras:
+    cases, cited = cases_of(results), {one.place.file for one in advice if one.place}
+    return Extras(
+        measured_on(results),
+        results.flagged,
+        advice,
+        kernel_tables(cases),
+        side_by_side(results),
+        source_files(results, cases, cited),
+    )

@@ -1,0 +1,97 @@
+"""Every op of every variant, with its time and its counters, in tables that can be sorted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.places import Place
+from gpt2_prof.core.units import MISSING, number, percent, times
+from gpt2_prof.core.words import capital, sentences
+from gpt2_prof.ops import label
+from gpt2_prof.report.interactive.cases import Case, measured_on, telling_counters
+from gpt2_prof.report.interactive.columns import COUNTERS, Value, limiter_text, value_of
+
+
+class KernelRow(NamedTuple):
+    variant: str
+    op: str
+    kernel: str
+    place: Place | None  # where the team defines the kernel
+    values: Sequence[Value]
+
+
+@dataclass(frozen=True)
+class KernelTable:
+    title: str
+    caption: str
+    header: Sequence[str]  # of the rows' values
+    align: str
+    rows: Sequence[KernelRow]
+    names_kernels: bool = True
+
+
+def _row(part: PartProfile, results: Results, values: Sequence[Value]) -> KernelRow:
+    source = results.sources[part.variant]
+    place = None if part.in_library else source.code.definition(part.main.kernel)
+    return KernelRow(part.variant, label(part.name), part.main.kernel, place and source.own(place), values)
+
+
+def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[Value]:
+    launches = value_of(part.launches, "{:,.0f}".format)
+    if part.wrong:
+        return [launches, Value("wrong"), *[Value(MISSING)] * 3]
+    return [
+        launches,
+        value_of(part.ms, number),
+        value_of(part.ms / profile.ms if profile.right else None, percent),
+        value_of(part.ms / part.floor_ms if part.floor_ms else None, times),
+        Value(limiter_text(part, results)),
+    ]
+
+
+def _times(case: Case) -> Iterator[KernelTable]:
+    """One for each clock, so that sorting never mixes them."""
+    for (clock, whole), profiles in grouped(case.profiles, lambda p: (p.clock, p.whole_pass)).items():
+        parts = sorted(
+            ((part, profile) for profile in profiles for part in profile.parts.values()),
+            key=lambda pair: (pair[0].wrong, -pair[0].ms),
+        )
+        caption = sentences(
+            f"GPU time {'per pass' if whole else 'of whatever launches each file holds'}, by {clock} on "
+            f"{measured_on(case.results)}. A row has all of an op's launches, and names the costliest "
+            "kernel. Its share is of that variant's GPU time.",
+            not all(case.results.comparable(profiles[0], other) for other in profiles)
+            and "These variants' times can't be set against each other.",
+            any(part.wrong for part, _ in parts)
+            and "“wrong”: the op is not shown to be right at this shape.",
+        )
+        rows = [_row(part, case.results, _time_values(part, whose, case.results)) for part, whose in parts]
+        header = ["Launches", "ms", "Share", "Over floor", "Limiter"]
+        yield KernelTable(f"{capital(case.title)}: times ({clock})", caption, header, "rrrrl", rows)
+
+
+def _counters(case: Case) -> Iterator[KernelTable]:
+    counted = [part for profile in case.profiles for part in profile.parts.values() if part.counters]
+    rows = []
+    for part in counted:
+        if counters := telling_counters(part, case.results):
+            stall = counters.main_stall
+            waits = Value(f"{stall.reason} {percent(stall.share)}", stall.share) if stall else Value(MISSING)
+            rows.append(_row(part, case.results, [*(column.of(counters) for column in COUNTERS), waits]))
+    caption = sentences(
+        f"Counters of one call, by ncu on {measured_on(case.results)}. A dash means that none were counted, "
+        "or that no stall takes a fifth of a warp's time.",
+        len(rows) < len(counted)
+        and "Wrong ops are left out, and so are kernels whose counters are `printf`'s.",
+    )
+    header = [*(column.title for column in COUNTERS), "Main stall"]
+    if rows:
+        title, align = f"{capital(case.title)}: counters", "r" * len(header)
+        yield KernelTable(title, caption, header, align, rows, names_kernels=False)
+
+
+def kernel_tables(cases: Sequence[Case]) -> list[KernelTable]:
+    return [table for case in cases for table in (*_times(case), *_counters(case))]

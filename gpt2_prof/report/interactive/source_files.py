@@ -1,0 +1,126 @@
+"""The team's files, each once, with the counters of the ops that ran its lines."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.places import Place
+from gpt2_prof.core.units import duration, percent
+from gpt2_prof.core.words import counted
+from gpt2_prof.ops import label
+from gpt2_prof.report.interactive.cases import Case, telling_counters
+from gpt2_prof.report.interactive.line_counts import LineCount, LineCounts, line_counts
+
+MAX_CHARACTERS, MAX_LINES = 1_000_000, 20_000  # of all files together; a vendored library can be far larger
+STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n]){0,500}"|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOTALL)
+
+
+class Piece(NamedTuple):
+    text: str
+    is_comment: bool
+
+
+@dataclass
+class Reading:
+    """The counters of ops that share no line, so that all can be shown at once."""
+
+    where: str  # the variant and the pass
+    ops: list[str] = field(default_factory=list)
+    counts: dict[int, LineCount] = field(default_factory=dict)  # by line
+    owners: dict[int, str] = field(default_factory=dict)  # for each of those lines, whose counters they are
+
+    @property
+    def captions(self) -> dict[int, str]:
+        """By the lines at which another op's counters begin."""
+        lines = sorted(self.owners.items())
+        return {n: owner for i, (n, owner) in enumerate(lines) if not i or lines[i - 1][1] != owner}
+
+
+@dataclass
+class SourceFile:
+    path: str
+    text: str
+    variant: str  # the first that has it
+    readings: list[Reading] = field(default_factory=list)
+
+    @cached_property
+    def lines(self) -> list[list[Piece]]:
+        text, pieces, done = self.text.replace("\r", "").removesuffix("\n"), [], 0
+        for comment in (match for match in STRING_OR_COMMENT.finditer(text) if match[1]):
+            pieces += [Piece(text[done : comment.start()], False), Piece(comment[1], True)]
+            done = comment.end()
+        lines: list[list[Piece]] = [[]]
+        for piece in (*pieces, Piece(text[done:], False)):
+            first, *rest = (piece._replace(text=part) for part in piece.text.split("\n"))
+            lines[-1].append(first)
+            lines += ([one] for one in rest)
+        return lines
+
+    def add(self, where: str, op: str, caption: str, counts: Mapping[int, LineCount]) -> None:
+        free = (one for one in self.readings if one.where == where and one.counts.keys().isdisjoint(counts))
+        if not (reading := next(free, None)):
+            self.readings.append(reading := Reading(where))
+        reading.ops.append(op)
+        reading.counts |= counts
+        reading.owners |= dict.fromkeys(counts, caption)
+
+
+class Sources(NamedTuple):
+    files: Sequence[SourceFile]
+    left_out: Sequence[str]  # for their size
+
+
+def _counted_parts(case: Case) -> Iterator[tuple[PartProfile, Profile, LineCounts]]:
+    """Each variant's costliest first. A kernel that a later variant inherits is not counted again."""
+    seen = set()
+    for profile in case.profiles:
+        record = case.results.manifest.record(profile.variant)
+        for part in sorted(profile.parts.values(), key=lambda part: -part.ms):
+            if not (part.counters and part.counters.lines and telling_counters(part, case.results)):
+                continue
+            counts = line_counts(part.counters.lines)
+            files = {(record.origins.get(p.file), record.files.get(p.file)) for p in counts.by_place}
+            if (key := (part.name, part.signature, frozenset(files), *record.macros.items())) not in seen:
+                seen.add(key)
+                yield part, profile, counts
+
+
+def _caption(part: PartProfile, profile: Profile, counts: LineCounts) -> str:
+    facts = [
+        duration(part.ms) + " a pass" * profile.whole_pass + f" ({profile.clock})",
+        counted(counts.samples, "sample"),
+        f"{percent(counts.elsewhere)} of them outside your files" * (counts.elsewhere >= 0.005),
+    ]
+    return f"{label(part.name)}: {', '.join(filter(None, facts))}"
+
+
+def _within_limits(files: Sequence[SourceFile], cited: Collection[str]) -> Sources:
+    """What the advice cites is kept first, then what has counters, then the kernels' other files."""
+    kept, characters, lines = set(), 0, 0
+    for file in sorted(files, key=lambda f: (f.path not in cited, not f.readings, f.path.count("/"))):
+        more = characters + len(file.text), lines + file.text.count("\n") + 1
+        if more[0] <= MAX_CHARACTERS and more[1] <= MAX_LINES:
+            characters, lines = more
+            kept.add(id(file))
+    return Sources([f for f in files if id(f) in kept], [f.path for f in files if id(f) not in kept])
+
+
+def source_files(results: Results, cases: Sequence[Case], cited: Collection[str]) -> Sources:
+    files: dict[tuple[str, str], SourceFile] = {}
+    staged: dict[tuple[str, str], SourceFile] = {}  # by variant and staged name
+    for variant, source in results.sources.items():
+        for name, text in sorted(source.texts.items()):
+            path = source.own(Place(name, 1)).file
+            staged[variant, name] = files.setdefault((path, text), SourceFile(path, text, variant))
+    for case in cases:
+        for part, profile, counts in _counted_parts(case):
+            for name, places in grouped(counts.by_place, lambda place: place.file).items():
+                if file := staged.get((part.variant, name)):
+                    where, caption = f"{part.variant}, {case.title}", _caption(part, profile, counts)
+                    file.add(where, label(part.name), caption, {p.line: counts.by_place[p] for p in places})
+    return _within_limits(list(files.values()), cited)

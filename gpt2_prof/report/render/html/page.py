@@ -1,0 +1,114 @@
+"""Fills the templates. They escape all text, and the page's policy allows only its own style and script."""
+
+import re
+from base64 import b64encode
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from hashlib import sha256
+from itertools import takewhile
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.units import duration, percent, times
+from gpt2_prof.core.words import counted, first_few
+from gpt2_prof.report.advice import HEADINGS, Urgency
+from gpt2_prof.report.blocks import Block, Node, Notice, marked
+from gpt2_prof.report.interactive.columns import COUNTERS
+from gpt2_prof.report.interactive.extras import Extras
+from gpt2_prof.report.render.html.anchors import SourceAnchors, with_exhibit_links
+from gpt2_prof.report.render.nodes import Title, citations_of, node_of, spans_of
+
+FOLDER = Path(__file__).parent
+MEDIA_TYPES = {"png": "image/png", "jpeg": "image/jpeg", "svg": "image/svg+xml"}
+# Few laptops have the charts' font. Verdana is about as wide.
+CHART_FONT, CHART_FONTS = b"'DejaVu Sans'", b"'DejaVu Sans', Verdana, sans-serif"
+
+
+def _data_url(data: bytes, kind: str) -> str:
+    return f"data:{MEDIA_TYPES[kind]};base64,{b64encode(data).decode()}"
+
+
+def _policy(style: str, script: str) -> str:
+    style, script = (b64encode(sha256(text.encode()).digest()).decode() for text in (style, script))
+    return (
+        f"default-src 'none'; img-src data:; style-src 'sha256-{style}'; script-src 'sha256-{script}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+
+
+def _style(colours: Mapping[str, str]) -> str:
+    """The policy allows no style attributes, so each colour and each length of a bar is a class."""
+    swatches = (f".c{colour[1:]}{{--swatch:{colour}}}" for colour in sorted({*colours.values()}))
+    bars = (f".w{share}{{--share:{share}%}}" for share in range(101))
+    return "".join([(FOLDER / "style.css").read_text(encoding="utf-8"), *swatches, *bars])
+
+
+def _numbered(nodes: Sequence[Node]) -> list[Node]:
+    """The headings, which get the numbers that typst gives them."""
+    headings, counts = [node for node in nodes if node["kind"] == "heading"], [0, 0]
+    for order, node in enumerate(headings, 1):
+        node |= {"id": f"section-{order}", "number": ""}
+        if node["numbered"]:
+            counts = [counts[0] + 1, 0] if node["level"] == 1 else [counts[0], counts[1] + 1]
+            node["number"] = ".".join(map(str, counts[: node["level"]]))
+    return headings
+
+
+def _first_sentence(text: str) -> list[str]:
+    """And the rest, if there is any."""
+    return re.split(r"(?<=\.) (?=[A-Z`])", text, maxsplit=1)
+
+
+def web_page(
+    title: Title,
+    blocks: Sequence[Block],
+    printed: Collection[int],
+    colours: Mapping[str, str],
+    charts: Mapping[str, bytes],
+    extras: Extras,
+) -> bytes:
+    """`printed` has the indexes of the blocks in the PDF. The other exhibits are shown without a number."""
+    labels = citations_of([block for n, block in enumerate(blocks) if n in printed])
+    nodes = [node_of(block, labels, colours) for block in blocks]
+    notices = len(list(takewhile(lambda block: isinstance(block, Notice), blocks)))
+    style, script = _style(colours), (FOLDER / "script.js").read_text(encoding="utf-8")
+    mark = partial(marked, flagged=extras.flagged)
+    environment = Environment(
+        loader=FileSystemLoader(FOLDER, encoding="utf-8"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "marked": mark,
+        "spans": lambda text: spans_of(mark(text), {}),
+        "with_exhibit_links": partial(with_exhibit_links, labels=labels.values()),
+        "data_url": _data_url,
+        "chart_url": lambda file: _data_url(charts[file].replace(CHART_FONT, CHART_FONTS), "svg"),
+        "first_sentence": _first_sentence,
+        **{write.__name__: write for write in (counted, duration, first_few, percent, times)},
+    }
+    environment.globals |= {
+        "labels": labels,
+        "colours": colours,
+        "anchors": SourceAnchors(extras.sources.files),
+        "extras": extras,
+    }
+    page = environment.get_template("page.html.j2").render(
+        title=title,
+        policy=_policy(style, script),
+        style=style,
+        script=script,
+        headings=_numbered(nodes),
+        notices=nodes[:notices],
+        nodes=nodes[notices:],
+        advice=[
+            (HEADINGS[urgency], urgency < Urgency.UNWRITTEN, group)
+            for urgency, group in grouped(extras.advice, lambda one: one.urgency).items()
+        ],
+        counter_titles=[column.title for column in COUNTERS],
+    )
+    return page.encode(errors="replace")

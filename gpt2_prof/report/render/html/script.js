@@ -1,0 +1,76 @@
+// Sorts, filters and chooses among what the page already holds. It computes no figure.
+"use strict";
+
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const MISSING = "–";
+
+function sortBy(table, heading) {
+  const isNumeric = heading.classList.contains("r");
+  const was = heading.getAttribute("aria-sort");
+  const descending = was ? was === "ascending" : isNumeric;
+  for (const other of all("thead th", table)) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+
+  const cell = (row) => row.cells[heading.cellIndex];
+  const hasValue = (row) => (isNumeric ? "number" in cell(row).dataset : cell(row).textContent !== MISSING);
+  const compare = isNumeric
+    ? (a, b) => cell(a).dataset.number - cell(b).dataset.number
+    : (a, b) => cell(a).textContent.localeCompare(cell(b).textContent, "en", { numeric: true });
+  const rows = [...table.tBodies[0].rows];
+  const sorted = rows.filter(hasValue).sort((a, b) => (descending ? compare(b, a) : compare(a, b)));
+  table.tBodies[0].append(...sorted, ...rows.filter((row) => !hasValue(row)));
+}
+
+function filterRows(table, typed) {
+  const words = typed.toLowerCase().split(/\s+/);
+  for (const row of table.tBodies[0].rows) {
+    const text = [...row.cells].map((cell) => `${cell.textContent} ${cell.title}`).join(" ").toLowerCase();
+    row.hidden = !words.every((word) => text.includes(word));
+  }
+}
+
+function showPair(section) {
+  const columns = all("select.side", section).map((select) => select.selectedIndex);
+  const pair = [...columns].sort((a, b) => a - b).join(" ");
+  for (const verdict of all("[data-pair]", section)) verdict.hidden = verdict.dataset.pair !== pair;
+  for (const row of all("tr", section)) {
+    const shown = columns.map((column) => row.querySelector(`[data-column="${column}"]`));
+    for (const cell of all("[data-column]", row)) cell.hidden = !shown.includes(cell);
+    row.append(...shown);
+    row.hidden = shown.every((cell) => cell.textContent === MISSING);
+    const bars = shown.flatMap((cell) => all(".bar", cell));
+    const longest = Math.max(...bars.map((bar) => bar.dataset.ms));
+    for (const bar of bars) bar.style.setProperty("--share", `${(100 * bar.dataset.ms) / longest}%`);
+  }
+  section.classList.toggle("with-counters", section.querySelector("[type=checkbox]").checked);
+}
+
+function showReading(file) {
+  const chosen = String(file.querySelector("select").selectedIndex);
+  for (const one of all("[data-reading]", file)) one.hidden = one.dataset.reading !== chosen;
+}
+
+// Not every browser opens a closed file for a link to one of its lines.
+function reveal(hash) {
+  const target = document.getElementById(hash.slice(1));
+  const file = target?.closest("details");
+  if (!file) return;
+  file.open = true;
+  target.scrollIntoView();
+}
+
+for (const table of all("table.sortable")) {
+  for (const heading of all("thead th", table)) {
+    const button = document.createElement("button");
+    button.append(...heading.childNodes);
+    button.addEventListener("click", () => sortBy(table, heading));
+    heading.append(button);
+  }
+  const search = table.closest("details").querySelector("input");
+  search.addEventListener("input", () => filterRows(table, search.value));
+}
+for (const section of all("#compare")) section.addEventListener("change", () => showPair(section));
+for (const file of all(".file")) file.addEventListener("change", () => showReading(file));
+for (const control of all("[data-needs-script]")) control.hidden = false;
+document.addEventListener("click", (event) => reveal(event.target.closest("a[href^='#']")?.hash ?? ""));
+reveal(location.hash);
