@@ -160,9 +160,9 @@ class Pictures:
             kind, (pixels, width, height) = "png", _vector(data)
         else:
             pixels, kind, width, height = _raster(data)
-        if self._bytes + len(pixels) > MAX_TOTAL_BYTES:
+        if (total := self._bytes + len(pixels) + len(data) * is_svg) > MAX_TOTAL_BYTES:
             raise InputError(f"takes the pictures past {MAX_TOTAL_BYTES // 10**6} MB in all; use JPEG files")
-        self._count, self._bytes = self._count + 1, self._bytes + len(pixels)
+        self._count, self._bytes = self._count + 1, total
         wanted = min(_wanted_width(typed_width) or width, TEXT_WIDTH_PT)
         fitted = min(wanted, MAX_HEIGHT_PT * width / height)
         on_screen = Drawing(pixels, kind, fitted)

@@ -22,6 +22,7 @@ from gpt2_prof.ops import GROUPS
 from gpt2_prof.report.advice import advice_text, advise
 from gpt2_prof.report.blocks import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.document import compose
+from gpt2_prof.report.interactive.extras import extras_of
 from gpt2_prof.report.notes import Notes
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
@@ -112,6 +113,21 @@ def check_claim(claim, results, cells):
                 )
 
 
+def check_extras(extras, results, cells):
+    """The HTML report gives no time or speedup that page 1 withholds."""
+    for shape, sheet in zip(results.shapes[::-1], extras.side_by_side.sheets, strict=True):
+        variants = extras.side_by_side.variants
+        for (old, new), verdict in sheet.verdicts.items():
+            if variants[old] == "baseline" and "×" in verdict:
+                ratio = results.speedup(variants[new], shape).ratio
+                assert cells[variants[new], shape][1].startswith(times(ratio))
+                assert times(max(ratio, 1 / ratio)) in verdict
+    texts = [value.text for table in extras.kernel_tables for row in table.rows for value in row.values]
+    assert not re.search(r"\bNone\b|\bnan\b|\binf\b|(?<!\w)-\d", " ".join(texts))
+    readings = (reading for file in extras.sources.files for reading in file.readings)
+    assert all(0 <= count.warp_time <= 1 for reading in readings for count in reading.counts.values())
+
+
 def check_report(results):
     report = compose(results, ASSIGNMENT, Notes(), Prototypes())
     table = next(block for block in report.blocks if isinstance(block, Table))
@@ -130,6 +146,7 @@ def check_report(results):
     assert len(topics) == len(set(topics))
 
     advice = advise(results, ASSIGNMENT)
+    check_extras(extras_of(results, advice), results, cells)
     text = "\n".join([*lines_of(b for b in report.blocks if not isinstance(b, Chart)), advice_text(advice)])
     assert not re.search(r"\bNone\b(?! found)|\bnan\b|\binf\b|\s[-−]\d[\d.,]*(\s[mµ]s|%|×)", text)
     for shape in results.main_shapes:  # a pass has one length, wherever it is quoted

@@ -8,7 +8,7 @@ from pypdf import PdfReader, PdfWriter
 from test_report_command import timed_run
 
 pytestmark = pytest.mark.slow
-PDF = "A_M2_Profiling_Report.pdf"
+PDF, HTML = "A_M2_Profiling_Report.pdf", "A_M2_Profiling_Report.html"
 
 
 def files_in(folder):
@@ -33,7 +33,7 @@ def test_a_users_own_files_stay_whatever_their_index_says(report, tmp_path, head
     figures.mkdir(parents=True)
     (tmp_path / "elsewhere.csv").write_text("ours")
     (figures / "speedups.csv").symlink_to(tmp_path / "elsewhere.csv")
-    for name in ("plot.svg", "plot.csv", "speedups.svg", "variants.csv", f"../{PDF}"):
+    for name in ("plot.svg", "plot.csv", "speedups.svg", "variants.csv", f"../{PDF}", f"../{HTML}"):
         (figures / name).write_text("ours")
     (figures / "index.csv").write_text(f"{header}\r\nplot,Figure 1,Ours\r\nvariants,Table 1,Ours\r\n")
     before = files_in(figures.parent)
@@ -41,12 +41,13 @@ def test_a_users_own_files_stay_whatever_their_index_says(report, tmp_path, head
         result = report()
         assert before.items() <= files_in(figures.parent).items()
     assert PdfReader(tmp_path / result.stdout.strip()).pages
+    assert "A_M2_Profiling_Report.new.html in a browser" in result.stderr
     assert "speedups.new.svg" in result.stderr and not list(figures.glob("*.new2.*"))
 
 
 def test_edits_stay_and_the_rest_is_replaced(report, tmp_path):
     report()
-    edited = [tmp_path / "out" / name for name in (PDF, "figures/speedups.svg", "figures/variants.csv")]
+    edited = [tmp_path / "out" / name for name in (PDF, HTML, "figures/speedups.svg", "figures/variants.csv")]
     for path in edited:
         path.write_bytes(path.read_bytes().replace(b"8", b"7", 1))
     before = [path.read_bytes() for path in edited]
@@ -58,10 +59,10 @@ def test_edits_stay_and_the_rest_is_replaced(report, tmp_path):
 
 @pytest.mark.parametrize(("edited", "index_date"), [(False, 1001), (True, 1001), (True, 999.9)])
 def test_a_folder_of_the_first_release_is_replaced(report, tmp_path, edited, index_date):
-    """That release wrote the same files, the index last, and kept no hashes. A copy has another order."""
+    """That release wrote no HTML, wrote the index last, and kept no hashes. A copy has another order."""
     report()
     out, figures = tmp_path / "out", tmp_path / "out" / "figures"
-    for path in figures.glob(".*"):
+    for path in (*figures.glob(".*"), out / HTML):
         path.unlink()
     for path in figures.iterdir():
         os.utime(path, (0, index_date if path.name == "index.csv" else 1000))

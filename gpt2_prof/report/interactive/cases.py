@@ -22,6 +22,7 @@ class Case:
     title: str
     results: Results  # of that phase
     profiles: Sequence[Profile]
+    unit: str = "pass"
 
 
 def forward_title(shape: Shape | None) -> str:
@@ -47,7 +48,8 @@ def cases_of(results: Results) -> list[Case]:
         found = (one for v in results.variants for one in GenerationResults(results).profiles(v, phase))
         for shape, profiles in grouped(found, lambda profile: profile.shape).items():
             assert shape
-            cases.append(Case(_generation_title(phase, shape), results.generation[phase], profiles))
+            title, unit = _generation_title(phase, shape), "step" if phase == DECODE else "pass"
+            cases.append(Case(title, results.generation[phase], profiles, unit))
     return cases
 
 

@@ -59,8 +59,9 @@ def _times(case: Case) -> Iterator[KernelTable]:
             ((part, profile) for profile in profiles for part in profile.parts.values()),
             key=lambda pair: (pair[0].wrong, -pair[0].ms),
         )
+        span = f"per {case.unit}" if whole else "of whatever launches each file holds"
         caption = sentences(
-            f"GPU time {'per pass' if whole else 'of whatever launches each file holds'}, by {clock} on "
+            f"GPU time {span}, by {clock} on "
             f"{measured_on(case.results)}. A row has all of an op's launches, and names the costliest "
             "kernel. Its share is of that variant's GPU time.",
             not all(case.results.comparable(profiles[0], other) for other in profiles)
@@ -83,7 +84,7 @@ def _counters(case: Case) -> Iterator[KernelTable]:
             rows.append(_row(part, case.results, [*(column.of(counters) for column in COUNTERS), waits]))
     caption = sentences(
         f"Counters of one call, by ncu on {measured_on(case.results)}. A dash means that none were counted, "
-        "or that no stall takes a fifth of a warp's time.",
+        "or that no stall takes a fifth of a warp's time. FP32 kernels can show a little tensor activity.",
         len(rows) < len(counted)
         and "Wrong ops are left out, and so are kernels whose counters are `printf`'s.",
     )

@@ -10,7 +10,7 @@ from gpt2_prof.analysis.claims import speed_change
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import adds_cache, final_variant, leaves_pass_alone
-from gpt2_prof.core import Shape
+from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.core.units import MISSING, duration, times
 from gpt2_prof.core.words import capital, counted, faster_or_slower, listed, named, opening, sentences
 from gpt2_prof.ops import PARTS, label
@@ -71,7 +71,15 @@ def _verdict(results: Results, old: str, new: str, shape: Shape | None) -> str:
     if claim.speedup.verdict == "too close to call":
         verdict = f"{named(new)} and {named(old)} are too close to call{cache}."
     faulty = [named(name) for name in (old, new) if name in results.flagged]
-    return sentences(opening(verdict), bool(faulty) and f"Faulty, so not ranked: {listed(faulty)}.")
+    inherited = (
+        f"The time of {name} includes what it takes over from {variant.against}."
+        for name in (old, new)
+        if len((variant := results.variant(name)).overlays) == 1
+        and variant.against not in (BASELINE, old, new)
+    )
+    return sentences(
+        opening(verdict), *inherited, bool(faulty) and f"Faulty, so not ranked: {listed(faulty)}."
+    )
 
 
 def _op_entry(results: Results, profile: Profile | None, name: str, with_bar: bool) -> Entry:

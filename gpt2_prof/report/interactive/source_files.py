@@ -90,9 +90,9 @@ def _counted_parts(case: Case) -> Iterator[tuple[PartProfile, Profile, LineCount
                 yield part, profile, counts
 
 
-def _caption(part: PartProfile, profile: Profile, counts: LineCounts) -> str:
+def _caption(part: PartProfile, profile: Profile, counts: LineCounts, unit: str) -> str:
     facts = [
-        duration(part.ms) + " a pass" * profile.whole_pass + f" ({profile.clock})",
+        duration(part.ms) + f" a {unit}" * profile.whole_pass + f" ({profile.clock})",
         counted(counts.samples, "sample"),
         f"{percent(counts.elsewhere)} of them outside your files" * (counts.elsewhere >= 0.005),
     ]
@@ -121,6 +121,7 @@ def source_files(results: Results, cases: Sequence[Case], cited: Collection[str]
         for part, profile, counts in _counted_parts(case):
             for name, places in grouped(counts.by_place, lambda place: place.file).items():
                 if file := staged.get((part.variant, name)):
-                    where, caption = f"{part.variant}, {case.title}", _caption(part, profile, counts)
+                    where = f"{part.variant}, {case.title}"
+                    caption = _caption(part, profile, counts, case.unit)
                     file.add(where, label(part.name), caption, {p.line: counts.by_place[p] for p in places})
     return _within_limits(list(files.values()), cited)

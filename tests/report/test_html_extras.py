@@ -1,0 +1,76 @@
+"""What the HTML report adds, before any markup."""
+
+from dataclasses import replace
+
+import pytest
+from final_runs import final_run
+from hypothesis import given
+from hypothesis import strategies as st
+from report_snapshot import example_blocks
+
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core.units import percent
+from gpt2_prof.report.blocks import SourceListing
+from gpt2_prof.report.interactive import source_files
+from gpt2_prof.report.interactive.extras import extras_of
+from gpt2_prof.runs.folder import RunFolder
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return load_results(RunFolder.example())
+
+
+@given(st.lists(st.sampled_from(["a", "/*", "*/", "//", '"', "\\", "\n", "\r\n", "\f"])))
+def test_a_listing_has_every_line_as_it_is(pieces):
+    text = "".join(pieces) + "end"
+    lines = source_files.SourceFile("a.cuh", text, "baseline").lines
+    assert ["".join(piece.text for piece in line) for line in lines] == text.replace("\r", "").split("\n")
+
+
+@pytest.mark.slow
+def test_a_lines_warp_time_is_the_one_that_the_pdf_quotes(recorded):
+    shown = {
+        (f"{file.path}:{line}", f"{percent(count.warp_time)} of warp time")
+        for file in extras_of(recorded, []).sources.files
+        for reading in file.readings
+        for line, count in reading.counts.items()
+    }
+    lines = (line for block in example_blocks() if isinstance(block, SourceListing) for line in block.lines)
+    quoted = {(line.place, line.remark) for line in lines if line.remark.endswith("of warp time")}
+    assert quoted and quoted <= shown
+
+
+@pytest.mark.slow
+def test_too_much_source_keeps_the_files_with_counters(recorded, monkeypatch):
+    whole = extras_of(recorded, []).sources.files
+    counted = [file.path for file in whole if file.readings]
+    monkeypatch.setattr(source_files, "MAX_CHARACTERS", sum(len(f.text) for f in whole if f.readings))
+    kept, left_out = extras_of(recorded, []).sources
+    assert [file.path for file in kept] == counted and len(kept) + len(left_out) == len(whole)
+
+
+@pytest.mark.slow
+def test_a_wrong_op_shows_no_time_and_no_counters(recorded):
+    key = "req_0", recorded.shapes[-1]
+    parts = recorded.profiles[key].parts
+    wrong = replace(
+        recorded.profiles[key], parts={**parts, "fc": replace(parts["fc"], wrong=True)}, right=False
+    )
+    timings = {own: timing for own, timing in recorded.timings.items() if own != key}
+    extras = extras_of(replace(recorded, profiles={**recorded.profiles, key: wrong}, timings=timings), [])
+    (timed,), counted = (
+        [row for row in table.rows if (row.variant, row.op) == ("req_0", "fc matmul")]
+        for table in extras.kernel_tables[:2]
+    )
+    assert [value.text for value in timed.values[1:]] == ["wrong", "–", "–", "–"] and not counted
+    sheet = extras.side_by_side.sheets[0]
+    cells = {row.title: row.entries[1].text for row in sheet.rows}
+    assert [cells[title] for title in ("Timed pass", "GPU time", "fc matmul")] == ["–", "–", "wrong"]
+    assert "No speedup" in sheet.verdicts[0, 1]
+
+
+def test_a_variant_that_builds_on_another_says_so():
+    verdicts = extras_of(final_run(["req_0", "op_12"], []), []).side_by_side.sheets[0].verdicts
+    assert "takes over from req_0" in verdicts[0, 2]
+    assert "no speedup" in verdicts[1, 2]  # page 1 compares only the kernels that it changed
