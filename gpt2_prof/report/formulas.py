@@ -55,7 +55,8 @@ def _rows(latex: str) -> list[str]:
         elif token == "$":
             rows[-1] += r"\$"
         elif token != "&":
-            rows[-1] += r"\dfrac" if token == r"\frac" and not depth else token
+            is_outermost = token == r"\frac" and rows[-1].count("{") == rows[-1].count("}")
+            rows[-1] += r"\dfrac" if is_outermost else token  # which mathtext would set small
     return [" ".join(row.split()).replace("} {", "}{") for row in rows if row.strip()]
 
 

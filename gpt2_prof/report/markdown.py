@@ -170,8 +170,9 @@ class Markdown:
             for one in inline.walk(include_self=False)
         )
         for index, line in enumerate(plain.split("\n"), self._indexes(inline).start):
-            if found := next((pattern for pattern in NOT_SET if re.search(pattern, line)), None):
-                self._remark(index, NOT_SET[found])
+            for pattern, remark in NOT_SET.items():
+                if re.search(pattern, line):
+                    self._remark(index, remark)
 
     def _is_formula(self, node: SyntaxTreeNode) -> bool:
         return node.type == "fence" and node.info.strip().lower() == "math"

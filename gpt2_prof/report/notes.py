@@ -71,6 +71,7 @@ class OwnSection:
     line: int
     hint: str | None  # if its title looks like a slip for a known one
     above: list[Node]  # the text of the section before it
+    position: int  # of the heading in that text
     nodes: list[Node] = field(default_factory=list)
 
 
@@ -140,13 +141,17 @@ def _near_miss(title: str, level: int, variants: Sequence[str]) -> str | None:
     return next((f"did you mean `# {names[name]}`?" for name in alike), None)
 
 
+def _as_typed(title: str) -> Node:
+    return {"kind": "paragraph", "spans": [{"text": f"# {title}", "style": ""}]}
+
+
 def _settle_own_sections(notes: Notes) -> None:
     """A heading without text makes no section, and stays where it was typed."""
     kept = []
     for own in reversed(notes.own_sections):
         heading = f"line {own.line} of the notes, `# {own.title}`,"
         if not own.nodes:
-            own.above.append({"kind": "paragraph", "spans": [{"text": f"# {own.title}", "style": ""}]})
+            own.above.insert(own.position, _as_typed(own.title))
             fate = f"{heading} has no text of its own, so it stays in the section above"
             notes.remarks.append(f"{fate}; {own.hint}" if own.hint else fate)
             continue
@@ -186,9 +191,10 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
                 current += markdown.blocks(node)
                 label = ""
         elif level == 1 and NO_HEADING.match(title):
-            current.append({"kind": "paragraph", "spans": [{"text": f"# {title}", "style": ""}]})
+            current.append(_as_typed(title))
         elif level == 1:
-            notes.own_sections.append(OwnSection(title, line, _near_miss(title, level, variants), current))
+            hint = _near_miss(title, level, variants)
+            notes.own_sections.append(OwnSection(title, line, hint, current, len(current)))
             current, section, label = notes.own_sections[-1].nodes, "", ""
             depth = DEEPEST if node is first_heading else level  # the first may be the whole file's title
         elif blocks := markdown.blocks(node):

@@ -265,6 +265,12 @@ def test_a_section_of_their_own_keeps_its_subheadings():
     assert not notes.remarks
 
 
+def test_a_title_above_the_known_sections_stays_first():
+    notes = parse_notes("# Our notes\n## Summary\na\n## Baseline\nb", [])
+    assert [words(node["spans"]) for node in notes.sections["summary"]] == ["# Our notes", "a"]
+    assert notes.sections["baseline"] and not notes.own_sections
+
+
 @pytest.mark.parametrize(
     ("heading", "hint"),
     [

@@ -42,12 +42,12 @@ def _row(part: PartProfile, results: Results, values: Sequence[Value]) -> Kernel
 def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[Value]:
     launches = value_of(part.launches, "{:,.0f}".format)
     if part.wrong:
-        return [launches, Value("wrong"), *[Value(MISSING)] * 3]
+        return [Value("wrong"), Value(MISSING), Value(MISSING), launches, Value(MISSING)]
     return [
-        launches,
         value_of(part.ms, number),
         value_of(part.ms / profile.ms if profile.right else None, percent),
         value_of(part.ms / part.floor_ms if part.floor_ms else None, times),
+        launches,
         Value(limiter_text(part, results)),
     ]
 
@@ -55,10 +55,11 @@ def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[
 def _times(case: Case) -> Iterator[KernelTable]:
     """One for each clock, so that sorting never mixes them."""
     for (clock, whole), profiles in grouped(case.profiles, lambda p: (p.clock, p.whole_pass)).items():
-        parts = sorted(
-            ((part, profile) for profile in profiles for part in profile.parts.values()),
-            key=lambda pair: (pair[0].wrong, -pair[0].ms),
-        )
+        parts = [
+            (part, profile)
+            for profile in profiles
+            for part in sorted(profile.parts.values(), key=lambda part: (part.wrong, -part.ms))
+        ]
         span = f"per {case.unit}" if whole else "of whatever launches each file holds"
         caption = sentences(
             f"GPU time {span}, by {clock} on "
@@ -70,7 +71,7 @@ def _times(case: Case) -> Iterator[KernelTable]:
             and "“wrong”: the op is not shown to be right at this shape.",
         )
         rows = [_row(part, case.results, _time_values(part, whose, case.results)) for part, whose in parts]
-        header = ["Launches", "ms", "Share", "Over floor", "Limiter"]
+        header = ["ms", "Share", "Over floor", "Launches", "Limiter"]
         yield KernelTable(f"{capital(case.title)}: times ({clock})", caption, header, "rrrrl", rows)
 
 
