@@ -1,14 +1,16 @@
-"""`report`, `advise` and `compare`: from a run folder to something to read. None needs a GPU."""
+"""`report` and `advise`: from a run folder to something to read. Neither needs a GPU."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import NOT_YOURS, print_summary, print_table, say
-from gpt2_prof.cli.options import Text, argument, option, switch
-from gpt2_prof.core import CheckFailed, InputError
+from gpt2_prof.cli.common import NOT_YOURS, say
+from gpt2_prof.cli.options import Text, Texts, argument, option, switch
+from gpt2_prof.core import InputError, Topic
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -36,9 +38,37 @@ def _open_run(run: Text, example: bool, milestone: int | None) -> tuple["Project
     return project, folder, milestone or max(folder.load().settings.milestone, project.config.milestone)
 
 
-@commands.command(epilog='Example: gpt2prof report --team "Warp Speed"')
+@contextmanager
+def _open_runs(
+    names: list[str], take: list[str], example: bool, milestone: int | None
+) -> Iterator[tuple["Project", "RunFolder", int]]:
+    """Several runs become one, which lasts as long as the block."""
+    if example and len(names) > 1:
+        raise InputError("--example is a run of its own, and can't be merged; give either it or the runs")
+    opened = [_open_run(name, example, milestone) for name in names] or [_open_run(None, example, milestone)]
+    project, folders = opened[0][0], list(dict.fromkeys(folder for _, folder, _ in opened))
+    if len(folders) == 1:
+        if take:
+            raise InputError("--take chooses between runs; name at least two, or leave it out")
+        if len(names) > 1:
+            say("note: those names are all one run, so nothing is merged")
+        yield opened[0]
+        return
+
+    from gpt2_prof.report.merging import merged_run
+
+    with merged_run(folders, take, project) as merged:
+        for caveat in merged.load().caveats:
+            if caveat.topic is not Topic.SANITIZER:
+                say(f"note: {caveat.text}")
+        yield project, merged, max(own for _, _, own in opened)
+
+
+@commands.command()
 def report(
-    run: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
+    runs: Annotated[
+        Texts, argument("[RUN]...", "A run's folder or name, or several to merge. Default: the latest.")
+    ] = None,
     team: Annotated[Text, option("NAME", "For page 1 and the file's name.")] = None,
     example: Annotated[bool, switch("--example", EXAMPLE)] = False,
     out: Annotated[Path | None, option("DIR", "Default: report/ in the workspace.")] = None,
@@ -47,25 +77,37 @@ def report(
     scaffold: Annotated[
         bool, switch("--scaffold", "Start the notes file for this run, and write no PDF.")
     ] = False,
+    take: Annotated[
+        Texts, option("VARIANT=RUN", "In a merge, take that variant from that run; repeatable.")
+    ] = None,
 ) -> None:
-    """Write the profiling report or the final one, with each chart and table beside it."""
-    project, folder, milestone = _open_run(run, example, milestone)
-    if scaffold:
-        from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
+    """Write the profiling report or the final one, with each chart and table beside it.
 
-        path = notes or project.home / NOTES_NAME
-        write_scaffold(path, [variant.name for variant in folder.load().variants], milestone)
-        typer.echo(path)
-        return
-    team = project.config.team if team is None else team
-    if team is None:
-        raise InputError(
-            "the report needs your team's name; give --team NAME, or set `team` in gpt2prof.toml"
-        )
+    Several runs from one GPU model are merged. A variant that several of them have is taken with its
+    newest sources, and page 1 says which run each came from.
 
-    from gpt2_prof.report.document import write_report
+    \b
+    Examples:
+      gpt2prof report --team "Warp Speed"
+      gpt2prof report runs/ana runs/ben --take req_0=runs/ana
+    """
+    with _open_runs(runs or [], take or [], example, milestone) as (project, folder, milestone):
+        if scaffold:
+            from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
 
-    typer.echo(write_report(folder, project, team, out, notes, milestone))
+            path = notes or project.home / NOTES_NAME
+            write_scaffold(path, [variant.name for variant in folder.load().variants], milestone)
+            typer.echo(path)
+            return
+        team = project.config.team if team is None else team
+        if team is None:
+            raise InputError(
+                "the report needs your team's name; give --team NAME, or set `team` in gpt2prof.toml"
+            )
+
+        from gpt2_prof.report.document import write_report
+
+        typer.echo(write_report(folder, project, team, out, notes, milestone))
 
 
 @commands.command(epilog="Example: gpt2prof advise --example first_attempt")
@@ -101,64 +143,3 @@ def advise(
             typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))
     for note in [NOT_YOURS] * (results.manifest.bundled_kernels and not example) + results.manifest.notes:
         say(f"note: {note}")
-
-
-@commands.command(epilog="Example: gpt2prof compare 20261102-140210 20261102-153001 --fail-on-regression")
-def compare(
-    first: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
-    second: Annotated[Text, argument("[RUN]", "A later run to set against it.")] = None,
-    fail_on_regression: Annotated[
-        bool, switch("--fail-on-regression", "Exit 1 if a variant now fails, or is slower beyond the noise.")
-    ] = False,
-) -> None:
-    """Compare one run's variants, or tell what changed between two runs."""
-    from gpt2_prof.analysis.compare import compare_runs
-    from gpt2_prof.analysis.loading import load_results
-    from gpt2_prof.report import run_changes
-    from gpt2_prof.report.summary import parts_table
-    from gpt2_prof.runs.folder import RunFolder
-    from gpt2_prof.workspace.project import Project
-
-    if fail_on_regression and second is None:
-        raise InputError("--fail-on-regression needs two runs; name the earlier one, then the later")
-    runs_dir = Project.here().runs_dir
-    old = load_results(RunFolder.find(first, runs_dir))
-    if second is None:
-        print_summary(old)
-        profiled = {shape for _, shape in old.profiles}
-        for shape in (shape for shape in old.shapes if shape in profiled):
-            typer.echo()
-            print_table(*parts_table(old, shape))
-        for note in old.manifest.notes:
-            say(f"note: {note}")
-        return
-
-    comparison = compare_runs(old, load_results(RunFolder.find(second, runs_dir)))
-    for warning in run_changes.warnings(comparison):
-        say(f"warning: {warning}")
-    for which, results in (("first", old), ("second", comparison.new)):
-        for caveat in results.damage:
-            say(f"warning: in the {which} run: {caveat.text}")
-    header, rows = run_changes.times_table(comparison)
-    changes, regressions = run_changes.changes(comparison), run_changes.regressions(comparison)
-    gaps = " and ".join(run_changes.gaps(comparison))
-    if not (rows or changes or regressions):
-        raise InputError("the runs have no measured variant and shape in common; repeat one with the other's")
-    if rows:
-        print_table(header, rows)
-    for change in changes:
-        typer.echo(change)
-    if fail_on_regression and regressions:
-        raise CheckFailed("; ".join(regressions))
-    if fail_on_regression and not comparison.has_timings:
-        raise InputError(
-            "the runs have no timings in common, so a regression can't be ruled out; use `gpt2prof run`"
-        )
-    if fail_on_regression and not comparison.alike:
-        raise InputError(
-            "the runs differ in GPU or model, so a regression can't be ruled out; repeat one like the other"
-        )
-    if fail_on_regression and gaps:
-        raise InputError(f"{gaps}, so a regression can't be ruled out; resume or repeat that run in full")
-    if gaps:
-        say(f"warning: {gaps}")
