@@ -1,6 +1,5 @@
 """The report as files: the PDF, the HTML page, and each chart and table for teams that write their own."""
 
-import csv
 import io
 import logging
 import unicodedata
@@ -15,14 +14,13 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import InputError
-from gpt2_prof.core.units import FAULT_MARK, MISSING, NBSP
+from gpt2_prof.core.units import FAULT_MARK
 from gpt2_prof.core.words import listed
 from gpt2_prof.report.advice import advise
 from gpt2_prof.report.blocks import (
     FINDINGS,
     FINDINGS_SECTION,
     Block,
-    Cell,
     Chart,
     Heading,
     Table,
@@ -32,6 +30,7 @@ from gpt2_prof.report.blocks import (
     reworded,
 )
 from gpt2_prof.report.charts.style import Palette, chart_style
+from gpt2_prof.report.csv_files import csv_bytes
 from gpt2_prof.report.interactive.extras import extras_of
 from gpt2_prof.report.notes import Notes, team_notes
 from gpt2_prof.report.notes_advice import unwritten_sections
@@ -106,18 +105,6 @@ def checked_team(team: str) -> str:
     return name
 
 
-def _csv(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> bytes:
-    def plain(cell: Cell) -> Cell:
-        if not isinstance(cell, str):
-            return cell
-        text = "" if cell == MISSING else cell.replace("`", "").replace(NBSP, " ")
-        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text  # never a spreadsheet's formula
-
-    table = io.StringIO()
-    csv.writer(table).writerows([plain(cell) for cell in row] for row in (header, *rows))
-    return table.getvalue().encode("utf-8-sig")
-
-
 def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
     files = {}
     for exhibit in (block for block in blocks if isinstance(block, Chart | Table)):
@@ -129,7 +116,7 @@ def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
         elif exhibit.spanners:
             above = [title for title, width in exhibit.spanners for _ in range(width)]
             header = [f"{title} {column}".strip() for title, column in zip(above, header, strict=True)]
-        files[f"{exhibit.name}.csv"] = _csv(header, exhibit.rows)
+        files[f"{exhibit.name}.csv"] = csv_bytes(header, exhibit.rows)
     return files
 
 
@@ -142,7 +129,7 @@ def _index(blocks: Sequence[Block], shown: Sequence[Block]) -> bytes:
         for picture in pictures_in(block.nodes if isinstance(block, TeamText) else ()):
             caption = "".join(span["text"] for span in picture["caption"])
             index.append([picture["path"], numbers[picture["name"]], caption])
-    return _csv(["name", "number", "caption"], index)
+    return csv_bytes(["name", "number", "caption"], index)
 
 
 def _title(
