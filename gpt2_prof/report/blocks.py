@@ -1,16 +1,20 @@
-"""What a report is made of. Sections return these; render/pdf.py turns them into pages."""
+"""What a report is made of. Sections return these; render/ turns them into pages."""
 
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2_prof.core import Shape
+from gpt2_prof.core.units import FAULT_MARK
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Cell = str | float | Shape | None
-Node = dict[str, Any]  # a block or a span as template.typ reads it
+Node = dict[str, Any]  # a block or a span as the templates read it
+
+TEXT_WIDTH_PT = 465  # of the team's text in the PDF
 
 FINDINGS = "Findings"
 FINDINGS_SECTION = "#{Findings}"  # in a text, this becomes the number of the section with that heading
@@ -22,6 +26,7 @@ class Heading:
     level: int = 1
     variant: str | None = None  # whose colour marks it
     numbered: bool = True
+    by_team: bool = False  # so it does not count towards the limit of pages
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,15 @@ class SourceListing:
 
 
 @dataclass(frozen=True)
+class Drawing:
+    """A picture or a formula within the team's text."""
+
+    data: bytes = field(repr=False)
+    format: str  # png, jpeg or svg
+    width_pt: float
+
+
+@dataclass(frozen=True)
 class TeamText:
     nodes: Sequence[Node]
 
@@ -97,6 +111,13 @@ Block = Heading | Paragraph | Bullets | Notice | Table | Chart | SourceListing |
 def present(*blocks: Block | None) -> list[Block]:
     """Without the blocks that the data gave nothing for."""
     return [block for block in blocks if block and not (isinstance(block, Paragraph) and not block.text)]
+
+
+def marked(text: str, flagged: Sequence[str]) -> str:
+    """With the mark after each name of a faulty variant, except inside code."""
+    names = "|".join(map(re.escape, flagged))
+    pattern = rf"`[^`]*`|@\{{[^}}]*\}}|(?<![\w+])({names})(?![\w+]|\.\w)"
+    return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
 
 
 def reworded(block: Block, change: Callable[[str], str]) -> Block:

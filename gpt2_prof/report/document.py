@@ -1,9 +1,7 @@
-"""The report as files: the PDF, and beside it each chart and table for teams that write their own."""
+"""The report as files: the PDF, the HTML page, and each chart and table for teams that write their own."""
 
-import csv
 import io
 import logging
-import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -16,25 +14,31 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import InputError
-from gpt2_prof.core.units import FAULT_MARK, MISSING, NBSP
+from gpt2_prof.core.units import FAULT_MARK
 from gpt2_prof.core.words import listed
+from gpt2_prof.report.advice import advise
 from gpt2_prof.report.blocks import (
     FINDINGS,
     FINDINGS_SECTION,
     Block,
-    Cell,
     Chart,
     Heading,
     Table,
     TeamText,
+    marked,
     present,
     reworded,
 )
 from gpt2_prof.report.charts.style import Palette, chart_style
+from gpt2_prof.report.csv_files import csv_bytes
+from gpt2_prof.report.interactive.extras import extras_of
 from gpt2_prof.report.notes import Notes, team_notes
+from gpt2_prof.report.notes_advice import unwritten_sections
 from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
 from gpt2_prof.report.publishing import INDEX, publish
-from gpt2_prof.report.render.pdf import Title, citations_of, typeset
+from gpt2_prof.report.render.html.page import web_page
+from gpt2_prof.report.render.nodes import Title, citations_of, pictures_in
+from gpt2_prof.report.render.pdf import typeset
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.terms import terms_used
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
@@ -52,13 +56,6 @@ log = logging.getLogger(__name__)
 class Report:
     blocks: list[Block]
     claims: list[Claim]
-
-
-def _marked(text: str, flagged: Sequence[str]) -> str:
-    """With the mark after each name of a faulty variant, except inside code."""
-    names = "|".join(map(re.escape, flagged))
-    pattern = rf"`[^`]*`|@\{{[^}}]*\}}|(?<![\w+])({names})(?![\w+]|\.\w)"
-    return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
 
 
 def _remark_on_unused(notes: Notes, blocks: Sequence[Block], milestone: int) -> None:
@@ -93,7 +90,7 @@ def compose(
 
     def finished(text: str) -> str:
         texts.append(text)
-        return _marked(text.replace(FINDINGS_SECTION, str(numbered.index(FINDINGS) + 1)), results.flagged)
+        return marked(text.replace(FINDINGS_SECTION, str(numbered.index(FINDINGS) + 1)), results.flagged)
 
     blocks = [reworded(block, finished) for block in blocks]
     return Report(blocks + present(terms_used(" ".join(texts))), narrator.claims)
@@ -108,18 +105,6 @@ def checked_team(team: str) -> str:
     return name
 
 
-def _csv(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> bytes:
-    def plain(cell: Cell) -> Cell:
-        if not isinstance(cell, str):
-            return cell
-        text = "" if cell == MISSING else cell.replace("`", "").replace(NBSP, " ")
-        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text  # never a spreadsheet's formula
-
-    table = io.StringIO()
-    csv.writer(table).writerows([plain(cell) for cell in row] for row in (header, *rows))
-    return table.getvalue().encode("utf-8-sig")
-
-
 def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
     files = {}
     for exhibit in (block for block in blocks if isinstance(block, Chart | Table)):
@@ -131,14 +116,20 @@ def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
         elif exhibit.spanners:
             above = [title for title, width in exhibit.spanners for _ in range(width)]
             header = [f"{title} {column}".strip() for title, column in zip(above, header, strict=True)]
-        files[f"{exhibit.name}.csv"] = _csv(header, exhibit.rows)
+        files[f"{exhibit.name}.csv"] = csv_bytes(header, exhibit.rows)
     return files
 
 
 def _index(blocks: Sequence[Block], shown: Sequence[Block]) -> bytes:
-    numbers, exhibits = citations_of(shown), (block for block in blocks if isinstance(block, Chart | Table))
-    index = [[exhibit.name, numbers.get(exhibit.name, ""), exhibit.caption] for exhibit in exhibits]
-    return _csv(["name", "number", "caption"], index)
+    """A picture goes by its path in the workspace."""
+    numbers, index = citations_of(shown), []
+    for block in blocks:
+        if isinstance(block, Chart | Table):
+            index.append([block.name, numbers.get(block.name, ""), block.caption])
+        for picture in pictures_in(block.nodes if isinstance(block, TeamText) else ()):
+            caption = "".join(span["text"] for span in picture["caption"])
+            index.append([picture["path"], numbers[picture["name"]], caption])
+    return csv_bytes(["name", "number", "caption"], index)
 
 
 def _title(
@@ -175,6 +166,10 @@ def _which_example(run: RunFolder) -> Example | None:
     return next(copies, None)
 
 
+def _is_teams(block: Block) -> bool:
+    return isinstance(block, TeamText) or (isinstance(block, Heading) and block.by_team)
+
+
 def _fitted(
     blocks: Sequence[Block], pages: Callable[[tuple[int, ...]], int], milestone: int
 ) -> tuple[int, ...]:
@@ -185,10 +180,7 @@ def _fitted(
         return tuple(n for n in range(len(blocks)) if n not in spare[:count])
 
     def fits(count: int) -> bool:
-        return (
-            pages(tuple(n for n in without(count) if not isinstance(blocks[n], TeamText)))
-            <= MOST_PAGES[milestone]
-        )
+        return pages(tuple(n for n in without(count) if not _is_teams(blocks[n]))) <= MOST_PAGES[milestone]
 
     if milestone != FINAL or fits(0):
         return without(next(filter(fits, range(len(spare))), len(spare)))
@@ -208,6 +200,8 @@ def write_report(
     team, assignment = checked_team(team), load_assignment(project)
     results = load_results(run, workspace=project.home)
     own = team_notes(notes, project.home, results.variants)
+    unwritten = unwritten_sections(results, notes, project.home) if milestone == FINAL else []
+    extras = extras_of(results, advise(results, assignment, unwritten))
     example = _which_example(run)
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
@@ -221,7 +215,11 @@ def write_report(
     shown = _fitted(blocks, lambda some: set_in_type(some).pages, milestone)
     files[INDEX] = _index(blocks, [blocks[n] for n in shown])
     pdf, _, remarks = set_in_type(shown)
-    path = publish(out or project.home / "report", pdf_name(team, assignment, milestone), pdf, files)
+    page = web_page(title, blocks, shown, colours, files, extras)
+    name = Path(pdf_name(team, assignment, milestone))
+    documents = {name.name: pdf, name.with_suffix(".html").name: page}
+    pdf_path, page_path = publish(out or project.home / "report", documents, files)
     for remark in (*own.remarks, *remarks):
         log.warning("warning: %s", remark)
-    return path
+    log.warning("note: open %s in a browser for the advice, your source and every counter", page_path)
+    return pdf_path
