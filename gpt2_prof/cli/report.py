@@ -81,7 +81,7 @@ def report(
         Texts, option("VARIANT=RUN", "In a merge, take that variant from that run; repeatable.")
     ] = None,
 ) -> None:
-    """Write the profiling report or the final one, with each chart and table beside it.
+    """Write the profiling report or the final one, with an HTML page and each chart and table beside it.
 
     Several runs from one GPU model are merged. A variant that several of them have is taken with its
     newest sources, and page 1 says which run each came from.

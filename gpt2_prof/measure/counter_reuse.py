@@ -28,6 +28,7 @@ def _conditions(manifest: Manifest, name: str) -> object:
 def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:
     name = task.variant.name
     read_ncu(run.ncu_export(name))  # a damaged export is not worth having
+    task.run.results(name).mkdir(parents=True, exist_ok=True)
     for path in (run.ncu_export(name), run.record(name, "lines"), *run.results(name).glob("ncu.ncu-rep*")):
         shutil.copyfile(path, task.run.results(name) / path.name)
     theirs = earlier.record(name)
