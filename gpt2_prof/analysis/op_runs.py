@@ -1,5 +1,6 @@
 """What a run with --op measured, and what the last such run had."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ class OpResult:
     op: str
     shape: Shape
     sites: Sequence[SiteSamples]
+    judged: bool  # or else its values differ on purpose, which only a whole run's perplexity can judge
 
     @property
     def key(self) -> object:
@@ -41,12 +43,16 @@ class OpResult:
         return [self.variant.origins.get(name, name) for name in edited]
 
 
+def unjudged_ops(run: RunFolder, variant: VariantRecord) -> list[str]:
+    return list(dict.fromkeys(check.op for check in run.checks(variant.name) if check.excused))
+
+
 def op_results(run: RunFolder, manifest: Manifest) -> Iterator[OpResult]:
     for variant in manifest.variants:
         if variant.state("timing") == "passed":
             timings = read_record(run.record(variant.name, "ops"), SiteTimings).timings
             for (op, shape), sites in grouped(timings, lambda one: (one.op, one.shape)).items():
-                yield OpResult(run, variant, op, shape, sites)
+                yield OpResult(run, variant, op, shape, sites, op not in unjudged_ops(run, variant))
 
 
 def last_alike(result: OpResult, manifest: Manifest) -> OpResult | None:
@@ -74,5 +80,7 @@ def op_counters(run: RunFolder, variant: VariantRecord) -> dict[tuple[str, str],
     for number, launch in enumerate(read_ncu(run.ncu_export(variant.name)).launches):
         values = {name: value for name, value in launch.metrics.items() if value is not None}
         counters = Counters(launch.kernel, with_our_names(values), lines.get(number, ()))
-        found.setdefault(("".join(launch.ranges[:1]), short_name(launch.kernel)), counters)
+        name = short_name(launch.kernel)
+        arguments = re.search(rf"{re.escape(name)}(<.*>)\(", launch.kernel)  # a template's
+        found.setdefault(("".join(launch.ranges[:1]), name + (arguments[1] if arguments else "")), counters)
     return found

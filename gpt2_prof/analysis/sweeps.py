@@ -7,7 +7,7 @@ from gpt2_prof.core import Speedup, Timing
 from gpt2_prof.core.occupancy import Occupancy
 from gpt2_prof.runs.sweeps import Configuration, Parameter, Sweep
 
-MOST_LEADERS, NEAR_THE_BEST = 6, 1.1
+MOST_LEADERS, NEAR_THE_BEST, MOST_TIMED_AGAIN = 6, 1.1, 12
 
 
 def first_ms(one: Configuration) -> float:
@@ -19,11 +19,14 @@ def _ms(one: Configuration) -> float:
 
 
 def leaders(sweep: Sweep) -> list[Configuration]:
-    """The fastest two, any others near them, and the sources as they are written."""
+    """The fastest two, any near them, and the source as written. Later, also the winner's rivals."""
     timed = sorted((one for one in sweep.configurations if one.first), key=first_ms)
     near = [one for one in timed[2:MOST_LEADERS] if first_ms(one) <= NEAR_THE_BEST * first_ms(timed[0])]
-    chosen = [*timed[:2], *near]
-    return chosen + [one for one in timed[len(chosen) :] if one.as_written]
+    chosen = [one for one in timed if one in (*timed[:2], *near) or one.as_written or one.again]
+    best = min((one.again for one in timed if one.again), key=lambda timing: timing.ms, default=None)
+    rest = (one for one in timed if one not in chosen)
+    rivals = [one for one in rest if best and one.first and Speedup.of(one.first, best).verdict != "faster"]
+    return chosen + rivals[: max(0, MOST_TIMED_AGAIN - len(chosen))]
 
 
 def ranked(sweep: Sweep) -> list[Configuration]:
@@ -77,7 +80,7 @@ class Outcome:
         best = {one.values[parameter.name]: one for one in reversed(timed)}
         if len(best) < 2:
             return None
-        value = max(best, key=lambda value: _ms(best[value]))
+        value = max(best, key=lambda value: (self.over(best[value]).verdict == "faster", _ms(best[value])))
         return Effect(parameter.name, value, self.over(best[value]))
 
     @property

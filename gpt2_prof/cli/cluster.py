@@ -200,7 +200,7 @@ def submit(
             generate=generate or (),
         )
     if dry_run:
-        typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home)), nl=False)
+        typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home, fresh)), nl=False)
         return
 
     slurm.require_slurm()
@@ -268,6 +268,7 @@ def prepare_job(
     generate: options.Generate = None,
     weights: options.Weights = None,
     tool: Tools = None,
+    fresh: bool = False,
     counters: options.CounterSet = None,
     budget: options.Budget = BUDGET_S,
     timeout: options.Timeout = TIMEOUT_S,
@@ -293,4 +294,6 @@ def prepare_job(
         timeout,
         steps_for(ops, bool(counters)),
     )
-    prepare_at(run, RunRequest(*asked, typed=bool(variants), generate=generate or (), ops=ops or ()), say)
+    prepare_at(
+        run, RunRequest(*asked, typed=bool(variants), generate=generate or (), ops=ops or ()), say, fresh
+    )

@@ -57,7 +57,7 @@ def show_op_run(run: "RunFolder") -> None:
     for line in [NOT_YOURS] * manifest.bundled_kernels + manifest.notes:
         typer.echo(f"note: {line}")
     show_failed_checks(run, manifest)
-    for line in op_tables.verdicts(manifest) + [op_tables.change(*pair) for pair in results]:
+    for line in op_tables.verdicts(run, manifest) + [op_tables.change(*pair) for pair in results]:
         typer.echo(line)
 
 

@@ -60,7 +60,9 @@ def sweep(
     defines: Annotated[Texts, option("NAME=V1,V2", DEFINE, "-D", "--define")] = None,
     where: Annotated[Texts, option("CONDITION", WHERE)] = None,
     ops: Annotated[Texts, option("NAME", OPS, "--op")] = None,
-    shape: Annotated[Text, option("BxT", "Default: the first in gpt2prof.toml, or else 4x64.")] = None,
+    shapes: Annotated[
+        Texts, option("BxT", "Default: the first in gpt2prof.toml, or else 4x64.", "--shape")
+    ] = None,
     submit: Annotated[bool, switch("--submit", "Build here, and measure in one Slurm job.")] = False,
     dry_run: Annotated[
         bool, switch("--dry-run", "Print the configurations, or with --submit the job's script.")
@@ -105,7 +107,8 @@ def sweep(
     project, space, chosen = open_workspace(workspace, baseline, [variant])
     place = open_site(project, flags | {"arch": arch}) if submit else None
     target = place.arch if place else choose_arch(arch)
-    shapes = [shape or project.config.shapes[0]]
+    if len(shapes := shapes or project.config.shapes[:1]) > 1:
+        raise InputError("a sweep has one shape, since each may have another winner; sweep them one by one")
     asked = RunRequest(
         project,
         space,
@@ -120,7 +123,7 @@ def sweep(
     )
     request = SweepRequest(asked, axes, where or ())
     if dry_run and place:
-        typer.echo(sweep_script(request, place), nl=False)
+        typer.echo(sweep_script(request, place, fresh), nl=False)
     elif dry_run:
         show_plan(request)
     elif place:

@@ -39,25 +39,29 @@ def _prepare_arguments(request: RunRequest) -> list[str]:
     return [*request.typed_variants, *(f"--{name}={value}" for name, value in options)]
 
 
-def sweep_script(request: SweepRequest, site: Site) -> str:
+def sweep_script(request: SweepRequest, site: Site, fresh: bool) -> str:
     """The job is the command itself, which builds what it lacks and resumes where an earlier one stopped."""
     home = request.run.project.home
     words = [*request.arguments, *(f"--{name}={value}" for name, value in _common_options(request.run))]
-    return job_script(site, "sweep", new_job_name("sweep"), home, home, home, instead=words)
+    return job_script(
+        site, "sweep", new_job_name("sweep"), home, home, home, instead=words + ["--fresh"] * fresh
+    )
 
 
-def scripts_for(work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage], home: Path) -> list[str]:
+def scripts_for(
+    work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage], home: Path, fresh: bool = False
+) -> list[str]:
     """Their output goes to `home`, since Slurm does not make a folder for it."""
     if isinstance(work, RunFolder):
         run, prepare = work.path, []
     else:
         run = work.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
-        prepare = _prepare_arguments(work)
+        prepare = _prepare_arguments(work) + ["--fresh"] * fresh
     first: dict[Stage, list[str]] = {stages[0]: prepare}
     return [job_script(site, s, new_job_name(s), run, home, home, first.get(s, ())) for s in stages]
 
 
-def prepare_at(path: Path, request: RunRequest, say: Say) -> None:
+def prepare_at(path: Path, request: RunRequest, say: Say, fresh: bool = False) -> None:
     """Make the run that the scripts name, unless an earlier job has."""
     if not RunFolder(path).manifest_file.exists():
-        prepare_run(request, path.parent, say).path.rename(path)
+        prepare_run(request, path.parent, say, fresh=fresh).path.rename(path)

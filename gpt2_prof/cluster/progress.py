@@ -57,13 +57,14 @@ def step_problems(manifest: Manifest) -> list[str]:
 
 
 def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
-    resume = f"`gpt2prof submit --resume {run.path.name}`"
+    resume = f"`gpt2prof {'submit' if run.slurm.is_dir() else 'run'} --resume {run.path.name}`"
     if any_active(statuses):
         return "`gpt2prof status --wait` follows the jobs; `gpt2prof cancel` stops them."
     if not any(map(manifest.can_profile, manifest.variants)):
         return "Correct the kernels, then submit again."
     if manifest.unfinished:
-        return f"Submit again, or use {resume}: only what is missing will run."
+        again = "Submit" if run.slurm.is_dir() else "Start it"
+        return f"{again} again, or use {resume}: only what is missing will run."
     if any(step.state == "unavailable" for step in _labelled_steps(manifest).values()):
         return f"Some steps have no result. Once the cause is mended, {resume} tries those again."
     return f"Next: gpt2prof report {run.path.name} --team NAME" if manifest.kind == "whole" else ""

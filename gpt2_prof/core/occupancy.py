@@ -67,6 +67,8 @@ class KernelResources:
     def occupancy(self, arch: str) -> Occupancy | None:
         if not (sm := SMS.get(arch.removesuffix("a"))):
             return None
+        if self.threads and self.threads > self.most_threads:
+            return Occupancy(0, 0, "block size")
         sizes = [self.threads] if self.threads else range(self.most_threads, 0, -WARP)
         shared = self.shared_bytes + (self.dynamic_bytes or 0)
         best = max((occupancy(sm, size, self.registers, shared) for size in sizes), key=lambda one: one.share)

@@ -122,6 +122,7 @@ class Child:
         self.working_s = START_UP_S if job.imports_torch else patience_s
         self.command = python_module(job.module, str(folder))
         self.state: ChildState = "working"
+        self._entries: list[JournalEntry] = []
         self._journal_bytes, self._since = 0, time.monotonic()
         write_record(self.channel.job, job)
         self.channel.journal.touch()
@@ -129,7 +130,8 @@ class Child:
     def _overdue(self) -> bool:
         if (size := self.channel.journal.stat().st_size) != self._journal_bytes:
             self._journal_bytes, self._since = size, time.monotonic()
-            self.state = next((entry.state for entry in reversed(self.channel.entries())), "working")
+            self._entries = self.channel.entries()
+            self.state = self._entries[-1].state if self._entries else "working"
         limit_s = {"kernels": self.patience_s, "waiting": math.inf}.get(self.state, self.working_s)
         return time.monotonic() - self._since > limit_s
 
@@ -143,6 +145,9 @@ class Child:
         """Run it to its end, under a tool if one is given. What it prints goes to `output`."""
         ending = run_child([*under, *self.command], output, lambda: stop() or self._overdue(), env)
         return ChildOutcome(ending, self.channel.entries())
+
+    def so_far(self) -> ChildOutcome:
+        return ChildOutcome(Ending(None, ""), self._entries)
 
     def give_turn(self, message: BaseModel) -> None:
         write_record(self.channel.turn, message)

@@ -94,6 +94,7 @@ class OpTimingJob(ChildJob):
     model: ModelConfig
     checkpoint: Path
     budget_s: float  # for each entrant and shape
+    left_out: list[tuple[str, StoredShape]] = Field(default=[])  # ops at shapes
     cases: list[VerifyCase] = Field(default=[])  # that an entrant must pass before it is timed
     changes_output: bool = False
     with_peer: bool = False

@@ -84,8 +84,9 @@ class OpTimer:
 
     def measure(self, entrant: Entrant, library: ModelLibrary) -> Iterator[SiteSamples | Check]:
         for shape in self.job.shapes:
-            sites = [(op, site) for op in self.job.ops for site in OPS[op].sites(shape, self.job.model)]
+            ops = (op for op in self.job.ops if (op, shape) not in self.job.left_out)
+            sites = [(op, site) for op in ops for site in OPS[op].sites(shape, self.job.model)]
             for op, site in sites:
                 yield self._of_site(op, site, shape, entrant, library, self.job.budget_s / len(sites))
-            if not sites:
+            if not self.job.ops:
                 yield self._of_pass(shape, entrant, library)

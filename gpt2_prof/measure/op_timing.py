@@ -1,5 +1,6 @@
 """The timing step of a run with --op."""
 
+from itertools import product
 from pathlib import Path
 
 from gpt2_prof.core import Shape
@@ -15,24 +16,27 @@ from gpt2_prof.runs.records import SiteTimings, Symptom
 NOWHERE_RIGHT = Step(state="skipped", detail="it is wrong at every shape that was asked for")
 
 
-def right_shapes(task: Task) -> list[Shape]:
+def wrong_calls(task: Task) -> list[tuple[str, Shape]]:
     """An op that fails only at other shapes, on packed buffers or on a hard input is still measured."""
-    checks = task.run.checks(task.variant.name)
+    settings, checks = task.manifest.settings, task.run.checks(task.variant.name)
     failures = [check for check in checks if not (check.passed or check.misaligned or check.hard)]
-    if any(check.symptom is Symptom.HANG for check in failures):
-        return []
-    return [shape for shape in task.manifest.settings.shapes if all(one.shape != shape for one in failures)]
+    return [
+        (op, shape)
+        for op, shape in product(settings.ops, settings.shapes)
+        if any(one.op == op and (one.shape == shape or one.symptom is Symptom.HANG) for one in failures)
+    ]
 
 
 def run_op_timing(task: Task, device: str = "cuda") -> Step:
     settings, variant = task.manifest.settings, task.variant
-    if not (shapes := right_shapes(task)):
+    if len(wrong := wrong_calls(task)) == len(settings.ops) * len(settings.shapes):
         return NOWHERE_RIGHT
     library, precision = task.run.library(variant.name), variant.precision or "fp32"
     job = OpTimingJob(
         entrants=[Entrant(library, precision)],
         ops=settings.ops,
-        shapes=shapes,
+        shapes=settings.shapes,
+        left_out=wrong,
         model=settings.model,
         checkpoint=Path(settings.checkpoint),
         budget_s=settings.budget_s / TIMING_ROUNDS,

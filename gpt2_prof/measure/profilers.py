@@ -1,6 +1,7 @@
 """The nsys and ncu steps."""
 
 import re
+import signal
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.ncu_source import LINE_METRICS, paired, parse_source_page
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.measure.counter_reuse import reused_counters
-from gpt2_prof.measure.op_timing import NOWHERE_RIGHT, right_shapes
+from gpt2_prof.measure.op_timing import NOWHERE_RIGHT, wrong_calls
 from gpt2_prof.measure.task import Command, Task
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.measurements import nsys_rows
@@ -88,7 +89,12 @@ def _launch_limit(launches: pd.DataFrame) -> int | None:
 
 def export_page(ncu: Path, report: Path, page: str, *options: str) -> str:
     command: Command = [ncu, "-i", report.name, "--csv", "--page", page, "--print-units", "base", *options]
-    done = capture(command, cwd=report.parent, env=profiler_environment(), encoding="utf-8")
+    done = capture(command, cwd=report.parent, env=profiler_environment(), encoding="utf-8", process_group=0)
+    if -done.returncode in (
+        signal.SIGTERM,
+        signal.SIGHUP,
+    ):  # the job is ending, and the step stays unfinished
+        raise SystemExit(128 - done.returncode)
     if done.returncode:
         raise InputError(f"ncu can't export {report.name} ({last_lines(done.stdout)}); profile again")
     return done.stdout
@@ -144,7 +150,8 @@ def run_ncu(task: Task) -> Step:
     layers = layers_to_profile(traced) if traced is not None and needs_trace(traced) else None
     limit = None if traced is None else _launch_limit(traced)
     if settings.ops:  # there is no trace, and a call may launch a kernel for every head
-        job.calls = [call for call in job.calls if call.shape in right_shapes(task)]
+        wrong = wrong_calls(task)
+        job.calls = [call for call in job.calls if (call.op, call.shape) not in wrong]
         if not (limit := len(job.calls)):
             return NOWHERE_RIGHT
     task.variant.ncu_skips_launches = bool(limit or layers)

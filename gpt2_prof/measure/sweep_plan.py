@@ -3,25 +3,24 @@
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from gpt2_prof import __version__
 from gpt2_prof.core import InputError, Shape
-from gpt2_prof.core.containers import digest_of, grouped
-from gpt2_prof.core.occupancy import KernelResources
+from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import brief, counted, listed
 from gpt2_prof.measure.prepare import RunRequest
+from gpt2_prof.measure.sweep_changes import OUTSIDE, Compiled, changed_ops, heaviest_kernel, is_idle
 from gpt2_prof.measure.sweep_space import Axis, Values, configurations
-from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
+from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder, now
 from gpt2_prof.runs.manifest import SWEEP, Manifest, Step, VariantRecord
-from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, read_sweep
+from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, lost_libraries, read_sweep
 from gpt2_prof.toolchain.build import Build, build_all
-from gpt2_prof.toolchain.resources import resources_of
 from gpt2_prof.toolchain.shim import ops_in
 from gpt2_prof.workspace.assignment import load_assignment
 from gpt2_prof.workspace.generation import method_of
@@ -95,70 +94,16 @@ class SweepRequest:
         return digest_of(self.sources.digest, self.arguments, self.run.options.flags, settings.checkpoint)
 
 
-@dataclass(frozen=True)
-class Compiled:
-    """What is kept of a build, to tell what the configurations change."""
-
-    outlines: Mapping[str, Hashable]  # by op, and under "" what the pass runs outside any op
-    host_digests: Mapping[str, str]  # by op
-    digest: Hashable
-    kernels: Mapping[str, Sequence[KernelResources]]  # by op, and under "" all of them
-    own_streams: bool
-
-    @classmethod
-    def of(cls, build: Build) -> "Compiled":
-        program = build.program
-        outlines: dict[str, Hashable] = {op: reach.outline for op, reach in program.ops.items()}
-        on_host = {op: reach.host_digest for op, reach in program.ops.items()}
-        outlines[""] = program.forward.outline.difference(*(reach.outline for reach in program.ops.values()))
-        every = resources_of(build)
-        kernels = {
-            op: [one for one in every if one.kernel.partition("<")[0] in {k.name for k in reach.kernels}]
-            for op, reach in program.ops.items()
-        }
-        digest = program.whole.device_digest, program.whole.host_digest
-        return cls(outlines, on_host, digest, kernels | {"": every}, program.whole.has_own_streams)
-
-
 def _ops_to_time(request: SweepRequest, compiled: Sequence[Compiled]) -> tuple[list[str], list[str]]:
     """The ops whose code the settings change, or none for the whole pass; and remarks on that choice."""
-    sources = request.sources
-
-    def launches_differently(op: str) -> bool:
-        """The host's constants lie in one pool, so a change in one op alters every op's digest."""
-        named = any(sources.model.mentions(MODEL_OPS[op].header, axis.name) for axis in request.axes)
-        return named and len({one.host_digests[op] for one in compiled}) > 1
-
-    differing = [op for op in ("", *MODEL_OPS) if len({one.outlines[op] for one in compiled}) > 1]
-    changed = [op for op in ("", *MODEL_OPS) if op in differing or (op and launches_differently(op))]
+    sources, changed = request.sources, changed_ops(compiled)
     if request.run.ops:
-        others = listed(op or "gpt2.cuh" for op in changed if op not in request.run.ops)
-        remark = f"The settings also change {others}, which this sweep neither verifies nor times"
+        others = listed(op for op in changed if op not in request.run.ops)
+        remark = f"The settings also reach {others}, which this sweep neither verifies nor times"
         return list(request.run.ops), [remark] * bool(others)
     in_model = any(re.search(rf"\b{axis.name}\b", sources.text("gpt2.cuh")) for axis in request.axes)
     restructured = not all(map(sources.defines, REQUIRED_OPS.values()))
-    return ([] if "" in changed or in_model or restructured else changed), []
-
-
-def _idle_names(request: SweepRequest, built: Sequence[tuple[Configuration, Compiled]]) -> list[str]:
-    """Those whose values all give the same code, whatever the others are."""
-
-    def is_idle(name: str) -> bool:
-        rest = grouped(built, lambda pair: tuple(item for item in pair[0].values.items() if item[0] != name))
-        compared = [alike for alike in rest.values() if len(alike) > 1]
-        return bool(compared) and all(len({own.digest for _, own in alike}) == 1 for alike in compared)
-
-    return [axis.name for axis in request.axes if is_idle(axis.name)]
-
-
-def _heaviest(
-    compiled: Sequence[Compiled], ops: Sequence[str]
-) -> Callable[[Compiled], KernelResources | None]:
-    def kernels(one: Compiled) -> list[KernelResources]:
-        return [kernel for op in ops or [""] for kernel in one.kernels[op]]
-
-    unchanged = set.intersection(*(set(kernels(one)) for one in compiled))
-    return lambda one: max(kernels(one), key=lambda own: (own not in unchanged, own.registers), default=None)
+    return ([] if OUTSIDE in changed or in_model or restructured else changed), []
 
 
 def _build(request: SweepRequest, say: Say, jobs: int | None) -> tuple[list[Configuration], list[Build]]:
@@ -193,9 +138,12 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
     if len(compiled) > 1 and len({own.digest for own in compiled}) == 1:
         raise InputError("every configuration compiles to the same code; sweep names that the kernels use")
     ops, remarks = _ops_to_time(request, compiled)
-    remarks += [f"{name} does not change the compiled code" for name in _idle_names(request, built)]
+    idle = (
+        axis.name for axis in request.axes if is_idle(axis.name, [(one.values, own) for one, own in built])
+    )
+    remarks += [f"{name} does not change the compiled code" for name in idle]
     remarks += ["Decoding with the cache is neither verified nor timed"] * method_of(sources).has_cache
-    heaviest = _heaviest(compiled, ops)
+    heaviest = heaviest_kernel(compiled, ops)
     for one, own in built:
         one.kernel = heaviest(own)
 
@@ -249,7 +197,7 @@ def resume_or_prepare_sweep(
         except (InputError, OSError):
             continue
         if sweep.request == request.digest and (not gpu or sweep.gpu in ("", gpu)):
-            if sweep.finished:
+            if sweep.finished or lost_libraries(run, sweep):
                 break
             say(
                 f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew"

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.op_runs import OpResult, time_in_pass
+from gpt2_prof.analysis.op_runs import OpResult, time_in_pass, unjudged_ops
 from gpt2_prof.core import Speedup, Timing
 from gpt2_prof.core.units import FAULT_MARK, MISSING, bandwidth, duration, flop_rate, percent, times
 from gpt2_prof.core.words import TextTable, faster_or_slower, first_few, listed
 from gpt2_prof.ops import STANDALONE_OPS
+from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, VariantRecord
 from gpt2_prof.techniques.effects import UNIT_NAMES
 
@@ -19,7 +20,9 @@ EXCESS = "Sectors and wavefronts are multiples of the ideal; 1.00× is coalesced
 
 
 def _name(result: OpResult) -> str:
-    return result.variant.name + FAULT_MARK * (not result.variant.sound)
+    return (
+        result.variant.name + FAULT_MARK * (not result.variant.sound) + " (not judged)" * (not result.judged)
+    )
 
 
 def times_table(results: Sequence[tuple[OpResult, OpResult | None]]) -> TextTable:
@@ -45,7 +48,7 @@ def change(result: OpResult, earlier: OpResult | None) -> str:
     within = f"for {result.sites[0].calls} calls" if result.op in STANDALONE_OPS else "in a pass"
     now = f"{_name(result)} {result.op} at {result.shape}: {duration(total.ms)} {within}"
     if not earlier:
-        return f"{now}. No earlier run has timed it on this GPU."
+        return f"{now}. No earlier run has timed it on this GPU, by the same clock."
     old, edited = time_in_pass(earlier.sites), result.edited_since(earlier)
     verdict = faster_or_slower(Speedup.of(old, total))
     relation = f"{verdict} against" if verdict == "too close to call" else f"{verdict} than"
@@ -56,11 +59,17 @@ def change(result: OpResult, earlier: OpResult | None) -> str:
     return f"{now}, {relation} the {duration(old.ms)} of {earlier.run.path.name}{faulty}. {since}"
 
 
-def verdicts(manifest: Manifest) -> list[str]:
+def verdicts(run: RunFolder, manifest: Manifest) -> list[str]:
     """For each variant, what it passed, and then each warning, failure and missing verdict."""
     lines = []
     for variant in manifest.variants:
-        if passed := [name for name in CORRECTNESS_STEPS if variant.state(name) == "passed"]:
+        if unjudged := unjudged_ops(run, variant):
+            lines.append(
+                f"{variant.name} differs from the reference in {listed(unjudged)}. It may do so on "
+                "purpose, but only the perplexity in a whole run can tell that from a bug."
+            )
+        steps = (name for name in CORRECTNESS_STEPS if not (unjudged and name == "verify"))
+        if passed := [name for name in steps if variant.state(name) == "passed"]:
             lines.append(
                 f"{variant.name} passed {listed(passed)}, for {listed(manifest.settings.ops)} alone."
             )
@@ -68,7 +77,6 @@ def verdicts(manifest: Manifest) -> list[str]:
             if name == "verify" and step.state == "passed":
                 warnings = step.detail.split("; warning: ")[1:]
                 lines += [f"{variant.name}: warning: {warning}" for warning in warnings]
-                lines += [f"{variant.name}: its values may differ on purpose"] * variant.changes_output
             elif (
                 step.state != "passed"
                 and step.detail != "build failed"

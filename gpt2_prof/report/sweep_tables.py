@@ -37,13 +37,23 @@ def csv_table(sweep: Sweep) -> tuple[list[str], list[list[Cell]]]:
     for one in ranked(sweep):
         kernel, occupancy, timing = one.kernel, occupancy_of(one, sweep), one.timing
         row: list[Cell] = [one.values.get(parameter.name) for parameter in sweep.parameters]
-        row += [int(one.as_written), one.fate.value]
+        row += [int(one.as_written), one.fate.value, one.precision]
         row += [timing.ms, timing.spread, timing.rounds, first_ms(one)] if timing else [None] * 4
         row += [kernel.kernel, kernel.registers, kernel.spilled_bytes] if kernel else [None] * 3
         row += [kernel.shared_bytes, kernel.dynamic_bytes, kernel.threads] if kernel else [None] * 3
         row += [occupancy.share, int(occupancy.exact)] if occupancy else [None] * 2
         rows.append([*row, sweep.shape, sweep.gpu, one.reason])
-    header = ["as_written", "result", "ms", "spread", "rounds", "first_ms", "kernel", "registers"]
+    header = [
+        "as_written",
+        "result",
+        "precision",
+        "ms",
+        "spread",
+        "rounds",
+        "first_ms",
+        "kernel",
+        "registers",
+    ]
     header += ["spilled_bytes", "static_shared_bytes", "dynamic_shared_bytes", "threads", "occupancy"]
     header += ["occupancy_is_exact", "shape", "gpu", "reason"]
     return [*(parameter.name for parameter in sweep.parameters), *header], rows

@@ -66,15 +66,18 @@ def verdict(sweep: Sweep) -> str:
         first = f"The fastest is {winner}, at {time}, which is {lead} faster than the next."
     else:
         first = f"Only {winner} is right, and takes {time}."
-    return sentences(first, _against_the_source(outcome))
+    rounds = outcome.winner.precision != "fp32" and outcome.as_written.precision == "fp32"
+    loss = "But it may round to TF32 or FP16, which the source as written does not."
+    return sentences(first, _against_the_source(outcome), rounds and bool(outcome.as_written.timing) and loss)
 
 
 def _effects(outcome: Outcome) -> str:
     clear = [effect for effect in outcome.effects if effect.speedup.verdict == "faster"]
     idle = [f"`{effect.name}`" for effect in outcome.effects if effect not in clear]
-    costs = (f"{times(one.speedup.ratio)} with `{one.name}={one.value}`" for one in clear[:4])
+    costs = [f"with `{one.name}={one.value}` is {times(one.speedup.ratio)} slower" for one in clear[:4]]
+    rest = (f"the best {cost}" for cost in costs[1:])
     return sentences(
-        bool(clear) and f"Whatever the other settings are, the time grows by at least {listed(costs)}.",
+        bool(clear) and listed([f"The best configuration {costs[0]} than the fastest", *rest]) + ".",
         bool(idle) and f"Every value of {listed(idle)} that works can match the fastest.",
     )
 
@@ -126,8 +129,12 @@ def dropped(sweep: Sweep) -> list[str]:
 
 def method(sweep: Sweep) -> str:
     again = sum(bool(one.again) for one in sweep.configurations)
+    rounding = [one for one in sweep.configurations if one.timing and one.precision != "fp32"]
+    mixed = rounding and any(one.timing and one.precision == "fp32" for one in sweep.configurations)
     return sentences(
-        f"The leaders and the source as written, {again} in all, were timed again in three new processes.",
+        bool(again)
+        and f"Three new processes timed {counted(again, 'configuration')} again, to choose the winner.",
+        bool(mixed) and f"Unlike the others, {_some(rounding)} may round to ten bits, and had looser limits.",
         "No configuration was run under the sanitizers.",
         *(f"{remark}." for remark in sweep.remarks),
     )

@@ -81,6 +81,11 @@ def read_sweep(run: RunFolder) -> Sweep:
     return read_record(run.sweep, Sweep, "sweep again with --fresh")
 
 
+def lost_libraries(run: RunFolder, sweep: Sweep) -> bool:
+    needed = (n for n, one in enumerate(sweep.configurations) if one.fate in (Fate.PENDING, Fate.TIMED))
+    return not all(run.library(str(number)).is_file() for number in needed)
+
+
 def sweeps_of(*runs: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
     """Those packed with a run, and those beside it. Of several of one variant and op, the latest counts."""
     latest: dict[object, Sweep] = {}

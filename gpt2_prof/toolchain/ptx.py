@@ -45,6 +45,11 @@ class Kernel:
     def name(self) -> str:
         return short_name(without_prefix(self.symbol))
 
+    @property
+    def bounds(self) -> str:
+        """Its launch bounds, as the directives that stand before its body."""
+        return "".join(re.findall(r"^\.(?:max|min|req)\w+[ \d,]*", self.bodies[0], re.MULTILINE))
+
     @cached_property
     def functions(self) -> list[list[Instruction]]:
         return [

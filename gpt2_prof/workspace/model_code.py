@@ -50,13 +50,6 @@ class ModelCode:
             elsewhere = [other for other in self._texts if f"/{other}".endswith(tail)]
             yield from [beside] if beside in self._texts else elsewhere
 
-    def mentions(self, header: str, word: str) -> bool:
-        """Whether that file, or any that it includes, has the word outside a comment."""
-        texts = (
-            COMMENT.sub("", self._texts.get(name, "")) for name in reachable([header], self._included_by)
-        )
-        return any(re.search(rf"\b{re.escape(word)}\b", text) for text in texts)
-
     @cached_property
     def _files(self) -> dict[str, str]:
         """gpt2.cuh and all that it includes."""

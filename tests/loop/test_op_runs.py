@@ -45,7 +45,7 @@ def shown(capsys):
 def test_a_run_ends_with_the_change_since_the_last_that_timed_the_same_thing(runs, shown, gpt2prof):
     execute(first := op_run(runs, "slow-matmul"))
     text = shown(first)
-    assert text.rstrip().endswith("No earlier run has timed it on this GPU.")
+    assert text.rstrip().endswith("No earlier run has timed it on this GPU, by the same clock.")
     assert re.findall(r"req_0 +2x16 +(\w+)", text) == ["qkv", "attproj", "fc", "fcproj", "logits"]
     assert float(re.search(r"matmul at 2x16: ([\d.]+) ms in a pass", text)[1]) >= 9 * 20  # two layers
 
@@ -78,6 +78,23 @@ def test_an_op_that_is_wrong_only_elsewhere_is_timed_and_marked(runs, shown):
     execute(run := op_run(runs, "partial-tile"))
     assert "req_0‡ matmul at 2x16" in shown(run)
     assert run.load().variants[0].failed_steps == ["verify"]
+
+
+@pytest.mark.slow
+def test_values_that_may_differ_on_purpose_are_not_called_passed(runs, shown):
+    execute(run := op_run(runs, "no-bias", changes_output=True))
+    text = shown(run)
+    assert "req_0 (not judged) matmul at 2x16" in text
+    assert "passed" not in text
+
+
+@pytest.mark.slow
+def test_one_wrong_op_costs_the_others_nothing(runs, shown):
+    manifest = (run := op_run(runs, "no-bias")).load()
+    manifest.settings.ops.append("gelu")
+    run.save(manifest)
+    execute(run)
+    assert re.findall(r"(\w+) at 2x16: .* in a pass", shown(run)) == ["gelu"]
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import csv
 import shutil
 
 import pytest
-from loop_runs import execute, sweep_run
+from loop_runs import execute, give_library, sweep_run
 from stand_in import GPU
 from team_workspaces import REPOSITORY
 
@@ -58,10 +58,10 @@ def test_each_faulty_configuration_is_dropped_with_its_reason_and_costs_no_other
 
 @pytest.mark.slow
 def test_an_interrupted_sweep_of_the_pass_keeps_what_it_had_measured(runs):
-    run = sweep_run(runs, ["", "wrong-bias", "slow"], ops=())
+    run = sweep_run(runs, ["", "hang", "slow"], ops=())
 
     def interrupt(line):
-        if line.startswith("[1/3]"):
+        if line.startswith("[1/3]"):  # while the same process hangs in the next
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -69,11 +69,25 @@ def test_an_interrupted_sweep_of_the_pass_keeps_what_it_had_measured(runs):
     assert fates(run) == [Fate.TIMED, Fate.PENDING, Fate.PENDING]
     with pytest.raises(InputError, match="not finished"):
         conclude(run.load())
+    give_library(run, "1", "wrong-bias")
     first, said = read_sweep(run).configurations[0].first, []
     execute(run, said.append)
     assert said[0].startswith("[2/3] TILE=1: wrong")  # which only the logits show
     assert fates(run) == [Fate.TIMED, Fate.WRONG, Fate.TIMED]
     assert read_sweep(run).configurations[0].first == first
+
+
+@pytest.mark.slow
+def test_a_lack_of_memory_is_blamed_on_a_configuration_only_if_another_fits(runs):
+    execute(run := sweep_run(runs, ["full-gpu", ""], ops=()))
+    assert fates(run) == [Fate.CRASHES, Fate.TIMED]
+    step = execute(run := sweep_run(runs, ["full-gpu", "full-gpu"], ops=())).variants[0].steps["sweep"]
+    assert (step.state, fates(run)) == ("unavailable", [Fate.PENDING] * 2)
+
+
+def test_a_deleted_build_is_no_verdict(runs):
+    (run := sweep_run(runs, ["", ""])).library("1").unlink()
+    assert execute(run).variants[0].state("sweep") == "unavailable"
 
 
 @pytest.mark.slow
@@ -114,6 +128,15 @@ def test_the_builds_tell_what_to_time_and_what_has_no_effect(tmp_path, monkeypat
     assert prepare(*asked, where=where) == run
     with pytest.raises(InputError, match="same code"):
         prepare("UNUSED=1,2")
+
+    # One setting is only a launch bound, and the other only a launch's size. Both lie in a shared header.
+    utils, gelu = root / "utils" / "cuda_utils.cuh", root / "kernels" / "gelu.cuh"
+    utils.write_text(utils.read_text() + "#define MOST 256\nconstexpr int THREADS = 256;\n")
+    gelu.write_text(gelu.read_text().replace("256), 256>>>", "THREADS), THREADS>>>"))
+    header.write_text(header.read_text().replace("void tiled", "void __launch_bounds__(MOST) tiled"))
+    sweep = read_sweep(prepare("MOST=128", "THREADS=128"))
+    assert sweep.ops == ["matmul", "gelu"]
+    assert sweep.configurations[1].kernel.occupancy("sm_86").blocks == 0
 
 
 def made_up(*times, spread=0.001, registers=(32, 64, 128, 128)):
@@ -160,6 +183,23 @@ def test_a_lead_within_the_noise_is_a_tie_and_no_reason_to_edit(times, spread):
     assert "nothing is gained" in sweep_text.verdict(sweep)
     assert sweep_text.next_step(sweep) is None
     assert Outcome.of(sweep).winner.label == "TILE=1"
+
+
+def test_a_first_time_that_rivals_the_winner_is_repeated_and_one_noisy_value_hides_no_effect():
+    sweep = made_up((1, 1.3), (1.01, 1.4), (1.12,), (2,), (3,))
+    assert [one.label for one in leaders(sweep)] == ["TILE=0", "TILE=1", "TILE=2"]
+    sweep.configurations[4].first = Timing(3, 1, 1, 9)
+    assert sweep_text.explanation(sweep).startswith(
+        "The best configuration with `TILE=3` is 1.54× slower than"
+    )
+
+
+def test_a_winner_with_less_precision_is_pointed_out():
+    sweep = made_up((2, 2), (1, 1))
+    assert "round" not in sweep_text.verdict(sweep) + sweep_text.method(sweep)
+    sweep.configurations[1].precision = "tf32"
+    assert "But it may round to TF32 or FP16" in sweep_text.verdict(sweep)
+    assert "`TILE=1` may round to ten bits" in sweep_text.method(sweep)
 
 
 def test_a_report_gets_the_latest_finished_sweep_and_hears_of_a_damaged_one(tmp_path):

@@ -1,6 +1,7 @@
 """A sweep as a heat map: each configuration's time, registers and occupancy, or why it has none."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 from matplotlib import colormaps
@@ -16,16 +17,22 @@ from gpt2_prof.report.resources import occupancy_cell
 from gpt2_prof.report.sweep_tables import csv_table
 from gpt2_prof.runs.sweeps import Configuration, Sweep
 
-MOST_ROWS, MOST_COLUMNS, ROW_HEIGHT = 16, 6, 0.31
+MOST_ROWS, MOST_COLUMNS, ROW_HEIGHT = 16, 8, 0.31
 ABOUT = (
     "Each cell has a configuration's time, its kernel's registers and the occupancy that its needs allow. "
     "Darker is faster, and the fastest is outlined, with any that tie."
 )
 
 
-def _cell(one: Configuration, sweep: Sweep) -> str:
-    needs = f"\n{one.kernel.registers} reg., {occupancy_cell(one.kernel, sweep.arch)}" if one.kernel else ""
-    return f"{duration(one.timing.ms)}{needs}" if one.timing else one.fate.value
+def _cell(one: Configuration, sweep: Sweep, room: float) -> str:
+    """`room` is the cell's width in points."""
+    if not one.timing:
+        return one.fate.value if style.text_width(one.fate.value) < room else textwrap.fill(one.fate.value, 9)
+    if not one.kernel:
+        return duration(one.timing.ms)
+    occupancy = occupancy_cell(one.kernel, sweep.arch)
+    forms = (f"{one.kernel.registers}{unit}, {occupancy}" for unit in (" reg.", ""))
+    return f"{duration(one.timing.ms)}\n{next((text for text in forms if style.text_width(text) < room), '')}"
 
 
 def _layout(sweep: Sweep) -> tuple[str, Sequence[str], dict[str, list[Configuration]]]:
@@ -38,7 +45,7 @@ def _layout(sweep: Sweep) -> tuple[str, Sequence[str], dict[str, list[Configurat
     ]
 
     def rows(across: str) -> dict[str, list[Configuration]]:
-        return grouped(swept, lambda one: " ".join(f"{n}={v}" for n, v in one.values.items() if n != across))
+        return grouped(swept, lambda one: ", ".join(v for n, v in one.values.items() if n != across))
 
     across = min(fitting, key=lambda one: len(rows(one.name)), default=None)
     return (across.name, across.values, rows(across.name)) if across else ("", [""], rows(""))
@@ -49,11 +56,13 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
     places = {id(one): place for place, one in enumerate(ranked(sweep))}
     best_first = sorted(every, key=lambda label: min(places[id(one)] for one in every[label]))
     rows = {label: own for label, own in every.items() if label in best_first[:MOST_ROWS]}
-    labels = [label if len(label) <= 44 else f"{label[:43]}…" for label in rows]
+    labels = [textwrap.fill(label, 30) for label in rows]
     figure, (ax,) = style.panels(1, ROW_HEIGHT * len(rows), labels, right=0.05)
     style.label_rows([ax], labels)
+    down = ", ".join(one.name for one in sweep.parameters if one.name != across)
+    ax.set_xlabel("; ".join(filter(None, [across and f"across: {across}", down and f"down: {down}"])))
     ax.set_xlim(-0.5, len(columns) - 0.5)
-    ax.set_xticks(range(len(columns)), [across and f"{across}={value}" for value in columns])
+    ax.set_xticks(range(len(columns)), columns)
     ax.tick_params(axis="x", length=0, labelcolor=INK)
     ax.spines["bottom"].set_visible(False)
     ax.set_title(f"{sweep.variant} at {sweep.shape} on {sweep.gpu}")
@@ -71,7 +80,14 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
             edge = {"edgecolor": "#e69f00", "linewidth": 2} if one in best else {"edgecolor": FAINT}
             ax.add_patch(Rectangle((x - 0.485, y - 0.46), 0.97, 0.92, facecolor=colour, **edge))
             ink = MUTED if not one.timing else "white" if slow < 0.35 else INK
-            ax.text(x, y, _cell(one, sweep), ha="center", va="center", color=ink)
+            ax.text(
+                x,
+                y,
+                _cell(one, sweep, 0.95 * ax.bbox.width / len(columns)),
+                ha="center",
+                va="center",
+                color=ink,
+            )
     if len(every) > len(rows):
         caption += f" Of {len(every)} rows, the {len(rows)} with the best times are shown."
     return Chart(name, caption, figure, *csv_table(sweep), floats=False)

@@ -23,14 +23,14 @@ def _beside_the_run(narrator: Narrator, sweep: Sweep) -> str:
 
 
 def _of_sweep(narrator: Narrator, sweep: Sweep, name: str) -> list[Block]:
-    header, rows = timed_table(sweep, MOST_ROWS)
-    align = "r" * (len(header) - 5) + "lrrrr"
+    names, (header, rows) = len(sweep.parameters), timed_table(sweep, MOST_ROWS)
+    header, *rows = ([", ".join(row[:names]), *row[names:]] for row in (header, *rows))
     caption = f"The fastest configurations of {named(sweep.variant)}, on {sweep.gpu}."
     failures = sweep_text.dropped(sweep)
     return present(
         Paragraph(sweep_text.what_was_swept(sweep), "What was swept."),
         Paragraph(sentences(sweep_text.verdict(sweep), sweep_text.explanation(sweep)), "What it found."),
-        Table(f"{name}-fastest", caption, header, rows, align, floats=False) if rows else None,
+        Table(f"{name}-fastest", caption, header, rows, "lrrrlrrrr", floats=False) if rows else None,
         heat_map(sweep, name, f"The sweep of {named(sweep.variant)}. {ABOUT}"),
         Bullets("Dropped before timing.", failures) if failures else None,
         Paragraph(sentences(sweep_text.method(sweep), _beside_the_run(narrator, sweep))),
