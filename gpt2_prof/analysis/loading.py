@@ -159,6 +159,9 @@ def read_results(
         if key in timings:
             counted = (row["printed_lines"] for row in rounds[key] if row["printed_lines"] is not None)
             profile = replace(profile, timed_ms=timings[key].ms, printed_lines=next(counted, None))
+        if merge:
+            parts = {name: replace(part, drift=merge.drift) for name, part in profile.parts.items()}
+            profile = replace(profile, parts=parts)
         profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
     generates = phase == FORWARD and GENERATE in manifest.settings.workloads
     later_phases = WORKLOADS[GENERATE].phases * generates

@@ -61,6 +61,7 @@ class Saving:
 
     before_ms: float
     after_ms: float
+    drift: float  # between merged runs
 
     @property
     def ms(self) -> float:
@@ -69,7 +70,7 @@ class Saving:
     @property
     def is_clear(self) -> bool:
         """Otherwise the difference is mostly the noise of the two traces."""
-        return abs(self.ms) > (TRACE_NOISE - 1) * self.before_ms
+        return abs(self.ms) > (TRACE_NOISE * (1 + self.drift) - 1) * self.before_ms
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,9 @@ class StackStep:
         return (before, after) if before and after else None
 
     def saving(self, shape: Shape | None, alone: bool = False) -> Saving | None:
-        pair = self.profiles(shape, alone)
-        return Saving(*(profile.ms_of(self.parts) for profile in pair)) if pair else None
+        if not (pair := self.profiles(shape, alone)):
+            return None
+        return Saving(pair[0].ms_of(self.parts), pair[1].ms_of(self.parts), self.results.manifest.drift)
 
     def gains_by_idling_less(self, shape: Shape | None) -> bool:
         """Most of what the pass saves lies between its kernels, as when an overlay drops host calls."""

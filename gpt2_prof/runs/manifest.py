@@ -201,6 +201,10 @@ class Manifest(BaseModel):
         return next(own, self.tools).get("nvcc")
 
     @property
+    def drift(self) -> float:
+        return self.merge.drift if self.merge else 0
+
+    @property
     def kind(self) -> Literal["whole", "op", "sweep"]:
         if any(SWEEP in variant.steps for variant in self.variants):
             return "sweep"

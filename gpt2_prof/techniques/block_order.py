@@ -5,7 +5,16 @@ from gpt2_prof.core.metrics import DRAM_READS, L2_HITS
 from gpt2_prof.core.units import percent, size, times
 from gpt2_prof.core.words import capital, listed, sentences
 from gpt2_prof.ops import noun
-from gpt2_prof.techniques.effects import fell, occupancy_shift, other_gain, outcome, rose, shifted, where
+from gpt2_prof.techniques.effects import (
+    fell,
+    occupancy_shift,
+    other_gain,
+    outcome,
+    rose,
+    shifted,
+    sped_up,
+    where,
+)
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.indexing import Indexing
@@ -51,7 +60,7 @@ def _other_gains(unmoved: list[CountedPair]) -> str | None:
     gains = [
         f"{noun(new.name)} is {times(old.ms / new.ms)} faster"
         for old, before, new, after in unmoved
-        if fell(old.ms, new.ms) and not rose(before.l2_hits, after.l2_hits)
+        if sped_up(old, new) and not rose(before.l2_hits, after.l2_hits)
     ]
     text = "without more hits or less traffic, so L2 does not explain that."
     return f"{capital(listed(gains))} {text}" if gains else None
@@ -66,7 +75,7 @@ def paragraph(evidence: Evidence) -> str | None:
         shifted("a call's DRAM traffic", before.dram_bytes, after.dram_bytes, size),
     ]
     idle = None
-    if before.dram_busy is not None and before.dram_busy < SATURATED / 2 and not fell(old.ms, new.ms):
+    if before.dram_busy is not None and before.dram_busy < SATURATED / 2 and not sped_up(old, new):
         idle = f"DRAM was only {percent(before.dram_busy)} busy, so less traffic has little time to save."
     unmoved = [one for one in pairs if not _moves(one)]
     return sentences(

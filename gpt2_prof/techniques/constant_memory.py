@@ -7,7 +7,7 @@ from gpt2_prof.analysis.counters import Counters, ratio
 from gpt2_prof.core.metrics import CONSTANT_LOADS, CONSTANT_REQUESTS, GLOBAL_LOADS
 from gpt2_prof.core.units import large_count, number, percent
 from gpt2_prof.core.words import sentences
-from gpt2_prof.techniques.effects import fell, other_gain, outcome, where
+from gpt2_prof.techniques.effects import fell, other_gain, outcome, sped_up, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.ptx import Kernel
@@ -54,7 +54,7 @@ def paragraph(evidence: Evidence) -> str | None:
     old, before, new, after = pair = max(
         pairs, key=lambda pair: fell(pair[1].requests(), pair[3].requests(), 1.01)
     )
-    if not (loads := _moved_loads(before, after, fell(old.ms, new.ms))):
+    if not (loads := _moved_loads(before, after, sped_up(old, new))):
         return None
     steps = ratio(after.constant_requests, after.constant_loads) or 0
     copies = any(config.kernel.startswith("memcpy") for config in new.signature)

@@ -48,6 +48,15 @@ def rose(before: float | None, after: float | None, by: float = CLEAR) -> bool:
     return fell(after, before, by)
 
 
+def noise(part: PartProfile) -> float:
+    """The factor by which its time may differ from another profile's, if the code is the same."""
+    return CLEAR * (1 + part.drift)
+
+
+def sped_up(old: PartProfile, new: PartProfile) -> bool:
+    return fell(old.ms, new.ms, noise(new))
+
+
 def shifted(
     what: str, before: float | None, after: float | None, write: Callable[[float], str]
 ) -> str | None:
@@ -61,14 +70,14 @@ def where(part: PartProfile) -> str:
     return f"{noun(part.name)}{at(part.shape)}"
 
 
-def time_ratio(before_ms: float, after_ms: float) -> str:
-    if fell(before_ms, after_ms):
+def time_ratio(before_ms: float, after_ms: float, by: float = CLEAR) -> str:
+    if fell(before_ms, after_ms, by):
         return f"{times(before_ms / after_ms)} faster"
-    return f"{times(after_ms / before_ms)} slower" if rose(before_ms, after_ms) else "no clear change"
+    return f"{times(after_ms / before_ms)} slower" if rose(before_ms, after_ms, by) else "no clear change"
 
 
-def time_against(before_ms: float, after_ms: float) -> str:
-    return f"{duration(after_ms)} a pass against {duration(before_ms)}, {time_ratio(before_ms, after_ms)}"
+def time_against(before_ms: float, after_ms: float, by: float) -> str:
+    return f"{duration(after_ms)} a pass against {duration(before_ms)}, {time_ratio(before_ms, after_ms, by)}"
 
 
 def bottleneck(before: Counters, after: Counters) -> str | None:
@@ -86,15 +95,15 @@ def bottleneck(before: Counters, after: Counters) -> str | None:
 def outcome(pair: CountedPair) -> str:
     """Its time, and unless that fell, what holds the kernel back."""
     old, before, new, after = pair
-    limit = None if fell(old.ms, new.ms) else bottleneck(before, after)
-    return f"It takes {time_against(old.ms, new.ms)}{f': {limit}' if limit else ''}."
+    limit = None if sped_up(old, new) else bottleneck(before, after)
+    return f"It takes {time_against(old.ms, new.ms, noise(new))}{f': {limit}' if limit else ''}."
 
 
 def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:
     """For a technique that leaves the amount of data alone: a gain that came with much less of it."""
     old, before, new, after = pair
     was, now = (one.values.get(GLOBAL_SECTORS + "_ideal") for one in (before, after))
-    if not (fell(old.ms, new.ms) and fell(was, now, by) and (less := ratio(was, now))):
+    if not (sped_up(old, new) and fell(was, now, by) and (less := ratio(was, now))):
         return None
     return (
         f"The kernel also asks global memory for {times(less)} less data than {named(old.variant)}'s, which "

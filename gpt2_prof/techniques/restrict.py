@@ -2,10 +2,11 @@
 
 import re
 
+from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_LOADS, INSTRUCTIONS, REGISTERS
 from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import first_few, listed, sentences
-from gpt2_prof.techniques.effects import CLEAR, fell, occupancy_shift, other_gain, outcome, shifted, where
+from gpt2_prof.techniques.effects import fell, occupancy_shift, other_gain, outcome, shifted, sped_up, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique
 from gpt2_prof.toolchain.ptx import Kernel
@@ -50,10 +51,10 @@ def paragraph(evidence: Evidence) -> str | None:
     if not (pairs := evidence.counted_pairs):
         return None
 
-    def gain_or_loss(old_ms: float, new_ms: float) -> float:
-        return abs(old_ms - new_ms) if max(old_ms, new_ms) > CLEAR * min(old_ms, new_ms) else 0
+    def gain_or_loss(old: PartProfile, new: PartProfile) -> float:
+        return abs(old.ms - new.ms) if sped_up(old, new) or sped_up(new, old) else 0
 
-    old, before, new, after = pair = max(pairs, key=lambda pair: gain_or_loss(pair[0].ms, pair[2].ms))
+    old, before, new, after = pair = max(pairs, key=lambda pair: gain_or_loss(pair[0], pair[2]))
     counts = [
         shifted("the count of global loads", before.requests(), after.requests(), large_count),
         shifted("that of stores", before.requests("st"), after.requests("st"), large_count),
@@ -68,7 +69,7 @@ def paragraph(evidence: Evidence) -> str | None:
         not saved and "So the compiler found no access worth removing.",
         outcome(pair),
         other_gain(pair, "`__restrict__`", by=4),
-        occupancy_shift(before, after) if gain_or_loss(old.ms, new.ms) else None,
+        occupancy_shift(before, after) if gain_or_loss(old, new) else None,
     )
 
 

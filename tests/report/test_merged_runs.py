@@ -1,22 +1,29 @@
 import csv
 import json
 import shutil
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
+from report_snapshot import lines_of
 
 from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.analysis.prototypes import load_prototypes
 from gpt2_prof.core import Caveat, InputError, ModelConfig, Shape
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.records import write_record
+from gpt2_prof.core.records import read_record, write_record
+from gpt2_prof.core.units import NBSP
+from gpt2_prof.report.document import compose
 from gpt2_prof.report.merging import merged_run
-from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.report.notes import Notes
+from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.records import Round, Rounds
-from gpt2_prof.workspace.config import Config
+from gpt2_prof.workspace.assignment import BUNDLED, Assignment
+from gpt2_prof.workspace.config import Config, read_toml
 from gpt2_prof.workspace.project import Project
 
 RELEASED = RunFolder(Path(__file__).parent.parent / "released" / "measured_run")
@@ -266,6 +273,41 @@ def part_of(run, folder, variants, **fields):
     manifest["variants"] = [one for one in manifest["variants"] if one["name"] in variants]
     (folder / "manifest.json").write_text(json.dumps(manifest | fields))
     return RunFolder(folder)
+
+
+def report_text(results, milestone):
+    assignment = Assignment.model_validate(read_toml(BUNDLED))
+    prototypes = load_prototypes(RELEASED, results.gpu_name)
+    return "\n".join(lines_of(compose(results, assignment, Notes(), prototypes, None, milestone).blocks))
+
+
+def slow_down(run, variant, factor):
+    """As on a node with lower clocks: its timer and its trace alike."""
+    rounds = read_record(run.record(variant, "timing"), Rounds).rounds
+    slower = [one.model_copy(update={"ms": [factor * ms for ms in one.ms]}) for one in rounds]
+    write_record(run.record(variant, "timing"), Rounds(rounds=slower))
+    for path in run.results(variant).glob("*.sqlite"):
+        with closing(sqlite3.connect(path)) as trace, trace:
+            for (table,) in trace.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                if {"start", "end"} <= {row[1] for row in trace.execute(f"PRAGMA table_info({table})")}:
+                    scaled = (f"{column} = CAST({column} * {factor} AS INT)" for column in ("start", "end"))
+                    trace.execute(f"UPDATE {table} SET {', '.join(scaled)}")
+
+
+@pytest.fixture(scope="module")
+def drifted_report(tmp_path_factory):
+    """The baseline comes from a node that is 9% slower than that of the other variants."""
+    home, whole = tmp_path_factory.mktemp("drift"), RunFolder.example(FIRST_ATTEMPT, final=True)
+    ana = part_of(whole, home / "ana", ["baseline", "req_2", "op_8", "op_9", "req_2+op_8"])
+    ben = part_of(whole, home / "ben", ["baseline"], created="2027-01-01T09:00:00+00:00")
+    slow_down(ben, "baseline", 1.09)
+    with ExitStack() as stack:
+        return report_text(Team(home, stack).merge(ana, ben), 3).replace(NBSP, " ")
+
+
+@pytest.mark.slow
+def test_a_faster_machine_is_not_taken_for_a_faster_kernel(drifted_report):
+    assert "It takes 88.0 ms a pass against 95.9 ms, no clear change" in drifted_report
 
 
 def exhibit(folder, name):

@@ -140,7 +140,8 @@ def _table(narrator: Narrator) -> Table:
 
 def _is_slower(results: Results, variant: str, shape: Shape | None) -> bool:
     if _own_kernels_only(results, variant):
-        return (_kernels_speedup(results, variant, shape) or 1) < 1 / TRACE_NOISE
+        noise = TRACE_NOISE * (1 + results.manifest.drift)
+        return (_kernels_speedup(results, variant, shape) or 1) < 1 / noise
     speedup = results.speedup(variant, shape, _basis(results, variant))
     return bool(speedup and speedup.verdict == "slower")
 

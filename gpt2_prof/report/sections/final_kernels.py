@@ -62,7 +62,7 @@ def _gain(results: Results, old: PartProfile, new: PartProfile) -> str:
     """The baseline's own kernel still differs a little between two traces."""
     kept = _supplier(results, new) == BASELINE and old.signature == new.signature
     edited = MODEL in results.manifest.record(new.variant).changed
-    drift = TRACE_NOISE if edited else DRIFT
+    drift = TRACE_NOISE * (1 + new.drift) if edited else DRIFT
     return "same" if kept and 1 / drift < old.ms / new.ms < drift else times(old.ms / new.ms)
 
 

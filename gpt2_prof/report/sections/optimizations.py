@@ -33,7 +33,7 @@ from gpt2_prof.report.sections.verdicts import (
     verdict_on,
 )
 from gpt2_prof.techniques.any_change import by_counters
-from gpt2_prof.techniques.effects import fell, rose
+from gpt2_prof.techniques.effects import sped_up
 from gpt2_prof.techniques.technique import Evidence
 from gpt2_prof.techniques.titles import is_merged, title_of
 
@@ -222,11 +222,11 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
     gains = sorted(change.pairs, key=lambda pair: pair[0].ms / pair[1].ms)
     over = "" if change.before.variant == BASELINE else f" over {change.before.variant}"
     caption = f"The kernels that {variant} changes, each with its speedup{over} ({change.after.clock})."
-    if len(gains) > 2 and fell(gains[-1][0].ms, gains[-1][1].ms):
+    if len(gains) > 2 and sped_up(*gains[-1]):
         old, new = gains[0]
         caption += (
             f" {capital(noun(gains[-1][0].name))} gains most{at(change.shape)}, and "
-            f"{noun(old.name)} {'loses' if rose(old.ms, new.ms) else 'least'}."
+            f"{noun(old.name)} {'loses' if sped_up(new, old) else 'least'}."
         )
     if helpers := _helpers(change):
         caption += f" {helpers}"
