@@ -30,12 +30,13 @@ SYNONYMS = {
     "lVert": r"\Vert",
     "rVert": r"\Vert",
     "tfrac": r"\frac",
-    "bmod": r"\;\mathrm{mod}\;",
+    **dict.fromkeys(["bmod", "mod"], r"\;\mathrm{mod}\;"),
     **dict.fromkeys(["textrm", "textbf", "textit", "texttt", "textsf", "mbox"], r"\text"),
     **dict.fromkeys(["displaystyle", "limits", "big", "Big", "bigl", "bigr", "Bigl", "Bigr"], " "),
 }
 WRAPPERS = re.compile(r"\A\s*(?:\$\$?|\\\[)|(?:(?<!\\)\$\$?|\\\])\s*\Z")
 ENVIRONMENTS = re.compile(r"\\(?:begin|end)\{(?:equation|align|aligned|gather|gathered|split)\*?\}")
+ALIGNING = re.compile(r"\\begin\{(?:align|aligned|split)\*?\}")
 TOKEN = re.compile(r"\\text\{[^{}]*\}|\\\\(?:\[[\d.]+[a-z]{2}\])?|\\[A-Za-z]+|\\.|.", re.DOTALL)
 NESTING = {"{": 1, r"\left": 1, "}": -1, r"\right": -1}
 
@@ -44,17 +45,23 @@ logging.getLogger("matplotlib.mathtext").setLevel(logging.ERROR)  # a missing gl
 
 def _rows(latex: str) -> list[str]:
     """A line break ends a row too, where it can: `a = 1` and `b = 2` must not run together."""
+    aligns = bool(ALIGNING.search(latex))
     latex = ENVIRONMENTS.sub("", WRAPPERS.sub("", latex))
     latex = re.sub(r"\\([A-Za-z]+|.)", lambda command: SYNONYMS.get(command[1], command[0]), latex)
     latex = re.sub(r"\n(?= *[{^_])", " ", latex)
-    rows, depth = [""], 0
+    rows, depth, marks = [""], 0, 0
     for token in TOKEN.findall(latex):
         depth += NESTING.get(token, 0)
         if not depth and token.startswith(("\n", "\\\\")):
-            rows.append("")
+            rows, marks = [*rows, ""], 0
         elif token == "$":
             rows[-1] += r"\$"
-        elif token != "&":
+        elif token == "&" and aligns:  # every second one starts another column
+            marks += 1
+            rows[-1] += " " if marks % 2 else r"\quad "
+        elif token in ("&", r"\&"):  # as in `tid & 31`
+            rows[-1] += r"\,\text{&}\,"
+        else:
             is_outermost = token == r"\frac" and rows[-1].count("{") == rows[-1].count("}")
             rows[-1] += r"\dfrac" if is_outermost else token  # which mathtext would set small
     return [" ".join(row.split()).replace("} {", "}{") for row in rows if row.strip()]

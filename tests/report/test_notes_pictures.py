@@ -12,6 +12,7 @@ from pypdf import PdfReader
 from test_report_command import timed_run
 
 from gpt2_prof.report import pictures
+from gpt2_prof.report.formulas import draw_formula
 from gpt2_prof.report.notes import parse_notes, read_notes
 from gpt2_prof.report.render.nodes import pictures_in
 
@@ -230,6 +231,18 @@ def test_no_word_is_lost_around_links_and_pictures(lasting_home, pieces):
 def test_formulas(latex, rows):
     notes = parse_notes(f"```math\n{latex}\n```", [])
     assert len(notes.sections["summary"][0]["rows"]) == rows and not notes.remarks
+
+
+@pytest.mark.parametrize(
+    ("latex", "like"),
+    [
+        ("tid & 31", r"tid \,\text{&}\, 31"),
+        (r"tid \& 31", r"tid \,\text{&}\, 31"),
+        (r"\begin{aligned} a &= 1 & b &= 2 \\ &= c \end{aligned}", r"a = 1 \quad b = 2 \\ = c"),
+    ],
+)
+def test_an_ampersand_is_drawn_unless_it_aligns(latex, like):
+    assert draw_formula(latex) == draw_formula(like)
 
 
 @pytest.mark.parametrize(
