@@ -197,7 +197,8 @@ class Profile:
 
     @property
     def has_floors(self) -> bool:
-        return all(part.floor_ms for part in self.parts.values() if part.name not in ("layout", OTHER))
+        floors = [part.floor_ms for part in self.parts.values() if part.name not in ("layout", OTHER)]
+        return bool(floors) and all(floors)
 
     @property
     def arithmetic(self) -> list[Arithmetic]:

@@ -8,6 +8,10 @@ import pytest
 from export_samples import KERNEL_SUMMARY, TraceWriter, pass_calls, raw_page
 from pypdf import PdfReader
 
+from gpt2_prof.analysis.claims import most_above_floor
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.runs.folder import RunFolder
+
 ONE_PASS = [kernel for _, kernels in pass_calls() for kernel in kernels]
 
 
@@ -51,6 +55,13 @@ def test_compare_gives_the_reason_and_the_kernels(gpt2prof, imported, first, sec
 def test_imports_that_pair_have_no_such_table(gpt2prof, imported):
     imported("baseline=pass", "req_0=pass")
     assert "By kernel" not in words(gpt2prof("compare")) + words(gpt2prof("compare", "baseline", "req_0"))
+
+
+def test_kernels_of_no_known_op_are_not_said_to_be_above_a_floor(imported, tmp_path):
+    with TraceWriter(tmp_path / "unknown") as trace:
+        trace.kernel("my_kernel(float *)", ns=2000)
+    (profile,) = load_results(RunFolder(Path(imported("baseline=unknown")))).profiles.values()
+    assert most_above_floor(profile) is None
 
 
 def test_so_are_two_imports_of_one_variant(gpt2prof, imported):
