@@ -197,9 +197,9 @@ def _sixteen_bits(b: Bound) -> Argument:
     costliest = max(b.parts, key=lambda part: part.ms)
     reach, risk = costliest.of_floor or 0, None
     if costliest.tensor and (rmse := b.basis.results.logits_rmse(costliest.variant)):
-        over = 8 * rmse > LOGITS_RMSE
+        over, whose = 8 * rmse > LOGITS_RMSE, "its" if b.basis.results.manifest.merge else "this"
         risk = (
-            f"Eight times {named(costliest.variant)}'s RMSE on this run's logits is "
+            f"Eight times {named(costliest.variant)}'s RMSE on {whose} run's logits is "
             f"{scientific(8 * rmse)}, {'over' if over else 'within'} the course's limit of "
             f"{LOGITS_RMSE}{', so try FP16 first' * over}."
         )

@@ -201,6 +201,17 @@ class Manifest(BaseModel):
         return next(own, self.tools).get("nvcc")
 
     @property
+    def noun(self) -> str:
+        """For sentences on what it holds, which need not be true of any one of a merge's runs."""
+        return "merge" if self.merge else "run"
+
+    @property
+    def peers_run(self) -> str:
+        """In words, the run that measured the ceilings."""
+        merged = self.merge.runs if self.merge else ()
+        return next((f"the run `{one.name}`" for one in merged if one.gives_peers), "this run")
+
+    @property
     def drift(self) -> float:
         return self.merge.drift if self.merge else 0
 

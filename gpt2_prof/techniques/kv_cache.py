@@ -77,7 +77,8 @@ def paragraph(evidence: Evidence) -> str | None:
     generation, variant = GenerationResults(evidence.results), evidence.variant
     method = generation.methods.get(variant)
     if method is None:
-        return "This run does not generate text with it, so nothing here shows what a cache does."
+        run = "Its run" if evidence.results.manifest.merge else "This run"
+        return f"{run} does not generate text with it, so nothing here shows what a cache does."
     if not method.has_cache:
         return "It has no cache that generation could switch on, so it recomputes every token."
     if variant not in generation.timed:

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import ExitStack, closing
@@ -308,6 +309,18 @@ def drifted_report(tmp_path_factory):
 @pytest.mark.slow
 def test_a_faster_machine_is_not_taken_for_a_faster_kernel(drifted_report):
     assert "It takes 88.0 ms a pass against 95.9 ms, no clear change" in drifted_report
+
+
+@pytest.mark.slow
+def test_a_merged_report_does_not_speak_as_one_run(drifted_report):
+    assert not re.findall(r".{0,40}\b(?:[Tt]his run|The run began|the run's)\b.{0,40}", drifted_report)
+    assert "from the ceilings that the run `ben` measured" in drifted_report
+    assert "the largest here, with half of the runs' drift added, is" in drifted_report
+
+
+@pytest.mark.slow
+def test_a_step_that_the_drift_can_explain_is_not_credited_on_page_1(drifted_report):
+    assert "then 1.03× (within the noise) from constant memory" in drifted_report
 
 
 def exhibit(folder, name):

@@ -39,12 +39,13 @@ def _clocks(narrator: Narrator) -> str:
         spreads = [t.spread for phase in results.generation.values() for t in phase.timings.values()]
         largest = percent(max(t.spread for t in timings))
         largest += f", and {percent(max(spreads))} in generation" if spreads else ""
+        drift = ", with half of the runs' drift added," * bool(results.manifest.drift)
         timer = (
             "Whole passes are timed by the wall clock, after warm-up and without a profiler: "
             f"{_span([t.samples for t in timings], 'pass', 'passes')} in "
             f"{_span([t.rounds for t in timings], 'process', 'processes')} for each variant and shape. The "
             "spread is the farthest process's median from the overall one, or half the interquartile "
-            f"range if that is more; the largest here is {largest}. A "
+            f"range if that is more; the largest here{drift} is {largest}. A "
             "difference counts only beyond twice both spreads together, and never below "
             f"{LEAST_DIFFERENCE:.0%}."
         )
@@ -84,8 +85,7 @@ def _floors(results: Results, uncounted: bool) -> str | None:
     parts = (part for profile in results.profiles.values() for part in profile.parts.values())
     if not (results.ceilings and any(part.floor_ms for part in parts)):
         return None
-    merged = results.manifest.merge.runs if results.manifest.merge else ()
-    run = next((f"the run `{one.name}`" for one in merged if one.gives_peers), "this run")
+    run = results.manifest.peers_run
     source = (
         "The ceilings are data-sheet values, which real kernels don't reach."
         if not results.ceilings.measured

@@ -49,7 +49,7 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
             )
     floored = [part for part in large.parts.values() if part.floor_ms]
     if ceilings and floored:
-        source = "this run measured" if ceilings.measured else "the data sheet gives"
+        source = f"{results.manifest.peers_run} measured" if ceilings.measured else "the data sheet gives"
         floor = sum(part.floor_ms or 0 for part in floored)
         told.append(
             f"We judge each kernel against its floor, from the ceilings that {source}: "
@@ -265,7 +265,8 @@ def baseline_in_brief(narrator: Narrator) -> list[Block]:
 def baseline(narrator: Narrator) -> list[Block]:
     results, heading, own = narrator.results, Heading("The baseline"), narrator.notes.text("baseline")
     if BASELINE not in results.variants:
-        return present(heading, Paragraph("This run has no baseline, so nothing can be set against it."), own)
+        text = f"This {narrator.results.manifest.noun} has no baseline, so nothing can be set against it."
+        return present(heading, Paragraph(text), own)
     defects = defect_blocks(narrator, BASELINE)
     if BASELINE not in results.sound and BASELINE not in results.measured:
         return present(heading, *defects, own)

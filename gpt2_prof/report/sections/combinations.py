@@ -203,10 +203,13 @@ def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str | None:
         return None
 
     chosen = any(results.manifest.record(step.after).automatic for step in path)
+    start = "The run began with the fastest overlay"
+    if results.manifest.merge:
+        start = "A run that chose a stack began with the fastest of its own overlays"
     return sentences(
         chosen
-        and "The run began with the fastest overlay that has no fault, and added those that promised the "
-        "most by their own times. Each stack was then built, verified, sanitized and timed.",
+        and f"{start} that has no fault, and added those that promised the most by their own times. "
+        "Each stack was then built, verified, sanitized and timed.",
         f"In {len(path)} steps a pass{at(shape)} goes from "
         f"{duration(results.timings[path[0].before, shape].ms)} to "
         f"{duration(results.timings[path[-1].after, shape].ms)} @{{path}}.",
@@ -284,7 +287,8 @@ def _no_stack(narrator: Narrator) -> str:
     narrator.notes.remarks.append(
         "the run measured no stack; `gpt2prof run --milestone 3` chooses some, or name one like req_2+req_4"
     )
-    return "This run measured no stack, so it does not show how the optimizations affect each other."
+    subject = "This merge holds" if narrator.results.manifest.merge else "This run measured"
+    return f"{subject} no stack, so it does not show how the optimizations affect each other."
 
 
 def combinations(narrator: Narrator) -> list[Block]:

@@ -37,7 +37,8 @@ def provenance(narrator: Narrator) -> Notice | None:
             "These are gpt2prof's own kernels, not the team's: the run was made outside any workspace."
         )
     if manifest.unfinished:
-        lines.append("The run is unfinished, so its remaining steps are missing here.")
+        run = "One of the runs" if narrator.results.manifest.merge else "The run"
+        lines.append(f"{run} is unfinished, so its remaining steps are missing here.")
     lines += [f"{brief(one.text, 600)}." for one in manifest.caveats if one.topic is not Topic.SANITIZER]
     return Notice(lines) if lines else None
 
@@ -226,7 +227,8 @@ def highlights(narrator: Narrator) -> Bullets | None:
 
 
 def authorship(narrator: Narrator) -> Paragraph:
-    text = "gpt2prof wrote this report from the run's measurements"
+    whose = "runs'" if narrator.results.manifest.merge else "run's"
+    text = f"gpt2prof wrote this report from the {whose} measurements"
     text += ", except for the passages marked “Written by the team”." if narrator.notes else "."
     return Paragraph(f"{text} The appendix explains the terms.", lead="Authorship.")
 

@@ -6,7 +6,7 @@ from gpt2_prof.analysis.changes import change_of, files_against_basis
 from gpt2_prof.analysis.claims import IdleTime, most_above_floor, speed_change
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.analysis.stacking import TRACE_NOISE, adds_cache, final_variant, leaves_pass_alone, main_path
-from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import FAULT_MARK, MISSING, duration, number, times
 from gpt2_prof.core.words import at, listed, pretty_shape, sentences
 from gpt2_prof.ops import group_noun
@@ -16,12 +16,16 @@ from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
 from gpt2_prof.report.summary import correctness, sanitizer_verdict, time_cells
 
 
+def _gain(speedup: Speedup) -> str:
+    return times(speedup.ratio) + " (within the noise)" * (speedup.verdict == "too close to call")
+
+
 def _steps(narrator: Narrator, final: str) -> str | None:
     results, shape = narrator.results, narrator.results.shapes[-1]
     steps = [step for step in main_path(results) if step.before != final]
     claims = [narrator.state(speed_change(results, one.after, shape, one.before)) for one in steps]
     gains = [
-        f"{times(claim.speedup.ratio)} from {listed(narrator.credit(name) or name for name in step.added)}"
+        f"{_gain(claim.speedup)} from {listed(narrator.credit(name) or name for name in step.added)}"
         + " (mostly through less idle time, and not faster kernels)" * step.gains_by_idling_less(shape)
         for step, claim in zip(steps, claims, strict=True)
         if claim

@@ -129,7 +129,7 @@ def implementations(narrator: Narrator) -> list[Block]:
     stacked = sorted(covered - {overlay for name in singles for overlay in results.variant(name).overlays})
     uncounted = narrator.lacking("ncu")
     remarks = sentences(
-        bool(absent) and f"The assignment also asks for {listed(absent)}, which this run does not hold.",
+        narrator.not_held(absent),
         bool(stacked) and f"Measured only within a stack: {listed(stacked)}.",
         bool(set(uncounted) & set(singles))
         and narrator.missing("ncu", "the counters that would prove each gain are missing"),

@@ -135,7 +135,15 @@ class Narrator:
         remedy = (IMPORT_REMEDIES if manifest.origin == "imported" else REMEDIES)[step]
         if self.first_time(("missing", step)):
             self.notes.remarks.append(f"the run has no {what}{whose}{reason and f' ({reason})'}; {remedy}")
-        return f"This run has no {what}{whose}, so {loss}."
+        return f"This {self.results.manifest.noun} has no {what}{whose}, so {loss}."
+
+    def not_held(self, variants: list[str]) -> str | None:
+        holder = f"this {self.results.manifest.noun}"
+        return (
+            f"The assignment also asks for {listed(variants)}, which {holder} does not hold."
+            if variants
+            else None
+        )
 
 
 def sanitizer_notes(results: Results) -> list[str]:

@@ -350,7 +350,7 @@ def optimizations(narrator: Narrator) -> list[Block]:
     absent = [name for name in narrator.assignment.required_at(2) if name not in covered]
     uncounted = narrator.lacking("ncu")
     remarks = sentences(
-        f"The assignment also asks for {listed(absent)}, which this run does not hold." if absent else None,
+        narrator.not_held(absent),
         narrator.missing("ncu", "the counters that would prove each gain are missing")
         if set(uncounted) - {BASELINE} and BASELINE not in uncounted
         else None,
@@ -359,5 +359,5 @@ def optimizations(narrator: Narrator) -> list[Block]:
     heading = Heading(f"Each optimization against {'what it builds on' if on_others else 'the baseline'}")
     blocks = present(heading, Paragraph(remarks), narrator.notes.text("optimizations"))
     if not variants and not remarks:
-        blocks.append(Paragraph("This run holds the baseline alone."))
+        blocks.append(Paragraph(f"This {narrator.results.manifest.noun} holds the baseline alone."))
     return blocks + [block for variant in variants for block in variant_blocks(narrator, variant)]

@@ -160,8 +160,8 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
         )
     if len(chosen) + len(own) < rules.fewest:
         text = (
-            f"The assignment asks for at least {rules.fewest} proposals, and this run's data can't bound "
-            "that many."
+            f"The assignment asks for at least {rules.fewest} proposals, and this "
+            f"{narrator.results.manifest.noun}'s data can't bound that many."
         )
         remarks.append(
             "too few proposals; profile a correct variant with nsys, or write some in the notes file"

@@ -61,7 +61,9 @@ def _no_result(narrator: Narrator, variant: str, step: str, what: str) -> str:
     own = narrator.results.manifest.record(variant).steps.get(step, Step(state="skipped"))
     if own.due:
         narrator.notes.remarks.append(f"{variant} has no {what}; `gpt2prof run --resume` tries it again")
-    return f"This run has no {what}" + (f": {brief(own.detail)}." if own.detail else ".")
+    return f"This {narrator.results.manifest.noun} has no {what}" + (
+        f": {brief(own.detail)}." if own.detail else "."
+    )
 
 
 def _crossover(sweep: WindowSweep) -> str:
