@@ -13,7 +13,7 @@ from gpt2_prof.core.units import percent
 from gpt2_prof.report.blocks import SourceListing
 from gpt2_prof.report.interactive import source_files
 from gpt2_prof.report.interactive.extras import extras_of
-from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +74,10 @@ def test_a_variant_that_builds_on_another_says_so():
     verdicts = extras_of(final_run(["req_0", "op_12"], []), []).side_by_side.sheets[0].verdicts
     assert "takes over from req_0" in verdicts[0, 2]
     assert "no speedup" in verdicts[1, 2]  # page 1 compares only the kernels that it changed
+
+
+@pytest.mark.slow
+def test_a_stack_has_the_pdfs_speedup_over_what_it_was_built_on():
+    sides = extras_of(load_results(RunFolder.example(FIRST_ATTEMPT, final=True)), []).side_by_side
+    columns = sides.variants.index("req_2"), sides.variants.index("req_2+op_8")
+    assert sides.sheets[0].verdicts[columns] == "req_2+op_8 is 1.03× faster than req_2."

@@ -53,7 +53,8 @@ def _why_no_speedup(results: Results, old: str, new: str) -> str | None:
     if unused := [name for name in (old, new) if leaves_pass_alone(results, name)]:
         return f"A forward pass does not use the optimization of {listed(unused)}"
     for own, other in ((old, new), (new, old)):
-        if results.variant(own).against == other and files_against_basis(results, own)[1]:
+        variant = results.variant(own)  # a stack's files are all its own, though other variants have them too
+        if len(variant.overlays) == 1 and variant.against == other and files_against_basis(results, own)[1]:
             return f"The two differ in more files than {own} changed"
     return None
 
