@@ -115,7 +115,7 @@ def _counters(pair: VariantPair) -> Iterator[Section]:
             yield f"The counters that moved most, in {subject}.", (["counter", *_titles(pair)], rows)
         else:
             yield f"No counter that both have moves clearly in {subject}.", None
-    if pair.changes and not pair.counted_parts:
+    if any(map(matched_parts, pair.changes)) and not pair.counted_parts:
         yield "No part that differs has ncu's counters in both.", None
 
 

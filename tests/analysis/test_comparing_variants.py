@@ -39,6 +39,10 @@ def timed_run(home, name, day, ops=(), **ms):
         write_record(run.record(variant, "timing"), Rounds(rounds=[Round(shape="4x64", ms=[time])] * 3))
 
 
+def test_no_counters_are_missed_where_no_part_differs():
+    assert "No part that differs" not in printed(pair_of(TILED, TILED))
+
+
 def test_it_shows_the_pass_the_parts_and_the_counters():
     pair = pair_of(TILED, TENSOR)
     before, after = (pair.results.timings[name, LARGE].ms for name in pair.names)
