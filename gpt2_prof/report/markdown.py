@@ -146,6 +146,12 @@ class Markdown:
     def line_of(self, node: SyntaxTreeNode) -> int:
         return self._number(self._indexes(node).start)
 
+    def remark_on_title(self, heading: SyntaxTreeNode) -> None:
+        """For a heading that becomes a title, which is plain text."""
+        if any(one.type in ("link", "picture") for one in heading.walk()):
+            told = "has a link or a picture in a title, which comes out as typed; move it below the heading"
+            self._remark(self._indexes(heading).start, told)
+
     def _indexes(self, node: SyntaxTreeNode) -> range:
         return range(*node.map) if node.map else range(0)
 

@@ -180,6 +180,7 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
             section, topic, label, depth = name, "how", "", DEEPEST if name in UMBRELLAS else level
             notes.lines.setdefault((section, ""), line)
         elif match := PROPOSAL.fullmatch(title):
+            markdown.remark_on_title(node)
             replaces = match["key"] and match["key"].strip().lower()
             notes.proposals.append(TeamProposal(match["title"], replaces, line=line))
             current, section, label, depth = notes.proposals[-1].nodes, "", "", level
@@ -190,9 +191,12 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
             if has_no_text and name.strip(".:?") not in TOPICS:
                 current += markdown.blocks(node)
                 label = ""
+            else:
+                markdown.remark_on_title(node)
         elif level == 1 and NO_HEADING.match(title):
             current.append(_as_typed(title))
         elif level == 1:
+            markdown.remark_on_title(node)
             hint = _near_miss(title, level, variants)
             notes.own_sections.append(OwnSection(title, line, hint, current, len(current)))
             current, section, label = notes.own_sections[-1].nodes, "", ""

@@ -271,6 +271,13 @@ def test_any_formula_is_set_or_named(pieces):
     assert (notes.sections["summary"][0]["kind"], len(notes.remarks)) in (("formula", 0), ("code", 1))
 
 
+@pytest.mark.parametrize("heading", ["# Lessons", "# Proposal: Tiles", "## How"])
+@pytest.mark.parametrize("typed", ["![Ours](a.png)", "[a worklog](https://example.com)"])
+def test_what_a_title_cannot_hold_is_named(heading, typed):
+    (remark,) = parse_notes(f"# req_0\na\n{heading} {typed}\nb", ["req_0"]).remarks
+    assert remark.startswith("line 3 ") and "in a title" in remark
+
+
 def test_a_section_of_their_own_keeps_its_subheadings():
     notes = parse_notes("# Baseline\na\n# Lessons\nb\n## Summary\nc\n# Findings\nd", [])
     (own,) = notes.own_sections
