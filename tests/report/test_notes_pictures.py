@@ -12,6 +12,7 @@ from pypdf import PdfReader
 from test_report_command import timed_run
 
 from gpt2_prof.report import pictures
+from gpt2_prof.report.formulas import draw_formula
 from gpt2_prof.report.notes import parse_notes, read_notes
 from gpt2_prof.report.render.nodes import pictures_in
 
@@ -233,6 +234,18 @@ def test_formulas(latex, rows):
 
 
 @pytest.mark.parametrize(
+    ("latex", "like"),
+    [
+        ("tid & 31", r"tid \,\text{&}\, 31"),
+        (r"tid \& 31", r"tid \,\text{&}\, 31"),
+        (r"\begin{aligned} a &= 1 & b &= 2 \\ &= c \end{aligned}", r"a = 1 \quad b = 2 \\ = c"),
+    ],
+)
+def test_an_ampersand_is_drawn_unless_it_aligns(latex, like):
+    assert draw_formula(latex) == draw_formula(like)
+
+
+@pytest.mark.parametrize(
     ("latex", "cause"),
     [
         (r"\underbrace{a}", r"\underbrace"),
@@ -256,6 +269,13 @@ def test_a_formula_that_cannot_be_set_stays_as_typed(latex, cause):
 def test_any_formula_is_set_or_named(pieces):
     notes = parse_notes(f"```math\n{''.join(pieces)}\n```", [])
     assert (notes.sections["summary"][0]["kind"], len(notes.remarks)) in (("formula", 0), ("code", 1))
+
+
+@pytest.mark.parametrize("heading", ["# Lessons", "# Proposal: Tiles", "## How"])
+@pytest.mark.parametrize("typed", ["![Ours](a.png)", "[a worklog](https://example.com)"])
+def test_what_a_title_cannot_hold_is_named(heading, typed):
+    (remark,) = parse_notes(f"# req_0\na\n{heading} {typed}\nb", ["req_0"]).remarks
+    assert remark.startswith("line 3 ") and "in a title" in remark
 
 
 def test_a_section_of_their_own_keeps_its_subheadings():
