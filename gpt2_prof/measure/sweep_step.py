@@ -72,7 +72,9 @@ class Sweeper:
             return _drop(one, Fate.CRASHES, f"the process {ending.describe()}")
         room = needs and needs.occupancy(self.sweep.arch)
         why = f"; {needs.kernel} exceeds the limit on its {room.limit}" if needs and room else ""
-        return _drop(one, Fate.UNLAUNCHABLE, f"CUDA says: {refusal[0]}{why * bool(room and not room.blocks)}")
+        return _drop(
+            one, Fate.UNLAUNCHABLE, f"CUDA reports {refusal[0]!r}{why * bool(room and not room.blocks)}"
+        )
 
     def _run(self, job: OpTimingJob, take: Callable[[EntrantResult], None]) -> ChildOutcome:
         """Each result is taken as soon as the child posts it, so that an interruption loses none."""

@@ -1,9 +1,12 @@
 """A sweep in sentences, for the terminal and the final report alike."""
 
+import re
+
 from gpt2_prof.analysis.sweeps import Outcome, occupancy_of
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import capital, counted, first_few, listed, named, pretty_shape, sentences
+from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.runs.sweeps import Configuration, Fate, Sweep
 
 DROPPED = {
@@ -41,7 +44,7 @@ def what_was_swept(sweep: Sweep) -> str:
 def _against_the_source(outcome: Outcome) -> str:
     written = outcome.as_written
     if written is outcome.winner:
-        return "That is the source as written."
+        return f"{_label(written)} is the source as written." if written.values else ""
     source = "the source as written" + f" (`{written.label}`)" * bool(written.values)
     if not written.timing:
         return f"{capital(source)} {DROPPED[written.fate][0]}."
@@ -78,7 +81,7 @@ def _effects(outcome: Outcome) -> str:
     rest = (f"the best {cost}" for cost in costs[1:])
     return sentences(
         bool(clear) and listed([f"The best configuration {costs[0]} than the fastest", *rest]) + ".",
-        bool(idle) and f"Every value of {listed(idle)} that works can match the fastest.",
+        bool(idle) and f"At its best, no value of {listed(idle, 'or')} is clearly slower than the fastest.",
     )
 
 
@@ -88,8 +91,9 @@ def _occupancy(outcome: Outcome) -> str | None:
     if not (winner.kernel and own and own.exact):
         return None
     limit = f", limited by {own.limit}" * (own.share < 1)
+    there = f"With {_label(winner)}" if outcome.tied else "In the fastest"
     needs = (
-        f"In the fastest, `{winner.kernel.kernel}` takes {counted(winner.kernel.registers, 'register')} "
+        f"{there}, `{winner.kernel.kernel}` takes {counted(winner.kernel.registers, 'register')} "
         f"a thread, and can reach {percent(own.share)} occupancy{limit}."
     )
     if not (fullest and most) or fullest in outcome.tied:
@@ -117,13 +121,18 @@ def explanation(sweep: Sweep) -> str:
     return sentences(_effects(outcome), _occupancy(outcome), _spills(outcome)) if outcome else ""
 
 
+def _readable(reason: str) -> str:
+    """The assembler gives a kernel's mangled name."""
+    return re.sub(r"\b_Z\w+", lambda symbol: short_name(symbol[0]), reason.removeprefix("ptxas error : "))
+
+
 def dropped(sweep: Sweep) -> list[str]:
     """One line for each way of failing, with the first such configuration's reason."""
     lines, by_fate = [], grouped(sweep.configurations, lambda one: one.fate)
     for fate, (singular, plural) in DROPPED.items():
         if own := by_fate[fate]:
             verb = f"{singular}:" if len(own) == 1 else f"{plural}. The first:"
-            lines.append(f"{capital(_some(own))} {verb} {own[0].reason}.")
+            lines.append(f"{capital(_some(own))} {verb} {_readable(own[0].reason)}.")
     return lines
 
 
@@ -151,4 +160,5 @@ def next_step(sweep: Sweep) -> str | None:
         if values[one.name] != outcome.as_written.values.get(one.name)
     )
     ops = "".join(f" --op {op}" for op in sweep.ops)
-    return f"Next: set {listed(edits)}, then `gpt2prof run {sweep.variant}{ops}`, which also sanitizes it."
+    command = f"gpt2prof run {sweep.variant}{ops} --shape {sweep.shape}"
+    return f"Next: set {listed(edits)}, then `{command}`, which also sanitizes it."

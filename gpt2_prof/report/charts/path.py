@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.stacking import StackStep
+from gpt2_prof.core import Speedup
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import pretty_shape
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import MUTED, Palette
 from gpt2_prof.report.charts.times import ROW
+
+
+def _marked(speedup: Speedup) -> str:
+    return times(speedup.ratio) + "*" * (speedup.verdict == "too close to call")
 
 
 def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Chart | None:
@@ -29,8 +34,8 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             gain = results.speedup(step.after, shape, over=step.before)
             alone = results.speedup(step.alone, shape) if step.alone and row > 1 else None
             assert gain
-            told = times(gain.ratio) + "*" * (gain.verdict == "too close to call")
-            texts.append(f"{duration(ms[row])}\n{told}" + (f" (alone {times(alone.ratio)})" if alone else ""))
+            told = _marked(gain) + (f" (alone {_marked(alone)})" if alone else "")
+            texts.append(f"{duration(ms[row])}\n{told}")
             rows.append([shape, step.after, ms[row], gain.ratio, alone.ratio if alone else None])
             ax.plot([ms[row - 1]] * 2, [row - 1, row], color=MUTED, linewidth=0.5, linestyle=(0, (1, 2)))
             ax.plot(

@@ -1,0 +1,65 @@
+"""The sweep that is recorded beside the first attempt's final run."""
+
+import csv
+import shutil
+
+import pytest
+from pypdf import PdfReader
+from team_workspaces import REPOSITORY
+
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core import Variant
+from gpt2_prof.report.merging import merged_run
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.pack import pack_run
+from gpt2_prof.runs.sweeps import Fate, sweeps_of
+from gpt2_prof.workspace.project import Project
+from gpt2_prof.workspace.variants import Workspace
+
+RUN = RunFolder.example("first_attempt", final=True)
+SOURCES = REPOSITORY / "examples" / "first_attempt"
+
+
+def test_it_is_of_todays_sources_and_drops_just_what_cannot_work():
+    (sweep,), _ = sweeps_of(RUN)
+    sources = Workspace.open(Project.here(SOURCES), SOURCES).sources(Variant.named(sweep.variant))
+    assert sweep.source_hash == sources.digest
+    for one in sweep.configurations:
+        tile, per, depth = (int(one.values[name]) for name in ("TILE", "PER", "TILE_K"))
+        too_large = 2 * 4 * tile * (depth + 1) > 227 << 10
+        assert one.fate is (
+            Fate.UNCOMPILABLE if too_large else Fate.TIMED if tile == 16 * per else Fate.WRONG
+        )
+
+
+@pytest.mark.slow
+def test_the_final_report_shows_it_and_milestone_2s_does_not(gpt2prof, tmp_path):
+    def text(milestone):
+        done = gpt2prof("report", "--example", "first_attempt", "--milestone", milestone, "--team", "T")
+        return " ".join(
+            " ".join(page.extract_text() for page in PdfReader(done.stdout.strip()).pages).split()
+        )
+
+    assert "What was swept" not in text(2)
+    final = text(3)
+    for words in (
+        "The fastest is TILE=64 PER=4 TILE_K=64",
+        "do not compile",
+        "are wrong",
+        "gpt2prof sweep op_12",
+    ):
+        assert words in final
+    assert "are not those that were swept" not in final
+    rows = list(csv.DictReader((tmp_path / "report/figures/sweep-1.csv").read_text("utf-8-sig").splitlines()))
+    assert [bool(row["ms"]) for row in rows] == [row["result"] == "timed" for row in rows]
+    assert len(rows) == 20
+
+
+@pytest.mark.slow
+def test_packing_and_merging_take_it_along(tmp_path):
+    packed = pack_run(RUN, tmp_path / "ana")
+    assert sweeps_of(packed) == sweeps_of(RUN)
+    other = RunFolder(shutil.copytree(RUN.path, tmp_path / "ben"))
+    assert sweeps_of(other) == ([], [])
+    with merged_run([packed, other], [], Project.here(SOURCES)) as merged:
+        assert load_results(merged).sweeps == sweeps_of(RUN)[0]
