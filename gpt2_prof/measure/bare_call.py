@@ -11,13 +11,13 @@ from gpt2_prof.core import FLOAT, ModelConfig, Shape
 from gpt2_prof.core.library import Call, KernelFault, Library
 from gpt2_prof.ops import OPS, local_attention
 from gpt2_prof.ops.op import Problem
-from gpt2_prof.runs.records import Buffer, OpCall
+from gpt2_prof.runs.records import BareCall, Buffer
 
 WINDOW_LENGTH = local_attention.WINDOW + 19  # beyond the window, and it fills no tile
 PIECE = 1 << 20  # values, which are repeated to fill a larger buffer
 
 
-def call_of(op: str, site: str, shape: Shape, problem: Problem) -> OpCall:
+def call_of(op: str, site: str, shape: Shape, problem: Problem) -> BareCall:
     """What the model would have written before the call is filled, and the rest is left for initcheck."""
     buffers = {} if problem.in_place else {"out": Buffer(count=problem.expected.numel())}
     for name, count in problem.scratch.items():
@@ -26,16 +26,16 @@ def call_of(op: str, site: str, shape: Shape, problem: Problem) -> OpCall:
     for name, values in {**problem.inputs, **problem.weights}.items():
         below = None if values.is_floating_point() else int(values.max()) + 1
         buffers[name] = Buffer(count=values.numel(), filled=values.numel(), integers_below=below)
-    return OpCall(op=op, site=site, shape=shape, scalars=dict(problem.scalars), buffers=buffers)
+    return BareCall(op=op, site=site, shape=shape, scalars=dict(problem.scalars), buffers=buffers)
 
 
-def window_call(model: ModelConfig) -> OpCall:
+def window_call(model: ModelConfig) -> BareCall:
     """No pass calls windowed attention, so the sanitizers would otherwise never see it."""
     outputs, name = WINDOW_LENGTH * model.channels, local_attention.NAME
     buffers = {"out": Buffer(count=outputs), "qkvr": Buffer(count=3 * outputs)}
     buffers["inp"] = Buffer(count=3 * outputs, filled=3 * outputs)
     scalars = {"B": 1, "T": WINDOW_LENGTH, "NH": model.heads, "HS": model.channels // model.heads}
-    return OpCall(op=name, site=name, shape=Shape(1, WINDOW_LENGTH), scalars=dict(scalars), buffers=buffers)
+    return BareCall(op=name, site=name, shape=Shape(1, WINDOW_LENGTH), scalars=dict(scalars), buffers=buffers)
 
 
 def _fill(library: Library, address: int, buffer: Buffer) -> None:
@@ -50,7 +50,7 @@ def _fill(library: Library, address: int, buffer: Buffer) -> None:
 
 
 @contextmanager
-def prepared(library: Library, call: OpCall) -> Iterator[Call]:
+def prepared(library: Library, call: BareCall) -> Iterator[Call]:
     """Each buffer has an allocation of its own, as in the course's tests, so memcheck sees every overrun."""
     op, arguments = OPS[call.op], dict[str, object](call.scalars)
     with ExitStack() as allocated:

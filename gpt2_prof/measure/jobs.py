@@ -12,7 +12,7 @@ from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.child import ChildJob
 from gpt2_prof.measure.verify_cases import VerifyCase
 from gpt2_prof.runs.bench_records import BenchCase
-from gpt2_prof.runs.records import Check, OpCall, Scenario, Scored, SiteSamples
+from gpt2_prof.runs.records import BareCall, Check, Scenario, Scored, SiteSamples
 
 Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
 # cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
@@ -45,7 +45,7 @@ class VerifyJob(ChildJob):
     done: list[Check] = Field(default=[])  # by earlier processes
     timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
     changes_output: bool = False
-    calls: list[CallRequest] = Field(default=[])  # for each it first posts an OpCall
+    calls: list[CallRequest] = Field(default=[])  # for each it first posts a BareCall
     device: str = "cuda"
 
 
@@ -63,7 +63,7 @@ class PassesJob(ChildJob):
     cublas: Cublas | None = None  # the copy to use
     clear_outputs: bool = False
     count_printing: bool = False
-    calls: list[OpCall] = Field(default=[])  # of ops alone, each made once
+    calls: list[BareCall] = Field(default=[])  # of ops alone, each made once
 
 
 class WindowJob(ChildJob):

@@ -15,7 +15,7 @@ from gpt2_prof.measure.jobs import CallRequest
 from gpt2_prof.measure.task import Command, Task
 from gpt2_prof.ops import OPS, local_attention
 from gpt2_prof.runs.manifest import Settings, Step
-from gpt2_prof.runs.records import OpCall, Scenario
+from gpt2_prof.runs.records import BareCall, Scenario
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.checkpoint import cut_checkpoint, cut_config, read_config
 from gpt2_prof.workloads.forward import FORWARD
@@ -63,7 +63,7 @@ def sanitized_calls(settings: Settings) -> list[CallRequest]:
     ]
 
 
-def _smallest_of_each_op(calls: Sequence[OpCall]) -> list[OpCall]:
+def _smallest_of_each_op(calls: Sequence[BareCall]) -> list[BareCall]:
     """racecheck would take ten times as long over all five of the matmul's calls."""
     own = grouped(calls, lambda call: call.op).values()
     at_first_shape = ([call for call in alike if call.shape == alike[0].shape] for alike in own)

@@ -15,7 +15,7 @@ OUTSIDE = "gpt2.cuh"  # stands for what a pass runs outside any op
 
 
 @dataclass(frozen=True)
-class Compiled:
+class BuildSummary:
     """What is kept of a build."""
 
     code: Mapping[str, Hashable]  # by op. Where two builds differ in this, the op does.
@@ -24,7 +24,7 @@ class Compiled:
     own_streams: bool
 
     @classmethod
-    def of(cls, build: Build) -> "Compiled":
+    def of(cls, build: Build) -> "BuildSummary":
         """The host's object code can't tell the ops apart, since their constants lie in one pool."""
         program, every = build.program, resources_of(build)
         source = build.preprocessed.read_text(errors="replace")
@@ -43,11 +43,11 @@ class Compiled:
         return cls(code, digest, kernels | {OUTSIDE: every}, program.whole.has_own_streams)
 
 
-def changed_ops(compiled: Sequence[Compiled]) -> list[str]:
+def changed_ops(compiled: Sequence[BuildSummary]) -> list[str]:
     return [op for op in (*MODEL_OPS, OUTSIDE) if len({one.code[op] for one in compiled}) > 1]
 
 
-def is_idle(name: str, built: Sequence[tuple[Mapping[str, str], Compiled]]) -> bool:
+def is_idle(name: str, built: Sequence[tuple[Mapping[str, str], BuildSummary]]) -> bool:
     """Whether all its values give the same code, whatever the others are."""
     rest = grouped(built, lambda pair: tuple(item for item in pair[0].items() if item[0] != name))
     compared = [alike for alike in rest.values() if len(alike) > 1]
@@ -55,11 +55,11 @@ def is_idle(name: str, built: Sequence[tuple[Mapping[str, str], Compiled]]) -> b
 
 
 def heaviest_kernel(
-    compiled: Sequence[Compiled], ops: Sequence[str]
-) -> Callable[[Compiled], KernelResources | None]:
+    compiled: Sequence[BuildSummary], ops: Sequence[str]
+) -> Callable[[BuildSummary], KernelResources | None]:
     """Picks, among the kernels whose needs vary, the one with the most registers."""
 
-    def kernels(one: Compiled) -> list[KernelResources]:
+    def kernels(one: BuildSummary) -> list[KernelResources]:
         return [kernel for op in ops or [OUTSIDE] for kernel in one.kernels[op]]
 
     unchanged = set.intersection(*(set(kernels(one)) for one in compiled))

@@ -14,7 +14,7 @@ from gpt2_prof.core.processes import Say
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import brief, counted, listed
 from gpt2_prof.measure.prepare import RunRequest
-from gpt2_prof.measure.sweep_changes import OUTSIDE, Compiled, changed_ops, heaviest_kernel, is_idle
+from gpt2_prof.measure.sweep_changes import OUTSIDE, BuildSummary, changed_ops, heaviest_kernel, is_idle
 from gpt2_prof.measure.sweep_space import Axis, Values, configurations
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder, now
@@ -94,7 +94,7 @@ class SweepRequest:
         return digest_of(self.sources.digest, self.arguments, self.run.options.flags, settings.checkpoint)
 
 
-def _ops_to_time(request: SweepRequest, compiled: Sequence[Compiled]) -> tuple[list[str], list[str]]:
+def _ops_to_time(request: SweepRequest, compiled: Sequence[BuildSummary]) -> tuple[list[str], list[str]]:
     """The ops whose code the settings change, or none for the whole pass; and remarks on that choice."""
     sources, changed = request.sources, changed_ops(compiled)
     if request.run.ops:
@@ -131,7 +131,7 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
     for one, build in zip(planned, builds, strict=True):
         if build.ok:
             one.precision = build.precision
-            built.append((one, Compiled.of(build)))
+            built.append((one, BuildSummary.of(build)))
     if not built:
         raise InputError(f"no configuration compiles, so correct this first: {planned[0].reason}")
     compiled = [own for _, own in built]

@@ -16,7 +16,7 @@ from gpt2_prof.measure.jobs import PassesJob, Purpose
 from gpt2_prof.ops import local_attention
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
-from gpt2_prof.runs.records import OpCall, Scenario
+from gpt2_prof.runs.records import BareCall, Scenario
 from gpt2_prof.toolchain.discovery import require_tool, tool_version
 from gpt2_prof.workloads.generate import GENERATE, profiled
 
@@ -61,7 +61,7 @@ class Task:
         kept = profiled(planned, method) if purpose == "nsys" or method.has_cache else []
         return [one for one in scenarios if one.workload != GENERATE or (one.phase, one.shape) in kept]
 
-    def _calls(self, purpose: Purpose) -> list[OpCall]:
+    def _calls(self, purpose: Purpose) -> list[BareCall]:
         if self.manifest.settings.ops:
             verification = self.run.verification(self.variant.name)
             return verification.profiled_calls if purpose == "ncu" else verification.sanitized_calls

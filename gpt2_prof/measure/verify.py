@@ -11,7 +11,7 @@ from gpt2_prof.measure.child import run_in_child
 from gpt2_prof.measure.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.likely_causes import HANG, PRINTING, cause_of_fault, with_likely_causes
 from gpt2_prof.measure.verify_cases import VerifyCase
-from gpt2_prof.runs.records import Accuracy, Check, OpCall, Verification
+from gpt2_prof.runs.records import Accuracy, BareCall, Check, Verification
 from gpt2_prof.workloads import WORKLOADS
 
 
@@ -40,13 +40,13 @@ def verify(
     The job's own `calls` are for the sanitizers.
     """
     checks: list[Check] = []
-    calls: list[OpCall] = []
+    calls: list[BareCall] = []
     cases, cublas = job.cases, None
     while any(case.is_due(checks) for case in cases):
         printed_before = output.stat().st_size if output.exists() else 0
         rest = {"cases": cases, "done": checks, "calls": [*job.calls, *profiled][len(calls) :]}
         outcome = run_in_child(job.model_copy(update=rest), output, timeout_s)
-        calls += outcome.results(OpCall)
+        calls += outcome.results(BareCall)
         ending, cublas = outcome.ending, next(iter(outcome.results(Cublas)), cublas)
         checks += outcome.results(Check)
         if not (case := next((case for case in cases if case.is_due(checks)), None)):

@@ -105,7 +105,7 @@ class Buffer(BaseModel):
     integers_below: int | None = None  # if they are not floats
 
 
-class OpCall(BaseModel):
+class BareCall(BaseModel):
     """The arguments of one call, from which a process without torch can make it."""
 
     op: str
@@ -118,8 +118,8 @@ class OpCall(BaseModel):
 class Verification(BaseModel):
     checks: list[Check]
     # In a run with --op: the calls that the sanitizers watch, and those that ncu profiles.
-    sanitized_calls: list[OpCall] = []
-    profiled_calls: list[OpCall] = []
+    sanitized_calls: list[BareCall] = []
+    profiled_calls: list[BareCall] = []
     cublas: Cublas | None = None  # what the kernels were verified with, and so are timed with
 
     @model_validator(mode="after")

@@ -63,7 +63,7 @@ def _settings(evidence: Evidence) -> str | None:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    idea = "The figures here are of the configuration that the sweep kept, not of the others that it tried."
+    idea = "This measures the configuration that the sweep kept, and none of the others that it tried."
     if not (pairs := evidence.counted_pairs):
         return sentences(idea, _settings(evidence))
     _, before, new, after = pair = max(pairs, key=lambda pair: abs(pair[0].ms - pair[2].ms))

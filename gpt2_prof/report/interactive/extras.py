@@ -8,7 +8,7 @@ from gpt2_prof.report.advice import Advice
 from gpt2_prof.report.interactive.cases import cases_of, measured_on
 from gpt2_prof.report.interactive.kernel_tables import KernelTable, kernel_tables
 from gpt2_prof.report.interactive.side_by_side import SideBySide, side_by_side
-from gpt2_prof.report.interactive.source_files import Sources, source_files
+from gpt2_prof.report.interactive.source_files import ShownSources, source_files
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Extras:
     advice: Sequence[Advice]
     kernel_tables: Sequence[KernelTable]
     side_by_side: SideBySide | None
-    sources: Sources
+    sources: ShownSources
 
 
 def extras_of(results: Results, advice: Sequence[Advice]) -> Extras:

@@ -15,7 +15,7 @@ from gpt2_prof.report.interactive.cases import Case, measured_on, telling_counte
 from gpt2_prof.report.interactive.columns import COUNTERS, Value, limiter_text, value_of
 
 
-class KernelRow(NamedTuple):
+class SortableRow(NamedTuple):
     variant: str
     op: str
     kernel: str
@@ -29,14 +29,14 @@ class KernelTable:
     caption: str
     header: Sequence[str]  # of the rows' values
     align: str
-    rows: Sequence[KernelRow]
+    rows: Sequence[SortableRow]
     names_kernels: bool = True
 
 
-def _row(part: PartProfile, results: Results, values: Sequence[Value]) -> KernelRow:
+def _row(part: PartProfile, results: Results, values: Sequence[Value]) -> SortableRow:
     source = results.sources[part.variant]
     place = None if part.in_library else source.code.definition(part.main.kernel)
-    return KernelRow(part.variant, label(part.name), part.main.kernel, place and source.own(place), values)
+    return SortableRow(part.variant, label(part.name), part.main.kernel, place and source.own(place), values)
 
 
 def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[Value]:

@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     counters: Sequence[str] = ()  # in the order of COUNTERS
 
 
-class Row(NamedTuple):
+class ComparedRow(NamedTuple):
     title: str
     entries: Sequence[Entry]  # one for each variant
 
@@ -39,7 +39,7 @@ class Sheet:
     title: str
     caption: str
     verdicts: Mapping[tuple[int, int], str]  # by the variants' columns, the earlier first
-    rows: Sequence[Row]
+    rows: Sequence[ComparedRow]
 
 
 @dataclass(frozen=True)
@@ -117,11 +117,16 @@ def _sheet(results: Results, variants: Sequence[str], shape: Shape | None) -> Sh
     found = list(filter(None, profiles))
     alike = all(results.comparable(found[0], profile) for profile in found)
     rows = [
-        Row("Correctness", [Entry(correctness(results, name)) for name in variants]),
-        Row("Sanitizers", [Entry(sanitizer_verdict(results, name)) for name in variants]),
-        Row("Timed pass", [Entry(duration(one.ms), one.ms) if one else Entry(MISSING) for one in timings]),
-        Row("GPU time", [_total(profile, alike) for profile in profiles]),
-        *(Row(label(name), [_op_entry(results, one, name, alike) for one in profiles]) for name in PARTS),
+        ComparedRow("Correctness", [Entry(correctness(results, name)) for name in variants]),
+        ComparedRow("Sanitizers", [Entry(sanitizer_verdict(results, name)) for name in variants]),
+        ComparedRow(
+            "Timed pass", [Entry(duration(one.ms), one.ms) if one else Entry(MISSING) for one in timings]
+        ),
+        ComparedRow("GPU time", [_total(profile, alike) for profile in profiles]),
+        *(
+            ComparedRow(label(name), [_op_entry(results, one, name, alike) for one in profiles])
+            for name in PARTS
+        ),
     ]
     caption = sentences(
         f"On {measured_on(results)}.",

@@ -70,7 +70,7 @@ class SourceFile:
         reading.owners |= dict.fromkeys(counts, caption)
 
 
-class Sources(NamedTuple):
+class ShownSources(NamedTuple):
     files: Sequence[SourceFile]
     left_out: Sequence[str]  # for their size
 
@@ -99,7 +99,7 @@ def _caption(part: PartProfile, profile: Profile, counts: LineCounts, unit: str)
     return f"{label(part.name)}: {', '.join(filter(None, facts))}"
 
 
-def _within_limits(files: Sequence[SourceFile], cited: Collection[str]) -> Sources:
+def _within_limits(files: Sequence[SourceFile], cited: Collection[str]) -> ShownSources:
     """What the advice cites is kept first, then what has counters, then the kernels' other files."""
     kept, characters, lines = set(), 0, 0
     for file in sorted(files, key=lambda f: (f.path not in cited, not f.readings, f.path.count("/"))):
@@ -107,10 +107,10 @@ def _within_limits(files: Sequence[SourceFile], cited: Collection[str]) -> Sourc
         if more[0] <= MAX_CHARACTERS and more[1] <= MAX_LINES:
             characters, lines = more
             kept.add(id(file))
-    return Sources([f for f in files if id(f) in kept], [f.path for f in files if id(f) not in kept])
+    return ShownSources([f for f in files if id(f) in kept], [f.path for f in files if id(f) not in kept])
 
 
-def source_files(results: Results, cases: Sequence[Case], cited: Collection[str]) -> Sources:
+def source_files(results: Results, cases: Sequence[Case], cited: Collection[str]) -> ShownSources:
     files: dict[tuple[str, str], SourceFile] = {}
     staged: dict[tuple[str, str], SourceFile] = {}  # by variant and staged name
     for variant, source in results.sources.items():
