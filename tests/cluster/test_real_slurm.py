@@ -274,3 +274,23 @@ def test_an_op_and_a_sweep_are_each_one_job_that_ends_with_its_result(login, clu
     login.submit(run)
     assert "The fastest is TILE=2" in login("status", "--wait")
     assert [cluster.field(job, "%f") for job in ids(run)] == ["projects"]
+
+
+@pytest.mark.nvcc
+def test_a_sweep_and_an_op_are_built_here_and_queued_once(login, cluster):
+    shutil.copy(REPOSITORY / "examples/first_attempt/kernels_op_12/matmul.cuh", login.home / "kernels")
+    small = ("--shape", "2x16", "--weights", login.checkpoint)
+    sweep = ("sweep", "baseline", "-D", "TILE_K=16,32", "--submit", *small)
+    login.order("baseline.sweep", "hang")
+    assert "Queued the sweep job" in login(*sweep)
+    assert "already in the queue" in login(*sweep)
+    (run,) = RunFolder.all(login.home / "gpt2prof-runs" / "sweeps")
+    assert all(run.library(number).stat().st_size for number in "01")
+    assert re.findall(r"job (\d+)", login("cancel")) == ids(run)
+    cluster.drain()
+
+    login.order("baseline.verify", "hang")
+    assert "Queued the op-counters job" in login("submit", "baseline", "--op", "matmul", "--counters", *small)
+    (run,) = RunFolder.all(login.home / "gpt2prof-runs" / "ops")
+    (job,) = ids(run)
+    assert re.split("[,&]", cluster.field(job, "%f")) == ["projects", "perf", "nvperf"]
