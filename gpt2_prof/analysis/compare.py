@@ -119,7 +119,7 @@ def _variant_change(old: Results, new: Results, variant: str) -> VariantChange:
     unpaired = unpaired_profiles(old, variant, new, variant) if imported else ()
     return VariantChange(
         variant,
-        sorted(name for name in was.files | now.files if was.files.get(name) != now.files.get(name)),
+        now.files_unlike(was),
         bool(was.source_hash) and was.source_hash == now.source_hash,
         [step for step in now.failed_steps if was.state(step) == "passed" or was.sound > now.sound],
         list(wrong_at) if was.state("verify") == now.state("verify") == "failed" else [],

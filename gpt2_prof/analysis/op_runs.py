@@ -18,9 +18,10 @@ from gpt2_prof.runs.records import SiteSamples, SiteTimings, SourceCounters
 from gpt2_prof.runs.verdicts import JudgedRun
 
 
-def time_in_pass(sites: Sequence[SiteSamples]) -> Timing:
-    """Of all the calls that a pass makes. The samples of one process are one round."""
-    return Timing.total([(site.calls, Timing.of([site.ms])) for site in sites])
+def time_in_pass(samples: Sequence[SiteSamples]) -> Timing:
+    """Of all the calls that a pass makes. Each site has a round for each process that timed it."""
+    sites = grouped(samples, lambda one: one.site).values()
+    return Timing.total([(rounds[0].calls, Timing.of([one.ms for one in rounds])) for rounds in sites])
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,7 @@ class OpResult:
         return self.variant.name, self.op, self.shape, self.variant.own_streams
 
     def edited_since(self, earlier: "OpResult") -> list[str]:
-        own, theirs = self.variant.files, earlier.variant.files
-        edited = (name for name in sorted({*own, *theirs}) if own.get(name) != theirs.get(name))
-        return [self.variant.origins.get(name, name) for name in edited]
+        return [self.variant.origins.get(name, name) for name in self.variant.files_unlike(earlier.variant)]
 
 
 def unjudged_ops(run: RunFolder, variant: VariantRecord) -> list[str]:

@@ -1,6 +1,7 @@
 """What a sweep shows: its winner, any tie, and how much each setting matters."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from gpt2_prof.core import Speedup, Timing
@@ -58,14 +59,14 @@ class Outcome:
         winner = ranked(sweep)[0]
         return cls(sweep, winner, winner.again) if winner.again and sweep.finished else None
 
-    @property
+    @cached_property
     def others(self) -> list[Configuration]:
         return [one for one in ranked(self.sweep)[1:] if one.timing]
 
     def over(self, other: Configuration) -> Speedup:
         return Speedup.of(other.timing or self.timing, self.timing)
 
-    @property
+    @cached_property
     def tied(self) -> list[Configuration]:
         return [one for one in self.others if self.over(one).verdict != "faster"]
 

@@ -82,8 +82,8 @@ class VariantPair:
 
     @property
     def differing_files(self) -> list[str]:
-        a, b = (record.files for record in self.records)
-        return sorted(name for name in a | b if a.get(name) != b.get(name))
+        first, second = self.records
+        return first.files_unlike(second)
 
     @cached_property
     def passes(self) -> list[PassTimes]:

@@ -4,7 +4,6 @@ Importing torch, opening the device and torch.compile take longer than the measu
 get ready together, during the builds, and then use the GPU one at a time.
 """
 
-import os
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +25,7 @@ from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow
 from gpt2_prof.runs.folder import now
 from gpt2_prof.runs.records import Peers
-from gpt2_prof.toolchain.build import Build, BuildOptions, build, build_standalone
+from gpt2_prof.toolchain.build import Build, BuildOptions, build, build_standalone, usable_cores
 from gpt2_prof.toolchain.gpu import driver_version
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.forward import FORWARD
@@ -134,7 +133,7 @@ class BenchRunner:
         wanted = list(dict.fromkeys((case.variant, case.library) for case in cases))
         self.say(f"Building {len(wanted) + 1} libraries for {self.options.arch}, for {len(cases)} cases.")
         rows: list[BenchRow] = []
-        pool = ThreadPoolExecutor(min(MOST_CHILDREN, len(os.sched_getaffinity(0))))
+        pool = ThreadPoolExecutor(min(MOST_CHILDREN, usable_cores()))
         try:
             # The largest first, so that no core idles through a long last build.
             for variant, name in sorted(wanted, key=lambda key: -sources[key[0]].size):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 NO_WORKSPACE = "No workspace here (gpt2.cuh and kernels/), so these are gpt2prof's own kernels."
 NOT_YOURS = "These are gpt2prof's own kernels, not yours: the command was given outside any workspace."
+PARAGRAPH = textwrap.TextWrapper(110, break_long_words=False, break_on_hyphens=False)  # paths stay whole
 
 
 def say(message: str) -> None:

@@ -1,12 +1,11 @@
 """`compare`: one run's variants, two of them in depth, or two runs. It needs no GPU."""
 
-import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import NOT_YOURS, print_summary, print_table, say
+from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, print_summary, print_table, say
 from gpt2_prof.cli.options import Text, argument, option, switch
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.words import TextTable
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
 
 commands = typer.Typer()
-PARAGRAPH = textwrap.TextWrapper(110, break_long_words=False, break_on_hyphens=False)  # paths stay whole
 
 
 @commands.command()

@@ -2,12 +2,11 @@
 
 import io
 import re
-import textwrap
 from typing import TYPE_CHECKING
 
 import typer
 
-from gpt2_prof.cli.common import NOT_YOURS, print_table
+from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, print_table
 from gpt2_prof.core import CheckFailed, InputError
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ MOST_SWEEP_ROWS = 15
 
 def _paragraph(text: str) -> None:
     plain = re.sub(r"`([^`]*)`", r"\1", text)
-    typer.echo(f"\n{textwrap.fill(plain, 110, break_long_words=False, break_on_hyphens=False)}")
+    typer.echo(f"\n{PARAGRAPH.fill(plain)}")
 
 
 def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:

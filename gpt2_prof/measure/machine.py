@@ -7,6 +7,7 @@ from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import KERNEL_SWITCHES
 from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.toolchain.build import usable_cores
 from gpt2_prof.toolchain.gpu import driver_version, takes_several_processes
 from gpt2_prof.workloads.forward import COURSE_SHAPE
 
@@ -41,4 +42,4 @@ def variants_at_once(manifest: Manifest, gpu: Gpu) -> int:
     # The weights in float32 and float64; per token, copies of its logits and every layer's activations.
     per_token = 32 * settings.model.padded_vocab + 160 * settings.model.layers * settings.model.channels
     each = (1 << 30) + 3 * Path(settings.checkpoint).stat().st_size + tokens * per_token
-    return max(1, min(gpu.memory_bytes // each, len(os.sched_getaffinity(0)) // 2))
+    return max(1, min(gpu.memory_bytes // each, usable_cores() // 2))

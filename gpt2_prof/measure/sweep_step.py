@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from gpt2_prof.analysis.op_runs import time_in_pass
 from gpt2_prof.analysis.sweeps import leaders
-from gpt2_prof.core import InputError, Timing
-from gpt2_prof.core.containers import grouped
+from gpt2_prof.core import InputError
 from gpt2_prof.core.progress import counting
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.units import duration
@@ -28,12 +28,6 @@ FIRST_BUDGET_S = 0.3
 REFUSED_LAUNCH = re.compile("invalid configuration argument|too many resources requested|invalid argument")
 
 Settle = Callable[[Configuration, list[SiteSamples]], None]
-
-
-def _total(samples: Sequence[SiteSamples]) -> Timing:
-    """Each site has a round for each process that timed it."""
-    sites = grouped(samples, lambda one: one.site).values()
-    return Timing.total([(rounds[0].calls, Timing.of([one.ms for one in rounds])) for rounds in sites])
 
 
 def _drop(one: Configuration, fate: Fate, reason: str) -> None:
@@ -133,7 +127,7 @@ class Sweeper:
 
             def settle(one: Configuration, samples: list[SiteSamples]) -> None:
                 if samples:
-                    one.fate, one.first = Fate.TIMED, _total(samples)
+                    one.fate, one.first = Fate.TIMED, time_in_pass(samples)
                 self.save()
                 finished(f"{one.label}: {duration(one.first.ms) if one.first else one.fate}")
 
@@ -148,7 +142,7 @@ class Sweeper:
             order = [one for one in shuffler.sample(chosen, len(chosen)) if one.first]
             self._measure(order, [], budget_s, lambda one, samples: rounds[id(one)].extend(samples))
         for one in chosen:
-            one.again = _total(rounds[id(one)]) if one.first else None
+            one.again = time_in_pass(rounds[id(one)]) if one.first else None
         self.save()
 
     def time_leaders_again(self) -> None:

@@ -6,9 +6,10 @@ Only `bench` calls it. In its shape, T is the context, which ends with the new t
 from contextlib import ExitStack
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
+from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.core.library import Call, Library
 from gpt2_prof.ops import attention
-from gpt2_prof.ops.op import C_COMMENT, Buffers, Op, Operands, Problem, Tensor
+from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
 
 NAME = "decode-attention"
 
@@ -25,7 +26,7 @@ class CachedAttention(Op):
         return True
 
     def is_defined_in(self, source: str) -> bool:
-        return attention.OP.is_defined_in(source) and "g_enable_kv_cache" in C_COMMENT.sub(" ", source)
+        return attention.OP.is_defined_in(source) and "g_enable_kv_cache" in COMMENT.sub(" ", source)
 
 
 def reference(qkv: Tensor, heads: int) -> Tensor:

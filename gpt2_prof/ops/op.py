@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from gpt2_prof.core import Dims, Limits, ModelConfig, Peer, Precision, Shape, Size, Work
+from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.core.library import Call, Library
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ Buffers = Mapping[str, Tensor]
 Mistakes = Mapping[str, Callable[[], Tensor | Iterator[Tensor]]]  # what known bugs would output, in each form
 Launcher = Callable[[Library, Buffers, ExitStack], Call]
 
-C_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 INTEGER = r"(?:u?int(?:32_t|64_t)?|unsigned|long|size_t)"
 
 
@@ -195,5 +195,5 @@ class Op:
         )
         with_defaults = r"(?:,[^,()=]*=[^,()]*)*"
         return bool(
-            re.search(rf"\b{self.function}\s*\({parameters}{with_defaults}\)", C_COMMENT.sub(" ", source))
+            re.search(rf"\b{self.function}\s*\({parameters}{with_defaults}\)", COMMENT.sub(" ", source))
         )

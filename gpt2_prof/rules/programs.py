@@ -1,6 +1,5 @@
 """The Makefile's programs, built with each folder merged in, and whose fault a failure is."""
 
-import os
 import re
 import shutil
 import time
@@ -14,6 +13,7 @@ from gpt2_prof.core.processes import Say, side_by_side
 from gpt2_prof.core.words import brief, listed
 from gpt2_prof.core.writes import failed_write
 from gpt2_prof.rules.checking import CheckRow
+from gpt2_prof.toolchain.build import usable_cores
 from gpt2_prof.toolchain.make import Made, Make
 from gpt2_prof.toolchain.make_targets import Target, remove_outputs
 from gpt2_prof.workspace.assignment import Assignment
@@ -112,7 +112,7 @@ class ProgramBuilds:
             shutil.rmtree(scratch / folder, ignore_errors=True)
 
         self.made = {folder: {} for folder in folders}
-        side_by_side([partial(build, folder) for folder in folders], min(8, len(os.sched_getaffinity(0))))
+        side_by_side([partial(build, folder) for folder in folders], min(8, usable_cores()))
 
     def builds_the_model(self, folder: str) -> bool:
         built = {name for name, made in self.made.get(folder, {}).items() if made.ok}

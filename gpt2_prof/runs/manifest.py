@@ -94,6 +94,11 @@ class VariantRecord(BaseModel):
         """Or may do so. All that format 1 says about it is the precision."""
         return self.precision not in (None, "fp32") if self.may_use_tma is None else self.may_use_tma
 
+    def files_unlike(self, other: "VariantRecord") -> list[str]:
+        """Those whose contents differ, or that only one of the two has."""
+        own, theirs = self.files, other.files
+        return sorted(name for name in own | theirs if own.get(name) != theirs.get(name))
+
     def state(self, step: str) -> State:
         return self.steps[step].state if step in self.steps else "skipped"
 

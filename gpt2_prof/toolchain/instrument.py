@@ -9,6 +9,7 @@ import os
 import re
 from pathlib import Path
 
+from gpt2_prof.core.c_text import DIRECTIVE
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.toolchain.isolation import include_lines
 from gpt2_prof.toolchain.shim import ops_in, ops_with_macros
@@ -17,7 +18,6 @@ from gpt2_prof.workspace.sources import Sources, includes
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
 OP_CALL = re.compile(rf"\b(?:{'|'.join(op.function for op in MODEL_OPS.values())})\s*\(")
 NOT_CODE = re.compile(rf"{COMMENT_OR_STRING.pattern}|'(?:\\.|[^'\\\n])'", re.DOTALL)
-DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\r?\n|[^\n])*", re.MULTILINE)
 CALL = re.compile(r"(?<![\w:])(?:\w+::)*(\w+)\s*(<[^;(){}<][^;(){}]*>\s*)?\(")
 
 

@@ -8,12 +8,11 @@ import re
 from collections.abc import Iterable
 from posixpath import basename
 
+from gpt2_prof.core.c_text import COMMENT, DIRECTIVE
 from gpt2_prof.core.containers import reachable
 from gpt2_prof.ops import STANDALONE_OPS, attention
-from gpt2_prof.ops.op import C_COMMENT
 from gpt2_prof.workspace.sources import Sources, includes
 
-DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\r?\n|[^\n])*", re.MULTILINE)
 MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 GUARD = re.compile(r"^[ \t]*#[ \t]*(?:pragma[ \t]+once|ifndef)", re.MULTILINE)
 NOT_A_DEFINITION = re.compile(
@@ -37,7 +36,7 @@ def include_lines(header: str, sources: Sources) -> list[str]:
     include = f'#include "{header}"'
     if all(header != op.header for op in STANDALONE_OPS.values()):
         return [include]
-    code = {name: C_COMMENT.sub(" ", sources.text(name)) for name in sources.contents}
+    code = {name: COMMENT.sub(" ", sources.text(name)) for name in sources.contents}
 
     def included_by(name: str) -> Iterable[str]:
         wanted = set(map(basename, includes(code.get(name, ""))))

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.workspace.detection import HEADERS
 from gpt2_prof.workspace.sources import is_file, source_text
 
@@ -12,7 +13,6 @@ NAMED_AS_PLAIN = re.compile(
     r"(?<![a-z])(?:base(?:line)?|naive|plain|orig(?:inal)?|m1|milestone.?1)(?![a-z\d])"
 )
 OVERLAY = re.compile(r"kernels_(?:req|op)_\d+")
-COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 NOT_PLAIN = re.compile(r"\bcublas\w*(?:[Gg]emm|Matmul)|\bmma_sync\b|\bmma\.sync\b|\bwgmma\b")
 
 

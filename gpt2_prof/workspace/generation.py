@@ -2,11 +2,11 @@
 
 import re
 
+from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.workloads.generate import Method
 from gpt2_prof.workspace.code.queries import Code
 from gpt2_prof.workspace.sources import Sources
 
-COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 GLOBAL = re.compile(r"\bg_(?:enable_kv_cache|kv_cache|layer_idx|is_prefill|current_pos)\b")
 DECLARATION = re.compile(rf"\b(?:bool|int|float)[\s*]+{GLOBAL.pattern}[^;]*;")
 OWN_LOOP = re.compile(r"\bgpt2_step\s*\(\s*GPT2\s*\*")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.core.containers import reachable
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.ops.op import Op
@@ -16,7 +17,6 @@ from gpt2_prof.workspace.code.directives import lex
 MODEL = "gpt2.cuh"
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 MACRO_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
-COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 # Types that can't take what the shim passes. Any other, such as a team's own alias, is trusted.
 NO_ARGUMENT = re.compile(r"\b(?:cudaStream_t|cublas\w*Handle_t|(?:__)?half2?|\w*bfloat16\w*)\b")
 SCALAR = re.compile(r"\b(?:int|long|unsigned|size_t|bool|float)\b")

@@ -9,12 +9,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpt2_prof.core import InputError
+from gpt2_prof.core.c_text import DIRECTIVE
 from gpt2_prof.core.words import listed
 from gpt2_prof.workspace.code.directives import LEXEME
 from gpt2_prof.workspace.sources import Sources
 
 DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)\b(?!\()((?:\\\r?\n|[^\n])*)", re.MULTILINE)
-DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\r?\n|[^\n])*", re.MULTILINE)
 CONSTANT = re.compile(r"\bconst(?:expr)?\b")
 DECLARATOR = re.compile(r"[\w\s:]*?\b(\w+)\s*(?:=(.+)|\{(.+)\}\s*)", re.DOTALL)
 LONGEST_DECLARATION = 4000
