@@ -64,9 +64,9 @@ def _constraint(text: str, axes: Sequence[Axis]) -> Callable[[Mapping[str, str]]
     evaluator = simpleeval.SimpleEval(operators | {ast.Div: _divide_as_in_c}, {"min": min, "max": max})
     meanings: dict[str, Any] = {value: number_or_word(value) for axis in axes for value in axis.values}
     words = {"true": True, "false": False} | {word: word for word in meanings if meanings[word] == word}
-    unusable = f"--where {text[:LONGEST_CONSTRAINT]!r} can't be used"
+    unusable = f"--where {text!r} can't be used"
     try:
-        parsed = ast.parse(expression.strip()[: LONGEST_CONSTRAINT + 1], mode="eval").body
+        parsed = ast.parse(expression.strip(), mode="eval").body
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{unusable}; write a condition such as 'BM * BN <= 4096'") from error
     known = {*words, *evaluator.functions, *(axis.name for axis in axes)}

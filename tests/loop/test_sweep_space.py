@@ -124,6 +124,11 @@ def test_bad_requests_get_one_line(defines, where, words):
         configurations(parse_axes(defines), where)
 
 
+def test_a_long_constraint_is_read_to_its_end():
+    where = "A>0&&" * 50 + "A==3"  # within the limit as typed, and past it with each && spelled out
+    assert configurations(parse_axes(["A=2,3,4"]), [where]) == [{"A": "3"}]
+
+
 def test_the_limit_counts_what_the_constraints_keep():
     axes = parse_axes([f"{name}=0,1,2,3,4,5,6,7,8,9" for name in "ABCD"])
     assert len(configurations(axes, ["A == B"])) == 1000
