@@ -99,3 +99,15 @@ def test_a_failed_build_keeps_its_errors_when_another_of_the_same_sources_begins
     failed = build_variants(workspace, ["baseline"])["baseline"]
     shutil.rmtree(failed.folder)
     assert "half done" in failed.errors[0]
+
+
+@pytest.mark.nvcc
+def test_a_build_that_stops_before_the_compiler_starts_says_why(gpt2prof, workspace, tmp_path):
+    (ninja := tmp_path / "bin" / "ninja").parent.mkdir()
+    ninja.write_text("#!/bin/sh\nexit 1\n")
+    ninja.chmod(0o755)
+    path = f"{ninja.parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"GPT2PROF_CACHE": str(tmp_path / "cache"), "PATH": path}
+    done = gpt2prof("build", "baseline", "--arch", "sm_86", cwd=workspace, env=env)
+    assert done.returncode != 0
+    assert "Ninja is required" in done.stdout + done.stderr

@@ -77,16 +77,17 @@ def failure_with_torch(request: CompileRequest) -> str | None:
         os.dup2(caught.fileno(), 1)
         try:
             compile_with_torch(request)
-            failed = False
-        except RuntimeError:
-            failed = True
+            failure = None
+        except RuntimeError as error:
+            failure = str(error)
         finally:
             os.dup2(stdout, 1)
         caught.seek(0)
         printed = caught.read()
-    if not failed:
+    if failure is None:
         print(printed)
-    return printed if failed else None
+        return None
+    return printed or failure  # nothing is printed if torch stops before the compiler starts
 
 
 def own_lines(preprocessed: bytes, folder: Path) -> bytes:
