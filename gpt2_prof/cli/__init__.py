@@ -11,6 +11,7 @@ from gpt2_prof import __version__
 from gpt2_prof.cli import bench, cluster, compare, exports, generate, init, kernels, report, rules, sweep
 from gpt2_prof.cli.systems import CommandsOfThisSystem
 from gpt2_prof.core import Gpt2profError, InputError
+from gpt2_prof.core.signals import exiting_on_signals
 from gpt2_prof.core.writes import failed_write
 
 app = typer.Typer(
@@ -58,7 +59,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     try:
-        app(prog_name="gpt2prof")
+        with exiting_on_signals():
+            app(prog_name="gpt2prof")
     except Exception as error:
         if failure := failed_write(error):  # whatever it has been taken for since
             _fail(str(failure), InputError.exit_code)

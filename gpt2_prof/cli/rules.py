@@ -32,10 +32,10 @@ def check(
     Exits 1 if a rule is broken or a variant does not build. A warning is something to look at, or a
     rule that the build doesn't settle.
 
-    --submission merges every folder over kernels/ in a scratch copy, builds your Makefile's default and
-    test programs there, and checks the required folders, the points and the PDF's name. Unless a milestone
-    is given or set, it checks the latest one that has a folder here. It exits 2 if this machine's set-up
-    leaves something unchecked.
+    --submission merges every folder over kernels/ in a scratch copy, builds the course's programs there,
+    and checks the required folders, the points, the PDF and what is committed. Your Makefile is run only
+    in a sandbox. Unless a milestone is given or set, it checks the latest one that has a folder here. It
+    exits 2 if this machine's set-up leaves something unchecked.
 
     \b
     Examples:
@@ -90,6 +90,7 @@ def check_submission(
     root: Path | None, baseline: Path | None, arch: str | None, milestone: int | None
 ) -> None:
     from gpt2_prof.rules.checking import Checker
+    from gpt2_prof.rules.committed import GIT
     from gpt2_prof.rules.deliverables import likely_milestone
     from gpt2_prof.rules.submission import SubmissionCheck
     from gpt2_prof.toolchain.build import BuildOptions
@@ -124,8 +125,10 @@ def check_submission(
         raise InputError(
             f"milestone {milestone} could not be checked in full here: {unchecked}; the table says why"
         )
-    warned = f" See the warnings on {names}." if (names := subjects(rows, "warning")) else ""
-    typer.echo(
-        f"\nThe submission passes these checks for milestone {milestone}.{warned} "
-        "No kernel was run: `gpt2prof verify` checks their results."
-    )
+    warnings = [row for row in rows if row.level == "warning"]
+    lines = [f"\nThe files here pass these checks for milestone {milestone}."]
+    if any(row.subject == GIT for row in warnings):
+        lines.append("But the grader takes the main branch as pushed, which may not be these files.")
+    if warnings:
+        lines.append(f"See the warnings on {subjects(rows, 'warning')}.")
+    typer.echo("\n".join([*lines, "No kernel was run: `gpt2prof verify` checks their results."]))

@@ -1,5 +1,6 @@
 """Child processes: how they are started, what they inherit, and how they are stopped."""
 
+import io
 import os
 import select
 import signal
@@ -12,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, TypeVar
 
+from gpt2_prof.core import signals
 from gpt2_prof.core.files import PACKAGE, last_lines, read_tail
 from gpt2_prof.core.writes import rule_out_failed_write, writing
 
@@ -27,9 +29,11 @@ PROFILER_VARIABLES = (
 # The folder to put on PYTHONPATH, unless the package is installed.
 CHECKOUT = None if PACKAGE.parent.name.endswith("-packages") else PACKAGE.parent
 KEPT_BYTES = 256 << 10  # of the start, and again of the end, of what a child prints
+GRACE_S = 1.0  # between SIGTERM and SIGKILL
 TIMEOUT_S = 60  # by default, an op or pass that takes longer counts as hung
 START_UP_S = 1200  # importing torch from a busy shared disk has taken over eight minutes
 
+T = TypeVar("T")
 Say = Callable[[str], None]  # shows a line of progress
 
 _interrupted = threading.Event()
@@ -89,14 +93,61 @@ class HeadAndTail:
         self.file.write(self.tail)
 
 
-def _copy_output(pipe: IO[bytes], kept: HeadAndTail, seconds: float) -> bool:
+def _copy_output(pipe: IO[bytes], write: Callable[[bytes], object], seconds: float) -> bool:
     """For that long, or until the pipe is closed, in which case it returns False."""
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0 and select.select([pipe], [], [], left)[0]:
         if not (data := os.read(pipe.fileno(), 1 << 16)):
             return False
-        kept.write(data)
+        write(data)
     return True
+
+
+def _stop_group(child: subprocess.Popen[bytes]) -> None:
+    """One that still runs gets SIGTERM first, which ninja passes on to its compilers' own groups."""
+    with suppress(ProcessLookupError):
+        try:
+            if child.poll() is None:
+                os.killpg(child.pid, signal.SIGTERM)
+                end = time.monotonic() + GRACE_S
+                while time.monotonic() < end:
+                    time.sleep(0.02)
+                    child.poll()
+                    os.killpg(child.pid, 0)  # raises once the group is empty
+        finally:
+            os.killpg(child.pid, signal.SIGKILL)
+
+
+def supervise(
+    command: Sequence[str | Path],
+    write: Callable[[bytes], object],
+    limit_s: float | Callable[[], bool] = float("inf"),
+    **options: Any,
+) -> int | None:
+    """Run a command, and pass what it prints to `write`. Returns its status, or None if it was overdue.
+
+    It is stopped, with all that it started, on a signal, after `limit_s` seconds or once `limit_s()` is true.
+    """
+    began = time.monotonic()
+    overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
+    streams: dict[str, Any] = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    }
+    status = None
+    with subprocess.Popen(command, process_group=0, **streams, **options) as child:
+        assert child.stdout
+        try:
+            while status is None and not overdue():
+                if _interrupted.is_set() or signals.received.is_set():
+                    raise KeyboardInterrupt
+                with suppress(subprocess.TimeoutExpired):
+                    status = child.wait(0 if _copy_output(child.stdout, write, 0.2) else 0.2)
+        finally:
+            _stop_group(child)
+            _copy_output(child.stdout, write, 0.2)  # a profiler's daemon may keep the pipe open
+    return status
 
 
 def run_child(
@@ -105,45 +156,26 @@ def run_child(
     limit_s: float | Callable[[], bool],
     env: Mapping[str, str] | None = None,
 ) -> Ending:
-    """Run a command in the folder of `output`, appending the start and the end of what it prints there.
-
-    It is stopped, with all that it started, after `limit_s` seconds or once `limit_s()` is true.
-    """
+    """Supervise a command in the folder of `output`, and append the start and end of what it prints there."""
     output.parent.mkdir(parents=True, exist_ok=True)
-    began = time.monotonic()
-    overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
     with (
         writing(output, reads_too=True),
         output.open("ab", buffering=0) as log,
         closing(HeadAndTail(log)) as kept,
     ):
         start = log.seek(0, os.SEEK_END)
-        child = subprocess.Popen(
-            command,
-            cwd=output.parent,
-            env=env or child_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-        )
-        assert child.stdout
-        status = None
-        try:
-            while status is None and not overdue():
-                if _interrupted.is_set():
-                    raise KeyboardInterrupt
-                with suppress(subprocess.TimeoutExpired):
-                    status = child.wait(0 if _copy_output(child.stdout, kept, 0.2) else 0.2)
-        finally:
-            with child:
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                _copy_output(child.stdout, kept, 0.2)  # a profiler's daemon may keep the pipe open
+        status = supervise(command, kept.write, limit_s, cwd=output.parent, env=env or child_environment())
     ending = Ending(status, read_tail(output, start))
     if status:
         rule_out_failed_write(output.parent, ending.tail, status)
     return ending
+
+
+def run_in_memory(command: Sequence[str | Path], limit_s: float, **options: Any) -> Ending:
+    """Supervise a command, and return the start and the end of what it prints."""
+    with closing(HeadAndTail(printed := io.BytesIO())) as kept:
+        status = supervise(command, kept.write, limit_s, **options)
+    return Ending(status, printed.getvalue().decode(errors="replace"))
 
 
 def capture(
@@ -154,16 +186,20 @@ def capture(
     return subprocess.run(command, timeout=limit_s, **streams, **options)
 
 
-def side_by_side(jobs: Sequence[Callable[[], None]], workers: int) -> None:
-    """Run jobs that call `run_child` in threads. A signal to the main thread stops all their children."""
+def side_by_side(jobs: Sequence[Callable[[], T]], workers: int) -> list[T]:
+    """Run jobs that supervise children in threads. An error or a signal stops all of those children."""
     pool = ThreadPoolExecutor(workers)
     try:
+        results = []
         for started in [pool.submit(job) for job in jobs]:
             # A signal may reach another thread, and its handler then runs only when this one wakes.
             while wait([started], timeout=0.2).not_done:
                 pass
-            started.result()
-    finally:
+            results.append(started.result())
+        return results
+    except BaseException:
         _interrupted.set()
+        raise
+    finally:
         pool.shutdown(cancel_futures=True)
         _interrupted.clear()

@@ -1,7 +1,5 @@
 """Keeping the manifest up to date while the steps run, so that a run can be resumed after any stop."""
 
-import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +10,7 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.progress import never_silent
+from gpt2_prof.core.signals import exiting_on_signals
 from gpt2_prof.core.words import first_few
 from gpt2_prof.measure.blame import Crowded
 from gpt2_prof.runs.folder import RunFolder
@@ -26,11 +25,7 @@ def sole_use_of(run: RunFolder) -> Iterator[None]:
             stack.enter_context(exclusive(run.path / ".lock", wait=False))
         except BlockingIOError as error:
             raise InputError(f"another gpt2prof is working on {run.path}; wait for it, or stop it") from error
-        for ending in (signal.SIGTERM, signal.SIGHUP):
-            ignored = signal.getsignal(ending) == signal.SIG_IGN  # under nohup
-            if threading.current_thread() is threading.main_thread() and not ignored:
-                previous = signal.signal(ending, lambda number, _: sys.exit(128 + number))
-                stack.callback(signal.signal, ending, previous)
+        stack.enter_context(exiting_on_signals())
         yield
 
 

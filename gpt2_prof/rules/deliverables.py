@@ -1,7 +1,6 @@
-"""What must be in the repository at a milestone: the folders, their points and the report."""
+"""What must be in the repository at a milestone: the folders, and their points."""
 
 import ast
-import filecmp
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from gpt2_prof.rules.checking import CheckRow, Outcome
 from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import FINAL
-from gpt2_prof.workspace.hand_in import pdf_name, pdf_suffix
+from gpt2_prof.workspace.hand_in import pdf_suffix
 from gpt2_prof.workspace.scratch import MAX_DATA_BYTES
 from gpt2_prof.workspace.sources import SOURCE_SUFFIXES
 from gpt2_prof.workspace.variants import Workspace
@@ -21,7 +20,7 @@ from gpt2_prof.workspace.variants import Workspace
 SWEEP, ALIGNMENT = "configuration-sweep", "host-alignment"
 SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch"}
 SCRIPT_SUFFIXES = {".py", ".ipynb", ".pl", *SHELL_SUFFIXES}
-POINTS, REPORT = "points", "report"
+POINTS = "points"
 
 
 def folder_files(workspace: Workspace, name: str) -> dict[str, Path]:
@@ -152,39 +151,3 @@ def points_rows(
         if level == "pass" and total - sum(overlays[name].points for name in unsure) < needed:
             level = "unchecked"
     yield CheckRow(POINTS, "optional", level, message)
-
-
-def _missing_report(root: Path, wanted: str, suffix: str, milestone: int) -> str:
-    if written := sorted(path for path in root.glob(f"*/*{suffix}") if not path.parent.name.startswith(".")):
-        path = next((path for path in written if path.name == wanted), written[0])
-        return f"{path.name} lies only in {path.parent.name}/; copy it to the repository's root"
-    missing = f"the repository's root has no {wanted}"
-    if others := sorted(path.name for path in root.iterdir() if path.suffix.lower() == ".pdf"):
-        return f"{missing}, only {first_few(others)}; rename the report, if it is there"
-    return f"{missing}; write it with `gpt2prof report --milestone {milestone}`, and copy it there"
-
-
-def report_row(root: Path, team: str | None, assignment: Assignment, milestone: int) -> CheckRow:
-    def row(level: Outcome, message: str) -> CheckRow:
-        return CheckRow(REPORT, "pdf", level, message)
-
-    suffix = pdf_suffix(assignment, milestone)
-    wanted = pdf_name(team, assignment, milestone) if team else f"[team]{suffix}"
-    found = sorted(path for path in root.glob(f"?*{suffix}") if path.is_file() and path.name[0] != ".")
-    if not found:
-        return row("failure", _missing_report(root, wanted, suffix, milestone))
-    path = next((path for path in found if path.name == wanted), found[0])
-    if path.name.removesuffix(suffix).strip("[]<>").lower() in ("team", "team_name") and not (
-        team and path.name == wanted
-    ):
-        return row("failure", f"{path.name} lacks your team's name; put it in place of the placeholder")
-    if b"%PDF-" not in _head(path, 1024):
-        return row("failure", f"{path.name} is not a PDF; copy the report there again")
-    if team and path.name != wanted:
-        return row("warning", f"the root has {path.name}, but the team in gpt2prof.toml makes it {wanted}")
-    if len(found) > 1:
-        return row("warning", f"the root has {listed(path.name for path in found)}; keep only one")
-    newer = root / "report" / path.name
-    if newer.is_file() and newer.stat().st_mtime > path.stat().st_mtime and not filecmp.cmp(newer, path):
-        return row("warning", f"report/{path.name} is newer than the one in the root; copy it there again")
-    return row("pass", f"{path.name} is in the repository's root")

@@ -1,29 +1,22 @@
-"""The Makefile's programs, built with each folder merged in, and whose fault a failure is."""
+"""The course's programs, built by nvcc with each folder merged in, and whose fault a failure is."""
 
 import re
-import shutil
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.core import BASELINE
-from gpt2_prof.core.processes import Say, side_by_side
-from gpt2_prof.core.words import brief, listed
-from gpt2_prof.core.writes import failed_write
+from gpt2_prof.core.words import brief, first_few, listed
 from gpt2_prof.rules.checking import CheckRow
-from gpt2_prof.toolchain.build import usable_cores
-from gpt2_prof.toolchain.make import Made, Make
-from gpt2_prof.toolchain.make_targets import Target, remove_outputs
+from gpt2_prof.toolchain.course_build import BUILD_LIMIT_S, Attempt
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.makefile import absent_folders
-from gpt2_prof.workspace.scratch import Snapshot, merge
-from gpt2_prof.workspace.variants import Workspace
 
 KV_CACHE, WINDOWED = "kv-cache", "windowed-attention"
 KV_GLOBAL = re.compile(r"\bg_(?:enable_kv_cache|kv_cache|layer_idx|is_prefill|current_pos)\b")
-MODEL_TESTS = ("test_gpt2", "test_gpt2_kernels")  # the course builds these with every folder
+GRADED = ("test_gpt2", "test_gpt2_kernels")
+FOR_EVERY_FOLDER = (*GRADED, "output_verification_rand", "next_token_generation", "competition")
+TEST_OF_TECHNIQUE = {WINDOWED: "local_attn_verify", KV_CACHE: "verify_kv_cache"}
+
 MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file|cannot open source file \"([^\"]+)\"")
 NVIDIA_HEADER = re.compile(
     r"(?:cu(?:blas|rand|dnn|sparse|solver|fft|da_profiler)|nv(?:tx|Tools|ml))\w*(?:/\w+)?\.h"
@@ -34,13 +27,13 @@ MACHINE_PROBLEMS = {
     r"No rule to make target '(?:/|\.\./|[^']*\.bin')": "this machine lacks a file that the Makefile names",
     r"Unsupported gpu architecture '\w+_\d+a?'|unsupported GNU version": "the compilers here don't suit it",
     r"No space left|quota exceeded": "the disk is full; point TMPDIR at another",
-    r"\bKilled\b|was killed|signal 9|did not finish in": "this machine is too small or too busy",
+    r"\bKilled\b|was killed|signal 9": "this machine is too small or too busy",
 }
 
 
 def machine_problem(errors: Sequence[str], root: Path) -> str | None:
     """Why a build failed, if the cause is this machine and not the team's code."""
-    error = errors[0]
+    error = errors[0] if errors else ""
     missing = MISSING_HEADER.search(error)
     header = (missing[1] or missing[2]) if missing else ""
     if NVIDIA_HEADER.fullmatch(header):
@@ -55,124 +48,86 @@ def machine_problem(errors: Sequence[str], root: Path) -> str | None:
     return next((problem for pattern, problem in MACHINE_PROBLEMS.items() if re.search(pattern, error)), None)
 
 
-def _lacks_only_kv_globals(made: Made) -> bool:
-    return not made.ok and all("undefined reference" in e and KV_GLOBAL.search(e) for e in made.errors)
+def evidence(attempt: Attempt) -> str:
+    return "; ".join(brief(error, 200) for error in attempt.errors[:2]) or "it prints no reason"
 
 
-def owners(target: Target, workspace: Workspace, assignment: Assignment) -> list[str] | None:
-    """The folders that a program is the test of, present or not. None if it is for every folder."""
-
-    def with_technique(technique: str) -> list[str]:
-        return [name for name, overlay in assignment.overlays.items() if overlay.technique == technique]
-
-    if Path(target.name).name in MODEL_TESTS:
-        return None
-    tops = sorted({file.partition("/")[0] for file in target.included})
-    found = [top.removeprefix("kernels_") for top in tops if top.startswith("kernels_")]
-    if "local_attention_forward_gpu" in target.text:
-        found += with_technique(WINDOWED)
-    if KV_GLOBAL.search(target.text) and re.search("kv|cache", target.name, re.IGNORECASE):
-        found += with_technique(KV_CACHE)
-    absent = {file for file in target.included if not (workspace.root / file).exists()}
-    found += [name for name in workspace.overlays if absent.intersection(workspace.overlay_files(name))]
-    return list(dict.fromkeys(found)) or None
+def failure_row(folder: str, rule: str, what: str, attempt: Attempt, root: Path) -> CheckRow:
+    status = attempt.ending.status
+    if status is None:
+        return CheckRow(folder, rule, "unchecked", f"{what} did not finish in {BUILD_LIMIT_S // 60} minutes")
+    if status < 0:
+        return CheckRow(folder, rule, "unchecked", f"{what} was killed; it may have run out of memory")
+    if problem := machine_problem(attempt.errors, root):
+        return CheckRow(folder, rule, "unchecked", f"{what}: {problem} ({evidence(attempt)})")
+    return CheckRow(folder, rule, "failure", f"{what} fails: {evidence(attempt)}")
 
 
-@dataclass
-class ProgramBuilds:
-    workspace: Workspace
-    assignment: Assignment
-    targets: Sequence[Target]
-    made: dict[str, dict[str, Made]] = field(default_factory=dict)  # by folder, then by target
+def technique_of(folder: str, assignment: Assignment) -> str:
+    return overlay.technique if (overlay := assignment.overlays.get(folder)) else ""
 
-    def run(self, folders: Sequence[str], make: Make, snapshot: Snapshot, scratch: Path, say: Say) -> None:
-        """Folders are built side by side. One folder's targets take turns, since they may share objects."""
-        owned = {target.name: owners(target, self.workspace, self.assignment) for target in self.targets}
-        plan = {folder: [name for name in owned if folder in (owned[name] or [folder])] for folder in folders}
-        total, finished = sum(map(len, plan.values())), []
 
-        def build(folder: str) -> None:
-            tree = snapshot.lay_out(scratch / folder / "tree")
-            try:
-                origins = {} if folder == BASELINE else merge(tree, folder)
-            except OSError as error:  # such as a file that has the name of a folder in kernels/
-                if failed_write(error):
-                    raise
-                problem = f"the folder can't be copied over kernels/: {error.strerror}"
-                self.made[folder] = dict.fromkeys(plan[folder], Made((problem,)))
-                return
-            remove_outputs(tree, list(owned))
-            for name in plan[folder]:
-                began = time.monotonic()
-                made = make.build(tree, name, scratch / folder / "make.log", origins)
-                self.made[folder][name] = made
-                finished.append(made)
-                ending = f"{'built' if made.ok else 'not built'}, {time.monotonic() - began:.0f} s"
-                say(f"  [{len(finished)}/{total}] {folder}: make {name}: {ending}")
-            shutil.rmtree(scratch / folder, ignore_errors=True)
+def programs_for(technique: str, root: Path) -> list[str]:
+    """Those of the course's programs that the repository has, the technique's own test first."""
+    own = [TEST_OF_TECHNIQUE[technique]] if technique in TEST_OF_TECHNIQUE else []
+    return [name for name in (*own, *FOR_EVERY_FOLDER) if (root / f"{name}.cu").is_file()]
 
-        self.made = {folder: {} for folder in folders}
-        side_by_side([partial(build, folder) for folder in folders], min(8, usable_cores()))
 
-    def builds_the_model(self, folder: str) -> bool:
-        built = {name for name, made in self.made.get(folder, {}).items() if made.ok}
-        return any(target.name in built and "gpt2.cuh" in target.included for target in self.targets)
+def _lacks_only_kv_globals(attempt: Attempt) -> bool:
+    undefined = ("undefined reference" in error and KV_GLOBAL.search(error) for error in attempt.errors)
+    return bool(attempt.errors) and all(undefined)
 
-    def _needs_an_overlay(self, name: str) -> list[str]:
-        """The folders with which a program builds, if it calls something that only they have."""
-        root = self.made[BASELINE]
-        if name not in root or root[name].ok or name in MODEL_TESTS or not self.builds_the_model(BASELINE):
-            return []
-        if any(re.match(r"kernels/|gpt2\.cuh", error) for error in root[name].errors):
-            return []
-        return [folder for folder, made in self.made.items() if name in made and made[name].ok]
 
-    def _is_excused(self, folder: str, name: str) -> bool:
-        """It fails just as it does with kernels/ alone, and is some other folder's program."""
-        return bool(self._needs_an_overlay(name)) and (
-            set(self.made[folder][name].errors) <= set(self.made[BASELINE][name].errors)
-        )
+@dataclass(frozen=True)
+class CompiledFolder:
+    """The course's programs with one folder merged in."""
 
-    def makefile_rows(self, subject: str) -> Iterator[CheckRow]:
-        for target in self.targets:
-            if folders := self._needs_an_overlay(target.name):
-                message = f"{target.name} builds only with {listed(folders)}, so it fails no other folder"
-                yield CheckRow(subject, "targets", "warning", message)
-            elif not any(target.name in made for made in self.made.values()):
-                needed = listed(owners(target, self.workspace, self.assignment) or [], "or")
-                message = f"{target.name} was not built: it is the test of {needed}, which has no code here"
-                yield CheckRow(subject, "targets", "warning", message)
+    name: str
+    technique: str
+    attempts: dict[str, Attempt]  # by program
+    files: frozenset[str]  # those of the repository that the compiler read, by the team's own paths
+    unmerged: frozenset[str]  # those that it read from the repository itself, and not from the merged copy
 
-    def rows(self, folder: str) -> Iterator[CheckRow]:
-        results = self.made[folder]
-        built = [name for name, made in results.items() if made.ok]
-        # The course's cache test defines the globals, and its other programs are not built with the cache.
-        overlay = self.assignment.overlays.get(folder)
-        is_cache = overlay is not None and overlay.technique == KV_CACHE
-        unlinked = [name for name, made in results.items() if is_cache and _lacks_only_kv_globals(made)]
-        failures: dict[Made, list[str]] = {}
-        for name, made in results.items():
-            if not made.ok and name not in unlinked and not self._is_excused(folder, name):
-                failures.setdefault(made, []).append(name)
+    @property
+    def built(self) -> list[str]:
+        return [program for program, attempt in self.attempts.items() if attempt.built]
 
-        for made, names in failures.items():
-            errors = "; ".join(brief(error, 200) for error in made.errors[:2])
-            if problem := machine_problem(made.errors, self.workspace.root):
-                yield CheckRow(folder, "make", "unchecked", f"make {' '.join(names)}: {problem} ({errors})")
-            else:
-                cause = "it does not define the KV cache's globals: " * _lacks_only_kv_globals(made)
-                yield CheckRow(folder, "make", "failure", f"make {' '.join(names)} fails: {cause}{errors}")
-        if failures:
-            return
-        if built:
-            note = f"; as in the course, {listed(unlinked)} can't link without the cache's five globals"
-            yield CheckRow(folder, "make", "pass", f"make builds {listed(built)}{note * bool(unlinked)}")
-        elif unlinked:
+    @property
+    def unlinked(self) -> list[str]:
+        """The course's cache test defines the five globals, and its other programs need only compile."""
+        others = (program for program in self.attempts if program in FOR_EVERY_FOLDER)
+        lacking = [program for program in others if _lacks_only_kv_globals(self.attempts[program])]
+        return lacking if self.technique == KV_CACHE else []
+
+    @property
+    def failed(self) -> list[str]:
+        return [program for program in self.attempts if program not in (*self.built, *self.unlinked)]
+
+    def rows(self, root: Path) -> Iterator[CheckRow]:
+        by_errors: dict[tuple[str, ...], list[str]] = {}
+        for program in self.failed:
+            by_errors.setdefault(self.attempts[program].errors, []).append(program)
+        for programs in by_errors.values():
+            attempt = self.attempts[programs[0]]
+            row = failure_row(self.name, "compile", f"nvcc on {listed(programs)}", attempt, root)
+            if _lacks_only_kv_globals(attempt):
+                row = row._replace(message=f"{row.message}; only the KV cache's own test defines its globals")
+            yield row
+        if self.unmerged:
             message = (
-                "it compiles, but no program defines the cache's five globals; add the course's cache test"
+                f"an #include reaches {first_few(sorted(self.unmerged))} by a path that leads outside the "
+                "repository, and the grader's copy lies elsewhere; make the path relative"
             )
-            yield CheckRow(folder, "make", "warning", message)
-        else:
-            yield CheckRow(
-                folder, "make", "unchecked", "the Makefile has no program to build with this folder"
-            )
+            yield CheckRow(self.name, "compile", "failure", message)
+        if self.failed or self.unmerged or not self.attempts:
+            return
+        if self.built:
+            message = f"nvcc builds {listed(self.built)}"
+            if self.unlinked:
+                message += (
+                    f"; as in the course, {listed(self.unlinked)} can't link without the cache's globals"
+                )
+            yield CheckRow(self.name, "compile", "pass", message)
+        if (test := TEST_OF_TECHNIQUE.get(self.technique)) and test not in self.attempts:
+            message = f"the course's test of this folder, {test}.cu, is not here, so it was not built"
+            yield CheckRow(self.name, "compile", "warning", message)

@@ -4,17 +4,16 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import PACKAGE, cache_dir
 from gpt2_prof.core.locks import NO_LOCKS, exclusive
-from gpt2_prof.core.processes import Say, child_environment, python_module
+from gpt2_prof.core.processes import Say, child_environment, python_module, side_by_side, supervise
 from gpt2_prof.core.progress import counting
 from gpt2_prof.core.writes import WriteFailed, rule_out_failed_write, writing
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
@@ -49,6 +48,10 @@ class BuildOptions:
             raise InputError(f"{missing[0]} is not a folder; correct [build] include in gpt2prof.toml")
         toolkit = find_toolkit(project.config.tools.chosen())
         return cls(toolkit, arch, include, tuple(project.config.build.flags))
+
+    @property
+    def course_flags(self) -> list[str]:
+        return ["-O3", f"-arch={self.arch}", "-std=c++17", "-rdc=true", "-g", "-lineinfo", *self.extra_flags]
 
     @property
     def flags(self) -> list[str]:
@@ -147,7 +150,7 @@ def builds_dir() -> Path:
     return cache_dir() / "builds"
 
 
-def _rule_out_set_up(folder: Path, options: BuildOptions, printed: str, status: int) -> None:
+def _rule_out_set_up(folder: Path, options: BuildOptions, printed: str, status: int | None) -> None:
     """A build that failed for one of these reasons says nothing about the kernels."""
     rule_out_failed_write(folder, printed, status)
     rule_out_failed_write(Path(os.environ.get("TMPDIR") or "/tmp"), "")  # nvcc, unlike Python, tries no other
@@ -171,22 +174,21 @@ def _compile(result: Build, options: BuildOptions, lock: int) -> None:
         "rpath": str(toolkit.cublas_libraries[0].parent),
     }
     (log := result.folder / "build.log").touch()
-    done = subprocess.run(
+    printed = bytearray()  # a log on a full disk would lose the line that says so
+    status = supervise(
         python_module("gpt2_prof.toolchain.compile", json.dumps(request)),
+        printed.extend,
         cwd=result.folder,
         env=child_environment() | for_torch(options.arch) | {"CUDA_HOME": str(toolkit.home), "MAX_JOBS": "1"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,  # a log on a full disk would lose the line that says so
-        stderr=subprocess.STDOUT,
         pass_fds=[lock],
     )
     if not result.ok:
         try:
-            _rule_out_set_up(result.folder, options, done.stdout.decode(errors="replace"), done.returncode)
+            _rule_out_set_up(result.folder, options, printed.decode(errors="replace"), status)
         except WriteFailed:
             shutil.rmtree(result.folder, ignore_errors=True)
             raise
-    log.write_bytes(done.stdout)
+    log.write_bytes(printed)
 
 
 def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build:
@@ -227,14 +229,12 @@ def build_all(
             finished(describe(result))
             return result
 
-        pool = ThreadPoolExecutor(jobs or min(MOST_BUILDS, usable_cores()))
-        try:
-            # The largest first, so that no core idles through a long last build.
-            by_size = sorted(variants, key=lambda sources: -sources.size)
-            started = {id(sources): pool.submit(build_one, sources) for sources in by_size}
-            return [started[id(sources)].result() for sources in variants]
-        finally:
-            pool.shutdown(cancel_futures=True)
+        # The largest first, so that no core idles through a long last build.
+        by_size = sorted(variants, key=lambda sources: -sources.size)
+        workers = jobs or min(MOST_BUILDS, usable_cores())
+        built = side_by_side([partial(build_one, sources) for sources in by_size], workers)
+    by_identity = {id(result.sources): result for result in built}
+    return [by_identity[id(sources)] for sources in variants]
 
 
 def build_standalone(shim: str, options: BuildOptions) -> Build:

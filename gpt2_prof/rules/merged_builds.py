@@ -1,0 +1,121 @@
+"""Merging each folder over kernels/ in a scratch copy, and building there with nvcc and then with make."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from gpt2_prof.core import BASELINE, Variant
+from gpt2_prof.core.processes import side_by_side
+from gpt2_prof.core.progress import counting
+from gpt2_prof.core.writes import failed_write
+from gpt2_prof.rules.checking import Checker, CheckRow
+from gpt2_prof.rules.makefile_rows import MAKEFILE, default_goal_rows, program_rows, unreadable_row
+from gpt2_prof.rules.programs import CompiledFolder, programs_for, technique_of
+from gpt2_prof.toolchain.build import usable_cores
+from gpt2_prof.toolchain.course_build import compile_program
+from gpt2_prof.toolchain.make import Make
+from gpt2_prof.toolchain.sandbox import NoSandbox
+from gpt2_prof.workspace.makefile import absent_folders, find_makefile
+from gpt2_prof.workspace.scratch import Snapshot, merge
+from gpt2_prof.workspace.variants import Workspace
+
+MOST_FOLDERS = 8  # at once
+
+
+class MergedBuild(NamedTuple):
+    rows: list[CheckRow]
+    files: frozenset[str] = frozenset()  # those of the repository that nvcc read
+    compiles: bool = False
+
+
+@dataclass(frozen=True)
+class MergedBuilder:
+    workspace: Workspace
+    checker: Checker
+    snapshot: Snapshot
+    scratch: Path
+
+    def set_up_make(self) -> Make | CheckRow:
+        """Or the reason why the Makefile builds nothing here."""
+        root, options = self.workspace.root, self.checker.options
+        if not find_makefile(root):
+            message = "there is none, and the grader builds with make; restore the course's"
+            return CheckRow(MAKEFILE, "present", "failure", message)
+        # [build] include stands in for header folders that the Makefile names and this machine lacks.
+        include = options.include if absent_folders(root) else ()
+        try:
+            make = Make.set_up(self.scratch / "tools", root, options.toolkit, include)
+        except NoSandbox as reason:
+            message = f"it was not run, since {reason}; the programs were built by nvcc directly"
+            return CheckRow(MAKEFILE, "targets", "warning", message)
+        return unreadable_row(make, self.snapshot.lay_out(self.scratch / "reading" / "tree")) or make
+
+    def _compile(self, folder: str, tree: Path, origins: dict[str, str]) -> CompiledFolder:
+        root, technique = self.workspace.root, technique_of(folder, self.checker.assignment)
+        programs = programs_for(technique, root)
+        variant = Variant(() if folder == BASELINE else (folder,))
+        search = self.workspace.sources(variant, [f"{program}.cu" for program in programs]).search
+        attempts = {
+            program: compile_program(
+                f"{program}.cu", tree, origins, search, self.checker.options, tree.parent
+            )
+            for program in programs
+        }
+        read = {path for attempt in attempts.values() for path in attempt.read}
+        copied = {path.relative_to(tree).as_posix() for path in read if path.is_relative_to(tree)}
+        real = {path.relative_to(root).as_posix() for path in read if path.is_relative_to(root)}
+        # A library in the repository may be read where it is, if the settings name its folder.
+        libraries = self.checker.options.include
+        unmerged = {
+            name
+            for name in real
+            if (tree / name).exists()
+            and (name in origins or not any((root / name).is_relative_to(path) for path in libraries))
+        }
+        files = frozenset(origins.get(name, name) for name in copied)
+        return CompiledFolder(folder, technique, attempts, files, frozenset(unmerged))
+
+    def build(self, folder: str, make: Make | None) -> MergedBuild:
+        """make builds every program with kernels/ alone. With a folder, one shows that its flags suit."""
+        with tempfile.TemporaryDirectory(dir=self.scratch) as place:
+            tree = self.snapshot.lay_out(Path(place, "tree"))
+            try:
+                origins = {} if folder == BASELINE else merge(tree, folder)
+            except OSError as error:  # such as a file that has the name of a folder in kernels/
+                if failed_write(error):
+                    raise
+                problem = f"the folder can't be copied over kernels/: {error.strerror}"
+                return MergedBuild([CheckRow(folder, "compile", "failure", problem)])
+            compiled = self._compile(folder, tree, origins)
+            rows = list(compiled.rows(self.workspace.root))
+            if make and not compiled.failed:
+                programs = compiled.built if folder == BASELINE else compiled.built[:1]
+                rows += program_rows(make, tree, origins, folder, programs)
+                if folder == BASELINE:
+                    rows += default_goal_rows(make, tree, programs)
+        return MergedBuild(rows, compiled.files, bool(compiled.attempts) and not compiled.failed)
+
+
+def build_merges(
+    workspace: Workspace, checker: Checker, folders: Sequence[str], left_out: Sequence[Path]
+) -> tuple[list[CheckRow], dict[str, MergedBuild]]:
+    """Returns what there is to say of the Makefile itself, and each folder's build."""
+    checker.say("Building the course's programs in scratch copies, with each folder merged over kernels/.")
+    with tempfile.TemporaryDirectory(prefix="gpt2prof-submission-") as temporary:
+        scratch = Path(temporary).resolve()
+        snapshot = Snapshot.take(workspace.root, scratch / "snapshot", left_out)
+        builder = MergedBuilder(workspace, checker, snapshot, scratch)
+        with counting(len(folders), "building the programs", checker.say) as finished:
+            make = builder.set_up_make()
+
+            def build(folder: str) -> MergedBuild:
+                result = builder.build(folder, make if isinstance(make, Make) else None)
+                finished(f"{folder}: {'built' if result.compiles else 'not built'}")
+                return result
+
+            jobs = [partial(build, folder) for folder in folders]
+            results = side_by_side(jobs, min(MOST_FOLDERS, usable_cores()))
+    return [] if isinstance(make, Make) else [make], dict(zip(folders, results, strict=True))
