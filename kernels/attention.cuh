@@ -1,7 +1,7 @@
 // Causal self-attention in five steps, each with one thread per output: split the heads apart,
 // scores = Q K^T, P = softmax(scores), P V, and put the heads together again.
-#ifndef ATTENTION_CUH
-#define ATTENTION_CUH
+#ifndef ATTENTION_KERNELS_CUH
+#define ATTENTION_KERNELS_CUH
 
 #include <cmath>
 

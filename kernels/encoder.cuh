@@ -1,6 +1,6 @@
 // Encoder: each token's embedding plus its position's embedding. One thread per output.
-#ifndef ENCODER_CUH
-#define ENCODER_CUH
+#ifndef ENCODER_KERNELS_CUH
+#define ENCODER_KERNELS_CUH
 
 #include "../utils/cuda_utils.cuh"
 

@@ -1,6 +1,6 @@
 // GELU in its tanh form. One thread per output.
-#ifndef GELU_CUH
-#define GELU_CUH
+#ifndef GELU_KERNELS_CUH
+#define GELU_KERNELS_CUH
 
 #include "../utils/cuda_utils.cuh"
 

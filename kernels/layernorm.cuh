@@ -1,6 +1,6 @@
 // Layer normalization. One thread per row, in three passes: mean, variance, output.
-#ifndef LAYERNORM_CUH
-#define LAYERNORM_CUH
+#ifndef LAYERNORM_KERNELS_CUH
+#define LAYERNORM_KERNELS_CUH
 
 #include "../utils/cuda_utils.cuh"
 

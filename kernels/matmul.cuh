@@ -1,6 +1,6 @@
 // out = inp * weight^T + bias. One thread per output, reading both operands from global memory.
-#ifndef MATMUL_CUH
-#define MATMUL_CUH
+#ifndef MATMUL_KERNELS_CUH
+#define MATMUL_KERNELS_CUH
 
 #include "../utils/cuda_utils.cuh"
 

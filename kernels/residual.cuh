@@ -1,6 +1,6 @@
 // The residual connection: an elementwise sum. One thread per output.
-#ifndef RESIDUAL_CUH
-#define RESIDUAL_CUH
+#ifndef RESIDUAL_KERNELS_CUH
+#define RESIDUAL_KERNELS_CUH
 
 #include "../utils/cuda_utils.cuh"
 

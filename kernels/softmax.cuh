@@ -1,7 +1,7 @@
 // Causal softmax over attention scores, in place. One thread per row, in three passes: maximum,
 // sum, output.
-#ifndef SOFTMAX_CUH
-#define SOFTMAX_CUH
+#ifndef SOFTMAX_KERNELS_CUH
+#define SOFTMAX_KERNELS_CUH
 
 #include <cmath>
 

@@ -2,8 +2,8 @@
 //
 // A head's Q, K and V are matrices inside `inp` with a long row stride, and its result is one inside
 // `out`, so nothing is permuted. Score tiles above the diagonal are skipped, and P V stops there.
-#ifndef ATTENTION_CUH
-#define ATTENTION_CUH
+#ifndef ATTENTION_KERNELS_CUH
+#define ATTENTION_KERNELS_CUH
 
 #include <cmath>
 

@@ -3,8 +3,8 @@
 // Large tiles reuse each loaded value most, but a small product has too few of them to fill the GPU.
 // The launcher estimates the busiest SM's time for each tile shape that fits the GPU's shared memory,
 // and takes the least.
-#ifndef MATMUL_CUH
-#define MATMUL_CUH
+#ifndef MATMUL_KERNELS_CUH
+#define MATMUL_KERNELS_CUH
 
 #include <algorithm>
 #include <climits>

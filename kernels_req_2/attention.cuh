@@ -8,8 +8,8 @@
 //     band 1   # # . .        # computed     . never touched
 //     band 2   # # # .
 //     band 3   # # # #
-#ifndef ATTENTION_CUH
-#define ATTENTION_CUH
+#ifndef ATTENTION_KERNELS_CUH
+#define ATTENTION_KERNELS_CUH
 
 #include <algorithm>
 #include <cmath>

@@ -2,8 +2,8 @@
 //
 // cuBLAS is column-major, so it sees each of our row-major matrices transposed, and we ask it for
 // out^T = weight * inp^T. cuBLASLt adds the bias inside the matmul, which saves a pass over `out`.
-#ifndef MATMUL_CUH
-#define MATMUL_CUH
+#ifndef MATMUL_KERNELS_CUH
+#define MATMUL_KERNELS_CUH
 
 #include <cublasLt.h>
 

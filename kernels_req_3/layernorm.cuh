@@ -3,8 +3,8 @@
 // The block reads its row once, coalesced, and keeps it in registers. Mean and variance are two
 // block reductions over those registers. Taking the variance around the mean, not as
 // E[x^2] - E[x]^2, stays accurate when the mean is large, and costs no memory traffic.
-#ifndef LAYERNORM_CUH
-#define LAYERNORM_CUH
+#ifndef LAYERNORM_KERNELS_CUH
+#define LAYERNORM_KERNELS_CUH
 
 #include "../utils/cuda_utils.cuh"
 #include "reduce.cuh"

@@ -3,8 +3,8 @@
 // The warp reads the visible part of its row once, in coalesced chunks of 32, and keeps it in
 // registers. The maximum and the sum are warp reductions, so no barrier is needed, and the chunks
 // that the mask hides are neither read nor written.
-#ifndef SOFTMAX_CUH
-#define SOFTMAX_CUH
+#ifndef SOFTMAX_KERNELS_CUH
+#define SOFTMAX_KERNELS_CUH
 
 #include <cmath>
 

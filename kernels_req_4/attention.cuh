@@ -1,6 +1,6 @@
 // Causal attention as one flash kernel on TF32 tensor cores. Read flash_kernel.cuh first.
-#ifndef ATTENTION_CUH
-#define ATTENTION_CUH
+#ifndef ATTENTION_KERNELS_CUH
+#define ATTENTION_KERNELS_CUH
 
 #include <cstdint>
 

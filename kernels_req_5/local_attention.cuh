@@ -1,6 +1,6 @@
 // Windowed attention at FP32's accuracy: query t sees keys t - 128 to t. Read window_kernel.cuh first.
-#ifndef LOCAL_ATTENTION_CUH
-#define LOCAL_ATTENTION_CUH
+#ifndef LOCAL_ATTENTION_KERNELS_CUH
+#define LOCAL_ATTENTION_KERNELS_CUH
 
 #include <algorithm>
 #include <cmath>

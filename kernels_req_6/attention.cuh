@@ -3,8 +3,8 @@
 // With the switch off, this is ordinary attention. With it on, the first pass is the prompt, which fills
 // the cache. Each later pass has one token for each sequence, at g_current_pos. For new sequences the
 // caller frees the cache, nulls its pointer, sets g_is_prefill and zeroes g_layer_idx.
-#ifndef ATTENTION_CUH
-#define ATTENTION_CUH
+#ifndef ATTENTION_KERNELS_CUH
+#define ATTENTION_KERNELS_CUH
 
 #include <cstdio>
 #include <cstdlib>

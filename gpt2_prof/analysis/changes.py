@@ -148,11 +148,8 @@ def files_against_basis(results: Results, variant: str) -> tuple[list[str], list
 
 
 def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:
-    before = results.profiles.get((results.variant(variant).against, shape))
-    after = results.profiles.get((variant, shape))
-    if not (before and after and results.comparable(before, after)):
-        return None
-    return Change(before, after, *files_against_basis(results, variant))
+    pair = results.profile_pair(variant, shape, results.variant(variant).against)
+    return Change(*pair, *files_against_basis(results, variant)) if pair else None
 
 
 def changes_of(results: Results, variant: str) -> list[Change]:

@@ -73,7 +73,7 @@ def fastest(results: Results, shape: Shape | None) -> Fastest | None:
     if not (ranking := results.ranking(shape)):
         return None
     best, *others = ranking
-    ties = [other for other in others if (s := results.speedup(best, shape, other)) and s.verdict != "faster"]
+    ties = [other for other in others if (s := results.lead(best, shape, other)) and s.verdict != "faster"]
     return Fastest(best, shape, ties)
 
 

@@ -77,6 +77,10 @@ class GenerationResults:
     def peers(self) -> list[Peer]:
         return list(dict.fromkeys(key.peer for one in self.results.generation.values() for key in one.peers))
 
+    def of_run(self, variant: str) -> "GenerationResults":
+        """What a variant that generates can be set against: in a merge, only its own run."""
+        return GenerationResults(self.results.own_run(variant))
+
     def pads_to_final_length(self, variant: str) -> bool:
         """Its `gpt2_forward` keeps the T of its first call, so a whole sequence is slower than it need be."""
         recomputes = self.methods.get(variant) is Method.RECOMPUTE

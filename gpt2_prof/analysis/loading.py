@@ -12,6 +12,7 @@ from sqlite_utils import Database
 from gpt2_prof.analysis.attribution import Profiled, Profiler, Traced
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.kernels import KnownKernels
+from gpt2_prof.analysis.merging import MergedFolder, with_own_runs
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import PeerKey, ResultKey, Results
 from gpt2_prof.analysis.source import TeamSource
@@ -118,6 +119,11 @@ def _timing(rows: Iterable[Columns]) -> Timing:
     return Timing.of([[row["ms"] for row in samples] for samples in rounds])
 
 
+def _of_one_kind(rows: list[Columns]) -> list[Columns]:
+    """Near the budget, one round can time a whole sequence and the next only estimate it."""
+    return [row for row in rows if not row["estimated"]] or rows
+
+
 def _losses(rows: Iterable[Columns]) -> list[float]:
     return [ms for row in rows if (ms := row["reallocation_ms"]) is not None and 0 <= ms < row["ms"]]
 
@@ -141,7 +147,8 @@ def read_results(
         manifest.record(variant).steps |= {row["step"]: Step.model_validate(row) for row in steps}
     measured = {row["name"]: row["value"] for row in db["ceilings"].rows_where(RATE)}
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
-    rounds = {(v, _shape(s)): rows for (v, s), rows in of_phase("timings", "variant", "shape").items()}
+    stored = of_phase("timings", "variant", "shape")
+    rounds = {(v, _shape(s)): _of_one_kind(rows) for (v, s), rows in stored.items()}
     timings = {key: _timing(rows) for key, rows in rounds.items()}
     if merge := manifest.merge:  # the runs' machines differ, as a run's processes do
         timings = {key: replace(one, spread=one.spread + merge.drift / 2) for key, one in timings.items()}
@@ -159,9 +166,6 @@ def read_results(
         if key in timings:
             counted = (row["printed_lines"] for row in rounds[key] if row["printed_lines"] is not None)
             profile = replace(profile, timed_ms=timings[key].ms, printed_lines=next(counted, None))
-        if merge:
-            parts = {name: replace(part, drift=merge.drift) for name, part in profile.parts.items()}
-            profile = replace(profile, parts=parts)
         profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
     generates = phase == FORWARD and GENERATE in manifest.settings.workloads
     later_phases = WORKLOADS[GENERATE].phases * generates
@@ -201,4 +205,5 @@ def load_results(run: RunFolder, phase: str = FORWARD, workspace: Path | None = 
     with closing(open_database(run, manifest)) as db:
         own = bundled() if manifest.bundled_kernels or run == RunFolder.example() else workspace
         results = read_results(manifest, db, phase, read_source_texts(run, manifest, own).by_hash)
-    return replace(results, sweeps=sweeps)
+    results = replace(results, sweeps=sweeps)
+    return with_own_runs(results, run.selection) if isinstance(run, MergedFolder) else results

@@ -1,7 +1,7 @@
 """Several runs as one: which run each variant is taken from, and how far their times agree."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -52,6 +52,27 @@ class Copy(NamedTuple):
         known = self.source.is_measured or self.source is other.source
         return known and self.record.source_hash == other.record.source_hash
 
+    @property
+    def is_stub(self) -> bool:
+        """A folder that nobody has written yet, so that it runs the baseline's code."""
+        if not (self.source.is_measured and self.record.variant.overlays):
+            return False
+        rules = self.source.results.rules[self.record.name]
+        return not self.record.changed or any((r.rule, r.level) == ("changes", "failure") for r in rules)
+
+    @property
+    def is_timed(self) -> bool:
+        """An import has only its profiler's times."""
+        results = self.source.results
+        keys = results.timings if self.source.is_measured else results.profiles
+        return any(name == self.record.name for name, _ in keys)
+
+    @property
+    def is_finished(self) -> bool:
+        """Its steps have all ended, with a time or with a fault."""
+        ended = not any(step.unfinished for step in self.record.steps.values())
+        return ended and (self.is_timed or not self.record.sound)
+
 
 class Repeat(NamedTuple):
     """One variant's time in two runs."""
@@ -72,14 +93,18 @@ class Repeat(NamedTuple):
 
 
 def _best(copies: Sequence[Copy]) -> Copy:
-    """Of the copies with the newest sources. A fault that any run found in those must stay in view."""
+    """The newest sources that were written and measured. A fault that any run found in them stays in view."""
 
-    def merit(copy: Copy) -> tuple[bool, bool, int]:
+    def merit(copy: Copy) -> tuple[bool, bool, bool, int]:
         record = copy.record
         done = sum(step.state == "passed" for step in record.steps.values()) + bool(record.generation)
-        return not record.sound, bool(record.failed_steps), done
+        return not record.sound, copy.is_timed, bool(record.failed_steps), done
 
-    return max((copy for copy in reversed(copies) if copy.is_same_as(copies[-1])), key=merit)
+    def progress(copy: Copy) -> tuple[bool, bool, bool]:
+        return not copy.is_stub, copy.is_finished, copy.is_finished or copy.is_timed
+
+    newest = max(reversed(copies), key=progress)
+    return max((copy for copy in reversed(copies) if copy.is_same_as(newest)), key=merit)
 
 
 def _is_built_from(stack: Copy, part: Copy) -> bool:
@@ -219,7 +244,7 @@ class Selection:
 
     @cached_property
     def yardsticks(self) -> list[Repeat]:
-        """The baseline's repeats, on which each speedup rests. Where two runs have none, their others."""
+        """The baseline's repeats, which show the drift. Where two runs have none, their others."""
         with_baseline = {one.sources for one in self.repeats if one.variant == BASELINE}
         return [one for one in self.repeats if one.variant == BASELINE or one.sources not in with_baseline]
 
@@ -232,3 +257,42 @@ class Selection:
         """The runs whose times nothing ties to the anchor's."""
         tied = {source for one in self.yardsticks if self.anchor in one.sources for source in one.sources}
         return [source for source in self.used if source is not self.anchor and source not in tied]
+
+    def as_shown(self, source: Source) -> Results:
+        """A run's results, less the variants that are reported with other sources."""
+        same = {
+            name
+            for name, kept in self.chosen.items()
+            if (record := source.record(name)) and (name == BASELINE or kept.is_same_as(Copy(source, record)))
+        }
+
+        def only_same(results: Results) -> Results:
+            return replace(
+                results,
+                timings={key: timing for key, timing in results.timings.items() if key[0] in same},
+                profiles={key: profile for key, profile in results.profiles.items() if key[0] in same},
+                generation={phase: only_same(own) for phase, own in results.generation.items()},
+            )
+
+        return only_same(source.results)
+
+
+@dataclass(frozen=True)
+class MergedFolder(RunFolder):
+    """It holds each variant's own records. What those were measured against stays in the selection."""
+
+    selection: Selection = field(compare=False)
+
+
+def with_own_runs(merged: Results, selection: Selection) -> Results:
+    shown = {source: selection.as_shown(source) for source in selection.used}
+    own_runs = {name: shown[copy.source] for name, copy in selection.chosen.items()}
+    generation = {
+        phase: replace(
+            results,
+            own_runs={name: run.generation[phase] for name, run in own_runs.items() if run.generation},
+        )
+        for phase, results in merged.generation.items()
+    }
+    peers_run = shown[selection.peers_source] if selection.peers_source else None
+    return replace(merged, own_runs=own_runs, peers_run=peers_run, generation=generation)

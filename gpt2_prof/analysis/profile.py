@@ -71,7 +71,6 @@ class PartProfile:
     steps: Mapping[str, float] = field(default_factory=dict)  # how often it performs each, in a pass
     pieces: Sequence[tuple["PartProfile", float]] = ()  # if it is a sum of parts: each, and its calls in that
     by_kernel: Mapping[str, KernelTotal] = field(default_factory=dict)  # empty in a share or a sum of parts
-    drift: float = 0  # in a merge, how far the runs' times of the same code differ
 
     def share(self, calls: float) -> "PartProfile":
         """So many of its calls."""

@@ -48,6 +48,9 @@ class Results:
     perplexities: Mapping[tuple[str, Scored], Perplexity] = field(default_factory=dict)  # by variant
     sweeps: Sequence[Sweep] = ()
     damage: Sequence[Caveat] = ()  # those of the manifest's caveats that reading the records has added
+    # In a merge, the run that each variant comes from, less its variants that are shown with other sources.
+    own_runs: Mapping[str, "Results"] = field(default_factory=dict)
+    peers_run: "Results | None" = None  # likewise, the run that `peers` come from
 
     @property
     def variants(self) -> list[str]:
@@ -143,9 +146,41 @@ class Results:
                     hidden.append((name, lower.name, next(owners, overlays[-1])))
         return hidden
 
+    def own_run(self, variant: str) -> "Results":
+        return self.own_runs.get(variant, self)
+
+    def run_with(self, variant: str, other: str) -> "Results":
+        """The run that measured both, since a speedup comes from one run. Failing that, the first one's."""
+        runs = self.own_run(variant), self.own_run(other)
+        both = (run for run in runs if run is self or {variant, other} <= set(run.measured))
+        return next(both, runs[0])
+
+    def timing_pair(self, variant: str, shape: Shape | None, over: str) -> tuple[Timing, Timing] | None:
+        """The time of `over`, and then the variant's."""
+        run, before, after = self.run_with(variant, over), (over, shape), (variant, shape)
+        timed = all(key in timings for key in (before, after) for timings in (self.timings, run.timings))
+        return (run.timings[before], run.timings[after]) if timed else None
+
+    def profile_pair(self, variant: str, shape: Shape | None, over: str) -> tuple[Profile, Profile] | None:
+        """The profile of `over`, and then the variant's."""
+        run, before, after = self.run_with(variant, over), (over, shape), (variant, shape)
+        found = all(key in profiles for key in (before, after) for profiles in (self.profiles, run.profiles))
+        pair = (run.profiles[before], run.profiles[after]) if found else None
+        return pair if pair and self.comparable(*pair) else None
+
     def speedup(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Speedup | None:
+        return Speedup.of(*pair) if (pair := self.timing_pair(variant, shape, over)) else None
+
+    def peer_speedup(self, key: PeerKey) -> Speedup | None:
+        """Over the baseline."""
+        run, base = self.peers_run or self, (BASELINE, key.shape)
+        timed = base in self.timings and base in run.timings and key in run.peers
+        return Speedup.of(run.timings[base], run.peers[key]) if timed else None
+
+    def lead(self, variant: str, shape: Shape | None, over: str) -> Speedup | None:
+        """For a ranking. In a merge it may span two runs, and then their drift is in the noise."""
         before, after = self.timings.get((over, shape)), self.timings.get((variant, shape))
-        return Speedup.of(before, after) if before and after else None
+        return self.speedup(variant, shape, over) or (Speedup.of(before, after) if before and after else None)
 
     def profiles_at(self, shape: Shape | None) -> list[Profile]:
         """Those that can be set against each other, in the run's order. Traces come before ncu's times."""
@@ -153,6 +188,11 @@ class Results:
         found = [profile for profile in found if profile.right]
         first = min(found, key=lambda p: (not p.whole_pass, p.clock != "nsys"), default=None)
         return [profile for profile in found if first and self.comparable(first, profile)]
+
+    def profiles_beside(self, variant: str, shape: Shape | None) -> list[Profile]:
+        """Those of `profiles_at` that the variant's own run measured, as it measured them."""
+        own = self.own_run(variant).profiles_at(shape)
+        return [profile for profile in own if (profile.variant, shape) in self.profiles]
 
     def main_profiles(self, variant: str) -> list[Profile]:
         return [self.profiles[variant, s] for s in self.main_shapes if (variant, s) in self.profiles]

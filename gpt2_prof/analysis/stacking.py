@@ -34,7 +34,7 @@ def final_variant(results: Results) -> str | None:
     shape = results.shapes[-1] if results.shapes else None
     ranking = results.ranking(shape)
     plain = next((variant for variant in ranking if not adds_cache(results, variant)), None)
-    lead = results.speedup(ranking[0], shape, over=plain) if plain else None
+    lead = results.lead(ranking[0], shape, over=plain) if plain else None
     clear = plain is None or (lead and lead.verdict == "faster" and lead.ratio > 1.05)
     return next(iter(ranking), None) if clear else plain
 
@@ -61,7 +61,6 @@ class Saving:
 
     before_ms: float
     after_ms: float
-    drift: float  # between merged runs
 
     @property
     def ms(self) -> float:
@@ -70,7 +69,7 @@ class Saving:
     @property
     def is_clear(self) -> bool:
         """Otherwise the difference is mostly the noise of the two traces."""
-        return abs(self.ms) > (TRACE_NOISE * (1 + self.drift) - 1) * self.before_ms
+        return abs(self.ms) > (TRACE_NOISE - 1) * self.before_ms
 
 
 @dataclass(frozen=True)
@@ -108,14 +107,14 @@ class StackStep:
         return parts_in([file for file in new if old.get(file) != new[file]])
 
     def profiles(self, shape: Shape | None, alone: bool = False) -> tuple[Profile, Profile] | None:
-        traced = {profile.variant: profile for profile in self.results.profiles_at(shape)}
-        before, after = map(traced.get, (BASELINE, self.alone or "") if alone else (self.before, self.after))
-        return (before, after) if before and after else None
+        traced = {profile.variant for profile in self.results.profiles_at(shape)}
+        before, after = (BASELINE, self.alone or "") if alone else (self.before, self.after)
+        return self.results.profile_pair(after, shape, before) if {before, after} <= traced else None
 
     def saving(self, shape: Shape | None, alone: bool = False) -> Saving | None:
         if not (pair := self.profiles(shape, alone)):
             return None
-        return Saving(pair[0].ms_of(self.parts), pair[1].ms_of(self.parts), self.results.manifest.drift)
+        return Saving(pair[0].ms_of(self.parts), pair[1].ms_of(self.parts))
 
     def gains_by_idling_less(self, shape: Shape | None) -> bool:
         """Most of what the pass saves lies between its kernels, as when an overlay drops host calls."""
@@ -132,9 +131,8 @@ def step_to(results: Results, variant: str) -> StackStep | None:
     def rank(name: str) -> tuple[int, bool, float]:
         return -len(results.variant(name).overlays), name != own.against, results.timings[name, shape].ms
 
-    timed = (name for name in results.variants if (name, shape) in results.timings)
-    inside = [name for name in timed if set(results.variant(name).overlays) < set(own.overlays)]
-    if not inside or (variant, shape) not in results.timings:
+    timed = (name for name in results.variants if results.speedup(variant, shape, over=name))
+    if not (inside := [name for name in timed if set(results.variant(name).overlays) < set(own.overlays)]):
         return None
     return StackStep(results, min(inside, key=rank), variant)
 

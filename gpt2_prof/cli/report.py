@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import NOT_YOURS, say
+from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, say
 from gpt2_prof.cli.options import Text, Texts, argument, option, switch
 from gpt2_prof.core import InputError, Topic
 
@@ -71,7 +71,10 @@ def report(
     ] = None,
     team: Annotated[Text, option("NAME", "For page 1 and the file's name.")] = None,
     example: Annotated[bool, switch("--example", EXAMPLE)] = False,
-    out: Annotated[Path | None, option("DIR", "Default: report/ in the workspace.")] = None,
+    out: Annotated[
+        Path | None,
+        option("DIR", "Default: report/ in the workspace. A repository's root gets the PDF alone."),
+    ] = None,
     milestone: ReportMilestone = None,
     notes: NotesFile = None,
     scaffold: Annotated[
@@ -124,8 +127,10 @@ def advise(
 
     What loses marks comes first, and then what loses the most time.
     """
+    from gpt2_prof.analysis.edits import edits_since
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.report import advice
+    from gpt2_prof.report.edits import changed_sources, with_current_line
     from gpt2_prof.report.notes_advice import unwritten_sections
     from gpt2_prof.workspace.assignment import load_assignment
     from gpt2_prof.workspace.config import FINAL
@@ -134,10 +139,17 @@ def advise(
     results = load_results(folder, workspace=project.home)
     unwritten = unwritten_sections(results, notes, project.home) if milestone == FINAL else []
     found = advice.advise(results, load_assignment(project), unwritten)
+    edits = edits_since(folder, results, project)
+    found = [with_current_line(one, edits) for one in found]
+    outdated = f"{changed_sources(edits)}. Run again to judge today's." if edits else ""
     if as_json:
+        if outdated:
+            say(f"warning: {outdated}")
         typer.echo(json.dumps([one.as_json() for one in found], indent=1, ensure_ascii=False))
     else:
         typer.echo(f"Measured on {results.gpu_name or 'a GPU that the run does not name'}.\n")
+        if outdated:
+            typer.echo(f"{PARAGRAPH.fill(outdated)}\n")
         typer.echo(advice.advice_text(found) or "This run shows nothing to fix.")
         if logs := advice.logs_of_failures(folder, results):
             typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))

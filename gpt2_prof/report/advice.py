@@ -90,7 +90,7 @@ class Advice:
         return {
             "variant": self.variant,
             "file": file,
-            "line": line,
+            "line": line or None,
             **words,
             "ms": self.ms and round(self.ms, 4),
         }
@@ -270,7 +270,7 @@ def _entry(number: int, advice: Advice) -> str:
         lines = textwrap.wrap(_plain(text), WIDTH, break_long_words=False, break_on_hyphens=False)
         return "\n".join(lines)
 
-    place = f"  {advice.place.file}:{advice.place.line}" if advice.place else ""
+    place = f"  {advice.place.file}:{advice.place.line}".removesuffix(":0") if advice.place else ""
     cost = f"  about {_plain(duration(advice.ms))}" if advice.ms else ""
     code = (
         f"{line.place.rpartition('/')[2]} | {line.code}" + (line.remark and f"   <- {line.remark}")

@@ -10,10 +10,11 @@ from functools import cache
 from pathlib import Path
 
 from gpt2_prof.analysis.claims import Claim
+from gpt2_prof.analysis.edits import edits_since
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import InputError
+from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.units import FAULT_MARK
 from gpt2_prof.core.words import listed
 from gpt2_prof.report.advice import advise
@@ -31,11 +32,12 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.csv_files import csv_bytes
+from gpt2_prof.report.edits import changed_sources
 from gpt2_prof.report.interactive.extras import extras_of
 from gpt2_prof.report.notes import Notes, team_notes
 from gpt2_prof.report.notes_advice import unwritten_sections
 from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
-from gpt2_prof.report.publishing import INDEX, publish
+from gpt2_prof.report.publishing import EXAMPLE_MARK, INDEX, Destination, publish
 from gpt2_prof.report.render.html.page import web_page
 from gpt2_prof.report.render.nodes import Title, citations_of, pictures_in
 from gpt2_prof.report.render.pdf import typeset
@@ -148,6 +150,11 @@ def _title(
     return Title("Optimizing GPT-2" if final else "Profiling GPT-2’s forward pass", team, context, footer)
 
 
+def _shipped_examples() -> dict[RunFolder, Example]:
+    names = {Example.OWN_KERNELS: None, Example.FIRST_ATTEMPT: FIRST_ATTEMPT}
+    return {RunFolder.example(name, final): kind for kind, name in names.items() for final in (False, True)}
+
+
 def _which_example(run: RunFolder) -> Example | None:
     """A copy of one counts too, even a packed one."""
 
@@ -155,15 +162,10 @@ def _which_example(run: RunFolder) -> Example | None:
         manifest = folder.load()
         return manifest.created, [variant.files for variant in manifest.variants]
 
-    shipped = {Example.OWN_KERNELS: None, Example.FIRST_ATTEMPT: FIRST_ATTEMPT}
-    folders = {
-        RunFolder.example(name, final): one for one, name in shipped.items() for final in (False, True)
-    }
-    own = identity(run)
-    copies = (
-        one for folder, one in folders.items() if folder.manifest_file.is_file() and identity(folder) == own
+    own, shipped = identity(run), _shipped_examples().items()
+    return next(
+        (kind for folder, kind in shipped if folder.manifest_file.is_file() and identity(folder) == own), None
     )
-    return next(copies, None)
 
 
 def _is_teams(block: Block) -> bool:
@@ -199,10 +201,13 @@ def write_report(
     milestone = milestone or max(run.load().settings.milestone, project.config.milestone)
     team, assignment = checked_team(team), load_assignment(project)
     results = load_results(run, workspace=project.home)
+    example = _which_example(run)
+    if edits := edits_since(run, results, project):
+        results.manifest.add_caveat(Caveat(changed_sources(edits)))
+        log.warning("warning: %s. Page 1 says so; run again for a report of today's.", changed_sources(edits))
     own = team_notes(notes, project.home, results.variants)
     unwritten = unwritten_sections(results, notes, project.home) if milestone == FINAL else []
     extras = extras_of(results, advise(results, assignment, unwritten))
-    example = _which_example(run)
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
     prototypes = load_prototypes(run, results.gpu_name)
@@ -216,9 +221,11 @@ def write_report(
     files[INDEX] = _index(blocks, [blocks[n] for n in shown])
     pdf, _, remarks = set_in_type(shown)
     page = web_page(title, blocks, shown, colours, files, extras)
-    name = Path(pdf_name(team, assignment, milestone))
-    documents = {name.name: pdf, name.with_suffix(".html").name: page}
-    pdf_path, page_path = publish(out or project.home / "report", documents, files)
+    is_shipped = run in _shipped_examples()
+    if is_shipped:
+        files[EXAMPLE_MARK] = b"This folder holds the report of a run that ships with gpt2prof.\n"
+    destination = Destination.choose(out, project.home, is_shipped)
+    pdf_path, page_path = publish(destination, pdf_name(team, assignment, milestone), pdf, page, files)
     for remark in (*own.remarks, *remarks):
         log.warning("warning: %s", remark)
     log.warning("note: open %s in a browser for the advice, your source and every counter", page_path)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from gpt2_prof.analysis.merging import Repeat, Selection, Source
+from gpt2_prof.analysis.merging import Copy, Repeat, Selection, Source
 from gpt2_prof.core import BASELINE, Caveat, InputError, Topic, cublas
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent
@@ -74,7 +74,7 @@ def _sequences(source: Source) -> str | None:
     return first_few(sorted(map(pretty_shape, source.sequences))) or None
 
 
-def refuse_misleading_speedups(selection: Selection) -> None:
+def refuse_misleading_times(selection: Selection) -> None:
     used = selection.used
     for a, b, files in selection.other_baselines:
         raise InputError(
@@ -96,7 +96,7 @@ def refuse_misleading_speedups(selection: Selection) -> None:
         )
     for repeat in (one for one in selection.yardsticks if one.is_far_off):
         raise InputError(
-            f"{_times(repeat)}, so speedups across the runs would be off by {percent(repeat.drift)}; "
+            f"{_times(repeat)}, so a ranking across the runs would be off by {percent(repeat.drift)}; "
             "repeat the slower run on an idle GPU, or measure all variants in one run"
         )
 
@@ -105,7 +105,7 @@ def _provenance(selection: Selection) -> Iterator[str]:
     used = selection.used
     yield (
         f"This report merges {len(selection.sources)} runs from one GPU model. Each variant comes whole from "
-        "one, by the appendix's rule"
+        "one, by the appendix's rule, and each speedup is over a time from the same run"
     )
     for source in selection.sources:
         taken = listed(map(named, selection.variants_from(source))) or "nothing"
@@ -119,18 +119,30 @@ def _provenance(selection: Selection) -> Iterator[str]:
 def _drift(selection: Selection) -> Iterator[str]:
     measured = selection.anchor.is_measured
     if worst := selection.worst:
-        effect = "is added to the noise" if measured else "may be in any speedup across them"
-        yield f"The runs differ by up to {percent(worst.drift)}, which {effect}: {_times(worst, '`')}"
+        yield f"Times of the same code differ by up to {percent(worst.drift)}: {_times(worst, '`')}"
     others = (one for one in selection.repeats if one.is_far_off and one not in selection.yardsticks)
     if other := max(others, key=lambda one: one.drift, default=None):
-        yield f"With the same sources, {_times(other, '`')}, so some speedups may be off by as much"
+        yield f"With the same sources, {_times(other, '`')}, so its speedup depends on the run"
     if unchecked := selection.unchecked:
         yield (
             f"No time was measured both in {_code(selection.anchor)} and in {_code(*unchecked)}, so a "
-            "speedup between them includes whatever their machines differ by"
+            "ranking across them includes whatever their machines differ by"
         )
+    for name, (source, record) in selection.chosen.items():
+        basis = record.against if len(record.variant.overlays) == 1 else BASELINE
+        runs = [source, *([selection.chosen[basis].source] if basis in selection.chosen else [])]
+        if len(set(runs)) > 1 and not any({name, basis} <= set(selection.as_shown(r).measured) for r in runs):
+            yield f"{name} has no speedup, since no run measured both it and {named(basis)}"
     if not measured and len(selection.used) > 1:
         yield "Imports hold no sources, so nothing shows that these were built on the same baseline"
+
+
+def _other_version(copy: Copy) -> str:
+    if not copy.source.is_measured:
+        return "is also"
+    if copy.is_stub:
+        return "runs the baseline's code"
+    return "has other sources" if copy.is_finished else "has other sources that were not measured to the end"
 
 
 def _passed_over(selection: Selection) -> Iterator[str]:
@@ -139,9 +151,9 @@ def _passed_over(selection: Selection) -> Iterator[str]:
             yield f"{name} is left out, since it was built from other sources of its overlays"
             continue
         others = [copy for copy in selection.copies(name) if copy.source is not kept.source]
-        if differing := [c.source for c in others if not c.is_same_as(kept) and name != BASELINE]:
-            how = "has other sources" if kept.source.is_measured else "is also"
-            yield f"{name} {how} in {_code(*differing)}, and that version is not shown"
+        differing = (copy for copy in others if not copy.is_same_as(kept) and name != BASELINE)
+        for how, alike in grouped(differing, _other_version).items():
+            yield f"{name} {how} in {_code(*(copy.source for copy in alike))}, and that version is not shown"
         for copy in (copy for copy in others if copy.is_same_as(kept) or not kept.source.is_measured):
             if unseen := [step for step in copy.record.failed_steps if step not in kept.record.failed_steps]:
                 yield f"In {_code(copy.source)}, {named(name)} failed {listed(unseen)}, which is not shown"
@@ -182,10 +194,10 @@ def _conditions(selection: Selection) -> Iterator[str]:
     if told := _differing(used, lambda source: packed_name(source.stored.settings.weights), "`"):
         yield f"The weights differ ({told}), so errors and perplexities can't be compared across the runs"
     if told := _differing(used, _flags, "`"):
-        yield f"The compiler's flags differ, which can change a speedup: {told}"
+        yield f"The compiler's flags differ, which can change a time: {told}"
     for tool in ("nvcc", cublas.TOOL, "driver"):
         if told := _differing(used, partial(_version, tool), "`"):
-            yield f"The {tool} version differs, which can change a speedup: {told}"
+            yield f"The {tool} version differs, which can change a time: {told}"
     if len(used) > 1 and any(copy.record.automatic for copy in selection.chosen.values()):
         yield "A run that chose a stack did so among its own variants only"
 

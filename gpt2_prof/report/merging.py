@@ -6,12 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpt2_prof.analysis.loading import read_results
-from gpt2_prof.analysis.merging import Selection, Source
+from gpt2_prof.analysis.merging import MergedFolder, Selection, Source
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.records import write_record
 from gpt2_prof.exports.text import printable
-from gpt2_prof.report.merge_notes import merge_caveats, refuse_misleading_speedups, refuse_unlike_runs
+from gpt2_prof.report.merge_notes import merge_caveats, refuse_misleading_times, refuse_unlike_runs
 from gpt2_prof.runs.database import database_in_memory
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.lookup import variant_name
@@ -114,7 +114,7 @@ def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project)
     if len(taken := dict(list(choices))) < len(choices):
         raise InputError("--take names two runs for one variant; keep one")
     selection = Selection(sources, taken)
-    refuse_misleading_speedups(selection)
+    refuse_misleading_times(selection)
 
     texts: dict[str, str] = {}
     for source in selection.used:
@@ -124,7 +124,7 @@ def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project)
     peers = selection.peers_source.folder if selection.peers_source else None
     bench = next((source.folder for source in reversed(sources) if source.folder.bench.is_file()), None)
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
-        merged = RunFolder(Path(folder, "merged").resolve())
+        merged = MergedFolder(Path(folder, "merged").resolve(), selection)
         write_merged(merged, _manifest(selection), variants, peers, bench, texts)
         for number, sweep in enumerate(sweeps_of(*(source.folder for source in sources))[0]):
             write_record(merged.packed_sweeps / f"{number}.json", sweep)

@@ -13,13 +13,16 @@ from hashlib import sha256
 from itertools import chain, count
 from pathlib import Path
 
-from gpt2_prof.core.files import decode, replacing
+from gpt2_prof.core.files import bundled, decode, replacing
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.writes import writing
+from gpt2_prof.workspace.project import is_workspace
 
-EXHIBITS = "figures"
+REPORT_FOLDER, EXAMPLE_FOLDER, EXHIBITS = "report", "example", "figures"
 INDEX = "index.csv"
 LEDGER = ".gpt2prof-written"  # the hash and name of each file that a report has put here
+EXAMPLE_MARK = ".gpt2prof-example"  # among the figures of a recorded run, which another example may replace
+IGNORE_PAGES = b"# These pages list the team's faults, and are not for the grader.\n*_Report*.html\n"
 MAX_OWN_BYTES = 64 << 20
 COPYING_NS = 10**9
 # Release 0.1.0 kept no ledger, so its files are known by their form. Any editor changes that of a PDF.
@@ -90,22 +93,58 @@ def _set_aside_old_figures(figures: Path) -> None:
         log.warning("note: an earlier release's figures are now in %s, which you can delete", aside)
 
 
-def publish(folder: Path, documents: Mapping[str, bytes], exhibits: Mapping[str, bytes]) -> list[Path]:
-    """Returns the documents' paths. The earlier report stays whole unless every new file could be written."""
-    figures = folder / EXHIBITS
-    files = {folder / name: data for name, data in documents.items()}
-    files |= {figures / name: data for name, data in exhibits.items()}
-    with exclusive(figures / LEDGER) as record, writing(folder):
-        ledger = WrittenFiles(frozenset((figures / LEDGER).read_bytes().splitlines()))
-        if not ledger.entries:
+@dataclass(frozen=True)
+class Destination:
+    folder: Path  # of the HTML page and the figures
+    pdf_folder: Path
+    in_repository: bool  # so the page, which lists the team's faults, is kept out of git
+
+    @classmethod
+    def choose(cls, out: Path | None, home: Path, example: bool) -> "Destination":
+        """A repository's root is what the grader gets, so only the team's own PDF goes there."""
+        asked = out or home / REPORT_FOLDER
+        real = asked.resolve()
+        folder = asked / REPORT_FOLDER if _is_root(real) else asked
+        is_teams = real.name == REPORT_FOLDER and is_workspace(real.parent) and real.parent != bundled()
+        holds_report = (folder / EXHIBITS / LEDGER).exists() and not (
+            folder / EXHIBITS / EXAMPLE_MARK
+        ).exists()
+        if example and (folder != asked or is_teams or holds_report):
+            folder = asked = folder / EXAMPLE_FOLDER
+        return cls(folder, asked, any(map(_is_root, (real, *real.parents))))
+
+
+def _is_root(folder: Path) -> bool:
+    return is_workspace(folder) or (folder / ".git").exists()
+
+
+def _read_ledger(folder: Path) -> frozenset[bytes]:
+    return frozenset(_contents(folder / EXHIBITS / LEDGER).splitlines())
+
+
+def publish(
+    to: Destination, name: str, pdf: bytes, page: bytes, exhibits: Mapping[str, bytes]
+) -> tuple[Path, Path]:
+    """Returns the PDF's path and the page's. The earlier report stays whole unless all could be written."""
+    figures, pdf_path = to.folder / EXHIBITS, to.pdf_folder / name
+    page_path = (to.folder / name).with_suffix(".html")
+    files = {pdf_path: pdf, page_path: page} | {figures / file: data for file, data in exhibits.items()}
+    if to.in_repository and not os.path.lexists(to.folder / ".gitignore"):
+        files[to.folder / ".gitignore"] = IGNORE_PAGES
+    with exclusive(figures / LEDGER) as record, writing(to.folder):
+        recorded = _read_ledger(to.folder)
+        ledger = WrittenFiles(recorded | _read_ledger(to.pdf_folder))
+        if not recorded:
             _set_aside_old_figures(figures)
         places = {path: ledger.place_for(path, data) for path, data in files.items()}
         stale = [path for path in {*figures.iterdir()} - {*places.values()} if ledger.names(path)]
+        if to.pdf_folder != to.folder:
+            stale += to.pdf_folder.glob("*_Report.html")
         with ExitStack() as renames:
             for path, data in files.items():
                 with writing(places[path]):
                     renames.enter_context(replacing(places[path])).write_bytes(data)
-            if new := {_entry(places[path].name, data) for path, data in files.items()} - ledger.entries:
+            if new := {_entry(places[path].name, data) for path, data in files.items()} - recorded:
                 with open(record, "ab", closefd=False) as file:
                     file.write(b"\n".join([b"", *sorted(new), b""]))
         for path in filter(ledger.proves, stale):
@@ -114,4 +153,4 @@ def publish(folder: Path, documents: Mapping[str, bytes], exhibits: Mapping[str,
         if place != path:
             told = "warning: %s is yours or was edited, so it is kept; the new one is %s"
             log.warning(told, path, place.name)
-    return [places[folder / name] for name in documents]
+    return places[pdf_path], places[page_path]

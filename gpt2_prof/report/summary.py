@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import MISSING, number, times
@@ -81,12 +81,17 @@ def time_cells(results: Results, variant: str, shape: Shape | None, over: str = 
             "1×" if variant == BASELINE and timing else _speedup_in_pass(results, variant, speedup, over)
         )
         return [number(timing.ms) if timing else MISSING, against]
-    own, base = results.profiles.get((variant, shape)), results.profiles.get((over, shape))
+    own, pair = results.profiles.get((variant, shape)), results.profile_pair(variant, shape, over)
     if own is None or not own.right:
         return [MISSING, MISSING]
     several = len({profile.clock for profile in results.profiles.values()}) > 1
-    against = times(base.ms / own.ms) if base and base.right and results.comparable(base, own) else MISSING
+    against = times(pair[0].ms / pair[1].ms) if pair and pair[0].right else MISSING
     return [number(own.ms) + (f" ({own.clock})" if several else ""), against]
+
+
+def peer_cells(results: Results, key: PeerKey) -> list[str]:
+    timing, speedup = results.peers.get(key), results.peer_speedup(key)
+    return [number(timing.ms) if timing else MISSING, times(speedup.ratio) if speedup else MISSING]
 
 
 def summary_rows(results: Results, shapes: Sequence[Shape | None]) -> list[list[str]]:

@@ -44,6 +44,7 @@ def program_rows(
         elif "Read-only file system" in attempt.ending.tail and not attempt.ending.ok:
             message = f"{what} was not allowed to write outside the repository: {evidence(attempt)}"
             yield CheckRow(folder, "make", "unchecked", message)
+            break
         elif f"No rule to make target '{program}'" in attempt.ending.tail:
             level: Outcome = "failure" if program in GRADED else "warning"
             yield CheckRow(
@@ -51,6 +52,7 @@ def program_rows(
             )
         else:
             yield failure_row(folder, "make", what, attempt, make.root)
+            break  # the others share its flags
     if built:
         yield CheckRow(folder, "make", "pass", f"make builds {listed(built)}")
 

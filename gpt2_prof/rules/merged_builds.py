@@ -1,16 +1,16 @@
 """Merging each folder over kernels/ in a scratch copy, and building there with nvcc and then with make."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from gpt2_prof.core import BASELINE, Variant
-from gpt2_prof.core.processes import side_by_side
+from gpt2_prof.core.processes import Say, side_by_side
 from gpt2_prof.core.progress import counting
-from gpt2_prof.core.writes import failed_write
 from gpt2_prof.rules.checking import Checker, CheckRow
 from gpt2_prof.rules.makefile_rows import MAKEFILE, default_goal_rows, program_rows, unreadable_row
 from gpt2_prof.rules.programs import CompiledFolder, programs_for, technique_of
@@ -28,6 +28,7 @@ MOST_FOLDERS = 8  # at once
 class MergedBuild(NamedTuple):
     rows: list[CheckRow]
     files: frozenset[str] = frozenset()  # those of the repository that nvcc read
+    built: Sequence[str] = ()  # the programs that nvcc linked; none if any of them failed
     compiles: bool = False
 
 
@@ -78,44 +79,72 @@ class MergedBuilder:
         files = frozenset(origins.get(name, name) for name in copied)
         return CompiledFolder(folder, technique, attempts, files, frozenset(unmerged))
 
-    def build(self, folder: str, make: Make | None) -> MergedBuild:
-        """make builds every program with kernels/ alone. With a folder, one shows that its flags suit."""
+    @contextmanager
+    def _merged(self, folder: str) -> Iterator[tuple[Path, dict[str, str]]]:
         with tempfile.TemporaryDirectory(dir=self.scratch) as place:
             tree = self.snapshot.lay_out(Path(place, "tree"))
-            try:
-                origins = {} if folder == BASELINE else merge(tree, folder)
-            except OSError as error:  # such as a file that has the name of a folder in kernels/
-                if failed_write(error):
-                    raise
-                problem = f"the folder can't be copied over kernels/: {error.strerror}"
-                return MergedBuild([CheckRow(folder, "compile", "failure", problem)])
-            compiled = self._compile(folder, tree, origins)
-            rows = list(compiled.rows(self.workspace.root))
-            if make and not compiled.failed:
-                programs = compiled.built if folder == BASELINE else compiled.built[:1]
-                rows += program_rows(make, tree, origins, folder, programs)
-                if folder == BASELINE:
-                    rows += default_goal_rows(make, tree, programs)
-        return MergedBuild(rows, compiled.files, bool(compiled.attempts) and not compiled.failed)
+            yield tree, {} if folder == BASELINE else merge(tree, folder)
+
+    def with_nvcc(self, folder: str) -> MergedBuild:
+        try:
+            with self._merged(folder) as (tree, origins):
+                compiled = self._compile(folder, tree, origins)
+        except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+            problem = f"a file and a folder have one name, so it can't be merged: {Path(error.filename).name}"
+            return MergedBuild([CheckRow(folder, "compile", "failure", problem)])
+        rows, compiles = list(compiled.rows(self.workspace.root)), not compiled.failed
+        return MergedBuild(rows, compiled.files, compiled.built if compiles else (), compiles)
+
+    def with_make(self, folder: str, make: Make, programs: Sequence[str]) -> list[CheckRow]:
+        with self._merged(folder) as (tree, origins):
+            rows = list(program_rows(make, tree, origins, folder, programs))
+            if folder == BASELINE and _make_works(rows):
+                rows += default_goal_rows(make, tree, programs)
+        return rows
+
+
+def _make_works(rows: Sequence[CheckRow]) -> bool:
+    levels = {row.level for row in rows if row.rule == "make"}
+    return "pass" in levels and levels <= {"pass", "warning"}
+
+
+def _for_each(folders: Sequence[str], tool: str, work: Callable[[str], None], say: Say) -> None:
+    with counting(len(folders), f"building with {tool}", say) as finished:
+
+        def job(folder: str) -> None:
+            work(folder)
+            finished(f"{folder}: {tool} has finished")
+
+        side_by_side([partial(job, folder) for folder in folders], min(MOST_FOLDERS, usable_cores()))
 
 
 def build_merges(
-    workspace: Workspace, checker: Checker, folders: Sequence[str], left_out: Sequence[Path]
+    workspace: Workspace, checker: Checker, overlays: Sequence[str], left_out: Sequence[Path]
 ) -> tuple[list[CheckRow], dict[str, MergedBuild]]:
-    """Returns what there is to say of the Makefile itself, and each folder's build."""
+    """Returns what there is to say of the Makefile itself, and each folder's build.
+
+    make builds all the programs with kernels/ alone. If that works, it builds one with each overlay, which
+    shows that its flags suit that code too.
+    """
     checker.say("Building the course's programs in scratch copies, with each folder merged over kernels/.")
+    builds: dict[str, MergedBuild] = {}
     with tempfile.TemporaryDirectory(prefix="gpt2prof-submission-") as temporary:
         scratch = Path(temporary).resolve()
         snapshot = Snapshot.take(workspace.root, scratch / "snapshot", left_out)
         builder = MergedBuilder(workspace, checker, snapshot, scratch)
-        with counting(len(folders), "building the programs", checker.say) as finished:
-            make = builder.set_up_make()
+        make = builder.set_up_make()
 
-            def build(folder: str) -> MergedBuild:
-                result = builder.build(folder, make if isinstance(make, Make) else None)
-                finished(f"{folder}: {'built' if result.compiles else 'not built'}")
-                return result
+        def run_make(folder: str) -> None:
+            programs = builds[folder].built if folder == BASELINE else builds[folder].built[:1]
+            if isinstance(make, Make) and programs:
+                builds[folder].rows.extend(builder.with_make(folder, make, programs))
 
-            jobs = [partial(build, folder) for folder in folders]
-            results = side_by_side(jobs, min(MOST_FOLDERS, usable_cores()))
-    return [] if isinstance(make, Make) else [make], dict(zip(folders, results, strict=True))
+        def run_nvcc(folder: str) -> None:
+            builds[folder] = builder.with_nvcc(folder)
+            if folder == BASELINE:
+                run_make(folder)
+
+        _for_each([BASELINE, *overlays], "nvcc", run_nvcc, checker.say)
+        if _make_works(builds[BASELINE].rows):
+            _for_each(overlays, "make", run_make, checker.say)
+    return [] if isinstance(make, Make) else [make], builds

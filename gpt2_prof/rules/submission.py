@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpt2_prof.core import BASELINE, Variant
 from gpt2_prof.core.files import cache_dir
-from gpt2_prof.core.words import brief
+from gpt2_prof.core.words import brief, first_few
 from gpt2_prof.rules.checking import Checker, CheckRow
 from gpt2_prof.rules.committed import GIT, branch_rows, committed_rows, uncommitted
 from gpt2_prof.rules.deliverables import SWEEP, folder_rows, has_code, points_rows, scripts
@@ -25,6 +25,7 @@ from gpt2_prof.workspace.sources import SOURCE_SUFFIXES
 from gpt2_prof.workspace.variants import Workspace
 
 BASELINE_ADVICE = re.compile(r"; [^;]* with --baseline$")  # the flag has no effect on this check
+REPORT_PAGE = re.compile(r"_(?:Final|Profiling)_Report(?:\.new\d*)?\.html$")
 ALWAYS_GRADED = ("compile", "make", "build", "committed")  # of a folder from an earlier milestone
 
 
@@ -39,7 +40,7 @@ class SubmissionCheck:
         workspace, assignment, root = self.workspace, self.checker.assignment, self.workspace.root
         coded = [name for name in workspace.overlays if has_code(workspace, name)]
         left_out = [self.project.runs_dir, cache_dir()]
-        rows, merges = build_merges(workspace, self.checker, [BASELINE, *coded], left_out)
+        rows, merges = build_merges(workspace, self.checker, coded, left_out)
         if GRADED[0] not in programs_for("", root):
             message = f"the course's {GRADED[0]}.cu is not here, so it was built with no folder; restore it"
             rows.append(CheckRow(BASELINE, "compile", "unchecked", message))
@@ -79,7 +80,7 @@ class SubmissionCheck:
         error = brief(build.errors[0])
         if problem := machine_problem(build.errors, self.workspace.root):
             return [*rows, CheckRow(name, "build", "unchecked", f"no rule was judged: {problem} ({error})")]
-        if merged.compiles and all(row.level == "pass" for row in rows if row.rule == "compile"):
+        if merged.compiles and self._files_of(build) <= merged.files:
             message = (
                 f"no rule was judged: the course's programs build, but gpt2prof's own does not ({error})"
             )
@@ -96,10 +97,7 @@ class SubmissionCheck:
             return
 
         def read_with(name: str) -> set[str]:
-            if name not in merges:
-                return set()
-            own = (os.path.relpath(path, root) for path in builds[name].sources.origins.values())
-            return {*own, *merges[name].files}
+            return self._files_of(builds[name]) | merges[name].files if name in merges else set()
 
         def deleted_from(folder: str) -> set[str]:
             """The grader would still merge these."""
@@ -120,7 +118,13 @@ class SubmissionCheck:
             yield from committed_rows(repository, MAKEFILE, [makefile.name])
         if report and self.milestone == FINAL:
             yield from committed_rows(repository, REPORT, [report.name])
+        if pages := sorted(name for name in repository.committed if REPORT_PAGE.search(name)):
+            message = f"the grader gets {first_few(pages)}, which lists your faults; `git rm --cached` it"
+            yield CheckRow(REPORT, "page", "warning", message)
         yield from branch_rows(repository)
+
+    def _files_of(self, build: Build) -> set[str]:
+        return {os.path.relpath(path, self.workspace.root) for path in build.sources.origins.values()}
 
     def _handed_in(self, name: str) -> set[str]:
         """A folder's sources, or a sweep's scripts, from the root."""

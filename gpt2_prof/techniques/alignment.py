@@ -5,7 +5,7 @@ from gpt2_prof.core.metrics import GLOBAL_SECTORS
 from gpt2_prof.core.units import percent, size, times
 from gpt2_prof.core.words import at, capital, first_few, listed, named, sentences
 from gpt2_prof.ops import noun
-from gpt2_prof.techniques.effects import fell, noise, shifted, time_against, where
+from gpt2_prof.techniques.effects import fell, shifted, time_against, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique, clauses
 
@@ -40,7 +40,7 @@ def _repaired(evidence: Evidence, pairs: list[CountedPair]) -> str:
     others = [noun(pair[2].name) for pair in pairs if pair[2] is not new]
     others = others if len(others) < 5 else [*others[:3], f"{len(others) - 3} other parts"]
     traffic = shifted("its DRAM traffic", before.dram_bytes, after.dram_bytes, size)
-    takes = time_against(old_ms, new_ms, noise(new))
+    takes = time_against(old_ms, new_ms)
     return sentences(
         f"In {where(new)} the sectors fall from {times(was)} to {times(now)} the ideal"
         f"{', so the excess is gone' * (now < ALIGNED)}.",
@@ -48,7 +48,7 @@ def _repaired(evidence: Evidence, pairs: list[CountedPair]) -> str:
         bool(others) and f"The excess also falls in {listed(others)}.",
         f"{'Together these take' if others else 'It takes'} {takes}, and "
         f"{'were' if others else 'was'} {percent(old_ms / evidence.changes[-1].before.ms)} of the GPU time.",
-        not fell(old_ms, new_ms, noise(new))
+        not fell(old_ms, new_ms)
         and not fell(before.dram_bytes, after.dram_bytes)
         and bool(traffic)
         and "A warp's extra sector is the next warp's first, so the caches had absorbed it.",

@@ -21,7 +21,7 @@ def _own_against_library(evidence: Evidence, change: Change) -> str | None:
     pairs = [
         (part, own)
         for part in change.after.among(MATMULS)
-        for own in distinct_parts(evidence.results, part.name, change.shape)
+        for own in distinct_parts(evidence.results.own_run(part.variant), part.name, change.shape)
         if part.blocks and 1.3 * part.blocks < min(own.blocks or 0, sms) and own.ms < 0.9 * part.ms
     ]
     if not pairs:
@@ -62,7 +62,7 @@ def paragraph(evidence: Evidence) -> str | None:
         )
     yardstick: dict[str, list[str]] = {}
     for change in (change for change in evidence.changes if change.right):
-        profiles = evidence.results.profiles_at(change.shape)
+        profiles = evidence.results.profiles_beside(change.after.variant, change.shape)
         own = [p for p in profiles if p.variant != BASELINE and p.variant not in evidence.using(CUBLAS)]
         own = [p for p in own if 0 < p.ms_of(MATMULS) < 0.5 * change.before.ms_of(MATMULS)]
         if rival := min(own, key=lambda profile: profile.ms_of(MATMULS), default=None):

@@ -48,13 +48,8 @@ def rose(before: float | None, after: float | None, by: float = CLEAR) -> bool:
     return fell(after, before, by)
 
 
-def noise(part: PartProfile) -> float:
-    """The factor by which its time may differ from another profile's, if the code is the same."""
-    return CLEAR * (1 + part.drift)
-
-
 def sped_up(old: PartProfile, new: PartProfile) -> bool:
-    return fell(old.ms, new.ms, noise(new))
+    return fell(old.ms, new.ms)
 
 
 def shifted(
@@ -70,14 +65,14 @@ def where(part: PartProfile) -> str:
     return f"{noun(part.name)}{at(part.shape)}"
 
 
-def time_ratio(before_ms: float, after_ms: float, by: float = CLEAR) -> str:
-    if fell(before_ms, after_ms, by):
+def time_ratio(before_ms: float, after_ms: float) -> str:
+    if fell(before_ms, after_ms):
         return f"{times(before_ms / after_ms)} faster"
-    return f"{times(after_ms / before_ms)} slower" if rose(before_ms, after_ms, by) else "no clear change"
+    return f"{times(after_ms / before_ms)} slower" if rose(before_ms, after_ms) else "no clear change"
 
 
-def time_against(before_ms: float, after_ms: float, by: float) -> str:
-    return f"{duration(after_ms)} a pass against {duration(before_ms)}, {time_ratio(before_ms, after_ms, by)}"
+def time_against(before_ms: float, after_ms: float) -> str:
+    return f"{duration(after_ms)} a pass against {duration(before_ms)}, {time_ratio(before_ms, after_ms)}"
 
 
 def bottleneck(before: Counters, after: Counters) -> str | None:
@@ -96,7 +91,7 @@ def outcome(pair: CountedPair) -> str:
     """Its time, and unless that fell, what holds the kernel back."""
     old, before, new, after = pair
     limit = None if sped_up(old, new) else bottleneck(before, after)
-    return f"It takes {time_against(old.ms, new.ms, noise(new))}{f': {limit}' if limit else ''}."
+    return f"It takes {time_against(old.ms, new.ms)}{f': {limit}' if limit else ''}."
 
 
 def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:

@@ -8,7 +8,7 @@ from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
 from gpt2_prof.core.units import duration, size, times
 from gpt2_prof.core.words import at, counted, first_few, listed, named, sentences
 from gpt2_prof.ops import attention, short_label, softmax
-from gpt2_prof.techniques.effects import bottleneck, fell, noise, shifted, sped_up, time_against
+from gpt2_prof.techniques.effects import bottleneck, fell, shifted, sped_up, time_against
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels
 from gpt2_prof.toolchain.indexing import uses_shared_memory
@@ -89,7 +89,7 @@ def paragraph(evidence: Evidence) -> str | None:
         IDEA,
         f"It has {counted(new.launches, 'launch', 'launches')} a pass{at(new.shape)} in place of "
         f"{old.launches:,.0f} for {named(old.variant)}'s {steps}, and takes "
-        f"{time_against(old.ms, new.ms, noise(new))}{f': {limit}' if limit else ''}.",
+        f"{time_against(old.ms, new.ms)}{f': {limit}' if limit else ''}.",
         traffic,
         _scores_stored(new, evidence.results.manifest.settings.model),
         _floor(old, new),

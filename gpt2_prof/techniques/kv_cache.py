@@ -32,17 +32,17 @@ def _steps(generation: GenerationResults, variant: str, base: str, batch: int) -
     contexts = generation.planned(DECODE, batch)
     told: list[str] = []
     for shape in dict.fromkeys([contexts[0], contexts[-1]]):
-        own, theirs = (generation.timing(who, DECODE, shape) for who in (variant, base))
+        own, theirs = (generation.of_run(variant).timing(who, DECODE, shape) for who in (variant, base))
         if own:
             gain = f" ({faster_or_slower(Speedup.of(theirs, own))})" if theirs else ""
             told.append(f"{duration(own.ms)} at {shape.length:,}{' tokens of context' * (not told)}{gain}")
     how = "with its own cache" if base in generation.cached else "recomputing"
-    against = f"Against {named(base)} {how}, a" if base in generation.timed else "A"
+    against = f"Against {named(base)} {how}, a" if base in generation.of_run(variant).timed else "A"
     return f"{against} step for {counted(batch, 'sequence')} takes {listed(told)}." if told else None
 
 
 def _prompt(generation: GenerationResults, variant: str, base: str, shape: Shape) -> str | None:
-    own, theirs = (generation.first_token(who, shape) for who in (variant, base))
+    own, theirs = (generation.of_run(variant).first_token(who, shape) for who in (variant, base))
     if not (own and theirs):
         return None
     return (

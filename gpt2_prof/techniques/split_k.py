@@ -43,7 +43,8 @@ def paragraph(evidence: Evidence) -> str | None:
     """Judged at the smallest shape, against the variant that it builds on or the best that doesn't split."""
     results, after = evidence.results, evidence.changes[0].after
     excluded = {*evidence.using(SPLIT_K), *evidence.using(CUBLAS)}
-    others = [p for p in results.profiles_at(after.shape) if p.variant not in excluded and p.ms_of(MATMULS)]
+    profiles = results.profiles_beside(after.variant, after.shape)
+    others = [p for p in profiles if p.variant not in excluded and p.ms_of(MATMULS)]
     rival = min(others, key=lambda profile: profile.ms_of(MATMULS), default=None)
     if evidence.changes[0].before.variant != BASELINE:
         rival = evidence.changes[0].before

@@ -23,7 +23,7 @@ def rule(kernel: Kernel) -> tuple[Answer, str]:
 
 def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     ceilings = evidence.results.ceilings
-    parts = distinct_parts(evidence.results, new.name, new.shape)
+    parts = distinct_parts(evidence.results.own_run(new.variant), new.name, new.shape)
     plain = [part for part in parts if part.arithmetic is Arithmetic.FP32 and part.variant != BASELINE]
     if not (plain and ceilings and new.arithmetic and (rate := ceilings.math(new.arithmetic))):
         return None

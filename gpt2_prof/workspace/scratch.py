@@ -96,6 +96,6 @@ def merge(tree: Path, overlay: str) -> dict[str, str]:
         name = path.relative_to(folder).as_posix()
         place = name if name == "gpt2.cuh" else f"kernels/{name}"
         (tree / place).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(path, tree / place)
+        shutil.copyfile(path, tree / place)
         origins[place] = f"{folder.name}/{name}"
     return origins

@@ -132,3 +132,11 @@ def test_tiles_are_chosen_to_fit_a_t4(compiled, variant):
     launches = subprocess.run([folder / "program"], capture_output=True, text=True, env={"PRETEND_T4": "1"})
     assert launches.returncode == 0, launches.stderr
     assert 0 < max(map(int, launches.stdout.split())) <= 64 * 1024
+
+
+def test_no_header_has_the_guard_of_one_of_the_courses_cpu_kernels():
+    """Two of the course's programs include those first, which would leave ours empty."""
+    taken = {"ATTENTION", "ENCODER", "GELU", "LAYERNORM", "LOCAL_ATTENTION", "MATMUL", "RESIDUAL"}
+    texts = [path.read_text() for path in WORKSPACE.root.glob("kernels*/*.cuh")]
+    guards = {name for text in texts for name in re.findall(r"#\s*(?:ifndef|define)\s+(\w+)_CUH\b", text)}
+    assert guards and guards.isdisjoint(taken)

@@ -11,6 +11,7 @@ import pytest
 from pypdf import PdfReader
 from report_snapshot import lines_of
 
+from gpt2_prof.analysis.claims import fastest
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import load_prototypes
 from gpt2_prof.core import Caveat, InputError, ModelConfig, Shape
@@ -22,7 +23,7 @@ from gpt2_prof.report.merging import merged_run
 from gpt2_prof.report.notes import Notes
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Round, Rounds
+from gpt2_prof.runs.records import Round, Rounds, RuleResult, Rules
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import Config, read_toml
 from gpt2_prof.workspace.project import Project
@@ -121,11 +122,59 @@ def test_a_faster_machine_is_not_taken_for_a_faster_variant(team):
     ]
 
 
-def test_a_run_without_a_baseline_is_merged_with_a_warning(team):
+def test_a_speedup_is_that_of_the_variants_own_run(team):
+    ana = team.run("ana", {"baseline": 8.6, "req_0": 2.0, "req_1": 8.0})
+    ben = team.run("ben", {"baseline": 8.0, "req_2": 2.02})
+    results = team.merge(ana, ben)
+    speedups = [results.speedup(name, SMALL) for name in ("req_0", "req_1", "req_2")]
+    assert [speedup.ratio for speedup in speedups] == [8.6 / 2.0, 8.6 / 8.0, 8.0 / 2.02]
+    assert speedups[1].verdict == "faster"
+    assert results.speedup("req_0", SMALL, over="req_2") is None
+    assert fastest(results, SMALL).ties == ["req_2"]
+
+
+def test_a_run_without_a_baseline_gives_its_times_and_no_speedup(team):
     results = team.merge(team.run("ana", {"baseline": 8.0}), team.run("ben", {"req_0": 4.0}))
-    assert results.speedup("req_0", SMALL).ratio == 2 and "whatever their machines differ by" in notes(
-        results
+    assert results.timings["req_0", SMALL].ms == 4.0 and results.speedup("req_0", SMALL) is None
+    assert "req_0 has no speedup, since no run measured both it and the baseline" in notes(results)
+    assert "The fastest variant at 4×64 is req_0" in report_text(results, 2)
+    assert "req_0" in report_text(results, 3)
+
+
+def test_no_speedup_is_over_sources_that_are_not_shown(team):
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 4.0, "req_1": 2.0})
+    ben = team.run("ben", {"baseline": 8.0, "req_0": 3.0}, {"req_0": 2})
+    assert team.merge(ana, ben).speedup("req_1", SMALL, over="req_0") is None
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda record: record.changed.clear(), "runs the baseline's code in `ben`"),
+        (lambda record: record.steps.update(ncu=Step(state="running")), "not measured to the end in `ben`"),
+        (lambda record: record.steps.update(verify=FAILED, nsys=Step()), "not measured to the end in `ben`"),
+    ],
+)
+def test_a_stub_or_an_unfinished_run_does_not_displace_measured_work(team, change, words):
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 2.0})
+    times = {"baseline": 8.0, "req_0": 8.0}
+    ben = team.run("ben", times, {"req_0": 2}, change=lambda manifest: change(manifest.record("req_0")))
+    results = team.merge(ana, ben)
+    assert results.speedup("req_0", SMALL).ratio == 4 and words in notes(results)
+    assert origins(team.merge(ana, ben, take=["req_0=ben"]))["req_0"] == "ben"
+
+
+def test_a_stub_with_other_comments_is_known_by_its_rule(team):
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 2.0})
+    ben = team.run(
+        "ben",
+        {"baseline": 8.0, "req_0": 8.0},
+        {"req_0": 2},
+        change=lambda manifest: manifest.record("req_0").steps.update(rules=FAILED),
     )
+    nothing = RuleResult(rule="changes", level="failure", message="it changes nothing")
+    write_record(ben.record("req_0", "rules"), Rules(results=[nothing]))
+    assert origins(team.merge(ana, ben))["req_0"] == "ana"
 
 
 def test_another_variant_can_stand_in_for_the_baseline_as_a_yardstick(team):
@@ -308,7 +357,7 @@ def drifted_report(tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_faster_machine_is_not_taken_for_a_faster_kernel(drifted_report):
-    assert "It takes 88.0 ms a pass against 95.9 ms, no clear change" in drifted_report
+    assert "It takes 88.0 ms a pass against 88.0 ms, no clear change" in drifted_report
 
 
 @pytest.mark.slow
@@ -319,8 +368,25 @@ def test_a_merged_report_does_not_speak_as_one_run(drifted_report):
 
 
 @pytest.mark.slow
-def test_a_step_that_the_drift_can_explain_is_not_credited_on_page_1(drifted_report):
-    assert "then 1.03× (within the noise) from constant memory" in drifted_report
+def test_page_1_has_the_speedups_of_the_run_that_measured_them(drifted_report):
+    assert "that is 10.6× from cuBLAS, then 1.03× from constant memory" in drifted_report
+
+
+@pytest.mark.slow
+def test_no_speedup_changes_with_the_pace_of_another_run(tmp_path):
+    def speedups(factor):
+        home, whole = tmp_path / str(factor), RunFolder.example(FIRST_ATTEMPT)
+        ana = part_of(whole, home / "ana", ["baseline", "req_0", "req_1"])
+        later = ["baseline", "req_2", "req_3"]
+        ben = part_of(whole, home / "ben", later, created="2027-01-01T09:00:00+00:00")
+        for variant in later:
+            slow_down(ben, variant, factor)
+        with ExitStack() as stack:
+            return re.findall(
+                r"[\d.]+× (?:faster|slower|as long)", report_text(Team(home, stack).merge(ana, ben), 2)
+            )
+
+    assert len(steady := speedups(1)) > 5 and speedups(1.08) == steady
 
 
 def exhibit(folder, name):

@@ -1,5 +1,6 @@
 """The recorded Milestone 3 run of examples/first_attempt: each paragraph against the counters behind it."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -8,15 +9,18 @@ from pypdf import PdfReader
 from report_snapshot import example_blocks, lines_of
 
 from gpt2_prof.analysis.compare import compare_runs
+from gpt2_prof.analysis.generation import GenerationResults
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import Shape, Timing
+from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.report.blocks import Heading, Table
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes import Notes
 from gpt2_prof.report.run_changes import regressions
 from gpt2_prof.report.sections.narrator import Example
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
+from gpt2_prof.runs.records import Rounds
 from gpt2_prof.workloads.generate import COMPETITION, COURSE_GENERATION, GENERATE, SEQUENCE
 
 RUN, SHAPE = RunFolder.example(FIRST_ATTEMPT, final=True), Shape(4, 256)
@@ -134,3 +138,16 @@ def test_slower_generation_is_a_regression(results):
     assert regressions(compare_runs(results, results)) == []
     (regression,) = regressions(compare_runs(results, later))
     assert "req_6" in regression and "64+32" in regression
+
+
+def test_a_measured_sequence_is_never_averaged_with_an_estimate(tmp_path):
+    run = RunFolder(shutil.copytree(RUN.path, tmp_path / "run", ignore=shutil.ignore_patterns("*.db")))
+    rounds = read_record(run.record("req_6", "timing"), Rounds).rounds
+    measured = next(one for one in rounds if one.phase == "sequence")
+    kinds = [{"ms": [350.0], "estimated": False}, {"ms": [500.0], "estimated": True}]
+    mixed = [measured.model_copy(update=kind) for kind in kinds]
+    write_record(
+        run.record("req_6", "timing"), Rounds(rounds=[r for r in rounds if r.phase != "sequence"] + mixed)
+    )
+    rate = GenerationResults(load_results(run)).rate("req_6", measured.shape)
+    assert (round(rate.tokens_per_s), rate.estimated) == (366, False)

@@ -1,7 +1,12 @@
 """What `report` may replace in its folder."""
 
 import os
+import signal
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from glob import glob
 
 import pytest
 from pypdf import PdfReader, PdfWriter
@@ -85,3 +90,55 @@ def test_reports_at_once_leave_one_of_them_whole(report, tmp_path):
         list(pool.map(report, [True, False] * 3))
     report(True, "one"), report(False, "other")
     assert named("out") in (named("one"), named("other"))
+
+
+@pytest.fixture
+def repository(tmp_path):
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "gpt2.cuh").touch()
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    return tmp_path
+
+
+def seen_by_git(root):
+    command = ["git", "ls-files", "--others", "--exclude-standard"]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout.split()
+
+
+def test_the_root_gets_the_pdf_alone_and_git_never_sees_the_page(report, repository):
+    before = set(repository.iterdir())
+    for with_charts in (True, False):
+        result = report(with_charts, out=".")
+    assert set(repository.iterdir()) - before == {repository / PDF, repository / "report"}
+    assert result.stdout.strip() == PDF and f"report/{HTML} in a browser" in result.stderr
+    assert (repository / "report" / HTML).is_file()
+    assert PDF in seen_by_git(repository) and not [name for name in seen_by_git(repository) if "html" in name]
+
+
+def test_a_page_that_an_earlier_report_left_in_the_root_is_taken_away(report, repository):
+    report(out="before")
+    for name in (PDF, HTML, "figures"):
+        (repository / "before" / name).rename(repository / name)
+    (repository / "Our_Report.html").write_text("ours")
+    assert report(with_charts=False, out=".").stdout.strip() == PDF
+    assert [path.name for path in repository.glob("*.html")] == ["Our_Report.html"]
+
+
+@pytest.mark.parametrize("out", [".", "report", "elsewhere"])
+def test_an_example_never_replaces_the_teams_report(gpt2prof, report, repository, out):
+    report(out=out)
+    before = files_in(repository)
+    result = gpt2prof("report", "--example", "--team", "A", "--out", out)
+    assert result.returncode == 0 and result.stdout.strip().endswith(f"example/{PDF}")
+    assert before.items() <= files_in(repository).items()
+
+
+def test_a_signal_leaves_no_scratch_folder(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [sys.executable, "-m", "gpt2_prof", "report", "--example", "--team", "A"]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": str(scratch)}) as writing:
+        while writing.poll() is None and not glob(f"{scratch}/*/report.json"):  # noqa: PTH207
+            time.sleep(0.01)
+        writing.terminate()
+    assert writing.returncode == 128 + signal.SIGTERM
+    assert list(tmp_path.rglob("*")) == [scratch]

@@ -1,84 +1,26 @@
-"""`check --submission`, with real make.
+"""`check --submission`: the folders, their points, the course's programs and the report."""
 
-Compiling is slow, so most programs here are a line of C++, and most folders hold one and the same change.
-"""
-
-import os
 import re
 import shutil
 
 import pytest
-from team_workspaces import REPOSITORY
+from submissions import (
+    EXAMPLE,
+    MAKEFILE,
+    PDF,
+    REQUIRED,
+    add_folders,
+    contents,
+    failed,
+    said,
+    write,
+)
+
+from gpt2_prof.rules.report_file import find_report, report_row
+from gpt2_prof.workspace.assignment import BUNDLED, Assignment
+from gpt2_prof.workspace.config import read_toml
 
 pytestmark = pytest.mark.nvcc
-EXAMPLE = REPOSITORY / "examples" / "first_attempt"
-MAKEFILE = "test_gpt2: main.cpp\n\tg++ -o $@ main.cpp\n"
-PDF = b"%PDF-1.7\n"
-REQUIRED = ("req_4", "req_5", "req_6")
-ROW = re.compile(r"(\S+) +(\S+) +(pass|warning|failure|unchecked) +(.*)")
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-
-
-def add_folders(root, *names):
-    """Each changes GELU's kernel. The settings give it a technique that has no rule to break."""
-    gelu = (EXAMPLE / "kernels" / "gelu.cuh").read_text()
-    assert "0.5f" in gelu
-    for name in names:
-        write(root, {f"kernels_{name}/gelu.cuh": gelu.replace("0.5f", "0.50001f")})
-        with (root / "gpt2prof.toml").open("a") as settings:
-            settings.write(f'[overlays.{name}]\ntechnique = "other"\nagainst = "baseline"\n')
-
-
-@pytest.fixture
-def team(tmp_path):
-    root = tmp_path / "fall term" / "team"
-    for folder in ("kernels", "utils"):
-        shutil.copytree(EXAMPLE / folder, root / folder)
-    shutil.copy(EXAMPLE / "gpt2.cuh", root)
-    write(
-        root, {"Makefile": MAKEFILE, "main.cpp": "int main() {}\n", "gpt2prof.toml": 'team = "Warp Speed"\n'}
-    )
-    return root
-
-
-@pytest.fixture
-def ready(team):
-    add_folders(team, *REQUIRED, "op_15", "op_17", "op_9")
-    write(team, {"Warp_Speed_Final_Report.pdf": PDF})
-    return team
-
-
-@pytest.fixture
-def check(gpt2prof, team):
-    def run(*arguments, submission=True):
-        done = gpt2prof("check", *["--submission"] * submission, "--arch", "sm_86", *arguments, cwd=team)
-        assert "Traceback" not in done.stderr, done.stderr
-        done.rows = []
-        for line in done.stdout.splitlines():
-            if row := ROW.fullmatch(line.rstrip()):
-                done.rows.append(list(row.groups()))
-            elif done.rows and line.startswith(" "):
-                done.rows[-1][-1] += f" {line.strip()}"
-        return done
-
-    return run
-
-
-def said(done, subject, rule, level):
-    return " ".join(row[3] for row in done.rows if row[:3] == [subject, rule, level])
-
-
-def failed(done):
-    return {row[0] for row in done.rows if row[2] == "failure"}
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def test_a_complete_repository_passes_and_is_left_as_it_was(check, ready):
@@ -89,7 +31,7 @@ def test_a_complete_repository_passes_and_is_left_as_it_was(check, ready):
     assert "[7/7]" in done.stderr
     assert "worth 10 points" in said(done, "points", "optional", "pass")
     assert said(done, "op_9", "changes", "pass")
-    assert "passes these checks for milestone 3" in done.stdout
+    assert "pass these checks for milestone 3" in done.stdout
     assert contents(ready.parent) == before
 
 
@@ -106,15 +48,15 @@ def test_only_the_best_of_three_counts_and_an_empty_folder_earns_nothing(check, 
 
 
 def test_every_file_is_merged_alone_and_errors_name_the_folders_own(check, ready):
-    write(ready, {"main.cpp": '#include "kernels/sizes/tile.def"\nint main() { return TILE; }\n'})
+    write(ready, {"test_gpt2.cu": '#include "kernels/sizes/tile.def"\nint main() { return TILE; }\n'})
     write(ready, {"kernels/sizes/tile.def": "const int TILE = 16;\n"})
     write(ready, {f"kernels_{name}/sizes/tile.def": "\nconst int TILE = typo;\n" for name in ("op_9", "old")})
     shutil.copy(ready / "kernels_op_9" / "gelu.cuh", ready / "kernels_old")
     done = check()
     assert (done.returncode, failed(done)) == (1, {"op_9", "points"})
-    assert "fails: kernels_op_9/sizes/tile.def:2" in said(done, "op_9", "make", "failure")
+    assert "fails: kernels_op_9/sizes/tile.def(2)" in said(done, "op_9", "compile", "failure")
     assert "leaves out op_9" in said(done, "points", "optional", "failure")
-    assert "the assignment has no such folder" in said(done, "old", "make", "warning")
+    assert "the assignment has no such folder" in said(done, "old", "compile", "warning")
 
 
 def test_op_13_holds_only_the_model_which_goes_to_the_root_and_op_7_a_script(check, team):
@@ -136,93 +78,66 @@ def test_op_13_holds_only_the_model_which_goes_to_the_root_and_op_7_a_script(che
 
 
 def test_the_examples_cache_links_only_with_its_own_test(check, team):
-    for name in ("Makefile", "test_gpt2.cu", "test_kv_cache.cu", "test_local_attention.cu"):
+    for name in ("Makefile", "test_gpt2.cu", "verify_kv_cache.cu", "local_attn_verify.cu"):
         shutil.copy(EXAMPLE / name, team)
     shutil.copytree(EXAMPLE / "kernels_req_6", team / "kernels_req_6")
     done = check()
-    assert said(done, "baseline", "make", "pass") == "make builds test_gpt2", done.stdout
-    assert "builds test_kv_cache; as in the course, test_gpt2 can't" in said(done, "req_6", "make", "pass")
-    assert "it is the test of req_5" in said(done, "Makefile", "targets", "warning")
+    assert said(done, "baseline", "compile", "pass") == "nvcc builds test_gpt2", done.stdout
+    assert "verify_kv_cache; as in the course, test_gpt2 can't" in said(done, "req_6", "compile", "pass")
+    assert said(done, "req_6", "make", "pass") == "make builds verify_kv_cache"
 
 
-def test_a_program_that_needs_one_folders_header_is_built_with_that_folder_alone(check, ready):
-    write(ready, {"Makefile": "all: test_gpt2 window\n" + MAKEFILE + "%: %.cpp\n\tg++ -o $@ $<\n"})
-    write(ready, {"window.cpp": '#include "kernels/window.h"\nint main() { return KEYS; }\n'})
-    write(ready, {"kernels_req_5/window.h": "const int KEYS = 129;\n"})
+def test_the_windows_test_is_built_with_its_folder_alone(check, team):
+    add_folders(team, "req_4")
+    write(team, {"local_attn_verify.cu": '#include "kernels/window.h"\nint main() { return KEYS; }\n'})
+    write(team, {"kernels_req_5/window.h": "const int WINDOW = 129;\n"})
+    done = check()
+    assert '"KEYS" is undefined' in said(done, "req_5", "compile", "failure")
+    assert said(done, "req_4", "compile", "pass") == "nvcc builds test_gpt2"
+
+
+def test_the_courses_milestone_2_layout_passes(check, team):
+    """It has no PDF, and a target for a program that comes only with milestone 3."""
+    add_folders(team, "req_0", "req_1", "req_2", "req_3")
+    later = "local_attn_verify: local_attn_verify.cu\n\tnvcc -o $@ $<\n"
+    write(team, {"Makefile": f"all: test_gpt2\n{MAKEFILE}{later}"})
     done = check()
     assert done.returncode == 0, done.stdout
-    assert said(done, "req_5", "make", "pass") == "make builds test_gpt2 and window"
-    assert said(done, "req_4", "make", "pass") == "make builds test_gpt2"
-    write(ready, {"kernels_req_5/window.h": "const int WINDOW = 129;\n"})
-    assert failed(check()) == {"req_5"}
-
-
-def test_targets_that_do_more_than_build_are_never_run(check, team, tmp_path):
-    witness = tmp_path / "witness"
-    recipes = {
-        "all: test_gpt2 run": "@echo built",
-        "run:": f"touch {witness}",
-        "clean:": f"touch {witness}",
-        "test_on_cluster:": f"$(MAKE) test_gpt2 && touch {witness} && sbatch job.slurm",
-        "test_and_go:": f"g++ -o go main.cpp && ./go && touch {witness}",
-        "test_elsewhere:": f"g++ -o {witness} main.cpp",
-        "test_beside:": "cd ../beside && g++ -o program ../team/main.cpp",
-        "test_merging:": "cp main.cpp kernels/ && g++ -o merged main.cpp",
-    }
-    write(team, {"Makefile": "".join(f"{rule}\n\t{line}\n" for rule, line in recipes.items()) + MAKEFILE})
-    (team.parent / "beside").mkdir()
-    done = check()
-    assert said(done, "baseline", "make", "pass") == "make builds test_gpt2"
-    assert "clean, run, test_on_cluster" in said(done, "Makefile", "targets", "pass")
-    warned = said(done, "Makefile", "targets", "warning")
-    assert all(words in warned for words in ("runs ./go", f"to {witness}", "to program", "replaces kernels/"))
-    assert not witness.exists()
-    assert not list((team.parent / "beside").iterdir())
+    assert "Gradescope" in said(done, "report", "pdf", "warning")
+    assert "But the grader takes the main branch as pushed" in done.stdout
 
 
 @pytest.mark.parametrize(
     "makefile",
     [
-        "test_gpt2:\n\tg++ -o $@ main.cpp\n",
-        "test_gpt2:\n\t-g++ -o $@ main.cpp\n",
-        "test_gpt2: main.o\n\tg++ -o $@ $^\n",
+        "test_gpt2:\n\tg++ -x c++ -o $@ {root}/test_gpt2.cu\n",
+        "test_gpt2:\n\tg++ -x c++ -o $@ test_gpt2.cu 2>&1 | tee build.log | tail -1\n",
     ],
 )
-def test_nothing_left_by_an_earlier_build_passes_for_this_one(check, team, makefile):
-    write(team, {"Makefile": makefile, "main.cpp": "int main() { return typo; }\n"})
-    write(team, {"test_gpt2": "#!/bin/sh\n", "main.o": b"\x7fELF"})
-    os.utime(team / "main.cpp", (1e6, 1e6))
-    assert "typo" in said(check(), "baseline", "make", "failure")
-
-
-def test_history_and_data_stay_behind_and_a_library_beside_the_repository_is_found(check, team):
-    recipe = "test ! -e .git && test ! -s weights.bin && g++ -iquote ../library -o $@ main.cpp -lcublas"
-    write(team, {"Makefile": f"test_gpt2: weights.bin\n\t{recipe}\n"})
-    write(team, {".git/HEAD": "ref\n", "weights.bin": bytes(2 << 20), "../library/cute/tensor.hpp": "\n"})
-    write(team, {"main.cpp": '#include "cute/tensor.hpp"\nint main() {}\n'})
-    assert said(check(), "baseline", "make", "pass")
-
-
-@pytest.mark.parametrize(
-    ("makefile", "status", "words"),
-    [
-        ("test_gpt2:\n\tg++ -I../cutlass/include -include cute/tensor.hpp main.cpp\n", 2, "lacks ../cutlass"),
-        ("test_gpt2:\n\tg++ -include cute/tensor.hpp main.cpp\n", 1, "cute/tensor.hpp"),
-        ("test_gpt2:\n\tg++ main.cpp -lcuabsent\n", 2, "toolkit lacks a library"),
-        ("test_gpt2:\n\t./absent/nvcc main.cpp\n", 2, "lacks a program"),
-        ("GPU := $(shell ./absent)\ntest_gpt2:\n\tg++ -Dmain=1 main.cpp\n", 1, "error: expected"),
-        ("test_gpt2:\n    g++ main.cpp\n", 1, "missing separator"),
-        ("clean:\n\trm -f test_gpt2\n", 2, "make built nothing"),
-        (None, 1, "there is none"),
-    ],
-)
-def test_the_teams_fault_exits_1_and_the_machines_2(check, team, makefile, status, words):
-    write(team, {"assignment.toml": 'milestone = "M2"\n', "Us_M2_Profiling_Report.pdf": PDF})
-    write(team, {"gpt2prof.toml": 'assignment = "assignment.toml"\n', "Makefile": makefile or ""})
-    if makefile is None:
-        (team / "Makefile").unlink()
+def test_no_recipe_makes_a_broken_merge_pass(check, team, makefile):
+    add_folders(team, "req_0")
+    write(team, {"Makefile": makefile.format(root=f"'{team}'")})
+    write(team, {"test_gpt2.cu": '#include "kernels/tile.h"\nint main() { return TILE; }\n'})
+    write(
+        team, {"kernels/tile.h": "const int TILE = 1;\n", "kernels_req_0/tile.h": "const int TILE = typo;\n"}
+    )
     done = check()
-    assert (done.returncode, words in " ".join(row[3] for row in done.rows)) == (status, True), done.stdout
+    assert said(done, "baseline", "make", "pass")
+    assert "kernels_req_0/tile.h(1)" in said(done, "req_0", "compile", "failure")
+
+
+def test_an_include_that_goes_around_the_merge_fails(check, team):
+    write(
+        team, {"test_gpt2.cu": f'#include "{team}/kernels/tile.h"\nint main() {{}}\n', "kernels/tile.h": "\n"}
+    )
+    assert "reaches kernels/tile.h by a path" in said(check(), "baseline", "compile", "failure")
+
+
+def test_without_the_courses_test_nothing_is_called_built(check, team):
+    (team / "test_gpt2.cu").unlink()
+    done = check()
+    assert "test_gpt2.cu is not here" in said(done, "baseline", "compile", "unchecked")
+    assert not said(done, "baseline", "compile", "pass") + said(done, "baseline", "make", "pass")
 
 
 @pytest.mark.parametrize(
@@ -230,21 +145,28 @@ def test_the_teams_fault_exits_1_and_the_machines_2(check, team, makefile, statu
     [
         ({"report/Warp_Speed_Final_Report.pdf": PDF}, 3, "failure", "lies only in report/"),
         ({"Warp_Speed_M2_Profiling_Report.pdf": PDF}, 3, "failure", "has no Warp_Speed_Final_Report.pdf"),
-        ({"Warp_Speed_M2_Profiling_Report.pdf": PDF}, 2, "pass", "in the repository's root"),
+        ({"report/Warp_Speed_M2_Profiling_Report.pdf": PDF}, 2, "pass", "upload it to Gradescope"),
+        ({"Warp_Speed_M2_Profiling_Report.pdf": PDF[:-30]}, 2, "failure", "cut short"),
+        ({"Warp_Speed_Final_Report.pdf": PDF[: len(PDF) // 2]}, 3, "failure", "cut short"),
+        ({"Warp_Speed_Final_Report.pdf": PDF[:5000].ljust(len(PDF), b"\0")}, 3, "failure", "cut short"),
+        ({"Warp_Speed_Final_Report.pdf": PDF}, 3, "pass", "in the repository's root"),
         ({"Warp_Speed_Final_Report.pdf": b""}, 3, "failure", "not a PDF"),
         ({"[team_name]_Final_Report.pdf": PDF}, 3, "failure", "placeholder"),
         ({"warpspeed_Final_Report.pdf": PDF}, 3, "warning", "makes it Warp_Speed_Final_Report.pdf"),
     ],
+    ids=lambda value: "" if isinstance(value, dict) else None,
 )
-def test_the_reports_name_and_place(check, team, files, milestone, level, words):
-    write(team, files)
-    assert words in said(check("--milestone", milestone), "report", "pdf", level)
+def test_the_reports_name_and_place(tmp_path, files, milestone, level, words):
+    write(tmp_path, files)
+    settings = "Warp Speed", Assignment.model_validate(read_toml(BUNDLED)), milestone
+    row = report_row(tmp_path, find_report(tmp_path, *settings), *settings)
+    assert row.level == level and words in row.message
 
 
 def test_the_milestone_comes_from_the_flag_then_the_settings_then_the_folders(check, team):
     done = check()
     assert "milestone 2, since nothing here" in done.stderr
-    assert failed(done) == {"req_0", "req_1", "req_2", "req_3", "report"}
+    assert failed(done) == {"req_0", "req_1", "req_2", "req_3"}
     write(team, {"gpt2prof.toml": "milestone = 2\n", "kernels_op_7/sweep.sh": "echo\n"})
     assert "milestone 2, as gpt2prof.toml says" in check().stderr
     assert failed(check("--milestone", "3")) == {*REQUIRED, "points", "report"}
@@ -270,3 +192,9 @@ def test_it_takes_no_variants_and_needs_a_repository(gpt2prof, team):
         (gpt2prof("check", "--submission"), "go to your repository"),
     ]:
         assert (done.returncode, words in done.stderr) == (2, True)
+
+
+def test_a_file_with_the_name_of_a_folder_in_kernels_fails_the_merge(check, team):
+    add_folders(team, "req_0")
+    write(team, {"kernels/tiles/a.h": "\n", "kernels_req_0/tiles": "\n"})
+    assert "can't be merged: tiles" in said(check(), "req_0", "compile", "failure")

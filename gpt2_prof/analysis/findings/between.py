@@ -42,6 +42,18 @@ class Loan:
         return self.host.pass_ms / self.combined.pass_ms
 
 
+def _loan(
+    results: Results, host: Profile, donor: Profile, combined: Profile, groups: list[Group]
+) -> Loan | None:
+    """Each of its two speedups comes from one run."""
+    measured = combined.variant != host.variant
+    alone = results.profile_pair(donor.variant, donor.shape, BASELINE)
+    on_top = (
+        results.profile_pair(combined.variant, host.shape, host.variant) if measured else (host, combined)
+    )
+    return alone and on_top and Loan(alone[0], on_top[0], alone[1], on_top[1], groups, measured)
+
+
 def _loans(results: Results, shape: Shape | None) -> Iterator[Loan]:
     profiles = {profile.variant: profile for profile in results.profiles_at(shape)}
     if BASELINE not in profiles:
@@ -53,14 +65,15 @@ def _loans(results: Results, shape: Shape | None) -> Iterator[Loan]:
             host, donor = sorted((profiles[layer] for layer in layers), key=lambda profile: profile.ms)
             groups = [group for group, ms in host.groups.items() if ms > 1.5 * stack.groups.get(group, ms)]
             measured.add(donor.variant)
-            if groups:
-                yield Loan(profiles[BASELINE], host, donor, stack, groups, measured=True)
+            if groups and (loan := _loan(results, host, donor, stack, groups)):
+                yield loan
     if (best := best_combination(results, shape)) and best.borrowed:
         donor = best.borrowed[max(best.borrowed, key=best.host.groups.__getitem__)]
         if donor.variant not in (BASELINE, *measured):  # undoing a slowdown is no gain
             groups = [group for group, source in best.borrowed.items() if source is donor]
             combined = Combination(best.host, dict.fromkeys(groups, donor)).profile
-            yield Loan(profiles[BASELINE], best.host, donor, combined, groups, measured=False)
+            if loan := _loan(results, best.host, donor, combined, groups):
+                yield loan
 
 
 @dataclass(frozen=True)
@@ -108,7 +121,7 @@ class RankingFlip(Finding):
 def _lead(results: Results, shape: Shape | None, a: str, b: str, speedup: Speedup) -> Lead:
     winner, loser = (a, b) if speedup.verdict == "faster" else (b, a)
     lead = Lead(shape, winner, loser, max(speedup.ratio, 1 / speedup.ratio))
-    traces = {profile.variant: profile for profile in results.profiles_at(shape)}
+    traces = {profile.variant: profile for profile in results.run_with(a, b).profiles_at(shape)}
     if not ((slower := traces.get(loser)) and (faster := traces.get(winner))):
         return lead
     gains: dict[Group | None, float] = {g: ms - faster.groups.get(g, 0) for g, ms in slower.groups.items()}
@@ -152,6 +165,8 @@ def occupancy_paradox(results: Results, assignment: Assignment) -> Iterator[Occu
     for (slow, full), (fast, sparse) in combinations(measured, 2):
         if not (full.occupancy and sparse.occupancy and slow.arithmetic == fast.arithmetic):
             continue
+        if results.own_run(slow.variant) is not results.own_run(fast.variant):
+            continue
         if slow.ms < 1.25 * fast.ms or full.occupancy < 1.5 * sparse.occupancy:
             continue
         cap, registers = sparse.occupancy_cap, (full.registers or 0, sparse.registers or 0)
@@ -184,7 +199,10 @@ class BeatsLibrary(Finding):
 
 def beats_library(results: Results, assignment: Assignment) -> Iterator[BeatsLibrary]:
     for shape in results.main_shapes:
-        profiles = results.profiles_at(shape)
+        with_library = [
+            p for p in results.profiles_at(shape) if p.variant in results.using(CUBLAS, assignment)
+        ]
+        profiles = results.profiles_beside(with_library[0].variant, shape) if with_library else []
         for group in (Group.MATMULS, Group.ATTENTION_PRODUCTS):
             having = sorted((p for p in profiles if group in p.groups), key=lambda p: p.groups[group])
             library = next((p for p in having if p.variant in results.using(CUBLAS, assignment)), None)
@@ -233,6 +251,9 @@ def tensor_cores_starve(results: Results, assignment: Assignment) -> Iterator[St
     if not (all(by_pipe) and ceilings):
         return
     plain, tensor = (min(found, key=lambda profile: profile.ms_of(both)) for found in by_pipe)
+    if not (pair := results.profile_pair(tensor.variant, shape, plain.variant)):
+        return
+    plain, tensor = pair
     work, matmul = tensor.parts["qk"].work, tensor.parts["fc"].work if "fc" in tensor.parts else None
     kind = tensor.parts["qk"].arithmetic or Arithmetic.TENSOR
     if not (work and matmul and (rate := ceilings.math(kind)) and plain.ms_of(MATMULS)):

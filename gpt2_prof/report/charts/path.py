@@ -20,7 +20,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
     if len(steps) < 2:
         return None
     results, names = steps[0].results, [steps[0].before, *(step.after for step in steps)]
-    shapes = [s for s in results.main_shapes if all((name, s) in results.timings for name in names)]
+    shapes = [s for s in results.main_shapes if all(results.speedup(t.after, s, t.before) for t in steps)]
     labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, one.added)) for one in steps)]
     row_height = ROW * max(1.9, *(0.75 * len(step.added) for step in steps))
     figure, axes = style.panels(len(shapes), row_height * len(names), labels)

@@ -28,8 +28,8 @@ FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "
 def _speedups_at(results: Results, shape: Shape | None) -> dict[str, Speedup]:
     shown = (v for v in results.variants if v != BASELINE and not leaves_pass_alone(results, v))
     found = {variant: speedup for variant in shown if (speedup := results.speedup(variant, shape))}
-    if found and (peer := results.fastest_peer(shape)):
-        found[BEST_PEER] = Speedup.of(results.timings[BASELINE, shape], results.peers[peer])
+    if found and (peer := results.fastest_peer(shape)) and (speedup := results.peer_speedup(peer)):
+        found[BEST_PEER] = speedup
     return found
 
 
@@ -56,7 +56,8 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
             style.beside(ax, max(1, ends[1]), row, texts[name])
             rows.append([name, shape, ratio, speedup.spread, speedup.verdict])
         baseline = duration(results.timings[BASELINE, shape].ms)
-        ax.set_title(f"{pretty_shape(shape)}: the {palette.name(BASELINE)} takes {baseline}")
+        takes = "" if results.manifest.merge else f": the {palette.name(BASELINE)} takes {baseline}"
+        ax.set_title(pretty_shape(shape) + takes)
         ax.set_xlabel("speedup over the baseline (log scale)")
     caption = "Speedup of the pass, without a profiler; ± is both sides' spread."
     if BEST_PEER in names:

@@ -220,16 +220,17 @@ def _merge_rule(results: Results, merge: Merge) -> str:
     taken = [word.split("=")[1] for word in merge.arguments if word.startswith("--take=")]
     return sentences(
         "A variant's times, counters and verdicts all come from one run @{runs}, and none is rescaled.",
-        "Where several runs have it, its newest sources count; of the runs with those, one that found a "
-        "fault comes first, then the most complete, then the newest."
+        "Where several runs have it, its newest sources count, unless those are a stub or were not measured "
+        "to the end; of the runs with those, one that found a fault comes first, then the most complete, "
+        "then the newest."
         if measured
         else "Where several runs have it, the newest counts.",
         bool(taken) and f"The team chose the run for {listed(map(named, taken))}.",
-        BASELINE in results.variants
-        and "Every speedup over the baseline is over the one baseline shown here.",
+        "A speedup sets two times from one run against each other, so it need not be the ratio of two rows.",
         measured
         and bool(merge.drift)
-        and f"Half of the {percent(merge.drift)} by which the runs differ is added to each variant's spread.",
+        and f"To rank variants from different runs, half of the {percent(merge.drift)} by which the runs "
+        "differ is added to each one's spread.",
         peers and f"PyTorch's times are from `{peers}`.",
     )
 

@@ -132,7 +132,7 @@ def _host(step: StackStep, shape: Shape | None) -> str | None:
 
 def _cache(results: Results, step: StackStep) -> str | None:
     """What the cache gains on fast and on plain kernels, and what those kernels gain with it and without."""
-    generation = GenerationResults(results)
+    generation = GenerationResults(results.own_run(step.after))
     names = (BASELINE, step.alone or "", step.before, step.after)
     rates = [generation.headline_rate(name) if name in generation.timed else None for name in names]
     base, alone, before, after = (rate.tokens_per_s if rate else 0 for rate in rates)

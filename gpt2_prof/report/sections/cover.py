@@ -11,7 +11,7 @@ from gpt2_prof.analysis.stacking import adds_cache, final_variant, leaves_pass_a
 from gpt2_prof.analysis.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
-from gpt2_prof.core.units import FAULT_MARK, MISSING, duration, number, percent, times
+from gpt2_prof.core.units import FAULT_MARK, duration, percent, times
 from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun
 from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Bullets, Notice, Paragraph, Table, present
@@ -21,7 +21,7 @@ from gpt2_prof.report.findings import word_finding
 from gpt2_prof.report.proposals import combination_name
 from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator, sanitizer_notes
-from gpt2_prof.report.summary import summary_rows
+from gpt2_prof.report.summary import peer_cells, summary_rows
 
 
 def provenance(narrator: Narrator) -> Notice | None:
@@ -61,8 +61,8 @@ def winner(narrator: Narrator, chosen: str | None = None) -> str:
         if len(ranking) > 1 and ms.get(BASELINE, math.inf) < (1 + LEAST_DIFFERENCE_ONE_ROUND) * ms[best]:
             base = f"{duration(ms[BASELINE])}{at(shape)}"
             return f"No variant needs clearly less GPU time than the baseline's {base}."
-        base_ms = None if best == BASELINE else ms.get(BASELINE)
-        against = f", against the baseline's {duration(base_ms)}" if base_ms else ""
+        pair = results.profile_pair(best, shape, BASELINE) if best != BASELINE and BASELINE in ms else None
+        against = f", against the baseline's {duration(pair[0].ms)}" if pair else ""
         verb = "needs the least GPU time," if len(ranking) > 1 else "keeps the GPU busy for"
         return opening(f"{titled} {verb} {duration(ms[best])}{at(shape)}{against}.")
     torch = ""
@@ -180,12 +180,7 @@ def _table(results: Results) -> Table:
     shapes = results.main_shapes
     rows = summary_rows(results, shapes)
     for peer, mode in dict.fromkeys((key.peer, key.mode) for key in results.peers if key.shape in shapes):
-        cells = []
-        for shape in shapes:
-            timing = results.peers.get(PeerKey(peer, mode, shape))
-            base = results.timings.get((BASELINE, shape))
-            cells.append(number(timing.ms) if timing else MISSING)
-            cells.append(times(base.ms / timing.ms) if timing and base else MISSING)
+        cells = (cell for shape in shapes for cell in peer_cells(results, PeerKey(peer, mode, shape)))
         rows.append([f"PyTorch {settings_of(peer, mode)}", *cells, "", ""])
     rows = [[cell.replace(" (too close to call)", "*") for cell in row] for row in rows]
     for row in rows:
@@ -200,6 +195,8 @@ def _table(results: Results) -> Table:
         caption = "Each variant's verdicts. None gives the right logits, so no time of a pass is shown."
     else:
         caption = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
+    if results.manifest.merge and shapes:
+        caption += " Each speedup is over the baseline's time in the variant's own run."
     if results.flagged:
         caption += f" {FAULT_MARK} Faulty, so not ranked."
     if sanitizer_notes(results):

@@ -7,13 +7,13 @@ from gpt2_prof.analysis.claims import IdleTime, most_above_floor, speed_change
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.analysis.stacking import TRACE_NOISE, adds_cache, final_variant, leaves_pass_alone, main_path
 from gpt2_prof.core import BASELINE, Shape, Speedup
-from gpt2_prof.core.units import FAULT_MARK, MISSING, duration, number, times
+from gpt2_prof.core.units import FAULT_MARK, MISSING, duration, times
 from gpt2_prof.core.words import at, listed, pretty_shape, sentences
 from gpt2_prof.ops import group_noun
 from gpt2_prof.report.blocks import Block, Paragraph, Table, present
 from gpt2_prof.report.sections import cover, generation
 from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
-from gpt2_prof.report.summary import correctness, sanitizer_verdict, time_cells
+from gpt2_prof.report.summary import correctness, peer_cells, sanitizer_verdict, time_cells
 
 
 def _gain(speedup: Speedup) -> str:
@@ -111,14 +111,7 @@ def _table(narrator: Narrator) -> Table:
         (key for key in results.peers if key.shape == shapes[-1]), key=lambda k: -results.peers[k].ms
     )
     for peer, mode in sorted({key.peer: key.mode for key in keys}.items()):
-        cells = []
-        for shape in shapes:
-            timing, base = (
-                results.peers.get(PeerKey(peer, mode, shape)),
-                results.timings.get((BASELINE, shape)),
-            )
-            cells += [number(timing.ms) if timing else MISSING]
-            cells += [times(base.ms / timing.ms) if timing and base else MISSING]
+        cells = (cell for shape in shapes for cell in peer_cells(results, PeerKey(peer, mode, shape)))
         rows.append(["PyTorch", cover.settings_of(peer, mode), *cells, ""])
     clock = "Median time" if results.timings else "The profiler's GPU time"
     caption = sentences(
@@ -126,6 +119,7 @@ def _table(narrator: Narrator) -> Table:
         "names another variant."
         if shapes
         else "Each variant's verdicts.",
+        bool(results.manifest.merge and shapes) and "Both of its times are from the variant's own run.",
         "The checks are verification and the sanitizers"
         + " (see the appendix)" * bool(sanitizer_notes(results))
         + ".",
@@ -144,8 +138,7 @@ def _table(narrator: Narrator) -> Table:
 
 def _is_slower(results: Results, variant: str, shape: Shape | None) -> bool:
     if _own_kernels_only(results, variant):
-        noise = TRACE_NOISE * (1 + results.manifest.drift)
-        return (_kernels_speedup(results, variant, shape) or 1) < 1 / noise
+        return (_kernels_speedup(results, variant, shape) or 1) < 1 / TRACE_NOISE
     speedup = results.speedup(variant, shape, _basis(results, variant))
     return bool(speedup and speedup.verdict == "slower")
 

@@ -26,13 +26,14 @@ NOTABLE_IDLE = 0.05  # of a pass
 
 def _end_to_end(narrator: Narrator, final: str) -> str:
     results, told, peers = narrator.results, [], []
+    own = results.own_run(final)
     for shape in reversed(results.main_shapes):
-        timing = results.timings.get((final, shape))
-        if timing and (claim := narrator.state(speed_change(results, final, shape))):
-            against = f"{duration(timing.ms)} against {duration(results.timings[BASELINE, shape].ms)}"
+        timing, pair = own.timings.get((final, shape)), results.timing_pair(final, shape, BASELINE)
+        if pair and (claim := narrator.state(speed_change(results, final, shape))):
+            against = f"{duration(pair[1].ms)} against {duration(pair[0].ms)}"
             told.append(f"{against}{at(shape)} ({faster_or_slower(claim.speedup)})")
-        if timing and (peer := results.fastest_peer(shape, like=results.profiles.get((final, shape)))):
-            theirs = results.peers[peer]
+        if timing and (peer := own.fastest_peer(shape, like=own.profiles.get((final, shape)))):
+            theirs = own.peers[peer]
             speed = faster_or_slower(Speedup.of(timing, theirs))
             settings = f"{peer.peer.precision.upper()}, {PEER_MODES[peer.mode]}"
             peers.append(f"{duration(theirs.ms)}{at(shape)} ({settings}; {speed})")
@@ -62,7 +63,7 @@ def _gain(results: Results, old: PartProfile, new: PartProfile) -> str:
     """The baseline's own kernel still differs a little between two traces."""
     kept = _supplier(results, new) == BASELINE and old.signature == new.signature
     edited = MODEL in results.manifest.record(new.variant).changed
-    drift = TRACE_NOISE * (1 + new.drift) if edited else DRIFT
+    drift = TRACE_NOISE if edited else DRIFT
     return "same" if kept and 1 / drift < old.ms / new.ms < drift else times(old.ms / new.ms)
 
 
@@ -178,8 +179,8 @@ def final_kernels(narrator: Narrator) -> list[Block]:
         return present(heading, Paragraph(sentences(_end_to_end(narrator, final), untraced)), own)
 
     def baseline_for(profile: Profile) -> Profile | None:
-        base = results.profiles.get((BASELINE, profile.shape))
-        return base if base and base.right and results.comparable(base, profile) else None
+        pair = results.profile_pair(final, profile.shape, BASELINE)
+        return pair[0] if pair and pair[0].right else None
 
     pairs, large = [(baseline_for(profile), profile) for profile in profiles], profiles[-1]
     groups = sorted(large.groups, key=lambda group: -_above_floor(large, group))[:DISCUSSED]

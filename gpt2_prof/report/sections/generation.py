@@ -169,8 +169,9 @@ def _context(generation: GenerationResults, batch: int) -> str | None:
             told.append(
                 "It multiplies in 16 bits. With weights and cache stored so, the floor would be half."
             )
-    if step and (peer := generation.peer_for(best)) and (theirs := generation.timing(peer, DECODE, long)):
-        speed = Speedup.of(theirs, step)
+    own = generation.of_run(best)
+    if step and (peer := own.peer_for(best)) and (theirs := own.timing(peer, DECODE, long)):
+        speed = Speedup.of(theirs, own.timing(best, DECODE, long) or step)
         than = "against" if speed.verdict == "too close to call" else "than"
         told.append(f"Its step there is {faster_or_slower(speed)} {than} that of {contender_name(peer)}.")
     return sentences(*told)

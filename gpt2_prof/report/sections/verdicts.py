@@ -10,7 +10,7 @@ from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, s
 from gpt2_prof.ops import group_noun, group_of
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.techniques import TECHNIQUES
-from gpt2_prof.techniques.effects import noise, time_ratio
+from gpt2_prof.techniques.effects import time_ratio
 from gpt2_prof.techniques.technique import Technique
 from gpt2_prof.techniques.titles import UNSETTLED, UNUSED, built_as, is_judged
 
@@ -60,8 +60,7 @@ def _of_own_parts(changes: Sequence[Change]) -> str | None:
     pairs = [(change, change.edited_pairs) for change in changes if change.edited_pairs]
     groups = dict.fromkeys(group_of(new.name) for _, own in pairs for _, new in own)
     ratios = [
-        time_ratio(sum(old.ms for old, _ in own), sum(new.ms for _, new in own), noise(own[0][1]))
-        + at(change.shape)
+        time_ratio(sum(old.ms for old, _ in own), sum(new.ms for _, new in own)) + at(change.shape)
         for change, own in pairs
     ]
     if not ratios:

@@ -1,0 +1,27 @@
+"""Telling the reader that the sources have changed since the run."""
+
+from dataclasses import replace
+
+from gpt2_prof.analysis.edits import Edits
+from gpt2_prof.core.places import Place
+from gpt2_prof.core.words import first_few, sentences
+from gpt2_prof.report.advice import Advice
+
+
+def changed_sources(edits: Edits) -> str:
+    return (
+        f"The sources have changed since they were measured ({first_few(list(edits))}), so times, verdicts "
+        "and quoted lines are those of the earlier code"
+    )
+
+
+def with_current_line(advice: Advice, edits: Edits) -> Advice:
+    """Its place moves to where that line is now. One that is gone has the line 0."""
+    if not (advice.place and (edit := edits.get(advice.place.file))):
+        return advice
+    file, old = advice.place
+    if new := edit.moved.get(old):
+        remark = f"The file has changed since the run, in which this was line {old}."
+    else:
+        remark = f"This was line {old}, which has changed since the run, so it may be mended."
+    return replace(advice, place=Place(file, new or 0), problem=sentences(advice.problem, remark))

@@ -1,0 +1,171 @@
+"""`check --submission` and a team's Makefile, with real make in the real sandbox."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from submissions import MAKEFILE, add_folders, contents, said, write
+
+from gpt2_prof.rules.makefile_rows import unreadable_row
+from gpt2_prof.toolchain import make
+from gpt2_prof.toolchain.discovery import find_toolkit
+from gpt2_prof.toolchain.sandbox import NoSandbox, Sandbox
+
+pytestmark = pytest.mark.nvcc
+COMPILE = "g++ -x c++ -o $@ test_gpt2.cu"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def sandbox():
+    try:
+        Sandbox.find()
+    except NoSandbox as reason:
+        pytest.skip(str(reason))
+
+
+def harmful_makefile(team):
+    results = f"'{team.parent}/results'"
+    lines = [
+        f"-cp '{team}'/kernels_req_0/* '{team}'/kernels/ && $(MAKE) other",
+        f"-: > ../results/old.txt; rm -rf {results}/old.txt '{team}/gpt2prof.toml'",
+        f"-chmod 000 {results}/old.txt; touch {results}/old.txt; mv {results} {results}.moved",
+        "-echo lost > linked/old.txt; ln ../results/old.txt hard && echo lost > hard",
+        COMPILE,
+    ]
+    reading = f"$(shell mkdir '{team}/build'; date > ../results/old.txt)\n"
+    return reading + "test_gpt2:\n" + "".join(f"\t{line}\n" for line in lines) + "other:\n\t@true\n"
+
+
+def test_no_recipe_changes_a_file_of_the_teams(check, team):
+    add_folders(team, "req_0")
+    write(team, {"Makefile": harmful_makefile(team), "../results/old.txt": "precious\n"})
+    (team / "linked").symlink_to(team.parent / "results")
+    before = contents(team.parent)
+    done = check()
+    assert said(done, "req_0", "make", "pass") == "make builds test_gpt2", done.stdout
+    assert contents(team.parent) == before
+
+
+def test_where_the_sandbox_does_not_work_the_makefile_is_not_run(check, team, tmp_path):
+    write(team, {"Makefile": harmful_makefile(team), "../results/old.txt": "precious\n"})
+    write(tmp_path, {"bin/bwrap": "#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1\n"})
+    (tmp_path / "bin" / "bwrap").chmod(0o755)
+    before = contents(team.parent)
+    done = check(env=os.environ | {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"})
+    assert "it was not run, since bubblewrap does not work" in said(done, "Makefile", "targets", "warning")
+    assert said(done, "baseline", "compile", "pass") and not said(done, "baseline", "make", "pass")
+    assert contents(team.parent) == before
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "g++ -x c++ -Dmain=1 -o $@ test_gpt2.cu 2>&1 | tee build.log | tail -1",
+        "-g++ -x c++ -Dmain=1 -c test_gpt2.cu\n\t-g++ -o $@ test_gpt2.o",
+    ],
+)
+def test_a_hidden_failure_or_an_earlier_build_does_not_pass(check, team, recipe):
+    subprocess.run(["g++", "-x", "c++", "-c", "test_gpt2.cu"], cwd=team, check=True)
+    subprocess.run(["g++", "-o", "test_gpt2", "test_gpt2.o"], cwd=team, check=True)
+    write(team, {"Makefile": f"test_gpt2:\n\t{recipe}\n"})
+    assert "make test_gpt2 fails" in said(check(), "baseline", "make", "failure")
+
+
+def test_history_and_data_stay_behind_and_a_library_beside_the_repository_is_found(check, team):
+    recipe = f"test ! -e .git && test ! -s weights.bin && {COMPILE} -I../library -lcublas"
+    write(team, {"Makefile": f"test_gpt2: weights.bin\n\t{recipe}\n"})
+    write(team, {".git/HEAD": "ref\n", "weights.bin": bytes(2 << 20), "../library/cute/tensor.hpp": "\n"})
+    write(team, {"../common.h": "\n"})
+    write(team, {"test_gpt2.cu": '#include "cute/tensor.hpp"\n#include "../common.h"\nint main() {}\n'})
+    done = check()
+    assert said(done, "baseline", "compile", "pass") and said(done, "baseline", "make", "pass"), done.stdout
+    assert "git can't say" in said(done, "git", "committed", "unchecked")
+
+
+@pytest.mark.parametrize(
+    ("makefile", "status", "words"),
+    [
+        (f"test_gpt2:\n\t{COMPILE} -I../cutlass/include -include cute/tensor.hpp\n", 2, "lacks ../cutlass"),
+        (f"test_gpt2:\n\t{COMPILE} -include cute/tensor.hpp\n", 1, "cute/tensor.hpp"),
+        (f"test_gpt2:\n\t{COMPILE} -lcuabsent\n", 2, "toolkit lacks a library"),
+        ("test_gpt2:\n\t./absent/nvcc test_gpt2.cu\n", 2, "lacks a program"),
+        ("test_gpt2:\n\tg++ -x c++ -o ../program test_gpt2.cu\n", 2, "not allowed to write outside"),
+        (f"GPU := $(shell ./absent)\ntest_gpt2:\n\t{COMPILE} -Dmain=1\n", 1, "error: expected"),
+        (f"test_gpt2:\n    {COMPILE}\n", 1, "missing separator"),
+        ("clean:\n\trm -f test_gpt2\n", 1, "has no target test_gpt2"),
+        (f"test_gpt2:\n\t{COMPILE} && ./absent\n", 0, "builds it, and then fails"),
+        (f"all: test_gpt2 own\n{MAKEFILE}", 0, "plain `make` fails"),
+        (None, 1, "there is none"),
+    ],
+)
+def test_the_teams_fault_exits_1_and_the_machines_2(check, team, makefile, status, words):
+    write(team, {"assignment.toml": 'milestone = "M2"\n'})
+    write(team, {"gpt2prof.toml": 'assignment = "assignment.toml"\n', "Makefile": makefile or ""})
+    if makefile is None:
+        (team / "Makefile").unlink()
+    done = check()
+    assert (done.returncode, words in " ".join(row[3] for row in done.rows)) == (status, True), done.stdout
+
+
+def processes_naming(word):
+    def command_line(path):
+        try:
+            return path.read_bytes()
+        except OSError:  # it has just ended
+            return b""
+
+    return [path for path in Path("/proc").glob("[0-9]*/cmdline") if word.encode() in command_line(path)]
+
+
+def until(condition):
+    for _ in range(1200):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def hanging_makefile(seconds):
+    """One of its processes leaves the group, and ignores SIGTERM."""
+    return f"X := $(shell (trap '' TERM; setsid sleep {seconds} &); sleep {seconds})\n{MAKEFILE}"
+
+
+def test_a_time_out_leaves_no_process(team, tmp_path, monkeypatch):
+    seconds = f"777.{os.getpid()}"
+    write(tmp_path, {"copy/tree/Makefile": hanging_makefile(seconds)})
+    monkeypatch.setattr(make, "READ_LIMIT_S", 1)
+    row = unreadable_row(
+        make.Make.set_up(tmp_path / "tools", team, find_toolkit()), tmp_path / "copy" / "tree"
+    )
+    assert row.level == "unchecked" and "$(shell ...)" in row.message
+    assert until(lambda: not processes_naming(seconds))
+
+
+@pytest.mark.parametrize(
+    ("number", "stage"), [(signal.SIGTERM, "make"), (signal.SIGHUP, "nvcc"), (signal.SIGINT, "make")]
+)
+def test_a_signal_leaves_no_process_and_no_scratch_folder(team, tmp_path, number, stage):
+    (scratch := tmp_path / "scratch").mkdir()
+    seconds = f"778.{os.getpid()}"
+    if stage == "make":
+        write(team, {"Makefile": hanging_makefile(seconds)})
+    else:
+        os.mkfifo(tmp_path / "never.h")
+        write(team, {"test_gpt2.cu": f'#include "{tmp_path}/never.h"\n'})
+    command = [sys.executable, "-m", "gpt2_prof", "check", "--submission"]
+    with subprocess.Popen(command, cwd=team, env=os.environ | {"TMPDIR": str(scratch)}) as checking:
+        assert until(
+            lambda: (
+                processes_naming(f"sleep\0{seconds}" if stage == "make" else f"{scratch}/gpt2prof")
+                and (stage == "make" or any(scratch.rglob("tmpxft*")))
+            )
+        )
+        checking.send_signal(number)
+        checking.send_signal(number)  # as `timeout` does
+    assert checking.returncode == 128 + number
+    assert until(lambda: not processes_naming(seconds) + processes_naming(str(scratch)))
+    assert not list(scratch.iterdir())
