@@ -124,6 +124,9 @@ def test_build_shows_spills_and_only_an_overlays_own_kernels(gpt2prof, tmp_path)
         ("const int A = 8; namespace b { const int A = 9; }", "k<<<g, A>>>(x);", (None, 0)),
         ("", "k<<<g, 64>>>(x); launch(k, g, 128);", (None, None)),
         ("", "k<<<g, 1 / 0>>>(x);", (None, 0)),
+        ("constexpr int A = 8;", "k<<<g, (A > 4 ? 0100 : 32), (A - 15) / 2 + 3>>>(x);", (64, 0)),
+        ("using index = short; const index A = 8;", "k<<<g, (uint16_t)A * size_t(4)>>>(x);", (32, 0)),
+        ("constexpr float A = 5;", "k<<<g, (int)(A / 2 * 64)>>>(x);", (160, 0)),
     ],
 )
 def test_a_launchs_size_is_given_only_where_constants_settle_it(before, body, size):

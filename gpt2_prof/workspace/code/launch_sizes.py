@@ -4,27 +4,15 @@ The source must be preprocessed, so that no macro or #if is in doubt. What is no
 """
 
 import math
-import operator
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from gpt2_prof.core.containers import grouped
+from gpt2_prof.workspace.code.arithmetic import CType, Evaluator, NotConstant, Number, converted
 from gpt2_prof.workspace.code.definitions import Function, Variable, definitions_in
-from gpt2_prof.workspace.code.syntax import Syntax, arguments_of, bare, short_name
+from gpt2_prof.workspace.code.syntax import Syntax, arguments_of, short_name
 
-DEEPEST = 40
-INTEGER = re.compile(r"(0[xX][\da-fA-F]+|0|[1-9]\d*)[uUlL]*")
-SIZES = {"float": 4, "int": 4, "half": 2, "__half": 2, "double": 8, "float2": 8, "float4": 16}
-OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.floordiv,
-    "%": operator.mod,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-}
+DEEPEST = 80
 CHANGES = ("assignment_expression", "update_expression", "pointer_expression")
 
 
@@ -33,11 +21,12 @@ class LaunchSize(NamedTuple):
     dynamic_bytes: int | None
 
 
-class Constants:
+class Constants(Evaluator):
     """Works out expressions within one function."""
 
     def __init__(self, function: Function, outer: dict[str, list[Variable]]) -> None:
-        self.function, self.outer = function, outer
+        self.function, self.outer, self.depth = function, outer, 0
+        self.known: dict[Variable, Number] = {}
         changes = (node for node in function.node.descendants() if node.kind in CHANGES)
         targets = (node.child("left") or node for node in changes)
         self.unsettled = {inner.text for node in targets for inner in node.descendants()}
@@ -55,30 +44,51 @@ class Constants:
         named = self.outer[name.text] if not self.function.scope and name.text not in self.templated else []
         return named[0] if len(named) == 1 and named[0].is_constant else None
 
-    def value(self, node: Syntax, depth: int = 0) -> int | None:
-        """A whole number that is not negative. For a dim3, the product of its sides."""
-        node = bare(node)
-        if depth > DEEPEST:
+    def _named(self, name: Syntax) -> Number:
+        variable = self._variable(name)
+        if not variable or not variable.value or not variable.type:
+            raise NotConstant(name)
+        inside = variable.declaration in self.function.node.descendants()
+        if not inside and any(map(self.function.variable, variable.value.descendants())):
+            raise NotConstant(name)  # its value has a name that means something else in this function
+        if variable not in self.known:
+            number, declared = self.value(variable.value), variable.type.text
+            self.known[variable] = number if declared == "auto" else self.cast(name, declared, number)
+        return self.known[variable]
+
+    def cast(self, node: Syntax, to: str, number: Number) -> Number:
+        """Any other type, such as dim3 or a team's alias, is taken to hold a whole number as it is."""
+        try:
+            return super().cast(node, to, number)
+        except NotConstant:
+            if number.type >= CType.FLOAT or number.value < 0:
+                raise
+            return number
+
+    def value(self, node: Syntax) -> Number:
+        """For a dim3, the product of its sides."""
+        self.depth += 1
+        try:
+            if self.depth > DEEPEST:
+                raise NotConstant(node)
+            if node.kind in ("identifier", "type_identifier"):
+                return self._named(node)
+            if not (sides := _sides(node)):
+                return super().value(node)
+            if len(sides) == 1 and node.kind != "call_expression":  # as in `int threads{256}`
+                return self.value(sides[0])
+            if not all(sizes := [self.size(side) for side in sides]):
+                raise NotConstant(node)
+            return Number(math.prod(filter(None, sizes)), CType.LONG)
+        finally:
+            self.depth -= 1
+
+    def size(self, node: Syntax) -> int | None:
+        try:
+            number = converted(self.value(node), CType.LONG)
+        except NotConstant:
             return None
-        if number := INTEGER.fullmatch(node.text):
-            return int(number[1], 0)
-        if node.kind == "sizeof_expression":
-            return SIZES.get(node.text.removeprefix("sizeof").strip("( )"))
-        if node.kind in ("identifier", "type_identifier"):
-            variable = self._variable(node)
-            if not variable or not variable.value or variable.words & {"float", "double"}:
-                return None
-            inside = variable.declaration in self.function.node.descendants()
-            shadowed = any(map(self.function.variable, variable.value.descendants()))
-            return self.value(variable.value, depth + 1) if inside or not shadowed else None
-        if node.kind == "binary_expression" and node.operator in OPERATORS:
-            left, right = (self.value(side, depth + 1) for side in node.having("left", "right"))
-            if left is None or right is None or (not right and node.operator in ("/", "%")):
-                return None
-            result = OPERATORS[node.operator](left, right) if right < 64 or node.operator != "<<" else -1
-            return result if 0 <= result < 1 << 31 else None
-        sides = [self.value(side, depth + 1) for side in _sides(node)]
-        return math.prod(side for side in sides if side is not None) if sides and all(sides) else None
+        return number.value if not number.fault and 0 <= number.value < 1 << 31 else None
 
 
 def _sides(node: Syntax) -> list[Syntax]:
@@ -116,4 +126,4 @@ def _size_at(name: Syntax, constants: Constants) -> set[LaunchSize]:
     written = [node for one in call.of_kind("kernel_call_syntax") for node in one.children] if call else []
     if called != name.text or len(written) < 2:  # it is launched through a pointer, or by a helper
         return {LaunchSize(None, None)}
-    return {LaunchSize(constants.value(written[1]), constants.value(written[2]) if written[2:] else 0)}
+    return {LaunchSize(constants.size(written[1]), constants.size(written[2]) if written[2:] else 0)}

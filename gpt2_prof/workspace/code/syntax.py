@@ -18,7 +18,8 @@ MAX_DEPTH = 120
 SPACED_LAUNCH = re.compile(rb"<< +<|>> +>(?= *\()")
 # The grammar reads `(a) + (b)`, which macros are full of, as a cast of `+(b)` to the type `a`.
 FALSE_CAST = re.compile(
-    rb"([-+*/(=,<] *)\((?! *(?:float|double|int|\w+_t)\b)( *[A-Za-z_][\w:]* *)\)(?= *[-+*&])"
+    rb"([-+*/(=,<] *)\((?! *(?:float|double|u?int|(?:un)?signed|long|bool|\w+_t)\b)"
+    rb"( *[A-Za-z_][\w:]* *)\)(?= *[-+*&])"
 )
 NOT_ASCII = re.compile(r"[^ -~]")
 NAMES = ("identifier", "type_identifier", "field_identifier", "namespace_identifier")
@@ -38,6 +39,7 @@ class Syntax:
     start: int
     end: int
     parent: "Syntax | None"
+    is_damaged: bool  # whether the parser skipped or supplied anything in it
     children: list["Syntax"] = field(default_factory=list)
 
     @property
@@ -72,13 +74,15 @@ class Syntax:
             node = node.parent
 
 
-def parse(file: str, tokens: Sequence[Token]) -> Syntax:
+def parse(file: str, tokens: Sequence[Token], max_depth: int = MAX_DEPTH) -> Syntax:
     pieces = [NOT_ASCII.sub("_", token.text).encode() for token in tokens]
     ends = list(accumulate(map(len, pieces)))
     source = SPACED_LAUNCH.sub(lambda match: (match[0][:1] * 3).ljust(len(match[0])), b"".join(pieces))
     source = FALSE_CAST.sub(rb"\1 \2 ", source)
-    root = Syntax("translation_unit", "", Place(file, 1), source, 0, len(source), None)
     tree = tree_sitter.Parser(CUDA).parse(source)
+    root = Syntax(
+        "translation_unit", "", Place(file, 1), source, 0, len(source), None, tree.root_node.has_error
+    )
     pending = [(tree.root_node, root, 0)]
     while pending:
         original, parent, depth = pending.pop()
@@ -86,11 +90,12 @@ def parse(file: str, tokens: Sequence[Token]) -> Syntax:
             role = original.field_name_for_child(index) or ""
             if child.is_named or role == "operator":
                 line = tokens[min(bisect_right(ends, child.start_byte), len(tokens) - 1)].line
+                start, end = child.byte_range
                 node = Syntax(
-                    child.type, role, Place(file, line), source, child.start_byte, child.end_byte, parent
+                    child.type, role, Place(file, line), source, start, end, parent, child.has_error
                 )
                 parent.children.append(node)
-                if depth < MAX_DEPTH:
+                if depth < max_depth:
                     pending.append((child, node, depth + 1))
     return root
 
