@@ -2,84 +2,23 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import pairwise
-from typing import NamedTuple
 
 from gpt2_prof.core import InputError
-from gpt2_prof.core.c_text import DIRECTIVE
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import listed
-from gpt2_prof.workspace.code.directives import LEXEME
+from gpt2_prof.workspace.code.constants import Meaning, Mention, mentions_of
+from gpt2_prof.workspace.code.definitions import SourceIndex
 from gpt2_prof.workspace.sources import Sources
 
-DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)\b(?!\()((?:\\\r?\n|[^\n])*)", re.MULTILINE)
-CONSTANT = re.compile(r"\bconst(?:expr)?\b")
-DECLARATOR = re.compile(r"[\w\s:]*?\b(\w+)\s*(?:=(.+)|\{(.+)\}\s*)", re.DOTALL)
-LONGEST_DECLARATION = 4000
-
-
-class Definition(NamedTuple):
-    name: str
-    file: str
-    start: int  # of its value, in the file's text
-    end: int
-    line: int
-    value: str
-
-
-def _blank(text: str) -> str:
-    return re.sub(r"[^\n]", " ", text)
-
-
-def _code_of(text: str) -> str:
-    """With blanks for comments and within literals, so that everything keeps its offset."""
-
-    def kept(match: re.Match[str]) -> str:
-        if match.lastgroup in ("string", "character"):
-            return f'"{_blank(match[0][2:])}"'
-        return _blank(match[0]) if match[0][:2] in ("//", "/*") else match[0]
-
-    return LEXEME.sub(kept, text)
-
-
-def _declarators(code: str, start: int) -> Iterator[tuple[int, int]]:
-    """The pieces between the commas of a declaration. Nothing if it turns out to be a parameter's."""
-    depth, cuts = 0, [start]
-    for mark in re.compile(r"\)\s*\{|[(){}\[\],;]").finditer(code, start, start + LONGEST_DECLARATION):
-        depth += (mark[0] in "({[") - (mark[0] in ")}]")
-        if depth < 0 or len(mark[0]) > 1:
-            return
-        if depth == 0 and mark[0] in ",;":
-            cuts.append(mark.end())
-        if depth == 0 and mark[0] == ";":
-            yield from ((left, right - 1) for left, right in pairwise(cuts))
-            return
-
-
-@lru_cache(maxsize=256)
-def definitions_in(file: str, text: str) -> tuple[Definition, ...]:
-    """Guarded or not, and in every branch of an #if."""
-    code = _code_of(text)
-    spans = [(match[1], *match.span(2)) for match in DEFINE.finditer(code)]
-    plain = DIRECTIVE.sub(lambda match: _blank(match[0]), code)
-    for keyword in CONSTANT.finditer(plain):
-        pieces = (DECLARATOR.fullmatch(plain, *span) for span in _declarators(plain, keyword.end()))
-        spans += [(match[1], *match.span(2 if match[2] else 3)) for match in pieces if match]
-    found = []
-    for name, start, end in sorted(set(spans), key=lambda span: span[1]):
-        value = code[start:end].rstrip()
-        start, end = start + len(value) - len(value.lstrip()), start + len(value)
-        shown = " ".join(re.sub(r"\\\r?\n", " ", value).split())
-        found.append(Definition(name, file, start, end, text.count("\n", 0, start) + 1, shown))
-    return tuple(found)
+LIKELY_CONSTANT = re.compile(r"(?<=define )\w+|\b\w+(?= ?[={])")  # good enough for a suggestion
 
 
 @dataclass(frozen=True)
 class Tunable:
     name: str
-    definitions: Sequence[Definition]  # with none, it is given to the compiler with -D
+    definitions: Sequence[Mention]  # with none, it is given to the compiler with -D
 
     @property
     def value(self) -> str | None:
@@ -93,31 +32,40 @@ def find_tunable(sources: Sources, name: str, file: str = "") -> Tunable:
     files = [one for one in sources.contents if not file or f"/{one}".endswith(f"/{file.rpartition('/')[2]}")]
     if not files:
         raise InputError(f"{sources.variant.name} has no file {file!r}; name one that it includes")
-    every = [found for one in sorted(files) for found in definitions_in(one, sources.text(one))]
-    if own := [found for found in every if found.name == name]:
-        return Tunable(name, own)
-    code = "\n".join(_code_of(sources.text(one)) for one in files)
-    if not re.search(rf"\b{name}\b", code):
-        near = difflib.get_close_matches(name.upper(), sorted({found.name for found in every}))
+    texts = {staged: sources.text(staged) for staged in sorted(files)}
+    mentions = [found for at, text in texts.items() if name in text for found in mentions_of(name, at, text)]
+    by_meaning = grouped(mentions, lambda mention: mention.meaning)
+    definitions = by_meaning[Meaning.SETTABLE]
+    obstacles = [(mention.file, mention.line) for mention in by_meaning[Meaning.UNCLEAR]]
+    if not definitions:  # the compiler's -D would break whatever else has that name
+        obstacles += [(mention.file, mention.line) for mention in by_meaning[Meaning.OTHER]]
+        if mentions and (from_macro := SourceIndex(texts).variable(name)):
+            obstacles.append((from_macro.declarator.place.file, from_macro.declarator.place.line))
+    if obstacles:
+        staged, line = obstacles[0]
+        raise InputError(
+            f"{name} is not a plain #define or a constant at {sources.origins.get(staged, staged)}:{line}; "
+            f"write it as `constexpr int {name} = VALUE;` or as a #define, and sweep that"
+        )
+    if not mentions:
+        names = {word for text in texts.values() for word in LIKELY_CONSTANT.findall(text)}
+        near = difflib.get_close_matches(name.upper(), sorted(names - {name}))
         remedy = f"did you mean {listed(near, 'or')}?" if near else "name one of its #defines or constexprs"
         raise InputError(f"{file or sources.variant.name} never mentions {name}; {remedy}")
-    if file or re.search(
-        rf"\b{name}\s*=(?!=)|\b(?:int|bool|unsigned|size_t|typename|define)\s+{name}\b", code
-    ):
-        raise InputError(f"{name} is not a plain #define or a constant there; make it one, and sweep that")
-    return Tunable(name, ())
+    if file and not definitions:
+        raise InputError(f"{file} uses {name} but does not define it; name the file that does, or none")
+    return Tunable(name, definitions)
 
 
 def with_values(sources: Sources, values: Mapping[str, str], tunables: Sequence[Tunable]) -> Sources:
     """Every line keeps its number, so that a compiler's error points into the team's own file."""
     texts: dict[str, str] = {}
-    definitions = (definition for tunable in tunables for definition in tunable.definitions)
-    for one in sorted(definitions, key=lambda one: -one.start):
-        text = texts.get(one.file) or sources.text(one.file)
-        breaks = " \\\n" * text.count("\n", one.start, one.end)
-        texts[one.file] = (
-            text[: one.start] + " " * (not one.value) + breaks + values[one.name] + text[one.end :]
-        )
+    edits = [(definition, values[tunable.name]) for tunable in tunables for definition in tunable.definitions]
+    for old, value in sorted(edits, key=lambda edit: -edit[0].start):
+        text = texts.get(old.file) or sources.text(old.file)
+        breaks = " \\\n" * text.count("\n", old.start, old.end)
+        gap = "" if old.value else " "
+        texts[old.file] = text[: old.start] + gap + breaks + value + text[old.end :]
     contents = sources.contents | {
         name: text.encode(errors="surrogateescape") for name, text in texts.items()
     }
