@@ -124,6 +124,17 @@ def _build(request: SweepRequest, say: Say, jobs: int | None) -> tuple[list[Conf
     return planned, build_all(staged, request.run.options, jobs, say, describe)
 
 
+def _nothing_to_compare(configurations: Sequence[Configuration]) -> str | None:
+    """The refusal of a sweep in which nothing compiles, or only the source as written."""
+    failed = [entry for entry in configurations if entry.fate is Fate.UNCOMPILABLE]
+    if len(failed) == len(configurations):
+        return f"no configuration compiles, so correct this first: {failed[0].reason}"
+    if failed and all(entry.as_written for entry in configurations if entry.fate is not Fate.UNCOMPILABLE):
+        first = f"{failed[0].label} fails with: {failed[0].reason}"
+        return f"only the source as written compiles, so sweep other values or correct the source; {first}"
+    return None
+
+
 def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> RunFolder:
     settings, sources = request.run.settings, request.sources
     planned, builds = _build(request, say, jobs)
@@ -132,8 +143,8 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
         if build.ok:
             one.precision = build.precision
             built.append((one, BuildSummary.of(build)))
-    if not built:
-        raise InputError(f"no configuration compiles, so correct this first: {planned[0].reason}")
+    if failure := _nothing_to_compare(planned):
+        raise InputError(failure)
     compiled = [own for _, own in built]
     if len(compiled) > 1 and len({own.digest for own in compiled}) == 1:
         raise InputError("every configuration compiles to the same code; sweep names that the kernels use")
@@ -191,13 +202,16 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
 def resume_or_prepare_sweep(
     request: SweepRequest, fresh: bool, say: Say, gpu: str = "", jobs: int | None = None
 ) -> RunFolder:
+    planned = [entry.values for entry in request.planned()]
     for run in [] if fresh else RunFolder.all(request.run.project.runs_dir / SWEEPS):
         try:
             sweep = read_sweep(run)
         except (InputError, OSError):
             continue
         if sweep.request == request.digest and (not gpu or sweep.gpu in ("", gpu)):
-            if sweep.finished or lost_libraries(run, sweep):
+            same = [entry.values for entry in sweep.configurations] == planned
+            unusable = lost_libraries(run, sweep) or _nothing_to_compare(sweep.configurations)
+            if sweep.finished or unusable or not same:
                 break
             say(
                 f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew"

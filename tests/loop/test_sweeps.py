@@ -1,6 +1,7 @@
 """Sweeps: real builds of the first attempt, real measuring of the CPU's stand-in, and the words."""
 
 import csv
+import os
 import shutil
 
 import pytest
@@ -137,6 +138,45 @@ def test_the_builds_tell_what_to_time_and_what_has_no_effect(tmp_path, monkeypat
     sweep = read_sweep(prepare("MOST=128", "THREADS=128"))
     assert sweep.ops == ["matmul", "gelu"]
     assert sweep.configurations[1].kernel.occupancy("sm_86").blocks == 0
+
+
+@pytest.mark.nvcc
+def test_a_job_is_queued_only_if_a_new_configuration_compiles(gpt2prof, tmp_path, tiny_checkpoint):
+    root = shutil.copytree(REPOSITORY / "examples" / "first_attempt", tmp_path / "team")
+    header = root / "kernels" / "gelu.cuh"
+    constants = "template <int A, int B> constexpr int sum = A + B;\nconstexpr int THREADS = sum<128, 128>;\n"
+    kernel = header.read_text().replace("256), 256>>>", "THREADS), THREADS>>>")
+    header.write_text(f"#pragma once\n{constants}static_assert(THREADS > 32);\n{kernel}")
+    (programs := tmp_path / "bin").mkdir()
+    for name, script in {"sbatch": f"echo >> {tmp_path}/queued; echo 7", "squeue": "", "sacct": ""}.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+
+    def submit(values):
+        asked = (
+            "sweep",
+            "baseline",
+            "-D",
+            f"THREADS={values}",
+            "--shape",
+            "2x16",
+            "--weights",
+            tiny_checkpoint,
+        )
+        env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
+        return gpt2prof(*asked, "--submit", "--site", "generic", "--account", "x", cwd=root, env=env)
+
+    refused = submit("16")
+    assert (refused.returncode, (tmp_path / "queued").exists()) == (2, False)
+    assert "only the source as written compiles" in refused.stderr
+    assert not list(root.glob("gpt2prof-runs/sweeps/*"))
+    assert (submit("16,128").returncode, (tmp_path / "queued").exists()) == (0, True)
+    (run,) = RunFolder.all(root / "gpt2prof-runs" / "sweeps")
+    assert [(entry.label, entry.fate) for entry in read_sweep(run).configurations] == [
+        ("THREADS=sum<128, 128>", Fate.PENDING),
+        ("THREADS=16", Fate.UNCOMPILABLE),
+        ("THREADS=128", Fate.PENDING),
+    ]
 
 
 def made_up(*times, spread=0.001, registers=(32, 64, 128, 128)):
