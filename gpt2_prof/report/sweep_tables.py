@@ -8,6 +8,20 @@ from gpt2_prof.report.resources import resource_row
 from gpt2_prof.runs.sweeps import Configuration, Sweep
 
 
+def _with_swept_names(sweep: Sweep, header: list[str]) -> list[str]:
+    """Their columns come first. No two columns differ only in case, which spreadsheets and SQLite ignore."""
+    names = [parameter.name for parameter in sweep.parameters]
+    used, columns = {column.casefold() for column in header}, []
+    reserved = {name.casefold() for name in names}
+    for name in names:
+        column = name
+        while column.casefold() in used or (column != name and column.casefold() in reserved):
+            column = f"swept_{column}"
+        used.add(column.casefold())
+        columns.append(column)
+    return [*columns, *header]
+
+
 def _standing(one: Configuration, outcome: Outcome | None) -> str:
     if outcome is None:
         return MISSING
@@ -29,7 +43,7 @@ def timed_table(sweep: Sweep, most: int) -> TextTable:
             row.append(_standing(one, outcome) + ", as written" * one.as_written)
             rows.append([*row, registers, spills, shared, occupancy])
     header = ["Time", "Spread", "Rounds", "Result", "Registers", "Spills", "Shared", "Occupancy"]
-    return [*(parameter.name for parameter in sweep.parameters), *header], rows
+    return _with_swept_names(sweep, header), rows
 
 
 def csv_table(sweep: Sweep) -> tuple[list[str], list[list[Cell]]]:
@@ -56,4 +70,4 @@ def csv_table(sweep: Sweep) -> tuple[list[str], list[list[Cell]]]:
     ]
     header += ["spilled_bytes", "static_shared_bytes", "dynamic_shared_bytes", "threads", "occupancy"]
     header += ["occupancy_is_exact", "shape", "gpu", "reason"]
-    return [*(parameter.name for parameter in sweep.parameters), *header], rows
+    return _with_swept_names(sweep, header), rows

@@ -2,17 +2,22 @@
 
 import csv
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pypdf import PdfReader
 from team_workspaces import REPOSITORY
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core import Variant
 from gpt2_prof.report.merging import merged_run
+from gpt2_prof.report.sweep_tables import csv_table, timed_table
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.pack import pack_run
-from gpt2_prof.runs.sweeps import Fate, sweeps_of
+from gpt2_prof.runs.sweeps import Fate, Parameter, sweeps_of
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.variants import Workspace
 
@@ -63,3 +68,35 @@ def test_packing_and_merging_take_it_along(tmp_path):
     assert sweeps_of(other) == ([], [])
     with merged_run([packed, other], [], Project.here(SOURCES)) as merged:
         assert load_results(merged).sweeps == sweeps_of(RUN)[0]
+
+
+@pytest.mark.slow
+def test_a_stored_sweep_of_threads_has_no_two_columns_alike(gpt2prof, tmp_path):
+    shutil.copytree(RUN.path, tmp_path / "runs" / "final_run")
+    (record,) = shutil.copytree(RUN.path.parent / "sweeps", tmp_path / "runs" / "sweeps").glob("*/sweep.json")
+    record.write_text(record.read_text().replace("TILE_K", "threads"))
+    assert gpt2prof("report", "runs/final_run", "--team", "T", "--out", "o").returncode == 0
+    rows = list(csv.DictReader((tmp_path / "o/figures/sweep-1.csv").read_text("utf-8-sig").splitlines()))
+    assert [rows[0][column] for column in ("TILE", "PER", "swept_threads", "threads")] == [
+        "64",
+        "4",
+        "64",
+        "256",
+    ]
+
+
+@given(st.data())
+def test_no_swept_name_repeats_a_column_in_any_letter_case(data):
+    (sweep,), _ = sweeps_of(RUN)
+    for table in (csv_table, lambda sweep: timed_table(sweep, 5)):
+        fixed = table(sweep)[0][3:]
+        stems = st.sampled_from([*fixed, "tile", "swept_threads", "threads"])
+        spellings = st.builds(lambda stem, case: case(stem), stems, st.sampled_from([str.lower, str.upper]))
+        names = data.draw(st.lists(spellings, min_size=1, max_size=8, unique=True))
+        parameters = [Parameter(name=name, values=["1"], places=[]) for name in names]
+        header, _ = table(sweep.model_copy(update={"parameters": parameters}))
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.execute(f"create table sweep ({', '.join(header)})")
+        assert header[len(names) :] == fixed
+        folded = [column.lower() for column in (*names, *fixed)]
+        assert all(name in header for name in names if folded.count(name.lower()) == 1)
