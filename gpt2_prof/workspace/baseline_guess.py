@@ -1,19 +1,27 @@
-"""Which folder holds the plain kernels, going by names and text alone. `check` judges the build."""
+"""Which folder holds the plain kernels, going by names and source text alone. `check` judges the build."""
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpt2_prof.core import InputError, Variant
 from gpt2_prof.core.c_text import COMMENT
+from gpt2_prof.ops import REQUIRED_OPS
+from gpt2_prof.workspace.code import Code
 from gpt2_prof.workspace.detection import HEADERS
 from gpt2_prof.workspace.sources import is_file, source_text
+from gpt2_prof.workspace.variants import Workspace
 
 NAMED_AS_PLAIN = re.compile(
     r"(?<![a-z])(?:base(?:line)?|naive|plain|orig(?:inal)?|m1|milestone.?1)(?![a-z\d])"
 )
+NAMED_AS_BACKUP = re.compile(r"back.?up|(?<![a-z])(?:bak|old)(?![a-z])")
 OVERLAY = re.compile(r"kernels_(?:req|op)_\d+")
 NOT_PLAIN = re.compile(r"\bcublas\w*(?:[Gg]emm|Matmul)|\bmma_sync\b|\bmma\.sync\b|\bwgmma\b")
+TUNED = re.compile(rf"{NOT_PLAIN.pattern}|\b__shared__\b|\b__shfl")
 
 
 @dataclass(frozen=True)
@@ -22,34 +30,69 @@ class BaselineGuess:
     reason: str  # a sentence that names no folder of the team's own, so that it is safe in a comment
 
 
-def _headers(folder: Path) -> dict[str, bytes]:
-    return {name: (folder / name).read_bytes() for name in HEADERS if is_file(folder / name)}
+@dataclass(frozen=True)
+class KernelFolder:
+    name: str
+    is_plain: bool
+    tuned_files: int  # those with cuBLAS, tensor cores, shared memory or shuffles
+
+    @classmethod
+    def read(cls, root: Path, name: str) -> "KernelFolder":
+        paths = (root / name / header for header in HEADERS)
+        texts = [COMMENT.sub("", source_text(path.read_bytes())) for path in paths if is_file(path)]
+        return cls(
+            name, not any(map(NOT_PLAIN.search, texts)), sum(bool(TUNED.search(text)) for text in texts)
+        )
+
+    def is_named(self, *patterns: re.Pattern[str]) -> bool:
+        return any(pattern.search(self.name.lower()) for pattern in patterns)
 
 
-def _is_plain(folder: Path) -> bool:
-    texts = (COMMENT.sub("", source_text(data)) for data in _headers(folder).values())
-    return not any(map(NOT_PLAIN.search, texts))
+def _runs_on_the_gpu(root: Path, folder: Path) -> bool:
+    """Whether every op launches a kernel or calls cuBLAS. CPU code and unfilled stubs do neither."""
+    with suppress(InputError, OSError):
+        sources = Workspace(root, folder).sources(Variant())
+        code = Code({name: sources.text(name) for name in sources.contents})
+        return all(
+            code.launches(op.function)
+            or any(call.name.startswith("cublas") for call in code.calls(op.function))
+            for op in REQUIRED_OPS.values()
+        )
+    return False
 
 
-def _candidates(root: Path) -> list[str]:
-    """The other folders with every op's header, none of which uses cuBLAS or tensor cores."""
-    folders = sorted([*root.glob("*"), *root.glob("*/kernels")])
-    whole = (one for one in folders if all(is_file(one / name) for name in HEADERS) and _is_plain(one))
-    names = (folder.relative_to(root).as_posix() for folder in whole)
-    # TOML has no way to write a name that is not Unicode.
-    writable = (name for name in names if os.fsencode(name).decode(errors="replace") == name)
-    return [name for name in writable if name != "kernels" and not OVERLAY.match(name)]
+def _candidates(root: Path) -> Iterator[KernelFolder]:
+    for folder in sorted([*root.glob("*"), *root.glob("*/kernels")]):
+        name = folder.relative_to(root).as_posix()
+        # TOML has no way to write a name that is not Unicode.
+        if name == "kernels" or OVERLAY.match(name) or os.fsencode(name).decode(errors="replace") != name:
+            continue
+        if all(is_file(folder / header) for header in HEADERS) and _runs_on_the_gpu(root, folder):
+            yield KernelFolder.read(root, name)
 
 
 def guess_baseline(root: Path) -> BaselineGuess:
-    others = _candidates(root)
-    if named := [name for name in others if NAMED_AS_PLAIN.search(name.lower())]:
-        return BaselineGuess(named[0], "It has every op's header, and is named like a baseline.")
-    if _is_plain(root / "kernels"):
+    kernels = KernelFolder.read(root, "kernels")
+    others = sorted(_candidates(root), key=lambda folder: (folder.tuned_files, not folder.is_plain))
+    plain = [folder for folder in others if folder.is_plain]
+    for folder in plain:
+        if folder.is_named(NAMED_AS_PLAIN):
+            return BaselineGuess(folder.name, "It has every op's kernels, and is named like a baseline.")
+    for folder in plain:
+        if folder.is_named(NAMED_AS_BACKUP) and folder.tuned_files < kernels.tuned_files:
+            return BaselineGuess(folder.name, "It is named like a backup, and is plainer than kernels/.")
+    if kernels.is_plain:
         return BaselineGuess("kernels", "Its headers show no cuBLAS and no tensor cores.")
     found = "kernels/ uses cuBLAS or tensor cores"
-    if others:
-        return BaselineGuess(others[0], f"It has every op's header, and {found}.")
+    for folder in others:
+        if folder.is_plain:
+            return BaselineGuess(folder.name, f"It has every op's kernels, and {found}.")
+        if folder.is_named(NAMED_AS_PLAIN, NAMED_AS_BACKUP):
+            return BaselineGuess(
+                folder.name,
+                "It is named like a baseline or a backup. But like kernels/, it uses cuBLAS or tensor cores, "
+                "so speedups over it are not over plain kernels.",
+            )
     return BaselineGuess(
         "kernels", f"No other folder fits, but {found}; restore the plain ones, and name them."
     )

@@ -87,6 +87,40 @@ def test_it_says_when_no_folder_fits(gpt2prof, workspace, copy):
     assert "No other folder fits" in gpt2prof("init", cwd=workspace).stderr
 
 
+@pytest.mark.parametrize("name", ["cpu_kernels", "reference", "original"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "void OP_forward_cpu(float* out) { out[0] = 0; }",
+        "// no __global__ k<<<1, 1>>>() yet\nvoid OP_forward(float* out) { out[0] = 0; }",
+        "__global__ void OP_kernel(float* out) {}\nvoid OP_forward(float* out) { /* to do */ }",
+    ],
+)
+def test_host_code_and_stubs_are_never_the_guess(gpt2prof, workspace, name, text):
+    (workspace / name).mkdir()
+    for header in (workspace / "kernels").glob("*.cuh"):
+        (workspace / name / header.name).write_text(text.replace("OP", header.stem))
+    merge_cublas(workspace)
+    assert "No other folder fits" in gpt2prof("init", cwd=workspace).stderr
+    assert switch_on(workspace, "baseline") == {"baseline": "kernels"}
+
+
+def test_a_backup_that_uses_cublas_too_is_guessed_with_that_said(gpt2prof, workspace):
+    merge_cublas(workspace)
+    shutil.copytree(workspace / "kernels", workspace / "kernels_backup")
+    assert "not over plain kernels" in gpt2prof("init", cwd=workspace).stderr
+    shown = switch_on(workspace, "(?:baseline|variants)")
+    assert shown["baseline"] == "kernels_backup" and "backup" not in shown["variants"]
+
+
+def test_a_backup_wins_once_tiled_kernels_are_merged(gpt2prof, workspace):
+    shutil.copytree(workspace / "kernels", workspace / "kernels_old")
+    with (workspace / "kernels" / "matmul.cuh").open("a") as header:
+        header.write("__global__ void tiled() { __shared__ float tile[16][16]; }")
+    gpt2prof("init", cwd=workspace)
+    assert switch_on(workspace, "baseline") == {"baseline": "kernels_old"}
+
+
 def test_the_assignment_is_copied_out_and_named(gpt2prof, workspace):
     assert gpt2prof("init", "--assignment", cwd=workspace).returncode == 0
     assert (workspace / "assignment.toml").read_text() == BUNDLED.read_text()
