@@ -32,4 +32,15 @@ inline void softmax_forward(float* att, int heads, int T, float scale) {
     cudaCheck(cudaGetLastError());
 }
 
+// The form that the course's output_verification_rand.cu calls: out of place, and zero past the
+// diagonal. The model does not use it.
+inline void softmax_forward(float* out, float scale, const float* inp, int heads, int T) {
+    const size_t head_bytes = sizeof(float) * T * T;
+    cudaCheck(cudaMemset(out, 0, heads * head_bytes));
+    for (int i = 0; i < T; i++)
+        cudaCheck(cudaMemcpy2D(out + i * T, head_bytes, inp + i * T, head_bytes,
+                               sizeof(float) * (i + 1), heads, cudaMemcpyDeviceToDevice));
+    softmax_forward(out, heads, T, scale);
+}
+
 #endif

@@ -140,3 +140,10 @@ def test_no_header_has_the_guard_of_one_of_the_courses_cpu_kernels():
     texts = [path.read_text() for path in WORKSPACE.root.glob("kernels*/*.cuh")]
     guards = {name for text in texts for name in re.findall(r"#\s*(?:ifndef|define)\s+(\w+)_CUH\b", text)}
     assert guards and guards.isdisjoint(taken)
+
+
+@pytest.mark.parametrize("folder", ["kernels", "kernels_req_3"])
+def test_each_softmax_has_the_launcher_that_the_courses_test_calls(folder, tmp_path):
+    call = "void test(float* out, const float* inp) { softmax_forward(out, 0.125f, inp, 48, 64); }"
+    (tmp_path / "main.cu").write_text(f'#include "{WORKSPACE.root / folder}/softmax.cuh"\n{call}\n')
+    assert "softmax" in nvcc(tmp_path, *COURSE_FLAGS, "-c", "main.cu")
