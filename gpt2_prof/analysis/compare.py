@@ -33,6 +33,7 @@ class TimeChange:
     speedup: Speedup | None = None  # None unless both runs have timings
     clock: str = ""  # the profiler whose GPU times stand in for them
     shift: Shift | None = None
+    estimated: tuple[bool, bool] = (False, False)  # before, and after
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ def _time_changes(old: Results, new: Results, variant: str) -> Iterator[TimeChan
             speedup, shift = Speedup.of(before, after), None
             if traces and speedup.verdict != "too close to call":
                 shift = _shift(*traces, new, speedup.verdict == "slower")
-            yield TimeChange(shape, before.ms, after.ms, speedup, shift=shift)
+            estimated = (variant, shape) in old.estimated, (variant, shape) in new.estimated
+            yield TimeChange(shape, before.ms, after.ms, speedup, shift=shift, estimated=estimated)
         elif traces:
             yield TimeChange(shape, traces[0].ms, traces[1].ms, clock=traces[0].clock)
 

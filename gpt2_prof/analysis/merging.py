@@ -95,10 +95,11 @@ class Repeat(NamedTuple):
 def _best(copies: Sequence[Copy]) -> Copy:
     """The newest sources that were written and measured. A fault that any run found in them stays in view."""
 
-    def merit(copy: Copy) -> tuple[bool, bool, bool, int]:
+    def merit(copy: Copy) -> tuple[bool, bool, bool, bool, int]:
         record = copy.record
         done = sum(step.state == "passed" for step in record.steps.values()) + bool(record.generation)
-        return not record.sound, copy.is_timed, bool(record.failed_steps), done
+        has_speedup = record.against in copy.source.results.measured
+        return not record.sound, copy.is_timed, has_speedup, bool(record.failed_steps), done
 
     def progress(copy: Copy) -> tuple[bool, bool, bool]:
         return not copy.is_stub, copy.is_finished, copy.is_finished or copy.is_timed
@@ -131,6 +132,8 @@ def _repeats(a: Source, b: Source, variant: str) -> Iterator[Repeat]:
                 old.profiles.get(key),
                 new.profiles.get(key),
             )
+            if key in old.estimated or key in new.estimated:
+                continue
             if x and y:
                 yield Repeat(
                     variant, shape, (a, b), (x.ms, y.ms), Speedup.of(x, y).verdict != "too close to call"

@@ -132,7 +132,7 @@ def _drift(selection: Selection) -> Iterator[str]:
         basis = record.against if len(record.variant.overlays) == 1 else BASELINE
         runs = [source, *([selection.chosen[basis].source] if basis in selection.chosen else [])]
         if len(set(runs)) > 1 and not any({name, basis} <= set(selection.as_shown(r).measured) for r in runs):
-            yield f"{name} has no speedup, since no run measured both it and {named(basis)}"
+            yield f"{name} has no speedup, since its run did not measure {named(basis)}"
     if not measured and len(selection.used) > 1:
         yield "Imports hold no sources, so nothing shows that these were built on the same baseline"
 

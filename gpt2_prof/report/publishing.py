@@ -9,6 +9,7 @@ from codecs import BOM_UTF8
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from hashlib import sha256
 from itertools import chain, count
 from pathlib import Path
@@ -22,7 +23,8 @@ REPORT_FOLDER, EXAMPLE_FOLDER, EXHIBITS = "report", "example", "figures"
 INDEX = "index.csv"
 LEDGER = ".gpt2prof-written"  # the hash and name of each file that a report has put here
 EXAMPLE_MARK = ".gpt2prof-example"  # among the figures of a recorded run, which another example may replace
-IGNORE_PAGES = b"# These pages list the team's faults, and are not for the grader.\n*_Report*.html\n"
+PAGES = "*_Report*.html"
+IGNORE_PAGES = f"# These pages list the team's faults, and are not for the grader.\n{PAGES}\n".encode()
 MAX_OWN_BYTES = 64 << 20
 COPYING_NS = 10**9
 # Release 0.1.0 kept no ledger, so its files are known by their form. Any editor changes that of a PDF.
@@ -129,8 +131,13 @@ def publish(
     figures, pdf_path = to.folder / EXHIBITS, to.pdf_folder / name
     page_path = (to.folder / name).with_suffix(".html")
     files = {pdf_path: pdf, page_path: page} | {figures / file: data for file, data in exhibits.items()}
-    if to.in_repository and not os.path.lexists(to.folder / ".gitignore"):
-        files[to.folder / ".gitignore"] = IGNORE_PAGES
+    ignore_file = to.folder / ".gitignore"
+    if to.in_repository and not os.path.lexists(ignore_file):
+        files[ignore_file] = IGNORE_PAGES
+    elif to.in_repository and not any(
+        fnmatch(page_path.name, line) for line in decode(_contents(ignore_file)).split()
+    ):
+        log.warning("warning: the HTML page lists your faults; add the line %s to %s", PAGES, ignore_file)
     with exclusive(figures / LEDGER) as record, writing(to.folder):
         recorded = _read_ledger(to.folder)
         ledger = WrittenFiles(recorded | _read_ledger(to.pdf_folder))

@@ -1,6 +1,6 @@
 """The comparison of two runs in words, for the terminal."""
 
-from gpt2_prof.analysis.compare import Gap, RunComparison
+from gpt2_prof.analysis.compare import Gap, RunComparison, TimeChange
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import cublas
 from gpt2_prof.core.containers import grouped
@@ -8,6 +8,7 @@ from gpt2_prof.core.units import MISSING, duration, number
 from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed
 from gpt2_prof.ops import noun
 from gpt2_prof.report.diagnoses import cause_and_evidence
+from gpt2_prof.report.generation_tables import ESTIMATE
 from gpt2_prof.report.summary import correctness, flagged_name, sanitizer_verdict
 from gpt2_prof.report.unpaired import for_the_terminal
 from gpt2_prof.runs.pack import packed_name
@@ -45,6 +46,18 @@ def _differences(old: Results, new: Results) -> list[str]:
     return found
 
 
+def _time_cells(change: TimeChange) -> list[str]:
+    clock = f" ({change.clock})" if change.clock else ""
+    sides = zip((change.before_ms, change.after_ms), change.estimated, strict=True)
+    return [f"{ESTIMATE if estimated else ''}{number(ms)}{clock}" for ms, estimated in sides]
+
+
+def _verdict(change: TimeChange) -> str:
+    if not change.speedup:
+        return "not timed, so no verdict"
+    return faster_or_slower(change.speedup) + (" by an estimate" if any(change.estimated) else "")
+
+
 def times_table(comparison: RunComparison) -> TextTable:
     rows = [
         [
@@ -52,8 +65,8 @@ def times_table(comparison: RunComparison) -> TextTable:
                 comparison.old if variant.name in comparison.new.sound else comparison.new, variant.name
             ),
             str(t.shape or MISSING),
-            *(number(ms) + (f" ({t.clock})" if t.clock else "") for ms in (t.before_ms, t.after_ms)),
-            faster_or_slower(t.speedup) if t.speedup else "not timed, so no verdict",
+            *_time_cells(t),
+            _verdict(t),
         ]
         for variant in comparison.variants
         for t in variant.times
@@ -89,7 +102,7 @@ def changes(comparison: RunComparison) -> list[str]:
 def warnings(comparison: RunComparison) -> list[str]:
     """Reasons that the times may differ although the kernels have not changed."""
     return _differences(comparison.old, comparison.new) + [
-        f"{variant.name} has the same sources but is {faster_or_slower(t.speedup)}{at(t.shape)}"
+        f"{variant.name} has the same sources but is {_verdict(t)}{at(t.shape)}"
         for variant in comparison.variants
         for t in variant.times
         if variant.same_sources and t.speedup and t.speedup.verdict != "too close to call"
@@ -116,5 +129,5 @@ def regressions(comparison: RunComparison) -> list[str]:
         found += (f"{variant.name} is now wrong{at(shape)}" for shape in variant.newly_wrong)
         for t in variant.times:
             if t.speedup and t.speedup.verdict == "slower":
-                found.append(f"{variant.name} is {faster_or_slower(t.speedup)}{at(t.shape)}")
+                found.append(f"{variant.name} is {_verdict(t)}{at(t.shape)}")
     return found

@@ -9,6 +9,7 @@ from gpt2_prof.rules.checking import CheckRow, Outcome
 from gpt2_prof.workspace.git import Repository
 
 GIT, MAIN = "git", "main"
+COURSE_FOLDERS = ("kernels", "utils", "cpu_kernels")
 NOT_ADDED = "never committed: {}; `git add` and commit"
 IGNORED = "ignored by git: {}; correct .gitignore, then add and commit"
 CHANGED = "changed or deleted since the last commit: {}; commit, or undo the change"
@@ -24,7 +25,7 @@ def _problem(repository: Repository, name: str) -> tuple[str, str] | None:
         if (is_link := (root / step).is_symlink()) or count == len(parts):
             if step not in repository.committed:
                 return NOT_ADDED, step
-            if step in repository.changed:
+            if repository.is_changed(step):
                 return CHANGED, step
         if is_link:
             real = (root / name).resolve()
@@ -51,7 +52,9 @@ def committed_rows(
 
     def level(found: tuple[str, str]) -> Outcome:
         problem, path = found
-        is_library = problem in (NESTED, LINKED_OUT) and not path.startswith("kernels") and "." not in path
+        is_library = problem in (NESTED, LINKED_OUT) and not (
+            path.startswith(COURSE_FOLDERS) or Path(path).suffix
+        )
         return "failure" if found in decisive and not is_library else "warning"
 
     decisive = uncommitted(repository, needed)

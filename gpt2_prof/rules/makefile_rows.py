@@ -8,11 +8,14 @@ from gpt2_prof.core.words import listed
 from gpt2_prof.rules.checking import CheckRow, Outcome
 from gpt2_prof.rules.programs import GRADED, evidence, failure_row
 from gpt2_prof.toolchain.make import READ_LIMIT_S, Make
+from gpt2_prof.workspace.makefile import own_absolute_paths
 
 MAKEFILE = "Makefile"
 SYNTAX_ERROR = re.compile(
     r"missing|unterminated|recipe commences|extraneous|invalid syntax|references itself"
+    r"|No rule to make target '(?!/|\.\./)"  # it includes a file that the repository lacks
 )
+BUILD_ERROR = re.compile(r"\d\)?: (?:fatal )?error|undefined reference|No rule to make target")
 DEFAULT_GOAL_LIMIT_S = 300
 
 
@@ -25,7 +28,7 @@ def unreadable_row(make: Make, tree: Path) -> CheckRow | None:
             f"make took over {READ_LIMIT_S} s to read it, and was stopped; look at its $(shell ...) calls"
         )
         return CheckRow(MAKEFILE, "targets", "unchecked", message)
-    # Otherwise it stopped itself with $(error ...), or includes a file that this machine lacks.
+    # Otherwise it stopped itself with $(error ...), or includes a file from outside that this machine lacks.
     level: Outcome = "failure" if SYNTAX_ERROR.search(evidence(attempt)) else "unchecked"
     return CheckRow(MAKEFILE, "targets", level, f"make can't read it: {evidence(attempt)}")
 
@@ -35,11 +38,11 @@ def program_rows(
 ) -> Iterator[CheckRow]:
     built = []
     for program in programs:
-        attempt, what = make.run(tree, ["--always-make", program], origins), f"make {program}"
+        attempt, what = make.build(tree, program, origins), f"make {program}"
         if attempt.built:
             built.append(program)
             if not attempt.ending.ok:
-                message = f"{what} builds it, and then fails without a GPU or a network: {evidence(attempt)}"
+                message = f"{what} builds it, and then fails in the sandbox: {evidence(attempt)}"
                 yield CheckRow(folder, "make", "warning", message)
         elif "Read-only file system" in attempt.ending.tail and not attempt.ending.ok:
             message = f"{what} was not allowed to write outside the repository: {evidence(attempt)}"
@@ -53,6 +56,13 @@ def program_rows(
         else:
             yield failure_row(folder, "make", what, attempt, make.root)
             break  # the others share its flags
+    if built and (paths := own_absolute_paths(make.root)):
+        commands = make.commands(tree, built[0])
+        if used := next((path for path in paths if path in commands), None):
+            message = f"make {built[0]} uses the path {used}, but the grader's clone lies elsewhere"
+            message += "; make it relative"
+            yield CheckRow(folder, "make", "failure", message)
+            return
     if built:
         yield CheckRow(folder, "make", "pass", f"make builds {listed(built)}")
 
@@ -60,6 +70,19 @@ def program_rows(
 def default_goal_rows(make: Make, tree: Path, judged: Sequence[str]) -> Iterator[CheckRow]:
     """All else that plain `make` does. It may run or submit something, which can't work in the sandbox."""
     attempt = make.run(tree, [f"--assume-old={program}" for program in judged], {}, DEFAULT_GOAL_LIMIT_S)
-    if not attempt.ending.ok:
+    if attempt.ending.status and any(map(BUILD_ERROR.search, attempt.errors)):
+        yield failure_row(MAKEFILE, "targets", "plain `make`", attempt, make.root)
+    elif not attempt.ending.ok:
         reason = evidence(attempt) if attempt.ending.status else f"stopped after {DEFAULT_GOAL_LIMIT_S} s"
         yield CheckRow(MAKEFILE, "targets", "warning", f"plain `make` fails in the sandbox: {reason}")
+
+
+def with_own_flags(
+    make: Make, tree: Path, origins: Mapping[str, str], program: str, row: CheckRow
+) -> CheckRow:
+    """Where nvcc has failed, the Makefile may have a flag that the code needs."""
+    attempt = make.build(tree, program, origins)
+    if not (attempt.built and attempt.ending.ok):
+        return row
+    remedy = "your Makefile builds it, so if the grader uses that, add its flags to [build] in gpt2prof.toml"
+    return row._replace(level="unchecked", message=f"{row.message}; {remedy}")

@@ -1,7 +1,7 @@
 """Merging each folder over kernels/ in a scratch copy, and building there with nvcc and then with make."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,13 +12,20 @@ from gpt2_prof.core import BASELINE, Variant
 from gpt2_prof.core.processes import Say, side_by_side
 from gpt2_prof.core.progress import counting
 from gpt2_prof.rules.checking import Checker, CheckRow
-from gpt2_prof.rules.makefile_rows import MAKEFILE, default_goal_rows, program_rows, unreadable_row
+from gpt2_prof.rules.makefile_rows import (
+    MAKEFILE,
+    default_goal_rows,
+    program_rows,
+    unreadable_row,
+    with_own_flags,
+)
 from gpt2_prof.rules.programs import CompiledFolder, programs_for, technique_of
 from gpt2_prof.toolchain.build import usable_cores
 from gpt2_prof.toolchain.course_build import compile_program
 from gpt2_prof.toolchain.make import Make
 from gpt2_prof.toolchain.sandbox import NoSandbox
-from gpt2_prof.workspace.makefile import absent_folders, find_makefile
+from gpt2_prof.workspace.git import Repository
+from gpt2_prof.workspace.makefile import MAKEFILE_NAMES, absent_folders, find_makefile
 from gpt2_prof.workspace.scratch import Snapshot, merge
 from gpt2_prof.workspace.variants import Workspace
 
@@ -29,7 +36,7 @@ class MergedBuild(NamedTuple):
     rows: list[CheckRow]
     files: frozenset[str] = frozenset()  # those of the repository that nvcc read
     built: Sequence[str] = ()  # the programs that nvcc linked; none if any of them failed
-    compiles: bool = False
+    failed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class MergedBuilder:
     checker: Checker
     snapshot: Snapshot
     scratch: Path
+    repository: Repository | None
 
     def set_up_make(self) -> Make | CheckRow:
         """Or the reason why the Makefile builds nothing here."""
@@ -52,7 +60,8 @@ class MergedBuilder:
         except NoSandbox as reason:
             message = f"it was not run, since {reason}; the programs were built by nvcc directly"
             return CheckRow(MAKEFILE, "targets", "warning", message)
-        return unreadable_row(make, self.snapshot.lay_out(self.scratch / "reading" / "tree")) or make
+        with self._merged(BASELINE, read=()) as (tree, _):
+            return unreadable_row(make, tree) or make
 
     def _compile(self, folder: str, tree: Path, origins: dict[str, str]) -> CompiledFolder:
         root, technique = self.workspace.root, technique_of(folder, self.checker.assignment)
@@ -80,9 +89,14 @@ class MergedBuilder:
         return CompiledFolder(folder, technique, attempts, files, frozenset(unmerged))
 
     @contextmanager
-    def _merged(self, folder: str) -> Iterator[tuple[Path, dict[str, str]]]:
+    def _merged(
+        self, folder: str, read: Collection[str] | None = None
+    ) -> Iterator[tuple[Path, dict[str, str]]]:
+        """With `read`, the files that nvcc has read, all others are as they are committed."""
         with tempfile.TemporaryDirectory(dir=self.scratch) as place:
             tree = self.snapshot.lay_out(Path(place, "tree"))
+            if self.repository and read is not None:
+                self.repository.undo_uncommitted(tree, {*read, *MAKEFILE_NAMES})
             yield tree, {} if folder == BASELINE else merge(tree, folder)
 
     def with_nvcc(self, folder: str) -> MergedBuild:
@@ -92,15 +106,19 @@ class MergedBuilder:
         except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
             problem = f"a file and a folder have one name, so it can't be merged: {Path(error.filename).name}"
             return MergedBuild([CheckRow(folder, "compile", "failure", problem)])
-        rows, compiles = list(compiled.rows(self.workspace.root)), not compiled.failed
-        return MergedBuild(rows, compiled.files, compiled.built if compiles else (), compiles)
+        rows = list(compiled.rows(self.workspace.root))
+        return MergedBuild(rows, compiled.files, () if compiled.failed else compiled.built, compiled.failed)
 
-    def with_make(self, folder: str, make: Make, programs: Sequence[str]) -> list[CheckRow]:
-        with self._merged(folder) as (tree, origins):
-            rows = list(program_rows(make, tree, origins, folder, programs))
-            if folder == BASELINE and _make_works(rows):
-                rows += default_goal_rows(make, tree, programs)
-        return rows
+    def add_make(self, folder: str, make: Make, build: MergedBuild) -> None:
+        """It builds all the programs with kernels/ alone. With an overlay, one shows that its flags suit."""
+        if build.failed and build.rows[0].level == "failure":
+            with self._merged(folder) as (tree, origins):
+                build.rows[0] = with_own_flags(make, tree, origins, build.failed[0], build.rows[0])
+        elif programs := build.built if folder == BASELINE else build.built[:1]:
+            with self._merged(folder, build.files) as (tree, origins):
+                build.rows.extend(program_rows(make, tree, origins, folder, programs))
+                if folder == BASELINE and _make_works(build.rows):
+                    build.rows.extend(default_goal_rows(make, tree, programs))
 
 
 def _make_works(rows: Sequence[CheckRow]) -> bool:
@@ -119,32 +137,31 @@ def _for_each(folders: Sequence[str], tool: str, work: Callable[[str], None], sa
 
 
 def build_merges(
-    workspace: Workspace, checker: Checker, overlays: Sequence[str], left_out: Sequence[Path]
+    workspace: Workspace,
+    checker: Checker,
+    overlays: Sequence[str],
+    left_out: Sequence[Path],
+    repository: Repository | None,
 ) -> tuple[list[CheckRow], dict[str, MergedBuild]]:
-    """Returns what there is to say of the Makefile itself, and each folder's build.
-
-    make builds all the programs with kernels/ alone. If that works, it builds one with each overlay, which
-    shows that its flags suit that code too.
-    """
+    """Returns what there is to say of the Makefile itself, and each folder's build."""
     checker.say("Building the course's programs in scratch copies, with each folder merged over kernels/.")
     builds: dict[str, MergedBuild] = {}
     with tempfile.TemporaryDirectory(prefix="gpt2prof-submission-") as temporary:
         scratch = Path(temporary).resolve()
         snapshot = Snapshot.take(workspace.root, scratch / "snapshot", left_out)
-        builder = MergedBuilder(workspace, checker, snapshot, scratch)
+        builder = MergedBuilder(workspace, checker, snapshot, scratch, repository)
         make = builder.set_up_make()
 
         def run_make(folder: str) -> None:
-            programs = builds[folder].built if folder == BASELINE else builds[folder].built[:1]
-            if isinstance(make, Make) and programs:
-                builds[folder].rows.extend(builder.with_make(folder, make, programs))
+            if isinstance(make, Make):
+                builder.add_make(folder, make, builds[folder])
 
         def run_nvcc(folder: str) -> None:
             builds[folder] = builder.with_nvcc(folder)
-            if folder == BASELINE:
+            if folder == BASELINE or builds[folder].failed:
                 run_make(folder)
 
         _for_each([BASELINE, *overlays], "nvcc", run_nvcc, checker.say)
-        if _make_works(builds[BASELINE].rows):
-            _for_each(overlays, "make", run_make, checker.say)
+        if _make_works(builds[BASELINE].rows):  # or each overlay would repeat the same complaint
+            _for_each([name for name in overlays if builds[name].built], "make", run_make, checker.say)
     return [] if isinstance(make, Make) else [make], builds

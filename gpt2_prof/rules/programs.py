@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpt2_prof.core import BASELINE
 from gpt2_prof.core.words import brief, first_few, listed
-from gpt2_prof.rules.checking import CheckRow
+from gpt2_prof.rules.checking import CheckRow, Outcome
 from gpt2_prof.toolchain.course_build import BUILD_LIMIT_S, Attempt
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.makefile import absent_folders
@@ -71,6 +72,15 @@ def programs_for(technique: str, root: Path) -> list[str]:
     """Those of the course's programs that the repository has, the technique's own test first."""
     own = [TEST_OF_TECHNIQUE[technique]] if technique in TEST_OF_TECHNIQUE else []
     return [name for name in (*own, *FOR_EVERY_FOLDER) if (root / f"{name}.cu").is_file()]
+
+
+def absent_program_rows(root: Path) -> Iterator[CheckRow]:
+    """Without the first, nothing shows that the model builds as the course builds it."""
+    levels: tuple[Outcome, ...] = ("unchecked", "warning")
+    for program, level in zip(GRADED, levels, strict=True):
+        if not (root / f"{program}.cu").is_file():
+            message = f"the course's {program}.cu is not here, so it was built with no folder; restore it"
+            yield CheckRow(BASELINE, "compile", level, message)
 
 
 def _lacks_only_kv_globals(attempt: Attempt) -> bool:

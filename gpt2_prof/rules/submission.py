@@ -14,7 +14,7 @@ from gpt2_prof.rules.committed import GIT, branch_rows, committed_rows, uncommit
 from gpt2_prof.rules.deliverables import SWEEP, folder_rows, has_code, points_rows, scripts
 from gpt2_prof.rules.makefile_rows import MAKEFILE
 from gpt2_prof.rules.merged_builds import MergedBuild, build_merges
-from gpt2_prof.rules.programs import GRADED, machine_problem, programs_for, technique_of
+from gpt2_prof.rules.programs import FOR_EVERY_FOLDER, absent_program_rows, machine_problem, technique_of
 from gpt2_prof.rules.report_file import REPORT, find_report, report_row
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.workspace.config import FINAL
@@ -40,10 +40,12 @@ class SubmissionCheck:
         workspace, assignment, root = self.workspace, self.checker.assignment, self.workspace.root
         coded = [name for name in workspace.overlays if has_code(workspace, name)]
         left_out = [self.project.runs_dir, cache_dir()]
-        rows, merges = build_merges(workspace, self.checker, coded, left_out)
-        if GRADED[0] not in programs_for("", root):
-            message = f"the course's {GRADED[0]}.cu is not here, so it was built with no folder; restore it"
-            rows.append(CheckRow(BASELINE, "compile", "unchecked", message))
+        try:
+            repository, git_failure = Repository.open(root), None
+        except GitFailed as error:
+            repository, git_failure = None, error
+        rows, merges = build_merges(workspace, self.checker, coded, left_out, repository)
+        rows += absent_program_rows(root)
         builds = self.checker.build([Variant((name,)) for name in coded], workspace)
         for name in [BASELINE, *workspace.overlays]:
             if name != BASELINE:
@@ -55,10 +57,13 @@ class SubmissionCheck:
                 rows.append(CheckRow(name, "present", "failure", f"kernels_{name}/ is required, and missing"))
         report = find_report(root, self.project.config.team, assignment, self.milestone)
         rows.append(report_row(root, report, self.project.config.team, assignment, self.milestone))
-        try:
-            rows += self._git_rows(builds, merges, report)
-        except GitFailed as error:
-            rows.append(CheckRow(GIT, "committed", "unchecked", f"git can't say what is committed: {error}"))
+        if repository:
+            rows += self._git_rows(repository, builds, merges, report)
+        elif git_failure:
+            rows.append(CheckRow(GIT, "committed", "unchecked", str(git_failure)))
+        else:
+            message = "this is no git repository, so nothing shows that these files are what was pushed"
+            rows.append(CheckRow(GIT, "committed", "warning", message))
 
         rows = [self._as_graded(row) for row in rows]
         filled = {*coded, *(row.subject for row in rows if row.rule == "script")}
@@ -75,12 +80,12 @@ class SubmissionCheck:
                 rows.append(CheckRow(name, "outside-files", "warning", message))
             verdicts = self.checker.rows(name, builds, self.workspace)
             return rows + [row._replace(message=BASELINE_ADVICE.sub("", row.message)) for row in verdicts]
-        if any(row.level == "failure" for row in rows):
+        if merged.failed or any(row.level == "failure" for row in rows):
             return rows
         error = brief(build.errors[0])
         if problem := machine_problem(build.errors, self.workspace.root):
             return [*rows, CheckRow(name, "build", "unchecked", f"no rule was judged: {problem} ({error})")]
-        if merged.compiles and self._files_of(build) <= merged.files:
+        if self._files_of(build) <= merged.files:
             message = (
                 f"no rule was judged: the course's programs build, but gpt2prof's own does not ({error})"
             )
@@ -88,13 +93,13 @@ class SubmissionCheck:
         return rows + self.checker.rows(name, builds, self.workspace)
 
     def _git_rows(
-        self, builds: Mapping[str, Build], merges: Mapping[str, MergedBuild], report: Path | None
+        self,
+        repository: Repository,
+        builds: Mapping[str, Build],
+        merges: Mapping[str, MergedBuild],
+        report: Path | None,
     ) -> Iterator[CheckRow]:
         root = self.workspace.root
-        if not (repository := Repository.open(root)):
-            message = "this is no git repository, so nothing shows that these files are what was pushed"
-            yield CheckRow(GIT, "committed", "warning", message)
-            return
 
         def read_with(name: str) -> set[str]:
             return self._files_of(builds[name]) | merges[name].files if name in merges else set()
@@ -107,7 +112,8 @@ class SubmissionCheck:
             }
 
         common = read_with(BASELINE)
-        yield from committed_rows(repository, BASELINE, common | deleted_from("kernels"))
+        programs = repository.changed & {f"{program}.cu" for program in FOR_EVERY_FOLDER}
+        yield from committed_rows(repository, BASELINE, common | deleted_from("kernels") | programs)
         for name in self.workspace.overlays:
             own = self._handed_in(name)
             needed = (read_with(name) - common) | deleted_from(f"kernels_{name}")

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpt2_prof.core.processes import run_in_memory
@@ -18,10 +18,12 @@ INHERITED_FROM_MAKE = ("MAKEFLAGS", "GNUMAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKE
 NO_GOAL = ".gpt2prof-no-goal"
 
 
-def _programs_in(tree: Path) -> set[tuple[Path, int]]:
-    """Each with its date, so that one that is built again counts as new."""
-    files = (path for path in tree.rglob("*") if path.is_file() and os.access(path, os.R_OK | os.X_OK))
-    return {(path, path.stat().st_mtime_ns) for path in files if is_compiled(path)}
+def _programs_in(tree: Path, name: str) -> set[tuple[Path, int]]:
+    """Those of that name, with any suffix. Each has its date, so that a second build counts as new."""
+    files = (path for path in tree.rglob(f"{name}*") if path.stem == name and path.is_file())
+    return {
+        (path, path.stat().st_mtime_ns) for path in files if os.access(path, os.X_OK) and is_compiled(path)
+    }
 
 
 @dataclass(frozen=True)
@@ -62,18 +64,25 @@ class Make:
     def run(
         self, tree: Path, arguments: Sequence[str], origins: Mapping[str, str], limit_s: float = BUILD_LIMIT_S
     ) -> Attempt:
-        """It has built something if a program appears: a pipe or a `-` hides the compiler's own status."""
         temporary = tree.with_name("tmp")
         temporary.mkdir(exist_ok=True)
         prefix = self.sandbox.prefix(tree, self.root, temporary, self.readable)
-        before = _programs_in(tree)
         ending = run_in_memory(
             [*prefix, self.program, "--silent", "--no-print-directory", *arguments],
             limit_s,
             env={**self.environment, "TMPDIR": str(temporary)},
         )
-        return Attempt(ending, bool(_programs_in(tree) - before), build_errors(ending, self.root, origins))
+        return Attempt(ending, ending.ok, build_errors(ending, self.root, origins))
 
     def read(self, tree: Path) -> Attempt:
         """Only read the Makefile, which runs its $(shell ...) calls."""
         return self.run(tree, [f"--eval={NO_GOAL}:", NO_GOAL], {}, READ_LIMIT_S)
+
+    def build(self, tree: Path, program: str, origins: Mapping[str, str]) -> Attempt:
+        """It is built only if it appears: a pipe or a `-` hides the compiler's own status."""
+        before = _programs_in(tree, program)
+        attempt = self.run(tree, ["--always-make", program], origins)
+        return replace(attempt, built=bool(_programs_in(tree, program) - before))
+
+    def commands(self, tree: Path, program: str) -> str:
+        return self.run(tree, ["--dry-run", "--always-make", program], {}).ending.tail

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpt2_prof.core import InputError
 from gpt2_prof.core.files import last_lines
 
 LIMIT_S = 120
@@ -18,11 +19,14 @@ SETTINGS = (
 )
 
 
-class GitFailed(Exception):
-    """Its text is git's own complaint."""
+class GitFailed(InputError):
+    def __init__(self, complaint: str) -> None:
+        super().__init__(f"git can't say what is committed ({complaint}); mend that, and check again")
 
 
-def _git(root: Path, *arguments: str, stdin: str = "", index: Path | None = None) -> str | None:
+def _git(
+    root: Path, *arguments: str, stdin: str = "", index: Path | None = None, whole: bool = False
+) -> str | None:
     """What it prints, or None for status 1, which is how git answers no."""
     # A hook that runs gpt2prof passes on variables that name its own repository and index.
     environment = {
@@ -40,7 +44,7 @@ def _git(root: Path, *arguments: str, stdin: str = "", index: Path | None = None
         raise GitFailed(str(error)) from error
     if done.returncode not in (0, 1):
         raise GitFailed(last_lines(os.fsdecode(done.stderr)))
-    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+    return None if done.returncode else os.fsdecode(done.stdout).removesuffix("" if whole else "\n")
 
 
 def _names(printed: str | None) -> frozenset[str]:
@@ -68,6 +72,33 @@ class Repository:
             committed = _git(root, "ls-files", "-z", index=index)
             changed = _git(root, "diff", "--name-only", "--relative", "--no-renames", "-z", index=index)
         return cls(root, _names(committed), _names(changed))
+
+    def content(self, name: str) -> bytes:
+        """As it is committed."""
+        return os.fsencode(_git(self.root, "cat-file", "blob", f"HEAD:./{name}", whole=True) or "")
+
+    def is_changed(self, name: str) -> bool:
+        """Other line endings don't count: .gitattributes can make them differ in a clean checkout."""
+        path = self.root / name
+        if name not in self.changed or path.is_symlink() or not path.is_file():
+            return name in self.changed
+        return path.read_bytes().replace(b"\r\n", b"\n") != self.content(name).replace(b"\r\n", b"\n")
+
+    def undo_uncommitted(self, copy: Path, kept: Collection[str]) -> None:
+        """Make a copy of the workspace like a clone, apart from the `kept` files."""
+        for folder, folders, files in os.walk(copy, topdown=False):
+            for path in (Path(folder, name) for name in (*files, *folders)):
+                relative = path.relative_to(copy)
+                name = relative.as_posix()
+                if path.is_dir() and not path.is_symlink():
+                    if not any(path.iterdir()):
+                        path.rmdir()
+                elif name in kept:
+                    continue
+                elif self.committed.isdisjoint(step.as_posix() for step in (relative, *relative.parents)):
+                    path.unlink()
+                elif name in self.changed and not (self.root / name).is_symlink() and path.stat().st_size:
+                    path.write_bytes(self.content(name))
 
     def ignored(self, names: Collection[str]) -> frozenset[str]:
         return _names(_git(self.root, "check-ignore", "--no-index", "-z", "--stdin", stdin="\0".join(names)))

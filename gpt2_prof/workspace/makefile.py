@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpt2_prof.core.files import typed_path
 
+MAKEFILE_NAMES = ("GNUmakefile", "makefile", "Makefile")  # in the order that make tries them
 MAX_MAKEFILE_BYTES = 1 << 20
 MAX_VALUE_LENGTH = 4096
 ASSIGNMENT = re.compile(r"(?:export\s+|override\s+)?(\w+)\s*(\?|\+|::?)?=\s*(.*)")
@@ -46,8 +47,7 @@ def _values_of(flag: re.Pattern[str], makefile: str, environment: dict[str, str]
 
 def find_makefile(root: Path) -> Path | None:
     """The one that make would choose."""
-    names = ("GNUmakefile", "makefile", "Makefile")
-    return next((path for name in names if (path := root / name).is_file()), None)
+    return next((path for name in MAKEFILE_NAMES if (path := root / name).is_file()), None)
 
 
 def _read(root: Path) -> str:
@@ -86,3 +86,13 @@ def include_folders(root: Path) -> list[Path]:
         and folder.is_dir()
         and not any((folder / header).exists() for header in ("cuda_runtime.h", "cublas_v2.h", "stdio.h"))
     ]
+
+
+def own_absolute_paths(root: Path) -> list[str]:
+    """The repository's root, in each way that the Makefile spells it out. $(CURDIR) is not one."""
+    known = {name: os.environ.get(name, "") for name in ("HOME", "USER")}
+    text = "\n".join(_expand(line.partition("#")[0], known) for line in _read(root).splitlines())
+    paths = {Path(word) for word in re.findall(r"(?:(?<=-[IL])|(?<![\w.)}/]))~?/[\w./+-]+", text)}
+    steps = {str(step) for path in paths for step in (path, *path.parents)}
+    spelled = [step for step in sorted(steps) if os.path.realpath(typed_path(step)) == str(root)]
+    return spelled or ([str(root)] if f"{root}/" in text else [])

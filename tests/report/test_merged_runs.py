@@ -136,9 +136,16 @@ def test_a_speedup_is_that_of_the_variants_own_run(team):
 def test_a_run_without_a_baseline_gives_its_times_and_no_speedup(team):
     results = team.merge(team.run("ana", {"baseline": 8.0}), team.run("ben", {"req_0": 4.0}))
     assert results.timings["req_0", SMALL].ms == 4.0 and results.speedup("req_0", SMALL) is None
-    assert "req_0 has no speedup, since no run measured both it and the baseline" in notes(results)
+    assert "req_0 has no speedup, since its run did not measure the baseline" in notes(results)
     assert "The fastest variant at 4×64 is req_0" in report_text(results, 2)
     assert "req_0" in report_text(results, 3)
+
+
+def test_a_rerun_without_the_baseline_does_not_erase_a_speedup(team):
+    runs = [
+        team.run(name, ms) for name, ms in (("a", {"baseline": 8.0, "req_0": 4.0}), ("b", {"baseline": 8.0}))
+    ]
+    assert team.merge(*runs, team.run("c", {"req_0": 4.1})).speedup("req_0", SMALL).ratio == 2
 
 
 def test_no_speedup_is_over_sources_that_are_not_shown(team):

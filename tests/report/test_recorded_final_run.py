@@ -151,3 +151,12 @@ def test_a_measured_sequence_is_never_averaged_with_an_estimate(tmp_path):
     )
     rate = GenerationResults(load_results(run)).rate("req_6", measured.shape)
     assert (round(rate.tokens_per_s), rate.estimated) == (366, False)
+
+
+def test_two_runs_are_not_compared_by_an_estimate_in_silence(results):
+    sequences = results.generation[SEQUENCE]
+    key = next(key for key in sequences.timings if key[0] == "req_6")
+    slower = {**sequences.timings, key: replace(sequences.timings[key], ms=2 * sequences.timings[key].ms)}
+    estimated = replace(sequences, timings=slower, estimated={*sequences.estimated, key})
+    later = replace(results, generation={**results.generation, SEQUENCE: estimated})
+    assert regressions(compare_runs(results, later)) == ["req_6 is 2.00× slower by an estimate at 4×64+32"]

@@ -3,6 +3,16 @@ import shutil
 import pytest
 from submissions import EXAMPLE, MAKEFILE, PDF, REQUIRED, add_folders, rows_of, write
 
+from gpt2_prof.toolchain.sandbox import NoSandbox, Sandbox
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    try:
+        Sandbox.find()
+    except NoSandbox as reason:
+        pytest.skip(str(reason))
+
 
 @pytest.fixture
 def team(tmp_path):

@@ -20,7 +20,7 @@ from gpt2_prof.rules.report_file import find_report, report_row
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import read_toml
 
-pytestmark = pytest.mark.nvcc
+pytestmark = [pytest.mark.nvcc, pytest.mark.usefixtures("sandbox")]
 
 
 def test_a_complete_repository_passes_and_is_left_as_it_was(check, ready):
@@ -122,7 +122,7 @@ def test_no_recipe_makes_a_broken_merge_pass(check, team, makefile):
         team, {"kernels/tile.h": "const int TILE = 1;\n", "kernels_req_0/tile.h": "const int TILE = typo;\n"}
     )
     done = check()
-    assert said(done, "baseline", "make", "pass")
+    assert said(done, "baseline", "compile", "pass")
     assert "kernels_req_0/tile.h(1)" in said(done, "req_0", "compile", "failure")
 
 

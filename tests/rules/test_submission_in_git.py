@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 import pytest
-from submissions import add_folders, contents, failed, said, write
+from submissions import MAKEFILE, add_folders, contents, failed, said, write
 
 from gpt2_prof.rules.committed import branch_rows, committed_rows
 from gpt2_prof.workspace.git import Repository
@@ -76,6 +76,33 @@ def test_a_folder_that_a_clone_lacks_fails_though_git_status_is_clean(pushed, tm
     commit(pushed)
     assert "leads outside the repository" in verdicts(pushed, "kernels_req_1/matmul.cuh")[0][1]
     assert not verdicts(pushed, "kernels_req_2/matmul.cuh")
+
+
+def test_line_endings_that_git_would_convert_are_no_change(pushed):
+    write(pushed, {FILE: b"int a;\r\n"})
+    commit(pushed)
+    write(pushed, {".gitattributes": "*.cuh text eol=lf\n"})
+    assert not verdicts(pushed)
+
+
+@pytest.mark.nvcc
+@pytest.mark.usefixtures("sandbox")
+@pytest.mark.parametrize(
+    ("makefile", "words"),
+    [
+        (f"include local.mk\n{MAKEFILE}", "local.mk"),
+        ("test_gpt2:\n\tg++ -x c++ -o build/$@ test_gpt2.cu\n", "build/test_gpt2"),
+        ("include flags.mk\ntest_gpt2:\n\tg++ -x c++ $(FLAGS) -o $@ test_gpt2.cu\n", "error: expected"),
+    ],
+)
+def test_make_has_only_what_a_clone_would(check, team, makefile, words):
+    write(team, {"Makefile": makefile, "flags.mk": "FLAGS = -Dmain=1\n", "test_gpt2_kernels.cu": "broken\n"})
+    push_all(team)
+    write(team, {"local.mk": "\n", "build/.keep": "\n", "flags.mk": "FLAGS =\n"})
+    (team / "test_gpt2_kernels.cu").unlink()
+    done = check()
+    assert words in said(done, "Makefile", "targets", "failure") + said(done, "baseline", "make", "failure")
+    assert "test_gpt2_kernels.cu" in said(done, "baseline", "committed", "failure")
 
 
 def test_it_says_what_main_and_its_remote_lack(pushed):

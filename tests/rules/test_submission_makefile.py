@@ -10,21 +10,13 @@ from pathlib import Path
 import pytest
 from submissions import MAKEFILE, add_folders, contents, said, write
 
+from gpt2_prof.core.files import cache_dir
 from gpt2_prof.rules.makefile_rows import unreadable_row
 from gpt2_prof.toolchain import make
 from gpt2_prof.toolchain.discovery import find_toolkit
-from gpt2_prof.toolchain.sandbox import NoSandbox, Sandbox
 
-pytestmark = pytest.mark.nvcc
+pytestmark = [pytest.mark.nvcc, pytest.mark.usefixtures("sandbox")]
 COMPILE = "g++ -x c++ -o $@ test_gpt2.cu"
-
-
-@pytest.fixture(autouse=True, scope="module")
-def sandbox():
-    try:
-        Sandbox.find()
-    except NoSandbox as reason:
-        pytest.skip(str(reason))
 
 
 def harmful_makefile(team):
@@ -46,7 +38,7 @@ def test_no_recipe_changes_a_file_of_the_teams(check, team):
     (team / "linked").symlink_to(team.parent / "results")
     before = contents(team.parent)
     done = check()
-    assert said(done, "req_0", "make", "pass") == "make builds test_gpt2", done.stdout
+    assert f"uses the path {team}" in said(done, "baseline", "make", "failure"), done.stdout
     assert contents(team.parent) == before
 
 
@@ -98,7 +90,9 @@ def test_history_and_data_stay_behind_and_a_library_beside_the_repository_is_fou
         (f"test_gpt2:\n    {COMPILE}\n", 1, "missing separator"),
         ("clean:\n\trm -f test_gpt2\n", 1, "has no target test_gpt2"),
         (f"test_gpt2:\n\t{COMPILE} && ./absent\n", 0, "builds it, and then fails"),
-        (f"all: test_gpt2 own\n{MAKEFILE}", 0, "plain `make` fails"),
+        (f"all: test_gpt2 own\n{MAKEFILE}", 1, "plain `make` fails: make: *** No rule"),
+        (f"all: test_gpt2\n\t./absent\n{MAKEFILE}", 0, "plain `make` fails in the sandbox"),
+        (f"test_gpt2: tool\n\t{COMPILE} -Dmain=1\ntool:\n\t{COMPILE}\n", 1, "error: expected"),
         (None, 1, "there is none"),
     ],
 )
@@ -109,6 +103,25 @@ def test_the_teams_fault_exits_1_and_the_machines_2(check, team, makefile, statu
         (team / "Makefile").unlink()
     done = check()
     assert (done.returncode, words in " ".join(row[3] for row in done.rows)) == (status, True), done.stdout
+
+
+@pytest.mark.parametrize(("folder", "level"), [("$(HOME)/team", "failure"), ("$(CURDIR)", "pass")])
+def test_a_recipe_may_not_depend_on_where_the_repository_lies(check, team, tmp_path, folder, level):
+    (tmp_path / "home").symlink_to(team.parent)
+    other = "other:\n\tls $(HOME)/team\n"
+    write(team, {"Makefile": f"test_gpt2:\n\tg++ -x c++ -o $@ '{folder}/test_gpt2.cu'\n{other}"})
+    env = os.environ | {"HOME": str(tmp_path / "home"), "GPT2PROF_CACHE": str(cache_dir())}
+    assert said(check(env=env), "baseline", "make", level)
+
+
+def test_code_that_needs_a_flag_of_the_makefiles_is_not_failed(check, team):
+    write(
+        team,
+        {"test_gpt2.cu": "int main() { return TILE; }\n", "Makefile": f"test_gpt2:\n\t{COMPILE} -DTILE=0\n"},
+    )
+    assert "add its flags to [build]" in said(check(), "baseline", "compile", "unchecked")
+    write(team, {"gpt2prof.toml": '[build]\nflags = ["-DTILE=0"]\n'})
+    assert said(check(), "baseline", "compile", "pass")
 
 
 def processes_naming(word):

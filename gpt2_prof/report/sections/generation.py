@@ -70,14 +70,15 @@ def headline(narrator: Narrator) -> str | None:
     if not (narrator.results.generation and generation.ranking):
         return None
     best = generation.ranking[0]
-    rate, base = generation.headline_rate(best), generation.headline_rate(BASELINE)
+    own = generation.of_run(best)
+    rate, base = generation.headline_rate(best), own.headline_rate(BASELINE)
     assert rate
     how = "with a KV cache" if generation.methods[best].has_cache else "by recomputing"
     against = f", against {_rate(base)} for the baseline" if base and best != BASELINE else ""
     if against and generation.pads_to_final_length(BASELINE):
         against += ", which recomputes the final length at every step"
-    peer = generation.peer_for(best)
-    torch = peer and generation.headline_rate(peer)
+    peer = own.peer_for(best)
+    torch = peer and own.headline_rate(peer)
     beside = (
         f"; {contender_name(peer)} with a static cache makes {number(torch.tokens_per_s)}"
         if peer and torch
@@ -97,8 +98,9 @@ def _shown(generation: GenerationResults) -> list[str]:
 def _runner_up(generation: GenerationResults) -> str | None:
     if len(generation.ranking) < 2 or not generation.sequences:
         return None
-    best, second = (generation.timing(v, SEQUENCE, generation.sequences[0]) for v in generation.ranking[:2])
-    close = best and second and Speedup.of(second, best).verdict != "faster"
+    best, second = generation.ranking[:2]
+    lead = generation.results.generation[SEQUENCE].lead(best, generation.sequences[0], over=second)
+    close = lead and lead.verdict != "faster"
     return f"That is too close to call against {named(generation.ranking[1])}." if close else None
 
 
