@@ -1,10 +1,12 @@
 """results.db: a run folder's records and exports as the tables of docs/database.md."""
 
+import marshal
 import os
 import sqlite3
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import count
 from pathlib import Path
 
@@ -13,10 +15,11 @@ from sqlite_utils import Database
 from gpt2_prof import __version__
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.containers import digest_of
-from gpt2_prof.core.files import bundled, replacing, sqlite_uri
+from gpt2_prof.core.files import bundled, replacing
 from gpt2_prof.core.records import read_record
 from gpt2_prof.core.writes import failed_write
 from gpt2_prof.exports.hazards import distinct_hazards
+from gpt2_prof.exports.nsys import read_only_uri
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.folder import RunFolder
@@ -38,14 +41,15 @@ from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
 
 
 def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
-    """The run's database, made again if anything it comes from has changed."""
+    """The run's database, to be read. It is made again if it is damaged, or its inputs have changed."""
     manifest = manifest or run.load()
     stamp = _stamp(run, manifest)  # before reading the records, since a job may still be writing
     if not run.path.resolve().is_relative_to(bundled() / "reports"):
+        if stored := _open_if_intact(run.database, stamp):
+            return stored
         with suppress(OSError, sqlite3.OperationalError):  # read-only, full, or a file system without locks
-            if _stored_stamp(run.database) != stamp:
-                _rebuild(run, manifest, stamp)
-            return Database(run.database)
+            _rebuild(run, manifest, stamp)
+            return Database(_connect(run.database))
     return database_in_memory(run, manifest)
 
 
@@ -59,16 +63,35 @@ def database_in_memory(run: RunFolder, manifest: Manifest) -> Database:
 def _stamp(run: RunFolder, manifest: Manifest) -> int:
     inputs = [run.manifest_file, run.peers, *sorted(run.path.glob("variants/*/*"))]
     states = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path.is_file()]
-    return int(digest_of(__version__, SCHEMA, states, manifest)[:8], 16) >> 1  # SQLite keeps 31 bits
+    return int(digest_of(__version__, SCHEMA, states, manifest)[:8], 16)
 
 
-def _stored_stamp(path: Path) -> int | None:
-    with (
-        suppress(sqlite3.DatabaseError),
-        closing(sqlite3.connect(f"{sqlite_uri(path.resolve())}?mode=ro", uri=True)) as db,
-    ):
-        if SCHEMA.keys() <= {name for (name,) in db.execute("SELECT name FROM sqlite_master")}:
-            return int(db.execute("PRAGMA user_version").fetchone()[0])
+def _checksum(connection: sqlite3.Connection, stamp: int) -> int:
+    """Of the stamp and of every row, since SQLite itself notices only damage to the file's structure."""
+    checksum = stamp
+    for table in SCHEMA:
+        rows = connection.execute(f"SELECT * FROM {table}")
+        chunk = [column[0] for column in rows.description]
+        while chunk:
+            checksum = zlib.crc32(marshal.dumps(chunk, 2), checksum)  # later versions vary between calls
+            chunk = rows.fetchmany(1000)
+    return checksum >> 1  # SQLite keeps 31 bits
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    """We only ever replace the file as a whole, so a reader needs no lock."""
+    return sqlite3.connect(read_only_uri(path), uri=True)
+
+
+def _open_if_intact(path: Path, stamp: int) -> Database | None:
+    with suppress(OSError, sqlite3.Error, UnicodeError, MemoryError), ExitStack() as stack:
+        if path.is_file():
+            connection = stack.enter_context(closing(_connect(path)))
+            is_sound = connection.execute("PRAGMA quick_check(1)").fetchone() == ("ok",)
+            (stored,) = connection.execute("PRAGMA user_version").fetchone()
+            if is_sound and stored == _checksum(connection, stamp):
+                stack.pop_all()
+                return Database(connection)
     return None
 
 
@@ -76,7 +99,9 @@ def _rebuild(run: RunFolder, manifest: Manifest, stamp: int) -> None:
     with replacing(run.database) as partial, closing(Database(partial)) as database:
         database.execute("PRAGMA journal_mode = OFF")
         _fill(database, run, manifest)
-        database.execute(f"PRAGMA user_version = {stamp}")
+        database.execute(f"PRAGMA user_version = {_checksum(database.conn, stamp)}")
+        for suffix in ("-journal", "-wal", "-shm"):  # SQLite would apply the old file's to the new one
+            Path(f"{run.database}{suffix}").unlink(missing_ok=True)
 
 
 def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:

@@ -1,8 +1,12 @@
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from export_samples import TraceWriter, raw_page
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.database import open_database
@@ -154,6 +158,59 @@ def test_the_file_is_kept_until_it_is_stale_or_broken(run):
     assert run.database.stat().st_ino == inode
     run.database.write_bytes(b"rubbish" * 100)
     assert open_database(run)["timings"].count == 6
+
+
+def everything(run):
+    with closing(open_database(run)) as database:
+        return {table: list(database[table].rows) for table in SCHEMA}
+
+
+def change(run, script):
+    with closing(sqlite3.connect(run.database)) as connection:
+        connection.executescript(script)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=25)
+@given(st.floats(0, 1), st.sampled_from([b"\1", b"\xff" * 9, bytes(4096), bytes(50_000), None]))
+def test_damage_anywhere_in_the_file_changes_no_row(run, where, rubbish):
+    right, data = everything(run), run.database.read_bytes()
+    at = int(where * len(data))
+    run.database.write_bytes(data[:at] + (rubbish + data[at + len(rubbish) :] if rubbish else b""))
+    assert everything(run) == right
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "DROP TABLE timings",
+        "ALTER TABLE timings RENAME COLUMN ms TO seconds",
+        "DELETE FROM launches WHERE rowid > 100",
+        "UPDATE timings SET ms = ms / 2",
+        "UPDATE launches SET kernel = CAST(x'ff' AS TEXT)",
+    ],
+)
+def test_changed_tables_are_made_again(run, script):
+    right = everything(run)
+    change(run, script)
+    assert everything(run) == right
+
+
+def test_a_users_own_table_and_lock_disturb_nothing(run):
+    right = everything(run)
+    change(run, "CREATE TABLE mine AS SELECT 7")
+    with closing(sqlite3.connect(run.database)) as shell:
+        shell.execute("BEGIN EXCLUSIVE")
+        assert everything(run) == right
+    assert rows(run, "SELECT * FROM mine") == [(7,)]
+
+
+@pytest.mark.parametrize("command", ["advise", "compare"])
+def test_a_command_mends_pages_that_are_zeroed(gpt2prof, run, command):
+    right, data = gpt2prof(command, run.path), run.database.read_bytes()
+    run.database.write_bytes(data[:-8192] + bytes(8192))
+    again = gpt2prof(command, run.path)
+    assert (again.returncode, again.stdout) == (0, right.stdout)
+    assert run.database.read_bytes() == data
 
 
 def test_a_folder_that_cannot_take_the_file_is_read_in_memory(run):
