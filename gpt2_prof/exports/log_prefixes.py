@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 FIRST_WORDS = re.compile(
-    r'==(?:PROF|WARNING|ERROR)==|Section: |Metric Name  +Metric|"?(?:Process )?ID"?[,;\t]"?Process '
+    r'==(?:PROF|WARNING|ERROR)==|Section: |Metric Name +Metric|"?(?:Process )?ID"?[,;\t]"?Process '
     r'|(?:"|\|(?=.*\|\s*$) *)?(?:Time ?\(%\)|Start ?\(\w+\))'
 )
 PREFIX = re.compile(r'(?=.*[\w>])[^"]*[\s:\]>|]')

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from math import prod
+from math import isclose, prod
 from pathlib import Path
 
 from gpt2_prof.core import InputError
@@ -17,18 +17,20 @@ from gpt2_prof.exports.ncu_forms import CutOff, Printed, Run, csv_runs, require_
 from gpt2_prof.exports.ncu_labels import metric_name
 from gpt2_prof.exports.ncu_messages import EXPORT_AGAIN, errors_in, launches_announced, why_no_launch
 from gpt2_prof.exports.ncu_text import UNNAMED, text_runs
-from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit, unambiguous
+from gpt2_prof.exports.numbers import AmbiguousNumber, Contradiction, Locale, base_unit, in_order, unambiguous
 from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
 
 RANGES_COLUMN = "thread Domain:Push/Pop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
 DEVICE_NAME = "device__attribute_display_name"
 INVOCATIONS = "invocations"  # stored among the metrics of a summary's kernel
 CAPABILITY = "device__attribute_compute_capability_"
-INSTANCES = re.compile(r"\s*[({].*[)}]$")  # `27770 {929}`, `12 (4; 8)`, `7.1 (+3%)`
+INSTANCES = re.compile(r"\s*[({].*[)};]$")  # `27770 {929}`, `12 (4; 8)`, `7.1 (+3%)`, and wrapped, `12 (4;`
 WHOLE = re.compile(
     r"device__attribute_\w+|launch__(?:(?:grid|block)_size|thread_count)|gpc__cycles_elapsed\.max"
     r"|(?!derived)\w+__\w+\.sum"
 )
+ONLY_DIGITS = re.compile(r"\d[\d.,' ]*")
+MOST_THREADS = 1024  # in a block
 BYTE_UNITS = {"byte", "byte/block"}
 
 
@@ -112,7 +114,7 @@ def parse_ncu(path: Path, lines: list[str]) -> NcuExport | None:
             return _export(runs, lines)
     except CutOff as error:
         raise InputError(f"{path} is cut off: {error}; {EXPORT_AGAIN}") from error
-    except AmbiguousNumber as error:
+    except (AmbiguousNumber, Contradiction) as error:
         raise InputError(f"{path}: {error}; {EXPORT_AGAIN}") from error
 
     if cause := why_no_launch(lines, has_header=bool(printed)):
@@ -154,6 +156,11 @@ def _launches(printed: list[Printed], units: dict[str, str]) -> list[Launch]:
             if metrics.get(name) is None and not (values[cell] is None and _is_text(text)):
                 metrics[name] = values[cell]
                 units[name] = units.get(name) or unit
+        for cell, (least, most) in launch.extremes.items():
+            if cell in numbers:
+                (name, _, _, whole), average = numbers[cell]
+                if not in_order(*(locale.rounded(text, whole) for text in (least, average, most))):
+                    raise Contradiction(f"the average of {name} is not between its minimum and its maximum")
         _add_launch_size(launch, metrics, units)
         process = processes.setdefault(launch.fields.get("process id", ""), len(processes))
         count = round(locale.read(launch.fields.get("invocations", ""), whole=True) or 1)
@@ -171,7 +178,10 @@ def _export(runs: list[Run], lines: list[str]) -> NcuExport:
         totals = labelled_totals(list(map(_row, own, run.launches)))
         require_whole([printed for at, printed in enumerate(run.launches) if at not in totals])
         skipped += [own[at].kernel for at in sorted(totals)]
-        if (own := [launch for at, launch in enumerate(own) if at not in totals]) not in distinct:
+        own = [launch for at, launch in enumerate(own) if at not in totals]
+        for launch in own:
+            _check(launch)
+        if own not in distinct:
             distinct.append(own)
     launches = [launch for own in distinct for launch in own]
     warnings = left_out(skipped) + [REPEATED] * (len(distinct) < len(runs))
@@ -187,6 +197,22 @@ def _export(runs: list[Run], lines: list[str]) -> NcuExport:
     gpu_name = printable(name) if re.search(r"[A-Za-z]{3}", name) else None
     is_summary = any("invocations" in launch.fields for run in runs for launch in run.launches)
     return NcuExport(launches, units, gpu_name, capability or None, is_summary, len(distinct), warnings)
+
+
+def _check(launch: Launch) -> None:
+    """Metrics that follow from each other. Those of a summary are averages, whose products need not."""
+    metrics, kernel = launch.metrics, printable(launch.kernel, 60)
+    grid, block, threads = (metrics.get(f"launch__{n}") for n in ("grid_size", "block_size", "thread_count"))
+    if block and block > MOST_THREADS:
+        raise Contradiction(f"{kernel} has a block of {block:g} threads, which no GPU runs")
+    if launch.count > 1:
+        return
+    if grid and block and threads and not isclose(grid * block, threads, rel_tol=0.02):
+        raise Contradiction(f"{kernel} has {threads:.0f} threads, but {grid:g} blocks of {block:g}")
+    cycles, hz = (metrics.get(f"gpc__cycles_elapsed.{n}") for n in ("max", "avg.per_second"))
+    # They come from different replays, so only a wrong unit or a misread number is certain to show.
+    if cycles and hz and (ns := launch.duration_ns) and not 0.01 < cycles / hz * 1e9 / ns < 100:
+        raise Contradiction(f"{kernel} can't take {cycles:.0f} cycles at {hz / 1e6:g} MHz in {ns:g} ns")
 
 
 def _row(launch: Launch, printed: Printed) -> Row:
@@ -219,6 +245,8 @@ def _value(locale: Locale, name: str, text: str, factor: float, unit: str, whole
         value = locale.read(text, whole)
     except AmbiguousNumber as error:
         raise AmbiguousNumber(f"in {name}, {error}") from error
+    if value is None and unit and not name.startswith("launch__") and ONLY_DIGITS.fullmatch(text):
+        raise AmbiguousNumber(f"in {name}, the digits of {printable(text, 40)!r} are grouped in no known way")
     if name == DURATION and value is not None:
         if unit != "ns":
             raise AmbiguousNumber(
@@ -240,9 +268,16 @@ def _add_launch_size(launch: Printed, metrics: dict[str, float | None], units: d
     """Every form gives the grid and the block as `(32, 8, 1)`, whatever metrics were asked for."""
     for part in ("grid", "block"):
         name, sizes = f"launch__{part}_size", re.findall(r"\d{1,10}", launch.fields.get(f"{part} size", ""))
-        if metrics.get(name) is None and len(sizes) == 3 and (size := prod(map(int, sizes))):
+        if len(sizes) != 3 or not (size := prod(map(int, sizes))):
+            continue
+        if (stated := metrics.get(name)) is None:
             metrics[name] = float(size)
             units.setdefault(name, "")
+        elif not isclose(stated, size, rel_tol=0.01):
+            kernel = printable(launch.kernel, 60)
+            raise Contradiction(
+                f"{kernel} has a {part} of {' x '.join(sizes)}, but a {part} size of {stated:g}"
+            )
 
 
 def _ranges(launch: Printed) -> tuple[str, ...]:

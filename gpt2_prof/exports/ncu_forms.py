@@ -28,6 +28,13 @@ class Printed:
 
     fields: dict[str, str]  # by column name in lower case
     cells: list[tuple[str, str, str]] = field(default_factory=list)  # label, unit, value
+    extremes: dict[tuple[str, str, str], list[str]] = field(default_factory=dict)  # of a summary's cells
+
+    def add(self, label: str, unit: str, *values: str) -> None:
+        """A summary has three values: the minimum, the maximum and the average."""
+        self.cells.append((label, unit, values[-1]))
+        if len(values) == 3:
+            self.extremes[self.cells[-1]] = list(values[:2])
 
     @property
     def kernel(self) -> str:
@@ -152,16 +159,17 @@ def _long(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Pr
     described = [at for at, key in enumerate(keys) if key in LAUNCH_FIELDS or "push/pop" in key]
     identity = [at for at in described if keys[at] in ("id", "process id") or "id" not in keys]
     naming = [at for at, key in enumerate(keys) if key in ("section name", "metric name", "body item label")]
+    values = [*(keys.index(name) for name in ("minimum", "maximum") if name in keys), value]
     launches: list[Printed] = []
     latest: dict[tuple[str, ...], tuple[Printed, list[str]]] = {}  # with its first metric
-    for row in _data_rows(keys, rows, max(value, label, unit, *described, *naming) + 1, skipped):
+    for row in _data_rows(keys, rows, max(*values, label, unit, *described, *naming) + 1, skipped):
         same, metric = tuple(row.cells[at] for at in identity), [row.cells[at] for at in naming]
         metric.append(base_unit(row.cells[unit])[1])
         if same not in latest or (row.cells[label] and metric == latest[same][1]):
             launches.append(Printed({keys[at]: row.cells[at] for at in described}))
             latest[same] = launches[-1], metric
         if row.cells[label]:
-            latest[same][0].cells.append((row.cells[label], row.cells[unit], row.cells[value]))
+            latest[same][0].add(*(row.cells[at] for at in (label, unit, *values)))
     return launches
 
 

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise, takewhile
 
 from gpt2_prof.exports.ncu_forms import CutOff, Printed, Run
+from gpt2_prof.exports.ncu_labels import metric_name
+from gpt2_prof.exports.numbers import Contradiction, base_unit
+from gpt2_prof.exports.text import printable
 
 UNNAMED = "unnamed"
 # After the name, since 2022.3: `(9, 4, 1)x(32, 8, 1), Context 1, Stream 7, Device 0, CC 8.6`.
@@ -14,11 +17,16 @@ AFTER_NAME = re.compile(
     r"(?P<rest>(?:,\s(?:Context|Stream|Device|CC|Invocations)\s\d+(?:[.,' \u202f]\d+)*)+)"
 )
 DETAIL = re.compile(r"(CC|Invocations)\s([\d.,' \u202f]*\d)")
-PROCESS = re.compile(r"\s*\[(\d+)\] .*@")
+PROCESS = re.compile(r"\s*\[(\d+)\]\s.*@")
 CONNECTED = re.compile(r"==PROF== Connected to process (\d+)")
-RULER = re.compile(r"\s*-{3,}(?: -+){2,4}\s*")
-HEADER = re.compile(r"\s*Metric Name +Metric Unit")
+RULER = re.compile(r"\s*-{3,}(?:\s+-+){2,4}\s*")
+HEADER = re.compile(r"\s*Metric\s+Name(?:\s*$|\s+M(?!etric\s+Type))")
+WHOLE_HEADER = re.compile(r"Unit\s.*(?:Value|Average)")
+OLD_WIDTHS = [70, 15, 30]  # of the columns before 2022.3, which have no header
+NUMBER = re.compile(r"[-+]?(?:\d[^A-Za-z;(){}]*(?:[eE][-+]?\d+)?|nan|inf)|n/a")
+INSTANCES = re.compile(r"(?<=\d)[ \t]+[({][-+\d].*")
 MOST_NAME_LINES = 200
+CLIPPED = "its lines are clipped or wrapped within the column of values"
 
 
 class _Reader:
@@ -32,21 +40,23 @@ class _Reader:
         self.launch: Printed | None = None
         self.spans: list[tuple[int, int]] = []  # of the columns, while within a table
         self.in_header = False
+        self.has_headers = False
+        self.may_have_ended = False  # the table
 
     def read(self, line: str) -> None:
         if RULER.fullmatch(line):
             # A ruler closes a table, unless it is the one under the table's header.
             opens = self.in_header or not self.spans
             self.take_launches()
-            self.spans = (
-                [dashes.span() for dashes in re.finditer("-+", line)] if opens and self.launch else []
-            )
-            self.in_header = False
+            self.spans = _spans(line) if opens and self.launch else []
+            self.in_header = self.may_have_ended = False
         elif HEADER.match(line):
+            if not WHOLE_HEADER.search(line):
+                raise CutOff(CLIPPED)
             self._begin_table()
-        elif line.lstrip().startswith("Section: "):
+        elif line.split()[:1] == ["Section:"]:
             self.take_launches()
-            self.section, self.spans = line.strip(), []
+            self.section, self.spans = " ".join(line.split()), []
         elif match := CONNECTED.search(line):
             self._end_run()
             self.awaited.add(match[1])
@@ -57,10 +67,12 @@ class _Reader:
             self.awaited.discard(match[1])
             self.process = match[1]
         elif not line.strip():
-            if self.launch and self.launch.cells and not self.sections:
-                self.spans = []  # the raw page has no ruler under its table
+            # The raw page has no sections, and no ruler under its table.
+            self.may_have_ended = bool(
+                self.launch and self.launch.cells and not (self.sections or self.section)
+            )
         elif not self._take_row(line):
-            self.loose.append(line)
+            self.loose.append(re.sub(r"[ \t]+", " ", line))
 
     def take_launches(self) -> None:
         for fields in _kernel_lines(self.loose):
@@ -77,7 +89,7 @@ class _Reader:
         if not self.launch or self.section in self.sections or (self.launch.cells and not self.sections):
             self._begin_launch({"kernel name": UNNAMED})
         self.sections |= {self.section} - {""}
-        self.section, self.in_header = "", True
+        self.section, self.in_header, self.has_headers = "", True, True
 
     def _end_run(self) -> None:
         self.take_launches()
@@ -88,13 +100,55 @@ class _Reader:
     def _take_row(self, line: str) -> bool:
         if not (self.launch and self.spans) or "==" in line or AFTER_NAME.search(line):
             return False
-        label, unit, *values = (line[start:end].strip() for start, end in self.spans)
-        if not values[-1] or any(line[end:start].strip() for (_, end), (start, _) in pairwise(self.spans)):
+        cells = _by_ruler(line.strip(), self.spans)
+        if not cells and ("__" in line or not self.may_have_ended):  # or else it may be the program's output
+            cells = _by_words(line.strip(), self.spans)
+        if not cells:
             return False
-        if len(line) < self.spans[-1][1]:
-            raise CutOff(f"the value of {label} is not whole")
-        self.launch.cells.append((label, unit, values[-1]))
+        widths = [end - start for start, end in self.spans]
+        if not self.has_headers and widths[:2] == OLD_WIDTHS[:2] and widths < OLD_WIDTHS:
+            raise CutOff(CLIPPED)
+        self.launch.add(*cells)
         return True
+
+
+def _spans(ruler: str) -> list[tuple[int, int]]:
+    """Of the columns, counted from the first, with the one space that ncu prints between them."""
+    widths = list(map(len, ruler.split()))
+    return [
+        (end - width - 1, end - 1)
+        for width, end in zip(widths, accumulate(w + 1 for w in widths), strict=True)
+    ]
+
+
+def _by_ruler(row: str, spans: list[tuple[int, int]]) -> list[str]:
+    """Whatever its indent, a row as ncu printed it is as wide as the ruler. Empty for any other."""
+    gaps = (row[end:start] for (_, end), (start, _) in pairwise(spans))
+    if len(row) != spans[-1][1] or "\t" in row or any(map(str.strip, gaps)):
+        return []
+    cells = [row[start:end].strip() for start, end in spans]
+    return [] if any("  " in cell for cell in cells) else cells
+
+
+def _by_words(row: str, spans: list[tuple[int, int]]) -> list[str]:
+    """A row whose spacing has changed, from its end. Empty unless it has a value and a label that we know."""
+    words = re.findall(r"[^ \t]+", INSTANCES.sub("", row).replace("(!)", ""))
+    values = list(takewhile(NUMBER.fullmatch, reversed(words)))[::-1]
+    words = words[: len(words) - len(values)]
+    if not (words and values):
+        return []
+    label, unit = " ".join(words), ""
+    if not metric_name(label, unit):
+        label, unit = " ".join(words[:-1]), words[-1]
+    if not metric_name(label, base_unit(unit)[1]):
+        return []
+    if "  " in row and "\t" not in row and spans[-1][0] < len(row) < spans[-1][1]:
+        raise CutOff(f"the value of {label} ends before its column does, so it may lack digits")
+    if len(spans) == 3:
+        return [label, unit, " ".join(values)]  # spaces may group its digits
+    if len(values) != len(spans) - 2:
+        raise Contradiction(f"this row does not fit its table's columns: {printable(row, 100)}")
+    return [label, unit, *values]
 
 
 def text_runs(lines: list[str]) -> list[Run]:
@@ -104,7 +158,7 @@ def text_runs(lines: list[str]) -> list[Run]:
     reader = _Reader()
     for line in lines:
         reader.read(line)
-    if reader.spans or reader.in_header:
+    if (reader.spans and not reader.may_have_ended) or reader.in_header:
         raise CutOff("it ends within a table")
     reader.take_launches()
     return [run for run in reader.runs if any(launch.cells for launch in run.launches)]

@@ -4,15 +4,15 @@ import csv
 import io
 import re
 from dataclasses import dataclass
-from math import isclose, prod
+from math import inf, isclose, prod
 from pathlib import Path
 from typing import NamedTuple
 
 from gpt2_prof.core import InputError
 from gpt2_prof.exports.left_out import REPEATED, Row, labelled_totals, left_out
-from gpt2_prof.exports.numbers import AmbiguousNumber, Locale, base_unit
+from gpt2_prof.exports.numbers import AmbiguousNumber, Contradiction, Locale, Rounded, base_unit, in_order
 from gpt2_prof.exports.stats_tables import StatsTable, find_tables
-from gpt2_prof.exports.text import NothingMeasured
+from gpt2_prof.exports.text import NothingMeasured, printable
 
 REMEDY = "give the .sqlite export, or the output of `LC_ALL=C nsys stats --report cuda_gpu_kern_sum`"
 SIGNS = re.compile(
@@ -22,9 +22,11 @@ SIGNS = re.compile(
 NO_KERNELS = re.compile(r"does not contain CUDA (?:kernel|trace) data")
 GRID, BLOCK = ("grdx", "grdy", "grdz"), ("blkx", "blky", "blkz")
 TIMES = ("total time", "start", "duration")
-NUMBERS = ("time", "avg", "average", "med", "stddev", "instances", *TIMES)
+FRACTIONS = ("time", "avg", "average", "med", "stddev")  # also where the unit is ns
+NUMBERS = (*FRACTIONS, "min", "minimum", "max", "maximum", "instances", *TIMES)
 # Several reports list the same launches. These are their columns, the most telling first.
 REPORTS = ({"start", "grdx", "name"}, {"instances", "gridxyz", "name"}, {"instances", "name"}, {"category"})
+CLIPPED = ("…", "...")
 LIKE_A_ROW = re.compile(r"\W*\d[\d.,]*\W+[\d#].*\d.*[A-Za-z]")
 
 
@@ -75,7 +77,7 @@ def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
     for report, table in sorted(((_report(table), table) for table in tables), key=lambda pair: pair[0]):
         try:
             listing = _listing(report, table, locale) if report < len(REPORTS) else None
-        except (AmbiguousNumber, Incomplete) as error:
+        except (AmbiguousNumber, Contradiction) as error:
             if not read or report == read[0].report:
                 raise InputError(f"{path}: {error}; {REMEDY}") from error
             warnings.append(f"Left out another of the file's kernel tables: {error}.")
@@ -87,6 +89,10 @@ def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
         else:
             read.append(listing)
     if read:
+        if any(listing.report == 0 and listing.kernels[0].start_ns is None for listing in read):
+            warnings.append(
+                "nsys clipped the trace's start times, so it is read as a summary of its kernels."
+            )
         warnings = left_out([line for one in read for line in one.skipped]) + list(dict.fromkeys(warnings))
         return NsysStats([k for one in read for k in one.kernels], sum(one.runs for one in read), warnings)
 
@@ -101,10 +107,6 @@ def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
     ) or any(map(SIGNS.search, lines)):
         raise NothingMeasured("nsys", f"{path} comes from nsys, but has no kernel table; {REMEDY}")
     return None
-
-
-class Incomplete(ValueError):
-    pass
 
 
 class _Entry(NamedTuple):
@@ -141,7 +143,7 @@ def _report(table: StatsTable) -> int:
 
 
 def _is_whole(table: StatsTable, key: str) -> bool:
-    return key not in ("time", "avg", "average", "med", "stddev") and table.units[key] in ("", "ns", "nsec")
+    return key not in FRACTIONS and table.units[key] in ("", "ns", "nsec")
 
 
 def _listing(report: int, table: StatsTable, locale: Locale) -> _Listing:
@@ -151,39 +153,84 @@ def _listing(report: int, table: StatsTable, locale: Locale) -> _Listing:
             base_unit(table.units[key] or "ns") if value is not None and key in TIMES else (1, "ns")
         )
         if unit != "ns" or abs((value or 0) * factor) > 1e18:
-            raise Incomplete(f"{row[key]} {table.units[key]} is not a time that nsys prints")
+            raise Contradiction(f"{row[key]} {table.units[key]} is not a time that nsys prints")
+        if value and _is_whole(table, key) and not value.is_integer():
+            raise Contradiction(f"{row[key]!r} in the column {key!r} is not a whole number")
         return None if value is None else round(value * factor)
 
     def size(row: dict[str, str], joined: str, apart: tuple[str, ...]) -> int | None:
+        if any(row.get(key, "").endswith(CLIPPED) for key in (joined, *apart)):
+            return None
         sizes = row[joined].split() if joined in row else [row[key] for key in apart if key in row]
         digits = [re.sub(r"\D", "", size)[:10] for size in sizes]
         return prod(map(int, digits)) if digits and all(digits) else None
 
     is_trace = "start" in table.units
     time = "duration" if is_trace else "total time"
+    # nsys sizes the columns by the first rows, and clips a later start that is longer.
+    has_starts = is_trace and not any(row.get("start", "").endswith(CLIPPED) for row in table.rows)
     entries, skipped = [], []
     for row, line in zip(table.rows, table.lines, strict=True):
-        start, count = number(row, "start"), number(row, "instances") if "instances" in table.units else 1
-        if (total := number(row, time)) is None or not count or (is_trace and start is None):
+        if clipped := [row[key] for key in (time, "instances") if row.get(key, "").endswith(CLIPPED)]:
+            raise Contradiction(f"nsys clipped the number {printable(clipped[0], 40)} to fit its column")
+        start = number(row, "start") if has_starts else None
+        count = number(row, "instances") if "instances" in table.units else 1
+        if (total := number(row, time)) is None or not count or (has_starts and start is None):
             skipped += [line] * bool(LIKE_A_ROW.match(line[:300]) or total)
             continue
         sizes = size(row, "gridxyz", GRID), size(row, "blockxyz", BLOCK), number(row, "reg/trd")
         kernel = StatsKernel(row.get("name") or row.get("operation", ""), count, total, start, *sizes)
         entries.append(_Entry(kernel, locale.read(row.get("time", "").removesuffix("%").strip()), row, line))
 
+    # A trace has no shares to show how much is missing, so it may lose only a stray row.
+    if len(skipped) > (1 + len(entries) // 1000 if entries else 0) and (is_trace or not entries):
+        raise Contradiction(
+            f"rows don't fit the kernel table's columns, such as: {printable(skipped[0], 80)}"
+        )
     totals = _totals(entries)
     skipped += [entries[at].line for at in sorted(totals)]
     entries = [entry for at, entry in enumerate(entries) if at not in totals]
     if not all(entry.kernel.name for entry in entries):
-        raise Incomplete("the kernel table is cut off in the middle of a row")
+        raise Contradiction("the kernel table is cut off in the middle of a row")
     kernels = []
     for kernel, _, row, line in entries:
-        if row.get("category", "CUDA_KERNEL") == "CUDA_KERNEL" and (kernel.blocks or not is_trace):
+        if row.get("category", "CUDA_KERNEL") == "CUDA_KERNEL" and (row.get("grdx") or not is_trace):
             kernels.append(kernel)
         elif is_trace and not kernel.name.startswith("["):  # `[CUDA memset]`
             skipped.append(line)
     kernels.sort(key=lambda kernel: kernel.start_ns or 0)
-    return _Listing(report, kernels, _runs(entries), skipped, table.units.get(time) not in ("", "ns", "nsec"))
+    runs = _runs(entries)
+    if not is_trace:
+        _check_summary(entries, runs, table, locale)
+    return _Listing(report, kernels, runs, skipped, table.units.get(time) not in ("", "ns", "nsec"))
+
+
+def _check_summary(entries: list[_Entry], runs: int, table: StatsTable, locale: Locale) -> None:
+    """A summary gives each time in several ways, so a number that is misread or damaged shows."""
+
+    def time(entry: _Entry, *keys: str) -> Rounded | None:
+        key = next((key for key in keys if key in entry.cells), "")
+        printed = locale.rounded(entry.cells[key], _is_whole(table, key)) if key else None
+        return printed and printed.times(base_unit(table.units[key] or "ns")[0])
+
+    wholes, summed = [], Rounded(0, 0)  # the time of all rows, by each row's share and by adding them up
+    for entry in entries:
+        if not (total := time(entry, "total time")):
+            continue
+        summed = Rounded(summed.least + total.least, summed.most + total.most)
+        name, each = printable(entry.kernel.name, 60), total.times(1 / entry.kernel.count)
+        least, most = time(entry, "min", "minimum"), time(entry, "max", "maximum")
+        average = time(entry, "avg", "average")
+        if not in_order(each, average, each):
+            raise Contradiction(f"the total time of {name} is not its average times its launches")
+        if not all(in_order(least, middle, most) for middle in (each, time(entry, "med"))):
+            raise Contradiction(f"the times of {name} are not between its minimum and its maximum")
+        if entry.share is not None and entry.share >= 0:
+            error = 1 if entry.share.is_integer() and "." not in entry.cells["time"] else 0.11
+            longest = 100 * total.most / (entry.share - error) if entry.share > error else inf
+            wholes.append(Rounded(100 * total.least / (entry.share + error), longest))
+    if runs == 1 and wholes and not all(in_order(whole, summed, whole) for whole in wholes):
+        raise Contradiction("the kernels' total times don't match their shares, so a row may be missing")
 
 
 def _totals(entries: list[_Entry]) -> set[int]:
@@ -197,10 +244,10 @@ def _totals(entries: list[_Entry]) -> set[int]:
     halves = {at for at, entry in enumerate(entries) if isclose(entry.share or 0, 50, abs_tol=1)}
     unlabelled = {
         at
-        for at, (kernel, share, _, _) in enumerate(entries)
+        for at, (kernel, share, cells, _) in enumerate(entries)
         if 2 * kernel.count == count
         and isclose(2 * kernel.total_ns, ns, rel_tol=0.002)
-        and kernel.start_ns is None
+        and "start" not in cells
         and ((share or 0) > 99 or rows[at].filled < fullest)
         and not any(kernel.name == other.kernel.name for other in entries if other.kernel is not kernel)
     }
@@ -213,10 +260,12 @@ def _runs(entries: list[_Entry]) -> int:
     if not shares or len(shares) < len(entries):
         return 1
     share, slack = sum(shares), 0.1 * len(shares) + 0.05
-    if share < 100 - slack:
-        raise Incomplete(f"the kernel table is cut off: its rows add up to {share:.1f} % of the time")
+    # Where a comma is the decimal mark, nsys loses the tenths and prints 37,0 for 37.9.
+    lacks_tenths = all(re.search(r"[,\u066b]0$", entry.cells["time"]) for entry in entries)
+    if share < 100 - (len(shares) if lacks_tenths else slack):
+        raise Contradiction(f"the kernel table is cut off: its rows add up to {share:.1f} % of the time")
     if share <= 100 + max(slack, 0.5 * len(shares) * all(one.is_integer() for one in shares)):
         return 1
     if abs(share - 100 * round(share / 100)) > slack:
-        raise Incomplete(f"the kernel table has rows too many: they add up to {share:.1f} % of the time")
+        raise Contradiction(f"the kernel table has rows too many: they add up to {share:.1f} % of the time")
     return round(share / 100)

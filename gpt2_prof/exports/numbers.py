@@ -6,17 +6,43 @@
 import math
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
 OTHER_MARK = {".": ",", ",": "."}
-SPACED = re.compile(r"(?<=\d)[ \u00a0\u202f\u2009'’?\ufffd](?=\d{3}(?!\d))")
-TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-PLAIN = re.compile(r"[+-]?(?:\d+(?:([.,])(\d*))?|([.,])\d+)(?:[eE][+-]?\d+)?")
-GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d+)?")
+SPACED = re.compile(r"(?<=\d)[ \u00a0\u202f\u2009\u066c'’?\ufffd](?=\d{2,4}(?!\d))")
+# Digits come in groups of three, in India of two before the last three, and in Taiwan of four after a comma.
+TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}|[+-]?[1-9]\d{0,3}(,)\d{4}")
+PLAIN = re.compile(r"[+-]?(?:\d+(?:([.,])(\d*))?|([.,])\d+)(?:[eE][+-]?\d{1,4})?")
+GROUPED = re.compile(
+    r"[+-]?[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d+)?|[+-]?[1-9]\d{0,3}(?:(,)\d{4})+(?:\.\d+)?"
+)
+SLACK = 0.005  # relative: a spreadsheet may keep only three digits
 
 
 class AmbiguousNumber(ValueError):
     pass
+
+
+class Contradiction(ValueError):
+    """Figures that can't all be right. The message says which."""
+
+
+class Rounded(NamedTuple):
+    """What a printed number may have been. Some versions of the tools round down."""
+
+    least: float
+    most: float
+
+    def times(self, factor: float) -> "Rounded":
+        return Rounded(self.least * factor, self.most * factor)
+
+
+def in_order(*numbers: Rounded | None) -> bool:
+    """Whether each may be no more than the next. None stands for one that was not printed."""
+    return all(low.least <= high.most for low, high in pairwise(filter(None, numbers)))
 
 
 class Locale:
@@ -33,10 +59,10 @@ class Locale:
         if SPACED.search(cell) and PLAIN.fullmatch(SPACED.sub("", cell)):
             self.decimal |= set(OTHER_MARK)  # spaces do the grouping
         elif match := TWO_WAYS.fullmatch(cell):
-            if whole:
+            if whole and match[1]:  # a spreadsheet may show four decimals of a whole number
                 self._groups_with(match[1])
         elif match := GROUPED.fullmatch(cell):
-            self._groups_with(match[1])
+            self._groups_with(match[1] or match[2])
         elif match := PLAIN.fullmatch(cell):
             mark = match[1] or match[3]
             # ncu's raw page prints six decimals after a dot in every locale, which shows nothing.
@@ -49,22 +75,36 @@ class Locale:
 
     def read(self, cell: str, whole: bool = False) -> float | None:
         """None for what is no number: `n/a`, `nan`, `no data`, a name."""
-        text = SPACED.sub("", cell)
+        text = self._plain(cell, whole)
+        return float(text) if text else None
+
+    def rounded(self, cell: str, whole: bool = False) -> Rounded | None:
+        if not (text := self._plain(cell, whole)):
+            return None
+        value, last_digit = float(text), float(f"1e{Decimal(text).as_tuple().exponent}")
+        error = last_digit + SLACK * abs(value)
+        return Rounded(value - error, value + error)
+
+    def _plain(self, cell: str, whole: bool) -> str | None:
+        """As Python spells it."""
+        text = SPACED.sub("", cell).replace("\u066b", ".")
         if match := TWO_WAYS.fullmatch(text):
-            mark = match[1]
+            mark = match[1] or match[2]
             groups, parts = mark in self.grouping, mark in self.decimal
-            if groups == parts and not whole:
+            if whole and (match[1] or groups == parts):
+                groups = True
+            elif groups == parts:
                 raise AmbiguousNumber(
                     f"{cell!r} could be {text.replace(mark, '')} or {float(text.replace(mark, '.')):g}, "
                     "and the file's other numbers don't settle it"
                 )
-            return float(text.replace(mark, "" if groups or whole else "."))
+            return text.replace(mark, "" if groups else ".")
         if match := GROUPED.fullmatch(text):
-            text = text.replace(match[1], "")
+            text = text.replace(match[1] or match[2], "")
         elif not PLAIN.fullmatch(text):
             return None
-        value = float(text.replace(",", "."))
-        return value if math.isfinite(value) else None
+        text = text.replace(",", ".")
+        return text if math.isfinite(float(text)) else None
 
 
 def unambiguous(value: float) -> str:

@@ -4,11 +4,12 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise, takewhile
 
+from gpt2_prof.exports.numbers import unambiguous
 from gpt2_prof.exports.text import DELIMITERS, split_cells
 
-HEADER = re.compile(r"(?i)total time|start ?\([^)]+\).*duration")
+HEADER = re.compile(r"(?i)total\s+time|start\s*\([^)]+\).*duration")
 RULER = re.compile(r"\s*-{2,}(?:\s+-{2,})+\s*")
 # nsys writes these to stderr, so in a job's log they can land in the middle of a row.
 INTERRUPTION = re.compile(r"SKIPPED: .*\n")
@@ -16,6 +17,9 @@ NEXT_REPORT = re.compile(
     r"\s*(?:\*\* |\[\d+/\d+\] |Processing \[|Running \[|Generated:|.* Statistics\b.*:"
     r'|Section: |"(?:Process )?ID",)'  # ncu's
 )
+TITLE = re.compile(r"(?:Total Time|Num Calls|[^ (]+)(?: ?\([^)]*\))?")
+AFTER_DEVICE = re.compile(r" \(\d+\)(?: \d\S*){2,3} (\D.*)")  # its contexts and stream, and then the name
+WORDS_IN_COLUMN = {"GridXYZ": 3, "BlockXYZ": 3}
 UNIT = re.compile(r"(.*?)\s*\((.*)\)")
 
 
@@ -35,8 +39,11 @@ def find_tables(lines: list[str]) -> list[StatsTable]:
         end = next((at for at in range(start + 1, end) if NEXT_REPORT.match(lines[at][:200])), end)
         header, *body = lines[start:end]
         if body and RULER.fullmatch(body[0]):
-            spans = [dashes.span() for dashes in re.finditer("-+", body[0])]
-            tables.append(_table(body[1:], *(_columns(line, spans) for line in (header, *body[1:]))))
+            spans = [dashes.span() for dashes in re.finditer("-+", body[0].expandtabs())]
+            titles = TITLE.findall(" ".join(header.split()))
+            if len(titles) != len(spans):
+                titles = _by_gaps(header)
+            tables.append(_table(body[1:], titles, *(_columns(line, titles, spans) for line in body[1:])))
         else:
             delimiter = max(DELIMITERS, key=header.count)
             rows = (
@@ -53,14 +60,49 @@ def _table(lines: list[str], header: list[str], *rows: list[str]) -> StatsTable:
     return StatsTable(units, [dict(zip(keys, row, strict=False)) for row in rows], lines)
 
 
-def _columns(line: str, spans: list[tuple[int, int]]) -> list[str]:
-    """By the gaps where no cell is empty, which survives a lost indent; otherwise by the ruler."""
-    cells = re.split(r"\s{2,}|\t", line.strip())
-    if len(cells) == len(spans):
-        return cells
-    if any(line[end:start].strip() for (_, end), (start, _) in pairwise(spans)):
+def _by_gaps(line: str) -> list[str]:
+    return re.split(r"\s{2,}|\t", line.strip())
+
+
+def _by_ruler(line: str, spans: list[tuple[int, int]]) -> list[str]:
+    """Wherever the row begins, its first cell is at one side of its column. Empty if it fits neither."""
+    cells = line.expandtabs().strip()
+    for indent in (spans[0][1] - len(_by_gaps(cells)[0]), spans[0][0]):
+        row = " " * indent + cells
+        gaps = (row[end:start] for (_, end), (start, _) in pairwise(spans))
+        if len(row) > spans[1][0] and not any(map(str.strip, gaps)):
+            return [*(row[start:end].strip() for start, end in spans[:-1]), row[spans[-1][0] :].strip()]
+    return []
+
+
+def _by_words(line: str, titles: list[str]) -> list[str]:
+    """A summary has no empty cell, and only its last has any number of words. A trace's row has no empty cell
+    before the columns of a copy, unless it is a copy's."""
+    words = re.findall(r"[^ \t]+", line)
+    if "Instances" in titles:
+        rest = iter(words)
+        cells = [" ".join(islice(rest, WORDS_IN_COLUMN.get(title, 1))) for title in titles[:-1]]
+        name = " ".join(rest)
+        return [*cells, name] if re.match(r"[^\d.,#]", name) else []
+    if not (match := AFTER_DEVICE.search(" ".join(words))):
         return []
-    return [*(line[start:end].strip() for start, end in spans[:-1]), line[spans[-1][0] :].strip()]
+    cells = list(takewhile(lambda word: word[0].isdigit(), words))
+    if match[1].startswith("["):  # `[CUDA memset]`
+        cells = cells[:2]
+    elif not "".join(titles[len(cells) : len(cells) + 1]).startswith("Bytes"):
+        return []
+    return [*cells, *[""] * (len(titles) - len(cells) - 1), match[1]]
+
+
+def _columns(line: str, titles: list[str], spans: list[tuple[int, int]]) -> list[str]:
+    """Pasting may shift a row, put tabs into it, or leave one space of each gap."""
+    cells = _by_gaps(line)
+    fitting = cells if len(cells) == len(spans) else []
+    if len(cells) == 1 or "\t" in line:
+        return _by_words(line, titles) or fitting
+    if fitting and WORDS_IN_COLUMN.keys().isdisjoint(titles):
+        return fitting
+    return _by_ruler(line, spans) or _by_words(line, titles)
 
 
 def _json_tables(text: str) -> list[StatsTable]:
@@ -74,4 +116,4 @@ def _json_tables(text: str) -> list[StatsTable]:
 
 
 def _json_cell(value: object) -> str:
-    return "" if value is None else f"{value:.9f}" if isinstance(value, float) else str(value)
+    return "" if value is None else unambiguous(value) if isinstance(value, float) else str(value)

@@ -177,7 +177,7 @@ def test_a_refused_import_leaves_nothing(tmp_path):
         ("give the shapes 1x8", [tmp_path / "ours.sqlite"], {"shape": Shape(4, 64)}),
         (
             "tables of 2 runs",
-            [written(tmp_path, "two", KERNEL_SUMMARY + KERNEL_SUMMARY.replace("25", "26"))],
+            [written(tmp_path, "two", KERNEL_SUMMARY + KERNEL_SUMMARY.replace("mystery", "riddle "))],
             {},
         ),
     ]:

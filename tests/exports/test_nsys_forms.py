@@ -23,7 +23,7 @@ CUDA Kernel Statistics:
  Time(%)  Total Time (ns)  Instances  Average      GridXYZ         BlockXYZ       Name
  -------  ---------------  ---------  -------  --------------  --------------  ----------
     90.0        9,000,000      1,000  9,000.0    16   16    1    32    8    1  a(float*)
-    10.0        1,000,000         26  9,000.0  4096    1    1   256    1    1  b(float*)
+    10.0        1,000,000         26   38,461  4096    1    1   256    1    1  b(float*)
 
 CUDA Memory Operation Statistics (by time):
 
