@@ -138,7 +138,8 @@ def read_results(
     for row in db["steps"].rows_where("step = 'peers'"):
         manifest.peers = Step.model_validate(row)
     for variant, steps in by_variant("steps").items():  # the database knows if a step's file has been lost
-        manifest.record(variant).steps |= {row["step"]: Step.model_validate(row) for row in steps}
+        own = manifest.record(variant).steps
+        own |= {row["step"]: Step.model_validate(row) for row in steps if row["step"] in own}
     measured = {row["name"]: row["value"] for row in db["ceilings"].rows_where(RATE)}
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
     rounds = {(v, _shape(s)): rows for (v, s), rows in of_phase("timings", "variant", "shape").items()}

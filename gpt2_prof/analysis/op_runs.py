@@ -11,10 +11,10 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.metrics import with_our_names
 from gpt2_prof.core.records import read_record
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
-from gpt2_prof.runs.records import SiteSamples, SiteTimings, SourceCounters
+from gpt2_prof.runs.profiles import read_counters, read_line_counters
+from gpt2_prof.runs.records import SiteSamples, SiteTimings
 from gpt2_prof.runs.verdicts import JudgedRun
 
 
@@ -72,11 +72,10 @@ def op_counters(run: RunFolder, variant: VariantRecord) -> dict[tuple[str, str],
     """The first launch of each kernel, by the name of the call's range and of the kernel."""
     if variant.state("ncu") != "passed":
         return {}
-    path = run.record(variant.name, "lines")
-    by_line = read_record(path, SourceCounters).launches if path.exists() else []
-    lines = {one.launch_id: one.lines for one in by_line}
+    export = read_counters(run, variant)
+    lines = read_line_counters(run, variant, export)
     found: dict[tuple[str, str], Counters] = {}
-    for number, launch in enumerate(read_ncu(run.ncu_export(variant.name)).launches):
+    for number, launch in enumerate(export.launches):
         values = {name: value for name, value in launch.metrics.items() if value is not None}
         counters = Counters(launch.kernel, with_our_names(values), lines.get(number, ()))
         name = short_name(launch.kernel)

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from gpt2_prof.core import InputError, cublas
 from gpt2_prof.core.processes import KERNEL_SWITCHES
-from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.measure.task import Task
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step
+from gpt2_prof.runs.profiles import read_counters
 
 MOST_RUNS_SEARCHED = 10
 
@@ -26,15 +26,15 @@ def _conditions(manifest: Manifest, name: str) -> object:
 
 
 def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:
-    name = task.variant.name
-    read_ncu(run.ncu_export(name))  # a damaged export is not worth having
+    name, theirs = task.variant.name, earlier.record(task.variant.name)
+    launches = len(read_counters(run, theirs).launches)  # a damaged export is not worth having
     task.run.results(name).mkdir(parents=True, exist_ok=True)
     for path in (run.ncu_export(name), run.record(name, "lines"), *run.results(name).glob("ncu.ncu-rep*")):
         shutil.copyfile(path, task.run.results(name) / path.name)
-    theirs = earlier.record(name)
     task.variant.ncu_skips_launches = theirs.ncu_skips_launches
     task.variant.counters_from = theirs.counters_from or earlier.created
-    return Step(state="passed", detail=f"unchanged since {run.path.name}, so its counters are kept")
+    detail = f"unchanged since {run.path.name}, so its counters are kept"
+    return Step(state="passed", detail=detail, launches=launches)
 
 
 def reused_counters(task: Task) -> Step | None:

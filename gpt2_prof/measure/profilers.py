@@ -63,7 +63,7 @@ def run_nsys(task: Task) -> Step:
     finally:
         for leftover in export.parent.glob(f"{fresh.stem}.*"):
             leftover.unlink()
-    return Step(state="passed", detail=f"{launches} launches")
+    return Step.profiled(launches)
 
 
 def _traced_launches(task: Task) -> pd.DataFrame | None:
@@ -171,6 +171,6 @@ def run_ncu(task: Task) -> Step:
     try:
         found = source_counters(ncu, report, kernels, task.variant.staged_name)
     except InputError as error:  # the counters of whole kernels still stand
-        return Step(state="passed", detail=f"{len(kernels)} launches, but no counters by line: {error}")
+        return Step.profiled(len(kernels), f", but no counters by line: {error}")
     write_atomically(lines, found.model_dump_json(exclude_defaults=True))
-    return Step(state="passed", detail=f"{len(kernels)} launches")
+    return Step.profiled(len(kernels))

@@ -59,7 +59,7 @@ class StepRecorder:
         finally:
             self.running.remove(label)
         with self.lock:
-            step.state, step.detail = result.state, result.detail
+            step.state, step.detail, step.launches = result.state, result.detail, result.launches
             step.seconds = round(time.monotonic() - began, 1)
             self.run.save(self.manifest)
             self.done += 1

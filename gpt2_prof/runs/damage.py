@@ -9,7 +9,7 @@ from gpt2_prof.core import Caveat
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.metrics import DURATION
 from gpt2_prof.core.timing import LEAST_MS, MOST_MS
-from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.runs.manifest import SANITIZERS, Manifest
 
 HUGE = 1e30
 # SQLite stores NaN as NULL, which meets none of these conditions.
@@ -27,6 +27,7 @@ LOST = {
     "perplexity": "perplexity",
     "nsys": "trace",
     "ncu": "ncu export",
+    **{tool: f"{tool} log" for tool in SANITIZERS},
 }
 
 # By table: what it holds, whose each row is, and which rows are possible.
@@ -67,6 +68,9 @@ def _texts(manifest: Manifest, db: Database) -> Iterator[str]:
         ]
         if step == "peers":
             yield f"The measured ceilings and PyTorch's times are left out: {rows[0]['detail']}."
+        elif step == "lines":
+            whose = _some([row["variant"] for row in rows])
+            yield f"Counters by source line of {whose} are left out: {rows[0]['detail']}."
         elif lost:
             whose = _some([row["variant"] for row in lost])
             yield f"The {LOST[step]} of {whose} is left out: {lost[0]['detail']}."

@@ -25,6 +25,7 @@ from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
 from gpt2_prof.runs.measurements import ncu_rows, nsys_rows
+from gpt2_prof.runs.profiles import launches_without_lines, read_counters, read_line_counters
 from gpt2_prof.runs.records import (
     OpSamples,
     OpTimings,
@@ -34,7 +35,6 @@ from gpt2_prof.runs.records import (
     Round,
     Rounds,
     Rules,
-    SourceCounters,
     Verification,
 )
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
@@ -188,8 +188,22 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:
-        by_line = run.record(variant, "lines")
-        launches = read_record(by_line, SourceCounters).launches if by_line.exists() else []
-        rows = [{"launch_id": one.launch_id, **dict(line)} for one in launches for line in one.lines]
-        return {**ncu_rows(run, manifest, variant), "lines": rows}
+        return _counter_rows(run, manifest, variant)
     return {}
+
+
+def _counter_rows(run: RunFolder, manifest: Manifest, variant: str) -> dict[str, Rows]:
+    """Lines that are lost show as the step `lines`, and the counters of whole launches still stand."""
+    record = manifest.record(variant)
+    export = read_counters(run, record)
+    lines = read_line_counters(run, record, export)
+    frames, steps = ncu_rows(run, manifest, variant, export), []
+    if frames and (lost := launches_without_lines(record, export, lines)):
+        detail = f"variants/{variant}/lines.json lacks all or some lines of {len(lost)} of the launches"
+        steps.append({"step": "lines", "state": "unavailable", "detail": detail})
+        # The lines of an op's launches are added up, so it has them all or none.
+        for _, numbers in frames["counters"].groupby(["phase", "shape", "site"])["launch_id"]:
+            if lost & (of_op := set(numbers)):
+                lines = {number: own for number, own in lines.items() if number not in of_op}
+    rows = [{"launch_id": number, **dict(line)} for number, own in lines.items() for line in own]
+    return {**frames, "lines": rows, "steps": steps}

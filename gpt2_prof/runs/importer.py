@@ -124,12 +124,12 @@ class Gathered:
         elif self.stats:
             self.notes.append("the trace is used, and the output of `nsys stats` is not.")
         if self.launches:
-            steps["nsys"] = Step(state="passed", detail=f"{self.launches} launches")
+            steps["nsys"] = Step.profiled(self.launches)
         if self.ncu:
             export = _joined(self.ncu)
             write_atomically(run.ncu_export(self.name), export.as_csv())
             self.profiled = export.launch_count
-            steps["ncu"] = Step(state="passed", detail=f"{self.profiled} launches")
+            steps["ncu"] = Step.profiled(self.profiled)
             self.notes += export.warnings
             if export.is_summary:
                 self.notes.append("ncu's values are averages over each kernel's launches.")

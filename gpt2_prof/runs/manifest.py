@@ -40,6 +40,11 @@ class Step(BaseModel):
     state: State = "pending"
     detail: str = ""
     seconds: float | None = None
+    launches: int | None = None  # in the export of nsys or ncu, so that a reader can tell if any are lost
+
+    @classmethod
+    def profiled(cls, launches: int, remark: str = "") -> "Step":
+        return cls(state="passed", detail=f"{launches} launches{remark}", launches=launches)
 
     @property
     def unfinished(self) -> bool:

@@ -8,14 +8,15 @@ import pandas as pd
 from gpt2_prof.core import InputError
 from gpt2_prof.core.metrics import GRID_SIZE
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.exports.ncu import INVOCATIONS, Launch, read_ncu
+from gpt2_prof.exports.ncu import INVOCATIONS, Launch, NcuExport
 from gpt2_prof.exports.nsys import open_export
 from gpt2_prof.exports.nsys_stats import parse_stats
 from gpt2_prof.exports.text import read_lines
-from gpt2_prof.exports.trace import ABSENT, read_trace
+from gpt2_prof.exports.trace import ABSENT, Trace, read_trace
 from gpt2_prof.runs import inferred_keys, keys, restructuring
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.runs.profiles import COPY_AGAIN, require_launches
 from gpt2_prof.workloads import WORKLOAD_OF_PHASE
 from gpt2_prof.workloads.forward import FORWARD
 
@@ -49,15 +50,28 @@ def _waits(work: pd.DataFrame) -> "pd.Series[int]":
     return (before - work["start"]).where(is_early, 0)
 
 
+def _ends_early(trace: Trace) -> bool:
+    """A trace of our own ends with a pass, so ranges and API calls go on to its last kernel."""
+    last = trace.kernels.iloc[-1]
+    return bool(
+        trace.ranges["end"].max() < trace.calls["start"].get(last["call"], 0)
+        or last["correlation"] > trace.calls["correlation"].to_numpy().max(initial=0)
+    )
+
+
 def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
     model, imported, stated = manifest.settings.model, manifest.origin == "imported", _stated_place(manifest)
     if imported and (path := run.nsys_stats(variant)).exists():
         stats = parse_stats(path, read_lines(path))
         if stats is None:
             raise InputError(f"{path} holds no kernel table; import it again")
+        require_launches(path, sum(k.count for k in stats.kernels), manifest.record(variant), "nsys")
         return {"launches": _launches(inferred_keys.key_stats(stats, model).assign(waited_ns=0, **stated))}
     with open_export(run.nsys_export(variant)) as export:
+        require_launches(export.path, export.require_kernels(), manifest.record(variant), "nsys")
         trace = read_trace(export)
+    if not imported and _ends_early(trace):
+        raise InputError(f"{export.path} lacks the ranges or calls of its last launches; {COPY_AGAIN}")
     passes = keys.measured_passes(trace)
     if imported and passes.empty:
         work, calls = (events.assign(**stated) for events in inferred_keys.key_trace(trace, model))
@@ -86,9 +100,8 @@ def _placed_by_trace(launches: Sequence[Launch], places: Places, traced: pd.Data
     return placed
 
 
-def ncu_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
+def ncu_rows(run: RunFolder, manifest: Manifest, variant: str, export: NcuExport) -> Frames:
     path, model = run.ncu_export(variant), manifest.settings.model
-    export = read_ncu(path)
     places = [keys.place_of(launch.ranges, model) for launch in export.launches]
     if not any(places):
         if manifest.origin != "imported":

@@ -11,11 +11,22 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
 
     `format` keeps its value, so a run that is resumed stays readable by the release that began it.
     """
+    manifest = manifest | {"variants": list(map(_with_launches, manifest.get("variants", [])))}
     if manifest["format"] == 1:
         caveats = [{"text": note, "topic": _topic_of(str(note))} for note in manifest.get("notes", [])]
         variants = [{"origins": _origins(one, manifest)} | one for one in manifest.get("variants", [])]
         return manifest | {"caveats": caveats, "variants": variants}
     return manifest
+
+
+def _with_launches(variant: dict[str, Any]) -> dict[str, Any]:
+    """Before a profiler's step had the field `launches`, its detail began with their number."""
+    steps = dict(variant["steps"]) if "steps" in variant else {}
+    for name in steps.keys() & {"nsys", "ncu"}:
+        step = dict(steps[name])
+        if stated := re.match(r"(\d+) launches\b", step.get("detail", "")):
+            steps[name] = {"launches": int(stated[1])} | step
+    return variant | {"steps": steps}
 
 
 def _topic_of(note: str) -> Topic:
