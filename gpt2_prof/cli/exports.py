@@ -128,6 +128,7 @@ def pack(
     """Copy a run for sharing: small, and without host details.
 
     The copy has the same measurements, but no builds, job logs or reports for the Nsight GUIs.
+    It holds your kernels' source code, without the comments.
 
     \b
     Example:
@@ -141,4 +142,6 @@ def pack(
     packed = pack_run(source, out)
     size = sum(path.stat().st_size for path in packed.path.rglob("*") if path.is_file())
     say(f"Packed {source.path.name} into {size / 1e6:.1f} MB.")
+    if packed.source_texts.exists():
+        say("The copy holds your source code, without comments. Share it only with those who may read that.")
     typer.echo(packed.path)

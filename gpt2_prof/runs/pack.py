@@ -82,11 +82,13 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
     manifest = run.load()
     if manifest.kind != "whole":
         raise InputError(f"{run.path.name} is not a whole run; pack one, which takes the sweeps along")
-    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-        raise InputError(f"{out} already exists; give --out a new or empty folder")
+    if not manifest.variants:
+        raise InputError(f"{run.path.name} has no variants; pack another run")
+    target = out.resolve()
+    _require_free(out, target)
     texts = read_source_texts(run, manifest).by_hash
     scrubber = Scrubber(_private_names(run, manifest, texts.values()) | _forget_the_machine(manifest))
-    with replacing(out.resolve()) as folder:
+    with replacing(target) as folder:
         partial = RunFolder(folder)
         for variant in manifest.variants:
             partial.results(variant.name).mkdir(parents=True)
@@ -104,7 +106,25 @@ def pack_run(run: RunFolder, out: Path) -> RunFolder:
             scrubbed = {digest: scrubber.source(text) for digest, text in texts.items()}
             write_record(partial.source_texts, SourceTexts(by_hash=scrubbed))
         partial.save(Manifest.model_validate(scrubber.json(manifest.model_dump(mode="json"))))
-    return RunFolder(out.resolve())
+        _claim(out, target, partial)
+    return RunFolder(target)
+
+
+def _require_free(out: Path, target: Path) -> None:
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise InputError(f"{out} already exists; give --out a new or empty folder")
+
+
+def _claim(out: Path, target: Path, partial: RunFolder) -> None:
+    """Another pack may have begun meanwhile. No folder can be renamed onto a full one, so only one wins."""
+    _require_free(out, target)
+    with writing(target):
+        target.mkdir(exist_ok=True)
+        try:
+            (partial.path / "variants").rename(target / "variants")
+        except OSError:
+            _require_free(out, target)
+            raise
 
 
 def _pack_verdicts(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.runs.source_privacy import without_comments, without_quoted_comments
 
 SOURCE_SUFFIX = r"\.(?:cuh?|h|hpp|inl|c|cc|cpp|so|py)\b"
 FILE_END = rf"(?:{SOURCE_SUFFIX}|\.(?:bin|json|log|out|csv|sqlite|txt)\b)"
@@ -20,8 +21,11 @@ def _below_root(slash: str) -> str:
     return rf"(?:{folder})*(?:{letters}+{FILE_END}{letters}*|{letters}*(?: [A-Z][^\W\d_]+\b(?!:))*)"
 
 
+# What follows the slash of a path, and not that of a division such as `M*K /4` or `M /N + 1`.
+BELOW_ROOT = rf"(?!\d+\b)(?:[\w.~$\[-][\w.~$\[\]{{}}@+-]*(?: [\w.()-]+){{0,7}}/\S|\$[({{]|[\w.-]+{FILE_END})"
 UNIX_ROOT = (
-    r"(?:(?<![\w.)\]/…~%*])(?:~[\w.-]*)?/(?=[\w.~$(\[])|\bfile://+|(?<![\w.…/])(?:\.\./)+(?=home/|u/|Users/)"
+    rf"(?:(?<![\w.)\]/…~%*])(?:~[\w.-]*/(?=[\w.~$(\[])|/(?={BELOW_ROOT}))"
+    r"|\bfile://+|(?<![\w.…/])(?:\.\./)+(?=home/|u/|Users/)"
     r"|/(?=(?:home|Users)/)|(?<![\w:/])//(?=\w[\w.-]*/))"
 )
 WINDOWS_ROOT = r"(?:(?:\\\\\?\\)?(?<![^\W_])[A-Za-z]:[\\/]+(?=\w\w)|(?<![\w\\])\\{2,4}(?=\w[\w.$-]+\\))"
@@ -57,9 +61,6 @@ NAMED = [
     )
 ]
 LOGIN = re.compile(r"(?<![\w.-])(\w[\w.-]+)@((?=[a-z-]*(?:\d|\.[a-z]{2}|:[~/]))[a-z\d][\w.-]*\w)(?![\w=])")
-PROSE_IN_CODE = re.compile(
-    r'(?<=//).*|(?<=/\*)(?s:.*?)(?=\*/)|"(?:\\.|[^"\\\n])*"|(?<=include)[ \t]*<.*>|(?<=#error ).*'
-)
 # Fields that rows are joined by or that the program reads. They are kept even if a user has the same name.
 KEY_FIELDS = {
     *("name", "against", "op", "ops", "optional_ops", "site", "workload", "phase", "shape", "shapes"),
@@ -67,6 +68,7 @@ KEY_FIELDS = {
     *("changed", "subject", "uncallable_ops", "generation", "ncu_set", "arch", "weights", "tensor_formats"),
     *("gpu", "variant", "path", "engine", "layout"),
 }
+EXPRESSION_FIELDS = {"constraints"}  # a sweep's conditions, which hold only its names and numbers
 
 
 def names_in(text: str) -> Iterator[str]:
@@ -110,8 +112,8 @@ class Scrubber:
         return scrubbed if short_name(scrubbed) == short_name(name) else without_paths(name)
 
     def source(self, text: str) -> str:
-        """Only inside comments and strings, so that the code and its line numbers stay as they are."""
-        return PROSE_IN_CODE.sub(lambda match: self.text(match[0]), text)
+        """Without comments, and with the paths and names in its strings hidden."""
+        return without_comments(text, cache(self.text))
 
     def json(self, value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
@@ -122,4 +124,8 @@ class Scrubber:
             return value
         if key == "flags":
             value = WHOLE_FLAG.sub(_without_folders, value)
+        elif key in EXPRESSION_FIELDS:
+            return value
+        elif key != "command":
+            value = without_quoted_comments(value)
         return without_paths(value) if key in KEY_FIELDS else self.text(value)
