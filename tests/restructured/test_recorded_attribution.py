@@ -29,6 +29,10 @@ def calls_of(profile):
 def without(run, variant, rows):
     with closing(sqlite3.connect(run.nsys_export(variant))) as export, export:
         export.executescript(rows)
+        (launches,) = export.execute("SELECT count(*) FROM CUPTI_ACTIVITY_KIND_KERNEL").fetchone()
+    manifest = run.load()
+    manifest.record(variant).steps["nsys"].launches = launches
+    run.save(manifest)
     return load_results(run)
 
 
