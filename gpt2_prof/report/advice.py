@@ -212,7 +212,8 @@ def _of_warnings(results: Results, record: VariantRecord, timed: Sequence[Advice
     for step, result in record.steps.items():
         if result.due:
             problem = f"{step} has no result: {brief(result.detail) or 'it has not run yet'}."
-            yield Advice(Urgency.REMARK, name, None, problem, "Once the cause is gone, resume the run.")
+            fix = "Once the cause is gone, resume the run. If one of its files is damaged, repeat it."
+            yield Advice(Urgency.REMARK, name, None, problem, fix)
 
 
 def _of_host_printing(results: Results, variant: str) -> Iterator[Advice]:

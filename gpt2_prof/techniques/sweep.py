@@ -16,7 +16,8 @@ SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".slurm", ".sbatch", ".ipynb"}
 MOST_READ = 1 << 20
 LOOP = re.compile(r"^[^#\n]*(?:\b(?:for|while)\b|gpt2prof sweep|tune_kernel)|^#SBATCH\s+(?:--array|-a)", re.M)
 SETTING = re.compile(
-    r"^[ \t]*(?:#[ \t]*define[ \t]+|[\w \t]*\bconst(?:expr)? [\w \t]*?)(\w+)[ \t=]+(\d+)[ \t]*(?:[;,\r]|/[/*]|$)",
+    r"^[ \t]*(?:#[ \t]*define[ \t]+|[\w \t]*\bconst(?:expr)? [\w \t]*?)(\w+)[ \t=]+(\d+)"
+    r"[ \t]*(?:[;,\r]|/[/*]|$)",  # a plain number, and not the start of an expression
     re.M,
 )
 
