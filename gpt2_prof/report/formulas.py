@@ -14,6 +14,7 @@ from gpt2_prof.report.blocks import TEXT_WIDTH_PT, Drawing
 from gpt2_prof.report.charts.style import INK, POINTS
 
 MAX_CHARACTERS = 2000
+MAX_TOTAL_ROWS, MAX_TOTAL_CHARACTERS = 150, 10_000  # mathtext is slow
 MAX_WIDTH_PT, MAX_HEIGHT_PT = 1.5 * TEXT_WIDTH_PT, 300
 MARGIN_PT = 2
 FONT = FontProperties(size=11, math_fontfamily="stix")
@@ -91,10 +92,20 @@ def _drawn(row: str) -> Drawing:
     return Drawing(svg.getvalue(), "svg", min(float(width), TEXT_WIDTH_PT))
 
 
-def draw_formula(latex: str) -> list[Drawing]:
-    """One for each row. The text of an InputError goes on from "the formula"."""
-    if len(latex) > MAX_CHARACTERS:
-        raise InputError(f"is over {MAX_CHARACTERS:,} characters; split it")
-    if not (rows := _rows(latex)):
-        raise InputError("is empty; write LaTeX between its fences")
-    return list(map(_drawn, rows))
+class Formulas:
+    """Draws those of one notes file. The text of an InputError goes on from "the formula"."""
+
+    def __init__(self) -> None:
+        self._rows = self._characters = 0
+
+    def draw(self, latex: str) -> list[Drawing]:
+        """One for each row."""
+        if len(latex) > MAX_CHARACTERS:
+            raise InputError(f"is over {MAX_CHARACTERS:,} characters; split it")
+        if not (rows := _rows(latex)):
+            raise InputError("is empty; write LaTeX between its fences")
+        self._rows, self._characters = self._rows + len(rows), self._characters + len(latex)
+        if self._rows > MAX_TOTAL_ROWS or self._characters > MAX_TOTAL_CHARACTERS:
+            limit = f"{MAX_TOTAL_ROWS} rows or {MAX_TOTAL_CHARACTERS:,} characters"
+            raise InputError(f"takes the formulas past {limit} in all; leave some out")
+        return list(map(_drawn, rows))

@@ -1,45 +1,37 @@
 """Markdown to the report's nodes. What could be either markup or code stays as it was typed."""
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import Any
 
-from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.words import brief, sentences
 from gpt2_prof.report.blocks import Node
-from gpt2_prof.report.formulas import draw_formula
-from gpt2_prof.report.links import Reference, reference_rule, web_address, with_bare_links
+from gpt2_prof.report.formulas import Formulas
+from gpt2_prof.report.markdown_rules import MAX_PARTS, Parser, too_many_parts, web_address
 from gpt2_prof.report.pictures import Pictures
-
-
-class Parser(MarkdownIt):
-    """Whatever a report can't show, such as HTML, stays the text that was typed."""
-
-    def __init__(self) -> None:
-        super().__init__("zero", {"inline_definitions": True})
-        self.enable(["heading", "list", "fence", "code", "table", "backticks", "emphasis", "newline"])
-        self.enable("reference").inline.ruler.push("link_or_picture", reference_rule)
-
-    def normalizeLink(self, url: str) -> str:
-        """A definition's target may be a file's name."""
-        return url
-
+from gpt2_prof.report.wrapping import break_offsets, divided
 
 MARKDOWN = Parser()
+CHARACTERS_PER_PART = 200  # a link's definition may be used many times, so the file's size is no bound
 
-CODE_SPAN = r"(?<!`)(?P<ticks>`+)(?!`)[^\n]*?[^`\n](?P=ticks)(?!`)"
-FENCE = r"^[ \t]*(?P<fence>```|~~~)[^`\n]*$.*?^[ \t]*(?P=fence)"
+CODE_SPAN = r"(?<!`)(?P<ticks>`+)(?!`)[^\n]{0,1000}?[^`\n](?P=ticks)(?!`)"
+FENCE = r"^[ \t>]*(?:(?:[-+*]|\d+[.)]) +)?(?P<fence>```|~~~)[^`\n]*$.*?^[ \t>]*(?P=fence)"
 # One that is never closed is text. So is one that opens within a line and runs past its paragraph.
 COMMENT = r"^[ \t]*<!--(?:(?!<!--).)*?-->|<!--(?:(?!<!--|\n[ \t]*\n|\n#+ ).)*?-->"
-CODE_OR_COMMENT = re.compile(f"{FENCE}|{CODE_SPAN}|(?P<comment>{COMMENT})", re.DOTALL | re.MULTILINE)
+# Text pasted from a word processor or a web page has no-break and invisible spaces.
+ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]"
+HEADING = rf"^(?: |{ODD_SPACE}){{0,3}}(?P<hashes>#{{1,6}}+)(?P<space>{ODD_SPACE}*)(?=(?P<title>[^\n]*))"
+BEFORE_PARSING = re.compile(f"{FENCE}|{CODE_SPAN}|(?P<comment>{COMMENT})|{HEADING}", re.DOTALL | re.MULTILINE)
 CELL = re.compile(rf"(?P<cell>(?:{CODE_SPAN}|\\\||[^|])*)\|")
 C_TYPE = r"(?:float\d?|double|half2?|int\d?|char|void|long|bool|const|auto|\w+_t)"
 # What stays as typed although it was probably meant as more, and the remark on it.
 NOT_SET = {
+    r"^(?:#{2,6}[^\W\d]|#[A-Z]|#(?:req|op)\W?_?\d)": "is no heading, and stays text; put a space after its #",
     r"\$\$|\$[^$]{0,200}\\[a-z][^$]{0,200}\$|\\[(\[].{0,200}\\[)\]]": (
         "has a formula, which comes out as typed; put it between a line ```math and a line ```"
     ),
@@ -51,12 +43,12 @@ NOT_SET = {
     ),
 }
 NO_CAPTIONS = ("", "alt text", "image")  # what editors put there for a pasted picture
-WORD = re.compile(r"[^\W_]+")
 
 
 def _is_emphasis(before: str, node: SyntaxTreeNode, after: str) -> bool:
     """In `__restrict__`, `x[i]*T*C` and `f(float *a, float* b)` the marks belong to the code."""
     inside = "".join("c" if one.type == "code_inline" else one.content for one in node.walk() if one.token)
+    inside = inside if len(inside) < 400 else f"{inside[:200]} {inside[-200:]}"
     declared = re.search(r"(\w+) $", before[-100:])
     if node.type == "strong":  # as in `-> **3**x`, but not `a**2 + b**2`
         touches_code = re.search(r"[\w)\]*]$", before[-1:]) or re.match(r"[(\[*]", after)
@@ -101,35 +93,42 @@ def _taken_pictures(spans: Sequence[Node]) -> list[Node]:
     return [one for picture in taken for one in (picture, *_taken_pictures(picture["caption"]))]
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        yield value.get("typed") or value.get("text", "")
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _texts(item)
+def _with_line_breaks(text: str) -> bool:
+    """Whether a paragraph looks like code, or like a list that is nested too deep to be one."""
+    return len(re.findall(r"[;{}] *$", text, re.MULTILINE)) > 1 or bool(re.search(r"\n(?: {4}|\t|#\w)", text))
 
 
 class Markdown:
-    """A text without its comments. `remarks` name each line that does not come out as meant."""
+    """A text without its comments. `remarks` name each line that does not come out as meant.
 
-    def __init__(self, text: str, pictures: Pictures | None = None) -> None:
+    `titles`, in lower case, make a heading even without a space after the #.
+    """
+
+    def __init__(self, text: str, titles: Collection[str], pictures: Pictures | None = None) -> None:
         self.remarks: list[str] = []
-        self._pictures, self._pictures_set = pictures, 0
-        self._env: dict[str, Any] = {}  # the parser keeps the definitions of links here
+        self._pictures, self._pictures_set, self._formulas = pictures, 0, Formulas()
+        self._env: dict[str, Any] = {"titles": titles}  # the parser keeps the definitions of links here
         self._joined: list[int] = []  # for each line break within a comment, the line that it leaves
         self._typed = re.sub(r"\r\n?", "\n", text)
-        self._counted = self._line = 0
-        kept = CODE_OR_COMMENT.sub(self._without_comment, self._typed)
+        self._counted = self._line = self._parts = 0
+        kept = BEFORE_PARSING.sub(self._prepared, self._typed)
         self._lines = kept.split("\n")
         self.nodes = SyntaxTreeNode(MARKDOWN.parse(kept, self._env)).children
+        for index in sorted(self._env.get("too_deep", ())):
+            self._remark(index, "is nested too deep, and comes out as typed; indent it less")
         # A heading may become a section's title, which is plain text.
         within = (one for node in self.nodes if node.type != "heading" for one in node.walk())
-        self._used = {one.meta["reference"].label for one in within if one.type in ("link", "picture")}
+        self._used = {one.meta.get("label") for one in within if one.type in ("link", "image")}
+
+    def _prepared(self, match: re.Match[str]) -> str:
+        if match["hashes"]:
+            title = match["title"].strip().lower()
+            is_heading = match["space"] or match["title"].startswith(" ") or title in self._env["titles"]
+            indent = re.sub(ODD_SPACE, "", match[0].partition("#")[0])
+            return f"{indent}{match['hashes']} " if is_heading else match[0]
+        return self._without_comment(match) if match["comment"] else match[0]
 
     def _without_comment(self, match: re.Match[str]) -> str:
-        if not match["comment"]:
-            return match[0]
         self._line += self._typed.count("\n", self._counted, match.start())
         self._counted, index = match.start(), self._line - len(self._joined)
         if re.search(r"\n#+ ", match[0]):
@@ -138,7 +137,17 @@ class Markdown:
         return match[0].partition("<!--")[0]
 
     def _number(self, index: int) -> int:
-        return 1 + index + sum(joined < index for joined in self._joined)
+        return 1 + index + bisect_left(self._joined, index)
+
+    def _count(self, parts: int, text: str = "") -> None:
+        """typst's time and memory grow with the parts. Each place where a long word may break is one."""
+        self._parts += parts + len(text) // CHARACTERS_PER_PART + len(list(break_offsets(text)))
+        if self._parts > MAX_PARTS:
+            raise too_many_parts()
+
+    def _span(self, text: str, style: str) -> Node:
+        self._count(1, text)
+        return {"text": text, "style": style}
 
     def _remark(self, index: int, text: str) -> None:
         self.remarks.append(f"line {self._number(index)} of the notes {text}")
@@ -148,7 +157,7 @@ class Markdown:
 
     def remark_on_title(self, heading: SyntaxTreeNode) -> None:
         """For a heading that becomes a title, which is plain text."""
-        if any(one.type in ("link", "picture") for one in heading.walk()):
+        if any(one.type == "image" or "typed" in one.meta for one in heading.walk()):
             told = "has a link or a picture in a title, which comes out as typed; move it below the heading"
             self._remark(self._indexes(heading).start, told)
 
@@ -158,12 +167,6 @@ class Markdown:
     def blocks(self, node: SyntaxTreeNode) -> list[Node]:
         """With the pictures in it. A link's definition gives none, if something uses it."""
         blocks = self._blocks(node)
-        shown = "".join(WORD.findall("".join(_texts(blocks))))
-        unseen = (one for one in node.walk() if one.type == "definition" or self._is_formula(one))
-        for index in sorted({*self._indexes(node)} - {n for one in unseen for n in self._indexes(one)}):
-            line = re.sub(r"^(?:\s*(?:[-+*]|\d+[.)])(?!\S))*\s*(?:(?:```|~~~).*)?", "", self._lines[index])
-            if any(word not in shown for word in WORD.findall(line)):
-                self._remark(index, "can't be set in full; write it more plainly, such as with less nesting")
         for inline in (one for one in node.walk() if one.type == "inline"):
             self._remark_on_typed(inline)
         return blocks
@@ -184,7 +187,12 @@ class Markdown:
         return node.type == "fence" and node.info.strip().lower() == "math"
 
     def _blocks(self, node: SyntaxTreeNode) -> list[Node]:
+        self._count(1)
+        if node.type == "blockquote":
+            quoted = [block for child in node.children for block in self._blocks(child)]
+            return [{"kind": "quote", "items": [quoted]}]
         if node.type in ("bullet_list", "ordered_list"):
+            self._count(len(node.children))
             items = [[one for part in item.children for one in self._blocks(part)] for item in node.children]
             numbers = [int(item.info) for item in node.children if item.info]
             if len(set(numbers)) == 1:  # Markdown counts on from a number that is repeated
@@ -199,12 +207,11 @@ class Markdown:
         if node.type == "table":
             rows = self._rows(node)
             pictures = _taken_pictures([span for row in rows for cell in row for span in cell])
-            return [{"kind": "grid", "rows": rows}, *pictures]
-        text = node.children[0].content
-        holds_code = len(re.findall(r"[;{}] *$", text, re.MULTILINE)) > 1 or re.search(
-            r"\n(?: {4}|\t|#\w)", text
-        )
-        style, line_end = "strong" if node.type == "heading" else "", "\n" if holds_code else " "
+            tables = divided(rows)
+            self._count((len(tables) - 1) * 2 * len(rows))
+            return [*({"kind": "grid", "rows": table} for table in tables), *pictures]
+        style = "strong" if node.type == "heading" else ""
+        line_end = "\n" if _with_line_breaks(node.children[0].content) else " "
         return _around_pictures(self._spans(node.children, self._indexes(node).start, style, line_end))
 
     def _spans(
@@ -215,50 +222,55 @@ class Markdown:
         texts = ["", *(node.content if node.type == "text" else "" for node in nodes), ""]
         for before, node, after in zip(texts, nodes, texts[2:], strict=False):
             if node.type in ("em", "strong") and not _is_emphasis(before, node, after):
-                mark = {"text": node.markup, "style": style}
-                spans += [mark, *self._spans(node.children, index, style, line_end), mark]
+                opening, closing = self._span(node.markup, style), self._span(node.markup, style)
+                spans += [opening, *self._spans(node.children, index, style, line_end), closing]
             elif node.type in ("em", "strong", "inline"):
                 inner = style if node.type == "inline" else node.type
                 spans += self._spans(node.children, index, inner, line_end)
-            elif node.type in ("link", "picture"):
-                read = self._link if node.type == "link" else self._picture
-                spans += read(node.meta["reference"], index + node.meta["lines_above"], style)
+            elif node.type == "link":
+                spans += self._link(node, self._spans(node.children, index, style, line_end), style)
+            elif node.type == "image":
+                spans += self._picture(node, index + node.meta["lines_above"], style)
             elif node.type in ("softbreak", "hardbreak"):
                 text = line_end if node.type == "softbreak" else "\n"
-                spans.append({"text": text, "style": style, "ends_line": True})
-            elif node.type == "code_inline":
-                spans.append({"text": node.content, "style": "code"})
-            else:
-                spans += with_bare_links(node.content, style)
+                spans.append(self._span(text, style) | {"ends_line": True})
+            elif node.content:
+                spans.append(self._span(node.content, "code" if node.type == "code_inline" else style))
         return spans
 
-    def _inline(self, text: str, index: int, style: str = "", in_link: bool = False) -> list[Node]:
-        tokens = MARKDOWN.parseInline(text, self._env | {"in_link": in_link})
-        return self._spans(SyntaxTreeNode(tokens).children, index, style)
+    def _inline(self, text: str, index: int, with_definitions: bool = True) -> list[Node]:
+        tokens = MARKDOWN.parseInline(text, self._env if with_definitions else {})
+        return self._spans(SyntaxTreeNode(tokens).children, index)
 
-    def _link(self, link: Reference, index: int, style: str) -> list[Node]:
-        spans = self._inline(link.text, index, style, in_link=True)
-        url, words = web_address(link.target), "".join(span["text"] for span in spans).strip()
+    def _link(self, link: SyntaxTreeNode, spans: list[Node], style: str) -> list[Node]:
+        target, title = str(link.attrs["href"]), link.attrs.get("title")
+        if not (url := web_address(target)):  # a bare address that is too long
+            return spans
+        if re.fullmatch(r"\[\d+\]", typed := link.meta.get("typed", "")):  # a citation keeps its brackets
+            spans = [self._span(typed, style)]
+        words = "".join(span["text"] for span in spans).strip()
         if not words:  # as around a picture
-            spans.append({"text": " " * bool(spans) + link.target, "style": style})
-        elif words != link.target.removeprefix("mailto:"):
-            spans[-1] = spans[-1] | {"footnote": link.target}
-        title = [{"text": f" ({link.title})", "style": style}] if link.title else []
-        return [*(span | {"url": url, "typed": link.typed} for span in spans), *title]
+            spans.append(self._span(f" {target}" if spans else target, style))
+        elif words not in (target, target.removeprefix("mailto:")):
+            spans[-1] = spans[-1] | {"address": target}
+        self._count(len(spans) * (1 + len(url) // CHARACTERS_PER_PART), target)
+        after = [self._span(f" ({title})", style)] if title else []
+        return [*(span | {"url": url} for span in spans), *after]
 
-    def _picture(self, named: Reference, index: int, style: str) -> list[Node]:
+    def _picture(self, named: SyntaxTreeNode, index: int, style: str) -> list[Node]:
         """A citation, which holds the picture until the block around it takes that out."""
-        subject = f"has the picture `{brief(named.target, 80)}`, which"
+        target, title, width = (str(named.attrs.get(name, "")) for name in ("src", "title", "width"))
+        subject = f"has the picture `{brief(target, 80)}`, which"
         try:
             if not self._pictures:
                 raise InputError("has no folder to be read from")
-            picture = self._pictures.load(named.target, named.width)
+            picture = self._pictures.load(target, width)
         except InputError as error:
-            self._remark(index, f"comes out as typed: the picture `{brief(named.target, 80)}` {error}")
-            defined = f" ({sentences(named.target, named.title)})" if named.label else ""
-            return [{"text": named.typed + defined, "style": style}]
-        alt = " ".join(named.text.split())
-        captions = [text for text in dict.fromkeys([alt, named.title]) if text.lower() not in NO_CAPTIONS]
+            self._remark(index, f"comes out as typed: the picture `{brief(target, 80)}` {error}")
+            defined = f" ({sentences(target, title)})" if "label" in named.meta else ""
+            return [self._span(named.meta["typed"] + defined, style)]
+        alt = " ".join(named.content.split())
+        captions = [text for text in dict.fromkeys([alt, title]) if text.lower() not in NO_CAPTIONS]
         if not captions:
             self._remark(index, f"{subject} lacks a caption; write ![Caption](file)")
         if picture.is_cramped:
@@ -266,13 +278,13 @@ class Markdown:
         self._pictures_set += 1
         name = f"picture {self._pictures_set}"
         caption = self._inline(" – ".join(captions) or alt, index)
-        node = {"kind": "picture", "name": name, "caption": caption, "typed": named.typed, **vars(picture)}
+        node = {"kind": "picture", "name": name, "caption": caption, **vars(picture)}
         return [{"text": "", "style": style, "cites": name, "picture": node}]
 
     def _formula(self, node: SyntaxTreeNode) -> Node:
         latex = self._code(node)
         try:
-            return {"kind": "formula", "text": latex, "rows": draw_formula(latex)}
+            return {"kind": "formula", "text": latex, "rows": self._formulas.draw(latex)}
         except InputError as error:
             self._remark(self._indexes(node).start, f"comes out as typed: the formula {error}")
             return {"kind": "code", "text": latex}
@@ -283,23 +295,27 @@ class Markdown:
         if label in self._used and self._env["references"][label]["map"][0] == indexes.start:
             return []
         typed = " ".join(self._lines[index].strip() for index in indexes)
-        return [{"kind": "paragraph", "spans": with_bare_links(typed[typed.index("[") :], "")}]
+        spans = self._inline(typed[typed.index("[") :], indexes.start, with_definitions=False)
+        return _around_pictures(spans)
 
     def _code(self, node: SyntaxTreeNode) -> str:
         indexes = self._indexes(node)
-        if node.type == "fence" and not self._lines[indexes[-1]].strip().startswith(node.markup):
+        if node.type == "fence" and not self._lines[indexes[-1]].lstrip(" \t>").startswith(node.markup):
             self._remark(indexes.start, f"opens code that no {node.markup} closes")
-        is_language = re.fullmatch(r"\s*[\w+#-]*\s*", node.info)
+        is_language = re.fullmatch(r"[\w+#-]{0,20}", node.info.strip())
+        self._count(node.content.count("\n"), node.info + node.content)
         return (node.content if is_language else f"{node.info}\n{node.content}").rstrip("\n")
 
     def _rows(self, table: SyntaxTreeNode) -> list[list[list[Node]]]:
         """The parser would split a row inside code, and drop the cells that have no heading."""
         header, *body = (row for part in table.children for row in part.children)
         rows = [[self._spans(cell.children, self._indexes(table).start) for cell in header.children]]
+        margin = " \t>" if ">" in self._lines[self._indexes(table).start + 1] else " \t"  # within a quote
         for row in body:
-            line = self._lines[self._indexes(row).start].strip().removeprefix("|")
+            line = self._lines[self._indexes(row).start].lstrip(margin).strip().removeprefix("|")
             cells = CELL.finditer(re.sub(r"(?<!\\)\|$", "", line) + " |")
             typed = (cell["cell"].strip().replace("\\|", "|") for cell in cells)
             rows.append([self._inline(cell, self._indexes(row).start) for cell in typed])
         width = max(map(len, rows))
+        self._count(width * len(rows))
         return [row + [[]] * (width - len(row)) for row in rows]

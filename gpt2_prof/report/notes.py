@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import zip_longest
 from pathlib import Path
 
 from gpt2_prof.core import BASELINE, InputError
 from gpt2_prof.core.files import decode, read_limited
+from gpt2_prof.core.words import counted
 from gpt2_prof.core.writes import writing
 from gpt2_prof.report.blocks import Block, Node, TeamText
 from gpt2_prof.report.markdown import Markdown
@@ -16,6 +18,9 @@ from gpt2_prof.workspace.config import FINAL
 
 NOTES_NAME = "report-notes.md"
 MAX_NOTES_BYTES = 200_000
+MAX_TITLE = 200  # characters; a longer heading is set as text
+MAX_OWN_SECTIONS = 100  # with the proposals
+MAX_REMARKS = 50
 UMBRELLAS = ("summary", "optimizations")  # other sections may stand under these as subheadings
 DEEPEST = 6  # Markdown's last level of headings
 
@@ -164,16 +169,22 @@ def _settle_own_sections(notes: Notes) -> None:
 def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = None) -> Notes:
     own = {name.lower() for name in variants if name != BASELINE}
     known = {*SECTIONS, *FINAL_SECTIONS, *own}
-    markdown = Markdown(text, pictures)
+    markdown = Markdown(text, {*known, *TOPICS}, pictures)
     notes = Notes(remarks=markdown.remarks)
     current = notes.sections.setdefault("summary", [])
     # Text straight under a variant's heading says how. A label of TOPICS appears only once it has text.
     section, topic, label = "", "how", ""
     depth = DEEPEST  # of the current section's heading; a deeper one is a subheading within it
     first_heading = next((node for node in markdown.nodes if node.type == "heading"), None)
-    for node in markdown.nodes:
-        level = int(node.tag[1]) if node.type == "heading" else 0
-        title = node.children[0].content.strip() if level else ""
+    for node, following in zip_longest(markdown.nodes, markdown.nodes[1:]):
+        title = node.children[0].content.strip() if node.type == "heading" else ""
+        if len(title) > MAX_TITLE:
+            notes.remarks.append(
+                f"line {markdown.line_of(node)} of the notes is a heading of over {MAX_TITLE} characters, "
+                "so it stays in the section above; shorten it"
+            )
+        level = int(node.tag[1]) if node.type == "heading" and len(title) <= MAX_TITLE else 0
+        title = title if level else ""
         name, line = title.lower(), markdown.line_of(node) if level else 0
         if name in own or (name in known and level <= depth):
             current = notes.sections.setdefault(name, [])
@@ -187,7 +198,7 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
         elif section in own and (named := _topic(title)):
             topic, label = named, title
             notes.lines.setdefault((section, topic), line)
-            has_no_text = node.next_sibling is None or node.next_sibling.type == "heading"
+            has_no_text = following is None or following.type == "heading"
             if has_no_text and name.strip(".:?") not in TOPICS:
                 current += markdown.blocks(node)
                 label = ""
@@ -208,7 +219,11 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
             label = ""
             if section in own and not level:
                 notes.written.add((section, topic))
+        if len(notes.own_sections) + len(notes.proposals) > MAX_OWN_SECTIONS:
+            raise InputError(f"the notes start over {MAX_OWN_SECTIONS} sections; write ## for a subheading")
     _settle_own_sections(notes)
+    if (more := len(notes.remarks) - MAX_REMARKS) > 0:
+        notes.remarks[MAX_REMARKS:] = [f"the notes have {counted(more, 'more warning')}; mend these to see them"]
     return notes
 
 

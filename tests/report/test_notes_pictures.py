@@ -12,7 +12,7 @@ from pypdf import PdfReader
 from test_report_command import timed_run
 
 from gpt2_prof.report import pictures
-from gpt2_prof.report.formulas import draw_formula
+from gpt2_prof.report.formulas import Formulas
 from gpt2_prof.report.notes import parse_notes, read_notes
 from gpt2_prof.report.render.nodes import pictures_in
 
@@ -242,7 +242,7 @@ def test_formulas(latex, rows):
     ],
 )
 def test_an_ampersand_is_drawn_unless_it_aligns(latex, like):
-    assert draw_formula(latex) == draw_formula(like)
+    assert Formulas().draw(latex) == Formulas().draw(like)
 
 
 @pytest.mark.parametrize(

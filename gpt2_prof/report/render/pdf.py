@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import typst
 
@@ -16,10 +16,14 @@ from gpt2_prof.core.writes import writing
 from gpt2_prof.report.blocks import Block, Chart, Drawing, Node, Table
 from gpt2_prof.report.render.fonts import chart_fonts
 from gpt2_prof.report.render.nodes import Title, citations_of, node_of
+from gpt2_prof.report.wrapping import LONGEST_IN_CELL, LONGEST_PIECE, text_with_breaks, with_breaks
 
 TEMPLATE = Path(__file__).with_name("template.typ")
 NEAR_FOOT_PT = 680  # from the top of a page of 792
+LONGEST_GENERATED_WORD = 40  # in characters; such text has the page's whole width
+CACHE_LIFE = 11  # in compilations
 NO_FONT = "No installed font has some characters, which appear as [U+code]; install one, such as Noto."
+SHOWN_TEXTS = ("text", "code", "team", "footer")  # the keys of text that is not in spans
 NO_FONT_HAS = "\U0010fffd"
 GLYPH_PROBE = b"""
 #set page(width: 30pt, height: 30pt, margin: 2pt)
@@ -47,6 +51,47 @@ def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
     return [character for character, page in zip(unusual, pages, strict=True) if page == empty_box]
 
 
+def _wrapped(value: Any, longest: int) -> Any:
+    """The nodes, with the places at which a line may break."""
+    if isinstance(value, list):
+        if value and all(isinstance(item, dict) and "style" in item for item in value):
+            return with_breaks(value, longest)
+        return [_wrapped(item, longest) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("kind")
+    longest = {"grid": LONGEST_IN_CELL, "team": LONGEST_PIECE, "heading": LONGEST_PIECE}.get(kind or "", longest)
+    return {
+        key: text_with_breaks(item, longest) if key in SHOWN_TEXTS else _wrapped(item, longest)
+        for key, item in value.items()
+    }
+
+
+def _with_addresses(node: Node) -> Node:
+    """Paper can't be clicked, so the addresses that links hide are numbered, and listed below the team's text.
+
+    As footnotes, each would make typst set that whole text anew.
+    """
+    listed: dict[str, Node] = {}
+
+    def number(value: Any) -> None:
+        if isinstance(value, dict) and "address" in value:
+            entry = {"number": len(listed) + 1, "text": value["address"], "url": value["url"]}
+            value["address"] = listed.setdefault(value["address"], entry)["number"]
+        elif isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                number(item)
+
+    number(node)
+    return node | {"addresses": list(listed.values())}
+
+
+def _free_layouts(fonts: typst.Fonts) -> None:
+    """typst caches each layout for the whole process, and frees only those that it has not used of late."""
+    for _ in range(CACHE_LIFE):
+        typst.compile(b"", font_paths=fonts)
+
+
 def _next_to_float(marks: Sequence[Node], may_float: Collection[str]) -> str | None:
     """The first exhibit that leaves much of a page empty, or that has overtaken a floating one."""
     latest_page = 0
@@ -61,6 +106,7 @@ def _next_to_float(marks: Sequence[Node], may_float: Collection[str]) -> str | N
 def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark: str) -> tuple[bytes, int]:
     floating: list[str] = []
     while True:
+        _free_layouts(fonts)
         inputs = {"remark": remark, "floating": json.dumps(floating)}
         compiler = typst.Compiler(root / TEMPLATE.name, root=root, font_paths=fonts, sys_inputs=inputs)
         marks = json.loads(compiler.query("<mark>", field="value"))
@@ -88,6 +134,8 @@ def typeset(
         fonts = chart_fonts(root)
         missing = missing_characters(data, fonts)
         data = data.translate({ord(character): f"[U+{ord(character):04X}]" for character in missing})
-        (root / "report.json").write_text(data, encoding="utf-8")
+        report = json.loads(data)
+        report["nodes"] = [_with_addresses(n) if n["kind"] == "team" else n for n in report["nodes"]]
+        (root / "report.json").write_text(json.dumps(_wrapped(report, LONGEST_GENERATED_WORD)), encoding="ascii")
         pdf, pages = _compile(root, fonts, [e.name for e in exhibits if e.floats], NO_FONT if missing else "")
     return Typeset(pdf, pages, [f"{NO_FONT} Missing: {' '.join(missing[:20])}"] if missing else [])

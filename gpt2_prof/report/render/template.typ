@@ -7,10 +7,14 @@
 #let rule = rgb("#b9c0c9")
 #let link-colour = rgb("#0b5cad")
 
-#set document(title: report.title, author: report.team, date: none)
+// wrapping.py puts this mark where a line may break. Two boxes allow that between any characters.
+#let break-mark = "\u{200b}"
+#let breakable(words) = words.split(break-mark).map(text).join(box() + box())
+
+#set document(title: report.title, author: report.team.replace(break-mark, ""), date: none)
 #set page(paper: "us-letter", margin: (x: 0.95in, top: 0.85in, bottom: 0.95in), footer: context {
   set text(8.5pt, fill: muted)
-  grid(columns: (1fr, auto), gutter: 2em, report.footer, counter(page).display("1 of 1", both: true))
+  grid(columns: (1fr, auto), gutter: 2em, breakable(report.footer), counter(page).display("1 of 1", both: true))
 })
 #set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 11pt, fill: ink, lang: "en")
 #set par(justify: true, leading: 0.58em, spacing: 1em)
@@ -22,13 +26,12 @@
 #show heading.where(level: 1): set block(above: 0pt, below: 0.75em)
 #show heading.where(level: 2): set text(12pt)
 #show heading.where(level: 2): set block(above: 1.3em, below: 0.65em)
-#show raw: set text(font: "DejaVu Sans Mono", size: 1em)
 
-// A long word, such as a kernel's name or a path, may break anywhere rather than leave the page.
-#let breakable(word, code) = if word.len() > 40 { word.clusters().map(text).join(box()) } else if code { box(word) } else { word }
+// A word of code stays on one line if it can.
+#let code-word(word) = if word.len() > 40 or "\n" in word { breakable(word) } else { box(breakable(word)) }
 
 #let styled(span) = {
-  let body = span.text.split(" ").map(word => breakable(word, span.style == "code")).intersperse(" ").map(text).join()
+  let body = if span.style == "code" { span.text.split(" ").map(code-word).join(text(" ")) } else { breakable(span.text) }
   if span.style == "code" { text(font: "DejaVu Sans Mono", size: 0.8em, hyphenate: false, body) }
   else if span.style == "strong" { strong(body) }
   else if span.style == "em" { emph(body) }
@@ -37,12 +40,12 @@
 
 #let linked(url, body) = link(url, text(fill: link-colour, body))
 
+#let labels = report.labels
 #let spans(items) = for span in items {
-  if "cites" in span { report.labels.at(span.cites) }
+  if "cites" in span { labels.at(span.cites) }
   else if "url" in span { linked(span.url, styled(span)) }
   else { styled(span) }
-  // Paper can't be clicked, so an address that the text hides goes to the foot of the page.
-  if "footnote" in span { footnote(linked(span.url, breakable(span.footnote, false))) }
+  if "address" in span { super(str(span.address)) }
 }
 
 #let drawing(item) = image(item.file, width: item.width * 1pt)
@@ -114,12 +117,42 @@
   )
 }
 
+// Each column gets the width of its widest piece of a word. What is left keeps words whole, and then lines.
+#let team-table(rows) = layout(room => {
+  let (size, inset) = (9pt, 4pt)
+  set text(size)
+  let widths(breaks) = array.zip(..rows).map(column => {
+    let broken(span) = span + (text: breaks.fold(span.text, (all, mark) => all.replace(mark, "\n")).replace(break-mark, ""))
+    measure(column.map(cell => spans(cell.map(broken))).join(linebreak())).width + 2 * inset + 0.1pt
+  })
+  let columns = widths((" ", break-mark))
+  let scale = calc.min(1, room.width / columns.sum())
+  for wanted in (widths((" ",)), widths(())) {
+    // The columns that lack the least are served first, and the others share the rest.
+    let lacking = columns.zip(wanted).map(((has, wants)) => calc.max(0pt, wants - has))
+    for (served, (index, lacks)) in lacking.enumerate().sorted(key: pair => pair.last()).enumerate() {
+      columns.at(index) += calc.clamp((room.width - columns.sum()).pt() / (columns.len() - served), 0, lacks.pt()) * 1pt
+    }
+  }
+  set text(size * scale)
+  table(columns: columns.map(width => width * scale), inset: inset * scale, stroke: 0.4pt + rule, ..rows.join().map(spans))
+})
+
+// A line that is too long goes on further to the right.
+#let team-code(code) = block(width: 100%, fill: rgb("#f3f5f7"), inset: 6pt, {
+  set text(8.5pt, font: "DejaVu Sans Mono", ligatures: false)
+  set par(spacing: 0.58em, hanging-indent: 3em)
+  for line in code.replace("\t", "    ").split("\n") { par(breakable(if line.trim() == "" { "\u{a0}" } else { line })) }
+})
+
+#let first-heading = report.nodes.find(node => node.kind == "heading").order
+
 #let render(nodes) = for node in nodes {
   if node.kind == "heading" {
     let numbering = if node.numbered { "1.1" }
     // A section that would get only a few lines starts on the next page; the first needs more, to spare page 1.
-    if node.level == 1 { room-for(if node.order == report.nodes.find(n => n.kind == "heading").order { 170pt } else { 90pt }) }
-    heading(level: node.level, numbering: numbering, swatch(node.colour) + node.text)
+    if node.level == 1 { room-for(if node.order == first-heading { 170pt } else { 90pt }) }
+    heading(level: node.level, numbering: numbering, swatch(node.colour) + breakable(node.text))
   } else if node.kind == "paragraph" {
     par(spans(node.spans))
   } else if node.kind == "bullets" {
@@ -129,7 +162,7 @@
     block(width: 100%, fill: rgb("#f3f5f7"), inset: (x: 6pt, y: 5pt), radius: 2pt, breakable: false, {
       set par(justify: false, leading: 0.4em)
       set text(hyphenate: false)
-      let code(body, fill) = text(font: "DejaVu Sans Mono", size: 7pt, fill: fill, body.split(" ").map(word => breakable(word, false)).intersperse(" ").map(text).join())
+      let code(body, fill) = text(font: "DejaVu Sans Mono", size: 7pt, fill: fill, breakable(body))
       grid(columns: (auto, 1fr, auto), column-gutter: 8pt, row-gutter: 4.5pt, ..node.lines.map(line => (
         code(line.place.split("/").last(), muted), code(line.code, ink),
         align(right, text(8pt, fill: accent, line.remark.split(", ").map(text).join(linebreak()))),
@@ -156,22 +189,29 @@
       set par(justify: false)
       block(below: 0.6em, sticky: true, text(8.5pt, fill: accent, weight: "bold", "Written by the team"))
       render(node.nodes)
+      set text(8.5pt)
+      if node.addresses != () {
+        block(above: 1.2em, below: 0.6em, sticky: true, line(length: 30%, stroke: 0.5pt + rule))
+        set par(spacing: 0.58em)
+        for entry in node.addresses { par(super(str(entry.number)) + " " + linked(entry.url, breakable(entry.text))) }
+      }
     })
   } else if node.kind == "list" {
     let items = node.items.map(render)
     if node.numbers == () { list(..items) } else { enum(..node.numbers.zip(items).map(pair => enum.item(..pair))) }
+  } else if node.kind == "quote" {
+    block(width: 100%, stroke: (left: 1pt + rule), inset: (left: 7pt, y: 2pt), render(node.items.first()))
   } else if node.kind == "picture" {
     // An SVG's text falls back to the font around it.
     let picture = { set text(font: "DejaVu Sans"); fitted(node.printed) }
-    let label = (label: report.labels.at(node.name))
-    block(width: 100%, inset: (bottom: 4pt), breakable: false, stack(spacing: 6pt, picture, align(center, box(caption(node + label)))))
+    block(width: 100%, below: 6pt, breakable: false, sticky: true, picture)
+    align(center, block(above: 6pt, inset: (bottom: 4pt), caption(node + (label: labels.at(node.name)))))
   } else if node.kind == "formula" {
     for row in node.rows { block(width: 100%, spacing: 0.7em, fitted(row)) }
   } else if node.kind == "code" {
-    block(width: 100%, fill: rgb("#f3f5f7"), inset: 6pt, text(8.5pt, raw(node.text, block: true)))
+    team-code(node.text)
   } else if node.kind == "grid" {
-    set text(9pt)
-    table(columns: node.rows.first().len(), stroke: 0.4pt + rule, ..node.rows.map(row => row.map(spans)).flatten())
+    team-table(node.rows)
   }
 }
 
@@ -181,7 +221,7 @@
   stack(
     spacing: 10pt,
     text(22pt, weight: "bold", fill: accent, report.title),
-    text(14pt, "Team " + report.team),
+    text(14pt, breakable("Team " + report.team)),
     text(10pt, fill: muted, report.at("context")),
   )
 })
