@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import NamedTuple
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import Diagnosis
 from gpt2_prof.analysis.counters import Unit
-from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.profile import PartKey, PartProfile
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.timeline import HANDLE, HostWork
 from gpt2_prof.core.containers import Value, grouped
@@ -33,12 +33,14 @@ class Measure(Enum):
     LOCAL = auto()
 
 
-class Spot(NamedTuple):
+@dataclass(frozen=True)
+class Spot:
     place: Place
     measure: Measure | None = None
     share: float = 0  # of the kernel's total
     whole_kernel: bool = False  # the place is just where it begins
     suspect: bool = False  # the counters have no line for the cause, and this one could be it
+    part: PartKey | None = field(default=None, compare=False)  # whose diagnosis points here
 
 
 def _hottest(part: PartProfile, measure: Measure, count: Callable[[LineCounters], float]) -> list[Spot]:
@@ -124,8 +126,7 @@ def _uncounted_shared_accesses(part: PartProfile, code: Code) -> list[Spot]:
     return [Spot(place, suspect=True) for place in places if place not in counted]
 
 
-def locate(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot]:
-    """The likeliest line first. With nothing better, the kernel's first line or the library's call."""
+def _spots(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot]:
     spots = _by_counters(cause, part)
     if isinstance(cause, causes.BankConflicts) and sum(spot.share for spot in spots) < 0.5:
         spots = [*_uncounted_shared_accesses(part, source.code), *spots][: MOST_LINES + 2]
@@ -137,6 +138,11 @@ def locate(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot
     if not (written or part.in_library) and (first := source.code.definition(part.main.kernel)):
         return [Spot(first, whole_kernel=True)]
     return [Spot(place) for place in dict.fromkeys(written or _launch(part, source.code))][:MOST_LINES]
+
+
+def locate(cause: Diagnosis, part: PartProfile, source: TeamSource) -> list[Spot]:
+    """The likeliest line first. With nothing better, the kernel's first line or the library's call."""
+    return [replace(spot, part=part.key) for spot in _spots(cause, part, source)]
 
 
 def locate_host_call(work: HostWork, source: TeamSource) -> list[Spot]:

@@ -11,6 +11,8 @@ from gpt2_prof.core.units import FAULT_MARK
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from gpt2_prof.analysis.profile import PartKey
+
 Cell = str | float | Shape | None
 Node = dict[str, Any]  # a block or a span as the templates read it
 
@@ -82,6 +84,7 @@ class ListedLine(NamedTuple):
     place: str
     code: str
     remark: str
+    part: "PartKey | None" = None  # whose counters the remark quotes
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,11 @@ COMMENT = r"^[ \t]*<!--(?:(?!<!--).)*?-->|<!--(?:(?!<!--|\n[ \t]*\n|\n#+ ).)*?--
 ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]"
 HEADING = rf"^(?: |{ODD_SPACE}){{0,3}}(?P<hashes>#{{1,6}}+)(?P<space>{ODD_SPACE}*)(?=(?P<title>[^\n]*))"
 BEFORE_PARSING = re.compile(f"{FENCE}|{CODE_SPAN}|(?P<comment>{COMMENT})|{HEADING}", re.DOTALL | re.MULTILINE)
+UNSPACED_HEADING = re.compile(r"#{2,6}[^\W\d]|#[A-Z]|#(?:req|op)_?\d")
 CELL = re.compile(rf"(?P<cell>(?:{CODE_SPAN}|\\\||[^|])*)\|")
 C_TYPE = r"(?:float\d?|double|half2?|int\d?|char|void|long|bool|const|auto|\w+_t)"
 # What stays as typed although it was probably meant as more, and the remark on it.
 NOT_SET = {
-    r"^(?:#{2,6}[^\W\d]|#[A-Z]|#(?:req|op)\W?_?\d)": "is no heading, and stays text; put a space after its #",
     r"\$\$|\$[^$]{0,200}\\[a-z][^$]{0,200}\$|\\[(\[].{0,200}\\[)\]]": (
         "has a formula, which comes out as typed; put it between a line ```math and a line ```"
     ),
@@ -122,10 +122,9 @@ class Markdown:
 
     def _prepared(self, match: re.Match[str]) -> str:
         if match["hashes"]:
-            title = match["title"].strip().lower()
-            is_heading = match["space"] or match["title"].startswith(" ") or title in self._env["titles"]
             indent = re.sub(ODD_SPACE, "", match[0].partition("#")[0])
-            return f"{indent}{match['hashes']} " if is_heading else match[0]
+            is_title = match["title"].lower().rstrip() in self._env["titles"]
+            return indent + match["hashes"] + (" " if match["space"] or is_title else "")
         return self._without_comment(match) if match["comment"] else match[0]
 
     def _without_comment(self, match: re.Match[str]) -> str:
@@ -167,6 +166,9 @@ class Markdown:
     def blocks(self, node: SyntaxTreeNode) -> list[Node]:
         """With the pictures in it. A link's definition gives none, if something uses it."""
         blocks = self._blocks(node)
+        for index in self._indexes(node) if node.type != "fence" else ():
+            if UNSPACED_HEADING.match(self._lines[index]):
+                self._remark(index, "is no heading, and stays text; put a space after its #")
         for inline in (one for one in node.walk() if one.type == "inline"):
             self._remark_on_typed(inline)
         return blocks

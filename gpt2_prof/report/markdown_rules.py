@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from linkify_it import LinkifyIt
 from markdown_it import MarkdownIt, rules_block, rules_inline
@@ -41,6 +42,7 @@ def too_many_parts() -> InputError:
     )
 
 
+@lru_cache(maxsize=256)  # a definition may be used many times
 def web_address(target: str) -> str | None:
     url = normalizeLink(target) if len(target) <= MAX_URL and WEB.fullmatch(target) else ""
     return url if 0 < len(url) <= MAX_URL else None
@@ -133,8 +135,11 @@ def _list(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _quote(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    starts = bool(QUOTE.match(_text_of(state, line) + "\n"))
-    return starts and _has_room(state, line) and rules_block.blockquote(state, line, end, silent)
+    if not (QUOTE.match(_text_of(state, line) + "\n") and _has_room(state, line)):
+        return False
+    # The parser would scan on through all the unmarked lines, anew for each quote.
+    unmarked = (n for n in range(line, end) if not _text_of(state, n).startswith(">"))
+    return rules_block.blockquote(state, line, end if silent else next(unmarked, end), silent)
 
 
 def _underlined_heading(state: StateBlock, line: int, end: int, silent: bool) -> bool:

@@ -18,6 +18,7 @@ from gpt2_prof.workspace.config import FINAL
 
 NOTES_NAME = "report-notes.md"
 MAX_NOTES_BYTES = 200_000
+MAX_DIFFERENT_CHARACTERS = 6000  # each is tried in the fonts; a Chinese novel has about 4,000
 MAX_TITLE = 200  # characters; a longer heading is set as text
 MAX_OWN_SECTIONS = 100  # with the proposals
 MAX_REMARKS = 50
@@ -223,7 +224,9 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
             raise InputError(f"the notes start over {MAX_OWN_SECTIONS} sections; write ## for a subheading")
     _settle_own_sections(notes)
     if (more := len(notes.remarks) - MAX_REMARKS) > 0:
-        notes.remarks[MAX_REMARKS:] = [f"the notes have {counted(more, 'more warning')}; mend these to see them"]
+        notes.remarks[MAX_REMARKS:] = [
+            f"the notes have {counted(more, 'more warning')}; mend these to see them"
+        ]
     return notes
 
 
@@ -234,6 +237,10 @@ def read_notes(path: Path, variants: Sequence[str], workspace: Path | None = Non
         text = decode(data, "strict")
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from error
+    if len(set(text)) > MAX_DIFFERENT_CHARACTERS:
+        raise InputError(
+            f"{path} has over {MAX_DIFFERENT_CHARACTERS:,} different characters; shorten the notes"
+        )
     return parse_notes(text, variants, Pictures(path.parent, workspace) if workspace else None)
 
 

@@ -1,6 +1,7 @@
 """The pictures that the notes name: found inside the workspace, checked, and sized for the page."""
 
 import io
+import math
 import os
 import re
 import tempfile
@@ -23,8 +24,10 @@ from gpt2_prof.report.render.fonts import chart_fonts
 MAX_PICTURES = 50
 MAX_FILE_BYTES = 20_000_000
 MAX_TOTAL_BYTES = 30_000_000  # as they go into the report
-MAX_PIXELS = 50_000_000
+MAX_PIXELS, MAX_TOTAL_PIXELS = 50_000_000, 400_000_000
 KEPT_PIXELS = (2400, 3200)  # over 350 to an inch, in the largest picture that a page holds
+# typst holds all pictures decoded, so after this many pixels the others keep about 180 to an inch.
+SHARP_PIXELS, FEWER_PIXELS = 40_000_000, (1200, 1200)
 MAX_HEIGHT_PT = 500
 PT_PER_PIXEL = 0.75  # as in a browser
 ADDRESS = re.compile(r"[A-Za-z][A-Za-z\d+.-]+:|[/\\]{2}")  # a single letter is a drive on Windows
@@ -55,13 +58,15 @@ def _decoded(data: bytes) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=["PNG", "JPEG"])
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        upright = ImageOps.exif_transpose(image)
+        ImageOps.exif_transpose(image, in_place=True)
+    upright: Image.Image = image
     if upright.mode.startswith("I"):  # 16 bits of grey, which converting would cut off at white
         upright = upright.point(lambda value: value / 256)
-    return upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+    mode = "RGBA" if upright.has_transparency_data else "RGB"
+    return upright if upright.mode == mode else upright.convert(mode)
 
 
-def _raster(data: bytes) -> tuple[bytes, str, float, float]:
+def _raster(data: bytes, kept_pixels: tuple[int, int]) -> tuple[bytes, str, float, float]:
     """Encoded anew, upright and without metadata such as a photo's place. Then its size in points."""
     try:
         image = _decoded(data)
@@ -74,7 +79,7 @@ def _raster(data: bytes) -> tuple[bytes, str, float, float]:
     except (OSError, ValueError, SyntaxError) as error:
         raise InputError("is damaged or cut short; save it again") from error
     width, height = image.size
-    image.thumbnail(KEPT_PIXELS, Image.Resampling.LANCZOS)
+    image.thumbnail(kept_pixels, Image.Resampling.LANCZOS)
     image.info.clear()
     kind = "png" if data.startswith(b"\x89PNG") else "jpeg"
     image.save(encoded := io.BytesIO(), kind, quality=90)
@@ -126,7 +131,8 @@ class Pictures:
 
     def __init__(self, folder: Path, workspace: Path) -> None:
         self._folder, self._workspace = folder, workspace.resolve()
-        self._count = self._bytes = 0
+        self._count = self._bytes = self._kept_pixels = 0
+        self._read_pixels = 0.0
 
     def _find(self, target: str) -> Path:
         if ADDRESS.match(target):
@@ -153,16 +159,24 @@ class Pictures:
             raise InputError(f"can't be read ({error.strerror}); check its name and permissions") from error
 
     def load(self, target: str, typed_width: str = "") -> Picture:
-        if self._count >= MAX_PICTURES:
+        self._count += 1
+        if self._count > MAX_PICTURES:
             raise InputError(f"is past the limit of {MAX_PICTURES} pictures; leave some out")
+        if self._read_pixels >= MAX_TOTAL_PIXELS:
+            raise InputError(
+                f"is past the limit of {MAX_TOTAL_PIXELS // 10**6} megapixels in all; scale some down"
+            )
         path, data = self._read(target)
         if is_svg := path.suffix.lower() == ".svg":
             kind, (pixels, width, height) = "png", _vector(data)
         else:
-            pixels, kind, width, height = _raster(data)
+            kept = KEPT_PIXELS if self._kept_pixels < SHARP_PIXELS else FEWER_PIXELS
+            pixels, kind, width, height = _raster(data, kept)
+            self._read_pixels += width * height / PT_PER_PIXEL**2
+            self._kept_pixels += math.prod(Image.open(io.BytesIO(pixels)).size)
         if (total := self._bytes + len(pixels) + len(data) * is_svg) > MAX_TOTAL_BYTES:
             raise InputError(f"takes the pictures past {MAX_TOTAL_BYTES // 10**6} MB in all; use JPEG files")
-        self._count, self._bytes = self._count + 1, total
+        self._bytes = total
         wanted = min(_wanted_width(typed_width) or width, TEXT_WIDTH_PT)
         fitted = min(wanted, MAX_HEIGHT_PT * width / height)
         on_screen = Drawing(pixels, kind, fitted)

@@ -48,7 +48,8 @@ def listed_lines(spots: Iterable[Spot], source: TeamSource) -> list[ListedLine]:
             code += " …" * (code.count("(") > code.count(")"))
             own, remark = source.own(place), ", ".join(reversed(shares.values()))
             remark = remark or "possible, but not counted" * any(spot.suspect for spot in same)
-            lines.append(ListedLine(f"{own.file}:{own.line}", printable(code, MAX_CODE), remark))
+            part = next((spot for spot in same if spot.measure), same[0]).part
+            lines.append(ListedLine(f"{own.file}:{own.line}", printable(code, MAX_CODE), remark, part))
     return lines
 
 

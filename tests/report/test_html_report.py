@@ -195,7 +195,7 @@ def test_any_two_variants_stand_side_by_side(visit, report):
 def test_advice_leads_to_its_line_and_that_lines_counters(visit, report):
     page = visit(report)
     page.locator("#advice .about a", has_text="kernels_req_0/matmul.cuh:31").first.click()
-    line = page.locator(":target")
+    line = page.locator("tr:has(:target)")
     assert re.fullmatch(r"31 \d+% shared 8\.00× b\[i\] = weight_tile.*", plain(line.inner_text()))
     assert 0 < line.bounding_box()["y"] < 800
     file, before = page.locator(".file:has(:target)"), line.inner_text()

@@ -152,7 +152,13 @@ def test_a_picture_that_cannot_be_shown_stays_as_typed(home, target, content, ca
 
 @pytest.mark.parametrize(
     ("limit", "value", "shown"),
-    [("MAX_PICTURES", 1, 1), ("MAX_TOTAL_BYTES", 150, 1), ("MAX_FILE_BYTES", 10, 0), ("MAX_PIXELS", 799, 0)],
+    [
+        ("MAX_PICTURES", 1, 1),
+        ("MAX_TOTAL_BYTES", 150, 1),
+        ("MAX_TOTAL_PIXELS", 800, 1),
+        ("MAX_FILE_BYTES", 10, 0),
+        ("MAX_PIXELS", 799, 0),
+    ],
 )
 def test_the_limits(home, monkeypatch, limit, value, shown):
     monkeypatch.setattr(pictures, limit, value)
@@ -334,3 +340,10 @@ def test_pictures_are_numbered_with_the_charts(gpt2prof, home, milestone):
     }
     assert "https://example.com/a" in links and "https://example.com/a" in text
     assert "of the notes" not in done.stderr
+
+
+def test_later_pictures_keep_fewer_pixels_and_their_size(home, monkeypatch):
+    monkeypatch.setattr(pictures, "SHARP_PIXELS", 1)
+    png(home / "b.png", (2000, 100))
+    nodes, _ = notes_in(home, "![1](b.png)\n\n![2](b.png)")
+    assert [(decoded(node).width, node["printed"].width_pt) for node in nodes] == [(2000, 465), (1200, 465)]

@@ -7,7 +7,7 @@ from gpt2_prof.analysis.causes import Printing
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.diagnosis import limiter_of
 from gpt2_prof.analysis.generation import GenerationResults
-from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.profile import PartKey, PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
@@ -23,6 +23,10 @@ class Case:
     results: Results  # of that phase
     profiles: Sequence[Profile]
     unit: str = "pass"
+    phase: str = ""  # of generation
+
+    def key(self, part: PartProfile) -> PartKey:
+        return part.key._replace(phase=self.phase)
 
 
 def forward_title(shape: Shape | None) -> str:
@@ -49,7 +53,7 @@ def cases_of(results: Results) -> list[Case]:
         for shape, profiles in grouped(found, lambda profile: profile.shape).items():
             assert shape
             title, unit = _generation_title(phase, shape), "step" if phase == DECODE else "pass"
-            cases.append(Case(title, results.generation[phase], profiles, unit))
+            cases.append(Case(title, results.generation[phase], profiles, unit, phase))
     return cases
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.profile import PartKey, PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
@@ -21,6 +21,7 @@ class SortableRow(NamedTuple):
     kernel: str
     place: Place | None  # where the team defines the kernel
     values: Sequence[Value]
+    part: PartKey
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,11 @@ class KernelTable:
     names_kernels: bool = True
 
 
-def _row(part: PartProfile, results: Results, values: Sequence[Value]) -> SortableRow:
-    source = results.sources[part.variant]
+def _row(part: PartProfile, case: Case, values: Sequence[Value]) -> SortableRow:
+    source = case.results.sources[part.variant]
     place = None if part.in_library else source.code.definition(part.main.kernel)
-    return SortableRow(part.variant, label(part.name), part.main.kernel, place and source.own(place), values)
+    place = place and source.own(place)
+    return SortableRow(part.variant, label(part.name), part.main.kernel, place, values, case.key(part))
 
 
 def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[Value]:
@@ -70,7 +72,7 @@ def _times(case: Case) -> Iterator[KernelTable]:
             any(part.wrong for part, _ in parts)
             and "“wrong”: the op is not shown to be right at this shape.",
         )
-        rows = [_row(part, case.results, _time_values(part, whose, case.results)) for part, whose in parts]
+        rows = [_row(part, case, _time_values(part, whose, case.results)) for part, whose in parts]
         header = ["ms", "Share", "Over floor", "Launches", "Limiter"]
         yield KernelTable(f"{capital(case.title)}: times ({clock})", caption, header, "rrrrl", rows)
 
@@ -82,7 +84,7 @@ def _counters(case: Case) -> Iterator[KernelTable]:
         if counters := telling_counters(part, case.results):
             stall = counters.main_stall
             waits = Value(f"{stall.reason} {percent(stall.share)}", stall.share) if stall else Value(MISSING)
-            rows.append(_row(part, case.results, [*(column.of(counters) for column in COUNTERS), waits]))
+            rows.append(_row(part, case, [*(column.of(counters) for column in COUNTERS), waits]))
     caption = sentences(
         f"Counters of one call, by ncu on {measured_on(case.results)}. A dash means that none were counted, "
         "or that no stall takes a fifth of a warp's time. FP32 kernels can show a little tensor activity.",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.profile import PartKey, PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
@@ -30,15 +30,23 @@ class Reading:
     """The counters of ops that share no line, so that all can be shown at once."""
 
     where: str  # the variant and the pass
-    ops: list[str] = field(default_factory=list)
+    parts: dict[PartKey, str] = field(default_factory=dict)  # each with its caption
     counts: dict[int, LineCount] = field(default_factory=dict)  # by line
-    owners: dict[int, str] = field(default_factory=dict)  # for each of those lines, whose counters they are
+    owners: dict[int, PartKey] = field(
+        default_factory=dict
+    )  # for each of those lines, whose counters they are
+
+    @property
+    def title(self) -> str:
+        return f"{self.where}: {', '.join(label(part.name) for part in self.parts)}"
 
     @property
     def captions(self) -> dict[int, str]:
         """By the lines at which another op's counters begin."""
         lines = sorted(self.owners.items())
-        return {n: owner for i, (n, owner) in enumerate(lines) if not i or lines[i - 1][1] != owner}
+        return {
+            n: self.parts[owner] for i, (n, owner) in enumerate(lines) if not i or lines[i - 1][1] != owner
+        }
 
 
 @dataclass
@@ -61,13 +69,13 @@ class SourceFile:
             lines += ([one] for one in rest)
         return lines
 
-    def add(self, where: str, op: str, caption: str, counts: Mapping[int, LineCount]) -> None:
+    def add(self, where: str, part: PartKey, caption: str, counts: Mapping[int, LineCount]) -> None:
         free = (one for one in self.readings if one.where == where and one.counts.keys().isdisjoint(counts))
         if not (reading := next(free, None)):
             self.readings.append(reading := Reading(where))
-        reading.ops.append(op)
+        reading.parts[part] = caption
         reading.counts |= counts
-        reading.owners |= dict.fromkeys(counts, caption)
+        reading.owners |= dict.fromkeys(counts, part)
 
 
 class ShownSources(NamedTuple):
@@ -76,18 +84,11 @@ class ShownSources(NamedTuple):
 
 
 def _counted_parts(case: Case) -> Iterator[tuple[PartProfile, Profile, LineCounts]]:
-    """Each variant's costliest first. A kernel that a later variant inherits is not counted again."""
-    seen = set()
+    """Each variant's costliest first."""
     for profile in case.profiles:
-        record = case.results.manifest.record(profile.variant)
         for part in sorted(profile.parts.values(), key=lambda part: -part.ms):
-            if not (part.counters and part.counters.lines and telling_counters(part, case.results)):
-                continue
-            counts = line_counts(part.counters.lines)
-            files = {(record.origins.get(p.file), record.files.get(p.file)) for p in counts.by_place}
-            if (key := (part.name, part.signature, frozenset(files), *record.macros.items())) not in seen:
-                seen.add(key)
-                yield part, profile, counts
+            if part.counters and part.counters.lines and telling_counters(part, case.results):
+                yield part, profile, line_counts(part.counters.lines)
 
 
 def _caption(part: PartProfile, profile: Profile, counts: LineCounts, unit: str) -> str:
@@ -123,5 +124,5 @@ def source_files(results: Results, cases: Sequence[Case], cited: Collection[str]
                 if file := staged.get((part.variant, name)):
                     where = f"{part.variant}, {case.title}"
                     caption = _caption(part, profile, counts, case.unit)
-                    file.add(where, label(part.name), caption, {p.line: counts.by_place[p] for p in places})
+                    file.add(where, case.key(part), caption, {p.line: counts.by_place[p] for p in places})
     return _within_limits(list(files.values()), cited)

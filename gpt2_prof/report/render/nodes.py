@@ -77,7 +77,8 @@ def node_of(block: Block, citations: Mapping[str, str], colours: Mapping[str, st
         case Notice():
             return {"kind": "notice", "lines": [spans_of(line, citations) for line in block.lines]}
         case SourceListing():
-            return {"kind": "listing", "lines": [line._asdict() for line in block.lines]}
+            lines = [{"place": line.place, "code": line.code, "remark": line.remark} for line in block.lines]
+            return {"kind": "listing", "lines": lines}
         case Terms():
             return {
                 "kind": "terms",

@@ -60,7 +60,9 @@ def _wrapped(value: Any, longest: int) -> Any:
     if not isinstance(value, dict):
         return value
     kind = value.get("kind")
-    longest = {"grid": LONGEST_IN_CELL, "team": LONGEST_PIECE, "heading": LONGEST_PIECE}.get(kind or "", longest)
+    longest = {"grid": LONGEST_IN_CELL, "team": LONGEST_PIECE, "heading": LONGEST_PIECE}.get(
+        kind or "", longest
+    )
     return {
         key: text_with_breaks(item, longest) if key in SHOWN_TEXTS else _wrapped(item, longest)
         for key, item in value.items()
@@ -68,7 +70,7 @@ def _wrapped(value: Any, longest: int) -> Any:
 
 
 def _with_addresses(node: Node) -> Node:
-    """Paper can't be clicked, so the addresses that links hide are numbered, and listed below the team's text.
+    """Paper can't be clicked, so the addresses that links hide are numbered, and listed below the text.
 
     As footnotes, each would make typst set that whole text anew.
     """
@@ -136,6 +138,8 @@ def typeset(
         data = data.translate({ord(character): f"[U+{ord(character):04X}]" for character in missing})
         report = json.loads(data)
         report["nodes"] = [_with_addresses(n) if n["kind"] == "team" else n for n in report["nodes"]]
-        (root / "report.json").write_text(json.dumps(_wrapped(report, LONGEST_GENERATED_WORD)), encoding="ascii")
+        (root / "report.json").write_text(
+            json.dumps(_wrapped(report, LONGEST_GENERATED_WORD)), encoding="ascii"
+        )
         pdf, pages = _compile(root, fonts, [e.name for e in exhibits if e.floats], NO_FONT if missing else "")
     return Typeset(pdf, pages, [f"{NO_FONT} Missing: {' '.join(missing[:20])}"] if missing else [])

@@ -141,8 +141,11 @@
 // A line that is too long goes on further to the right.
 #let team-code(code) = block(width: 100%, fill: rgb("#f3f5f7"), inset: 6pt, {
   set text(8.5pt, font: "DejaVu Sans Mono", ligatures: false)
-  set par(spacing: 0.58em, hanging-indent: 3em)
-  for line in code.replace("\t", "    ").split("\n") { par(breakable(if line.trim() == "" { "\u{a0}" } else { line })) }
+  set par(spacing: 0.58em)
+  for line in code.replace("\t", "    ").split("\n") {
+    let indent = calc.min(line.len() - line.trim(" ", at: start).len(), 16)
+    par(hanging-indent: (indent + 6) * 0.6em, breakable(if line.trim() == "" { "\u{a0}" } else { line }))
+  }
 })
 
 #let first-heading = report.nodes.find(node => node.kind == "heading").order

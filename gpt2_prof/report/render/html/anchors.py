@@ -1,13 +1,17 @@
 """Links within the page: to a figure or a table, and to a line of the team's source."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from gpt2_prof.analysis.profile import PartKey
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import NBSP
+from gpt2_prof.report.blocks import ListedLine
 from gpt2_prof.report.interactive.source_files import SourceFile
 
 EXHIBIT = re.compile(rf"((?:Figure|Table){NBSP}\d+)")
+NO_READING = "none"
 
 
 def with_exhibit_links(text: str, labels: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -16,16 +20,41 @@ def with_exhibit_links(text: str, labels: Collection[str]) -> Iterator[tuple[str
         yield piece, piece.replace(NBSP, "-").lower() if piece in labels else ""
 
 
+def _reading(file: SourceFile, line: int, part: PartKey | None) -> str:
+    """The index of that op's counters. Where no op is named, they are shown only if one op can be meant."""
+    readings = list(enumerate(file.readings))
+    if part:
+        return next((str(index) for index, reading in readings if part in reading.parts), NO_READING)
+    readings = [(index, reading) for index, reading in readings if line in reading.counts] or readings
+    ops = {reading.owners[line].name for _, reading in readings if line in reading.counts}
+    ops = ops or {own.name for _, reading in readings for own in reading.parts}
+    return str(readings[0][0]) if len(ops) == 1 else NO_READING
+
+
 class SourceAnchors:
+    """A link's target names the counters too, so they are right after Back, a reload or in a new tab."""
+
     def __init__(self, files: Sequence[SourceFile]) -> None:
         by_path = grouped(enumerate(files, 1), lambda pair: pair[1].path)
         # A path that stands for several versions of a file gets no link, since that could show the wrong one.
         self._files = {path: same[0] for path, same in by_path.items() if len(same) == 1}
+        self._linked: dict[str, set[str]] = defaultdict(set)
 
-    def of(self, place: str) -> str | None:
-        """The id of a line such as `kernels/gelu.cuh:9`, if the page has it."""
+    def of(self, place: str, part: PartKey | None = None, listing: Sequence[ListedLine] = ()) -> str | None:
+        """The id for a line such as `kernels/gelu.cuh:9`, if the page has it. A listing may name its op."""
         match = re.fullmatch(r"(.+):([1-9]\d{0,8})", place)
         if not (match and match[1] in self._files):
             return None
-        number, file = self._files[match[1]]
-        return f"f{number}-{match[2]}" if int(match[2]) <= len(file.lines) else None
+        (number, file), line = self._files[match[1]], int(match[2])
+        if line > len(file.lines):
+            return None
+        if not file.readings:
+            return f"f{number}-{line}"
+        part = part or next((listed.part for listed in listing if listed.place == place), None)
+        reading = _reading(file, line, part)
+        self._linked[f"f{number}-{line}"].add(reading)
+        return f"f{number}-{line}-{reading}"
+
+    def readings_at(self, line_id: str) -> list[str]:
+        """Those that the links so far lead to. The source comes last on the page."""
+        return sorted(self._linked.get(line_id, ()))

@@ -14,11 +14,12 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import counted, first_few
 from gpt2_prof.report.advice import HEADINGS, Urgency
-from gpt2_prof.report.blocks import Block, Node, Notice, marked
+from gpt2_prof.report.blocks import Block, Heading, ListedLine, Node, Notice, SourceListing, marked
 from gpt2_prof.report.interactive.columns import COUNTERS
 from gpt2_prof.report.interactive.extras import Extras
 from gpt2_prof.report.render.html.anchors import SourceAnchors, with_exhibit_links
 from gpt2_prof.report.render.nodes import Title, citations_of, node_of, spans_of
+from gpt2_prof.report.wrapping import BREAK, LONGEST_IN_CELL, with_breaks
 
 FOLDER = Path(__file__).parent
 MEDIA_TYPES = {"png": "image/png", "jpeg": "image/jpeg", "svg": "image/svg+xml"}
@@ -56,6 +57,15 @@ def _numbered(nodes: Sequence[Node]) -> list[Node]:
     return headings
 
 
+def _add_listings(blocks: Sequence[Block], nodes: Sequence[Node]) -> None:
+    """Each node gets the next listing of its section, which says whose counters its places refer to."""
+    lines: Sequence[ListedLine] = ()
+    for block, node in zip(reversed(blocks), reversed(nodes), strict=True):
+        if isinstance(block, SourceListing | Heading):
+            lines = block.lines if isinstance(block, SourceListing) else ()
+        node["listing"] = lines
+
+
 def _first_sentence(text: str) -> list[str]:
     """And the rest, if there is any."""
     return re.split(r"(?<=\.) (?=[A-Z`])", text, maxsplit=1)
@@ -72,6 +82,7 @@ def web_page(
     """`printed` has the indexes of the blocks in the PDF. The other exhibits are shown without a number."""
     labels = citations_of([block for n, block in enumerate(blocks) if n in printed])
     nodes = [node_of(block, labels, colours) for block in blocks]
+    _add_listings(blocks, nodes)
     notices = len(list(takewhile(lambda block: isinstance(block, Notice), blocks)))
     style, script = _style(colours), (FOLDER / "script.js").read_text(encoding="utf-8")
     mark = partial(marked, flagged=extras.flagged)
@@ -86,6 +97,7 @@ def web_page(
         "marked": mark,
         "spans": lambda text: spans_of(mark(text), {}),
         "with_exhibit_links": partial(with_exhibit_links, labels=labels.values()),
+        "in_cell": lambda spans: with_breaks(spans, LONGEST_IN_CELL),
         "data_url": _data_url,
         "chart_url": lambda file: _data_url(charts[file].replace(CHART_FONT, CHART_FONTS), "svg"),
         "first_sentence": _first_sentence,
@@ -93,6 +105,7 @@ def web_page(
     }
     environment.globals |= {
         "labels": labels,
+        "BREAK": BREAK,
         "colours": colours,
         "anchors": SourceAnchors(extras.sources.files),
         "extras": extras,

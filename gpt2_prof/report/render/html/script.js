@@ -46,17 +46,26 @@ function showPair(section) {
 }
 
 function showReading(file) {
-  const chosen = String(file.querySelector("select").selectedIndex);
+  const chosen = file.querySelector("select").value;
   for (const one of all("[data-reading]", file)) one.hidden = one.dataset.reading !== chosen;
 }
 
-// Not every browser opens a closed file for a link to one of its lines.
+// Gets a link's line ready, with the counters that it names. Only the browser scrolls, or Back would not return.
 function reveal(hash) {
   const target = document.getElementById(hash.slice(1));
-  const file = target?.closest("details");
+  const file = target?.closest(".file");
   if (!file) return;
   file.open = true;
-  target.scrollIntoView();
+  if (!target.dataset.shows) return;
+  file.querySelector("select").value = target.dataset.shows;
+  showReading(file);
+}
+
+// For browsers that lack the style sheet's ::details-content.
+function openForPrinting() {
+  const closed = all("details:not([open], .file)");
+  for (const details of closed) details.open = true;
+  addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)), { once: true });
 }
 
 for (const table of all("table.sortable")) {
@@ -73,4 +82,6 @@ for (const section of all("#compare")) section.addEventListener("change", () => 
 for (const file of all(".file")) file.addEventListener("change", () => showReading(file));
 for (const control of all("[data-needs-script]")) control.hidden = false;
 document.addEventListener("click", (event) => reveal(event.target.closest("a[href^='#']")?.hash ?? ""));
+addEventListener("popstate", () => reveal(location.hash));
+addEventListener("beforeprint", openForPrinting);
 reveal(location.hash);
