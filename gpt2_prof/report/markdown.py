@@ -17,6 +17,7 @@ from gpt2_prof.report.pictures import Pictures
 from gpt2_prof.report.wrapping import break_offsets, divided
 
 MARKDOWN = Parser()
+PIXELS_PER_PART = 8000
 CHARACTERS_PER_PART = 200  # a link's definition may be used many times, so the file's size is no bound
 
 CODE_SPAN = r"(?<!`)(?P<ticks>`+)(?!`)[^\n]{0,1000}?[^`\n](?P=ticks)(?!`)"
@@ -277,6 +278,7 @@ class Markdown:
             self._remark(index, f"{subject} lacks a caption; write ![Caption](file)")
         if picture.is_cramped:
             self._remark(index, f"{subject} is so tall that it comes out small; cut it into parts")
+        self._count(picture.pixels // PIXELS_PER_PART)
         self._pictures_set += 1
         name = f"picture {self._pictures_set}"
         caption = self._inline(" – ".join(captions) or alt, index)

@@ -38,7 +38,8 @@ PICTURE_FILE = re.compile(
 
 def too_many_parts() -> InputError:
     return InputError(
-        f"the notes have over {MAX_PARTS:,} parts, such as paragraphs, cells and lines of code; shorten them"
+        f"the notes have over {MAX_PARTS:,} parts, such as paragraphs, cells and lines of code; "
+        "shorten them, or scale large pictures down"
     )
 
 

@@ -51,6 +51,7 @@ class Picture:
     printed: Drawing
     on_screen: Drawing  # never an SVG, so that none of the team's markup reaches a browser
     is_cramped: bool  # the page's height has made it too small to read
+    pixels: int  # that typst decodes
 
 
 def _decoded(data: bytes) -> Image.Image:
@@ -173,12 +174,14 @@ class Pictures:
             kept = KEPT_PIXELS if self._kept_pixels < SHARP_PIXELS else FEWER_PIXELS
             pixels, kind, width, height = _raster(data, kept)
             self._read_pixels += width * height / PT_PER_PIXEL**2
-            self._kept_pixels += math.prod(Image.open(io.BytesIO(pixels)).size)
         if (total := self._bytes + len(pixels) + len(data) * is_svg) > MAX_TOTAL_BYTES:
             raise InputError(f"takes the pictures past {MAX_TOTAL_BYTES // 10**6} MB in all; use JPEG files")
         self._bytes = total
+        decoded = 0 if is_svg else math.prod(Image.open(io.BytesIO(pixels)).size)
+        self._kept_pixels += decoded
         wanted = min(_wanted_width(typed_width) or width, TEXT_WIDTH_PT)
         fitted = min(wanted, MAX_HEIGHT_PT * width / height)
         on_screen = Drawing(pixels, kind, fitted)
         printed = Drawing(data, "svg", fitted) if is_svg else on_screen
-        return Picture(path.relative_to(self._workspace).as_posix(), printed, on_screen, fitted < wanted / 3)
+        name = path.relative_to(self._workspace).as_posix()
+        return Picture(name, printed, on_screen, fitted < wanted / 3, decoded)

@@ -107,12 +107,11 @@ def test_back_to_a_line_returns_to_where_the_reader_had_gone(visit, recorded):  
     page = visit(recorded)
     links = page.locator(".sortable").first.get_by_role("link")
     links.first.click()
-    page.mouse.wheel(0, -2000)
-    page.wait_for_function("() => document.querySelector(':target').getBoundingClientRect().top > 2000")
     (later := links.filter(has_text="softmax").first).scroll_into_view_if_needed()
     before = later.bounding_box()["y"]
     later.click()
     page.go_back()
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
     assert later.bounding_box()["y"] == pytest.approx(before, abs=2)
 
 

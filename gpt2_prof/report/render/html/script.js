@@ -50,7 +50,7 @@ function showReading(file) {
   for (const one of all("[data-reading]", file)) one.hidden = one.dataset.reading !== chosen;
 }
 
-// Gets a link's line ready, with the counters that it names. Only the browser scrolls, or Back would not return.
+// Gets a link's line ready, with the counters that it names. The browser then scrolls to it.
 function reveal(hash) {
   const target = document.getElementById(hash.slice(1));
   const file = target?.closest(".file");
@@ -59,6 +59,14 @@ function reveal(hash) {
   if (!target.dataset.shows) return;
   file.querySelector("select").value = target.dataset.shows;
   showReading(file);
+}
+
+// Left to itself, Chromium goes Back to the earlier link's target, even if the reader had scrolled on from there.
+function follow(event) {
+  const link = event.target.closest("a[href^='#']");
+  if (!link) return;
+  history.replaceState({ top: scrollY }, "");
+  reveal(link.hash);
 }
 
 // For browsers that lack the style sheet's ::details-content.
@@ -81,7 +89,8 @@ for (const table of all("table.sortable")) {
 for (const section of all("#compare")) section.addEventListener("change", () => showPair(section));
 for (const file of all(".file")) file.addEventListener("change", () => showReading(file));
 for (const control of all("[data-needs-script]")) control.hidden = false;
-document.addEventListener("click", (event) => reveal(event.target.closest("a[href^='#']")?.hash ?? ""));
+document.addEventListener("click", follow);
+addEventListener("hashchange", () => history.state && scrollTo(scrollX, history.state.top));
 addEventListener("popstate", () => reveal(location.hash));
 addEventListener("beforeprint", openForPrinting);
 reveal(location.hash);
