@@ -17,7 +17,7 @@ from gpt2_prof.report.pictures import Pictures
 from gpt2_prof.report.wrapping import break_offsets, divided
 
 MARKDOWN = Parser()
-PIXELS_PER_PART = 8000
+PIXELS_PER_PART = 6000
 CHARACTERS_PER_PART = 200  # a link's definition may be used many times, so the file's size is no bound
 
 CODE_SPAN = r"(?<!`)(?P<ticks>`+)(?!`)[^\n]{0,1000}?[^`\n](?P=ticks)(?!`)"
