@@ -48,6 +48,13 @@ class KernelTotal(NamedTuple):
     ms: float
 
 
+class PartKey(NamedTuple):
+    variant: str
+    name: str
+    shape: Shape | None
+    phase: str = ""  # of generation; none in a forward pass
+
+
 @dataclass(frozen=True)
 class PartProfile:
     """One part in one variant at one shape. Times are per pass, in the profile's clock."""
@@ -71,6 +78,10 @@ class PartProfile:
     steps: Mapping[str, float] = field(default_factory=dict)  # how often it performs each, in a pass
     pieces: Sequence[tuple["PartProfile", float]] = ()  # if it is a sum of parts: each, and its calls in that
     by_kernel: Mapping[str, KernelTotal] = field(default_factory=dict)  # empty in a share or a sum of parts
+
+    @property
+    def key(self) -> PartKey:
+        return PartKey(self.variant, self.name, self.shape)
 
     def share(self, calls: float) -> "PartProfile":
         """So many of its calls."""
