@@ -118,7 +118,7 @@ def _provenance(selection: Selection) -> Iterator[str]:
 
 def _drift(selection: Selection) -> Iterator[str]:
     measured = selection.anchor.is_measured
-    if worst := selection.worst:
+    if (worst := selection.worst) and worst.drift:
         yield f"Times of the same code differ by up to {percent(worst.drift)}: {_times(worst, '`')}"
     others = (one for one in selection.repeats if one.is_far_off and one not in selection.yardsticks)
     if other := max(others, key=lambda one: one.drift, default=None):

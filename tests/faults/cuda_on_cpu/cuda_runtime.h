@@ -28,12 +28,16 @@ auto launch(Kernel kernel, dim3 grid, dim3 block) {
 }
 
 enum cudaError_t { cudaSuccess };
-enum { cudaMemcpyHostToDevice };
+enum { cudaMemcpyHostToDevice, cudaMemcpyDeviceToDevice };
 inline const char* cudaGetErrorString(cudaError_t) { return ""; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaFree(void* memory) { return free(memory), cudaSuccess; }
 inline cudaError_t cudaMemset(void* to, int byte, size_t bytes) { return memset(to, byte, bytes), cudaSuccess; }
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, int) { return memcpy(to, from, bytes), cudaSuccess; }
+inline cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t bytes, size_t rows, int) {
+    for (size_t row = 0; row < rows; row++) memcpy((char*)to + row * to_pitch, (const char*)from + row * from_pitch, bytes);
+    return cudaSuccess;
+}
 #define cudaMemcpyAsync cudaMemcpy
 template <typename Value>
 cudaError_t cudaMalloc(Value** memory, size_t bytes) { return *memory = (Value*)calloc(bytes, 1), cudaSuccess; }
