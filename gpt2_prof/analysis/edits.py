@@ -10,7 +10,6 @@ from pathlib import Path
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core.c_text import COMMENT
-from gpt2_prof.core.files import bundled
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.workspace.project import Project, is_workspace
@@ -69,7 +68,7 @@ def edits_since(run: RunFolder, results: Results, project: Project) -> Edits:
     """In the workspace at hand, or else in the one that holds the run. A run that ships with us has none."""
     holders = [run.path.parent.parent] if run.path.parent.name == project.runs_dir.name else []
     root = next(filter(is_workspace, [project.home, *holders]), None)
-    if not root or results.manifest.bundled_kernels or run.path.is_relative_to(bundled() / "reports"):
+    if not root or results.manifest.bundled_kernels or run.is_shipped:
         return {}
     found = (_edits_of(record, results.sources[record.name], root) for record in results.manifest.variants)
     return dict(sorted((pair for own in found for pair in own), key=lambda pair: pair[0]))

@@ -261,8 +261,12 @@ class Selection:
         tied = {source for one in self.yardsticks if self.anchor in one.sources for source in one.sources}
         return [source for source in self.used if source is not self.anchor and source not in tied]
 
-    def as_shown(self, source: Source) -> Results:
-        """A run's results, less the variants that are reported with other sources."""
+    @cached_property
+    def shown(self) -> dict[Source, Results]:
+        """Each used run's results, less the variants that are reported with other sources."""
+        return {source: self._as_shown(source) for source in self.used}
+
+    def _as_shown(self, source: Source) -> Results:
         same = {
             name
             for name, kept in self.chosen.items()
@@ -288,7 +292,7 @@ class MergedFolder(RunFolder):
 
 
 def with_own_runs(merged: Results, selection: Selection) -> Results:
-    shown = {source: selection.as_shown(source) for source in selection.used}
+    shown = selection.shown
     own_runs = {name: shown[copy.source] for name, copy in selection.chosen.items()}
     generation = {
         phase: replace(

@@ -150,11 +150,6 @@ def _title(
     return Title("Optimizing GPT-2" if final else "Profiling GPT-2’s forward pass", team, context, footer)
 
 
-def _shipped_examples() -> dict[RunFolder, Example]:
-    names = {Example.OWN_KERNELS: None, Example.FIRST_ATTEMPT: FIRST_ATTEMPT}
-    return {RunFolder.example(name, final): kind for kind, name in names.items() for final in (False, True)}
-
-
 def _which_example(run: RunFolder) -> Example | None:
     """A copy of one counts too, even a packed one."""
 
@@ -162,10 +157,11 @@ def _which_example(run: RunFolder) -> Example | None:
         manifest = folder.load()
         return manifest.created, [variant.files for variant in manifest.variants]
 
-    own, shipped = identity(run), _shipped_examples().items()
-    return next(
-        (kind for folder, kind in shipped if folder.manifest_file.is_file() and identity(folder) == own), None
-    )
+    own = identity(run)
+    for folder, name in RunFolder.examples().items():
+        if folder.manifest_file.is_file() and identity(folder) == own:
+            return Example.FIRST_ATTEMPT if name == FIRST_ATTEMPT else Example.OWN_KERNELS
+    return None
 
 
 def _is_teams(block: Block) -> bool:
@@ -221,10 +217,10 @@ def write_report(
     files[INDEX] = _index(blocks, [blocks[n] for n in shown])
     pdf, _, remarks = set_in_type(shown)
     page = web_page(title, blocks, shown, colours, files, extras)
-    is_shipped = run in _shipped_examples()
-    if is_shipped:
+    is_example = run in RunFolder.examples()
+    if is_example:
         files[EXAMPLE_MARK] = b"This folder holds the report of a run that ships with gpt2prof.\n"
-    destination = Destination.choose(out, project.home, is_shipped)
+    destination = Destination.choose(out, project.home, is_example)
     pdf_path, page_path = publish(destination, pdf_name(team, assignment, milestone), pdf, page, files)
     for remark in (*own.remarks, *remarks):
         log.warning("warning: %s", remark)

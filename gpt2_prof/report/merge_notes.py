@@ -8,7 +8,7 @@ from gpt2_prof.core import BASELINE, Caveat, InputError, Topic, cublas
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import at, brief, first_few, listed, named, pretty_shape
-from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
+from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.pack import packed_name
 from gpt2_prof.workloads.forward import FORWARD
 
@@ -110,8 +110,7 @@ def _provenance(selection: Selection) -> Iterator[str]:
     for source in selection.sources:
         taken = listed(map(named, selection.variants_from(source))) or "nothing"
         yield f"From {_code(source)}, {source.stored.origin} {source.stored.created[:10]}: {taken}"
-    examples = (RunFolder.example(name, final) for name in (None, FIRST_ATTEMPT) for final in (False, True))
-    shipped = {example.load().created for example in examples if example.manifest_file.is_file()}
+    shipped = {example.load().created for example in RunFolder.examples() if example.manifest_file.is_file()}
     if recorded := [source for source in used if source.stored.created in shipped]:
         yield f"What comes from {_code(*recorded)} ships with gpt2prof, and is not the team's work"
 
@@ -131,7 +130,7 @@ def _drift(selection: Selection) -> Iterator[str]:
     for name, (source, record) in selection.chosen.items():
         basis = record.against if len(record.variant.overlays) == 1 else BASELINE
         runs = [source, *([selection.chosen[basis].source] if basis in selection.chosen else [])]
-        if len(set(runs)) > 1 and not any({name, basis} <= set(selection.as_shown(r).measured) for r in runs):
+        if len(set(runs)) > 1 and not any({name, basis} <= set(selection.shown[r].measured) for r in runs):
             yield f"{name} has no speedup, since its run did not measure {named(basis)}"
     if not measured and len(selection.used) > 1:
         yield "Imports hold no sources, so nothing shows that these were built on the same baseline"

@@ -15,7 +15,7 @@ from sqlite_utils import Database
 from gpt2_prof import __version__
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.containers import digest_of
-from gpt2_prof.core.files import bundled, replacing
+from gpt2_prof.core.files import replacing
 from gpt2_prof.core.records import read_record
 from gpt2_prof.core.writes import failed_write
 from gpt2_prof.exports.hazards import distinct_hazards
@@ -44,7 +44,7 @@ def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
     """The run's database, to be read. It is made again if it is damaged, or its inputs have changed."""
     manifest = manifest or run.load()
     stamp = _stamp(run, manifest)  # before reading the records, since a job may still be writing
-    if not run.path.resolve().is_relative_to(bundled() / "reports"):
+    if not run.is_shipped:
         if stored := _open_if_intact(run.database, stamp):
             return stored
         with suppress(OSError, sqlite3.OperationalError):  # read-only, full, or a file system without locks

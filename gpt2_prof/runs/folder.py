@@ -92,6 +92,16 @@ class RunFolder:
         folder = (bundled() / "reports" / (name or "")).resolve()
         return cls(folder / ("final_run" if final and (folder / "final_run").is_dir() else "run"))
 
+    @classmethod
+    def examples(cls) -> dict["RunFolder", str | None]:
+        """Each run that `example` can give, with the name that it takes."""
+        return {cls.example(name, final): name for name in (None, FIRST_ATTEMPT) for final in (False, True)}
+
+    @property
+    def is_shipped(self) -> bool:
+        """Among the recordings that come with the tool. A copy of one is not."""
+        return self.path.resolve().is_relative_to(bundled() / "reports")
+
     def load(self) -> Manifest:
         path = self.manifest_file
         try:
