@@ -425,3 +425,16 @@ def test_a_run_in_two_formats_and_parts_reports_as_the_whole_and_says_which_is_w
     text = " ".join(pages)
     assert "gpt2prof run req_1+req_3 --budget 0.1 repeats the run ana" in text
     assert "gpt2prof report ana ben --milestone 3" in text and str(tmp_path) not in text
+
+
+@pytest.mark.slow
+def test_generation_is_told_as_the_variants_own_run_measured_it(tmp_path):
+    """417 and 461 tokens/s differ clearly within their run, and by less than twice the runs' drift."""
+    whole = RunFolder.example(FIRST_ATTEMPT, final=True)
+    ana = part_of(whole, tmp_path / "ana", ["baseline", "req_6", "req_2+op_8+req_4+req_6"])
+    ben = part_of(whole, tmp_path / "ben", ["baseline"], created="2027-01-01T09:00:00+00:00")
+    slow_down(ben, "baseline", 1.09)
+    with ExitStack() as stack:
+        text = report_text(Team(tmp_path, stack).merge(ana, ben), 3).replace(NBSP, " ")
+    assert "against an estimated 34.5 tokens/s for the baseline" in text
+    assert "That is too close to call" not in text

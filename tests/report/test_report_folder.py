@@ -142,3 +142,12 @@ def test_a_signal_leaves_no_scratch_folder(tmp_path):
         writing.terminate()
     assert writing.returncode == 128 + signal.SIGTERM
     assert list(tmp_path.rglob("*")) == [scratch]
+
+
+def test_the_teams_own_ignore_file_is_kept_and_the_missing_line_is_told(report, repository):
+    (repository / "report").mkdir()
+    (ignore_file := repository / "report" / ".gitignore").write_text("*.log\n")
+    assert "add the line *_Report*.html" in report(with_charts=False, out=".").stderr
+    assert ignore_file.read_text() == "*.log\n"
+    ignore_file.write_text("*.html\n")
+    assert "add the line" not in report(with_charts=False, out=".").stderr
