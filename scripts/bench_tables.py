@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
-from gpt2_prof.bench.plan import LONG_K, sizes_of
-from gpt2_prof.bench.table import ceilings_text
 from gpt2_prof.core import Dims, Shape, Size
 from gpt2_prof.core.files import bundled, write_atomically
+from gpt2_prof.measure.bench.plan import LONG_K, sizes_of
+from gpt2_prof.measure.bench.table import ceilings_text
 from gpt2_prof.ops.matmul_int4 import FEW_ROWS
 from gpt2_prof.runs.bench_records import BenchResults, BenchRow
 

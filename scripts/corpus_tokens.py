@@ -3,8 +3,8 @@
 import json
 
 from gpt2_prof.core.files import write_atomically
-from gpt2_prof.measure.perplexity import TEXT, TOKENS
-from gpt2_prof.measure.tokenizer import GPT2, load_tokenizer
+from gpt2_prof.measure.text.perplexity import TEXT, TOKENS
+from gpt2_prof.measure.text.tokenizer import GPT2, load_tokenizer
 
 
 def corpus_tokens() -> list[int]:

@@ -13,10 +13,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gpt2_prof.bench.request import GROUP_SIZES
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import decode
-from gpt2_prof.measure.weights import find_checkpoint
+from gpt2_prof.measure.bench.request import GROUP_SIZES
+from gpt2_prof.measure.engine.weights import find_checkpoint
 from gpt2_prof.ops.matmul_int4 import Quantized
 from gpt2_prof.workloads.model import TorchGpt2
 

@@ -9,7 +9,7 @@ from stand_in import CPU_RUNNERS, TINY, compile_library
 
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure import pipeline
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.sweeps import Configuration, Parameter, Sweep

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.model import TorchGpt2
 

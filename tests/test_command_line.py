@@ -51,7 +51,7 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "module", ["report.document", "measure.passes_worker", "measure.pipeline", "measure.prepare"]
+    "module", ["report.document", "measure.engine.passes_worker", "measure.pipeline", "measure.prepare"]
 )
 def test_only_workers_import_torch(module):
     assert "torch" not in heavy_imports(f"import gpt2_prof.{module}")

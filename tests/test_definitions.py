@@ -7,10 +7,10 @@ import pytest
 
 from gpt2_prof.core import ModelConfig, Shape, Variant
 from gpt2_prof.core.files import PACKAGE
-from gpt2_prof.measure.jobs import VerifyJob
-from gpt2_prof.measure.verifier import GuardedProblem
-from gpt2_prof.measure.verify_cases import VerifyCase
-from gpt2_prof.measure.verify_worker import checks_of
+from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.verify.cases import VerifyCase
+from gpt2_prof.measure.verify.verifier import GuardedProblem
+from gpt2_prof.measure.verify.worker import checks_of
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.runs.manifest import VariantRecord

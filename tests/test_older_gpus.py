@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from gpt2_prof.core import Peer
-from gpt2_prof.measure import peers_worker
-from gpt2_prof.measure.jobs import PeersJob
-from gpt2_prof.runs.records import Scenario
+from gpt2_prof.measure.engine.jobs import PeersJob
+from gpt2_prof.measure.timing import peers_worker
+from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.toolchain.targets import for_torch, newer_gpu_needed
 
 FRAGMENT = "nvcuda::wmma::fragment<nvcuda::wmma::matrix_a, 16, 16, {}, nvcuda::wmma::row_major> f;"

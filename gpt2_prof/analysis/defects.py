@@ -14,8 +14,9 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.ops import DIAGNOSES, MODEL_OPS, STANDALONE_OPS
+from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.manifest import VariantRecord
-from gpt2_prof.runs.records import Check, RuleResult, Symptom
+from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method

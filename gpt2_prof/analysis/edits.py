@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
-from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.source.c_text import COMMENT
 from gpt2_prof.workspace.project import Project, is_workspace
 from gpt2_prof.workspace.sources import MAX_BYTES, is_file, source_text
 

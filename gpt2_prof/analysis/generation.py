@@ -7,7 +7,7 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.core import Peer, Shape, Timing
 from gpt2_prof.ops import attention
-from gpt2_prof.runs.records import Check
+from gpt2_prof.runs.checks import Check
 from gpt2_prof.workloads.generate import (
     COMPETITION,
     DECODE,

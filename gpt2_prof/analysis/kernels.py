@@ -9,7 +9,7 @@ from gpt2_prof.analysis.profile import KernelConfig
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.runs.manifest import KernelFacts, VariantRecord
-from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.runs.rule_results import RuleResult
 
 NOT_KERNELS = ("memcpy", "memset")  # how a trace's names for those begin
 LIBRARY_NAME = re.compile(

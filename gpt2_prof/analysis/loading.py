@@ -24,11 +24,13 @@ from gpt2_prof.core.work import Ceilings, ceilings_of
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import OP_OF_PART, OTHER
+from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.damage import CALL, COUNTER, LAUNCH, RATE, damage_caveats, whole
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord, is_right_at
-from gpt2_prof.runs.records import Check, Perplexity, RuleResult
+from gpt2_prof.runs.records import Perplexity
+from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.runs.sources import read_source_texts
 from gpt2_prof.runs.sweeps import sweeps_of
 from gpt2_prof.runs.verdicts import JudgedRun

@@ -15,7 +15,7 @@ from gpt2_prof.core.containers import Value, grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import OP_OF_PART, OPS
-from gpt2_prof.workspace.code.queries import Code
+from gpt2_prof.source.queries import Code
 
 MOST_LINES, LEAST_SHARE = 3, 0.1
 MATRIX_CALL = re.compile(r"cublas\w*(?:[Gg]emm|Matmul$)")

@@ -9,12 +9,12 @@ from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.core import InputError, Shape, Timing
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.metrics import with_our_names
-from gpt2_prof.core.records import read_record
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
+from gpt2_prof.runs.migration import read_stored
 from gpt2_prof.runs.profiles import read_counters, read_line_counters
-from gpt2_prof.runs.records import SiteSamples, SiteTimings
+from gpt2_prof.runs.timings import SiteSamples, SiteTimings
 from gpt2_prof.runs.verdicts import JudgedRun
 
 
@@ -49,7 +49,7 @@ def unjudged_ops(run: RunFolder, variant: VariantRecord) -> list[str]:
 def op_results(run: RunFolder, manifest: Manifest) -> Iterator[OpResult]:
     for variant in manifest.variants:
         if variant.state("timing") == "passed":
-            timings = read_record(run.record(variant.name, "ops"), SiteTimings).timings
+            timings = read_stored(run.record(variant.name, "ops"), SiteTimings).timings
             for (op, shape), sites in grouped(timings, lambda one: (one.op, one.shape)).items():
                 yield OpResult(run, variant, op, shape, sites, op not in unjudged_ops(run, variant))
 

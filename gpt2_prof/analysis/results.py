@@ -11,8 +11,10 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.sanitizer import SanitizerVerdict
 from gpt2_prof.ops import STANDALONE_OPS
+from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import Manifest
-from gpt2_prof.runs.records import Check, Perplexity, RuleResult, Scored
+from gpt2_prof.runs.records import Perplexity, Scored
+from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.runs.sweeps import Sweep
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment

@@ -6,7 +6,7 @@ from functools import cached_property
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.places import Place
 from gpt2_prof.runs.manifest import VariantRecord
-from gpt2_prof.workspace.code.queries import Code
+from gpt2_prof.source.queries import Code
 
 
 class TeamSource:

@@ -51,9 +51,9 @@ def bench(
       gpt2prof bench req_0 req_1 --op matmul --shape 4x64
       gpt2prof bench --shape 64x64x50000 --split-k-slices 1-8,16:256:16
     """
-    from gpt2_prof.bench.plan import Planner
-    from gpt2_prof.bench.request import BenchRequest
-    from gpt2_prof.bench.table import by_heading, caption, problems, table
+    from gpt2_prof.measure.bench.plan import Planner
+    from gpt2_prof.measure.bench.request import BenchRequest
+    from gpt2_prof.measure.bench.table import by_heading, caption, problems, table
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
     given = variants, ops, shape, split_k_mode, split_k_slices, group_size
@@ -68,7 +68,7 @@ def bench(
         raise InputError("--chart draws a split-K sweep; add --split-k-slices, or leave it out")
     gpu = require_gpu()
 
-    from gpt2_prof.bench.runner import BenchRunner
+    from gpt2_prof.measure.bench.runner import BenchRunner
     from gpt2_prof.toolchain.build import BuildOptions
 
     results = BenchRunner(space, BuildOptions.of(project, arch), say).run(cases, gpu)
@@ -82,7 +82,7 @@ def bench(
     for line in problems(results.rows):
         say(line)
     if chart:
-        from gpt2_prof.bench.chart import write_chart
+        from gpt2_prof.measure.bench.chart import write_chart
 
         if write_chart(results, chart):
             say(f"The sweep's chart is {chart}.")

@@ -148,9 +148,9 @@ def submit(
     from gpt2_prof.cluster.stages import stages_for, stages_of
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
-    from gpt2_prof.measure.op_choice import steps_for
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import require_weights, resume_or_prepare
+    from gpt2_prof.measure.timing.op_choice import steps_for
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.toolchain.build import usable_cores
     from gpt2_prof.workspace.project import Project
@@ -277,8 +277,8 @@ def prepare_job(
 ) -> None:
     """What a script from `submit --dry-run` runs to make its run folder."""
     from gpt2_prof.cluster.by_hand import prepare_at
-    from gpt2_prof.measure.op_choice import steps_for
     from gpt2_prof.measure.prepare import RunRequest
+    from gpt2_prof.measure.timing.op_choice import steps_for
     from gpt2_prof.toolchain.gpu import choose_arch
 
     project, space, chosen = open_workspace(workspace, baseline, variants, milestone)

@@ -74,7 +74,7 @@ def _print_sections(sections: Iterable[tuple[str, TextTable | None]], first: boo
 
 def _show_run(run: "RunFolder") -> None:
     from gpt2_prof.analysis.loading import load_results
-    from gpt2_prof.analysis.unpaired import unpaired_import
+    from gpt2_prof.compare.unpaired import unpaired_import
     from gpt2_prof.report.summary import parts_table
     from gpt2_prof.report.unpaired import for_the_terminal
 
@@ -91,8 +91,8 @@ def _show_run(run: "RunFolder") -> None:
 
 def _compare_variants(run: "RunFolder", first: str, second: str, fail_on_regression: bool) -> None:
     from gpt2_prof.analysis.loading import load_results
-    from gpt2_prof.analysis.variant_pair import VariantPair
-    from gpt2_prof.report import variant_changes
+    from gpt2_prof.compare.variants import VariantPair
+    from gpt2_prof.report.terminal import variant_changes
 
     results = load_results(run)
     pair = VariantPair(results, first, second)
@@ -106,9 +106,9 @@ def _compare_variants(run: "RunFolder", first: str, second: str, fail_on_regress
 
 
 def _compare_runs(first: "RunFolder", second: "RunFolder", fail_on_regression: bool) -> None:
-    from gpt2_prof.analysis.compare import compare_runs
     from gpt2_prof.analysis.loading import load_results
-    from gpt2_prof.report import run_changes
+    from gpt2_prof.compare.runs import compare_runs
+    from gpt2_prof.report.terminal import run_changes
 
     old = load_results(first)
     comparison = compare_runs(old, load_results(second))

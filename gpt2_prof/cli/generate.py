@@ -39,8 +39,8 @@ def generate(
     The first steps are verified. Wrong kernels still show their text, but get no speed.
     """
     from gpt2_prof.measure.prepare import RunRequest, prepare_run
-    from gpt2_prof.measure.text import TextRequest, continued, failed_check
-    from gpt2_prof.measure.tokenizer import load_tokenizer
+    from gpt2_prof.measure.text.prompt import TextRequest, continued, failed_check
+    from gpt2_prof.measure.text.tokenizer import load_tokenizer
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
     project, space, _ = open_workspace(workspace, baseline, [BASELINE])

@@ -159,10 +159,10 @@ def run(
       gpt2prof run req_0 --op matmul --shape 4x64
     """
     from gpt2_prof.analysis.loading import load_results
-    from gpt2_prof.measure.op_choice import steps_for
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import amend, require_weights, resume_or_prepare
+    from gpt2_prof.measure.timing.op_choice import steps_for
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu

@@ -55,7 +55,7 @@ def _open_runs(
         yield opened[0]
         return
 
-    from gpt2_prof.report.merging import merged_run
+    from gpt2_prof.compare.merging import merged_run
 
     with merged_run(folders, take, project) as merged:
         for caveat in merged.load().caveats:
@@ -96,7 +96,7 @@ def report(
     """
     with _open_runs(runs or [], take or [], example, milestone) as (project, folder, milestone):
         if scaffold:
-            from gpt2_prof.report.notes import NOTES_NAME, write_scaffold
+            from gpt2_prof.report.notes.team_notes import NOTES_NAME, write_scaffold
 
             path = notes or project.home / NOTES_NAME
             write_scaffold(path, [variant.name for variant in folder.load().variants], milestone)
@@ -131,7 +131,7 @@ def advise(
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.report import advice
     from gpt2_prof.report.edits import changed_sources, with_current_line
-    from gpt2_prof.report.notes_advice import unwritten_sections
+    from gpt2_prof.report.notes.missing import unwritten_sections
     from gpt2_prof.workspace.assignment import load_assignment
     from gpt2_prof.workspace.config import FINAL
 

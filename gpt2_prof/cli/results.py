@@ -23,12 +23,12 @@ def _paragraph(text: str) -> None:
 
 def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
     """The first failure of each op: the rest are mostly the same bug again."""
-    from gpt2_prof.core.records import read_record
-    from gpt2_prof.runs.records import Verification
+    from gpt2_prof.runs.checks import Verification
+    from gpt2_prof.runs.migration import read_stored
 
     for variant in manifest.variants:
         if variant.state("verify") == "failed":
-            checks = read_record(run.record(variant.name, "verify"), Verification).checks
+            checks = read_stored(run.record(variant.name, "verify"), Verification).checks
             failures = [check for check in checks if not check.passed]
             for op in dict.fromkeys(check.op for check in failures):
                 first, *others = (check for check in failures if check.op == op)
@@ -39,7 +39,7 @@ def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
 def show_op_run(run: "RunFolder") -> None:
     """It ends with the change since the last such run."""
     from gpt2_prof.analysis.op_runs import last_alike, op_counters, op_results
-    from gpt2_prof.report import op_tables
+    from gpt2_prof.report.terminal import op_tables
     from gpt2_prof.runs.verdicts import JudgedRun
 
     manifest = JudgedRun(run.path).load()

@@ -15,7 +15,7 @@ from gpt2_prof.core.words import counted
 
 if TYPE_CHECKING:
     from gpt2_prof.cluster.site import Site
-    from gpt2_prof.measure.sweep_plan import SweepRequest
+    from gpt2_prof.measure.sweep.plan import SweepRequest
 
 commands = typer.Typer()
 
@@ -38,7 +38,7 @@ def queue(request: "SweepRequest", site: "Site", fresh: bool, wait: bool) -> Non
     from gpt2_prof.cluster import scripts, slurm, submission
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
-    from gpt2_prof.measure.sweep_plan import resume_or_prepare_sweep
+    from gpt2_prof.measure.sweep.plan import resume_or_prepare_sweep
     from gpt2_prof.toolchain.build import usable_cores
 
     project = request.run.project
@@ -93,8 +93,8 @@ def sweep(
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import amend
-    from gpt2_prof.measure.sweep_plan import SweepRequest, resume_or_prepare_sweep
-    from gpt2_prof.measure.sweep_space import parse_axes
+    from gpt2_prof.measure.sweep.plan import SweepRequest, resume_or_prepare_sweep
+    from gpt2_prof.measure.sweep.space import parse_axes
     from gpt2_prof.runs.manifest import SWEEP
     from gpt2_prof.toolchain.gpu import choose_arch, find_gpu
 

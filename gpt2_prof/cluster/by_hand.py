@@ -9,7 +9,7 @@ from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage
 from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
-from gpt2_prof.measure.sweep_plan import SweepRequest
+from gpt2_prof.measure.sweep.plan import SweepRequest
 from gpt2_prof.runs.folder import RunFolder
 
 

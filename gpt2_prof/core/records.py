@@ -1,9 +1,10 @@
 """The JSON files that the tool writes and reads back, as pydantic models."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
 
@@ -12,6 +13,7 @@ from gpt2_prof.core.files import decode, write_atomically
 from gpt2_prof.core.shapes import Shape, Size, parse_size
 
 Record = TypeVar("Record", bound=BaseModel)
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]  # from a record's old fields to today's
 
 
 def _parsed_by(parse: Callable[[str], Size]) -> PlainValidator:
@@ -33,8 +35,13 @@ def write_record(path: Path, record: BaseModel) -> None:
     write_atomically(path, record.model_dump_json(indent=1) + "\n")
 
 
-def read_record(path: Path, kind: type[Record], remedy: str = "copy the run again") -> Record:
+def read_record(
+    path: Path, kind: type[Record], remedy: str = "copy the run again", upgrade: Upgrade | None = None
+) -> Record:
+    text = decode(path.read_bytes())
     try:
-        return kind.model_validate_json(decode(path.read_bytes()))
+        return kind.model_validate(upgrade(json.loads(text))) if upgrade else kind.model_validate_json(text)
     except ValidationError as error:
         raise InputError(f"{path} is damaged ({error.errors()[0]['msg']}); {remedy}") from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error}); {remedy}") from error

@@ -5,15 +5,16 @@ from functools import partial
 
 from gpt2_prof.core import BASELINE, InputError
 from gpt2_prof.core.processes import Say
-from gpt2_prof.measure.machine import adopt_gpu, variants_at_once
-from gpt2_prof.measure.recorder import recording, sole_use_of
+from gpt2_prof.measure.engine.machine import adopt_gpu, variants_at_once
+from gpt2_prof.measure.engine.recorder import recording, sole_use_of
+from gpt2_prof.measure.engine.schedule import Schedule
+from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.resume import require_weights
-from gpt2_prof.measure.schedule import Schedule
-from gpt2_prof.measure.stack_path import adopt_path, needs_counters
-from gpt2_prof.measure.stacks import adopt_best_stack
+from gpt2_prof.measure.stacks.automatic import adopt_best_stack
+from gpt2_prof.measure.stacks.path import adopt_path, needs_counters
 from gpt2_prof.measure.steps import RUNNERS, StepRunner, run_peers
-from gpt2_prof.measure.task import Task
 from gpt2_prof.ops import STANDALONE_OPS
+from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import (
     CORRECTNESS_STEPS,
@@ -23,7 +24,6 @@ from gpt2_prof.runs.manifest import (
     Step,
     VariantRecord,
 )
-from gpt2_prof.runs.records import Symptom
 from gpt2_prof.toolchain.gpu import require_gpu
 from gpt2_prof.workspace.config import FINAL
 

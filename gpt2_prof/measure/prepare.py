@@ -15,17 +15,18 @@ from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.freezing import freeze
-from gpt2_prof.measure.kept_workspace import StackRecipe, keep_workspace
-from gpt2_prof.measure.op_choice import checked_ops, having_ops
-from gpt2_prof.measure.stacks import candidate_stacks, worth_measuring
-from gpt2_prof.measure.weights import find_checkpoint
+from gpt2_prof.measure.engine.freezing import freeze
+from gpt2_prof.measure.engine.weights import find_checkpoint
+from gpt2_prof.measure.stacks.automatic import candidate_stacks, worth_measuring
+from gpt2_prof.measure.stacks.kept_workspace import StackRecipe, keep_workspace
+from gpt2_prof.measure.timing.op_choice import checked_ops, having_ops
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.rules.basis import measured_against
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import OP_RUNS, RunFolder, now
 from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, State, Step, VariantRecord
-from gpt2_prof.runs.records import Rules, SourceTexts
+from gpt2_prof.runs.records import SourceTexts
+from gpt2_prof.runs.rule_results import Rules
 from gpt2_prof.runs.sources import kept_texts
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
 from gpt2_prof.workloads.checkpoint import read_config

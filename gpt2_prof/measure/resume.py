@@ -6,8 +6,8 @@ from pathlib import Path
 from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import TIMEOUT_S, Say
+from gpt2_prof.measure.engine.recorder import sole_use_of
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
-from gpt2_prof.measure.recorder import sole_use_of
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings
 

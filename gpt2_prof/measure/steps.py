@@ -9,22 +9,23 @@ from gpt2_prof.core import InputError, cublas
 from gpt2_prof.core.processes import START_UP_S
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted
-from gpt2_prof.measure.blame import Crowded, outside_cause
-from gpt2_prof.measure.child import run_in_child
-from gpt2_prof.measure.jobs import CallRequest, PeersJob, VerifyJob, peer_environment
-from gpt2_prof.measure.op_timing import run_op_timing
-from gpt2_prof.measure.perplexity import run_perplexity
-from gpt2_prof.measure.profilers import run_ncu, run_nsys
-from gpt2_prof.measure.sanitize import run_sanitizer, sanitized_calls
-from gpt2_prof.measure.sweep_step import run_sweep
-from gpt2_prof.measure.task import TIMING_ROUNDS, Task
-from gpt2_prof.measure.verify import verify
-from gpt2_prof.measure.verify_cases import plan_cases
-from gpt2_prof.measure.window import run_window
+from gpt2_prof.measure.engine.blame import Crowded, outside_cause
+from gpt2_prof.measure.engine.child import run_in_child
+from gpt2_prof.measure.engine.jobs import CallRequest, PeersJob, VerifyJob, peer_environment
+from gpt2_prof.measure.engine.task import TIMING_ROUNDS, Task
+from gpt2_prof.measure.profile.profilers import run_ncu, run_nsys
+from gpt2_prof.measure.sweep.step import run_sweep
+from gpt2_prof.measure.text.perplexity import run_perplexity
+from gpt2_prof.measure.timing.op_timing import run_op_timing
+from gpt2_prof.measure.timing.window import run_window
+from gpt2_prof.measure.verify.cases import plan_cases
+from gpt2_prof.measure.verify.parent import verify
+from gpt2_prof.measure.verify.sanitize import run_sanitizer, sanitized_calls
 from gpt2_prof.ops import OPS
+from gpt2_prof.runs.checks import Check, Symptom, first_warnings
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, SWEEP, Step
-from gpt2_prof.runs.records import Check, Peers, Round, Rounds, Symptom, first_warnings
+from gpt2_prof.runs.timings import Peers, Round, Rounds
 from gpt2_prof.workloads import WORKLOADS
 
 

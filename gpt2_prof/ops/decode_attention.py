@@ -6,10 +6,10 @@ Only `bench` calls it. In its shape, T is the context, which ends with the new t
 from contextlib import ExitStack
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
-from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.core.library import Call, Library
 from gpt2_prof.ops import attention
 from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
+from gpt2_prof.source.c_text import COMMENT
 
 NAME = "decode-attention"
 

@@ -8,8 +8,8 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from gpt2_prof.core import Dims, Limits, ModelConfig, Peer, Precision, Shape, Size, Work
-from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.core.library import Call, Library
+from gpt2_prof.source.c_text import COMMENT
 
 if TYPE_CHECKING:
     from torch import Tensor as Tensor

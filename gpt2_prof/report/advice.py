@@ -37,9 +37,10 @@ from gpt2_prof.report.diagnoses import evidence_of
 from gpt2_prof.report.fixes import fix_for
 from gpt2_prof.report.flaws import fix_of, problem_of
 from gpt2_prof.report.places import in_brackets, listed_lines
+from gpt2_prof.runs.checks import first_warnings
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, VariantRecord
-from gpt2_prof.runs.records import RuleResult, first_warnings
+from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.techniques.technique import kernel_of
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import FINAL

@@ -21,7 +21,7 @@ from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.ops import DIAGNOSES, MODEL_OPS
 from gpt2_prof.ops.local_attention import FIXED_HEADS
 from gpt2_prof.report.places import cited
-from gpt2_prof.runs.records import Check, Symptom
+from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.workloads.generate import GENERATE
 
 SYMPTOMS = {

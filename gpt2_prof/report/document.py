@@ -34,8 +34,8 @@ from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.csv_files import csv_bytes
 from gpt2_prof.report.edits import changed_sources
 from gpt2_prof.report.interactive.extras import extras_of
-from gpt2_prof.report.notes import Notes, team_notes
-from gpt2_prof.report.notes_advice import unwritten_sections
+from gpt2_prof.report.notes.missing import unwritten_sections
+from gpt2_prof.report.notes.team_notes import Notes, team_notes
 from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
 from gpt2_prof.report.publishing import EXAMPLE_MARK, INDEX, Destination, publish
 from gpt2_prof.report.render.html.page import web_page

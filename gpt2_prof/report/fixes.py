@@ -13,8 +13,8 @@ from gpt2_prof.core import ModelConfig
 from gpt2_prof.core.words import listed
 from gpt2_prof.ops import PRODUCTS
 from gpt2_prof.report.places import cited
-from gpt2_prof.workspace.code.call_kinds import CallKind, kind_of
-from gpt2_prof.workspace.code.device import SharedArray
+from gpt2_prof.source.call_kinds import CallKind, kind_of
+from gpt2_prof.source.device import SharedArray
 
 ROW_OPS = {"softmax": ModelConfig().heads, "layernorm": 1}  # rows for each token
 HOST_FIXES = {

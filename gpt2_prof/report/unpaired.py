@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpt2_prof.analysis.profile import KernelTotal, Profile
-from gpt2_prof.analysis.unpaired import Obstacle, Unpaired
+from gpt2_prof.compare.unpaired import Obstacle, Unpaired
 from gpt2_prof.core.units import MISSING, duration, number
 from gpt2_prof.core.words import TextTable, brief, counted, listed, named, pretty_shape, sentences
 

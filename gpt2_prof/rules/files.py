@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpt2_prof.core.words import first_few
-from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.workspace.makefile import DEFINE_FLAG, defined_macros
 from gpt2_prof.workspace.sources import Sources
 from gpt2_prof.workspace.variants import Workspace

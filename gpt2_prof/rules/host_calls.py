@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from gpt2_prof.core.words import first_few
 from gpt2_prof.ops import MODEL_OPS
-from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.runs.rule_results import RuleResult
+from gpt2_prof.source.call_kinds import CallKind, kind_of, plain_name
+from gpt2_prof.source.queries import Code, HostCall
 from gpt2_prof.toolchain.build import Build
-from gpt2_prof.workspace.code.call_kinds import CallKind, kind_of, plain_name
-from gpt2_prof.workspace.code.queries import Code, HostCall
 from gpt2_prof.workspace.variants import Workspace
 
 ADVICE = {

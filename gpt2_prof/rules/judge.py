@@ -15,7 +15,7 @@ from gpt2_prof.rules.technique_use import (
     use_of,
     whole_rule,
 )
-from gpt2_prof.runs.records import RuleLevel, RuleResult
+from gpt2_prof.runs.rule_results import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.inspection import Compiled, Inspection
 from gpt2_prof.techniques.titles import MERGED, UNUSED

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpt2_prof.core.words import first_few
 from gpt2_prof.rules.coverage import coverage
-from gpt2_prof.runs.records import RuleLevel, RuleResult
+from gpt2_prof.runs.rule_results import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Judgement, Technique, in_changed_kernels

@@ -16,28 +16,21 @@ from gpt2_prof import __version__
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import replacing
-from gpt2_prof.core.records import read_record
 from gpt2_prof.core.writes import failed_write
 from gpt2_prof.exports.hazards import distinct_hazards
 from gpt2_prof.exports.nsys import read_only_uri
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.exports.text import read_lines
+from gpt2_prof.runs.checks import Verification
+from gpt2_prof.runs.export_rows import ncu_rows, nsys_rows
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
-from gpt2_prof.runs.measurements import ncu_rows, nsys_rows
+from gpt2_prof.runs.migration import read_stored
 from gpt2_prof.runs.profiles import launches_without_lines, read_counters, read_line_counters
-from gpt2_prof.runs.records import (
-    OpSamples,
-    OpTimings,
-    Peers,
-    PeerTiming,
-    Perplexities,
-    Round,
-    Rounds,
-    Rules,
-    Verification,
-)
+from gpt2_prof.runs.records import Perplexities
+from gpt2_prof.runs.rule_results import Rules
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
+from gpt2_prof.runs.timings import OpSamples, OpTimings, Peers, PeerTiming, Round, Rounds
 
 
 def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
@@ -120,7 +113,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
             insert(database, "steps", [{"step": name, **step.model_dump()}], variant.name)
     if manifest.peers and manifest.peers.state == "passed":
         try:
-            peers = read_record(run.peers, Peers)
+            peers = read_stored(run.peers, Peers)
             insert(database, "ceilings", ({"name": n, "value": rate} for n, rate in peers.ceilings.items()))
             insert(database, "peer_timings", (row for timing in peers.timings for row in _samples(timing)))
         except (InputError, OSError) as error:
@@ -170,20 +163,20 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
         return {"sanitizers": [vars(log) | {"tool": name}], "hazards": [vars(one) for one in hazards]}
     record = run.record(variant, name)
     if name == "rules" and (passed or record.exists()):
-        return {"rules": [result.model_dump() for result in read_record(record, Rules).results]}
+        return {"rules": [result.model_dump() for result in read_stored(record, Rules).results]}
     if name == "verify" and (passed or record.exists()):
-        return {"checks": [check.model_dump() for check in read_record(record, Verification).checks]}
+        return {"checks": [check.model_dump() for check in read_stored(record, Verification).checks]}
     if name == "timing" and passed:
         numbers: dict[tuple[str, Shape], Iterator[int]] = defaultdict(count)
-        numbered = ((one, next(numbers[one.phase, one.shape])) for one in read_record(record, Rounds).rounds)
+        numbered = ((one, next(numbers[one.phase, one.shape])) for one in read_stored(record, Rounds).rounds)
         return {"timings": [row for one, n in numbered for row in _samples(one, round=n)]}
     if name == "window" and (passed or record.exists()):  # it keeps the times of the calls that were right
         return {
-            "op_timings": [row for one in read_record(record, OpTimings).timings for row in _samples(one)]
+            "op_timings": [row for one in read_stored(record, OpTimings).timings for row in _samples(one)]
         }
     if name == "perplexity" and (passed or record.exists()):
         return {
-            "perplexities": [one.model_dump(mode="json") for one in read_record(record, Perplexities).scores]
+            "perplexities": [one.model_dump(mode="json") for one in read_stored(record, Perplexities).scores]
         }
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)

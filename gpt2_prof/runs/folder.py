@@ -12,11 +12,12 @@ from pydantic import ValidationError
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled, decode, read_limited, write_atomically
-from gpt2_prof.core.records import read_record, write_record
+from gpt2_prof.core.records import write_record
 from gpt2_prof.core.writes import writing
+from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.manifest import FORMAT, Manifest
-from gpt2_prof.runs.migration import migrated
-from gpt2_prof.runs.records import Check, Verification
+from gpt2_prof.runs.migration import read_stored
+from gpt2_prof.runs.migration.manifest import migrated
 
 MAX_MANIFEST_BYTES = 16 << 20
 FIRST_ATTEMPT = "first_attempt"  # the example with planted flaws
@@ -178,7 +179,7 @@ class RunFolder:
     def verification(self, variant: str) -> Verification:
         """Empty if its record has been lost."""
         record = self.record(variant, "verify")
-        return read_record(record, Verification) if record.is_file() else Verification(checks=[])
+        return read_stored(record, Verification) if record.is_file() else Verification(checks=[])
 
     def checks(self, variant: str) -> list[Check]:
         return self.verification(variant).checks

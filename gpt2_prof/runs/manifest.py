@@ -12,7 +12,9 @@ from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.records import StoredShape
-from gpt2_prof.runs.records import Check, Perplexity, Scenario, Scored, logits_right_at
+from gpt2_prof.runs.checks import Check, logits_right_at
+from gpt2_prof.runs.records import Perplexity, Scored
+from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method

@@ -8,9 +8,10 @@ from pydantic import BaseModel, model_validator
 
 from gpt2_prof.core import Caveat, InputError, Precision, Timing
 from gpt2_prof.core.occupancy import KernelResources
-from gpt2_prof.core.records import StoredShape, read_record
+from gpt2_prof.core.records import StoredShape
 from gpt2_prof.core.timing import LEAST_MS, MOST_MS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder
+from gpt2_prof.runs.migration import read_stored
 
 MOST_IN_REPORT = 3
 
@@ -78,7 +79,7 @@ class Sweep(BaseModel):
 
 
 def read_sweep(run: RunFolder) -> Sweep:
-    return read_record(run.sweep, Sweep, "sweep again with --fresh")
+    return read_stored(run.sweep, Sweep, "sweep again with --fresh")
 
 
 def lost_libraries(run: RunFolder, sweep: Sweep) -> bool:
@@ -94,7 +95,7 @@ def sweeps_of(*runs: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
     for path in {*packed, *(path for run in runs for path in run.path.parent.glob(f"{SWEEPS}/*/sweep.json"))}:
         caveats.append(Caveat(f"A sweep is left out, since {path.parent.name}/{path.name} is damaged"))
         with suppress(InputError, OSError):
-            found.append(read_record(path, Sweep))
+            found.append(read_stored(path, Sweep))
             caveats.pop()
     for sweep in sorted((one for one in found if one.finished), key=lambda one: one.created, reverse=True):
         latest.setdefault((sweep.variant, *sweep.ops, sweep.shape), sweep)

@@ -3,11 +3,12 @@
 from contextlib import suppress
 
 from gpt2_prof.core import InputError
-from gpt2_prof.core.records import read_record
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import RUINOUS_FACTOR, SANITIZERS, Manifest, Step, VariantRecord, is_ruined
-from gpt2_prof.runs.records import Perplexities, Rules
+from gpt2_prof.runs.migration import read_stored
+from gpt2_prof.runs.records import Perplexities
+from gpt2_prof.runs.rule_results import Rules
 
 EMPTY = Step(state="unavailable", detail="its record holds no usable result")
 
@@ -25,13 +26,13 @@ def _recorded(run: RunFolder, variant: VariantRecord, step: str, nvcc: str | Non
         return _failed([log.summary]) if log.verdict == "failed" and (passed or log.tool) else None
     path = run.record(name, step)
     if step == "rules":
-        return _failed([one.message for one in read_record(path, Rules).results if one.level == "failure"])
+        return _failed([one.message for one in read_stored(path, Rules).results if one.level == "failure"])
     if step == "verify":
         checks = run.checks(name)
         if passed and path.is_file() and not checks:
             return EMPTY
         return _failed([check.describe() for check in checks if not check.passed])
-    scores = read_record(path, Perplexities).scores
+    scores = read_stored(path, Perplexities).scores
     if not (scores and all(score.is_usable for score in scores)):
         return EMPTY if passed else None
     ruined = any(map(is_ruined, scores))

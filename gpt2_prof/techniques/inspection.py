@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
+from gpt2_prof.source import Code
 from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
-from gpt2_prof.workspace.code import Code
 from gpt2_prof.workspace.sources import Sources
 
 COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)

@@ -9,8 +9,8 @@ import os
 import re
 from pathlib import Path
 
-from gpt2_prof.core.c_text import DIRECTIVE
 from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.source.c_text import DIRECTIVE
 from gpt2_prof.toolchain.isolation import include_lines
 from gpt2_prof.toolchain.shim import ops_in, ops_with_macros
 from gpt2_prof.workspace.sources import Sources, includes

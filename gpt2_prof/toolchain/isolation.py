@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 from posixpath import basename
 
-from gpt2_prof.core.c_text import COMMENT, DIRECTIVE
 from gpt2_prof.core.containers import reachable
 from gpt2_prof.ops import STANDALONE_OPS, attention
+from gpt2_prof.source.c_text import COMMENT, DIRECTIVE
 from gpt2_prof.workspace.sources import Sources, includes
 
 MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)

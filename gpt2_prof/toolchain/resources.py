@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from gpt2_prof.core.occupancy import MOST_THREADS, KernelResources
 from gpt2_prof.core.processes import capture
+from gpt2_prof.source.launch_sizes import LaunchSize, launch_sizes
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.ptx import Kernel, without_prefix
-from gpt2_prof.workspace.code.launch_sizes import LaunchSize, launch_sizes
 
 ENTRY = re.compile(r"Compiling entry function '(.+?)'(.*?Used \d+ registers[^\n]*)", re.DOTALL)
 BOUNDS = re.compile(r"\.(?:max|req)ntid([ \d,]+)")

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpt2_prof.core import InputError, Variant
-from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.ops import REQUIRED_OPS
-from gpt2_prof.workspace.code import Code
+from gpt2_prof.source import Code
+from gpt2_prof.source.c_text import COMMENT
 from gpt2_prof.workspace.detection import HEADERS
 from gpt2_prof.workspace.sources import is_file, source_text
 from gpt2_prof.workspace.variants import Workspace

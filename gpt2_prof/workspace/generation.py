@@ -2,9 +2,9 @@
 
 import re
 
-from gpt2_prof.core.c_text import COMMENT
+from gpt2_prof.source.c_text import COMMENT
+from gpt2_prof.source.queries import Code
 from gpt2_prof.workloads.generate import Method
-from gpt2_prof.workspace.code.queries import Code
 from gpt2_prof.workspace.sources import Sources
 
 GLOBAL = re.compile(r"\bg_(?:enable_kv_cache|kv_cache|layer_idx|is_prefill|current_pos)\b")

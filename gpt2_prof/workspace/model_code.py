@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from gpt2_prof.core.c_text import COMMENT
 from gpt2_prof.core.containers import reachable
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.ops.op import Op
-from gpt2_prof.workspace.code.definitions import Function, SourceIndex, definitions_in
-from gpt2_prof.workspace.code.directives import lex
+from gpt2_prof.source.c_text import COMMENT
+from gpt2_prof.source.definitions import Function, SourceIndex, definitions_in
+from gpt2_prof.source.directives import lex
 
 MODEL = "gpt2.cuh"
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import listed
-from gpt2_prof.workspace.code.constants import Meaning, Mention, mentions_of
-from gpt2_prof.workspace.code.definitions import SourceIndex
+from gpt2_prof.source.constants import Meaning, Mention, mentions_of
+from gpt2_prof.source.definitions import SourceIndex
 from gpt2_prof.workspace.sources import Sources
 
 LIKELY_CONSTANT = re.compile(r"(?<=define )\w+|\b\w+(?= ?[={])")  # good enough for a suggestion

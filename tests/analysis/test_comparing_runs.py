@@ -2,8 +2,8 @@ from dataclasses import replace
 
 from made_up_runs import GPU, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, made_up
 
-from gpt2_prof.analysis.compare import compare_runs
-from gpt2_prof.report.run_changes import changes, regressions, times_table, warnings
+from gpt2_prof.compare.runs import compare_runs
+from gpt2_prof.report.terminal.run_changes import changes, regressions, times_table, warnings
 from gpt2_prof.runs.manifest import Step
 
 BEFORE = made_up({"baseline": PLAIN, "req_0": TILED})

@@ -7,13 +7,13 @@ import pytest
 from made_up_runs import LARGE, PLAIN, SITES, TENSOR, TILED, Kernel, made_up
 
 from gpt2_prof.analysis.loading import load_results
-from gpt2_prof.analysis.variant_pair import VariantPair
+from gpt2_prof.compare.variants import VariantPair
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.records import write_record
-from gpt2_prof.report.variant_changes import rule_out_regression, sections
+from gpt2_prof.report.terminal.variant_changes import rule_out_regression, sections
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Round, Rounds
+from gpt2_prof.runs.timings import Round, Rounds
 
 RELEASED = Path(__file__).parent.parent / "released" / "measured_run"
 FAILED, UNAVAILABLE = Step(state="failed"), Step(state="unavailable")

@@ -12,7 +12,7 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.locating import locate
 from gpt2_prof.core.records import write_record
 from gpt2_prof.exports.ncu import read_ncu
-from gpt2_prof.measure.profilers import export_page, source_counters
+from gpt2_prof.measure.profile.profilers import export_page, source_counters
 from gpt2_prof.runs.importer import import_run
 from gpt2_prof.toolchain.discovery import find_tool
 

@@ -8,9 +8,9 @@ import torch
 
 from gpt2_prof.core import Peer, Timing
 from gpt2_prof.core.library import Action, Refused
-from gpt2_prof.measure.bench_worker import Bench
-from gpt2_prof.measure.jobs import BenchJob, BenchTurn
-from gpt2_prof.measure.timer import Effort, race, wall_clock
+from gpt2_prof.measure.bench.worker import Bench
+from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn
+from gpt2_prof.measure.timing.timer import Effort, race, wall_clock
 from gpt2_prof.runs.bench_records import BenchCase
 
 MATMUL = BenchCase(op="matmul", variant="baseline", shape="35x70x20")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from int4_accuracy import Tally, main, study
 
 from gpt2_prof.core import InputError, ModelConfig
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.ops.matmul_int4 import Quantized
 from gpt2_prof.workloads.model import TorchGpt2
 

@@ -7,13 +7,13 @@ import pytest
 from bench_tables import page, targets
 from stand_in import GPU
 
-from gpt2_prof.bench.chart import sweep_figure, write_chart
-from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
-from gpt2_prof.bench.request import BenchRequest
-from gpt2_prof.bench.runner import as_run_on
-from gpt2_prof.bench.table import by_heading, problems, table
 from gpt2_prof.core import Dims
 from gpt2_prof.core.files import bundled
+from gpt2_prof.measure.bench.chart import sweep_figure, write_chart
+from gpt2_prof.measure.bench.plan import PATH_VARIABLE, Planner
+from gpt2_prof.measure.bench.request import BenchRequest
+from gpt2_prof.measure.bench.runner import as_run_on
+from gpt2_prof.measure.bench.table import by_heading, problems, table
 from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow
 from gpt2_prof.workspace.variants import Workspace
 

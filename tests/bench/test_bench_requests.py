@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpt2_prof.bench.plan import PATH_VARIABLE, Planner
-from gpt2_prof.bench.request import MAX_SLICES, BenchRequest, parse_slices
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.shapes import Dims, parse_size
+from gpt2_prof.measure.bench.plan import PATH_VARIABLE, Planner
+from gpt2_prof.measure.bench.request import MAX_SLICES, BenchRequest, parse_slices
 from gpt2_prof.workspace.variants import Workspace
 
 

@@ -23,7 +23,7 @@ from team_workspaces import REPOSITORY
 
 from gpt2_prof.cluster.ledger import latest_jobs
 from gpt2_prof.core import Shape
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slurm

@@ -12,8 +12,8 @@ from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.importer import import_run, parse_labels
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.pack import Scrubber, pack_run
-from gpt2_prof.runs.records import Round, Rounds
 from gpt2_prof.runs.tables import SCHEMA
+from gpt2_prof.runs.timings import Round, Rounds
 from gpt2_prof.toolchain.discovery import find_tool
 
 CLEAN = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"

@@ -2,8 +2,8 @@ import pytest
 from export_samples import TraceWriter, pass_calls
 
 from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.compare.merging import merged_run
 from gpt2_prof.core import InputError, Shape
-from gpt2_prof.report.merging import merged_run
 from gpt2_prof.runs.importer import import_run
 from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.workspace.config import Config

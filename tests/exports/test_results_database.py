@@ -9,11 +9,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpt2_prof.core.records import write_record
+from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
-from gpt2_prof.runs.records import Check, Peers, PeerTiming, Round, Rounds, Verification
 from gpt2_prof.runs.tables import SCHEMA
+from gpt2_prof.runs.timings import Peers, PeerTiming, Round, Rounds
 
 
 @pytest.fixture

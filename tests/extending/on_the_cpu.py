@@ -11,14 +11,14 @@ from analysis import made_up_runs as runs
 from stand_in import TINY
 
 from gpt2_prof.core import Shape
-from gpt2_prof.measure.jobs import VerifyJob
-from gpt2_prof.measure.verify_cases import plan_cases
-from gpt2_prof.measure.verify_worker import checks_of
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.engine.weights import random_checkpoint
+from gpt2_prof.measure.verify.cases import plan_cases
+from gpt2_prof.measure.verify.worker import checks_of
 from gpt2_prof.ops import OPS
 from gpt2_prof.report.blocks import Paragraph
 from gpt2_prof.report.charts.style import Palette
-from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import optimizations
 from gpt2_prof.runs.manifest import Settings

@@ -8,8 +8,8 @@ from cache_overlays import DEFINITIONS, RIGHT, WRONG, with_caches
 from team_workspaces import REPOSITORY, build_variants, open_workspace
 
 from gpt2_prof.core import ModelConfig, Variant
+from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.prepare import RunRequest
-from gpt2_prof.measure.weights import random_checkpoint
 from gpt2_prof.workloads.generate import COURSE_GENERATION, Method
 from gpt2_prof.workspace.generation import method_of, resizes
 

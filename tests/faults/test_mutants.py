@@ -10,11 +10,11 @@ from mutants import MUTANTS, assert_is_caught, of, write_mutant
 from team_workspaces import REPOSITORY, copy
 
 from gpt2_prof.core import ModelConfig, Shape
-from gpt2_prof.measure.jobs import VerifyJob
-from gpt2_prof.measure.likely_causes import with_likely_causes
-from gpt2_prof.measure.verify_cases import plan_cases
-from gpt2_prof.measure.verify_worker import checks_of
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.engine.weights import random_checkpoint
+from gpt2_prof.measure.verify.cases import plan_cases
+from gpt2_prof.measure.verify.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify.worker import checks_of
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.toolchain.shim import entry_point

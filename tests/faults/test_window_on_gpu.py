@@ -11,10 +11,10 @@ from team_workspaces import REPOSITORY, copy
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.window import window_sweep
 from gpt2_prof.core import ModelConfig, Variant
-from gpt2_prof.measure.perplexity import run_perplexity
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.measure.steps import RUNNERS
+from gpt2_prof.measure.text.perplexity import run_perplexity
 from gpt2_prof.ops import local_attention as window
 from gpt2_prof.runs.records import Scored
 from gpt2_prof.toolchain.gpu import choose_arch

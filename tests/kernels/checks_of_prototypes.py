@@ -8,7 +8,7 @@ from kernel_checks import DEVICE, Subject, finish, held, matches, random, refuse
 
 from gpt2_prof.core.library import Library
 from gpt2_prof.core.shapes import Dims, parse_size
-from gpt2_prof.measure.guards import Guarded
+from gpt2_prof.measure.verify.guards import Guarded
 from gpt2_prof.ops.matmul_gather import gather_plan, launch_gather
 from gpt2_prof.ops.matmul_int4 import FP16_ROUNDING, Quantized, launch_int4
 from gpt2_prof.ops.matmul_shared_output import launch_shared_output

@@ -19,8 +19,8 @@ from torch.nn import functional
 
 from gpt2_prof.core.library import Library
 from gpt2_prof.core.shapes import Dims, parse_size
-from gpt2_prof.measure.guards import Guarded
-from gpt2_prof.measure.split_k import launch_split_k, plan_split_k
+from gpt2_prof.measure.bench.split_k import launch_split_k, plan_split_k
+from gpt2_prof.measure.verify.guards import Guarded
 from gpt2_prof.runs.bench_records import SPLIT_MODES
 
 ALIGNED = (16, 16, 16, 16)  # bytes, of out, inp, weight and bias

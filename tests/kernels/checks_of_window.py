@@ -6,8 +6,8 @@ from checks_of_attention import HEAD_SIZES, PROFILES, with_scores
 from checks_of_variants import ALIGNMENTS, open_subject, run, spread
 from kernel_checks import DEVICE, matches, random, same_bits
 
-from gpt2_prof.measure.accuracy import count_strict_misses, measure_errors
-from gpt2_prof.measure.guards import Guarded
+from gpt2_prof.measure.verify.accuracy import count_strict_misses, measure_errors
+from gpt2_prof.measure.verify.guards import Guarded
 from gpt2_prof.ops.local_attention import NAME, STRICT_FLOOR, STRICT_SHARE, reference
 
 __all__ = ["GROUPS", "open_subject"]

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from gpt2_prof.bench.runner import build_library, sources_of
 from gpt2_prof.core import ModelConfig
 from gpt2_prof.core.files import bundled
+from gpt2_prof.measure.bench.runner import build_library, sources_of
 from gpt2_prof.toolchain.build import BuildOptions
 from gpt2_prof.toolchain.discovery import find_toolkit
 from gpt2_prof.toolchain.gpu import choose_arch

@@ -16,8 +16,8 @@ from kernel_builds import MODEL_SIZES, one_layer
 
 from gpt2_prof.core import Dims, Shape
 from gpt2_prof.core.library import Library, ModelLibrary, c_ints
-from gpt2_prof.measure.split_k import launch_split_k
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.bench.split_k import launch_split_k
+from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.matmul_gather import gather_plan, launch_gather
 from gpt2_prof.ops.matmul_int4 import launch_int4

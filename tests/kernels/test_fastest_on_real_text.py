@@ -6,12 +6,12 @@ import os
 import pytest
 from kernel_builds import build_for_tests
 
-from gpt2_prof.bench.plan import PATH_VARIABLE
 from gpt2_prof.core import InputError
-from gpt2_prof.measure.child import run_in_child
-from gpt2_prof.measure.jobs import PerplexityJob, peer_environment
-from gpt2_prof.measure.perplexity import TOKENS
-from gpt2_prof.measure.weights import find_checkpoint
+from gpt2_prof.measure.bench.plan import PATH_VARIABLE
+from gpt2_prof.measure.engine.child import run_in_child
+from gpt2_prof.measure.engine.jobs import PerplexityJob, peer_environment
+from gpt2_prof.measure.engine.weights import find_checkpoint
+from gpt2_prof.measure.text.perplexity import TOKENS
 from gpt2_prof.runs.records import Perplexity, Scored
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]

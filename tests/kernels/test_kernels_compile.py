@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from kernel_builds import WORKSPACE
 
-from gpt2_prof.bench.runner import build_library, sources_of
+from gpt2_prof.measure.bench.runner import build_library, sources_of
 from gpt2_prof.toolchain.build import BuildOptions
 from gpt2_prof.toolchain.discovery import find_toolkit
 

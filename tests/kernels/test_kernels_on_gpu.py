@@ -22,10 +22,10 @@ import checks_of_window
 import pytest
 from kernel_builds import MODEL_SIZES, build_for_tests, one_layer
 
-from gpt2_prof.bench.plan import PATH_VARIABLE
 from gpt2_prof.core.processes import child_environment, run_child
 from gpt2_prof.exports.sanitizer import read_sanitizer
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.bench.plan import PATH_VARIABLE
+from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.toolchain.gpu import choose_arch

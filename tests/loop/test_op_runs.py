@@ -11,8 +11,8 @@ from team_workspaces import REPOSITORY
 from gpt2_prof.cli.results import conclude, show_op_run
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.measure import pipeline
-from gpt2_prof.measure.op_choice import checked_ops, steps_for
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
+from gpt2_prof.measure.timing.op_choice import checked_ops, steps_for
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.workspace.project import Project

@@ -12,8 +12,8 @@ from pypdf import PdfReader
 from team_workspaces import REPOSITORY
 
 from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.compare.merging import merged_run
 from gpt2_prof.core import Variant
-from gpt2_prof.report.merging import merged_run
 from gpt2_prof.report.sweep_tables import csv_table, timed_table
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.pack import pack_run

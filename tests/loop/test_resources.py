@@ -17,9 +17,9 @@ from gpt2_prof.core.progress import counting, never_silent
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.report.resources import resource_row
+from gpt2_prof.source.launch_sizes import launch_sizes
 from gpt2_prof.toolchain.build import BuildOptions, build
 from gpt2_prof.toolchain.resources import read_ptxas, resources_of
-from gpt2_prof.workspace.code.launch_sizes import launch_sizes
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.variants import Workspace
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpt2_prof.core import InputError
-from gpt2_prof.measure.sweep_space import configurations, parse_axes
+from gpt2_prof.measure.sweep.space import configurations, parse_axes
 
 AXES = {"A": ["-7", "0", "3", "010"], "B": ["-2", "1", "4u"], "C": ["true", "0x10L", "2.5f"]}
 LITERALS = [

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from team_workspaces import REPOSITORY
 
 from gpt2_prof.core import InputError, Variant
-from gpt2_prof.measure.sweep_space import configurations, parse_axes
+from gpt2_prof.measure.sweep.space import configurations, parse_axes
 from gpt2_prof.workspace.sources import Sources
 from gpt2_prof.workspace.tunables import find_tunable, with_values
 

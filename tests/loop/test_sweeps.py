@@ -16,8 +16,8 @@ from gpt2_prof.core.occupancy import KernelResources
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure import pipeline
 from gpt2_prof.measure.prepare import RunRequest
-from gpt2_prof.measure.sweep_plan import SweepRequest, resume_or_prepare_sweep
-from gpt2_prof.measure.sweep_space import parse_axes
+from gpt2_prof.measure.sweep.plan import SweepRequest, resume_or_prepare_sweep
+from gpt2_prof.measure.sweep.space import parse_axes
 from gpt2_prof.report import sweep_text
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, read_sweep, sweeps_of

@@ -4,8 +4,8 @@ import os
 import sys
 import time
 
-from gpt2_prof.measure.child import ChildJob, serve
-from gpt2_prof.measure.jobs import Remark
+from gpt2_prof.measure.engine.child import ChildJob, serve
+from gpt2_prof.measure.engine.jobs import Remark
 
 
 class Script(ChildJob):

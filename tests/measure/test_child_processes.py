@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from scripted_worker import Script
 
-from gpt2_prof.bench import runner
-from gpt2_prof.bench.runner import Batch, rows_for, started
 from gpt2_prof.core.processes import Ending
-from gpt2_prof.measure.child import Channel, ChildOutcome, run_in_child
-from gpt2_prof.measure.jobs import BenchJob, Remark
+from gpt2_prof.measure.bench import runner
+from gpt2_prof.measure.bench.runner import Batch, rows_for, started
+from gpt2_prof.measure.engine.child import Channel, ChildOutcome, run_in_child
+from gpt2_prof.measure.engine.jobs import BenchJob, Remark
 from gpt2_prof.runs.bench_records import BenchCase, BenchRow
 
 

@@ -11,7 +11,7 @@ from test_pipeline import execute, run, use_script, verified  # noqa: F401
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Action
 from gpt2_prof.measure import pipeline
-from gpt2_prof.measure.timer import Effort, take_turns
+from gpt2_prof.measure.timing.timer import Effort, take_turns
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Step
 

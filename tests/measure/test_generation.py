@@ -12,15 +12,15 @@ from stand_in import TINY, compile_library
 from gpt2_prof.core import InputError, ModelConfig, Shape
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.precision import logit_limits
-from gpt2_prof.measure.jobs import VerifyJob
-from gpt2_prof.measure.likely_causes import with_likely_causes
-from gpt2_prof.measure.sequence_timer import SequenceTimer, interpolated_sum
-from gpt2_prof.measure.verifier import PhaseTrial, assess
-from gpt2_prof.measure.verify_cases import generation_cases, hard_cases
-from gpt2_prof.measure.verify_worker import checks_of
-from gpt2_prof.measure.weights import random_checkpoint
+from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.engine.weights import random_checkpoint
+from gpt2_prof.measure.timing.sequence_timer import SequenceTimer, interpolated_sum
+from gpt2_prof.measure.verify.cases import generation_cases, hard_cases
+from gpt2_prof.measure.verify.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify.verifier import PhaseTrial, assess
+from gpt2_prof.measure.verify.worker import checks_of
 from gpt2_prof.runs.manifest import Settings
-from gpt2_prof.runs.records import Scenario
+from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.generate import COMPETITION, Method, decode_work, parse_generation, plan, profiled

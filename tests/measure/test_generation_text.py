@@ -9,8 +9,8 @@ from stand_in import TINY, compile_library
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from gpt2_prof.core import InputError, ModelConfig
-from gpt2_prof.measure.text import END_OF_TEXT, TextRequest, continued, failed_check
-from gpt2_prof.measure.tokenizer import load_tokenizer
+from gpt2_prof.measure.text.prompt import END_OF_TEXT, TextRequest, continued, failed_check
+from gpt2_prof.measure.text.tokenizer import load_tokenizer
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, VariantRecord
 from gpt2_prof.toolchain.shim import SHIMS

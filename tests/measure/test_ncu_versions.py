@@ -14,7 +14,7 @@ from gpt2_prof.core.metrics import (
     metric_names,
     with_our_names,
 )
-from gpt2_prof.measure.profilers import CHIPS, listed_metrics, metrics_to_collect
+from gpt2_prof.measure.profile.profilers import CHIPS, listed_metrics, metrics_to_collect
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.discovery import find_tool
 

@@ -20,11 +20,11 @@ from gpt2_prof.core import InputError, Shape, Topic
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import KEPT_BYTES, run_child
 from gpt2_prof.measure import pipeline, steps
-from gpt2_prof.measure.likely_causes import HANG
+from gpt2_prof.measure.verify.likely_causes import HANG
+from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Check, Verification
 from gpt2_prof.toolchain.discovery import find_tool
 
 STEPS = ("verify", "memcheck", "timing", "nsys", "ncu")

@@ -13,13 +13,13 @@ from team_workspaces import REPOSITORY, course, open_workspace
 from gpt2_prof.core import Variant
 from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.measure import pipeline, prepare
-from gpt2_prof.measure.kept_workspace import KeptWorkspace, StackRecipe, keep_workspace
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
-from gpt2_prof.measure.stack_choice import StackPlanner
+from gpt2_prof.measure.stacks.choice import StackPlanner
+from gpt2_prof.measure.stacks.kept_workspace import KeptWorkspace, StackRecipe, keep_workspace
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, Step
 from gpt2_prof.runs.pack import pack_run
-from gpt2_prof.runs.records import Round, Rounds
+from gpt2_prof.runs.timings import Round, Rounds
 
 FAST, FAIR, SLOW = (Kernel(name, over_floor=n) for name, n in (("fast", 1.2), ("fair", 3), ("slow", 12)))
 PRODUCTS = [*SITES, "qk", "pv"]

@@ -8,10 +8,11 @@ from team_workspaces import REPOSITORY, open_workspace
 
 from gpt2_prof.core import Variant
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.stacks import adopt_best_stack, candidate_stacks, worth_measuring
+from gpt2_prof.measure.stacks.automatic import adopt_best_stack, candidate_stacks, worth_measuring
+from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Check, Round, Rounds, Verification
+from gpt2_prof.runs.timings import Round, Rounds
 
 MS = {"baseline": 100, "req_0": 30, "req_1": 10, "req_2": 20, "req_3": 95}
 STACKS = ["req_0+req_3", "req_1+req_3", "req_2+req_3"]

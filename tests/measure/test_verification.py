@@ -6,15 +6,15 @@ from stand_in import TINY
 
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.precision import logit_limits, op_limits
-from gpt2_prof.measure.accuracy import measure_errors
-from gpt2_prof.measure.blame import Crowded
-from gpt2_prof.measure.child import Channel
-from gpt2_prof.measure.guards import Guarded
-from gpt2_prof.measure.jobs import VerifyJob
-from gpt2_prof.measure.likely_causes import with_likely_causes
-from gpt2_prof.measure.verify import verify
-from gpt2_prof.measure.verify_cases import plan_cases
-from gpt2_prof.measure.verify_worker import checks_of
+from gpt2_prof.measure.engine.blame import Crowded
+from gpt2_prof.measure.engine.child import Channel
+from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.verify.accuracy import measure_errors
+from gpt2_prof.measure.verify.cases import plan_cases
+from gpt2_prof.measure.verify.guards import Guarded
+from gpt2_prof.measure.verify.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify.parent import verify
+from gpt2_prof.measure.verify.worker import checks_of
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpt2_prof.core import InputError, ModelConfig, Shape
-from gpt2_prof.measure.weights import download, find_checkpoint
+from gpt2_prof.measure.engine.weights import download, find_checkpoint
 from gpt2_prof.workloads.checkpoint import cut_checkpoint, read_checkpoint, read_config
 from gpt2_prof.workloads.model import TorchGpt2
 

@@ -13,28 +13,29 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.window import WindowSweep, window_sweep
 from gpt2_prof.core import ModelConfig, Shape, Timing
 from gpt2_prof.measure import pipeline
-from gpt2_prof.measure.accuracy import count_strict_misses
-from gpt2_prof.measure.freezing import with_extra_steps
-from gpt2_prof.measure.jobs import VerifyJob
-from gpt2_prof.measure.likely_causes import with_likely_causes
-from gpt2_prof.measure.perplexity import TEXT, TOKENS, run_perplexity
-from gpt2_prof.measure.verify_cases import plan_cases
-from gpt2_prof.measure.verify_worker import checks_of
-from gpt2_prof.measure.window import run_window
+from gpt2_prof.measure.engine.freezing import with_extra_steps
+from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.text.perplexity import TEXT, TOKENS, run_perplexity
+from gpt2_prof.measure.timing.window import run_window
+from gpt2_prof.measure.verify.accuracy import count_strict_misses
+from gpt2_prof.measure.verify.cases import plan_cases
+from gpt2_prof.measure.verify.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify.worker import checks_of
 from gpt2_prof.ops import attention
 from gpt2_prof.ops import local_attention as window
 from gpt2_prof.ops.hard_scores import NO_MAXIMUM
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.report.blocks import Chart, Paragraph, Table
 from gpt2_prof.report.charts.style import Palette
-from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.window import perplexity_blocks, window_blocks
 from gpt2_prof.report.summary import correctness
+from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.pack import pack_run
-from gpt2_prof.runs.records import Scored, Symptom
+from gpt2_prof.runs.records import Scored
 from gpt2_prof.techniques.technique import Evidence
 from gpt2_prof.techniques.windowed_attention import paragraph
 from gpt2_prof.workloads.generate import GENERATE, Method

@@ -9,14 +9,16 @@ import pytest
 import typer
 
 from gpt2_prof.analysis.proposals import CATALOGUE
-from gpt2_prof.bench.request import BENCH_OPS, GROUP_SIZES
 from gpt2_prof.cli import app
 from gpt2_prof.cluster.ledger import Ledger, Receipt
 from gpt2_prof.cluster.site import Site, bundled_sites
 from gpt2_prof.core.files import bundled
+from gpt2_prof.measure.bench.request import BENCH_OPS, GROUP_SIZES
 from gpt2_prof.runs.bench_records import MODES, BenchResults
+from gpt2_prof.runs.checks import Verification
 from gpt2_prof.runs.manifest import Manifest
-from gpt2_prof.runs.records import Peers, Rounds, Rules, Verification
+from gpt2_prof.runs.rule_results import Rules
+from gpt2_prof.runs.timings import Peers, Rounds
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import Config
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from analysis.made_up_runs import LIBRARY, PLAIN, REDUCED, SITES, TENSOR, TILED, Kernel, made_up
 
 from gpt2_prof.core import Timing
+from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import Step
-from gpt2_prof.runs.records import Check
 from gpt2_prof.workloads.generate import COURSE_GENERATION, GENERATE, PHASES, SEQUENCE, Method, plan
 
 HEADERS = ("matmul", "attention", "softmax", "layernorm", "gelu", "residual", "encoder")

@@ -10,7 +10,7 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import load_prototypes
 from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, SourceListing, Table, Terms
 from gpt2_prof.report.document import compose
-from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Example
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment, with_bundled_titles

@@ -23,7 +23,7 @@ from gpt2_prof.report.advice import advice_text, advise
 from gpt2_prof.report.blocks import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.interactive.extras import extras_of
-from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.sources import read_source_texts

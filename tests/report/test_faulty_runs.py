@@ -9,9 +9,9 @@ from pypdf import PdfReader
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.ops.hard_scores import LARGE_SCORES, NO_MAXIMUM
+from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Step
-from gpt2_prof.runs.records import Check, Verification
 
 pytestmark = pytest.mark.slow
 RECORDED, STACK = RunFolder.example(FIRST_ATTEMPT), "req_2+req_3"

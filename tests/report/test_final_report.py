@@ -19,12 +19,12 @@ from gpt2_prof.report.advice import advise
 from gpt2_prof.report.blocks import Chart, Heading, Table, TeamText
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.document import compose, write_report
-from gpt2_prof.report.notes import Notes, parse_notes, read_notes, write_scaffold
-from gpt2_prof.report.notes_advice import unwritten_sections
+from gpt2_prof.report.notes.missing import unwritten_sections
+from gpt2_prof.report.notes.team_notes import Notes, parse_notes, read_notes, write_scaffold
 from gpt2_prof.report.summary import summary_table
+from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Step
-from gpt2_prof.runs.records import Check
 from gpt2_prof.workloads.generate import Method
 from gpt2_prof.workspace.config import Config
 from gpt2_prof.workspace.project import Project

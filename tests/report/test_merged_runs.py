@@ -14,16 +14,17 @@ from report_snapshot import lines_of
 from gpt2_prof.analysis.claims import fastest
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import load_prototypes
+from gpt2_prof.compare.merging import merged_run
 from gpt2_prof.core import Caveat, InputError, ModelConfig, Shape
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.core.units import NBSP
 from gpt2_prof.report.document import compose
-from gpt2_prof.report.merging import merged_run
-from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.records import Round, Rounds, RuleResult, Rules
+from gpt2_prof.runs.rule_results import RuleResult, Rules
+from gpt2_prof.runs.timings import Round, Rounds
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import Config, read_toml
 from gpt2_prof.workspace.project import Project

@@ -8,19 +8,19 @@ from analysis.made_up_runs import ASSIGNMENT
 from pypdf import PdfReader
 from report_snapshot import example_blocks, lines_of
 
-from gpt2_prof.analysis.compare import compare_runs
 from gpt2_prof.analysis.generation import GenerationResults
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes
+from gpt2_prof.compare.runs import compare_runs
 from gpt2_prof.core import Shape, Timing
 from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.report.blocks import Heading, Table
 from gpt2_prof.report.document import compose
-from gpt2_prof.report.notes import Notes
-from gpt2_prof.report.run_changes import regressions
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Example
+from gpt2_prof.report.terminal.run_changes import regressions
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
-from gpt2_prof.runs.records import Rounds
+from gpt2_prof.runs.timings import Rounds
 from gpt2_prof.workloads.generate import COMPETITION, COURSE_GENERATION, GENERATE, SEQUENCE
 
 RUN, SHAPE = RunFolder.example(FIRST_ATTEMPT, final=True), Shape(4, 256)

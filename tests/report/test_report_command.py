@@ -10,7 +10,7 @@ from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
-from gpt2_prof.runs.records import Round, Rounds
+from gpt2_prof.runs.timings import Round, Rounds
 
 RECORDED = bundled() / "reports" / "run"
 needs_recorded_run = pytest.mark.skipif(not RECORDED.exists(), reason="needs the recorded run")

@@ -25,10 +25,10 @@ from gpt2_prof.core import Caveat, InputError, Shape
 from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
-from gpt2_prof.report.notes import Notes, parse_notes
+from gpt2_prof.report.notes.team_notes import Notes, parse_notes
 from gpt2_prof.report.sections.narrator import Example
 from gpt2_prof.runs.manifest import Step
-from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.runs.rule_results import RuleResult
 
 pytestmark = pytest.mark.slow  # each test draws every chart of a report
 

@@ -8,7 +8,7 @@ from pypdf import PdfReader
 from test_report_command import timed_run
 
 from gpt2_prof.core import InputError
-from gpt2_prof.report.notes import (
+from gpt2_prof.report.notes.team_notes import (
     FINAL_SECTIONS,
     MAX_NOTES_BYTES,
     SECTIONS,

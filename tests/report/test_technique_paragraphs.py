@@ -9,10 +9,10 @@ from gpt2_prof.analysis.changes import change_of, changes_of
 from gpt2_prof.core import metrics
 from gpt2_prof.report.blocks import Chart
 from gpt2_prof.report.charts.style import Palette
-from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import variant_blocks
-from gpt2_prof.runs.records import RuleResult
+from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.technique import Evidence
 from gpt2_prof.techniques.titles import UNSETTLED

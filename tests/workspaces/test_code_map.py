@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from team_workspaces import REPOSITORY
 
 from gpt2_prof.core.places import Place
-from gpt2_prof.workspace.code.call_kinds import CallKind, kind_of
-from gpt2_prof.workspace.code.queries import Code
+from gpt2_prof.source.call_kinds import CallKind, kind_of
+from gpt2_prof.source.queries import Code
 
 UTILS = (REPOSITORY / "utils" / "cuda_utils.cuh").read_text()
 SIGNATURE = "void op(float* out, float* mean, const float* weight, int M, int C, int NH)"

@@ -16,8 +16,8 @@ from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes, with_sanitizer_caveat
 from gpt2_prof.report.sections.optimizations import by_kernel
 from gpt2_prof.report.summary import speedup_cell
+from gpt2_prof.runs.checks import Check, first_warnings
 from gpt2_prof.runs.manifest import Merge, MergedRun, VariantRecord
-from gpt2_prof.runs.records import Check, first_warnings
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workspace.config import FINAL
 

@@ -8,7 +8,7 @@ from gpt2_prof.analysis.claims import fastest, limiter, most_above_floor, pass_t
 from gpt2_prof.analysis.flaws import flaws_at, notable_flaws
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.analysis.stacking import adds_cache, final_variant, leaves_pass_alone
-from gpt2_prof.analysis.unpaired import unpaired_import
+from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import FAULT_MARK, duration, percent, times

@@ -18,8 +18,8 @@ from gpt2_prof.report.sections.optimizations import variant_blocks
 from gpt2_prof.report.sections.verdicts import verdict_on
 from gpt2_prof.report.sections.window import output_blocks
 from gpt2_prof.report.summary import sanitizer_verdict
+from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import SANITIZERS
-from gpt2_prof.runs.records import Check
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workspace.config import FINAL

@@ -19,7 +19,7 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import group_noun
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.diagnoses import mechanism_of
-from gpt2_prof.report.notes import Notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.techniques.titles import title_of
 from gpt2_prof.workspace.assignment import Assignment, ProposalRules
 from gpt2_prof.workspace.config import FINAL

@@ -10,7 +10,7 @@ from gpt2_prof.analysis.findings.between import HiddenGain
 from gpt2_prof.analysis.flaws import NOTABLE, Flaw, flaws_at, notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
-from gpt2_prof.analysis.unpaired import unpaired_import
+from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences

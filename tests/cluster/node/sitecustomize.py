@@ -17,8 +17,8 @@ def install(orders):
     from gpt2_prof.core.gpu import Gpu
     from gpt2_prof.core.records import write_record
     from gpt2_prof.measure import pipeline
+    from gpt2_prof.runs.checks import Check, Verification
     from gpt2_prof.runs.manifest import Step
-    from gpt2_prof.runs.records import Check, Verification
     from gpt2_prof.toolchain import gpu
 
     on_cpu = {step: partial(pipeline.RUNNERS[step], device="cpu") for step in ("verify", "timing", "sweep")}

@@ -1,0 +1,1 @@
+"""Setting two runs or variants side by side, and merging teammates' runs."""

@@ -1,0 +1,131 @@
+"""`report RUN RUN...`: teammates' runs as one temporary run folder."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gpt2_prof.analysis.loading import read_results
+from gpt2_prof.analysis.merging import MergedFolder, Selection, Source
+from gpt2_prof.compare.merge_notes import merge_caveats, refuse_misleading_times, refuse_unlike_runs
+from gpt2_prof.core import InputError
+from gpt2_prof.core.files import bundled
+from gpt2_prof.core.records import write_record
+from gpt2_prof.exports.text import printable
+from gpt2_prof.runs.database import database_in_memory
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.lookup import variant_name
+from gpt2_prof.runs.manifest import Manifest, Merge, MergedRun, Settings
+from gpt2_prof.runs.merged import write_merged
+from gpt2_prof.runs.pack import packed_name
+from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.runs.sweeps import sweeps_of
+from gpt2_prof.runs.verdicts import JudgedRun
+from gpt2_prof.workloads.generate import GENERATE
+from gpt2_prof.workspace.project import Project
+
+
+def _short_name(run: RunFolder, runs: Sequence[RunFolder]) -> str:
+    """As little of its path as tells it from the others, since a reader should not see a home folder."""
+    parts, others = run.path.parts, [other.path.parts for other in runs if other != run]
+    depth = next(n for n in range(1, len(parts) + 1) if all(parts[-n:] != other[-n:] for other in others))
+    return printable(Path(*parts[-depth:]).as_posix().replace("`", "'"))
+
+
+def _source(run: RunFolder, runs: Sequence[RunFolder]) -> Source:
+    judged = JudgedRun(run.path).load()
+    if not judged.variants:
+        raise InputError(f"{run.path} has no variants; leave it out")
+    with closing(database_in_memory(run, judged)) as database:
+        return Source(_short_name(run, runs), run, run.load(), read_results(judged, database))
+
+
+def _choice(typed: str, sources: Sequence[Source], runs_dir: Path) -> tuple[str, Source]:
+    label, _, name = typed.partition("=")
+    if not (label and name):
+        raise InputError(f"--take {typed} is not VARIANT=RUN; write it like req_0={sources[0].name}")
+    variant, source = variant_name(label), next((one for one in sources if one.name == name), None)
+    if source is None:
+        folder = RunFolder.find(name, runs_dir)
+        source = next((one for one in sources if one.folder == folder), None)
+    if source is None:
+        raise InputError(f"--take names {name}, which is not among the runs to merge; add it to them")
+    if not source.record(variant):
+        raise InputError(f"{name} has no variant {variant}; choose from {', '.join(source.results.variants)}")
+    return variant, source
+
+
+def _each(values: Iterable[str | None]) -> str:
+    return " / ".join(dict.fromkeys(filter(None, values)))
+
+
+def _settings(selection: Selection) -> Settings:
+    own = [source.stored.settings for source in selection.used]
+    weights = {packed_name(one.weights): one.weights for one in own}
+    stated = [shape for source in selection.used if source.shapes for shape in source.stored.settings.shapes]
+    return Settings(
+        shapes=selection.shapes if selection.anchor.is_measured else stated[:1],
+        workloads={GENERATE: selection.sequences} if selection.sequences else {},
+        milestone=max(one.milestone for one in own),
+        weights=_each(weights.values()),
+        model=own[0].model,
+        arch=selection.anchor.stored.settings.arch,
+    )
+
+
+def _manifest(selection: Selection) -> Manifest:
+    stored, anchor = [source.stored for source in selection.used], selection.anchor.stored
+    peers, worst = selection.peers_source, selection.worst
+    runs = [
+        MergedRun(
+            name=source.name,
+            created=source.stored.created,
+            command=source.stored.command,
+            budget_s=source.stored.settings.budget_s,
+            tools=source.stored.tools,
+            variants=selection.variants_from(source),
+            gives_peers=source is peers,
+        )
+        for source in selection.used
+    ]
+    arguments = [source.name for source in selection.sources]
+    arguments += [f"--take={variant}={source.name}" for variant, source in selection.taken.items()]
+    return Manifest(
+        tool_version=_each(one.tool_version for one in stored),
+        created=stored[-1].created,
+        origin=anchor.origin,
+        bundled_kernels=anchor.bundled_kernels,
+        settings=_settings(selection),
+        gpu=anchor.gpu,
+        tools={tool: _each(one.tools.get(tool) for one in stored) for own in stored for tool in own.tools},
+        variants=[copy.source.stored.record(name) for name, copy in selection.chosen.items()],
+        peers=peers.stored.peers if peers else None,
+        caveats=merge_caveats(selection),
+        merge=Merge(runs=runs, arguments=arguments, drift=worst.drift if worst else 0),
+    )
+
+
+@contextmanager
+def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project) -> Iterator[RunFolder]:
+    """Each of `take` is VARIANT=RUN. Of two runs of one age, the one named later counts as newer."""
+    sources = sorted((_source(run, runs) for run in runs), key=lambda source: source.stored.created)
+    refuse_unlike_runs(sources)
+    choices = dict.fromkeys(_choice(typed, sources, project.runs_dir) for typed in take)
+    if len(taken := dict(list(choices))) < len(choices):
+        raise InputError("--take names two runs for one variant; keep one")
+    selection = Selection(sources, taken)
+    refuse_misleading_times(selection)
+
+    texts: dict[str, str] = {}
+    for source in selection.used:
+        workspace = bundled() if source.stored.bundled_kernels else project.home
+        texts |= read_source_texts(source.folder, source.stored, workspace).by_hash
+    variants = {name: copy.source.folder for name, copy in selection.chosen.items()}
+    peers = selection.peers_source.folder if selection.peers_source else None
+    bench = next((source.folder for source in reversed(sources) if source.folder.bench.is_file()), None)
+    with TemporaryDirectory(prefix="gpt2prof-") as folder:
+        merged = MergedFolder(Path(folder, "merged").resolve(), selection)
+        write_merged(merged, _manifest(selection), variants, peers, bench, texts)
+        for number, sweep in enumerate(sweeps_of(*(source.folder for source in sources))[0]):
+            write_record(merged.packed_sweeps / f"{number}.json", sweep)
+        yield merged

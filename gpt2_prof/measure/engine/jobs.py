@@ -1,0 +1,150 @@
+"""The kinds of work that child processes do."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from gpt2_prof.core import ModelConfig, Precision
+from gpt2_prof.core.cublas import Cublas
+from gpt2_prof.core.processes import child_environment
+from gpt2_prof.core.records import StoredShape
+from gpt2_prof.measure.engine.child import ChildJob
+from gpt2_prof.measure.verify.cases import VerifyCase
+from gpt2_prof.runs.bench_records import BenchCase
+from gpt2_prof.runs.checks import BareCall, Check
+from gpt2_prof.runs.records import Scored
+from gpt2_prof.runs.timings import Scenario, SiteSamples
+
+Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
+# cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
+CUBLAS_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+PEER_SETTINGS = {CUBLAS_WORKSPACE: ":4096:8", "CUBLASLT_WORKSPACE_SIZE": "32768"}
+PRECISION_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+
+
+def peer_environment() -> dict[str, str]:
+    """PyTorch and cuBLAS must run at their best, and in the precision that they are labelled with."""
+    kept = {name: value for name, value in child_environment().items() if name not in PRECISION_OVERRIDES}
+    return kept | PEER_SETTINGS
+
+
+class CallRequest(NamedTuple):
+    op: str
+    site: str
+    shape: StoredShape
+    model: ModelConfig
+
+
+class VerifyJob(ChildJob):
+    """It posts its Cublas, and then a Check for each case that is due, in order."""
+
+    module = "gpt2_prof.measure.verify.worker"
+    library: Path
+    checkpoint: Path
+    precision: Precision
+    cases: list[VerifyCase]
+    done: list[Check] = Field(default=[])  # by earlier processes
+    timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
+    changes_output: bool = False
+    calls: list[CallRequest] = Field(default=[])  # for each it first posts a BareCall
+    device: str = "cuda"
+
+
+class PassesJob(ChildJob):
+    """It posts its Cublas, and for `timing` a Round for each scenario."""
+
+    module = "gpt2_prof.measure.engine.passes_worker"
+    imports_torch = False
+    purpose: Purpose
+    library: Path
+    checkpoint: Path
+    vocab: int
+    scenarios: list[Scenario]
+    budget_s: float  # for each scenario
+    cublas: Cublas | None = None  # the copy to use
+    clear_outputs: bool = False
+    count_printing: bool = False
+    calls: list[BareCall] = Field(default=[])  # of ops alone, each made once
+
+
+class WindowJob(ChildJob):
+    """For each shape and op it posts OpSamples, or the Check that failed."""
+
+    module = "gpt2_prof.measure.timing.window_worker"
+    library: Path
+    model: ModelConfig
+    precision: Precision
+    ops: list[str]
+    shapes: list[StoredShape]
+    budget_s: float  # for each shape
+    device: str = "cuda"
+
+
+class Entrant(NamedTuple):
+    library: Path
+    precision: Precision
+
+
+class OpTimingJob(ChildJob):
+    """It posts an EntrantResult for each entrant in order, and may end after any that fails."""
+
+    module = "gpt2_prof.measure.timing.op_worker"
+    entrants: list[Entrant]
+    ops: list[str]  # with none, the whole pass is timed
+    shapes: list[StoredShape]
+    model: ModelConfig
+    checkpoint: Path
+    budget_s: float  # for each entrant and shape
+    left_out: list[tuple[str, StoredShape]] = Field(default=[])  # ops at shapes
+    cases: list[VerifyCase] = Field(default=[])  # that an entrant must pass before it is timed
+    changes_output: bool = False
+    with_peer: bool = False
+    by_host: bool = False  # its clock, since the GPU's events would miss work in a non-blocking stream
+    device: str = "cuda"
+
+
+class EntrantResult(BaseModel):
+    timings: list[SiteSamples] = []
+    failure: Check | None = None
+
+
+class PerplexityJob(ChildJob):
+    """It posts a Perplexity for each subject that gives numbers, or a Remark on why there is none."""
+
+    module = "gpt2_prof.measure.text.perplexity_worker"
+    library: Path
+    checkpoint: Path
+    tokens: list[int]
+    subjects: list[Scored]
+    device: str = "cuda"
+
+
+class PeersJob(ChildJob):
+    """It posts one Peers record."""
+
+    module = "gpt2_prof.measure.timing.peers_worker"
+    ceilings_library: Path
+    checkpoint: Path | None = None
+    scenarios: list[Scenario] = Field(default=[])
+    with_fp16: bool = False
+
+
+class BenchJob(ChildJob):
+    """It waits for a BenchTurn, and posts BenchRows and perhaps a Remark."""
+
+    module = "gpt2_prof.measure.bench.worker"
+    cases: list[BenchCase]
+    checkpoint: Path | None = None
+    compiled_shape: StoredShape | None = None  # the forward pass that torch.compile also runs
+    device: str = "cuda"
+
+
+class BenchTurn(BaseModel):
+    libraries: dict[str, Path]  # by BenchCase.library
+    precision: Precision
+    pass_in_halves: bool = False  # then PyTorch in FP16 is a peer too
+
+
+class Remark(BaseModel):
+    text: str

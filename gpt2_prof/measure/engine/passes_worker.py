@@ -1,0 +1,116 @@
+"""The child process that runs a workload for the timer, the sanitizer and the profilers.
+
+It imports no torch, so the tools see the team's CUDA calls and nothing else.
+"""
+
+import ctypes
+import os
+import sys
+import tempfile
+
+import nvtx
+
+from gpt2_prof.core.cublas import Cublas
+from gpt2_prof.core.library import Action, Call, KernelFault, ModelLibrary, Tokens, Tracing
+from gpt2_prof.measure.engine.child import Channel, serve
+from gpt2_prof.measure.engine.jobs import PassesJob
+from gpt2_prof.measure.timing.sequence_timer import SequenceTimer
+from gpt2_prof.measure.timing.timer import SLOW_MS, WARM_UP_S, Effort, race, take_turns, wall_clock
+from gpt2_prof.measure.verify.bare_call import prepared
+from gpt2_prof.runs.timings import Round, Scenario
+from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.generate import SEQUENCE
+from gpt2_prof.workloads.workload import seeded_tokens
+
+MAX_TRACED_PASSES = 3
+
+
+def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario: Scenario) -> None:
+    def repeat(label: str, effort: Effort, tracing: Tracing) -> float:
+        """Each pass runs inside an NVTX range, which ends once the GPU is idle."""
+
+        def run() -> None:
+            library.trace(tracing)
+            with nvtx.annotate(f"{label} {scenario.shape}"):
+                action.run()
+                library.wait()
+            library.trace(Tracing.OFF)
+
+        return take_turns([Action(run, action.prepare)], wall_clock(library.wait), effort)[0][0]
+
+    first_ms = repeat("warmup", Effort(0), Tracing.OFF)
+    if job.purpose == "nsys":
+        if first_ms <= SLOW_MS:
+            repeat("warmup", Effort(WARM_UP_S, most=2), Tracing.RANGES)
+        repeat(scenario.phase, Effort(job.budget_s, most=MAX_TRACED_PASSES), Tracing.RANGES)
+    elif job.purpose == "ncu":
+        repeat(scenario.phase, Effort(0), Tracing.FIRST_CALLS)
+
+
+def call_for_tool(job: PassesJob, library: ModelLibrary, run: Call, label: str) -> None:
+    run()
+    library.wait()
+    if job.purpose == "ncu":  # the first call may have set things up
+        library.trace(Tracing.FIRST_CALLS)
+        with nvtx.annotate(label):
+            run()
+            library.wait()
+        library.trace(Tracing.OFF)
+
+
+def printed_lines(library: ModelLibrary, action: Action) -> int:
+    """What one more pass prints, from the host or from its kernels."""
+    libc, streams = ctypes.CDLL(None), {number: os.dup(number) for number in (1, 2)}
+    action.prepare()
+    libc.fflush(None)
+    with tempfile.TemporaryFile() as printed:
+        for number in streams:
+            os.dup2(printed.fileno(), number)
+        try:
+            action.run()
+            library.wait()
+        finally:
+            libc.fflush(None)
+            for number, original in streams.items():
+                os.dup2(original, number)
+                os.close(original)
+        printed.seek(0)
+        return sum(1 for _ in printed)
+
+
+def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario: Scenario) -> Round:
+    if scenario.phase == SEQUENCE:
+        return SequenceTimer(library, tokens, scenario.shape).measure(scenario, job.budget_s)
+    action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
+    effort = Effort(job.budget_s, wall_s=3 * job.budget_s, until_steady=True)
+    (ms,) = race([action], wall_clock(library.wait), effort)
+    printed = printed_lines(library, action) if job.count_printing else None
+    return Round(**scenario.model_dump(), ms=ms, printed_lines=printed)
+
+
+def run_passes(job: PassesJob, channel: Channel) -> None:
+    if job.cublas:
+        job.cublas.load()
+    library = ModelLibrary(job.library)
+    if cublas := Cublas.called_by(library):
+        channel.post(cublas)
+    if job.clear_outputs:
+        library.clear_outputs()
+    for scenario in job.scenarios:
+        tokens = seeded_tokens(scenario.shape, job.vocab)
+        try:
+            with library.model(job.checkpoint), channel.in_kernels():
+                if job.purpose == "timing":
+                    channel.post(timed_round(job, library, tokens, scenario))
+                else:
+                    action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
+                    run_for_tool(job, library, action, scenario)
+        except KernelFault as fault:
+            sys.exit(f"CUDA error at {scenario.shape}: {fault}")
+    for call in job.calls:
+        with prepared(library, call) as run, channel.in_kernels():
+            call_for_tool(job, library, run, f"{call.site} {call.shape}")
+
+
+if __name__ == "__main__":
+    serve(PassesJob, run_passes)

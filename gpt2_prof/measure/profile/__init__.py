@@ -1,0 +1,1 @@
+"""Running a variant under nsys and ncu."""

@@ -1,0 +1,54 @@
+"""Taking a variant's counters from an earlier run, when nothing that they depend on has changed.
+
+ncu takes half of a run. Verdicts, times and traces are never reused.
+"""
+
+import filecmp
+import shutil
+from contextlib import suppress
+
+from gpt2_prof.core import InputError, cublas
+from gpt2_prof.core.processes import KERNEL_SWITCHES
+from gpt2_prof.measure.engine.task import Task
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, Step
+from gpt2_prof.runs.profiles import read_counters
+
+MOST_RUNS_SEARCHED = 10
+
+
+def _conditions(manifest: Manifest, name: str) -> object:
+    settings, variant = manifest.settings, manifest.record(name)
+    switches = [note for note in manifest.notes if note.startswith(KERNEL_SWITCHES)]
+    tools = [manifest.tools.get(tool) for tool in ("ncu", "driver", cublas.TOOL)]
+    asked = settings.checkpoint, settings.model, settings.ncu_set, manifest.scenarios_of(variant)
+    return manifest.tool_version, manifest.gpu, tools, switches, asked, variant.files, variant.state("nsys")
+
+
+def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:
+    name, theirs = task.variant.name, earlier.record(task.variant.name)
+    launches = len(read_counters(run, theirs).launches)  # a damaged export is not worth having
+    task.run.results(name).mkdir(parents=True, exist_ok=True)
+    for path in (run.ncu_export(name), run.record(name, "lines"), *run.results(name).glob("ncu.ncu-rep*")):
+        shutil.copyfile(path, task.run.results(name) / path.name)
+    task.variant.ncu_skips_launches = theirs.ncu_skips_launches
+    task.variant.counters_from = theirs.counters_from or earlier.created
+    detail = f"unchanged since {run.path.name}, so its counters are kept"
+    return Step(state="passed", detail=detail, launches=launches)
+
+
+def reused_counters(task: Task) -> Step | None:
+    """The library must be the same byte for byte."""
+    name, manifest = task.variant.name, task.manifest
+    if manifest.fresh or manifest.kind != "whole":
+        return None
+    for run in RunFolder.all(task.run.path.parent)[:MOST_RUNS_SEARCHED]:
+        with suppress(InputError, OSError):
+            earlier = run.load()
+            if (
+                any(one.name == name and one.state("ncu") == "passed" for one in earlier.variants)
+                and _conditions(earlier, name) == _conditions(manifest, name)
+                and filecmp.cmp(run.library(name), task.run.library(name), shallow=False)
+            ):
+                return _copy(task, run, earlier)
+    return None

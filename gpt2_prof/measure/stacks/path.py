@@ -1,0 +1,114 @@
+"""The last milestone's stacks: a path from the best overlay to the best stack, and that with the KV cache.
+
+A dozen folders have too many candidates to build in advance, so these are built once the overlays are timed.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE, Caveat, InputError, Variant
+from gpt2_prof.core.records import write_record
+from gpt2_prof.measure.engine.freezing import freeze
+from gpt2_prof.measure.stacks.automatic import pass_ms
+from gpt2_prof.measure.stacks.choice import Stack, StackPlanner, stack_name
+from gpt2_prof.measure.stacks.kept_workspace import KeptWorkspace, StackRecipe, read_recipe
+from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
+from gpt2_prof.runs.sources import kept_texts, read_source_texts
+from gpt2_prof.toolchain.build import Build, build_all
+from gpt2_prof.workloads.generate import SEQUENCE
+from gpt2_prof.workspace.generation import method_of
+
+MOST_TRIES = 3  # each leaves out an overlay that did not compile with the others
+
+
+def _has_cache(record: VariantRecord) -> bool:
+    return bool(record.generation and record.generation.has_cache)
+
+
+def _best_cache(results: Results, overlays: Sequence[str]) -> str | None:
+    """The sound overlay with a KV cache that generates fastest."""
+    timings = results.generation[SEQUENCE].timings if SEQUENCE in results.generation else {}
+    cached = [
+        name for name in results.sound if name in overlays and _has_cache(results.manifest.record(name))
+    ]
+    if _has_cache(results.manifest.record(BASELINE)):  # most overlays then merely inherit it
+        cached = [name for name in cached if "kernels/attention.cuh" in results.manifest.record(name).changed]
+    times = {name: [one.ms for (own, _), one in timings.items() if own == name] for name in cached}
+    return min((name for name in cached if times[name]), key=lambda name: sum(times[name]), default=None)
+
+
+def _built_path(
+    results: Results, recipe: StackRecipe, workspace: KeptWorkspace, manifest: Manifest
+) -> tuple[list[Stack], dict[Stack, Build]]:
+    """The path's steps, of which the first is a single overlay, and the builds of the others."""
+    merged = cache(lambda stack: workspace.merged(Variant(stack)))
+    largest = max(manifest.settings.shapes, key=lambda shape: shape.tokens)
+    overlays = recipe.overlays
+    planner = StackPlanner(results, largest, {name: workspace.layer(name) for name in overlays})
+    builds: dict[Stack, Build] = {}
+    for _ in range(MOST_TRIES):
+        path, kv = planner.path(overlays), _best_cache(results, overlays)
+        if path and kv and not method_of(merged(path[-1])).has_cache:
+            path += filter(None, [planner.with_cache(path[-1], kv)])
+        if new := [stack for stack in path[1:] if stack not in builds]:
+            built = build_all([merged(stack) for stack in new], recipe.options(manifest.settings))
+            builds |= dict(zip(new, built, strict=True))
+        broken = next((n for n, stack in enumerate(path) if n and not builds[stack].ok), None)
+        if broken is None:
+            return path, builds
+        error = builds[path[broken]].errors[0].replace(f"{workspace.root}/", "")
+        manifest.add_caveat(Caveat(f"{stack_name(path[broken])} does not compile as one stack: {error}"))
+        added = set(path[broken]) - set(path[broken - 1])
+        overlays = [name for name in overlays if name not in added]
+    return path[:broken], builds
+
+
+def _frozen(
+    run: RunFolder, recipe: StackRecipe, build: Build, baseline: Mapping[str, str], generates: bool
+) -> VariantRecord:
+    sources, root = build.sources, recipe.root
+    origins = {f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)}
+    changed = [name for name, digest in sources.hashes.items() if baseline.get(name) != digest]
+    record = freeze(run, build, recipe.steps, origins, changed, generates)
+    record.automatic = True
+    return record
+
+
+def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
+    """The manifest gains all the stacks or none, so an interrupted choice is simply made again."""
+    baseline, recipe = manifest.record(BASELINE), read_recipe(run)
+    if baseline.steps["timing"].due:
+        raise InputError("the baseline is not timed yet")
+    if not pass_ms(run, manifest, BASELINE):
+        return Step(state="skipped", detail="the baseline is wrong at the timed shapes, so no gain is known")
+    path, builds = _built_path(load_results(run), recipe, KeptWorkspace.of(run, recipe), manifest)
+    if len(path) < 2:
+        if any(not build.ok for build in builds.values()):
+            return Step(state="skipped", detail="the overlays that promise more do not compile together")
+        return Step(state="skipped", detail="no sound overlay adds anything to the fastest one")
+
+    texts, records = read_source_texts(run, manifest), []
+    cached = [method_of(builds[stack].sources).has_cache for stack in path[1:]]
+    before = manifest.record(stack_name(path[0]))
+    for number, stack in enumerate(path[1:]):
+        # The step before the cache generates too, to show what the cache adds to those kernels.
+        generates = recipe.all_generate or any(cached[number : number + 2])
+        record = _frozen(run, recipe, builds[stack], baseline.files, generates)
+        record.against = before.name if before.generation or not cached[number] else BASELINE
+        texts.by_hash |= kept_texts(record, builds[stack].sources.contents)
+        records.append(before := record)
+    write_record(run.source_texts, texts)
+    manifest.variants += records
+    return Step(state="passed", detail=", ".join(record.name for record in records))
+
+
+def needs_counters(run: RunFolder, manifest: Manifest, stack: VariantRecord) -> bool:
+    """ncu is slow, so of the path's stacks only the fastest sound one gets it."""
+    stacks = [record for record in manifest.variants if record.automatic and record.sound]
+    # A forward pass does not use the cache, so a stack with one is chosen only if all have one.
+    rivals = [one for one in stacks if not _has_cache(one)] or stacks
+    times = {one.name: ms for one in rivals if (ms := pass_ms(run, manifest, one.name))}
+    return stack.name == min(times, key=times.__getitem__, default=None)

@@ -1,0 +1,1 @@
+"""`gpt2prof sweep`: building, verifying and timing each configuration of a variant."""

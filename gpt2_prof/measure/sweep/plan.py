@@ -1,0 +1,220 @@
+"""What comes before the GPU in a sweep: its sources, its builds, and what there is to time."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpt2_prof import __version__
+from gpt2_prof.core import InputError, Shape
+from gpt2_prof.core.containers import digest_of
+from gpt2_prof.core.processes import Say
+from gpt2_prof.core.records import write_record
+from gpt2_prof.core.words import brief, counted, listed
+from gpt2_prof.measure.prepare import RunRequest
+from gpt2_prof.measure.sweep.changes import OUTSIDE, BuildSummary, changed_ops, heaviest_kernel, is_idle
+from gpt2_prof.measure.sweep.space import Axis, Values, configurations
+from gpt2_prof.ops import REQUIRED_OPS
+from gpt2_prof.runs.folder import SWEEPS, RunFolder, now
+from gpt2_prof.runs.manifest import SWEEP, Manifest, Step, VariantRecord
+from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, lost_libraries, read_sweep
+from gpt2_prof.toolchain.build import Build, build_all
+from gpt2_prof.toolchain.shim import ops_in
+from gpt2_prof.workspace.assignment import load_assignment
+from gpt2_prof.workspace.generation import method_of
+from gpt2_prof.workspace.sources import Sources
+from gpt2_prof.workspace.tunables import Tunable, find_tunable, with_values
+
+
+@dataclass(frozen=True)
+class SweepRequest:
+    run: RunRequest  # of one variant at one shape
+    axes: Sequence[Axis]
+    constraints: Sequence[str]
+
+    def __post_init__(self) -> None:
+        self.planned()  # a typing mistake is refused before anything slow begins
+        overlays = load_assignment(self.run.project).overlays_of(self.sources.variant)
+        if any(overlay.changes_output for overlay in overlays):
+            raise InputError(
+                f"{self.sources.variant.name} changes the output on purpose, so a wrong configuration could "
+                "win; sweep a variant whose output can be verified"
+            )
+
+    @property
+    def sources(self) -> Sources:
+        return self.run.sources[self.run.variants[0]]
+
+    @property
+    def shape(self) -> Shape:
+        return self.run.parsed_shapes()[0]
+
+    @cached_property
+    def tunables(self) -> list[Tunable]:
+        return [find_tunable(self.sources, axis.name, axis.file) for axis in self.axes]
+
+    @cached_property
+    def values(self) -> list[Values]:
+        return configurations(self.axes, self.constraints)
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        def places(tunable: Tunable) -> list[str]:
+            return [f"{self.own_name(one.file)}:{one.line}" for one in tunable.definitions]
+
+        pairs = zip(self.axes, self.tunables, strict=True)
+        return [Parameter(name=axis.name, values=axis.values, places=places(own)) for axis, own in pairs]
+
+    def own_name(self, staged: str) -> str:
+        origin, root = self.sources.origins[staged], self.run.workspace.root
+        return origin.relative_to(root).as_posix() if origin.is_relative_to(root) else staged
+
+    def planned(self) -> list[Configuration]:
+        """With the sources as they are written, which show what the sweep has gained."""
+        written = {tunable.name: tunable.value for tunable in self.tunables}
+        known = {name: value for name, value in written.items() if value} if all(written.values()) else {}
+        beside = [Configuration(values=known, as_written=True)] * (known not in self.values)
+        return beside + [Configuration(values=one, as_written=one == known) for one in self.values]
+
+    @property
+    def arguments(self) -> list[str]:
+        """What repeats this sweep, after `gpt2prof`."""
+        words = ["sweep", self.sources.variant.name]
+        for axis in self.axes:
+            words += ["-D", f"{axis.file and axis.file + ':'}{axis.name}={','.join(axis.values)}"]
+        words += [word for text in self.constraints for word in ("--where", text)]
+        words += [word for op in self.run.ops for word in ("--op", op)]
+        return [*words, "--shape", str(self.shape)]
+
+    @property
+    def digest(self) -> str:
+        settings = self.run.settings
+        return digest_of(self.sources.digest, self.arguments, self.run.options.flags, settings.checkpoint)
+
+
+def _ops_to_time(request: SweepRequest, compiled: Sequence[BuildSummary]) -> tuple[list[str], list[str]]:
+    """The ops whose code the settings change, or none for the whole pass; and remarks on that choice."""
+    sources, changed = request.sources, changed_ops(compiled)
+    if request.run.ops:
+        others = listed(op for op in changed if op not in request.run.ops)
+        remark = f"The settings also reach {others}, which this sweep neither verifies nor times"
+        return list(request.run.ops), [remark] * bool(others)
+    in_model = any(re.search(rf"\b{axis.name}\b", sources.text("gpt2.cuh")) for axis in request.axes)
+    restructured = not all(map(sources.defines, REQUIRED_OPS.values()))
+    return ([] if OUTSIDE in changed or in_model or restructured else changed), []
+
+
+def _build(request: SweepRequest, say: Say, jobs: int | None) -> tuple[list[Configuration], list[Build]]:
+    planned, sources = request.planned(), request.sources
+    staged = [
+        sources if one.as_written else with_values(sources, one.values, request.tunables) for one in planned
+    ]
+    of_sources = {id(own): one for own, one in zip(staged, planned, strict=True)}
+
+    def describe(build: Build) -> str:
+        one = of_sources[id(build.sources)]
+        if not build.ok:
+            one.fate = Fate.UNCOMPILABLE
+            one.reason = brief(build.errors[0].replace(f"{request.run.workspace.root}/", ""))
+        return f"{one.label}: {'built' if build.ok else one.fate}"
+
+    say(f"Building {counted(len(planned), 'configuration')} of {sources.variant.name} for {request.run.arch}")
+    return planned, build_all(staged, request.run.options, jobs, say, describe)
+
+
+def _nothing_to_compare(configurations: Sequence[Configuration]) -> str | None:
+    """The refusal of a sweep in which nothing compiles, or only the source as written."""
+    failed = [entry for entry in configurations if entry.fate is Fate.UNCOMPILABLE]
+    if len(failed) == len(configurations):
+        return f"no configuration compiles, so correct this first: {failed[0].reason}"
+    if failed and all(entry.as_written for entry in configurations if entry.fate is not Fate.UNCOMPILABLE):
+        first = f"{failed[0].label} fails with: {failed[0].reason}"
+        return f"only the source as written compiles, so sweep other values or correct the source; {first}"
+    return None
+
+
+def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> RunFolder:
+    settings, sources = request.run.settings, request.sources
+    planned, builds = _build(request, say, jobs)
+    built = []
+    for one, build in zip(planned, builds, strict=True):
+        if build.ok:
+            one.precision = build.precision
+            built.append((one, BuildSummary.of(build)))
+    if failure := _nothing_to_compare(planned):
+        raise InputError(failure)
+    compiled = [own for _, own in built]
+    if len(compiled) > 1 and len({own.digest for own in compiled}) == 1:
+        raise InputError("every configuration compiles to the same code; sweep names that the kernels use")
+    ops, remarks = _ops_to_time(request, compiled)
+    idle = (
+        axis.name for axis in request.axes if is_idle(axis.name, [(one.values, own) for one, own in built])
+    )
+    remarks += [f"{name} does not change the compiled code" for name in idle]
+    remarks += ["Decoding with the cache is neither verified nor timed"] * method_of(sources).has_cache
+    heaviest = heaviest_kernel(compiled, ops)
+    for one, own in built:
+        one.kernel = heaviest(own)
+
+    run, name, created = RunFolder.create(request.run.project.runs_dir / SWEEPS), sources.variant.name, now()
+    for number, build in enumerate(builds):
+        if build.ok:
+            run.library(str(number)).parent.mkdir(parents=True)
+            shutil.copyfile(build.library, run.library(str(number)))
+    sweep = Sweep(
+        variant=name,
+        source_hash=sources.digest,
+        request=request.digest,
+        command=shlex.join(["gpt2prof", *request.arguments]),
+        created=created,
+        arch=settings.arch,
+        shape=request.shape,
+        ops=ops,
+        by_host=not ops or any(own.own_streams for own in compiled),
+        parameters=request.parameters,
+        constraints=list(request.constraints),
+        configurations=planned,
+        remarks=remarks,
+    )
+    write_record(run.sweep, sweep)
+    record = VariantRecord(
+        name=name,
+        optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
+        uncallable_ops=[op for op in REQUIRED_OPS if not sources.defines(REQUIRED_OPS[op])],
+        steps={"build": Step(state="passed"), SWEEP: Step()},
+    )
+    run.save(
+        Manifest(
+            tool_version=__version__,
+            created=created,
+            command=sweep.command,
+            bundled_kernels=request.run.workspace.is_bundled,
+            settings=settings.model_copy(update={"ops": ops, "shapes": [request.shape], "workloads": {}}),
+            tools={"nvcc": request.run.options.toolkit.version},
+            variants=[record],
+        )
+    )
+    return run
+
+
+def resume_or_prepare_sweep(
+    request: SweepRequest, fresh: bool, say: Say, gpu: str = "", jobs: int | None = None
+) -> RunFolder:
+    planned = [entry.values for entry in request.planned()]
+    for run in [] if fresh else RunFolder.all(request.run.project.runs_dir / SWEEPS):
+        try:
+            sweep = read_sweep(run)
+        except (InputError, OSError):
+            continue
+        if sweep.request == request.digest and (not gpu or sweep.gpu in ("", gpu)):
+            same = [entry.values for entry in sweep.configurations] == planned
+            unusable = lost_libraries(run, sweep) or _nothing_to_compare(sweep.configurations)
+            if sweep.finished or unusable or not same:
+                break
+            say(
+                f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew"
+            )
+            return run
+    return prepare_sweep(request, say, jobs)

@@ -1,0 +1,1 @@
+"""Running a variant on real text: continuing a prompt, and measuring perplexity."""

@@ -1,0 +1,24 @@
+"""GPT-2's tokenizer. A checkpoint has none of its own."""
+
+from tokenizers import Tokenizer
+
+from gpt2_prof.core import InputError
+from gpt2_prof.core.files import typed_path
+from gpt2_prof.measure.engine.weights import download
+
+GPT2, FILE = "openai-community/gpt2", "tokenizer.json"
+
+
+def load_tokenizer(weights: str) -> Tokenizer:
+    """The one in the weights' folder, or else the one that all sizes of GPT-2 share."""
+    place = typed_path(weights)
+    own = (place if place.is_dir() else place.parent) / FILE
+    try:
+        path = own if place.exists() and own.is_file() else download(GPT2, [FILE]) / FILE
+    except InputError as error:
+        remedy = f"check the network, or put GPT-2's {FILE} beside the weights"
+        raise InputError(f"can't download the tokenizer from huggingface.co; {remedy}") from error
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing more specific
+        raise InputError(f"{path} is damaged ({error}); fetch it again") from error

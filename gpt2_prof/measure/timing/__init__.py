@@ -1,0 +1,1 @@
+"""Timing ops, passes and their peers."""

@@ -1,0 +1,1 @@
+"""Checking a variant's results against the reference, and running it under compute-sanitizer."""

@@ -1,0 +1,65 @@
+"""One op called without torch or the model, so that a sanitizer or profiler sees that call alone."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import numpy as np
+
+from gpt2_prof.core import FLOAT, ModelConfig, Shape
+from gpt2_prof.core.library import Call, KernelFault, Library
+from gpt2_prof.ops import OPS, local_attention
+from gpt2_prof.ops.op import Problem
+from gpt2_prof.runs.checks import BareCall, Buffer
+
+WINDOW_LENGTH = local_attention.WINDOW + 19  # beyond the window, and it fills no tile
+PIECE = 1 << 20  # values, which are repeated to fill a larger buffer
+
+
+def call_of(op: str, site: str, shape: Shape, problem: Problem) -> BareCall:
+    """What the model would have written before the call is filled, and the rest is left for initcheck."""
+    buffers = {} if problem.in_place else {"out": Buffer(count=problem.expected.numel())}
+    for name, count in problem.scratch.items():
+        given = problem.overwritten[name].numel() if name in problem.overwritten else 0
+        buffers[name] = Buffer(count=count, filled=given, zeroed=bool(problem.lenient_scratch))
+    for name, values in {**problem.inputs, **problem.weights}.items():
+        below = None if values.is_floating_point() else int(values.max()) + 1
+        buffers[name] = Buffer(count=values.numel(), filled=values.numel(), integers_below=below)
+    return BareCall(op=op, site=site, shape=shape, scalars=dict(problem.scalars), buffers=buffers)
+
+
+def window_call(model: ModelConfig) -> BareCall:
+    """No pass calls windowed attention, so the sanitizers would otherwise never see it."""
+    outputs, name = WINDOW_LENGTH * model.channels, local_attention.NAME
+    buffers = {"out": Buffer(count=outputs), "qkvr": Buffer(count=3 * outputs)}
+    buffers["inp"] = Buffer(count=3 * outputs, filled=3 * outputs)
+    scalars = {"B": 1, "T": WINDOW_LENGTH, "NH": model.heads, "HS": model.channels // model.heads}
+    return BareCall(op=name, site=name, shape=Shape(1, WINDOW_LENGTH), scalars=dict(scalars), buffers=buffers)
+
+
+def _fill(library: Library, address: int, buffer: Buffer) -> None:
+    random = np.random.default_rng(0)
+    integers = random.integers(buffer.integers_below or 1, size=PIECE, dtype=np.int32)
+    values = integers if buffer.integers_below else random.standard_normal(PIECE, np.float32)
+    zeros = np.zeros(PIECE, np.float32)
+    for piece, count in ((zeros, buffer.count * buffer.zeroed), (values, buffer.filled)):
+        for start in range(0, count, PIECE):
+            to, size = ctypes.c_void_p(address + FLOAT * start), FLOAT * min(PIECE, count - start)
+            library.call("gpt2prof_copy", to, ctypes.c_void_p(piece.ctypes.data), ctypes.c_size_t(size))
+
+
+@contextmanager
+def prepared(library: Library, call: BareCall) -> Iterator[Call]:
+    """Each buffer has an allocation of its own, as in the course's tests, so memcheck sees every overrun."""
+    op, arguments = OPS[call.op], dict[str, object](call.scalars)
+    with ExitStack() as allocated:
+        for name, buffer in call.buffers.items():
+            size = ctypes.c_size_t(FLOAT * buffer.count)
+            if not (address := library.call("gpt2prof_allocate", size, returns=ctypes.c_void_p)):
+                raise KernelFault("out of memory")
+            arguments[name] = ctypes.c_void_p(address)
+            allocated.callback(library.call, "gpt2prof_release", arguments[name])
+            _fill(library, address, buffer)
+        library.wait()
+        yield partial(library.call, op.symbol, *(arguments[name] for name in op.types))

@@ -1,0 +1,75 @@
+"""Verification as the parent sees it: a crash, a hang or an exit() is named, and costs only a few cases."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpt2_prof.core import InputError, Shape
+from gpt2_prof.core.cublas import Cublas
+from gpt2_prof.core.processes import KEPT_BYTES
+from gpt2_prof.measure.engine.blame import Crowded, outside_cause
+from gpt2_prof.measure.engine.child import run_in_child
+from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
+from gpt2_prof.measure.verify.cases import VerifyCase
+from gpt2_prof.measure.verify.likely_causes import HANG, PRINTING, cause_of_fault, with_likely_causes
+from gpt2_prof.runs.checks import Accuracy, BareCall, Check, Verification
+from gpt2_prof.workloads import WORKLOADS
+
+
+def _is_lost(later: VerifyCase, crashed: Check, timed: Sequence[Shape]) -> bool:
+    """Whether a case is not worth another process. A pass that may still run is, since it can be profiled."""
+    if later.hard or later.op not in (crashed.op, *WORKLOADS):  # a hard case goes by the easier ones
+        return False
+    if crashed.misaligned:  # the model's own layout may be aligned
+        return later.op == crashed.op or later.shape not in timed
+    if later.shape == crashed.shape or later.shape not in timed:
+        return True
+    if crashed.shape.is_ragged:  # the partial tile is then a likelier cause than the size
+        return False
+    return crashed.shape in timed and later.shape.tokens >= crashed.shape.tokens
+
+
+def verify(
+    job: VerifyJob,
+    output: Path,
+    timeout_s: float,
+    shares_gpu: bool = False,
+    profiled: Sequence[CallRequest] = (),
+) -> Verification:
+    """Raises InputError if the trouble lay outside the kernels, since that is no verdict on them.
+
+    The job's own `calls` are for the sanitizers.
+    """
+    checks: list[Check] = []
+    calls: list[BareCall] = []
+    cases, cublas = job.cases, None
+    while any(case.is_due(checks) for case in cases):
+        printed_before = output.stat().st_size if output.exists() else 0
+        rest = {"cases": cases, "done": checks, "calls": [*job.calls, *profiled][len(calls) :]}
+        outcome = run_in_child(job.model_copy(update=rest), output, timeout_s)
+        calls += outcome.results(BareCall)
+        ending, cublas = outcome.ending, next(iter(outcome.results(Cublas)), cublas)
+        checks += outcome.results(Check)
+        if not (case := next((case for case in cases if case.is_due(checks)), None)):
+            break
+        trouble = outside_cause("verification", ending)
+        if trouble or not outcome.in_kernels:
+            may_pass = trouble and (shares_gpu or not isinstance(trouble, Crowded))
+            if not (may_pass or all(check.passed for check in checks)):
+                break  # the kernels have already failed, and another try would end the same way
+            advice = "`gpt2prof doctor` checks the set-up"
+            raise trouble or InputError(f"verification {ending.describe()}; {advice}")
+        if ending.status is None:
+            flooded = output.stat().st_size - printed_before > KEPT_BYTES
+            problem, cause = f"it hangs: no result after {timeout_s:g} s", PRINTING if flooded else HANG
+        else:
+            problem = f"the process {ending.describe()}"
+            cause = cause_of_fault(problem)
+        crashed = case.result(Accuracy(passed=False, problem=problem, cause=cause))
+        checks.append(crashed)
+        cases = [later for later in cases[cases.index(case) + 1 :] if not _is_lost(later, crashed, job.timed)]
+    return Verification(
+        checks=with_likely_causes(checks),
+        cublas=cublas,
+        sanitized_calls=calls[: len(job.calls)],
+        profiled_calls=calls[len(job.calls) :],
+    )

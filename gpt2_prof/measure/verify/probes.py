@@ -1,0 +1,51 @@
+"""Experiments on kernels that have failed, to find out why."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gpt2_prof.measure.verify.accuracy import measure_errors
+from gpt2_prof.measure.verify.guards import POISON
+from gpt2_prof.measure.verify.likely_causes import KEPT_STATE, RACE, WIRING
+from gpt2_prof.measure.verify.verifier import OpTrial, Watch, WrongPass
+
+SAME_ERROR = 0.25  # two wrong outputs are the same if they are this much closer together than to the truth
+
+
+def source_of_nan(trial: OpTrial, watch: Watch) -> str:
+    """Zero all that the op should not read, then put NaN back in one place at a time. It spoils the trial."""
+    guarded = trial.data.guarded
+    places = {f"it reads outside `{name}`": [one.before, one.after] for name, one in guarded.items()}
+    for name in ("out", *trial.problem.scratch):
+        if name in guarded:
+            places[f"it reads or adds to `{name}` before writing it"] = [guarded[name].values]
+
+    def is_finite(poisoned: str = "") -> bool:
+        for cause, parts in places.items():
+            for part in parts:
+                part.view(torch.int32).fill_(POISON * (cause == poisoned))
+        return bool(trial.output(watch).isfinite().all())
+
+    return next((cause for cause in places if not is_finite(cause)), "") if is_finite() else ""
+
+
+def _alike(one: Tensor, other: Tensor, off_by: float | None) -> bool:
+    if off_by is None:
+        return torch.equal(one.isfinite(), other.isfinite())
+    return measure_errors(one, other.double()).relative <= SAME_ERROR * off_by
+
+
+def cause_of_wrong_pass(
+    call: int, repeat: Callable[[], WrongPass | None], is_right_at_first: Callable[[], bool]
+) -> str:
+    """`repeat` makes the same calls on a newly opened model. It returns None if all are right.
+
+    The second call is the first with its tokens, so `is_right_at_first` tells whether those are to blame.
+    """
+    one, other = repeat(), repeat()
+    if not (one and other and one.call == other.call and _alike(one.logits, other.logits, one.off_by)):
+        return RACE
+    if one.call == call and (call == 0 or (call == 1 and not is_right_at_first())):
+        return WIRING
+    return KEPT_STATE

@@ -1,0 +1,70 @@
+"""Where a wrong output is wrong, and what that pattern suggests."""
+
+import math
+
+from torch import Tensor
+
+from gpt2_prof.core import Limits
+from gpt2_prof.measure.verify.accuracy import Errors, as_rows
+from gpt2_prof.measure.verify.guards import is_poison
+from gpt2_prof.measure.verify.likely_causes import PARTIAL_TILE
+
+TILES = (8, 16, 32, 64, 128)
+
+
+def describe_strays(buffer: str, before: int, after: int) -> tuple[str, str]:
+    counts = {"before": before, "past the end of": after}
+    sides = [f"{count} floats {side}" for side, count in counts.items() if count]
+    problem = f"it writes {' and '.join(sides)} `{buffer}`"
+    if buffer in ("mean", "rstd"):
+        cause = "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone"
+        return problem, cause * bool(after)
+    return problem, ""
+
+
+def span(flags: Tensor) -> tuple[int, int]:
+    places = flags.nonzero()
+    return int(places[0]), int(places[-1])
+
+
+def in_last_partial_tile(first: int, size: int) -> bool:
+    return any(size % tile and first >= size - size % tile > 0 for tile in TILES)
+
+
+def describe_worst_row(error: float, measure: str, limit: float, met: Limits) -> str:
+    problem = f"the worst row is off by {error:.1e} of its {measure}, over the limit of {limit:.0e}"
+    return problem + ", though within the course's limits" * math.isfinite(met.rmse)
+
+
+def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: Limits) -> tuple[str, str]:
+    """The problem, and its likely cause or nothing. A row is one token."""
+    got, want = as_rows(output), as_rows(expected)
+    if errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
+        if errors.within_course_limits(limits):
+            return describe_worst_row(errors.relative, "size", limits.relative, limits), ""
+        return f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}", ""
+
+    unwritten = is_poison(got.float())
+    if unwritten.any():
+        bad, state = unwritten, "were never written"
+    elif not got.isfinite().all():
+        bad, state = ~got.isfinite(), "are NaN or infinite"
+    else:
+        distance = (got - want).abs()
+        scale = want.square().mean(dim=1, keepdim=True).sqrt()
+        bad = (distance > 5 * limits.relative * scale) | (distance == distance.max())
+        state = f"are wrong (max error {errors.max_error:.2g})"
+
+    (rows, columns), (top, bottom), (left, right) = bad.shape, span(bad.any(1)), span(bad.any(0))
+    problem = (
+        f"{int(bad.sum()):,} of {bad.numel():,} values {state}, "
+        f"in rows {top}-{bottom} of {rows} and columns {left}-{right} of {columns}"
+    )
+    if in_last_partial_tile(top, rows) or in_last_partial_tile(left, columns):
+        return problem, PARTIAL_TILE
+    if bad is unwritten:
+        if unwritten.all():
+            return problem, "no kernel wrote `out`"
+        part = "columns" if top == 0 and bottom == rows - 1 and left > 0 else "rows"
+        return problem, f"the launch covers only some {part}; check the grid's size"
+    return problem, ""

@@ -1,0 +1,237 @@
+"""The verifier: a team's kernels on known data, against the float64 reference."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from gpt2_prof.core import Shape
+from gpt2_prof.core.library import Action, Call, Library, ModelLibrary
+from gpt2_prof.core.precision import ANY_NUMBER, Limits, Precision, logit_limits, op_limits
+from gpt2_prof.measure.verify.accuracy import centred_error, count_strict_misses, measure_errors
+from gpt2_prof.measure.verify.guards import POISON, Guarded
+from gpt2_prof.measure.verify.symptoms import describe_mismatch, describe_strays, describe_worst_row
+from gpt2_prof.ops.op import Mistakes, Op, Problem
+from gpt2_prof.runs.checks import Accuracy
+from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.workload import Phase, seeded_tokens
+
+Watch = Callable[[], AbstractContextManager[None]]  # marks the time in which the team's code runs
+NARROW_TYPE_ERROR = 0.02  # the most that rounding to TF32, FP16 or BF16 is taken to put a row off by
+# How many times the logits' limit their centred error may be. A pass is judged by the worst of thousands of
+# rows, which reached 1.5e-2 in truncated TF32 on the real weights.
+CENTRED_ALLOWANCE = 4
+
+
+class Trial(Protocol):
+    """Kernels with their data, ready to be verified and then timed."""
+
+    action: Action
+
+    def verify(self, watch: Watch = nullcontext) -> Accuracy: ...
+
+
+class LimitedTrial(Protocol):
+    """A trial whose limits can be replaced."""
+
+    limits: Limits
+
+    def verify(self, watch: Watch) -> Accuracy: ...
+
+
+def verify_changed_output(trial: LimitedTrial, watch: Watch) -> Accuracy:
+    """For a variant that changes the output on purpose. Its values may differ, and nothing else may.
+
+    A trial stops at its first failure, so it is repeated without limits to reach its later calls.
+    """
+    if not (found := trial.verify(watch)).only_differs:
+        return found
+    trial.limits = ANY_NUMBER
+    if not (again := trial.verify(watch)).passed:
+        return again.model_copy(update={"relative_limit": found.relative_limit})
+    return again.model_copy(update={"relative_limit": found.relative_limit, "excused": True})
+
+
+def _known_mistake(output: Tensor, off_by: float, limits: Limits, mistakes: Mistakes) -> str:
+    """The best fit, or the last of equals. One that gives the right output at this shape explains nothing."""
+    fits = []
+    for name, make in reversed([*mistakes.items()]) if math.isfinite(off_by) else ():
+        forms = [made] if isinstance(made := make(), Tensor) else made
+        fits += [(measure_errors(output, form).relative, name) for form in forms]
+    fit, name = min(fits, key=lambda one: one[0], default=(math.inf, ""))
+    return name if fit <= limits.relative and fit < off_by / 2 else ""
+
+
+def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes | None = None) -> Accuracy:
+    errors = measure_errors(output, expected)
+    limit = limits.relative if limits.relative < ANY_NUMBER.relative else None
+    found = Accuracy(passed=errors.within(limits), relative_limit=limit)
+    if math.isfinite(errors.rmse):
+        found.max_error, found.rmse, found.relative_error = errors.max_error, errors.rmse, errors.relative
+    if not found.passed:
+        found.problem, found.cause = describe_mismatch(output, expected, errors, limits)
+        found.cause = _known_mistake(output, errors.relative, limits, mistakes or {}) or found.cause
+    return found
+
+
+def assess_logits(logits: Tensor, expected: Tensor, limits: Limits, allowance: float) -> Accuracy:
+    """Real logits share an offset of some forty times their spread, which would hide a large error."""
+    found, limit = assess(logits, expected, limits), allowance * limits.relative
+    if found.passed:
+        found.centred_error = error = centred_error(logits, expected)
+        if error > limit:
+            found.passed = False
+            found.problem = describe_worst_row(error, "spread about its mean", limit, limits)
+    return found
+
+
+def _apply_strict_limit(found: Accuracy, output: Tensor, problem: Problem, limits: Limits) -> None:
+    if not problem.strict_limit or found.max_error is None:
+        return
+    allowed, cause = problem.strict_limit
+    found.strict_misses, found.rounding_misses = count_strict_misses(output, problem.expected, allowed)
+    # A larger error is a wrong formula or index, which the symptom that was found already describes better.
+    if found.strict_misses and (off_by := found.relative_error or 0) <= NARROW_TYPE_ERROR:
+        found.passed, found.cause = False, _known_mistake(output, off_by, limits, problem.mistakes) or cause
+        found.problem = (
+            f"the course's strict limit is missed by {found.strict_misses:,} of {output.numel():,} values, "
+            f"each by more than FP32's rounding (the worst row is off by {off_by:.1e})"
+        )
+
+
+def _run(action: Action, library: Library, watch: Watch) -> None:
+    library.wait()
+    with watch():
+        action.prepare()
+        library.wait()  # a team's own stream would not wait for torch's
+        action.run()
+        library.wait()
+
+
+class GuardedProblem:
+    """A problem's buffers, each between guard bands. Several trials can share them."""
+
+    def __init__(self, problem: Problem, alignment: int = 16) -> None:
+        self.problem, device = problem, problem.expected.device
+        dtype = torch.float16 if problem.half_limits else torch.float32
+        self.guarded = {name: Guarded([n], device, alignment) for name, n in problem.scratch.items()}
+        if not problem.in_place:
+            self.guarded = {"out": Guarded(problem.expected.shape, device, alignment, dtype)} | self.guarded
+        self.guarded |= {name: Guarded.holding(x, alignment) for name, x in problem.inputs.items()}
+        self.guarded |= {name: Guarded.holding(x) for name, x in problem.weights.items()}
+        self.buffers = {name: buffer.values for name, buffer in self.guarded.items()}
+
+    def refill(self) -> None:
+        for name, values in self.problem.overwritten.items():
+            self.buffers[name][: values.numel()] = values.flatten()
+
+    def take_damage(self) -> list[tuple[str, str]]:
+        """Each stray write and changed input, with its likely cause. They are repaired for the next trial."""
+        found, originals = [], {**self.problem.inputs, **self.problem.weights}
+        for name, buffer in self.guarded.items():
+            if any(strays := buffer.strays()):
+                stray, cause = describe_strays(name, *strays)
+                if strays[1] and name in self.problem.overruns:
+                    cause = self.problem.overruns[name](strays[1])
+                found.append((stray, cause))
+                buffer.before.fill_(POISON)
+                buffer.after.fill_(POISON)
+            if name in originals and not torch.equal(buffer.values, originals[name]):
+                found.append((f"it overwrites its input `{name}`", "the model reads it again"))
+                buffer.values.copy_(originals[name])
+        return found
+
+
+class OpTrial:
+    def __init__(
+        self, op: Op, data: GuardedProblem, library: Library, precision: Precision, run: Call | None = None
+    ) -> None:
+        """`run` takes the place of a call of the op's generated entry point."""
+        self.data, self.problem, self.library, self.fresh = data, data.problem, library, True
+        self.limits = self.problem.half_limits or op_limits(precision if op.multiplies else "fp32")
+        given = {**self.problem.scalars, **data.buffers}
+        run = run or partial(library.call, op.symbol, *(given[name] for name in op.types))
+        self.action = Action(run, data.refill)
+
+    def output(self, watch: Watch) -> Tensor:
+        _run(self.action, self.library, watch)
+        return self.problem.in_place(self.data.buffers) if self.problem.in_place else self.data.buffers["out"]
+
+    def _attempt(self, watch: Watch) -> Accuracy:
+        data, problem = self.data, self.problem
+        if not problem.in_place:
+            data.guarded["out"].poison()
+        output = self.output(watch)
+        found = assess(output, problem.expected, self.limits, problem.mistakes)
+        _apply_strict_limit(found, output, problem, self.limits)
+        if damage := data.take_damage():
+            found.passed, (found.problem, found.cause) = False, damage[0]
+        return found
+
+    def verify(self, watch: Watch = nullcontext) -> Accuracy:
+        """The scratch is NaN at first. Later it holds what the kernels left there."""
+        found, fresh, self.fresh = self._attempt(watch), self.fresh, False
+        if found.passed or not (fresh and self.problem.lenient_scratch):
+            return found
+        values, warning = self.problem.lenient_scratch
+        for name, value in values.items():
+            self.data.buffers[name].fill_(value)
+        for _ in range(2):  # the second call sees what the first left
+            if not (found := self._attempt(watch)).passed:
+                return found
+        return found.model_copy(update={"warning": warning})
+
+
+@dataclass(frozen=True)
+class WrongPass:
+    call: int  # of a trial's three
+    logits: Tensor
+    off_by: float | None  # None if they are not finite
+
+
+class PhaseTrial:
+    """The library must have its model open."""
+
+    def __init__(
+        self, phase: Phase, shape: Shape, reference: TorchGpt2, library: ModelLibrary, precision: Precision
+    ) -> None:
+        self.phase, self.shape, self.reference, self.library = phase, shape, reference, library
+        self.limits, self.action = logit_limits(precision), self._driven(seed=0)
+        self.wrong: WrongPass | None = None  # the latest
+
+    def _driven(self, seed: int) -> Action:
+        tokens = seeded_tokens(self.shape, self.reference.config.vocab, seed)
+        return self.phase.driver(self.library, tokens, self.shape)
+
+    def _attempt(self, call: int, action: Action, expected: Tensor, watch: Watch) -> Accuracy:
+        logits, vocab = torch.full_like(expected, math.nan, dtype=torch.float32), self.reference.config.vocab
+        _run(action, self.library, watch)
+        with watch():
+            self.library.copy_logits(logits, logits.numel())
+        found = assess_logits(logits[..., :vocab], expected[..., :vocab], self.limits, CENTRED_ALLOWANCE)
+        if found.passed and (blank := int((logits[..., :vocab] == 0).all(-1).sum())):  # only without limits
+            found.passed, found.problem = False, f"the logits of {blank:,} tokens were never written"
+        if not found.passed:
+            self.wrong = WrongPass(call, logits[..., :vocab], found.relative_error)
+        return found
+
+    def _expected(self, seed: int) -> Tensor:
+        return self.phase.reference(self.reference, self.reference.tokens(self.shape, seed), self.shape)
+
+    def verify_timed_tokens(self, watch: Watch) -> Accuracy:
+        return self._attempt(0, self.action, self._expected(seed=0), watch)
+
+    def verify(self, watch: Watch = nullcontext) -> Accuracy:
+        """On other tokens, on the timed ones, and on those again: leftover logits must never pass."""
+        if not (found := self._attempt(0, self._driven(seed=1), self._expected(seed=1), watch)).passed:
+            return found
+        if not (found := self._attempt(1, self.action, expected := self._expected(seed=0), watch)).passed:
+            return found
+        # Not NaN, since the course's model also gives this buffer to attention as scratch.
+        self.library.overwrite_logits(torch.zeros_like(expected, dtype=torch.float32), expected.numel())
+        return self._attempt(2, self.action, expected, watch)

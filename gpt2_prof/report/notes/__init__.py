@@ -1,0 +1,1 @@
+"""The team's own text: its Markdown, formulas and pictures."""

@@ -1,0 +1,325 @@
+"""Markdown to the report's nodes. What could be either markup or code stays as it was typed."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from itertools import groupby
+from typing import Any
+
+from markdown_it.tree import SyntaxTreeNode
+
+from gpt2_prof.core import InputError
+from gpt2_prof.core.words import brief, sentences
+from gpt2_prof.report.blocks import Node
+from gpt2_prof.report.notes.formulas import Formulas
+from gpt2_prof.report.notes.markdown_rules import MAX_PARTS, Parser, too_many_parts, web_address
+from gpt2_prof.report.notes.pictures import Pictures
+from gpt2_prof.report.wrapping import break_offsets, divided
+
+MARKDOWN = Parser()
+PIXELS_PER_PART = 6000
+CHARACTERS_PER_PART = 200  # a link's definition may be used many times, so the file's size is no bound
+
+CODE_SPAN = r"(?<!`)(?P<ticks>`+)(?!`)[^\n]{0,1000}?[^`\n](?P=ticks)(?!`)"
+FENCE = r"^[ \t>]*(?:(?:[-+*]|\d+[.)]) +)?(?P<fence>```|~~~)[^`\n]*$.*?^[ \t>]*(?P=fence)"
+# One that is never closed is text. So is one that opens within a line and runs past its paragraph.
+COMMENT = r"^[ \t]*<!--(?:(?!<!--).)*?-->|<!--(?:(?!<!--|\n[ \t]*\n|\n#+ ).)*?-->"
+# Text pasted from a word processor or a web page has no-break and invisible spaces.
+ODD_SPACE = r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]"
+HEADING = rf"^(?: |{ODD_SPACE}){{0,3}}(?P<hashes>#{{1,6}}+)(?P<space>{ODD_SPACE}*)(?=(?P<title>[^\n]*))"
+BEFORE_PARSING = re.compile(f"{FENCE}|{CODE_SPAN}|(?P<comment>{COMMENT})|{HEADING}", re.DOTALL | re.MULTILINE)
+UNSPACED_HEADING = re.compile(r"#{2,6}[^\W\d]|#[A-Z]|#(?:req|op)_?\d")
+CELL = re.compile(rf"(?P<cell>(?:{CODE_SPAN}|\\\||[^|])*)\|")
+C_TYPE = r"(?:float\d?|double|half2?|int\d?|char|void|long|bool|const|auto|\w+_t)"
+# What stays as typed although it was probably meant as more, and the remark on it.
+NOT_SET = {
+    r"\$\$|\$[^$]{0,200}\\[a-z][^$]{0,200}\$|\\[(\[].{0,200}\\[)\]]": (
+        "has a formula, which comes out as typed; put it between a line ```math and a line ```"
+    ),
+    r"!\[.{0,200}\][(\[\]]|<img\b": (
+        "has a picture that can't be made out, which comes out as typed; write ![Caption](file.png)"
+    ),
+    r"(?<![\w\])!])\[[^\[\]]{1,200}\]\((?!https?://|mailto:)[^()\s]{0,200}[./#:]": (
+        "has a link that comes out as typed, since only http://, https:// and mailto: can be followed"
+    ),
+}
+NO_CAPTIONS = ("", "alt text", "image")  # what editors put there for a pasted picture
+
+
+def _is_emphasis(before: str, node: SyntaxTreeNode, after: str) -> bool:
+    """In `__restrict__`, `x[i]*T*C` and `f(float *a, float* b)` the marks belong to the code."""
+    inside = "".join("c" if one.type == "code_inline" else one.content for one in node.walk() if one.token)
+    inside = inside if len(inside) < 400 else f"{inside[:200]} {inside[-200:]}"
+    declared = re.search(r"(\w+) $", before[-100:])
+    if node.type == "strong":  # as in `-> **3**x`, but not `a**2 + b**2`
+        touches_code = re.search(r"[\w)\]*]$", before[-1:]) or re.match(r"[(\[*]", after)
+    else:
+        opens_in_code = re.search(r"[^\s(\[\"'“‘—–]$|\w[(\[]$|[=+<>] $", before[-2:])
+        touches_code = opens_in_code or re.match(r"[A-Za-z0-9_(\[*]", after)
+    in_code = (
+        touches_code
+        or re.search(r"^[),;./]|[_/]$", inside)
+        or re.search(rf"[,=;].*\b{C_TYPE}$|[(\[]$", inside)
+        or (declared and re.search(rf"[,;=].*\b{declared[1]}$", inside))
+        or (declared and re.fullmatch(C_TYPE, declared[1]) and re.search(r"[,;=()]", inside))
+        or (node.type == "em" and re.match(r"\w+ [+-]?= ", inside))
+    )
+    return node.markup.startswith("*") and not in_code
+
+
+def _is_blank(spans: Sequence[Node]) -> bool:
+    return not any(span["text"].strip() or "cites" in span for span in spans)
+
+
+def _around_pictures(spans: Sequence[Node]) -> list[Node]:
+    """A paragraph is split at a line of nothing but pictures. Any other picture is cited, and follows it."""
+    lines: list[list[Node]] = [[]]
+    for span in spans:
+        lines[-1].append(span)
+        lines += [[]] if span.pop("ends_line", False) else []
+
+    def has_words(line: Sequence[Node]) -> bool:
+        return any(span["text"].strip() for span in line) or _is_blank(line)
+
+    nodes: list[Node] = []
+    for is_text, same in groupby(lines, has_words):
+        joined = [span for line in same for span in line]
+        nodes += [{"kind": "paragraph", "spans": joined}] * is_text + _taken_pictures(joined)
+    return nodes
+
+
+def _taken_pictures(spans: Sequence[Node]) -> list[Node]:
+    """Each leaves its citation behind. A caption may cite a picture too."""
+    taken = [span.pop("picture") for span in spans if "picture" in span]
+    return [one for picture in taken for one in (picture, *_taken_pictures(picture["caption"]))]
+
+
+def _with_line_breaks(text: str) -> bool:
+    """Whether a paragraph looks like code, or like a list that is nested too deep to be one."""
+    return len(re.findall(r"[;{}] *$", text, re.MULTILINE)) > 1 or bool(re.search(r"\n(?: {4}|\t|#\w)", text))
+
+
+class Markdown:
+    """A text without its comments. `remarks` name each line that does not come out as meant.
+
+    `titles`, in lower case, make a heading even without a space after the #.
+    """
+
+    def __init__(self, text: str, titles: Collection[str], pictures: Pictures | None = None) -> None:
+        self.remarks: list[str] = []
+        self._pictures, self._pictures_set, self._formulas = pictures, 0, Formulas()
+        self._env: dict[str, Any] = {"titles": titles}  # the parser keeps the definitions of links here
+        self._joined: list[int] = []  # for each line break within a comment, the line that it leaves
+        self._typed = re.sub(r"\r\n?", "\n", text)
+        self._counted = self._line = self._parts = 0
+        kept = BEFORE_PARSING.sub(self._prepared, self._typed)
+        self._lines = kept.split("\n")
+        self.nodes = SyntaxTreeNode(MARKDOWN.parse(kept, self._env)).children
+        for index in sorted(self._env.get("too_deep", ())):
+            self._remark(index, "is nested too deep, and comes out as typed; indent it less")
+        # A heading may become a section's title, which is plain text.
+        within = (one for node in self.nodes if node.type != "heading" for one in node.walk())
+        self._used = {one.meta.get("label") for one in within if one.type in ("link", "image")}
+
+    def _prepared(self, match: re.Match[str]) -> str:
+        if match["hashes"]:
+            indent = re.sub(ODD_SPACE, "", match[0].partition("#")[0])
+            is_title = match["title"].lower().rstrip() in self._env["titles"]
+            return indent + match["hashes"] + (" " if match["space"] or is_title else "")
+        return self._without_comment(match) if match["comment"] else match[0]
+
+    def _without_comment(self, match: re.Match[str]) -> str:
+        self._line += self._typed.count("\n", self._counted, match.start())
+        self._counted, index = match.start(), self._line - len(self._joined)
+        if re.search(r"\n#+ ", match[0]):
+            self._remark(index, "starts a comment that holds a heading, and all of it is left out")
+        self._joined += [index] * match[0].count("\n")
+        return match[0].partition("<!--")[0]
+
+    def _number(self, index: int) -> int:
+        return 1 + index + bisect_left(self._joined, index)
+
+    def _count(self, parts: int, text: str = "") -> None:
+        """typst's time and memory grow with the parts. Each place where a long word may break is one."""
+        self._parts += parts + len(text) // CHARACTERS_PER_PART + len(list(break_offsets(text)))
+        if self._parts > MAX_PARTS:
+            raise too_many_parts()
+
+    def _span(self, text: str, style: str) -> Node:
+        self._count(1, text)
+        return {"text": text, "style": style}
+
+    def _remark(self, index: int, text: str) -> None:
+        self.remarks.append(f"line {self._number(index)} of the notes {text}")
+
+    def line_of(self, node: SyntaxTreeNode) -> int:
+        return self._number(self._indexes(node).start)
+
+    def remark_on_title(self, heading: SyntaxTreeNode) -> None:
+        """For a heading that becomes a title, which is plain text."""
+        if any(one.type == "image" or "typed" in one.meta for one in heading.walk()):
+            told = "has a link or a picture in a title, which comes out as typed; move it below the heading"
+            self._remark(self._indexes(heading).start, told)
+
+    def _indexes(self, node: SyntaxTreeNode) -> range:
+        return range(*node.map) if node.map else range(0)
+
+    def blocks(self, node: SyntaxTreeNode) -> list[Node]:
+        """With the pictures in it. A link's definition gives none, if something uses it."""
+        blocks = self._blocks(node)
+        for index in self._indexes(node) if node.type != "fence" else ():
+            if UNSPACED_HEADING.match(self._lines[index]):
+                self._remark(index, "is no heading, and stays text; put a space after its #")
+        for inline in (one for one in node.walk() if one.type == "inline"):
+            self._remark_on_typed(inline)
+        return blocks
+
+    def _remark_on_typed(self, inline: SyntaxTreeNode) -> None:
+        plain = "".join(
+            one.content
+            if one.type == "text"
+            else "\n" * (one.type.endswith("break") + one.content.count("\n"))
+            for one in inline.walk(include_self=False)
+        )
+        for index, line in enumerate(plain.split("\n"), self._indexes(inline).start):
+            for pattern, remark in NOT_SET.items():
+                if re.search(pattern, line):
+                    self._remark(index, remark)
+
+    def _is_formula(self, node: SyntaxTreeNode) -> bool:
+        return node.type == "fence" and node.info.strip().lower() == "math"
+
+    def _blocks(self, node: SyntaxTreeNode) -> list[Node]:
+        self._count(1)
+        if node.type == "blockquote":
+            quoted = [block for child in node.children for block in self._blocks(child)]
+            return [{"kind": "quote", "items": [quoted]}]
+        if node.type in ("bullet_list", "ordered_list"):
+            self._count(len(node.children))
+            items = [[one for part in item.children for one in self._blocks(part)] for item in node.children]
+            numbers = [int(item.info) for item in node.children if item.info]
+            if len(set(numbers)) == 1:  # Markdown counts on from a number that is repeated
+                numbers = list(range(numbers[0], numbers[0] + len(items)))
+            return [{"kind": "list", "items": items, "numbers": numbers}]
+        if self._is_formula(node):
+            return [self._formula(node)]
+        if node.type in ("fence", "code_block"):
+            return [{"kind": "code", "text": self._code(node)}]
+        if node.type == "definition":
+            return self._definition(node)
+        if node.type == "table":
+            rows = self._rows(node)
+            pictures = _taken_pictures([span for row in rows for cell in row for span in cell])
+            tables = divided(rows)
+            self._count((len(tables) - 1) * 2 * len(rows))
+            return [*({"kind": "grid", "rows": table} for table in tables), *pictures]
+        style = "strong" if node.type == "heading" else ""
+        line_end = "\n" if _with_line_breaks(node.children[0].content) else " "
+        return _around_pictures(self._spans(node.children, self._indexes(node).start, style, line_end))
+
+    def _spans(
+        self, nodes: Sequence[SyntaxTreeNode], index: int, style: str = "", line_end: str = " "
+    ) -> list[Node]:
+        """`index` is that of their first line."""
+        spans: list[Node] = []
+        texts = ["", *(node.content if node.type == "text" else "" for node in nodes), ""]
+        for before, node, after in zip(texts, nodes, texts[2:], strict=False):
+            if node.type in ("em", "strong") and not _is_emphasis(before, node, after):
+                opening, closing = self._span(node.markup, style), self._span(node.markup, style)
+                spans += [opening, *self._spans(node.children, index, style, line_end), closing]
+            elif node.type in ("em", "strong", "inline"):
+                inner = style if node.type == "inline" else node.type
+                spans += self._spans(node.children, index, inner, line_end)
+            elif node.type == "link":
+                spans += self._link(node, self._spans(node.children, index, style, line_end), style)
+            elif node.type == "image":
+                spans += self._picture(node, index + node.meta["lines_above"], style)
+            elif node.type in ("softbreak", "hardbreak"):
+                text = line_end if node.type == "softbreak" else "\n"
+                spans.append(self._span(text, style) | {"ends_line": True})
+            elif node.content:
+                spans.append(self._span(node.content, "code" if node.type == "code_inline" else style))
+        return spans
+
+    def _inline(self, text: str, index: int, with_definitions: bool = True) -> list[Node]:
+        tokens = MARKDOWN.parseInline(text, self._env if with_definitions else {})
+        return self._spans(SyntaxTreeNode(tokens).children, index)
+
+    def _link(self, link: SyntaxTreeNode, spans: list[Node], style: str) -> list[Node]:
+        target, title = str(link.attrs["href"]), link.attrs.get("title")
+        if not (url := web_address(target)):  # a bare address that is too long
+            return spans
+        if re.fullmatch(r"\[\d+\]", typed := link.meta.get("typed", "")):  # a citation keeps its brackets
+            spans = [self._span(typed, style)]
+        words = "".join(span["text"] for span in spans).strip()
+        if not words:  # as around a picture
+            spans.append(self._span(f" {target}" if spans else target, style))
+        elif words not in (target, target.removeprefix("mailto:")):
+            spans[-1] = spans[-1] | {"address": target}
+        self._count(len(spans) * (1 + len(url) // CHARACTERS_PER_PART), target)
+        after = [self._span(f" ({title})", style)] if title else []
+        return [*(span | {"url": url} for span in spans), *after]
+
+    def _picture(self, named: SyntaxTreeNode, index: int, style: str) -> list[Node]:
+        """A citation, which holds the picture until the block around it takes that out."""
+        target, title, width = (str(named.attrs.get(name, "")) for name in ("src", "title", "width"))
+        subject = f"has the picture `{brief(target, 80)}`, which"
+        try:
+            if not self._pictures:
+                raise InputError("has no folder to be read from")
+            picture = self._pictures.load(target, width)
+        except InputError as error:
+            self._remark(index, f"comes out as typed: the picture `{brief(target, 80)}` {error}")
+            defined = f" ({sentences(target, title)})" if "label" in named.meta else ""
+            return [self._span(named.meta["typed"] + defined, style)]
+        alt = " ".join(named.content.split())
+        captions = [text for text in dict.fromkeys([alt, title]) if text.lower() not in NO_CAPTIONS]
+        if not captions:
+            self._remark(index, f"{subject} lacks a caption; write ![Caption](file)")
+        if picture.is_cramped:
+            self._remark(index, f"{subject} is so tall that it comes out small; cut it into parts")
+        self._count(picture.pixels // PIXELS_PER_PART)
+        self._pictures_set += 1
+        name = f"picture {self._pictures_set}"
+        caption = self._inline(" – ".join(captions) or alt, index)
+        node = {"kind": "picture", "name": name, "caption": caption, **vars(picture)}
+        return [{"text": "", "style": style, "cites": name, "picture": node}]
+
+    def _formula(self, node: SyntaxTreeNode) -> Node:
+        latex = self._code(node)
+        try:
+            return {"kind": "formula", "text": latex, "rows": self._formulas.draw(latex)}
+        except InputError as error:
+            self._remark(self._indexes(node).start, f"comes out as typed: the formula {error}")
+            return {"kind": "code", "text": latex}
+
+    def _definition(self, node: SyntaxTreeNode) -> list[Node]:
+        """`[1]: target` is text like any other, unless a link or a picture takes its target from there."""
+        label, indexes = node.meta["id"], self._indexes(node)
+        if label in self._used and self._env["references"][label]["map"][0] == indexes.start:
+            return []
+        typed = " ".join(self._lines[index].strip() for index in indexes)
+        spans = self._inline(typed[typed.index("[") :], indexes.start, with_definitions=False)
+        return _around_pictures(spans)
+
+    def _code(self, node: SyntaxTreeNode) -> str:
+        indexes = self._indexes(node)
+        if node.type == "fence" and not self._lines[indexes[-1]].lstrip(" \t>").startswith(node.markup):
+            self._remark(indexes.start, f"opens code that no {node.markup} closes")
+        is_language = re.fullmatch(r"[\w+#-]{0,20}", node.info.strip())
+        self._count(node.content.count("\n"), node.info + node.content)
+        return (node.content if is_language else f"{node.info}\n{node.content}").rstrip("\n")
+
+    def _rows(self, table: SyntaxTreeNode) -> list[list[list[Node]]]:
+        """The parser would split a row inside code, and drop the cells that have no heading."""
+        header, *body = (row for part in table.children for row in part.children)
+        rows = [[self._spans(cell.children, self._indexes(table).start) for cell in header.children]]
+        margin = " \t>" if ">" in self._lines[self._indexes(table).start + 1] else " \t"  # within a quote
+        for row in body:
+            line = self._lines[self._indexes(row).start].lstrip(margin).strip().removeprefix("|")
+            cells = CELL.finditer(re.sub(r"(?<!\\)\|$", "", line) + " |")
+            typed = (cell["cell"].strip().replace("\\|", "|") for cell in cells)
+            rows.append([self._inline(cell, self._indexes(row).start) for cell in typed])
+        width = max(map(len, rows))
+        self._count(width * len(rows))
+        return [row + [[]] * (width - len(row)) for row in rows]

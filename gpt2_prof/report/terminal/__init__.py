@@ -1,0 +1,1 @@
+"""Tables and sentences that only the terminal shows."""

@@ -1,0 +1,210 @@
+"""The functions, variables and type aliases that a team's files define."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from gpt2_prof.core.places import Place
+from gpt2_prof.source.directives import Macro, lex
+from gpt2_prof.source.macros import Expander, macros_to_expand
+from gpt2_prof.source.syntax import Syntax, last_name, parse, qualifiers_of, short_name
+
+CLASSES = ("struct_specifier", "class_specifier")
+PARAMETERS = ("parameter_declaration", "optional_parameter_declaration", "variadic_parameter_declaration")
+BLOCKS = ("compound_statement", "for_statement", "lambda_expression", "function_definition")
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    declaration: Syntax
+    declarator: Syntax
+
+    @property
+    def type(self) -> Syntax | None:
+        return self.declaration.child("type")
+
+    @cached_property
+    def words(self) -> set[str]:
+        """Those before its name, such as `static`, `const` and `float`."""
+        first = self.declaration.child("declarator") or self.declarator
+        return set(first.source[self.declaration.start : first.start].decode().split())
+
+    @property
+    def value(self) -> Syntax | None:
+        # The grammar reads `dim3 grid(x, y)` as the declaration of a function.
+        return self.declarator.child("value") or self.declarator.child("parameters")
+
+    @property
+    def is_indirect(self) -> bool:
+        """Whether it is a pointer or a reference."""
+        inner = self.declarator.child("declarator") if self.declarator.kind == "init_declarator" else None
+        return (inner or self.declarator).kind in ("pointer_declarator", "reference_declarator")
+
+    @property
+    def is_constant(self) -> bool:
+        return "constexpr" in self.words or ("const" in self.words and not self.is_indirect)
+
+    @property
+    def is_static(self) -> bool:
+        return bool(self.words & {"static", "thread_local"})
+
+    def is_visible_at(self, use: Syntax) -> bool:
+        block = next((node for node in self.declaration.ancestors() if node.kind in BLOCKS), None)
+        return block is None or self.declarator.start <= use.start < block.end
+
+
+def variables_of(declaration: Syntax) -> Iterator[Variable]:
+    for declarator in declaration.having("declarator"):
+        bindings = declarator.of_kind("structured_binding_declarator")
+        for name in bindings[0].children if bindings else [declarator]:
+            yield Variable(short_name(name), declaration, declarator)
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    place: Place
+    scope: tuple[str, ...]  # its namespaces and classes, outermost first
+    node: Syntax
+    signature: Syntax
+
+    @cached_property
+    def specifiers(self) -> set[str]:
+        return set(self.node.source[self.node.start : self.signature.start].decode().split())
+
+    @property
+    def is_kernel(self) -> bool:
+        return "__global__" in self.specifiers
+
+    def runs_on(self, device: bool) -> bool:
+        if device:
+            return bool(self.specifiers & {"__device__", "constexpr"})
+        return "__host__" in self.specifiers or not self.specifiers & {"__device__", "__global__"}
+
+    @cached_property
+    def parameters(self) -> list[Syntax]:
+        lists = self.signature.having("parameters")
+        return [one for listed in lists for one in listed.of_kind(*PARAMETERS) if one.text != "void"]
+
+    @property
+    def template_parameters(self) -> list[Syntax]:
+        lists = self.node.parent.having("parameters") if self.node.parent else []
+        return [one for listed in lists for one in listed.children]
+
+    def accepts(self, count: int) -> bool:
+        plain, optional, packs = (sum(one.kind == kind for one in self.parameters) for kind in PARAMETERS)
+        return plain <= count and (count <= plain + optional or packs > 0)
+
+    @cached_property
+    def _variables(self) -> dict[str, list[Variable]]:
+        found = defaultdict(list)
+        for node in self.node.descendants():
+            in_lambda = node.kind in PARAMETERS and any(
+                outer.kind == "lambda_declarator" for outer in node.ancestors()
+            )
+            if node.kind in ("declaration", "for_range_loop") or node in self.parameters or in_lambda:
+                for variable in variables_of(node):
+                    found[variable.name].append(variable)
+        return found
+
+    def variable(self, use: Syntax) -> Variable | None:
+        """The local variable or parameter that a name means where it stands."""
+        named = self._variables.get(use.text, [])
+        return next((variable for variable in reversed(named) if variable.is_visible_at(use)), None)
+
+    @cached_property
+    def assignments(self) -> dict[Variable, list[Syntax]]:
+        """The right sides of `x = ...` and `x.member = ...`."""
+        found: dict[Variable, list[Syntax]] = defaultdict(list)
+        for node in self.node.descendants():
+            if node.kind == "assignment_expression" and node.operator == "=":
+                target = node.children[0]
+                if target.kind == "field_expression" and target.operator == ".":
+                    target = target.children[0]
+                if target.kind == "identifier" and (variable := self.variable(target)):
+                    found[variable] += node.having("right")
+        return found
+
+
+@dataclass
+class Definitions:
+    functions: list[Function] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)  # globals and static members
+    classes: set[str] = field(default_factory=set)
+    aliases: dict[str, str] = field(default_factory=dict)
+
+
+def function_at(node: Syntax) -> Function | None:
+    declarators = (inner for outer in node.having("declarator") for inner in outer.descendants())
+    signature = next((inner for inner in declarators if inner.kind == "function_declarator"), None)
+    if not signature or not (name := last_name(signature)):
+        return None
+    around = [outer for outer in node.ancestors() if outer.kind in ("namespace_definition", *CLASSES)]
+    named = [name for outer in reversed(around) for name in outer.having("name")]
+    scope = [part.strip() for name in named for part in name.text.split("<")[0].split("::")]
+    return Function(
+        name.text, name.place, (*scope, *qualifiers_of(signature.child("declarator"))), node, signature
+    )
+
+
+@lru_cache(maxsize=256)
+def definitions_in(file: str, text: str, macros: tuple[tuple[str, Macro], ...]) -> Definitions:
+    found = Definitions()
+    for node in parse(file, Expander(dict(macros)).expand(lex(text).tokens)).descendants():
+        if node.kind == "function_definition" and (function := function_at(node)):
+            found.functions.append(function)
+        elif node.kind in CLASSES:
+            found.classes.add(short_name(node.child("name")))
+        elif node.kind in ("alias_declaration", "type_definition") and (meaning := node.child("type")):
+            found.aliases[short_name(node)] = meaning.text
+        elif node.kind == "field_declaration":
+            found.variables += [variable for variable in variables_of(node) if variable.is_static]
+        elif node.kind == "declaration" and all(outer.kind not in BLOCKS for outer in node.ancestors()):
+            found.variables += variables_of(node)
+    return found
+
+
+class SourceIndex:
+    """Finds definitions by their short names. A file is parsed only when it has a name that is sought."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self._texts = dict(texts)
+        self._parsed: dict[str, Definitions] = {}
+        self._mentions: dict[str, list[Definitions]] = {}
+
+    @cached_property
+    def _macros(self) -> dict[str, Macro]:
+        defined = (item for text in self._texts.values() for item in lex(text).macros.items())
+        return {name: macro for name, macro in defined if macro.undefined_at is None}
+
+    def _definitions(self, file: str) -> Definitions:
+        if file not in self._parsed:
+            lexed = lex(self._texts[file])
+            macros = macros_to_expand(lexed.words, self._macros | lexed.macros)
+            self._parsed[file] = definitions_in(file, self._texts[file], macros)
+        return self._parsed[file]
+
+    def _mentioning(self, name: str) -> list[Definitions]:
+        if name not in self._mentions:
+            files = [file for file, text in self._texts.items() if name and name in text]
+            self._mentions[name] = [self._definitions(file) for file in files]
+        return self._mentions[name]
+
+    def functions(self, name: str) -> list[Function]:
+        return [one for file in self._mentioning(name) for one in file.functions if one.name == name]
+
+    def kernels(self, name: str) -> list[Function]:
+        return [function for function in self.functions(name) if function.is_kernel]
+
+    def variable(self, name: str) -> Variable | None:
+        named = (one for file in self._mentioning(name) for one in file.variables if one.name == name)
+        return next(named, None)
+
+    def is_class(self, name: str) -> bool:
+        return any(name in file.classes for file in self._mentioning(name))
+
+    def alias(self, name: str) -> str:
+        """The type that a `using` or `typedef` gives this name; empty if there is none."""
+        return next((file.aliases[name] for file in self._mentioning(name) if name in file.aliases), "")

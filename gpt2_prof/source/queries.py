@@ -1,0 +1,125 @@
+"""The questions that can be asked of a variant's source. An unknown name has empty answers."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from gpt2_prof.core.places import Place
+from gpt2_prof.source.call_kinds import plain_name
+from gpt2_prof.source.control import innermost_loop, runs_once
+from gpt2_prof.source.definitions import Function, SourceIndex
+from gpt2_prof.source.device import SharedArray, brings_double, is_short_fragment, shared_arrays_in
+from gpt2_prof.source.launches import LaunchSite, WrittenLaunch, launches_at
+from gpt2_prof.source.rounding import divisions_behind, loop_bound
+from gpt2_prof.source.stores import is_guarded, parameters_behind, stored_address
+from gpt2_prof.source.syntax import short_name
+from gpt2_prof.source.values import CallFrame, Expression
+from gpt2_prof.source.walk import SourceWalk, callees, is_plain_call, preferring
+
+Item = TypeVar("Item", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class HostCall:
+    name: str
+    place: Place
+    loop: Place | None  # the innermost one on the path from the root function
+    once: bool  # it runs only the first time, or when a buffer must grow
+
+
+def distinct(items: Iterable[Item]) -> list[Item]:
+    return list(dict.fromkeys(items))
+
+
+class Code:
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        """The keys are staged names, such as kernels/matmul.cuh."""
+        self._index = SourceIndex(texts)
+        self._walks: dict[Function, list[Expression]] = {}
+
+    def definition(self, name: str) -> Place | None:
+        named = preferring(self._index.functions(name), lambda one: one.is_kernel, lambda one: not one.scope)
+        return named[0].place if named else None
+
+    def calls(self, function: str) -> list[HostCall]:
+        """The calls that a host function reaches of functions that the team does not define."""
+        return distinct(self._library_calls(self._on_host(function), device=False))
+
+    def launches(self, function: str) -> list[LaunchSite]:
+        return distinct(launch.site for launch in self._launches(function))
+
+    def device_calls(self, kernel: str) -> list[HostCall]:
+        return distinct(self._library_calls(self._on_device(kernel), device=True))
+
+    def doubles(self, kernel: str) -> list[Place]:
+        """The lines that bring double precision into a kernel."""
+        return distinct(one.node.place for one in self._on_device(kernel) if brings_double(one, self._index))
+
+    def short_fragments(self, kernel: str) -> list[Place]:
+        """The declarations of wmma fragments of 16-bit floats."""
+        nodes = (one.node for one in self._on_device(kernel))
+        return distinct(node.place for node in nodes if is_short_fragment(node, self._index))
+
+    def shared_arrays(self, kernel: str) -> list[SharedArray]:
+        return distinct(array for one in self._on_device(kernel) for array in shared_arrays_in(one.node))
+
+    def shared_stores(self, kernel: str) -> list[Place]:
+        """The assignments to an element of a shared array."""
+        elements = tuple(f"{array.name}[" for array in self.shared_arrays(kernel))
+        addresses = map(stored_address, self._on_device(kernel))
+        return distinct(at.node.place for at in addresses if at and at.node.text.startswith(elements))
+
+    def rounded_down(self, function: str) -> list[Place]:
+        """The divisions that may drop a partial tile: those behind a grid, then those behind a loop."""
+        counts = [(launch.grid, False) for launch in self._launches(function)]
+        counts += [(bound, True) for one in self._launched(function) for bound in loop_bound(one)]
+        return distinct(at for count, device in counts for at in divisions_behind(count, self._index, device))
+
+    def unguarded_stores(self, function: str) -> list[Place]:
+        """The stores through a launched kernel's pointers that no test of a bound precedes."""
+        kernels = distinct(launch.kernel for launch in self._launches(function))
+        addresses = (stored_address(one) for kernel in kernels for one in self._on_device(kernel))
+        return distinct(
+            at.node.place for at in addresses if at and parameters_behind(at) and not is_guarded(at)
+        )
+
+    def stores_to(self, function: str, parameter_index: int) -> list[Place]:
+        """Where the kernels that a function launches write through one of its pointers."""
+        addresses = map(stored_address, self._launched(function))
+        return distinct(at.node.place for at in addresses if at and parameter_index in parameters_behind(at))
+
+    def _reached_from(self, roots: list[Function]) -> Iterator[Expression]:
+        for root in roots:
+            if root not in self._walks:
+                walk = SourceWalk(self._index, device=root.is_kernel)
+                self._walks[root] = list(walk.through(CallFrame(root, root.node)))
+            yield from self._walks[root]
+
+    def _on_host(self, function: str) -> Iterator[Expression]:
+        named = [one for one in self._index.functions(function) if one.runs_on(device=False)]
+        return self._reached_from(preferring(named, lambda one: not one.scope))
+
+    def _on_device(self, kernel: str) -> Iterator[Expression]:
+        return self._reached_from(self._index.kernels(kernel))
+
+    def _launches(self, function: str) -> list[WrittenLaunch]:
+        return [launch for one in self._on_host(function) for launch in launches_at(one)]
+
+    def _launched(self, function: str) -> Iterator[Expression]:
+        """All that its kernels reach, with their parameters tied to the arguments of each launch."""
+        walk = SourceWalk(self._index, device=True)
+        for launch in self._launches(function):
+            for frame in launch.frames(self._index):
+                yield from walk.through(frame)
+
+    def _library_calls(self, reached: Iterable[Expression], device: bool) -> Iterator[HostCall]:
+        for call in reached:
+            if not is_plain_call(call.node) or not (target := call.node.child("function")):
+                continue
+            name = short_name(target)
+            if not name or target.kind == "field_expression" or call.at(target).variable:
+                continue
+            is_type = name == "dim3" or self._index.is_class(name) or self._index.alias(name)
+            if not is_type and not callees(call, self._index, device):
+                once = not device and runs_once(call, self._index)
+                yield HostCall(plain_name(name), call.node.place, innermost_loop(call), once)

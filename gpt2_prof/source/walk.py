@@ -1,0 +1,166 @@
+"""Visits all that a function reaches through the team's own functions, without entering a launch."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from gpt2_prof.source.control import innermost_loop, outlives_the_call, runs_once
+from gpt2_prof.source.definitions import Function, SourceIndex, variables_of
+from gpt2_prof.source.syntax import (
+    Syntax,
+    arguments_of,
+    is_cast,
+    last_name,
+    qualifiers_of,
+    short_name,
+)
+from gpt2_prof.source.values import CallFrame, Expression, function_names, inputs_of
+
+MAX_CALL_DEPTH, MAX_FRAMES = 32, 2000
+
+
+def is_plain_call(node: Syntax) -> bool:
+    return node.kind == "call_expression" and not node.of_kind("kernel_call_syntax") and not is_cast(node)
+
+
+def spread(arguments: Sequence[Expression]) -> list[Expression]:
+    """With each `pack...` replaced by the arguments that it stands for."""
+    spread_out: list[Expression] = []
+    for argument in arguments:
+        is_pack = argument.node.kind == "parameter_pack_expansion"
+        packed = [one for pack in argument.parts("pattern") for one in pack.origins()] if is_pack else []
+        spread_out += packed or [argument]
+    return spread_out
+
+
+def passed_by(call: Expression) -> list[Expression]:
+    return spread([call.at(node) for node in arguments_of(call.node)])
+
+
+def enter(
+    function: Function, call: Expression, passed: Sequence[Expression], receiver: Expression | None = None
+) -> CallFrame:
+    name = last_name(call.node.child("function"))
+    explicit = [call.at(node) for node in arguments_of(name.parent)] if name and name.parent else []
+    if name and name.parent is call.node:
+        explicit = []
+    arguments: dict[str, list[Expression]] = {}
+    for parameters, values in ((function.template_parameters, explicit), (function.parameters, passed)):
+        for position, parameter in enumerate(parameters):
+            end = None if parameter.kind.startswith("variadic") else position + 1
+            arguments[short_name(parameter)] = list(values[position:end])
+    return CallFrame(function, function.node, call, arguments, receiver, call.frame.depth + 1)
+
+
+def preferring(functions: list[Function], *tests: Callable[[Function], bool]) -> list[Function]:
+    """Overloads are told apart as far as they can be without types, and the rest all count."""
+    for test in tests:
+        functions = list(filter(test, functions)) or functions
+    return functions
+
+
+def callees(call: Expression, index: SourceIndex, device: bool) -> list[CallFrame]:
+    target = call.node.child("function")
+    if not target or qualifiers_of(target)[:1] == ("std",):
+        return []
+    passed, scope = passed_by(call), call.frame.function.scope
+    names = function_names(call.at(target))
+    named = [one for name in names for one in index.functions(name) if one.runs_on(device)]
+    if target.kind == "field_expression":
+        receiver = call.at(target.children[0])
+        variable = receiver.variable or (index.variable(receiver.node.text) if receiver.is_name else None)
+        if variable and qualifiers_of(variable.type)[:1] == ("std",) and target.operator == ".":
+            return []
+        owner = short_name(variable.type) if variable else ""
+        methods = [one for one in named if one.scope and index.is_class(one.scope[-1])]
+        methods = preferring(
+            methods, lambda one: one.accepts(len(passed)), lambda one: one.scope[-1] == owner
+        )
+        return [enter(method, call, passed, receiver) for method in methods]
+    written = qualifiers_of(target)
+    named = preferring(
+        named,
+        lambda one: one.accepts(len(passed)),
+        lambda one: (
+            one.scope[-len(written) :] == written if written else one.scope == scope[: len(one.scope)]
+        ),
+    )
+    return [enter(one, call, passed, call.frame.receiver if one.scope == scope else None) for one in named]
+
+
+def special_members(expression: Expression, index: SourceIndex, device: bool) -> Iterator[CallFrame]:
+    """The constructors and destructors that a declaration or a `new` runs."""
+    node = expression.node
+    kind = short_name(node.child("type"))
+    constructors = [one for one in index.functions(kind) if one.runs_on(device)]
+    objects = [(expression, passed_by(expression))] if node.kind == "new_expression" else []
+    for variable in variables_of(node):
+        if not variable.is_indirect:
+            name = expression.at(last_name(variable.declarator) or variable.declarator)
+            value = variable.value
+            if value and value.kind == "call_expression":
+                continue
+            objects.append((name, [expression.at(one) for one in value.children] if value else []))
+    for made, passed in objects:
+        for constructor in [one for one in constructors if one.accepts(len(passed))]:
+            yield enter(constructor, made, passed)
+        if node.kind == "declaration" and kind and index.is_class(kind):
+            yield from (enter(one, made, []) for one in index.functions(f"~{kind}") if one.runs_on(device))
+
+
+def is_named_lambda(node: Syntax) -> bool:
+    return node.kind == "lambda_expression" and node.parent is not None and node.role == "value"
+
+
+class SourceWalk:
+    def __init__(self, index: SourceIndex, device: bool) -> None:
+        self._index, self._device = index, device
+        self._entered: set[Hashable] = set()
+
+    def through(self, frame: CallFrame) -> Iterator[Expression]:
+        """Every node, after those below it, so that a call follows its arguments."""
+        pending = [(node, False) for node in reversed(frame.body.children)]
+        while pending:
+            node, children_done = pending.pop()
+            if is_named_lambda(node):
+                continue
+            if node.children and not children_done:
+                pending += [(node, True), *((child, False) for child in reversed(node.children))]
+                continue
+            expression = Expression(node, frame)
+            yield expression
+            for inner in self._frames_from(expression):
+                if self._is_new(inner, expression):
+                    yield from self.through(inner)
+
+    def _frames_from(self, expression: Expression) -> list[CallFrame]:
+        node = expression.node
+        if is_plain_call(node):
+            return callees(expression, self._index, self._device)
+        if node.kind in ("declaration", "new_expression"):
+            is_class = not node.of_kind("primitive_type", "sized_type_specifier")
+            return list(special_members(expression, self._index, self._device)) if is_class else []
+        # A named lambda counts where it is used, since that decides how often it runs.
+        variable = expression.variable if node.role != "declarator" else None
+        if variable and variable.value and is_named_lambda(variable.value):
+            return [replace(expression.frame, body=variable.value, caller=expression)]
+        return []
+
+    def _is_new(self, frame: CallFrame, site: Expression) -> bool:
+        callers = [site]
+        while outer := callers[-1].frame.caller:
+            callers.append(outer)
+        too_much = len(callers) > MAX_CALL_DEPTH or len(self._entered) > MAX_FRAMES
+        if too_much or any(caller.frame.body is frame.body for caller in callers):
+            return False
+        # The last two calls stand for the whole path, of which there can be exponentially many.
+        key: Hashable = (
+            frame.body,
+            tuple(caller.node for caller in callers[:2]),
+            innermost_loop(site),
+            tuple(map(inputs_of, frame.arguments.values())),
+            not self._device and runs_once(site, self._index),
+            not self._device and frame.receiver and outlives_the_call(frame.receiver, self._index),
+        )
+        is_new = key not in self._entered
+        self._entered.add(key)
+        return is_new
