@@ -46,14 +46,25 @@ class Checker:
         built = build_all(sources, self.options, say=self.say, describe=Build.headline)
         return dict(zip(names, built, strict=True))
 
-    def rows(self, name: str, builds: dict[str, Build], workspace: Workspace) -> list[CheckRow]:
+    def rows(
+        self, name: str, builds: dict[str, Build], workspace: Workspace, ignored_flag: str | None = None
+    ) -> list[CheckRow]:
+        """Judge one variant. A remedy that asks for `ignored_flag` is left out."""
         build = builds[name]
         if not build.ok:
             return [CheckRow(name, "build", "failure", error) for error in build.errors[:3]]
         against = build.sources.variant.against
         basis = None if against == BASELINE else builds[against]
         results = judge(build, builds[BASELINE], workspace, self.assignment, basis=basis)
-        return [CheckRow(name, result.rule, result.level, result.message) for result in results]
+        return [
+            CheckRow(
+                name,
+                result.rule,
+                result.level,
+                result.problem if result.flag == ignored_flag else result.message,
+            )
+            for result in results
+        ]
 
     def check(self, variants: Sequence[Variant], workspace: Workspace) -> list[CheckRow]:
         builds = self.build(variants, workspace)

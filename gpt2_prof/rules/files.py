@@ -23,10 +23,10 @@ def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
 
 
 def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> Iterator[RuleResult]:
-    def warn(rule: str, paths: list[Path], message: str) -> Iterator[RuleResult]:
+    def warn(rule: str, paths: list[Path], problem: str, remedy: str = "") -> Iterator[RuleResult]:
         if paths:
             shown = first_few(sorted(path.relative_to(workspace.root).as_posix() for path in paths))
-            yield RuleResult(rule=rule, level="warning", message=f"{shown}: {message}")
+            yield RuleResult.of(rule, "warning", f"{shown}: {problem}", remedy)
 
     layers = [workspace.overlay_files(overlay) for overlay in sources.variant.overlays]
     placed = {name: path for layer in layers for name, path in layer.items()}
@@ -35,12 +35,13 @@ def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> 
     identical = [path for name, path in placed.items() if name in same]
     unused = [path for path in placed.values() if path not in used]
     covered = [path for layer in layers for name, path in layer.items() if placed[name] != path]
-    advice = "the same as the baseline's; remove what you did not change"
-    yield from warn("identical-files", identical, advice)
+    yield from warn(
+        "identical-files", identical, "the same as the baseline's", "remove what you did not change"
+    )
     yield from warn(
         "unused-files",
         unused,
-        "not in the build, since nothing includes that name; "
+        "not in the build, since nothing includes that name",
         "give it the name of the header it replaces, or include it from one",
     )
     yield from warn("covered-files", covered, "replaced by a later overlay of this stack")
@@ -55,8 +56,6 @@ def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace)
     if "assert" in words:
         words.add("NDEBUG")
     if used := sorted(name for name in missing if name in words):
-        message = (
-            f"this build lacks the Makefile's -D for {first_few(used)}, which the sources use; "
-            "if yours has it, add it to [build] flags in gpt2prof.toml"
-        )
-        yield RuleResult(rule="makefile-macros", level="warning", message=message)
+        problem = f"this build lacks the Makefile's -D for {first_few(used)}, which the sources use"
+        remedy = "if yours has it, add it to [build] flags in gpt2prof.toml"
+        yield RuleResult.of("makefile-macros", "warning", problem, remedy)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import first_few
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.runs.rule_results import RuleResult
@@ -12,10 +13,15 @@ from gpt2_prof.toolchain.build import Build
 from gpt2_prof.workspace.variants import Workspace
 
 ADVICE = {
-    CallKind.HANDLE: "an op makes a handle or stream on every call; "
-    "use the global cublas_handle and the default stream",
-    CallKind.ALLOCATION: "an op allocates on every call; allocate once and keep the buffer",
-    CallKind.SYNCHRONIZE: "an op waits for the GPU on every call; launches in a stream are already ordered",
+    CallKind.HANDLE: (
+        "an op makes a handle or stream on every call",
+        "use the global cublas_handle and the default stream",
+    ),
+    CallKind.ALLOCATION: ("an op allocates on every call", "allocate once and keep the buffer"),
+    CallKind.SYNCHRONIZE: (
+        "an op waits for the GPU on every call",
+        "launches in a stream are already ordered",
+    ),
 }
 
 
@@ -37,10 +43,14 @@ def host_call_warnings(build: Build, baseline: Build, workspace: Workspace) -> I
         calls = [call for call in calls if call.place.file not in inherited or call.place not in told]
     looped = {call.place for call in calls if call.loop}
 
-    def described(call: HostCall) -> str:
-        file = os.path.relpath(sources.origins[call.place.file], workspace.root)
-        return f"{call.name} at {file}:{call.place.line}" + " (in a loop)" * (call.place in looped)
+    def own_place(call: HostCall) -> Place:
+        return Place(os.path.relpath(sources.origins[call.place.file], workspace.root), call.place.line)
 
-    for kind, advice in ADVICE.items():
-        if found := list(dict.fromkeys(described(call) for call in calls if kind_of(call.name) is kind)):
-            yield RuleResult(rule="host-calls", level="warning", message=f"{first_few(found)}: {advice}")
+    def described(call: HostCall) -> str:
+        file, line = own_place(call)
+        return f"{call.name} at {file}:{line}{' (in a loop)' if call.place in looped else ''}"
+
+    for kind, (problem, remedy) in ADVICE.items():
+        if found := {described(call): own_place(call) for call in calls if kind_of(call.name) is kind}:
+            where, places = first_few(list(found)), list(found.values())
+            yield RuleResult.of("host-calls", "warning", f"{where}: {problem}", remedy, places=places)

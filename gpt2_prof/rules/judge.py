@@ -1,4 +1,4 @@
-"""The verdicts on one built variant. docs/workspaces.md lists the rules."""
+"""The verdicts on one built variant. docs/reference/rules.md lists the rules."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +9,7 @@ from gpt2_prof.rules.coverage import coverage, names
 from gpt2_prof.rules.files import file_warnings, macro_warnings, same_but_for_comments
 from gpt2_prof.rules.host_calls import host_call_warnings
 from gpt2_prof.rules.technique_use import (
+    SUMMARIES,
     apparent_technique,
     shows_in_baseline,
     title_warning,
@@ -18,7 +19,6 @@ from gpt2_prof.rules.technique_use import (
 from gpt2_prof.runs.rule_results import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.inspection import Compiled, Inspection
-from gpt2_prof.techniques.titles import MERGED, UNUSED
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
@@ -27,13 +27,12 @@ from gpt2_prof.workspace.assignment import CUBLAS, Assignment, Overlay
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.variants import Workspace
 
-
-def result(rule: str, level: RuleLevel, message: str) -> RuleResult:
-    return RuleResult(rule=rule, level=level, message=message)
+MERGED = "already merged into the root"
+NAME_THE_BASELINE = "name the plain kernels with --baseline"
 
 
 def cublas_calls(program: Program) -> str:
-    """Who calls which routines; empty if nobody does."""
+    """Say which function reaches which cuBLAS routines. The text is empty if none does."""
     callers = {f"{op}_forward": reach.cublas for op, reach in program.ops.items() if reach.cublas}
     if rest := [name for name in program.forward.cublas if all(name not in own for own in callers.values())]:
         callers["gpt2_forward"] = rest
@@ -49,29 +48,30 @@ def plain_baseline(program: Program) -> RuleResult:
     found = [f"cuBLAS ({calls})" for calls in [cublas_calls(program)] if calls]
     found += [f"tensor cores ({first_few(tensor)})"] if tensor else []
     if found:
-        advice = "so speedups are not over plain kernels; name the plain folder with --baseline"
-        return result("plain-baseline", "warning", f"the baseline uses {' and '.join(found)}, {advice}")
+        problem = f"the baseline uses {' and '.join(found)}, so speedups are not over plain kernels"
+        remedy = "name the plain folder with --baseline"
+        return RuleResult.of("plain-baseline", "warning", problem, remedy, flag="--baseline", use="used")
     if program.untraced.cublas or tensor_kernels(program.untraced.kernels):
         message = "the baseline's set-up code refers to cuBLAS or tensor cores; its ops may use them"
-        return result("plain-baseline", "warning", message)
-    return result("plain-baseline", "pass", "no op reaches cuBLAS or a tensor instruction")
+        return RuleResult.of("plain-baseline", "warning", message, use="unsettled")
+    return RuleResult.of("plain-baseline", "pass", "no op reaches cuBLAS or a tensor instruction")
 
 
 def changes_something(build: Compiled, baseline: Compiled) -> RuleResult:
-    nothing = "it changes nothing: the model runs the baseline's code; call the new kernels from the op"
+    nothing = "it changes nothing: the model runs the baseline's code", "call the new kernels from the op"
     if same_but_for_comments(build.sources, baseline.sources):
-        return result("changes", "failure", nothing)
+        return RuleResult.of("changes", "failure", *nothing)
     now, before = build.program.whole, baseline.program.whole
     changed = [op for op, new in build.program.ops.items() if new.outline != baseline.program.ops[op].outline]
     if changed or now.outline != before.outline:
-        return result("changes", "pass", f"it changes {', '.join(changed) or 'gpt2_forward'}")
+        return RuleResult.of("changes", "pass", f"it changes {', '.join(changed) or 'gpt2_forward'}")
     if now.device_digest != before.device_digest:
         message = "its kernels have the baseline's instructions, rearranged perhaps only by the compiler"
-        return result("changes", "warning", message)
+        return RuleResult.of("changes", "warning", message)
     if now.host_digest == before.host_digest:
-        return result("changes", "failure", nothing)
+        return RuleResult.of("changes", "failure", *nothing)
     message = "every kernel that runs is the baseline's; only host code differs, perhaps only in line numbers"
-    return result("changes", "warning", message)
+    return RuleResult.of("changes", "warning", message)
 
 
 def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, baseline: Program) -> RuleResult:
@@ -84,7 +84,7 @@ def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, bas
     evidence = "; ".join(f"{use.parts}: {verdicts[use.answer]} ({use.evidence})" for use in uses)
     level: RuleLevel = "warning"
     if at_most == 0:
-        level, summary = "failure", UNUSED
+        level, summary = "failure", SUMMARIES["unused"]
     elif at_most < min(2, wanted):
         level, summary = "failure", "applied to one kernel only"
     elif at_most < wanted:
@@ -95,7 +95,8 @@ def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, bas
         level, summary = "pass", "applied everywhere"
     else:
         summary = "no rule recognises this technique, so only the change was checked"
-    return result(overlay.technique, level, f"{overlay.title}: {summary}. {evidence}")
+    message = f"{overlay.title}: {summary}. {evidence}"
+    return RuleResult.of(overlay.technique, level, message, use=None if at_most else "unused")
 
 
 def precision_rule(overlay: Overlay, parts: Sequence[str], program: Program) -> Iterator[RuleResult]:
@@ -106,25 +107,30 @@ def precision_rule(overlay: Overlay, parts: Sequence[str], program: Program) -> 
     if wrong := [kernel for kernel in tensor if traits(kernel).tensor_formats != {wanted}]:
         formats = sorted({name for kernel in wrong for name in traits(kernel).tensor_formats} - {wanted})
         found = f"tensor cores run in {'/'.join(formats)} in {first_few(names(wrong))}"
-        yield result("precision", "failure", f"{found}; this overlay must use {wanted}")
+        remedy = f"this overlay must use {wanted}"
+        yield RuleResult.of("precision", "failure", found, remedy, kernels=names(wrong), formats=formats)
     elif tensor:
-        yield result("precision", "pass", f"every tensor instruction that can run is {wanted}")
+        yield RuleResult.of(
+            "precision", "pass", f"every tensor instruction that can run is {wanted}", formats=[wanted]
+        )
     elif wanted == "FP32" and any(reach.may_round for reach in reaches):
-        yield result("precision", "warning", "values may pass through a format shorter than FP32")
+        yield RuleResult.of("precision", "warning", "values may pass through a format shorter than FP32")
     elif wanted == "FP32":
-        yield result("precision", "pass", "no instruction that can run is shorter than FP32")
+        yield RuleResult.of("precision", "pass", "no instruction that can run is shorter than FP32")
 
 
 def no_cublas(program: Program, baseline: Program | None) -> RuleResult:
     if calls := cublas_calls(program):
         inherited = baseline and set(program.running.cublas) <= set(baseline.running.cublas)
-        remedy = "; the baseline does too: make kernels/ plain, or replace that file here" * bool(inherited)
-        return result("no-cublas", "failure", f"cuBLAS is barred from this overlay, but {calls}{remedy}")
+        remedy = "the baseline does too: make kernels/ plain, or replace that file here" if inherited else ""
+        return RuleResult.of(
+            "no-cublas", "failure", f"cuBLAS is barred from this overlay, but {calls}", remedy
+        )
     if program.untraced.cublas:
         routines = first_few(program.untraced.cublas)
         message = f"set-up code refers to {routines}, which an op may call through a pointer"
-        return result("no-cublas", "warning", message)
-    return result("no-cublas", "pass", "no op reaches a cuBLAS routine")
+        return RuleResult.of("no-cublas", "warning", message)
+    return RuleResult.of("no-cublas", "pass", "no op reaches a cuBLAS routine")
 
 
 def overlay_rules(
@@ -133,12 +139,14 @@ def overlay_rules(
     overlay, program = assignment.overlays.get(name), inspection.build.program
     technique = TECHNIQUES.get(overlay.technique) if overlay else None
     if overlay is None or not (overlay.applies_to or technique):
-        yield result("technique", "warning", f"the assignment has no rule for {name}'s technique")
+        yield RuleResult.of("technique", "warning", f"the assignment has no rule for {name}'s technique")
         return
     # In a stack, a part belongs to the last overlay that applies to it.
     parts = [part for part in overlay.applies_to if all(part not in other.applies_to for other in later)]
     if (overlay.applies_to and not parts) or (later and not overlay.applies_to and not inspection.files):
-        yield result(overlay.technique, "warning", f"later overlays replace all that {name} applies to")
+        yield RuleResult.of(
+            overlay.technique, "warning", f"later overlays replace all that {name} applies to"
+        )
     elif technique and (technique.build_rule or not parts):
         yield whole_rule(overlay, technique, inspection)
     else:
@@ -150,51 +158,46 @@ def overlay_rules(
 def already_merged(
     overlay: Overlay | None, inspection: Inspection, workspace: Workspace
 ) -> RuleResult | None:
-    """For an overlay whose files are all in the baseline. That may also be a copy that nobody has edited."""
+    """Judge an overlay whose files are all in the baseline: it is merged, or a copy that nobody edited."""
     sources, baseline = inspection.build.sources, inspection.earlier[-1].sources
     if not (inspection.files and same_but_for_comments(sources, baseline)):
         return None
     place = "the root" if inspection.files == ["gpt2.cuh"] else f"{workspace.baseline.name}/"
     same = f"{place} has the same {first_few([name.removeprefix('kernels/') for name in inspection.files])}"
     if shows_in_baseline(overlay, inspection):
-        remedy = (
-            "restore the plain gpt2.cuh" if place == "the root" else "name the plain kernels with --baseline"
-        )
-        message = f"it is {MERGED}: {same}, so there is no gain to measure; {remedy}"
-        return result("changes", "warning", message)
+        problem = f"it is {MERGED}: {same}, so there is no gain to measure"
+        if place == "the root":
+            return RuleResult.of("changes", "warning", problem, "restore the plain gpt2.cuh", merged=True)
+        return RuleResult.of("changes", "warning", problem, NAME_THE_BASELINE, flag="--baseline", merged=True)
     if sources.changed_from(baseline):
         return None
-    message = (
-        f"{same}, so it is {MERGED} or not yet written, and its technique was not "
-        "recognised there; if it is merged, name the plain kernels with --baseline"
-    )
-    return result("changes", "failure", message)
+    problem = f"{same}, so it is {MERGED} or not yet written, and its technique was not recognised there"
+    remedy = f"if it is merged, {NAME_THE_BASELINE}"
+    return RuleResult.of("changes", "failure", problem, remedy, flag="--baseline", merged=True)
 
 
 def change_rule(overlay: Overlay | None, inspection: Inspection) -> RuleResult:
-    """Of a single overlay."""
+    """Judge whether a single overlay changes the code that it is measured against."""
     build, basis, baseline = inspection.build, inspection.earlier[0], inspection.earlier[-1]
-    found, technique = (
-        changes_something(build, baseline),
-        TECHNIQUES.get(overlay.technique) if overlay else None,
-    )
+    found = changes_something(build, baseline)
+    technique = TECHNIQUES.get(overlay.technique) if overlay else None
     if (
         found.level != "pass"
         and technique
         and technique.may_keep_kernels
         and use_of(technique, inspection)[0] != "no"
     ):
-        return result("changes", "pass", "its kernels are the baseline's, which this technique allows")
+        return RuleResult.of("changes", "pass", "its kernels are the baseline's, which this technique allows")
     if basis is baseline or found.level == "failure":
         return found
     against = basis.sources.variant.name
     if set(build.sources.changed_from(basis.sources)).isdisjoint(
         build.sources.changed_from(baseline.sources)
     ):
-        return result(
+        return RuleResult.of(
             "changes", "warning", f"it is measured against {against}, but its files are copies of that one's"
         )
-    return result("changes", found.level, f"{found.message}; it is measured against {against}")
+    return RuleResult.of("changes", found.level, f"{found.problem}; it is measured against {against}")
 
 
 def single_overlay(
@@ -205,10 +208,10 @@ def single_overlay(
         return [merged]
     results = list(overlay_rules(name, [], assignment, inspection))
     own = overlay.technique if overlay else ""
-    lacks_it = not own or f": {UNUSED}." in results[0].message
+    lacks_it = not own or results[0].use == "unused"
     if lacks_it and (seen := apparent_technique(inspection, assignment, besides=own)):
         # The last milestone's folders are numbered differently from term to term, so the code may be right.
-        if all(one and one.milestone == FINAL for one in (overlay, assignment.overlay_for(seen[0]))):
+        if all(other and other.milestone == FINAL for other in (overlay, assignment.overlay_for(seen[0]))):
             results[0] = results[0].model_copy(update={"level": "warning"})
         results.append(title_warning(name, assignment, *seen))
     return [change_rule(overlay, inspection), *results]
@@ -227,9 +230,9 @@ def judge(
         return [plain_baseline(build.program), *shared]
     earlier = [basis, baseline] if basis and basis.sources.variant.overlays else [baseline]
     seen = {name: Inspection(build, workspace.root / f"kernels_{name}", earlier) for name in layers}
-    if broken := [one.sources.variant.name for one in earlier if not one.ok]:
+    if broken := [other.sources.variant.name for other in earlier if not other.ok]:
         unjudged = f"{named(broken[-1])} does not build, so the technique was not judged"
-        results = [result("changes", "warning", unjudged)]
+        results = [RuleResult.of("changes", "warning", unjudged)]
     elif len(layers) == 1:
         results = single_overlay(layers[0], seen[layers[0]], workspace, assignment)
     else:
@@ -243,5 +246,6 @@ def judge(
     ):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
     files = file_warnings(build.sources, baseline.sources, workspace)
-    is_merged = MERGED in results[0].message  # then removing its files would be bad advice
-    return [*results, *(one for one in files if not (is_merged and one.rule == "identical-files")), *shared]
+    if results[0].merged:  # removing its files would be bad advice
+        files = (warning for warning in files if warning.rule != "identical-files")
+    return [*results, *files, *shared]

@@ -24,7 +24,6 @@ from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import SOURCE_SUFFIXES
 from gpt2_prof.workspace.variants import Workspace
 
-BASELINE_ADVICE = re.compile(r"; [^;]* with --baseline$")  # the flag has no effect on this check
 REPORT_PAGE = re.compile(r"_(?:Final|Profiling)_Report(?:\.new\d*)?\.html$")
 ALWAYS_GRADED = ("compile", "make", "build", "committed")  # of a folder from an earlier milestone
 
@@ -78,8 +77,7 @@ class SubmissionCheck:
             if build.sources.outside and (name == BASELINE or not builds[BASELINE].sources.outside):
                 message = "it includes files outside the repository; the grader must have them there too"
                 rows.append(CheckRow(name, "outside-files", "warning", message))
-            verdicts = self.checker.rows(name, builds, self.workspace)
-            return rows + [row._replace(message=BASELINE_ADVICE.sub("", row.message)) for row in verdicts]
+            return rows + self.checker.rows(name, builds, self.workspace, ignored_flag="--baseline")
         if merged.failed or any(row.level == "failure" for row in rows):
             return rows
         error = brief(build.errors[0])

@@ -4,17 +4,23 @@ from dataclasses import replace
 
 from gpt2_prof.core.words import first_few
 from gpt2_prof.rules.coverage import coverage
-from gpt2_prof.runs.rule_results import RuleLevel, RuleResult
+from gpt2_prof.runs.rule_results import RuleLevel, RuleResult, Use
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Judgement, Technique, in_changed_kernels
-from gpt2_prof.techniques.titles import TITLE_RULE, UNSETTLED, UNUSED
+from gpt2_prof.techniques.technique import Answer, Judgement, Technique, in_changed_kernels
 from gpt2_prof.workspace.assignment import Assignment, Overlay
 from gpt2_prof.workspace.config import CONFIG_NAME
 
+USES: dict[Answer, Use] = {"yes": "used", "no": "unused", "unsure": "unsettled"}
+SUMMARIES = {
+    "used": "used",
+    "unused": "used nowhere",
+    "unsettled": "the build doesn't settle whether it is used",
+}
+
 
 def use_of(technique: Technique, inspection: Inspection) -> Judgement:
-    """In whatever the overlay changed."""
+    """Judge whether any of the code that the overlay changed uses the technique."""
     if technique.build_rule:
         return technique.build_rule(inspection)
     calls = set(technique.library_calls(inspection.build.program.running))
@@ -26,19 +32,17 @@ def use_of(technique: Technique, inspection: Inspection) -> Judgement:
 
 
 def whole_rule(overlay: Overlay, technique: Technique, inspection: Inspection) -> RuleResult:
-    """One kernel is enough. In a stack another overlay may have replaced that one, which is no failure."""
+    """Judge a technique that one kernel is enough for. In a stack, another overlay may have replaced it."""
     answer, evidence = use_of(technique, inspection)
     level: RuleLevel = "pass" if answer == "yes" else "warning"
     if answer == "no" and len(inspection.build.sources.variant.overlays) == 1:
         level = "failure"
-    summary = {"yes": "used", "no": UNUSED, "unsure": UNSETTLED}
-    return RuleResult(
-        rule=technique.key, level=level, message=f"{overlay.title}: {summary[answer]}. {evidence}"
-    )
+    message = f"{overlay.title}: {SUMMARIES[USES[answer]]}. {evidence}"
+    return RuleResult.of(technique.key, level, message, use=USES[answer], **technique.facts(inspection))
 
 
 def _shown(technique: Technique, inspection: Inspection, assignment: Assignment) -> str | None:
-    """A reduction counts in layernorm or softmax, for instance, and not wherever a kernel has one."""
+    """Return the evidence for a technique in a part that it applies to, such as a reduction in softmax."""
     answer, evidence = use_of(technique, inspection)
     model = assignment.overlay_for(technique.key)
     if answer == "yes" and not technique.build_rule and model and model.applies_to:
@@ -50,19 +54,19 @@ def _shown(technique: Technique, inspection: Inspection, assignment: Assignment)
 def apparent_technique(
     inspection: Inspection, assignment: Assignment, besides: str
 ) -> tuple[str, str] | None:
-    """The first one that the build shows, and the evidence."""
+    """Return the first other technique that the build shows, and the evidence."""
     others = [technique for technique in TECHNIQUES.values() if technique.key != besides]
-    return next(((one.key, why) for one in others if (why := _shown(one, inspection, assignment))), None)
+    return next(
+        ((other.key, why) for other in others if (why := _shown(other, inspection, assignment))), None
+    )
 
 
 def title_warning(name: str, assignment: Assignment, technique: str, why: str) -> RuleResult:
     overlay = assignment.overlays.get(name)
     titled = f"is titled {overlay.title}, but " if overlay and overlay.technique else ""
-    message = (
-        f"kernels_{name} {titled}seems to be {assignment.title_of(technique)} ({why}); if so, put the lines "
-        f'`[overlays.{name}]` and `technique = "{technique}"` into {CONFIG_NAME}'
-    )
-    return RuleResult(rule=TITLE_RULE, level="warning", message=message)
+    problem = f"kernels_{name} {titled}seems to be {assignment.title_of(technique)} ({why})"
+    remedy = f'if so, put the lines `[overlays.{name}]` and `technique = "{technique}"` into {CONFIG_NAME}'
+    return RuleResult.of("title", "warning", problem, remedy, technique=technique)
 
 
 def shows_in_baseline(overlay: Overlay | None, inspection: Inspection) -> bool:

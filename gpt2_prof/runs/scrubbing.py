@@ -66,7 +66,7 @@ KEY_FIELDS = {
     *("name", "against", "op", "ops", "optional_ops", "site", "workload", "phase", "shape", "shapes"),
     *("rule", "level", "state", "peer", "mode", "origin", "precision", "topic", "file", "crashes_at"),
     *("changed", "subject", "uncallable_ops", "generation", "ncu_set", "arch", "weights", "tensor_formats"),
-    *("gpu", "variant", "path", "engine", "layout"),
+    *("gpu", "variant", "path", "engine", "layout", "use", "technique", "formats", "flag"),
 }
 EXPRESSION_FIELDS = {"constraints"}  # a sweep's conditions, which hold only its names and numbers
 

@@ -26,12 +26,16 @@ OPERANDS = {
 }
 
 
+def _mma_shapes(kernel: Kernel) -> list[str]:
+    opcodes = " ".join(opcode for opcode in kernel.opcodes if opcode.startswith("mma."))
+    return sorted(set(re.findall(r"m\d+n\d+k\d+", opcodes)))
+
+
 def _is_raw(inspection: Inspection, kernel: Kernel) -> Judgement:
     if is_device_gemm(kernel):
         return "no", "is one of CUTLASS's ready-made GEMMs"
-    raw = " ".join(opcode for opcode in kernel.opcodes if opcode.startswith("mma."))
-    shapes = "/".join(sorted(set(re.findall(r"m\d+n\d+k\d+", raw))))
-    has = f"has mma.sync {shapes} in {'/'.join(sorted(traits(kernel).tensor_formats))}"
+    raw, formats = _mma_shapes(kernel), traits(kernel).tensor_formats
+    has = f"has mma.sync {'/'.join(raw)} in {'/'.join(sorted(formats))}"
     if raw and any(opcode.startswith("ldmatrix") for opcode in kernel.opcodes):
         return "yes", f"{has}, and ldmatrix"
     if raw and inspection.mentions(r"#\s*include\s*[<\"]cute/"):
@@ -42,9 +46,14 @@ def _is_raw(inspection: Inspection, kernel: Kernel) -> Judgement:
         return "unsure", "has wgmma, which the course's GPU lacks"
     if traits(kernel).multiplies and inspection.mentions(r"#\s*include\s*[<\"]cute/"):
         return "unsure", "includes CuTe, but has no mma.sync"
-    return "no", "reaches the tensor cores through WMMA" if traits(
-        kernel
-    ).tensor_formats else "has no mma.sync"
+    return "no", "reaches the tensor cores through WMMA" if formats else "has no mma.sync"
+
+
+def _instruction(inspection: Inspection) -> dict[str, list[str]]:
+    """Return the shapes and formats of `mma.sync` in the kernel that best shows the technique."""
+    raw = [kernel for kernel in inspection.kernels if _mma_shapes(kernel) and not is_device_gemm(kernel)]
+    best = max(raw, key=lambda kernel: _is_raw(inspection, kernel)[0] == "yes", default=None)
+    return {"mma_shapes": _mma_shapes(best), "formats": sorted(traits(best).tensor_formats)} if best else {}
 
 
 def _mapping(evidence: Evidence) -> str | None:
@@ -90,4 +99,5 @@ TECHNIQUE = Technique(
     (TENSOR_PIPE, MATRIX_LOADS, SHARED_WAVEFRONTS),
     paragraph,
     build_rule=lambda seen: in_changed_kernels(seen, _is_raw),
+    facts=_instruction,
 )

@@ -1,8 +1,8 @@
 """What defines a technique: its rule on the build, the counters that prove it, and its paragraph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.counters import Counters
@@ -63,6 +63,7 @@ class Technique:
     rule: KernelRule | None = None  # without one, the rules only check that the code changed
     library_calls: Callable[[Reach], Sequence[str]] = lambda _: ()  # those that count as using it
     build_rule: BuildRule | None = None  # in place of `rule`, if one kernel at a time is too little to see
+    facts: Callable[[Inspection], Mapping[str, Any]] = lambda _: {}  # more fields for its rule's result
     may_keep_kernels: bool = False  # it can be applied without changing any kernel's instructions
     in_forward_pass: bool = True  # otherwise its paragraph is asked for even if the pass has no profile
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,9 +12,11 @@ from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import PACKAGE, cache_dir
 from gpt2_prof.core.locks import NO_LOCKS, exclusive
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.processes import Say, child_environment, python_module, side_by_side, supervise
 from gpt2_prof.core.progress import counting
 from gpt2_prof.core.writes import WriteFailed, rule_out_failed_write, writing
+from gpt2_prof.toolchain.build_errors import error_lines, place_of
 from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.toolchain.program import Program, read_program
@@ -105,13 +106,22 @@ class Build:
 
     @property
     def errors(self) -> list[str]:
+        """Why it does not compile, the first cause first."""
         if need := newer_gpu_needed(self.log, self.asked_flags):
-            return [need]
-        lines = [line.strip() for line in self.log.splitlines() if line.strip()]
-        pattern = r"\b(?:error|fatal)\b[^:=]{0,12}:|undefined reference"
-        found = [line for line in lines if re.search(pattern, line) and not line.startswith("RuntimeError")]
-        killed = "the compiler was killed; it may have run out of memory"
-        return list(dict.fromkeys(found or lines[-1:] or [killed]))
+            return [need.message]
+        return error_lines(self.log) or ["the compiler was killed; it may have run out of memory"]
+
+    @property
+    def needed_arch(self) -> str:
+        """The newer architecture that a failed build needs, such as sm_90; empty if it needs none."""
+        return need.arch if (need := newer_gpu_needed(self.log, self.asked_flags)) else ""
+
+    @property
+    def error_place(self) -> Place | None:
+        """Where the first error is, by staged name, if that is in one of the team's files."""
+        errors = error_lines(self.printed.decode(errors="replace").replace(f"{self.staged}/", ""))
+        place = place_of(errors[0]) if errors and not self.needed_arch else None
+        return place if place and place.file in self.sources.contents else None
 
     def headline(self) -> str:
         outcome = "does not compile" if not self.ok else "unchanged" if self.cached else "built"

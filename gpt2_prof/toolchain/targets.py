@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 ASSEMBLER_NEED = re.compile(r"'([^'\n]+)'[^'\n]* requires \.target sm_(\d+)")
 # What CUDA's headers or the assembler refuse without naming the architecture that has it.
@@ -13,15 +14,21 @@ UNNAMED_NEEDS = {
 }
 
 
-def newer_gpu_needed(log: str, flags: Sequence[str]) -> str | None:
-    """One line to stand for all the errors in `log`, which came of compiling with `flags`."""
+class NewerGpu(NamedTuple):
+    arch: str  # the oldest one that the code compiles for, such as sm_90
+    message: str  # it stands for all the compiler's errors
+
+
+def newer_gpu_needed(log: str, flags: Sequence[str]) -> NewerGpu | None:
+    """Return the GPU that the code needs, if that is why compiling with `flags` gave the errors in `log`."""
     needs = {feature: int(arch) for feature, arch in ASSEMBLER_NEED.findall(log)}
     needs |= dict(need for pattern, need in UNNAMED_NEEDS.items() if re.search(pattern, log))
     built, needed = re.search(r"code=sm_(\d+)", " ".join(flags)), max(needs.values(), default=0)
     if not built or needed <= int(built[1]):
         return None
     feature = max(needs, key=needs.__getitem__)
-    return f"needs sm_{needed} for {feature}, which sm_{built[1]} lacks; use such a GPU, or leave it out"
+    message = f"needs sm_{needed} for {feature}, which sm_{built[1]} lacks; use such a GPU, or leave it out"
+    return NewerGpu(f"sm_{needed}", message)
 
 
 def for_torch(arch: str) -> dict[str, str]:

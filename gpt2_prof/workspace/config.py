@@ -78,7 +78,9 @@ def load_config(path: Path) -> Config:
     try:
         config = Config.model_validate(read_toml(path))
     except ValidationError as error:
-        raise InputError(f"{path}: {first_problem(error)}; docs/configuration.md lists the keys") from error
+        raise InputError(
+            f"{path}: {first_problem(error)}; docs/reference/configuration.md lists the keys"
+        ) from error
     # These are used from other folders, and by jobs.
     absolute = {key: str(path.parent / typed_path(tool)) for key, tool in config.tools if tool}
     return config.model_copy(update={"tools": ToolPaths(**absolute)}) if absolute else config
