@@ -33,6 +33,7 @@ from gpt2_prof.runs.records import Perplexity
 from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.runs.sources import read_source_texts
 from gpt2_prof.runs.sweeps import sweeps_of
+from gpt2_prof.runs.tables import Record, records_of
 from gpt2_prof.runs.verdicts import JudgedRun
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
@@ -136,18 +137,22 @@ def read_results(
     def of_phase(table: str, *key: str) -> dict[Any, list[Columns]]:
         return _grouped(db[table].rows_where(f"phase = ? AND {whole(table, *key, 'phase')}", [phase]), *key)
 
-    def by_variant(table: str) -> dict[str, list[Columns]]:
-        rows = _grouped(db[table].rows, "variant")
+    def by_variant(table: str, where: str | None = None) -> dict[str, list[Columns]]:
+        rows = _grouped(db[table].rows_where(where), "variant")
         return {variant.name: rows[(variant.name,)] for variant in manifest.variants}
+
+    def records(table: str, kind: type[Record], where: str | None = None) -> dict[str, list[Record]]:
+        return {variant: records_of(rows, kind) for variant, rows in by_variant(table, where).items()}
 
     manifest = manifest.model_copy(deep=True)
     damage = damage_caveats(manifest, db) if phase == FORWARD else []
     manifest.caveats += damage
-    for row in db["steps"].rows_where("step = 'peers'"):
-        manifest.peers = Step.model_validate(row)
-    for variant, steps in by_variant("steps").items():  # the database knows if a step's file has been lost
+    for step in records_of(db["steps"].rows_where("step = 'peers'"), Step):
+        manifest.peers = step
+    for variant, rows in by_variant("steps").items():  # the database knows if a step's file has been lost
         own = manifest.record(variant).steps
-        own |= {row["step"]: Step.model_validate(row) for row in steps if row["step"] in own}
+        stored_steps = zip(rows, records_of(rows, Step), strict=True)
+        own |= {row["step"]: step for row, step in stored_steps if row["step"] in own}
     measured = {row["name"]: row["value"] for row in db["ceilings"].rows_where(RATE)}
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
     stored = of_phase("timings", "variant", "shape")
@@ -160,10 +165,8 @@ def read_results(
         peers = {key: rows for key, rows in peers.items() if key[0] != Peer.TORCH_TF32}
     call = "variant", "op", "shape"
     calls = _grouped(db["op_timings"].rows_where(whole("op_timings", *call)), *call)
-    scored = db["perplexities"].rows_where("perplexity + reference IS NOT NULL")
-    scores = [(row["variant"], Perplexity.model_validate(row)) for row in scored]
-    checks = {v: list(map(Check.model_validate, rows)) for v, rows in by_variant("checks").items()}
-    rules = {v: list(map(RuleResult.model_validate, rows)) for v, rows in by_variant("rules").items()}
+    scores = records("perplexities", Perplexity, "perplexity + reference IS NOT NULL")
+    checks, rules = records("checks", Check), records("rules", RuleResult)
     profiles = _profiles(db, manifest, ceilings, rules, phase)
     for key, profile in profiles.items():
         if key in timings:
@@ -184,13 +187,13 @@ def read_results(
         checks=checks,
         sanitizers={v: {row["tool"]: row["verdict"] for row in rows} for v, rows in sanitizers.items()},
         rules=rules,
-        hazards={v: [Hazard(**row) for row in rows] for v, rows in by_variant("hazards").items()},
+        hazards=records("hazards", Hazard),
         sources={v.name: TeamSource(v, texts) for v in manifest.variants},
         estimated={key for key, rows in rounds.items() if any(row["estimated"] for row in rows)},
         reallocation_ms={key: median(ms) for key, rows in rounds.items() if (ms := _losses(rows))},
         generation={one.name: read_results(manifest, db, one.name, texts) for one in later_phases},
         op_timings={(v, op, Shape.parse(s)): _timing(rows) for (v, op, s), rows in calls.items()},
-        perplexities={(variant, score.subject): score for variant, score in scores if score.is_usable},
+        perplexities={(v, score.subject): score for v in scores for score in scores[v] if score.is_usable},
         damage=damage,
     )
 

@@ -149,7 +149,7 @@ def submit(
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
     from gpt2_prof.measure.prepare import RunRequest
-    from gpt2_prof.measure.resume import require_weights, resume_or_prepare
+    from gpt2_prof.measure.resume import require_runnable, resume_or_prepare
     from gpt2_prof.measure.timing.op_choice import steps_for
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.toolchain.build import usable_cores
@@ -206,7 +206,7 @@ def submit(
     slurm.require_slurm()
     scripts.check_folder(work.path if isinstance(work, RunFolder) else project.runs_dir)
     if isinstance(work, RunFolder):
-        require_weights(work.load())
+        require_runnable(work.load())
     submission.check_modules(place)
     with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
         cores = min(LOGIN_NODE_CORES, usable_cores())

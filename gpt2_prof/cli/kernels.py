@@ -161,7 +161,7 @@ def run(
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest
-    from gpt2_prof.measure.resume import amend, require_weights, resume_or_prepare
+    from gpt2_prof.measure.resume import amend, require_runnable, resume_or_prepare
     from gpt2_prof.measure.timing.op_choice import steps_for
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP
@@ -173,7 +173,7 @@ def run(
         options.refuse_with_resume(counters, budget, *given)
         project = Project.here(workspace)
         folder = RunFolder.find(resume, project.runs_dir)
-        require_weights(folder.load())
+        require_runnable(folder.load())
         amend(folder, project.config.tools.chosen(), timeout)
     else:
         project, space, chosen = open_workspace(workspace, baseline, variants, milestone)

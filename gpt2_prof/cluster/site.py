@@ -76,7 +76,7 @@ def load_site(project: Project, flags: Mapping[str, Any]) -> Site:
         site = Site.model_validate(from_environment | read_toml(profile) | chosen)
     except ValidationError as error:
         raise InputError(
-            f"Slurm settings: {first_problem(error)}; docs/delta.md lists the [slurm] keys"
+            f"Slurm settings: {first_problem(error)}; docs/reference/configuration.md lists the [slurm] keys"
         ) from error
     choose_arch(site.arch or "none")
     _check_forms(site)

@@ -9,7 +9,7 @@ from gpt2_prof.measure.engine.machine import adopt_gpu, variants_at_once
 from gpt2_prof.measure.engine.recorder import recording, sole_use_of
 from gpt2_prof.measure.engine.schedule import Schedule
 from gpt2_prof.measure.engine.task import Task
-from gpt2_prof.measure.resume import require_weights
+from gpt2_prof.measure.resume import require_runnable
 from gpt2_prof.measure.stacks.automatic import adopt_best_stack
 from gpt2_prof.measure.stacks.path import adopt_path, needs_counters
 from gpt2_prof.measure.steps import RUNNERS, StepRunner, run_peers
@@ -18,6 +18,7 @@ from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import (
     CORRECTNESS_STEPS,
+    FORMAT,
     PROFILE_STEPS,
     SANITIZERS,
     Manifest,
@@ -72,10 +73,11 @@ def execute(
     run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str, StepRunner] = RUNNERS
 ) -> Manifest:
     """Do those of `steps` that have no verdict yet."""
-    require_weights(run.load())
+    require_runnable(run.load())
     gpu = require_gpu()
     with sole_use_of(run):
         manifest = run.load()
+        manifest.format = FORMAT  # that of the records which are about to be written
         adopt_gpu(manifest, gpu)
         run.save(manifest)
 

@@ -39,7 +39,6 @@ def _remarks_on(checks: Sequence[Check], uncallable: Sequence[str]) -> Iterator[
         yield f"the values differ in {excused}, on purpose, which only the perplexity in a run can judge"
     if near_zero := sum(check.rounding_misses or 0 for check in checks):
         yield f"FP32's rounding alone puts {counted(near_zero, 'value')} near zero past the strict limit"
-    yield from (f"warning: {check.describe().removesuffix('.')}" for check in first_warnings(checks))
 
 
 def run_verify(task: Task, device: str = "cuda") -> Step:
@@ -78,7 +77,9 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         ended = {check.shape for check in checks if check.op in WORKLOADS and check.finished}
         task.variant.crashes_at = [shape for shape in dict.fromkeys(job.timed) if shape not in ended]
         return Step(state="failed", detail=failures[0].describe())
-    return Step(state="passed", detail="; ".join(_remarks_on(checks, uncallable)))
+    warnings = [check.describe().removesuffix(".") for check in first_warnings(checks)]
+    remarks = [*_remarks_on(checks, uncallable), *(f"warning: {warning}" for warning in warnings)]
+    return Step(state="passed", detail="; ".join(remarks), warnings=warnings)
 
 
 def run_timing(task: Task, device: str = "cuda") -> Step:

@@ -1,4 +1,4 @@
-"""results.db: a run folder's records and exports as the tables of docs/database.md."""
+"""results.db: a run folder's records and exports as the tables of docs/reference/run-folder.md."""
 
 import marshal
 import os
@@ -21,14 +21,14 @@ from gpt2_prof.exports.hazards import distinct_hazards
 from gpt2_prof.exports.nsys import read_only_uri
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.exports.text import read_lines
-from gpt2_prof.runs.checks import Verification
+from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.export_rows import ncu_rows, nsys_rows
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, Manifest, Step
 from gpt2_prof.runs.migration import read_stored
 from gpt2_prof.runs.profiles import launches_without_lines, read_counters, read_line_counters
-from gpt2_prof.runs.records import Perplexities
-from gpt2_prof.runs.rule_results import Rules
+from gpt2_prof.runs.records import Perplexities, Perplexity
+from gpt2_prof.runs.rule_results import RuleResult, Rules
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
 from gpt2_prof.runs.timings import OpSamples, OpTimings, Peers, PeerTiming, Round, Rounds
 
@@ -56,7 +56,8 @@ def database_in_memory(run: RunFolder, manifest: Manifest) -> Database:
 def _stamp(run: RunFolder, manifest: Manifest) -> int:
     inputs = [run.manifest_file, run.peers, *sorted(run.path.glob("variants/*/*"))]
     states = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs if path.is_file()]
-    return int(digest_of(__version__, SCHEMA, states, manifest)[:8], 16)
+    fields = [list(kind.model_fields) for kind in (Check, RuleResult, Perplexity)]
+    return int(digest_of(__version__, SCHEMA, fields, states, manifest)[:8], 16)
 
 
 def _checksum(connection: sqlite3.Connection, stamp: int) -> int:
@@ -110,7 +111,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
                     insert(database, table, rows, variant.name)
             except (InputError, OSError) as error:
                 step = _unreadable(run, step, error)
-            insert(database, "steps", [{"step": name, **step.model_dump()}], variant.name)
+            insert(database, "steps", [{"step": name, **step.model_dump(mode="json")}], variant.name)
     if manifest.peers and manifest.peers.state == "passed":
         try:
             peers = read_stored(run.peers, Peers)
@@ -118,7 +119,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
             insert(database, "peer_timings", (row for timing in peers.timings for row in _samples(timing)))
         except (InputError, OSError) as error:
             lost = _unreadable(run, manifest.peers, error)
-            insert(database, "steps", [{"step": "peers", **lost.model_dump()}])
+            insert(database, "steps", [{"step": "peers", **lost.model_dump(mode="json")}])
     if manifest.merge and manifest.origin == "measured":
         _keep_shared_shapes(database, manifest)
     database.conn.commit()
@@ -145,7 +146,7 @@ def _unreadable(run: RunFolder, step: Step, error: InputError | OSError) -> Step
     cause = cause.replace(f"{run.path}{os.sep}", "")
     if step.state == "passed":
         return Step(state="unavailable", detail=cause, seconds=step.seconds)
-    return Step(state=step.state, detail=f"{step.detail} ({cause})".strip(), seconds=step.seconds)
+    return step.model_copy(update={"detail": f"{step.detail} ({cause})".strip()})
 
 
 def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step: Step) -> Mapping[str, Rows]:
@@ -163,9 +164,11 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
         return {"sanitizers": [vars(log) | {"tool": name}], "hazards": [vars(one) for one in hazards]}
     record = run.record(variant, name)
     if name == "rules" and (passed or record.exists()):
-        return {"rules": [result.model_dump() for result in read_stored(record, Rules).results]}
+        return {"rules": [result.model_dump(mode="json") for result in read_stored(record, Rules).results]}
     if name == "verify" and (passed or record.exists()):
-        return {"checks": [check.model_dump() for check in read_stored(record, Verification).checks]}
+        return {
+            "checks": [check.model_dump(mode="json") for check in read_stored(record, Verification).checks]
+        }
     if name == "timing" and passed:
         numbers: dict[tuple[str, Shape], Iterator[int]] = defaultdict(count)
         numbered = ((one, next(numbers[one.phase, one.shape])) for one in read_stored(record, Rounds).rounds)

@@ -1,4 +1,4 @@
-"""The run folder's versioned table of contents. docs/run-folder.md describes each field."""
+"""The run folder's versioned table of contents. docs/reference/run-folder.md describes each field."""
 
 import posixpath
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, computed_field
 from gpt2_prof.core import BASELINE, BUDGET_S, Caveat, ModelConfig, Precision, Shape, Variant
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import NcuSet
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.runs.checks import Check, logits_right_at
@@ -19,7 +20,8 @@ from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method
 
-FORMAT = 2
+FORMAT = 3
+OLDEST_RUNNABLE_FORMAT = 2  # the libraries of an older run lack entry points. Its results can still be read.
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 PREPARE_STEPS = ("build", "rules")
@@ -43,6 +45,9 @@ class Step(BaseModel):
     detail: str = ""
     seconds: float | None = None
     launches: int | None = None  # in the export of nsys or ncu, so that a reader can tell if any are lost
+    warnings: list[str] = []  # of a verification that passed
+    place: Place | None = None  # of a failed build's first error
+    needs_sm: int | None = None  # the oldest architecture that has the instruction on which a build failed
 
     @classmethod
     def profiled(cls, launches: int, remark: str = "") -> "Step":
@@ -191,6 +196,7 @@ class Manifest(BaseModel):
     peers: Step | None = None  # this GPU's ceilings and PyTorch's times
     stacks: list[VariantRecord] = []  # built in advance; the best joins `variants` once those are timed
     stacking: Step | None = None  # that choice
+    switches: dict[str, str] = {}  # the environment variables that were set and change which kernels run
     caveats: list[Caveat] = []
     merge: Merge | None = None
 

@@ -1,10 +1,13 @@
-"""The tables of results.db, which docs/database.md describes, and how rows get into them by column name."""
+"""The tables of results.db, which docs/reference/run-folder.md describes, and how rows get into them by column name."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 from sqlite_utils import Database
 
 from gpt2_prof.exports.ncu_source import LineCounters
@@ -13,23 +16,27 @@ from gpt2_prof.exports.trace import ABSENT
 # A new column goes at the end of its table, since users' queries may rely on the order.
 PLACE = {"variant": str, "shape": str, "pass_index": int, "call_index": int, "op": str, "site": str}
 PHASE = {"workload": str, "phase": str}
+# In a table with this column, the fields of a record that have no column of their own are kept, as JSON.
+OTHER_FIELDS = "other_fields"
 SCHEMA: dict[str, dict[str, type]] = {
     "variants": {"variant": str, "position": int, "sound": int, "precision": str, "source_hash": str}
     | {"changes_output": int},
-    "steps": {"variant": str, "step": str, "state": str, "detail": str, "seconds": float},
-    "rules": {"variant": str, "rule": str, "level": str, "message": str},
+    "steps": {"variant": str, "step": str, "state": str, "detail": str, "seconds": float}
+    | {OTHER_FIELDS: str},
+    "rules": {"variant": str, "rule": str, "level": str, "message": str, OTHER_FIELDS: str},
     "checks": {"variant": str, "op": str, "site": str, "shape": str, "alignment": int, "passed": int}
     | dict.fromkeys(("max_error", "rmse", "relative_error", "relative_limit"), float)
     | dict.fromkeys(("problem", "cause", "warning"), str)
     | dict.fromkeys(("strict_misses", "rounding_misses", "excused"), int)
-    | {"centred_error": float},
+    | {"centred_error": float, OTHER_FIELDS: str},
     "sanitizers": {"variant": str, "tool": str, "verdict": str, "errors": int, "summary": str},
     "timings": {"variant": str, "shape": str, "round": int, "ms": float}
     | PHASE
     | {"printed_lines": int, "estimated": int, "reallocation_ms": float},
     "peer_timings": {"peer": str, "mode": str, "shape": str, "ms": float} | PHASE | {"tuned": int},
     "op_timings": {"variant": str, "op": str, "shape": str, "ms": float},
-    "perplexities": {"variant": str, "subject": str, "shape": str, "perplexity": float, "reference": float},
+    "perplexities": {"variant": str, "subject": str, "shape": str, "perplexity": float, "reference": float}
+    | {OTHER_FIELDS: str},
     "ceilings": {"name": str, "value": float},
     "launches": PLACE
     | dict.fromkeys(("kind", "kernel", "kernel_full"), str)
@@ -44,11 +51,12 @@ SCHEMA: dict[str, dict[str, type]] = {
     "lines": {"variant": str, "launch_id": int, "file": str}
     | {name: int for name in LineCounters.model_fields if name != "file"},
     "hazards": {"variant": str, "tool": str, "kernel": str, "what": str, "file": str, "line": int}
-    | {"other_what": str, "other_file": str, "other_line": int, "within_warp": int},
+    | {"other_what": str, "other_file": str, "other_line": int, "within_warp": int, OTHER_FIELDS: str},
 }
 MAX_SQL_VARIABLES, FRAME_CHUNK = 999, 50_000
 
 Rows = Iterable[Mapping[str, object]] | pd.DataFrame
+Record = TypeVar("Record")
 
 
 def create_tables(database: Database) -> None:
@@ -57,16 +65,28 @@ def create_tables(database: Database) -> None:
 
 
 def insert(database: Database, table: str, rows: Rows, variant: str | None = None) -> None:
-    """Each statement takes many rows, since `insert_all` is too slow for a trace with millions."""
+    """Add rows to a table, many to a statement, since `insert_all` is too slow for a long trace."""
     columns = list(SCHEMA[table])
     if isinstance(rows, pd.DataFrame):
         values = _frame_values(rows.assign(variant=variant), columns)
     else:
-        values = (tuple(map({"variant": variant, **row}.get, columns)) for row in rows)
+        values = (_row_values({"variant": variant, **row}, columns) for row in rows)
     marks = f"({', '.join('?' * len(columns))})"
     while cells := list(chain.from_iterable(islice(values, MAX_SQL_VARIABLES // len(columns)))):
         count = len(cells) // len(columns)
         database.conn.execute(f"INSERT INTO {table} VALUES {', '.join([marks] * count)}", cells)
+
+
+def records_of(rows: Iterable[Mapping[str, Any]], kind: type[Record]) -> list[Record]:
+    """Return the records that these rows were made from, with all their fields."""
+    fields = [json.loads(row[OTHER_FIELDS]) | dict(row) for row in rows]
+    return list(map(TypeAdapter(kind).validate_python, fields))
+
+
+def _row_values(row: dict[str, object], columns: list[str]) -> tuple[object, ...]:
+    if OTHER_FIELDS in columns:
+        row[OTHER_FIELDS] = json.dumps({name: value for name, value in row.items() if name not in columns})
+    return tuple(map(row.get, columns))
 
 
 def _frame_values(frame: pd.DataFrame, columns: list[str]) -> Iterator[tuple[object, ...]]:

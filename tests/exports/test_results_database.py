@@ -221,6 +221,6 @@ def test_a_folder_that_cannot_take_the_file_is_read_in_memory(run):
 
 
 def test_every_table_and_column_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "database.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/run-folder.md").read_text()
     documented = set(re.findall(r"`(\w+)`", page))
     assert {name for table, columns in SCHEMA.items() for name in (table, *columns)} <= documented

@@ -28,6 +28,7 @@ def adopt_gpu(manifest: Manifest, gpu: Gpu) -> None:
     manifest.gpu = gpu
     for variable in KERNEL_SWITCHES:
         if (value := os.environ.get(variable)) is not None:
+            manifest.switches[variable] = value
             manifest.add_caveat(Caveat(f"{variable}={value} was set, which changes the kernels that run"))
     if version := driver_version():
         manifest.tools["driver"] = version

@@ -54,7 +54,8 @@ class StepRecorder:
         finally:
             self.running.remove(label)
         with self.lock:
-            step.state, step.detail, step.launches = result.state, result.detail, result.launches
+            for name, value in result:
+                setattr(step, name, value)
             step.seconds = round(time.monotonic() - began, 1)
             self.run.save(self.manifest)
             self.done += 1

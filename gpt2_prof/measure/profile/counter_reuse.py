@@ -8,7 +8,6 @@ import shutil
 from contextlib import suppress
 
 from gpt2_prof.core import InputError, cublas
-from gpt2_prof.core.processes import KERNEL_SWITCHES
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step
@@ -19,10 +18,10 @@ MOST_RUNS_SEARCHED = 10
 
 def _conditions(manifest: Manifest, name: str) -> object:
     settings, variant = manifest.settings, manifest.record(name)
-    switches = [note for note in manifest.notes if note.startswith(KERNEL_SWITCHES)]
     tools = [manifest.tools.get(tool) for tool in ("ncu", "driver", cublas.TOOL)]
     asked = settings.checkpoint, settings.model, settings.ncu_set, manifest.scenarios_of(variant)
-    return manifest.tool_version, manifest.gpu, tools, switches, asked, variant.files, variant.state("nsys")
+    machine = manifest.tool_version, manifest.gpu, tools, manifest.switches
+    return machine, asked, variant.files, variant.state("nsys")
 
 
 def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:

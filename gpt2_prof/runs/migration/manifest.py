@@ -5,28 +5,48 @@ from typing import Any
 
 from gpt2_prof.core import Topic
 
+Fields = dict[str, Any]
+COMPILER_PLACE = re.compile(r"(\S[^:()]*\.\w+)(?:\((\d{1,9})\)|:(\d{1,9}))")
 
-def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Every field that format 2 added has a default that is right for format 1, except two.
 
-    `format` keeps its value, so a run that is resumed stays readable by the release that began it.
+def migrated(manifest: Fields) -> Fields:
+    """Return the fields with those added that an older format left to its sentences.
+
+    `format` keeps its value, since it tells whether the run's libraries can still be called.
     """
-    manifest = manifest | {"variants": list(map(_with_launches, manifest.get("variants", [])))}
+    if manifest["format"] >= 3:
+        return manifest
+    variants = manifest.get("variants", [])
     if manifest["format"] == 1:
         caveats = [{"text": note, "topic": _topic_of(str(note))} for note in manifest.get("notes", [])]
-        variants = [{"origins": _origins(one, manifest)} | one for one in manifest.get("variants", [])]
-        return manifest | {"caveats": caveats, "variants": variants}
-    return manifest
+        variants = [{"origins": _origins(variant, manifest)} | variant for variant in variants]
+        manifest = manifest | {"caveats": caveats}
+    notes = (re.match(r"(\w+)=(.*) was set, ", str(note), re.DOTALL) for note in manifest.get("notes", []))
+    switches = {note[1]: note[2] for note in notes if note}
+    return {"switches": switches} | manifest | {"variants": list(map(_with_typed_steps, variants))}
 
 
-def _with_launches(variant: dict[str, Any]) -> dict[str, Any]:
-    """Before a profiler's step had the field `launches`, its detail began with their number."""
-    steps = dict(variant["steps"]) if "steps" in variant else {}
-    for name in steps.keys() & {"nsys", "ncu"}:
-        step = dict(steps[name])
-        if stated := re.match(r"(\d+) launches\b", step.get("detail", "")):
-            steps[name] = {"launches": int(stated[1])} | step
+def _with_typed_steps(variant: Fields) -> Fields:
+    steps = dict(dict(variant).get("steps", {}))
+    for name, step in steps.items():
+        stored = {field: value for field, value in dict(step).items() if value not in (None, [])}
+        steps[name] = _facts_in(name, str(stored.get("detail", "")), variant) | stored
     return variant | {"steps": steps}
+
+
+def _facts_in(step: str, detail: str, variant: Fields) -> Fields:
+    """Return the fields of a step that its detail states."""
+    if step in ("nsys", "ncu") and (stated := re.match(r"(\d+) launches\b", detail)):
+        return {"launches": int(stated[1])}
+    if step == "verify":
+        return {"warnings": detail.split("; warning: ")[1:]}
+    if step == "build" and (stated := re.match(r"needs sm_(\d+)\b", detail)):
+        return {"needs_sm": int(stated[1])}
+    if step == "build" and (stated := COMPILER_PLACE.match(detail)):
+        for name, own in dict(variant.get("origins", {})).items():
+            if f"/{stated[1]}".endswith(f"/{own}"):
+                return {"place": (name, int(stated[2] or stated[3]))}
+    return {}
 
 
 def _topic_of(note: str) -> Topic:
@@ -36,15 +56,15 @@ def _topic_of(note: str) -> Topic:
     return Topic.MIXED_GPUS if note.startswith("The files come from different GPUs") else Topic.GENERAL
 
 
-def _origins(variant: dict[str, Any], manifest: dict[str, Any]) -> dict[str, str]:
+def _origins(variant: Fields, manifest: Fields) -> dict[str, str]:
     """A file that differs from the baseline's came from an overlay: in a stack, one with that file."""
     named = re.search(r"--baseline ([\w.-]+)", manifest.get("command", ""))
-    others = {one["name"]: one.get("files", {}) for one in manifest["variants"]}
+    others = {other["name"]: other.get("files", {}) for other in manifest["variants"]}
     overlays, origins = variant["name"].split("+"), {}
     for name, digest in variant.get("files", {}).items():
         inside = name.removeprefix("kernels/")
         if name not in variant.get("changed", []):
             origins[name] = f"{named[1]}/{inside}" if named and inside != name else name
-        elif owners := [one for one in overlays if others.get(one, {}).get(name) == digest]:
+        elif owners := [overlay for overlay in overlays if others.get(overlay, {}).get(name) == digest]:
             origins[name] = f"kernels_{owners[-1]}/{inside}"
     return origins
