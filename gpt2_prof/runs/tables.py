@@ -1,4 +1,4 @@
-"""The tables of results.db, which docs/reference/run-folder.md describes, and how rows get into them by column name."""
+"""The tables of results.db (see docs/reference/run-folder.md), and how rows get in and out of them."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping

@@ -8,6 +8,8 @@ from export_samples import TraceWriter, raw_page
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.database import open_database
@@ -159,6 +161,24 @@ def test_the_file_is_kept_until_it_is_stale_or_broken(run):
     assert run.database.stat().st_ino == inode
     run.database.write_bytes(b"rubbish" * 100)
     assert open_database(run)["timings"].count == 6
+
+
+def test_a_field_without_a_column_reaches_the_results(run):
+    manifest = run.load()
+    step = Step(state="failed", detail="it is wrong", place=Place("kernels/gelu.cuh", 7), needs_sm=90)
+    manifest.variants[0].steps["build"] = step
+    run.save(manifest)
+    for _ in ("made", "read again"):
+        assert load_results(run).manifest.variants[0].steps["build"] == step
+
+
+def test_the_file_of_an_older_release_is_made_again(run, monkeypatch):
+    with monkeypatch.context() as older:
+        older.setitem(
+            SCHEMA, "checks", {n: kind for n, kind in SCHEMA["checks"].items() if n != "other_fields"}
+        )
+        assert "other_fields" not in open_database(run)["checks"].columns_dict
+    assert load_results(run).checks["baseline"] == run.checks("baseline")
 
 
 def everything(run):

@@ -10,13 +10,12 @@ import shutil
 import signal
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 from stand_in import CPU_RUNNERS, GPU, TINY, compile_library
 
 from gpt2_prof.analysis.loading import load_results
-from gpt2_prof.core import InputError, Shape, Topic
+from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import KEPT_BYTES, run_child
 from gpt2_prof.measure import pipeline, steps
@@ -313,17 +312,30 @@ def test_a_flood_of_findings_is_cut_short(run):
     assert "Uninitialized" in step.detail
 
 
-def test_a_run_of_format_1_is_resumed_in_that_format(run, monkeypatch):
-    """Its manifest lacks the newer fields, and keeps its caveats as text."""
-    fields = json.loads((Path(__file__).parents[1] / "released/measured_run/manifest.json").read_text())
-    fields["settings"] |= run.load().settings.model_dump(mode="json", include=set(fields["settings"]))
-    fields["variants"] = [fields["variants"][0] | {"steps": {"verify": {"state": "passed"}, "timing": {}}}]
-    run.manifest_file.write_text(json.dumps(fields | {"gpu": None, "peers": None}))
-    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+def test_a_run_of_format_1_is_not_continued(run):
+    run.save(run.load().model_copy(update={"format": 1}))
+    before = run.manifest_file.read_bytes()
+    with pytest.raises(InputError, match=r"0\.1\.0, and can't be run any more; start a new run"):
+        execute(run)
+    assert run.manifest_file.read_bytes() == before
+
+
+@pytest.mark.usefixtures("single")
+def test_a_run_of_format_2_is_continued_and_saved_as_format_3(run):
+    """Its manifest has the newer fields only in its sentences."""
+    fields = json.loads(run.manifest_file.read_text())
+    verified = {"state": "passed", "detail": "9 comparisons; warning: gelu at 4x64: it is off"}
+    fields["variants"][0]["steps"] = {"verify": verified, "timing": {}}
+    note = "NVIDIA_TF32_OVERRIDE=0 was set, which changes the kernels that run"
+    del fields["switches"]
+    run.manifest_file.write_text(
+        json.dumps(fields | {"format": 2, "notes": [note], "caveats": [{"text": note}]})
+    )
     assert execute(run).variants[0].state("timing") == "passed"
     saved = json.loads(run.manifest_file.read_text())
-    assert saved["format"] == 1 and saved["notes"][:-1] == fields["notes"]
-    assert [caveat.topic for caveat in run.load().caveats] == [Topic.SANITIZER, Topic.GENERAL]
+    assert (saved["format"], saved["switches"]) == (3, {"NVIDIA_TF32_OVERRIDE": "0"})
+    assert saved["variants"][0]["steps"]["verify"]["warnings"] == ["gelu at 4x64: it is off"]
+    assert load_results(run).timings
 
 
 def cublas(folder, minor):
