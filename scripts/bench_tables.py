@@ -1,4 +1,4 @@
-"""The measured tables of docs/bench.md, derived from reports/. To write them there, in a checkout:
+"""The measured tables of docs/reference/benchmarks.md, derived from reports/. To write them there, in a checkout:
 
 python scripts/bench_tables.py
 """
@@ -194,7 +194,7 @@ def accuracy_section(path: Path) -> str:
 
 
 def page(root: Path) -> str:
-    """docs/bench.md, with what stands between each pair of markers made afresh."""
+    """docs/reference/benchmarks.md, with what stands between each pair of markers made afresh."""
     sections = {
         "bench.json": targets_section(
             BenchResults.model_validate_json((root / "reports/bench.json").read_text())
@@ -204,10 +204,10 @@ def page(root: Path) -> str:
     return re.sub(
         r"(<!-- from reports/(\S+) -->\n).*?(<!-- end -->)",
         lambda match: f"{match[1]}{sections[match[2]]}\n{match[3]}",
-        (root / "docs/bench.md").read_text(encoding="utf-8"),
+        (root / "docs/reference/benchmarks.md").read_text(encoding="utf-8"),
         flags=re.DOTALL,
     )
 
 
 if __name__ == "__main__":
-    write_atomically(bundled() / "docs/bench.md", page(bundled()))
+    write_atomically(bundled() / "docs/reference/benchmarks.md", page(bundled()))

@@ -16,6 +16,8 @@ LEAST_MS, MOST_MS = 1e-6, 1e9  # a stored time outside these is a damaged one
 BUDGET_S = 6  # the default time to spend on one variant at one shape
 
 SpeedVerdict = Literal["faster", "slower", "too close to call"]
+# `wall`: the host's, from an idle GPU to an idle GPU. `gpu`: CUDA events around one call, with a cold L2.
+ClockName = Literal["wall", "gpu"]
 
 
 @dataclass(frozen=True)
@@ -24,22 +26,26 @@ class Timing:
     spread: float  # relative: the farthest round, or half a round's interquartile range if that is more
     rounds: int
     samples: int
+    clock: ClockName | None = None  # given where a subject may be timed by either
 
     @classmethod
-    def of(cls, rounds: Sequence[Sequence[float]]) -> "Timing":
-        """A round holds the samples of one process."""
+    def of(cls, rounds: Sequence[Sequence[float]], clock: ClockName | None = None) -> "Timing":
+        """Summarize samples in ms. A round holds the samples of one process."""
         medians = [median(samples) for samples in rounds]
         centre = median(medians)
         between = max(abs(value - centre) for value in medians)
         within = median(_half_interquartile(samples) for samples in rounds)
-        return cls(centre, max(between, within) / centre, len(rounds), sum(map(len, rounds)))
+        return cls(centre, max(between, within) / centre, len(rounds), sum(map(len, rounds)), clock)
 
     @classmethod
     def total(cls, parts: Sequence[tuple[int, "Timing"]]) -> "Timing":
-        """Of so many calls of each. The spreads add up, as if all erred the same way."""
-        ms = sum(calls * one.ms for calls, one in parts)
-        spread = sum(calls * one.ms * one.spread for calls, one in parts) / ms
-        return cls(ms, spread, min(one.rounds for _, one in parts), sum(one.samples for _, one in parts))
+        """Add up pairs of a number of calls and one call's time. Spreads add, as if all erred one way."""
+        timings = [timing for _, timing in parts]
+        (clock,) = {timing.clock for timing in timings}  # times of different clocks are never added
+        ms = sum(calls * timing.ms for calls, timing in parts)
+        spread = sum(calls * timing.ms * timing.spread for calls, timing in parts) / ms
+        rounds, samples = min(timing.rounds for timing in timings), sum(timing.samples for timing in timings)
+        return cls(ms, spread, rounds, samples, clock)
 
 
 def _half_interquartile(values: Sequence[float]) -> float:

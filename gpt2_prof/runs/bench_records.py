@@ -1,4 +1,4 @@
-"""What `gpt2prof bench --json` prints. docs/bench.md describes each field."""
+"""What `gpt2prof bench --json` prints. docs/reference/benchmarks.md describes each field."""
 
 import json
 from collections.abc import Mapping

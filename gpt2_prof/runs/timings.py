@@ -1,48 +1,86 @@
-"""The records of measured times."""
+"""The one record of measured times, and the files that hold it."""
 
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from gpt2_prof.core import Peer, PeerMode, Work
+from gpt2_prof.core import Dims, Peer, PeerMode, Timing, Work
 from gpt2_prof.core.records import StoredShape
-from gpt2_prof.core.timing import LEAST_MS, MOST_MS
+from gpt2_prof.core.timing import LEAST_MS, MOST_MS, ClockName
 from gpt2_prof.workloads.forward import FORWARD
 
 
 class Scenario(BaseModel, frozen=True):
-    """What was measured. With a variant's name, this is the key of a result."""
+    """A phase of a workload at one shape. With a variant's name, this is the key of a result."""
 
     workload: str = FORWARD
     phase: str = FORWARD
     shape: StoredShape
 
 
-class Round(Scenario, frozen=True):
-    """Wall-clock times of whole passes in one process. Rounds differ by more than passes within one."""
+class Measurement(BaseModel, frozen=True):
+    """The times that one process took of one subject at one shape, by one clock.
 
+    The subject is a phase of a workload. `op` narrows that to single calls, and `peer` says that PyTorch,
+    cuBLAS or a copy did the work in place of the variant's kernels.
+    """
+
+    variant: str = Field(default="", exclude=True)  # empty in peers.json, and before format 3
+    workload: str = FORWARD
+    phase: str = FORWARD
+    op: str | None = None
+    site: str | None = None  # which of the op's calls in a pass
+    peer: Peer | None = None
+    mode: PeerMode | None = None  # how PyTorch ran a phase in a run
+    call: str | None = None  # the way of calling the peer that was the fastest
+    shape: StoredShape
+    clock: ClockName = "wall"
     ms: list[float]
+
+    calls: int = 1  # in one pass
+    work: Work | None = None  # of one call, without FLOPs unless it multiplies matrices
+    tuned: bool = False  # format 1 timed PyTorch with its default settings, which can be much slower
     printed_lines: int | None = None  # in one pass; only the first round counts them
     estimated: bool = False  # a sequence's time, from some of its steps
     reallocation_ms: float | None = None  # what a sequence's steps with a new T take beyond the others
 
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        if isinstance(self.shape, Dims) and not self.op:
+            raise ValueError("only an op has a shape of the form MxNxK")
+        return self
+
+    @property
+    def timing(self) -> Timing:
+        return timing_of([self])
+
+
+def timing_of(rounds: Sequence[Measurement]) -> Timing:
+    """Summarize the measurements that one or more processes took of the same subject."""
+    if len({measured.clock for measured in rounds}) > 1:
+        raise ValueError("times of different clocks can't be combined")
+    return Timing.of([measured.ms for measured in rounds], rounds[0].clock)
+
 
 class Rounds(BaseModel):
-    rounds: list[Round]
+    """timing.json: a measurement for each scenario and process. Processes differ by more than passes do."""
+
+    rounds: list[Measurement]
 
 
-class OpSamples(BaseModel):
-    """The GPU's times for single calls of an op, each with a cold L2."""
+class Timings(BaseModel):
+    """window.json, ops.json and peers.json. Only the last has ceilings."""
 
-    op: str
-    shape: StoredShape
-    ms: list[float]
-
-
-class OpTimings(BaseModel):
-    timings: list[OpSamples]
+    ceilings: dict[str, float] = {}  # by the names in core/work.py
+    timings: list[Measurement]
 
 
+Round = Measurement
+PeerTiming = Measurement
+OpSamples = Measurement
+Peers = Timings
+OpTimings = Timings
 Samples = list[Annotated[float, Field(ge=LEAST_MS, le=MOST_MS)]]
 
 
@@ -67,15 +105,3 @@ class SiteTimings(BaseModel):
         if not all(one.ms for one in self.timings):
             raise ValueError("a call has no times")
         return self
-
-
-class PeerTiming(Scenario, frozen=True):
-    peer: Peer
-    mode: PeerMode
-    tuned: bool = False  # format 1 timed PyTorch with its default settings, which can be much slower
-    ms: list[float]
-
-
-class Peers(BaseModel):
-    ceilings: dict[str, float]  # dram_bytes_per_s, fp32_flops_per_s, tf32_flops_per_s
-    timings: list[PeerTiming]

@@ -77,7 +77,7 @@ def test_a_packed_pass_may_cost_a_quarter_more(default_rows):
 
 
 def test_the_page_shows_the_recorded_figures():
-    written = (bundled() / "docs/bench.md").read_text(encoding="utf-8")
+    written = (bundled() / "docs/reference/benchmarks.md").read_text(encoding="utf-8")
     assert "<!-- from reports/bench.json -->" in written
     assert written == page(bundled()), "run python scripts/bench_tables.py"
 

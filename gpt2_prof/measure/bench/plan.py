@@ -30,7 +30,7 @@ DECODE_SHAPES = (Shape(1, 256), Shape(32, 256))
 MODEL = ModelConfig()
 PROTOTYPE_OPS = [name for name, op in OPS.items() if op.shim == PROTOTYPES]
 
-# The rows behind the table of targets in docs/bench.md.
+# The rows behind the table of targets in docs/reference/benchmarks.md.
 TARGET_REQUESTS = (
     BenchRequest(("req_0", "req_1", "req_2"), ("matmul",)),
     BenchRequest(("req_3",), ("layernorm", "softmax")),

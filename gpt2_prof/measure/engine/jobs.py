@@ -57,6 +57,7 @@ class PassesJob(ChildJob):
     module = "gpt2_prof.measure.engine.passes_worker"
     imports_torch = False
     purpose: Purpose
+    variant: str = ""
     library: Path
     checkpoint: Path
     vocab: int
