@@ -7,7 +7,7 @@ from functools import cached_property
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.core import Shape
 from gpt2_prof.ops import FUSED, GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
 from gpt2_prof.ops.op import Group
 
@@ -132,24 +132,12 @@ class Change:
         return max(slower, key=lambda pair: pair[1].ms - pair[0].ms, default=None)
 
 
-def files_against_basis(results: Results, variant: str) -> tuple[list[str], list[str]]:
-    """`Change.edited` and `Change.set_aside`."""
-    own = results.manifest.record(variant)
-    if own.against == BASELINE or own.against not in results.variants:
-        return own.changed, []
-    basis = results.manifest.record(own.against)
-    differing = [name for name, digest in own.files.items() if basis.files.get(name) != digest]
-    earlier = results.manifest.variants[: results.variants.index(variant)]
-    third = [one for one in earlier if len(one.variant.overlays) == 1 and one.against != variant]
-    copied = {name for one in third for name in one.changed if one.files.get(name) == own.files.get(name)}
-    edited = [name for name in differing if name in own.changed and name not in copied]
-    # A baseline's header that only this variant includes comes with the file that includes it.
-    return edited, [name for name in differing if name not in edited and name in (*basis.files, *own.changed)]
+files_against_basis = Results.files_against_basis
 
 
 def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:
     pair = results.profile_pair(variant, shape, results.variant(variant).against)
-    return Change(*pair, *files_against_basis(results, variant)) if pair else None
+    return Change(*pair, *results.files_against_basis(variant)) if pair else None
 
 
 def changes_of(results: Results, variant: str) -> list[Change]:

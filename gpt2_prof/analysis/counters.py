@@ -8,6 +8,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpt2_prof.core import metrics
+from gpt2_prof.core.metrics import Metrics
+from gpt2_prof.core.metrics import ratio as ratio
 from gpt2_prof.exports.ncu import INVOCATIONS
 from gpt2_prof.exports.ncu_source import LineCounters
 
@@ -54,55 +56,12 @@ class OccupancyCap(NamedTuple):
     blocks: int  # on an SM
 
 
-def ratio(top: float | None, bottom: float | None) -> float | None:
-    return top / bottom if top is not None and bottom else None
-
-
 @dataclass(frozen=True)
-class _Metric:
-    """An attribute of Counters that is one of ncu's metrics, divided by `unit`."""
-
-    name: str
-    unit: float = 1
-
-    def __get__(self, counters: "Counters", _: type) -> float | None:
-        return ratio(counters.values.get(self.name), self.unit)
-
-
-@dataclass(frozen=True)
-class Counters:
+class Counters(Metrics):
     kernel: str
     values: Mapping[str, float]
     lines: Sequence[LineCounters] = ()  # a line can occur more than once
     scaled: bool = False  # up from some of a call's launches
-
-    ms = _Metric(metrics.DURATION, 1e6)
-    clock_hz = _Metric("gpc__cycles_elapsed.avg.per_second")
-    instructions = _Metric(metrics.INSTRUCTIONS)  # of warps
-    l1_busy = _Metric("l1tex__throughput" + metrics.ACTIVE, 100)  # with shared memory, on SMs that have work
-    l2_busy = _Metric("lts__throughput" + metrics.ELAPSED, 100)
-    dram_busy = _Metric("gpu__dram_throughput" + metrics.ELAPSED, 100)
-    fma_busy = _Metric(metrics.FP32_PIPE, 100)
-    fp64_busy = _Metric(metrics.FP64_PIPE, 100)
-    special_busy = _Metric(metrics.SPECIAL_PIPE, 100)
-    sm_busy = _Metric("sm__throughput" + metrics.ELAPSED, 100)  # its busiest unit
-    memory_busy = _Metric("gpu__compute_memory_throughput" + metrics.ELAPSED, 100)  # its busiest unit
-    tensor_busy = _Metric(metrics.TENSOR_PIPE, 100)
-    issue_busy = _Metric("smsp__issue_active" + metrics.ACTIVE, 100)
-    l2_bytes = _Metric("lts__t_bytes.sum")
-    l1_hits = _Metric("l1tex__t_sector_hit_rate.pct", 100)
-    l2_hits = _Metric(metrics.L2_HITS, 100)
-    shared_wavefronts = _Metric(metrics.SHARED_WAVEFRONTS)
-    async_copies = _Metric(metrics.ASYNC_COPIES)  # `cp.async` instructions, without TMA's
-    matrix_loads = _Metric(metrics.MATRIX_LOADS)  # `ldmatrix` instructions
-    constant_loads = _Metric(metrics.CONSTANT_LOADS)  # indexed ones, and those of a kernel's parameters
-    constant_requests = _Metric(metrics.CONSTANT_REQUESTS)  # one for each address in such a load
-    occupancy = _Metric(metrics.OCCUPANCY, 100)
-    occupancy_limit = _Metric("sm__maximum_warps_per_active_cycle_pct", 100)
-    blocks = _Metric(metrics.GRID_SIZE)
-    threads = _Metric("launch__block_size")
-    registers = _Metric(metrics.REGISTERS)
-    waves = _Metric("launch__waves_per_multiprocessor")
 
     @classmethod
     def merged(cls, launches: Sequence["Counters"], scale: float = 1) -> "Counters":
@@ -118,7 +77,8 @@ class Counters:
         for name in longest.values:
             if name.startswith(("launch__", "sm__maximum_warps")):
                 continue
-            if (many and name.startswith("dram__bytes")) or any(name not in one.values for one in launches):
+            lacking = any(name not in launch.values for launch in launches)
+            if lacking or (many and name.startswith("dram__bytes")):
                 del values[name]
             elif name.endswith((".sum", ".avg")) or name.startswith("memory_"):
                 values[name] = scale * sum(launch.values[name] for launch in launches)
@@ -130,9 +90,6 @@ class Counters:
     def invocations(self) -> float:
         """How many launches these are the average of, in an imported summary."""
         return self.values.get(INVOCATIONS, 1)
-
-    def _sum(self, *metrics: str) -> float | None:
-        return sum(self.values[m] for m in metrics) if all(m in self.values for m in metrics) else None
 
     @property
     def uses_tensor_cores(self) -> bool | None:
@@ -187,20 +144,6 @@ class Counters:
         """One of LineCounters' fields, over the whole kernel."""
         return float(sum(getattr(line, counter) for line in self.lines))
 
-    @property
-    def sms_active(self) -> float | None:
-        """The share of the launch for which an average SM has a block."""
-        return ratio(self.values.get("sm__cycles_active.avg"), self.values.get("sm__cycles_elapsed.avg"))
-
-    @property
-    def dram_bytes(self) -> float | None:
-        return self._sum(metrics.DRAM_READS, metrics.DRAM_WRITES)
-
-    @property
-    def shared_bytes(self) -> float | None:
-        """Of one block."""
-        return self._sum("launch__shared_mem_per_block_static", "launch__shared_mem_per_block_dynamic")
-
     def requests(self, access: str = "ld") -> float | None:
         """Warp-wide global loads (`ld`) or stores (`st`). TMA copies are not among them."""
         return self.values.get(f"l1tex__t_requests_pipe_lsu_mem_global_op_{access}.sum")
@@ -220,29 +163,29 @@ class Counters:
     def sectors_per_request(self, access: str = "ld") -> float | None:
         return ratio(self.sectors(access), self.requests(access))
 
-    @property
-    def sector_excess(self) -> float | None:
-        """Global sectors touched, over the fewest that the same instructions could touch."""
-        return ratio(
-            self.values.get(metrics.GLOBAL_SECTORS), self.values.get(metrics.GLOBAL_SECTORS + "_ideal")
-        )
+    def copy_wavefronts(self, line: LineCounters) -> int:
+        """Return those of a line's wasted wavefronts that are due to scattered copies, and no bank conflicts.
+
+        A `cp.async` takes a wavefront for each sector that it reads, however the tile is laid out.
+        """
+        wasted = min(line.wavefronts - line.ideal_wavefronts, line.load_sectors - line.ideal_load_sectors)
+        return max(0, wasted) if self.async_copies else 0
 
     @property
-    def conflict_excess(self) -> float | None:
-        """Passes through shared memory, over those that conflict-free accesses would take."""
-        return ratio(self.shared_wavefronts, self.values.get("memory_l1_wavefronts_shared_ideal"))
+    def lines_without_copies(self) -> list[LineCounters]:
+        """`lines`, less the wavefronts of scattered copies. Any wavefronts above the ideal are conflicts."""
+        return [
+            line.model_copy(update={"wavefronts": line.wavefronts - copies})
+            if (copies := self.copy_wavefronts(line))
+            else line
+            for line in self.lines
+        ]
 
     @property
     def scattered_copy_wavefronts(self) -> float:
-        """A `cp.async` takes a wavefront for each sector that it reads, however the tile is laid out."""
-        wasted = (
-            (n.wavefronts - n.ideal_wavefronts, n.load_sectors - n.ideal_load_sectors) for n in self.lines
-        )
-        return sum(max(0, min(both)) for both in wasted) if self.async_copies else 0
-
-    @property
-    def local_sectors(self) -> float | None:
-        return self._sum(*(f"l1tex__t_sectors_pipe_lsu_mem_local_op_{access}.sum" for access in ("ld", "st")))
+        """In the whole call, even if only some of its launches have counters by line."""
+        copies = self.async_copies and sum(map(self.copy_wavefronts, self.lines))
+        return copies * (self.shared_wavefronts or 0) / self.of_lines("wavefronts") if copies else 0
 
     @property
     def occupancy_cap(self) -> OccupancyCap | None:
@@ -258,7 +201,8 @@ class Counters:
         # Only some GPUs have `imc_miss` and `gmma`. The latter can be most of the total, which then shows it.
         total = self.values.get("smsp__average_warp_latency_per_inst_issued.ratio", 0)
         whole = cycles.keys() | {"imc_miss"} >= set(metrics.STALL_REASONS)
-        return cycles if whole and sum(cycles.values()) > 0.7 * total * ("gmma" not in cycles) else {}
+        least = 0 if "gmma" in cycles else 0.7 * total
+        return cycles if whole and sum(cycles.values()) > least else {}
 
     @property
     def stalls(self) -> dict[WarpState, float]:

@@ -1,6 +1,8 @@
 """What a run measured of generating text: its rates, its floors, and what sets the pace."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product, starmap
 from statistics import geometric_mean
 
 from gpt2_prof.analysis.profile import Profile
@@ -103,6 +105,11 @@ class GenerationResults:
         estimated = (who, shape) in self.results.generation[SEQUENCE].estimated
         timing = self.timing(who, SEQUENCE, shape)
         return Rate(1000 * shape.B * shape.new / timing.ms, estimated) if timing else None
+
+    def any_estimated(self, shapes: Iterable[Shape], contenders: Iterable[Contender] | None = None) -> bool:
+        """Return whether any of these rates rests on sampled steps. By default, every variant's counts."""
+        rates = starmap(self.rate, product(self.methods if contenders is None else contenders, shapes))
+        return any(rate and rate.estimated for rate in rates)
 
     def score(self, who: Contender) -> Rate | None:
         """The geometric mean of all fifteen cases, or nothing."""

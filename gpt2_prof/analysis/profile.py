@@ -168,12 +168,14 @@ class Profile:
     right: bool = True  # nothing shows its logits to be wrong at this shape
     printed_lines: int | None = None  # in a pass
 
+    @property
+    def launches(self) -> dict[str, float]:
+        """By part."""
+        return {name: part.launches for name, part in self.parts.items()}
+
     def comparable(self, other: "Profile") -> bool:
-        """On one clock, and of the same work."""
-        if (self.clock, self.shape, self.whole_pass) != (other.clock, other.shape, other.whole_pass):
-            return False
-        launches = [{name: part.launches for name, part in p.parts.items()} for p in (self, other)]
-        return self.whole_pass or launches[0] == launches[1]
+        same = (self.clock, self.shape, self.whole_pass) == (other.clock, other.shape, other.whole_pass)
+        return same and (self.whole_pass or self.launches == other.launches)
 
     @property
     def ms(self) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpt2_prof.analysis.comparison import Comparison, Side, mismatches
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import BASELINE, Caveat, Ceilings, Peer, PeerMode, Shape, Speedup, Timing, Topic, Variant
@@ -20,6 +21,14 @@ from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment
 
 ResultKey = tuple[str, Shape | None]  # a variant, and a shape unless an import doesn't give it
+
+SLIGHT_CHANGE = 0.05  # of a pass
+
+
+class FilesAgainstBasis(NamedTuple):
+    edited: list[str]  # those that the variant itself changed
+    # Those that differ for another reason: it did not take them over, or it copied them from a third variant.
+    set_aside: list[str]
 
 
 class PeerKey(NamedTuple):
@@ -91,6 +100,11 @@ class Results:
     def gpu_name(self) -> str | None:
         return self.manifest.gpu.name if self.manifest.gpu else None
 
+    @property
+    def mixed_gpus(self) -> bool:
+        """Whether it was imported from files of different GPUs."""
+        return any(caveat.topic is Topic.MIXED_GPUS for caveat in self.manifest.caveats)
+
     def logits_rmse(self, variant: str) -> float | None:
         errors = (c.rmse for c in self.checks[variant] if c.op == FORWARD and c.passed and not c.excused)
         return max((rmse for rmse in errors if rmse is not None), default=None)
@@ -111,6 +125,41 @@ class Results:
             return False
         profiles = (profile for (name, _), profile in self.profiles.items() if name == variant)
         return not record.changes_output or all(STANDALONE_OPS.keys().isdisjoint(p.parts) for p in profiles)
+
+    def adds_cache(self, variant: str) -> bool:
+        """Return whether it brings the KV cache, which is switched off in the forward pass."""
+        methods = {record.name: record.generation for record in self.manifest.variants}
+        own, base = (bool(method and method.has_cache) for method in map(methods.get, (variant, BASELINE)))
+        return own and not base
+
+    def leaves_pass_alone(self, variant: str) -> bool:
+        """Return whether neither its optimization nor anything else in its folder shows in a forward pass."""
+        if not self.adds_cache(variant):
+            return self.same_pass(variant)
+        compared = [self.compare(variant, shape) for shape in self.shapes]
+        found = [(timed.ratio, timed.noise) for pair in compared if (timed := pair.difference)]
+        found = found or [(both[0].ms / both[1].ms, 0) for pair in compared if (both := pair.profiles)]
+        unchanged = all(abs(ratio - 1) < max(SLIGHT_CHANGE, noise) for ratio, noise in found)
+        return bool(found) and unchanged and len(self.variant(variant).overlays) == 1
+
+    def files_against_basis(self, variant: str) -> FilesAgainstBasis:
+        """Return the files in which it differs from the variant that it builds on."""
+        own = self.manifest.record(variant)
+        if own.against == BASELINE or own.against not in self.variants:
+            return FilesAgainstBasis(own.changed, [])
+        basis = self.manifest.record(own.against)
+        differing = [name for name, digest in own.files.items() if basis.files.get(name) != digest]
+        copied = {
+            name
+            for earlier in self.manifest.variants[: self.variants.index(variant)]
+            if len(earlier.variant.overlays) == 1 and earlier.against != variant
+            for name in earlier.changed
+            if earlier.files.get(name) == own.files.get(name)
+        }
+        edited = [name for name in differing if name in own.changed and name not in copied]
+        # A baseline's header that only this variant includes comes with the file that includes it.
+        others = [name for name in differing if name not in edited and name in (*basis.files, *own.changed)]
+        return FilesAgainstBasis(edited, others)
 
     def competes(self, variant: str) -> bool:
         """Whether the time of its pass may count as a result."""
@@ -139,12 +188,12 @@ class Results:
     def hidden_files(self, stack: str) -> list[tuple[str, str, str]]:
         """Each file that one of its overlays changes and a later one replaces: the file, then the two."""
         merged, overlays, hidden = self.manifest.record(stack).files, self.variant(stack).overlays, []
-        layers = {one: self.manifest.record(one) for one in overlays if one in self.variants}
+        layers = {name: self.manifest.record(name) for name in overlays if name in self.variants}
         for lower in layers.values():
             for name in lower.changed:
                 # The later file may be an unchanged copy of the baseline's.
                 if name in merged and merged[name] != lower.files.get(name):
-                    owners = (one for one in reversed(layers) if layers[one].files.get(name) == merged[name])
+                    owners = (top for top in reversed(layers) if layers[top].files.get(name) == merged[name])
                     hidden.append((name, lower.name, next(owners, overlays[-1])))
         return hidden
 
@@ -157,21 +206,18 @@ class Results:
         both = (run for run in runs if run is self or {variant, other} <= set(run.measured))
         return next(both, runs[0])
 
+    def compare(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Comparison:
+        return Comparison(Side(self, over, shape), Side(self, variant, shape))
+
     def timing_pair(self, variant: str, shape: Shape | None, over: str) -> tuple[Timing, Timing] | None:
-        """The time of `over`, and then the variant's."""
-        run, before, after = self.run_with(variant, over), (over, shape), (variant, shape)
-        timed = all(key in timings for key in (before, after) for timings in (self.timings, run.timings))
-        return (run.timings[before], run.timings[after]) if timed else None
+        return self.compare(variant, shape, over).timings
 
     def profile_pair(self, variant: str, shape: Shape | None, over: str) -> tuple[Profile, Profile] | None:
-        """The profile of `over`, and then the variant's."""
-        run, before, after = self.run_with(variant, over), (over, shape), (variant, shape)
-        found = all(key in profiles for key in (before, after) for profiles in (self.profiles, run.profiles))
-        pair = (run.profiles[before], run.profiles[after]) if found else None
-        return pair if pair and self.comparable(*pair) else None
+        return self.compare(variant, shape, over).profiles
 
     def speedup(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Speedup | None:
-        return Speedup.of(*pair) if (pair := self.timing_pair(variant, shape, over)) else None
+        """Return the speedup that may be quoted. If there is none, `compare` has the reason."""
+        return self.compare(variant, shape, over).speedup
 
     def peer_speedup(self, key: PeerKey) -> Speedup | None:
         """Over the baseline."""
@@ -180,9 +226,10 @@ class Results:
         return Speedup.of(run.timings[base], run.peers[key]) if timed else None
 
     def lead(self, variant: str, shape: Shape | None, over: str) -> Speedup | None:
-        """For a ranking. In a merge it may span two runs, and then their drift is in the noise."""
-        before, after = self.timings.get((over, shape)), self.timings.get((variant, shape))
-        return self.speedup(variant, shape, over) or (Speedup.of(before, after) if before and after else None)
+        """Return its lead in a ranking. In a merge that may span two runs, whose drift is in the noise."""
+        pair = self.compare(variant, shape, over)
+        before, after = pair.timings or (pair.before.timing, pair.after.timing)
+        return Speedup.of(before, after) if before and after else None
 
     def profiles_at(self, shape: Shape | None) -> list[Profile]:
         """Those that can be set against each other, in the run's order. Traces come before ncu's times."""
@@ -200,8 +247,7 @@ class Results:
         return [self.profiles[variant, s] for s in self.main_shapes if (variant, s) in self.profiles]
 
     def comparable(self, a: Profile, b: Profile) -> bool:
-        mixed = any(caveat.topic is Topic.MIXED_GPUS for caveat in self.manifest.caveats)
-        return a is b or (a.comparable(b) and not mixed)
+        return a is b or not mismatches(a, b, self.mixed_gpus)
 
     def ranking(self, shape: Shape | None) -> list[str]:
         """The variants that compete, fastest first: by the timer, or without timings by GPU time."""

@@ -14,26 +14,14 @@ TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor betwee
 IDLE_NOISE = 0.05  # of a pass
 
 
-def adds_cache(results: Results, variant: str) -> bool:
-    """It brings the KV cache, which is switched off in the forward pass."""
-    methods = {record.name: record.generation for record in results.manifest.variants}
-    own, base = (bool(method and method.has_cache) for method in map(methods.get, (variant, BASELINE)))
-    return own and not base
-
-
-def leaves_pass_alone(results: Results, variant: str) -> bool:
-    """Its optimization does not show in a forward pass, and nothing else in its folder does either."""
-    if not adds_cache(results, variant):
-        return results.same_pass(variant)
-    speedups = filter(None, (results.speedup(variant, shape) for shape in results.shapes))
-    return all(abs(speedup.ratio - 1) < max(0.05, speedup.noise) for speedup in speedups)
+adds_cache, leaves_pass_alone = Results.adds_cache, Results.leaves_pass_alone
 
 
 def final_variant(results: Results) -> str | None:
     """The one with the fastest forward pass. One that adds the cache must be clearly the fastest."""
     shape = results.shapes[-1] if results.shapes else None
     ranking = results.ranking(shape)
-    plain = next((variant for variant in ranking if not adds_cache(results, variant)), None)
+    plain = next((variant for variant in ranking if not results.adds_cache(variant)), None)
     lead = results.lead(ranking[0], shape, over=plain) if plain else None
     clear = plain is None or (lead and lead.verdict == "faster" and lead.ratio > 1.05)
     return next(iter(ranking), None) if clear else plain
@@ -92,7 +80,7 @@ class StackStep:
 
     @property
     def brings_cache(self) -> bool:
-        return adds_cache(self.results, self.after) and not adds_cache(self.results, self.before)
+        return self.results.adds_cache(self.after) and not self.results.adds_cache(self.before)
 
     @property
     def newly_hidden(self) -> list[tuple[str, str, str]]:

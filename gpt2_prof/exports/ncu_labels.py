@@ -2,37 +2,21 @@
 
 import re
 
-from gpt2_prof.core.metrics import ACTIVE, DURATION, ELAPSED
+from gpt2_prof.core.metrics import ACTIVE, ELAPSED, TABLE
 
 METRIC_OF_LABEL = {
+    **{label: metric.names[0] for metric in TABLE for label in metric.nsight},
+    # An import keeps these too, although the table of metrics has no entry for them alone.
     "DRAM Frequency": "dram__cycles_elapsed.avg.per_second",
     "Memory Frequency": "dram__cycles_elapsed.avg.per_second",
-    "SM Frequency": "gpc__cycles_elapsed.avg.per_second",
     "Elapsed Cycles": "gpc__cycles_elapsed.max",
-    "Duration": DURATION,
     "SM Active Cycles": "sm__cycles_active.avg",
-    "Memory Throughput": "gpu__compute_memory_throughput" + ELAPSED,
-    "DRAM Throughput": "gpu__dram_throughput" + ELAPSED,
-    "L1/TEX Cache Throughput": "l1tex__throughput" + ACTIVE,
-    "L2 Cache Throughput": "lts__throughput" + ELAPSED,
-    "Compute (SM) Throughput": "sm__throughput" + ELAPSED,
-    # The same five in 2022 and before, and on the GUI's summary page
-    "Memory": "gpu__compute_memory_throughput" + ELAPSED,
-    "SOL DRAM": "gpu__dram_throughput" + ELAPSED,
-    "SOL L1/TEX Cache": "l1tex__throughput" + ACTIVE,
-    "SOL L2 Cache": "lts__throughput" + ELAPSED,
-    "Compute (SM)": "sm__throughput" + ELAPSED,
-    "SM": "sm__throughput" + ELAPSED,
-    "Compute Throughput": "sm__throughput" + ELAPSED,
     "Executed Ipc Active": "sm__inst_executed.avg.per_cycle_active",
     "Executed Ipc Elapsed": "sm__inst_executed.avg.per_cycle_elapsed",
     "Issued Ipc Active": "sm__inst_issued.avg.per_cycle_active",
     "Mem Busy": "gpu__compute_memory_access_throughput" + ELAPSED,
     "Max Bandwidth": "gpu__compute_memory_request_throughput" + ELAPSED,
     "Mem Pipes Busy": "sm__memory_throughput" + ELAPSED,
-    "L1/TEX Hit Rate": "l1tex__t_sector_hit_rate.pct",
-    "L2 Hit Rate": "lts__t_sector_hit_rate.pct",
-    "One or More Eligible": "smsp__issue_active" + ACTIVE,
     "No Eligible": "smsp__issue_inst0" + ACTIVE,
     "Issued Warp Per Scheduler": "smsp__issue_active.avg.per_cycle_active",
     "Active Warps Per Scheduler": "smsp__warps_active.avg.per_cycle_active",
@@ -41,31 +25,23 @@ METRIC_OF_LABEL = {
     "Warp Cycles Per Executed Instruction": "smsp__average_warps_active_per_inst_executed.ratio",
     "Avg. Active Threads Per Warp": "smsp__thread_inst_executed_per_inst_executed.ratio",
     "Avg. Not Predicated Off Threads Per Warp": "smsp__thread_inst_executed_pred_on_per_inst_executed.ratio",
-    "Executed Instructions": "smsp__inst_executed.sum",
     "Issued Instructions": "smsp__inst_issued.sum",
     "Avg. Executed Instructions Per Scheduler": "smsp__inst_executed.avg",
     "Avg. Issued Instructions Per Scheduler": "smsp__inst_issued.avg",
     "Branch Instructions": "smsp__inst_executed_op_branch.sum",
     "Branch Efficiency": "smsp__sass_average_branch_targets_threads_uniform.pct",
-    "Block Size": "launch__block_size",
-    "Grid Size": "launch__grid_size",
     "Threads": "launch__thread_count",
-    "Registers Per Thread": "launch__registers_per_thread",
-    "# Registers": "launch__registers_per_thread",
     "Shared Memory Configuration Size": "launch__shared_mem_config_size",
     "Driver Shared Memory Per Block": "launch__shared_mem_per_block_driver",
     "Dynamic Shared Memory Per Block": "launch__shared_mem_per_block_dynamic",
     "Static Shared Memory Per Block": "launch__shared_mem_per_block_static",
     "# SMs": "launch__sm_count",
-    "Waves Per SM": "launch__waves_per_multiprocessor",
     "Block Limit SM": "launch__occupancy_limit_blocks",
     "Block Limit Registers": "launch__occupancy_limit_registers",
     "Block Limit Shared Mem": "launch__occupancy_limit_shared_mem",
     "Block Limit Warps": "launch__occupancy_limit_warps",
     "Block Limit Barriers": "launch__occupancy_limit_barriers",
     "Theoretical Active Warps per SM": "sm__maximum_warps_avg_per_active_cycle",
-    "Theoretical Occupancy": "sm__maximum_warps_per_active_cycle_pct",
-    "Achieved Occupancy": "sm__warps_active" + ACTIVE,
     "Achieved Active Warps Per SM": "sm__warps_active.avg.per_cycle_active",
 }
 BY_LOWER_CASE = {label.lower(): metric for label, metric in METRIC_OF_LABEL.items()}
@@ -73,7 +49,7 @@ OWN_NAME = re.compile(r"(?:\w+\.)*[a-z0-9]+_[\w.]+")
 
 
 def metric_name(label: str, unit: str) -> str | None:
-    """None for a label whose metric is unknown, or differs between versions. `unit` is a base unit."""
+    """Return a label's metric, or None if that is unknown or varies by version. `unit` is a base unit."""
     label = label.lower() if label.isupper() else label
     if OWN_NAME.fullmatch(label):
         return label

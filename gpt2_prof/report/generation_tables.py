@@ -1,10 +1,12 @@
 """The tables of generation, for the terminal and the PDF alike."""
 
+from collections.abc import Callable
+
 from gpt2_prof.analysis.generation import Contender, GenerationResults, Rate
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Peer, Shape, Timing
 from gpt2_prof.core.units import MISSING, number, times
-from gpt2_prof.core.words import TextTable
+from gpt2_prof.core.words import TextTable, sentences
 from gpt2_prof.workloads.generate import COMPETITION, DECODE, PREFILL, Method, has_competition
 
 ESTIMATE = "≈"
@@ -57,25 +59,30 @@ def detailed_shapes(generation: GenerationResults) -> list[Shape]:
     return generation.sequences or generation.planned(PREFILL)
 
 
-def competition_table(generation: GenerationResults, contenders: list[Contender]) -> TextTable:
+def competition_table(
+    generation: GenerationResults, contenders: list[Contender], write_shape: Callable[[Shape], str] = str
+) -> TextTable:
     rows = [
-        [str(case), *(rate_cell(generation.rate(who, case)) for who in contenders)] for case in COMPETITION
+        [write_shape(case), *(rate_cell(generation.rate(who, case)) for who in contenders)]
+        for case in COMPETITION
     ]
     rows.append(["geometric mean", *(rate_cell(generation.score(who)) for who in contenders)])
     return ["Case", *map(contender_name, contenders)], rows
 
 
 def terminal_tables(results: Results) -> list[tuple[str, TextTable]]:
-    """Each with the line that introduces it."""
+    """Return each table with the line that introduces it."""
     generation, tables = GenerationResults(results), []
     for shape in detailed_shapes(generation) if results.generation else ():
         title = shape if generation.sequences else f"{shape.B}x{shape.T}"
         about = f"Generation at {title}: ms to the first token, and ms for a step by the tokens of context."
-        tables.append((about, steps_table(generation, shape)))
+        estimates = shape in generation.sequences and generation.any_estimated([shape])
+        tables.append((sentences(about, estimates and ESTIMATED), steps_table(generation, shape)))
     if results.generation and has_competition(generation.asked):
-        table = competition_table(generation, [*generation.methods, *generation.peers])
-        tables.append((f"The competition's cases in tokens/s. {NOT_THE_COURSES}", table))
-    return [(f"{about} {ESTIMATED}" if has_estimates(table) else about, table) for about, table in tables]
+        estimates = generation.any_estimated(COMPETITION)
+        about = sentences("The competition's cases in tokens/s.", NOT_THE_COURSES, estimates and ESTIMATED)
+        tables.append((about, competition_table(generation, [*generation.methods, *generation.peers])))
+    return tables
 
 
 def has_estimates(table: TextTable) -> bool:

@@ -1,92 +1,160 @@
 """Tables of one run's variants: their times, their speedups and whether they can be trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
 
+from gpt2_prof.analysis.comparison import Comparison, Obstacle
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import PeerKey, Results
-from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone
 from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core.timing import SpeedVerdict
 from gpt2_prof.core.units import MISSING, number, times
-from gpt2_prof.core.words import TextTable, listed
+from gpt2_prof.core.words import TextTable, listed, pretty_shape
 from gpt2_prof.ops import PARTS, STANDALONE_OPS, label
 from gpt2_prof.report.output_cost import output_verdict
 from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.workloads.generate import GENERATE
 
+WriteShape = Callable[[Shape], str]  # `str` for the terminal, and `pretty_shape` for a report
 
-def correctness(results: Results, variant: str) -> str:
+
+def _failure(results: Results, variant: str, write_shape: WriteShape) -> str | None:
+    """Return what failed, apart from the sanitizers and the assignment's rules."""
     record = results.manifest.record(variant)
     if record.state("build") == "failed":
         return "BUILD FAILED"
-    if crashed := [step for step in record.failed_steps if step not in ("rules", *SANITIZERS)]:
-        if "verify" not in crashed:
-            return f"FAILED in {crashed[0]}"
-        failures = [check for check in results.checks[variant] if not check.passed]
-        if all(check.hard for check in failures) and failures:
-            return "FAILED on hard inputs"
-        if all(check.op == GENERATE for check in failures) and failures:
-            return "FAILED in generation"
-        if any(check.op in STANDALONE_OPS or check.hard for check in failures):
-            return "FAILED"  # such checks have shapes of their own
-        if any(not check.finished and check.misaligned for check in failures):
-            return "FAILED"  # the op was not tried misaligned at the other shapes
-        wrong_at = dict.fromkeys(str(check.shape) for check in failures)
-        partly = any(name == variant for name, _ in results.timings) and len(wrong_at) == 1
-        return f"FAILED at {listed(wrong_at)}" if partly else "FAILED"
-    verified = record.state("verify") == "passed"
-    verdict = (output_verdict(results, variant) or "passed") if verified else "not checked"
-    if verdict == "passed" and record.uncallable_ops:
-        verdict += f" ({listed(record.uncallable_ops)} only through the logits)"
-    return f"{verdict}; breaks a rule" if record.state("rules") == "failed" else verdict
+    crashed = [step for step in record.failed_steps if step not in ("rules", *SANITIZERS)]
+    if "verify" not in crashed:
+        return f"FAILED in {crashed[0]}" if crashed else None
+    failures = [check for check in results.checks[variant] if not check.passed]
+    if failures and all(check.hard for check in failures):
+        return "FAILED on hard inputs"
+    if failures and all(check.op == GENERATE for check in failures):
+        return "FAILED in generation"
+    # These have shapes of their own, or ended the misaligned checks before the other shapes were tried.
+    anywhere = any(c.op in STANDALONE_OPS or c.hard or (c.misaligned and not c.finished) for c in failures)
+    wrong_at = {check.shape for check in failures}
+    partly = not anywhere and len(wrong_at) == 1 and any(name == variant for name, _ in results.timings)
+    return f"FAILED at {write_shape(failures[0].shape)}" if partly else "FAILED"
+
+
+def _remarks(results: Results, variant: str) -> str | None:
+    """Return the verdict on a variant with no failure, or None if it simply passed."""
+    record = results.manifest.record(variant)
+    verdict = output_verdict(results, variant) if record.state("verify") == "passed" else "not checked"
+    if not verdict and record.uncallable_ops:
+        verdict = f"passed ({listed(record.uncallable_ops)} only through the logits)"
+    return f"{verdict or 'passed'}; breaks a rule" if record.state("rules") == "failed" else verdict
+
+
+def correctness(results: Results, variant: str, write_shape: WriteShape = str) -> str:
+    return _failure(results, variant, write_shape) or _remarks(results, variant) or "passed"
+
+
+class Sanitized(Enum):
+    """Each value is the text of a cell."""
+
+    FAILED = "FAILED {failed}"
+    CLEAN = "clean"  # under all four tools
+    INCOMPLETE = "incomplete"
+    SOME = "{count} of {all} run"  # and those are clean
+    NOT_RUN = "not run"
+
+
+def sanitized(results: Results, variant: str) -> tuple[Sanitized, str]:
+    """Return the outcome of a variant's sanitizers, and that in words."""
+    record, verdicts = results.manifest.record(variant), results.sanitizers[variant]
+    failed = [tool for tool, verdict in verdicts.items() if verdict == "failed"]
+    failed = failed or [tool for tool in SANITIZERS if record.state(tool) == "failed"]
+    clean = [tool for tool, verdict in verdicts.items() if verdict == "clean"]
+    applies = {
+        Sanitized.FAILED: failed,
+        Sanitized.CLEAN: set(SANITIZERS) <= set(clean),
+        Sanitized.INCOMPLETE: len(clean) < len(verdicts),
+        Sanitized.SOME: clean,
+    }
+    outcome = next(filter(applies.get, applies), Sanitized.NOT_RUN)
+    return outcome, outcome.value.format(failed=listed(failed), count=len(clean), all=len(SANITIZERS))
 
 
 def sanitizer_verdict(results: Results, variant: str) -> str:
-    """`clean` alone means all four tools."""
-    record = results.manifest.record(variant)
-    verdicts = results.sanitizers[variant]
-    failed = [tool for tool, verdict in verdicts.items() if verdict == "failed"]
-    if failed := failed or [tool for tool in SANITIZERS if record.state(tool) == "failed"]:
-        return f"FAILED {listed(failed)}"
-    clean = [tool for tool, verdict in verdicts.items() if verdict == "clean"]
-    if set(SANITIZERS) <= set(clean):
-        return "clean"
-    if len(clean) < len(verdicts):
-        return "incomplete"
-    return f"{len(clean)} of {len(SANITIZERS)} run, clean" if clean else "not run"
+    outcome, text = sanitized(results, variant)
+    return f"{text}, clean" if outcome is Sanitized.SOME else text
+
+
+def checks_cell(results: Results, variant: str) -> str:
+    """Return the verdicts of verification and the sanitizers as one cell of a report."""
+    failure, (outcome, text) = _failure(results, variant, pretty_shape), sanitized(results, variant)
+    verdict = failure or _remarks(results, variant)
+    if outcome is Sanitized.CLEAN or (outcome is Sanitized.NOT_RUN and failure):
+        return verdict or "passed"
+    if outcome is Sanitized.FAILED:
+        return f"{verdict}; {text}" if verdict else text
+    return f"{verdict or 'passed'}; sanitizers {text}"
+
+
+@dataclass(frozen=True)
+class SpeedupCell:
+    ratio: str | None = None  # such as `1.54×`
+    verdict: SpeedVerdict = "faster"
+    remark: str | None = None  # what the ratio includes, or why there is none
+
+    @classmethod
+    def of(cls, speedup: Speedup | None, remark: str | None = None) -> "SpeedupCell":
+        return cls(times(speedup.ratio), speedup.verdict, remark) if speedup else cls()
+
+    @property
+    def within_noise(self) -> bool:
+        return self.verdict == "too close to call"
+
+    @property
+    def bare(self) -> str:
+        """The ratio alone, with a star if it is within the noise."""
+        return f"{self.ratio}*" if self.within_noise else self.ratio or MISSING
+
+    def text(self, starred: bool = False) -> str:
+        """Return the ratio with its remarks. If `starred`, a star stands for "too close to call"."""
+        if self.ratio is None:
+            return self.remark or MISSING
+        unsaid = self.verdict == "faster" or (starred and self.within_noise)
+        remarks = filter(None, [None if unsaid else self.verdict, self.remark])
+        return " ".join([self.bare if starred else self.ratio, *(f"({remark})" for remark in remarks)])
+
+
+def speedup_of(comparison: Comparison) -> SpeedupCell:
+    """Return a variant's speedup: by the timer, or in a run without timings by the profiler's GPU time."""
+    results, name = comparison.after.results, comparison.after.variant
+    variant, remark = results.variant(name), None
+    if name == BASELINE and comparison.timings:
+        return SpeedupCell("1×")
+    if Obstacle.NOT_IN_PASS in comparison.obstacles:
+        return SpeedupCell(remark="same pass" if results.same_pass(name) else "cache off")
+    if results.adds_cache(name):
+        remark = "cache off"
+    elif comparison.before.variant == BASELINE != variant.against and len(variant.overlays) == 1:
+        remark = f"builds on {variant.against}"
+    if comparison.gpu_speedup:
+        return SpeedupCell(times(comparison.gpu_speedup), remark=remark)
+    return SpeedupCell.of(comparison.speedup, remark)
+
+
+def time_cell(results: Results, variant: str, shape: Shape | None) -> str:
+    """Return a pass's milliseconds: by the timer, or in a run without timings by the profiler."""
+    if results.timings:
+        return number(timing.ms) if (timing := results.timings.get((variant, shape))) else MISSING
+    if not ((profile := results.profiles.get((variant, shape))) and profile.right):
+        return MISSING
+    several_clocks = len({other.clock for other in results.profiles.values()}) > 1
+    return f"{number(profile.ms)} ({profile.clock})" if several_clocks else number(profile.ms)
 
 
 def speedup_cell(speedup: Speedup | None) -> str:
-    if speedup is None:
-        return MISSING
-    return times(speedup.ratio) + ("" if speedup.verdict == "faster" else f" ({speedup.verdict})")
-
-
-def _speedup_in_pass(results: Results, variant: str, speedup: Speedup | None, over: str) -> str:
-    """Neither a window that the model never calls nor a cache shows in a forward pass."""
-    if speedup and leaves_pass_alone(results, variant):
-        return "same pass" if results.same_pass(variant) else "cache off"
-    if speedup and adds_cache(results, variant):
-        return f"{times(speedup.ratio)} (cache off)"
-    defined = results.variant(variant)
-    if speedup and over == BASELINE != defined.against and len(defined.overlays) == 1:
-        return f"{speedup_cell(speedup)} (builds on {defined.against})"
-    return speedup_cell(speedup)
+    return SpeedupCell.of(speedup).text()
 
 
 def time_cells(results: Results, variant: str, shape: Shape | None, over: str = BASELINE) -> list[str]:
-    """Milliseconds and speedup: by the timer, or in a run without timings by the profiler's GPU time."""
-    if results.timings:
-        timing, speedup = results.timings.get((variant, shape)), results.speedup(variant, shape, over)
-        against = (
-            "1×" if variant == BASELINE and timing else _speedup_in_pass(results, variant, speedup, over)
-        )
-        return [number(timing.ms) if timing else MISSING, against]
-    own, pair = results.profiles.get((variant, shape)), results.profile_pair(variant, shape, over)
-    if own is None or not own.right:
-        return [MISSING, MISSING]
-    several = len({profile.clock for profile in results.profiles.values()}) > 1
-    against = times(pair[0].ms / pair[1].ms) if pair and pair[0].right else MISSING
-    return [number(own.ms) + (f" ({own.clock})" if several else ""), against]
+    return [time_cell(results, variant, shape), speedup_of(results.compare(variant, shape, over)).text()]
 
 
 def peer_cells(results: Results, key: PeerKey) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.locating import LEAST_SHARE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
@@ -43,6 +44,11 @@ def _excesses(own: Sequence[LineCounters], totals: Mapping[str, int]) -> list[Ex
         for access, (actual, ideal) in counts.items()
         if ideal and actual >= LEAST_EXCESS * ideal
     ]
+
+
+def counts_by_line(counters: Counters) -> LineCounts:
+    """Return each line's figures. As for the whole kernel, scattered copies are no bank conflicts."""
+    return line_counts(counters.lines_without_copies)
 
 
 def line_counts(lines: Sequence[LineCounters]) -> LineCounts:
