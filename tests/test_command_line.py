@@ -99,7 +99,7 @@ def test_a_mistake_in_the_settings_is_named(gpt2prof, tmp_path, text, words):
 
 
 @pytest.mark.parametrize(
-    ("manifest", "words"), [(json.dumps({"format": 3}), "upgrade"), ("{", "can't be read")]
+    ("manifest", "words"), [(json.dumps({"format": 99}), "upgrade"), ("{", "can't be read")]
 )
 def test_an_unreadable_run_is_refused(gpt2prof, tmp_path, manifest, words):
     (tmp_path / "manifest.json").write_text(manifest)

@@ -4,9 +4,10 @@ from typing import Literal, NamedTuple
 
 from gpt2_prof.analysis import causes
 from gpt2_prof.analysis.causes import MAIN, Diagnosis
-from gpt2_prof.analysis.counters import Counters, WarpState, ratio
+from gpt2_prof.analysis.counters import Counters, WarpState
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.metrics import ratio
 
 WASTEFUL = 1.5  # times the ideal count of sectors, wavefronts or bytes
 SCATTERED = 1.6  # times the ideal sectors. A row that is merely misaligned costs up to 1.5.
@@ -59,15 +60,18 @@ def may_be_scattered(c: Counters, by: float) -> bool:
     return loads is None or max(loads, c.sectors_per_request("st") or 0) >= by * FLOAT_SECTORS
 
 
-def _l1_shares(c: Counters, results: Results) -> tuple[float, float]:
-    """The shares of L1's cycles that go to global and to shared memory. An SM serves a wavefront a cycle."""
+def l1_shares(c: Counters, sm_count: int | None) -> tuple[float, float]:
+    """Return the shares of L1's cycles that go to global and to shared memory.
+
+    An SM serves one wavefront a cycle.
+    """
     busy = (c.memory_busy or 0) if c.l1_busy is None else c.l1_busy
     if c.shared_wavefronts is None:
         if c.shared_bytes is None and not c.stalls:
             return busy / 2, 0  # nothing else can weigh its loads
         return busy * (c.shared_bytes == 0), 0
     wavefronts = c.shared_wavefronts - c.scattered_copy_wavefronts
-    if shared := ratio(wavefronts, c.values.get("sm__cycles_active.avg", 0) * (results.sm_count or 0)):
+    if shared := ratio(wavefronts, c.values.get("sm__cycles_active.avg", 0) * (sm_count or 0)):
         return busy - shared, shared
     if not wavefronts or (sectors := c.global_sectors) is None:
         return (0, busy / 2) if wavefronts else (busy, 0)
@@ -87,7 +91,7 @@ def uncoalesced(access: Access | None, part: PartProfile, results: Results) -> D
     if (access and not requests) or not (sectors > wasted and sectors >= SCATTERED * (sectors - wasted)):
         return None
     waiting = _waiting_for_scattered_loads(c) * (access == "load")
-    pressure = max(_l1_shares(c, results)[0], c.l2_busy or 0, c.dram_busy or 0, waiting) or 0.5
+    pressure = max(l1_shares(c, results.sm_count)[0], c.l2_busy or 0, c.dram_busy or 0, waiting) or 0.5
     total = sum(one.sectors for one in waste.values()) if c.lines else c.global_sectors
     weight = min(1, pressure) * wasted / (total or sectors)
     if access == "store" and not total:
@@ -108,7 +112,7 @@ def bank_conflicts(part: PartProfile, results: Results) -> Diagnosis | None:
     c = part.counters
     if not (c and c.conflict_excess and c.shared_wavefronts):
         return None
-    excess = c.conflict_excess * (1 - c.scattered_copy_wavefronts / c.shared_wavefronts)
+    excess = c.conflict_excess
     if excess < WASTEFUL:
         return None
-    return causes.BankConflicts((1 - 1 / excess) * min(1, _l1_shares(c, results)[1]), excess)
+    return causes.BankConflicts((1 - 1 / excess) * min(1, l1_shares(c, results.sm_count)[1]), excess)

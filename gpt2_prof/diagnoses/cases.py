@@ -1,0 +1,80 @@
+"""A profiled pass, and one part of it, with the questions that diagnoses ask of their counters and code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gpt2_prof.analysis.locating import MATRIX_CALL
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.containers import Value, grouped
+from gpt2_prof.core.places import Place
+from gpt2_prof.diagnoses.lines import LEAST_SHARE, MOST_LINES, Spot, spots_at
+from gpt2_prof.diagnoses.problem import Case
+from gpt2_prof.exports.ncu_source import LineCounters
+from gpt2_prof.ops import OP_OF_PART
+
+
+def function_of(part: str) -> str:
+    """Return the host function that launches a part's kernels."""
+    return OP_OF_PART[part].function if part in OP_OF_PART else "gpt2_forward"
+
+
+@dataclass(frozen=True, eq=False)
+class PassCase(Case):
+    profile: Profile
+
+    @property
+    def variant(self) -> str:
+        return self.profile.variant
+
+
+@dataclass(frozen=True, eq=False)
+class PartCase(PassCase):
+    """In a pass that combines several variants' best kernels, the part may be another variant's."""
+
+    part: PartProfile
+
+    @classmethod
+    def of(cls, results: Results, part: PartProfile) -> "PartCase":
+        return cls(results, results.profiles[part.variant, part.shape], part)
+
+    @property
+    def variant(self) -> str:
+        return self.part.variant
+
+    @property
+    def own_profile(self) -> Profile:
+        """The pass in which the part was measured."""
+        return self.results.profiles[self.part.variant, self.part.shape]
+
+    @property
+    def kernel(self) -> str:
+        return self.part.main.kernel
+
+    def hottest_lines(
+        self, measure: str, count: Callable[[LineCounters], float], lines: Sequence[LineCounters] = ()
+    ) -> list[Spot]:
+        """Return the team's lines with the highest counts. Other code counts only in the total."""
+        lines = lines or (self.part.counters.lines if self.part.counters else ())
+        total = sum(max(0, count(line)) for line in lines)
+        by_place = grouped(lines, lambda line: Place(line.file or "", line.line or 0))
+        counts = {place: sum(max(0, count(line)) for line in same) for place, same in by_place.items()}
+        hot = ((place, n) for place, n in counts.items() if all(place) and n and n >= LEAST_SHARE * total)
+        spots = (Spot(place, measure, n / total) for place, n in hot)
+        return sorted(spots, key=lambda spot: -spot.share)[:MOST_LINES]
+
+    def stalled_lines(self) -> list[Spot]:
+        return self.hottest_lines("warp time", lambda line: line.samples)
+
+    def launch_lines(self, grid: bool = False) -> list[Spot]:
+        """Return the line that launches the kernel or calls the library, or the one that sets the grid."""
+        code, function = self.source.code, function_of(self.part.name)
+        if self.part.in_library:
+            calls = [call for call in code.calls(function) if MATRIX_CALL.match(call.name)]
+            return spots_at(call.place for call in self._own(calls))
+        sites = [site for site in code.launches(function) if site.kernel == self.kernel]
+        return spots_at(site.grid if grid else site.place for site in self._own(sites))
+
+    def _own(self, sites: Sequence[Value]) -> Sequence[Value]:
+        """Where one kernel serves both of attention's products, the first launch is QK^T and the last PV."""
+        return sites[-1:] if self.part.name == "pv" else sites[:1]

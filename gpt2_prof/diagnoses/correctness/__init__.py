@@ -1,0 +1,1 @@
+"""What could lose a variant marks. Every file here is found without being listed."""

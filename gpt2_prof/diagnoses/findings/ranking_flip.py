@@ -1,0 +1,76 @@
+"""Two variants that change places between the small shape and the large one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Self
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core.units import duration, times
+from gpt2_prof.core.words import named, pretty_shape, sentences
+from gpt2_prof.diagnoses.cases import PassCase
+from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.ops import group_noun
+from gpt2_prof.ops.op import Group
+from gpt2_prof.workspace.assignment import Assignment
+
+
+@dataclass(frozen=True)
+class Lead:
+    shape: Shape | None
+    winner: str
+    loser: str
+    ratio: float
+    group: Group | None = None  # where the trace shows the largest gain; None for the gaps between launches
+    gain_ms: float = 0
+
+    def sentence(self) -> str:
+        where = group_noun(self.group) if self.group else "the gaps between launches"
+        gain = f"; in the trace it gains most in {where} ({duration(self.gain_ms)})" if self.gain_ms else ""
+        faster = f"{named(self.winner)} is {times(self.ratio)} faster than {named(self.loser)}"
+        return f"At {pretty_shape(self.shape)} {faster}{gain}."
+
+
+def _lead(results: Results, shape: Shape | None, a: str, b: str, speedup: Speedup) -> Lead:
+    winner, loser = (a, b) if speedup.verdict == "faster" else (b, a)
+    lead = Lead(shape, winner, loser, max(speedup.ratio, 1 / speedup.ratio))
+    traces = {profile.variant: profile for profile in results.run_with(a, b).profiles_at(shape)}
+    if not ((slower := traces.get(loser)) and (faster := traces.get(winner))):
+        return lead
+    gains: dict[Group | None, float] = {g: ms - faster.groups.get(g, 0) for g, ms in slower.groups.items()}
+    if slower.timeline and faster.timeline:
+        gains[None] = slower.idle_ms - faster.idle_ms
+    group = max(gains, key=gains.__getitem__)
+    return replace(lead, group=group, gain_ms=max(0, gains[group]))
+
+
+@dataclass(frozen=True)
+class RankingFlip(Finding):
+    variants: tuple[str, str]
+    leads: list[Lead]
+
+    stake = "the smaller of those gains"
+
+    @classmethod
+    def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
+        for a, b in combinations(results.sound, 2):
+            speedups = {shape: s for shape in results.main_shapes if (s := results.speedup(a, shape, over=b))}
+            if {speedup.verdict for speedup in speedups.values()} != {"faster", "slower"}:
+                continue
+            leads = [_lead(results, shape, a, b, speedup) for shape, speedup in speedups.items()]
+            gains = (lead for lead in leads if lead.gain_ms)
+            if stakes := [(lead.gain_ms, results.profiles[lead.loser, lead.shape]) for lead in gains]:
+                ms, profile = min(stakes, key=lambda stake: stake[0] / stake[1].ms)
+                yield cls(PassCase(results, profile), ms, (a, b), leads)
+
+    @property
+    def title(self) -> str:
+        first, second = self.variants
+        return f"{'The baseline' if first == BASELINE else first} and {named(second)} change places by shape"
+
+    @property
+    def statement(self) -> str:
+        return sentences(
+            *map(Lead.sentence, self.leads), "A benchmark at one shape would mislead about the other."
+        )

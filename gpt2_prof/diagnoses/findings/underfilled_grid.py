@@ -1,0 +1,53 @@
+"""Matmuls that leave SMs empty at the small shape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.units import percent
+from gpt2_prof.core.words import at, counted, named
+from gpt2_prof.diagnoses.cases import PartCase
+from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
+from gpt2_prof.ops import MATMULS, noun
+from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
+
+
+@dataclass(frozen=True)
+class UnderfilledGrid(Finding):
+    grid: SmallGrid  # of the costliest
+    split_k_barred: bool
+
+    stake = "the empty SMs' share of all such matmuls"
+    repair = None  # the statement weighs two
+
+    @classmethod
+    def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
+        for profile in [] if results.using(SPLIT_K, assignment) else results.profiles_at(results.shapes[0]):
+            cases = (PartCase(results, profile, part) for part in profile.among(MATMULS))
+            grids = [grid for case in cases for grid in SmallGrid.detect(case)]
+            if grids and profile.variant not in results.using(CUBLAS, assignment):
+                idle_ms = sum(grid.part.kernel_ms * grid.weight for grid in grids)
+                worst = max(grids, key=lambda grid: grid.part.ms)
+                yield cls(worst.case, idle_ms, worst, SPLIT_K in assignment.proposals.barred)
+
+    @property
+    def cause(self) -> SmallGrid:
+        return self.grid
+
+    @property
+    def title(self) -> str:
+        part, empty = self.grid.part, self.grid.sms - self.grid.blocks
+        return f"In {named(self.variant)}{at(part.shape)}, {noun(part.name)} leaves {empty:.0f} SMs empty"
+
+    @property
+    def statement(self) -> str:
+        grid, share = self.grid, self.grid.part.of_floor
+        reach = f" and reaches {percent(share)} of its floor's speed" if share else ""
+        barred = ", but belongs to the next milestone and is not proposed here" if self.split_k_barred else ""
+        return (
+            f"It launches {counted(grid.blocks, 'block')} on {grid.sms} SMs{reach}. Fewer outputs for each "
+            "block would fill the GPU at the cost of reuse; splitting the inner dimension among blocks "
+            f"(split-K) would keep the reuse{barred}."
+        )

@@ -1,0 +1,123 @@
+"""Problem: what every diagnosis yields, and what `advise`, `compare` and both reports show."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from functools import cache, cached_property
+from importlib import import_module
+from inspect import getmembers, isabstract, isclass
+from pkgutil import iter_modules
+from types import ModuleType
+from typing import Any
+
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.core.places import Place
+from gpt2_prof.core.words import sentences
+from gpt2_prof.diagnoses.lines import Spot
+
+Topic = tuple[object, ...]
+
+
+class Urgency(IntEnum):
+    """The order in which `advise` lists problems: first what loses marks, then what loses time."""
+
+    BUILD = auto()
+    WRONG = auto()
+    RULE = auto()
+    SANITIZER = auto()
+    UNWRITTEN = auto()
+    WARNING = auto()
+    TIME = auto()
+    REMARK = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Case(ABC):
+    """What a diagnosis examines: a variant, one of its passes, or one part of a pass."""
+
+    results: Results = field(repr=False)
+
+    @property
+    @abstractmethod
+    def variant(self) -> str: ...
+
+    @property
+    def source(self) -> TeamSource:
+        return self.results.sources[self.variant]
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """Each kind of problem is a subclass, whose own fields are its evidence."""
+
+    case: Case
+    remarks: tuple[str, ...] = field(default=(), kw_only=True)  # sentences that `advise` adds
+    moved_to: Place | None = field(default=None, kw_only=True)  # if its file was edited after the run
+
+    @property
+    @abstractmethod
+    def statement(self) -> str:
+        """What is wrong, where, and what shows it."""
+
+    def locate(self) -> list[Spot]:
+        """Return the lines at fault, the likeliest first."""
+        return []
+
+    @property
+    def repair(self) -> str | None:
+        """What to change. None where the team can change nothing, or we can't tell what."""
+        return None
+
+    @property
+    def ms(self) -> float | None:
+        """What it costs in one pass."""
+        return None
+
+    @property
+    def urgency(self) -> Urgency:
+        return Urgency.REMARK
+
+    @property
+    def checker_output(self) -> str:
+        """The words of the tool that found it."""
+        return ""
+
+    @property
+    def topic(self) -> Topic:
+        """A key that is equal for two problems that a reader would call the same."""
+        return self.place, self.statement
+
+    @property
+    def variant(self) -> str:
+        return self.case.variant
+
+    @cached_property
+    def spots(self) -> list[Spot]:
+        return self.locate()
+
+    @property
+    def measured_place(self) -> Place | None:
+        """Its main line at the time of the run, in the team's own folders."""
+        return self.case.source.own(self.spots[0].place) if self.spots else None
+
+    @property
+    def place(self) -> Place | None:
+        return self.moved_to or self.measured_place
+
+    @property
+    def advice(self) -> str:
+        """The statement, with what only the team needs to hear."""
+        return sentences(self.statement, *self.remarks)
+
+
+@cache
+def kinds_in(package: ModuleType) -> list[Any]:
+    """Return the kinds of problem that a package's files define, in order of their files' names."""
+    modules = (import_module(f"{package.__name__}.{found.name}") for found in iter_modules(package.__path__))
+    return [
+        kind
+        for module in modules
+        for _, kind in getmembers(module, isclass)
+        if kind.__module__ == module.__name__ and issubclass(kind, Problem) and not isabstract(kind)
+    ]

@@ -1,0 +1,297 @@
+"""The base classes of the problems that cost time: those on the host, and those in one part of a pass."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+from gpt2_prof.analysis.changes import change_of
+from gpt2_prof.analysis.limits import kernel_of
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.units import duration, percent
+from gpt2_prof.core.words import at, capital, counted, listed, sentences
+from gpt2_prof.diagnoses.cases import PartCase, PassCase
+from gpt2_prof.diagnoses.lines import Spot, in_brackets
+from gpt2_prof.diagnoses.problem import Problem, Topic, Urgency
+from gpt2_prof.ops import MATMULS, PRODUCTS, noun
+from gpt2_prof.source.device import SharedArray
+
+MAIN = 0.3  # the weight from which a fault can be called the cause
+
+FirstTime = Callable[[object], bool]  # whether the report has yet to explain a topic
+
+
+@dataclass(frozen=True)
+class Slowdown(Problem):
+    case: PassCase
+    weight: (
+        float  # an estimate of the share of its kernel's time that it accounts for; of a pass, on the host
+    )
+
+    is_fault: ClassVar[bool] = True  # False for a limit that a sound kernel may meet
+    is_simple: ClassVar[bool] = False  # a few lines repair it, so no proposal may claim its time
+    is_oversight: ClassVar[bool] = False  # no design calls for it, so it is named however little it costs
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Such as "bank conflicts"."""
+
+    @property
+    @abstractmethod
+    def evidence(self) -> str:
+        """A clause with the measurements that show it."""
+
+    @property
+    @abstractmethod
+    def ms(self) -> float: ...
+
+    @property
+    def mechanism(self) -> str | None:
+        """Why it costs time. A report says this once."""
+        return None
+
+    @property
+    def cost(self) -> str:
+        """A sentence that prices it."""
+        return f"That costs an estimated {self.time_lost}."
+
+    @property
+    def parts(self) -> list[PartProfile]:
+        """The parts that have it, the costliest first."""
+        return []
+
+    @property
+    def where(self) -> str:
+        """Such as " in `gelu_kernel`", if it lies in one kernel."""
+        return ""
+
+    @property
+    def loss(self) -> str:
+        """The words that follow "it loses 3 ms"."""
+        return f"to {self.name}{self.where}"
+
+    def is_symptom(self, others: Sequence["Slowdown"]) -> bool:
+        """Return whether the repair of the variant's other problems would remove this one too."""
+        return False
+
+    @property
+    def profile(self) -> Profile:
+        return self.case.profile
+
+    @property
+    def share(self) -> float:
+        return self.ms / self.profile.pass_ms
+
+    @property
+    def is_main_fault(self) -> bool:
+        return self.is_fault and self.weight >= MAIN
+
+    @property
+    def label(self) -> str:
+        """Its name in a table."""
+        return self.name.removeprefix("the ")
+
+    @property
+    def name_and_evidence(self) -> str:
+        return f"{self.name}: {self.evidence}"
+
+    @property
+    def time_lost(self) -> str:
+        """Such as "2 ms of the 9 ms pass at 4×64"."""
+        profile = self.profile
+        whole = f" of the {duration(profile.pass_ms)} pass" if profile.right and profile.whole_pass else ""
+        return f"{duration(self.ms)}{whole}{at(profile.shape)}"
+
+    @property
+    def priced_evidence(self) -> str:
+        return f"{capital(self.evidence)}. {self.cost}"
+
+    @property
+    def statement(self) -> str:
+        lines = in_brackets(self.spots, self.case.source)
+        return f"{capital(self.name)}{self.where}{lines}. {self.priced_evidence}"
+
+    @property
+    def urgency(self) -> Urgency:
+        return Urgency.TIME if self.is_fault else Urgency.REMARK
+
+
+@dataclass(frozen=True)
+class HostProblem(Slowdown):
+    """A reason that the GPU sits idle between launches."""
+
+    least_weight: ClassVar[float] = 0.02  # from which it can be called that reason
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, case: PassCase) -> Iterator[Self]: ...
+
+    @property
+    def ms(self) -> float:
+        return self.weight * self.profile.pass_ms
+
+    @property
+    def topic(self) -> Topic:
+        return (type(self),)
+
+
+@dataclass(frozen=True)
+class KernelProblem(Slowdown):
+    """A reason that one part of a pass takes longer than its floor."""
+
+    case: PartCase
+    elsewhere: Sequence["KernelProblem"] = field(default=(), kw_only=True)  # the same, in cheaper parts
+
+    in_main_kernel: ClassVar[bool] = True  # False if it lies in the op as a whole, and limits no one kernel
+    in_helper_kernels: ClassVar[bool] = False  # its time is spent beside the main kernel's
+    in_host_code: ClassVar[bool] = False  # so the team can repair it even where the kernel is cuBLAS's
+    in_grid: ClassVar[bool] = False  # `advise` gives one such problem for a kernel, whatever the symptoms
+    is_whole_cause: ClassVar[bool] = True  # False if it only ever explains a part of the time
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, case: PartCase) -> Iterator[Self]:
+        """Yield the problem if the part's counters, trace or code show it."""
+
+    @classmethod
+    def first_in(cls, case: PartCase) -> Self | None:
+        return next(cls.detect(case), None)
+
+    def suggest(self) -> str | None:
+        """Return the repair, fitted to the lines at fault."""
+        return None
+
+    def hides(self, other: "KernelProblem") -> bool:
+        """Return whether another problem of the same part is not worth naming beside this one."""
+        return False
+
+    def explain(self, first_time: FirstTime) -> str:
+        """Return what a report adds where it discusses the kernel at length."""
+        return (first_time(type(self)) and self.mechanism) or ""
+
+    def predicate(self, verb: str) -> str:
+        """Return the rest of a sentence whose subject is the kernel, such as "is limited by …"."""
+        return f"is {verb} by {self.name_and_evidence}"
+
+    def repeated_predicate(self) -> str:
+        """Return the same, for a reader who has just met this problem in another kernel."""
+        return self.predicate("also limited")
+
+    def reason(self, first_time: FirstTime) -> str:
+        """Return the end of a sentence that has said how far the kernel is from its floor."""
+        if self.weight < MAIN or not self.is_whole_cause:
+            return f", in part because {self.evidence}."
+        return sentences(
+            f", held back by {self.name_and_evidence}.", first_time(type(self)) and self.mechanism
+        )
+
+    @property
+    def part(self) -> PartProfile:
+        return self.case.part
+
+    @property
+    def parts(self) -> list[PartProfile]:
+        return [problem.part for problem in (self, *self.elsewhere)]
+
+    @property
+    def part_ms(self) -> float:
+        """What it costs in its own part, by the profiler's clock."""
+        above_floor = max(0, self.part.kernel_ms - (self.part.floor_ms or 0))
+        return min(above_floor, self.weight * self.part.kernel_ms)
+
+    @property
+    def ms(self) -> float:
+        return self.profile.within_pass(sum(problem.part_ms for problem in (self, *self.elsewhere)))
+
+    @property
+    def is_within_reach(self) -> bool:
+        """A team can change how it calls cuBLAS, but no line inside it."""
+        return self.in_host_code or not self.part.in_library
+
+    @property
+    def repair(self) -> str | None:
+        return self.suggest() if self.is_within_reach else None
+
+    @cached_property
+    def spots(self) -> list[Spot]:
+        """The lines at fault; with nothing better, the kernel's first line or the library's call."""
+        case, spots = self.case, self.locate()
+        if not (spots or self.part.in_library) and (first := case.source.code.definition(case.kernel)):
+            spots = [Spot(first, whole_kernel=True)]
+        spots = [replace(spot, part=self.part.key) for spot in spots or case.launch_lines()]
+        if not any(spot.measure for spot in spots):  # each op has a call or a launch of its own
+            spots += [spot for other in self.elsewhere for spot in other.spots]
+        return list(dict.fromkeys(spots))
+
+    @property
+    def lines(self) -> list[str]:
+        """The text of the lines at fault."""
+        return [self.case.source.text(spot.place) for spot in self.spots if not spot.whole_kernel]
+
+    @property
+    def shared_arrays(self) -> list[SharedArray]:
+        """The arrays in shared memory that the lines at fault name."""
+        arrays = self.case.source.code.shared_arrays(self.case.kernel) if self.lines else []
+        return [a for a in arrays if re.search(rf"\b{re.escape(a.name)}\b", " ".join(self.lines))]
+
+    @property
+    def topic(self) -> Topic:
+        kernel = "library" if self.part.in_library else self.case.kernel
+        return (type(self), kernel) if self.in_main_kernel else (type(self),)
+
+    @property
+    def where(self) -> str:
+        if not self.in_main_kernel:
+            return ""
+        names = listed(noun(part.name) for part in self.parts)
+        return f" in {names if self.part.in_library else kernel_of(self.part)}"
+
+    @property
+    def priced_evidence(self) -> str:
+        if self.in_main_kernel and self.part.name in PRODUCTS and not self.part.in_library:
+            return f"In {noun(self.part.name)}, {self.evidence}. {self.cost}"  # a kernel serves several
+        return super().priced_evidence
+
+    @property
+    def cost(self) -> str:
+        names = {part.name for part in self.parts}
+        if len(names) == 1 or not names <= set(PRODUCTS):
+            return super().cost
+        served = counted(len(names), "matmul" if names <= set(MATMULS) else "product")
+        only_some = names < set(self.profile.parts).intersection(MATMULS)
+        which = f"the {served} that show it" if only_some else f"its {served}"
+        return f"Over {which}, that costs an estimated {self.time_lost}."
+
+    @property
+    def statement(self) -> str:
+        if self.is_fault:
+            return super().statement
+        part, lines = self.part, in_brackets(self.spots, self.case.source)
+        return (
+            f"{kernel_of(part)}{lines} reaches {percent(part.of_floor or 0)} of its floor's speed in "
+            f"{noun(part.name)}{at(part.shape)}: {self.evidence}."
+        )
+
+    @cached_property
+    def replaced_in(self) -> list[str]:
+        """The overlays that replace this kernel of the baseline's, which then needs no repair."""
+        results = self.case.results
+        if self.variant != BASELINE or self.is_oversight:
+            return []
+        overlays = (v for v in results.measured if len(results.variant(v).overlays) == 1)
+        changes = filter(None, (change_of(results, variant, self.profile.shape) for variant in overlays))
+        return [change.after.variant for change in changes if self.part.name in change.touched]
+
+    @property
+    def urgency(self) -> Urgency:
+        return Urgency.REMARK if self.replaced_in else super().urgency
+
+    @property
+    def advice(self) -> str:
+        overlays = listed(self.replaced_in)
+        replaced = overlays and f"The baseline may stay plain, as this kernel is replaced in {overlays}."
+        return sentences(self.statement, replaced, *self.remarks)

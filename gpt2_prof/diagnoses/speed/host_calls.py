@@ -1,0 +1,76 @@
+"""A call inside an op that makes the host wait, such as an allocation or a synchronize."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from gpt2_prof.analysis.timeline import HANDLE, HostWork
+from gpt2_prof.core.words import counted, listed
+from gpt2_prof.diagnoses.cases import PassCase, function_of
+from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.problem import Topic
+from gpt2_prof.diagnoses.slowdown import HostProblem
+from gpt2_prof.ops import OP_OF_PART
+from gpt2_prof.source.call_kinds import CallKind, kind_of
+
+REPAIRS = {
+    CallKind.HANDLE: "Create it once, and don't destroy it in the op. For cuBLAS, the course's "
+    "`cublas_handle` is already there.",
+    CallKind.ALLOCATION: "Keep the buffer between calls, and free it only when a call needs a larger one.",
+    CallKind.SYNCHRONIZE: "Remove it: launches in one stream already run in order.",
+    None: "Do this once, outside the pass, or queue it in the stream without waiting.",
+}
+
+
+@dataclass(frozen=True)
+class HostCalls(HostProblem):
+    work: HostWork
+
+    mechanism = "Such a call waits for the GPU or the driver, so the host can't queue launches ahead."
+    is_simple = is_oversight = True
+
+    @classmethod
+    def detect(cls, case: PassCase) -> Iterator[Self]:
+        profile = case.profile
+        for work in profile.timeline.host_work if profile.timeline else ():
+            yield cls(case, profile.idle_ms_in(work) / profile.pass_ms, work)
+
+    @property
+    def topic(self) -> Topic:
+        return type(self), self.work.call
+
+    @property
+    def name(self) -> str:
+        return f"`{self.work.call}` in every call"
+
+    @property
+    def evidence(self) -> str:
+        work = self.work
+        ops = (f"`{OP_OF_PART[part].function}`" if part in OP_OF_PART else "an op" for part in work.parts)
+        calls = counted(work.count, f"`{work.call}` call")
+        return f"each pass makes {calls}, inside {listed(dict.fromkeys(ops))}"
+
+    @property
+    def cost(self) -> str:
+        # The host writes out a kernel's printed lines when it next waits for the GPU.
+        printing = ", which includes any wait for printed lines" if self.profile.printed_lines else ""
+        them = f"them and `{self.work.release}`" if self.work.release else "them"
+        return f"The GPU stands idle around {them} for about {self.time_lost}{printing}."
+
+    @property
+    def loss(self) -> str:
+        return "around " + "/".join(f"`{name}`" for name in self.work.calls)
+
+    def locate(self) -> list[Spot]:
+        """Return the call's lines, then those of its release, where much of the wait may be."""
+        work, code = self.work, self.case.source.code
+        calls = [call for part in work.parts for call in code.calls(function_of(part))]
+        names = {work.call, "cublasLtCreate"} if work.call == HANDLE else {work.call}
+        alike = [call for call in calls if call.name in names]
+        releases = [call for call in calls if call.name == work.release and not call.once]
+        repeated = [call for call in alike if not call.once] or alike
+        return list(dict.fromkeys(Spot(call.place) for call in (*repeated, *releases)))
+
+    @property
+    def repair(self) -> str:
+        return REPAIRS[kind_of(self.work.call)]

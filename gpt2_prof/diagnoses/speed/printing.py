@@ -1,0 +1,56 @@
+"""A kernel that prints."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from gpt2_prof.core.words import counted
+from gpt2_prof.diagnoses.cases import PartCase
+from gpt2_prof.diagnoses.lines import Spot, spots_at
+from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.diagnoses.speed.spills import Spills
+
+
+@dataclass(frozen=True)
+class Printing(KernelProblem):
+    printed_lines: int | None  # in a pass, from all kernels
+
+    name = "printing"
+    mechanism = "A kernel's `printf` writes to one buffer for the whole GPU, and holds up its warp."
+    is_simple = is_oversight = True
+
+    @classmethod
+    def detect(cls, case: PartCase) -> Iterator[Self]:
+        """A printf that only reports errors costs nothing, so something must show that it ran."""
+        part, c, lines = case.part, case.part.counters, case.own_profile.printed_lines
+        local_sectors = c.local_sectors if c else None  # printf takes its arguments through local memory
+        if lines == 0 or local_sectors == 0:
+            return
+        if lines is None and not (local_sectors and (part.of_floor or 1) <= 0.2):
+            return
+        facts = case.source.record.kernels.get(case.kernel)
+        if facts.prints if facts else _calls_of_printf(case):
+            # With a unit at work, the kernel is slow for reasons of its own too.
+            working = max([part.of_floor or 0, *(c.units.values() if c else ())])
+            yield cls(case, max(0, 1 - working), lines)
+
+    def hides(self, other: KernelProblem) -> bool:
+        """The counters describe printf, and not the team's code."""
+        return self.weight >= 0.5 or isinstance(other, Spills)
+
+    @property
+    def evidence(self) -> str:
+        lines = self.printed_lines
+        return f"a pass prints {counted(lines, 'line')}" if lines else "the kernel calls `printf`"
+
+    def locate(self) -> list[Spot]:
+        return _calls_of_printf(self.case)
+
+    def suggest(self) -> str:
+        return "Remove the `printf`, or put it behind a macro."
+
+
+def _calls_of_printf(case: PartCase) -> list[Spot]:
+    return spots_at(
+        call.place for call in case.source.code.device_calls(case.kernel) if call.name == "printf"
+    )

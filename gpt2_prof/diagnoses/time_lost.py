@@ -1,0 +1,111 @@
+"""Running the diagnoses of speed/ on a part, a pass or a variant, and choosing among what they find."""
+
+import math
+from dataclasses import replace
+
+from gpt2_prof.analysis.changes import change_of
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.diagnoses import speed
+from gpt2_prof.diagnoses.cases import PartCase, PassCase
+from gpt2_prof.diagnoses.problem import kinds_in
+from gpt2_prof.diagnoses.slowdown import HostProblem, KernelProblem, Slowdown
+
+NOTABLE = 0.02  # of a pass
+LIMITING = 0.15  # the weight from which a problem can be called a kernel's limiter
+SLIGHT = 0.02  # the weight below which even a simple fault is left out
+
+
+def _detected(case: PartCase, in_main_kernel: bool) -> list[KernelProblem]:
+    kinds = (kind for kind in kinds_in(speed) if issubclass(kind, KernelProblem))
+    return [found for kind in kinds if kind.in_main_kernel == in_main_kernel for found in kind.detect(case)]
+
+
+def _of_main_kernel(case: PartCase) -> list[KernelProblem]:
+    found = _detected(case, in_main_kernel=True)
+    shown = (p for p in found if not any(other is not p and other.hides(p) for other in found))
+    kept = (p for p in shown if p.weight >= (SLIGHT if p.is_simple else LIMITING))
+    return sorted(kept, key=lambda problem: -problem.weight)
+
+
+def diagnose(part: PartProfile, results: Results) -> list[KernelProblem]:
+    """Return what holds back a part's main kernel, the weightiest first."""
+    return _of_main_kernel(PartCase.of(results, part))
+
+
+def limiter_of(part: PartProfile, results: Results) -> KernelProblem | None:
+    """Return the one answer to what holds a part back, wherever that is asked."""
+    return next((problem for problem in diagnose(part, results) if problem.weight >= LIMITING), None)
+
+
+def host_problems(profile: Profile, results: Results) -> list[HostProblem]:
+    """Return the reasons for a pass's idle time, the faults first."""
+    kinds = (kind for kind in kinds_in(speed) if issubclass(kind, HostProblem))
+    found = (problem for kind in kinds for problem in kind.detect(PassCase(results, profile)))
+    return sorted(found, key=lambda problem: (not problem.is_fault, -problem.weight))
+
+
+def host_limiter(profile: Profile, results: Results) -> HostProblem | None:
+    """Return the main reason that the GPU sits idle between launches, if it does."""
+    traced = profile.timeline and profile.timeline.api_calls
+    return next((p for p in host_problems(profile, results) if traced and p.weight >= p.least_weight), None)
+
+
+def _faults_of_part(case: PartCase) -> list[KernelProblem]:
+    found = (*_of_main_kernel(case), *_detected(case, in_main_kernel=False))
+    return [p for p in found if p.is_fault and (p.is_within_reach or not p.is_simple)]
+
+
+def simple_faults(part: PartProfile, results: Results) -> list[KernelProblem]:
+    """Return the faults of a part that a few lines would repair."""
+    return [fault for fault in _faults_of_part(PartCase.of(results, part)) if fault.is_simple]
+
+
+def after_repairs_ms(part: PartProfile, results: Results) -> float:
+    """Return what would be left of a part's time without its simple faults."""
+    faults = grouped(simple_faults(part, results), lambda fault: fault.in_helper_kernels)
+    kept = math.prod(1 - fault.part_ms / part.kernel_ms for fault in faults[False])
+    return part.ms - sum(fault.part_ms for fault in faults[True]) - part.kernel_ms * (1 - kept)
+
+
+def faults_in(profile: Profile, results: Results) -> list[Slowdown]:
+    """Return a pass's faults. One in a kernel that several parts run is given once, with its whole cost."""
+    cases = (PartCase(results, profile, part) for part in profile.parts.values())
+    found = sorted((fault for case in cases for fault in _faults_of_part(case)), key=lambda f: -f.part_ms)
+    by_topic = grouped(found, lambda fault: fault.topic).values()
+    on_host = (problem for problem in host_problems(profile, results) if problem.is_fault)
+    return [*on_host, *(replace(costliest, elsewhere=others) for costliest, *others in by_topic)]
+
+
+def _is_own(fault: Slowdown, results: Results) -> bool:
+    """Return whether the variant's own overlays brought the fault in."""
+    if fault.variant == BASELINE:
+        return True
+    change = change_of(results, fault.variant, fault.profile.shape)
+    in_changed_part = bool(change and any(part.name in change.touched for part in fault.parts))
+    if not all(fault.case.source.is_inherited(spot.place) for spot in fault.spots):
+        # An overlay's file may hold the baseline's kernel unchanged.
+        return in_changed_part or not (change and fault.parts)
+    if change and not fault.parts:
+        return all(earlier.topic != fault.topic for earlier in host_problems(change.before, results))
+    return in_changed_part if change else not fault.spots
+
+
+def own_faults(results: Results, variant: str) -> list[Slowdown]:
+    """Return the faults that a variant adds, the costliest first.
+
+    Each is taken at the shape where it costs most. Among shapes that are close, it is where it weighs most.
+    """
+    found = (fault for profile in results.main_profiles(variant) for fault in faults_in(profile, results))
+    chosen = []
+    for at_shapes in grouped((f for f in found if _is_own(f, results)), lambda f: f.topic).values():
+        most = max(fault.ms for fault in at_shapes)
+        chosen.append(max((f for f in at_shapes if f.ms >= 0.9 * most), key=lambda fault: fault.share))
+    return sorted((fault for fault in chosen if not fault.is_symptom(chosen)), key=lambda fault: -fault.ms)
+
+
+def notable_faults(results: Results, variant: str) -> list[Slowdown]:
+    """Return those of a variant's own faults that a report names."""
+    return [fault for fault in own_faults(results, variant) if fault.share >= NOTABLE or fault.is_oversight]
