@@ -1,11 +1,9 @@
 """What is wrong with a variant, as opposed to slow: its build, its results, its races, a broken rule."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gpt2_prof.analysis.kernels import KnownKernels
 from gpt2_prof.analysis.locating import MATRIX_CALL
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
@@ -13,7 +11,7 @@ from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.exports.hazards import Hazard
-from gpt2_prof.ops import DIAGNOSES, MODEL_OPS, STANDALONE_OPS
+from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
 from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.runs.rule_results import RuleResult
@@ -21,8 +19,6 @@ from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method
 from gpt2_prof.workspace.assignment import Assignment
-
-COMPILER_PLACE = re.compile(r"(\S[^:()]*\.\w+)(?:\((\d{1,9})\)|:(\d{1,9}))")
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,7 @@ class FailedStep(Defect):
 
     step: str
     detail: str
+    needed_arch: str = ""
 
 
 class Suspect(Enum):
@@ -64,8 +61,7 @@ class SanitizerFinding(Defect):
 @dataclass(frozen=True)
 class BrokenRule(Defect):
     rule: RuleResult
-    formats: Sequence[str] = ()  # that its kernels use against the precision rule
-    asked: str = ""
+    asked: str = ""  # the format that the precision rule asks for
 
 
 def _places(hazard: Hazard) -> list[Place]:
@@ -74,7 +70,7 @@ def _places(hazard: Hazard) -> list[Place]:
 
 
 def function_behind(op: str, record: VariantRecord) -> str:
-    """Where to look when an op or a workload fails."""
+    """Return the function to look at when an op or a workload fails."""
     if op in MODEL_OPS:
         return MODEL_OPS[op].function
     cached = {Method.GLOBALS: MODEL_OPS["attention"].function, Method.OWN_LOOP: "gpt2_step"}
@@ -89,14 +85,14 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
     code, op = results.sources[variant].code, MODEL_OPS.get(check.op)
     function = function_behind(check.op, results.manifest.record(variant))
     kernels = {site.kernel for site in code.launches(function)}
-    accesses = (one for one in results.hazards[variant] if one.tool == "memcheck" and one.kernel in kernels)
-    seen = [place for hazard in accesses for place in _places(hazard)]
-    stray, buffer = check.symptom is Symptom.STRAY_WRITE, re.search("`(mean|rstd)`", check.problem)
-    others = (one for one in results.checks[variant] if one.passed and one.site == check.site)
-    ragged = check.shape.is_ragged and {one.shape.is_ragged for one in others} == {False}
+    accesses = (hazard for hazard in results.hazards[variant] if hazard.tool == "memcheck")
+    seen = [place for hazard in accesses if hazard.kernel in kernels for place in _places(hazard)]
+    stray = check.symptom is Symptom.STRAY_WRITE
+    others = (other for other in results.checks[variant] if other.passed and other.site == check.site)
+    ragged = check.shape.is_ragged and {other.shape.is_ragged for other in others} == {False}
     candidates: list[tuple[Suspect, list[Place]]] = []
-    if stray and buffer and op:
-        argument = list(op.types).index(buffer[1])
+    if check.buffer in ("mean", "rstd") and op:
+        argument = list(op.types).index(check.buffer)
         candidates.append((Suspect.STORES_STATISTICS, code.stores_to(function, argument)))
     elif stray:
         candidates += [(Suspect.UNGUARDED_STORE, code.unguarded_stores(function)), (Suspect.BAD_ACCESS, seen)]
@@ -104,7 +100,7 @@ def _suspect(check: Check, results: Results, variant: str) -> tuple[Suspect | No
         candidates.append((Suspect.BAD_ACCESS, seen))
     if ragged and not stray and check.alignment == 16:
         candidates.append((Suspect.ROUNDS_DOWN, code.rounded_down(function)))
-    for suspect, places in [] if check.cause in DIAGNOSES or check.hard else candidates:
+    for suspect, places in [] if check.mistake or check.hard else candidates:
         if places:
             return suspect, places[:3]
     return None, list(filter(None, [code.definition(function)]))
@@ -115,7 +111,7 @@ def _wrong_results(results: Results, variant: str) -> Iterator[WrongResult]:
     failed = grouped((check for check in checks if not check.passed), lambda check: check.op)
 
     def is_inherited(first: Check) -> bool:
-        beneath = {*MODEL_OPS.keys() - STANDALONE_OPS.keys(), *[FORWARD] * (first.op == GENERATE)}
+        beneath = MODEL_OPS.keys() - STANDALONE_OPS.keys() | ({FORWARD} if first.op == GENERATE else set())
         follows = first.op in WORKLOADS and not first.hard
         return follows and any(check.op in beneath and check.may_explain(first) for check in checks)
 
@@ -125,7 +121,8 @@ def _wrong_results(results: Results, variant: str) -> Iterator[WrongResult]:
         # A crash may have cut the cases short, and an op is right only in both of its layouts.
         one_layout = op in (*WORKLOADS, *STANDALONE_OPS)
         right_at = [s for s, own in tried.items() if one_layout or len({c.alignment for c in own}) > 1]
-        right_at *= not any(check.hard for check in failed[op])
+        if any(check.hard for check in failed[op]):
+            right_at = []
         suspect, places = _suspect(failed[op][0], results, variant)
         yield WrongResult(variant, places, op, failed[op], right_at, suspect)
 
@@ -134,24 +131,14 @@ def _broken_rule(rule: RuleResult, source: TeamSource, assignment: Assignment) -
     record, code = source.record, source.code
     overlays = assignment.overlays_of(record.variant)
     if rule.rule == "precision":
-        asked = next((one.precision.upper() for one in overlays if one.precision), "")
-        kernels = re.findall(r"\w+", rule.message.partition(";")[0].rpartition(" in ")[2])
-        firsts = (next(iter(code.short_fragments(kernel)), code.definition(kernel)) for kernel in kernels)
-        places = [place for place in firsts if place]
-        return BrokenRule(record.name, places, rule, KnownKernels.of(record, [rule]).formats, asked)
+        asked = next((overlay.precision.upper() for overlay in overlays if overlay.precision), "")
+        firsts = (next(iter(code.short_fragments(name)), code.definition(name)) for name in rule.kernels)
+        return BrokenRule(record.name, [place for place in firsts if place], rule, asked)
     if rule.rule == "no-cublas":
         calls = (call for op in MODEL_OPS.values() for call in code.calls(op.function))
         products = dict.fromkeys(call.place for call in calls if MATRIX_CALL.match(call.name))
         return BrokenRule(record.name, list(products), rule)
     return BrokenRule(record.name, [], rule)
-
-
-def _failed_step(step: str, record: VariantRecord) -> FailedStep:
-    detail = record.steps[step].detail
-    match = COMPILER_PLACE.match(detail) if step == "build" else None
-    names = (name for name, own in record.origins.items() if match and f"/{match[1]}".endswith(f"/{own}"))
-    places = [Place(name, int(match[2] or match[3])) for name in names if match]
-    return FailedStep(record.name, places[:1], step, detail)
 
 
 def defects_of(results: Results, variant: str, assignment: Assignment) -> list[Defect]:
@@ -160,7 +147,7 @@ def defects_of(results: Results, variant: str, assignment: Assignment) -> list[D
     rules = [
         _broken_rule(rule, source, assignment) for rule in results.rules[variant] if rule.level == "failure"
     ]
-    named = {place for one in wrong if one.suspect for place in one.places}
+    named = {place for result in wrong if result.suspect for place in result.places}
     unwritten = any(check.symptom is Symptom.UNWRITTEN for check in results.checks[variant])
     findings = [
         SanitizerFinding(variant, _places(hazard), hazard)
@@ -170,12 +157,16 @@ def defects_of(results: Results, variant: str, assignment: Assignment) -> list[D
     ]
     explained = {"rules"} | {hazard.tool for hazard in results.hazards[variant]}
     explained |= {"verify"} if wrong else set()
-    others = [_failed_step(step, record) for step in record.failed_steps if step not in explained]
+    others = [
+        FailedStep(variant, [step.place] if step.place else [], name, step.detail, step.needed_arch)
+        for name, step in record.steps.items()
+        if step.state == "failed" and name not in explained
+    ]
     return [*wrong, *rules, *findings, *others]
 
 
 def _identity(defect: Defect, results: Results) -> tuple[object, ...]:
-    """Equal for one defect that several variants share, through the baseline or in a stack."""
+    """Return a key that is equal for a defect that variants share, through the baseline or in a stack."""
     source = results.sources[defect.variant]
     places = tuple(map(source.own, defect.places))
     match defect:
@@ -189,7 +180,7 @@ def _identity(defect: Defect, results: Results) -> tuple[object, ...]:
 
 
 def distinct_defects(results: Results, assignment: Assignment) -> dict[str, list[Defect]]:
-    """Each under the first variant that has it. A stack that the run chose answers to no rule."""
+    """Return each defect under the first variant that has it. An automatic stack breaks no rule."""
     found: dict[tuple[object, ...], Defect] = {}
     for record in results.manifest.variants:
         for defect in defects_of(results, record.name, assignment):

@@ -1,6 +1,5 @@
 """A defect in words that a student could say, and its repair. The checkers' own text is left to `advise`."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,8 +17,7 @@ from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import capital, listed, pretty_shape, sentences
 from gpt2_prof.exports.hazards import Hazard
-from gpt2_prof.ops import DIAGNOSES, MODEL_OPS
-from gpt2_prof.ops.local_attention import FIXED_HEADS
+from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.report.places import cited
 from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.workloads.generate import GENERATE
@@ -88,7 +86,7 @@ def _shapes(shapes: Iterable[Shape]) -> str:
 def _where(checks: Sequence[Check]) -> str:
     shapes = [check.shape for check in checks if not check.hard]
     inputs = dict.fromkeys(f"on {check.site}" for check in checks if check.hard)
-    return listed([*[f"at {_shapes(shapes)}"] * bool(shapes), *inputs])
+    return listed([f"at {_shapes(shapes)}", *inputs] if shapes else inputs)
 
 
 def _wrong_result(defect: WrongResult, place: str) -> Told:
@@ -97,46 +95,45 @@ def _wrong_result(defect: WrongResult, place: str) -> Told:
     subject = f"`{MODEL_OPS[defect.op].function}`" if defect.op in MODEL_OPS else "The whole pass"
     subject = "Generating" if defect.op == GENERATE else subject
     packed = all(check.misaligned for check in defect.checks)
-    where = _where(same) + " when its buffers are not 16-byte aligned" * packed
+    where = _where(same) + (" when its buffers are not 16-byte aligned" if packed else "")
     right = f", and is right at {_shapes(defect.right_at)}" if defect.right_at else ""
     problem = f"{subject} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} {where}{right}."
     others = grouped((check for check in defect.checks if check not in same), lambda check: check.symptom)
-    also = listed(f"{SYMPTOMS[one]} {_where(own)}" for one, own in others.items() if one)
+    also = listed(f"{SYMPTOMS[symptom]} {_where(own)}" for symptom, own in others.items() if symptom)
     also = also and f"It also {also}."
-    if named := next((one for one in (*DIAGNOSES, FIXED_HEADS) if first.cause.startswith(one)), None):
-        cause, _, fix = named.partition("; ")
-        start = place and f"Its code starts at {place}."
-        return Told(sentences(problem, f"The likely cause is that {cause}.", also, start), f"{capital(fix)}.")
+    start = place and f"Its code starts at {place}."
+    if mistake := first.mistake:
+        cause = f"The likely cause is that {mistake.what}."
+        return Told(sentences(problem, cause, also, start), f"{capital(mistake.fix)}.")
     if defect.suspect:
         cause, fix = SUSPECTS[defect.suspect]
         return Told(sentences(problem, cause.format(place), also), fix)
-    return Told(sentences(problem, also, place and f"Its code starts at {place}."), "")
+    return Told(sentences(problem, also, start), "")
 
 
 def _wrong_generation(defect: WrongResult, source: TeamSource, place: str) -> Told:
-    """The forward pass is right here, so verification's likely cause is the best lead."""
+    """Word a failure of generation. The forward pass is right, so the verifier's cause is the best lead."""
     first, method = defect.checks[0], source.record.generation
     how = "with the KV cache" if method and method.has_cache else "by recomputing"
     same = [check.shape for check in defect.checks if check.symptom is first.symptom]
-    step = re.search(r", (after the (?:step|prompt).*)$", first.problem)
     right = f"; it is right at {_shapes(defect.right_at)}" if defect.right_at else ""
     problem = sentences(
         f"Generating {how} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} at {_shapes(same)} (batch × "
         f"prompt + new tokens){right}.",
-        f"At {pretty_shape(first.shape)} the first error comes {step[1]}." if step else None,
+        f"At {pretty_shape(first.shape)} the first error comes after {first.step}." if first.step else None,
         first.cause and f"Likely cause: {first.cause.replace('`', chr(39))}.",
     )
     if defect.suspect:
         cause, fix = SUSPECTS[defect.suspect]
         return Told(sentences(problem, cause.format(place)), fix)
-    function = f"`{function_behind(defect.op, source.record)}`" + f" ({place})" * bool(place)
+    function = f"`{function_behind(defect.op, source.record)}`" + (f" ({place})" if place else "")
     return Told(problem, f"Correct what {function} keeps or reads from one step to the next.")
 
 
 def _race(hazard: Hazard, defect: Defect, source: TeamSource) -> Told:
     kinds = {hazard.what, hazard.other_what}
     barrier = "`__syncwarp()`" if hazard.within_warp else "`__syncthreads()`"
-    threads = "a thread" + " of the same warp" * hazard.within_warp
+    threads = "a thread of the same warp" if hazard.within_warp else "a thread"
     opening = f"`{hazard.kernel}` has a race in shared memory"
     if len(defect.places) == 2:
         first, second = (cited([place], source) for place in defect.places)
@@ -172,7 +169,7 @@ def word_defect(defect: Defect, source: TeamSource) -> Told:
                 f"`{hazard.kernel}` {what}{bracket}." if hazard.kernel else f"It fails {hazard.tool}.", fix
             )
         case BrokenRule() if defect.rule.rule == "precision":
-            used = listed(defect.formats) or "another format"
+            used = listed(defect.rule.formats) or "another format"
             fix = "Use plain floats, and no tensor cores."
             if defect.asked == "TF32":
                 fix = (
@@ -185,8 +182,8 @@ def word_defect(defect: Defect, source: TeamSource) -> Told:
         case BrokenRule():
             problem, fix = BROKEN_RULES.get(defect.rule.rule, TOO_FEW)
             return Told(problem.format(bracket), fix)
-        case FailedStep(step="build") if need := re.match(r"needs sm_\d+\b", defect.detail):
-            return Told(f"It {need[0]}, a newer GPU than this one.", "Run it on such a GPU.")
+        case FailedStep() if defect.needed_arch:
+            return Told(f"It needs {defect.needed_arch}, a newer GPU than this one.", "Run it on such a GPU.")
         case FailedStep():
             return Told(f"{STEP_NAMES.get(defect.step, f'It fails {defect.step}')}{bracket}.", "")
     raise NotImplementedError(type(defect).__name__)

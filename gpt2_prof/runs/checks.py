@@ -1,33 +1,55 @@
 """The record of a verification: each comparison with the reference."""
 
-import re
 from collections.abc import Sequence
-from enum import Enum
+from enum import StrEnum
 from math import inf
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.cublas import Cublas
+from gpt2_prof.core.mistakes import Cause, Mistake
 from gpt2_prof.core.records import StoredShape
-from gpt2_prof.ops import HARD_SITES, STANDALONE_OPS
+from gpt2_prof.ops import DIAGNOSES, HARD_SITES, STANDALONE_OPS
+from gpt2_prof.ops.local_attention import FIXED_HEADS
 
 
-class Symptom(Enum):
-    """How a comparison failed, by words of its `problem`. Runs have stored these words since format 1."""
+class Symptom(StrEnum):
+    """How a comparison failed."""
 
-    HANG = "^it hangs"
-    CRASH = "^the process "
-    STRAY_WRITE = "^it writes |^it overwrites "
-    UNWRITTEN = "were never written"
-    IMPRECISE = "^the worst row |^RMSE |^the course's strict limit "
-    WRONG_VALUES = ""
+    HANG = "hang"
+    CRASH = "crash"
+    STRAY_WRITE = "stray-write"
+    UNWRITTEN = "unwritten"
+    IMPRECISE = "imprecise"
+    WRONG_VALUES = "wrong-values"
+
+
+class Fault(NamedTuple):
+    """One thing that is wrong with a call."""
+
+    problem: str
+    symptom: Symptom = Symptom.WRONG_VALUES
+    cause: Cause = ""
+    buffer: str = ""
+
+
+class GenerationStep(BaseModel, frozen=True):
+    position: int | None  # of the new token; None for the prompt
+    second_sequence: bool = False  # the cache had held another sequence before
+
+    def __str__(self) -> str:
+        step = "the prompt" if self.position is None else f"the step at position {self.position}"
+        return f"{step} of a second sequence" if self.second_sequence else step
 
 
 class Accuracy(BaseModel):
-    """An output against the float64 reference. The errors are None when nothing could be compared."""
+    """An output against the float64 reference. The errors are None when nothing could be compared.
+
+    `problem`, `cause` and `warning` are for people. A program goes by the other fields.
+    """
 
     passed: bool
     max_error: float | None = None  # the course's measure
@@ -42,10 +64,28 @@ class Accuracy(BaseModel):
     strict_misses: int | None = None
     rounding_misses: int | None = None
     excused: bool = False  # it passed although its values differ, since the variant changes them on purpose
+    symptom: Symptom | None = None  # None if it passed
+    buffer: str = ""  # the one that a stray write changed or overran
+    mistake: Mistake | None = None  # the known one that `cause` names
+    step: GenerationStep | None = None  # in generation, the first that was wrong
 
-    @property
-    def symptom(self) -> Symptom | None:
-        return None if self.passed else next(one for one in Symptom if re.search(one.value, self.problem))
+    @model_validator(mode="after")
+    def _match_symptom_to_verdict(self) -> Self:
+        self.symptom = None if self.passed else self.symptom or Symptom.WRONG_VALUES
+        return self
+
+    def fail(self, fault: Fault) -> Self:
+        """Record this fault in place of any earlier one, and return the same object."""
+        self.passed, self.symptom = False, fault.symptom
+        self.problem, self.buffer = fault.problem, fault.buffer
+        self.explain(fault.cause)
+        return self
+
+    def explain(self, cause: Cause) -> None:
+        """Replace the likely cause."""
+        self.cause, self.mistake = str(cause), cause if isinstance(cause, Mistake) else None
+        if cause in DIAGNOSES or cause == FIXED_HEADS:
+            self.mistake = Mistake(*str(cause).split("; "))
 
     @property
     def finished(self) -> bool:
@@ -53,7 +93,7 @@ class Accuracy(BaseModel):
 
     @property
     def only_differs(self) -> bool:
-        """It failed, but every output is a number and nothing else was touched."""
+        """Whether it failed although every output is a number and nothing else was touched."""
         return self.symptom in (Symptom.IMPRECISE, Symptom.WRONG_VALUES) and self.max_error is not None
 
     def describe(self) -> str:
@@ -68,16 +108,19 @@ class Check(Accuracy):
 
     @property
     def misaligned(self) -> bool:
-        """Its buffers lay as the course packs them. A whole pass has no alignment of our choosing."""
+        """Whether an op's buffers were packed as the course packs them, and not aligned to 16 bytes."""
         return self.alignment not in (16, None)
 
     @property
     def hard(self) -> bool:
-        """Its input was made to be hard, so it says nothing of the tokens that are timed."""
+        """Whether its input was made to be hard. Such a check says nothing of the tokens that are timed."""
         return self.site in HARD_SITES
 
     def may_explain(self, wrong_pass: "Check") -> bool:
-        """A fault that only a hard input shows is taken to explain only logits that are wrong in its way."""
+        """Whether this check failed in a way that could make that pass wrong.
+
+        A failure on a hard input counts only if both outputs are finite, or neither is.
+        """
         alike = (self.relative_error is None) == (wrong_pass.relative_error is None)
         return not self.passed and (alike or not self.hard)
 
@@ -112,27 +155,30 @@ class Verification(BaseModel):
     cublas: Cublas | None = None  # what the kernels were verified with, and so are timed with
 
     @model_validator(mode="after")
-    def _go_by_the_errors(self) -> Self:
-        """A stored comparison whose own figures deny it has not passed."""
+    def _fail_impossible_passes(self) -> Self:
+        """Fail each stored check that is marked as passed although its errors are over its limit."""
         for check in self.checks:
             errors = (check.max_error, check.rmse, check.relative_error)
             limit = inf if check.excused or check.warning else check.relative_limit or inf
             possible = all(0 <= error < inf for error in errors if error is not None)
             if check.passed and not (possible and (check.relative_error or 0) <= limit):
-                check.passed, check.problem = False, "its recorded error is not within the limit"
+                check.fail(Fault("its recorded error is not within the limit"))
             if not possible:
                 check.max_error = check.rmse = check.relative_error = None
         return self
 
 
 def first_warnings(checks: Sequence[Check]) -> list[Check]:
-    """One for each op and input, whatever the shape."""
+    """Return the first check with a warning for each op and input, whatever its shape."""
     warned = grouped((check for check in checks if check.warning), lambda check: (check.op, check.site))
     return [alike[0] for alike in warned.values()]
 
 
 def logits_right_at(checks: Sequence[Check], shape: Shape | None) -> bool:
-    """A stray write, or a fault at an alignment that the model doesn't meet, leaves a pass's values right."""
+    """Whether the checks show that a pass at this shape gives the right values.
+
+    A stray write does not speak against that, nor does a fault at an alignment that the model never has.
+    """
     own = [c for c in checks if c.shape == shape and c.op not in STANDALONE_OPS and not c.hard]
     wrong = (c for c in own if c.symptom not in (None, Symptom.STRAY_WRITE) and not c.misaligned)
     return any(check.alignment is None and check.passed for check in own) and not any(wrong)

@@ -47,7 +47,7 @@ class Step(BaseModel):
     launches: int | None = None  # in the export of nsys or ncu, so that a reader can tell if any are lost
     warnings: list[str] = []  # of a verification that passed
     place: Place | None = None  # of a failed build's first error
-    needs_sm: int | None = None  # the oldest architecture that has the instruction on which a build failed
+    needed_arch: str = ""  # such as sm_90, if a build failed on an instruction that only newer GPUs have
 
     @classmethod
     def profiled(cls, launches: int, remark: str = "") -> "Step":
@@ -178,6 +178,7 @@ class Merge(BaseModel):
 
     runs: list[MergedRun]
     arguments: list[str]  # those of `report` that chose the runs and their variants
+    taken: list[str] = []  # the variants whose run the team chose with --take
     drift: float  # relative: the most that the same sources' time differs between two runs
 
 

@@ -165,7 +165,7 @@ def test_the_file_is_kept_until_it_is_stale_or_broken(run):
 
 def test_a_field_without_a_column_reaches_the_results(run):
     manifest = run.load()
-    step = Step(state="failed", detail="it is wrong", place=Place("kernels/gelu.cuh", 7), needs_sm=90)
+    step = Step(state="failed", detail="it is wrong", place=Place("kernels/gelu.cuh", 7), needed_arch="sm_90")
     manifest.variants[0].steps["build"] = step
     run.save(manifest)
     for _ in ("made", "read again"):

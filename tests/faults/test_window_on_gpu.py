@@ -115,7 +115,7 @@ def test_the_right_kernel_is_timed_and_scores_as_the_reference_window_does(resul
 
 def test_128_keys_are_named_and_timed_only_within_the_window(results):
     first = first_failure(results, "keys_128")
-    assert (first.shape.T, first.cause) == (129, window.TOO_FEW)
+    assert (first.shape.T, first.cause) == (129, str(window.TOO_FEW))
     assert max(shape.T for shape in window_sweep(results["keys_128"], "keys_128").windowed) == 128
 
 
@@ -123,7 +123,7 @@ def test_128_keys_are_named_and_timed_only_within_the_window(results):
 def test_rounding_within_our_limit_misses_the_courses(results, name):
     first = first_failure(results, name)
     assert first.relative_error < first.relative_limit
-    assert first.strict_misses and first.cause == window.NARROW_TYPE
+    assert first.strict_misses and first.cause == str(window.NARROW_TYPE)
 
 
 def test_racecheck_sees_a_kernel_that_no_pass_calls(results):

@@ -14,8 +14,11 @@ from gpt2_prof.measure.verify.cases import plan_cases
 from gpt2_prof.measure.verify.guards import Guarded
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
 from gpt2_prof.measure.verify.parent import verify
+from gpt2_prof.measure.verify.verifier import GuardedProblem, OpTrial
 from gpt2_prof.measure.verify.worker import checks_of
 from gpt2_prof.ops import REQUIRED_OPS
+from gpt2_prof.ops.op import Operands
+from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.model import TorchGpt2
@@ -31,6 +34,29 @@ def job(cpu_library, tiny_checkpoint):
 
 def in_this_process(job):
     return with_likely_causes(list(checks_of(job)))
+
+
+class OwnStream:
+    """A library whose launches do their work only once the whole device is waited for."""
+
+    def __init__(self):
+        self.queued = []
+
+    def wait(self):
+        while self.queued:
+            self.queued.pop(0)()
+
+
+def test_a_kernel_on_its_own_stream_is_judged_by_what_this_call_wrote():
+    gelu, stream = REQUIRED_OPS["gelu"], OwnStream()
+    data = GuardedProblem(gelu.problem(Operands(TINY, Shape(1, 3), "cpu")))
+
+    def launch():
+        stream.queued.append(lambda: data.buffers["out"].copy_(data.problem.expected))
+
+    assert OpTrial(gelu, data, stream, "fp32", launch).verify().passed
+    launch()  # as a clock leaves it that waits only for the default stream
+    assert OpTrial(gelu, data, stream, "fp32", lambda: None).verify().symptom is Symptom.UNWRITTEN
 
 
 @pytest.mark.slow

@@ -173,7 +173,7 @@ def test_a_right_window_passes_below_at_and_above_the_window_and_with_other_head
 @pytest.mark.parametrize("precision", ["fp32", "tf32"])
 def test_each_usual_bug_is_named(checked, bug, first_at, cause, precision):
     first = next(check for check in checked(bug, precision=precision) if not check.passed)
-    assert (first.shape.T, first.cause) == (first_at, cause)
+    assert (first.shape.T, first.cause) == (first_at, str(cause))
 
 
 def test_tf32_within_our_limit_fails_the_courses_even_in_a_variant_that_changes_the_output(checked):

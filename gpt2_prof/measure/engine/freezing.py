@@ -62,7 +62,9 @@ def freeze(
     sources.stage(run.sources(name))
     if not build.ok:
         record.steps = {step: Step(state="skipped", detail="build failed") for step in steps}
-        record.steps["build"] = Step(state="failed", detail=build.errors[0])
+        record.steps["build"] = Step(
+            state="failed", detail=build.errors[0], place=build.error_place, needed_arch=build.needed_arch
+        )
         return record
     shutil.copyfile(build.library, run.library(name))
     record.precision, record.pass_in_halves = build.precision, build.program.forward.multiplies_halves

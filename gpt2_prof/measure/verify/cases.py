@@ -36,10 +36,10 @@ class VerifyCase:
         return next((hard for hard in HARD_INPUTS.get(self.op, ()) if hard.name == self.site), None)
 
     def result(self, accuracy: Accuracy) -> Check:
-        check = Check(**vars(self), **accuracy.model_dump())
+        check = Check(**vars(self), **dict(accuracy))
         if self.hard and not (self.hard.possible or check.passed):
             check.warning = f"on this input, which the model does not produce, {check.problem}"
-            check.passed, check.problem = True, ""
+            check.passed, check.symptom, check.problem = True, None, ""
         return check
 
     def is_due(self, done: Sequence[Check]) -> bool:

@@ -12,7 +12,7 @@ from gpt2_prof.core.precision import logit_limits
 from gpt2_prof.measure.verify.accuracy import measure_errors
 from gpt2_prof.measure.verify.cache_mistakes import mistaken_logits
 from gpt2_prof.measure.verify.verifier import CENTRED_ALLOWANCE, Watch, assess_logits
-from gpt2_prof.runs.checks import Accuracy
+from gpt2_prof.runs.checks import Accuracy, Fault, GenerationStep
 from gpt2_prof.workloads.generator import Generator
 from gpt2_prof.workloads.model import TorchGpt2
 
@@ -28,7 +28,7 @@ STUCK = "g_is_prefill is still set after the prompt; clear it after the twelfth 
 
 
 class GenerationTrial:
-    """The library must have its model open."""
+    """Generating at one shape, judged step by step. The library must have its model open."""
 
     def __init__(
         self, shape: Shape, reference: TorchGpt2, library: ModelLibrary, precision: Precision
@@ -37,7 +37,7 @@ class GenerationTrial:
         self.limits, self.vocab = logit_limits(precision), reference.config.vocab
 
     def _positions(self, has_cache: bool) -> list[int]:
-        """The prompt's last, and each new token's."""
+        """Return the positions to verify: the prompt's last, and those of the new tokens."""
         positions = list(range(self.shape.T - 1, self.shape.length))
         most = max(2, RECOMPUTED_TOKENS // (self.shape.B * self.shape.length))
         return positions if has_cache or len(positions) <= most else [*positions[: most - 1], positions[-1]]
@@ -70,7 +70,7 @@ class GenerationTrial:
         return torch.equal(logits[range(len(chosen)), chosen], logits.amax(1))
 
     def _sequence(self, seed: int, watch: Watch, after_reset: bool = False) -> list[Accuracy]:
-        """Up to the first step that fails."""
+        """Generate one sequence, and return each step's accuracy up to the first that fails."""
         shape, tokens = self.shape, self.reference.tokens(self.shape, seed)
         generator = Generator(self.library, tokens.flatten().tolist(), shape, shape.length - 1)
         if after_reset and not generator.has_cache:
@@ -84,21 +84,23 @@ class GenerationTrial:
             if found.passed and self._chose_the_largest(generator, logits):
                 continue
             if found.passed:
-                found.passed, found.problem = False, "the token chosen at temperature 0 is not the likeliest"
+                found.fail(Fault("the token chosen at temperature 0 is not the likeliest"))
             elif generator.has_cache:
                 named = position == shape.T and self._named_bug(tokens[:, : position + 1], logits, expected)
-                found.cause = NOT_RESET if after_reset else named or ""
-            step = f"the step at position {position}" if position >= shape.T else "the prompt"
-            found.problem += f", after {step}{' of a second sequence' * after_reset}"
+                found.explain(NOT_RESET if after_reset else named or "")
+            new_position = position if position >= shape.T else None
+            found.step = GenerationStep(position=new_position, second_sequence=after_reset)
+            found.problem += f", after {found.step}"
             break
         return steps
 
     def verify(self, watch: Watch) -> Accuracy:
-        """The first failure, or else the worst errors of all steps."""
+        """Return the first failure, or else the worst errors of all steps."""
         steps = self._sequence(0, watch)
         if steps[-1].passed:
             steps += self._sequence(1, watch, after_reset=True)
         if not steps[-1].passed:
             return steps[-1]
         names = "max_error", "rmse", "relative_error", "centred_error"
-        return steps[-1].model_copy(update={name: max(getattr(one, name) for one in steps) for name in names})
+        worst = {name: max(getattr(step, name) for step in steps) for name in names}
+        return steps[-1].model_copy(update=worst)

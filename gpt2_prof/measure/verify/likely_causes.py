@@ -1,11 +1,13 @@
 """Likely causes that show only across cases: what differs between the calls that pass and one that fails."""
 
 from operator import attrgetter
+from typing import NamedTuple
 
 from gpt2_prof.core import Shape
-from gpt2_prof.ops import DIAGNOSES, STANDALONE_OPS
+from gpt2_prof.core.mistakes import Cause
+from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.ops.local_attention import FIXED_HEADS, OTHER_HEADS
-from gpt2_prof.runs.checks import Check
+from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE
@@ -28,7 +30,7 @@ WIRING = (
     f"{OPS_ARE_RIGHT}, and the pass is wrong in the same way each time, "
     "so look at gpt2.cuh, and at any kernel that only it calls"
 )
-FAULT_CAUSES = {
+CAUSES_OF_CUDA_ERRORS = {
     "misaligned address": MISALIGNED,
     "illegal memory access": "an index out of range",
     "invalid configuration": "a block of over 1024 threads, or a grid dimension that is zero or too large",
@@ -37,8 +39,16 @@ FAULT_CAUSES = {
 }
 
 
-def cause_of_fault(message: str) -> str:
-    return next((cause for words, cause in FAULT_CAUSES.items() if words in message), "")
+class Hint(NamedTuple):
+    """What other cases show about a failing one."""
+
+    cause: Cause = ""
+    includes: str = ""  # a cause that a single case can also suggest, and that this one states
+
+
+def cause_of_crash(printed: str) -> str:
+    """Return the likely cause of the CUDA error that a process printed last, or ""."""
+    return next((cause for words, cause in CAUSES_OF_CUDA_ERRORS.items() if words in printed), "")
 
 
 def _generation_contrast(failed: Check, checks: list[Check]) -> str:
@@ -57,54 +67,57 @@ def _generation_contrast(failed: Check, checks: list[Check]) -> str:
     return "the forward pass is right, so look at what is kept from one step to the next"
 
 
-def _shape_contrast(shape: Shape, right: list[Shape], wrong: set[Shape]) -> str:
-    """A cause is named only if no other shape speaks against it."""
+def _shape_contrast(shape: Shape, right: list[Shape], wrong: set[Shape]) -> Hint:
+    """Return what sets a failing shape apart from the right ones, if no other shape speaks against it."""
     if (longer := Shape(shape.B, shape.T + 64)) in right and shape.is_ragged:
-        return f"it is right at {longer}, which has the same partial tiles, so it relies on T being large"
+        return Hint(
+            f"it is right at {longer}, which has the same partial tiles, so it relies on T being large"
+        )
     if shape.is_ragged and not any(other.is_ragged for other in right):
-        return f"it is right at {right[0]}, so look at {PARTIAL_TILE}"
+        return Hint(f"it is right at {right[0]}, so look at {PARTIAL_TILE}", PARTIAL_TILE)
     if all(other.B == 1 for other in right) and all(other.B > 1 for other in wrong):
-        return f"it is right at {right[0]}, a single sequence, so an index or the grid may leave out B"
+        return Hint(f"it is right at {right[0]}, a single sequence, so an index or the grid may leave out B")
     for size in (attrgetter("tokens"), attrgetter("T")):
         if size(largest := max(right, key=size)) < size(shape):
-            return f"it is right at {largest}, so a buffer, block or grid of fixed size is outgrown"
-    return ""
+            return Hint(f"it is right at {largest}, so a buffer, block or grid of fixed size is outgrown")
+    return Hint()
 
 
-def contrast(failed: Check, checks: list[Check]) -> str:
-    """What the passing cases of the same op say about a failing one."""
+def _contrast(failed: Check, checks: list[Check]) -> Hint:
+    """Return what the other cases say about a failing one."""
     if failed.op in WORKLOADS:
         if wrong := sorted({check.op for check in checks if not check.passed} - set(WORKLOADS)):
-            return f"the fault in {' and '.join(wrong)}"
+            return Hint(f"the fault in {' and '.join(wrong)}")
         if failed.op == GENERATE:
-            return _generation_contrast(failed, checks)
-        return "" if failed.finished else f"{OPS_ARE_RIGHT}, so look at gpt2.cuh"
+            return Hint(_generation_contrast(failed, checks))
+        return Hint("" if failed.finished else f"{OPS_ARE_RIGHT}, so look at gpt2.cuh")
     if failed.site in OTHER_HEADS:
-        return FIXED_HEADS if all(check.passed for check in checks if check.site == failed.op) else ""
-    passed = [check for check in checks if check.passed and check.site == failed.site]
-    if any(check.shape == failed.shape for check in passed):
-        return f"it is right when aligned, so {MISALIGNED}" if failed.alignment != 16 else ""
-    others = [check.shape for check in passed]
-    wrong_at = {check.shape for check in checks if check.site == failed.site} - set(others)
-    return _shape_contrast(failed.shape, others, wrong_at) if others else ""
+        return Hint(FIXED_HEADS if all(check.passed for check in checks if check.site == failed.op) else "")
+    right = [check.shape for check in checks if check.passed and check.site == failed.site]
+    if failed.shape in right:
+        return Hint(f"it is right when aligned, so {MISALIGNED}", MISALIGNED) if failed.misaligned else Hint()
+    wrong_at = {check.shape for check in checks if check.site == failed.site} - set(right)
+    return _shape_contrast(failed.shape, right, wrong_at) if right else Hint()
 
 
-def explain(check: Check, checks: list[Check]) -> str:
-    if check.passed or check.hard or check.cause in (HANG, PRINTING, RACE, KEPT_STATE, *DIAGNOSES):
-        return check.cause
+def _explained(check: Check, checks: list[Check]) -> Check:
+    """Return the check with what the other cases add to its own likely cause."""
+    settled = check.mistake or check.symptom is Symptom.HANG or check.cause in (RACE, KEPT_STATE)
+    if check.passed or check.hard or settled:
+        return check
     checks = [other for other in checks if other.op == check.op or other.op not in STANDALONE_OPS]
     checks = [other for other in checks if not other.hard or other.may_explain(check)]
-    hint = contrast(check, checks)
-    # The pattern of wrong logits says nothing new once an op is wrong. The hint goes first, since it rests
-    # on several cases.
-    ops_pass = all(other.passed or other.op in WORKLOADS for other in checks)
-    inherited = check.op in WORKLOADS and not ops_pass
+    hint, explained = _contrast(check, checks), check.model_copy()
+    explained.explain(hint.cause)
+    # The pattern of wrong logits says nothing new once an op is wrong.
+    inherited = check.op in WORKLOADS and not all(other.passed or other.op in WORKLOADS for other in checks)
     ragged_passes = (other.passed and other.site == check.site and other.shape.is_ragged for other in checks)
     refuted = check.cause == PARTIAL_TILE and any(ragged_passes)
-    return (
-        hint if inherited or refuted or check.cause in hint else "; ".join(filter(None, [hint, check.cause]))
-    )
+    if not (inherited or refuted or check.cause == hint.includes):
+        # The hint goes first, since it rests on several cases.
+        explained.cause = "; ".join(filter(None, [explained.cause, check.cause]))
+    return explained
 
 
 def with_likely_causes(checks: list[Check]) -> list[Check]:
-    return [check.model_copy(update={"cause": explain(check, checks)}) for check in checks]
+    return [_explained(check, checks) for check in checks]

@@ -5,18 +5,19 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.cublas import Cublas
+from gpt2_prof.core.files import last_lines
 from gpt2_prof.core.processes import KEPT_BYTES
 from gpt2_prof.measure.engine.blame import Crowded, outside_cause
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.verify.cases import VerifyCase
-from gpt2_prof.measure.verify.likely_causes import HANG, PRINTING, cause_of_fault, with_likely_causes
-from gpt2_prof.runs.checks import Accuracy, BareCall, Check, Verification
+from gpt2_prof.measure.verify.likely_causes import HANG, PRINTING, cause_of_crash, with_likely_causes
+from gpt2_prof.runs.checks import Accuracy, BareCall, Check, Fault, Symptom, Verification
 from gpt2_prof.workloads import WORKLOADS
 
 
 def _is_lost(later: VerifyCase, crashed: Check, timed: Sequence[Shape]) -> bool:
-    """Whether a case is not worth another process. A pass that may still run is, since it can be profiled."""
+    """Whether to drop a later case after a crash. A pass that may still run is kept, to be profiled."""
     if later.hard or later.op not in (crashed.op, *WORKLOADS):  # a hard case goes by the easier ones
         return False
     if crashed.misaligned:  # the model's own layout may be aligned
@@ -35,8 +36,9 @@ def verify(
     shares_gpu: bool = False,
     profiled: Sequence[CallRequest] = (),
 ) -> Verification:
-    """Raises InputError if the trouble lay outside the kernels, since that is no verdict on them.
+    """Verify the job's cases in a child process, and start another after each crash or hang.
 
+    Raises InputError if the trouble lay outside the kernels, since that is no verdict on them.
     The job's own `calls` are for the sanitizers.
     """
     checks: list[Check] = []
@@ -60,11 +62,12 @@ def verify(
             raise trouble or InputError(f"verification {ending.describe()}; {advice}")
         if ending.status is None:
             flooded = output.stat().st_size - printed_before > KEPT_BYTES
-            problem, cause = f"it hangs: no result after {timeout_s:g} s", PRINTING if flooded else HANG
+            problem = f"it hangs: no result after {timeout_s:g} s"
+            fault = Fault(problem, Symptom.HANG, PRINTING if flooded else HANG)
         else:
-            problem = f"the process {ending.describe()}"
-            cause = cause_of_fault(problem)
-        crashed = case.result(Accuracy(passed=False, problem=problem, cause=cause))
+            cause = cause_of_crash(last_lines(ending.tail))
+            fault = Fault(f"the process {ending.describe()}", Symptom.CRASH, cause)
+        crashed = case.result(Accuracy(passed=False).fail(fault))
         checks.append(crashed)
         cases = [later for later in cases[cases.index(case) + 1 :] if not _is_lost(later, crashed, job.timed)]
     return Verification(

@@ -8,18 +8,18 @@ from gpt2_prof.core import Limits
 from gpt2_prof.measure.verify.accuracy import Errors, as_rows
 from gpt2_prof.measure.verify.guards import is_poison
 from gpt2_prof.measure.verify.likely_causes import PARTIAL_TILE
+from gpt2_prof.runs.checks import Fault, Symptom
 
 TILES = (8, 16, 32, 64, 128)
+STORED_PER_ROW = "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone"
 
 
-def describe_strays(buffer: str, before: int, after: int) -> tuple[str, str]:
+def stray_write(buffer: str, before: int, after: int) -> Fault:
+    """Return the fault of writing that many floats before a buffer's start and past its end."""
     counts = {"before": before, "past the end of": after}
     sides = [f"{count} floats {side}" for side, count in counts.items() if count]
-    problem = f"it writes {' and '.join(sides)} `{buffer}`"
-    if buffer in ("mean", "rstd"):
-        cause = "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone"
-        return problem, cause * bool(after)
-    return problem, ""
+    cause = STORED_PER_ROW if after and buffer in ("mean", "rstd") else ""
+    return Fault(f"it writes {' and '.join(sides)} `{buffer}`", Symptom.STRAY_WRITE, cause, buffer)
 
 
 def span(flags: Tensor) -> tuple[int, int]:
@@ -31,18 +31,21 @@ def in_last_partial_tile(first: int, size: int) -> bool:
     return any(size % tile and first >= size - size % tile > 0 for tile in TILES)
 
 
-def describe_worst_row(error: float, measure: str, limit: float, met: Limits) -> str:
+def imprecise_row(error: float, measure: str, limit: float, met: Limits) -> Fault:
+    """Return the fault of a row that is over our own limit, although the course's limits are `met`."""
     problem = f"the worst row is off by {error:.1e} of its {measure}, over the limit of {limit:.0e}"
-    return problem + ", though within the course's limits" * math.isfinite(met.rmse)
+    if math.isfinite(met.rmse):
+        problem += ", though within the course's limits"
+    return Fault(problem, Symptom.IMPRECISE)
 
 
-def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: Limits) -> tuple[str, str]:
-    """The problem, and its likely cause or nothing. A row is one token."""
+def mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: Limits) -> Fault:
+    """Return the fault of an output that misses its limits, with any cause that its pattern suggests."""
     got, want = as_rows(output), as_rows(expected)
     if errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
         if errors.within_course_limits(limits):
-            return describe_worst_row(errors.relative, "size", limits.relative, limits), ""
-        return f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}", ""
+            return imprecise_row(errors.relative, "size", limits.relative, limits)
+        return Fault(f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}", Symptom.IMPRECISE)
 
     unwritten = is_poison(got.float())
     if unwritten.any():
@@ -60,11 +63,12 @@ def describe_mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: 
         f"{int(bad.sum()):,} of {bad.numel():,} values {state}, "
         f"in rows {top}-{bottom} of {rows} and columns {left}-{right} of {columns}"
     )
+    cause = ""
     if in_last_partial_tile(top, rows) or in_last_partial_tile(left, columns):
-        return problem, PARTIAL_TILE
-    if bad is unwritten:
-        if unwritten.all():
-            return problem, "no kernel wrote `out`"
+        cause = PARTIAL_TILE
+    elif unwritten.all():
+        cause = "no kernel wrote `out`"
+    elif bad is unwritten:
         part = "columns" if top == 0 and bottom == rows - 1 and left > 0 else "rows"
-        return problem, f"the launch covers only some {part}; check the grid's size"
-    return problem, ""
+        cause = f"the launch covers only some {part}; check the grid's size"
+    return Fault(problem, Symptom.UNWRITTEN if bad is unwritten else Symptom.WRONG_VALUES, cause)

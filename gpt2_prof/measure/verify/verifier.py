@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Protocol
 
 import torch
@@ -12,12 +13,13 @@ from torch import Tensor
 
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Action, Call, Library, ModelLibrary
+from gpt2_prof.core.mistakes import Cause
 from gpt2_prof.core.precision import ANY_NUMBER, Limits, Precision, logit_limits, op_limits
 from gpt2_prof.measure.verify.accuracy import centred_error, count_strict_misses, measure_errors
 from gpt2_prof.measure.verify.guards import POISON, Guarded
-from gpt2_prof.measure.verify.symptoms import describe_mismatch, describe_strays, describe_worst_row
+from gpt2_prof.measure.verify.symptoms import imprecise_row, mismatch, stray_write
 from gpt2_prof.ops.op import Mistakes, Op, Problem
-from gpt2_prof.runs.checks import Accuracy
+from gpt2_prof.runs.checks import Accuracy, Fault, Symptom
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.workload import Phase, seeded_tokens
 
@@ -45,7 +47,7 @@ class LimitedTrial(Protocol):
 
 
 def verify_changed_output(trial: LimitedTrial, watch: Watch) -> Accuracy:
-    """For a variant that changes the output on purpose. Its values may differ, and nothing else may.
+    """Verify a variant that changes the output on purpose: its values may differ, and nothing else may.
 
     A trial stops at its first failure, so it is repeated without limits to reach its later calls.
     """
@@ -57,13 +59,16 @@ def verify_changed_output(trial: LimitedTrial, watch: Watch) -> Accuracy:
     return again.model_copy(update={"relative_limit": found.relative_limit, "excused": True})
 
 
-def _known_mistake(output: Tensor, off_by: float, limits: Limits, mistakes: Mistakes) -> str:
-    """The best fit, or the last of equals. One that gives the right output at this shape explains nothing."""
+def _known_mistake(output: Tensor, off_by: float, limits: Limits, mistakes: Mistakes) -> Cause:
+    """Return the mistake whose output is closest to this one, the last of equals, or "" if none is close.
+
+    A mistake that gives the right output at this shape explains nothing.
+    """
     fits = []
     for name, make in reversed([*mistakes.items()]) if math.isfinite(off_by) else ():
         forms = [made] if isinstance(made := make(), Tensor) else made
         fits += [(measure_errors(output, form).relative, name) for form in forms]
-    fit, name = min(fits, key=lambda one: one[0], default=(math.inf, ""))
+    fit, name = min(fits, key=itemgetter(0), default=(math.inf, ""))
     return name if fit <= limits.relative and fit < off_by / 2 else ""
 
 
@@ -74,41 +79,45 @@ def assess(output: Tensor, expected: Tensor, limits: Limits, mistakes: Mistakes 
     if math.isfinite(errors.rmse):
         found.max_error, found.rmse, found.relative_error = errors.max_error, errors.rmse, errors.relative
     if not found.passed:
-        found.problem, found.cause = describe_mismatch(output, expected, errors, limits)
-        found.cause = _known_mistake(output, errors.relative, limits, mistakes or {}) or found.cause
+        found.fail(mismatch(output, expected, errors, limits))
+        found.explain(_known_mistake(output, errors.relative, limits, mistakes or {}) or found.cause)
     return found
 
 
 def assess_logits(logits: Tensor, expected: Tensor, limits: Limits, allowance: float) -> Accuracy:
-    """Real logits share an offset of some forty times their spread, which would hide a large error."""
+    """Compare logits as `assess` does, and again without each row's mean.
+
+    Real logits share an offset of some forty times their spread, which would hide a large error.
+    """
     found, limit = assess(logits, expected, limits), allowance * limits.relative
     if found.passed:
         found.centred_error = error = centred_error(logits, expected)
         if error > limit:
-            found.passed = False
-            found.problem = describe_worst_row(error, "spread about its mean", limit, limits)
+            found.fail(imprecise_row(error, "spread about its mean", limit, limits))
     return found
 
 
 def _apply_strict_limit(found: Accuracy, output: Tensor, problem: Problem, limits: Limits) -> None:
     if not problem.strict_limit or found.max_error is None:
         return
-    allowed, cause = problem.strict_limit
+    allowed, usual_cause = problem.strict_limit
     found.strict_misses, found.rounding_misses = count_strict_misses(output, problem.expected, allowed)
     # A larger error is a wrong formula or index, which the symptom that was found already describes better.
     if found.strict_misses and (off_by := found.relative_error or 0) <= NARROW_TYPE_ERROR:
-        found.passed, found.cause = False, _known_mistake(output, off_by, limits, problem.mistakes) or cause
-        found.problem = (
+        missed = (
             f"the course's strict limit is missed by {found.strict_misses:,} of {output.numel():,} values, "
             f"each by more than FP32's rounding (the worst row is off by {off_by:.1e})"
         )
+        cause = _known_mistake(output, off_by, limits, problem.mistakes) or usual_cause
+        found.fail(Fault(missed, Symptom.IMPRECISE, cause))
 
 
 def _run(action: Action, library: Library, watch: Watch) -> None:
+    """Run an action with the whole GPU idle before and after, since a team may use streams of its own."""
     library.wait()
     with watch():
         action.prepare()
-        library.wait()  # a team's own stream would not wait for torch's
+        library.wait()
         action.run()
         library.wait()
 
@@ -131,18 +140,25 @@ class GuardedProblem:
             self.buffers[name][: values.numel()] = values.flatten()
 
     def take_damage(self) -> list[tuple[str, str]]:
-        """Each stray write and changed input, with its likely cause. They are repaired for the next trial."""
+        return [(fault.problem, str(fault.cause)) for fault in self.take_faults()]
+
+    def take_faults(self) -> list[Fault]:
+        """Return each stray write and changed input, and repair them for the next trial.
+
+        The kernels must have finished, on every stream.
+        """
         found, originals = [], {**self.problem.inputs, **self.problem.weights}
         for name, buffer in self.guarded.items():
             if any(strays := buffer.strays()):
-                stray, cause = describe_strays(name, *strays)
+                fault = stray_write(name, *strays)
                 if strays[1] and name in self.problem.overruns:
-                    cause = self.problem.overruns[name](strays[1])
-                found.append((stray, cause))
+                    fault = fault._replace(cause=self.problem.overruns[name](strays[1]))
+                found.append(fault)
                 buffer.before.fill_(POISON)
                 buffer.after.fill_(POISON)
             if name in originals and not torch.equal(buffer.values, originals[name]):
-                found.append((f"it overwrites its input `{name}`", "the model reads it again"))
+                problem = f"it overwrites its input `{name}`"
+                found.append(Fault(problem, Symptom.STRAY_WRITE, "the model reads it again", name))
                 buffer.values.copy_(originals[name])
         return found
 
@@ -164,17 +180,16 @@ class OpTrial:
 
     def _attempt(self, watch: Watch) -> Accuracy:
         data, problem = self.data, self.problem
+        self.library.wait()  # an earlier call may still be writing `out`, on a stream of its own
         if not problem.in_place:
             data.guarded["out"].poison()
         output = self.output(watch)
         found = assess(output, problem.expected, self.limits, problem.mistakes)
         _apply_strict_limit(found, output, problem, self.limits)
-        if damage := data.take_damage():
-            found.passed, (found.problem, found.cause) = False, damage[0]
-        return found
+        return found.fail(faults[0]) if (faults := data.take_faults()) else found
 
     def verify(self, watch: Watch = nullcontext) -> Accuracy:
-        """The scratch is NaN at first. Later it holds what the kernels left there."""
+        """Call the op and judge it. Its scratch is NaN at first, and later holds what the kernels left."""
         found, fresh, self.fresh = self._attempt(watch), self.fresh, False
         if found.passed or not (fresh and self.problem.lenient_scratch):
             return found
@@ -195,7 +210,7 @@ class WrongPass:
 
 
 class PhaseTrial:
-    """The library must have its model open."""
+    """One phase of a workload, judged by its logits. The library must have its model open."""
 
     def __init__(
         self, phase: Phase, shape: Shape, reference: TorchGpt2, library: ModelLibrary, precision: Precision
@@ -215,7 +230,7 @@ class PhaseTrial:
             self.library.copy_logits(logits, logits.numel())
         found = assess_logits(logits[..., :vocab], expected[..., :vocab], self.limits, CENTRED_ALLOWANCE)
         if found.passed and (blank := int((logits[..., :vocab] == 0).all(-1).sum())):  # only without limits
-            found.passed, found.problem = False, f"the logits of {blank:,} tokens were never written"
+            found.fail(Fault(f"the logits of {blank:,} tokens were never written", Symptom.UNWRITTEN))
         if not found.passed:
             self.wrong = WrongPass(call, logits[..., :vocab], found.relative_error)
         return found
@@ -227,7 +242,10 @@ class PhaseTrial:
         return self._attempt(0, self.action, self._expected(seed=0), watch)
 
     def verify(self, watch: Watch = nullcontext) -> Accuracy:
-        """On other tokens, on the timed ones, and on those again: leftover logits must never pass."""
+        """Judge three passes: on other tokens, on the timed ones, and on those again.
+
+        So logits that are left over from an earlier pass never pass.
+        """
         if not (found := self._attempt(0, self._driven(seed=1), self._expected(seed=1), watch)).passed:
             return found
         if not (found := self._attempt(1, self.action, expected := self._expected(seed=0), watch)).passed:

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
+from gpt2_prof.core.mistakes import Cause
 from gpt2_prof.core.precision import hard_limits
 from gpt2_prof.measure.engine.child import Channel, serve
 from gpt2_prof.measure.engine.jobs import VerifyJob
@@ -33,10 +34,11 @@ from gpt2_prof.workloads.model import TorchGpt2
 
 
 def _on_hard_input(found: Accuracy, hard: HardInput) -> Accuracy:
-    """The course's measures are left out, and so is a warning that the easier inputs have given."""
+    """Give a result the hard input's cause, and drop the course's measures and any repeated warning."""
     explained = found.symptom is Symptom.WRONG_VALUES or (found.only_differs and not hard.possible)
-    cause = hard.cause * explained or found.cause
-    return found.model_copy(update={"max_error": None, "rmse": None, "warning": "", "cause": cause})
+    if explained and hard.cause:
+        found.explain(hard.cause)
+    return found.model_copy(update={"max_error": None, "rmse": None, "warning": ""})
 
 
 def _is_not_finite(found: Accuracy) -> bool:
@@ -51,14 +53,14 @@ class Verifier:
         reference: TorchGpt2 | None = None,
         library: ModelLibrary | None = None,
     ) -> None:
-        """The last two are for a process that has already loaded them."""
+        """A process that has already loaded the reference or the library passes them in."""
         self.job, self.watch, self.done = job, watch, list(job.done)
         self.reference = reference or TorchGpt2.reference(job.checkpoint, job.device)
         self.library = library or ModelLibrary(job.library)
         self.tensors = cache(self.reference.tensors_in_block)  # real ones have outliers that random ones lack
 
     def _judged(self, case: VerifyCase, trial: LimitedTrial) -> Accuracy:
-        """An op beside the model has a reference of its own, from which it must never differ."""
+        """Verify a trial. Even where the output may change, an op beside the model must not differ."""
         if case.hard:
             trial.limits = hard_limits(trial.limits, case.hard.limit)
         may_differ = self.job.changes_output and case.op not in STANDALONE_OPS
@@ -81,9 +83,10 @@ class Verifier:
         data = GuardedProblem(problem, case.alignment or 16)
         return OpTrial(OPS[case.op], data, self.library, self.job.precision)
 
-    def _cause_of_overflow(self, case: VerifyCase) -> str:
-        """Real weights can overflow an op on its ordinary input. If it is right on small random numbers,
-        the first hard input on which it overflows again tells why.
+    def _cause_of_overflow(self, case: VerifyCase) -> Cause:
+        """Return why an op overflows on its ordinary input, as it can with real weights, or "".
+
+        If it is right on small random numbers, the first hard input on which it overflows again tells why.
         """
         op = OPS[case.op]
         telling = [hard for hard in op.hard_inputs if hard.cause and hard.possible]
@@ -93,13 +96,13 @@ class Verifier:
             return ""
         results = (self._of_op(replace(case, site=hard.name)) for hard in telling)
         first = next((found for found in results if not found.passed), None)
-        return first.cause if first and _is_not_finite(first) else ""
+        return (first.mistake or first.cause) if first and _is_not_finite(first) else ""
 
     def _of_op(self, case: VerifyCase) -> Accuracy:
         trial = self._trial(case, self._problem(case))
         found = self._judged(case, trial)
         if _is_not_finite(found) and not case.hard:
-            found.cause = source_of_nan(trial, self.watch) or self._cause_of_overflow(case) or found.cause
+            found.explain(source_of_nan(trial, self.watch) or self._cause_of_overflow(case) or found.cause)
         return found
 
     @contextmanager
@@ -128,11 +131,10 @@ class Verifier:
 
     def _of_workload(self, case: VerifyCase) -> Accuracy:
         found, wrong = self._passes(case)
-        ops_pass = all(one.passed or one.op in (*WORKLOADS, *STANDALONE_OPS) for one in self.done)
+        ops_pass = all(check.passed or check.op in (*WORKLOADS, *STANDALONE_OPS) for check in self.done)
         if wrong and ops_pass and not case.hard:
-            found.cause = cause_of_wrong_pass(
-                wrong.call, lambda: self._passes(case)[1], partial(self._is_right_at_first, case)
-            )
+            is_right_at_first = partial(self._is_right_at_first, case)
+            found.explain(cause_of_wrong_pass(wrong.call, lambda: self._passes(case)[1], is_right_at_first))
         return found
 
     def checks(self) -> Iterator[Check]:

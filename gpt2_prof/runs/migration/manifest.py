@@ -29,7 +29,7 @@ def migrated(manifest: Fields) -> Fields:
 def _with_typed_steps(variant: Fields) -> Fields:
     steps = dict(dict(variant).get("steps", {}))
     for name, step in steps.items():
-        stored = {field: value for field, value in dict(step).items() if value not in (None, [])}
+        stored = {field: value for field, value in dict(step).items() if value not in (None, "", [])}
         steps[name] = _facts_in(name, str(stored.get("detail", "")), variant) | stored
     return variant | {"steps": steps}
 
@@ -40,8 +40,8 @@ def _facts_in(step: str, detail: str, variant: Fields) -> Fields:
         return {"launches": int(stated[1])}
     if step == "verify":
         return {"warnings": detail.split("; warning: ")[1:]}
-    if step == "build" and (stated := re.match(r"needs sm_(\d+)\b", detail)):
-        return {"needs_sm": int(stated[1])}
+    if step == "build" and (stated := re.match(r"needs (sm_\d+)\b", detail)):
+        return {"needed_arch": stated[1]}
     if step == "build" and (stated := COMPILER_PLACE.match(detail)):
         for name, own in dict(variant.get("origins", {})).items():
             if f"/{stated[1]}".endswith(f"/{own}"):
