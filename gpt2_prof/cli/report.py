@@ -96,7 +96,8 @@ def report(
     """
     with _open_runs(runs or [], take or [], example, milestone) as (project, folder, milestone):
         if scaffold:
-            from gpt2_prof.report.notes.team_notes import NOTES_NAME, write_scaffold
+            from gpt2_prof.report.notes.scaffold import write_scaffold
+            from gpt2_prof.report.notes.team_notes import NOTES_NAME
 
             path = notes or project.home / NOTES_NAME
             write_scaffold(path, [variant.name for variant in folder.load().variants], milestone)
@@ -131,13 +132,18 @@ def advise(
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.report import advice
     from gpt2_prof.report.edits import changed_sources, with_current_line
-    from gpt2_prof.report.notes.missing import unwritten_sections
     from gpt2_prof.workspace.assignment import load_assignment
     from gpt2_prof.workspace.config import FINAL
 
     project, folder, milestone = _open_run(run, example, milestone)
     results = load_results(folder, workspace=project.home)
-    unwritten = unwritten_sections(results, notes, project.home) if milestone == FINAL else []
+    unwritten = []
+    if milestone == FINAL:  # only its notes are required, and reading them needs slow imports
+        from gpt2_prof.report.notes.missing import unwritten_sections
+        from gpt2_prof.report.notes.parsing import team_notes
+
+        written = team_notes(notes, project.home, results.variants, with_pictures=False)
+        unwritten = unwritten_sections(results, written, milestone)
     found = advice.advise(results, load_assignment(project), unwritten)
     edits = edits_since(folder, results, project)
     found = [with_current_line(one, edits) for one in found]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2_prof.core import Shape
@@ -18,12 +19,29 @@ Node = dict[str, Any]  # a block or a span as the templates read it
 
 TEXT_WIDTH_PT = 465  # of the team's text in the PDF
 
-FINDINGS = "Findings"
-FINDINGS_SECTION = "#{Findings}"  # in a text, this becomes the number of the section with that heading
+FINDINGS_SECTION = "#{findings}"  # in generated text, `#{key}` becomes the number of that section
+
+
+class Priority(IntEnum):
+    """While a PDF is too long, it leaves out the blocks of the lowest priority. The HTML keeps them."""
+
+    QUOTED_LINES = auto()  # the source lines at which an optimization still loses time
+    LOSSES = auto()  # the list of those losses
+    TIMELINE = auto()
+    DETAIL = auto()
+    ROOFLINE = auto()
+    EVIDENCE = auto()
+    OVERVIEW = auto()
+    ESSENTIAL = auto()  # never left out
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    priority: Priority = Priority.ESSENTIAL
 
 
 @dataclass(frozen=True)
-class Heading:
+class Heading(Block):
     text: str
     level: int = 1
     variant: str | None = None  # whose colour marks it
@@ -32,32 +50,66 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Paragraph:
-    """Generated text. Backticks set code, and `@{name}` cites that chart or table, if the report has it."""
+class Paragraph(Block):
+    """Generated text, in our inline markup.
+
+    Backticks set code, and link to the source if they hold `file:line`. `@{name}` cites that chart or
+    table, if the report has it.
+    """
 
     text: str
     lead: str = ""  # run in, in bold
 
 
 @dataclass(frozen=True)
-class Bullets:
+class Bullets(Block):
     lead: str
     items: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notice(Block):
     """What a reader must not miss."""
 
     lines: Sequence[str]
 
 
+class Footnote(NamedTuple):
+    mark: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.mark} {self.text}"
+
+
+WITHIN_NOISE = Footnote("*", "Within the noise.")
+
+
+class Annotated(NamedTuple):
+    """A table's cell that may refer to a footnote in the caption."""
+
+    text: str
+    footnote: Footnote | None
+
+    def __str__(self) -> str:
+        return self.text + (self.footnote.mark if self.footnote else "")
+
+
+Row = Sequence[str | Annotated]
+
+
+def footnotes(rows: Sequence[Row]) -> list[str]:
+    """Return the footnotes that these cells refer to, in the order of their marks."""
+    cells = (cell for row in rows for cell in row if isinstance(cell, Annotated))
+    return list(map(str, sorted({cell.footnote for cell in cells if cell.footnote})))
+
+
 @dataclass(frozen=True)
-class Table:
+class Table(Block):
     name: str
     caption: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Row]
     align: str  # l or r for each column
     spanners: Sequence[tuple[str, int]] = ()  # titles above the header, and how many columns each covers
     rule_above: Sequence[int] = ()  # rows that start a new group
@@ -66,7 +118,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Chart:
+class Chart(Block):
     name: str
     caption: str
     figure: "Figure"
@@ -76,7 +128,7 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Terms:
+class Terms(Block):
     entries: Sequence[tuple[str, str]]
 
 
@@ -88,7 +140,7 @@ class ListedLine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SourceListing:
+class SourceListing(Block):
     """Lines of the team's source."""
 
     lines: Sequence[ListedLine]
@@ -104,11 +156,12 @@ class Drawing:
 
 
 @dataclass(frozen=True)
-class TeamText:
+class TeamText(Block):
     nodes: Sequence[Node]
 
 
-Block = Heading | Paragraph | Bullets | Notice | Table | Chart | SourceListing | Terms | TeamText
+def with_priority(priority: Priority, block: Block | None) -> Block | None:
+    return block and replace(block, priority=priority)
 
 
 def present(*blocks: Block | None) -> list[Block]:
@@ -120,7 +173,11 @@ def marked(text: str, flagged: Sequence[str]) -> str:
     """With the mark after each name of a faulty variant, except inside code."""
     names = "|".join(map(re.escape, flagged))
     pattern = rf"`[^`]*`|@\{{[^}}]*\}}|(?<![\w+])({names})(?![\w+]|\.\w)"
-    return re.sub(pattern, lambda match: match[0] + FAULT_MARK * bool(match[1]), text) if flagged else text
+    return (
+        re.sub(pattern, lambda match: match[0] + FAULT_MARK if match[1] else match[0], text)
+        if flagged
+        else text
+    )
 
 
 def reworded(block: Block, change: Callable[[str], str]) -> Block:
@@ -129,16 +186,16 @@ def reworded(block: Block, change: Callable[[str], str]) -> Block:
         case Heading():
             return replace(block, text=change(block.text))
         case Paragraph():
-            return Paragraph(change(block.text), change(block.lead))
+            return replace(block, text=change(block.text), lead=change(block.lead))
         case Bullets():
-            return Bullets(change(block.lead), list(map(change, block.items)))
+            return replace(block, lead=change(block.lead), items=list(map(change, block.items)))
         case Table():
-            rows = [list(map(change, row)) for row in block.rows]
+            rows = [[change(str(cell)) for cell in row] for row in block.rows]
             return replace(
                 block, caption=change(block.caption), header=list(map(change, block.header)), rows=rows
             )
         case Chart():
             return replace(block, caption=change(block.caption))
         case SourceListing():
-            return SourceListing([line._replace(remark=change(line.remark)) for line in block.lines])
+            return replace(block, lines=[line._replace(remark=change(line.remark)) for line in block.lines])
     return block

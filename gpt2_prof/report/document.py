@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -16,14 +17,13 @@ from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.units import FAULT_MARK
-from gpt2_prof.core.words import listed
+from gpt2_prof.core.words import counted, listed
 from gpt2_prof.report.advice import advise
 from gpt2_prof.report.blocks import (
-    FINDINGS,
-    FINDINGS_SECTION,
     Block,
     Chart,
     Heading,
+    Priority,
     Table,
     TeamText,
     marked,
@@ -35,8 +35,9 @@ from gpt2_prof.report.csv_files import csv_bytes
 from gpt2_prof.report.edits import changed_sources
 from gpt2_prof.report.interactive.extras import extras_of
 from gpt2_prof.report.notes.missing import unwritten_sections
-from gpt2_prof.report.notes.team_notes import Notes, team_notes
-from gpt2_prof.report.outline import MOST_PAGES, sections, spare_blocks
+from gpt2_prof.report.notes.parsing import team_notes
+from gpt2_prof.report.notes.team_notes import Notes
+from gpt2_prof.report.outline import MOST_PAGES, OUTLINES
 from gpt2_prof.report.publishing import EXAMPLE_MARK, INDEX, Destination, publish
 from gpt2_prof.report.render.html.page import web_page
 from gpt2_prof.report.render.nodes import Title, citations_of, pictures_in
@@ -58,6 +59,7 @@ log = logging.getLogger(__name__)
 class Report:
     blocks: list[Block]
     claims: list[Claim]
+    spare: list[int]  # the indexes of the blocks that a long PDF may leave out, in that order
 
 
 def _remark_on_unused(notes: Notes, blocks: Sequence[Block], milestone: int) -> None:
@@ -83,19 +85,25 @@ def compose(
     milestone: int = 2,
 ) -> Report:
     palette = Palette.of(results.variants, results.flagged)
-    narrator = Narrator(results, assignment, notes, palette, example, milestone)
+    narrator = Narrator(results, assignment, notes, palette, example, milestone, prototypes)
     with chart_style():
-        blocks = sections(narrator, prototypes)
-    _remark_on_unused(notes, blocks, milestone)
-    numbered = [b.text for b in blocks if isinstance(b, Heading) and b.level == 1 and b.numbered]
+        placed = [(section, block) for section in OUTLINES[milestone] for block in section.blocks(narrator)]
+    _remark_on_unused(notes, [block for _, block in placed], milestone)
+    numbered = [
+        s.key for s, block in placed if isinstance(block, Heading) and block.level == 1 and block.numbered
+    ]
+    numbers = {f"#{{{key}}}": str(number) for number, key in enumerate(numbered, 1)}
     texts: list[str] = []
 
     def finished(text: str) -> str:
         texts.append(text)
-        return marked(text.replace(FINDINGS_SECTION, str(numbered.index(FINDINGS) + 1)), results.flagged)
+        return marked(re.sub(r"#\{[\w ]+\}", lambda key: numbers.get(key[0], key[0]), text), results.flagged)
 
-    blocks = [reworded(block, finished) for block in blocks]
-    return Report(blocks + present(terms_used(" ".join(texts))), narrator.claims)
+    blocks = [reworded(block, finished) for _, block in placed]
+    # Where both priorities are equal, the later block goes first.
+    ranked = sorted((block.priority, section.priority, -n) for n, (section, block) in enumerate(placed))
+    spare = [-n for priority, _, n in ranked if priority < Priority.ESSENTIAL]
+    return Report(blocks + present(terms_used(" ".join(texts))), narrator.claims, spare)
 
 
 def checked_team(team: str) -> str:
@@ -127,10 +135,10 @@ def _index(blocks: Sequence[Block], shown: Sequence[Block]) -> bytes:
     numbers, index = citations_of(shown), []
     for block in blocks:
         if isinstance(block, Chart | Table):
-            index.append([block.name, numbers.get(block.name, ""), block.caption])
+            index.append([block.name, str(numbers.get(block.name, "")), block.caption])
         for picture in pictures_in(block.nodes if isinstance(block, TeamText) else ()):
             caption = "".join(span["text"] for span in picture["caption"])
-            index.append([picture["path"], numbers[picture["name"]], caption])
+            index.append([picture["path"], str(numbers[picture["name"]]), caption])
     return csv_bytes(["name", "number", "caption"], index)
 
 
@@ -168,11 +176,9 @@ def _is_teams(block: Block) -> bool:
     return isinstance(block, TeamText) or (isinstance(block, Heading) and block.by_team)
 
 
-def _fitted(
-    blocks: Sequence[Block], pages: Callable[[tuple[int, ...]], int], milestone: int
-) -> tuple[int, ...]:
-    """The indexes of the blocks that keep within the limit of pages. The team's own text does not count."""
-    spare = spare_blocks(blocks, milestone)
+def _fitted(report: Report, pages: Callable[[tuple[int, ...]], int], milestone: int) -> tuple[int, ...]:
+    """Return the indexes of the blocks that fit the limit of pages. The team's own text does not count."""
+    blocks, spare = report.blocks, report.spare
 
     def without(count: int) -> tuple[int, ...]:
         return tuple(n for n in range(len(blocks)) if n not in spare[:count])
@@ -202,18 +208,22 @@ def write_report(
         results.manifest.add_caveat(Caveat(changed_sources(edits)))
         log.warning("warning: %s. Page 1 says so; run again for a report of today's.", changed_sources(edits))
     own = team_notes(notes, project.home, results.variants)
-    unwritten = unwritten_sections(results, notes, project.home) if milestone == FINAL else []
+    if unwritten := unwritten_sections(results, own, milestone):
+        own.remarks.append(
+            f"the notes lack the team's account of {counted(len(unwritten), 'optimization')}; "
+            f"`gpt2prof advise --milestone {milestone}` lists what to write"
+        )
     extras = extras_of(results, advise(results, assignment, unwritten))
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
     prototypes = load_prototypes(run, results.gpu_name)
-    blocks = compose(results, assignment, own, prototypes, example, milestone).blocks
-    files = _exhibit_files(blocks)
+    report = compose(results, assignment, own, prototypes, example, milestone)
+    blocks, files = report.blocks, _exhibit_files(report.blocks)
     colours = Palette.of(results.variants).colours
     colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
     title = _title(results, assignment, team, example, milestone == FINAL)
     set_in_type = cache(lambda shown: typeset(title, [blocks[n] for n in shown], colours, files))
-    shown = _fitted(blocks, lambda some: set_in_type(some).pages, milestone)
+    shown = _fitted(report, lambda some: set_in_type(some).pages, milestone)
     files[INDEX] = _index(blocks, [blocks[n] for n in shown])
     pdf, _, remarks = set_in_type(shown)
     page = web_page(title, blocks, shown, colours, files, extras)

@@ -1,12 +1,8 @@
 """Putting a report's files into a folder that may also hold the user's own, or their edits of ours."""
 
-import csv
 import logging
 import os
-import re
-import tempfile
-from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -26,18 +22,6 @@ EXAMPLE_MARK = ".gpt2prof-example"  # among the figures of a recorded run, which
 PAGES = "*_Report*.html"
 IGNORE_PAGES = f"# These pages list the team's faults, and are not for the grader.\n{PAGES}\n".encode()
 MAX_OWN_BYTES = 64 << 20
-COPYING_NS = 10**9
-# Release 0.1.0 kept no ledger, so its files are known by their form. Any editor changes that of a PDF.
-OLD_INDEX = re.compile(BOM_UTF8 + rb"name,number,caption\r\n(?:[\w+.@=-]+,(?:(?:Figure|Table) \d+)?,.*\r\n)+")
-OLD_FORMS = {
-    ".csv": re.compile(BOM_UTF8 + rb"(?:[^\n]*\r\n)+"),
-    ".svg": re.compile(rb"<\?xml(?:(?!<dc:date>).)*?<dc:title>Matplotlib v.*</svg>\r?\n", re.DOTALL),
-}
-OLD_PDF = re.compile(
-    rb"%PDF-1\.7\n%\x80{4}\n.*?>(?:Profiling GPT-2\xe2\x80\x99s forward pass|Optimizing GPT-2)</rdf:li>"
-    rb".*?<xmp:CreatorTool>Typst .*\n%%EOF",
-    re.DOTALL,
-)
 
 log = logging.getLogger(__name__)
 
@@ -52,47 +36,20 @@ def _contents(path: Path) -> bytes:
     return path.read_bytes() if plain and path.stat().st_size <= MAX_OWN_BYTES else b""
 
 
-@dataclass(frozen=True)
-class WrittenFiles:
-    entries: frozenset[bytes]
-
-    def names(self, path: Path) -> bool:
-        return any(entry.endswith(b"  " + os.fsencode(path.name)) for entry in self.entries)
-
-    def proves(self, path: Path) -> bool:
-        if self.names(path):
-            return _entry(path.name, _contents(path)) in self.entries
-        data = _contents(path) if path.suffix == ".pdf" else b""
-        return data.count(b"%%EOF") == 1 and bool(OLD_PDF.fullmatch(data))
-
-    def place_for(self, path: Path, data: bytes) -> Path:
-        """The path itself, unless that holds something of the user's."""
-        others = (path.with_stem(f"{path.stem}.new{n if n > 1 else ''}") for n in count(1))
-        free = (
-            one
-            for one in chain([path], others)
-            if not os.path.lexists(one) or self.proves(one) or _contents(one) == data
-        )
-        return next(free)
+def _is_ours(path: Path, ledger: Collection[bytes]) -> bool:
+    """Return whether a report wrote this file, and nobody has changed it since."""
+    listed = any(entry.endswith(b"  " + os.fsencode(path.name)) for entry in ledger)
+    return listed and _entry(path.name, _contents(path)) in ledger
 
 
-def _set_aside_old_figures(figures: Path) -> None:
-    """Their form and dates make them ours, but an edit can hide in a copied folder, so none is deleted."""
-    if not OLD_INDEX.fullmatch(index := _contents(figures / INDEX)):
-        return
-    names = {row[0] for row in csv.reader(decode(index).split("\r\n")[1:-1]) if row}
-    finished = (figures / INDEX).stat().st_mtime_ns  # the index was written last
-    listed = (path for path in figures.iterdir() if path.stem in names and path.suffix in OLD_FORMS)
-    dates = {p: p.stat().st_mtime_ns for p in listed if OLD_FORMS[p.suffix].fullmatch(_contents(p))}
-    just_after = sum(finished < date <= finished + COPYING_NS for date in dates.values())
-    if just_after > min(2, len(dates) // 2):  # as in a copy or a checkout
-        finished += COPYING_NS
-    old = [path for path, date in dates.items() if date <= finished]
-    if any(path.stem in ("variants", "baseline") for path in old):  # every report has one of these tables
-        aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=figures))
-        for path in {*old, figures / INDEX}:
-            path.rename(aside / path.name)
-        log.warning("note: an earlier release's figures are now in %s, which you can delete", aside)
+def _place_for(path: Path, data: bytes, ledger: Collection[bytes]) -> Path:
+    """Return the path, or a free one such as `name.new.pdf` if it holds something of the user's."""
+    others = (path.with_stem(f"{path.stem}.new{n if n > 1 else ''}") for n in count(1))
+    return next(
+        place
+        for place in chain([path], others)
+        if not os.path.lexists(place) or _is_ours(place, ledger) or _contents(place) == data
+    )
 
 
 @dataclass(frozen=True)
@@ -140,11 +97,9 @@ def publish(
         log.warning("warning: the HTML page lists your faults; add the line %s to %s", PAGES, ignore_file)
     with exclusive(figures / LEDGER) as record, writing(to.folder):
         recorded = _read_ledger(to.folder)
-        ledger = WrittenFiles(recorded | _read_ledger(to.pdf_folder))
-        if not recorded:
-            _set_aside_old_figures(figures)
-        places = {path: ledger.place_for(path, data) for path, data in files.items()}
-        stale = [path for path in {*figures.iterdir()} - {*places.values()} if ledger.names(path)]
+        ledger = recorded | _read_ledger(to.pdf_folder)
+        places = {path: _place_for(path, data, ledger) for path, data in files.items()}
+        stale = list({*figures.iterdir()} - {*places.values()})
         if to.pdf_folder != to.folder:
             stale += to.pdf_folder.glob("*_Report.html")
         with ExitStack() as renames:
@@ -154,7 +109,7 @@ def publish(
             if new := {_entry(places[path].name, data) for path, data in files.items()} - recorded:
                 with open(record, "ab", closefd=False) as file:
                     file.write(b"\n".join([b"", *sorted(new), b""]))
-        for path in filter(ledger.proves, stale):
+        for path in (path for path in stale if _is_ours(path, ledger)):
             path.unlink(missing_ok=True)
     for path, place in places.items():
         if place != path:

@@ -11,6 +11,7 @@ from report.final_runs import BEST, CACHED, FOLDERS, final_run
 from report.report_snapshot import lines_of
 
 from gpt2_prof.analysis.claims import SpeedChange
+from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.stacking import final_variant, main_path
@@ -20,7 +21,9 @@ from gpt2_prof.report.blocks import Chart, Heading, Table, TeamText
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.document import compose, write_report
 from gpt2_prof.report.notes.missing import unwritten_sections
-from gpt2_prof.report.notes.team_notes import Notes, parse_notes, read_notes, write_scaffold
+from gpt2_prof.report.notes.parsing import parse_notes, read_notes, team_notes
+from gpt2_prof.report.notes.scaffold import write_scaffold
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.summary import summary_table
 from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.folder import RunFolder
@@ -165,7 +168,8 @@ def test_the_teams_text_appears_under_its_optimization_and_none_is_lost_silently
     assert re.search("How we did it.*Tiles of 32.*Difficulties.*rescaling", repr(blocks[start + 2]))
     team = repr([block for block in blocks if isinstance(block, TeamText)])
     assert team.count("Difficulties") == 1 and "Halve" not in team
-    assert notes.lacking(["req_2", "req_4"]) == {"req_2": ["difficulties"]}
+    (missing,) = unwritten_sections(results, notes, 3)
+    assert missing.problem == "The notes on req_2 do not say what the difficulties were."
     assert [any(words in remark for remark in notes.remarks) for words in ("'BF16'", "# generation")] == [
         True
     ] * 2
@@ -173,12 +177,15 @@ def test_the_teams_text_appears_under_its_optimization_and_none_is_lost_silently
 
 def test_the_scaffold_asks_for_both_topics_and_advice_points_at_their_lines(tmp_path):
     results, path = final_run(["req_2", "req_4"], ["req_2+req_4"]), tmp_path / "report-notes.md"
-    first, _ = unwritten_sections(results, None, tmp_path)
+    first, _ = unwritten_sections(results, team_notes(None, tmp_path, results.variants), 3)
     assert first.place is None and "--scaffold" in first.fix
     write_scaffold(path, results.variants, 3)
     assert not read_notes(path, results.variants) and "Proposal" not in path.read_text()
     path.write_text(path.read_text().replace("# req_2\n", "# req_2\nWe call cuBLAS.\n"))
-    found = [advice.as_json() for advice in unwritten_sections(results, None, tmp_path)]
+    found = [
+        advice.as_json()
+        for advice in unwritten_sections(results, team_notes(None, tmp_path, results.variants), 3)
+    ]
     lines = path.read_text().split("\n")
     assert [(one["variant"], lines[one["line"] - 1]) for one in found] == [
         ("req_2", "## Difficulties"),
@@ -221,6 +228,23 @@ def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
     ):
         found = json.loads(gpt2prof("advise", "--example", "--json", *flags).stdout)
         assert [one["variant"] for one in found if one["problem"].startswith("The notes")] == expected
+
+
+@pytest.mark.parametrize(
+    ("milestone", "first", "last"),
+    [
+        (2, ["layer", "rates", "roofline", "counters", "stalls", "proposals", "memory"], "change-req_0"),
+        (3, ["roofline"], "baseline"),
+    ],
+)
+def test_exhibits_are_left_out_by_their_own_priority_and_then_their_sections(milestone, first, last):
+    report = report_of(
+        load_results(RunFolder.example("first_attempt", final=milestone == 3)), None, milestone
+    )
+    spare = [report.blocks[index] for index in report.spare]
+    names = [block.name for block in spare if isinstance(block, Chart | Table)]
+    assert (names[: len(first)], names[-1]) == (first, last) and "variants" not in names
+    assert (len(spare) > len(names)) == (milestone == 3)
 
 
 def test_a_long_report_drops_asides_first_and_keeps_the_faults(tmp_path, monkeypatch):

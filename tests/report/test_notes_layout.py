@@ -16,7 +16,7 @@ from test_report_command import timed_run
 
 from gpt2_prof.core import InputError
 from gpt2_prof.report.notes import formulas
-from gpt2_prof.report.notes.team_notes import parse_notes, read_notes
+from gpt2_prof.report.notes.parsing import parse_notes, read_notes
 from gpt2_prof.report.wrapping import BREAK, LONGEST_PIECE, divided, with_breaks
 
 RIGHT_MARGIN_PT, FOOTER_PT = 546, 720

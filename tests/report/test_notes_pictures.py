@@ -13,7 +13,7 @@ from test_report_command import timed_run
 
 from gpt2_prof.report.notes import pictures
 from gpt2_prof.report.notes.formulas import Formulas
-from gpt2_prof.report.notes.team_notes import parse_notes, read_notes
+from gpt2_prof.report.notes.parsing import parse_notes, read_notes
 from gpt2_prof.report.render.nodes import pictures_in
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 80 20">{}<text y="15">DRAWN</text></svg>'

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 
 import pytest
-from pypdf import PdfReader, PdfWriter
+from pypdf import PdfReader
 from test_report_command import timed_run
 
 pytestmark = pytest.mark.slow
@@ -62,24 +62,18 @@ def test_edits_stay_and_the_rest_is_replaced(report, tmp_path):
     assert "variants.csv is yours or was edited" in result.stderr
 
 
-@pytest.mark.parametrize(("edited", "index_date"), [(False, 1001), (True, 1001), (True, 999.9)])
-def test_a_folder_of_the_first_release_is_replaced(report, tmp_path, edited, index_date):
-    """That release wrote no HTML, wrote the index last, and kept no hashes. A copy has another order."""
+def test_a_folder_without_our_list_of_files_is_the_users(report, tmp_path):
+    """The first release kept no such list."""
     report()
-    out, figures = tmp_path / "out", tmp_path / "out" / "figures"
-    for path in (*figures.glob(".*"), out / HTML):
+    out = tmp_path / "out"
+    for path in (out / "figures").glob(".*"):
         path.unlink()
-    for path in figures.iterdir():
-        os.utime(path, (0, index_date if path.name == "index.csv" else 1000))
-    if edited:
-        (figures / "speedups.csv").write_bytes((figures / "speedups.csv").read_bytes() + b"ours,1\r\n")
-        PdfWriter(clone_from=out / PDF).write(out / PDF)
     before = files_in(out)
-    report(with_charts=False)
-    assert not (figures / "speedups.svg").exists() and b"9.0" in (figures / "variants.csv").read_bytes()
-    assert (figures / "speedups.csv").exists() == edited
-    assert ((out / PDF).read_bytes() == before.pop(out / PDF)) == edited
-    assert {*before.values()} <= {*files_in(out).values()}
+    for _ in range(2):
+        result = report(with_charts=False)
+        assert before.items() <= files_in(out).items()
+    assert result.stdout.strip().endswith(".new.pdf") and f"{PDF} is yours or was edited" in result.stderr
+    assert b"9.0" in (out / "figures" / "variants.new.csv").read_bytes()
 
 
 def test_reports_at_once_leave_one_of_them_whole(report, tmp_path):

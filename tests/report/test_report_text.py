@@ -25,7 +25,8 @@ from gpt2_prof.core import Caveat, InputError, Shape
 from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
-from gpt2_prof.report.notes.team_notes import Notes, parse_notes
+from gpt2_prof.report.notes.parsing import parse_notes
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Example
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.rule_results import RuleResult

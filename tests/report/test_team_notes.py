@@ -8,14 +8,9 @@ from pypdf import PdfReader
 from test_report_command import timed_run
 
 from gpt2_prof.core import InputError
-from gpt2_prof.report.notes.team_notes import (
-    FINAL_SECTIONS,
-    MAX_NOTES_BYTES,
-    SECTIONS,
-    parse_notes,
-    read_notes,
-    write_scaffold,
-)
+from gpt2_prof.report.notes.parsing import MAX_NOTES_BYTES, parse_notes, read_notes
+from gpt2_prof.report.notes.scaffold import write_scaffold
+from gpt2_prof.report.outline import NOTES_KEYS
 
 CASE = Path(__file__).parents[3] / "shared" / "cases" / "notes_lose_text.md"
 
@@ -176,7 +171,7 @@ def report_with(gpt2prof, home, notes):
 
 @pytest.mark.slow
 def test_each_sections_text_reaches_the_pdf_or_a_warning(gpt2prof, tmp_path):
-    names = [*SECTIONS, *FINAL_SECTIONS.keys() - SECTIONS.keys(), "req_1"]
+    names = [*NOTES_KEYS, "req_1"]
     notes = "".join(f"# {name}\nWORD{number}X\n" for number, name in enumerate(names))
     (tmp_path / "n.md").write_text(f"{notes}\n32. lanes\n1024. threads\n\nOne  \ntwo")
     text, warnings = report_with(gpt2prof, tmp_path, "n.md")

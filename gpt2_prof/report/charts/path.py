@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from gpt2_prof.analysis.stacking import StackStep
 from gpt2_prof.core import Speedup
 from gpt2_prof.core.units import duration, times
-from gpt2_prof.core.words import pretty_shape
-from gpt2_prof.report.blocks import Cell, Chart
+from gpt2_prof.core.words import pretty_shape, sentences
+from gpt2_prof.report.blocks import WITHIN_NOISE, Annotated, Cell, Chart, footnotes
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import MUTED, Palette
 from gpt2_prof.report.charts.times import ROW
 
 
-def _marked(speedup: Speedup) -> str:
-    return times(speedup.ratio) + "*" * (speedup.verdict == "too close to call")
+def _label(speedup: Speedup) -> Annotated:
+    return Annotated(times(speedup.ratio), WITHIN_NOISE if speedup.verdict == "too close to call" else None)
 
 
 def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Chart | None:
@@ -26,6 +26,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
     figure, axes = style.panels(len(shapes), row_height * len(names), labels)
     style.label_rows(axes, labels)
     rows: list[list[Cell]] = []
+    gains: list[Annotated] = []
     for ax, shape in zip(axes, shapes, strict=True):
         ms = [results.timings[name, shape].ms for name in names]
         texts = [duration(ms[0])]
@@ -34,7 +35,8 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             gain = results.speedup(step.after, shape, over=step.before)
             alone = results.speedup(step.alone, shape) if step.alone and row > 1 else None
             assert gain
-            told = _marked(gain) + (f" (alone {_marked(alone)})" if alone else "")
+            gains += map(_label, filter(None, (gain, alone)))
+            told = f"{_label(gain)} (alone {_label(alone)})" if alone else _label(gain)
             texts.append(f"{duration(ms[row])}\n{told}")
             rows.append([shape, step.after, ms[row], gain.ratio, alone.ratio if alone else None])
             ax.plot([ms[row - 1]] * 2, [row - 1, row], color=MUTED, linewidth=0.5, linestyle=(0, (1, 2)))
@@ -58,5 +60,5 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             ax.annotate(text, (x, row), (offset, 0), **where)  # type: ignore[arg-type]
         ax.set_title(pretty_shape(shape))
         ax.set_xlabel("time of a pass (ms, log scale)")
-    caption += " * Within the noise." * any("*" in text.get_text() for ax in axes for text in ax.texts)
+    caption = sentences(caption, *footnotes([gains]))
     return Chart("path", caption, figure, ["shape", "variant", "ms", "gain", "gain_alone"], rows)

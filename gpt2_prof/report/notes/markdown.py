@@ -14,6 +14,7 @@ from gpt2_prof.report.blocks import Node
 from gpt2_prof.report.notes.formulas import Formulas
 from gpt2_prof.report.notes.markdown_rules import MAX_PARTS, Parser, too_many_parts, web_address
 from gpt2_prof.report.notes.pictures import Pictures
+from gpt2_prof.report.render.nodes import place_in
 from gpt2_prof.report.wrapping import break_offsets, divided
 
 MARKDOWN = Parser()
@@ -147,7 +148,8 @@ class Markdown:
 
     def _span(self, text: str, style: str) -> Node:
         self._count(1, text)
-        return {"text": text, "style": style}
+        place = place_in(text) if style == "code" else None
+        return {"text": text, "style": style, **({"place": place} if place else {})}
 
     def _remark(self, index: int, text: str) -> None:
         self.remarks.append(f"line {self._number(index)} of the notes {text}")

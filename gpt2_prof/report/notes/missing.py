@@ -1,26 +1,28 @@
-"""The sections of the final report that only the team can write, and has not."""
-
-from pathlib import Path
+"""The parts of a report that only the team can write, and has not."""
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import listed
 from gpt2_prof.report.advice import Advice, Urgency
-from gpt2_prof.report.notes.team_notes import NOTES_NAME, TOPICS, team_notes
+from gpt2_prof.report.notes.team_notes import NOTES_NAME, Notes
+from gpt2_prof.report.outline import OUTLINES
+from gpt2_prof.report.sections.narrator import single_overlays
 
-LACKING = {"how": "how it was implemented", "difficulties": "what the difficulties were"}
 
-
-def unwritten_sections(results: Results, named: Path | None, home: Path) -> list[Advice]:
-    notes, file = team_notes(named, home, results.variants, with_pictures=False), str(named or NOTES_NAME)
-    singles = [name for name in results.variants if len(results.variant(name).overlays) == 1]
+def unwritten_sections(results: Results, notes: Notes, milestone: int) -> list[Advice]:
+    """Return one piece of advice for each optimization whose notes lack a topic of that report."""
+    required = [topic for section in OUTLINES[milestone] for topic in section.topics]
+    file = notes.file or NOTES_NAME
     found: list[Advice] = []
-    for variant, topics in notes.lacking(singles).items():
-        headings = listed(f"`## {TOPICS[topic][0]}`" for topic in topics)
-        line = notes.lines.get((variant.lower(), topics[0])) or notes.lines.get((variant.lower(), ""))
+    for variant in single_overlays(results):
+        key = variant.lower()
+        if not (topics := [topic for topic in required if (key, topic.key) not in notes.written]):
+            continue
+        headings = listed(f"`## {topic.key.capitalize()}`" for topic in topics)
+        line = notes.lines.get((key, topics[0].key)) or notes.lines.get((key, ""))
         fix = f"In {file}, write under {headings}, below `# {variant}`."
-        if not (found or named or (home / NOTES_NAME).exists()):
-            fix += " `gpt2prof report --milestone 3 --scaffold` starts that file."
-        problem = f"The notes on {variant} do not say {listed((LACKING[topic] for topic in topics), 'or')}."
+        if not (found or notes.file):
+            fix += f" `gpt2prof report --milestone {milestone} --scaffold` starts that file."
+        problem = f"The notes on {variant} do not say {listed((topic.asks_for for topic in topics), 'or')}."
         found.append(Advice(Urgency.UNWRITTEN, variant, Place(file, line) if line else None, problem, fix))
     return found

@@ -1,66 +1,11 @@
-"""The team's own words: a Markdown file whose headings name the report's sections."""
+"""The team's own words, from a Markdown file whose headings name the report's sections."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
-from itertools import zip_longest
-from pathlib import Path
 
-from gpt2_prof.core import BASELINE, InputError
-from gpt2_prof.core.files import decode, read_limited
-from gpt2_prof.core.words import counted
-from gpt2_prof.core.writes import writing
 from gpt2_prof.report.blocks import Block, Node, TeamText
-from gpt2_prof.report.notes.markdown import Markdown
-from gpt2_prof.report.notes.pictures import Pictures
-from gpt2_prof.workspace.config import FINAL
 
 NOTES_NAME = "report-notes.md"
-MAX_NOTES_BYTES = 200_000
-MAX_DIFFERENT_CHARACTERS = 6000  # each is tried in the fonts; a Chinese novel has about 4,000
-MAX_TITLE = 200  # characters; a longer heading is set as text
-MAX_OWN_SECTIONS = 100  # with the proposals
-MAX_REMARKS = 50
-UMBRELLAS = ("summary", "optimizations")  # other sections may stand under these as subheadings
-DEEPEST = 6  # Markdown's last level of headings
-
-SECTIONS = {
-    "summary": "What should a reader of page 1 know?",
-    "baseline": "How do your plain kernels divide the work among threads?",
-    "optimizations": "What do your optimizations have in common?",
-    "comparison": "Which variant would you ship, and why?",
-    "findings": "What surprised you? What did you try that failed?",
-    "proposals": "Text here follows the proposals.",
-    "appendix": "Who did what, and anything else for the record.",
-}
-FINAL_SECTIONS = {
-    **{name: SECTIONS[name] for name in ("summary", "baseline", "optimizations")},
-    "generation": "What did generating text teach you?",
-    "combinations": "Which optimizations did you combine, and what got in the way?",
-    "comparison": "Which kernels are your final ones, and why?",
-    "findings": SECTIONS["findings"],
-    "reproducing": "What else does someone need who repeats your work?",
-    "appendix": SECTIONS["appendix"],
-}
-# What the final report needs of each optimization: the subheading's word, its label, and the question.
-TOPICS = {
-    "how": ("How", "How did you implement it, and why in that way?"),
-    "difficulties": ("Difficulties", "What went wrong or took long, and how did you solve it?"),
-}
-FINAL_HELP = """\
-<!-- Text under a heading joins that section of the report, marked as yours. Comments are left out.
-     The report gives each optimization's files, checks and times. Only you know the rest.
-     Any other # heading starts a section of your own. A picture is ![Its caption](file.png). -->
-"""
-SCAFFOLD_HELP = """\
-<!-- Text under a heading joins that section of the report, marked as yours. Comments are left out.
-     To add a proposal, start a section with:  # Proposal: Its title
-     To replace a generated one:               # Proposal: Its title (replaces bf16)
-     Any other # heading starts a section of your own. A picture is ![Its caption](file.png). -->
-"""
-PROPOSAL = re.compile(r"proposal\s*:\s*(?P<title>.+?)(\s*\(replaces\s+(?P<key>[^()]+)\))?", re.IGNORECASE)
-NO_HEADING = re.compile(r"(?:of|include|define|pragma)\b|$")  # as in `# of threads is 256`
 
 
 @dataclass
@@ -75,7 +20,7 @@ class TeamProposal:
 class OwnSection:
     title: str
     line: int
-    hint: str | None  # if its title looks like a slip for a known one
+    hint: str | None  # if its title looks like a typo for a known one
     above: list[Node]  # the text of the section before it
     position: int  # of the heading in that text
     nodes: list[Node] = field(default_factory=list)
@@ -87,8 +32,9 @@ class Notes:
     proposals: list[TeamProposal] = field(default_factory=list)
     own_sections: list[OwnSection] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # for the terminal
-    written: set[tuple[str, str]] = field(default_factory=set)  # each variant's TOPICS that have text
+    written: set[tuple[str, str]] = field(default_factory=set)  # each variant and topic that has text
     lines: dict[tuple[str, str], int] = field(default_factory=dict)  # of headings, by section and any topic
+    file: str | None = None  # as the user named it; None without a notes file
 
     def __bool__(self) -> bool:
         return bool(self.proposals or self.own_sections) or any(self.sections.values())
@@ -97,182 +43,6 @@ class Notes:
         nodes = self.sections.get(section.lower())
         return TeamText(nodes) if nodes else None
 
-    def lacking(self, variants: Sequence[str]) -> dict[str, list[str]]:
-        """The topics without text, for each variant that has any."""
-        absent = {
-            name: [one for one in TOPICS if (name.lower(), one) not in self.written] for name in variants
-        }
-        return {name: topics for name, topics in absent.items() if topics}
-
     def unshown(self, blocks: Sequence[Block]) -> list[str]:
         shown = {id(block.nodes) for block in blocks if isinstance(block, TeamText)}
         return [name for name, nodes in self.sections.items() if nodes and id(nodes) not in shown]
-
-
-def _topic(title: str) -> str | None:
-    """Of a subheading such as `How we did it`."""
-    words = title.lower()
-    if re.match(r"how\b(?!.*\b(?:verif|test))|implementation\b", words):
-        return "how"
-    return "difficulties" if re.match(r"difficult|challenges?\b", words) else None
-
-
-def _labelled(label: str, blocks: list[Node]) -> list[Node]:
-    lead = {"text": f"{label.rstrip('.:')}{'' if label.endswith('?') else '.'} ", "style": "strong"}
-    first, *rest = blocks
-    if first["kind"] == "paragraph":
-        return [first | {"spans": [lead, *first["spans"]]}, *rest]
-    return [{"kind": "paragraph", "spans": [lead]}, *blocks]
-
-
-def _squeezed(title: str) -> str:
-    return re.sub(r"[^a-z\d+]", "", title.lower())
-
-
-def _near_miss(title: str, level: int, variants: Sequence[str]) -> str | None:
-    """What to tell the team about an unknown heading that looks like a known one."""
-    names = {_squeezed(name): name for name in variants}
-    if level > 1:  # a subheading may say anything, such as `## req_1 at 4x64`
-        meant = names.get(_squeezed(title))
-        return meant and f"did you mean `{meant}`?"
-    if re.match(r"propos\w*\W+\w", title, re.IGNORECASE):
-        return "for a proposal, write `# Proposal: Its title`"
-    # Close in spelling is not close enough for a variant: req_7 is no slip for req_1.
-    if numbered := re.search(r"\b(?:req|op)[\s_-]?\d+(?:\s?\+\s?(?:req|op)[\s_-]?\d+)*", title, re.I):
-        meant = names.get(_squeezed(numbered[0]))
-        return f"did you mean `# {meant}`?" if meant else f"this run has no variant {numbered[0]}"
-    names |= {name: name.capitalize() for name in (*SECTIONS, *FINAL_SECTIONS)}
-    words = [_squeezed(title), *map(_squeezed, title.split())]
-    alike = (name for word in words for name in get_close_matches(word, names, 1, 0.8))
-    return next((f"did you mean `# {names[name]}`?" for name in alike), None)
-
-
-def _as_typed(title: str) -> Node:
-    return {"kind": "paragraph", "spans": [{"text": f"# {title}", "style": ""}]}
-
-
-def _settle_own_sections(notes: Notes) -> None:
-    """A heading without text makes no section, and stays where it was typed."""
-    kept = []
-    for own in reversed(notes.own_sections):
-        heading = f"line {own.line} of the notes, `# {own.title}`,"
-        if not own.nodes:
-            own.above.insert(own.position, _as_typed(own.title))
-            fate = f"{heading} has no text of its own, so it stays in the section above"
-            notes.remarks.append(f"{fate}; {own.hint}" if own.hint else fate)
-            continue
-        kept.append(own)
-        if own.hint:
-            notes.remarks.append(f"{heading} becomes a section of its own; {own.hint}")
-    notes.own_sections = kept[::-1]
-
-
-def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = None) -> Notes:
-    own = {name.lower() for name in variants if name != BASELINE}
-    known = {*SECTIONS, *FINAL_SECTIONS, *own}
-    markdown = Markdown(text, {*known, *TOPICS}, pictures)
-    notes = Notes(remarks=markdown.remarks)
-    current = notes.sections.setdefault("summary", [])
-    # Text straight under a variant's heading says how. A label of TOPICS appears only once it has text.
-    section, topic, label = "", "how", ""
-    depth = DEEPEST  # of the current section's heading; a deeper one is a subheading within it
-    first_heading = next((node for node in markdown.nodes if node.type == "heading"), None)
-    for node, following in zip_longest(markdown.nodes, markdown.nodes[1:]):
-        title = node.children[0].content.strip() if node.type == "heading" else ""
-        if len(title) > MAX_TITLE:
-            notes.remarks.append(
-                f"line {markdown.line_of(node)} of the notes is a heading of over {MAX_TITLE} characters, "
-                "so it stays in the section above; shorten it"
-            )
-        level = int(node.tag[1]) if node.type == "heading" and len(title) <= MAX_TITLE else 0
-        title = title if level else ""
-        name, line = title.lower(), markdown.line_of(node) if level else 0
-        if name in own or (name in known and level <= depth):
-            current = notes.sections.setdefault(name, [])
-            section, topic, label, depth = name, "how", "", DEEPEST if name in UMBRELLAS else level
-            notes.lines.setdefault((section, ""), line)
-        elif match := PROPOSAL.fullmatch(title):
-            markdown.remark_on_title(node)
-            replaces = match["key"] and match["key"].strip().lower()
-            notes.proposals.append(TeamProposal(match["title"], replaces, line=line))
-            current, section, label, depth = notes.proposals[-1].nodes, "", "", level
-        elif section in own and (named := _topic(title)):
-            topic, label = named, title
-            notes.lines.setdefault((section, topic), line)
-            has_no_text = following is None or following.type == "heading"
-            if has_no_text and name.strip(".:?") not in TOPICS:
-                current += markdown.blocks(node)
-                label = ""
-            else:
-                markdown.remark_on_title(node)
-        elif level == 1 and NO_HEADING.match(title):
-            current.append(_as_typed(title))
-        elif level == 1:
-            markdown.remark_on_title(node)
-            hint = _near_miss(title, level, variants)
-            notes.own_sections.append(OwnSection(title, line, hint, current, len(current)))
-            current, section, label = notes.own_sections[-1].nodes, "", ""
-            depth = DEEPEST if node is first_heading else level  # the first may be the whole file's title
-        elif blocks := markdown.blocks(node):
-            if level and (hint := _near_miss(title, level, variants)):
-                notes.remarks.append(f"line {line} of the notes, `{title}`, stays in its section; {hint}")
-            current += _labelled(label, blocks) if label else blocks
-            label = ""
-            if section in own and not level:
-                notes.written.add((section, topic))
-        if len(notes.own_sections) + len(notes.proposals) > MAX_OWN_SECTIONS:
-            raise InputError(f"the notes start over {MAX_OWN_SECTIONS} sections; write ## for a subheading")
-    _settle_own_sections(notes)
-    if (more := len(notes.remarks) - MAX_REMARKS) > 0:
-        notes.remarks[MAX_REMARKS:] = [
-            f"the notes have {counted(more, 'more warning')}; mend these to see them"
-        ]
-    return notes
-
-
-def read_notes(path: Path, variants: Sequence[str], workspace: Path | None = None) -> Notes:
-    """Its pictures are read only if the workspace is given."""
-    data = read_limited(path, MAX_NOTES_BYTES, f"is over {MAX_NOTES_BYTES // 1000} kB; shorten the notes")
-    try:
-        text = decode(data, "strict")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from error
-    if len(set(text)) > MAX_DIFFERENT_CHARACTERS:
-        raise InputError(
-            f"{path} has over {MAX_DIFFERENT_CHARACTERS:,} different characters; shorten the notes"
-        )
-    return parse_notes(text, variants, Pictures(path.parent, workspace) if workspace else None)
-
-
-def team_notes(named: Path | None, home: Path, variants: Sequence[str], with_pictures: bool = True) -> Notes:
-    """From the file that was named, or else from the usual one if it exists."""
-    path = named or home / NOTES_NAME
-    if not (named or path.exists()):
-        return Notes()
-    return read_notes(path, variants, home if with_pictures else None)
-
-
-def _section(heading: str, prompt: str) -> str:
-    return f"\n{heading}\n\n<!-- {prompt} -->\n"
-
-
-def write_scaffold(path: Path, variants: Sequence[str], milestone: int = 2) -> None:
-    """Never replaces a file."""
-    final, names = milestone == FINAL, [name for name in variants if name != BASELINE]
-    own = [_section(f"# {name}", "What did you change, and what did you expect?") for name in names]
-    if final:
-        topics = "".join(_section(f"## {label}", prompt) for label, prompt in TOPICS.values())
-        own = [f"\n# {name}\n{topics}" for name in names if "+" not in name]
-    prompts = FINAL_SECTIONS if final else SECTIONS
-    known = [_section(f"# {name.capitalize()}", prompt) for name, prompt in prompts.items()]
-    with writing(path):
-        try:
-            with path.open("x", encoding="utf-8") as file:
-                file.writelines([FINAL_HELP if final else SCAFFOLD_HELP, *known[:3], *own, *known[3:]])
-        except FileExistsError as error:
-            remedy = "edit it, or name a new file with --notes"
-            raise InputError(f"{path} exists and is left as it is; {remedy}") from error
-        except OSError as error:
-            if error.filename is None:  # it was opened, so it is our own half of a file
-                path.unlink()
-            raise

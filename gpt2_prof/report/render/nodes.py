@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import FAULT_MARK, NBSP
 from gpt2_prof.report.blocks import (
     Block,
@@ -19,6 +21,9 @@ from gpt2_prof.report.blocks import (
     Terms,
 )
 
+# Plain text, and then code, a citation or the end.
+INLINE_MARKUP = re.compile(r"(.*?)(?:`([^`]+)`| ?@\{([\w+.-]+)\}|\Z)", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class Title:
@@ -28,18 +33,37 @@ class Title:
     footer: str
 
 
+class Label(NamedTuple):
+    """The number of an exhibit, such as Figure 3."""
+
+    kind: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}{NBSP}{self.number}"
+
+
 def _curled(text: str) -> str:
     return re.sub(rf"(?<=[\w{FAULT_MARK}])'", "’", text)
 
 
-def spans_of(text: str, citations: Mapping[str, str]) -> list[Node]:
-    text = re.sub(r" ?@\{([\w+.-]+)\}", lambda m: f" ({citations[m[1]]})" if m[1] in citations else "", text)
-    pieces = re.split(r"`([^`]+)`", text)
-    return [
-        {"text": piece, "style": "code"} if i % 2 else {"text": _curled(piece), "style": ""}
-        for i, piece in enumerate(pieces)
-        if piece
-    ]
+def place_in(code: str) -> Place | None:
+    """Return the line that inline code such as `kernels/gelu.cuh:9` refers to."""
+    match = re.fullmatch(r"(.+):([1-9]\d{0,8})", code)
+    return Place(match[1], int(match[2])) if match else None
+
+
+def spans_of(text: str, citations: Mapping[str, Label]) -> list[Node]:
+    """Parse our inline markup. A citation of an exhibit that has no number is left out."""
+    spans: list[Node] = []
+    for plain, code, name in INLINE_MARKUP.findall(text):
+        spans.append({"text": _curled(plain), "style": ""})
+        if code:
+            spans.append({"text": code, "style": "code", "place": place_in(code)})
+        elif name in citations:
+            label = {"text": str(citations[name]), "style": "", "cites": name}
+            spans += [{"text": " (", "style": ""}, label, {"text": ")", "style": ""}]
+    return [span for span in spans if span["text"]]
 
 
 def pictures_in(nodes: Sequence[Node]) -> Iterator[Node]:
@@ -51,7 +75,7 @@ def pictures_in(nodes: Sequence[Node]) -> Iterator[Node]:
             yield from pictures_in(item)
 
 
-def citations_of(blocks: Sequence[Block]) -> dict[str, str]:
+def citations_of(blocks: Sequence[Block]) -> dict[str, Label]:
     """Each chart's, picture's and table's number, by its name. Charts and pictures are counted together."""
     names: dict[str, list[str]] = {"Figure": [], "Table": []}
     for block in blocks:
@@ -59,10 +83,10 @@ def citations_of(blocks: Sequence[Block]) -> dict[str, str]:
             names["Figure"] += [picture["name"] for picture in pictures_in(block.nodes)]
         elif isinstance(block, Chart | Table):
             names["Figure" if isinstance(block, Chart) else "Table"].append(block.name)
-    return {name: f"{word}{NBSP}{n}" for word, own in names.items() for n, name in enumerate(own, 1)}
+    return {name: Label(word, n) for word, own in names.items() for n, name in enumerate(own, 1)}
 
 
-def node_of(block: Block, citations: Mapping[str, str], colours: Mapping[str, str]) -> Node:
+def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, str]) -> Node:
     """An exhibit that has no number gets an empty label."""
     match block:
         case Heading():
@@ -86,12 +110,13 @@ def node_of(block: Block, citations: Mapping[str, str], colours: Mapping[str, st
             }
         case TeamText():
             return {"kind": "team", "nodes": block.nodes}
-    label, name = citations.get(block.name, ""), block.name
+    assert isinstance(block, Chart | Table)
+    label, name = str(citations.get(block.name, "")), block.name
     caption = {"label": label, "caption": spans_of(block.caption, citations), "name": name}
     if isinstance(block, Chart):
         return {"kind": "chart", "file": f"{block.name}.svg", **caption}
     header, *rows = (
-        [{"spans": spans_of(cell, {}), "colour": colours.get(cell)} for cell in row]
+        [{"spans": spans_of(cell, {}), "colour": colours.get(cell)} for cell in map(str, row)]
         for row in (block.header, *block.rows)
     )
     layout = {"align": list(block.align), "spanners": block.spanners, "rule_above": block.rule_above}

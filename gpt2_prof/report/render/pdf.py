@@ -126,7 +126,11 @@ def typeset(
     citations = citations_of(blocks)
     exhibits = [block for block in blocks if isinstance(block, Chart | Table)]
     nodes = [node_of(block, citations, colours) | {"order": order} for order, block in enumerate(blocks)]
-    report = {**vars(title), "nodes": nodes, "labels": citations}
+    report = {
+        **vars(title),
+        "nodes": nodes,
+        "labels": {name: str(label) for name, label in citations.items()},
+    }
     with tempfile.TemporaryDirectory() as scratch, writing(scratch, reads_too=True):
         root = Path(scratch)
         for name in (f"{exhibit.name}.svg" for exhibit in exhibits if isinstance(exhibit, Chart)):

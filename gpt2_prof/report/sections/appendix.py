@@ -12,14 +12,25 @@ from gpt2_prof.core.units import MISSING, number, percent, scientific
 from gpt2_prof.core.words import brief, counted, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import FUSED
-from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
-from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, sanitizer_notes, with_sanitizer_caveat
+from gpt2_prof.report.blocks import (
+    Block,
+    Paragraph,
+    Priority,
+    Table,
+    with_priority,
+)
+from gpt2_prof.report.sections.narrator import (
+    Narrator,
+    in_16_bits,
+    sanitizer_notes,
+    with_sanitizer_caveat,
+)
 from gpt2_prof.report.sections.optimizations import by_kernel
+from gpt2_prof.report.sections.section import Content
 from gpt2_prof.report.summary import speedup_cell
 from gpt2_prof.runs.checks import Check, first_warnings
 from gpt2_prof.runs.manifest import Merge, MergedRun, VariantRecord
 from gpt2_prof.workloads import WORKLOADS
-from gpt2_prof.workspace.config import FINAL
 
 
 def _span(values: list[int], noun: str, plural: str = "") -> str:
@@ -185,13 +196,17 @@ def _other_shapes(results: Results) -> Table | None:
 
 
 def _unavailable(results: Results) -> str:
-    steps = [(name, v.name, step) for v in results.manifest.variants for name, step in v.steps.items()]
-    missing = [one for one in steps if one[2].state == "unavailable"]
+    missing = [
+        (name, record.name)
+        for record in results.manifest.variants
+        for name, step in record.steps.items()
+        if step.state == "unavailable"
+    ]
     if (peers := results.manifest.peers) and peers.state in ("unavailable", "failed"):
-        missing.append(("The measurement of ceilings and PyTorch", "this GPU", peers))
-    by_step = grouped(missing, lambda one: one[0])
+        missing.append(("The measurement of ceilings and PyTorch", "this GPU"))
     return " ".join(
-        f"{step} gave no result for {listed(who for _, who, _ in alike)}." for step, alike in by_step.items()
+        f"{step} gave no result for {listed(who for _, who in alike)}."
+        for step, alike in grouped(missing, lambda pair: pair[0]).items()
     )
 
 
@@ -205,7 +220,7 @@ def _verification_warnings(results: Results) -> str:
     warned = ((name, _warning(one)) for name, own in results.checks.items() for one in first_warnings(own))
     return " ".join(
         f"In {listed(named(name) for name, _ in alike)}, {warning}."
-        for warning, alike in grouped(warned, lambda one: one[1]).items()
+        for warning, alike in grouped(warned, lambda pair: pair[1]).items()
     )
 
 
@@ -249,7 +264,7 @@ def _merged_runs(results: Results) -> list[Block]:
     return [Paragraph(_merge_rule(results, merge), lead="Merged runs."), table]
 
 
-def reproduction(narrator: Narrator) -> list[Block]:
+def reproduction(narrator: Narrator) -> Content:
     results, manifest = narrator.results, narrator.results.manifest
     stack, measured = final_variant(results) or "", manifest.origin == "measured"
     command = _command(manifest.command, manifest.settings.budget_s, measured)
@@ -269,32 +284,25 @@ def reproduction(narrator: Narrator) -> list[Block]:
         and "A stack is its folders copied over the baseline from left to right. Give `gpt2prof run` the "
         f"name `{stack}` to measure just the final one.",
     )
-    return present(
-        Heading("Reproducing the results"),
-        Paragraph(steps, lead="Commands."),
-        Paragraph(_setup(results), lead="Set-up."),
-        narrator.notes.text("reproducing"),
-    )
+    return [Paragraph(steps, lead="Commands."), Paragraph(_setup(results), lead="Set-up.")]
 
 
-def appendix(narrator: Narrator) -> list[Block]:
+def appendix(narrator: Narrator) -> Content:
     results = narrator.results
     whose = listed(map(named, with_sanitizer_caveat(results)))
     caveats = sentences(
         *(f"{brief(note, 600)}." for note in sanitizer_notes(results)), whose and f"This concerns {whose}."
     )
-    without_section = stacks_of(results) if narrator.milestone == FINAL else []
-    return present(
-        Heading("Appendix: method", numbered=False),
+    without_section = stacks_of(results) if narrator.is_final else []
+    return [
         Paragraph(_clocks(narrator), lead="Times."),
         Paragraph(_floors(results, bool(narrator.lacking("ncu"))) or "", lead="Floors."),
         Paragraph(caveats, lead="Sanitizers."),
-        Paragraph(_setup(results), lead="Set-up.") if narrator.milestone != FINAL else None,
+        Paragraph(_setup(results), lead="Set-up.") if not narrator.is_final else None,
         Paragraph(_unavailable(results), lead="Missing."),
         Paragraph(_verification_warnings(results), lead="Verification."),
         *_merged_runs(results),
         _accuracy(results),
-        _other_shapes(results),
+        with_priority(Priority.DETAIL, _other_shapes(results)),
         *(block for stack in without_section for block in by_kernel(narrator, stack)),
-        narrator.notes.text("appendix"),
-    )
+    ]

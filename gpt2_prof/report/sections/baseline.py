@@ -1,4 +1,4 @@
-"""Section 1: the baseline's costliest kernels, and how they use memory."""
+"""The section on the baseline's costliest kernels, and how they use memory."""
 
 from gpt2_prof.analysis.causes import AtFloor, NoBusyUnit, Printing, Saturated, Uncoalesced, main_fault
 from gpt2_prof.analysis.claims import limiter
@@ -21,13 +21,22 @@ from gpt2_prof.core.units import (
 )
 from gpt2_prof.core.words import at, capital, listed, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
-from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    FINDINGS_SECTION,
+    Block,
+    Paragraph,
+    Priority,
+    Table,
+    present,
+    with_priority,
+)
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.diagnoses import NO_LIMITER, and_stall, cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
 from gpt2_prof.report.places import in_brackets, listing
 from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, largest_shares
+from gpt2_prof.report.sections.section import Content
 from gpt2_prof.techniques.technique import kernel_of
 
 DISCUSSED = 4  # groups of kernels
@@ -69,7 +78,7 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
 def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
     results, large = narrator.results, profiles[-1]
     floors = any(part.floor_ms for profile in profiles for part in profile.parts.values())
-    rows = []
+    rows, unexplained = [], False
     for part in sorted(large.parts.values(), key=lambda part: -part.ms):
         if part.name == "other" and part.ms < 0.0005 * large.ms:
             continue
@@ -79,13 +88,14 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
             cells += [number(own.ms), percent(own.ms / profile.ms)] if own else [MISSING] * 2
             cells += [times(own.ms / own.floor_ms) if own and own.floor_ms else MISSING] if floors else []
         found = narrator.state(limiter(part, results))
+        unexplained |= bool(found and isinstance(found.cause, NoBusyUnit) and not found.cause.is_latency)
         rows.append(
             [label(part.name), *cells, cause_of(found.cause).removeprefix("the ") if found else MISSING]
         )
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
     per_pass = " per pass" * large.whole_pass
     caption = f"The baseline's GPU time{per_pass} ({large.clock}), costliest first."
-    if any(row[-1] == NO_LIMITER for row in rows):
+    if unexplained:
         caption += (
             f" “{capital(NO_LIMITER)}”: no major fault, and no unit averages {SATURATED:.0%} of its peak."
         )
@@ -246,39 +256,11 @@ def _already_fast(profile: Profile) -> str | None:
     )
 
 
-def baseline_in_brief(narrator: Narrator) -> list[Block]:
-    """For the final report: where its time goes, and what holds back its costliest kernel."""
-    results = narrator.results
-    if not (profiles := results.main_profiles(BASELINE)):
-        return baseline(narrator)
-    part = profiles[-1].costliest(GROUPS[profiles[-1].largest_group])
-    return present(
-        Heading("The baseline"),
-        *defect_blocks(narrator, BASELINE),
-        Paragraph(_overview(results, profiles)),
-        _table(narrator, profiles),
-        _kernel_paragraph(narrator, part, profiles)[0] if part else None,
-        narrator.notes.text("baseline"),
-    )
-
-
-def baseline(narrator: Narrator) -> list[Block]:
-    results, heading, own = narrator.results, Heading("The baseline"), narrator.notes.text("baseline")
-    if BASELINE not in results.variants:
-        text = f"This {narrator.results.manifest.noun} has no baseline, so nothing can be set against it."
-        return present(heading, Paragraph(text), own)
-    defects = defect_blocks(narrator, BASELINE)
-    if BASELINE not in results.sound and BASELINE not in results.measured:
-        return present(heading, *defects, own)
-    profiles = results.main_profiles(BASELINE)
-    if not profiles:
-        text = narrator.missing("nsys", "the baseline's time can't be split among its kernels")
-        return present(heading, *defects, Paragraph(text), own)
-
-    large = profiles[-1]
+def _costliest_kernels(narrator: Narrator, profiles: list[Profile]) -> Content:
+    results, large = narrator.results, profiles[-1]
     groups = large.groups_by_cost[:DISCUSSED]
     costliest = [part for group in groups if (part := large.costliest(GROUPS[group]))]
-    blocks = present(heading, *defects, Paragraph(_overview(results, profiles)), _table(narrator, profiles))
+    blocks: list[Block] = []
     if large.clock == "ncu":
         blocks.append(Paragraph(narrator.missing("nsys", "these times are ncu's, with cold caches")))
     if not any(part.counters for part in costliest):
@@ -304,4 +286,25 @@ def baseline(narrator: Narrator) -> list[Block]:
     )
     caption += " A kernel that prints is left out, as its counters are `printf`'s." * (quiet != shown)
     chart = memory_chart(sorted(quiet, key=lambda part: -part.ms), narrator.palette, caption)
-    return blocks + present(Paragraph(_already_fast(large) or ""), chart, own)
+    return [*blocks, Paragraph(_already_fast(large) or ""), with_priority(Priority.EVIDENCE, chart)]
+
+
+def baseline(narrator: Narrator) -> Content:
+    """Say where its time goes. The final report then discusses only the costliest kernel."""
+    results = narrator.results
+    if BASELINE not in results.variants:
+        return [Paragraph(f"This {results.manifest.noun} has no baseline, so nothing can be set against it.")]
+    defects = defect_blocks(narrator, BASELINE)
+    if not (profiles := results.main_profiles(BASELINE)):
+        if BASELINE not in results.sound and BASELINE not in results.measured:
+            return defects
+        text = narrator.missing("nsys", "the baseline's time can't be split among its kernels")
+        return [*defects, Paragraph(text)]
+
+    large, overview = profiles[-1], Paragraph(_overview(results, profiles))
+    table = _table(narrator, profiles)
+    if not narrator.is_final:
+        return [*defects, overview, table, *_costliest_kernels(narrator, profiles)]
+    part = large.costliest(GROUPS[large.largest_group])
+    paragraph = _kernel_paragraph(narrator, part, profiles)[0] if part else None
+    return [*defects, overview, with_priority(Priority.OVERVIEW, table), paragraph]

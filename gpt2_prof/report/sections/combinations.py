@@ -24,12 +24,26 @@ from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import duration, number, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import OP_OF_PART, PARTS, group_noun, group_of
-from gpt2_prof.report.blocks import Block, Bullets, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    WITHIN_NOISE,
+    Annotated,
+    Block,
+    Bullets,
+    Heading,
+    Paragraph,
+    Priority,
+    Row,
+    Table,
+    footnotes,
+    present,
+    with_priority,
+)
 from gpt2_prof.report.charts.path import path_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.failures import defect_blocks
 from gpt2_prof.report.sections.generation import where_it_waits
-from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.narrator import Narrator, single_overlays
+from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.summary import speedup_cell
 from gpt2_prof.workloads.generate import DECODE
 
@@ -217,12 +231,17 @@ def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str | None:
 
 
 def _steps_table(results: Results, steps: Sequence[StackStep]) -> Table:
-    def cells(step: StackStep, shape: Shape | None) -> list[str]:
+    def cells(step: StackStep, shape: Shape | None) -> Row:
         gains = (
             results.speedup(step.after, shape, step.before),
-            step.alone and results.speedup(step.alone, shape),
+            results.speedup(step.alone, shape) if step.alone else None,
         )
-        return [speedup_cell(gain or None).replace(" (too close to call)", "*") for gain in gains]
+        return [
+            Annotated(times(gain.ratio), WITHIN_NOISE)
+            if gain and gain.verdict == "too close to call"
+            else speedup_cell(gain)
+            for gain in gains
+        ]
 
     shapes = results.main_shapes
     rows = [
@@ -230,10 +249,11 @@ def _steps_table(results: Results, steps: Sequence[StackStep]) -> Table:
         for step in steps
     ]
     caption = "Each stack's last step: its speedup on top of the rest, and alone on the baseline."
-    caption += " * Within the noise." * any(cell.endswith("*") for row in rows for cell in row)
     header = ["On top of", "Added", *["On top", "Alone"] * len(shapes)]
     spanners = [("", 2), *((pretty_shape(shape), 2) for shape in shapes)]
-    return Table("stacks", caption, header, rows, "ll" + "rr" * len(shapes), spanners)
+    return Table(
+        "stacks", sentences(caption, *footnotes(rows)), header, rows, "ll" + "rr" * len(shapes), spanners
+    )
 
 
 def _rivalry(results: Results, file: str, overlays: Sequence[str]) -> str:
@@ -263,8 +283,7 @@ def _exclusions(narrator: Narrator) -> list[Block]:
 
 def _left_out(results: Results) -> str:
     stacked = {name for stack in stacks_of(results) for name in results.variant(stack).overlays}
-    singles = (name for name in results.variants if len(results.variant(name).overlays) == 1)
-    others = [name for name in singles if name not in stacked]
+    others = [name for name in single_overlays(results) if name not in stacked]
     faulty = [name for name in others if name not in results.sound]
     idle = [
         name
@@ -291,11 +310,10 @@ def _no_stack(narrator: Narrator) -> str:
     return f"{subject} no stack, so it does not show how the optimizations affect each other."
 
 
-def combinations(narrator: Narrator) -> list[Block]:
-    results, heading = narrator.results, Heading("How the optimizations combine")
-    own, stacks = narrator.notes.text("combinations"), stacks_of(results)
+def combinations(narrator: Narrator) -> Content:
+    results, stacks = narrator.results, stacks_of(narrator.results)
     if not results.shapes:
-        return present(heading, Paragraph("This run holds no measured time."), own)
+        return [Paragraph("This run holds no measured time.")]
     path = main_path(results)
     on_path = {step.after for step in path}
     others = [step for name in stacks if name not in on_path and (step := step_to(results, name))]
@@ -303,18 +321,21 @@ def combinations(narrator: Narrator) -> list[Block]:
     forward = [step for step in path if not (step.brings_cache and step.after in stacks)]
     caption = "Each row adds to the stack above it. Beside its time is the step's speedup."
     shown = [forward[0].before, *(step.after for step in forward)] if len(forward) > 1 else []
+    shares = (
+        shares_chart(results, narrator.palette, "GPU time by op along the path.", shown) if shown else None
+    )
     blocks = present(
-        heading,
         Paragraph((_overview(narrator, forward) or "") if stacks else _no_stack(narrator)),
         path_chart(forward, narrator.palette, caption),
         *(_step_paragraph(narrator, step) for step in steps[:MOST_STEPS]),
         _steps_table(results, [s for s in steps if not s.brings_cache])
         if sum(not step.brings_cache for step in others) > 1 or len(steps) > MOST_STEPS
         else None,
-        shares_chart(results, narrator.palette, "GPU time by op along the path.", shown) if shown else None,
+        with_priority(Priority.OVERVIEW, shares),
+        *_exclusions(narrator),
+        Paragraph(_left_out(results) if stacks else "", "Not in any stack."),
+        NOTES_GO_HERE,
     )
-    left_out = Paragraph(_left_out(results) if stacks else "", "Not in any stack.")
-    blocks += present(*_exclusions(narrator), left_out, own)
     for stack in stacks:
         # A fault that it inherits has been told under its overlay.
         defects = defect_blocks(narrator, stack) if narrator.defects[stack] else []

@@ -1,4 +1,4 @@
-"""Section 3: all variants side by side, in the views that explain the ranking."""
+"""All variants side by side, in the views that explain the ranking."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -15,12 +15,20 @@ from gpt2_prof.core.units import MISSING, duration, flop_rate, number, percent, 
 from gpt2_prof.core.words import at, listed, named, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
-from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    Block,
+    Paragraph,
+    Priority,
+    Table,
+    present,
+    with_priority,
+)
 from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.section import Content
 
 STATES = {
     WarpState.GLOBAL_MEMORY: "waiting for memory",
@@ -259,15 +267,15 @@ def _layer(narrator: Narrator) -> list[Block]:
             names = listed(f"`{name}`" for name in calls[0].work.calls)
             text += f" Most of that time surrounds its {names} calls."
     chart = layer_chart(profiles, narrator.palette, caption)
-    return present(Paragraph(text or "", lead="Between the kernels."), chart)
+    return present(
+        Paragraph(text or "", lead="Between the kernels."), with_priority(Priority.TIMELINE, chart)
+    )
 
 
-def comparison(narrator: Narrator) -> list[Block]:
-    results, palette, own = narrator.results, narrator.palette, narrator.notes.text("comparison")
-    heading = Heading("The variants side by side")
+def comparison(narrator: Narrator) -> Content:
+    results, palette = narrator.results, narrator.palette
     if not results.profiles:
-        text = "Without a profile there is only the table on page 1 to compare."
-        return present(heading, Paragraph(text), own)
+        return [Paragraph("Without a profile there is only the table on page 1 to compare.")]
     large = results.shapes[-1]
     parts = _key_parts(results, large)
     roofline_caption = (
@@ -278,6 +286,8 @@ def comparison(narrator: Narrator) -> list[Block]:
         roofline_caption += (
             " Arrows lead from the baseline's kernel to each variant's; labels give the best gain."
         )
+    plotted = [_key_parts(results, shape) for shape in results.main_shapes]
+    roofline = roofline_chart(plotted, results.ceilings, palette, roofline_caption)
     stalls_caption = (
         f"Warp states{at(large)} (ncu). On the right are the cycles from one instruction of a warp to its "
         "next."
@@ -287,15 +297,13 @@ def comparison(narrator: Narrator) -> list[Block]:
         shares_chart(results, palette, "GPU time by op, with each variant's total on the right."),
         *_layer(narrator),
         Paragraph(_roofline_text(results, parts) or "", lead="The roofline."),
-        roofline_chart(
-            [_key_parts(results, s) for s in results.main_shapes], results.ceilings, palette, roofline_caption
-        ),
+        with_priority(Priority.ROOFLINE, roofline),
         Paragraph(_shape_sensitivity(results) or "", lead="What the shape costs."),
-        _rates_table(results),
+        with_priority(Priority.DETAIL, _rates_table(results)),
         Paragraph(_stalls_text(parts) or "", lead="What warps wait for."),
-        stalls_chart(parts, palette, stalls_caption),
+        with_priority(Priority.EVIDENCE, stalls_chart(parts, palette, stalls_caption)),
         Paragraph(_traffic_text(parts) or "", lead="Traffic."),
-        _counters_table(parts),
+        with_priority(Priority.EVIDENCE, _counters_table(parts)),
     )
     if blocks and not isinstance(blocks[0], Paragraph):
         shown = [named(profile.variant) for profile in results.profiles_at(large)] or ["each profile"]
@@ -303,4 +311,4 @@ def comparison(narrator: Narrator) -> list[Block]:
         blocks.insert(0, Paragraph(f"The views here show {listed(shown)}{alone}."))
     wrong = Paragraph("No variant gives the right logits, so no whole passes are compared.")
     any_right = any(profile.right for profile in results.profiles.values())
-    return present(heading, *blocks, None if blocks or any_right else wrong, own)
+    return blocks if blocks or any_right else [wrong]

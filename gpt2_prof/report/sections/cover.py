@@ -14,7 +14,15 @@ from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import FAULT_MARK, duration, percent, times
 from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun
-from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Bullets, Notice, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    FINDINGS_SECTION,
+    Block,
+    Bullets,
+    Notice,
+    Paragraph,
+    Table,
+    present,
+)
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import word_finding

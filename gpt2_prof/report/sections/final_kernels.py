@@ -10,15 +10,24 @@ from gpt2_prof.analysis.flaws import topic_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE, adds_cache, final_variant
-from gpt2_prof.core import BASELINE, PEER_MODES, Speedup
+from gpt2_prof.core import BASELINE, Speedup
 from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, faster_or_slower, listed, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, OTHER, PARTS, group_noun, label, noun
 from gpt2_prof.ops.op import Group
-from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    FINDINGS_SECTION,
+    Paragraph,
+    Priority,
+    Table,
+    present,
+    with_priority,
+)
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
+from gpt2_prof.report.sections.cover import settings_of
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.section import Content
 
 DISCUSSED = 3  # groups of kernels
 NOTABLE_IDLE = 0.05  # of a pass
@@ -35,8 +44,7 @@ def _end_to_end(narrator: Narrator, final: str) -> str:
         if timing and (peer := own.fastest_peer(shape, like=own.profiles.get((final, shape)))):
             theirs = own.peers[peer]
             speed = faster_or_slower(Speedup.of(timing, theirs))
-            settings = f"{peer.peer.precision.upper()}, {PEER_MODES[peer.mode]}"
-            peers.append(f"{duration(theirs.ms)}{at(shape)} ({settings}; {speed})")
+            peers.append(f"{duration(theirs.ms)}{at(shape)} ({settings_of(peer.peer, peer.mode)}; {speed})")
     title = narrator.credit(final)
     return sentences(
         f"The final kernels are those of {final}{title and f': {title}'}.",
@@ -167,16 +175,15 @@ def _key_parts(base: Profile | None, final: Profile, large: Profile) -> list[Par
     return [part for profile in filter(None, (base, final)) for part in profile.among(names)]
 
 
-def final_kernels(narrator: Narrator) -> list[Block]:
-    results, own = narrator.results, narrator.notes.text("comparison")
-    heading, final = Heading("The final kernels against the baseline"), final_variant(results)
+def final_kernels(narrator: Narrator) -> Content:
+    results, final = narrator.results, final_variant(narrator.results)
     if final is None or final == BASELINE:
         text = "No variant without faults is faster than the baseline, so there is nothing to set against it."
-        return present(heading, Paragraph(text if final else "No variant without faults was measured."), own)
+        return [Paragraph(text if final else "No variant without faults was measured.")]
     profiles = results.main_profiles(final)
     if not profiles:
         untraced = narrator.missing("nsys", "the pass can't be compared op by op")
-        return present(heading, Paragraph(sentences(_end_to_end(narrator, final), untraced)), own)
+        return [Paragraph(sentences(_end_to_end(narrator, final), untraced))]
 
     def baseline_for(profile: Profile) -> Profile | None:
         pair = results.profile_pair(final, profile.shape, BASELINE)
@@ -192,8 +199,7 @@ def final_kernels(narrator: Narrator) -> list[Block]:
     if len({part.variant for parts in plotted for part in parts}) > 1:
         caption += " Arrows lead from the baseline's kernels to the final ones."
     chart = roofline_chart(plotted, results.ceilings, narrator.palette, caption)
-    return present(
-        heading,
+    return [
         Paragraph(sentences(_end_to_end(narrator, final), _headroom(large))),
         _table(narrator, pairs),
         Paragraph(
@@ -205,6 +211,5 @@ def final_kernels(narrator: Narrator) -> list[Block]:
         ),
         *limits,
         Paragraph(_idle(narrator, profiles), "Between the kernels."),
-        None if uncounted else chart,
-        own,
-    )
+        None if uncounted else with_priority(Priority.ROOFLINE, chart),
+    ]

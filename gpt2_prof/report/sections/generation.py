@@ -27,7 +27,13 @@ from gpt2_prof.core.words import (
     sentences,
 )
 from gpt2_prof.ops import GROUPS, MATMULS, group_noun, noun
-from gpt2_prof.report.blocks import Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    Block,
+    Paragraph,
+    Priority,
+    Table,
+    with_priority,
+)
 from gpt2_prof.report.charts.generation import context_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence
 from gpt2_prof.report.generation_tables import (
@@ -40,7 +46,9 @@ from gpt2_prof.report.generation_tables import (
     steps_table,
 )
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.section import Content
 from gpt2_prof.workloads.generate import (
+    COMPETITION,
     DECODE,
     PREFILL,
     SEQUENCE,
@@ -308,7 +316,8 @@ def _competition(generation: GenerationResults, shown: Sequence[str]) -> list[Bl
     peer = generation.peer_for(generation.ranking[0]) if generation.ranking else None
     contenders: list[Contender] = [*shown, *filter(None, [peer])]
     header, rows = table = competition_table(generation, contenders)
-    rows = [[case.replace("x", "×"), *rates] for case, *rates in rows]
+    for row, case in zip(rows, COMPETITION, strict=False):  # the last row is the mean
+        row[0] = pretty_shape(case)
     caption = sentences(
         "Tokens/s in the competition's cases, prompt included.", has_estimates(table) and ESTIMATED
     )
@@ -322,30 +331,27 @@ def _competition(generation: GenerationResults, shown: Sequence[str]) -> list[Bl
     ]
 
 
-def generation_blocks(narrator: Narrator) -> list[Block]:
+def generation_blocks(narrator: Narrator) -> Content | None:
     generation = GenerationResults(narrator.results)
     if not (narrator.results.generation and generation.methods):
-        return []
-    heading, own = Heading("Generating text"), narrator.notes.text("generation")
+        return None
     verified = Paragraph(_verification(generation) or "", lead="How it was verified.")
     if not generation.timed:
-        return present(heading, Paragraph("No variant has a time for generation."), verified, own)
+        return [Paragraph("No variant has a time for generation."), verified]
     shown, shapes = _shown(generation), detailed_shapes(generation)
     cached = [variant for variant in shown if variant in generation.cached]
     peer = generation.peer_for((generation.ranking or shown)[0])
     caption = f"A decode step for {counted(shapes[0].B, 'sequence')}, with its time at the longest context."
-    return present(
-        heading,
+    return [
         Paragraph(sentences(headline(narrator), _runner_up(generation), _fixed_length(generation))),
         *(_steps_table(generation, shape, n) for n, shape in enumerate(shapes)),
         Paragraph(_context(generation, shapes[0].B) or "", lead="A step against its context."),
         context_chart(generation, [*shown, *filter(None, [peer])], shapes[0].B, narrator.palette, caption),
         Paragraph(sentences(*(_phases(narrator, generation, v) for v in cached)), lead="Prefill and decode."),
-        _phases_table(generation, cached),
+        with_priority(Priority.EVIDENCE, _phases_table(generation, cached)),
         Paragraph(
             sentences(*_host(generation, shown), *_reallocation(generation, shown)), "What sets the pace."
         ),
         *_competition(generation, shown),
         verified,
-        own,
-    )
+    ]

@@ -11,6 +11,7 @@ from gpt2_prof.analysis.defects import Defect, distinct_defects
 from gpt2_prof.analysis.findings import top_findings
 from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Topic
 from gpt2_prof.core.units import percent
@@ -52,6 +53,7 @@ class Narrator:
     palette: Palette
     example: Example | None  # if this is a run that ships with the tool
     milestone: int = 2  # whose report this is
+    prototypes: Prototypes = field(default_factory=Prototypes)
     told: set[object] = field(default_factory=set)
     claims: list[Claim] = field(default_factory=list)
 
@@ -59,6 +61,10 @@ class Narrator:
         """Whatever is about to be put into words goes through here."""
         self.claims += filter(None, [claim])
         return claim
+
+    @property
+    def is_final(self) -> bool:
+        return self.milestone == FINAL
 
     @property
     def own_kernels(self) -> bool:
@@ -70,7 +76,7 @@ class Narrator:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        if self.milestone != FINAL:
+        if not self.is_final:
             return top_findings(self.results, self.assignment)
         # Nothing is barred any more, and the measured stacks have a section of their own.
         assignment = self.assignment.model_copy(update={"proposals": ProposalRules()})
@@ -137,13 +143,10 @@ class Narrator:
             self.notes.remarks.append(f"the run has no {what}{whose}{reason and f' ({reason})'}; {remedy}")
         return f"This {self.results.manifest.noun} has no {what}{whose}, so {loss}."
 
-    def not_held(self, variants: list[str]) -> str | None:
-        holder = f"this {self.results.manifest.noun}"
-        return (
-            f"The assignment also asks for {listed(variants)}, which {holder} does not hold."
-            if variants
-            else None
-        )
+
+def single_overlays(results: Results) -> list[str]:
+    """Return the variants that are one folder over the baseline."""
+    return [name for name in results.variants if len(results.variant(name).overlays) == 1]
 
 
 def sanitizer_notes(results: Results) -> list[str]:

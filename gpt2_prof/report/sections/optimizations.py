@@ -10,13 +10,23 @@ from gpt2_prof.analysis.findings.between import HiddenGain
 from gpt2_prof.analysis.flaws import NOTABLE, Flaw, flaws_at, notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone
 from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
 from gpt2_prof.report import unpaired
-from gpt2_prof.report.blocks import FINDINGS_SECTION, Block, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    FINDINGS_SECTION,
+    Block,
+    Heading,
+    Paragraph,
+    Priority,
+    Table,
+    present,
+    with_priority,
+)
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.fixes import fix_for
@@ -24,7 +34,8 @@ from gpt2_prof.report.flaws import fix_of, whose_kernel
 from gpt2_prof.report.places import in_brackets, listing
 from gpt2_prof.report.restructuring import restructuring_paragraph
 from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
-from gpt2_prof.report.sections.narrator import Narrator, largest_shares
+from gpt2_prof.report.sections.narrator import Narrator, largest_shares, single_overlays
+from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.sections.verdicts import (
     basis_remark,
     side_effect,
@@ -32,10 +43,12 @@ from gpt2_prof.report.sections.verdicts import (
     title_remark,
     verdict_on,
 )
+from gpt2_prof.report.sections.verification import built_and_verified, verification_method
+from gpt2_prof.report.sections.window import perplexity_blocks, window_blocks
 from gpt2_prof.techniques.any_change import by_counters
 from gpt2_prof.techniques.effects import sped_up
 from gpt2_prof.techniques.technique import Evidence
-from gpt2_prof.techniques.titles import is_merged, title_of
+from gpt2_prof.techniques.titles import is_merged
 
 
 def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
@@ -156,7 +169,12 @@ def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead
     told, spots = flaw_list(narrator, variant, [flaw for flaw in flaws if fix_of(flaw, source)])
     limits = [_limit(narrator, part) for part in parts]
     spots += [spot for _, own in limits for spot in own]
-    return present(told, Paragraph(sentences(*(text for text, _ in limits)), lead), listing(spots, source))
+    paragraph, lines = Paragraph(sentences(*(text for text, _ in limits)), lead), listing(spots, source)
+    if not narrator.is_final:
+        return present(told, paragraph, lines)
+    return present(
+        with_priority(Priority.LOSSES, told), paragraph, with_priority(Priority.QUOTED_LINES, lines)
+    )
 
 
 def _key_parts(changes: Sequence[Change]) -> list[PartProfile]:
@@ -289,6 +307,16 @@ def _outside_the_pass(narrator: Narrator, variant: str, changes: Sequence[Change
     return [Paragraph(text, lead="Not used in a forward pass."), *losses]
 
 
+def _verdict(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str:
+    """Return the variant's lead. In the final report, a forward pass is no verdict on a cache or a window."""
+    results, verdict = narrator.results, verdict_on(narrator, variant, changes)
+    if not (narrator.is_final and (results.same_pass(variant) or adds_cache(results, variant))):
+        return verdict
+    if not leaves_pass_alone(results, variant):
+        return f"With the cache off: {verdict[:1].lower()}{verdict[1:]}"
+    return "The model does not call it." if results.same_pass(variant) else "The cache is off in a pass."
+
+
 def _measurements(narrator: Narrator, variant: str) -> list[Block]:
     results, technique = narrator.results, technique_of(narrator, variant)
     changes = changes_of(results, variant)
@@ -300,7 +328,7 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
             "To measure its gain, give `--baseline` the plain kernels."
         )
         return [Paragraph(text, lead="No different from the baseline.")]
-    verdict, stack = verdict_on(narrator, variant, changes), _stack(narrator, variant)
+    verdict, stack = _verdict(narrator, variant, changes), _stack(narrator, variant)
     remarks = sentences(title_remark(narrator, variant), basis_remark(narrator, variant))
     if not changes:
         return _on_its_own(narrator, variant, verdict, remarks)
@@ -326,38 +354,60 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
         evidence = f"It changes {listed(map(group_noun, touched))}."
     return present(
         Paragraph(sentences(remarks, slowdown, stack, evidence), lead=verdict),
-        change_chart(changes, narrator.palette, _chart_caption(variant, changes)),
+        with_priority(
+            Priority.EVIDENCE, change_chart(changes, narrator.palette, _chart_caption(variant, changes))
+        ),
         Paragraph(_amdahl(narrator, changes) or "", lead="Why the pass gains less."),
         *_losses(narrator, variant, _key_parts(changes), "What limits these kernels now."),
     )
 
 
 def variant_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    results = narrator.results
-    title = title_of(results, narrator.assignment, variant)
-    heading = Heading(f"{variant}: {title}" if title else variant, 2, variant)
+    """Return one variant's subsection. The final report opens it with how the variant was built."""
+    results, notes = narrator.results, narrator.notes.text(variant)
+    technique = narrator.title(variant)
+    heading = Heading(f"{variant}: {technique}" if technique else variant, 2, variant)
     measured = _measurements(narrator, variant) if variant in (*results.sound, *results.measured) else []
-    defects = defect_blocks(narrator, variant)
-    restructured, notes = present(restructuring_paragraph(results, variant)), narrator.notes.text(variant)
-    kernels = by_kernel(narrator, variant)
-    return [heading, *measured[:1], *kernels, *defects, *restructured, *measured[1:], *present(notes)]
+    effect = [
+        *measured[:1],
+        *by_kernel(narrator, variant),
+        *defect_blocks(narrator, variant),
+        restructuring_paragraph(results, variant),
+        *measured[1:],
+        *window_blocks(narrator, variant),
+        *perplexity_blocks(narrator, variant),
+    ]
+    if narrator.is_final:
+        return present(heading, built_and_verified(results, variant), notes, *effect)
+    return present(heading, *effect, notes)
 
 
-def optimizations(narrator: Narrator) -> list[Block]:
-    results = narrator.results
-    variants = [variant for variant in results.variants if variant != BASELINE]
-    covered = {overlay for variant in variants for overlay in results.variant(variant).overlays}
-    absent = [name for name in narrator.assignment.required_at(2) if name not in covered]
-    uncounted = narrator.lacking("ncu")
+def title(narrator: Narrator) -> str:
+    if narrator.is_final:
+        return "Each optimization"
+    on_others = any(narrator.results.variant(name).against != BASELINE for name in narrator.results.variants)
+    return f"Each optimization against {'what it builds on' if on_others else 'the baseline'}"
+
+
+def optimizations(narrator: Narrator) -> Content:
+    """Return a subsection for each variant. The final report leaves the stacks to a section of their own."""
+    results, final, run = narrator.results, narrator.is_final, narrator.results.manifest.noun
+    variants = single_overlays(results) if final else [name for name in results.variants if name != BASELINE]
+    covered = {overlay for name in results.variants for overlay in results.variant(name).overlays}
+    absent = [name for name in narrator.assignment.required_at(narrator.milestone) if name not in covered]
+    stacked = sorted(covered - {overlay for name in variants for overlay in results.variant(name).overlays})
+    uncounted = set(narrator.lacking("ncu"))
     remarks = sentences(
-        narrator.not_held(absent),
-        narrator.missing("ncu", "the counters that would prove each gain are missing")
-        if set(uncounted) - {BASELINE} and BASELINE not in uncounted
-        else None,
+        bool(absent) and f"The assignment also asks for {listed(absent)}, which this {run} does not hold.",
+        bool(stacked) and f"Measured only within a stack: {listed(stacked)}.",
+        not uncounted.isdisjoint(variants)
+        and (final or BASELINE not in uncounted)  # otherwise the baseline's section has said so
+        and narrator.missing("ncu", "the counters that would prove each gain are missing"),
     )
-    on_others = any(results.variant(variant).against != BASELINE for variant in variants)
-    heading = Heading(f"Each optimization against {'what it builds on' if on_others else 'the baseline'}")
-    blocks = present(heading, Paragraph(remarks), narrator.notes.text("optimizations"))
-    if not variants and not remarks:
-        blocks.append(Paragraph(f"This {narrator.results.manifest.noun} holds the baseline alone."))
-    return blocks + [block for variant in variants for block in variant_blocks(narrator, variant)]
+    return [
+        Paragraph(verification_method(results), "How they were verified.") if final else None,
+        Paragraph(remarks),
+        NOTES_GO_HERE,
+        None if final or variants or remarks else Paragraph(f"This {run} holds the baseline alone."),
+        *(block for variant in variants for block in variant_blocks(narrator, variant)),
+    ]

@@ -22,7 +22,15 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, listed, named, sentences
-from gpt2_prof.report.blocks import FINDINGS, Block, Heading, Paragraph, TeamText, present
+from gpt2_prof.report.blocks import (
+    Block,
+    Heading,
+    Paragraph,
+    Priority,
+    TeamText,
+    present,
+    with_priority,
+)
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.diagnoses import cause_of
 from gpt2_prof.report.findings import STAKES, word_finding
@@ -38,6 +46,7 @@ from gpt2_prof.report.proposals import (
     repairs,
 )
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.section import Content
 
 
 def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
@@ -52,9 +61,9 @@ def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
     return sentences(place and where, narrator.repair(fix))
 
 
-def findings(narrator: Narrator) -> list[Block]:
+def findings(narrator: Narrator) -> Content:
     found = narrator.findings
-    blocks = present(Heading(FINDINGS))
+    blocks: list[Block] = []
     if len(found) > 1:
         blocks.append(Paragraph("In order of the time at stake, as a share of the pass in which each shows."))
     for finding in found:
@@ -69,7 +78,7 @@ def findings(narrator: Narrator) -> list[Block]:
             "need several variants at two shapes, under both profilers."
         )
         blocks.append(Paragraph(text))
-    return blocks + present(narrator.notes.text("findings"))
+    return blocks
 
 
 def _unrepaired(bases: Sequence[Basis]) -> list[str]:
@@ -127,7 +136,7 @@ def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Blo
     return [Heading("Measured, but not proposed", 2, numbered=False), *paragraphs] if paragraphs else []
 
 
-def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
+def proposals(narrator: Narrator) -> Content:
     rules, own, remarks = narrator.assignment.proposals, narrator.notes.proposals, narrator.notes.remarks
     keys, replaced = list(Idea), [p.replaces for p in own if p.replaces]
     if unknown := [key for key in replaced if key not in keys]:
@@ -143,7 +152,7 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     bases = bases_of(narrator.results, narrator.assignment)
     ranked = candidates(bases, [*rules.barred, *replaced])
     chosen = choose(ranked, rules.fewest - len(own), rules.most - len(own))
-    blocks = present(Heading("Proposed optimizations"))
+    blocks: list[Block] = []
     if chosen:
         shown = [proposal for proposal in ranked if proposal in chosen or not proposal.last_resort]
         unrepaired = _unrepaired(bases)
@@ -156,7 +165,7 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
         )
         blocks += present(
             Paragraph(_basis(bases, unrepaired, bool(narrator.results.flagged))),
-            proposals_chart(shown, chosen, caption),
+            with_priority(Priority.EVIDENCE, proposals_chart(shown, chosen, caption)),
         )
     if len(chosen) + len(own) < rules.fewest:
         text = (
@@ -170,6 +179,6 @@ def proposals(narrator: Narrator, prototypes: Prototypes) -> list[Block]:
     for written in own:
         blocks += [Heading(written.title, 2), TeamText(written.nodes)]
     for proposal in chosen:
-        blocks += _proposal(narrator, proposal, prototypes)
+        blocks += _proposal(narrator, proposal, narrator.prototypes)
     others = [proposal for proposal in ranked if proposal not in chosen and narrator.own_kernels]
-    return blocks + present(*_passed_over(others, prototypes), narrator.notes.text("proposals"))
+    return blocks + _passed_over(others, narrator.prototypes)

@@ -2,9 +2,16 @@
 
 from gpt2_prof.core.words import named, sentences
 from gpt2_prof.report import sweep_text
-from gpt2_prof.report.blocks import Block, Bullets, Heading, Paragraph, Table, present
+from gpt2_prof.report.blocks import (
+    Block,
+    Bullets,
+    Paragraph,
+    Table,
+    present,
+)
 from gpt2_prof.report.charts.sweep import ABOUT, heat_map
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.section import Content
 from gpt2_prof.report.sweep_tables import timed_table
 from gpt2_prof.runs.sweeps import Sweep
 
@@ -37,9 +44,10 @@ def _of_sweep(narrator: Narrator, sweep: Sweep, name: str) -> list[Block]:
     )
 
 
-def sweeps(narrator: Narrator) -> list[Block]:
-    found = narrator.results.sweeps
-    blocks = [block for n, one in enumerate(found, 1) for block in _of_sweep(narrator, one, f"sweep-{n}")]
-    return [Heading("Configuration sweeps" if len(found) > 1 else "The configuration sweep"), *blocks] * bool(
-        found
-    )
+def title(narrator: Narrator) -> str:
+    return "Configuration sweeps" if len(narrator.results.sweeps) > 1 else "The configuration sweep"
+
+
+def sweeps(narrator: Narrator) -> Content | None:
+    numbered = enumerate(narrator.results.sweeps, 1)
+    return [block for n, sweep in numbered for block in _of_sweep(narrator, sweep, f"sweep-{n}")] or None

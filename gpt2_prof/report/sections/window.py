@@ -82,10 +82,6 @@ def _crossover(sweep: WindowSweep) -> str:
     return f"The window is faster from T = {crossover.T:,} on" + (f", and also at {also}." if also else ".")
 
 
-def output_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    return [*window_blocks(narrator, variant), *perplexity_blocks(narrator, variant)]
-
-
 def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
     """It ends with `perplexity_blocks`. Empty unless this variant brings a windowed attention."""
     results, record = narrator.results, narrator.results.manifest.record(variant)

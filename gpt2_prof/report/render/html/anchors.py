@@ -1,23 +1,16 @@
-"""Links within the page: to a figure or a table, and to a line of the team's source."""
+"""Links within the page to a line of the team's source."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 
 from gpt2_prof.analysis.profile import PartKey
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.units import NBSP
+from gpt2_prof.core.places import Place
 from gpt2_prof.report.blocks import ListedLine
 from gpt2_prof.report.interactive.source_files import SourceFile
+from gpt2_prof.report.render.nodes import place_in
 
-EXHIBIT = re.compile(rf"((?:Figure|Table){NBSP}\d+)")
 NO_READING = "none"
-
-
-def with_exhibit_links(text: str, labels: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Its pieces, each with the id of the exhibit that it cites, or with nothing."""
-    for piece in EXHIBIT.split(text):
-        yield piece, piece.replace(NBSP, "-").lower() if piece in labels else ""
 
 
 def _reading(file: SourceFile, line: int, part: PartKey | None) -> str:
@@ -40,17 +33,18 @@ class SourceAnchors:
         self._files = {path: same[0] for path, same in by_path.items() if len(same) == 1}
         self._linked: dict[str, set[str]] = defaultdict(set)
 
-    def of(self, place: str, part: PartKey | None = None, listing: Sequence[ListedLine] = ()) -> str | None:
-        """The id for a line such as `kernels/gelu.cuh:9`, if the page has it. A listing may name its op."""
-        match = re.fullmatch(r"(.+):([1-9]\d{0,8})", place)
-        if not (match and match[1] in self._files):
+    def of(
+        self, place: Place | None, part: PartKey | None = None, listing: Sequence[ListedLine] = ()
+    ) -> str | None:
+        """Return the id of that line, if the page has it. The op is `part`, or else the listing's."""
+        if not (place and place.line and place.file in self._files):
             return None
-        (number, file), line = self._files[match[1]], int(match[2])
+        (number, file), line = self._files[place.file], place.line
         if line > len(file.lines):
             return None
         if not file.readings:
             return f"f{number}-{line}"
-        part = part or next((listed.part for listed in listing if listed.place == place), None)
+        part = part or next((listed.part for listed in listing if place_in(listed.place) == place), None)
         reading = _reading(file, line, part)
         self._linked[f"f{number}-{line}"].add(reading)
         return f"f{number}-{line}-{reading}"

@@ -17,8 +17,8 @@ from gpt2_prof.report.advice import HEADINGS, Urgency
 from gpt2_prof.report.blocks import Block, Heading, ListedLine, Node, Notice, SourceListing, marked
 from gpt2_prof.report.interactive.columns import COUNTERS
 from gpt2_prof.report.interactive.extras import Extras
-from gpt2_prof.report.render.html.anchors import SourceAnchors, with_exhibit_links
-from gpt2_prof.report.render.nodes import Title, citations_of, node_of, spans_of
+from gpt2_prof.report.render.html.anchors import SourceAnchors
+from gpt2_prof.report.render.nodes import Title, citations_of, node_of, place_in, spans_of
 from gpt2_prof.report.wrapping import BREAK, LONGEST_IN_CELL, with_breaks
 
 FOLDER = Path(__file__).parent
@@ -96,7 +96,7 @@ def web_page(
     environment.filters |= {
         "marked": mark,
         "spans": lambda text: spans_of(mark(text), {}),
-        "with_exhibit_links": partial(with_exhibit_links, labels=labels.values()),
+        "place": place_in,
         "in_cell": lambda spans: with_breaks(spans, LONGEST_IN_CELL),
         "data_url": _data_url,
         "chart_url": lambda file: _data_url(charts[file].replace(CHART_FONT, CHART_FONTS), "svg"),

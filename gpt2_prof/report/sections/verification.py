@@ -1,28 +1,21 @@
-"""The final report's section on each optimization: how it was built and verified, and its effect."""
+"""What the final report says of how each optimization was built and verified."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 
-from gpt2_prof.analysis.changes import changes_of
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone, parts_in
+from gpt2_prof.analysis.stacking import adds_cache, parts_in
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import scientific
-from gpt2_prof.core.words import brief, counted, first_few, listed, pretty_shape, sentences
+from gpt2_prof.core.words import brief, first_few, listed, pretty_shape, sentences
 from gpt2_prof.ops import MODEL_OPS, OP_OF_PART
-from gpt2_prof.report.blocks import Block, Heading, Paragraph, TeamText, present
-from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.optimizations import variant_blocks
-from gpt2_prof.report.sections.verdicts import verdict_on
-from gpt2_prof.report.sections.window import output_blocks
+from gpt2_prof.report.blocks import Paragraph
 from gpt2_prof.report.summary import sanitizer_verdict
 from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE
-from gpt2_prof.workspace.config import FINAL
 
 
 def _code(names: Sequence[str]) -> str:
@@ -75,7 +68,7 @@ def _verified(results: Results, variant: str) -> str:
     return sentences(f"Comparisons passed: {matches}." if matches else "It was not verified.", sanitizers)
 
 
-def _method(results: Results) -> str:
+def verification_method(results: Results) -> str:
     """What all variants went through, so that each one's own paragraph needs only its figures."""
     checks = [check for own in results.checks.values() for check in own]
     passes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda shape: shape.tokens)
@@ -99,50 +92,5 @@ def _method(results: Results) -> str:
     )
 
 
-def _without_verdict(narrator: Narrator, variant: str, blocks: list[Block]) -> list[Block]:
-    """A forward pass says nothing of a cache or a window, whatever the folder's title."""
-    results, first = narrator.results, blocks[0] if blocks else None
-    unused = results.same_pass(variant) or adds_cache(results, variant)
-    if not (unused and isinstance(first, Paragraph)):
-        return blocks
-    if first.lead != verdict_on(narrator, variant, changes_of(results, variant)):
-        return blocks
-    lead = "The model does not call it." if results.same_pass(variant) else "The cache is off in a pass."
-    if not leaves_pass_alone(results, variant):
-        lead = f"With the cache off: {first.lead[:1].lower()}{first.lead[1:]}"
-    return [replace(first, lead=lead), *blocks[1:]]
-
-
-def _one(narrator: Narrator, variant: str) -> list[Block]:
-    results = narrator.results
-    heading, *rest = variant_blocks(narrator, variant)
-    measured = _without_verdict(narrator, variant, [one for one in rest if not isinstance(one, TeamText)])
-    facts = Paragraph(sentences(_built(results, variant), _verified(results, variant)), "Built and verified.")
-    return present(heading, facts, narrator.notes.text(variant), *measured, *output_blocks(narrator, variant))
-
-
-def implementations(narrator: Narrator) -> list[Block]:
-    results = narrator.results
-    singles = [name for name in results.variants if len(results.variant(name).overlays) == 1]
-    covered = {overlay for name in results.variants for overlay in results.variant(name).overlays}
-    absent = [name for name in narrator.assignment.required_at(FINAL) if name not in covered]
-    stacked = sorted(covered - {overlay for name in singles for overlay in results.variant(name).overlays})
-    uncounted = narrator.lacking("ncu")
-    remarks = sentences(
-        narrator.not_held(absent),
-        bool(stacked) and f"Measured only within a stack: {listed(stacked)}.",
-        bool(set(uncounted) & set(singles))
-        and narrator.missing("ncu", "the counters that would prove each gain are missing"),
-    )
-    if lacking := narrator.notes.lacking(singles):
-        narrator.notes.remarks.append(
-            f"the notes lack the team's account of {counted(len(lacking), 'optimization')}; "
-            "`gpt2prof advise --milestone 3` lists what to write"
-        )
-    return present(
-        Heading("Each optimization"),
-        Paragraph(_method(results), "How they were verified."),
-        Paragraph(remarks),
-        narrator.notes.text("optimizations"),
-        *(block for variant in singles for block in _one(narrator, variant)),
-    )
+def built_and_verified(results: Results, variant: str) -> Paragraph:
+    return Paragraph(sentences(_built(results, variant), _verified(results, variant)), "Built and verified.")
