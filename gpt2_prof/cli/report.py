@@ -42,7 +42,7 @@ def _open_run(run: Text, example: bool, milestone: int | None) -> tuple["Project
 def _open_runs(
     names: list[str], take: list[str], example: bool, milestone: int | None
 ) -> Iterator[tuple["Project", "RunFolder", int]]:
-    """Several runs become one, which lasts as long as the block."""
+    """Open the named runs. Several are merged into one, which lasts as long as the block."""
     if example and len(names) > 1:
         raise InputError("--example is a run of its own, and can't be merged; give either it or the runs")
     opened = [_open_run(name, example, milestone) for name in names] or [_open_run(None, example, milestone)]
@@ -146,12 +146,12 @@ def advise(
         unwritten = unwritten_sections(results, written, milestone)
     found = advice.advise(results, load_assignment(project), unwritten)
     edits = edits_since(folder, results, project)
-    found = [with_current_line(one, edits) for one in found]
+    found = [with_current_line(item, edits) for item in found]
     outdated = f"{changed_sources(edits)}. Run again to judge today's." if edits else ""
     if as_json:
         if outdated:
             say(f"warning: {outdated}")
-        typer.echo(json.dumps([one.as_json() for one in found], indent=1, ensure_ascii=False))
+        typer.echo(json.dumps([item.as_json() for item in found], indent=1, ensure_ascii=False))
     else:
         typer.echo(f"Measured on {results.gpu_name or 'a GPU that the run does not name'}.\n")
         if outdated:
@@ -159,5 +159,7 @@ def advise(
         typer.echo(advice.advice_text(found) or "This run shows nothing to fix.")
         if logs := advice.logs_of_failures(folder, results):
             typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))
-    for note in [NOT_YOURS] * (results.manifest.bundled_kernels and not example) + results.manifest.notes:
+    if results.manifest.bundled_kernels and not example:
+        say(f"note: {NOT_YOURS}")
+    for note in results.manifest.notes:
         say(f"note: {note}")

@@ -74,42 +74,12 @@ class Notice(Block):
     lines: Sequence[str]
 
 
-class Footnote(NamedTuple):
-    mark: str
-    text: str
-
-    def __str__(self) -> str:
-        return f"{self.mark} {self.text}"
-
-
-WITHIN_NOISE = Footnote("*", "Within the noise.")
-
-
-class Annotated(NamedTuple):
-    """A table's cell that may refer to a footnote in the caption."""
-
-    text: str
-    footnote: Footnote | None
-
-    def __str__(self) -> str:
-        return self.text + (self.footnote.mark if self.footnote else "")
-
-
-Row = Sequence[str | Annotated]
-
-
-def footnotes(rows: Sequence[Row]) -> list[str]:
-    """Return the footnotes that these cells refer to, in the order of their marks."""
-    cells = (cell for row in rows for cell in row if isinstance(cell, Annotated))
-    return list(map(str, sorted({cell.footnote for cell in cells if cell.footnote})))
-
-
 @dataclass(frozen=True)
 class Table(Block):
     name: str
     caption: str
     header: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[Sequence[str]]
     align: str  # l or r for each column
     spanners: Sequence[tuple[str, int]] = ()  # titles above the header, and how many columns each covers
     rule_above: Sequence[int] = ()  # rows that start a new group
@@ -165,12 +135,12 @@ def with_priority(priority: Priority, block: Block | None) -> Block | None:
 
 
 def present(*blocks: Block | None) -> list[Block]:
-    """Without the blocks that the data gave nothing for."""
+    """Return the blocks, without those that the data gave nothing for."""
     return [block for block in blocks if block and not (isinstance(block, Paragraph) and not block.text)]
 
 
 def marked(text: str, flagged: Sequence[str]) -> str:
-    """With the mark after each name of a faulty variant, except inside code."""
+    """Return the text with FAULT_MARK after each name of a faulty variant, except inside code."""
     names = "|".join(map(re.escape, flagged))
     pattern = rf"`[^`]*`|@\{{[^}}]*\}}|(?<![\w+])({names})(?![\w+]|\.\w)"
     return (
@@ -181,7 +151,7 @@ def marked(text: str, flagged: Sequence[str]) -> str:
 
 
 def reworded(block: Block, change: Callable[[str], str]) -> Block:
-    """With `change` applied to all its generated text. A chart's labels and the team's own text stay."""
+    """Apply `change` to all of a block's generated text, but not to a chart's labels or the team's text."""
     match block:
         case Heading():
             return replace(block, text=change(block.text))
@@ -190,7 +160,7 @@ def reworded(block: Block, change: Callable[[str], str]) -> Block:
         case Bullets():
             return replace(block, lead=change(block.lead), items=list(map(change, block.items)))
         case Table():
-            rows = [[change(str(cell)) for cell in row] for row in block.rows]
+            rows = [list(map(change, row)) for row in block.rows]
             return replace(
                 block, caption=change(block.caption), header=list(map(change, block.header)), rows=rows
             )

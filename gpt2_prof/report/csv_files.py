@@ -5,11 +5,11 @@ import io
 from collections.abc import Sequence
 
 from gpt2_prof.core.units import MISSING, NBSP
-from gpt2_prof.report.blocks import Annotated, Cell
+from gpt2_prof.report.blocks import Cell
 
 
-def csv_bytes(header: Sequence[str], rows: Sequence[Sequence[Cell | Annotated]]) -> bytes:
-    def plain(cell: Cell | Annotated) -> Cell | Annotated:
+def csv_bytes(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> bytes:
+    def plain(cell: Cell) -> Cell:
         if not isinstance(cell, str):
             return cell
         text = "" if cell == MISSING else cell.replace("`", "").replace(NBSP, " ")

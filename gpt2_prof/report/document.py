@@ -131,7 +131,7 @@ def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
 
 
 def _index(blocks: Sequence[Block], shown: Sequence[Block]) -> bytes:
-    """A picture goes by its path in the workspace."""
+    """Return the list of exhibits as CSV. A picture is named by its path in the workspace."""
     numbers, index = citations_of(shown), []
     for block in blocks:
         if isinstance(block, Chart | Table):
@@ -153,13 +153,13 @@ def _title(
     source = Example.OWN_KERNELS.value * manifest.bundled_kernels
     if example:
         source = f"Recorded run of {example.value}"
-    faulty = f"{FAULT_MARK} faulty" * bool(results.flagged)
+    faulty = f"{FAULT_MARK} faulty" if results.flagged else ""
     footer = " · ".join(filter(None, [team, source.replace("'", "’"), results.gpu_name, faulty]))
     return Title("Optimizing GPT-2" if final else "Profiling GPT-2’s forward pass", team, context, footer)
 
 
 def _which_example(run: RunFolder) -> Example | None:
-    """A copy of one counts too, even a packed one."""
+    """Return the shipped run that this is, even if it is a copy or was packed."""
 
     def identity(folder: RunFolder) -> object:
         manifest = folder.load()
@@ -199,7 +199,7 @@ def write_report(
     notes: Path | None = None,
     milestone: int | None = None,
 ) -> Path:
-    """Returns the PDF's path. What the team should know about its notes or fonts is logged as a warning."""
+    """Write the report and return the PDF's path. Remarks on the notes or fonts are logged as warnings."""
     milestone = milestone or max(run.load().settings.milestone, project.config.milestone)
     team, assignment = checked_team(team), load_assignment(project)
     results = load_results(run, workspace=project.home)

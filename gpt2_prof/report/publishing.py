@@ -31,7 +31,7 @@ def _entry(name: str, data: bytes) -> bytes:
 
 
 def _contents(path: Path) -> bytes:
-    """Nothing for what can't be a file of ours."""
+    """Return a file's bytes, or none if it can't be a file that a report wrote."""
     plain = path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
     return path.read_bytes() if plain and path.stat().st_size <= MAX_OWN_BYTES else b""
 
@@ -60,7 +60,7 @@ class Destination:
 
     @classmethod
     def choose(cls, out: Path | None, home: Path, example: bool) -> "Destination":
-        """A repository's root is what the grader gets, so only the team's own PDF goes there."""
+        """Choose the folders. The grader gets a repository's root, so only the team's own PDF goes there."""
         asked = out or home / REPORT_FOLDER
         real = asked.resolve()
         folder = asked / REPORT_FOLDER if _is_root(real) else asked
@@ -84,7 +84,7 @@ def _read_ledger(folder: Path) -> frozenset[bytes]:
 def publish(
     to: Destination, name: str, pdf: bytes, page: bytes, exhibits: Mapping[str, bytes]
 ) -> tuple[Path, Path]:
-    """Returns the PDF's path and the page's. The earlier report stays whole unless all could be written."""
+    """Write all the files or none, and return the paths of the PDF and the page."""
     figures, pdf_path = to.folder / EXHIBITS, to.pdf_folder / name
     page_path = (to.folder / name).with_suffix(".html")
     files = {pdf_path: pdf, page_path: page} | {figures / file: data for file, data in exhibits.items()}

@@ -67,8 +67,8 @@ def _overlap(profile: Profile) -> str | None:
 
 def restructuring_paragraph(results: Results, variant: str) -> Paragraph | None:
     facts = [_left_to_logits(results, variant)]
-    for profile in (one for one in results.main_profiles(variant)[-1:] if one.right):
-        pair = results.profile_pair(variant, profile.shape, results.variant(variant).against)
+    for profile in (last for last in results.main_profiles(variant)[-1:] if last.right):
+        pair = results.compare(variant, profile.shape, results.variant(variant).against).profiles
         before = pair[0] if pair and pair[0].variant != variant and pair[0].right else None
         facts += [_fusions(profile), _undivided(profile, before), _graph(profile, before), _overlap(profile)]
     return Paragraph(text, lead="How its pass is built.") if (text := sentences(*facts)) else None

@@ -22,7 +22,7 @@ Row = Sequence[Sequence[Node]]
 
 
 def break_offsets(text: str, longest: int = LONGEST_PIECE) -> Iterator[int]:
-    """The places, other than plain spaces, where a line may break."""
+    """Yield the offsets, other than plain spaces, at which a line may break."""
     yield from (space.end() for space in BOUND_SPACE.finditer(text))
     piece = re.compile(
         rf".{{1,{longest}}}(?:$|{AFTER_PUNCTUATION})|.{{1,{LONGEST_PIECE}}}?{AFTER_PUNCTUATION}"
@@ -33,7 +33,7 @@ def break_offsets(text: str, longest: int = LONGEST_PIECE) -> Iterator[int]:
 
 
 def with_breaks(spans: Sequence[Node], longest: int = LONGEST_PIECE) -> list[Node]:
-    """With BREAK at those places. A word may run through several spans."""
+    """Return the spans with BREAK wherever a line may break. A word may run through several spans."""
     offsets = sorted(break_offsets("".join(span["text"] for span in spans), longest))
     broken, start = [], 0
     for span in spans:
@@ -56,7 +56,7 @@ def _least_width(cells: Sequence[str]) -> int:
 
 
 def divided(rows: Sequence[Row]) -> list[list[Row]]:
-    """A table as several that fit the page. Each repeats the first column, unless that is long."""
+    """Split a table into several that fit the page. Each repeats the first column, unless that is long."""
     columns = [
         ["".join(span["text"] or "Figure 10" for span in cell) for cell in column]
         for column in zip(*rows, strict=True)

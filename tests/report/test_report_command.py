@@ -10,7 +10,7 @@ from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.records import write_record
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
-from gpt2_prof.runs.timings import Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds
 
 RECORDED = bundled() / "reports" / "run"
 needs_recorded_run = pytest.mark.skipif(not RECORDED.exists(), reason="needs the recorded run")
@@ -21,7 +21,7 @@ def timed_run(home, gpu="Test GPU", **ms):
     variants = [VariantRecord(name=name, steps={"timing": Step(state="passed")}) for name in ms]
     run.save(Manifest(tool_version="0", created="2000-01-01", gpu=Gpu(name=gpu), variants=variants))
     for name, time in ms.items():
-        write_record(run.record(name, "timing"), Rounds(rounds=[Round(shape="4x64", ms=[time])] * 3))
+        write_record(run.record(name, "timing"), Rounds(rounds=[Measurement(shape="4x64", ms=[time])] * 3))
     return run.path
 
 

@@ -19,7 +19,7 @@ FLOOR = "floor"
 
 
 def _spread_out(heights: Sequence[float], gap: float) -> list[float]:
-    """Ascending heights, each raised until it is clear of the one below."""
+    """Return ascending heights, each raised until it is clear of the one below."""
     placed: list[float] = []
     for height in heights:
         placed.append(max(height, placed[-1] + gap) if placed else height)
@@ -32,22 +32,24 @@ def context_chart(
     contexts = generation.planned(DECODE, batch)
     lines: dict[str, tuple[dict[Shape, float], dict[str, Any]]] = {}
     for who in shown:
-        ms = {one: timing.ms for one in contexts if (timing := generation.timing(who, DECODE, one))}
+        ms = {
+            context: timing.ms for context in contexts if (timing := generation.timing(who, DECODE, context))
+        }
         if ms and isinstance(who, Peer):
             lines[contender_name(who)] = ms, {"color": MUTED, "linestyle": "--"}
         elif ms:
             lines[palette.name(who)] = ms, palette.point(who) | {"linestyle": "-"}
     if len(contexts) < 2 or not lines:
         return None
-    if floors := {one: floor for one in contexts if (floor := generation.floor_ms(one))}:
+    if floors := {context: floor for context in contexts if (floor := generation.floor_ms(context))}:
         lines[FLOOR] = floors, {"color": INK, "linestyle": ":"}
     labels = {name: f"{name}: {duration(list(ms.values())[-1])}" for name, (ms, _) in lines.items()}
     right = min(3.0, max(map(style.text_width, labels.values())) / style.POINTS + 0.2)
     figure, (ax,) = style.panels(1, HEIGHT, ["1,000 ms"], right=right, titled=False)
     ax.set(xscale="log", yscale="log", xlabel="tokens of context (log scale)")
     for ms, look in lines.values():
-        ax.plot([one.length for one in ms], list(ms.values()), linewidth=1.1, **look)
-    ax.set_xticks([one.length for one in contexts], [f"{one.length:,}" for one in contexts])
+        ax.plot([context.length for context in ms], list(ms.values()), linewidth=1.1, **look)
+    ax.set_xticks([context.length for context in contexts], [f"{context.length:,}" for context in contexts])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.margins(y=0.1)
     style.log_ticks(ax.yaxis, " ms")
@@ -59,6 +61,6 @@ def context_chart(
         colour = lines[name][1]["color"]
         ax.annotate(labels[name], place, xycoords="figure points", color=colour, va="center_baseline")
     rows: list[list[Cell]] = [
-        [name, batch, one.length, ms] for name, (own, _) in lines.items() for one, ms in own.items()
+        [name, batch, context.length, ms] for name, (own, _) in lines.items() for context, ms in own.items()
     ]
     return Chart("decode", caption, figure, ["variant", "batch", "context", "ms"], rows)

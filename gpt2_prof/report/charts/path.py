@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.stacking import StackStep
-from gpt2_prof.core import Speedup
-from gpt2_prof.core.units import duration, times
+from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import pretty_shape, sentences
-from gpt2_prof.report.blocks import WITHIN_NOISE, Annotated, Cell, Chart, footnotes
+from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import MUTED, Palette
 from gpt2_prof.report.charts.times import ROW
-
-
-def _label(speedup: Speedup) -> Annotated:
-    return Annotated(times(speedup.ratio), WITHIN_NOISE if speedup.verdict == "too close to call" else None)
+from gpt2_prof.report.summary import SpeedupCell
 
 
 def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Chart | None:
@@ -21,12 +17,12 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
         return None
     results, names = steps[0].results, [steps[0].before, *(step.after for step in steps)]
     shapes = [s for s in results.main_shapes if all(results.speedup(t.after, s, t.before) for t in steps)]
-    labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, one.added)) for one in steps)]
+    labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, step.added)) for step in steps)]
     row_height = ROW * max(1.9, *(0.75 * len(step.added) for step in steps))
     figure, axes = style.panels(len(shapes), row_height * len(names), labels)
     style.label_rows(axes, labels)
     rows: list[list[Cell]] = []
-    gains: list[Annotated] = []
+    gains: list[SpeedupCell] = []
     for ax, shape in zip(axes, shapes, strict=True):
         ms = [results.timings[name, shape].ms for name in names]
         texts = [duration(ms[0])]
@@ -35,8 +31,8 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             gain = results.speedup(step.after, shape, over=step.before)
             alone = results.speedup(step.alone, shape) if step.alone and row > 1 else None
             assert gain
-            gains += map(_label, filter(None, (gain, alone)))
-            told = f"{_label(gain)} (alone {_label(alone)})" if alone else _label(gain)
+            gains += (cells := [SpeedupCell.of(gain), SpeedupCell.of(alone)])
+            told = f"{cells[0].bare} (alone {cells[1].bare})" if alone else cells[0].bare
             texts.append(f"{duration(ms[row])}\n{told}")
             rows.append([shape, step.after, ms[row], gain.ratio, alone.ratio if alone else None])
             ax.plot([ms[row - 1]] * 2, [row - 1, row], color=MUTED, linewidth=0.5, linestyle=(0, (1, 2)))
@@ -60,5 +56,5 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             ax.annotate(text, (x, row), (offset, 0), **where)  # type: ignore[arg-type]
         ax.set_title(pretty_shape(shape))
         ax.set_xlabel("time of a pass (ms, log scale)")
-    caption = sentences(caption, *footnotes([gains]))
+    caption = sentences(caption, any(cell.within_noise for cell in gains) and "* Within the noise.")
     return Chart("path", caption, figure, ["shape", "variant", "ms", "gain", "gain_alone"], rows)

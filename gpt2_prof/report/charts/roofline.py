@@ -28,7 +28,7 @@ def _point(part: PartProfile) -> Point | None:
 def _draw_roofs(
     ax: Axes, ceilings: Ceilings, roofs: Mapping[Arithmetic, float], labeller: Labeller
 ) -> tuple[Point, str]:
-    """Returns the slope's label, to be placed once all else is drawn."""
+    """Draw the ceilings. Return the slope's label, to be placed once all else is drawn."""
     (left, right), slope = ax.get_xlim(), ceilings.dram / 1e12
     for name, rate in roofs.items():
         ridge = (rate / ceilings.dram, rate / 1e12)
@@ -55,7 +55,7 @@ def roofline_chart(
     short = any(
         part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for found in placed for part, _ in found
     )
-    kinds = [Arithmetic.FP32, Arithmetic.TF32, *[Arithmetic.FP16] * short]
+    kinds = [Arithmetic.FP32, Arithmetic.TF32, *([Arithmetic.FP16] if short else [])]
     roofs = {kind: rate for kind in kinds if (rate := ceilings.math(kind))}
     top = max(roofs.values())
     variants = list(dict.fromkeys(part.variant for found in placed for part, _ in found))

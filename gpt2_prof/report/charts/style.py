@@ -103,7 +103,7 @@ class Palette:
 
 @cache
 def text_width(text: str) -> float:
-    """In points."""
+    """Return the width of a label in points."""
     font = FontProperties(family="DejaVu Sans", size=TYPE_SIZE)
     return max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in text.split("\n"))
 
@@ -117,7 +117,7 @@ def panels(
     right: float = 0.2,
     titled: bool = True,
 ) -> tuple[Figure, list[Axes]]:
-    """Side by side, each `height` inches tall, with room on the left for the widest of `labels`."""
+    """Return axes side by side, `height` inches tall, with room on the left for the widest of `labels`."""
     left, bottom = max(map(text_width, labels)) / POINTS + 0.1, 0.34
     top = 0.06 + 0.14 * titled + 0.17 * legend_rows
     figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
@@ -129,7 +129,7 @@ def panels(
 
 
 def label_rows(axes: Sequence[Axes], labels: Sequence[str]) -> None:
-    """One row for each label, from the top down; only the first panel names them."""
+    """Give the axes one row for each label, from the top down. Only the first panel names them."""
     for i, ax in enumerate(axes):
         ax.set_ylim(len(labels) - 0.5, -0.5)
         ax.set_yticks(range(len(labels)) if i == 0 else [], labels if i == 0 else [])
@@ -160,7 +160,7 @@ def log_ticks(axis: Axis, suffix: str = "") -> None:
 
 
 def log_x(ax: Axes, values: Sequence[float], room: float = 0.0, suffix: str = "") -> None:
-    """A log axis around the values, with `room` points to spare on the right for a label."""
+    """Set a log axis around the values, with `room` points to spare on the right for a label."""
     low, high = min(values) / 1.35, max(values) * 1.2
     ax.set_xscale("log")
     ax.set_xlim(low, low * (high / low) ** (1 / (1 - min(0.6, room / ax.bbox.width))))
@@ -179,7 +179,7 @@ def share_axis(*axes: Axes) -> None:
 
 
 def stacked_bar(ax: Axes, row: float, shares: Sequence[float]) -> None:
-    """Shares of one in SHADES, each labelled where its label fits. The x axis must run from 0 to 1."""
+    """Draw shares of one in SHADES, each labelled where that fits. The x axis must run from 0 to 1."""
     start = 0.0
     for share, shade in zip(shares, SHADES, strict=False):
         label, colour = f"{share:.0%}", "white" if shade in SHADES[:2] else INK
@@ -202,7 +202,7 @@ class Labeller:
         self.taken.append(Bbox.from_extents(x - radius, y - radius, x + radius, y + radius))
 
     def avoid_band(self, height: float, width: float) -> None:
-        """A line of text that starts at the left edge."""
+        """Keep labels clear of a line of text that starts at the left edge."""
         y = self.ax.transData.transform((1, height))[1]
         self.taken.append(Bbox.from_bounds(self.ax.bbox.x0, y - TYPE_SIZE * 0.6, width, TYPE_SIZE * 1.2))
 

@@ -24,42 +24,51 @@ ABOUT = (
 )
 
 
-def _cell(one: Configuration, sweep: Sweep, room: float) -> str:
-    """`room` is the cell's width in points."""
-    if not one.timing:
-        return one.fate.value if style.text_width(one.fate.value) < room else textwrap.fill(one.fate.value, 9)
-    if not one.kernel:
-        return duration(one.timing.ms)
-    occupancy = occupancy_cell(one.kernel, sweep.arch)
-    forms = (f"{one.kernel.registers}{unit}, {occupancy}" for unit in (" reg.", ""))
-    return f"{duration(one.timing.ms)}\n{next((text for text in forms if style.text_width(text) < room), '')}"
+def _cell(configuration: Configuration, sweep: Sweep, room: float) -> str:
+    """Return the text of a cell that is `room` points wide."""
+    if not configuration.timing:
+        return (
+            configuration.fate.value
+            if style.text_width(configuration.fate.value) < room
+            else textwrap.fill(configuration.fate.value, 9)
+        )
+    if not configuration.kernel:
+        return duration(configuration.timing.ms)
+    occupancy = occupancy_cell(configuration.kernel, sweep.arch)
+    forms = (f"{configuration.kernel.registers}{unit}, {occupancy}" for unit in (" reg.", ""))
+    fitting = next((text for text in forms if style.text_width(text) < room), "")
+    return f"{duration(configuration.timing.ms)}\n{fitting}"
 
 
 def _layout(sweep: Sweep) -> tuple[str, Sequence[str], dict[str, list[Configuration]]]:
-    """The setting across the top, its values, and a row for each combination of the others."""
-    fitting = [one for one in sweep.parameters if len(one.values) <= MOST_COLUMNS]
+    """Return the setting across the top, its values, and a row for each combination of the others."""
+    fitting = [parameter for parameter in sweep.parameters if len(parameter.values) <= MOST_COLUMNS]
     swept = [
-        one
-        for one in sweep.configurations
-        if all(one.values.get(p.name) in p.values for p in sweep.parameters)
+        configuration
+        for configuration in sweep.configurations
+        if all(configuration.values.get(p.name) in p.values for p in sweep.parameters)
     ]
 
     def rows(across: str) -> dict[str, list[Configuration]]:
-        return grouped(swept, lambda one: ", ".join(v for n, v in one.values.items() if n != across))
+        return grouped(
+            swept, lambda configuration: ", ".join(v for n, v in configuration.values.items() if n != across)
+        )
 
-    across = min(fitting, key=lambda one: len(rows(one.name)), default=None)
+    across = min(fitting, key=lambda parameter: len(rows(parameter.name)), default=None)
     return (across.name, across.values, rows(across.name)) if across else ("", [""], rows(""))
 
 
 def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
     across, columns, every = _layout(sweep)
-    places = {id(one): place for place, one in enumerate(ranked(sweep))}
-    best_first = sorted(every, key=lambda label: min(places[id(one)] for one in every[label]))
+    places = {id(configuration): place for place, configuration in enumerate(ranked(sweep))}
+    best_first = sorted(
+        every, key=lambda label: min(places[id(configuration)] for configuration in every[label])
+    )
     rows = {label: own for label, own in every.items() if label in best_first[:MOST_ROWS]}
     labels = [textwrap.fill(label, 30) for label in rows]
     figure, (ax,) = style.panels(1, ROW_HEIGHT * len(rows), labels, right=0.05)
     style.label_rows([ax], labels)
-    down = ", ".join(one.name for one in sweep.parameters if one.name != across)
+    down = ", ".join(p.name for p in sweep.parameters if p.name != across)
     ax.set_xlabel("; ".join(filter(None, [across and f"across: {across}", down and f"down: {down}"])))
     ax.set_xlim(-0.5, len(columns) - 0.5)
     ax.set_xticks(range(len(columns)), columns)
@@ -68,22 +77,29 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
     ax.set_title(f"{sweep.variant} at {sweep.shape} on {sweep.gpu}")
     outcome = Outcome.of(sweep)
     best = [outcome.winner, *outcome.tied] if outcome else []
-    logs = [math.log(one.timing.ms) for own in rows.values() for one in own if one.timing]
+    logs = [
+        math.log(configuration.timing.ms)
+        for own in rows.values()
+        for configuration in own
+        if configuration.timing
+    ]
     for y, own in enumerate(rows.values()):
-        for one in own:
-            x = columns.index(one.values.get(across, ""))
+        for configuration in own:
+            x = columns.index(configuration.values.get(across, ""))
             # The scale spans at least a factor of two, so that noise never looks like a difference.
             slow = (
-                (math.log(one.timing.ms) - min(logs)) / max(max(logs) - min(logs), 0.7) if one.timing else 1
+                (math.log(configuration.timing.ms) - min(logs)) / max(max(logs) - min(logs), 0.7)
+                if configuration.timing
+                else 1
             )
-            colour = colormaps["Blues"](0.85 - 0.75 * slow) if one.timing else "white"
-            edge = {"edgecolor": "#e69f00", "linewidth": 2} if one in best else {"edgecolor": FAINT}
+            colour = colormaps["Blues"](0.85 - 0.75 * slow) if configuration.timing else "white"
+            edge = {"edgecolor": "#e69f00", "linewidth": 2} if configuration in best else {"edgecolor": FAINT}
             ax.add_patch(Rectangle((x - 0.485, y - 0.46), 0.97, 0.92, facecolor=colour, **edge))
-            ink = MUTED if not one.timing else "white" if slow < 0.35 else INK
+            ink = MUTED if not configuration.timing else "white" if slow < 0.35 else INK
             ax.text(
                 x,
                 y,
-                _cell(one, sweep, 0.95 * ax.bbox.width / len(columns)),
+                _cell(configuration, sweep, 0.95 * ax.bbox.width / len(columns)),
                 ha="center",
                 va="center",
                 color=ink,

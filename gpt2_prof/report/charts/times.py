@@ -10,7 +10,6 @@ from matplotlib.ticker import PercentFormatter
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.proposals import Proposal
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import duration, number, percent, times
 from gpt2_prof.core.words import pretty_shape
@@ -26,7 +25,7 @@ FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "
 
 
 def _speedups_at(results: Results, shape: Shape | None) -> dict[str, Speedup]:
-    shown = (v for v in results.variants if v != BASELINE and not leaves_pass_alone(results, v))
+    shown = (v for v in results.variants if v != BASELINE)
     found = {variant: speedup for variant in shown if (speedup := results.speedup(variant, shape))}
     if found and (peer := results.fastest_peer(shape)) and (speedup := results.peer_speedup(peer)):
         found[BEST_PEER] = speedup
@@ -38,7 +37,7 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
     names = list(dict.fromkeys(name for found in by_shape.values() for name in found))
     if not names:
         return None
-    labels = [palette.name(name) + ", cache off" * adds_cache(results, name) for name in names]
+    labels = [palette.name(name) + (", cache off" if results.adds_cache(name) else "") for name in names]
     figure, axes = style.panels(len(by_shape), ROW * 1.05 * max(2, len(names)), labels)
     style.label_rows(axes, labels)
     rows: list[list[Cell]] = []
@@ -67,7 +66,7 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
 
 
 def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> Chart | None:
-    """One variant's changed parts: a line from the baseline's time to its own, and the floor beyond."""
+    """Draw a variant's changed parts, each as a line from its earlier time to its own, with its floor."""
     changes = [change for change in changes if change.pairs]
     names = list(dict.fromkeys(before.name for change in changes for before, _ in change.pairs))
     if not names:
@@ -102,7 +101,7 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
 def shares_chart(
     results: Results, palette: Palette, caption: str, only: Sequence[str] | None = None
 ) -> Chart | None:
-    shown = only or [variant for variant in results.variants if not leaves_pass_alone(results, variant)]
+    shown = only or [variant for variant in results.variants if not results.leaves_pass_alone(variant)]
     traced = {s: [p for p in results.profiles_at(s) if p.variant in shown] for s in results.main_shapes}
     by_shape = {shape: profiles for shape, profiles in traced.items() if profiles}
     profiles = [profile for found in by_shape.values() for profile in found]

@@ -45,7 +45,7 @@ logging.getLogger("matplotlib.mathtext").setLevel(logging.ERROR)  # a missing gl
 
 
 def _rows(latex: str) -> list[str]:
-    """A line break ends a row too, where it can: `a = 1` and `b = 2` must not run together."""
+    """Split a formula into rows for mathtext. A line break ends a row too, outside any braces."""
     aligns = bool(ALIGNING.search(latex))
     latex = ENVIRONMENTS.sub("", WRAPPERS.sub("", latex))
     latex = re.sub(r"\\([A-Za-z]+|.)", lambda command: SYNONYMS.get(command[1], command[0]), latex)
@@ -93,13 +93,13 @@ def _drawn(row: str) -> Drawing:
 
 
 class Formulas:
-    """Draws those of one notes file. The text of an InputError goes on from "the formula"."""
+    """Draws the formulas of one notes file. An InputError's text completes `the formula ...`."""
 
     def __init__(self) -> None:
         self._rows = self._characters = 0
 
     def draw(self, latex: str) -> list[Drawing]:
-        """One for each row."""
+        """Return a drawing for each row of the formula."""
         if len(latex) > MAX_CHARACTERS:
             raise InputError(f"is over {MAX_CHARACTERS:,} characters; split it")
         if not (rows := _rows(latex)):

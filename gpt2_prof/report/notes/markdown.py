@@ -48,8 +48,10 @@ NO_CAPTIONS = ("", "alt text", "image")  # what editors put there for a pasted p
 
 
 def _is_emphasis(before: str, node: SyntaxTreeNode, after: str) -> bool:
-    """In `__restrict__`, `x[i]*T*C` and `f(float *a, float* b)` the marks belong to the code."""
-    inside = "".join("c" if one.type == "code_inline" else one.content for one in node.walk() if one.token)
+    """Return whether the marks mean emphasis. In `x[i]*T*C` or `f(float *a, float* b)` they are code."""
+    inside = "".join(
+        "c" if child.type == "code_inline" else child.content for child in node.walk() if child.token
+    )
     inside = inside if len(inside) < 400 else f"{inside[:200]} {inside[-200:]}"
     declared = re.search(r"(\w+) $", before[-100:])
     if node.type == "strong":  # as in `-> **3**x`, but not `a**2 + b**2`
@@ -73,7 +75,7 @@ def _is_blank(spans: Sequence[Node]) -> bool:
 
 
 def _around_pictures(spans: Sequence[Node]) -> list[Node]:
-    """A paragraph is split at a line of nothing but pictures. Any other picture is cited, and follows it."""
+    """Split a paragraph at each line of nothing but pictures. Any other picture is cited, and follows it."""
     lines: list[list[Node]] = [[]]
     for span in spans:
         lines[-1].append(span)
@@ -85,14 +87,15 @@ def _around_pictures(spans: Sequence[Node]) -> list[Node]:
     nodes: list[Node] = []
     for is_text, same in groupby(lines, has_words):
         joined = [span for line in same for span in line]
-        nodes += [{"kind": "paragraph", "spans": joined}] * is_text + _taken_pictures(joined)
+        nodes += [{"kind": "paragraph", "spans": joined}] if is_text else []
+        nodes += _taken_pictures(joined)
     return nodes
 
 
 def _taken_pictures(spans: Sequence[Node]) -> list[Node]:
-    """Each leaves its citation behind. A caption may cite a picture too."""
+    """Take the pictures out of the spans and their own captions, leaving a citation for each."""
     taken = [span.pop("picture") for span in spans if "picture" in span]
-    return [one for picture in taken for one in (picture, *_taken_pictures(picture["caption"]))]
+    return [node for picture in taken for node in (picture, *_taken_pictures(picture["caption"]))]
 
 
 def _with_line_breaks(text: str) -> bool:
@@ -119,8 +122,8 @@ class Markdown:
         for index in sorted(self._env.get("too_deep", ())):
             self._remark(index, "is nested too deep, and comes out as typed; indent it less")
         # A heading may become a section's title, which is plain text.
-        within = (one for node in self.nodes if node.type != "heading" for one in node.walk())
-        self._used = {one.meta.get("label") for one in within if one.type in ("link", "image")}
+        within = (child for node in self.nodes if node.type != "heading" for child in node.walk())
+        self._used = {child.meta.get("label") for child in within if child.type in ("link", "image")}
 
     def _prepared(self, match: re.Match[str]) -> str:
         if match["hashes"]:
@@ -141,7 +144,7 @@ class Markdown:
         return 1 + index + bisect_left(self._joined, index)
 
     def _count(self, parts: int, text: str = "") -> None:
-        """typst's time and memory grow with the parts. Each place where a long word may break is one."""
+        """Count parts towards MAX_PARTS, which bounds typst's time and memory. A break in a word is one."""
         self._parts += parts + len(text) // CHARACTERS_PER_PART + len(list(break_offsets(text)))
         if self._parts > MAX_PARTS:
             raise too_many_parts()
@@ -158,8 +161,8 @@ class Markdown:
         return self._number(self._indexes(node).start)
 
     def remark_on_title(self, heading: SyntaxTreeNode) -> None:
-        """For a heading that becomes a title, which is plain text."""
-        if any(one.type == "image" or "typed" in one.meta for one in heading.walk()):
+        """Warn of a link or a picture in a heading that becomes a title, which is plain text."""
+        if any(child.type == "image" or "typed" in child.meta for child in heading.walk()):
             told = "has a link or a picture in a title, which comes out as typed; move it below the heading"
             self._remark(self._indexes(heading).start, told)
 
@@ -167,22 +170,22 @@ class Markdown:
         return range(*node.map) if node.map else range(0)
 
     def blocks(self, node: SyntaxTreeNode) -> list[Node]:
-        """With the pictures in it. A link's definition gives none, if something uses it."""
+        """Return the nodes of one Markdown block and its pictures. A link's definition in use gives none."""
         blocks = self._blocks(node)
         for index in self._indexes(node) if node.type != "fence" else ():
             if UNSPACED_HEADING.match(self._lines[index]):
                 self._remark(index, "is no heading, and stays text; put a space after its #")
-        for inline in (one for one in node.walk() if one.type == "inline"):
+        for inline in (child for child in node.walk() if child.type == "inline"):
             self._remark_on_typed(inline)
         return blocks
 
     def _remark_on_typed(self, inline: SyntaxTreeNode) -> None:
-        plain = "".join(
-            one.content
-            if one.type == "text"
-            else "\n" * (one.type.endswith("break") + one.content.count("\n"))
-            for one in inline.walk(include_self=False)
-        )
+        def text_or_line_breaks(child: SyntaxTreeNode) -> str:
+            if child.type == "text":
+                return child.content
+            return "\n" if child.type.endswith("break") else "\n" * child.content.count("\n")
+
+        plain = "".join(map(text_or_line_breaks, inline.walk(include_self=False)))
         for index, line in enumerate(plain.split("\n"), self._indexes(inline).start):
             for pattern, remark in NOT_SET.items():
                 if re.search(pattern, line):
@@ -198,7 +201,9 @@ class Markdown:
             return [{"kind": "quote", "items": [quoted]}]
         if node.type in ("bullet_list", "ordered_list"):
             self._count(len(node.children))
-            items = [[one for part in item.children for one in self._blocks(part)] for item in node.children]
+            items = [
+                [block for part in item.children for block in self._blocks(part)] for item in node.children
+            ]
             numbers = [int(item.info) for item in node.children if item.info]
             if len(set(numbers)) == 1:  # Markdown counts on from a number that is repeated
                 numbers = list(range(numbers[0], numbers[0] + len(items)))
@@ -222,7 +227,7 @@ class Markdown:
     def _spans(
         self, nodes: Sequence[SyntaxTreeNode], index: int, style: str = "", line_end: str = " "
     ) -> list[Node]:
-        """`index` is that of their first line."""
+        """Return the spans of inline nodes that start on the line with this index."""
         spans: list[Node] = []
         texts = ["", *(node.content if node.type == "text" else "" for node in nodes), ""]
         for before, node, after in zip(texts, nodes, texts[2:], strict=False):
@@ -263,7 +268,7 @@ class Markdown:
         return [*(span | {"url": url} for span in spans), *after]
 
     def _picture(self, named: SyntaxTreeNode, index: int, style: str) -> list[Node]:
-        """A citation, which holds the picture until the block around it takes that out."""
+        """Return a citation, which holds the picture until the block around it takes that out."""
         target, title, width = (str(named.attrs.get(name, "")) for name in ("src", "title", "width"))
         subject = f"has the picture `{brief(target, 80)}`, which"
         try:
@@ -313,7 +318,7 @@ class Markdown:
         return (node.content if is_language else f"{node.info}\n{node.content}").rstrip("\n")
 
     def _rows(self, table: SyntaxTreeNode) -> list[list[list[Node]]]:
-        """The parser would split a row inside code, and drop the cells that have no heading."""
+        """Return a table's cells. The parser would split a row inside code, and drop surplus cells."""
         header, *body = (row for part in table.children for row in part.children)
         rows = [[self._spans(cell.children, self._indexes(table).start) for cell in header.children]]
         margin = " \t>" if ">" in self._lines[self._indexes(table).start + 1] else " \t"  # within a quote

@@ -58,7 +58,7 @@ def _added(tokens: Sequence[Token], count: int, kind: str) -> Token:
 
 
 def _link(state: StateInline, silent: bool) -> bool:
-    """Only a link to the web is one: `kernels[i](x)` is code, and so is `m[1]` where `[1]` is defined."""
+    """Parse a link, if it leads to the web: `kernels[i](x)` is code, as is `m[1]` where `[1]` is defined."""
     start, count = state.pos, len(state.tokens)
     if not (rules_inline.link(state, silent) or rules_inline.autolink(state, silent)):
         return False
@@ -76,7 +76,7 @@ def _link(state: StateInline, silent: bool) -> bool:
 
 
 def _unofficial_picture(state: StateInline, silent: bool) -> bool:
-    """An `<img>` tag, or a file's name with a space or a backslash, which CommonMark does not allow."""
+    """Parse an `<img>` tag, or a file's name with a space or a backslash, which CommonMark forbids."""
     if match := IMG_TAG.match(state.src, state.pos, state.posMax):
         pairs = ATTRIBUTE.findall(match["attributes"])
         values = {name.lower(): html.unescape("".join(value)) for name, *value in pairs}
@@ -94,7 +94,7 @@ def _unofficial_picture(state: StateInline, silent: bool) -> bool:
 
 
 def _picture(state: StateInline, silent: bool) -> bool:
-    """Keeps what was typed, for a picture that can't be shown."""
+    """Parse a picture, and keep what was typed in case it can't be shown."""
     start = state.pos
     if not (_unofficial_picture(state, silent) or rules_inline.image(state, silent)):
         return False
@@ -106,7 +106,7 @@ def _picture(state: StateInline, silent: bool) -> bool:
 
 
 def _flatten_deep_emphasis(state: StateCore) -> None:
-    """The parser's own limit on nesting does not cover emphasis."""
+    """Turn emphasis past MAX_NESTING into text, since the parser's own limit does not cover it."""
     for block in state.tokens:
         depth = 0
         for token in block.children or ():
@@ -144,13 +144,13 @@ def _quote(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _underlined_heading(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """Only of a section's name, since pasted output has such rules too."""
+    """Parse an underlined heading, but only of a section's name, since pasted output has such rules too."""
     is_title = _text_of(state, line).strip().lower() in state.env["titles"]
     return is_title and rules_block.lheading(state, line, min(end, line + 2), silent)
 
 
 def _table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """The parser fills short rows with empty cells, so a few bytes can make a huge table."""
+    """Parse a table, within MAX_PARTS. Short rows are filled, so a few bytes can make a huge one."""
     if len(state.tokens) > 5 * MAX_PARTS:
         raise too_many_parts()
     return rules_block.table(state, line, end, silent)
@@ -176,12 +176,12 @@ class Parser(MarkdownIt):
         self.enable(["backticks", "emphasis", "newline", "link", "image", "linkify"])
 
     def normalizeLink(self, url: str) -> str:
-        """A target may be a file's name."""
+        """Leave a target as it is, since it may be a file's name."""
         return url
 
     def normalizeLinkText(self, link: str) -> str:
         return link
 
     def validateLink(self, url: str) -> bool:
-        """`web_address` and `Pictures` judge a target, and say why they refuse it."""
+        """Accept any target. `web_address` and `Pictures` judge it, and say why they refuse it."""
         return True

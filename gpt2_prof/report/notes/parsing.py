@@ -45,7 +45,7 @@ def _squeezed(title: str) -> str:
 
 
 def _near_miss(title: str, level: int, variants: Sequence[str]) -> str | None:
-    """What to tell the team about an unknown heading that looks like a known one."""
+    """Return a hint for an unknown heading that looks like a known one."""
     names = {_squeezed(name): name for name in variants}
     if level > 1:  # a subheading may say anything, such as `## req_1 at 4x64`
         meant = names.get(_squeezed(title))
@@ -67,7 +67,7 @@ def _as_typed(title: str) -> Node:
 
 
 def _settle_own_sections(notes: Notes) -> None:
-    """A heading without text makes no section, and stays where it was typed."""
+    """Turn each of the team's own sections that has no text back into a line of the section above."""
     kept = []
     for own in reversed(notes.own_sections):
         heading = f"line {own.line} of the notes, `# {own.title}`,"
@@ -146,7 +146,7 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
 
 
 def read_notes(path: Path, variants: Sequence[str], workspace: Path | None = None) -> Notes:
-    """Its pictures are read only if the workspace is given."""
+    """Read a notes file. Its pictures are read only if the workspace is given."""
     data = read_limited(path, MAX_NOTES_BYTES, f"is over {MAX_NOTES_BYTES // 1000} kB; shorten the notes")
     try:
         text = decode(data, "strict")
@@ -160,7 +160,7 @@ def read_notes(path: Path, variants: Sequence[str], workspace: Path | None = Non
 
 
 def team_notes(named: Path | None, home: Path, variants: Sequence[str], with_pictures: bool = True) -> Notes:
-    """From the file that was named, or else from the usual one if it exists."""
+    """Read the notes from the named file, or else from the usual one if it exists."""
     path = named or home / NOTES_NAME
     if not (named or path.exists()):
         return Notes()

@@ -68,7 +68,7 @@ def _decoded(data: bytes) -> Image.Image:
 
 
 def _raster(data: bytes, kept_pixels: tuple[int, int]) -> tuple[bytes, str, float, float]:
-    """Encoded anew, upright and without metadata such as a photo's place. Then its size in points."""
+    """Return the picture encoded anew, upright and without metadata; its format; and its size in points."""
     try:
         image = _decoded(data)
     except Image.DecompressionBombError as error:
@@ -88,7 +88,7 @@ def _raster(data: bytes, kept_pixels: tuple[int, int]) -> tuple[bytes, str, floa
 
 
 def _check_svg(data: bytes) -> None:
-    """Refuses one of which a part would be missing."""
+    """Refuse an SVG of which a part would be missing in the PDF."""
     try:
         root = ElementTree.fromstring(data)
     except (ElementTree.ParseError, ValueError, LookupError) as error:
@@ -98,12 +98,12 @@ def _check_svg(data: bytes) -> None:
         if tag == "foreignObject":
             raise InputError(f"holds HTML text (foreignObject), which a PDF can't show; {AS_PNG}")
         targets = (value.strip() for name, value in element.items() if name.rpartition("}")[2] == "href")
-        if tag not in ("a", "script") and not all(one.startswith(("#", "data:")) for one in targets):
+        if tag not in ("a", "script") and not all(target.startswith(("#", "data:")) for target in targets):
             raise InputError(f"refers to another file or address, which is never read; {AS_PNG}")
 
 
 def _vector(data: bytes) -> tuple[bytes, float, float]:
-    """As a PNG, and its size in points. typst runs no scripts, and reads nothing outside its root."""
+    """Return an SVG as a PNG, and its size in points. typst runs no scripts, and reads only its root."""
     _check_svg(data)
     with tempfile.TemporaryDirectory() as scratch, writing(scratch, reads_too=True):
         root = Path(scratch)
@@ -121,14 +121,14 @@ def _vector(data: bytes) -> tuple[bytes, float, float]:
 
 
 def _wanted_width(typed: str) -> float | None:
-    """Of `<img width="300">` or `width="50%"`, in points."""
+    """Return the width that `<img width="300">` or `width="50%"` asks for, in points."""
     if not (match := re.fullmatch(r"([1-9]\d{0,4})(px|%)?", typed)):
         return None
     return int(match[1]) * (TEXT_WIDTH_PT / 100 if match[2] == "%" else PT_PER_PIXEL)
 
 
 class Pictures:
-    """Reads those of one notes file. The text of an InputError goes on from "the picture"."""
+    """Reads the pictures of one notes file. An InputError's text completes `the picture ...`."""
 
     def __init__(self, folder: Path, workspace: Path) -> None:
         self._folder, self._workspace = folder, workspace.resolve()
@@ -144,7 +144,7 @@ class Pictures:
         if not path.is_relative_to(self._workspace):
             raise InputError("lies outside the workspace; copy it in, and give its path from the notes file")
         if not path.is_file():
-            beside = {one.name.lower(): one.name for one in path.parent.glob("*") if one.is_file()}
+            beside = {file.name.lower(): file.name for file in path.parent.glob("*") if file.is_file()}
             alike = get_close_matches(path.name.lower(), beside, 1, 0.8)
             remedy = f"did you mean `{beside[alike[0]]}`?" if alike else "give its path from the notes file"
             raise InputError(f"was not found; {remedy}")
@@ -174,7 +174,7 @@ class Pictures:
             kept = KEPT_PIXELS if self._kept_pixels < SHARP_PIXELS else FEWER_PIXELS
             pixels, kind, width, height = _raster(data, kept)
             self._read_pixels += width * height / PT_PER_PIXEL**2
-        if (total := self._bytes + len(pixels) + len(data) * is_svg) > MAX_TOTAL_BYTES:
+        if (total := self._bytes + len(pixels) + (len(data) if is_svg else 0)) > MAX_TOTAL_BYTES:
             raise InputError(f"takes the pictures past {MAX_TOTAL_BYTES // 10**6} MB in all; use JPEG files")
         self._bytes = total
         decoded = 0 if is_svg else math.prod(Image.open(io.BytesIO(pixels)).size)

@@ -12,7 +12,7 @@ CHART_FONTS = [FONTS / "DejaVuSans.ttf", FONTS / "DejaVuSans-Bold.ttf"]
 
 
 def chart_fonts(scratch: Path) -> typst.Fonts:
-    """The installed fonts, and the charts' own, which are copied into `scratch`."""
+    """Return the installed fonts and the charts' own, which are copied into `scratch`."""
     for path in CHART_FONTS:
         shutil.copyfile(path, scratch / path.name)
     return typst.Fonts(font_paths=[scratch])

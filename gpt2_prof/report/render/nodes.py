@@ -67,7 +67,7 @@ def spans_of(text: str, citations: Mapping[str, Label]) -> list[Node]:
 
 
 def pictures_in(nodes: Sequence[Node]) -> Iterator[Node]:
-    """Of the team's text, in their order on the page."""
+    """Yield the pictures in the team's text, in their order on the page."""
     for node in nodes:
         if node["kind"] == "picture":
             yield node
@@ -76,7 +76,7 @@ def pictures_in(nodes: Sequence[Node]) -> Iterator[Node]:
 
 
 def citations_of(blocks: Sequence[Block]) -> dict[str, Label]:
-    """Each chart's, picture's and table's number, by its name. Charts and pictures are counted together."""
+    """Return each exhibit's label by its name. Charts and pictures are numbered together."""
     names: dict[str, list[str]] = {"Figure": [], "Table": []}
     for block in blocks:
         if isinstance(block, TeamText):
@@ -87,7 +87,7 @@ def citations_of(blocks: Sequence[Block]) -> dict[str, Label]:
 
 
 def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, str]) -> Node:
-    """An exhibit that has no number gets an empty label."""
+    """Return a block as the templates read it. An exhibit that has no number gets an empty label."""
     match block:
         case Heading():
             colour = colours.get(block.variant or "")
@@ -116,7 +116,7 @@ def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, 
     if isinstance(block, Chart):
         return {"kind": "chart", "file": f"{block.name}.svg", **caption}
     header, *rows = (
-        [{"spans": spans_of(cell, {}), "colour": colours.get(cell)} for cell in map(str, row)]
+        [{"spans": spans_of(cell, {}), "colour": colours.get(cell)} for cell in row]
         for row in (block.header, *block.rows)
     )
     layout = {"align": list(block.align), "spanners": block.spanners, "rule_above": block.rule_above}

@@ -44,7 +44,7 @@ def _stored(root: Path, drawing: Drawing) -> Node:
 
 
 def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
-    """Those that typst would draw as an empty box: each is set alone, and compared with such a box."""
+    """Return the characters that typst would draw as an empty box, found by setting each alone."""
     unusual = sorted(c for c in set(text) if ord(c) > 0xFF and unicodedata.category(c)[0] not in "MZ")
     inputs = {"characters": json.dumps([NO_FONT_HAS, "a", *unusual], ensure_ascii=False)}
     empty_box, _, *pages = typst.compile(GLYPH_PROBE, format="svg", font_paths=fonts, sys_inputs=inputs)
@@ -52,7 +52,7 @@ def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
 
 
 def _wrapped(value: Any, longest: int) -> Any:
-    """The nodes, with the places at which a line may break."""
+    """Return the nodes with a mark wherever a line may break."""
     if isinstance(value, list):
         if value and all(isinstance(item, dict) and "style" in item for item in value):
             return with_breaks(value, longest)
@@ -95,7 +95,7 @@ def _free_layouts(fonts: typst.Fonts) -> None:
 
 
 def _next_to_float(marks: Sequence[Node], may_float: Collection[str]) -> str | None:
-    """The first exhibit that leaves much of a page empty, or that has overtaken a floating one."""
+    """Return the first exhibit that leaves much of a page empty, or has overtaken a floating one."""
     latest_page = 0
     for cited, placed in zip(marks[::2], marks[1::2], strict=True):
         leaves_gap = placed["page"] > cited["page"] and cited["y"] < NEAR_FOOT_PT
@@ -122,7 +122,7 @@ def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark:
 def typeset(
     title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Mapping[str, bytes]
 ) -> Typeset:
-    """`charts` holds each chart's SVG, by its file's name."""
+    """Compile the blocks to a PDF. `charts` holds each chart's SVG, by its file's name."""
     citations = citations_of(blocks)
     exhibits = [block for block in blocks if isinstance(block, Chart | Table)]
     nodes = [node_of(block, citations, colours) | {"order": order} for order, block in enumerate(blocks)]

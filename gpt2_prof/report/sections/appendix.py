@@ -4,7 +4,7 @@ import shlex
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant, stacks_of
-from gpt2_prof.core import BASELINE, BUDGET_S
+from gpt2_prof.core import BUDGET_S
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.core.timing import LEAST_DIFFERENCE
@@ -27,7 +27,7 @@ from gpt2_prof.report.sections.narrator import (
 )
 from gpt2_prof.report.sections.optimizations import by_kernel
 from gpt2_prof.report.sections.section import Content
-from gpt2_prof.report.summary import speedup_cell
+from gpt2_prof.report.summary import speedup_of
 from gpt2_prof.runs.checks import Check, first_warnings
 from gpt2_prof.runs.manifest import Merge, MergedRun, VariantRecord
 from gpt2_prof.workloads import WORKLOADS
@@ -44,13 +44,13 @@ def _clocks(narrator: Narrator) -> str:
     profiles = results.profiles.values()
     untuned = "untuned settings; tuning can make it faster"
     settings = "an enlarged workspace for cuBLAS" if results.peers_tuned else untuned
-    kept = [named(one.name) for one in results.manifest.variants if one.counters_from]
+    kept = [named(record.name) for record in results.manifest.variants if record.counters_from]
     timer = None
     if timings:
         spreads = [t.spread for phase in results.generation.values() for t in phase.timings.values()]
         largest = percent(max(t.spread for t in timings))
         largest += f", and {percent(max(spreads))} in generation" if spreads else ""
-        drift = ", with half of the runs' drift added," * bool(results.manifest.drift)
+        drift = ", with half of the runs' drift added," if results.manifest.drift else ""
         timer = (
             "Whole passes are timed by the wall clock, after warm-up and without a profiler: "
             f"{_span([t.samples for t in timings], 'pass', 'passes')} in "
@@ -105,7 +105,11 @@ def _floors(results: Results, uncounted: bool) -> str | None:
         if results.ceilings.tf32
         else f"The ceilings are a large device copy and a loop of FP32 multiply-adds, measured in {run}."
     )
-    assumed = "; without counters, that is judged by its name, its speed and its variant's build" * uncounted
+    assumed = (
+        "; without counters, that is judged by its name, its speed and its variant's build"
+        if uncounted
+        else ""
+    )
     parts = (part for profile in results.profiles.values() for part in profile.parts.values())
     return sentences(
         f"{source} A kernel is held to the ceiling of the arithmetic that it uses{assumed}.",
@@ -126,7 +130,9 @@ def _setup(results: Results) -> str:
         facts += [f"{gpu.sm_count} SMs"] if gpu.sm_count else []
         facts += [f"{gpu.l2_bytes / 2**20:g} MiB of L2"] if gpu.l2_bytes else []
     tools = {"gpt2prof": manifest.tool_version, **manifest.tools}
-    name, flags = next(((one.name, one.flags) for one in manifest.variants if one.flags), ("", []))
+    name, flags = next(
+        ((record.name, record.flags) for record in manifest.variants if record.flags), ("", [])
+    )
     subject = opening(f"{named(name)} was compiled") if manifest.merge else "Compiled"
     return sentences(
         f"{gpu.name}{f' ({listed(facts)})' if facts else ''}." if gpu else "The exports don't name the GPU.",
@@ -137,7 +143,7 @@ def _setup(results: Results) -> str:
 
 
 def _precision(results: Results, record: VariantRecord) -> str:
-    """What its matrix products ran in. Without a profile, only a build that can't round says so."""
+    """Return the arithmetic of a variant's matrix products. Without a profile, only FP32 can be told."""
     used = {kind for profile in results.main_profiles(record.name) for kind in profile.arithmetic}
     return ", ".join(kind for kind in Arithmetic if kind in used) or (
         "FP32" if record.precision == "fp32" else MISSING
@@ -156,7 +162,7 @@ def _accuracy(results: Results) -> Table | None:
                 cells.append(scientific(max(values)) if values else MISSING)
         excused = sum(check.excused for check in checks)
         passed = f"{sum(check.passed for check in checks) - excused} of {len(checks)}" if checks else MISSING
-        passed += f", {excused} excused" * bool(excused)
+        passed += f", {excused} excused" if excused else ""
         source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
         rows.append([record.name, _precision(results, record), passed, *cells, source])
     if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
@@ -184,7 +190,7 @@ def _other_shapes(results: Results) -> Table | None:
             pretty_shape(shape),
             variant,
             number(timing.ms),
-            speedup_cell(results.speedup(variant, shape)) if variant != BASELINE else "1×",
+            speedup_of(results.compare(variant, shape)).text(),
         ]
         for shape in shapes
         for variant in results.variants
@@ -217,7 +223,9 @@ def _warning(check: Check) -> str:
 
 
 def _verification_warnings(results: Results) -> str:
-    warned = ((name, _warning(one)) for name, own in results.checks.items() for one in first_warnings(own))
+    warned = (
+        (name, _warning(check)) for name, own in results.checks.items() for check in first_warnings(own)
+    )
     return " ".join(
         f"In {listed(named(name) for name, _ in alike)}, {warning}."
         for warning, alike in grouped(warned, lambda pair: pair[1]).items()
@@ -226,7 +234,7 @@ def _verification_warnings(results: Results) -> str:
 
 def _command(typed: str, budget_s: float, measured: bool) -> str:
     command = brief(typed, 1000).replace("`", "'")
-    return command + f" --budget {budget_s:g}" * bool(measured and command and budget_s != BUDGET_S)
+    return command + (f" --budget {budget_s:g}" if measured and command and budget_s != BUDGET_S else "")
 
 
 def _merge_rule(results: Results, merge: Merge) -> str:
@@ -268,17 +276,18 @@ def reproduction(narrator: Narrator) -> Content:
     results, manifest = narrator.results, narrator.results.manifest
     stack, measured = final_variant(results) or "", manifest.origin == "measured"
     command = _command(manifest.command, manifest.settings.budget_s, measured)
-    repeats, arguments = [f"`{command}` repeats the measurements"] * bool(command), ""
+    repeats, arguments = [f"`{command}` repeats the measurements"] if command else [], ""
     if merge := manifest.merge:
         commands = ((_command(run.command, run.budget_s, measured), run.name) for run in merge.runs)
         repeats = [f"`{own}` repeats the run `{name}`" for own, name in commands if own and measured]
         arguments = f"{shlex.join(merge.arguments)} "
+    folders = ", with the folders of those runs," if merge else ""
     steps = sentences(
         bool(repeats) and f"In the repository's root, {listed(repeats)}.",
         bool(repeats) and "Under Slurm, `gpt2prof submit` takes the same arguments.",
         *(f"`{sweep.command}` repeats a sweep." for sweep in results.sweeps),
-        "The run's figures were imported from the profilers' own files." * (manifest.origin == "imported"),
-        f"`gpt2prof report {arguments}--milestone 3`{', with the folders of those runs,' * bool(merge)} then "
+        not measured and "The run's figures were imported from the profilers' own files.",
+        f"`gpt2prof report {arguments}--milestone 3`{folders} then "
         "writes this report, with the numbers of each chart and table.",
         "+" in stack
         and "A stack is its folders copied over the baseline from left to right. Give `gpt2prof run` the "

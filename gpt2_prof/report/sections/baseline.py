@@ -93,7 +93,7 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
             [label(part.name), *cells, cause_of(found.cause).removeprefix("the ") if found else MISSING]
         )
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
-    per_pass = " per pass" * large.whole_pass
+    per_pass = " per pass" if large.whole_pass else ""
     caption = f"The baseline's GPU time{per_pass} ({large.clock}), costliest first."
     if unexplained:
         caption += (
@@ -105,7 +105,7 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
 
 
 def _pattern(part: PartProfile) -> str | None:
-    """What the count of sectors says about where a warp's threads point, given the op's layout."""
+    """Say where a warp's threads point, judging by the count of sectors and the op's layout."""
     c = part.counters
     per_load = c.sectors_per_request() if c else None
     if not (c and per_load and c.sector_excess and c.sector_excess >= 2):
@@ -163,7 +163,7 @@ def _sibling(part: PartProfile, profile: Profile) -> str | None:
 
 
 def _sector_model(part: PartProfile, sms: int | None) -> str | None:
-    """A check on the diagnosis: does the count of sectors alone give the kernel's duration?"""
+    """Say that the count of sectors alone gives the kernel's duration, if it does."""
     c = part.counters
     if not (c and sms and c.ms and c.clock_hz and (sectors := c.sectors())):
         return None
@@ -243,7 +243,7 @@ def _kernel_paragraph(
 
 
 def _already_fast(profile: Profile) -> str | None:
-    """Of the parts whose floor is always set by their bytes."""
+    """Name the parts that are near their floor, among those whose bytes always set it."""
     streaming = (part for part in profile.parts.values() if part.name not in PRODUCTS)
     fast = [part for part in streaming if part.of_floor and part.of_floor >= NEAR_FLOOR]
     if not fast:
@@ -284,7 +284,7 @@ def _costliest_kernels(narrator: Narrator, profiles: list[Profile]) -> Content:
         f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "
         "touches 4 sectors: 5 if its buffer is misaligned, and fewer if threads share an address."
     )
-    caption += " A kernel that prints is left out, as its counters are `printf`'s." * (quiet != shown)
+    caption += " A kernel that prints is left out, as its counters are `printf`'s." if quiet != shown else ""
     chart = memory_chart(sorted(quiet, key=lambda part: -part.ms), narrator.palette, caption)
     return [*blocks, Paragraph(_already_fast(large) or ""), with_priority(Priority.EVIDENCE, chart)]
 

@@ -13,7 +13,6 @@ from gpt2_prof.analysis.stacking import (
     MODEL,
     StackStep,
     fuses_ops,
-    leaves_pass_alone,
     main_path,
     parts_in,
     rivals,
@@ -25,16 +24,12 @@ from gpt2_prof.core.units import duration, number, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import OP_OF_PART, PARTS, group_noun, group_of
 from gpt2_prof.report.blocks import (
-    WITHIN_NOISE,
-    Annotated,
     Block,
     Bullets,
     Heading,
     Paragraph,
     Priority,
-    Row,
     Table,
-    footnotes,
     present,
     with_priority,
 )
@@ -44,7 +39,7 @@ from gpt2_prof.report.sections.failures import defect_blocks
 from gpt2_prof.report.sections.generation import where_it_waits
 from gpt2_prof.report.sections.narrator import Narrator, single_overlays
 from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
-from gpt2_prof.report.summary import speedup_cell
+from gpt2_prof.report.summary import SpeedupCell
 from gpt2_prof.workloads.generate import DECODE
 
 MOST_STEPS = 6  # that get a paragraph; the table has them all
@@ -56,7 +51,7 @@ def _file(name: str) -> str:
 
 
 def _where(parts: Sequence[str], profiles: Sequence[Profile]) -> str:
-    """The kernels that these parts are, by group. Attention is one, however its variants divide it."""
+    """Name the groups of kernels that these parts are. Attention is one, however a variant divides it."""
     if len(parts) == len(PARTS):
         return "all kernels"
     whole = "qk" in parts
@@ -90,7 +85,7 @@ def _hidden(step: StackStep) -> list[str]:
 
 
 def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> str | None:
-    """Whether the step saves as much time here as it does alone."""
+    """Say whether the step saves as much time here as it does alone."""
     pair, saving, alone = step.profiles(shape), step.saving(shape), step.saving(shape, alone=True)
     if not (pair and saving and saving.before_ms and saving.after_ms):
         return None
@@ -101,8 +96,8 @@ def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> st
     if not (alone and (plain := step.profiles(shape, alone=True))):
         return f"{text}."
     if not alone.is_clear:
-        also = " either" * (not saving.is_clear)
-        little = ", which is within the traces' noise" * (not saving.is_clear)
+        also = "" if saving.is_clear else " either"
+        little = "" if saving.is_clear else ", which is within the traces' noise"
         return f"{text}{little}. On the baseline the traces show no clear change{also}."
     text += f", and on the baseline from {duration(alone.before_ms)} to {duration(alone.after_ms)}."
     if not saving.is_clear:
@@ -116,7 +111,9 @@ def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> st
     if saving.ms > SAME_SAVING * alone.ms:
         return f"{text} It saves more time on these kernels than on the baseline's."
     shares = percent(saving.before_ms / pair[0].ms), percent(alone.before_ms / plain[0].ms)
-    amdahl = ", and by Amdahl's law the same saving is a larger speedup" * narrator.first_time("adds up")
+    amdahl = (
+        ", and by Amdahl's law the same saving is a larger speedup" if narrator.first_time("adds up") else ""
+    )
     if saving.before_ms / pair[0].ms < 1.2 * alone.before_ms / plain[0].ms:
         return f"{text} The savings add up."
     return (
@@ -126,12 +123,12 @@ def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> st
 
 
 def _host(step: StackStep, shape: Shape | None) -> str | None:
-    """Where the pass gains clearly less, or more, than its kernels."""
+    """Say how the step changes the GPU's idle time, if that is beyond the noise."""
     pair = step.profiles(shape)
     if not pair or abs(pair[1].idle_ms - pair[0].idle_ms) < IDLE_NOISE * pair[0].pass_ms:
         return None
     was, now = (duration(profile.idle_ms) for profile in pair)
-    before, after = ({one.work.call: one.work.count for one in host_calls(profile)} for profile in pair)
+    before, after = ({found.work.call: found.work.count for found in host_calls(profile)} for profile in pair)
     calls = listed(
         f"{after.get(call, 0):,} `{call}` calls in place of {before.get(call, 0):,}"
         for call in before | after
@@ -145,16 +142,16 @@ def _host(step: StackStep, shape: Shape | None) -> str | None:
 
 
 def _cache(results: Results, step: StackStep) -> str | None:
-    """What the cache gains on fast and on plain kernels, and what those kernels gain with it and without."""
+    """Say what the cache gains on fast and on plain kernels, and what those gain with it and without."""
     generation = GenerationResults(results.own_run(step.after))
     names = (BASELINE, step.alone or "", step.before, step.after)
     rates = [generation.headline_rate(name) if name in generation.timed else None for name in names]
     base, alone, before, after = (rate.tokens_per_s if rate else 0 for rate in rates)
     if not after:
         return None
-    about = "about " * any(rate and rate.estimated for rate in rates)
+    about = "about " if any(rate and rate.estimated for rate in rates) else ""
     case = at(generation.sequences[0]) if generation.sequences else " over the competition's cases"
-    estimate = "an estimated " * bool(rates[-1] and rates[-1].estimated)
+    estimate = "an estimated " if rates[-1] and rates[-1].estimated else ""
     told = [f"Generating{case}, the stack makes {estimate}{number(after)} tokens/s."]
     gains = [
         f"{times(new / old)} on {named(name)}"
@@ -162,7 +159,7 @@ def _cache(results: Results, step: StackStep) -> str | None:
         if old and new
     ]
     padded = any(generation.pads_to_final_length(name) for name in (BASELINE, step.before))
-    against = ", against recomputing the final length at every step" * padded
+    against = ", against recomputing the final length at every step" if padded else ""
     told.append(f"The cache's speedup is {about}{listed(gains)}{against}." if gains else "")
     if base and alone and before:
         told.append(
@@ -231,29 +228,29 @@ def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str | None:
 
 
 def _steps_table(results: Results, steps: Sequence[StackStep]) -> Table:
-    def cells(step: StackStep, shape: Shape | None) -> Row:
-        gains = (
-            results.speedup(step.after, shape, step.before),
-            results.speedup(step.alone, shape) if step.alone else None,
-        )
-        return [
-            Annotated(times(gain.ratio), WITHIN_NOISE)
-            if gain and gain.verdict == "too close to call"
-            else speedup_cell(gain)
-            for gain in gains
-        ]
-
     shapes = results.main_shapes
-    rows = [
-        [step.before, " + ".join(step.added), *(cell for shape in shapes for cell in cells(step, shape))]
+    gains = [
+        [
+            SpeedupCell.of(speedup)
+            for shape in shapes
+            for speedup in (
+                results.speedup(step.after, shape, step.before),
+                results.speedup(step.alone, shape) if step.alone else None,
+            )
+        ]
         for step in steps
     ]
-    caption = "Each stack's last step: its speedup on top of the rest, and alone on the baseline."
+    rows = [
+        [step.before, " + ".join(step.added), *(cell.text(starred=True) for cell in cells)]
+        for step, cells in zip(steps, gains, strict=True)
+    ]
+    caption = sentences(
+        "Each stack's last step: its speedup on top of the rest, and alone on the baseline.",
+        any(cell.within_noise for cells in gains for cell in cells) and "* Within the noise.",
+    )
     header = ["On top of", "Added", *["On top", "Alone"] * len(shapes)]
     spanners = [("", 2), *((pretty_shape(shape), 2) for shape in shapes)]
-    return Table(
-        "stacks", sentences(caption, *footnotes(rows)), header, rows, "ll" + "rr" * len(shapes), spanners
-    )
+    return Table("stacks", caption, header, rows, "ll" + "rr" * len(shapes), spanners)
 
 
 def _rivalry(results: Results, file: str, overlays: Sequence[str]) -> str:
@@ -288,7 +285,7 @@ def _left_out(results: Results) -> str:
     idle = [
         name
         for name in others
-        if name in results.sound and not leaves_pass_alone(results, name)
+        if name in results.sound
         if (speedup := results.speedup(name, results.shapes[-1])) and speedup.verdict != "faster"
     ]
     return sentences(

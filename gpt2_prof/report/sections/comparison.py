@@ -1,11 +1,10 @@
 """All variants side by side, in the views that explain the ranking."""
 
-from collections.abc import Callable
 from statistics import fmean
 
 from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.claims import IdleTime, most_above_floor
-from gpt2_prof.analysis.counters import WarpState
+from gpt2_prof.analysis.counters import Counters, WarpState
 from gpt2_prof.analysis.diagnosis import SATURATED, host_calls
 from gpt2_prof.analysis.findings import within
 from gpt2_prof.analysis.profile import PartProfile
@@ -30,6 +29,16 @@ from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.section import Content
 
+COUNTER_COLUMNS = (
+    Counters.registers,
+    Counters.occupancy,
+    Counters.sector_excess,
+    Counters.conflict_excess,
+    Counters.l2_bytes,
+    Counters.dram_bytes,
+    Counters.fma_busy,
+    Counters.tensor_busy,
+)
 STATES = {
     WarpState.GLOBAL_MEMORY: "waiting for memory",
     WarpState.QUEUE: "queueing to issue a load",
@@ -41,7 +50,7 @@ STATES = {
 
 
 def _key_parts(results: Results, shape: Shape | None) -> list[PartProfile]:
-    """The costliest matmul, QK^T and softmax, in every variant that has its own."""
+    """Return the costliest matmul, QK^T and softmax, of every variant that has its own."""
     first = next(iter(results.profiles_at(shape)), None)
     large = results.profiles_at(results.shapes[-1])
     matmul = large[0].costliest(MATMULS) if large else None
@@ -53,7 +62,7 @@ def _key_parts(results: Results, shape: Shape | None) -> list[PartProfile]:
 
 
 def _moving_bottleneck(narrator: Narrator) -> str | None:
-    """How the first variant's largest cost shrinks, and where the fastest one has most left to gain."""
+    """Say how the first variant's largest cost shrinks, and where the fastest has most left to gain."""
     results = narrator.results
     profiles, best = results.profiles_at(results.shapes[-1]), results.fastest_profile(results.shapes[-1])
     if len(profiles) < 2 or not best or best is profiles[0]:
@@ -76,7 +85,7 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
 
 
 def _shape_sensitivity(results: Results) -> str | None:
-    """How much of its rate each variant's matmuls keep when the rows are few."""
+    """Say how much of their rate each variant's matmuls keep when the rows are few."""
 
     def rate(variant: str, shape: Shape | None) -> float:
         profile = results.profiles.get((variant, shape))
@@ -116,7 +125,7 @@ def _rates_table(results: Results) -> Table | None:
             rows.append([pretty_shape(shape) if len(rows) == breaks[-1] else "", variant, *cells])
     header = ["Shape", "Variant", *map(short_label, names)]
     shown = (part for profile in results.profiles.values() for part in profile.parts.values())
-    aside = ", without its helper kernels" * any(part.helpers for part in shown)
+    aside = ", without its helper kernels" if any(part.helpers for part in shown) else ""
     caption = (
         f"Useful TFLOP/s of each matrix product{aside}. Attention counts only the causal half of its T×T "
         "scores."
@@ -126,7 +135,7 @@ def _rates_table(results: Results) -> Table | None:
 
 
 def _roofline_text(results: Results, parts: list[PartProfile]) -> str | None:
-    """Whether less DRAM traffic is what made the costliest matmul fast."""
+    """Say whether less DRAM traffic is what made the costliest matmul fast."""
 
     def intensity(part: PartProfile) -> float:
         moved = part.counters and part.counters.dram_bytes
@@ -159,15 +168,16 @@ def _roofline_text(results: Results, parts: list[PartProfile]) -> str | None:
 
 
 def _traffic_text(parts: list[PartProfile]) -> str | None:
-    """Reuse, as L2 sees it; and conflicts that remain without being the limit."""
+    """Describe the reuse that L2's traffic shows, and bank conflicts that remain without being the limit."""
     matmuls = [(part, part.counters) for part in parts if part.name in MATMULS and part.counters]
     told = []
     moved = sorted(((p, c.l2_bytes) for p, c in matmuls if c.l2_bytes), key=lambda pair: -pair[0].ms)
     if len(moved) > 1 and moved[0][1] > 2 * moved[-1][1]:
         amounts = listed(f"{size(count)} in {named(part.variant)}" for part, count in moved)
         short = any(part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for part, _ in moved)
+        halved = ", and by half with 16-bit operands" if short else ""
         told.append(
-            f"L2 traffic falls with reuse inside the SM{', and by half with 16-bit operands' * short}. For "
+            f"L2 traffic falls with reuse inside the SM{halved}. For "
             f"one call of {noun(moved[0][0].name)} it is {amounts} @{{counters}}."
         )
     for part, c in matmuls:
@@ -180,7 +190,7 @@ def _traffic_text(parts: list[PartProfile]) -> str | None:
 
 
 def _stalls_text(parts: list[PartProfile]) -> str | None:
-    """How the baseline's matmul waits, and the fastest one of each kind of arithmetic."""
+    """Say how the baseline's matmul waits, and the fastest one of each kind of arithmetic."""
     matmuls = [part for part in parts if part.name in MATMULS]
     kinds = ([p for p in matmuls[1:] if p.tensor == tensor] for tensor in (False, True))
     told: list[str] = []
@@ -204,28 +214,13 @@ def _stalls_text(parts: list[PartProfile]) -> str | None:
 
 
 def _counters_table(parts: list[PartProfile]) -> Table | None:
-    def cell(value: float | None, write: Callable[[float], str]) -> str:
-        return MISSING if value is None else write(value)
-
     rows: list[list[str]] = []
     breaks, last = [], ""
     for part, c in ((part, part.counters) for part in parts if part.counters):
         if part.name != last:
             breaks.append(len(rows))
-        rows.append(
-            [
-                short_label(part.name) if part.name != last else "",
-                part.variant,
-                cell(c.registers, "{:.0f}".format),
-                cell(c.occupancy, percent),
-                cell(c.sector_excess, times),
-                cell(c.conflict_excess, times),
-                cell(c.l2_bytes, size),
-                cell(c.dram_bytes, size),
-                cell(c.fma_busy, percent),
-                cell(c.tensor_busy, percent),
-            ]
-        )
+        kernel = short_label(part.name) if part.name != last else ""
+        rows.append([kernel, part.variant, *(metric.cell(c) for metric in COUNTER_COLUMNS)])
         last = part.name
     if not rows:
         return None
@@ -239,10 +234,9 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
         caption += (
             " FP32 kernels show a little tensor activity, as the compiler loads constants through that pipe."
         )
-    header = ["Kernel", "Variant", "Registers", "Occupancy", "Sectors", "Wavefronts", "L2", "DRAM"]
-    header += ["FP32", "Tensor"]
+    header = ["Kernel", "Variant", *(metric.short for metric in COUNTER_COLUMNS)]
     spanners = [("", 4), ("Over the ideal", 2), ("Traffic", 2), ("Pipe busy", 2)]
-    return Table("counters", caption, header, rows, "ll" + "r" * 8, spanners, breaks[1:])
+    return Table("counters", caption, header, rows, "ll" + "r" * len(COUNTER_COLUMNS), spanners, breaks[1:])
 
 
 def _layer(narrator: Narrator) -> list[Block]:

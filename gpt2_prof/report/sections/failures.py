@@ -17,9 +17,11 @@ MOST_DEFECTS, MOST_FLAWS = 4, 4
 
 
 def _told(narrator: Narrator, defects: Sequence[Defect]) -> list[str]:
-    worded = (word_defect(one, narrator.results.sources[one.variant]) for one in defects[:MOST_DEFECTS])
-    told = list(dict.fromkeys(sentences(one.problem, narrator.repair(one.fix)) for one in worded))
-    return told + [f"There are {len(defects) - MOST_DEFECTS} more."] * (len(defects) > MOST_DEFECTS)
+    worded = (
+        word_defect(defect, narrator.results.sources[defect.variant]) for defect in defects[:MOST_DEFECTS]
+    )
+    told = list(dict.fromkeys(sentences(defect.problem, narrator.repair(defect.fix)) for defect in worded))
+    return told + ([f"There are {len(defects) - MOST_DEFECTS} more."] if len(defects) > MOST_DEFECTS else [])
 
 
 def _faults(narrator: Narrator, variant: str, faults: Sequence[Defect]) -> str:
@@ -37,7 +39,7 @@ def _faults(narrator: Narrator, variant: str, faults: Sequence[Defect]) -> str:
         told.append("It has no measurements.")
     elif (
         faults
-        and all(isinstance(one, SanitizerFinding) for one in faults)
+        and all(isinstance(fault, SanitizerFinding) for fault in faults)
         and record.state("verify") == "passed"
     ):
         told.append("Its results were right all the same, which nothing guarantees.")
@@ -45,11 +47,11 @@ def _faults(narrator: Narrator, variant: str, faults: Sequence[Defect]) -> str:
 
 
 def defect_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    """A defect that several variants share is told under the first."""
+    """Return what is said of a variant's defects. One that several share is told under the first."""
     rules = [defect for defect in narrator.defects[variant] if isinstance(defect, BrokenRule)]
     faults = [defect for defect in narrator.defects[variant] if not isinstance(defect, BrokenRule)]
     # Without a suspect, a wrong result points only at its op's first line, which shows nothing.
-    shown = [one for one in faults[:MOST_DEFECTS] if not isinstance(one, WrongResult) or one.suspect]
+    shown = [fault for fault in faults[:MOST_DEFECTS] if not isinstance(fault, WrongResult) or fault.suspect]
     spots = [Spot(place) for defect in (*shown, *rules[:MOST_DEFECTS]) for place in defect.places]
     return present(
         Paragraph(_faults(narrator, variant, faults), "Faulty."),
@@ -59,7 +61,7 @@ def defect_blocks(narrator: Narrator, variant: str) -> list[Block]:
 
 
 def flaw_list(narrator: Narrator, variant: str, flaws: Sequence[Flaw]) -> tuple[Bullets | None, list[Spot]]:
-    """The costliest few, and the lines that they name."""
+    """Return a list of the costliest few flaws, and the lines that they name."""
     source, items = narrator.results.sources[variant], []
     flaws = [flaw for flaw in flaws if not narrator.is_a_finding(variant, flaw.topic)]
     shown = [*flaws[:MOST_FLAWS], *[flaw for flaw in flaws[MOST_FLAWS:] if flaw.is_slip][:2]]

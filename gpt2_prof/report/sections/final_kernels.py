@@ -9,7 +9,7 @@ from gpt2_prof.analysis.diagnosis import diagnose_host
 from gpt2_prof.analysis.flaws import topic_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE, adds_cache, final_variant
+from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE, final_variant
 from gpt2_prof.core import BASELINE, Speedup
 from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, faster_or_slower, listed, pretty_shape, sentences
@@ -25,9 +25,9 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
-from gpt2_prof.report.sections.cover import settings_of
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.section import Content
+from gpt2_prof.report.sections.variants_table import settings_of
 
 DISCUSSED = 3  # groups of kernels
 NOTABLE_IDLE = 0.05  # of a pass
@@ -37,7 +37,7 @@ def _end_to_end(narrator: Narrator, final: str) -> str:
     results, told, peers = narrator.results, [], []
     own = results.own_run(final)
     for shape in reversed(results.main_shapes):
-        timing, pair = own.timings.get((final, shape)), results.timing_pair(final, shape, BASELINE)
+        timing, pair = own.timings.get((final, shape)), results.compare(final, shape, BASELINE).timings
         if pair and (claim := narrator.state(speed_change(results, final, shape))):
             against = f"{duration(pair[1].ms)} against {duration(pair[0].ms)}"
             told.append(f"{against}{at(shape)} ({faster_or_slower(claim.speedup)})")
@@ -48,14 +48,14 @@ def _end_to_end(narrator: Narrator, final: str) -> str:
     title = narrator.credit(final)
     return sentences(
         f"The final kernels are those of {final}{title and f': {title}'}.",
-        adds_cache(results, final) and "Its cache is off in a forward pass.",
+        results.adds_cache(final) and "Its cache is off in a forward pass.",
         bool(told) and f"End to end, a pass takes {listed(told)}.",
         bool(peers) and f"PyTorch takes {listed(peers)}.",
     )
 
 
 def _supplier(results: Results, part: PartProfile) -> str:
-    """The overlay whose folder has the part's header."""
+    """Return the overlay whose folder has the part's header."""
     op = OP_OF_PART.get(part.name)
     header = PARTS[part.name].header or (op.header if op else "")
     record = results.manifest.record(part.variant)
@@ -68,7 +68,7 @@ def _supplier(results: Results, part: PartProfile) -> str:
 
 
 def _gain(results: Results, old: PartProfile, new: PartProfile) -> str:
-    """The baseline's own kernel still differs a little between two traces."""
+    """Return a part's speedup, or `same` for the baseline's own kernel within the traces' noise."""
     kept = _supplier(results, new) == BASELINE and old.signature == new.signature
     edited = MODEL in results.manifest.record(new.variant).changed
     drift = TRACE_NOISE if edited else DRIFT
@@ -129,9 +129,13 @@ def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | No
     if not part or not (claim := narrator.state(limiter(part, narrator.results))):
         return None
     cause, ms = claim.cause, profile.groups[group]
-    above = f", of which {duration(_above_floor(profile, group))} lie above the floor" * profile.has_floors
+    above = (
+        f", of which {duration(_above_floor(profile, group))} lie above the floor"
+        if profile.has_floors
+        else ""
+    )
     subject = "It" if len(profile.among(GROUPS[group])) == 1 else f"The costliest, {noun(part.name)},"
-    alone = " without its helper kernels," * (part.ms > 1.02 * part.kernel_ms)
+    alone = " without its helper kernels," if part.ms > 1.02 * part.kernel_ms else ""
     reach = f" reaches {percent(part.of_floor)} of its floor's speed{alone} and" if part.of_floor else ""
     if narrator.is_a_finding(part.variant, topic_of(cause, part)):
         limit = f"is held back by {cause_of(cause)} (section {FINDINGS_SECTION})"
@@ -152,10 +156,10 @@ def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | No
 
 
 def _idle(narrator: Narrator, profiles: list[Profile]) -> str:
-    waiting = [one for one in reversed(profiles) if one.idle_ms > NOTABLE_IDLE * one.pass_ms]
+    waiting = [profile for profile in reversed(profiles) if profile.idle_ms > NOTABLE_IDLE * profile.pass_ms]
     if not waiting:
         return ""
-    claims = (narrator.state(IdleTime(one, one.idle_ms)) for one in waiting)
+    claims = (narrator.state(IdleTime(profile, profile.idle_ms)) for profile in waiting)
     shares = listed(
         f"{duration(c.ms)}{at(c.profile.shape)} ({percent(c.ms / c.profile.pass_ms)} of the pass)"
         for c in claims
@@ -186,7 +190,7 @@ def final_kernels(narrator: Narrator) -> Content:
         return [Paragraph(sentences(_end_to_end(narrator, final), untraced))]
 
     def baseline_for(profile: Profile) -> Profile | None:
-        pair = results.profile_pair(final, profile.shape, BASELINE)
+        pair = results.compare(final, profile.shape, BASELINE).profiles
         return pair[0] if pair and pair[0].right else None
 
     pairs, large = [(baseline_for(profile), profile) for profile in profiles], profiles[-1]

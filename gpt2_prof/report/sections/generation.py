@@ -42,7 +42,6 @@ from gpt2_prof.report.generation_tables import (
     competition_table,
     contender_name,
     detailed_shapes,
-    has_estimates,
     steps_table,
 )
 from gpt2_prof.report.sections.narrator import Narrator
@@ -62,7 +61,7 @@ MOST_SHOWN = 5  # variants in the chart and in the competition's table
 
 
 def _rate(rate: Rate) -> str:
-    return f"{'an estimated ' * rate.estimated}{number(rate.tokens_per_s)} tokens/s"
+    return f"{'an estimated ' if rate.estimated else ''}{number(rate.tokens_per_s)} tokens/s"
 
 
 def _task(generation: GenerationResults) -> str:
@@ -96,7 +95,7 @@ def headline(narrator: Narrator) -> str | None:
 
 
 def _shown(generation: GenerationResults) -> list[str]:
-    """The baseline, the fastest of each method, and then the rest by speed."""
+    """Return the variants to show: the baseline, the fastest of each method, and the rest by speed."""
     ranked = [*generation.ranking, *generation.timed]
     leaders = (next((v for v in ranked if generation.methods[v] is method), "") for method in Method)
     first = [v for v in dict.fromkeys([BASELINE, *leaders, *ranked]) if v in generation.timed][:MOST_SHOWN]
@@ -123,21 +122,21 @@ def _fixed_length(generation: GenerationResults) -> str | None:
 
 
 def _steps_table(generation: GenerationResults, shape: Shape, number_of: int) -> Table:
-    header, rows = table = steps_table(generation, shape)
+    header, rows = steps_table(generation, shape)
     contexts = len(generation.planned(DECODE, shape.B))
     task = pretty_shape(shape) if generation.sequences else f"{shape.B}×{shape.T}"
     caption = sentences(
-        f"Generation at {task} (batch × prompt{' + new tokens' * bool(generation.sequences)}).",
+        f"Generation at {task} (batch × prompt{' + new tokens' if generation.sequences else ''}).",
         "A step makes one token for each sequence.",
         bool(generation.results.ceilings)
         and "“Over floor” sets the step at the longest context against the floor of a step with a cache.",
         bool(generation.sequences) and "Tokens/s includes the prompt's time.",
         bool(generation.peers)
         and "PyTorch runs CUDA graphs with no wait between steps, and computes only the last token's logits.",
-        has_estimates(table) and ESTIMATED,
+        shape in generation.sequences and generation.any_estimated([shape]) and ESTIMATED,
     )
     spanners = [("", 2), ("ms", 1), ("ms for a step, by context", contexts), ("", len(header) - 3 - contexts)]
-    name, align = "generation" + f"-{number_of + 1}" * bool(number_of), "ll" + "r" * (len(header) - 2)
+    name, align = "generation" + (f"-{number_of + 1}" if number_of else ""), "ll" + "r" * (len(header) - 2)
     return Table(name, caption, header, rows, align, spanners, [len(generation.methods)], floats=False)
 
 
@@ -198,11 +197,13 @@ def _phases_table(generation: GenerationResults, variants: Sequence[str]) -> Tab
     for variant in variants:
         breaks.append(len(rows))
         for phase in (PREFILL, DECODE):
-            for one in generation.profiles(variant, phase):
-                matmuls, attention = one.ms_of(MATMULS), one.ms_of(ATTENTION_PARTS)
-                ms = (matmuls, attention, one.ms - matmuls - attention, one.ms, one.timed_ms)
+            for profile in generation.profiles(variant, phase):
+                matmuls, attention = profile.ms_of(MATMULS), profile.ms_of(ATTENTION_PARTS)
+                ms = (matmuls, attention, profile.ms - matmuls - attention, profile.ms, profile.timed_ms)
                 cells = (number(value) if value else MISSING for value in ms)
-                rows.append([variant * (len(rows) == breaks[-1]), _stage(one, phase == PREFILL), *cells])
+                rows.append(
+                    [variant if len(rows) == breaks[-1] else "", _stage(profile, phase == PREFILL), *cells]
+                )
     header = ["Variant", "Phase", "Matmuls", "Attention", "Others", "All", "Timed"]
     clocks = listed(dict.fromkeys(p.clock for v in variants for p in generation.profiles(v, DECODE)))
     caption = f"Prefill and decode, profiled apart ({clocks}), beside their time without a profiler."
@@ -219,7 +220,7 @@ def _limit(narrator: Narrator, profile: Profile, names: Sequence[str]) -> str | 
 
 
 def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> str | None:
-    """Where a cached step's time goes at the short context, and what the long one adds."""
+    """Say where a cached step's time goes at the short context, and what the long one adds."""
     if not (steps := generation.profiles(variant, DECODE)):
         return None
     short, long = steps[0], steps[-1]
@@ -266,21 +267,21 @@ def _host(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
     if busy := [step for step in steps if idle_share(step) < KERNEL_BOUND]:
         least = percent(1 - max(map(idle_share, busy)))
         whose = listed(named(step.variant) for step in busy)
-        bound = "at least " * (len(busy) > 1)
+        bound = "at least " if len(busy) > 1 else ""
         told.append(f"The kernels set the pace in {whose}: the GPU works for {bound}{least} of a step.")
     return told
 
 
 def _reallocation(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
-    found = [one for variant in variants if (one := generation.reallocation(variant))]
+    found = [loss for variant in variants if (loss := generation.reallocation(variant))]
     told = [
         opening(
-            f"{named(one.variant)} loses {duration(one.ms)} of a sequence at {pretty_shape(one.shape)} "
-            f"({percent(one.share)}) in the steps where T changes and `gpt2_forward` reallocates its "
-            f"activations{', so that sets its pace' * (one.share >= 0.5)}."
+            f"{named(loss.variant)} loses {duration(loss.ms)} of a sequence at {pretty_shape(loss.shape)} "
+            f"({percent(loss.share)}) in the steps where T changes and `gpt2_forward` reallocates its "
+            f"activations{', so that sets its pace' if loss.share >= 0.5 else ''}."
         )
-        for one in found
-        if one.share >= REALLOCATION_BOUND
+        for loss in found
+        if loss.share >= REALLOCATION_BOUND
     ]
     return [*told, "Allocating once for the largest T would save that."] if told else []
 
@@ -300,7 +301,7 @@ def _verification(generation: GenerationResults) -> str | None:
             f"{min(shape.T for shape in shapes):,} to {max(shape.T for shape in shapes):,} tokens, and "
             f"positions up to {max(shape.length for shape in shapes) - 1:,}."
         )
-        told += ["A variant with a cache then began a second sequence after a reset."] * has_cache
+        told += ["A variant with a cache then began a second sequence after a reset."] if has_cache else []
         if any(not generation.methods[variant].has_cache for variant in right):
             told.append("Recomputed steps are independent, so of a long sequence only some were compared.")
         worst = scientific(max(check.rmse or 0 for check in checks))
@@ -315,11 +316,10 @@ def _competition(generation: GenerationResults, shown: Sequence[str]) -> list[Bl
         return []
     peer = generation.peer_for(generation.ranking[0]) if generation.ranking else None
     contenders: list[Contender] = [*shown, *filter(None, [peer])]
-    header, rows = table = competition_table(generation, contenders)
-    for row, case in zip(rows, COMPETITION, strict=False):  # the last row is the mean
-        row[0] = pretty_shape(case)
+    header, rows = competition_table(generation, contenders, pretty_shape)
     caption = sentences(
-        "Tokens/s in the competition's cases, prompt included.", has_estimates(table) and ESTIMATED
+        "Tokens/s in the competition's cases, prompt included.",
+        generation.any_estimated(COMPETITION, contenders) and ESTIMATED,
     )
     scores = [
         f"{_rate(s)} for {named(contender_name(who))}" for who in contenders if (s := generation.score(who))

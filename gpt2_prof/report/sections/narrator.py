@@ -58,7 +58,7 @@ class Narrator:
     claims: list[Claim] = field(default_factory=list)
 
     def state(self, claim: Stated) -> Stated:
-        """Whatever is about to be put into words goes through here."""
+        """Record a claim that is about to be put into words, and return it."""
         self.claims += filter(None, [claim])
         return claim
 
@@ -83,11 +83,11 @@ class Narrator:
         return top_findings(self.results, assignment, with_stacks=False)
 
     def is_a_finding(self, variant: str, topic: tuple[object, ...]) -> bool:
-        """Then the section on findings gives its evidence, and no other section should."""
-        return any((one.profile.variant, one.topic) == (variant, topic) for one in self.findings)
+        """Return whether the findings give the evidence on this topic, so that no other section should."""
+        return any((finding.profile.variant, finding.topic) == (variant, topic) for finding in self.findings)
 
     def repair(self, fix: str | None) -> str | None:
-        """Each fix is given once."""
+        """Return the fix, unless the report has already given it."""
         return fix if self.first_time(fix) else None
 
     def first_time(self, topic: object) -> bool:
@@ -96,20 +96,20 @@ class Narrator:
         return fresh
 
     def mechanism(self, diagnosis: Diagnosis) -> str | None:
-        """Each cause is explained once."""
+        """Return how this kind of cause works, unless the report has already explained it."""
         return mechanism_of(diagnosis) if self.first_time(type(diagnosis)) else None
 
     def title(self, variant: str) -> str:
         return title_of(self.results, self.assignment, variant) if variant in self.results.variants else ""
 
     def credit(self, variant: str) -> str:
-        """Its title, for a gain over the baseline: that also belongs to what its overlays build on."""
+        """Return a variant's title with what its overlays build on, which shares in its gain."""
         results, titles = self.results, []
         for name in results.variant(variant).overlays if variant in results.variants else [variant]:
             known = self.assignment.overlays.get(name)
             title = self.title(name) or (known.title if known else "")
             basis = results.variant(name).against if name in results.variants else BASELINE
-            titles.append(title and title + f" built on {basis}" * (basis != BASELINE))
+            titles.append(title and title + (f" built on {basis}" if basis != BASELINE else ""))
         return " + ".join(titles) if all(titles) else ""
 
     @property
@@ -117,7 +117,7 @@ class Narrator:
         return [v for v in self.results.variants if v in self.results.sound or v in self.results.measured]
 
     def lacking(self, step: str) -> list[str]:
-        """The variants that ran, and have no data from `timing`, `nsys` or `ncu`."""
+        """Return the variants that ran, and have no data from `timing`, `nsys` or `ncu`."""
         profiles = self.results.profiles.values()
         having = {
             "timing": {*(variant for variant, _ in self.results.timings), *self.results.flagged},
@@ -130,7 +130,7 @@ class Narrator:
         return [variant for variant in self._running if variant not in having]
 
     def missing(self, step: str, loss: str) -> str:
-        """That a step's data is missing, and what that costs. Why, and the remedy, go to the terminal."""
+        """Say that a step's data is missing, and what that costs. Why, and the remedy, go to the terminal."""
         manifest, variants = self.results.manifest, self.lacking(step)
         if not variants:
             return ""
@@ -150,12 +150,12 @@ def single_overlays(results: Results) -> list[str]:
 
 
 def sanitizer_notes(results: Results) -> list[str]:
-    """The caveats that go into the appendix. All others belong on page 1."""
+    """Return the caveats that go into the appendix. All others belong on page 1."""
     return [caveat.text for caveat in results.manifest.caveats if caveat.topic is Topic.SANITIZER]
 
 
 def with_sanitizer_caveat(results: Results) -> list[str]:
-    """The variants that the caveat on TMA stores applies to. Format 1 gives only the precision to go by."""
+    """Return the variants that the caveat on TMA stores applies to."""
     checked = (
         v for v in results.manifest.variants if sanitizer_notes(results) and v.state("initcheck") == "passed"
     )

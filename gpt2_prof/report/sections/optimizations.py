@@ -10,7 +10,6 @@ from gpt2_prof.analysis.findings.between import HiddenGain
 from gpt2_prof.analysis.flaws import NOTABLE, Flaw, flaws_at, notable_flaws, topic_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
-from gpt2_prof.analysis.stacking import adds_cache, leaves_pass_alone
 from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
@@ -52,7 +51,7 @@ from gpt2_prof.techniques.titles import is_merged
 
 
 def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
-    """The part that lost the most time, if one lost enough to matter."""
+    """Name the part that lost the most time, if one lost enough to matter."""
     regressions = ((c.worst_regression, c.after.ms_of(c.touched)) for c in changes if not c.overlaps)
     pairs = (pair for pair, ms in regressions if pair and pair[1].ms - pair[0].ms > NOTABLE * ms)
     if not (worst := max(pairs, key=lambda pair: pair[1].ms - pair[0].ms, default=None)):
@@ -75,7 +74,7 @@ def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
 
 
 def _proof(narrator: Narrator, variant: str, changes: Sequence[Change], explained: bool) -> str | None:
-    """`explained` means that the reader has just been given the counter that matters most."""
+    """Give the counters behind the change. If `explained`, the reader has just had the main one."""
     results, technique = narrator.results, technique_of(narrator, variant)
     evidence = Evidence(
         results, narrator.assignment, changes, narrator.own_kernels, narrator.first_time, variant
@@ -85,7 +84,7 @@ def _proof(narrator: Narrator, variant: str, changes: Sequence[Change], explaine
 
 
 def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
-    """Why the whole pass gains less than the kernels that changed. The argument is made in full only once."""
+    """Say why the pass gains less than the kernels that changed. The argument is made in full only once."""
     change, small, base = changes[-1], changes[0], named(changes[0].before.variant)
     local, whole = change.local_speedup, change.before.ms / change.after.ms
     timed = narrator.results.speedup(change.after.variant, change.shape, change.before.variant)
@@ -127,13 +126,13 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     )
     if small is not change and small.untouched and (lead := small.untouched[0]).ms > 0.3 * small.after.ms:
         alone = f"{noun(lead.name)} alone is {percent(lead.ms / small.after.ms)}"
-        hence = ", hence the smaller speedup there" * (small.before.ms / small.after.ms < 0.8 * whole)
+        hence = ", hence the smaller speedup there" if small.before.ms / small.after.ms < 0.8 * whole else ""
         text += f" At {pretty_shape(small.shape)} {alone}{hence}."
     return text
 
 
 def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot]]:
-    """Nothing, if the reader has been told of that cause in that kernel."""
+    """Say what limits a part, with its lines, unless the reader has been told of that cause there."""
     claim, source = limiter(part, narrator.results), narrator.results.sources[part.variant]
     if not claim or (part.variant, *(topic := topic_of(claim.cause, part))) in narrator.told:
         return None, []
@@ -163,7 +162,7 @@ def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot
 
 
 def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead: str) -> list[Block]:
-    """Its flaws, what else limits these parts, and the lines of both."""
+    """Return a variant's flaws, what else limits these parts, and the lines of both."""
     source = narrator.results.sources[variant]
     flaws = [f for f in notable_flaws(narrator.results, variant) if f.cause.plain or f.share >= 2 * NOTABLE]
     told, spots = flaw_list(narrator, variant, [flaw for flaw in flaws if fix_of(flaw, source)])
@@ -178,7 +177,7 @@ def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead
 
 
 def _key_parts(changes: Sequence[Change]) -> list[PartProfile]:
-    """Of each changed group, its costliest part; then the furthest from its floor at the small shape."""
+    """Return each changed group's costliest part, and the furthest from its floor at the small shape."""
     large, small = changes[-1], changes[0]
     costliest = (large.after.costliest(n for n in GROUPS[g] if n in large.touched) for g in large.groups)
     parts = sorted(filter(None, costliest), key=lambda part: -part.above_floor_ms)[:2]
@@ -195,7 +194,7 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
     if loan := next((loan for loan in loans if loan.measured and loan.combined.variant == variant), None):
         return f"Section {FINDINGS_SECTION} sets the stack against {loan.host.variant} alone."
     for shape in results.main_shapes if len(overlays) > 1 else ():
-        times_of = {one: timing.ms for one in overlays if (timing := results.timings.get((one, shape)))}
+        times_of = {name: timing.ms for name in overlays if (timing := results.timings.get((name, shape)))}
         best = min(times_of, key=times_of.__getitem__, default=None)
         if best and (claim := narrator.state(speed_change(results, variant, shape, over=best))):
             than = "against" if claim.speedup.verdict == "too close to call" else "than"
@@ -214,7 +213,7 @@ def _lost_to(flaw: Flaw) -> str:
 
 
 def _inherited(narrator: Narrator, profile: Profile) -> str | None:
-    """A stack's flaws are told under its overlays, but weigh differently here."""
+    """Price a stack's flaws, which are told under its overlays but weigh differently here."""
     plain = (f for f in flaws_at(narrator.results, profile) if f.cause.plain and f.share >= NOTABLE)
     costliest = map(narrator.state, sorted(plain, key=lambda flaw: -flaw.ms)[:3])
     costs = listed(f"{duration(f.ms)} {_lost_to(f)}" for f in costliest)
@@ -222,7 +221,7 @@ def _inherited(narrator: Narrator, profile: Profile) -> str | None:
 
 
 def _helpers(change: Change) -> str | None:
-    """The helper kernels apart from the products' own."""
+    """Set the time of the helper kernels apart from that of the products' own."""
     parts = change.after.among(change.touched)
     helpers = [helper for part in parts for helper in part.own_helpers]
     if (ms := sum(helper.ms for helper in helpers)) < NOTABLE * change.after.ms_of(change.touched):
@@ -264,7 +263,7 @@ def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
 
 
 def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
-    """For an import that can't be paired by pass."""
+    """Return the kernels of an import that can't be paired by pass, beside those of the first variant."""
     if not (pair := unpaired_import(narrator.results, variant)):
         return []
     narrator.notes.remarks.append(f"{variant} has no speedup; to get one, {unpaired.remedy(pair)}")
@@ -278,7 +277,7 @@ def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
 
 
 def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) -> list[Block]:
-    """Without a baseline's profile to set it against."""
+    """Describe a variant that has no profile to be set against."""
     results = narrator.results
     if not (profiles := results.main_profiles(variant)):
         untraced = narrator.first_time("untraced") and narrator.missing(
@@ -297,7 +296,7 @@ def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) ->
 
 
 def _outside_the_pass(narrator: Narrator, variant: str, changes: Sequence[Change]) -> list[Block]:
-    """For a technique that a forward pass does not use, so that the pass's time is no verdict on it."""
+    """Describe a technique that a forward pass does not use, so that its time is no verdict."""
     text = sentences(
         title_remark(narrator, variant),
         _proof(narrator, variant, changes, explained=True),
@@ -310,9 +309,9 @@ def _outside_the_pass(narrator: Narrator, variant: str, changes: Sequence[Change
 def _verdict(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str:
     """Return the variant's lead. In the final report, a forward pass is no verdict on a cache or a window."""
     results, verdict = narrator.results, verdict_on(narrator, variant, changes)
-    if not (narrator.is_final and (results.same_pass(variant) or adds_cache(results, variant))):
+    if not (narrator.is_final and (results.same_pass(variant) or results.adds_cache(variant))):
         return verdict
-    if not leaves_pass_alone(results, variant):
+    if not results.leaves_pass_alone(variant):
         return f"With the cache off: {verdict[:1].lower()}{verdict[1:]}"
     return "The model does not call it." if results.same_pass(variant) else "The cache is off in a pass."
 

@@ -50,7 +50,7 @@ from gpt2_prof.report.sections.section import Content
 
 
 def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
-    """Unless an earlier section has given them."""
+    """Give a finding's line and fix, unless an earlier section has."""
     if not finding.cause or not narrator.first_time((finding.profile.variant, *finding.topic)):
         return None
     (cause, part), source = finding.cause, narrator.results.sources[finding.profile.variant]
@@ -82,7 +82,7 @@ def findings(narrator: Narrator) -> Content:
 
 
 def _unrepaired(bases: Sequence[Basis]) -> list[str]:
-    """The causes that a few lines would remove from the passes, costliest first."""
+    """Return the causes that a few lines would remove from the passes, costliest first."""
     flaws = (flaw for basis in bases for flaw in flaws_at(basis.results, basis.best.profile))
     plain = sorted((f for f in flaws if f.cause.plain and f.share >= NOTABLE), key=lambda flaw: -flaw.ms)
     return list(dict.fromkeys(cause_of(flaw.cause) for flaw in plain))
@@ -98,7 +98,7 @@ def _basis(bases: Sequence[Basis], unrepaired: Sequence[str], flagged: bool) -> 
     flaws = listed(unrepaired)
     return sentences(
         f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
-        f"kernels{' without faults' * flagged}. These are those of {passes}.",
+        f"kernels{' without faults' if flagged else ''}. These are those of {passes}.",
         flaws and f"Plain repairs come first, above all those of {flaws}. No bound counts what they save.",
         "The bounds overlap, so they can't be added.",
     )
@@ -110,7 +110,8 @@ def _proposal(narrator: Narrator, proposal: Proposal, prototypes: Prototypes) ->
     # A speedup over a pass that still needs repairs would understate the proposal.
     as_ratio, left = not _unrepaired([gain.basis for gain in gains]), repairs(proposal.best)
     saved = listed(
-        f"{duration(g.ms)}{at(g.basis.shape)}" + f" ({times(1 / (1 - g.share))})" * as_ratio for g in gains
+        f"{duration(g.ms)}{at(g.basis.shape)}" + (f" ({times(1 / (1 - g.share))})" if as_ratio else "")
+        for g in gains
     )
     risks = plan.risk, argument.risk, prototype_accuracy(idea, prototypes)
     gain = f"{'On that estimate, the' if left else 'The'} pass would shorten by up to {saved}."
@@ -125,7 +126,7 @@ def _proposal(narrator: Narrator, proposal: Proposal, prototypes: Prototypes) ->
 
 
 def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Block]:
-    """Those of the remaining candidates that have been tried."""
+    """Describe the candidates that were not proposed, but have been measured."""
     paragraphs = []
     for proposal in others:
         best, plan = proposal.best, PLANS[proposal.idea]

@@ -20,8 +20,8 @@ MOST_ROWS = 5
 
 def _beside_the_run(narrator: Narrator, sweep: Sweep) -> str:
     results = narrator.results
-    swept = [one for one in results.manifest.variants if one.name == sweep.variant]
-    edited = any(one.source_hash != sweep.source_hash for one in swept)
+    swept = [record for record in results.manifest.variants if record.name == sweep.variant]
+    edited = any(record.source_hash != sweep.source_hash for record in swept)
     return sentences(
         "The sweep was measured apart from the rest of this report, so its times can't be set against those.",
         sweep.gpu != results.gpu_name and "It also ran on another model of GPU.",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from gpt2_prof.analysis.changes import Change, files_against_basis
+from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.claims import speed_change
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration
@@ -22,13 +22,13 @@ def _titled(narrator: Narrator, variant: str) -> Technique | None:
 
 
 def _is_absent(narrator: Narrator, variant: str, technique: Technique) -> bool:
-    """The other techniques' paragraphs tell of their own absence."""
+    """Return whether the build lacks the technique. Those without a build rule say so in their paragraphs."""
     judged_whole = technique.build_rule is not None and technique.in_forward_pass
     return judged_whole and is_judged(narrator.results, variant, technique.key, UNUSED)
 
 
 def technique_of(narrator: Narrator, variant: str) -> Technique | None:
-    """The one that may be credited with the variant's effect."""
+    """Return the technique that may be credited with the variant's effect."""
     if seen := built_as(narrator.results, narrator.assignment, variant):
         return TECHNIQUES.get(seen)
     titled = _titled(narrator, variant)
@@ -74,7 +74,7 @@ def verdict_on(narrator: Narrator, variant: str, changes: Sequence[Change]) -> s
         "" if against == BASELINE else f", against {against}",
         f"Not compared with {named(against)}.",
     )
-    if files_against_basis(narrator.results, variant)[1]:
+    if narrator.results.files_against_basis(variant).set_aside:
         return _of_own_parts(changes) or uncompared
     if speeds := _pass_speeds(narrator, variant, against):
         return f"{capital(speeds)}{whose}."
@@ -92,11 +92,11 @@ def _files(names: Iterable[str]) -> str:
 
 
 def basis_remark(narrator: Narrator, variant: str) -> str | None:
-    """Why a variant is not set against the baseline, and what that leaves out."""
+    """Say why a variant is not set against the baseline, and what that leaves out."""
     against = narrator.results.variant(variant).against
     if against == BASELINE:
         return None
-    _, set_aside = files_against_basis(narrator.results, variant)
+    set_aside = narrator.results.files_against_basis(variant).set_aside
     overlays = narrator.assignment.overlays_of(narrator.results.variant(variant))
     chosen = any(overlay.against for overlay in overlays)
     why = (
@@ -116,7 +116,7 @@ def basis_remark(narrator: Narrator, variant: str) -> str | None:
 
 
 def side_effect(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str | None:
-    """Of a variant whose technique a forward pass does not use, if it changed that pass all the same."""
+    """Say how a variant changed the forward pass, although that pass does not use its technique."""
     results = narrator.results
     if results.same_pass(variant) or not all(change.whole for change in changes):
         return None

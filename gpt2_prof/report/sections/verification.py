@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import adds_cache, parts_in
+from gpt2_prof.analysis.stacking import parts_in
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import scientific
 from gpt2_prof.core.words import brief, first_few, listed, pretty_shape, sentences
 from gpt2_prof.ops import MODEL_OPS, OP_OF_PART
 from gpt2_prof.report.blocks import Paragraph
-from gpt2_prof.report.summary import sanitizer_verdict
+from gpt2_prof.report.summary import Sanitized, sanitized, sanitizer_verdict
 from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.workloads.forward import FORWARD
@@ -24,7 +24,7 @@ def _code(names: Sequence[str]) -> str:
 
 
 def _built(results: Results, variant: str) -> str | None:
-    """Only what the build shows. Why it was written so is for the team to say."""
+    """Name the files and kernels that a variant brings. Why it was written so is for the team to say."""
     record, source = results.manifest.record(variant), results.sources[variant]
     if not record.changed:
         return "Its files do not differ from the baseline's." if record.files else None
@@ -35,9 +35,9 @@ def _built(results: Results, variant: str) -> str | None:
     kernels = [kernel for kernel, place in places.items() if place and place.file in record.changed]
     profiles = results.main_profiles(variant)
     library = any(p.in_library for profile in profiles for p in profile.among(parts_in(record.changed)))
-    contents = [f"the kernel{'s' * (len(kernels) > 1)} {_code(kernels)}"] * bool(kernels)
-    contents += ["calls to a library's kernels"] * library
-    return f"It {files}{', with ' * bool(contents)}{' and '.join(contents)}."
+    contents = [f"the kernel{'s' if len(kernels) > 1 else ''} {_code(kernels)}"] if kernels else []
+    contents += ["calls to a library's kernels"] if library else []
+    return f"It {files}{', with ' if contents else ''}{' and '.join(contents)}."
 
 
 def _compared(checks: Sequence[Check], subject: str) -> str | None:
@@ -57,19 +57,21 @@ def _verified(results: Results, variant: str) -> str:
     own = [op for op in MODEL_OPS.values() if op.name in ops and any(c.op == op.name for c in checks)]
 
     subjects = {op.name: f"`{op.function}`" for op in own if len(own) <= 2} | {FORWARD: "the logits"}
-    subjects |= {GENERATE: "generation"} if adds_cache(results, variant) else {}
+    subjects |= {GENERATE: "generation"} if results.adds_cache(variant) else {}
     matches = listed(
         filter(None, (_compared([c for c in checks if c.op == op], s) for op, s in subjects.items()))
     )
-    verdict = sanitizer_verdict(results, variant)
-    sanitizers = "The sanitizers are clean." if verdict == "clean" else f"Sanitizers: {verdict}."
+    clean = sanitized(results, variant)[0] is Sanitized.CLEAN
+    sanitizers = (
+        "The sanitizers are clean." if clean else f"Sanitizers: {sanitizer_verdict(results, variant)}."
+    )
     if results.same_pass(variant):  # its own paragraph tells what was compared
         return sanitizers
     return sentences(f"Comparisons passed: {matches}." if matches else "It was not verified.", sanitizers)
 
 
 def verification_method(results: Results) -> str:
-    """What all variants went through, so that each one's own paragraph needs only its figures."""
+    """Describe the checks that all variants went through, so that each needs only its figures."""
     checks = [check for own in results.checks.values() for check in own]
     passes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda shape: shape.tokens)
     if not passes:

@@ -15,12 +15,13 @@ from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import RUINOUS_FACTOR, Step
 from gpt2_prof.runs.records import Perplexity, Scored
 
+# What was scored, and a detail for the table.
 SUBJECTS = {
-    Scored.PASS: "Its own forward pass",
-    Scored.DECODING: "Its own decoding, with the cache",
-    Scored.KERNEL: "Its windowed kernel in every layer",
-    Scored.WINDOW: "The reference's window in every layer",
-    Scored.WINDOW_AND_FIRST: "The reference's window, plus the first token",
+    Scored.PASS: ["Its own forward pass"],
+    Scored.DECODING: ["Its own decoding", "with the cache"],
+    Scored.KERNEL: ["Its windowed kernel in every layer"],
+    Scored.WINDOW: ["The reference's window in every layer"],
+    Scored.WINDOW_AND_FIRST: ["The reference's window", "plus the first token"],
 }
 SINK_SHARE = 0.5  # of the window's cost, that keeping the first token must win back to be called the cause
 
@@ -44,7 +45,7 @@ def _verified(results: Results, checks: Sequence[Check]) -> str:
         f"in which query t sees keys max(0, t − {WINDOW}) to t. It ran on the first layer's activations, "
         f"{model.heads} heads of {model.channels // model.heads}, at T = {listed(lengths)}"
         + (f", and on random values with {listed(others)}." if others else ".")
-        + " Hard inputs followed, such as very large scores." * any(check.hard for check in checks)
+        + (" Hard inputs followed, such as very large scores." if any(check.hard for check in checks) else "")
     )
     if len(passed) < len(checks):
         first = next(check for check in checks if not check.passed)
@@ -53,7 +54,7 @@ def _verified(results: Results, checks: Sequence[Check]) -> str:
         return f"{how} {failed}, first {where}: {brief(first.problem)}."
     usual = [check for check in checks if not check.hard]
     worst = scientific(max((check.relative_error or 0 for check in usual), default=0))
-    apart = ", hard inputs aside," * (len(usual) < len(checks))
+    apart = ", hard inputs aside," if len(usual) < len(checks) else ""
     right = f"It passes all {len(checks)} cases, and{apart} its worst row is off by {worst} of its size."
     return sentences(how, right, _strict_limit(checks))
 
@@ -83,7 +84,7 @@ def _crossover(sweep: WindowSweep) -> str:
 
 
 def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    """It ends with `perplexity_blocks`. Empty unless this variant brings a windowed attention."""
+    """Return the checks, times and perplexity of a variant's windowed attention, if it has one."""
     results, record = narrator.results, narrator.results.manifest.record(variant)
     checks = [check for check in results.checks[variant] if check.op == NAME]
     if "window" not in record.steps or not checks:
@@ -93,9 +94,11 @@ def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
         failure = f"A further call failed when it was to be timed: {brief(record.steps['window'].detail)}."
         blocks.append(Paragraph(failure))
     if sweep := window_sweep(results, variant):
+        shape, timing = next(iter(sweep.windowed.items()))
+        clock = "the host's clock" if timing.clock == "wall" else "CUDA events with a cold L2"
         caption = sentences(
             "Windowed attention against the same variant's full attention, with "
-            f"B = {next(iter(sweep.windowed)).B}, by CUDA events with a cold L2. A point is shown only where "
+            f"B = {shape.B}, by {clock}. A point is shown only where "
             "its output was verified.",
             _crossover(sweep),
         )
@@ -130,19 +133,19 @@ def _own_cost(results: Results, variant: str) -> str | None:
     if not (score := results.output_cost(variant)):
         return None
     return (
-        f"{SUBJECTS[score.subject].partition(',')[0]} has a perplexity of {number(score.perplexity)} against "
+        f"{SUBJECTS[score.subject][0]} has a perplexity of {number(score.perplexity)} against "
         f"the unchanged model's {number(score.reference)} ({change_in(score)}). The course sets no limit; "
         f"beyond a factor of {RUINOUS_FACTOR}, this report counts the output as ruined."
     )
 
 
 def perplexity_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    """Empty unless the variant changes the output or brings a window, and empty the second time."""
+    """Return what a changed output or a window costs in perplexity, unless that has been told."""
     results, record = narrator.results, narrator.results.manifest.record(variant)
     applies = record.changes_output or "perplexity" in record.steps
     if not (applies and results.checks[variant] and narrator.first_time(("perplexity", variant))):
         return []
-    scores = {one: score for one in Scored if (score := results.perplexities.get((variant, one)))}
+    scores = {subject: score for subject in Scored if (score := results.perplexities.get((variant, subject)))}
     excused = sum(check.excused for check in results.checks[variant])
     text = sentences(
         record.changes_output
@@ -157,8 +160,14 @@ def perplexity_blocks(narrator: Narrator, variant: str) -> list[Block]:
         unranked = record.unjudged and "So nothing shows that the change is tolerable, and it is not ranked."
         text = sentences(text, _no_result(narrator, variant, "perplexity", "perplexity"), unranked)
     rows = [
-        [SUBJECTS[one], pretty_shape(s.shape), number(s.reference), number(s.perplexity), change_in(s)]
-        for one, s in scores.items()
+        [
+            ", ".join(SUBJECTS[subject]),
+            pretty_shape(s.shape),
+            number(s.reference),
+            number(s.perplexity),
+            change_in(s),
+        ]
+        for subject, s in scores.items()
     ]
     caption = (
         f"Perplexity with {variant}, on the opening of Mark Twain's Tom Sawyer; lower is better. The "

@@ -14,7 +14,7 @@ NO_READING = "none"
 
 
 def _reading(file: SourceFile, line: int, part: PartKey | None) -> str:
-    """The index of that op's counters. Where no op is named, they are shown only if one op can be meant."""
+    """Return the index of the op's counters. With no op named, they are shown only if one op can be meant."""
     readings = list(enumerate(file.readings))
     if part:
         return next((str(index) for index, reading in readings if part in reading.parts), NO_READING)
@@ -50,5 +50,5 @@ class SourceAnchors:
         return f"f{number}-{line}-{reading}"
 
     def readings_at(self, line_id: str) -> list[str]:
-        """Those that the links so far lead to. The source comes last on the page."""
+        """Return the counters that the links so far open at this line. The source comes last on the page."""
         return sorted(self._linked.get(line_id, ()))

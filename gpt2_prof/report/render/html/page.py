@@ -40,14 +40,14 @@ def _policy(style: str, script: str) -> str:
 
 
 def _style(colours: Mapping[str, str]) -> str:
-    """The policy allows no style attributes, so each colour and each length of a bar is a class."""
+    """Return the CSS. The policy allows no style attributes, so each colour and bar length is a class."""
     swatches = (f".c{colour[1:]}{{--swatch:{colour}}}" for colour in sorted({*colours.values()}))
     bars = (f".w{share}{{--share:{share}%}}" for share in range(101))
     return "".join([(FOLDER / "style.css").read_text(encoding="utf-8"), *swatches, *bars])
 
 
 def _numbered(nodes: Sequence[Node]) -> list[Node]:
-    """The headings, which get the numbers that typst gives them."""
+    """Give the headings the numbers that typst gives them, and return them."""
     headings, counts = [node for node in nodes if node["kind"] == "heading"], [0, 0]
     for order, node in enumerate(headings, 1):
         node |= {"id": f"section-{order}", "number": ""}
@@ -58,7 +58,7 @@ def _numbered(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _add_listings(blocks: Sequence[Block], nodes: Sequence[Node]) -> None:
-    """Each node gets the next listing of its section, which says whose counters its places refer to."""
+    """Give each node the next listing of its section, which says whose counters its links open."""
     lines: Sequence[ListedLine] = ()
     for block, node in zip(reversed(blocks), reversed(nodes), strict=True):
         if isinstance(block, SourceListing | Heading):
@@ -67,7 +67,7 @@ def _add_listings(blocks: Sequence[Block], nodes: Sequence[Node]) -> None:
 
 
 def _first_sentence(text: str) -> list[str]:
-    """And the rest, if there is any."""
+    """Split a text into its first sentence and the rest, if there is any."""
     return re.split(r"(?<=\.) (?=[A-Z`])", text, maxsplit=1)
 
 
@@ -79,7 +79,7 @@ def web_page(
     charts: Mapping[str, bytes],
     extras: Extras,
 ) -> bytes:
-    """`printed` has the indexes of the blocks in the PDF. The other exhibits are shown without a number."""
+    """Return the page. Exhibits whose index is not in `printed` are not in the PDF, and get no number."""
     labels = citations_of([block for n, block in enumerate(blocks) if n in printed])
     nodes = [node_of(block, labels, colours) for block in blocks]
     _add_listings(blocks, nodes)
@@ -120,7 +120,7 @@ def web_page(
         nodes=nodes[notices:],
         advice=[
             (HEADINGS[urgency], urgency < Urgency.UNWRITTEN, group)
-            for urgency, group in grouped(extras.advice, lambda one: one.urgency).items()
+            for urgency, group in grouped(extras.advice, lambda advice: advice.urgency).items()
         ],
         counter_titles=[column.title for column in COUNTERS],
     )

@@ -1,0 +1,151 @@
+"""The table on page 1: each variant's times, speedups and checks, with PyTorch for scale."""
+
+from gpt2_prof.analysis.changes import change_of
+from gpt2_prof.analysis.results import PeerKey, Results
+from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Shape
+from gpt2_prof.core.units import FAULT_MARK, times
+from gpt2_prof.core.words import pretty_shape, sentences
+from gpt2_prof.report.blocks import Table
+from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes, single_overlays
+from gpt2_prof.report.summary import (
+    SpeedupCell,
+    checks_cell,
+    correctness,
+    peer_cells,
+    sanitizer_verdict,
+    speedup_of,
+    time_cell,
+)
+
+
+def settings_of(peer: Peer, mode: PeerMode) -> str:
+    return f"{peer.precision.upper()}, {PEER_MODES[mode]}"
+
+
+def basis_of(narrator: Narrator, variant: str) -> str:
+    """Return what a variant's speedup on page 1 is over: the baseline, or in the final report its basis."""
+    results, against = narrator.results, narrator.results.variant(variant).against
+    has_own_basis = narrator.is_final and variant in single_overlays(results) and against in results.variants
+    return against if has_own_basis else BASELINE
+
+
+def kernels_speedup(narrator: Narrator, variant: str, shape: Shape | None) -> float | None:
+    """Return the speedup of the kernels that a variant edits, if other files hide it in the pass."""
+    results, basis = narrator.results, basis_of(narrator, variant)
+    by_kernels = basis != BASELINE and results.compare(variant, shape, basis).with_other_files
+    change = (
+        change_of(results, variant, shape) if by_kernels and not results.leaves_pass_alone(variant) else None
+    )
+    pairs = change.edited_pairs if change else []
+    return sum(old.ms for old, _ in pairs) / sum(new.ms for _, new in pairs) if pairs else None
+
+
+def _description(narrator: Narrator, variant: str) -> str:
+    results, basis = narrator.results, basis_of(narrator, variant)
+    title = {0: "plain kernels", 1: narrator.title(variant)}.get(
+        len(results.variant(variant).overlays), "stack"
+    )
+    remarks = ["" if title == variant else title, "" if basis == BASELINE else f"over {basis}"]
+    unused = (
+        "(not in the pass)"
+        if results.same_pass(variant)
+        else results.adds_cache(variant) and "(cache off here)"
+    )
+    return sentences(", ".join(filter(None, remarks)), unused)
+
+
+def _peers(narrator: Narrator) -> list[tuple[Peer, PeerMode]]:
+    """Return PyTorch's rows. The final report has only each precision's fastest mode at the largest shape."""
+    peers, shapes = narrator.results.peers, narrator.results.main_shapes
+    if not narrator.is_final:
+        return list(dict.fromkeys((key.peer, key.mode) for key in peers if key.shape in shapes))
+    slowest_first = sorted((key for key in peers if key.shape == shapes[-1]), key=lambda key: -peers[key].ms)
+    return sorted({key.peer: key.mode for key in slowest_first}.items())
+
+
+def _caption(results: Results, within_noise: bool) -> str:
+    if not results.main_shapes:
+        return "Each variant's verdicts."
+    if results.timings:
+        what = "Median time of a pass, by batch × tokens."
+    elif any(profile.right for profile in results.profiles.values()):
+        what = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
+    else:
+        what = "Each variant's verdicts. None gives the right logits, so no time of a pass is shown."
+    return sentences(
+        what,
+        within_noise and "* Within the noise: too close to call.",
+        bool(results.manifest.merge) and "Each speedup is over the baseline's time in the variant's own run.",
+    )
+
+
+def _final_caption(results: Results, within_noise: bool, by_kernels: bool) -> str:
+    clock = "Median time" if results.timings else "The profiler's GPU time"
+    caveat = " (see the appendix)" if sanitizer_notes(results) else ""
+    return sentences(
+        f"{clock} of a forward pass, by batch × tokens. A speedup is over the baseline, unless its row "
+        "names another variant."
+        if results.main_shapes
+        else "Each variant's verdicts.",
+        bool(results.manifest.merge and results.main_shapes)
+        and "Both of its times are from the variant's own run.",
+        f"The checks are verification and the sanitizers{caveat}.",
+        within_noise and "* Within the noise.",
+        by_kernels and "† Of the kernels that it changes, by their GPU time.",
+    )
+
+
+def variants_table(narrator: Narrator) -> Table:
+    """Return the table. In the final report it says what each variant is, and has the stacks last."""
+    results, shapes, final = narrator.results, narrator.results.main_shapes, narrator.is_final
+    stacks = [name for name in results.variants if final and len(results.variant(name).overlays) > 1]
+    names = [*(name for name in results.variants if name not in stacks), *stacks]
+    speedups: dict[tuple[str, Shape | None], SpeedupCell] = {
+        (name, shape): speedup_of(results.compare(name, shape, basis_of(narrator, name)))
+        for name in names
+        for shape in shapes
+    }
+    by_kernels = {key: ratio for key in speedups if (ratio := kernels_speedup(narrator, *key))}
+
+    def time_cells(name: str, shape: Shape | None) -> list[str]:
+        cell, ratio = speedups[name, shape], by_kernels.get((name, shape))
+        # The final report's description holds the remarks, except a stack's reason for having no speedup.
+        text = cell.bare if final and (cell.ratio or name not in stacks) else cell.text(starred=True)
+        return [time_cell(results, name, shape), f"{times(ratio)}†" if ratio else text]
+
+    def row(name: str) -> list[str]:
+        figures = [cell for shape in shapes for cell in time_cells(name, shape)]
+        if final:
+            return [name, _description(narrator, name), *figures, checks_cell(results, name)]
+        return [name, *figures, correctness(results, name, pretty_shape), sanitizer_verdict(results, name)]
+
+    def peer_row(peer: Peer, mode: PeerMode) -> list[str]:
+        figures = [cell for shape in shapes for cell in peer_cells(results, PeerKey(peer, mode, shape))]
+        settings = settings_of(peer, mode)
+        return ["PyTorch", settings, *figures, ""] if final else [f"PyTorch {settings}", *figures, "", ""]
+
+    rows = [*map(row, names), *(peer_row(*peer) for peer in _peers(narrator))]
+    noise, caveat = (
+        any(cell.within_noise for cell in speedups.values()),
+        not final and bool(sanitizer_notes(results)),
+    )
+    caption = sentences(
+        _final_caption(results, noise, bool(by_kernels)) if final else _caption(results, noise),
+        bool(results.flagged) and f"{FAULT_MARK} Faulty, so not ranked.",
+        caveat and "† See the appendix.",
+    )
+    left = ["Variant", "What it is"] if final else ["Variant"]
+    right = ["Checks"] if final else ["Correctness", "Sanitizers†" if caveat else "Sanitizers"]
+    return Table(
+        "variants",
+        caption,
+        [*left, *["ms", "Speedup"] * len(shapes), *right],
+        rows,
+        "l" * len(left) + "rr" * len(shapes) + "l" * len(right),
+        spanners=[("", len(left)), *((pretty_shape(s), 2) for s in shapes), ("", len(right))]
+        if shapes
+        else [],
+        rule_above=[len(names) - len(stacks), len(names)],
+        floats=False,
+        dense=final and len(rows) > 12,
+    )
