@@ -47,7 +47,7 @@ def with_tools(project: "Project", assignments: list[str] | None) -> "Project":
 
 
 def open_site(project: "Project", flags: Mapping[str, object], short: bool = False) -> "Site":
-    """A `short` job asks for less time, unless the team has set a limit, and so starts sooner."""
+    """Load the site. A `short` job asks for less time unless the team has set one, and starts sooner."""
     from gpt2_prof.cluster.site import load_site
 
     is_set = flags.get("time") or "time" in project.config.slurm
@@ -66,7 +66,7 @@ def submitted_run(name: str | None, project: "Project") -> "RunFolder":
 
 
 def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | None) -> None:
-    """Once the jobs are over, also show their results and set the exit status."""
+    """Show a run's jobs and steps. Once they are over, also show the results and set the exit status."""
     from gpt2_prof.cluster import progress, slurm
     from gpt2_prof.cluster.status import job_statuses
     from gpt2_prof.runs.verdicts import JudgedRun
@@ -240,7 +240,7 @@ def cancel(run: Run = None) -> None:
     from gpt2_prof.workspace.project import Project
 
     folder = submitted_run(run, Project.here())
-    cancelled = [f"the {one.job.stage} job {one.job.id}" for one in cancel_jobs(folder)]
+    cancelled = [f"the {status.job.stage} job {status.job.id}" for status in cancel_jobs(folder)]
     outcome = f"cancelled {listed(cancelled)}" if cancelled else "no job is in the queue"
     typer.echo(f"{folder.path.name}: {outcome}")
 

@@ -58,7 +58,7 @@ def generate(
             raise CheckFailed(f"{record.name} did not compile; correct the lines above")
         wrong = failed_check(run, record, request)
         new = [] if wrong and not wrong.finished else continued(run, record, request, tokenizer)
-    typer.echo(tokenizer.decode([*request.prompt, *(one.token for one in new)]))
+    typer.echo(tokenizer.decode([*request.prompt, *(step.token for step in new)]))
     if wrong:
         raise CheckFailed(f"{record.name} is wrong, so it gets no speed: {wrong.describe()}")
     if run_request.settings.weights == "random":
@@ -66,6 +66,6 @@ def generate(
     how = "with its KV cache" if record.generation and record.generation.has_cache else "by recomputing"
     typer.echo(
         f"\n{record.name} made {counted(len(new), 'token')} {how} on {gpu.name}: "
-        f"{number(1000 * len(new) / sum(one.ms for one in new))} tokens/s with the prompt included, "
+        f"{number(1000 * len(new) / sum(step.ms for step in new))} tokens/s with the prompt included, "
         f"the first after {duration(new[0].ms)}."
     )

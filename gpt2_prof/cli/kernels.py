@@ -67,14 +67,16 @@ def build(
     say(f"Building {', '.join(variant.name for variant in chosen)} for {building.arch}")
     sources = [space.sources(variant) for variant in chosen]
     builds = build_all(sources, building, say=say, describe=Build.headline)
-    typer.echo("\n".join(one.describe() for one in builds))
-    needs = {one.sources.variant.name: resources_of(one) for one in builds if one.ok}
-    own = [(name, one) for name in needs for one in needs[name]]
-    if own := [(name, one) for name, one in own if name == BASELINE or one not in needs.get(BASELINE, ())]:
+    typer.echo("\n".join(built.describe() for built in builds))
+    needs = {built.sources.variant.name: resources_of(built) for built in builds if built.ok}
+    shared = needs.get(BASELINE, ())
+    if own := [
+        (name, need) for name in needs for need in needs[name] if name == BASELINE or need not in shared
+    ]:
         typer.echo()
-        print_table(["Variant", *HEADER], ([name, *resource_row(one, building.arch)] for name, one in own))
-        typer.echo(f"\n{legend((one for _, one in own), building.arch)}")
-    if failed := [one.sources.variant.name for one in builds if not one.ok]:
+        print_table(["Variant", *HEADER], ([name, *resource_row(need, building.arch)] for name, need in own))
+        typer.echo(f"\n{legend((need for _, need in own), building.arch)}")
+    if failed := [built.sources.variant.name for built in builds if not built.ok]:
         raise CheckFailed(f"{', '.join(failed)} did not compile; correct the lines above")
 
 
@@ -121,7 +123,7 @@ def verify(
         show_failed_checks(run, manifest)
     for variant in manifest.variants:
         if variant.state("verify") == "passed":
-            alone = f", for {listed(request.ops)} alone" * bool(ops)
+            alone = f", for {listed(request.ops)} alone" if ops else ""
             typer.echo(
                 f"{variant.name}: passed on {require_gpu().name}{alone}; {variant.steps['verify'].detail}"
             )

@@ -30,33 +30,39 @@ def _common_options(request: RunRequest) -> list[tuple[str, str]]:
 
 
 def _prepare_arguments(request: RunRequest) -> list[str]:
-    """What makes `prepare-job` arrive at the same request. It reads gpt2prof.toml for itself."""
+    """Return the arguments from which `prepare-job` makes the same request, given gpt2prof.toml."""
     options = [*_common_options(request), *(("shape", str(shape)) for shape in request.parsed_shapes())]
     options += [*(("generate", text) for text in request.generate), *(("op", op) for op in request.ops)]
     options.append(("milestone", str(request.project.config.milestone)))
     options += [("tool", f"{name}={path}") for name, path in request.project.config.tools.chosen().items()]
-    options += [("set", request.ncu_set)] * ("ncu" in request.steps)
+    options += [("set", request.ncu_set)] if "ncu" in request.steps else []
     return [*request.typed_variants, *(f"--{name}={value}" for name, value in options)]
 
 
 def sweep_script(request: SweepRequest, site: Site, fresh: bool) -> str:
-    """The job is the command itself, which builds what it lacks and resumes where an earlier one stopped."""
+    """Return a script that runs `sweep` itself, which builds what it lacks and resumes earlier work."""
     home = request.run.project.home
     words = [*request.arguments, *(f"--{name}={value}" for name, value in _common_options(request.run))]
     return job_script(
-        site, "sweep", new_job_name("sweep"), home, home, home, instead=words + ["--fresh"] * fresh
+        site,
+        "sweep",
+        new_job_name("sweep"),
+        home,
+        home,
+        home,
+        instead=[*words, "--fresh"] if fresh else words,
     )
 
 
 def scripts_for(
     work: RunRequest | RunFolder, site: Site, stages: Sequence[Stage], home: Path, fresh: bool = False
 ) -> list[str]:
-    """Their output goes to `home`, since Slurm does not make a folder for it."""
+    """Return each stage's script. The output goes to `home`, since Slurm makes no folder for it."""
     if isinstance(work, RunFolder):
         run, prepare = work.path, []
     else:
         run = work.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
-        prepare = _prepare_arguments(work) + ["--fresh"] * fresh
+        prepare = _prepare_arguments(work) + (["--fresh"] if fresh else [])
     first: dict[Stage, list[str]] = {stages[0]: prepare}
     return [job_script(site, s, new_job_name(s), run, home, home, first.get(s, ())) for s in stages]
 

@@ -19,7 +19,7 @@ class Job(BaseModel):
 
 
 class Receipt(Job):
-    """Written by the job as it begins, and again as it ends. A job that is killed leaves it open."""
+    """A job's own record, written as it begins and as it ends. A job that is killed leaves it open."""
 
     closed: bool = False
     problem: str = ""
@@ -38,7 +38,7 @@ def submitted_jobs(run: RunFolder) -> list[Job]:
 
 
 def submitted_at(run: RunFolder) -> float:
-    """Jobs write into the folder all the time, so its own date serves only for those queued by hand."""
+    """Return when a run was last submitted. For jobs queued by hand, the folder's date must do."""
     return (_ledger_file(run) if _ledger_file(run).exists() else run.slurm).stat().st_mtime
 
 
@@ -63,7 +63,7 @@ def save_receipt(run: RunFolder, receipt: Receipt) -> None:
 
 
 def latest_jobs(run: RunFolder) -> dict[Stage, Job]:
-    """The last job of each stage. A receipt supplies an id that sbatch withheld, or a job queued by hand."""
+    """Return the last job of each stage. A receipt supplies a withheld id, or a job queued by hand."""
     submitted = submitted_jobs(run)
     known_ids = {job.id for job in submitted}
     unlisted = [receipt for receipt in receipts(run) if receipt.id not in known_ids]

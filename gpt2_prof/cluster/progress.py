@@ -13,6 +13,7 @@ from gpt2_prof.runs.manifest import EXTRA_STEPS, STEPS, Manifest, Step, VariantR
 
 FILE_POLL_S = 2
 FIRST_SLURM_POLL_S, LATER_SLURM_POLL_S = 30, 60
+NOT_LISTED = "not listed"
 
 
 def any_active(statuses: Statuses) -> bool:
@@ -20,12 +21,12 @@ def any_active(statuses: Statuses) -> bool:
 
 
 def job_table(statuses: Statuses) -> TextTable:
-    rows = [[stage, s.job.id or "?", s.state or "not listed", s.explanation] for stage, s in statuses.items()]
+    rows = [[stage, s.job.id or "?", s.state or NOT_LISTED, s.explanation] for stage, s in statuses.items()]
     return ["job", "id", "Slurm", "meaning"], rows
 
 
 def step_table(manifest: Manifest, statuses: Statuses) -> TextTable:
-    """A step is a row and a variant a column, so that the default five fit 80 columns."""
+    """Return each step's state, with a column for each variant, so that the default five fit a line."""
     abandoned = bool(statuses) and not any_active(statuses)
 
     def shown(state: str) -> str:
@@ -49,7 +50,7 @@ def _labelled_steps(manifest: Manifest) -> dict[str, Step]:
 
 
 def step_problems(manifest: Manifest) -> list[str]:
-    """Each distinct failure or refusal once, after the steps that met it."""
+    """Return each distinct failure or refusal once, after the steps that met it."""
     steps = _labelled_steps(manifest)
     troubled = (label for label, step in steps.items() if step.state in ("failed", "unavailable"))
     met = grouped(troubled, lambda label: f"{steps[label].state}. {steps[label].detail}")
@@ -71,7 +72,7 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
 
 
 def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
-    """A job that was stopped no longer counts once the run has been finished some other way."""
+    """Raise if a job failed, or was stopped and the run has not been finished some other way."""
     for stage, status in statuses.items():
         if status.outcome != "done" and (manifest.unfinished or status.outcome == "failed"):
             ours = status.outcome == "failed" and any(map(manifest.can_profile, manifest.variants))
@@ -99,8 +100,8 @@ def follow(run: RunFolder, say: Say) -> Statuses:
     interval = FIRST_SLURM_POLL_S
     while True:
         seen, statuses = receipts(run), job_statuses(run)
-        for stage, job_id, state, explanation in job_table(statuses)[1]:
-            tell(f"{stage} job {job_id}", f"{state}; {explanation}")
+        for stage, status in statuses.items():
+            tell(f"{stage} job {status.job.id or '?'}", f"{status.state or NOT_LISTED}; {status.explanation}")
         if not any_active(statuses):
             return statuses
         for _ in range(interval // FILE_POLL_S):

@@ -24,7 +24,7 @@ PURPOSES = {
 
 
 def new_job_name(stage: Stage) -> str:
-    """Unique, so that the job can be found without its id, and is never mistaken for another of that id."""
+    """Return a unique name, by which a job is found without its id and told from others of that id."""
     return f"gpt2prof-{stage}-{secrets.token_hex(4)}"
 
 
@@ -40,7 +40,7 @@ def check_folder(folder: Path) -> None:
 
 
 def _output_pattern(folder: Path, stage: Stage) -> str:
-    """Slurm expands a % anywhere in the path, even in the working folder's part of a relative one."""
+    """Return --output's value. It is absolute, since Slurm also expands a % in the working folder."""
     check_folder(folder)
     escaped = str(folder).replace("%", "%%").replace('"', '\\"')
     return f'"{escaped}/{output_name(stage, "%j")}"'
@@ -93,8 +93,9 @@ def job_script(
     prepare: Sequence[str] = (),
     instead: Sequence[str] = (),
 ) -> str:
-    """The job starts in `home` and prints into `logs`. With `prepare`, it first makes the run from those.
+    """Return the script of a job that starts in `home` and prints into `logs`.
 
+    With `prepare`, it first makes the run from those arguments.
     With `instead`, it gives gpt2prof those arguments, and has no run made for it.
     """
     return _render(

@@ -62,7 +62,7 @@ def bundled_sites() -> dict[str, Path]:
 
 
 def load_site(project: Project, flags: Mapping[str, Any]) -> Site:
-    """`flags` has the keys of [slurm], with None for those that were not given."""
+    """Load and check a site. `flags` has the keys of [slurm], with None for those not given."""
     chosen = project.config.slurm | {key: value for key, value in flags.items() if value is not None}
     name = str(chosen.pop("site", DEFAULT_SITE))
     own_file = Path(name) if flags.get("site") else project.path(name)
@@ -107,7 +107,7 @@ def _check_forms(site: Site) -> None:
 
 
 def _check_partition_has_our_gpu(site: Site) -> None:
-    """A build for the wrong GPU would otherwise show only after the wait in the queue."""
+    """Refuse a partition with another GPU, which would otherwise show only after the queue."""
     for name, path in bundled_sites().items():
         other = Site.model_validate(read_toml(path))
         family = other.partition.rstrip(string.digits)  # gpuA100x4 and gpuA100x8 have the same GPU

@@ -69,13 +69,13 @@ def _answer(*command: str) -> str:
 
 
 def parse_job_id(printed: str) -> str | None:
-    """From `123`, `123;cluster` or `Submitted batch job 123`, among whatever a site's wrapper adds."""
+    """Find the id in `123`, `123;cluster` or `Submitted batch job 123`, among a site's own lines."""
     ids = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+| on cluster \S+)?\s*$", printed, re.M)
     return ids[-1] if ids else None
 
 
 def parse_listings(printed: str) -> list[Listing]:
-    """Lines of `id|name|state[|reason]`. Job steps and banners are passed over."""
+    """Read the lines of the form id|name|state[|reason], and pass over job steps and banners."""
     rows = re.findall(r"^ *([0-9]+)\|([^|\n]*)\|([A-Z_]+)[^|\n]*(?:\|(.*))?$", printed, re.M)
     return [Listing(job_id, name, state, reason.strip()) for job_id, name, state, reason in rows]
 
@@ -94,13 +94,13 @@ def sbatch(script: Path, after: str | None) -> str:
 
 
 def squeue(names: Sequence[str]) -> list[Listing]:
-    """By name, since asking for a purged id is an error, and a job's id may not be known."""
+    """List jobs by name, since asking for a purged id is an error, and a job's id may not be known."""
     options = ("--noheader", "--all", "--states=all", "--format=%i|%j|%T|%r")
     return parse_listings(_answer("squeue", *options, f"--name={','.join(names)}"))
 
 
 def sacct(ids: Sequence[str]) -> list[Listing]:
-    """Nothing where the cluster keeps no accounts, or their database is down."""
+    """List ended jobs. Empty where the cluster keeps no accounts, or their database is down."""
     try:
         columns = "JobID,JobName,State"
         return parse_listings(_answer("sacct", "-n", "-P", "-X", "-j", ",".join(ids), "-o", columns))

@@ -25,7 +25,7 @@ def stages_of(manifest: Manifest) -> list[Stage]:
 
 
 def steps_of(manifest: Manifest, stage: Stage) -> list[Step]:
-    """The stage's steps. Profiling leaves out the variants that can't run."""
+    """Return a stage's steps. Profiling leaves out the variants that can't run."""
     variants = [v for v in manifest.variants if stage != "profiling" or manifest.can_profile(v)]
     steps = [step for variant in variants for name, step in variant.steps.items() if name in STAGES[stage]]
     shared = [manifest.peers, manifest.stacking] if stage == "profiling" and variants else []
@@ -37,5 +37,5 @@ def is_unfinished(manifest: Manifest, stage: Stage) -> bool:
 
 
 def has_work(manifest: Manifest, stage: Stage) -> bool:
-    """A job would also try again the steps that reached no verdict."""
+    """Whether a job would do anything. It also tries again the steps that reached no verdict."""
     return any(step.due for step in steps_of(manifest, stage))

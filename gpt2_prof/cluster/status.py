@@ -57,7 +57,7 @@ def _explain_activity(listing: slurm.Listing) -> str:
 
 
 def _chained(statuses: Statuses) -> Statuses:
-    """The profiling job in the light of the job that it depends on."""
+    """Return the statuses with the profiling job's corrected by that of the job it depends on."""
     first, second = statuses.get("correctness"), statuses.get("profiling")
     if not first or not second:
         return statuses
@@ -71,7 +71,7 @@ def _chained(statuses: Statuses) -> Statuses:
 
 
 def job_statuses(run: RunFolder) -> Statuses:
-    """The last job of each stage, from one call of squeue and at most one of sacct."""
+    """Return the status of each stage's last job, from one call of squeue and at most one of sacct."""
     jobs = latest_jobs(run)
     if not jobs:
         return {}

@@ -22,7 +22,7 @@ ENDING_PAUSES_S = (2, 5, 15, 30)
 
 
 def check_modules(site: Site) -> None:
-    """A module that has left the cluster should cost a second here, not a wait in the queue."""
+    """Refuse modules that don't load, which takes a second here and a wait in the queue there."""
     if not site.modules:
         return
     tried = capture(["bash", "-ec", module_lines(site)])
@@ -60,7 +60,7 @@ def _queue(run: RunFolder, site: Site, stage: Stage, home: Path, after: str | No
 
 
 def _settled_statuses(run: RunFolder) -> Statuses:
-    """A job that was just cancelled may go on writing for some seconds."""
+    """Return the jobs' statuses once none is ending. A cancelled job may write for some seconds."""
     pauses = iter(ENDING_PAUSES_S)
     while True:
         statuses = job_statuses(run)
@@ -69,7 +69,9 @@ def _settled_statuses(run: RunFolder) -> Statuses:
                 raise InputError(
                     f"{status.explanation}, so this run may still have a job; try again in a minute"
                 )
-        if not any(one.outcome == "active" and one.state == "COMPLETING" for one in statuses.values()):
+        if not any(
+            status.outcome == "active" and status.state == "COMPLETING" for status in statuses.values()
+        ):
             return statuses
         if (pause := next(pauses, None)) is None:
             raise InputError("a job of this run is still ending; try again in a minute")
@@ -98,7 +100,9 @@ def queue_jobs(
             raise InputError(
                 f"{run.path.name} is built for {manifest.settings.arch}, not {site.arch}; give its --site"
             )
-        if doomed := [one.job.id for one in statuses.values() if one.outcome == "doomed" and one.job.id]:
+        if doomed := [
+            status.job.id for status in statuses.values() if status.outcome == "doomed" and status.job.id
+        ]:
             slurm.scancel(doomed)
         if not active:
             amend(run, tool_paths, timeout_s)

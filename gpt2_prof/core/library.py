@@ -53,7 +53,7 @@ def _c_argument(value: object) -> object:
 
 
 class Library:
-    """Calls return before the GPU is done, so `wait` for it. Tensors are passed as their addresses."""
+    """A loaded shim. Its calls return before the GPU is done, and take tensors as their addresses."""
 
     def __init__(self, path: Path) -> None:
         self.c = ctypes.CDLL(str(path))
@@ -69,12 +69,13 @@ class Library:
             raise Refused(refusal.decode())
 
     def wait(self) -> None:
+        """Wait for every stream of the GPU. Raises KernelFault if CUDA reports an error."""
         if error := self.call("gpt2prof_wait", returns=ctypes.c_char_p):
             raise KernelFault(error.decode())
 
 
 class ModelLibrary(Library):
-    """shims/model.cu."""
+    """The shim around a team's model, built from shims/model.cu."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -83,7 +84,7 @@ class ModelLibrary(Library):
 
     @contextmanager
     def model(self, checkpoint: Path) -> Iterator[None]:
-        """Open a model for each shape: the course's gpt2.cuh may size its buffers on the first pass only."""
+        """Open the model for one shape, since the course's gpt2.cuh may size its buffers only once."""
         self.call("gpt2prof_open", bytes(checkpoint))
         yield
         self.call("gpt2prof_close")
@@ -102,13 +103,11 @@ class ModelLibrary(Library):
 
     def overwrite_logits(self, source: OnDevice, floats: int) -> None:
         self._copy(self._logits(), source, floats)
-        if hasattr(self.c, "gpt2prof_scatter_logits"):  # a stored run's library may be older
-            self.call("gpt2prof_scatter_logits")
+        self.call("gpt2prof_scatter_logits")
 
     def clear_outputs(self) -> None:
         """From now on, zero each op's `cleared` buffers before the model calls it."""
-        current, in_format_1_runs = "gpt2prof_clear_outputs", "gpt2prof_prefill_products"
-        self.call(current if hasattr(self.c, current) else in_format_1_runs)
+        self.call("gpt2prof_clear_outputs")
 
     def trace(self, mode: Tracing) -> None:
         self.call("gpt2prof_trace", int(mode))

@@ -32,7 +32,7 @@ PROFILERS = ("nsys", "ncu")
 
 
 def _reason_to_skip(task: Task) -> str | None:
-    """Faulty kernels go on through every step that they can get through."""
+    """Return why a step is skipped, if it is. Faulty kernels take every step that they can."""
     variant = task.variant
     if task.step in PROFILE_STEPS and not task.manifest.can_profile(variant):
         return f"{variant.failed_steps[-1]} failed" if not variant.crashes_at else "no pass runs to its end"
@@ -88,9 +88,9 @@ def execute(
             for task in _due(run, manifest, for_stacks, manifest.variants)
             if task.variant.automatic or task.step in steps
         ]
-        peers = manifest.peers if "timing" in steps and manifest.peers and manifest.peers.due else None
-        stacking = (
-            manifest.stacking if "timing" in steps and manifest.stacking and manifest.stacking.due else None
+        peers, stacking = (
+            step if "timing" in steps and step and step.due else None
+            for step in (manifest.peers, manifest.stacking)
         )
         guarded = {name: partial(run_step, runner=runner) for name, runner in runners.items()}
         with recording(run, manifest, say, len(due) + bool(peers) + bool(stacking)) as recorder:

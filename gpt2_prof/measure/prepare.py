@@ -15,8 +15,8 @@ from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.engine.freezing import freeze
 from gpt2_prof.measure.engine.weights import find_checkpoint
+from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.stacks.automatic import candidate_stacks, worth_measuring
 from gpt2_prof.measure.stacks.kept_workspace import StackRecipe, keep_workspace
 from gpt2_prof.measure.timing.op_choice import checked_ops, having_ops
@@ -24,7 +24,7 @@ from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.rules.basis import measured_against
 from gpt2_prof.rules.judge import judge
 from gpt2_prof.runs.folder import OP_RUNS, RunFolder, now
-from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, State, Step, VariantRecord
+from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.records import SourceTexts
 from gpt2_prof.runs.rule_results import Rules
 from gpt2_prof.runs.sources import kept_texts
@@ -77,10 +77,17 @@ class RunRequest:
 
     @cached_property
     def _with_cache(self) -> list[Variant]:
-        return [one for one in self.variants if not self.ops and method_of(self.sources[one]).has_cache]
+        return [
+            variant
+            for variant in self.variants
+            if not self.ops and method_of(self.sources[variant]).has_cache
+        ]
 
     def generates(self, sources: Sources) -> bool:
-        """A forward pass shows nothing of a cache, so a variant with one generates even if not asked to."""
+        """Whether a variant generates text. One with a KV cache always does, and so do its bases.
+
+        A forward pass shows nothing of a cache.
+        """
         compared = {name for variant in self._with_cache for name in (BASELINE, variant.against)}
         has_cache = not self.ops and method_of(sources).has_cache
         return bool(self.generate) or sources.variant.name in compared or has_cache
@@ -97,7 +104,7 @@ class RunRequest:
 
     @cached_property
     def sources(self) -> dict[Variant, Sources]:
-        """With the baseline's, which the rules need even if it is not measured."""
+        """Return each variant's sources, and the baseline's, which the rules always need."""
         return {variant: self.workspace.sources(variant) for variant in (Variant(), *self.variants)}
 
     @cached_property
@@ -109,7 +116,7 @@ class RunRequest:
             weights = str(self.project.path(weights))
         checkpoint = find_checkpoint(weights)
         model = read_config(checkpoint)
-        generation = self.asked_generation() or [COURSE_GENERATION] * bool(self._with_cache)
+        generation = self.asked_generation() or ([COURSE_GENERATION] if self._with_cache else [])
         if too_long := [shape for shape in (*shapes, *generation) if model.max_positions < shape.length]:
             raise InputError(
                 f"{weights} has {model.max_positions} positions, too few for {too_long[0]}; shorten T"
@@ -135,57 +142,73 @@ class RunRequest:
 
     @property
     def typed_variants(self) -> list[str]:
-        return [variant.name for variant in self.variants] * self.typed
+        return [variant.name for variant in self.variants] if self.typed else []
 
     @property
     def command(self) -> str:
-        """What repeats this run, typed in the workspace."""
-        words = ["gpt2prof", "run", *self.typed_variants]
-        words += [word for shape in self.settings.shapes for word in ("--shape", str(shape))]
-        words += [word for text in self.generate for word in ("--generate", text)]
-        words += [word for op in self.ops for word in ("--op", op)]
-        words += ["--counters"] * bool(self.ops and "ncu" in self.steps)
-        words += ["--milestone", str(FINAL)] * (self.settings.milestone == FINAL)
-        words += ["--weights", self.settings.weights]
-        if self.workspace.baseline != self.workspace.root / "kernels":
-            words += ["--baseline", self.workspace.baseline.name]
-        return shlex.join([*words, "--set", "full"] if self.ncu_set == "full" else words)
+        """Return the command that repeats this run, when typed in the workspace."""
+        settings, baseline = self.settings, self.workspace.baseline
+        options = [
+            *(f"--shape {shape}" for shape in settings.shapes),
+            *(f"--generate {shlex.quote(text)}" for text in self.generate),
+            *(f"--op {op}" for op in self.ops),
+            "--counters" if self.ops and "ncu" in self.steps else "",
+            f"--milestone {FINAL}" if settings.milestone == FINAL else "",
+            f"--weights {shlex.quote(settings.weights)}",
+            f"--baseline {shlex.quote(baseline.name)}" if baseline != self.workspace.root / "kernels" else "",
+            "--set full" if self.ncu_set == "full" else "",
+        ]
+        return " ".join([shlex.join(["gpt2prof", "run", *self.typed_variants]), *filter(None, options)])
 
 
 def _judged_record(
     run: RunFolder, request: RunRequest, build: Build, builds: Mapping[str, Build]
 ) -> VariantRecord:
-    sources, root = build.sources, request.workspace.root
-    name, changed = sources.variant.name, sources.changed_from(request.sources[Variant()])
-    origins = {f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)}
-    overlays = load_assignment(request.project).overlays_of(sources.variant)
-    changes_output = any(one.changes_output for one in overlays)
-    generates = request.generates(sources)
-    record = freeze(run, build, request.steps, origins, changed, generates, changes_output, not request.ops)
+    """Copy a build into the run, judge it by the assignment's rules, and return its record."""
+    sources, assignment = build.sources, load_assignment(request.project)
+    record = freeze(
+        run,
+        build,
+        request.steps,
+        request.workspace.root,
+        request.sources[Variant()].hashes,
+        request.generates(sources),
+        changes_output=any(overlay.changes_output for overlay in assignment.overlays_of(sources.variant)),
+        whole_model=not request.ops,
+    )
     if build.ok and "rules" in request.steps:
         baseline, basis = builds[BASELINE], builds.get(record.against)
-        results = judge(build, baseline, request.workspace, load_assignment(request.project), basis=basis)
-        write_record(run.record(name, "rules"), Rules(results=results))
+        results = judge(build, baseline, request.workspace, assignment, basis=basis)
+        write_record(run.record(record.name, "rules"), Rules(results=results))
         failures = [result.message for result in results if result.level == "failure"]
         warnings = [f"warning: {result.message}" for result in results if result.level == "warning"]
-        state: State = "failed" if failures else "passed"
-        record.steps["rules"] = Step(state=state, detail="; ".join(failures or warnings))
+        record.steps["rules"] = Step(
+            state="failed" if failures else "passed", detail="; ".join(failures or warnings)
+        )
     return record
 
 
 def _can_stack(sources: Sources) -> bool:
-    """A model that uses none of the ops' headers would ignore every overlay beneath it."""
+    """Whether a variant's model uses any op's header. If not, it ignores the overlays beneath it."""
     return any(map(sources.model.needs_header, REQUIRED_OPS.values()))
 
 
 def _stack_recipe(request: RunRequest, assignment: Assignment) -> StackRecipe | None:
-    """For a run of the last milestone that times the baseline and several overlays, but names no stack."""
+    """Return how to build stacks, if a final run times several overlays and names no stack."""
     variants, settings, options = request.variants, request.settings, request.options
     bases = {variant.against for variant in variants}  # a stack that is only a basis was not asked for
-    if any(one.macros or (len(one.overlays) > 1 and one.name not in bases) for one in variants):
+    if any(
+        variant.macros or (len(variant.overlays) > 1 and variant.name not in bases) for variant in variants
+    ):
         return None
-    singles = [one for one in variants if len(one.overlays) == 1 and _can_stack(request.sources[one])]
-    exact = [one.name for one in singles if not any(o.changes_output for o in assignment.overlays_of(one))]
+    singles = [
+        variant for variant in variants if len(variant.overlays) == 1 and _can_stack(request.sources[variant])
+    ]
+    exact = [
+        variant.name
+        for variant in singles
+        if not any(overlay.changes_output for overlay in assignment.overlays_of(variant))
+    ]
     times_passes = "timing" in request.steps and not settings.ops and Variant() in variants
     if settings.milestone != FINAL or not times_passes or len(exact) < 2:
         return None
@@ -204,6 +227,7 @@ def _stack_recipe(request: RunRequest, assignment: Assignment) -> StackRecipe | 
 def prepare_run(
     request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None, fresh: bool = False
 ) -> RunFolder:
+    """Build the variants, and return a new run folder that has all that their steps need."""
     settings, options = request.settings, request.options
     assignment = load_assignment(request.project)  # a mistake in it should cost no build
     in_advance = (
@@ -238,8 +262,11 @@ def prepare_run(
     if recipe := _stack_recipe(request, assignment):
         keep_workspace(run, recipe, request.sources.values())
         manifest.stacking = Step()
-    contents = ((one, builds[one.name].sources.contents) for one in (*manifest.variants, *manifest.stacks))
-    texts = {digest: text for pair in contents for digest, text in kept_texts(*pair).items()}
+    texts = {
+        digest: text
+        for record in (*manifest.variants, *manifest.stacks)
+        for digest, text in kept_texts(record, builds[record.name].sources.contents).items()
+    }
     write_record(run.source_texts, SourceTexts(by_hash=texts))
     if ceilings and ceilings.ok:
         shutil.copyfile(ceilings.library, run.ceilings_library)

@@ -15,7 +15,7 @@ DEVICE_LINK = "-rdc=true"
 
 
 def amended(recorded: Settings, tool_paths: Mapping[str, str], timeout_s: float) -> Settings:
-    """Only two settings may change, since they can mend a step without a verdict: tools and the timeout."""
+    """Return the settings with new tool paths and a longer timeout. Nothing else may change."""
     settings = recorded.model_copy(deep=True)
     settings.tool_paths |= tool_paths
     # The default timeout must not replace a shorter one that the run was given.
@@ -34,6 +34,7 @@ def amend(run: RunFolder, tool_paths: Mapping[str, str], timeout_s: float) -> No
 
 
 def require_runnable(manifest: Manifest) -> None:
+    """Refuse a run whose kernels can't be executed here."""
     if manifest.origin == "imported":
         raise InputError("an imported run has no kernels to measure; start a new run")
     if manifest.format < OLDEST_RUNNABLE_FORMAT:
@@ -45,7 +46,7 @@ def require_runnable(manifest: Manifest) -> None:
 
 
 def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
-    """The latest run of the same sources and settings, if it was interrupted."""
+    """Return the latest run of the same sources and settings, if it can be continued."""
     flags = {*request.options.flags, DEVICE_LINK}  # a build adds this flag itself if the code needs it
     wanted = [(v.name, request.sources[v].digest, {*flags, *v.flags}) for v in request.variants]
     for run in RunFolder.all(runs_dir):
@@ -64,7 +65,7 @@ def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
 def resume_or_prepare(
     request: RunRequest, fresh: bool, say: Say, gpu: Gpu | None = None, jobs: int | None = None
 ) -> RunFolder:
-    """`gpu` is the one that will measure, if that is known. A run is never continued on another model."""
+    """Return the run to continue, or else a new one. `gpu` is the one that will measure, if known."""
     runs_dir = request.runs_dir
     run = None if fresh else find_resumable(request, runs_dir)
     if not run or (gpu and (began_on := run.load().gpu) and began_on.name != gpu.name):

@@ -18,7 +18,7 @@ PROFILED = (
 
 
 def inference_notes(database: Database, launches_in_files: Mapping[str, tuple[int, int]]) -> Iterator[str]:
-    """Each variant comes with its numbers of launches, from nsys and from ncu."""
+    """Yield the notes. `launches_in_files` has each variant's numbers of launches, from nsys and ncu."""
     if database["launches"].count or database["counters"].count:
         yield INFERRED
     for variant, (in_file, profiled) in launches_in_files.items():

@@ -59,7 +59,7 @@ class Step(BaseModel):
 
     @property
     def due(self) -> bool:
-        """It has no verdict yet, so resuming the run tries it."""
+        """Whether it has no verdict yet, so that resuming the run tries it."""
         return self.unfinished or self.state == "unavailable"
 
 
@@ -88,7 +88,7 @@ class VariantRecord(BaseModel):
     precision: Precision | None = None  # whose limits it is verified against
     pass_in_halves: bool = False  # its forward pass multiplies FP16 or BF16 on tensor cores
     kernels: dict[str, KernelFacts] = {}  # by short name
-    may_use_tma: bool | None = None  # through cuBLAS or by itself
+    may_use_tma: bool = False  # through cuBLAS or by itself
     own_streams: bool = False  # that the default stream may not wait for
     automatic: bool = False  # a stack that the run chose, and that so never sets the exit status
     ncu_skips_launches: bool = False  # so its counters can't stand in for the trace
@@ -103,11 +103,10 @@ class VariantRecord(BaseModel):
 
     @property
     def uses_tma(self) -> bool:
-        """Or may do so. All that format 1 says about it is the precision."""
-        return self.precision not in (None, "fp32") if self.may_use_tma is None else self.may_use_tma
+        return self.may_use_tma
 
     def files_unlike(self, other: "VariantRecord") -> list[str]:
-        """Those whose contents differ, or that only one of the two has."""
+        """Return the files whose contents differ, or that only one of the two variants has."""
         own, theirs = self.files, other.files
         return sorted(name for name in own | theirs if own.get(name) != theirs.get(name))
 
@@ -120,16 +119,16 @@ class VariantRecord(BaseModel):
 
     @property
     def sound(self) -> bool:
-        """Nothing has shown these kernels to be wrong. Breaking an assignment rule doesn't make them so."""
+        """Whether nothing has shown these kernels to be wrong. A broken assignment rule does not."""
         return set(self.failed_steps) <= {"rules"}
 
     @property
     def unjudged(self) -> bool:
-        """It changes the output on purpose, and nothing has shown the change to be tolerable."""
+        """Whether it changes the output on purpose, and nothing has shown that to be tolerable."""
         return self.changes_output and self.state("perplexity") != "passed"
 
     def staged_name(self, path: str) -> str | None:
-        """Which of its files a tool means. ncu gives the staged copy's path, and the sanitizer its name."""
+        """Return the staged name of a file, from ncu's path for it or the sanitizer's bare name."""
         path = posixpath.normpath(path)
         whole = (name for name in self.files if f"/{path}".endswith(f"/sources/{name}") or path == name)
         by_name = (name for name in self.files if posixpath.basename(name) == path)
@@ -174,7 +173,7 @@ class MergedRun(BaseModel):
 
 
 class Merge(BaseModel):
-    """Only the temporary folder of `report RUN RUN...` has one."""
+    """The runs behind a merged report. Only the temporary folder of `report RUN RUN...` has this."""
 
     runs: list[MergedRun]
     arguments: list[str]  # those of `report` that chose the runs and their variants
@@ -204,7 +203,7 @@ class Manifest(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def notes(self) -> list[str]:
-        """The caveats' texts, for scripts that read this field of the file."""
+        """Return the caveats' texts, for scripts that read this field of the file."""
         return [caveat.text for caveat in self.caveats]
 
     def add_caveat(self, caveat: Caveat) -> None:
@@ -215,20 +214,20 @@ class Manifest(BaseModel):
         return next(variant for variant in self.variants if variant.name == name)
 
     def nvcc_of(self, variant: str) -> str | None:
-        """The version that compiled it, on which some of a sanitizer's verdicts depend."""
+        """Return the version of nvcc that compiled a variant. Some sanitizer verdicts depend on it."""
         own = (run.tools for run in (self.merge.runs if self.merge else ()) if variant in run.variants)
         return next(own, self.tools).get("nvcc")
 
     @property
     def noun(self) -> str:
-        """For sentences on what it holds, which need not be true of any one of a merge's runs."""
+        """Return what a sentence calls it: a run, or a merge."""
         return "merge" if self.merge else "run"
 
     @property
     def peers_run(self) -> str:
-        """In words, the run that measured the ceilings."""
+        """Return the words for the run that measured the ceilings."""
         merged = self.merge.runs if self.merge else ()
-        return next((f"the run `{one.name}`" for one in merged if one.gives_peers), "this run")
+        return next((f"the run `{run.name}`" for run in merged if run.gives_peers), "this run")
 
     @property
     def drift(self) -> float:
@@ -249,11 +248,16 @@ class Manifest(BaseModel):
         return [variant for variant in self.variants if not variant.automatic]
 
     def scenarios_of(self, variant: VariantRecord) -> list[Scenario]:
-        asked = (one for one in self.settings.scenarios if one.workload != GENERATE or variant.generation)
-        return [one for one in asked if one.shape not in variant.crashes_at]
+        """Return the run's scenarios that a variant takes part in, and gets to the end of."""
+        return [
+            scenario
+            for scenario in self.settings.scenarios
+            if (variant.generation or scenario.workload != GENERATE)
+            and scenario.shape not in variant.crashes_at
+        ]
 
     def can_profile(self, variant: VariantRecord) -> bool:
-        """Faulty kernels are measured too, as long as they run."""
+        """Whether a variant runs to its end. It is then measured, even if its results are wrong."""
         never_ends = variant.crashes_at and not self.scenarios_of(variant)
         return not (never_ends or {"build", "timing"} & set(variant.failed_steps))
 
@@ -264,7 +268,7 @@ class Manifest(BaseModel):
 
 
 def is_ruined(score: Perplexity) -> bool:
-    """Only the variant's own pass or decoding can be. The window's cost is the course's choice."""
+    """Whether a variant's own pass or decoding ruins the text. The window's cost is not its fault."""
     is_own = score.subject in (Scored.PASS, Scored.DECODING)
     return is_own and max(score.ratio, 1 / score.ratio) > RUINOUS_FACTOR
 

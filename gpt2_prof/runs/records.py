@@ -9,7 +9,7 @@ from gpt2_prof.exports.ncu_source import LineCounters
 
 
 class Scored(StrEnum):
-    """What predicted the text."""
+    """What predicted the text that a perplexity is of."""
 
     PASS = "forward"  # the variant's own gpt2_forward
     DECODING = "generate"  # its own steps, with its cache

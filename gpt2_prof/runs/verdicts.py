@@ -11,6 +11,9 @@ from gpt2_prof.runs.records import Perplexities
 from gpt2_prof.runs.rule_results import Rules
 
 EMPTY = Step(state="unavailable", detail="its record holds no usable result")
+RUINED = Step(
+    state="failed", detail=f"its perplexity is beyond a factor of {RUINOUS_FACTOR} from the model's"
+)
 
 
 def _failed(problems: list[str]) -> Step | None:
@@ -18,7 +21,7 @@ def _failed(problems: list[str]) -> Step | None:
 
 
 def _recorded(run: RunFolder, variant: VariantRecord, step: str, nvcc: str | None) -> Step | None:
-    """None where the step's record has nothing to set against the manifest."""
+    """Return the step as its record shows it, or None if that has nothing against the manifest."""
     name, passed = variant.name, variant.state(step) == "passed"
     if step in SANITIZERS:
         log = read_sanitizer(run.sanitizer_log(name, step), nvcc)
@@ -26,7 +29,7 @@ def _recorded(run: RunFolder, variant: VariantRecord, step: str, nvcc: str | Non
         return _failed([log.summary]) if log.verdict == "failed" and (passed or log.tool) else None
     path = run.record(name, step)
     if step == "rules":
-        return _failed([one.message for one in read_stored(path, Rules).results if one.level == "failure"])
+        return _failed([rule.message for rule in read_stored(path, Rules).results if rule.level == "failure"])
     if step == "verify":
         checks = run.checks(name)
         if passed and path.is_file() and not checks:
@@ -35,12 +38,11 @@ def _recorded(run: RunFolder, variant: VariantRecord, step: str, nvcc: str | Non
     scores = read_stored(path, Perplexities).scores
     if not (scores and all(score.is_usable for score in scores)):
         return EMPTY if passed else None
-    ruined = any(map(is_ruined, scores))
-    return _failed([f"its perplexity is beyond a factor of {RUINOUS_FACTOR} from the model's"] * ruined)
+    return RUINED if any(map(is_ruined, scores)) else None
 
 
 class JudgedRun(RunFolder):
-    """For reading only: what it loads is never to be saved."""
+    """A run folder whose manifest is corrected by its records as it loads. Never save that manifest."""
 
     def load(self) -> Manifest:
         manifest = super().load()

@@ -16,7 +16,7 @@ Floats = NDArray[np.float32]
 
 
 def tensor_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
-    """In file order. All but the embeddings and the last layernorm are stacked over the layers."""
+    """Return the shapes in file order. All but the embeddings and the last layernorm have every layer."""
     layers, c = config.layers, config.channels
     shapes: dict[str, tuple[int, ...]] = {"wte": (config.padded_vocab, c), "wpe": (config.max_positions, c)}
     for name in ("ln1", "qkv", "attproj", "ln2", "fc", "fcproj"):
@@ -50,7 +50,7 @@ def read_config(path: Path) -> ModelConfig:
 
 
 def read_checkpoint(path: Path, writable: bool = False) -> tuple[ModelConfig, dict[str, Floats]]:
-    """The tensors are mapped, not read. Changing them changes the file only if it is `writable`."""
+    """Map the tensors into memory. Changing them changes the file only if it is `writable`."""
     config = read_config(path)
     floats = np.memmap(path, np.float32, "r+" if writable else "c", offset=4 * HEADER_INTS)
     tensors, start = {}, 0
@@ -83,7 +83,7 @@ def cut_config(config: ModelConfig, layers: int, vocab: int) -> ModelConfig:
 
 
 def cut_checkpoint(source: Path, target: Path, layers: int, vocab: int) -> Path:
-    """The first blocks and tokens of a model: the same kernels in a fraction of the time."""
+    """Write a model's first blocks and tokens, which run the same kernels in a fraction of the time."""
     config, tensors = read_checkpoint(source)
     cut = cut_config(config, layers, vocab)
     return write_checkpoint(target, cut, lambda name, shape: tensors[name][: shape[0]])

@@ -17,7 +17,7 @@ def drive(library: ModelLibrary, tokens: Tokens, shape: Shape) -> Action:
 
 
 def work(shape: Shape, model: ModelConfig) -> Work:
-    """The bytes are those of the weight matrices and the logits."""
+    """Return a pass's work. Its bytes are those of the weight matrices and the logits."""
     sizes = {site: n * k for site, (n, k) in model.matmuls.items()}
     weights = sizes.pop("logits") + model.layers * sum(sizes.values())
     flops = 2 * shape.tokens * weights + model.layers * attention.work(shape, model).flops

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gpt2_prof.core import FLOAT, InputError, ModelConfig, Shape, Work
@@ -64,10 +65,10 @@ def has_competition(shapes: Sequence[Shape | None]) -> bool:
 
 
 def plan(shapes: Sequence[Shape], model: ModelConfig) -> list[tuple[str, Shape]]:
-    """Each sequence; and for those outside the competition, the prompt and steps at several contexts."""
+    """Return what to time: each sequence, and outside the competition its prompt and some steps."""
     own = [shape for shape in shapes if not (has_competition(shapes) and shape in COMPETITION)]
     planned = []
-    for shape in own or [COURSE_GENERATION] * bool(shapes):
+    for shape in own or ([COURSE_GENERATION] if shapes else []):
         longest = max(shape.length, min(model.max_positions, LONG_CONTEXT_TOKENS // shape.B))
         between = (context for context in CONTEXTS if shape.T + 1 < context < longest)
         planned.append((PREFILL, Shape(shape.B, shape.T, 1)))
@@ -76,8 +77,11 @@ def plan(shapes: Sequence[Shape], model: ModelConfig) -> list[tuple[str, Shape]]
 
 
 def profiled(planned: Sequence[tuple[str, Shape]], method: Method) -> list[tuple[str, Shape]]:
-    """The first prompt, and its shortest and longest step. Without a cache each is just a forward pass."""
-    steps = [one for one in planned if one[0] == DECODE and one[1].B == planned[0][1].B]
+    """Return what to profile: the first prompt, and its shortest and longest step.
+
+    Without a cache each is just a forward pass, so one step is enough.
+    """
+    steps = [(phase, shape) for phase, shape in planned if phase == DECODE and shape.B == planned[0][1].B]
     if not (method.has_cache and steps):
         return steps[:1]
     return list(dict.fromkeys([planned[0], steps[0], max(steps, key=lambda step: step[1].length)]))
@@ -94,7 +98,7 @@ def weight_bytes(model: ModelConfig) -> float:
 
 
 def cache_bytes(shape: Shape, model: ModelConfig) -> float:
-    """Of the keys and values that a decode step reads, in FP32."""
+    """Return the bytes of the keys and values that a decode step reads, in FP32."""
     return FLOAT * 2 * model.layers * shape.B * shape.length * model.channels
 
 
@@ -104,7 +108,7 @@ def decode_work(shape: Shape, model: ModelConfig) -> Work:
 
 
 def prefill_work(shape: Shape, model: ModelConfig) -> Work:
-    """Only the last token needs logits."""
+    """Return a prompt's work, in which only the last token needs logits."""
     unused = 2 * (shape.tokens - shape.B) * model.padded_vocab * model.channels
     return Work(forward.work(shape, model).flops - unused, weight_bytes(model))
 
@@ -116,7 +120,7 @@ def sequence_work(shape: Shape, model: ModelConfig) -> Work:
 
 
 def decode_part_work(part: str, shape: Shape, model: ModelConfig) -> Work | None:
-    """With a cache, every op but attention works on one token of each sequence."""
+    """Return a part's work in one step. Every op but attention works on one token of each sequence."""
     keys = cache_bytes(shape, model) / model.layers / 2
     product = Work(2 * keys / FLOAT, keys)
     of_attention = {"qk": product, "pv": product, "attention": Work(2 * product.flops, 2 * keys)}
@@ -145,23 +149,15 @@ def _last_logits(model: TorchGpt2, tokens: Tensor) -> Tensor:
     return model.hidden(tokens)[:, -1] @ model.weights["wte"].T
 
 
-def _prefill_peer(model: TorchGpt2, tokens: Tensor, shape: Shape) -> Action:
-    from gpt2_prof.workloads.static_cache import prefill_action
+def _peer(phase: str, model: TorchGpt2, tokens: Tensor, shape: Shape) -> Action:
+    from gpt2_prof.workloads import static_cache
 
-    return prefill_action(model, tokens, shape)
-
-
-def _decode_peer(model: TorchGpt2, tokens: Tensor, shape: Shape) -> Action:
-    from gpt2_prof.workloads.static_cache import decode_action
-
-    return decode_action(model, tokens, shape)
-
-
-def _sequence_peer(model: TorchGpt2, tokens: Tensor, shape: Shape) -> Action:
-    from gpt2_prof.ops.torch_calls import replayed
-    from gpt2_prof.workloads.static_cache import sequence_action
-
-    return sequence_action(model, tokens, shape, replayed)
+    actions = {
+        PREFILL: static_cache.prefill_action,
+        DECODE: static_cache.decode_action,
+        SEQUENCE: static_cache.sequence_action,
+    }
+    return actions[phase](model, tokens, shape)
 
 
 PHASES = (
@@ -169,7 +165,7 @@ PHASES = (
         PREFILL,
         _drive_prefill,
         reference=lambda model, tokens, shape: _last_logits(model, tokens[:, : shape.T]),
-        peer=_prefill_peer,
+        peer=partial(_peer, PREFILL),
         work=prefill_work,
         part_work=forward.part_work,
     ),
@@ -177,7 +173,7 @@ PHASES = (
         DECODE,
         _drive_decode,
         reference=lambda model, tokens, _: _last_logits(model, tokens),
-        peer=_decode_peer,
+        peer=partial(_peer, DECODE),
         work=decode_work,
         part_work=decode_part_work,
     ),
@@ -185,7 +181,7 @@ PHASES = (
         SEQUENCE,
         _drive_sequence,
         reference=lambda model, tokens, _: _last_logits(model, tokens[:, :-1]),
-        peer=_sequence_peer,
+        peer=partial(_peer, SEQUENCE),
         work=sequence_work,
         many_steps=True,
     ),

@@ -27,7 +27,7 @@ class Generator:
         )
 
     def prompt(self, length: int) -> Action:
-        """Begins new sequences with their first `length` tokens."""
+        """Return the action that begins new sequences with their first `length` tokens."""
         return self._action(0, length, length - 1) if self.has_cache else self.step(length - 1)
 
     def step(self, position: int) -> Action:
@@ -35,8 +35,12 @@ class Generator:
             return self._action(position, 1, 0)
         return self._action(0, self.width(position), position)
 
+    def up_to(self, position: int, prompt: int) -> Action:
+        """Return the action that gives a position's logits: the prompt of that length, or a step after it."""
+        return self.step(position) if position >= prompt else self.prompt(prompt)
+
     def width(self, position: int) -> int:
-        """The T with which a variant without a cache computes this position."""
+        """Return the T with which a variant without a cache computes this position."""
         length = (position if self._resizes else self.last) + 1
         return min(length + -length % PADDING, self._positions)
 
@@ -58,21 +62,21 @@ class Generator:
         self.library.wait()
 
     def _first_logits(self) -> bytes:
-        """Enough of them to tell two steps apart."""
+        """Return enough of the logits to tell two steps apart."""
         values = (ctypes.c_float * min(64, self.library.call("gpt2prof_vocab", returns=ctypes.c_int)))()
         self.library.copy_logits(values, len(values))
         return bytes(values)
 
     def obeys_position(self, position: int) -> bool:
-        """Takes the step at `position` twice. A cache that counts its own length gives other logits then."""
+        """Whether a step gives the same logits twice. A cache that counts its own length does not."""
         results = set()
-        for _ in range(2 * self.has_cache):
+        for _ in range(2 if self.has_cache else 0):
             self.do(self.step(position))
             results.add(self._first_logits())
         return len(results) < 2
 
     def _fill_before(self, position: int) -> None:
-        """A step follows the prompt, since the first one after it may reallocate."""
+        """Fill the cache up to a position. It ends with a step, since the first one may reallocate."""
         self.do(self.prompt(max(1, position - 1)))
         if position > 1:
             self.do(self.step(position - 1))
@@ -85,7 +89,7 @@ class Generator:
         return self.obeys_position(self.last - 1)
 
     def last_step(self) -> Action:
-        """The step at `last`, ready to be repeated. The cache is filled again only where it has to be."""
+        """Return the step at `last`, which can be repeated. It refills the cache only if it has to."""
         step = self.step(self.last)
 
         def prepare() -> None:

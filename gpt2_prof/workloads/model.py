@@ -40,7 +40,7 @@ class TorchGpt2:
         return self.weights[f"{name}w"][layer], self.weights[f"{name}b"][layer]
 
     def block(self, x: Tensor, layer: int) -> dict[str, Tensor]:
-        """Every activation of one block, by the name of what produced it."""
+        """Return every activation of one block, by the name of what produced it."""
         a = {"ln1": layernorm.reference(x, *self.parameters("ln1", layer))}
         a["qkv"] = functional.linear(a["ln1"], *self.parameters("qkv", layer))
         a["attention"] = self.attend(a["qkv"], self.config.heads)
@@ -54,7 +54,7 @@ class TorchGpt2:
         return a
 
     def hidden(self, tokens: Tensor) -> Tensor:
-        """What enters the vocabulary matmul."""
+        """Return the input of the vocabulary matmul."""
         return self.through_blocks(encoder.reference(tokens, self.weights["wte"], self.weights["wpe"]))
 
     def through_blocks(self, x: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class TorchGpt2:
         return layernorm.reference(x, self.weights["lnfw"], self.weights["lnfb"])
 
     def logits(self, tokens: Tensor) -> Tensor:
-        """(B, T, Vp)"""
+        """Return the logits of every position, as (B, T, Vp)."""
         return functional.linear(self.hidden(tokens), self.weights["wte"])
 
     def tokens(self, shape: Shape, seed: int = 0) -> Tensor:
@@ -71,7 +71,7 @@ class TorchGpt2:
         return torch.tensor(tokens, device=self.weights["wte"].device).view(shape.B, -1)
 
     def tensors_in_block(self, shape: Shape, layer: int) -> dict[str, Tensor]:
-        """The weights and activations that the ops meet in one block, and the pass's first and last."""
+        """Return the weights and activations of one block, with the pass's first and last activations."""
         tokens = self.tokens(shape)
         x = encoded = encoder.reference(tokens, self.weights["wte"], self.weights["wpe"])
         for earlier in range(self.config.layers)[:layer]:

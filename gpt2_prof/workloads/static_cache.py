@@ -11,6 +11,7 @@ from torch.nn import functional
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Action, Call
 from gpt2_prof.ops.attention import attend_to, split_heads
+from gpt2_prof.ops.torch_calls import replayed
 from gpt2_prof.workloads.model import TorchGpt2
 
 
@@ -28,7 +29,7 @@ class StaticCache:
         self.chosen = torch.zeros(batch, 1, dtype=torch.int64, device=like.device)
 
     def logits(self, embedded: Tensor, attend: Callable[[Tensor, int], Tensor]) -> Tensor:
-        """Of the last token, as (B, Vp). `attend` gets each layer's Q, K and V, and that layer's number."""
+        """Return the last token's logits, as (B, Vp). `attend` gets each layer's QKV and its number."""
         layers: Iterator[int] = iter(range(self.model.config.layers))
         model = replace(self.model, attend=lambda qkv, _: attend(qkv, next(layers)))
         logits = functional.linear(model.through_blocks(embedded)[:, -1], model.weights["wte"])
@@ -46,7 +47,7 @@ class StaticCache:
         return self.logits(weights["wte"][tokens] + weights["wpe"][:length], attend)
 
     def decode(self, tokens: Tensor, advance: bool) -> Tensor:
-        """`tokens` is (B, 1)."""
+        """Return the logits of one more token of each sequence. `tokens` is (B, 1)."""
         weights = self.model.weights
         mask = torch.where(self.slots > self.position, -math.inf, 0.0).to(self.keys.dtype)
         attention = attend_fused if self.model.fuses_decode_attention else attend_to
@@ -73,8 +74,13 @@ def decode_action(model: TorchGpt2, tokens: Tensor, shape: Shape) -> Action:
     return Action(lambda: cache.decode(tokens[:, -1:], advance=False))
 
 
-def sequence_action(model: TorchGpt2, tokens: Tensor, shape: Shape, record: Callable[[Call], Call]) -> Action:
-    """Each step is fed the token that the last one chose. `record` may turn a step into a graph."""
+def sequence_action(
+    model: TorchGpt2, tokens: Tensor, shape: Shape, record: Callable[[Call], Call] = replayed
+) -> Action:
+    """Return a whole generation, in which each step gets the token that the last one chose.
+
+    `record` turns a step into a CUDA graph.
+    """
     cache = StaticCache(model, shape.B, shape.length)
     prefill = record(lambda: cache.prefill(tokens[:, : shape.T]))
     decode = record(lambda: cache.decode(cache.chosen, advance=True))

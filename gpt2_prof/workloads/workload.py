@@ -50,6 +50,6 @@ class Workload:
 
 
 def seeded_tokens(shape: Shape, vocab: int, seed: int = 0) -> Tokens:
-    """B rows of T + new tokens, the same for every variant and every run."""
+    """Return B rows of T + new tokens, the same for every variant and every run."""
     generator = random.Random(seed)
     return c_ints([int(generator.random() * vocab) for _ in range(shape.B * shape.length)])

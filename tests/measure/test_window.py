@@ -13,8 +13,8 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.window import WindowSweep, window_sweep
 from gpt2_prof.core import ModelConfig, Shape, Timing
 from gpt2_prof.measure import pipeline
-from gpt2_prof.measure.engine.freezing import with_extra_steps
 from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.freezing import with_extra_steps
 from gpt2_prof.measure.text.perplexity import TEXT, TOKENS, run_perplexity
 from gpt2_prof.measure.timing.window import run_window
 from gpt2_prof.measure.verify.accuracy import count_strict_misses

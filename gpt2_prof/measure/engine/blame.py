@@ -12,10 +12,11 @@ OUT_OF_MEMORY = re.compile("out of memory|cudaErrorMemoryAllocation|CUBLAS_STATU
 
 
 class Crowded(InputError):
-    """No verdict, but the step may reach one with the GPU to itself."""
+    """The step reached no verdict, but may reach one with the GPU to itself."""
 
 
 def outside_cause(step: str, ending: Ending) -> InputError | None:
+    """Return the error for a process that was stopped from outside or ran out of GPU memory, or None."""
     if ending.status is None or ending.ok:
         return None
     if -ending.status in OUTSIDE_SIGNALS:

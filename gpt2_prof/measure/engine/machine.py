@@ -13,7 +13,7 @@ from gpt2_prof.workloads.forward import COURSE_SHAPE
 
 
 def adopt_gpu(manifest: Manifest, gpu: Gpu) -> None:
-    """All of a run's figures come from one model of GPU, for which its kernels were built."""
+    """Record the GPU in the manifest. Refuse one that the run was not built for, or did not begin on."""
     if manifest.gpu and manifest.gpu.name != gpu.name:
         raise InputError(
             f"this run began on {manifest.gpu.name}, not {gpu.name}; resume it there, or start a new one"
@@ -35,11 +35,11 @@ def adopt_gpu(manifest: Manifest, gpu: Gpu) -> None:
 
 
 def variants_at_once(manifest: Manifest, gpu: Gpu) -> int:
-    """How many variants can be checked side by side without running short of GPU memory or of cores."""
+    """Return how many variants can be checked side by side, given the GPU's memory and the cores."""
     if not gpu.memory_bytes or not takes_several_processes():
         return 1
     settings = manifest.settings
-    tokens = max([COURSE_SHAPE.tokens, *(one.shape.B * one.shape.length for one in settings.scenarios)])
+    tokens = max([COURSE_SHAPE.tokens, *(case.shape.B * case.shape.length for case in settings.scenarios)])
     # The weights in float32 and float64; per token, copies of its logits and every layer's activations.
     per_token = 32 * settings.model.padded_vocab + 160 * settings.model.layers * settings.model.channels
     each = (1 << 30) + 3 * Path(settings.checkpoint).stat().st_size + tokens * per_token

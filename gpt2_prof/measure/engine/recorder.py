@@ -40,6 +40,7 @@ class StepRecorder:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def attempt(self, label: str, step: Step, work: Callable[[], Step], shares_gpu: bool = False) -> None:
+        """Do a step's work, and store its outcome in `step`. If it needs the GPU alone, it stays due."""
         with self.lock:
             step.state, step.detail, began = "running", "", time.monotonic()
             self.run.save(self.manifest)

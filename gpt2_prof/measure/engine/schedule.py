@@ -41,7 +41,7 @@ class Schedule:
         return [task for task in tasks if (task.variant.name, task.step) not in self.settled]
 
     def check_and_time(self, tasks: Sequence[Task], later: Sequence[str]) -> list[Task]:
-        """Returns the tasks of the `later` steps.
+        """Run the checks and the timing, and return the tasks of the `later` steps.
 
         Measurements go step by step rather than variant by variant, so that the times to be compared are
         taken close together.
@@ -59,7 +59,7 @@ class Schedule:
         return [task for task in left if task.step in later]
 
     def profile(self, tasks: Sequence[Task]) -> None:
-        """ncu takes seconds to export a report, without the GPU, so the next variant's may begin then."""
+        """Run the profilers in turn. While ncu exports one variant's report, the next one's may begin."""
         self.in_turn([task for task in tasks if task.step != "ncu"])
         counted = [task for task in tasks if task.step == "ncu"]
         left_gpu = [threading.Event() for _ in range(len(counted) + 1)]

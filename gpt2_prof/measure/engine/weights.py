@@ -27,7 +27,7 @@ TRANSFORMERS_NAMES = {
 
 
 def find_checkpoint(weights: str) -> Path:
-    """`random`, a .bin checkpoint, a Transformers folder, or a name on the Hugging Face hub."""
+    """Return the checkpoint for `random`, a .bin file, a Transformers folder or a name on the hub."""
     if weights == RANDOM:
         return random_checkpoint(ModelConfig())
     path = typed_path(weights)
@@ -44,7 +44,7 @@ def find_checkpoint(weights: str) -> Path:
 
 
 def random_checkpoint(config: ModelConfig) -> Path:
-    """Seeded weights that keep activations near unit size, so that attention is far from uniform.
+    """Return seeded weights that keep activations near unit size, so attention is far from uniform.
 
     No bias is zero and no scale is one: a kernel that ignored them would pass.
     """

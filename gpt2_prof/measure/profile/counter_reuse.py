@@ -37,7 +37,7 @@ def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:
 
 
 def reused_counters(task: Task) -> Step | None:
-    """The library must be the same byte for byte."""
+    """Copy the counters of a recent run with the same library, byte for byte. None if there is none."""
     name, manifest = task.variant.name, task.manifest
     if manifest.fresh or manifest.kind != "whole":
         return None
@@ -45,7 +45,7 @@ def reused_counters(task: Task) -> Step | None:
         with suppress(InputError, OSError):
             earlier = run.load()
             if (
-                any(one.name == name and one.state("ncu") == "passed" for one in earlier.variants)
+                any(variant.name == name and variant.state("ncu") == "passed" for variant in earlier.variants)
                 and _conditions(earlier, name) == _conditions(manifest, name)
                 and filecmp.cmp(run.library(name), task.run.library(name), shallow=False)
             ):

@@ -67,7 +67,7 @@ def run_nsys(task: Task) -> Step:
 
 
 def _traced_launches(task: Task) -> pd.DataFrame | None:
-    """Without them ncu can leave nothing out, since nothing else could tell how much that was."""
+    """Return the trace's launches, or None. Only with them may ncu leave launches out."""
     if task.variant.state("nsys") != "passed":
         return None
     try:
@@ -77,7 +77,7 @@ def _traced_launches(task: Task) -> pd.DataFrame | None:
 
 
 def _launch_limit(launches: pd.DataFrame) -> int | None:
-    """How many launches with one configuration to profile, if the trace shows an op with very many."""
+    """Return how many launches of one configuration to profile, if an op has very many."""
     kernels = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
     alike = ["kernel_full", "blocks", "threads"]
     if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MOST_ALIKE:
@@ -90,11 +90,8 @@ def _launch_limit(launches: pd.DataFrame) -> int | None:
 def export_page(ncu: Path, report: Path, page: str, *options: str) -> str:
     command: Command = [ncu, "-i", report.name, "--csv", "--page", page, "--print-units", "base", *options]
     done = capture(command, cwd=report.parent, env=profiler_environment(), encoding="utf-8", process_group=0)
-    if -done.returncode in (
-        signal.SIGTERM,
-        signal.SIGHUP,
-    ):  # the job is ending, and the step stays unfinished
-        raise SystemExit(128 - done.returncode)
+    if -done.returncode in (signal.SIGTERM, signal.SIGHUP):
+        raise SystemExit(128 - done.returncode)  # the job is ending, and the step stays unfinished
     if done.returncode:
         raise InputError(f"ncu can't export {report.name} ({last_lines(done.stdout)}); profile again")
     return done.stdout
@@ -108,19 +105,19 @@ def source_counters(
     )
     found = sorted(paired(parse_source_page(page), kernels).items())
     return SourceCounters(
-        launches=[LaunchLines(launch_id=n, lines=one.by_line(own_name)) for n, one in found]
+        launches=[LaunchLines(launch_id=n, lines=kernel.by_line(own_name)) for n, kernel in found]
     )
 
 
 def listed_metrics(ncu: Path, chip: str | None) -> set[str]:
-    """The base names of a chip's metrics, or else of this machine's GPU."""
+    """Return the base names of a chip's metrics, or else of those of this machine's GPU."""
     printed = tool_output(ncu, "--query-metrics", *(("--chips", chip) if chip else ()))
     return set(re.findall(r"^\w+__\w+", printed, re.MULTILINE))
 
 
 def metrics_to_collect(ncu: Path, arch: str) -> list[str]:
-    """If ncu can't say which metrics the chip has, it is asked for all of ours."""
-    of_techniques = (name for one in TECHNIQUES.values() for name in one.counters)
+    """Return those of our metrics that the chip has, or all if ncu can't say which it has."""
+    of_techniques = (name for technique in TECHNIQUES.values() for name in technique.counters)
     wanted = list(dict.fromkeys((*metric_names(arch), *of_techniques)))
     if arch in FULLY_COVERED:
         return wanted
@@ -129,7 +126,7 @@ def metrics_to_collect(ncu: Path, arch: str) -> list[str]:
 
 
 def _reports(export: Path) -> list[Path]:
-    """From 2026.3 ncu compresses its report, and may add or substitute the suffix .ncu-repz."""
+    """Return ncu's reports. From 2026.3 it may add or substitute the suffix .ncu-repz."""
     return sorted(export.parent.glob(f"{export.stem}.ncu-rep*"))
 
 

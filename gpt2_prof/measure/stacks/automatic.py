@@ -20,7 +20,7 @@ MAX_CANDIDATES = 6
 
 
 def candidate_stacks(sources: Mapping[Variant, Sources], assignment: Assignment) -> list[Variant]:
-    """The largest sets of overlays in which no two optimize the same thing."""
+    """Return the largest sets of overlays in which no two optimize the same thing."""
     singles = {v.overlays[0]: own for v, own in sources.items() if len(v.overlays) == 1}
     if any(len(variant.overlays) > 1 for variant in sources):
         return []  # the team has chosen its own
@@ -49,7 +49,7 @@ def candidate_stacks(sources: Mapping[Variant, Sources], assignment: Assignment)
 
 
 def worth_measuring(stacks: Sequence[Variant], sources: Mapping[Variant, Sources], say: Say) -> list[Variant]:
-    """Without those that are just their last overlay again."""
+    """Return the stacks without those that equal their last overlay, and warn of each of those."""
     kept = []
     for stack in stacks:
         last = stack.overlays[-1]
@@ -64,7 +64,7 @@ def worth_measuring(stacks: Sequence[Variant], sources: Mapping[Variant, Sources
 
 
 def pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
-    """At the largest shape, if the overlay gives the right logits at every shape that is timed."""
+    """Return a pass's time at the largest shape, if the logits are right at every timed shape."""
     record, shapes = manifest.record(name), manifest.settings.shapes
     if record.state("timing") != "passed" or not run.record(name, "timing").is_file():
         return None
@@ -80,7 +80,7 @@ def pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
 
 
 def adopt_best_stack(run: RunFolder, manifest: Manifest) -> Step:
-    """Gains are taken to add up. A stack of sound overlays comes before any other."""
+    """Add the stack whose overlays' gains add up to most. One of sound overlays comes first."""
     if waiting := [v.name for v in manifest.variants if v.steps.get("timing", Step(state="skipped")).due]:
         raise InputError(f"{waiting[0]} is not timed yet")
     times = {variant.name: pass_ms(run, manifest, variant.name) for variant in manifest.variants}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -15,6 +15,7 @@ from gpt2_prof.runs.manifest import VariantRecord
 
 MOST_STACKS = 3
 LEAST_GAIN = 0.01  # of a pass, for an overlay to be worth a step
+HEADERS = {op.header for op in OPS.values()}
 
 Stack = tuple[str, ...]  # overlays, in the order in which they are copied
 
@@ -26,7 +27,7 @@ class StackPlanner:
     layers: Mapping[str, Mapping[str, str]]  # the hashes of each overlay's folder, by staged name
 
     def hashes(self, stack: Stack) -> dict[str, str]:
-        """Of a stack's files. An overlay's copy of a baseline file also replaces what lies beneath it."""
+        """Return the hashes of a stack's files. A copy of a baseline file also hides those beneath it."""
         layers = (self._record(BASELINE).files, *(self.layers[name] for name in stack))
         return {file: digest for layer in layers for file, digest in layer.items()}
 
@@ -42,7 +43,7 @@ class StackPlanner:
 
     @cached_property
     def _op_ms(self) -> dict[str, dict[str, float]]:
-        """By variant and op, for those that can be set against the baseline's trace."""
+        """Return the traced times by variant and op, or nothing if the baseline has no trace."""
         traced: dict[str, dict[str, float]] = {}
         for profile in self.results.profiles_at(self.shape):
             ops = traced[profile.variant] = defaultdict[str, float](float)
@@ -58,13 +59,13 @@ class StackPlanner:
         return traced
 
     def _files_behind(self, op: str, name: str, merged: Mapping[str, str]) -> frozenset[str]:
-        """The hashes of the files through which an overlay acts on an op in a stack."""
+        """Return the hashes of the files through which an overlay acts on an op in a stack."""
         record, base = self._record(name), self._record(BASELINE).files
         # Attention calls the softmax, or does without it.
-        headers = [OPS[one].header for one in (op, *["attention"] * (op == "softmax"))]
+        headers = [OPS[op].header, OPS["attention"].header] if op == "softmax" else [OPS[op].header]
         files = {header for header in headers if header in record.changed}
         if not files:  # a shared helper acts on the baseline's kernels, and gpt2.cuh on any
-            files = {file for file in record.changed if file in base} - {one.header for one in OPS.values()}
+            files = {file for file in record.changed if file in base} - HEADERS
             if merged.get(headers[0]) != base.get(headers[0]):
                 files &= {MODEL}
         return frozenset(merged[file] for file in files if merged.get(file) == record.files[file])
@@ -74,12 +75,12 @@ class StackPlanner:
         return [file for file in record.changed if merged.get(file) not in (None, record.files[file])]
 
     def _fits_in(self, name: str, merged: Mapping[str, str]) -> bool:
-        """An overlay may lose whole ops to another, if a trace shows what the rest is worth."""
+        """Whether an overlay survives in a stack. It may lose whole ops, if a trace prices the rest."""
         separable = name in self._op_ms and MODEL not in self._record(name).changed
-        return set(self.hidden(name, merged)) <= {op.header for op in OPS.values() if separable}
+        return set(self.hidden(name, merged)) <= (HEADERS if separable else set())
 
     def estimate(self, stack: Stack) -> float:
-        """Of a pass, in ms. Each overlay scales the ops that it still supplies as it does alone."""
+        """Estimate a pass in ms. Each overlay scales the ops that it still supplies as it does alone."""
         merged = self.hashes(stack)
         traced = [name for name in stack if name in self._op_ms]
         base = self._op_ms.get(BASELINE, {})
@@ -98,16 +99,21 @@ class StackPlanner:
         untraced = (name for name in stack if name not in traced and self._is_faster(name))
         return total - sum(self._timed_ms(BASELINE) - self._timed_ms(name) for name in untraced)
 
+    def _fastest(self, stacks: Iterable[Stack]) -> Stack | None:
+        """Return the first of the stacks with the lowest estimate."""
+        return min(stacks, key=lambda stack: round(self.estimate(stack), 6), default=None)
+
     def _with_one_more(self, stack: Stack, pool: Sequence[str]) -> Stack | None:
-        """An overlay goes beneath the others where only some of its files are better than theirs."""
+        """Return the best stack with one more overlay, at any height, or None if none gains enough."""
         grown = (
             (*stack[:place], name, *stack[place:])
             for place in range(len(stack), -1, -1)
             for name in pool
             if name not in stack
         )
-        whole = (one for one in grown if all(self._fits_in(name, self.hashes(one)) for name in one))
-        best = min(whole, key=lambda one: round(self.estimate(one), 6), default=None)
+        best = self._fastest(
+            new for new in grown if all(self._fits_in(name, self.hashes(new)) for name in new)
+        )
         now = self.estimate(stack)
         return best if best and now - self.estimate(best) > LEAST_GAIN * abs(now) else None
 
@@ -118,23 +124,25 @@ class StackPlanner:
         return path
 
     def path(self, overlays: Collection[str]) -> list[Stack]:
-        """The fastest sound overlay, and then each stack on the way to the best. Empty if none is faster."""
+        """Return the fastest sound overlay and each stack on the way to the best, if any is faster."""
         pool = [name for name in self.results.ranking(self.shape) if name in overlays]
         if not pool or not self._is_faster(pool[0]):
             return []
         path = self._greedy(pool[0], pool)
         # An early step can bar a better end: flash attention may beat the plain softmax, but not a reduction.
-        others = [self._greedy(pool[0], [name for name in pool if name != one]) for one in path[-1]]
-        path = min([path, *others], key=lambda one: round(self.estimate(one[-1]), 6))
+        others = [self._greedy(pool[0], [name for name in pool if name != left_out]) for left_out in path[-1]]
+        path = min([path, *others], key=lambda steps: round(self.estimate(steps[-1]), 6))
         return [*path[:-1][:MOST_STACKS], path[-1]]  # the last step takes all that is left
 
     def with_cache(self, stack: Stack, cache: str) -> Stack | None:
-        """The cache keeps all its own files. It goes lower only where its copies would hide faster ones."""
+        """Return the stack with the cache added as high as pays, or None if the cache alone is as fast.
+
+        None of the cache's own files may be hidden.
+        """
         rest = tuple(name for name in stack if name != cache)
         placed = ((*rest[:place], cache, *rest[place:]) for place in range(len(rest), -1, -1))
-        whole = (one for one in placed if not self.hidden(cache, self.hashes(one)))
-        best = min(whole, key=lambda one: round(self.estimate(one), 6))
-        return best if self.estimate(best) < (1 - LEAST_GAIN) * self.estimate((cache,)) else None
+        best = self._fastest(new for new in placed if not self.hidden(cache, self.hashes(new)))
+        return best if best and self.estimate(best) < (1 - LEAST_GAIN) * self.estimate((cache,)) else None
 
 
 def stack_name(stack: Stack) -> str:

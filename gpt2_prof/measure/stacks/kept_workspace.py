@@ -32,14 +32,14 @@ class StackRecipe(BaseModel):
     flags: list[str]
 
     def options(self, settings: Settings) -> BuildOptions:
-        """With the compiler that built the other variants, if this machine has it."""
+        """Return the build's options, with the compiler of the other variants if this machine has it."""
         chosen = {"nvcc": str(self.nvcc)} if os.access(self.nvcc, os.X_OK) else settings.tool_paths
         return BuildOptions(find_toolkit(chosen), settings.arch, tuple(self.include), tuple(self.flags))
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeptWorkspace(Workspace):
-    """Only the headers beyond the workspace are read where they lie, as in every build."""
+    """A workspace that reads the run's copy. Only headers beyond it are read where they lie."""
 
     copy: Path
 
@@ -48,7 +48,7 @@ class KeptWorkspace(Workspace):
         return cls(recipe.root, recipe.baseline, copy=run.kept_workspace)
 
     def kept(self, own: Path) -> Path:
-        """Where a file or folder of the team's is kept. The baseline may lie outside the workspace."""
+        """Return where a file or folder of the team's is kept. The baseline may lie outside the root."""
         if own.is_relative_to(self.baseline):
             return self.copy / BASELINE / own.relative_to(self.baseline)
         return self.copy / "root" / own.relative_to(self.root)
@@ -66,7 +66,7 @@ class KeptWorkspace(Workspace):
         return origin if is_outside(name) or origin.is_relative_to(self.copy) else self.kept(origin)
 
     def layer(self, overlay: str) -> dict[str, str]:
-        """The hashes of an overlay's files, by staged name."""
+        """Return the hashes of an overlay's files, by staged name."""
         files = Workspace(self.kept(self.root), self.baseline).overlay_files(overlay)
         return {name: sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
 
@@ -76,7 +76,7 @@ class KeptWorkspace(Workspace):
 
 
 def keep_workspace(run: RunFolder, recipe: StackRecipe, variants: Iterable[Sources]) -> None:
-    """A stack may include a file that no single variant does, so the folders are kept whole."""
+    """Copy the overlays' folders into the run, whole: a stack may include a file that no variant does."""
     contents: dict[Path, bytes] = {}
     for folder in (recipe.baseline, *(recipe.root / f"kernels_{name}" for name in recipe.overlays)):
         with suppress(InputError, OSError):  # of a whole library, the files that are included must do

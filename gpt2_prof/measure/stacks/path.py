@@ -3,14 +3,14 @@
 A dozen folders have too many candidates to build in advance, so these are built once the overlays are timed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Caveat, InputError, Variant
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.engine.freezing import freeze
+from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.stacks.automatic import pass_ms
 from gpt2_prof.measure.stacks.choice import Stack, StackPlanner, stack_name
 from gpt2_prof.measure.stacks.kept_workspace import KeptWorkspace, StackRecipe, read_recipe
@@ -29,21 +29,21 @@ def _has_cache(record: VariantRecord) -> bool:
 
 
 def _best_cache(results: Results, overlays: Sequence[str]) -> str | None:
-    """The sound overlay with a KV cache that generates fastest."""
+    """Return the sound overlay with a KV cache that generates fastest."""
     timings = results.generation[SEQUENCE].timings if SEQUENCE in results.generation else {}
     cached = [
         name for name in results.sound if name in overlays and _has_cache(results.manifest.record(name))
     ]
     if _has_cache(results.manifest.record(BASELINE)):  # most overlays then merely inherit it
         cached = [name for name in cached if "kernels/attention.cuh" in results.manifest.record(name).changed]
-    times = {name: [one.ms for (own, _), one in timings.items() if own == name] for name in cached}
+    times = {name: [timing.ms for (own, _), timing in timings.items() if own == name] for name in cached}
     return min((name for name in cached if times[name]), key=lambda name: sum(times[name]), default=None)
 
 
 def _built_path(
     results: Results, recipe: StackRecipe, workspace: KeptWorkspace, manifest: Manifest
 ) -> tuple[list[Stack], dict[Stack, Build]]:
-    """The path's steps, of which the first is a single overlay, and the builds of the others."""
+    """Return the path's steps, of which the first is a single overlay, and the builds of the others."""
     merged = cache(lambda stack: workspace.merged(Variant(stack)))
     largest = max(manifest.settings.shapes, key=lambda shape: shape.tokens)
     overlays = recipe.overlays
@@ -66,19 +66,8 @@ def _built_path(
     return path[:broken], builds
 
 
-def _frozen(
-    run: RunFolder, recipe: StackRecipe, build: Build, baseline: Mapping[str, str], generates: bool
-) -> VariantRecord:
-    sources, root = build.sources, recipe.root
-    origins = {f: str(p.relative_to(root)) for f, p in sources.origins.items() if p.is_relative_to(root)}
-    changed = [name for name, digest in sources.hashes.items() if baseline.get(name) != digest]
-    record = freeze(run, build, recipe.steps, origins, changed, generates)
-    record.automatic = True
-    return record
-
-
 def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
-    """The manifest gains all the stacks or none, so an interrupted choice is simply made again."""
+    """Choose and build the stacks. The manifest gains all or none, so an interruption does no harm."""
     baseline, recipe = manifest.record(BASELINE), read_recipe(run)
     if baseline.steps["timing"].due:
         raise InputError("the baseline is not timed yet")
@@ -96,7 +85,8 @@ def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
     for number, stack in enumerate(path[1:]):
         # The step before the cache generates too, to show what the cache adds to those kernels.
         generates = recipe.all_generate or any(cached[number : number + 2])
-        record = _frozen(run, recipe, builds[stack], baseline.files, generates)
+        record = freeze(run, builds[stack], recipe.steps, recipe.root, baseline.files, generates)
+        record.automatic = True
         record.against = before.name if before.generation or not cached[number] else BASELINE
         texts.by_hash |= kept_texts(record, builds[stack].sources.contents)
         records.append(before := record)
@@ -106,9 +96,9 @@ def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
 
 
 def needs_counters(run: RunFolder, manifest: Manifest, stack: VariantRecord) -> bool:
-    """ncu is slow, so of the path's stacks only the fastest sound one gets it."""
+    """Whether a stack is the fastest sound one of the path. ncu is slow, so no other gets it."""
     stacks = [record for record in manifest.variants if record.automatic and record.sound]
     # A forward pass does not use the cache, so a stack with one is chosen only if all have one.
-    rivals = [one for one in stacks if not _has_cache(one)] or stacks
-    times = {one.name: ms for one in rivals if (ms := pass_ms(run, manifest, one.name))}
+    rivals = [record for record in stacks if not _has_cache(record)] or stacks
+    times = {rival.name: ms for rival in rivals if (ms := pass_ms(run, manifest, rival.name))}
     return stack.name == min(times, key=times.__getitem__, default=None)

@@ -34,34 +34,31 @@ def _subjects(task: Task) -> list[Scored]:
     return subjects
 
 
-def _apart(a: float, b: float) -> float:
-    return max(a / b, b / a)
-
-
 def _verdict(scores: dict[Scored, Perplexity], subjects: Sequence[Scored]) -> Step:
-    """The window's own cost is no fault, however high it is: the course has defined the window."""
+    """Judge the scores. The window's own cost is no fault, since the course has defined the window."""
     if lost := [subject for subject in subjects if subject not in scores]:
         whose = NAMES.get(lost[0], "the reference")
         hint = "the later layers' scores overflow a softmax that does not subtract each row's largest"
         return Step(state="failed", detail=f"on real text {whose} gives NaN or infinity; perhaps {hint}")
     own = [scores[subject] for subject in subjects if subject in NAMES]
     told = "; ".join(
-        f"{NAMES[one.subject]} scores {number(one.perplexity)} against the model's {number(one.reference)}"
-        for one in own
+        f"{NAMES[score.subject]} scores {number(score.perplexity)} "
+        f"against the model's {number(score.reference)}"
+        for score in own
     )
     if any(map(is_ruined, own)):
         return Step(
             state="failed", detail=f"{told}; beyond a factor of {RUINOUS_FACTOR}, the output is ruined"
         )
     kernel, window = scores.get(Scored.KERNEL), scores.get(Scored.WINDOW)
-    if kernel and window and _apart(kernel.perplexity, window.perplexity) > MOST_DRIFT:
+    if kernel and window and not 1 / MOST_DRIFT <= kernel.perplexity / window.perplexity <= MOST_DRIFT:
         right = f"a right window scores {number(window.perplexity)}, so it is wrong on some layer's values"
         return Step(state="failed", detail=f"{told}, but {right}")
     return Step(state="passed", detail=told)
 
 
 def run_perplexity(task: Task, device: str = "cuda", tokens: Sequence[int] | None = None) -> Step:
-    """`tokens` takes the place of the text that ships."""
+    """Score the text that ships, or else `tokens`, with each of the variant's changes to the output."""
     settings, name = task.manifest.settings, task.variant.name
     if settings.weights == RANDOM:
         return Step(state="skipped", detail="random weights predict no text, with or without a change")

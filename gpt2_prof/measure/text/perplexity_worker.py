@@ -29,7 +29,7 @@ UNTRAINED = 0.1  # a perplexity above this share of the vocabulary is little bet
 
 
 def prompt_of(subject: Scored, shape: Shape) -> int:
-    """Half of a decoded sequence is its prompt, so that the score depends on both ways into the cache."""
+    """Return the prompt's length. For decoding it is half, so that both ways into the cache count."""
     return shape.T // 2 if subject is Scored.DECODING else 1
 
 
@@ -40,7 +40,7 @@ class Scorer:
         self.config = self.model.config
 
     def shape_of(self, subject: Scored) -> Shape:
-        """As many whole sequences as the text fills."""
+        """Return the shape of as many whole sequences as the text fills."""
         length = min(self.config.max_positions, len(self.job.tokens))
         if subject is not Scored.DECODING:
             return Shape(len(self.job.tokens) // length, length)
@@ -54,7 +54,7 @@ class Scorer:
         return functional.cross_entropy(logits[:, : self.config.vocab], following).item()
 
     def mean_loss(self, logits_of: Callable[[Tensor], Tensor], shape: Shape, prompt: int = 1) -> float:
-        """Of the tokens after the prompt. `logits_of` takes one sequence as a batch."""
+        """Return the mean loss of the tokens after the prompt. `logits_of` takes a batch of one."""
         rows = self._rows(shape)
         return fmean(self._loss(logits_of(row[None])[0, prompt - 1 : -1], row[prompt:]) for row in rows)
 
@@ -64,7 +64,7 @@ class Scorer:
         return logits
 
     def _team_pass(self, shape: Shape) -> float:
-        """All sequences in one batch, so that code which mixes them up shows."""
+        """Return the loss of one pass over all sequences, so that code which mixes them up shows."""
         rows = self._rows(shape)
         with self.watch():
             forward.drive(self.library, c_ints(rows.flatten().tolist()), shape).run()
@@ -77,7 +77,7 @@ class Scorer:
         generator = Generator(self.library, rows.flatten().tolist(), shape, shape.T - 1)
         for position in range(prompt - 1, shape.T - 1):
             with self.watch():
-                generator.do(generator.step(position) if position >= prompt else generator.prompt(prompt))
+                generator.do(generator.up_to(position, prompt))
                 logits = self._team_logits(shape.B)
             losses.append(self._loss(logits, rows[:, position + 1]))
         return fmean(losses)

@@ -33,7 +33,7 @@ class TextRequest:
     def of(
         cls, prompt: str, tokenizer: Tokenizer, model: ModelConfig, new: int, temperature: float, seed: int
     ) -> "TextRequest":
-        """An empty prompt begins a new text."""
+        """Tokenize a prompt, and refuse one that does not fit. An empty prompt begins a new text."""
         if len(prompt) > MAX_PROMPT_CHARACTERS:
             raise InputError(f"the prompt has over {MAX_PROMPT_CHARACTERS:,} characters; shorten it")
         tokens = tokenizer.encode(prompt.encode(errors="replace").decode() or END_OF_TEXT).ids
@@ -50,7 +50,7 @@ class TextRequest:
 def failed_check(
     run: RunFolder, variant: VariantRecord, request: TextRequest, device: str = "cuda"
 ) -> Check | None:
-    """Of the first few steps after a prompt of this length."""
+    """Verify the first few steps after a prompt of this length, and return the check if it fails."""
     settings, shape = run.load().settings, Shape(1, len(request.prompt), min(request.new, 8))
     job = VerifyJob(
         library=run.library(variant.name),

@@ -13,7 +13,7 @@ from gpt2_prof.workloads.generator import Generator
 
 
 class TextJob(ChildJob):
-    """It posts a NewToken after each step."""
+    """Continuing a prompt. The child posts a NewToken after each step."""
 
     module = "gpt2_prof.measure.text.prompt_worker"
     imports_torch = False
@@ -44,7 +44,7 @@ def continue_prompt(job: TextJob, channel: Channel) -> None:
         library.call("gpt2prof_seed", job.seed)
         clock = wall_clock(library.wait)
         for position in range(shape.T - 1, shape.length - 1):
-            ms = clock(generator.step(position) if position >= shape.T else generator.prompt(shape.T))
+            ms = clock(generator.up_to(position, shape.T))
             token = generator.rows[0][position + 1] = generator.chosen[0]
             channel.post(NewToken(token=token, ms=ms))
             if token == job.end_token:

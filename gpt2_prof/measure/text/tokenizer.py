@@ -10,7 +10,7 @@ GPT2, FILE = "openai-community/gpt2", "tokenizer.json"
 
 
 def load_tokenizer(weights: str) -> Tokenizer:
-    """The one in the weights' folder, or else the one that all sizes of GPT-2 share."""
+    """Load the tokenizer in the weights' folder, or else the one that all sizes of GPT-2 share."""
     place = typed_path(weights)
     own = (place if place.is_dir() else place.parent) / FILE
     try:

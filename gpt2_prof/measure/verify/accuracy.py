@@ -15,7 +15,7 @@ CHUNK_ELEMENTS = 1 << 24  # keeps the float64 temporaries small beside 4096 x 50
 
 @dataclass(frozen=True)
 class Errors:
-    """A value that is not finite counts as an infinite error, so it passes no limit."""
+    """An output's errors. A value that is not finite counts as an infinite one, so it passes no limit."""
 
     max_error: float
     rmse: float
@@ -33,7 +33,7 @@ def as_rows(tensor: Tensor) -> Tensor:
 
 
 def count_strict_misses(output: Tensor, expected: Tensor, allowed: Tensor) -> tuple[int, int]:
-    """How many values are off by more than `allowed`: beyond FP32's rounding, and within it.
+    """Count the values that are off by more than `allowed`: beyond FP32's rounding, and within it.
 
     Among millions of values a few lie so near zero that no FP32 sum meets a relative limit on them. Their
     errors are still tiny beside the rest of their row, whereas TF32's are a hundred times larger.
@@ -45,7 +45,7 @@ def count_strict_misses(output: Tensor, expected: Tensor, allowed: Tensor) -> tu
 
 
 def centred_error(output: Tensor, expected: Tensor) -> float:
-    """The worst row's relative error, once each row's mean is removed."""
+    """Return the worst row's relative error, once each row's mean is removed."""
     step = max(1, CHUNK_ELEMENTS // output.shape[-1])
     chunks = zip(*(torch.split(as_rows(x), step) for x in (output, expected)), strict=True)
     centred = ([rows - rows.double().mean(1, keepdim=True) for rows in pair] for pair in chunks)
@@ -53,7 +53,7 @@ def centred_error(output: Tensor, expected: Tensor) -> float:
 
 
 def measure_errors(output: Tensor, expected: Tensor) -> Errors:
-    """Rows run along the last dimension. Narrow rows are judged together with their neighbours."""
+    """Measure the errors by rows of the last dimension. Narrow rows are joined with their neighbours."""
     if output.shape != expected.shape:
         raise ValueError(f"comparing {output.shape} with {expected.shape}")
     largest = squares = 0.0

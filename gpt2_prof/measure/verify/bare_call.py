@@ -18,7 +18,7 @@ PIECE = 1 << 20  # values, which are repeated to fill a larger buffer
 
 
 def call_of(op: str, site: str, shape: Shape, problem: Problem) -> BareCall:
-    """What the model would have written before the call is filled, and the rest is left for initcheck."""
+    """Describe a problem's call. Only what the model would have written is filled, for initcheck."""
     buffers = {} if problem.in_place else {"out": Buffer(count=problem.expected.numel())}
     for name, count in problem.scratch.items():
         given = problem.overwritten[name].numel() if name in problem.overwritten else 0
@@ -30,7 +30,7 @@ def call_of(op: str, site: str, shape: Shape, problem: Problem) -> BareCall:
 
 
 def window_call(model: ModelConfig) -> BareCall:
-    """No pass calls windowed attention, so the sanitizers would otherwise never see it."""
+    """Describe a call of windowed attention for the sanitizers, since no pass makes one."""
     outputs, name = WINDOW_LENGTH * model.channels, local_attention.NAME
     buffers = {"out": Buffer(count=outputs), "qkvr": Buffer(count=3 * outputs)}
     buffers["inp"] = Buffer(count=3 * outputs, filled=3 * outputs)
@@ -43,7 +43,7 @@ def _fill(library: Library, address: int, buffer: Buffer) -> None:
     integers = random.integers(buffer.integers_below or 1, size=PIECE, dtype=np.int32)
     values = integers if buffer.integers_below else random.standard_normal(PIECE, np.float32)
     zeros = np.zeros(PIECE, np.float32)
-    for piece, count in ((zeros, buffer.count * buffer.zeroed), (values, buffer.filled)):
+    for piece, count in ((zeros, buffer.count if buffer.zeroed else 0), (values, buffer.filled)):
         for start in range(0, count, PIECE):
             to, size = ctypes.c_void_p(address + FLOAT * start), FLOAT * min(PIECE, count - start)
             library.call("gpt2prof_copy", to, ctypes.c_void_p(piece.ctypes.data), ctypes.c_size_t(size))
@@ -51,7 +51,7 @@ def _fill(library: Library, address: int, buffer: Buffer) -> None:
 
 @contextmanager
 def prepared(library: Library, call: BareCall) -> Iterator[Call]:
-    """Each buffer has an allocation of its own, as in the course's tests, so memcheck sees every overrun."""
+    """Yield the call, ready to be made. Each buffer is its own allocation, so memcheck sees overruns."""
     op, arguments = OPS[call.op], dict[str, object](call.scalars)
     with ExitStack() as allocated:
         for name, buffer in call.buffers.items():

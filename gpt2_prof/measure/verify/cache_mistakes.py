@@ -58,7 +58,7 @@ WRONG_CACHES: list[tuple[str, Seen]] = [
 
 
 def mistaken_logits(reference: TorchGpt2, tokens: Tensor) -> Iterator[tuple[str, Tensor]]:
-    """Each bug, with its logits for the last of these tokens when all the others are the prompt."""
+    """Yield each bug, with its logits for the last of these tokens when the others are the prompt."""
     batch, position = len(tokens), tokens.shape[1] - 1
     cache = StaticCache(reference, batch, position)
     cache.prefill(tokens[:, :-1])

@@ -43,7 +43,7 @@ class VerifyCase:
         return check
 
     def is_due(self, done: Sequence[Check]) -> bool:
-        """A hard input tells nothing about an op that is wrong on an easier one of the same shape."""
+        """Whether the case is still to be tried. A hard input is, only if the easier ones have passed."""
         alike = [c for c in done if (c.op, c.shape, c.alignment) == (self.op, self.shape, self.alignment)]
         if any(check.site == self.site for check in alike):
             return False
@@ -55,16 +55,16 @@ class VerifyCase:
 
 
 def generation_cases(settings: Settings) -> list[VerifyCase]:
-    """A short context comes first, where each of the usual bugs gives logits of its own."""
+    """Return generation's cases. The first is short, so that each usual bug gives logits of its own."""
     most = settings.model.max_positions
     usual = [Shape(1, 5, 4), Shape(1, 1, 4), Shape(3, 7, 3), Shape(2, 35, 5), Shape(1, max(1, most - 4), 4)]
-    timed = (one.shape for one in settings.scenarios if one.workload == GENERATE)
+    timed = (scenario.shape for scenario in settings.scenarios if scenario.workload == GENERATE)
     shapes = (shape for shape in dict.fromkeys([*usual, *timed]) if shape.length <= most)
     return [VerifyCase(GENERATE, GENERATE, shape, None) for shape in shapes]
 
 
 def hard_cases(easy: Sequence[VerifyCase]) -> list[VerifyCase]:
-    """At shapes that are also verified on ordinary data, so that only the data differs."""
+    """Return the hard inputs' cases, at the shapes of easy ones, so that only the data differs."""
     usable = (case for case in easy if case.site == case.op and case.alignment in (16, None))
     cases = []
     for op, own in grouped(usable, lambda case: case.op).items():
@@ -78,7 +78,7 @@ def hard_cases(easy: Sequence[VerifyCase]) -> list[VerifyCase]:
 def plan_cases(
     settings: Settings, optional_ops: Sequence[str] = (), generates: bool = False
 ) -> list[VerifyCase]:
-    """Op by op, and aligned first. A crash ends an op's cases, and the earlier ones help to explain it."""
+    """Return all cases, op by op and aligned first, so that earlier ones help to explain a crash."""
     model = settings.model
     fitting = [shape for shape in (COURSE_SHAPE, RAGGED_SHAPE) if model.max_positions >= shape.T]
     shapes = list(dict.fromkeys([*fitting, *settings.shapes]))
@@ -102,9 +102,11 @@ def plan_cases(
     ]
     scenarios = [] if settings.ops else settings.model_copy(update={"shapes": shapes}).scenarios
     cases += [
-        VerifyCase(one.workload, one.phase, one.shape, None) for one in scenarios if one.workload != GENERATE
+        VerifyCase(scenario.workload, scenario.phase, scenario.shape, None)
+        for scenario in scenarios
+        if scenario.workload != GENERATE
     ]
-    cases += generation_cases(settings) * generates
+    cases += generation_cases(settings) if generates else []
     # An op beside the model comes last, so that its crash costs the model no case. The course's test gives
     # each of its buffers an allocation of its own, which is aligned.
     own = ((name, case) for name, op in ops.items() if op.own_cases for case in op.own_cases(model))

@@ -57,9 +57,7 @@ class GenerationTrial:
         logits = torch.full((self.shape.B, len(like)), math.nan, device=like.device)
         self.library.wait()
         with watch():
-            generator.do(
-                generator.step(position) if position >= self.shape.T else generator.prompt(self.shape.T)
-            )
+            generator.do(generator.up_to(position, self.shape.T))
             self.library.copy_logits(logits, logits.numel())
         return logits[:, : self.vocab]
 

@@ -48,5 +48,5 @@ class Guarded:
             self.values.fill_(math.nan)
 
     def strays(self) -> tuple[int, int]:
-        """How many floats were overwritten before the start, and past the end."""
+        """Count the floats that were overwritten before the start, and past the end."""
         return int((~is_poison(self.before)).sum()), int((~is_poison(self.after)).sum())

@@ -20,7 +20,7 @@ CHANGED = ("wpe", "ln1w", "ln1b", "qkvw", "qkvb")
 
 
 def _add_peaks(tensors: dict[str, Floats], heads: int, last: int) -> None:
-    """In each head, the key of one position up to `last` scores LARGE more with every query.
+    """Make one key of each head, at a position up to `last`, score LARGE more with every query.
 
     One channel of that position's embedding marks it, and the head's first channel reads the mark.
     """
@@ -39,7 +39,7 @@ def _add_peaks(tensors: dict[str, Floats], heads: int, last: int) -> None:
 def with_large_scores(
     checkpoint: Path, reference: TorchGpt2, shape: Shape
 ) -> Iterator[tuple[Path, TorchGpt2]]:
-    """Its checkpoint and its reference. The file has no name, so a crash leaves nothing behind."""
+    """Yield the changed checkpoint and its reference. The file has no name, so a crash leaves none."""
     with tempfile.TemporaryFile() as file:
         copy = shutil.copyfile(checkpoint, Path(f"/proc/self/fd/{file.fileno()}"))
         config, tensors = read_checkpoint(copy, writable=True)

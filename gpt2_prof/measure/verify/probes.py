@@ -14,9 +14,12 @@ SAME_ERROR = 0.25  # two wrong outputs are the same if they are this much closer
 
 
 def source_of_nan(trial: OpTrial, watch: Watch) -> str:
-    """Zero all that the op should not read, then put NaN back in one place at a time. It spoils the trial."""
+    """Return which stray read gives an op its NaN, or "". The trial can't be used afterwards.
+
+    It zeroes all that the op should not read, then puts NaN back in one place at a time.
+    """
     guarded = trial.data.guarded
-    places = {f"it reads outside `{name}`": [one.before, one.after] for name, one in guarded.items()}
+    places = {f"it reads outside `{name}`": [buffer.before, buffer.after] for name, buffer in guarded.items()}
     for name in ("out", *trial.problem.scratch):
         if name in guarded:
             places[f"it reads or adds to `{name}` before writing it"] = [guarded[name].values]
@@ -24,28 +27,31 @@ def source_of_nan(trial: OpTrial, watch: Watch) -> str:
     def is_finite(poisoned: str = "") -> bool:
         for cause, parts in places.items():
             for part in parts:
-                part.view(torch.int32).fill_(POISON * (cause == poisoned))
+                part.view(torch.int32).fill_(POISON if cause == poisoned else 0)
         return bool(trial.output(watch).isfinite().all())
 
     return next((cause for cause in places if not is_finite(cause)), "") if is_finite() else ""
 
 
-def _alike(one: Tensor, other: Tensor, off_by: float | None) -> bool:
+def _alike(first: Tensor, other: Tensor, off_by: float | None) -> bool:
     if off_by is None:
-        return torch.equal(one.isfinite(), other.isfinite())
-    return measure_errors(one, other.double()).relative <= SAME_ERROR * off_by
+        return torch.equal(first.isfinite(), other.isfinite())
+    return measure_errors(first, other.double()).relative <= SAME_ERROR * off_by
 
 
 def cause_of_wrong_pass(
     call: int, repeat: Callable[[], WrongPass | None], is_right_at_first: Callable[[], bool]
 ) -> str:
-    """`repeat` makes the same calls on a newly opened model. It returns None if all are right.
+    """Tell a race, kept state and a fixed error apart, for a pass that is wrong at that call.
 
+    `repeat` makes the same calls on a newly opened model, and returns None if all are right.
     The second call is the first with its tokens, so `is_right_at_first` tells whether those are to blame.
     """
-    one, other = repeat(), repeat()
-    if not (one and other and one.call == other.call and _alike(one.logits, other.logits, one.off_by)):
+    first, other = repeat(), repeat()
+    if not (
+        first and other and first.call == other.call and _alike(first.logits, other.logits, first.off_by)
+    ):
         return RACE
-    if one.call == call and (call == 0 or (call == 1 and not is_right_at_first())):
+    if first.call == call and (call == 0 or (call == 1 and not is_right_at_first())):
         return WIRING
     return KEPT_STATE

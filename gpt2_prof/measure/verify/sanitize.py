@@ -32,7 +32,7 @@ CLEARED_OUTPUTS = (
 
 
 def is_set_up_error(finding: str, outcome: ChildOutcome) -> bool:
-    """The sanitizer also counts CUDA calls that fail on a busy or full GPU, or that probe an older driver."""
+    """Whether a finding is a CUDA call that failed on a busy or full GPU, or probed an older driver."""
     excused = not outcome.reached("kernels") or OUT_OF_MEMORY.search(finding) or "cuGetProcAddress" in finding
     return bool(excused and API_ERROR.search(finding))
 
@@ -40,7 +40,7 @@ def is_set_up_error(finding: str, outcome: ChildOutcome) -> bool:
 def sanitized_scenarios(
     settings: Settings, most_shapes: int | None, method: Method | None = None
 ) -> list[Scenario]:
-    """Each of the run's workloads at its own small shapes."""
+    """Return each of the run's workloads at its own small shapes."""
     most = settings.model.max_positions
     generated = sanitized(settings.model, method, short_only=bool(most_shapes)) if method else []
     return [
@@ -52,7 +52,7 @@ def sanitized_scenarios(
 
 
 def sanitized_calls(settings: Settings) -> list[CallRequest]:
-    """The ops of a run with --op, at the sizes at which a sanitizer would meet them in a pass."""
+    """Return the calls of a run with --op, at the sizes at which a sanitizer would meet them in a pass."""
     model = cut_config(settings.model, 1, SANITIZER_VOCAB)
     shapes = [scenario.shape for scenario in sanitized_scenarios(settings, None)]
     own = {local_attention.NAME: [Shape(1, WINDOW_LENGTH)]}
@@ -65,16 +65,17 @@ def sanitized_calls(settings: Settings) -> list[CallRequest]:
 
 
 def _smallest_of_each_op(calls: Sequence[BareCall]) -> list[BareCall]:
-    """racecheck would take ten times as long over all five of the matmul's calls."""
+    """Return each op's smallest call. racecheck takes ten times as long over all five of the matmul's."""
     own = grouped(calls, lambda call: call.op).values()
     at_first_shape = ([call for call in alike if call.shape == alike[0].shape] for alike in own)
     return [
-        min(alike, key=lambda call: sum(one.count for one in call.buffers.values()))
+        min(alike, key=lambda call: sum(buffer.count for buffer in call.buffers.values()))
         for alike in at_first_shape
     ]
 
 
 def run_sanitizer(tool: str, task: Task) -> Step:
+    """Run one of compute-sanitizer's tools on a small model, or on the calls of a run with --op."""
     log, job = task.run.sanitizer_log(task.variant.name, tool), task.passes("sanitizer")
     log.unlink(missing_ok=True)
     # The log is named relative to the child's folder, since `%` in a path is a pattern to these tools.
@@ -89,21 +90,22 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     elif tool == "racecheck":
         job.calls = _smallest_of_each_op(job.calls)
     has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
-    job.clear_outputs = tool == "initcheck" and has_tma and task.variant.uses_tma
-    for call in job.calls if job.clear_outputs and task.manifest.settings.ops else ():
-        call.buffers["out"].zeroed = True
-    if job.clear_outputs and task.variant.state("verify") == "failed":
-        return Step(state="skipped", detail="it can't see TMA stores, and the outputs failed verification")
+    job.clear_outputs = tool == "initcheck" and has_tma and task.variant.may_use_tma
     if job.clear_outputs:
+        if task.variant.state("verify") == "failed":
+            return Step(
+                state="skipped", detail="it can't see TMA stores, and the outputs failed verification"
+            )
         under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
-
+        for call in job.calls if task.manifest.settings.ops else ():
+            call.buffers["out"].zeroed = True
     if tool == "racecheck":
         under += ["--print-limit", "0"]
     most_bytes = RACE_FLOOD_BYTES if tool == "racecheck" else FLOOD_BYTES
     nvcc = task.manifest.tools.get("nvcc")
 
     def flooded() -> bool:
-        """Counting a million findings takes minutes, and changes no verdict."""
+        """Whether to stop early. Counting a million findings takes minutes, and changes no verdict."""
         is_long = log.exists() and log.stat().st_size > most_bytes
         return is_long and read_sanitizer(log, nvcc).verdict == "failed"
 

@@ -23,15 +23,18 @@ def migrated(manifest: Fields) -> Fields:
         manifest = manifest | {"caveats": caveats}
     notes = (re.match(r"(\w+)=(.*) was set, ", str(note), re.DOTALL) for note in manifest.get("notes", []))
     switches = {note[1]: note[2] for note in notes if note}
-    return {"switches": switches} | manifest | {"variants": list(map(_with_typed_steps, variants))}
+    records = {"variants": variants, "stacks": manifest.get("stacks", [])}
+    return {"switches": switches} | manifest | {key: list(map(_variant, old)) for key, old in records.items()}
 
 
-def _with_typed_steps(variant: Fields) -> Fields:
+def _variant(variant: Fields) -> Fields:
     steps = dict(dict(variant).get("steps", {}))
     for name, step in steps.items():
         stored = {field: value for field, value in dict(step).items() if value not in (None, "", [])}
         steps[name] = _facts_in(name, str(stored.get("detail", "")), variant) | stored
-    return variant | {"steps": steps}
+    if (may_use_tma := variant.get("may_use_tma")) is None:  # format 1 has only the precision to go by
+        may_use_tma = variant.get("precision") not in (None, "fp32")
+    return variant | {"steps": steps, "may_use_tma": may_use_tma}
 
 
 def _facts_in(step: str, detail: str, variant: Fields) -> Fields:
@@ -50,14 +53,14 @@ def _facts_in(step: str, detail: str, variant: Fields) -> Fields:
 
 
 def _topic_of(note: str) -> Topic:
-    """Format 1 kept only a caveat's text. These are the openings that it gave to the special ones."""
+    """Return the topic of a caveat of format 1, which kept only its text."""
     if note.startswith("initcheck does not see"):
         return Topic.SANITIZER
     return Topic.MIXED_GPUS if note.startswith("The files come from different GPUs") else Topic.GENERAL
 
 
 def _origins(variant: Fields, manifest: Fields) -> dict[str, str]:
-    """A file that differs from the baseline's came from an overlay: in a stack, one with that file."""
+    """Return each staged file's own path. A changed file of a stack is from an overlay that has it."""
     named = re.search(r"--baseline ([\w.-]+)", manifest.get("command", ""))
     others = {other["name"]: other.get("files", {}) for other in manifest["variants"]}
     overlays, origins = variant["name"].split("+"), {}

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.ops import REQUIRED_OPS, local_attention
@@ -15,7 +16,7 @@ from gpt2_prof.workspace.generation import method_of, resizes
 
 
 def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
-    """The instances of a template share a name."""
+    """Return the facts of the kernels with one name, such as the instances of a template."""
     return KernelFacts(
         multiplies=any(traits(kernel).multiplies for kernel in instances),
         tensor_formats=sorted({name for kernel in instances for name in traits(kernel).tensor_formats}),
@@ -24,7 +25,10 @@ def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
 
 
 def with_extra_steps(steps: Sequence[str], record: VariantRecord) -> list[str]:
-    """A windowed attention in the baseline is not measured again with each overlay that keeps it."""
+    """Return the steps with the perplexity and the window added, where those apply.
+
+    A windowed attention in the baseline is not measured again with each overlay that keeps it.
+    """
     op = local_attention.OP
     windowed = op.name in record.optional_ops and (op.header in record.changed or not record.changed)
     applies = {"perplexity": windowed or record.changes_output, "window": windowed}
@@ -36,12 +40,13 @@ def freeze(
     run: RunFolder,
     build: Build,
     steps: Sequence[str],
-    origins: Mapping[str, str],
-    changed: Sequence[str],
+    root: Path,
+    baseline_hashes: Mapping[str, str],
     generates: bool,
     changes_output: bool = False,
     whole_model: bool = True,
 ) -> VariantRecord:
+    """Copy a build into the run, and return its record. `root` is the workspace's."""
     sources, name = build.sources, build.sources.variant.name
     record = VariantRecord(
         name=name,
@@ -54,8 +59,12 @@ def freeze(
         changes_output=changes_output,
         source_hash=sources.digest,
         files=sources.hashes,
-        origins=dict(origins),
-        changed=list(changed),
+        origins={
+            file: str(path.relative_to(root))
+            for file, path in sources.origins.items()
+            if path.is_relative_to(root)
+        },
+        changed=[file for file, digest in sources.hashes.items() if baseline_hashes.get(file) != digest],
         flags=build.flags,
     )
     steps = with_extra_steps(steps, record) if whole_model else steps
