@@ -117,9 +117,9 @@ def _profiles(
     return profiles
 
 
-def _timing(rows: Iterable[Columns]) -> Timing:
+def _timing(rows: Sequence[Columns]) -> Timing:
     rounds = grouped(rows, lambda row: row.get("round")).values()
-    return Timing.of([[row["ms"] for row in samples] for samples in rounds])
+    return Timing.of([[row["ms"] for row in samples] for samples in rounds], rows[0].get("clock"))
 
 
 def _of_one_kind(rows: list[Columns]) -> list[Columns]:

@@ -25,7 +25,7 @@ from gpt2_prof.ops import OPS
 from gpt2_prof.runs.checks import Check, Symptom, first_warnings
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import SANITIZERS, SWEEP, Step
-from gpt2_prof.runs.timings import Peers, Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds, Timings
 from gpt2_prof.workloads import WORKLOADS
 
 
@@ -98,7 +98,7 @@ def run_timing(task: Task, device: str = "cuda") -> Step:
             raise task.refusal(outcome.ending)
         if not outcome.reached("done"):
             return Step(state="failed", detail=f"the process {outcome.ending.describe()}")
-        timing.rounds += outcome.results(Round)
+        timing.rounds += outcome.results(Measurement)
     write_record(task.run.record(task.variant.name, "timing"), timing)
     counts: Counter[str] = Counter()
     for one in timing.rounds:
@@ -115,7 +115,7 @@ def run_peers(run: RunFolder) -> Step:
     outcome = run_in_child(job, run.path / "peers.out", START_UP_S, env=peer_environment())
     if not outcome.reached("done"):
         raise InputError(f"measuring the ceilings and PyTorch {outcome.ending.describe()}; see peers.out")
-    write_record(run.peers, outcome.results(Peers)[0])
+    write_record(run.peers, outcome.results(Timings)[0])
     return Step(state="passed")
 
 

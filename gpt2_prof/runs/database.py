@@ -13,7 +13,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from gpt2_prof import __version__
-from gpt2_prof.core import InputError, Shape
+from gpt2_prof.core import InputError, Size
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import replacing
 from gpt2_prof.core.writes import failed_write
@@ -30,7 +30,7 @@ from gpt2_prof.runs.profiles import launches_without_lines, read_counters, read_
 from gpt2_prof.runs.records import Perplexities, Perplexity
 from gpt2_prof.runs.rule_results import RuleResult, Rules
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
-from gpt2_prof.runs.timings import OpSamples, OpTimings, Peers, PeerTiming, Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds, Timings
 
 
 def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
@@ -114,7 +114,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
             insert(database, "steps", [{"step": name, **step.model_dump(mode="json")}], variant.name)
     if manifest.peers and manifest.peers.state == "passed":
         try:
-            peers = read_stored(run.peers, Peers)
+            peers = read_stored(run.peers, Timings)
             insert(database, "ceilings", ({"name": n, "value": rate} for n, rate in peers.ceilings.items()))
             insert(database, "peer_timings", (row for timing in peers.timings for row in _samples(timing)))
         except (InputError, OSError) as error:
@@ -133,8 +133,8 @@ def _keep_shared_shapes(database: Database, manifest: Manifest) -> None:
         database.conn.execute(f"DELETE FROM {table} WHERE phase || ' ' || shape NOT IN ({marks})", kept)
 
 
-def _samples(timed: Round | PeerTiming | OpSamples, **more: int) -> list[dict[str, object]]:
-    fields = timed.model_dump(mode="json") | more
+def _samples(timed: Measurement, **more: int) -> list[dict[str, object]]:
+    fields = timed.model_dump(mode="json", exclude={"variant"}) | more  # older records name none
     return [fields | {"ms": ms} for ms in timed.ms]
 
 
@@ -170,13 +170,11 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
             "checks": [check.model_dump(mode="json") for check in read_stored(record, Verification).checks]
         }
     if name == "timing" and passed:
-        numbers: dict[tuple[str, Shape], Iterator[int]] = defaultdict(count)
+        numbers: dict[tuple[str, Size], Iterator[int]] = defaultdict(count)
         numbered = ((one, next(numbers[one.phase, one.shape])) for one in read_stored(record, Rounds).rounds)
         return {"timings": [row for one, n in numbered for row in _samples(one, round=n)]}
     if name == "window" and (passed or record.exists()):  # it keeps the times of the calls that were right
-        return {
-            "op_timings": [row for one in read_stored(record, OpTimings).timings for row in _samples(one)]
-        }
+        return {"op_timings": [row for one in read_stored(record, Timings).timings for row in _samples(one)]}
     if name == "perplexity" and (passed or record.exists()):
         return {
             "perplexities": [one.model_dump(mode="json") for one in read_stored(record, Perplexities).scores]

@@ -34,7 +34,7 @@ SCHEMA: dict[str, dict[str, type]] = {
     | PHASE
     | {"printed_lines": int, "estimated": int, "reallocation_ms": float},
     "peer_timings": {"peer": str, "mode": str, "shape": str, "ms": float} | PHASE | {"tuned": int},
-    "op_timings": {"variant": str, "op": str, "shape": str, "ms": float},
+    "op_timings": {"variant": str, "op": str, "shape": str, "ms": float, "clock": str},
     "perplexities": {"variant": str, "subject": str, "shape": str, "perplexity": float, "reference": float}
     | {OTHER_FIELDS: str},
     "ceilings": {"name": str, "value": float},

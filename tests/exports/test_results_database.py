@@ -16,7 +16,7 @@ from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
 from gpt2_prof.runs.tables import SCHEMA
-from gpt2_prof.runs.timings import Peers, PeerTiming, Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds, Timings
 
 
 @pytest.fixture
@@ -27,10 +27,10 @@ def run(tmp_path):
     run.save(Manifest(tool_version="0", created=now(), variants=variants, peers=Step(state="passed")))
     check = Check(op="gelu", site="gelu", shape="4x64", passed=True, rmse=1e-7)
     write_record(run.record("baseline", "verify"), Verification(checks=[check]))
-    rounds = [Round(shape=shape, ms=[1.0, 2.0]) for shape in ("4x64", "1x8", "4x64")]
+    rounds = [Measurement(shape=shape, ms=[1.0, 2.0]) for shape in ("4x64", "1x8", "4x64")]
     write_record(run.record("baseline", "timing"), Rounds(rounds=rounds))
-    peer = PeerTiming(peer="torch-fp32", mode="eager", shape="4x64", ms=[8.0])
-    write_record(run.peers, Peers(ceilings={"dram_bytes_per_s": 3e12}, timings=[peer]))
+    peer = Measurement(peer="torch-fp32", mode="eager", shape="4x64", ms=[8.0])
+    write_record(run.peers, Timings(ceilings={"dram_bytes_per_s": 3e12}, timings=[peer]))
     run.sanitizer_log("baseline", "memcheck").write_text("========= ERROR SUMMARY: 0 errors\n")
     launches = [("void k<1>(int)", ["forward 4x64", "layer: 0", "matmul 256x3072x768"], 1760)]
     run.ncu_export("baseline").write_text(raw_page(launches))

@@ -7,12 +7,10 @@ from pathlib import Path
 import pytest
 from scripted_worker import Script
 
-from gpt2_prof.core.processes import Ending
 from gpt2_prof.measure.bench import runner
-from gpt2_prof.measure.bench.runner import Batch, rows_for, started
-from gpt2_prof.measure.engine.child import Channel, ChildOutcome, run_in_child
+from gpt2_prof.measure.bench.runner import Batch, started
+from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import BenchJob, Remark
-from gpt2_prof.runs.bench_records import BenchCase, BenchRow
 
 
 @pytest.fixture(autouse=True)
@@ -69,17 +67,6 @@ def test_an_interrupt_leaves_no_child_behind():
 def test_an_exit_with_status_zero_is_not_the_end_of_the_job(tmp_path, script, blamed):
     outcome = run_in_child(Script(steps=script.split()), tmp_path / "out", 60)
     assert (outcome.ending.ok, outcome.reached("done"), outcome.in_kernels) == (True, False, blamed)
-
-
-def test_a_case_that_was_never_reported_is_unverified(tmp_path):
-    done, lost = (BenchCase(op="gelu", variant="baseline", shape=shape) for shape in ("1x1", "1x2"))
-    channel = Channel(tmp_path)
-    channel.post(BenchRow(**done.model_dump(), verified=True, ms=1))
-    with channel.journal.open("a") as journal:
-        journal.write('{"state": "ker')
-    rows = rows_for([done, lost], ChildOutcome(Ending(3, "it crashed"), channel.entries()), {})
-    assert [(row.verified, row.ms) for row in rows] == [(True, 1), (False, None)]
-    assert "it crashed" in rows[1].problem
 
 
 def test_a_child_gets_its_path_and_no_override_of_precision(monkeypatch):

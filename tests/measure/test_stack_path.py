@@ -19,7 +19,7 @@ from gpt2_prof.measure.stacks.kept_workspace import KeptWorkspace, StackRecipe, 
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, Step
 from gpt2_prof.runs.pack import pack_run
-from gpt2_prof.runs.timings import Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds
 
 FAST, FAIR, SLOW = (Kernel(name, over_floor=n) for name, n in (("fast", 1.2), ("fair", 3), ("slow", 12)))
 PRODUCTS = [*SITES, "qk", "pv"]
@@ -131,7 +131,7 @@ def replay(task):
             shutil.copy(file, task.run.results(name))
     if task.step == "timing" and task.variant.generation:
         timing = read_record(task.run.record(name, "timing"), Rounds)
-        timing.rounds.append(Round(workload="generate", phase="sequence", shape="4x64+32", ms=[100]))
+        timing.rounds.append(Measurement(workload="generate", phase="sequence", shape="4x64+32", ms=[100]))
         write_record(task.run.record(name, "timing"), timing)
     return Step(state="skipped" if task.step == "racecheck" else "passed")
 

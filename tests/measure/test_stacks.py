@@ -12,7 +12,7 @@ from gpt2_prof.measure.stacks.automatic import adopt_best_stack, candidate_stack
 from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.timings import Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds
 
 MS = {"baseline": 100, "req_0": 30, "req_1": 10, "req_2": 20, "req_3": 95}
 STACKS = ["req_0+req_3", "req_1+req_3", "req_2+req_3"]
@@ -61,7 +61,7 @@ def test_the_most_promising_stack_is_added_and_sound_overlays_come_first(tmp_pat
             for step in ("verify", "racecheck", "timing")
         }
         variants.append(VariantRecord(name=name, steps={step: Step(state=s) for step, s in states.items()}))
-        write_record(run.record(name, "timing"), Rounds(rounds=[Round(**key, ms=[ms])]))
+        write_record(run.record(name, "timing"), Rounds(rounds=[Measurement(**key, ms=[ms])]))
         check = Check(op="forward", site="forward", shape="4x64", passed=states["verify"] == "passed")
         write_record(run.record(name, "verify"), Verification(checks=[check]))
     stacks = [VariantRecord(name=name, steps={"build": Step(state="passed")}) for name in STACKS]
