@@ -103,8 +103,7 @@ class Change:
 
     @property
     def overlaps(self) -> bool:
-        """Launches that share the GPU each take longer, although nothing got slower."""
-        return self.after.busy_ms < 0.95 * self.after.ms
+        return self.after.overlaps
 
     @property
     def groups(self) -> list[Group]:

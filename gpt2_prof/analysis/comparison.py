@@ -64,6 +64,10 @@ class Side:
         return self.results.profiles.get(self.key)
 
     @property
+    def has_right_profile(self) -> bool:
+        return bool(self.profile and self.profile.right)
+
+    @property
     def estimated(self) -> bool:
         return self.key in self.results.estimated
 
@@ -133,7 +137,7 @@ class Comparison:
     def unmeasured(self) -> list[Side]:
         if self.by_timer:
             return [side for side in self.sides if not side.timing]
-        return [side for side in self.sides if not (side.profile and side.profile.right)]
+        return [side for side in self.sides if not side.has_right_profile]
 
     @property
     def not_in_pass(self) -> list[Side]:

@@ -48,6 +48,11 @@ class KernelTotal(NamedTuple):
     ms: float
 
 
+class AboveFloor(NamedTuple):
+    group: Group
+    ms: float
+
+
 class PartKey(NamedTuple):
     variant: str
     name: str
@@ -173,10 +178,6 @@ class Profile:
         """By part."""
         return {name: part.launches for name, part in self.parts.items()}
 
-    def comparable(self, other: "Profile") -> bool:
-        same = (self.clock, self.shape, self.whole_pass) == (other.clock, other.shape, other.whole_pass)
-        return same and (self.whole_pass or self.launches == other.launches)
-
     @property
     def ms(self) -> float:
         return sum(part.ms for part in self.parts.values())
@@ -186,6 +187,11 @@ class Profile:
         """Less than `ms` where launches run side by side."""
         overlap = self.timeline.overlap_ms if self.timeline else 0.0
         return self.ms - overlap if overlap > SLIGHT_OVERLAP * self.ms else self.ms
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether launches share the GPU, so that each takes longer although nothing got slower."""
+        return self.busy_ms < 0.95 * self.ms
 
     @property
     def idle_ms(self) -> float:
@@ -261,6 +267,14 @@ class Profile:
     @property
     def largest_group(self) -> Group:
         return self.groups_by_cost[0]
+
+    @property
+    def most_above_floor(self) -> AboveFloor | None:
+        """Where tuning has the most to gain, which need not be where the most time goes."""
+        above = {g: sum(part.above_floor_ms for part in self.among(GROUPS[g])) for g in self.groups}
+        group = max(above, key=above.__getitem__)
+        ms = self.within_pass(above[group])
+        return AboveFloor(group, ms) if self.has_floors and ms else None
 
     def share_of(self, group: Group) -> float:
         return self.ms_of(GROUPS[group]) / self.ms

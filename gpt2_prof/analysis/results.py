@@ -31,6 +31,11 @@ class FilesAgainstBasis(NamedTuple):
     set_aside: list[str]
 
 
+class Fastest(NamedTuple):
+    variant: str
+    ties: list[str]  # too close to call against it
+
+
 class PeerKey(NamedTuple):
     peer: Peer
     mode: PeerMode
@@ -231,10 +236,13 @@ class Results:
         before, after = pair.timings or (pair.before.timing, pair.after.timing)
         return Speedup.of(before, after) if before and after else None
 
+    def all_profiles_at(self, shape: Shape | None) -> list[Profile]:
+        """Return each variant's profile, whatever its clock, and even if it is not right."""
+        return [self.profiles[v, shape] for v in self.variants if (v, shape) in self.profiles]
+
     def profiles_at(self, shape: Shape | None) -> list[Profile]:
-        """Those that can be set against each other, in the run's order. Traces come before ncu's times."""
-        found = [self.profiles[v, shape] for v in self.variants if (v, shape) in self.profiles]
-        found = [profile for profile in found if profile.right]
+        """Return the right profiles that can be set against each other. Traces come before ncu's times."""
+        found = [profile for profile in self.all_profiles_at(shape) if profile.right]
         first = min(found, key=lambda p: (not p.whole_pass, p.clock != "nsys"), default=None)
         return [profile for profile in found if first and self.comparable(first, profile)]
 
@@ -254,6 +262,13 @@ class Results:
         timed = {v: self.timings[v, shape].ms for v in self.variants if (v, shape) in self.timings}
         ms = timed or {profile.variant: profile.ms for profile in self.profiles_at(shape)}
         return sorted(filter(self.competes, ms), key=ms.__getitem__)
+
+    def fastest(self, shape: Shape | None) -> Fastest | None:
+        if not (ranking := self.ranking(shape)):
+            return None
+        best, *others = ranking
+        leads = {other: self.lead(best, shape, other) for other in others}
+        return Fastest(best, [other for other, lead in leads.items() if lead and lead.verdict != "faster"])
 
     def fastest_profile(self, shape: Shape | None) -> Profile | None:
         profiles = {profile.variant: profile for profile in self.profiles_at(shape)}

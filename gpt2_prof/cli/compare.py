@@ -1,13 +1,14 @@
 """`compare`: one run's variants, two of them in depth, or two runs. It needs no GPU."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, print_summary, print_table, say
 from gpt2_prof.cli.options import Text, argument, option, switch
-from gpt2_prof.core import CheckFailed, InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.words import TextTable
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def compare(
     from gpt2_prof.runs.lookup import is_run, run_with, variant_name
     from gpt2_prof.workspace.project import Project
 
-    runs_dir = Project.here().runs_dir
+    project = Project.here()
+    runs_dir = project.runs_dir
     if first is None or second is None:
         if fail_on_regression:
             raise InputError(
@@ -55,19 +57,21 @@ def compare(
             raise InputError("--run goes with two variants; name them, or give the run without --run")
         _show_run(RunFolder.find(first, runs_dir))
     elif run is None and (is_run(first, runs_dir) or is_run(second, runs_dir)):
-        _compare_runs(RunFolder.find(first, runs_dir), RunFolder.find(second, runs_dir), fail_on_regression)
+        folders = RunFolder.find(first, runs_dir), RunFolder.find(second, runs_dir)
+        _compare_runs(*folders, project.home, fail_on_regression)
     else:
         old, new = variant_name(first), variant_name(second)
         folder = run_with([old, new], run, runs_dir)
         if old == new:
             raise InputError(f"{old} is named twice; name two variants, or two runs to see how it changed")
-        _compare_variants(folder, old, new, fail_on_regression)
+        _compare_variants(folder, old, new, project.home, fail_on_regression)
 
 
 def _print_sections(sections: Iterable[tuple[str, TextTable | None]], first: bool = False) -> None:
     for number, (about, table) in enumerate(sections):
-        lines = map(PARAGRAPH.fill, about.splitlines())
-        typer.echo("\n" * (number > 0 or not first) + "\n".join(lines))
+        if number or not first:
+            typer.echo()
+        typer.echo("\n".join(map(PARAGRAPH.fill, about.splitlines())))
         if table:
             print_table(*table)
 
@@ -89,56 +93,42 @@ def _show_run(run: "RunFolder") -> None:
         say(f"note: {note}")
 
 
-def _compare_variants(run: "RunFolder", first: str, second: str, fail_on_regression: bool) -> None:
+def _compare_variants(
+    run: "RunFolder", first: str, second: str, home: Path, fail_on_regression: bool
+) -> None:
     from gpt2_prof.analysis.loading import load_results
-    from gpt2_prof.compare.variants import VariantPair
+    from gpt2_prof.compare.pairs import Pair
     from gpt2_prof.report.terminal import variant_changes
 
-    results = load_results(run)
-    pair = VariantPair(results, first, second)
+    results = load_results(run, workspace=home)
+    pair = Pair(results, first, results, second)
     _print_sections(variant_changes.sections(pair, run.path), first=True)
     for warning in variant_changes.warnings(pair):
         say(f"warning: {warning}")
-    for note in [NOT_YOURS] * results.manifest.bundled_kernels + results.manifest.notes:
+    for note in ([NOT_YOURS] if results.manifest.bundled_kernels else []) + results.manifest.notes:
         say(f"note: {note}")
     if fail_on_regression:
         variant_changes.rule_out_regression(pair)
 
 
-def _compare_runs(first: "RunFolder", second: "RunFolder", fail_on_regression: bool) -> None:
+def _compare_runs(first: "RunFolder", second: "RunFolder", home: Path, fail_on_regression: bool) -> None:
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.compare.runs import compare_runs
     from gpt2_prof.report.terminal import run_changes
 
-    old = load_results(first)
-    comparison = compare_runs(old, load_results(second))
-    for warning in run_changes.warnings(comparison):
+    runs = compare_runs(load_results(first, workspace=home), load_results(second, workspace=home))
+    for warning in run_changes.warnings(runs):
         say(f"warning: {warning}")
-    for which, results in (("first", old), ("second", comparison.new)):
-        for caveat in results.damage:
-            say(f"warning: in the {which} run: {caveat.text}")
-    header, rows = run_changes.times_table(comparison)
-    changes, regressions = run_changes.changes(comparison), run_changes.regressions(comparison)
-    gaps = " and ".join(run_changes.gaps(comparison))
-    by_kernel = run_changes.kernel_tables(comparison)
-    if not (rows or changes or regressions or by_kernel):
+    header, rows = run_changes.times_table(runs)
+    changes, by_kernel = run_changes.changes(runs), run_changes.kernel_tables(runs)
+    if not (rows or changes or by_kernel or run_changes.regressions(runs)):
         raise InputError("the runs have no measured variant and shape in common; repeat one with the other's")
     if rows:
         print_table(header, rows)
     for change in changes:
         typer.echo(change)
-    _print_sections(by_kernel, first=not (rows or changes))
-    if fail_on_regression and regressions:
-        raise CheckFailed("; ".join(regressions))
-    if fail_on_regression and not comparison.has_timings:
-        raise InputError(
-            "the runs have no timings in common, so a regression can't be ruled out; use `gpt2prof run`"
-        )
-    if fail_on_regression and not comparison.alike:
-        raise InputError(
-            "the runs differ in GPU or model, so a regression can't be ruled out; repeat one like the other"
-        )
-    if fail_on_regression and gaps:
-        raise InputError(f"{gaps}, so a regression can't be ruled out; resume or repeat that run in full")
-    if gaps:
+    _print_sections([*run_changes.problems(runs), *by_kernel], first=not (rows or changes))
+    if fail_on_regression:
+        run_changes.rule_out_regression(runs)
+    elif gaps := run_changes.gaps(runs):
         say(f"warning: {gaps}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from gpt2_prof.analysis.merging import Copy, Repeat, Selection, Source
+from gpt2_prof.compare.selection import Copy, Repeat, Selection, Source
 from gpt2_prof.core import BASELINE, Caveat, InputError, Topic, cublas
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent
@@ -20,9 +20,9 @@ def _code(*sources: Source) -> str:
 
 
 def _differing(sources: Sequence[Source], fact: Fact, quote: str = "") -> str | None:
-    """`x in a, and y in b`, unless the runs agree."""
+    """Return a fact's values as `x in a, and y in b`, or None if the runs agree."""
     groups = grouped((source for source in sources if fact(source)), fact)
-    told = [f"{value} in {listed(quote + one.name + quote for one in own)}" for value, own in groups.items()]
+    told = [f"{value} in {listed(quote + run.name + quote for run in own)}" for value, own in groups.items()]
     return ", and ".join(told) if len(told) > 1 else None
 
 
@@ -94,7 +94,7 @@ def refuse_misleading_times(selection: Selection) -> None:
             f"than those that would be reported; give --take {record.against}={source.name}, or measure "
             f"{record.name} again"
         )
-    for repeat in (one for one in selection.yardsticks if one.is_far_off):
+    for repeat in (repeat for repeat in selection.controls if repeat.is_far_off):
         raise InputError(
             f"{_times(repeat)}, so a ranking across the runs would be off by {percent(repeat.drift)}; "
             "repeat the slower run on an idle GPU, or measure all variants in one run"
@@ -119,8 +119,8 @@ def _drift(selection: Selection) -> Iterator[str]:
     measured = selection.anchor.is_measured
     if (worst := selection.worst) and worst.drift:
         yield f"Times of the same code differ by up to {percent(worst.drift)}: {_times(worst, '`')}"
-    others = (one for one in selection.repeats if one.is_far_off and one not in selection.yardsticks)
-    if other := max(others, key=lambda one: one.drift, default=None):
+    others = (r for r in selection.repeats if r.is_far_off and r not in selection.controls)
+    if other := max(others, key=lambda repeat: repeat.drift, default=None):
         yield f"With the same sources, {_times(other, '`')}, so its speedup depends on the run"
     if unchecked := selection.unchecked:
         yield (
@@ -159,8 +159,8 @@ def _passed_over(selection: Selection) -> Iterator[str]:
 
 
 def _flags(source: Source) -> str | None:
-    """Those of the whole run, less the folders of the machine that compiled it."""
-    record = next((one for one in source.stored.variants if one.flags), None)
+    """Return the compiler flags of the whole run, less the folders of the machine that compiled it."""
+    record = next((record for record in source.stored.variants if record.flags), None)
     own = {"-rdc=true", *(record.variant.flags if record else ())}
     flags = [
         flag for flag in (record.flags if record else ()) if flag not in own and not flag.startswith("-I")
@@ -175,7 +175,7 @@ def _version(tool: str, source: Source) -> str | None:
 def _verification(source: Source) -> str | None:
     checks = [check for own in source.results.checks.values() for check in own]
     shapes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda s: (s.tokens, s.B))
-    easy = " without hard inputs" * (not any(check.hard for check in checks))
+    easy = "" if any(check.hard for check in checks) else " without hard inputs"
     return f"at {'/'.join(map(pretty_shape, shapes))}{easy}" if shapes else None
 
 
@@ -202,7 +202,7 @@ def _conditions(selection: Selection) -> Iterator[str]:
 
 
 def _inherited(selection: Selection) -> Iterator[Caveat]:
-    """Each run's own caveats, with its name unless all have them."""
+    """Yield each run's own caveats, with its name unless all the runs have them."""
     owned = ((caveat, source) for source in selection.used for caveat in source.stored.caveats)
     for caveat, pairs in grouped(owned, lambda pair: pair[0]).items():
         if caveat.topic is Topic.SANITIZER or len(pairs) == len(selection.used):

@@ -6,8 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gpt2_prof.analysis.loading import read_results
-from gpt2_prof.analysis.merging import MergedFolder, Selection, Source
+from gpt2_prof.analysis.merging import MergedFolder
 from gpt2_prof.compare.merge_notes import merge_caveats, refuse_misleading_times, refuse_unlike_runs
+from gpt2_prof.compare.selection import Selection, Source
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.records import write_record
@@ -26,7 +27,7 @@ from gpt2_prof.workspace.project import Project
 
 
 def _short_name(run: RunFolder, runs: Sequence[RunFolder]) -> str:
-    """As little of its path as tells it from the others, since a reader should not see a home folder."""
+    """Return as little of its path as tells it from the others. A reader should see no home folder."""
     parts, others = run.path.parts, [other.path.parts for other in runs if other != run]
     depth = next(n for n in range(1, len(parts) + 1) if all(parts[-n:] != other[-n:] for other in others))
     return printable(Path(*parts[-depth:]).as_posix().replace("`", "'"))
@@ -44,10 +45,10 @@ def _choice(typed: str, sources: Sequence[Source], runs_dir: Path) -> tuple[str,
     label, _, name = typed.partition("=")
     if not (label and name):
         raise InputError(f"--take {typed} is not VARIANT=RUN; write it like req_0={sources[0].name}")
-    variant, source = variant_name(label), next((one for one in sources if one.name == name), None)
+    variant, source = variant_name(label), next((run for run in sources if run.name == name), None)
     if source is None:
         folder = RunFolder.find(name, runs_dir)
-        source = next((one for one in sources if one.folder == folder), None)
+        source = next((run for run in sources if run.folder == folder), None)
     if source is None:
         raise InputError(f"--take names {name}, which is not among the runs to merge; add it to them")
     if not source.record(variant):
@@ -61,12 +62,12 @@ def _each(values: Iterable[str | None]) -> str:
 
 def _settings(selection: Selection) -> Settings:
     own = [source.stored.settings for source in selection.used]
-    weights = {packed_name(one.weights): one.weights for one in own}
+    weights = {packed_name(settings.weights): settings.weights for settings in own}
     stated = [shape for source in selection.used if source.shapes for shape in source.stored.settings.shapes]
     return Settings(
         shapes=selection.shapes if selection.anchor.is_measured else stated[:1],
         workloads={GENERATE: selection.sequences} if selection.sequences else {},
-        milestone=max(one.milestone for one in own),
+        milestone=max(settings.milestone for settings in own),
         weights=_each(weights.values()),
         model=own[0].model,
         arch=selection.anchor.stored.settings.arch,
@@ -91,17 +92,19 @@ def _manifest(selection: Selection) -> Manifest:
     arguments = [source.name for source in selection.sources]
     arguments += [f"--take={variant}={source.name}" for variant, source in selection.taken.items()]
     return Manifest(
-        tool_version=_each(one.tool_version for one in stored),
+        tool_version=_each(run.tool_version for run in stored),
         created=stored[-1].created,
         origin=anchor.origin,
         bundled_kernels=anchor.bundled_kernels,
         settings=_settings(selection),
         gpu=anchor.gpu,
-        tools={tool: _each(one.tools.get(tool) for one in stored) for own in stored for tool in own.tools},
+        tools={tool: _each(run.tools.get(tool) for run in stored) for own in stored for tool in own.tools},
         variants=[copy.source.stored.record(name) for name, copy in selection.chosen.items()],
         peers=peers.stored.peers if peers else None,
         caveats=merge_caveats(selection),
-        merge=Merge(runs=runs, arguments=arguments, drift=worst.drift if worst else 0),
+        merge=Merge(
+            runs=runs, arguments=arguments, taken=list(selection.taken), drift=worst.drift if worst else 0
+        ),
     )
 
 
@@ -121,11 +124,14 @@ def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project)
         workspace = bundled() if source.stored.bundled_kernels else project.home
         texts |= read_source_texts(source.folder, source.stored, workspace).by_hash
     variants = {name: copy.source.folder for name, copy in selection.chosen.items()}
-    peers = selection.peers_source.folder if selection.peers_source else None
+    own_runs = {name: selection.shown[copy.source] for name, copy in selection.chosen.items()}
+    peers = selection.peers_source
     bench = next((source.folder for source in reversed(sources) if source.folder.bench.is_file()), None)
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
-        merged = MergedFolder(Path(folder, "merged").resolve(), selection)
-        write_merged(merged, _manifest(selection), variants, peers, bench, texts)
+        merged = MergedFolder(
+            Path(folder, "merged").resolve(), own_runs, selection.shown[peers] if peers else None
+        )
+        write_merged(merged, _manifest(selection), variants, peers.folder if peers else None, bench, texts)
         for number, sweep in enumerate(sweeps_of(*(source.folder for source in sources))[0]):
             write_record(merged.packed_sweeps / f"{number}.json", sweep)
         yield merged

@@ -54,7 +54,7 @@ class Metric:
     over: str | None = None
     less: Callable[["Metrics"], float] = lambda _: 0  # the part of the sum that is not this quantity's
     unit: float = 1  # how many of ncu's units make one of ours
-    heading: str = ""  # for a column
+    title: str = ""  # for a column
     short: str = ""  # for a column that stands under a heading such as "Traffic"
     nsight: tuple[str, ...] = ()  # its labels on Nsight Compute's pages, the current one first
 
@@ -80,9 +80,9 @@ class Metric:
         return self if launch is None else self.of(launch)
 
 
-def _share(label: str, name: str, *nsight: str, heading: str = "", short: str = "") -> Metric:
+def _share(label: str, name: str, *nsight: str, title: str = "", short: str = "") -> Metric:
     """Return a metric that ncu gives in percent, and that we read as a share between 0 and 1."""
-    return Metric(label, percent, (name,), unit=100, heading=heading, short=short, nsight=nsight)
+    return Metric(label, percent, (name,), unit=100, title=title, short=short, nsight=nsight)
 
 
 class Metrics:
@@ -106,16 +106,16 @@ class Metrics:
         "L1 and shared memory busy",
         "l1tex__throughput" + ACTIVE,
         *("L1/TEX Cache Throughput", "SOL L1/TEX Cache"),
-        heading="L1 busy",
+        title="L1 busy",
     )
     l2_busy = _share("L2 busy", "lts__throughput" + ELAPSED, "L2 Cache Throughput", "SOL L2 Cache")
     dram_busy = _share(
-        "DRAM busy", "gpu__dram_throughput" + ELAPSED, "DRAM Throughput", "SOL DRAM", heading="DRAM busy"
+        "DRAM busy", "gpu__dram_throughput" + ELAPSED, "DRAM Throughput", "SOL DRAM", title="DRAM busy"
     )
-    fma_busy = _share("FP32 pipe busy", FP32_PIPE, heading="FP32 busy", short="FP32")
+    fma_busy = _share("FP32 pipe busy", FP32_PIPE, title="FP32 busy", short="FP32")
     fp64_busy = _share("FP64 pipe busy", FP64_PIPE)
     special_busy = _share("special-function unit busy", SPECIAL_PIPE)
-    tensor_busy = _share("tensor pipe busy", TENSOR_PIPE, heading="Tensor busy", short="Tensor")
+    tensor_busy = _share("tensor pipe busy", TENSOR_PIPE, title="Tensor busy", short="Tensor")
     issue_busy = _share("instruction issue busy", "smsp__issue_active" + ACTIVE, "One or More Eligible")
     sm_busy = _share(
         "busiest unit of the SM",
@@ -130,8 +130,8 @@ class Metrics:
     )
 
     # Traffic
-    l2_bytes = Metric("L2 traffic", size, ("lts__t_bytes.sum",), heading="L2 traffic", short="L2")
-    dram_bytes = Metric("DRAM traffic", size, (DRAM_READS, DRAM_WRITES), heading="DRAM traffic", short="DRAM")
+    l2_bytes = Metric("L2 traffic", size, ("lts__t_bytes.sum",), title="L2 traffic", short="L2")
+    dram_bytes = Metric("DRAM traffic", size, (DRAM_READS, DRAM_WRITES), title="DRAM traffic", short="DRAM")
     l1_hits = _share("L1's hit rate", "l1tex__t_sector_hit_rate.pct", "L1/TEX Hit Rate")
     l2_hits = _share("L2's hit rate", L2_HITS, "L2 Hit Rate")
     local_sectors = Metric(
@@ -147,7 +147,7 @@ class Metrics:
         times,
         (GLOBAL_SECTORS,),
         over=GLOBAL_SECTORS + "_ideal",
-        heading="Sectors over ideal",
+        title="Sectors over ideal",
         short="Sectors",
     )
     shared_wavefronts = Metric("shared-memory wavefronts", large_count, (SHARED_WAVEFRONTS,))
@@ -157,7 +157,7 @@ class Metrics:
         (SHARED_WAVEFRONTS,),
         over=SHARED_WAVEFRONTS + "_ideal",
         less=lambda launch: launch.scattered_copy_wavefronts,  # those are no bank conflicts
-        heading="Wavefronts over ideal",
+        title="Wavefronts over ideal",
         short="Wavefronts",
     )
 
@@ -168,7 +168,7 @@ class Metrics:
     constant_requests = Metric("addresses in constant loads", large_count, (CONSTANT_REQUESTS,))
 
     # Occupancy and the launch
-    occupancy = _share("occupancy", OCCUPANCY, "Achieved Occupancy", heading="Occupancy", short="Occupancy")
+    occupancy = _share("occupancy", OCCUPANCY, "Achieved Occupancy", title="Occupancy", short="Occupancy")
     occupancy_limit = _share(
         "theoretical occupancy", "sm__maximum_warps_per_active_cycle_pct", "Theoretical Occupancy"
     )
@@ -178,7 +178,7 @@ class Metrics:
         "registers a thread",
         WHOLE,
         (REGISTERS,),
-        heading="Registers",
+        title="Registers",
         short="Registers",
         nsight=("Registers Per Thread", "# Registers"),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from gpt2_prof.analysis.comparison import Comparison, Obstacle
-from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.timing import SpeedVerdict
@@ -176,23 +176,28 @@ def summary_table(results: Results) -> TextTable:
     return ["variant", *columns, "correctness", "sanitizers"], summary_rows(results, results.shapes)
 
 
-def part_cell(part: PartProfile | None) -> str:
+def _part_cell(part: PartProfile | None) -> str:
     return MISSING if part is None else "wrong" if part.wrong else number(part.ms)
 
 
-def parts_table(results: Results, shape: Shape | None) -> TextTable:
-    """Within one run: each part's GPU milliseconds in each variant."""
-    found = [results.profiles[v, shape] for v in results.variants if (v, shape) in results.profiles]
-    first = (results.profiles_at(shape) or found)[0]
-    profiles = [profile for profile in found if results.comparable(first, profile)]
-    rows = [
-        [label(name), *(part_cell(profile.parts.get(name)) for profile in profiles)]
+def part_rows(profiles: Sequence[Profile]) -> dict[str | None, list[str]]:
+    """Return a row of GPU milliseconds for each part, by its name, and the totals under None."""
+    rows: dict[str | None, list[str]] = {
+        name: [label(name), *(_part_cell(profile.parts.get(name)) for profile in profiles)]
         for name in PARTS
         if any(name in profile.parts for profile in profiles)
-    ]
-    totals = ["all", *(number(profile.ms) if profile.right else MISSING for profile in profiles)]
+    }
+    return rows | {None: ["all", *(number(profile.ms) if profile.right else MISSING for profile in profiles)]}
+
+
+def parts_table(results: Results, shape: Shape | None) -> TextTable:
+    """Return each part's GPU milliseconds in each of a run's variants."""
+    found = results.all_profiles_at(shape)
+    first = (results.profiles_at(shape) or found)[0]
+    profiles = [profile for profile in found if results.comparable(first, profile)]
     title = f"{shape or ''} GPU ms ({first.clock})".strip()
-    return [title, *(flagged_name(results, profile.variant) for profile in profiles)], [*rows, totals]
+    names = (flagged_name(results, profile.variant) for profile in profiles)
+    return [title, *names], list(part_rows(profiles).values())
 
 
 def flagged_name(results: Results, variant: str) -> str:

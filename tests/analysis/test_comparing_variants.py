@@ -7,20 +7,21 @@ import pytest
 from made_up_runs import LARGE, PLAIN, SITES, TENSOR, TILED, Kernel, made_up
 
 from gpt2_prof.analysis.loading import load_results
-from gpt2_prof.compare.variants import VariantPair
+from gpt2_prof.compare.pairs import Pair
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.records import write_record
 from gpt2_prof.report.terminal.variant_changes import rule_out_regression, sections
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.timings import Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds
 
 RELEASED = Path(__file__).parent.parent / "released" / "measured_run"
 FAILED, UNAVAILABLE = Step(state="failed"), Step(state="unavailable")
 
 
 def pair_of(first, second, **options):
-    return VariantPair(made_up({"req_0": first, "req_1": second}, **options), "req_0", "req_1")
+    results = made_up({"req_0": first, "req_1": second}, **options)
+    return Pair(results, "req_0", results, "req_1")
 
 
 def printed(pair):
@@ -36,7 +37,7 @@ def timed_run(home, name, day, ops=(), **ms):
         Manifest(tool_version="0", created=f"2026-11-0{day}", variants=records, settings=Settings(ops=ops))
     )
     for variant, time in ms.items():
-        write_record(run.record(variant, "timing"), Rounds(rounds=[Round(shape="4x64", ms=[time])] * 3))
+        write_record(run.record(variant, "timing"), Rounds(rounds=[Measurement(shape="4x64", ms=[time])] * 3))
 
 
 def test_no_counters_are_missed_where_no_part_differs():
@@ -45,7 +46,7 @@ def test_no_counters_are_missed_where_no_part_differs():
 
 def test_it_shows_the_pass_the_parts_and_the_counters():
     pair = pair_of(TILED, TENSOR)
-    before, after = (pair.results.timings[name, LARGE].ms for name in pair.names)
+    before, after = (pair.new.timings[name, LARGE].ms for name in pair.names)
     text = printed(pair)
     assert re.search(rf"4x1024 \|.*\| {before / after:.2f}× faster", text)
     assert re.search(r"fc matmul \|.*faster", text) and re.search(r"softmax \|.*no clear change", text)
@@ -67,10 +68,10 @@ def test_a_part_that_a_helper_file_slowed_is_not_called_unchanged():
 
 
 @pytest.mark.parametrize("step", ["verify", "racecheck"])
-def test_a_faulty_variant_gets_no_speedup_on_either_side(step):
+def test_a_faulty_variant_is_marked_and_never_passes_on_either_side(step):
     faulty = replace(TENSOR, states={step: FAILED})
     for pair, verdict in ((pair_of(PLAIN, faulty), CheckFailed), (pair_of(faulty, PLAIN), InputError)):
-        assert not re.search("faster|slower", printed(pair)) and "is faulty" in printed(pair)
+        assert f"Faulty, so not ranked: {next(r.name for r in pair.records if not r.sound)}." in printed(pair)
         with pytest.raises(verdict):
             rule_out_regression(pair)
 
@@ -92,7 +93,7 @@ def test_what_fails_on_regression_and_what_leaves_it_open(pair, verdict, words):
 
 def test_a_shape_that_lost_its_timing_could_hide_a_regression():
     pair = pair_of(PLAIN, TILED)
-    del pair.results.timings["req_1", LARGE]
+    del pair.new.timings["req_1", LARGE]
     with pytest.raises(InputError, match="req_1's timing at 4×1024"):
         rule_out_regression(pair)
 
@@ -144,6 +145,6 @@ def test_a_stack_in_a_released_run(gpt2prof, tmp_path):
 @pytest.mark.slow
 def test_a_fused_part_is_set_against_what_it_replaces_on_either_side():
     results = load_results(RunFolder.example(final=True))
-    texts = (printed(VariantPair(results, *names)) for names in (("req_1", "fastest"), ("fastest", "req_1")))
+    texts = (printed(Pair(results, a, results, b)) for a, b in (("req_1", "fastest"), ("fastest", "req_1")))
     gain, loss = (re.search(r"fc \+ GELU .* (\S+) (\w+) \((.*) against (.*) for", text) for text in texts)
     assert gain.groups() == (loss[1], "faster", loss[4], loss[3]) and loss[2] == "slower"

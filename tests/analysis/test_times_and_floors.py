@@ -5,6 +5,7 @@ from made_up_runs import FIVE, LARGE, PLAIN, TILED, Kernel, Variant, made_up
 
 from gpt2_prof.analysis.attribution import attention_roles
 from gpt2_prof.analysis.changes import best_combination, change_of
+from gpt2_prof.analysis.comparison import Obstacle, mismatches
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.core import ModelConfig, Shape, Speedup, Timing
 from gpt2_prof.core.metrics import ACTIVE
@@ -98,7 +99,7 @@ def test_ncus_times_stand_in_only_without_a_trace_and_never_meet_one():
     traced, counted = (made_up(FIVE, without=w).profiles["req_0", LARGE] for w in ([], ["launches"]))
     assert (traced.clock, counted.clock) == ("nsys", "ncu")
     assert counted.ms == pytest.approx(3 * traced.ms)
-    assert not traced.comparable(counted)
+    assert Obstacle.CLOCKS in mismatches(traced, counted)
 
 
 def test_the_summary_flags_a_failed_variant_and_calls_nothing_clean_unseen():

@@ -66,14 +66,14 @@ def test_a_wrong_op_shows_no_time_and_no_counters(recorded):
     assert [value.text for value in timed.values] == ["wrong", "–", "–", "12", "–"] and not counted
     sheet = extras.side_by_side.sheets[0]
     cells = {row.title: row.entries[1].text for row in sheet.rows}
-    assert [cells[title] for title in ("Timed pass", "GPU time", "fc matmul")] == ["–", "–", "wrong"]
+    assert [cells[title] for title in ("Timed pass", "GPU time", "fc matmul")] == [None, None, "wrong"]
     assert "No speedup" in sheet.verdicts[0, 1]
 
 
 def test_a_variant_that_builds_on_another_says_so():
     verdicts = extras_of(final_run(["req_0", "op_12"], []), []).side_by_side.sheets[0].verdicts
     assert "takes over from req_0" in verdicts[0, 2]
-    assert "no speedup" in verdicts[1, 2]  # page 1 compares only the kernels that it changed
+    assert "No speedup" in verdicts[1, 2]  # page 1 compares only the kernels that it changed
 
 
 @pytest.mark.slow

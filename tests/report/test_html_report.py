@@ -277,4 +277,4 @@ def test_a_final_report_gives_no_speedup_for_what_a_pass_does_not_use(visit, tmp
     for variant in ("req_5", "req_6"):
         page.get_by_label("Right").select_option(variant)
         verdict = page.locator(".verdict:visible").inner_text()
-        assert "no speedup" in verdict and "×" not in verdict
+        assert "No speedup" in verdict and "×" not in verdict

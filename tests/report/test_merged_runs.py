@@ -11,7 +11,6 @@ import pytest
 from pypdf import PdfReader
 from report_snapshot import lines_of
 
-from gpt2_prof.analysis.claims import fastest
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import load_prototypes
 from gpt2_prof.compare.merging import merged_run
@@ -24,7 +23,7 @@ from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.rule_results import RuleResult, Rules
-from gpt2_prof.runs.timings import Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import Config, read_toml
 from gpt2_prof.workspace.project import Project
@@ -61,7 +60,7 @@ class Team:
                     steps={"timing": Step(state="passed")},
                 )
             )
-            rounds = [Round(shape=shape, ms=[time]) for shape in shapes] * 3
+            rounds = [Measurement(shape=shape, ms=[time]) for shape in shapes] * 3
             write_record(run.record(variant, "timing"), Rounds(rounds=rounds))
         manifest = Manifest(
             tool_version="0",
@@ -131,7 +130,7 @@ def test_a_speedup_is_that_of_the_variants_own_run(team):
     assert [speedup.ratio for speedup in speedups] == [8.6 / 2.0, 8.6 / 8.0, 8.0 / 2.02]
     assert speedups[1].verdict == "faster"
     assert results.speedup("req_0", SMALL, over="req_2") is None
-    assert fastest(results, SMALL).ties == ["req_2"]
+    assert results.fastest(SMALL).ties == ["req_2"]
 
 
 def test_a_run_without_a_baseline_gives_its_times_and_no_speedup(team):

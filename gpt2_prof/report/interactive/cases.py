@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.analysis.causes import Printing
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.diagnosis import limiter_of
 from gpt2_prof.analysis.generation import GenerationResults
 from gpt2_prof.analysis.profile import PartKey, PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import at, counted
+from gpt2_prof.diagnoses.speed.printing import Printing
+from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.workloads.generate import DECODE, PREFILL
 
 
@@ -41,15 +41,11 @@ def _generation_title(phase: str, shape: Shape) -> str:
 
 
 def cases_of(results: Results) -> list[Case]:
-    """The largest forward pass first."""
-    cases = []
-    for shape in reversed(results.shapes):
-        if profiles := [
-            results.profiles[v, shape] for v in results.variants if (v, shape) in results.profiles
-        ]:
-            cases.append(Case(forward_title(shape), results, profiles))
+    """Return the profiled cases, the largest forward pass first."""
+    profiled = ((shape, results.all_profiles_at(shape)) for shape in reversed(results.shapes))
+    cases = [Case(forward_title(shape), results, profiles) for shape, profiles in profiled if profiles]
     for phase in (phase for phase in (PREFILL, DECODE) if phase in results.generation):
-        found = (one for v in results.variants for one in GenerationResults(results).profiles(v, phase))
+        found = (p for v in results.variants for p in GenerationResults(results).profiles(v, phase))
         for shape, profiles in grouped(found, lambda profile: profile.shape).items():
             assert shape
             title, unit = _generation_title(phase, shape), "step" if phase == DECODE else "pass"
@@ -58,7 +54,7 @@ def cases_of(results: Results) -> list[Case]:
 
 
 def telling_counters(part: PartProfile, results: Results) -> Counters | None:
-    """Those of a wrong op say nothing of the right one, and those of a kernel that prints are printf's."""
+    """Return its counters, unless the op is wrong, or the kernel prints so that they are printf's."""
     return None if part.wrong or isinstance(limiter_of(part, results), Printing) else part.counters
 
 

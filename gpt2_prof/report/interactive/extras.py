@@ -22,7 +22,7 @@ class Extras:
 
 
 def extras_of(results: Results, advice: Sequence[Advice]) -> Extras:
-    cases, cited = cases_of(results), {one.place.file for one in advice if one.place}
+    cases, cited = cases_of(results), {entry.place.file for entry in advice if entry.place}
     return Extras(
         measured_on(results),
         results.flagged,

@@ -50,7 +50,7 @@ def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[
         value_of(part.ms / profile.ms if profile.right else None, percent),
         value_of(part.ms / part.floor_ms if part.floor_ms else None, times),
         launches,
-        Value(limiter_text(part, results)),
+        Value(limiter_text(part, results) or MISSING),
     ]
 
 
@@ -84,14 +84,15 @@ def _counters(case: Case) -> Iterator[KernelTable]:
         if counters := telling_counters(part, case.results):
             stall = counters.main_stall
             waits = Value(f"{stall.reason} {percent(stall.share)}", stall.share) if stall else Value(MISSING)
-            rows.append(_row(part, case, [*(column.of(counters) for column in COUNTERS), waits]))
+            values = (value_of(metric.of(counters), metric.write) for metric in COUNTERS)
+            rows.append(_row(part, case, [*values, waits]))
     caption = sentences(
         f"Counters of one call, by ncu on {measured_on(case.results)}. A dash means that none were counted, "
         "or that no stall takes a fifth of a warp's time. FP32 kernels can show a little tensor activity.",
         len(rows) < len(counted)
         and "Wrong ops are left out, and so are kernels whose counters are `printf`'s.",
     )
-    header = [*(column.title for column in COUNTERS), "Main stall"]
+    header = [*(metric.title for metric in COUNTERS), "Main stall"]
     if rows:
         title, align = f"{capital(case.title)}: counters", "r" * len(header)
         yield KernelTable(title, caption, header, align, rows, names_kernels=False)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.locating import LEAST_SHARE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
+from gpt2_prof.diagnoses.lines import LEAST_SHARE
 from gpt2_prof.exports.ncu_source import LineCounters
 
 LEAST_EXCESS = 1.05
@@ -54,7 +54,7 @@ def counts_by_line(counters: Counters) -> LineCounts:
 def line_counts(lines: Sequence[LineCounters]) -> LineCounts:
     """Code outside the team's files counts in the totals, as it does in the advice."""
     samples, totals = _sum(lines, "samples"), {access: _sum(lines, name) for access, name in TRAFFIC.items()}
-    places = grouped(lines, lambda one: Place(one.file, one.line) if one.file and one.line else None)
+    places = grouped(lines, lambda n: Place(n.file, n.line) if n.file and n.line else None)
     counts = {
         place: LineCount(_sum(own, "samples") / (samples or 1), _excesses(own, totals))
         for place, own in places.items()

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-from gpt2_prof.analysis.changes import files_against_basis
-from gpt2_prof.analysis.claims import speed_change
+from gpt2_prof.analysis.comparison import Comparison
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import adds_cache, final_variant, leaves_pass_alone
-from gpt2_prof.core import BASELINE, Shape
-from gpt2_prof.core.units import MISSING, duration, times
-from gpt2_prof.core.words import capital, counted, faster_or_slower, listed, named, opening, sentences
+from gpt2_prof.analysis.stacking import final_variant
+from gpt2_prof.core import Shape
+from gpt2_prof.core.units import duration, times
+from gpt2_prof.core.words import capital, counted, opening, sentences
 from gpt2_prof.ops import PARTS, label
+from gpt2_prof.report import speedups
 from gpt2_prof.report.interactive.cases import forward_title, measured_on, telling_counters
 from gpt2_prof.report.interactive.columns import COUNTERS, limiter_text
 from gpt2_prof.report.summary import correctness, sanitizer_verdict
 
 
 class Entry(NamedTuple):
-    text: str
+    text: str | None = None  # None if the variant has nothing for this row
     ms: float | None = None  # for a bar, if it can be set against the rest of its row
     kernel: str = ""
     remark: str = ""
@@ -49,50 +49,28 @@ class SideBySide:
     sheets: Sequence[Sheet]
 
 
-def _why_no_speedup(results: Results, old: str, new: str) -> str | None:
-    if unused := [name for name in (old, new) if leaves_pass_alone(results, name)]:
-        return f"A forward pass does not use the optimization of {listed(unused)}"
-    for own, other in ((old, new), (new, old)):
-        variant = results.variant(own)  # a stack's files are all its own, though other variants have them too
-        if len(variant.overlays) == 1 and variant.against == other and files_against_basis(results, own)[1]:
-            return f"The two differ in more files than {own} changed"
-    return None
-
-
-def _verdict(results: Results, old: str, new: str, shape: Shape | None) -> str:
-    if not results.timings:
-        return "This run has no timings, so there is only the profiler's GPU time, whose noise is unknown."
-    if not (claim := speed_change(results, new, shape, old)):
-        untimed = listed(named(name) for name in (old, new) if (name, shape) not in results.timings)
-        return f"No speedup is given here. Not timed, or not right at this shape: {untimed}."
-    if reason := _why_no_speedup(results, old, new):
-        return f"{reason}, so no speedup is given here."
-    cache = ", with the cache off" * (adds_cache(results, old) or adds_cache(results, new))
-    verdict = f"{named(new)} is {faster_or_slower(claim.speedup)} than {named(old)}{cache}."
-    if claim.speedup.verdict == "too close to call":
-        verdict = f"{named(new)} and {named(old)} are too close to call{cache}."
-    faulty = [named(name) for name in (old, new) if name in results.flagged]
-    inherited = (
-        f"The time of {name} includes what it takes over from {variant.against}."
-        for name in (old, new)
-        if len((variant := results.variant(name)).overlays) == 1
-        and variant.against not in (BASELINE, old, new)
-    )
-    return sentences(
-        opening(verdict), *inherited, bool(faulty) and f"Faulty, so not ranked: {listed(faulty)}."
-    )
+def _verdict(comparison: Comparison) -> str:
+    if not (found := speedups.verdict(comparison)):
+        return speedups.why_no_speedup(comparison)
+    old, new = speedups.names_of(comparison)
+    text = f"{new} is {found} than {old}."
+    if not comparison.speedup:
+        text = f"{new} against {old}: {found}. This run has no timings, and that time's noise is unknown."
+    elif comparison.speedup.verdict == "too close to call":
+        text = f"{new} and {old} are too close to call."
+    return sentences(opening(text), *speedups.remarks(comparison))
 
 
 def _op_entry(results: Results, profile: Profile | None, name: str, with_bar: bool) -> Entry:
     if not (profile and (part := profile.parts.get(name))):
-        return Entry(MISSING)
+        return Entry()
     if part.wrong:
         return Entry("wrong", kernel=part.main.kernel)
     limiter = limiter_text(part, results)
     remarks = [
         counted(part.launches, "launch", "launches"),
         f"{times(part.ms / part.floor_ms)} its floor" if part.floor_ms else "",
-        f"limiter: {limiter}" * (limiter != MISSING),
+        limiter and f"limiter: {limiter}",
     ]
     counters = telling_counters(part, results)
     return Entry(
@@ -100,14 +78,14 @@ def _op_entry(results: Results, profile: Profile | None, name: str, with_bar: bo
         part.ms if with_bar else None,
         part.main.kernel,
         " · ".join(filter(None, remarks)),
-        [column.of(counters).text for column in COUNTERS] if counters else (),
+        [metric.cell(counters) for metric in COUNTERS] if counters else (),
     )
 
 
 def _total(profile: Profile | None, with_bar: bool) -> Entry:
     if not (profile and profile.right):
-        return Entry(MISSING)
-    remark = f"by {profile.clock}" + ", not of a whole pass" * (not profile.whole_pass)
+        return Entry()
+    remark = f"by {profile.clock}" + ("" if profile.whole_pass else ", not of a whole pass")
     return Entry(duration(profile.ms), profile.ms if with_bar else None, remark=remark)
 
 
@@ -119,12 +97,10 @@ def _sheet(results: Results, variants: Sequence[str], shape: Shape | None) -> Sh
     rows = [
         ComparedRow("Correctness", [Entry(correctness(results, name)) for name in variants]),
         ComparedRow("Sanitizers", [Entry(sanitizer_verdict(results, name)) for name in variants]),
-        ComparedRow(
-            "Timed pass", [Entry(duration(one.ms), one.ms) if one else Entry(MISSING) for one in timings]
-        ),
+        ComparedRow("Timed pass", [Entry(duration(t.ms), t.ms) if t else Entry() for t in timings]),
         ComparedRow("GPU time", [_total(profile, alike) for profile in profiles]),
         *(
-            ComparedRow(label(name), [_op_entry(results, one, name, alike) for one in profiles])
+            ComparedRow(label(name), [_op_entry(results, profile, name, alike) for profile in profiles])
             for name in PARTS
         ),
     ]
@@ -132,12 +108,12 @@ def _sheet(results: Results, variants: Sequence[str], shape: Shape | None) -> Sh
         f"On {measured_on(results)}.",
         any(timings) and "The pass is timed without a profiler.",
         bool(found) and "Each op's GPU time is that of all its launches.",
-        any(part.counters for one in found for part in one.parts.values()) and "Counters are of one call.",
+        any(part.counters for p in found for part in p.parts.values()) and "Counters are of one call.",
         not alike and "The profiles differ in clock, launches or GPU, so not all times can be compared.",
     )
     pairs = combinations(enumerate(variants), 2)
-    verdicts = {(i, j): _verdict(results, old, new, shape) for (i, old), (j, new) in pairs}
-    filled = [row for row in rows if any(entry.text != MISSING for entry in row.entries)]
+    verdicts = {(i, j): _verdict(results.compare(new, shape, over=old)) for (i, old), (j, new) in pairs}
+    filled = [row for row in rows if any(entry.text for entry in row.entries)]
     return Sheet(capital(forward_title(shape)), caption, verdicts, filled)
 
 

@@ -1,18 +1,31 @@
 """The comparison of two runs in words, for the terminal."""
 
+from collections.abc import Iterator
+
+from gpt2_prof.analysis.comparison import Comparison
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.compare.runs import Gap, RunComparison, TimeChange
-from gpt2_prof.core import cublas
+from gpt2_prof.compare.pairs import Pair
+from gpt2_prof.compare.parts import largest_shift
+from gpt2_prof.compare.runs import RunComparison
+from gpt2_prof.core import CheckFailed, InputError, cublas
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, number
-from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed
+from gpt2_prof.core.words import TextTable, at, listed
+from gpt2_prof.diagnoses.slowdown import Slowdown
+from gpt2_prof.diagnoses.time_lost import diagnose, host_limiter
 from gpt2_prof.ops import noun
-from gpt2_prof.report.diagnoses import cause_and_evidence
-from gpt2_prof.report.generation_tables import ESTIMATE
+from gpt2_prof.report.speedups import verdict
 from gpt2_prof.report.summary import correctness, flagged_name, sanitizer_verdict
+from gpt2_prof.report.terminal.pairs import (
+    UNSURE,
+    Section,
+    lacking,
+    problem_lists,
+    regressions_of,
+    timed_cell,
+)
 from gpt2_prof.report.unpaired import for_the_terminal
 from gpt2_prof.runs.pack import packed_name
-from gpt2_prof.workloads.forward import FORWARD
 
 WHOSE = {True: "gpt2prof's own", False: "the team's"}
 
@@ -46,88 +59,103 @@ def _differences(old: Results, new: Results) -> list[str]:
     return found
 
 
-def _time_cells(change: TimeChange) -> list[str]:
-    clock = f" ({change.clock})" if change.clock else ""
-    sides = zip((change.before_ms, change.after_ms), change.estimated, strict=True)
-    return [f"{ESTIMATE if estimated else ''}{number(ms)}{clock}" for ms, estimated in sides]
+def _time_cells(comparison: Comparison) -> list[str]:
+    """Return both sides' timings, or else their GPU times. Return nothing if neither can be compared."""
+    if comparison.timings:
+        return list(map(timed_cell, comparison.sides))
+    right = [profile for profile in comparison.profiles or () if profile.right]
+    return [f"{number(profile.ms)} ({profile.clock})" for profile in right] if len(right) == 2 else []
 
 
-def _verdict(change: TimeChange) -> str:
-    if not change.speedup:
-        return "not timed, so no verdict"
-    return faster_or_slower(change.speedup) + (" by an estimate" if any(change.estimated) else "")
-
-
-def times_table(comparison: RunComparison) -> TextTable:
+def times_table(runs: RunComparison) -> TextTable:
     rows = [
         [
-            flagged_name(
-                comparison.old if variant.name in comparison.new.sound else comparison.new, variant.name
-            ),
-            str(t.shape or MISSING),
-            *_time_cells(t),
-            _verdict(t),
+            flagged_name(runs.old if pair.second in runs.new.sound else runs.new, pair.second),
+            str(comparison.shape or MISSING),
+            *cells,
+            verdict(comparison) or "not timed, so no verdict",
         ]
-        for variant in comparison.variants
-        for t in variant.times
+        for pair in runs.pairs
+        for comparison in pair.comparisons
+        if (cells := _time_cells(comparison))
     ]
     return ["variant", "shape", "first ms", "second ms", "the second is"], rows
 
 
-def kernel_tables(comparison: RunComparison) -> list[tuple[str, TextTable]]:
-    """For the imports that the table of times lacks, each with the text that introduces it."""
-    tables = ((v.name, pair) for v in comparison.variants for pair in v.unpaired)
-    found = ((name, *for_the_terminal(pair, ("the first run", "the second run"))) for name, pair in tables)
-    return [(f"{name}: {about}", table) for name, about, table in found]
+def kernel_tables(runs: RunComparison) -> list[Section]:
+    """Return the imports that the table of times lacks, kernel by kernel."""
+    imported = "imported" in (runs.old.manifest.origin, runs.new.manifest.origin)
+    found = ((pair.second, *for_the_terminal(both)) for pair in runs.pairs for both in pair.unpaired)
+    return [(f"{name}: {about}", table) for name, about, table in found] if imported else []
 
 
-def changes(comparison: RunComparison) -> list[str]:
-    found = []
-    for variant in comparison.variants:
-        if variant.edited:
-            found.append(f"{variant.name}: edited {listed(variant.edited)}")
-        for what, verdict in (("correctness", correctness), ("sanitizers", sanitizer_verdict)):
-            before, after = verdict(comparison.old, variant.name), verdict(comparison.new, variant.name)
-            if before != after:
-                found.append(f"{variant.name}: {what} went from '{before}' to '{after}'")
-        for t in variant.times:
-            if (shift := t.shift) and not variant.same_sources:
-                what = noun(shift.part) if shift.part else "idle time"
-                moved = f"{what} went from {duration(shift.before_ms)} to {duration(shift.after_ms)}"
-                cause = f"; {cause_and_evidence(shift.cause)}" if shift.cause else ""
-                found.append(f"{variant.name}{at(t.shape)}: {moved}{cause}")
-    return found
+def _clear_changes(pair: Pair) -> list[Comparison]:
+    return [c for c in pair.comparisons if c.speedup and c.speedup.verdict != "too close to call"]
 
 
-def warnings(comparison: RunComparison) -> list[str]:
-    """Reasons that the times may differ although the kernels have not changed."""
-    return _differences(comparison.old, comparison.new) + [
-        f"{variant.name} has the same sources but is {_verdict(t)}{at(t.shape)}"
-        for variant in comparison.variants
-        for t in variant.times
-        if variant.same_sources and t.speedup and t.speedup.verdict != "too close to call"
+def _shift(comparison: Comparison) -> str | None:
+    """Return what moved most with the pass's time, and the cause if that is a slowdown."""
+    if not (comparison.speedup and comparison.profiles and all(p.right for p in comparison.profiles)):
+        return None
+    (before, after), slower = comparison.profiles, comparison.speedup.verdict == "slower"
+    part, was, now = largest_shift(before, after, slower)
+    results = comparison.after.results
+    cause: Slowdown | None = None if part else host_limiter(after, results)
+    if part and part in after.parts:
+        cause = next((found for found in diagnose(after.parts[part], results) if found.is_main_fault), None)
+    moved = f"{noun(part) if part else 'idle time'} went from {duration(was)} to {duration(now)}"
+    return f"{moved}; {cause.name_and_evidence}" if cause and slower else moved
+
+
+def _changes(pair: Pair) -> Iterator[str]:
+    name = pair.second
+    if pair.differing_files:
+        yield f"{name}: edited {listed(pair.differing_files)}"
+    for what, judge in (("correctness", correctness), ("sanitizers", sanitizer_verdict)):
+        if (before := judge(pair.old, name)) != (after := judge(pair.new, name)):
+            yield f"{name}: {what} went from '{before}' to '{after}'"
+    for comparison in () if pair.same_sources else _clear_changes(pair):
+        if shift := _shift(comparison):
+            yield f"{name}{at(comparison.shape)}: {shift}"
+
+
+def changes(runs: RunComparison) -> list[str]:
+    return [change for pair in runs.pairs for change in _changes(pair)]
+
+
+def problems(runs: RunComparison) -> list[Section]:
+    return [section for pair in runs.pairs for section in problem_lists(pair)]
+
+
+def warnings(runs: RunComparison) -> list[str]:
+    """Return the reasons that the times may differ although the kernels have not changed."""
+    drifts = [
+        f"{pair.second} has the same sources but is {verdict(comparison)}{at(comparison.shape)}"
+        for pair in runs.pairs
+        for comparison in _clear_changes(pair)
+        if pair.same_sources
     ]
+    both = (("first", runs.old), ("second", runs.new))
+    damage = [f"in the {which} run: {caveat.text}" for which, results in both for caveat in results.damage]
+    return _differences(runs.old, runs.new) + drifts + damage
 
 
-def lacking(gap: Gap) -> str:
-    if gap.step is None:
-        return gap.variant
-    what = gap.step if gap.phase == FORWARD else f"{gap.phase} {gap.step}"
-    return f"{gap.variant}'s {what}{at(gap.shape)}"
+def gaps(runs: RunComparison) -> str:
+    by_run = grouped(runs.gaps, lambda gap: "second" if gap.results is runs.new else "first")
+    return " and ".join(f"the {which} run lacks {lacking(own)}" for which, own in by_run.items())
 
 
-def gaps(comparison: RunComparison) -> list[str]:
-    by_run = grouped(comparison.gaps, lambda gap: "second" if gap.results is comparison.new else "first")
-    return [f"the {which} run lacks {first_few(list(map(lacking, own)))}" for which, own in by_run.items()]
+def regressions(runs: RunComparison) -> list[str]:
+    return [regression for pair in runs.pairs for regression in regressions_of(pair)]
 
 
-def regressions(comparison: RunComparison) -> list[str]:
-    found = []
-    for variant in comparison.variants:
-        if variant.newly_failed:
-            found.append(f"{variant.name} now fails {listed(variant.newly_failed)}")
-        found += (f"{variant.name} is now wrong{at(shape)}" for shape in variant.newly_wrong)
-        for t in variant.times:
-            if t.speedup and t.speedup.verdict == "slower":
-                found.append(f"{variant.name} is {_verdict(t)}{at(t.shape)}")
-    return found
+def rule_out_regression(runs: RunComparison) -> None:
+    """Raise unless the second run is shown to be no worse than the first."""
+    if found := regressions(runs):
+        raise CheckFailed("; ".join(found))
+    if not any(comparison.timings for pair in runs.pairs for comparison in pair.comparisons):
+        raise InputError(f"the runs have no timings in common, {UNSURE}; use `gpt2prof run`")
+    if not runs.alike:
+        raise InputError(f"the runs differ in GPU or model, {UNSURE}; repeat one like the other")
+    if missing := gaps(runs):
+        raise InputError(f"{missing}, {UNSURE}; resume or repeat that run in full")

@@ -1,80 +1,65 @@
 """The comparison of two variants of one run in words, for the terminal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.comparison import Comparison
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.analysis.stacking import adds_cache
-from gpt2_prof.compare.variants import PassTimes, VariantPair, counter_moves, matched_parts
+from gpt2_prof.compare.pairs import Pair
+from gpt2_prof.compare.parts import counted_parts, matched_parts, moved_metrics
 from gpt2_prof.core import CheckFailed, InputError
-from gpt2_prof.core.units import MISSING, duration, large_count, number, percent, size, times
-from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed, sentences
-from gpt2_prof.ops import PARTS, label, noun
-from gpt2_prof.report import unpaired
-from gpt2_prof.report.generation_tables import ESTIMATE, ESTIMATED, has_estimates
-from gpt2_prof.report.summary import correctness, flagged_name, part_cell, sanitizer_verdict
-from gpt2_prof.report.terminal.run_changes import lacking
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.units import MISSING, duration, percent
+from gpt2_prof.core.words import TextTable, at, listed, pretty_shape, sentences
+from gpt2_prof.ops import noun
+from gpt2_prof.report.generation_tables import ESTIMATED
+from gpt2_prof.report.speedups import reasons, remarks, verdict
+from gpt2_prof.report.summary import correctness, flagged_name, part_rows, sanitizer_verdict
+from gpt2_prof.report.terminal.pairs import (
+    UNSURE,
+    Section,
+    lacking,
+    problem_lists,
+    regressions_of,
+    timed_cell,
+)
+from gpt2_prof.report.unpaired import for_the_terminal
 from gpt2_prof.techniques.effects import time_ratio
 
-Section = tuple[str, TextTable | None]  # a text, and the table that it introduces
-COUNTERS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "instructions": ("warp instructions", large_count),
-    "l2_bytes": ("L2 traffic", size),
-    "dram_bytes": ("DRAM traffic", size),
-    "sector_excess": ("global sectors over the ideal", times),
-    "conflict_excess": ("shared-memory wavefronts over the ideal", times),
-    "registers": ("registers a thread", "{:.0f}".format),
-    "blocks": ("blocks", "{:,.0f}".format),
-    "occupancy": ("occupancy", percent),
-    "l1_busy": ("L1 and shared memory busy", percent),
-    "l2_busy": ("L2 busy", percent),
-    "dram_busy": ("DRAM busy", percent),
-    "fma_busy": ("FP32 pipe busy", percent),
-    "tensor_busy": ("tensor pipe busy", percent),
-}
+
+def _titles(pair: Pair) -> list[str]:
+    return [flagged_name(pair.new, name) for name in pair.names]
 
 
-def _titles(pair: VariantPair) -> list[str]:
-    return [flagged_name(pair.results, name) for name in pair.names]
-
-
-def _verdicts(pair: VariantPair) -> TextTable:
-    rows = [
-        [name, correctness(pair.results, name), sanitizer_verdict(pair.results, name)] for name in pair.names
-    ]
+def _verdicts(pair: Pair) -> TextTable:
+    rows = [[name, correctness(pair.new, name), sanitizer_verdict(pair.new, name)] for name in pair.names]
     return ["variant", "correctness", "sanitizers"], rows
 
 
-def _pass_row(pair: VariantPair, timed: PassTimes) -> list[str]:
-    sides = zip(timed.timings, timed.estimated, strict=True)
-    cells = [ESTIMATE * estimated + number(timing.ms) if timing else MISSING for timing, estimated in sides]
-    shape = f"{timed.shape}{' (generation)' * bool(timed.shape and timed.shape.new)}"
-    if timed.speedup is None:
-        return [shape, *cells, MISSING, MISSING]
-    verdict = ESTIMATE * any(timed.estimated) + faster_or_slower(timed.speedup)
-    return [shape, *cells, verdict, percent(timed.speedup.noise)]
+def _pass_row(comparison: Comparison) -> list[str]:
+    shape, speedup = comparison.shape, comparison.speedup
+    title = f"{shape} (generation)" if shape and shape.new else str(shape)
+    noise = percent(speedup.noise) if speedup else MISSING
+    return [title, *map(timed_cell, comparison.sides), verdict(comparison) or MISSING, noise]
 
 
-def _outside_the_pass(pair: VariantPair) -> Iterator[str]:
-    for name in pair.names:
-        if pair.results.same_pass(name):
-            yield f"The model does not call what {name} adds, so its pass is the baseline's."
-        elif adds_cache(pair.results, name):
-            yield f"The KV cache of {name} is off in a forward pass."
-
-
-def _passes(pair: VariantPair) -> Section:
-    verb = "is" if len(pair.faulty) == 1 else "are"
-    withheld = bool(pair.faulty) and f"No speedup is given, because {listed(pair.faulty)} {verb} faulty."
-    if not pair.passes:
+def _passes(pair: Pair) -> Section:
+    timed = [both for both in pair.comparisons if any(side.timing for side in both.sides)]
+    shown = timed or [both for both in pair.passes if both.profiles]
+    withheld = (
+        f"No speedup is given at {listed(pretty_shape(both.shape) for both in alike)}, because {reason}."
+        for reason, alike in grouped((both for both in shown if both.obstacles), reasons).items()
+    )
+    notes = sentences(*withheld, *(remarks(shown[0]) if shown else ()))
+    if not timed:
         return sentences(
-            withheld, "Neither has a timed pass, so no difference can be judged against noise."
+            "Neither has a timed pass, so no difference can be judged against noise.", notes
         ), None
+    estimates = any(side.estimated for both in timed for side in both.sides)
     header = ["shape", *(f"{title} ms" for title in _titles(pair)), f"{pair.second} is", "noise"]
-    table = header, [_pass_row(pair, timed) for timed in pair.passes]
-    about = "The whole pass, without a profiler."
-    return sentences(about, withheld, *_outside_the_pass(pair), has_estimates(table) and ESTIMATED), table
+    about = sentences("The whole pass, without a profiler.", notes, estimates and ESTIMATED)
+    return about, (header, list(map(_pass_row, timed)))
 
 
 def _part_verdict(old: PartProfile, new: PartProfile, change: Change) -> str:
@@ -84,42 +69,35 @@ def _part_verdict(old: PartProfile, new: PartProfile, change: Change) -> str:
     return f"{time_ratio(old.ms, new.ms)} ({duration(new.ms)} against {duration(old.ms)} for the same work)"
 
 
-def _parts(pair: VariantPair, change: Change) -> Section:
+def _parts(pair: Pair, change: Change) -> Section:
     profiles = change.before, change.after
-    shared = change.before.parts.keys() & change.after.parts.keys()
-    verdicts = {name: "no clear change" for name in shared if name not in change.touched}
+    unchanged = (new for new in change.untouched if not (new.wrong or change.before.parts[new.name].wrong))
+    verdicts: dict[str | None, str | None] = {part.name: "no clear change" for part in unchanged}
     verdicts |= {new.name: _part_verdict(old, new, change) for old, new in matched_parts(change)}
-    verdicts["all"] = MISSING if pair.passes else time_ratio(change.before.ms, change.after.ms)
-    cells = {
-        name: [label(name), *(part_cell(profile.parts.get(name)) for profile in profiles)]
-        for name in PARTS
-        if any(name in profile.parts for profile in profiles)
-    }
-    cells["all"] = ["all", *(number(profile.ms) if profile.right else MISSING for profile in profiles)]
-    rows = [[*row, MISSING if pair.faulty else verdicts.get(name, MISSING)] for name, row in cells.items()]
+    whole = pair.new.compare(pair.second, change.shape, pair.first)
+    verdicts[None] = None if whole.by_timer else verdict(whole)
+    rows = [[*row, verdicts.get(name) or MISSING] for name, row in part_rows(profiles).items()]
     about = sentences(
         f"GPU ms by part{at(change.shape)} ({change.after.clock}).",
-        any(profile.busy_ms < 0.95 * profile.ms for profile in profiles)
+        any(profile.overlaps for profile in profiles)
         and "Some launches run side by side, so a part's time can exceed its share of the pass.",
     )
     return about, (["part", *_titles(pair), f"in {pair.second}"], rows)
 
 
-def _counters(pair: VariantPair) -> Iterator[Section]:
-    for old, new in pair.counted_parts:
-        subject, rows = f"one call of {noun(new.name)}{at(new.shape)} (ncu)", []
-        for move in counter_moves(old, new):
-            title, write = COUNTERS[move.counter]
-            rows.append([title, write(move.before), write(move.after)])
-        if rows:
+def _counters(pair: Pair) -> Iterator[Section]:
+    counted = counted_parts(pair.changes)
+    for part, before, after in counted:
+        subject = f"one call of {noun(part.name)}{at(part.shape)} (ncu)"
+        if rows := [[m.label, m.cell(before), m.cell(after)] for m in moved_metrics(before, after)]:
             yield f"The counters that moved most, in {subject}.", (["counter", *_titles(pair)], rows)
         else:
             yield f"No counter that both have moves clearly in {subject}.", None
-    if any(map(matched_parts, pair.changes)) and not pair.counted_parts:
+    if any(map(matched_parts, pair.changes)) and not counted:
         yield "No part that differs has ncu's counters in both.", None
 
 
-def _files(pair: VariantPair) -> Iterator[Section]:
+def _files(pair: Pair) -> Iterator[Section]:
     a, b = pair.records
     if not (a.files and b.files):
         return
@@ -133,8 +111,8 @@ def _files(pair: VariantPair) -> Iterator[Section]:
     yield "\n".join(told) or "They have the same files.", None
 
 
-def sections(pair: VariantPair, run: Path) -> list[Section]:
-    results = pair.results
+def sections(pair: Pair, run: Path) -> list[Section]:
+    results = pair.new
     when = f"{results.manifest.origin} {results.manifest.created[:10]}"
     gpu = f" on {results.gpu_name}" if results.gpu_name else ""
     untraced = [name for name in pair.names if not any(name == own for own, _ in results.profiles)]
@@ -143,35 +121,29 @@ def sections(pair: VariantPair, run: Path) -> list[Section]:
         (f"{pair.second} against {pair.first}, {when}{gpu}.\nThe run is {run}", _verdicts(pair)),
         _passes(pair),
         *(_parts(pair, change) for change in pair.changes),
-        *map(unpaired.for_the_terminal, pair.unpaired),
-        *[(no_parts, None)] * bool(untraced),
+        *map(for_the_terminal, pair.unpaired),
+        *([(no_parts, None)] if untraced else []),
         *_counters(pair),
+        *problem_lists(pair),
         *_files(pair),
     ]
 
 
-def warnings(pair: VariantPair) -> list[str]:
-    manifest = pair.results.manifest
-    found = ["the run is unfinished"] * manifest.unfinished
+def warnings(pair: Pair) -> Iterator[str]:
+    manifest = pair.new.manifest
+    if manifest.unfinished:
+        yield "the run is unfinished"
     if manifest.settings.ops:
-        found.append(f"the run verified only {listed(manifest.settings.ops)}, and not the whole model")
-    return found
+        yield f"the run verified only {listed(manifest.settings.ops)}, and not the whole model"
 
 
-def rule_out_regression(pair: VariantPair) -> None:
-    """Raises unless the second can take the first one's place."""
-    problems = [f"{pair.second} fails {listed(pair.failures)}"] * bool(pair.failures)
-    for timed in pair.passes:
-        if timed.speedup and timed.speedup.verdict == "slower":
-            problems.append(
-                f"{pair.second} is {faster_or_slower(timed.speedup)} than {pair.first}{at(timed.shape)}"
-            )
-    if problems:
-        raise CheckFailed("; ".join(problems))
-    unsure = "so a regression can't be ruled out"
-    if pair.faulty:
-        raise InputError(f"{pair.first} is faulty, {unsure}; compare with a variant that passes")
-    if pair.results.manifest.settings.ops or not any(timed.speedup for timed in pair.passes):
-        raise InputError(f"the two have no timed pass in common, {unsure}; measure both with `gpt2prof run`")
-    if gaps := list(map(lacking, pair.gaps)):
-        raise InputError(f"the run lacks {first_few(gaps)}, {unsure}; resume or repeat it in full")
+def rule_out_regression(pair: Pair) -> None:
+    """Raise unless the second can take the first one's place."""
+    if found := regressions_of(pair):
+        raise CheckFailed("; ".join(found))
+    if pair.first not in pair.old.sound:
+        raise InputError(f"{pair.first} is faulty, {UNSURE}; compare with a variant that passes")
+    if pair.new.manifest.settings.ops or not any(both.timings for both in pair.comparisons):
+        raise InputError(f"the two have no timed pass in common, {UNSURE}; measure both with `gpt2prof run`")
+    if missing := lacking(pair.gaps):
+        raise InputError(f"the run lacks {missing}, {UNSURE}; resume or repeat it in full")

@@ -37,7 +37,7 @@ function showPair(section) {
     const shown = columns.map((column) => row.querySelector(`[data-column="${column}"]`));
     for (const cell of all("[data-column]", row)) cell.hidden = !shown.includes(cell);
     row.append(...shown);
-    row.hidden = shown.every((cell) => cell.textContent === MISSING);
+    row.hidden = shown.every((cell) => "missing" in cell.dataset);
     const bars = shown.flatMap((cell) => all(".bar", cell));
     const longest = Math.max(...bars.map((bar) => bar.dataset.ms));
     for (const bar of bars) bar.style.setProperty("--share", `${(100 * bar.dataset.ms) / longest}%`);
@@ -47,7 +47,7 @@ function showPair(section) {
 
 function showReading(file) {
   const chosen = file.querySelector("select").value;
-  for (const one of all("[data-reading]", file)) one.hidden = one.dataset.reading !== chosen;
+  for (const shown of all("[data-reading]", file)) shown.hidden = shown.dataset.reading !== chosen;
 }
 
 // Gets a link's line ready, with the counters that it names. The browser then scrolls to it.
