@@ -47,12 +47,12 @@ KERNEL_COLUMNS = "ifnull(kernel, kind) AS name, kind, kernel_full, count, blocks
 
 
 def _grouped(rows: Iterable[Columns], *columns: str) -> dict[Any, list[Columns]]:
-    """By the values of these columns, which are taken out of the rows."""
+    """Group rows by the values of these columns, which are taken out of the rows."""
     return grouped(rows, lambda row: tuple(map(row.pop, columns)))
 
 
 def _judged(profile: Profile, record: VariantRecord, checks: Sequence[Check]) -> Profile:
-    """With each part marked whose op is not shown to be right at this shape."""
+    """Return the profile with each part marked whose op is not shown to be right at this shape."""
     if is_right_at(record, checks, profile.shape):
         return profile
 
@@ -102,7 +102,7 @@ def _profiles(
             values = with_our_names({row["metric"]: row["value"] for row in rows})
             by_line = [LineCounters(**row) for row in lines[record.name, number]]
             profiled.append(Profiled(op, site, full, Counters(kernel or "", values, by_line)))
-        if measured and not launches[key] and not all(one.counters.ms for one in profiled):
+        if measured and not launches[key] and not all(launch.counters.ms for launch in profiled):
             continue  # the others' times would be taken for the whole pass
         kernels = KnownKernels.of(record, rules[record.name])
         recomputes = phase == DECODE and record.generation is Method.RECOMPUTE
@@ -122,12 +122,12 @@ def _timing(rows: Sequence[Columns]) -> Timing:
     return Timing.of([[row["ms"] for row in samples] for samples in rounds], rows[0].get("clock"))
 
 
-def _of_one_kind(rows: list[Columns]) -> list[Columns]:
-    """Near the budget, one round can time a whole sequence and the next only estimate it."""
+def _prefer_measured(rows: list[Columns]) -> list[Columns]:
+    """Return the measured rounds, or else the estimated ones. Near the budget a run can have both."""
     return [row for row in rows if not row["estimated"]] or rows
 
 
-def _losses(rows: Iterable[Columns]) -> list[float]:
+def _reallocation_times(rows: Iterable[Columns]) -> list[float]:
     return [ms for row in rows if (ms := row["reallocation_ms"]) is not None and 0 <= ms < row["ms"]]
 
 
@@ -156,10 +156,12 @@ def read_results(
     measured = {row["name"]: row["value"] for row in db["ceilings"].rows_where(RATE)}
     ceilings = ceilings_of(measured, manifest.gpu.name if manifest.gpu else None)
     stored = of_phase("timings", "variant", "shape")
-    rounds = {(v, _shape(s)): _of_one_kind(rows) for (v, s), rows in stored.items()}
+    rounds = {(v, _shape(s)): _prefer_measured(rows) for (v, s), rows in stored.items()}
     timings = {key: _timing(rows) for key, rows in rounds.items()}
     if merge := manifest.merge:  # the runs' machines differ, as a run's processes do
-        timings = {key: replace(one, spread=one.spread + merge.drift / 2) for key, one in timings.items()}
+        timings = {
+            key: replace(timing, spread=timing.spread + merge.drift / 2) for key, timing in timings.items()
+        }
     peers = of_phase("peer_timings", "peer", "mode", "shape")
     if manifest.lacks_tf32:  # what was timed under that name is FP32
         peers = {key: rows for key, rows in peers.items() if key[0] != Peer.TORCH_TF32}
@@ -174,9 +176,11 @@ def read_results(
             profile = replace(profile, timed_ms=timings[key].ms, printed_lines=next(counted, None))
         profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
     generates = phase == FORWARD and GENERATE in manifest.settings.workloads
-    later_phases = WORKLOADS[GENERATE].phases * generates
+    later_phases = WORKLOADS[GENERATE].phases if generates else ()
     sanitizers, texts = by_variant("sanitizers"), texts or {}
-    right = {(v, s): one for (v, s), one in timings.items() if is_right_at(manifest.record(v), checks[v], s)}
+    right = {
+        (v, s): timing for (v, s), timing in timings.items() if is_right_at(manifest.record(v), checks[v], s)
+    }
     return Results(
         manifest,
         ceilings,
@@ -190,8 +194,10 @@ def read_results(
         hazards=records("hazards", Hazard),
         sources={v.name: TeamSource(v, texts) for v in manifest.variants},
         estimated={key for key, rows in rounds.items() if any(row["estimated"] for row in rows)},
-        reallocation_ms={key: median(ms) for key, rows in rounds.items() if (ms := _losses(rows))},
-        generation={one.name: read_results(manifest, db, one.name, texts) for one in later_phases},
+        reallocation_ms={
+            key: median(ms) for key, rows in rounds.items() if (ms := _reallocation_times(rows))
+        },
+        generation={later.name: read_results(manifest, db, later.name, texts) for later in later_phases},
         op_timings={(v, op, Shape.parse(s)): _timing(rows) for (v, op, s), rows in calls.items()},
         perplexities={(v, score.subject): score for v in scores for score in scores[v] if score.is_usable},
         damage=damage,
@@ -199,7 +205,7 @@ def read_results(
 
 
 def load_results(run: RunFolder, phase: str = FORWARD, workspace: Path | None = None) -> Results:
-    """`workspace` is where to look for sources that the run has not kept."""
+    """Load a whole run. `workspace` is where to look for sources that the run has not kept."""
     manifest = JudgedRun(run.path).load()
     if manifest.kind != "whole":
         what = "a sweep" if manifest.kind == "sweep" else "a run with --op"
@@ -212,4 +218,4 @@ def load_results(run: RunFolder, phase: str = FORWARD, workspace: Path | None = 
         own = bundled() if manifest.bundled_kernels or run == RunFolder.example() else workspace
         results = read_results(manifest, db, phase, read_source_texts(run, manifest, own).by_hash)
     results = replace(results, sweeps=sweeps)
-    return with_own_runs(results, run.selection) if isinstance(run, MergedFolder) else results
+    return with_own_runs(results, run) if isinstance(run, MergedFolder) else results

@@ -156,19 +156,8 @@ def submit(
     from gpt2_prof.workspace.project import Project
 
     if resume:
-        options.refuse_with_resume(
-            counters,
-            budget,
-            variants,
-            shapes,
-            weights,
-            fresh,
-            baseline,
-            generate,
-            milestone,
-            ops,
-            op_counters,
-        )
+        given = variants, shapes, weights, fresh, baseline, generate, milestone, ops, op_counters
+        options.refuse_with_resume(counters, budget, *given)
     project = with_tools(Project.here(workspace).at_milestone(milestone), tool)
     flags: dict[str, object] = {"site": site, "arch": arch, "account": account, "partition": partition}
     flags |= {"time": time, "memory": memory, "modules": module or None, "setup": setup or None}
@@ -178,7 +167,9 @@ def submit(
     if correctness_only and len(stages) == 1:
         raise InputError("this run has only one job; leave out --correctness-only")
     stages = stages[: 1 if correctness_only else None]
-    place = open_site(project, flags | {"options": sbatch_options or None}, short=stages[0].startswith("op"))
+    place = open_site(
+        project, flags | {"options": sbatch_options or None}, short=stages[0] in ("op", "op-counters")
+    )
     work: RunRequest | RunFolder
     if earlier:
         work = earlier
@@ -203,10 +194,10 @@ def submit(
         typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home, fresh)), nl=False)
         return
 
+    if earlier:
+        require_runnable(earlier.load())
     slurm.require_slurm()
     scripts.check_folder(work.path if isinstance(work, RunFolder) else project.runs_dir)
-    if isinstance(work, RunFolder):
-        require_runnable(work.load())
     submission.check_modules(place)
     with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
         cores = min(LOGIN_NODE_CORES, usable_cores())
@@ -282,7 +273,7 @@ def prepare_job(
     from gpt2_prof.toolchain.gpu import choose_arch
 
     project, space, chosen = open_workspace(workspace, baseline, variants, milestone)
-    asked = (
+    request = RunRequest(
         with_tools(project, tool),
         space,
         chosen,
@@ -293,7 +284,8 @@ def prepare_job(
         budget,
         timeout,
         steps_for(ops, bool(counters)),
+        typed=bool(variants),
+        generate=generate or (),
+        ops=ops or (),
     )
-    prepare_at(
-        run, RunRequest(*asked, typed=bool(variants), generate=generate or (), ops=ops or ()), say, fresh
-    )
+    prepare_at(run, request, say, fresh)

@@ -63,10 +63,13 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
         return "`gpt2prof status --wait` follows the jobs; `gpt2prof cancel` stops them."
     if not any(map(manifest.can_profile, manifest.variants)):
         return "Correct the kernels, then submit again."
+    if manifest.unfinished and not manifest.has_current_libraries:
+        return "It was begun by gpt2prof 0.1.0, and can't be continued. Start a new run."
     if manifest.unfinished:
         again = "Submit" if run.slurm.is_dir() else "Start it"
         return f"{again} again, or use {resume}: only what is missing will run."
-    if any(step.state == "unavailable" for step in _labelled_steps(manifest).values()):
+    lacks_results = any(step.state == "unavailable" for step in _labelled_steps(manifest).values())
+    if lacks_results and manifest.has_current_libraries:
         return f"Some steps have no result. Once the cause is mended, {resume} tries those again."
     return f"Next: gpt2prof report {run.path.name} --team NAME" if manifest.kind == "whole" else ""
 

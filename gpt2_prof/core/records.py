@@ -21,7 +21,7 @@ def _parsed_by(parse: Callable[[str], Size]) -> PlainValidator:
         try:
             return parse(str(value))
         except InputError as error:
-            raise ValueError(str(error).partition(";")[0]) from error
+            raise ValueError(f"{str(value)[:40]!r} is not a possible shape") from error
 
     return PlainValidator(validate)
 

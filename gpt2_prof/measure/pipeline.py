@@ -8,11 +8,11 @@ from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.engine.machine import adopt_gpu, variants_at_once
 from gpt2_prof.measure.engine.recorder import recording, sole_use_of
 from gpt2_prof.measure.engine.schedule import Schedule
-from gpt2_prof.measure.engine.task import Task
+from gpt2_prof.measure.engine.task import StepRunner, Task
 from gpt2_prof.measure.resume import require_runnable
 from gpt2_prof.measure.stacks.automatic import adopt_best_stack
 from gpt2_prof.measure.stacks.path import adopt_path, needs_counters
-from gpt2_prof.measure.steps import RUNNERS, StepRunner, run_peers
+from gpt2_prof.measure.steps import RUNNERS, run_peers
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder

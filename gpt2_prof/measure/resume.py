@@ -9,7 +9,7 @@ from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.measure.engine.recorder import sole_use_of
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import OLDEST_RUNNABLE_FORMAT, Manifest, Settings
+from gpt2_prof.runs.manifest import Manifest, Settings
 
 DEVICE_LINK = "-rdc=true"
 
@@ -37,7 +37,7 @@ def require_runnable(manifest: Manifest) -> None:
     """Refuse a run whose kernels can't be executed here."""
     if manifest.origin == "imported":
         raise InputError("an imported run has no kernels to measure; start a new run")
-    if manifest.format < OLDEST_RUNNABLE_FORMAT:
+    if not manifest.has_current_libraries:
         raise InputError(
             "this run's kernels were built by gpt2prof 0.1.0, and can't be run any more; start a new run"
         )
@@ -57,7 +57,7 @@ def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
         found = [(v.name, v.source_hash, {*v.flags, DEVICE_LINK}) for v in manifest.asked_for]
         same_steps = not request.ops or all(set(v.steps) == set(request.steps) for v in manifest.variants)
         if found == wanted and manifest.settings == request.settings and same_steps:
-            can_run = manifest.format >= OLDEST_RUNNABLE_FORMAT and (run.path / "build").is_dir()
+            can_run = manifest.has_current_libraries and (run.path / "build").is_dir()
             return run if manifest.unfinished and can_run else None
     return None
 

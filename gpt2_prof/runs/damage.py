@@ -45,7 +45,7 @@ UNTIMED = f"""SELECT DISTINCT variant FROM counters GROUP BY variant, launch_id
 
 
 def whole(table: str, *columns: str) -> str:
-    """The condition that no row with the same key is impossible. What is left of such a set can mislead."""
+    """Return the SQL condition that no row with the same key is impossible. The rest would mislead."""
     key = ", ".join(columns)
     return f"({key}) NOT IN (SELECT {key} FROM {table} WHERE ({MEASUREMENTS[table][2]}) IS NOT TRUE)"
 

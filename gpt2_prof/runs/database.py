@@ -5,9 +5,9 @@ import os
 import sqlite3
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from sqlite_utils import Database
@@ -32,9 +32,17 @@ from gpt2_prof.runs.rule_results import RuleResult, Rules
 from gpt2_prof.runs.tables import SCHEMA, Rows, create_tables, insert
 from gpt2_prof.runs.timings import Measurement, Rounds, Timings
 
+# The steps whose record is kept even if they failed: its table, and how to read its rows.
+RECORDS: dict[str, tuple[str, Callable[[Path], Rows]]] = {
+    "rules": ("rules", lambda path: read_stored(path, Rules).results),
+    "verify": ("checks", lambda path: read_stored(path, Verification).checks),
+    "perplexity": ("perplexities", lambda path: read_stored(path, Perplexities).scores),
+    "window": ("op_timings", lambda path: _samples(read_stored(path, Timings).timings)),
+}
+
 
 def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
-    """The run's database, to be read. It is made again if it is damaged, or its inputs have changed."""
+    """Open the run's database for reading. It is made again if damaged, or if its inputs have changed."""
     manifest = manifest or run.load()
     stamp = _stamp(run, manifest)  # before reading the records, since a job may still be writing
     if not run.is_shipped:
@@ -47,7 +55,7 @@ def open_database(run: RunFolder, manifest: Manifest | None = None) -> Database:
 
 
 def database_in_memory(run: RunFolder, manifest: Manifest) -> Database:
-    """It leaves no results.db in the run's folder."""
+    """Build the database in memory, and leave no results.db in the run's folder."""
     database = Database(memory=True)
     _fill(database, run, manifest)
     return database
@@ -61,7 +69,7 @@ def _stamp(run: RunFolder, manifest: Manifest) -> int:
 
 
 def _checksum(connection: sqlite3.Connection, stamp: int) -> int:
-    """Of the stamp and of every row, since SQLite itself notices only damage to the file's structure."""
+    """Return a checksum of the stamp and every row. SQLite notices only damage to its structure."""
     checksum = stamp
     for table in SCHEMA:
         rows = connection.execute(f"SELECT * FROM {table}")
@@ -73,7 +81,7 @@ def _checksum(connection: sqlite3.Connection, stamp: int) -> int:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    """We only ever replace the file as a whole, so a reader needs no lock."""
+    """Connect without a lock, which is safe since the file is only ever replaced as a whole."""
     return sqlite3.connect(read_only_uri(path), uri=True)
 
 
@@ -116,7 +124,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
         try:
             peers = read_stored(run.peers, Timings)
             insert(database, "ceilings", ({"name": n, "value": rate} for n, rate in peers.ceilings.items()))
-            insert(database, "peer_timings", (row for timing in peers.timings for row in _samples(timing)))
+            insert(database, "peer_timings", _samples(peers.timings))
         except (InputError, OSError) as error:
             lost = _unreadable(run, manifest.peers, error)
             insert(database, "steps", [{"step": "peers", **lost.model_dump(mode="json")}])
@@ -126,20 +134,25 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
 
 
 def _keep_shared_shapes(database: Database, manifest: Manifest) -> None:
-    """The files of merged runs may hold shapes at which the other runs' variants would be missing."""
-    kept = [f"{one.phase} {one.shape}" for one in manifest.settings.scenarios]
+    """Delete the rows of shapes that only some of the merged runs have."""
+    kept = [f"{scenario.phase} {scenario.shape}" for scenario in manifest.settings.scenarios]
     marks = ", ".join("?" * len(kept))
     for table in (name for name, columns in SCHEMA.items() if "phase" in columns):
         database.conn.execute(f"DELETE FROM {table} WHERE phase || ' ' || shape NOT IN ({marks})", kept)
 
 
-def _samples(timed: Measurement, **more: int) -> list[dict[str, object]]:
-    fields = timed.model_dump(mode="json", exclude={"variant"}) | more  # older records name none
-    return [fields | {"ms": ms} for ms in timed.ms]
+def _samples(measurements: Sequence[Measurement], **more: int) -> list[dict[str, object]]:
+    """Return a row for each sample. Its variant is left to the caller, since older records name none."""
+    dumped = (timed.model_dump(mode="json", exclude={"variant"}) for timed in measurements)
+    return [
+        fields | more | {"ms": ms}
+        for fields, timed in zip(dumped, measurements, strict=True)
+        for ms in timed.ms
+    ]
 
 
 def _unreadable(run: RunFolder, step: Step, error: InputError | OSError) -> Step:
-    """A step that passed becomes unavailable once its file is lost. Any other keeps its verdict."""
+    """Return a step whose file is lost: unavailable if it had passed, or else with its verdict."""
     if failure := failed_write(error):  # SQLite sorts a long trace in temporary files
         raise failure
     cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
@@ -150,7 +163,7 @@ def _unreadable(run: RunFolder, step: Step, error: InputError | OSError) -> Step
 
 
 def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step: Step) -> Mapping[str, Rows]:
-    """Verdicts are kept whatever they are, and measurements only from a step that passed."""
+    """Return a step's rows by table. A pass's times and profiles count only if the step passed."""
     passed = step.state == "passed"
     if step.unfinished or step.state == "skipped":
         return {}
@@ -161,24 +174,16 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
             raise InputError(f"{run.sanitizer_log(variant, name)}: {log.summary}")
         lines = read_lines(run.sanitizer_log(variant, name)) if log.verdict == "failed" else []
         hazards = distinct_hazards(lines, manifest.record(variant).staged_name, nvcc)
-        return {"sanitizers": [vars(log) | {"tool": name}], "hazards": [vars(one) for one in hazards]}
+        return {"sanitizers": [vars(log) | {"tool": name}], "hazards": list(map(vars, hazards))}
     record = run.record(variant, name)
-    if name == "rules" and (passed or record.exists()):
-        return {"rules": [result.model_dump(mode="json") for result in read_stored(record, Rules).results]}
-    if name == "verify" and (passed or record.exists()):
-        return {
-            "checks": [check.model_dump(mode="json") for check in read_stored(record, Verification).checks]
-        }
+    if name in RECORDS and (passed or record.exists()):
+        table, read = RECORDS[name]
+        return {table: read(record)}
     if name == "timing" and passed:
         numbers: dict[tuple[str, Size], Iterator[int]] = defaultdict(count)
-        numbered = ((one, next(numbers[one.phase, one.shape])) for one in read_stored(record, Rounds).rounds)
-        return {"timings": [row for one, n in numbered for row in _samples(one, round=n)]}
-    if name == "window" and (passed or record.exists()):  # it keeps the times of the calls that were right
-        return {"op_timings": [row for one in read_stored(record, Timings).timings for row in _samples(one)]}
-    if name == "perplexity" and (passed or record.exists()):
-        return {
-            "perplexities": [one.model_dump(mode="json") for one in read_stored(record, Perplexities).scores]
-        }
+        rounds = read_stored(record, Rounds).rounds
+        samples = (_samples([timed], round=next(numbers[timed.phase, timed.shape])) for timed in rounds)
+        return {"timings": list(chain.from_iterable(samples))}
     if name == "nsys" and passed:
         return nsys_rows(run, manifest, variant)
     if name == "ncu" and passed:
@@ -187,7 +192,7 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
 
 
 def _counter_rows(run: RunFolder, manifest: Manifest, variant: str) -> dict[str, Rows]:
-    """Lines that are lost show as the step `lines`, and the counters of whole launches still stand."""
+    """Return ncu's rows. Lost lines show as the step `lines`, and whole launches' counters stay."""
     record = manifest.record(variant)
     export = read_counters(run, record)
     lines = read_line_counters(run, record, export)

@@ -21,7 +21,6 @@ from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method
 
 FORMAT = 3
-OLDEST_RUNNABLE_FORMAT = 2  # the libraries of an older run lack entry points. Its results can still be read.
 
 SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")
 PREPARE_STEPS = ("build", "rules")
@@ -238,6 +237,11 @@ class Manifest(BaseModel):
         if any(SWEEP in variant.steps for variant in self.variants):
             return "sweep"
         return "op" if self.settings.ops else "whole"
+
+    @property
+    def has_current_libraries(self) -> bool:
+        """Whether this release can call its libraries. Those of format 1 lack some entry points."""
+        return self.format >= 2
 
     @property
     def lacks_tf32(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from sqlite_utils import Database
 
 from gpt2_prof.exports.ncu_source import LineCounters
@@ -55,7 +55,7 @@ SCHEMA: dict[str, dict[str, type]] = {
 }
 MAX_SQL_VARIABLES, FRAME_CHUNK = 999, 50_000
 
-Rows = Iterable[Mapping[str, object]] | pd.DataFrame
+Rows = Iterable[Mapping[str, object] | BaseModel] | pd.DataFrame
 Record = TypeVar("Record")
 
 
@@ -70,7 +70,7 @@ def insert(database: Database, table: str, rows: Rows, variant: str | None = Non
     if isinstance(rows, pd.DataFrame):
         values = _frame_values(rows.assign(variant=variant), columns)
     else:
-        values = (_row_values({"variant": variant, **row}, columns) for row in rows)
+        values = (_row_values(row, variant, columns) for row in rows)
     marks = f"({', '.join('?' * len(columns))})"
     while cells := list(chain.from_iterable(islice(values, MAX_SQL_VARIABLES // len(columns)))):
         count = len(cells) // len(columns)
@@ -83,14 +83,17 @@ def records_of(rows: Iterable[Mapping[str, Any]], kind: type[Record]) -> list[Re
     return list(map(TypeAdapter(kind).validate_python, fields))
 
 
-def _row_values(row: dict[str, object], columns: list[str]) -> tuple[object, ...]:
+def _row_values(
+    given: Mapping[str, object] | BaseModel, variant: str | None, columns: list[str]
+) -> tuple[object, ...]:
+    row = {"variant": variant, **(given.model_dump(mode="json") if isinstance(given, BaseModel) else given)}
     if OTHER_FIELDS in columns:
         row[OTHER_FIELDS] = json.dumps({name: value for name, value in row.items() if name not in columns})
     return tuple(map(row.get, columns))
 
 
 def _frame_values(frame: pd.DataFrame, columns: list[str]) -> Iterator[tuple[object, ...]]:
-    """A chunk at a time, so that a long trace is never all in Python objects at once."""
+    """Yield a frame's rows a chunk at a time, so that a long trace is never all in Python objects."""
     for first in range(0, len(frame), FRAME_CHUNK):
         chunk = frame.iloc[first : first + FRAME_CHUNK]
         yield from zip(*(_cells(chunk[column]) for column in columns), strict=True)

@@ -1,6 +1,7 @@
 """Formats 1 and 2 kept what a check or a step found only in its sentences."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -98,3 +99,28 @@ def test_an_old_failed_build_has_its_place_or_the_gpu_it_needs(detail, place, ne
     fields = {"format": 2, "tool_version": "0.2.0", "created": "", "variants": [variant]}
     step = Manifest.model_validate(migrated(fields)).variants[0].steps["build"]
     assert (step.place, step.needed_arch) == (place, needed_arch)
+
+
+@pytest.mark.parametrize(
+    ("stored", "may_use_tma"),
+    [
+        ({"precision": "tf32"}, True),
+        ({"precision": "fp32"}, False),
+        ({"precision": "tf32", "may_use_tma": False}, False),
+        ({"precision": None, "may_use_tma": None}, False),
+    ],
+)
+def test_the_precision_stands_in_where_a_run_does_not_say_whether_tma_is_used(stored, may_use_tma):
+    records = [{"name": "req_1"} | stored]
+    fields = {"format": 2, "tool_version": "0.2.0", "created": "", "variants": records, "stacks": records}
+    manifest = Manifest.model_validate(migrated(fields))
+    assert manifest.variants[0].may_use_tma is manifest.stacks[0].may_use_tma is may_use_tma
+
+
+@pytest.mark.parametrize("command", ["run", "submit"])
+def test_resuming_a_run_of_format_1_is_refused_in_one_line(gpt2prof, tmp_path, command):
+    run = shutil.copytree(RELEASED.path, tmp_path / "old")
+    more = ["--account", "abcd-delta-gpu"] if command == "submit" else []
+    done = gpt2prof(command, "--resume", run, *more)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert "0.1.0" in done.stderr and "start a new run" in done.stderr

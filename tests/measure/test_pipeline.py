@@ -15,12 +15,12 @@ import pytest
 from stand_in import CPU_RUNNERS, GPU, TINY, compile_library
 
 from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.cluster.progress import next_action
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import KEPT_BYTES, run_child
-from gpt2_prof.measure import pipeline, steps
-from gpt2_prof.measure.verify.likely_causes import HANG
-from gpt2_prof.runs.checks import Check, Verification
+from gpt2_prof.measure import pipeline
+from gpt2_prof.runs.checks import Check, Symptom, Verification
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
@@ -171,10 +171,10 @@ def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slo
     def verify(job, output, *_):
         calls.append(output.parent.name)
         hangs = calls.count("baseline") <= slow_calls and output.parent.name == "baseline"
-        verdict = {"passed": not hangs, "cause": HANG * hangs, "problem": "it hangs" * hangs}
+        verdict = {"passed": not hangs, "symptom": Symptom.HANG}
         return Verification(checks=[Check(op="forward", site="forward", shape="2x16", **verdict)])
 
-    monkeypatch.setattr(steps, "verify", verify)
+    monkeypatch.setattr("gpt2_prof.measure.verify.step.verify", verify)
     manifest = execute(run, ["verify", "memcheck"], memcheck=verified)
     assert calls[2:] == ["baseline"]
     assert [variant.state("verify") for variant in manifest.variants] == [state, "passed"]
@@ -318,6 +318,7 @@ def test_a_run_of_format_1_is_not_continued(run):
     with pytest.raises(InputError, match=r"0\.1\.0, and can't be run any more; start a new run"):
         execute(run)
     assert run.manifest_file.read_bytes() == before
+    assert next_action(run, run.load(), {}).endswith("can't be continued. Start a new run.")
 
 
 @pytest.mark.usefixtures("single")

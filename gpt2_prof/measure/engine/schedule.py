@@ -8,8 +8,7 @@ from functools import partial
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import side_by_side
 from gpt2_prof.measure.engine.recorder import StepRecorder
-from gpt2_prof.measure.engine.task import Task
-from gpt2_prof.measure.steps import StepRunner
+from gpt2_prof.measure.engine.task import StepRunner, Task
 from gpt2_prof.runs.manifest import PROFILE_STEPS
 
 LATER_SANITIZERS = ("racecheck", "initcheck", "synccheck")  # they go by what the first two checks found

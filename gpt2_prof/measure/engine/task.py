@@ -16,7 +16,7 @@ from gpt2_prof.measure.verify.bare_call import window_call
 from gpt2_prof.ops import local_attention
 from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import Manifest, VariantRecord
+from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
 from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.toolchain.discovery import require_tool, tool_version
 from gpt2_prof.workloads.generate import GENERATE, profiled
@@ -58,16 +58,16 @@ class Task:
             return []
         if purpose == "timing" or not method:
             return scenarios
-        planned = [(one.phase, one.shape) for one in scenarios if one.workload == GENERATE]
+        planned = [(case.phase, case.shape) for case in scenarios if case.workload == GENERATE]
         kept = profiled(planned, method) if purpose == "nsys" or method.has_cache else []
-        return [one for one in scenarios if one.workload != GENERATE or (one.phase, one.shape) in kept]
+        return [case for case in scenarios if case.workload != GENERATE or (case.phase, case.shape) in kept]
 
     def _calls(self, purpose: Purpose) -> list[BareCall]:
         if self.manifest.settings.ops:
             verification = self.run.verification(self.variant.name)
             return verification.profiled_calls if purpose == "ncu" else verification.sanitized_calls
         windowed = purpose == "sanitizer" and local_attention.NAME in self.variant.optional_ops
-        return [window_call(self.manifest.settings.model)] * windowed
+        return [window_call(self.manifest.settings.model)] if windowed else []
 
     def passes(self, purpose: Purpose) -> PassesJob:
         settings = self.manifest.settings
@@ -84,7 +84,7 @@ class Task:
         )
 
     def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:
-        """`slowdown` allows for the tool that the passes run under."""
+        """Run a job in a child process. `slowdown` allows for the tool that it runs under."""
         each_s = job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
         patience_s = 120 + (len(job.scenarios) + len(job.calls)) * each_s
         env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
@@ -96,6 +96,7 @@ class Task:
         return outcome
 
     def refusal(self, ending: Ending) -> InputError:
+        """Return the error for a process that ended without a verdict, with any known remedy."""
         rule_out_failed_write(self.output.parent, ending.tail)  # nsys exits 0 even then
         printed = self.output.read_text(errors="replace")
         for words, remedy in PROFILER_REMEDIES.items():
@@ -103,3 +104,6 @@ class Task:
                 return InputError(remedy)
         unexplained = f"{self.step} {ending.describe()}; see {self.output.relative_to(self.run.path)}"
         return outside_cause(self.step, ending) or InputError(unexplained)
+
+
+StepRunner = Callable[[Task], Step]  # returns its verdict, or raises InputError when it has none

@@ -76,7 +76,7 @@ def pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
             return None
     largest = max(shapes, key=lambda shape: shape.tokens)
     rounds = read_stored(run.record(name, "timing"), Rounds).rounds
-    return Timing.of([one.ms for one in rounds if (one.phase, one.shape) == (FORWARD, largest)]).ms
+    return Timing.of([timed.ms for timed in rounds if (timed.phase, timed.shape) == (FORWARD, largest)]).ms
 
 
 def adopt_best_stack(run: RunFolder, manifest: Manifest) -> Step:
