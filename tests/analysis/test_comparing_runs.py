@@ -3,7 +3,7 @@ from dataclasses import replace
 from made_up_runs import GPU, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, made_up
 
 from gpt2_prof.compare.runs import compare_runs
-from gpt2_prof.report.terminal.run_changes import changes, regressions, times_table, warnings
+from gpt2_prof.report.terminal.run_changes import changes, problems, regressions, times_table, warnings
 from gpt2_prof.runs.manifest import Step
 
 BEFORE = made_up({"baseline": PLAIN, "req_0": TILED})
@@ -47,3 +47,15 @@ def test_unlike_runs_are_warned_of():
     assert "GPU differs" in warnings(against(TILED, gpu=GPU.model_copy(update={"name": "Other"})))[0]
     assert warnings(against(TILED, shapes=[LARGE])) == [f"only the first run has {SMALL}"]
     assert "same sources" in warnings(against(replace(TILED, rounds=(1.2, 1.2, 1.2))))[0]
+
+
+def test_a_new_host_call_is_named_as_a_problem_of_the_second_run():
+    ((text, _),) = problems(against(replace(TILED, host_call="cudaMalloc", source="b")))
+    assert text.startswith("Problems that only req_0 in the second run has:") and "cudaMalloc" in text
+
+
+def test_without_timings_the_ratio_of_gpu_times_is_given_unless_the_gpus_differ():
+    faster = replace(TILED.having(SITES, Kernel(over_floor=1.05)), source="b")
+    assert times_table(against(faster, without=["timings"]))[1][-1][-1].endswith("faster by GPU time")
+    elsewhere = against(faster, without=["timings"], gpu=GPU.model_copy(update={"name": "Other"}))
+    assert "faster" not in str(times_table(elsewhere))

@@ -148,3 +148,14 @@ def test_a_fused_part_is_set_against_what_it_replaces_on_either_side():
     texts = (printed(Pair(results, a, results, b)) for a, b in (("req_1", "fastest"), ("fastest", "req_1")))
     gain, loss = (re.search(r"fc \+ GELU .* (\S+) (\w+) \((.*) against (.*) for", text) for text in texts)
     assert gain.groups() == (loss[1], "faster", loss[4], loss[3]) and loss[2] == "slower"
+
+
+def test_a_problem_is_named_only_if_the_other_side_would_show_it():
+    conflicted = TILED.having(SITES, Kernel("padded", over_floor=9, wavefronts=9, l1=95))
+    pair = pair_of(TILED, conflicted)
+    assert "Problems that only req_1 has:\n- Bank conflicts" in printed(pair)
+    for shape in pair.new.shapes:
+        profile = pair.new.profiles["req_0", shape]
+        uncounted = {name: replace(part, counters=None) for name, part in profile.parts.items()}
+        pair.new.profiles["req_0", shape] = replace(profile, parts=uncounted)
+    assert "Bank conflicts" not in printed(replace(pair))
