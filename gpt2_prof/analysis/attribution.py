@@ -60,7 +60,7 @@ class Profiled:
 
 
 def _roles_by_order(kernels: Sequence[str]) -> list[str]:
-    """Products before a softmax are QK^T, and those after it PV. A loop over the heads repeats that."""
+    """Return each launch's part: QK^T before a softmax and PV after it, also in a loop over the heads."""
     roles = ["softmax" if SOFTMAX.search(k) else "layout" if LAYOUT.search(k) else "" for k in kernels]
     work = [at for at, role in enumerate(roles) if role != "layout"]
     stretches = [list(run) for softmax, run in groupby(work, lambda at: bool(roles[at])) if not softmax]
@@ -75,7 +75,7 @@ def _roles_by_order(kernels: Sequence[str]) -> list[str]:
 def attention_roles(
     kernels: Sequence[str], may_multiply: Callable[[str], bool] = lambda _: True
 ) -> list[str]:
-    """The parts of one attention call. It is whole unless it has a product on either side of a softmax."""
+    """Return the parts of one attention call, which is whole unless a softmax has products around it."""
     whole = ["attention"] * len(kernels)
     softmaxes = list(filter(SOFTMAX.search, kernels))
     if not softmaxes or any(map(FLASH.search, softmaxes)):
@@ -90,7 +90,7 @@ def _part_of(row: Traced | Profiled) -> str:
 
 
 def _launch_parts(launches: Sequence[Traced], kernels: KnownKernels) -> list[str]:
-    """On several streams, the launches of one call need not be neighbours."""
+    """Return each launch's part. On several streams, the launches of one call need not be neighbours."""
     parts = list(map(_part_of, launches))
     attending = (
         at for at, row in enumerate(launches) if row.op == "attention" and row.call_index is not None
@@ -105,7 +105,7 @@ def _launch_parts(launches: Sequence[Traced], kernels: KnownKernels) -> list[str
 def _profiled_by_part(
     profiled: Sequence[Profiled], split: bool, first_calls_only: bool, traced: bool = False
 ) -> dict[str, list[Counters]]:
-    """The launches of each part's first call. An import may have profiled every call."""
+    """Return the launches of each part's first call. An import may have profiled every call."""
     attention = [row.counters for row in profiled if row.op == "attention"]
     calls = 1 if first_calls_only else max(1, sum(bool(SOFTMAX.search(c.kernel)) for c in attention))
     first_call = attention[: len(attention) // calls] if len(attention) % calls == 0 else []
@@ -128,7 +128,7 @@ def _profiled_by_part(
 def _attention_by_name(
     launches: Sequence[Traced], parts: Sequence[str], profiled: Sequence[Profiled]
 ) -> dict[str, list[Counters]]:
-    """ncu's summary has lost the order, so a kernel's counters go to the only part that launches it."""
+    """Give a kernel's counters to the only part that launches it, since ncu's summary has no order."""
     users = grouped({(row.name, part) for row, part in zip(launches, parts, strict=True)}, lambda use: use[0])
     return {
         part: [
@@ -166,7 +166,7 @@ class Profiler:
     def from_trace(
         self, launches: Sequence[Traced], api_calls: Sequence[Traced], profiled: Sequence[Profiled]
     ) -> Profile:
-        """Launches and calls come in order of their start. Times are means over the passes."""
+        """Return the mean pass of a trace. Launches and calls must come in order of their start."""
         names = _launch_parts(launches, self.kernels)
         counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only, traced=True)
         if any(row.counters.invocations > 1 for row in profiled):
@@ -195,7 +195,7 @@ class Profiler:
         return Profile(self.variant, self.shape, "nsys", parts, timeline, bool(marked or encoders))
 
     def _steps_outside(self, parts: Iterable[PartProfile]) -> dict[str, float]:
-        """What no named part does must be the work of the restructured code."""
+        """Return the steps that no named part does, which must be the work of the restructured code."""
         done: Counter[str] = Counter()
         for part in parts:
             if part.name not in ("qk", "pv", "layout"):  # a split attention is counted by its softmax
@@ -203,7 +203,7 @@ class Profiler:
         return dict(Counter(order(self.model.layers)) - done)
 
     def from_counters(self, profiled: Sequence[Profiled]) -> Profile | None:
-        """Without a trace: ncu's own durations, scaled to a pass where the number of calls is known."""
+        """Return a profile from ncu's durations, scaled to a pass where the number of calls is known."""
         timed = [row for row in profiled if row.counters.ms]
         seen = Counter(map(_part_of, timed))
         if self.first_calls_only and seen[OTHER] >= self.model.layers > 1:
@@ -228,7 +228,7 @@ class Profiler:
         return Profile(self.variant, self.shape, "ncu", parts, None, whole_pass) if parts else None
 
     def _helpers(self, part: str, ms_by_kernel: Mapping[KernelConfig, float]) -> list[HelperKernel]:
-        """A whole attention's softmax is no helper, and nor are the other steps of a fused part."""
+        """Return a product's helper kernels. A whole attention and a fused part have none."""
         if not PARTS[part].is_product or part == "attention" or part in FUSED:
             return []
         helpers = [HelperKernel(k, ms) for k, ms in ms_by_kernel.items() if self.kernels.is_helper(k.kernel)]

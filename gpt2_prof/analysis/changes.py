@@ -17,13 +17,13 @@ MODEL_FILE = "gpt2.cuh"
 
 
 def _headers(part: str) -> set[str]:
-    """The files that decide which kernels run for it."""
+    """Return the files that decide which kernels run for it."""
     own = {PARTS[part].header} - {""}
     return own | {OP_OF_PART[part].header} if part in OP_OF_PART else own
 
 
 def _with_counters(part: PartProfile) -> PartProfile:
-    """A sum of parts gets the counters of one call, if each piece was profiled and is in every call."""
+    """Give a sum of parts one call's counters, if each piece was profiled and is in every call."""
     counted = [piece.counters for piece, calls in part.pieces if piece.counters and calls == part.calls]
     return (
         replace(part, counters=Counters.merged(counted))
@@ -69,7 +69,7 @@ class Change:
         return [name for name in PARTS if self._differs(name) and not self._is_set_aside(name)]
 
     def _is_left_over(self, name: str) -> bool:
-        """The calls that a fusion leaves behind, with the same kernels as before."""
+        """Return whether a part has only the calls that a fusion left, with the same kernels as before."""
         old, new = self.before.parts.get(name), self.after.parts.get(name)
         if not (old and new) or self._is_edited(name):
             return False
@@ -93,7 +93,7 @@ class Change:
 
     @property
     def right(self) -> bool:
-        """Otherwise only `pairs` may be compared."""
+        """Whether both passes give the right logits. Otherwise only `pairs` may be compared."""
         return self.before.right and self.after.right
 
     @property
@@ -111,7 +111,7 @@ class Change:
 
     @property
     def share(self) -> float:
-        """Of the baseline's GPU time, in the parts that were touched."""
+        """The share of the earlier pass's GPU time that is in the touched parts."""
         return self.before.ms_of(self.touched) / self.before.ms
 
     @property
@@ -121,7 +121,7 @@ class Change:
 
     @property
     def untouched(self) -> list[PartProfile]:
-        """In the variant, costliest first."""
+        """The variant's parts that were not touched, costliest first."""
         parts = (part for part in self.after.parts.values() if part.name not in self.touched)
         return sorted(parts, key=lambda part: -part.ms)
 
@@ -135,17 +135,17 @@ files_against_basis = Results.files_against_basis
 
 
 def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:
-    pair = results.profile_pair(variant, shape, results.variant(variant).against)
+    pair = results.compare(variant, shape, results.variant(variant).against).profiles
     return Change(*pair, *results.files_against_basis(variant)) if pair else None
 
 
 def changes_of(results: Results, variant: str) -> list[Change]:
-    """At each main shape, the smallest first."""
+    """Return the variant's change at each main shape, the smallest first."""
     return [change for shape in results.main_shapes if (change := change_of(results, variant, shape))]
 
 
 def distinct_parts(results: Results, name: str, shape: Shape | None) -> list[PartProfile]:
-    """The part in each variant that has its own kernels for it."""
+    """Return one part of the pass from each variant that has its own kernels for it."""
     found: list[PartProfile] = []
     for profile in results.profiles_at(shape):
         part = profile.parts.get(name)
@@ -166,7 +166,7 @@ class Combination:
 
     @cached_property
     def profile(self) -> Profile:
-        """It keeps the host's time between launches."""
+        """The combined pass, which keeps the host's time between launches."""
         parts = {name: part for name, part in self.host.parts.items() if group_of(name) not in self.borrowed}
         for group, donor in self.borrowed.items():
             parts |= {part.name: part for part in donor.among(GROUPS[group])}

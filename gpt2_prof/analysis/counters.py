@@ -65,7 +65,7 @@ class Counters(Metrics):
 
     @classmethod
     def merged(cls, launches: Sequence["Counters"], scale: float = 1) -> "Counters":
-        """One call's launches as one: counts add, rates are weighted by time, the grid is the longest's.
+        """Merge one call's launches: counts add, rates are weighted by time, the grid is the longest's.
 
         `scale` is for a call of which only some launches were profiled. ncu runs each launch alone, and a
         small one's stores are still in L2 when it ends, so many launches' DRAM bytes can't be added up.
@@ -93,7 +93,7 @@ class Counters(Metrics):
 
     @property
     def uses_tensor_cores(self) -> bool | None:
-        """Plain kernels show a trace of activity too: the compiler uses that pipe to load constants."""
+        """None if unclear. Plain kernels show some activity too, as constants load through that pipe."""
         if self.tensor_busy is None or (self.fma_busy is None and 0.002 < self.tensor_busy < SLIGHT):
             return None
         return self.tensor_busy > max(0.002, 0.2 * (self.fma_busy or 0.1))
@@ -116,7 +116,7 @@ class Counters(Metrics):
         return units
 
     def _bound(self, units: tuple[float | None, ...], overall: float | None) -> float:
-        """The most that any of these units can be busy."""
+        """Return the most that any of these units can be busy."""
         if None not in units:
             return max(filter(None, units), default=0)
         unseen = BUSY_UNSEEN if overall is None else min(1, overall / (self.sms_active or 1))
@@ -135,17 +135,17 @@ class Counters(Metrics):
 
     @property
     def busiest(self) -> Unit | None:
-        """None if it could be one that was not measured."""
+        """The busiest unit, or None if that could be one that was not measured."""
         units = self.units
         unit = max(units, key=units.__getitem__, default=None)
         return unit if unit and units[unit] >= self.busiest_bound - SLIGHT else None
 
     def of_lines(self, counter: str) -> float:
-        """One of LineCounters' fields, over the whole kernel."""
+        """Return the sum of one of LineCounters' fields over the whole kernel."""
         return float(sum(getattr(line, counter) for line in self.lines))
 
     def requests(self, access: str = "ld") -> float | None:
-        """Warp-wide global loads (`ld`) or stores (`st`). TMA copies are not among them."""
+        """Return the warp-wide global loads (`ld`) or stores (`st`). TMA copies are not among them."""
         return self.values.get(f"l1tex__t_requests_pipe_lsu_mem_global_op_{access}.sum")
 
     def sectors(self, access: str = "ld") -> float | None:
@@ -153,7 +153,7 @@ class Counters(Metrics):
 
     @property
     def global_sectors(self) -> float | None:
-        """Of loads and stores."""
+        """The sectors that global loads and stores touch together."""
         loads, stores = self.sectors("ld"), self.sectors("st")
         if loads is not None and stores is not None:
             return loads + stores
@@ -183,7 +183,7 @@ class Counters(Metrics):
 
     @property
     def scattered_copy_wavefronts(self) -> float:
-        """In the whole call, even if only some of its launches have counters by line."""
+        """The wavefronts due to scattered copies, scaled to the whole call from its counters by line."""
         copies = self.async_copies and sum(map(self.copy_wavefronts, self.lines))
         return copies * (self.shared_wavefronts or 0) / self.of_lines("wavefronts") if copies else 0
 

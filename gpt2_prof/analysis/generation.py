@@ -44,7 +44,7 @@ class Reallocation:
 
 @dataclass(frozen=True)
 class GenerationResults:
-    """Only right logits have times, as everywhere."""
+    """A run's figures for generation. Only a case with the right logits has a time."""
 
     results: Results  # of the forward pass
 
@@ -59,12 +59,12 @@ class GenerationResults:
 
     @property
     def sequences(self) -> list[Shape]:
-        """Those outside the competition."""
+        """The sequences that were asked for, apart from the competition's cases."""
         return [s for s in self.asked if not (has_competition(self.asked) and s in COMPETITION)]
 
     @property
     def methods(self) -> dict[str, Method]:
-        return {one.name: one.generation for one in self.results.manifest.variants if one.generation}
+        return {v.name: v.generation for v in self.results.manifest.variants if v.generation}
 
     @property
     def timed(self) -> list[str]:
@@ -77,14 +77,14 @@ class GenerationResults:
 
     @property
     def peers(self) -> list[Peer]:
-        return list(dict.fromkeys(key.peer for one in self.results.generation.values() for key in one.peers))
+        return list(dict.fromkeys(key.peer for run in self.results.generation.values() for key in run.peers))
 
     def of_run(self, variant: str) -> "GenerationResults":
-        """What a variant that generates can be set against: in a merge, only its own run."""
+        """Return the results that a variant can be set against: in a merge, only those of its own run."""
         return GenerationResults(self.results.own_run(variant))
 
     def pads_to_final_length(self, variant: str) -> bool:
-        """Its `gpt2_forward` keeps the T of its first call, so a whole sequence is slower than it need be."""
+        """Return whether its `gpt2_forward` keeps the T of its first call, which slows a whole sequence."""
         recomputes = self.methods.get(variant) is Method.RECOMPUTE
         return recomputes and not self.results.manifest.record(variant).resizes
 
@@ -101,7 +101,7 @@ class GenerationResults:
         return self.timing(who, PREFILL, Shape(shape.B, shape.T, 1))
 
     def rate(self, who: Contender, shape: Shape) -> Rate | None:
-        """With the prompt's time included, as the course counts."""
+        """Return the tokens per second, with the prompt's time included, as the course counts."""
         estimated = (who, shape) in self.results.generation[SEQUENCE].estimated
         timing = self.timing(who, SEQUENCE, shape)
         return Rate(1000 * shape.B * shape.new / timing.ms, estimated) if timing else None
@@ -112,7 +112,7 @@ class GenerationResults:
         return any(rate and rate.estimated for rate in rates)
 
     def score(self, who: Contender) -> Rate | None:
-        """The geometric mean of all fifteen cases, or nothing."""
+        """Return the geometric mean of the competition's cases, if all of them have a time."""
         rates = [rate for shape in COMPETITION if (rate := self.rate(who, shape))]
         if len(rates) < len(COMPETITION):
             return None
@@ -128,7 +128,7 @@ class GenerationResults:
         return sorted(rates, key=lambda variant: -rates[variant].tokens_per_s)
 
     def peer_for(self, variant: str) -> Peer | None:
-        """In the precision of the variant's own products."""
+        """Return the PyTorch run that has the precision of the variant's own products."""
         profiles = self.results.main_profiles(variant)
         key = self.results.fastest_peer(profiles[-1].shape, like=profiles[-1]) if profiles else None
         record = self.results.manifest.record(variant)
@@ -136,23 +136,23 @@ class GenerationResults:
         return next((peer for peer in (key and key.peer, by_build, *self.peers) if peer in self.peers), None)
 
     def floor_ms(self, shape: Shape) -> float | None:
-        """Of a decode step: FP32 weights and cache, read once at DRAM's ceiling."""
+        """Return a decode step's floor: FP32 weights and cache, read once at DRAM's ceiling."""
         ceilings, model = self.results.ceilings, self.results.manifest.settings.model
         return 1000 * decode_work(shape, model).bytes / ceilings.dram if ceilings else None
 
     def profiles(self, variant: str, phase: str) -> list[Profile]:
-        """By context."""
-        found = (one for (name, _), one in self.results.generation[phase].profiles.items() if name == variant)
-        return sorted(
-            (one for one in found if one.right), key=lambda one: one.shape.length if one.shape else 0
+        """Return its right profiles in one phase, the shortest context first."""
+        found = (
+            p for p in self.results.generation[phase].profiles.values() if p.variant == variant and p.right
         )
+        return sorted(found, key=lambda profile: profile.shape.length if profile.shape else 0)
 
     def traced_step(self, variant: str) -> Profile | None:
-        """At the shortest context, where the host matters most."""
+        """Return its traced decode step at the shortest context, where the host matters most."""
         return next((p for p in self.profiles(variant, DECODE) if p.timeline and p.timed_ms), None)
 
     def reallocation(self, variant: str) -> Reallocation | None:
-        """In the sequence where it weighs most. A model that never resizes has none."""
+        """Return the time that it spends on resizing, in the sequence where that weighs most."""
         sequences = self.results.generation[SEQUENCE]
         found = (
             Reallocation(variant, shape, ms, ms / sequences.timings[name, shape].ms)
@@ -160,9 +160,9 @@ class GenerationResults:
             if name == variant and shape and (name, shape) in sequences.timings
         )
         resizes = self.results.manifest.record(variant).resizes
-        return max(found, key=lambda one: one.share, default=None) if resizes else None
+        return max(found, key=lambda reallocation: reallocation.share, default=None) if resizes else None
 
 
 def idle_share(step: Profile) -> float:
-    """Of the timed step, with the waits before its first launch and after its last."""
+    """Return the share of a timed step with the GPU idle, also before and after its launches."""
     return max(0.0, 1 - step.busy_ms / step.pass_ms)

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from gpt2_prof.analysis.counters import Counters, ratio
+from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.timeline import HostWork, Timeline
 from gpt2_prof.core import Shape, Work
+from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import GROUPS, OTHER, PARTS, PRODUCTS, replaced_by
 from gpt2_prof.ops.fused import RESTRUCTURED
@@ -17,7 +18,7 @@ SPLIT_ATTENTION = ("qk", "softmax", "pv", "layout")
 
 
 def steps_of(part: str) -> tuple[str, ...]:
-    """The steps of GPT-2's order that one call of a part performs, or has a share in."""
+    """Return the steps of GPT-2's order that one call of a part performs, or has a share in."""
     if part in (OTHER, RESTRUCTURED):
         return ()
     return ("attention",) if part in (*SPLIT_ATTENTION, "attention") else replaced_by(part) or (part,)
@@ -89,7 +90,7 @@ class PartProfile:
         return PartKey(self.variant, self.name, self.shape)
 
     def share(self, calls: float) -> "PartProfile":
-        """So many of its calls."""
+        """Return the part scaled to this number of calls."""
         scale = calls / (self.calls or calls)
         return replace(
             self,
@@ -109,12 +110,12 @@ class PartProfile:
 
     @property
     def kernel_ms(self) -> float:
-        """Without the helpers."""
+        """Its time without the helper kernels."""
         return self.ms - sum(helper.ms for helper in self.helpers)
 
     @property
     def own_helpers(self) -> list[HelperKernel]:
-        """Without the memsets by which cuBLAS clears its workspace."""
+        """Its helper kernels, without the memsets by which cuBLAS clears its workspace."""
         return [helper for helper in self.helpers if helper.config.blocks or not self.in_library]
 
     @property
@@ -127,7 +128,7 @@ class PartProfile:
 
     @property
     def of_floor(self) -> float | None:
-        """1 at the floor; above it only where the data stays in L2."""
+        """Its speed as a share of the floor's. That exceeds 1 only where the data stays in L2."""
         return ratio(self.floor_ms, self.kernel_ms)
 
     @property
@@ -136,12 +137,12 @@ class PartProfile:
 
     @property
     def bytes_per_s(self) -> float | None:
-        """Of the bytes that it needs to move, whatever it does move."""
+        """The rate for the bytes that it needs to move, whatever it does move."""
         return self.work.bytes * self.calls / self.kernel_ms * 1000 if self.work and self.calls else None
 
 
 def _summed(pieces: Sequence[tuple[PartProfile, float]], like: PartProfile) -> PartProfile:
-    """Several parts as one that does the work of `like`. The costliest gives it its kernel."""
+    """Return several parts as one that does the work of `like`. The costliest gives it its kernel."""
     shares = [part.share(calls) for part, calls in pieces]
     floors = [part.floor_ms for part in shares if part.name != "layout"]
     return replace(
@@ -175,7 +176,7 @@ class Profile:
 
     @property
     def launches(self) -> dict[str, float]:
-        """By part."""
+        """The number of launches in each part."""
         return {name: part.launches for name, part in self.parts.items()}
 
     @property
@@ -184,7 +185,7 @@ class Profile:
 
     @property
     def busy_ms(self) -> float:
-        """Less than `ms` where launches run side by side."""
+        """The time with a launch running, which is less than `ms` where launches run side by side."""
         overlap = self.timeline.overlap_ms if self.timeline else 0.0
         return self.ms - overlap if overlap > SLIGHT_OVERLAP * self.ms else self.ms
 
@@ -209,7 +210,7 @@ class Profile:
         return self.timed_ms or self.busy_ms + self.idle_ms
 
     def within_pass(self, ms: float) -> float:
-        """A saving from the profiler's times, cut down if those are longer than the timer allows."""
+        """Return a saving from the profiler's times, cut down if those are longer than the timer allows."""
         scale = self.pass_ms / self.ms
         return min(ms * scale if scale < 0.98 else ms, 0.99 * self.pass_ms)
 
@@ -220,7 +221,7 @@ class Profile:
 
     @property
     def arithmetic(self) -> list[Arithmetic]:
-        """Of its matrix products."""
+        """The kinds of arithmetic that its matrix products use."""
         return [kind for kind in Arithmetic if any(part.arithmetic is kind for part in self.among(PRODUCTS))]
 
     def among(self, names: Iterable[str]) -> list[PartProfile]:
@@ -230,7 +231,7 @@ class Profile:
         return sum(part.ms for part in self.among(names))
 
     def counterpart(self, new: PartProfile) -> PartProfile | None:
-        """What this pass spends on just the work that `new` does in another. None if that can't be told."""
+        """Return what this pass spends on the work that `new` does in another, if that can be told."""
         same = self.parts.get(new.name)
         if same and (same.steps == new.steps or not (same.steps and new.steps)):
             return same

@@ -88,13 +88,13 @@ class Results:
 
     @property
     def shapes(self) -> list[Shape | None]:
-        """Those with any measurement, fewest tokens first."""
+        """The shapes with any measurement, fewest tokens first."""
         found = {shape for _, shape in (*self.timings, *self.profiles)}
         return sorted(found, key=lambda shape: (shape.tokens if shape else 0, str(shape)))
 
     @property
     def main_shapes(self) -> list[Shape | None]:
-        """The smallest and the largest, which the text discusses."""
+        """The smallest and the largest shape, which the text discusses."""
         return list(dict.fromkeys(self.shapes[:1] + self.shapes[-1:]))
 
     @property
@@ -115,12 +115,12 @@ class Results:
         return max((rmse for rmse in errors if rmse is not None), default=None)
 
     def output_cost(self, variant: str) -> Perplexity | None:
-        """The worse score of a variant that changes the model's output on purpose."""
+        """Return the worse perplexity of a variant that changes the model's output on purpose."""
         scores = (self.perplexities.get((variant, subject)) for subject in (Scored.PASS, Scored.DECODING))
         return max(filter(None, scores), key=lambda score: max(score.ratio, 1 / score.ratio), default=None)
 
     def same_pass(self, variant: str) -> bool:
-        """All that it changes is an op that the model does not call, so its pass is the baseline's."""
+        """Return whether it changes only ops that the model does not call, so its pass is the baseline's."""
         record = self.manifest.record(variant)
         headers = {op.header for op in STANDALONE_OPS.values()}
         others = set(record.changed) - headers
@@ -167,7 +167,7 @@ class Results:
         return FilesAgainstBasis(edited, others)
 
     def competes(self, variant: str) -> bool:
-        """Whether the time of its pass may count as a result."""
+        """Return whether the time of its pass may count as a result."""
         record = self.manifest.record(variant)
         return record.sound and not record.unjudged and not self.same_pass(variant)
 
@@ -175,11 +175,11 @@ class Results:
         return self.manifest.record(name).variant
 
     def using(self, technique: str, assignment: Assignment) -> list[str]:
-        """The measured variants that have an overlay with this technique."""
+        """Return the measured variants that have an overlay with this technique."""
         return [name for name in self.measured if technique in assignment.techniques_of(self.variant(name))]
 
     def fastest_peer(self, shape: Shape | None, like: Profile | None = None) -> PeerKey | None:
-        """With `like`, in the precision that is nearest to that pass's."""
+        """Return PyTorch's fastest run at a shape; with `like`, in the precision nearest to that pass's."""
         keys = [key for key in self.peers if key.shape == shape]
         if like and like.arithmetic:
             plain = like.arithmetic == [Arithmetic.FP32] or self.manifest.lacks_tf32
@@ -191,7 +191,7 @@ class Results:
         return min(keys, key=lambda key: self.peers[key].ms, default=None)
 
     def hidden_files(self, stack: str) -> list[tuple[str, str, str]]:
-        """Each file that one of its overlays changes and a later one replaces: the file, then the two."""
+        """Return each file that an overlay changes and a later one replaces, with those two overlays."""
         merged, overlays, hidden = self.manifest.record(stack).files, self.variant(stack).overlays, []
         layers = {name: self.manifest.record(name) for name in overlays if name in self.variants}
         for lower in layers.values():
@@ -206,16 +206,13 @@ class Results:
         return self.own_runs.get(variant, self)
 
     def run_with(self, variant: str, other: str) -> "Results":
-        """The run that measured both, since a speedup comes from one run. Failing that, the first one's."""
+        """Return the run that measured both, or else the first one's. A speedup comes from one run."""
         runs = self.own_run(variant), self.own_run(other)
         both = (run for run in runs if run is self or {variant, other} <= set(run.measured))
         return next(both, runs[0])
 
     def compare(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Comparison:
         return Comparison(Side(self, over, shape), Side(self, variant, shape))
-
-    def timing_pair(self, variant: str, shape: Shape | None, over: str) -> tuple[Timing, Timing] | None:
-        return self.compare(variant, shape, over).timings
 
     def profile_pair(self, variant: str, shape: Shape | None, over: str) -> tuple[Profile, Profile] | None:
         return self.compare(variant, shape, over).profiles
@@ -225,7 +222,7 @@ class Results:
         return self.compare(variant, shape, over).speedup
 
     def peer_speedup(self, key: PeerKey) -> Speedup | None:
-        """Over the baseline."""
+        """Return PyTorch's speedup over the baseline."""
         run, base = self.peers_run or self, (BASELINE, key.shape)
         timed = base in self.timings and base in run.timings and key in run.peers
         return Speedup.of(run.timings[base], run.peers[key]) if timed else None
@@ -247,7 +244,7 @@ class Results:
         return [profile for profile in found if first and self.comparable(first, profile)]
 
     def profiles_beside(self, variant: str, shape: Shape | None) -> list[Profile]:
-        """Those of `profiles_at` that the variant's own run measured, as it measured them."""
+        """Return the comparable profiles as the variant's own run measured them."""
         own = self.own_run(variant).profiles_at(shape)
         return [profile for profile in own if (profile.variant, shape) in self.profiles]
 
@@ -258,7 +255,7 @@ class Results:
         return a is b or not mismatches(a, b, self.mixed_gpus)
 
     def ranking(self, shape: Shape | None) -> list[str]:
-        """The variants that compete, fastest first: by the timer, or without timings by GPU time."""
+        """Return the variants that compete, fastest first: by the timer, or without timings by GPU time."""
         timed = {v: self.timings[v, shape].ms for v in self.variants if (v, shape) in self.timings}
         ms = timed or {profile.variant: profile.ms for profile in self.profiles_at(shape)}
         return sorted(filter(self.competes, ms), key=ms.__getitem__)

@@ -18,7 +18,7 @@ adds_cache, leaves_pass_alone = Results.adds_cache, Results.leaves_pass_alone
 
 
 def final_variant(results: Results) -> str | None:
-    """The one with the fastest forward pass. One that adds the cache must be clearly the fastest."""
+    """Return the variant with the fastest pass. One that adds the cache must be clearly the fastest."""
     shape = results.shapes[-1] if results.shapes else None
     ranking = results.ranking(shape)
     plain = next((variant for variant in ranking if not results.adds_cache(variant)), None)
@@ -28,14 +28,14 @@ def final_variant(results: Results) -> str | None:
 
 
 def parts_in(files: Collection[str]) -> list[str]:
-    """The parts whose time these files can change. Attention's header calls the softmax, or fuses it."""
+    """Return the parts whose time these files can change. Attention's header can change the softmax's."""
     if MODEL in files or not any(op.header in files for op in OPS.values()):
         return list(PARTS)
     return [name for name, op in OP_OF_PART.items() if op.header in files or PARTS[name].header in files]
 
 
 def fuses_ops(results: Results, variant: str) -> bool:
-    """Some of its launches do the work of several ops, so its time can't be divided by header."""
+    """Return whether some launches do the work of several ops, so its time can't be divided by header."""
     return any(
         replaced_by(name) or name in FUSED
         for profile in results.main_profiles(variant)
@@ -56,7 +56,7 @@ class Saving:
 
     @property
     def is_clear(self) -> bool:
-        """Otherwise the difference is mostly the noise of the two traces."""
+        """Whether the difference exceeds the noise of the two traces."""
         return abs(self.ms) > (TRACE_NOISE - 1) * self.before_ms
 
 
@@ -84,8 +84,8 @@ class StackStep:
 
     @property
     def newly_hidden(self) -> list[tuple[str, str, str]]:
-        known = {one[:2] for one in self.results.hidden_files(self.before)}
-        return [one for one in self.results.hidden_files(self.after) if one[:2] not in known]
+        known = {hidden[:2] for hidden in self.results.hidden_files(self.before)}
+        return [hidden for hidden in self.results.hidden_files(self.after) if hidden[:2] not in known]
 
     @property
     def parts(self) -> list[str]:
@@ -97,7 +97,7 @@ class StackStep:
     def profiles(self, shape: Shape | None, alone: bool = False) -> tuple[Profile, Profile] | None:
         traced = {profile.variant for profile in self.results.profiles_at(shape)}
         before, after = (BASELINE, self.alone or "") if alone else (self.before, self.after)
-        return self.results.profile_pair(after, shape, before) if {before, after} <= traced else None
+        return self.results.compare(after, shape, before).profiles if {before, after} <= traced else None
 
     def saving(self, shape: Shape | None, alone: bool = False) -> Saving | None:
         if not (pair := self.profiles(shape, alone)):
@@ -105,7 +105,7 @@ class StackStep:
         return Saving(pair[0].ms_of(self.parts), pair[1].ms_of(self.parts))
 
     def gains_by_idling_less(self, shape: Shape | None) -> bool:
-        """Most of what the pass saves lies between its kernels, as when an overlay drops host calls."""
+        """Return whether most of the saving lies between the kernels, as when host calls are dropped."""
         if not (pair := self.profiles(shape)):
             return False
         saved, idle = pair[0].pass_ms - pair[1].pass_ms, pair[0].idle_ms - pair[1].idle_ms
@@ -113,7 +113,7 @@ class StackStep:
 
 
 def step_to(results: Results, variant: str) -> StackStep | None:
-    """Among predecessors of one size, the one that the run built on, or else the fastest."""
+    """Return the step from the largest variant inside it: the one that it was built on, or the fastest."""
     own, shape = results.variant(variant), results.shapes[-1]
 
     def rank(name: str) -> tuple[int, bool, float]:
@@ -130,7 +130,7 @@ def stacks_of(results: Results) -> list[str]:
 
 
 def path_to(results: Results, variant: str) -> list[StackStep]:
-    """From the baseline, as far as the run holds the steps."""
+    """Return the steps from the baseline to a variant, as far as the run holds them."""
     path: list[StackStep] = []
     while step := step_to(results, path[0].before if path else variant):
         path.insert(0, step)
@@ -138,7 +138,7 @@ def path_to(results: Results, variant: str) -> list[StackStep]:
 
 
 def main_path(results: Results) -> list[StackStep]:
-    """To the final kernels, and on to the stack that adds the cache to them."""
+    """Return the steps to the final kernels, and on to the stack that adds the cache to them."""
     if not (results.timings and (final := final_variant(results))):
         return []
     later = filter(None, (step_to(results, stack) for stack in stacks_of(results)))
@@ -147,7 +147,7 @@ def main_path(results: Results) -> list[StackStep]:
 
 
 def rivals(results: Results) -> dict[str, Sequence[str]]:
-    """By file, the single overlays that have different versions of it, if there are several."""
+    """Return the single overlays that have different versions of a file, by file."""
     singles = (record for record in results.manifest.variants if len(record.variant.overlays) == 1)
     owners = grouped(((file, record) for record in singles for file in record.changed), lambda pair: pair[0])
     shared = {MODEL, *(op.header for op in OPS.values())}

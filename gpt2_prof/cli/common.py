@@ -20,12 +20,12 @@ PARAGRAPH = textwrap.TextWrapper(110, break_long_words=False, break_on_hyphens=F
 
 
 def say(message: str) -> None:
-    """Progress and remarks go to stderr, so that stdout holds the result alone."""
+    """Print progress or a remark to stderr, so that stdout holds the result alone."""
     typer.echo(f"{message}\n", err=True, nl=False)  # one write, since builds report from several threads
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Cells are printed as they are, never read as markup, and never cut short in a pipe or a log."""
+    """Print cells as they are: never read as markup, and never cut short in a pipe or a log."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

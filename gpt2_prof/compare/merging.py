@@ -110,7 +110,7 @@ def _manifest(selection: Selection) -> Manifest:
 
 @contextmanager
 def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project) -> Iterator[RunFolder]:
-    """Each of `take` is VARIANT=RUN. Of two runs of one age, the one named later counts as newer."""
+    """Yield the merged run. Each of `take` is VARIANT=RUN. Of two runs of one age, the later named wins."""
     sources = sorted((_source(run, runs) for run in runs), key=lambda source: source.stored.created)
     refuse_unlike_runs(sources)
     choices = dict.fromkeys(_choice(typed, sources, project.runs_dir) for typed in take)

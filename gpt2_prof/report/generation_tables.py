@@ -24,7 +24,7 @@ def contender_name(who: Contender) -> str:
 
 
 def rate_cell(rate: Rate | None) -> str:
-    return ESTIMATE * rate.estimated + number(rate.tokens_per_s) if rate else MISSING
+    return f"{ESTIMATE if rate.estimated else ''}{number(rate.tokens_per_s)}" if rate else MISSING
 
 
 def _ms(timing: Timing | None) -> str:
@@ -34,11 +34,12 @@ def _ms(timing: Timing | None) -> str:
 def _method(generation: GenerationResults, who: Contender) -> str:
     if isinstance(who, Peer):
         return "static cache"
-    return METHODS[generation.methods[who]] + ", WRONG" * any(not c.passed for c in generation.checks(who))
+    method = METHODS[generation.methods[who]]
+    return method if all(check.passed for check in generation.checks(who)) else f"{method}, WRONG"
 
 
 def steps_table(generation: GenerationResults, shape: Shape) -> TextTable:
-    """`shape` is a sequence, or only a prompt."""
+    """Return each contender's first token and steps at `shape`, which is a sequence or only a prompt."""
     contexts = generation.planned(DECODE, shape.B)
     floor, whole = generation.floor_ms(contexts[-1]), shape in generation.sequences
     rows = []
@@ -46,13 +47,20 @@ def steps_table(generation: GenerationResults, shape: Shape) -> TextTable:
         steps = [generation.timing(who, DECODE, context) for context in contexts]
         over = times(steps[-1].ms / floor) if steps[-1] and floor else MISSING
         cells = [_ms(generation.first_token(who, shape)), *map(_ms, steps), over]
-        rate = [rate_cell(generation.rate(who, shape))] * whole
+        rate = [rate_cell(generation.rate(who, shape))] if whole else []
         rows.append([contender_name(who), _method(generation, who), *cells, *rate])
     if floor:
         floors = (number(generation.floor_ms(context) or 0) for context in contexts)
-        rows.append(["floor", "", "", *floors, "", *[""] * whole])
+        rows.append(["floor", "", "", *floors, "", *([""] if whole else [])])
     lengths = (f"{context.length:,}" for context in contexts)
-    return ["Variant", "Method", "First token", *lengths, "Over floor", *["Tokens/s"] * whole], rows
+    return [
+        "Variant",
+        "Method",
+        "First token",
+        *lengths,
+        "Over floor",
+        *(["Tokens/s"] if whole else []),
+    ], rows
 
 
 def detailed_shapes(generation: GenerationResults) -> list[Shape]:
@@ -83,7 +91,3 @@ def terminal_tables(results: Results) -> list[tuple[str, TextTable]]:
         about = sentences("The competition's cases in tokens/s.", NOT_THE_COURSES, estimates and ESTIMATED)
         tables.append((about, competition_table(generation, [*generation.methods, *generation.peers])))
     return tables
-
-
-def has_estimates(table: TextTable) -> bool:
-    return any(cell.startswith(ESTIMATE) for row in table[1] for cell in row)

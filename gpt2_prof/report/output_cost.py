@@ -6,14 +6,15 @@ from gpt2_prof.runs.records import Perplexity
 
 
 def change_in(score: Perplexity) -> str:
-    """Against the unchanged model: `+3.1%`, or `×12.0` once it has doubled."""
+    """Return the change from the unchanged model's perplexity: `+3.1%`, or `×12.0` once it has doubled."""
     if score.ratio >= 2:
         return f"×{number(score.ratio)}"
-    return "±0.0%" if abs(score.ratio - 1) < 0.0005 else "+−"[score.ratio < 1] + percent(abs(score.ratio - 1))
+    change, sign = abs(score.ratio - 1), "−" if score.ratio < 1 else "+"
+    return "±0.0%" if change < 0.0005 else sign + percent(change)
 
 
 def output_verdict(results: Results, variant: str) -> str | None:
-    """It takes the place of `passed`. None for a variant that is held to the reference."""
+    """Return what stands in place of `passed`, or None for a variant that is held to the reference."""
     record, score = results.manifest.record(variant), results.output_cost(variant)
     if not record.changes_output:
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import chain
 
 from gpt2_prof.analysis.comparison import Comparison, Obstacle
 from gpt2_prof.analysis.profile import PartProfile, Profile
@@ -149,31 +150,21 @@ def time_cell(results: Results, variant: str, shape: Shape | None) -> str:
     return f"{number(profile.ms)} ({profile.clock})" if several_clocks else number(profile.ms)
 
 
-def speedup_cell(speedup: Speedup | None) -> str:
-    return SpeedupCell.of(speedup).text()
-
-
-def time_cells(results: Results, variant: str, shape: Shape | None, over: str = BASELINE) -> list[str]:
-    return [time_cell(results, variant, shape), speedup_of(results.compare(variant, shape, over)).text()]
-
-
 def peer_cells(results: Results, key: PeerKey) -> list[str]:
     timing, speedup = results.peers.get(key), results.peer_speedup(key)
     return [number(timing.ms) if timing else MISSING, times(speedup.ratio) if speedup else MISSING]
 
 
-def summary_rows(results: Results, shapes: Sequence[Shape | None]) -> list[list[str]]:
-    def row(variant: str) -> list[str]:
-        cells = (cell for shape in shapes for cell in time_cells(results, variant, shape))
-        return [variant, *cells, correctness(results, variant), sanitizer_verdict(results, variant)]
-
-    return list(map(row, results.variants))
-
-
 def summary_table(results: Results) -> TextTable:
+    def row(name: str) -> list[str]:
+        cells = (
+            (time_cell(results, name, s), speedup_of(results.compare(name, s)).text()) for s in results.shapes
+        )
+        return [name, *chain(*cells), correctness(results, name), sanitizer_verdict(results, name)]
+
     unit = "ms" if results.timings else "GPU ms"
     columns = (title for shape in results.shapes for title in (f"{shape or ''} {unit}".strip(), "speedup"))
-    return ["variant", *columns, "correctness", "sanitizers"], summary_rows(results, results.shapes)
+    return ["variant", *columns, "correctness", "sanitizers"], list(map(row, results.variants))
 
 
 def _part_cell(part: PartProfile | None) -> str:

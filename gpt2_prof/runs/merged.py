@@ -14,7 +14,7 @@ UNREAD = (".out", ".nsys-rep", ".ncu-rep", ".ncu-repz")  # by a report; the last
 
 
 def _copy(source: Path, target: Path) -> None:
-    """A lost file stays lost, and the report says so."""
+    """Copy a file unless it is lost, which the report then says."""
     if source.is_file():
         with writing(target, reads_too=True):
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -29,7 +29,7 @@ def write_merged(
     bench: RunFolder | None,
     texts: dict[str, str],
 ) -> None:
-    """`variants` has the run that each comes from, and `texts` their sources by hash."""
+    """Write the folder. `variants` has the run that each comes from, and `texts` their sources by hash."""
     for name, run in variants.items():
         for path in run.results(name).glob("*"):
             if path.suffix not in UNREAD:

@@ -19,9 +19,12 @@ from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.core.units import NBSP
 from gpt2_prof.report.document import compose
+from gpt2_prof.report.interactive.side_by_side import side_by_side
 from gpt2_prof.report.notes.team_notes import Notes
+from gpt2_prof.runs.checks import Verification
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
+from gpt2_prof.runs.migration import read_stored
 from gpt2_prof.runs.rule_results import RuleResult, Rules
 from gpt2_prof.runs.timings import Measurement, Rounds
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
@@ -399,6 +402,43 @@ def test_no_speedup_changes_with_the_pace_of_another_run(tmp_path):
 def exhibit(folder, name):
     with (folder / "figures" / f"{name}.csv").open(encoding="utf-8-sig") as file:
         return list(csv.reader(file))
+
+
+def in_format_3(run):
+    """Write the manifest and the records again, as this release would have written them."""
+    manifest = run.load().model_copy(update={"format": 3})
+    run.save(manifest)
+    for variant in manifest.variants:
+        for step, kind in (("timing", Rounds), ("verify", Verification), ("rules", Rules)):
+            if (path := run.record(variant.name, step)).is_file():
+                write_record(path, read_stored(path, kind))
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("whole", [RELEASED, RunFolder.example(FIRST_ATTEMPT)], ids=["format 1", "format 2"])
+def test_an_old_run_merges_with_a_new_one_to_the_figures_of_the_whole(team, whole):
+    expected = load_results(whole)
+    _, first, second, *_ = expected.variants
+    old = part_of(whole, team.home / "old", ["baseline", first])
+    new = in_format_3(part_of(whole, team.home / "new", ["baseline", second]))
+    merged = team.merge(old, new)
+    for name in ("baseline", first, second):
+        assert merged.manifest.record(name) == expected.manifest.record(name)
+        for field in ("checks", "rules", "sanitizers"):
+            assert getattr(merged, field)[name] == getattr(expected, field)[name]
+        assert [merged.speedup(name, s) for s in merged.shapes] == [
+            expected.speedup(name, s) for s in merged.shapes
+        ]
+
+
+def test_variants_that_no_one_run_measured_get_that_reason(team):
+    ana, ben = (
+        team.run("ana", {"baseline": 8.0, "req_0": 4.0}),
+        team.run("ben", {"baseline": 8.0, "req_1": 2.0}),
+    )
+    verdicts = side_by_side(team.merge(ana, ben)).sheets[0].verdicts
+    assert verdicts[1, 2] == "No speedup is given, because no one run measured both."
 
 
 @pytest.mark.slow

@@ -7,8 +7,8 @@ from itertools import combinations
 from pathlib import Path
 
 import pytest
+from analysis.made_up_runs import FIVE, LARGE, SMALL, made_up
 from final_runs import final_run
-from made_up_runs import FIVE, LARGE, SMALL, made_up
 from report_snapshot import lines_of
 
 from gpt2_prof.analysis.comparison import Obstacle
@@ -17,7 +17,7 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import load_prototypes
 from gpt2_prof.compare.pairs import Pair
 from gpt2_prof.core import metrics
-from gpt2_prof.core.units import times
+from gpt2_prof.core.units import FAULT_MARK, times
 from gpt2_prof.core.words import pretty_shape
 from gpt2_prof.diagnoses.time_lost import own_faults
 from gpt2_prof.report.blocks import Table
@@ -91,7 +91,8 @@ def test_page_1_and_the_summary_give_the_same_speedups(run):
         return [times(ratio)] if ratio else []
 
     table = next(b for b in final_report(results) if isinstance(b, Table) and b.name == "variants")
-    page_1, summary = {row[0]: row for row in table.rows}, {row[0]: row for row in summary_table(results)[1]}
+    page_1 = {row[0].removesuffix(FAULT_MARK): row for row in table.rows}
+    summary = {row[0]: row for row in summary_table(results)[1]}
     for name in results.measured[1:]:
         variant = results.variant(name)
         basis = variant.against if len(variant.overlays) == 1 else "baseline"
@@ -132,9 +133,9 @@ def test_scattered_copies_are_no_bank_conflicts():
     sampled = Counters.merged([counters], scale=12)
     assert Counters.conflict_excess.cell(counters) == Counters.conflict_excess.cell(sampled) == "1.18×"
     assert Counters.conflict_excess.cell(replace(counters, lines=())) == "2.82×"
-    (copying,) = (n for n in counts_by_line(counters).by_place.values() if len(n.excesses) > 1)
-    by_access = {excess.access: excess.ratio for excess in copying.excesses}
-    assert by_access["shared"] < by_access["loads"] / 2
+    lines = counts_by_line(counters).by_place.values()
+    shared = [excess.ratio for line in lines for excess in line.excesses if excess.access == "shared"]
+    assert shared == [4] and max(n.wavefronts / (n.ideal_wavefronts or 1) for n in counters.lines) == 32
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ STATE_LABELS = {
 
 
 def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -> Chart | None:
-    """How much of what one variant's kernels fetch they needed to, and which level of memory pays for it."""
+    """Draw how well one variant's kernels coalesce, and the load on each level of memory."""
     measured = [(p, c) for p in parts if (c := p.counters) and c.sector_excess and c.l1_busy is not None]
     if not measured:
         return None

@@ -55,7 +55,7 @@ def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[
 
 
 def _times(case: Case) -> Iterator[KernelTable]:
-    """One for each clock, so that sorting never mixes them."""
+    """Yield one table of times for each clock, so that sorting never mixes them."""
     for (clock, whole), profiles in grouped(case.profiles, lambda p: (p.clock, p.whole_pass)).items():
         parts = [
             (part, profile)

@@ -34,7 +34,7 @@ class ComparedRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Sheet:
-    """At one shape."""
+    """All the variants at one shape."""
 
     title: str
     caption: str
@@ -118,7 +118,7 @@ def _sheet(results: Results, variants: Sequence[str], shape: Shape | None) -> Sh
 
 
 def side_by_side(results: Results) -> SideBySide | None:
-    """It opens with the first variant beside the fastest."""
+    """Return the view, which opens with the first variant beside the fastest."""
     if len(variants := results.measured) < 2:
         return None
     best = final_variant(results)

@@ -63,7 +63,7 @@ def _passes(pair: Pair) -> Section:
 
 
 def _part_verdict(old: PartProfile, new: PartProfile, change: Change) -> str:
-    """Where one of them is fused, the row's own two cells are not the times that are compared."""
+    """Return the ratio, with both times if a part is fused, since the row's cells are then others."""
     if (old, new) == (change.before.parts.get(old.name), change.after.parts.get(new.name)):
         return time_ratio(old.ms, new.ms)
     return f"{time_ratio(old.ms, new.ms)} ({duration(new.ms)} against {duration(old.ms)} for the same work)"
