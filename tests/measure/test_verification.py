@@ -16,9 +16,9 @@ from gpt2_prof.measure.verify.likely_causes import with_likely_causes
 from gpt2_prof.measure.verify.parent import verify
 from gpt2_prof.measure.verify.verifier import GuardedProblem, OpTrial
 from gpt2_prof.measure.verify.worker import checks_of
-from gpt2_prof.ops import REQUIRED_OPS
+from gpt2_prof.ops import REQUIRED_OPS, gelu
 from gpt2_prof.ops.op import Operands
-from gpt2_prof.runs.checks import Symptom
+from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.model import TorchGpt2
@@ -48,15 +48,15 @@ class OwnStream:
 
 
 def test_a_kernel_on_its_own_stream_is_judged_by_what_this_call_wrote():
-    gelu, stream = REQUIRED_OPS["gelu"], OwnStream()
-    data = GuardedProblem(gelu.problem(Operands(TINY, Shape(1, 3), "cpu")))
+    stream = OwnStream()
+    data = GuardedProblem(gelu.OP.problem(Operands(TINY, Shape(1, 3), "cpu")))
 
     def launch():
         stream.queued.append(lambda: data.buffers["out"].copy_(data.problem.expected))
 
-    assert OpTrial(gelu, data, stream, "fp32", launch).verify().passed
+    assert OpTrial(gelu.OP, data, stream, "fp32", launch).verify().passed
     launch()  # as a clock leaves it that waits only for the default stream
-    assert OpTrial(gelu, data, stream, "fp32", lambda: None).verify().symptom is Symptom.UNWRITTEN
+    assert OpTrial(gelu.OP, data, stream, "fp32", lambda: None).verify().symptom is Symptom.UNWRITTEN
 
 
 @pytest.mark.slow
@@ -230,3 +230,20 @@ def test_the_error_is_the_courses():
 @pytest.mark.parametrize(("alignment", "remainder"), [(16, 0), (8, 8), (4, 4)])
 def test_buffers_have_just_the_alignment_asked_for(alignment, remainder):
     assert Guarded([7], "cpu", alignment).data_ptr() % 16 == remainder
+
+
+@pytest.mark.parametrize(
+    ("bug", "symptom", "buffer", "fix"),
+    [
+        ("partial-tile", Symptom.UNWRITTEN, "", None),
+        ("no-bias", Symptom.WRONG_VALUES, "", None),
+        ("mean-per-row", Symptom.STRAY_WRITE, "mean", None),
+        ("clobber", Symptom.STRAY_WRITE, "inp1", None),
+        ("erf-gelu", Symptom.IMPRECISE, "", gelu.FORMULA),
+    ],
+)
+def test_what_was_found_is_stored_in_fields(job, monkeypatch, bug, symptom, buffer, fix):
+    monkeypatch.setenv("STAND_IN_BUG", bug)
+    found = next(check for check in in_this_process(job) if not check.passed)
+    stored = Check.model_validate_json(found.model_dump_json())
+    assert (stored.symptom, stored.buffer, stored.mistake and stored.mistake.fix) == (symptom, buffer, fix)
