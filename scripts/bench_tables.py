@@ -1,4 +1,4 @@
-"""The measured tables of docs/reference/benchmarks.md, derived from reports/. To write them there, in a checkout:
+"""The measured tables of docs/reference/benchmarks.md, from reports/. To write them there, in a checkout:
 
 python scripts/bench_tables.py
 """

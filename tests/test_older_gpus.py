@@ -41,7 +41,7 @@ def test_code_for_ampere_gets_one_line(gpt2prof, workspace, name):
 )
 def test_other_errors_are_left_as_they_are(log, arch, need):
     found = newer_gpu_needed(log, [f"-gencode=arch=compute_{arch},code=sm_{arch}"])
-    assert found.startswith(need) if need else found is None
+    assert found.message.startswith(need) if need else found is None
 
 
 def test_torch_is_given_our_own_target():

@@ -1,27 +1,28 @@
 """What a run with --op measured, and what the last such run had."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.core import InputError, Shape, Timing
+from gpt2_prof.core import InputError, Size, Timing
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.metrics import with_our_names
+from gpt2_prof.core.timing import LEAST_MS, MOST_MS
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
-from gpt2_prof.runs.migration import read_stored
+from gpt2_prof.runs.migration.timings import read_op_timings
 from gpt2_prof.runs.profiles import read_counters, read_line_counters
-from gpt2_prof.runs.timings import SiteSamples, SiteTimings
+from gpt2_prof.runs.timings import Measurement, timing_of
 from gpt2_prof.runs.verdicts import JudgedRun
 
 
-def time_in_pass(samples: Sequence[SiteSamples]) -> Timing:
-    """Of all the calls that a pass makes. Each site has a round for each process that timed it."""
-    sites = grouped(samples, lambda one: one.site).values()
-    return Timing.total([(rounds[0].calls, Timing.of([one.ms for one in rounds])) for rounds in sites])
+def time_in_pass(timings: Sequence[Measurement]) -> Timing:
+    """Add up all the calls that a pass makes. Each site has a measurement from each process that timed it."""
+    sites = grouped(timings, lambda measured: measured.site).values()
+    return Timing.total([(rounds[0].calls, timing_of(rounds)) for rounds in sites])
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,15 @@ class OpResult:
     run: RunFolder
     variant: VariantRecord
     op: str
-    shape: Shape
-    sites: Sequence[SiteSamples]
+    shape: Size
+    sites: Sequence[Measurement]
+    peers: Mapping[str | None, Measurement]  # by site
     judged: bool  # or else its values differ on purpose, which only a whole run's perplexity can judge
 
     @property
     def key(self) -> object:
-        """Times of the GPU's clock are never set against the host's."""
-        return self.variant.name, self.op, self.shape, self.variant.own_streams
+        """What two results must share to be compared. Times of different clocks never are."""
+        return self.variant.name, self.op, self.shape, self.sites[0].clock
 
     def edited_since(self, earlier: "OpResult") -> list[str]:
         return [self.variant.origins.get(name, name) for name in self.variant.files_unlike(earlier.variant)]
@@ -46,25 +48,37 @@ def unjudged_ops(run: RunFolder, variant: VariantRecord) -> list[str]:
     return list(dict.fromkeys(check.op for check in run.checks(variant.name) if check.excused))
 
 
+def _read_calls(run: RunFolder, variant: VariantRecord) -> list[Measurement]:
+    path = run.record(variant.name, "ops")
+    timings = read_op_timings(path, variant.own_streams).timings
+    for measured in timings:
+        if not (measured.op and measured.ms and all(LEAST_MS <= ms <= MOST_MS for ms in measured.ms)):
+            raise InputError(
+                f"{path} is damaged (a call's times are missing or impossible); copy the run again"
+            )
+    return timings
+
+
 def op_results(run: RunFolder, manifest: Manifest) -> Iterator[OpResult]:
     for variant in manifest.variants:
-        if variant.state("timing") == "passed":
-            timings = read_stored(run.record(variant.name, "ops"), SiteTimings).timings
-            for (op, shape), sites in grouped(timings, lambda one: (one.op, one.shape)).items():
-                yield OpResult(run, variant, op, shape, sites, op not in unjudged_ops(run, variant))
+        timings = _read_calls(run, variant) if variant.state("timing") == "passed" else []
+        for (op, shape), own in grouped(timings, lambda measured: (str(measured.op), measured.shape)).items():
+            peers = {measured.site: measured for measured in own if measured.peer}
+            if sites := [measured for measured in own if not measured.peer]:
+                yield OpResult(run, variant, op, shape, sites, peers, op not in unjudged_ops(run, variant))
 
 
 def last_alike(result: OpResult, manifest: Manifest) -> OpResult | None:
-    """From the latest earlier run that timed the same variant, op and shape on the same model of GPU."""
+    """Return the latest earlier result for the same variant, op, shape and clock, on the same model of GPU."""
     runs = RunFolder.all(result.run.path.parent)
     for run in runs[runs.index(result.run) + 1 :] if result.run in runs else []:
         with suppress(InputError, OSError):  # a damaged run is no reason to withhold this one
             earlier = JudgedRun(run.path).load()
             same_gpu = earlier.gpu and manifest.gpu and earlier.gpu.name == manifest.gpu.name
             if same_gpu and earlier.settings.model == manifest.settings.model:
-                for one in op_results(run, earlier):
-                    if one.key == result.key:
-                        return one
+                for old in op_results(run, earlier):
+                    if old.key == result.key:
+                        return old
     return None
 
 

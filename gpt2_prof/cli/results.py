@@ -45,8 +45,7 @@ def show_op_run(run: "RunFolder") -> None:
     manifest = JudgedRun(run.path).load()
     results = [(result, last_alike(result, manifest)) for result in op_results(run, manifest)]
     if results and manifest.gpu:
-        by_host = any(result.variant.own_streams for result, _ in results)
-        _paragraph(f"On {manifest.gpu.name}. {op_tables.METHOD} {op_tables.BY_HOST * by_host}")
+        _paragraph(f"On {manifest.gpu.name}. {op_tables.method([result for result, _ in results])}")
         print_table(*op_tables.times_table(results))
     for variant in manifest.variants:
         if counters := op_counters(run, variant):

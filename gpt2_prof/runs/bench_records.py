@@ -6,11 +6,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gpt2_prof.core import Peer
+from gpt2_prof.core import Peer, Speedup, Work
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.records import StoredSize
+from gpt2_prof.core.timing import ClockName
 from gpt2_prof.core.work import DRAM_RATE
 from gpt2_prof.ops import OPS
+from gpt2_prof.runs.timings import Measurement
 
 Layout = Literal["aligned", "packed"]
 SPLIT_MODES = ("parallel", "serial", "stream-k")
@@ -46,6 +48,8 @@ class BenchCase(BaseModel, frozen=True):
 
 
 class BenchRow(BenchCase, frozen=True):
+    """A case beside one peer. Its times and rates are derived from measurements, by CaseResult."""
+
     verified: bool = False
     ms: float | None = None
     peer: Peer | None = None
@@ -54,6 +58,7 @@ class BenchRow(BenchCase, frozen=True):
     ratio: float | None = None
     spread: float | None = None
     samples: int | None = None
+    clock: ClockName | None = None
     max_error: float | None = None
     rms_error: float | None = None
     tflops: float | None = None
@@ -82,6 +87,35 @@ class BenchRow(BenchCase, frozen=True):
         compute = share(self.tflops, 1e12, f"{self.precision}_flops_per_s")
         dram = share(self.gb_per_s, 1e9, DRAM_RATE)
         return self.model_copy(update={"compute_share": compute, "dram_share": dram})
+
+
+class CaseResult(BaseModel):
+    """What the bench's child process found for one case."""
+
+    facts: BenchRow  # all but the times, and what is derived from them
+    timings: list[Measurement] = []  # if it is verified: its own, then each peer's
+
+    def rows(self) -> list[BenchRow]:
+        """Return a row for each peer, or else the one row that says why there is no time."""
+        return [self._row(self.timings[0], theirs) for theirs in self.timings[1:]] or [self.facts]
+
+    def _row(self, ours: Measurement, theirs: Measurement) -> BenchRow:
+        timing, work = ours.timing, ours.work or Work(0, 0)
+        speedup = Speedup.of(theirs.timing, timing)
+        derived = {
+            "verified": True,
+            "ms": timing.ms,
+            "peer": theirs.peer,
+            "peer_ms": theirs.timing.ms,
+            "peer_call": theirs.call,
+            "ratio": speedup.ratio,
+            "spread": speedup.spread,
+            "samples": timing.samples,
+            "clock": ours.clock,
+            "tflops": work.flops / timing.ms / 1e9 or None,
+            "gb_per_s": work.bytes / timing.ms / 1e6 or None,
+        }
+        return self.facts.model_copy(update=derived)
 
 
 def rounded(value: object) -> object:

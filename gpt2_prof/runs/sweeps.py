@@ -1,17 +1,17 @@
 """A sweep's record, and where a report finds it."""
 
-from contextlib import suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, model_validator
 
 from gpt2_prof.core import Caveat, InputError, Precision, Timing
 from gpt2_prof.core.occupancy import KernelResources
-from gpt2_prof.core.records import StoredShape
+from gpt2_prof.core.records import StoredShape, read_record
 from gpt2_prof.core.timing import LEAST_MS, MOST_MS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder
-from gpt2_prof.runs.migration import read_stored
+from gpt2_prof.runs.migration.timings import upgrade_sweep
 
 MOST_IN_REPORT = 3
 
@@ -44,8 +44,8 @@ class Configuration(BaseModel):
 
     @model_validator(mode="after")
     def _only_the_verified_have_times(self) -> Self:
-        timings = [one for one in (self.first, self.again) if one]
-        if not all(LEAST_MS <= one.ms <= MOST_MS and 0 <= one.spread < MOST_MS for one in timings):
+        timings = [timing for timing in (self.first, self.again) if timing]
+        if not all(LEAST_MS <= timing.ms <= MOST_MS and 0 <= timing.spread < MOST_MS for timing in timings):
             raise ValueError("a time is impossible")
         if (self.fate is Fate.TIMED) != bool(self.first) or (self.again and not self.first):
             raise ValueError("a configuration's times contradict its verdict")
@@ -59,6 +59,11 @@ class Configuration(BaseModel):
     def timing(self) -> Timing | None:
         return self.again or self.first
 
+    @property
+    def is_alive(self) -> bool:
+        """Whether it has not been dropped."""
+        return self.fate in (Fate.PENDING, Fate.TIMED)
+
 
 class Sweep(BaseModel):
     variant: str
@@ -70,33 +75,45 @@ class Sweep(BaseModel):
     gpu: str = ""
     shape: StoredShape
     ops: list[str]  # what is timed; with none, the whole pass
-    by_host: bool = False  # its clock, and not the GPU's
+    by_host: bool = False  # the wall clock times it, and not the GPU's events
     parameters: list[Parameter]
     constraints: list[str] = []
     configurations: list[Configuration]
     remarks: list[str] = []
     finished: bool = False
 
+    @property
+    def timed(self) -> list[Configuration]:
+        return [config for config in self.configurations if config.fate is Fate.TIMED]
+
+
+def _read(path: Path) -> Sweep:
+    return read_record(path, Sweep, "sweep again with --fresh", upgrade_sweep)
+
 
 def read_sweep(run: RunFolder) -> Sweep:
-    return read_stored(run.sweep, Sweep, "sweep again with --fresh")
+    return _read(run.sweep)
 
 
 def lost_libraries(run: RunFolder, sweep: Sweep) -> bool:
-    needed = (n for n, one in enumerate(sweep.configurations) if one.fate in (Fate.PENDING, Fate.TIMED))
+    needed = (number for number, config in enumerate(sweep.configurations) if config.is_alive)
     return not all(run.library(str(number)).is_file() for number in needed)
 
 
 def sweeps_of(*runs: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
-    """Those packed with a run, and those beside it. Of several of one variant and op, the latest counts."""
+    """Return the finished sweeps packed with the runs or beside them, and a caveat for each damaged one.
+
+    Of several sweeps of one variant, op and shape, only the latest counts.
+    """
     latest: dict[object, Sweep] = {}
     found, caveats = [], []
     packed = [path for run in runs for path in run.packed_sweeps.glob("*.json")]
     for path in {*packed, *(path for run in runs for path in run.path.parent.glob(f"{SWEEPS}/*/sweep.json"))}:
-        caveats.append(Caveat(f"A sweep is left out, since {path.parent.name}/{path.name} is damaged"))
-        with suppress(InputError, OSError):
-            found.append(read_stored(path, Sweep))
-            caveats.pop()
-    for sweep in sorted((one for one in found if one.finished), key=lambda one: one.created, reverse=True):
-        latest.setdefault((sweep.variant, *sweep.ops, sweep.shape), sweep)
-    return list(latest.values())[:MOST_IN_REPORT][::-1], sorted(caveats, key=lambda one: one.text)
+        try:
+            found.append(_read(path))
+        except (InputError, OSError):
+            caveats.append(Caveat(f"A sweep is left out, since {path.parent.name}/{path.name} is damaged"))
+    for sweep in sorted(found, key=lambda sweep: sweep.created, reverse=True):
+        if sweep.finished:
+            latest.setdefault((sweep.variant, *sweep.ops, sweep.shape), sweep)
+    return list(latest.values())[:MOST_IN_REPORT][::-1], sorted(caveats, key=lambda caveat: caveat.text)

@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import BaseModel, Field, model_validator
 
 from gpt2_prof.core import Dims, Peer, PeerMode, Timing, Work
-from gpt2_prof.core.records import StoredShape
-from gpt2_prof.core.timing import LEAST_MS, MOST_MS, ClockName
+from gpt2_prof.core.records import StoredShape, StoredSize
+from gpt2_prof.core.timing import ClockName
 from gpt2_prof.workloads.forward import FORWARD
 
 
@@ -26,7 +26,7 @@ class Measurement(BaseModel, frozen=True):
     cuBLAS or a copy did the work in place of the variant's kernels.
     """
 
-    variant: str = Field(default="", exclude=True)  # empty in peers.json, and before format 3
+    variant: str = ""  # empty in peers.json, and before format 3
     workload: str = FORWARD
     phase: str = FORWARD
     op: str | None = None
@@ -34,9 +34,9 @@ class Measurement(BaseModel, frozen=True):
     peer: Peer | None = None
     mode: PeerMode | None = None  # how PyTorch ran a phase in a run
     call: str | None = None  # the way of calling the peer that was the fastest
-    shape: StoredShape
+    shape: Annotated[StoredShape | StoredSize, Field(union_mode="left_to_right")]
     clock: ClockName = "wall"
-    ms: list[float]
+    ms: list[float]  # the samples
 
     calls: int = 1  # in one pass
     work: Work | None = None  # of one call, without FLOPs unless it multiplies matrices
@@ -78,30 +78,4 @@ class Timings(BaseModel):
 
 Round = Measurement
 PeerTiming = Measurement
-OpSamples = Measurement
 Peers = Timings
-OpTimings = Timings
-Samples = list[Annotated[float, Field(ge=LEAST_MS, le=MOST_MS)]]
-
-
-class SiteSamples(BaseModel):
-    """The times of an op at one of its call sites, or of a whole pass, in one process."""
-
-    op: str
-    site: str
-    shape: StoredShape
-    calls: int  # in a pass
-    work: Work  # of one call, without FLOPs unless it multiplies matrices
-    ms: Samples = []
-    peer: Peer | None = None
-    peer_ms: Samples = []
-
-
-class SiteTimings(BaseModel):
-    timings: list[SiteSamples]
-
-    @model_validator(mode="after")
-    def _all_have_samples(self) -> Self:
-        if not all(one.ms for one in self.timings):
-            raise ValueError("a call has no times")
-        return self

@@ -15,16 +15,15 @@ from pathlib import Path
 
 from gpt2_prof import __version__
 from gpt2_prof.core import Peer, Precision, Shape, Variant
-from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.bench.plan import MODEL, PACKED_MACRO, PATH_VARIABLE, PROTOTYPES
 from gpt2_prof.measure.engine.child import POLL_S, Child, ChildOutcome, run_in_child
 from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn, PeersJob, Remark, peer_environment
 from gpt2_prof.measure.engine.weights import random_checkpoint
-from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow
+from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow, CaseResult
 from gpt2_prof.runs.folder import now
-from gpt2_prof.runs.timings import Peers
+from gpt2_prof.runs.timings import Timings
 from gpt2_prof.toolchain.build import Build, BuildOptions, build, build_standalone, usable_cores
 from gpt2_prof.toolchain.gpu import driver_version
 from gpt2_prof.workloads import PHASES
@@ -88,8 +87,8 @@ def batches_of(cases: Sequence[BenchCase]) -> list[Batch]:
 def rows_for(
     cases: Sequence[BenchCase], outcome: ChildOutcome, builds: Mapping[str, Build]
 ) -> list[BenchRow]:
-    """A case that its child never reported gets an unverified row that says why."""
-    reported = grouped(outcome.results(BenchRow), lambda row: row.case)
+    """Return the cases' rows. One that the child never reported gets an unverified row that says why."""
+    reported = {result.facts.case: result.rows() for result in outcome.results(CaseResult)}
 
     def problem(case: BenchCase) -> str:
         if (own := builds.get(case.library)) and not own.ok:
@@ -162,7 +161,7 @@ class BenchRunner:
             job = PeersJob(ceilings_library=loops.library)
             outcome = run_in_child(job, Path(scratch, "log"), PATIENCE_S, env=peer_environment())
         if outcome.reached("done"):
-            return outcome.results(Peers)[0].ceilings
+            return outcome.results(Timings)[0].ceilings
         self.say(
             f"The ceilings are missing, and the shares of them: their process {outcome.ending.describe()}"
         )
@@ -186,11 +185,16 @@ class BenchRunner:
     def take_turn(self, batch: Batch, child: Child, running: Future[ChildOutcome]) -> list[BenchRow]:
         self.say(f"Measuring {batch.variant}{f' ({batch.path})' if batch.path else ''}.")
         builds = {case.library: self.builds[batch.variant, case.library].result() for case in batch.job.cases}
-        built = {name: one for name, one in builds.items() if one.ok}
-        libraries = {name: one.library for name, one in built.items()}
+        built = {name: build for name, build in builds.items() if build.ok}
         models = (built[name].program for name in ("model", "packed") if name in built)
         halves = bool(batch.job.checkpoint) and any(model.forward.multiplies_halves for model in models)
-        child.give_turn(BenchTurn(libraries=libraries, precision=precision_of(built), pass_in_halves=halves))
+        turn = BenchTurn(
+            libraries={name: build.library for name, build in built.items()},
+            precision=precision_of(built),
+            pass_in_halves=halves,
+            own_streams=any(build.program.whole.has_own_streams for build in built.values()),
+        )
+        child.give_turn(turn)
         outcome = running.result()
         for remark in outcome.results(Remark):
             self.say(remark.text)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import TextTable
 from gpt2_prof.core.work import DRAM_RATE, FP32_RATE, TF32_RATE
+from gpt2_prof.ops import OPS
 from gpt2_prof.runs.bench_records import MODES, BenchResults, BenchRow
 
 CEILING_UNITS = {
@@ -66,9 +67,15 @@ def table(rows: Sequence[BenchRow]) -> TextTable:
     return header, [[row.get(title, "") for title in header] for row in filled]
 
 
+def heading(row: BenchRow) -> str:
+    peer = f", against {row.peer}" if row.peer else ""
+    clock = ", by the host's clock with a warm L2, since it has streams of its own"
+    return subject(row) + peer + (clock if row.clock == "wall" and row.op in OPS else "")
+
+
 def by_heading(rows: Sequence[BenchRow]) -> dict[str, list[BenchRow]]:
     """Group the rows under headings that say what they share, which keeps each table narrow."""
-    return grouped(rows, lambda row: subject(row) + (f", against {row.peer}" if row.peer else ""))
+    return grouped(rows, heading)
 
 
 def ceilings_text(results: BenchResults) -> str:
@@ -80,7 +87,9 @@ def ceilings_text(results: BenchResults) -> str:
 
 
 def caption(results: BenchResults) -> str:
-    shares = f" Percentages are of its measured ceilings: {ceilings_text(results)}." * bool(results.ceilings)
+    shares = (
+        f" Percentages are of its measured ceilings: {ceilings_text(results)}." if results.ceilings else ""
+    )
     return f"{results.gpu}. The ratio is the peer's time over ours, so above 1 is faster.{shares}"
 
 

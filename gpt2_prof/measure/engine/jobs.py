@@ -10,11 +10,12 @@ from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.processes import child_environment
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.engine.child import ChildJob
+from gpt2_prof.measure.timing.timer import Effort
 from gpt2_prof.measure.verify.cases import VerifyCase
 from gpt2_prof.runs.bench_records import BenchCase
 from gpt2_prof.runs.checks import BareCall, Check
 from gpt2_prof.runs.records import Scored
-from gpt2_prof.runs.timings import Scenario, SiteSamples
+from gpt2_prof.runs.timings import Measurement, Scenario
 
 Purpose = Literal["timing", "sanitizer", "nsys", "ncu"]
 # cuBLAS and cuBLASLt choose among more kernels when they have 32 MiB to work in.
@@ -24,7 +25,7 @@ PRECISION_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE
 
 
 def peer_environment() -> dict[str, str]:
-    """PyTorch and cuBLAS must run at their best, and in the precision that they are labelled with."""
+    """Return the environment in which PyTorch and cuBLAS run at their best, in the precision asked for."""
     kept = {name: value for name, value in child_environment().items() if name not in PRECISION_OVERRIDES}
     return kept | PEER_SETTINGS
 
@@ -52,7 +53,7 @@ class VerifyJob(ChildJob):
 
 
 class PassesJob(ChildJob):
-    """It posts its Cublas, and for `timing` a Round for each scenario."""
+    """It posts its Cublas, and for `timing` a Measurement for each scenario."""
 
     module = "gpt2_prof.measure.engine.passes_worker"
     imports_torch = False
@@ -69,45 +70,41 @@ class PassesJob(ChildJob):
     calls: list[BareCall] = Field(default=[])  # of ops alone, each made once
 
 
-class WindowJob(ChildJob):
-    """For each shape and op it posts OpSamples, or the Check that failed."""
+class TimedGroup(NamedTuple):
+    """Calls that are timed in turns with each other."""
 
-    module = "gpt2_prof.measure.timing.window_worker"
-    library: Path
-    model: ModelConfig
-    precision: Precision
-    ops: list[str]
-    shapes: list[StoredShape]
-    budget_s: float  # for each shape
-    device: str = "cuda"
+    shape: StoredShape
+    calls: list[tuple[str, str]]  # ops and their sites; with none, the whole pass is timed
+    effort: Effort
 
 
-class Entrant(NamedTuple):
+class TimingRequest(NamedTuple):
+    """Groups of one library's calls. If something is wrong in one, no other keeps its times."""
+
+    variant: str
     library: Path
     precision: Precision
+    groups: list[TimedGroup]
 
 
-class OpTimingJob(ChildJob):
-    """It posts an EntrantResult for each entrant in order, and may end after any that fails."""
+class TimingJob(ChildJob):
+    """It posts a TimingResult for each request, in order."""
 
-    module = "gpt2_prof.measure.timing.op_worker"
-    entrants: list[Entrant]
-    ops: list[str]  # with none, the whole pass is timed
-    shapes: list[StoredShape]
+    module = "gpt2_prof.measure.timing.worker"
+    requests: list[TimingRequest]
     model: ModelConfig
     checkpoint: Path
-    budget_s: float  # for each entrant and shape
-    left_out: list[tuple[str, StoredShape]] = Field(default=[])  # ops at shapes
-    cases: list[VerifyCase] = Field(default=[])  # that an entrant must pass before it is timed
+    own_streams: bool  # the kernels may use streams that the default stream does not wait for
+    cases: list[VerifyCase] = Field(default=[])  # that each library must pass before it is timed
     changes_output: bool = False
-    with_peer: bool = False
-    by_host: bool = False  # its clock, since the GPU's events would miss work in a non-blocking stream
+    with_peer: bool = False  # each op is timed beside cuBLAS or PyTorch, if it has such a peer
+    ends_at_stray_write: bool = False  # which may have hit the reference model that later requests need
     device: str = "cuda"
 
 
-class EntrantResult(BaseModel):
-    timings: list[SiteSamples] = []
-    failure: Check | None = None
+class TimingResult(BaseModel):
+    timings: list[Measurement] = []
+    failures: list[Check] = []
 
 
 class PerplexityJob(ChildJob):
@@ -122,7 +119,7 @@ class PerplexityJob(ChildJob):
 
 
 class PeersJob(ChildJob):
-    """It posts one Peers record."""
+    """It posts one Timings record."""
 
     module = "gpt2_prof.measure.timing.peers_worker"
     ceilings_library: Path
@@ -132,7 +129,7 @@ class PeersJob(ChildJob):
 
 
 class BenchJob(ChildJob):
-    """It waits for a BenchTurn, and posts BenchRows and perhaps a Remark."""
+    """It waits for a BenchTurn, and posts a CaseResult for each case and perhaps a Remark."""
 
     module = "gpt2_prof.measure.bench.worker"
     cases: list[BenchCase]
@@ -145,6 +142,7 @@ class BenchTurn(BaseModel):
     libraries: dict[str, Path]  # by BenchCase.library
     precision: Precision
     pass_in_halves: bool = False  # then PyTorch in FP16 is a peer too
+    own_streams: bool = False
 
 
 class Remark(BaseModel):

@@ -17,7 +17,7 @@ from gpt2_prof.measure.engine.jobs import PassesJob
 from gpt2_prof.measure.timing.sequence_timer import SequenceTimer
 from gpt2_prof.measure.timing.timer import SLOW_MS, WARM_UP_S, Effort, race, take_turns, wall_clock
 from gpt2_prof.measure.verify.bare_call import prepared
-from gpt2_prof.runs.timings import Round, Scenario
+from gpt2_prof.runs.timings import Measurement, Scenario
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.generate import SEQUENCE
 from gpt2_prof.workloads.workload import seeded_tokens
@@ -78,14 +78,14 @@ def printed_lines(library: ModelLibrary, action: Action) -> int:
         return sum(1 for _ in printed)
 
 
-def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario: Scenario) -> Round:
+def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario: Scenario) -> Measurement:
     if scenario.phase == SEQUENCE:
         return SequenceTimer(library, tokens, scenario.shape).measure(scenario, job.budget_s)
     action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
     effort = Effort(job.budget_s, wall_s=3 * job.budget_s, until_steady=True)
     (ms,) = race([action], wall_clock(library.wait), effort)
     printed = printed_lines(library, action) if job.count_printing else None
-    return Round(**scenario.model_dump(), ms=ms, printed_lines=printed)
+    return Measurement(**scenario.model_dump(), ms=ms, printed_lines=printed)
 
 
 def run_passes(job: PassesJob, channel: Channel) -> None:
@@ -101,7 +101,8 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
         try:
             with library.model(job.checkpoint), channel.in_kernels():
                 if job.purpose == "timing":
-                    channel.post(timed_round(job, library, tokens, scenario))
+                    measured = timed_round(job, library, tokens, scenario)
+                    channel.post(measured.model_copy(update={"variant": job.variant}))
                 else:
                     action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
                     run_for_tool(job, library, action, scenario)

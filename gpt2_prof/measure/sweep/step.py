@@ -16,150 +16,159 @@ from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import brief, counted
 from gpt2_prof.measure.engine.blame import Crowded, outside_cause
 from gpt2_prof.measure.engine.child import Child, ChildOutcome
-from gpt2_prof.measure.engine.jobs import Entrant, EntrantResult, OpTimingJob
+from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, TimingResult
 from gpt2_prof.measure.engine.task import TIMING_ROUNDS, Task
+from gpt2_prof.measure.timing.op_timing import effort_for, site_groups
 from gpt2_prof.measure.verify.cases import VerifyCase, plan_cases
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.sweeps import Configuration, Fate, lost_libraries, read_sweep
-from gpt2_prof.runs.timings import SiteSamples
+from gpt2_prof.runs.timings import Measurement
 
 MOST_IN_PROCESS = 24  # since no library is ever unloaded
 FIRST_BUDGET_S = 0.3
+# CUDA's own words. The team's cudaCheck prints them and exits, so no error code reaches us.
 REFUSED_LAUNCH = re.compile("invalid configuration argument|too many resources requested|invalid argument")
+STAGING_FOLDER = re.compile(r"/\S*/sources/")
 
-Settle = Callable[[Configuration, list[SiteSamples]], None]
+OnMeasured = Callable[[Configuration, list[Measurement]], None]
 
 
-def _drop(one: Configuration, fate: Fate, reason: str) -> None:
-    one.fate, one.first, one.again = fate, None, None
-    one.reason = brief(re.sub(r"/\S*/sources/", "", reason), 400)
+def _drop(config: Configuration, fate: Fate, reason: str) -> None:
+    config.fate, config.reason, config.first, config.again = fate, brief(reason, 400), None, None
 
 
 class Sweeper:
     def __init__(self, task: Task, device: str) -> None:
-        self.task, self.device, self.sweep = task, device, read_sweep(task.run)
+        self.task, self.settings, self.device = task, task.manifest.settings, device
+        self.sweep = read_sweep(task.run)
         self.sweep.gpu = task.manifest.gpu.name if task.manifest.gpu else ""
+        self.libraries = {
+            id(config): task.run.library(str(n)) for n, config in enumerate(self.sweep.configurations)
+        }
 
     def save(self) -> None:
         write_record(self.task.run.sweep, self.sweep)
 
-    def _job(self, batch: Sequence[Configuration], cases: list[VerifyCase], budget_s: float) -> OpTimingJob:
-        settings, numbers = self.task.manifest.settings, list(map(id, self.sweep.configurations))
-        libraries = (self.task.run.library(str(numbers.index(id(one)))) for one in batch)
-        return OpTimingJob(
-            entrants=[Entrant(path, one.precision) for path, one in zip(libraries, batch, strict=True)],
-            ops=self.sweep.ops,
-            shapes=[self.sweep.shape],
-            model=settings.model,
-            checkpoint=Path(settings.checkpoint),
-            budget_s=budget_s,
+    def _job(self, batch: Sequence[Configuration], cases: list[VerifyCase], budget_s: float) -> TimingJob:
+        sweep, whole_pass = self.sweep, TimedGroup(self.sweep.shape, [], effort_for(budget_s))
+        groups = site_groups(sweep.ops, sweep.shape, self.settings.model, budget_s) or [whole_pass]
+        return TimingJob(
+            requests=[
+                TimingRequest(sweep.variant, self.libraries[id(config)], config.precision, groups)
+                for config in batch
+            ],
+            model=self.settings.model,
+            checkpoint=Path(self.settings.checkpoint),
+            own_streams=sweep.by_host,
             cases=cases,
-            by_host=self.sweep.by_host,
+            ends_at_stray_write=True,
             device=self.device,
         )
 
-    def _blame(self, one: Configuration, outcome: ChildOutcome) -> None:
-        ending, needs = outcome.ending, one.kernel
+    def _why_it_ended(self, config: Configuration, outcome: ChildOutcome) -> tuple[Fate, str]:
+        """Return the fate and the reason of a configuration whose kernels ended their process."""
+        ending, kernel = outcome.ending, config.kernel
         if ending.status is None:
-            return _drop(one, Fate.HANGS, f"no result after {self.task.manifest.settings.timeout_s:g} s")
+            return Fate.HANGS, f"no result after {self.settings.timeout_s:g} s"
         if not (refusal := REFUSED_LAUNCH.search(ending.tail)):
-            return _drop(one, Fate.CRASHES, f"the process {ending.describe()}")
-        room = needs and needs.occupancy(self.sweep.arch)
-        why = f"; {needs.kernel} exceeds the limit on its {room.limit}" if needs and room else ""
-        return _drop(
-            one, Fate.UNLAUNCHABLE, f"CUDA reports {refusal[0]!r}{why * bool(room and not room.blocks)}"
-        )
+            return Fate.CRASHES, f"the process {STAGING_FOLDER.sub('', ending.describe())}"
+        reason = f"CUDA reports {refusal[0]!r}"
+        if kernel and (occupancy := kernel.occupancy(self.sweep.arch)) and not occupancy.blocks:
+            reason += f"; {kernel.kernel} exceeds the limit on its {occupancy.limit}"
+        return Fate.UNLAUNCHABLE, reason
 
-    def _run(self, job: OpTimingJob, take: Callable[[EntrantResult], None]) -> ChildOutcome:
-        """Each result is taken as soon as the child posts it, so that an interruption loses none."""
+    def _run(self, job: TimingJob, take: Callable[[TimingResult], None]) -> ChildOutcome:
+        """Run the job, and pass each result to `take` at once, so that an interruption loses none."""
         taken = 0
 
         def take_new(outcome: ChildOutcome) -> bool:
             nonlocal taken
-            for result in outcome.results(EntrantResult)[taken:]:
+            for result in outcome.results(TimingResult)[taken:]:
                 taken += 1
                 take(result)
             return False
 
         with tempfile.TemporaryDirectory(prefix="gpt2prof-") as folder:
-            child = Child(job, Path(folder), self.task.manifest.settings.timeout_s)
+            child = Child(job, Path(folder), self.settings.timeout_s)
             outcome = child.run(self.task.output, stop=lambda: take_new(child.so_far()))
         take_new(outcome)
         return outcome
 
     def _another_fits(self, suspect: Configuration) -> bool:
-        """Whether a lack of memory is that configuration's own fault, and not the GPU's."""
-        usable = (one for one in self.sweep.configurations if one.fate in (Fate.TIMED, Fate.PENDING))
-        others = sorted((one for one in usable if one is not suspect), key=lambda one: not one.first)
+        """Whether another configuration runs, so that a lack of memory is the suspect's own fault."""
+        others = [config for config in self.sweep.configurations if config.is_alive and config is not suspect]
+        others.sort(key=lambda config: not config.first)
         probe = others and self._run(self._job(others[:1], [], FIRST_BUDGET_S), lambda _: None)
-        return bool(probe and probe.results(EntrantResult))
+        return bool(probe and probe.results(TimingResult))
 
     def _measure(
-        self, wanted: Sequence[Configuration], cases: list[VerifyCase], budget_s: float, settle: Settle
+        self, wanted: Sequence[Configuration], cases: list[VerifyCase], budget_s: float, then: OnMeasured
     ) -> None:
-        """One that fails is dropped, and has no samples. If it ends its process, the rest get a new one."""
+        """Call `then` with each configuration's measurements. One that fails is dropped, and has none.
+
+        If a configuration ends its process, the rest get a new one.
+        """
         waiting = list(wanted)
 
-        def take(result: EntrantResult) -> None:
-            if result.failure:
-                _drop(waiting[0], Fate.WRONG, result.failure.describe())
-            settle(waiting.pop(0), result.timings)
+        def take(result: TimingResult) -> None:
+            if result.failures:
+                _drop(waiting[0], Fate.WRONG, result.failures[0].describe())
+            then(waiting.pop(0), result.timings)
 
         while waiting:
             outcome = self._run(self._job(waiting[:MOST_IN_PROCESS], cases, budget_s), take)
             trouble = outside_cause(self.task.step, outcome.ending)
             if outcome.in_kernels and not trouble:
-                self._blame(waiting[0], outcome)
-            elif outcome.results(EntrantResult):
+                _drop(waiting[0], *self._why_it_ended(waiting[0], outcome))
+            elif outcome.results(TimingResult):
                 continue
             elif outcome.in_kernels and isinstance(trouble, Crowded) and self._another_fits(waiting[0]):
                 _drop(waiting[0], Fate.CRASHES, "it runs out of GPU memory, where another configuration fits")
             else:
                 raise self.task.refusal(outcome.ending)
-            settle(waiting.pop(0), [])
+            then(waiting.pop(0), [])
 
     def try_each(self) -> None:
-        settings, variant, every = self.task.manifest.settings, self.task.variant, self.sweep.configurations
-        planned = plan_cases(settings, variant.optional_ops)
-        cases = [one for one in planned if one.op not in variant.uncallable_ops]
-        pending = [one for one in every if one.fate is Fate.PENDING]
+        variant, every = self.task.variant, self.sweep.configurations
+        planned = plan_cases(self.settings, variant.optional_ops)
+        cases = [case for case in planned if case.op not in variant.uncallable_ops]
+        pending = [config for config in every if config.fate is Fate.PENDING]
         with counting(len(every), "sweeping", self.task.say, len(every) - len(pending)) as finished:
 
-            def settle(one: Configuration, samples: list[SiteSamples]) -> None:
-                if samples:
-                    one.fate, one.first = Fate.TIMED, time_in_pass(samples)
+            def keep(config: Configuration, timings: list[Measurement]) -> None:
+                if timings:
+                    config.fate, config.first = Fate.TIMED, time_in_pass(timings)
                 self.save()
-                finished(f"{one.label}: {duration(one.first.ms) if one.first else one.fate}")
+                finished(f"{config.label}: {duration(config.first.ms) if config.first else config.fate}")
 
-            self._measure(pending, cases, min(FIRST_BUDGET_S, settings.budget_s), settle)
+            self._measure(pending, cases, min(FIRST_BUDGET_S, self.settings.budget_s), keep)
 
     def _time_again(self, chosen: Sequence[Configuration]) -> None:
-        """Each round is a new process, in another order."""
+        """Time them in several rounds, each in a new process and in another order."""
         self.task.say(f"Timing {counted(len(chosen), 'configuration')} again, in {TIMING_ROUNDS} rounds")
-        rounds: dict[int, list[SiteSamples]] = {id(one): [] for one in chosen}
-        budget_s, shuffler = self.task.manifest.settings.budget_s / TIMING_ROUNDS, random.Random(0)
+        rounds: dict[int, list[Measurement]] = {id(config): [] for config in chosen}
+        budget_s, shuffler = self.settings.budget_s / TIMING_ROUNDS, random.Random(0)
         for _ in range(TIMING_ROUNDS):
-            order = [one for one in shuffler.sample(chosen, len(chosen)) if one.first]
-            self._measure(order, [], budget_s, lambda one, samples: rounds[id(one)].extend(samples))
-        for one in chosen:
-            one.again = time_in_pass(rounds[id(one)]) if one.first else None
+            order = [config for config in shuffler.sample(chosen, len(chosen)) if config.first]
+            self._measure(order, [], budget_s, lambda config, timings: rounds[id(config)].extend(timings))
+        for config in chosen:
+            config.again = time_in_pass(rounds[id(config)]) if config.first else None
         self.save()
 
     def time_leaders_again(self) -> None:
-        """A leader that now fails, or turns out slower, makes room for others."""
-        while not all(one.again for one in leaders(self.sweep)):
+        """Repeat until every leader has a second time. One that fails or falls behind lets in others."""
+        while not all(config.again for config in leaders(self.sweep)):
             self._time_again(leaders(self.sweep))
 
 
 def run_sweep(task: Task, device: str = "cuda") -> Step:
     sweeper = Sweeper(task, device)
-    if lost_libraries(task.run, sweeper.sweep):
+    if lost_libraries(task.run, sweep := sweeper.sweep):
         raise InputError("some of its builds have been deleted")
     sweeper.try_each()
     sweeper.time_leaders_again()
-    sweeper.sweep.finished = True
+    sweep.finished = True
     sweeper.save()
     shutil.rmtree(task.run.path / "build", ignore_errors=True)  # a library for each configuration
-    timed = sum(one.fate is Fate.TIMED for one in sweeper.sweep.configurations)
-    detail = f"{timed} of {counted(len(sweeper.sweep.configurations), 'configuration')} verified and timed"
-    return Step(state="passed" if timed else "failed", detail=detail)
+    detail = f"{len(sweep.timed)} of {counted(len(sweep.configurations), 'configuration')} verified and timed"
+    return Step(state="passed" if sweep.timed else "failed", detail=detail)

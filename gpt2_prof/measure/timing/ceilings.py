@@ -11,8 +11,6 @@ from gpt2_prof.core.library import Call, Library
 from gpt2_prof.core.work import DRAM_RATE, FP16_RATE, FP32_RATE, TF32_RATE
 from gpt2_prof.ops.torch_calls import tf32
 
-FP16_LOOP = "gpt2prof_fp16_mma_loop"
-
 
 def best_seconds(work: Call, repeats: int = 12) -> float:
     """A ceiling is the best case, so this is the minimum. Work is queued ahead of the GPU throughout."""
@@ -49,8 +47,7 @@ def measure_ceilings(library_path: Path) -> dict[str, float]:
         with tf32(True):
             cublas = 2 * side**3 / best_seconds(lambda: a @ b.mT)
         ceilings[TF32_RATE] = max(cublas, loop_rate(library, "gpt2prof_mma_loop"))
-        if hasattr(library.c, FP16_LOOP):  # a run of format 1 has a library without it
-            a, b = a.half(), b.half()
-            cublas = 2 * side**3 / best_seconds(lambda: a @ b.mT)
-            ceilings[FP16_RATE] = max(cublas, loop_rate(library, FP16_LOOP))
+        a, b = a.half(), b.half()
+        cublas = 2 * side**3 / best_seconds(lambda: a @ b.mT)
+        ceilings[FP16_RATE] = max(cublas, loop_rate(library, "gpt2prof_fp16_mma_loop"))
     return ceilings

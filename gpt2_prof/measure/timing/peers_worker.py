@@ -15,7 +15,7 @@ from gpt2_prof.measure.engine.jobs import CUBLAS_WORKSPACE, PEER_SETTINGS, Peers
 from gpt2_prof.measure.timing.ceilings import measure_ceilings
 from gpt2_prof.measure.timing.timer import Effort, race, wall_clock
 from gpt2_prof.ops.torch_calls import replayed, tf32
-from gpt2_prof.runs.timings import Peers, PeerTiming, Scenario
+from gpt2_prof.runs.timings import Measurement, Scenario, Timings
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workloads.model import TorchGpt2
@@ -60,7 +60,7 @@ class TorchPeer:
 PEER_EFFORT = Effort(0.4)
 
 
-def time_pytorch(models: Mapping[Peer, TorchGpt2], scenario: Scenario) -> Iterator[PeerTiming]:
+def time_pytorch(models: Mapping[Peer, TorchGpt2], scenario: Scenario) -> Iterator[Measurement]:
     phase = PHASES[scenario.phase]
     for peer, model in models.items():
         with tf32(peer is Peer.TORCH_TF32):
@@ -72,12 +72,12 @@ def time_pytorch(models: Mapping[Peer, TorchGpt2], scenario: Scenario) -> Iterat
                 if mode == "eager" and scenario.workload == GENERATE:  # it would only time Python
                     continue
                 (ms,) = race([action], wall_clock(torch.cuda.synchronize), PEER_EFFORT)
-                yield PeerTiming(**scenario.model_dump(), peer=peer, mode=mode, tuned=True, ms=ms)
+                yield Measurement(**scenario.model_dump(), peer=peer, mode=mode, tuned=True, ms=ms)
 
 
 @torch.no_grad()
 def measure_peers(job: PeersJob, channel: Channel) -> None:
-    peers = Peers(ceilings=measure_ceilings(job.ceilings_library), timings=[])
+    peers = Timings(ceilings=measure_ceilings(job.ceilings_library), timings=[])
     if job.checkpoint:
         model = TorchGpt2.peer(job.checkpoint, "cuda")
         models = {Peer.TORCH_FP32: model}

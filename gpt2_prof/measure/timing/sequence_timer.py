@@ -7,7 +7,7 @@ from statistics import fmean, median
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import ModelLibrary, Tokens
 from gpt2_prof.measure.timing.timer import SLOW_MS, wall_clock
-from gpt2_prof.runs.timings import Round, Scenario
+from gpt2_prof.runs.timings import Measurement, Scenario
 from gpt2_prof.workloads.generator import PADDING, Generator
 
 MOST_SEQUENCES = 10  # in one round
@@ -76,7 +76,7 @@ class SequenceTimer:
         count = min(MOST_GROUPS, max(2, int(left_ms / step_ms / (size + 1))))
         return self._sampled(self._groups(count, size))
 
-    def measure(self, scenario: Scenario, budget_s: float) -> Round:
+    def measure(self, scenario: Scenario, budget_s: float) -> Measurement:
         budget_ms, steps, generator = 1000 * budget_s, len(self.positions), self.generator
         # The first run allocates and loads kernels. That is small beside a slow prompt, which so counts.
         prompt_ms = self._prompt_ms()
@@ -92,11 +92,13 @@ class SequenceTimer:
         too_slow = steps > 2 * PADDING and prompt_ms + steps * step_ms > budget_ms
         if too_slow and generator.obeys_position(self.positions[2]):
             ms, lost = self._estimate(step_ms, budget_ms - prompt_ms)
-            return Round(**scenario.model_dump(), ms=[prompt_ms + ms], estimated=True, reallocation_ms=lost)
+            return Measurement(
+                **scenario.model_dump(), ms=[prompt_ms + ms], estimated=True, reallocation_ms=lost
+            )
         totals: list[float] = []
         losses = []
         while not totals or (len(totals) < MOST_SEQUENCES and sum(totals) + totals[-1] <= budget_ms):
             first_ms, taken = self._prompt_ms(), self._steps_ms(self.positions)
             totals.append(first_ms + sum(taken.values()))
             losses.append(max(0.0, sum(self._excess_ms(taken))))
-        return Round(**scenario.model_dump(), ms=totals, reallocation_ms=median(losses))
+        return Measurement(**scenario.model_dump(), ms=totals, reallocation_ms=median(losses))

@@ -1,16 +1,19 @@
 """The step that times a variant's windowed attention against its full attention, over a range of T."""
 
+from pathlib import Path
+
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted
 from gpt2_prof.measure.engine.blame import outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome, run_in_child
-from gpt2_prof.measure.engine.jobs import WindowJob
+from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, TimingResult
 from gpt2_prof.measure.engine.task import Task
+from gpt2_prof.measure.timing.timer import Effort
 from gpt2_prof.ops import attention, local_attention
 from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.manifest import Step
-from gpt2_prof.runs.timings import OpSamples, OpTimings
+from gpt2_prof.runs.timings import Timings
 
 WINDOWED, FULL = local_attention.NAME, attention.OP.name
 BATCH, LENGTHS = 4, (32, 64, 128, 192, 256, 384, 512, 768, 1024)
@@ -18,13 +21,13 @@ MOST_SECONDS = 0.2  # of samples at each T
 
 
 def failures_of(task: Task, op: str) -> list[Check]:
-    """With the model's own heads, which are the ones that are measured."""
+    """Return an op's failed checks with aligned buffers and the model's heads, as it is measured."""
     checks = task.run.checks(task.variant.name)
     return [check for check in checks if check.site == op and not check.passed and not check.misaligned]
 
 
 def ended_early(task: Task, outcome: ChildOutcome) -> Step | None:
-    """The verdict on a child that did not finish. Raises InputError unless the kernels are to blame."""
+    """Return the verdict on a child that did not finish. Raise InputError unless the kernels are to blame."""
     if outcome.reached("done"):
         return None
     if outcome.ending.status is None:
@@ -35,9 +38,28 @@ def ended_early(task: Task, outcome: ChildOutcome) -> Step | None:
 
 
 def _is_safe(task: Task, op: str) -> bool:
-    """A crash or a stray write would also spoil the other op's calls."""
-    harmless = (one.finished and one.symptom is not Symptom.STRAY_WRITE for one in failures_of(task, op))
+    """Whether the op can be called without a crash or a stray write, which would spoil the other op too."""
+    harmless = (
+        check.finished and check.symptom is not Symptom.STRAY_WRITE for check in failures_of(task, op)
+    )
     return op not in task.variant.uncallable_ops and all(harmless)
+
+
+def _job(task: Task, lengths: list[int], device: str) -> TimingJob:
+    """Each length is a request of its own, so that a wrong result or a crash costs no shorter one."""
+    settings, variant = task.manifest.settings, task.variant
+    calls = [(op, op) for op in (WINDOWED, FULL) if _is_safe(task, op)]
+    seconds = min(MOST_SECONDS, settings.budget_s)
+    effort = Effort(seconds, fewest=5, most=61, warm_up_s=seconds / 4, wall_s=2 * seconds)
+    library, precision = task.run.library(variant.name), variant.precision or "fp32"
+    groups = (TimedGroup(Shape(BATCH, length), calls, effort) for length in lengths)
+    return TimingJob(
+        requests=[TimingRequest(variant.name, library, precision, [group]) for group in groups],
+        model=settings.model,
+        checkpoint=Path(settings.checkpoint),
+        own_streams=variant.own_streams,
+        device=device,
+    )
 
 
 def run_window(task: Task, device: str = "cuda") -> Step:
@@ -49,18 +71,11 @@ def run_window(task: Task, device: str = "cuda") -> Step:
     lengths = [length for length in LENGTHS if length < wrong_from and length <= settings.model.max_positions]
     if not lengths:
         return Step(state="skipped", detail="windowed attention is not verified at any of these lengths")
-    job = WindowJob(
-        library=task.run.library(name),
-        model=settings.model,
-        precision=task.variant.precision or "fp32",
-        ops=[WINDOWED, FULL] if _is_safe(task, FULL) else [WINDOWED],
-        shapes=[Shape(BATCH, length) for length in lengths],
-        budget_s=min(MOST_SECONDS, settings.budget_s),
-        device=device,
-    )
-    outcome = run_in_child(job, task.output, settings.timeout_s)
-    crash, timings, wrong = ended_early(task, outcome), outcome.results(OpSamples), outcome.results(Check)
-    write_record(task.run.record(name, "window"), OpTimings(timings=timings))
+    outcome = run_in_child(_job(task, lengths, device), task.output, settings.timeout_s)
+    crash, results = ended_early(task, outcome), outcome.results(TimingResult)
+    timings = [measured for result in results for measured in result.timings]
+    wrong = [check for result in results for check in result.failures]
+    write_record(task.run.record(name, "window"), Timings(timings=timings))
     if own := [check for check in wrong if check.op == WINDOWED]:
         return Step(state="failed", detail=own[0].describe())
     lacking = f"; full attention is not timed where it is wrong: {wrong[0].describe()}" if wrong else ""

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.op_runs import OpResult, time_in_pass, unjudged_ops
-from gpt2_prof.core import Speedup, Timing
+from gpt2_prof.core import Speedup
 from gpt2_prof.core.units import FAULT_MARK, MISSING, bandwidth, duration, flop_rate, percent, times
 from gpt2_prof.core.words import TextTable, faster_or_slower, first_few, listed
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, VariantRecord
+from gpt2_prof.runs.timings import Measurement
 from gpt2_prof.techniques.effects import UNIT_NAMES
 
 METHOD = "Each call is timed alone by the GPU's clock, on random values and with a cold L2."
@@ -20,23 +21,30 @@ EXCESS = "Sectors and wavefronts are multiples of the ideal; 1.00× is coalesced
 
 
 def _name(result: OpResult) -> str:
-    return (
-        result.variant.name + FAULT_MARK * (not result.variant.sound) + " (not judged)" * (not result.judged)
-    )
+    mark = "" if result.variant.sound else FAULT_MARK
+    return result.variant.name + mark + ("" if result.judged else " (not judged)")
+
+
+def method(results: Sequence[OpResult]) -> str:
+    by_host = any(site.clock == "wall" for result in results for site in result.sites)
+    return f"{METHOD} {BY_HOST}" if by_host else METHOD
+
+
+def _rate(measured: Measurement) -> str:
+    if not (work := measured.work):
+        return MISSING
+    seconds = measured.timing.ms / 1000
+    return flop_rate(work.flops / seconds) if work.flops else bandwidth(work.bytes / seconds)
 
 
 def times_table(results: Sequence[tuple[OpResult, OpResult | None]]) -> TextTable:
     rows = []
     for result, earlier in results:
-        before = {site.site: Timing.of([site.ms]) for site in earlier.sites} if earlier else {}
+        before = {site.site: site.timing for site in earlier.sites} if earlier else {}
         for site in result.sites:
-            own, old = Timing.of([site.ms]), before.get(site.site)
-            seconds = own.ms / 1000
-            rate = flop_rate(site.work.flops / seconds) if site.work.flops else None
-            peer = Speedup.of(Timing.of([site.peer_ms]), own) if site.peer_ms else None
-            row = [_name(result), str(site.shape), site.site, duration(own.ms)]
-            row.append(rate or bandwidth(site.work.bytes / seconds))
-            row.append(f"{times(peer.ratio)} {site.peer}" if peer else MISSING)
+            own, old, peer = site.timing, before.get(site.site), result.peers.get(site.site)
+            row = [_name(result), str(site.shape), site.site or result.op, duration(own.ms), _rate(site)]
+            row.append(f"{times(Speedup.of(peer.timing, own).ratio)} {peer.peer}" if peer else MISSING)
             rows.append(row + ([duration(old.ms), faster_or_slower(Speedup.of(old, own))] if old else []))
     header = ["Variant", "Shape", "Call", "Time", "Rate", "Speed against a peer", "Last time", "Change"]
     width = max(map(len, rows))
@@ -74,14 +82,10 @@ def verdicts(run: RunFolder, manifest: Manifest) -> list[str]:
                 f"{variant.name} passed {listed(passed)}, for {listed(manifest.settings.ops)} alone."
             )
         for name, step in variant.steps.items():
+            never_built = step.state == "skipped" and variant.state("build") == "failed"
             if name == "verify" and step.state == "passed":
-                warnings = step.detail.split("; warning: ")[1:]
-                lines += [f"{variant.name}: warning: {warning}" for warning in warnings]
-            elif (
-                step.state != "passed"
-                and step.detail != "build failed"
-                and (name, step.state) != SHOWN_IN_FULL
-            ):
+                lines += [f"{variant.name}: warning: {warning}" for warning in step.warnings]
+            elif step.state != "passed" and not never_built and (name, step.state) != SHOWN_IN_FULL:
                 lines.append(f"{variant.name} {name}: {step.state}. {step.detail}")
     if any(variant.state("timing") == "passed" and not variant.sound for variant in manifest.variants):
         lines.append(f"{FAULT_MARK} marks a faulty variant. It is timed only where its values are right.")

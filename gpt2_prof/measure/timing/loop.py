@@ -1,0 +1,140 @@
+"""The verify-then-time loop of `bench`, `run --op`, `sweep` and the window. Only child processes import it.
+
+Kernels keep their time only if they are right both before and after they are timed.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+from torch import Tensor
+
+from gpt2_prof.core import Limits, Peer, Work
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.library import Action, Call, Refused
+from gpt2_prof.core.timing import ClockName
+from gpt2_prof.measure.timing.cold_clock import ColdClock
+from gpt2_prof.measure.timing.timer import Clock, Effort, race, wall_clock
+from gpt2_prof.measure.verify.verifier import OpTrial, PhaseTrial, Watch, assess, verify_changed_output
+from gpt2_prof.ops.op import Op, Problem
+from gpt2_prof.runs.checks import Accuracy
+from gpt2_prof.runs.timings import Measurement
+
+PEER_LIMITS = Limits(max_error=0.1, rmse=0.01, relative=math.inf)  # enough to show that it does the same work
+
+
+class Candidate(NamedTuple):
+    """Kernels with their data, and the measurement that is to get their clock and samples."""
+
+    trial: OpTrial | PhaseTrial
+    subject: Measurement
+
+
+class Peers(NamedTuple):
+    """What the candidates are timed beside."""
+
+    calls: Mapping[Peer, Mapping[str, Action]]  # the ways to call each, of which the fastest counts
+    expected: Tensor
+
+    @classmethod
+    def of_op(cls, peer: Peer, calls: Mapping[str, Call], problem: Problem) -> "Peers":
+        return cls({peer: {name: Action(call) for name, call in calls.items()}}, problem.expected)
+
+    def checked(self) -> dict[tuple[Peer, str], Action]:
+        """Return every way to call a peer. Raise RuntimeError if one of them gives a wrong result."""
+        actions = {(peer, name): action for peer, ways in self.calls.items() for name, action in ways.items()}
+        for (_, name), action in actions.items():
+            action.prepare()
+            result = action.run()
+            if (
+                isinstance(result, Tensor)
+                and not (found := assess(result, self.expected, PEER_LIMITS)).passed
+            ):
+                raise RuntimeError(f"the peer ({name}) can't be used: {found.problem}")
+        return actions
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one candidate."""
+
+    accuracy: Accuracy  # by its last verification
+    was_timed: bool = False  # so it was right at first
+    timings: list[Measurement] = field(default_factory=list)  # if it passed: its own, then each peer's
+    refusal: str = ""  # why its launcher declined the request
+    shared_damage: str = ""  # to the buffers of all the candidates, while they were timed
+
+
+def rated_work(op: Op, problem: Problem) -> Work:
+    """Return the work from which an op's rates are worked out. Only matrix products count as FLOPs."""
+    return problem.work if op.multiplies else Work(0, problem.work.bytes)
+
+
+class TimingLoop:
+    def __init__(self, device: str, watch: Watch = nullcontext, changes_output: bool = False) -> None:
+        """With `changes_output`, values may differ from the reference's, and nothing else may."""
+        self.watch, self.changes_output = watch, changes_output
+        self.gpu_clock: Clock = ColdClock() if device == "cuda" else wall_clock(lambda: None)
+
+    def run(
+        self,
+        candidates: Sequence[Candidate],
+        effort: Effort,
+        own_streams: bool,
+        peers: Peers | None = None,
+        shared_damage: Callable[[], str] = str,
+    ) -> list[Outcome]:
+        """Verify the candidates, time the right ones in turns with the peers, and verify those again.
+
+        Ops are timed by the GPU's events, unless the kernels have `own_streams`, whose work the events
+        would miss. Then, as for a pass, the wall clock waits for the whole device on every side.
+        """
+        outcomes = [self._verify(candidate) for candidate in candidates]
+        right = {n: candidates[n] for n, outcome in enumerate(outcomes) if outcome.accuracy.passed}
+        if not right:
+            return outcomes
+        clock: ClockName = "gpu" if candidates[0].subject.op and not own_streams else "wall"
+        timings = self._time(list(right.values()), peers.checked() if peers else {}, clock, effort)
+        damage = shared_damage()  # nothing shows which candidate did it, so none keeps its time
+        for (number, candidate), measured in zip(right.items(), timings, strict=True):
+            found = self._verify(candidate).accuracy  # a kernel may spoil its own scratch or state
+            kept = measured if found.passed and not damage else []
+            outcomes[number] = Outcome(found, was_timed=True, timings=kept, shared_damage=damage)
+        return outcomes
+
+    def _verify(self, candidate: Candidate) -> Outcome:
+        trial, watch = candidate.trial, self.watch
+        try:
+            return Outcome(
+                verify_changed_output(trial, watch) if self.changes_output else trial.verify(watch)
+            )
+        except Refused as refusal:
+            return Outcome(Accuracy(passed=False), refusal=str(refusal))
+
+    def _time(
+        self,
+        candidates: Sequence[Candidate],
+        peers: Mapping[tuple[Peer, str], Action],
+        clock_name: ClockName,
+        effort: Effort,
+    ) -> list[list[Measurement]]:
+        """Return, for each candidate, its own measurement and then that of each peer's fastest call."""
+        clock = self.gpu_clock if clock_name == "gpu" else wall_clock(candidates[0].trial.library.wait)
+
+        def watched(action: Action) -> float:
+            with self.watch():
+                return clock(action)
+
+        samples = race([*(trial.action for trial, _ in candidates), *peers.values()], watched, effort)
+        of_peers = dict(zip(peers, samples[len(candidates) :], strict=True))
+        fastest = []
+        for peer, ways in grouped(of_peers, lambda way: way[0]).items():
+            best = min(ways, key=lambda way: median(of_peers[way]))
+            fastest.append({"peer": peer, "call": best[1], "ms": of_peers[best]})
+        return [
+            [subject.model_copy(update={"clock": clock_name, **side}) for side in ({"ms": ms}, *fastest)]
+            for (_, subject), ms in zip(candidates, samples, strict=False)
+        ]
