@@ -167,7 +167,9 @@ def targets_section(results: BenchResults) -> str:
     return (
         f"Measured on one {results.gpu} (nvcc {versions['nvcc']}, PyTorch {versions['torch']}), "
         f"whose ceilings were {ceilings_text(results)}.\n\n"
-        + markdown(("What", "Against", "Target", "Measured", "Met"), [one.cells for one in targets(results)])
+        + markdown(
+            ("What", "Against", "Target", "Measured", "Met"), [target.cells for target in targets(results)]
+        )
         + across_processes(results)
     )
 

@@ -69,7 +69,7 @@ def op_results(run: RunFolder, manifest: Manifest) -> Iterator[OpResult]:
 
 
 def last_alike(result: OpResult, manifest: Manifest) -> OpResult | None:
-    """Return the latest earlier result for the same variant, op, shape and clock, on the same model of GPU."""
+    """Return the latest earlier result of the same variant, op, shape, clock and model of GPU."""
     runs = RunFolder.all(result.run.path.parent)
     for run in runs[runs.index(result.run) + 1 :] if result.run in runs else []:
         with suppress(InputError, OSError):  # a damaged run is no reason to withhold this one
@@ -83,7 +83,7 @@ def last_alike(result: OpResult, manifest: Manifest) -> OpResult | None:
 
 
 def op_counters(run: RunFolder, variant: VariantRecord) -> dict[tuple[str, str], Counters]:
-    """The first launch of each kernel, by the name of the call's range and of the kernel."""
+    """Return the counters of each kernel's first launch, by the names of its call and of the kernel."""
     if variant.state("ncu") != "passed":
         return {}
     export = read_counters(run, variant)

@@ -11,37 +11,48 @@ from gpt2_prof.runs.sweeps import Configuration, Parameter, Sweep
 MOST_LEADERS, NEAR_THE_BEST, MOST_TIMED_AGAIN = 6, 1.1, 12
 
 
-def first_ms(one: Configuration) -> float:
-    return one.first.ms if one.first else float("inf")
+def first_ms(config: Configuration) -> float:
+    return config.first.ms if config.first else float("inf")
 
 
-def _ms(one: Configuration) -> float:
-    return one.timing.ms if one.timing else float("inf")
+def _ms(config: Configuration) -> float:
+    return config.timing.ms if config.timing else float("inf")
 
 
 def leaders(sweep: Sweep) -> list[Configuration]:
-    """The fastest two, any near them, and the source as written. Later, also the winner's rivals."""
-    timed = sorted((one for one in sweep.configurations if one.first), key=first_ms)
-    near = [one for one in timed[2:MOST_LEADERS] if first_ms(one) <= NEAR_THE_BEST * first_ms(timed[0])]
-    chosen = [one for one in timed if one in (*timed[:2], *near) or one.as_written or one.again]
-    best = min((one.again for one in timed if one.again), key=lambda timing: timing.ms, default=None)
-    rest = (one for one in timed if one not in chosen)
-    rivals = [one for one in rest if best and one.first and Speedup.of(one.first, best).verdict != "faster"]
+    """Return the configurations to time again: the fastest two, any near them, and the source as written.
+
+    Once some have a second time, any that the best of those does not clearly beat are added.
+    """
+    timed = sorted(sweep.timed, key=first_ms)
+    near = [
+        config for config in timed[2:MOST_LEADERS] if first_ms(config) <= NEAR_THE_BEST * first_ms(timed[0])
+    ]
+    chosen = [
+        config for config in timed if config in (*timed[:2], *near) or config.as_written or config.again
+    ]
+    best = min((config.again for config in timed if config.again), key=lambda timing: timing.ms, default=None)
+    rest = (config for config in timed if config not in chosen)
+    rivals = [
+        config
+        for config in rest
+        if best and config.first and Speedup.of(config.first, best).verdict != "faster"
+    ]
     return chosen + rivals[: max(0, MOST_TIMED_AGAIN - len(chosen))]
 
 
 def ranked(sweep: Sweep) -> list[Configuration]:
-    """The winner first, since a time that was not repeated can't take its place; the dropped ones last."""
-    winner = min((one for one in sweep.configurations if one.again), key=_ms, default=None)
-    return sorted(sweep.configurations, key=lambda one: (one is not winner, _ms(one)))
+    """Return the winner, then the others by time, then the dropped. Only a repeated time can win."""
+    winner = min((config for config in sweep.configurations if config.again), key=_ms, default=None)
+    return sorted(sweep.configurations, key=lambda config: (config is not winner, _ms(config)))
 
 
-def occupancy_of(one: Configuration, sweep: Sweep) -> Occupancy | None:
-    return one.kernel.occupancy(sweep.arch) if one.kernel else None
+def occupancy_of(config: Configuration, sweep: Sweep) -> Occupancy | None:
+    return config.kernel.occupancy(sweep.arch) if config.kernel else None
 
 
 class Effect(NamedTuple):
-    """The best that a setting's worst value can do, against the winner."""
+    """A parameter's worst value, and the winner's speedup over the best configuration that has it."""
 
     name: str
     value: str
@@ -61,24 +72,27 @@ class Outcome:
 
     @cached_property
     def others(self) -> list[Configuration]:
-        return [one for one in ranked(self.sweep)[1:] if one.timing]
+        return [config for config in ranked(self.sweep)[1:] if config.timing]
 
     def over(self, other: Configuration) -> Speedup:
+        """Return the winner's speedup over another configuration."""
         return Speedup.of(other.timing or self.timing, self.timing)
 
     @cached_property
     def tied(self) -> list[Configuration]:
-        return [one for one in self.others if self.over(one).verdict != "faster"]
+        return [config for config in self.others if self.over(config).verdict != "faster"]
 
     @property
     def as_written(self) -> Configuration:
-        return next((one for one in self.sweep.configurations if one.as_written), self.winner)
+        return next((config for config in self.sweep.configurations if config.as_written), self.winner)
 
     def _effect(self, parameter: Parameter) -> Effect | None:
         timed = [
-            one for one in (self.winner, *self.others) if one.values.get(parameter.name) in parameter.values
+            config
+            for config in (self.winner, *self.others)
+            if config.values.get(parameter.name) in parameter.values
         ]
-        best = {one.values[parameter.name]: one for one in reversed(timed)}
+        best = {config.values[parameter.name]: config for config in reversed(timed)}
         if len(best) < 2:
             return None
         value = max(best, key=lambda value: (self.over(best[value]).verdict == "faster", _ms(best[value])))
@@ -86,19 +100,23 @@ class Outcome:
 
     @property
     def effects(self) -> list[Effect]:
-        """The largest first. A setting with only one value that works has none."""
+        """The effects of the parameters that have several working values, the largest first."""
         found = filter(None, map(self._effect, self.sweep.parameters))
         return sorted(found, key=lambda effect: -effect.speedup.ratio)
 
     @property
     def fullest(self) -> Configuration | None:
-        """The fastest of those with the most occupancy, if every configuration's is known."""
+        """The fastest configuration with the highest occupancy, if all are known and some differ."""
         timed = [self.winner, *self.others]
-        shares = [found.share for one in timed if (found := occupancy_of(one, self.sweep)) and found.exact]
+        shares = [
+            found.share for config in timed if (found := occupancy_of(config, self.sweep)) and found.exact
+        ]
         return (
             timed[shares.index(max(shares))] if len(shares) == len(timed) and len(set(shares)) > 1 else None
         )
 
     @property
     def spilling(self) -> list[Configuration]:
-        return [one for one in (self.winner, *self.others) if one.kernel and one.kernel.spilled_bytes]
+        return [
+            config for config in (self.winner, *self.others) if config.kernel and config.kernel.spilled_bytes
+        ]

@@ -46,13 +46,13 @@ class WindowSweep:
 
 
 def scores_saved(length: int) -> float:
-    """How many times more scores full causal attention has."""
+    """Return how many times more scores full causal attention computes than the window does."""
     return length * (length + 1) / 2 / local_attention.visible_scores(length)
 
 
 def window_sweep(results: Results, variant: str) -> WindowSweep | None:
     def of(op: str) -> dict[Shape, Timing]:
-        own = {s: one for (name, kind, s), one in results.op_timings.items() if (name, kind) == (variant, op)}
+        own = {key[2]: timing for key, timing in results.op_timings.items() if key[:2] == (variant, op)}
         return dict(sorted(own.items(), key=lambda item: item[0].T))
 
     windowed = of(local_attention.NAME)

@@ -22,7 +22,7 @@ def _paragraph(text: str) -> None:
 
 
 def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
-    """The first failure of each op: the rest are mostly the same bug again."""
+    """Print the first failure of each op, since the rest are mostly the same bug again."""
     from gpt2_prof.runs.checks import Verification
     from gpt2_prof.runs.migration import read_stored
 
@@ -37,7 +37,7 @@ def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
 
 
 def show_op_run(run: "RunFolder") -> None:
-    """It ends with the change since the last such run."""
+    """Print a run with --op: its times, counters and verdicts, and the change since the last such run."""
     from gpt2_prof.analysis.op_runs import last_alike, op_counters, op_results
     from gpt2_prof.report.terminal import op_tables
     from gpt2_prof.runs.verdicts import JudgedRun
@@ -52,7 +52,7 @@ def show_op_run(run: "RunFolder") -> None:
             _paragraph(f"The counters of {variant.name}. {op_tables.EXCESS}")
             print_table(*op_tables.counters_table(counters, variant))
     typer.echo()
-    for line in [NOT_YOURS] * manifest.bundled_kernels + manifest.notes:
+    for line in [NOT_YOURS, *manifest.notes] if manifest.bundled_kernels else manifest.notes:
         typer.echo(f"note: {line}")
     show_failed_checks(run, manifest)
     for line in op_tables.verdicts(run, manifest) + [op_tables.change(*pair) for pair in results]:
@@ -60,7 +60,7 @@ def show_op_run(run: "RunFolder") -> None:
 
 
 def show_sweep(run: "RunFolder") -> None:
-    """It also writes the CSV and the heat map, which are derived from the record."""
+    """Print a finished sweep, and write its CSV and its heat map."""
     from gpt2_prof.core.files import replacing
     from gpt2_prof.report import sweep_text
     from gpt2_prof.report.charts.style import chart_style

@@ -29,8 +29,8 @@ def show_plan(request: "SweepRequest") -> None:
         where = f"at {', '.join(parameter.places)}" if parameter.places else "with the compiler's -D"
         typer.echo(f"{parameter.name} is set {where}")
     typer.echo()
-    print_table([axis.name for axis in request.axes], (list(one.values()) for one in request.values))
-    beside = ", and the source as written" * (len(request.planned()) > len(request.values))
+    print_table([axis.name for axis in request.axes], (list(values.values()) for values in request.values))
+    beside = ", and the source as written" if len(request.planned()) > len(request.values) else ""
     typer.echo(f"\n{counted(len(request.values), 'configuration')}{beside}. Nothing was built.")
 
 
@@ -98,10 +98,8 @@ def sweep(
     from gpt2_prof.runs.manifest import SWEEP
     from gpt2_prof.toolchain.gpu import choose_arch, find_gpu
 
-    axes, flags = (
-        parse_axes(defines or ()),
-        {"account": account, "site": site, "partition": partition, "time": time},
-    )
+    axes = parse_axes(defines or ())
+    flags = {"account": account, "site": site, "partition": partition, "time": time}
     if not submit and (given := [name for name, value in (flags | {"wait": wait}).items() if value]):
         raise InputError(f"--{given[0]} is for a Slurm job; add --submit, or leave it out")
     project, space, chosen = open_workspace(workspace, baseline, [variant])

@@ -1,7 +1,7 @@
 """Measured times, their spread, and whether two of them differ."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median, quantiles
 from typing import Literal
@@ -41,11 +41,18 @@ class Timing:
     def total(cls, parts: Sequence[tuple[int, "Timing"]]) -> "Timing":
         """Add up pairs of a number of calls and one call's time. Spreads add, as if all erred one way."""
         timings = [timing for _, timing in parts]
-        (clock,) = {timing.clock for timing in timings}  # times of different clocks are never added
+        clock = common_clock(timing.clock for timing in timings)
         ms = sum(calls * timing.ms for calls, timing in parts)
         spread = sum(calls * timing.ms * timing.spread for calls, timing in parts) / ms
         rounds, samples = min(timing.rounds for timing in timings), sum(timing.samples for timing in timings)
         return cls(ms, spread, rounds, samples, clock)
+
+
+def common_clock(clocks: Iterable[ClockName | None]) -> ClockName | None:
+    """Return the clock of times that are to be combined. Raise ValueError if there are several."""
+    if len(distinct := set(clocks)) > 1:
+        raise ValueError("times of different clocks can't be combined")
+    return distinct.pop()
 
 
 def _half_interquartile(values: Sequence[float]) -> float:

@@ -12,18 +12,19 @@ UNKNOWN_LAUNCH = (
 
 
 def occupancy_cell(kernel: KernelResources, arch: str) -> str:
-    found = kernel.occupancy(arch)
-    return MISSING if found is None else "≤ " * (not found.exact) + percent(found.share)
+    if (found := kernel.occupancy(arch)) is None:
+        return MISSING
+    return percent(found.share) if found.exact else f"≤ {percent(found.share)}"
 
 
-def _bytes(count: int) -> str:
+def bytes_cell(count: int) -> str:
     return size(count) if count >= 1000 else f"{count}{NBSP}B" if count else "none"
 
 
 def shared_cell(kernel: KernelResources) -> str:
     if kernel.dynamic_bytes is None:
-        return f"{_bytes(kernel.shared_bytes)} + ?" if kernel.shared_bytes else "?"
-    return _bytes(kernel.shared_bytes + kernel.dynamic_bytes)
+        return f"{bytes_cell(kernel.shared_bytes)} + ?" if kernel.shared_bytes else "?"
+    return bytes_cell(kernel.shared_bytes + kernel.dynamic_bytes)
 
 
 def resource_row(kernel: KernelResources, arch: str) -> list[str]:
@@ -33,7 +34,7 @@ def resource_row(kernel: KernelResources, arch: str) -> list[str]:
     elif found and found.exact and found.share < 1:
         limit = found.limit
     bound = f"≤ {kernel.most_threads}" if kernel.most_threads < MOST_THREADS else "?"
-    local = [_bytes(kernel.spilled_bytes), _bytes(kernel.stack_bytes)]
+    local = [bytes_cell(kernel.spilled_bytes), bytes_cell(kernel.stack_bytes)]
     launch = [shared_cell(kernel), str(kernel.threads or bound), occupancy_cell(kernel, arch), limit]
     return [kernel.kernel, str(kernel.registers), *local, *launch]
 

@@ -1,12 +1,9 @@
 """A sweep in sentences, for the terminal and the final report alike."""
 
-import re
-
 from gpt2_prof.analysis.sweeps import Outcome, occupancy_of
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import capital, counted, first_few, listed, named, pretty_shape, sentences
-from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.runs.sweeps import Configuration, Fate, Sweep
 
 DROPPED = {
@@ -18,25 +15,24 @@ DROPPED = {
 }
 
 
-def _label(one: Configuration) -> str:
-    return f"`{one.label}`" if one.values else "the source as written"
+def _label(config: Configuration) -> str:
+    return f"`{config.label}`" if config.values else "the source as written"
 
 
 def _some(configurations: list[Configuration], most: int = 3) -> str:
-    more = len(configurations) - most
-    return listed([*map(_label, configurations[:most]), *[f"{more} more"] * (more > 0)])
+    labels, more = list(map(_label, configurations[:most])), len(configurations) - most
+    return listed([*labels, f"{more} more"] if more > 0 else labels)
 
 
 def what_was_swept(sweep: Sweep) -> str:
-    settings = listed(f"`{one.name}` over {listed(one.values)}" for one in sweep.parameters)
+    settings = listed(f"`{swept.name}` over {listed(swept.values)}" for swept in sweep.parameters)
     kept = f", keeping {listed(f'`{text}`' for text in sweep.constraints)}" if sweep.constraints else ""
-    timed = sum(one.fate is Fate.TIMED for one in sweep.configurations)
     subject = f"the {listed(sweep.ops)} calls of a pass, each timed alone" if sweep.ops else "a whole pass"
     clock = "the host's clock" if sweep.by_host else "the GPU's clock with a cold L2"
     return (
         f"In {named(sweep.variant)}, the sweep varied {settings}{kept}. "
         f"Of {counted(len(sweep.configurations), 'configuration')}, the source as written among them, "
-        f"{timed} passed verification, and only those were timed. A time is that of {subject}, at "
+        f"{len(sweep.timed)} passed verification, and only those were timed. A time is that of {subject}, at "
         f"{pretty_shape(sweep.shape)} on {sweep.gpu}, by {clock}."
     )
 
@@ -45,7 +41,7 @@ def _against_the_source(outcome: Outcome) -> str:
     written = outcome.as_written
     if written is outcome.winner:
         return f"{_label(written)} is the source as written." if written.values else ""
-    source = "the source as written" + f" (`{written.label}`)" * bool(written.values)
+    source = f"the source as written (`{written.label}`)" if written.values else "the source as written"
     if not written.timing:
         return f"{capital(source)} {DROPPED[written.fate][0]}."
     if written in outcome.tied:
@@ -77,7 +73,7 @@ def verdict(sweep: Sweep) -> str:
 def _effects(outcome: Outcome) -> str:
     clear = [effect for effect in outcome.effects if effect.speedup.verdict == "faster"]
     idle = [f"`{effect.name}`" for effect in outcome.effects if effect not in clear]
-    costs = [f"with `{one.name}={one.value}` is {times(one.speedup.ratio)} slower" for one in clear[:4]]
+    costs = [f"with `{name}={value}` is {times(speedup.ratio)} slower" for name, value, speedup in clear[:4]]
     rest = (f"the best {cost}" for cost in costs[1:])
     return sentences(
         bool(clear) and listed([f"The best configuration {costs[0]} than the fastest", *rest]) + ".",
@@ -87,10 +83,10 @@ def _effects(outcome: Outcome) -> str:
 
 def _occupancy(outcome: Outcome) -> str | None:
     winner, fullest = outcome.winner, outcome.fullest
-    own, most = (one and occupancy_of(one, outcome.sweep) for one in (winner, fullest))
+    own, most = (config and occupancy_of(config, outcome.sweep) for config in (winner, fullest))
     if not (winner.kernel and own and own.exact):
         return None
-    limit = f", limited by {own.limit}" * (own.share < 1)
+    limit = f", limited by {own.limit}" if own.share < 1 else ""
     there = f"With {_label(winner)}" if outcome.tied else "In the fastest"
     needs = (
         f"{there}, `{winner.kernel.kernel}` takes {counted(winner.kernel.registers, 'register')} "
@@ -121,29 +117,24 @@ def explanation(sweep: Sweep) -> str:
     return sentences(_effects(outcome), _occupancy(outcome), _spills(outcome)) if outcome else ""
 
 
-def _readable(reason: str) -> str:
-    """The assembler gives a kernel's mangled name."""
-    return re.sub(r"\b_Z\w+", lambda symbol: short_name(symbol[0]), reason.removeprefix("ptxas error : "))
-
-
 def dropped(sweep: Sweep) -> list[str]:
-    """One line for each way of failing, with the first such configuration's reason."""
-    lines, by_fate = [], grouped(sweep.configurations, lambda one: one.fate)
+    """Return a line for each way of failing, with the first such configuration's reason."""
+    lines, by_fate = [], grouped(sweep.configurations, lambda config: config.fate)
     for fate, (singular, plural) in DROPPED.items():
         if own := by_fate[fate]:
             verb = f"{singular}:" if len(own) == 1 else f"{plural}. The first:"
-            lines.append(f"{capital(_some(own))} {verb} {_readable(own[0].reason)}.")
+            lines.append(f"{capital(_some(own))} {verb} {own[0].reason}.")
     return lines
 
 
 def method(sweep: Sweep) -> str:
-    again = sum(bool(one.again) for one in sweep.configurations)
-    rounding = [one for one in sweep.configurations if one.timing and one.precision != "fp32"]
-    mixed = rounding and any(one.timing and one.precision == "fp32" for one in sweep.configurations)
+    again = sum(bool(config.again) for config in sweep.configurations)
+    rounding = [config for config in sweep.timed if config.precision != "fp32"]
+    mixed = 0 < len(rounding) < len(sweep.timed)
     return sentences(
         bool(again)
         and f"Three new processes timed {counted(again, 'configuration')} again, to choose the winner.",
-        bool(mixed) and f"Unlike the others, {_some(rounding)} may round to ten bits, and had looser limits.",
+        mixed and f"Unlike the others, {_some(rounding)} may round to ten bits, and had looser limits.",
         "No configuration was run under the sanitizers.",
         *(f"{remark}." for remark in sweep.remarks),
     )
@@ -155,9 +146,9 @@ def next_step(sweep: Sweep) -> str | None:
         return None
     values = outcome.winner.values
     edits = (
-        f"{one.name} to {values[one.name]} ({first_few(one.places) or 'with a #define'})"
-        for one in sweep.parameters
-        if values[one.name] != outcome.as_written.values.get(one.name)
+        f"{swept.name} to {values[swept.name]} ({first_few(swept.places) or 'with a #define'})"
+        for swept in sweep.parameters
+        if values[swept.name] != outcome.as_written.values.get(swept.name)
     )
     ops = "".join(f" --op {op}" for op in sweep.ops)
     command = f"gpt2prof run {sweep.variant}{ops} --shape {sweep.shape}"

@@ -20,7 +20,7 @@ MODES = ("auto", "none", *SPLIT_MODES)
 
 
 class BenchCase(BaseModel, frozen=True):
-    """What a row is about."""
+    """One op or phase of one variant, at one shape and with one setting."""
 
     op: str
     variant: str = ""
@@ -133,7 +133,7 @@ class BenchResults(BaseModel):
     rows: list[BenchRow]
 
     def to_json(self) -> str:
-        """The fields that every row has are there even when null; the others only where they apply."""
+        """Return the JSON. Null fields are left out, but for those that every row has."""
         document = self.model_dump()
         always = ("ms", "peer", "peer_ms")
         document["rows"] = [

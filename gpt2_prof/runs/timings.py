@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from gpt2_prof.core import Dims, Peer, PeerMode, Timing, Work
 from gpt2_prof.core.records import StoredShape, StoredSize
-from gpt2_prof.core.timing import ClockName
+from gpt2_prof.core.timing import ClockName, common_clock
 from gpt2_prof.workloads.forward import FORWARD
 
 
@@ -58,9 +58,9 @@ class Measurement(BaseModel, frozen=True):
 
 def timing_of(rounds: Sequence[Measurement]) -> Timing:
     """Summarize the measurements that one or more processes took of the same subject."""
-    if len({measured.clock for measured in rounds}) > 1:
-        raise ValueError("times of different clocks can't be combined")
-    return Timing.of([measured.ms for measured in rounds], rounds[0].clock)
+    return Timing.of(
+        [measured.ms for measured in rounds], common_clock(measured.clock for measured in rounds)
+    )
 
 
 class Rounds(BaseModel):

@@ -1,15 +1,20 @@
 """Verifying and timing for `bench`, with stand_in.cpp for the kernels and the CPU for the GPU."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
 from gpt2_prof.core import Peer, Timing
 from gpt2_prof.core.library import Action, Refused
-from gpt2_prof.measure.bench.worker import Bench
+from gpt2_prof.core.processes import Ending
+from gpt2_prof.measure.bench.runner import rows_for
+from gpt2_prof.measure.bench.table import heading
+from gpt2_prof.measure.bench.worker import Bench, SharedProblem
+from gpt2_prof.measure.engine.child import Channel, ChildOutcome
 from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn
+from gpt2_prof.measure.timing import peers_worker
 from gpt2_prof.measure.timing.timer import Effort, race, wall_clock
 from gpt2_prof.runs.bench_records import BenchCase
 
@@ -20,12 +25,28 @@ def case_of(op):
     return MATMUL if op == "matmul" else BenchCase(op=op, variant="baseline", shape="2x5")
 
 
+@dataclass(frozen=True)
+class Contest:
+    bench: Bench
+    shared: SharedProblem
+
+    def rows(self, cases):
+        return [row for result in self.bench.measure(cases, self.shared) for row in result.rows()]
+
+    def changed(self, **fields):
+        return replace(self, shared=replace(self.shared, **fields))
+
+    def against(self, calls):
+        return self.changed(peers=self.shared.peers._replace(calls={Peer.CUBLAS_FP32: calls}))
+
+
 @pytest.fixture
 def contest_of(cpu_library):
     def contest(op, clock=lambda _: 50):
-        bench = Bench(BenchJob(cases=[case_of(op)], device="cpu"), clock)
+        bench = Bench(BenchJob(cases=[case_of(op)], device="cpu"))
+        bench.loop.gpu_clock = clock
         bench.begin(BenchTurn(libraries={"model": cpu_library}, precision="fp32"))
-        return bench.op_contest(case_of(op), ExitStack())
+        return Contest(bench, bench.op_problem(case_of(op), ExitStack()))
 
     return contest
 
@@ -37,10 +58,10 @@ def only_row(contest, op="matmul"):
 
 def followed_by(contest, change):
     """The same contest, where `change(out)` follows each call of ours."""
-    trial, facts = contest.enter(MATMUL)
+    trial, facts = contest.shared.trial_of(MATMUL)
     call = trial.action.run
     trial.action = Action(lambda: (call(), change(trial.data.buffers["out"])))
-    return replace(contest, enter=lambda _: (trial, facts))
+    return contest.changed(trial_of=lambda _: (trial, facts))
 
 
 @pytest.mark.parametrize(
@@ -99,32 +120,58 @@ def test_a_stray_write_during_timing_costs_every_case_that_shares_the_buffers(co
         return 50
 
     contest = contest_of("matmul", straying_clock)
-    trial, _ = contest.enter(MATMUL)
+    trial, _ = contest.shared.trial_of(MATMUL)
     rows = contest.rows([MATMUL, MATMUL.model_copy(update={"slices_asked": 2})])
     assert [(row.ms, "past the end of `out`" in row.problem) for row in rows] == [(None, True)] * 2
 
 
-def test_a_refusal_costs_only_its_own_case(contest_of):
+@pytest.mark.parametrize("when", ["planned", "launched"])
+def test_a_refusal_costs_only_its_own_case(contest_of, when):
     contest, impossible = contest_of("matmul"), MATMUL.model_copy(update={"slices_asked": 9})
 
-    def enter(case):
-        if case == impossible:
-            raise Refused("too many slices; ask for fewer")
-        return contest.enter(case)
+    def refuse():
+        raise Refused("too many slices; ask for fewer")
 
-    rows = replace(contest, enter=enter).rows([impossible, MATMUL])
+    def trial_of(case):
+        trial, facts = contest.shared.trial_of(case)
+        if case == impossible:
+            trial.action = Action(refuse if when == "launched" else refuse())
+        return trial, facts
+
+    rows = contest.changed(trial_of=trial_of).rows([impossible, MATMUL])
     assert [(row.verified, row.refused) for row in rows] == [(False, True), (True, None)]
+    assert rows[0].problem == "too many slices; ask for fewer"
 
 
 def test_a_peer_that_skips_work_is_not_raced(contest_of):
-    lazy = {Peer.CUBLAS_FP32: {"lazy": Action(lambda: torch.zeros(35, 70))}}
     with pytest.raises(RuntimeError, match="lazy"):
-        only_row(replace(contest_of("matmul"), peers=lazy))
+        only_row(contest_of("matmul").against({"lazy": Action(lambda: torch.zeros(35, 70))}))
+
+
+def test_a_case_that_was_never_reported_is_unverified(contest_of, tmp_path):
+    contest, channel, lost = contest_of("matmul"), Channel(tmp_path), case_of("gelu")
+    channel.post(*contest.bench.measure([MATMUL], contest.shared))
+    with channel.journal.open("a") as journal:
+        journal.write('{"state": "ker')
+    rows = rows_for([MATMUL, lost], ChildOutcome(Ending(3, "it crashed"), channel.entries()), {})
+    assert [(row.verified, row.ms, row.clock) for row in rows] == [(True, 50, "gpu"), (False, None, None)]
+    assert "it crashed" in rows[1].problem
+
+
+def test_a_pass_is_timed_by_the_wall_clock(cpu_library, tiny_checkpoint, monkeypatch):
+    monkeypatch.setattr(peers_worker, "replayed", lambda call: call)
+    monkeypatch.setattr(peers_worker.os, "environ", {})
+    case = BenchCase(op="forward", variant="baseline", shape="2x5")
+    bench = Bench(BenchJob(cases=[case], checkpoint=tiny_checkpoint, device="cpu"))
+    bench.begin(BenchTurn(libraries={"model": cpu_library}, precision="fp32"))
+    ((row,),) = (result.rows() for result in bench.results())
+    assert (row.verified, row.peer, row.clock) == (True, "torch-fp32", "wall")
+    assert row.peer_call in ("eager", "CUDA graph") and heading(row) == "baseline forward, against torch-fp32"
 
 
 def test_the_peers_fastest_call_counts(contest_of):
-    peers = {Peer.CUBLAS_FP32: {"slow": Action(lambda: 9), "fast": Action(lambda: 3)}}
-    row = only_row(replace(contest_of("matmul", clock=lambda action: action.run() or 2), peers=peers))
+    calls = {"slow": Action(lambda: 9), "fast": Action(lambda: 3)}
+    row = only_row(contest_of("matmul", clock=lambda action: action.run() or 2).against(calls))
     assert (row.ms, row.peer_ms, row.peer_call, row.ratio) == (2, 3, "fast", 1.5)
     assert row.tflops == pytest.approx(2 * 35 * 70 * 20 / 2e-3 / 1e12)
     shared = row.with_shares({"fp32_flops_per_s": 4e12 * row.tflops, "dram_bytes_per_s": 2e9 * row.gb_per_s})

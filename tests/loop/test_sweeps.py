@@ -105,6 +105,8 @@ def test_the_builds_tell_what_to_time_and_what_has_no_effect(tmp_path, monkeypat
     monkeypatch.chdir(root := shutil.copytree(REPOSITORY / "examples" / "first_attempt", tmp_path / "team"))
     header = root / "kernels_op_12" / "matmul.cuh"
     header.write_text(header.read_text() + "constexpr int UNUSED = 1;\n")
+    model = root / "gpt2.cuh"  # a name in its comments is no reason to time the whole pass
+    model.write_text(model.read_text() + "// The matmul sets TILE.\n")
     before, project = header.read_bytes(), Project.here()
     space = Workspace.open(project)
 
@@ -124,7 +126,8 @@ def test_the_builds_tell_what_to_time_and_what_has_no_effect(tmp_path, monkeypat
         2 * 128 * 33 * 4,
         256,
     )
-    assert (large.fate, "too much shared data" in large.reason) == (Fate.UNCOMPILABLE, True)
+    assert large.fate is Fate.UNCOMPILABLE
+    assert large.reason.startswith("Entry function 'tiled_matmul_kernel' uses too much shared data")
     assert header.read_bytes() == before
     assert prepare(*asked, where=where) == run
     with pytest.raises(InputError, match="same code"):

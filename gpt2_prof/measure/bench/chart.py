@@ -48,7 +48,7 @@ def draw_panel(axes: Axes, rows: Sequence[BenchRow]) -> None:
 
 
 def sweep_figure(results: BenchResults) -> Figure | None:
-    """None if no split-K row has a time."""
+    """Draw the sweep, or return None if no split-K row has a time."""
     timed = (row for row in results.rows if row.verified and row.schedule)
     panels = grouped(timed, lambda row: ", ".join(filter(None, (str(row.shape), row.variant, row.engine))))
     if not panels:
@@ -65,7 +65,7 @@ def sweep_figure(results: BenchResults) -> Figure | None:
 
 
 def as_png(figure: Figure) -> bytes:
-    """By way of SVG: with FreeType 2.14.2, matplotlib 3.11 fails when it rasterises text."""
+    """Rasterise a figure by way of SVG: with FreeType 2.14.2, matplotlib 3.11 fails on text."""
     figure.savefig(drawing := io.StringIO(), format="svg")
     inputs = {"svg": drawing.getvalue()}
     picture = typst.compile(PICTURE_PAGE, format="png", ppi=150, sys_inputs=inputs)

@@ -56,7 +56,7 @@ def has_split_k(sources: Sources) -> bool:
 
 
 def has_op(sources: Sources, name: str) -> bool:
-    """The shim steers a cache through the globals only if the variant has no loop of its own."""
+    """Whether a variant has an op. decode-attention needs a cache behind the course's globals."""
     if name == decode_attention.NAME and method_of(sources) is not Method.GLOBALS:
         return False
     return name not in OPS or sources.defines(OPS[name])
@@ -75,7 +75,7 @@ def matmul_paths(sources: Sources, arch: str) -> list[str | None]:
 
 
 def sizes_of(name: str, asked: Sequence[Size]) -> list[Size]:
-    """A BxT stands for the products that an op has in such a pass. Only those ops take an MxNxK."""
+    """Return the sizes at which to measure an op. For a matmul, a BxT stands for its products in a pass."""
     op, found = OPS.get(name), list[Size]()
     products = op.products if op else None
     for size in asked or (op.bench_sizes if op else Op.bench_sizes):
@@ -145,7 +145,9 @@ class Planner:
     def completed(self, request: BenchRequest) -> BenchRequest:
         """Spell out the variants. Split-K's options imply op_10, and a prototype's op the prototypes."""
         is_sweep = bool(request.modes or request.slices)
-        implied = ("matmul",) * is_sweep + ("matmul-int4",) * bool(request.group_sizes)
+        implied = tuple(
+            op for op, asked in (("matmul", is_sweep), ("matmul-int4", request.group_sizes)) if asked
+        )
         ops = request.ops or implied
         if lacking := [op for op in implied if op not in ops]:
             raise InputError(
@@ -176,7 +178,7 @@ class Planner:
         return replace(request, variants=tuple(names), ops=ops, shapes=shapes)
 
     def default_ops(self, sources: Sources, request: BenchRequest) -> list[str]:
-        """The baseline's ops, or those that an overlay changes, and the whole pass."""
+        """Return the ops that an overlay changes, or all of the baseline's, and the whole pass."""
         lone_products = [isinstance(size, Dims) for size in request.shapes]
         if lone_products and all(lone_products):
             return ["matmul"]
@@ -185,10 +187,11 @@ class Planner:
         if (
             own
             and all(name in STANDALONE_OPS for name in own)
-            and changed <= {OPS[one].header for one in own}
+            and changed <= {OPS[name].header for name in own}
         ):
             return own  # its pass is the baseline's
-        own += ["matmul"] * any(lone_products)
+        if any(lone_products):
+            own.append("matmul")
         no_context = any(not isinstance(size, Dims) and size.T < 2 for size in request.shapes)
         possible = (name for name in OPS if not (no_context and name == decode_attention.NAME))
         return [*(name for name in possible if name in own or not own), FORWARD]

@@ -17,7 +17,7 @@ MAX_SLICES = 4096
 
 
 def items(options: Sequence[str]) -> list[str]:
-    """An option may be repeated, and each value may be a list with commas."""
+    """Return the distinct values of an option that may be repeated, each time with a list."""
     return list(dict.fromkeys(item.strip() for option in options for item in option.split(",")))
 
 
@@ -29,7 +29,7 @@ def parse_choices(options: Sequence[str], known: Sequence[str], noun: str) -> tu
 
 
 def parse_slices(options: Sequence[str]) -> tuple[int, ...]:
-    """Counts and inclusive ranges, such as `2,4`, `1-8` and `8:64:8`."""
+    """Read counts and inclusive ranges, such as `2,4`, `1-8` and `8:64:8`."""
     counts: set[int] = set()
     for item in items(options):
         match = re.fullmatch(r"([0-9]{1,9})(?:(?:-|:|\.\.)([0-9]{1,9})(?::([0-9]{1,9}))?)?", item)

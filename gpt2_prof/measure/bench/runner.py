@@ -99,7 +99,7 @@ def rows_for(
 
 
 def as_run_on(gpu: Gpu, row: BenchRow) -> BenchRow:
-    """A peer that was allowed TF32 ran in FP32 if the GPU has none. Our side may have used FP16 or FP32."""
+    """Correct a row's labels for a GPU without TF32: the peer ran in FP32, and ours in FP16 or FP32."""
     if not (gpu.lacks_tf32 and row.precision == "tf32"):
         return row
     peer = row.peer and Peer(row.peer.replace("tf32", "fp32"))
@@ -168,7 +168,7 @@ class BenchRunner:
         return {}
 
     def run_together(self, batches: Sequence[Batch]) -> list[BenchRow]:
-        rows, crowded_out = [], []
+        rows, not_started = [], []
         with started(batches) as children:
             for building in self.builds.values():
                 building.result()
@@ -179,8 +179,8 @@ class BenchRunner:
                 if child.state == "waiting" or len(batches) == 1:
                     rows += self.take_turn(batch, child, running)
                 else:  # the GPU may have had no room for it, or may admit one process only
-                    crowded_out.append(batch)
-        return rows + [row for batch in crowded_out for row in self.run_together([batch])]
+                    not_started.append(batch)
+        return rows + [row for batch in not_started for row in self.run_together([batch])]
 
     def take_turn(self, batch: Batch, child: Child, running: Future[ChildOutcome]) -> list[BenchRow]:
         self.say(f"Measuring {batch.variant}{f' ({batch.path})' if batch.path else ''}.")

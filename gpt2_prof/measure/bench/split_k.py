@@ -8,7 +8,7 @@ from gpt2_prof.core.library import Library, OnDevice
 
 
 def plan_split_k(library: Library, dims: Dims, mode: str, slices: int) -> tuple[str, int, int]:
-    """The schedule, slices and blocks that a request comes to."""
+    """Return the schedule, slices and blocks that a request comes to."""
     schedule, granted, blocks = ctypes.c_char_p(), ctypes.c_int(), ctypes.c_int()
     answers = map(ctypes.byref, (schedule, granted, blocks))
     library.request("gpt2prof_split_k_plan", dims.M, dims.N, dims.K, mode.encode(), slices, *answers)
@@ -18,5 +18,5 @@ def plan_split_k(library: Library, dims: Dims, mode: str, slices: int) -> tuple[
 def launch_split_k(
     library: Library, buffers: Sequence[OnDevice | None], dims: Dims, mode: str, slices: int
 ) -> None:
-    """The buffers are out, inp, weight and bias."""
+    """Launch the matmul with a schedule. The buffers are out, inp, weight and bias."""
     library.request("gpt2prof_split_k_matmul", *buffers, dims.M, dims.N, dims.K, mode.encode(), slices)

@@ -16,7 +16,7 @@ CEILING_UNITS = {
 
 
 def setting(row: BenchRow) -> str:
-    """What sets a row apart from others of its op, variant, matmul path and shape."""
+    """Return what sets a row apart from others of its op, variant, matmul path and shape."""
     words = [row.path if row.path in MODES else None, "packed" if row.layout == "packed" else None]
     if row.path == "auto" and row.schedule:
         words.append(f"→ {row.schedule}")
@@ -61,7 +61,7 @@ def cells(row: BenchRow) -> dict[str, str]:
 
 
 def table(rows: Sequence[BenchRow]) -> TextTable:
-    """The header and the cells, without the columns that no row fills."""
+    """Return the header and the cells, without the columns that no row fills."""
     filled = [cells(row) for row in rows]
     header = [title for title in max(filled, key=len) if any(row.get(title) for row in filled)]
     return header, [[row.get(title, "") for title in header] for row in filled]
@@ -94,7 +94,7 @@ def caption(results: BenchResults) -> str:
 
 
 def problems(rows: Sequence[BenchRow]) -> list[str]:
-    """One line for each cause, however many rows it cost."""
+    """Return one line for each cause of failure, however many rows it cost."""
     causes = grouped((row for row in rows if row.problem), lambda row: (row.variant, row.problem))
     return [
         f"{row_label(hit[0])}{f' and {len(hit) - 1} more' if len(hit) > 1 else ''}: {problem}"

@@ -24,7 +24,7 @@ from gpt2_prof.ops.op import Operands
 from gpt2_prof.ops.torch_calls import copy_calls, tf32
 from gpt2_prof.runs.bench_records import BenchCase, BenchRow, CaseResult
 from gpt2_prof.runs.timings import Measurement
-from gpt2_prof.workloads import PHASES, WORKLOADS
+from gpt2_prof.workloads import PHASES, WORKLOAD_OF_PHASE
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import DECODE
 from gpt2_prof.workloads.model import TorchGpt2
@@ -95,7 +95,6 @@ class Bench:
         data = GuardedProblem(problem)
 
         def trial_of(case: BenchCase) -> tuple[OpTrial, dict[str, object]]:
-            library.wait()  # a launcher may call kernels whose own stream would not wait for torch's
             run, facts = problem.launcher(library, data.buffers, held) if problem.launcher else None, {}
             if case.shim == "split_k" and isinstance(size, Dims):
                 request = size, str(case.path), case.slices_asked or 0
@@ -115,7 +114,7 @@ class Bench:
             Measurement(variant=first.variant, op=op.name, shape=size, ms=[], work=work),
             Peers.of_op(peer, calls, problem),
             "fp16" if problem.half_limits else precision if op.multiplies else "fp32",
-            lambda: next((damage[0] for damage in data.take_damage()), ""),
+            lambda: next((fault.problem for fault in data.take_faults()), ""),
         )
 
     def phase_problem(self, first: BenchCase, held: ExitStack) -> SharedProblem:
@@ -142,9 +141,13 @@ class Bench:
         if precision == "tf32" and (compiled := self.compiled.get((first.op, shape))):
             peers[Peer.TORCH_COMPILE] = {"reduce-overhead": compiled}
         expected = phase.reference(reference, model.tokens(shape), shape)
-        workload = next(name for name, workload in WORKLOADS.items() if phase in workload.phases)
         subject = Measurement(
-            variant=first.variant, workload=workload, phase=phase.name, shape=shape, ms=[], work=work
+            variant=first.variant,
+            workload=WORKLOAD_OF_PHASE[phase.name],
+            phase=phase.name,
+            shape=shape,
+            ms=[],
+            work=work,
         )
         return SharedProblem(trial_of, subject, Peers(peers, expected), "fp16" if in_halves else precision)
 

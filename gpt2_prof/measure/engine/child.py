@@ -67,7 +67,7 @@ class Channel:
 
     @contextmanager
     def in_kernels(self) -> Iterator[None]:
-        """After an exception the state stays `kernels`, so that the parent blames them."""
+        """Mark the team's code. After an exception the state stays `kernels`, so the parent blames it."""
         self.enter("kernels")
         yield
         self.enter("working")
@@ -83,7 +83,7 @@ class Channel:
 
 
 def serve(kind: type[Assigned], work: Callable[[Assigned, Channel], None]) -> None:
-    """A worker's main function."""
+    """Read the job and do the work, as a worker's main function."""
     channel = Channel(Path(sys.argv[1]))
     try:
         work(read_record(channel.job, kind), channel)
@@ -102,7 +102,7 @@ class ChildOutcome:
     entries: list[JournalEntry]
 
     def reached(self, state: ChildState) -> bool:
-        """Ask for `done` to know that it finished: a kernel file may call exit(0)."""
+        """Whether it was ever in this state. Only `done` shows that it finished: kernels may exit(0)."""
         return any(entry.state == state for entry in self.entries)
 
     @property
@@ -114,7 +114,7 @@ class ChildOutcome:
 
 
 class Child:
-    """The parent's side."""
+    """A child process, as its parent sees it."""
 
     def __init__(self, job: ChildJob, folder: Path, patience_s: float) -> None:
         """The child is stopped after `patience_s` without any news. Work with torch is given longer."""
@@ -154,6 +154,6 @@ class Child:
 
 
 def run_in_child(job: ChildJob, output: Path, patience_s: float, **how: Any) -> ChildOutcome:
-    """`how` is passed to Child.run."""
+    """Do a job in a child process. `how` is passed to Child.run."""
     with tempfile.TemporaryDirectory(prefix="gpt2prof-") as folder:
         return Child(job, Path(folder), patience_s).run(output, **how)

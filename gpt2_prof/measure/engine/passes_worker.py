@@ -27,7 +27,7 @@ MAX_TRACED_PASSES = 3
 
 def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario: Scenario) -> None:
     def repeat(label: str, effort: Effort, tracing: Tracing) -> float:
-        """Each pass runs inside an NVTX range, which ends once the GPU is idle."""
+        """Run passes, each in an NVTX range that ends once the GPU is idle. Return the first one's ms."""
 
         def run() -> None:
             library.trace(tracing)
@@ -59,7 +59,7 @@ def call_for_tool(job: PassesJob, library: ModelLibrary, run: Call, label: str) 
 
 
 def printed_lines(library: ModelLibrary, action: Action) -> int:
-    """What one more pass prints, from the host or from its kernels."""
+    """Count the lines that one more pass prints, from the host or from its kernels."""
     libc, streams = ctypes.CDLL(None), {number: os.dup(number) for number in (1, 2)}
     action.prepare()
     libc.fflush(None)

@@ -16,7 +16,7 @@ OUTSIDE = "gpt2.cuh"  # stands for what a pass runs outside any op
 
 @dataclass(frozen=True)
 class BuildSummary:
-    """What is kept of a build."""
+    """What a sweep needs to know of one configuration's build."""
 
     code: Mapping[str, Hashable]  # by op. Where two builds differ in this, the op does.
     digest: Hashable  # where two builds agree in this, nothing differs
@@ -25,13 +25,15 @@ class BuildSummary:
 
     @classmethod
     def of(cls, build: Build) -> "BuildSummary":
-        """The host's object code can't tell the ops apart, since their constants lie in one pool."""
+        """Summarize a build. Ops' host code is compared as source, since their constants share one pool."""
         program, every = build.program, resources_of(build)
         source = build.preprocessed.read_text(errors="replace")
         written = dependency_digests(source, (op.function for op in MODEL_OPS.values()))
 
         def kernels_of(reach: Reach) -> list[KernelResources]:
-            return [one for one in every if one.kernel.partition("<")[0] in {k.name for k in reach.kernels}]
+            return [
+                used for used in every if used.kernel.partition("<")[0] in {k.name for k in reach.kernels}
+            ]
 
         kernels = {op: kernels_of(reach) for op, reach in program.ops.items()}
         code: dict[str, Hashable] = {
@@ -44,11 +46,11 @@ class BuildSummary:
 
 
 def changed_ops(compiled: Sequence[BuildSummary]) -> list[str]:
-    return [op for op in (*MODEL_OPS, OUTSIDE) if len({one.code[op] for one in compiled}) > 1]
+    return [op for op in (*MODEL_OPS, OUTSIDE) if len({summary.code[op] for summary in compiled}) > 1]
 
 
-def is_idle(name: str, built: Sequence[tuple[Mapping[str, str], BuildSummary]]) -> bool:
-    """Whether all its values give the same code, whatever the others are."""
+def has_no_effect(name: str, built: Sequence[tuple[Mapping[str, str], BuildSummary]]) -> bool:
+    """Whether all values of a swept name give the same code, whatever the other names' values are."""
     rest = grouped(built, lambda pair: tuple(item for item in pair[0].items() if item[0] != name))
     compared = [alike for alike in rest.values() if len(alike) > 1]
     return bool(compared) and all(len({own.digest for _, own in alike}) == 1 for alike in compared)
@@ -57,10 +59,12 @@ def is_idle(name: str, built: Sequence[tuple[Mapping[str, str], BuildSummary]]) 
 def heaviest_kernel(
     compiled: Sequence[BuildSummary], ops: Sequence[str]
 ) -> Callable[[BuildSummary], KernelResources | None]:
-    """Picks, among the kernels whose needs vary, the one with the most registers."""
+    """Return a function that picks a build's kernel with the most registers, of those that vary."""
 
-    def kernels(one: BuildSummary) -> list[KernelResources]:
-        return [kernel for op in ops or [OUTSIDE] for kernel in one.kernels[op]]
+    def kernels(summary: BuildSummary) -> list[KernelResources]:
+        return [kernel for op in ops or [OUTSIDE] for kernel in summary.kernels[op]]
 
-    unchanged = set.intersection(*(set(kernels(one)) for one in compiled))
-    return lambda one: max(kernels(one), key=lambda own: (own not in unchanged, own.registers), default=None)
+    unchanged = set.intersection(*(set(kernels(summary)) for summary in compiled))
+    return lambda summary: max(
+        kernels(summary), key=lambda own: (own not in unchanged, own.registers), default=None
+    )

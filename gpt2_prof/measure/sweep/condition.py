@@ -51,7 +51,7 @@ class Condition(Evaluator):
         return InputError(f"--where {self._text!r} can't be used; {why}")
 
     def _parse(self, text: str) -> Syntax:
-        """Names go in quotes. The grammar would otherwise read `A < B && C > (D)` as a template's call."""
+        """Parse it with its names in quotes, lest the grammar read `A < B && C > (D)` as a template."""
         for pattern, remedy in NOT_C.items():
             if any(found not in {*self._swept, *self._words} for found in re.findall(pattern, text)):
                 raise self._refusal(remedy)
@@ -79,7 +79,7 @@ class Condition(Evaluator):
         return whole
 
     def _refuse_ambiguity(self, node: Syntax) -> None:
-        """C accepts these, but hardly anyone who writes them means what C does."""
+        """Refuse `A < B < C` and `not A == B`. C accepts them, but not as their writer means them."""
         if node.kind != "binary_expression":
             return
         left, sign, right = node.children[0], sign_of(node), _typed(node.children[-1])
@@ -93,7 +93,7 @@ class Condition(Evaluator):
             raise self._refusal(f"write !({operand} {sign} {right}), or !{operand} {sign} {right}")
 
     def _word(self, node: Syntax) -> str | None:
-        """The word that a node stands for, such as float4, unless it stands for a number."""
+        """Return the word that a node stands for, such as float4, unless it stands for a number."""
         while node.kind == "parenthesized_expression":
             node = node.children[0]
         name = self._names.get(node, "")

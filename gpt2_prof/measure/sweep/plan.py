@@ -13,13 +13,15 @@ from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import brief, counted, listed
+from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.measure.prepare import RunRequest
-from gpt2_prof.measure.sweep.changes import OUTSIDE, BuildSummary, changed_ops, heaviest_kernel, is_idle
+from gpt2_prof.measure.sweep.changes import OUTSIDE, BuildSummary, changed_ops, has_no_effect, heaviest_kernel
 from gpt2_prof.measure.sweep.space import Axis, Values, configurations
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder, now
 from gpt2_prof.runs.manifest import SWEEP, Manifest, Step, VariantRecord
 from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, lost_libraries, read_sweep
+from gpt2_prof.source.constants import mentions_of
 from gpt2_prof.toolchain.build import Build, build_all
 from gpt2_prof.toolchain.shim import ops_in
 from gpt2_prof.workspace.assignment import load_assignment
@@ -62,7 +64,7 @@ class SweepRequest:
     @property
     def parameters(self) -> list[Parameter]:
         def places(tunable: Tunable) -> list[str]:
-            return [f"{self.own_name(one.file)}:{one.line}" for one in tunable.definitions]
+            return [f"{self.own_name(place.file)}:{place.line}" for place in tunable.definitions]
 
         pairs = zip(self.axes, self.tunables, strict=True)
         return [Parameter(name=axis.name, values=axis.values, places=places(own)) for axis, own in pairs]
@@ -72,15 +74,15 @@ class SweepRequest:
         return origin.relative_to(root).as_posix() if origin.is_relative_to(root) else staged
 
     def planned(self) -> list[Configuration]:
-        """With the sources as they are written, which show what the sweep has gained."""
+        """Return the configurations. The sources as written are one, which shows what the sweep gains."""
         written = {tunable.name: tunable.value for tunable in self.tunables}
         known = {name: value for name, value in written.items() if value} if all(written.values()) else {}
-        beside = [Configuration(values=known, as_written=True)] * (known not in self.values)
-        return beside + [Configuration(values=one, as_written=one == known) for one in self.values]
+        every = self.values if known in self.values else [known, *self.values]
+        return [Configuration(values=values, as_written=values == known) for values in every]
 
     @property
     def arguments(self) -> list[str]:
-        """What repeats this sweep, after `gpt2prof`."""
+        """The arguments of `gpt2prof` that repeat this sweep."""
         words = ["sweep", self.sources.variant.name]
         for axis in self.axes:
             words += ["-D", f"{axis.file and axis.file + ':'}{axis.name}={','.join(axis.values)}"]
@@ -95,37 +97,44 @@ class SweepRequest:
 
 
 def _ops_to_time(request: SweepRequest, compiled: Sequence[BuildSummary]) -> tuple[list[str], list[str]]:
-    """The ops whose code the settings change, or none for the whole pass; and remarks on that choice."""
+    """Return the ops whose code the settings change, or none for the whole pass, and remarks on that."""
     sources, changed = request.sources, changed_ops(compiled)
     if request.run.ops:
         others = listed(op for op in changed if op not in request.run.ops)
         remark = f"The settings also reach {others}, which this sweep neither verifies nor times"
-        return list(request.run.ops), [remark] * bool(others)
-    in_model = any(re.search(rf"\b{axis.name}\b", sources.text("gpt2.cuh")) for axis in request.axes)
+        return list(request.run.ops), [remark] if others else []
+    in_model = any(mentions_of(axis.name, "gpt2.cuh", sources.text("gpt2.cuh")) for axis in request.axes)
     restructured = not all(map(sources.defines, REQUIRED_OPS.values()))
     return ([] if OUTSIDE in changed or in_model or restructured else changed), []
+
+
+def _readable(error: str) -> str:
+    """Return a compiler's error on one line, with kernels' names in place of the assembler's symbols."""
+    named = re.sub(r"\b_Z\w+", lambda symbol: short_name(symbol[0]), error)
+    return brief(named).removeprefix("ptxas error : ")
 
 
 def _build(request: SweepRequest, say: Say, jobs: int | None) -> tuple[list[Configuration], list[Build]]:
     planned, sources = request.planned(), request.sources
     staged = [
-        sources if one.as_written else with_values(sources, one.values, request.tunables) for one in planned
+        sources if config.as_written else with_values(sources, config.values, request.tunables)
+        for config in planned
     ]
-    of_sources = {id(own): one for own, one in zip(staged, planned, strict=True)}
+    of_sources = {id(own): config for own, config in zip(staged, planned, strict=True)}
 
     def describe(build: Build) -> str:
-        one = of_sources[id(build.sources)]
+        config = of_sources[id(build.sources)]
         if not build.ok:
-            one.fate = Fate.UNCOMPILABLE
-            one.reason = brief(build.errors[0].replace(f"{request.run.workspace.root}/", ""))
-        return f"{one.label}: {'built' if build.ok else one.fate}"
+            config.fate = Fate.UNCOMPILABLE
+            config.reason = _readable(build.errors[0].replace(f"{request.run.workspace.root}/", ""))
+        return f"{config.label}: {'built' if build.ok else config.fate}"
 
     say(f"Building {counted(len(planned), 'configuration')} of {sources.variant.name} for {request.run.arch}")
     return planned, build_all(staged, request.run.options, jobs, say, describe)
 
 
 def _nothing_to_compare(configurations: Sequence[Configuration]) -> str | None:
-    """The refusal of a sweep in which nothing compiles, or only the source as written."""
+    """Return why the sweep is refused, if nothing compiles or only the source as written does."""
     failed = [entry for entry in configurations if entry.fate is Fate.UNCOMPILABLE]
     if len(failed) == len(configurations):
         return f"no configuration compiles, so correct this first: {failed[0].reason}"
@@ -139,10 +148,10 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
     settings, sources = request.run.settings, request.sources
     planned, builds = _build(request, say, jobs)
     built = []
-    for one, build in zip(planned, builds, strict=True):
+    for config, build in zip(planned, builds, strict=True):
         if build.ok:
-            one.precision = build.precision
-            built.append((one, BuildSummary.of(build)))
+            config.precision = build.precision
+            built.append((config, BuildSummary.of(build)))
     if failure := _nothing_to_compare(planned):
         raise InputError(failure)
     compiled = [own for _, own in built]
@@ -150,13 +159,16 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
         raise InputError("every configuration compiles to the same code; sweep names that the kernels use")
     ops, remarks = _ops_to_time(request, compiled)
     idle = (
-        axis.name for axis in request.axes if is_idle(axis.name, [(one.values, own) for one, own in built])
+        axis.name
+        for axis in request.axes
+        if has_no_effect(axis.name, [(config.values, own) for config, own in built])
     )
     remarks += [f"{name} does not change the compiled code" for name in idle]
-    remarks += ["Decoding with the cache is neither verified nor timed"] * method_of(sources).has_cache
+    if method_of(sources).has_cache:
+        remarks.append("Decoding with the cache is neither verified nor timed")
     heaviest = heaviest_kernel(compiled, ops)
-    for one, own in built:
-        one.kernel = heaviest(own)
+    for config, own in built:
+        config.kernel = heaviest(own)
 
     run, name, created = RunFolder.create(request.run.project.runs_dir / SWEEPS), sources.variant.name, now()
     for number, build in enumerate(builds):

@@ -13,7 +13,7 @@ from gpt2_prof.ops.torch_calls import tf32
 
 
 def best_seconds(work: Call, repeats: int = 12) -> float:
-    """A ceiling is the best case, so this is the minimum. Work is queued ahead of the GPU throughout."""
+    """Return the shortest of several runs, which are all queued ahead of the GPU."""
     events = [torch.Event("cuda", enable_timing=True) for _ in range(repeats + 1)]
     for event in events:
         work()
@@ -32,7 +32,7 @@ def loop_rate(library: Library, name: str) -> float:
 
 
 def measure_ceilings(library_path: Path) -> dict[str, float]:
-    """`library_path` is shims/ceilings.cu, built."""
+    """Return the GPU's best rates, by name. `library_path` is a build of shims/ceilings.cu."""
     library = Library(library_path)
     source = torch.randn(1 << 28, device="cuda")
     target = torch.empty_like(source)

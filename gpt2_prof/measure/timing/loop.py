@@ -130,11 +130,13 @@ class TimingLoop:
 
         samples = race([*(trial.action for trial, _ in candidates), *peers.values()], watched, effort)
         of_peers = dict(zip(peers, samples[len(candidates) :], strict=True))
-        fastest = []
-        for peer, ways in grouped(of_peers, lambda way: way[0]).items():
-            best = min(ways, key=lambda way: median(of_peers[way]))
-            fastest.append({"peer": peer, "call": best[1], "ms": of_peers[best]})
-        return [
-            [subject.model_copy(update={"clock": clock_name, **side}) for side in ({"ms": ms}, *fastest)]
-            for (_, subject), ms in zip(candidates, samples, strict=False)
+        fastest = [
+            min(ways, key=lambda way: median(of_peers[way]))
+            for ways in grouped(of_peers, lambda way: way[0]).values()
         ]
+        timings = []
+        for (_, subject), ms in zip(candidates, samples, strict=False):
+            own = subject.model_copy(update={"clock": clock_name, "ms": ms})
+            theirs = ({"peer": peer, "call": call, "ms": of_peers[peer, call]} for peer, call in fastest)
+            timings.append([own, *(own.model_copy(update=fields) for fields in theirs)])
+        return timings

@@ -10,12 +10,13 @@ from gpt2_prof.workspace.variants import Workspace
 
 
 def steps_for(ops: Sequence[str] | None, with_counters: bool) -> tuple[str, ...]:
-    """A whole run always has the counters. The rules are about a whole folder, so an op's run has none."""
-    return ("build", *CORRECTNESS_STEPS, "timing", *["ncu"] * with_counters) if ops else STEPS
+    """Return a run's steps. With --op there are no rules, which are about a whole folder, and no trace."""
+    counters = ["ncu"] if with_counters else []
+    return ("build", *CORRECTNESS_STEPS, "timing", *counters) if ops else STEPS
 
 
 def checked_ops(typed: Sequence[str], generate: Sequence[str] = ()) -> list[str]:
-    """An op may also be typed as its function or its file."""
+    """Return the names of the ops that were typed, each perhaps as its function or its file."""
     if generate:
         raise InputError("--op measures an op without the model; leave out --generate, or --op")
     known = {alias: op.name for op in MODEL_OPS.values() for alias in (op.name, op.function)}
@@ -32,7 +33,7 @@ def checked_ops(typed: Sequence[str], generate: Sequence[str] = ()) -> list[str]
 def having_ops(
     variants: Sequence[Variant], ops: Sequence[str], workspace: Workspace, typed: bool
 ) -> list[Variant]:
-    """A variant that was typed must have them all. Of the default ones, those that don't are left out."""
+    """Return the variants that have all the ops. If they were `typed`, refuse any that lacks one."""
     chosen = []
     for variant in variants:
         sources = workspace.sources(variant)

@@ -28,25 +28,25 @@ class TorchPeer:
         self.on_host, self.eager = self.tokens.cpu(), phase.peer(model, self.tokens, shape)
 
     def after_upload(self, run: Call) -> Action:
-        """gpt2_forward takes its tokens from the host, so PyTorch does too."""
+        """Return an action that first copies the tokens from the host, as gpt2_forward does."""
         upload = partial(self.tokens.copy_, self.on_host, non_blocking=True)
         return Action(lambda: (upload(), run())[1], self.eager.prepare)
 
     def _run_eagerly(self) -> object:
-        """With this variable set, PyTorch needs much more host time for an eager pass."""
+        """Run without cuBLAS's workspace variable, which costs an eager pass much host time."""
         os.environ.pop(CUBLAS_WORKSPACE, None)
         result = self.eager.run()
         os.environ.update(PEER_SETTINGS)
         return result
 
     def modes(self) -> dict[PeerMode, Action]:
-        """The graph keeps the precision that is allowed while this is called."""
+        """Return the eager pass and its graph, which keeps the precision that is allowed now."""
         self.eager.prepare()
         graph = replayed(self.eager.run)
         return {"eager": self.after_upload(self._run_eagerly), "graph": self.after_upload(graph)}
 
     def compiled(self) -> Action:
-        """In TF32. Compiling takes about half a minute."""
+        """Return the pass under torch.compile, in TF32. Compiling takes about half a minute."""
         for tensor in (self.tokens, *self.model.weights.values()):
             torch._dynamo.mark_static_address(tensor)  # or else every replay would copy them first
         run = torch.compile(self.eager.run, mode="reduce-overhead", fullgraph=True, dynamic=False)

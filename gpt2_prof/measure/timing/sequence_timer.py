@@ -15,7 +15,7 @@ MOST_GROUPS = 9  # of sampled steps
 
 
 def interpolated_sum(samples: Mapping[float, float], positions: Iterable[int]) -> float:
-    """Of a value that is known at a few positions, linear between them, and level beyond them."""
+    """Sum a value that is known at a few positions, is linear between them, and is level beyond them."""
     known = sorted(samples.items())
 
     def at(position: float) -> float:
@@ -42,7 +42,7 @@ class SequenceTimer:
         return {position: self.clock(self.generator.step(position)) for position in positions}
 
     def _excess_ms(self, steps: Mapping[int, float]) -> list[float]:
-        """How much longer each step with a new T took than the next, whose T is the same."""
+        """Return how much longer each step with a new T took than the next, whose T is the same."""
         generator, first = self.generator, self.shape.T
 
         def changes(position: int) -> bool:
@@ -53,13 +53,13 @@ class SequenceTimer:
         return [ms - steps[at + 1] for at, ms in steps.items() if changes(at) and at + 1 in steps]
 
     def _groups(self, count: int, size: int) -> list[range]:
-        """Spread evenly. A group of PADDING steps has one with a new T, as the sequence has on average."""
+        """Return evenly spread groups of steps. One step in PADDING has a new T, as in the sequence."""
         room = len(self.positions) - size
         starts = dict.fromkeys(round(room * n / (count - 1)) for n in range(count))
         return [self.positions[start : start + size] for start in starts]
 
     def _sampled(self, groups: Sequence[range]) -> tuple[float, float | None]:
-        """All steps' time, and the part of it that a new T costs."""
+        """Estimate the time of all steps, and the part of it that a new T costs."""
         means, excess = {}, []
         for group in groups:
             if len(group) > 1 and group[0] > self.shape.T:

@@ -29,7 +29,7 @@ class Effort:
 
 
 def wall_clock(wait: Call) -> Clock:
-    """From an idle GPU to an idle GPU, with the host's time for the launches."""
+    """Return a clock that runs from an idle GPU to an idle GPU, and so includes the host's launches."""
 
     def clock(action: Action) -> float:
         action.prepare()
@@ -47,7 +47,7 @@ def _is_steady(ms: Sequence[float]) -> bool:
 
 
 def take_turns(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[list[float]]:
-    """Each action's samples in ms. Taking turns exposes all to the same drift in clocks and temperature.
+    """Return each action's samples in ms. Taking turns exposes all to the same drift in clocks and heat.
 
     The order is shuffled, since what ran just before can change a short kernel's time by a few percent.
     """

@@ -78,7 +78,7 @@ class TimingWorker:
             result.timings += outcome.timings
             if not (found := outcome.accuracy).passed:
                 if outcome.was_timed:
-                    found.cause = RIGHT_AT_FIRST
+                    found.explain(RIGHT_AT_FIRST)
                 result.failures.append(VerifyCase(op, site, shape, 16 if ops else None).result(found))
         return result
 

@@ -68,7 +68,7 @@ def change(result: OpResult, earlier: OpResult | None) -> str:
 
 
 def verdicts(run: RunFolder, manifest: Manifest) -> list[str]:
-    """For each variant, what it passed, and then each warning, failure and missing verdict."""
+    """Return lines that say what each variant passed, and then each warning, failure and missing verdict."""
     lines = []
     for variant in manifest.variants:
         if unjudged := unjudged_ops(run, variant):
@@ -103,19 +103,12 @@ def _busiest_line(counters: Counters, variant: VariantRecord) -> str:
 
 
 def counters_table(found: Mapping[tuple[str, str], Counters], variant: VariantRecord) -> TextTable:
-    rows = []
-    for (call, kernel), one in found.items():
-        unit, stall = one.busiest, one.main_stall
-        rows.append(
-            [
-                call,
-                kernel,
-                f"{UNIT_NAMES[unit].removeprefix('the ')}, {percent(one.units[unit])}" if unit else MISSING,
-                MISSING if one.occupancy is None else percent(one.occupancy),
-                *(times(ratio) if ratio else MISSING for ratio in (one.sector_excess, one.conflict_excess)),
-                f"{stall.reason}, {percent(stall.share)}" if stall else MISSING,
-                _busiest_line(one, variant),
-            ]
-        )
-    header = ["Call", "Kernel", "Busiest unit", "Occupancy", "Sectors", "Wavefronts", "Main stall"]
+    rows, metrics = [], (Counters.occupancy, Counters.sector_excess, Counters.conflict_excess)
+    for (call, kernel), counters in found.items():
+        unit, stall = counters.busiest, counters.main_stall
+        busiest = unit and f"{UNIT_NAMES[unit].removeprefix('the ')}, {percent(counters.units[unit])}"
+        stalled = f"{stall.reason}, {percent(stall.share)}" if stall else MISSING
+        cells = [metric.cell(counters) for metric in metrics]
+        rows.append([call, kernel, busiest or MISSING, *cells, stalled, _busiest_line(counters, variant)])
+    header = ["Call", "Kernel", "Busiest unit", *(metric.short for metric in metrics), "Main stall"]
     return [*header, "Most sampled line"], rows
