@@ -1,4 +1,4 @@
-"""Verification as the parent sees it: a crash, a hang or an exit() is named, and costs only a few cases."""
+"""Verifying in child processes: a crash, a hang or an exit() is named, and costs only a few cases."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The verifier: a team's kernels on known data, against the float64 reference."""
+"""Trials: a team's kernels on known data, judged against the float64 reference."""
 
 import math
 from collections.abc import Callable
@@ -31,22 +31,14 @@ CENTRED_ALLOWANCE = 4
 
 
 class Trial(Protocol):
-    """Kernels with their data, ready to be verified and then timed."""
-
-    action: Action
-
-    def verify(self, watch: Watch = nullcontext) -> Accuracy: ...
-
-
-class LimitedTrial(Protocol):
-    """A trial whose limits can be replaced."""
+    """Kernels with their data, which can be verified against limits that the caller may replace."""
 
     limits: Limits
 
     def verify(self, watch: Watch) -> Accuracy: ...
 
 
-def verify_changed_output(trial: LimitedTrial, watch: Watch) -> Accuracy:
+def verify_changed_output(trial: Trial, watch: Watch) -> Accuracy:
     """Verify a variant that changes the output on purpose: its values may differ, and nothing else may.
 
     A trial stops at its first failure, so it is repeated without limits to reach its later calls.
@@ -138,9 +130,6 @@ class GuardedProblem:
     def refill(self) -> None:
         for name, values in self.problem.overwritten.items():
             self.buffers[name][: values.numel()] = values.flatten()
-
-    def take_damage(self) -> list[tuple[str, str]]:
-        return [(fault.problem, str(fault.cause)) for fault in self.take_faults()]
 
     def take_faults(self) -> list[Fault]:
         """Return each stray write and changed input, and repair them for the next trial.

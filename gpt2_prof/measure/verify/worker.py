@@ -18,9 +18,9 @@ from gpt2_prof.measure.verify.large_scores import with_large_scores
 from gpt2_prof.measure.verify.probes import cause_of_wrong_pass, source_of_nan
 from gpt2_prof.measure.verify.verifier import (
     GuardedProblem,
-    LimitedTrial,
     OpTrial,
     PhaseTrial,
+    Trial,
     Watch,
     WrongPass,
     verify_changed_output,
@@ -59,7 +59,7 @@ class Verifier:
         self.library = library or ModelLibrary(job.library)
         self.tensors = cache(self.reference.tensors_in_block)  # real ones have outliers that random ones lack
 
-    def _judged(self, case: VerifyCase, trial: LimitedTrial) -> Accuracy:
+    def _judged(self, case: VerifyCase, trial: Trial) -> Accuracy:
         """Verify a trial. Even where the output may change, an op beside the model must not differ."""
         if case.hard:
             trial.limits = hard_limits(trial.limits, case.hard.limit)
