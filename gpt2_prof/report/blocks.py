@@ -1,7 +1,7 @@
 """What a report is made of. Sections return these; render/ turns them into pages."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -59,6 +59,7 @@ class Paragraph(Block):
 
     text: str
     lead: str = ""  # run in, in bold
+    is_verdict: bool = False  # so its lead is worth showing even without any text
 
 
 @dataclass(frozen=True)
@@ -134,9 +135,19 @@ def with_priority(priority: Priority, block: Block | None) -> Block | None:
     return block and replace(block, priority=priority)
 
 
+def grouped_rows(groups: Iterable[tuple[str, Iterable[list[str]]]]) -> tuple[list[list[str]], list[int]]:
+    """Return a table's rows, with each group's title on its first, and where each later group starts."""
+    rows: list[list[str]] = []
+    starts = []
+    for title, group in groups:
+        starts.append(len(rows))
+        rows += (["" if n else title, *row] for n, row in enumerate(group))
+    return rows, starts[1:]
+
+
 def present(*blocks: Block | None) -> list[Block]:
     """Return the blocks, without those that the data gave nothing for."""
-    return [block for block in blocks if block and not (isinstance(block, Paragraph) and not block.text)]
+    return [b for b in blocks if b and (not isinstance(b, Paragraph) or b.text or b.is_verdict)]
 
 
 def marked(text: str, flagged: Sequence[str]) -> str:

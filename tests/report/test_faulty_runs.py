@@ -9,7 +9,7 @@ from pypdf import PdfReader
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.ops.hard_scores import LARGE_SCORES, NO_MAXIMUM
-from gpt2_prof.runs.checks import Check, Verification
+from gpt2_prof.runs.checks import Check, Fault, Symptom, Verification
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Step
 
@@ -22,10 +22,10 @@ def run(tmp_path):
     return RunFolder(shutil.copytree(RECORDED.path, tmp_path / "run"))
 
 
-def fail(run, variant, is_wrong, problem="100 of 200 values are wrong", is_kept=lambda _: True):
+def fail(run, variant, is_wrong, problem="100 of 200 values are wrong", is_kept=lambda _: True, **facts):
     checks = read_record(run.record(variant, "verify"), Verification).checks
     for check in filter(is_wrong, checks):
-        check.passed, check.problem = False, problem
+        check.fail(Fault(problem, **facts))
     write_record(run.record(variant, "verify"), Verification(checks=list(filter(is_kept, checks))))
     manifest = run.load()
     manifest.record(variant).steps["verify"] = Step(state="failed", detail=problem)
@@ -58,7 +58,12 @@ def test_an_op_is_not_called_right_where_a_crash_left_it_untried(run, gpt2prof):
         return misaligned(check) and (str(check.shape), check.site) == ("4x64", "qkv")
 
     fail(
-        run, "req_2", first, "the process exited: misaligned address", lambda c: first(c) or not misaligned(c)
+        run,
+        "req_2",
+        first,
+        "the process exited: misaligned address",
+        lambda c: first(c) or not misaligned(c),
+        symptom=Symptom.CRASH,
     )
     advice = json.loads(gpt2prof("advise", run.path, "--json").stdout)
     (crash,) = (entry["problem"] for entry in advice if "crashes" in entry["problem"])
@@ -66,8 +71,8 @@ def test_an_op_is_not_called_right_where_a_crash_left_it_untried(run, gpt2prof):
 
 
 def test_an_op_that_fails_in_two_ways_has_both_told(run, gpt2prof):
-    for shape, problem in {"4x64": "9 values are wrong", "4x1024": "the process exited"}.items():
-        fail(run, "req_0", lambda check, at=shape: (check.op, str(check.shape)) == ("matmul", at), problem)
+    for shape, symptom in {"4x64": Symptom.WRONG_VALUES, "4x1024": Symptom.CRASH}.items():
+        fail(run, "req_0", lambda c, at=shape: (c.op, str(c.shape)) == ("matmul", at), symptom=symptom)
     told = json.loads(gpt2prof("advise", run.path, "--json").stdout)[0]["problem"]
     assert "gives wrong values at 4×64" in told and "also crashes at 4×1024" in told
 
@@ -91,8 +96,8 @@ def add_check(run, variant, **fields):
 
 
 def test_a_fault_on_a_hard_input_is_told_as_such_and_costs_no_time(run, gpt2prof):
-    add_check(run, "req_0", op="attention", site=LARGE_SCORES, passed=True, cause=NO_MAXIMUM)
-    fail(run, "req_0", lambda check: check.hard, "9 of 9 values are NaN or infinite")
+    add_check(run, "req_0", op="attention", site=LARGE_SCORES, passed=True)
+    fail(run, "req_0", lambda check: check.hard, "9 of 9 values are NaN or infinite", cause=NO_MAXIMUM)
     first = json.loads(gpt2prof("advise", run.path, "--json").stdout)[0]
     assert "attention_forward gives wrong values on large scores." in first["problem"]
     assert first["fix"] == "Subtract the maximum before exp."

@@ -156,6 +156,12 @@ def test_a_slowdown_opens_with_its_cause():
     assert "bank conflicts" in ". ".join(opening.text.split(". ")[:2])
 
 
+@pytest.mark.parametrize("milestone", [2, 3])
+def test_a_variant_with_timings_alone_keeps_its_verdict(milestone):
+    report = compose(EVERY_KIND["timings only"](), ASSIGNMENT, Notes(), Prototypes(), None, milestone)
+    assert "faster at 4×1024" in prose(section(report.blocks, "req_1"))
+
+
 def test_a_copy_of_the_baseline_is_too_close_to_call():
     blocks = blocks_of(made_up({"baseline": PLAIN, "op_9": replace(PLAIN, rounds=(0.999, 0.997, 1.001))}))
     assert section(blocks, "op_9")[1].lead.lower().count("too close to call") == 2

@@ -18,7 +18,7 @@ def test_only_the_glossary_speaks_of_tf32(tmp_path, gpt2prof):
     manifest, peers = run.load(), json.loads(run.peers.read_text())
     manifest.gpu.name, manifest.gpu.compute_capability, manifest.settings.arch = "Tesla T4", "7.5", "sm_75"
     unbuilt = manifest.record("req_1")
-    unbuilt.steps = {"build": Step(state="failed", detail="needs sm_80")}
+    unbuilt.steps = {"build": Step(state="failed", detail="needs sm_80", needed_arch="sm_80")}
     unbuilt.kernels, unbuilt.precision = {}, None
     shutil.rmtree(run.results("req_1"))
     run.save(manifest)

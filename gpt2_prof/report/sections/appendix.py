@@ -240,7 +240,6 @@ def _command(typed: str, budget_s: float, measured: bool) -> str:
 def _merge_rule(results: Results, merge: Merge) -> str:
     measured = results.manifest.origin == "measured"
     peers = next((run.name for run in merge.runs if run.gives_peers and results.peers), None)
-    taken = [word.split("=")[1] for word in merge.arguments if word.startswith("--take=")]
     return sentences(
         "A variant's times, counters and verdicts all come from one run @{runs}, and none is rescaled.",
         "Where several runs have it, its newest sources count, unless those are a stub or were not measured "
@@ -248,7 +247,7 @@ def _merge_rule(results: Results, merge: Merge) -> str:
         "then the newest."
         if measured
         else "Where several runs have it, the newest counts.",
-        bool(taken) and f"The team chose the run for {listed(map(named, taken))}.",
+        bool(merge.taken) and f"The team chose the run for {listed(map(named, merge.taken))}.",
         "A speedup sets two times from one run against each other, so it need not be the ratio of two rows.",
         measured
         and bool(merge.drift)

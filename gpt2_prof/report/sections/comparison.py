@@ -1,5 +1,6 @@
 """All variants side by side, in the views that explain the ranking."""
 
+from collections.abc import Iterator
 from statistics import fmean
 
 from gpt2_prof.analysis.changes import distinct_parts
@@ -10,6 +11,7 @@ from gpt2_prof.analysis.findings import within
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, flop_rate, number, percent, size, times
 from gpt2_prof.core.words import at, listed, named, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
@@ -19,6 +21,7 @@ from gpt2_prof.report.blocks import (
     Paragraph,
     Priority,
     Table,
+    grouped_rows,
     present,
     with_priority,
 )
@@ -111,18 +114,17 @@ def _shape_sensitivity(results: Results) -> str | None:
 
 
 def _rates_table(results: Results) -> Table | None:
-    rows: list[list[str]] = []
-    breaks = []
     rated = {part.name for p in results.profiles.values() for part in p.parts.values() if part.flops_per_s}
     names = [name for name in PRODUCTS if name in rated]
-    for shape in results.main_shapes:
-        breaks.append(len(rows))
+
+    def rows_at(shape: Shape | None) -> Iterator[list[str]]:
         own = {p.variant for name in names for p in distinct_parts(results, name, shape) if p.flops_per_s}
         for variant in (variant for variant in results.variants if variant in own):
             parts = results.profiles[variant, shape].parts
             rates = (parts[name].flops_per_s if name in parts else None for name in names)
-            cells = [number(rate / 1e12) if rate else MISSING for rate in rates]
-            rows.append([pretty_shape(shape) if len(rows) == breaks[-1] else "", variant, *cells])
+            yield [variant, *(number(rate / 1e12) if rate else MISSING for rate in rates)]
+
+    rows, rules = grouped_rows((pretty_shape(shape), rows_at(shape)) for shape in results.main_shapes)
     header = ["Shape", "Variant", *map(short_label, names)]
     shown = (part for profile in results.profiles.values() for part in profile.parts.values())
     aside = ", without its helper kernels" if any(part.helpers for part in shown) else ""
@@ -131,7 +133,7 @@ def _rates_table(results: Results) -> Table | None:
         "scores."
     )
     align = "ll" + "r" * len(names)
-    return Table("rates", caption, header, rows, align, rule_above=breaks[1:]) if rows else None
+    return Table("rates", caption, header, rows, align, rule_above=rules) if rows else None
 
 
 def _roofline_text(results: Results, parts: list[PartProfile]) -> str | None:
@@ -214,14 +216,11 @@ def _stalls_text(parts: list[PartProfile]) -> str | None:
 
 
 def _counters_table(parts: list[PartProfile]) -> Table | None:
-    rows: list[list[str]] = []
-    breaks, last = [], ""
-    for part, c in ((part, part.counters) for part in parts if part.counters):
-        if part.name != last:
-            breaks.append(len(rows))
-        kernel = short_label(part.name) if part.name != last else ""
-        rows.append([kernel, part.variant, *(metric.cell(c) for metric in COUNTER_COLUMNS)])
-        last = part.name
+    counted = [(part, part.counters) for part in parts if part.counters]
+    rows, rules = grouped_rows(
+        (short_label(name), ([p.variant, *(metric.cell(c) for metric in COUNTER_COLUMNS)] for p, c in same))
+        for name, same in grouped(counted, lambda pair: pair[0].name).items()
+    )
     if not rows:
         return None
     caption = (
@@ -236,7 +235,7 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
         )
     header = ["Kernel", "Variant", *(metric.short for metric in COUNTER_COLUMNS)]
     spanners = [("", 4), ("Over the ideal", 2), ("Traffic", 2), ("Pipe busy", 2)]
-    return Table("counters", caption, header, rows, "ll" + "r" * len(COUNTER_COLUMNS), spanners, breaks[1:])
+    return Table("counters", caption, header, rows, "ll" + "r" * len(COUNTER_COLUMNS), spanners, rules)
 
 
 def _layer(narrator: Narrator) -> list[Block]:

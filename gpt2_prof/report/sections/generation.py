@@ -1,6 +1,6 @@
 """The section on generating text: rates, the step against its context, and what sets the pace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpt2_prof.analysis.diagnosis import host_calls, limiter_of
 from gpt2_prof.analysis.generation import (
@@ -32,6 +32,7 @@ from gpt2_prof.report.blocks import (
     Paragraph,
     Priority,
     Table,
+    grouped_rows,
     with_priority,
 )
 from gpt2_prof.report.charts.generation import context_chart
@@ -192,23 +193,22 @@ def _stage(profile: Profile, is_prefill: bool) -> str:
 
 
 def _phases_table(generation: GenerationResults, variants: Sequence[str]) -> Table | None:
-    rows: list[list[str]] = []
-    breaks = []
-    for variant in variants:
-        breaks.append(len(rows))
+    def rows_of(variant: str) -> Iterator[list[str]]:
         for phase in (PREFILL, DECODE):
             for profile in generation.profiles(variant, phase):
                 matmuls, attention = profile.ms_of(MATMULS), profile.ms_of(ATTENTION_PARTS)
                 ms = (matmuls, attention, profile.ms - matmuls - attention, profile.ms, profile.timed_ms)
-                cells = (number(value) if value else MISSING for value in ms)
-                rows.append(
-                    [variant if len(rows) == breaks[-1] else "", _stage(profile, phase == PREFILL), *cells]
-                )
+                yield [
+                    _stage(profile, phase == PREFILL),
+                    *(number(value) if value else MISSING for value in ms),
+                ]
+
+    rows, rules = grouped_rows((variant, rows_of(variant)) for variant in variants)
     header = ["Variant", "Phase", "Matmuls", "Attention", "Others", "All", "Timed"]
     clocks = listed(dict.fromkeys(p.clock for v in variants for p in generation.profiles(v, DECODE)))
     caption = f"Prefill and decode, profiled apart ({clocks}), beside their time without a profiler."
     spanners = [("", 2), ("GPU time in ms", 4), ("ms", 1)]
-    return Table("phases", caption, header, rows, "llrrrrr", spanners, breaks[1:]) if rows else None
+    return Table("phases", caption, header, rows, "llrrrrr", spanners, rules) if rows else None
 
 
 def _limit(narrator: Narrator, profile: Profile, names: Sequence[str]) -> str | None:

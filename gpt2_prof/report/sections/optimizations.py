@@ -15,7 +15,7 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
-from gpt2_prof.report import unpaired
+from gpt2_prof.report import speedups, unpaired
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
     Block,
@@ -266,10 +266,10 @@ def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
     """Return the kernels of an import that can't be paired by pass, beside those of the first variant."""
     if not (pair := unpaired_import(narrator.results, variant)):
         return []
-    narrator.notes.remarks.append(f"{variant} has no speedup; to get one, {unpaired.remedy(pair)}")
+    narrator.notes.remarks.append(f"{variant} has no speedup; to get one, {speedups.remedy(pair)}")
     name, first = f"kernels-{variant}", pair.before.variant
     beside = f"The kernels of {variant} are only set beside those of {named(first)} @{{{name}}}."
-    text = sentences(unpaired.why_no_speedup(pair), beside)
+    text = sentences(speedups.why_no_speedup(pair), beside)
     rows = [[f"`{kernel.replace('`', chr(39))}`", *cells] for kernel, *cells in unpaired.kernel_rows(pair)]
     header, spanners = ["Kernel", *unpaired.COLUMNS * 2], [("", 1), (first, 2), (variant, 2)]
     table = Table(name, unpaired.caption(pair), header, rows, "lrrrr", spanners, floats=False)
@@ -283,7 +283,7 @@ def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) ->
         untraced = narrator.first_time("untraced") and narrator.missing(
             "nsys", "no gain can be traced to a kernel"
         )
-        return [Paragraph(sentences(remarks, untraced), lead=verdict)]
+        return [Paragraph(sentences(remarks, untraced), lead=verdict, is_verdict=True)]
     large = profiles[-1]
     group = large.largest_group
     text = (
@@ -292,7 +292,7 @@ def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) ->
     )
     costliest = [part for part in [large.costliest(GROUPS[group])] if part]
     losses = _losses(narrator, variant, costliest, "What limits it.")
-    return [Paragraph(sentences(remarks, text), lead=verdict), *losses]
+    return [Paragraph(sentences(remarks, text), lead=verdict, is_verdict=True), *losses]
 
 
 def _outside_the_pass(narrator: Narrator, variant: str, changes: Sequence[Change]) -> list[Block]:
@@ -303,7 +303,7 @@ def _outside_the_pass(narrator: Narrator, variant: str, changes: Sequence[Change
         side_effect(narrator, variant, changes),
     )
     losses = [] if narrator.results.same_pass(variant) else _losses(narrator, variant, [], "")
-    return [Paragraph(text, lead="Not used in a forward pass."), *losses]
+    return [Paragraph(text, lead="Not used in a forward pass.", is_verdict=True), *losses]
 
 
 def _verdict(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str:
@@ -338,13 +338,15 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
             _proof(narrator, variant, changes, explained=True) if technique and technique.build_rule else None
         )
         return [
-            Paragraph(sentences(remarks, evidence or same), lead=verdict),
+            Paragraph(sentences(remarks, evidence or same), lead=verdict, is_verdict=True),
             *_losses(narrator, variant, [], ""),
         ]
     overlays, large = results.variant(variant).overlays, changes[-1].after
     if len(overlays) > 1 and set(overlays) <= set(results.measured):
         shares = large.right and f"Its GPU time{at(large.shape)} is {largest_shares(large)}."
-        return [Paragraph(sentences(stack, shares, _inherited(narrator, large)), lead=verdict)]
+        return [
+            Paragraph(sentences(stack, shares, _inherited(narrator, large)), lead=verdict, is_verdict=True)
+        ]
 
     slowdown = _slowdown(narrator, changes)
     touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
@@ -352,7 +354,7 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
     if not (evidence or slowdown):
         evidence = f"It changes {listed(map(group_noun, touched))}."
     return present(
-        Paragraph(sentences(remarks, slowdown, stack, evidence), lead=verdict),
+        Paragraph(sentences(remarks, slowdown, stack, evidence), lead=verdict, is_verdict=True),
         with_priority(
             Priority.EVIDENCE, change_chart(changes, narrator.palette, _chart_caption(variant, changes))
         ),
