@@ -8,6 +8,7 @@ import typer
 
 from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, print_table
 from gpt2_prof.core import CheckFailed, InputError
+from gpt2_prof.core.containers import grouped
 
 if TYPE_CHECKING:
     from gpt2_prof.runs.folder import RunFolder
@@ -23,17 +24,12 @@ def _paragraph(text: str) -> None:
 
 def show_failed_checks(run: "RunFolder", manifest: "Manifest") -> None:
     """Print the first failure of each op, since the rest are mostly the same bug again."""
-    from gpt2_prof.runs.checks import Verification
-    from gpt2_prof.runs.migration import read_stored
-
     for variant in manifest.variants:
-        if variant.state("verify") == "failed":
-            checks = read_stored(run.record(variant.name, "verify"), Verification).checks
-            failures = [check for check in checks if not check.passed]
-            for op in dict.fromkeys(check.op for check in failures):
-                first, *others = (check for check in failures if check.op == op)
-                more = f" ({len(others)} more of this op's cases fail.)" if others else ""
-                typer.echo(f"{variant.name}: {first.describe()}{more}")
+        checks = run.checks(variant.name) if variant.state("verify") == "failed" else []
+        failures = grouped((check for check in checks if not check.passed), lambda check: check.op)
+        for first, *others in failures.values():
+            more = f" ({len(others)} more of this op's cases fail.)" if others else ""
+            typer.echo(f"{variant.name}: {first.describe()}{more}")
 
 
 def show_op_run(run: "RunFolder") -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gpt2_prof.core import Peer, Speedup, Work
+from gpt2_prof.core import Dims, Peer, Speedup, Work
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.records import StoredSize
 from gpt2_prof.core.timing import ClockName
@@ -40,6 +40,12 @@ class BenchCase(BaseModel, frozen=True):
         if self.path in MODES:
             return "split_k"
         return OPS[self.op].shim if self.op in OPS else "model"
+
+    @property
+    def split_k_request(self) -> tuple[Dims, str, int] | None:
+        """The sizes, mode and slices to ask of op_10's schedules, if this case has a mode."""
+        size, slices = self.shape, self.slices_asked or 0
+        return (size, str(self.path), slices) if self.path in MODES and isinstance(size, Dims) else None
 
     @property
     def library(self) -> str:

@@ -1,7 +1,7 @@
 """Verifying and timing for `bench`, with stand_in.cpp for the kernels and the CPU for the GPU."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,9 +9,10 @@ import torch
 from gpt2_prof.core import Peer, Timing
 from gpt2_prof.core.library import Action, Refused
 from gpt2_prof.core.processes import Ending
+from gpt2_prof.measure.bench import worker
 from gpt2_prof.measure.bench.runner import rows_for
 from gpt2_prof.measure.bench.table import heading
-from gpt2_prof.measure.bench.worker import Bench, SharedProblem
+from gpt2_prof.measure.bench.worker import Bench
 from gpt2_prof.measure.engine.child import Channel, ChildOutcome
 from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn
 from gpt2_prof.measure.timing import peers_worker
@@ -25,43 +26,42 @@ def case_of(op):
     return MATMUL if op == "matmul" else BenchCase(op=op, variant="baseline", shape="2x5")
 
 
-@dataclass(frozen=True)
 class Contest:
-    bench: Bench
-    shared: SharedProblem
+    """The cases of one problem, whose trials and peers a test may change before they are measured."""
 
-    def rows(self, cases):
-        return [row for result in self.bench.measure(cases, self.shared) for row in result.rows()]
+    def __init__(self, library, cases, clock):
+        self.cases, self.bench = cases, Bench(BenchJob(cases=cases, device="cpu"))
+        self.bench.loop.gpu_clock = clock
+        self.bench.begin(BenchTurn(libraries={"model": library}, precision="fp32"))
+        self.group = self.bench.op_group(cases, ExitStack())
+        self.trial = self.group.candidates[0].trial
 
-    def changed(self, **fields):
-        return replace(self, shared=replace(self.shared, **fields))
+    def results(self):
+        return self.bench.measure(self.cases, self.group)
+
+    def rows(self):
+        return [row for result in self.results() for row in result.rows()]
 
     def against(self, calls):
-        return self.changed(peers=self.shared.peers._replace(calls={Peer.CUBLAS_FP32: calls}))
+        self.group = self.group._replace(peers=self.group.peers._replace(calls={Peer.CUBLAS_FP32: calls}))
+        return self
 
 
 @pytest.fixture
 def contest_of(cpu_library):
-    def contest(op, clock=lambda _: 50):
-        bench = Bench(BenchJob(cases=[case_of(op)], device="cpu"))
-        bench.loop.gpu_clock = clock
-        bench.begin(BenchTurn(libraries={"model": cpu_library}, precision="fp32"))
-        return Contest(bench, bench.op_problem(case_of(op), ExitStack()))
-
-    return contest
+    return lambda op, clock=lambda _: 50, more=(): Contest(cpu_library, [case_of(op), *more], clock)
 
 
-def only_row(contest, op="matmul"):
-    (row,) = contest.rows([case_of(op)])
+def only_row(contest):
+    (row,) = contest.rows()
     return row
 
 
 def followed_by(contest, change):
     """The same contest, where `change(out)` follows each call of ours."""
-    trial, facts = contest.shared.trial_of(MATMUL)
-    call = trial.action.run
-    trial.action = Action(lambda: (call(), change(trial.data.buffers["out"])))
-    return contest.changed(trial_of=lambda _: (trial, facts))
+    call = contest.trial.action.run
+    contest.trial.action = Action(lambda: (call(), change(contest.trial.data.buffers["out"])))
+    return contest
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def followed_by(contest, change):
     ],
 )
 def test_a_right_kernel_gets_a_time_beside_its_peer(contest_of, op, peer, moved):
-    row = only_row(contest_of(op, wall_clock(lambda: None)), op)
+    row = only_row(contest_of(op, wall_clock(lambda: None)))
     assert (row.verified, row.peer, row.problem) == (True, peer, None)
     assert row.ratio == pytest.approx(row.peer_ms / row.ms)
     assert row.gb_per_s * row.ms * 1e6 == pytest.approx(moved)
@@ -96,7 +96,7 @@ def test_a_right_kernel_gets_a_time_beside_its_peer(contest_of, op, peer, moved)
 )
 def test_a_wrong_kernel_gets_no_time(contest_of, monkeypatch, bug, op, words):
     monkeypatch.setenv("STAND_IN_BUG", bug)
-    row = only_row(contest_of(op), op)
+    row = only_row(contest_of(op))
     assert (row.verified, row.ms, row.peer_ms, row.ratio) == (False, None, None, None)
     assert words in row.problem
 
@@ -111,34 +111,26 @@ def test_a_write_past_the_output_is_caught(contest_of):
 def test_a_kernel_that_goes_wrong_while_it_is_timed_gets_no_time(contest_of):
     drift = iter(range(1000))
     contest = followed_by(contest_of("matmul", wall_clock(lambda: None)), lambda out: out.add_(next(drift)))
-    assert "after repeated calls" in only_row(contest).problem
+    assert "it is right at first" in only_row(contest).problem
 
 
 def test_a_stray_write_during_timing_costs_every_case_that_shares_the_buffers(contest_of):
     def straying_clock(_):
-        trial.data.guarded["out"].after[0] = 0
+        contest.trial.data.guarded["out"].after[0] = 0
         return 50
 
-    contest = contest_of("matmul", straying_clock)
-    trial, _ = contest.shared.trial_of(MATMUL)
-    rows = contest.rows([MATMUL, MATMUL.model_copy(update={"slices_asked": 2})])
+    contest = contest_of("matmul", straying_clock, [MATMUL.model_copy(update={"slices_asked": 2})])
+    rows = contest.rows()
     assert [(row.ms, "past the end of `out`" in row.problem) for row in rows] == [(None, True)] * 2
 
 
-@pytest.mark.parametrize("when", ["planned", "launched"])
-def test_a_refusal_costs_only_its_own_case(contest_of, when):
-    contest, impossible = contest_of("matmul"), MATMUL.model_copy(update={"slices_asked": 9})
-
+def test_a_refusal_costs_only_its_own_case(contest_of):
     def refuse():
         raise Refused("too many slices; ask for fewer")
 
-    def trial_of(case):
-        trial, facts = contest.shared.trial_of(case)
-        if case == impossible:
-            trial.action = Action(refuse if when == "launched" else refuse())
-        return trial, facts
-
-    rows = contest.changed(trial_of=trial_of).rows([impossible, MATMUL])
+    contest = contest_of("matmul", more=[MATMUL.model_copy(update={"slices_asked": 9})])
+    contest.trial.action = Action(refuse)
+    rows = contest.rows()
     assert [(row.verified, row.refused) for row in rows] == [(False, True), (True, None)]
     assert rows[0].problem == "too many slices; ask for fewer"
 
@@ -149,8 +141,8 @@ def test_a_peer_that_skips_work_is_not_raced(contest_of):
 
 
 def test_a_case_that_was_never_reported_is_unverified(contest_of, tmp_path):
-    contest, channel, lost = contest_of("matmul"), Channel(tmp_path), case_of("gelu")
-    channel.post(*contest.bench.measure([MATMUL], contest.shared))
+    channel, lost = Channel(tmp_path), case_of("gelu")
+    channel.post(*contest_of("matmul").results())
     with channel.journal.open("a") as journal:
         journal.write('{"state": "ker')
     rows = rows_for([MATMUL, lost], ChildOutcome(Ending(3, "it crashed"), channel.entries()), {})
@@ -167,6 +159,23 @@ def test_a_pass_is_timed_by_the_wall_clock(cpu_library, tiny_checkpoint, monkeyp
     ((row,),) = (result.rows() for result in bench.results())
     assert (row.verified, row.peer, row.clock) == (True, "torch-fp32", "wall")
     assert row.peer_call in ("eager", "CUDA graph") and heading(row) == "baseline forward, against torch-fp32"
+
+
+def test_a_split_k_case_is_launched_and_planned_as_it_asks(cpu_library, monkeypatch):
+    case, asked = MATMUL.model_copy(update={"path": "serial", "slices_asked": 9}), []
+
+    def launch(library, buffers, dims, *request):
+        asked.append(request)
+        library.call("gpt2prof_matmul", *buffers, 1, dims.M, dims.K, dims.N)
+
+    monkeypatch.setattr(worker, "launch_split_k", launch)
+    monkeypatch.setattr(worker, "plan_split_k", lambda _, __, mode, slices: (mode, slices - 1, 6))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: Mock(multi_processor_count=4))
+    bench = Bench(BenchJob(cases=[case], device="cpu"))
+    bench.begin(BenchTurn(libraries={"split_k": cpu_library}, precision="fp32"))
+    ((row,),) = (result.rows() for result in bench.results())
+    assert (row.verified, row.case, set(asked)) == (True, case, {("serial", 9)})
+    assert (row.schedule, row.slices, row.blocks_per_sm) == ("serial", 8, 1.5)
 
 
 def test_the_peers_fastest_call_counts(contest_of):

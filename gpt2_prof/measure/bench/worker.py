@@ -1,16 +1,17 @@
 """The child process that verifies and times one variant's cases for `bench`."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
 from gpt2_prof.core import PEER_MODES, Dims, ModelConfig, Peer, Shape, Size, Work
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.library import Action, Library, ModelLibrary, Refused
+from gpt2_prof.core.library import Action, Library, ModelLibrary
 from gpt2_prof.core.words import brief
 from gpt2_prof.measure.bench.split_k import launch_split_k, plan_split_k
 from gpt2_prof.measure.engine.child import Channel, serve
@@ -23,7 +24,7 @@ from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.ops.torch_calls import copy_calls, tf32
 from gpt2_prof.runs.bench_records import BenchCase, BenchRow, CaseResult
-from gpt2_prof.runs.timings import Measurement
+from gpt2_prof.runs.timings import Measurement, Scenario
 from gpt2_prof.workloads import PHASES, WORKLOAD_OF_PHASE
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import DECODE
@@ -42,30 +43,12 @@ def ways_to_run(model: TorchGpt2, phase: Phase, shape: Shape) -> dict[str, Actio
     return ways
 
 
-@dataclass(frozen=True)
-class SharedProblem:
-    """The data and peers of the cases that are timed in turns with each other."""
+class Group(NamedTuple):
+    """The cases of one problem, which share its data and are timed in turns with each other and the peers."""
 
-    # Makes a case's trial, and the fields of its row that only the trial's maker knows.
-    trial_of: Callable[[BenchCase], tuple[OpTrial | PhaseTrial, dict[str, object]]]
-    subject: Measurement
+    candidates: list[Candidate]
     peers: Peers
     precision: str
-    take_damage: Callable[[], str] = str  # describes what was written outside the shared outputs, if anything
-
-
-def result_of(row: BenchRow, outcome: Outcome) -> CaseResult:
-    found = outcome.accuracy
-    if outcome.timings:
-        errors = {"max_error": found.max_error, "rms_error": found.rmse}
-        return CaseResult(facts=row.model_copy(update=errors), timings=outcome.timings)
-    if outcome.shared_damage:
-        problem = f"while this shape's cases are timed, {outcome.shared_damage}"
-    elif outcome.was_timed:
-        problem = f"right at first, but after repeated calls {found.describe()}"
-    else:
-        problem = outcome.refusal or found.describe()
-    return CaseResult(facts=BenchRow.failed(row.case, problem, refused=bool(outcome.refusal)))
 
 
 class Bench:
@@ -87,91 +70,74 @@ class Bench:
                 kind = ModelLibrary if case.shim == "model" else Library
                 self.libraries[case.library] = kind(turn.libraries[case.library])
 
-    def op_problem(self, first: BenchCase, held: ExitStack) -> SharedProblem:
-        op, size, model, library = OPS[first.op], first.shape, ModelConfig(), self.libraries[first.library]
-        precision = self.turn.precision
+    def op_group(self, cases: Sequence[BenchCase], held: ExitStack) -> Group:
+        first, model, precision = cases[0], ModelConfig(), self.turn.precision
+        op, size, library = OPS[first.op], first.shape, self.libraries[first.library]
         site = model.matmul_site(size.N, size.K) if isinstance(size, Dims) else ""
         problem = op.problem(Operands(model, size, self.device, precision, site, None, first.group_size))
-        data = GuardedProblem(problem)
+        data, work = GuardedProblem(problem), rated_work(op, problem)
+        subject = Measurement(variant=first.variant, op=op.name, shape=size, ms=[], work=work)
 
-        def trial_of(case: BenchCase) -> tuple[OpTrial, dict[str, object]]:
-            run, facts = problem.launcher(library, data.buffers, held) if problem.launcher else None, {}
-            if case.shim == "split_k" and isinstance(size, Dims):
-                request = size, str(case.path), case.slices_asked or 0
-                schedule, slices, blocks = plan_split_k(library, *request)
-                sms = torch.cuda.get_device_properties(0).multi_processor_count
-                facts = {"schedule": schedule, "slices": slices, "blocks_per_sm": blocks / sms}
+        def candidate(case: BenchCase) -> Candidate:
+            run = problem.launcher(library, data.buffers, held) if problem.launcher else None
+            if request := case.split_k_request:
                 buffers = [data.buffers.get(name) for name in ("out", "inp", "weight", "bias")]
                 run = partial(launch_split_k, library, buffers, *request)
-            return OpTrial(op, data, library, precision, run), facts
+            return Candidate(OpTrial(op, data, library, precision, run), subject)
 
-        work = rated_work(op, problem)
-        peer, calls = (
-            problem.peer() if problem.peer else (Peer.COPY, copy_calls(int(work.bytes), self.device))
-        )
-        return SharedProblem(
-            trial_of,
-            Measurement(variant=first.variant, op=op.name, shape=size, ms=[], work=work),
-            Peers.of_op(peer, calls, problem),
-            "fp16" if problem.half_limits else precision if op.multiplies else "fp32",
-            lambda: next((fault.problem for fault in data.take_faults()), ""),
-        )
+        peer = problem.peer() if problem.peer else (Peer.COPY, copy_calls(int(work.bytes), self.device))
+        label = "fp16" if problem.half_limits else precision if op.multiplies else "fp32"
+        return Group(list(map(candidate, cases)), Peers.of_op(*peer, problem), label)
 
-    def phase_problem(self, first: BenchCase, held: ExitStack) -> SharedProblem:
-        phase, shape, model, checkpoint = PHASES[first.op], first.shape, self.peer_model, self.job.checkpoint
+    def phase_group(self, cases: Sequence[BenchCase], held: ExitStack) -> Group:
+        first, model, checkpoint = cases[0], self.peer_model, self.job.checkpoint
+        phase, shape, precision = PHASES[first.op], first.shape, self.turn.precision
         assert model and checkpoint and isinstance(shape, Shape)
         reference = TorchGpt2(model.config, model.converted(torch.float64).weights)
-        precision, in_halves = self.turn.precision, self.turn.pass_in_halves
-
-        def trial_of(case: BenchCase) -> tuple[PhaseTrial, dict[str, object]]:
-            library = self.libraries[case.library]
-            assert isinstance(library, ModelLibrary)
-            held.enter_context(library.model(checkpoint))
-            return PhaseTrial(phase, shape, reference, library, precision), {}
-
-        peers, work = (
-            {Peer.of("torch", precision): ways_to_run(model, phase, shape)},
-            phase.work(shape, model.config),
-        )
-        if in_halves:
+        work = phase.work(shape, model.config)
+        peers = {Peer.of("torch", precision): ways_to_run(model, phase, shape)}
+        if self.turn.pass_in_halves:
             peers[Peer.TORCH_FP16] = ways_to_run(model.converted(torch.float16), phase, shape)
-            work = Work(
-                work.flops, 0
-            )  # its weights and cache may be FP16 in memory, or converted on their way
+            # Its weights and cache may be FP16 in memory, or be converted, so its bytes are unknown.
+            work = Work(work.flops, 0)
         if precision == "tf32" and (compiled := self.compiled.get((first.op, shape))):
             peers[Peer.TORCH_COMPILE] = {"reduce-overhead": compiled}
         expected = phase.reference(reference, model.tokens(shape), shape)
-        subject = Measurement(
-            variant=first.variant,
-            workload=WORKLOAD_OF_PHASE[phase.name],
-            phase=phase.name,
-            shape=shape,
-            ms=[],
-            work=work,
-        )
-        return SharedProblem(trial_of, subject, Peers(peers, expected), "fp16" if in_halves else precision)
+        scenario = Scenario(workload=WORKLOAD_OF_PHASE[phase.name], phase=phase.name, shape=shape)
+        subject = Measurement(**dict(scenario), variant=first.variant, ms=[], work=work)
 
-    def measure(self, cases: Sequence[BenchCase], shared: SharedProblem) -> list[CaseResult]:
-        refused, rows, candidates = [], [], []
-        for case in cases:
-            try:
-                trial, facts = shared.trial_of(case)
-            except Refused as refusal:
-                refused.append(CaseResult(facts=BenchRow.failed(case, str(refusal), refused=True)))
-            else:
-                rows.append(BenchRow.model_validate(dict(case) | facts | {"precision": shared.precision}))
-                candidates.append(Candidate(trial, shared.subject))
-        outcomes = self.loop.run(candidates, EFFORT, self.turn.own_streams, shared.peers, shared.take_damage)
-        return [*refused, *map(result_of, rows, outcomes)]
+        def candidate(case: BenchCase) -> Candidate:
+            library = self.libraries[case.library]
+            assert isinstance(library, ModelLibrary)
+            held.enter_context(library.model(checkpoint))
+            return Candidate(PhaseTrial(phase, shape, reference, library, precision), subject)
+
+        label = "fp16" if self.turn.pass_in_halves else precision
+        return Group(list(map(candidate, cases)), Peers(peers, expected), label)
+
+    def _result(self, case: BenchCase, outcome: Outcome, precision: str) -> CaseResult:
+        if not (found := outcome.accuracy).passed:
+            problem = found.problem if outcome.refused else found.describe()
+            return CaseResult(facts=BenchRow.failed(case, problem, outcome.refused))
+        facts = {**dict(case), "precision": precision, "max_error": found.max_error, "rms_error": found.rmse}
+        if request := case.split_k_request:
+            schedule, slices, blocks = plan_split_k(self.libraries[case.library], *request)
+            sms = torch.cuda.get_device_properties(0).multi_processor_count
+            facts |= {"schedule": schedule, "slices": slices, "blocks_per_sm": blocks / sms}
+        return CaseResult(facts=BenchRow(**facts), timings=list(outcome.timings))
+
+    def measure(self, cases: Sequence[BenchCase], group: Group) -> list[CaseResult]:
+        outcomes = self.loop.run(group.candidates, EFFORT, self.turn.own_streams, group.peers)
+        return [self._result(*pair, group.precision) for pair in zip(cases, outcomes, strict=True)]
 
     def results(self) -> Iterator[CaseResult]:
         """Measure every case whose library was built, one problem at a time."""
         built = (case for case in self.job.cases if case.library in self.libraries)
         for cases in grouped(built, lambda case: (case.op, case.shape, case.group_size)).values():
-            make_problem = self.phase_problem if cases[0].op in PHASES else self.op_problem
+            make_group = self.phase_group if cases[0].op in PHASES else self.op_group
             try:
                 with tf32(self.turn.precision == "tf32"), ExitStack() as held:
-                    yield from self.measure(cases, make_problem(cases[0], held))
+                    yield from self.measure(cases, make_group(cases, held))
             except torch.OutOfMemoryError:
                 problem = "the GPU has no room for this with its float64 reference; use a smaller shape"
                 yield from (CaseResult(facts=BenchRow.failed(case, problem, refused=True)) for case in cases)

@@ -4,9 +4,8 @@ Kernels keep their time only if they are right both before and after they are ti
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
@@ -20,10 +19,11 @@ from gpt2_prof.measure.timing.cold_clock import ColdClock
 from gpt2_prof.measure.timing.timer import Clock, Effort, race, wall_clock
 from gpt2_prof.measure.verify.verifier import OpTrial, PhaseTrial, Watch, assess, verify_changed_output
 from gpt2_prof.ops.op import Op, Problem
-from gpt2_prof.runs.checks import Accuracy
+from gpt2_prof.runs.checks import Accuracy, Fault
 from gpt2_prof.runs.timings import Measurement
 
 PEER_LIMITS = Limits(max_error=0.1, rmse=0.01, relative=math.inf)  # enough to show that it does the same work
+RIGHT_AT_FIRST = "it is right at first, so look for a race, or state that is kept between calls"
 
 
 class Candidate(NamedTuple):
@@ -57,20 +57,25 @@ class Peers(NamedTuple):
         return actions
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """What became of one candidate."""
 
     accuracy: Accuracy  # by its last verification
-    was_timed: bool = False  # so it was right at first
-    timings: list[Measurement] = field(default_factory=list)  # if it passed: its own, then each peer's
-    refusal: str = ""  # why its launcher declined the request
-    shared_damage: str = ""  # to the buffers of all the candidates, while they were timed
+    timings: Sequence[Measurement] = ()  # if it passed: its own, then each peer's
+    refused: bool = False  # its launcher declined the request, for the reason in `accuracy.problem`
 
 
 def rated_work(op: Op, problem: Problem) -> Work:
     """Return the work from which an op's rates are worked out. Only matrix products count as FLOPs."""
     return problem.work if op.multiplies else Work(0, problem.work.bytes)
+
+
+def _shared_fault(trials: Sequence[OpTrial | PhaseTrial]) -> Fault | None:
+    """Return a stray write into buffers that all the trials use. Nothing shows which of them made it."""
+    buffers = [trial.data for trial in trials if isinstance(trial, OpTrial)]
+    if len(buffers) > 1 and len(set(buffers)) == 1 and (faults := buffers[0].take_faults()):
+        return Fault(f"while this shape's cases are timed, {faults[0].problem}", faults[0].symptom)
+    return None
 
 
 class TimingLoop:
@@ -80,12 +85,7 @@ class TimingLoop:
         self.gpu_clock: Clock = ColdClock() if device == "cuda" else wall_clock(lambda: None)
 
     def run(
-        self,
-        candidates: Sequence[Candidate],
-        effort: Effort,
-        own_streams: bool,
-        peers: Peers | None = None,
-        shared_damage: Callable[[], str] = str,
+        self, candidates: Sequence[Candidate], effort: Effort, own_streams: bool, peers: Peers | None = None
     ) -> list[Outcome]:
         """Verify the candidates, time the right ones in turns with the peers, and verify those again.
 
@@ -98,11 +98,14 @@ class TimingLoop:
             return outcomes
         clock: ClockName = "gpu" if candidates[0].subject.op and not own_streams else "wall"
         timings = self._time(list(right.values()), peers.checked() if peers else {}, clock, effort)
-        damage = shared_damage()  # nothing shows which candidate did it, so none keeps its time
+        shared_fault = _shared_fault([trial for trial, _ in right.values()])
         for (number, candidate), measured in zip(right.items(), timings, strict=True):
             found = self._verify(candidate).accuracy  # a kernel may spoil its own scratch or state
-            kept = measured if found.passed and not damage else []
-            outcomes[number] = Outcome(found, was_timed=True, timings=kept, shared_damage=damage)
+            if shared_fault:
+                found.fail(shared_fault)
+            elif not found.passed:
+                found.explain(RIGHT_AT_FIRST)
+            outcomes[number] = Outcome(found, measured if found.passed else ())
         return outcomes
 
     def _verify(self, candidate: Candidate) -> Outcome:
@@ -112,7 +115,7 @@ class TimingLoop:
                 verify_changed_output(trial, watch) if self.changes_output else trial.verify(watch)
             )
         except Refused as refusal:
-            return Outcome(Accuracy(passed=False), refusal=str(refusal))
+            return Outcome(Accuracy(passed=False, problem=str(refusal)), refused=True)
 
     def _time(
         self,

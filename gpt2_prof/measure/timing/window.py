@@ -1,14 +1,12 @@
 """The step that times a variant's windowed attention against its full attention, over a range of T."""
 
-from pathlib import Path
-
-from gpt2_prof.core import InputError, Shape
+from gpt2_prof.core import Shape
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted
-from gpt2_prof.measure.engine.blame import outside_cause
-from gpt2_prof.measure.engine.child import ChildOutcome, run_in_child
-from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, TimingResult
+from gpt2_prof.measure.engine.jobs import TimedGroup
 from gpt2_prof.measure.engine.task import Task
+from gpt2_prof.measure.timing.op_timing import ended_early as ended_early
+from gpt2_prof.measure.timing.op_timing import time_in_child
 from gpt2_prof.measure.timing.timer import Effort
 from gpt2_prof.ops import attention, local_attention
 from gpt2_prof.runs.checks import Check, Symptom
@@ -26,40 +24,12 @@ def failures_of(task: Task, op: str) -> list[Check]:
     return [check for check in checks if check.site == op and not check.passed and not check.misaligned]
 
 
-def ended_early(task: Task, outcome: ChildOutcome) -> Step | None:
-    """Return the verdict on a child that did not finish. Raise InputError unless the kernels are to blame."""
-    if outcome.reached("done"):
-        return None
-    if outcome.ending.status is None:
-        raise InputError(f"{task.step} {outcome.ending.describe()}; raise --timeout")
-    if not outcome.in_kernels or outside_cause(task.step, outcome.ending):
-        raise task.refusal(outcome.ending)
-    return Step(state="failed", detail=f"the process {outcome.ending.describe()}")
-
-
 def _is_safe(task: Task, op: str) -> bool:
     """Whether the op can be called without a crash or a stray write, which would spoil the other op too."""
     harmless = (
         check.finished and check.symptom is not Symptom.STRAY_WRITE for check in failures_of(task, op)
     )
     return op not in task.variant.uncallable_ops and all(harmless)
-
-
-def _job(task: Task, lengths: list[int], device: str) -> TimingJob:
-    """Each length is a request of its own, so that a wrong result or a crash costs no shorter one."""
-    settings, variant = task.manifest.settings, task.variant
-    calls = [(op, op) for op in (WINDOWED, FULL) if _is_safe(task, op)]
-    seconds = min(MOST_SECONDS, settings.budget_s)
-    effort = Effort(seconds, fewest=5, most=61, warm_up_s=seconds / 4, wall_s=2 * seconds)
-    library, precision = task.run.library(variant.name), variant.precision or "fp32"
-    groups = (TimedGroup(Shape(BATCH, length), calls, effort) for length in lengths)
-    return TimingJob(
-        requests=[TimingRequest(variant.name, library, precision, [group]) for group in groups],
-        model=settings.model,
-        checkpoint=Path(settings.checkpoint),
-        own_streams=variant.own_streams,
-        device=device,
-    )
 
 
 def run_window(task: Task, device: str = "cuda") -> Step:
@@ -71,10 +41,12 @@ def run_window(task: Task, device: str = "cuda") -> Step:
     lengths = [length for length in LENGTHS if length < wrong_from and length <= settings.model.max_positions]
     if not lengths:
         return Step(state="skipped", detail="windowed attention is not verified at any of these lengths")
-    outcome = run_in_child(_job(task, lengths, device), task.output, settings.timeout_s)
-    crash, results = ended_early(task, outcome), outcome.results(TimingResult)
-    timings = [measured for result in results for measured in result.timings]
-    wrong = [check for result in results for check in result.failures]
+    calls = [(op, op) for op in (WINDOWED, FULL) if _is_safe(task, op)]
+    seconds = min(MOST_SECONDS, settings.budget_s)
+    effort = Effort(seconds, fewest=5, most=61, warm_up_s=seconds / 4, wall_s=2 * seconds)
+    # Each length is a request of its own, so that a wrong result or a crash costs no other.
+    requests = [[TimedGroup(Shape(BATCH, length), calls, effort)] for length in lengths]
+    crash, timings, wrong = time_in_child(task, requests, device)
     write_record(task.run.record(name, "window"), Timings(timings=timings))
     if own := [check for check in wrong if check.op == WINDOWED]:
         return Step(state="failed", detail=own[0].describe())

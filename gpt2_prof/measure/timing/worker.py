@@ -22,8 +22,6 @@ from gpt2_prof.runs.timings import Measurement
 from gpt2_prof.workloads.forward import FORWARD, PASS
 from gpt2_prof.workloads.model import TorchGpt2
 
-RIGHT_AT_FIRST = "it is right at first, so look for a race, or state that is kept between calls"
-
 
 class TimingWorker:
     def __init__(self, job: TimingJob, watch: Watch) -> None:
@@ -76,10 +74,9 @@ class TimingWorker:
                 opened.close()
         for (op, site), outcome in zip(group.calls or [(FORWARD, FORWARD)], outcomes, strict=True):
             result.timings += outcome.timings
-            if not (found := outcome.accuracy).passed:
-                if outcome.was_timed:
-                    found.explain(RIGHT_AT_FIRST)
-                result.failures.append(VerifyCase(op, site, shape, 16 if ops else None).result(found))
+            if not outcome.accuracy.passed:
+                case = VerifyCase(op, site, shape, 16 if ops else None)
+                result.failures.append(case.result(outcome.accuracy))
         return result
 
     def result_of(self, request: TimingRequest) -> TimingResult:
