@@ -1,4 +1,4 @@
-"""Which pass and op each launch belongs to, by the NVTX ranges that docs/run-folder.md lists."""
+"""Which pass and op each launch belongs to, by the NVTX ranges that docs/reference/run-folder.md lists."""
 
 import re
 from collections.abc import Sequence

@@ -13,7 +13,7 @@ from gpt2_prof.runs.importer import import_run, parse_labels
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.pack import Scrubber, pack_run
 from gpt2_prof.runs.tables import SCHEMA
-from gpt2_prof.runs.timings import Round, Rounds
+from gpt2_prof.runs.timings import Measurement, Rounds
 from gpt2_prof.toolchain.discovery import find_tool
 
 CLEAN = "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n"
@@ -205,7 +205,9 @@ def run(tmp_path):
         variants=[VariantRecord(name="baseline", steps=steps, flags=["-O3", "-I/projects/bcde/cutlass"])],
     )
     run.save(manifest)
-    write_record(run.record("baseline", "timing"), Rounds(rounds=[Round(shape="4x64", ms=[1.234, 2.0])]))
+    write_record(
+        run.record("baseline", "timing"), Rounds(rounds=[Measurement(shape="4x64", ms=[1.234, 2.0])])
+    )
     run.ncu_export("baseline").write_text(raw_page([("k()", ["forward 4x64", "gelu"], 1760)]))
     run.output("baseline", "nsys").write_text(SECRET)
     run.sanitizer_log("baseline", "memcheck").write_text(

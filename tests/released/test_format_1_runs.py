@@ -1,47 +1,15 @@
-"""Run folders that release 0.1.0 wrote. figures.json holds what that release made of them."""
+"""Run folders that release 0.1.0 wrote. figures-0.1.json holds what that release made of them."""
 
-import csv
-import hashlib
 import json
-import sqlite3
 from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
+from released_figures import exhibit, printed_lines, stored_files, table_digests
 
 HERE = Path(__file__).parent
-FIGURES = json.loads((HERE / "figures.json").read_text())
-COLUMNS = json.loads((HERE / "interface.json").read_text())["columns"]
-
-
-def stored_files(run):
-    """The database is derived, and is made again by any command that reads the run."""
-    return {
-        path: path.read_bytes() for path in run.rglob("*") if path.is_file() and path.name != "results.db"
-    }
-
-
-def table_digests(run):
-    database, digests = sqlite3.connect(run / "results.db"), {}
-    for table, columns in COLUMNS.items():
-        released = ", ".join(column.split()[0] for column in columns)
-        rows = database.execute(f"SELECT {released} FROM {table} ORDER BY {released}").fetchall()
-        digests[table] = f"{len(rows)} rows, {hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]}"
-    return digests
-
-
-def exhibit(folder, name):
-    """Computed numbers get nine digits, since the order of a sum may change the last few."""
-    with (folder / "figures" / f"{name}.csv").open(encoding="utf-8-sig") as file:
-        return [
-            " | ".join(f"{float(cell):.9g}" if cell.replace(".", "", 1).isdecimal() else cell for cell in row)
-            for row in csv.reader(file)
-        ]
-
-
-def printed_lines(done):
-    assert done.returncode == 0, done.stderr
-    return [" ".join(line.split()) for line in done.stdout.splitlines() if line.strip("─ ")]
+FIGURES = json.loads((HERE / "figures-0.1.json").read_text())
+COLUMNS = json.loads((HERE / "interface-0.1.json").read_text())["columns"]
 
 
 @pytest.fixture(params=["measured", "imported"])
@@ -59,7 +27,7 @@ def test_it_compares_and_packs_with_the_same_figures_and_is_left_as_it_is(gpt2pr
     assert gpt2prof("pack", run, "--out", "packed").returncode == 0
     for folder in (run, tmp_path / "packed"):
         assert printed_lines(gpt2prof("compare", folder)) == FIGURES[kind]["compare"]
-        assert table_digests(folder) == FIGURES[kind]["tables"]
+        assert table_digests(folder, COLUMNS) == FIGURES[kind]["tables"]
     assert stored_files(run) == before
 
 

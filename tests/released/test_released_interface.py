@@ -1,4 +1,4 @@
-"""What release 0.1.0 offered must stay. interface.json lists it: add to that file, and never remove."""
+"""What a release offered must stay. Its interface-VERSION.json lists that, and is never edited."""
 
 import json
 import re
@@ -17,25 +17,38 @@ from gpt2_prof.measure.bench.request import BENCH_OPS, GROUP_SIZES
 from gpt2_prof.runs.bench_records import MODES, BenchResults
 from gpt2_prof.runs.checks import Verification
 from gpt2_prof.runs.manifest import Manifest
+from gpt2_prof.runs.records import Perplexities, SourceCounters, SourceTexts
 from gpt2_prof.runs.rule_results import Rules
-from gpt2_prof.runs.timings import Peers, Rounds
+from gpt2_prof.runs.sweeps import Sweep
+from gpt2_prof.runs.timings import Rounds, Timings
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import Config
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "interface.json").read_text())
+RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(HERE.glob("interface-*.json"))}
 DOCUMENTS = {
     "gpt2prof.toml": Config,
     "[slurm]": Site,
     "assignment.toml": Assignment,
     "manifest.json": Manifest,
-    "peers.json": Peers,
+    "peers.json": Timings,
     "rules.json": Rules,
     "verify.json": Verification,
     "timing.json": Rounds,
     "jobs.json": Ledger,
     "receipt.json": Receipt,
     "bench.json": BenchResults,
+    "window.json": Timings,
+    "ops.json": Timings,
+    "perplexity.json": Perplexities,
+    "lines.json": SourceCounters,
+    "sources.json": SourceTexts,
+    "sweep.json": Sweep,
+}
+# What format 3 no longer writes, and converts when it reads an older file.
+CONVERTED = {
+    "manifest.json": ["variants[].may_use_tma: null", "stacks[].may_use_tma: null"],  # now true or false
+    "ops.json": ["timings[].peer_ms: array", "timings[].peer_ms[]: number"],  # now a measurement of its own
 }
 
 
@@ -92,38 +105,49 @@ def missing(released, offered):
     return [item for item in released if item not in offered]
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_commands_and_flags(command):
-    assert missing(RELEASED["commands"][command], commands()[command]) == []
+def each_released(part, name):
+    """Run a test for each entry of that part of each release's interface."""
+    cases = [
+        pytest.param(key, items, id=f"{release}-{key}")
+        for release, interface in RELEASES.items()
+        for key, items in interface.get(part, {}).items()
+    ]
+    return pytest.mark.parametrize((name, "released"), cases)
 
 
-@pytest.mark.parametrize("document", RELEASED["fields"])
-def test_configuration_keys_and_json_fields(document):
-    assert missing(RELEASED["fields"][document], fields(DOCUMENTS[document])) == []
+@each_released("commands", "command")
+def test_commands_and_flags(command, released):
+    assert missing(released, commands()[command]) == []
 
 
-@pytest.mark.parametrize("choice", RELEASED["names"])
-def test_names_that_users_type(choice):
-    assert missing(RELEASED["names"][choice], names()[choice]) == []
+@each_released("fields", "document")
+def test_configuration_keys_and_json_fields(document, released):
+    assert missing(released, fields(DOCUMENTS[document]) + CONVERTED.get(document, [])) == []
 
 
-@pytest.mark.parametrize("file", RELEASED["inspect --json"])
-def test_the_fields_of_inspect(gpt2prof, file):
+@each_released("names", "choice")
+def test_names_that_users_type(choice, released):
+    assert missing(released, names()[choice]) == []
+
+
+@each_released("inspect --json", "file")
+def test_the_fields_of_inspect(gpt2prof, file, released):
     printed = json.loads(gpt2prof("inspect", HERE / file, "--json").stdout)
     nested = [
         f"{key}[].{name}" for key in ("kernels", "ranges") for row in printed.get(key, []) for name in row
     ]
-    assert missing(RELEASED["inspect --json"][file], [*printed, *nested]) == []
+    assert missing(released, [*printed, *nested]) == []
 
 
-def test_database_columns_keep_their_places_and_types(gpt2prof, measured_run):
+@pytest.mark.parametrize("release", RELEASES)
+def test_database_columns_keep_their_places_and_types(gpt2prof, measured_run, release):
     assert gpt2prof("compare", measured_run).returncode == 0
     database = sqlite3.connect(measured_run / "results.db")
-    for table, released in RELEASED["columns"].items():
+    for table, released in RELEASES[release]["columns"].items():
         columns = database.execute("SELECT name || ' ' || type FROM pragma_table_info(?)", [table])
         assert [column for (column,) in columns][: len(released)] == released
 
 
-@pytest.mark.parametrize("path", RELEASED["entry points"])
-def test_kernel_entry_points(path):
-    assert missing(RELEASED["entry points"][path], declarations(path)) == []
+@each_released("entry points", "path")
+def test_kernel_entry_points(path, released):
+    assert missing(released, declarations(path)) == []

@@ -63,6 +63,6 @@ def test_the_readme_and_the_page_give_the_recorded_figures():
     rows = BenchResults.model_validate_json((REPOSITORY / "reports/bench.json").read_text()).rows
     ratios = [f"{row.ratio:.2f}" for row in rows if (row.peer, row.path) == (Peer.TORCH_FP16, "hopper")]
     assert len(ratios) == 4
-    for page, figures in (("README.md", scores + ratios), ("docs/fastest.md", scores)):
+    for page, figures in (("README.md", scores + ratios), ("docs/reference/benchmarks.md", scores)):
         text = (REPOSITORY / page).read_text(encoding="utf-8")
         assert [figure for figure in figures if figure not in text] == []

@@ -1,0 +1,37 @@
+"""The figures that commands give for a run folder, in the form in which a release's are kept."""
+
+import csv
+import hashlib
+import json
+import sqlite3
+
+
+def stored_files(run):
+    """Return each file's bytes, but for the database's, which any command may make again."""
+    return {
+        path: path.read_bytes() for path in run.rglob("*") if path.is_file() and path.name != "results.db"
+    }
+
+
+def table_digests(run, tables):
+    """Return a digest of each table's released columns, which `tables` has with their types."""
+    database, digests = sqlite3.connect(run / "results.db"), {}
+    for table, columns in tables.items():
+        released = ", ".join(column.split()[0] for column in columns)
+        rows = database.execute(f"SELECT {released} FROM {table} ORDER BY {released}").fetchall()
+        digests[table] = f"{len(rows)} rows, {hashlib.sha256(json.dumps(rows).encode()).hexdigest()[:16]}"
+    return digests
+
+
+def exhibit(folder, name):
+    """Return a table's rows with nine digits, since the order of a sum may change the last few."""
+    with (folder / "figures" / f"{name}.csv").open(encoding="utf-8-sig") as file:
+        return [
+            " | ".join(f"{float(cell):.9g}" if cell.replace(".", "", 1).isdecimal() else cell for cell in row)
+            for row in csv.reader(file)
+        ]
+
+
+def printed_lines(done):
+    assert done.returncode == 0, done.stderr
+    return [" ".join(line.split()) for line in done.stdout.splitlines() if line.strip("─ ")]
