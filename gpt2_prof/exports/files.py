@@ -14,6 +14,7 @@ from typing import TypeVar
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import read_tail
 from gpt2_prof.core.writes import rule_out_failed_write
+from gpt2_prof.exports.compressed import uncompressed
 from gpt2_prof.exports.log_prefixes import without_prefixes
 from gpt2_prof.exports.ncu import NcuExport, parse_ncu
 from gpt2_prof.exports.nsys import SQLITE_MAGIC, NsysExport, open_export
@@ -32,6 +33,10 @@ FOREIGN = {
     b"\xd0\xcf\x11\xe0": "is a spreadsheet; save it as CSV",
     b"\x1f\x8b": "is compressed; unpack it with gunzip",
     b"version https://git-lfs": "is a Git LFS pointer; fetch the file with `git lfs pull`",
+}
+FOREIGN_SUFFIXES = {
+    ".qdstrm": "is a stream that nsys did not finish importing; run `nsys import` on it",
+    ".zst": "is compressed; unpack it with unzstd",
 }
 CONVERSION_TIMEOUT_S = 1800
 Parsed = TypeVar("Parsed")
@@ -57,22 +62,17 @@ def open_file(path: Path, find_tool: ToolFinder) -> Iterator[Contents]:
             "is a folder" if path.is_dir() else "is no ordinary file" if path.exists() else "does not exist"
         )
         raise InputError(f"{path} {problem}; name a file that nsys, ncu or compute-sanitizer wrote")
-    with path.open("rb") as file:
-        head = file.read(64)
-    for magic, problem in FOREIGN.items():
-        if head.startswith(magic):
-            raise InputError(f"{path} {problem}")
-    if path.suffix == ".qdstrm":
-        raise InputError(f"{path} is a stream that nsys did not finish importing; run `nsys import` on it")
-    if path.suffix == ".zst":
-        raise InputError(f"{path} is compressed; unpack it with unzstd")
-
     with ExitStack() as stack:
-        source = path
+        source = stack.enter_context(uncompressed(path))
+        with source.open("rb") as file:
+            head = file.read(64)
+        problems = (problem for magic, problem in FOREIGN.items() if head.startswith(magic))
+        if refusal := next(problems, FOREIGN_SUFFIXES.get(path.suffix)):
+            raise InputError(f"{path} {refusal}")
         suffix = next((suffix for suffix, magic in REPORT_MAGIC.items() if head.startswith(magic)), None)
         if suffix:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="gpt2prof-")))
-            source = _convert(path, suffix, folder, find_tool)
+            source = _convert(source, suffix, folder, find_tool)
         if suffix == "nsys-rep" or head.startswith(SQLITE_MAGIC):
             export = stack.enter_context(open_export(source, called=path))
             export.require_kernels()

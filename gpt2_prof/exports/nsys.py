@@ -10,6 +10,7 @@ from typing import Any
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import sqlite_uri
 from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.exports.compressed import uncompressed
 from gpt2_prof.exports.text import NothingMeasured, printable
 
 SQLITE_MAGIC = b"SQLite format 3\0"
@@ -28,7 +29,7 @@ EXPORT_AGAIN = "export it again with `nsys export --type sqlite`"
 class NsysExport:
     def __init__(self, path: Path, called: Path, connection: sqlite3.Connection) -> None:
         self.path = path
-        self.called = called  # in messages: the report, if this is a passing export of one
+        self.called = called  # the file to name in messages, of which `path` may be a temporary form
         self.connection = connection
         connection.text_factory = lambda data: data.decode(errors="replace")
 
@@ -140,8 +141,13 @@ def read_only_uri(path: Path) -> str:
 
 @contextmanager
 def open_export(path: Path, called: Path | None = None) -> Iterator[NsysExport]:
-    """Read-only and without locks. Damage that shows only while reading becomes an InputError too."""
-    called = called or path
+    """Open an export read-only and without locks. Damage that shows only later is an InputError too."""
+    with uncompressed(path) as plain, _open_plain(plain, called or path) as export:
+        yield export
+
+
+@contextmanager
+def _open_plain(path: Path, called: Path) -> Iterator[NsysExport]:
     with path.open("rb") as file:
         header = file.read(100)
     if not header.startswith(SQLITE_MAGIC):

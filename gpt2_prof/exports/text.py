@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import decode, read_limited
+from gpt2_prof.exports.compressed import uncompressed
 
 MAX_TEXT_BYTES = 256 << 20
 DELIMITERS = ",;\t|"
@@ -21,7 +22,9 @@ class NothingMeasured(InputError):
 
 
 def read_lines(path: Path) -> list[str]:
-    data = read_limited(path, MAX_TEXT_BYTES, "is over the limit of 256 MB for text; export fewer launches")
+    too_large = "is over the limit of 256 MB for text; export fewer launches"
+    with uncompressed(path) as plain:
+        data = read_limited(plain, MAX_TEXT_BYTES, too_large)
     text = TERMINAL_CODES.sub("", decode(data))
     return re.sub(r"\r+\n?", "\n", text).split("\n")
 

@@ -68,10 +68,10 @@ def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
         require_launches(path, sum(k.count for k in stats.kernels), manifest.record(variant), "nsys")
         return {"launches": _launches(inferred_keys.key_stats(stats, model).assign(waited_ns=0, **stated))}
     with open_export(run.nsys_export(variant)) as export:
-        require_launches(export.path, export.require_kernels(), manifest.record(variant), "nsys")
+        require_launches(export.called, export.require_kernels(), manifest.record(variant), "nsys")
         trace = read_trace(export)
     if not imported and _ends_early(trace):
-        raise InputError(f"{export.path} lacks the ranges or calls of its last launches; {COPY_AGAIN}")
+        raise InputError(f"{export.called} lacks the ranges or calls of its last launches; {COPY_AGAIN}")
     passes = keys.measured_passes(trace)
     if imported and passes.empty:
         work, calls = (events.assign(**stated) for events in inferred_keys.key_trace(trace, model))
@@ -80,7 +80,7 @@ def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
         if not imported:  # only then is the number of layers certain
             work, calls = restructuring.rekeyed(work, calls, model)
     if not (work["kind"] == "kernel").any():
-        raise InputError(f"{export.path} has no kernel within a `forward` range; profile the variant again")
+        raise InputError(f"{export.called} has no kernel within a `forward` range; profile the variant again")
     return {
         "launches": _launches(
             work.assign(duration=work["end"] - work["start"], count=1, waited_ns=_waits(work))

@@ -14,6 +14,7 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled, decode, read_limited, write_atomically
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.writes import writing
+from gpt2_prof.exports.compressed import XZ
 from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.manifest import FORMAT, Manifest
 from gpt2_prof.runs.migration import read_stored
@@ -196,11 +197,16 @@ class RunFolder:
         return self.results(variant) / f"{step}.out"
 
     def nsys_export(self, variant: str) -> Path:
-        return self.results(variant) / "nsys.sqlite"
+        return self._export(variant, "nsys.sqlite")
 
     def nsys_stats(self, variant: str) -> Path:
         """Stands in for nsys.sqlite in an import of `nsys stats` output."""
-        return self.results(variant) / "nsys-stats.csv"
+        return self._export(variant, "nsys-stats.csv")
 
     def ncu_export(self, variant: str) -> Path:
-        return self.results(variant) / "ncu.csv"
+        return self._export(variant, "ncu.csv")
+
+    def _export(self, variant: str, name: str) -> Path:
+        """Return a profiler's export: NAME.xz if only that is there, or else NAME."""
+        plain, compressed = self.results(variant) / name, self.results(variant) / (name + XZ)
+        return compressed if compressed.is_file() and not plain.exists() else plain

@@ -8,7 +8,9 @@ import sqlite3
 import sys
 from contextlib import closing
 from math import ceil
+from pathlib import Path
 
+from gpt2_prof.exports.compressed import uncompressed
 from gpt2_prof.exports.nsys import CALLS, COPIES, KERNELS, MEMSETS, RANGES
 
 LAST_PASS = f"""
@@ -17,7 +19,8 @@ LAST_PASS = f"""
 
 
 def lengthen(source, target, launches):
-    shutil.copyfile(source, target)
+    with uncompressed(Path(source)) as plain:
+        shutil.copyfile(plain, target)
     with closing(sqlite3.connect(target)) as db, db:
 
         def one(query):

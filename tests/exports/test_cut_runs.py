@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 from export_samples import KERNEL_SUMMARY
+from recorded_runs import decompress
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.op_runs import op_counters
@@ -20,7 +21,7 @@ from gpt2_prof.runs.pack import pack_run
 def run(tmp_path):
     """The recorded baseline, whose manifest is older than the field `launches`."""
     recorded, run = RunFolder.example("first_attempt"), RunFolder(tmp_path / "run")
-    shutil.copytree(recorded.results("baseline"), run.results("baseline"))
+    decompress(shutil.copytree(recorded.results("baseline"), run.results("baseline")))
     shutil.copy(recorded.peers, run.peers)
     manifest = json.loads(recorded.manifest_file.read_text())
     run.manifest_file.write_text(json.dumps(manifest | {"variants": manifest["variants"][:1]}))

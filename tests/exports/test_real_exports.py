@@ -13,6 +13,7 @@ import pytest
 from export_samples import SECRET, summary_of
 
 from gpt2_prof.core import InputError
+from gpt2_prof.exports.compressed import uncompressed
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.runs.database import open_database
@@ -117,7 +118,8 @@ def test_each_kernel_report_of_nsys_stats_agrees_with_the_trace(options, tmp_pat
 def test_the_recorded_runs_kernel_totals_agree_with_nsys_stats(tmp_path):
     database = open_database(RECORDED)
     for variant in RECORDED.load().variants:
-        export = shutil.copyfile(RECORDED.nsys_export(variant.name), tmp_path / f"{variant.name}.sqlite")
+        with uncompressed(RECORDED.nsys_export(variant.name)) as plain:
+            export = shutil.copyfile(plain, tmp_path / f"{variant.name}.sqlite")
         text = nsys_stats(export, "--report", "nvtx_kern_sum", "--format", "json")
         theirs = {}
         for row in json.loads(text[text.index("\n[") :]):
