@@ -71,12 +71,19 @@ class Side:
     def estimated(self) -> bool:
         return self.key in self.results.estimated
 
-    def differs_beyond_its_change(self, other: "Side") -> bool:
-        """Whether it builds on the other, and also differs from it in files that it did not change."""
+    def builds_on(self, other: "Side") -> bool:
         variant = self.record.variant
+        return other.variant in (variant.against, *variant.overlays)
+
+    def differs_beyond_its_change(self, other: "Side") -> bool:
+        """Return whether it builds on the other, and also differs from it in files that it did not change."""
         # A stack's files are all its own, though other variants have them too.
-        builds_on = len(variant.overlays) == 1 and variant.against == other.variant
-        return builds_on and bool(self.results.files_against_basis(self.variant).set_aside)
+        single = len(self.record.variant.overlays) == 1
+        return (
+            single
+            and self.builds_on(other)
+            and bool(self.results.files_against_basis(self.variant).set_aside)
+        )
 
 
 @dataclass(frozen=True)
@@ -140,15 +147,21 @@ class Comparison:
         return [side for side in self.sides if not side.has_right_profile]
 
     @property
+    def _each_way(self) -> list[tuple[Side, Side]]:
+        """Each side with the other, if they are two variants."""
+        two = self.before.variant != self.after.variant
+        return [(self.before, self.after), (self.after, self.before)] if two and self.in_one_run else []
+
+    @property
     def not_in_pass(self) -> list[Side]:
-        """The sides whose optimization a forward pass does not use."""
-        applies = self.in_one_run and not (self.shape and self.shape.new)
-        return [side for side in self.sides if applies and side.results.leaves_pass_alone(side.variant)]
+        """The sides whose optimization a forward pass does not use, unless the other side has it too."""
+        generates = self.shape and self.shape.new
+        unshared = (side for side, other in self._each_way if not (generates or other.builds_on(side)))
+        return [side for side in unshared if side.results.leaves_pass_alone(side.variant)]
 
     @property
     def with_other_files(self) -> list[Side]:
-        pairs = (self.sides, self.sides[::-1]) if self.in_one_run else ()
-        return [side for side, other in pairs if side.differs_beyond_its_change(other)]
+        return [side for side, other in self._each_way if side.differs_beyond_its_change(other)]
 
     @property
     def faulty(self) -> list[Side]:

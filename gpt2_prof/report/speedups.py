@@ -35,7 +35,7 @@ def _reason(comparison: Comparison, obstacle: Obstacle) -> str:
     if len(partial) == 2:
         passes = "neither profile shows a whole pass, and their numbers of launches differ"
     return {
-        Obstacle.UNMEASURED: f"the pass of {names(comparison.unmeasured)} is not measured or not right there",
+        Obstacle.UNMEASURED: f"the pass of {names(comparison.unmeasured)} is wrong or was not measured",
         Obstacle.SEPARATE_RUNS: "no one run measured both",
         Obstacle.NOT_IN_PASS: f"a forward pass does not use the optimization of {unused}",
         Obstacle.OTHER_FILES: f"the two differ in more files than {beyond} changed",

@@ -114,6 +114,11 @@ def test_each_reason_for_no_speedup():
     assert racy.speedup and [side.variant for side in racy.faulty] == ["req_1"]
 
 
+def test_a_stack_has_a_speedup_over_the_unused_overlay_that_it_contains():
+    results = final_run(["req_0", "req_6"], ["req_0+req_6"])
+    assert results.speedup("req_0+req_6", LARGE, over="req_6").verdict == "faster"
+
+
 def test_the_cache_has_a_speedup_in_generation():
     row = compared(RUNS["made-up"](), "baseline", "req_6")[1][1][1][-1]
     assert row[0].endswith("(generation)") and row[3].endswith("× faster")

@@ -35,7 +35,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
     levels = {"L1": ("o", SHADES[0]), "L2": ("s", SHADES[2]), "DRAM": ("D", SHADES[5])}
     rows: list[list[Cell]] = []
     for row, (part, c) in enumerate(measured):
-        efficiency, per_load = min(1, 1 / (c.sector_excess or 1)), c.sectors_per_request()
+        efficiency, per_load = min(1, 1 / (c.sector_excess or 1)), c.sectors_per_load
         left.barh(row, efficiency, 0.66, color=palette.colours[part.variant])
         text = percent(efficiency) + (f", {number(per_load)} sectors a load" if per_load else "")
         if efficiency < 0.5:
