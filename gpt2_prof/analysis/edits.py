@@ -11,7 +11,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import VariantRecord
-from gpt2_prof.source.c_text import COMMENT
+from gpt2_prof.source.edits import without_comments
 from gpt2_prof.workspace.project import Project, is_workspace
 from gpt2_prof.workspace.sources import MAX_BYTES, is_file, source_text
 
@@ -19,9 +19,8 @@ MAX_MATCHED_LINES = 20_000
 
 
 def _code_lines(text: str) -> list[str]:
-    """Without comments, which a packed run lacks."""
-    code = COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
-    return ["".join(line.split()) for line in code.split("\n")[:MAX_MATCHED_LINES]]
+    """Return the lines without blanks and comments, which a packed run lacks."""
+    return ["".join(line.split()) for line in without_comments(text).split("\n")[:MAX_MATCHED_LINES]]
 
 
 @dataclass(frozen=True)

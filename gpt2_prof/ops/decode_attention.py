@@ -9,7 +9,7 @@ from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
 from gpt2_prof.core.library import Call, Library
 from gpt2_prof.ops import attention
 from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
-from gpt2_prof.source.c_text import COMMENT
+from gpt2_prof.source.lexer import words
 
 NAME = "decode-attention"
 
@@ -26,7 +26,7 @@ class CachedAttention(Op):
         return True
 
     def is_defined_in(self, source: str) -> bool:
-        return attention.OP.is_defined_in(source) and "g_enable_kv_cache" in COMMENT.sub(" ", source)
+        return "g_enable_kv_cache" in words(source) and attention.OP.is_defined_in(source)
 
 
 def reference(qkv: Tensor, heads: int) -> Tensor:

@@ -1,6 +1,5 @@
 """What defines an op: its C signature, the parts that a profile shows it as, and one call of it on data."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpt2_prof.core import Dims, Limits, ModelConfig, Peer, Precision, Shape, Size, Work
 from gpt2_prof.core.library import Call, Library
-from gpt2_prof.source.c_text import COMMENT
+from gpt2_prof.source.signatures import defines
 
 if TYPE_CHECKING:
     from torch import Tensor as Tensor
@@ -19,8 +18,6 @@ else:
 Buffers = Mapping[str, Tensor]
 Mistakes = Mapping[str, Callable[[], Tensor | Iterator[Tensor]]]  # what known bugs would output, in each form
 Launcher = Callable[[Library, Buffers, ExitStack], Call]
-
-INTEGER = r"(?:u?int(?:32_t|64_t)?|unsigned|long|size_t)"
 
 
 def seeded_normal(*sizes: int) -> Tensor:
@@ -175,7 +172,7 @@ class Op:
     @property
     def types(self) -> dict[str, str]:
         """Each parameter's C type, by name and in order."""
-        return {name: kind for kind, name in re.findall(r"(\w+\*?) (\w+)", self.parameters)}
+        return {name: kind for kind, name in map(str.split, filter(None, self.parameters.split(",")))}
 
     @property
     def multiplies(self) -> bool:
@@ -188,12 +185,4 @@ class Op:
 
     def is_defined_in(self, source: str) -> bool:
         """Whether a header has this function with parameters of these types, whatever their qualifiers."""
-        kinds = (INTEGER if kind == "int" else kind for kind in self.types.values())
-        parameters = ",".join(
-            rf"[^,()*]*\b{kind.rstrip('*')}\b[^,()*]*" + (r"\*[^,()*]*" if "*" in kind else "")
-            for kind in kinds
-        )
-        with_defaults = r"(?:,[^,()=]*=[^,()]*)*"
-        return bool(
-            re.search(rf"\b{self.function}\s*\({parameters}{with_defaults}\)", COMMENT.sub(" ", source))
-        )
+        return defines(source, self.function, self.types.values())

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.rules.files import tokens
+from gpt2_prof.source.lexer import tokens
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import CONFIG_NAME
 from gpt2_prof.workspace.sources import Sources

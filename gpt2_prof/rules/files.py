@@ -1,20 +1,14 @@
 """Rules about a variant's files: each should change the build, and compile as it does for the team."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpt2_prof.core.words import first_few
 from gpt2_prof.runs.rule_results import RuleResult
+from gpt2_prof.source.lexer import tokens, words
 from gpt2_prof.workspace.makefile import DEFINE_FLAG, defined_macros
 from gpt2_prof.workspace.sources import Sources
 from gpt2_prof.workspace.variants import Workspace
-
-TOKEN = re.compile(r'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|\w+|\S)', re.DOTALL)
-
-
-def tokens(source: str) -> list[str]:
-    return [token for token in TOKEN.findall(source) if token]
 
 
 def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
@@ -52,10 +46,10 @@ def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace)
     missing = defined_macros(workspace.root) - set(DEFINE_FLAG.findall(" ".join(flags)))
     if not missing:
         return
-    words = {token for name in sources.contents for token in tokens(sources.text(name))}
-    if "assert" in words:
-        words.add("NDEBUG")
-    if used := sorted(name for name in missing if name in words):
+    named = {word for text in sources.texts.values() for word in words(text)}
+    if "assert" in named:
+        named.add("NDEBUG")
+    if used := sorted(missing & named):
         problem = f"this build lacks the Makefile's -D for {first_few(used)}, which the sources use"
         remedy = "if yours has it, add it to [build] flags in gpt2prof.toml"
         yield RuleResult.of("makefile-macros", "warning", problem, remedy)

@@ -8,7 +8,7 @@ from gpt2_prof.core.words import first_few
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.source.call_kinds import CallKind, kind_of, plain_name
-from gpt2_prof.source.queries import Code, HostCall
+from gpt2_prof.source.queries import HostCall
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.workspace.variants import Workspace
 
@@ -27,7 +27,7 @@ ADVICE = {
 
 def repeated_calls(build: Build) -> Iterator[HostCall]:
     """The source says where a call is and whether it repeats, and the build says whether it was compiled."""
-    code = Code({name: build.sources.text(name) for name in build.sources.contents})
+    code = build.sources.code
     for name, op in MODEL_OPS.items():
         if compiled := {plain_name(symbol) for symbol in build.program.ops[name].imported if kind_of(symbol)}:
             yield from (call for call in code.calls(op.function) if call.name in compiled and not call.once)

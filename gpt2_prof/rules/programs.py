@@ -10,10 +10,10 @@ from gpt2_prof.core.words import brief, first_few, listed
 from gpt2_prof.rules.checking import CheckRow, Outcome
 from gpt2_prof.toolchain.course_build import BUILD_LIMIT_S, Attempt
 from gpt2_prof.workspace.assignment import Assignment
+from gpt2_prof.workspace.generation import CACHE_GLOBALS
 from gpt2_prof.workspace.makefile import absent_folders
 
 KV_CACHE, WINDOWED = "kv-cache", "windowed-attention"
-KV_GLOBAL = re.compile(r"\bg_(?:enable_kv_cache|kv_cache|layer_idx|is_prefill|current_pos)\b")
 GRADED = ("test_gpt2", "test_gpt2_kernels")
 FOR_EVERY_FOLDER = (*GRADED, "output_verification_rand", "next_token_generation", "competition")
 TEST_OF_TECHNIQUE = {WINDOWED: "local_attn_verify", KV_CACHE: "verify_kv_cache"}
@@ -84,7 +84,10 @@ def absent_program_rows(root: Path) -> Iterator[CheckRow]:
 
 
 def _lacks_only_kv_globals(attempt: Attempt) -> bool:
-    undefined = ("undefined reference" in error and KV_GLOBAL.search(error) for error in attempt.errors)
+    undefined = (
+        "undefined reference" in error and CACHE_GLOBALS & set(re.findall(r"\w+", error))
+        for error in attempt.errors
+    )
     return bool(attempt.errors) and all(undefined)
 
 

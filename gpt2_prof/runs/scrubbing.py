@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.runs.source_privacy import without_comments, without_quoted_comments
+from gpt2_prof.source.edits import without_comments
 
 SOURCE_SUFFIX = r"\.(?:cuh?|h|hpp|inl|c|cc|cpp|so|py)\b"
 FILE_END = rf"(?:{SOURCE_SUFFIX}|\.(?:bin|json|log|out|csv|sqlite|txt)\b)"
@@ -61,6 +61,11 @@ NAMED = [
     )
 ]
 LOGIN = re.compile(r"(?<![\w.-])(\w[\w.-]+)@((?=[a-z-]*(?:\d|\.[a-z]{2}|:[~/]))[a-z\d][\w.-]*\w)(?![\w=])")
+# A compiler's error may quote a line of the source. In such a message, `//` may also belong to an address or
+# a path, and `/*` to a pattern of file names.
+QUOTED_COMMENT = re.compile(
+    r"(?<![:/])//(?![\w.-]+/)(?!(?<=\w//)[\w-]+\.\w).*|(?<![\w.*])/\*(?:.*?\*/|.*)|/\* .*?(?:\*/|$)"
+)
 # Fields that rows are joined by or that the program reads. They are kept even if a user has the same name.
 KEY_FIELDS = {
     *("name", "against", "op", "ops", "optional_ops", "site", "workload", "phase", "shape", "shapes"),
@@ -127,5 +132,5 @@ class Scrubber:
         elif key in EXPRESSION_FIELDS:
             return value
         elif key != "command":
-            value = without_quoted_comments(value)
+            value = QUOTED_COMMENT.sub("…", value)
         return without_paths(value) if key in KEY_FIELDS else self.text(value)

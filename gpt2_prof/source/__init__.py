@@ -1,4 +1,8 @@
-"""A map of a team's CUDA source, so that a warning or a report can name the file and line."""
+"""The only reader of C++.
+
+`lexer` has what the text alone shows, such as words and includes. `Code` answers questions about a variant's
+parsed files, such as its launches and shared arrays. `constants` finds values to set, and `edits` sets them.
+"""
 
 from gpt2_prof.source.call_kinds import CallKind, kind_of, plain_name
 from gpt2_prof.source.device import SharedArray

@@ -5,14 +5,13 @@ The file is read as it is written: no macro is expanded, and every branch of an 
 
 import re
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
-from gpt2_prof.source.c_text import DIRECTIVE
 from gpt2_prof.source.definitions import PARAMETERS
-from gpt2_prof.source.directives import LEXEME, Token
-from gpt2_prof.source.syntax import NAMES, Syntax, parse
+from gpt2_prof.source.lexer import DIRECTIVE, Token, directives, masked
+from gpt2_prof.source.syntax import NAMES, Syntax, parse, short_name
 
-LINE_SPLICE = re.compile(r"\\[ \t]*\r?\n")
 VALUES = ("value", "default_value", "default_type")
 DECLARATIONS = ("declaration", "field_declaration")
 BRACKETS = ("initializer_list", "argument_list")
@@ -39,19 +38,18 @@ class Mention(NamedTuple):
     value: str
 
 
-def _blank(match: re.Match[str]) -> str:
-    return " " * len(match[0])
+class Constant(NamedTuple):
+    name: str
+    value: str  # as it is written
+    is_default: bool = False  # of a template's parameter
 
 
-def _code_of(text: str) -> str:
-    """With blanks for comments and within literals. Offsets are kept, and a directive has one line."""
-
-    def kept(match: re.Match[str]) -> str:
-        if match.lastgroup in ("string", "character"):
-            return '"'.ljust(len(match[0]) - 1) + '"'
-        return _blank(match) if match.lastgroup == "blank" else match[0]
-
-    return LEXEME.sub(kept, re.sub(r"\r(?!\n)", "\n", LINE_SPLICE.sub(_blank, text)))
+@lru_cache(maxsize=64)
+def _as_written(text: str) -> tuple[str, dict[int, Syntax]]:
+    """Return the code without its directives, and its names by their offsets."""
+    plain = DIRECTIVE.sub(lambda match: " " * len(match[0]), masked(text) + "\n").replace("\n", " ")
+    nodes = parse("", [Token(plain, 1)]).descendants()
+    return plain, {node.start: _declarator(node) for node in nodes if node.kind in NAMES}
 
 
 def _is_constant(declaration: Syntax) -> bool:
@@ -110,7 +108,7 @@ def _is_plain_code(name: Syntax) -> bool:
 
 
 def _meaning(name: Syntax, is_assigned: bool) -> Meaning:
-    """Of a name in the code that has no value to replace."""
+    """Return what a name means where it has no value to replace."""
     owner = name.parent or name
     is_declared = name.role == "declarator" or (owner.kind.endswith("declarator") and not name.role)
     if owner.kind == "enumerator" and name.role == "name":
@@ -128,10 +126,8 @@ def _meaning(name: Syntax, is_assigned: bool) -> Meaning:
 
 
 def mentions_of(name: str, file: str, text: str) -> list[Mention]:
-    code = _code_of(text) + "\n"
-    plain = DIRECTIVE.sub(_blank, code).replace("\n", " ")
-    root = parse(file, [Token(plain, 1)])
-    nodes = {node.start: _declarator(node) for node in root.descendants() if node.kind in NAMES}
+    """Return each place where a file has the name, and what it means there."""
+    code, (plain, nodes) = masked(text) + "\n", _as_written(text)
     mentions, line, counted_to = [], 1, 0
     for match in re.finditer(rf"(?:(?P<macro># *define +)|(?P<member>(?:::|\.|->) *))?\b{name}\b", code):
         start, end = match.end() - len(name), match.end()
@@ -154,3 +150,20 @@ def mentions_of(name: str, file: str, text: str) -> list[Mention]:
             meaning = Meaning.OTHER
         mentions.append(Mention(meaning, file, line, start, end, " ".join(code[start:end].split())))
     return mentions
+
+
+@lru_cache(maxsize=64)
+def constants_in(text: str) -> list[Constant]:
+    """Return the object-like macros, constants, enumerators and template defaults, in the text's order."""
+    found = {}
+    for define in directives(text, "define"):
+        name, *body = define.argument.split(maxsplit=1) or [""]
+        if name.isidentifier():
+            found[define.end] = Constant(name, "".join(body))
+    for offset, name_node in _as_written(text)[1].items():
+        if (value := _value_of(name_node)) and (span := _span(value, name_node.end, masked(text))):
+            is_default = value.role.startswith("default") and bool(
+                value.parent and value.parent.kind not in DECLARATIONS
+            )
+            found[offset] = Constant(short_name(name_node), masked(text)[slice(*span)].strip(), is_default)
+    return [found[offset] for offset in sorted(found)]

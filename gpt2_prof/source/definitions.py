@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.directives import Macro, lex
 from gpt2_prof.source.macros import Expander, macros_to_expand
-from gpt2_prof.source.syntax import Syntax, last_name, parse, qualifiers_of, short_name
+from gpt2_prof.source.syntax import NAMES, Syntax, last_name, parse, qualifiers_of, short_name
 
 CLASSES = ("struct_specifier", "class_specifier")
 PARAMETERS = ("parameter_declaration", "optional_parameter_declaration", "variadic_parameter_declaration")
@@ -130,10 +130,27 @@ class Function:
 
 @dataclass
 class Definitions:
+    root: Syntax
     functions: list[Function] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)  # globals and static members
     classes: set[str] = field(default_factory=set)
     aliases: dict[str, str] = field(default_factory=dict)
+
+
+def _names_defined_by(node: Syntax) -> Iterator[str]:
+    if node.kind in ("translation_unit", "template_declaration", "declaration", "type_definition", "ERROR"):
+        yield from (name for child in node.children for name in _names_defined_by(child))
+    if node.kind == "function_definition" and (function := function_at(node)) and not function.scope:
+        yield function.name
+    elif node.kind in ("declaration", "type_definition"):
+        yield from (variable.name for variable in variables_of(node) if "extern" not in variable.words)
+    elif node.kind == "alias_declaration" or (node.kind.endswith("_specifier") and node.child("body")):
+        yield short_name(node.child("name"))
+
+
+def file_scope_names(text: str) -> set[str]:
+    """Return the functions, variables and types that a text defines outside any braces."""
+    return set(filter(str.isidentifier, _names_defined_by(SourceIndex({"": text}).in_file("").root)))
 
 
 def function_at(node: Syntax) -> Function | None:
@@ -151,8 +168,8 @@ def function_at(node: Syntax) -> Function | None:
 
 @lru_cache(maxsize=256)
 def definitions_in(file: str, text: str, macros: tuple[tuple[str, Macro], ...]) -> Definitions:
-    found = Definitions()
-    for node in parse(file, Expander(dict(macros)).expand(lex(text).tokens)).descendants():
+    found = Definitions(parse(file, Expander(dict(macros)).expand(lex(text).tokens)))
+    for node in found.root.descendants():
         if node.kind == "function_definition" and (function := function_at(node)):
             found.functions.append(function)
         elif node.kind in CLASSES:
@@ -179,7 +196,7 @@ class SourceIndex:
         defined = (item for text in self._texts.values() for item in lex(text).macros.items())
         return {name: macro for name, macro in defined if macro.undefined_at is None}
 
-    def _definitions(self, file: str) -> Definitions:
+    def in_file(self, file: str) -> Definitions:
         if file not in self._parsed:
             lexed = lex(self._texts[file])
             macros = macros_to_expand(lexed.words, self._macros | lexed.macros)
@@ -189,7 +206,7 @@ class SourceIndex:
     def _mentioning(self, name: str) -> list[Definitions]:
         if name not in self._mentions:
             files = [file for file, text in self._texts.items() if name and name in text]
-            self._mentions[name] = [self._definitions(file) for file in files]
+            self._mentions[name] = [self.in_file(file) for file in files]
         return self._mentions[name]
 
     def functions(self, name: str) -> list[Function]:
@@ -201,6 +218,26 @@ class SourceIndex:
     def variable(self, name: str) -> Variable | None:
         named = (one for file in self._mentioning(name) for one in file.variables if one.name == name)
         return next(named, None)
+
+    def variables_with(self, word: str) -> list[Variable]:
+        """Return the global variables that are declared with a word such as `__constant__`."""
+        return [
+            variable
+            for file in self._mentioning(word)
+            for variable in file.variables
+            if word in variable.words
+        ]
+
+    def uses(self, name: str) -> list[Syntax]:
+        """Return where the code has the name, directly or through a macro, and does not declare it."""
+        macros = (
+            [key for key, macro in self._macros.items() if name in macro.body]
+            if self._mentioning(name)
+            else []
+        )
+        roots = dict.fromkeys(file.root for word in (name, *macros) for file in self._mentioning(word))
+        names = (node for root in roots for node in root.descendants() if node.kind in NAMES)
+        return [node for node in names if node.role != "declarator" and node.text == name]
 
     def is_class(self, name: str) -> bool:
         return any(name in file.classes for file in self._mentioning(name))

@@ -1,24 +1,14 @@
-"""Splits a source into its macros and the tokens of its code, each of which remembers its line."""
+"""Follows a source's directives, to split it into its macros and the tokens of the code that may be live."""
 
-import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-LEXEME = re.compile(
-    r"(?P<blank>//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|\\[ \t]*\n|[^\S\n]+|\ufeff)"
-    r'|(?P<string>R"(?P<fence>\w*)\(.*?\)(?P=fence)"|"(?:\\.|[^"\\\n])*")'
-    r"|(?P<character>'(?:\\.|[^'\\\n])+')"
-    r"|\.?\d(?:[eEpP][+-]|[\w.]|'\w)*|\w+|\#\#|.",
-    re.DOTALL,
-)
-STAND_INS = {"blank": " ", "string": '""', "character": "'c'"}
+from gpt2_prof.source.lexer import LEXEME as LEXEME
+from gpt2_prof.source.lexer import Token as Token
+from gpt2_prof.source.lexer import logical_lines
+
 NEVER, ALWAYS = ("0", "false"), ("1", "true")
-
-
-class Token(NamedTuple):
-    text: str  # a space stands for any blank or comment
-    line: int
 
 
 class Macro(NamedTuple):
@@ -45,18 +35,6 @@ class Conditional:
     live: bool
     settled: bool
     braces_before: int
-
-
-def logical_lines(text: str) -> list[list[Token]]:
-    lines: list[list[Token]] = [[]]
-    line = 1
-    for match in LEXEME.finditer(text.replace("\r\n", "\n")):
-        if match[0] == "\n":
-            lines.append([])
-        else:
-            lines[-1].append(Token(STAND_INS.get(match.lastgroup or "", match[0]), line))
-        line += match[0].count("\n")
-    return lines
 
 
 def macro_from(after_name: list[str]) -> Macro:
@@ -102,6 +80,6 @@ def lex(text: str) -> Lexed:
         elif words[:1] == ["#"]:
             follow_conditional(stack, "".join(words[1:2]), "".join(words[2:]).strip("()"), braces)
         elif live and words:
-            tokens += [*line, Token(" ", line[-1].line)]
+            tokens += [*line, line[-1]._replace(text=" ")]
             braces += words.count("{") - words.count("}")
     return Lexed(tuple(tokens), macros, frozenset(token.text for token in tokens))

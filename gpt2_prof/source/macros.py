@@ -1,9 +1,10 @@
-"""Expands a team's macros. A body takes the line where it is used, and an argument keeps its own."""
+"""Expands a team's macros. A body takes the place where it is used, and an argument keeps its own."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from gpt2_prof.source.directives import Macro, Token
+from gpt2_prof.source.directives import Macro
+from gpt2_prof.source.lexer import Token
 
 MAX_NESTING, MAX_ADDED_TOKENS = 24, 500_000
 PART_OF_A_SIZE = re.compile(r"(?!M_)[A-Z][A-Z\d_]*|\d+[uUlL]*|[-+*/()<> ]")
@@ -72,7 +73,7 @@ def pasted(tokens: Sequence[Token]) -> list[Token]:
         elif not pasting:
             result.append(token)
         elif token.text != " ":
-            result[-1] = Token(result[-1].text + token.text, result[-1].line)
+            result[-1] = result[-1]._replace(text=result[-1].text + token.text)
             pasting = False
     return result
 
@@ -99,15 +100,17 @@ class Expander:
             arguments, position = found
             # A macro may appear in its own argument, so only the nesting is counted there.
             arguments = [self.expand(argument, (*active, "")) for argument in arguments]
-            result += self.expand(self._body(macro, arguments, token.line), (*active, token.text))
+            result += self.expand(self._body(macro, arguments, token), (*active, token.text))
         return result
 
-    def _body(self, macro: Macro, arguments: list[list[Token]], line: int) -> list[Token]:
+    def _body(self, macro: Macro, arguments: list[list[Token]], use: Token) -> list[Token]:
         names = macro.parameters or ()
         values = dict(zip(names, arguments, strict=False))
         if macro.variadic:
             rest = arguments[len(names) - 1 :]
-            values[names[-1]] = [token for one in rest for token in (Token(",", line), *one)][1:]
+            values[names[-1]] = [token for argument in rest for token in (use._replace(text=","), *argument)][
+                1:
+            ]
         body: list[Token] = []
         previous = ""
         for word in macro.body:
@@ -116,7 +119,7 @@ class Expander:
                 if text == "__VA_ARGS__" and not values.get(text) and previous in ("##", ","):
                     while body and body[-1].text in (" ", "##", ","):
                         body.pop()
-                body += values.get(text, [Token(text, line)])
+                body += values.get(text, [Token(text, use.line, use.offset)])
             previous = previous if word == " " else word
         self._room -= len(body) + 1
-        return [Token(" ", line), *pasted(body), Token(" ", line)]
+        return [use._replace(text=" "), *pasted(body), use._replace(text=" ")]

@@ -9,14 +9,18 @@ from gpt2_prof.source.call_kinds import plain_name
 from gpt2_prof.source.control import innermost_loop, runs_once
 from gpt2_prof.source.definitions import Function, SourceIndex
 from gpt2_prof.source.device import SharedArray, brings_double, is_short_fragment, shared_arrays_in
+from gpt2_prof.source.extents import Extents
 from gpt2_prof.source.launches import LaunchSite, WrittenLaunch, launches_at
-from gpt2_prof.source.rounding import divisions_behind, loop_bound
+from gpt2_prof.source.lexer import tokens
+from gpt2_prof.source.rounding import divisions_behind, loop_bound, rounds_to_multiple
 from gpt2_prof.source.stores import is_guarded, parameters_behind, stored_address
 from gpt2_prof.source.syntax import short_name
+from gpt2_prof.source.uses import hands_on
 from gpt2_prof.source.values import CallFrame, Expression
 from gpt2_prof.source.walk import SourceWalk, callees, is_plain_call, preferring
 
 Item = TypeVar("Item", bound=Hashable)
+RESTRICT = ("__restrict__", "__restrict")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ def distinct(items: Iterable[Item]) -> list[Item]:
 class Code:
     def __init__(self, texts: Mapping[str, str]) -> None:
         """The keys are staged names, such as kernels/matmul.cuh."""
-        self._index = SourceIndex(texts)
+        self._texts, self._index = texts, SourceIndex(texts)
+        self.extents = Extents(texts)
         self._walks: dict[Function, list[Expression]] = {}
 
     def definition(self, name: str) -> Place | None:
@@ -87,6 +92,34 @@ class Code:
         """Where the kernels that a function launches write through one of its pointers."""
         addresses = map(stored_address, self._launched(function))
         return distinct(at.node.place for at in addresses if at and parameter_index in parameters_behind(at))
+
+    def parameters(self, function: str) -> list[list[str]]:
+        """The parameters of each definition of a function, such as `float* out`."""
+        return [[node.text for node in found.parameters] for found in self._index.functions(function)]
+
+    def restricted_parameters(self, kernel: str) -> int:
+        """How many of a kernel's parameters are written with `__restrict__`."""
+        heads = (
+            self._texts[found.place.file][found.signature.offset : found.node.children[-1].offset]
+            for found in self._index.kernels(kernel)
+        )
+        return max((sum(token in RESTRICT for token in tokens(head)) for head in heads), default=0)
+
+    def constant_memory(self) -> list[str]:
+        """The names of the `__constant__` variables."""
+        return distinct(variable.name for variable in self._index.variables_with("__constant__"))
+
+    def roundings_to_multiples(self, file: str) -> int:
+        """How many expressions in a file round a number to a multiple of another."""
+        return sum(map(rounds_to_multiple, self._index.in_file(file).root.descendants()))
+
+    def uses(self, name: str) -> list[Place]:
+        """The lines that have a name, except to declare it."""
+        return distinct(node.place for node in self._index.uses(name))
+
+    def buffer_uses(self, pointer: str) -> list[Place]:
+        """The lines that reach into a buffer or pass it on, unlike those that test, allocate or free it."""
+        return distinct(node.place for node in self._index.uses(pointer) if hands_on(node))
 
     def _reached_from(self, roots: list[Function]) -> Iterator[Expression]:
         for root in roots:

@@ -1,4 +1,4 @@
-"""Integer divisions that round a count of tiles down, and so may drop a partial tile."""
+"""Integer arithmetic that rounds: down, which may drop a partial tile, or up to a multiple."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.definitions import SourceIndex
 from gpt2_prof.source.device import is_floating_literal
-from gpt2_prof.source.syntax import Syntax, bare, is_cast, short_name
+from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast, short_name
 from gpt2_prof.source.values import (
     Expression,
     closure,
@@ -90,3 +90,21 @@ def loop_bound(loop: Expression) -> list[Expression]:
         return []
     tests = [loop.at(bare(node)) for node in loop.node.having("condition")]
     return [bound for test in tests if test.node.operator in ("<", "!=") for bound in test.parts("right")]
+
+
+def _last_operand(node: Syntax, operator: str) -> Syntax:
+    return bare(node.children[-1]) if node.operator == operator else node
+
+
+def rounds_to_multiple(node: Syntax) -> bool:
+    """As in `(n + 31) & ~31`, `(n + 31) / 32 * 32`, `ceil_div(n, 32) * 32` and `32 - n % 32`."""
+    if len(sides := node.having("left", "right")) != 2:
+        return False
+    left, right = map(bare, sides)
+    if node.operator == "*":
+        quotient = _last_operand(left, "*")
+        divisors = quotient.having("right") if quotient.operator == "/" else arguments_of(quotient)[1:]
+        return any(bare(divisor).text == right.text for divisor in divisors[-1:])
+    if node.operator == "-" and right.operator == "%":
+        return _last_operand(left, "+").text == _last_operand(right, "%").text
+    return node.operator in ("&", "&=") and right.operator == "~"

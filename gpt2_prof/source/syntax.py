@@ -10,7 +10,7 @@ import tree_sitter
 import tree_sitter_cuda
 
 from gpt2_prof.core.places import Place
-from gpt2_prof.source.directives import Token
+from gpt2_prof.source.lexer import Token
 
 CUDA = tree_sitter.Language(tree_sitter_cuda.language())
 MAX_DEPTH = 120
@@ -35,7 +35,8 @@ class Syntax:
     kind: str
     role: str  # its field in the parent, such as `condition`
     place: Place
-    source: bytes
+    offset: int  # where it begins in the file's text; for a macro's body, where the macro is used
+    source: bytes  # the text that was parsed, which `start` and `end` count in
     start: int
     end: int
     parent: "Syntax | None"
@@ -81,7 +82,7 @@ def parse(file: str, tokens: Sequence[Token], max_depth: int = MAX_DEPTH) -> Syn
     source = FALSE_CAST.sub(rb"\1 \2 ", source)
     tree = tree_sitter.Parser(CUDA).parse(source)
     root = Syntax(
-        "translation_unit", "", Place(file, 1), source, 0, len(source), None, tree.root_node.has_error
+        "translation_unit", "", Place(file, 1), 0, source, 0, len(source), None, tree.root_node.has_error
     )
     pending = [(tree.root_node, root, 0)]
     while pending:
@@ -89,10 +90,10 @@ def parse(file: str, tokens: Sequence[Token], max_depth: int = MAX_DEPTH) -> Syn
         for index, child in enumerate(original.children):
             role = original.field_name_for_child(index) or ""
             if child.is_named or role == "operator":
-                line = tokens[min(bisect_right(ends, child.start_byte), len(tokens) - 1)].line
+                _, line, offset = tokens[min(bisect_right(ends, child.start_byte), len(tokens) - 1)]
                 start, end = child.byte_range
                 node = Syntax(
-                    child.type, role, Place(file, line), source, start, end, parent, child.has_error
+                    child.type, role, Place(file, line), offset, source, start, end, parent, child.has_error
                 )
                 parent.children.append(node)
                 if depth < max_depth:

@@ -14,21 +14,18 @@ IDEA = (
     "it is not."
 )
 MODEL = "gpt2.cuh"
-# (n + 31) & ~31, (n + 31) / 32 * 32, CEIL_DIV(n, 32) * 32, and n += 32 - n % 32
-ROUNDS_UP = r"&\s*\(?~|[/,]\s*(\w+)[\s)]*\*\s*\1\b|\b(\w+)\s*-[^;%]*%\s*\2\b"
 ALIGNED = 1.02  # times the ideal sectors
 
 
 def rule(inspection: Inspection) -> Judgement:
-    sources = inspection.build.sources
-    edited = [
-        n for n in inspection.files if all(n in sources.changed_from(b.sources) for b in inspection.earlier)
-    ]
+    edited, before = inspection.edited, inspection.before
     if MODEL not in edited:
         return "no", f"the folder has no {MODEL} of its own, which is where the activations are laid out"
     if others := [name for name in edited if name != MODEL]:
         return "unsure", f"the folder should hold only {MODEL}, but it also changes {first_few(others)}"
-    if inspection.added(ROUNDS_UP):
+    if inspection.code.roundings_to_multiples(MODEL) > (
+        before.code.roundings_to_multiples(MODEL) if before else 0
+    ):
         return "yes", f"{MODEL} rounds sizes up; a run's sector counts show whether that aligns every tensor"
     return "unsure", f"{MODEL} is changed, but no rounding up was recognised; a run's sector counts will tell"
 

@@ -32,7 +32,7 @@ def _reorders(inspection: Inspection, kernel: Kernel) -> Judgement:
         return "no", "is no matrix product"
     indexing = Indexing(kernel)
     # A block's number is also taken apart to find its batch or its slice of K.
-    if indexing.renumbers_blocks and inspection.mentions(r"group|swizzl|raster|order|panel|\bL2"):
+    if indexing.renumbers_blocks and inspection.hints_at(r"group|swizzl|raster|order|panel|\bL2"):
         return "yes", "renumbers its blocks before it picks a tile"
     old = [Indexing(one).pointers_by_axis for one in inspection.replaced(kernel)]
     if not indexing.block_cuts and not traits(kernel).has_calls and indexing.pointers_by_axis in old:

@@ -16,18 +16,17 @@ IDEA = (
     "Constant memory has a cache of its own, which serves a warp in one step only if all its threads read "
     "the same address."
 )
-DECLARATION = re.compile(r"__constant__([^;=]*)")
 
 
 def _reads_constants(inspection: Inspection, kernel: Kernel) -> Judgement:
     """The maths library has constant tables too, so the name must be one of the team's."""
     if not any(".const" in opcode for opcode in kernel.opcodes):
         return "no", "reads nothing from constant memory"
-    declared = ",".join(DECLARATION.findall(" ".join(inspection.texts.values())))
-    names = re.findall(r"(\w+)\s*(?:,|$)", re.sub(r"\[[^\]]*\]", "", declared))
+    names = inspection.code.constant_memory()
     code = " ".join(kernel.bodies)
     if read := [name for name in names if re.search(rf"(?:[\s\[]|_Z\w*\d){name}E?[\];+]", code)]:
-        return "yes", f"reads {', '.join(dict.fromkeys(read))} from constant memory"
+        return "yes", f"reads {', '.join(read)} from constant memory"
+    declared = "__constant__" in inspection.words_in(inspection.build.sources.contents)
     return (
         "unsure" if declared else "no",
         "reads constant memory, but no variable that the sources declare there",

@@ -1,24 +1,18 @@
 """What a rule sees of one overlay: its build, its folder, and the build that it is measured against."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 from gpt2_prof.source import Code
+from gpt2_prof.source.lexer import tokens, words
 from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workspace.sources import Sources
-
-COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-
-
-def _blanked(source: str) -> str:
-    """Without comments and strings, but with every line where it was."""
-    return COMMENT_OR_STRING.sub(lambda match: " " + "\n" * match[0].count("\n"), source)
 
 
 class Compiled(Protocol):
@@ -43,14 +37,18 @@ class Inspection:
     def before(self) -> "Inspection | None":
         return Inspection(self.earlier[0], self.folder) if self.earlier else None
 
-    @cached_property
-    def texts(self) -> dict[str, str]:
-        """Of all the build's files, by staged name, without comments and strings."""
-        return {name: _blanked(self.build.sources.text(name)) for name in self.build.sources.contents}
+    @property
+    def code(self) -> Code:
+        return self.build.sources.code
+
+    def words_in(self, files: Iterable[str]) -> set[str]:
+        return {word for name in files for word in words(self.build.sources.text(name))}
 
     @cached_property
-    def code(self) -> Code:
-        return Code({name: self.build.sources.text(name) for name in self.texts})
+    def edited(self) -> list[str]:
+        """The overlay's files that differ from those of every earlier build."""
+        changed = [self.build.sources.changed_from(build.sources) for build in self.earlier]
+        return [name for name in self.files if all(name in names for names in changed)]
 
     @cached_property
     def files(self) -> list[str]:
@@ -63,9 +61,7 @@ class Inspection:
         program, sources = self.build.program, self.build.sources
         old = {kernel.digest for build in self.earlier for kernel in build.program.running.kernels}
         outlines = {kernel.outline for build in self.earlier for kernel in build.program.running.kernels}
-        edited = [n for n in self.files if all(n in sources.changed_from(b.sources) for b in self.earlier)]
-        own = set(re.findall(r"\w+", " ".join(self.texts[name] for name in edited)))
-        anyones = set(re.findall(r"\w+", " ".join(self.texts.values())))
+        own, anyones = self.words_in(self.edited), self.words_in(sources.contents)
         alone = len(sources.variant.overlays) == 1 and bool(self.earlier)
 
         def is_its_work(kernel: Kernel) -> bool:
@@ -88,15 +84,11 @@ class Inspection:
         gone = (one for op in ops for one in old.ops[op].kernels if one.name not in kept)
         return [one for one in gone if traits(one).multiplies == traits(kernel).multiplies]
 
-    def added(self, pattern: str) -> int:
-        """How many more matches the overlay's files have than the files that they replace."""
-        before = self.before.texts if self.before else {}
-        counts = (
-            len(re.findall(pattern, self.texts[name])) - len(re.findall(pattern, before.get(name, "")))
-            for name in self.files
-        )
-        return sum(max(0, count) for count in counts)
+    def adds(self, count: Callable[[Sequence[str]], int]) -> bool:
+        """Whether `count` finds more in the tokens of one of its files than in the file that it replaces."""
+        now, before = self.build.sources.texts, self.earlier[0].sources.texts if self.earlier else {}
+        return any(count(tokens(now[name])) > count(tokens(before.get(name, ""))) for name in self.files)
 
-    def mentions(self, pattern: str) -> bool:
-        """In the overlay's files, comments included, and in any case."""
+    def hints_at(self, pattern: str) -> bool:
+        """Whether the names or comments in the overlay's files have these words, in any case."""
         return any(re.search(pattern, self.build.sources.text(name), re.IGNORECASE) for name in self.files)

@@ -6,6 +6,7 @@ from gpt2_prof.core.metrics import MATRIX_LOADS, SHARED_WAVEFRONTS, TENSOR_PIPE
 from gpt2_prof.core.units import large_count, percent, times
 from gpt2_prof.core.words import sentences
 from gpt2_prof.ops import PRODUCTS
+from gpt2_prof.source.lexer import includes
 from gpt2_prof.techniques.cutlass import is_device_gemm
 from gpt2_prof.techniques.effects import outcome, shifted, where
 from gpt2_prof.techniques.inspection import Inspection
@@ -31,6 +32,11 @@ def _mma_shapes(kernel: Kernel) -> list[str]:
     return sorted(set(re.findall(r"m\d+n\d+k\d+", opcodes)))
 
 
+def _includes_cute(inspection: Inspection) -> bool:
+    texts = map(inspection.build.sources.text, inspection.files)
+    return any(name.startswith("cute/") for text in texts for name in includes(text))
+
+
 def _is_raw(inspection: Inspection, kernel: Kernel) -> Judgement:
     if is_device_gemm(kernel):
         return "no", "is one of CUTLASS's ready-made GEMMs"
@@ -38,13 +44,13 @@ def _is_raw(inspection: Inspection, kernel: Kernel) -> Judgement:
     has = f"has mma.sync {'/'.join(raw)} in {'/'.join(sorted(formats))}"
     if raw and any(opcode.startswith("ldmatrix") for opcode in kernel.opcodes):
         return "yes", f"{has}, and ldmatrix"
-    if raw and inspection.mentions(r"#\s*include\s*[<\"]cute/"):
+    if raw and _includes_cute(inspection):
         return "yes", f"{has}, and includes CuTe"
     if raw:
         return "unsure", f"{has}, but neither ldmatrix nor CuTe"
     if any(opcode.startswith("wgmma") for opcode in kernel.opcodes):
         return "unsure", "has wgmma, which the course's GPU lacks"
-    if traits(kernel).multiplies and inspection.mentions(r"#\s*include\s*[<\"]cute/"):
+    if traits(kernel).multiplies and _includes_cute(inspection):
         return "unsure", "includes CuTe, but has no mma.sync"
     return "no", "reaches the tensor cores through WMMA" if formats else "has no mma.sync"
 

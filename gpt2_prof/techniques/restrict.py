@@ -1,11 +1,10 @@
 """`__restrict__`: the promise that a kernel's pointers don't overlap."""
 
-import re
-
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_LOADS, INSTRUCTIONS, REGISTERS
 from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import first_few, listed, sentences
+from gpt2_prof.source.queries import RESTRICT
 from gpt2_prof.techniques.effects import fell, occupancy_shift, other_gain, outcome, shifted, sped_up, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique
@@ -15,23 +14,14 @@ IDEA = (
     "`__restrict__` promises that a kernel's pointers don't overlap, so the compiler may keep a value in a "
     "register across a store, and move loads ahead of one."
 )
-KEYWORD = r"\b__restrict(?:__)?\b"
-KERNEL_HEAD = re.compile(r"__global__[^;{]*\{")
-
-
-def _qualified(inspection: Inspection, name: str) -> int:
-    heads = (head for text in inspection.texts.values() for head in KERNEL_HEAD.findall(text))
-    return max((len(re.findall(KEYWORD, h)) for h in heads if re.search(rf"\b{name}\s*\(", h)), default=0)
 
 
 def _gains_qualifiers(inspection: Inspection, kernel: Kernel) -> bool:
-    before = inspection.before
-    if not any(re.search(rf"\b{kernel.name}\b", inspection.texts[name]) for name in inspection.files):
+    if kernel.name not in inspection.words_in(inspection.files):
         return False
-    had = (
-        max((_qualified(before, old.name) for old in inspection.replaced(kernel)), default=0) if before else 0
-    )
-    return _qualified(inspection, kernel.name) > had
+    before = inspection.before
+    had = [before.code.restricted_parameters(old.name) for old in inspection.replaced(kernel) if before]
+    return inspection.code.restricted_parameters(kernel.name) > max(had, default=0)
 
 
 def rule(inspection: Inspection) -> Judgement:
@@ -40,9 +30,11 @@ def rule(inspection: Inspection) -> Judgement:
         read_only = any(".nc" in opcode for kernel in kernels for opcode in kernel.opcodes)
         loads = ", and loads through the read-only path" * read_only
         return "yes", f"{first_few(sorted({k.name for k in kernels}))}: has __restrict__ parameters{loads}"
-    if inspection.added(KEYWORD):
+    if inspection.adds(lambda tokens: sum(token in RESTRICT for token in tokens)):
         return "unsure", "__restrict__ was added, but not to the parameters of a kernel that runs"
-    if inspection.added(r"(?i)restrict"):
+    if inspection.adds(
+        lambda tokens: sum("restrict" in name.lower() for name in filter(str.isidentifier, tokens))
+    ):
         return "unsure", "__restrict__ may have been added through a macro"
     return "no", "no __restrict__ was added"
 

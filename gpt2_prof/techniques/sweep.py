@@ -7,6 +7,7 @@ from pathlib import Path
 from gpt2_prof.core.metrics import GRID_SIZE, OCCUPANCY, REGISTERS
 from gpt2_prof.core.units import size
 from gpt2_prof.core.words import capital, counted, first_few, listed, named, sentences
+from gpt2_prof.source.constants import constants_in
 from gpt2_prof.techniques.effects import occupancy_shift, outcome, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, moved
@@ -15,11 +16,6 @@ from gpt2_prof.workspace.sources import is_file
 SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".slurm", ".sbatch", ".ipynb"}
 MOST_READ = 1 << 20
 LOOP = re.compile(r"^[^#\n]*(?:\b(?:for|while)\b|gpt2prof sweep|tune_kernel)|^#SBATCH\s+(?:--array|-a)", re.M)
-SETTING = re.compile(
-    r"^[ \t]*(?:#[ \t]*define[ \t]+|[\w \t]*\bconst(?:expr)? [\w \t]*?)(\w+)[ \t=]+(\d+)"
-    r"[ \t]*(?:[;,\r]|/[/*]|$)",  # a plain number, and not the start of an expression
-    re.M,
-)
 
 
 def _script(path: Path) -> str | None:
@@ -53,7 +49,12 @@ def rule(inspection: Inspection) -> Judgement:
 def _settings(evidence: Evidence) -> str | None:
     change, sources = evidence.changes[-1], evidence.results.sources
     before, after = (
-        {name: value for file in change.edited for name, value in SETTING.findall(texts.get(file, ""))}
+        {
+            name: value
+            for file in change.edited
+            for name, value, is_default in constants_in(texts.get(file, ""))
+            if value.isdigit() and not is_default
+        }
         for texts in (sources[change.before.variant].texts, sources[change.after.variant].texts)
     )
     changed = [

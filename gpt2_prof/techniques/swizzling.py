@@ -3,6 +3,7 @@
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.core.metrics import INSTRUCTIONS
 from gpt2_prof.core.units import large_count, size
+from gpt2_prof.source.lexer import masked
 from gpt2_prof.techniques import padding
 from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_paragraph
 from gpt2_prof.techniques.effects import shifted
@@ -24,7 +25,9 @@ def _swizzles(inspection: Inspection, kernel: Kernel) -> Judgement:
     if not Indexing(kernel).xors_shared_addresses:
         return "unsure", "no XOR goes into a shared address, and no other permutation is recognised"
     # The compiler makes XORs of its own, and a butterfly reduction finds its partner with one.
-    written = any("^" in text or "Swizzle" in text for text in inspection.texts.values())
+    written = any(
+        "^" in code or "Swizzle" in code for code in map(masked, inspection.build.sources.texts.values())
+    )
     if written and traits(kernel).reduction != "shared memory":
         return "yes", "permutes its shared addresses with an XOR"
     return "unsure", "an XOR goes into a shared address, but perhaps not as a swizzle"

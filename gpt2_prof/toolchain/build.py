@@ -25,11 +25,7 @@ from gpt2_prof.toolchain.targets import for_torch, newer_gpu_needed
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import SOURCE_SUFFIXES, Sources
 
-# The code whose changes can change a build.
-RECIPE = [
-    *(PACKAGE / "toolchain" / name for name in ("compile.py", "instrument.py", "isolation.py")),
-    PACKAGE / "workspace" / "model_code.py",
-]
+RECIPE = PACKAGE / "toolchain" / "compile.py"  # a change to it can change a build
 MOST_BUILDS = 12  # at once; each takes over 1 GB
 EXPANDED_BY_NVCC = '$"`'  # it hands each path to a shell, in double quotes
 NOT_IN_CACHE = EXPANDED_BY_NVCC + ":|\n\r"  # torch leaves these unescaped in its ninja file
@@ -144,7 +140,8 @@ class Build:
 def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
     outside = (p for folder in options.include for p in folder.rglob("*") if p.suffix in SOURCE_SUFFIXES)
     stamps = sorted((str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in outside if p.is_file())
-    own = [generated_files(shim, sources), *(p.read_bytes() for p in (*sorted(SHIMS.glob("*.h")), *RECIPE))]
+    own = [generated_files(shim, sources), instrumented_model(sources, Path())]
+    own += [path.read_bytes() for path in (*sorted(SHIMS.glob("*.h")), RECIPE)]
     compilers = [os.environ.get(name) for name in ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
     flags = options.flags_for(sources)
     return digest_of(sources.digest, sources.search, options, flags, stamps, own, compilers)[:20]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.ops.op import Op
+from gpt2_prof.source.lexer import called_names
 from gpt2_prof.toolchain.objects import HostObject
 from gpt2_prof.toolchain.ptx import Kernel, read_kernels, without_prefix
 from gpt2_prof.toolchain.traits import traits
@@ -80,7 +81,8 @@ class Program:
         self.ops = {name: self._reach(self._roots(op)) for name, op in MODEL_OPS.items()}
         self.forward = self._reach(["gpt2prof_forward"])
         entries = ["gpt2prof_pass", *(op.symbol for op in MODEL_OPS.values())]
-        entries += re.findall(r"(gpt2prof_\w+)\(", "".join(one.entry_points for one in WORKLOADS.values()))
+        called = called_names("\n".join(workload.entry_points for workload in WORKLOADS.values()))
+        entries += [name for name in called if name.startswith("gpt2prof_")]
         self.running = self._reach(entries)
         initialisers = [name for name in self._host.symbols if name.startswith("_GLOBAL__sub_I")]
         self.whole = self._reach([*entries, "gpt2prof_open", "gpt2prof_close", *initialisers])

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError, Variant
 from gpt2_prof.ops import REQUIRED_OPS
-from gpt2_prof.source import Code
-from gpt2_prof.source.c_text import COMMENT
+from gpt2_prof.source.lexer import tokens
 from gpt2_prof.workspace.detection import HEADERS
 from gpt2_prof.workspace.sources import is_file, source_text
 from gpt2_prof.workspace.variants import Workspace
@@ -20,6 +19,7 @@ NAMED_AS_PLAIN = re.compile(
 )
 NAMED_AS_BACKUP = re.compile(r"back.?up|(?<![a-z])(?:bak|old)(?![a-z])")
 OVERLAY = re.compile(r"kernels_(?:req|op)_\d+")
+# These match a token. Inline PTX is in a string.
 NOT_PLAIN = re.compile(r"\bcublas\w*(?:[Gg]emm|Matmul)|\bmma_sync\b|\bmma\.sync\b|\bwgmma\b")
 TUNED = re.compile(rf"{NOT_PLAIN.pattern}|\b__shared__\b|\b__shfl")
 
@@ -39,10 +39,9 @@ class KernelFolder:
     @classmethod
     def read(cls, root: Path, name: str) -> "KernelFolder":
         paths = (root / name / header for header in HEADERS)
-        texts = [COMMENT.sub("", source_text(path.read_bytes())) for path in paths if is_file(path)]
-        return cls(
-            name, not any(map(NOT_PLAIN.search, texts)), sum(bool(TUNED.search(text)) for text in texts)
-        )
+        files = [set(tokens(source_text(path.read_bytes()))) for path in paths if is_file(path)]
+        is_plain = not any(NOT_PLAIN.search(token) for file in files for token in file)
+        return cls(name, is_plain, sum(any(map(TUNED.search, file)) for file in files))
 
     def is_named(self, *patterns: re.Pattern[str]) -> bool:
         return any(pattern.search(self.name.lower()) for pattern in patterns)
@@ -51,8 +50,7 @@ class KernelFolder:
 def _runs_on_the_gpu(root: Path, folder: Path) -> bool:
     """Whether every op launches a kernel or calls cuBLAS. CPU code and unfilled stubs do neither."""
     with suppress(InputError, OSError):
-        sources = Workspace(root, folder).sources(Variant())
-        code = Code({name: sources.text(name) for name in sources.contents})
+        code = Workspace(root, folder).sources(Variant()).code
         return all(
             code.launches(op.function)
             or any(call.name.startswith("cublas") for call in code.calls(op.function))

@@ -11,7 +11,8 @@ from pathlib import Path
 from gpt2_prof.core import InputError, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.ops.op import Op
-from gpt2_prof.workspace.model_code import INCLUDE, ModelCode
+from gpt2_prof.source.queries import Code
+from gpt2_prof.workspace.model_code import ModelCode
 
 SOURCE_SUFFIXES = {".cuh", ".cu", ".h", ".hpp", ".hh", ".hxx", ".c", ".cc", ".cpp", ".inc", ".inl", ".tpp"}
 MAX_FILES, MAX_BYTES = 5000, 64 << 20
@@ -39,13 +40,21 @@ class Sources:
     def size(self) -> int:
         return sum(map(len, self.contents.values()))
 
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return {name: source_text(data) for name, data in self.contents.items()}
+
     def text(self, name: str) -> str:
-        """Empty for a file that the variant does not have."""
-        return source_text(self.contents.get(name, b""))
+        """Return a file's text, which is empty if the variant does not have it."""
+        return self.texts.get(name, "")
+
+    @cached_property
+    def code(self) -> Code:
+        return Code(self.texts)
 
     @cached_property
     def model(self) -> ModelCode:
-        return ModelCode({name: self.text(name) for name in self.contents})
+        return ModelCode(self.texts)
 
     def defines(self, op: Op) -> bool:
         """Whether the op can be called alone. A gpt2.cuh may drop a required one, or change it."""
@@ -75,10 +84,6 @@ class Sources:
 def source_text(source: bytes) -> str:
     """A source as the compiler reads it, which is always as UTF-8. Other bytes survive encoding it again."""
     return source.decode("utf-8-sig", "surrogateescape")
-
-
-def includes(source: str) -> list[str]:
-    return INCLUDE.findall(source)
 
 
 def is_outside(name: str) -> bool:

@@ -1,18 +1,16 @@
 """Finding a team's `#define`s and constants, and giving them other values in a copy of the sources."""
 
 import difflib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import listed
-from gpt2_prof.source.constants import Meaning, Mention, mentions_of
+from gpt2_prof.source.constants import Meaning, Mention, constants_in, mentions_of
 from gpt2_prof.source.definitions import SourceIndex
+from gpt2_prof.source.edits import Replacement, replaced
 from gpt2_prof.workspace.sources import Sources
-
-LIKELY_CONSTANT = re.compile(r"(?<=define )\w+|\b\w+(?= ?[={])")  # good enough for a suggestion
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def find_tunable(sources: Sources, name: str, file: str = "") -> Tunable:
             f"write it as `constexpr int {name} = VALUE;` or as a #define, and sweep that"
         )
     if not mentions:
-        names = {word for text in texts.values() for word in LIKELY_CONSTANT.findall(text)}
+        names = {constant.name for text in texts.values() for constant in constants_in(text)}
         near = difflib.get_close_matches(name.upper(), sorted(names - {name}))
         remedy = f"did you mean {listed(near, 'or')}?" if near else "name one of its #defines or constexprs"
         raise InputError(f"{file or sources.variant.name} never mentions {name}; {remedy}")
@@ -59,15 +57,14 @@ def find_tunable(sources: Sources, name: str, file: str = "") -> Tunable:
 
 def with_values(sources: Sources, values: Mapping[str, str], tunables: Sequence[Tunable]) -> Sources:
     """Every line keeps its number, so that a compiler's error points into the team's own file."""
-    texts: dict[str, str] = {}
-    edits = [(definition, values[tunable.name]) for tunable in tunables for definition in tunable.definitions]
-    for old, value in sorted(edits, key=lambda edit: -edit[0].start):
-        text = texts.get(old.file) or sources.text(old.file)
-        breaks = " \\\n" * text.count("\n", old.start, old.end)
-        gap = "" if old.value else " "
-        texts[old.file] = text[: old.start] + gap + breaks + value + text[old.end :]
+    edits: dict[str, list[Replacement]] = {}
+    for tunable in tunables:
+        for old in tunable.definitions:
+            value = values[tunable.name] if old.value else f" {values[tunable.name]}"
+            edits.setdefault(old.file, []).append(Replacement(old.start, old.end, value))
     contents = sources.contents | {
-        name: text.encode(errors="surrogateescape") for name, text in texts.items()
+        name: replaced(sources.text(name), own).encode(errors="surrogateescape")
+        for name, own in edits.items()
     }
     macros = tuple((tunable.name, values[tunable.name]) for tunable in tunables if not tunable.definitions)
     return replace(sources, contents=contents, variant=replace(sources.variant, macros=macros))

@@ -11,15 +11,14 @@ from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.variant import course_order
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
+from gpt2_prof.source.lexer import includes, includes_by_macro
 from gpt2_prof.workspace.detection import named_workspace, own_workspace
 from gpt2_prof.workspace.makefile import include_folders
-from gpt2_prof.workspace.model_code import MACRO_INCLUDE
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import (
     MAX_BYTES,
     MAX_FILES,
     Sources,
-    includes,
     is_file,
     is_outside,
     source_files,
@@ -115,7 +114,7 @@ class Workspace:
                 raise InputError(f"{variant.name} includes over {MAX_FILES} files or 64 MB; include less")
             found[name] = origin.read_bytes()
             text = source_text(found[name])
-            if not is_outside(name) and MACRO_INCLUDE.search(text):  # the macro could name any kernel file
+            if not is_outside(name) and includes_by_macro(text):  # the macro could name any kernel file
                 pending += [f"kernels/{f}" for folder in self._copied(overlays) for f in source_files(folder)]
             beside = str(Path(name).parent)
             for included in includes(text):

@@ -1,6 +1,5 @@
 """The team's files, each once, with the counters of the ops that ran its lines."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,9 +14,9 @@ from gpt2_prof.core.words import counted
 from gpt2_prof.ops import label
 from gpt2_prof.report.interactive.cases import Case, telling_counters
 from gpt2_prof.report.interactive.line_counts import LineCount, LineCounts, line_counts
+from gpt2_prof.source.lexer import comment_spans
 
 MAX_CHARACTERS, MAX_LINES = 1_000_000, 20_000  # of all files together; a vendored library can be far larger
-STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n]){0,500}"|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOTALL)
 
 
 class Piece(NamedTuple):
@@ -59,9 +58,9 @@ class SourceFile:
     @cached_property
     def lines(self) -> list[list[Piece]]:
         text, pieces, done = self.text.replace("\r", "").removesuffix("\n"), [], 0
-        for comment in (match for match in STRING_OR_COMMENT.finditer(text) if match[1]):
-            pieces += [Piece(text[done : comment.start()], False), Piece(comment[1], True)]
-            done = comment.end()
+        for start, end in comment_spans(text):
+            pieces += [Piece(text[done:start], False), Piece(text[start:end], True)]
+            done = end
         lines: list[list[Piece]] = [[]]
         for piece in (*pieces, Piece(text[done:], False)):
             first, *rest = (piece._replace(text=part) for part in piece.text.split("\n"))
