@@ -99,6 +99,7 @@ def test_a_failed_build_keeps_its_errors_when_another_of_the_same_sources_begins
     failed = build_variants(workspace, ["baseline"])["baseline"]
     shutil.rmtree(failed.folder)
     assert "half done" in failed.errors[0]
+    assert failed.error_place == ("kernels/gelu.cuh", failed.sources.text("kernels/gelu.cuh").count("\n"))
 
 
 @pytest.mark.nvcc

@@ -1,5 +1,6 @@
 """macOS and Windows, simulated: see other_system.py."""
 
+import errno
 import json
 import shutil
 import sqlite3
@@ -126,4 +127,7 @@ def test_sqlite_takes_the_uri_of_a_network_share(tmp_path):
 
 
 def test_a_report_that_is_open_in_a_viewer_gets_its_own_remedy():
-    assert "close the program" in str(WriteFailed("report.pdf", "Access is denied"))
+    error = PermissionError(errno.EACCES, "Zugriff verweigert")
+    assert "make its folder writable" in str(WriteFailed("report.pdf", error))
+    error.winerror = 5
+    assert "close the program" in str(WriteFailed("report.pdf", error))

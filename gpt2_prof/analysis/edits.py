@@ -43,7 +43,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _has_hash(data: bytes, digest: str) -> bool:
-    """With either kind of line ending, since git changes those between a cluster and a laptop."""
+    """Whether the data has this hash with either kind of line ending, which git may have changed."""
     unix = data.replace(b"\r\n", b"\n")
     return any(sha256(form).hexdigest() == digest for form in (data, unix, unix.replace(b"\n", b"\r\n")))
 
@@ -64,7 +64,10 @@ def _edits_of(record: VariantRecord, source: TeamSource, root: Path) -> Iterator
 
 
 def edits_since(run: RunFolder, results: Results, project: Project) -> Edits:
-    """In the workspace at hand, or else in the one that holds the run. A run that ships with us has none."""
+    """Return the edits in the workspace at hand, or else in the one that holds the run.
+
+    A run that ships with gpt2prof has none.
+    """
     holders = [run.path.parent.parent] if run.path.parent.name == project.runs_dir.name else []
     root = next(filter(is_workspace, [project.home, *holders]), None)
     if not root or results.manifest.bundled_kernels or run.is_shipped:

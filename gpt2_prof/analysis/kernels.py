@@ -32,7 +32,10 @@ FP32_NAME = re.compile("sgemm|ffma|simt")  # as cuBLAS names its kernels
 
 @dataclass(frozen=True)
 class KnownKernels:
-    """`facts` is empty for an import, and for a run of format 1, where names and the rules stand in."""
+    """A variant's kernels.
+
+    `facts` is empty for an import, and for a run of format 1, where names and the rules stand in.
+    """
 
     facts: Mapping[str, KernelFacts]
     formats: Sequence[str] = ()  # of the variant's tensor instructions, as the precision rule found them
@@ -40,8 +43,7 @@ class KnownKernels:
 
     @classmethod
     def of(cls, record: VariantRecord, rules: Sequence[RuleResult]) -> "KnownKernels":
-        said = (rule.message.partition(";")[0] for rule in rules if rule.rule == "precision")
-        formats = [name for text in said for name in re.findall(r"\b(?:TF32|FP16|BF16)\b", text)]
+        formats = [name for rule in rules if rule.rule == "precision" for name in rule.formats]
         only_fp32 = record.precision == "fp32" or (not record.precision and record.name == BASELINE)
         return cls(record.kernels, formats, only_fp32)
 
@@ -52,7 +54,7 @@ class KnownKernels:
         return self.facts[name].multiplies if name in self.facts else not name.startswith(NOT_KERNELS)
 
     def is_helper(self, name: str) -> bool:
-        """For a launch inside a matrix product."""
+        """Whether a launch inside a matrix product only prepares or finishes its data."""
         if name.startswith(NOT_KERNELS):
             return True
         if name in self.facts:
@@ -68,7 +70,7 @@ class KnownKernels:
     def arithmetic(
         self, kernel: KernelConfig, counters: Counters | None, beats_fp32: bool
     ) -> Arithmetic | None:
-        """Of a product, by the best evidence at hand."""
+        """Return the arithmetic of a matrix product's kernel, by the best evidence at hand."""
         named = self._tensor_format(kernel)
         if facts := self.facts.get(kernel.kernel):
             return (named or Arithmetic.TENSOR) if facts.tensor_formats else Arithmetic.FP32

@@ -19,11 +19,11 @@ class TeamSource:
         return Code(self.texts)
 
     def own(self, place: Place) -> Place:
-        """With the path of the team's own file, such as kernels_req_0/matmul.cuh."""
+        """Return the place with the path of the team's own file, such as kernels_req_0/matmul.cuh."""
         return Place(self.record.origins.get(place.file, place.file), place.line)
 
     def text(self, place: Place) -> str:
-        """Empty where the run lacks it."""
+        """Return the line at a place, or nothing if the run lacks it."""
         return "".join(self.texts.get(place.file, "").split("\n")[place.line - 1 : place.line]).strip()
 
     def is_inherited(self, place: Place) -> bool:

@@ -16,7 +16,7 @@ SYSTEMS = {"darwin": "macOS", "win32": "Windows"}
 
 
 def _print_what_is_here(system: str) -> None:
-    """In place of `doctor`'s table, of which nothing could be remedied here."""
+    """Print what this system has, in place of `doctor`'s table of things that it can't have."""
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project

@@ -24,13 +24,16 @@ def typed_path(text: str) -> Path:
 
 
 def sqlite_uri(absolute: PurePath) -> str:
-    """SQLite refuses a URI with a host, so the server of a Windows share goes into the path."""
+    """Return a path's URI.
+
+    SQLite refuses a URI with a host, so the server of a Windows share goes into the path.
+    """
     uri = absolute.as_uri()
     return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
 
 
 def cache_dir() -> Path:
-    """Builds and converted weights. Everything in it can be made again."""
+    """Return the folder of builds and converted weights. Everything in it can be made again."""
     if chosen := os.environ.get("GPT2PROF_CACHE"):
         return Path(chosen).resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "gpt2prof"
@@ -42,7 +45,7 @@ def decode(data: bytes, errors: str = "replace") -> str:
 
 
 def read_limited(path: Path, most_bytes: int, complaint: str) -> bytes:
-    """`complaint` follows the path in the error for a larger file."""
+    """Read a file of at most `most_bytes`. `complaint` follows the path in the error for a larger file."""
     if path.stat().st_size > most_bytes:
         raise InputError(f"{path} {complaint}")
     return path.read_bytes()

@@ -94,7 +94,7 @@ class HeadAndTail:
 
 
 def _copy_output(pipe: IO[bytes], write: Callable[[bytes], object], seconds: float) -> bool:
-    """For that long, or until the pipe is closed, in which case it returns False."""
+    """Pass a pipe's output to `write` for some seconds. Return False if the pipe closes before that."""
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0 and select.select([pipe], [], [], left)[0]:
         if not (data := os.read(pipe.fileno(), 1 << 16)):
@@ -104,7 +104,10 @@ def _copy_output(pipe: IO[bytes], write: Callable[[bytes], object], seconds: flo
 
 
 def _stop_group(child: subprocess.Popen[bytes]) -> None:
-    """One that still runs gets SIGTERM first, which ninja passes on to its compilers' own groups."""
+    """Kill a child's process group.
+
+    A child that still runs gets SIGTERM first, which ninja passes on to its compilers' own groups.
+    """
     with suppress(ProcessLookupError):
         try:
             if child.poll() is None:

@@ -19,7 +19,6 @@ MODEL_OPS = {name: op for name, op in OPS.items() if op.shim == "model" and op.p
 REQUIRED_OPS = {name: op for name, op in MODEL_OPS.items() if not op.optional}
 STANDALONE_OPS = {name: op for name, op in MODEL_OPS.items() if op.own_cases}  # no pass needs to call them
 HARD_SITES = {hard.name for op in OPS.values() for hard in op.hard_inputs}
-DIAGNOSES = {diagnosis for op in OPS.values() for diagnosis in op.diagnoses}
 
 OTHER = "other"  # what runs outside any op
 OP_OF_PART = {part.name: op for op in OPS.values() for part in op.parts}
@@ -50,7 +49,7 @@ def label(part: str) -> str:
 
 
 def short_label(part: str) -> str:
-    return label(part).removeprefix("attention ").removesuffix(" matmul")
+    return PARTS[part].short_label or label(part)
 
 
 def noun(part: str) -> str:

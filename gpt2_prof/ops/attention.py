@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
+from gpt2_prof.core.mistakes import Mistake
 from gpt2_prof.ops import hard_scores, softmax
 from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor
 
@@ -14,27 +15,30 @@ ZEROED_ATT = (
     "it is right only if its scratch buffers hold no NaN and `att` starts at zero, which the course does once"
 )
 UNSCALED, BY_HS, BY_C = (
-    f"the scores are {how}; the scale must be 1/sqrt(HS)"
+    Mistake(f"the scores are {how}", "the scale must be 1/sqrt(HS)")
     for how in ("not scaled", "divided by HS", "divided by sqrt(NH * HS)")
 )
-SEES_NEXT = "the mask is off by one, so each query also sees the next key; let query t see keys 0 to t"
-SCORES_LEFT = (
-    "the softmax leaves the raw scores above the diagonal, and PV reads them; zero them in the softmax, or "
-    "stop PV at the diagonal"
+SEES_NEXT = Mistake(
+    "the mask is off by one, so each query also sees the next key", "let query t see keys 0 to t"
 )
-OUTPUT_IN_ATT = (
-    "the heads' (B, T, C) output is kept in `att`, which is too small for it when T is less than the head "
-    "size; keep it in `inp`, which is free by then"
+SCORES_LEFT = Mistake(
+    "the softmax leaves the raw scores above the diagonal, and PV reads them",
+    "zero them in the softmax, or stop PV at the diagonal",
+)
+OUTPUT_IN_ATT = Mistake(
+    "the heads' (B, T, C) output is kept in `att`, which is too small for it when T is less than the head"
+    " size",
+    "keep it in `inp`, which is free by then",
 )
 
 
 def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
-    """(B, T, 3C) to Q, K and V of (B, NH, T, C/NH)."""
+    """Split a (B, T, 3C) tensor into Q, K and V of (B, NH, T, C/NH)."""
     return qkv.view(*qkv.shape[:2], 3, heads, -1).permute(2, 0, 3, 1, 4).unbind()
 
 
 def reference(qkv: Tensor, heads: int) -> Tensor:
-    """Written out step by step, so that the reference does not depend on a fused kernel."""
+    """Compute attention step by step, so that the reference does not depend on a fused kernel."""
     q, k, v = split_heads(qkv, heads)
     return _weighted(softmax.causal_softmax(q @ k.mT / math.sqrt(q.shape[-1])), v)
 
@@ -53,7 +57,7 @@ def mistakes(qkv: Tensor, heads: int) -> Mistakes:
         return _weighted(scores.softmax(-1), v.double())
 
     def with_scores_left() -> Iterator[Tensor]:
-        """Scaled or not, and read to the end of the diagonal's tile or of the row."""
+        """Yield the outputs if PV reads raw scores, scaled or not, to the end of a tile or of the row."""
         import torch
 
         right, future = attended(), (q.double() @ k.double().mT).triu_(1)
@@ -73,7 +77,7 @@ def mistakes(qkv: Tensor, heads: int) -> Mistakes:
 
 
 def attend_to(query: Tensor, keys: Tensor, values: Tensor, mask: "Tensor | float" = 0) -> Tensor:
-    """One query for each head, as (B, NH, 1, HS), to (B, 1, C)."""
+    """Return the (B, 1, C) output for one query in each head, given as (B, NH, 1, HS)."""
     weights = (query @ keys.mT).div_(math.sqrt(query.shape[-1])).add_(mask).softmax(-1)
     return (weights @ values).transpose(1, 2).flatten(2)
 
@@ -109,7 +113,7 @@ def problem(data: Operands) -> Problem:
         scratch={"inp": max(qkv.numel(), scores), "qkvr": qkv.numel(), "att": scores},
         overwritten={"inp": qkv},
         mistakes=mistakes(qkv, heads),
-        overruns={"att": lambda floats: OUTPUT_IN_ATT * (floats == shape.tokens * c - scores)},
+        overruns={"att": lambda floats: OUTPUT_IN_ATT if floats == shape.tokens * c - scores else ""},
         lenient_scratch=(COURSE_SCRATCH, ZEROED_ATT),
         peer=lambda: (Peer.of("torch", data.precision), calls),
     )
@@ -117,7 +121,15 @@ def problem(data: Operands) -> Problem:
 
 def _product(name: str, title: str) -> Part:
     label, noun = f"attention {title}", f"attention's {title}"
-    return Part(name, Group.ATTENTION_PRODUCTS, product_work, is_product=True, label=label, noun=noun)
+    return Part(
+        name,
+        Group.ATTENTION_PRODUCTS,
+        product_work,
+        is_product=True,
+        label=label,
+        noun=noun,
+        short_label=title,
+    )
 
 
 OP = Op(
@@ -134,5 +146,4 @@ OP = Op(
     cleared={"out": "B * T * C", "qkvr": "B * T * 3 * C"},
     more_shapes=(Shape(1, 99),),  # it has the partial tiles of 1x35, but is longer than a head is wide
     hard_inputs=hard_scores.hard_inputs(),
-    diagnoses=(UNSCALED, BY_HS, BY_C, SEES_NEXT, SCORES_LEFT, OUTPUT_IN_ATT, *hard_scores.DIAGNOSES),
 )

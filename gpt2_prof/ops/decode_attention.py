@@ -36,7 +36,7 @@ def reference(qkv: Tensor, heads: int) -> Tensor:
 
 
 def work(shape: Shape, model: ModelConfig) -> Work:
-    """The bytes are those of one layer's keys and values, in FP32."""
+    """Return a step's work. The bytes are those of one layer's keys and values, in FP32."""
     cached = 2 * shape.tokens * model.channels
     return Work(2 * cached, FLOAT * cached)
 

@@ -39,7 +39,9 @@ def _part(steps: Sequence[str], plain: Mapping[str, Part]) -> Part:
     label = " + ".join("GELU" if step == "gelu" else step for step in steps)
     multiplies = any(plain[step].is_product for step in steps)
     calls = partial(_occurrences, tuple(steps))
-    return Part("+".join(steps), group, work, calls, multiplies, label, f"the fused {label}", "gpt2.cuh")
+    return Part(
+        "+".join(steps), group, work, calls, multiplies, label, f"the fused {label}", header="gpt2.cuh"
+    )
 
 
 def _occurrences(steps: tuple[str, ...], model: ModelConfig) -> int:
@@ -48,7 +50,7 @@ def _occurrences(steps: tuple[str, ...], model: ModelConfig) -> int:
 
 
 def fused_parts(plain: Mapping[str, Part]) -> dict[str, Part]:
-    """One for each run of steps, named like fc+gelu."""
+    """Return a part for each sequence of neighbouring steps, named like fc+gelu."""
     whole = order(2)
     runs = (whole[at : at + n] for n in range(2, MOST_STEPS + 1) for at in range(len(whole) - n + 1))
     parts = [_part(steps, plain) for steps in dict.fromkeys(runs)]

@@ -1,14 +1,26 @@
 """GELU in its tanh form."""
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
-from gpt2_prof.ops.op import LAST_BLOCK, Buffers, Group, HardInput, Op, Operands, Part, Problem, Tensor
+from gpt2_prof.core.mistakes import Mistake
+from gpt2_prof.ops.op import (
+    LAST_BLOCK,
+    Buffers,
+    Group,
+    HardInput,
+    Mistakes,
+    Op,
+    Operands,
+    Part,
+    Problem,
+    Tensor,
+)
 
 LEAST, MOST = -32, 62  # the span of its inputs in GPT-2, on real text
 FORMULA = "use 0.5 x (1 + tanh(sqrt(2/π) (x + 0.044715 x³)))"
-ERF_FORM, SIGMOID_FORM = (f"it is GELU's {form} form; {FORMULA}" for form in ("erf", "sigmoid"))
-LARGE_INPUTS = (
-    "it goes wrong only on large inputs, which real text gives; clamp nothing, and call tanhf, since a "
-    "quotient of exponentials overflows"
+ERF_FORM, SIGMOID_FORM = (Mistake(f"it is GELU's {form} form", FORMULA) for form in ("erf", "sigmoid"))
+LARGE_INPUTS = Mistake(
+    "it goes wrong only on large inputs, which real text gives",
+    "clamp nothing, and call tanhf, since a quotient of exponentials overflows",
 )
 
 
@@ -25,7 +37,7 @@ def work(shape: Shape, model: ModelConfig) -> Work:
 
 def problem(data: Operands) -> Problem:
     inp = data.tensor("fc", data.shape.tokens, 4 * data.model.channels)
-    mistakes = {
+    mistakes: Mistakes = {
         ERF_FORM: lambda: inp * (1 + (inp.double() / 2**0.5).erf()) / 2,
         SIGMOID_FORM: lambda: inp * (1.702 * inp.double()).sigmoid(),
     }
@@ -48,5 +60,4 @@ OP = Op(
     problem,
     (Part("gelu", Group.ELEMENTWISE, work, label="GELU"),),
     hard_inputs=(HardInput("large values", _whole_span, LARGE_INPUTS), LAST_BLOCK),
-    diagnoses=(ERF_FORM, SIGMOID_FORM, LARGE_INPUTS),
 )

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from gpt2_prof.core.mistakes import Mistake
 from gpt2_prof.ops.op import LAST_BLOCK, Buffers, HardInput, Operands, Tensor, seeded_normal
 
 MODERATE, LARGE, VERY_NEGATIVE = 56, 112, -200
@@ -16,27 +17,29 @@ KEY_LEVEL = 32  # a key's first channel, where it carries an offset to the score
 LIMIT = 1e-2  # these inputs look for overflow and underflow, and the others judge precision
 
 LARGE_SCORES = "large scores"
-NO_MAXIMUM = (
-    "the softmax does not subtract the row's maximum, so exp overflows on scores above 88, which real text "
-    "gives; subtract the maximum before exp"
+NO_MAXIMUM = Mistake(
+    "the softmax does not subtract the row's maximum, so exp overflows on scores above 88, which real "
+    "text gives",
+    "subtract the maximum before exp",
 )
-MASKED_MAXIMUM = (
-    "the row's maximum includes masked scores, so the visible ones underflow; take the maximum over the "
-    "visible keys only"
+MASKED_MAXIMUM = Mistake(
+    "the row's maximum includes masked scores, so the visible ones underflow",
+    "take the maximum over the visible keys only",
 )
-UNSCALED_MAXIMUM = (
+UNSCALED_MAXIMUM = Mistake(
     "these scores are too small to overflow by themselves, so what is subtracted from them is not their "
-    "maximum; scale the scores and their maximum alike"
+    "maximum",
+    "scale the scores and their maximum alike",
 )
-WRONG_MAXIMUM = (
+WRONG_MAXIMUM = Mistake(
     "the softmax does not subtract the whole row's maximum, so exp fails on a high peak, which real text "
-    "gives; take the largest signed score over every visible key, thread and tile"
+    "gives",
+    "take the largest signed score over every visible key, thread and tile",
 )
-MAXIMUM_FROM_ZERO = (
-    "the maximum starts at zero or FLT_MIN, so a row of very negative scores underflows; start it at "
-    "-INFINITY"
+MAXIMUM_FROM_ZERO = Mistake(
+    "the maximum starts at zero or FLT_MIN, so a row of very negative scores underflows",
+    "start it at -INFINITY",
 )
-DIAGNOSES = (UNSCALED_MAXIMUM, NO_MAXIMUM, MASKED_MAXIMUM, WRONG_MAXIMUM, MAXIMUM_FROM_ZERO)
 
 Shaper = Callable[[Tensor, Tensor], None]  # changes Q and K, each (B, NH, T, HS), in place
 
@@ -47,7 +50,10 @@ def query_level(offset: float, head_size: int) -> int:
 
 
 def _qkv(shape_scores: Shaper, data: Operands) -> Buffers:
-    """Random signs give scores of unit spread. The first channel is left free for an offset."""
+    """Return Q, K and V for a hard input.
+
+    Random signs give scores of unit spread. The first channel is left free for an offset.
+    """
     sizes = data.shape.B, data.shape.T, 3, data.model.heads, data.model.channels // data.model.heads
     qkv = seeded_normal(*sizes)
     q, k, _ = qkv.permute(2, 0, 3, 1, 4)
@@ -86,9 +92,9 @@ def _peaked(behind: float, q: Tensor, k: Tensor) -> None:
 
 
 def hard_inputs(behind: float = math.inf) -> tuple[HardInput, ...]:
-    """For an attention in which a query sees that many keys before its own."""
+    """Return the hard inputs for an attention in which a query sees `behind` keys before its own."""
 
-    def scores(name: str, shape_scores: Shaper, cause: str, possible: bool = True) -> HardInput:
+    def scores(name: str, shape_scores: Shaper, cause: Mistake, possible: bool = True) -> HardInput:
         return HardInput(name, partial(_qkv, shape_scores), cause, LIMIT, possible, also_long=True)
 
     return (

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
+from gpt2_prof.core.mistakes import Mistake
 from gpt2_prof.ops.op import (
     LAST_BLOCK,
     Buffers,
@@ -20,11 +21,13 @@ from gpt2_prof.ops.op import (
 
 EPSILON = 1e-5
 FORMULA = "divide by sqrt(variance + 1e-5)"
-SMALL_EPSILON, LARGE_EPSILON = (f"its epsilon is {how}; {FORMULA}" for how in ("too small", "too large"))
-EPSILON_OUTSIDE = f"its epsilon is added after the square root; {FORMULA}"
-UNBIASED = "its variance is divided by C - 1; divide by C"
-ONE_PASS = (
-    "a large mean cancels the variance, as it does in E[x²] - E[x]²; sum the squares of x - mean instead"
+SMALL_EPSILON, LARGE_EPSILON = (
+    Mistake(f"its epsilon is {how}", FORMULA) for how in ("too small", "too large")
+)
+EPSILON_OUTSIDE = Mistake("its epsilon is added after the square root", FORMULA)
+UNBIASED = Mistake("its variance is divided by C - 1", "divide by C")
+ONE_PASS = Mistake(
+    "a large mean cancels the variance, as it does in E[x²] - E[x]²", "sum the squares of x - mean instead"
 )
 
 
@@ -77,7 +80,10 @@ def _embeddings(data: Operands) -> Buffers:
 
 
 def _rows(mean: float, deviation: float, data: Operands) -> Buffers:
-    """Not the model's rows: their outliers bring a correct FP32 sum near the limit for a large mean."""
+    """Return random rows with this mean and deviation.
+
+    The model's own rows have outliers, which bring a correct FP32 sum near the limit for a large mean.
+    """
     rows = seeded_normal(data.shape.tokens, data.model.channels).to(data.device).double()
     return {"residual": reference(rows, rows.new_ones(rows.shape[-1]), 0 * rows[0]) * deviation + mean}
 
@@ -94,5 +100,4 @@ OP = Op(
         HardInput("a tiny variance", partial(_rows, 0, 1e-4), possible=False),
         HardInput("a large mean", partial(_rows, 1000, 1), ONE_PASS, limit=1e-2, possible=False),
     ),
-    diagnoses=(SMALL_EPSILON, LARGE_EPSILON, EPSILON_OUTSIDE, UNBIASED, ONE_PASS),
 )

@@ -7,6 +7,7 @@ from functools import partial
 
 from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
 from gpt2_prof.core.library import Call
+from gpt2_prof.core.mistakes import Mistake
 from gpt2_prof.ops import hard_scores
 from gpt2_prof.ops.attention import BY_C, BY_HS, UNSCALED, split_heads
 from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor, seeded_normal
@@ -22,21 +23,23 @@ OTHER_HEADS = {"5 heads of 32": (5, 32), "3 heads of 16": (3, 16)}
 OTHER_HEADS_SHAPE = Shape(2, 300)
 
 KEYS = "query t must see keys max(0, t - 128) to t, which is 129 keys"
-TOO_FEW, TOO_MANY = (f"the window holds {keys} keys; {KEYS}" for keys in (WINDOW, WINDOW + 2))
-NO_WINDOW = f"there is no window, so this is full attention; {KEYS}"
-NO_MASK = f"the causal mask is lost; {KEYS}"
-NO_MASK_AHEAD = f"the window has a start but no end, so the causal mask is lost; {KEYS}"
-BOTH_SIDES = f"the window reaches to both sides, so the causal mask is lost; {KEYS}"
-BY_8 = "the scores are divided by 8 whatever HS is; the scale must be 1/sqrt(HS)"
-NO_ROOM = "`inp` has no spare room for scores, unlike attention_forward's; keep the scores in shared memory"
-NARROW_TYPE = "it rounds to TF32 or FP16, or approximates coarsely; compute in FP32 throughout"
-FIXED_HEADS = (
-    "NH or HS is taken as fixed, since it is right with the model's heads; use the arguments for both"
+TOO_FEW, TOO_MANY = (Mistake(f"the window holds {keys} keys", KEYS) for keys in (WINDOW, WINDOW + 2))
+NO_WINDOW = Mistake("there is no window, so this is full attention", KEYS)
+NO_MASK = Mistake("the causal mask is lost", KEYS)
+NO_MASK_AHEAD = Mistake("the window has a start but no end, so the causal mask is lost", KEYS)
+BOTH_SIDES = Mistake("the window reaches to both sides, so the causal mask is lost", KEYS)
+BY_8 = Mistake("the scores are divided by 8 whatever HS is", "the scale must be 1/sqrt(HS)")
+NO_ROOM = Mistake(
+    "`inp` has no spare room for scores, unlike attention_forward's", "keep the scores in shared memory"
+)
+NARROW_TYPE = Mistake("it rounds to TF32 or FP16, or approximates coarsely", "compute in FP32 throughout")
+FIXED_HEADS = Mistake(
+    "NH or HS is taken as fixed, since it is right with the model's heads", "use the arguments for both"
 )
 
 
 def visible(queries: Tensor, keys: Tensor, behind: float = WINDOW, ahead: float = 0) -> Tensor:
-    """For each of these positions, which of those it sees."""
+    """Return, for each query's position, which of the keys' positions it sees."""
     distance = queries.unsqueeze(-1) - keys.unsqueeze(-2)
     return (distance <= behind) & (distance >= -ahead)
 
@@ -49,7 +52,10 @@ def reference(
     divisor: float | None = None,
     keeps_first: bool = False,
 ) -> Tensor:
-    """With the defaults it is the course's definition. `keeps_first` lets every query see key 0 as well."""
+    """Compute windowed attention.
+
+    With the defaults it is the course's definition. `keeps_first` lets every query see key 0 as well.
+    """
     import torch
 
     q, k, v = split_heads(qkv, heads)
@@ -61,7 +67,7 @@ def reference(
 
 
 def mistakes(qkv: Tensor, heads: int) -> Mistakes:
-    """Of several that give the same output, the last is named."""
+    """Return the outputs of known mistakes. Of several that give the same output, the last is named."""
     size = qkv.shape[-1] // 3 // heads
 
     def wrong(behind: float = WINDOW, ahead: float = 0, divisor: float | None = None) -> Callable[[], Tensor]:
@@ -82,7 +88,7 @@ def mistakes(qkv: Tensor, heads: int) -> Mistakes:
 
 
 def visible_scores(length: int) -> int:
-    """In one head of one sequence."""
+    """Count the scores within the window, in one head of one sequence."""
     growing = min(length, WINDOW + 1)
     return growing * (growing + 1) // 2 + (length - growing) * (WINDOW + 1)
 
@@ -148,5 +154,4 @@ OP = Op(
     function_name="local_attention_forward_gpu",
     own_cases=own_cases,
     hard_inputs=hard_scores.hard_inputs(behind=WINDOW),
-    diagnoses=(TOO_FEW, TOO_MANY, NO_WINDOW, NO_MASK, NO_MASK_AHEAD, BOTH_SIDES, BY_8, NO_ROOM, NARROW_TYPE),
 )

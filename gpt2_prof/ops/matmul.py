@@ -17,7 +17,10 @@ def work(d: Dims) -> Work:
 
 
 def operands(data: Operands, d: Dims) -> tuple[Tensor, Tensor]:
-    """Random weights are scaled so that the outputs have the same size at any K."""
+    """Return the input and the weight.
+
+    Random weights are scaled so that the outputs have the same size at any K.
+    """
     weight = "wte" if data.site == "logits" else f"{data.site}w"
     inp = data.tensor(INPUT_OF_SITE.get(data.site, "inp"), d.M, d.K)
     return inp, data.tensor(weight, d.N, d.K, scale=0.5 / math.sqrt(d.K))
@@ -48,7 +51,16 @@ def _part(site: str) -> Part:
     def calls(model: ModelConfig) -> int:
         return 1 if site == "logits" else model.layers
 
-    return Part(site, Group.MATMULS, work_at, calls, True, label=f"{site} matmul", noun=f"the {site} matmul")
+    return Part(
+        site,
+        Group.MATMULS,
+        work_at,
+        calls,
+        True,
+        label=f"{site} matmul",
+        noun=f"the {site} matmul",
+        short_label=site,
+    )
 
 
 OP = Op(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpt2_prof.core import Dims, Limits, ModelConfig, Peer, Precision, Shape, Size, Work
 from gpt2_prof.core.library import Call, Library
+from gpt2_prof.core.mistakes import Cause
 from gpt2_prof.source.signatures import defines
 
 if TYPE_CHECKING:
@@ -16,12 +17,13 @@ else:
     Tensor = Any  # the analysis reads the ops too, and must not import torch
 
 Buffers = Mapping[str, Tensor]
-Mistakes = Mapping[str, Callable[[], Tensor | Iterator[Tensor]]]  # what known bugs would output, in each form
+# What each known bug would output, in each of its forms.
+Mistakes = Mapping[Cause, Callable[[], Tensor | Iterator[Tensor]]]
 Launcher = Callable[[Library, Buffers, ExitStack], Call]
 
 
 def seeded_normal(*sizes: int) -> Tensor:
-    """Drawn on the CPU, so that every GPU gets the same values."""
+    """Return normal random values, drawn on the CPU so that every GPU gets the same ones."""
     import torch
 
     return torch.randn(sizes, generator=torch.Generator().manual_seed(0))
@@ -29,7 +31,10 @@ def seeded_normal(*sizes: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Operands:
-    """`verify` gives an op the tensors of the model's first block. `bench` gives it random ones."""
+    """The data for one call of an op.
+
+    `verify` gives an op the tensors of the model's first block. `bench` gives it random ones.
+    """
 
     model: ModelConfig
     size: Size
@@ -68,7 +73,10 @@ class Operands:
 
 @dataclass(frozen=True)
 class Problem:
-    """Arguments go by their parameters' names. The verifier supplies `out`, and guards every buffer."""
+    """One call of an op, and its right answer.
+
+    Arguments go by their parameters' names. The verifier supplies `out`, and guards every buffer.
+    """
 
     expected: Tensor  # in float64; each row along the last dimension is judged by itself
     work: Work
@@ -82,9 +90,9 @@ class Problem:
     # The scratch values that the course's model provides, and the warning for a kernel that needs them.
     lenient_scratch: tuple[Mapping[str, float], str] | None = None
     # The error that the course allows each value, if it has such a limit, and the likely cause of a miss.
-    strict_limit: tuple[Tensor, str] | None = None
+    strict_limit: tuple[Tensor, Cause] | None = None
     # For a buffer, the likely cause of a write of so many floats past its end, or nothing.
-    overruns: Mapping[str, Callable[[int], str]] = field(default_factory=dict)
+    overruns: Mapping[str, Callable[[int], Cause]] = field(default_factory=dict)
     half_limits: Limits | None = None  # set if `out` is FP16
     # A peer and the ways to call it, of which the fastest counts. By default, a copy of as many bytes.
     peer: Callable[[], tuple[Peer, Mapping[str, Call]]] | None = None
@@ -97,7 +105,7 @@ class HardInput:
 
     name: str  # the `site` of its checks
     tensors: Callable[[Operands], Buffers] = lambda _: {}  # in place of the model's own, by name
-    cause: str = ""  # what it means to be wrong on this, yet right on the op's earlier inputs
+    cause: Cause = ""  # what it means to be wrong on this, yet right on the op's earlier inputs
     limit: float = 0  # on a row's relative error, if the usual one is too tight
     possible: bool = True  # if the model can never produce it, a wrong result is only a warning
     also_long: bool = False  # it is tried at the longest sequence as well as at the first shape
@@ -130,6 +138,7 @@ class Part:
     is_product: bool = False  # a matrix product, which may use tensor cores
     label: str = ""  # in a table or chart; by default, the name
     noun: str = ""  # in a sentence; by default, the label
+    short_label: str = ""  # where the group is clear; by default, the label
     header: str = ""  # the file with its kernels; by default, its op's
 
 
@@ -153,8 +162,6 @@ class Op:
     own_cases: Callable[[ModelConfig], list[tuple[str, Shape]]] | None = None
     more_shapes: tuple[Shape, ...] = ()  # verified besides the run's, to tell two causes apart
     hard_inputs: tuple[HardInput, ...] = ()  # tried in this order, until one fails
-    # Its causes that come with a remedy, after a semicolon. Other cases have nothing to add to them.
-    diagnoses: tuple[str, ...] = ()
 
     @property
     def function(self) -> str:
@@ -176,7 +183,7 @@ class Op:
 
     @property
     def multiplies(self) -> bool:
-        """Only such an op may round to TF32."""
+        """Whether it has a matrix product. Only such an op may round to TF32."""
         return self.products is not None or any(part.is_product for part in self.parts)
 
     def sites(self, shape: Shape, model: ModelConfig) -> list[str]:

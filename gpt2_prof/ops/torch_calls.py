@@ -63,7 +63,7 @@ def cublas_calls(inp: Tensor, weight: Tensor, bias: Tensor | None = None) -> Pee
 
 
 def copy_calls(moved_bytes: int, device: str) -> PeerCalls:
-    """Each reads half of the bytes and writes half."""
+    """Return two ways to copy memory, each of which reads half of the bytes and writes half."""
     source = torch.randn(max(1, moved_bytes // 8), device=device)
     target = torch.empty_like(source)
 

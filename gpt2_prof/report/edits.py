@@ -16,7 +16,7 @@ def changed_sources(edits: Edits) -> str:
 
 
 def with_current_line(advice: Advice, edits: Edits) -> Advice:
-    """Its place moves to where that line is now. One that is gone has the line 0."""
+    """Return the advice with its place moved to where that line is now, or to line 0 if it is gone."""
     if not (advice.place and (edit := edits.get(advice.place.file))):
         return advice
     file, old = advice.place

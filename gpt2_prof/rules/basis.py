@@ -27,7 +27,7 @@ def _phrases(sources: Sources, name: str) -> Phrases:
 
 
 def _within(phrases: Phrases, other: Phrases) -> Phrases:
-    """Those in the files that both overlays change."""
+    """Return the phrases in the files that both overlays change."""
     files = {phrase[0] for phrase in other}
     return {phrase for phrase in phrases if phrase[0] in files}
 
@@ -47,7 +47,7 @@ class Lineage:
 
     @cached_property
     def _written(self) -> Mapping[str, Phrases]:
-        """For each overlay, what its own files have and the baseline's lack."""
+        """The phrases that each overlay's own files have and the baseline's lack."""
         baseline, found = self.workspace.sources(Variant()), {}
         for overlay, own in self._sources.items():
             files = (name for name in own.changed_from(baseline) if not name.startswith("kernels_"))
@@ -125,7 +125,10 @@ class Lineage:
         return known
 
     def basis_of(self, variant: Variant) -> str:
-        """None is inferred for a stack, or for Milestone 2's overlays, which go against the baseline."""
+        """Return the variant that this one is measured against.
+
+        None is inferred for a stack, or for Milestone 2's overlays, which go against the baseline.
+        """
         if len(variant.overlays) != 1 or variant.macros or variant.against != BASELINE:
             return variant.against
         name = variant.name

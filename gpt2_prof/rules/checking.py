@@ -27,7 +27,7 @@ class CheckRow(NamedTuple):
 
 
 def as_the_grader(workspace: Workspace) -> Workspace:
-    """The grader knows no other baseline than kernels/."""
+    """Return the workspace with kernels/ as its baseline, since the grader knows no other."""
     return Workspace(workspace.root, (workspace.root / "kernels").resolve(), workspace.is_bundled)
 
 
@@ -38,7 +38,7 @@ class Checker:
     say: Say
 
     def build(self, variants: Sequence[Variant], workspace: Workspace) -> dict[str, Build]:
-        """With the baseline, and each variant that one of them is measured against."""
+        """Build the variants, the baseline, and each variant that one of them is measured against."""
         chosen = measured_against([Variant(), *variants], workspace, self.assignment)
         names = [variant.name for variant in chosen]
         self.say(f"Building {', '.join(names)} for {self.options.arch}.")

@@ -48,7 +48,10 @@ def uncommitted(repository: Repository, names: Collection[str]) -> list[tuple[st
 def committed_rows(
     repository: Repository, subject: str, needed: Collection[str], others: Collection[str] = ()
 ) -> Iterator[CheckRow]:
-    """The verdict rests on the `needed` files. The `others` only lie beside them."""
+    """Judge whether the files are committed.
+
+    The verdict rests on the `needed` files. The `others` only lie beside them.
+    """
 
     def level(found: tuple[str, str]) -> Outcome:
         problem, path = found

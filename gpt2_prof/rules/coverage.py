@@ -83,7 +83,10 @@ def _one_part(part: str, technique: Technique | None, program: Program, baseline
 
 
 def _both_products(technique: Technique | None, program: Program, baseline: Program) -> list[Use]:
-    """Nothing in a build says which kernel is QK^T and which PV, so look for one that is left over."""
+    """Judge attention's two products.
+
+    Nothing in a build says which kernel is QK^T and which PV, so look for one that is left over.
+    """
     answer, evidence = _use("qk", technique, program, baseline)
     rule = technique.rule if technique and answer == "yes" else None
     plain, converted = _plain_products(rule, program.ops["attention"]) if rule else ([], [])

@@ -1,7 +1,5 @@
 """What must be in the repository at a milestone: the folders, and their points."""
 
-import ast
-import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -13,43 +11,24 @@ from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.hand_in import pdf_suffix
-from gpt2_prof.workspace.scratch import MAX_DATA_BYTES
+from gpt2_prof.workspace.scripts import SHELL_SUFFIXES, folder_files, python_error, script_text, scripts_in
 from gpt2_prof.workspace.sources import SOURCE_SUFFIXES
 from gpt2_prof.workspace.variants import Workspace
 
 SWEEP, ALIGNMENT = "configuration-sweep", "host-alignment"
-SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch"}
-SCRIPT_SUFFIXES = {".py", ".ipynb", ".pl", *SHELL_SUFFIXES}
 POINTS = "points"
-
-
-def folder_files(workspace: Workspace, name: str) -> dict[str, Path]:
-    """All that an overlay holds, but for hidden files such as .gitkeep."""
-    folder = workspace.root / f"kernels_{name}"
-    files = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
-    shown = (file for file in files if not any(part.startswith((".", "__pycache__")) for part in file.parts))
-    return {file.as_posix(): files[file] for file in shown}
 
 
 def has_code(workspace: Workspace, name: str) -> bool:
     return any(path.stat().st_size for path in workspace.overlay_files(name).values())
 
 
-def _head(path: Path, count: int) -> bytes:
-    with path.open("rb") as file:
-        return file.read(count)
-
-
 def scripts(workspace: Workspace, name: str) -> dict[str, Path]:
-    return {
-        file: path
-        for file, path in folder_files(workspace, name).items()
-        if _head(path, 4096).strip() and (path.suffix in SCRIPT_SUFFIXES or _head(path, 2) == b"#!")
-    }
+    return scripts_in(workspace.root / f"kernels_{name}")
 
 
 def likely_milestone(workspace: Workspace, assignment: Assignment) -> tuple[int, str]:
-    """The one that the repository is ready for, and the sign of it."""
+    """Return the milestone that the repository is ready for, and the sign of it."""
     for name in workspace.overlays:
         overlay = assignment.overlays.get(name)
         if overlay and overlay.milestone == FINAL and (has_code(workspace, name) or scripts(workspace, name)):
@@ -61,13 +40,9 @@ def likely_milestone(workspace: Workspace, assignment: Assignment) -> tuple[int,
 
 def _syntax_problem(path: Path) -> str | None:
     if path.suffix == ".py":
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                ast.parse(_head(path, MAX_DATA_BYTES))
-        except (SyntaxError, ValueError) as error:
-            return str(error).replace("<unknown>, ", "")
-    elif path.suffix in SHELL_SUFFIXES and (bash := find_tool("bash")):
-        if b"\r\n" in _head(path, MAX_DATA_BYTES):
+        return python_error(path)
+    if path.suffix in SHELL_SUFFIXES and (bash := find_tool("bash")):
+        if b"\r\n" in script_text(path):
             return "it has Windows line endings"
         checked = capture([bash, "-n", "--", path.name], cwd=path.parent)
         return last_lines(checked.stderr) if checked.returncode else None
@@ -103,7 +78,7 @@ def folder_rows(
     workspace: Workspace, name: str, assignment: Assignment, milestone: int
 ) -> Iterator[CheckRow]:
     """What a folder holds, whether or not it builds."""
-    overlay, files = assignment.overlays.get(name), folder_files(workspace, name)
+    overlay, files = assignment.overlays.get(name), folder_files(workspace.root / f"kernels_{name}")
     technique = overlay.technique if overlay else ""
     if technique == SWEEP and (has_code(workspace, name) or scripts(workspace, name)):
         yield from _sweep_rows(workspace, name)
@@ -120,9 +95,14 @@ def folder_rows(
 def points_rows(
     assignment: Assignment, milestone: int, filled: Collection[str], rows: Collection[CheckRow]
 ) -> Iterator[CheckRow]:
-    """`filled` are the folders with something in them. One with a failure among `rows` earns nothing."""
+    """Add up the optional folders' points.
+
+    `filled` are the folders with something in them. One with a failure among `rows` earns nothing.
+    """
     overlays = assignment.overlays
-    offered = [name for name, one in overlays.items() if one.milestone == milestone and not one.required]
+    offered = [
+        name for name, overlay in overlays.items() if overlay.milestone == milestone and not overlay.required
+    ]
     handed_in = [name for name in offered if name in filled and overlays[name].points]
     if milestone != FINAL or not (assignment.optional_points or handed_in):
         return

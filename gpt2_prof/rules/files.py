@@ -42,7 +42,10 @@ def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> 
 
 
 def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace) -> Iterator[RuleResult]:
-    """A Makefile's -D may belong to one target or one branch, so it is pointed out instead of passed on."""
+    """Warn of macros that the sources use and only the Makefile defines.
+
+    A Makefile's -D may belong to one target or one branch, so it is pointed out instead of passed on.
+    """
     missing = defined_macros(workspace.root) - set(DEFINE_FLAG.findall(" ".join(flags)))
     if not missing:
         return

@@ -26,7 +26,10 @@ ADVICE = {
 
 
 def repeated_calls(build: Build) -> Iterator[HostCall]:
-    """The source says where a call is and whether it repeats, and the build says whether it was compiled."""
+    """Yield the wasteful calls that an op makes every time.
+
+    The source says where a call is and whether it repeats, and the build says whether it was compiled.
+    """
     code = build.sources.code
     for name, op in MODEL_OPS.items():
         if compiled := {plain_name(symbol) for symbol in build.program.ops[name].imported if kind_of(symbol)}:

@@ -75,7 +75,10 @@ def changes_something(build: Compiled, baseline: Compiled) -> RuleResult:
 
 
 def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, baseline: Program) -> RuleResult:
-    """It fails only if too little is converted even when every unsure part is counted as converted."""
+    """Judge a technique in each part that it applies to.
+
+    It fails only if too little is converted even when every unsure part is counted as converted.
+    """
     technique = TECHNIQUES.get(overlay.technique)
     uses = coverage(technique, parts, program, baseline)
     wanted = sum(use.count for use in uses)
@@ -220,7 +223,10 @@ def single_overlay(
 def judge(
     build: Build, baseline: Build, workspace: Workspace, assignment: Assignment, basis: Build | None = None
 ) -> list[RuleResult]:
-    """`basis` is the build of the variant that this one is measured against, unless that is the baseline."""
+    """Return every rule's verdict on a build.
+
+    `basis` is the build of the variant that this one is measured against, unless that is the baseline.
+    """
     layers = build.sources.variant.overlays
     shared = [
         *host_call_warnings(build, baseline, workspace),

@@ -29,7 +29,7 @@ def unreadable_row(make: Make, tree: Path) -> CheckRow | None:
         )
         return CheckRow(MAKEFILE, "targets", "unchecked", message)
     # Otherwise it stopped itself with $(error ...), or includes a file from outside that this machine lacks.
-    level: Outcome = "failure" if SYNTAX_ERROR.search(evidence(attempt)) else "unchecked"
+    level: Outcome = "failure" if any(map(SYNTAX_ERROR.search, attempt.errors[:2])) else "unchecked"
     return CheckRow(MAKEFILE, "targets", level, f"make can't read it: {evidence(attempt)}")
 
 
@@ -68,7 +68,10 @@ def program_rows(
 
 
 def default_goal_rows(make: Make, tree: Path, judged: Sequence[str]) -> Iterator[CheckRow]:
-    """All else that plain `make` does. It may run or submit something, which can't work in the sandbox."""
+    """Judge all else that plain `make` does.
+
+    It may run or submit something, which can't work in the sandbox.
+    """
     attempt = make.run(tree, [f"--assume-old={program}" for program in judged], {}, DEFAULT_GOAL_LIMIT_S)
     if attempt.ending.status and any(map(BUILD_ERROR.search, attempt.errors)):
         yield failure_row(MAKEFILE, "targets", "plain `make`", attempt, make.root)
@@ -80,7 +83,7 @@ def default_goal_rows(make: Make, tree: Path, judged: Sequence[str]) -> Iterator
 def with_own_flags(
     make: Make, tree: Path, origins: Mapping[str, str], program: str, row: CheckRow
 ) -> CheckRow:
-    """Where nvcc has failed, the Makefile may have a flag that the code needs."""
+    """Return nvcc's failure as unchecked if the Makefile, with its own flags, builds the program."""
     attempt = make.build(tree, program, origins)
     if not (attempt.built and attempt.ending.ok):
         return row

@@ -48,7 +48,7 @@ class MergedBuilder:
     repository: Repository | None
 
     def set_up_make(self) -> Make | CheckRow:
-        """Or the reason why the Makefile builds nothing here."""
+        """Return make in its sandbox, or else the row that says why the Makefile builds nothing here."""
         root, options = self.workspace.root, self.checker.options
         if not find_makefile(root):
             message = "there is none, and the grader builds with make; restore the course's"
@@ -92,7 +92,10 @@ class MergedBuilder:
     def _merged(
         self, folder: str, read: Collection[str] | None = None
     ) -> Iterator[tuple[Path, dict[str, str]]]:
-        """With `read`, the files that nvcc has read, all others are as they are committed."""
+        """Yield a scratch copy with the folder merged in, and where each merged file came from.
+
+        If `read` is given, all files but those are as they are committed.
+        """
         with tempfile.TemporaryDirectory(dir=self.scratch) as place:
             tree = self.snapshot.lay_out(Path(place, "tree"))
             if self.repository and read is not None:
@@ -110,7 +113,10 @@ class MergedBuilder:
         return MergedBuild(rows, compiled.files, () if compiled.failed else compiled.built, compiled.failed)
 
     def add_make(self, folder: str, make: Make, build: MergedBuild) -> None:
-        """It builds all the programs with kernels/ alone. With an overlay, one shows that its flags suit."""
+        """Add make's verdicts to a build.
+
+        With kernels/ alone it builds all the programs. With an overlay, one shows that the flags suit.
+        """
         if build.failed and build.rows[0].level == "failure":
             with self._merged(folder) as (tree, origins):
                 build.rows[0] = with_own_flags(make, tree, origins, build.failed[0], build.rows[0])

@@ -22,13 +22,14 @@ MISSING_HEADER = re.compile(r"fatal error: (\S+): No such file|cannot open sourc
 NVIDIA_HEADER = re.compile(
     r"(?:cu(?:blas|rand|dnn|sparse|solver|fft|da_profiler)|nv(?:tx|Tools|ml))\w*(?:/\w+)?\.h"
 )
+TOO_BUSY = "this machine is too small or too busy"
 MACHINE_PROBLEMS = {
     r"cannot find -l(?:cu|nv)": "this machine's CUDA toolkit lacks a library",
     r"not found$|^make\S*: \S+: No such file": "this machine lacks a program or file that the Makefile names",
     r"No rule to make target '(?:/|\.\./|[^']*\.bin')": "this machine lacks a file that the Makefile names",
     r"Unsupported gpu architecture '\w+_\d+a?'|unsupported GNU version": "the compilers here don't suit it",
     r"No space left|quota exceeded": "the disk is full; point TMPDIR at another",
-    r"\bKilled\b|was killed|signal 9": "this machine is too small or too busy",
+    r"\bKilled\b|signal 9": TOO_BUSY,
 }
 
 
@@ -69,13 +70,16 @@ def technique_of(folder: str, assignment: Assignment) -> str:
 
 
 def programs_for(technique: str, root: Path) -> list[str]:
-    """Those of the course's programs that the repository has, the technique's own test first."""
+    """Return the course's programs that the repository has, the technique's own test first."""
     own = [TEST_OF_TECHNIQUE[technique]] if technique in TEST_OF_TECHNIQUE else []
     return [name for name in (*own, *FOR_EVERY_FOLDER) if (root / f"{name}.cu").is_file()]
 
 
 def absent_program_rows(root: Path) -> Iterator[CheckRow]:
-    """Without the first, nothing shows that the model builds as the course builds it."""
+    """Report the graded programs that are missing.
+
+    Without the first, nothing shows that the model builds as the course builds it.
+    """
     levels: tuple[Outcome, ...] = ("unchecked", "warning")
     for program, level in zip(GRADED, levels, strict=True):
         if not (root / f"{program}.cu").is_file():

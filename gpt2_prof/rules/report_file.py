@@ -21,7 +21,10 @@ def _reports(root: Path, pattern: str) -> list[Path]:
 
 
 def find_report(root: Path, team: str | None, assignment: Assignment, milestone: int) -> Path | None:
-    """The final report must be in the root. Milestone 2's is uploaded, so a folder below will do."""
+    """Return the report's PDF.
+
+    The final report must be in the root. Milestone 2's is uploaded, so a folder below will do.
+    """
     suffix = pdf_suffix(assignment, milestone)
     found = _reports(root, f"?*{suffix}") or ([] if milestone == FINAL else _reports(root, f"*/?*{suffix}"))
     named = [path for path in found if team and path.name == pdf_name(team, assignment, milestone)]

@@ -14,7 +14,13 @@ from gpt2_prof.rules.committed import GIT, branch_rows, committed_rows, uncommit
 from gpt2_prof.rules.deliverables import SWEEP, folder_rows, has_code, points_rows, scripts
 from gpt2_prof.rules.makefile_rows import MAKEFILE
 from gpt2_prof.rules.merged_builds import MergedBuild, build_merges
-from gpt2_prof.rules.programs import FOR_EVERY_FOLDER, absent_program_rows, machine_problem, technique_of
+from gpt2_prof.rules.programs import (
+    FOR_EVERY_FOLDER,
+    TOO_BUSY,
+    absent_program_rows,
+    machine_problem,
+    technique_of,
+)
 from gpt2_prof.rules.report_file import REPORT, find_report, report_row
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.workspace.config import FINAL
@@ -81,7 +87,7 @@ class SubmissionCheck:
         if merged.failed or any(row.level == "failure" for row in rows):
             return rows
         error = brief(build.errors[0])
-        if problem := machine_problem(build.errors, self.workspace.root):
+        if problem := TOO_BUSY if build.was_killed else machine_problem(build.errors, self.workspace.root):
             return [*rows, CheckRow(name, "build", "unchecked", f"no rule was judged: {problem} ({error})")]
         if self._files_of(build) <= merged.files:
             message = (
@@ -103,7 +109,7 @@ class SubmissionCheck:
             return self._files_of(builds[name]) | merges[name].files if name in merges else set()
 
         def deleted_from(folder: str) -> set[str]:
-            """The grader would still merge these."""
+            """Return the folder's committed sources that are gone, which the grader would still merge."""
             inside = (name for name in repository.changed if name.startswith(f"{folder}/"))
             return {
                 name for name in inside if Path(name).suffix in SOURCE_SUFFIXES and not (root / name).exists()
@@ -137,7 +143,10 @@ class SubmissionCheck:
         return {path.relative_to(self.workspace.root).as_posix() for path in files.values()}
 
     def _as_graded(self, row: CheckRow) -> CheckRow:
-        """What is not graded at this milestone is only a warning. Earlier folders must still compile."""
+        """Return the row as it counts at this milestone.
+
+        What is not graded at this milestone is only a warning. Earlier folders must still compile.
+        """
         if row.subject not in self.workspace.overlays or row.level in ("pass", "warning"):
             return row
         overlay = self.checker.assignment.overlays.get(row.subject)

@@ -14,7 +14,10 @@ FILE_END = rf"(?:{SOURCE_SUFFIX}|\.(?:bin|json|log|out|csv|sqlite|txt)\b)"
 
 
 def _below_root(slash: str) -> str:
-    """A folder's name may have spaces and punctuation, since the next slash shows where it ends."""
+    """Return the pattern for the rest of a path.
+
+    A folder's name may have spaces and punctuation, since the next slash shows where it ends.
+    """
     word = rf"(?:(?!{FILE_END}[ ,;)'])[^\s/\\:\"`<>|]){{1,255}}"
     folder = rf"{word}(?: {{1,2}}(?!-\S){word}){{0,7}}(?<![,;='])(?:{slash})+"
     letters = r"[^\s/\\:,;'\"`()<>|]"
@@ -84,7 +87,10 @@ def names_in(text: str) -> Iterator[str]:
 
 
 def _without_folders(match: re.Match[str]) -> str:
-    """A source file's name says where a finding is. Any other name may be the user's."""
+    """Return what may be shown of a path.
+
+    A source file's name says where a finding is. Any other name may be the user's.
+    """
     path, flag = re.sub(r"\\+", "/", match["path"]), match["flag"] or ""
     if source := OWN_SOURCE.fullmatch(path):
         return flag + source[1]
@@ -112,12 +118,12 @@ class Scrubber:
         return self._any_name.sub("…", text)
 
     def kernel(self, name: str) -> str:
-        """Its short name stays, since results are joined by that."""
+        """Scrub a kernel's name. Its short name stays, since results are joined by that."""
         scrubbed = self.text(name)
         return scrubbed if short_name(scrubbed) == short_name(name) else without_paths(name)
 
     def source(self, text: str) -> str:
-        """Without comments, and with the paths and names in its strings hidden."""
+        """Return a source without comments, and with the paths and names in its strings hidden."""
         return without_comments(text, cache(self.text))
 
     def json(self, value: Any, key: str = "") -> Any:

@@ -14,7 +14,7 @@ MAX_KEPT_BYTES = 4 << 20  # of one variant. A vendored library can be far larger
 
 
 def kept_texts(variant: VariantRecord, contents: Mapping[str, bytes]) -> dict[str, str]:
-    """By hash, from the contents by staged name."""
+    """Return the texts that a run keeps, by hash. `contents` goes by staged name."""
     texts, size = {}, 0
     for name in sorted(contents, key=lambda name: (not name.startswith("kernels/"), name.count("/"))):
         if (size := size + len(contents[name])) <= MAX_KEPT_BYTES:
@@ -23,7 +23,7 @@ def kept_texts(variant: VariantRecord, contents: Mapping[str, bytes]) -> dict[st
 
 
 def _unchanged(paths: Mapping[str, Path], variant: VariantRecord) -> dict[str, bytes]:
-    """Of these files, by staged name, those that still have the hash that the run recorded."""
+    """Read those of the files, by staged name, that still have the hash that the run recorded."""
     small = {
         name: path for name, path in paths.items() if path.is_file() and path.stat().st_size <= MAX_KEPT_BYTES
     }
@@ -32,7 +32,10 @@ def _unchanged(paths: Mapping[str, Path], variant: VariantRecord) -> dict[str, b
 
 
 def read_source_texts(run: RunFolder, manifest: Manifest, workspace: Path | None = None) -> SourceTexts:
-    """Format 1 has the text only in the staged copies. A packed run lacks those, so `workspace` stands in."""
+    """Return the sources that a run measured.
+
+    Format 1 has the text only in the staged copies. A packed run lacks those, so `workspace` stands in.
+    """
     if run.source_texts.is_file():
         return read_record(run.source_texts, SourceTexts)
     texts: dict[str, str] = {}

@@ -102,7 +102,10 @@ def converted(number: Number, to: CType) -> Number:
 
 
 def _result(exact: float, kind: CType) -> Number:
-    """An unsigned result wraps around, and a floating one is rounded. A signed one must fit."""
+    """Store an exact result in a C type.
+
+    An unsigned result wraps around, and a floating one is rounded. A signed one must fit.
+    """
     stored = STORAGE[kind](exact).value
     if kind in SIGNED and stored != exact:
         remedy = "; put 1L * before it" if kind is CType.INT else ""
@@ -112,7 +115,7 @@ def _result(exact: float, kind: CType) -> Number:
 
 @lru_cache(maxsize=4096)
 def literal(text: str) -> Number | None:
-    """A number as C spells it, with or without a sign; or true or false."""
+    """Return the value of a number as C spells it, with or without a sign, or of true or false."""
     if text in ("true", "false"):
         return Number(int(text == "true"))
     if text.startswith(("-", "+")):
@@ -177,10 +180,10 @@ def sign_of(node: Syntax) -> str:
 
 
 class Evaluator:
-    """It knows no names. A subclass adds those in `value`, through which every operand passes."""
+    """Works out expressions without names. A subclass adds those in `value`, which sees every operand."""
 
     def value(self, node: Syntax) -> Number:
-        """Raises NotConstant at the first part that it can't work out."""
+        """Return an expression's value. Raises NotConstant at the first part that it can't work out."""
         parts = node.children
         match node.kind:
             case _ if node.is_damaged:

@@ -1,4 +1,4 @@
-"""The library calls that an op should not make every time it runs."""
+"""Kinds of library call: the matrix products, and those that an op should not make every time it runs."""
 
 import re
 from enum import Enum
@@ -15,6 +15,7 @@ NAMES = {
     CallKind.ALLOCATION: re.compile(r"cudaMalloc(?!\w*Async)\w*|cudaHostAlloc"),
     CallKind.SYNCHRONIZE: re.compile(r"cuda(?:Device|Stream|Thread)Synchronize"),
 }
+MATRIX_CALL = re.compile(r"cublas\w*(?:[Gg]emm|Matmul$)")  # the name of a library's matrix product
 SYMBOL_SUFFIX = re.compile(r"(?:_v\d+|_ptsz|_ptds)+$")
 
 

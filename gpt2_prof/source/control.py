@@ -98,7 +98,9 @@ def tests_state(condition: Expression, index: SourceIndex) -> bool:
 def runs_once(expression: Expression, index: SourceIndex) -> bool:
     """Whether it runs only the first time, or only when something that is kept must change."""
     for inner, outer in path_to(expression):
-        if outer.node.kind == "declaration" and any(one.is_static for one in variables_of(outer.node)):
+        if outer.node.kind == "declaration" and any(
+            variable.is_static for variable in variables_of(outer.node)
+        ):
             return True
         if inner.role == "arguments" and short_name(outer.node.child("function")) == "call_once":
             return True

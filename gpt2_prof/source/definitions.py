@@ -27,7 +27,7 @@ class Variable:
 
     @cached_property
     def words(self) -> set[str]:
-        """Those before its name, such as `static`, `const` and `float`."""
+        """The words before its name, such as `static`, `const` and `float`."""
         first = self.declaration.child("declarator") or self.declarator
         return set(first.source[self.declaration.start : first.start].decode().split())
 
@@ -86,15 +86,15 @@ class Function:
     @cached_property
     def parameters(self) -> list[Syntax]:
         lists = self.signature.having("parameters")
-        return [one for listed in lists for one in listed.of_kind(*PARAMETERS) if one.text != "void"]
+        return [node for listed in lists for node in listed.of_kind(*PARAMETERS) if node.text != "void"]
 
     @property
     def template_parameters(self) -> list[Syntax]:
         lists = self.node.parent.having("parameters") if self.node.parent else []
-        return [one for listed in lists for one in listed.children]
+        return [node for listed in lists for node in listed.children]
 
     def accepts(self, count: int) -> bool:
-        plain, optional, packs = (sum(one.kind == kind for one in self.parameters) for kind in PARAMETERS)
+        plain, optional, packs = (sum(node.kind == kind for node in self.parameters) for kind in PARAMETERS)
         return plain <= count and (count <= plain + optional or packs > 0)
 
     @cached_property
@@ -210,13 +210,23 @@ class SourceIndex:
         return self._mentions[name]
 
     def functions(self, name: str) -> list[Function]:
-        return [one for file in self._mentioning(name) for one in file.functions if one.name == name]
+        return [
+            function
+            for file in self._mentioning(name)
+            for function in file.functions
+            if function.name == name
+        ]
 
     def kernels(self, name: str) -> list[Function]:
         return [function for function in self.functions(name) if function.is_kernel]
 
     def variable(self, name: str) -> Variable | None:
-        named = (one for file in self._mentioning(name) for one in file.variables if one.name == name)
+        named = (
+            variable
+            for file in self._mentioning(name)
+            for variable in file.variables
+            if variable.name == name
+        )
         return next(named, None)
 
     def variables_with(self, word: str) -> list[Variable]:

@@ -19,7 +19,10 @@ def _defined(node: Syntax) -> str:
 
 
 def dependency_digests(source: str, functions: Iterable[str]) -> dict[str, str]:
-    """`source` is preprocessed. A digest changes with all that its function names, however indirectly."""
+    """Return a digest for each function.
+
+    `source` is preprocessed. A digest changes with all that its function names, however indirectly.
+    """
     nodes = grouped(parse("", lex(source).tokens).descendants(), _defined)
     nodes.pop("", None)
     texts = {

@@ -10,7 +10,7 @@ INLINE_ASSEMBLY = re.compile(r"\b(?:asm|__asm|__asm__)\b[^;{}#]*")
 
 
 class Replacement(NamedTuple):
-    """It inserts the text if `start` and `end` are equal. Both are offsets in the unchanged source."""
+    """New text for a range of offsets in the unchanged source. An empty range inserts it."""
 
     start: int
     end: int

@@ -68,3 +68,7 @@ class Extents:
             or (node.is_damaged and "+" in node.text)
             for node in nodes
         )
+
+    def may_be_padded(self, extents: Sequence[str]) -> bool:
+        """Whether the last extent adds something, or is odd."""
+        return self.may_add(extents[-1:]) or any((term or 0) % 2 for term in self.row_addends(extents))

@@ -57,7 +57,7 @@ class Constants(Evaluator):
         return self.known[variable]
 
     def cast(self, node: Syntax, to: str, number: Number) -> Number:
-        """Any other type, such as dim3 or a team's alias, is taken to hold a whole number as it is."""
+        """Convert a number. An unknown type, such as dim3 or a team's alias, keeps a whole number."""
         try:
             return super().cast(node, to, number)
         except NotConstant:
@@ -66,7 +66,7 @@ class Constants(Evaluator):
             return number
 
     def value(self, node: Syntax) -> Number:
-        """For a dim3, the product of its sides."""
+        """Return an expression's value. That of a dim3 is the product of its sides."""
         self.depth += 1
         try:
             if self.depth > DEEPEST:
@@ -96,12 +96,12 @@ def _sides(node: Syntax) -> list[Syntax]:
         is_dim3 = short_name(node.children[0]) == "dim3"
         return (arguments_of(node) or node.children[-1].children) if is_dim3 else []
     if node.kind == "parameter_list":  # how the grammar reads `dim3 block(x, y)`
-        return [one.children[0] if len(one.children) == 1 else one for one in node.children]
+        return [side.children[0] if len(side.children) == 1 else side for side in node.children]
     return node.children if node.kind in ("argument_list", "initializer_list") else []
 
 
 def launch_sizes(source: str, kernels: Collection[str]) -> dict[str, LaunchSize]:
-    """By the kernel's short name. All its launches must agree, and it must have no other use."""
+    """Return each kernel's size by its short name, if its launches agree and it has no other use."""
     found = definitions_in("", source, ())
     outer = grouped(found.variables, lambda variable: variable.name)
     sizes: dict[str, set[LaunchSize]] = {name: set() for name in kernels}
@@ -123,7 +123,11 @@ def _size_at(name: Syntax, constants: Constants) -> set[LaunchSize]:
     called = short_name(call.child("function")) if call else ""
     if called.startswith(("cudaFunc", "cudaOccupancy")):  # these launch nothing
         return set()
-    written = [node for one in call.of_kind("kernel_call_syntax") for node in one.children] if call else []
+    written = (
+        [node for brackets in call.of_kind("kernel_call_syntax") for node in brackets.children]
+        if call
+        else []
+    )
     if called != name.text or len(written) < 2:  # it is launched through a pointer, or by a helper
         return {LaunchSize(None, None)}
     return {LaunchSize(constants.size(written[1]), constants.size(written[2]) if written[2:] else 0)}

@@ -44,7 +44,7 @@ class WrittenLaunch:
         return place
 
     def frames(self, index: SourceIndex) -> list[CallFrame]:
-        kernels = preferring(index.kernels(self.kernel), lambda one: one.accepts(len(self.passed)))
+        kernels = preferring(index.kernels(self.kernel), lambda kernel: kernel.accepts(len(self.passed)))
         return [enter(kernel, self.call, self.passed) for kernel in kernels]
 
 

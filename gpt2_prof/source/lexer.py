@@ -26,8 +26,8 @@ COMMENT_OR_LITERAL = re.compile(
     re.DOTALL,
 )
 COMMENTS = ("line_comment", "block_comment")
-LEXEME = re.compile(rf'(?P<blank>[^\S\n]+)|(?P<literal>" *")|\.?{NUMBER}|\w+|\#\#|.', re.DOTALL)
-DIRECTIVE = re.compile(r"^[^\S\n]*#[^\S\n]*(?P<name>\w*)[^\S\n]*(?P<argument>.*)", re.MULTILINE)
+LEXEME = re.compile(rf'(?P<blank> +)|(?P<literal>" *")|\.?{NUMBER}|\w+|\#\#|.', re.DOTALL)
+DIRECTIVE = re.compile(r"^ *# *(?P<name>\w*) *(?P<argument>.*)", re.MULTILINE)
 STAND_INS = {"blank": " ", "literal": '""'}
 
 
@@ -44,25 +44,28 @@ class Directive(NamedTuple):
     end: int  # the offset of the line break that ends it
 
 
-def _mask(match: re.Match[str]) -> str:
-    kind = match.lastgroup
-    if kind is None:
-        return match[0]
-    kept = match.string[match.start() : match.start(kind) - 1] if kind == "header" else ""
-    if kind == "message":
-        kept = match.string[match.start() : match.start(kind)]
-    if kind in (*COMMENTS, "stray", "message"):
-        return kept.ljust(len(match[0]))
-    return f'{kept}"'.ljust(len(match[0]) - 1) + '"'
+def _mask(found: re.Match[str]) -> str:
+    text = found[0]
+    match found.lastgroup:
+        case None:
+            return text
+        case "message":
+            return text.removesuffix(found["message"]).ljust(len(text))
+        case "header":
+            return f'{text.partition("<")[0]}"'.ljust(len(text) - 1) + '"'
+        case "raw" | "string" | "character":
+            return '"'.ljust(len(text) - 1) + '"'
+    return " " * len(text)
 
 
 @lru_cache(maxsize=512)
 def masked(text: str) -> str:
-    """Return the text with spaces for its comments and within its literals, at the same offsets.
+    """Return the text with spaces for its blanks and comments and within its literals, at the same offsets.
 
     Every literal gets double quotes. Continued lines are joined, so that a directive has one line.
     """
-    return re.sub(r"\r(?!\n)", "\n", COMMENT_OR_LITERAL.sub(_mask, text)).replace("\ufeff", " ")
+    code = re.sub(r"\r(?!\n)", "\n", COMMENT_OR_LITERAL.sub(_mask, text))
+    return re.sub(r"[^\S\n ]|\ufeff", " ", code)
 
 
 def comment_spans(text: str) -> list[tuple[int, int]]:

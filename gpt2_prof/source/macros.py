@@ -22,7 +22,7 @@ DECORATIONS = {
 
 
 def is_size(macro: Macro, macros: Mapping[str, Macro], depth: int = 0) -> bool:
-    """A macro such as TILE stays unexpanded, so that it can be quoted by its name."""
+    """Whether a macro is a size, such as TILE. Those stay unexpanded, to be quoted by name."""
     if macro.parameters is not None or depth > 4 or not "".join(macro.body).strip():
         return False
     return all(

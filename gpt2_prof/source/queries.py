@@ -43,7 +43,9 @@ class Code:
         self._walks: dict[Function, list[Expression]] = {}
 
     def definition(self, name: str) -> Place | None:
-        named = preferring(self._index.functions(name), lambda one: one.is_kernel, lambda one: not one.scope)
+        named = preferring(
+            self._index.functions(name), lambda found: found.is_kernel, lambda found: not found.scope
+        )
         return named[0].place if named else None
 
     def calls(self, function: str) -> list[HostCall]:
@@ -58,15 +60,17 @@ class Code:
 
     def doubles(self, kernel: str) -> list[Place]:
         """The lines that bring double precision into a kernel."""
-        return distinct(one.node.place for one in self._on_device(kernel) if brings_double(one, self._index))
+        return distinct(
+            part.node.place for part in self._on_device(kernel) if brings_double(part, self._index)
+        )
 
     def short_fragments(self, kernel: str) -> list[Place]:
         """The declarations of wmma fragments of 16-bit floats."""
-        nodes = (one.node for one in self._on_device(kernel))
+        nodes = (part.node for part in self._on_device(kernel))
         return distinct(node.place for node in nodes if is_short_fragment(node, self._index))
 
     def shared_arrays(self, kernel: str) -> list[SharedArray]:
-        return distinct(array for one in self._on_device(kernel) for array in shared_arrays_in(one.node))
+        return distinct(array for part in self._on_device(kernel) for array in shared_arrays_in(part.node))
 
     def shared_stores(self, kernel: str) -> list[Place]:
         """The assignments to an element of a shared array."""
@@ -77,13 +81,13 @@ class Code:
     def rounded_down(self, function: str) -> list[Place]:
         """The divisions that may drop a partial tile: those behind a grid, then those behind a loop."""
         counts = [(launch.grid, False) for launch in self._launches(function)]
-        counts += [(bound, True) for one in self._launched(function) for bound in loop_bound(one)]
+        counts += [(bound, True) for part in self._launched(function) for bound in loop_bound(part)]
         return distinct(at for count, device in counts for at in divisions_behind(count, self._index, device))
 
     def unguarded_stores(self, function: str) -> list[Place]:
         """The stores through a launched kernel's pointers that no test of a bound precedes."""
         kernels = distinct(launch.kernel for launch in self._launches(function))
-        addresses = (stored_address(one) for kernel in kernels for one in self._on_device(kernel))
+        addresses = (stored_address(part) for kernel in kernels for part in self._on_device(kernel))
         return distinct(
             at.node.place for at in addresses if at and parameters_behind(at) and not is_guarded(at)
         )
@@ -129,14 +133,14 @@ class Code:
             yield from self._walks[root]
 
     def _on_host(self, function: str) -> Iterator[Expression]:
-        named = [one for one in self._index.functions(function) if one.runs_on(device=False)]
-        return self._reached_from(preferring(named, lambda one: not one.scope))
+        named = [found for found in self._index.functions(function) if found.runs_on(device=False)]
+        return self._reached_from(preferring(named, lambda found: not found.scope))
 
     def _on_device(self, kernel: str) -> Iterator[Expression]:
         return self._reached_from(self._index.kernels(kernel))
 
     def _launches(self, function: str) -> list[WrittenLaunch]:
-        return [launch for one in self._on_host(function) for launch in launches_at(one)]
+        return [launch for part in self._on_host(function) for launch in launches_at(part)]
 
     def _launched(self, function: str) -> Iterator[Expression]:
         """All that its kernels reach, with their parameters tied to the arguments of each launch."""

@@ -29,7 +29,7 @@ def meanings(expression: Expression) -> Iterator[Expression]:
 
 
 def is_sum(node: Syntax) -> bool:
-    """As in `M + 15` and `M + TILE - 1`."""
+    """Whether an expression adds something, as in `M + 15` and `M + TILE - 1`."""
     while node.kind == "binary_expression" and node.operator == "-":
         node = bare(node.children[0])
     return node.kind == "binary_expression" and node.operator == "+"
@@ -79,7 +79,7 @@ def divisions_behind(count: Expression, index: SourceIndex, device: bool) -> lis
         frames = [] if node in helpers else callees(part, index, device)
         helpers.add(node)
         inside = (Expression(inner, frame) for frame in frames for inner in frame.body.descendants())
-        return [one for one in inside if one.node.kind == "return_statement"]
+        return [statement for statement in inside if statement.node.kind == "return_statement"]
 
     return [part.node.place for part in closure([count], step) if rounds_down(part)]
 
@@ -97,7 +97,10 @@ def _last_operand(node: Syntax, operator: str) -> Syntax:
 
 
 def rounds_to_multiple(node: Syntax) -> bool:
-    """As in `(n + 31) & ~31`, `(n + 31) / 32 * 32`, `ceil_div(n, 32) * 32` and `32 - n % 32`."""
+    """Whether an expression rounds a number to a multiple of another.
+
+    The forms are `(n + 31) & ~31`, `(n + 31) / 32 * 32`, `ceil_div(n, 32) * 32` and `32 - n % 32`.
+    """
     if len(sides := node.having("left", "right")) != 2:
         return False
     left, right = map(bare, sides)

@@ -35,7 +35,7 @@ def parameters_behind(address: Expression) -> set[int]:
 
 
 def is_guarded(address: Expression) -> bool:
-    """A loop guards a store only if it stops at a size that the kernel is given.
+    """Whether a branch precedes a store, or a loop that stops at a size that the kernel is given.
 
     If the address differs from thread to thread, the loop's test must too: a loop along a row does not keep
     a thread from having a row too many.

@@ -61,7 +61,7 @@ class Syntax:
         return [child for child in self.children if child.kind in kinds]
 
     def descendants(self) -> Iterator["Syntax"]:
-        """Itself and all below it, in source order."""
+        """Yield the node and all below it, in source order."""
         pending = [self]
         while pending:
             node = pending.pop()

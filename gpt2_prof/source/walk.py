@@ -23,11 +23,13 @@ def is_plain_call(node: Syntax) -> bool:
 
 
 def spread(arguments: Sequence[Expression]) -> list[Expression]:
-    """With each `pack...` replaced by the arguments that it stands for."""
+    """Return the arguments with each `pack...` replaced by those that it stands for."""
     spread_out: list[Expression] = []
     for argument in arguments:
         is_pack = argument.node.kind == "parameter_pack_expansion"
-        packed = [one for pack in argument.parts("pattern") for one in pack.origins()] if is_pack else []
+        packed = (
+            [origin for pack in argument.parts("pattern") for origin in pack.origins()] if is_pack else []
+        )
         spread_out += packed or [argument]
     return spread_out
 
@@ -52,7 +54,7 @@ def enter(
 
 
 def preferring(functions: list[Function], *tests: Callable[[Function], bool]) -> list[Function]:
-    """Overloads are told apart as far as they can be without types, and the rest all count."""
+    """Narrow the overloads by each test in turn, skipping any test that would leave none."""
     for test in tests:
         functions = list(filter(test, functions)) or functions
     return functions
@@ -64,34 +66,39 @@ def callees(call: Expression, index: SourceIndex, device: bool) -> list[CallFram
         return []
     passed, scope = passed_by(call), call.frame.function.scope
     names = function_names(call.at(target))
-    named = [one for name in names for one in index.functions(name) if one.runs_on(device)]
+    named = [function for name in names for function in index.functions(name) if function.runs_on(device)]
     if target.kind == "field_expression":
         receiver = call.at(target.children[0])
         variable = receiver.variable or (index.variable(receiver.node.text) if receiver.is_name else None)
         if variable and qualifiers_of(variable.type)[:1] == ("std",) and target.operator == ".":
             return []
         owner = short_name(variable.type) if variable else ""
-        methods = [one for one in named if one.scope and index.is_class(one.scope[-1])]
+        methods = [method for method in named if method.scope and index.is_class(method.scope[-1])]
         methods = preferring(
-            methods, lambda one: one.accepts(len(passed)), lambda one: one.scope[-1] == owner
+            methods, lambda method: method.accepts(len(passed)), lambda method: method.scope[-1] == owner
         )
         return [enter(method, call, passed, receiver) for method in methods]
     written = qualifiers_of(target)
     named = preferring(
         named,
-        lambda one: one.accepts(len(passed)),
-        lambda one: (
-            one.scope[-len(written) :] == written if written else one.scope == scope[: len(one.scope)]
+        lambda function: function.accepts(len(passed)),
+        lambda function: (
+            function.scope[-len(written) :] == written
+            if written
+            else function.scope == scope[: len(function.scope)]
         ),
     )
-    return [enter(one, call, passed, call.frame.receiver if one.scope == scope else None) for one in named]
+    return [
+        enter(function, call, passed, call.frame.receiver if function.scope == scope else None)
+        for function in named
+    ]
 
 
 def special_members(expression: Expression, index: SourceIndex, device: bool) -> Iterator[CallFrame]:
     """The constructors and destructors that a declaration or a `new` runs."""
     node = expression.node
     kind = short_name(node.child("type"))
-    constructors = [one for one in index.functions(kind) if one.runs_on(device)]
+    constructors = [function for function in index.functions(kind) if function.runs_on(device)]
     objects = [(expression, passed_by(expression))] if node.kind == "new_expression" else []
     for variable in variables_of(node):
         if not variable.is_indirect:
@@ -99,12 +106,16 @@ def special_members(expression: Expression, index: SourceIndex, device: bool) ->
             value = variable.value
             if value and value.kind == "call_expression":
                 continue
-            objects.append((name, [expression.at(one) for one in value.children] if value else []))
+            objects.append((name, [expression.at(child) for child in value.children] if value else []))
     for made, passed in objects:
-        for constructor in [one for one in constructors if one.accepts(len(passed))]:
+        for constructor in [function for function in constructors if function.accepts(len(passed))]:
             yield enter(constructor, made, passed)
         if node.kind == "declaration" and kind and index.is_class(kind):
-            yield from (enter(one, made, []) for one in index.functions(f"~{kind}") if one.runs_on(device))
+            yield from (
+                enter(function, made, [])
+                for function in index.functions(f"~{kind}")
+                if function.runs_on(device)
+            )
 
 
 def is_named_lambda(node: Syntax) -> bool:

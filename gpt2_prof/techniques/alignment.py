@@ -40,7 +40,7 @@ def _repaired(evidence: Evidence, pairs: list[CountedPair]) -> str:
     takes = time_against(old_ms, new_ms)
     return sentences(
         f"In {where(new)} the sectors fall from {times(was)} to {times(now)} the ideal"
-        f"{', so the excess is gone' * (now < ALIGNED)}.",
+        f"{', so the excess is gone' if now < ALIGNED else ''}.",
         clauses(traffic),
         bool(others) and f"The excess also falls in {listed(others)}.",
         f"{'Together these take' if others else 'It takes'} {takes}, and "

@@ -1,28 +1,24 @@
 """The paragraph for a change whose technique has none."""
 
 import math
-from collections.abc import Callable
 
-from gpt2_prof.core.units import large_count, number, percent, size
-from gpt2_prof.core.words import at, counted, listed
+from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.core.words import at, listed
 from gpt2_prof.ops import noun
 from gpt2_prof.techniques.technique import Evidence, moved
 
+COUNTS = (Counters.sectors_per_load, Counters.instructions, Counters.blocks)
+METRICS = {f"the count of {metric.label}": metric for metric in COUNTS} | {
+    metric.label: metric for metric in (Counters.l2_bytes, Counters.dram_bytes, Counters.occupancy)
+}
+
 
 def by_counters(evidence: Evidence) -> str | None:
-    """The three counters that moved most."""
+    """Tell of the three counters that moved most."""
     if not (pair := evidence.main_pair()):
         return None
     _, before, new, after = pair
-    sectors = before.sectors_per_request(), after.sectors_per_request()
-    readings: list[tuple[str, float | None, float | None, Callable[[float], str]]] = [
-        ("the count of sectors for each load", *sectors, number),
-        ("the count of warp instructions", before.instructions, after.instructions, large_count),
-        ("L2 traffic", before.l2_bytes, after.l2_bytes, size),
-        ("DRAM traffic", before.dram_bytes, after.dram_bytes, size),
-        ("occupancy", before.occupancy, after.occupancy, percent),
-        ("the grid", before.blocks, after.blocks, lambda n: counted(n, "block")),
-    ]
+    readings = [(what, metric.of(before), metric.of(after), metric.write) for what, metric in METRICS.items()]
     moves = {abs(math.log(b / a)): moved(what, a, b, write) for what, a, b, write in readings if a and b}
     largest = [moves[move] for move in sorted(moves, reverse=True)[:3] if move > math.log(1.25)]
     nothing = "no count of accesses, instructions, traffic or warps moves by a quarter"

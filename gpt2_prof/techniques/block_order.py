@@ -1,6 +1,6 @@
 """Block order for L2: blocks that run together are given tiles that share their operands."""
 
-from gpt2_prof.analysis.diagnosis import SATURATED
+from gpt2_prof.analysis.limits import SATURATED
 from gpt2_prof.core.metrics import DRAM_READS, L2_HITS
 from gpt2_prof.core.units import percent, size, times
 from gpt2_prof.core.words import capital, listed, sentences
@@ -34,7 +34,7 @@ def _reorders(inspection: Inspection, kernel: Kernel) -> Judgement:
     # A block's number is also taken apart to find its batch or its slice of K.
     if indexing.renumbers_blocks and inspection.hints_at(r"group|swizzl|raster|order|panel|\bL2"):
         return "yes", "renumbers its blocks before it picks a tile"
-    old = [Indexing(one).pointers_by_axis for one in inspection.replaced(kernel)]
+    old = [Indexing(earlier).pointers_by_axis for earlier in inspection.replaced(kernel)]
     if not indexing.block_cuts and not traits(kernel).has_calls and indexing.pointers_by_axis in old:
         return "no", "takes its tile straight from blockIdx, as before"
     return "unsure", "no regrouping of its blocks was recognised"
@@ -50,7 +50,7 @@ def _fits(evidence: Evidence, pairs: list[CountedPair], subject: str) -> str | N
     needed = [new.work.bytes for _, _, new, _ in pairs if new.work]
     if not (gpu and gpu.l2_bytes and needed and len(needed) == len(pairs) and max(needed) < gpu.l2_bytes):
         return None
-    most = "at most " * (len(needed) > 1)
+    most = "at most " if len(needed) > 1 else ""
     return (
         f"{subject} operands, {most}{size(max(needed))}, fit in the {size(gpu.l2_bytes)} of L2 in any order."
     )
@@ -77,7 +77,7 @@ def paragraph(evidence: Evidence) -> str | None:
     idle = None
     if before.dram_busy is not None and before.dram_busy < SATURATED / 2 and not sped_up(old, new):
         idle = f"DRAM was only {percent(before.dram_busy)} busy, so less traffic has little time to save."
-    unmoved = [one for one in pairs if not _moves(one)]
+    unmoved = [other for other in pairs if not _moves(other)]
     return sentences(
         IDEA,
         f"In {where(new)}, {listed(filter(None, counts))}.",

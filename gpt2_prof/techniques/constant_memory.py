@@ -19,7 +19,7 @@ IDEA = (
 
 
 def _reads_constants(inspection: Inspection, kernel: Kernel) -> Judgement:
-    """The maths library has constant tables too, so the name must be one of the team's."""
+    """Judge whether a kernel reads the team's constants, and not just the maths library's tables."""
     if not any(".const" in opcode for opcode in kernel.opcodes):
         return "no", "reads nothing from constant memory"
     names = inspection.code.constant_memory()

@@ -32,19 +32,26 @@ def _copies(_: Inspection, kernel: Kernel) -> Judgement:
 
 def _overlap(before: Counters, after: Counters) -> str | None:
     was, now = (counters.stalls.get(WarpState.GLOBAL_MEMORY) for counters in (before, after))
-    wait = clauses(shifted("the share of a warp's time that it waits for global memory", was, now, percent))
-    if not wait:
-        return None
-    return f"{wait[:-1]}, {'as overlapping intends' if fell(was, now, 1.25) else 'which shows no overlap'}."
+    wait = shifted("The share of a warp's time that it waits for global memory", was, now, percent)
+    return (
+        wait and f"{wait}, {'as overlapping intends' if fell(was, now, 1.25) else 'which shows no overlap'}."
+    )
 
 
-def _wavefronts(before: Counters, after: Counters) -> str | None:
+def _conflicts(before: Counters, after: Counters) -> str | None:
     was, now = before.conflict_excess, after.conflict_excess
     if not (was and now and rose(was, now, 1.25)):
         return None
-    sectors = after.sectors_per_request() if (after.sector_excess or 0) > SCATTERED else None
-    scattered = f", and the copies are scattered, with {sectors:.3g} sectors in each" if sectors else ""
-    return f"Shared memory now takes {times(now)} the ideal wavefronts against {times(was)}{scattered}."
+    return f"Shared memory now takes {times(now)} the ideal wavefronts against {times(was)}."
+
+
+def _scattering(after: Counters) -> str | None:
+    if not (after.async_copies and (after.sector_excess or 0) > SCATTERED and after.sectors_per_load):
+        return None
+    return (
+        f"The copies are scattered, with {after.sectors_per_load:.3g} sectors in each, and each sector "
+        "takes a wavefront of shared memory."
+    )
 
 
 def paragraph(evidence: Evidence) -> str | None:
@@ -60,7 +67,8 @@ def paragraph(evidence: Evidence) -> str | None:
         _overlap(before, after),
         clauses(moved("the count of registers a thread", before.registers, after.registers, "{:.0f}".format)),
         outcome(pair),
-        _wavefronts(before, after),
+        _conflicts(before, after),
+        _scattering(after),
         other_gain(pair, "`cp.async`") if copies else None,
         shared_memory_cost(before, after),
     )

@@ -1,12 +1,13 @@
 """Matrix products through cuBLAS."""
 
 from gpt2_prof.analysis.changes import Change, distinct_parts
+from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import TENSOR_PIPE
 from gpt2_prof.core.units import flop_rate, percent, times
 from gpt2_prof.core.words import at, counted, listed, named, sentences
 from gpt2_prof.ops import MATMULS, noun
-from gpt2_prof.techniques.technique import Answer, Evidence, Technique, kernel_of
+from gpt2_prof.techniques.technique import Answer, Evidence, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.workspace.assignment import CUBLAS
 
@@ -60,15 +61,15 @@ def paragraph(evidence: Evidence) -> str | None:
             else f"Its choice for {noun(main.name)}{at(main.shape)} computes in plain FP32, as "
             f"{why}{rate and ','}{rate}."
         )
-    yardstick: dict[str, list[str]] = {}
+    times_of_rivals: dict[str, list[str]] = {}
     for change in (change for change in evidence.changes if change.right):
         profiles = evidence.results.profiles_beside(change.after.variant, change.shape)
         own = [p for p in profiles if p.variant != BASELINE and p.variant not in evidence.using(CUBLAS)]
         own = [p for p in own if 0 < p.ms_of(MATMULS) < 0.5 * change.before.ms_of(MATMULS)]
         if rival := min(own, key=lambda profile: profile.ms_of(MATMULS), default=None):
             share = rival.ms_of(MATMULS) / change.after.ms_of(MATMULS)
-            yardstick.setdefault(rival.variant, []).append(f"{share:.2f}× as long{at(change.shape)}")
-    rivals = listed(f"{variant}'s take {listed(shares)}" for variant, shares in yardstick.items())
+            times_of_rivals.setdefault(rival.variant, []).append(f"{share:.2f}× as long{at(change.shape)}")
+    rivals = listed(f"{variant}'s take {listed(shares)}" for variant, shares in times_of_rivals.items())
     measure = f"Its matmuls are the yardstick for hand-written ones: {rivals}." if rivals else None
     return sentences(choice, pipe, measure, _own_against_library(evidence, evidence.changes[0]))
 

@@ -2,13 +2,14 @@
 
 import re
 
+from gpt2_prof.analysis.limits import CAP_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import FLOAT
 from gpt2_prof.core.metrics import GRID_SIZE, TENSOR_PIPE
 from gpt2_prof.core.units import flop_rate, number, percent, size
 from gpt2_prof.core.words import at, capital, counted, sentences
 from gpt2_prof.ops import PRODUCTS, noun
-from gpt2_prof.techniques.effects import CAP_NAMES, outcome, where
+from gpt2_prof.techniques.effects import outcome, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.ptx import Kernel
@@ -19,7 +20,7 @@ TILE = re.compile(r"GemmShape<(?:\(int\))?(\d+), *(?:\(int\))?(\d+), *(?:\(int\)
 
 
 def is_device_gemm(kernel: Kernel) -> bool:
-    """A kernel of CUTLASS's own, and not one of the team's that only takes its types."""
+    """Whether a kernel is CUTLASS's own, and not one of the team's that only takes its types."""
     return "_ZN7cutlass" in kernel.symbol and "4gemm6kernel" in kernel.symbol
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from gpt2_prof.analysis.accesses import WASTEFUL
-from gpt2_prof.analysis.counters import Counters, Unit, WarpState, ratio
-from gpt2_prof.analysis.diagnosis import SATURATED
+from gpt2_prof.analysis.counters import Counters, WarpState, ratio
+from gpt2_prof.analysis.limits import CAP_NAMES as CAP_NAMES
+from gpt2_prof.analysis.limits import SATURATED
+from gpt2_prof.analysis.limits import UNIT_NAMES as UNIT_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS
 from gpt2_prof.core.units import duration, percent, size, times
@@ -13,23 +15,6 @@ from gpt2_prof.ops import noun
 from gpt2_prof.techniques.technique import CountedPair, clauses, moved
 
 CLEAR = 1.05  # a kernel's time, or a counter, differs by less than this between two profiles of the same code
-UNIT_NAMES = {
-    Unit.L1: "the L1 and shared-memory pipeline",
-    Unit.L2: "L2",
-    Unit.DRAM: "DRAM",
-    Unit.FP32: "the FP32 pipe",
-    Unit.FP64: "the FP64 pipe",
-    Unit.SPECIAL: "the special-function unit",
-    Unit.OTHER: "a unit of the SM that was not counted by itself",
-    Unit.TENSOR: "the tensor pipe",
-    Unit.ISSUE: "instruction issue",
-}
-CAP_NAMES = {
-    "warps": "the SM's warp slots",
-    "registers": "registers",
-    "shared_mem": "shared memory",
-    "blocks": "the SM's block slots",
-}
 WAITS = {
     WarpState.GLOBAL_MEMORY: "waiting for global memory",
     WarpState.QUEUE: "queueing for the load/store unit",
@@ -40,7 +25,7 @@ WAITS = {
 
 
 def fell(before: float | None, after: float | None, by: float = CLEAR) -> bool:
-    """False if either was not measured."""
+    """Whether a value clearly fell. It did not if either side was not measured."""
     return before is not None and after is not None and before > by * after
 
 
@@ -58,7 +43,7 @@ def shifted(
     """Like `moved`, but a difference within the noise is not called one."""
     if before is None or after is None or fell(before, after) or rose(before, after):
         return moved(what, before, after, write)
-    return f"{what} stays at {'about ' * (write(before) != write(after))}{write(after)}"
+    return f"{what} stays at {'' if write(before) == write(after) else 'about '}{write(after)}"
 
 
 def where(part: PartProfile) -> str:
@@ -88,16 +73,16 @@ def bottleneck(before: Counters, after: Counters) -> str | None:
 
 
 def outcome(pair: CountedPair) -> str:
-    """Its time, and unless that fell, what holds the kernel back."""
+    """Give a part's time and, unless that fell, what holds the kernel back."""
     old, before, new, after = pair
     limit = None if sped_up(old, new) else bottleneck(before, after)
     return f"It takes {time_against(old.ms, new.ms)}{f': {limit}' if limit else ''}."
 
 
 def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:
-    """For a technique that leaves the amount of data alone: a gain that came with much less of it."""
+    """Point out a gain that came with much less data, for a technique that does not reduce the data."""
     old, before, new, after = pair
-    was, now = (one.values.get(GLOBAL_SECTORS + "_ideal") for one in (before, after))
+    was, now = (counters.values.get(GLOBAL_SECTORS + "_ideal") for counters in (before, after))
     if not (sped_up(old, new) and fell(was, now, by) and (less := ratio(was, now))):
         return None
     return (
@@ -107,23 +92,19 @@ def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str |
 
 
 def occupancy_shift(before: Counters, after: Counters) -> str | None:
-    """Only if it moved, and with the registers if those did."""
+    """Say how the occupancy moved, if it did, and how the registers did."""
     if not (fell(before.occupancy, after.occupancy, 1.1) or rose(before.occupancy, after.occupancy, 1.1)):
         return None
-    text = clauses(moved("occupancy", before.occupancy, after.occupancy, percent)) or ""
+    shift = moved("Occupancy", before.occupancy, after.occupancy, percent)
     if before.registers and after.registers and before.registers != after.registers:
-        return f"{text[:-1]}, with {after.registers:.0f} registers a thread against {before.registers:.0f}."
-    return text
+        return f"{shift}, with {after.registers:.0f} registers a thread against {before.registers:.0f}."
+    return f"{shift}."
 
 
 def shared_memory_cost(before: Counters, after: Counters) -> str | None:
     """What a block's larger share of it costs in blocks on an SM."""
-    was, now, old_cap, cap = (
-        before.shared_bytes,
-        after.shared_bytes,
-        before.occupancy_cap,
-        after.occupancy_cap,
-    )
+    was, now = before.shared_bytes, after.shared_bytes
+    old_cap, cap = before.occupancy_cap, after.occupancy_cap
     if not (was and now and now > was):
         return clauses(moved("a block's shared memory", was, now, size))
     cost = ""

@@ -1,7 +1,7 @@
 """Flash attention: one tiled kernel with an online softmax, which never stores the T x T scores."""
 
 from gpt2_prof.analysis.counters import ratio
-from gpt2_prof.analysis.diagnosis import SECTOR_BYTES
+from gpt2_prof.analysis.limits import SECTOR_BYTES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import FLOAT, ModelConfig
 from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
@@ -49,7 +49,7 @@ def rule(inspection: Inspection) -> Judgement:
 
 
 def _scores_stored(new: PartProfile, model: ModelConfig) -> str | None:
-    """The output must be written, so stores below the output and the scores together prove the point."""
+    """Say whether the scores stay on the chip, as they do if the stores are too few to hold them."""
     if not (new.shape and new.counters and (sectors := new.counters.sectors("st"))):
         return None
     stored, output = SECTOR_BYTES * sectors, FLOAT * new.shape.tokens * model.channels

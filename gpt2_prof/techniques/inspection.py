@@ -57,7 +57,7 @@ class Inspection:
 
     @cached_property
     def kernels(self) -> list[Kernel]:
-        """Those that can run, and that this overlay changed or added."""
+        """The kernels that can run, and that this overlay changed or added."""
         program, sources = self.build.program, self.build.sources
         old = {kernel.digest for build in self.earlier for kernel in build.program.running.kernels}
         outlines = {kernel.outline for build in self.earlier for kernel in build.program.running.kernels}
@@ -77,12 +77,12 @@ class Inspection:
         if not self.earlier:
             return []
         old, now = self.earlier[0].program, self.build.program
-        if namesakes := [one for one in old.running.kernels if one.name == kernel.name]:
+        if namesakes := [other for other in old.running.kernels if other.name == kernel.name]:
             return namesakes
         ops = [op for op, reach in now.ops.items() if kernel in reach.kernels]
-        kept = {one.name for one in now.running.kernels}
-        gone = (one for op in ops for one in old.ops[op].kernels if one.name not in kept)
-        return [one for one in gone if traits(one).multiplies == traits(kernel).multiplies]
+        kept = {other.name for other in now.running.kernels}
+        gone = (other for op in ops for other in old.ops[op].kernels if other.name not in kept)
+        return [other for other in gone if traits(other).multiplies == traits(kernel).multiplies]
 
     def adds(self, count: Callable[[Sequence[str]], int]) -> bool:
         """Whether `count` finds more in the tokens of one of its files than in the file that it replaces."""

@@ -35,7 +35,7 @@ def _steps(generation: GenerationResults, variant: str, base: str, batch: int) -
         own, theirs = (generation.of_run(variant).timing(who, DECODE, shape) for who in (variant, base))
         if own:
             gain = f" ({faster_or_slower(Speedup.of(theirs, own))})" if theirs else ""
-            told.append(f"{duration(own.ms)} at {shape.length:,}{' tokens of context' * (not told)}{gain}")
+            told.append(f"{duration(own.ms)} at {shape.length:,}{'' if told else ' tokens of context'}{gain}")
     how = "with its own cache" if base in generation.cached else "recomputing"
     against = f"Against {named(base)} {how}, a" if base in generation.of_run(variant).timed else "A"
     return f"{against} step for {counted(batch, 'sequence')} takes {listed(told)}." if told else None
@@ -52,7 +52,7 @@ def _prompt(generation: GenerationResults, variant: str, base: str, shape: Shape
 
 
 def _traffic(generation: GenerationResults, variant: str) -> str | None:
-    """A step that reads its cache once moves about the cache's bytes."""
+    """Compare a step's DRAM traffic with the cache's size, which it should read once."""
     step = next(reversed(generation.profiles(variant, DECODE)), None)
     parts = step.among(ATTENTION_PARTS) if step else []
     moved = [part.counters.dram_bytes if part.counters else None for part in parts]

@@ -57,7 +57,10 @@ def pads(inspection: Inspection, kernel: Kernel) -> Judgement:
 
 
 def rule(inspection: Inspection) -> Judgement:
-    """Dynamic shared memory hides its rows' length, but a swizzled tile needs no padding."""
+    """Judge whether the overlay pads.
+
+    Dynamic shared memory hides its rows' length, but a swizzled tile needs no padding.
+    """
     answer, why = in_changed_kernels(inspection, pads)
     swizzles = any(Indexing(kernel).xors_shared_addresses for kernel in inspection.kernels)
     swizzles = swizzles and inspection.adds(lambda tokens: tokens.count("^"))

@@ -63,13 +63,15 @@ def _instruction(inspection: Inspection) -> dict[str, list[str]]:
 
 
 def _mapping(evidence: Evidence) -> str | None:
-    """The build's rule recorded the instruction."""
-    said = " ".join(rule.message for rule in evidence.results.rules[evidence.variant] if rule.rule == KEY)
-    if not (found := re.search(r"mma\.sync (m16n8k\d+) in (\w+),", said)):
+    """Say which elements a lane holds, if the build has one kind of `mma.sync`."""
+    rule = next((rule for rule in evidence.results.rules[evidence.variant] if rule.rule == KEY), None)
+    if not (rule and len(rule.mma_shapes) == len(rule.formats) == 1):
         return None
-    operands = OPERANDS.get((found[1], found[2].replace("BF16", "FP16")))
+    if not (shape := rule.mma_shapes[0]).startswith("m16n8k"):
+        return None
+    operands = OPERANDS.get((shape, rule.formats[0].replace("BF16", "FP16")))
     return (
-        f"In its `mma.sync.{found[1]}`, with g = lane / 4 and t = lane % 4, a lane holds the sums of rows "
+        f"In its `mma.sync.{shape}`, with g = lane / 4 and t = lane % 4, a lane holds the sums of rows "
         f"g and g + 8 in columns 2t and 2t + 1{f'; it supplies {operands}' if operands else ''}."
     )
 

@@ -3,11 +3,12 @@
 import math
 
 from gpt2_prof.analysis.accesses import WASTEFUL
+from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, OCCUPANCY
 from gpt2_prof.core.units import percent, size, times
 from gpt2_prof.core.words import at, capital, counted, named, sentences
-from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, kernel_of, moved
+from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 

@@ -25,10 +25,10 @@ def _gains_qualifiers(inspection: Inspection, kernel: Kernel) -> bool:
 
 
 def rule(inspection: Inspection) -> Judgement:
-    """The promise may leave every instruction as it was, so the source decides."""
+    """Judge by the source, since `__restrict__` may leave every instruction as it was."""
     if kernels := [k for k in inspection.build.program.running.kernels if _gains_qualifiers(inspection, k)]:
         read_only = any(".nc" in opcode for kernel in kernels for opcode in kernel.opcodes)
-        loads = ", and loads through the read-only path" * read_only
+        loads = ", and loads through the read-only path" if read_only else ""
         return "yes", f"{first_few(sorted({k.name for k in kernels}))}: has __restrict__ parameters{loads}"
     if inspection.adds(lambda tokens: sum(token in RESTRICT for token in tokens)):
         return "unsure", "__restrict__ was added, but not to the parameters of a kernel that runs"

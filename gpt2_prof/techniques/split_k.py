@@ -22,8 +22,8 @@ def _splits(inspection: Inspection, kernel: Kernel) -> Judgement:
     if not traits(kernel).multiplies:
         return "no", "is no matrix product"
     program = inspection.build.program
-    beside = {one for reach in program.ops.values() if kernel in reach.kernels for one in reach.kernels}
-    second = any(not traits(one).multiplies for one in beside.intersection(inspection.kernels))
+    beside = {other for reach in program.ops.values() if kernel in reach.kernels for other in reach.kernels}
+    second = any(not traits(other).multiplies for other in beside.intersection(inspection.kernels))
     signals = any(opcode.startswith(("atom", "red.", "membar", "fence", "mapa")) for opcode in kernel.opcodes)
     if not (second or signals):
         within = traits(kernel).reduction or NAMED.search(kernel.symbol)
@@ -40,7 +40,7 @@ def _splits(inspection: Inspection, kernel: Kernel) -> Judgement:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    """Judged at the smallest shape, against the variant that it builds on or the best that doesn't split."""
+    """Compare the smallest shape with the variant that it builds on, or the best that doesn't split."""
     results, after = evidence.results, evidence.changes[0].after
     excluded = {*evidence.using(SPLIT_K), *evidence.using(CUBLAS)}
     profiles = results.profiles_beside(after.variant, after.shape)

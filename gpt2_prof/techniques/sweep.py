@@ -1,8 +1,6 @@
 """A configuration sweep: a script that tries many settings, and the kernels with the best of them."""
 
-import ast
 import re
-from pathlib import Path
 
 from gpt2_prof.core.metrics import GRID_SIZE, OCCUPANCY, REGISTERS
 from gpt2_prof.core.units import size
@@ -11,38 +9,23 @@ from gpt2_prof.source.constants import constants_in
 from gpt2_prof.techniques.effects import occupancy_shift, outcome, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, moved
-from gpt2_prof.workspace.sources import is_file
+from gpt2_prof.workspace.scripts import python_error, script_text, scripts_in
 
-SCRIPT_SUFFIXES = {".py", ".sh", ".bash", ".slurm", ".sbatch", ".ipynb"}
-MOST_READ = 1 << 20
-LOOP = re.compile(r"^[^#\n]*(?:\b(?:for|while)\b|gpt2prof sweep|tune_kernel)|^#SBATCH\s+(?:--array|-a)", re.M)
-
-
-def _script(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MOST_READ)
-    except OSError:
-        return None
-    return (
-        data.decode("utf-8-sig", "replace") if path.suffix in SCRIPT_SUFFIXES or data[:2] == b"#!" else None
-    )
+LOOP = re.compile(
+    rb"^[^#\n]*(?:\b(?:for|while)\b|gpt2prof sweep|tune_kernel)|^#SBATCH\s+(?:--array|-a)", re.M
+)
 
 
 def rule(inspection: Inspection) -> Judgement:
-    paths = {path.relative_to(inspection.folder).as_posix(): path for path in inspection.folder.rglob("*")}
-    visible = (name for name in sorted(paths) if "/." not in f"/{name}" and is_file(paths[name]))
-    scripts = {name: text for name in visible if (text := _script(paths[name])) is not None}
+    scripts = scripts_in(inspection.folder)
     if not scripts:
         return "no", f"{inspection.folder.name}/ holds no script; put the one that ran the sweep there"
-    looping = [name for name, text in scripts.items() if LOOP.search(text)]
+    looping = [name for name, path in scripts.items() if LOOP.search(script_text(path))]
     if not looping:
         return "unsure", f"no loop over settings was recognised in {first_few(list(scripts))}"
-    for name in (name for name in looping if name.endswith(".py")):
-        try:
-            ast.parse(scripts[name])
-        except (SyntaxError, ValueError) as error:
-            return "unsure", f"{name} is not valid Python ({error})"
+    for name in looping:
+        if name.endswith(".py") and (error := python_error(scripts[name])):
+            return "unsure", f"{name} is not valid Python: {error}"
     return "yes", f"the folder holds {first_few(looping)}, with a loop; gpt2prof has not run it"
 
 
@@ -70,16 +53,12 @@ def paragraph(evidence: Evidence) -> str | None:
     if not (pairs := evidence.counted_pairs):
         return sentences(idea, _settings(evidence))
     _, before, new, after = pair = max(pairs, key=lambda pair: abs(pair[0].ms - pair[2].ms))
-    launch = listed(
-        filter(
-            None,
-            [
-                moved("a block", before.threads, after.threads, lambda n: counted(n, "thread")),
-                moved("the grid", before.blocks, after.blocks, lambda n: counted(n, "block")),
-                moved("a block's shared memory", before.shared_bytes or None, after.shared_bytes, size),
-            ],
-        )
+    moves = (
+        moved("a block", before.threads, after.threads, lambda n: counted(n, "thread")),
+        moved("the grid", before.blocks, after.blocks, lambda n: counted(n, "block")),
+        moved("a block's shared memory", before.shared_bytes or None, after.shared_bytes, size),
     )
+    launch = listed(filter(None, moves))
     return sentences(
         idea,
         _settings(evidence),

@@ -34,7 +34,10 @@ def _swizzles(inspection: Inspection, kernel: Kernel) -> Judgement:
 
 
 def rule(inspection: Inspection) -> Judgement:
-    """A tile can also be swizzled by rotating its rows, but then nobody would pad it."""
+    """Judge whether the overlay swizzles.
+
+    A tile can also be swizzled by rotating its rows, but then nobody would pad it.
+    """
     xors = any(Indexing(kernel).xors_shared_addresses for kernel in inspection.kernels)
     if not xors and padding.rule(inspection)[0] == "yes":
         return "no", "no XOR goes into a shared address"

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.limits import kernel_of as kernel_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core.words import brief, capital, first_few, listed, named
+from gpt2_prof.core.words import capital, first_few, listed, named
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.toolchain.program import Reach
 from gpt2_prof.toolchain.ptx import Kernel
@@ -79,7 +80,10 @@ def best_of(kernels: Sequence[Kernel], rule: KernelRule, otherwise: str) -> Judg
 
 
 def in_changed_kernels(inspection: Inspection, rule: Callable[[Inspection, Kernel], Judgement]) -> Judgement:
-    """A kernel counts only if the one that it replaces lacked the technique."""
+    """Apply a rule to the changed kernels.
+
+    A kernel counts only if the one that it replaces lacked the technique.
+    """
 
     def judged(kernel: Kernel) -> Judgement:
         answer, why = rule(inspection, kernel)
@@ -105,7 +109,3 @@ def moved(what: str, before: float | None, after: float | None, write: Callable[
 
 def clauses(*clauses: str | None) -> str | None:
     return f"{capital(text)}." if (text := listed(filter(None, clauses))) else None
-
-
-def kernel_of(part: PartProfile) -> str:
-    return f"`{brief(part.main.kernel, 70)}`"

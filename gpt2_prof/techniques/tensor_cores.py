@@ -2,7 +2,7 @@
 
 from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.counters import Counters, ratio
-from gpt2_prof.analysis.diagnosis import idle_tensor_cores
+from gpt2_prof.analysis.limits import idle_tensor_cores
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE

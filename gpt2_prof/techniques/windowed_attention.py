@@ -17,7 +17,7 @@ IDEA = (
 
 
 def rule(inspection: Inspection) -> Judgement:
-    """No build shows the window's size. Verification does."""
+    """Judge whether the op exists and has a softmax. Only verification shows the window's size."""
     if not inspection.build.sources.defines(OP):
         return "no", f"{OP.header} has no `void {OP.function}({OP.parameters})`"
     reach = inspection.build.program.ops[NAME]
@@ -27,7 +27,7 @@ def rule(inspection: Inspection) -> Judgement:
     if not any(traits(kernel).exponentials for kernel in reach.kernels):
         return "unsure", f"{OP.function} reaches {names or 'only cuBLAS'}, with no exponential for a softmax"
     rounding = "; it may use TF32 or FP16, which meets the course's strict limit only with split operands"
-    return "yes", f"{OP.function} reaches {names}{rounding * reach.may_round}"
+    return "yes", f"{OP.function} reaches {names}{rounding if reach.may_round else ''}"
 
 
 def _at_longest(sweep: WindowSweep, longest: Shape) -> str:

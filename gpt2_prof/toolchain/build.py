@@ -108,6 +108,11 @@ class Build:
         return error_lines(self.log) or ["the compiler was killed; it may have run out of memory"]
 
     @property
+    def was_killed(self) -> bool:
+        """Whether it failed without printing anything."""
+        return not (self.ok or self.log.strip())
+
+    @property
     def needed_arch(self) -> str:
         """The newer architecture that a failed build needs, such as sm_90; empty if it needs none."""
         return need.arch if (need := newer_gpu_needed(self.log, self.asked_flags)) else ""
@@ -158,7 +163,7 @@ def builds_dir() -> Path:
 
 
 def _rule_out_set_up(folder: Path, options: BuildOptions, printed: str, status: int | None) -> None:
-    """A build that failed for one of these reasons says nothing about the kernels."""
+    """Raise an error if the build failed because of this machine's set-up, and not of the kernels."""
     rule_out_failed_write(folder, printed, status)
     rule_out_failed_write(Path(os.environ.get("TMPDIR") or "/tmp"), "")  # nvcc, unlike Python, tries no other
     if any(f"OSError: [Errno {code}]" in printed for code in NO_LOCKS):
@@ -245,5 +250,5 @@ def build_all(
 
 
 def build_standalone(shim: str, options: BuildOptions) -> Build:
-    """A shim that includes nobody's kernels."""
+    """Build a shim that includes nobody's kernels."""
     return build(Sources(Variant(), {}, {}), BuildOptions(options.toolkit, options.arch), shim)

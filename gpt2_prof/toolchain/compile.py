@@ -39,12 +39,12 @@ class CompileRequest:
 
     @property
     def sources(self) -> list[str]:
-        """With any host code that was generated beside the shim."""
+        """The shim, and any host code that was generated beside it."""
         return [self.source, *map(str, Path(self.source).parent.glob("gpt2prof_*.cpp"))]
 
 
 def for_ninja(flags: list[str]) -> list[str]:
-    """torch pastes flags into a ninja file, whose commands go through a shell."""
+    """Quote flags for torch, which pastes them into a ninja file, whose commands go through a shell."""
     return [shlex.quote(flag).replace("$", "$$") for flag in flags]
 
 
@@ -71,7 +71,10 @@ def compile_with_torch(request: CompileRequest) -> None:
 
 
 def failure_with_torch(request: CompileRequest) -> str | None:
-    """torch drops the compiler's output unless it may print it, so that is caught in a file in memory."""
+    """Compile, and return the compiler's output if that fails.
+
+    torch drops that output unless it may print it, so it is caught in a file in memory.
+    """
     stdout = os.dup(1)
     with os.fdopen(os.memfd_create("printed"), "r+", errors="replace") as caught:
         os.dup2(caught.fileno(), 1)
@@ -91,14 +94,14 @@ def failure_with_torch(request: CompileRequest) -> str | None:
 
 
 def own_lines(preprocessed: bytes, folder: Path) -> bytes:
-    """Those that came from files in that folder."""
+    """Return the preprocessed lines that came from files in a folder."""
     _, *pieces = LINE_MARKER.split(preprocessed)
     pairs = zip(pieces[::2], pieces[1::2], strict=True)
     return b"".join(text for file, text in pairs if f"/{folder.parent.name}/{folder.name}/".encode() in file)
 
 
 def compile_with_device_link(request: CompileRequest) -> None:
-    """For code that needs -rdc=true. cpp_extension.load has no device link step, so nvcc does it all."""
+    """Compile code that needs -rdc=true with nvcc alone, since torch has no device link step."""
     nvcc = Path(os.environ["CUDA_HOME"], "bin", "nvcc")
     include = [f"-I{folder}" for folder in request.include]
     link = ["-Xlinker", f"--no-undefined,-Bsymbolic,-rpath={request.rpath}", *request.link, "-lcudadevrt"]

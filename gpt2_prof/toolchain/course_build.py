@@ -33,7 +33,7 @@ def compile_program(
     options: BuildOptions,
     output: Path,
 ) -> Attempt:
-    """`tree` is a merged copy of the repository. Nothing is written but in the folder `output`."""
+    """Build a program in `tree`, a merged copy of the repository. It writes only in `output`."""
     toolkit, dependencies = options.toolkit, output / "program.d"
     command: list[str | Path] = [toolkit.nvcc, *options.course_flags, "-isystem", toolkit.cublas_include]
     command += [f"-I{folder}" for folder in (*search, *options.include)]

@@ -118,11 +118,11 @@ class Toolkit:
     def link_flags(self) -> list[str]:
         """The toolkit comes first: nvlink refuses the newer runtime that PyTorch keeps beside cuBLAS."""
         folders = [self.home / "lib64", self.home / "lib", self.cublas_libraries[0].parent]
-        return [*(f"-L{one}" for one in folders), *(f"-l:{one.name}" for one in self.cublas_libraries)]
+        return [*(f"-L{path}" for path in folders), *(f"-l:{path.name}" for path in self.cublas_libraries)]
 
 
 def toolkit_home(nvcc: Path) -> Path:
-    """nvcc on PATH may be a wrapper script, so ask it where it lives."""
+    """Ask nvcc for its toolkit's folder, since the nvcc on PATH may be a wrapper script."""
     match = re.search(r"^#\$ _HERE_=(.+)$", tool_output(nvcc, "--dryrun", "-E", "-x", "cu", os.devnull), re.M)
     return (Path(match[1]) if match else nvcc.parent).resolve().parent
 

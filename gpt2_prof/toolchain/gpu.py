@@ -60,7 +60,7 @@ def require_gpu() -> Gpu:
 
 
 def takes_several_processes() -> bool:
-    """Some sites put their GPUs in an exclusive mode."""
+    """Whether processes can share the GPU. Some sites put theirs in an exclusive mode."""
     driver, mode = _driver(), ctypes.c_int(-1)
     asked = driver is not None and driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0) == 0
     return asked and mode.value == 0

@@ -20,7 +20,7 @@ def _inputs(step: Instruction) -> set[str]:
 
 
 class Indexing:
-    """Of the kernel's own body. What passes through memory or a call is not followed."""
+    """The addresses in a kernel's own body. What passes through memory or a call is not followed."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._flow = Flow(kernel.functions[0])
@@ -42,7 +42,7 @@ class Indexing:
 
     @property
     def xors_shared_addresses(self) -> bool:
-        """With a value that differs between threads, unlike the XOR that switches between two buffers."""
+        """Whether a shared address has an XOR that differs between threads, unlike a buffer switch."""
         mixed = self._after([s for s in self._code if s.verb == "xor" and _inputs(s) & self._of_thread])
         return any(self._flow.is_shared(step) and _addresses(step) & mixed for step in self._code)
 
@@ -61,7 +61,7 @@ class Indexing:
 
     @property
     def axis_in_both_operands(self) -> str | None:
-        """In a product, one axis selects rows of each operand. A third that moves both goes along K."""
+        """The grid's axis that moves both operands, and so goes along K. The others move one each."""
         by_axis = self.pointers_by_axis
         for axis, own in by_axis.items():
             first, second = (pointers for other, pointers in by_axis.items() if other != axis)
@@ -78,14 +78,17 @@ class Indexing:
 
     @property
     def renumbers_blocks(self) -> bool:
-        """It cuts up a number made of both axes, or cuts one axis by two sizes. One size only unfolds it."""
+        """Whether it cuts up a number made of both axes, or one axis by two sizes.
+
+        Cutting by one size only unfolds a flat grid.
+        """
         both = self._of_block["x"] & self._of_block["y"]
         divisors = {step.operands[2] for step in self.block_cuts if step.verb in ("div", "rem")}
         return len(divisors) > 1 or any(step.operands[1] in both for step in self.block_cuts)
 
 
 def adds_atomically(kernel: Kernel) -> bool:
-    """Floating-point values, in global memory."""
+    """Whether a kernel adds floating-point values atomically in global memory."""
     return any(map(FLOAT_ATOMIC.match, kernel.opcodes))
 
 

@@ -19,7 +19,7 @@ NO_GOAL = ".gpt2prof-no-goal"
 
 
 def _programs_in(tree: Path, name: str) -> set[tuple[Path, int]]:
-    """Those of that name, with any suffix. Each has its date, so that a second build counts as new."""
+    """Return the programs of that name, with any suffix, and their dates, which tell builds apart."""
     files = (path for path in tree.rglob(f"{name}*") if path.stem == name and path.is_file())
     return {
         (path, path.stat().st_mtime_ns) for path in files if os.access(path, os.X_OK) and is_compiled(path)
@@ -36,7 +36,7 @@ class Make:
 
     @classmethod
     def set_up(cls, folder: Path, root: Path, toolkit: Toolkit, include: Sequence[Path] = ()) -> "Make":
-        """The grader's machine has cuBLAS where nvcc looks for it, so here it is put on the search paths."""
+        """Prepare make with cuBLAS on nvcc's search paths, as the grader's machine has it."""
         program = find_tool("make")
         if program is None:
             raise NoSandbox("make is not installed")
@@ -79,7 +79,7 @@ class Make:
         return self.run(tree, [f"--eval={NO_GOAL}:", NO_GOAL], {}, READ_LIMIT_S)
 
     def build(self, tree: Path, program: str, origins: Mapping[str, str]) -> Attempt:
-        """It is built only if it appears: a pipe or a `-` hides the compiler's own status."""
+        """Make a program. It is built only if it appears, since a pipe or a `-` hides nvcc's status."""
         before = _programs_in(tree, program)
         attempt = self.run(tree, ["--always-make", program], origins)
         return replace(attempt, built=bool(_programs_in(tree, program) - before))

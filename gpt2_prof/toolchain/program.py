@@ -23,7 +23,7 @@ SHORT_FLOAT = re.compile(r"\.(?:tf32|b?f16|e[2-5]m[0-3])")
 
 
 def _linkage_free(symbol: str) -> str:
-    """The host marks a static kernel's stub with an L that its PTX name lacks."""
+    """Return a symbol without the L that marks a static kernel's stub, which its PTX name lacks."""
     return re.sub(r"L(?=\d)", "", without_prefix(symbol))
 
 
@@ -88,14 +88,14 @@ class Program:
         self.whole = self._reach([*entries, "gpt2prof_open", "gpt2prof_close", *initialisers])
 
     def _roots(self, op: Op) -> list[str]:
-        """An op with other parameters than the course's has no entry point, only the team's function."""
+        """Return an op's entry point, or the team's function if its parameters are not the course's."""
         if op.optional or op.symbol in self._host.symbols:
             return [op.symbol]
         mangled = re.compile(rf"_ZL?{len(op.function)}{op.function}")
         return list(filter(mangled.match, self._host.symbols))
 
     def _reach(self, roots: Sequence[str]) -> Reach:
-        """An optional op that the variant lacks reaches nothing."""
+        """Return what these symbols can run. One that the build lacks reaches nothing."""
         host = self._host.reach(self._host.symbols.keys() & roots)
         stubs = set(map(_linkage_free, host.defined))
         kernels = tuple(kernel for kernel in self._kernels if _linkage_free(kernel.symbol) in stubs)

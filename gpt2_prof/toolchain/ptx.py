@@ -31,7 +31,7 @@ class Instruction(NamedTuple):
 
 
 def without_prefix(symbol: str) -> str:
-    """With -rdc=true a static kernel's name begins with an id of its file."""
+    """Return a symbol without the id of its file, which -rdc=true puts before a static kernel's name."""
     match = RELOCATABLE_PREFIX.match(symbol)
     return symbol[match.end() + int(match[1]) + 1 :] if match else symbol
 

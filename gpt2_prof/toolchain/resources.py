@@ -35,7 +35,7 @@ def read_ptxas(printed: str) -> dict[str, KernelResources]:
 
 
 def _names(kernels: Sequence[Kernel]) -> list[str]:
-    """With their template arguments, which tell the instances of one template apart."""
+    """Return the kernels' names with their template arguments, which tell instances apart."""
     symbols = (without_prefix(kernel.symbol) for kernel in kernels)
     lines = capture(["c++filt", "--no-params", "--", *symbols]).stdout.splitlines()
     arguments = (re.search(rf"\b{re.escape(k.name)}(<.*)", s) for k, s in zip(kernels, lines, strict=True))
@@ -43,12 +43,12 @@ def _names(kernels: Sequence[Kernel]) -> list[str]:
 
 
 def resources_of(build: Build, ops: Sequence[str] = ()) -> list[KernelResources]:
-    """Of the team's kernels that these ops can launch, or else of all that can run."""
+    """Return the needs of the team's kernels that these ops can launch, or of all that can run."""
     program, used = build.program, read_ptxas(build.printed.decode(errors="replace"))
     reaches = [program.ops[op] for op in ops] or [program.whole, program.untraced]
     reached = dict.fromkeys(kernel for reach in reaches for kernel in reach.kernels)
     kernels = [kernel for kernel in reached if kernel.symbol in used and not kernel.name.startswith(OURS)]
-    sizes = launch_sizes(build.preprocessed.read_text(errors="replace"), {one.name for one in kernels})
+    sizes = launch_sizes(build.preprocessed.read_text(errors="replace"), {kernel.name for kernel in kernels})
     found = []
     for kernel, name in zip(kernels, _names(kernels), strict=True):
         threads, dynamic_bytes = sizes.get(kernel.name, LaunchSize(None, None))
@@ -56,4 +56,4 @@ def resources_of(build: Build, ops: Sequence[str] = ()) -> list[KernelResources]
         most = math.prod(map(int, re.findall(r"\d+", bounds[1]))) if bounds else MOST_THREADS
         usage = replace(used[kernel.symbol], kernel=name, most_threads=most)
         found.append(replace(usage, threads=threads, dynamic_bytes=dynamic_bytes))
-    return sorted(found, key=lambda one: one.kernel)
+    return sorted(found, key=lambda usage: usage.kernel)

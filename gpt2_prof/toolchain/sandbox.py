@@ -19,7 +19,7 @@ START_LIMIT_S = 30
 
 
 class NoSandbox(Exception):
-    """Its text says why."""
+    """The sandbox can't be used here, for the reason in the text."""
 
 
 @dataclass(frozen=True)

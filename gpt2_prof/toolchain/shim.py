@@ -18,13 +18,13 @@ def ops_in(shim: str, sources: Sources) -> list[Op]:
 
 
 def ops_with_macros(sources: Sources) -> list[Op]:
-    """instrument.py gives the calls of any other op a range one by one."""
+    """Return the ops whose ranges a macro opens. instrument.py gives the others' calls theirs."""
     present = (op for op in MODEL_OPS.values() if not op.optional or sources.defines(op))
     return [op for op in present if sources.model.suits_macro(op)]
 
 
 def entry_point(op: Op) -> str:
-    """The parameters get a prefix, since a team's macros may be called N or C."""
+    """Return an op's C function. Its parameters get a prefix, since a team's macro may be called N."""
     parameters = ", ".join(f"{kind} g_{name}" for name, kind in op.types.items())
     arguments = ", ".join(f"g_{name}" for name in op.types)
     return f"void {op.symbol}({parameters}) {{ {op.function}({arguments}); }}"
@@ -44,7 +44,8 @@ def shim_source(shim: str, sources: Sources) -> str:
     entries = [workload.entry_points for workload in WORKLOADS.values() if shim == "model"]
     entries += map(entry_point, ops_in(shim, sources))
     text = (SHIMS / f"{shim}.cu").read_text(encoding="utf-8")
-    return "\n".join([*driver_macros(sources) * (shim == "model"), text, 'extern "C" {', *entries, "}\n"])
+    macros = driver_macros(sources) if shim == "model" else []
+    return "\n".join([*macros, text, 'extern "C" {', *entries, "}\n"])
 
 
 def range_macro(op: Op) -> str:
@@ -63,7 +64,7 @@ def range_macro(op: Op) -> str:
 
 
 def generated_files(shim: str, sources: Sources) -> dict[str, str]:
-    """By name. They are written beside the staged gpt2.cuh."""
+    """Return, by name, the files to write beside the staged gpt2.cuh."""
     macros = "".join(map(range_macro, ops_with_macros(sources)))
     files = {"gpt2prof_shim.cu": shim_source(shim, sources), "gpt2prof_ranges.h": macros}
     if names_cache_globals(sources):

@@ -32,5 +32,5 @@ def newer_gpu_needed(log: str, flags: Sequence[str]) -> NewerGpu | None:
 
 
 def for_torch(arch: str) -> dict[str, str]:
-    """torch 2.8 adds a target of its own to ours, and without this variable asks the GPU for it."""
+    """Return the environment that names our target to torch 2.8, which would otherwise ask the GPU."""
     return {"TORCH_CUDA_ARCH_LIST": re.sub(r"sm_(\d+)(\d)", r"\1.\2", arch)}

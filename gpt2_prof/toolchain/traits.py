@@ -35,7 +35,10 @@ class Traits:
 
 
 def tensor_format(opcode: str) -> str:
-    """WMMA on halves names only its accumulators, so FP16 is what remains."""
+    """Return a tensor instruction's input format.
+
+    WMMA on halves names only its accumulators, so FP16 is what remains.
+    """
     words = opcode.split(".")
     return next((name for word, name in TENSOR_FORMATS.items() if word in words), "FP16")
 

@@ -56,7 +56,11 @@ class Assignment(Section):
         self._listed = list(self.overlays.values())
 
     def required_at(self, milestone: int) -> list[str]:
-        return [name for name, one in self.overlays.items() if one.required and one.milestone == milestone]
+        return [
+            name
+            for name, overlay in self.overlays.items()
+            if overlay.required and overlay.milestone == milestone
+        ]
 
     def overlays_of(self, variant: Variant) -> list[Overlay]:
         """The overlays of a variant or stack that the assignment knows."""
@@ -66,13 +70,15 @@ class Assignment(Section):
         return [overlay.technique for overlay in self.overlays_of(variant)]
 
     def overlay_for(self, technique: str) -> Overlay | None:
-        """The first that has this technique, or this title, however it is spelled."""
+        """Return the first overlay that has this technique, or this title, however it is spelled."""
 
         def letters(text: str) -> str:
             return re.sub(r"[\W_]", "", text.lower())
 
         alike = (
-            one for one in self._listed if letters(technique) in map(letters, (one.technique, one.title))
+            overlay
+            for overlay in self._listed
+            if letters(technique) in map(letters, (overlay.technique, overlay.title))
         )
         return next((overlay for overlay in alike if overlay.technique), None)
 
@@ -81,7 +87,10 @@ class Assignment(Section):
 
 
 def _configured(name: str, settings: OverlayConfig, assignment: Assignment) -> Overlay:
-    """A folder that is given another technique takes its title and rules, and keeps its own points."""
+    """Apply a team's settings to an overlay.
+
+    A folder that is given another technique takes its title and rules, and keeps its own points.
+    """
     overlay = assignment.overlays.get(name) or Overlay(title=name, technique="")
     if settings.technique and settings.technique != overlay.technique:
         own = Overlay(title=settings.technique, technique=settings.technique)
@@ -134,6 +143,6 @@ def load_assignment(project: Project) -> Assignment:
 
 
 def with_bundled_titles(assignment: Assignment) -> Assignment:
-    """For gpt2prof's own folders that are no part of the course."""
+    """Add the titles of gpt2prof's own folders that are no part of the course."""
     own = _own_overlays(Project.here(bundled()), assignment)
     return assignment.model_copy(update={"overlays": own | assignment.overlays})

@@ -47,10 +47,14 @@ def _top_signs(folder: Path) -> list[str]:
 
 
 def _other_signs(folder: Path, is_start: bool) -> list[str]:
-    """Above the working directory, a folder such as Jupyter's kernels/ means nothing."""
+    """Return the weaker signs of a workspace.
+
+    Above the working directory, a folder such as Jupyter's kernels/ means nothing.
+    """
     signs = _course_files(folder)
     for name in _names(folder) if is_start else ["utils"]:
-        signs += [f"{name}/"] * (_is_kernel_folder(folder / name) or bool(_course_files(folder / name)))
+        if _is_kernel_folder(folder / name) or _course_files(folder / name):
+            signs.append(f"{name}/")
     return signs
 
 

@@ -53,7 +53,7 @@ def _names(printed: str | None) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Repository:
-    """Paths are from the workspace's root."""
+    """A workspace's files as git has them, by their paths from the workspace's root."""
 
     root: Path
     committed: frozenset[str]  # the files of the checked-out commit
@@ -61,7 +61,10 @@ class Repository:
 
     @classmethod
     def open(cls, root: Path) -> "Repository | None":
-        """None outside a repository. An index of our own ignores what is staged or assumed unchanged."""
+        """Read the checked-out commit, or return None outside a repository.
+
+        An index of our own ignores what is staged or assumed unchanged.
+        """
         if not any(os.path.lexists(folder / ".git") for folder in (root, *root.parents)):
             return None
         if not _git(root, "rev-parse", "--quiet", "--verify", "HEAD"):  # nothing has been committed yet
@@ -74,11 +77,14 @@ class Repository:
         return cls(root, _names(committed), _names(changed))
 
     def content(self, name: str) -> bytes:
-        """As it is committed."""
+        """Return a file as it is committed."""
         return os.fsencode(_git(self.root, "cat-file", "blob", f"HEAD:./{name}", whole=True) or "")
 
     def is_changed(self, name: str) -> bool:
-        """Other line endings don't count: .gitattributes can make them differ in a clean checkout."""
+        """Whether a file differs from the commit.
+
+        Other line endings don't count: .gitattributes can make them differ in a clean checkout.
+        """
         path = self.root / name
         if name not in self.changed or path.is_symlink() or not path.is_file():
             return name in self.changed

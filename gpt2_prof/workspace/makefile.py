@@ -27,7 +27,7 @@ def _expand(text: str, variables: dict[str, str]) -> str:
 
 
 def _values_of(flag: re.Pattern[str], makefile: str, environment: dict[str, str]) -> list[str]:
-    """Both branches of a conditional count."""
+    """Return each value that the Makefile gives a flag. Both branches of a conditional count."""
     lines = [line.partition("#")[0].strip() for line in re.sub(r"\\\r?\n", " ", makefile).splitlines()]
     variables = environment | dict.fromkeys(("CURDIR", "PWD", "shell pwd"), ".")
     flagged: list[str] = []
@@ -46,7 +46,7 @@ def _values_of(flag: re.Pattern[str], makefile: str, environment: dict[str, str]
 
 
 def find_makefile(root: Path) -> Path | None:
-    """The one that make would choose."""
+    """Return the Makefile that make would choose."""
     return next((path for name in MAKEFILE_NAMES if (path := root / name).is_file()), None)
 
 
@@ -65,7 +65,10 @@ def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
 
 
 def defined_macros(root: Path) -> set[str]:
-    """The names alone: a value may come from the environment, which no run stores."""
+    """Return the names of the Makefile's macros.
+
+    Their values may come from the environment, which no run stores.
+    """
     return set(_values_of(DEFINE_FLAG, _read(root), {}))
 
 
@@ -76,7 +79,10 @@ def absent_folders(root: Path) -> list[str]:
 
 
 def include_folders(root: Path) -> list[Path]:
-    """Those that exist here. A toolkit's own folder is left out: it may belong to another nvcc than ours."""
+    """Return the Makefile's header folders that exist here.
+
+    A toolkit's own folder is left out, since it may belong to another nvcc than ours.
+    """
     named = named_folders(_read(root), dict(os.environ))
     folders = (Path(os.path.normpath(root / typed_path(name))) for name in named)
     return [

@@ -25,7 +25,10 @@ class Project:
 
     @classmethod
     def here(cls, workspace: Path | None = None) -> "Project":
-        """A workspace named by flag brings its own settings, but runs stay where the command is typed."""
+        """Return the project around the working directory.
+
+        A workspace named by flag brings its own settings, but runs stay where the command is typed.
+        """
         start = Path.cwd()
         homes = (f for f in (start, *start.parents) if is_workspace(f) or (f / CONFIG_NAME).is_file())
         home = next(homes, start)
@@ -33,7 +36,7 @@ class Project:
         return cls(home, load_config(config_dir / CONFIG_NAME), config_dir, start)
 
     def at_milestone(self, milestone: int | None) -> "Project":
-        """With the flag, if it was given, in place of the setting."""
+        """Return the project with `--milestone`, if it was given, in place of the setting."""
         chosen = {"milestone": milestone or self.config.milestone}
         return replace(self, config=self.config.model_copy(update=chosen))
 

@@ -25,7 +25,7 @@ def is_compiled(path: Path) -> bool:
 
 
 def _is_copied(folder: Path, root: Path) -> bool:
-    """All but a link to a library or to data outside, which nvcc only reads and make is not allowed to write.
+    """Whether a folder is copied. A link to a library or to data outside stays a link, which is only read.
 
     Kernel folders are always copied, since merging writes there.
     """

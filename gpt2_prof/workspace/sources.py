@@ -91,7 +91,7 @@ def is_outside(name: str) -> bool:
 
 
 def is_file(path: Path) -> bool:
-    """Unlike pathlib's method, this answers False inside a folder that we may not enter."""
+    """Whether a path is a file. Unlike pathlib, it answers False inside a folder that we may not enter."""
     return os.path.isfile(path)  # noqa: PTH113
 
 

@@ -19,7 +19,7 @@ NO_GUESS = "There is no workspace here (gpt2.cuh and kernels/), so there is no g
 
 
 def _as_toml(value: str | list[str]) -> str:
-    """JSON's strings are TOML's, except that TOML also wants DEL escaped."""
+    """Write a value in TOML. JSON's strings are TOML's, except that TOML also wants DEL escaped."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 

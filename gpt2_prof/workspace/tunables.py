@@ -20,14 +20,18 @@ class Tunable:
 
     @property
     def value(self) -> str | None:
-        """As it is written, if every definition agrees."""
-        values = {one.value for one in self.definitions}
+        """Its value as it is written, if every definition agrees."""
+        values = {definition.value for definition in self.definitions}
         return values.pop() or None if len(values) == 1 else None
 
 
 def find_tunable(sources: Sources, name: str, file: str = "") -> Tunable:
-    """`file` narrows it to the files whose names end in that."""
-    files = [one for one in sources.contents if not file or f"/{one}".endswith(f"/{file.rpartition('/')[2]}")]
+    """Find where a name gets its value. `file` narrows it to the files whose names end in that."""
+    files = [
+        staged
+        for staged in sources.contents
+        if not file or f"/{staged}".endswith(f"/{file.rpartition('/')[2]}")
+    ]
     if not files:
         raise InputError(f"{sources.variant.name} has no file {file!r}; name one that it includes")
     texts = {staged: sources.text(staged) for staged in sorted(files)}
@@ -56,7 +60,10 @@ def find_tunable(sources: Sources, name: str, file: str = "") -> Tunable:
 
 
 def with_values(sources: Sources, values: Mapping[str, str], tunables: Sequence[Tunable]) -> Sources:
-    """Every line keeps its number, so that a compiler's error points into the team's own file."""
+    """Return the sources with these values set.
+
+    Every line keeps its number, so that a compiler's error points into the team's own file.
+    """
     edits: dict[str, list[Replacement]] = {}
     for tunable in tunables:
         for old in tunable.definitions:

@@ -63,7 +63,7 @@ class Workspace:
         return sorted(dict.fromkeys(map(self.variant, names)), key=lambda variant: bool(variant.overlays))
 
     def variant(self, name: str) -> Variant:
-        """From a name as it was typed, such as `req_1+kernels_req_3/`."""
+        """Return the variant for a name as it was typed, such as `req_1+kernels_req_3/`."""
         parts = [part.strip().rstrip("/").removeprefix("kernels_") for part in name.split("+")]
         for part in parts:
             if part != BASELINE and part not in self.overlays:

@@ -15,7 +15,6 @@ from gpt2_prof.report.sections.optimizations import variant_blocks
 from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.technique import Evidence
-from gpt2_prof.techniques.titles import UNSETTLED
 
 MATMUL, ATTENTION = "kernels/matmul.cuh", "kernels/attention.cuh"
 LOADS, SHARED = metrics.GLOBAL_LOADS, "launch__shared_mem_per_block_static"
@@ -44,11 +43,11 @@ def with_files(results, **changed):
     return results
 
 
-def told(technique, before, after, edited=MATMUL, rule=""):
+def told(technique, before, after, edited=MATMUL, **facts):
     if isinstance(before, Kernel):
         before, after = PLAIN.having(PARTS, before), PLAIN.having(PARTS, after)
     results = with_files(made_up({"baseline": before, "mine": after}, [LARGE]), mine=[edited])
-    results.rules["mine"].append(RuleResult(rule=technique, level="pass", message=rule))
+    results.rules["mine"].append(RuleResult.of(technique, "pass", "", **facts))
     evidence = Evidence(results, ASSIGNMENT, changes_of(results, "mine"), False, lambda _: True, "mine")
     return TECHNIQUES[technique].paragraph(evidence).replace("\u00a0", " ")
 
@@ -147,8 +146,9 @@ def test_a_paragraph_needs_neither_profiler(technique, without):
 
 
 def test_the_mapping_of_threads_is_that_of_the_instruction_in_the_build():
-    said = "mma_kernel: has mma.sync m16n8k8 in TF32, and ldmatrix"
-    assert "columns t and t + 4" in told("raw-mma", OLD, kernel(tensor=60), rule=said)
+    assert "columns t and t + 4" in told(
+        "raw-mma", OLD, kernel(tensor=60), mma_shapes=["m16n8k8"], formats=["TF32"]
+    )
     assert "lane" not in told("raw-mma", OLD, kernel(tensor=60))
 
 
@@ -242,33 +242,33 @@ def test_a_file_that_is_copied_from_a_third_overlay_earns_no_credit():
     assert (change.touched, change.whole) == (PARTS, False)
 
 
-def ruled(results, variant, rule, message):
-    results.rules[variant].append(RuleResult(rule=rule, level="warning", message=message))
+def ruled(results, variant, rule, **facts):
+    results.rules[variant].append(RuleResult.of(rule, "warning", "", **facts))
     return section(results, variant)
 
 
 @pytest.mark.slow
 def test_the_technique_in_the_build_gets_the_credit():
-    heading, _, text, _ = ruled(padded_run("op_11"), "op_11", "title", 'put `technique = "padding"` into')
+    heading, _, text, _ = ruled(padded_run("op_11"), "op_11", "title", technique="padding")
     assert heading == "op_11: shared-memory padding, by its build"
     assert "listed as swizzling" in text and "Padding lengthens" in text and "Swizzling stores" not in text
 
 
 @pytest.mark.slow
 def test_a_technique_that_is_used_nowhere_gets_none():
-    _, _, text, _ = ruled(padded_run("op_11"), "op_11", "swizzling", "swizzling: used nowhere. It has none")
+    _, _, text, _ = ruled(padded_run("op_11"), "op_11", "swizzling", use="unused")
     assert "does not show swizzling" in text and "Swizzling stores" not in text
 
 
 @pytest.mark.slow
 def test_a_technique_that_the_build_leaves_open_is_said_to_be_open():
-    _, _, text, _ = ruled(padded_run(), "op_12", "padding", f"padding: {UNSETTLED}. Its memory is dynamic")
+    _, _, text, _ = ruled(padded_run(), "op_12", "padding", use="unsettled")
     assert "does not settle whether it uses shared-memory padding" in text and "bank conflicts" in text
 
 
 def test_a_merged_overlay_has_no_verdict():
     results = made_up({"baseline": PLAIN, "op_12": PLAIN}, [LARGE])
-    _, lead, text, _ = ruled(results, "op_12", "changes", "it is already merged into the root: ...")
+    _, lead, text, _ = ruled(results, "op_12", "changes", merged=True)
     assert lead == "No different from the baseline." and "--baseline" in text
 
 

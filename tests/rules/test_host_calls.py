@@ -41,3 +41,5 @@ def test_each_variant_is_told_of_its_own_repeated_calls(tmp_path):
     (handle, remedy), (synchronize, _) = warned("op_1").items()
     assert handle == f"cublasCreate at kernels_op_1/matmul.cuh:{first}" and "cublas_handle" in remedy
     assert synchronize == f"cudaStreamSynchronize at kernels_op_1/matmul.cuh:{first + 1} (in a loop)"
+    results = judge(builds["baseline"], builds["baseline"], workspace, load_assignment(project))
+    assert [place for result in results for place in result.places] == [("kernels/gelu.cuh", waits)]

@@ -129,9 +129,15 @@ def test_a_title_that_the_build_contradicts_is_named(root, name, titled, seems, 
     assert corrected[seems].level == "pass" and "title" not in corrected
 
 
+def test_the_instruction_is_recorded(root):
+    found = verdicts(root, "mma", technique="raw-mma")["raw-mma"]
+    assert (found.use, found.mma_shapes, found.formats) == ("used", ["m16n8k8"], ["TF32"])
+
+
 def test_padding_is_not_taken_for_swizzling_where_it_comes_with_a_new_kernel(root):
     found = verdicts(root, "op_12", technique="swizzling", against="baseline")
     assert 'technique = "padding"' in found["title"].message
+    assert found["title"].technique == "padding"
 
 
 def test_a_folder_without_a_title_is_told_what_it_seems_to_be(root):
@@ -159,6 +165,7 @@ def test_verdict(root, name, technique, level, words):
     ("script", "level"),
     [
         (None, "failure"),
+        ("\n", "failure"),  # as `check --submission` has it
         ("for tile in (16, 32):\n    print(tile)\n", "pass"),
         ("for tile in (16, 32)\n    print(tile)\n", "warning"),
         ("# for each tile\nprint(16)\n", "warning"),
@@ -171,7 +178,7 @@ def test_a_sweep_needs_its_script_but_may_keep_the_kernels(root, script, level):
         (root / "kernels_op_7" / "sweep.py").write_text(script)
     found = verdicts(root, "op_7")
     assert found["configuration-sweep"].level == level
-    assert found["changes"].level == ("pass" if script else "failure")
+    assert found["changes"].level == ("failure" if level == "failure" else "pass")
 
 
 def test_a_merged_overlay_is_told_so_and_an_unedited_copy_still_fails(tmp_path):
@@ -180,6 +187,7 @@ def test_a_merged_overlay_is_told_so_and_an_unedited_copy_still_fails(tmp_path):
         copy(tmp_path / "kernels_op_12", tmp_path / overlay)
     found = verdicts(tmp_path, "op_12")
     assert list(found) == ["changes"] and found["changes"].level == "warning"
+    assert (found["changes"].merged, found["changes"].flag) == (True, "--baseline")
     assert "already merged into the root: kernels/ has the same matmul.cuh" in found["changes"].message
     assert verdicts(tmp_path, "op_17")["changes"].level == "failure"
 

@@ -13,7 +13,7 @@ from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import counted
 from gpt2_prof.ops import label
 from gpt2_prof.report.interactive.cases import Case, telling_counters
-from gpt2_prof.report.interactive.line_counts import LineCount, LineCounts, line_counts
+from gpt2_prof.report.interactive.line_counts import LineCount, LineCounts, counts_by_line
 from gpt2_prof.source.lexer import comment_spans
 
 MAX_CHARACTERS, MAX_LINES = 1_000_000, 20_000  # of all files together; a vendored library can be far larger
@@ -31,9 +31,7 @@ class Reading:
     where: str  # the variant and the pass
     parts: dict[PartKey, str] = field(default_factory=dict)  # each with its caption
     counts: dict[int, LineCount] = field(default_factory=dict)  # by line
-    owners: dict[int, PartKey] = field(
-        default_factory=dict
-    )  # for each of those lines, whose counters they are
+    owners: dict[int, PartKey] = field(default_factory=dict)  # whose counters each of those lines has
 
     @property
     def title(self) -> str:
@@ -41,7 +39,7 @@ class Reading:
 
     @property
     def captions(self) -> dict[int, str]:
-        """By the lines at which another op's counters begin."""
+        """The ops' captions, by the line at which each op's counters begin."""
         lines = sorted(self.owners.items())
         return {
             n: self.parts[owner] for i, (n, owner) in enumerate(lines) if not i or lines[i - 1][1] != owner
@@ -65,11 +63,15 @@ class SourceFile:
         for piece in (*pieces, Piece(text[done:], False)):
             first, *rest = (piece._replace(text=part) for part in piece.text.split("\n"))
             lines[-1].append(first)
-            lines += ([one] for one in rest)
+            lines += ([part] for part in rest)
         return lines
 
     def add(self, where: str, part: PartKey, caption: str, counts: Mapping[int, LineCount]) -> None:
-        free = (one for one in self.readings if one.where == where and one.counts.keys().isdisjoint(counts))
+        free = (
+            other
+            for other in self.readings
+            if other.where == where and other.counts.keys().isdisjoint(counts)
+        )
         if not (reading := next(free, None)):
             self.readings.append(reading := Reading(where))
         reading.parts[part] = caption
@@ -83,24 +85,23 @@ class ShownSources(NamedTuple):
 
 
 def _counted_parts(case: Case) -> Iterator[tuple[PartProfile, Profile, LineCounts]]:
-    """Each variant's costliest first."""
+    """Yield the parts that have counters by line, each variant's costliest first."""
     for profile in case.profiles:
         for part in sorted(profile.parts.values(), key=lambda part: -part.ms):
             if part.counters and part.counters.lines and telling_counters(part, case.results):
-                yield part, profile, line_counts(part.counters.lines)
+                yield part, profile, counts_by_line(part.counters)
 
 
 def _caption(part: PartProfile, profile: Profile, counts: LineCounts, unit: str) -> str:
-    facts = [
-        duration(part.ms) + f" a {unit}" * profile.whole_pass + f" ({profile.clock})",
-        counted(counts.samples, "sample"),
-        f"{percent(counts.elsewhere)} of them outside your files" * (counts.elsewhere >= 0.005),
-    ]
-    return f"{label(part.name)}: {', '.join(filter(None, facts))}"
+    period = f" a {unit}" if profile.whole_pass else ""
+    facts = [f"{duration(part.ms)}{period} ({profile.clock})", counted(counts.samples, "sample")]
+    if counts.elsewhere >= 0.005:
+        facts.append(f"{percent(counts.elsewhere)} of them outside your files")
+    return f"{label(part.name)}: {', '.join(facts)}"
 
 
 def _within_limits(files: Sequence[SourceFile], cited: Collection[str]) -> ShownSources:
-    """What the advice cites is kept first, then what has counters, then the kernels' other files."""
+    """Choose the files that fit: those that the advice cites, those with counters, then the rest."""
     kept, characters, lines = set(), 0, 0
     for file in sorted(files, key=lambda f: (f.path not in cited, not f.readings, f.path.count("/"))):
         more = characters + len(file.text), lines + file.text.count("\n") + 1
