@@ -13,12 +13,11 @@ from gpt2_prof.core.files import bundled
 from gpt2_prof.core.processes import run_child
 from gpt2_prof.toolchain.discovery import find_tool
 
-RUN = bundled() / "reports" / "run"
-TRACE = RUN / "variants" / "baseline" / "nsys.sqlite"
 SMALL_RUN = bundled() / "tests" / "released" / "measured_run"
+TRACE = SMALL_RUN / "variants" / "baseline" / "nsys.sqlite"
 BUILD = ["build", "baseline", "--arch", "sm_86"]
 WRITERS = {
-    "pack": ["pack", RUN, "--out", "out"],
+    "pack": ["pack", SMALL_RUN, "--out", "out"],
     "import": ["import", f"baseline={TRACE}"],
     "report": ["report", SMALL_RUN, "--team", "A", "--out", "out"],
 }

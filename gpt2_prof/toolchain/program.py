@@ -83,6 +83,8 @@ class Program:
         entries = ["gpt2prof_pass", *(op.symbol for op in MODEL_OPS.values())]
         called = called_names("\n".join(workload.entry_points for workload in WORKLOADS.values()))
         entries += [name for name in called if name.startswith("gpt2prof_")]
+        if "gpt2prof_pass" not in self._host.symbols:  # another shim than the model's
+            entries = [name for name in self._host.symbols if name.startswith("gpt2prof_")]
         self.running = self._reach(entries)
         initialisers = [name for name in self._host.symbols if name.startswith("_GLOBAL__sub_I")]
         self.whole = self._reach([*entries, "gpt2prof_open", "gpt2prof_close", *initialisers])
