@@ -70,12 +70,13 @@ def verdict(comparison: Comparison) -> str | None:
 
 def remarks(comparison: Comparison) -> Iterator[str]:
     """Yield what a reader must know before quoting the speedup of one variant's pass over another's."""
-    results, names = comparison.after.results, [side.variant for side in comparison.sides]
-    for name in names:
-        variant = results.variant(name)
-        if results.adds_cache(name):
-            yield f"The KV cache of {name} is off in a forward pass."
+    names = [side.variant for side in comparison.sides]
+    unused = [side.variant for side in comparison.not_in_pass]  # the reason for no speedup names these
+    for side in comparison.sides:
+        variant = side.record.variant
+        if side.results.adds_cache(side.variant) and side.variant not in unused:
+            yield f"The KV cache of {side.variant} is off in a forward pass."
         if len(variant.overlays) == 1 and variant.against not in (BASELINE, *names):
-            yield f"The time of {name} includes what it takes over from {variant.against}."
+            yield f"The time of {side.variant} includes what it takes over from {variant.against}."
     if comparison.faulty:
         yield f"Faulty, so not ranked: {listed(names_of(comparison, comparison.faulty))}."

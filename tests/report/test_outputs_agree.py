@@ -120,7 +120,8 @@ def test_a_stack_has_a_speedup_over_the_unused_overlay_that_it_contains():
 
 
 def test_the_cache_has_a_speedup_in_generation():
-    row = compared(RUNS["made-up"](), "baseline", "req_6")[1][1][1][-1]
+    about, (_, (*_, row)) = compared(RUNS["made-up"](), "baseline", "req_6")[1]
+    assert about.count("forward pass") == 1
     assert row[0].endswith("(generation)") and row[3].endswith("× faster")
 
 
