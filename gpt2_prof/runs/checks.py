@@ -7,14 +7,12 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
-from gpt2_prof import ops
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.mistakes import Cause, Mistake
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.ops import HARD_SITES, STANDALONE_OPS
-from gpt2_prof.ops.local_attention import FIXED_HEADS
 
 
 class Symptom(StrEnum):
@@ -85,8 +83,6 @@ class Accuracy(BaseModel):
     def explain(self, cause: Cause) -> None:
         """Replace the likely cause."""
         self.cause, self.mistake = str(cause), cause if isinstance(cause, Mistake) else None
-        if cause in getattr(ops, "DIAGNOSES", ()) or cause == FIXED_HEADS:
-            self.mistake = Mistake(*str(cause).split("; "))
 
     @property
     def finished(self) -> bool:

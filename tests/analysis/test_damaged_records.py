@@ -4,12 +4,12 @@ import csv
 import json
 import math
 import re
-import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 from pypdf import PdfReader
+from recorded_runs import editable_copy
 from sqlite_utils import Database
 
 from gpt2_prof.analysis.loading import load_results
@@ -223,7 +223,7 @@ def test_each_command_passes_the_caveat_on(gpt2prof, old, run):
 
 @pytest.mark.parametrize("end", ["start", "start - 500", "start + 4e18"])
 def test_a_trace_with_impossible_durations_gives_no_figures(tmp_path, end):
-    run = RunFolder(shutil.copytree(RunFolder.example().path, tmp_path / "run"))
+    run = editable_copy(RunFolder.example(), tmp_path / "run")
     with closing(sqlite3.connect(run.nsys_export("req_0"))) as trace, trace:
         trace.execute(f"UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET end = {end} WHERE rowid % 7 = 0")
     results = load_results(run)
@@ -233,7 +233,7 @@ def test_a_trace_with_impossible_durations_gives_no_figures(tmp_path, end):
 
 @pytest.mark.parametrize("value", ["nan", "0", "-5"])
 def test_the_rest_of_ncus_times_are_not_taken_for_a_pass(tmp_path, value):
-    run = RunFolder(shutil.copytree(RunFolder.example().path, tmp_path / "run"))
+    run = editable_copy(RunFolder.example(), tmp_path / "run")
     run.nsys_export("req_0").unlink()
     rows = list(csv.reader(run.ncu_export("req_0").read_text().splitlines()))
     for row in rows[2::3]:

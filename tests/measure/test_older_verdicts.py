@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,14 @@ def test_the_stored_runs_have_their_symptoms(run):
     checks = [check for variant in run.load().variants for check in run.checks(variant.name)]
     symptoms = {(check.op, check.symptom) for check in checks if check.symptom}
     assert symptoms == {("matmul", Symptom.UNWRITTEN), ("forward", Symptom.WRONG_VALUES)}
+
+
+def test_the_released_run_of_format_2_has_its_crashes(tmp_path):
+    with tarfile.open(RELEASED.path.with_name("format_2.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    checks = RunFolder(tmp_path / "gpt2prof-runs" / "whole").checks("wide_loads")
+    symptoms = {(check.op, check.symptom) for check in checks if check.symptom}
+    assert symptoms == {(op, Symptom.CRASH) for op in ("residual", "forward", "generate")}
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ class StackPlanner:
         return self.results.timings[name, self.shape].ms
 
     def _is_faster(self, name: str) -> bool:
-        speedup = self.results.speedup(name, self.shape)
+        speedup = self.results.compare(name, self.shape).difference
         return bool(speedup and speedup.verdict == "faster")
 
     @cached_property
