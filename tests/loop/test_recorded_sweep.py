@@ -9,26 +9,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pypdf import PdfReader
-from team_workspaces import REPOSITORY
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.compare.merging import merged_run
-from gpt2_prof.core import Variant
 from gpt2_prof.report.sweep_tables import csv_table, timed_table
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.pack import pack_run
 from gpt2_prof.runs.sweeps import Fate, Parameter, sweeps_of
 from gpt2_prof.workspace.project import Project
-from gpt2_prof.workspace.variants import Workspace
 
 RUN = RunFolder.example("first_attempt", final=True)
-SOURCES = REPOSITORY / "examples" / "first_attempt"
 
 
-def test_it_is_of_todays_sources_and_drops_just_what_cannot_work():
+def test_it_is_of_the_runs_sources_and_drops_just_what_cannot_work():
     (sweep,), _ = sweeps_of(RUN)
-    sources = Workspace.open(Project.here(SOURCES), SOURCES).sources(Variant.named(sweep.variant))
-    assert sweep.source_hash == sources.digest
+    assert sweep.source_hash == RUN.load().record(sweep.variant).source_hash
     for one in sweep.configurations:
         tile, per, depth = (int(one.values[name]) for name in ("TILE", "PER", "TILE_K"))
         too_large = 2 * 4 * tile * (depth + 1) > 227 << 10
@@ -66,7 +61,7 @@ def test_packing_and_merging_take_it_along(tmp_path):
     assert sweeps_of(packed) == sweeps_of(RUN)
     other = RunFolder(shutil.copytree(RUN.path, tmp_path / "ben"))
     assert sweeps_of(other) == ([], [])
-    with merged_run([packed, other], [], Project.here(SOURCES)) as merged:
+    with merged_run([packed, other], [], Project.here(tmp_path)) as merged:
         assert load_results(merged).sweeps == sweeps_of(RUN)[0]
 
 

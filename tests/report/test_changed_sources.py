@@ -1,11 +1,10 @@
 """`advise` and `report` after the team has edited what a run measured."""
 
 import json
-import shutil
 
 import pytest
 from pypdf import PdfReader
-from team_workspaces import REPOSITORY
+from recorded_runs import copy_with_workspace
 
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 
@@ -15,8 +14,8 @@ CHANGED = "sources have changed since they were measured"
 
 @pytest.fixture
 def team(tmp_path):
-    root = shutil.copytree(REPOSITORY / "examples" / "first_attempt", tmp_path / "team")
-    shutil.copytree(RunFolder.example(FIRST_ATTEMPT).path, root / "gpt2prof-runs" / "run")
+    root = tmp_path / "team"
+    copy_with_workspace(RunFolder.example(FIRST_ATTEMPT), root / "gpt2prof-runs" / "run", root)
     return root
 
 
@@ -58,7 +57,7 @@ def test_a_new_or_deleted_file_counts_and_other_line_endings_do_not(gpt2prof, te
 
 def test_the_report_says_so_on_page_1(gpt2prof, team):
     (team / "kernels" / "gelu.cuh").write_text("// Rewritten.\n")
-    done = gpt2prof("report", "run", cwd=team)
+    done = gpt2prof("report", "run", "--team", "A", cwd=team)
     assert CHANGED in done.stderr
     page = " ".join(PdfReader(done.stdout.strip()).pages[0].extract_text().split())
     assert f"{CHANGED} (kernels/gelu.cuh)" in page

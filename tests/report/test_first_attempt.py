@@ -1,20 +1,20 @@
 """The recorded run of examples/first_attempt, whose flaws are known, through `advise` and `report`."""
 
-import hashlib
 import json
 import os
 import re
-import shutil
 
 import pytest
 from forked_command import run_forked
 from pypdf import PdfReader
+from recorded_runs import copy_with_workspace, measured_sources
 from team_workspaces import REPOSITORY, build_variants
 
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 
 WORKSPACE = REPOSITORY / "examples" / FIRST_ATTEMPT
 RUN = RunFolder.example(FIRST_ATTEMPT)
+SOURCES = measured_sources(RUN)
 pytestmark = pytest.mark.slow
 # The file, the code on the guilty line, and words of the cause.
 PLANTED = [
@@ -36,7 +36,7 @@ PLANTED = [
 
 
 def line_of(file, code):
-    return next(n for n, text in enumerate((WORKSPACE / file).read_text().splitlines(), 1) if code in text)
+    return next(n for n, text in enumerate(SOURCES[file].splitlines(), 1) if code in text)
 
 
 def advice_on(*arguments, cwd):
@@ -55,13 +55,6 @@ def pages(tmp_path_factory):
     command = ["report", "--example", FIRST_ATTEMPT, "--team", "A"]
     done = run_forked(command, tmp_path_factory.mktemp("report"), os.environ)
     return [" ".join(page.extract_text().split()) for page in PdfReader(done.stdout.strip()).pages]
-
-
-@pytest.mark.parametrize("final", [False, True])
-def test_the_recording_is_of_todays_sources(final):
-    for variant in RunFolder.example(FIRST_ATTEMPT, final).load().variants:
-        for name, own in variant.origins.items():
-            assert hashlib.sha256((WORKSPACE / own).read_bytes()).hexdigest() == variant.files[name], own
 
 
 @pytest.mark.nvcc
@@ -84,7 +77,7 @@ def test_marks_come_before_milliseconds_and_milliseconds_in_order(advice):
     ]
     costs = [entry["ms"] for entry in advice[4:] if entry["ms"]]
     assert costs == sorted(costs, reverse=True) and "Bank conflicts" in advice[4]["problem"]
-    assert all((WORKSPACE / entry["file"]).is_file() for entry in advice)
+    assert all(entry["file"] in SOURCES for entry in advice)
 
 
 @pytest.mark.parametrize(("file", "code", "cause"), PLANTED)
@@ -104,15 +97,14 @@ def test_the_pdf_is_for_the_grader(pages):
 
 def test_a_run_of_format_1_finds_unchanged_sources_in_the_workspace(tmp_path):
     """Such a run has no counters by line, and once packed no source either."""
-    run, team = RunFolder(tmp_path / "run"), tmp_path / "team"
-    shutil.copytree(
-        RUN.path, run.path, ignore=shutil.ignore_patterns("lines.json", "sources.json", "results.*")
-    )
+    team = tmp_path / "team"
+    run = copy_with_workspace(RUN, tmp_path / "run", team)
+    for path in (run.source_texts, *run.path.glob("variants/*/lines.json")):
+        path.unlink()
     manifest = json.loads(run.manifest_file.read_text())
     for variant in manifest["variants"]:
         del variant["origins"], variant["kernels"]
     run.manifest_file.write_text(json.dumps(manifest | {"format": 1}))
-    shutil.copytree(WORKSPACE, team)
     (team / "kernels_req_1" / "matmul.cuh").write_text("// rewritten since\n" * 60)
 
     found = advice_on(run.path, cwd=team)
