@@ -74,8 +74,3 @@ class Timings(BaseModel):
 
     ceilings: dict[str, float] = {}  # by the names in core/work.py
     timings: list[Measurement]
-
-
-Round = Measurement
-PeerTiming = Measurement
-Peers = Timings

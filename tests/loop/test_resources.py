@@ -17,6 +17,7 @@ from gpt2_prof.core.progress import counting, never_silent
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.report.resources import resource_row
+from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.source.launch_sizes import launch_sizes
 from gpt2_prof.toolchain.build import BuildOptions, build
 from gpt2_prof.toolchain.resources import read_ptxas, resources_of
@@ -64,7 +65,7 @@ def test_the_blocks_on_an_sm_are_those_of_nvidias_calculator(tmp_path):
 
 
 def profiled(run, variant):
-    return read_ncu(REPOSITORY / "reports" / run / "variants" / variant / "ncu.csv").launches
+    return read_ncu(RunFolder(REPOSITORY / "reports" / run).ncu_export(variant)).launches
 
 
 @pytest.mark.nvcc

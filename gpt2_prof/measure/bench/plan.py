@@ -13,6 +13,7 @@ from gpt2_prof.ops.matmul_gather import GATHER_TOKENS
 from gpt2_prof.ops.matmul_int4 import FEW_ROWS
 from gpt2_prof.ops.op import Op
 from gpt2_prof.runs.bench_records import MODES, BenchCase, Layout
+from gpt2_prof.source.lexer import tokens
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import DECODE, Method
@@ -48,7 +49,8 @@ TARGET_REQUESTS = (
 
 
 def mentions(sources: Sources, word: str) -> bool:
-    return any(word.encode() in content for content in sources.contents.values())
+    """Whether the code has this word, perhaps in a string. Comments don't count."""
+    return any(word in token for text in sources.texts.values() if word in text for token in tokens(text))
 
 
 def has_split_k(sources: Sources) -> bool:

@@ -14,7 +14,7 @@ from gpt2_prof.source.arithmetic import (
     literal,
     sign_of,
 )
-from gpt2_prof.source.directives import LEXEME, Token
+from gpt2_prof.source.lexer import LEXEME, Token
 from gpt2_prof.source.syntax import Syntax, parse
 
 KEYWORDS = {*SIZES, *SPELLED_OUT, "true", "false", "sizeof", "static_cast", "std", "min", "max"}

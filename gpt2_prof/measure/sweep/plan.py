@@ -21,7 +21,7 @@ from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder, now
 from gpt2_prof.runs.manifest import SWEEP, Manifest, Step, VariantRecord
 from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, lost_libraries, read_sweep
-from gpt2_prof.source.constants import mentions_of
+from gpt2_prof.source import lexer
 from gpt2_prof.toolchain.build import Build, build_all
 from gpt2_prof.toolchain.shim import ops_in
 from gpt2_prof.workspace.assignment import load_assignment
@@ -103,7 +103,7 @@ def _ops_to_time(request: SweepRequest, compiled: Sequence[BuildSummary]) -> tup
         others = listed(op for op in changed if op not in request.run.ops)
         remark = f"The settings also reach {others}, which this sweep neither verifies nor times"
         return list(request.run.ops), [remark] if others else []
-    in_model = any(mentions_of(axis.name, "gpt2.cuh", sources.text("gpt2.cuh")) for axis in request.axes)
+    in_model = any(axis.name in lexer.words(sources.text("gpt2.cuh")) for axis in request.axes)
     restructured = not all(map(sources.defines, REQUIRED_OPS.values()))
     return ([] if OUTSIDE in changed or in_model or restructured else changed), []
 

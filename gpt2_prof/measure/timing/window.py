@@ -5,7 +5,6 @@ from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted
 from gpt2_prof.measure.engine.jobs import TimedGroup
 from gpt2_prof.measure.engine.task import Task
-from gpt2_prof.measure.timing.op_timing import ended_early as ended_early
 from gpt2_prof.measure.timing.op_timing import time_in_child
 from gpt2_prof.measure.timing.timer import Effort
 from gpt2_prof.ops import attention, local_attention

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.limits import UNIT_NAMES
 from gpt2_prof.analysis.op_runs import OpResult, time_in_pass, unjudged_ops
 from gpt2_prof.core import Speedup
 from gpt2_prof.core.units import FAULT_MARK, MISSING, bandwidth, duration, flop_rate, percent, times
@@ -12,7 +13,6 @@ from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, VariantRecord
 from gpt2_prof.runs.timings import Measurement
-from gpt2_prof.techniques.effects import UNIT_NAMES
 
 METHOD = "Each call is timed alone by the GPU's clock, on random values and with a cold L2."
 BY_HOST = "The host's clock times a variant that has streams of its own, with its launches and a warm L2."
