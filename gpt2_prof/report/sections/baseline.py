@@ -4,6 +4,7 @@ from gpt2_prof.analysis.causes import AtFloor, NoBusyUnit, Printing, Saturated, 
 from gpt2_prof.analysis.claims import limiter
 from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose, limiter_of
 from gpt2_prof.analysis.flaws import notable_flaws, topic_of
+from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.locating import Spot, locate
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
@@ -37,7 +38,6 @@ from gpt2_prof.report.places import in_brackets, listing
 from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, largest_shares
 from gpt2_prof.report.sections.section import Content
-from gpt2_prof.techniques.technique import kernel_of
 
 DISCUSSED = 4  # groups of kernels
 
