@@ -11,4 +11,5 @@ void gpt2prof_open(const char* path) { gpt2_build_from_checkpoint(&model, path);
 void gpt2prof_close() { gpt2_free(&model); }
 void gpt2prof_forward(int* tokens, int B, int T) { gpt2_forward(&model, tokens, B, T); }
 float* gpt2prof_logits() { return model.acts.output; }
+void gpt2prof_scatter_logits() {}  // a forward pass gathers none
 }
