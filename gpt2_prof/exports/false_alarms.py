@@ -21,7 +21,7 @@ class Excuse(NamedTuple):
     is_certain: bool  # if not, the log can neither fail nor pass
 
 
-OWN_BUSINESS = Excuse("it lies inside cuBLAS, and no argument of the call can cause it", True)
+INSIDE_CUBLAS = Excuse("it lies inside cuBLAS, and no argument of the call can cause it", True)
 WORKSPACE = Excuse(
     "cuBLAS reads its own workspace there, but also the output if beta is not 0, so write that first", False
 )
@@ -32,15 +32,20 @@ GROUPS = Excuse(
 
 def in_cublas(record: Sequence[str]) -> bool:
     frames = [line for line in record if FRAME.search(line)]
-    return bool(frames) and all(CUBLAS_KERNEL.search(one) and not HAS_SOURCE.search(one) for one in frames)
+    return bool(frames) and all(
+        CUBLAS_KERNEL.search(frame) and not HAS_SOURCE.search(frame) for frame in frames
+    )
 
 
 def excuse_for(tool: str, record: Sequence[str], nvcc: str | None) -> Excuse | None:
-    """cuBLAS's accesses to global memory follow from the team's pointers and sizes, and have no excuse."""
+    """Return why a finding may be a false alarm, or None.
+
+    cuBLAS's accesses to global memory follow from the team's pointers and sizes, and have no excuse.
+    """
     if in_cublas(record):
         if tool == "initcheck" and any("splitKreduce" in line for line in record):
             return WORKSPACE
-        return OWN_BUSINESS if tool in ("racecheck", "synccheck") else None
+        return INSIDE_CUBLAS if tool in ("racecheck", "synccheck") else None
     may_be_affected = nvcc in (None, "unknown") or f"{nvcc}.".startswith("13.0.")
     diverges = "Divergent thread(s) in block" in record[0]
     return GROUPS if may_be_affected and diverges and any(map(GROUP_SYNC.search, record)) else None

@@ -45,7 +45,7 @@ ToolFinder = Callable[[str], Path | None]  # gives the path of "nsys" or "ncu"
 
 @dataclass
 class Contents:
-    """A job's log may hold the output of several tools."""
+    """What one file holds. A job's log may hold the output of several tools."""
 
     trace: NsysExport | None = None
     stats: NsysStats | None = None
@@ -56,7 +56,7 @@ class Contents:
 
 @contextmanager
 def open_file(path: Path, find_tool: ToolFinder) -> Iterator[Contents]:
-    """The contents are never empty: a file that gives nothing is an InputError."""
+    """Yield a file's contents, or raise an InputError if it has none that can be used."""
     if not path.is_file():
         problem = (
             "is a folder" if path.is_dir() else "is no ordinary file" if path.exists() else "does not exist"
@@ -106,7 +106,7 @@ def _read_text(path: Path, lines: list[str]) -> Contents:
 
 
 def _convert(report: Path, suffix: str, folder: Path, find_tool: ToolFinder) -> Path:
-    """Only NVIDIA's tools read their reports."""
+    """Export a report into the folder with NVIDIA's own tool, since nothing else can read it."""
     tool = suffix.partition("-")[0]
     target = folder / f"export.{'sqlite' if tool == 'nsys' else 'csv'}"
     program = find_tool(tool)
@@ -143,7 +143,7 @@ def _convert(report: Path, suffix: str, folder: Path, find_tool: ToolFinder) -> 
     rule_out_failed_write(folder, read_tail(output), status)  # ncu exits 0 on a full disk
     if status or not target.exists():
         said = " ".join(line for line in read_lines(output) if not line.startswith("Processing"))
-        newer = "use ncu 2026.1 or later for a compressed report, " * (suffix == "ncu-repz")
+        newer = "use ncu 2026.1 or later for a compressed report, " if suffix == "ncu-repz" else ""
         raise InputError(
             f"{tool} can't read {report} ({printable(said, 200)}); {newer}copy it again, or export it with "
             f"the version that recorded it: `{BY_HAND[tool]}`"

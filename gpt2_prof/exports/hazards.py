@@ -13,7 +13,7 @@ ACCESS = re.compile(r"(Read|Write) (?:access |Thread \S+ )at ")
 
 @dataclass(frozen=True)
 class Hazard:
-    """A race has two sides, and `what` is then Read or Write. A side outside the team's files has no line."""
+    """One finding. In a race, each side's `what` is Read or Write. Only the team's files get a line."""
 
     tool: str
     kernel: str
@@ -27,7 +27,7 @@ class Hazard:
 
 
 def _team_line(frames: Iterable[str], own_name: Callable[[str], str | None]) -> tuple[str | None, int | None]:
-    """The innermost frame that is not in CUDA's headers."""
+    """Return the file and line of the innermost frame that is in the team's files."""
     places = ((own_name(path), line) for _, path, line in map(frame_of, frames) if path)
     return next(((file, line) for file, line in places if file), (None, None))
 
@@ -58,7 +58,7 @@ def _hazards(
 def distinct_hazards(
     log: list[str], own_name: Callable[[str], str | None], nvcc: str | None = None
 ) -> list[Hazard]:
-    """The same finding in another thread or launch counts once, and a false alarm not at all."""
+    """Return a log's findings without false alarms, and without repeats in other threads or launches."""
     lines = tool_lines(log)
     found: dict[Hazard, bool] = {}
     for at, tool in findings_in(lines):

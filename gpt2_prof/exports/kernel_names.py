@@ -8,7 +8,7 @@ OPENING, CLOSING = "<([{", ">)]}"
 
 @cache
 def short_name(full: str) -> str:
-    """Without return type, namespace, template arguments and parameters. The name may be cut short."""
+    """Strip a kernel's return type, namespace, template arguments and parameters, even if cut short."""
     if full.startswith("_Z") and (name := _unmangled(full)):
         return name
     depth = 0
@@ -27,7 +27,7 @@ def short_name(full: str) -> str:
 
 
 def _unmangled(mangled: str) -> str:
-    """The last of the length-prefixed names at the start: `_ZN2ns4geluEPf` is `gelu`."""
+    """Return the last of the length-prefixed names at the start: `_ZN2ns4geluEPf` is `gelu`."""
     nested = mangled.startswith("_ZN")
     name, rest = "", mangled[2:].lstrip("N")
     while (length := re.match(r"L?([0-9]{1,4})", rest)) and (nested or not name):

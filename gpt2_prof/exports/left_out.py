@@ -19,7 +19,10 @@ class Row(NamedTuple):
 
 
 def labelled_totals(rows: Sequence[Row]) -> set[int]:
-    """A kernel may be called `sum`, so the row must also add up the others, or lack cells that they have."""
+    """Return the indexes of the rows that are labelled as totals.
+
+    A kernel may be called `sum`, so the row must also add up the others, or lack cells that they have.
+    """
     labelled = {at for at, row in enumerate(rows) if any(map(TOTAL.fullmatch, row.labels))}
     others = [row for at, row in enumerate(rows) if at not in labelled]
     if not (labelled and others):
@@ -29,7 +32,7 @@ def labelled_totals(rows: Sequence[Row]) -> set[int]:
 
 
 def left_out(lines: Sequence[str]) -> list[str]:
-    """A warning, if there are any."""
+    """Return a warning about these rows, or none if there are no rows."""
     if not lines:
         return []
     rows = "1 row" if len(lines) == 1 else f"{len(lines)} rows, the first being"

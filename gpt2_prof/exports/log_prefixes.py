@@ -13,7 +13,7 @@ LONGEST, MOST_KINDS = 200, 8
 
 
 def _pattern(prefix: str) -> str:
-    """Numbers and padding vary from line to line."""
+    """Return a pattern for a prefix, whose numbers and padding vary from line to line."""
     words = (re.sub(r"\d+", r"\\d+", re.escape(word)) for word in prefix.split())
     return r"\s*".join(words).replace(r"\[", r"\[\s*") + (
         r"(?:\s|$)" if prefix.rstrip()[-1].isalnum() else " ?"
@@ -21,7 +21,10 @@ def _pattern(prefix: str) -> str:
 
 
 def _patterns(lines: list[str]) -> list[str]:
-    """The program's output may run into one of those lines, but then the next does not begin alike."""
+    """Return the patterns of the prefixes that come before a profiler's first words, longest first.
+
+    The program's output may run into such a line too, but then the next line does not begin alike.
+    """
     found: list[str] = []
     for line, following in pairwise(filter(str.strip, lines)):
         words = FIRST_WORDS.search(line, 0, LONGEST)
@@ -35,7 +38,7 @@ def _patterns(lines: list[str]) -> list[str]:
 
 
 def without_prefixes(lines: list[str]) -> list[str]:
-    """Tasks that printed at the same time come one after the other."""
+    """Strip the prefixes, and put the lines of tasks that printed at once one task after the other."""
     if not (patterns := _patterns(lines)):
         return lines
     prefix = re.compile(rf"\s*(?:{'|'.join(patterns)})")

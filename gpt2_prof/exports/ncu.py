@@ -82,19 +82,18 @@ class NcuExport:
         )
 
     def as_csv(self) -> str:
-        """The raw page in base units, with nothing about the host. `read_ncu` gives the same values back."""
+        """Return the raw page in base units, without host details. `read_ncu` gives the same values back."""
         fields = ["ID", "Process ID", RANGES_COLUMN, "Kernel Name", "CC", DEVICE_NAME]
-        fields += ["Invocations"] * self.is_summary
+        fields += ["Invocations"] if self.is_summary else []
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
         writer.writerows([[*fields, *self.units], [*[""] * len(fields), *self.units.values()]])
         for number, launch in enumerate(self.launches):
             ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in launch.ranges)
             row = [number, launch.process, ranges, launch.kernel, self.compute_capability, self.gpu_name]
-            row += [launch.count]
             values = (launch.metrics.get(name, "") for name in self.units)
             cells = ("n/a" if v is None else v if isinstance(v, str) else unambiguous(v) for v in values)
-            writer.writerow([*row[: len(fields)], *cells])
+            writer.writerow([*row, launch.count, *cells] if self.is_summary else [*row, *cells])
         return text.getvalue()
 
 
@@ -107,7 +106,7 @@ def read_ncu(path: Path) -> NcuExport:
 
 
 def parse_ncu(path: Path, lines: list[str]) -> NcuExport | None:
-    """None if the lines are not ncu's."""
+    """Parse any form of ncu's output. Return None if the lines are not ncu's."""
     try:
         printed = [*csv_runs(lines), *text_runs(lines)]
         if runs := [run for run in printed if run.launches]:
@@ -124,7 +123,7 @@ def parse_ncu(path: Path, lines: list[str]) -> NcuExport | None:
 
 @cache
 def _column(label: str, unit: str) -> tuple[str, float, str, bool] | None:
-    """A metric's name, the factor to its base unit, that unit, and whether its values are whole numbers."""
+    """Return a metric's name, the factor to its base unit, that unit, and whether its values are whole."""
     factor, base = base_unit(unit)
     name = metric_name(label, base)
     if name is None:
@@ -134,7 +133,7 @@ def _column(label: str, unit: str) -> tuple[str, float, str, bool] | None:
 
 
 def _launches(printed: list[Printed], units: dict[str, str]) -> list[Launch]:
-    """Adds each metric's unit to `units`."""
+    """Turn the printed values into numbers, and add each metric's unit to `units`."""
     distinct = {cell for launch in printed for cell in launch.cells}
     numbers = {
         cell: (column, INSTANCES.sub("", cell[2]).removesuffix("%").strip())
@@ -184,7 +183,7 @@ def _export(runs: list[Run], lines: list[str]) -> NcuExport:
         if own not in distinct:
             distinct.append(own)
     launches = [launch for own in distinct for launch in own]
-    warnings = left_out(skipped) + [REPEATED] * (len(distinct) < len(runs))
+    warnings = left_out(skipped) + ([REPEATED] if len(distinct) < len(runs) else [])
     warnings += _gaps(runs, launches, lines) + [f"ncu reported: {error}" for error in errors_in(lines)[:3]]
     if len(distinct) == 1 and (processes := len({launch.process for launch in launches})) > 1:
         warnings.append(f"The totals add up {processes} processes.")
@@ -200,7 +199,7 @@ def _export(runs: list[Run], lines: list[str]) -> NcuExport:
 
 
 def _check(launch: Launch) -> None:
-    """Metrics that follow from each other. Those of a summary are averages, whose products need not."""
+    """Raise a Contradiction if metrics that follow from each other disagree. A summary's averages may."""
     metrics, kernel = launch.metrics, printable(launch.kernel, 60)
     grid, block, threads = (metrics.get(f"launch__{n}") for n in ("grid_size", "block_size", "thread_count"))
     if block and block > MOST_THREADS:
@@ -216,18 +215,19 @@ def _check(launch: Launch) -> None:
 
 
 def _row(launch: Launch, printed: Printed) -> Row:
-    is_ncus = launch.kernel.islower() and (printed.fields.get("cc") or printed.fields.get("grid size"))
+    printed_by_ncu = launch.kernel.islower() and (printed.fields.get("cc") or printed.fields.get("grid size"))
     ns, filled = (launch.duration_ns or 0) * launch.count, sum(map(bool, printed.fields.values()))
-    return Row([] if is_ncus else [launch.kernel], ns, filled)
+    return Row([] if printed_by_ncu else [launch.kernel], ns, filled)
 
 
 def _gaps(runs: list[Run], launches: list[Launch], lines: list[str]) -> list[str]:
-    """Signs that the file lacks launches, or their names or times."""
+    """Return a warning for each sign that the file lacks launches, or their names or times."""
     found, total = [], sum(launch.count for launch in launches)
     if unnamed := sum(launch.kernel == UNNAMED for launch in launches):
         found.append(f"Metrics without a readable kernel line count as launches of `{UNNAMED}`: {unnamed}.")
     numbers = (
-        {int(n) for one in run.launches if (n := one.fields.get("id", "")[:9]).isdecimal()} for run in runs
+        {int(n) for launch in run.launches if (n := launch.fields.get("id", "")[:9]).isdecimal()}
+        for run in runs
     )
     if missing := sum(max(own) - min(own) + 1 - len(own) for own in numbers if own):
         found.append(f"Gaps in the IDs show that the file lacks {missing} of {total + missing} launches.")
@@ -260,12 +260,12 @@ def _value(locale: Locale, name: str, text: str, factor: float, unit: str, whole
 
 
 def _is_text(cell: str) -> bool:
-    """A setting such as `CachePreferNone`, as opposed to a number that was not measured."""
+    """Whether a cell is a setting such as `CachePreferNone`, and not a number that went unmeasured."""
     return not re.fullmatch(r"(?i)[-+]?(?:nan|inf)\S*|(?:\(!\) *)?n/a|no data|-|#.*", cell)
 
 
 def _add_launch_size(launch: Printed, metrics: dict[str, float | None], units: dict[str, str]) -> None:
-    """Every form gives the grid and the block as `(32, 8, 1)`, whatever metrics were asked for."""
+    """Add or check the grid's and the block's size, which every form prints as `(32, 8, 1)`."""
     for part in ("grid", "block"):
         name, sizes = f"launch__{part}_size", re.findall(r"\d{1,10}", launch.fields.get(f"{part} size", ""))
         if len(sizes) != 3 or not (size := prod(map(int, sizes))):
@@ -281,6 +281,6 @@ def _add_launch_size(launch: Printed, metrics: dict[str, float | None], units: d
 
 
 def _ranges(launch: Printed) -> tuple[str, ...]:
-    """Each level reads `"domain:name:six more fields"`, and the name may hold colons."""
+    """Return a launch's NVTX ranges. Each reads `"domain:name:six more fields"`; a name may hold colons."""
     cell = next((value for title, value in launch.fields.items() if "push/pop" in title), "")
     return tuple(level.partition(":")[2].rsplit(":", 6)[0] for level in re.findall(r'"([^"]*)"', cell))

@@ -19,19 +19,19 @@ UNIT_IN_NAME = re.compile(r"(.*?)\s*\[([^\[\]]*)\]")
 
 
 class CutOff(ValueError):
-    """The message says where."""
+    """Output that ends too early. The message says where."""
 
 
 @dataclass
 class Printed:
-    """One launch, or in a summary several alike."""
+    """One launch as ncu printed it or, in a summary, several that are alike."""
 
     fields: dict[str, str]  # by column name in lower case
     cells: list[tuple[str, str, str]] = field(default_factory=list)  # label, unit, value
     extremes: dict[tuple[str, str, str], list[str]] = field(default_factory=dict)  # of a summary's cells
 
     def add(self, label: str, unit: str, *values: str) -> None:
-        """A summary has three values: the minimum, the maximum and the average."""
+        """Add a metric's value or, in a summary, its minimum, maximum and average."""
         self.cells.append((label, unit, values[-1]))
         if len(values) == 3:
             self.extremes[self.cells[-1]] = list(values[:2])
@@ -57,7 +57,7 @@ class CsvLine:
 
 
 def csv_runs(lines: list[str]) -> list[Run]:
-    """Empty if there is no table of ncu's among the lines. A log of several runs has several."""
+    """Return each run of ncu whose CSV table is among the lines."""
     headers = [(at, *found) for at, line in enumerate(lines) if (found := _header(line))]
     if not headers:
         return _transposed(lines)
@@ -76,7 +76,7 @@ def csv_runs(lines: list[str]) -> list[Run]:
 
 
 def _runs(launches: list[Printed], skipped: list[str]) -> list[Run]:
-    """Tables may be joined under one header. A run gives each ID to one launch."""
+    """Split the launches into runs where an ID repeats, since tables may be joined under one header."""
     runs, seen = [Run(skipped=skipped)], set[str | None]()
     for launch in launches:
         if (number := launch.fields.get("id")) and number in seen:
@@ -92,7 +92,7 @@ def _key(title: str) -> str:
 
 
 def _label_and_unit(title: str) -> tuple[str, str]:
-    """The GUI writes `gpu__time_duration.sum [us]`."""
+    """Split a title such as the GUI's `gpu__time_duration.sum [us]`."""
     match = UNIT_IN_NAME.fullmatch(title) if title.endswith("]") else None
     return (match[1], match[2]) if match else (title, "")
 
@@ -119,21 +119,21 @@ def _header(line: str) -> tuple[str, list[str]] | None:
 
 
 def _is_transposed(cells: list[str]) -> bool:
-    """`Function Name,my__kernel` is a row of the GUI's form, not a header."""
+    """Whether the cells are a row of the GUI's form, such as `Function Name,my__kernel`, and no header."""
     return _key(cells[0]) in KERNEL_FIELDS and not any(
         "." in cell or _key(cell) == "metric name" for cell in cells
     )
 
 
 def _data_rows(keys: list[str], rows: list[CsvLine], needed: int, skipped: list[str]) -> Iterator[CsvLine]:
-    """Rows of the table, without the program's output among them. Each has `needed` cells or more."""
+    """Yield the table's rows of `needed` cells or more, without the program's output among them."""
     kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
     numbered = next((keys.index(name) for name in ("id", "process id") if name in keys), None)
     process = keys.index("process id") if "process id" in keys else kernel
     previous = None
     for row in rows:
         is_numbered = numbered is None or ROW_NUMBER.fullmatch("".join(row.cells[numbered : numbered + 1]))
-        if len(row.cells) >= needed + row.open_quote * bool(is_numbered):
+        if len(row.cells) >= (needed + 1 if row.open_quote and is_numbered else needed):
             is_named = LETTER.search(row.cells[kernel])
             if is_numbered and is_named:
                 previous = row
@@ -150,7 +150,7 @@ def _data_rows(keys: list[str], rows: list[CsvLine], needed: int, skipped: list[
 
 
 def _long(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Printed]:
-    """The details page and the per-kernel summary: one row per metric, and rows of rules among them."""
+    """Read the details page or the per-kernel summary: a row per metric, with rows of rules among them."""
     keys = [_key(title) for title in header]
     value = next((keys.index(name) for name in ("metric value", "average") if name in keys), None)
     if value is None or "metric unit" not in keys:
@@ -174,7 +174,7 @@ def _long(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Pr
 
 
 def require_whole(launches: list[Printed]) -> None:
-    """A file cut between two rows ends in a launch that has only the first of the others' metrics."""
+    """Raise CutOff if the last launch has only the first of the others' metrics."""
     if len(launches) > 1:
         *others, last = ([label for label, _, _ in launch.cells] for launch in launches)
         if all(len(last) < len(other) and other[: len(last)] == last for other in others):
@@ -182,7 +182,7 @@ def require_whole(launches: list[Printed]) -> None:
 
 
 def _wide(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Printed]:
-    """The raw page: one row per launch, under a row of units unless the titles hold them."""
+    """Read the raw page: a row per launch, under a row of units unless the titles hold them."""
     keys = [_key(title) for title in header]
     titles = [_label_and_unit(title) for title in header]
     kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
@@ -200,7 +200,7 @@ def _from_columns(keys: list[str], titles: list[tuple[str, str]], values: list[s
 
 
 def _transposed(lines: list[str]) -> list[Run]:
-    """The GUI's export: a row per metric and a column per launch."""
+    """Read the GUI's export: a row per metric and a column per launch."""
     starts = [(at, match[1]) for at, line in enumerate(lines) if (match := TRANSPOSED.match(line))]
     launches = []
     for (start, delimiter), (end, _) in pairwise([*starts, (len(lines), "")]):

@@ -22,12 +22,15 @@ def errors_in(lines: list[str]) -> list[str]:
 
 
 def launches_announced(lines: list[str]) -> int:
-    """Application replay announces a launch in every pass, so each number counts once."""
+    """Count the launches that ncu said it was profiling. Application replay repeats each one's number."""
     return len({match[1] for text in _said(lines, "PROF") if (match := PROFILING.match(text))} - {None})
 
 
 def why_no_launch(lines: list[str], has_header: bool) -> str | None:
-    """None if nothing is from ncu. Most of its warnings are harmless, so they are not given as the cause."""
+    """Return why ncu's output has no launch, with the remedy, or None if nothing in it is from ncu.
+
+    Most of ncu's warnings are harmless, so they are not given as the cause.
+    """
     progress, warnings = list(_said(lines, "PROF")), list(_said(lines, "WARNING"))
     reports = [text.removeprefix("Report: ") for text in progress if text.startswith("Report: ")]
     if said := printable(" ".join(errors_in(lines) or filter(NOTHING_TO_PROFILE.match, warnings))):

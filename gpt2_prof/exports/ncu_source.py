@@ -31,7 +31,7 @@ DOUBLE = re.compile(r"D(?:ADD|MUL|FMA|SETP|MNMX)|[FI]2[FI]\S*\.F64|MUFU\S*64H")
 
 
 class LineCounters(BaseModel):
-    """Instructions are counted by the warp."""
+    """The counters of one source line in one launch. Instructions are counted by the warp."""
 
     file: str | None = None  # None for all code outside the team's files
     line: int | None = None
@@ -57,7 +57,7 @@ class SourceLaunch:
     places: dict[str, set[Place]] = field(default_factory=lambda: defaultdict(set))  # likewise
 
     def _own_places(self, is_own: Callable[[Place], bool]) -> dict[str, Place]:
-        """By address: the narrowest of the team's lines that the instruction belongs to."""
+        """Return, by each instruction's address, the narrowest of the team's lines that it belongs to."""
         sizes = Counter(place for places in self.places.values() for place in places)
         found: dict[str, Place] = {}
         callers: dict[Place, set[Place]] = defaultdict(set)
@@ -73,7 +73,7 @@ class SourceLaunch:
         return found
 
     def by_line(self, own_name: Callable[[str], str | None]) -> list[LineCounters]:
-        """Each instruction counts once. `own_name` gives a path's name, if it is the team's file."""
+        """Add up the counters by line, each instruction once. `own_name` names a path that is the team's."""
         names = {file: own_name(file) for file in self.files}
         places = self._own_places(lambda place: bool(names[place.file]))
         totals: dict[tuple[str | None, int | None], Counter[str]] = defaultdict(Counter)
@@ -85,7 +85,7 @@ class SourceLaunch:
 
 
 def _counts(sass: str, cells: Mapping[str, str]) -> dict[str, int]:
-    """A block has no column for a counter that its kernel never uses."""
+    """Return one instruction's counters. A block has no column for a counter that its kernel never uses."""
     texts = (cells.get(title, "") for title in LINE_METRICS.values())
     samples, executed, sectors, ideal, wavefronts, fewest = (int(t) if t.isdecimal() else 0 for t in texts)
     opcode = match[1] if (match := OPCODE.match(sass)) else ""
@@ -104,7 +104,7 @@ def _counts(sass: str, cells: Mapping[str, str]) -> dict[str, int]:
 
 
 def parse_source_page(text: str) -> list[SourceLaunch]:
-    """A function's next launch begins where one of its files comes again."""
+    """Return the page's launches. A function's next launch begins where one of its files comes again."""
     launches: list[SourceLaunch] = []
     latest: dict[str, SourceLaunch] = {}
     file, number, launch, header = "", 0, None, []
@@ -130,7 +130,7 @@ def parse_source_page(text: str) -> list[SourceLaunch]:
 
 
 def paired(page: Sequence[SourceLaunch], kernels: Sequence[str]) -> dict[int, SourceLaunch]:
-    """By the index among `kernels`. Where a kernel's launches don't match up, none of them gets lines."""
+    """Return the page's launches by their index in `kernels`, but for a kernel whose counts differ."""
     blocks = grouped(page, lambda launch: short_name(launch.function))
     indexes = grouped(range(len(kernels)), lambda index: short_name(kernels[index]))
     return {

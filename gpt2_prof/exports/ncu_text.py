@@ -84,7 +84,7 @@ class _Reader:
         self.runs[-1].launches.append(self.launch)
 
     def _begin_table(self) -> None:
-        """A table that its launch has had already belongs to one whose line is lost."""
+        """Begin a table. If the current launch has had it already, it belongs to one whose line is lost."""
         self.take_launches()
         if not self.launch or self.section in self.sections or (self.launch.cells and not self.sections):
             self._begin_launch({"kernel name": UNNAMED})
@@ -113,7 +113,7 @@ class _Reader:
 
 
 def _spans(ruler: str) -> list[tuple[int, int]]:
-    """Of the columns, counted from the first, with the one space that ncu prints between them."""
+    """Return where each column starts and ends, counted from the first, with one space between them."""
     widths = list(map(len, ruler.split()))
     return [
         (end - width - 1, end - 1)
@@ -122,7 +122,7 @@ def _spans(ruler: str) -> list[tuple[int, int]]:
 
 
 def _by_ruler(row: str, spans: list[tuple[int, int]]) -> list[str]:
-    """Whatever its indent, a row as ncu printed it is as wide as the ruler. Empty for any other."""
+    """Split a row that is as wide as the ruler, whatever its indent. Return no cells for any other."""
     gaps = (row[end:start] for (_, end), (start, _) in pairwise(spans))
     if len(row) != spans[-1][1] or "\t" in row or any(map(str.strip, gaps)):
         return []
@@ -131,7 +131,7 @@ def _by_ruler(row: str, spans: list[tuple[int, int]]) -> list[str]:
 
 
 def _by_words(row: str, spans: list[tuple[int, int]]) -> list[str]:
-    """A row whose spacing has changed, from its end. Empty unless it has a value and a label that we know."""
+    """Split a row whose spacing has changed. Return no cells unless it has a value and a known label."""
     words = re.findall(r"[^ \t]+", INSTANCES.sub("", row).replace("(!)", ""))
     values = list(takewhile(NUMBER.fullmatch, reversed(words)))[::-1]
     words = words[: len(words) - len(values)]
@@ -152,7 +152,7 @@ def _by_words(row: str, spans: list[tuple[int, int]]) -> list[str]:
 
 
 def text_runs(lines: list[str]) -> list[Run]:
-    """Empty if the lines are not in this form."""
+    """Return each run of ncu whose plain text is among the lines."""
     if not any(map(RULER.fullmatch, lines)):
         return []
     reader = _Reader()
@@ -165,7 +165,10 @@ def text_runs(lines: list[str]) -> list[Run]:
 
 
 def _kernel_lines(lines: list[str]) -> Iterator[dict[str, str]]:
-    """ncu wraps a line at a space and indents the rest. A terminal wraps it anywhere, and does not."""
+    """Yield each kernel's name, sizes and details from lines that may be wrapped.
+
+    ncu wraps a line at a space and indents the rest. A terminal wraps it anywhere, and does not.
+    """
     pieces = (
         line if before.startswith(" ") and not line.startswith((" ", "=")) else f"\n{line}"
         for before, line in pairwise(["", *lines])
@@ -179,7 +182,7 @@ def _kernel_lines(lines: list[str]) -> Iterator[dict[str, str]]:
 
 
 def _name(text: str) -> str:
-    """The fewest last lines that make a whole name."""
+    """Return a kernel's name: the fewest last lines of the text whose brackets are all opened."""
     name = ""
     for line in reversed(text.strip().split("\n")[-MOST_NAME_LINES:]):
         name = f"{line} {name}".strip()

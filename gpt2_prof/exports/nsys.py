@@ -42,13 +42,13 @@ class NsysExport:
         return [name for (name,) in self.connection.execute("SELECT name FROM pragma_table_info(?)", [table])]
 
     def count(self, table: str) -> int:
-        """nsys leaves out a table that would be empty."""
+        """Return a table's number of rows. nsys leaves out a table that would be empty."""
         if table not in self.tables:
             return 0
         return int(self.connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
 
     def records(self, table: str) -> list[dict[str, Any]]:
-        """The rows of a small table."""
+        """Return the rows of a small table."""
         if table not in self.tables:
             return []
         columns, rows = self.columns(table), self.connection.execute(f"SELECT * FROM {table}")
@@ -56,7 +56,7 @@ class NsysExport:
 
     @property
     def names_query(self) -> str:
-        """Selects the ids of the strings that name kernels, API calls and ranges."""
+        """The SQL that selects the ids of the strings that name kernels, API calls and ranges."""
         names = {
             KERNELS: {"demangledName", "shortName", "mangledName"},
             CALLS: {"nameId"},
@@ -89,7 +89,7 @@ class NsysExport:
         raise NothingMeasured("nsys", f"{self.called}: {cause}; {remedy}")
 
     def _diagnosis(self) -> str:
-        """nsys's own warnings and errors, if they are about CUDA."""
+        """Return nsys's own warnings and errors about CUDA."""
         said = [str(r.get("text")) for r in self.records("DIAGNOSTIC_EVENT") if r.get("severity") in (2, 3)]
         about_cuda = [text for text in said if "CUDA" in text or "CUPTI" in text]
         return printable(" ".join(dict.fromkeys(about_cuda)))
@@ -109,7 +109,7 @@ class NsysExport:
         return found
 
     def gpus(self) -> list[Gpu]:
-        """Those that ran a kernel. The export lists every adapter, by ids that need not be CUDA's."""
+        """Return the GPUs that ran a kernel. Every adapter is listed, by ids that need not be CUDA's."""
         listed = [r for r in self.records("TARGET_INFO_GPU") if r.get("smCount") != 0 and r.get("name")]
         ids = {
             (r.get("pid"), r.get("cudaId")): r.get("gpuId") for r in self.records("TARGET_INFO_CUDA_DEVICE")
@@ -139,24 +139,24 @@ def read_only_uri(path: Path) -> str:
     return f"{sqlite_uri(path.resolve())}?mode=ro&immutable=1"
 
 
-@contextmanager
-def open_export(path: Path, called: Path | None = None) -> Iterator[NsysExport]:
-    """Open an export read-only and without locks. Damage that shows only later is an InputError too."""
-    with uncompressed(path) as plain, _open_plain(plain, called or path) as export:
-        yield export
-
-
-@contextmanager
-def _open_plain(path: Path, called: Path) -> Iterator[NsysExport]:
+def _connect(path: Path, called: Path) -> sqlite3.Connection:
+    """Connect to a SQLite file, if it is as long as its header says."""
     with path.open("rb") as file:
         header = file.read(100)
     if not header.startswith(SQLITE_MAGIC):
         raise InputError(f"{called} is {'no SQLite file' if header else 'empty'}; {EXPORT_AGAIN}")
     if path.stat().st_size < max(100, int.from_bytes(header[16:18]) * int.from_bytes(header[28:32])):
         raise InputError(f"{called} is cut off; copy it again, or {EXPORT_AGAIN}")
+    return sqlite3.connect(read_only_uri(path), uri=True)
+
+
+@contextmanager
+def open_export(path: Path, called: Path | None = None) -> Iterator[NsysExport]:
+    """Open an export read-only and without locks. Damage that shows only later is an InputError too."""
+    called = called or path
     try:
-        with closing(sqlite3.connect(read_only_uri(path), uri=True)) as connection:
-            export = NsysExport(path, called, connection)
+        with uncompressed(path) as plain, closing(_connect(plain, called)) as connection:
+            export = NsysExport(plain, called, connection)
             if not export.tables & {STRINGS, KERNELS, *METADATA}:
                 raise InputError(
                     f"{called} is a SQLite file, but no export of Nsight Systems; name one that is"
@@ -171,7 +171,7 @@ def _open_plain(path: Path, called: Path) -> Iterator[NsysExport]:
 
 
 def kernel_launch_count(path: Path) -> int:
-    """At least 1: an export without kernels is an InputError that says why."""
+    """Return an export's number of kernel launches, or raise an InputError that says why it has none."""
     with open_export(path) as export:
         return export.require_kernels()
 

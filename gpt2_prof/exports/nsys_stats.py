@@ -52,7 +52,7 @@ class NsysStats:
         return self.kernels[0].start_ns is None
 
     def as_csv(self) -> str:
-        """In nsys's own layout, without whatever else the log held."""
+        """Return the kernel table in nsys's own layout, without whatever else the log held."""
         rows: list[list[object]]
         if self.is_summary:
             rows = [["Total Time (ns)", "Instances", "GridXYZ", "BlockXYZ", "Name"]]
@@ -66,7 +66,7 @@ class NsysStats:
 
 
 def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
-    """None if the lines are not from nsys."""
+    """Parse the kernel tables of nsys. Return None if the lines are not from nsys."""
     tables = find_tables(lines)
     cells = (
         (key, row[key], table) for table in tables for row in table.rows for key in NUMBERS if key in row
@@ -85,7 +85,7 @@ def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
         if not (listing and listing.kernels):
             continue
         if same := next(filter(listing.repeats, read), None):
-            warnings += [REPEATED] * (same.report == report)
+            warnings += [REPEATED] if same.report == report else []
         else:
             read.append(listing)
     if read:
@@ -93,8 +93,14 @@ def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:
             warnings.append(
                 "nsys clipped the trace's start times, so it is read as a summary of its kernels."
             )
-        warnings = left_out([line for one in read for line in one.skipped]) + list(dict.fromkeys(warnings))
-        return NsysStats([k for one in read for k in one.kernels], sum(one.runs for one in read), warnings)
+        return NsysStats(
+            kernels=[kernel for listing in read for kernel in listing.kernels],
+            runs=sum(listing.runs for listing in read),
+            warnings=[
+                *left_out([line for listing in read for line in listing.skipped]),
+                *dict.fromkeys(warnings),
+            ],
+        )
 
     if any(map(NO_KERNELS.search, lines)):
         raise NothingMeasured(
@@ -132,10 +138,12 @@ class _Listing:
         if self.report == other.report:
             return self.kernels == other.kernels
         counts, ns = (
-            [sum(getattr(k, of) for k in one.kernels) for one in (self, other)]
-            for of in ("count", "total_ns")
+            [sum(getattr(kernel, field) for kernel in listing.kernels) for listing in (self, other)]
+            for field in ("count", "total_ns")
         )
-        return counts[0] == counts[1] and isclose(*ns, rel_tol=0.05 * (self.is_rounded or other.is_rounded))
+        return counts[0] == counts[1] and isclose(
+            *ns, rel_tol=0.05 if self.is_rounded or other.is_rounded else 0
+        )
 
 
 def _report(table: StatsTable) -> int:
@@ -176,7 +184,7 @@ def _listing(report: int, table: StatsTable, locale: Locale) -> _Listing:
         start = number(row, "start") if has_starts else None
         count = number(row, "instances") if "instances" in table.units else 1
         if (total := number(row, time)) is None or not count or (has_starts and start is None):
-            skipped += [line] * bool(LIKE_A_ROW.match(line[:300]) or total)
+            skipped += [line] if total or LIKE_A_ROW.match(line[:300]) else []
             continue
         sizes = size(row, "gridxyz", GRID), size(row, "blockxyz", BLOCK), number(row, "reg/trd")
         kernel = StatsKernel(row.get("name") or row.get("operation", ""), count, total, start, *sizes)
@@ -206,7 +214,7 @@ def _listing(report: int, table: StatsTable, locale: Locale) -> _Listing:
 
 
 def _check_summary(entries: list[_Entry], runs: int, table: StatsTable, locale: Locale) -> None:
-    """A summary gives each time in several ways, so a number that is misread or damaged shows."""
+    """Raise a Contradiction if a summary's totals, averages, extremes and shares disagree."""
 
     def time(entry: _Entry, *keys: str) -> Rounded | None:
         key = next((key for key in keys if key in entry.cells), "")
@@ -234,7 +242,10 @@ def _check_summary(entries: list[_Entry], runs: int, table: StatsTable, locale: 
 
 
 def _totals(entries: list[_Entry]) -> set[int]:
-    """Whatever its label, a row of totals has half of all launches and time, but not half as its share."""
+    """Return the indexes of the rows that are totals.
+
+    Whatever its label, such a row has half of all launches and time, but not half as its share.
+    """
     rows = [
         Row([e.kernel.name, e.cells.get("time", "")], e.kernel.total_ns, sum(map(bool, e.cells.values())))
         for e in entries
@@ -255,7 +266,10 @@ def _totals(entries: list[_Entry]) -> set[int]:
 
 
 def _runs(entries: list[_Entry]) -> int:
-    """One run's shares add up to the whole. Each is rounded to a tenth, and older versions round down."""
+    """Return how many runs a table holds, since one run's shares add up to 100%.
+
+    Each share is rounded to a tenth, and older versions round down.
+    """
     shares = [entry.share for entry in entries if entry.share is not None]
     if not shares or len(shares) < len(entries):
         return 1
@@ -264,7 +278,7 @@ def _runs(entries: list[_Entry]) -> int:
     lacks_tenths = all(re.search(r"[,\u066b]0$", entry.cells["time"]) for entry in entries)
     if share < 100 - (len(shares) if lacks_tenths else slack):
         raise Contradiction(f"the kernel table is cut off: its rows add up to {share:.1f} % of the time")
-    if share <= 100 + max(slack, 0.5 * len(shares) * all(one.is_integer() for one in shares)):
+    if share <= 100 + (0.5 * len(shares) if all(map(float.is_integer, shares)) else slack):
         return 1
     if abs(share - 100 * round(share / 100)) > slack:
         raise Contradiction(f"the kernel table has rows too many: they add up to {share:.1f} % of the time")

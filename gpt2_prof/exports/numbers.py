@@ -31,7 +31,7 @@ class Contradiction(ValueError):
 
 
 class Rounded(NamedTuple):
-    """What a printed number may have been. Some versions of the tools round down."""
+    """The range that a printed number may have had. Some versions of the tools round down."""
 
     least: float
     most: float
@@ -41,7 +41,7 @@ class Rounded(NamedTuple):
 
 
 def in_order(*numbers: Rounded | None) -> bool:
-    """Whether each may be no more than the next. None stands for one that was not printed."""
+    """Whether each number may be no more than the next. None stands for one that was not printed."""
     return all(low.least <= high.most for low, high in pairwise(filter(None, numbers)))
 
 
@@ -49,7 +49,7 @@ class Locale:
     """Which of `.` and `,` groups digits in one file, as far as its numbers show."""
 
     def __init__(self, cells: Iterable[tuple[str, bool]]) -> None:
-        """Each cell comes with whether it can only be a whole number."""
+        """Learn from the cells, each of which comes with whether it can only be a whole number."""
         self.grouping: set[str] = set()
         self.decimal: set[str] = set()
         for cell, whole in cells:
@@ -74,7 +74,7 @@ class Locale:
         self.decimal.add(OTHER_MARK[mark])
 
     def read(self, cell: str, whole: bool = False) -> float | None:
-        """None for what is no number: `n/a`, `nan`, `no data`, a name."""
+        """Return a cell's number, or None for `n/a`, `nan`, `no data` or a name."""
         text = self._plain(cell, whole)
         return float(text) if text else None
 
@@ -86,7 +86,7 @@ class Locale:
         return Rounded(value - error, value + error)
 
     def _plain(self, cell: str, whole: bool) -> str | None:
-        """As Python spells it."""
+        """Return a cell's number as Python spells it, or None."""
         text = SPACED.sub("", cell).replace("\u066b", ".")
         if match := TWO_WAYS.fullmatch(text):
             mark = match[1] or match[2]
@@ -108,7 +108,7 @@ class Locale:
 
 
 def unambiguous(value: float) -> str:
-    """The exact value, spelled so that no locale reads it another way."""
+    """Spell the exact value so that no locale reads it another way."""
     text = repr(value).removesuffix(".0")
     return text + "0" if TWO_WAYS.fullmatch(text) else text
 
@@ -128,7 +128,7 @@ def _simple_unit(unit: str) -> tuple[float, str]:
 
 @cache
 def base_unit(unit: str) -> tuple[float, str]:
-    """The factor that takes a value to ns, byte, hz or `X/s`, and that unit. ncu's Kbyte is 1000 bytes."""
+    """Return the factor that takes a value to ns, byte, hz or `X/s`, and that unit. A Kbyte is 1000."""
     above, _, below = unit.partition("/")
     factor, name = _simple_unit(above.strip())
     if not below:

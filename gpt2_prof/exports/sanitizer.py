@@ -57,7 +57,7 @@ class SanitizerLog:
 
 
 def tool_lines(lines: list[str]) -> list[str]:
-    """What the sanitizer itself printed, without its prefix."""
+    """Return what the sanitizer itself printed, without its prefix."""
     found = (TOOL_LINE.search(line) for line in lines if PREFIX in line)
     return [(match[1] or "").rstrip('",;\t ') for match in found if match]
 
@@ -68,7 +68,7 @@ def is_sanitizer_log(lines: list[str]) -> bool:
 
 
 def split_runs(lines: list[str]) -> list[list[str]]:
-    """The sanitizer's lines, prefix and all, run by run. Runs that overlap stay together."""
+    """Return the sanitizer's lines with their prefix, run by run. Runs that overlap stay together."""
     runs: list[list[str]] = [[]]
     unfinished = 0
     for line in tool_lines(lines):
@@ -87,12 +87,12 @@ def read_sanitizer(path: Path, nvcc: str | None = None) -> SanitizerLog:
 
 
 def findings_in(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Where each record begins among the sanitizer's own lines, and its tool."""
+    """Yield where each finding begins among the sanitizer's own lines, and its tool."""
     return ((at, tool) for at, line in enumerate(lines) for tool in FINDINGS if FINDINGS[tool].match(line))
 
 
 def record_at(lines: list[str], first: int) -> list[str]:
-    """A finding's lines, without the host's backtrace."""
+    """Return a finding's lines, without the host's backtrace."""
     patterns = (BANNER, SUMMARY, API_ERROR, *FINDINGS.values())
 
     def belongs(line: str) -> bool:
@@ -102,7 +102,7 @@ def record_at(lines: list[str], first: int) -> list[str]:
 
 
 def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
-    """`nvcc` is the version that built the program, where that is known."""
+    """Return the verdict on a log. `nvcc` is the version that built the program, where that is known."""
     lines = tool_lines(log)
     summaries = [match for line in lines if (match := SUMMARY.match(line))]
     errors = sum(_count(match[1] or match[3]) for match in summaries) if summaries else None
@@ -111,7 +111,7 @@ def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
 
     tools = dict(findings_in(lines))
     tool = next(iter(tools.values()), "racecheck" if any(match[2] for match in summaries) else None)
-    excuses = {at: one for at in tools if (one := excuse_for(tools[at], record_at(lines, at), nvcc))}
+    excuses = {at: excuse for at in tools if (excuse := excuse_for(tools[at], record_at(lines, at), nvcc))}
     faults = [at for at in tools if at not in excuses]
     described = dict.fromkeys(_describe(lines, at) for at in (faults if tool == "racecheck" else faults[:1]))
     finding = "; also: ".join(list(described)[:MOST_RACES])
@@ -146,8 +146,8 @@ def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
     elif max((errors or 0) + warnings, hazards) > len(excuses):
         reason = "no verdict, since the log counts more findings than it shows"
     else:
-        summary = "0 errors" + " outside cuBLAS" * bool(excuses) + f" in {runs} runs" * (runs > 1)
-        return SanitizerLog("clean", 0, 0, summary + warning, tool, excused)
+        scope = (" outside cuBLAS" if excuses else "") + (f" in {runs} runs" if runs > 1 else "")
+        return SanitizerLog("clean", 0, 0, f"0 errors{scope}{warning}", tool, excused)
     return SanitizerLog("incomplete", errors, warnings, reason + warning, tool, excused)
 
 
@@ -164,7 +164,7 @@ def _first(pattern: re.Pattern[str], lines: list[str]) -> str:
 
 
 def _describe(lines: list[str], first: int) -> str:
-    """A record in one line: what happened, then the kernel, file and line of each access."""
+    """Describe a finding in one line: what happened, then the kernel, file and line of each access."""
     head = re.sub(r"(?i)^(error|warn(ing)?): ", "", lines[first])
     parts = [_with_short_place(head) if head.startswith("Race reported") else head.rstrip(".:")]
     record = record_at(lines, first)[1:]
@@ -180,7 +180,7 @@ def _describe(lines: list[str], first: int) -> str:
 
 
 def frame_of(line: str) -> tuple[str, str | None, int | None]:
-    """Function, file and line, from `at k(args)+0x10 in file:3` or the older `at 0x10 in file:3:k(args)`."""
+    """Return the function, file and line of `at k()+0x10 in file:3`, or of `at 0x10 in file:3:k()`."""
     place = PLACE.search(line[:4000])
     function = place[1] if place else ""
     if source := SOURCE_LINE.search(function):

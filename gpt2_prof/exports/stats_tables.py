@@ -47,7 +47,8 @@ def find_tables(lines: list[str]) -> list[StatsTable]:
         else:
             delimiter = max(DELIMITERS, key=header.count)
             rows = (
-                split_cells(line, delimiter) * (line.count('"') % 2 == 0 or delimiter == "|") for line in body
+                split_cells(line, delimiter) if line.count('"') % 2 == 0 or delimiter == "|" else []
+                for line in body
             )
             tables.append(_table(body, split_cells(header, delimiter), *rows))
     return tables
@@ -65,7 +66,7 @@ def _by_gaps(line: str) -> list[str]:
 
 
 def _by_ruler(line: str, spans: list[tuple[int, int]]) -> list[str]:
-    """Wherever the row begins, its first cell is at one side of its column. Empty if it fits neither."""
+    """Split a shifted row, whose first cell is at one side of its column. Return no cells if it isn't."""
     cells = line.expandtabs().strip()
     for indent in (spans[0][1] - len(_by_gaps(cells)[0]), spans[0][0]):
         row = " " * indent + cells
@@ -76,8 +77,11 @@ def _by_ruler(line: str, spans: list[tuple[int, int]]) -> list[str]:
 
 
 def _by_words(line: str, titles: list[str]) -> list[str]:
-    """A summary has no empty cell, and only its last has any number of words. A trace's row has no empty cell
-    before the columns of a copy, unless it is a copy's."""
+    """Split a row whose spacing is lost, or return no cells.
+
+    A summary has no empty cell, and only its last has any number of words. A trace's row has no empty cell
+    before the columns of a copy, unless it is a copy's.
+    """
     words = re.findall(r"[^ \t]+", line)
     if "Instances" in titles:
         rest = iter(words)
@@ -95,7 +99,7 @@ def _by_words(line: str, titles: list[str]) -> list[str]:
 
 
 def _columns(line: str, titles: list[str], spans: list[tuple[int, int]]) -> list[str]:
-    """Pasting may shift a row, put tabs into it, or leave one space of each gap."""
+    """Split a row into cells, though pasting may have shifted it, added tabs or narrowed its gaps."""
     cells = _by_gaps(line)
     fitting = cells if len(cells) == len(spans) else []
     if len(cells) == 1 or "\t" in line:

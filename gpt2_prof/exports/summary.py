@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.exports.files import Contents
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import NcuExport
@@ -41,7 +42,7 @@ class SanitizerSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckedProfileSummary(ProfileSummary):
-    """Of a log that also holds a sanitizer's verdict."""
+    """The summary of a log that holds a sanitizer's verdict beside a profile."""
 
     verdict: SanitizerVerdict
     errors: int | None
@@ -49,7 +50,7 @@ class CheckedProfileSummary(ProfileSummary):
 
 
 def summarise(contents: Contents) -> ProfileSummary | SanitizerSummary:
-    """Of two profiles in one log, nsys's is summarised and ncu's is named in a warning."""
+    """Summarise a file. Of two profiles in one log, nsys's is summarised and ncu's is named in a warning."""
     profile = _of_trace(contents.trace) if contents.trace else contents.stats and _of_stats(contents.stats)
     if contents.ncu:
         ncu = _of_ncu(contents.ncu)
@@ -68,21 +69,28 @@ def summarise(contents: Contents) -> ProfileSummary | SanitizerSummary:
     return CheckedProfileSummary(**vars(profile), verdict=log.verdict, errors=log.errors, summary=log.summary)
 
 
+def _total_ns(times: Iterable[float | None]) -> int | None:
+    """Add up the times that were measured, or return None if none was."""
+    measured = [ns for ns in times if ns is not None]
+    return round(sum(measured)) if measured else None
+
+
 def _by_name(rows: Iterable[tuple[str, int, float | None]]) -> list[Total]:
-    launches: dict[str, int] = {}
-    ns: dict[str, float] = {}
-    for name, count, total in rows:
-        launches[name] = launches.get(name, 0) + int(count)
-        if total is not None:
-            ns[name] = ns.get(name, 0) + total
-    totals = (Total(name, count, round(ns[name]) if name in ns else None) for name, count in launches.items())
+    """Add up rows of name, launches and ns by their name, costliest first."""
+    totals = (
+        Total(name, sum(int(count) for _, count, _ in own), _total_ns(ns for _, _, ns in own))
+        for name, own in grouped(rows, lambda row: row[0]).items()
+    )
     return sorted(totals, key=lambda total: -(total.total_ns or 0))
 
 
 def _kernel_totals(rows: Iterable[tuple[str, int, float | None]]) -> tuple[int, int | None, list[Total]]:
     kernels = _by_name((short_name(name), count, ns) for name, count, ns in rows)
-    timed = [kernel.total_ns for kernel in kernels if kernel.total_ns is not None]
-    return sum(kernel.launches for kernel in kernels), sum(timed) if timed else None, kernels
+    return (
+        sum(kernel.launches for kernel in kernels),
+        _total_ns(kernel.total_ns for kernel in kernels),
+        kernels,
+    )
 
 
 def _of_trace(export: NsysExport) -> ProfileSummary:
@@ -104,7 +112,7 @@ def _of_trace(export: NsysExport) -> ProfileSummary:
 
 def _of_stats(stats: NsysStats) -> ProfileSummary:
     launches, total, kernels = _kernel_totals((k.name, k.count, k.total_ns) for k in stats.kernels)
-    warnings = [f"The totals add up the kernel tables of {stats.runs} runs."] * (stats.runs > 1)
+    warnings = [f"The totals add up the kernel tables of {stats.runs} runs."] if stats.runs > 1 else []
     return ProfileSummary("nsys", launches, total, kernels=kernels, warnings=warnings + stats.warnings)
 
 
@@ -113,7 +121,7 @@ def _of_ncu(export: NcuExport) -> ProfileSummary:
         (launch.kernel, launch.count, launch.duration_ns and launch.duration_ns * launch.count)
         for launch in export.launches
     )
-    warnings = [f"The totals add up {export.runs} runs of ncu."] * (export.runs > 1)
+    warnings = [f"The totals add up {export.runs} runs of ncu."] if export.runs > 1 else []
     return ProfileSummary(
         "ncu", launches, total, export.gpu_name, kernels, warnings=warnings + export.warnings
     )

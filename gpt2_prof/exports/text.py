@@ -30,7 +30,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def split_cells(line: str, delimiter: str) -> list[str]:
-    """One line at a time, so that a stray quote in the program's output can't swallow the rows after it."""
+    """Split one line of CSV, so that a stray quote in the program's output can't swallow later rows."""
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         return [cell.strip().rstrip("\ufffd") for cell in cells]  # a no-break space in a Windows code page
@@ -39,6 +39,6 @@ def split_cells(line: str, delimiter: str) -> list[str]:
 
 
 def printable(text: str, limit: int = 300) -> str:
-    """A piece of a file, fit for one line of a message."""
+    """Return a piece of a file in a form that fits one line of a message."""
     line = "".join(c for c in " ".join(text[: 4 * limit].split()) if c.isprintable())
     return line if len(line) <= limit else line[: limit - 1] + "…"

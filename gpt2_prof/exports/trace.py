@@ -61,7 +61,7 @@ class Trace:
 
 
 def read_trace(export: NsysExport, launches_only: bool = False) -> Trace:
-    """Most API calls launch nothing, so leaving them out saves most of the time."""
+    """Read a trace. `launches_only` leaves out the other API calls, which saves most of the time."""
     export.require_kernels()
     launching = f"nameId IN (SELECT id FROM {STRINGS} WHERE value LIKE 'cu%launch%')"
     calls = _select(export, CALLS, CALL_COLUMNS, launching if launches_only else "1")
@@ -76,7 +76,7 @@ def read_trace(export: NsysExport, launches_only: bool = False) -> Trace:
 
 
 def launch_order(events: pd.DataFrame) -> Ints:
-    """One integer for process and correlation id. Within a process it grows with each API call."""
+    """Return an integer for each event's process and correlation id. It grows with a process's calls."""
     process: Ints = events["process"].to_numpy() & 0x7FFFFFFF
     correlation: Ints = events["correlation"].to_numpy() & 0xFFFFFFFF
     return process << 32 | correlation
@@ -98,7 +98,7 @@ def _select(export: NsysExport, table: str, columns: dict[str, str], condition: 
 
 
 def _joined(export: NsysExport, table: str, sql: list[str], condition: str) -> Iterator[tuple[str, ...]]:
-    """SQLite joins a chunk of each column into one text, which is parsed several times faster than rows."""
+    """Yield chunks of rows with each column joined into one text, which is several times faster to parse."""
     if table not in export.tables:
         return
     following = f"SELECT min(rowid) FROM {table} WHERE rowid >= ?"
@@ -118,7 +118,7 @@ def _in_order(events: pd.DataFrame) -> pd.DataFrame:
 
 
 def _strings(export: NsysExport, events: pd.DataFrame) -> dict[int, str]:
-    """Only the strings that these events name: others hold the environment."""
+    """Return the strings that these events name, and no others, since those hold the environment."""
     found = {}
     for key in events["name"].unique().tolist():
         row = export.connection.execute(f"SELECT value FROM {STRINGS} WHERE id = ?", [key]).fetchone()
@@ -152,7 +152,10 @@ def _work(export: NsysExport) -> pd.DataFrame:
 
 
 def _calls_of(work: pd.DataFrame, calls: pd.DataFrame) -> Ints:
-    """Correlation ids repeat between processes. Of nested calls with one id, the outer one counts."""
+    """Return the row of the API call that asked for each piece of work.
+
+    Correlation ids repeat between processes. Of nested calls with one id, the outer one counts.
+    """
     keys, first = np.unique(launch_order(calls), return_index=True)
     wanted = launch_order(work)
     at = np.searchsorted(keys, wanted)
@@ -161,7 +164,10 @@ def _calls_of(work: pd.DataFrame, calls: pd.DataFrame) -> Ints:
 
 
 def _captures(export: NsysExport, work: pd.DataFrame) -> tuple[Ints, Ints]:
-    """A node that runs is a copy, made by instantiating or cloning, of the one that was captured."""
+    """Return when, and by which thread, each node of a graph was captured.
+
+    A node that runs is a copy, made by instantiating or cloning, of the one that was captured.
+    """
     made: dict[tuple[int, int], tuple[int, int]] = {}
     nodes = _in_order(_select(export, GRAPH_NODES, NODE_COLUMNS))
     for start, thread, node, original in nodes.itertuples(index=False, name=None):
@@ -177,7 +183,7 @@ def _captures(export: NsysExport, work: pd.DataFrame) -> tuple[Ints, Ints]:
 
 
 def _ranges(export: NsysExport) -> pd.DataFrame:
-    """A range's name is its own text or, if the program registered it, one of the export's strings."""
+    """Return the NVTX ranges. A name is the range's own text or, if registered, one of the strings."""
     closed = f"eventType IN ({RANGE_EVENTS}) AND end > start"
     ranges = _select(export, RANGES, RANGE_COLUMNS, closed)
     strings = _strings(export, ranges)

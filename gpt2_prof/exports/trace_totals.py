@@ -9,7 +9,7 @@ Totals = list[tuple[str, int, int]]  # name, launches, ns
 
 
 def totals(trace: Trace) -> tuple[Totals, Totals]:
-    """By kernel, and by the name of each range around the launch."""
+    """Return the totals by kernel, and by the name of each range around the launch."""
     kernels = trace.kernels[["name", "call"]].assign(launches=1, ns=trace.work["end"] - trace.work["start"])
     return _by_name(kernels), _by_name(_within_ranges(trace, kernels))
 

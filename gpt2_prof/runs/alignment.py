@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from gpt2_prof.ops import MODEL_OPS, OTHER, PARTS, replaced_by
 from gpt2_prof.ops.fused import LAYER, RESTRUCTURED, order
-from gpt2_prof.runs.inference import ANCHORS, ATTENTION, PRODUCT, PROJECTION
+from gpt2_prof.runs.inference import ANCHORS, ATTENTION, MATMUL, PRODUCT, PROJECTION, snake_case
 
-MATMUL = "matmul"
 SITES = ("qkv", "attproj", "fc", "fcproj", "logits")
 STEPS = frozenset(order(1))
 HINTS = ANCHORS | {
@@ -32,15 +31,8 @@ HELPER = re.compile(
 )
 LONGEST = len(LAYER)  # steps in one call
 # What each departure from the plain pass costs. A step goes most readily to a call whose names say nothing.
-STEP_OF_NAMELESS, UNNAMED_STEP, UNMET_NAME, EPILOGUE, STEP_OF_HELPER, PROLOGUE, SPARE_OP = (
-    2,
-    3,
-    4,
-    6,
-    7,
-    8,
-    10,
-)
+STEP_OF_NAMELESS, UNNAMED_STEP, UNMET_NAME = 2, 3, 4
+EPILOGUE, STEP_OF_HELPER, PROLOGUE, SPARE_OP = 6, 7, 8, 10
 NEVER = 10**6
 
 Costs = NDArray[np.int64]
@@ -64,20 +56,23 @@ def _own_steps(site: str) -> tuple[str, ...]:
 
 @cache
 def _hints(name: str) -> frozenset[str]:
-    words = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower()
+    words = snake_case(name)
     unprojected = PROJECTION.sub("", words)  # attproj is no attention
     return frozenset(op for op, hint in HINTS.items() if hint.search(words if op == MATMUL else unprojected))
 
 
 def _cost_in_range(site: str, hints: set[str], steps: Sequence[str]) -> int:
-    """An op can take on the steps beside it, but no second product or attention that it does not name."""
+    """Return what it costs for a call in an op's range to take these steps.
+
+    An op can take on the steps beside it, but no second product or attention that it does not name.
+    """
     own = [
         at for at, step in enumerate(steps) if _op_of(step) == (site if site in STEPS - {*SITES} else MATMUL)
     ]
     if not own:
         return NEVER if steps else SPARE_OP
     at = next((at for at in own if steps[at] == site), own[0])
-    cost = EPILOGUE * (site in SITES and steps[at] != site)  # a product that is made in several pieces
+    cost = EPILOGUE if site in SITES and steps[at] != site else 0  # a product that is made in several pieces
     for position, step in enumerate(steps):
         if position == at or (step not in SITES and step in hints):
             continue
@@ -102,12 +97,12 @@ def _cost(call: OpCall, steps: Sequence[str]) -> int:
     # An unnamed GELU or residual add belongs to the matmul before it rather than to the call after it.
     opens_with_epilogue = ops[:1] in (["gelu"], ["residual"]) and ops[0] not in hints
     unnamed, unmet = len(ops) - len(hints & set(ops)), len(hints - set(ops))
-    return UNNAMED_STEP * unnamed + UNMET_NAME * unmet + opens_with_epilogue
+    return UNNAMED_STEP * unnamed + UNMET_NAME * unmet + int(opens_with_epilogue)
 
 
 @lru_cache(maxsize=256)
 def _costs(call: OpCall, layers: int) -> list[Costs]:
-    """By the number of steps that it takes, and then by the first of them."""
+    """Return a call's costs, indexed by the number of steps that it takes, and then by the first of them."""
     whole = order(layers)
     cost = cache(lambda steps: _cost(call, steps))
     return [
@@ -116,7 +111,7 @@ def _costs(call: OpCall, layers: int) -> list[Costs]:
 
 
 def _cheapest(tables: Sequence[Sequence[Costs]], steps: int) -> Costs:
-    """For so many calls to take so many steps."""
+    """Return a table whose cell [i, j] is the least cost for the first i calls to take the first j steps."""
     least = np.full((len(tables) + 1, steps + 1), NEVER)
     least[0, 0] = 0
     for at, by_length in enumerate(tables):
@@ -126,7 +121,7 @@ def _cheapest(tables: Sequence[Sequence[Costs]], steps: int) -> Costs:
 
 
 def _stretches(calls: Sequence[OpCall], layers: int) -> list[tuple[range, tuple[str, ...]]]:
-    """Some calls and their steps, for the whole pass. Empty if the calls can't make a pass."""
+    """Divide the pass into groups of calls, each with its steps. Empty if the calls can't make a pass."""
     whole, tables = order(layers), [_costs(call, layers) for call in calls]
     before = _cheapest(tables, len(whole))
     after = _cheapest([[costs[::-1] for costs in table] for table in tables[::-1]], len(whole))[::-1, ::-1]
@@ -150,7 +145,7 @@ def _site(own: Sequence[OpCall], steps: tuple[str, ...]) -> str:
 
 @lru_cache(maxsize=64)
 def aligned(calls: tuple[OpCall, ...], layers: int) -> list[tuple[int, str]]:
-    """For each call in order of launch: the number of the call that it counts as, and that one's site."""
+    """Return, for each call in order of launch, the number and the site of the call that it counts as."""
     stretches = _stretches(calls, layers)
     if not stretches:
         # A few calls may do everything. But a trace that begins with a later op is only a piece of a pass.

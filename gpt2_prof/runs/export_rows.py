@@ -25,7 +25,7 @@ Places = list[dict[str, str | None] | None]  # by launch
 
 
 def _stated_place(manifest: Manifest) -> dict[str, str | None]:
-    """An import without our ranges is a forward pass, at the shape that its user gave."""
+    """Return the place of an import without our ranges: a forward pass, at the shape that was given."""
     shapes = manifest.settings.shapes
     return {"phase": FORWARD, "shape": str(shapes[0]) if len(shapes) == 1 else None}
 
@@ -43,7 +43,7 @@ def _launches(work: pd.DataFrame) -> pd.DataFrame:
 
 
 def _waits(work: pd.DataFrame) -> "pd.Series[int]":
-    """A dependent launch starts early, and waits for the end of the kernel before it in its stream."""
+    """Return how long each dependent launch waited for the end of the kernel before it in its stream."""
     in_order = work.sort_values("start", kind="stable")
     before = in_order.groupby(["process", "device", "stream"])["end"].shift(fill_value=0).reindex(work.index)
     is_early = (work["stream"] != ABSENT) & (work["start"] < before) & (before < work["end"])
@@ -51,7 +51,7 @@ def _waits(work: pd.DataFrame) -> "pd.Series[int]":
 
 
 def _ends_early(trace: Trace) -> bool:
-    """A trace of our own ends with a pass, so ranges and API calls go on to its last kernel."""
+    """Whether the ranges or API calls stop before the last kernel, which they never do in our traces."""
     last = trace.kernels.iloc[-1]
     return bool(
         trace.ranges["end"].max() < trace.calls["start"].get(last["call"], 0)
@@ -90,10 +90,14 @@ def nsys_rows(run: RunFolder, manifest: Manifest, variant: str) -> Frames:
 
 
 def _placed_by_trace(launches: Sequence[Launch], places: Places, traced: pd.DataFrame) -> Places:
-    """For the passes whose launches ncu's ranges can't place: fused ones, and those of a graph."""
+    """Place by the trace the launches that ncu's ranges can't: fused ones, and those of a graph."""
     placed, first_passes = list(places), traced[traced["pass_index"] == 0]
     for (phase, shape), own in first_passes.groupby(["phase", "shape"], observed=True):
-        rows = [at for at, one in enumerate(places) if one and (one["phase"], one["shape"]) == (phase, shape)]
+        rows = [
+            at
+            for at, place in enumerate(places)
+            if place and (place["phase"], place["shape"]) == (phase, shape)
+        ]
         kernels = [(short_name(launches[at].kernel), launches[at].metrics.get(GRID_SIZE)) for at in rows]
         for at, site in zip(rows, restructuring.profiled_sites(kernels, own), strict=True):
             placed[at] = {"phase": str(phase), "shape": str(shape), "site": site} if site else None

@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled, decode, read_limited, write_atomically
 from gpt2_prof.core.records import write_record
@@ -31,7 +29,7 @@ def now() -> str:
 
 
 def _created(manifest: Path) -> str:
-    """A damaged manifest goes by its file's date, so that an older run is never taken for the latest."""
+    """Return when a run was made. A damaged manifest goes by its file's date, so it can be the latest."""
     with suppress(OSError), manifest.open("rb") as file:
         if match := re.search(rb'"created":\s*"([ -~]*?)"', file.read(4096)):
             return match[1].decode()
@@ -44,8 +42,8 @@ class RunFolder:
 
     @classmethod
     def create(cls, runs_dir: Path) -> "RunFolder":
-        """A new, empty folder, named after the time."""
-        for folder in [runs_dir.parent] * (runs_dir.name in (OP_RUNS, SWEEPS)) + [runs_dir]:
+        """Make a new, empty folder, named after the time."""
+        for folder in (runs_dir.parent, runs_dir) if runs_dir.name in (OP_RUNS, SWEEPS) else (runs_dir,):
             if not folder.exists():
                 write_atomically(folder / ".gitignore", "*\n")
         stamp = datetime.now(UTC).strftime("%Y%m%d-%H%M%S")
@@ -57,7 +55,7 @@ class RunFolder:
 
     @classmethod
     def all(cls, runs_dir: Path) -> list["RunFolder"]:
-        """Newest first, whatever they have been renamed to."""
+        """Return the runs in a folder, newest first, whatever they have been renamed to."""
         manifests = sorted((_created(path), path) for path in runs_dir.glob("*/manifest.json"))
         return [cls(path.parent.resolve()) for _, path in reversed(manifests)]
 
@@ -67,7 +65,7 @@ class RunFolder:
 
     @classmethod
     def find(cls, name: str | Path | None, runs_dir: Path) -> "RunFolder":
-        """The run at a path, or of that name in `runs_dir`; without a name, the latest."""
+        """Return the run at a path, or of that name in `runs_dir`; without a name, the latest."""
         if name is None:
             if runs := cls.all(runs_dir):
                 return runs[0]
@@ -86,22 +84,21 @@ class RunFolder:
 
     @classmethod
     def example(cls, name: str | None = None, final: bool = False) -> "RunFolder":
-        """A recorded run that ships with the tool. Its folder may be read-only."""
+        """Return a recorded run that ships with the tool. Its folder may be read-only."""
         if name not in (None, FIRST_ATTEMPT):
             raise InputError(
                 f"--example is a run of its own; give either it or RUN, or --example {FIRST_ATTEMPT}"
             )
-        folder = (bundled() / "reports" / (name or "")).resolve()
-        return cls(folder / ("final_run" if final and (folder / "final_run").is_dir() else "run"))
+        return cls((bundled() / "reports" / (name or "") / ("final_run" if final else "run")).resolve())
 
     @classmethod
     def examples(cls) -> dict["RunFolder", str | None]:
-        """Each run that `example` can give, with the name that it takes."""
+        """Return each run that `example` can give, with the name that it takes."""
         return {cls.example(name, final): name for name in (None, FIRST_ATTEMPT) for final in (False, True)}
 
     @property
     def is_shipped(self) -> bool:
-        """Among the recordings that come with the tool. A copy of one is not."""
+        """Whether this is one of the recordings that come with the tool, and not a copy of one."""
         return self.path.resolve().is_relative_to(bundled() / "reports")
 
     def load(self) -> Manifest:
@@ -112,7 +109,7 @@ class RunFolder:
             if fields["format"] > FORMAT:
                 raise InputError(f"{self.path} has the newer format {fields['format']}; upgrade gpt2prof")
             return Manifest.model_validate(migrated(fields))
-        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        except (OSError, ValueError, KeyError, TypeError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"{path} can't be read ({reason}); copy the run again, or repeat it") from error
 
@@ -151,12 +148,12 @@ class RunFolder:
 
     @property
     def slurm(self) -> Path:
-        """Job scripts, their output and their ids."""
+        """The folder of the job scripts, their output and their ids."""
         return self.path / "slurm"
 
     @property
     def ceilings_library(self) -> Path:
-        """The kernels that measure the GPU's ceilings."""
+        """The library whose kernels measure the GPU's ceilings."""
         return self.path / "build" / "ceilings.so"
 
     @property
@@ -178,7 +175,7 @@ class RunFolder:
         return self.path / "variants" / variant
 
     def verification(self, variant: str) -> Verification:
-        """Empty if its record has been lost."""
+        """Return a variant's verification, which is empty if its record has been lost."""
         record = self.record(variant, "verify")
         return read_stored(record, Verification) if record.is_file() else Verification(checks=[])
 
@@ -186,21 +183,21 @@ class RunFolder:
         return self.verification(variant).checks
 
     def record(self, variant: str, step: str) -> Path:
-        """The JSON of `rules`, `verify`, `timing`, `ops` or `lines`."""
+        """Return the JSON file of `rules`, `verify`, `timing`, `ops`, `lines`, `window` or `perplexity`."""
         return self.results(variant) / f"{step}.json"
 
     def sanitizer_log(self, variant: str, tool: str) -> Path:
         return self.results(variant) / f"{tool}.log"
 
     def output(self, variant: str, step: str) -> Path:
-        """What the step's processes printed."""
+        """Return the file with what the step's processes printed."""
         return self.results(variant) / f"{step}.out"
 
     def nsys_export(self, variant: str) -> Path:
         return self._export(variant, "nsys.sqlite")
 
     def nsys_stats(self, variant: str) -> Path:
-        """Stands in for nsys.sqlite in an import of `nsys stats` output."""
+        """Return the file that replaces nsys.sqlite in an import of `nsys stats` output."""
         return self._export(variant, "nsys-stats.csv")
 
     def ncu_export(self, variant: str) -> Path:

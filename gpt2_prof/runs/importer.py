@@ -29,6 +29,7 @@ from gpt2_prof.exports.text import printable
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.import_notes import inference_notes
+from gpt2_prof.runs.lookup import variant_name
 from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, State, Step, VariantRecord
 
 VARIANT = re.compile(r"\w[\w.-]{0,39}(\+\w[\w.-]{0,39}){0,4}", re.ASCII)
@@ -39,25 +40,26 @@ UNVERIFIED = (
     "Imported from exports made by hand: correctness was not verified, "
     "and no pass was timed without a profiler."
 )
+SAME_LAUNCHES = "ncu files with the same kernels in the same order count as the same launches."
 
 
 def parse_labels(arguments: Sequence[str]) -> dict[str, list[Path]]:
-    """`baseline=a.sqlite req_0=b.csv`: each variant's files, the baseline first."""
+    """Return each variant's files, the baseline first, from arguments such as `req_0=b.csv`."""
     files: dict[str, dict[Path, Path]] = {}
     for argument in arguments:
         label, _, name = argument.partition("=")
-        variant = "+".join(part.removeprefix("kernels_") for part in label.rstrip("/").split("+"))
+        variant = variant_name(label)
         if not name or not VARIANT.fullmatch(variant):
             raise InputError(
                 f"{argument!r} is not VARIANT=FILE; label each file, as in baseline=profile.sqlite"
             )
         if sys.platform == "win32" and NOT_ON_WINDOWS.fullmatch(variant):
             raise InputError(f"Windows allows no folder named {variant!r}; give {name} another label")
-        twin = next((one for one in files if one != variant and one.lower() == variant.lower()), None)
+        twin = next((other for other in files if other != variant and other.lower() == variant.lower()), None)
         if twin and sys.platform != "linux":
             raise InputError(f"{twin} and {variant} would share one folder on this system; rename one label")
         path = Path(name).expanduser() if name.startswith(("~/", f"~{os.sep}")) else Path(name)
-        files.setdefault(BASELINE if variant == "kernels" else variant, {}).setdefault(path.resolve(), path)
+        files.setdefault(variant, {}).setdefault(path.resolve(), path)
     return {name: list(files[name].values()) for name in sorted(files, key=lambda name: name != BASELINE)}
 
 
@@ -86,20 +88,14 @@ class Gathered:
             self.gpus += contents.trace.gpus()
             self.notes += contents.trace.warnings
         if contents.stats:
-            if contents.stats.runs > 1:
-                raise InputError(
-                    f"{path} holds the kernel tables of {contents.stats.runs} runs; give each its own file"
-                )
             self.stats.append(contents.stats)
-            self.notes += contents.stats.warnings
         if contents.ncu:
-            if contents.ncu.runs > 1:
-                raise InputError(
-                    f"{path} holds ncu's results of {contents.ncu.runs} runs; give each its own file"
-                )
             self.ncu.append(contents.ncu)
             self.gpus += [contents.ncu.gpu] if contents.ncu.gpu else []
-            self.notes += contents.ncu.warnings
+        for what, tables in (("the kernel tables", contents.stats), ("ncu's results", contents.ncu)):
+            if tables and tables.runs > 1:
+                raise InputError(f"{path} holds {what} of {tables.runs} runs; give each its own file")
+            self.notes += tables.warnings if tables else []
         for lines in contents.sanitizer_runs:
             named = [tool for tool in SANITIZERS if tool in path.name.lower()]
             tool = judge(lines).tool or (named[0] if len(named) == 1 else None)
@@ -142,17 +138,20 @@ class Gathered:
 
 def _are_the_same(ours: list[Launch], theirs: list[Launch]) -> bool:
     return len(ours) == len(theirs) and all(
-        short_name(one.kernel) == short_name(other.kernel)
-        and len({one.metrics.get(GRID_SIZE), other.metrics.get(GRID_SIZE)} - {None}) < 2
-        for one, other in zip(ours, theirs, strict=True)
+        short_name(launch.kernel) == short_name(other.kernel)
+        and len({launch.metrics.get(GRID_SIZE), other.metrics.get(GRID_SIZE)} - {None}) < 2
+        for launch, other in zip(ours, theirs, strict=True)
     )
 
 
 def _joined(exports: list[NcuExport]) -> NcuExport:
-    """Teams profile one kernel to a file, or one set of metrics. The same launches twice count once."""
+    """Join several of ncu's files into one export, in which the same launches count once.
+
+    Teams profile one kernel to a file, or one set of metrics.
+    """
     files: list[list[Launch]] = []
     for export in sorted(exports, key=lambda export: len(export.units)):  # the fuller file's values win
-        if earlier := next((one for one in files if _are_the_same(one, export.launches)), None):
+        if earlier := next((file for file in files if _are_the_same(file, export.launches)), None):
             earlier[:] = map(_merged, earlier, export.launches)
         else:
             files.append(list(export.launches))
@@ -161,8 +160,7 @@ def _joined(exports: list[NcuExport]) -> NcuExport:
         for number, of_file in enumerate(files)
         for launch in of_file
     ]
-    notes = ["ncu files with the same kernels in the same order count as the same launches."]
-    notes *= len(files) < len(exports)
+    notes = [SAME_LAUNCHES] if len(files) < len(exports) else []
     in_files = Counter(name for own in files for name in {short_name(launch.kernel) for launch in own})
     if shared := sorted(name for name, count in in_files.items() if count > 1):
         notes.append(f"several ncu files have {printable(', '.join(shared))}, so a launch may count twice.")
@@ -184,7 +182,7 @@ def import_run(
     gpu: str | None,
     find_tool: ToolFinder,
 ) -> RunFolder:
-    """Nothing appears in `runs_dir` unless every file could be read."""
+    """Make a run folder from each variant's files. Nothing appears unless every file could be read."""
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
         staged = RunFolder(Path(folder))
         manifest = Manifest(tool_version=__version__, created=now(), origin="imported")

@@ -39,17 +39,21 @@ MATMUL, BIAS = "matmul", "bias"
 
 @dataclass(frozen=True)
 class Places:
-    """For each launch. A pass or call that is not evident is None."""
+    """Each launch's site, pass and call. A pass or call that is not evident is None."""
 
     sites: list[str]
     passes: list[int | None]
     calls: list[int | None]
 
 
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower()
+
+
 @cache
 def _role(kernel: str) -> str:
-    """An op, BIAS, or for a name that says nothing the name itself."""
-    name = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", short_name(kernel)).lower()
+    """Return the op that a kernel's name suggests, or BIAS, or `?NAME` if it suggests neither."""
+    name = snake_case(short_name(kernel))
     anchors = [op for op, pattern in ANCHORS.items() if pattern.search(name)]
     if PROJECTION.search(name):
         return MATMUL
@@ -75,7 +79,7 @@ def site_by_name(kernel: str) -> str:
 
 
 def infer_places(kernels: Sequence[str], model: ModelConfig) -> Places:
-    """For one process's kernels on one GPU, in order of launch."""
+    """Place the kernels that one process launched on one GPU, given in order of launch."""
     roles = [_role(kernel) for kernel in kernels]
     starts = [at for at, role in enumerate(roles) if role == "encoder" and (at == 0 or roles[at - 1] != role)]
     places = Places([], [], [])
@@ -97,7 +101,7 @@ def infer_places(kernels: Sequence[str], model: ModelConfig) -> Places:
 def _stretches(
     kernels: tuple[str, ...], layers: int, followed: bool
 ) -> tuple[list[str], list[int | None], int]:
-    """The sites and calls of the launches from one encoder up to the next, and the number of layernorms."""
+    """Return the sites and calls of the launches between two encoders, and the number of layernorms."""
     groups = [(anchor, list(members)) for anchor, members in groupby(kernels, _anchor)]
     anchors = [anchor for anchor, _ in groups]
     around = list(zip(["", *anchors[:-1]], [*anchors[1:], ""], strict=True))
@@ -125,7 +129,7 @@ def _stretches(
 
 
 def _units(kernels: list[str]) -> list[tuple[str, int]]:
-    """Each launch's role and 1, except that a split-K reduction counts with the product before it."""
+    """Return roles with their numbers of launches: 1, or more for a product with split-K reductions."""
     units: list[tuple[str, int]] = []
     for role in map(_role, kernels):
         if units and SECOND_HALF.search(role):
@@ -138,7 +142,7 @@ def _units(kernels: list[str]) -> list[tuple[str, int]]:
 def _parts(
     kernels: list[str], around: tuple[str, str], pattern: list[str], last: bool
 ) -> list[tuple[str, int]]:
-    """The calls in a stretch, from its start: each one's site and number of launches."""
+    """Return the site and the number of launches of each call in a stretch, from its start."""
     units = _units(kernels)
     roles, sizes, n = [role for role, _ in units], [size for _, size in units], len(pattern)
     if around == ("layernorm", "gelu") and "attention" not in roles:

@@ -14,7 +14,7 @@ KEYS = ["pass_index", "call_index", "site"]
 
 
 def key_trace(trace: Trace, model: ModelConfig) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """GPU work and API calls with their keys: those within passes if any pass is evident, else all."""
+    """Return the GPU work and API calls with their keys: those within passes, or all if none is evident."""
     order = trace.kernels[["process", "device", "correlation", "name"]]
     kernels = _key_kernels(order.sort_values(["process", "correlation"], kind="stable"), model)
     work = _between(kernels, trace.work)
@@ -48,7 +48,7 @@ def profiled_sites(export: NcuExport, model: ModelConfig) -> list[str]:
 
 
 def _key_kernels(kernels: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
-    """Each process and GPU has an order of its own. Their passes are numbered one after the other."""
+    """Infer the keys for each process and GPU apart, and number their passes one after the other."""
     passes, calls = np.full((2, len(kernels)), ABSENT)
     sites = np.full(len(kernels), OTHER, dtype=object)
     names = kernels["name"].to_numpy(dtype=object)
@@ -63,7 +63,7 @@ def _key_kernels(kernels: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
 
 
 def _between(kernels: pd.DataFrame, events: pd.DataFrame) -> pd.DataFrame:
-    """A copy or an API call has the pass, and the op, that the launches on both sides of it share."""
+    """Give each copy or API call the pass, and the op, that the launches on both sides of it share."""
     launched, asked = launch_order(kernels), launch_order(events)
     before, after = np.searchsorted(launched, asked, side="right") - 1, np.searchsorted(launched, asked)
     passes, calls = (np.append(kernels[key].to_numpy(), ABSENT) for key in ("pass_index", "call_index"))

@@ -19,7 +19,7 @@ CLOSING_CALL = "cudaDeviceSynchronize"
 
 
 def site_of_range(name: str, model: ModelConfig) -> str | None:
-    """None for a range that is not one of ours."""
+    """Return the site that an NVTX range marks, or None if the range is not one of ours."""
     if launcher := LAUNCHER_RANGE.fullmatch(name):
         return OP_OF_FUNCTION.get(launcher[1], OTHER)
     match = OP_RANGE.fullmatch(name)
@@ -33,7 +33,7 @@ def op_of_site(site: str) -> str:
 
 
 def place_of(ranges: Sequence[str], model: ModelConfig) -> dict[str, str | None] | None:
-    """The phase, shape and site of a launch within these ranges, outermost first. None outside a pass."""
+    """Return a launch's phase, shape and site from its ranges, outermost first. None outside a pass."""
     match = next(filter(None, map(PASS_RANGE.fullmatch, ranges)), None)
     # ncu skips no call of a launcher, so those launches can't stand for an op's first call.
     of_ops = (name for name in reversed(ranges) if not LAUNCHER_RANGE.fullmatch(name))
@@ -42,7 +42,7 @@ def place_of(ranges: Sequence[str], model: ModelConfig) -> dict[str, str | None]
 
 
 def measured_passes(trace: Trace) -> pd.DataFrame:
-    """The `PHASE SHAPE` ranges, with `phase`, `shape` and `pass_index`."""
+    """Return the `PHASE SHAPE` ranges, with the columns `phase`, `shape` and `pass_index`."""
     names = trace.ranges["name"].cat.categories
     ours = {name: match for name in names if (match := PASS_RANGE.fullmatch(name))}
     passes = _outermost(trace.ranges[trace.ranges["name"].isin(ours)], "process")
@@ -111,13 +111,13 @@ def key_by_ranges(
 
 
 def _asked_at(trace: Trace, ops: pd.DataFrame, work_op: Ints) -> Ints:
-    """When each piece of work's op began or, for a node, when its graph was launched."""
+    """Return when each piece of work's op began or, for a node, when its graph was launched."""
     launched = np.append(trace.calls["start"], ABSENT)[trace.work["call"].to_numpy()]
     return np.where(trace.work["node"] > 0, launched, np.append(ops["start"], ABSENT)[work_op])
 
 
 def _call_numbers(in_pass: Ints, in_op: Ints, replay: Ints, time: Ints) -> Ints:
-    """The calls of each pass, counted from 0. Each replay of a graph makes its captured calls again."""
+    """Number the calls of each pass from 0. Each replay of a graph makes its captured calls again."""
     events = pd.DataFrame({"pass": in_pass, "time": time, "op": in_op, "replay": replay})
     calls = events[(in_pass != ABSENT) & (in_op != ABSENT)].drop_duplicates().sort_values(["time", "op"])
     calls["number"] = calls.groupby("pass").cumcount()
@@ -126,7 +126,7 @@ def _call_numbers(in_pass: Ints, in_op: Ints, replay: Ints, time: Ints) -> Ints:
 
 
 def enclosing(ranges: pd.DataFrame, events: pd.DataFrame, owner: str) -> Ints:
-    """The row of the range, on the same thread or process, that holds each event. Ranges must not nest."""
+    """Return the row of the range around each event, on its thread or process. Ranges must not nest."""
     found = np.full(len(events), ABSENT)
     start, end = events["start"].to_numpy(), events["end"].to_numpy()
     events_of = events.groupby(owner).indices
@@ -144,7 +144,7 @@ def _outermost(ranges: pd.DataFrame, owner: str) -> pd.DataFrame:
 
 
 def _op_calls(ranges: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
-    """A team's own range may be called `attention` too. If it spans other ops, it is not a call of one."""
+    """Return the ranges that are calls of ops. A team's `attention` range that spans other ops is none."""
     sites = {name: site for name in ranges["name"].cat.categories if (site := site_of_range(name, model))}
     ops = ranges[ranges["name"].isin(sites)].reset_index(drop=True)
     ops["site"] = ops["name"].cat.remove_unused_categories().map(sites).astype("category")
@@ -158,6 +158,6 @@ def _op_calls(ranges: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
 
 
 def _closing_calls(calls: pd.DataFrame, in_pass: Ints, in_op: Ints) -> Ints:
-    """The wait with which the tool itself ends each pass."""
+    """Return the rows of the waits with which the tool itself ends each pass."""
     waits = np.flatnonzero((calls["name"] == CLOSING_CALL) & (in_pass != ABSENT) & (in_op == ABSENT))
     return pd.Series(waits, dtype=np.int64).groupby(in_pass[waits]).max().to_numpy()

@@ -9,7 +9,7 @@ from gpt2_prof.runs.folder import RunFolder
 
 
 def variant_name(typed: str) -> str:
-    """From a name such as `req_1+kernels_req_3/`, which is how a shell completes a folder."""
+    """Return the variant meant by `req_1+kernels_req_3/`, which is how a shell completes a folder."""
     parts = (part.strip().rstrip("/\\").removeprefix("kernels_") for part in typed.split("+"))
     return "+".join(BASELINE if part == "kernels" else part for part in parts)
 
@@ -23,7 +23,7 @@ def is_run(name: str, runs_dir: Path) -> bool:
 
 
 def run_with(variants: Sequence[str], name: str | None, runs_dir: Path) -> RunFolder:
-    """The run of that name, or else the latest run of the whole model that has them all."""
+    """Return the run of that name, or else the latest whole run that has all these variants."""
     seen: dict[str, None] = {}
     for run in RunFolder.all(runs_dir) if name is None else [RunFolder.find(name, runs_dir)]:
         manifest = run.load()

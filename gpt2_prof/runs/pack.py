@@ -43,7 +43,7 @@ SEARCHED_BYTES = 1 << 20  # of each log, for names
 
 
 def _private_names(run: RunFolder, manifest: Manifest, sources: Iterable[str]) -> frozenset[str]:
-    """Those of this machine, and those that the run shows of the machine that measured."""
+    """Return the user and host names of this machine, and of the one that measured."""
     names = {socket.gethostname(), *(name for text in sources for name in HOME.findall(text))}
     with suppress(OSError, KeyError, ImportError):
         names.add(getpass.getuser())
@@ -62,12 +62,12 @@ def _private_names(run: RunFolder, manifest: Manifest, sources: Iterable[str]) -
 
 
 def packed_name(weights: str) -> str:
-    """A checkpoint of the user's gets a stand-in name, by which `compare` still tells two apart."""
+    """Return the weights' public name, or else a made-up one by which `compare` tells two apart."""
     return weights if PUBLIC_WEIGHTS.fullmatch(weights) else f"checkpoint-{digest_of(weights)[:4]}"
 
 
 def _forget_the_machine(manifest: Manifest) -> set[str]:
-    """Returns what else to hide."""
+    """Take the paths and private weights out of the manifest, and return their names to hide elsewhere."""
     settings, weights = manifest.settings, manifest.settings.weights
     hidden = {weights, Path(settings.checkpoint).name}
     manifest.stacks, settings.checkpoint, settings.tool_paths = [], "", {}
@@ -116,7 +116,7 @@ def _require_free(out: Path, target: Path) -> None:
 
 
 def _claim(out: Path, target: Path, partial: RunFolder) -> None:
-    """Another pack may have begun meanwhile. No folder can be renamed onto a full one, so only one wins."""
+    """Claim the target against another pack. No folder can be renamed onto a full one, so only one wins."""
     _require_free(out, target)
     with writing(target):
         target.mkdir(exist_ok=True)

@@ -31,23 +31,23 @@ def read_counters(run: RunFolder, variant: VariantRecord) -> NcuExport:
 def read_line_counters(
     run: RunFolder, variant: VariantRecord, export: NcuExport
 ) -> dict[int, list[LineCounters]]:
-    """By launch. A launch whose lines don't add up to its instructions gets none."""
+    """Return each launch's counters by line, unless they don't add up to its instructions."""
     path = run.record(variant.name, "lines")
     stored = read_record(path, SourceCounters).launches if path.exists() else []
-    if any(one.launch_id >= len(export.launches) for one in stored):
+    if any(launch.launch_id >= len(export.launches) for launch in stored):
         raise InputError(f"{path} has launches that {run.ncu_export(variant.name).name} lacks; {COPY_AGAIN}")
     return {
-        one.launch_id: one.lines
-        for one in stored
-        if sum(line.instructions for line in one.lines)
-        >= 0.95 * (export.launches[one.launch_id].metrics.get(INSTRUCTIONS) or 0)
+        launch.launch_id: launch.lines
+        for launch in stored
+        if sum(line.instructions for line in launch.lines)
+        >= 0.95 * (export.launches[launch.launch_id].metrics.get(INSTRUCTIONS) or 0)
     }
 
 
 def launches_without_lines(
     variant: VariantRecord, export: NcuExport, lines: dict[int, list[LineCounters]]
 ) -> set[int]:
-    """Of the team's own kernels. A library's have no source."""
+    """Return the launches of the team's own kernels that lack lines. A library's have no source."""
     return {
         number
         for number, launch in enumerate(export.launches)

@@ -20,14 +20,14 @@ KernelKey = tuple[str, float | None]  # the short name, and the number of blocks
 
 
 def _name_for_hints(kernel: str) -> str:
-    """CUTLASS calls every kernel `Kernel`, and tells the rest in the template's arguments."""
+    """Return a name that hints at a kernel's op. CUTLASS tells that only in the template's arguments."""
     if "cutlass" in kernel.partition("(")[0]:
         return "cutlass gelu" if "gelu" in kernel.lower() else "cutlass"
     return short_name(kernel)
 
 
 def _aligned_rows(work: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
-    """The new `call_index` and `site` of each kernel, and of whatever else lies in a range."""
+    """Return the new `call_index` and `site` of each kernel, and of whatever else lies in a range."""
     columns = work.sort_values(LAUNCH_ORDER, kind="stable")[
         ["call_index", "site", "kind", "name", "function"]
     ]
@@ -45,7 +45,7 @@ def _aligned_rows(work: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
 
 
 def _with_failed_launches(work: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFrame:
-    """An op that asked for a launch which never ran has not handed its step to a neighbour."""
+    """Add a row for each launch that never ran, so that its op's step goes to no neighbour."""
     asked = calls[calls["name"].str.contains("LaunchKernel") & (calls["call_index"] != ABSENT)]
     failed = asked[~asked["call_index"].isin(work["call_index"])]
     if failed.empty or (work["node"] > 0).any():  # the launches of a capture don't run either
@@ -55,7 +55,7 @@ def _with_failed_launches(work: pd.DataFrame, calls: pd.DataFrame) -> pd.DataFra
 
 
 def _new_keys(work: pd.DataFrame, model: ModelConfig) -> pd.DataFrame | None:
-    """For one pass. None if its ranges tell all that can be told."""
+    """Return the keys that GPT-2's order implies for one pass, or None if they add nothing to its ranges."""
     ranged = work[work["call_index"] != ABSENT]
     if is_complete(ranged.drop_duplicates("call_index")["site"].tolist(), model.layers):
         return None
@@ -77,7 +77,7 @@ def _new_keys(work: pd.DataFrame, model: ModelConfig) -> pd.DataFrame | None:
 
 
 def rekeyed(work: pd.DataFrame, calls: pd.DataFrame, model: ModelConfig) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """With the sites and calls that GPT-2's order implies. `rekeyed` marks the work of such passes."""
+    """Give the work and calls the keys that GPT-2's order implies. The column `rekeyed` marks such work."""
     work, calls = (events.assign(site=events["site"].astype(object)) for events in (work, calls))
     work["rekeyed"] = False
     calls_by_pass = calls.groupby(PASS, observed=True).groups
@@ -102,12 +102,12 @@ def needs_trace(launches: pd.DataFrame) -> bool:
 
 
 def layers_to_profile(launches: pd.DataFrame) -> int:
-    """Enough for each site to occur: a fusion across the end of a layer needs a second one."""
+    """Return how many layers ncu needs to see every site: two, if a fusion spans a layer's end."""
     return 2 if any("residual+layernorm" in site for site in launches["site"].unique()) else 1
 
 
 def _subsequence(wanted: Sequence[KernelKey], among: Sequence[KernelKey]) -> list[int | None]:
-    """Where each is first found after the one before it."""
+    """Return the index of each wanted kernel's first match after the previous match, or None."""
     found: list[int | None] = []
     start = 0
     for key in wanted:
