@@ -131,9 +131,6 @@ class Change:
         return max(slower, key=lambda pair: pair[1].ms - pair[0].ms, default=None)
 
 
-files_against_basis = Results.files_against_basis
-
-
 def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:
     pair = results.compare(variant, shape, results.variant(variant).against).profiles
     return Change(*pair, *results.files_against_basis(variant)) if pair else None

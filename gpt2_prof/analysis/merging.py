@@ -14,10 +14,6 @@ class MergedFolder(RunFolder):
     own_runs: Mapping[str, Results] = field(compare=False)  # by variant
     peers_run: Results | None = field(compare=False)
 
-    @property
-    def selection(self) -> "MergedFolder":
-        return self
-
 
 def with_own_runs(merged: Results, folder: MergedFolder) -> Results:
     """Return the folder's results, with the runs that their speedups are to come from."""

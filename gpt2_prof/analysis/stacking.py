@@ -14,7 +14,7 @@ TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor betwee
 IDLE_NOISE = 0.05  # of a pass
 
 
-adds_cache, leaves_pass_alone = Results.adds_cache, Results.leaves_pass_alone
+adds_cache = Results.adds_cache
 
 
 def final_variant(results: Results) -> str | None:

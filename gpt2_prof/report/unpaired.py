@@ -5,9 +5,7 @@ from gpt2_prof.analysis.profile import KernelTotal
 from gpt2_prof.compare.unpaired import costliest_kernels
 from gpt2_prof.core.units import MISSING, duration, number
 from gpt2_prof.core.words import TextTable, brief, counted, sentences
-from gpt2_prof.report.speedups import names_of, reasons
-from gpt2_prof.report.speedups import remedy as remedy
-from gpt2_prof.report.speedups import why_no_speedup as why_no_speedup
+from gpt2_prof.report.speedups import names_of, reasons, remedy, why_no_speedup
 
 COLUMNS = ["Launches", "Mean time"]
 

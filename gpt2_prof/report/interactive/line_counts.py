@@ -47,12 +47,8 @@ def _excesses(own: Sequence[LineCounters], totals: Mapping[str, int]) -> list[Ex
 
 
 def counts_by_line(counters: Counters) -> LineCounts:
-    """Return each line's figures. As for the whole kernel, scattered copies are no bank conflicts."""
-    return line_counts(counters.lines_without_copies)
-
-
-def line_counts(lines: Sequence[LineCounters]) -> LineCounts:
-    """Code outside the team's files counts in the totals, as it does in the advice."""
+    """Return each line's figures. Code outside the team's files counts in the totals, as in the advice."""
+    lines = counters.lines_without_copies
     samples, totals = _sum(lines, "samples"), {access: _sum(lines, name) for access, name in TRAFFIC.items()}
     places = grouped(lines, lambda n: Place(n.file, n.line) if n.file and n.line else None)
     counts = {
