@@ -10,6 +10,7 @@ from gpt2_prof.source.walk import is_plain_call
 
 # Calls that only look after a buffer.
 UPKEEP = re.compile(r"free|alloc|memset|reset|assert|printf", re.IGNORECASE)
+WRAPPERS = ("parenthesized_expression", "qualified_identifier", "argument_list")  # the last, of a cast
 # The grammar reads `View view(pointer);` as the declaration of a function.
 RECEIVERS = ("subscript_expression", "return_statement", "initializer_list", "parameter_declaration")
 
@@ -25,7 +26,7 @@ def hands_on(pointer: Syntax) -> bool:
     for user in pointer.ancestors():
         if user.kind == "argument_list" and user.parent and not is_cast(user.parent):
             return not UPKEEP.search(short_name(user.parent.child("function")))
-        if user.kind not in ("parenthesized_expression", "argument_list") and not is_cast(user):
+        if user.kind not in WRAPPERS and not is_cast(user):
             is_assigned = user.kind in ("init_declarator", "assignment_expression") and pointer.role != "left"
             is_chosen = user.kind == "conditional_expression" and pointer.role != "condition"
             return is_assigned or is_chosen or user.kind in RECEIVERS or user.operator in ("+", "+=")

@@ -5,6 +5,7 @@ sections are the call graph, with function pointers and their tables included.
 """
 
 import io
+import struct
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from elftools.elf.relocation import RelocationSection
 from elftools.elf.sections import SymbolTableSection
 
 from gpt2_prof.core.containers import digest_of, reachable
+
+# The symbol's index in an Elf64_Rela. pyelftools takes far longer to read the whole entry.
+RELOCATION = struct.Struct("<12xI8x")
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class HostObject:
         self._refers: dict[int, set[int]] = defaultdict(set)
         self._imports: dict[int, set[str]] = defaultdict(set)
         for section in (section for section in sections if isinstance(section, RelocationSection)):
-            for relocation in section.iter_relocations():
-                name, target = symbols[relocation["r_info_sym"]]
+            for (symbol,) in RELOCATION.iter_unpack(section.data()):
+                name, target = symbols[symbol]
                 if target == "SHN_UNDEF":
                     self._imports[section["sh_info"]].add(name)
                 elif isinstance(target, int):

@@ -109,7 +109,7 @@ def test_qualifiers_and_constant_memory_are_read_from_declarations():
 
 
 def test_a_buffer_is_used_through_a_macro_of_another_file():
-    texts = {"a.cuh": "#define AT(i) (cache + i)\nfloat* cache;", "b.cuh": "void f() {\n g(AT(1));\n}"}
+    texts = {"a.cuh": "#define AT(i) (::cache + i)\nfloat* cache;", "b.cuh": "void f() {\n g(AT(1));\n}"}
     assert Code(texts).buffer_uses("cache") == [("b.cuh", 2)]
 
 
