@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpt2_prof.source.lexer import LEXEME as LEXEME
-from gpt2_prof.source.lexer import Token as Token
-from gpt2_prof.source.lexer import logical_lines
+from gpt2_prof.source.lexer import Token, logical_lines
 
 NEVER, ALWAYS = ("0", "false"), ("1", "true")
 
