@@ -1,9 +1,12 @@
 """A sweep in sentences, for the terminal and the final report alike."""
 
+import re
+
 from gpt2_prof.analysis.sweeps import Outcome, occupancy_of
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import capital, counted, first_few, listed, named, pretty_shape, sentences
+from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.runs.sweeps import Configuration, Fate, Sweep
 
 DROPPED = {
@@ -117,13 +120,21 @@ def explanation(sweep: Sweep) -> str:
     return sentences(_effects(outcome), _occupancy(outcome), _spills(outcome)) if outcome else ""
 
 
+def _reason(config: Configuration) -> str:
+    """Return why it was dropped. The compiler's own error is stored, and may have a mangled name."""
+    if config.fate is not Fate.UNCOMPILABLE:
+        return config.reason
+    error = config.reason.removeprefix("ptxas error : ")
+    return re.sub(r"\b_Z\w+", lambda symbol: short_name(symbol[0]), error)
+
+
 def dropped(sweep: Sweep) -> list[str]:
     """Return a line for each way of failing, with the first such configuration's reason."""
     lines, by_fate = [], grouped(sweep.configurations, lambda config: config.fate)
     for fate, (singular, plural) in DROPPED.items():
         if own := by_fate[fate]:
             verb = f"{singular}:" if len(own) == 1 else f"{plural}. The first:"
-            lines.append(f"{capital(_some(own))} {verb} {own[0].reason}.")
+            lines.append(f"{capital(_some(own))} {verb} {_reason(own[0])}.")
     return lines
 
 

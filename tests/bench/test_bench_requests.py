@@ -164,6 +164,6 @@ def test_only_a_cache_behind_the_globals_has_decode_attention(workspace):
     for cases in (planned("req_6+req_4"), planned("req_6", shapes=["1x1"])):
         assert column(cases, "op") == [("attention",), ("forward",)]
     with (workspace / "gpt2.cuh").open("a") as model:
-        model.write("const float* gpt2_step(GPT2* model);")
+        model.write("const float* gpt2_step(GPT2* model) { return nullptr; }")
     with pytest.raises(InputError, match="no decode-attention"):
         planned("req_6", root=workspace, ops=["decode-attention"])

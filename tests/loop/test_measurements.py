@@ -11,11 +11,12 @@ from gpt2_prof.analysis.op_runs import op_results, time_in_pass
 from gpt2_prof.core import Dims, InputError, Shape
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.records import write_record
+from gpt2_prof.report import sweep_text
 from gpt2_prof.report.terminal import op_tables
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.migration import read_stored
-from gpt2_prof.runs.sweeps import Fate, read_sweep
+from gpt2_prof.runs.sweeps import read_sweep
 from gpt2_prof.runs.timings import Measurement, Rounds, Timings, timing_of
 
 FOLDERS = (Path(__file__).parents[1] / "released", bundled() / "reports")
@@ -91,14 +92,11 @@ def test_only_an_op_may_be_a_lone_matmul():
         Measurement(shape="1x2x3", ms=[1])
 
 
-def test_the_recorded_sweep_gets_its_clock_and_readable_reasons():
+def test_the_recorded_sweep_gets_its_clock_and_keeps_its_reasons():
     (path,) = (bundled() / "reports/first_attempt/sweeps").glob("*/sweep.json")
     sweep, stored = read_sweep(RunFolder(path.parent)), json.loads(path.read_text())["configurations"]
     assert [config.first.ms for config in sweep.timed] == [
         old["first"]["ms"] for old in stored if old["first"]
     ]
     assert {config.timing.clock for config in sweep.timed} == {"gpu"}
-    reasons = {config.reason for config in sweep.configurations if config.fate is Fate.UNCOMPILABLE}
-    assert [reason[:60] for reason in reasons] == [
-        "Entry function 'tiled_matmul_kernel' uses too much shared da"
-    ]
+    assert "The first: Entry function 'tiled_matmul_kernel' uses too" in sweep_text.dropped(sweep)[0]

@@ -126,8 +126,7 @@ def test_the_builds_tell_what_to_time_and_what_has_no_effect(tmp_path, monkeypat
         2 * 128 * 33 * 4,
         256,
     )
-    assert large.fate is Fate.UNCOMPILABLE
-    assert large.reason.startswith("Entry function 'tiled_matmul_kernel' uses too much shared data")
+    assert (large.fate, "too much shared data" in large.reason) == (Fate.UNCOMPILABLE, True)
     assert header.read_bytes() == before
     assert prepare(*asked, where=where) == run
     with pytest.raises(InputError, match="same code"):

@@ -1,6 +1,5 @@
 """What comes before the GPU in a sweep: its sources, its builds, and what there is to time."""
 
-import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -13,7 +12,6 @@ from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import brief, counted, listed
-from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.measure.prepare import RunRequest
 from gpt2_prof.measure.sweep.changes import OUTSIDE, BuildSummary, changed_ops, has_no_effect, heaviest_kernel
 from gpt2_prof.measure.sweep.space import Axis, Values, configurations
@@ -108,12 +106,6 @@ def _ops_to_time(request: SweepRequest, compiled: Sequence[BuildSummary]) -> tup
     return ([] if OUTSIDE in changed or in_model or restructured else changed), []
 
 
-def _readable(error: str) -> str:
-    """Return a compiler's error on one line, with kernels' names in place of the assembler's symbols."""
-    named = re.sub(r"\b_Z\w+", lambda symbol: short_name(symbol[0]), error)
-    return brief(named).removeprefix("ptxas error : ")
-
-
 def _build(request: SweepRequest, say: Say, jobs: int | None) -> tuple[list[Configuration], list[Build]]:
     planned, sources = request.planned(), request.sources
     staged = [
@@ -126,7 +118,7 @@ def _build(request: SweepRequest, say: Say, jobs: int | None) -> tuple[list[Conf
         config = of_sources[id(build.sources)]
         if not build.ok:
             config.fate = Fate.UNCOMPILABLE
-            config.reason = _readable(build.errors[0].replace(f"{request.run.workspace.root}/", ""))
+            config.reason = brief(build.errors[0].replace(f"{request.run.workspace.root}/", ""))
         return f"{config.label}: {'built' if build.ok else config.fate}"
 
     say(f"Building {counted(len(planned), 'configuration')} of {sources.variant.name} for {request.run.arch}")

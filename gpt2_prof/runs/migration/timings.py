@@ -1,13 +1,11 @@
 """The times of formats 1 and 2, which named no clock and kept a peer's samples inside the op's record."""
 
-import re
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gpt2_prof.core.records import Upgrade, read_record
 from gpt2_prof.core.timing import ClockName
-from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.runs.timings import Timings
 
 
@@ -31,12 +29,10 @@ def read_op_timings(path: Path, own_streams: bool) -> Timings:
 
 
 def upgrade_sweep(fields: dict[str, Any]) -> dict[str, Any]:
-    """Give a sweep's times their clock, and its assembler errors a kernel's name in place of its symbol."""
+    """Give each of a sweep's times its clock."""
     for config in fields["configurations"]:
         for timing in filter(None, (config.get("first"), config.get("again"))):
             timing.setdefault("clock", "wall" if fields.get("by_host") else "gpu")
-        reason = config.get("reason", "").removeprefix("ptxas error : ")
-        config["reason"] = re.sub(r"\b_Z\w+", lambda symbol: short_name(symbol[0]), reason)
     return fields
 
 
