@@ -7,16 +7,22 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import InputError, Peer
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.records import Record, read_record
 from gpt2_prof.core.timing import LEAST_MS, MOST_MS
+from gpt2_prof.core.units import duration, number, percent, times
+from gpt2_prof.core.words import pretty_shape
 from gpt2_prof.runs.bench_records import BenchRow
 from gpt2_prof.runs.folder import RunFolder
 
 MAX_BENCH_BYTES = 16 << 20
 GROUP_SIZE = 128  # the usual one for int4 weights; its speed and its accuracy are quoted together
-
+CUBLAS_PEERS = {
+    Peer.CUBLAS_FP16: "cuBLAS in FP16",
+    Peer.CUBLAS_TF32: "the equivalent cuBLAS calls in TF32",
+    Peer.CUBLAS_FP32: "cuBLAS in FP32",
+}
 
 Time = Annotated[float, Field(ge=LEAST_MS, le=MOST_MS)]
 
@@ -57,6 +63,30 @@ class Prototypes:
         rows = (r for r in self.rows if r.op == op and r.group_size in (None, GROUP_SIZE))
         timed = (row for row in rows if row.ms and row.peer_ms)
         return min(timed, key=lambda row: (row.peer_ms or 0) / (row.ms or 1), default=None)
+
+    def speed_of(self, op: str | None) -> str | None:
+        """Return a sentence on a prototype's measured speed."""
+        row = self.least_favourable(op)
+        if not (row and row.ms and row.peer_ms and row.peer):
+            return None
+        groups = f" in groups of {GROUP_SIZE}" if row.group_size else ""
+        return (
+            f"On this GPU model, gpt2prof's verified prototype (`{row.op}`) takes {duration(row.ms)} for a "
+            f"{pretty_shape(row.shape)} product{groups}, {times(row.peer_ms / row.ms)} the speed of "
+            f"{CUBLAS_PEERS.get(row.peer, row.peer)}."
+        )
+
+    def accuracy_of(self, op: str | None) -> str | None:
+        """Return a sentence on what a prototype does to the model's predictions, if it changes them."""
+        study = self.int4 if op == "matmul-int4" else None
+        group = next((g for g in study.groups if g.group_size == str(GROUP_SIZE)), None) if study else None
+        if not (study and group):
+            return None
+        return (
+            f"On GPT-2's real weights, rounded to nearest in groups of {GROUP_SIZE}, gpt2prof's study "
+            f"finds {percent(group.top1_agreement)} of {study.predictions:,} top predictions unchanged, "
+            f"and perplexity {number(group.perplexity)} instead of {number(study.fp32_perplexity)}."
+        )
 
 
 def _read(path: Path, kind: type[Record]) -> Record | None:

@@ -1,8 +1,11 @@
-"""Grouping values, hashing them, and walking a graph of them."""
+"""Grouping values, hashing them, walking a graph of them, and listing a package's modules."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from importlib import import_module
+from pkgutil import iter_modules
+from types import ModuleType
 from typing import TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
@@ -30,3 +33,8 @@ def grouped(values: Iterable[Value], key: Callable[[Value], Key]) -> dict[Key, l
 def digest_of(*values: object) -> str:
     """Run folders store some of these, so the way that it is computed must not change."""
     return hashlib.sha256(repr(values).encode()).hexdigest()
+
+
+def modules_in(package: ModuleType) -> list[ModuleType]:
+    """Import every module of a package, in the order of their names."""
+    return [import_module(f"{package.__name__}.{found.name}") for found in iter_modules(package.__path__)]

@@ -8,6 +8,7 @@ from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import listed
+from gpt2_prof.exports.hazards import Hazard
 
 MOST_LINES = 3  # that one problem names
 LEAST_SHARE = 0.1  # of a kernel's total, for a line to be named
@@ -41,3 +42,9 @@ def cited(spots: Iterable[Spot], source: TeamSource) -> str:
 
 def in_brackets(spots: Iterable[Spot], source: TeamSource) -> str:
     return f" ({text})" if (text := cited(spots, source)) else ""
+
+
+def lines_of_hazard(hazard: Hazard) -> list[Spot]:
+    """Return the lines of a sanitizer's finding. A race can have two."""
+    sides = (hazard.file, hazard.line), (hazard.other_file, hazard.other_line)
+    return spots_at(Place(file, line) for file, line in sides if file and line)

@@ -1,20 +1,22 @@
 """Problem: what every diagnosis yields, and what `advise`, `compare` and both reports show."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import cache, cached_property
-from importlib import import_module
 from inspect import getmembers, isabstract, isclass
-from pkgutil import iter_modules
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.core.containers import modules_in
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import sentences
 from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.workspace.assignment import Assignment
 
 Topic = tuple[object, ...]
 
@@ -88,6 +90,10 @@ class Problem(ABC):
         """A key that is equal for two problems that a reader would call the same."""
         return self.place, self.statement
 
+    def is_symptom(self, others: Sequence["Problem"]) -> bool:
+        """Return whether another problem of the same variant accounts for this one."""
+        return False
+
     @property
     def variant(self) -> str:
         return self.case.variant
@@ -97,13 +103,27 @@ class Problem(ABC):
         return self.locate()
 
     @property
+    def places(self) -> list[Place]:
+        """Its lines at the time of the run, in the team's own folders."""
+        return [self.case.source.own(spot.place) for spot in self.spots]
+
+    @property
     def measured_place(self) -> Place | None:
-        """Its main line at the time of the run, in the team's own folders."""
-        return self.case.source.own(self.spots[0].place) if self.spots else None
+        return next(iter(self.places), None)
 
     @property
     def place(self) -> Place | None:
         return self.moved_to or self.measured_place
+
+    @property
+    def is_defect(self) -> bool:
+        """Whether it fails the variant, or breaks a rule."""
+        return self.urgency <= Urgency.SANITIZER
+
+    @property
+    def saving_ms(self) -> float | None:
+        """Its cost, if `advise` ranks it by that."""
+        return self.ms if self.urgency is Urgency.TIME else None
 
     @property
     def advice(self) -> str:
@@ -111,13 +131,43 @@ class Problem(ABC):
         return sentences(self.statement, *self.remarks)
 
 
+@dataclass(frozen=True, eq=False)
+class VariantCase(Case):
+    record: VariantRecord
+
+    @property
+    def variant(self) -> str:
+        return self.record.name
+
+    @property
+    def repeats_overlays(self) -> bool:
+        """Whether it is a stack whose overlays were all measured by themselves too."""
+        overlays = self.record.variant.overlays
+        return len(overlays) > 1 and set(overlays) <= set(self.results.measured)
+
+
+@dataclass(frozen=True)
+class VariantProblem(Problem):
+    """A problem of a variant as a whole, such as a check that it fails."""
+
+    case: VariantCase
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, case: VariantCase, assignment: Assignment) -> Iterator[Self]: ...
+
+    @property
+    def step(self) -> str | None:
+        """The step of the run whose failure it explains."""
+        return None
+
+
 @cache
 def kinds_in(package: ModuleType) -> list[Any]:
-    """Return the kinds of problem that a package's files define, in order of their files' names."""
-    modules = (import_module(f"{package.__name__}.{found.name}") for found in iter_modules(package.__path__))
+    """Return the kinds of problem that a package's files define, in the order of their names."""
     return [
         kind
-        for module in modules
+        for module in modules_in(package)
         for _, kind in getmembers(module, isclass)
         if kind.__module__ == module.__name__ and issubclass(kind, Problem) and not isabstract(kind)
     ]

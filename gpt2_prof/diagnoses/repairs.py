@@ -8,6 +8,9 @@ from gpt2_prof.ops import PRODUCTS
 ROWS_PER_TOKEN = {"softmax": ModelConfig().heads, "layernorm": 1}  # of the parts that reduce rows
 SHARE_THE_ROW = "Give each row a warp or a block, whose threads read neighbouring elements and reduce them."
 READ_ONCE = "Read each value once, and keep it in a register until it is written."
+CHECK_THE_INDEX = (
+    "Check its index against the sizes. A wide access needs an address that is a multiple of its width."
+)
 
 
 def fill_the_gpu(part: PartProfile, otherwise: str) -> str:

@@ -74,10 +74,6 @@ class Slowdown(Problem):
         """The words that follow "it loses 3 ms"."""
         return f"to {self.name}{self.where}"
 
-    def is_symptom(self, others: Sequence["Slowdown"]) -> bool:
-        """Return whether the repair of the variant's other problems would remove this one too."""
-        return False
-
     @property
     def profile(self) -> Profile:
         return self.case.profile

@@ -13,8 +13,9 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.core.units import percent, size
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.problem import Problem
 from gpt2_prof.diagnoses.repairs import READ_ONCE
-from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
+from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
 from gpt2_prof.ops import PRODUCTS
 
@@ -56,7 +57,7 @@ class ExcessTraffic(KernelProblem):
                 yield cls(case, weight, level, moved, needed, usual * needed, busy, masked)
                 return
 
-    def is_symptom(self, others: Sequence[Slowdown]) -> bool:
+    def is_symptom(self, others: Sequence[Problem]) -> bool:
         """Excess traffic on the very lines whose accesses are uncoalesced has the same repair."""
         scattered = (other for other in others if isinstance(other, Uncoalesced) and other.ms >= self.ms)
         places = {spot.place for other in scattered for spot in other.spots if spot.measure}

@@ -22,8 +22,14 @@ class MaskedHalf(KernelProblem):
     def detect(cls, case: PartCase) -> Iterator[Self]:
         """cuBLAS knows nothing of the mask, so one launch for a whole product can't skip what that hides."""
         part = case.part
-        whole = part.in_library and part.name in ("qk", "pv") and part.main_launches == part.calls
-        if whole and part.kernel_ms > 3 * SHORT_LAUNCH_MS * part.main_launches:
+        configurations = part.signature - {helper.config for helper in part.helpers}
+        whole = len(configurations) == 1 and part.main_launches == part.calls
+        if (
+            part.in_library
+            and part.name in ("qk", "pv")
+            and whole
+            and part.kernel_ms > 3 * SHORT_LAUNCH_MS * part.main_launches
+        ):
             yield cls(case, 0.45)
 
     def suggest(self) -> str:

@@ -1,0 +1,41 @@
+"""Two accesses to shared memory that no barrier orders, as racecheck finds them."""
+
+from gpt2_prof.diagnoses.correctness.bad_access import BadAccess
+from gpt2_prof.diagnoses.lines import cited
+
+
+class Race(BadAccess):
+    tools = ("racecheck",)
+
+    @property
+    def only_writes(self) -> bool:
+        return self.hazard.what == self.hazard.other_what == "Write"
+
+    @property
+    def statement(self) -> str:
+        hazard, lines = self.hazard, [cited([spot], self.case.source) for spot in self.spots]
+        opening = f"`{hazard.kernel}` has a race in shared memory"
+        if not lines:
+            return f"{opening}."
+        if len(lines) == 2:
+            own, other = hazard.what.lower(), (hazard.other_what or "").lower()
+            accesses = f"the {own} at {lines[0]} and another thread's {other} at {lines[1]}"
+            return f"{opening}: nothing orders {accesses}."
+        if self.only_writes:
+            return f"{opening}: at {lines[0]}, several threads write the same word."
+        reader = "a thread of the same warp" if hazard.within_warp else "a thread"
+        return f"{opening}: at {lines[0]}, {reader} may read a word before another has written it."
+
+    @property
+    def repair(self) -> str:
+        barrier = "`__syncwarp()`" if self.hazard.within_warp else "`__syncthreads()`"
+        if not self.spots:
+            return f"Put {barrier} between the accesses."
+        if len(self.spots) == 2:
+            loop = (
+                "; in a loop, also from the second back to the first" if self.hazard.what == "Write" else ""
+            )
+            return f"Put {barrier} between the two lines{loop}."
+        if self.only_writes:
+            return "Let one thread write it, or use an atomic."
+        return f"Put {barrier} after each step, outside the branch."

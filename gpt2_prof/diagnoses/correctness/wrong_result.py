@@ -1,0 +1,202 @@
+"""An op or a workload that fails verification."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from gpt2_prof.core import Shape
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.places import Place
+from gpt2_prof.core.words import capital, listed, pretty_shape, sentences
+from gpt2_prof.diagnoses.lines import Spot, cited, in_brackets, lines_of_hazard, spots_at
+from gpt2_prof.diagnoses.problem import Topic, Urgency, VariantCase, VariantProblem
+from gpt2_prof.diagnoses.repairs import CHECK_THE_INDEX
+from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
+from gpt2_prof.runs.checks import Check, Symptom
+from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.workloads import WORKLOADS
+from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import GENERATE, Method
+from gpt2_prof.workspace.assignment import Assignment
+
+SYMPTOMS = {
+    Symptom.HANG: "never finishes",
+    Symptom.CRASH: "crashes",
+    Symptom.STRAY_WRITE: "writes outside its output",
+    Symptom.UNWRITTEN: "leaves part of its output unwritten",
+    Symptom.IMPRECISE: "is less accurate than the limits allow",
+    Symptom.WRONG_VALUES: "gives wrong values",
+}
+
+
+class Suspect(NamedTuple):
+    """What a line does wrong. The symptom chooses where to look, and the source confirms it."""
+
+    sentence: str  # with a gap for the line
+    repair: str
+
+
+ROUNDS_DOWN = Suspect(
+    "The likely cause is the division at {}, which rounds down and so drops the last, partial tile.",
+    "Round it up, and check the bounds of that tile's loads and stores; a load that can't check them needs a "
+    "padded or staged copy.",
+)
+UNGUARDED_STORE = Suspect(
+    "The likely cause is the store at {}, which checks no bounds.",
+    "Store only if the row and the column are in range.",
+)
+STORES_STATISTICS = Suspect(
+    "The store at {} writes a value for each row, but `mean` and `rstd` hold one float each.",
+    "Remove that store.",
+)
+SEEN_BY_MEMCHECK = Suspect("The access at {} is out of bounds or misaligned.", CHECK_THE_INDEX)
+
+
+def _function_behind(op: str, record: VariantRecord) -> str:
+    """Return the function to look at when an op or a workload fails."""
+    if op in MODEL_OPS:
+        return MODEL_OPS[op].function
+    with_cache = {Method.GLOBALS: MODEL_OPS["attention"].function, Method.OWN_LOOP: "gpt2_step"}
+    method = record.generation if op == GENERATE else None
+    return with_cache.get(method or Method.RECOMPUTE, "gpt2_forward")
+
+
+def _suspect(check: Check, case: VariantCase) -> tuple[Suspect | None, list[Spot]]:
+    """Return the likely mistake and its lines, or else the first line of the failing function."""
+    code, op, function = case.source.code, MODEL_OPS.get(check.op), _function_behind(check.op, case.record)
+    kernels = {site.kernel for site in code.launches(function)}
+    accesses = (h for h in case.results.hazards[case.variant] if h.tool == "memcheck" and h.kernel in kernels)
+    seen = [spot.place for hazard in accesses for spot in lines_of_hazard(hazard)]
+    stray = check.symptom is Symptom.STRAY_WRITE
+    passed = (
+        other for other in case.results.checks[case.variant] if other.passed and other.site == check.site
+    )
+    only_ragged = check.shape.is_ragged and {other.shape.is_ragged for other in passed} == {False}
+    candidates: list[tuple[Suspect, list[Place]]] = []
+    if check.buffer in ("mean", "rstd") and op:
+        candidates.append((STORES_STATISTICS, code.stores_to(function, list(op.types).index(check.buffer))))
+    elif stray:
+        candidates += [(UNGUARDED_STORE, code.unguarded_stores(function)), (SEEN_BY_MEMCHECK, seen)]
+    elif check.symptom is Symptom.CRASH:
+        candidates.append((SEEN_BY_MEMCHECK, seen))
+    if only_ragged and not stray and check.alignment == 16:
+        candidates.append((ROUNDS_DOWN, code.rounded_down(function)))
+    for suspect, places in [] if check.mistake or check.hard else candidates:
+        if places:
+            return suspect, spots_at(places)
+    first_line = code.definition(function)
+    return None, [Spot(first_line)] if first_line else []
+
+
+def _follows_from_another(first: Check, checks: Sequence[Check]) -> bool:
+    """Return whether a workload fails because an op does, or generation because the forward pass does."""
+    beneath = MODEL_OPS.keys() - STANDALONE_OPS.keys() | ({FORWARD} if first.op == GENERATE else set())
+    is_whole_model = first.op in WORKLOADS and not first.hard
+    return is_whole_model and any(check.op in beneath and check.may_explain(first) for check in checks)
+
+
+def _right_at(failed: Sequence[Check], checks: Sequence[Check]) -> list[Shape]:
+    """A crash may have cut the cases short, and an op is right only if it is so in both of its layouts."""
+    if any(check.hard for check in failed):
+        return []
+    op, wrong_at = failed[0].op, {check.shape for check in failed}
+    tried = grouped((c for c in checks if c.op == op and c.shape not in wrong_at), lambda c: c.shape)
+    one_layout = op in (*WORKLOADS, *STANDALONE_OPS)
+    return [shape for shape, own in tried.items() if one_layout or len({c.alignment for c in own}) > 1]
+
+
+def _shapes(shapes: Iterable[Shape]) -> str:
+    return listed(dict.fromkeys(map(pretty_shape, shapes)))
+
+
+def _where(checks: Sequence[Check]) -> str:
+    shapes = [check.shape for check in checks if not check.hard]
+    inputs = dict.fromkeys(f"on {check.site}" for check in checks if check.hard)
+    return listed([f"at {_shapes(shapes)}", *inputs] if shapes else inputs)
+
+
+@dataclass(frozen=True)
+class WrongResult(VariantProblem):
+    checks: Sequence[Check]  # those that fail; of an op, or of a workload if every op is right by itself
+    right_at: Sequence[Shape]
+    suspect: Suspect | None
+    lines: list[Spot]
+
+    urgency = Urgency.WRONG
+    step = "verify"
+
+    @classmethod
+    def detect(cls, case: VariantCase, assignment: Assignment) -> Iterator[Self]:
+        checks = case.results.checks[case.variant]
+        for failed in grouped(
+            (check for check in checks if not check.passed), lambda check: check.op
+        ).values():
+            if not _follows_from_another(failed[0], checks):
+                yield cls(case, failed, _right_at(failed, checks), *_suspect(failed[0], case))
+
+    def locate(self) -> list[Spot]:
+        return self.lines
+
+    @property
+    def topic(self) -> Topic:
+        return self.checks[0].op, self.checks[0].problem, *self.places
+
+    @property
+    def in_generation(self) -> bool:
+        """Then the forward pass is right, and the verifier's likely cause is the best lead."""
+        return self.checks[0].op == GENERATE and not self.checks[0].hard
+
+    @property
+    def statement(self) -> str:
+        first, place = self.checks[0], cited(self.spots, self.case.source)
+        suspected = self.suspect.sentence.format(place) if self.suspect else None
+        if self.in_generation:
+            return sentences(self._of_generation(), suspected)
+        same = [check for check in self.checks if (check.symptom, check.hard) == (first.symptom, first.hard)]
+        whole = "Generating" if first.op == GENERATE else "The whole pass"
+        subject = f"`{MODEL_OPS[first.op].function}`" if first.op in MODEL_OPS else whole
+        packed = all(check.misaligned for check in self.checks)
+        where = _where(same) + (" when its buffers are not 16-byte aligned" if packed else "")
+        right = f", and is right at {_shapes(self.right_at)}" if self.right_at else ""
+        others = grouped((check for check in self.checks if check not in same), lambda check: check.symptom)
+        also = listed(f"{SYMPTOMS[symptom]} {_where(own)}" for symptom, own in others.items() if symptom)
+        return sentences(
+            f"{subject} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} {where}{right}.",
+            f"The likely cause is that {first.mistake.what}." if first.mistake else suspected,
+            also and f"It also {also}.",
+            not suspected and place and f"Its code starts at {place}.",
+        )
+
+    def _of_generation(self) -> str:
+        first, method = self.checks[0], self.case.record.generation
+        how = "with the KV cache" if method and method.has_cache else "by recomputing"
+        same = [check.shape for check in self.checks if check.symptom is first.symptom]
+        right = f"; it is right at {_shapes(self.right_at)}" if self.right_at else ""
+        return sentences(
+            f"Generating {how} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} at {_shapes(same)} (batch × "
+            f"prompt + new tokens){right}.",
+            f"At {pretty_shape(first.shape)} the first error comes after {first.step}."
+            if first.step
+            else None,
+            first.cause and f"Likely cause: {first.cause.replace('`', chr(39))}.",
+        )
+
+    @property
+    def repair(self) -> str | None:
+        if self.suspect:
+            return self.suspect.repair
+        if self.in_generation:
+            function, line = (
+                _function_behind(GENERATE, self.case.record),
+                in_brackets(self.spots, self.case.source),
+            )
+            return f"Correct what `{function}`{line} keeps or reads from one step to the next."
+        return f"{capital(mistake.fix)}." if (mistake := self.checks[0].mistake) else None
+
+    @property
+    def checker_output(self) -> str:
+        first = self.checks[0]
+        _, *others = dict.fromkeys(f"{check.site} at {check.shape}" for check in self.checks)
+        return sentences(
+            f"verify: {first.describe()}", bool(others) and f"It also fails as {listed(others)}."
+        )

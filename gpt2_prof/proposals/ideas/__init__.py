@@ -1,0 +1,1 @@
+"""One file for each idea. Every file here is found without being listed."""

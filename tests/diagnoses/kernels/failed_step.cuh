@@ -1,0 +1,13 @@
+// A name is misspelt, so the build fails.
+#pragma once
+#include "../utils/cuda_utils.cuh"
+
+__global__ void add_kernel(float* out, const float* a, const float* b, int N) {
+    const int i = blockIdx.x * blockDim.x + threadidx.x;  // bad, here
+    const int i = blockIdx.x * blockDim.x + threadIdx.x;  // good
+    if (i < N) out[i] = a[i] + b[i];
+}
+
+inline void residual_forward(float* out, float* inp1, float* inp2, int N) {
+    add_kernel<<<CEIL_DIV(N, 256), 256>>>(out, inp1, inp2, N);
+}
