@@ -16,9 +16,9 @@ from torch import Tensor
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import decode
 from gpt2_prof.measure.bench.request import GROUP_SIZES
-from gpt2_prof.measure.engine.weights import find_checkpoint
 from gpt2_prof.ops.matmul_int4 import Quantized
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.weights import find_checkpoint
 
 WEIGHTS = "openai-community/gpt2"
 QUANTIZED = ("qkv", "attproj", "fc", "fcproj")  # the logits' weights are also the embeddings, and stay

@@ -8,8 +8,8 @@ from forked_command import run_forked
 from hypothesis import settings
 from stand_in import TINY, compile_library
 
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.toolchain.gpu import find_gpu
+from gpt2_prof.workloads.weights import random_checkpoint
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 

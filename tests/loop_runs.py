@@ -9,10 +9,10 @@ from stand_in import CPU_RUNNERS, TINY, compile_library
 
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure import pipeline
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.sweeps import Configuration, Parameter, Sweep
+from gpt2_prof.workloads.weights import random_checkpoint
 
 LIBRARIES = tempfile.TemporaryDirectory()
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.weights import random_checkpoint
 
 
 def compile_window_library(target, with_cache=False):

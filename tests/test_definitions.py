@@ -9,8 +9,8 @@ from gpt2_prof.core import ModelConfig, Shape, Variant
 from gpt2_prof.core.files import PACKAGE
 from gpt2_prof.measure.engine.jobs import VerifyJob
 from gpt2_prof.measure.verify.cases import VerifyCase
-from gpt2_prof.measure.verify.verifier import GuardedProblem
-from gpt2_prof.measure.verify.worker import checks_of
+from gpt2_prof.measure.verify.trials import GuardedProblem
+from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.runs.manifest import VariantRecord
@@ -32,7 +32,7 @@ def test_an_unknown_op_is_not_verified_as_another(cpu_library, tiny_checkpoint):
         library=cpu_library, checkpoint=tiny_checkpoint, precision="fp32", cases=cases, device="cpu"
     )
     with pytest.raises(KeyError, match="swish"):
-        next(checks_of(job))
+        next(Verifier(job).checks())
 
 
 @pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.parameters])

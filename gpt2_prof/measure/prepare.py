@@ -15,7 +15,6 @@ from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.engine.weights import find_checkpoint
 from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.stacks.automatic import candidate_stacks, worth_measuring
 from gpt2_prof.measure.stacks.kept_workspace import StackRecipe, keep_workspace
@@ -31,6 +30,7 @@ from gpt2_prof.runs.sources import kept_texts
 from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
 from gpt2_prof.workloads.checkpoint import read_config
 from gpt2_prof.workloads.generate import COURSE_GENERATION, GENERATE, parse_generation
+from gpt2_prof.workloads.weights import find_checkpoint
 from gpt2_prof.workspace.assignment import Assignment, load_assignment
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.generation import method_of

@@ -100,10 +100,6 @@ class VariantRecord(BaseModel):
         overlays = Variant.named(self.name.partition("@")[0]).overlays
         return Variant(overlays, tuple(self.macros.items()), self.against)
 
-    @property
-    def uses_tma(self) -> bool:
-        return self.may_use_tma
-
     def files_unlike(self, other: "VariantRecord") -> list[str]:
         """Return the files whose contents differ, or that only one of the two variants has."""
         own, theirs = self.files, other.files

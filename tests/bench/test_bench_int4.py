@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from int4_accuracy import Tally, main, study
 
 from gpt2_prof.core import InputError, ModelConfig
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.ops.matmul_int4 import Quantized
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.weights import random_checkpoint
 
 
 def test_the_even_weight_has_the_low_bits_and_zeros_stay_zero():

@@ -23,8 +23,8 @@ from team_workspaces import REPOSITORY
 
 from gpt2_prof.cluster.ledger import latest_jobs
 from gpt2_prof.core import Shape
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.workloads.weights import random_checkpoint
 
 pytestmark = pytest.mark.slurm
 

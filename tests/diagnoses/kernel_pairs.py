@@ -84,11 +84,11 @@ def write_workspace(root, pairs):
 def record(family, out):
     """Measure one family's pairs on this machine's GPU, and pack the run into `out`."""
     from gpt2_prof.cli.common import open_workspace
-    from gpt2_prof.measure.engine.weights import random_checkpoint
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest, prepare_run
     from gpt2_prof.runs.pack import pack_run
     from gpt2_prof.toolchain.gpu import choose_arch
+    from gpt2_prof.workloads.weights import random_checkpoint
 
     pairs = [pair for pair in PAIRS.values() if pair.family == family]
     names = sorted({f"{side}_{pair.overlay}" for pair in pairs for side in SIDES})

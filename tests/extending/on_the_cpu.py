@@ -12,9 +12,8 @@ from stand_in import TINY
 
 from gpt2_prof.core import Shape
 from gpt2_prof.measure.engine.jobs import VerifyJob
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.verify.cases import plan_cases
-from gpt2_prof.measure.verify.worker import checks_of
+from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import OPS
 from gpt2_prof.report.blocks import Paragraph
 from gpt2_prof.report.charts.style import Palette
@@ -23,6 +22,7 @@ from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import optimizations
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.toolchain.shim import entry_point
+from gpt2_prof.workloads.weights import random_checkpoint
 from gpt2_prof.workspace.assignment import Overlay
 
 FUSED_IN_CPP = """
@@ -44,9 +44,9 @@ def verified(stand_in):
     cases = [case for case in plan_cases(settings, ["fc_gelu"]) if case.op in ("fc_gelu", "singles")]
     files = {"library": Path("model.so").resolve(), "checkpoint": random_checkpoint(TINY)}
     job = VerifyJob(**files, precision="fp32", cases=cases, device="cpu")
-    right = sorted({(check.op, check.passed) for check in checks_of(job)})
+    right = sorted({(check.op, check.passed) for check in Verifier(job).checks()})
     os.environ["FORGET_GELU"] = "1"
-    wrong = sorted({(check.op, check.passed) for check in checks_of(job)})
+    wrong = sorted({(check.op, check.passed) for check in Verifier(job).checks()})
     return {"right": right, "wrong": wrong, "without it": sorted({case.op for case in plan_cases(settings)})}
 
 

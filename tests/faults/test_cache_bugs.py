@@ -8,9 +8,9 @@ from cache_overlays import DEFINITIONS, RIGHT, WRONG, with_caches
 from team_workspaces import REPOSITORY, build_variants, open_workspace
 
 from gpt2_prof.core import ModelConfig, Variant
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.prepare import RunRequest
 from gpt2_prof.workloads.generate import COURSE_GENERATION, Method
+from gpt2_prof.workloads.weights import random_checkpoint
 from gpt2_prof.workspace.generation import method_of, resizes
 
 NARROW = ModelConfig(vocab=1000, heads=4, channels=128, padded_vocab=1024)

@@ -9,13 +9,13 @@ import pytest
 from team_workspaces import TESTS, course, open_workspace, ours
 
 from gpt2_prof.core import ModelConfig, Variant
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.toolchain.gpu import choose_arch
+from gpt2_prof.workloads.weights import random_checkpoint
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 

@@ -11,14 +11,14 @@ from team_workspaces import REPOSITORY, copy
 
 from gpt2_prof.core import ModelConfig, Shape
 from gpt2_prof.measure.engine.jobs import VerifyJob
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.verify.cases import plan_cases
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
-from gpt2_prof.measure.verify.worker import checks_of
+from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.toolchain.shim import entry_point
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
+from gpt2_prof.workloads.weights import random_checkpoint
 from gpt2_prof.workloads.workload import seeded_tokens
 
 pytestmark = pytest.mark.slow
@@ -48,7 +48,7 @@ def verified(folder, mutant=None, fused=None, checkpoint=None):
     cases = [case for case in cases if case.op != fused]
     files = {"library": compiled(folder, mutant), "checkpoint": checkpoint or random_checkpoint(NARROW)}
     return with_likely_causes(
-        list(checks_of(VerifyJob(**files, precision="fp32", cases=cases, device="cpu")))
+        list(Verifier(VerifyJob(**files, precision="fp32", cases=cases, device="cpu")).checks())
     )
 
 

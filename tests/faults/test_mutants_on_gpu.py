@@ -10,10 +10,10 @@ from mutants import MUTANTS, assert_is_caught, write_mutant
 from team_workspaces import REPOSITORY, open_workspace, ours
 
 from gpt2_prof.core import InputError, Variant
-from gpt2_prof.measure.engine.weights import RANDOM, find_checkpoint
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.toolchain.gpu import choose_arch
+from gpt2_prof.workloads.weights import RANDOM, find_checkpoint
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 

@@ -11,9 +11,9 @@ from kernel_checks import DEVICE, random, same_bits, within
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import c_ints
 from gpt2_prof.core.precision import logit_limits
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.verify.generation_trial import GenerationTrial
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.weights import random_checkpoint
 
 __all__ = ["GROUPS", "open_subject"]
 

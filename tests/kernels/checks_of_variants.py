@@ -24,12 +24,12 @@ from gpt2_prof import ops
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import Library, ModelLibrary
 from gpt2_prof.core.precision import logit_limits
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.verify.guards import Guarded
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.softmax import causal_softmax
 from gpt2_prof.workloads.forward import drive
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.weights import random_checkpoint
 from gpt2_prof.workloads.workload import seeded_tokens
 
 LENGTHS = (

@@ -17,7 +17,7 @@ import torch
 from gpt2_prof.core.library import Refused
 from gpt2_prof.core.precision import op_limits
 from gpt2_prof.measure.verify.guards import Guarded, is_poison
-from gpt2_prof.measure.verify.verifier import assess
+from gpt2_prof.measure.verify.trials import assess
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Three quarters of the way from 1 to the next TF32 number. Rounding moves it by a quarter of that step.

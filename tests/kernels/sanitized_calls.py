@@ -17,12 +17,12 @@ from kernel_builds import MODEL_SIZES, one_layer
 from gpt2_prof.core import Dims, Shape
 from gpt2_prof.core.library import Library, ModelLibrary, c_ints
 from gpt2_prof.measure.bench.split_k import launch_split_k
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.matmul_gather import gather_plan, launch_gather
 from gpt2_prof.ops.matmul_int4 import launch_int4
 from gpt2_prof.ops.matmul_shared_output import launch_shared_output
 from gpt2_prof.runs.bench_records import SPLIT_MODES
+from gpt2_prof.workloads.weights import random_checkpoint
 from gpt2_prof.workloads.workload import seeded_tokens
 
 CUDA = ctypes.CDLL("libcuda.so.1")

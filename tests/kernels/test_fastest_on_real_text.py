@@ -10,9 +10,9 @@ from gpt2_prof.core import InputError
 from gpt2_prof.measure.bench.plan import PATH_VARIABLE
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import PerplexityJob, peer_environment
-from gpt2_prof.measure.engine.weights import find_checkpoint
 from gpt2_prof.measure.text.perplexity import TOKENS
 from gpt2_prof.runs.records import Perplexity, Scored
+from gpt2_prof.workloads.weights import find_checkpoint
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 

@@ -25,10 +25,10 @@ from kernel_builds import MODEL_SIZES, build_for_tests, one_layer
 from gpt2_prof.core.processes import child_environment, run_child
 from gpt2_prof.exports.sanitizer import read_sanitizer
 from gpt2_prof.measure.bench.plan import PATH_VARIABLE
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.toolchain.discovery import find_tool
 from gpt2_prof.toolchain.gpu import choose_arch
+from gpt2_prof.workloads.weights import random_checkpoint
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 

@@ -13,12 +13,11 @@ from gpt2_prof.core import InputError, ModelConfig, Shape
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.precision import logit_limits
 from gpt2_prof.measure.engine.jobs import VerifyJob
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.timing.sequence_timer import SequenceTimer, interpolated_sum
 from gpt2_prof.measure.verify.cases import generation_cases, hard_cases
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
-from gpt2_prof.measure.verify.verifier import PhaseTrial, assess
-from gpt2_prof.measure.verify.worker import checks_of
+from gpt2_prof.measure.verify.trials import PhaseTrial, assess
+from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.workloads import PHASES
@@ -26,6 +25,7 @@ from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.generate import COMPETITION, Method, decode_work, parse_generation, plan, profiled
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.static_cache import sequence_action
+from gpt2_prof.workloads.weights import random_checkpoint
 from gpt2_prof.workloads.workload import seeded_tokens
 
 RECOMPUTE, GLOBALS, OWN_LOOP = Method
@@ -46,7 +46,7 @@ def verified(library, model=TINY, timed=(), checkpoint=None):
         cases=cases,
         device="cpu",
     )
-    return with_likely_causes(list(checks_of(job)))
+    return with_likely_causes(list(Verifier(job).checks()))
 
 
 @pytest.mark.slow
@@ -113,10 +113,10 @@ def test_a_decode_kernel_meets_large_scores(library_of, tiny_checkpoint, monkeyp
     cases = generation_cases(Settings(model=TINY))
     files = {"library": library_of(method, True), "checkpoint": tiny_checkpoint}
     job = VerifyJob(**files, precision="fp32", cases=cases + hard_cases(cases), device="cpu")
-    right = list(checks_of(job))
+    right = list(Verifier(job).checks())
     assert all(check.passed for check in right) and right[-1].hard and right[-1].relative_error < 1e-4
     monkeypatch.setenv("STAND_IN_BUG", "decodes-without-maximum")
-    (wrong,) = (check for check in checks_of(job) if not check.passed)
+    (wrong,) = (check for check in Verifier(job).checks() if not check.passed)
     assert "generate (large scores)" in wrong.describe() and "the whole row's maximum" in wrong.cause
 
 

@@ -6,7 +6,7 @@ from stand_in import TINY
 
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.precision import logit_limits, op_limits
-from gpt2_prof.measure.engine.blame import Crowded
+from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.measure.engine.child import Channel
 from gpt2_prof.measure.engine.jobs import VerifyJob
 from gpt2_prof.measure.verify.accuracy import measure_errors
@@ -14,8 +14,8 @@ from gpt2_prof.measure.verify.cases import plan_cases
 from gpt2_prof.measure.verify.guards import Guarded
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
 from gpt2_prof.measure.verify.parent import verify
-from gpt2_prof.measure.verify.verifier import GuardedProblem, OpTrial
-from gpt2_prof.measure.verify.worker import checks_of
+from gpt2_prof.measure.verify.trials import GuardedProblem, OpTrial
+from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import REQUIRED_OPS, gelu
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.runs.checks import Check, Symptom
@@ -33,7 +33,7 @@ def job(cpu_library, tiny_checkpoint):
 
 
 def in_this_process(job):
-    return with_likely_causes(list(checks_of(job)))
+    return with_likely_causes(list(Verifier(job).checks()))
 
 
 class OwnStream:
@@ -180,7 +180,7 @@ def test_a_failure_stands_although_later_cases_reach_no_verdict(job, monkeypatch
 def test_a_faulty_variant_that_meets_a_crowded_gpu_is_tried_again(job, monkeypatch, tmp_path):
     """Or it would count as one that finishes no pass, and never be profiled."""
     monkeypatch.setenv("STAND_IN_BUG", "erf-gelu, full-gpu")
-    with pytest.raises(Crowded):
+    with pytest.raises(NeedsGpuAlone):
         verify(job, tmp_path / "out", timeout_s=60, shares_gpu=True)
     assert not all(check.passed for check in verify(job, tmp_path / "out", timeout_s=60).checks)
 
@@ -201,7 +201,7 @@ def test_the_references_time_is_not_the_kernels(job, monkeypatch, tmp_path):
     monkeypatch.setattr(
         TorchGpt2, "logits", lambda *given: during_reference.append(channel.state) or logits(*given)
     )
-    assert next(checks_of(job, channel.in_kernels)).passed
+    assert next(Verifier(job, channel.in_kernels).checks()).passed
     assert during_reference == ["working", "working"]
     assert "kernels" in {entry.state for entry in channel.entries()}
 

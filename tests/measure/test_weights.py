@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpt2_prof.core import InputError, ModelConfig, Shape
-from gpt2_prof.measure.engine.weights import download, find_checkpoint
 from gpt2_prof.workloads.checkpoint import cut_checkpoint, read_checkpoint, read_config
 from gpt2_prof.workloads.model import TorchGpt2
+from gpt2_prof.workloads.weights import download, find_checkpoint
 
 # "Hello, I'm a language model," and "The capital of France is Paris, and"
 TOKENS = torch.tensor(

@@ -20,7 +20,7 @@ from gpt2_prof.measure.timing.window import run_window
 from gpt2_prof.measure.verify.accuracy import count_strict_misses
 from gpt2_prof.measure.verify.cases import plan_cases
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
-from gpt2_prof.measure.verify.worker import checks_of
+from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import attention
 from gpt2_prof.ops import local_attention as window
 from gpt2_prof.ops.hard_scores import NO_MAXIMUM
@@ -74,7 +74,9 @@ def checked(library, checkpoint, monkeypatch):
         settings = Settings(shapes=["2x80"], model=LONG, ops=list(ops))
         job |= {"cases": plan_cases(settings, [window.NAME], generates), "device": "cpu"}
         job.setdefault("precision", "fp32")
-        return with_likely_causes(list(checks_of(VerifyJob(library=library, checkpoint=checkpoint, **job))))
+        return with_likely_causes(
+            list(Verifier(VerifyJob(library=library, checkpoint=checkpoint, **job)).checks())
+        )
 
     return check
 

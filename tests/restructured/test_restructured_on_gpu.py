@@ -7,10 +7,10 @@ from team_workspaces import open_workspace
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core import Variant
 from gpt2_prof.exports.ncu import read_ncu
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.toolchain.gpu import choose_arch
+from gpt2_prof.workloads.weights import random_checkpoint
 
 pytestmark = [pytest.mark.gpu, pytest.mark.nvcc]
 

@@ -20,7 +20,6 @@ from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.bench.plan import MODEL, PACKED_MACRO, PATH_VARIABLE, PROTOTYPES
 from gpt2_prof.measure.engine.child import POLL_S, Child, ChildOutcome, run_in_child
 from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn, PeersJob, Remark, peer_environment
-from gpt2_prof.measure.engine.weights import random_checkpoint
 from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow, CaseResult
 from gpt2_prof.runs.folder import now
 from gpt2_prof.runs.timings import Timings
@@ -28,6 +27,7 @@ from gpt2_prof.toolchain.build import Build, BuildOptions, build, build_standalo
 from gpt2_prof.toolchain.gpu import driver_version
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.weights import random_checkpoint
 from gpt2_prof.workspace.sources import Sources
 from gpt2_prof.workspace.variants import Workspace
 

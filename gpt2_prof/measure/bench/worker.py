@@ -19,7 +19,7 @@ from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn, Remark
 from gpt2_prof.measure.timing.loop import Candidate, Outcome, Peers, TimingLoop, rated_work
 from gpt2_prof.measure.timing.peers_worker import TorchPeer
 from gpt2_prof.measure.timing.timer import Effort
-from gpt2_prof.measure.verify.verifier import GuardedProblem, OpTrial, PhaseTrial
+from gpt2_prof.measure.verify.trials import GuardedProblem, OpTrial, PhaseTrial
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.ops.torch_calls import copy_calls, tf32

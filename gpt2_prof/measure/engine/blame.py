@@ -11,7 +11,7 @@ OUTSIDE_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGHUP, signal.SIGINT)
 OUT_OF_MEMORY = re.compile("out of memory|cudaErrorMemoryAllocation|CUBLAS_STATUS_ALLOC_FAILED")
 
 
-class Crowded(InputError):
+class NeedsGpuAlone(InputError):
     """The step reached no verdict, but may reach one with the GPU to itself."""
 
 
@@ -25,7 +25,7 @@ def outside_cause(step: str, ending: Ending) -> InputError | None:
             "as at a job's limit of time or host memory; try again"
         )
     if OUT_OF_MEMORY.search(ending.tail):
-        return Crowded(
+        return NeedsGpuAlone(
             f"the GPU ran out of memory in {step}; use a smaller --shape, stop its other programs, "
             "or look for a cudaMalloc that is never freed"
         )

@@ -12,11 +12,11 @@ import nvtx
 
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import Action, Call, KernelFault, ModelLibrary, Tokens, Tracing
+from gpt2_prof.measure.engine.bare_call import prepared
 from gpt2_prof.measure.engine.child import Channel, serve
 from gpt2_prof.measure.engine.jobs import PassesJob
 from gpt2_prof.measure.timing.sequence_timer import SequenceTimer
 from gpt2_prof.measure.timing.timer import SLOW_MS, WARM_UP_S, Effort, race, take_turns, wall_clock
-from gpt2_prof.measure.verify.bare_call import prepared
 from gpt2_prof.runs.timings import Measurement, Scenario
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.generate import SEQUENCE

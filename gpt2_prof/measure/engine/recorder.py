@@ -12,7 +12,7 @@ from gpt2_prof.core.processes import Say
 from gpt2_prof.core.progress import never_silent
 from gpt2_prof.core.signals import exiting_on_signals
 from gpt2_prof.core.words import first_few
-from gpt2_prof.measure.engine.blame import Crowded
+from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step
 
@@ -48,7 +48,7 @@ class StepRecorder:
         try:
             result = work()
         except InputError as error:
-            if shares_gpu and isinstance(error, Crowded):
+            if shares_gpu and isinstance(error, NeedsGpuAlone):
                 self.say(f"{label}: short of time or memory beside the other variants, so it will run alone")
                 return
             result = Step(state="unavailable", detail=str(error))

@@ -9,10 +9,10 @@ from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.processes import Ending, Say, profiler_environment
 from gpt2_prof.core.writes import rule_out_failed_write
+from gpt2_prof.measure.engine.bare_call import window_call
 from gpt2_prof.measure.engine.blame import outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome, run_in_child
 from gpt2_prof.measure.engine.jobs import PassesJob, Purpose
-from gpt2_prof.measure.verify.bare_call import window_call
 from gpt2_prof.ops import local_attention
 from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.folder import RunFolder

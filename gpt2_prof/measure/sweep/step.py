@@ -14,7 +14,7 @@ from gpt2_prof.core.progress import counting
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import brief, counted
-from gpt2_prof.measure.engine.blame import Crowded, outside_cause
+from gpt2_prof.measure.engine.blame import NeedsGpuAlone, outside_cause
 from gpt2_prof.measure.engine.child import Child, ChildOutcome
 from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, TimingResult
 from gpt2_prof.measure.engine.task import TIMING_ROUNDS, Task
@@ -122,7 +122,7 @@ class Sweeper:
                 _drop(waiting[0], *self._why_it_ended(waiting[0], outcome))
             elif outcome.results(TimingResult):
                 continue
-            elif outcome.in_kernels and isinstance(trouble, Crowded) and self._another_fits(waiting[0]):
+            elif outcome.in_kernels and isinstance(trouble, NeedsGpuAlone) and self._another_fits(waiting[0]):
                 _drop(waiting[0], Fate.CRASHES, "it runs out of GPU memory, where another configuration fits")
             else:
                 raise self.task.refusal(outcome.ending)

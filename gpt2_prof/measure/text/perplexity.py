@@ -11,12 +11,12 @@ from gpt2_prof.core.units import number
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import PerplexityJob, Remark, peer_environment
 from gpt2_prof.measure.engine.task import Task
-from gpt2_prof.measure.engine.weights import RANDOM
 from gpt2_prof.measure.timing.op_timing import ended_early
 from gpt2_prof.measure.timing.window import WINDOWED, failures_of
 from gpt2_prof.ops.local_attention import WINDOW
 from gpt2_prof.runs.manifest import RUINOUS_FACTOR, Step, is_ruined
 from gpt2_prof.runs.records import Perplexities, Perplexity, Scored
+from gpt2_prof.workloads.weights import RANDOM
 
 # A compute node has no network, and a checkpoint has no tokenizer, so the text's tokens ship with it.
 TEXT, TOKENS = (PACKAGE / f"measure/text/corpus/tom_sawyer.{suffix}" for suffix in ("txt", "json"))

@@ -15,7 +15,7 @@ from gpt2_prof.core.library import ModelLibrary, c_ints
 from gpt2_prof.measure.engine.child import Channel, serve
 from gpt2_prof.measure.engine.jobs import PerplexityJob, Remark
 from gpt2_prof.measure.verify.guards import Guarded
-from gpt2_prof.measure.verify.verifier import Watch
+from gpt2_prof.measure.verify.trials import Watch
 from gpt2_prof.ops import local_attention
 from gpt2_prof.runs.records import Perplexity, Scored
 from gpt2_prof.workloads import forward

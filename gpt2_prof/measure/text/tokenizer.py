@@ -4,7 +4,7 @@ from tokenizers import Tokenizer
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import typed_path
-from gpt2_prof.measure.engine.weights import download
+from gpt2_prof.workloads.weights import download
 
 GPT2, FILE = "openai-community/gpt2", "tokenizer.json"
 

@@ -17,7 +17,7 @@ from gpt2_prof.core.library import Action, Call, Refused
 from gpt2_prof.core.timing import ClockName
 from gpt2_prof.measure.timing.cold_clock import ColdClock
 from gpt2_prof.measure.timing.timer import Clock, Effort, race, wall_clock
-from gpt2_prof.measure.verify.verifier import OpTrial, PhaseTrial, Watch, assess, verify_changed_output
+from gpt2_prof.measure.verify.trials import OpTrial, PhaseTrial, Watch, assess, verify_changed_output
 from gpt2_prof.ops.op import Op, Problem
 from gpt2_prof.runs.checks import Accuracy, Fault
 from gpt2_prof.runs.timings import Measurement

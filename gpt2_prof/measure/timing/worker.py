@@ -12,7 +12,7 @@ from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, 
 from gpt2_prof.measure.timing.loop import Candidate, Peers, TimingLoop, rated_work
 from gpt2_prof.measure.verify.cases import VerifyCase
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
-from gpt2_prof.measure.verify.verifier import GuardedProblem, OpTrial, PhaseTrial, Watch
+from gpt2_prof.measure.verify.trials import GuardedProblem, OpTrial, PhaseTrial, Watch
 from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import OPS, PARTS
 from gpt2_prof.ops.op import Operands

@@ -11,7 +11,7 @@ from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.precision import logit_limits
 from gpt2_prof.measure.verify.accuracy import measure_errors
 from gpt2_prof.measure.verify.cache_mistakes import mistaken_logits
-from gpt2_prof.measure.verify.verifier import CENTRED_ALLOWANCE, Watch, assess_logits
+from gpt2_prof.measure.verify.trials import CENTRED_ALLOWANCE, Watch, assess_logits
 from gpt2_prof.runs.checks import Accuracy, Fault, GenerationStep
 from gpt2_prof.workloads.generator import Generator
 from gpt2_prof.workloads.model import TorchGpt2

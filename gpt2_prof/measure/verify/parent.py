@@ -7,7 +7,7 @@ from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.files import last_lines
 from gpt2_prof.core.processes import KEPT_BYTES
-from gpt2_prof.measure.engine.blame import Crowded, outside_cause
+from gpt2_prof.measure.engine.blame import NeedsGpuAlone, outside_cause
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.verify.cases import VerifyCase
@@ -55,7 +55,7 @@ def verify(
             break
         trouble = outside_cause("verification", ending)
         if trouble or not outcome.in_kernels:
-            may_pass = trouble and (shares_gpu or not isinstance(trouble, Crowded))
+            may_pass = trouble and (shares_gpu or not isinstance(trouble, NeedsGpuAlone))
             if not (may_pass or all(check.passed for check in checks)):
                 break  # the kernels have already failed, and another try would end the same way
             advice = "`gpt2prof doctor` checks the set-up"

@@ -8,7 +8,7 @@ from torch import Tensor
 from gpt2_prof.measure.verify.accuracy import measure_errors
 from gpt2_prof.measure.verify.guards import POISON
 from gpt2_prof.measure.verify.likely_causes import KEPT_STATE, RACE, WIRING
-from gpt2_prof.measure.verify.verifier import OpTrial, Watch, WrongPass
+from gpt2_prof.measure.verify.trials import OpTrial, Watch, WrongPass
 
 SAME_ERROR = 0.25  # two wrong outputs are the same if they are this much closer together than to the truth
 

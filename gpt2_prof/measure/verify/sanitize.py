@@ -8,11 +8,11 @@ from pathlib import Path
 from gpt2_prof.core import Caveat, InputError, Shape, Topic
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
+from gpt2_prof.measure.engine.bare_call import WINDOW_LENGTH
 from gpt2_prof.measure.engine.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome
 from gpt2_prof.measure.engine.jobs import CallRequest
 from gpt2_prof.measure.engine.task import Command, Task
-from gpt2_prof.measure.verify.bare_call import WINDOW_LENGTH
 from gpt2_prof.ops import OPS, local_attention
 from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.manifest import Settings, Step

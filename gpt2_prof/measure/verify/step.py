@@ -6,7 +6,7 @@ from pathlib import Path
 from gpt2_prof.core import InputError, cublas
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted
-from gpt2_prof.measure.engine.blame import Crowded
+from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.verify.cases import plan_cases
@@ -58,7 +58,7 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
     verification = verify(job, task.output, settings.timeout_s, task.shares_gpu, profiled)
     checks = verification.checks
     if task.shares_gpu and any(check.symptom is Symptom.HANG for check in checks):
-        raise Crowded("a call took too long")
+        raise NeedsGpuAlone("a call took too long")
     write_record(task.run.record(name, "verify"), verification)
     if verification.cublas:
         task.manifest.tools[cublas.TOOL] = verification.cublas.version

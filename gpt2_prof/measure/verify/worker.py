@@ -9,14 +9,14 @@ from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.mistakes import Cause
 from gpt2_prof.core.precision import hard_limits
+from gpt2_prof.measure.engine.bare_call import call_of
 from gpt2_prof.measure.engine.child import Channel, serve
 from gpt2_prof.measure.engine.jobs import VerifyJob
-from gpt2_prof.measure.verify.bare_call import call_of
 from gpt2_prof.measure.verify.cases import VerifyCase
 from gpt2_prof.measure.verify.generation_trial import GenerationTrial
 from gpt2_prof.measure.verify.large_scores import with_large_scores
 from gpt2_prof.measure.verify.probes import cause_of_wrong_pass, source_of_nan
-from gpt2_prof.measure.verify.verifier import (
+from gpt2_prof.measure.verify.trials import (
     GuardedProblem,
     OpTrial,
     PhaseTrial,
@@ -49,7 +49,7 @@ class Verifier:
     def __init__(
         self,
         job: VerifyJob,
-        watch: Watch,
+        watch: Watch = nullcontext,
         reference: TorchGpt2 | None = None,
         library: ModelLibrary | None = None,
     ) -> None:
@@ -143,10 +143,6 @@ class Verifier:
                 found = self._of_workload(case) if case.op in WORKLOADS else self._of_op(case)
                 self.done.append(case.result(found))
                 yield self.done[-1]
-
-
-def checks_of(job: VerifyJob, watch: Watch = nullcontext) -> Iterator[Check]:
-    return Verifier(job, watch).checks()
 
 
 def verify_cases(job: VerifyJob, channel: Channel) -> None:

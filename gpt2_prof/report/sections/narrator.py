@@ -159,7 +159,7 @@ def with_sanitizer_caveat(results: Results) -> list[str]:
     checked = (
         v for v in results.manifest.variants if sanitizer_notes(results) and v.state("initcheck") == "passed"
     )
-    return [record.name for record in checked if record.uses_tma]
+    return [record.name for record in checked if record.may_use_tma]
 
 
 def largest_shares(profile: Profile) -> str:
