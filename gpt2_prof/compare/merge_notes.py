@@ -42,7 +42,7 @@ def refuse_unlike_runs(sources: Sequence[Source]) -> None:
             raise InputError(
                 f"{source.name} covers only {listed(ops)}, so it can't be merged; name a full run"
             )
-        if (_gpu(source) or "unnamed").startswith("unnamed"):
+        if not source.stored.gpu or source.stored.gpu.unnamed:
             remedy = "resume it" if source.is_measured else "import one GPU's files, with --gpu NAME"
             raise InputError(f"{source.name} does not name its GPU, so it can't be merged; {remedy}")
     if told := _differing(sources, _gpu) or _differing(sources, _sms):

@@ -12,6 +12,7 @@ class Gpu(BaseModel):
     shared_bytes_per_sm: int | None = None
     max_sm_clock_mhz: float | None = None
     max_memory_clock_mhz: float | None = None
+    unnamed: bool = False  # an imported file gave only its compute capability, which `name` then describes
 
     @property
     def lacks_tf32(self) -> bool:

@@ -72,6 +72,7 @@ class NcuExport:
 
         return Gpu(
             name=self.gpu_name or f"unnamed GPU of compute capability {self.compute_capability}",
+            unnamed=not self.gpu_name,
             compute_capability=self.compute_capability,
             sm_count=attribute("multiprocessor_count") or int(metrics.get("launch__sm_count") or 0) or None,
             memory_bytes=attribute("total_memory"),

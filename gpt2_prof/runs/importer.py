@@ -225,7 +225,7 @@ def import_run(
 
 def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[Caveat]]:
     """Combine what the files say of their GPU. ncu's details page gives only a compute capability."""
-    names = sorted({gpu.name for gpu in found if not gpu.name.startswith("unnamed")})
+    names = sorted({gpu.name for gpu in found if not gpu.unnamed})
     capabilities = {gpu.compute_capability for gpu in found} - {None}
     if len(names) > 1 or len(capabilities) > 1:
         listed = "; ".join(sorted({gpu.name for gpu in found}))
@@ -236,7 +236,7 @@ def _one_gpu(found: list[Gpu], stated: str | None) -> tuple[Gpu | None, list[Cav
         raise InputError(f"the files were recorded on {names[0]}, not {stated}; leave out --gpu")
     fields = {key: value for gpu in found for key, value in gpu.model_dump().items() if value is not None}
     if names or stated:
-        fields["name"] = names[0] if names else printable(stated or "", 80)
+        fields |= {"name": names[0] if names else printable(stated or "", 80), "unnamed": False}
     notes = []
     if names and not stated and any(gpu.name not in names for gpu in found):
         notes.append(Caveat(f"Some files don't name their GPU, and are taken to come from the {names[0]}."))

@@ -21,6 +21,8 @@ def migrated(manifest: Fields) -> Fields:
         caveats = [{"text": note, "topic": _topic_of(str(note))} for note in manifest.get("notes", [])]
         variants = [{"origins": _origins(variant, manifest)} | variant for variant in variants]
         manifest = manifest | {"caveats": caveats}
+    if gpu := manifest.get("gpu"):
+        manifest = manifest | {"gpu": gpu | {"unnamed": str(gpu["name"]).startswith("unnamed")}}
     notes = (re.match(r"(\w+)=(.*) was set, ", str(note), re.DOTALL) for note in manifest.get("notes", []))
     switches = {note[1]: note[2] for note in notes if note}
     records = {"variants": variants, "stacks": manifest.get("stacks", [])}
