@@ -32,7 +32,10 @@ def name_of(kind):
 
 def problems(results, pair, side):
     """Return what the pair's own diagnosis finds in the variant with that side's kernel."""
-    variant, module = f"{side}_{pair.overlay}", import_module(f"gpt2_prof.diagnoses.{pair.family}.{pair.name}")
+    variant, module = (
+        f"{side}_{pair.overlay}",
+        import_module(f"gpt2_prof.diagnoses.{pair.family}.{pair.name}"),
+    )
     (kind,) = (kind for kind in (*kinds_in(speed), *kinds_in(correctness)) if getmodule(kind) is module)
     if issubclass(kind, VariantProblem):
         return list(kind.detect(VariantCase(results, results.manifest.record(variant)), ASSIGNMENT))
@@ -54,7 +57,9 @@ def check_pair(results, pair):
 def recorded(tmp_path_factory):
     @cache
     def load(family):
-        return load_results(RunFolder(shutil.copytree(RECORDED / family, tmp_path_factory.mktemp("run") / family)))
+        return load_results(
+            RunFolder(shutil.copytree(RECORDED / family, tmp_path_factory.mktemp("run") / family))
+        )
 
     return load
 
