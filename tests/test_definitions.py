@@ -9,7 +9,7 @@ from gpt2_prof.core import ModelConfig, Shape, Variant
 from gpt2_prof.core.files import PACKAGE
 from gpt2_prof.measure.engine.jobs import VerifyJob
 from gpt2_prof.measure.verify.cases import VerifyCase
-from gpt2_prof.measure.verify.trials import GuardedProblem
+from gpt2_prof.measure.verify.trials import GuardedCase
 from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Operands
@@ -38,8 +38,8 @@ def test_an_unknown_op_is_not_verified_as_another(cpu_library, tiny_checkpoint):
 @pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.parameters])
 def test_an_op_supplies_exactly_the_arguments_of_its_signature(name):
     op, model = OPS[name], ModelConfig(max_positions=8, vocab=9, heads=2, channels=8, padded_vocab=16)
-    problem = op.problem(Operands(model, Shape(2, 3), "cpu", site="fc"))
-    assert {*problem.scalars, *GuardedProblem(problem).buffers} == set(op.types)
+    op_case = op.make_case(Operands(model, Shape(2, 3), "cpu", site="fc"))
+    assert {*op_case.scalars, *GuardedCase(op_case).buffers} == set(op.types)
 
 
 @pytest.mark.parametrize(

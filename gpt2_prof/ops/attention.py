@@ -7,7 +7,7 @@ from functools import partial
 from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
 from gpt2_prof.core.mistakes import Mistake
 from gpt2_prof.ops import hard_scores, softmax
-from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor
+from gpt2_prof.ops.op import Group, Mistakes, Op, OpCase, Operands, Part, Tensor
 
 # The course zeroes `att` once, and the other two buffers hold whatever numbers were last stored there.
 COURSE_SCRATCH = {"att": 0.0, "qkvr": 0.5, "inp": 0.5}
@@ -98,7 +98,7 @@ def work(shape: Shape, model: ModelConfig) -> Work:
     return Work(2 * product_work(shape, model).flops, FLOAT * 4 * shape.tokens * model.channels)
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     shape, c, heads = data.shape, data.model.channels, data.model.heads
     qkv, scores = data.tensor("qkv", shape.B, shape.T, 3 * c), shape.tokens * heads * shape.T
     ways: dict[str, Callable[[Tensor, int], Tensor]] = {
@@ -106,7 +106,7 @@ def problem(data: Operands) -> Problem:
         "matmuls and softmax": reference,
     }
     calls = {name: partial(attend, qkv, heads) for name, attend in ways.items()}
-    return Problem(
+    return OpCase(
         reference(qkv.double(), heads),
         work(shape, data.model),
         scalars={"B": shape.B, "T": shape.T, "C": c, "NH": heads},
@@ -135,7 +135,7 @@ def _product(name: str, title: str) -> Part:
 OP = Op(
     "attention",
     "float* out, float* qkvr, float* att, float* inp, int B, int T, int C, int NH",
-    problem,
+    make_case,
     parts=(
         _product("qk", "QKᵀ"),
         Part("softmax", Group.SOFTMAX, softmax.work, header=softmax.OP.header),

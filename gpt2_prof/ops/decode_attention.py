@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
 from gpt2_prof.core.library import Call, Library
 from gpt2_prof.ops import attention
-from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
+from gpt2_prof.ops.op import Buffers, Op, OpCase, Operands, Tensor
 from gpt2_prof.source.lexer import words
 
 NAME = "decode-attention"
@@ -53,7 +53,7 @@ def fill_cache(library: Library, prompt: Tensor, heads: int) -> None:
     library.wait()
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     shape, c, heads = data.shape, data.model.channels, data.model.heads
     qkv, scores = data.tensor("qkv", shape.B, shape.T, 3 * c), shape.tokens * heads
     new_token = qkv[:, -1]
@@ -69,7 +69,7 @@ def problem(data: Operands) -> Problem:
 
         return step
 
-    return Problem(
+    return OpCase(
         reference(qkv.double(), heads),
         work(shape, data.model),
         scratch={"inp": max(new_token.numel(), scores), "qkvr": new_token.numel(), "att": scores},
@@ -79,4 +79,4 @@ def problem(data: Operands) -> Problem:
     )
 
 
-OP = CachedAttention(NAME, "", problem, optional=True, bench_sizes=(Shape(1, 1024), Shape(32, 1024)))
+OP = CachedAttention(NAME, "", make_case, optional=True, bench_sizes=(Shape(1, 1024), Shape(32, 1024)))

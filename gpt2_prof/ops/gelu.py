@@ -9,9 +9,9 @@ from gpt2_prof.ops.op import (
     HardInput,
     Mistakes,
     Op,
+    OpCase,
     Operands,
     Part,
-    Problem,
     Tensor,
 )
 
@@ -35,14 +35,14 @@ def work(shape: Shape, model: ModelConfig) -> Work:
     return Work(9 * values, FLOAT * 2 * values)
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     inp = data.tensor("fc", data.shape.tokens, 4 * data.model.channels)
     mistakes: Mistakes = {
         ERF_FORM: lambda: inp * (1 + (inp.double() / 2**0.5).erf()) / 2,
         SIGMOID_FORM: lambda: inp * (1.702 * inp.double()).sigmoid(),
     }
     scalars = {"N": inp.numel()}
-    return Problem(
+    return OpCase(
         reference(inp.double()), work(data.shape, data.model), scalars, {"inp": inp}, mistakes=mistakes
     )
 
@@ -57,7 +57,7 @@ def _whole_span(data: Operands) -> Buffers:
 OP = Op(
     "gelu",
     "float* out, float* inp, int N",
-    problem,
+    make_case,
     (Part("gelu", Group.ELEMENTWISE, work, label="GELU"),),
     hard_inputs=(HardInput("large values", _whole_span, LARGE_INPUTS), LAST_BLOCK),
 )

@@ -12,9 +12,9 @@ from gpt2_prof.ops.op import (
     HardInput,
     Mistakes,
     Op,
+    OpCase,
     Operands,
     Part,
-    Problem,
     Tensor,
     seeded_normal,
 )
@@ -58,11 +58,11 @@ def work(shape: Shape, model: ModelConfig) -> Work:
     return Work(8 * values, FLOAT * (2 * values + 2 * model.channels))
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     shape, c = data.shape, data.model.channels
     inp = data.tensor("residual", shape.tokens, c, mean=1)
     weight, bias = data.tensor("ln2w", c), data.tensor("ln2b", c)
-    return Problem(
+    return OpCase(
         reference(inp.double(), weight.double(), bias.double()),
         work(shape, data.model),
         scalars={"B": shape.B, "T": shape.T, "C": c},
@@ -91,7 +91,7 @@ def _rows(mean: float, deviation: float, data: Operands) -> Buffers:
 OP = Op(
     "layernorm",
     "float* out, float* mean, float* rstd, float* inp, float* weight, float* bias, int B, int T, int C",
-    problem,
+    make_case,
     parts=(Part("layernorm", Group.LAYERNORM, work, calls=lambda model: 2 * model.layers + 1),),
     hard_inputs=(
         HardInput("the embeddings", _embeddings),

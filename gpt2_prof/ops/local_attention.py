@@ -10,7 +10,7 @@ from gpt2_prof.core.library import Call
 from gpt2_prof.core.mistakes import Mistake
 from gpt2_prof.ops import hard_scores
 from gpt2_prof.ops.attention import BY_C, BY_HS, UNSCALED, split_heads
-from gpt2_prof.ops.op import Group, Mistakes, Op, Operands, Part, Problem, Tensor, seeded_normal
+from gpt2_prof.ops.op import Group, Mistakes, Op, OpCase, Operands, Part, Tensor, seeded_normal
 
 NAME = "local-attention"
 WINDOW = 128  # the keys before a query that it sees. It also sees its own.
@@ -120,13 +120,13 @@ def peer_calls(qkv: Tensor, heads: int) -> dict[str, Call]:
     return calls
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     shape, model = data.shape, data.model
     heads, size = OTHER_HEADS.get(data.site, (model.heads, model.channels // model.heads))
     sizes = shape.B, shape.T, 3 * heads * size
     qkv = seeded_normal(*sizes).to(data.device) if data.site in OTHER_HEADS else data.tensor("qkv", *sizes)
     expected = reference(qkv.double(), heads)
-    return Problem(
+    return OpCase(
         expected,
         work(shape, replace(model, channels=heads * size)),
         scalars={"B": shape.B, "T": shape.T, "NH": heads, "HS": size},
@@ -147,7 +147,7 @@ def own_cases(model: ModelConfig) -> list[tuple[str, Shape]]:
 OP = Op(
     NAME,
     "float* out, float* qkvr, float* inp, int B, int T, int NH, int HS",
-    problem,
+    make_case,
     parts=(Part(NAME, Group.ATTENTION, work, is_product=True, label="windowed attention"),),
     optional=True,
     replaces=("qk", "softmax", "pv", "layout", "attention"),  # in a gpt2.cuh that does call it

@@ -3,7 +3,7 @@
 import math
 
 from gpt2_prof.core import FLOAT, Dims, ModelConfig, Peer, Shape, Work
-from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem, Tensor
+from gpt2_prof.ops.op import Group, Op, OpCase, Operands, Part, Tensor
 
 INPUT_OF_SITE = {"qkv": "ln1", "attproj": "attention", "fc": "ln2", "fcproj": "gelu", "logits": "hidden"}
 
@@ -26,14 +26,14 @@ def operands(data: Operands, d: Dims) -> tuple[Tensor, Tensor]:
     return inp, data.tensor(weight, d.N, d.K, scale=0.5 / math.sqrt(d.K))
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     from gpt2_prof.ops.torch_calls import cublas_calls
 
     dims = data.dims
     inp, weight = operands(data, dims)
     bias = None if data.site == "logits" else data.tensor(f"{data.site}b", dims.N, scale=0.25)
     expected = inp.double() @ weight.double().T
-    return Problem(
+    return OpCase(
         expected if bias is None else expected.add_(bias),
         work(dims),
         scalars={"B": data.shape.B, "T": data.shape.T, "C": dims.K, "OC": dims.N, "bias": None},
@@ -66,7 +66,7 @@ def _part(site: str) -> Part:
 OP = Op(
     "matmul",
     "float* out, float* inp, float* weight, float* bias, int B, int T, int C, int OC",
-    problem,
+    make_case,
     # The last part takes the calls whose site is not known.
     parts=(*map(_part, INPUT_OF_SITE), Part("matmul", Group.MATMULS, is_product=True, noun="the matmul")),
     products=products,

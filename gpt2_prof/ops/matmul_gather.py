@@ -9,7 +9,7 @@ from functools import partial
 from gpt2_prof.core import Dims, Peer, Shape
 from gpt2_prof.core.library import Library, OnDevice, c_ints
 from gpt2_prof.ops import matmul
-from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
+from gpt2_prof.ops.op import Buffers, Op, OpCase, Operands, Tensor
 
 GATHER_TOKENS = 64  # in each sequence
 Indices = tuple[Sequence[int] | None, int]  # None stands for 0, 1, 2, ...; then the extent that they index
@@ -32,7 +32,7 @@ def launch_gather(library: Library, buffers: Sequence[OnDevice], plan: object, s
     library.request("prototype_matmul_gather", *buffers, plan, slices)
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     import torch
 
     from gpt2_prof.ops.torch_calls import through
@@ -52,7 +52,7 @@ def problem(data: Operands) -> Problem:
         return partial(launch_gather, library, [buffers[name] for name in ("out", "inp", "weight")], plan)
 
     calls = {f"index_select, {way}": through(way.lower(), gathered) for way in ("cuBLAS", "cuBLASLt")}
-    return Problem(
+    return OpCase(
         selected.double() @ weight.double().T,
         matmul.work(dims),
         weights={"inp": inp, "weight": weight},
@@ -64,7 +64,7 @@ def problem(data: Operands) -> Problem:
 OP = Op(
     "matmul-gather",
     "",
-    problem,
+    make_case,
     shim="prototypes",
     products=lambda shape, model: {"logits": Dims(shape.B, model.padded_vocab, model.channels)},
     bench_sizes=(Shape(4, 64),),

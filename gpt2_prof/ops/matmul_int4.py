@@ -7,7 +7,7 @@ from functools import partial
 from gpt2_prof.core import Dims, Limits, Peer, Work
 from gpt2_prof.core.library import Library, OnDevice
 from gpt2_prof.ops import matmul
-from gpt2_prof.ops.op import Op, Operands, Problem, Tensor
+from gpt2_prof.ops.op import Op, OpCase, Operands, Tensor
 
 FP16_ROUNDING = Limits(max_error=2**-10, rmse=2**-11, relative=2**-11)
 FEW_ROWS = Dims(16, 2560, 8192)
@@ -44,14 +44,14 @@ def launch_int4(library: Library, buffers: Sequence[OnDevice], d: Dims, group: i
     library.request("prototype_matmul_int4", *buffers, d.M, d.N, d.K, group, slices)
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     from gpt2_prof.ops.torch_calls import cublas_calls
 
     dims, group = data.dims, data.group_size or data.dims.K
     inp, exact = matmul.operands(data, dims)
     inp, quantized = inp.half(), Quantized.of(exact, group)
     inputs, weight = {"inp": inp, "codes": quantized.codes, "scales": quantized.scales}, quantized.weight
-    return Problem(
+    return OpCase(
         inp.double() @ weight.double().T,
         Work(matmul.work(dims).flops, sum(x.nbytes for x in inputs.values()) + 2 * dims.M * dims.N),
         weights=inputs,
@@ -63,4 +63,4 @@ def problem(data: Operands) -> Problem:
     )
 
 
-OP = Op("matmul-int4", "", problem, shim="prototypes", products=matmul.products, bench_sizes=(FEW_ROWS,))
+OP = Op("matmul-int4", "", make_case, shim="prototypes", products=matmul.products, bench_sizes=(FEW_ROWS,))

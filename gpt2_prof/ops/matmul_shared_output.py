@@ -8,7 +8,7 @@ from functools import partial
 from gpt2_prof.core import Peer, Shape
 from gpt2_prof.core.library import Call, Library, OnDevice, c_ints
 from gpt2_prof.ops import matmul
-from gpt2_prof.ops.op import Buffers, Op, Operands, Problem, Tensor
+from gpt2_prof.ops.op import Buffers, Op, OpCase, Operands, Tensor
 
 
 def launch_shared_output(library: Library, products: Sequence[tuple[OnDevice, Tensor, Tensor]]) -> None:
@@ -19,7 +19,7 @@ def launch_shared_output(library: Library, products: Sequence[tuple[OnDevice, Te
     library.request("prototype_matmul_shared_output", *pointers, *columns, len(products))
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     from gpt2_prof.ops.torch_calls import replayed
 
     dims, head_size = data.dims, data.model.channels // data.model.heads
@@ -46,13 +46,13 @@ def problem(data: Operands) -> Problem:
         }
 
     expected, weights = inp.double() @ weight.double().T, {**heads, "weight": weight}
-    return Problem(expected, matmul.work(dims), weights=weights, peer=peer, launcher=launcher)
+    return OpCase(expected, matmul.work(dims), weights=weights, peer=peer, launcher=launcher)
 
 
 OP = Op(
     "matmul-shared-output",
     "",
-    problem,
+    make_case,
     shim="prototypes",
     products=lambda shape, model: {"attproj": matmul.products(shape, model)["attproj"]},
     bench_sizes=(Shape(4, 64),),

@@ -72,7 +72,7 @@ class Operands:
 
 
 @dataclass(frozen=True)
-class Problem:
+class OpCase:
     """One call of an op, and its right answer.
 
     Arguments go by their parameters' names. The verifier supplies `out`, and guards every buffer.
@@ -146,7 +146,7 @@ class Part:
 class Op:
     name: str
     parameters: str  # in C, without qualifiers. Empty if its shim has a hand-written entry point.
-    problem: Callable[[Operands], Problem]
+    make_case: Callable[[Operands], OpCase]
     parts: tuple[Part, ...] = ()
     optional: bool = False  # it is built, verified and timed only where a variant defines it
     replaces: tuple[str, ...] = ()  # for a fused op, the parts whose work it does

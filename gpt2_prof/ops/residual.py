@@ -1,7 +1,7 @@
 """The residual add."""
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
-from gpt2_prof.ops.op import Group, Op, Operands, Part, Problem
+from gpt2_prof.ops.op import Group, Op, OpCase, Operands, Part
 
 
 def work(shape: Shape, model: ModelConfig) -> Work:
@@ -9,14 +9,14 @@ def work(shape: Shape, model: ModelConfig) -> Work:
     return Work(values, FLOAT * 3 * values)
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     x, y = (data.tensor(name, data.shape.tokens, data.model.channels) for name in ("encoded", "attproj"))
-    return Problem(x.double() + y, work(data.shape, data.model), {"N": x.numel()}, {"inp1": x, "inp2": y})
+    return OpCase(x.double() + y, work(data.shape, data.model), {"N": x.numel()}, {"inp1": x, "inp2": y})
 
 
 OP = Op(
     "residual",
     "float* out, float* inp1, float* inp2, int N",
-    problem,
+    make_case,
     parts=(Part("residual", Group.ELEMENTWISE, work, lambda m: 2 * m.layers, noun="the residual add"),),
 )

@@ -3,7 +3,7 @@
 import math
 
 from gpt2_prof.core import FLOAT, ModelConfig, Shape, Work
-from gpt2_prof.ops.op import Op, Operands, Problem, Tensor
+from gpt2_prof.ops.op import Op, OpCase, Operands, Tensor
 
 
 def causal_softmax(scores: Tensor) -> Tensor:
@@ -21,11 +21,11 @@ def work(shape: Shape, model: ModelConfig) -> Work:
     return Work(5 * scores, FLOAT * 2 * scores)
 
 
-def problem(data: Operands) -> Problem:
+def make_case(data: Operands) -> OpCase:
     shape, model = data.shape, data.model
     heads, scale = shape.B * model.heads, 1 / math.sqrt(model.channels // model.heads)
     scores = data.tensor("scores", heads, shape.T, shape.T, scale=1 / scale)
-    return Problem(
+    return OpCase(
         causal_softmax(scale * scores.double()),
         work(shape, model),
         scalars={"heads": heads, "T": shape.T, "scale": scale},
@@ -35,4 +35,4 @@ def problem(data: Operands) -> Problem:
     )
 
 
-OP = Op("softmax", "float* att, int heads, int T, float scale", problem, optional=True, shim="softmax")
+OP = Op("softmax", "float* att, int heads, int T, float scale", make_case, optional=True, shim="softmax")

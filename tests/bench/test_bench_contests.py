@@ -27,7 +27,7 @@ def case_of(op):
 
 
 class Contest:
-    """The cases of one problem, whose trials and peers a test may change before they are measured."""
+    """The cases of one op and shape, whose trials and peers a test may change before they are measured."""
 
     def __init__(self, library, cases, clock):
         self.cases, self.bench = cases, Bench(BenchJob(cases=cases, device="cpu"))

@@ -14,7 +14,7 @@ from gpt2_prof.measure.verify.cases import plan_cases
 from gpt2_prof.measure.verify.guards import Guarded
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
 from gpt2_prof.measure.verify.parent import verify
-from gpt2_prof.measure.verify.trials import GuardedProblem, OpTrial
+from gpt2_prof.measure.verify.trials import GuardedCase, OpTrial
 from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import REQUIRED_OPS, gelu
 from gpt2_prof.ops.op import Operands
@@ -49,10 +49,10 @@ class OwnStream:
 
 def test_a_kernel_on_its_own_stream_is_judged_by_what_this_call_wrote():
     stream = OwnStream()
-    data = GuardedProblem(gelu.OP.problem(Operands(TINY, Shape(1, 3), "cpu")))
+    data = GuardedCase(gelu.OP.make_case(Operands(TINY, Shape(1, 3), "cpu")))
 
     def launch():
-        stream.queued.append(lambda: data.buffers["out"].copy_(data.problem.expected))
+        stream.queued.append(lambda: data.buffers["out"].copy_(data.op_case.expected))
 
     assert OpTrial(gelu.OP, data, stream, "fp32", launch).verify().passed
     launch()  # as a clock leaves it that waits only for the default stream

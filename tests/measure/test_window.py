@@ -123,10 +123,10 @@ def test_a_query_sees_129_keys():
 
 @pytest.mark.parametrize("length", [35, 129, 200])
 def test_the_peer_does_the_same_work(length):
-    problem = window.problem(Operands(LONG, Shape(2, length), "cpu", precision="tf32"))
-    peer, calls = problem.peer()
+    op_case = window.make_case(Operands(LONG, Shape(2, length), "cpu", precision="tf32"))
+    peer, calls = op_case.peer()
     assert peer == "torch-fp32"
-    assert all(torch.allclose(call().double(), problem.expected, atol=1e-5) for call in calls.values())
+    assert all(torch.allclose(call().double(), op_case.expected, atol=1e-5) for call in calls.values())
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,10 @@ from gpt2_prof.core.words import brief
 from gpt2_prof.measure.bench.split_k import launch_split_k, plan_split_k
 from gpt2_prof.measure.engine.child import Channel, serve
 from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn, Remark
-from gpt2_prof.measure.timing.loop import Candidate, Outcome, Peers, TimingLoop, rated_work
+from gpt2_prof.measure.timing.loop import Candidate, CandidateResult, Peers, TimingLoop, rated_work
 from gpt2_prof.measure.timing.peers_worker import TorchPeer
 from gpt2_prof.measure.timing.timer import Effort
-from gpt2_prof.measure.verify.trials import GuardedProblem, OpTrial, PhaseTrial
+from gpt2_prof.measure.verify.trials import GuardedCase, OpTrial, PhaseTrial
 from gpt2_prof.ops import OPS
 from gpt2_prof.ops.op import Operands
 from gpt2_prof.ops.torch_calls import copy_calls, tf32
@@ -43,8 +43,8 @@ def ways_to_run(model: TorchGpt2, phase: Phase, shape: Shape) -> dict[str, Actio
     return ways
 
 
-class Group(NamedTuple):
-    """The cases of one problem, which share its data and are timed in turns with each other and the peers."""
+class Lineup(NamedTuple):
+    """The cases of one op and shape. They share their data, and are timed in turns with the peers."""
 
     candidates: list[Candidate]
     peers: Peers
@@ -70,26 +70,26 @@ class Bench:
                 kind = ModelLibrary if case.shim == "model" else Library
                 self.libraries[case.library] = kind(turn.libraries[case.library])
 
-    def op_group(self, cases: Sequence[BenchCase], held: ExitStack) -> Group:
+    def op_group(self, cases: Sequence[BenchCase], held: ExitStack) -> Lineup:
         first, model, precision = cases[0], ModelConfig(), self.turn.precision
         op, size, library = OPS[first.op], first.shape, self.libraries[first.library]
         site = model.matmul_site(size.N, size.K) if isinstance(size, Dims) else ""
-        problem = op.problem(Operands(model, size, self.device, precision, site, None, first.group_size))
-        data, work = GuardedProblem(problem), rated_work(op, problem)
+        op_case = op.make_case(Operands(model, size, self.device, precision, site, None, first.group_size))
+        data, work = GuardedCase(op_case), rated_work(op, op_case)
         subject = Measurement(variant=first.variant, op=op.name, shape=size, ms=[], work=work)
 
         def candidate(case: BenchCase) -> Candidate:
-            run = problem.launcher(library, data.buffers, held) if problem.launcher else None
+            run = op_case.launcher(library, data.buffers, held) if op_case.launcher else None
             if request := case.split_k_request:
                 buffers = [data.buffers.get(name) for name in ("out", "inp", "weight", "bias")]
                 run = partial(launch_split_k, library, buffers, *request)
             return Candidate(OpTrial(op, data, library, precision, run), subject)
 
-        peer = problem.peer() if problem.peer else (Peer.COPY, copy_calls(int(work.bytes), self.device))
-        label = "fp16" if problem.half_limits else precision if op.multiplies else "fp32"
-        return Group(list(map(candidate, cases)), Peers.of_op(*peer, problem), label)
+        peer = op_case.peer() if op_case.peer else (Peer.COPY, copy_calls(int(work.bytes), self.device))
+        label = "fp16" if op_case.half_limits else precision if op.multiplies else "fp32"
+        return Lineup(list(map(candidate, cases)), Peers.of_op(*peer, op_case), label)
 
-    def phase_group(self, cases: Sequence[BenchCase], held: ExitStack) -> Group:
+    def phase_group(self, cases: Sequence[BenchCase], held: ExitStack) -> Lineup:
         first, model, checkpoint = cases[0], self.peer_model, self.job.checkpoint
         phase, shape, precision = PHASES[first.op], first.shape, self.turn.precision
         assert model and checkpoint and isinstance(shape, Shape)
@@ -113,9 +113,9 @@ class Bench:
             return Candidate(PhaseTrial(phase, shape, reference, library, precision), subject)
 
         label = "fp16" if self.turn.pass_in_halves else precision
-        return Group(list(map(candidate, cases)), Peers(peers, expected), label)
+        return Lineup(list(map(candidate, cases)), Peers(peers, expected), label)
 
-    def _result(self, case: BenchCase, outcome: Outcome, precision: str) -> CaseResult:
+    def _result(self, case: BenchCase, outcome: CandidateResult, precision: str) -> CaseResult:
         if not (found := outcome.accuracy).passed:
             problem = found.problem if outcome.refused else found.describe()
             return CaseResult(facts=BenchRow.failed(case, problem, outcome.refused))
@@ -126,12 +126,12 @@ class Bench:
             facts |= {"schedule": schedule, "slices": slices, "blocks_per_sm": blocks / sms}
         return CaseResult(facts=BenchRow(**facts), timings=list(outcome.timings))
 
-    def measure(self, cases: Sequence[BenchCase], group: Group) -> list[CaseResult]:
+    def measure(self, cases: Sequence[BenchCase], group: Lineup) -> list[CaseResult]:
         outcomes = self.loop.run(group.candidates, EFFORT, self.turn.own_streams, group.peers)
         return [self._result(*pair, group.precision) for pair in zip(cases, outcomes, strict=True)]
 
     def results(self) -> Iterator[CaseResult]:
-        """Measure every case whose library was built, one problem at a time."""
+        """Measure every case whose library was built, one op and shape at a time."""
         built = (case for case in self.job.cases if case.library in self.libraries)
         for cases in grouped(built, lambda case: (case.op, case.shape, case.group_size)).values():
             make_group = self.phase_group if cases[0].op in PHASES else self.op_group

@@ -10,23 +10,23 @@ import numpy as np
 from gpt2_prof.core import FLOAT, ModelConfig, Shape
 from gpt2_prof.core.library import Call, KernelFault, Library
 from gpt2_prof.ops import OPS, local_attention
-from gpt2_prof.ops.op import Problem
+from gpt2_prof.ops.op import OpCase
 from gpt2_prof.runs.checks import BareCall, Buffer
 
 WINDOW_LENGTH = local_attention.WINDOW + 19  # beyond the window, and it fills no tile
 PIECE = 1 << 20  # values, which are repeated to fill a larger buffer
 
 
-def call_of(op: str, site: str, shape: Shape, problem: Problem) -> BareCall:
-    """Describe a problem's call. Only what the model would have written is filled, for initcheck."""
-    buffers = {} if problem.in_place else {"out": Buffer(count=problem.expected.numel())}
-    for name, count in problem.scratch.items():
-        given = problem.overwritten[name].numel() if name in problem.overwritten else 0
-        buffers[name] = Buffer(count=count, filled=given, zeroed=bool(problem.lenient_scratch))
-    for name, values in {**problem.inputs, **problem.weights}.items():
+def call_of(op: str, site: str, shape: Shape, op_case: OpCase) -> BareCall:
+    """Describe an op's call. Only what the model would have written is filled, for initcheck."""
+    buffers = {} if op_case.in_place else {"out": Buffer(count=op_case.expected.numel())}
+    for name, count in op_case.scratch.items():
+        given = op_case.overwritten[name].numel() if name in op_case.overwritten else 0
+        buffers[name] = Buffer(count=count, filled=given, zeroed=bool(op_case.lenient_scratch))
+    for name, values in {**op_case.inputs, **op_case.weights}.items():
         below = None if values.is_floating_point() else int(values.max()) + 1
         buffers[name] = Buffer(count=values.numel(), filled=values.numel(), integers_below=below)
-    return BareCall(op=op, site=site, shape=shape, scalars=dict(problem.scalars), buffers=buffers)
+    return BareCall(op=op, site=site, shape=shape, scalars=dict(op_case.scalars), buffers=buffers)
 
 
 def window_call(model: ModelConfig) -> BareCall:

@@ -18,7 +18,7 @@ from gpt2_prof.core.timing import ClockName
 from gpt2_prof.measure.timing.cold_clock import ColdClock
 from gpt2_prof.measure.timing.timer import Clock, Effort, race, wall_clock
 from gpt2_prof.measure.verify.trials import OpTrial, PhaseTrial, Watch, assess, verify_changed_output
-from gpt2_prof.ops.op import Op, Problem
+from gpt2_prof.ops.op import Op, OpCase
 from gpt2_prof.runs.checks import Accuracy, Fault
 from gpt2_prof.runs.timings import Measurement
 
@@ -40,8 +40,8 @@ class Peers(NamedTuple):
     expected: Tensor
 
     @classmethod
-    def of_op(cls, peer: Peer, calls: Mapping[str, Call], problem: Problem) -> "Peers":
-        return cls({peer: {name: Action(call) for name, call in calls.items()}}, problem.expected)
+    def of_op(cls, peer: Peer, calls: Mapping[str, Call], op_case: OpCase) -> "Peers":
+        return cls({peer: {name: Action(call) for name, call in calls.items()}}, op_case.expected)
 
     def checked(self) -> dict[tuple[Peer, str], Action]:
         """Return every way to call a peer. Raise RuntimeError if one of them gives a wrong result."""
@@ -57,7 +57,7 @@ class Peers(NamedTuple):
         return actions
 
 
-class Outcome(NamedTuple):
+class CandidateResult(NamedTuple):
     """What became of one candidate."""
 
     accuracy: Accuracy  # by its last verification
@@ -65,9 +65,9 @@ class Outcome(NamedTuple):
     refused: bool = False  # its launcher declined the request, for the reason in `accuracy.problem`
 
 
-def rated_work(op: Op, problem: Problem) -> Work:
+def rated_work(op: Op, op_case: OpCase) -> Work:
     """Return the work from which an op's rates are worked out. Only matrix products count as FLOPs."""
-    return problem.work if op.multiplies else Work(0, problem.work.bytes)
+    return op_case.work if op.multiplies else Work(0, op_case.work.bytes)
 
 
 def _shared_fault(trials: Sequence[OpTrial | PhaseTrial]) -> Fault | None:
@@ -86,7 +86,7 @@ class TimingLoop:
 
     def run(
         self, candidates: Sequence[Candidate], effort: Effort, own_streams: bool, peers: Peers | None = None
-    ) -> list[Outcome]:
+    ) -> list[CandidateResult]:
         """Verify the candidates, time the right ones in turns with the peers, and verify those again.
 
         Ops are timed by the GPU's events, unless the kernels have `own_streams`, whose work the events
@@ -105,17 +105,17 @@ class TimingLoop:
                 found.fail(shared_fault)
             elif not found.passed:
                 found.explain(RIGHT_AT_FIRST)
-            outcomes[number] = Outcome(found, measured if found.passed else ())
+            outcomes[number] = CandidateResult(found, measured if found.passed else ())
         return outcomes
 
-    def _verify(self, candidate: Candidate) -> Outcome:
+    def _verify(self, candidate: Candidate) -> CandidateResult:
         trial, watch = candidate.trial, self.watch
         try:
-            return Outcome(
+            return CandidateResult(
                 verify_changed_output(trial, watch) if self.changes_output else trial.verify(watch)
             )
         except Refused as refusal:
-            return Outcome(Accuracy(passed=False, problem=str(refusal)), refused=True)
+            return CandidateResult(Accuracy(passed=False, problem=str(refusal)), refused=True)
 
     def _time(
         self,

@@ -12,7 +12,7 @@ from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, 
 from gpt2_prof.measure.timing.loop import Candidate, Peers, TimingLoop, rated_work
 from gpt2_prof.measure.verify.cases import VerifyCase
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
-from gpt2_prof.measure.verify.trials import GuardedProblem, OpTrial, PhaseTrial, Watch
+from gpt2_prof.measure.verify.trials import GuardedCase, OpTrial, PhaseTrial, Watch
 from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import OPS, PARTS
 from gpt2_prof.ops.op import Operands
@@ -48,9 +48,9 @@ class TimingWorker:
     def _op_candidate(self, request: TimingRequest, name: str, site: str, shape: Shape) -> Candidate:
         op, model = OPS[name], self.job.model
         torch.manual_seed(0)
-        problem = op.problem(Operands(model, shape, self.job.device, request.precision, site))
-        trial = OpTrial(op, GuardedProblem(problem), self.load(request.library), request.precision)
-        calls, work = PARTS[site].calls(model), rated_work(op, problem)
+        op_case = op.make_case(Operands(model, shape, self.job.device, request.precision, site))
+        trial = OpTrial(op, GuardedCase(op_case), self.load(request.library), request.precision)
+        calls, work = PARTS[site].calls(model), rated_work(op, op_case)
         subject = Measurement(
             variant=request.variant, op=name, site=site, shape=shape, ms=[], calls=calls, work=work
         )
@@ -67,8 +67,8 @@ class TimingWorker:
         with tf32(request.precision == "tf32"), ExitStack() as opened:
             ops = [self._op_candidate(request, op, site, shape) for op, site in group.calls]
             candidates = ops or [self._pass_candidate(request, shape, opened)]
-            if self.job.with_peer and isinstance(trial := ops[0].trial, OpTrial) and trial.problem.peer:
-                peers = Peers.of_op(*trial.problem.peer(), trial.problem)
+            if self.job.with_peer and isinstance(trial := ops[0].trial, OpTrial) and trial.op_case.peer:
+                peers = Peers.of_op(*trial.op_case.peer(), trial.op_case)
             outcomes = self.loop.run(candidates, group.effort, self.job.own_streams, peers)
             with self.watch():  # gpt2_free is the team's code too
                 opened.close()

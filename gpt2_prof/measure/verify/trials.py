@@ -18,7 +18,7 @@ from gpt2_prof.core.precision import ANY_NUMBER, Limits, Precision, logit_limits
 from gpt2_prof.measure.verify.accuracy import centred_error, count_strict_misses, measure_errors
 from gpt2_prof.measure.verify.guards import POISON, Guarded
 from gpt2_prof.measure.verify.symptoms import imprecise_row, mismatch, stray_write
-from gpt2_prof.ops.op import Mistakes, Op, Problem
+from gpt2_prof.ops.op import Mistakes, Op, OpCase
 from gpt2_prof.runs.checks import Accuracy, Fault, Symptom
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.workload import Phase, seeded_tokens
@@ -89,18 +89,18 @@ def assess_logits(logits: Tensor, expected: Tensor, limits: Limits, allowance: f
     return found
 
 
-def _apply_strict_limit(found: Accuracy, output: Tensor, problem: Problem, limits: Limits) -> None:
-    if not problem.strict_limit or found.max_error is None:
+def _apply_strict_limit(found: Accuracy, output: Tensor, op_case: OpCase, limits: Limits) -> None:
+    if not op_case.strict_limit or found.max_error is None:
         return
-    allowed, usual_cause = problem.strict_limit
-    found.strict_misses, found.rounding_misses = count_strict_misses(output, problem.expected, allowed)
+    allowed, usual_cause = op_case.strict_limit
+    found.strict_misses, found.rounding_misses = count_strict_misses(output, op_case.expected, allowed)
     # A larger error is a wrong formula or index, which the symptom that was found already describes better.
     if found.strict_misses and (off_by := found.relative_error or 0) <= NARROW_TYPE_ERROR:
         missed = (
             f"the course's strict limit is missed by {found.strict_misses:,} of {output.numel():,} values, "
             f"each by more than FP32's rounding (the worst row is off by {off_by:.1e})"
         )
-        cause = _known_mistake(output, off_by, limits, problem.mistakes) or usual_cause
+        cause = _known_mistake(output, off_by, limits, op_case.mistakes) or usual_cause
         found.fail(Fault(missed, Symptom.IMPRECISE, cause))
 
 
@@ -114,21 +114,21 @@ def _run(action: Action, library: Library, watch: Watch) -> None:
         library.wait()
 
 
-class GuardedProblem:
-    """A problem's buffers, each between guard bands. Several trials can share them."""
+class GuardedCase:
+    """An op case's buffers, each between guard bands. Several trials can share them."""
 
-    def __init__(self, problem: Problem, alignment: int = 16) -> None:
-        self.problem, device = problem, problem.expected.device
-        dtype = torch.float16 if problem.half_limits else torch.float32
-        self.guarded = {name: Guarded([n], device, alignment) for name, n in problem.scratch.items()}
-        if not problem.in_place:
-            self.guarded = {"out": Guarded(problem.expected.shape, device, alignment, dtype)} | self.guarded
-        self.guarded |= {name: Guarded.holding(x, alignment) for name, x in problem.inputs.items()}
-        self.guarded |= {name: Guarded.holding(x) for name, x in problem.weights.items()}
+    def __init__(self, op_case: OpCase, alignment: int = 16) -> None:
+        self.op_case, device = op_case, op_case.expected.device
+        dtype = torch.float16 if op_case.half_limits else torch.float32
+        self.guarded = {name: Guarded([n], device, alignment) for name, n in op_case.scratch.items()}
+        if not op_case.in_place:
+            self.guarded = {"out": Guarded(op_case.expected.shape, device, alignment, dtype)} | self.guarded
+        self.guarded |= {name: Guarded.holding(x, alignment) for name, x in op_case.inputs.items()}
+        self.guarded |= {name: Guarded.holding(x) for name, x in op_case.weights.items()}
         self.buffers = {name: buffer.values for name, buffer in self.guarded.items()}
 
     def refill(self) -> None:
-        for name, values in self.problem.overwritten.items():
+        for name, values in self.op_case.overwritten.items():
             self.buffers[name][: values.numel()] = values.flatten()
 
     def take_faults(self) -> list[Fault]:
@@ -136,12 +136,12 @@ class GuardedProblem:
 
         The kernels must have finished, on every stream.
         """
-        found, originals = [], {**self.problem.inputs, **self.problem.weights}
+        found, originals = [], {**self.op_case.inputs, **self.op_case.weights}
         for name, buffer in self.guarded.items():
             if any(strays := buffer.strays()):
                 fault = stray_write(name, *strays)
-                if strays[1] and name in self.problem.overruns:
-                    fault = fault._replace(cause=self.problem.overruns[name](strays[1]))
+                if strays[1] and name in self.op_case.overruns:
+                    fault = fault._replace(cause=self.op_case.overruns[name](strays[1]))
                 found.append(fault)
                 buffer.before.fill_(POISON)
                 buffer.after.fill_(POISON)
@@ -154,35 +154,35 @@ class GuardedProblem:
 
 class OpTrial:
     def __init__(
-        self, op: Op, data: GuardedProblem, library: Library, precision: Precision, run: Call | None = None
+        self, op: Op, data: GuardedCase, library: Library, precision: Precision, run: Call | None = None
     ) -> None:
         """`run` takes the place of a call of the op's generated entry point."""
-        self.data, self.problem, self.library, self.fresh = data, data.problem, library, True
-        self.limits = self.problem.half_limits or op_limits(precision if op.multiplies else "fp32")
-        given = {**self.problem.scalars, **data.buffers}
+        self.data, self.op_case, self.library, self.fresh = data, data.op_case, library, True
+        self.limits = self.op_case.half_limits or op_limits(precision if op.multiplies else "fp32")
+        given = {**self.op_case.scalars, **data.buffers}
         run = run or partial(library.call, op.symbol, *(given[name] for name in op.types))
         self.action = Action(run, data.refill)
 
     def output(self, watch: Watch) -> Tensor:
         _run(self.action, self.library, watch)
-        return self.problem.in_place(self.data.buffers) if self.problem.in_place else self.data.buffers["out"]
+        return self.op_case.in_place(self.data.buffers) if self.op_case.in_place else self.data.buffers["out"]
 
     def _attempt(self, watch: Watch) -> Accuracy:
-        data, problem = self.data, self.problem
+        data, op_case = self.data, self.op_case
         self.library.wait()  # an earlier call may still be writing `out`, on a stream of its own
-        if not problem.in_place:
+        if not op_case.in_place:
             data.guarded["out"].poison()
         output = self.output(watch)
-        found = assess(output, problem.expected, self.limits, problem.mistakes)
-        _apply_strict_limit(found, output, problem, self.limits)
+        found = assess(output, op_case.expected, self.limits, op_case.mistakes)
+        _apply_strict_limit(found, output, op_case, self.limits)
         return found.fail(faults[0]) if (faults := data.take_faults()) else found
 
     def verify(self, watch: Watch = nullcontext) -> Accuracy:
         """Call the op and judge it. Its scratch is NaN at first, and later holds what the kernels left."""
         found, fresh, self.fresh = self._attempt(watch), self.fresh, False
-        if found.passed or not (fresh and self.problem.lenient_scratch):
+        if found.passed or not (fresh and self.op_case.lenient_scratch):
             return found
-        values, warning = self.problem.lenient_scratch
+        values, warning = self.op_case.lenient_scratch
         for name, value in values.items():
             self.data.buffers[name].fill_(value)
         for _ in range(2):  # the second call sees what the first left

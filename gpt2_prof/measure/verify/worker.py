@@ -17,7 +17,7 @@ from gpt2_prof.measure.verify.generation_trial import GenerationTrial
 from gpt2_prof.measure.verify.large_scores import with_large_scores
 from gpt2_prof.measure.verify.probes import cause_of_wrong_pass, source_of_nan
 from gpt2_prof.measure.verify.trials import (
-    GuardedProblem,
+    GuardedCase,
     OpTrial,
     PhaseTrial,
     Trial,
@@ -26,7 +26,7 @@ from gpt2_prof.measure.verify.trials import (
     verify_changed_output,
 )
 from gpt2_prof.ops import OPS, STANDALONE_OPS
-from gpt2_prof.ops.op import HardInput, Operands, Problem
+from gpt2_prof.ops.op import HardInput, OpCase, Operands
 from gpt2_prof.runs.checks import Accuracy, Check, Symptom
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.generate import GENERATE
@@ -70,17 +70,17 @@ class Verifier:
     def _random_operands(self, case: VerifyCase) -> Operands:
         return Operands(self.reference.config, case.shape, self.job.device, self.job.precision, case.site)
 
-    def _problem(self, case: VerifyCase) -> Problem:
+    def _op_case(self, case: VerifyCase) -> OpCase:
         op, hard, data = OPS[case.op], case.hard, self._random_operands(case)
         if case.op in STANDALONE_OPS and case.site != case.op and not hard:  # its sizes are not the model's
-            return op.problem(data)
+            return op.make_case(data)
         data = replace(data, known=(known := self.tensors(case.shape, hard.layer if hard else 0)))
         if not hard:
-            return op.problem(data)
-        return replace(op.problem(replace(data, known={**known, **hard.tensors(data)})), strict_limit=None)
+            return op.make_case(data)
+        return replace(op.make_case(replace(data, known={**known, **hard.tensors(data)})), strict_limit=None)
 
-    def _trial(self, case: VerifyCase, problem: Problem) -> OpTrial:
-        data = GuardedProblem(problem, case.alignment or 16)
+    def _trial(self, case: VerifyCase, op_case: OpCase) -> OpTrial:
+        data = GuardedCase(op_case, case.alignment or 16)
         return OpTrial(OPS[case.op], data, self.library, self.job.precision)
 
     def _cause_of_overflow(self, case: VerifyCase) -> Cause:
@@ -92,14 +92,14 @@ class Verifier:
         telling = [hard for hard in op.hard_inputs if hard.cause and hard.possible]
         if case.site != case.op or not telling:
             return ""
-        if not self._judged(case, self._trial(case, op.problem(self._random_operands(case)))).passed:
+        if not self._judged(case, self._trial(case, op.make_case(self._random_operands(case)))).passed:
             return ""
         results = (self._of_op(replace(case, site=hard.name)) for hard in telling)
         first = next((found for found in results if not found.passed), None)
         return (first.mistake or first.cause) if first and _is_not_finite(first) else ""
 
     def _of_op(self, case: VerifyCase) -> Accuracy:
-        trial = self._trial(case, self._problem(case))
+        trial = self._trial(case, self._op_case(case))
         found = self._judged(case, trial)
         if _is_not_finite(found) and not case.hard:
             found.explain(source_of_nan(trial, self.watch) or self._cause_of_overflow(case) or found.cause)
@@ -150,8 +150,8 @@ def verify_cases(job: VerifyJob, channel: Channel) -> None:
     if cublas := Cublas.called_by(verifier.library):
         channel.post(cublas)
     for op, site, shape, model in job.calls:
-        problem = OPS[op].problem(Operands(model, shape, job.device, job.precision, site))
-        channel.post(call_of(op, site, shape, problem))
+        op_case = OPS[op].make_case(Operands(model, shape, job.device, job.precision, site))
+        channel.post(call_of(op, site, shape, op_case))
     for check in verifier.checks():
         channel.post(check)
 
