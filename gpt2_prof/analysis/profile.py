@@ -277,5 +277,16 @@ class Profile:
         ms = self.within_pass(above[group])
         return AboveFloor(group, ms) if self.has_floors and ms else None
 
+    @property
+    def host_work(self) -> list[HostWork]:
+        """The costly calls that its ops make, the costliest first."""
+        return self.timeline.host_work if self.timeline else []
+
+    @property
+    def main_host_calls(self) -> list[str]:
+        """The call that most of the idle time surrounds, with the one that undoes it. Empty if none does."""
+        work = self.host_work
+        return work[0].calls if work and self.idle_ms_in(work[0]) > 0.5 * self.idle_ms else []
+
     def share_of(self, group: Group) -> float:
         return self.ms_of(GROUPS[group]) / self.ms

@@ -214,9 +214,6 @@ class Results:
     def compare(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Comparison:
         return Comparison(Side(self, over, shape), Side(self, variant, shape))
 
-    def profile_pair(self, variant: str, shape: Shape | None, over: str) -> tuple[Profile, Profile] | None:
-        return self.compare(variant, shape, over).profiles
-
     def speedup(self, variant: str, shape: Shape | None, over: str = BASELINE) -> Speedup | None:
         """Return the speedup that may be quoted. If there is none, `compare` has the reason."""
         return self.compare(variant, shape, over).speedup

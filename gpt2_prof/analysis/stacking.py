@@ -14,9 +14,6 @@ TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor betwee
 IDLE_NOISE = 0.05  # of a pass
 
 
-adds_cache = Results.adds_cache
-
-
 def final_variant(results: Results) -> str | None:
     """Return the variant with the fastest pass. One that adds the cache must be clearly the fastest."""
     shape = results.shapes[-1] if results.shapes else None

@@ -130,6 +130,7 @@ def advise(
     """
     from gpt2_prof.analysis.edits import edits_since
     from gpt2_prof.analysis.loading import load_results
+    from gpt2_prof.diagnoses.advice import advise as advise_on
     from gpt2_prof.report import advice
     from gpt2_prof.report.edits import changed_sources, with_current_line
     from gpt2_prof.workspace.assignment import load_assignment
@@ -144,14 +145,14 @@ def advise(
 
         written = team_notes(notes, project.home, results.variants, with_pictures=False)
         unwritten = unwritten_sections(results, written, milestone)
-    found = advice.advise(results, load_assignment(project), unwritten)
+    found = advise_on(results, load_assignment(project), unwritten)
     edits = edits_since(folder, results, project)
     found = [with_current_line(item, edits) for item in found]
     outdated = f"{changed_sources(edits)}. Run again to judge today's." if edits else ""
     if as_json:
         if outdated:
             say(f"warning: {outdated}")
-        typer.echo(json.dumps([item.as_json() for item in found], indent=1, ensure_ascii=False))
+        typer.echo(json.dumps(list(map(advice.advice_json, found)), indent=1, ensure_ascii=False))
     else:
         typer.echo(f"Measured on {results.gpu_name or 'a GPU that the run does not name'}.\n")
         if outdated:

@@ -9,8 +9,6 @@ from gpt2_prof.compare.parts import matched_parts
 from gpt2_prof.diagnoses.slowdown import Slowdown
 from gpt2_prof.diagnoses.time_lost import faults_in, own_faults
 
-LEAST_SHARE = 0.005  # of a pass
-
 
 def _would_show_before(fault: Slowdown, change: Change) -> bool:
     """Return whether `change.before` has the data that would show this fault of `change.after`.
@@ -39,9 +37,7 @@ def _only_after(changes: Sequence[Change], old: Results, new: Results) -> list[S
         fault
         for fault in faults
         if fault.topic not in known and _would_show_before(fault, by_shape[fault.profile.shape])
-        if fault.repair
-        and (fault.share >= LEAST_SHARE or fault.is_oversight)
-        and not fault.is_symptom(faults)
+        if fault.is_worth_repairing and not fault.is_symptom(faults)
     )
     return sorted(kept, key=lambda fault: -fault.ms)
 

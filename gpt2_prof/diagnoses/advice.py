@@ -15,7 +15,6 @@ from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
 from gpt2_prof.diagnoses.time_lost import limiter_of, own_faults
 from gpt2_prof.workspace.assignment import Assignment
 
-SMALLEST = 0.005  # of a pass: a smaller fault is left out, unless it is an oversight
 WORTH_A_LOOK = 0.05  # of a pass, above the floor, for a kernel without any fault
 
 
@@ -43,7 +42,7 @@ def _worth_repairing(case: VariantCase) -> list[Slowdown]:
         return fault.parts[0].main.kernel if whole_kernel else fault.topic
 
     faults = own_faults(case.results, case.variant)
-    worthwhile = (f for f in faults if f.repair and (f.share >= SMALLEST or f.is_oversight))
+    worthwhile = (fault for fault in faults if fault.is_worth_repairing)
     return [same[0] for same in grouped(worthwhile, subject).values()]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.analysis.locating import MATRIX_CALL
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.containers import Value, grouped
@@ -12,6 +11,7 @@ from gpt2_prof.diagnoses.lines import LEAST_SHARE, MOST_LINES, Spot, spots_at
 from gpt2_prof.diagnoses.problem import Case
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import OP_OF_PART
+from gpt2_prof.source.call_kinds import MATRIX_CALL
 
 
 def function_of(part: str) -> str:

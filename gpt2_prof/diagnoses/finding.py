@@ -7,12 +7,12 @@ from typing import ClassVar, Self
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import adds_cache, final_variant
+from gpt2_prof.analysis.stacking import final_variant
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.diagnoses import findings
 from gpt2_prof.diagnoses.cases import PassCase
 from gpt2_prof.diagnoses.lines import Spot
-from gpt2_prof.diagnoses.problem import Problem, Topic, kinds_in
+from gpt2_prof.diagnoses.problem import Problem, TopicKey, kinds_in
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.time_lost import notable_faults
 from gpt2_prof.workspace.assignment import Assignment
@@ -23,20 +23,18 @@ LEAST_STAKE = 0.002  # of a pass
 
 @dataclass(frozen=True)
 class Finding(Problem):
+    """Its headline serves as a heading, so it has no full stop."""
+
     case: PassCase  # the pass in which the time at stake is spent
     stake_ms: float  # by the profiler's clock
 
-    stake: ClassVar[str] = "that whole time"  # what that time is, after the statement
+    stake: ClassVar[str] = "that whole time"  # what that time is, after the detail
     surprising: ClassVar[bool] = True  # the others are shown only if there are too few of these
 
     @classmethod
     @abstractmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
         """Yield each case of it that the run shows."""
-
-    @property
-    @abstractmethod
-    def title(self) -> str: ...
 
     @property
     def cause(self) -> KernelProblem | None:
@@ -56,7 +54,7 @@ class Finding(Problem):
         return self.ms / self.profile.pass_ms
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return self.cause.topic if self.cause else (type(self),)
 
     def locate(self) -> list[Spot]:
@@ -69,7 +67,7 @@ class Finding(Problem):
 
 def _of_the_pass(results: Results) -> Results:
     """Leave out the variants whose own optimization does not run in a forward pass."""
-    aside = {name for name in results.variants if adds_cache(results, name) or results.same_pass(name)}
+    aside = {name for name in results.variants if results.adds_cache(name) or results.same_pass(name)}
     aside -= {final_variant(results)}
     return replace(
         results,

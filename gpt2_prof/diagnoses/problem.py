@@ -18,7 +18,7 @@ from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.workspace.assignment import Assignment
 
-Topic = tuple[object, ...]
+TopicKey = tuple[object, ...]
 
 
 class Urgency(IntEnum):
@@ -59,8 +59,18 @@ class Problem(ABC):
 
     @property
     @abstractmethod
-    def statement(self) -> str:
-        """What is wrong, where, and what shows it."""
+    def headline(self) -> str:
+        """One sentence on what is wrong, and where."""
+
+    @property
+    def detail(self) -> str:
+        """The sentences that follow it, with the evidence."""
+        return ""
+
+    @property
+    def aside(self) -> str:
+        """What `advise` adds for the team, and a report leaves out."""
+        return ""
 
     def locate(self) -> list[Spot]:
         """Return the lines at fault, the likeliest first."""
@@ -86,7 +96,7 @@ class Problem(ABC):
         return ""
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         """A key that is equal for two problems that a reader would call the same."""
         return self.place, self.statement
 
@@ -126,9 +136,16 @@ class Problem(ABC):
         return self.ms if self.urgency is Urgency.TIME else None
 
     @property
+    def statement(self) -> str:
+        return sentences(self.headline, self.detail)
+
+    @property
+    def advice_detail(self) -> str:
+        return sentences(self.detail, self.aside, *self.remarks)
+
+    @property
     def advice(self) -> str:
-        """The statement, with what only the team needs to hear."""
-        return sentences(self.statement, *self.remarks)
+        return sentences(self.headline, self.advice_detail)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """The base classes of the problems that cost time: those on the host, and those in one part of a pass."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,11 +14,13 @@ from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import at, capital, counted, listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.lines import Spot, in_brackets
-from gpt2_prof.diagnoses.problem import Problem, Topic, Urgency
+from gpt2_prof.diagnoses.problem import Problem, TopicKey, Urgency
 from gpt2_prof.ops import MATMULS, PRODUCTS, noun
 from gpt2_prof.source.device import SharedArray
+from gpt2_prof.source.lexer import words
 
 MAIN = 0.3  # the weight from which a fault can be called the cause
+SMALLEST = 0.005  # of a pass: a cheaper fault is not advised on, unless it is an oversight
 
 FirstTime = Callable[[object], bool]  # whether the report has yet to explain a topic
 
@@ -103,13 +104,16 @@ class Slowdown(Problem):
         return f"{duration(self.ms)}{whole}{at(profile.shape)}"
 
     @property
-    def priced_evidence(self) -> str:
+    def headline(self) -> str:
+        return f"{capital(self.name)}{self.where}{in_brackets(self.spots, self.case.source)}."
+
+    @property
+    def detail(self) -> str:
         return f"{capital(self.evidence)}. {self.cost}"
 
     @property
-    def statement(self) -> str:
-        lines = in_brackets(self.spots, self.case.source)
-        return f"{capital(self.name)}{self.where}{lines}. {self.priced_evidence}"
+    def is_worth_repairing(self) -> bool:
+        return bool(self.repair) and (self.share >= SMALLEST or self.is_oversight)
 
     @property
     def urgency(self) -> Urgency:
@@ -131,7 +135,7 @@ class HostProblem(Slowdown):
         return self.weight * self.profile.pass_ms
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return (type(self),)
 
 
@@ -224,18 +228,19 @@ class KernelProblem(Slowdown):
         return list(dict.fromkeys(spots))
 
     @property
-    def lines(self) -> list[str]:
-        """The text of the lines at fault."""
-        return [self.case.source.text(spot.place) for spot in self.spots if not spot.whole_kernel]
+    def names_at_fault(self) -> set[str]:
+        """The names that occur in the lines at fault."""
+        lines = (self.case.source.text(spot.place) for spot in self.spots if not spot.whole_kernel)
+        return set(words("\n".join(lines)))
 
     @property
     def shared_arrays(self) -> list[SharedArray]:
         """The arrays in shared memory that the lines at fault name."""
-        arrays = self.case.source.code.shared_arrays(self.case.kernel) if self.lines else []
-        return [a for a in arrays if re.search(rf"\b{re.escape(a.name)}\b", " ".join(self.lines))]
+        arrays = self.case.source.code.shared_arrays(self.case.kernel)
+        return [array for array in arrays if array.name in self.names_at_fault]
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         kernel = "library" if self.part.in_library else self.case.kernel
         return (type(self), kernel) if self.in_main_kernel else (type(self),)
 
@@ -247,10 +252,12 @@ class KernelProblem(Slowdown):
         return f" in {names if self.part.in_library else kernel_of(self.part)}"
 
     @property
-    def priced_evidence(self) -> str:
+    def detail(self) -> str:
+        if not self.is_fault:
+            return ""
         if self.in_main_kernel and self.part.name in PRODUCTS and not self.part.in_library:
             return f"In {noun(self.part.name)}, {self.evidence}. {self.cost}"  # a kernel serves several
-        return super().priced_evidence
+        return super().detail
 
     @property
     def cost(self) -> str:
@@ -263,9 +270,9 @@ class KernelProblem(Slowdown):
         return f"Over {which}, that costs an estimated {self.time_lost}."
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         if self.is_fault:
-            return super().statement
+            return super().headline
         part, lines = self.part, in_brackets(self.spots, self.case.source)
         return (
             f"{kernel_of(part)}{lines} reaches {percent(part.of_floor or 0)} of its floor's speed in "
@@ -287,7 +294,6 @@ class KernelProblem(Slowdown):
         return Urgency.REMARK if self.replaced_in else super().urgency
 
     @property
-    def advice(self) -> str:
+    def aside(self) -> str:
         overlays = listed(self.replaced_in)
-        replaced = overlays and f"The baseline may stay plain, as this kernel is replaced in {overlays}."
-        return sentences(self.statement, replaced, *self.remarks)
+        return overlays and f"The baseline may stay plain, as this kernel is replaced in {overlays}."

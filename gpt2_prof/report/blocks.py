@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2_prof.core import Shape
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import FAULT_MARK
 
 if TYPE_CHECKING:
@@ -104,10 +105,14 @@ class Terms(Block):
 
 
 class ListedLine(NamedTuple):
-    place: str
+    place: Place  # in the team's own folders
     code: str
-    remark: str
-    part: "PartKey | None" = None  # whose counters the remark quotes
+    remarks: Sequence[str]
+    part: "PartKey | None" = None  # whose counters the remarks quote
+
+    @property
+    def label(self) -> str:
+        return f"{self.place.file.rpartition('/')[2]}:{self.place.line}"
 
 
 @dataclass(frozen=True)
@@ -178,5 +183,6 @@ def reworded(block: Block, change: Callable[[str], str]) -> Block:
         case Chart():
             return replace(block, caption=change(block.caption))
         case SourceListing():
-            return replace(block, lines=[line._replace(remark=change(line.remark)) for line in block.lines])
+            lines = [line._replace(remarks=list(map(change, line.remarks))) for line in block.lines]
+            return replace(block, lines=lines)
     return block

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from gpt2_prof.analysis.claims import Claim
 from gpt2_prof.analysis.edits import edits_since
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
@@ -18,7 +17,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.units import FAULT_MARK
 from gpt2_prof.core.words import counted, listed
-from gpt2_prof.report.advice import advise
+from gpt2_prof.diagnoses.advice import advise
 from gpt2_prof.report.blocks import (
     Block,
     Chart,
@@ -58,7 +57,6 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Report:
     blocks: list[Block]
-    claims: list[Claim]
     spare: list[int]  # the indexes of the blocks that a long PDF may leave out, in that order
 
 
@@ -103,7 +101,7 @@ def compose(
     # Where both priorities are equal, the later block goes first.
     ranked = sorted((block.priority, section.priority, -n) for n, (section, block) in enumerate(placed))
     spare = [-n for priority, _, n in ranked if priority < Priority.ESSENTIAL]
-    return Report(blocks + present(terms_used(" ".join(texts))), narrator.claims, spare)
+    return Report(blocks + present(terms_used(" ".join(texts))), spare)
 
 
 def checked_team(team: str) -> str:

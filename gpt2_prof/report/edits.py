@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from gpt2_prof.analysis.edits import Edits
 from gpt2_prof.core.places import Place
-from gpt2_prof.core.words import first_few, sentences
-from gpt2_prof.report.advice import Advice
+from gpt2_prof.core.words import first_few
+from gpt2_prof.diagnoses.problem import Problem
 
 
 def changed_sources(edits: Edits) -> str:
@@ -15,13 +15,13 @@ def changed_sources(edits: Edits) -> str:
     )
 
 
-def with_current_line(advice: Advice, edits: Edits) -> Advice:
-    """Return the advice with its place moved to where that line is now, or to line 0 if it is gone."""
-    if not (advice.place and (edit := edits.get(advice.place.file))):
-        return advice
-    file, old = advice.place
+def with_current_line(problem: Problem, edits: Edits) -> Problem:
+    """Return the problem with its place moved to where that line is now, or to line 0 if it is gone."""
+    if not (problem.place and (edit := edits.get(problem.place.file))):
+        return problem
+    file, old = problem.place
     if new := edit.moved.get(old):
         remark = f"The file has changed since the run, in which this was line {old}."
     else:
         remark = f"This was line {old}, which has changed since the run, so it may be mended."
-    return replace(advice, place=Place(file, new or 0), problem=sentences(advice.problem, remark))
+    return replace(problem, moved_to=Place(file, new or 0), remarks=(*problem.remarks, remark))

@@ -16,7 +16,7 @@ from gpt2_prof.report.sections import (
     sweeps,
 )
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import Content, Section, Topic
+from gpt2_prof.report.sections.section import Content, NoteTopic, Section
 from gpt2_prof.workspace.config import FINAL
 
 
@@ -25,13 +25,13 @@ def _teams_sections(narrator: Narrator) -> Content:
     return [block for own in written for block in (Heading(own.title, by_team=True), TeamText(own.nodes))]
 
 
-HOW = Topic(
+HOW = NoteTopic(
     "how",
     prompt="How did you implement it, and why in that way?",
     asks_for="how it was implemented",
     pattern=r"how\b(?!.*\b(?:verif|test))|implementation\b",
 )
-DIFFICULTIES = Topic(
+DIFFICULTIES = NoteTopic(
     "difficulties",
     prompt="What went wrong or took long, and how did you solve it?",
     asks_for="what the difficulties were",

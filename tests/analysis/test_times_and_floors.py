@@ -12,7 +12,7 @@ from gpt2_prof.core.metrics import ACTIVE
 from gpt2_prof.core.units import number, percent
 from gpt2_prof.core.work import ceilings_of
 from gpt2_prof.ops import MATMULS, PARTS
-from gpt2_prof.report.proposals import combination_name
+from gpt2_prof.proposals.bounds import combination_name
 from gpt2_prof.report.summary import summary_table
 from gpt2_prof.runs.manifest import Step
 

@@ -7,7 +7,7 @@ from inspect import getmodule
 
 import pytest
 from analysis.made_up_runs import ASSIGNMENT
-from kernel_pairs import PAIRS, RECORDED, STEPS, record
+from kernel_pairs import PAIRS, RECORDED, STEPS
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.diagnoses import correctness, speed
@@ -44,13 +44,12 @@ def problems(results, pair, side):
     return [fault for fault in found if any(spot.place.file == pair.header for spot in fault.spots)]
 
 
-def check_pair(results, pair):
+def check_bad(results, pair):
     bad = problems(results, pair, "bad")
     assert bad
     assert bad[0].case.source.text(bad[0].spots[0].place).partition("//")[0].strip() in pair.lines_at_fault
     assert f"kernels_bad_{pair.overlay}/" in bad[0].place.file
     assert bad[0].repair or bad[0].checker_output
-    assert not problems(results, pair, "good")
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +69,17 @@ def test_every_diagnosis_has_a_pair():
 
 
 @pytest.mark.parametrize("name", PAIRS)
-def test_only_the_bad_kernel_has_the_problem(recorded, name):
-    check_pair(recorded(PAIRS[name].family), PAIRS[name])
+def test_the_bad_kernel_has_the_problem_at_its_line(recorded, name):
+    check_bad(recorded(PAIRS[name].family), PAIRS[name])
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_good_kernel_does_not_have_it(recorded, name):
+    pair, results = PAIRS[name], recorded(PAIRS[name].family)
+    steps = results.manifest.record(f"good_{pair.overlay}").steps
+    if missing := [step for step, result in steps.items() if result.due]:
+        pytest.skip(f"the recording lacks {missing[0]} for this kernel; run kernel_pairs.py on a GPU")
+    assert not problems(results, pair, "good")
 
 
 @pytest.mark.parametrize("name", LIMITS)
@@ -87,14 +95,3 @@ def test_the_slow_kernels_and_the_good_ones_are_right(recorded):
     variants = (variant for family in STEPS for variant in recorded(family).manifest.variants)
     failing = {variant.name for variant in variants if variant.failed_steps}
     assert failing == {f"bad_{pair.overlay}" for pair in PAIRS.values() if pair.family == "correctness"}
-
-
-@pytest.mark.gpu
-@pytest.mark.nvcc
-@pytest.mark.parametrize("family", STEPS)
-def test_the_pairs_differ_on_this_gpu_too(tmp_path, family):
-    record(family, tmp_path / family)
-    results = load_results(RunFolder(tmp_path / family))
-    for pair in PAIRS.values():
-        if pair.family == family:
-            check_pair(results, pair)

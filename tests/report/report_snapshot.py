@@ -45,7 +45,12 @@ def lines_of(blocks):
             case Notice():
                 yield from (f"! {line}" for line in block.lines)
             case SourceListing():
-                yield from (" | ".join(line[:3]).rstrip(" |") for line in block.lines)
+                yield from (
+                    f"{line.place.file}:{line.place.line} | {line.code} | {', '.join(line.remarks)}".rstrip(
+                        " |"
+                    )
+                    for line in block.lines
+                )
             case Terms():
                 yield from (f"{term}: {text}" for term, text in block.entries)
             case Table() | Chart():

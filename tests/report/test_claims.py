@@ -9,17 +9,17 @@ from analysis.made_up_runs import ASSIGNMENT
 from report_snapshot import lines_of
 from sqlite_utils import Database
 
-from gpt2_prof.analysis import claims
-from gpt2_prof.analysis.findings.finding import Finding
-from gpt2_prof.analysis.flaws import Flaw
 from gpt2_prof.analysis.loading import read_results
-from gpt2_prof.analysis.proposals import Bound
 from gpt2_prof.analysis.prototypes import Prototypes
-from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import FAULT_MARK, duration, number, times
 from gpt2_prof.core.words import pretty_shape
+from gpt2_prof.diagnoses.advice import advise
+from gpt2_prof.diagnoses.finding import all_findings
+from gpt2_prof.diagnoses.time_lost import faults_in
 from gpt2_prof.ops import GROUPS
-from gpt2_prof.report.advice import advice_text, advise
+from gpt2_prof.proposals.bounds import bases_of
+from gpt2_prof.proposals.idea import candidates
+from gpt2_prof.report.advice import advice_text
 from gpt2_prof.report.blocks import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.interactive.extras import extras_of
@@ -74,43 +74,40 @@ def damaged(seed):
     return read_results(manifest, db, texts=read_source_texts(run, manifest).by_hash)
 
 
-def check_claim(claim, results, cells):
-    """`cells` has the time and the speedup in the table on page 1, by variant and shape."""
-    match claim:
-        case claims.PassTime():
-            assert cells[claim.variant, claim.shape][0] == number(claim.ms)
-        case claims.Fastest():
-            shown = {
-                v: cells[v, claim.shape][0].replace(",", "").split()[0] for v in results.ranking(claim.shape)
-            }
-            assert results.manifest.record(claim.variant).sound
-            assert float(shown[claim.variant]) == min(map(float, shown.values()))
-        case claims.SpeedChange():
-            before, after = (results.timings[v, claim.shape].ms for v in (claim.over, claim.variant))
-            assert claim.speedup.ratio == pytest.approx(before / after)
-            if claim.over == "baseline" != claim.variant:
-                assert cells[claim.variant, claim.shape][1].startswith(times(claim.speedup.ratio))
-        case claims.MostAboveFloor():
-            groups = {group: claim.profile.among(names) for group, names in GROUPS.items()}
-            above = {g: sum(max(0, p.ms - (p.floor_ms or 0)) for p in parts) for g, parts in groups.items()}
-            assert claim.ms <= above[claim.group] == max(above.values())
-            assert claim.ms == above[claim.group] or claim.profile.ms > claim.profile.pass_ms
-            assert claim.ms == claim.profile.within_pass(above[claim.group]) < claim.profile.pass_ms
-        case claims.IdleTime():
-            assert 0 < claim.ms <= claim.profile.pass_ms - claim.profile.busy_ms + 1e-9
-        case Flaw() | Finding():
-            assert 0 <= claim.ms < claim.profile.pass_ms
-        case Bound():
-            best = claim.basis.best
-            assert all(results.manifest.record(p.variant).sound for p in (best.host, *best.borrowed.values()))
-            assert 0 < claim.ms < claim.basis.ms
-            if timing := results.timings.get((best.host.variant, best.host.shape)):
-                assert claim.ms < timing.ms
-                assert (
-                    claim.parts
-                    or claim.ms <= timing.ms - best.host.busy_ms + 1e-9
-                    or claim.ms > best.host.idle_ms
-                )
+def check_times(results, cells, opening):
+    """`cells` has page 1's time and speedup by variant and shape, and `opening` its first paragraph."""
+    for (variant, shape), (ms, speedup) in cells.items():
+        if timing := results.timings.get((variant, shape)):
+            assert ms == number(timing.ms)
+        if variant != "baseline" and (given := results.speedup(variant, shape)):
+            assert given.ratio == pytest.approx(results.timings["baseline", shape].ms / timing.ms)
+            assert speedup.startswith(times(given.ratio))
+    if named := re.search(r"The fastest variant.*? is (\S+?)‡?[ :].*?([\d.,]+\s[mµ]?s) a pass", opening):
+        shape = results.shapes[-1]
+        shown = {v: float(cells[v, shape][0].replace(",", "").split()[0]) for v in results.ranking(shape)}
+        assert results.manifest.record(named[1]).sound
+        assert shown[named[1]] == min(shown.values())
+        assert named[2] == duration(results.timings[named[1], shape].ms)
+
+
+def check_profile(profile, results):
+    if most := profile.most_above_floor:
+        groups = {group: profile.among(names) for group, names in GROUPS.items()}
+        above = {g: sum(max(0, p.ms - (p.floor_ms or 0)) for p in parts) for g, parts in groups.items()}
+        assert most.ms <= above[most.group] == max(above.values())
+        assert most.ms == above[most.group] or profile.ms > profile.pass_ms
+        assert most.ms == profile.within_pass(above[most.group]) < profile.pass_ms
+    assert not profile.idle_ms or 0 < profile.idle_ms <= profile.pass_ms - profile.busy_ms + 1e-9
+    assert all(0 <= fault.ms < profile.pass_ms for fault in faults_in(profile, results))
+
+
+def check_bound(bound, results):
+    best = bound.basis.best
+    assert all(results.manifest.record(p.variant).sound for p in (best.host, *best.borrowed.values()))
+    assert 0 < bound.ms < bound.basis.ms
+    if timing := results.timings.get((best.host.variant, best.host.shape)):
+        assert bound.ms < timing.ms
+        assert bound.parts or bound.ms <= timing.ms - best.host.busy_ms + 1e-9 or bound.ms > best.host.idle_ms
 
 
 def check_extras(extras, results, cells):
@@ -136,14 +133,16 @@ def check_report(results):
         for row in table.rows
         for at, shape in enumerate(results.main_shapes)
     }
-    for claim in report.claims:
-        check_claim(claim, results, cells)
-
-    limiters = (claim for claim in report.claims if isinstance(claim, claims.Limiter))
-    for same in grouped(limiters, lambda one: (one.part.variant, one.part.shape, one.part.name)).values():
-        assert len({type(one.cause) for one in same}) == 1
-    topics = [claim.topic for claim in report.claims if isinstance(claim, Finding)]
-    assert len(topics) == len(set(topics))
+    opening = next(block.text for block in report.blocks if isinstance(block, Paragraph))
+    check_times(results, {key: row for key, row in cells.items() if key[0] in results.variants}, opening)
+    for profile in results.profiles.values():
+        check_profile(profile, results)
+    for proposal in candidates(bases_of(results, ASSIGNMENT), ()):
+        for bound in proposal.bounds:
+            check_bound(bound, results)
+    findings = all_findings(results, ASSIGNMENT)
+    assert all(0 <= finding.ms < finding.profile.pass_ms for finding in findings)
+    assert len(findings) == len({finding.topic for finding in findings})
 
     advice = advise(results, ASSIGNMENT)
     check_extras(extras_of(results, advice), results, cells)

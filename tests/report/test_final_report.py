@@ -10,13 +10,14 @@ from pypdf import PdfReader
 from report.final_runs import BEST, CACHED, FOLDERS, final_run
 from report.report_snapshot import lines_of
 
-from gpt2_prof.analysis.claims import SpeedChange
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.stacking import final_variant, main_path
+from gpt2_prof.core.units import times
+from gpt2_prof.diagnoses.advice import advise
 from gpt2_prof.report import outline
-from gpt2_prof.report.advice import advise
+from gpt2_prof.report.advice import advice_json
 from gpt2_prof.report.blocks import Chart, Heading, Table, TeamText
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.document import compose, write_report
@@ -96,10 +97,8 @@ def test_the_path_sets_each_steps_gain_against_its_gain_alone(whole):
     assert "req_4's `attention.cuh` replaces req_2's" in told["req_4"] and "overlap" in told["req_4"]
     assert f"10.0× on the baseline and 2.00× on {BEST}" in told["req_6"]
     assert "req_6's `attention.cuh` replaces req_4's" in told["req_6"]
-    for claim in (
-        claim for claim in report.claims if isinstance(claim, SpeedChange) and claim.shape == LARGE
-    ):
-        assert claim.speedup.ratio == pytest.approx(ms[claim.over] / ms[claim.variant])
+    gain = times(ms["req_2"] / ms["req_2+req_3"])
+    assert f"{gain} faster at 4×1024" in told["req_3"]
 
 
 def test_stacks_that_the_team_names_count_too_and_one_that_hinders_is_told_so():
@@ -207,7 +206,7 @@ def test_a_cache_bug_is_named_at_the_function_that_handles_the_cache(method, fun
     )
     code = "\nvoid attention_forward(float* out) {}\nvoid gpt2_step(GPT2* model) {}\n"
     results = replace(results, sources={**results.sources, "req_6": TeamSource(record, {"req_6": code})})
-    advice = advise(results, ASSIGNMENT)[0].as_json()
+    advice = advice_json(advise(results, ASSIGNMENT)[0])
     assert (advice["file"], advice["line"]) == ("kernels_req_6/attention.cuh", line)
     assert bug in advice["problem"] and "position 17" in advice["problem"] and function in advice["fix"]
     assert summary_table(results)[1][1][-2] == "FAILED in generation"

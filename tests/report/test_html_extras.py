@@ -31,13 +31,15 @@ def test_a_listing_has_every_line_as_it_is(pieces):
 @pytest.mark.slow
 def test_a_lines_warp_time_is_the_one_that_the_pdf_quotes(recorded):
     shown = {
-        (f"{file.path}:{line}", f"{percent(count.warp_time)} of warp time")
+        ((file.path, line), f"{percent(count.warp_time)} of warp time")
         for file in extras_of(recorded, []).sources.files
         for reading in file.readings
         for line, count in reading.counts.items()
     }
     lines = (line for block in example_blocks() if isinstance(block, SourceListing) for line in block.lines)
-    quoted = {(line.place, line.remark) for line in lines if line.remark.endswith("of warp time")}
+    quoted = {
+        (line.place, remark) for line in lines for remark in line.remarks if remark.endswith("of warp time")
+    }
     assert quoted and quoted <= shown
 
 

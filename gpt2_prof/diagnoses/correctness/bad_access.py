@@ -6,7 +6,7 @@ from typing import Self
 
 from gpt2_prof.diagnoses.correctness.wrong_result import WrongResult
 from gpt2_prof.diagnoses.lines import Spot, in_brackets, lines_of_hazard
-from gpt2_prof.diagnoses.problem import Problem, Topic, Urgency, VariantCase, VariantProblem
+from gpt2_prof.diagnoses.problem import Problem, TopicKey, Urgency, VariantCase, VariantProblem
 from gpt2_prof.diagnoses.repairs import CHECK_THE_INDEX
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.runs.checks import Symptom
@@ -57,11 +57,11 @@ class BadAccess(VariantProblem):
         return self.hazard.tool
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return self.hazard, *self.places
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         if not self.hazard.kernel:
             return f"It fails {self.hazard.tool}."
         what, _ = FINDINGS[self.hazard.tool]

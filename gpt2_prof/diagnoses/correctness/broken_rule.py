@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.locating import MATRIX_CALL
 from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.lines import Spot, in_brackets
-from gpt2_prof.diagnoses.problem import Topic, Urgency, VariantCase, VariantProblem
+from gpt2_prof.diagnoses.problem import TopicKey, Urgency, VariantCase, VariantProblem
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.runs.rule_results import RuleResult
+from gpt2_prof.source.call_kinds import MATRIX_CALL
 from gpt2_prof.workspace.assignment import Assignment
 
 # By rule: the statement, with a gap for the lines, and the repair.
@@ -51,11 +51,11 @@ class BrokenRule(VariantProblem):
         return [Spot(place) for place in firsts if place]
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return self.result.message, tuple(self.places) or self.variant
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         lines = in_brackets(self.spots, self.case.source)
         if self.result.rule == "precision":
             used = listed(self.result.formats) or "another format"

@@ -6,7 +6,7 @@ from typing import Self
 
 from gpt2_prof.core.words import brief
 from gpt2_prof.diagnoses.lines import Spot, in_brackets
-from gpt2_prof.diagnoses.problem import Problem, Topic, Urgency, VariantCase, VariantProblem
+from gpt2_prof.diagnoses.problem import Problem, TopicKey, Urgency, VariantCase, VariantProblem
 from gpt2_prof.runs.manifest import SANITIZERS, Step
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -42,11 +42,11 @@ class FailedStep(VariantProblem):
         return URGENCIES.get(self.name, Urgency.WRONG)
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return tuple(self.places or [self.variant, self.name])
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         if self.result.needed_arch:
             return f"It needs {self.result.needed_arch}, a newer GPU than this one."
         failure = STATEMENTS.get(self.name, f"It fails {self.name}")

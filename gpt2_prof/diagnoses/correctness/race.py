@@ -12,7 +12,7 @@ class Race(BadAccess):
         return self.hazard.what == self.hazard.other_what == "Write"
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         hazard, lines = self.hazard, [cited([spot], self.case.source) for spot in self.spots]
         opening = f"`{hazard.kernel}` has a race in shared memory"
         if not lines:

@@ -37,7 +37,7 @@ class RuleWarning(VariantProblem):
         return next(iter(self.result.places), None)
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         return f"check: {self.result.problem}."
 
     @property
@@ -69,7 +69,7 @@ class HiddenFile(VariantProblem):
         return self.file
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         return (
             f"{self.upper} replaces {self.file.file}, so the stack loses what {self.lower} does in that file."
         )
@@ -86,7 +86,7 @@ class VerifierWarning(VariantProblem):
         return (cls(case, check) for check in first_warnings(case.results.checks[case.variant]))
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         return f"verify: {self.check.describe()}"
 
     @property
@@ -110,7 +110,7 @@ class MissingResult(VariantProblem):
         return (cls(case, name, step.detail) for name, step in case.record.steps.items() if step.due)
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         return f"{self.name} has no result: {brief(self.detail) or 'it has not run yet'}."
 
 
@@ -132,5 +132,5 @@ class MissingStack(VariantProblem):
             yield cls(case, manifest.stacking.detail)
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         return f"No stack was measured: {brief(self.detail)}."

@@ -9,7 +9,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import capital, listed, pretty_shape, sentences
 from gpt2_prof.diagnoses.lines import Spot, cited, in_brackets, lines_of_hazard, spots_at
-from gpt2_prof.diagnoses.problem import Topic, Urgency, VariantCase, VariantProblem
+from gpt2_prof.diagnoses.problem import TopicKey, Urgency, VariantCase, VariantProblem
 from gpt2_prof.diagnoses.repairs import CHECK_THE_INDEX
 from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
 from gpt2_prof.runs.checks import Check, Symptom
@@ -138,7 +138,7 @@ class WrongResult(VariantProblem):
         return self.lines
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return self.checks[0].op, self.checks[0].problem, *self.places
 
     @property
@@ -147,38 +147,45 @@ class WrongResult(VariantProblem):
         return self.checks[0].op == GENERATE and not self.checks[0].hard
 
     @property
-    def statement(self) -> str:
-        first, place = self.checks[0], cited(self.spots, self.case.source)
-        suspected = self.suspect.sentence.format(place) if self.suspect else None
+    def like_the_first(self) -> list[Check]:
+        first = self.checks[0]
+        return [check for check in self.checks if (check.symptom, check.hard) == (first.symptom, first.hard)]
+
+    @property
+    def headline(self) -> str:
+        first, method = self.checks[0], self.case.record.generation
+        symptom, right = SYMPTOMS[first.symptom or Symptom.WRONG_VALUES], _shapes(self.right_at)
         if self.in_generation:
-            return sentences(self._of_generation(), suspected)
-        same = [check for check in self.checks if (check.symptom, check.hard) == (first.symptom, first.hard)]
+            how = "with the KV cache" if method and method.has_cache else "by recomputing"
+            shapes = _shapes(check.shape for check in self.checks if check.symptom is first.symptom)
+            right = right and f"; it is right at {right}"
+            return f"Generating {how} {symptom} at {shapes} (batch × prompt + new tokens){right}."
         whole = "Generating" if first.op == GENERATE else "The whole pass"
         subject = f"`{MODEL_OPS[first.op].function}`" if first.op in MODEL_OPS else whole
         packed = all(check.misaligned for check in self.checks)
-        where = _where(same) + (" when its buffers are not 16-byte aligned" if packed else "")
-        right = f", and is right at {_shapes(self.right_at)}" if self.right_at else ""
-        others = grouped((check for check in self.checks if check not in same), lambda check: check.symptom)
+        where = _where(self.like_the_first) + (" when its buffers are not 16-byte aligned" if packed else "")
+        return f"{subject} {symptom} {where}{right and f', and is right at {right}'}."
+
+    @property
+    def detail(self) -> str:
+        first, place = self.checks[0], cited(self.spots, self.case.source)
+        suspected = self.suspect.sentence.format(place) if self.suspect else None
+        if self.in_generation:
+            return sentences(
+                f"At {pretty_shape(first.shape)} the first error comes after {first.step}."
+                if first.step
+                else None,
+                first.cause and f"Likely cause: {first.cause.replace('`', chr(39))}.",
+                suspected,
+            )
+        others = grouped(
+            (c for c in self.checks if c not in self.like_the_first), lambda check: check.symptom
+        )
         also = listed(f"{SYMPTOMS[symptom]} {_where(own)}" for symptom, own in others.items() if symptom)
         return sentences(
-            f"{subject} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} {where}{right}.",
             f"The likely cause is that {first.mistake.what}." if first.mistake else suspected,
             also and f"It also {also}.",
             not suspected and place and f"Its code starts at {place}.",
-        )
-
-    def _of_generation(self) -> str:
-        first, method = self.checks[0], self.case.record.generation
-        how = "with the KV cache" if method and method.has_cache else "by recomputing"
-        same = [check.shape for check in self.checks if check.symptom is first.symptom]
-        right = f"; it is right at {_shapes(self.right_at)}" if self.right_at else ""
-        return sentences(
-            f"Generating {how} {SYMPTOMS[first.symptom or Symptom.WRONG_VALUES]} at {_shapes(same)} (batch × "
-            f"prompt + new tokens){right}.",
-            f"At {pretty_shape(first.shape)} the first error comes after {first.step}."
-            if first.step
-            else None,
-            first.cause and f"Likely cause: {first.cause.replace('`', chr(39))}.",
         )
 
     @property

@@ -42,12 +42,12 @@ class BeatsLibrary(Finding):
                     yield cls(PassCase(results, library), gap, group, having[0])
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         gain = times(self.profile.groups[self.group] / self.own.groups[self.group])
         return f"Hand-written {self.group} beat the cuBLAS route by {gain}"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         names, library, own = GROUPS[self.group], self.variant, named(self.own.variant)
         theirs, ours = self.profile.among(names), self.own.among(names)
         gaps = {name: self.profile.ms_of([name]) - self.own.ms_of([name]) for name in names}

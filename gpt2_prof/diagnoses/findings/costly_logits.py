@@ -28,11 +28,11 @@ class CostlyLogits(Finding):
                 yield cls(PassCase(results, profile), logits.ms, layers)
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         return f"The last matmul costs as much as {number(self.layers, 2)} whole layers"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         model = self.case.results.manifest.settings.model
         return (
             f"The logits matmul runs once and takes {percent(self.stake_ms / self.profile.ms)} of "

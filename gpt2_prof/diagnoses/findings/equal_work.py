@@ -44,7 +44,7 @@ class EqualWork(Finding):
         return self.fault
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         slow, fast = self.fault.part, self.fast
         return (
             f"In {named(self.variant)}, {short_label(slow.name)} takes {times(slow.ms / fast.ms)} as long as "
@@ -52,7 +52,7 @@ class EqualWork(Finding):
         )
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         fault, slow, fast = self.fault, self.fault.part, self.fast
         cause, control = fault.name_and_evidence, fast.counters and fast.counters.sectors_per_request()
         if isinstance(fault, Uncoalesced) and fault.access == "load" and control:

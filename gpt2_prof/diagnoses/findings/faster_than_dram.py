@@ -35,11 +35,11 @@ class FasterThanDram(Finding):
                     )
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         return f"{capital(noun(self.part))} runs faster than DRAM allows"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         return (
             f"In {named(self.variant)}{at(self.profile.shape)} it moves {bandwidth(self.bytes_per_s)}, and "
             f"DRAM's ceiling is {bandwidth(self.ceiling)}. Its {size(self.bytes)} fit in the "

@@ -42,12 +42,12 @@ class FreeTokens(Finding):
         return self.grid
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         growth = f"{self.more_work:.3g}× the tokens in {times(self.many.ms / self.grid.part.ms)} the time"
         return f"{capital(noun(self.many.name))} handles {growth}"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         few, many, blocks = self.grid.part, self.many, self.many.blocks or 0
         return sentences(
             f"The baseline's {label(few.name)} takes {duration(few.ms)}{at(few.shape)} and "

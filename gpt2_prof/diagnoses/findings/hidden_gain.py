@@ -49,9 +49,9 @@ def _loan(
 ) -> Loan | None:
     """Each of its two speedups comes from one run."""
     measured = combined.variant != host.variant
-    alone = results.profile_pair(donor.variant, donor.shape, BASELINE)
+    alone = results.compare(donor.variant, donor.shape, BASELINE).profiles
     on_top = (
-        results.profile_pair(combined.variant, host.shape, host.variant) if measured else (host, combined)
+        results.compare(combined.variant, host.shape, host.variant).profiles if measured else (host, combined)
     )
     return alone and on_top and Loan(alone[0], on_top[0], alone[1], on_top[1], groups, measured)
 
@@ -111,13 +111,13 @@ class HiddenGain(Finding):
             )
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         loan, verb = self.loan, "" if self.loan.measured else "could gain up to "
         alone = f"{loan.donor.variant} gains {times(loan.alone)} alone{at(self.profile.shape)}"
         return f"{alone}, but {verb}{times(loan.on_top)} on top of {self.variant}"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         loan, host = self.loan, self.variant
         outcome = f"and in the stack that takes {host}" if loan.measured else f"which could take {host}"
         return sentences(

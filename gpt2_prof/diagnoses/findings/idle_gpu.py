@@ -32,12 +32,12 @@ class IdleGpu(Finding):
             yield cls(gaps.case, gaps.ms, gaps, contrast)
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         idle = percent(self.gaps.weight)
         return f"In {named(self.variant)}, the GPU is idle for {idle} of a pass{at(self.profile.shape)}"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         return sentences(
             f"In {named(self.variant)}{at(self.profile.shape)}, {self.gaps.evidence} @{{layer}}.",
             self.baseline is not None

@@ -41,13 +41,13 @@ class OccupancyParadox(Finding):
                 yield cls(PartCase.of(results, slow), slow.ms - fast.ms, slow, fast, full, sparse)
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         full, sparse = (percent(counters.occupancy or 0) for counters in (self.full, self.sparse))
         gain = times(self.slow.ms / self.fast.ms)
         return f"A matmul at {sparse} occupancy runs {gain} faster than one at {full}"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         slow, full, sparse, cap = self.slow, self.full, self.sparse, self.sparse.occupancy_cap
         told = [
             f"For {noun(slow.name)}{at(slow.shape)}, {named(slow.variant)} keeps "

@@ -65,12 +65,12 @@ class RankingFlip(Finding):
                 yield cls(PassCase(results, profile), ms, (a, b), leads)
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         first, second = self.variants
         return f"{'The baseline' if first == BASELINE else first} and {named(second)} change places by shape"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         return sentences(
             *map(Lead.sentence, self.leads), "A benchmark at one shape would mislead about the other."
         )

@@ -37,7 +37,7 @@ class StarvedTensorCores(Finding):
         if not (all(by_pipe) and ceilings):
             return
         plain, tensor = (min(found, key=lambda profile: profile.ms_of(both)) for found in by_pipe)
-        if not (pair := results.profile_pair(tensor.variant, shape, plain.variant)):
+        if not (pair := results.compare(tensor.variant, shape, plain.variant).profiles):
             return
         plain, tensor = pair
         work, matmul = tensor.parts["qk"].work, tensor.parts["fc"].work if "fc" in tensor.parts else None
@@ -53,12 +53,12 @@ class StarvedTensorCores(Finding):
             yield cls(PassCase(results, tensor), ms, plain.variant, gain, attention_gain, intensities, floor)
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         little = f"only {times(self.attention_gain)}" if self.attention_gain > 1.05 else "nothing"
         return f"Tensor cores gain {times(self.matmul_gain)} in the matmuls but {little} in attention"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         needed, matmul, attention = map(number, self.intensities)
         return (
             f"This compares {self.variant} with {self.rival}'s FP32 kernels{at(self.profile.shape)}. Tensor "

@@ -20,7 +20,7 @@ class UnderfilledGrid(Finding):
     split_k_barred: bool
 
     stake = "the empty SMs' share of all such matmuls"
-    repair = None  # the statement weighs two
+    repair = None  # the detail weighs two
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
@@ -37,12 +37,12 @@ class UnderfilledGrid(Finding):
         return self.grid
 
     @property
-    def title(self) -> str:
+    def headline(self) -> str:
         part, empty = self.grid.part, self.grid.sms - self.grid.blocks
         return f"In {named(self.variant)}{at(part.shape)}, {noun(part.name)} leaves {empty:.0f} SMs empty"
 
     @property
-    def statement(self) -> str:
+    def detail(self) -> str:
         grid, share = self.grid, self.grid.part.of_floor
         reach = f" and reaches {percent(share)} of its floor's speed" if share else ""
         barred = ", but belongs to the next milestone and is not proposed here" if self.split_k_barred else ""

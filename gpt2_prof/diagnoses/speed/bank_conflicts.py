@@ -1,6 +1,5 @@
 """Accesses to shared memory in which a warp's threads meet in one bank."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -50,16 +49,16 @@ class BankConflicts(KernelProblem):
         return [*(Spot(place, suspect=True) for place in unseen), *spots][: MOST_LINES + 2]
 
     def suggest(self) -> str:
+        extents = self.case.source.code.extents
         tiles = (array for array in self.shared_arrays if len(array.extents) > 1)
-        if not (unpadded := [tile for tile in tiles if not re.search(r"\+|[13579]$", tile.extents[-1])]):
+        if not (unpadded := [tile for tile in tiles if not extents.may_be_padded(tile.extents)]):
             reduces = self.part.name in ROWS_PER_TOKEN
             how = "as in a tree whose stride halves" if reduces else "or pad the tile's rows"
             return f"Let consecutive threads address consecutive words of shared memory, {how}."
         declared = cited((Spot(tile.place) for tile in unpadded), self.case.source)
         pad = f"Pad each row of {listed(f'`{tile.name}`' for tile in unpadded)} (declared at {declared})"
-        text = " ".join(self.lines)
-        if "_matrix_sync" in text:
+        if any(name.endswith("_matrix_sync") for name in self.names_at_fault):
             return f"{pad} by 16 bytes, and give the fragments the new row length as stride."
-        if self.part.tensor or "float4" in text:
+        if self.part.tensor or "float4" in self.names_at_fault:
             return f"{pad} by 16 bytes, which keeps wide accesses aligned."
         return f"{pad} by one element, so that a column spreads over the banks."

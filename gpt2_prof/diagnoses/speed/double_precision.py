@@ -10,7 +10,7 @@ from gpt2_prof.analysis.limits import (
 )
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import percent
-from gpt2_prof.core.words import listed, sentences
+from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot, spots_at
 from gpt2_prof.diagnoses.slowdown import KernelProblem
@@ -63,7 +63,10 @@ class DoublePrecision(KernelProblem):
         return "Give each constant an `f`, and call the float functions, such as `tanhf`."
 
     @property
-    def advice(self) -> str:
+    def aside(self) -> str:
         on_hopper = self.case.results.manifest.settings.arch.startswith("sm_90")
-        on_delta = "Delta's A40 runs FP64 at 1/64 of FP32's rate, so it would cost far more there."
-        return sentences(self.statement, on_hopper and on_delta, *self.remarks)
+        return (
+            "Delta's A40 runs FP64 at 1/64 of FP32's rate, so it would cost far more there."
+            if on_hopper
+            else ""
+        )

@@ -8,7 +8,7 @@ from gpt2_prof.analysis.timeline import HANDLE, HostWork
 from gpt2_prof.core.words import counted, listed
 from gpt2_prof.diagnoses.cases import PassCase, function_of
 from gpt2_prof.diagnoses.lines import Spot
-from gpt2_prof.diagnoses.problem import Topic
+from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.slowdown import HostProblem
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.source.call_kinds import CallKind, kind_of
@@ -32,11 +32,11 @@ class HostCalls(HostProblem):
     @classmethod
     def detect(cls, case: PassCase) -> Iterator[Self]:
         profile = case.profile
-        for work in profile.timeline.host_work if profile.timeline else ():
+        for work in profile.host_work:
             yield cls(case, profile.idle_ms_in(work) / profile.pass_ms, work)
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return type(self), self.work.call
 
     @property

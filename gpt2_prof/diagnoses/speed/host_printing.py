@@ -42,5 +42,5 @@ class HostPrinting(VariantProblem):
         return spots_at(self.calls) if len(self.calls) == 1 else []
 
     @property
-    def statement(self) -> str:
+    def headline(self) -> str:
         return f"A pass prints {counted(self.profile.printed_lines or 0, 'line')}{at(self.profile.shape)}."

@@ -14,10 +14,11 @@ from gpt2_prof.core.units import duration, large_count, number, percent, times
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
-from gpt2_prof.diagnoses.problem import Topic
+from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.repairs import ROWS_PER_TOKEN, SHARE_THE_ROW
 from gpt2_prof.diagnoses.slowdown import MAIN, FirstTime, KernelProblem
 from gpt2_prof.ops import MATMULS, PRODUCTS
+from gpt2_prof.source.lexer import words
 
 Access = Literal["load", "store"]
 NCU_NAMES: dict[Access, str] = {"load": "ld", "store": "st"}
@@ -110,7 +111,7 @@ class Uncoalesced(KernelProblem):
             yield cls(case, weight, c, access, ratio(sectors, requests) or 0, ideal)
 
     @property
-    def topic(self) -> Topic:
+    def topic(self) -> TopicKey:
         return *super().topic, self.access
 
     @property
@@ -192,7 +193,7 @@ class Uncoalesced(KernelProblem):
 
     def suggest(self) -> str:
         uses_shared_memory = self.counters.shared_wavefronts
-        if self.lines and "load_matrix_sync" in self.lines[0]:
+        if self.spots and "load_matrix_sync" in words(self.case.source.text(self.spots[0].place)):
             return (
                 "Stage the tiles in shared memory with coalesced loads, and let each warp load its fragments "
                 "from there and use each one several times."

@@ -8,16 +8,15 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from gpt2_prof.analysis.changes import Change
-from gpt2_prof.analysis.proposals import Proposal
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import duration, number, percent, times
 from gpt2_prof.core.words import pretty_shape
 from gpt2_prof.ops import GROUPS, label
+from gpt2_prof.proposals.idea import Proposal
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, SHADES, Palette
-from gpt2_prof.report.proposals import PLANS
 
 BEST_PEER = "PyTorch"
 ROW = 0.17  # inches
@@ -131,7 +130,7 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
     shapes = list(dict.fromkeys(bound.basis.shape for proposal in candidates for bound in proposal.bounds))
     if not shapes:
         return None
-    labels = [PLANS[proposal.idea].label for proposal in candidates]
+    labels = [proposal.idea.label for proposal in candidates]
     figure, axes = style.panels(len(shapes), ROW * len(labels), labels, legend_rows=1)
     style.label_rows(axes, labels)
     longest = max(bound.share for proposal in candidates for bound in proposal.bounds)
@@ -141,7 +140,9 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
             ax = axes[shapes.index(bound.basis.shape)]
             ax.barh(row, bound.share, 0.66, color=SHADES[0 if proposal in chosen else 2])
             style.beside(ax, bound.share, row, f"{percent(bound.share)}, {duration(bound.ms)}")
-            rows.append([proposal.idea, bound.basis.shape, bound.ms, bound.share, int(proposal in chosen)])
+            rows.append(
+                [proposal.idea.key, bound.basis.shape, bound.ms, bound.share, int(proposal in chosen)]
+            )
     for ax, shape in zip(axes, shapes, strict=True):
         ax.set_xlim(0, longest / (1 - 68 / ax.bbox.width))
         ax.locator_params(axis="x", nbins=5)

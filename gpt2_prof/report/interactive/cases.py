@@ -16,7 +16,7 @@ from gpt2_prof.workloads.generate import DECODE, PREFILL
 
 
 @dataclass(frozen=True)
-class Case:
+class ShownCase:
     """One phase at one shape."""
 
     title: str
@@ -40,16 +40,16 @@ def _generation_title(phase: str, shape: Shape) -> str:
     return f"decode step for {sequences} at a context of {shape.length:,}"
 
 
-def cases_of(results: Results) -> list[Case]:
+def cases_of(results: Results) -> list[ShownCase]:
     """Return the profiled cases, the largest forward pass first."""
     profiled = ((shape, results.all_profiles_at(shape)) for shape in reversed(results.shapes))
-    cases = [Case(forward_title(shape), results, profiles) for shape, profiles in profiled if profiles]
+    cases = [ShownCase(forward_title(shape), results, profiles) for shape, profiles in profiled if profiles]
     for phase in (phase for phase in (PREFILL, DECODE) if phase in results.generation):
         found = (p for v in results.variants for p in GenerationResults(results).profiles(v, phase))
         for shape, profiles in grouped(found, lambda profile: profile.shape).items():
             assert shape
             title, unit = _generation_title(phase, shape), "step" if phase == DECODE else "pass"
-            cases.append(Case(title, results.generation[phase], profiles, unit, phase))
+            cases.append(ShownCase(title, results.generation[phase], profiles, unit, phase))
     return cases
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.report.advice import Advice
+from gpt2_prof.diagnoses.problem import Problem
 from gpt2_prof.report.interactive.cases import cases_of, measured_on
 from gpt2_prof.report.interactive.kernel_tables import KernelTable, kernel_tables
 from gpt2_prof.report.interactive.side_by_side import SideBySide, side_by_side
@@ -15,13 +15,13 @@ from gpt2_prof.report.interactive.source_files import ShownSources, source_files
 class Extras:
     gpu: str
     flagged: Sequence[str]
-    advice: Sequence[Advice]
+    advice: Sequence[Problem]
     kernel_tables: Sequence[KernelTable]
     side_by_side: SideBySide | None
     sources: ShownSources
 
 
-def extras_of(results: Results, advice: Sequence[Advice]) -> Extras:
+def extras_of(results: Results, advice: Sequence[Problem]) -> Extras:
     cases, cited = cases_of(results), {entry.place.file for entry in advice if entry.place}
     return Extras(
         measured_on(results),

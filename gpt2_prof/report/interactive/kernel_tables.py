@@ -11,7 +11,7 @@ from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import MISSING, number, percent, times
 from gpt2_prof.core.words import capital, sentences
 from gpt2_prof.ops import label
-from gpt2_prof.report.interactive.cases import Case, measured_on, telling_counters
+from gpt2_prof.report.interactive.cases import ShownCase, measured_on, telling_counters
 from gpt2_prof.report.interactive.columns import COUNTERS, Value, limiter_text, value_of
 
 
@@ -34,7 +34,7 @@ class KernelTable:
     names_kernels: bool = True
 
 
-def _row(part: PartProfile, case: Case, values: Sequence[Value]) -> SortableRow:
+def _row(part: PartProfile, case: ShownCase, values: Sequence[Value]) -> SortableRow:
     source = case.results.sources[part.variant]
     place = None if part.in_library else source.code.definition(part.main.kernel)
     place = place and source.own(place)
@@ -54,7 +54,7 @@ def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[
     ]
 
 
-def _times(case: Case) -> Iterator[KernelTable]:
+def _times(case: ShownCase) -> Iterator[KernelTable]:
     """Yield one table of times for each clock, so that sorting never mixes them."""
     for (clock, whole), profiles in grouped(case.profiles, lambda p: (p.clock, p.whole_pass)).items():
         parts = [
@@ -77,7 +77,7 @@ def _times(case: Case) -> Iterator[KernelTable]:
         yield KernelTable(f"{capital(case.title)}: times ({clock})", caption, header, "rrrrl", rows)
 
 
-def _counters(case: Case) -> Iterator[KernelTable]:
+def _counters(case: ShownCase) -> Iterator[KernelTable]:
     counted = [part for profile in case.profiles for part in profile.parts.values() if part.counters]
     rows = []
     for part in counted:
@@ -98,5 +98,5 @@ def _counters(case: Case) -> Iterator[KernelTable]:
         yield KernelTable(title, caption, header, align, rows, names_kernels=False)
 
 
-def kernel_tables(cases: Sequence[Case]) -> list[KernelTable]:
+def kernel_tables(cases: Sequence[ShownCase]) -> list[KernelTable]:
     return [table for case in cases for table in (*_times(case), *_counters(case))]

@@ -12,7 +12,7 @@ from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import counted
 from gpt2_prof.ops import label
-from gpt2_prof.report.interactive.cases import Case, telling_counters
+from gpt2_prof.report.interactive.cases import ShownCase, telling_counters
 from gpt2_prof.report.interactive.line_counts import LineCount, LineCounts, counts_by_line
 from gpt2_prof.source.lexer import comment_spans
 
@@ -84,7 +84,7 @@ class ShownSources(NamedTuple):
     left_out: Sequence[str]  # for their size
 
 
-def _counted_parts(case: Case) -> Iterator[tuple[PartProfile, Profile, LineCounts]]:
+def _counted_parts(case: ShownCase) -> Iterator[tuple[PartProfile, Profile, LineCounts]]:
     """Yield the parts that have counters by line, each variant's costliest first."""
     for profile in case.profiles:
         for part in sorted(profile.parts.values(), key=lambda part: -part.ms):
@@ -111,7 +111,7 @@ def _within_limits(files: Sequence[SourceFile], cited: Collection[str]) -> Shown
     return ShownSources([f for f in files if id(f) in kept], [f.path for f in files if id(f) not in kept])
 
 
-def source_files(results: Results, cases: Sequence[Case], cited: Collection[str]) -> ShownSources:
+def source_files(results: Results, cases: Sequence[ShownCase], cited: Collection[str]) -> ShownSources:
     files: dict[tuple[str, str], SourceFile] = {}
     staged: dict[tuple[str, str], SourceFile] = {}  # by variant and staged name
     for variant, source in results.sources.items():

@@ -101,7 +101,9 @@ def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, 
         case Notice():
             return {"kind": "notice", "lines": [spans_of(line, citations) for line in block.lines]}
         case SourceListing():
-            lines = [{"place": line.place, "code": line.code, "remark": line.remark} for line in block.lines]
+            lines = [
+                {"label": line.label, "code": line.code, "remarks": line.remarks} for line in block.lines
+            ]
             return {"kind": "listing", "lines": lines}
         case Terms():
             return {

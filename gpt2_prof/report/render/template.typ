@@ -167,8 +167,8 @@
       set text(hyphenate: false)
       let code(body, fill) = text(font: "DejaVu Sans Mono", size: 7pt, fill: fill, breakable(body))
       grid(columns: (auto, 1fr, auto), column-gutter: 8pt, row-gutter: 4.5pt, ..node.lines.map(line => (
-        code(line.place.split("/").last(), muted), code(line.code, ink),
-        align(right, text(8pt, fill: accent, line.remark.split(", ").map(text).join(linebreak()))),
+        code(line.label, muted), code(line.code, ink),
+        align(right, text(8pt, fill: accent, line.remarks.map(text).join(linebreak()))),
       )).flatten())
     })
   } else if node.kind == "terms" {

@@ -1,11 +1,6 @@
 """The section on the baseline's costliest kernels, and how they use memory."""
 
-from gpt2_prof.analysis.causes import AtFloor, NoBusyUnit, Printing, Saturated, Uncoalesced, main_fault
-from gpt2_prof.analysis.claims import limiter
-from gpt2_prof.analysis.diagnosis import NEAR_FLOOR, SATURATED, diagnose, limiter_of
-from gpt2_prof.analysis.flaws import notable_flaws, topic_of
-from gpt2_prof.analysis.limits import kernel_of
-from gpt2_prof.analysis.locating import Spot, locate
+from gpt2_prof.analysis.limits import NEAR_FLOOR, SATURATED, kernel_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
@@ -14,13 +9,17 @@ from gpt2_prof.core.units import (
     bandwidth,
     duration,
     flop_rate,
-    large_count,
     number,
     percent,
     size,
     times,
 )
 from gpt2_prof.core.words import at, capital, listed, pretty_shape, sentences
+from gpt2_prof.diagnoses.lines import Spot, in_brackets
+from gpt2_prof.diagnoses.speed.no_busy_unit import NO_LIMITER, NoBusyUnit
+from gpt2_prof.diagnoses.speed.printing import Printing
+from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
+from gpt2_prof.diagnoses.time_lost import diagnose, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
@@ -32,10 +31,8 @@ from gpt2_prof.report.blocks import (
     with_priority,
 )
 from gpt2_prof.report.charts.counters import memory_chart
-from gpt2_prof.report.diagnoses import NO_LIMITER, and_stall, cause_and_evidence, cause_of, evidence_of
-from gpt2_prof.report.fixes import fix_for
-from gpt2_prof.report.places import in_brackets, listing
-from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
+from gpt2_prof.report.places import listing
+from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, largest_shares
 from gpt2_prof.report.sections.section import Content
 
@@ -87,11 +84,9 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
             own = profile.parts.get(part.name)
             cells += [number(own.ms), percent(own.ms / profile.ms)] if own else [MISSING] * 2
             cells += [times(own.ms / own.floor_ms) if own and own.floor_ms else MISSING] if floors else []
-        found = narrator.state(limiter(part, results))
-        unexplained |= bool(found and isinstance(found.cause, NoBusyUnit) and not found.cause.is_latency)
-        rows.append(
-            [label(part.name), *cells, cause_of(found.cause).removeprefix("the ") if found else MISSING]
-        )
+        limiter = limiter_of(part, results)
+        unexplained |= isinstance(limiter, NoBusyUnit) and not limiter.is_latency
+        rows.append([label(part.name), *cells, limiter.label if limiter else MISSING])
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
     per_pass = " per pass" if large.whole_pass else ""
     caption = f"The baseline's GPU time{per_pass} ({large.clock}), costliest first."
@@ -102,37 +97,6 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
     header = ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"]
     spanners = [("", 1), *((pretty_shape(profile.shape), len(columns)) for profile in profiles), ("", 1)]
     return Table("baseline", caption, header, rows, f"l{'r' * len(columns) * len(profiles)}l", spanners)
-
-
-def _pattern(part: PartProfile) -> str | None:
-    """Say where a warp's threads point, judging by the count of sectors and the op's layout."""
-    c = part.counters
-    per_load = c.sectors_per_request() if c else None
-    if not (c and per_load and c.sector_excess and c.sector_excess >= 2):
-        return None
-    if part.name in MATMULS and not c.shared_wavefronts:
-        return (
-            "Both operands are stored with the inner dimension contiguous, so threads that compute "
-            "neighbouring outputs read addresses a whole row apart."
-        )
-    if part.name in ("softmax", "layernorm") and per_load > 24:
-        return (
-            "That is close to a sector for each thread, the mark of threads that each walk along their "
-            "own row."
-        )
-    return None
-
-
-def _where_it_queues(part: PartProfile) -> str | None:
-    c = part.counters
-    if not (c and c.l1_busy and c.dram_busy is not None and c.l1_busy > 0.7 and c.dram_busy < 0.15):
-        return None
-    hits = f", as {percent(c.l1_hits)} of the sectors hit in L1" if c.l1_hits and c.l1_hits > 0.5 else ""
-    stall = and_stall(c.main_stall)
-    return (
-        f"The queue is at L1, which is {percent(c.l1_busy)} busy{stall}. DRAM is only {percent(c.dram_busy)} "
-        f"busy{hits} @{{memory}}."
-    )
 
 
 def _reuse(part: PartProfile, uncoalesced: bool) -> str | None:
@@ -162,62 +126,28 @@ def _sibling(part: PartProfile, profile: Profile) -> str | None:
     )
 
 
-def _sector_model(part: PartProfile, sms: int | None) -> str | None:
-    """Say that the count of sectors alone gives the kernel's duration, if it does."""
-    c = part.counters
-    if not (c and sms and c.ms and c.clock_hz and (sectors := c.sectors())):
-        return None
-    predicted = 1000 * sectors / sms / c.clock_hz
-    if not 0.85 < predicted / c.ms < 1.1:
-        return None
-    return (
-        f"That fits the time: one call loads {large_count(sectors)} sectors, and if each takes a step of one "
-        f"cycle on its SM they need {duration(predicted)}. ncu measured {duration(c.ms)}."
-    )
-
-
-def _uncoalesced_detail(narrator: Narrator, part: PartProfile, diagnosis: Uncoalesced) -> list[str | None]:
-    pattern = _pattern(part) if diagnosis.access == "load" else None
-    told = [pattern if pattern and narrator.first_time(pattern) else None, narrator.mechanism(diagnosis)]
-    if (queue := _where_it_queues(part)) and narrator.first_time("l1-bound"):
-        told += [_sector_model(part, narrator.results.sm_count), queue]
-    return told
-
-
 def _kernel_paragraph(
     narrator: Narrator, part: PartProfile, profiles: list[Profile]
 ) -> tuple[Paragraph | None, list[Spot]]:
     results, large, c = narrator.results, profiles[-1], part.counters
-    claim, source = narrator.state(limiter(part, results)), results.sources[BASELINE]
-    if not claim or (c is None and part.ms < 0.05 * large.ms):
+    first = limiter_of(part, results)
+    if not first or (c is None and part.ms < 0.05 * large.ms):
         return None, []
-    first = claim.cause
-    spots = [] if isinstance(first, AtFloor) else locate(first, part, source)
-    narrator.told.add((BASELINE, *topic_of(first, part)))
-    if isinstance(first, Saturated):
-        limit = f"runs with {evidence_of(first)}"
-    elif isinstance(first, NoBusyUnit) and not first.is_latency:
-        limit = f"shows no single limit: {evidence_of(first)}"
-    elif narrator.first_time((BASELINE, cause_of(first))):
-        limit = f"is limited by {cause_and_evidence(first)}"
-    elif isinstance(first, Uncoalesced) and first.access == "load":
-        limit = f"also has {cause_of(first)}, at {number(first.sectors)} sectors each"
-    else:
-        limit = f"is also limited by {cause_and_evidence(first)}"
-    detail = _uncoalesced_detail(narrator, part, first) if isinstance(first, Uncoalesced) else []
+    narrator.tell(first)
+    is_new = narrator.first_time((BASELINE, first.name))
+    limit = first.predicate("limited") if is_new else first.repeated_predicate()
     told = [
-        f"{kernel_of(part)}{in_brackets(spots, source)} {limit}.",
-        *(detail or [narrator.mechanism(first)]),
+        f"{kernel_of(part)}{in_brackets(first.spots, first.case.source)} {limit}.",
+        first.explain(narrator.first_time),
+        _reuse(part, isinstance(first, Uncoalesced)),
+        None if narrator.is_a_finding(first) else _sibling(part, large),
+        narrator.repair(first),
     ]
-    told.append(_reuse(part, isinstance(first, Uncoalesced)))
-    if not narrator.is_a_finding(BASELINE, topic_of(first, part)):
-        told.append(_sibling(part, large))
-    told.append(narrator.repair(fix_for(first, part, spots, source)))
-    second, moved = main_fault(diagnose(part, results)[1:]), (c and c.dram_bytes) or 0
+    second = next((other for other in diagnose(part, results)[1:] if other.is_main_fault), None)
+    moved = (c and c.dram_bytes) or 0
     if second:
-        told.append(f"It also has {cause_of(second)}{at(part.shape)}: {evidence_of(second)}.")
-        told.append(narrator.mechanism(second))
-        narrator.told.add((BASELINE, *topic_of(second, part)))
+        narrator.tell(second)
+        told += [f"It also has {second.name}{at(part.shape)}: {second.evidence}.", narrator.mechanism(second)]
     elif (
         part.work
         and part.name not in MATMULS
@@ -226,20 +156,15 @@ def _kernel_paragraph(
     ):
         told.append(f"One call moves {size(moved)} through DRAM where {size(part.work.bytes)} would do.")
     small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
-    at_small = narrator.state(limiter(small, results)) if small else None
-    worst = at_small.cause if at_small and at_small.cause.is_main_fault else None
-    if small and worst and type(worst) is not type(first):
+    worst = limiter_of(small, results) if small else None
+    if worst and worst.is_main_fault and type(worst) is not type(first):
+        narrator.tell(worst)
         again = type(second) is type(worst)
-        narrator.told.add((BASELINE, *topic_of(worst, small)))
-        problem = "that becomes the main problem" if again else f"the main problem is {cause_of(worst)}"
-        why = (
-            f" (section {FINDINGS_SECTION})"
-            if narrator.is_a_finding(BASELINE, topic_of(worst, small))
-            else f": {evidence_of(worst)}"
-        )
-        told += [f"At {pretty_shape(small.shape)} {problem}{why}.", narrator.mechanism(worst)]
+        problem = "that becomes the main problem" if again else f"the main problem is {worst.name}"
+        why = f" (section {FINDINGS_SECTION})" if narrator.is_a_finding(worst) else f": {worst.evidence}"
+        told += [f"At {pretty_shape(worst.part.shape)} {problem}{why}.", narrator.mechanism(worst)]
     name, is_site = label(part.name), part.name in results.manifest.settings.model.matmuls
-    return Paragraph(sentences(*told), lead=f"The {name}." if is_site else f"{capital(name)}."), spots
+    return Paragraph(sentences(*told), lead=f"The {name}." if is_site else f"{capital(name)}."), first.spots
 
 
 def _already_fast(profile: Profile) -> str | None:
@@ -268,13 +193,9 @@ def _costliest_kernels(narrator: Narrator, profiles: list[Profile]) -> Content:
     discussed = [_kernel_paragraph(narrator, part, profiles) for part in costliest]
     blocks += present(*(paragraph for paragraph, _ in discussed))
     kernels = {part.main.kernel for part in costliest}
-    untold = [
-        flaw for flaw in notable_flaws(results, BASELINE) if (BASELINE, *flaw.topic) not in narrator.told
-    ]
-    flaws = [
-        flaw for flaw in untold if flaw.is_slip or not any(part.main.kernel in kernels for part in flaw.parts)
-    ]
-    told, spots = flaw_list(narrator, BASELINE, flaws)
+    untold = (fault for fault in notable_faults(results, BASELINE) if not narrator.is_told(fault))
+    faults = [f for f in untold if f.is_oversight or kernels.isdisjoint(part.main.kernel for part in f.parts)]
+    told, spots = slowdown_list(narrator, BASELINE, faults)
     blocks += present(
         told, listing([*(spot for _, own in discussed for spot in own), *spots], results.sources[BASELINE])
     )

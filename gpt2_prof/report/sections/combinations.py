@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from gpt2_prof.analysis.claims import speed_change
-from gpt2_prof.analysis.diagnosis import host_calls
 from gpt2_prof.analysis.generation import HOST_BOUND, GenerationResults, idle_share
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
@@ -70,10 +68,10 @@ def _gain(speedup: Speedup) -> str:
 def _timed_gains(narrator: Narrator, step: StackStep) -> str:
     results, told = narrator.results, []
     for shape in reversed(results.main_shapes):
-        if claim := narrator.state(speed_change(results, step.after, shape, step.before)):
-            alone = narrator.state(speed_change(results, step.alone, shape)) if step.alone else None
-            bracket = f" (alone: {_gain(alone.speedup)})" if alone else ""
-            told.append(f"{_gain(claim.speedup)}{at(shape)}{bracket}")
+        if speedup := results.speedup(step.after, shape, step.before):
+            alone = results.speedup(step.alone, shape) if step.alone else None
+            bracket = f" (alone: {_gain(alone)})" if alone else ""
+            told.append(f"{_gain(speedup)}{at(shape)}{bracket}")
     return f"{capital(listed(told))}."
 
 
@@ -128,7 +126,7 @@ def _host(step: StackStep, shape: Shape | None) -> str | None:
     if not pair or abs(pair[1].idle_ms - pair[0].idle_ms) < IDLE_NOISE * pair[0].pass_ms:
         return None
     was, now = (duration(profile.idle_ms) for profile in pair)
-    before, after = ({found.work.call: found.work.count for found in host_calls(profile)} for profile in pair)
+    before, after = ({work.call: work.count for work in profile.host_work} for profile in pair)
     calls = listed(
         f"{after.get(call, 0):,} `{call}` calls in place of {before.get(call, 0):,}"
         for call in before | after
@@ -201,10 +199,10 @@ def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
     if not step.brings_cache:
         told = _timed_gains(narrator, step), *_hidden(step), _interaction(narrator, step, large)
         return Paragraph(sentences(*told, _host(step, large)), lead)
-    claim = narrator.state(speed_change(results, step.after, large, step.before))
+    speedup = results.speedup(step.after, large, step.before)
     off = None
-    if claim and claim.speedup.verdict != "too close to call":
-        off = f"With the cache off, a forward pass{at(large)} is {faster_or_slower(claim.speedup)}."
+    if speedup and speedup.verdict != "too close to call":
+        off = f"With the cache off, a forward pass{at(large)} is {faster_or_slower(speedup)}."
     return Paragraph(sentences(_cache(results, step), *_hidden(step), off), lead)
 
 

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from gpt2_prof.analysis.changes import distinct_parts
-from gpt2_prof.analysis.claims import IdleTime, most_above_floor
 from gpt2_prof.analysis.counters import Counters, WarpState
-from gpt2_prof.analysis.diagnosis import SATURATED, host_calls
-from gpt2_prof.analysis.findings import within
+from gpt2_prof.analysis.limits import SATURATED
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
@@ -15,6 +13,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, flop_rate, number, percent, size, times
 from gpt2_prof.core.words import at, listed, named, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.diagnoses.findings.idle_gpu import IdleGpu
 from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
 from gpt2_prof.report.blocks import (
     Block,
@@ -76,10 +75,10 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
         f"{group_noun(was)}{at(best.shape)} goes from {percent(profiles[0].share_of(was))} "
         f"to {percent(best.share_of(was))} @{{time-by-op}}."
     )
-    claims = (
-        narrator.state(most_above_floor(profile)) for profile in reversed(results.main_profiles(best.variant))
-    )
-    if targets := [f"{group_noun(c.group)}{at(c.profile.shape)} ({duration(c.ms)})" for c in claims if c]:
+    above = ((p.shape, p.most_above_floor) for p in reversed(results.main_profiles(best.variant)))
+    if targets := [
+        f"{group_noun(most.group)}{at(shape)} ({duration(most.ms)})" for shape, most in above if most
+    ]:
         text += (
             " With the same work and precision, a kernel can win only its time above the floor, and in "
             f"{best.variant} that is greatest in {listed(targets)}."
@@ -248,16 +247,15 @@ def _layer(narrator: Narrator) -> list[Block]:
         "the black marks below a row are its gaps, which the tracer lengthens."
     )
     text, fast = None, next((profile for profile in profiles if profile.variant != BASELINE), None)
-    told = any(isinstance(finding, within.IdleGpu) for finding in narrator.findings)
+    told = any(isinstance(finding, IdleGpu) for finding in narrator.findings)
     if fast and fast.timeline and fast.idle_ms and not told:
-        idle, launches = narrator.state(IdleTime(fast, fast.idle_ms)), len(fast.timeline.launches)
+        launches = len(fast.timeline.launches)
         text = (
-            f"In {fast.variant}{at(fast.shape)} the GPU is idle for {duration(idle.ms)} of a "
+            f"In {fast.variant}{at(fast.shape)} the GPU is idle for {duration(fast.idle_ms)} of a "
             f"{duration(fast.pass_ms)} pass, between {launches:,} launches that last "
             f"{duration(fast.ms / launches)} on average @{{layer}}."
         )
-        if (calls := host_calls(fast)) and calls[0].idle_ms > 0.5 * idle.ms:
-            names = listed(f"`{name}`" for name in calls[0].work.calls)
+        if names := listed(f"`{name}`" for name in fast.main_host_calls):
             text += f" Most of that time surrounds its {names} calls."
     chart = layer_chart(profiles, narrator.palette, caption)
     return present(

@@ -3,8 +3,6 @@
 import math
 
 from gpt2_prof.analysis.changes import best_combination
-from gpt2_prof.analysis.claims import IdleTime, fastest, limiter, most_above_floor, pass_time, speed_change
-from gpt2_prof.analysis.flaws import flaws_at, notable_flaws
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import TRACE_NOISE, final_variant, main_path
 from gpt2_prof.compare.unpaired import unpaired_import
@@ -12,7 +10,9 @@ from gpt2_prof.core import BASELINE, Shape, Speedup, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
+from gpt2_prof.diagnoses.time_lost import faults_in, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, group_noun
+from gpt2_prof.proposals.bounds import combination_name
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
     Bullets,
@@ -20,9 +20,6 @@ from gpt2_prof.report.blocks import (
     Paragraph,
 )
 from gpt2_prof.report.charts.times import speedup_chart
-from gpt2_prof.report.diagnoses import cause_of
-from gpt2_prof.report.findings import word_finding
-from gpt2_prof.report.proposals import combination_name
 from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator, single_overlays
 from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
@@ -53,10 +50,10 @@ def _provenance(narrator: Narrator) -> Notice | None:
 def _winner(narrator: Narrator, chosen: str | None = None) -> str:
     """Name the fastest variant. `chosen` stands in for one that only adds the cache to it."""
     results, shape = narrator.results, narrator.results.shapes[-1]
-    if not (claim := narrator.state(fastest(results, shape))):
+    if not (fastest := results.fastest(shape)):
         return "No variant is free of faults, so none is ranked." if not results.sound else ""
-    ranking, best = results.ranking(shape), chosen or claim.variant
-    timing = narrator.state(pass_time(results, best, shape))
+    ranking, best = results.ranking(shape), chosen or fastest.variant
+    timing = results.timings.get((best, shape))
     title = "; ".join(
         filter(None, [narrator.credit(best), "with the cache off" if results.adds_cache(best) else ""])
     )
@@ -75,14 +72,16 @@ def _winner(narrator: Narrator, chosen: str | None = None) -> str:
     torch = ""
     if peer := results.fastest_peer(shape, like=results.profiles.get((best, shape))):
         torch = f"; PyTorch takes {duration(results.peers[peer].ms)} ({settings_of(peer.peer, peer.mode)})"
-    speedup = change.speedup if (change := narrator.state(speed_change(results, best, shape))) else None
+    speedup = results.speedup(best, shape)
     sound = " without faults" if results.flagged else ""
     if ranking == [BASELINE] or len(results.measured) == 1:
         return opening(f"{titled} takes {duration(timing.ms)} for a forward pass{at(shape)}{torch}.")
     if speedup and speedup.verdict != "faster" and BASELINE in results.sound:
         base = duration(results.timings[BASELINE, shape].ms)
         return f"No variant{sound} is measurably faster than the baseline's {base}{at(shape)}{torch}."
-    ties = [name for name in (claim.variant, *claim.ties) if name != best and not results.adds_cache(name)]
+    ties = [
+        name for name in (fastest.variant, *fastest.ties) if name != best and not results.adds_cache(name)
+    ]
     tied = f", too close to call against {listed(ties)}" if ties else ""
     gain = ""
     if speedup and speedup.verdict != "too close to call":
@@ -99,8 +98,8 @@ def _baseline_cause(narrator: Narrator) -> str | None:
         return None
     group = base.largest_group
     part = base.costliest(GROUPS[group])
-    claim = narrator.state(limiter(part, results)) if part else None
-    cause = f", held back by {cause_of(claim.cause)}" if claim and claim.cause.is_main_fault else ""
+    limiter = limiter_of(part, results) if part else None
+    cause = f", held back by {limiter.name}" if limiter and limiter.is_main_fault else ""
     share = percent(base.share_of(group))
     return f"The baseline spends {share} of its GPU time in {group_noun(group)}{cause}."
 
@@ -110,17 +109,17 @@ def _what_remains(narrator: Narrator) -> str | None:
     if best is None or best.host.variant == BASELINE:
         return None
     host = best.host
-    if claim := narrator.state(most_above_floor(host)):
-        where = f"{group_noun(claim.group)} ({duration(claim.ms)})"
+    if most := host.most_above_floor:
+        where = f"{group_noun(most.group)} ({duration(most.ms)})"
         text = f"In {host.variant}, the most time above the floor is in {where}"
     else:
         group = host.largest_group
         text = (
             f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.share_of(group))}"
         )
-    repairable = (flaw for flaw in flaws_at(narrator.results, host) if flaw.cause.plain)
-    if claim and (flaw := max(repairable, key=lambda flaw: flaw.ms, default=None)) and flaw.ms > claim.ms:
-        text += f", and an estimated {duration(narrator.state(flaw).ms)} are lost to {cause_of(flaw.cause)}"
+    repairable = (fault for fault in faults_in(host, narrator.results) if fault.is_simple)
+    if most and (fault := max(repairable, key=lambda fault: fault.ms, default=None)) and fault.ms > most.ms:
+        text += f", and an estimated {duration(fault.ms)} are lost to {fault.name}"
     if best.borrowed and (gain := host.pass_ms / best.profile.pass_ms) > 1.02:
         text += f"; by the profiles, {combination_name(best)} could be another {times(gain)} faster"
     return f"{text}."
@@ -130,12 +129,14 @@ def _stacks(narrator: Narrator) -> str | None:
     """Give the time of the stack that the run chose, unless it has been named as the fastest."""
     results, shape = narrator.results, narrator.results.shapes[-1]
     stack = next((record.name for record in results.manifest.variants if record.automatic), None)
-    if not stack or stack in results.ranking(shape)[:1]:
-        return None
-    if not (claim := narrator.state(pass_time(results, stack, shape))):
+    if (
+        not stack
+        or stack in results.ranking(shape)[:1]
+        or not (timing := results.timings.get((stack, shape)))
+    ):
         return None
     hides = ", but one of its overlays hides a file of another" if results.hidden_files(stack) else ""
-    return f"The stack {stack} takes {duration(claim.ms)}{hides}."
+    return f"The stack {stack} takes {duration(timing.ms)}{hides}."
 
 
 def _gain(speedup: Speedup) -> str:
@@ -145,27 +146,26 @@ def _gain(speedup: Speedup) -> str:
 def _steps(narrator: Narrator, final: str) -> str | None:
     results, shape = narrator.results, narrator.results.shapes[-1]
     steps = [step for step in main_path(results) if step.before != final]
-    claims = [narrator.state(speed_change(results, step.after, shape, step.before)) for step in steps]
     gains = [
-        f"{_gain(claim.speedup)} from {listed(narrator.credit(name) or name for name in step.added)}"
+        f"{_gain(speedup)} from {listed(narrator.credit(name) or name for name in step.added)}"
         + (
             " (mostly through less idle time, and not faster kernels)"
             if step.gains_by_idling_less(shape)
             else ""
         )
-        for step, claim in zip(steps, claims, strict=True)
-        if claim
+        for step in steps
+        if (speedup := results.speedup(step.after, shape, step.before))
     ]
     return f"Step by step, that is {', then '.join(gains)}." if len(gains) > 1 else None
 
 
 def _remains_in_final(narrator: Narrator, final: str) -> str | None:
     profile = narrator.results.profiles.get((final, narrator.results.shapes[-1]))
-    if final == BASELINE or not (profile and (claim := narrator.state(most_above_floor(profile)))):
+    if final == BASELINE or not (profile and (most := profile.most_above_floor)):
         return None
-    text = f"The most kernel time above a floor is left in {group_noun(claim.group)} ({duration(claim.ms)})"
-    if profile.idle_ms > claim.ms:
-        text += f", but the GPU is idle for {duration(narrator.state(IdleTime(profile, profile.idle_ms)).ms)}"
+    text = f"The most kernel time above a floor is left in {group_noun(most.group)} ({duration(most.ms)})"
+    if profile.idle_ms > most.ms:
+        text += f", but the GPU is idle for {duration(profile.idle_ms)}"
     return f"{text}."
 
 
@@ -213,9 +213,8 @@ def _slower(narrator: Narrator) -> str | None:
     shapes = results.main_shapes if final else results.shapes
     for variant in results.measured:
         if where := [pretty_shape(shape) for shape in shapes if _is_slower(narrator, variant, shape)]:
-            flaws = [] if final else notable_flaws(results, variant)
-            flaw = narrator.state(next((flaw for flaw in flaws if flaw.cause.is_main_fault), None))
-            cause = f" ({cause_of(flaw.cause)})" if flaw else ""
+            faults = [] if final else notable_faults(results, variant)
+            cause = next((f" ({fault.name})" for fault in faults if fault.is_main_fault), "")
             slower.append(variant + (f" at {listed(where)}" if len(where) < len(shapes) else "") + cause)
     return (
         f"Slower than {'what they replace' if final else 'the baseline'}: {listed(slower)}."
@@ -231,7 +230,7 @@ def _key(narrator: Narrator) -> Paragraph:
 
 
 def _highlights(narrator: Narrator) -> Bullets | None:
-    titles = [f"{word_finding(f).title}." for f in narrator.findings]
+    titles = [f"{finding.headline}." for finding in narrator.findings]
     return Bullets(f"Findings, explained in section {FINDINGS_SECTION}", titles) if titles else None
 
 

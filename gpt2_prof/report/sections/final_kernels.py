@@ -2,17 +2,15 @@
 
 from pathlib import PurePosixPath
 
-from gpt2_prof.analysis.causes import AtFloor, HostCalls, NoBusyUnit, Saturated
 from gpt2_prof.analysis.changes import DRIFT
-from gpt2_prof.analysis.claims import IdleTime, limiter, speed_change
-from gpt2_prof.analysis.diagnosis import diagnose_host
-from gpt2_prof.analysis.flaws import topic_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE, final_variant
 from gpt2_prof.core import BASELINE, Speedup
 from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, faster_or_slower, listed, pretty_shape, sentences
+from gpt2_prof.diagnoses.speed.at_floor import AtFloor
+from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, OTHER, PARTS, group_noun, label, noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.report.blocks import (
@@ -24,7 +22,6 @@ from gpt2_prof.report.blocks import (
     with_priority,
 )
 from gpt2_prof.report.charts.roofline import roofline_chart
-from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.section import Content
 from gpt2_prof.report.sections.variants_table import settings_of
@@ -38,9 +35,9 @@ def _end_to_end(narrator: Narrator, final: str) -> str:
     own = results.own_run(final)
     for shape in reversed(results.main_shapes):
         timing, pair = own.timings.get((final, shape)), results.compare(final, shape, BASELINE).timings
-        if pair and (claim := narrator.state(speed_change(results, final, shape))):
+        if pair and (speedup := results.speedup(final, shape)):
             against = f"{duration(pair[1].ms)} against {duration(pair[0].ms)}"
-            told.append(f"{against}{at(shape)} ({faster_or_slower(claim.speedup)})")
+            told.append(f"{against}{at(shape)} ({faster_or_slower(speedup)})")
         if timing and (peer := own.fastest_peer(shape, like=own.profiles.get((final, shape)))):
             theirs = own.peers[peer]
             speed = faster_or_slower(Speedup.of(timing, theirs))
@@ -85,7 +82,7 @@ def _table(narrator: Narrator, pairs: list[tuple[Profile | None, Profile]]) -> T
             new = after.parts.get(part.name)
             old = before.counterpart(new) if before and new else None
             gains.append(_gain(results, old, new) if old and new else MISSING)
-        old, claim = base.counterpart(part) if base else None, narrator.state(limiter(part, results))
+        old, limiter = base.counterpart(part) if base else None, limiter_of(part, results)
         rows.append(
             [
                 label(part.name),
@@ -94,7 +91,7 @@ def _table(narrator: Narrator, pairs: list[tuple[Profile | None, Profile]]) -> T
                 number(part.ms),
                 *gains,
                 times(part.ms / part.floor_ms) if part.floor_ms else MISSING,
-                cause_of(claim.cause).removeprefix("the ") if claim else MISSING,
+                limiter.label if limiter else MISSING,
             ]
         )
     totals = [times(before.ms / after.ms) if before else MISSING for before, after in reversed(pairs)]
@@ -126,9 +123,8 @@ def _headroom(profile: Profile) -> str | None:
 
 def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | None:
     part = profile.costliest(GROUPS[group])
-    if not part or not (claim := narrator.state(limiter(part, narrator.results))):
+    if not part or not (cause := limiter_of(part, narrator.results)):
         return None
-    cause, ms = claim.cause, profile.groups[group]
     above = (
         f", of which {duration(_above_floor(profile, group))} lie above the floor"
         if profile.has_floors
@@ -137,39 +133,30 @@ def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | No
     subject = "It" if len(profile.among(GROUPS[group])) == 1 else f"The costliest, {noun(part.name)},"
     alone = " without its helper kernels," if part.ms > 1.02 * part.kernel_ms else ""
     reach = f" reaches {percent(part.of_floor)} of its floor's speed{alone} and" if part.of_floor else ""
-    if narrator.is_a_finding(part.variant, topic_of(cause, part)):
-        limit = f"is held back by {cause_of(cause)} (section {FINDINGS_SECTION})"
+    limit = cause.predicate("held back")
+    if narrator.is_a_finding(cause):
+        limit = f"is held back by {cause.name} (section {FINDINGS_SECTION})"
     elif isinstance(cause, AtFloor):
-        reach, limit = "", f"is bound by {cause_and_evidence(cause)}"
-    elif isinstance(cause, Saturated):
-        limit = f"runs with {evidence_of(cause)}"
-    elif isinstance(cause, NoBusyUnit) and not cause.is_latency:
-        limit = f"shows no single limit: {evidence_of(cause)}"
-    else:
-        limit = f"is held back by {cause_and_evidence(cause)}"
+        reach, limit = "", cause.predicate("bound")
     text = sentences(
-        f"{duration(ms)}, or {percent(profile.share_of(group))} of the GPU time{above}.",
+        f"{duration(profile.groups[group])}, or {percent(profile.share_of(group))} of the GPU time{above}.",
         f"{subject}{reach} {limit}.",
         narrator.mechanism(cause),
     )
     return Paragraph(text, f"{capital(group_noun(group))}.")
 
 
-def _idle(narrator: Narrator, profiles: list[Profile]) -> str:
+def _idle(profiles: list[Profile]) -> str:
     waiting = [profile for profile in reversed(profiles) if profile.idle_ms > NOTABLE_IDLE * profile.pass_ms]
     if not waiting:
         return ""
-    claims = (narrator.state(IdleTime(profile, profile.idle_ms)) for profile in waiting)
     shares = listed(
-        f"{duration(c.ms)}{at(c.profile.shape)} ({percent(c.ms / c.profile.pass_ms)} of the pass)"
-        for c in claims
+        f"{duration(p.idle_ms)}{at(p.shape)} ({percent(p.idle_ms / p.pass_ms)} of the pass)" for p in waiting
     )
-    cause = diagnose_host(waiting[0])
-    calls = listed(f"`{name}`" for name in cause.work.calls) if isinstance(cause, HostCalls) else ""
-    most = isinstance(cause, HostCalls) and cause.idle_ms > 0.5 * waiting[0].idle_ms
+    calls = listed(f"`{name}`" for name in waiting[0].main_host_calls)
     return sentences(
         f"The GPU is idle for {shares}, which no faster kernel would shorten.",
-        most and f"Most of that surrounds the {calls} calls.",
+        calls and f"Most of that surrounds the {calls} calls.",
     )
 
 
@@ -214,6 +201,6 @@ def final_kernels(narrator: Narrator) -> Content:
             "What limits each now.",
         ),
         *limits,
-        Paragraph(_idle(narrator, profiles), "Between the kernels."),
+        Paragraph(_idle(profiles), "Between the kernels."),
         None if uncounted else with_priority(Priority.ROOFLINE, chart),
     ]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpt2_prof.analysis.diagnosis import host_calls, limiter_of
 from gpt2_prof.analysis.generation import (
     ATTENTION_PARTS,
     HOST_BOUND,
@@ -26,6 +25,7 @@ from gpt2_prof.core.words import (
     pretty_shape,
     sentences,
 )
+from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import GROUPS, MATMULS, group_noun, noun
 from gpt2_prof.report.blocks import (
     Block,
@@ -36,7 +36,6 @@ from gpt2_prof.report.blocks import (
     with_priority,
 )
 from gpt2_prof.report.charts.generation import context_chart
-from gpt2_prof.report.diagnoses import cause_and_evidence
 from gpt2_prof.report.generation_tables import (
     ESTIMATED,
     NOT_THE_COURSES,
@@ -216,7 +215,7 @@ def _limit(narrator: Narrator, profile: Profile, names: Sequence[str]) -> str | 
     cause = part and limiter_of(part, narrator.results.generation[DECODE])
     if not (part and cause and cause.is_main_fault):
         return None
-    return f"{capital(noun(part.name))} is held back there by {cause_and_evidence(cause)}."
+    return f"{capital(noun(part.name))} is held back there by {cause.name_and_evidence}."
 
 
 def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> str | None:
@@ -244,9 +243,9 @@ def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> 
 
 def where_it_waits(step: Profile) -> str:
     assert step.timeline
-    for calls in host_calls(step):
-        if calls.idle_ms > 0.5 * idle_share(step) * step.pass_ms:
-            return f"mostly around {calls.work.count:,} `{calls.work.call}` calls"
+    for work in step.host_work:
+        if step.idle_ms_in(work) > 0.5 * idle_share(step) * step.pass_ms:
+            return f"mostly around {work.count:,} `{work.call}` calls"
     return f"between {len(step.timeline.launches):,} launches"
 
 

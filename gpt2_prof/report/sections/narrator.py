@@ -3,13 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import TypeVar
 
-from gpt2_prof.analysis.causes import Diagnosis
-from gpt2_prof.analysis.claims import Claim
-from gpt2_prof.analysis.defects import Defect, distinct_defects
-from gpt2_prof.analysis.findings import top_findings
-from gpt2_prof.analysis.findings.finding import Finding
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.results import Results
@@ -17,9 +11,13 @@ from gpt2_prof.core import BASELINE, Topic
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import brief, listed, named
 from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.diagnoses.advice import defects_of
+from gpt2_prof.diagnoses.finding import Finding, all_findings, top_findings
+from gpt2_prof.diagnoses.findings.hidden_gain import HiddenGain
+from gpt2_prof.diagnoses.problem import Problem, VariantProblem
+from gpt2_prof.diagnoses.slowdown import Slowdown
 from gpt2_prof.ops import group_noun
 from gpt2_prof.report.charts.style import Palette
-from gpt2_prof.report.diagnoses import mechanism_of
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.techniques.titles import title_of
 from gpt2_prof.workspace.assignment import Assignment, ProposalRules
@@ -37,9 +35,6 @@ IMPORT_REMEDIES = {
 }
 
 
-Stated = TypeVar("Stated", bound=Claim | None)
-
-
 class Example(Enum):
     OWN_KERNELS = "gpt2prof's own kernels"
     FIRST_ATTEMPT = "gpt2prof's example of a first attempt"
@@ -55,12 +50,6 @@ class Narrator:
     milestone: int = 2  # whose report this is
     prototypes: Prototypes = field(default_factory=Prototypes)
     told: set[object] = field(default_factory=set)
-    claims: list[Claim] = field(default_factory=list)
-
-    def state(self, claim: Stated) -> Stated:
-        """Record a claim that is about to be put into words, and return it."""
-        self.claims += filter(None, [claim])
-        return claim
 
     @property
     def is_final(self) -> bool:
@@ -71,33 +60,41 @@ class Narrator:
         return self.example is Example.OWN_KERNELS or self.results.manifest.bundled_kernels
 
     @cached_property
-    def defects(self) -> dict[str, list[Defect]]:
-        return distinct_defects(self.results, self.assignment)
+    def defects(self) -> dict[str, list[VariantProblem]]:
+        return defects_of(self.results, self.assignment)
 
     @cached_property
     def findings(self) -> list[Finding]:
         if not self.is_final:
-            return top_findings(self.results, self.assignment)
+            return top_findings(all_findings(self.results, self.assignment))
         # Nothing is barred any more, and the measured stacks have a section of their own.
         assignment = self.assignment.model_copy(update={"proposals": ProposalRules()})
-        return top_findings(self.results, assignment, with_stacks=False)
+        found = all_findings(self.results, assignment)
+        return top_findings([f for f in found if not (isinstance(f, HiddenGain) and f.loan.measured)])
 
-    def is_a_finding(self, variant: str, topic: tuple[object, ...]) -> bool:
-        """Return whether the findings give the evidence on this topic, so that no other section should."""
-        return any((finding.profile.variant, finding.topic) == (variant, topic) for finding in self.findings)
+    def is_a_finding(self, problem: Problem) -> bool:
+        """Return whether the findings give its evidence, so that no other section should."""
+        return any((f.variant, f.topic) == (problem.variant, problem.topic) for f in self.findings)
 
-    def repair(self, fix: str | None) -> str | None:
-        """Return the fix, unless the report has already given it."""
-        return fix if self.first_time(fix) else None
+    def is_told(self, problem: Problem) -> bool:
+        return (problem.variant, problem.topic) in self.told
+
+    def tell(self, problem: Problem) -> bool:
+        """Note that the reader now hears of a problem, and return whether that is for the first time."""
+        return self.first_time((problem.variant, problem.topic))
+
+    def repair(self, problem: Problem) -> str | None:
+        """Return its repair, unless the report has already given that."""
+        return problem.repair if self.first_time(problem.repair) else None
 
     def first_time(self, topic: object) -> bool:
         fresh = topic not in self.told
         self.told.add(topic)
         return fresh
 
-    def mechanism(self, diagnosis: Diagnosis) -> str | None:
+    def mechanism(self, problem: Slowdown) -> str | None:
         """Return how this kind of cause works, unless the report has already explained it."""
-        return mechanism_of(diagnosis) if self.first_time(type(diagnosis)) else None
+        return problem.mechanism if self.first_time(type(problem)) else None
 
     def title(self, variant: str) -> str:
         return title_of(self.results, self.assignment, variant) if variant in self.results.variants else ""

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.causes import MAIN, AtFloor, HostCalls, MaskedHalf, NoBusyUnit, Saturated, ShortLaunch
 from gpt2_prof.analysis.changes import Change, changes_of
-from gpt2_prof.analysis.claims import limiter, speed_change
-from gpt2_prof.analysis.diagnosis import NEAR_FLOOR
-from gpt2_prof.analysis.findings.between import HiddenGain
-from gpt2_prof.analysis.flaws import NOTABLE, Flaw, flaws_at, notable_flaws, topic_of
-from gpt2_prof.analysis.locating import Spot, locate
+from gpt2_prof.analysis.limits import NEAR_FLOOR
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.diagnoses.findings.hidden_gain import HiddenGain
+from gpt2_prof.diagnoses.lines import Spot, in_brackets
+from gpt2_prof.diagnoses.speed.at_floor import AtFloor
+from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
 from gpt2_prof.report import speedups, unpaired
 from gpt2_prof.report.blocks import (
@@ -27,12 +26,9 @@ from gpt2_prof.report.blocks import (
     with_priority,
 )
 from gpt2_prof.report.charts.times import change_chart
-from gpt2_prof.report.diagnoses import cause_and_evidence, cause_of, evidence_of
-from gpt2_prof.report.fixes import fix_for
-from gpt2_prof.report.flaws import fix_of, whose_kernel
-from gpt2_prof.report.places import in_brackets, listing
+from gpt2_prof.report.places import listing
 from gpt2_prof.report.restructuring import restructuring_paragraph
-from gpt2_prof.report.sections.failures import defect_blocks, flaw_list
+from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
 from gpt2_prof.report.sections.narrator import Narrator, largest_shares, single_overlays
 from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.sections.verdicts import (
@@ -57,13 +53,13 @@ def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     if not (worst := max(pairs, key=lambda pair: pair[1].ms - pair[0].ms, default=None)):
         return None
     old, new = worst
-    claim = narrator.state(limiter(new, narrator.results))
+    limiter = limiter_of(new, narrator.results)
     text = (
         f"{capital(noun(new.name))} got slower{at(new.shape)}, from {duration(old.ms)} to {duration(new.ms)}"
     )
     if new.kernel_ms <= old.ms:
         return f"{text}, through its helper kernels alone."
-    cause = f", and is limited by {cause_of(claim.cause)}" if claim and claim.cause.is_main_fault else ""
+    cause = f", and is limited by {limiter.name}" if limiter and limiter.is_main_fault else ""
     others = (c.worst_regression for c in changes if c.shape != new.shape)
     worse = (
         f"At {pretty_shape(b.shape)} {noun(b.name)} is {times(b.ms / a.ms)} slower."
@@ -133,39 +129,26 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
 
 def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot]]:
     """Say what limits a part, with its lines, unless the reader has been told of that cause there."""
-    claim, source = limiter(part, narrator.results), narrator.results.sources[part.variant]
-    if not claim or (part.variant, *(topic := topic_of(claim.cause, part))) in narrator.told:
+    limiter, subject = limiter_of(part, narrator.results), f"{capital(noun(part.name))}{at(part.shape)}"
+    if not limiter or narrator.is_told(limiter) or narrator.is_a_finding(limiter):
         return None, []
-    if narrator.is_a_finding(part.variant, topic):
-        return None, []
-    first, subject = narrator.state(claim).cause, f"{capital(noun(part.name))}{at(part.shape)}"
-    if isinstance(first, AtFloor):
-        also = "" if narrator.first_time((part.variant, cause_of(first))) else "also "
-        return f"{subject} is {also}bound by {cause_and_evidence(first)}.", []
-    narrator.told.add((part.variant, *topic_of(first, part)))
-    spots = [] if part.in_library else locate(first, part, source)[:2]
-    fix = fix_for(first, part, spots, source)
-    spots = spots if fix else []
-    share, subject = part.of_floor, subject + in_brackets(spots, source)
+    if isinstance(limiter, AtFloor):
+        verb = "bound" if narrator.first_time((part.variant, limiter.name)) else "also bound"
+        return f"{subject} {limiter.predicate(verb)}.", []
+    narrator.tell(limiter)
+    spots = limiter.spots[:2] if limiter.repair and not part.in_library else []
+    share, subject = part.of_floor, subject + in_brackets(spots, limiter.case.source)
     reach = f"reaches {percent(share)} of its floor's speed" if share else f"takes {duration(part.ms)}"
-    if isinstance(first, NoBusyUnit):
-        text = f"{subject} {reach}; {evidence_of(first)}."
-    elif isinstance(first, Saturated):
-        text = f"{subject} {reach}, with {evidence_of(first)}."
-    elif first.weight < MAIN or isinstance(first, MaskedHalf | ShortLaunch):
-        text = f"{subject} {reach}, in part because {evidence_of(first)}."
-    else:
-        text = sentences(
-            f"{subject} {reach}, held back by {cause_and_evidence(first)}.", narrator.mechanism(first)
-        )
-    return sentences(text, narrator.repair(fix)), spots
+    return sentences(
+        f"{subject} {reach}{limiter.reason(narrator.first_time)}", narrator.repair(limiter)
+    ), spots
 
 
 def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead: str) -> list[Block]:
-    """Return a variant's flaws, what else limits these parts, and the lines of both."""
+    """Return a variant's faults, what else limits these parts, and the lines of both."""
     source = narrator.results.sources[variant]
-    flaws = [f for f in notable_flaws(narrator.results, variant) if f.cause.plain or f.share >= 2 * NOTABLE]
-    told, spots = flaw_list(narrator, variant, [flaw for flaw in flaws if fix_of(flaw, source)])
+    faults = (f for f in notable_faults(narrator.results, variant) if f.is_simple or f.share >= 2 * NOTABLE)
+    told, spots = slowdown_list(narrator, variant, [fault for fault in faults if fault.repair])
     limits = [_limit(narrator, part) for part in parts]
     spots += [spot for _, own in limits for spot in own]
     paragraph, lines = Paragraph(sentences(*(text for text, _ in limits)), lead), listing(spots, source)
@@ -196,9 +179,9 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
     for shape in results.main_shapes if len(overlays) > 1 else ():
         times_of = {name: timing.ms for name in overlays if (timing := results.timings.get((name, shape)))}
         best = min(times_of, key=times_of.__getitem__, default=None)
-        if best and (claim := narrator.state(speed_change(results, variant, shape, over=best))):
-            than = "against" if claim.speedup.verdict == "too close to call" else "than"
-            told.append(f"{faster_or_slower(claim.speedup)} {than} {best} alone{at(shape)}")
+        if best and (speedup := results.speedup(variant, shape, best)):
+            than = "against" if speedup.verdict == "too close to call" else "than"
+            told.append(f"{faster_or_slower(speedup)} {than} {best} alone{at(shape)}")
     hidden = (
         f"The stack has {upper}'s `{file}` in place of {lower}'s, so it loses what {lower} does there."
         for file, lower, upper in results.hidden_files(variant)
@@ -206,17 +189,10 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
     return sentences(f"The stack is {listed(told)}." if told else None, *hidden)
 
 
-def _lost_to(flaw: Flaw) -> str:
-    if isinstance(flaw.cause, HostCalls):
-        return "around " + "/".join(f"`{name}`" for name in flaw.cause.work.calls)
-    return f"to {cause_of(flaw.cause)}{whose_kernel(flaw)}"
-
-
 def _inherited(narrator: Narrator, profile: Profile) -> str | None:
-    """Price a stack's flaws, which are told under its overlays but weigh differently here."""
-    plain = (f for f in flaws_at(narrator.results, profile) if f.cause.plain and f.share >= NOTABLE)
-    costliest = map(narrator.state, sorted(plain, key=lambda flaw: -flaw.ms)[:3])
-    costs = listed(f"{duration(f.ms)} {_lost_to(f)}" for f in costliest)
+    """Price a stack's faults, which are told under its overlays but weigh differently here."""
+    simple = (f for f in faults_in(profile, narrator.results) if f.is_simple and f.share >= NOTABLE)
+    costs = listed(f"{duration(f.ms)} {f.loss}" for f in sorted(simple, key=lambda fault: -fault.ms)[:3])
     return f"By estimate it still loses {costs}." if costs else None
 
 

@@ -2,26 +2,16 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.causes import SmallGrid
-from gpt2_prof.analysis.findings import FEWEST
-from gpt2_prof.analysis.findings.finding import Finding
-from gpt2_prof.analysis.findings.within import UnderfilledGrid
-from gpt2_prof.analysis.flaws import NOTABLE, flaws_at
-from gpt2_prof.analysis.locating import locate
-from gpt2_prof.analysis.proposals import (
-    WORTHWHILE,
-    Basis,
-    Idea,
-    Proposal,
-    bases_of,
-    candidates,
-    choose,
-)
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, listed, named, sentences
+from gpt2_prof.diagnoses.finding import FEWEST, Finding
+from gpt2_prof.diagnoses.lines import cited
+from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in
+from gpt2_prof.proposals.bounds import Basis, bases_of, combination_name
+from gpt2_prof.proposals.idea import WORTHWHILE, Proposal, candidates, catalogue, choose
 from gpt2_prof.report.blocks import (
     Block,
     Heading,
@@ -32,33 +22,17 @@ from gpt2_prof.report.blocks import (
     with_priority,
 )
 from gpt2_prof.report.charts.times import proposals_chart
-from gpt2_prof.report.diagnoses import cause_of
-from gpt2_prof.report.findings import STAKES, word_finding
-from gpt2_prof.report.fixes import fix_for
-from gpt2_prof.report.places import cited
-from gpt2_prof.report.proposals import (
-    PLANS,
-    argue,
-    combination_name,
-    plan_for,
-    prototype_accuracy,
-    prototype_speed,
-    repairs,
-)
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.section import Content
 
 
 def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
     """Give a finding's line and fix, unless an earlier section has."""
-    if not finding.cause or not narrator.first_time((finding.profile.variant, *finding.topic)):
+    if not finding.cause or not narrator.tell(finding):
         return None
-    (cause, part), source = finding.cause, narrator.results.sources[finding.profile.variant]
-    spots = locate(cause, part, source)
-    place = cited((spot.place for spot in spots if not spot.whole_kernel), source)
-    where = f"{'The grid is set' if isinstance(cause, SmallGrid) else 'The cause is'} at {place}."
-    fix = None if isinstance(finding, UnderfilledGrid) else fix_for(cause, part, spots, source)
-    return sentences(place and where, narrator.repair(fix))
+    place = cited(finding.spots, finding.case.source)
+    where = f"{'The grid is set' if finding.cause.in_grid else 'The cause is'} at {place}."
+    return sentences(place and where, narrator.repair(finding))
 
 
 def findings(narrator: Narrator) -> Content:
@@ -67,11 +41,10 @@ def findings(narrator: Narrator) -> Content:
     if len(found) > 1:
         blocks.append(Paragraph("In order of the time at stake, as a share of the pass in which each shows."))
     for finding in found:
-        title, text = word_finding(narrator.state(finding))
-        whose = f"{named(finding.profile.variant)}'s pass"
-        what = STAKES.get(type(finding), "that whole time")
-        stake = f"At stake is {what}: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
-        blocks += [Heading(title, 2), Paragraph(sentences(text, _line_and_fix(narrator, finding), stake))]
+        whose = f"{named(finding.variant)}'s pass"
+        stake = f"At stake is {finding.stake}: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
+        text = sentences(finding.detail, _line_and_fix(narrator, finding), stake)
+        blocks += [Heading(finding.headline, 2), Paragraph(text)]
     if len(found) < FEWEST:
         text = (
             f"The data supports {'no further' if found else 'no'} finding. Most come from contrasts, which "
@@ -83,9 +56,9 @@ def findings(narrator: Narrator) -> Content:
 
 def _unrepaired(bases: Sequence[Basis]) -> list[str]:
     """Return the causes that a few lines would remove from the passes, costliest first."""
-    flaws = (flaw for basis in bases for flaw in flaws_at(basis.results, basis.best.profile))
-    plain = sorted((f for f in flaws if f.cause.plain and f.share >= NOTABLE), key=lambda flaw: -flaw.ms)
-    return list(dict.fromkeys(cause_of(flaw.cause) for flaw in plain))
+    faults = (fault for basis in bases for fault in faults_in(basis.best.profile, basis.results))
+    simple = sorted((f for f in faults if f.is_simple and f.share >= NOTABLE), key=lambda fault: -fault.ms)
+    return list(dict.fromkeys(fault.name for fault in simple))
 
 
 def _basis(bases: Sequence[Basis], unrepaired: Sequence[str], flagged: bool) -> str:
@@ -95,29 +68,29 @@ def _basis(bases: Sequence[Basis], unrepaired: Sequence[str], flagged: bool) -> 
         + listed(f"{duration(basis.ms)}{at(basis.shape)}" for basis in own)
         for name, own in kernels.items()
     )
-    flaws = listed(unrepaired)
+    faults = listed(unrepaired)
     return sentences(
         f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
         f"kernels{' without faults' if flagged else ''}. These are those of {passes}.",
-        flaws and f"Plain repairs come first, above all those of {flaws}. No bound counts what they save.",
+        faults and f"Plain repairs come first, above all those of {faults}. No bound counts what they save.",
         "The bounds overlap, so they can't be added.",
     )
 
 
-def _proposal(narrator: Narrator, proposal: Proposal, prototypes: Prototypes) -> list[Block]:
-    idea, plan, argument = proposal.idea, plan_for(proposal), argue(proposal)
-    gains = sorted(map(narrator.state, proposal.bounds), key=lambda gain: -gain.share)
+def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
+    idea, plan, argument = proposal.idea, proposal.plan, proposal.idea.argue(proposal.best)
+    gains = sorted(proposal.bounds, key=lambda gain: -gain.share)
     # A speedup over a pass that still needs repairs would understate the proposal.
-    as_ratio, left = not _unrepaired([gain.basis for gain in gains]), repairs(proposal.best)
+    as_ratio, left = not _unrepaired([gain.basis for gain in gains]), proposal.best.repairs
     saved = listed(
         f"{duration(g.ms)}{at(g.basis.shape)}" + (f" ({times(1 / (1 - g.share))})" if as_ratio else "")
         for g in gains
     )
-    risks = plan.risk, argument.risk, prototype_accuracy(idea, prototypes)
+    risks = plan.risk, argument.risk, prototypes.accuracy_of(plan.prototype)
     gain = f"{'On that estimate, the' if left else 'The'} pass would shorten by up to {saved}."
-    measured = plan.prototype and prototype_speed(idea, prototypes)
+    measured = prototypes.speed_of(plan.prototype)
     return [
-        Heading(plan.title, 2),
+        Heading(idea.title, 2),
         Paragraph(argument.why, lead="Why."),
         Paragraph(plan.how, lead="How."),
         Paragraph(sentences(left, argument.bound, gain, measured), lead="Gain."),
@@ -129,17 +102,17 @@ def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Blo
     """Describe the candidates that were not proposed, but have been measured."""
     paragraphs = []
     for proposal in others:
-        best, plan = proposal.best, PLANS[proposal.idea]
-        if best.share >= WORTHWHILE and (quote := prototype_speed(proposal.idea, prototypes)):
+        best, plan = proposal.best, proposal.idea.plan
+        if best.share >= WORTHWHILE and (quote := prototypes.speed_of(plan.prototype)):
             bound = f"The bound is {percent(best.share)} of the pass{at(best.basis.shape)}."
-            text = sentences(bound, quote, plan.risk, prototype_accuracy(proposal.idea, prototypes))
-            paragraphs.append(Paragraph(text, lead=f"{plan.title}."))
+            text = sentences(bound, quote, plan.risk, prototypes.accuracy_of(plan.prototype))
+            paragraphs.append(Paragraph(text, lead=f"{proposal.idea.title}."))
     return [Heading("Measured, but not proposed", 2, numbered=False), *paragraphs] if paragraphs else []
 
 
 def proposals(narrator: Narrator) -> Content:
     rules, own, remarks = narrator.assignment.proposals, narrator.notes.proposals, narrator.notes.remarks
-    keys, replaced = list(Idea), [p.replaces for p in own if p.replaces]
+    keys, replaced = list(catalogue()), [p.replaces for p in own if p.replaces]
     if unknown := [key for key in replaced if key not in keys]:
         choices = ", ".join(keys)
         raise InputError(f"the notes replace {unknown[0]!r}, which is no proposal; choose from {choices}")
@@ -155,12 +128,12 @@ def proposals(narrator: Narrator) -> Content:
     chosen = choose(ranked, rules.fewest - len(own), rules.most - len(own))
     blocks: list[Block] = []
     if chosen:
-        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.last_resort]
+        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.idea.last_resort]
         unrepaired = _unrepaired(bases)
         caption = sentences(
             "The bound on each candidate.",
             bool(unrepaired) and "It is what remains after the repairs, which also shorten the pass.",
-            any(proposal.idea is Idea.INT4_WEIGHTS for proposal in shown)
+            any(proposal.idea.changes_model for proposal in shown)
             and "Int4 weights would change the model, so they rank last.",
             "The next milestone's own list is left out.",
         )
@@ -180,6 +153,6 @@ def proposals(narrator: Narrator) -> Content:
     for written in own:
         blocks += [Heading(written.title, 2), TeamText(written.nodes)]
     for proposal in chosen:
-        blocks += _proposal(narrator, proposal, narrator.prototypes)
+        blocks += _proposal(proposal, narrator.prototypes)
     others = [proposal for proposal in ranked if proposal not in chosen and narrator.own_kernels]
     return blocks + _passed_over(others, narrator.prototypes)

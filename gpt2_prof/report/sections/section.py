@@ -11,7 +11,7 @@ NOTES_GO_HERE = TeamText(())  # in a section's content; without it, the team's t
 
 
 @dataclass(frozen=True)
-class Topic:
+class NoteTopic:
     """What the team must write about each optimization, under a subheading of the notes."""
 
     key: str  # capitalized, it is that subheading
@@ -29,7 +29,7 @@ class Section:
     priority: int = 0  # between blocks of equal priority, a long PDF keeps those of the higher section
     numbered: bool = True
     variant_prompt: str = ""  # the question under each variant's own heading in the notes
-    topics: Sequence[Topic] = ()  # the subheadings under each optimization's heading in the notes
+    topics: Sequence[NoteTopic] = ()  # the subheadings under each optimization's heading in the notes
 
     def blocks(self, narrator: Narrator) -> list[Block]:
         """Return the heading, the generated content and the team's text."""

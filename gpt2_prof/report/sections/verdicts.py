@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from gpt2_prof.analysis.changes import Change
-from gpt2_prof.analysis.claims import speed_change
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, sentences
@@ -51,9 +50,10 @@ def title_remark(narrator: Narrator, variant: str) -> str | None:
 
 
 def _pass_speeds(narrator: Narrator, variant: str, against: str) -> str:
-    results = narrator.results
-    claims = (narrator.state(speed_change(results, variant, shape, against)) for shape in results.main_shapes)
-    return listed(faster_or_slower(claim.speedup) + at(claim.shape) for claim in claims if claim)
+    speedups = (
+        (shape, narrator.results.speedup(variant, shape, against)) for shape in narrator.results.main_shapes
+    )
+    return listed(faster_or_slower(speedup) + at(shape) for shape, speedup in speedups if speedup)
 
 
 def _of_own_parts(changes: Sequence[Change]) -> str | None:
@@ -121,7 +121,8 @@ def side_effect(narrator: Narrator, variant: str, changes: Sequence[Change]) -> 
     if results.same_pass(variant) or not all(change.whole for change in changes):
         return None
     against = results.variant(variant).against
-    claims = (speed_change(results, variant, change.shape, against) for change in changes if change.touched)
-    clear = [narrator.state(c) for c in claims if c and c.speedup.verdict != "too close to call"]
-    speeds = listed(faster_or_slower(claim.speedup) + at(claim.shape) for claim in clear)
-    return f"Its other changes make the forward pass {speeds}, against {named(against)}." if clear else None
+    speedups = ((c.shape, results.speedup(variant, c.shape, against)) for c in changes if c.touched)
+    speeds = listed(
+        faster_or_slower(s) + at(shape) for shape, s in speedups if s and s.verdict != "too close to call"
+    )
+    return f"Its other changes make the forward pass {speeds}, against {named(against)}." if speeds else None

@@ -8,7 +8,6 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.report.blocks import ListedLine
 from gpt2_prof.report.interactive.source_files import SourceFile
-from gpt2_prof.report.render.nodes import place_in
 
 NO_READING = "none"
 
@@ -44,7 +43,7 @@ class SourceAnchors:
             return None
         if not file.readings:
             return f"f{number}-{line}"
-        part = part or next((listed.part for listed in listing if place_in(listed.place) == place), None)
+        part = part or next((listed.part for listed in listing if listed.place == place), None)
         reading = _reading(file, line, part)
         self._linked[f"f{number}-{line}"].add(reading)
         return f"f{number}-{line}-{reading}"

@@ -1,6 +1,5 @@
 """Fills the templates. They escape all text, and the page's policy allows only its own style and script."""
 
-import re
 from base64 import b64encode
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -13,12 +12,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import counted, first_few
-from gpt2_prof.report.advice import HEADINGS, Urgency
+from gpt2_prof.report.advice import HEADINGS, fix_of, lines_of
 from gpt2_prof.report.blocks import Block, Heading, ListedLine, Node, Notice, SourceListing, marked
 from gpt2_prof.report.interactive.columns import COUNTERS
 from gpt2_prof.report.interactive.extras import Extras
 from gpt2_prof.report.render.html.anchors import SourceAnchors
-from gpt2_prof.report.render.nodes import Title, citations_of, node_of, place_in, spans_of
+from gpt2_prof.report.render.nodes import Title, citations_of, node_of, spans_of
 from gpt2_prof.report.wrapping import BREAK, LONGEST_IN_CELL, with_breaks
 
 FOLDER = Path(__file__).parent
@@ -66,11 +65,6 @@ def _add_listings(blocks: Sequence[Block], nodes: Sequence[Node]) -> None:
         node["listing"] = lines
 
 
-def _first_sentence(text: str) -> list[str]:
-    """Split a text into its first sentence and the rest, if there is any."""
-    return re.split(r"(?<=\.) (?=[A-Z`])", text, maxsplit=1)
-
-
 def web_page(
     title: Title,
     blocks: Sequence[Block],
@@ -96,12 +90,13 @@ def web_page(
     environment.filters |= {
         "marked": mark,
         "spans": lambda text: spans_of(mark(text), {}),
-        "place": place_in,
         "in_cell": lambda spans: with_breaks(spans, LONGEST_IN_CELL),
         "data_url": _data_url,
         "chart_url": lambda file: _data_url(charts[file].replace(CHART_FONT, CHART_FONTS), "svg"),
-        "first_sentence": _first_sentence,
-        **{write.__name__: write for write in (counted, duration, first_few, percent, times)},
+        **{
+            write.__name__: write
+            for write in (counted, duration, first_few, fix_of, lines_of, percent, times)
+        },
     }
     environment.globals |= {
         "labels": labels,
@@ -119,8 +114,8 @@ def web_page(
         notices=nodes[:notices],
         nodes=nodes[notices:],
         advice=[
-            (HEADINGS[urgency], urgency < Urgency.UNWRITTEN, group)
-            for urgency, group in grouped(extras.advice, lambda advice: advice.urgency).items()
+            (HEADINGS[urgency], group[0].is_defect, group)
+            for urgency, group in grouped(extras.advice, lambda problem: problem.urgency).items()
         ],
         counter_titles=[column.title for column in COUNTERS],
     )

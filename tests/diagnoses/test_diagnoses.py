@@ -4,15 +4,25 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
+from analysis.made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
 
-from gpt2_prof.analysis import causes
-from gpt2_prof.analysis.diagnosis import diagnose, diagnose_host, idle_tensor_cores
-from gpt2_prof.analysis.flaws import notable_flaws
+from gpt2_prof.analysis.limits import idle_tensor_cores
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core.metrics import ACTIVE, FP64_PIPE
-from gpt2_prof.report.diagnoses import evidence_of
-from gpt2_prof.report.fixes import fix_for
+from gpt2_prof.diagnoses.speed.at_floor import AtFloor
+from gpt2_prof.diagnoses.speed.bank_conflicts import BankConflicts
+from gpt2_prof.diagnoses.speed.double_precision import DoublePrecision
+from gpt2_prof.diagnoses.speed.excess_traffic import ExcessTraffic
+from gpt2_prof.diagnoses.speed.host_calls import HostCalls
+from gpt2_prof.diagnoses.speed.launch_gaps import LaunchGaps
+from gpt2_prof.diagnoses.speed.low_occupancy import LowOccupancy
+from gpt2_prof.diagnoses.speed.no_busy_unit import NoBusyUnit
+from gpt2_prof.diagnoses.speed.ragged_wave import RaggedWave
+from gpt2_prof.diagnoses.speed.saturated import Saturated
+from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
+from gpt2_prof.diagnoses.speed.spills import Spills
+from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
+from gpt2_prof.diagnoses.time_lost import diagnose, host_limiter, notable_faults
 from gpt2_prof.runs.folder import RunFolder
 
 REPORTS = Path(__file__).resolve().parents[2] / "reports"
@@ -38,27 +48,27 @@ def diagnoses(kernel, **options):
 @pytest.mark.parametrize(
     ("kernel", "cause", "evidence"),
     [
-        (Kernel(sectors=32, l1=95), causes.Uncoalesced, "32 sectors against an ideal 4"),
-        (Kernel(wavefronts=8, l1=95), causes.BankConflicts, "8.00×"),
-        (Kernel(blocks=8), causes.SmallGrid, "92 of the 100 SMs"),
+        (Kernel(sectors=32, l1=95), Uncoalesced, "32 sectors against an ideal 4"),
+        (Kernel(wavefronts=8, l1=95), BankConflicts, "8.00×"),
+        (Kernel(blocks=8), SmallGrid, "92 of the 100 SMs"),
         (
             Kernel(blocks=110, more={"sm__cycles_active.avg": 6, "sm__cycles_elapsed.avg": 10}),
-            causes.RaggedWave,
+            RaggedWave,
             "40%",
         ),
-        (Kernel(dram=90, more={"dram__bytes_read.sum": 1e9}), causes.ExcessTraffic, "DRAM"),
-        (Kernel(l1=80, more=LOCAL), causes.Spills, "local memory"),
-        (Kernel(l1=20, occupancy=12, more=CAPPED), causes.LowOccupancy, "1 block an SM by registers"),
-        (Kernel(over_floor=1.25), causes.AtFloor, "40.0\u00a0TFLOP/s, 80%"),
-        (Kernel(over_floor=1.25, tensor=70), causes.AtFloor, "240\u00a0TFLOP/s, 80%"),
-        (Kernel(l1=90), causes.Saturated, "90%"),
-        (Kernel(l1=30), causes.NoBusyUnit, "long_scoreboard"),
+        (Kernel(dram=90, more={"dram__bytes_read.sum": 1e9}), ExcessTraffic, "DRAM"),
+        (Kernel(l1=80, more=LOCAL), Spills, "local memory"),
+        (Kernel(l1=20, occupancy=12, more=CAPPED), LowOccupancy, "1 block an SM by registers"),
+        (Kernel(over_floor=1.25), AtFloor, "40.0\u00a0TFLOP/s, 80%"),
+        (Kernel(over_floor=1.25, tensor=70), AtFloor, "240\u00a0TFLOP/s, 80%"),
+        (Kernel(l1=90), Saturated, "90%"),
+        (Kernel(l1=30), NoBusyUnit, "long_scoreboard"),
     ],
 )
 def test_the_right_cause_leads(kernel, cause, evidence):
     first = diagnoses(kernel)[0]
     assert type(first) is cause
-    assert evidence in evidence_of(first)
+    assert evidence in first.evidence
 
 
 @pytest.mark.parametrize(
@@ -74,24 +84,25 @@ def test_the_right_cause_leads(kernel, cause, evidence):
     ],
 )
 def test_a_harmless_reading_is_no_fault(kernel):
-    assert not [diagnosis for diagnosis in diagnoses(kernel) if diagnosis.fault]
+    assert not [diagnosis for diagnosis in diagnoses(kernel) if diagnosis.is_fault]
 
 
 def test_without_counters_only_the_trace_is_judged():
     assert diagnoses(Kernel(sectors=32, l1=95), without=["counters"]) == []
-    assert [type(d) for d in diagnoses(Kernel(blocks=8), without=["counters"])] == [causes.SmallGrid]
+    assert [type(d) for d in diagnoses(Kernel(blocks=8), without=["counters"])] == [SmallGrid]
 
 
 @pytest.mark.parametrize(
     ("variant", "cause"),
     [
         (Variant(), None),
-        (Variant(gap_ns=9000), causes.LaunchGaps),
-        (Variant(host_call="cudaMalloc"), causes.HostCalls),
+        (Variant(gap_ns=9000), LaunchGaps),
+        (Variant(host_call="cudaMalloc"), HostCalls),
     ],
 )
 def test_idle_time_is_put_down_to_the_host(variant, cause):
-    found = diagnose_host(made_up({"baseline": variant}, [SMALL]).profiles["baseline", SMALL])
+    results = made_up({"baseline": variant}, [SMALL])
+    found = host_limiter(results.profiles["baseline", SMALL], results)
     assert (found and type(found)) is cause
 
 
@@ -107,39 +118,39 @@ def test_idle_tensor_cores_need_a_counter_to_show_it():
 @pytest.mark.parametrize(
     ("variant", "cause"),
     [
-        (TILED.having(SITES, Kernel("bad", 9, sectors=32, l1=95)), causes.Uncoalesced),
-        (TILED.having(SITES, Kernel("bad", 9, wavefronts=9, l1=95)), causes.BankConflicts),
-        (PLAIN.having(SITES, Kernel("bad", 300, blocks=4, sectors=16, l1=98)), causes.SmallGrid),
-        (Variant(TILED.kernels, host_call="cudaMalloc"), causes.HostCalls),
+        (TILED.having(SITES, Kernel("bad", 9, sectors=32, l1=95)), Uncoalesced),
+        (TILED.having(SITES, Kernel("bad", 9, wavefronts=9, l1=95)), BankConflicts),
+        (PLAIN.having(SITES, Kernel("bad", 300, blocks=4, sectors=16, l1=98)), SmallGrid),
+        (Variant(TILED.kernels, host_call="cudaMalloc"), HostCalls),
     ],
 )
-def test_a_broken_variant_has_its_flaw_named(variant, cause):
+def test_a_broken_variant_has_its_fault_named(variant, cause):
     results = made_up({"baseline": PLAIN, "op_7": variant})
-    assert type(notable_flaws(results, "op_7")[0].cause) is cause
+    assert type(notable_faults(results, "op_7")[0]) is cause
 
 
-def test_sound_variants_have_no_flaw():
+def test_sound_variants_have_no_fault():
     results = made_up(FIVE)
-    assert [notable_flaws(results, variant) for variant in list(FIVE)[1:]] == [[]] * 4
+    assert [notable_faults(results, variant) for variant in list(FIVE)[1:]] == [[]] * 4
 
 
-def test_the_costlier_flaw_comes_first_however_glaring_the_other():
+def test_the_costlier_fault_comes_first_however_glaring_the_other():
     variant = TILED.having(SITES, Kernel("tiles", 9, wavefronts=3, l1=95))
     variant = variant.having(["gelu"], Kernel("scatter", 30, sectors=32, l1=99))
-    first, second = notable_flaws(made_up({"baseline": PLAIN, "op_7": variant}, [LARGE]), "op_7")
-    assert (type(first.cause), type(second.cause)) == (causes.BankConflicts, causes.Uncoalesced)
-    assert first.cause.weight < second.cause.weight and first.ms > second.ms
+    first, second = notable_faults(made_up({"baseline": PLAIN, "op_7": variant}, [LARGE]), "op_7")
+    assert (type(first), type(second)) == (BankConflicts, Uncoalesced)
+    assert first.weight < second.weight and first.ms > second.ms
 
 
 def test_stores_are_not_blamed_while_warps_wait_for_loads():
     stall = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio".format
     queueing = SCATTERED_STORES | {stall("long_scoreboard"): 0.2, stall("lg_throttle"): 5}
-    assert "store touches 32 sectors" in evidence_of(diagnoses(Kernel(l1=95, more=queueing))[0])
-    assert type(diagnoses(Kernel(l1=95, more=SCATTERED_STORES))[0]) is causes.Saturated
+    assert "store touches 32 sectors" in diagnoses(Kernel(l1=95, more=queueing))[0].evidence
+    assert type(diagnoses(Kernel(l1=95, more=SCATTERED_STORES))[0]) is Saturated
 
 
 def test_a_busy_fp64_pipe_is_not_called_latency():
-    assert type(diagnoses(Kernel(l1=20, more={FP64_PIPE: 85}))[0]) is causes.DoublePrecision
+    assert type(diagnoses(Kernel(l1=20, more={FP64_PIPE: 85}))[0]) is DoublePrecision
 
 
 @cache
@@ -164,9 +175,9 @@ def test_scattered_sectors_are_not_put_down_to_the_only_kind_that_was_counted():
     }
     part, results = made_up_part(Kernel(sectors=32, l1=95, more=more))
     first = diagnose(without(part, r"sectors_pipe_lsu_mem_global_op_ld"), results)[0]
-    assert (type(first), first.access) == (causes.Uncoalesced, None)
-    assert "loads or stores is unknown" in evidence_of(first)
-    assert not re.search(" read | write ", fix_for(first, part, [], results.sources["baseline"]))
+    assert (type(first), first.access) == (Uncoalesced, None)
+    assert "loads or stores is unknown" in first.evidence
+    assert not re.search(" read | write ", first.repair)
 
 
 @pytest.mark.parametrize(
@@ -213,11 +224,11 @@ def test_no_missing_counter_shifts_the_blame_in_a_recorded_run(path):
         for missing in (*groups, *map(re.escape, whole.counters.values)):
             for cause in diagnose(without(part, missing), results):
                 where = part.variant, part.name, missing, cause
-                if isinstance(cause, causes.Saturated | causes.NoBusyUnit):
+                if isinstance(cause, Saturated | NoBusyUnit):
                     assert cause.busy > max(whole.counters.units.values()) - 0.1, where
-                elif claim_of(cause) == (causes.Uncoalesced, None, None):
+                elif claim_of(cause) == (Uncoalesced, None, None):
                     assert whole.counters.sector_excess > 1.5, where
-                elif cause.fault and cause.weight > 0.2:
+                elif cause.is_fault and cause.weight > 0.2:
                     assert cause.weight < known.get(claim_of(cause), 0) + 0.1, where
 
 
@@ -225,12 +236,12 @@ def test_no_missing_counter_shifts_the_blame_in_a_recorded_run(path):
 def test_waiting_for_coalesced_loads_is_not_put_down_to_scattered_ones():
     results = recorded("first_attempt/final_run").generation["decode"]
     parts = [profile.parts["attention"] for (name, _), profile in results.profiles.items() if name == "req_6"]
-    assert {type(diagnose(part, results)[0]) for part in parts} == {causes.SmallGrid}
+    assert {type(diagnose(part, results)[0]) for part in parts} == {SmallGrid}
 
 
 @pytest.mark.slow
 def test_the_wavefronts_of_scattered_asynchronous_copies_are_no_bank_conflicts():
     results = recorded("first_attempt/final_run")
-    for variant, cause in (("op_17", causes.Uncoalesced), ("req_0", causes.BankConflicts)):
+    for variant, cause in (("op_17", Uncoalesced), ("req_0", BankConflicts)):
         (profile,) = results.main_profiles(variant)
         assert type(diagnose(profile.parts["fc"], results)[0]) is cause

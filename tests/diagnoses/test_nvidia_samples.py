@@ -6,11 +6,13 @@ from functools import cache
 
 import pytest
 
-from gpt2_prof.analysis import causes
-from gpt2_prof.analysis.diagnosis import diagnose
 from gpt2_prof.analysis.loading import load_results
-from gpt2_prof.analysis.locating import locate
 from gpt2_prof.core.records import write_record
+from gpt2_prof.diagnoses.slowdown import MAIN
+from gpt2_prof.diagnoses.speed.bank_conflicts import BankConflicts
+from gpt2_prof.diagnoses.speed.double_precision import DoublePrecision
+from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
+from gpt2_prof.diagnoses.time_lost import diagnose
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.measure.profile.profilers import export_page, source_counters
 from gpt2_prof.runs.importer import import_run
@@ -25,7 +27,7 @@ NAMES = (
     *("transposeCoalesced", "transposeNoBankConflicts", "addConstDouble3", "addConstDouble"),
     *("sobelDouble", "sobelFloat"),
 )
-NCU_RULES = {causes.Uncoalesced: "UncoalescedGlobalAccess", causes.BankConflicts: "UncoalescedSharedAccess"}
+NCU_RULES = {Uncoalesced: "UncoalescedGlobalAccess", BankConflicts: "UncoalescedSharedAccess"}
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not REPORTS, reason="needs ncu with its samples")]
 
@@ -46,8 +48,7 @@ def diagnosed(tmp_path_factory):
         results, text = load_results(run), source.read_text().splitlines()
         ((part,),) = (profile.parts.values() for profile in results.profiles.values())
         return [
-            (cause, [text[spot.place.line - 1] for spot in locate(cause, part, results.sources["baseline"])])
-            for cause in diagnose(part, results)
+            (cause, [text[spot.place.line - 1] for spot in cause.spots]) for cause in diagnose(part, results)
         ]
 
     return of
@@ -56,13 +57,13 @@ def diagnosed(tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "cause", "code"),
     [
-        ("transposeCoalesced", causes.BankConflicts, "tile[threadIdx.x][threadIdx.y + i]"),
-        ("addConstDouble3", causes.Uncoalesced, "d_in[index]"),
-        ("sobelDouble", causes.DoublePrecision, "FLOAT_T"),
+        ("transposeCoalesced", BankConflicts, "tile[threadIdx.x][threadIdx.y + i]"),
+        ("addConstDouble3", Uncoalesced, "d_in[index]"),
+        ("sobelDouble", DoublePrecision, "FLOAT_T"),
     ],
 )
 def test_the_documented_cause_is_the_first_fault_and_names_its_line(diagnosed, name, cause, code):
-    first, lines = next((found, lines) for found, lines in diagnosed(name) if found.fault)
+    first, lines = next((found, lines) for found, lines in diagnosed(name) if found.is_fault)
     assert type(first) is cause
     assert any(code in line for line in lines), lines
 
@@ -70,9 +71,9 @@ def test_the_documented_cause_is_the_first_fault_and_names_its_line(diagnosed, n
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("transposeNoBankConflicts", causes.BankConflicts),
-        ("addConstDouble", causes.Uncoalesced),
-        ("sobelFloat", causes.DoublePrecision),
+        ("transposeNoBankConflicts", BankConflicts),
+        ("addConstDouble", Uncoalesced),
+        ("sobelFloat", DoublePrecision),
     ],
 )
 def test_the_cause_is_gone_from_the_repaired_kernel(diagnosed, name, cause):
@@ -85,7 +86,7 @@ def test_a_main_fault_is_one_from_which_ncus_own_rule_expects_much(diagnosed, na
     gains = {row["Rule Name"]: float(row["Estimated Speedup"] or 0) for row in rows if row["Rule Name"]}
     # One rule of ncu's covers both loads and stores.
     weights = {kind: sum(one.weight for one, _ in diagnosed(name) if type(one) is kind) for kind in NCU_RULES}
-    ours = {kind for kind, weight in weights.items() if weight >= causes.MAIN}
+    ours = {kind for kind, weight in weights.items() if weight >= MAIN}
     assert ours == {cause for cause, rule in NCU_RULES.items() if gains.get(rule, 0) >= 30}
 
 
