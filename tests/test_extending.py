@@ -1,4 +1,4 @@
-"""An op, a workload and a technique take one file each. These are the examples of docs/development.md."""
+"""A diagnosis, an op, a workload and a technique take one file each, as docs/development.md shows."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+from pypdf import PdfReader
 from team_workspaces import REPOSITORY, TESTS, ours
 
 from gpt2_prof.core.units import duration
@@ -15,7 +16,7 @@ from gpt2_prof.core.units import duration
 pytestmark = pytest.mark.slow
 
 EXAMPLES = re.findall(
-    r"```python\n# gpt2_prof/(\w+)/(\w+)\.py\n(.*?)```",
+    r"```python\n# gpt2_prof/([\w/]+)/(\w+)\.py\n(.*?)```",
     (REPOSITORY / "docs/development.md").read_text(),
     re.S,
 )
@@ -33,11 +34,12 @@ def python(tmp_path_factory):
     """Runs Python with a copy of the package that has the examples."""
     root = tmp_path_factory.mktemp("extended")
     shutil.copytree(REPOSITORY / "gpt2_prof", root / "gpt2_prof")
-    assert [package for package, _, _ in EXAMPLES] == ["ops", "workloads", "techniques"]
+    assert [package for package, _, _ in EXAMPLES] == ["diagnoses/speed", "ops", "workloads", "techniques"]
     for package, name, code in EXAMPLES:
         (root / "gpt2_prof" / package / f"{name}.py").write_text(code)
-        listing = root / "gpt2_prof" / package / "__init__.py"
-        listing.write_text(listing.read_text().replace("MODULES = (", f'MODULES = ("{name}", '))
+        if package != "diagnoses/speed":
+            listing = root / "gpt2_prof" / package / "__init__.py"
+            listing.write_text(listing.read_text().replace("MODULES = (", f'MODULES = ("{name}", '))
     path = os.pathsep.join([str(root), str(TESTS), *filter(None, [os.environ.get("PYTHONPATH")])])
 
     def run(*arguments, cwd=root):
@@ -64,6 +66,22 @@ def team(tmp_path):
     (root / "assignment.toml").write_text(ASSIGNMENT)
     (root / "gpt2prof.toml").write_text('assignment = "assignment.toml"')
     return root
+
+
+def test_the_diagnosis_reaches_the_advice_the_comparison_and_both_reports(python, tmp_path):
+    run = shutil.copytree(REPOSITORY / "reports/first_attempt/run", tmp_path / "run")
+    advice = json.loads(python("-m", "gpt2_prof", "advise", run, "--json", cwd=tmp_path))
+    found = next(entry for entry in advice if entry["problem"].startswith("Waiting for tiles"))
+    assert (found["variant"], found["file"]) == ("req_0", "kernels_req_0/matmul.cuh")
+    assert found["line"] and found["ms"] > 0 and found["fix"].startswith("Load the next tile")
+
+    compared = python("-m", "gpt2_prof", "compare", "req_2", "req_0", "--run", run, cwd=tmp_path)
+    assert "Waiting for tiles" in " ".join(compared.split())
+
+    python("-m", "gpt2_prof", "report", run, "--team", "A", cwd=tmp_path)
+    (pdf,), (page,) = tmp_path.rglob("*Report.pdf"), tmp_path.rglob("*.html")
+    typeset = " ".join(" ".join(sheet.extract_text() for sheet in PdfReader(pdf).pages).split())
+    assert "Waiting for tiles" in typeset and "Waiting for tiles" in page.read_text()
 
 
 def test_the_op_and_the_workload_are_verified(seen):
