@@ -1,5 +1,6 @@
 """Follows a source's directives, to split it into its macros and the tokens of the code that may be live."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,6 +25,7 @@ class Lexed:
     tokens: tuple[Token, ...]
     macros: dict[str, Macro]
     words: frozenset[str]
+    uneven: list[tuple[int, int]]  # the offsets of each #if and of a branch of it that uneven braces left out
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Conditional:
     live: bool
     settled: bool
     braces_before: int
+    offset: int
 
 
 def macro_from(after_name: list[str]) -> Macro:
@@ -44,9 +47,11 @@ def macro_from(after_name: list[str]) -> Macro:
     return Macro(names, listed.endswith("..."), tuple(after_name[end + 1 :]))
 
 
-def follow_conditional(stack: list[Conditional], directive: str, condition: str, braces: int) -> None:
+def follow_conditional(
+    stack: list[Conditional], directive: str, condition: str, braces: int, offset: int
+) -> None:
     if directive in ("if", "ifdef", "ifndef"):
-        stack.append(Conditional(condition not in NEVER, condition in ALWAYS, braces))
+        stack.append(Conditional(condition not in NEVER, condition in ALWAYS, braces, offset))
     elif stack and directive.startswith("el"):
         last = stack[-1]
         # Two branches that each open the same block would not parse together.
@@ -62,6 +67,7 @@ def lex(text: str) -> Lexed:
     tokens: list[Token] = []
     macros: dict[str, Macro] = {}
     stack: list[Conditional] = []
+    uneven = []
     braces = 0
     for line in logical_lines(text):
         texts = [token.text for token in line]
@@ -76,8 +82,23 @@ def lex(text: str) -> Lexed:
         elif words[:2] == ["#", "undef"] and live and words[-1] in macros:
             macros[words[-1]] = macros[words[-1]]._replace(undefined_at=line[0].line)
         elif words[:1] == ["#"]:
-            follow_conditional(stack, "".join(words[1:2]), "".join(words[2:]).strip("()"), braces)
+            directive = "".join(words[1:2])
+            if directive.startswith("el") and stack and braces != stack[-1].braces_before:
+                uneven.append((stack[-1].offset, line[0].offset))
+            follow_conditional(stack, directive, "".join(words[2:]).strip("()"), braces, line[0].offset)
         elif live and words:
             tokens += [*line, line[-1]._replace(text=" ")]
             braces += words.count("{") - words.count("}")
-    return Lexed(tuple(tokens), macros, frozenset(token.text for token in tokens))
+    return Lexed(tuple(tokens), macros, frozenset(token.text for token in tokens), uneven)
+
+
+def readings(text: str) -> Iterator[str]:
+    """Yield the text, then copies in which `lex` keeps each branch that it left out for its braces.
+
+    In a copy, the branches before that one are blanked, and all else keeps its offset.
+    """
+    yield text
+    while uneven := lex(text).uneven:
+        start, end = uneven[0]
+        text = text[:start] + "#if 0".ljust(end - start - 1) + "\n" + text[end:]
+        yield text

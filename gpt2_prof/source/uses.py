@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpt2_prof.source.definitions import definitions_in
+from gpt2_prof.source.directives import readings
 from gpt2_prof.source.syntax import Syntax, is_cast, last_name, short_name
 from gpt2_prof.source.walk import is_plain_call
 
@@ -35,8 +36,11 @@ def hands_on(pointer: Syntax) -> bool:
 
 
 def host_call_statements(text: str) -> Iterator[CallStatement]:
-    """Yield the calls of free functions that are statements in the text's host-only functions."""
-    for function in definitions_in("", text, ()).functions:
+    """Yield the calls of free functions that are statements in the text's host-only functions.
+
+    Every branch of an #if that may be live counts. A call may be yielded more than once.
+    """
+    for function in (found for copy in readings(text) for found in definitions_in("", copy, ()).functions):
         on_host = function.runs_on(device=False) and not function.runs_on(device=True)
         for call in filter(is_plain_call, function.node.descendants() if on_host else ()):
             target = call.children[0]

@@ -154,3 +154,20 @@ def test_the_range_macros_come_after_the_kernels_and_before_the_calls(model, bef
     files = {"gpt2.cuh": model, "model/layers.cuh": b"void layer() { matmul_forward(); }"}
     copy = instrumented_model(Sources(Variant(), files, {}), Path("/staged"))
     assert copy.index(before) < copy.index(b"gpt2prof_ranges.h") < copy.index(after)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "#if A\nif (a) { fuse(1);\n#else\nif (b) { fuse(2);\n#endif\nfuse(3); }",
+        "#if A\n{ fuse(1);\n#elif B\n{ fuse(2);\n#else\n{ fuse(3);\n#endif\n}",
+        "#if A\n#if B\n{\n#else\n{ fuse(1);\n#endif\n#else\n{ fuse(2);\n#endif\n}",
+        "#if A\n{\n#else\n#if B\n{ fuse(1);\n#else\n{ fuse(2);\n#endif\n#endif\n}",
+        "{\n#ifdef A\n}\n#else\nfuse(1); }\n#endif",
+    ],
+)
+def test_a_launcher_gets_one_range_in_every_branch_though_the_branches_leave_braces_open(body):
+    model = f'#ifndef G\n#include "kernels/fuse.cuh"\nvoid gpt2_forward() {{\n{body}\n}}\n#endif\n'
+    files = {"gpt2.cuh": model.encode(), "kernels/fuse.cuh": b"void fuse(int a) {}"}
+    copy = instrumented_model(Sources(Variant(), files, {}), Path("/staged")).decode()
+    assert body.replace("fuse(", 'Gpt2profRange::launcher("call fuse"), fuse(') in copy
