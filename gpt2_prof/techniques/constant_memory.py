@@ -3,8 +3,8 @@
 import re
 
 from gpt2_prof.analysis.accesses import WASTEFUL
-from gpt2_prof.analysis.counters import Counters, ratio
-from gpt2_prof.core.metrics import CONSTANT_LOADS, CONSTANT_REQUESTS, GLOBAL_LOADS
+from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.core.metrics import CONSTANT_LOADS, CONSTANT_REQUESTS, GLOBAL_LOADS, ratio
 from gpt2_prof.core.units import large_count, number, percent
 from gpt2_prof.core.words import sentences
 from gpt2_prof.techniques.effects import fell, other_gain, outcome, sped_up, where

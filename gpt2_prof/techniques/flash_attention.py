@@ -1,10 +1,9 @@
 """Flash attention: one tiled kernel with an online softmax, which never stores the T x T scores."""
 
-from gpt2_prof.analysis.counters import ratio
 from gpt2_prof.analysis.limits import SECTOR_BYTES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import FLOAT, ModelConfig
-from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
+from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES, ratio
 from gpt2_prof.core.units import duration, size, times
 from gpt2_prof.core.words import at, counted, first_few, listed, named, sentences
 from gpt2_prof.ops import attention, short_label, softmax

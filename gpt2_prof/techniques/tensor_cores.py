@@ -1,11 +1,11 @@
 """Matrix products on tensor cores."""
 
 from gpt2_prof.analysis.changes import distinct_parts
-from gpt2_prof.analysis.counters import Counters, ratio
+from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.limits import idle_tensor_cores
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE
-from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE
+from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE, ratio
 from gpt2_prof.core.units import duration, flop_rate, percent, scientific, times
 from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.core.work import Arithmetic

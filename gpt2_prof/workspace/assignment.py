@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr, ValidationError
 from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.core.files import bundled
 from gpt2_prof.ops import OP_OF_PART
-from gpt2_prof.workspace.config import CONFIG_NAME, OverlayConfig, Section, first_problem, read_toml
+from gpt2_prof.workspace.config import CONFIG_NAME, ConfigTable, OverlayConfig, first_problem, read_toml
 from gpt2_prof.workspace.project import Project, is_workspace
 
 BUNDLED = Path(__file__).with_name("assignment.toml")
@@ -25,7 +25,7 @@ else:
 CUBLAS, SPLIT_K = "cublas", "split-k"
 
 
-class Overlay(Section):
+class Overlay(ConfigTable):
     title: str
     technique: str
     applies_to: list[PartName] = Field(default=[])
@@ -38,13 +38,13 @@ class Overlay(Section):
     changes_output: bool = False
 
 
-class ProposalRules(Section):
+class ProposalRules(ConfigTable):
     fewest: int = Field(default=2, ge=0)
     most: int = Field(default=4, ge=0)
     barred: list[str] = Field(default=[])
 
 
-class Assignment(Section):
+class Assignment(ConfigTable):
     course: str = ""
     milestone: str = Field(pattern=r"^[\w.-]{1,20}$")
     overlays: dict[str, Overlay] = Field(default={})

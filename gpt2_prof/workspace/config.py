@@ -14,16 +14,16 @@ MAX_CONFIG_BYTES = 1 << 20
 FINAL = 3  # the last milestone
 
 
-class Section(BaseModel):
+class ConfigTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class BuildConfig(Section):
+class BuildConfig(ConfigTable):
     include: list[str] = []  # more header folders, such as CUTLASS's; relative to the file
     flags: list[str] = []  # more nvcc flags
 
 
-class ToolPaths(Section):
+class ToolPaths(ConfigTable):
     nvcc: str | None = None
     nsys: str | None = None
     ncu: str | None = None
@@ -34,7 +34,7 @@ class ToolPaths(Section):
         return {key.replace("_", "-"): path for key, path in self.model_dump().items() if path}
 
 
-class OverlayConfig(Section):
+class OverlayConfig(ConfigTable):
     """What a team says of one of its folders. It wins over the assignment's entry of that name."""
 
     technique: str | None = None
@@ -43,7 +43,7 @@ class OverlayConfig(Section):
     changes_output: bool | None = None  # on purpose, so that perplexity judges it in place of the logits
 
 
-class Config(Section):
+class Config(ConfigTable):
     team: str | None = None
     milestone: int = Field(default=2, ge=2, le=FINAL)
     baseline: str | None = None
