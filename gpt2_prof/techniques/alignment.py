@@ -31,10 +31,12 @@ def rule(inspection: Inspection) -> Judgement:
 
 
 def _repaired(evidence: Evidence, pairs: list[CountedPair]) -> str:
-    _, before, new, after = max(pairs, key=lambda p: (p[1].sector_excess or 0) / (p[3].sector_excess or 1))
+    _, before, new, after = max(
+        pairs, key=lambda pair: (pair.before.sector_excess or 0) / (pair.after.sector_excess or 1)
+    )
     was, now = before.sector_excess or 0, after.sector_excess or 0
-    old_ms, new_ms = sum(pair[0].ms for pair in pairs), sum(pair[2].ms for pair in pairs)
-    others = [noun(pair[2].name) for pair in pairs if pair[2] is not new]
+    old_ms, new_ms = sum(pair.old.ms for pair in pairs), sum(pair.new.ms for pair in pairs)
+    others = [noun(pair.new.name) for pair in pairs if pair.new is not new]
     others = others if len(others) < 5 else [*others[:3], f"{len(others) - 3} other parts"]
     traffic = shifted("its DRAM traffic", before.dram_bytes, after.dram_bytes, size)
     takes = time_against(old_ms, new_ms)
@@ -53,13 +55,15 @@ def _repaired(evidence: Evidence, pairs: list[CountedPair]) -> str:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    pairs = [pair for pair in evidence.counted_pairs if pair[1].sector_excess and pair[3].sector_excess]
+    pairs = [
+        pair for pair in evidence.counted_pairs if pair.before.sector_excess and pair.after.sector_excess
+    ]
     if not pairs:
         return None
     old, _, new, after = pairs[0]
-    if repaired := [pair for pair in pairs if fell(pair[1].sector_excess, pair[3].sector_excess)]:
+    if repaired := [pair for pair in pairs if fell(pair.before.sector_excess, pair.after.sector_excess)]:
         found = _repaired(evidence, repaired)
-    elif all((pair[1].sector_excess or 0) < ALIGNED for pair in pairs):
+    elif all((pair.before.sector_excess or 0) < ALIGNED for pair in pairs):
         found = (
             f"But {named(old.variant)} has no excess sectors{at(old.shape)}, so there was nothing to gain."
         )

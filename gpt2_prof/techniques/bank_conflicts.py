@@ -14,8 +14,7 @@ GONE = 1.1  # times the ideal wavefronts
 
 
 def _conflicts(pair: CountedPair, was: float, now: float) -> str:
-    old, _, new, _ = pair
-    both = f"{times(now)} the ideal number of wavefronts, against {times(was)} in {named(old.variant)}"
+    both = f"{times(now)} the ideal number of wavefronts, against {times(was)} in {named(pair.old.variant)}"
     if rose(was, now, GONE):
         verdict = "gains bank conflicts"
     elif was < GONE:
@@ -28,18 +27,18 @@ def _conflicts(pair: CountedPair, was: float, now: float) -> str:
             if fell(was, now, GONE)
             else "keeps its bank conflicts"
         )
-    return f"{capital(where(new))} {verdict}: its shared accesses take {both}."
+    return f"{capital(where(pair.new))} {verdict}: its shared accesses take {both}."
 
 
 def conflict_paragraph(
     evidence: Evidence, idea: str, technique: str, cost: Callable[[Counters, Counters], str | None]
 ) -> str | None:
-    pairs = [pair for pair in evidence.counted_pairs if pair[3].shared_wavefronts is not None]
+    pairs = [pair for pair in evidence.counted_pairs if pair.after.shared_wavefronts is not None]
     if not pairs:
         return None
 
     def relevance(pair: CountedPair) -> tuple[bool, bool]:
-        was, now = pair[1].conflict_excess, pair[3].conflict_excess
+        was, now = pair.before.conflict_excess, pair.after.conflict_excess
         return fell(was, now, GONE) or rose(was, now, GONE), now is not None
 
     old, before, new, after = pair = max(pairs, key=relevance)

@@ -41,7 +41,7 @@ def _reorders(inspection: Inspection, kernel: Kernel) -> Judgement:
 
 
 def _moves(pair: CountedPair) -> float:
-    was, now = pair[1].dram_bytes, pair[3].dram_bytes
+    was, now = pair.before.dram_bytes, pair.after.dram_bytes
     return abs((was or 0) - (now or 0)) if fell(was, now, MOVES) or rose(was, now, MOVES) else 0
 
 
@@ -67,23 +67,25 @@ def _other_gains(unmoved: list[CountedPair]) -> str | None:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    if not (pairs := [pair for pair in evidence.counted_pairs if pair[1].dram_bytes and pair[3].dram_bytes]):
+    if not (
+        pairs := [pair for pair in evidence.counted_pairs if pair.before.dram_bytes and pair.after.dram_bytes]
+    ):
         return None
     old, before, new, after = pair = max(pairs, key=_moves)
     counts = [
         shifted("L2's hit rate", before.l2_hits, after.l2_hits, percent),
         shifted("a call's DRAM traffic", before.dram_bytes, after.dram_bytes, size),
     ]
-    idle = None
-    if before.dram_busy is not None and before.dram_busy < SATURATED / 2 and not sped_up(old, new):
-        idle = f"DRAM was only {percent(before.dram_busy)} busy, so less traffic has little time to save."
     unmoved = [other for other in pairs if not _moves(other)]
     return sentences(
         IDEA,
         f"In {where(new)}, {listed(filter(None, counts))}.",
         None if _moves(pair) else _fits(evidence, [pair], "Its"),
         outcome(pair),
-        idle,
+        before.dram_busy is not None
+        and before.dram_busy < SATURATED / 2
+        and not sped_up(old, new)
+        and f"DRAM was only {percent(before.dram_busy)} busy, so less traffic has little time to save.",
         other_gain(pair, "the order"),
         occupancy_shift(before, after),
         _fits(evidence, unmoved, "Elsewhere the traffic hardly moves, since a call's")

@@ -47,11 +47,10 @@ def _moved_loads(before: Counters, after: Counters, gains: bool) -> str | None:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    pairs = evidence.counted_pairs
-    if not pairs:
+    if not (pairs := evidence.counted_pairs):
         return None
     old, before, new, after = pair = max(
-        pairs, key=lambda pair: fell(pair[1].requests(), pair[3].requests(), 1.01)
+        pairs, key=lambda pair: fell(pair.before.requests(), pair.after.requests(), 1.01)
     )
     if not (loads := _moved_loads(before, after, sped_up(old, new))):
         return None

@@ -57,7 +57,7 @@ def _scattering(after: Counters) -> str | None:
 def paragraph(evidence: Evidence) -> str | None:
     if not (pairs := evidence.counted_pairs):
         return None
-    _, before, new, after = pair = max(pairs, key=lambda pair: bool(pair[3].async_copies))
+    _, before, new, after = pair = max(pairs, key=lambda pair: bool(pair.after.async_copies))
     if after.async_copies == 0:
         return sentences(IDEA, f"But ncu counts no such instruction in {where(new)}.", outcome(pair))
     copies = f"{large_count(after.async_copies)} such copies a call" if after.async_copies else None

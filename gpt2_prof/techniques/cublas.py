@@ -49,17 +49,19 @@ def paragraph(evidence: Evidence) -> str | None:
         else f"The matmuls now run in {kernel_of(main)}."
     )
     pipe = None
-    if (c := main.counters) and c.tensor_busy is not None:
+    if main.counters and (busy := main.counters.tensor_busy) is not None:
         rate = f" and delivers {flop_rate(main.flops_per_s)}" if main.flops_per_s else ""
-        why = "cuBLAS does unless it is asked for TF32"
-        if evidence.results.manifest.lacks_tf32:
-            why = "no tensor core of this GPU takes FP32 inputs"
+        why = (
+            "no tensor core of this GPU takes FP32 inputs"
+            if evidence.results.manifest.lacks_tf32
+            else "cuBLAS does unless it is asked for TF32"
+        )
         pipe = (
             f"Its choice for {noun(main.name)}{at(main.shape)} keeps the tensor pipe "
-            f"{percent(c.tensor_busy)} busy{rate}."
+            f"{percent(busy)} busy{rate}."
             if main.tensor
             else f"Its choice for {noun(main.name)}{at(main.shape)} computes in plain FP32, as "
-            f"{why}{rate and ','}{rate}."
+            f"{why}{',' if rate else ''}{rate}."
         )
     times_of_rivals: dict[str, list[str]] = {}
     for change in (change for change in evidence.changes if change.right):

@@ -2,6 +2,7 @@
 
 import re
 
+from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.limits import CAP_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import FLOAT
@@ -46,13 +47,12 @@ def _tile(part: PartProfile) -> str | None:
     )
 
 
-def _fit(part: PartProfile) -> str | None:
-    c = part.counters
-    if not (c and c.registers and c.shared_bytes and (cap := c.occupancy_cap)):
+def _fit(counters: Counters) -> str | None:
+    if not (counters.registers and counters.shared_bytes and (cap := counters.occupancy_cap)):
         return None
     return (
-        f"With {c.registers:.0f} registers a thread and {size(c.shared_bytes)} of shared memory, an SM holds "
-        f"{counted(cap.blocks, 'block')}, limited by {CAP_NAMES[cap.resource]}."
+        f"With {counters.registers:.0f} registers a thread and {size(counters.shared_bytes)} of shared "
+        f"memory, an SM holds {counted(cap.blocks, 'block')}, limited by {CAP_NAMES[cap.resource]}."
     )
 
 
@@ -68,9 +68,9 @@ def _smallest_grid(evidence: Evidence) -> str | None:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    if not (pair := next((pair for pair in evidence.counted_pairs if pair[2].name in PRODUCTS), None)):
+    if not (pair := next((pair for pair in evidence.counted_pairs if pair.new.name in PRODUCTS), None)):
         return None
-    _, _, new, after = pair
+    new, after = pair.new, pair.after
     rate = f"delivers {flop_rate(new.flops_per_s)}" if new.flops_per_s else "runs"
     busy = (
         f"with the tensor pipe {percent(after.tensor_busy or 0)} busy"
@@ -80,7 +80,7 @@ def paragraph(evidence: Evidence) -> str | None:
     return sentences(
         "CUTLASS builds a GEMM from tiles for the block, the warp and the instruction.",
         _tile(new),
-        _fit(new),
+        _fit(after),
         after.tensor_busy is not None and f"{capital(noun(new.name))} {rate} {busy}.",
         outcome(pair),
         _smallest_grid(evidence),

@@ -72,11 +72,14 @@ def bottleneck(before: Counters, after: Counters) -> str | None:
     return None
 
 
-def outcome(pair: CountedPair) -> str:
+def time_and_limit(old_ms: float, new_ms: float, before: Counters | None, after: Counters | None) -> str:
     """Give a part's time and, unless that fell, what holds the kernel back."""
-    old, before, new, after = pair
-    limit = None if sped_up(old, new) else bottleneck(before, after)
-    return f"It takes {time_against(old.ms, new.ms)}{f': {limit}' if limit else ''}."
+    limit = bottleneck(before, after) if before and after and not fell(old_ms, new_ms) else None
+    return f"{time_against(old_ms, new_ms)}{f': {limit}' if limit else ''}"
+
+
+def outcome(pair: CountedPair) -> str:
+    return f"It takes {time_and_limit(pair.old.ms, pair.new.ms, pair.before, pair.after)}."
 
 
 def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:

@@ -7,7 +7,7 @@ from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES, ratio
 from gpt2_prof.core.units import duration, size, times
 from gpt2_prof.core.words import at, counted, first_few, listed, named, sentences
 from gpt2_prof.ops import attention, short_label, softmax
-from gpt2_prof.techniques.effects import bottleneck, fell, shifted, sped_up, time_against
+from gpt2_prof.techniques.effects import fell, shifted, time_and_limit
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels
 from gpt2_prof.toolchain.indexing import uses_shared_memory
@@ -76,19 +76,18 @@ def paragraph(evidence: Evidence) -> str | None:
         return None
     old, new = pair
     steps = listed(short_label(part.name) for part, _ in old.pieces) or "attention"
-    traffic = limit = None
+    traffic = None
     if old.counters and new.counters:
         traffic = clauses(
             shifted("a call's DRAM traffic", old.counters.dram_bytes, new.counters.dram_bytes, size)
         )
         if traffic and old.pieces and fell(old.counters.dram_bytes, new.counters.dram_bytes):
             traffic += " ncu empties L2 before each kernel, so in a pass the separate steps may move less."
-        limit = None if sped_up(old, new) else bottleneck(old.counters, new.counters)
     return sentences(
         IDEA,
         f"It has {counted(new.launches, 'launch', 'launches')} a pass{at(new.shape)} in place of "
         f"{old.launches:,.0f} for {named(old.variant)}'s {steps}, and takes "
-        f"{time_against(old.ms, new.ms)}{f': {limit}' if limit else ''}.",
+        f"{time_and_limit(old.ms, new.ms, old.counters, new.counters)}.",
         traffic,
         _scores_stored(new, evidence.results.manifest.settings.model),
         _floor(old, new),

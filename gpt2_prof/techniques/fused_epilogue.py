@@ -7,7 +7,7 @@ from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
 from gpt2_prof.core.units import duration, size
 from gpt2_prof.core.words import at, counted, first_few, named, sentences
 from gpt2_prof.techniques.cutlass import is_device_gemm
-from gpt2_prof.techniques.effects import bottleneck, fell, shifted, time_against
+from gpt2_prof.techniques.effects import shifted, time_and_limit
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels
 from gpt2_prof.toolchain.ptx import Kernel
@@ -64,14 +64,11 @@ def paragraph(evidence: Evidence) -> str | None:
     old_ms = sum(part.ms for part in pieces)
     moved = [part.counters.dram_bytes if part.counters else None for part in pieces]
     was = None if None in moved else sum(filter(None, moved))
-    limit = None
-    if pieces[0].counters and new.counters and not fell(old_ms, new.ms):
-        limit = bottleneck(pieces[0].counters, new.counters)
     channels = evidence.results.manifest.settings.model.channels
     return sentences(
         IDEA,
         f"GELU's {counted(gelu.launches, 'launch', 'launches')}{at(new.shape)} are gone, and the fused "
-        f"kernel takes {time_against(old_ms, new.ms)}{f': {limit}' if limit else ''}.",
+        f"kernel takes {time_and_limit(old_ms, new.ms, pieces[0].counters, new.counters)}.",
         f"GELU took {duration(gelu.ms)} in {named(gelu.variant)}, so any larger gain is the GEMM's own.",
         clauses(
             shifted("a call's DRAM traffic", was, new.counters.dram_bytes if new.counters else None, size)

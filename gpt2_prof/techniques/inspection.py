@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from gpt2_prof.source import Code
 from gpt2_prof.source.lexer import tokens, words
+from gpt2_prof.source.queries import Code
 from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits

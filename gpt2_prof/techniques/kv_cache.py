@@ -2,6 +2,7 @@
 
 from gpt2_prof.analysis.generation import ATTENTION_PARTS, GenerationResults
 from gpt2_prof.core import Shape, Speedup
+from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
 from gpt2_prof.core.units import duration, size, times
 from gpt2_prof.core.words import counted, faster_or_slower, listed, named, sentences
 from gpt2_prof.techniques.inspection import Inspection
@@ -90,7 +91,7 @@ def paragraph(evidence: Evidence) -> str | None:
 
 TECHNIQUE = Technique(
     "kv-cache",
-    ("dram__bytes_read.sum", "dram__bytes_write.sum"),
+    (DRAM_READS, DRAM_WRITES),
     paragraph,
     build_rule=rule,
     may_keep_kernels=True,

@@ -62,8 +62,8 @@ def rule(inspection: Inspection) -> Judgement:
     Dynamic shared memory hides its rows' length, but a swizzled tile needs no padding.
     """
     answer, why = in_changed_kernels(inspection, pads)
-    swizzles = any(Indexing(kernel).xors_shared_addresses for kernel in inspection.kernels)
-    swizzles = swizzles and inspection.adds(lambda tokens: tokens.count("^"))
+    xors = any(Indexing(kernel).xors_shared_addresses for kernel in inspection.kernels)
+    swizzles = xors and inspection.adds(lambda tokens: tokens.count("^"))
     if answer == "unsure" and swizzles and not inspection.adds(_signs_of_padding):
         return "no", "it adds no padding to any row"
     return answer, why

@@ -65,9 +65,11 @@ def _instruction(inspection: Inspection) -> dict[str, list[str]]:
 def _mapping(evidence: Evidence) -> str | None:
     """Say which elements a lane holds, if the build has one kind of `mma.sync`."""
     rule = next((rule for rule in evidence.results.rules[evidence.variant] if rule.rule == KEY), None)
-    if not (rule and len(rule.mma_shapes) == len(rule.formats) == 1):
-        return None
-    if not (shape := rule.mma_shapes[0]).startswith("m16n8k"):
+    if not (
+        rule
+        and len(rule.mma_shapes) == len(rule.formats) == 1
+        and (shape := rule.mma_shapes[0]).startswith("m16n8k")
+    ):
         return None
     operands = OPERANDS.get((shape, rule.formats[0].replace("BF16", "FP16")))
     return (
@@ -77,8 +79,8 @@ def _mapping(evidence: Evidence) -> str | None:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    pair = next((pair for pair in evidence.counted_pairs if pair[2].name in PRODUCTS), None)
-    if not pair or pair[3].tensor_busy is None:
+    pair = next((pair for pair in evidence.counted_pairs if pair.new.name in PRODUCTS), None)
+    if not pair or pair.after.tensor_busy is None:
         return None
     _, before, new, after = pair
     activity = shifted("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)

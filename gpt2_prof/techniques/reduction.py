@@ -8,6 +8,7 @@ from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, OCCUPANCY
 from gpt2_prof.core.units import percent, size, times
 from gpt2_prof.core.words import at, capital, counted, named, sentences
+from gpt2_prof.techniques.effects import fell
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
@@ -56,11 +57,9 @@ def paragraph(evidence: Evidence) -> str | None:
                 "ideal."
             )
             occupancy = None
-
-        traffic = None
-        if before.dram_bytes and after.dram_bytes and before.dram_bytes > 1.3 * after.dram_bytes:
-            traffic = moved("a call's DRAM traffic", before.dram_bytes, after.dram_bytes, size)
-        told.append(clauses(occupancy, traffic))
+        traffic = moved("a call's DRAM traffic", before.dram_bytes, after.dram_bytes, size)
+        is_less = after.dram_bytes and fell(before.dram_bytes, after.dram_bytes, 1.3)
+        told.append(clauses(occupancy, traffic if is_less else None))
     return sentences(IDEA, *told) if told else None
 
 

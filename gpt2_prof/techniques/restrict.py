@@ -46,7 +46,7 @@ def paragraph(evidence: Evidence) -> str | None:
     def gain_or_loss(old: PartProfile, new: PartProfile) -> float:
         return abs(old.ms - new.ms) if sped_up(old, new) or sped_up(new, old) else 0
 
-    old, before, new, after = pair = max(pairs, key=lambda pair: gain_or_loss(pair[0], pair[2]))
+    old, before, new, after = pair = max(pairs, key=lambda pair: gain_or_loss(pair.old, pair.new))
     counts = [
         shifted("the count of global loads", before.requests(), after.requests(), large_count),
         shifted("that of stores", before.requests("st"), after.requests("st"), large_count),

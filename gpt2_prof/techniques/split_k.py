@@ -15,6 +15,10 @@ from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K
 
+IDEA = (
+    "Split-K divides the inner dimension among several blocks, which buys more blocks at the cost of "
+    "adding up their sums."
+)
 NAMED = re.compile(r"(?i:(?:split|stream)_?k)(?![a-z])")
 
 
@@ -41,27 +45,22 @@ def _splits(inspection: Inspection, kernel: Kernel) -> Judgement:
 
 def paragraph(evidence: Evidence) -> str | None:
     """Compare the smallest shape with the variant that it builds on, or the best that doesn't split."""
-    results, after = evidence.results, evidence.changes[0].after
+    results, before, after = evidence.results, evidence.changes[0].before, evidence.changes[0].after
     excluded = {*evidence.using(SPLIT_K), *evidence.using(CUBLAS)}
     profiles = results.profiles_beside(after.variant, after.shape)
     others = [p for p in profiles if p.variant not in excluded and p.ms_of(MATMULS)]
-    rival = min(others, key=lambda profile: profile.ms_of(MATMULS), default=None)
-    if evidence.changes[0].before.variant != BASELINE:
-        rival = evidence.changes[0].before
+    fastest = min(others, key=lambda profile: profile.ms_of(MATMULS), default=None)
+    rival = fastest if before.variant == BASELINE else before
     pairs = [(old, new) for new in after.among(MATMULS) if rival for old in rival.among([new.name])]
     if not (rival and pairs):
         return None
-    idea = (
-        "Split-K divides the inner dimension among several blocks, which buys more blocks at the cost of "
-        "adding up their sums."
-    )
     split = [(old, new) for old, new in pairs if (new.blocks or 0) > (old.blocks or math.inf)]
     if not split:
-        return f"{idea} No matmul{at(after.shape)} has more blocks than in {named(rival.variant)}."
+        return f"{IDEA} No matmul{at(after.shape)} has more blocks than in {named(rival.variant)}."
     old, new = max(split, key=lambda pair: abs(pair[0].ms - pair[1].ms))
     sms = f" for {results.sm_count} SMs" if results.sm_count else ""
     return (
-        f"{idea} {capital(noun(new.name))}{at(new.shape)} launches "
+        f"{IDEA} {capital(noun(new.name))}{at(new.shape)} launches "
         f"{counted(new.blocks or 0, 'block')}{sms} where {named(rival.variant)} launches "
         f"{old.blocks:,.0f}, and takes {duration(new.ms)} against {duration(old.ms)}, the additions "
         f"included. All matmuls together take {duration(after.ms_of(MATMULS))} against "

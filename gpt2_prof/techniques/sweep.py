@@ -52,7 +52,7 @@ def paragraph(evidence: Evidence) -> str | None:
     idea = "This measures the configuration that the sweep kept, and none of the others that it tried."
     if not (pairs := evidence.counted_pairs):
         return sentences(idea, _settings(evidence))
-    _, before, new, after = pair = max(pairs, key=lambda pair: abs(pair[0].ms - pair[2].ms))
+    _, before, new, after = pair = max(pairs, key=lambda pair: abs(pair.old.ms - pair.new.ms))
     moves = (
         moved("a block", before.threads, after.threads, lambda n: counted(n, "thread")),
         moved("the grid", before.blocks, after.blocks, lambda n: counted(n, "block")),

@@ -1,8 +1,8 @@
 """What defines a technique: its rule on the build, the counters that prove it, and its paragraph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.counters import Counters
@@ -19,7 +19,25 @@ Answer = Literal["yes", "no", "unsure"]
 Judgement = tuple[Answer, str]  # whether the technique is used, and a clause that says why
 KernelRule = Callable[[Kernel], Judgement]
 BuildRule = Callable[[Inspection], Judgement]
-CountedPair = tuple[PartProfile, Counters, PartProfile, Counters]  # before, then after
+
+
+class CountedPair(NamedTuple):
+    """A part before and after a change, each with its counters."""
+
+    old: PartProfile
+    before: Counters
+    new: PartProfile
+    after: Counters
+
+
+def _with_counters(pairs: Iterable[tuple[PartProfile, PartProfile]]) -> list[CountedPair]:
+    """Return the pairs of which ncu profiled both sides, the costliest first."""
+    counted = [
+        CountedPair(old, old.counters, new, new.counters)
+        for old, new in pairs
+        if old.counters and new.counters
+    ]
+    return sorted(counted, key=lambda pair: -max(pair.old.ms, pair.new.ms))
 
 
 @dataclass(frozen=True)
@@ -38,22 +56,13 @@ class Evidence:
 
     def main_pair(self, names: Sequence[str] | None = None) -> CountedPair | None:
         """The costliest of these changed parts at the largest shape, if ncu profiled both sides."""
-        pairs = (
-            (old, old.counters, new, new.counters)
-            for old, new in self.changes[-1].pairs
-            if old.counters and new.counters and (names is None or new.name in names)
-        )
-        return max(pairs, key=lambda pair: max(pair[0].ms, pair[2].ms), default=None)
+        pairs = _with_counters(self.changes[-1].pairs)
+        return next((pair for pair in pairs if names is None or pair.new.name in names), None)
 
     @property
     def counted_pairs(self) -> list[CountedPair]:
         """Each part whose code the variant edited, however little that changed. The costliest comes first."""
-        pairs = [
-            (old, old.counters, new, new.counters)
-            for old, new in self.changes[-1].edited_pairs
-            if old.counters and new.counters
-        ]
-        return sorted(pairs, key=lambda pair: -max(pair[0].ms, pair[2].ms))
+        return _with_counters(self.changes[-1].edited_pairs)
 
 
 @dataclass(frozen=True)
@@ -71,12 +80,11 @@ class Technique:
 
 def best_of(kernels: Sequence[Kernel], rule: KernelRule, otherwise: str) -> Judgement:
     """The most favourable answer, with the kernels that give it."""
-    verdicts = [(kernel, *rule(kernel)) for kernel in kernels]
-    for wanted in ("yes", "unsure", "no"):
-        if same := [(kernel, answer, why) for kernel, answer, why in verdicts if answer == wanted]:
-            _, answer, why = same[0]
-            return answer, f"{first_few(sorted({k.name for k, _, reason in same if reason == why}))}: {why}"
-    return "no", otherwise
+    if not (verdicts := [(kernel, *rule(kernel)) for kernel in kernels]):
+        return "no", otherwise
+    _, answer, why = min(verdicts, key=lambda verdict: ("yes", "unsure", "no").index(verdict[1]))
+    names = {kernel.name for kernel, *judgement in verdicts if judgement == [answer, why]}
+    return answer, f"{first_few(sorted(names))}: {why}"
 
 
 def in_changed_kernels(inspection: Inspection, rule: Callable[[Inspection, Kernel], Judgement]) -> Judgement:

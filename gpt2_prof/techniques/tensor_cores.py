@@ -1,7 +1,6 @@
 """Matrix products on tensor cores."""
 
 from gpt2_prof.analysis.changes import distinct_parts
-from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.limits import idle_tensor_cores
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE
@@ -13,6 +12,12 @@ from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques.technique import Answer, Evidence, Technique, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
+
+HOPPER_PATH = (
+    "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
+    "don't see. On the course's A40, or on inputs that are not 16-byte aligned, as in the course's "
+    "packed layout, the same variant uses `mma.sync` instead."
+)
 
 
 def rule(kernel: Kernel) -> tuple[Answer, str]:
@@ -42,18 +47,8 @@ def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     )
 
 
-def _hopper_path(evidence: Evidence, counters: Counters) -> str | None:
-    if evidence.own_kernels and "wgmma" in counters.kernel:
-        return (
-            "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
-            "don't see. On the course's A40, or on inputs that are not 16-byte aligned, as in the course's "
-            "packed layout, the same variant uses `mma.sync` instead."
-        )
-    return None
-
-
 def paragraph(evidence: Evidence) -> str | None:
-    if not (pair := evidence.main_pair(PRODUCTS)) or pair[3].tensor_busy is None:
+    if not (pair := evidence.main_pair(PRODUCTS)) or pair.after.tensor_busy is None:
         return None
     old, before, new, after = pair
     idle = idle_tensor_cores(evidence.changes[-1].after.parts.values())
@@ -74,7 +69,7 @@ def paragraph(evidence: Evidence) -> str | None:
     return sentences(
         "One tensor instruction multiplies whole tiles, in place of hundreds of scalar multiply-adds.",
         f"In {noun(new.name)}{at(new.shape)}, {activity}{rate or ''}." if activity else None,
-        _hopper_path(evidence, after),
+        evidence.own_kernels and "wgmma" in after.kernel and HOPPER_PATH,
         _against_fp32(evidence, new),
         unused,
         price,

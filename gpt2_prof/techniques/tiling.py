@@ -39,16 +39,16 @@ def paragraph(evidence: Evidence) -> str | None:
         if 0.9 < now / was < 1.1:
             change = "the count of global load instructions hardly changes"
         loads = f"In {noun(new.name)}{at(new.shape)} {change}."
-    coalesced = None
-    if after.sector_excess and after.sector_excess < 1.2 and (before.sector_excess or 0) > 1.5:
-        coalesced = f"The loads that remain are coalesced ({times(after.sector_excess)} the ideal sectors)."
+    excess = after.sector_excess or 0
     was, now = _per_multiply_add(old, before.instructions), _per_multiply_add(new, after.instructions)
     return sentences(
         "Tiling aims to make each loaded value feed many multiply-adds, by sharing it through shared memory "
         "and keeping a patch of outputs in registers.",
         loads,
         f"ncu counts no use of shared memory in {noun(new.name)}." if after.shared_wavefronts == 0 else None,
-        coalesced,
+        0 < excess < 1.2
+        and (before.sector_excess or 0) > 1.5
+        and f"The loads that remain are coalesced ({times(excess)} the ideal sectors).",
         clauses(
             moved("the count of instructions for each multiply-add", was, now, number),
             moved("use of the FP32 pipe", before.fma_busy, after.fma_busy, percent),

@@ -57,8 +57,8 @@ def _growth(sweep: WindowSweep) -> str | None:
     if not (pair := sweep.last_doubling):
         return None
     half, longest = pair
-    text = f"From T = {half.T:,} to {longest.T:,} its time grows "
-    text += times(sweep.windowed[longest].ms / sweep.windowed[half].ms)
+    growth = times(sweep.windowed[longest].ms / sweep.windowed[half].ms)
+    text = f"From T = {half.T:,} to {longest.T:,} its time grows {growth}"
     if half in sweep.full and longest in sweep.full:
         text += f", and full attention's {times(sweep.full[longest].ms / sweep.full[half].ms)}"
     masking = (
