@@ -97,9 +97,8 @@ class Lineage:
     def _closest(self, name: str, earlier: Sequence[str], known: Mapping[str, str]) -> str | None:
         """The files that it edited count before those that it only carries along."""
         written = self._written
-        by_file = grouped(written[name], lambda phrase: phrase[0]).values()
-        edited = (set(file) for file in by_file)
-        edited = (file for file in edited if all(_within(written[other], file) != file for other in earlier))
+        by_file = map(set, grouped(written[name], lambda phrase: phrase[0]).values())
+        edited = (file for file in by_file if all(_within(written[other], file) != file for other in earlier))
         for own in (set().union(*edited), written[name]):
             fits = {
                 other: len(written[other] & own) - len(_within(written[other], own) - own)

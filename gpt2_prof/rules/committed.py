@@ -1,6 +1,7 @@
 """Whether the files that were checked are those that the grader gets, which is the main branch as pushed."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core.containers import grouped
@@ -67,9 +68,7 @@ def committed_rows(
 
 
 def branch_rows(repository: Repository) -> Iterator[CheckRow]:
-    def row(rule: str, level: Outcome, message: str) -> CheckRow:
-        return CheckRow(GIT, rule, level, message)
-
+    row = partial(CheckRow, GIT)
     if repository.subfolder:
         yield row("root", "warning", f"the work lies in {repository.subfolder}, not in the repository's root")
     head, main = repository.commit("HEAD"), repository.commit(f"refs/heads/{MAIN}")
@@ -78,8 +77,7 @@ def branch_rows(repository: Repository) -> Iterator[CheckRow]:
     if head != main:
         place = f"the branch {branch}" if (branch := repository.branch) else "a commit outside any branch"
         remedy = f"merge it into {MAIN}" if main else f"there is no {MAIN} here"
-        message = f"{place} was checked, but the grader takes {MAIN}; {remedy}"
-        yield row("branch", "warning", message)
+        yield row("branch", "warning", f"{place} was checked, but the grader takes {MAIN}; {remedy}")
     if main is None:
         return
     if not (remote := repository.remote_of(MAIN)):

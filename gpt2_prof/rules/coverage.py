@@ -75,10 +75,9 @@ def _plain_products(rule: KernelRule, reach: Reach) -> tuple[list[Kernel], list[
 
 def _one_part(part: str, technique: Technique | None, program: Program, baseline: Program) -> Use:
     answer, evidence = _use(part, technique, program, baseline)
-    if answer == "yes" and part == "matmul" and technique and technique.rule:
-        plain, _ = _plain_products(technique.rule, program.ops["matmul"])
-        if plain:
-            answer, evidence = "unsure", f"{evidence}, but some calls may go to {first_few(names(plain))}"
+    rule = technique.rule if technique and answer == "yes" and part == "matmul" else None
+    if rule and (plain := _plain_products(rule, program.ops["matmul"])[0]):
+        answer, evidence = "unsure", f"{evidence}, but some calls may go to {first_few(names(plain))}"
     return Use(PART_NAMES.get(part, part), 1, answer, evidence)
 
 

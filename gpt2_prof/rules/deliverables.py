@@ -1,6 +1,7 @@
 """What must be in the repository at a milestone: the folders, and their points."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core.files import last_lines
@@ -63,23 +64,20 @@ def _sweep_rows(workspace: Workspace, name: str) -> Iterator[CheckRow]:
 
 def _only_the_model(name: str, files: dict[str, Path]) -> CheckRow:
     others = [file for file in files if file != "gpt2.cuh"]
-    level: Outcome = "failure"
+    row, must = partial(CheckRow, name, "only-gpt2.cuh"), f"kernels_{name}/ must hold gpt2.cuh alone"
     if "gpt2.cuh" not in files:
-        message = f"kernels_{name}/ must hold gpt2.cuh alone, but has {first_few(others)} in its place"
-    elif others:
-        level = "failure" if any(files[file].suffix in SOURCE_SUFFIXES for file in others) else "warning"
-        message = f"kernels_{name}/ must hold gpt2.cuh alone; remove {first_few(others)}"
-    else:
-        level, message = "pass", "it holds gpt2.cuh alone"
-    return CheckRow(name, "only-gpt2.cuh", level, message)
+        return row("failure", f"{must}, but has {first_few(others)} in its place")
+    if others:
+        has_sources = any(files[file].suffix in SOURCE_SUFFIXES for file in others)
+        return row("failure" if has_sources else "warning", f"{must}; remove {first_few(others)}")
+    return row("pass", "it holds gpt2.cuh alone")
 
 
 def folder_rows(
     workspace: Workspace, name: str, assignment: Assignment, milestone: int
 ) -> Iterator[CheckRow]:
     """What a folder holds, whether or not it builds."""
-    overlay, files = assignment.overlays.get(name), folder_files(workspace.root / f"kernels_{name}")
-    technique = overlay.technique if overlay else ""
+    technique = assignment.technique_of(name)
     if technique == SWEEP and (has_code(workspace, name) or scripts(workspace, name)):
         yield from _sweep_rows(workspace, name)
     elif not has_code(workspace, name):
@@ -89,7 +87,7 @@ def folder_rows(
         else:
             yield CheckRow(name, "present", "warning", f"{empty}, so it earns nothing")
     elif technique == ALIGNMENT:
-        yield _only_the_model(name, files)
+        yield _only_the_model(name, folder_files(workspace.root / f"kernels_{name}"))
 
 
 def points_rows(

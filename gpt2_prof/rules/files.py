@@ -1,7 +1,6 @@
 """Rules about a variant's files: each should change the build, and compile as it does for the team."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from gpt2_prof.core.words import first_few
 from gpt2_prof.runs.rule_results import RuleResult
@@ -17,11 +16,6 @@ def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
 
 
 def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> Iterator[RuleResult]:
-    def warn(rule: str, paths: list[Path], problem: str, remedy: str = "") -> Iterator[RuleResult]:
-        if paths:
-            shown = first_few(sorted(path.relative_to(workspace.root).as_posix() for path in paths))
-            yield RuleResult.of(rule, "warning", f"{shown}: {problem}", remedy)
-
     layers = [workspace.overlay_files(overlay) for overlay in sources.variant.overlays]
     placed = {name: path for layer in layers for name, path in layer.items()}
     used = set(sources.origins.values())
@@ -29,16 +23,18 @@ def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> 
     identical = [path for name, path in placed.items() if name in same]
     unused = [path for path in placed.values() if path not in used]
     covered = [path for layer in layers for name, path in layer.items() if placed[name] != path]
-    yield from warn(
-        "identical-files", identical, "the same as the baseline's", "remove what you did not change"
-    )
-    yield from warn(
-        "unused-files",
-        unused,
-        "not in the build, since nothing includes that name",
-        "give it the name of the header it replaces, or include it from one",
-    )
-    yield from warn("covered-files", covered, "replaced by a later overlay of this stack")
+    for rule, paths, problem, remedy in (
+        ("identical-files", identical, "the same as the baseline's", "remove what you did not change"),
+        (
+            "unused-files",
+            unused,
+            "not in the build, since nothing includes that name",
+            "give it the name of the header it replaces, or include it from one",
+        ),
+        ("covered-files", covered, "replaced by a later overlay of this stack", ""),
+    ):
+        if shown := sorted(path.relative_to(workspace.root).as_posix() for path in paths):
+            yield RuleResult.of(rule, "warning", f"{first_few(shown)}: {problem}", remedy)
 
 
 def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace) -> Iterator[RuleResult]:

@@ -1,6 +1,7 @@
 """The verdicts on one built variant. docs/reference/rules.md lists the rules."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gpt2_prof.core import Variant
 from gpt2_prof.core.words import first_few, named
@@ -11,7 +12,6 @@ from gpt2_prof.rules.host_calls import host_call_warnings
 from gpt2_prof.rules.technique_use import (
     SUMMARIES,
     apparent_technique,
-    shows_in_baseline,
     title_warning,
     use_of,
     whole_rule,
@@ -19,6 +19,7 @@ from gpt2_prof.rules.technique_use import (
 from gpt2_prof.runs.rule_results import RuleLevel, RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.inspection import Compiled, Inspection
+from gpt2_prof.techniques.technique import Technique
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.program import Program
 from gpt2_prof.toolchain.ptx import Kernel
@@ -45,9 +46,8 @@ def tensor_kernels(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 def plain_baseline(program: Program) -> RuleResult:
     tensor = names(tensor_kernels(program.running.kernels))
-    found = [f"cuBLAS ({calls})" for calls in [cublas_calls(program)] if calls]
-    found += [f"tensor cores ({first_few(tensor)})"] if tensor else []
-    if found:
+    uses = {"cuBLAS": cublas_calls(program), "tensor cores": first_few(tensor)}
+    if found := [f"{what} ({where})" for what, where in uses.items() if where]:
         problem = f"the baseline uses {' and '.join(found)}, so speedups are not over plain kernels"
         remedy = "name the plain folder with --baseline"
         return RuleResult.of("plain-baseline", "warning", problem, remedy, flag="--baseline", use="used")
@@ -140,7 +140,7 @@ def overlay_rules(
     name: str, later: Sequence[Overlay], assignment: Assignment, inspection: Inspection
 ) -> Iterator[RuleResult]:
     overlay, program = assignment.overlays.get(name), inspection.build.program
-    technique = TECHNIQUES.get(overlay.technique) if overlay else None
+    technique = TECHNIQUES.get(assignment.technique_of(name))
     if overlay is None or not (overlay.applies_to or technique):
         yield RuleResult.of("technique", "warning", f"the assignment has no rule for {name}'s technique")
         return
@@ -159,7 +159,7 @@ def overlay_rules(
 
 
 def already_merged(
-    overlay: Overlay | None, inspection: Inspection, workspace: Workspace
+    technique: Technique | None, inspection: Inspection, workspace: Workspace
 ) -> RuleResult | None:
     """Judge an overlay whose files are all in the baseline: it is merged, or a copy that nobody edited."""
     sources, baseline = inspection.build.sources, inspection.earlier[-1].sources
@@ -167,7 +167,8 @@ def already_merged(
         return None
     place = "the root" if inspection.files == ["gpt2.cuh"] else f"{workspace.baseline.name}/"
     same = f"{place} has the same {first_few([name.removeprefix('kernels/') for name in inspection.files])}"
-    if shows_in_baseline(overlay, inspection):
+    # Compared with no earlier build, the technique shows even though the baseline has it too.
+    if technique and use_of(technique, replace(inspection, earlier=()))[0] == "yes":
         problem = f"it is {MERGED}: {same}, so there is no gain to measure"
         if place == "the root":
             return RuleResult.of("changes", "warning", problem, "restore the plain gpt2.cuh", merged=True)
@@ -179,11 +180,10 @@ def already_merged(
     return RuleResult.of("changes", "failure", problem, remedy, flag="--baseline", merged=True)
 
 
-def change_rule(overlay: Overlay | None, inspection: Inspection) -> RuleResult:
+def change_rule(technique: Technique | None, inspection: Inspection) -> RuleResult:
     """Judge whether a single overlay changes the code that it is measured against."""
     build, basis, baseline = inspection.build, inspection.earlier[0], inspection.earlier[-1]
     found = changes_something(build, baseline)
-    technique = TECHNIQUES.get(overlay.technique) if overlay else None
     if (
         found.level != "pass"
         and technique
@@ -206,18 +206,17 @@ def change_rule(overlay: Overlay | None, inspection: Inspection) -> RuleResult:
 def single_overlay(
     name: str, inspection: Inspection, workspace: Workspace, assignment: Assignment
 ) -> list[RuleResult]:
-    overlay = assignment.overlays.get(name)
-    if merged := already_merged(overlay, inspection, workspace):
+    overlay, own = assignment.overlays.get(name), assignment.technique_of(name)
+    if merged := already_merged(TECHNIQUES.get(own), inspection, workspace):
         return [merged]
     results = list(overlay_rules(name, [], assignment, inspection))
-    own = overlay.technique if overlay else ""
     lacks_it = not own or results[0].use == "unused"
     if lacks_it and (seen := apparent_technique(inspection, assignment, besides=own)):
         # The last milestone's folders are numbered differently from term to term, so the code may be right.
         if all(other and other.milestone == FINAL for other in (overlay, assignment.overlay_for(seen[0]))):
             results[0] = results[0].model_copy(update={"level": "warning"})
         results.append(title_warning(name, assignment, *seen))
-    return [change_rule(overlay, inspection), *results]
+    return [change_rule(TECHNIQUES.get(own), inspection), *results]
 
 
 def judge(
@@ -247,8 +246,8 @@ def judge(
             later = assignment.overlays_of(Variant(layers[position + 1 :]))
             results += overlay_rules(name, later, assignment, seen[name])
     overlays = assignment.overlays_of(build.sources.variant)
-    if any(o.required and o.milestone == 2 for o in overlays) and all(
-        o.technique != CUBLAS for o in overlays
+    if any(overlay.required and overlay.milestone == 2 for overlay in overlays) and all(
+        overlay.technique != CUBLAS for overlay in overlays
     ):
         results.append(no_cublas(build.program, baseline.program if baseline.ok else None))
     files = file_warnings(build.sources, baseline.sources, workspace)

@@ -60,8 +60,7 @@ def program_rows(
         commands = make.commands(tree, built[0])
         if used := next((path for path in paths if path in commands), None):
             message = f"make {built[0]} uses the path {used}, but the grader's clone lies elsewhere"
-            message += "; make it relative"
-            yield CheckRow(folder, "make", "failure", message)
+            yield CheckRow(folder, "make", "failure", f"{message}; make it relative")
             return
     if built:
         yield CheckRow(folder, "make", "pass", f"make builds {listed(built)}")

@@ -1,12 +1,12 @@
 """Merging each folder over kernels/ in a scratch copy, and building there with nvcc and then with make."""
 
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from gpt2_prof.core import BASELINE, Variant
 from gpt2_prof.core.processes import Say, side_by_side
@@ -19,32 +19,24 @@ from gpt2_prof.rules.makefile_rows import (
     unreadable_row,
     with_own_flags,
 )
-from gpt2_prof.rules.programs import CompiledFolder, programs_for, technique_of
+from gpt2_prof.rules.programs import MergedBuild, judge_programs, programs_for
 from gpt2_prof.toolchain.build import usable_cores
 from gpt2_prof.toolchain.course_build import compile_program
 from gpt2_prof.toolchain.make import Make
 from gpt2_prof.toolchain.sandbox import NoSandbox
 from gpt2_prof.workspace.git import Repository
 from gpt2_prof.workspace.makefile import MAKEFILE_NAMES, absent_folders, find_makefile
-from gpt2_prof.workspace.scratch import Snapshot, merge
+from gpt2_prof.workspace.scratch import merge, take_snapshot
 from gpt2_prof.workspace.variants import Workspace
 
 MOST_FOLDERS = 8  # at once
-
-
-class MergedBuild(NamedTuple):
-    rows: list[CheckRow]
-    files: frozenset[str] = frozenset()  # those of the repository that nvcc read
-    built: Sequence[str] = ()  # the programs that nvcc linked; none if any of them failed
-    failed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class MergedBuilder:
     workspace: Workspace
     checker: Checker
-    snapshot: Snapshot
-    scratch: Path
+    scratch: Path  # it holds the repository's snapshot
     repository: Repository | None
 
     def set_up_make(self) -> Make | CheckRow:
@@ -63,8 +55,8 @@ class MergedBuilder:
         with self._merged(BASELINE, read=()) as (tree, _):
             return unreadable_row(make, tree) or make
 
-    def _compile(self, folder: str, tree: Path, origins: dict[str, str]) -> CompiledFolder:
-        root, technique = self.workspace.root, technique_of(folder, self.checker.assignment)
+    def _compile(self, folder: str, tree: Path, origins: dict[str, str]) -> MergedBuild:
+        root, technique = self.workspace.root, self.checker.assignment.technique_of(folder)
         programs = programs_for(technique, root)
         variant = Variant(() if folder == BASELINE else (folder,))
         search = self.workspace.sources(variant, [f"{program}.cu" for program in programs]).search
@@ -86,7 +78,7 @@ class MergedBuilder:
             and (name in origins or not any((root / name).is_relative_to(path) for path in libraries))
         }
         files = frozenset(origins.get(name, name) for name in copied)
-        return CompiledFolder(folder, technique, attempts, files, frozenset(unmerged))
+        return judge_programs(folder, technique, attempts, unmerged, root)._replace(files=files)
 
     @contextmanager
     def _merged(
@@ -97,7 +89,7 @@ class MergedBuilder:
         If `read` is given, all files but those are as they are committed.
         """
         with tempfile.TemporaryDirectory(dir=self.scratch) as place:
-            tree = self.snapshot.lay_out(Path(place, "tree"))
+            tree = shutil.copytree(self.scratch / "snapshot", Path(place, "tree"), symlinks=True)
             if self.repository and read is not None:
                 self.repository.undo_uncommitted(tree, {*read, *MAKEFILE_NAMES})
             yield tree, {} if folder == BASELINE else merge(tree, folder)
@@ -105,12 +97,10 @@ class MergedBuilder:
     def with_nvcc(self, folder: str) -> MergedBuild:
         try:
             with self._merged(folder) as (tree, origins):
-                compiled = self._compile(folder, tree, origins)
+                return self._compile(folder, tree, origins)
         except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
             problem = f"a file and a folder have one name, so it can't be merged: {Path(error.filename).name}"
             return MergedBuild([CheckRow(folder, "compile", "failure", problem)])
-        rows = list(compiled.rows(self.workspace.root))
-        return MergedBuild(rows, compiled.files, () if compiled.failed else compiled.built, compiled.failed)
 
     def add_make(self, folder: str, make: Make, build: MergedBuild) -> None:
         """Add make's verdicts to a build.
@@ -154,8 +144,8 @@ def build_merges(
     builds: dict[str, MergedBuild] = {}
     with tempfile.TemporaryDirectory(prefix="gpt2prof-submission-") as temporary:
         scratch = Path(temporary).resolve()
-        snapshot = Snapshot.take(workspace.root, scratch / "snapshot", left_out)
-        builder = MergedBuilder(workspace, checker, snapshot, scratch, repository)
+        take_snapshot(workspace.root, scratch / "snapshot", left_out)
+        builder = MergedBuilder(workspace, checker, scratch, repository)
         make = builder.set_up_make()
 
         def run_make(folder: str) -> None:

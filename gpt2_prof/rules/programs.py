@@ -1,15 +1,15 @@
 """The course's programs, built by nvcc with each folder merged in, and whose fault a failure is."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from gpt2_prof.core import BASELINE
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import brief, first_few, listed
 from gpt2_prof.rules.checking import CheckRow, Outcome
 from gpt2_prof.toolchain.course_build import BUILD_LIMIT_S, Attempt
-from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.generation import CACHE_GLOBALS
 from gpt2_prof.workspace.makefile import absent_folders
 
@@ -65,10 +65,6 @@ def failure_row(folder: str, rule: str, what: str, attempt: Attempt, root: Path)
     return CheckRow(folder, rule, "failure", f"{what} fails: {evidence(attempt)}")
 
 
-def technique_of(folder: str, assignment: Assignment) -> str:
-    return overlay.technique if (overlay := assignment.overlays.get(folder)) else ""
-
-
 def programs_for(technique: str, root: Path) -> list[str]:
     """Return the course's programs that the repository has, the technique's own test first."""
     own = [TEST_OF_TECHNIQUE[technique]] if technique in TEST_OF_TECHNIQUE else []
@@ -95,56 +91,54 @@ def _lacks_only_kv_globals(attempt: Attempt) -> bool:
     return bool(attempt.errors) and all(undefined)
 
 
-@dataclass(frozen=True)
-class CompiledFolder:
+class MergedBuild(NamedTuple):
     """The course's programs with one folder merged in."""
 
-    name: str
-    technique: str
-    attempts: dict[str, Attempt]  # by program
-    files: frozenset[str]  # those of the repository that the compiler read, by the team's own paths
-    unmerged: frozenset[str]  # those that it read from the repository itself, and not from the merged copy
+    rows: list[CheckRow]
+    files: frozenset[str] = frozenset()  # those of the repository that nvcc read, by the team's own paths
+    built: Sequence[str] = ()  # the programs that nvcc linked; none if any of them failed
+    failed: Sequence[str] = ()
 
-    @property
-    def built(self) -> list[str]:
-        return [program for program, attempt in self.attempts.items() if attempt.built]
 
-    @property
-    def unlinked(self) -> list[str]:
-        """The course's cache test defines the five globals, and its other programs need only compile."""
-        others = (program for program in self.attempts if program in FOR_EVERY_FOLDER)
-        lacking = [program for program in others if _lacks_only_kv_globals(self.attempts[program])]
-        return lacking if self.technique == KV_CACHE else []
+def _failure_rows(folder: str, failed: Mapping[str, Attempt], root: Path) -> Iterator[CheckRow]:
+    """Yield one row for all the programs that have the same errors."""
+    for programs in grouped(failed, lambda program: failed[program].errors).values():
+        attempt = failed[programs[0]]
+        row = failure_row(folder, "compile", f"nvcc on {listed(programs)}", attempt, root)
+        if _lacks_only_kv_globals(attempt):
+            row = row._replace(message=f"{row.message}; only the KV cache's own test defines its globals")
+        yield row
 
-    @property
-    def failed(self) -> list[str]:
-        return [program for program in self.attempts if program not in (*self.built, *self.unlinked)]
 
-    def rows(self, root: Path) -> Iterator[CheckRow]:
-        by_errors: dict[tuple[str, ...], list[str]] = {}
-        for program in self.failed:
-            by_errors.setdefault(self.attempts[program].errors, []).append(program)
-        for programs in by_errors.values():
-            attempt = self.attempts[programs[0]]
-            row = failure_row(self.name, "compile", f"nvcc on {listed(programs)}", attempt, root)
-            if _lacks_only_kv_globals(attempt):
-                row = row._replace(message=f"{row.message}; only the KV cache's own test defines its globals")
-            yield row
-        if self.unmerged:
-            message = (
-                f"an #include reaches {first_few(sorted(self.unmerged))} by a path that leads outside the "
-                "repository, and the grader's copy lies elsewhere; make the path relative"
-            )
-            yield CheckRow(self.name, "compile", "failure", message)
-        if self.failed or self.unmerged or not self.attempts:
-            return
-        if self.built:
-            message = f"nvcc builds {listed(self.built)}"
-            if self.unlinked:
-                message += (
-                    f"; as in the course, {listed(self.unlinked)} can't link without the cache's globals"
-                )
-            yield CheckRow(self.name, "compile", "pass", message)
-        if (test := TEST_OF_TECHNIQUE.get(self.technique)) and test not in self.attempts:
+def judge_programs(
+    folder: str, technique: str, attempts: Mapping[str, Attempt], unmerged: Collection[str], root: Path
+) -> MergedBuild:
+    """Judge the attempts, which are by program.
+
+    `unmerged` are the files that the compiler read from the repository itself, and not from the merged copy.
+    """
+    built = [program for program, attempt in attempts.items() if attempt.built]
+    # The course's cache test defines the five globals, and its other programs need only compile.
+    unlinked = [
+        program
+        for program, attempt in attempts.items()
+        if technique == KV_CACHE and program in FOR_EVERY_FOLDER and _lacks_only_kv_globals(attempt)
+    ]
+    failed = {program: attempts[program] for program in attempts if program not in (*built, *unlinked)}
+    rows = list(_failure_rows(folder, failed, root))
+    if unmerged:
+        message = (
+            f"an #include reaches {first_few(sorted(unmerged))} by a path that leads outside the "
+            "repository, and the grader's copy lies elsewhere; make the path relative"
+        )
+        rows.append(CheckRow(folder, "compile", "failure", message))
+    elif attempts and not failed:
+        if built:
+            message = f"nvcc builds {listed(built)}"
+            if unlinked:
+                message += f"; as in the course, {listed(unlinked)} can't link without the cache's globals"
+            rows.append(CheckRow(folder, "compile", "pass", message))
+        if (test := TEST_OF_TECHNIQUE.get(technique)) and test not in attempts:
             message = f"the course's test of this folder, {test}.cu, is not here, so it was not built"
-            yield CheckRow(self.name, "compile", "warning", message)
+            rows.append(CheckRow(folder, "compile", "warning", message))
+    return MergedBuild(rows, built=() if failed else built, failed=list(failed))

@@ -2,13 +2,15 @@
 
 import filecmp
 import re
+from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core.words import first_few, listed
-from gpt2_prof.rules.checking import CheckRow, Outcome
+from gpt2_prof.rules.checking import CheckRow
 from gpt2_prof.workspace.assignment import Assignment
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.hand_in import pdf_name, pdf_suffix
+from gpt2_prof.workspace.sources import is_hidden
 
 REPORT = "report"
 MARK_BYTES = 1024  # readers look this far into a PDF for its header, and this far back for its trailer
@@ -16,8 +18,9 @@ TRAILER = re.compile(rb"startxref\s+(\d+)\s+%%EOF")
 
 
 def _reports(root: Path, pattern: str) -> list[Path]:
-    found = (path for path in root.glob(pattern) if path.is_file())
-    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(root).parts))
+    return sorted(
+        path for path in root.glob(pattern) if path.is_file() and not is_hidden(path.relative_to(root))
+    )
 
 
 def find_report(root: Path, team: str | None, assignment: Assignment, milestone: int) -> Path | None:
@@ -55,9 +58,7 @@ def _missing_final_report(root: Path, wanted: str, suffix: str) -> str:
 def report_row(
     root: Path, path: Path | None, team: str | None, assignment: Assignment, milestone: int
 ) -> CheckRow:
-    def row(level: Outcome, message: str) -> CheckRow:
-        return CheckRow(REPORT, "pdf", level, message)
-
+    row = partial(CheckRow, REPORT, "pdf")
     suffix = pdf_suffix(assignment, milestone)
     wanted = pdf_name(team, assignment, milestone) if team else f"[team]{suffix}"
     if path is None:

@@ -13,13 +13,13 @@ from gpt2_prof.rules.checking import Checker, CheckRow
 from gpt2_prof.rules.committed import GIT, branch_rows, committed_rows, uncommitted
 from gpt2_prof.rules.deliverables import SWEEP, folder_rows, has_code, points_rows, scripts
 from gpt2_prof.rules.makefile_rows import MAKEFILE
-from gpt2_prof.rules.merged_builds import MergedBuild, build_merges
+from gpt2_prof.rules.merged_builds import build_merges
 from gpt2_prof.rules.programs import (
     FOR_EVERY_FOLDER,
     TOO_BUSY,
+    MergedBuild,
     absent_program_rows,
     machine_problem,
-    technique_of,
 )
 from gpt2_prof.rules.report_file import REPORT, find_report, report_row
 from gpt2_prof.toolchain.build import Build
@@ -45,10 +45,12 @@ class SubmissionCheck:
         workspace, assignment, root = self.workspace, self.checker.assignment, self.workspace.root
         coded = [name for name in workspace.overlays if has_code(workspace, name)]
         left_out = [self.project.runs_dir, cache_dir()]
+        message = "this is no git repository, so nothing shows that these files are what was pushed"
+        without_git = CheckRow(GIT, "committed", "warning", message)
         try:
-            repository, git_failure = Repository.open(root), None
+            repository = Repository.open(root)
         except GitFailed as error:
-            repository, git_failure = None, error
+            repository, without_git = None, CheckRow(GIT, "committed", "unchecked", str(error))
         rows, merges = build_merges(workspace, self.checker, coded, left_out, repository)
         rows += absent_program_rows(root)
         builds = self.checker.build([Variant((name,)) for name in coded], workspace)
@@ -57,18 +59,14 @@ class SubmissionCheck:
                 rows += folder_rows(workspace, name, assignment, self.milestone)
             if name in merges:
                 rows += self._build_rows(name, builds, merges[name])
-        for name in assignment.required_at(self.milestone):
-            if name not in workspace.overlays:
-                rows.append(CheckRow(name, "present", "failure", f"kernels_{name}/ is required, and missing"))
+        rows += [
+            CheckRow(name, "present", "failure", f"kernels_{name}/ is required, and missing")
+            for name in assignment.required_at(self.milestone)
+            if name not in workspace.overlays
+        ]
         report = find_report(root, self.project.config.team, assignment, self.milestone)
         rows.append(report_row(root, report, self.project.config.team, assignment, self.milestone))
-        if repository:
-            rows += self._git_rows(repository, builds, merges, report)
-        elif git_failure:
-            rows.append(CheckRow(GIT, "committed", "unchecked", str(git_failure)))
-        else:
-            message = "this is no git repository, so nothing shows that these files are what was pushed"
-            rows.append(CheckRow(GIT, "committed", "warning", message))
+        rows += self._git_rows(repository, builds, merges, report) if repository else [without_git]
 
         rows = [self._as_graded(row) for row in rows]
         filled = {*coded, *(row.subject for row in rows if row.rule == "script")}
@@ -138,7 +136,7 @@ class SubmissionCheck:
 
     def _handed_in(self, name: str) -> set[str]:
         """A folder's sources, or a sweep's scripts, from the root."""
-        is_sweep = technique_of(name, self.checker.assignment) == SWEEP
+        is_sweep = self.checker.assignment.technique_of(name) == SWEEP
         files = scripts(self.workspace, name) if is_sweep else self.workspace.overlay_files(name)
         return {path.relative_to(self.workspace.root).as_posix() for path in files.values()}
 

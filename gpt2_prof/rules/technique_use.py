@@ -1,7 +1,5 @@
 """Whether an overlay as a whole uses a technique, and which one it seems to use if not its own."""
 
-from dataclasses import replace
-
 from gpt2_prof.core.words import first_few
 from gpt2_prof.rules.coverage import coverage
 from gpt2_prof.runs.rule_results import RuleLevel, RuleResult, Use
@@ -67,9 +65,3 @@ def title_warning(name: str, assignment: Assignment, technique: str, why: str) -
     problem = f"kernels_{name} {titled}seems to be {assignment.title_of(technique)} ({why})"
     remedy = f'if so, put the lines `[overlays.{name}]` and `technique = "{technique}"` into {CONFIG_NAME}'
     return RuleResult.of("title", "warning", problem, remedy, technique=technique)
-
-
-def shows_in_baseline(overlay: Overlay | None, inspection: Inspection) -> bool:
-    """Whether files that are the same as the baseline's may hold the overlay's technique."""
-    technique = TECHNIQUES.get(overlay.technique) if overlay else None
-    return technique is not None and use_of(technique, replace(inspection, earlier=()))[0] == "yes"

@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 from gpt2_prof.source.syntax import Syntax, arguments_of, is_cast, short_name
@@ -226,10 +226,7 @@ class Evaluator:
         function = node.children[0]
         name = function.text.removeprefix("std::")
         if name in ("min", "max") and len(arguments) > 1:
-            result, *others = map(self.value, arguments)
-            for other in others:
-                result = binary(name, result, other)
-            return result
+            return reduce(partial(binary, name), map(self.value, arguments))
         if len(arguments) > 1 or not is_cast(node):
             raise NotConstant(node)
         if short_name(function) == "static_cast":

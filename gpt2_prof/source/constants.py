@@ -66,9 +66,8 @@ def _declarator(name: Syntax) -> Syntax:
 
 def _value_of(declarator: Syntax) -> Syntax | None:
     """What a constant, an enumerator, an alias or a template's parameter is given."""
-    if not (owner := declarator.parent) or not (outer := owner.parent):
-        return None
-    if declarator.role not in ("declarator", "name"):
+    owner = declarator.parent
+    if not owner or not (outer := owner.parent) or declarator.role not in ("declarator", "name"):
         return None
     if owner.kind == "alias_declaration":
         return owner.child("type")
@@ -88,9 +87,8 @@ def _span(value: Syntax, name_end: int, code: str) -> tuple[int, int] | None:
     if ending[0].endswith(",") and holder.is_damaged:  # the comma may be one of the value's own
         return None
     # `parse` blanks the first parentheses of `(A) * B`, so the value may begin before its node.
-    if not (opening := re.compile(r"\s*=?\s*(\(?) *").fullmatch(code, name_end, value.start)):
-        return None
-    if any(node.kind in NESTED for node in value.descendants()):
+    opening = re.compile(r"\s*=?\s*(\(?) *").fullmatch(code, name_end, value.start)
+    if not opening or any(node.kind in NESTED for node in value.descendants()):
         return None
     if value.kind in BRACKETS:
         return (value.start + 1, value.end - 1) if len(value.children) <= 1 else None

@@ -36,9 +36,10 @@ def innermost_loop(expression: Expression) -> Place | None:
 
 
 def leaves(statement: Syntax) -> bool:
-    if statement.kind == "compound_statement":
-        return bool(statement.of_kind(*EXITS))
-    return statement.kind in EXITS
+    """Whether a statement is a return, a continue or a break, or a block that has one."""
+    return statement.kind in EXITS or (
+        statement.kind == "compound_statement" and bool(statement.of_kind(*EXITS))
+    )
 
 
 def branches_before(expression: Expression) -> Iterator[Expression]:
@@ -98,15 +99,17 @@ def tests_state(condition: Expression, index: SourceIndex) -> bool:
 def runs_once(expression: Expression, index: SourceIndex) -> bool:
     """Whether it runs only the first time, or only when something that is kept must change."""
     for inner, outer in path_to(expression):
-        if outer.node.kind == "declaration" and any(
-            variable.is_static for variable in variables_of(outer.node)
+        node = outer.node
+        is_static = node.kind == "declaration" and any(variable.is_static for variable in variables_of(node))
+        in_call_once = inner.role == "arguments" and short_name(node.child("function")) == "call_once"
+        may_be_skipped = (
+            inner.role == "right" and node.kind == "binary_expression" and node.operator in ("&&", "||")
+        )
+        if (
+            is_static
+            or in_call_once
+            or (may_be_skipped and any(tests_state(guard, index) for guard in outer.parts("left")))
         ):
-            return True
-        if inner.role == "arguments" and short_name(outer.node.child("function")) == "call_once":
-            return True
-        short_circuits = outer.node.kind == "binary_expression" and outer.node.operator in ("&&", "||")
-        guards = outer.parts("left") if short_circuits and inner.role == "right" else []
-        if any(tests_state(guard, index) for guard in guards):
             return True
     conditions = (part for branch in branches_before(expression) for part in branch.parts("condition"))
     return any(tests_state(condition, index) for condition in conditions)

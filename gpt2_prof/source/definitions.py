@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.directives import Macro, lex
@@ -188,26 +188,21 @@ class SourceIndex:
 
     def __init__(self, texts: Mapping[str, str]) -> None:
         self._texts = dict(texts)
-        self._parsed: dict[str, Definitions] = {}
-        self._mentions: dict[str, list[Definitions]] = {}
+        self.in_file = cache(self._parse)
+        self._mentioning = cache(self._files_with)
 
     @cached_property
     def _macros(self) -> dict[str, Macro]:
         defined = (item for text in self._texts.values() for item in lex(text).macros.items())
         return {name: macro for name, macro in defined if macro.undefined_at is None}
 
-    def in_file(self, file: str) -> Definitions:
-        if file not in self._parsed:
-            lexed = lex(self._texts[file])
-            macros = macros_to_expand(lexed.words, self._macros | lexed.macros)
-            self._parsed[file] = definitions_in(file, self._texts[file], macros)
-        return self._parsed[file]
+    def _parse(self, file: str) -> Definitions:
+        lexed = lex(self._texts[file])
+        macros = macros_to_expand(lexed.words, self._macros | lexed.macros)
+        return definitions_in(file, self._texts[file], macros)
 
-    def _mentioning(self, name: str) -> list[Definitions]:
-        if name not in self._mentions:
-            files = [file for file, text in self._texts.items() if name and name in text]
-            self._mentions[name] = [self.in_file(file) for file in files]
-        return self._mentions[name]
+    def _files_with(self, name: str) -> list[Definitions]:
+        return [self.in_file(file) for file, text in self._texts.items() if name and name in text]
 
     def functions(self, name: str) -> list[Function]:
         return [

@@ -27,7 +27,8 @@ def dependency_digests(source: str, functions: Iterable[str]) -> dict[str, str]:
     nodes.pop("", None)
     texts = {
         name: " ".join(
-            (n.parent if n.parent and n.parent.kind == "template_declaration" else n).text for n in own
+            (node.parent if node.parent and node.parent.kind == "template_declaration" else node).text
+            for node in own
         )
         for name, own in nodes.items()
     }

@@ -107,10 +107,9 @@ def launch_sizes(source: str, kernels: Collection[str]) -> dict[str, LaunchSize]
     sizes: dict[str, set[LaunchSize]] = {name: set() for name in kernels}
     for function in found.functions:
         constants = Constants(function, outer)
-        for body in function.node.having("body"):
-            for node in body.descendants():
-                if node.kind in ("identifier", "type_identifier") and node.text in kernels:
-                    sizes[node.text] |= _size_at(node, constants)
+        for node in (node for body in function.node.having("body") for node in body.descendants()):
+            if node.kind in ("identifier", "type_identifier") and node.text in kernels:
+                sizes[node.text] |= _size_at(node, constants)
     return {
         name: LaunchSize(*(column[0] if len({*column}) == 1 else None for column in zip(*own, strict=True)))
         for name, own in sizes.items()

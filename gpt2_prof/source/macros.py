@@ -107,10 +107,12 @@ class Expander:
         names = macro.parameters or ()
         values = dict(zip(names, arguments, strict=False))
         if macro.variadic:
-            rest = arguments[len(names) - 1 :]
-            values[names[-1]] = [token for argument in rest for token in (use._replace(text=","), *argument)][
-                1:
-            ]
+            rest = (
+                token
+                for argument in arguments[len(names) - 1 :]
+                for token in (use._replace(text=","), *argument)
+            )
+            values[names[-1]] = list(rest)[1:]
         body: list[Token] = []
         previous = ""
         for word in macro.body:

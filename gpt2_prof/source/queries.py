@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from typing import TypeVar
 
 from gpt2_prof.core.places import Place
@@ -40,7 +42,7 @@ class Code:
         """The keys are staged names, such as kernels/matmul.cuh."""
         self._texts, self._index = texts, SourceIndex(texts)
         self.extents = Extents(texts)
-        self._walks: dict[Function, list[Expression]] = {}
+        self._reached_from = cache(self._walk)
 
     def definition(self, name: str) -> Place | None:
         named = preferring(
@@ -125,19 +127,15 @@ class Code:
         """The lines that reach into a buffer or pass it on, unlike those that test, allocate or free it."""
         return distinct(node.place for node in self._index.uses(pointer) if hands_on(node))
 
-    def _reached_from(self, roots: list[Function]) -> Iterator[Expression]:
-        for root in roots:
-            if root not in self._walks:
-                walk = SourceWalk(self._index, device=root.is_kernel)
-                self._walks[root] = list(walk.through(CallFrame(root, root.node)))
-            yield from self._walks[root]
+    def _walk(self, root: Function) -> list[Expression]:
+        return list(SourceWalk(self._index, device=root.is_kernel).through(CallFrame(root, root.node)))
 
     def _on_host(self, function: str) -> Iterator[Expression]:
         named = [found for found in self._index.functions(function) if found.runs_on(device=False)]
-        return self._reached_from(preferring(named, lambda found: not found.scope))
+        return chain.from_iterable(map(self._reached_from, preferring(named, lambda found: not found.scope)))
 
     def _on_device(self, kernel: str) -> Iterator[Expression]:
-        return self._reached_from(self._index.kernels(kernel))
+        return chain.from_iterable(map(self._reached_from, self._index.kernels(kernel)))
 
     def _launches(self, function: str) -> list[WrittenLaunch]:
         return [launch for part in self._on_host(function) for launch in launches_at(part)]
@@ -145,16 +143,14 @@ class Code:
     def _launched(self, function: str) -> Iterator[Expression]:
         """All that its kernels reach, with their parameters tied to the arguments of each launch."""
         walk = SourceWalk(self._index, device=True)
-        for launch in self._launches(function):
-            for frame in launch.frames(self._index):
-                yield from walk.through(frame)
+        frames = (frame for launch in self._launches(function) for frame in launch.frames(self._index))
+        return chain.from_iterable(map(walk.through, frames))
 
     def _library_calls(self, reached: Iterable[Expression], device: bool) -> Iterator[HostCall]:
-        for call in reached:
-            if not is_plain_call(call.node) or not (target := call.node.child("function")):
-                continue
+        for call in (part for part in reached if is_plain_call(part.node)):
+            target = call.node.child("function")
             name = short_name(target)
-            if not name or target.kind == "field_expression" or call.at(target).variable:
+            if not target or not name or target.kind == "field_expression" or call.at(target).variable:
                 continue
             is_type = name == "dim3" or self._index.is_class(name) or self._index.alias(name)
             if not is_type and not callees(call, self._index, device):

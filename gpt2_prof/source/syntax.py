@@ -104,9 +104,7 @@ def parse(file: str, tokens: Sequence[Token], max_depth: int = MAX_DEPTH) -> Syn
 def last_name(node: Syntax | None) -> Syntax | None:
     """The `c` of `a::b<T>::c<U>`, of `a.c` or of the declarator `*c[4]`."""
     while node and node.kind not in (*NAMES, "destructor_name", "operator_name", "primitive_type"):
-        inner = node.having("name", "field", "declarator")
-        if node.kind in NAME_WRAPPERS:
-            inner = node.children
+        inner = node.children if node.kind in NAME_WRAPPERS else node.having("name", "field", "declarator")
         node = inner[-1] if inner else None
     return node
 

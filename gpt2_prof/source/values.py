@@ -7,6 +7,13 @@ from typing import NamedTuple
 from gpt2_prof.source.definitions import Function, Variable
 from gpt2_prof.source.syntax import NUMBER_TYPE, Syntax, bare, short_name
 
+# For each kind of expression that can lead to a pointer, the roles of the parts that may hold it.
+BASE_ROLES = {
+    **dict.fromkeys(("subscript_expression", "pointer_expression", "update_expression"), ("argument",)),
+    "conditional_expression": ("consequence", "alternative"),
+    "parameter_pack_expansion": ("pattern",),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class CallFrame:
@@ -105,14 +112,10 @@ def toward_base(expression: Expression) -> list[Expression]:
     node = expression.node
     if (inner := bare(node)) is not node:
         return [expression.at(inner)]
-    if node.kind in ("subscript_expression", "pointer_expression", "update_expression"):
-        return expression.parts("argument")
+    if node.kind in BASE_ROLES:
+        return expression.parts(*BASE_ROLES[node.kind])
     if node.kind == "binary_expression" and node.operator in ("+", "-"):
         return expression.parts("left")
-    if node.kind == "conditional_expression":
-        return expression.parts("consequence", "alternative")
-    if node.kind == "parameter_pack_expansion":
-        return expression.parts("pattern")
     variable = expression.variable
     return expression.origins() if variable and (variable.is_indirect or "auto" in variable.words) else []
 

@@ -22,29 +22,21 @@ def is_plain_call(node: Syntax) -> bool:
     return node.kind == "call_expression" and not node.of_kind("kernel_call_syntax") and not is_cast(node)
 
 
-def spread(arguments: Sequence[Expression]) -> list[Expression]:
-    """Return the arguments with each `pack...` replaced by those that it stands for."""
-    spread_out: list[Expression] = []
-    for argument in arguments:
-        is_pack = argument.node.kind == "parameter_pack_expansion"
-        packed = (
-            [origin for pack in argument.parts("pattern") for origin in pack.origins()] if is_pack else []
-        )
-        spread_out += packed or [argument]
-    return spread_out
-
-
 def passed_by(call: Expression) -> list[Expression]:
-    return spread([call.at(node) for node in arguments_of(call.node)])
+    """Return a call's arguments, with each `pack...` replaced by those that it stands for."""
+    passed: list[Expression] = []
+    for argument in map(call.at, arguments_of(call.node)):
+        packs = argument.parts("pattern") if argument.node.kind == "parameter_pack_expansion" else []
+        passed += [origin for pack in packs for origin in pack.origins()] or [argument]
+    return passed
 
 
 def enter(
     function: Function, call: Expression, passed: Sequence[Expression], receiver: Expression | None = None
 ) -> CallFrame:
     name = last_name(call.node.child("function"))
-    explicit = [call.at(node) for node in arguments_of(name.parent)] if name and name.parent else []
-    if name and name.parent is call.node:
-        explicit = []
+    template = name.parent if name and name.parent is not call.node else None
+    explicit = [call.at(node) for node in arguments_of(template)] if template else []
     arguments: dict[str, list[Expression]] = {}
     for parameters, values in ((function.template_parameters, explicit), (function.parameters, passed)):
         for position, parameter in enumerate(parameters):
@@ -101,15 +93,14 @@ def special_members(expression: Expression, index: SourceIndex, device: bool) ->
     constructors = [function for function in index.functions(kind) if function.runs_on(device)]
     objects = [(expression, passed_by(expression))] if node.kind == "new_expression" else []
     for variable in variables_of(node):
-        if not variable.is_indirect:
+        value = variable.value
+        if not variable.is_indirect and not (value and value.kind == "call_expression"):
             name = expression.at(last_name(variable.declarator) or variable.declarator)
-            value = variable.value
-            if value and value.kind == "call_expression":
-                continue
             objects.append((name, [expression.at(child) for child in value.children] if value else []))
     for made, passed in objects:
-        for constructor in [function for function in constructors if function.accepts(len(passed))]:
-            yield enter(constructor, made, passed)
+        yield from (
+            enter(function, made, passed) for function in constructors if function.accepts(len(passed))
+        )
         if node.kind == "declaration" and kind and index.is_class(kind):
             yield from (
                 enter(function, made, [])

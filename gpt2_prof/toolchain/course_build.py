@@ -35,10 +35,14 @@ def compile_program(
 ) -> Attempt:
     """Build a program in `tree`, a merged copy of the repository. It writes only in `output`."""
     toolkit, dependencies = options.toolkit, output / "program.d"
-    command: list[str | Path] = [toolkit.nvcc, *options.course_flags, "-isystem", toolkit.cublas_include]
-    command += [f"-I{folder}" for folder in (*search, *options.include)]
-    command += ["-MD", "-MF", dependencies, "-MT", "program"]
-    command += ["-o", output / "program", source, *toolkit.link_flags]
+    command: list[str | Path] = [
+        toolkit.nvcc,
+        *options.course_flags,
+        *("-isystem", str(toolkit.cublas_include)),
+        *(f"-I{folder}" for folder in (*search, *options.include)),
+        *("-MD", "-MF", str(dependencies), "-MT", "program"),
+        *("-o", str(output / "program"), source, *toolkit.link_flags),
+    ]
     dependencies.unlink(missing_ok=True)
     environment = os.environ | {"LC_ALL": "C", "TMPDIR": str(output)}
     ending = run_in_memory(command, BUILD_LIMIT_S, cwd=tree, env=environment)

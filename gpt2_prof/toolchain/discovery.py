@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from glob import glob
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 from gpt2_prof.core import InputError
@@ -23,6 +23,8 @@ NSIGHT_COMPUTE_HOMES = (
     f"{HPC_SDK}/profilers/Nsight_Compute",
     "/usr/local/cuda*/nsight-compute*",
 )
+# Nsight Compute carries a copy of nsys, a little older than the standalone one.
+NSYS_INSIDE_NCU = "host/target-linux-x64/nsys"
 USUAL_PLACES = {
     "nvcc": ["/usr/local/cuda/bin/nvcc", f"{HPC_SDK}/cuda/*/bin/nvcc"],
     "compute-sanitizer": [
@@ -34,9 +36,9 @@ USUAL_PLACES = {
         "/opt/nvidia/nsight-systems*/*/bin/nsys",
         f"{HPC_SDK}/profilers/*/Nsight_Systems/bin/nsys",
         f"{HPC_SDK}/profilers/Nsight_Systems/bin/nsys",
+        *(f"{home}/{NSYS_INSIDE_NCU}" for home in NSIGHT_COMPUTE_HOMES),
     ],
 }
-NSYS_INSIDE_NCU = "host/target-linux-x64/nsys"
 
 
 def _newest_first(pattern: str) -> list[str]:
@@ -45,17 +47,13 @@ def _newest_first(pattern: str) -> list[str]:
 
 def _candidates(name: str) -> Iterator[str | Path | None]:
     yield shutil.which(name)
-    for variable in ("CUDA_HOME", "CUDA_PATH"):
-        if home := os.environ.get(variable):
-            yield Path(home, "bin", name)
+    for home in filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))):
+        yield Path(home, "bin", name)
     for pattern in USUAL_PLACES.get(name, []):
         yield from _newest_first(pattern)
-    if name == "nsys":  # Nsight Compute carries a copy, a little older than the standalone one
-        for home in NSIGHT_COMPUTE_HOMES:
-            yield from _newest_first(f"{home}/{NSYS_INSIDE_NCU}")
-        if ncu := find_tool("ncu"):
-            yield ncu.resolve().parent / NSYS_INSIDE_NCU
-            yield from ncu.parent.parent.glob(f"nsight-compute*/{NSYS_INSIDE_NCU}")
+    if name == "nsys" and (ncu := find_tool("ncu")):
+        yield ncu.resolve().parent / NSYS_INSIDE_NCU
+        yield from ncu.parent.parent.glob(f"nsight-compute*/{NSYS_INSIDE_NCU}")
 
 
 def find_tool(name: str, chosen: Mapping[str, str] | None = None) -> Path | None:
@@ -132,11 +130,10 @@ def find_cublas(home: Path, major: str, site_packages: Path | None) -> tuple[Pat
     prefixes = [home, *home.glob("targets/*"), home.parent.parent / "math_libs" / home.name]
     if site_packages:
         prefixes += [site_packages / "nvidia" / f"cu{major}", site_packages / "nvidia" / "cublas"]
-    for prefix in prefixes:
-        for folder in ("lib64", "lib", "lib/x86_64-linux-gnu"):
-            cublas, lt = (prefix / folder / f"lib{name}.so.{major}" for name in ("cublas", "cublasLt"))
-            if (prefix / "include" / "cublas_v2.h").is_file() and cublas.is_file() and lt.is_file():
-                return prefix / "include", (cublas, lt)
+    for prefix, folder in product(prefixes, ("lib64", "lib", "lib/x86_64-linux-gnu")):
+        cublas, lt = (prefix / folder / f"lib{name}.so.{major}" for name in ("cublas", "cublasLt"))
+        if (prefix / "include" / "cublas_v2.h").is_file() and cublas.is_file() and lt.is_file():
+            return prefix / "include", (cublas, lt)
     return None
 
 

@@ -51,13 +51,15 @@ class Indexing:
         """For each axis of the grid, the parameters through which it selects what is read, by position."""
         reads = [s for s in self._code if s.verb in READS and ".param" not in s.opcode]
         read = {register for step in reads for register in _addresses(step)}
-        found: dict[str, set[str]] = {axis: set() for axis in self._of_block}
-        for step in self._code:
-            if re.fullmatch(r"ld\.param\.[ub]64", step.opcode):
-                own = read & self._after([step])
-                for axis in (axis for axis, registers in self._of_block.items() if own & registers):
-                    found[axis].add(step.operands[1].rpartition("_param_")[2])
-        return {axis: frozenset(pointers) for axis, pointers in found.items()}
+        addresses = [
+            (step.operands[1].rpartition("_param_")[2], read & self._after([step]))
+            for step in self._code
+            if re.fullmatch(r"ld\.param\.[ub]64", step.opcode)
+        ]
+        return {
+            axis: frozenset(position for position, own in addresses if own & registers)
+            for axis, registers in self._of_block.items()
+        }
 
     @property
     def axis_in_both_operands(self) -> str | None:

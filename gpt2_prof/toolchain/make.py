@@ -10,7 +10,7 @@ from gpt2_prof.core.processes import run_in_memory
 from gpt2_prof.toolchain.build_errors import build_errors
 from gpt2_prof.toolchain.course_build import BUILD_LIMIT_S, Attempt
 from gpt2_prof.toolchain.discovery import Toolkit, find_tool
-from gpt2_prof.toolchain.sandbox import NoSandbox, Sandbox
+from gpt2_prof.toolchain.sandbox import NoSandbox, find_bubblewrap, sandbox_arguments
 from gpt2_prof.workspace.scratch import is_compiled
 
 READ_LIMIT_S = 30
@@ -29,7 +29,7 @@ def _programs_in(tree: Path, name: str) -> set[tuple[Path, int]]:
 @dataclass(frozen=True)
 class Make:
     program: Path
-    sandbox: Sandbox
+    bwrap: Path
     root: Path  # the team's repository, in whose place make sees a copy
     readable: Sequence[Path]
     environment: Mapping[str, str]
@@ -37,10 +37,9 @@ class Make:
     @classmethod
     def set_up(cls, folder: Path, root: Path, toolkit: Toolkit, include: Sequence[Path] = ()) -> "Make":
         """Prepare make with cuBLAS on nvcc's search paths, as the grader's machine has it."""
-        program = find_tool("make")
-        if program is None:
+        if not (program := find_tool("make")):
             raise NoSandbox("make is not installed")
-        sandbox = Sandbox.find()
+        bwrap = find_bubblewrap()
         programs, libraries = folder / "bin", folder / "lib"
         programs.mkdir(parents=True)
         libraries.mkdir()
@@ -59,14 +58,14 @@ class Make:
         # A virtual environment in the repository can hold these, and the copy leaves it out.
         needed = (folder, toolkit.home, toolkit.cublas_include, toolkit.cublas_libraries[0].parent)
         readable = [path.resolve() for path in needed if not root.is_relative_to(path.resolve())]
-        return cls(program, sandbox, root, readable, environment | {"LC_ALL": "C", "PWD": str(root)})
+        return cls(program, bwrap, root, readable, environment | {"LC_ALL": "C", "PWD": str(root)})
 
     def run(
         self, tree: Path, arguments: Sequence[str], origins: Mapping[str, str], limit_s: float = BUILD_LIMIT_S
     ) -> Attempt:
         temporary = tree.with_name("tmp")
         temporary.mkdir(exist_ok=True)
-        prefix = self.sandbox.prefix(tree, self.root, temporary, self.readable)
+        prefix = [self.bwrap, *sandbox_arguments(tree, self.root, temporary, self.readable)]
         ending = run_in_memory(
             [*prefix, self.program, "--silent", "--no-print-directory", *arguments],
             limit_s,

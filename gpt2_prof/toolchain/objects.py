@@ -29,14 +29,13 @@ class HostReach:
 
 class HostObject:
     def __init__(self, data: bytes) -> None:
-        sections = list(ELFFile(io.BytesIO(data)).iter_sections())
-        (table,) = (section for section in sections if isinstance(section, SymbolTableSection))
+        self._sections = list(ELFFile(io.BytesIO(data)).iter_sections())
+        (table,) = (section for section in self._sections if isinstance(section, SymbolTableSection))
         symbols = [(symbol.name, symbol["st_shndx"]) for symbol in table.iter_symbols()]
-        self._sections = sections
         self.symbols: dict[str, int] = {name: at for name, at in symbols if name and isinstance(at, int)}
         self._refers: dict[int, set[int]] = defaultdict(set)
         self._imports: dict[int, set[str]] = defaultdict(set)
-        for section in (section for section in sections if isinstance(section, RelocationSection)):
+        for section in (section for section in self._sections if isinstance(section, RelocationSection)):
             for (symbol,) in RELOCATION.iter_unpack(section.data()):
                 name, target = symbols[symbol]
                 if target == "SHN_UNDEF":

@@ -54,6 +54,13 @@ def resources_of(build: Build, ops: Sequence[str] = ()) -> list[KernelResources]
         threads, dynamic_bytes = sizes.get(kernel.name, LaunchSize(None, None))
         bounds = BOUNDS.search(kernel.bounds)
         most = math.prod(map(int, re.findall(r"\d+", bounds[1]))) if bounds else MOST_THREADS
-        usage = replace(used[kernel.symbol], kernel=name, most_threads=most)
-        found.append(replace(usage, threads=threads, dynamic_bytes=dynamic_bytes))
+        found.append(
+            replace(
+                used[kernel.symbol],
+                kernel=name,
+                most_threads=most,
+                threads=threads,
+                dynamic_bytes=dynamic_bytes,
+            )
+        )
     return sorted(found, key=lambda usage: usage.kernel)

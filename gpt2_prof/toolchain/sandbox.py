@@ -2,7 +2,6 @@
 
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpt2_prof.core.files import last_lines
@@ -22,30 +21,36 @@ class NoSandbox(Exception):
     """The sandbox can't be used here, for the reason in the text."""
 
 
-@dataclass(frozen=True)
-class Sandbox:
-    bwrap: Path
+def find_bubblewrap() -> Path:
+    """Return the path of bwrap, once it has shown that it works here."""
+    if not (bwrap := find_tool("bwrap")):
+        raise NoSandbox("bubblewrap (bwrap) is not installed")
+    try:
+        tried = capture([bwrap, *ISOLATION, "--", "true"], START_LIMIT_S)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise NoSandbox(f"bubblewrap does not start here ({error})") from error
+    if tried.returncode:
+        raise NoSandbox(f"bubblewrap does not work here ({last_lines(tried.stderr)})")
+    return bwrap
 
-    @classmethod
-    def find(cls) -> "Sandbox":
-        bwrap = find_tool("bwrap")
-        if bwrap is None:
-            raise NoSandbox("bubblewrap (bwrap) is not installed")
-        try:
-            tried = capture([bwrap, *ISOLATION, "--", "true"], START_LIMIT_S)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise NoSandbox(f"bubblewrap does not start here ({error})") from error
-        if tried.returncode:
-            raise NoSandbox(f"bubblewrap does not work here ({last_lines(tried.stderr)})")
-        return cls(bwrap)
 
-    def prefix(self, copy: Path, root: Path, temporary: Path, readable: Sequence[Path]) -> list[str | Path]:
-        """The words before a command that is to run in `copy`, and may also write in `temporary`.
+def sandbox_arguments(copy: Path, root: Path, temporary: Path, readable: Sequence[Path]) -> list[str | Path]:
+    """Return bwrap's arguments for a command that is to run in `copy`, and may also write in `temporary`.
 
-        The copy appears at `root`, so that absolute paths into the repository lead to the copy, and relative
-        ones out of it to its real neighbours. `readable` are folders that must not be hidden by that.
-        """
-        mounts: list[str | Path] = ["--bind", copy, root]
-        for folder in readable:
-            mounts += ["--ro-bind", folder, folder]
-        return [self.bwrap, *ISOLATION, *mounts, "--bind", temporary, temporary, "--chdir", root, "--"]
+    The copy appears at `root`, so that absolute paths into the repository lead to the copy, and relative
+    ones out of it to its real neighbours. `readable` are folders that must not be hidden by that.
+    """
+    read_only = [word for folder in readable for word in ("--ro-bind", str(folder), str(folder))]
+    return [
+        *ISOLATION,
+        "--bind",
+        copy,
+        root,
+        *read_only,
+        "--bind",
+        temporary,
+        temporary,
+        "--chdir",
+        root,
+        "--",
+    ]

@@ -33,11 +33,12 @@ def entry_point(op: Op) -> str:
 def driver_macros(sources: Sources) -> list[str]:
     """What gpt2prof_driver.h needs to know of the variant."""
     method = method_of(sources)
-    facts = {"GLOBALS": method is Method.GLOBALS, "OWN_LOOP": method is Method.OWN_LOOP}
-    return [
-        f"#define GPT2PROF_{name} {holds:d}"
-        for name, holds in (facts | {"RESIZES": resizes(sources)}).items()
-    ]
+    facts = {
+        "GLOBALS": method is Method.GLOBALS,
+        "OWN_LOOP": method is Method.OWN_LOOP,
+        "RESIZES": resizes(sources),
+    }
+    return [f"#define GPT2PROF_{name} {holds:d}" for name, holds in facts.items()]
 
 
 def shim_source(shim: str, sources: Sources) -> str:
@@ -55,7 +56,7 @@ def range_macro(op: Op) -> str:
         return re.sub(r"[A-Za-z_]\w*", r"(\g<0>)", expression)
 
     steps = [f"gpt2prof_clear({name}, size_t(1) * {bracketed(size)})" for name, size in op.cleared.items()]
-    steps.append(f'Gpt2profRange("{op.name}"{op.range_dims and ", "}{bracketed(op.range_dims)})')
+    steps.append(f'Gpt2profRange("{op.name}"{", " if op.range_dims else ""}{bracketed(op.range_dims)})')
     opening, definition = ", ".join(steps), ""
     if op.cleared or op.range_dims:  # only these need the arguments by name
         definition = f"#define {op.symbol.upper()}({', '.join(op.types)}, ...) {opening}\n"

@@ -66,6 +66,10 @@ class Assignment(ConfigTable):
         """The overlays of a variant or stack that the assignment knows."""
         return [self.overlays[name] for name in variant.overlays if name in self.overlays]
 
+    def technique_of(self, name: str) -> str:
+        """Return an overlay's technique, which is empty if the assignment does not know the overlay."""
+        return self.overlays[name].technique if name in self.overlays else ""
+
     def techniques_of(self, variant: Variant) -> list[str]:
         return [overlay.technique for overlay in self.overlays_of(variant)]
 
@@ -100,17 +104,16 @@ def _configured(name: str, settings: OverlayConfig, assignment: Assignment) -> O
     return overlay.model_copy(update=settings.model_dump(exclude_none=True, exclude={"technique"}))
 
 
-def _typed_variant(name: str) -> Variant:
-    return Variant.named(
-        "+".join(part.strip().rstrip("/").removeprefix("kernels_") for part in name.split("+"))
-    )
+def typed_overlays(name: str) -> list[str]:
+    """Return the parts of a variant's name as it was typed, such as `req_1+kernels_req_3/`."""
+    return [part.strip().rstrip("/").removeprefix("kernels_") for part in name.split("+")]
 
 
 def _refuse_cycles(overlays: Mapping[str, Overlay], path: Path) -> None:
     for first in overlays:
         chain = [first]
         while (overlay := overlays.get(chain[-1])) and overlay.against:
-            basis = _typed_variant(overlay.against)
+            basis = Variant.named("+".join(typed_overlays(overlay.against)))
             if chain[-1] in basis.overlays or basis.name in chain:
                 circle = " against ".join([*chain, basis.name])
                 raise InputError(

@@ -63,9 +63,13 @@ def _candidates(root: Path) -> Iterator[KernelFolder]:
     for folder in sorted([*root.glob("*"), *root.glob("*/kernels")]):
         name = folder.relative_to(root).as_posix()
         # TOML has no way to write a name that is not Unicode.
-        if name == "kernels" or OVERLAY.match(name) or os.fsencode(name).decode(errors="replace") != name:
-            continue
-        if all(is_file(folder / header) for header in HEADERS) and _runs_on_the_gpu(root, folder):
+        is_unicode = os.fsencode(name).decode(errors="replace") == name
+        may_be_named = is_unicode and name != "kernels" and not OVERLAY.match(name)
+        if (
+            may_be_named
+            and all(is_file(folder / header) for header in HEADERS)
+            and _runs_on_the_gpu(root, folder)
+        ):
             yield KernelFolder.read(root, name)
 
 

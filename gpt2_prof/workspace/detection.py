@@ -51,11 +51,9 @@ def _other_signs(folder: Path, is_start: bool) -> list[str]:
 
     Above the working directory, a folder such as Jupyter's kernels/ means nothing.
     """
-    signs = _course_files(folder)
-    for name in _names(folder) if is_start else ["utils"]:
-        if _is_kernel_folder(folder / name) or _course_files(folder / name):
-            signs.append(f"{name}/")
-    return signs
+    names = _names(folder) if is_start else ["utils"]
+    below = (name for name in names if _is_kernel_folder(folder / name) or _course_files(folder / name))
+    return [*_course_files(folder), *(f"{name}/" for name in below)]
 
 
 def _lacks(folder: Path) -> str:

@@ -51,8 +51,7 @@ def find_makefile(root: Path) -> Path | None:
 
 
 def _read(root: Path) -> str:
-    makefile = find_makefile(root)
-    if makefile is None:
+    if not (makefile := find_makefile(root)):
         return ""
     with makefile.open(errors="replace") as file:
         return file.read(MAX_MAKEFILE_BYTES)

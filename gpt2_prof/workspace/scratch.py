@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpt2_prof.core import InputError
@@ -46,44 +45,34 @@ def _entries(root: Path, folder: Path, left_out: Collection[Path]) -> Iterator[P
                 yield from _entries(root, path, left_out)
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """What a build can need of a repository, read once. It has no binaries, history or large data."""
-
-    copy: Path
-
-    @classmethod
-    def take(cls, root: Path, copy: Path, left_out: Collection[Path] = ()) -> "Snapshot":
-        copy.mkdir(parents=True)
-        size = 0
-        for count, path in enumerate(_entries(root, root, {*left_out, copy.parent})):
-            relative = path.relative_to(root)
-            place = copy / relative
-            if path.is_dir():
-                if _is_copied(path, root):
-                    place.mkdir()
-                else:
-                    place.symlink_to(path.resolve())
-                continue
-            is_code = path.suffix in SOURCE_SUFFIXES or bool(LIBRARY_SUFFIXES.intersection(path.suffixes))
-            if path.suffix == ".d" or (not is_code and is_compiled(path)):  # left by an earlier build
-                continue
-            is_data = not is_code and path.stat().st_size > MAX_DATA_BYTES
-            size += 0 if is_data else path.stat().st_size
-            if count > MAX_COPIED_FILES or size > MAX_COPIED_BYTES:
-                raise InputError(
-                    f"{root} has over {MAX_COPIED_FILES:,} files or 1 GB to copy, reached in "
-                    f"{relative.parts[0]}; move what is not handed in out of the repository"
-                )
-            if is_data:
-                place.touch()
+def take_snapshot(root: Path, copy: Path, left_out: Collection[Path]) -> None:
+    """Copy what a build can need of a repository, which is no binaries, history or large data."""
+    copy.mkdir(parents=True)
+    size = 0
+    for count, path in enumerate(_entries(root, root, {*left_out, copy.parent})):
+        relative = path.relative_to(root)
+        place = copy / relative
+        if path.is_dir():
+            if _is_copied(path, root):
+                place.mkdir()
             else:
-                shutil.copyfile(path, place)
-                place.chmod(0o755 if os.access(path, os.X_OK) else 0o644)
-        return cls(copy)
-
-    def lay_out(self, folder: Path) -> Path:
-        return shutil.copytree(self.copy, folder, symlinks=True)
+                place.symlink_to(path.resolve())
+            continue
+        is_code = path.suffix in SOURCE_SUFFIXES or bool(LIBRARY_SUFFIXES.intersection(path.suffixes))
+        if path.suffix == ".d" or (not is_code and is_compiled(path)):  # left by an earlier build
+            continue
+        is_data = not is_code and path.stat().st_size > MAX_DATA_BYTES
+        size += 0 if is_data else path.stat().st_size
+        if count > MAX_COPIED_FILES or size > MAX_COPIED_BYTES:
+            raise InputError(
+                f"{root} has over {MAX_COPIED_FILES:,} files or 1 GB to copy, reached in "
+                f"{relative.parts[0]}; move what is not handed in out of the repository"
+            )
+        if is_data:
+            place.touch()
+        else:
+            shutil.copyfile(path, place)
+            place.chmod(0o755 if os.access(path, os.X_OK) else 0o644)
 
 
 def merge(tree: Path, overlay: str) -> dict[str, str]:

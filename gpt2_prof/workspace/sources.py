@@ -6,6 +6,7 @@ import re
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from gpt2_prof.core import InputError, Variant
@@ -95,16 +96,15 @@ def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
+def is_hidden(relative: Path) -> bool:
+    return any(part.startswith(".") for part in relative.parts)
+
+
 def source_files(folder: Path) -> dict[str, Path]:
     """Headers and sources at any depth. Scripts, results and binaries are ignored."""
-    found: dict[str, Path] = {}
-    for path in folder.rglob("*"):
-        relative = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in relative.parts)
-        if path.suffix in SOURCE_SUFFIXES and not hidden and path.is_file():
-            found[relative.as_posix()] = path
-            if len(found) > MAX_FILES:
-                raise InputError(
-                    f"{folder} has over {MAX_FILES} sources; put libraries under [build] include"
-                )
+    paths = (path for path in folder.rglob("*") if path.suffix in SOURCE_SUFFIXES)
+    shown = (path for path in paths if not is_hidden(path.relative_to(folder)) and path.is_file())
+    found = {path.relative_to(folder).as_posix(): path for path in islice(shown, MAX_FILES + 1)}
+    if len(found) > MAX_FILES:
+        raise InputError(f"{folder} has over {MAX_FILES} sources; put libraries under [build] include")
     return found

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import listed
 from gpt2_prof.source.constants import Meaning, Mention, constants_in, mentions_of
 from gpt2_prof.source.definitions import SourceIndex
@@ -38,11 +39,11 @@ def find_tunable(sources: Sources, name: str, file: str = "") -> Tunable:
     mentions = [found for at, text in texts.items() if name in text for found in mentions_of(name, at, text)]
     by_meaning = grouped(mentions, lambda mention: mention.meaning)
     definitions = by_meaning[Meaning.SETTABLE]
-    obstacles = [(mention.file, mention.line) for mention in by_meaning[Meaning.UNCLEAR]]
-    if not definitions:  # the compiler's -D would break whatever else has that name
-        obstacles += [(mention.file, mention.line) for mention in by_meaning[Meaning.OTHER]]
-        if mentions and (from_macro := SourceIndex(texts).variable(name)):
-            obstacles.append((from_macro.declarator.place.file, from_macro.declarator.place.line))
+    # Without a definition the compiler is given -D, which would break whatever else has that name.
+    unsettable = by_meaning[Meaning.UNCLEAR] + ([] if definitions else by_meaning[Meaning.OTHER])
+    obstacles = [Place(mention.file, mention.line) for mention in unsettable]
+    if mentions and not definitions and (from_macro := SourceIndex(texts).variable(name)):
+        obstacles.append(from_macro.declarator.place)
     if obstacles:
         staged, line = obstacles[0]
         raise InputError(

@@ -12,6 +12,7 @@ from gpt2_prof.core.files import bundled
 from gpt2_prof.core.variant import course_order
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
 from gpt2_prof.source.lexer import includes, includes_by_macro
+from gpt2_prof.workspace.assignment import typed_overlays
 from gpt2_prof.workspace.detection import named_workspace, own_workspace
 from gpt2_prof.workspace.makefile import include_folders
 from gpt2_prof.workspace.project import Project
@@ -64,7 +65,7 @@ class Workspace:
 
     def variant(self, name: str) -> Variant:
         """Return the variant for a name as it was typed, such as `req_1+kernels_req_3/`."""
-        parts = [part.strip().rstrip("/").removeprefix("kernels_") for part in name.split("+")]
+        parts = typed_overlays(name)
         for part in parts:
             if part != BASELINE and part not in self.overlays:
                 known = ", ".join([BASELINE, *self.overlays])

@@ -3,13 +3,13 @@ import shutil
 import pytest
 from submissions import EXAMPLE, MAKEFILE, PDF, REQUIRED, add_folders, rows_of, write
 
-from gpt2_prof.toolchain.sandbox import NoSandbox, Sandbox
+from gpt2_prof.toolchain.sandbox import NoSandbox, find_bubblewrap
 
 
 @pytest.fixture(scope="session")
 def sandbox():
     try:
-        Sandbox.find()
+        find_bubblewrap()
     except NoSandbox as reason:
         pytest.skip(str(reason))
 

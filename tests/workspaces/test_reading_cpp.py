@@ -3,11 +3,11 @@
 import pytest
 
 from gpt2_prof.ops import OPS, short_label
-from gpt2_prof.source import Code
 from gpt2_prof.source.constants import constants_in
 from gpt2_prof.source.definitions import file_scope_names
 from gpt2_prof.source.edits import Replacement, replaced
 from gpt2_prof.source.lexer import includes, masked, tokens, words
+from gpt2_prof.source.queries import Code
 from gpt2_prof.source.uses import host_call_statements
 
 
