@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from gpt2_prof.analysis.accesses import WASTEFUL
 from gpt2_prof.analysis.counters import Counters, WarpState
-from gpt2_prof.analysis.limits import CAP_NAMES as CAP_NAMES
-from gpt2_prof.analysis.limits import SATURATED
-from gpt2_prof.analysis.limits import UNIT_NAMES as UNIT_NAMES
+from gpt2_prof.analysis.limits import CAP_NAMES, SATURATED, UNIT_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, ratio
 from gpt2_prof.core.units import duration, percent, size, times

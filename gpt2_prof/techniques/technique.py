@@ -6,7 +6,6 @@ from typing import Any, Literal, NamedTuple
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.limits import kernel_of as kernel_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.words import capital, first_few, listed, named
