@@ -42,7 +42,7 @@ class Cublas(BaseModel):
         return cls(version=version, files=[_file_with(library, function) for function in FUNCTIONS])
 
     def load(self) -> None:
-        """A shim that is loaded later finds these in place. They may be gone if the run was moved."""
+        """Load these libraries, so that a shim loaded later uses them. A moved run may lack them."""
         if all(file.is_file() for file in self.files):
             for file in self.files:
                 ctypes.CDLL(str(file))

@@ -16,6 +16,6 @@ class Gpu(BaseModel):
 
     @property
     def lacks_tf32(self) -> bool:
-        """It came with Ampere. Before that, asking for it silently gives FP32."""
+        """Whether the GPU is older than Ampere. Asking it for TF32 silently gives FP32."""
         major = (self.compute_capability or "").partition(".")[0]
         return major.isdecimal() and int(major) < 8

@@ -1,6 +1,7 @@
 """What a kernel needs of an SM, and how many of its warps an SM can then hold."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Literal, NamedTuple
 
 WARP, MOST_THREADS = 32, 1024
@@ -36,16 +37,12 @@ class Occupancy(NamedTuple):
     exact: bool = True  # or else an upper bound, since the launch is not fully known
 
 
-def _steps(amount: int, step: int) -> int:
-    return -(-amount // step)
-
-
 def occupancy(sm: Sm, threads: int, registers: int, shared_bytes: int) -> Occupancy:
-    warps = _steps(threads, WARP)
-    of_warp = REGISTER_STEP * _steps(WARP * max(1, registers), REGISTER_STEP)
-    of_block = sm.shared_step * _steps(max(1, shared_bytes + sm.reserved_bytes), sm.shared_step)
+    warps = ceil(threads / WARP)
+    of_warp = REGISTER_STEP * ceil(WARP * max(1, registers) / REGISTER_STEP)
+    of_block = sm.shared_step * ceil(max(1, shared_bytes + sm.reserved_bytes) / sm.shared_step)
     room: dict[Resource, int] = {
-        "block size": min(sm.warps // warps, sm.blocks) * (threads <= MOST_THREADS),
+        "block size": min(sm.warps // warps, sm.blocks) if threads <= MOST_THREADS else 0,
         "registers": SCHEDULERS * (REGISTERS_OF_SCHEDULER // of_warp) // warps,
         "shared memory": 1024 * sm.shared_kib // of_block,
     }
@@ -71,5 +68,5 @@ class KernelResources:
             return Occupancy(0, 0, "block size")
         sizes = [self.threads] if self.threads else range(self.most_threads, 0, -WARP)
         shared = self.shared_bytes + (self.dynamic_bytes or 0)
-        best = max((occupancy(sm, size, self.registers, shared) for size in sizes), key=lambda one: one.share)
+        best = max((occupancy(sm, size, self.registers, shared) for size in sizes), key=lambda fit: fit.share)
         return best._replace(exact=bool(self.threads) and self.dynamic_bytes is not None)

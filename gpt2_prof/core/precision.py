@@ -28,7 +28,7 @@ def op_limits(precision: Precision) -> Limits:
 
 
 def hard_limits(usual: Limits, least: float) -> Limits:
-    """The course's limits suit its own data alone."""
+    """Return the limits for a hard input: only ours, since the course's suit only the course's data."""
     return Limits(math.inf, math.inf, max(usual.relative, least))
 
 

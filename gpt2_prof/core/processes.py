@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO, Any, BinaryIO, TypeVar
 
 from gpt2_prof.core import signals
@@ -133,13 +134,10 @@ def supervise(
     """
     began = time.monotonic()
     overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
-    streams: dict[str, Any] = {
-        "stdin": subprocess.DEVNULL,
-        "stdout": subprocess.PIPE,
-        "stderr": subprocess.STDOUT,
-    }
     status = None
-    with subprocess.Popen(command, process_group=0, **streams, **options) as child:
+    with subprocess.Popen(
+        command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, process_group=0, **options
+    ) as child:
         assert child.stdout
         try:
             while status is None and not overdue():
@@ -185,8 +183,9 @@ def capture(
     command: Sequence[str | Path], limit_s: float | None = None, **options: Any
 ) -> subprocess.CompletedProcess[str]:
     """Run a short command, and keep what it prints."""
-    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "capture_output": True, "errors": "replace"}
-    return subprocess.run(command, timeout=limit_s, **streams, **options)
+    return subprocess.run(
+        command, stdin=DEVNULL, capture_output=True, errors="replace", timeout=limit_s, **options
+    )
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]], workers: int) -> list[T]:

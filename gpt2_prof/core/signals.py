@@ -16,7 +16,7 @@ received = threading.Event()  # tells the other threads, in which no handler run
 
 @contextmanager
 def exiting_on_signals() -> Iterator[None]:
-    """A signal that is ignored, as under nohup, or that already has a handler, is left as it is."""
+    """Turn signals into exceptions, but for those that are ignored, as under nohup, or already handled."""
     deaf_until = 0.0
 
     def handle(number: int, _: object) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.exports.false_alarms import excuse_for
 from gpt2_prof.exports.sanitizer import findings_in, frame_of, record_at, tool_lines
 from gpt2_prof.exports.text import printable
@@ -60,12 +61,10 @@ def distinct_hazards(
 ) -> list[Hazard]:
     """Return a log's findings without false alarms, and without repeats in other threads or launches."""
     lines = tool_lines(log)
-    found: dict[Hazard, bool] = {}
-    for at, tool in findings_in(lines):
-        record = record_at(lines, at)
-        if excuse_for(tool, record, nvcc):
-            continue
-        for hazard in _hazards(tool, record[0], record[1:], own_name):
-            key = replace(hazard, within_warp=False)
-            found[key] = hazard.within_warp and found.get(key, True)
-    return [replace(hazard, within_warp=within_warp) for hazard, within_warp in found.items()]
+    records = ((tool, record_at(lines, at)) for at, tool in findings_in(lines))
+    faults = ((tool, record) for tool, record in records if not excuse_for(tool, record, nvcc))
+    found = (hazard for tool, record in faults for hazard in _hazards(tool, record[0], record[1:], own_name))
+    return [
+        replace(hazard, within_warp=all(repeat.within_warp for repeat in repeats))
+        for hazard, repeats in grouped(found, lambda hazard: replace(hazard, within_warp=False)).items()
+    ]

@@ -1,8 +1,7 @@
 """Nsight Compute's exports, as launches with metrics under ncu's own names and in base units."""
 
-import csv
-import io
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -12,13 +11,14 @@ from pathlib import Path
 from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.metrics import DURATION
+from gpt2_prof.core.occupancy import MOST_THREADS
 from gpt2_prof.exports.left_out import REPEATED, Row, labelled_totals, left_out
 from gpt2_prof.exports.ncu_forms import CutOff, Printed, Run, csv_runs, require_whole
 from gpt2_prof.exports.ncu_labels import metric_name
 from gpt2_prof.exports.ncu_messages import EXPORT_AGAIN, errors_in, launches_announced, why_no_launch
 from gpt2_prof.exports.ncu_text import UNNAMED, text_runs
 from gpt2_prof.exports.numbers import AmbiguousNumber, Contradiction, Locale, base_unit, in_order, unambiguous
-from gpt2_prof.exports.text import NothingMeasured, printable, read_lines
+from gpt2_prof.exports.text import NothingMeasured, csv_text, printable, read_lines
 
 RANGES_COLUMN = "thread Domain:Push/Pop_Range:PL_Type:PL_Value:CLR_Type:Color:Msg_Type:Msg"
 DEVICE_NAME = "device__attribute_display_name"
@@ -30,7 +30,8 @@ WHOLE = re.compile(
     r"|(?!derived)\w+__\w+\.sum"
 )
 ONLY_DIGITS = re.compile(r"\d[\d.,' ]*")
-MOST_THREADS = 1024  # in a block
+# What stands for a number that went unmeasured. Any other text is a setting, such as `CachePreferNone`.
+UNMEASURED = re.compile(r"(?i)[-+]?(?:nan|inf)\S*|(?:\(!\) *)?n/a|no data|-|#.*")
 BYTE_UNITS = {"byte", "byte/block"}
 
 
@@ -86,16 +87,14 @@ class NcuExport:
         """Return the raw page in base units, without host details. `read_ncu` gives the same values back."""
         fields = ["ID", "Process ID", RANGES_COLUMN, "Kernel Name", "CC", DEVICE_NAME]
         fields += ["Invocations"] if self.is_summary else []
-        text = io.StringIO()
-        writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
-        writer.writerows([[*fields, *self.units], [*[""] * len(fields), *self.units.values()]])
+        rows: list[Sequence[object]] = [[*fields, *self.units], [*[""] * len(fields), *self.units.values()]]
         for number, launch in enumerate(self.launches):
             ranges = "  ".join(f'"<default domain>:{name}{":none" * 6}"' for name in launch.ranges)
             row = [number, launch.process, ranges, launch.kernel, self.compute_capability, self.gpu_name]
             values = (launch.metrics.get(name, "") for name in self.units)
             cells = ("n/a" if v is None else v if isinstance(v, str) else unambiguous(v) for v in values)
-            writer.writerow([*row, launch.count, *cells] if self.is_summary else [*row, *cells])
-        return text.getvalue()
+            rows.append([*row, launch.count, *cells] if self.is_summary else [*row, *cells])
+        return csv_text(rows, quote_all=True)
 
 
 def read_ncu(path: Path) -> NcuExport:
@@ -153,7 +152,7 @@ def _launches(printed: list[Printed], units: dict[str, str]) -> list[Launch]:
             (name, factor, unit, whole), text = numbers[cell]
             if cell not in values:
                 values[cell] = _value(locale, name, text, factor, unit, whole)
-            if metrics.get(name) is None and not (values[cell] is None and _is_text(text)):
+            if metrics.get(name) is None and (values[cell] is not None or UNMEASURED.fullmatch(text)):
                 metrics[name] = values[cell]
                 units[name] = units.get(name) or unit
         for cell, (least, most) in launch.extremes.items():
@@ -185,7 +184,7 @@ def _export(runs: list[Run], lines: list[str]) -> NcuExport:
             distinct.append(own)
     launches = [launch for own in distinct for launch in own]
     warnings = left_out(skipped) + ([REPEATED] if len(distinct) < len(runs) else [])
-    warnings += _gaps(runs, launches, lines) + [f"ncu reported: {error}" for error in errors_in(lines)[:3]]
+    warnings += [*_gaps(runs, launches, lines), *(f"ncu reported: {error}" for error in errors_in(lines)[:3])]
     if len(distinct) == 1 and (processes := len({launch.process for launch in launches})) > 1:
         warnings.append(f"The totals add up {processes} processes.")
 
@@ -221,24 +220,23 @@ def _row(launch: Launch, printed: Printed) -> Row:
     return Row([] if printed_by_ncu else [launch.kernel], ns, filled)
 
 
-def _gaps(runs: list[Run], launches: list[Launch], lines: list[str]) -> list[str]:
-    """Return a warning for each sign that the file lacks launches, or their names or times."""
-    found, total = [], sum(launch.count for launch in launches)
+def _gaps(runs: list[Run], launches: list[Launch], lines: list[str]) -> Iterator[str]:
+    """Yield a warning for each sign that the file lacks launches, or their names or times."""
+    total = sum(launch.count for launch in launches)
     if unnamed := sum(launch.kernel == UNNAMED for launch in launches):
-        found.append(f"Metrics without a readable kernel line count as launches of `{UNNAMED}`: {unnamed}.")
+        yield f"Metrics without a readable kernel line count as launches of `{UNNAMED}`: {unnamed}."
     numbers = (
         {int(n) for launch in run.launches if (n := launch.fields.get("id", "")[:9]).isdecimal()}
         for run in runs
     )
     if missing := sum(max(own) - min(own) + 1 - len(own) for own in numbers if own):
-        found.append(f"Gaps in the IDs show that the file lacks {missing} of {total + missing} launches.")
+        yield f"Gaps in the IDs show that the file lacks {missing} of {total + missing} launches."
     elif (announced := launches_announced(lines)) > total:
-        found.append(f"ncu profiled {announced} launches, but the file has the results of only {total}.")
+        yield f"ncu profiled {announced} launches, but the file has the results of only {total}."
     if not (timed := sum(launch.count for launch in launches if launch.duration_ns)):
-        found.append(f"No duration was measured; add {DURATION} to the metrics.")
+        yield f"No duration was measured; add {DURATION} to the metrics."
     elif timed < total:
-        found.append(f"Only {timed} of {total} launches have a duration.")
-    return found
+        yield f"Only {timed} of {total} launches have a duration."
 
 
 def _value(locale: Locale, name: str, text: str, factor: float, unit: str, whole: bool) -> float | None:
@@ -258,11 +256,6 @@ def _value(locale: Locale, name: str, text: str, factor: float, unit: str, whole
     if value is None or factor == 1:
         return value
     return float(f"{value * factor:.15g}")  # 1.76 us is 1760 ns, not 1760.0000000000002
-
-
-def _is_text(cell: str) -> bool:
-    """Whether a cell is a setting such as `CachePreferNone`, and not a number that went unmeasured."""
-    return not re.fullmatch(r"(?i)[-+]?(?:nan|inf)\S*|(?:\(!\) *)?n/a|no data|-|#.*", cell)
 
 
 def _add_launch_size(launch: Printed, metrics: dict[str, float | None], units: dict[str, str]) -> None:

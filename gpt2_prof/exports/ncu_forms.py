@@ -69,9 +69,9 @@ def csv_runs(lines: list[str]) -> list[Run]:
             for number, line in enumerate(lines[at + 1 : end], at + 2)
             if line.strip(f'{delimiter}" ')
         ]
+        read = _long if "metric name" in map(_key, header) else _wide
         skipped: list[str] = []
-        launches = (_long if "metric name" in map(_key, header) else _wide)(header, rows, skipped)
-        runs += _runs(launches, skipped)
+        runs += _runs(read(header, rows, skipped), skipped)
     return runs
 
 
@@ -100,8 +100,8 @@ def _label_and_unit(title: str) -> tuple[str, str]:
 def _header(line: str) -> tuple[str, list[str]] | None:
     if not HEADER.search(line):
         return None
-    if glued := GLUED_HEADER.search(line):
-        line = line[glued.start() :] if not line.startswith('"') else line
+    if not line.startswith('"') and (glued := GLUED_HEADER.search(line)):
+        line = line[glued.start() :]
     for delimiter in DELIMITERS:
         cells = split_cells(line, delimiter)
         keys = set(map(_key, cells))
@@ -163,8 +163,8 @@ def _long(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Pr
     launches: list[Printed] = []
     latest: dict[tuple[str, ...], tuple[Printed, list[str]]] = {}  # with its first metric
     for row in _data_rows(keys, rows, max(*values, label, unit, *described, *naming) + 1, skipped):
-        same, metric = tuple(row.cells[at] for at in identity), [row.cells[at] for at in naming]
-        metric.append(base_unit(row.cells[unit])[1])
+        same = tuple(row.cells[at] for at in identity)
+        metric = [*(row.cells[at] for at in naming), base_unit(row.cells[unit])[1]]
         if same not in latest or (row.cells[label] and metric == latest[same][1]):
             launches.append(Printed({keys[at]: row.cells[at] for at in described}))
             latest[same] = launches[-1], metric
@@ -184,12 +184,12 @@ def require_whole(launches: list[Printed]) -> None:
 def _wide(header: list[str], rows: list[CsvLine], skipped: list[str]) -> list[Printed]:
     """Read the raw page: a row per launch, under a row of units unless the titles hold them."""
     keys = [_key(title) for title in header]
-    titles = [_label_and_unit(title) for title in header]
     kernel = next(keys.index(name) for name in KERNEL_FIELDS if name in keys)
     nameless = [row.cells for row in rows if row.cells[kernel : kernel + 1] == [""]]
     units = max(nameless, key=lambda cells: sum(any(map(str.isalpha, cell)) for cell in cells), default=[])
     titles = [
-        (label, unit or below) for (label, unit), below in zip(titles, chain(units, repeat("")), strict=False)
+        (label, unit or below)
+        for (label, unit), below in zip(map(_label_and_unit, header), chain(units, repeat("")), strict=False)
     ]
     return [_from_columns(keys, titles, row.cells) for row in _data_rows(keys, rows, len(header), skipped)]
 

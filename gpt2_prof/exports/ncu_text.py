@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import accumulate, pairwise, takewhile
+from itertools import pairwise, takewhile
 
 from gpt2_prof.exports.ncu_forms import CutOff, Printed, Run
 from gpt2_prof.exports.ncu_labels import metric_name
@@ -114,11 +114,7 @@ class _Reader:
 
 def _spans(ruler: str) -> list[tuple[int, int]]:
     """Return where each column starts and ends, counted from the first, with one space between them."""
-    widths = list(map(len, ruler.split()))
-    return [
-        (end - width - 1, end - 1)
-        for width, end in zip(widths, accumulate(w + 1 for w in widths), strict=True)
-    ]
+    return [dashes.span() for dashes in re.finditer("-+", " ".join(ruler.split()))]
 
 
 def _by_ruler(row: str, spans: list[tuple[int, int]]) -> list[str]:

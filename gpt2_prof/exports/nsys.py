@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,11 @@ METADATA = ("META_DATA_EXPORT", "EXPORT_META_DATA")
 EXPORT_AGAIN = "export it again with `nsys export --type sqlite`"
 
 
+@dataclass
 class NsysExport:
-    def __init__(self, path: Path, called: Path, connection: sqlite3.Connection) -> None:
-        self.path = path
-        self.called = called  # the file to name in messages, of which `path` may be a temporary form
-        self.connection = connection
-        connection.text_factory = lambda data: data.decode(errors="replace")
+    path: Path
+    called: Path  # the file to name in messages, of which `path` may be a temporary form
+    connection: sqlite3.Connection
 
     @cached_property
     def tables(self) -> set[str]:
@@ -156,6 +156,7 @@ def open_export(path: Path, called: Path | None = None) -> Iterator[NsysExport]:
     called = called or path
     try:
         with uncompressed(path) as plain, closing(_connect(plain, called)) as connection:
+            connection.text_factory = lambda data: data.decode(errors="replace")
             export = NsysExport(plain, called, connection)
             if not export.tables & {STRINGS, KERNELS, *METADATA}:
                 raise InputError(
@@ -186,11 +187,10 @@ def remove_environment(path: Path) -> None:
             "TARGET_INFO_SYSTEM_ENV": "DELETE FROM TARGET_INFO_SYSTEM_ENV WHERE name LIKE '%environment%'",
             "META_DATA_CAPTURE": "DELETE FROM META_DATA_CAPTURE WHERE name LIKE '%environment%'",
         }
-        statements = [statement for table, statement in changes.items() if table in export.tables]
+        needed = [statement for table, statement in changes.items() if table in export.tables]
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-            settings = "PRAGMA journal_mode = MEMORY", "PRAGMA secure_delete = ON"
-            for statement in (*settings, *statements, "VACUUM"):
+            for statement in ("PRAGMA journal_mode = MEMORY", "PRAGMA secure_delete = ON", *needed, "VACUUM"):
                 connection.execute(statement)
     except sqlite3.DatabaseError as error:
         raise InputError(

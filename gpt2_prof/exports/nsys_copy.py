@@ -20,16 +20,16 @@ PRIVATE_COLUMNS = {"uuid", "luid", "busLocation", "ctxswDevPath", "ctrlDevPath",
 
 
 def copy_events(export: nsys.NsysExport, target: Path) -> None:
-    conditions = dict.fromkeys(TABLES, "1")
-    conditions |= dict.fromkeys(nsys.METADATA, "name GLOB 'EXPORT_PRODUCT_*' OR name GLOB 'EXPORT_SCHEMA_*'")
-    conditions[nsys.STRINGS] = f"id IN ({export.names_query})"  # last: it reads the tables copied before it
+    conditions = {
+        **dict.fromkeys(TABLES, "1"),
+        **dict.fromkeys(nsys.METADATA, "name GLOB 'EXPORT_PRODUCT_*' OR name GLOB 'EXPORT_SCHEMA_*'"),
+        nsys.STRINGS: f"id IN ({export.names_query})",  # last: it reads the tables copied before it
+    }
     with writing(target), closing(sqlite3.connect(sqlite_uri(target.resolve()), uri=True)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         copy.execute("PRAGMA main.secure_delete = ON")
         copy.execute("ATTACH ? AS source", [nsys.read_only_uri(export.path)])
-        for table, condition in conditions.items():
-            if table not in export.tables:
-                continue
+        for table in (name for name in conditions if name in export.tables):
             layout = "SELECT name, type, pk FROM pragma_table_info(?, 'source')"
             columns = copy.execute(layout, [table]).fetchall()
             declared = (
@@ -39,7 +39,9 @@ def copy_events(export: nsys.NsysExport, target: Path) -> None:
             )
             values = ", ".join("NULL" if name in PRIVATE_COLUMNS else _quoted(name) for name, _, _ in columns)
             copy.execute(f"CREATE TABLE main.{table} ({', '.join(declared)})")
-            copy.execute(f"INSERT INTO main.{table} SELECT {values} FROM source.{table} WHERE {condition}")
+            copy.execute(
+                f"INSERT INTO main.{table} SELECT {values} FROM source.{table} WHERE {conditions[table]}"
+            )
         copy.commit()
 
 

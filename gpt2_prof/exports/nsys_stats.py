@@ -1,7 +1,5 @@
 """The kernels in the output of `nsys stats` or `nsys profile --stats=true`, of any version."""
 
-import csv
-import io
 import re
 from dataclasses import dataclass
 from math import inf, isclose, prod
@@ -12,7 +10,7 @@ from gpt2_prof.core import InputError
 from gpt2_prof.exports.left_out import REPEATED, Row, labelled_totals, left_out
 from gpt2_prof.exports.numbers import AmbiguousNumber, Contradiction, Locale, Rounded, base_unit, in_order
 from gpt2_prof.exports.stats_tables import StatsTable, find_tables
-from gpt2_prof.exports.text import NothingMeasured, printable
+from gpt2_prof.exports.text import NothingMeasured, csv_text, printable
 
 REMEDY = "give the .sqlite export, or the output of `LC_ALL=C nsys stats --report cuda_gpu_kern_sum`"
 SIGNS = re.compile(
@@ -53,16 +51,11 @@ class NsysStats:
 
     def as_csv(self) -> str:
         """Return the kernel table in nsys's own layout, without whatever else the log held."""
-        rows: list[list[object]]
         if self.is_summary:
-            rows = [["Total Time (ns)", "Instances", "GridXYZ", "BlockXYZ", "Name"]]
-            rows += [[k.total_ns, k.count, k.blocks, k.threads, k.name] for k in self.kernels]
-        else:
-            rows = [["Start (ns)", "Duration (ns)", "GrdX", "BlkX", "Reg/Trd", "Name"]]
-            rows += [[k.start_ns, k.total_ns, k.blocks, k.threads, k.registers, k.name] for k in self.kernels]
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        return text.getvalue()
+            totals = ([k.total_ns, k.count, k.blocks, k.threads, k.name] for k in self.kernels)
+            return csv_text([["Total Time (ns)", "Instances", "GridXYZ", "BlockXYZ", "Name"], *totals])
+        launches = ([k.start_ns, k.total_ns, k.blocks, k.threads, k.registers, k.name] for k in self.kernels)
+        return csv_text([["Start (ns)", "Duration (ns)", "GrdX", "BlkX", "Reg/Trd", "Name"], *launches])
 
 
 def parse_stats(path: Path, lines: list[str]) -> NsysStats | None:

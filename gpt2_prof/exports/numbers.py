@@ -23,7 +23,7 @@ SLACK = 0.005  # relative: a spreadsheet may keep only three digits
 
 
 class AmbiguousNumber(ValueError):
-    pass
+    """A number whose value or unit the file does not settle."""
 
 
 class Contradiction(ValueError):
@@ -45,33 +45,27 @@ def in_order(*numbers: Rounded | None) -> bool:
     return all(low.least <= high.most for low, high in pairwise(filter(None, numbers)))
 
 
+def _grouping_mark(cell: str, whole: bool) -> str | None:
+    """Return what a number shows to group digits: a dot, a comma or a space. None if it shows nothing."""
+    if SPACED.search(cell) and PLAIN.fullmatch(SPACED.sub("", cell)):
+        return " "
+    if match := TWO_WAYS.fullmatch(cell):
+        return match[1] if whole else None  # a spreadsheet may show four decimals of a whole number
+    if match := GROUPED.fullmatch(cell):
+        return match[1] or match[2]
+    match = PLAIN.fullmatch(cell)
+    # ncu's raw page prints six decimals after a dot in every locale, which shows nothing.
+    if not match or (match[1] == "." and len(match[2]) == 6):
+        return None
+    return OTHER_MARK.get(match[1] or match[3])
+
+
 class Locale:
     """Which of `.` and `,` groups digits in one file, as far as its numbers show."""
 
     def __init__(self, cells: Iterable[tuple[str, bool]]) -> None:
         """Learn from the cells, each of which comes with whether it can only be a whole number."""
-        self.grouping: set[str] = set()
-        self.decimal: set[str] = set()
-        for cell, whole in cells:
-            self._learn(cell, whole)
-
-    def _learn(self, cell: str, whole: bool) -> None:
-        if SPACED.search(cell) and PLAIN.fullmatch(SPACED.sub("", cell)):
-            self.decimal |= set(OTHER_MARK)  # spaces do the grouping
-        elif match := TWO_WAYS.fullmatch(cell):
-            if whole and match[1]:  # a spreadsheet may show four decimals of a whole number
-                self._groups_with(match[1])
-        elif match := GROUPED.fullmatch(cell):
-            self._groups_with(match[1] or match[2])
-        elif match := PLAIN.fullmatch(cell):
-            mark = match[1] or match[3]
-            # ncu's raw page prints six decimals after a dot in every locale, which shows nothing.
-            if mark and not (mark == "." and len(match[2] or "") == 6):
-                self._groups_with(OTHER_MARK[mark])
-
-    def _groups_with(self, mark: str) -> None:
-        self.grouping.add(mark)
-        self.decimal.add(OTHER_MARK[mark])
+        self.grouping = {_grouping_mark(cell, whole) for cell, whole in cells}
 
     def read(self, cell: str, whole: bool = False) -> float | None:
         """Return a cell's number, or None for `n/a`, `nan`, `no data` or a name."""
@@ -90,7 +84,7 @@ class Locale:
         text = SPACED.sub("", cell).replace("\u066b", ".")
         if match := TWO_WAYS.fullmatch(text):
             mark = match[1] or match[2]
-            groups, parts = mark in self.grouping, mark in self.decimal
+            groups, parts = mark in self.grouping, bool(self.grouping & {OTHER_MARK[mark], " "})
             if whole and (match[1] or groups == parts):
                 groups = True
             elif groups == parts:

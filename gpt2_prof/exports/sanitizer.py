@@ -62,9 +62,13 @@ def tool_lines(lines: list[str]) -> list[str]:
     return [(match[1] or "").rstrip('",;\t ') for match in found if match]
 
 
+def _is_heading(line: str) -> bool:
+    """Whether a line of the sanitizer's begins a run, a finding or a summary."""
+    return any(pattern.match(line) for pattern in (BANNER, SUMMARY, API_ERROR, *FINDINGS.values()))
+
+
 def is_sanitizer_log(lines: list[str]) -> bool:
-    patterns = (BANNER, SUMMARY, API_ERROR, TOOL_FAILURE, *FINDINGS.values())
-    return any(pattern.match(line) for line in tool_lines(lines) for pattern in patterns)
+    return any(_is_heading(line) or TOOL_FAILURE.match(line) for line in tool_lines(lines))
 
 
 def split_runs(lines: list[str]) -> list[list[str]]:
@@ -93,12 +97,8 @@ def findings_in(lines: list[str]) -> Iterator[tuple[int, str]]:
 
 def record_at(lines: list[str], first: int) -> list[str]:
     """Return a finding's lines, without the host's backtrace."""
-    patterns = (BANNER, SUMMARY, API_ERROR, *FINDINGS.values())
-
-    def belongs(line: str) -> bool:
-        return bool(line) and not line.startswith("Saved host") and not any(p.match(line) for p in patterns)
-
-    return [lines[first], *takewhile(belongs, lines[first + 1 : first + 200])]
+    following = takewhile(lambda line: line and not _is_heading(line), lines[first + 1 : first + 200])
+    return [lines[first], *takewhile(lambda line: not line.startswith("Saved host"), following)]
 
 
 def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.exports.files import Contents
@@ -84,12 +85,12 @@ def _by_name(rows: Iterable[tuple[str, int, float | None]]) -> list[Total]:
     return sorted(totals, key=lambda total: -(total.total_ns or 0))
 
 
-def _kernel_totals(rows: Iterable[tuple[str, int, float | None]]) -> tuple[int, int | None, list[Total]]:
+def _profile(kind: str, rows: Iterable[tuple[str, int, float | None]], **facts: Any) -> ProfileSummary:
+    """Return the summary of rows that each have a kernel's name, its launches and their ns."""
     kernels = _by_name((short_name(name), count, ns) for name, count, ns in rows)
-    return (
-        sum(kernel.launches for kernel in kernels),
-        _total_ns(kernel.total_ns for kernel in kernels),
-        kernels,
+    total_ns = _total_ns(kernel.total_ns for kernel in kernels)
+    return ProfileSummary(
+        kind, sum(kernel.launches for kernel in kernels), total_ns, kernels=kernels, **facts
     )
 
 
@@ -100,28 +101,30 @@ def _of_trace(export: NsysExport) -> ProfileSummary:
 
     trace = read_trace(export, launches_only=True)
     by_kernel, by_range = totals(trace)
-    launches, total, kernels = _kernel_totals(by_kernel)
     gpu = ", ".join(gpu.name for gpu in export.gpus()) or None
     warnings = export.warnings
     if (places := len(trace.kernels[["process", "device"]].drop_duplicates())) > 1:
         warnings.append(f"The totals add up {places} processes or GPUs.")
-    return ProfileSummary(
-        "nsys", launches, total, gpu, kernels, len(trace.ranges), _by_name(by_range), warnings
+    return _profile(
+        "nsys",
+        by_kernel,
+        gpu=gpu,
+        nvtx_ranges=len(trace.ranges),
+        ranges=_by_name(by_range),
+        warnings=warnings,
     )
 
 
 def _of_stats(stats: NsysStats) -> ProfileSummary:
-    launches, total, kernels = _kernel_totals((k.name, k.count, k.total_ns) for k in stats.kernels)
+    rows = ((kernel.name, kernel.count, kernel.total_ns) for kernel in stats.kernels)
     warnings = [f"The totals add up the kernel tables of {stats.runs} runs."] if stats.runs > 1 else []
-    return ProfileSummary("nsys", launches, total, kernels=kernels, warnings=warnings + stats.warnings)
+    return _profile("nsys", rows, warnings=warnings + stats.warnings)
 
 
 def _of_ncu(export: NcuExport) -> ProfileSummary:
-    launches, total, kernels = _kernel_totals(
+    rows = (
         (launch.kernel, launch.count, launch.duration_ns and launch.duration_ns * launch.count)
         for launch in export.launches
     )
     warnings = [f"The totals add up {export.runs} runs of ncu."] if export.runs > 1 else []
-    return ProfileSummary(
-        "ncu", launches, total, export.gpu_name, kernels, warnings=warnings + export.warnings
-    )
+    return _profile("ncu", rows, gpu=export.gpu_name, warnings=warnings + export.warnings)

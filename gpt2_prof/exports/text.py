@@ -1,7 +1,9 @@
 """Text and CSV as NVIDIA's tools, Windows and spreadsheets save them."""
 
 import csv
+import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from gpt2_prof.core import InputError
@@ -36,6 +38,12 @@ def split_cells(line: str, delimiter: str) -> list[str]:
         return [cell.strip().rstrip("\ufffd") for cell in cells]  # a no-break space in a Windows code page
     except csv.Error:
         return []
+
+
+def csv_text(rows: Iterable[Iterable[object]], quote_all: bool = False) -> str:
+    text, quoting = io.StringIO(), csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
+    csv.writer(text, quoting=quoting, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def printable(text: str, limit: int = 300) -> str:

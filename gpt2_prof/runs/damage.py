@@ -40,7 +40,7 @@ MEASUREMENTS = {
     "api_calls": ("traced host calls", "variant", CALL),
 }
 # An import may have been profiled without times. Our own runs always ask for them.
-UNTIMED = f"""SELECT DISTINCT variant FROM counters GROUP BY variant, launch_id
+UNTIMED = f"""SELECT DISTINCT variant AS whose FROM counters GROUP BY variant, launch_id
     HAVING total(metric = '{DURATION}' AND {COUNTER}) < max(?, total(metric = '{DURATION}'))"""
 
 
@@ -50,30 +50,26 @@ def whole(table: str, *columns: str) -> str:
     return f"({key}) NOT IN (SELECT {key} FROM {table} WHERE ({MEASUREMENTS[table][2]}) IS NOT TRUE)"
 
 
-def _some(names: list[str]) -> str:
-    return shorten(", ".join(names), 100, placeholder=" …")
+def _whose(rows: list[dict[str, str]]) -> str:
+    return shorten(", ".join(row["whose"] for row in rows), 100, placeholder=" …")
 
 
 def _texts(manifest: Manifest, db: Database) -> Iterator[str]:
     for table, (what, whose, sound) in MEASUREMENTS.items():
-        query = f"SELECT DISTINCT {whose} FROM {table} WHERE ({sound}) IS NOT TRUE"
-        if owners := [owner for (owner,) in db.execute(query)]:
-            yield f"Some {what} of {_some(owners)} are {IMPOSSIBLE}, and are left out."
-    if owners := [owner for (owner,) in db.execute(UNTIMED, [manifest.origin == "measured"])]:
-        yield f"Some of ncu's times of {_some(owners)} are missing or {IMPOSSIBLE}, and are left out."
-    unavailable = db["steps"].rows_where("state = 'unavailable'")
+        query = f"SELECT DISTINCT {whose} AS whose FROM {table} WHERE ({sound}) IS NOT TRUE"
+        if rows := list(db.query(query)):
+            yield f"Some {what} of {_whose(rows)} are {IMPOSSIBLE}, and are left out."
+    if rows := list(db.query(UNTIMED, [manifest.origin == "measured"])):
+        yield f"Some of ncu's times of {_whose(rows)} are missing or {IMPOSSIBLE}, and are left out."
+    unavailable = db.query("SELECT variant AS whose, step, detail FROM steps WHERE state = 'unavailable'")
     for step, rows in grouped(unavailable, lambda row: row["step"]).items():
-        lost = [
-            row for row in rows if step in LOST and manifest.record(row["variant"]).state(step) == "passed"
-        ]
+        lost = [row for row in rows if step in LOST and manifest.record(row["whose"]).state(step) == "passed"]
         if step == "peers":
             yield f"The measured ceilings and PyTorch's times are left out: {rows[0]['detail']}."
         elif step == "lines":
-            whose = _some([row["variant"] for row in rows])
-            yield f"Counters by source line of {whose} are left out: {rows[0]['detail']}."
+            yield f"Counters by source line of {_whose(rows)} are left out: {rows[0]['detail']}."
         elif lost:
-            whose = _some([row["variant"] for row in lost])
-            yield f"The {LOST[step]} of {whose} is left out: {lost[0]['detail']}."
+            yield f"The {LOST[step]} of {_whose(lost)} is left out: {lost[0]['detail']}."
 
 
 def damage_caveats(manifest: Manifest, db: Database) -> list[Caveat]:

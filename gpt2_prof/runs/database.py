@@ -110,9 +110,8 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
     create_tables(database)
     database.conn.execute("BEGIN")
     for position, variant in enumerate(manifest.variants):
-        facts = {"position": position, "sound": variant.sound, "precision": variant.precision}
-        more = {"source_hash": variant.source_hash or None, "changes_output": variant.changes_output}
-        insert(database, "variants", [{**facts, **more}], variant.name)
+        row = {"position": position, "sound": variant.sound, "source_hash": variant.source_hash or None}
+        insert(database, "variants", [dict(variant) | row], variant.name)
         for name, step in variant.steps.items():
             try:
                 for table, rows in _step_rows(run, manifest, variant.name, name, step).items():

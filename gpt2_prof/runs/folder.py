@@ -37,8 +37,31 @@ def _created(manifest: Path) -> str:
 
 
 @dataclass(frozen=True)
+class _Entry:
+    """An attribute of RunFolder that gives the path of one of its files or folders."""
+
+    name: str
+
+    def __get__(self, run: "RunFolder", owner: type) -> Path:
+        return run.path / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    manifest_file = _Entry("manifest.json")
+    database = _Entry("results.db")
+    peers = _Entry("peers.json")
+    bench = _Entry("bench.json")  # a user may put the output of `bench --json` here, for the report to quote
+    sweep = _Entry("sweep.json")
+    packed_sweeps = _Entry(SWEEPS)  # where `pack` puts the sweeps that lay beside the run
+    source_texts = _Entry("sources.json")
+    slurm = _Entry("slurm")  # the job scripts, their output and their ids
+    ceilings_library = _Entry("build/ceilings.so")  # its kernels measure the GPU's ceilings
+    # The sources from which stacks are built. No variant's name begins with a dot.
+    kept_workspace = _Entry("build/.workspace")
+    stack_recipe = _Entry("build/.workspace/recipe.json")
 
     @classmethod
     def create(cls, runs_dir: Path) -> "RunFolder":
@@ -115,55 +138,6 @@ class RunFolder:
 
     def save(self, manifest: Manifest) -> None:
         write_record(self.manifest_file, manifest)
-
-    @property
-    def manifest_file(self) -> Path:
-        return self.path / "manifest.json"
-
-    @property
-    def database(self) -> Path:
-        return self.path / "results.db"
-
-    @property
-    def peers(self) -> Path:
-        return self.path / "peers.json"
-
-    @property
-    def bench(self) -> Path:
-        """Where a user may put the output of `gpt2prof bench --json`, for the report to quote."""
-        return self.path / "bench.json"
-
-    @property
-    def sweep(self) -> Path:
-        return self.path / "sweep.json"
-
-    @property
-    def packed_sweeps(self) -> Path:
-        """Where `pack` puts the sweeps that lay beside the run."""
-        return self.path / SWEEPS
-
-    @property
-    def source_texts(self) -> Path:
-        return self.path / "sources.json"
-
-    @property
-    def slurm(self) -> Path:
-        """The folder of the job scripts, their output and their ids."""
-        return self.path / "slurm"
-
-    @property
-    def ceilings_library(self) -> Path:
-        """The library whose kernels measure the GPU's ceilings."""
-        return self.path / "build" / "ceilings.so"
-
-    @property
-    def kept_workspace(self) -> Path:
-        """The sources from which stacks are built. No variant's name begins with a dot."""
-        return self.path / "build" / ".workspace"
-
-    @property
-    def stack_recipe(self) -> Path:
-        return self.kept_workspace / "recipe.json"
 
     def library(self, variant: str) -> Path:
         return self.path / "build" / variant / "model.so"

@@ -30,7 +30,7 @@ from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.import_notes import inference_notes
 from gpt2_prof.runs.lookup import variant_name
-from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, State, Step, VariantRecord
+from gpt2_prof.runs.manifest import SANITIZERS, STEPS, Manifest, Settings, State, Step, VariantRecord
 
 VARIANT = re.compile(r"\w[\w.-]{0,39}(\+\w[\w.-]{0,39}){0,4}", re.ASCII)
 # Windows keeps these names for devices, and drops a dot at the end of a name.
@@ -185,8 +185,13 @@ def import_run(
     """Make a run folder from each variant's files. Nothing appears unless every file could be read."""
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
         staged = RunFolder(Path(folder))
-        manifest = Manifest(tool_version=__version__, created=now(), origin="imported")
-        manifest.command, manifest.settings.shapes = "gpt2prof import", [shape] if shape else []
+        manifest = Manifest(
+            tool_version=__version__,
+            created=now(),
+            origin="imported",
+            command="gpt2prof import",
+            settings=Settings(shapes=[shape] if shape else []),
+        )
         gathered = [Gathered(variant) for variant in files]
         for variant in gathered:
             staged.results(variant.name).mkdir(parents=True)

@@ -15,7 +15,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import groupby, pairwise
+from itertools import count, groupby, pairwise
 
 from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.kernel_names import short_name
@@ -35,6 +35,7 @@ PRODUCT = re.compile(r"matmul|mat_?mult?|matrix_?mul|gemm|gemv|mma(?![a-z])|nvje
 BATCHED = re.compile(r"batch|bmm")
 SECOND_HALF = re.compile(r"split_?k_?reduce")  # cuBLAS adds it to some shapes only
 MATMUL, BIAS = "matmul", "bias"
+MATMUL_BETWEEN = {("layernorm", "gelu"): "fc", ("gelu", "residual"): "fcproj"}
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ def _stretches(
     groups = [(anchor, list(members)) for anchor, members in groupby(kernels, _anchor)]
     anchors = [anchor for anchor, _ in groups]
     around = list(zip(["", *anchors[:-1]], [*anchors[1:], ""], strict=True))
-    stretches = zip(groups, around, strict=True)
-    fc = next((m for (a, m), pair in stretches if not a and pair == ("layernorm", "gelu")), [])
+    stretches = list(zip(groups, around, strict=True))
+    fc = next((own for (anchor, own), pair in stretches if not anchor and pair == ("layernorm", "gelu")), [])
     pattern = [role for role, _ in _units(fc)]
     # A profile that stops within a layer also ends in a layernorm and a matmul.
     norms, gelus = anchors.count("layernorm"), anchors.count("gelu")
@@ -115,13 +116,12 @@ def _stretches(
 
     sites: list[str] = []
     calls: list[int | None] = []
-    call = 0
-    for (anchor, members), pair in zip(groups, around, strict=True):
+    numbers = count()
+    for (anchor, members), pair in stretches:
         parts = [(anchor, len(members))] if anchor else _parts(members, pair, pattern, reaches_logits)
         for site, size in parts:
             sites += [site] * size
-            calls += [call] * size
-            call += 1
+            calls += [next(numbers)] * size
         rest = members[sum(size for _, size in parts) :]
         sites += [OTHER] * len(rest) if parts else map(site_by_name, rest)
         calls += [None] * len(rest)
@@ -145,10 +145,8 @@ def _parts(
     """Return the site and the number of launches of each call in a stretch, from its start."""
     units = _units(kernels)
     roles, sizes, n = [role for role, _ in units], [size for _, size in units], len(pattern)
-    if around == ("layernorm", "gelu") and "attention" not in roles:
-        return [("fc", len(kernels))]
-    if around == ("gelu", "residual") and "attention" not in roles:
-        return [("fcproj", len(kernels))]
+    if around in MATMUL_BETWEEN and "attention" not in roles:
+        return [(MATMUL_BETWEEN[around], len(kernels))]
     if around == ("layernorm", "residual") and 0 < 2 * n < len(roles) and roles[:n] == pattern == roles[-n:]:
         return [("qkv", sum(sizes[:n])), ("attention", sum(sizes[n:-n])), ("attproj", sum(sizes[-n:]))]
     if around == ("layernorm", "") and last and n:

@@ -27,11 +27,18 @@ def key_trace(trace: Trace, model: ModelConfig) -> tuple[pd.DataFrame, pd.DataFr
 
 
 def key_stats(stats: NsysStats, model: ModelConfig) -> pd.DataFrame:
-    sizes = ((k.blocks or ABSENT, k.threads or ABSENT, k.registers or ABSENT) for k in stats.kernels)
-    rows = [(k.name, k.count, k.total_ns, k.start_ns, *n) for k, n in zip(stats.kernels, sizes, strict=True)]
-    columns = ["name", "count", "duration", "start", "blocks", "threads", "registers"]
-    unknown = {"shared_bytes": ABSENT, "local_bytes": ABSENT}
-    kernels = pd.DataFrame(rows, columns=columns).assign(kind="kernel", **unknown)
+    kernels = pd.DataFrame(
+        {
+            "name": kernel.name,
+            "count": kernel.count,
+            "duration": kernel.total_ns,
+            "start": kernel.start_ns,
+            "blocks": kernel.blocks or ABSENT,
+            "threads": kernel.threads or ABSENT,
+            "registers": kernel.registers or ABSENT,
+        }
+        for kernel in stats.kernels
+    ).assign(kind="kernel", shared_bytes=ABSENT, local_bytes=ABSENT)
     if stats.is_summary:
         return kernels.assign(pass_index=ABSENT, call_index=ABSENT, site=kernels["name"].map(site_by_name))
     kernels = _key_kernels(kernels.assign(process=0, device=0), model)

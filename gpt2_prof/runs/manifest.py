@@ -275,6 +275,5 @@ def is_ruined(score: Perplexity) -> bool:
 
 def is_right_at(record: VariantRecord, checks: Sequence[Check], shape: Shape | None) -> bool:
     """Whether its time at this shape is that of the model's whole work."""
-    if {"build", "timing"} & set(record.failed_steps):
-        return False
-    return record.state("verify") != "failed" or logits_right_at(checks, shape)
+    runs = {"build", "timing"}.isdisjoint(record.failed_steps)
+    return runs and (record.state("verify") != "failed" or logits_right_at(checks, shape))

@@ -2,7 +2,6 @@
 
 import csv
 import getpass
-import io
 import json
 import re
 import socket
@@ -22,7 +21,7 @@ from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.nsys import METADATA, RANGES, STRINGS, open_export
 from gpt2_prof.exports.nsys_copy import copy_events
 from gpt2_prof.exports.sanitizer import split_runs
-from gpt2_prof.exports.text import read_lines
+from gpt2_prof.exports.text import csv_text, read_lines
 from gpt2_prof.ops import OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import EXTRA_STEPS, SANITIZERS, Manifest
@@ -157,24 +156,20 @@ def _pack_ncu(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubbe
 
 def _pack_nsys(run: RunFolder, packed: RunFolder, variant: str, scrubber: Scrubber) -> None:
     if run.nsys_stats(variant).exists():
-        rows, text = csv.reader(read_lines(run.nsys_stats(variant))), io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(map(cache(scrubber.kernel), row) for row in rows)
-        write_atomically(packed.nsys_stats(variant), text.getvalue())
+        rows, kernel = csv.reader(read_lines(run.nsys_stats(variant))), cache(scrubber.kernel)
+        write_atomically(packed.nsys_stats(variant), csv_text(map(kernel, row) for row in rows))
         return
     target = packed.nsys_export(variant)
     with open_export(run.nsys_export(variant)) as export, writing(target):
         copy_events(export, target)
-        changes: list[tuple[str, str, str, Callable[[str], str]]] = []
-        if STRINGS in export.tables:
-            changes.append((STRINGS, "value", "1", scrubber.kernel))
-        if RANGES in export.tables:
-            changes.append((RANGES, "text", "1", scrubber.text))
-            if "textId" in export.columns(RANGES):
-                changes.append((STRINGS, "value", f"id IN (SELECT textId FROM {RANGES})", scrubber.text))
         with closing(sqlite3.connect(target, isolation_level=None)) as copy:
             copy.execute("PRAGMA journal_mode = OFF")
-            for change in changes:
-                _rewrite(copy, *change)
+            if STRINGS in export.tables:
+                _rewrite(copy, STRINGS, "value", "1", scrubber.kernel)
+            if RANGES in export.tables:
+                _rewrite(copy, RANGES, "text", "1", scrubber.text)
+            if "textId" in export.columns(RANGES):
+                _rewrite(copy, STRINGS, "value", f"id IN (SELECT textId FROM {RANGES})", scrubber.text)
             copy.execute("VACUUM")  # or the old text would stay in the file's free space
 
 

@@ -1,11 +1,13 @@
 """The keys of a pass that does not call the ops one by one, and of the launches that ncu saw of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpt2_prof.core import ModelConfig
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.trace import ABSENT
 from gpt2_prof.ops import OTHER, replaced_by
@@ -28,19 +30,26 @@ def _name_for_hints(kernel: str) -> str:
 
 def _aligned_rows(work: pd.DataFrame, model: ModelConfig) -> pd.DataFrame:
     """Return the new `call_index` and `site` of each kernel, and of whatever else lies in a range."""
-    columns = work.sort_values(LAUNCH_ORDER, kind="stable")[
-        ["call_index", "site", "kind", "name", "function"]
-    ]
-    members: dict[tuple[int, int], list[int]] = {}
-    calls: dict[tuple[int, int], OpCall] = {}
-    for row, call, site, kind, kernel, function in columns.itertuples(name=None):
-        if call != ABSENT or (kind == "kernel" and not kernel.startswith(OWN_KERNELS)):
-            key = (call, row if call == ABSENT else 0)
-            members.setdefault(key, []).append(row)
-            names = calls[key].names if key in calls else frozenset([function])
-            calls[key] = OpCall(site, names | {_name_for_hints(kernel)})
-    found = zip(members.values(), aligned(tuple(calls.values()), model.layers), strict=True)
-    keys = {row: (ABSENT if site == OTHER else call, site) for rows, (call, site) in found for row in rows}
+    columns = ["call_index", "site", "kind", "name", "function"]
+    events: Iterable[Any] = work.sort_values(LAUNCH_ORDER, kind="stable")[columns].itertuples()
+    of_ops = (
+        event
+        for event in events
+        if event.call_index != ABSENT or (event.kind == "kernel" and not event.name.startswith(OWN_KERNELS))
+    )
+    # A launch outside any range is a call of its own.
+    members = grouped(
+        of_ops, lambda event: (event.call_index, event.Index if event.call_index == ABSENT else 0)
+    ).values()
+    calls = tuple(
+        OpCall(own[-1].site, frozenset([own[0].function, *(_name_for_hints(event.name) for event in own)]))
+        for own in members
+    )
+    keys = {
+        event.Index: (ABSENT if site == OTHER else call, site)
+        for own, (call, site) in zip(members, aligned(calls, model.layers), strict=True)
+        for event in own
+    }
     return pd.DataFrame(list(keys.values()), index=list(keys), columns=["call_index", "site"])
 
 

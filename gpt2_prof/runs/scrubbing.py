@@ -80,10 +80,11 @@ EXPRESSION_FIELDS = {"constraints"}  # a sweep's conditions, which hold only its
 
 
 def names_in(text: str) -> Iterator[str]:
-    """The users and hosts that a text shows to be such."""
-    for pattern in (HOME, LOGIN, *NAMED):
-        for match in pattern.finditer(text):
-            yield from (name for group in match.groups() for name in re.split(r",(?=[A-Za-z])", group))
+    """Yield the names that a text gives as those of users or hosts."""
+    matches = (match for pattern in (HOME, LOGIN, *NAMED) for match in pattern.finditer(text))
+    return (
+        name for match in matches for group in match.groups() for name in re.split(r",(?=[A-Za-z])", group)
+    )
 
 
 def _without_folders(match: re.Match[str]) -> str:

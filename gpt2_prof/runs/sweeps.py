@@ -1,12 +1,14 @@
 """A sweep's record, and where a report finds it."""
 
 from enum import StrEnum
+from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, model_validator
 
 from gpt2_prof.core import Caveat, InputError, Precision, Timing
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.occupancy import KernelResources
 from gpt2_prof.core.records import StoredShape, read_record
 from gpt2_prof.core.timing import LEAST_MS, MOST_MS
@@ -105,7 +107,6 @@ def sweeps_of(*runs: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
 
     Of several sweeps of one variant, op and shape, only the latest counts.
     """
-    latest: dict[object, Sweep] = {}
     found, caveats = [], []
     packed = [path for run in runs for path in run.packed_sweeps.glob("*.json")]
     for path in {*packed, *(path for run in runs for path in run.path.parent.glob(f"{SWEEPS}/*/sweep.json"))}:
@@ -113,7 +114,7 @@ def sweeps_of(*runs: RunFolder) -> tuple[list[Sweep], list[Caveat]]:
             found.append(_read(path))
         except (InputError, OSError):
             caveats.append(Caveat(f"A sweep is left out, since {path.parent.name}/{path.name} is damaged"))
-    for sweep in sorted(found, key=lambda sweep: sweep.created, reverse=True):
-        if sweep.finished:
-            latest.setdefault((sweep.variant, *sweep.ops, sweep.shape), sweep)
-    return list(latest.values())[:MOST_IN_REPORT][::-1], sorted(caveats, key=lambda caveat: caveat.text)
+    finished = [sweep for sweep in sorted(found, key=attrgetter("created"), reverse=True) if sweep.finished]
+    by_subject = grouped(finished, lambda sweep: (sweep.variant, *sweep.ops, sweep.shape))
+    latest = [alike[0] for alike in by_subject.values()]
+    return latest[:MOST_IN_REPORT][::-1], sorted(caveats, key=attrgetter("text"))

@@ -12,6 +12,6 @@ from gpt2_prof.runs.migration import checks, rule_results, timings
 UPGRADES = checks.UPGRADES | rule_results.UPGRADES | timings.UPGRADES
 
 
-def read_stored(path: Path, kind: type[Record], remedy: str = "copy the run again") -> Record:
+def read_stored(path: Path, kind: type[Record]) -> Record:
     """Read one of a run's records, whichever release wrote it."""
-    return read_record(path, kind, remedy, UPGRADES.get(kind))
+    return read_record(path, kind, upgrade=UPGRADES.get(kind))

@@ -15,10 +15,10 @@ def _upgrade_timings(fields: dict[str, Any], op_clock: ClockName = "gpu") -> dic
     for old in fields["timings"]:
         if "clock" in old or "op" not in old:
             timings.append(old)
-            continue
-        timings.append(old | {"clock": op_clock, "peer": None})
-        if old.get("peer_ms"):
-            timings.append(old | {"clock": op_clock, "ms": old["peer_ms"]})
+        else:
+            timings.append(old | {"clock": op_clock, "peer": None})
+            if old.get("peer_ms"):
+                timings.append(old | {"clock": op_clock, "ms": old["peer_ms"]})
     return fields | {"timings": timings}
 
 
