@@ -41,8 +41,10 @@ def split_cells(line: str, delimiter: str) -> list[str]:
 
 
 def csv_text(rows: Iterable[Iterable[object]], quote_all: bool = False) -> str:
-    text, quoting = io.StringIO(), csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
-    csv.writer(text, quoting=quoting, lineterminator="\n").writerows(rows)
+    text = io.StringIO()
+    csv.writer(
+        text, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL, lineterminator="\n"
+    ).writerows(rows)
     return text.getvalue()
 
 

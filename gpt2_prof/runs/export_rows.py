@@ -32,9 +32,8 @@ def _stated_place(manifest: Manifest) -> dict[str, str | None]:
 
 def _with_keys(events: pd.DataFrame) -> pd.DataFrame:
     op, workload = events["site"].map(keys.op_of_site), events["phase"].map(WORKLOAD_OF_PHASE)
-    return events.assign(op=op, workload=workload).rename(
-        columns={"start": "start_ns", "duration": "duration_ns"}
-    )
+    keyed = events.assign(op=op, workload=workload)
+    return keyed.rename(columns={"start": "start_ns", "duration": "duration_ns"})
 
 
 def _launches(work: pd.DataFrame) -> pd.DataFrame:

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from export_samples import summary_of
 
-from gpt2_prof.analysis import causes
-from gpt2_prof.analysis.diagnosis import limiter_of
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core import InputError
+from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
+from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.exports.ncu_source import parse_source_page
 from gpt2_prof.runs.importer import import_run
 from gpt2_prof.toolchain.discovery import find_tool
@@ -69,7 +69,7 @@ def test_missing_load_sectors(tmp_path):
     results = results_of("ncu_no_load_sectors.csv", tmp_path)
     for profile in results.profiles.values():
         cause = limiter_of(profile.costliest(), results)
-        assert (type(cause), cause.access) == (causes.Uncoalesced, None)
+        assert (type(cause), cause.access) == (Uncoalesced, None)
 
 
 def test_the_source_page_gives_counters_by_line():

@@ -8,7 +8,6 @@ import pytest
 from export_samples import KERNEL_SUMMARY, TraceWriter, pass_calls, raw_page
 from pypdf import PdfReader
 
-from gpt2_prof.analysis.claims import most_above_floor
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.runs.folder import RunFolder
 
@@ -61,7 +60,7 @@ def test_kernels_of_no_known_op_are_not_said_to_be_above_a_floor(imported, tmp_p
     with TraceWriter(tmp_path / "unknown") as trace:
         trace.kernel("my_kernel(float *)", ns=2000)
     (profile,) = load_results(RunFolder(Path(imported("baseline=unknown")))).profiles.values()
-    assert most_above_floor(profile) is None
+    assert profile.most_above_floor is None
 
 
 def test_so_are_two_imports_of_one_variant(gpt2prof, imported):

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import typer
 
-from gpt2_prof.analysis.proposals import CATALOGUE
 from gpt2_prof.cli import app
 from gpt2_prof.cluster.ledger import Ledger, Receipt
 from gpt2_prof.cluster.site import Site, bundled_sites
 from gpt2_prof.core.files import bundled
 from gpt2_prof.measure.bench.request import BENCH_OPS, GROUP_SIZES
+from gpt2_prof.proposals.idea import catalogue
 from gpt2_prof.runs.bench_records import MODES, BenchResults
 from gpt2_prof.runs.checks import Verification
 from gpt2_prof.runs.manifest import Manifest
@@ -92,7 +92,7 @@ def names():
         "bench --split-k-mode": list(MODES),
         "bench --group-size": list(GROUP_SIZES),
         "submit --site": list(bundled_sites()),
-        "proposals": list(CATALOGUE),
+        "proposals": list(catalogue()),
     }
 
 
