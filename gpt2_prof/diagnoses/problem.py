@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import cache, cached_property
-from inspect import getmembers, isabstract, isclass
+from inspect import getmembers, isclass
 from types import ModuleType
 from typing import Any, Self
 
@@ -186,5 +186,5 @@ def kinds_in(package: ModuleType) -> list[Any]:
         kind
         for module in modules_in(package)
         for _, kind in getmembers(module, isclass)
-        if kind.__module__ == module.__name__ and issubclass(kind, Problem) and not isabstract(kind)
+        if kind.__module__ == module.__name__ and issubclass(kind, Problem)
     ]

@@ -28,9 +28,7 @@ FirstTime = Callable[[object], bool]  # whether the report has yet to explain a 
 @dataclass(frozen=True)
 class Slowdown(Problem):
     case: PassCase
-    weight: (
-        float  # an estimate of the share of its kernel's time that it accounts for; of a pass, on the host
-    )
+    weight: float  # its estimated share of its kernel's time; on the host, of the pass
 
     is_fault: ClassVar[bool] = True  # False for a limit that a sound kernel may meet
     is_simple: ClassVar[bool] = False  # a few lines repair it, so no proposal may claim its time
@@ -39,7 +37,7 @@ class Slowdown(Problem):
     @property
     @abstractmethod
     def name(self) -> str:
-        """Such as "bank conflicts"."""
+        """Its name in a sentence, such as "bank conflicts"."""
 
     @property
     @abstractmethod
@@ -67,7 +65,7 @@ class Slowdown(Problem):
 
     @property
     def where(self) -> str:
-        """Such as " in `gelu_kernel`", if it lies in one kernel."""
+        """The words that name its kernel, such as " in `gelu_kernel`", if it lies in one."""
         return ""
 
     @property
@@ -98,7 +96,7 @@ class Slowdown(Problem):
 
     @property
     def time_lost(self) -> str:
-        """Such as "2 ms of the 9 ms pass at 4×64"."""
+        """Its cost in words, such as "2 ms of the 9 ms pass at 4×64"."""
         profile = self.profile
         whole = f" of the {duration(profile.pass_ms)} pass" if profile.right and profile.whole_pass else ""
         return f"{duration(self.ms)}{whole}{at(profile.shape)}"
@@ -161,8 +159,12 @@ class KernelProblem(Slowdown):
     def first_in(cls, case: PartCase) -> Self | None:
         return next(cls.detect(case), None)
 
-    def suggest(self) -> str | None:
-        """Return the repair, fitted to the lines at fault."""
+    def locate(self) -> list[Spot]:
+        return self.case.launch_lines(grid=self.in_grid) if self.in_grid or self.in_host_code else []
+
+    @property
+    def suggestion(self) -> str | None:
+        """The repair, fitted to the lines at fault."""
         return None
 
     def hides(self, other: "KernelProblem") -> bool:
@@ -178,7 +180,7 @@ class KernelProblem(Slowdown):
         return f"is {verb} by {self.name_and_evidence}"
 
     def repeated_predicate(self) -> str:
-        """Return the same, for a reader who has just met this problem in another kernel."""
+        """Return that part of a sentence, for a reader who has just met this problem in another kernel."""
         return self.predicate("also limited")
 
     def reason(self, first_time: FirstTime) -> str:
@@ -209,12 +211,12 @@ class KernelProblem(Slowdown):
 
     @property
     def is_within_reach(self) -> bool:
-        """A team can change how it calls cuBLAS, but no line inside it."""
+        """Whether the team can repair it: they can change how they call cuBLAS, but no line inside it."""
         return self.in_host_code or not self.part.in_library
 
     @property
     def repair(self) -> str | None:
-        return self.suggest() if self.is_within_reach else None
+        return self.suggestion if self.is_within_reach else None
 
     @cached_property
     def spots(self) -> list[Spot]:

@@ -143,7 +143,7 @@ class WrongResult(VariantProblem):
 
     @property
     def in_generation(self) -> bool:
-        """Then the forward pass is right, and the verifier's likely cause is the best lead."""
+        """Whether only generation fails. The verifier's likely cause is then the best lead."""
         return self.checks[0].op == GENERATE and not self.checks[0].hard
 
     @property

@@ -48,7 +48,8 @@ class BankConflicts(KernelProblem):
         )
         return [*(Spot(place, suspect=True) for place in unseen), *spots][: MOST_LINES + 2]
 
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         extents = self.case.source.code.extents
         tiles = (array for array in self.shared_arrays if len(array.extents) > 1)
         if not (unpadded := [tile for tile in tiles if not extents.may_be_padded(tile.extents)]):

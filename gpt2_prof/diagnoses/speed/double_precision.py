@@ -23,6 +23,7 @@ class DoublePrecision(KernelProblem):
 
     name = "double precision"
     mechanism = "One double, even a constant without `f`, turns each operation that it reaches into FP64."
+    suggestion = "Give each constant an `f`, and call the float functions, such as `tanhf`."
     is_simple = is_oversight = True
 
     @classmethod
@@ -58,9 +59,6 @@ class DoublePrecision(KernelProblem):
             *spots_at(written[:1]),
             *counted_lines,
         ]
-
-    def suggest(self) -> str:
-        return "Give each constant an `f`, and call the float functions, such as `tanhf`."
 
     @property
     def aside(self) -> str:

@@ -92,7 +92,8 @@ class ExcessTraffic(KernelProblem):
         whole_rows = self.has_masked_scores and self.part.name == "softmax"
         return [spot for spot in spots if not whole_rows or spot.share > 0.7 * spots[0].share]
 
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         if self.has_masked_scores and self.part.name == "softmax":
             return (
                 "Write each row only up to the diagonal, but first see that PV reads no further: cuBLAS and "

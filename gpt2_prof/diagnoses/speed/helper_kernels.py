@@ -76,7 +76,8 @@ class HelperPasses(KernelProblem):
         fitting = [site for site in sites if (WEIGHT in site.inputs) == self.on_weights]
         return spots_at(site.place for site in fitting or sites)
 
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         if self.part.in_library:
             return "cuBLASLt can add a bias as it stores; other such work can join the kernel before."
         return "Do that work inside the product's kernel, as it loads or stores its tiles."

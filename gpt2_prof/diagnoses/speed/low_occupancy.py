@@ -51,7 +51,8 @@ class LowOccupancy(KernelProblem):
     def locate(self) -> list[Spot]:
         return self.case.launch_lines(grid=True) if self.grid_blocks else self.case.stalled_lines()
 
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         if self.grid_blocks:
             return fill_the_gpu(
                 self.part, "Start more warps in all: give each fewer outputs, or part of a sum."

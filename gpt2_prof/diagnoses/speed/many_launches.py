@@ -12,7 +12,6 @@ from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
 
@@ -43,10 +42,8 @@ class ManyLaunches(KernelProblem):
         grid = f", each of {counted(self.grid.blocks, 'block')} for {self.grid.sms} SMs" if self.grid else ""
         return f"one call makes {self.launches:,.0f} launches of {duration(self.each_ms)}{grid}"
 
-    def locate(self) -> list[Spot]:
-        return self.case.launch_lines()
-
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         if self.part.in_library:
             return "Replace the loop by one call of `cublasSgemmStridedBatched`."
         return "Launch once, and let `blockIdx.z` take the place of the loop."

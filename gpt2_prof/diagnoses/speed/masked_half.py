@@ -14,6 +14,7 @@ from gpt2_prof.diagnoses.slowdown import KernelProblem
 @dataclass(frozen=True)
 class MaskedHalf(KernelProblem):
     name = "work on masked scores"
+    suggestion = "Cut the rows into a few bands, and give each only the keys up to its last row."
     evidence = "the library computes all T×T scores, of which the mask hides half"
     in_host_code = True
     is_whole_cause = False
@@ -31,6 +32,3 @@ class MaskedHalf(KernelProblem):
             and part.kernel_ms > 3 * SHORT_LAUNCH_MS * part.main_launches
         ):
             yield cls(case, 0.45)
-
-    def suggest(self) -> str:
-        return "Cut the rows into a few bands, and give each only the keys up to its last row."

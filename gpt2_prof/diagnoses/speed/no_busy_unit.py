@@ -60,5 +60,6 @@ class NoBusyUnit(KernelProblem):
     def locate(self) -> list[Spot]:
         return self.case.stalled_lines()
 
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         return REPAIRS_BY_STALL.get(self.stall.reason if self.stall else "") or relieve(self.unit, self.part)

@@ -15,6 +15,10 @@ class PlainFp32Library(KernelProblem):
     faster: float  # the TF32 ceiling over the FP32 one
 
     name = "plain FP32 in cuBLAS"
+    suggestion = (
+        "Call `cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH)` on each new handle, or use "
+        "`cublasGemmEx` with `CUBLAS_COMPUTE_32F_FAST_TF32`."
+    )
     in_main_kernel = False
     is_simple = in_host_code = True
 
@@ -45,10 +49,4 @@ class PlainFp32Library(KernelProblem):
         return (
             f"At the same share of its floor's speed, TF32 would save {self.time_lost}; it saves less on "
             "operands that are not 16-byte aligned."
-        )
-
-    def suggest(self) -> str:
-        return (
-            "Call `cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH)` on each new handle, or use "
-            "`cublasGemmEx` with `CUBLAS_COMPUTE_32F_FAST_TF32`."
         )

@@ -17,6 +17,7 @@ class Printing(KernelProblem):
 
     name = "printing"
     mechanism = "A kernel's `printf` writes to one buffer for the whole GPU, and holds up its warp."
+    suggestion = "Remove the `printf`, or put it behind a macro."
     is_simple = is_oversight = True
 
     @classmethod
@@ -45,9 +46,6 @@ class Printing(KernelProblem):
 
     def locate(self) -> list[Spot]:
         return _calls_of_printf(self.case)
-
-    def suggest(self) -> str:
-        return "Remove the `printf`, or put it behind a macro."
 
 
 def _calls_of_printf(case: PartCase) -> list[Spot]:

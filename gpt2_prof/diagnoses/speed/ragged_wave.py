@@ -8,7 +8,6 @@ from typing import Self
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 
 
@@ -21,6 +20,7 @@ class RaggedWave(KernelProblem):
 
     name = "a ragged last wave"
     mechanism = "The busiest SM sets the time."
+    suggestion = "Choose a tile size whose blocks divide more evenly among the SMs."
     in_grid = True
 
     @classmethod
@@ -36,9 +36,3 @@ class RaggedWave(KernelProblem):
             f"{counted(self.blocks, 'block')} over {self.sms} SMs give some {self.most} and others "
             f"{self.most - 1}, and the average SM is idle for {percent(self.idle)} of the launch"
         )
-
-    def locate(self) -> list[Spot]:
-        return self.case.launch_lines(grid=True)
-
-    def suggest(self) -> str:
-        return "Choose a tile size whose blocks divide more evenly among the SMs."

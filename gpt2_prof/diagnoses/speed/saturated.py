@@ -52,5 +52,6 @@ class Saturated(KernelProblem):
             return self.case.hottest_lines("instructions", lambda line: line.instructions)
         return self.case.stalled_lines()
 
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         return relieve(self.unit, self.part)

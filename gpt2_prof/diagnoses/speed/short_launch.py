@@ -18,6 +18,7 @@ class ShortLaunch(KernelProblem):
     each_ms: float
 
     name = "the fixed cost of a launch"
+    suggestion = "Fusing it with a neighbour would save that."
     is_fault = is_whole_cause = False
 
     @classmethod
@@ -33,6 +34,3 @@ class ShortLaunch(KernelProblem):
 
     def locate(self) -> list[Spot]:
         return self.case.launch_lines()
-
-    def suggest(self) -> str:
-        return "Fusing it with a neighbour would save that."

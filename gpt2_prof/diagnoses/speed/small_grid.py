@@ -6,7 +6,6 @@ from typing import Self
 
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.repairs import fill_the_gpu
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 
@@ -35,10 +34,8 @@ class SmallGrid(KernelProblem):
         grid = f"one of its grids, with {blocks}," if self.has_larger_grids else f"a grid of {blocks}"
         return f"{grid} leaves {self.sms - self.blocks:.0f} of the {self.sms} SMs empty"
 
-    def locate(self) -> list[Spot]:
-        return self.case.launch_lines(grid=True)
-
-    def suggest(self) -> str | None:
+    @property
+    def suggestion(self) -> str | None:
         if not self.is_main_fault:
             return None  # twice the blocks would no longer fit in one wave
         return fill_the_gpu(self.part, "Give each block fewer outputs when there are few tokens.")

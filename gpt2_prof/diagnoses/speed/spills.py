@@ -20,6 +20,7 @@ class Spills(KernelProblem):
 
     name = "register spills"
     mechanism = "Values that don't fit in registers, or arrays indexed at run time, are kept in local memory."
+    suggestion = "Index per-thread arrays only by constants or in fully unrolled loops, or shrink them."
     is_simple = True
 
     @classmethod
@@ -37,6 +38,3 @@ class Spills(KernelProblem):
 
     def locate(self) -> list[Spot]:
         return self.case.hottest_lines("local accesses", lambda line: line.local_instructions)
-
-    def suggest(self) -> str:
-        return "Index per-thread arrays only by constants or in fully unrolled loops, or shrink them."

@@ -191,7 +191,8 @@ class Uncoalesced(KernelProblem):
             return self.case.hottest_lines("load waste", lambda n: n.load_sectors - n.ideal_load_sectors)
         return self.case.hottest_lines("store waste", lambda n: n.store_sectors - n.ideal_store_sectors)
 
-    def suggest(self) -> str:
+    @property
+    def suggestion(self) -> str:
         uses_shared_memory = self.counters.shared_wavefronts
         if self.spots and "load_matrix_sync" in words(self.case.source.text(self.spots[0].place)):
             return (
