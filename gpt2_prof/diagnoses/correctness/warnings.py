@@ -101,7 +101,7 @@ class VerifierWarning(VariantProblem):
 @dataclass(frozen=True)
 class MissingResult(VariantProblem):
     name: str  # of the step
-    detail: str
+    reason: str
 
     repair = "Once the cause is gone, resume the run. If one of its files is damaged, repeat it."
 
@@ -111,12 +111,12 @@ class MissingResult(VariantProblem):
 
     @property
     def headline(self) -> str:
-        return f"{self.name} has no result: {brief(self.detail) or 'it has not run yet'}."
+        return f"{self.name} has no result: {brief(self.reason) or 'it has not run yet'}."
 
 
 @dataclass(frozen=True)
 class MissingStack(VariantProblem):
-    detail: str
+    reason: str
 
     variant = BASELINE
     repair = "Once the cause is gone, resume the run."
@@ -133,4 +133,4 @@ class MissingStack(VariantProblem):
 
     @property
     def headline(self) -> str:
-        return f"No stack was measured: {brief(self.detail)}."
+        return f"No stack was measured: {brief(self.reason)}."
