@@ -178,12 +178,14 @@ class Profiler:
         for name, row in zip(names, launches, strict=True):
             by_part[name].append(row)
         parts = {}
-        for name in (name for name in PARTS if name in by_part):
+        for name in filter(by_part.get, PARTS):
             ns: Counter[KernelConfig] = Counter()
             counts: Counter[str] = Counter()
             for row in by_part[name]:
-                kernel = row.name, row.kernel_full or row.name
-                ns[KernelConfig(*kernel, row.blocks, row.threads, row.registers)] += row.duration_ns
+                full_name = row.kernel_full or row.name
+                ns[KernelConfig(row.name, full_name, row.blocks, row.threads, row.registers)] += (
+                    row.duration_ns
+                )
                 counts[row.name] += row.count
             calls = {(row.pass_index, row.call_index) for row in by_part[name] if row.call_index is not None}
             count = {kernel: total / passes for kernel, total in counts.items()}

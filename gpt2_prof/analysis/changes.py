@@ -7,13 +7,13 @@ from functools import cached_property
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import MODEL
 from gpt2_prof.core import Shape
 from gpt2_prof.ops import FUSED, GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
 from gpt2_prof.ops.op import Group
 
 # Unchanged kernels differ between traces too, since their neighbours leave other caches and clocks behind.
 DRIFT = 1.25
-MODEL_FILE = "gpt2.cuh"
 
 
 def _headers(part: str) -> set[str]:
@@ -71,9 +71,8 @@ class Change:
     def _is_left_over(self, name: str) -> bool:
         """Return whether a part has only the calls that a fusion left, with the same kernels as before."""
         old, new = self.before.parts.get(name), self.after.parts.get(name)
-        if not (old and new) or self._is_edited(name):
-            return False
-        return old.signature == new.signature and old.calls != new.calls
+        recounted = old and new and old.signature == new.signature and old.calls != new.calls
+        return bool(recounted) and not self._is_edited(name)
 
     def _paired(self, names: Iterable[str]) -> list[tuple[PartProfile, PartProfile]]:
         found = ((self.before.counterpart(new), new) for new in self.after.among(names))
@@ -89,7 +88,7 @@ class Change:
         """`pairs`, and the parts that were edited to no clear effect. A new gpt2.cuh may affect any part."""
         names = [name for name in self.after.parts if name != OTHER and not self._is_set_aside(name)]
         own = [name for name in names if self._is_edited(name) or name in self.touched]
-        return self._paired(own if own and list(self.edited) != [MODEL_FILE] else names)
+        return self._paired(own if own and list(self.edited) != [MODEL] else names)
 
     @property
     def right(self) -> bool:
@@ -100,10 +99,6 @@ class Change:
     def whole(self) -> bool:
         """Whether the two passes differ by this variant's own change alone, and both are right."""
         return self.right and not self.set_aside
-
-    @property
-    def overlaps(self) -> bool:
-        return self.after.overlaps
 
     @property
     def groups(self) -> list[Group]:
@@ -122,8 +117,7 @@ class Change:
     @property
     def untouched(self) -> list[PartProfile]:
         """The variant's parts that were not touched, costliest first."""
-        parts = (part for part in self.after.parts.values() if part.name not in self.touched)
-        return sorted(parts, key=lambda part: -part.ms)
+        return [part for part in self.after.by_cost if part.name not in self.touched]
 
     @property
     def worst_regression(self) -> tuple[PartProfile, PartProfile] | None:

@@ -72,8 +72,7 @@ class Side:
         return self.key in self.results.estimated
 
     def builds_on(self, other: "Side") -> bool:
-        variant = self.record.variant
-        return other.variant in (variant.against, *variant.overlays)
+        return other.variant in (self.record.variant.against, *self.record.variant.overlays)
 
     def differs_beyond_its_change(self, other: "Side") -> bool:
         """Return whether it builds on the other, and also differs from it in files that it did not change."""
@@ -142,9 +141,7 @@ class Comparison:
 
     @property
     def unmeasured(self) -> list[Side]:
-        if self.by_timer:
-            return [side for side in self.sides if not side.timing]
-        return [side for side in self.sides if not side.has_right_profile]
+        return [side for side in self.sides if not (side.timing if self.by_timer else side.has_right_profile)]
 
     @property
     def _each_way(self) -> list[tuple[Side, Side]]:

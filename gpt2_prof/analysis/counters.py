@@ -136,9 +136,12 @@ class Counters(Metrics):
     @property
     def busiest(self) -> Unit | None:
         """The busiest unit, or None if that could be one that was not measured."""
-        units = self.units
-        unit = max(units, key=units.__getitem__, default=None)
-        return unit if unit and units[unit] >= self.busiest_bound - SLIGHT else None
+        least = self.busiest_bound - SLIGHT
+        return max(
+            (unit for unit, share in self.units.items() if share >= least),
+            key=self.units.__getitem__,
+            default=None,
+        )
 
     def of_lines(self, counter: str) -> float:
         """Return the sum of one of LineCounters' fields over the whole kernel."""
@@ -215,6 +218,7 @@ class Counters(Metrics):
     def main_stall(self) -> Stall | None:
         """The commonest reason that a warp can't issue, if it takes at least a fifth of the warp's time."""
         cycles = self.stall_cycles
-        waiting = {reason: n for reason, n in cycles.items() if reason not in WarpState.READY.value}
-        stalls = (Stall(reason, n / sum(cycles.values())) for reason, n in waiting.items())
+        stalls = (
+            Stall(r, n / sum(cycles.values())) for r, n in cycles.items() if r not in WarpState.READY.value
+        )
         return max((s for s in stalls if s.share >= 0.2), key=lambda stall: stall.share, default=None)

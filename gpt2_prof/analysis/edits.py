@@ -10,7 +10,6 @@ from pathlib import Path
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.source.edits import without_comments
 from gpt2_prof.workspace.project import Project, is_workspace
 from gpt2_prof.workspace.sources import MAX_BYTES, is_file, source_text
@@ -48,15 +47,15 @@ def _has_hash(data: bytes, digest: str) -> bool:
     return any(sha256(form).hexdigest() == digest for form in (data, unix, unix.replace(b"\n", b"\r\n")))
 
 
-def _edits_of(record: VariantRecord, source: TeamSource, root: Path) -> Iterator[tuple[str, Edit]]:
-    for staged, digest in record.files.items():
-        if not (origin := record.origins.get(staged)):
+def _edits_of(source: TeamSource, root: Path) -> Iterator[tuple[str, Edit]]:
+    for staged, digest in source.record.files.items():
+        if not (origin := source.record.origins.get(staged)):
             continue
         if (data := _read(root / origin)) is None or not _has_hash(data, digest):
             yield origin, Edit(source.texts.get(staged, ""), source_text(data or b""))
         # A file that has been added to an overlay takes the place of the one that was measured.
         mergeable = staged == "gpt2.cuh" or staged.startswith("kernels/")
-        for overlay in reversed(record.variant.overlays) if mergeable else ():
+        for overlay in reversed(source.record.variant.overlays) if mergeable else ():
             if (added := f"kernels_{overlay}/{staged.removeprefix('kernels/')}") == origin:
                 break
             if (data := _read(root / added)) is not None and not _has_hash(data, digest):
@@ -72,5 +71,5 @@ def edits_since(run: RunFolder, results: Results, project: Project) -> Edits:
     root = next(filter(is_workspace, [project.home, *holders]), None)
     if not root or results.manifest.bundled_kernels or run.is_shipped:
         return {}
-    found = (_edits_of(record, results.sources[record.name], root) for record in results.manifest.variants)
-    return dict(sorted((pair for own in found for pair in own), key=lambda pair: pair[0]))
+    edits = (edit for source in results.sources.values() for edit in _edits_of(source, root))
+    return dict(sorted(edits, key=lambda pair: pair[0]))

@@ -142,9 +142,7 @@ class GenerationResults:
 
     def profiles(self, variant: str, phase: str) -> list[Profile]:
         """Return its right profiles in one phase, the shortest context first."""
-        found = (
-            p for p in self.results.generation[phase].profiles.values() if p.variant == variant and p.right
-        )
+        found = (p for p in self.results.generation[phase].profiles_of(variant) if p.right)
         return sorted(found, key=lambda profile: profile.shape.length if profile.shape else 0)
 
     def traced_step(self, variant: str) -> Profile | None:

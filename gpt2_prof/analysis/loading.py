@@ -71,6 +71,11 @@ def _shape(text: str | None) -> Shape | None:
     return Shape.parse(text, with_new=True) if text else None
 
 
+def _counters(kernel: str, metrics: Sequence[Columns], lines: Sequence[Columns]) -> Counters:
+    values = with_our_names({row["metric"]: row["value"] for row in metrics})
+    return Counters(kernel, values, [LineCounters(**row) for row in lines])
+
+
 def _profiles(
     db: Database,
     manifest: Manifest,
@@ -79,8 +84,8 @@ def _profiles(
     phase: str,
 ) -> dict[ResultKey, Profile]:
     def select(columns: str, table: str, rest: str) -> dict[Any, list[Columns]]:
-        query = f"SELECT {columns} FROM {table} WHERE phase = ? {rest}"
-        return _grouped(db.query(query, [phase]), "variant", "shape")
+        rows = db.query(f"SELECT {columns} FROM {table} WHERE phase = ? {rest}", [phase])
+        return _grouped(rows, "variant", "shape")
 
     model, measured = manifest.settings.model, manifest.origin == "measured"
     # An imported summary may round a short kernel's time to zero. A trace of our own never does.
@@ -97,11 +102,10 @@ def _profiles(
         if record.ncu_skips_launches and not launches[key]:
             continue
         by_launch = _grouped(metrics[key], "launch_id", "op", "site", "kernel", "kernel_full")
-        profiled = []
-        for (number, op, site, kernel, full), rows in by_launch.items():
-            values = with_our_names({row["metric"]: row["value"] for row in rows})
-            by_line = [LineCounters(**row) for row in lines[record.name, number]]
-            profiled.append(Profiled(op, site, full, Counters(kernel or "", values, by_line)))
+        profiled = [
+            Profiled(op, site, full, _counters(kernel or "", rows, lines[record.name, number]))
+            for (number, op, site, kernel, full), rows in by_launch.items()
+        ]
         if measured and not launches[key] and not all(launch.counters.ms for launch in profiled):
             continue  # the others' times would be taken for the whole pass
         kernels = KnownKernels.of(record, rules[record.name])

@@ -51,11 +51,8 @@ def unjudged_ops(run: RunFolder, variant: VariantRecord) -> list[str]:
 def _read_calls(run: RunFolder, variant: VariantRecord) -> list[Measurement]:
     path = run.record(variant.name, "ops")
     timings = read_op_timings(path, variant.own_streams).timings
-    for measured in timings:
-        if not (measured.op and measured.ms and all(LEAST_MS <= ms <= MOST_MS for ms in measured.ms)):
-            raise InputError(
-                f"{path} is damaged (a call's times are missing or impossible); copy the run again"
-            )
+    if not all(call.op and call.ms and all(LEAST_MS <= ms <= MOST_MS for ms in call.ms) for call in timings):
+        raise InputError(f"{path} is damaged (a call's times are missing or impossible); copy the run again")
     return timings
 
 

@@ -184,6 +184,11 @@ class Profile:
         return sum(part.ms for part in self.parts.values())
 
     @property
+    def by_cost(self) -> list[PartProfile]:
+        """Its parts, costliest first."""
+        return sorted(self.parts.values(), key=lambda part: -part.ms)
+
+    @property
     def busy_ms(self) -> float:
         """The time with a launch running, which is less than `ms` where launches run side by side."""
         overlap = self.timeline.overlap_ms if self.timeline else 0.0
@@ -254,6 +259,9 @@ class Profile:
             wanted["attention"] -= sum(calls for part, calls in pieces if part.name == "softmax")
         return _summed(pieces, new) if pieces and max(wanted.values()) < 0.01 else None
 
+    def above_floor_ms(self, group: Group) -> float:
+        return sum(part.above_floor_ms for part in self.among(GROUPS[group]))
+
     def costliest(self, names: Iterable[str] = PARTS) -> PartProfile | None:
         return max(self.among(names), key=lambda part: part.ms, default=None)
 
@@ -272,9 +280,8 @@ class Profile:
     @property
     def most_above_floor(self) -> AboveFloor | None:
         """Where tuning has the most to gain, which need not be where the most time goes."""
-        above = {g: sum(part.above_floor_ms for part in self.among(GROUPS[g])) for g in self.groups}
-        group = max(above, key=above.__getitem__)
-        ms = self.within_pass(above[group])
+        group = max(self.groups, key=self.above_floor_ms)
+        ms = self.within_pass(self.above_floor_ms(group))
         return AboveFloor(group, ms) if self.has_floors and ms else None
 
     @property

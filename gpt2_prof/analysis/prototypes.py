@@ -60,8 +60,8 @@ class Prototypes:
 
     def least_favourable(self, op: str | None) -> BenchRow | None:
         """Quoting the worst of the measured cases rules out picking a flattering one."""
-        rows = (r for r in self.rows if r.op == op and r.group_size in (None, GROUP_SIZE))
-        timed = (row for row in rows if row.ms and row.peer_ms)
+        usual = (row for row in self.rows if row.op == op and row.group_size in (None, GROUP_SIZE))
+        timed = (row for row in usual if row.ms and row.peer_ms)
         return min(timed, key=lambda row: (row.peer_ms or 0) / (row.ms or 1), default=None)
 
     def speed_of(self, op: str | None) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpt2_prof.analysis.comparison import Comparison, Side, mismatches
-from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import BASELINE, Caveat, Ceilings, Peer, PeerMode, Shape, Speedup, Timing, Topic, Variant
 from gpt2_prof.core.work import Arithmetic
@@ -98,6 +98,15 @@ class Results:
         return list(dict.fromkeys(self.shapes[:1] + self.shapes[-1:]))
 
     @property
+    def all_parts(self) -> list[PartProfile]:
+        """The parts of every variant's profile at every shape."""
+        return [part for profile in self.profiles.values() for part in profile.parts.values()]
+
+    @property
+    def all_checks(self) -> list[Check]:
+        return [check for own in self.checks.values() for check in own]
+
+    @property
     def sm_count(self) -> int | None:
         return self.manifest.gpu.sm_count if self.manifest.gpu else None
 
@@ -128,8 +137,8 @@ class Results:
             return False
         if others and not others.isdisjoint(self.manifest.record(BASELINE).files):
             return False
-        profiles = (profile for (name, _), profile in self.profiles.items() if name == variant)
-        return not record.changes_output or all(STANDALONE_OPS.keys().isdisjoint(p.parts) for p in profiles)
+        uncalled = all(STANDALONE_OPS.keys().isdisjoint(p.parts) for p in self.profiles_of(variant))
+        return not record.changes_output or uncalled
 
     def adds_cache(self, variant: str) -> bool:
         """Return whether it brings the KV cache, which is switched off in the forward pass."""
@@ -192,15 +201,21 @@ class Results:
 
     def hidden_files(self, stack: str) -> list[tuple[str, str, str]]:
         """Return each file that an overlay changes and a later one replaces, with those two overlays."""
-        merged, overlays, hidden = self.manifest.record(stack).files, self.variant(stack).overlays, []
+        merged, overlays = self.manifest.record(stack).files, self.variant(stack).overlays
         layers = {name: self.manifest.record(name) for name in overlays if name in self.variants}
-        for lower in layers.values():
-            for name in lower.changed:
-                # The later file may be an unchanged copy of the baseline's.
-                if name in merged and merged[name] != lower.files.get(name):
-                    owners = (top for top in reversed(layers) if layers[top].files.get(name) == merged[name])
-                    hidden.append((name, lower.name, next(owners, overlays[-1])))
-        return hidden
+        # The later file may be an unchanged copy of the baseline's.
+        owners = {
+            name: top
+            for top, layer in layers.items()
+            for name in merged
+            if layer.files.get(name) == merged[name]
+        }
+        return [
+            (name, lower.name, owners.get(name, overlays[-1]))
+            for lower in layers.values()
+            for name in lower.changed
+            if name in merged and merged[name] != lower.files.get(name)
+        ]
 
     def own_run(self, variant: str) -> "Results":
         return self.own_runs.get(variant, self)
@@ -244,6 +259,9 @@ class Results:
         """Return the comparable profiles as the variant's own run measured them."""
         own = self.own_run(variant).profiles_at(shape)
         return [profile for profile in own if (profile.variant, shape) in self.profiles]
+
+    def profiles_of(self, variant: str) -> list[Profile]:
+        return [profile for (name, _), profile in self.profiles.items() if name == variant]
 
     def main_profiles(self, variant: str) -> list[Profile]:
         return [self.profiles[variant, s] for s in self.main_shapes if (variant, s) in self.profiles]

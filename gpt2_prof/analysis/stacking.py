@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
-from gpt2_prof.core.containers import grouped
 from gpt2_prof.ops import FUSED, OP_OF_PART, OPS, PARTS, replaced_by
 
 MODEL = "gpt2.cuh"
@@ -87,9 +86,8 @@ class StackStep:
     @property
     def parts(self) -> list[str]:
         old, new = (self.results.manifest.record(name).files for name in (self.before, self.after))
-        if any(fuses_ops(self.results, name) for name in (self.before, self.after)):
-            return list(PARTS)
-        return parts_in([file for file in new if old.get(file) != new[file]])
+        fused = any(fuses_ops(self.results, name) for name in (self.before, self.after))
+        return list(PARTS) if fused else parts_in([file for file in new if old.get(file) != new[file]])
 
     def profiles(self, shape: Shape | None, alone: bool = False) -> tuple[Profile, Profile] | None:
         traced = {profile.variant for profile in self.results.profiles_at(shape)}
@@ -97,9 +95,8 @@ class StackStep:
         return self.results.compare(after, shape, before).profiles if {before, after} <= traced else None
 
     def saving(self, shape: Shape | None, alone: bool = False) -> Saving | None:
-        if not (pair := self.profiles(shape, alone)):
-            return None
-        return Saving(pair[0].ms_of(self.parts), pair[1].ms_of(self.parts))
+        pair = self.profiles(shape, alone)
+        return Saving(*(profile.ms_of(self.parts) for profile in pair)) if pair else None
 
     def gains_by_idling_less(self, shape: Shape | None) -> bool:
         """Return whether most of the saving lies between the kernels, as when host calls are dropped."""
@@ -117,9 +114,8 @@ def step_to(results: Results, variant: str) -> StackStep | None:
         return -len(results.variant(name).overlays), name != own.against, results.timings[name, shape].ms
 
     timed = (name for name in results.variants if results.speedup(variant, shape, over=name))
-    if not (inside := [name for name in timed if set(results.variant(name).overlays) < set(own.overlays)]):
-        return None
-    return StackStep(results, min(inside, key=rank), variant)
+    inside = [name for name in timed if set(results.variant(name).overlays) < set(own.overlays)]
+    return StackStep(results, min(inside, key=rank), variant) if inside else None
 
 
 def stacks_of(results: Results) -> list[str]:
@@ -145,11 +141,15 @@ def main_path(results: Results) -> list[StackStep]:
 
 def rivals(results: Results) -> dict[str, Sequence[str]]:
     """Return the single overlays that have different versions of a file, by file."""
-    singles = (record for record in results.manifest.variants if len(record.variant.overlays) == 1)
-    owners = grouped(((file, record) for record in singles for file in record.changed), lambda pair: pair[0])
+    singles = [record for record in results.manifest.variants if len(record.variant.overlays) == 1]
     shared = {MODEL, *(op.header for op in OPS.values())}
+    owners = {
+        file: [other for other in singles if file in other.changed]
+        for record in singles
+        for file in record.changed
+    }
     return {
-        file: [record.name for _, record in own]
+        file: [record.name for record in own]
         for file, own in owners.items()
-        if file in shared and len({record.files[file] for _, record in own}) > 1
+        if file in shared and len({record.files[file] for record in own}) > 1
     }

@@ -32,11 +32,13 @@ def leaders(sweep: Sweep) -> list[Configuration]:
         config for config in timed if config in (*timed[:2], *near) or config.as_written or config.again
     ]
     best = min((config.again for config in timed if config.again), key=lambda timing: timing.ms, default=None)
-    rest = (config for config in timed if config not in chosen)
     rivals = [
         config
-        for config in rest
-        if best and config.first and Speedup.of(config.first, best).verdict != "faster"
+        for config in timed
+        if config not in chosen
+        and best
+        and config.first
+        and Speedup.of(config.first, best).verdict != "faster"
     ]
     return chosen + rivals[: max(0, MOST_TIMED_AGAIN - len(chosen))]
 

@@ -65,8 +65,9 @@ def _as_written(op_call: Sequence[Event]) -> Iterator[tuple[str, int, Event]]:
     calls = [call for call in op_call if _letter(call.name)]
     letters = "".join(_letter(call.name) for call in calls)
     made = list(NEW_HANDLE.finditer(letters))
-    inside = {at for one in (made and [*made, *END_OF_HANDLE.finditer(letters)]) for at in range(*one.span())}
-    starts, allocation = {one.start() for one in made}, letters.find("M")
+    handles = [*made, *END_OF_HANDLE.finditer(letters)] if made else []
+    inside = {at for match in handles for at in range(*match.span())}
+    starts, allocation = {match.start() for match in made}, letters.find("M")
     for at, (letter, call) in enumerate(zip(letters, calls, strict=True)):
         if at in inside:
             yield HANDLE, at in starts, call
@@ -87,11 +88,15 @@ class Timeline:
     launches: Sequence[Event]  # by start
     api_calls: Sequence[Event]
 
+    @property
+    def _handovers(self) -> Iterator[tuple[float, Event]]:
+        """Each launch after the first, with the time at which all the earlier ones have ended."""
+        busy_until = accumulate((launch.end_ns for launch in self.launches), max)
+        return zip(busy_until, self.launches[1:], strict=False)
+
     @cached_property
     def gaps(self) -> list[tuple[float, float]]:
-        busy_until = accumulate((launch.end_ns for launch in self.launches), max)
-        pairs = zip(busy_until, self.launches[1:], strict=False)
-        return [(end, following.start_ns) for end, following in pairs if following.start_ns > end]
+        return [(end, later.start_ns) for end, later in self._handovers if later.start_ns > end]
 
     @cached_property
     def span_ms(self) -> float:
@@ -104,23 +109,17 @@ class Timeline:
     @cached_property
     def overlap_ms(self) -> float:
         """The launches' times less the GPU's busy time, which differ if some ran side by side."""
-        busy_until = accumulate((launch.end_ns for launch in self.launches), max)
-        pairs = zip(busy_until, self.launches[1:], strict=False)
-        return sum(max(0.0, min(end, later.end_ns) - later.start_ns) for end, later in pairs) / 1e6
+        return sum(max(0.0, min(end, later.end_ns) - later.start_ns) for end, later in self._handovers) / 1e6
 
     @property
     def graph_launches(self) -> int:
         return sum("GraphLaunch" in call.name for call in self.api_calls)
 
-    @property
-    def idle_share(self) -> float:
-        return self.idle_ms / self.span_ms
-
     @cached_property
     def host_work(self) -> list[HostWork]:
         """Costliest first. Only calls inside an op count: the closing synchronize is the tool's own."""
         by_op = grouped((c for c in self.api_calls if c.call_index is not None), lambda c: c.call_index)
-        calls = [one for op_call in by_op.values() for one in _as_written(op_call)]
+        calls = [written for op_call in by_op.values() for written in _as_written(op_call)]
         ends = [end for _, end in self.gaps]
         overlaps: dict[int, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for name, _, call in calls:
@@ -139,14 +138,14 @@ class Timeline:
                 idle_ns[name] / 1e6,
                 _release(name, [call for *_, call in own]),
             )
-            for name, own in grouped(calls, lambda one: one[0]).items()
+            for name, own in grouped(calls, lambda written: written[0]).items()
         )
         return sorted((work for work in found if work.count), key=lambda work: -work.traced_idle_ms)
 
     def middle_layer(self) -> "Timeline | None":
         """From one layer's first layernorm up to the next layer's."""
-        norms = list(dict.fromkeys(e.call_index for e in self.launches if "layernorm" in e.part.split("+")))
-        calls = [index for index in norms if index is not None]
+        norms = (e.call_index for e in self.launches if "layernorm" in e.part.split("+"))
+        calls = [index for index in dict.fromkeys(norms) if index is not None]
         if len(calls) < 3:
             return None
         first = (len(calls) - 1) // 4 * 2

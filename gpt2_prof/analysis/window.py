@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup, Timing
@@ -17,19 +19,15 @@ class WindowSweep:
     windowed: Mapping[Shape, Timing]  # the shortest first, and never empty
     full: Mapping[Shape, Timing]
 
-    @property
+    @cached_property
     def speedups(self) -> dict[Shape, Speedup]:
         return {s: Speedup.of(self.full[s], own) for s, own in self.windowed.items() if s in self.full}
 
     @property
     def crossover(self) -> Shape | None:
         """The shortest length from which the window is faster at every length that was compared."""
-        found = None
-        for shape, speedup in reversed(self.speedups.items()):
-            if speedup.verdict != "faster":
-                break
-            found = shape
-        return found
+        faster = takewhile(lambda shape: self.speedups[shape].verdict == "faster", reversed(self.speedups))
+        return min(faster, key=lambda shape: shape.T, default=None)
 
     @property
     def last_doubling(self) -> tuple[Shape, Shape] | None:
@@ -40,9 +38,8 @@ class WindowSweep:
 
     @property
     def grows_quadratically(self) -> bool:
-        if not (pair := self.last_doubling):
-            return False
-        return math.log2(self.windowed[pair[1]].ms / self.windowed[pair[0]].ms) >= QUADRATIC
+        ms = [self.windowed[shape].ms for shape in self.last_doubling or ()]
+        return bool(ms) and math.log2(ms[1] / ms[0]) >= QUADRATIC
 
 
 def scores_saved(length: int) -> float:

@@ -84,8 +84,7 @@ def _show_run(run: "RunFolder") -> None:
 
     results = load_results(run)
     print_summary(results)
-    profiled = {shape for _, shape in results.profiles}
-    for shape in (shape for shape in results.shapes if shape in profiled):
+    for shape in filter(results.all_profiles_at, results.shapes):
         typer.echo()
         print_table(*parts_table(results, shape))
     _print_sections(for_the_terminal(pair) for v in results.variants if (pair := unpaired_import(results, v)))

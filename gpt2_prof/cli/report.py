@@ -145,9 +145,10 @@ def advise(
 
         written = team_notes(notes, project.home, results.variants, with_pictures=False)
         unwritten = unwritten_sections(results, written, milestone)
-    found = advise_on(results, load_assignment(project), unwritten)
     edits = edits_since(folder, results, project)
-    found = [with_current_line(item, edits) for item in found]
+    found = [
+        with_current_line(item, edits) for item in advise_on(results, load_assignment(project), unwritten)
+    ]
     outdated = f"{changed_sources(edits)}. Run again to judge today's." if edits else ""
     if as_json:
         if outdated:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from gpt2_prof.compare.runs import WHOSE
 from gpt2_prof.compare.selection import Copy, Repeat, Selection, Source
 from gpt2_prof.core import BASELINE, Caveat, InputError, Topic, cublas
 from gpt2_prof.core.containers import grouped
@@ -26,10 +27,6 @@ def _differing(sources: Sequence[Source], fact: Fact, quote: str = "") -> str | 
     return ", and ".join(told) if len(told) > 1 else None
 
 
-def _gpu(source: Source) -> str | None:
-    return source.results.gpu_name
-
-
 def _sms(source: Source) -> str | None:
     return f"{source.results.sm_count} SMs" if source.results.sm_count else None
 
@@ -45,7 +42,7 @@ def refuse_unlike_runs(sources: Sequence[Source]) -> None:
         if not source.stored.gpu or source.stored.gpu.unnamed:
             remedy = "resume it" if source.is_measured else "import one GPU's files, with --gpu NAME"
             raise InputError(f"{source.name} does not name its GPU, so it can't be merged; {remedy}")
-    if told := _differing(sources, _gpu) or _differing(sources, _sms):
+    if told := _differing(sources, lambda source: source.results.gpu_name) or _differing(sources, _sms):
         raise InputError(f"the runs are from different GPUs ({told}); merge only runs from one GPU model")
     if told := _differing(sources, lambda source: source.stored.origin):
         raise InputError(f"the runs' times are of different kinds ({told}); measure all, or import all")
@@ -53,8 +50,7 @@ def refuse_unlike_runs(sources: Sequence[Source]) -> None:
     keys = [key for key, value in models[sources[0]].items() if any(m[key] != value for m in models.values())]
     if told := _differing(sources, lambda source: ", ".join(f"{k} {models[source][k]}" for k in keys)):
         raise InputError(f"the runs' models differ in size ({told}); measure all with the same --weights")
-    whose = {True: "gpt2prof's own", False: "the team's"}
-    if told := _differing(sources, lambda source: whose[source.stored.bundled_kernels]):
+    if told := _differing(sources, lambda source: WHOSE[source.stored.bundled_kernels]):
         raise InputError(f"the runs' kernels are {told}; leave out those that were made outside a workspace")
 
 
@@ -116,7 +112,6 @@ def _provenance(selection: Selection) -> Iterator[str]:
 
 
 def _drift(selection: Selection) -> Iterator[str]:
-    measured = selection.anchor.is_measured
     if (worst := selection.worst) and worst.drift:
         yield f"Times of the same code differ by up to {percent(worst.drift)}: {_times(worst, '`')}"
     others = (r for r in selection.repeats if r.is_far_off and r not in selection.controls)
@@ -132,7 +127,7 @@ def _drift(selection: Selection) -> Iterator[str]:
         runs = [source, *([selection.chosen[basis].source] if basis in selection.chosen else [])]
         if len(set(runs)) > 1 and not any({name, basis} <= set(selection.shown[r].measured) for r in runs):
             yield f"{name} has no speedup, since its run did not measure {named(basis)}"
-    if not measured and len(selection.used) > 1:
+    if not selection.anchor.is_measured and len(selection.used) > 1:
         yield "Imports hold no sources, so nothing shows that these were built on the same baseline"
 
 
@@ -173,7 +168,7 @@ def _version(tool: str, source: Source) -> str | None:
 
 
 def _verification(source: Source) -> str | None:
-    checks = [check for own in source.results.checks.values() for check in own]
+    checks = source.results.all_checks
     shapes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda s: (s.tokens, s.B))
     easy = "" if any(check.hard for check in checks) else " without hard inputs"
     return f"at {'/'.join(map(pretty_shape, shapes))}{easy}" if shapes else None

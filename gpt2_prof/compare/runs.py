@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.compare.pairs import Gap, Pair
 
+WHOSE = {True: "gpt2prof's own", False: "the team's"}  # a run's kernels, by whether they are the bundled ones
+
 
 @dataclass(frozen=True)
 class RunComparison:
@@ -22,8 +24,8 @@ class RunComparison:
     @property
     def alike(self) -> bool:
         """Whether they measured the same model on the same GPU."""
-        old, new = self.old, self.new
-        return (old.gpu_name, old.manifest.settings.model) == (new.gpu_name, new.manifest.settings.model)
+        same_model = self.old.manifest.settings.model == self.new.manifest.settings.model
+        return same_model and self.old.gpu_name == self.new.gpu_name
 
 
 def compare_runs(old: Results, new: Results) -> RunComparison:

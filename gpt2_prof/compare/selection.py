@@ -64,8 +64,7 @@ class Copy(NamedTuple):
     @property
     def is_timed(self) -> bool:
         """Whether it has a time: by the timer, or in an import by the profiler."""
-        results = self.source.results
-        keys = results.timings if self.source.is_measured else results.profiles
+        keys = self.source.results.timings if self.source.is_measured else self.source.results.profiles
         return any(name == self.record.name for name, _ in keys)
 
     @property
@@ -191,10 +190,9 @@ class Selection:
         """Two runs whose baselines differ, and in which files. Each variant shows those that it inherits."""
 
         def inherited(source: Source) -> dict[str, str]:
-            records = source.stored.variants
             return {
                 name: digest
-                for record in records
+                for record in source.stored.variants
                 for name, digest in record.files.items()
                 if name not in record.changed
             }
@@ -222,12 +220,14 @@ class Selection:
     @cached_property
     def repeats(self) -> list[Repeat]:
         """Each time that two runs took of the same sources. Imports are taken to share their baseline."""
-        found: list[Repeat] = []
-        for name in self.names:
-            for a, b in combinations((copy for copy in self.copies(name) if copy.source in self.used), 2):
-                if a.is_same_as(b) or name == BASELINE:
-                    found += _repeats(a.source, b.source, name)
-        return [repeat for repeat in found if repeat.shape in (None, *self.shapes, *self.sequences)]
+        return [
+            repeat
+            for name in self.names
+            for a, b in combinations((copy for copy in self.copies(name) if copy.source in self.used), 2)
+            if a.is_same_as(b) or name == BASELINE
+            for repeat in _repeats(a.source, b.source, name)
+            if repeat.shape in (None, *self.shapes, *self.sequences)
+        ]
 
     @cached_property
     def controls(self) -> list[Repeat]:

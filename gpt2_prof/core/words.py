@@ -46,6 +46,11 @@ def faster_or_slower(speedup: Speedup) -> str:
     return f"{times(max(speedup.ratio, 1 / speedup.ratio))} {speedup.verdict}"
 
 
+def faster_or_slower_than(speedup: Speedup) -> str:
+    """Return `1.54× faster than`, or `too close to call against`, for the other side's name to follow."""
+    return f"{faster_or_slower(speedup)} {'against' if speedup.verdict == 'too close to call' else 'than'}"
+
+
 def first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 

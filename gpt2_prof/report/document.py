@@ -148,7 +148,7 @@ def _title(
     milestone = f"{assignment.course} {'final report' if final else assignment.milestone}".strip()
     weights = "random weights" if manifest.settings.weights == "random" else ""
     context = " · ".join(filter(None, [milestone, results.gpu_name or "GPU not named", weights, when]))
-    source = Example.OWN_KERNELS.value * manifest.bundled_kernels
+    source = Example.OWN_KERNELS.value if manifest.bundled_kernels else ""
     if example:
         source = f"Recorded run of {example.value}"
     faulty = f"{FAULT_MARK} faulty" if results.flagged else ""
@@ -214,8 +214,7 @@ def write_report(
     extras = extras_of(results, advise(results, assignment, unwritten))
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
-    prototypes = load_prototypes(run, results.gpu_name)
-    report = compose(results, assignment, own, prototypes, example, milestone)
+    report = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example, milestone)
     blocks, files = report.blocks, _exhibit_files(report.blocks)
     colours = Palette.of(results.variants).colours
     colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}

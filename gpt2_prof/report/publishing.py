@@ -113,6 +113,7 @@ def publish(
             path.unlink(missing_ok=True)
     for path, place in places.items():
         if place != path:
-            told = "warning: %s is yours or was edited, so it is kept; the new one is %s"
-            log.warning(told, path, place.name)
+            log.warning(
+                "warning: %s is yours or was edited, so it is kept; the new one is %s", path, place.name
+            )
     return places[pdf_path], places[page_path]

@@ -40,23 +40,29 @@ def _standing(config: Configuration, outcome: Outcome | None) -> str:
 def _resources(kernel: KernelResources | None, arch: str) -> list[str]:
     if not kernel:
         return [MISSING] * 4
-    spills = bytes_cell(kernel.spilled_bytes)
-    return [str(kernel.registers), spills, shared_cell(kernel), occupancy_cell(kernel, arch)]
+    return [
+        str(kernel.registers),
+        bytes_cell(kernel.spilled_bytes),
+        shared_cell(kernel),
+        occupancy_cell(kernel, arch),
+    ]
 
 
 def timed_table(sweep: Sweep, most: int) -> TextTable:
     """Return a table of the `most` fastest configurations, and of the sources as they are written."""
-    outcome, rows = Outcome.of(sweep), []
-    for place, config in enumerate(ranked(sweep)):
-        if config.timing and (place < most or config.as_written):
-            row = [config.values.get(parameter.name, MISSING) for parameter in sweep.parameters]
-            row += [
-                duration(config.timing.ms),
-                f"±{percent(config.timing.spread)}",
-                str(config.timing.rounds),
-            ]
-            row.append(_standing(config, outcome) + (", as written" if config.as_written else ""))
-            rows.append(row + _resources(config.kernel, sweep.arch))
+    outcome = Outcome.of(sweep)
+    rows = [
+        [
+            *(config.values.get(parameter.name, MISSING) for parameter in sweep.parameters),
+            duration(config.timing.ms),
+            f"±{percent(config.timing.spread)}",
+            str(config.timing.rounds),
+            _standing(config, outcome) + (", as written" if config.as_written else ""),
+            *_resources(config.kernel, sweep.arch),
+        ]
+        for place, config in enumerate(ranked(sweep))
+        if config.timing and (place < most or config.as_written)
+    ]
     header = ["Time", "Spread", "Rounds", "Result", "Registers", "Spills", "Shared", "Occupancy"]
     return _with_swept_names(sweep, header), rows
 

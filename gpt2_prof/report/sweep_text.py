@@ -61,16 +61,23 @@ def verdict(sweep: Sweep) -> str:
         )
     winner, time = _label(outcome.winner), duration(outcome.timing.ms)
     if outcome.tied:
-        first = f"There is no single winner: {winner}, at {time}, is not clearly faster than "
-        first += f"{_some(outcome.tied)}."
+        first = (
+            f"There is no single winner: {winner}, at {time}, is not clearly faster than "
+            f"{_some(outcome.tied)}."
+        )
     elif outcome.others:
         lead = times(outcome.over(outcome.others[0]).ratio)
         first = f"The fastest is {winner}, at {time}, which is {lead} faster than the next."
     else:
         first = f"Only {winner} is right, and takes {time}."
     rounds = outcome.winner.precision != "fp32" and outcome.as_written.precision == "fp32"
-    loss = "But it may round to TF32 or FP16, which the source as written does not."
-    return sentences(first, _against_the_source(outcome), rounds and bool(outcome.as_written.timing) and loss)
+    return sentences(
+        first,
+        _against_the_source(outcome),
+        rounds
+        and bool(outcome.as_written.timing)
+        and "But it may round to TF32 or FP16, which the source as written does not.",
+    )
 
 
 def _effects(outcome: Outcome) -> str:

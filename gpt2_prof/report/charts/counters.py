@@ -30,8 +30,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
     if not measured:
         return None
     labels = [label(part.name) for part, _ in measured]
-    figure, (left, right) = style.panels(2, ROW * len(labels), labels, legend_rows=1, gap=0.35, right=0.2)
-    style.label_rows([left, right], labels)
+    figure, (left, right) = style.row_panels(2, ROW * len(labels), labels, legend_rows=1, gap=0.35, right=0.2)
     levels = {"L1": ("o", SHADES[0]), "L2": ("s", SHADES[2]), "DRAM": ("D", SHADES[5])}
     rows: list[list[Cell]] = []
     for row, (part, c) in enumerate(measured):
@@ -52,8 +51,9 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
     right.set(title="Load on each level of memory", xlabel="share of its peak")
     style.share_axis(left, right)
     handles = [Line2D([], [], marker=m, color=c, ms=4, ls="", label=n) for n, (m, c) in levels.items()]
-    spacing = {"borderaxespad": 0, "handletextpad": 0.1, "columnspacing": 1}
-    figure.legend(handles=handles, loc="upper right", ncols=3, **spacing)
+    figure.legend(
+        handles=handles, loc="upper right", ncols=3, borderaxespad=0, handletextpad=0.1, columnspacing=1
+    )
     header = ["variant", "shape", "part", "efficiency", "sectors_per_load", "l1_busy", "l2_busy", "dram_busy"]
     return Chart("memory", caption, figure, header, rows)
 
@@ -64,9 +64,9 @@ def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         return None
     groups = [*(STATE_LABELS[state] for state in WarpState), "other"]
     labels = [f"{label(part.name)}, {palette.name(part.variant)}" for part, _ in measured]
-    padded, legend = [f"{text}___" for text in labels], style.legend_rows(groups)
-    figure, (ax,) = style.panels(1, ROW * len(labels), padded, legend, right=0.75, titled=False)
-    style.label_rows([ax], labels)
+    figure, (ax,) = style.row_panels(
+        1, ROW * len(labels), labels, style.legend_rows(groups), right=0.75, titled=False, label_padding="___"
+    )
     ax.set_xlabel("share of a warp's time")
     ax.tick_params(axis="y", pad=12)  # for the variant's marker
     style.share_axis(ax)

@@ -1,6 +1,7 @@
 """The chart of a decode step's time against its context."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from matplotlib.ticker import NullLocator
@@ -16,14 +17,6 @@ from gpt2_prof.workloads.generate import DECODE
 
 HEIGHT = 2.1  # inches
 FLOOR = "floor"
-
-
-def _spread_out(heights: Sequence[float], gap: float) -> list[float]:
-    """Return ascending heights, each raised until it is clear of the one below."""
-    placed: list[float] = []
-    for height in heights:
-        placed.append(max(height, placed[-1] + gap) if placed else height)
-    return placed
 
 
 def context_chart(
@@ -56,10 +49,17 @@ def context_chart(
     ax.grid(axis="y")
     ends = {name: ax.transData.transform((1, list(ms.values())[-1]))[1] for name, (ms, _) in lines.items()}
     ordered = sorted(ends, key=ends.__getitem__)
-    for name, height in zip(ordered, _spread_out([ends[name] for name in ordered], 8.5), strict=True):
-        place = ax.bbox.x1 + 3, height
+    # Each label is raised until it is clear of the one below.
+    heights = accumulate(map(ends.__getitem__, ordered), lambda below, own: max(own, below + 8.5))
+    for name, height in zip(ordered, heights, strict=True):
         colour = lines[name][1]["color"]
-        ax.annotate(labels[name], place, xycoords="figure points", color=colour, va="center_baseline")
+        ax.annotate(
+            labels[name],
+            (ax.bbox.x1 + 3, height),
+            xycoords="figure points",
+            color=colour,
+            va="center_baseline",
+        )
     rows: list[list[Cell]] = [
         [name, batch, context.length, ms] for name, (own, _) in lines.items() for context, ms in own.items()
     ]

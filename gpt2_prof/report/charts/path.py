@@ -19,8 +19,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
     shapes = [s for s in results.main_shapes if all(results.speedup(t.after, s, t.before) for t in steps)]
     labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, step.added)) for step in steps)]
     row_height = ROW * max(1.9, *(0.75 * len(step.added) for step in steps))
-    figure, axes = style.panels(len(shapes), row_height * len(names), labels)
-    style.label_rows(axes, labels)
+    figure, axes = style.row_panels(len(shapes), row_height * len(names), labels)
     rows: list[list[Cell]] = []
     gains: list[SpeedupCell] = []
     for ax, shape in zip(axes, shapes, strict=True):
@@ -52,9 +51,14 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             room = ax.bbox.x1 - ax.transData.transform((right, row))[0]
             fits = room > style.text_width(text) + 2 or row < 2
             x, offset = (right, 6) if fits else (min(ms[row - 1 : row + 1]), -6)
-            where = {"textcoords": "offset points", "va": "center", "ha": "left" if fits else "right"}
-            ax.annotate(text, (x, row), (offset, 0), **where)  # type: ignore[arg-type]
-        ax.set_title(pretty_shape(shape))
-        ax.set_xlabel("time of a pass (ms, log scale)")
+            ax.annotate(
+                text,
+                (x, row),
+                (offset, 0),
+                textcoords="offset points",
+                va="center",
+                ha="left" if fits else "right",
+            )
+        ax.set(title=pretty_shape(shape), xlabel="time of a pass (ms, log scale)")
     caption = sentences(caption, any(cell.within_noise for cell in gains) and "* Within the noise.")
     return Chart("path", caption, figure, ["shape", "variant", "ms", "gain", "gain_alone"], rows)

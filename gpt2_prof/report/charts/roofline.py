@@ -47,8 +47,8 @@ def _draw_roofs(
 def roofline_chart(
     by_shape: Sequence[Sequence[PartProfile]], ceilings: Ceilings | None, palette: Palette, caption: str
 ) -> Chart | None:
-    placed = [[(part, point) for part in parts if (point := _point(part))] for parts in by_shape]
-    placed = [found for found in placed if found]
+    located = ([(part, point) for part in parts if (point := _point(part))] for parts in by_shape)
+    placed = list(filter(None, located))
     if not (placed and ceilings):
         return None
     xs, ys = zip(*(point for found in placed for _, point in found), strict=True)
@@ -78,8 +78,9 @@ def roofline_chart(
             ax.plot(*point, **palette.point(part.variant, 5))
             labeller.avoid_point(point)
             if start != point and any(p.name == part.name and p.variant == BASELINE for p, _ in found):
-                arrow = ARROW | {"color": palette.colours[part.variant]}
-                ax.annotate("", point, start, arrowprops=arrow, zorder=2)
+                ax.annotate(
+                    "", point, start, arrowprops=ARROW | {"color": palette.colours[part.variant]}, zorder=2
+                )
                 labeller.avoid_line(start, point)
             rows.append([part.variant, part.shape, part.name, *point])
         for name, point in starts.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 from matplotlib import rc_context
@@ -18,6 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 from matplotlib.transforms import Bbox
+from numpy import linspace
 
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import FAULT_MARK
@@ -78,7 +79,7 @@ class Palette:
     flagged: Sequence[str] = ()
 
     def name(self, variant: str) -> str:
-        return variant + FAULT_MARK * (variant in self.flagged)
+        return variant + FAULT_MARK if variant in self.flagged else variant
 
     @classmethod
     def of(cls, variants: Sequence[str], flagged: Sequence[str] = ()) -> "Palette":
@@ -116,9 +117,13 @@ def panels(
     gap: float = 0.3,
     right: float = 0.2,
     titled: bool = True,
+    label_padding: str = "",
 ) -> tuple[Figure, list[Axes]]:
-    """Return axes side by side, `height` inches tall, with room on the left for the widest of `labels`."""
-    left, bottom = max(map(text_width, labels)) / POINTS + 0.1, 0.34
+    """Return axes side by side, `height` inches tall, with room on the left for the widest of `labels`.
+
+    The width of `label_padding` is left free between the labels and the axes.
+    """
+    left, bottom = max(text_width(label + label_padding) for label in labels) / POINTS + 0.1, 0.34
     top = 0.06 + 0.14 * titled + 0.17 * legend_rows
     figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
     FigureCanvasSVG(figure)
@@ -128,12 +133,16 @@ def panels(
     return figure, [figure.add_axes(box) for box in boxes]
 
 
-def label_rows(axes: Sequence[Axes], labels: Sequence[str]) -> None:
-    """Give the axes one row for each label, from the top down. Only the first panel names them."""
+def row_panels(
+    count: int, height: float, labels: Sequence[str], legend_rows: int = 0, **layout: Any
+) -> tuple[Figure, list[Axes]]:
+    """Return `panels` with one row for each label, from the top down. Only the first panel names them."""
+    figure, axes = panels(count, height, labels, legend_rows, **layout)
     for i, ax in enumerate(axes):
         ax.set_ylim(len(labels) - 0.5, -0.5)
         ax.set_yticks(range(len(labels)) if i == 0 else [], labels if i == 0 else [])
         ax.spines["left"].set_visible(False)
+    return figure, axes
 
 
 def legend_columns(labels: Sequence[str]) -> int:
@@ -147,9 +156,16 @@ def legend_rows(labels: Sequence[str]) -> int:
 
 def add_legend(figure: Figure, handles: Sequence[Any]) -> None:
     columns = legend_columns([handle.get_label() for handle in handles])
-    margins = {"borderaxespad": 0, "borderpad": 0.1}
-    spacing = {"handlelength": 1.1, "handletextpad": 0.5, "columnspacing": 1.6}
-    figure.legend(handles=handles, loc="upper center", ncols=columns, **margins, **spacing)
+    figure.legend(
+        handles=handles,
+        loc="upper center",
+        ncols=columns,
+        borderaxespad=0,
+        borderpad=0.1,
+        handlelength=1.1,
+        handletextpad=0.5,
+        columnspacing=1.6,
+    )
 
 
 def log_ticks(axis: Axis, suffix: str = "") -> None:
@@ -198,8 +214,8 @@ class Labeller:
         self.taken: list[Bbox] = []
 
     def avoid_point(self, point: tuple[float, float], radius: float = 3) -> None:
-        x, y = self.ax.transData.transform(point)
-        self.taken.append(Bbox.from_extents(x - radius, y - radius, x + radius, y + radius))
+        spot = self.ax.transData.transform(point)
+        self.taken.append(Bbox([spot - radius, spot + radius]))
 
     def avoid_band(self, height: float, width: float) -> None:
         """Keep labels clear of a line of text that starts at the left edge."""
@@ -207,25 +223,29 @@ class Labeller:
         self.taken.append(Bbox.from_bounds(self.ax.bbox.x0, y - TYPE_SIZE * 0.6, width, TYPE_SIZE * 1.2))
 
     def avoid_line(self, start: tuple[float, float], end: tuple[float, float]) -> None:
-        (x0, y0), (x1, y1) = self.ax.transData.transform([start, end])
-        steps = max(1, int(math.hypot(x1 - x0, y1 - y0) / 4))
-        for i in range(steps + 1):
-            x, y = x0 + (x1 - x0) * i / steps, y0 + (y1 - y0) * i / steps
-            self.taken.append(Bbox.from_extents(x - 1.5, y - 1.5, x + 1.5, y + 1.5))
+        first, last = self.ax.transData.transform([start, end])
+        steps = max(1, int(math.dist(first, last) / 4))
+        self.taken += (Bbox([spot - 1.5, spot + 1.5]) for spot in linspace(first, last, steps + 1))
 
     def label(self, point: tuple[float, float], text: str, colour: str = INK) -> None:
         x, y = self.ax.transData.transform(point)
         width, height = text_width(text) + 2, (TYPE_SIZE + 1.5) * (text.count("\n") + 1)
         sides = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (-1, -1), (1, 1), (-1, 1))
-        for distance in (4.5, 10, 17, 26, 38):
-            for across, up in sides:
-                dx, dy = across * (distance + width / 2), up * (distance + height / 2)
-                box = Bbox.from_bounds(x + dx - width / 2, y + dy - height / 2, width, height)
-                inside = all(self.ax.bbox.contains(*corner) for corner in box.get_points())
-                if inside and not box.count_overlaps(self.taken):
-                    self.taken.append(box)
-                    line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 3}
-                    leader = line if distance > 5 else None
-                    where = {"textcoords": "offset points", "ha": "center", "va": "center"}
-                    self.ax.annotate(text, point, (dx, dy), color=colour, arrowprops=leader, **where)  # type: ignore[arg-type]
-                    return
+        for distance, (across, up) in product((4.5, 10, 17, 26, 38), sides):
+            dx, dy = across * (distance + width / 2), up * (distance + height / 2)
+            box = Bbox.from_bounds(x + dx - width / 2, y + dy - height / 2, width, height)
+            inside = all(self.ax.bbox.contains(*corner) for corner in box.get_points())
+            if inside and not box.count_overlaps(self.taken):
+                self.taken.append(box)
+                line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 3}
+                self.ax.annotate(
+                    text,
+                    point,
+                    (dx, dy),
+                    color=colour,
+                    arrowprops=line if distance > 5 else None,
+                    textcoords="offset points",
+                    ha="center",
+                    va="center",
+                )
+                return

@@ -66,15 +66,16 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
     )
     rows = {label: own for label, own in every.items() if label in best_first[:MOST_ROWS]}
     labels = [textwrap.fill(label, 30) for label in rows]
-    figure, (ax,) = style.panels(1, ROW_HEIGHT * len(rows), labels, right=0.05)
-    style.label_rows([ax], labels)
+    figure, (ax,) = style.row_panels(1, ROW_HEIGHT * len(rows), labels, right=0.05)
     down = ", ".join(p.name for p in sweep.parameters if p.name != across)
-    ax.set_xlabel("; ".join(filter(None, [across and f"across: {across}", down and f"down: {down}"])))
-    ax.set_xlim(-0.5, len(columns) - 0.5)
+    ax.set(
+        title=f"{sweep.variant} at {sweep.shape} on {sweep.gpu}",
+        xlabel="; ".join(filter(None, [across and f"across: {across}", down and f"down: {down}"])),
+        xlim=(-0.5, len(columns) - 0.5),
+    )
     ax.set_xticks(range(len(columns)), columns)
     ax.tick_params(axis="x", length=0, labelcolor=INK)
     ax.spines["bottom"].set_visible(False)
-    ax.set_title(f"{sweep.variant} at {sweep.shape} on {sweep.gpu}")
     outcome = Outcome.of(sweep)
     best = [outcome.winner, *outcome.tied] if outcome else []
     logs = [

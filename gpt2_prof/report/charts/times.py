@@ -11,7 +11,7 @@ from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import duration, number, percent, times
-from gpt2_prof.core.words import pretty_shape
+from gpt2_prof.core.words import pretty_shape, sentences
 from gpt2_prof.ops import GROUPS, label
 from gpt2_prof.proposals.idea import Proposal
 from gpt2_prof.report.blocks import Cell, Chart
@@ -37,8 +37,7 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
     if not names:
         return None
     labels = [palette.name(name) + (", cache off" if results.adds_cache(name) else "") for name in names]
-    figure, axes = style.panels(len(by_shape), ROW * 1.05 * max(2, len(names)), labels)
-    style.label_rows(axes, labels)
+    figure, axes = style.row_panels(len(by_shape), ROW * 1.05 * max(2, len(names)), labels)
     rows: list[list[Cell]] = []
     for ax, (shape, speedups) in zip(axes, by_shape.items(), strict=True):
         texts = {name: f"{times(s.ratio)} ±{number(100 * s.spread, 1)}%" for name, s in speedups.items()}
@@ -55,11 +54,11 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
             rows.append([name, shape, ratio, speedup.spread, speedup.verdict])
         baseline = duration(results.timings[BASELINE, shape].ms)
         takes = "" if results.manifest.merge else f": the {palette.name(BASELINE)} takes {baseline}"
-        ax.set_title(pretty_shape(shape) + takes)
-        ax.set_xlabel("speedup over the baseline (log scale)")
-    caption = "Speedup of the pass, without a profiler; ± is both sides' spread."
-    if BEST_PEER in names:
-        caption += " For PyTorch, its fastest row in Table 1."
+        ax.set(title=pretty_shape(shape) + takes, xlabel="speedup over the baseline (log scale)")
+    caption = sentences(
+        "Speedup of the pass, without a profiler; ± is both sides' spread.",
+        BEST_PEER in names and "For PyTorch, its fastest row in Table 1.",
+    )
     header = ["variant", "shape", "speedup", "spread", "verdict"]
     return Chart("speedups", caption, figure, header, rows, floats=False)
 
@@ -71,9 +70,9 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     if not names:
         return None
     base, variant = changes[0].before.variant, changes[0].after.variant
-    labels = [label(name) for name in names]
-    figure, axes = style.panels(len(changes), ROW * 0.92 * max(3, len(names)), labels, legend_rows=1)
-    style.label_rows(axes, labels)
+    figure, axes = style.row_panels(
+        len(changes), ROW * 0.92 * max(3, len(names)), list(map(label, names)), legend_rows=1
+    )
     rows: list[list[Cell]] = []
     for ax, change in zip(axes, changes, strict=True):
         values = [ms for old, new in change.pairs for ms in (old.ms, new.ms, new.floor_ms) if ms]
@@ -89,8 +88,10 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
                 ax.plot(new.floor_ms, row, **FLOOR)  # type: ignore[arg-type]
             style.beside(ax, max(old.ms, new.ms, new.floor_ms or 0), row, text)
             rows.append([change.shape, old.name, old.ms, new.ms, new.floor_ms])
-        ax.set_title(pretty_shape(change.shape) if change.shape else "")
-        ax.set_xlabel("GPU time per pass (ms, log scale)")
+        ax.set(
+            title=pretty_shape(change.shape) if change.shape else "",
+            xlabel="GPU time per pass (ms, log scale)",
+        )
     floor = [Line2D([], [], label="floor", **FLOOR)] if any(row[-1] for row in rows) else []  # type: ignore[arg-type]
     style.add_legend(figure, [*palette.handles([base, variant]), *floor])
     header = ["shape", "part", "baseline_ms", "ms", "floor_ms"]
@@ -108,19 +109,17 @@ def shares_chart(
         return None
     variants = list(dict.fromkeys(profile.variant for profile in profiles))
     groups = [group for group in GROUPS if any(p.groups.get(group, 0) > 0.001 * p.ms for p in profiles)]
-    height, legend = ROW * 1.2 * len(variants), style.legend_rows(groups)
-    figure, axes = style.panels(
-        len(by_shape), height, labels := list(map(palette.name, variants)), legend, gap=0.65, right=0.6
+    labels = list(map(palette.name, variants))
+    figure, axes = style.row_panels(
+        len(by_shape), ROW * 1.2 * len(variants), labels, style.legend_rows(groups), gap=0.65, right=0.6
     )
-    style.label_rows(axes, labels)
     for ax, (shape, found) in zip(axes, by_shape.items(), strict=True):
         style.share_axis(ax)
         for profile in found:
             row = variants.index(profile.variant)
             style.stacked_bar(ax, row, [profile.share_of(group) for group in groups])
             style.beside(ax, 1, row, duration(profile.ms))
-        ax.set_title(pretty_shape(shape) if shape else "")
-        ax.set_xlabel(f"share of GPU time ({found[0].clock})")
+        ax.set(title=pretty_shape(shape) if shape else "", xlabel=f"share of GPU time ({found[0].clock})")
     style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=False)])
     rows = [(p.variant, p.shape, part.name, part.ms) for p in profiles for part in p.parts.values()]
     return Chart("time-by-op", caption, figure, ["variant", "shape", "part", "ms"], rows)
@@ -131,8 +130,7 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
     if not shapes:
         return None
     labels = [proposal.idea.label for proposal in candidates]
-    figure, axes = style.panels(len(shapes), ROW * len(labels), labels, legend_rows=1)
-    style.label_rows(axes, labels)
+    figure, axes = style.row_panels(len(shapes), ROW * len(labels), labels, legend_rows=1)
     longest = max(bound.share for proposal in candidates for bound in proposal.bounds)
     rows: list[list[Cell]] = []
     for row, proposal in enumerate(candidates):
@@ -147,8 +145,7 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
         ax.set_xlim(0, longest / (1 - 68 / ax.bbox.width))
         ax.locator_params(axis="x", nbins=5)
         ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        ax.set_title(pretty_shape(shape) if shape else "")
-        ax.set_xlabel("bound, as a share of the pass")
+        ax.set(title=pretty_shape(shape) if shape else "", xlabel="bound, as a share of the pass")
     kinds = [Patch(color=SHADES[0], label="proposed"), Patch(color=SHADES[2], label="considered")]
     style.add_legend(figure, kinds)
     header = ["proposal", "shape", "bound_ms", "bound_share", "proposed"]

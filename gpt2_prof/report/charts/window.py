@@ -23,13 +23,11 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
     )
     lengths = [shape.T for shape in sweep.windowed]
     for ax in axes:
-        ax.set_xscale("log")
-        ax.set_yscale("log")
+        ax.set(xscale="log", yscale="log", xlabel="tokens in a sequence, T (log scale)")
         ax.set_xlim(min(lengths) / 1.15, max(*lengths, WINDOW) * 1.15)
         ticks = [length for length in lengths if length.bit_count() == 1]
         ax.set_xticks(ticks, [f"{length:,}" for length in ticks])
         ax.xaxis.set_minor_locator(NullLocator())
-        ax.set_xlabel("tokens in a sequence, T (log scale)")
         ax.axvspan(ax.get_xlim()[0], WINDOW + 1, color=style.FAINT, alpha=0.45, linewidth=0)
         ax.text(0.02, 0.97, "the window holds\nevery key", transform=ax.transAxes, va="top", color=MUTED)
         ax.grid(axis="y")
@@ -41,27 +39,26 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
             points = [shape.T for shape in timings], [timing.ms for timing in timings.values()]
             handles += axes[0].plot(*points, color=ink, marker=marker, markersize=3, lw=1.1, label=name)
     every = [timing.ms for timing in (*sweep.windowed.values(), *sweep.full.values())]
-    axes[0].set_ylim(min(every) / 1.6, max(every) * 2.2)
+    axes[0].set(title="GPU time of one call (ms)", ylim=(min(every) / 1.6, max(every) * 2.2))
     style.log_ticks(axes[0].yaxis)
-    axes[0].set_title("GPU time of one call (ms)")
     ends = [(*list(timings.items())[-1], ink) for _, timings, ink, _ in series if timings]
     for number, (shape, timing, ink) in enumerate(sorted(ends, key=lambda end: end[1].ms)):
         side = "bottom" if number else "top"  # so that two equal times stay apart
-        where = (shape.T, timing.ms), (5, 0)
-        axes[0].annotate(duration(timing.ms), *where, textcoords="offset points", va=side, color=ink)
+        axes[0].annotate(
+            duration(timing.ms), (shape.T, timing.ms), (5, 0), textcoords="offset points", va=side, color=ink
+        )
 
     if speedups:
         ax, measured = axes[1], [(shape.T, speedup.ratio) for shape, speedup in speedups.items()]
         saved = [(length, scores_saved(length)) for length, _ in measured]
         ratios = [1, *(ratio for _, ratio in (*measured, *saved))]
-        ax.set_ylim(min(ratios) / 1.4, max(ratios) * 1.7)
+        ax.set(title="Speedup of the window", ylim=(min(ratios) / 1.4, max(ratios) * 1.7))
         style.log_ticks(ax.yaxis, "×")
         ax.axhline(1, color=MUTED, linewidth=0.6)
         ax.plot(*zip(*measured, strict=True), color=colour, marker="o", markersize=3, lw=1.1)
         handles += ax.plot(
             *zip(*saved, strict=True), color=INK, ls=":", lw=0.9, label="ratio of their scores"
         )
-        ax.set_title("Speedup of the window")
         labeller = style.Labeller(ax)
         for line in (measured, saved, [(measured[0][0], 1), (measured[-1][0], 1)]):
             for start, end in pairwise(line):

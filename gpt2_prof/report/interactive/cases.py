@@ -29,10 +29,6 @@ class ShownCase:
         return part.key._replace(phase=self.phase)
 
 
-def forward_title(shape: Shape | None) -> str:
-    return f"forward pass{at(shape)}"
-
-
 def _generation_title(phase: str, shape: Shape) -> str:
     sequences = counted(shape.B, "sequence")
     if phase == PREFILL:
@@ -42,8 +38,11 @@ def _generation_title(phase: str, shape: Shape) -> str:
 
 def cases_of(results: Results) -> list[ShownCase]:
     """Return the profiled cases, the largest forward pass first."""
-    profiled = ((shape, results.all_profiles_at(shape)) for shape in reversed(results.shapes))
-    cases = [ShownCase(forward_title(shape), results, profiles) for shape, profiles in profiled if profiles]
+    cases = [
+        ShownCase(f"forward pass{at(shape)}", results, profiles)
+        for shape in reversed(results.shapes)
+        if (profiles := results.all_profiles_at(shape))
+    ]
     for phase in (phase for phase in (PREFILL, DECODE) if phase in results.generation):
         found = (p for v in results.variants for p in GenerationResults(results).profiles(v, phase))
         for shape, profiles in grouped(found, lambda profile: profile.shape).items():

@@ -94,8 +94,9 @@ def _counters(case: ShownCase) -> Iterator[KernelTable]:
     )
     header = [*(metric.title for metric in COUNTERS), "Main stall"]
     if rows:
-        title, align = f"{capital(case.title)}: counters", "r" * len(header)
-        yield KernelTable(title, caption, header, align, rows, names_kernels=False)
+        yield KernelTable(
+            f"{capital(case.title)}: counters", caption, header, "r" * len(header), rows, names_kernels=False
+        )
 
 
 def kernel_tables(cases: Sequence[ShownCase]) -> list[KernelTable]:

@@ -11,10 +11,10 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant
 from gpt2_prof.core import Shape
 from gpt2_prof.core.units import duration, times
-from gpt2_prof.core.words import capital, counted, opening, sentences
+from gpt2_prof.core.words import at, counted, opening, sentences
 from gpt2_prof.ops import PARTS, label
 from gpt2_prof.report import speedups
-from gpt2_prof.report.interactive.cases import forward_title, measured_on, telling_counters
+from gpt2_prof.report.interactive.cases import measured_on, telling_counters
 from gpt2_prof.report.interactive.columns import COUNTERS, limiter_text
 from gpt2_prof.report.summary import correctness, sanitizer_verdict
 
@@ -114,7 +114,7 @@ def _sheet(results: Results, variants: Sequence[str], shape: Shape | None) -> Sh
     pairs = combinations(enumerate(variants), 2)
     verdicts = {(i, j): _verdict(results.compare(new, shape, over=old)) for (i, old), (j, new) in pairs}
     filled = [row for row in rows if any(entry.text for entry in row.entries)]
-    return Sheet(capital(forward_title(shape)), caption, verdicts, filled)
+    return Sheet(f"Forward pass{at(shape)}", caption, verdicts, filled)
 
 
 def side_by_side(results: Results) -> SideBySide | None:

@@ -87,7 +87,7 @@ class ShownSources(NamedTuple):
 def _counted_parts(case: ShownCase) -> Iterator[tuple[PartProfile, Profile, LineCounts]]:
     """Yield the parts that have counters by line, each variant's costliest first."""
     for profile in case.profiles:
-        for part in sorted(profile.parts.values(), key=lambda part: -part.ms):
+        for part in profile.by_cost:
             if part.counters and part.counters.lines and telling_counters(part, case.results):
                 yield part, profile, counts_by_line(part.counters)
 

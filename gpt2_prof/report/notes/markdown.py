@@ -163,8 +163,10 @@ class Markdown:
     def remark_on_title(self, heading: SyntaxTreeNode) -> None:
         """Warn of a link or a picture in a heading that becomes a title, which is plain text."""
         if any(child.type == "image" or "typed" in child.meta for child in heading.walk()):
-            told = "has a link or a picture in a title, which comes out as typed; move it below the heading"
-            self._remark(self._indexes(heading).start, told)
+            self._remark(
+                self._indexes(heading).start,
+                "has a link or a picture in a title, which comes out as typed; move it below the heading",
+            )
 
     def _indexes(self, node: SyntaxTreeNode) -> range:
         return range(*node.map) if node.map else range(0)
@@ -191,9 +193,6 @@ class Markdown:
                 if re.search(pattern, line):
                     self._remark(index, remark)
 
-    def _is_formula(self, node: SyntaxTreeNode) -> bool:
-        return node.type == "fence" and node.info.strip().lower() == "math"
-
     def _blocks(self, node: SyntaxTreeNode) -> list[Node]:
         self._count(1)
         if node.type == "blockquote":
@@ -208,7 +207,7 @@ class Markdown:
             if len(set(numbers)) == 1:  # Markdown counts on from a number that is repeated
                 numbers = list(range(numbers[0], numbers[0] + len(items)))
             return [{"kind": "list", "items": items, "numbers": numbers}]
-        if self._is_formula(node):
+        if node.type == "fence" and node.info.strip().lower() == "math":
             return [self._formula(node)]
         if node.type in ("fence", "code_block"):
             return [{"kind": "code", "text": self._code(node)}]

@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 
 from linkify_it import LinkifyIt
@@ -53,17 +52,13 @@ def _make_text(token: Token, text: str) -> None:
     token.type, token.tag, token.nesting, token.content = "text", "", 0, text
 
 
-def _added(tokens: Sequence[Token], count: int, kind: str) -> Token:
-    return next(token for token in tokens[count:] if token.type == kind)
-
-
 def _link(state: StateInline, silent: bool) -> bool:
     """Parse a link, if it leads to the web: `kernels[i](x)` is code, as is `m[1]` where `[1]` is defined."""
     start, count = state.pos, len(state.tokens)
     if not (rules_inline.link(state, silent) or rules_inline.autolink(state, silent)):
         return False
     if not silent:
-        opening, closing = _added(state.tokens, count, "link_open"), state.tokens[-1]
+        opening = next(token for token in state.tokens[count:] if token.type == "link_open")
         is_bracketed = state.src[start] == "["
         text_end = state.md.helpers.parseLinkLabel(state, start) if is_bracketed else state.pos - 1
         opening.meta["typed"] = state.src[start : state.pos]
@@ -71,7 +66,7 @@ def _link(state: StateInline, silent: bool) -> bool:
         is_code = "label" in opening.meta and (is_index or state.src.startswith("](", text_end))
         if is_code or not web_address(str(opening.attrs["href"])):
             _make_text(opening, state.src[start])
-            _make_text(closing, state.src[text_end : state.pos])
+            _make_text(state.tokens[-1], state.src[text_end : state.pos])
     return True
 
 

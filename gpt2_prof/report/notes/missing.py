@@ -46,9 +46,7 @@ def unwritten_sections(results: Results, notes: Notes, milestone: int) -> list[P
         fix = f"In {file}, write under {headings}, below `# {variant}`."
         if not (found or notes.file):
             fix += f" `gpt2prof report --milestone {milestone} --scaffold` starts that file."
-        case, lacking = (
-            VariantCase(results, results.manifest.record(variant)),
-            [topic.asks_for for topic in topics],
-        )
-        found.append(UnwrittenNotes(case, listed(lacking, "or"), fix, Place(file, line) if line else None))
+        case = VariantCase(results, results.manifest.record(variant))
+        lacking = listed((topic.asks_for for topic in topics), "or")
+        found.append(UnwrittenNotes(case, lacking, fix, Place(file, line) if line else None))
     return found

@@ -44,8 +44,9 @@ def write_scaffold(path: Path, variants: Sequence[str], milestone: int = 2) -> N
             with path.open("x", encoding="utf-8") as file:
                 file.writelines(_scaffold(variants, milestone))
         except FileExistsError as error:
-            remedy = "edit it, or name a new file with --notes"
-            raise InputError(f"{path} exists and is left as it is; {remedy}") from error
+            raise InputError(
+                f"{path} exists and is left as it is; edit it, or name a new file with --notes"
+            ) from error
         except OSError as error:
             if error.filename is None:  # it was opened, so it is our own half of a file
                 path.unlink()

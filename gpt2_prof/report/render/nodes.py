@@ -90,8 +90,7 @@ def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, 
     """Return a block as the templates read it. An exhibit that has no number gets an empty label."""
     match block:
         case Heading():
-            colour = colours.get(block.variant or "")
-            return {"kind": "heading", **vars(block), "colour": colour}
+            return {"kind": "heading", **vars(block), "colour": colours.get(block.variant or "")}
         case Paragraph():
             lead = [{"text": f"{_curled(block.lead)} ", "style": "strong"}] if block.lead else []
             return {"kind": "paragraph", "spans": lead + spans_of(block.text, citations)}
@@ -113,8 +112,11 @@ def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, 
         case TeamText():
             return {"kind": "team", "nodes": block.nodes}
     assert isinstance(block, Chart | Table)
-    label, name = str(citations.get(block.name, "")), block.name
-    caption = {"label": label, "caption": spans_of(block.caption, citations), "name": name}
+    caption = {
+        "label": str(citations.get(block.name, "")),
+        "caption": spans_of(block.caption, citations),
+        "name": block.name,
+    }
     if isinstance(block, Chart):
         return {"kind": "chart", "file": f"{block.name}.svg", **caption}
     header, *rows = (

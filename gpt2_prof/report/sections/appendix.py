@@ -29,7 +29,7 @@ from gpt2_prof.report.sections.optimizations import by_kernel
 from gpt2_prof.report.sections.section import Content
 from gpt2_prof.report.summary import speedup_of
 from gpt2_prof.runs.checks import Check, first_warnings
-from gpt2_prof.runs.manifest import Merge, MergedRun, VariantRecord
+from gpt2_prof.runs.manifest import Manifest, Merge, VariantRecord
 from gpt2_prof.workloads import WORKLOADS
 
 
@@ -82,19 +82,18 @@ def _clocks(narrator: Narrator) -> str:
         "Counters are ncu's, from the first call of each op, with caches flushed and clocks left alone. A "
         "flaw's cost is estimated from the share of the work that it wastes, and estimates for one kernel "
         "overlap."
-        if measured and any(part.counters for profile in profiles for part in profile.parts.values())
+        if measured and any(part.counters for part in results.all_parts)
         else None,
         bool(kept)
         and f"The counters of {listed(kept)} are from an earlier run of the same build, on this GPU model.",
         "Of an op's many alike launches ncu sees only the first few, whose counts are scaled up."
-        if any(part.counters and part.counters.scaled for p in profiles for part in p.parts.values())
+        if any(part.counters and part.counters.scaled for part in results.all_parts)
         else None,
     )
 
 
 def _floors(results: Results, uncounted: bool) -> str | None:
-    parts = (part for profile in results.profiles.values() for part in profile.parts.values())
-    if not (results.ceilings and any(part.floor_ms for part in parts)):
+    if not (results.ceilings and any(part.floor_ms for part in results.all_parts)):
         return None
     run = results.manifest.peers_run
     source = (
@@ -110,33 +109,40 @@ def _floors(results: Results, uncounted: bool) -> str | None:
         if uncounted
         else ""
     )
-    parts = (part for profile in results.profiles.values() for part in profile.parts.values())
     return sentences(
         f"{source} A kernel is held to the ceiling of the arithmetic that it uses{assumed}.",
         in_16_bits(results)
         and bool(results.ceilings.tf32 and not results.ceilings.fp16)
         and "FP16's is taken as twice TF32's.",
-        any((part.of_floor or 0) > 1 for part in parts) and "Data that stays in L2 can beat a floor.",
+        any((part.of_floor or 0) > 1 for part in results.all_parts)
+        and "Data that stays in L2 can beat a floor.",
     )
 
 
+def _gpu(manifest: Manifest) -> str:
+    if not (gpu := manifest.gpu):
+        return "The exports don't name the GPU."
+    facts = [
+        gpu.compute_capability and f"compute capability {gpu.compute_capability}",
+        f"{gpu.sm_count} SMs" if gpu.sm_count else None,
+        f"{gpu.l2_bytes / 2**20:g} MiB of L2" if gpu.l2_bytes else None,
+    ]
+    return f"{gpu.name} ({listed(filter(None, facts))})." if any(facts) else f"{gpu.name}."
+
+
 def _setup(results: Results) -> str:
-    manifest, gpu = results.manifest, results.manifest.gpu
+    manifest = results.manifest
     model, weights = manifest.settings.model, brief(manifest.settings.weights)
-    layers = counted(model.layers, "layer")
-    facts = []
-    if gpu:
-        facts += [f"compute capability {gpu.compute_capability}"] if gpu.compute_capability else []
-        facts += [f"{gpu.sm_count} SMs"] if gpu.sm_count else []
-        facts += [f"{gpu.l2_bytes / 2**20:g} MiB of L2"] if gpu.l2_bytes else []
     tools = {"gpt2prof": manifest.tool_version, **manifest.tools}
     name, flags = next(
         ((record.name, record.flags) for record in manifest.variants if record.flags), ("", [])
     )
     subject = opening(f"{named(name)} was compiled") if manifest.merge else "Compiled"
     return sentences(
-        f"{gpu.name}{f' ({listed(facts)})' if facts else ''}." if gpu else "The exports don't name the GPU.",
-        weights and f"GPT-2 with {layers} and {model.channels} channels, weights `{weights}`.",
+        _gpu(manifest),
+        weights
+        and f"GPT-2 with {counted(model.layers, 'layer')} and {model.channels} channels, "
+        f"weights `{weights}`.",
         f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
         f"{subject} with `{brief(' '.join(flags))}`." if flags else None,
     )
@@ -167,24 +173,22 @@ def _accuracy(results: Results) -> Table | None:
         rows.append([record.name, _precision(results, record), passed, *cells, source])
     if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
         return None
-    caption = (
+    caption = sentences(
         "Worst errors against a float64 reference, and a hash of each variant's sources. As in the course's "
         "tests, a value's error is the smaller of its absolute and relative one. "
         f"The course allows an op a maximum of {OP_MAX_ERROR} and an RMSE of {OP_RMSE}, and the logits "
-        f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}."
+        f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}.",
+        any(check.hard for check in results.all_checks)
+        and "Checks on hard inputs have limits of their own, and their errors are left out.",
+        any(check.max_error is None and not check.hard for check in results.all_checks)
+        and "Wrong values count, but a check that ended in a crash or in NaN has no error to count.",
     )
-    every = [check for checks in results.checks.values() for check in checks]
-    if any(check.hard for check in every):
-        caption += " Checks on hard inputs have limits of their own, and their errors are left out."
-    if any(check.max_error is None and not check.hard for check in every):
-        caption += " Wrong values count, but a check that ended in a crash or in NaN has no error to count."
     header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
     return Table("accuracy", caption, header, rows, "llrrrrrl", spanners, floats=False, dense=len(rows) > 12)
 
 
 def _other_shapes(results: Results) -> Table | None:
-    shapes = [shape for shape in results.shapes if shape not in results.main_shapes]
     rows = [
         [
             pretty_shape(shape),
@@ -192,7 +196,7 @@ def _other_shapes(results: Results) -> Table | None:
             number(timing.ms),
             speedup_of(results.compare(variant, shape)).text(),
         ]
-        for shape in shapes
+        for shape in results.shapes[1:-1]
         for variant in results.variants
         if (timing := results.timings.get((variant, shape)))
     ]
@@ -261,11 +265,12 @@ def _merged_runs(results: Results) -> list[Block]:
     if not (merge := results.manifest.merge):
         return []
 
-    def row(run: MergedRun, variant: str) -> list[str]:
-        when = run.created[:16].replace("T", " ")
-        return [variant, f"`{brief(run.name, 60)}`", when, run.tools.get("nvcc", MISSING)]
-
-    rows = [row(run, name) for name in results.variants for run in merge.runs if name in run.variants]
+    rows = [
+        [name, f"`{brief(run.name, 60)}`", run.created[:16].replace("T", " "), run.tools.get("nvcc", MISSING)]
+        for name in results.variants
+        for run in merge.runs
+        if name in run.variants
+    ]
     caption, header = "The run that each variant comes from.", ["Variant", "Run", "Made (UTC)", "nvcc"]
     table = Table("runs", caption, header, rows, "llll", floats=False, dense=len(rows) > 12)
     return [Paragraph(_merge_rule(results, merge), lead="Merged runs."), table]

@@ -23,11 +23,9 @@ from gpt2_prof.diagnoses.time_lost import diagnose, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
-    Block,
     Paragraph,
     Priority,
     Table,
-    present,
     with_priority,
 )
 from gpt2_prof.report.charts.counters import memory_chart
@@ -41,17 +39,15 @@ DISCUSSED = 4  # groups of kernels
 
 def _overview(results: Results, profiles: list[Profile]) -> str:
     large, ceilings = profiles[-1], results.ceilings
-    shares = largest_shares(large)
     busy = f"{duration(large.ms)}{at(large.shape)}"
-    told = [f"Under {large.clock} the baseline's kernels take {busy}: {shares} @{{baseline}}."]
+    told = [f"Under {large.clock} the baseline's kernels take {busy}: {largest_shares(large)} @{{baseline}}."]
     if len(profiles) > 1:
         small = profiles[0]
         grown = max(small.groups, key=lambda group: small.share_of(group) - large.share_of(group))
-        shares_of = large.share_of(grown), small.share_of(grown)
-        if shares_of[1] > shares_of[0] + 0.03:
+        if small.share_of(grown) > large.share_of(grown) + 0.03:
             told.append(
                 f"At {pretty_shape(small.shape)} the share of {group_noun(grown)} grows from "
-                f"{percent(shares_of[0])} to {percent(shares_of[1])}."
+                f"{percent(large.share_of(grown))} to {percent(small.share_of(grown))}."
             )
     floored = [part for part in large.parts.values() if part.floor_ms]
     if ceilings and floored:
@@ -76,7 +72,7 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
     results, large = narrator.results, profiles[-1]
     floors = any(part.floor_ms for profile in profiles for part in profile.parts.values())
     rows, unexplained = [], False
-    for part in sorted(large.parts.values(), key=lambda part: -part.ms):
+    for part in large.by_cost:
         if part.name == "other" and part.ms < 0.0005 * large.ms:
             continue
         cells = []
@@ -89,11 +85,11 @@ def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
         rows.append([label(part.name), *cells, limiter.label if limiter else MISSING])
     columns = ["ms", "Share", "Over floor"] if floors else ["ms", "Share"]
     per_pass = " per pass" if large.whole_pass else ""
-    caption = f"The baseline's GPU time{per_pass} ({large.clock}), costliest first."
-    if unexplained:
-        caption += (
-            f" “{capital(NO_LIMITER)}”: no major fault, and no unit averages {SATURATED:.0%} of its peak."
-        )
+    caption = sentences(
+        f"The baseline's GPU time{per_pass} ({large.clock}), costliest first.",
+        unexplained
+        and f"“{capital(NO_LIMITER)}”: no major fault, and no unit averages {SATURATED:.0%} of its peak.",
+    )
     header = ["Kernel", *columns * len(profiles), f"Limiter{at(large.shape)}"]
     spanners = [("", 1), *((pretty_shape(profile.shape), len(columns)) for profile in profiles), ("", 1)]
     return Table("baseline", caption, header, rows, f"l{'r' * len(columns) * len(profiles)}l", spanners)
@@ -185,29 +181,33 @@ def _costliest_kernels(narrator: Narrator, profiles: list[Profile]) -> Content:
     results, large = narrator.results, profiles[-1]
     groups = large.groups_by_cost[:DISCUSSED]
     costliest = [part for group in groups if (part := large.costliest(GROUPS[group]))]
-    blocks: list[Block] = []
-    if large.clock == "ncu":
-        blocks.append(Paragraph(narrator.missing("nsys", "these times are ncu's, with cold caches")))
-    if not any(part.counters for part in costliest):
-        blocks.append(Paragraph(narrator.missing("ncu", "the access patterns can't be described")))
+    untraced = large.clock == "ncu" and narrator.missing("nsys", "these times are ncu's, with cold caches")
+    uncounted = not any(part.counters for part in costliest) and narrator.missing(
+        "ncu", "the access patterns can't be described"
+    )
     discussed = [_kernel_paragraph(narrator, part, profiles) for part in costliest]
-    blocks += present(*(paragraph for paragraph, _ in discussed))
     kernels = {part.main.kernel for part in costliest}
     untold = (fault for fault in notable_faults(results, BASELINE) if not narrator.is_told(fault))
     faults = [f for f in untold if f.is_oversight or kernels.isdisjoint(part.main.kernel for part in f.parts)]
     told, spots = slowdown_list(narrator, BASELINE, faults)
-    blocks += present(
-        told, listing([*(spot for _, own in discussed for spot in own), *spots], results.sources[BASELINE])
-    )
-    shown = [p for p in large.parts.values() if p.name not in MATMULS or p is large.costliest(MATMULS)]
+    lines = listing([*(spot for _, own in discussed for spot in own), *spots], results.sources[BASELINE])
+    shown = [p for p in large.by_cost if p.name not in MATMULS or p is large.costliest(MATMULS)]
     quiet = [part for part in shown if not isinstance(limiter_of(part, results), Printing)]
-    caption = (
+    caption = sentences(
         f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "
-        "touches 4 sectors: 5 if its buffer is misaligned, and fewer if threads share an address."
+        "touches 4 sectors: 5 if its buffer is misaligned, and fewer if threads share an address.",
+        quiet != shown and "A kernel that prints is left out, as its counters are `printf`'s.",
     )
-    caption += " A kernel that prints is left out, as its counters are `printf`'s." if quiet != shown else ""
-    chart = memory_chart(sorted(quiet, key=lambda part: -part.ms), narrator.palette, caption)
-    return [*blocks, Paragraph(_already_fast(large) or ""), with_priority(Priority.EVIDENCE, chart)]
+    chart = memory_chart(quiet, narrator.palette, caption)
+    return [
+        Paragraph(untraced or ""),
+        Paragraph(uncounted or ""),
+        *(paragraph for paragraph, _ in discussed),
+        told,
+        lines,
+        Paragraph(_already_fast(large) or ""),
+        with_priority(Priority.EVIDENCE, chart),
+    ]
 
 
 def baseline(narrator: Narrator) -> Content:

@@ -108,15 +108,15 @@ def _interaction(narrator: Narrator, step: StackStep, shape: Shape | None) -> st
         return f"{text} The kernels' gains {'overlap' if overlap else 'do not add up'}: {why}."
     if saving.ms > SAME_SAVING * alone.ms:
         return f"{text} It saves more time on these kernels than on the baseline's."
-    shares = percent(saving.before_ms / pair[0].ms), percent(alone.before_ms / plain[0].ms)
+    share, share_alone = saving.before_ms / pair[0].ms, alone.before_ms / plain[0].ms
     amdahl = (
         ", and by Amdahl's law the same saving is a larger speedup" if narrator.first_time("adds up") else ""
     )
-    if saving.before_ms / pair[0].ms < 1.2 * alone.before_ms / plain[0].ms:
+    if share < 1.2 * share_alone:
         return f"{text} The savings add up."
     return (
-        f"{text} The savings add up, but that work was {shares[1]} of the baseline's GPU time and is "
-        f"{shares[0]} of {step.before}'s{amdahl}."
+        f"{text} The savings add up, but that work was {percent(share_alone)} of the baseline's GPU time and "
+        f"is {percent(share)} of {step.before}'s{amdahl}."
     )
 
 
@@ -141,7 +141,7 @@ def _host(step: StackStep, shape: Shape | None) -> str | None:
 
 def _cache(results: Results, step: StackStep) -> str | None:
     """Say what the cache gains on fast and on plain kernels, and what those gain with it and without."""
-    generation = GenerationResults(results.own_run(step.after))
+    generation = GenerationResults(results).of_run(step.after)
     names = (BASELINE, step.alone or "", step.before, step.after)
     rates = [generation.headline_rate(name) if name in generation.timed else None for name in names]
     base, alone, before, after = (rate.tokens_per_s if rate else 0 for rate in rates)
@@ -212,9 +212,11 @@ def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str | None:
         return None
 
     chosen = any(results.manifest.record(step.after).automatic for step in path)
-    start = "The run began with the fastest overlay"
-    if results.manifest.merge:
-        start = "A run that chose a stack began with the fastest of its own overlays"
+    start = (
+        "A run that chose a stack began with the fastest of its own overlays"
+        if results.manifest.merge
+        else "The run began with the fastest overlay"
+    )
     return sentences(
         chosen
         and f"{start} that has no fault, and added those that promised the most by their own times. "
@@ -253,8 +255,12 @@ def _steps_table(results: Results, steps: Sequence[StackStep]) -> Table:
 
 def _rivalry(results: Results, file: str, overlays: Sequence[str]) -> str:
     shape, parts = results.shapes[-1], parts_in([file])
-    traced = [p for p in results.profiles_at(shape) if p.variant in overlays and results.competes(p.variant)]
-    traced = [p for p in traced if file == MODEL or not fuses_ops(results, p.variant)]
+    traced = [
+        profile
+        for profile in results.profiles_at(shape)
+        if profile.variant in overlays and results.competes(profile.variant)
+        if file == MODEL or not fuses_ops(results, profile.variant)
+    ]
     ms = {profile.variant: profile.ms_of(parts) for profile in traced if profile.ms_of(parts)}
     first = sorted(ms, key=ms.__getitem__)[:2]
     fastest = len(first) > 1 and (

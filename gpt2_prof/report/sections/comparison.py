@@ -53,11 +53,8 @@ STATES = {
 
 def _key_parts(results: Results, shape: Shape | None) -> list[PartProfile]:
     """Return the costliest matmul, QK^T and softmax, of every variant that has its own."""
-    first = next(iter(results.profiles_at(shape)), None)
     large = results.profiles_at(results.shapes[-1])
     matmul = large[0].costliest(MATMULS) if large else None
-    if first is None:
-        return []
     names = [*([matmul.name] if matmul else []), "qk", "attention", "softmax"]
     parts = [part for name in names for part in distinct_parts(results, name, shape)]
     return parts or [part for profile in results.profiles_at(shape) if (part := profile.costliest())]
@@ -76,14 +73,15 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
         f"to {percent(best.share_of(was))} @{{time-by-op}}."
     )
     above = ((p.shape, p.most_above_floor) for p in reversed(results.main_profiles(best.variant)))
-    if targets := [
+    targets = listed(
         f"{group_noun(most.group)}{at(shape)} ({duration(most.ms)})" for shape, most in above if most
-    ]:
-        text += (
-            " With the same work and precision, a kernel can win only its time above the floor, and in "
-            f"{best.variant} that is greatest in {listed(targets)}."
-        )
-    return text
+    )
+    return sentences(
+        text,
+        targets
+        and "With the same work and precision, a kernel can win only its time above the floor, and in "
+        f"{best.variant} that is greatest in {targets}.",
+    )
 
 
 def _shape_sensitivity(results: Results) -> str | None:
@@ -103,17 +101,15 @@ def _shape_sensitivity(results: Results) -> str | None:
     kept = [rate(variant, small) / rate(variant, large) for variant in variants]
     shares = [percent(share) + ("" if i else " of their TFLOP/s") for i, share in enumerate(kept)]
     figures = listed(f"{share} in {named(variant)}" for variant, share in zip(variants, shares, strict=True))
-    lesson = None
-    if min(kept[: len(kept) // 2]) > 1.3 * max(kept[len(kept) // 2 :]):
-        lesson = f"A fast kernel needs much work in flight, and {small.tokens:,} rows make few tiles."
     return sentences(
         f"Going from {pretty_shape(large)} to {pretty_shape(small)}, the matmuls keep {figures} @{{rates}}.",
-        lesson,
+        min(kept[: len(kept) // 2]) > 1.3 * max(kept[len(kept) // 2 :])
+        and f"A fast kernel needs much work in flight, and {small.tokens:,} rows make few tiles.",
     )
 
 
 def _rates_table(results: Results) -> Table | None:
-    rated = {part.name for p in results.profiles.values() for part in p.parts.values() if part.flops_per_s}
+    rated = {part.name for part in results.all_parts if part.flops_per_s}
     names = [name for name in PRODUCTS if name in rated]
 
     def rows_at(shape: Shape | None) -> Iterator[list[str]]:
@@ -125,14 +121,12 @@ def _rates_table(results: Results) -> Table | None:
 
     rows, rules = grouped_rows((pretty_shape(shape), rows_at(shape)) for shape in results.main_shapes)
     header = ["Shape", "Variant", *map(short_label, names)]
-    shown = (part for profile in results.profiles.values() for part in profile.parts.values())
-    aside = ", without its helper kernels" if any(part.helpers for part in shown) else ""
+    aside = ", without its helper kernels" if any(part.helpers for part in results.all_parts) else ""
     caption = (
         f"Useful TFLOP/s of each matrix product{aside}. Attention counts only the causal half of its T×T "
         "scores."
     )
-    align = "ll" + "r" * len(names)
-    return Table("rates", caption, header, rows, align, rule_above=rules) if rows else None
+    return Table("rates", caption, header, rows, "ll" + "r" * len(names), rule_above=rules) if rows else None
 
 
 def _roofline_text(results: Results, parts: list[PartProfile]) -> str | None:
@@ -222,16 +216,14 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
     )
     if not rows:
         return None
-    caption = (
+    caption = sentences(
         f"Counters of one call{at(parts[0].shape)} (ncu). Sectors and shared-memory wavefronts are "
-        "multiples of their ideal; a dash means none were counted."
+        "multiples of their ideal; a dash means none were counted.",
+        any(c.l2_bytes and c.dram_bytes is None for _, c in counted)
+        and "Many small launches have no DRAM figure, as ncu flushes the caches before each.",
+        any(not part.tensor and (c.tensor_busy or 0) >= 0.005 for part, c in counted)
+        and "FP32 kernels show a little tensor activity, as the compiler loads constants through that pipe.",
     )
-    if any(part.counters and part.counters.l2_bytes and part.counters.dram_bytes is None for part in parts):
-        caption += " Many small launches have no DRAM figure, as ncu flushes the caches before each."
-    if any(part.counters and not part.tensor and (part.counters.tensor_busy or 0) >= 0.005 for part in parts):
-        caption += (
-            " FP32 kernels show a little tensor activity, as the compiler loads constants through that pipe."
-        )
     header = ["Kernel", "Variant", *(metric.short for metric in COUNTER_COLUMNS)]
     spanners = [("", 4), ("Over the ideal", 2), ("Traffic", 2), ("Pipe busy", 2)]
     return Table("counters", caption, header, rows, "ll" + "r" * len(COUNTER_COLUMNS), spanners, rules)
@@ -269,14 +261,12 @@ def comparison(narrator: Narrator) -> Content:
         return [Paragraph("Without a profile there is only the table on page 1 to compare.")]
     large = results.shapes[-1]
     parts = _key_parts(results, large)
-    roofline_caption = (
+    roofline_caption = sentences(
         "Roofline (ncu, cold caches). Upwards is faster, and to the right is less DRAM traffic for the same "
-        "arithmetic."
+        "arithmetic.",
+        {part.variant == BASELINE for part in parts if part.counters} == {True, False}
+        and "Arrows lead from the baseline's kernel to each variant's; labels give the best gain.",
     )
-    if {part.variant == BASELINE for part in parts if part.counters} == {True, False}:
-        roofline_caption += (
-            " Arrows lead from the baseline's kernel to each variant's; labels give the best gain."
-        )
     plotted = [_key_parts(results, shape) for shape in results.main_shapes]
     roofline = roofline_chart(plotted, results.ceilings, palette, roofline_caption)
     stalls_caption = (

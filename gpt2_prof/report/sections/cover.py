@@ -145,7 +145,6 @@ def _gain(speedup: Speedup) -> str:
 
 def _steps(narrator: Narrator, final: str) -> str | None:
     results, shape = narrator.results, narrator.results.shapes[-1]
-    steps = [step for step in main_path(results) if step.before != final]
     gains = [
         f"{_gain(speedup)} from {listed(narrator.credit(name) or name for name in step.added)}"
         + (
@@ -153,8 +152,8 @@ def _steps(narrator: Narrator, final: str) -> str | None:
             if step.gains_by_idling_less(shape)
             else ""
         )
-        for step in steps
-        if (speedup := results.speedup(step.after, shape, step.before))
+        for step in main_path(results)
+        if step.before != final and (speedup := results.speedup(step.after, shape, step.before))
     ]
     return f"Step by step, that is {', then '.join(gains)}." if len(gains) > 1 else None
 
@@ -163,10 +162,10 @@ def _remains_in_final(narrator: Narrator, final: str) -> str | None:
     profile = narrator.results.profiles.get((final, narrator.results.shapes[-1]))
     if final == BASELINE or not (profile and (most := profile.most_above_floor)):
         return None
-    text = f"The most kernel time above a floor is left in {group_noun(most.group)} ({duration(most.ms)})"
-    if profile.idle_ms > most.ms:
-        text += f", but the GPU is idle for {duration(profile.idle_ms)}"
-    return f"{text}."
+    idle = f", but the GPU is idle for {duration(profile.idle_ms)}" if profile.idle_ms > most.ms else ""
+    return (
+        f"The most kernel time above a floor is left in {group_noun(most.group)} ({duration(most.ms)}){idle}."
+    )
 
 
 def _not_plain(results: Results) -> Paragraph | None:
@@ -181,14 +180,15 @@ def _not_plain(results: Results) -> Paragraph | None:
 
 
 def _faults(results: Results) -> str:
-    told = []
     failed = [named(variant) for variant in results.variants if variant not in results.sound]
-    if results.sound and failed:
-        verbs = "has a fault, and is" if len(failed) == 1 else "have faults, and are"
-        told.append(opening(f"{listed(failed)} {verbs} not ranked."))
-    if barred := [record.name for record in results.manifest.asked_for if record.state("rules") == "failed"]:
-        told.append(f"The assignment's rules are broken by {listed(map(named, barred))}.")
-    return sentences(*told)
+    verbs = "has a fault, and is" if len(failed) == 1 else "have faults, and are"
+    barred = listed(
+        named(record.name) for record in results.manifest.asked_for if record.state("rules") == "failed"
+    )
+    return sentences(
+        bool(results.sound and failed) and opening(f"{listed(failed)} {verbs} not ranked."),
+        barred and f"The assignment's rules are broken by {barred}.",
+    )
 
 
 def _without_speedup(results: Results) -> str | None:
@@ -224,8 +224,11 @@ def _slower(narrator: Narrator) -> str | None:
 
 
 def _key(narrator: Narrator) -> Paragraph:
-    single = single_overlays(narrator.results)
-    titles = [f"{variant} adds {title}" for variant in single if (title := narrator.title(variant))]
+    titles = [
+        f"{variant} adds {title}"
+        for variant in single_overlays(narrator.results)
+        if (title := narrator.title(variant))
+    ]
     return Paragraph(f"To the baseline, {listed(titles)}." if titles else "", lead="Variants.")
 
 
@@ -236,9 +239,11 @@ def _highlights(narrator: Narrator) -> Bullets | None:
 
 def _authorship(narrator: Narrator) -> Paragraph:
     whose = "runs'" if narrator.results.manifest.merge else "run's"
-    text = f"gpt2prof wrote this report from the {whose} measurements"
-    text += ", except for the passages marked “Written by the team”." if narrator.notes else "."
-    return Paragraph(f"{text} The appendix explains the terms.", lead="Authorship.")
+    but = ", except for the passages marked “Written by the team”" if narrator.notes else ""
+    return Paragraph(
+        f"gpt2prof wrote this report from the {whose} measurements{but}. The appendix explains the terms.",
+        lead="Authorship.",
+    )
 
 
 def _result(narrator: Narrator) -> str:

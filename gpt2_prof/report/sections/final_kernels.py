@@ -74,7 +74,7 @@ def _gain(results: Results, old: PartProfile, new: PartProfile) -> str:
 
 def _table(narrator: Narrator, pairs: list[tuple[Profile | None, Profile]]) -> Table:
     results, (base, large), rows = narrator.results, pairs[-1], []
-    for part in sorted(large.parts.values(), key=lambda part: -part.ms):
+    for part in large.by_cost:
         if part.name == OTHER and part.ms < 0.005 * large.ms:
             continue
         gains = []
@@ -98,17 +98,15 @@ def _table(narrator: Narrator, pairs: list[tuple[Profile | None, Profile]]) -> T
     rows.append(["all", "", number(base.ms) if base else MISSING, number(large.ms), *totals, "", ""])
     shapes = [pretty_shape(after.shape) for _, after in reversed(pairs)]
     header = ["Kernel", "From", "Before", "Now", *shapes, "Over floor", "Limiter now"]
-    caption = f"GPU time per pass ({large.clock}) in the baseline and the final kernels, costliest first."
-    if base and any(name not in base.parts for name in large.parts if name != OTHER):
-        caption += " A fused kernel is set against the sum of those that it replaces."
+    caption = sentences(
+        f"GPU time per pass ({large.clock}) in the baseline and the final kernels, costliest first.",
+        bool(base and large.parts.keys() - {OTHER, *base.parts})
+        and "A fused kernel is set against the sum of those that it replaces.",
+    )
     spanners = [("", 2), (f"ms{at(large.shape)}", 2), ("Speedup", len(pairs)), (at(large.shape).strip(), 2)]
     return Table(
         "final-kernels", caption, header, rows, f"llrr{'r' * len(pairs)}rl", spanners, [len(rows) - 1]
     )
-
-
-def _above_floor(profile: Profile, group: Group) -> float:
-    return sum(part.above_floor_ms for part in profile.among(GROUPS[group]))
 
 
 def _headroom(profile: Profile) -> str | None:
@@ -126,7 +124,7 @@ def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | No
     if not part or not (cause := limiter_of(part, narrator.results)):
         return None
     above = (
-        f", of which {duration(_above_floor(profile, group))} lie above the floor"
+        f", of which {duration(profile.above_floor_ms(group))} lie above the floor"
         if profile.has_floors
         else ""
     )
@@ -181,14 +179,16 @@ def final_kernels(narrator: Narrator) -> Content:
         return pair[0] if pair and pair[0].right else None
 
     pairs, large = [(baseline_for(profile), profile) for profile in profiles], profiles[-1]
-    groups = sorted(large.groups, key=lambda group: -_above_floor(large, group))[:DISCUSSED]
+    groups = sorted(large.groups, key=large.above_floor_ms, reverse=True)[:DISCUSSED]
     limits = present(*(_limit(narrator, large, group) for group in groups))
     uncounted = not any(part.counters for part in large.parts.values())
     order = "Tuning can win only the time above a floor, so the kernels with the most of it come first."
     plotted = [_key_parts(*pair, large) for pair in pairs]
-    caption = "Roofline (ncu, cold caches)."
-    if len({part.variant for parts in plotted for part in parts}) > 1:
-        caption += " Arrows lead from the baseline's kernels to the final ones."
+    caption = sentences(
+        "Roofline (ncu, cold caches).",
+        len({part.variant for parts in plotted for part in parts}) > 1
+        and "Arrows lead from the baseline's kernels to the final ones.",
+    )
     chart = roofline_chart(plotted, results.ceilings, narrator.palette, caption)
     return [
         Paragraph(sentences(_end_to_end(narrator, final), _headroom(large))),

@@ -18,7 +18,7 @@ from gpt2_prof.core.units import MISSING, duration, number, percent, scientific,
 from gpt2_prof.core.words import (
     capital,
     counted,
-    faster_or_slower,
+    faster_or_slower_than,
     listed,
     named,
     opening,
@@ -181,8 +181,7 @@ def _context(generation: GenerationResults, batch: int) -> str | None:
     own = generation.of_run(best)
     if step and (peer := own.peer_for(best)) and (theirs := own.timing(peer, DECODE, long)):
         speed = Speedup.of(theirs, own.timing(best, DECODE, long) or step)
-        than = "against" if speed.verdict == "too close to call" else "than"
-        told.append(f"Its step there is {faster_or_slower(speed)} {than} that of {contender_name(peer)}.")
+        told.append(f"Its step there is {faster_or_slower_than(speed)} that of {contender_name(peer)}.")
     return sentences(*told)
 
 
@@ -272,15 +271,14 @@ def _host(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
 
 
 def _reallocation(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
-    found = [loss for variant in variants if (loss := generation.reallocation(variant))]
     told = [
         opening(
             f"{named(loss.variant)} loses {duration(loss.ms)} of a sequence at {pretty_shape(loss.shape)} "
             f"({percent(loss.share)}) in the steps where T changes and `gpt2_forward` reallocates its "
             f"activations{', so that sets its pace' if loss.share >= 0.5 else ''}."
         )
-        for loss in found
-        if loss.share >= REALLOCATION_BOUND
+        for loss in map(generation.reallocation, variants)
+        if loss and loss.share >= REALLOCATION_BOUND
     ]
     return [*told, "Allocating once for the largest T would save that."] if told else []
 
@@ -289,25 +287,24 @@ def _verification(generation: GenerationResults) -> str | None:
     right = [v for v in generation.methods if (own := generation.checks(v)) and all(c.passed for c in own)]
     wrong = [v for v in generation.methods if any(not check.passed for check in generation.checks(v))]
     checks = [check for variant in right for check in generation.checks(variant)]
-    told = []
-    if checks:
-        shapes = {check.shape for check in checks}
-        has_cache = any(generation.methods[variant].has_cache for variant in right)
-        told.append(
-            "The logits of the prompt and of each step were compared with a float64 pass over the same "
-            f"tokens, in {counted(len(shapes), 'case')}: batches of "
-            f"{listed(map(str, sorted({shape.B for shape in shapes})))}, prompts of "
-            f"{min(shape.T for shape in shapes):,} to {max(shape.T for shape in shapes):,} tokens, and "
-            f"positions up to {max(shape.length for shape in shapes) - 1:,}."
-        )
-        told += ["A variant with a cache then began a second sequence after a reset."] if has_cache else []
-        if any(not generation.methods[variant].has_cache for variant in right):
-            told.append("Recomputed steps are independent, so of a long sequence only some were compared.")
-        worst = scientific(max(check.rmse or 0 for check in checks))
-        told.append(f"The worst RMSE in {listed(map(named, right))} is {worst}.")
-    if wrong:
-        told.append(f"Cases fail in {listed(map(named, wrong))}, and a failed case has no time.")
-    return sentences(*told)
+    failures = bool(wrong) and f"Cases fail in {listed(map(named, wrong))}, and a failed case has no time."
+    if not checks:
+        return sentences(failures)
+    shapes = {check.shape for check in checks}
+    worst = scientific(max(check.rmse or 0 for check in checks))
+    return sentences(
+        "The logits of the prompt and of each step were compared with a float64 pass over the same "
+        f"tokens, in {counted(len(shapes), 'case')}: batches of "
+        f"{listed(map(str, sorted({shape.B for shape in shapes})))}, prompts of "
+        f"{min(shape.T for shape in shapes):,} to {max(shape.T for shape in shapes):,} tokens, and "
+        f"positions up to {max(shape.length for shape in shapes) - 1:,}.",
+        any(generation.methods[variant].has_cache for variant in right)
+        and "A variant with a cache then began a second sequence after a reset.",
+        any(not generation.methods[variant].has_cache for variant in right)
+        and "Recomputed steps are independent, so of a long sequence only some were compared.",
+        f"The worst RMSE in {listed(map(named, right))} is {worst}.",
+        failures,
+    )
 
 
 def _competition(generation: GenerationResults, shown: Sequence[str]) -> list[Block]:

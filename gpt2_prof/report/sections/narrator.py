@@ -115,11 +115,12 @@ class Narrator:
 
     def lacking(self, step: str) -> list[str]:
         """Return the variants that ran, and have no data from `timing`, `nsys` or `ncu`."""
-        profiles = self.results.profiles.values()
         having = {
             "timing": {*(variant for variant, _ in self.results.timings), *self.results.flagged},
-            "nsys": {profile.variant for profile in profiles if profile.clock == "nsys"},
-            "ncu": {part.variant for profile in profiles for part in profile.parts.values() if part.counters},
+            "nsys": {
+                profile.variant for profile in self.results.profiles.values() if profile.clock == "nsys"
+            },
+            "ncu": {part.variant for part in self.results.all_parts if part.counters},
         }[step]
         # Of the stacks that a run chooses, only the fastest gets counters. Nor does an unchanged pass.
         spared = (v for v in self.results.manifest.variants if v.automatic or self.results.same_pass(v.name))
@@ -153,10 +154,8 @@ def sanitizer_notes(results: Results) -> list[str]:
 
 def with_sanitizer_caveat(results: Results) -> list[str]:
     """Return the variants that the caveat on TMA stores applies to."""
-    checked = (
-        v for v in results.manifest.variants if sanitizer_notes(results) and v.state("initcheck") == "passed"
-    )
-    return [record.name for record in checked if record.may_use_tma]
+    records = results.manifest.variants if sanitizer_notes(results) else []
+    return [record.name for record in records if record.state("initcheck") == "passed" and record.may_use_tma]
 
 
 def largest_shares(profile: Profile) -> str:
@@ -164,5 +163,4 @@ def largest_shares(profile: Profile) -> str:
 
 
 def in_16_bits(results: Results) -> bool:
-    used = {kind for profile in results.profiles.values() for kind in profile.arithmetic}
-    return not used.isdisjoint({Arithmetic.FP16, Arithmetic.BF16})
+    return any(part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for part in results.all_parts)

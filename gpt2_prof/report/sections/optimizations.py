@@ -8,7 +8,16 @@ from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
-from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.core.words import (
+    at,
+    brief,
+    capital,
+    faster_or_slower_than,
+    listed,
+    named,
+    pretty_shape,
+    sentences,
+)
 from gpt2_prof.diagnoses.findings.hidden_gain import HiddenGain
 from gpt2_prof.diagnoses.lines import Spot, in_brackets
 from gpt2_prof.diagnoses.speed.at_floor import AtFloor
@@ -48,7 +57,7 @@ from gpt2_prof.techniques.titles import is_merged
 
 def _slowdown(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     """Name the part that lost the most time, if one lost enough to matter."""
-    regressions = ((c.worst_regression, c.after.ms_of(c.touched)) for c in changes if not c.overlaps)
+    regressions = ((c.worst_regression, c.after.ms_of(c.touched)) for c in changes if not c.after.overlaps)
     pairs = (pair for pair, ms in regressions if pair and pair[1].ms - pair[0].ms > NOTABLE * ms)
     if not (worst := max(pairs, key=lambda pair: pair[1].ms - pair[0].ms, default=None)):
         return None
@@ -180,8 +189,7 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
         times_of = {name: timing.ms for name in overlays if (timing := results.timings.get((name, shape)))}
         best = min(times_of, key=times_of.__getitem__, default=None)
         if best and (speedup := results.speedup(variant, shape, best)):
-            than = "against" if speedup.verdict == "too close to call" else "than"
-            told.append(f"{faster_or_slower(speedup)} {than} {best} alone{at(shape)}")
+            told.append(f"{faster_or_slower_than(speedup)} {best} alone{at(shape)}")
     hidden = (
         f"The stack has {upper}'s `{file}` in place of {lower}'s, so it loses what {lower} does there."
         for file, lower, upper in results.hidden_files(variant)
@@ -210,32 +218,39 @@ def _helpers(change: Change) -> str | None:
     )
 
 
-def _chart_caption(variant: str, changes: Sequence[Change]) -> str:
-    change = changes[-1]
+def _extremes(change: Change) -> str | None:
+    """Name the parts that gain most and least, if there are more than two."""
     gains = sorted(change.pairs, key=lambda pair: pair[0].ms / pair[1].ms)
-    over = "" if change.before.variant == BASELINE else f" over {change.before.variant}"
-    caption = f"The kernels that {variant} changes, each with its speedup{over} ({change.after.clock})."
-    if len(gains) > 2 and sped_up(*gains[-1]):
-        old, new = gains[0]
-        caption += (
-            f" {capital(noun(gains[-1][0].name))} gains most{at(change.shape)}, and "
-            f"{noun(old.name)} {'loses' if sped_up(new, old) else 'least'}."
-        )
-    if helpers := _helpers(change):
-        caption += f" {helpers}"
-    if change.overlaps:
-        caption += " Its launches run side by side, so a part's time can exceed its share of the pass."
-    if not change.right:
-        caption += " Ops that are wrong are left out."
+    if not (len(gains) > 2 and sped_up(*gains[-1])):
+        return None
+    old, new = gains[0]
+    return (
+        f"{capital(noun(gains[-1][0].name))} gains most{at(change.shape)}, and "
+        f"{noun(old.name)} {'loses' if sped_up(new, old) else 'least'}."
+    )
+
+
+def _unmatched(change: Change) -> str | None:
+    """Say what the chart does with parts that only one side has."""
     if any(old.pieces for old, _ in change.pairs):
-        caption += " A fused part is set against the sum of what it replaces."
-    elif "attention" in change.touched and "attention" not in (new.name for _, new in change.pairs):
-        caption += " Attention is left out, since only one side's can be split at a softmax kernel."
-    elif (
-        "layout" in change.touched and "layout" in change.before.parts and "layout" not in change.after.parts
-    ):
-        caption += f" {variant} has no separate kernel for the head permutes."
-    return caption
+        return "A fused part is set against the sum of what it replaces."
+    if "attention" in change.touched and "attention" not in (new.name for _, new in change.pairs):
+        return "Attention is left out, since only one side's can be split at a softmax kernel."
+    dropped = "layout" in change.touched and "layout" not in change.after.parts
+    return f"{change.after.variant} has no separate kernel for the head permutes." if dropped else None
+
+
+def _chart_caption(variant: str, change: Change) -> str:
+    over = "" if change.before.variant == BASELINE else f" over {change.before.variant}"
+    return sentences(
+        f"The kernels that {variant} changes, each with its speedup{over} ({change.after.clock}).",
+        _extremes(change),
+        _helpers(change),
+        change.after.overlaps
+        and "Its launches run side by side, so a part's time can exceed its share of the pass.",
+        not change.right and "Ops that are wrong are left out.",
+        _unmatched(change),
+    )
 
 
 def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
@@ -266,8 +281,8 @@ def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) ->
         f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
         f"{percent(large.share_of(group))} is in {group_noun(group)}."
     )
-    costliest = [part for part in [large.costliest(GROUPS[group])] if part]
-    losses = _losses(narrator, variant, costliest, "What limits it.")
+    costliest = large.costliest(GROUPS[group])
+    losses = _losses(narrator, variant, [costliest] if costliest else [], "What limits it.")
     return [Paragraph(sentences(remarks, text), lead=verdict, is_verdict=True), *losses]
 
 
@@ -332,7 +347,7 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
     return present(
         Paragraph(sentences(remarks, slowdown, stack, evidence), lead=verdict, is_verdict=True),
         with_priority(
-            Priority.EVIDENCE, change_chart(changes, narrator.palette, _chart_caption(variant, changes))
+            Priority.EVIDENCE, change_chart(changes, narrator.palette, _chart_caption(variant, changes[-1]))
         ),
         Paragraph(_amdahl(narrator, changes) or "", lead="Why the pass gains less."),
         *_losses(narrator, variant, _key_parts(changes), "What limits these kernels now."),

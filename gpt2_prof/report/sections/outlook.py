@@ -37,9 +37,8 @@ def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
 
 def findings(narrator: Narrator) -> Content:
     found = narrator.findings
-    blocks: list[Block] = []
-    if len(found) > 1:
-        blocks.append(Paragraph("In order of the time at stake, as a share of the pass in which each shows."))
+    order = "In order of the time at stake, as a share of the pass in which each shows."
+    blocks: list[Block] = [Paragraph(order)] if len(found) > 1 else []
     for finding in found:
         whose = f"{named(finding.variant)}'s pass"
         stake = f"At stake is {finding.stake}: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
@@ -114,8 +113,9 @@ def proposals(narrator: Narrator) -> Content:
     rules, own, remarks = narrator.assignment.proposals, narrator.notes.proposals, narrator.notes.remarks
     keys, replaced = list(catalogue()), [p.replaces for p in own if p.replaces]
     if unknown := [key for key in replaced if key not in keys]:
-        choices = ", ".join(keys)
-        raise InputError(f"the notes replace {unknown[0]!r}, which is no proposal; choose from {choices}")
+        raise InputError(
+            f"the notes replace {unknown[0]!r}, which is no proposal; choose from {', '.join(keys)}"
+        )
     if len(own) > rules.most:
         remarks.append(f"the notes make {len(own)} proposals, and the assignment allows {rules.most}")
     for title in (proposal.title for proposal in own):

@@ -2,6 +2,7 @@
 
 from gpt2_prof.analysis.changes import change_of
 from gpt2_prof.analysis.results import PeerKey, Results
+from gpt2_prof.analysis.stacking import stacks_of
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Shape
 from gpt2_prof.core.units import FAULT_MARK, times
 from gpt2_prof.core.words import pretty_shape, sentences
@@ -98,7 +99,7 @@ def _final_caption(results: Results, within_noise: bool, by_kernels: bool) -> st
 def variants_table(narrator: Narrator) -> Table:
     """Return the table. In the final report it says what each variant is, and has the stacks last."""
     results, shapes, final = narrator.results, narrator.results.main_shapes, narrator.is_final
-    stacks = [name for name in results.variants if final and len(results.variant(name).overlays) > 1]
+    stacks = stacks_of(results) if final else []
     names = [*(name for name in results.variants if name not in stacks), *stacks]
     speedups: dict[tuple[str, Shape | None], SpeedupCell] = {
         (name, shape): speedup_of(results.compare(name, shape, basis_of(narrator, name)))

@@ -1,6 +1,6 @@
 """What opens a variant's section: its verdict, what it is set against, and whether its title holds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.core import BASELINE
@@ -87,10 +87,6 @@ def verdict_on(narrator: Narrator, variant: str, changes: Sequence[Change]) -> s
     return "Only the ops that are right are compared." if changes else uncompared
 
 
-def _files(names: Iterable[str]) -> str:
-    return listed(f"`{name.removeprefix('kernels/')}`" for name in names)
-
-
 def basis_remark(narrator: Narrator, variant: str) -> str | None:
     """Say why a variant is not set against the baseline, and what that leaves out."""
     against = narrator.results.variant(variant).against
@@ -104,9 +100,9 @@ def basis_remark(narrator: Narrator, variant: str) -> str | None:
         if chosen
         else f"It builds on {against}, and is measured against that"
     )
-    if set_aside:
+    if files := listed(f"`{name.removeprefix('kernels/')}`" for name in set_aside):
         why += (
-            f"; the two also differ in {_files(set_aside)}, so only the kernels that it changed are "
+            f"; the two also differ in {files}, so only the kernels that it changed are "
             "compared, by their GPU time"
         )
     speeds = _pass_speeds(narrator, variant, BASELINE)

@@ -72,7 +72,7 @@ def _verified(results: Results, variant: str) -> str:
 
 def verification_method(results: Results) -> str:
     """Describe the checks that all variants went through, so that each needs only its figures."""
-    checks = [check for own in results.checks.values() for check in own]
+    checks = results.all_checks
     passes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda shape: shape.tokens)
     if not passes:
         return ""

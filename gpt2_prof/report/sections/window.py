@@ -37,21 +37,22 @@ def _strict_limit(checks: Sequence[Check]) -> str:
 
 
 def _verified(results: Results, checks: Sequence[Check]) -> str:
-    model, passed = results.manifest.settings.model, [check for check in checks if check.passed]
+    model = results.manifest.settings.model
     lengths = [f"{length:,}" for length in sorted({c.shape.T for c in checks if c.site == NAME})]
     others = list(dict.fromkeys(check.site for check in checks if check.site != NAME and not check.hard))
-    how = (
+    how = sentences(
         f"The window changes the result, so `{OP.function}` is compared with a float64 reference of its own, "
         f"in which query t sees keys max(0, t − {WINDOW}) to t. It ran on the first layer's activations, "
         f"{model.heads} heads of {model.channels // model.heads}, at T = {listed(lengths)}"
-        + (f", and on random values with {listed(others)}." if others else ".")
-        + (" Hard inputs followed, such as very large scores." if any(check.hard for check in checks) else "")
+        + (f", and on random values with {listed(others)}." if others else "."),
+        any(check.hard for check in checks) and "Hard inputs followed, such as very large scores.",
     )
-    if len(passed) < len(checks):
-        first = next(check for check in checks if not check.passed)
-        failed = f"It fails {len(checks) - len(passed)} of these {len(checks)} cases"
-        where = f"on {first.site}" if first.hard else f"at {pretty_shape(first.shape)}"
-        return f"{how} {failed}, first {where}: {brief(first.problem)}."
+    if failed := [check for check in checks if not check.passed]:
+        where = f"on {failed[0].site}" if failed[0].hard else f"at {pretty_shape(failed[0].shape)}"
+        return (
+            f"{how} It fails {len(failed)} of these {len(checks)} cases, "
+            f"first {where}: {brief(failed[0].problem)}."
+        )
     usual = [check for check in checks if not check.hard]
     worst = scientific(max((check.relative_error or 0 for check in usual), default=0))
     apart = ", hard inputs aside," if len(usual) < len(checks) else ""

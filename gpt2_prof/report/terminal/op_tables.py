@@ -8,7 +8,14 @@ from gpt2_prof.analysis.limits import UNIT_NAMES
 from gpt2_prof.analysis.op_runs import OpResult, time_in_pass, unjudged_ops
 from gpt2_prof.core import Speedup
 from gpt2_prof.core.units import FAULT_MARK, MISSING, bandwidth, duration, flop_rate, percent, times
-from gpt2_prof.core.words import TextTable, faster_or_slower, first_few, listed
+from gpt2_prof.core.words import (
+    TextTable,
+    faster_or_slower,
+    faster_or_slower_than,
+    first_few,
+    listed,
+    sentences,
+)
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, VariantRecord
@@ -58,13 +65,13 @@ def change(result: OpResult, earlier: OpResult | None) -> str:
     if not earlier:
         return f"{now}. No earlier run has timed it on this GPU, by the same clock."
     old, edited = time_in_pass(earlier.sites), result.edited_since(earlier)
-    verdict = faster_or_slower(Speedup.of(old, total))
-    relation = f"{verdict} against" if verdict == "too close to call" else f"{verdict} than"
     faulty = "" if earlier.variant.sound else ", which was faulty"
-    since = f"Edited since: {first_few(edited)}." if edited else "No source was edited since."
-    if earlier.variant.flags != result.variant.flags:
-        since += " The compiler's flags differ."
-    return f"{now}, {relation} the {duration(old.ms)} of {earlier.run.path.name}{faulty}. {since}"
+    return sentences(
+        f"{now}, {faster_or_slower_than(Speedup.of(old, total))} the {duration(old.ms)} of "
+        f"{earlier.run.path.name}{faulty}.",
+        f"Edited since: {first_few(edited)}." if edited else "No source was edited since.",
+        earlier.variant.flags != result.variant.flags and "The compiler's flags differ.",
+    )
 
 
 def verdicts(run: RunFolder, manifest: Manifest) -> list[str]:

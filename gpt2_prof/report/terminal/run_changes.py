@@ -6,7 +6,7 @@ from gpt2_prof.analysis.comparison import Comparison
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.compare.pairs import Pair
 from gpt2_prof.compare.parts import largest_shift
-from gpt2_prof.compare.runs import RunComparison
+from gpt2_prof.compare.runs import WHOSE, RunComparison
 from gpt2_prof.core import CheckFailed, InputError, cublas
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, number
@@ -26,8 +26,6 @@ from gpt2_prof.report.terminal.pairs import (
 )
 from gpt2_prof.report.unpaired import for_the_terminal
 from gpt2_prof.runs.pack import packed_name
-
-WHOSE = {True: "gpt2prof's own", False: "the team's"}
 
 
 def _differences(old: Results, new: Results) -> list[str]:

@@ -11,7 +11,7 @@ from gpt2_prof.compare.parts import counted_parts, matched_parts, moved_metrics
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, percent
-from gpt2_prof.core.words import TextTable, at, listed, pretty_shape, sentences
+from gpt2_prof.core.words import at, listed, pretty_shape, sentences
 from gpt2_prof.ops import noun
 from gpt2_prof.report.generation_tables import ESTIMATED
 from gpt2_prof.report.speedups import reasons, remarks, verdict
@@ -30,11 +30,6 @@ from gpt2_prof.techniques.effects import time_ratio
 
 def _titles(pair: Pair) -> list[str]:
     return [flagged_name(pair.new, name) for name in pair.names]
-
-
-def _verdicts(pair: Pair) -> TextTable:
-    rows = [[name, correctness(pair.new, name), sanitizer_verdict(pair.new, name)] for name in pair.names]
-    return ["variant", "correctness", "sanitizers"], rows
 
 
 def _pass_row(comparison: Comparison) -> list[str]:
@@ -115,10 +110,14 @@ def sections(pair: Pair, run: Path) -> list[Section]:
     results = pair.new
     when = f"{results.manifest.origin} {results.manifest.created[:10]}"
     gpu = f" on {results.gpu_name}" if results.gpu_name else ""
-    untraced = [name for name in pair.names if not any(name == own for own, _ in results.profiles)]
+    untraced = [name for name in pair.names if not results.profiles_of(name)]
+    verdicts = [[name, correctness(results, name), sanitizer_verdict(results, name)] for name in pair.names]
     no_parts = f"This run has no profile of {listed(untraced, 'or')}, so no parts are compared."
     return [
-        (f"{pair.second} against {pair.first}, {when}{gpu}.\nThe run is {run}", _verdicts(pair)),
+        (
+            f"{pair.second} against {pair.first}, {when}{gpu}.\nThe run is {run}",
+            (["variant", "correctness", "sanitizers"], verdicts),
+        ),
         _passes(pair),
         *(_parts(pair, change) for change in pair.changes),
         *map(for_the_terminal, pair.unpaired),
@@ -130,11 +129,10 @@ def sections(pair: Pair, run: Path) -> list[Section]:
 
 
 def warnings(pair: Pair) -> Iterator[str]:
-    manifest = pair.new.manifest
-    if manifest.unfinished:
+    if pair.new.manifest.unfinished:
         yield "the run is unfinished"
-    if manifest.settings.ops:
-        yield f"the run verified only {listed(manifest.settings.ops)}, and not the whole model"
+    if ops := pair.new.manifest.settings.ops:
+        yield f"the run verified only {listed(ops)}, and not the whole model"
 
 
 def rule_out_regression(pair: Pair) -> None:
