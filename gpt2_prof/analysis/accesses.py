@@ -25,7 +25,7 @@ def l1_shares(c: Counters, sm_count: int | None) -> tuple[float, float]:
     if c.shared_wavefronts is None:
         if c.shared_bytes is None and not c.stalls:
             return busy / 2, 0  # nothing else can weigh its loads
-        return busy * (c.shared_bytes == 0), 0
+        return (busy, 0) if c.shared_bytes == 0 else (0, 0)
     wavefronts = c.shared_wavefronts - c.scattered_copy_wavefronts
     if shared := ratio(wavefronts, c.values.get("sm__cycles_active.avg", 0) * (sm_count or 0)):
         return busy - shared, shared

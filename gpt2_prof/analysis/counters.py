@@ -8,8 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpt2_prof.core import metrics
-from gpt2_prof.core.metrics import Metrics
-from gpt2_prof.core.metrics import ratio as ratio
+from gpt2_prof.core.metrics import Metrics, ratio
 from gpt2_prof.exports.ncu import INVOCATIONS
 from gpt2_prof.exports.ncu_source import LineCounters
 

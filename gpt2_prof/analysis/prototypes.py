@@ -59,7 +59,7 @@ class Prototypes:
     int4: Int4Accuracy | None = None
 
     def least_favourable(self, op: str | None) -> BenchRow | None:
-        """Quoting the worst of the measured cases rules out picking a flattering one."""
+        """Return the op's worst measured case, so that a flattering one is never quoted."""
         usual = (row for row in self.rows if row.op == op and row.group_size in (None, GROUP_SIZE))
         timed = (row for row in usual if row.ms and row.peer_ms)
         return min(timed, key=lambda row: (row.peer_ms or 0) / (row.ms or 1), default=None)
@@ -98,7 +98,7 @@ def _read(path: Path, kind: type[Record]) -> Record | None:
 
 
 def load_prototypes(run: RunFolder, gpu_name: str | None) -> Prototypes:
-    """For each op, the run folder's own bench.json comes before the recorded one."""
+    """Load the prototypes. For each op, the run folder's own bench.json comes before the recorded one."""
     rows: list[BenchRow] = []
     for path in (run.bench, bundled() / "reports" / "bench.json"):
         if (bench := _read(path, BenchFile)) and bench.gpu == gpu_name:

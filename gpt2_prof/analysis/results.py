@@ -133,9 +133,11 @@ class Results:
         record = self.manifest.record(variant)
         headers = {op.header for op in STANDALONE_OPS.values()}
         others = set(record.changed) - headers
-        if headers.isdisjoint(record.changed) or (others and BASELINE not in self.variants):
-            return False
-        if others and not others.isdisjoint(self.manifest.record(BASELINE).files):
+        # Any other changed file must be a new one, which only the baseline's list of files can show.
+        added = not others or (
+            BASELINE in self.variants and others.isdisjoint(self.manifest.record(BASELINE).files)
+        )
+        if headers.isdisjoint(record.changed) or not added:
             return False
         uncalled = all(STANDALONE_OPS.keys().isdisjoint(p.parts) for p in self.profiles_of(variant))
         return not record.changes_output or uncalled

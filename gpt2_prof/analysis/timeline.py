@@ -61,7 +61,7 @@ def _letter(call: str) -> str:
 
 
 def _as_written(op_call: Sequence[Event]) -> Iterator[tuple[str, int, Event]]:
-    """Each costly runtime call, under the name that the team wrote, with 1 where such a call begins."""
+    """Yield each costly runtime call, under the name that the team wrote, with 1 where such a call begins."""
     calls = [call for call in op_call if _letter(call.name)]
     letters = "".join(_letter(call.name) for call in calls)
     made = list(NEW_HANDLE.finditer(letters))
@@ -117,7 +117,7 @@ class Timeline:
 
     @cached_property
     def host_work(self) -> list[HostWork]:
-        """Costliest first. Only calls inside an op count: the closing synchronize is the tool's own."""
+        """The ops' costly calls, costliest first. The closing synchronize is the tool's, and is left out."""
         by_op = grouped((c for c in self.api_calls if c.call_index is not None), lambda c: c.call_index)
         calls = [written for op_call in by_op.values() for written in _as_written(op_call)]
         ends = [end for _, end in self.gaps]
@@ -143,7 +143,7 @@ class Timeline:
         return sorted((work for work in found if work.count), key=lambda work: -work.traced_idle_ms)
 
     def middle_layer(self) -> "Timeline | None":
-        """From one layer's first layernorm up to the next layer's."""
+        """Return the events from the middle layer's first layernorm up to the next layer's."""
         norms = (e.call_index for e in self.launches if "layernorm" in e.part.split("+"))
         calls = [index for index in dict.fromkeys(norms) if index is not None]
         if len(calls) < 3:

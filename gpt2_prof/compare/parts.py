@@ -52,7 +52,7 @@ def moved_metrics(before: Counters, after: Counters) -> list[Metric]:
 
 
 def _has_moved(old: PartProfile, new: PartProfile, pass_ms: float) -> bool:
-    """Go by the times alone, since a helper file or a macro can change any kernel."""
+    """Return whether a part's time moved clearly. A helper file or a macro can change any kernel."""
     ratio = max(old.ms / new.ms, new.ms / old.ms)
     return ratio > DRIFT or (ratio > TRACE_NOISE and abs(old.ms - new.ms) > NOTABLE_SHARE * pass_ms)
 

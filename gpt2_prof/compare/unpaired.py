@@ -1,7 +1,5 @@
 """Two profiles whose totals can't be set against each other, kernel by kernel."""
 
-from typing import NamedTuple
-
 from gpt2_prof.analysis.comparison import Comparison
 from gpt2_prof.analysis.profile import KernelTotal, Profile
 from gpt2_prof.analysis.results import Results
@@ -9,11 +7,6 @@ from gpt2_prof.compare.pairs import Pair
 from gpt2_prof.ops import PARTS
 
 SHOWN_KERNELS = 8  # of each profile
-
-
-class KernelRow(NamedTuple):
-    kernel: str
-    totals: list[KernelTotal | None]  # one for each side
 
 
 def _kernel_totals(profile: Profile) -> dict[str, KernelTotal]:
@@ -26,8 +19,11 @@ def _kernel_totals(profile: Profile) -> dict[str, KernelTotal]:
     return dict(sorted(totals.items(), key=lambda item: -item[1].ms))
 
 
-def costliest_kernels(comparison: Comparison) -> tuple[list[KernelRow], int]:
-    """Return each side's costliest kernels, those of one op together, and how many others there are."""
+def costliest_kernels(comparison: Comparison) -> tuple[dict[str, list[KernelTotal | None]], int]:
+    """Return each side's costliest kernels, those of one op together, and how many others there are.
+
+    Each kernel has a total for each side, or None where that side does not launch it.
+    """
     profiles = [side.profile for side in comparison.sides if side.profile]
     totals = list(map(_kernel_totals, profiles))
     parts = [part for profile in profiles for part in profile.parts.values()]
@@ -37,7 +33,7 @@ def costliest_kernels(comparison: Comparison) -> tuple[list[KernelRow], int]:
         return list(PARTS).index(costliest.name)
 
     shown = dict.fromkeys(kernel for own in totals for kernel in list(own)[:SHOWN_KERNELS])
-    rows = [KernelRow(kernel, [own.get(kernel) for own in totals]) for kernel in sorted(shown, key=place)]
+    rows = {kernel: [own.get(kernel) for own in totals] for kernel in sorted(shown, key=place)}
     return rows, len(set().union(*totals)) - len(rows)
 
 

@@ -23,7 +23,7 @@ def capital(text: str) -> str:
 
 
 def sentences(*parts: str | Literal[False] | None) -> str:
-    """Join those that apply."""
+    """Join sentences with spaces, leaving out any that is empty, False or None."""
     return " ".join(part for part in parts if part)
 
 
@@ -62,7 +62,7 @@ def brief(detail: str, limit: int = 300) -> str:
 
 
 def opening(text: str) -> str:
-    """Capitalised, unless it begins with a variant's name."""
+    """Return the text as the start of a sentence: capitalised, unless it begins with a variant's name."""
     return capital(text) if text.startswith("the ") else text
 
 

@@ -36,7 +36,7 @@ def _cells(total: KernelTotal | None) -> list[str]:
 
 def kernel_rows(comparison: Comparison) -> list[list[str]]:
     rows, _ = costliest_kernels(comparison)
-    return [[brief(kernel, 48), *_cells(before), *_cells(after)] for kernel, (before, after) in rows]
+    return [[brief(kernel, 48), *_cells(before), *_cells(after)] for kernel, (before, after) in rows.items()]
 
 
 def for_the_terminal(comparison: Comparison) -> tuple[str, TextTable]:

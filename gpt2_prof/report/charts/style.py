@@ -124,7 +124,7 @@ def panels(
     The width of `label_padding` is left free between the labels and the axes.
     """
     left, bottom = max(text_width(label + label_padding) for label in labels) / POINTS + 0.1, 0.34
-    top = 0.06 + 0.14 * titled + 0.17 * legend_rows
+    top = 0.06 + (0.14 if titled else 0) + 0.17 * legend_rows
     figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
     FigureCanvasSVG(figure)
     width, total = (WIDTH - left - right - gap * (count - 1)) / count, figure.get_figheight()

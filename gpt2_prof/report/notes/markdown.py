@@ -305,8 +305,9 @@ class Markdown:
         if label in self._used and self._env["references"][label]["map"][0] == indexes.start:
             return []
         typed = " ".join(self._lines[index].strip() for index in indexes)
-        spans = self._inline(typed[typed.index("[") :], indexes.start, with_definitions=False)
-        return _around_pictures(spans)
+        return _around_pictures(
+            self._inline(typed[typed.index("[") :], indexes.start, with_definitions=False)
+        )
 
     def _code(self, node: SyntaxTreeNode) -> str:
         indexes = self._indexes(node)

@@ -59,10 +59,8 @@ def _wrapped(value: Any, longest: int) -> Any:
         return [_wrapped(item, longest) for item in value]
     if not isinstance(value, dict):
         return value
-    kind = value.get("kind")
-    longest = {"grid": LONGEST_IN_CELL, "team": LONGEST_PIECE, "heading": LONGEST_PIECE}.get(
-        kind or "", longest
-    )
+    by_kind = {"grid": LONGEST_IN_CELL, "team": LONGEST_PIECE, "heading": LONGEST_PIECE}
+    longest = by_kind.get(value.get("kind", ""), longest)
     return {
         key: text_with_breaks(item, longest) if key in SHOWN_TEXTS else _wrapped(item, longest)
         for key, item in value.items()

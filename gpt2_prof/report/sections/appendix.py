@@ -156,21 +156,26 @@ def _precision(results: Results, record: VariantRecord) -> str:
     )
 
 
+def _worst(checks: list[Check]) -> list[str]:
+    """Return the cells for the largest error and the largest RMSE of these checks."""
+    errors = [check.max_error for check in checks if check.max_error is not None]
+    rmses = [check.rmse for check in checks if check.rmse is not None]
+    return [scientific(max(values)) if values else MISSING for values in (errors, rmses)]
+
+
 def _accuracy(results: Results) -> Table | None:
     rows = []
     for record in results.manifest.variants:
         checks = results.checks[record.name]
-        cells = []
-        for logits in (False, True):
-            own = [check for check in checks if (check.op in WORKLOADS) == logits]
-            for errors in ([check.max_error for check in own], [check.rmse for check in own]):
-                values = [error for error in errors if error is not None]
-                cells.append(scientific(max(values)) if values else MISSING)
+        of_ops = [check for check in checks if check.op not in WORKLOADS]
+        of_logits = [check for check in checks if check.op in WORKLOADS]
         excused = sum(check.excused for check in checks)
         passed = f"{sum(check.passed for check in checks) - excused} of {len(checks)}" if checks else MISSING
         passed += f", {excused} excused" if excused else ""
         source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
-        rows.append([record.name, _precision(results, record), passed, *cells, source])
+        rows.append(
+            [record.name, _precision(results, record), passed, *_worst(of_ops), *_worst(of_logits), source]
+        )
     if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
         return None
     caption = sentences(

@@ -100,8 +100,9 @@ def _baseline_cause(narrator: Narrator) -> str | None:
     part = base.costliest(GROUPS[group])
     limiter = limiter_of(part, results) if part else None
     cause = f", held back by {limiter.name}" if limiter and limiter.is_main_fault else ""
-    share = percent(base.share_of(group))
-    return f"The baseline spends {share} of its GPU time in {group_noun(group)}{cause}."
+    return (
+        f"The baseline spends {percent(base.share_of(group))} of its GPU time in {group_noun(group)}{cause}."
+    )
 
 
 def _what_remains(narrator: Narrator) -> str | None:

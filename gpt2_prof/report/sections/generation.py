@@ -108,7 +108,7 @@ def _runner_up(generation: GenerationResults) -> str | None:
     best, second = generation.ranking[:2]
     lead = generation.results.generation[SEQUENCE].lead(best, generation.sequences[0], over=second)
     close = lead and lead.verdict != "faster"
-    return f"That is too close to call against {named(generation.ranking[1])}." if close else None
+    return f"That is too close to call against {named(second)}." if close else None
 
 
 def _fixed_length(generation: GenerationResults) -> str | None:

@@ -94,9 +94,8 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
     local, whole = change.local_speedup, change.before.ms / change.after.ms
     timed = narrator.results.speedup(change.after.variant, change.shape, change.before.variant)
     gains = timed.verdict != "slower" and timed.ratio > 0.99 if timed else whole > 1
-    if not (gains and all(c.whole for c in changes)):
-        return None
-    if not (local and change.untouched and local > 1.1 * max(1, whole)):
+    comparable = all(c.whole for c in changes)
+    if not (gains and comparable and local and change.untouched and local > 1.1 * max(1, whole)):
         return None
     if change.share < 0.5:
         shares = listed(f"{percent(c.share)}{at(c.shape)}" for c in reversed(changes))
@@ -259,8 +258,10 @@ def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
         return []
     narrator.notes.remarks.append(f"{variant} has no speedup; to get one, {speedups.remedy(pair)}")
     name, first = f"kernels-{variant}", pair.before.variant
-    beside = f"The kernels of {variant} are only set beside those of {named(first)} @{{{name}}}."
-    text = sentences(speedups.why_no_speedup(pair), beside)
+    text = sentences(
+        speedups.why_no_speedup(pair),
+        f"The kernels of {variant} are only set beside those of {named(first)} @{{{name}}}.",
+    )
     rows = [[f"`{kernel.replace('`', chr(39))}`", *cells] for kernel, *cells in unpaired.kernel_rows(pair)]
     header, spanners = ["Kernel", *unpaired.COLUMNS * 2], [("", 1), (first, 2), (variant, 2)]
     table = Table(name, unpaired.caption(pair), header, rows, "lrrrr", spanners, floats=False)
@@ -269,21 +270,21 @@ def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
 
 def _on_its_own(narrator: Narrator, variant: str, verdict: str, remarks: str) -> list[Block]:
     """Describe a variant that has no profile to be set against."""
-    results = narrator.results
-    if not (profiles := results.main_profiles(variant)):
+    if not (profiles := narrator.results.main_profiles(variant)):
         untraced = narrator.first_time("untraced") and narrator.missing(
             "nsys", "no gain can be traced to a kernel"
         )
         return [Paragraph(sentences(remarks, untraced), lead=verdict, is_verdict=True)]
     large = profiles[-1]
     group = large.largest_group
-    text = (
+    text = sentences(
+        remarks,
         f"Of its {duration(large.ms)} of GPU time{at(large.shape)} ({large.clock}), "
-        f"{percent(large.share_of(group))} is in {group_noun(group)}."
+        f"{percent(large.share_of(group))} is in {group_noun(group)}.",
     )
     costliest = large.costliest(GROUPS[group])
     losses = _losses(narrator, variant, [costliest] if costliest else [], "What limits it.")
-    return [Paragraph(sentences(remarks, text), lead=verdict, is_verdict=True), *losses]
+    return [Paragraph(text, lead=verdict, is_verdict=True), *losses]
 
 
 def _outside_the_pass(narrator: Narrator, variant: str, changes: Sequence[Change]) -> list[Block]:

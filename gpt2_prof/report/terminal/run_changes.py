@@ -45,8 +45,11 @@ def _differences(old: Results, new: Results) -> list[str]:
     }
     if packed_name(a.settings.weights) == packed_name(b.settings.weights):
         del conditions["checkpoint"]
-    differing = ((name, x or "unknown", y or "unknown") for name, (x, y) in conditions.items() if x != y)
-    found = [f"the {name} differs: {x}, then {y}" for name, x, y in differing]
+    found = [
+        f"the {name} differs: {was or 'unknown'}, then {now or 'unknown'}"
+        for name, (was, now) in conditions.items()
+        if was != now
+    ]
     for results, other, which in ((old, new, "first"), (new, old, "second")):
         alone = [v for v in results.variants if v not in other.variants]
         alone += [str(s) for s in results.shapes if s and s not in other.shapes]
