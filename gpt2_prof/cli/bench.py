@@ -8,6 +8,7 @@ import typer
 from gpt2_prof.cli.common import open_workspace, print_table, say
 from gpt2_prof.cli.options import BaselineDir, Texts, WorkspaceDir, argument, option, switch
 from gpt2_prof.core import CheckFailed, InputError
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import listed
 from gpt2_prof.ops import OPS
 from gpt2_prof.workloads import BENCH_PHASES
@@ -53,7 +54,7 @@ def bench(
     """
     from gpt2_prof.measure.bench.plan import Planner
     from gpt2_prof.measure.bench.request import BenchRequest
-    from gpt2_prof.measure.bench.table import by_heading, caption, problems, table
+    from gpt2_prof.measure.bench.table import caption, heading, problems, table
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
     given = variants, ops, shape, split_k_mode, split_k_slices, group_size
@@ -75,8 +76,8 @@ def bench(
     if as_json:
         typer.echo(results.to_json())
     else:
-        for heading, rows in by_heading(results.rows).items():
-            typer.echo(f"\n{heading}")
+        for title, rows in grouped(results.rows, heading).items():
+            typer.echo(f"\n{title}")
             print_table(*table(rows))
         typer.echo(f"\n{caption(results)}")
     for line in problems(results.rows):

@@ -144,7 +144,7 @@ def submit(
 
     Example: gpt2prof submit --account abcd-delta-gpu --wait --team NAME
     """
-    from gpt2_prof.cluster import by_hand, scripts, slurm, submission
+    from gpt2_prof.cluster import by_hand, submission
     from gpt2_prof.cluster.stages import stages_for, stages_of
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
@@ -159,17 +159,24 @@ def submit(
         given = variants, shapes, weights, fresh, baseline, generate, milestone, ops, op_counters
         options.refuse_with_resume(counters, budget, *given)
     project = with_tools(Project.here(workspace).at_milestone(milestone), tool)
-    flags: dict[str, object] = {"site": site, "arch": arch, "account": account, "partition": partition}
-    flags |= {"time": time, "memory": memory, "modules": module or None, "setup": setup or None}
+    flags = {
+        "site": site,
+        "arch": arch,
+        "account": account,
+        "partition": partition,
+        "time": time,
+        "memory": memory,
+        "modules": module or None,
+        "setup": setup or None,
+        "options": sbatch_options or None,
+    }
     earlier = RunFolder.find(resume, project.runs_dir) if resume else None
     steps = steps_for(ops, op_counters or bool(counters))
     stages = stages_of(earlier.load()) if earlier else stages_for(bool(ops), "ncu" in steps)
     if correctness_only and len(stages) == 1:
         raise InputError("this run has only one job; leave out --correctness-only")
     stages = stages[: 1 if correctness_only else None]
-    place = open_site(
-        project, flags | {"options": sbatch_options or None}, short=stages[0] in ("op", "op-counters")
-    )
+    place = open_site(project, flags, short=stages[0] in ("op", "op-counters"))
     work: RunRequest | RunFolder
     if earlier:
         work = earlier
@@ -196,9 +203,7 @@ def submit(
 
     if earlier:
         require_runnable(earlier.load())
-    slurm.require_slurm()
-    scripts.check_folder(work.path if isinstance(work, RunFolder) else project.runs_dir)
-    submission.check_modules(place)
+    submission.require_cluster(place, work.path if isinstance(work, RunFolder) else project.runs_dir)
     with exclusive(cache_dir() / "submit.lock"):  # the same command in two terminals makes one run
         cores = min(LOGIN_NODE_CORES, usable_cores())
         run = work if isinstance(work, RunFolder) else resume_or_prepare(work, fresh, say, jobs=cores)

@@ -30,8 +30,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    table = Table(*(Column(title, overflow="fold") for title in header), box=box.SIMPLE_HEAD, pad_edge=False)
-    table.show_edge = False
+    table = Table(
+        *(Column(title, overflow="fold") for title in header),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
+    )
     for row in rows:
         table.add_row(*row)
     console = Console(markup=False, highlight=False, emoji=False)

@@ -73,9 +73,13 @@ def check_rules(
     order = list(dict.fromkeys(row.subject for row in rows))
     rows = sorted([*rows, *checker.merge_warnings(rows, space)], key=lambda row: order.index(row.subject))
     if not names and not project.config.variants:
-        for name in assignment.required_at(project.config.milestone):
-            if name not in space.overlays:
-                rows.append(CheckRow(name, "present", "warning", f"the assignment asks for kernels_{name}/"))
+        missing = (
+            name for name in assignment.required_at(project.config.milestone) if name not in space.overlays
+        )
+        rows += [
+            CheckRow(name, "present", "warning", f"the assignment asks for kernels_{name}/")
+            for name in missing
+        ]
     show(rows, "Variant")
     if space.is_bundled:
         typer.echo(f"\n{NOT_YOURS}")

@@ -35,16 +35,14 @@ def show_plan(request: "SweepRequest") -> None:
 
 
 def queue(request: "SweepRequest", site: "Site", fresh: bool, wait: bool) -> None:
-    from gpt2_prof.cluster import scripts, slurm, submission
+    from gpt2_prof.cluster import submission
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
     from gpt2_prof.measure.sweep.plan import resume_or_prepare_sweep
     from gpt2_prof.toolchain.build import usable_cores
 
     project = request.run.project
-    slurm.require_slurm()
-    scripts.check_folder(project.runs_dir)
-    submission.check_modules(site)
+    submission.require_cluster(site, project.runs_dir)
     with exclusive(cache_dir() / "sweep.lock"):  # the same command in two terminals makes one sweep
         run = resume_or_prepare_sweep(request, fresh, say, jobs=min(LOGIN_NODE_CORES, usable_cores()))
     submission.queue_jobs(run, site, ["sweep"], project.home, {}, say, request.run.timeout_s)

@@ -13,45 +13,39 @@ from gpt2_prof.measure.sweep.plan import SweepRequest
 from gpt2_prof.runs.folder import RunFolder
 
 
-def _common_options(request: RunRequest) -> list[tuple[str, str]]:
+def _common_options(request: RunRequest) -> list[str]:
     workspace, weights = request.workspace, request.weights
-    options = [
-        ("arch", request.arch),
-        ("budget", f"{request.budget_s:g}"),
-        ("timeout", f"{request.timeout_s:g}"),
-    ]
-    if weights:
-        options.append(("weights", str(Path(weights).resolve()) if Path(weights).exists() else weights))
-    if not workspace.is_bundled:
-        options.append(("workspace", str(workspace.root)))
-    if workspace.baseline != workspace.root / "kernels":
-        options.append(("baseline", str(workspace.baseline)))
-    return options
+    options = {
+        "arch": request.arch,
+        "budget": f"{request.budget_s:g}",
+        "timeout": f"{request.timeout_s:g}",
+        "weights": Path(weights).resolve() if weights and Path(weights).exists() else weights,
+        "workspace": None if workspace.is_bundled else workspace.root,
+        "baseline": None if workspace.baseline == workspace.root / "kernels" else workspace.baseline,
+    }
+    return [f"--{name}={value}" for name, value in options.items() if value]
 
 
 def _prepare_arguments(request: RunRequest) -> list[str]:
     """Return the arguments from which `prepare-job` makes the same request, given gpt2prof.toml."""
-    options = [*_common_options(request), *(("shape", str(shape)) for shape in request.parsed_shapes())]
-    options += [*(("generate", text) for text in request.generate), *(("op", op) for op in request.ops)]
-    options.append(("milestone", str(request.project.config.milestone)))
-    options += [("tool", f"{name}={path}") for name, path in request.project.config.tools.chosen().items()]
-    options += [("set", request.ncu_set)] if "ncu" in request.steps else []
-    return [*request.typed_variants, *(f"--{name}={value}" for name, value in options)]
+    config = request.project.config
+    return [
+        *request.typed_variants,
+        *_common_options(request),
+        *(f"--shape={shape}" for shape in request.parsed_shapes()),
+        *(f"--generate={text}" for text in request.generate),
+        *(f"--op={op}" for op in request.ops),
+        f"--milestone={config.milestone}",
+        *(f"--tool={name}={path}" for name, path in config.tools.chosen().items()),
+        *([f"--set={request.ncu_set}"] if "ncu" in request.steps else []),
+    ]
 
 
 def sweep_script(request: SweepRequest, site: Site, fresh: bool) -> str:
     """Return a script that runs `sweep` itself, which builds what it lacks and resumes earlier work."""
     home = request.run.project.home
-    words = [*request.arguments, *(f"--{name}={value}" for name, value in _common_options(request.run))]
-    return job_script(
-        site,
-        "sweep",
-        new_job_name("sweep"),
-        home,
-        home,
-        home,
-        instead=[*words, "--fresh"] if fresh else words,
-    )
+    words = [*request.arguments, *_common_options(request.run), *(["--fresh"] if fresh else [])]
+    return job_script(site, "sweep", new_job_name("sweep"), home, home, home, instead=words)
 
 
 def scripts_for(

@@ -88,7 +88,6 @@ def follow(run: RunFolder, say: Say) -> Statuses:
 
     Files are read often. Slurm is asked once a minute, and when a job has begun or ended.
     """
-    told: dict[str, str] = {}
 
     def tell(label: str, news: str) -> None:
         if told.get(label) != news:
@@ -99,7 +98,7 @@ def follow(run: RunFolder, say: Say) -> Statuses:
         steps = _labelled_steps(run.load())
         return {label: f"{step.state}. {step.detail}".rstrip(". ") for label, step in steps.items()}
 
-    told |= step_news()
+    told = step_news()
     interval = FIRST_SLURM_POLL_S
     while True:
         seen, statuses = receipts(run), job_statuses(run)

@@ -71,9 +71,17 @@ def _directive(option: str) -> str:
 
 def _directives(site: Site, stage: Stage, name: str, logs: Path) -> list[str]:
     constraint = (site.profiling_constraint if stage in WITH_COUNTERS else "") or site.constraint
-    named = {"job-name": name, "output": _output_pattern(logs, stage), "account": site.account}
-    named |= {"partition": site.partition, "time": site.time, "mem": site.memory}
-    named |= {"nodes": "1", "ntasks": "1", "cpus-per-task": str(site.cpus)}
+    named = {
+        "job-name": name,
+        "output": _output_pattern(logs, stage),
+        "account": site.account,
+        "partition": site.partition,
+        "time": site.time,
+        "mem": site.memory,
+        "nodes": "1",
+        "ntasks": "1",
+        "cpus-per-task": str(site.cpus),
+    }
     return [
         *(f"--{option}={value}" for option, value in named.items() if value),
         *map(_directive, site.gpu_options),

@@ -35,13 +35,6 @@ class Listing:
     reason: str = ""
 
 
-def require_slurm() -> None:
-    if not shutil.which("sbatch"):
-        raise InputError(
-            "sbatch was not found; submit from the cluster's login node, or use --dry-run or `gpt2prof run`"
-        )
-
-
 def can_be_asked() -> bool:
     return shutil.which("squeue") is not None
 
@@ -102,8 +95,9 @@ def squeue(names: Sequence[str]) -> list[Listing]:
 def sacct(ids: Sequence[str]) -> list[Listing]:
     """List ended jobs. Empty where the cluster keeps no accounts, or their database is down."""
     try:
-        columns = "JobID,JobName,State"
-        return parse_listings(_answer("sacct", "-n", "-P", "-X", "-j", ",".join(ids), "-o", columns))
+        return parse_listings(
+            _answer("sacct", "-n", "-P", "-X", "-j", ",".join(ids), "-o", "JobID,JobName,State")
+        )
     except NoAnswer:
         return []
 

@@ -42,8 +42,9 @@ def _explain_stop(run: RunFolder, job: Job, state: str) -> str:
     printed = read_tail(output) if output.is_file() else ""
     if cause := ENDINGS.get(state) or ENDINGS.get(state_from_output(printed) or ""):
         return cause
-    unlisted = "Slurm no longer lists it, and its work is not done"
-    cause = "it ended before its work was done" if state else unlisted
+    cause = (
+        "it ended before its work was done" if state else "Slurm no longer lists it, and its work is not done"
+    )
     if state == "FAILED" and not printed:
         return "it failed without output; check your quota, and that compute nodes can write to this folder"
     return f"{cause}; {output.name} ends with: {last}" if (last := last_lines(printed)) else cause

@@ -1,12 +1,13 @@
 """Queueing the jobs that a run still needs, never twice, and cancelling them."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from gpt2_prof.cluster import slurm
 from gpt2_prof.cluster.ledger import Job, forget, remember
-from gpt2_prof.cluster.scripts import job_script, module_lines, new_job_name
+from gpt2_prof.cluster.scripts import check_folder, job_script, module_lines, new_job_name
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage, has_work
 from gpt2_prof.cluster.status import JobStatus, Statuses, job_statuses
@@ -19,6 +20,16 @@ from gpt2_prof.runs.folder import RunFolder
 
 LOOK_UP_PAUSES_S = (1, 5, 15)
 ENDING_PAUSES_S = (2, 5, 15, 30)
+
+
+def require_cluster(site: Site, folder: Path) -> None:
+    """Refuse, before anything is built, if no job could be queued from here or write to the folder."""
+    if not shutil.which("sbatch"):
+        raise InputError(
+            "sbatch was not found; submit from the cluster's login node, or use --dry-run or `gpt2prof run`"
+        )
+    check_folder(folder)
+    check_modules(site)
 
 
 def check_modules(site: Site) -> None:
@@ -61,8 +72,8 @@ def _queue(run: RunFolder, site: Site, stage: Stage, home: Path, after: str | No
 
 def _settled_statuses(run: RunFolder) -> Statuses:
     """Return the jobs' statuses once none is ending. A cancelled job may write for some seconds."""
-    pauses = iter(ENDING_PAUSES_S)
-    while True:
+    for pause in (0, *ENDING_PAUSES_S):
+        time.sleep(pause)
         statuses = job_statuses(run)
         for status in statuses.values():
             if status.outcome == "unknown":
@@ -73,9 +84,7 @@ def _settled_statuses(run: RunFolder) -> Statuses:
             status.outcome == "active" and status.state == "COMPLETING" for status in statuses.values()
         ):
             return statuses
-        if (pause := next(pauses, None)) is None:
-            raise InputError("a job of this run is still ending; try again in a minute")
-        time.sleep(pause)
+    raise InputError("a job of this run is still ending; try again in a minute")
 
 
 def queue_jobs(

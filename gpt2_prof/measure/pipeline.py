@@ -28,8 +28,6 @@ from gpt2_prof.runs.manifest import (
 from gpt2_prof.toolchain.gpu import require_gpu
 from gpt2_prof.workspace.config import FINAL
 
-PROFILERS = ("nsys", "ncu")
-
 
 def _reason_to_skip(task: Task) -> str | None:
     """Return why a step is skipped, if it is. Faulty kernels take every step that they can."""
@@ -96,7 +94,7 @@ def execute(
         with recording(run, manifest, say, len(due) + bool(peers) + bool(stacking)) as recorder:
             schedule = Schedule(recorder, guarded, variants_at_once(manifest, gpu))
             as_path = manifest.settings.milestone == FINAL and not manifest.stacks
-            later = ("ncu",) if as_path else PROFILERS  # a path is chosen by the traces
+            later = ("ncu",) if as_path else ("nsys", "ncu")  # a path is chosen by the traces
             profiling = schedule.check_and_time(due, later)
             if stacking:
                 known, adopt = len(manifest.variants), adopt_path if as_path else adopt_best_stack

@@ -45,11 +45,11 @@ def require_runnable(manifest: Manifest) -> None:
         raise InputError(f"this run's weights ({manifest.settings.weights}) are not here; start a new run")
 
 
-def find_resumable(request: RunRequest, runs_dir: Path) -> RunFolder | None:
+def find_resumable(request: RunRequest) -> RunFolder | None:
     """Return the latest run of the same sources and settings, if it can be continued."""
     flags = {*request.options.flags, DEVICE_LINK}  # a build adds this flag itself if the code needs it
     wanted = [(v.name, request.sources[v].digest, {*flags, *v.flags}) for v in request.variants]
-    for run in RunFolder.all(runs_dir):
+    for run in RunFolder.all(request.runs_dir):
         try:
             manifest = run.load()
         except InputError:
@@ -66,9 +66,8 @@ def resume_or_prepare(
     request: RunRequest, fresh: bool, say: Say, gpu: Gpu | None = None, jobs: int | None = None
 ) -> RunFolder:
     """Return the run to continue, or else a new one. `gpu` is the one that will measure, if known."""
-    runs_dir = request.runs_dir
-    run = None if fresh else find_resumable(request, runs_dir)
+    run = None if fresh else find_resumable(request)
     if not run or (gpu and (began_on := run.load().gpu) and began_on.name != gpu.name):
-        return prepare_run(request, runs_dir, say, jobs, fresh)
+        return prepare_run(request, request.runs_dir, say, jobs, fresh)
     say(f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew")
     return run

@@ -22,12 +22,13 @@ HARD_SITES = {hard.name for op in OPS.values() for hard in op.hard_inputs}
 
 OTHER = "other"  # what runs outside any op
 OP_OF_PART = {part.name: op for op in OPS.values() for part in op.parts}
-OUTSIDE = Part(
-    OTHER, Group.OTHER, calls=lambda _: 1, label="other work", noun="the work outside any known op"
-)
 PARTS = {part.name: part for op in OPS.values() for part in op.parts}
 FUSED = fused_parts(PARTS)  # a team's own fusions, which belong to no op
-PARTS |= FUSED | {OTHER: OUTSIDE}
+PARTS |= FUSED | {
+    OTHER: Part(
+        OTHER, Group.OTHER, calls=lambda _: 1, label="other work", noun="the work outside any known op"
+    )
+}
 GROUPS = {group: tuple(name for name, part in PARTS.items() if part.group is group) for group in Group}
 MATMULS = GROUPS[Group.MATMULS]
 PRODUCTS = tuple(name for name, part in PARTS.items() if part.is_product)

@@ -1,7 +1,7 @@
 """Causal attention. A profile shows it as two products, a softmax and the head permutes, or else whole."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from gpt2_prof.core import FLOAT, ModelConfig, Peer, Shape, Work
@@ -101,11 +101,10 @@ def work(shape: Shape, model: ModelConfig) -> Work:
 def make_case(data: Operands) -> OpCase:
     shape, c, heads = data.shape, data.model.channels, data.model.heads
     qkv, scores = data.tensor("qkv", shape.B, shape.T, 3 * c), shape.tokens * heads * shape.T
-    ways: dict[str, Callable[[Tensor, int], Tensor]] = {
-        "fused attention": fused,
-        "matmuls and softmax": reference,
+    calls = {
+        "fused attention": partial(fused, qkv, heads),
+        "matmuls and softmax": partial(reference, qkv, heads),
     }
-    calls = {name: partial(attend, qkv, heads) for name, attend in ways.items()}
     return OpCase(
         reference(qkv.double(), heads),
         work(shape, data.model),
@@ -120,14 +119,13 @@ def make_case(data: Operands) -> OpCase:
 
 
 def _product(name: str, title: str) -> Part:
-    label, noun = f"attention {title}", f"attention's {title}"
     return Part(
         name,
         Group.ATTENTION_PRODUCTS,
         product_work,
         is_product=True,
-        label=label,
-        noun=noun,
+        label=f"attention {title}",
+        noun=f"attention's {title}",
         short_label=title,
     )
 

@@ -37,10 +37,15 @@ def _part(steps: Sequence[str], plain: Mapping[str, Part]) -> Part:
     groups = {plain[step].group for step in steps}
     group = next(g for g in (Group.ATTENTION, Group.MATMULS, Group.LAYERNORM) if g in groups)
     label = " + ".join("GELU" if step == "gelu" else step for step in steps)
-    multiplies = any(plain[step].is_product for step in steps)
-    calls = partial(_occurrences, tuple(steps))
     return Part(
-        "+".join(steps), group, work, calls, multiplies, label, f"the fused {label}", header="gpt2.cuh"
+        "+".join(steps),
+        group,
+        work,
+        calls=partial(_occurrences, tuple(steps)),
+        is_product=any(plain[step].is_product for step in steps),
+        label=label,
+        noun=f"the fused {label}",
+        header="gpt2.cuh",
     )
 
 
@@ -54,6 +59,7 @@ def fused_parts(plain: Mapping[str, Part]) -> dict[str, Part]:
     whole = order(2)
     runs = (whole[at : at + n] for n in range(2, MOST_STEPS + 1) for at in range(len(whole) - n + 1))
     parts = [_part(steps, plain) for steps in dict.fromkeys(runs)]
-    noun = "the restructured code"
-    rest = Part(RESTRUCTURED, Group.OTHER, label="restructured code", noun=noun, header="gpt2.cuh")
+    rest = Part(
+        RESTRUCTURED, Group.OTHER, label="restructured code", noun="the restructured code", header="gpt2.cuh"
+    )
     return {part.name: part for part in (*parts, rest)}

@@ -41,9 +41,12 @@ def make_case(data: Operands) -> OpCase:
         ERF_FORM: lambda: inp * (1 + (inp.double() / 2**0.5).erf()) / 2,
         SIGMOID_FORM: lambda: inp * (1.702 * inp.double()).sigmoid(),
     }
-    scalars = {"N": inp.numel()}
     return OpCase(
-        reference(inp.double()), work(data.shape, data.model), scalars, {"inp": inp}, mistakes=mistakes
+        reference(inp.double()),
+        work(data.shape, data.model),
+        scalars={"N": inp.numel()},
+        inputs={"inp": inp},
+        mistakes=mistakes,
     )
 
 

@@ -48,15 +48,12 @@ def _part(site: str) -> Part:
     def work_at(shape: Shape, model: ModelConfig) -> Work:
         return work(products(shape, model)[site])
 
-    def calls(model: ModelConfig) -> int:
-        return 1 if site == "logits" else model.layers
-
     return Part(
         site,
         Group.MATMULS,
         work_at,
-        calls,
-        True,
+        calls=lambda model: 1 if site == "logits" else model.layers,
+        is_product=True,
         label=f"{site} matmul",
         noun=f"the {site} matmul",
         short_label=site,

@@ -15,8 +15,9 @@ def launch_shared_output(library: Library, products: Sequence[tuple[OnDevice, Te
     """Each product is (out, inp, weight). The last two may be slices of wider matrices."""
     pointers = [(ctypes.c_void_p * len(products))(*(p[i].data_ptr() for p in products)) for i in range(3)]
     sizes = [(x.shape[0], w.shape[0], x.shape[1], x.stride(0), w.stride(0)) for _, x, w in products]
-    columns = [c_ints([size[i] for size in sizes]) for i in range(5)]
-    library.request("prototype_matmul_shared_output", *pointers, *columns, len(products))
+    library.request(
+        "prototype_matmul_shared_output", *pointers, *map(c_ints, zip(*sizes, strict=True)), len(products)
+    )
 
 
 def make_case(data: Operands) -> OpCase:

@@ -10,8 +10,6 @@ from torch import Tensor
 
 from gpt2_prof.core.library import Call
 
-PeerCalls = dict[str, Call]
-
 
 @contextmanager
 def tf32(allowed: bool) -> Iterator[None]:
@@ -51,7 +49,7 @@ def through(backend: str, call: Callable[[], Tensor]) -> Callable[[], Tensor]:
     return run
 
 
-def cublas_calls(inp: Tensor, weight: Tensor, bias: Tensor | None = None) -> PeerCalls:
+def cublas_calls(inp: Tensor, weight: Tensor, bias: Tensor | None = None) -> dict[str, Call]:
     out = inp.new_empty(len(inp), len(weight))
     product = partial(torch.mm, inp, weight.T, out=out)
     if bias is None:
@@ -62,7 +60,7 @@ def cublas_calls(inp: Tensor, weight: Tensor, bias: Tensor | None = None) -> Pee
     }
 
 
-def copy_calls(moved_bytes: int, device: str) -> PeerCalls:
+def copy_calls(moved_bytes: int, device: str) -> dict[str, Call]:
     """Return two ways to copy memory, each of which reads half of the bytes and writes half."""
     source = torch.randn(max(1, moved_bytes // 8), device=device)
     target = torch.empty_like(source)

@@ -61,19 +61,16 @@ class Generator:
         action.run()
         self.library.wait()
 
-    def _first_logits(self) -> bytes:
-        """Return enough of the logits to tell two steps apart."""
+    def _logits_after_step(self, position: int) -> bytes:
+        """Take a step, and return enough of its logits to tell two steps apart."""
+        self.do(self.step(position))
         values = (ctypes.c_float * min(64, self.library.call("gpt2prof_vocab", returns=ctypes.c_int)))()
         self.library.copy_logits(values, len(values))
         return bytes(values)
 
     def obeys_position(self, position: int) -> bool:
         """Whether a step gives the same logits twice. A cache that counts its own length does not."""
-        results = set()
-        for _ in range(2 if self.has_cache else 0):
-            self.do(self.step(position))
-            results.add(self._first_logits())
-        return len(results) < 2
+        return not self.has_cache or self._logits_after_step(position) == self._logits_after_step(position)
 
     def _fill_before(self, position: int) -> None:
         """Fill the cache up to a position. It ends with a step, since the first one may reallocate."""

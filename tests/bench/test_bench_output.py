@@ -8,12 +8,13 @@ from bench_tables import page, targets
 from stand_in import GPU
 
 from gpt2_prof.core import Dims
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.files import bundled
 from gpt2_prof.measure.bench.chart import sweep_figure, write_chart
 from gpt2_prof.measure.bench.plan import PATH_VARIABLE, Planner
 from gpt2_prof.measure.bench.request import BenchRequest
 from gpt2_prof.measure.bench.runner import as_run_on
-from gpt2_prof.measure.bench.table import by_heading, problems, table
+from gpt2_prof.measure.bench.table import heading, problems, table
 from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow
 from gpt2_prof.workspace.variants import Workspace
 
@@ -108,7 +109,7 @@ def test_an_unverified_row_shows_its_cause_once_and_no_time():
         "peer_ms": None,
         "problem": "it crashed",
     }
-    assert by_heading(rows) == {"req_0 gelu": rows}
+    assert grouped(rows, heading) == {"req_0 gelu": rows}
     assert table(rows) == (["shape", "ms"], [["1x1", "FAILED"], ["1x2", "FAILED"]])
     assert problems(rows) == ["req_0 gelu 1x1 and 1 more: it crashed"]
 

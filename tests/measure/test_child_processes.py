@@ -23,7 +23,7 @@ def batches(*scripts):
 
 
 def await_ready(child, running):
-    while child.state != "waiting" and not running.done():
+    while child.so_far.state != "waiting" and not running.done():
         time.sleep(0.02)
 
 

@@ -1,6 +1,7 @@
 """The split-K sweep: time against slices, with a panel for each shape."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def sweep_figure(results: BenchResults) -> Figure | None:
         return None
     shown = list(panels.items())[:MOST_PANELS]
     columns = min(2, len(shown))
-    lines = -(-len(shown) // columns)
+    lines = math.ceil(len(shown) / columns)
     figure = Figure(figsize=(6 * columns, 3.8 * lines), layout="constrained")
     cut = f" (the first {len(shown)} of {len(panels)} panels)" if len(shown) < len(panels) else ""
     figure.suptitle(f"Split-K on {results.gpu}, cold L2{cut}")
@@ -67,8 +68,7 @@ def sweep_figure(results: BenchResults) -> Figure | None:
 def as_png(figure: Figure) -> bytes:
     """Rasterise a figure by way of SVG: with FreeType 2.14.2, matplotlib 3.11 fails on text."""
     figure.savefig(drawing := io.StringIO(), format="svg")
-    inputs = {"svg": drawing.getvalue()}
-    picture = typst.compile(PICTURE_PAGE, format="png", ppi=150, sys_inputs=inputs)
+    picture = typst.compile(PICTURE_PAGE, format="png", ppi=150, sys_inputs={"svg": drawing.getvalue()})
     assert isinstance(picture, bytes)  # of the one page
     return picture
 

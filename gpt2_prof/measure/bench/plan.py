@@ -126,7 +126,12 @@ class Planner:
         has_targets = self.has_prototypes and needed.issubset(self.workspace.overlays)
         requests = TARGET_REQUESTS if request == BenchRequest() and has_targets else [self.completed(request)]
         cases: dict[BenchCase, None] = {}
-        for case in chain.from_iterable(self.of(name, part) for part in requests for name in part.variants):
+        planned = (
+            prototype_cases(part) if name == PROTOTYPES else self.variant_cases(name, part)
+            for part in requests
+            for name in part.variants
+        )
+        for case in chain.from_iterable(planned):
             cases[case] = None
             if len(cases) > MAX_CASES:
                 raise InputError(f"that is over {MAX_CASES} cases; ask for fewer shapes, slices or variants")
@@ -198,10 +203,7 @@ class Planner:
         possible = (name for name in OPS if not (no_context and name == decode_attention.NAME))
         return [*(name for name in possible if name in own or not own), FORWARD]
 
-    def of(self, variant: str, request: BenchRequest) -> Iterator[BenchCase]:
-        if variant == PROTOTYPES:
-            yield from prototype_cases(request)
-            return
+    def variant_cases(self, variant: str, request: BenchRequest) -> Iterator[BenchCase]:
         sources = self.workspace.sources(Variant.named(variant))
         paths = matmul_paths(sources, self.arch)
         for op in request.ops or self.default_ops(sources, request):

@@ -173,10 +173,10 @@ class BenchRunner:
             for building in self.builds.values():
                 building.result()
             for child, running in children:
-                while child.state != "waiting" and not running.done():
+                while child.so_far.state != "waiting" and not running.done():
                     wait([running], POLL_S)
             for batch, (child, running) in zip(batches, children, strict=True):
-                if child.state == "waiting" or len(batches) == 1:
+                if child.so_far.state == "waiting" or len(batches) == 1:
                     rows += self.take_turn(batch, child, running)
                 else:  # the GPU may have had no room for it, or may admit one process only
                     not_started.append(batch)
@@ -187,11 +187,11 @@ class BenchRunner:
         builds = {case.library: self.builds[batch.variant, case.library].result() for case in batch.job.cases}
         built = {name: build for name, build in builds.items() if build.ok}
         models = (built[name].program for name in ("model", "packed") if name in built)
-        halves = bool(batch.job.checkpoint) and any(model.forward.multiplies_halves for model in models)
         turn = BenchTurn(
             libraries={name: build.library for name, build in built.items()},
             precision=precision_of(built),
-            pass_in_halves=halves,
+            pass_in_halves=bool(batch.job.checkpoint)
+            and any(model.forward.multiplies_halves for model in models),
             own_streams=any(build.program.whole.has_own_streams for build in built.values()),
         )
         child.give_turn(turn)

@@ -68,14 +68,10 @@ def table(rows: Sequence[BenchRow]) -> TextTable:
 
 
 def heading(row: BenchRow) -> str:
+    """Return what the rows of one table share, which so needs no column."""
     peer = f", against {row.peer}" if row.peer else ""
     clock = ", by the host's clock with a warm L2, since it has streams of its own"
     return subject(row) + peer + (clock if row.clock == "wall" and row.op in OPS else "")
-
-
-def by_heading(rows: Sequence[BenchRow]) -> dict[str, list[BenchRow]]:
-    """Group the rows under headings that say what they share, which keeps each table narrow."""
-    return grouped(rows, heading)
 
 
 def ceilings_text(results: BenchResults) -> str:

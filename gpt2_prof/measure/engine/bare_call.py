@@ -32,8 +32,11 @@ def call_of(op: str, site: str, shape: Shape, op_case: OpCase) -> BareCall:
 def window_call(model: ModelConfig) -> BareCall:
     """Describe a call of windowed attention for the sanitizers, since no pass makes one."""
     outputs, name = WINDOW_LENGTH * model.channels, local_attention.NAME
-    buffers = {"out": Buffer(count=outputs), "qkvr": Buffer(count=3 * outputs)}
-    buffers["inp"] = Buffer(count=3 * outputs, filled=3 * outputs)
+    buffers = {
+        "out": Buffer(count=outputs),
+        "qkvr": Buffer(count=3 * outputs),
+        "inp": Buffer(count=3 * outputs, filled=3 * outputs),
+    }
     scalars = {"B": 1, "T": WINDOW_LENGTH, "NH": model.heads, "HS": model.channels // model.heads}
     return BareCall(op=name, site=name, shape=Shape(1, WINDOW_LENGTH), scalars=dict(scalars), buffers=buffers)
 

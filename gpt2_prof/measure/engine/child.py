@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -62,8 +62,9 @@ class Channel:
         self._append(JournalEntry(state=state))
 
     def post(self, result: BaseModel) -> None:
-        fields = result.model_dump(mode="json")
-        self._append(JournalEntry(state=self.state, kind=type(result).__name__, result=fields))
+        self._append(
+            JournalEntry(state=self.state, kind=type(result).__name__, result=result.model_dump(mode="json"))
+        )
 
     @contextmanager
     def in_kernels(self) -> Iterator[None]:
@@ -106,8 +107,13 @@ class ChildOutcome:
         return any(entry.state == state for entry in self.entries)
 
     @property
+    def state(self) -> ChildState:
+        """The last state that the child reported."""
+        return self.entries[-1].state if self.entries else "working"
+
+    @property
     def in_kernels(self) -> bool:
-        return bool(self.entries) and self.entries[-1].state == "kernels"
+        return self.state == "kernels"
 
     def results(self, kind: type[Record]) -> list[Record]:
         return [kind.model_validate(entry.result) for entry in self.entries if entry.kind == kind.__name__]
@@ -121,8 +127,7 @@ class Child:
         self.channel, self.patience_s = Channel(folder), patience_s
         self.working_s = START_UP_S if job.imports_torch else patience_s
         self.command = python_module(job.module, str(folder))
-        self.state: ChildState = "working"
-        self._entries: list[JournalEntry] = []
+        self.so_far = ChildOutcome(Ending(None, ""), [])  # kept up to date while it runs
         self._journal_bytes, self._since = 0, time.monotonic()
         write_record(self.channel.job, job)
         self.channel.journal.touch()
@@ -130,9 +135,8 @@ class Child:
     def _overdue(self) -> bool:
         if (size := self.channel.journal.stat().st_size) != self._journal_bytes:
             self._journal_bytes, self._since = size, time.monotonic()
-            self._entries = self.channel.entries()
-            self.state = self._entries[-1].state if self._entries else "working"
-        limit_s = {"kernels": self.patience_s, "waiting": math.inf}.get(self.state, self.working_s)
+            self.so_far = replace(self.so_far, entries=self.channel.entries())
+        limit_s = {"kernels": self.patience_s, "waiting": math.inf}.get(self.so_far.state, self.working_s)
         return time.monotonic() - self._since > limit_s
 
     def run(
@@ -145,9 +149,6 @@ class Child:
         """Run it to its end, under a tool if one is given. What it prints goes to `output`."""
         ending = run_child([*under, *self.command], output, lambda: stop() or self._overdue(), env)
         return ChildOutcome(ending, self.channel.entries())
-
-    def so_far(self) -> ChildOutcome:
-        return ChildOutcome(Ending(None, ""), self._entries)
 
     def give_turn(self, message: BaseModel) -> None:
         write_record(self.channel.turn, message)

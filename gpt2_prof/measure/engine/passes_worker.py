@@ -7,6 +7,7 @@ import ctypes
 import os
 import sys
 import tempfile
+from functools import partial
 
 import nvtx
 
@@ -25,17 +26,19 @@ from gpt2_prof.workloads.workload import seeded_tokens
 MAX_TRACED_PASSES = 3
 
 
+def run_in_range(library: ModelLibrary, run: Call, label: str, tracing: Tracing) -> None:
+    """Make a call in an NVTX range that ends once the GPU is idle."""
+    library.trace(tracing)
+    with nvtx.annotate(label):
+        run()
+        library.wait()
+    library.trace(Tracing.OFF)
+
+
 def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario: Scenario) -> None:
     def repeat(label: str, effort: Effort, tracing: Tracing) -> float:
-        """Run passes, each in an NVTX range that ends once the GPU is idle. Return the first one's ms."""
-
-        def run() -> None:
-            library.trace(tracing)
-            with nvtx.annotate(f"{label} {scenario.shape}"):
-                action.run()
-                library.wait()
-            library.trace(Tracing.OFF)
-
+        """Run passes, each in a range. Return the first one's ms."""
+        run = partial(run_in_range, library, action.run, f"{label} {scenario.shape}", tracing)
         return take_turns([Action(run, action.prepare)], wall_clock(library.wait), effort)[0][0]
 
     first_ms = repeat("warmup", Effort(0), Tracing.OFF)
@@ -45,17 +48,6 @@ def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario
         repeat(scenario.phase, Effort(job.budget_s, most=MAX_TRACED_PASSES), Tracing.RANGES)
     elif job.purpose == "ncu":
         repeat(scenario.phase, Effort(0), Tracing.FIRST_CALLS)
-
-
-def call_for_tool(job: PassesJob, library: ModelLibrary, run: Call, label: str) -> None:
-    run()
-    library.wait()
-    if job.purpose == "ncu":  # the first call may have set things up
-        library.trace(Tracing.FIRST_CALLS)
-        with nvtx.annotate(label):
-            run()
-            library.wait()
-        library.trace(Tracing.OFF)
 
 
 def printed_lines(library: ModelLibrary, action: Action) -> int:
@@ -110,7 +102,10 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
             sys.exit(f"CUDA error at {scenario.shape}: {fault}")
     for call in job.calls:
         with prepared(library, call) as run, channel.in_kernels():
-            call_for_tool(job, library, run, f"{call.site} {call.shape}")
+            run()
+            library.wait()
+            if job.purpose == "ncu":  # the first call may have set things up
+                run_in_range(library, run, f"{call.site} {call.shape}", Tracing.FIRST_CALLS)
 
 
 if __name__ == "__main__":

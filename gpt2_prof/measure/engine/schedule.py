@@ -23,8 +23,10 @@ class Schedule:
 
     def in_turn(self, tasks: Sequence[Task], shares_gpu: bool = False) -> None:
         for task in tasks:
-            step, task = task.variant.steps[task.step], replace(task, shares_gpu=shares_gpu)
-            work = partial(self.runners[task.step], replace(task, say=self.recorder.say))
+            step = task.variant.steps[task.step]
+            work = partial(
+                self.runners[task.step], replace(task, shares_gpu=shares_gpu, say=self.recorder.say)
+            )
             self.recorder.attempt(f"{task.variant.name} {task.step}", step, work, shares_gpu)
             if step.unfinished:  # it needs the GPU alone, so it and this variant's later checks wait
                 return

@@ -137,11 +137,13 @@ def run_ncu(task: Task) -> Step:
         stale.unlink(missing_ok=True)
     if kept := reused_counters(task):
         return kept
-    under: Command = [ncu, "--clock-control", "none", "--cache-control", "all"]
-    under += ["--nvtx", "--profile-from-start", "off", "--import-source", "yes"]
-    under += ["--metrics", ",".join(metrics_to_collect(ncu, settings.arch))]
-    under += ["-f", "-o", f"{export.stem}.ncu-rep"]
-    under += ["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]
+    under: Command = [
+        *(ncu, "--clock-control", "none", "--cache-control", "all"),
+        *("--nvtx", "--profile-from-start", "off", "--import-source", "yes"),
+        *("--metrics", ",".join(metrics_to_collect(ncu, settings.arch))),
+        *("-f", "-o", f"{export.stem}.ncu-rep"),
+        *(["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]),
+    ]
     traced, job = _traced_launches(task), task.passes("ncu")
     # No range can keep ncu from a graph's later layers, or a fused kernel's. So it gets a model without them.
     layers = layers_to_profile(traced) if traced is not None and needs_trace(traced) else None

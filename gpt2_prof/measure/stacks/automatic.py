@@ -27,13 +27,14 @@ def candidate_stacks(sources: Mapping[Variant, Sources], assignment: Assignment)
 
     changed = {name: set(own.changed_from(sources[Variant()])) for name, own in singles.items()}
 
-    def targets(name: str) -> set[str]:
-        return set(assignment.overlays[name].applies_to) if name in assignment.overlays else set()
+    targets = {
+        name: set(assignment.overlays[name].applies_to) if name in assignment.overlays else set()
+        for name in singles
+    }
 
     def combine(a: str, b: str) -> bool:
-        if targets(a) and targets(b):
-            return targets(a).isdisjoint(targets(b))
-        return changed[a].isdisjoint(changed[b])
+        touched = targets if targets[a] and targets[b] else changed
+        return touched[a].isdisjoint(touched[b])
 
     def largest_with(first: str, names: Sequence[str]) -> Variant:
         members = [first]
@@ -43,7 +44,7 @@ def candidate_stacks(sources: Mapping[Variant, Sources], assignment: Assignment)
         return Variant(tuple(name for name in names if name in members))
 
     # The sets without the extra overlays are there in case one of those turns out to be wrong.
-    pools = [name for name in singles if targets(name)], list(singles)
+    pools = [name for name in singles if targets[name]], list(singles)
     stacks = dict.fromkeys(largest_with(first, names) for names in pools for first in names)
     return [stack for stack in stacks if len(stack.overlays) > 1][:MAX_CANDIDATES]
 
@@ -66,9 +67,7 @@ def worth_measuring(stacks: Sequence[Variant], sources: Mapping[Variant, Sources
 def pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
     """Return a pass's time at the largest shape, if the logits are right at every timed shape."""
     record, shapes = manifest.record(name), manifest.settings.shapes
-    if record.state("timing") != "passed" or not run.record(name, "timing").is_file():
-        return None
-    if record.unjudged:
+    if record.state("timing") != "passed" or not run.record(name, "timing").is_file() or record.unjudged:
         return None
     if record.state("verify") == "failed":
         checks = run.checks(name)

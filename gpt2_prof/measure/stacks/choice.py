@@ -9,7 +9,7 @@ from statistics import median
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE
-from gpt2_prof.core import BASELINE, Shape, Variant
+from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.ops import OP_OF_PART, OPS, OTHER
 from gpt2_prof.runs.manifest import VariantRecord
 
@@ -143,7 +143,3 @@ class StackPlanner:
         placed = ((*rest[:place], cache, *rest[place:]) for place in range(len(rest), -1, -1))
         best = self._fastest(new for new in placed if not self.hidden(cache, self.hashes(new)))
         return best if best and self.estimate(best) < (1 - LEAST_GAIN) * self.estimate((cache,)) else None
-
-
-def stack_name(stack: Stack) -> str:
-    return Variant(stack).name

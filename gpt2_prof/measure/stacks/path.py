@@ -12,7 +12,7 @@ from gpt2_prof.core import BASELINE, Caveat, InputError, Variant
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.stacks.automatic import pass_ms
-from gpt2_prof.measure.stacks.choice import Stack, StackPlanner, stack_name
+from gpt2_prof.measure.stacks.choice import Stack, StackPlanner
 from gpt2_prof.measure.stacks.kept_workspace import KeptWorkspace, StackRecipe, read_recipe
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
@@ -60,7 +60,7 @@ def _built_path(
         if broken is None:
             return path, builds
         error = builds[path[broken]].errors[0].replace(f"{workspace.root}/", "")
-        manifest.add_caveat(Caveat(f"{stack_name(path[broken])} does not compile as one stack: {error}"))
+        manifest.add_caveat(Caveat(f"{Variant(path[broken]).name} does not compile as one stack: {error}"))
         added = set(path[broken]) - set(path[broken - 1])
         overlays = [name for name in overlays if name not in added]
     return path[:broken], builds
@@ -81,7 +81,7 @@ def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
 
     texts, records = read_source_texts(run, manifest), []
     cached = [method_of(builds[stack].sources).has_cache for stack in path[1:]]
-    before = manifest.record(stack_name(path[0]))
+    before = manifest.record(Variant(path[0]).name)
     for number, stack in enumerate(path[1:]):
         # The step before the cache generates too, to show what the cache adds to those kernels.
         generates = recipe.all_generate or any(cached[number : number + 2])

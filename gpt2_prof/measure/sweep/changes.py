@@ -8,7 +8,6 @@ from gpt2_prof.core.occupancy import KernelResources
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.source.dependencies import dependency_digests
 from gpt2_prof.toolchain.build import Build
-from gpt2_prof.toolchain.program import Reach
 from gpt2_prof.toolchain.resources import resources_of
 
 OUTSIDE = "gpt2.cuh"  # stands for what a pass runs outside any op
@@ -30,12 +29,8 @@ class BuildSummary:
         source = build.preprocessed.read_text(errors="replace")
         written = dependency_digests(source, (op.function for op in MODEL_OPS.values()))
 
-        def kernels_of(reach: Reach) -> list[KernelResources]:
-            return [
-                used for used in every if used.kernel.partition("<")[0] in {k.name for k in reach.kernels}
-            ]
-
-        kernels = {op: kernels_of(reach) for op, reach in program.ops.items()}
+        names = {op: {kernel.name for kernel in reach.kernels} for op, reach in program.ops.items()}
+        kernels = {op: [used for used in every if used.kernel.partition("<")[0] in names[op]] for op in names}
         code: dict[str, Hashable] = {
             op: (reach.outline, written[MODEL_OPS[op].function], frozenset(k.bounds for k in reach.kernels))
             for op, reach in program.ops.items()

@@ -72,9 +72,9 @@ class Condition(Evaluator):
         expression = f"({LEXEME.sub(quoted, text)})"
         root = parse("", [Token(f"int kept = {expression};", 1)], max_depth=len(expression) + 3)
         whole = next((node for node in root.descendants() if node.role == "value"), None)
-        if root.is_damaged or not whole or whole.end - whole.start != len(expression):
-            raise self._refusal(EXAMPLE)
-        if whole.kind != "parenthesized_expression":  # as in `A) + (B`
+        # Of `A) + (B`, for example, the whole is no parenthesized expression.
+        is_enclosed = whole and whole.kind == "parenthesized_expression"
+        if root.is_damaged or not whole or not is_enclosed or whole.end - whole.start != len(expression):
             raise self._refusal(EXAMPLE)
         return whole
 

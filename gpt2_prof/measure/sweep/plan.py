@@ -61,11 +61,14 @@ class SweepRequest:
 
     @property
     def parameters(self) -> list[Parameter]:
-        def places(tunable: Tunable) -> list[str]:
-            return [f"{self.own_name(place.file)}:{place.line}" for place in tunable.definitions]
-
-        pairs = zip(self.axes, self.tunables, strict=True)
-        return [Parameter(name=axis.name, values=axis.values, places=places(own)) for axis, own in pairs]
+        return [
+            Parameter(
+                name=axis.name,
+                values=axis.values,
+                places=[f"{self.own_name(place.file)}:{place.line}" for place in tunable.definitions],
+            )
+            for axis, tunable in zip(self.axes, self.tunables, strict=True)
+        ]
 
     def own_name(self, staged: str) -> str:
         origin, root = self.sources.origins[staged], self.run.workspace.root
@@ -81,17 +84,23 @@ class SweepRequest:
     @property
     def arguments(self) -> list[str]:
         """The arguments of `gpt2prof` that repeat this sweep."""
-        words = ["sweep", self.sources.variant.name]
-        for axis in self.axes:
-            words += ["-D", f"{axis.file and axis.file + ':'}{axis.name}={','.join(axis.values)}"]
-        words += [word for text in self.constraints for word in ("--where", text)]
-        words += [word for op in self.run.ops for word in ("--op", op)]
-        return [*words, "--shape", str(self.shape)]
+        settings = (
+            f"{axis.file and axis.file + ':'}{axis.name}={','.join(axis.values)}" for axis in self.axes
+        )
+        options = {
+            "-D": settings,
+            "--where": self.constraints,
+            "--op": self.run.ops,
+            "--shape": [str(self.shape)],
+        }
+        words = (word for flag, values in options.items() for value in values for word in (flag, value))
+        return ["sweep", self.sources.variant.name, *words]
 
     @property
     def digest(self) -> str:
-        settings = self.run.settings
-        return digest_of(self.sources.digest, self.arguments, self.run.options.flags, settings.checkpoint)
+        return digest_of(
+            self.sources.digest, self.arguments, self.run.options.flags, self.run.settings.checkpoint
+        )
 
 
 def _ops_to_time(request: SweepRequest, compiled: Sequence[BuildSummary]) -> tuple[list[str], list[str]]:
@@ -139,11 +148,9 @@ def _nothing_to_compare(configurations: Sequence[Configuration]) -> str | None:
 def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> RunFolder:
     settings, sources = request.run.settings, request.sources
     planned, builds = _build(request, say, jobs)
-    built = []
-    for config, build in zip(planned, builds, strict=True):
-        if build.ok:
-            config.precision = build.precision
-            built.append((config, BuildSummary.of(build)))
+    built = [
+        (config, BuildSummary.of(build)) for config, build in zip(planned, builds, strict=True) if build.ok
+    ]
     if failure := _nothing_to_compare(planned):
         raise InputError(failure)
     compiled = [own for _, own in built]
@@ -165,6 +172,7 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
     run, name, created = RunFolder.create(request.run.project.runs_dir / SWEEPS), sources.variant.name, now()
     for number, build in enumerate(builds):
         if build.ok:
+            planned[number].precision = build.precision
             run.library(str(number)).parent.mkdir(parents=True)
             shutil.copyfile(build.library, run.library(str(number)))
     sweep = Sweep(

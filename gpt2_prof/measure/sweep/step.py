@@ -90,7 +90,7 @@ class Sweeper:
 
         with tempfile.TemporaryDirectory(prefix="gpt2prof-") as folder:
             child = Child(job, Path(folder), self.settings.timeout_s)
-            outcome = child.run(self.task.output, stop=lambda: take_new(child.so_far()))
+            outcome = child.run(self.task.output, stop=lambda: take_new(child.so_far))
         take_new(outcome)
         return outcome
 

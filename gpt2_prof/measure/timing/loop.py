@@ -92,7 +92,7 @@ class TimingLoop:
         Ops are timed by the GPU's events, unless the kernels have `own_streams`, whose work the events
         would miss. Then, as for a pass, the wall clock waits for the whole device on every side.
         """
-        outcomes = [self._verify(candidate) for candidate in candidates]
+        outcomes = [self._verify(candidate.trial) for candidate in candidates]
         right = {n: candidates[n] for n, outcome in enumerate(outcomes) if outcome.accuracy.passed}
         if not right:
             return outcomes
@@ -100,7 +100,7 @@ class TimingLoop:
         timings = self._time(list(right.values()), peers.checked() if peers else {}, clock, effort)
         shared_fault = _shared_fault([trial for trial, _ in right.values()])
         for (number, candidate), measured in zip(right.items(), timings, strict=True):
-            found = self._verify(candidate).accuracy  # a kernel may spoil its own scratch or state
+            found = self._verify(candidate.trial).accuracy  # a kernel may spoil its own scratch or state
             if shared_fault:
                 found.fail(shared_fault)
             elif not found.passed:
@@ -108,11 +108,10 @@ class TimingLoop:
             outcomes[number] = CandidateResult(found, measured if found.passed else ())
         return outcomes
 
-    def _verify(self, candidate: Candidate) -> CandidateResult:
-        trial, watch = candidate.trial, self.watch
+    def _verify(self, trial: OpTrial | PhaseTrial) -> CandidateResult:
         try:
             return CandidateResult(
-                verify_changed_output(trial, watch) if self.changes_output else trial.verify(watch)
+                verify_changed_output(trial, self.watch) if self.changes_output else trial.verify(self.watch)
             )
         except Refused as refusal:
             return CandidateResult(Accuracy(passed=False, problem=str(refusal)), refused=True)

@@ -1,6 +1,7 @@
 """What --op asks for: which ops, of which variants, and through which steps."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from gpt2_prof.core import InputError, Variant
 from gpt2_prof.core.words import listed
@@ -19,8 +20,9 @@ def checked_ops(typed: Sequence[str], generate: Sequence[str] = ()) -> list[str]
     """Return the names of the ops that were typed, each perhaps as its function or its file."""
     if generate:
         raise InputError("--op measures an op without the model; leave out --generate, or --op")
-    known = {alias: op.name for op in MODEL_OPS.values() for alias in (op.name, op.function)}
-    known |= {op.header.removeprefix("kernels/").removesuffix(".cuh"): op.name for op in MODEL_OPS.values()}
+    known = {
+        alias: op.name for op in MODEL_OPS.values() for alias in (op.name, op.function, Path(op.header).stem)
+    }
     names = [text.removesuffix(".cuh") for text in typed]
     for name in names:
         if name == softmax.OP.name:

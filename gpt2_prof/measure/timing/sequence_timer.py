@@ -1,8 +1,9 @@
 """Timing the generation of whole sequences, step by step. A slow variant's time is estimated."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 from statistics import fmean, median
+
+import numpy as np
 
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import ModelLibrary, Tokens
@@ -16,15 +17,8 @@ MOST_GROUPS = 9  # of sampled steps
 
 def interpolated_sum(samples: Mapping[float, float], positions: Iterable[int]) -> float:
     """Sum a value that is known at a few positions, is linear between them, and is level beyond them."""
-    known = sorted(samples.items())
-
-    def at(position: float) -> float:
-        for (x0, y0), (x1, y1) in pairwise(known):
-            if x0 <= position <= x1:
-                return y0 + (y1 - y0) * (position - x0) / (x1 - x0)
-        return known[0 if position < known[0][0] else -1][1]
-
-    return sum(map(at, positions))
+    known, values = zip(*sorted(samples.items()), strict=True)
+    return float(np.interp(list(positions), known, values).sum())
 
 
 class SequenceTimer:

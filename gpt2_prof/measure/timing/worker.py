@@ -50,9 +50,14 @@ class TimingWorker:
         torch.manual_seed(0)
         op_case = op.make_case(Operands(model, shape, self.job.device, request.precision, site))
         trial = OpTrial(op, GuardedCase(op_case), self.load(request.library), request.precision)
-        calls, work = PARTS[site].calls(model), rated_work(op, op_case)
         subject = Measurement(
-            variant=request.variant, op=name, site=site, shape=shape, ms=[], calls=calls, work=work
+            variant=request.variant,
+            op=name,
+            site=site,
+            shape=shape,
+            ms=[],
+            calls=PARTS[site].calls(model),
+            work=rated_work(op, op_case),
         )
         return Candidate(trial, subject)
 

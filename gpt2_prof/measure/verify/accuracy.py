@@ -1,6 +1,7 @@
 """How far an output is from the float64 reference."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -32,6 +33,12 @@ def as_rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(-1, tensor.shape[-1])
 
 
+def _row_chunks(output: Tensor, expected: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Return the rows of both tensors side by side, a few at a time."""
+    step = max(1, CHUNK_ELEMENTS // output.shape[-1])
+    return zip(torch.split(as_rows(output), step), torch.split(as_rows(expected), step), strict=True)
+
+
 def count_strict_misses(output: Tensor, expected: Tensor, allowed: Tensor) -> tuple[int, int]:
     """Count the values that are off by more than `allowed`: beyond FP32's rounding, and within it.
 
@@ -46,9 +53,10 @@ def count_strict_misses(output: Tensor, expected: Tensor, allowed: Tensor) -> tu
 
 def centred_error(output: Tensor, expected: Tensor) -> float:
     """Return the worst row's relative error, once each row's mean is removed."""
-    step = max(1, CHUNK_ELEMENTS // output.shape[-1])
-    chunks = zip(*(torch.split(as_rows(x), step) for x in (output, expected)), strict=True)
-    centred = ([rows - rows.double().mean(1, keepdim=True) for rows in pair] for pair in chunks)
+    centred = (
+        [rows - rows.double().mean(1, keepdim=True) for rows in pair]
+        for pair in _row_chunks(output, expected)
+    )
     return max(measure_errors(*pair).relative for pair in centred)
 
 
@@ -58,8 +66,7 @@ def measure_errors(output: Tensor, expected: Tensor) -> Errors:
         raise ValueError(f"comparing {output.shape} with {expected.shape}")
     largest = squares = 0.0
     row_sums = []  # of the squared distances, and of the squared expected values
-    step = max(1, CHUNK_ELEMENTS // output.shape[-1])
-    for got, want in zip(*(torch.split(as_rows(x), step) for x in (output, expected)), strict=True):
+    for got, want in _row_chunks(output, expected):
         distance = (got.double() - want).abs().nan_to_num(torch.inf, torch.inf)
         error = distance / want.abs().clamp_min(1)  # the smaller of absolute and relative
         largest = max(largest, error.max().item())

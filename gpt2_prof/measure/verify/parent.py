@@ -62,8 +62,9 @@ def verify(
             raise trouble or InputError(f"verification {ending.describe()}; {advice}")
         if ending.status is None:
             flooded = output.stat().st_size - printed_before > KEPT_BYTES
-            problem = f"it hangs: no result after {timeout_s:g} s"
-            fault = Fault(problem, Symptom.HANG, PRINTING if flooded else HANG)
+            fault = Fault(
+                f"it hangs: no result after {timeout_s:g} s", Symptom.HANG, PRINTING if flooded else HANG
+            )
         else:
             cause = cause_of_crash(last_lines(ending.tail))
             fault = Fault(f"the process {ending.describe()}", Symptom.CRASH, cause)

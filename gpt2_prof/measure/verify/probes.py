@@ -20,9 +20,11 @@ def source_of_nan(trial: OpTrial, watch: Watch) -> str:
     """
     guarded = trial.data.guarded
     places = {f"it reads outside `{name}`": [buffer.before, buffer.after] for name, buffer in guarded.items()}
-    for name in ("out", *trial.op_case.scratch):
-        if name in guarded:
-            places[f"it reads or adds to `{name}` before writing it"] = [guarded[name].values]
+    places |= {
+        f"it reads or adds to `{name}` before writing it": [guarded[name].values]
+        for name in ("out", *trial.op_case.scratch)
+        if name in guarded
+    }
 
     def is_finite(poisoned: str = "") -> bool:
         for cause, parts in places.items():

@@ -46,9 +46,8 @@ def verify_changed_output(trial: Trial, watch: Watch) -> Accuracy:
     if not (found := trial.verify(watch)).only_differs:
         return found
     trial.limits = ANY_NUMBER
-    if not (again := trial.verify(watch)).passed:
-        return again.model_copy(update={"relative_limit": found.relative_limit})
-    return again.model_copy(update={"relative_limit": found.relative_limit, "excused": True})
+    again = trial.verify(watch)
+    return again.model_copy(update={"relative_limit": found.relative_limit, "excused": again.passed})
 
 
 def _known_mistake(output: Tensor, off_by: float, limits: Limits, mistakes: Mistakes) -> Cause:
@@ -120,11 +119,14 @@ class GuardedCase:
     def __init__(self, op_case: OpCase, alignment: int = 16) -> None:
         self.op_case, device = op_case, op_case.expected.device
         dtype = torch.float16 if op_case.half_limits else torch.float32
-        self.guarded = {name: Guarded([n], device, alignment) for name, n in op_case.scratch.items()}
-        if not op_case.in_place:
-            self.guarded = {"out": Guarded(op_case.expected.shape, device, alignment, dtype)} | self.guarded
-        self.guarded |= {name: Guarded.holding(x, alignment) for name, x in op_case.inputs.items()}
-        self.guarded |= {name: Guarded.holding(x) for name, x in op_case.weights.items()}
+        self.guarded = {
+            **(
+                {} if op_case.in_place else {"out": Guarded(op_case.expected.shape, device, alignment, dtype)}
+            ),
+            **{name: Guarded([n], device, alignment) for name, n in op_case.scratch.items()},
+            **{name: Guarded.holding(x, alignment) for name, x in op_case.inputs.items()},
+            **{name: Guarded.holding(x) for name, x in op_case.weights.items()},
+        }
         self.buffers = {name: buffer.values for name, buffer in self.guarded.items()}
 
     def refill(self) -> None:
