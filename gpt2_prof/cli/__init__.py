@@ -68,6 +68,8 @@ def main() -> None:
             _fail(str(error), error.exit_code)
         if isinstance(error, OSError):
             place = f"{error.filename}: " if error.filename else ""
-            remedy = "check the path, its permissions and your quota"
-            _fail(f"{place}{error.strerror or error}; {remedy}", InputError.exit_code)
+            _fail(
+                f"{place}{error.strerror or error}; check the path, its permissions and your quota",
+                InputError.exit_code,
+            )
         raise

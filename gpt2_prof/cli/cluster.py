@@ -177,10 +177,8 @@ def submit(
         raise InputError("this run has only one job; leave out --correctness-only")
     stages = stages[: 1 if correctness_only else None]
     place = open_site(project, flags, short=stages[0] in ("op", "op-counters"))
-    work: RunRequest | RunFolder
-    if earlier:
-        work = earlier
-    else:
+    work: RunRequest | RunFolder | None = earlier
+    if work is None:
         _, space, chosen = open_workspace(workspace, baseline, variants, milestone)
         work = RunRequest(
             project,

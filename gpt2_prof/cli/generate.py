@@ -39,7 +39,7 @@ def generate(
     The first steps are verified. Wrong kernels still show their text, but get no speed.
     """
     from gpt2_prof.measure.prepare import RunRequest, prepare_run
-    from gpt2_prof.measure.text.prompt import TextRequest, continued, failed_check
+    from gpt2_prof.measure.text.prompt import continued, failed_check, text_request
     from gpt2_prof.measure.text.tokenizer import load_tokenizer
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
 
@@ -50,7 +50,7 @@ def generate(
         project, space, [chosen], choose_arch(arch), ["1x1"], weights, timeout_s=timeout, steps=["build"]
     )
     tokenizer = load_tokenizer(weights or str(project.path(project.config.weights)))
-    request = TextRequest.of(prompt, tokenizer, run_request.settings.model, tokens, temperature, seed)
+    request = text_request(prompt, tokenizer, run_request.settings.model, tokens, temperature, seed)
     with tempfile.TemporaryDirectory() as scratch:
         run = prepare_run(run_request, Path(scratch), say)
         record = run.load().record(chosen.name)

@@ -65,8 +65,9 @@ def build(
     project, space, chosen = open_workspace(workspace, baseline, variants)
     building = BuildOptions.of(project, choose_arch(arch))
     say(f"Building {', '.join(variant.name for variant in chosen)} for {building.arch}")
-    sources = [space.sources(variant) for variant in chosen]
-    builds = build_all(sources, building, say=say, describe=Build.headline)
+    builds = build_all(
+        [space.sources(variant) for variant in chosen], building, say=say, describe=Build.headline
+    )
     typer.echo("\n".join(built.describe() for built in builds))
     needs = {built.sources.variant.name: resources_of(built) for built in builds if built.ok}
     shared = needs.get(BASELINE, ())

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpt2_prof.rules.checking import CheckRow
 
 commands = typer.Typer()
+COLUMNS = ("Rule", "Verdict", "Evidence")
 SUBMISSION = "Do all that the grader will, short of running on a GPU."
 
 
@@ -50,10 +51,6 @@ def check(
         check_submission(workspace, baseline, arch, milestone)
 
 
-def show(rows: Sequence["CheckRow"], first_column: str) -> None:
-    print_table([first_column, "Rule", "Verdict", "Evidence"], rows)
-
-
 def subjects(rows: Sequence["CheckRow"], level: str) -> str:
     return ", ".join(dict.fromkeys(row.subject for row in rows if row.level == level))
 
@@ -80,7 +77,7 @@ def check_rules(
             CheckRow(name, "present", "warning", f"the assignment asks for kernels_{name}/")
             for name in missing
         ]
-    show(rows, "Variant")
+    print_table(["Variant", *COLUMNS], rows)
     if space.is_bundled:
         typer.echo(f"\n{NOT_YOURS}")
     covered = {overlay for variant in chosen for overlay in variant.overlays}
@@ -122,7 +119,7 @@ def check_submission(
 
     checker = Checker(assignment, BuildOptions.of(project, choose_arch(arch or COURSE_ARCH)), say)
     rows = SubmissionCheck(project, space, checker, milestone).rows()
-    show(rows, "Part")
+    print_table(["Part", *COLUMNS], rows)
     if failed := subjects(rows, "failure"):
         raise CheckFailed(f"not ready for milestone {milestone}: {failed}; the table gives the reasons")
     if unchecked := subjects(rows, "unchecked"):

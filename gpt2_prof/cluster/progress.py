@@ -95,8 +95,10 @@ def follow(run: RunFolder, say: Say) -> Statuses:
             say(f"{time.strftime('%H:%M:%S')} {label}: {news}")
 
     def step_news() -> dict[str, str]:
-        steps = _labelled_steps(run.load())
-        return {label: f"{step.state}. {step.detail}".rstrip(". ") for label, step in steps.items()}
+        return {
+            label: f"{step.state}. {step.detail}".rstrip(". ")
+            for label, step in _labelled_steps(run.load()).items()
+        }
 
     told = step_news()
     interval = FIRST_SLURM_POLL_S

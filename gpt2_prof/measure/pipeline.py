@@ -98,8 +98,11 @@ def execute(
             profiling = schedule.check_and_time(due, later)
             if stacking:
                 known, adopt = len(manifest.variants), adopt_path if as_path else adopt_best_stack
-                label = "choosing and building stacks" if as_path else "choosing a stack"
-                recorder.attempt(label, stacking, partial(adopt, run, manifest))
+                recorder.attempt(
+                    "choosing and building stacks" if as_path else "choosing a stack",
+                    stacking,
+                    partial(adopt, run, manifest),
+                )
                 added = _due(run, manifest, for_stacks, manifest.variants[known:])
                 recorder.total += len(added)
                 profiling += schedule.check_and_time(added, later)

@@ -7,14 +7,13 @@ from pathlib import Path
 from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import START_UP_S
 from gpt2_prof.core.records import write_record
-from gpt2_prof.measure.engine.blame import outside_cause
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import PeersJob, peer_environment
 from gpt2_prof.measure.engine.task import TIMING_ROUNDS, StepRunner, Task
 from gpt2_prof.measure.profile.profilers import run_ncu, run_nsys
 from gpt2_prof.measure.sweep.step import run_sweep
 from gpt2_prof.measure.text.perplexity import run_perplexity
-from gpt2_prof.measure.timing.op_timing import run_op_timing
+from gpt2_prof.measure.timing.op_timing import run_op_timing, verdict_on_ending
 from gpt2_prof.measure.timing.window import run_window
 from gpt2_prof.measure.verify.sanitize import run_sanitizer
 from gpt2_prof.measure.verify.step import run_verify
@@ -31,17 +30,11 @@ def run_timing(task: Task, device: str = "cuda") -> Step:
     timing = Rounds(rounds=[])
     for number in range(TIMING_ROUNDS):
         job = task.passes("timing").model_copy(update={"count_printing": number == 0})
-        estimated = {
-            (done.phase, done.shape) for done in timing.rounds if done.estimated
-        }  # too slow to repeat
-        job.scenarios = [case for case in job.scenarios if (case.phase, case.shape) not in estimated]
+        too_slow = {(done.phase, done.shape) for done in timing.rounds if done.estimated}
+        job.scenarios = [case for case in job.scenarios if (case.phase, case.shape) not in too_slow]
         outcome = task.run_passes(job)
-        if outcome.ending.status is None:
-            raise InputError(f"timing {outcome.ending.describe()}; raise --timeout")
-        if not outcome.reached("kernels") or outside_cause(task.step, outcome.ending):
-            raise task.refusal(outcome.ending)
-        if not outcome.reached("done"):
-            return Step(state="failed", detail=f"the process {outcome.ending.describe()}")
+        if crash := verdict_on_ending(task, outcome, may_be_kernels=outcome.reached("kernels")):
+            return crash
         timing.rounds += outcome.results(Measurement)
     write_record(task.run.record(task.variant.name, "timing"), timing)
     counts: Counter[str] = Counter()
@@ -53,10 +46,12 @@ def run_timing(task: Task, device: str = "cuda") -> Step:
 def run_peers(run: RunFolder) -> Step:
     """Measure the GPU's ceilings and PyTorch's times, once for the whole run."""
     manifest = run.load()
-    settings = manifest.settings
-    checkpoint, scenarios = Path(settings.checkpoint), settings.scenarios
-    job = PeersJob(ceilings_library=run.ceilings_library, checkpoint=checkpoint, scenarios=scenarios)
-    job.with_fp16 = any(variant.pass_in_halves for variant in manifest.variants)
+    job = PeersJob(
+        ceilings_library=run.ceilings_library,
+        checkpoint=Path(manifest.settings.checkpoint),
+        scenarios=manifest.settings.scenarios,
+        with_fp16=any(variant.pass_in_halves for variant in manifest.variants),
+    )
     outcome = run_in_child(job, run.path / "peers.out", START_UP_S, env=peer_environment())
     if not outcome.reached("done"):
         raise InputError(f"measuring the ceilings and PyTorch {outcome.ending.describe()}; see peers.out")

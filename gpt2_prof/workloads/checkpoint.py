@@ -85,5 +85,6 @@ def cut_config(config: ModelConfig, layers: int, vocab: int) -> ModelConfig:
 def cut_checkpoint(source: Path, target: Path, layers: int, vocab: int) -> Path:
     """Write a model's first blocks and tokens, which run the same kernels in a fraction of the time."""
     config, tensors = read_checkpoint(source)
-    cut = cut_config(config, layers, vocab)
-    return write_checkpoint(target, cut, lambda name, shape: tensors[name][: shape[0]])
+    return write_checkpoint(
+        target, cut_config(config, layers, vocab), lambda name, shape: tensors[name][: shape[0]]
+    )

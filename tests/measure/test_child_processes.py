@@ -38,7 +38,9 @@ def test_a_crash_costs_only_what_that_child_had_left():
             await_ready(*child)
         assert not any(entry.result for child, _ in children for entry in child.channel.entries())
         outcomes = [take_turn(*child) for child in children]
-    found = [([remark.text for remark in one.results(Remark)], one.reached("done")) for one in outcomes]
+    found = [
+        ([remark.text for remark in outcome.results(Remark)], outcome.reached("done")) for outcome in outcomes
+    ]
     assert found == [([], False), (["go"], False), (["go"], True)]
 
 

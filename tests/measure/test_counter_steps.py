@@ -52,9 +52,9 @@ def test_counters_are_kept_only_if_nothing_that_they_depend_on_has_changed(run, 
     if change == "a switch":
         monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     variants = execute(later, ["verify", "ncu"], verify=verified).variants
-    assert [one.name for one in variants if one.counters_from] == kept
-    assert [one.name for one in variants if not later.output(one.name, "ncu").exists()] == kept
-    assert [later.ncu_export(one.name).read_text() for one in variants] == [RAW_PAGE] * 2
+    assert [variant.name for variant in variants if variant.counters_from] == kept
+    assert [variant.name for variant in variants if not later.output(variant.name, "ncu").exists()] == kept
+    assert [later.ncu_export(variant.name).read_text() for variant in variants] == [RAW_PAGE] * 2
 
 
 def test_the_next_variant_is_profiled_once_the_last_has_left_the_gpu_and_no_sooner(run):  # noqa: F811

@@ -9,7 +9,7 @@ from stand_in import TINY, compile_library
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from gpt2_prof.core import InputError, ModelConfig
-from gpt2_prof.measure.text.prompt import END_OF_TEXT, TextRequest, continued, failed_check
+from gpt2_prof.measure.text.prompt import END_OF_TEXT, continued, failed_check, text_request
 from gpt2_prof.measure.text.tokenizer import load_tokenizer
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, VariantRecord
@@ -56,28 +56,28 @@ def built(folder, checkpoint, method):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", Method)
 def test_the_text_is_the_models_own_continuation(tmp_path, tokenizer, tiny_checkpoint, method):
-    request = TextRequest.of("w3 w1 w4", tokenizer, TINY, new=9, temperature=0, seed=0)
+    request = text_request("w3 w1 w4", tokenizer, TINY, new=9, temperature=0, seed=0)
     model, text = TorchGpt2.reference(tiny_checkpoint, "cpu"), [3, 1, 4]
     for _ in range(9):
         text.append(int(model.logits(torch.tensor([text]))[0, -1, : TINY.vocab].argmax()))
     new = continued(*built(tmp_path, tiny_checkpoint, method), request, tokenizer)
-    assert [one.token for one in new] == text[3:] and all(one.ms > 0 for one in new)
+    assert [step.token for step in new] == text[3:] and all(step.ms > 0 for step in new)
 
 
 @pytest.mark.slow
 def test_a_wrong_cache_is_found_before_its_speed_is_quoted(tmp_path, tokenizer, tiny_checkpoint, monkeypatch):
     monkeypatch.setenv("STAND_IN_BUG", "one-short")
-    request = TextRequest.of("w3 w1 w4", tokenizer, TINY, new=9, temperature=0, seed=0)
+    request = text_request("w3 w1 w4", tokenizer, TINY, new=9, temperature=0, seed=0)
     wrong = failed_check(*built(tmp_path, tiny_checkpoint, Method.GLOBALS), request, device="cpu")
     assert "one too short" in wrong.describe()
 
 
 def test_a_prompt_may_be_empty_but_must_fit(tokenizer):
-    assert TextRequest.of("", tokenizer, TINY, 5, 0, 0).prompt == [TINY.vocab - 1]
+    assert text_request("", tokenizer, TINY, 5, 0, 0).prompt == [TINY.vocab - 1]
     with pytest.raises(InputError, match="120 tokens and 9 new ones exceed"):
-        TextRequest.of("w1 " * 120, tokenizer, TINY, 9, 0, 0)
+        text_request("w1 " * 120, tokenizer, TINY, 9, 0, 0)
     with pytest.raises(InputError, match="unlike the tokenizer"):
-        TextRequest.of("w1", tokenizer, ModelConfig(), 9, 0, 0)
+        text_request("w1", tokenizer, ModelConfig(), 9, 0, 0)
 
 
 def test_a_damaged_tokenizer_is_named(tmp_path):

@@ -50,12 +50,12 @@ def planner(names, racy=(), without=()):
     race = {"racecheck": Step(state="failed")}
     variants = {name: replace(OVERLAYS[name][0], states=race if name in racy else {}) for name in names}
     results = made_up({"baseline": PLAIN, **variants}, [LARGE], without)
-    base = results.manifest.record("baseline").files = {f"kernels/{one}.cuh": one for one in FILES}
+    base = results.manifest.record("baseline").files = {f"kernels/{stem}.cuh": stem for stem in FILES}
     layers = {}
     for name in names:
         layers[name] = {
-            f"kernels/{one.rstrip('*')}.cuh": one[:-1] if "*" in one else name + one
-            for one in OVERLAYS[name][1].split()
+            f"kernels/{stem.rstrip('*')}.cuh": stem[:-1] if "*" in stem else name + stem
+            for stem in OVERLAYS[name][1].split()
         }
         record = results.manifest.record(name)
         record.files = base | layers[name]

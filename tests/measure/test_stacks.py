@@ -36,7 +36,7 @@ def test_a_stack_that_copies_of_the_baseline_would_undo_is_left_out_with_a_warni
         shutil.copy(team / "kernels" / name, team / "kernels_req_3")
     _, workspace = open_workspace(team)
     hidden, whole = Variant.named("req_2+req_3"), Variant.named("req_3+req_2")
-    sources = {one: workspace.sources(one) for one in (hidden, whole, *map(Variant.named, MS))}
+    sources = {variant: workspace.sources(variant) for variant in (hidden, whole, *map(Variant.named, MS))}
     said = []
     assert worth_measuring([hidden, whole], sources, said.append) == [whole]
     assert len(said) == 1 and "kernels_req_3 hides" in said[0]

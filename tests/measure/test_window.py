@@ -247,7 +247,7 @@ def test_a_right_window_is_timed_priced_packed_and_reported(measured, tmp_path):
     assert results.op_timings == load_results(run).op_timings
     sweep = window_sweep(results, "req_5")
     assert [shape.T for shape in sweep.speedups] == [32, 64, 128, 192, 256]
-    kernel, reference = (results.perplexities["req_5", one] for one in (Scored.KERNEL, Scored.WINDOW))
+    kernel, reference = (results.perplexities["req_5", subject] for subject in (Scored.KERNEL, Scored.WINDOW))
     assert kernel.perplexity == pytest.approx(reference.perplexity, rel=1e-4)
     assert kernel.ratio > 1.01
     assert results.timings and results.ranking(Shape(2, 16)) == []

@@ -136,8 +136,10 @@ class Planner:
             if len(cases) > MAX_CASES:
                 raise InputError(f"that is over {MAX_CASES} cases; ask for fewer shapes, slices or variants")
         if missing := [op for op in request.ops if all(case.op != op for case in cases)]:
-            remedy = "check that they have it, and that the shape is BxT (only matmuls take MxNxK)"
-            raise InputError(f"these variants have no {missing[0]} to measure at these shapes; {remedy}")
+            raise InputError(
+                f"these variants have no {missing[0]} to measure at these shapes; "
+                "check that they have it, and that the shape is BxT (only matmuls take MxNxK)"
+            )
         idle = [name for name in requests[0].variants if all(case.variant != name for case in cases)]
         if idle and request.variants:
             raise InputError(
@@ -214,8 +216,9 @@ class Planner:
                     case = BenchCase(op=op, variant=variant, shape=shape, path=path)
                     if op == "matmul" and has_split_k(sources):
                         for mode, slices in request.schedules:
-                            schedule = {"path": mode, "engine": path, "slices_asked": slices or None}
-                            yield case.model_copy(update=schedule)
+                            yield case.model_copy(
+                                update={"path": mode, "engine": path, "slices_asked": slices or None}
+                            )
                     elif op in PHASES and mentions(sources, PACKED_MACRO):
                         layouts: list[Layout] = ["aligned", "packed"] if path == "portable" else ["aligned"]
                         yield from (case.model_copy(update={"layout": layout}) for layout in layouts)

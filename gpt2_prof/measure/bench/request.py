@@ -81,4 +81,5 @@ class BenchRequest:
     def schedules(self) -> list[tuple[str, int]]:
         """Each split-K mode with each count of slices; 0 has the kernel choose it."""
         modes = self.modes or (("auto", *SPLIT_MODES) if self.slices else ("auto",))
-        return [(mode, n) for mode in modes for n in (mode in SPLIT_MODES and self.slices) or (0,)]
+        counts = self.slices or (0,)
+        return [(mode, count) for mode in modes for count in (counts if mode in SPLIT_MODES else (0,))]

@@ -158,8 +158,12 @@ class BenchRunner:
 
     def ceilings(self, loops: Build) -> dict[str, float]:
         with tempfile.TemporaryDirectory(prefix="gpt2prof-") as scratch:
-            job = PeersJob(ceilings_library=loops.library)
-            outcome = run_in_child(job, Path(scratch, "log"), PATIENCE_S, env=peer_environment())
+            outcome = run_in_child(
+                PeersJob(ceilings_library=loops.library),
+                Path(scratch, "log"),
+                PATIENCE_S,
+                env=peer_environment(),
+            )
         if outcome.reached("done"):
             return outcome.results(Timings)[0].ceilings
         self.say(

@@ -32,6 +32,8 @@ class ChildJob(BaseModel):
     module: ClassVar[str]  # the worker that does it
     imports_torch: ClassVar[bool] = True
 
+    device: str = "cuda"  # of torch's tensors
+
 
 Assigned = TypeVar("Assigned", bound=ChildJob)
 

@@ -37,30 +37,32 @@ class CallRequest(NamedTuple):
     model: ModelConfig
 
 
-class VerifyJob(ChildJob):
+class ModelJob(ChildJob):
+    """Work on one variant's model."""
+
+    library: Path
+    checkpoint: Path
+
+
+class VerifyJob(ModelJob):
     """It posts its Cublas, and then a Check for each case that is due, in order."""
 
     module = "gpt2_prof.measure.verify.worker"
-    library: Path
-    checkpoint: Path
     precision: Precision
     cases: list[VerifyCase]
     done: list[Check] = Field(default=[])  # by earlier processes
     timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
     changes_output: bool = False
     calls: list[CallRequest] = Field(default=[])  # for each it first posts a BareCall
-    device: str = "cuda"
 
 
-class PassesJob(ChildJob):
+class PassesJob(ModelJob):
     """It posts its Cublas, and for `timing` a Measurement for each scenario."""
 
     module = "gpt2_prof.measure.engine.passes_worker"
     imports_torch = False
     purpose: Purpose
     variant: str = ""
-    library: Path
-    checkpoint: Path
     vocab: int
     scenarios: list[Scenario]
     budget_s: float  # for each scenario
@@ -99,7 +101,6 @@ class TimingJob(ChildJob):
     changes_output: bool = False
     with_peer: bool = False  # each op is timed beside cuBLAS or PyTorch, if it has such a peer
     ends_at_stray_write: bool = False  # which may have hit the reference model that later requests need
-    device: str = "cuda"
 
 
 class TimingResult(BaseModel):
@@ -107,15 +108,12 @@ class TimingResult(BaseModel):
     failures: list[Check] = []
 
 
-class PerplexityJob(ChildJob):
+class PerplexityJob(ModelJob):
     """It posts a Perplexity for each subject that gives numbers, or a Remark on why there is none."""
 
     module = "gpt2_prof.measure.text.perplexity_worker"
-    library: Path
-    checkpoint: Path
     tokens: list[int]
     subjects: list[Scored]
-    device: str = "cuda"
 
 
 class PeersJob(ChildJob):
@@ -135,7 +133,6 @@ class BenchJob(ChildJob):
     cases: list[BenchCase]
     checkpoint: Path | None = None
     compiled_shape: StoredShape | None = None  # the forward pass that torch.compile also runs
-    device: str = "cuda"
 
 
 class BenchTurn(BaseModel):

@@ -96,8 +96,9 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
                     measured = timed_round(job, library, tokens, scenario)
                     channel.post(measured.model_copy(update={"variant": job.variant}))
                 else:
-                    action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
-                    run_for_tool(job, library, action, scenario)
+                    run_for_tool(
+                        job, library, PHASES[scenario.phase].driver(library, tokens, scenario.shape), scenario
+                    )
         except KernelFault as fault:
             sys.exit(f"CUDA error at {scenario.shape}: {fault}")
     for call in job.calls:

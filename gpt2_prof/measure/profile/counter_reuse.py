@@ -32,8 +32,9 @@ def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:
         shutil.copyfile(path, task.run.results(name) / path.name)
     task.variant.ncu_skips_launches = theirs.ncu_skips_launches
     task.variant.counters_from = theirs.counters_from or earlier.created
-    detail = f"unchanged since {run.path.name}, so its counters are kept"
-    return Step(state="passed", detail=detail, launches=launches)
+    return Step(
+        state="passed", detail=f"unchanged since {run.path.name}, so its counters are kept", launches=launches
+    )
 
 
 def reused_counters(task: Task) -> Step | None:

@@ -118,8 +118,9 @@ class Condition(Evaluator):
             try:
                 result = self.value(self._tree)
             except NotConstant as error:
-                remedy = error.why or EXAMPLE
-                raise self._refusal(f"{_typed(error.node)} can't be worked out; {remedy}") from error
+                raise self._refusal(
+                    f"{_typed(error.node)} can't be worked out; {error.why or EXAMPLE}"
+                ) from error
             if result.fault not in ("", DIVIDES_BY_ZERO):
                 settings = "".join(f" {name}={values[name]}" for name in self._used)
                 raise self._refusal(f"with{settings}, {result.fault}" if settings else result.fault)

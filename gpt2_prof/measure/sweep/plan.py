@@ -140,8 +140,10 @@ def _nothing_to_compare(configurations: Sequence[Configuration]) -> str | None:
     if len(failed) == len(configurations):
         return f"no configuration compiles, so correct this first: {failed[0].reason}"
     if failed and all(entry.as_written for entry in configurations if entry.fate is not Fate.UNCOMPILABLE):
-        first = f"{failed[0].label} fails with: {failed[0].reason}"
-        return f"only the source as written compiles, so sweep other values or correct the source; {first}"
+        return (
+            "only the source as written compiles, so sweep other values or correct the source; "
+            f"{failed[0].label} fails with: {failed[0].reason}"
+        )
     return None
 
 

@@ -39,8 +39,11 @@ def _verdict(scores: dict[Scored, Perplexity], subjects: Sequence[Scored]) -> St
     """Judge the scores. The window's own cost is no fault, since the course has defined the window."""
     if lost := [subject for subject in subjects if subject not in scores]:
         whose = NAMES.get(lost[0], "the reference")
-        hint = "the later layers' scores overflow a softmax that does not subtract each row's largest"
-        return Step(state="failed", detail=f"on real text {whose} gives NaN or infinity; perhaps {hint}")
+        return Step(
+            state="failed",
+            detail=f"on real text {whose} gives NaN or infinity; perhaps the later layers' scores overflow "
+            "a softmax that does not subtract each row's largest",
+        )
     own = [scores[subject] for subject in subjects if subject in NAMES]
     told = "; ".join(
         f"{NAMES[score.subject]} scores {number(score.perplexity)} "
@@ -53,8 +56,11 @@ def _verdict(scores: dict[Scored, Perplexity], subjects: Sequence[Scored]) -> St
         )
     kernel, window = scores.get(Scored.KERNEL), scores.get(Scored.WINDOW)
     if kernel and window and not 1 / MOST_DRIFT <= kernel.perplexity / window.perplexity <= MOST_DRIFT:
-        right = f"a right window scores {number(window.perplexity)}, so it is wrong on some layer's values"
-        return Step(state="failed", detail=f"{told}, but {right}")
+        return Step(
+            state="failed",
+            detail=f"{told}, but a right window scores {number(window.perplexity)}, "
+            "so it is wrong on some layer's values",
+        )
     return Step(state="passed", detail=told)
 
 
@@ -66,9 +72,10 @@ def run_perplexity(task: Task, device: str = "cuda", tokens: Sequence[int] | Non
     if tokens is None and settings.model.vocab != ModelConfig().vocab:
         return Step(state="skipped", detail="the text is in GPT-2's tokens, and these weights have others")
     if not (subjects := _subjects(task)):
-        wrong = failures_of(task, WINDOWED)
         reason = (
-            "windowed attention failed verification" if wrong else "the model is no longer than the window"
+            "windowed attention failed verification"
+            if failures_of(task, WINDOWED)
+            else "the model is no longer than the window"
         )
         return Step(state="skipped", detail=reason)
     job = PerplexityJob(

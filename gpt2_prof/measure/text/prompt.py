@@ -1,6 +1,5 @@
 """Continuing a prompt with a variant's kernels, once they are shown to generate the right logits."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -10,7 +9,7 @@ from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.engine.blame import outside_cause
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import VerifyJob
-from gpt2_prof.measure.text.prompt_worker import NewToken, TextJob
+from gpt2_prof.measure.text.prompt_worker import NewToken, TextJob, TextRequest
 from gpt2_prof.measure.verify.cases import VerifyCase
 from gpt2_prof.measure.verify.parent import verify
 from gpt2_prof.runs.checks import Check
@@ -22,29 +21,21 @@ END_OF_TEXT = "<|endoftext|>"
 MAX_PROMPT_CHARACTERS = 100_000
 
 
-@dataclass(frozen=True)
-class TextRequest:
-    prompt: list[int]
-    new: int
-    temperature: float
-    seed: int
-
-    @classmethod
-    def of(
-        cls, prompt: str, tokenizer: Tokenizer, model: ModelConfig, new: int, temperature: float, seed: int
-    ) -> "TextRequest":
-        """Tokenize a prompt, and refuse one that does not fit. An empty prompt begins a new text."""
-        if len(prompt) > MAX_PROMPT_CHARACTERS:
-            raise InputError(f"the prompt has over {MAX_PROMPT_CHARACTERS:,} characters; shorten it")
-        tokens = tokenizer.encode(prompt.encode(errors="replace").decode() or END_OF_TEXT).ids
-        if len(tokens) + new > model.max_positions:
-            raise InputError(
-                f"the prompt's {len(tokens):,} tokens and {new} new ones exceed the model's "
-                f"{model.max_positions:,} positions; shorten it, or lower --tokens"
-            )
-        if model.vocab != tokenizer.get_vocab_size():
-            raise InputError(f"these weights have {model.vocab:,} tokens, unlike the tokenizer; use GPT-2's")
-        return cls(tokens, new, temperature, seed)
+def text_request(
+    prompt: str, tokenizer: Tokenizer, model: ModelConfig, new: int, temperature: float, seed: int
+) -> TextRequest:
+    """Tokenize a prompt, and refuse one that does not fit. An empty prompt begins a new text."""
+    if len(prompt) > MAX_PROMPT_CHARACTERS:
+        raise InputError(f"the prompt has over {MAX_PROMPT_CHARACTERS:,} characters; shorten it")
+    tokens = tokenizer.encode(prompt.encode(errors="replace").decode() or END_OF_TEXT).ids
+    if len(tokens) + new > model.max_positions:
+        raise InputError(
+            f"the prompt's {len(tokens):,} tokens and {new} new ones exceed the model's "
+            f"{model.max_positions:,} positions; shorten it, or lower --tokens"
+        )
+    if model.vocab != tokenizer.get_vocab_size():
+        raise InputError(f"these weights have {model.vocab:,} tokens, unlike the tokenizer; use GPT-2's")
+    return TextRequest(tokens, new, temperature, seed)
 
 
 def failed_check(
@@ -74,7 +65,7 @@ def continued(
         checkpoint=Path(settings.checkpoint),
         end_token=tokenizer.token_to_id(END_OF_TEXT),
         cublas=run.verification(name).cublas,
-        **vars(request),
+        request=request,
     )
     outcome = run_in_child(job, run.output(name, "generate"), settings.timeout_s)
     if not outcome.reached("done"):

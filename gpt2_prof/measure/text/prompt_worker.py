@@ -1,28 +1,32 @@
 """The child process that continues a prompt, for `gpt2prof generate`."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
 from pydantic import BaseModel
 
 from gpt2_prof.core import Shape
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
-from gpt2_prof.measure.engine.child import Channel, ChildJob, serve
+from gpt2_prof.measure.engine.child import Channel, serve
+from gpt2_prof.measure.engine.jobs import ModelJob
 from gpt2_prof.measure.timing.timer import wall_clock
 from gpt2_prof.workloads.generator import Generator
 
 
-class TextJob(ChildJob):
-    """Continuing a prompt. The child posts a NewToken after each step."""
-
-    module = "gpt2_prof.measure.text.prompt_worker"
-    imports_torch = False
-    library: Path
-    checkpoint: Path
+@dataclass(frozen=True)
+class TextRequest:
     prompt: list[int]
     new: int
     temperature: float
     seed: int
+
+
+class TextJob(ModelJob):
+    """Continuing a prompt. The child posts a NewToken after each step."""
+
+    module = "gpt2_prof.measure.text.prompt_worker"
+    imports_torch = False
+    request: TextRequest
     end_token: int | None
     cublas: Cublas | None  # the copy that was verified
 
@@ -35,13 +39,14 @@ class NewToken(BaseModel):
 def continue_prompt(job: TextJob, channel: Channel) -> None:
     if job.cublas:
         job.cublas.load()
-    library, shape = ModelLibrary(job.library), Shape(1, len(job.prompt), job.new)
+    library, request = ModelLibrary(job.library), job.request
+    shape = Shape(1, len(request.prompt), request.new)
     with library.model(job.checkpoint), channel.in_kernels():
-        generator = Generator(library, job.prompt + [0] * job.new, shape, shape.length - 2)
-        generator.temperature = job.temperature
-        for action in [generator.prompt(shape.T), generator.step(shape.T)][: job.new]:  # to warm up
+        generator = Generator(library, request.prompt + [0] * request.new, shape, shape.length - 2)
+        generator.temperature = request.temperature
+        for action in [generator.prompt(shape.T), generator.step(shape.T)][: request.new]:  # to warm up
             generator.do(action)
-        library.call("gpt2prof_seed", job.seed)
+        library.call("gpt2prof_seed", request.seed)
         clock = wall_clock(library.wait)
         for position in range(shape.T - 1, shape.length - 1):
             ms = clock(generator.up_to(position, shape.T))

@@ -16,8 +16,10 @@ def load_tokenizer(weights: str) -> Tokenizer:
     try:
         path = own if place.exists() and own.is_file() else download(GPT2, [FILE]) / FILE
     except InputError as error:
-        remedy = f"check the network, or put GPT-2's {FILE} beside the weights"
-        raise InputError(f"can't download the tokenizer from huggingface.co; {remedy}") from error
+        raise InputError(
+            "can't download the tokenizer from huggingface.co; "
+            f"check the network, or put GPT-2's {FILE} beside the weights"
+        ) from error
     try:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # the library raises nothing more specific

@@ -31,15 +31,22 @@ def effort_for(seconds: float) -> Effort:
     return Effort(seconds, fewest=5, most=61, warm_up_s=0, wall_s=3 * seconds)
 
 
-def ended_early(task: Task, outcome: ChildOutcome) -> Step | None:
+def verdict_on_ending(task: Task, outcome: ChildOutcome, may_be_kernels: bool) -> Step | None:
     """Return the verdict on a child that did not finish. Raise InputError unless the kernels are to blame."""
-    if outcome.reached("done"):
-        return None
     if outcome.ending.status is None:
         raise InputError(f"{task.step} {outcome.ending.describe()}; raise --timeout")
-    if not outcome.in_kernels or outside_cause(task.step, outcome.ending):
+    if not may_be_kernels or outside_cause(task.step, outcome.ending):
         raise task.refusal(outcome.ending)
-    return Step(state="failed", detail=f"the process {outcome.ending.describe()}")
+    return (
+        None
+        if outcome.reached("done")
+        else Step(state="failed", detail=f"the process {outcome.ending.describe()}")
+    )
+
+
+def ended_early(task: Task, outcome: ChildOutcome) -> Step | None:
+    """Return the verdict on a child that marks each call of the kernels, or None if it finished."""
+    return None if outcome.reached("done") else verdict_on_ending(task, outcome, outcome.in_kernels)
 
 
 def time_in_child(

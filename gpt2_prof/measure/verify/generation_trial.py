@@ -63,9 +63,8 @@ class GenerationTrial:
 
     def _chose_the_largest(self, generator: Generator, logits: Tensor) -> bool:
         chosen = list(generator.chosen)
-        if not all(0 <= token < self.vocab for token in chosen):
-            return False
-        return torch.equal(logits[range(len(chosen)), chosen], logits.amax(1))
+        are_tokens = all(0 <= token < self.vocab for token in chosen)
+        return are_tokens and torch.equal(logits[range(len(chosen)), chosen], logits.amax(1))
 
     def _sequence(self, seed: int, watch: Watch, after_reset: bool = False) -> list[Accuracy]:
         """Generate one sequence, and return each step's accuracy up to the first that fails."""

@@ -58,8 +58,9 @@ def verify(
             may_pass = trouble and (shares_gpu or not isinstance(trouble, NeedsGpuAlone))
             if not (may_pass or all(check.passed for check in checks)):
                 break  # the kernels have already failed, and another try would end the same way
-            advice = "`gpt2prof doctor` checks the set-up"
-            raise trouble or InputError(f"verification {ending.describe()}; {advice}")
+            raise trouble or InputError(
+                f"verification {ending.describe()}; `gpt2prof doctor` checks the set-up"
+            )
         if ending.status is None:
             flooded = output.stat().st_size - printed_before > KEPT_BYTES
             fault = Fault(

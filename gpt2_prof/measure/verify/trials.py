@@ -148,8 +148,14 @@ class GuardedCase:
                 buffer.before.fill_(POISON)
                 buffer.after.fill_(POISON)
             if name in originals and not torch.equal(buffer.values, originals[name]):
-                problem = f"it overwrites its input `{name}`"
-                found.append(Fault(problem, Symptom.STRAY_WRITE, "the model reads it again", name))
+                found.append(
+                    Fault(
+                        f"it overwrites its input `{name}`",
+                        Symptom.STRAY_WRITE,
+                        "the model reads it again",
+                        name,
+                    )
+                )
                 buffer.values.copy_(originals[name])
         return found
 
@@ -211,8 +217,9 @@ class PhaseTrial:
         self.wrong: WrongPass | None = None  # the latest
 
     def _driven(self, seed: int) -> Action:
-        tokens = seeded_tokens(self.shape, self.reference.config.vocab, seed)
-        return self.phase.driver(self.library, tokens, self.shape)
+        return self.phase.driver(
+            self.library, seeded_tokens(self.shape, self.reference.config.vocab, seed), self.shape
+        )
 
     def _attempt(self, call: int, action: Action, expected: Tensor, watch: Watch) -> Accuracy:
         logits, vocab = torch.full_like(expected, math.nan, dtype=torch.float32), self.reference.config.vocab

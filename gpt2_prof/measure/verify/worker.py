@@ -80,8 +80,9 @@ class Verifier:
         return replace(op.make_case(replace(data, known={**known, **hard.tensors(data)})), strict_limit=None)
 
     def _trial(self, case: VerifyCase, op_case: OpCase) -> OpTrial:
-        data = GuardedCase(op_case, case.alignment or 16)
-        return OpTrial(OPS[case.op], data, self.library, self.job.precision)
+        return OpTrial(
+            OPS[case.op], GuardedCase(op_case, case.alignment or 16), self.library, self.job.precision
+        )
 
     def _cause_of_overflow(self, case: VerifyCase) -> Cause:
         """Return why an op overflows on its ordinary input, as it can with real weights, or "".
@@ -150,8 +151,11 @@ def verify_cases(job: VerifyJob, channel: Channel) -> None:
     if cublas := Cublas.called_by(verifier.library):
         channel.post(cublas)
     for op, site, shape, model in job.calls:
-        op_case = OPS[op].make_case(Operands(model, shape, job.device, job.precision, site))
-        channel.post(call_of(op, site, shape, op_case))
+        channel.post(
+            call_of(
+                op, site, shape, OPS[op].make_case(Operands(model, shape, job.device, job.precision, site))
+            )
+        )
     for check in verifier.checks():
         channel.post(check)
 
