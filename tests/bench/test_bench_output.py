@@ -158,6 +158,13 @@ def test_the_chart_draws_verified_rows_only(tmp_path):
     assert not write_chart(results_of(sweep()[2:]), tmp_path / "none.png")
 
 
+@pytest.mark.parametrize(("clock", "method"), [("gpu", "(cold L2)"), ("wall", "(host's clock, warm L2)")])
+def test_the_chart_says_how_its_rows_were_timed(clock, method):
+    rows = [row.model_copy(update={"clock": clock}) for row in sweep()]
+    figure = sweep_figure(results_of(rows))
+    assert figure.axes[0].get_ylabel().endswith(method) and "L2" not in figure.get_suptitle()
+
+
 @pytest.mark.parametrize("name", ["sweep.png", "SWEEP.PNG", "sweep.svg", "sweep.pdf"])
 def test_the_chart_needs_no_rasterised_text(tmp_path, monkeypatch, name):
     """Delta's matplotlib fails at that."""

@@ -43,12 +43,19 @@ def runs(tmp_path, monkeypatch):
 
 def test_bench(deferred):
     bench = Bench(BenchJob(cases=[BenchCase(op="gelu", variant="req_0", shape="2x5")], device="cpu"))
-    bench.begin(BenchTurn(libraries={"model": deferred}, precision="fp32", own_streams=True))
+    bench.begin(BenchTurn(libraries={"model": deferred}, precision="fp32", with_own_streams=["model"]))
     (result,) = bench.results()
     (row,) = result.rows()
     assert row.verified and row.ms >= SLEEP_MS
     assert [measured.clock for measured in result.timings] == ["wall", "wall"]
     assert "by the host's clock" in heading(row)
+
+
+def test_the_streams_of_another_library_leave_an_ops_clock_alone(deferred):
+    bench = Bench(BenchJob(cases=[BenchCase(op="residual", variant="req_0", shape="2x5")], device="cpu"))
+    bench.begin(BenchTurn(libraries={"model": deferred}, precision="fp32", with_own_streams=["softmax"]))
+    (result,) = bench.results()
+    assert [measured.clock for measured in result.timings] == ["gpu", "gpu"]
 
 
 @pytest.mark.slow

@@ -43,7 +43,8 @@ def draw_panel(axes: Axes, rows: Sequence[BenchRow]) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlabel="slices of K", ylabel="µs, with the reduction")
+    method = "host's clock, warm L2" if rows[0].clock == "wall" else "cold L2"
+    axes.set(xlabel="slices of K", ylabel=f"µs, with the reduction ({method})")
     axes.grid(alpha=0.3, which="both")
     axes.legend(fontsize="small")
 
@@ -59,7 +60,7 @@ def sweep_figure(results: BenchResults) -> Figure | None:
     lines = math.ceil(len(shown) / columns)
     figure = Figure(figsize=(6 * columns, 3.8 * lines), layout="constrained")
     cut = f" (the first {len(shown)} of {len(panels)} panels)" if len(shown) < len(panels) else ""
-    figure.suptitle(f"Split-K on {results.gpu}, cold L2{cut}")
+    figure.suptitle(f"Split-K on {results.gpu}{cut}")
     for number, (title, rows) in enumerate(shown, start=1):
         draw_panel(figure.add_subplot(lines, columns, number, title=title), rows)
     return figure

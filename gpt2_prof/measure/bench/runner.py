@@ -196,7 +196,7 @@ class BenchRunner:
             precision=precision_of(built),
             pass_in_halves=bool(batch.job.checkpoint)
             and any(model.forward.multiplies_halves for model in models),
-            own_streams=any(build.program.whole.has_own_streams for build in built.values()),
+            with_own_streams=[name for name, build in built.items() if build.program.whole.has_own_streams],
         )
         child.give_turn(turn)
         outcome = running.result()

@@ -127,7 +127,8 @@ class Bench:
         return CaseResult(facts=BenchRow(**facts), timings=list(outcome.timings))
 
     def measure(self, cases: Sequence[BenchCase], group: Lineup) -> list[CaseResult]:
-        outcomes = self.loop.run(group.candidates, EFFORT, self.turn.own_streams, group.peers)
+        own_streams = cases[0].library in self.turn.with_own_streams
+        outcomes = self.loop.run(group.candidates, EFFORT, own_streams, group.peers)
         return [self._result(*pair, group.precision) for pair in zip(cases, outcomes, strict=True)]
 
     def results(self) -> Iterator[CaseResult]:

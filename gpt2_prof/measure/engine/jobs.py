@@ -139,7 +139,7 @@ class BenchTurn(BaseModel):
     libraries: dict[str, Path]  # by BenchCase.library
     precision: Precision
     pass_in_halves: bool = False  # then PyTorch in FP16 is a peer too
-    own_streams: bool = False
+    with_own_streams: list[str] = []  # the libraries whose ops the wall clock must time
 
 
 class Remark(BaseModel):
