@@ -69,7 +69,7 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
         again = "Submit" if run.slurm.is_dir() else "Start it"
         return f"{again} again, or use {resume}: only what is missing will run."
     lacks_results = any(step.state == "unavailable" for step in _labelled_steps(manifest).values())
-    if lacks_results and manifest.has_current_libraries:
+    if lacks_results and manifest.can_resume:
         return f"Some steps have no result. Once the cause is mended, {resume} tries those again."
     return f"Next: gpt2prof report {run.path.name} --team NAME" if manifest.kind == "whole" else ""
 

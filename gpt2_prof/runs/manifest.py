@@ -240,6 +240,11 @@ class Manifest(BaseModel):
         return self.format >= 2
 
     @property
+    def can_resume(self) -> bool:
+        """Whether its missing steps can be tried again. An import or a packed copy has no checkpoint."""
+        return self.has_current_libraries and bool(self.settings.checkpoint)
+
+    @property
     def lacks_tf32(self) -> bool:
         return bool(self.gpu and self.gpu.lacks_tf32)
 

@@ -46,6 +46,21 @@ def test_it_reports_the_same_figures_and_every_caveat(gpt2prof, tmp_path, kind, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "resumes"),
+    [({"format": 1}, False), ({"format": 2}, True), ({"format": 2, "checkpoint": ""}, False)],
+)
+def test_advice_says_to_resume_only_a_run_that_can_be(gpt2prof, measured_run, changes, resumes):
+    path = measured_run / "manifest.json"
+    manifest = json.loads(path.read_text()) | {"format": changes["format"]}
+    manifest["settings"]["checkpoint"] = changes.get("checkpoint", "/weights/gpt2.bin")
+    manifest["variants"][0]["steps"]["ncu"] = {"state": "unavailable", "detail": "ncu was not found"}
+    path.write_text(json.dumps(manifest))
+    advice = json.loads(gpt2prof("advise", measured_run, "--json").stdout)
+    (fix,) = (entry["fix"] for entry in advice if "ncu was not found" in entry["problem"])
+    assert ("resume" in fix) == resumes
+
+
 def test_it_shows_no_regression_against_itself(gpt2prof, measured_run):
     lines = printed_lines(gpt2prof("compare", measured_run, measured_run, "--fail-on-regression"))
     assert lines == FIGURES["measured"]["compare with itself"]

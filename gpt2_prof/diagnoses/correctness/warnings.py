@@ -103,8 +103,6 @@ class MissingResult(VariantProblem):
     name: str  # of the step
     reason: str
 
-    repair = "Once the cause is gone, resume the run. If one of its files is damaged, repeat it."
-
     @classmethod
     def detect(cls, case: VariantCase, assignment: Assignment) -> Iterator[Self]:
         return (cls(case, name, step.detail) for name, step in case.record.steps.items() if step.due)
@@ -112,6 +110,12 @@ class MissingResult(VariantProblem):
     @property
     def headline(self) -> str:
         return f"{self.name} has no result: {brief(self.reason) or 'it has not run yet'}."
+
+    @property
+    def repair(self) -> str:
+        if self.case.results.manifest.can_resume:
+            return "Once the cause is gone, resume the run. If one of its files is damaged, repeat it."
+        return "Once the cause is gone, measure again."
 
 
 @dataclass(frozen=True)
