@@ -1,1 +1,1 @@
-"""From a run's tables to typed findings with their evidence. The report puts them into words."""
+"""From a run's tables to profiles, floors, comparisons and stacks."""

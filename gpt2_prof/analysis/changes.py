@@ -7,8 +7,7 @@ from functools import cached_property
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import MODEL
-from gpt2_prof.core import Shape
+from gpt2_prof.core import MODEL, Shape
 from gpt2_prof.ops import FUSED, GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
 from gpt2_prof.ops.op import Group
 

@@ -1,7 +1,7 @@
 """What a run measured in one phase of a workload, as the typed values that the analysis works on."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpt2_prof.analysis.comparison import Comparison, Side, mismatches
@@ -77,6 +77,11 @@ class Results:
         return [variant.name for variant in self.manifest.variants if variant.sound]
 
     @property
+    def single_overlays(self) -> list[str]:
+        """The variants that are one folder over the baseline."""
+        return [record.name for record in self.manifest.variants if len(record.variant.overlays) == 1]
+
+    @property
     def measured(self) -> list[str]:
         having = {variant for variant, _ in (*self.timings, *self.profiles)}
         return [variant for variant in self.variants if variant in having]
@@ -144,9 +149,8 @@ class Results:
 
     def adds_cache(self, variant: str) -> bool:
         """Return whether it brings the KV cache, which is switched off in the forward pass."""
-        methods = {record.name: record.generation for record in self.manifest.variants}
-        own, base = (bool(method and method.has_cache) for method in map(methods.get, (variant, BASELINE)))
-        return own and not base
+        cached = {record.name for record in self.manifest.variants if record.has_cache}
+        return variant in cached and BASELINE not in cached
 
     def leaves_pass_alone(self, variant: str) -> bool:
         """Return whether neither its optimization nor anything else in its folder shows in a forward pass."""
@@ -218,6 +222,15 @@ class Results:
             for name in lower.changed
             if name in merged and merged[name] != lower.files.get(name)
         ]
+
+    def measuring_only(self, variants: Collection[str]) -> "Results":
+        """Return these results without the other variants' timings and profiles, in every phase."""
+        return replace(
+            self,
+            timings={key: timing for key, timing in self.timings.items() if key[0] in variants},
+            profiles={key: profile for key, profile in self.profiles.items() if key[0] in variants},
+            generation={phase: own.measuring_only(variants) for phase, own in self.generation.items()},
+        )
 
     def own_run(self, variant: str) -> "Results":
         return self.own_runs.get(variant, self)

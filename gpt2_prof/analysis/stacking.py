@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.core import BASELINE, MODEL, Shape
 from gpt2_prof.ops import FUSED, OP_OF_PART, OPS, PARTS, replaced_by
 
-MODEL = "gpt2.cuh"
 TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor between two traces
 IDLE_NOISE = 0.05  # of a pass
 

@@ -63,7 +63,7 @@ def generate(
         raise CheckFailed(f"{record.name} is wrong, so it gets no speed: {wrong.describe()}")
     if run_request.settings.weights == "random":
         say("The weights are random, so the text means nothing.")
-    how = "with its KV cache" if record.generation and record.generation.has_cache else "by recomputing"
+    how = "with its KV cache" if record.has_cache else "by recomputing"
     typer.echo(
         f"\n{record.name} made {counted(len(new), 'token')} {how} on {gpu.name}: "
         f"{number(1000 * len(new) / sum(step.ms for step in new))} tokens/s with the prompt included, "

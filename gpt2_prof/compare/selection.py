@@ -1,7 +1,7 @@
 """Several runs as one: which run each variant is taken from, and how far their times agree."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -256,13 +256,4 @@ class Selection:
             for name, kept in self.chosen.items()
             if (record := source.record(name)) and (name == BASELINE or kept.is_same_as(Copy(source, record)))
         }
-
-        def only_same(results: Results) -> Results:
-            return replace(
-                results,
-                timings={key: timing for key, timing in results.timings.items() if key[0] in same},
-                profiles={key: profile for key, profile in results.profiles.items() if key[0] in same},
-                generation={phase: only_same(own) for phase, own in results.generation.items()},
-            )
-
-        return only_same(source.results)
+        return source.results.measuring_only(same)

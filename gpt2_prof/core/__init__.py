@@ -7,5 +7,5 @@ from gpt2_prof.core.peers import PEER_MODES, Peer, PeerMode
 from gpt2_prof.core.precision import Limits, Precision
 from gpt2_prof.core.shapes import Dims, Shape, Size
 from gpt2_prof.core.timing import BUDGET_S, Speedup, Timing
-from gpt2_prof.core.variant import BASELINE, Variant
+from gpt2_prof.core.variant import BASELINE, MODEL, Variant
 from gpt2_prof.core.work import FLOAT, Ceilings, Work

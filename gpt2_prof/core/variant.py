@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 BASELINE = "baseline"
+MODEL = "gpt2.cuh"  # the header that runs the ops in order, and that an overlay may replace
 
 
 def course_order(overlay: str) -> tuple[bool, str]:

@@ -28,6 +28,9 @@ class Arithmetic(StrEnum):
     TENSOR = "TF32 or FP16"  # the format is not known, and the kernel is held to the lower ceiling
 
 
+SIXTEEN_BITS = (Arithmetic.FP16, Arithmetic.BF16)
+
+
 @dataclass(frozen=True)
 class Ceilings:
     dram: float  # bytes per second
@@ -37,7 +40,7 @@ class Ceilings:
     fp16: float | None = None  # taken as twice TF32's where it was not measured
 
     def math(self, arithmetic: Arithmetic) -> float | None:
-        if arithmetic in (Arithmetic.FP16, Arithmetic.BF16):
+        if arithmetic in SIXTEEN_BITS:
             return self.fp16 or (self.tf32 and 2 * self.tf32)
         return self.fp32 if arithmetic is Arithmetic.FP32 else self.tf32
 

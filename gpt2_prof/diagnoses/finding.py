@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from gpt2_prof.analysis.profile import Profile
@@ -68,12 +68,7 @@ class Finding(Problem):
 def _of_the_pass(results: Results) -> Results:
     """Leave out the variants whose own optimization does not run in a forward pass."""
     aside = {name for name in results.variants if results.adds_cache(name) or results.same_pass(name)}
-    aside -= {final_variant(results)}
-    return replace(
-        results,
-        timings={key: timing for key, timing in results.timings.items() if key[0] not in aside},
-        profiles={key: profile for key, profile in results.profiles.items() if key[0] not in aside},
-    )
+    return results.measuring_only(set(results.variants) - (aside - {final_variant(results)}))
 
 
 def all_findings(results: Results, assignment: Assignment) -> list[Finding]:
@@ -81,10 +76,8 @@ def all_findings(results: Results, assignment: Assignment) -> list[Finding]:
     results = _of_the_pass(results)
     if not results.profiles:
         return []
-    overlays = (variant for variant in results.measured if len(results.variant(variant).overlays) == 1)
-    told = {
-        fault.topic for variant in overlays for fault in notable_faults(results, variant) if fault.is_simple
-    }
+    faults = (fault for variant in results.single_overlays for fault in notable_faults(results, variant))
+    told = {fault.topic for fault in faults if fault.is_simple}
     found = (
         [f for f in kind.detect(results, assignment) if f.topic not in told] for kind in kinds_in(findings)
     )

@@ -287,9 +287,8 @@ class KernelProblem(Slowdown):
         results = self.case.results
         if self.variant != BASELINE or self.is_oversight:
             return []
-        overlays = (v for v in results.measured if len(results.variant(v).overlays) == 1)
-        changes = filter(None, (change_of(results, variant, self.profile.shape) for variant in overlays))
-        return [change.after.variant for change in changes if self.part.name in change.touched]
+        changes = (change_of(results, variant, self.profile.shape) for variant in results.single_overlays)
+        return [change.after.variant for change in changes if change and self.part.name in change.touched]
 
     @property
     def urgency(self) -> Urgency:

@@ -100,6 +100,11 @@ class VariantRecord(BaseModel):
         overlays = Variant.named(self.name.partition("@")[0]).overlays
         return Variant(overlays, tuple(self.macros.items()), self.against)
 
+    @property
+    def has_cache(self) -> bool:
+        """Whether it generates text with a KV cache in this run."""
+        return bool(self.generation and self.generation.has_cache)
+
     def files_unlike(self, other: "VariantRecord") -> list[str]:
         """Return the files whose contents differ, or that only one of the two variants has."""
         own, theirs = self.files, other.files

@@ -1,6 +1,7 @@
 """Aligned activations: gpt2.cuh starts each tensor at a round address, and the kernels stay as they are."""
 
 from gpt2_prof.analysis.accesses import SCATTERED
+from gpt2_prof.core import MODEL
 from gpt2_prof.core.metrics import GLOBAL_SECTORS
 from gpt2_prof.core.units import percent, size, times
 from gpt2_prof.core.words import at, capital, first_few, listed, named, sentences
@@ -13,7 +14,6 @@ IDEA = (
     "A warp's 32 neighbouring floats lie in four 32-byte sectors if their buffer is aligned, and in five if "
     "it is not."
 )
-MODEL = "gpt2.cuh"
 ALIGNED = 1.02  # times the ideal sectors
 
 

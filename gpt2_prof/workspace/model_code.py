@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from gpt2_prof.core import MODEL
 from gpt2_prof.core.containers import reachable
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.ops.op import Op
@@ -13,8 +14,6 @@ from gpt2_prof.source.definitions import Function, SourceIndex
 from gpt2_prof.source.directives import lex
 from gpt2_prof.source.lexer import includes, includes_by_macro
 from gpt2_prof.source.signatures import begins_with, is_callable
-
-MODEL = "gpt2.cuh"
 
 
 class ModelCode:

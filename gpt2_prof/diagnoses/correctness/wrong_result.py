@@ -153,10 +153,10 @@ class WrongResult(VariantProblem):
 
     @property
     def headline(self) -> str:
-        first, method = self.checks[0], self.case.record.generation
+        first = self.checks[0]
         symptom, right = SYMPTOMS[first.symptom or Symptom.WRONG_VALUES], _shapes(self.right_at)
         if self.in_generation:
-            how = "with the KV cache" if method and method.has_cache else "by recomputing"
+            how = "with the KV cache" if self.case.record.has_cache else "by recomputing"
             shapes = _shapes(check.shape for check in self.checks if check.symptom is first.symptom)
             right = right and f"; it is right at {right}"
             return f"Generating {how} {symptom} at {shapes} (batch × prompt + new tokens){right}."
@@ -193,10 +193,8 @@ class WrongResult(VariantProblem):
         if self.suspect:
             return self.suspect.repair
         if self.in_generation:
-            function, line = (
-                _function_behind(GENERATE, self.case.record),
-                in_brackets(self.spots, self.case.source),
-            )
+            function = _function_behind(GENERATE, self.case.record)
+            line = in_brackets(self.spots, self.case.source)
             return f"Correct what `{function}`{line} keeps or reads from one step to the next."
         return f"{capital(mistake.fix)}." if (mistake := self.checks[0].mistake) else None
 

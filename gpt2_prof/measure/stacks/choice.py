@@ -8,8 +8,8 @@ from functools import cached_property
 from statistics import median
 
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE
-from gpt2_prof.core import BASELINE, Shape
+from gpt2_prof.analysis.stacking import TRACE_NOISE
+from gpt2_prof.core import BASELINE, MODEL, Shape
 from gpt2_prof.ops import OP_OF_PART, OPS, OTHER
 from gpt2_prof.runs.manifest import VariantRecord
 

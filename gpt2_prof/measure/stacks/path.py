@@ -24,17 +24,11 @@ from gpt2_prof.workspace.generation import method_of
 MOST_TRIES = 3  # each leaves out an overlay that did not compile with the others
 
 
-def _has_cache(record: VariantRecord) -> bool:
-    return bool(record.generation and record.generation.has_cache)
-
-
 def _best_cache(results: Results, overlays: Sequence[str]) -> str | None:
     """Return the sound overlay with a KV cache that generates fastest."""
     timings = results.generation[SEQUENCE].timings if SEQUENCE in results.generation else {}
-    cached = [
-        name for name in results.sound if name in overlays and _has_cache(results.manifest.record(name))
-    ]
-    if _has_cache(results.manifest.record(BASELINE)):  # most overlays then merely inherit it
+    cached = [name for name in results.sound if name in overlays and results.manifest.record(name).has_cache]
+    if results.manifest.record(BASELINE).has_cache:  # most overlays then merely inherit it
         cached = [name for name in cached if "kernels/attention.cuh" in results.manifest.record(name).changed]
     times = {name: [timing.ms for (own, _), timing in timings.items() if own == name] for name in cached}
     return min((name for name in cached if times[name]), key=lambda name: sum(times[name]), default=None)
@@ -99,6 +93,6 @@ def needs_counters(run: RunFolder, manifest: Manifest, stack: VariantRecord) -> 
     """Whether a stack is the fastest sound one of the path. ncu is slow, so no other gets it."""
     stacks = [record for record in manifest.variants if record.automatic and record.sound]
     # A forward pass does not use the cache, so a stack with one is chosen only if all have one.
-    rivals = [record for record in stacks if not _has_cache(record)] or stacks
+    rivals = [record for record in stacks if not record.has_cache] or stacks
     times = {rival.name: ms for rival in rivals if (ms := pass_ms(run, manifest, rival.name))}
     return stack.name == min(times, key=times.__getitem__, default=None)

@@ -27,8 +27,7 @@ NAMES = {Scored.PASS: "its pass", Scored.DECODING: "its decoding", Scored.KERNEL
 def _subjects(task: Task) -> list[Scored]:
     variant, subjects = task.variant, []
     if variant.changes_output:
-        has_cache = variant.generation is not None and variant.generation.has_cache
-        subjects += [Scored.PASS, Scored.DECODING] if has_cache else [Scored.PASS]
+        subjects += [Scored.PASS, Scored.DECODING] if variant.has_cache else [Scored.PASS]
     window_matters = task.manifest.settings.model.max_positions > WINDOW + 2
     if WINDOWED in variant.optional_ops and window_matters and not failures_of(task, WINDOWED):
         subjects += [Scored.WINDOW, Scored.WINDOW_AND_FIRST, Scored.KERNEL]

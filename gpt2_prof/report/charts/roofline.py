@@ -8,7 +8,7 @@ from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE, Ceilings
 from gpt2_prof.core.units import bandwidth, flop_rate, times
 from gpt2_prof.core.words import pretty_shape
-from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.core.work import SIXTEEN_BITS, Arithmetic
 from gpt2_prof.ops import short_label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
@@ -52,9 +52,7 @@ def roofline_chart(
     if not (placed and ceilings):
         return None
     xs, ys = zip(*(point for found in placed for _, point in found), strict=True)
-    short = any(
-        part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for found in placed for part, _ in found
-    )
+    short = any(part.arithmetic in SIXTEEN_BITS for found in placed for part, _ in found)
     kinds = [Arithmetic.FP32, Arithmetic.TF32, *([Arithmetic.FP16] if short else [])]
     roofs = {kind: rate for kind in kinds if (rate := ceilings.math(kind))}
     top = max(roofs.values())

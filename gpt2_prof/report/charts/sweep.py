@@ -24,35 +24,33 @@ ABOUT = (
 )
 
 
-def _cell(configuration: Configuration, sweep: Sweep, room: float) -> str:
+def _cell(config: Configuration, sweep: Sweep, room: float) -> str:
     """Return the text of a cell that is `room` points wide."""
-    if not configuration.timing:
+    if not config.timing:
         return (
-            configuration.fate.value
-            if style.text_width(configuration.fate.value) < room
-            else textwrap.fill(configuration.fate.value, 9)
+            config.fate.value
+            if style.text_width(config.fate.value) < room
+            else textwrap.fill(config.fate.value, 9)
         )
-    if not configuration.kernel:
-        return duration(configuration.timing.ms)
-    occupancy = occupancy_cell(configuration.kernel, sweep.arch)
-    forms = (f"{configuration.kernel.registers}{unit}, {occupancy}" for unit in (" reg.", ""))
+    if not config.kernel:
+        return duration(config.timing.ms)
+    occupancy = occupancy_cell(config.kernel, sweep.arch)
+    forms = (f"{config.kernel.registers}{unit}, {occupancy}" for unit in (" reg.", ""))
     fitting = next((text for text in forms if style.text_width(text) < room), "")
-    return f"{duration(configuration.timing.ms)}\n{fitting}"
+    return f"{duration(config.timing.ms)}\n{fitting}"
 
 
 def _layout(sweep: Sweep) -> tuple[str, Sequence[str], dict[str, list[Configuration]]]:
     """Return the setting across the top, its values, and a row for each combination of the others."""
     fitting = [parameter for parameter in sweep.parameters if len(parameter.values) <= MOST_COLUMNS]
     swept = [
-        configuration
-        for configuration in sweep.configurations
-        if all(configuration.values.get(p.name) in p.values for p in sweep.parameters)
+        config
+        for config in sweep.configurations
+        if all(config.values.get(p.name) in p.values for p in sweep.parameters)
     ]
 
     def rows(across: str) -> dict[str, list[Configuration]]:
-        return grouped(
-            swept, lambda configuration: ", ".join(v for n, v in configuration.values.items() if n != across)
-        )
+        return grouped(swept, lambda config: ", ".join(v for n, v in config.values.items() if n != across))
 
     across = min(fitting, key=lambda parameter: len(rows(parameter.name)), default=None)
     return (across.name, across.values, rows(across.name)) if across else ("", [""], rows(""))
@@ -60,10 +58,8 @@ def _layout(sweep: Sweep) -> tuple[str, Sequence[str], dict[str, list[Configurat
 
 def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
     across, columns, every = _layout(sweep)
-    places = {id(configuration): place for place, configuration in enumerate(ranked(sweep))}
-    best_first = sorted(
-        every, key=lambda label: min(places[id(configuration)] for configuration in every[label])
-    )
+    places = {id(config): place for place, config in enumerate(ranked(sweep))}
+    best_first = sorted(every, key=lambda label: min(places[id(config)] for config in every[label]))
     rows = {label: own for label, own in every.items() if label in best_first[:MOST_ROWS]}
     labels = [textwrap.fill(label, 30) for label in rows]
     figure, (ax,) = style.row_panels(1, ROW_HEIGHT * len(rows), labels, right=0.05)
@@ -78,29 +74,24 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
     ax.spines["bottom"].set_visible(False)
     outcome = Outcome.of(sweep)
     best = [outcome.winner, *outcome.tied] if outcome else []
-    logs = [
-        math.log(configuration.timing.ms)
-        for own in rows.values()
-        for configuration in own
-        if configuration.timing
-    ]
+    logs = [math.log(config.timing.ms) for own in rows.values() for config in own if config.timing]
     for y, own in enumerate(rows.values()):
-        for configuration in own:
-            x = columns.index(configuration.values.get(across, ""))
+        for config in own:
+            x = columns.index(config.values.get(across, ""))
             # The scale spans at least a factor of two, so that noise never looks like a difference.
             slow = (
-                (math.log(configuration.timing.ms) - min(logs)) / max(max(logs) - min(logs), 0.7)
-                if configuration.timing
+                (math.log(config.timing.ms) - min(logs)) / max(max(logs) - min(logs), 0.7)
+                if config.timing
                 else 1
             )
-            colour = colormaps["Blues"](0.85 - 0.75 * slow) if configuration.timing else "white"
-            edge = {"edgecolor": "#e69f00", "linewidth": 2} if configuration in best else {"edgecolor": FAINT}
+            colour = colormaps["Blues"](0.85 - 0.75 * slow) if config.timing else "white"
+            edge = {"edgecolor": "#e69f00", "linewidth": 2} if config in best else {"edgecolor": FAINT}
             ax.add_patch(Rectangle((x - 0.485, y - 0.46), 0.97, 0.92, facecolor=colour, **edge))
-            ink = MUTED if not configuration.timing else "white" if slow < 0.35 else INK
+            ink = MUTED if not config.timing else "white" if slow < 0.35 else INK
             ax.text(
                 x,
                 y,
-                _cell(configuration, sweep, 0.95 * ax.bbox.width / len(columns)),
+                _cell(config, sweep, 0.95 * ax.bbox.width / len(columns)),
                 ha="center",
                 va="center",
                 color=ink,

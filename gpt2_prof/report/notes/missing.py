@@ -8,7 +8,6 @@ from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.problem import Problem, Urgency, VariantCase
 from gpt2_prof.report.notes.team_notes import NOTES_NAME, Notes
 from gpt2_prof.report.outline import OUTLINES
-from gpt2_prof.report.sections.narrator import single_overlays
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def unwritten_sections(results: Results, notes: Notes, milestone: int) -> list[P
     required = [topic for section in OUTLINES[milestone] for topic in section.topics]
     file = notes.file or NOTES_NAME
     found: list[Problem] = []
-    for variant in single_overlays(results):
+    for variant in results.single_overlays:
         key = variant.lower()
         if not (topics := [topic for topic in required if (key, topic.key) not in notes.written]):
             continue

@@ -8,7 +8,6 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import (
     IDLE_NOISE,
-    MODEL,
     StackStep,
     fuses_ops,
     main_path,
@@ -17,7 +16,7 @@ from gpt2_prof.analysis.stacking import (
     stacks_of,
     step_to,
 )
-from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core import BASELINE, MODEL, Shape, Speedup
 from gpt2_prof.core.units import duration, number, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import OP_OF_PART, PARTS, group_noun, group_of
@@ -35,7 +34,7 @@ from gpt2_prof.report.charts.path import path_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.failures import defect_blocks
 from gpt2_prof.report.sections.generation import where_it_waits
-from gpt2_prof.report.sections.narrator import Narrator, single_overlays
+from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.summary import SpeedupCell
 from gpt2_prof.workloads.generate import DECODE
@@ -284,7 +283,7 @@ def _exclusions(narrator: Narrator) -> list[Block]:
 
 def _left_out(results: Results) -> str:
     stacked = {name for stack in stacks_of(results) for name in results.variant(stack).overlays}
-    others = [name for name in single_overlays(results) if name not in stacked]
+    others = [name for name in results.single_overlays if name not in stacked]
     faulty = [name for name in others if name not in results.sound]
     idle = [
         name

@@ -12,7 +12,7 @@ from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, flop_rate, number, percent, size, times
 from gpt2_prof.core.words import at, listed, named, pretty_shape, sentences
-from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.core.work import SIXTEEN_BITS
 from gpt2_prof.diagnoses.findings.idle_gpu import IdleGpu
 from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
 from gpt2_prof.report.blocks import (
@@ -169,7 +169,7 @@ def _traffic_text(parts: list[PartProfile]) -> str | None:
     moved = sorted(((p, c.l2_bytes) for p, c in matmuls if c.l2_bytes), key=lambda pair: -pair[0].ms)
     if len(moved) > 1 and moved[0][1] > 2 * moved[-1][1]:
         amounts = listed(f"{size(count)} in {named(part.variant)}" for part, count in moved)
-        short = any(part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for part, _ in moved)
+        short = any(part.arithmetic in SIXTEEN_BITS for part, _ in moved)
         halved = ", and by half with 16-bit operands" if short else ""
         told.append(
             f"L2 traffic falls with reuse inside the SM{halved}. For "

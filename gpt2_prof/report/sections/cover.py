@@ -21,7 +21,7 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections import generation
-from gpt2_prof.report.sections.narrator import Example, Narrator, single_overlays
+from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.sections.variants_table import basis_of, kernels_speedup, settings_of, variants_table
 
@@ -227,7 +227,7 @@ def _slower(narrator: Narrator) -> str | None:
 def _key(narrator: Narrator) -> Paragraph:
     titles = [
         f"{variant} adds {title}"
-        for variant in single_overlays(narrator.results)
+        for variant in narrator.results.single_overlays
         if (title := narrator.title(variant))
     ]
     return Paragraph(f"To the baseline, {listed(titles)}." if titles else "", lead="Variants.")

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 from gpt2_prof.analysis.changes import DRIFT
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import MODEL, TRACE_NOISE, final_variant
-from gpt2_prof.core import BASELINE, Speedup
+from gpt2_prof.analysis.stacking import TRACE_NOISE, final_variant
+from gpt2_prof.core import BASELINE, MODEL, Speedup
 from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, faster_or_slower, listed, pretty_shape, sentences
 from gpt2_prof.diagnoses.speed.at_floor import AtFloor

@@ -10,7 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Topic
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import brief, listed, named
-from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.core.work import SIXTEEN_BITS
 from gpt2_prof.diagnoses.advice import defects_of
 from gpt2_prof.diagnoses.finding import Finding, all_findings, top_findings
 from gpt2_prof.diagnoses.findings.hidden_gain import HiddenGain
@@ -142,11 +142,6 @@ class Narrator:
         return f"This {self.results.manifest.noun} has no {what}{whose}, so {loss}."
 
 
-def single_overlays(results: Results) -> list[str]:
-    """Return the variants that are one folder over the baseline."""
-    return [name for name in results.variants if len(results.variant(name).overlays) == 1]
-
-
 def sanitizer_notes(results: Results) -> list[str]:
     """Return the caveats that go into the appendix. All others belong on page 1."""
     return [caveat.text for caveat in results.manifest.caveats if caveat.topic is Topic.SANITIZER]
@@ -163,4 +158,4 @@ def largest_shares(profile: Profile) -> str:
 
 
 def in_16_bits(results: Results) -> bool:
-    return any(part.arithmetic in (Arithmetic.FP16, Arithmetic.BF16) for part in results.all_parts)
+    return any(part.arithmetic in SIXTEEN_BITS for part in results.all_parts)

@@ -38,7 +38,7 @@ from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.restructuring import restructuring_paragraph
 from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
-from gpt2_prof.report.sections.narrator import Narrator, largest_shares, single_overlays
+from gpt2_prof.report.sections.narrator import Narrator, largest_shares
 from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.sections.verdicts import (
     basis_remark,
@@ -385,7 +385,7 @@ def title(narrator: Narrator) -> str:
 def optimizations(narrator: Narrator) -> Content:
     """Return a subsection for each variant. The final report leaves the stacks to a section of their own."""
     results, final, run = narrator.results, narrator.is_final, narrator.results.manifest.noun
-    variants = single_overlays(results) if final else [name for name in results.variants if name != BASELINE]
+    variants = results.single_overlays if final else [name for name in results.variants if name != BASELINE]
     covered = {overlay for name in results.variants for overlay in results.variant(name).overlays}
     absent = [name for name in narrator.assignment.required_at(narrator.milestone) if name not in covered]
     stacked = sorted(covered - {overlay for name in variants for overlay in results.variant(name).overlays})

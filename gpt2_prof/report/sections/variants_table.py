@@ -7,7 +7,7 @@ from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Shape
 from gpt2_prof.core.units import FAULT_MARK, times
 from gpt2_prof.core.words import pretty_shape, sentences
 from gpt2_prof.report.blocks import Table
-from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes, single_overlays
+from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
 from gpt2_prof.report.summary import (
     SpeedupCell,
     checks_cell,
@@ -26,7 +26,7 @@ def settings_of(peer: Peer, mode: PeerMode) -> str:
 def basis_of(narrator: Narrator, variant: str) -> str:
     """Return what a variant's speedup on page 1 is over: the baseline, or in the final report its basis."""
     results, against = narrator.results, narrator.results.variant(variant).against
-    has_own_basis = narrator.is_final and variant in single_overlays(results) and against in results.variants
+    has_own_basis = narrator.is_final and variant in results.single_overlays and against in results.variants
     return against if has_own_basis else BASELINE
 
 
@@ -126,10 +126,8 @@ def variants_table(narrator: Narrator) -> Table:
         return ["PyTorch", settings, *figures, ""] if final else [f"PyTorch {settings}", *figures, "", ""]
 
     rows = [*map(row, names), *(peer_row(*peer) for peer in _peers(narrator))]
-    noise, caveat = (
-        any(cell.within_noise for cell in speedups.values()),
-        not final and bool(sanitizer_notes(results)),
-    )
+    noise = any(cell.within_noise for cell in speedups.values())
+    caveat = not final and bool(sanitizer_notes(results))
     caption = sentences(
         _final_caption(results, noise, bool(by_kernels)) if final else _caption(results, noise),
         bool(results.flagged) and f"{FAULT_MARK} Faulty, so not ranked.",

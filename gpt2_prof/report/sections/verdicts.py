@@ -70,10 +70,8 @@ def _of_own_parts(changes: Sequence[Change]) -> str | None:
 
 def verdict_on(narrator: Narrator, variant: str, changes: Sequence[Change]) -> str:
     against = narrator.results.variant(variant).against
-    whose, uncompared = (
-        "" if against == BASELINE else f", against {against}",
-        f"Not compared with {named(against)}.",
-    )
+    whose = "" if against == BASELINE else f", against {against}"
+    uncompared = f"Not compared with {named(against)}."
     if narrator.results.files_against_basis(variant).set_aside:
         return _of_own_parts(changes) or uncompared
     if speeds := _pass_speeds(narrator, variant, against):
