@@ -37,7 +37,7 @@ def _created(manifest: Path) -> str:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _InFolder:
     """An attribute of RunFolder that gives the path of one of its files or folders."""
 
     name: str
@@ -50,18 +50,20 @@ class _Entry:
 class RunFolder:
     path: Path
 
-    manifest_file = _Entry("manifest.json")
-    database = _Entry("results.db")
-    peers = _Entry("peers.json")
-    bench = _Entry("bench.json")  # a user may put the output of `bench --json` here, for the report to quote
-    sweep = _Entry("sweep.json")
-    packed_sweeps = _Entry(SWEEPS)  # where `pack` puts the sweeps that lay beside the run
-    source_texts = _Entry("sources.json")
-    slurm = _Entry("slurm")  # the job scripts, their output and their ids
-    ceilings_library = _Entry("build/ceilings.so")  # its kernels measure the GPU's ceilings
+    manifest_file = _InFolder("manifest.json")
+    database = _InFolder("results.db")
+    peers = _InFolder("peers.json")
+    bench = _InFolder(
+        "bench.json"
+    )  # a user may put the output of `bench --json` here, for the report to quote
+    sweep = _InFolder("sweep.json")
+    packed_sweeps = _InFolder(SWEEPS)  # where `pack` puts the sweeps that lay beside the run
+    source_texts = _InFolder("sources.json")
+    slurm = _InFolder("slurm")  # the job scripts, their output and their ids
+    ceilings_library = _InFolder("build/ceilings.so")  # its kernels measure the GPU's ceilings
     # The sources from which stacks are built. No variant's name begins with a dot.
-    kept_workspace = _Entry("build/.workspace")
-    stack_recipe = _Entry("build/.workspace/recipe.json")
+    kept_workspace = _InFolder("build/.workspace")
+    stack_recipe = _InFolder("build/.workspace/recipe.json")
 
     @classmethod
     def create(cls, runs_dir: Path) -> "RunFolder":

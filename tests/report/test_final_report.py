@@ -168,7 +168,7 @@ def test_the_teams_text_appears_under_its_optimization_and_none_is_lost_silently
     team = repr([block for block in blocks if isinstance(block, TeamText)])
     assert team.count("Difficulties") == 1 and "Halve" not in team
     (missing,) = unwritten_sections(results, notes, 3)
-    assert missing.problem == "The notes on req_2 do not say what the difficulties were."
+    assert missing.headline == "The notes on req_2 do not say what the difficulties were."
     assert [any(words in remark for remark in notes.remarks) for words in ("'BF16'", "# generation")] == [
         True
     ] * 2
@@ -177,13 +177,13 @@ def test_the_teams_text_appears_under_its_optimization_and_none_is_lost_silently
 def test_the_scaffold_asks_for_both_topics_and_advice_points_at_their_lines(tmp_path):
     results, path = final_run(["req_2", "req_4"], ["req_2+req_4"]), tmp_path / "report-notes.md"
     first, _ = unwritten_sections(results, team_notes(None, tmp_path, results.variants), 3)
-    assert first.place is None and "--scaffold" in first.fix
+    assert first.place is None and "--scaffold" in first.repair
     write_scaffold(path, results.variants, 3)
     assert not read_notes(path, results.variants) and "Proposal" not in path.read_text()
     path.write_text(path.read_text().replace("# req_2\n", "# req_2\nWe call cuBLAS.\n"))
     found = [
-        advice.as_json()
-        for advice in unwritten_sections(results, team_notes(None, tmp_path, results.variants), 3)
+        advice_json(problem)
+        for problem in unwritten_sections(results, team_notes(None, tmp_path, results.variants), 3)
     ]
     lines = path.read_text().split("\n")
     assert [(one["variant"], lines[one["line"] - 1]) for one in found] == [
