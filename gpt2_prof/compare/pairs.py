@@ -26,6 +26,11 @@ class Gap(NamedTuple):
     shape: Shape | None = None
 
 
+def are_alike(old: Results, new: Results) -> bool:
+    """Return whether two runs measured the same model on the same GPU."""
+    return old.manifest.settings.model == new.manifest.settings.model and old.gpu_name == new.gpu_name
+
+
 def _timed(results: Results, variant: str) -> list[Case]:
     """Return the cases that have a time, whole sequences before their steps."""
     phases = {FORWARD: results, **dict(reversed([*results.generation.items()]))}
@@ -136,8 +141,12 @@ class Pair:
 
     @property
     def slowdowns(self) -> list[Comparison]:
-        """Where the second is slower beyond the noise, whether or not a speedup is given there."""
-        return [at for at in self.comparisons if at.difference and at.difference.verdict == "slower"]
+        """Where the second is slower beyond the noise, whether or not a speedup is given there.
+
+        Times on another GPU or of another model show nothing of the kernels.
+        """
+        comparisons = self.comparisons if are_alike(self.old, self.new) else []
+        return [at for at in comparisons if at.difference and at.difference.verdict == "slower"]
 
     @property
     def gaps(self) -> Iterator[Gap]:

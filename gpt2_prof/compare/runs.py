@@ -21,12 +21,6 @@ class RunComparison:
         yield from (Gap(self.new, name) for name in self.old.variants if name not in self.new.variants)
         yield from (gap for pair in self.pairs for gap in pair.gaps)
 
-    @property
-    def alike(self) -> bool:
-        """Whether they measured the same model on the same GPU."""
-        same_model = self.old.manifest.settings.model == self.new.manifest.settings.model
-        return same_model and self.old.gpu_name == self.new.gpu_name
-
 
 def compare_runs(old: Results, new: Results) -> RunComparison:
     if new is old:

@@ -43,5 +43,7 @@ def read_record(
         return kind.model_validate(upgrade(json.loads(text))) if upgrade else kind.model_validate_json(text)
     except ValidationError as error:
         raise InputError(f"{path} is damaged ({error.errors()[0]['msg']}); {remedy}") from error
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}); {remedy}") from error
+    except (LookupError, TypeError, AttributeError) as error:  # an upgrade sees the fields before pydantic
+        raise InputError(f"{path} is damaged (a field is missing or of the wrong type); {remedy}") from error

@@ -37,7 +37,7 @@ RECORDS: dict[str, tuple[str, Callable[[Path], Rows]]] = {
     "rules": ("rules", lambda path: read_stored(path, Rules).results),
     "verify": ("checks", lambda path: read_stored(path, Verification).checks),
     "perplexity": ("perplexities", lambda path: read_stored(path, Perplexities).scores),
-    "window": ("op_timings", lambda path: _samples(read_stored(path, Timings).timings)),
+    "window": ("op_timings", lambda path: _samples(_read_timings(path, "op").timings)),
 }
 
 
@@ -121,7 +121,7 @@ def _fill(database: Database, run: RunFolder, manifest: Manifest) -> None:
             insert(database, "steps", [{"step": name, **step.model_dump(mode="json")}], variant.name)
     if manifest.peers and manifest.peers.state == "passed":
         try:
-            peers = read_stored(run.peers, Timings)
+            peers = _read_timings(run.peers, "peer", "mode")
             insert(database, "ceilings", ({"name": n, "value": rate} for n, rate in peers.ceilings.items()))
             insert(database, "peer_timings", _samples(peers.timings))
         except (InputError, OSError) as error:
@@ -138,6 +138,14 @@ def _keep_shared_shapes(database: Database, manifest: Manifest) -> None:
     marks = ", ".join("?" * len(kept))
     for table in (name for name, columns in SCHEMA.items() if "phase" in columns):
         database.conn.execute(f"DELETE FROM {table} WHERE phase || ' ' || shape NOT IN ({marks})", kept)
+
+
+def _read_timings(path: Path, *required: str) -> Timings:
+    """Read a file whose every measurement must have these fields, which other files may leave out."""
+    record = read_stored(path, Timings)
+    if lacking := [name for name in required if not all(getattr(timed, name) for timed in record.timings)]:
+        raise InputError(f"{path} is damaged (a time has no {lacking[0]}); copy the run again")
+    return record
 
 
 def _samples(measurements: Sequence[Measurement], **more: int) -> list[dict[str, object]]:

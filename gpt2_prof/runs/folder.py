@@ -53,9 +53,7 @@ class RunFolder:
     manifest_file = _InFolder("manifest.json")
     database = _InFolder("results.db")
     peers = _InFolder("peers.json")
-    bench = _InFolder(
-        "bench.json"
-    )  # a user may put the output of `bench --json` here, for the report to quote
+    bench = _InFolder("bench.json")  # a user may put `bench --json`'s output here, for the report to quote
     sweep = _InFolder("sweep.json")
     packed_sweeps = _InFolder(SWEEPS)  # where `pack` puts the sweeps that lay beside the run
     source_texts = _InFolder("sources.json")
@@ -134,7 +132,7 @@ class RunFolder:
             if fields["format"] > FORMAT:
                 raise InputError(f"{self.path} has the newer format {fields['format']}; upgrade gpt2prof")
             return Manifest.model_validate(migrated(fields))
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             reason = str(error).splitlines()[0]
             raise InputError(f"{path} can't be read ({reason}); copy the run again, or repeat it") from error
 

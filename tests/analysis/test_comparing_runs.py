@@ -49,6 +49,12 @@ def test_unlike_runs_are_warned_of():
     assert "same sources" in warnings(against(replace(TILED, rounds=(1.2, 1.2, 1.2))))[0]
 
 
+def test_on_another_gpu_a_failure_is_a_regression_and_a_longer_time_is_not():
+    slower, other = replace(TILED, rounds=(1.2, 1.2, 1.2)), GPU.model_copy(update={"name": "Other"})
+    assert regressions(against(slower)) and not regressions(against(slower, gpu=other))
+    assert regressions(against(replace(slower, states={"verify": Step(state="failed")}), gpu=other))
+
+
 def test_a_new_host_call_is_named_as_a_problem_of_the_second_run():
     ((text, _),) = problems(against(replace(TILED, host_call="cudaMalloc", source="b")))
     assert text.startswith("Problems that only req_0 in the second run has:") and "cudaMalloc" in text

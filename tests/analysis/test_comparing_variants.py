@@ -159,3 +159,9 @@ def test_a_problem_is_named_only_if_the_other_side_would_show_it():
         uncounted = {name: replace(part, counters=None) for name, part in profile.parts.items()}
         pair.new.profiles["req_0", shape] = replace(profile, parts=uncounted)
     assert "Bank conflicts" not in printed(replace(pair))
+
+
+def test_a_problem_that_an_op_keeps_in_a_renamed_kernel_is_neither_sides_alone():
+    old, new = (TILED.having(SITES, Kernel(name, over_floor=9, wavefronts=9, l1=95)) for name in ("a", "b"))
+    assert "Bank conflicts" in printed(pair_of(TILED, new))
+    assert "Bank conflicts" not in printed(pair_of(old, new))

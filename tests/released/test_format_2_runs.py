@@ -42,3 +42,24 @@ def test_the_report_has_the_same_figures(gpt2prof, tmp_path, format_2_runs):
     for name, rows in FIGURES["exhibits"].items():
         assert exhibit(tmp_path / "report", name) == rows, name
     assert stored_files(format_2_runs) == before
+
+
+@pytest.mark.parametrize(
+    ("file", "field"), [("peers.json", "peer"), ("peers.json", "mode"), ("variants/*/window.json", "op")]
+)
+def test_a_time_without_its_subject_is_reported_as_damage(gpt2prof, format_2_runs, file, field):
+    path = next((format_2_runs / "whole").glob(file))
+    record = json.loads(path.read_text())
+    del record["timings"][0][field]
+    path.write_text(json.dumps(record))
+    done = gpt2prof("compare", "whole")
+    assert done.returncode == 0 and f"{path.name} is damaged (a time has no {field})" in done.stderr
+
+
+@pytest.mark.parametrize("variant", [[], {"name": 5, "steps": 1}])
+@pytest.mark.parametrize("old_format", [1, 2])
+def test_a_malformed_manifest_gets_one_line(gpt2prof, format_2_runs, old_format, variant):
+    path = format_2_runs / "whole" / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": old_format, "variants": [variant]}))
+    done = gpt2prof("compare", "whole")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "can't be read" in done.stderr

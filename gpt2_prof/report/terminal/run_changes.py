@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpt2_prof.analysis.comparison import Comparison
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.compare.pairs import Pair
+from gpt2_prof.compare.pairs import Pair, are_alike
 from gpt2_prof.compare.parts import largest_shift
 from gpt2_prof.compare.runs import WHOSE, RunComparison
 from gpt2_prof.core import CheckFailed, InputError, cublas
@@ -156,7 +156,7 @@ def rule_out_regression(runs: RunComparison) -> None:
         raise CheckFailed("; ".join(found))
     if not any(comparison.timings for pair in runs.pairs for comparison in pair.comparisons):
         raise InputError(f"the runs have no timings in common, {UNSURE}; use `gpt2prof run`")
-    if not runs.alike:
+    if not are_alike(runs.old, runs.new):
         raise InputError(f"the runs differ in GPU or model, {UNSURE}; repeat one like the other")
     if missing := gaps(runs):
         raise InputError(f"{missing}, {UNSURE}; resume or repeat that run in full")
