@@ -6,7 +6,6 @@ from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.compare.pairs import Pair
 from gpt2_prof.compare.parts import matched_parts
-from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.slowdown import Slowdown
 from gpt2_prof.diagnoses.time_lost import faults_in, own_faults
 
@@ -27,14 +26,15 @@ def _would_show_before(fault: Slowdown, change: Change) -> bool:
     )
 
 
-def _keys(fault: Slowdown) -> list[TopicKey]:
-    """Return what a fault is known by. An op that keeps it in a kernel of another name still has it."""
-    return [fault.topic, *((fault.name, part.name) for part in fault.parts)]
+def _is_same(other: Slowdown, fault: Slowdown) -> bool:
+    """Return whether the other side's fault is this one: in the same kernel, or in its costliest part."""
+    in_part = any(part.name == costliest.name for costliest in fault.parts[:1] for part in other.parts)
+    return other.topic == fault.topic or (other.name == fault.name and in_part)
 
 
 def _only_after(changes: Sequence[Change], old: Results, new: Results) -> list[Slowdown]:
     by_shape = {change.shape: change for change in changes}
-    known = {key for change in changes for fault in faults_in(change.before, old) for key in _keys(fault)}
+    known = [fault for change in changes for fault in faults_in(change.before, old)]
     found = sorted((f for change in changes for f in faults_in(change.after, new)), key=lambda f: f.ms)
     # The last of a topic stays: the one that `advise` gives, or else the costliest.
     found += (fault for fault in own_faults(new, changes[0].after.variant) if fault.profile.shape in by_shape)
@@ -42,7 +42,8 @@ def _only_after(changes: Sequence[Change], old: Results, new: Results) -> list[S
     kept = (
         fault
         for fault in faults
-        if known.isdisjoint(_keys(fault)) and _would_show_before(fault, by_shape[fault.profile.shape])
+        if not any(_is_same(other, fault) for other in known)
+        if _would_show_before(fault, by_shape[fault.profile.shape])
         if fault.is_worth_repairing and not fault.is_symptom(faults)
     )
     return sorted(kept, key=lambda fault: -fault.ms)

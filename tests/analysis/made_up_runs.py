@@ -50,6 +50,7 @@ class Kernel:
     occupancy: float = 50
     sectors: float = 4
     wavefronts: float = 1
+    one_name: bool = False  # otherwise each part launches it under a name of its own
     more: dict = field(default_factory=dict)
 
     def ns(self, part, shape):
@@ -132,7 +133,8 @@ def _pass_rows(name, variant, shape):
         for part in ATTENTION if site == "attention" else [site]:
             if (kernel := variant.kernel(part, shape)) is None:
                 continue
-            short = f"{kernel.name}_{'permute' if part == 'layout' else part}"
+            suffix = "permute" if part == "layout" else part
+            short = kernel.name if kernel.one_name else f"{kernel.name}_{suffix}"
             names, ns = {"kernel": short, "kernel_full": f"{short}(float *)"}, kernel.ns(part, shape)
             rows["api_calls"].append(place | {"name": "cudaLaunchKernel", "start_ns": now, "duration_ns": 50})
             now += variant.gap_ns

@@ -165,3 +165,9 @@ def test_a_problem_that_an_op_keeps_in_a_renamed_kernel_is_neither_sides_alone()
     old, new = (TILED.having(SITES, Kernel(name, over_floor=9, wavefronts=9, l1=95)) for name in ("a", "b"))
     assert "Bank conflicts" in printed(pair_of(TILED, new))
     assert "Bank conflicts" not in printed(pair_of(old, new))
+
+
+def test_a_problem_is_still_named_if_the_other_side_has_it_only_in_a_cheaper_part():
+    old = TILED.having(["attproj"], Kernel("a", over_floor=9, wavefronts=9, l1=95))
+    new = TILED.having(SITES, Kernel("b", over_floor=9, wavefronts=9, l1=95, one_name=True))
+    assert "Bank conflicts in b." in printed(pair_of(old, new))
