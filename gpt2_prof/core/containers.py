@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from importlib import import_module
 from pkgutil import iter_modules
 from types import ModuleType
@@ -12,14 +12,19 @@ Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 
-def reachable(roots: Iterable[Key], neighbours: Callable[[Key], Iterable[Key]]) -> set[Key]:
-    found = set(roots)
-    pending = list(found)
+def closure(starts: Iterable[Key], step: Callable[[Key], Iterable[Key]]) -> Iterator[Key]:
+    """The starts and all that repeated steps lead to, depth first and each once."""
+    seen: set[Key] = set()
+    pending = list(starts)[::-1]
     while pending:
-        new = set(neighbours(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
+        if (current := pending.pop()) not in seen:
+            seen.add(current)
+            yield current
+            pending += list(step(current))[::-1]
+
+
+def reachable(roots: Iterable[Key], neighbours: Callable[[Key], Iterable[Key]]) -> set[Key]:
+    return set(closure(roots, neighbours))
 
 
 def grouped(values: Iterable[Value], key: Callable[[Value], Key]) -> dict[Key, list[Value]]:

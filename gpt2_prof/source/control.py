@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from gpt2_prof.core.containers import closure
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.definitions import Function, SourceIndex, variables_of
 from gpt2_prof.source.syntax import Syntax, bare, short_name
-from gpt2_prof.source.values import Expression, closure, toward_base
+from gpt2_prof.source.values import Expression, toward_base
 
 LOOPS = ("for_statement", "for_range_loop", "while_statement", "do_statement")
 BRANCHES = ("if_statement", "conditional_expression", "while_statement")

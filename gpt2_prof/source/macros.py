@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from gpt2_prof.core.containers import reachable
 from gpt2_prof.source.directives import Macro
 from gpt2_prof.source.lexer import Token
 
@@ -32,15 +33,14 @@ def is_size(macro: Macro, macros: Mapping[str, Macro], depth: int = 0) -> bool:
 
 
 def macros_to_expand(words: Iterable[str], defined: Mapping[str, Macro]) -> tuple[tuple[str, Macro], ...]:
-    used: dict[str, Macro] = {}
-    pending = list(words)
-    while pending:
-        word = pending.pop()
-        macro = DECORATIONS.get(word) or defined.get(word)
-        if macro and word not in used and not is_size(macro, defined):
-            used[word] = macro
-            pending += macro.body
-    return tuple(sorted(used.items()))
+    """Return the macros that these words use, directly or through another's body."""
+    macros = {**defined, **DECORATIONS}
+
+    def expandable(names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in macros and not is_size(macros[name], defined)]
+
+    used = reachable(expandable(words), lambda name: expandable(set(macros[name].body)))
+    return tuple((name, macros[name]) for name in sorted(used))
 
 
 def arguments_at(tokens: Sequence[Token], start: int) -> tuple[list[list[Token]], int] | None:

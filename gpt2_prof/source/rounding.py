@@ -3,17 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from gpt2_prof.core.containers import closure
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.definitions import SourceIndex
 from gpt2_prof.source.device import is_floating_literal
 from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast, short_name
-from gpt2_prof.source.values import (
-    Expression,
-    closure,
-    depends_on,
-    depends_on_parameters,
-    ingredients,
-)
+from gpt2_prof.source.values import Expression, depends_on, depends_on_parameters, ingredients
 from gpt2_prof.source.walk import callees, is_plain_call, passed_by
 
 # The contract makes the channels a multiple of the number of heads, and so of a head's size.

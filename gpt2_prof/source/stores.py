@@ -1,14 +1,9 @@
 """A kernel's stores: which pointer they go through, and whether anything bounds them."""
 
+from gpt2_prof.core.containers import closure
 from gpt2_prof.source.control import branches_before, loops_around
 from gpt2_prof.source.syntax import bare, short_name
-from gpt2_prof.source.values import (
-    Expression,
-    closure,
-    depends_on,
-    depends_on_parameters,
-    toward_base,
-)
+from gpt2_prof.source.values import Expression, depends_on, depends_on_parameters, toward_base
 from gpt2_prof.source.walk import passed_by
 
 STORING_CALLS = ("store_matrix_sync", "atomicAdd", "atomicExch", "atomicMax", "atomicMin", "__stcs", "__stcg")

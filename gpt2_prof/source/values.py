@@ -1,9 +1,10 @@
 """Where an expression's value comes from, through local variables and the arguments of calls."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpt2_prof.core.containers import closure
 from gpt2_prof.source.definitions import Function, Variable
 from gpt2_prof.source.syntax import NUMBER_TYPE, Syntax, bare, short_name
 
@@ -65,20 +66,6 @@ class Expression(NamedTuple):
         if variable.declaration in function.parameters:
             return [*passed, *map(self.at, later)]
         return [self.at(node) for node in (variable.value, *later) if node]
-
-
-Step = Callable[[Expression], Iterable[Expression]]
-
-
-def closure(starts: Iterable[Expression], step: Step) -> Iterator[Expression]:
-    """The starts and all that repeated steps lead to, depth first and each once."""
-    seen: set[Expression] = set()
-    pending = list(starts)[::-1]
-    while pending:
-        if (expression := pending.pop()) not in seen:
-            seen.add(expression)
-            yield expression
-            pending += list(step(expression))[::-1]
 
 
 def ingredients(expression: Expression) -> list[Expression]:
