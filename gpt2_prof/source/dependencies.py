@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 
 from gpt2_prof.core.containers import digest_of, grouped, reachable
-from gpt2_prof.source.definitions import BLOCKS, CLASSES, function_at
-from gpt2_prof.source.directives import lex
-from gpt2_prof.source.syntax import Syntax, parse, short_name
+from gpt2_prof.source.definitions import BLOCKS, CLASSES, definitions_in, function_at
+from gpt2_prof.source.syntax import Syntax, short_name
 
 NAMED = (*CLASSES, "alias_declaration", "type_definition", "enumerator", "init_declarator")
 
@@ -23,7 +22,7 @@ def dependency_digests(source: str, functions: Iterable[str]) -> dict[str, str]:
 
     `source` is preprocessed. A digest changes with all that its function names, however indirectly.
     """
-    nodes = grouped(parse("", lex(source).tokens).descendants(), _defined)
+    nodes = grouped(definitions_in("", source, ()).root.descendants(), _defined)
     nodes.pop("", None)
     texts = {
         name: " ".join(
