@@ -42,11 +42,10 @@ def _names(kernels: Sequence[Kernel]) -> list[str]:
     return [k.name + re.sub(r"\w+::", "", a[1] if a else "") for k, a in zip(kernels, arguments, strict=True)]
 
 
-def resources_of(build: Build, ops: Sequence[str] = ()) -> list[KernelResources]:
-    """Return the needs of the team's kernels that these ops can launch, or of all that can run."""
+def resources_of(build: Build) -> list[KernelResources]:
+    """Return the needs of the team's kernels that can run."""
     program, used = build.program, read_ptxas(build.printed.decode(errors="replace"))
-    reaches = [program.ops[op] for op in ops] or [program.whole, program.untraced]
-    reached = dict.fromkeys(kernel for reach in reaches for kernel in reach.kernels)
+    reached = dict.fromkeys([*program.whole.kernels, *program.untraced.kernels])
     kernels = [kernel for kernel in reached if kernel.symbol in used and not kernel.name.startswith(OURS)]
     sizes = launch_sizes(build.preprocessed.read_text(errors="replace"), {kernel.name for kernel in kernels})
     found = []

@@ -72,14 +72,13 @@ class Sources:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
 
-    def with_user_paths(self, text: str, staged: Path | None = None) -> str:
+    def with_user_paths(self, text: str, staged: Path) -> str:
         """A compiler's or sanitizer's message, with the user's own files in place of their staged copies."""
-        prefix = re.escape(f"{staged}/") if staged else r"(?<![\w./-])"
 
         def origin(match: re.Match[str]) -> str:
             return str(self.origins.get(os.path.normpath(match[1]), match[0]))
 
-        return re.sub(prefix + r"([\w./+-]+\.\w+)", origin, text)
+        return re.sub(re.escape(f"{staged}/") + r"([\w./+-]+\.\w+)", origin, text)
 
 
 def source_text(source: bytes) -> str:

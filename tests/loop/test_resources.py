@@ -84,7 +84,7 @@ def test_a_build_tells_what_ncu_then_measured():
             **vars(one) | {"registers": metrics["launch__registers_per_thread"]}
         )
         assert 100 * as_compiled_then.occupancy("sm_90a").share == pytest.approx(metrics[ALLOWED], abs=0.01)
-    assert [one.kernel for one in resources_of(built, ["matmul"])] == ["tiled_matmul_kernel"]
+    assert [kernel.name for kernel in built.program.ops["matmul"].kernels] == ["tiled_matmul_kernel"]
 
 
 @pytest.mark.nvcc
