@@ -178,10 +178,10 @@ def _rule_out_set_up(folder: Path, options: BuildOptions, printed: str, status: 
 
 def _compile(result: Build, options: BuildOptions, lock: int) -> None:
     toolkit, search = options.toolkit, [result.staged / path for path in result.sources.search]
+    include = [f"-I{folder}" for folder in (result.staged, SHIMS, *options.include, *search)]
     request = {
         "source": str(result.staged / "gpt2prof_shim.cu"),
-        "flags": [*result.asked_flags, "-isystem", str(toolkit.cublas_include)],
-        "include": [str(path) for path in (result.staged, SHIMS, *options.include, *search)],
+        "flags": [*result.asked_flags, "-isystem", str(toolkit.cublas_include), *include],
         "link": toolkit.link_flags,
         "rpath": str(toolkit.cublas_libraries[0].parent),
     }
@@ -213,12 +213,10 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
             require_cuda_torch()
             # Starting afresh also clears the lock file that torch leaves behind when it is killed.
             shutil.rmtree(folder, ignore_errors=True)
+            generated = {name: text.encode() for name, text in generated_files(shim, sources).items()}
+            generated["gpt2prof_model.h"] = instrumented_model(sources, result.staged)
             with writing(folder):
-                sources.stage(result.staged)
-                result.staged.mkdir(parents=True, exist_ok=True)  # a shim may have no sources to stage
-            for name, text in generated_files(shim, sources).items():
-                (result.staged / name).write_text(text, encoding="utf-8")
-            (result.staged / "gpt2prof_model.h").write_bytes(instrumented_model(sources, result.staged))
+                replace(sources, contents=sources.contents | generated).stage(result.staged)
             _compile(result, options, lock)
         return replace(result, printed=(folder / "build.log").read_bytes())
 

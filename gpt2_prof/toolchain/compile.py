@@ -33,7 +33,6 @@ LIBRARY = Path("model.so")
 class CompileRequest:
     source: str
     flags: list[str]
-    include: list[str]
     link: list[str]
     rpath: str
 
@@ -58,11 +57,10 @@ def compile_with_torch(request: CompileRequest) -> None:
     # libtorch exports parts of the standard library, so the real one must come first. Where that is
     # not enough, the library must still load without Python's `import torch`.
     link += ["-lstdc++", "-lm", "-Xlinker", f"-rpath={cpp_extension.TORCH_LIB_PATH}"]
-    include = [f"-I{folder}" for folder in request.include]
     cpp_extension.load(
         name=LIBRARY.stem,
         sources=request.sources,
-        extra_cuda_cflags=for_ninja([*request.flags, *include, *ALLOW_HALF, PRIVATE_STATICS, *KEEP_EVIDENCE]),
+        extra_cuda_cflags=for_ninja([*request.flags, *ALLOW_HALF, PRIVATE_STATICS, *KEEP_EVIDENCE]),
         extra_ldflags=for_ninja(link),
         build_directory=str(Path.cwd()),
         is_python_module=False,
@@ -103,10 +101,9 @@ def own_lines(preprocessed: bytes, folder: Path) -> bytes:
 def compile_with_device_link(request: CompileRequest) -> None:
     """Compile code that needs -rdc=true with nvcc alone, since torch has no device link step."""
     nvcc = Path(os.environ["CUDA_HOME"], "bin", "nvcc")
-    include = [f"-I{folder}" for folder in request.include]
     link = ["-Xlinker", f"--no-undefined,-Bsymbolic,-rpath={request.rpath}", *request.link, "-lcudadevrt"]
     shared = ["-rdc=true", "-shared", "-Xcompiler=-fPIC", PRIVATE_STATICS, *KEEP_EVIDENCE]
-    command = [str(nvcc), *request.flags, *include, *shared, *request.sources, "-o", str(LIBRARY), *link]
+    command = [str(nvcc), *request.flags, *shared, *request.sources, "-o", str(LIBRARY), *link]
     if subprocess.run(command).returncode != 0:
         sys.exit(1)
 
