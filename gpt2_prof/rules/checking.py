@@ -1,7 +1,7 @@
 """Building variants and judging them, for `check`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from gpt2_prof.core import BASELINE, InputError, Variant
@@ -26,11 +26,6 @@ class CheckRow(NamedTuple):
     message: str
 
 
-def as_the_grader(workspace: Workspace) -> Workspace:
-    """Return the workspace with kernels/ as its baseline, since the grader knows no other."""
-    return Workspace(workspace.root, (workspace.root / "kernels").resolve(), workspace.is_bundled)
-
-
 @dataclass(frozen=True)
 class Checker:
     assignment: Assignment
@@ -53,8 +48,7 @@ class Checker:
         build = builds[name]
         if not build.ok:
             return [CheckRow(name, "build", "failure", error) for error in build.errors[:3]]
-        against = build.sources.variant.against
-        basis = None if against == BASELINE else builds[against]
+        basis = builds[build.sources.variant.against]
         results = judge(build, builds[BASELINE], workspace, self.assignment, basis=basis)
         return [
             CheckRow(
@@ -78,7 +72,7 @@ class Checker:
 
     def merge_warnings(self, rows: Sequence[CheckRow], workspace: Workspace) -> Iterator[CheckRow]:
         """What passes over the configured baseline, and would fail over kernels/."""
-        grader = as_the_grader(workspace)
+        grader = replace(workspace, baseline=(workspace.root / "kernels").resolve())
         if grader.baseline == workspace.baseline:
             return
         failed = {(row.subject, row.rule) for row in rows if row.level == "failure"}

@@ -43,8 +43,6 @@ def macro_warnings(sources: Sources, flags: Sequence[str], workspace: Workspace)
     A Makefile's -D may belong to one target or one branch, so it is pointed out instead of passed on.
     """
     missing = defined_macros(workspace.root) - set(DEFINE_FLAG.findall(" ".join(flags)))
-    if not missing:
-        return
     named = {word for text in sources.texts.values() for word in words(text)}
     if "assert" in named:
         named.add("NDEBUG")

@@ -74,12 +74,13 @@ def changes_something(build: Compiled, baseline: Compiled) -> RuleResult:
     return RuleResult.of("changes", "warning", message)
 
 
-def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, baseline: Program) -> RuleResult:
+def technique_rule(
+    overlay: Overlay, technique: Technique | None, parts: Sequence[str], program: Program, baseline: Program
+) -> RuleResult:
     """Judge a technique in each part that it applies to.
 
     It fails only if too little is converted even when every unsure part is counted as converted.
     """
-    technique = TECHNIQUES.get(overlay.technique)
     uses = coverage(technique, parts, program, baseline)
     wanted = sum(use.count for use in uses)
     at_most = sum(use.count for use in uses if use.answer != "no")
@@ -102,9 +103,8 @@ def technique_rule(overlay: Overlay, parts: Sequence[str], program: Program, bas
     return RuleResult.of(overlay.technique, level, message, use=None if at_most else "unused")
 
 
-def precision_rule(overlay: Overlay, parts: Sequence[str], program: Program) -> Iterator[RuleResult]:
-    assert overlay.precision
-    wanted = overlay.precision.upper()
+def precision_rule(wanted: str, parts: Sequence[str], program: Program) -> Iterator[RuleResult]:
+    """Judge whether these parts multiply in the `wanted` format, such as TF32."""
     reaches = [program.ops[op] for op in sorted({OP_OF_PART[part].name for part in parts})]
     tensor = tensor_kernels([kernel for reach in reaches for kernel in reach.kernels])
     if wrong := [kernel for kernel in tensor if traits(kernel).tensor_formats != {wanted}]:
@@ -153,9 +153,9 @@ def overlay_rules(
     elif technique and (technique.build_rule or not parts):
         yield whole_rule(overlay, technique, inspection)
     else:
-        yield technique_rule(overlay, parts, program, inspection.earlier[0].program)
+        yield technique_rule(overlay, technique, parts, program, inspection.earlier[0].program)
     if overlay.precision and parts:
-        yield from precision_rule(overlay, parts, program)
+        yield from precision_rule(overlay.precision.upper(), parts, program)
 
 
 def already_merged(
@@ -224,7 +224,7 @@ def judge(
 ) -> list[RuleResult]:
     """Return every rule's verdict on a build.
 
-    `basis` is the build of the variant that this one is measured against, unless that is the baseline.
+    `basis` is the build of the variant that this one is measured against; by default, the baseline.
     """
     layers = build.sources.variant.overlays
     shared = [
