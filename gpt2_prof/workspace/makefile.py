@@ -27,7 +27,7 @@ def _expand(text: str, variables: dict[str, str]) -> str:
 
 
 def _values_of(flag: re.Pattern[str], makefile: str, environment: dict[str, str]) -> list[str]:
-    """Return each value that the Makefile gives a flag. Both branches of a conditional count."""
+    """Return the distinct values of a flag, unquoted. Both branches of a conditional count."""
     lines = [line.partition("#")[0].strip() for line in re.sub(r"\\\r?\n", " ", makefile).splitlines()]
     variables = environment | dict.fromkeys(("CURDIR", "PWD", "shell pwd"), ".")
     flagged: list[str] = []
@@ -42,7 +42,8 @@ def _values_of(flag: re.Pattern[str], makefile: str, environment: dict[str, str]
             line = text
         if flag.search(line):
             flagged.append(line)
-    return [value for line in flagged for value in flag.findall(_expand(line, variables))]
+    values = (value.strip("\"'") for line in flagged for value in flag.findall(_expand(line, variables)))
+    return list(dict.fromkeys(values))
 
 
 def find_makefile(root: Path) -> Path | None:
@@ -59,8 +60,7 @@ def _read(root: Path) -> str:
 
 def named_folders(makefile: str, environment: dict[str, str]) -> list[str]:
     """Each -I as written, relative to the Makefile."""
-    folders = (value.strip("\"'") for value in _values_of(INCLUDE_FLAG, makefile, environment))
-    return list(dict.fromkeys(folder for folder in folders if folder and "$" not in folder))
+    return [name for name in _values_of(INCLUDE_FLAG, makefile, environment) if name and "$" not in name]
 
 
 def defined_macros(root: Path) -> set[str]:
@@ -73,8 +73,8 @@ def defined_macros(root: Path) -> set[str]:
 
 def absent_folders(root: Path) -> list[str]:
     """The -I folders that this machine lacks, and those named by a variable that is not set here."""
-    named = (value.strip("\"'") for value in _values_of(INCLUDE_FLAG, _read(root), dict(os.environ)))
-    return [name for name in dict.fromkeys(named) if not os.access(root / typed_path(name), os.X_OK)]
+    named = _values_of(INCLUDE_FLAG, _read(root), dict(os.environ))
+    return [name for name in named if not os.access(root / typed_path(name), os.X_OK)]
 
 
 def include_folders(root: Path) -> list[Path]:
