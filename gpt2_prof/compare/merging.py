@@ -1,5 +1,6 @@
-"""`report RUN RUN...`: teammates' runs as one temporary run folder."""
+"""`report RUN RUN...`: teammates' runs as one temporary run folder. Those runs are never changed."""
 
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,18 +13,21 @@ from gpt2_prof.compare.selection import Selection, Source
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import bundled
 from gpt2_prof.core.records import write_record
+from gpt2_prof.core.writes import writing
 from gpt2_prof.exports.text import printable
 from gpt2_prof.runs.database import database_in_memory
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.lookup import variant_name
 from gpt2_prof.runs.manifest import Manifest, Merge, MergedRun, Settings
-from gpt2_prof.runs.merged import write_merged
 from gpt2_prof.runs.pack import packed_name
+from gpt2_prof.runs.records import SourceTexts
 from gpt2_prof.runs.sources import read_source_texts
 from gpt2_prof.runs.sweeps import sweeps_of
 from gpt2_prof.runs.verdicts import JudgedRun
 from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workspace.project import Project
+
+UNREAD = (".out", ".nsys-rep", ".ncu-rep", ".ncu-repz")  # by a report; the last three are large
 
 
 def _short_name(run: RunFolder, runs: Sequence[RunFolder]) -> str:
@@ -108,6 +112,34 @@ def _manifest(selection: Selection) -> Manifest:
     )
 
 
+def _copy(source: Path, target: Path) -> None:
+    """Copy a file unless it is lost, which the report then says."""
+    if source.is_file():
+        with writing(target, reads_too=True):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+
+
+def _write(merged: RunFolder, selection: Selection, home: Path) -> None:
+    """Fill the folder, so that it is read like any other run's."""
+    for name, copy in selection.chosen.items():
+        for path in copy.source.folder.results(name).glob("*"):
+            if path.suffix not in UNREAD:
+                _copy(path, merged.results(name) / path.name)
+    if selection.peers_source:
+        _copy(selection.peers_source.folder.peers, merged.peers)
+    if benches := [source.folder.bench for source in selection.sources if source.folder.bench.is_file()]:
+        _copy(benches[-1], merged.bench)
+    for number, sweep in enumerate(sweeps_of(*(source.folder for source in selection.sources))[0]):
+        write_record(merged.packed_sweeps / f"{number}.json", sweep)
+    texts: dict[str, str] = {}
+    for source in selection.used:
+        workspace = bundled() if source.stored.bundled_kernels else home
+        texts |= read_source_texts(source.folder, source.stored, workspace).by_hash
+    write_record(merged.source_texts, SourceTexts(by_hash=texts))
+    merged.save(_manifest(selection))
+
+
 @contextmanager
 def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project) -> Iterator[RunFolder]:
     """Yield the merged run. Each of `take` is VARIANT=RUN. Of two runs of one age, the later named wins."""
@@ -119,19 +151,9 @@ def merged_run(runs: Sequence[RunFolder], take: Sequence[str], project: Project)
     selection = Selection(sources, taken)
     refuse_misleading_times(selection)
 
-    texts: dict[str, str] = {}
-    for source in selection.used:
-        workspace = bundled() if source.stored.bundled_kernels else project.home
-        texts |= read_source_texts(source.folder, source.stored, workspace).by_hash
-    variants = {name: copy.source.folder for name, copy in selection.chosen.items()}
     own_runs = {name: selection.shown[copy.source] for name, copy in selection.chosen.items()}
-    peers = selection.peers_source
-    bench = next((source.folder for source in reversed(sources) if source.folder.bench.is_file()), None)
+    peers_run = selection.shown[selection.peers_source] if selection.peers_source else None
     with TemporaryDirectory(prefix="gpt2prof-") as folder:
-        merged = MergedFolder(
-            Path(folder, "merged").resolve(), own_runs, selection.shown[peers] if peers else None
-        )
-        write_merged(merged, _manifest(selection), variants, peers.folder if peers else None, bench, texts)
-        for number, sweep in enumerate(sweeps_of(*(source.folder for source in sources))[0]):
-            write_record(merged.packed_sweeps / f"{number}.json", sweep)
+        merged = MergedFolder(Path(folder, "merged").resolve(), own_runs, peers_run)
+        _write(merged, selection, project.home)
         yield merged
