@@ -6,10 +6,17 @@ holds records of several, so each upgrade knows an old record by its fields.
 
 from pathlib import Path
 
-from gpt2_prof.core.records import Record, read_record
+from gpt2_prof.core.records import Record, Upgrade, read_record
+from gpt2_prof.runs.checks import Verification
 from gpt2_prof.runs.migration import checks, rule_results, timings
+from gpt2_prof.runs.rule_results import Rules
+from gpt2_prof.runs.timings import Timings
 
-UPGRADES = checks.UPGRADES | rule_results.UPGRADES | timings.UPGRADES
+UPGRADES: dict[type, Upgrade] = {
+    Verification: checks.upgrade_verification,
+    Rules: rule_results.upgrade_rules,
+    Timings: timings.upgrade_timings,
+}
 
 
 def read_stored(path: Path, kind: type[Record]) -> Record:

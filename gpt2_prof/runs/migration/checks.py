@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from gpt2_prof.core.records import Upgrade
-from gpt2_prof.runs.checks import Symptom, Verification
+from gpt2_prof.runs.checks import Symptom
 
 SYMPTOMS = {
     "^it hangs": Symptom.HANG,
@@ -41,6 +40,5 @@ def _with_facts(check: dict[str, Any]) -> dict[str, Any]:
     return check | {name: fact for name, fact in facts.items() if not check.get(name)}
 
 
-UPGRADES: dict[type, Upgrade] = {
-    Verification: lambda fields: fields | {"checks": list(map(_with_facts, fields["checks"]))}
-}
+def upgrade_verification(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"checks": list(map(_with_facts, fields["checks"]))}

@@ -3,9 +3,6 @@
 import re
 from typing import Any
 
-from gpt2_prof.core.records import Upgrade
-from gpt2_prof.runs.rule_results import Rules
-
 REMEDY = re.compile(
     r"; ((?:call the new kernels|name the plain|restore the plain|if it is merged,|if so, put|if yours has it"
     r"|remove what you|give it the name|use the global|allocate once|launches in a stream|this overlay must"
@@ -43,10 +40,7 @@ def _with_facts(result: dict[str, Any]) -> dict[str, Any]:
     return result | facts
 
 
-def _upgrade(rules: dict[str, Any]) -> dict[str, Any]:
+def upgrade_rules(rules: dict[str, Any]) -> dict[str, Any]:
     return {
         "results": [result if "problem" in result else _with_facts(result) for result in rules["results"]]
     }
-
-
-UPGRADES: dict[type, Upgrade] = {Rules: _upgrade}

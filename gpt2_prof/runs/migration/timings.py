@@ -4,12 +4,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpt2_prof.core.records import Upgrade, read_record
+from gpt2_prof.core.records import read_record
 from gpt2_prof.core.timing import ClockName
 from gpt2_prof.runs.timings import Timings
 
 
-def _upgrade_timings(fields: dict[str, Any], op_clock: ClockName = "gpu") -> dict[str, Any]:
+def upgrade_timings(fields: dict[str, Any], op_clock: ClockName = "gpu") -> dict[str, Any]:
     """Give each op its clock, and each of its peers a measurement. Passes have the default clock."""
     timings = []
     for old in fields["timings"]:
@@ -24,7 +24,7 @@ def _upgrade_timings(fields: dict[str, Any], op_clock: ClockName = "gpu") -> dic
 
 def read_op_timings(path: Path, own_streams: bool) -> Timings:
     """Read an ops.json. In format 2, the wall clock timed the variants with streams of their own."""
-    upgrade = partial(_upgrade_timings, op_clock="wall" if own_streams else "gpu")
+    upgrade = partial(upgrade_timings, op_clock="wall" if own_streams else "gpu")
     return read_record(path, Timings, upgrade=upgrade)
 
 
@@ -34,6 +34,3 @@ def upgrade_sweep(fields: dict[str, Any]) -> dict[str, Any]:
         for timing in filter(None, (config.get("first"), config.get("again"))):
             timing.setdefault("clock", "wall" if fields.get("by_host") else "gpu")
     return fields
-
-
-UPGRADES: dict[type, Upgrade] = {Timings: _upgrade_timings}
