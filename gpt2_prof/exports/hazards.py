@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.exports.false_alarms import excuse_for
-from gpt2_prof.exports.sanitizer import findings_in, frame_of, record_at, tool_lines
+from gpt2_prof.exports.sanitizer import SanitizerLog, frame_of
 from gpt2_prof.exports.text import printable
 
 ACCESS = re.compile(r"(Read|Write) (?:access |Thread \S+ )at ")
@@ -56,14 +55,11 @@ def _hazards(
         yield Hazard(tool, frame_of(accesses[0][1])[0], *first, *second, head.lower().startswith("warn"))
 
 
-def distinct_hazards(
-    log: list[str], own_name: Callable[[str], str | None], nvcc: str | None = None
-) -> list[Hazard]:
-    """Return a log's findings without false alarms, and without repeats in other threads or launches."""
-    lines = tool_lines(log)
-    records = ((tool, record_at(lines, at)) for at, tool in findings_in(lines))
-    faults = ((tool, record) for tool, record in records if not excuse_for(tool, record, nvcc))
-    found = (hazard for tool, record in faults for hazard in _hazards(tool, record[0], record[1:], own_name))
+def distinct_hazards(log: SanitizerLog, own_name: Callable[[str], str | None]) -> list[Hazard]:
+    """Return a log's faults, without repeats in other threads or launches."""
+    found = (
+        hazard for tool, (head, *record) in log.faults for hazard in _hazards(tool, head, record, own_name)
+    )
     return [
         replace(hazard, within_warp=all(repeat.within_warp for repeat in repeats))
         for hazard, repeats in grouped(found, lambda hazard: replace(hazard, within_warp=False)).items()

@@ -1,7 +1,7 @@
 """compute-sanitizer's log. It is clean only if every run in it ended well and found no fault."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -50,13 +50,13 @@ SanitizerVerdict = Literal["clean", "failed", "incomplete"]
 class SanitizerLog:
     verdict: SanitizerVerdict
     errors: int | None  # by the summary lines; None without one
-    warnings: int  # racecheck's
     summary: str
     tool: str | None  # where the log shows it: a clean memcheck, initcheck and synccheck look alike
     excused: str = ""  # a warning about the findings that may not be the team's fault
+    faults: Sequence[tuple[str, list[str]]] = ()  # the other findings, each as its tool and its lines
 
 
-def tool_lines(lines: list[str]) -> list[str]:
+def _tool_lines(lines: list[str]) -> list[str]:
     """Return what the sanitizer itself printed, without its prefix."""
     found = (TOOL_LINE.search(line) for line in lines if PREFIX in line)
     return [(match[1] or "").rstrip('",;\t ') for match in found if match]
@@ -68,14 +68,14 @@ def _is_heading(line: str) -> bool:
 
 
 def is_sanitizer_log(lines: list[str]) -> bool:
-    return any(_is_heading(line) or TOOL_FAILURE.match(line) for line in tool_lines(lines))
+    return any(_is_heading(line) or TOOL_FAILURE.match(line) for line in _tool_lines(lines))
 
 
 def split_runs(lines: list[str]) -> list[list[str]]:
     """Return the sanitizer's lines with their prefix, run by run. Runs that overlap stay together."""
     runs: list[list[str]] = [[]]
     unfinished = 0
-    for line in tool_lines(lines):
+    for line in _tool_lines(lines):
         if BANNER.match(line):
             if runs[-1] and not unfinished:
                 runs.append([])
@@ -90,12 +90,7 @@ def read_sanitizer(path: Path, nvcc: str | None = None) -> SanitizerLog:
     return judge(read_lines(path) if path.is_file() else [], nvcc)
 
 
-def findings_in(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Yield where each finding begins among the sanitizer's own lines, and its tool."""
-    return ((at, tool) for at, line in enumerate(lines) for tool in FINDINGS if FINDINGS[tool].match(line))
-
-
-def record_at(lines: list[str], first: int) -> list[str]:
+def _record_at(lines: list[str], first: int) -> list[str]:
     """Return a finding's lines, without the host's backtrace."""
     following = takewhile(lambda line: line and not _is_heading(line), lines[first + 1 : first + 200])
     return [lines[first], *takewhile(lambda line: not line.startswith("Saved host"), following)]
@@ -103,19 +98,22 @@ def record_at(lines: list[str], first: int) -> list[str]:
 
 def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
     """Return the verdict on a log. `nvcc` is the version that built the program, where that is known."""
-    lines = tool_lines(log)
+    lines = _tool_lines(log)
     summaries = [match for line in lines if (match := SUMMARY.match(line))]
     errors = sum(_count(match[1] or match[3]) for match in summaries) if summaries else None
     warnings = sum(_count(match[4]) for match in summaries)
     hazards = sum(_count(match[2]) for match in summaries)
 
-    tools = dict(findings_in(lines))
+    tools = {at: tool for at, line in enumerate(lines) for tool in FINDINGS if FINDINGS[tool].match(line)}
+    records = {at: _record_at(lines, at) for at in tools}
     tool = next(iter(tools.values()), "racecheck" if any(match[2] for match in summaries) else None)
-    excuses = {at: excuse for at in tools if (excuse := excuse_for(tools[at], record_at(lines, at), nvcc))}
+    excuses = {at: excuse for at in tools if (excuse := excuse_for(tools[at], records[at], nvcc))}
     faults = [at for at in tools if at not in excuses]
-    described = dict.fromkeys(_describe(lines, at) for at in (faults if tool == "racecheck" else faults[:1]))
+    described = dict.fromkeys(
+        _describe(records[at]) for at in (faults if tool == "racecheck" else faults[:1])
+    )
     finding = "; also: ".join(list(described)[:MOST_RACES])
-    if faults and in_cublas(record_at(lines, faults[0])):
+    if faults and in_cublas(records[faults[0]]):
         finding += ", which is cuBLAS's: check the call's pointers, sizes and beta"
     broken = _first(TOOL_FAILURE, lines)
     if not broken:  # a sanitizer that can't start counts its own failure as an error
@@ -127,11 +125,13 @@ def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
         count = "no summary line" if errors is None else _counted(errors, "error")
         count += f", {_counted(warnings, 'warning')}" if warnings else ""
         summary = f"{count}; first: {finding}" if finding else count
-        return SanitizerLog("failed", errors, warnings, summary, tool)
+        return SanitizerLog(
+            "failed", errors, summary, tool, faults=[(tools[at], records[at]) for at in faults]
+        )
 
     runs = sum(bool(BANNER.match(line)) for line in lines)
     least_sure = min(excuses, key=lambda at: excuses[at].is_certain, default=None)
-    excused = "" if least_sure is None else f"{_describe(lines, least_sure)}: {excuses[least_sure].reason}"
+    excused = "" if least_sure is None else f"{_describe(records[least_sure])}: {excuses[least_sure].reason}"
     warning = f"; warning: {excused}" if excused else ""
     if broken:
         reason = f"the sanitizer did not check the program: {broken}"
@@ -147,8 +147,8 @@ def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
         reason = "no verdict, since the log counts more findings than it shows"
     else:
         scope = (" outside cuBLAS" if excuses else "") + (f" in {runs} runs" if runs > 1 else "")
-        return SanitizerLog("clean", 0, 0, f"0 errors{scope}{warning}", tool, excused)
-    return SanitizerLog("incomplete", errors, warnings, reason + warning, tool, excused)
+        return SanitizerLog("clean", 0, f"0 errors{scope}{warning}", tool, excused)
+    return SanitizerLog("incomplete", errors, reason + warning, tool, excused)
 
 
 def _count(text: str | None) -> int:
@@ -163,12 +163,11 @@ def _first(pattern: re.Pattern[str], lines: list[str]) -> str:
     return next((printable(line).rstrip(".") for line in lines if pattern.match(line)), "")
 
 
-def _describe(lines: list[str], first: int) -> str:
+def _describe(record: list[str]) -> str:
     """Describe a finding in one line: what happened, then the kernel, file and line of each access."""
-    head = re.sub(r"(?i)^(error|warn(ing)?): ", "", lines[first])
+    head = re.sub(r"(?i)^(error|warn(ing)?): ", "", record[0])
     parts = [_with_short_place(head) if head.startswith("Race reported") else head.rstrip(".:")]
-    record = record_at(lines, first)[1:]
-    for line in record[:4]:
+    for line in record[1:5]:
         if re.match(r"at |and \w+ access at |(?:Read|Write) Thread", line):
             parts.append(_with_short_place(line))
         elif match := re.match(r"(?:Address|Access (?:at|to)) \S+ is (.*)", line):

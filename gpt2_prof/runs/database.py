@@ -20,7 +20,6 @@ from gpt2_prof.core.writes import failed_write
 from gpt2_prof.exports.hazards import distinct_hazards
 from gpt2_prof.exports.nsys import read_only_uri
 from gpt2_prof.exports.sanitizer import read_sanitizer
-from gpt2_prof.exports.text import read_lines
 from gpt2_prof.runs.checks import Check, Verification
 from gpt2_prof.runs.export_rows import ncu_rows, nsys_rows
 from gpt2_prof.runs.folder import RunFolder
@@ -175,12 +174,10 @@ def _step_rows(run: RunFolder, manifest: Manifest, variant: str, name: str, step
     if step.unfinished or step.state == "skipped":
         return {}
     if name in SANITIZERS and (passed or run.sanitizer_log(variant, name).exists()):
-        nvcc = manifest.nvcc_of(variant)
-        log = read_sanitizer(run.sanitizer_log(variant, name), nvcc)
+        log = read_sanitizer(run.sanitizer_log(variant, name), manifest.nvcc_of(variant))
         if passed and log.verdict == "incomplete":
             raise InputError(f"{run.sanitizer_log(variant, name)}: {log.summary}")
-        lines = read_lines(run.sanitizer_log(variant, name)) if log.verdict == "failed" else []
-        hazards = distinct_hazards(lines, manifest.record(variant).staged_name, nvcc)
+        hazards = distinct_hazards(log, manifest.record(variant).staged_name)
         return {"sanitizers": [vars(log) | {"tool": name}], "hazards": list(map(vars, hazards))}
     record = run.record(variant, name)
     if name in RECORDS and (passed or record.exists()):

@@ -152,7 +152,7 @@ def test_synccheck_is_doubted_only_where_cuda_13_0_may_have_built_the_program(nv
 def test_the_teams_race_is_named_and_not_that_of_cublas():
     lines = log(BANNER, *CUBLAS_RACE, *RACE, TWO_RACES)
     assert "sgemm" not in judge(lines).summary
-    assert [hazard.kernel for hazard in distinct_hazards(lines, str)] == ["k"]
+    assert [hazard.kernel for hazard in distinct_hazards(judge(lines), str)] == ["k"]
 
 
 @given(st.permutations([CUBLAS_RACE, GROUP_SYNC, uninitialized(SPLIT_K), RACE, WRITE]), st.integers(1, 5))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gpt2_prof.exports.hazards import distinct_hazards
 from gpt2_prof.exports.ncu_source import paired, parse_source_page
+from gpt2_prof.exports.sanitizer import judge
 
 REAL_PAGE = Path(__file__).resolve().parents[3] / "shared" / "cases" / "ncu_source_page.csv"
 HEADER = ["Line No", "Source", "Address", "Source", "# Samples", "Instructions Executed"]
@@ -107,13 +108,13 @@ def race(level, write, *reads):
 @given(st.lists(st.tuples(st.integers(1, 6), st.sets(st.integers(7, 12), min_size=1)), max_size=8))
 def test_every_distinct_race_is_listed_once(races):
     log = [line for write, reads in races for line in race("Error", write, *reads)]
-    found = [(hazard.line, hazard.other_line) for hazard in distinct_hazards(log, own_name)]
+    found = [(hazard.line, hazard.other_line) for hazard in distinct_hazards(judge(log), own_name)]
     assert sorted(found) == sorted({(write, read) for write, reads in races for read in reads})
 
 
 def test_a_race_is_within_a_warp_only_if_it_is_never_an_error():
     log = race("Warning", 3, 3) + race("Warning", 5, 6) + race("Error", 5, 6)
-    assert [hazard.within_warp for hazard in distinct_hazards(log, own_name)] == [True, False]
+    assert [hazard.within_warp for hazard in distinct_hazards(judge(log), own_name)] == [True, False]
 
 
 def test_a_bad_access_inside_cudas_header_is_put_down_to_its_caller():
@@ -123,5 +124,5 @@ def test_a_bad_access_inside_cudas_header_is_put_down_to_its_caller():
         "=========     by thread (0,0,0) in block (0,0,0)",
         "=========         Device Frame: matmul(float *)+0x80 in matmul.cuh:31",
     ]
-    (hazard,) = distinct_hazards(log, own_name)
+    (hazard,) = distinct_hazards(judge(log), own_name)
     assert (hazard.kernel, hazard.file, hazard.line) == ("matmul", "kernels/matmul.cuh", 31)
