@@ -61,8 +61,7 @@ class Trace:
 
 
 def read_trace(export: NsysExport, launches_only: bool = False) -> Trace:
-    """Read a trace. `launches_only` leaves out the other API calls, which saves most of the time."""
-    export.require_kernels()
+    """Read a trace that has kernels. `launches_only` saves most of the time by skipping other API calls."""
     launching = f"nameId IN (SELECT id FROM {STRINGS} WHERE value LIKE 'cu%launch%')"
     calls = _select(export, CALLS, CALL_COLUMNS, launching if launches_only else "1")
     unversioned = {key: re.sub(r"_v\d+$", "", name) for key, name in _strings(export, calls).items()}
