@@ -24,6 +24,12 @@ def say(message: str) -> None:
     typer.echo(f"{message}\n", err=True, nl=False)  # one write, since builds report from several threads
 
 
+def say_each(label: str, remarks: Iterable[str]) -> None:
+    """Print each remark to stderr after a label, such as `note` or `warning`."""
+    for remark in remarks:
+        say(f"{label}: {remark}")
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print cells as they are: never read as markup, and never cut short in a pipe or a log."""
     from rich import box

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, print_summary, print_table, say
+from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, print_summary, print_table, say, say_each
 from gpt2_prof.cli.options import Text, argument, option, switch
 from gpt2_prof.core import InputError
 from gpt2_prof.core.words import TextTable
@@ -88,8 +88,7 @@ def _show_run(run: "RunFolder") -> None:
         typer.echo()
         print_table(*parts_table(results, shape))
     _print_sections(for_the_terminal(pair) for v in results.variants if (pair := unpaired_import(results, v)))
-    for note in results.manifest.notes:
-        say(f"note: {note}")
+    say_each("note", results.manifest.notes)
 
 
 def _compare_variants(
@@ -102,10 +101,8 @@ def _compare_variants(
     results = load_results(run, workspace=home)
     pair = Pair(results, first, results, second)
     _print_sections(variant_changes.sections(pair, run.path), first=True)
-    for warning in variant_changes.warnings(pair):
-        say(f"warning: {warning}")
-    for note in ([NOT_YOURS] if results.manifest.bundled_kernels else []) + results.manifest.notes:
-        say(f"note: {note}")
+    say_each("warning", variant_changes.warnings(pair))
+    say_each("note", ([NOT_YOURS] if results.manifest.bundled_kernels else []) + results.manifest.notes)
     if fail_on_regression:
         variant_changes.rule_out_regression(pair)
 
@@ -116,8 +113,7 @@ def _compare_runs(first: "RunFolder", second: "RunFolder", home: Path, fail_on_r
     from gpt2_prof.report.terminal import run_changes
 
     runs = compare_runs(load_results(first, workspace=home), load_results(second, workspace=home))
-    for warning in run_changes.warnings(runs):
-        say(f"warning: {warning}")
+    say_each("warning", run_changes.warnings(runs))
     header, rows = run_changes.times_table(runs)
     changes, by_kernel = run_changes.changes(runs), run_changes.kernel_tables(runs)
     if not (rows or changes or by_kernel or run_changes.regressions(runs)):

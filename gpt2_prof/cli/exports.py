@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import print_table, say
+from gpt2_prof.cli.common import print_table, say, say_each
 from gpt2_prof.cli.options import Text, argument, option, switch
 
 if TYPE_CHECKING:
@@ -55,8 +55,7 @@ def inspect(
             _print_profile(summary)
         if log:
             typer.echo(f"compute-sanitizer: {log.verdict}: {log.summary}")
-        for warning in summary.warnings:
-            say(f"warning: {warning}")
+        say_each("warning", summary.warnings)
     if log and log.verdict != "clean":
         raise typer.Exit(CheckFailed.exit_code)
 
@@ -115,8 +114,7 @@ def import_(
     for variant in manifest.variants:
         for name, step in variant.steps.items():
             say(f"{variant.name}: {name}{'' if step.state == 'passed' else ' ' + step.state}: {step.detail}")
-    for note in manifest.notes:
-        say(f"note: {note}")
+    say_each("note", manifest.notes)
     typer.echo(run.path)
 
 

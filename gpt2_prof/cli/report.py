@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, say
+from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, say, say_each
 from gpt2_prof.cli.options import Text, Texts, argument, option, switch
 from gpt2_prof.core import InputError, Topic
 
@@ -58,9 +58,9 @@ def _open_runs(
     from gpt2_prof.compare.merging import merged_run
 
     with merged_run(folders, take, project) as merged:
-        for caveat in merged.load().caveats:
-            if caveat.topic is not Topic.SANITIZER:
-                say(f"note: {caveat.text}")
+        say_each(
+            "note", (caveat.text for caveat in merged.load().caveats if caveat.topic is not Topic.SANITIZER)
+        )
         yield project, merged, max(own for _, _, own in opened)
 
 
@@ -163,5 +163,4 @@ def advise(
             typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))
     if results.manifest.bundled_kernels and not example:
         say(f"note: {NOT_YOURS}")
-    for note in results.manifest.notes:
-        say(f"note: {note}")
+    say_each("note", results.manifest.notes)
