@@ -12,7 +12,7 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.words import TextTable
 
 if TYPE_CHECKING:
-    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.analysis.results import Results
 
 commands = typer.Typer()
 
@@ -42,6 +42,7 @@ def compare(
       gpt2prof compare req_1 req_1+req_3
       gpt2prof compare 20261102-140210 20261102-153001 --fail-on-regression
     """
+    from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.runs.lookup import is_run, run_with, variant_name
     from gpt2_prof.workspace.project import Project
@@ -55,16 +56,19 @@ def compare(
             )
         if run is not None:
             raise InputError("--run goes with two variants; name them, or give the run without --run")
-        _show_run(RunFolder.find(first, runs_dir))
+        _show_run(load_results(RunFolder.find(first, runs_dir)))
     elif run is None and (is_run(first, runs_dir) or is_run(second, runs_dir)):
         folders = RunFolder.find(first, runs_dir), RunFolder.find(second, runs_dir)
-        _compare_runs(*folders, project.home, fail_on_regression)
+        before, after = (load_results(folder, workspace=project.home) for folder in folders)
+        _compare_runs(before, after, fail_on_regression)
     else:
         old, new = variant_name(first), variant_name(second)
         folder = run_with([old, new], run, runs_dir)
         if old == new:
             raise InputError(f"{old} is named twice; name two variants, or two runs to see how it changed")
-        _compare_variants(folder, old, new, project.home, fail_on_regression)
+        _compare_variants(
+            load_results(folder, workspace=project.home), old, new, folder.path, fail_on_regression
+        )
 
 
 def _print_sections(sections: Iterable[tuple[str, TextTable | None]], first: bool = False) -> None:
@@ -76,13 +80,11 @@ def _print_sections(sections: Iterable[tuple[str, TextTable | None]], first: boo
             print_table(*table)
 
 
-def _show_run(run: "RunFolder") -> None:
-    from gpt2_prof.analysis.loading import load_results
+def _show_run(results: "Results") -> None:
     from gpt2_prof.compare.unpaired import unpaired_import
     from gpt2_prof.report.summary import parts_table
     from gpt2_prof.report.unpaired import for_the_terminal
 
-    results = load_results(run)
     print_summary(results)
     for shape in filter(results.all_profiles_at, results.shapes):
         typer.echo()
@@ -92,27 +94,24 @@ def _show_run(run: "RunFolder") -> None:
 
 
 def _compare_variants(
-    run: "RunFolder", first: str, second: str, home: Path, fail_on_regression: bool
+    results: "Results", first: str, second: str, folder: Path, fail_on_regression: bool
 ) -> None:
-    from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.compare.pairs import Pair
     from gpt2_prof.report.terminal import variant_changes
 
-    results = load_results(run, workspace=home)
     pair = Pair(results, first, results, second)
-    _print_sections(variant_changes.sections(pair, run.path), first=True)
+    _print_sections(variant_changes.sections(pair, folder), first=True)
     say_each("warning", variant_changes.warnings(pair))
     say_each("note", ([NOT_YOURS] if results.manifest.bundled_kernels else []) + results.manifest.notes)
     if fail_on_regression:
         variant_changes.rule_out_regression(pair)
 
 
-def _compare_runs(first: "RunFolder", second: "RunFolder", home: Path, fail_on_regression: bool) -> None:
-    from gpt2_prof.analysis.loading import load_results
+def _compare_runs(before: "Results", after: "Results", fail_on_regression: bool) -> None:
     from gpt2_prof.compare.runs import compare_runs
     from gpt2_prof.report.terminal import run_changes
 
-    runs = compare_runs(load_results(first, workspace=home), load_results(second, workspace=home))
+    runs = compare_runs(before, after)
     say_each("warning", run_changes.warnings(runs))
     header, rows = run_changes.times_table(runs)
     changes, by_kernel = run_changes.changes(runs), run_changes.kernel_tables(runs)

@@ -1,5 +1,7 @@
 """Commands for exports made by hand, and for handing a run on."""
 
+import json
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +10,9 @@ import typer
 
 from gpt2_prof.cli.common import print_table, say, say_each
 from gpt2_prof.cli.options import Text, argument, option, switch
+from gpt2_prof.core import CheckFailed, Shape
+from gpt2_prof.core.words import counted
+from gpt2_prof.exports.text import NothingMeasured, printable
 
 if TYPE_CHECKING:
     from gpt2_prof.exports.summary import ProfileSummary, Total
@@ -29,13 +34,8 @@ def inspect(
     Example:
       gpt2prof inspect profile.sqlite
     """
-    import json
-    from dataclasses import asdict
-
-    from gpt2_prof.core import CheckFailed
     from gpt2_prof.exports.files import open_file
     from gpt2_prof.exports.summary import CheckedProfileSummary, ProfileSummary, SanitizerSummary, summarise
-    from gpt2_prof.exports.text import NothingMeasured
     from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project
 
@@ -61,15 +61,13 @@ def inspect(
 
 
 def _print_profile(summary: "ProfileSummary") -> None:
-    from gpt2_prof.exports.text import printable
-
     def row(total: "Total") -> list[str]:
         ns = total.total_ns
         share = f"{100 * ns / summary.total_ns:.1f} %" if ns is not None and summary.total_ns else ""
         return [printable(total.name, 80), f"{total.launches:,}", _time(ns), share]
 
     gpu = f" on {summary.gpu}" if summary.gpu else ""
-    launches = f"{summary.launches:,} kernel launch{'' if summary.launches == 1 else 'es'}"
+    launches = counted(summary.launches, "kernel launch", "kernel launches")
     typer.echo(f"{summary.kind}: {launches}{gpu}, total time {_time(summary.total_ns)}")
     for title, totals in (("Kernel", summary.kernels), ("Within NVTX range", summary.ranges)):
         if totals:
@@ -101,7 +99,6 @@ def import_(
     Example:
       gpt2prof import baseline=a.sqlite baseline=a.csv req_0=b.sqlite --shape 4x64
     """
-    from gpt2_prof.core import Shape
     from gpt2_prof.runs.importer import import_run, parse_labels
     from gpt2_prof.toolchain.discovery import find_tool
     from gpt2_prof.workspace.project import Project
