@@ -31,16 +31,14 @@ LAYOUT = re.compile("permute|split_heads|merge_heads", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Traced:
-    """A row of `launches`, or of `api_calls`, which has only the first few fields."""
+class Traced(Event):
+    """A row of `launches`, or of `api_calls`, which has only the fields without a default.
+
+    In an imported summary its start is unknown, and never used.
+    """
 
     op: str
-    site: str
     pass_index: int | None
-    call_index: int | None
-    name: str
-    start_ns: int  # unknown, and never used, in an imported summary
-    duration_ns: int
     kind: str = ""
     kernel_full: str | None = None
     count: int = 1
@@ -54,9 +52,14 @@ class Profiled:
     """A launch that ncu profiled."""
 
     op: str
-    site: str
+    part: str
     kernel_full: str
     counters: Counters
+
+
+def part_of(op: str, site: str) -> str:
+    """Return the part that a call of an op belongs to. Attention is still whole here."""
+    return next((name for name in (site, op) if name in PARTS), OTHER)
 
 
 def _roles_by_order(kernels: Sequence[str]) -> list[str]:
@@ -85,21 +88,17 @@ def attention_roles(
     return roles if {"qk", "pv"} <= multiplying else whole
 
 
-def _part_of(row: Traced | Profiled) -> str:
-    return next((name for name in (row.site, row.op) if name in PARTS), OTHER)
-
-
-def _launch_parts(launches: Sequence[Traced], kernels: KnownKernels) -> list[str]:
-    """Return each launch's part. On several streams, the launches of one call need not be neighbours."""
-    parts = list(map(_part_of, launches))
+def _with_attention_roles(launches: Sequence[Traced], kernels: KnownKernels) -> list[Traced]:
+    """Divide attention into its parts. On several streams, one call's launches need not be neighbours."""
+    launches = list(launches)
     attending = (
         at for at, row in enumerate(launches) if row.op == "attention" and row.call_index is not None
     )
     for call in grouped(attending, lambda at: (launches[at].pass_index, launches[at].call_index)).values():
         roles = attention_roles([launches[at].name for at in call], kernels.may_multiply)
         for at, role in zip(call, roles, strict=True):
-            parts[at] = role
-    return parts
+            launches[at] = replace(launches[at], part=role)
+    return launches
 
 
 def _profiled_by_part(
@@ -118,18 +117,16 @@ def _profiled_by_part(
         found[role].append(counters)
     seen = set()
     for row in profiled:
-        key = (_part_of(row), row.kernel_full, row.counters.blocks)
+        key = (row.part, row.kernel_full, row.counters.blocks)
         if (first_calls_only or key not in seen) and not (row.op == "attention" and first_call):
             seen.add(key)
-            found[_part_of(row)].append(row.counters)
+            found[row.part].append(row.counters)
     return found
 
 
-def _attention_by_name(
-    launches: Sequence[Traced], parts: Sequence[str], profiled: Sequence[Profiled]
-) -> dict[str, list[Counters]]:
+def _attention_by_name(launches: Sequence[Traced], profiled: Sequence[Profiled]) -> dict[str, list[Counters]]:
     """Give a kernel's counters to the only part that launches it, since ncu's summary has no order."""
-    users = grouped({(row.name, part) for row, part in zip(launches, parts, strict=True)}, lambda use: use[0])
+    users = grouped({(row.name, row.part) for row in launches}, lambda use: use[0])
     return {
         part: [
             row.counters for row in profiled if users[row.counters.kernel] == [(row.counters.kernel, part)]
@@ -138,16 +135,9 @@ def _attention_by_name(
     }
 
 
-def _median_pass(launches: Sequence[Traced], parts: Sequence[str], api_calls: Sequence[Traced]) -> Timeline:
-    def by_pass(rows: Sequence[Traced], own_parts: Iterable[str]) -> dict[int | None, list[Event]]:
-        pairs = grouped(zip(rows, own_parts, strict=True), lambda pair: pair[0].pass_index)
-        return {
-            index: [Event(row.name, part, row.call_index, row.start_ns, row.duration_ns) for row, part in own]
-            for index, own in pairs.items()
-        }
-
-    on_host = by_pass(api_calls, map(_part_of, api_calls))
-    passes = [Timeline(events, on_host.get(n, [])) for n, events in by_pass(launches, parts).items()]
+def _median_pass(launches: Sequence[Traced], api_calls: Sequence[Traced]) -> Timeline:
+    on_gpu, on_host = (grouped(rows, lambda row: row.pass_index) for rows in (launches, api_calls))
+    passes = [Timeline(events, on_host[index]) for index, events in on_gpu.items()]
     return sorted(passes, key=lambda timeline: timeline.span_ms)[(len(passes) - 1) // 2]
 
 
@@ -167,16 +157,14 @@ class Profiler:
         self, launches: Sequence[Traced], api_calls: Sequence[Traced], profiled: Sequence[Profiled]
     ) -> Profile:
         """Return the mean pass of a trace. Launches and calls must come in order of their start."""
-        names = _launch_parts(launches, self.kernels)
-        counters = _profiled_by_part(profiled, "attention" not in names, self.first_calls_only, traced=True)
+        launches = _with_attention_roles(launches, self.kernels)
+        by_part = grouped(launches, lambda row: row.part)
+        counters = _profiled_by_part(profiled, "attention" not in by_part, self.first_calls_only, traced=True)
         if any(row.counters.invocations > 1 for row in profiled):
-            counters |= _attention_by_name(launches, names, profiled)
+            counters |= _attention_by_name(launches, profiled)
         marked = {row.pass_index for row in launches} - {None}
         encoders = sum(row.count for row in launches if (row.op, row.kind) == ("encoder", "kernel"))
         passes = len(marked) or encoders or 1
-        by_part: dict[str, list[Traced]] = defaultdict(list)
-        for name, row in zip(names, launches, strict=True):
-            by_part[name].append(row)
         parts = {}
         for name in filter(by_part.get, PARTS):
             ns: Counter[KernelConfig] = Counter()
@@ -193,7 +181,7 @@ class Profiler:
             parts[name] = self._part(name, ms, len(calls) / passes or None, count, counters.get(name, []))
         if RESTRUCTURED in parts:
             parts[RESTRUCTURED] = replace(parts[RESTRUCTURED], steps=self._steps_outside(parts.values()))
-        timeline = _median_pass(launches, names, api_calls) if marked else None
+        timeline = _median_pass(launches, api_calls) if marked else None
         return Profile(self.variant, self.shape, "nsys", parts, timeline, bool(marked or encoders))
 
     def _steps_outside(self, parts: Iterable[PartProfile]) -> dict[str, float]:
@@ -207,7 +195,7 @@ class Profiler:
     def from_counters(self, profiled: Sequence[Profiled]) -> Profile | None:
         """Return a profile from ncu's durations, scaled to a pass where the number of calls is known."""
         timed = [row for row in profiled if row.counters.ms]
-        seen = Counter(map(_part_of, timed))
+        seen = Counter(row.part for row in timed)
         if self.first_calls_only and seen[OTHER] >= self.model.layers > 1:
             return None  # each layer has launches outside the ops, so their numbers of calls are unknown
         attention = [row.counters.kernel for row in timed if row.op == "attention"]
@@ -217,7 +205,7 @@ class Profiler:
         parts = {}
         for name in (name for name in PARTS if name in first_calls):
             calls = PARTS[name].calls(self.model) if self.first_calls_only else None
-            launches = first_calls[name] if calls else [r.counters for r in timed if _part_of(r) == name]
+            launches = first_calls[name] if calls else [r.counters for r in timed if r.part == name]
             scale = calls or 1 / (passes or 1)
             ms: dict[KernelConfig, float] = defaultdict(float)
             counts: dict[str, float] = defaultdict(float)

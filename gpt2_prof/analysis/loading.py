@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from gpt2_prof.analysis.attribution import Profiled, Profiler, Traced
+from gpt2_prof.analysis.attribution import Profiled, Profiler, Traced, part_of
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.kernels import KnownKernels
 from gpt2_prof.analysis.merging import MergedFolder, with_own_runs
@@ -103,7 +103,7 @@ def _profiles(
             continue
         by_launch = _grouped(metrics[key], "launch_id", "op", "site", "kernel", "kernel_full")
         profiled = [
-            Profiled(op, site, full, _counters(kernel or "", rows, lines[record.name, number]))
+            Profiled(op, part_of(op, site), full, _counters(kernel or "", rows, lines[record.name, number]))
             for (number, op, site, kernel, full), rows in by_launch.items()
         ]
         if measured and not launches[key] and not all(launch.counters.ms for launch in profiled):
@@ -112,7 +112,10 @@ def _profiles(
         recomputes = phase == DECODE and record.generation is Method.RECOMPUTE
         work = (lambda *_: None) if recomputes else PHASES[phase].part_work
         profiler = Profiler(record.name, shape, model, ceilings, kernels, measured, work)
-        traced, called = ([Traced(**row) for row in table[key]] for table in (launches, api_calls))
+        traced, called = (
+            [Traced(part=part_of(row["op"], row.pop("site")), **row) for row in table[key]]
+            for table in (launches, api_calls)
+        )
         profile = (
             profiler.from_trace(traced, called, profiled) if traced else profiler.from_counters(profiled)
         )

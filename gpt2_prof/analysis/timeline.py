@@ -25,18 +25,18 @@ NEW_HANDLE, END_OF_HANDLE = re.compile("F?(?:M*E){16,}"), re.compile("(?:S+D+F+)
 HANDLE = "cublasCreate"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Event:
     """A launch on the GPU or an API call on the host."""
 
     name: str
     part: str
     call_index: int | None
-    start_ns: float
-    duration_ns: float
+    start_ns: int
+    duration_ns: int
 
     @property
-    def end_ns(self) -> float:
+    def end_ns(self) -> int:
         return self.start_ns + self.duration_ns
 
 
