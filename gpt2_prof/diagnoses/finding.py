@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 from gpt2_prof.analysis.profile import Profile
@@ -27,6 +27,7 @@ class Finding(Problem):
 
     case: PassCase  # the pass in which the time at stake is spent
     stake_ms: float  # by the profiler's clock
+    cause: KernelProblem | None = field(default=None, kw_only=True)  # the one fault that it comes down to
 
     stake: ClassVar[str] = "that whole time"  # what that time is, after the detail
     surprising: ClassVar[bool] = True  # the others are shown only if there are too few of these
@@ -35,11 +36,6 @@ class Finding(Problem):
     @abstractmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
         """Yield each case of it that the run shows."""
-
-    @property
-    def cause(self) -> KernelProblem | None:
-        """The one fault of one kernel that it comes down to, if there is one."""
-        return None
 
     @property
     def profile(self) -> Profile:

@@ -1,7 +1,7 @@
 """Two parts with the same FLOPs and different times: fc and fcproj, or attention's two products."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from gpt2_prof.analysis.changes import distinct_parts
@@ -19,7 +19,7 @@ from gpt2_prof.workspace.assignment import Assignment
 
 @dataclass(frozen=True)
 class EqualWork(Finding):
-    fault: KernelProblem  # of the slower part, and not of the faster
+    cause: KernelProblem = field(kw_only=True)  # of the slower part, and not of the faster
     fast: PartProfile
 
     stake = "the difference"
@@ -37,15 +37,11 @@ class EqualWork(Finding):
                 shared = set(map(type, diagnose(fast, results)))
                 for fault in diagnose(slow, results)[:1]:
                     if fault.is_main_fault and type(fault) not in shared:
-                        yield cls(fault.case, slow.ms - fast.ms, fault, fast)
-
-    @property
-    def cause(self) -> KernelProblem:
-        return self.fault
+                        yield cls(fault.case, slow.ms - fast.ms, fast, cause=fault)
 
     @property
     def headline(self) -> str:
-        slow, fast = self.fault.part, self.fast
+        slow, fast = self.cause.part, self.fast
         return (
             f"In {named(self.variant)}, {short_label(slow.name)} takes {times(slow.ms / fast.ms)} as long as "
             f"{short_label(fast.name)} for the same work"
@@ -53,12 +49,12 @@ class EqualWork(Finding):
 
     @property
     def detail(self) -> str:
-        fault, slow, fast = self.fault, self.fault.part, self.fast
-        cause, control = fault.name_and_evidence, fast.counters and fast.counters.sectors_per_request()
+        fault, slow, fast = self.cause, self.cause.part, self.fast
+        limit, control = fault.name_and_evidence, fast.counters and fast.counters.sectors_per_request()
         if isinstance(fault, Uncoalesced) and fault.access == "load" and control:
-            cause = f"{fault.name}, at {number(fault.sectors)} sectors each against {number(control)}"
+            limit = f"{fault.name}, at {number(fault.sectors)} sectors each against {number(control)}"
         return (
             f"In {named(self.variant)}{at(slow.shape)}, {noun(slow.name)} takes {duration(slow.ms)} and "
             f"{noun(fast.name)} {duration(fast.ms)}, though both need the same FLOPs and bytes. Only the "
-            f"slower is limited by {cause}."
+            f"slower is limited by {limit}."
         )

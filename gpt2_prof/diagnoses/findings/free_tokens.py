@@ -1,7 +1,7 @@
 """A part whose time hardly grows with its work, since the small shape leaves SMs empty."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from gpt2_prof.analysis.profile import PartProfile
@@ -18,7 +18,7 @@ from gpt2_prof.workspace.assignment import Assignment
 
 @dataclass(frozen=True)
 class FreeTokens(Finding):
-    grid: SmallGrid  # of the part with few tokens
+    cause: SmallGrid = field(kw_only=True)  # of the part with few tokens
     many: PartProfile  # the same part with many
     more_work: float
 
@@ -35,24 +35,20 @@ class FreeTokens(Finding):
             if not (many and few.work and many.work and grid and (many.blocks or 0) > grid.blocks):
                 continue
             if more_work >= 4 * many.ms / few.ms:
-                yield cls(grid.case, few.ms, grid, many, more_work)
-
-    @property
-    def cause(self) -> SmallGrid:
-        return self.grid
+                yield cls(grid.case, few.ms, many, more_work, cause=grid)
 
     @property
     def headline(self) -> str:
-        growth = f"{self.more_work:.3g}× the tokens in {times(self.many.ms / self.grid.part.ms)} the time"
+        growth = f"{self.more_work:.3g}× the tokens in {times(self.many.ms / self.cause.part.ms)} the time"
         return f"{capital(noun(self.many.name))} handles {growth}"
 
     @property
     def detail(self) -> str:
-        few, many, blocks = self.grid.part, self.many, self.many.blocks or 0
+        few, many, blocks = self.cause.part, self.many, self.many.blocks or 0
         return sentences(
             f"The baseline's {label(few.name)} takes {duration(few.ms)}{at(few.shape)} and "
-            f"{duration(many.ms)}{at(many.shape)}. At the small shape {self.grid.evidence}, so the added "
+            f"{duration(many.ms)}{at(many.shape)}. At the small shape {self.cause.evidence}, so the added "
             "blocks find SMs with nothing to do.",
-            blocks <= self.grid.sms
+            blocks <= self.cause.sms
             and f"Even {blocks:.0f} blocks get an SM each, so both times are those of a single block.",
         )

@@ -1,7 +1,7 @@
 """Matmuls that leave SMs empty at the small shape."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from gpt2_prof.analysis.results import Results
@@ -16,7 +16,7 @@ from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
 
 @dataclass(frozen=True)
 class UnderfilledGrid(Finding):
-    grid: SmallGrid  # of the costliest
+    cause: SmallGrid = field(kw_only=True)  # of the costliest
     split_k_barred: bool
 
     stake = "the empty SMs' share of all such matmuls"
@@ -30,20 +30,16 @@ class UnderfilledGrid(Finding):
             if grids and profile.variant not in results.using(CUBLAS, assignment):
                 idle_ms = sum(grid.part.kernel_ms * grid.weight for grid in grids)
                 worst = max(grids, key=lambda grid: grid.part.ms)
-                yield cls(worst.case, idle_ms, worst, SPLIT_K in assignment.proposals.barred)
-
-    @property
-    def cause(self) -> SmallGrid:
-        return self.grid
+                yield cls(worst.case, idle_ms, SPLIT_K in assignment.proposals.barred, cause=worst)
 
     @property
     def headline(self) -> str:
-        part, empty = self.grid.part, self.grid.sms - self.grid.blocks
+        part, empty = self.cause.part, self.cause.sms - self.cause.blocks
         return f"In {named(self.variant)}{at(part.shape)}, {noun(part.name)} leaves {empty:.0f} SMs empty"
 
     @property
     def detail(self) -> str:
-        grid, share = self.grid, self.grid.part.of_floor
+        grid, share = self.cause, self.cause.part.of_floor
         reach = f" and reaches {percent(share)} of its floor's speed" if share else ""
         barred = ", but belongs to the next milestone and is not proposed here" if self.split_k_barred else ""
         return (
