@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from types import ModuleType
 
 from gpt2_prof.analysis.changes import changes_of
 from gpt2_prof.analysis.results import Results
@@ -18,10 +17,8 @@ from gpt2_prof.workspace.assignment import Assignment
 WORTH_A_LOOK = 0.05  # of a pass, above the floor, for a kernel without any fault
 
 
-def _of_variant(
-    case: VariantCase, assignment: Assignment, families: Sequence[ModuleType]
-) -> list[VariantProblem]:
-    kinds = (kind for family in families for kind in kinds_in(family) if issubclass(kind, VariantProblem))
+def _of_variant(case: VariantCase, assignment: Assignment) -> list[VariantProblem]:
+    kinds = *kinds_in(speed, VariantProblem), *kinds_in(correctness, VariantProblem)
     found = [problem for kind in kinds for problem in kind.detect(case, assignment)]
     kept = (problem for problem in found if not problem.is_symptom(found))
     return sorted(kept, key=lambda problem: (problem.urgency, problem.step is None))
@@ -30,7 +27,7 @@ def _of_variant(
 def defects_of(results: Results, assignment: Assignment) -> dict[str, list[VariantProblem]]:
     """Return what fails each variant. A defect that several share is listed under the first."""
     cases = (VariantCase(results, record) for record in results.manifest.variants)
-    found = (p for case in cases for p in _of_variant(case, assignment, [correctness]) if p.is_defect)
+    found = (p for case in cases for p in _of_variant(case, assignment) if p.is_defect)
     return grouped((same[0] for same in grouped(found, lambda p: p.topic).values()), lambda p: p.variant)
 
 
@@ -62,7 +59,7 @@ def advise(results: Results, assignment: Assignment, more: Sequence[Problem] = (
     found: list[Problem] = [defect for own in defects_of(results, assignment).values() for defect in own]
     for case in (VariantCase(results, record) for record in results.manifest.variants):
         timed = [] if case.repeats_overlays else [*_worth_repairing(case), *_far_from_floor(case)]
-        others = _of_variant(case, assignment, [speed, correctness])
+        others = _of_variant(case, assignment)
         found += [*timed, *(p for p in others if not (p.is_defect or p.is_symptom(timed)))]
     alike = grouped(found, lambda p: id(p) if p.urgency is Urgency.TIME else (p.place, p.advice))
     merged = [

@@ -180,11 +180,11 @@ class VariantProblem(Problem):
 
 
 @cache
-def kinds_in(package: ModuleType) -> list[Any]:
-    """Return the kinds of problem that a package's files define, in the order of their names."""
+def kinds_in(package: ModuleType, base: type = Problem) -> list[Any]:
+    """Return the subclasses of `base` that a package's files define, in the order of their names."""
     return [
         kind
         for module in modules_in(package)
         for _, kind in getmembers(module, isclass)
-        if kind.__module__ == module.__name__ and issubclass(kind, Problem)
+        if kind.__module__ == module.__name__ and issubclass(kind, base)
     ]

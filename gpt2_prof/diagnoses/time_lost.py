@@ -19,8 +19,8 @@ SLIGHT = 0.02  # the weight below which even a simple fault is left out
 
 
 def _detected(case: PartCase, in_main_kernel: bool) -> list[KernelProblem]:
-    kinds = (kind for kind in kinds_in(speed) if issubclass(kind, KernelProblem))
-    return [found for kind in kinds if kind.in_main_kernel == in_main_kernel for found in kind.detect(case)]
+    kinds = (kind for kind in kinds_in(speed, KernelProblem) if kind.in_main_kernel == in_main_kernel)
+    return [found for kind in kinds for found in kind.detect(case)]
 
 
 def _of_main_kernel(case: PartCase) -> list[KernelProblem]:
@@ -42,8 +42,8 @@ def limiter_of(part: PartProfile, results: Results) -> KernelProblem | None:
 
 def host_problems(profile: Profile, results: Results) -> list[HostProblem]:
     """Return the reasons for a pass's idle time, the faults first."""
-    kinds = (kind for kind in kinds_in(speed) if issubclass(kind, HostProblem))
-    found = (problem for kind in kinds for problem in kind.detect(PassCase(results, profile)))
+    case = PassCase(results, profile)
+    found = (problem for kind in kinds_in(speed, HostProblem) for problem in kind.detect(case))
     return sorted(found, key=lambda problem: (not problem.is_fault, -problem.weight))
 
 
