@@ -17,6 +17,9 @@ STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.r
 MANY_LAUNCHES = 8  # in one call of an op
 SLIGHT = 0.05  # of a unit's peak
 BUSY_UNSEEN = 0.9  # what a unit is taken to reach when no counter bounds it
+WASTEFUL = 1.5  # times the ideal count of sectors, wavefronts or bytes
+SCATTERED = 1.6  # times the ideal sectors. A row that is merely misaligned costs up to 1.5.
+FLOAT_SECTORS = 4  # of a coalesced request
 OCCUPANCY_CAPS = ("warps", "registers", "shared_mem", "blocks")
 
 
@@ -165,6 +168,13 @@ class Counters(Metrics):
     def sectors_per_request(self, access: str = "ld") -> float | None:
         return ratio(self.sectors(access), self.requests(access))
 
+    def may_be_scattered(self, by: float) -> bool:
+        """Return False only if the counters show its global sectors to be under `by` times the ideal."""
+        if self.sector_excess:
+            return self.sector_excess >= by
+        loads = self.sectors_per_request("ld")
+        return loads is None or max(loads, self.sectors_per_request("st") or 0) >= by * FLOAT_SECTORS
+
     def copy_wavefronts(self, line: LineCounters) -> int:
         """Return those of a line's wasted wavefronts that are due to scattered copies, and no bank conflicts.
 
@@ -188,6 +198,24 @@ class Counters(Metrics):
         """The wavefronts due to scattered copies, scaled to the whole call from its counters by line."""
         copies = self.async_copies and sum(map(self.copy_wavefronts, self.lines))
         return copies * (self.shared_wavefronts or 0) / self.of_lines("wavefronts") if copies else 0
+
+    def l1_shares(self, sm_count: int | None) -> tuple[float, float]:
+        """Return the shares of L1's cycles that go to global and to shared memory.
+
+        An SM serves one wavefront a cycle.
+        """
+        busy = (self.memory_busy or 0) if self.l1_busy is None else self.l1_busy
+        if self.shared_wavefronts is None:
+            if self.shared_bytes is None and not self.stalls:
+                return busy / 2, 0  # nothing else can weigh its loads
+            return (busy, 0) if self.shared_bytes == 0 else (0, 0)
+        wavefronts = self.shared_wavefronts - self.scattered_copy_wavefronts
+        if shared := ratio(wavefronts, self.values.get("sm__cycles_active.avg", 0) * (sm_count or 0)):
+            return busy - shared, shared
+        if not wavefronts or (sectors := self.global_sectors) is None:
+            return (0, busy / 2) if wavefronts else (busy, 0)
+        # A cycle serves one to four sectors.
+        return busy * sectors / (sectors + 4 * wavefronts), busy * wavefronts / (sectors + wavefronts)
 
     @property
     def occupancy_cap(self) -> OccupancyCap | None:

@@ -1,6 +1,6 @@
 """Aligned activations: gpt2.cuh starts each tensor at a round address, and the kernels stay as they are."""
 
-from gpt2_prof.analysis.accesses import SCATTERED
+from gpt2_prof.analysis.counters import SCATTERED
 from gpt2_prof.core import MODEL
 from gpt2_prof.core.metrics import GLOBAL_SECTORS
 from gpt2_prof.core.units import percent, size, times

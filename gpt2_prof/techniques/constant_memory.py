@@ -2,8 +2,7 @@
 
 import re
 
-from gpt2_prof.analysis.accesses import WASTEFUL
-from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.counters import WASTEFUL, Counters
 from gpt2_prof.core.metrics import CONSTANT_LOADS, CONSTANT_REQUESTS, GLOBAL_LOADS, ratio
 from gpt2_prof.core.units import large_count, number, percent
 from gpt2_prof.core.words import sentences

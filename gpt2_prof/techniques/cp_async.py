@@ -1,7 +1,6 @@
 """`cp.async` pipelines: the next tile goes straight to shared memory while this one is multiplied."""
 
-from gpt2_prof.analysis.accesses import SCATTERED
-from gpt2_prof.analysis.counters import Counters, WarpState
+from gpt2_prof.analysis.counters import SCATTERED, Counters, WarpState
 from gpt2_prof.core.metrics import ASYNC_COPIES, REGISTERS
 from gpt2_prof.core.units import large_count, percent, times
 from gpt2_prof.core.words import capital, sentences

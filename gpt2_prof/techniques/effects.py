@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from gpt2_prof.analysis.accesses import WASTEFUL
-from gpt2_prof.analysis.counters import Counters, WarpState
+from gpt2_prof.analysis.counters import WASTEFUL, Counters, WarpState
 from gpt2_prof.analysis.limits import CAP_NAMES, SATURATED, UNIT_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, ratio

@@ -2,7 +2,7 @@
 
 import math
 
-from gpt2_prof.analysis.accesses import WASTEFUL
+from gpt2_prof.analysis.counters import WASTEFUL
 from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, OCCUPANCY

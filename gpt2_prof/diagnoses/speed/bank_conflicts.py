@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.accesses import WASTEFUL, l1_shares
-from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.counters import WASTEFUL, Counters
 from gpt2_prof.core.units import times
 from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.cases import PartCase
@@ -27,7 +26,7 @@ class BankConflicts(KernelProblem):
     def detect(cls, case: PartCase) -> Iterator[Self]:
         c = case.part.counters
         if c and c.conflict_excess and c.conflict_excess >= WASTEFUL:
-            _, shared = l1_shares(c, case.results.sm_count)
+            _, shared = c.l1_shares(case.results.sm_count)
             yield cls(case, (1 - 1 / c.conflict_excess) * min(1, shared), c, c.conflict_excess)
 
     @property

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.accesses import SCATTERED, WASTEFUL, may_be_scattered
-from gpt2_prof.analysis.counters import Unit
+from gpt2_prof.analysis.counters import SCATTERED, WASTEFUL, Unit
 from gpt2_prof.analysis.limits import (
     UNIT_NAMES,
 )
@@ -49,7 +48,7 @@ class ExcessTraffic(KernelProblem):
         )
         for level, moved, busy, usual in levels:
             if moved and busy and busy >= 0.6 and (excess := moved / needed / usual) >= WASTEFUL:
-                if level is Unit.L2 and may_be_scattered(c, by=max(SCATTERED, 0.7 * excess)):
+                if level is Unit.L2 and c.may_be_scattered(by=max(SCATTERED, 0.7 * excess)):
                     return  # that traffic is a symptom of uncoalesced accesses
                 whole_square = excess < 2.5 and (c.dram_bytes or 0) >= 1.3 * needed
                 masked = part.name in ("qk", "softmax", "pv") and whole_square

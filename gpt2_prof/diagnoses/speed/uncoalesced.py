@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
-from gpt2_prof.analysis.accesses import FLOAT_SECTORS, SCATTERED, l1_shares
-from gpt2_prof.analysis.counters import Counters, WarpState
+from gpt2_prof.analysis.counters import FLOAT_SECTORS, SCATTERED, Counters, WarpState
 from gpt2_prof.analysis.limits import (
     and_stall,
 )
@@ -100,7 +99,7 @@ class Uncoalesced(KernelProblem):
             ):
                 continue
             waiting = _waiting_for_scattered_loads(c) if access == "load" else 0
-            in_l1, _ = l1_shares(c, case.results.sm_count)
+            in_l1, _ = c.l1_shares(case.results.sm_count)
             pressure = max(in_l1, c.l2_busy or 0, c.dram_busy or 0, waiting) or 0.5
             weight = min(1, pressure) * wasted / (total or sectors)
             if access == "store" and not total:
