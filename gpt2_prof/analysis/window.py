@@ -1,6 +1,5 @@
 """Windowed against full attention in one variant, over the lengths at which they were timed."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +8,6 @@ from itertools import takewhile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup, Timing
 from gpt2_prof.ops import attention, local_attention
-
-QUADRATIC = 1.6  # time that grows with this power of T or more does not stay within a window
 
 
 @dataclass(frozen=True)
@@ -35,11 +32,6 @@ class WindowSweep:
         longest = list(self.windowed)[-1]
         half = Shape(longest.B, longest.T // 2)
         return (half, longest) if half in self.windowed and half.T >= 3 * local_attention.WINDOW else None
-
-    @property
-    def grows_quadratically(self) -> bool:
-        ms = [self.windowed[shape].ms for shape in self.last_doubling or ()]
-        return bool(ms) and math.log2(ms[1] / ms[0]) >= QUADRATIC
 
 
 def scores_saved(length: int) -> float:

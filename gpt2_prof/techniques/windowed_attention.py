@@ -1,5 +1,7 @@
 """Windowed attention: an op beside the model, judged by its own times and not by the forward pass."""
 
+import math
+
 from gpt2_prof.analysis.window import WindowSweep, scores_saved, window_sweep
 from gpt2_prof.core import Ceilings, ModelConfig, Shape
 from gpt2_prof.core.units import duration, percent, times
@@ -14,6 +16,7 @@ IDEA = (
     f"With a window, each query scores {WINDOW + 1} keys at most, so the work grows with T and not with its "
     "square."
 )
+QUADRATIC = 1.6  # time that grows with this power of T or more does not stay within a window
 
 
 def rule(inspection: Inspection) -> Judgement:
@@ -57,14 +60,14 @@ def _growth(sweep: WindowSweep) -> str | None:
     if not (pair := sweep.last_doubling):
         return None
     half, longest = pair
-    growth = times(sweep.windowed[longest].ms / sweep.windowed[half].ms)
-    text = f"From T = {half.T:,} to {longest.T:,} its time grows {growth}"
+    growth = sweep.windowed[longest].ms / sweep.windowed[half].ms
+    text = f"From T = {half.T:,} to {longest.T:,} its time grows {times(growth)}"
     if half in sweep.full and longest in sweep.full:
         text += f", and full attention's {times(sweep.full[longest].ms / sweep.full[half].ms)}"
     masking = (
         "That is nearer the square than the line, as when keys outside the window are visited and masked."
     )
-    return sentences(f"{text}.", sweep.grows_quadratically and masking)
+    return sentences(f"{text}.", math.log2(growth) >= QUADRATIC and masking)
 
 
 def _floor(ms: float, shape: Shape, model: ModelConfig, ceilings: Ceilings | None) -> str | None:
