@@ -1,12 +1,9 @@
 """When a kernel counts as limited by its floor or by a unit of the GPU, and the names of those limits."""
 
-from collections.abc import Iterable
-
 from gpt2_prof.analysis.counters import Stall, Unit
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import brief
-from gpt2_prof.ops import PRODUCTS
 
 NEAR_FLOOR = 0.7  # of the floor's speed: little is left to find
 SATURATED = 0.65  # of a unit's peak
@@ -57,9 +54,3 @@ def and_stall(stall: Stall | None) -> str:
 def kernel_of(part: PartProfile) -> str:
     """Return the name of a part's main kernel, as a sentence gives it."""
     return f"`{brief(part.main.kernel, 70)}`"
-
-
-def idle_tensor_cores(parts: Iterable[PartProfile]) -> list[PartProfile]:
-    """Return the matrix products in which ncu saw no use of the tensor cores."""
-    measured = (p for p in parts if p.counters and p.counters.uses_tensor_cores is not None)
-    return [part for part in measured if part.name in PRODUCTS and not part.tensor]

@@ -1,7 +1,8 @@
 """Matrix products on tensor cores."""
 
+from collections.abc import Iterable
+
 from gpt2_prof.analysis.changes import distinct_parts
-from gpt2_prof.analysis.limits import idle_tensor_cores
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE, ratio
@@ -24,6 +25,12 @@ def rule(kernel: Kernel) -> tuple[Answer, str]:
     if formats := sorted(traits(kernel).tensor_formats):
         return "yes", f"has {'/'.join(formats)} tensor instructions"
     return "no", "has no tensor instruction"
+
+
+def idle_tensor_cores(parts: Iterable[PartProfile]) -> list[PartProfile]:
+    """Return the matrix products in which ncu saw no use of the tensor cores."""
+    measured = (p for p in parts if p.counters and p.counters.uses_tensor_cores is not None)
+    return [part for part in measured if part.name in PRODUCTS and not part.tensor]
 
 
 def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:

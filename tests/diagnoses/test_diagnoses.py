@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from analysis.made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
 
-from gpt2_prof.analysis.limits import idle_tensor_cores
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core.metrics import ACTIVE, FP64_PIPE
 from gpt2_prof.diagnoses.speed.at_floor import AtFloor
@@ -24,6 +23,7 @@ from gpt2_prof.diagnoses.speed.spills import Spills
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
 from gpt2_prof.diagnoses.time_lost import diagnose, host_limiter, notable_faults
 from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.techniques.tensor_cores import idle_tensor_cores
 
 REPORTS = Path(__file__).resolve().parents[2] / "reports"
 LIMITS = {f"launch__occupancy_limit_{cap}": 16 for cap in ("warps", "blocks", "shared_mem")}

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import Unit
-from gpt2_prof.analysis.limits import (
-    SATURATED,
-)
+from gpt2_prof.analysis.limits import SATURATED
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import listed

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import SCATTERED, WASTEFUL, Unit
-from gpt2_prof.analysis.limits import (
-    UNIT_NAMES,
-)
+from gpt2_prof.analysis.limits import UNIT_NAMES
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.core.units import percent, size
 from gpt2_prof.diagnoses.cases import PartCase

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import MANY_LAUNCHES
-from gpt2_prof.analysis.limits import (
-    SHORT_LAUNCH_MS,
-)
+from gpt2_prof.analysis.limits import SHORT_LAUNCH_MS
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import counted

@@ -5,11 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import Stall, Unit
-from gpt2_prof.analysis.limits import (
-    SATURATED,
-    UNIT_NAMES,
-    and_stall,
-)
+from gpt2_prof.analysis.limits import SATURATED, UNIT_NAMES, and_stall
 from gpt2_prof.core.units import percent
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.limits import (
-    SECTOR_BYTES,
-)
+from gpt2_prof.analysis.limits import SECTOR_BYTES
 from gpt2_prof.core.units import percent, size
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
