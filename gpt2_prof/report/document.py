@@ -5,7 +5,7 @@ import logging
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -32,14 +32,13 @@ from gpt2_prof.report.blocks import (
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.csv_files import csv_bytes
 from gpt2_prof.report.edits import changed_sources
-from gpt2_prof.report.interactive.extras import extras_of
 from gpt2_prof.report.notes.missing import unwritten_sections
 from gpt2_prof.report.notes.parsing import team_notes
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.outline import MOST_PAGES, OUTLINES
 from gpt2_prof.report.publishing import EXAMPLE_MARK, INDEX, Destination, publish
 from gpt2_prof.report.render.html.page import web_page
-from gpt2_prof.report.render.nodes import Title, citations_of, pictures_in
+from gpt2_prof.report.render.nodes import Label, Title, citations_of, pictures_in
 from gpt2_prof.report.render.pdf import typeset
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.terms import terms_used
@@ -128,15 +127,15 @@ def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
     return files
 
 
-def _index(blocks: Sequence[Block], shown: Sequence[Block]) -> bytes:
+def _index(blocks: Sequence[Block], labels: Mapping[str, Label]) -> bytes:
     """Return the list of exhibits as CSV. A picture is named by its path in the workspace."""
-    numbers, index = citations_of(shown), []
+    index = []
     for block in blocks:
         if isinstance(block, Chart | Table):
-            index.append([block.name, str(numbers.get(block.name, "")), block.caption])
+            index.append([block.name, str(labels.get(block.name, "")), block.caption])
         for picture in pictures_in(block.nodes if isinstance(block, TeamText) else ()):
             caption = "".join(span["text"] for span in picture["caption"])
-            index.append([picture["path"], str(numbers[picture["name"]]), caption])
+            index.append([picture["path"], str(labels[picture["name"]]), caption])
     return csv_bytes(["name", "number", "caption"], index)
 
 
@@ -211,7 +210,7 @@ def write_report(
             f"the notes lack the team's account of {counted(len(unwritten), 'optimization')}; "
             f"`gpt2prof advise --milestone {milestone}` lists what to write"
         )
-    extras = extras_of(results, advise(results, assignment, unwritten))
+    advice = advise(results, assignment, unwritten)
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
     report = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example, milestone)
@@ -221,9 +220,10 @@ def write_report(
     title = _title(results, assignment, team, example, milestone == FINAL)
     set_in_type = cache(lambda shown: typeset(title, [blocks[n] for n in shown], colours, files))
     shown = _fitted(report, lambda some: set_in_type(some).pages, milestone)
-    files[INDEX] = _index(blocks, [blocks[n] for n in shown])
+    labels = citations_of([blocks[n] for n in shown])
+    files[INDEX] = _index(blocks, labels)
     pdf, _, remarks = set_in_type(shown)
-    page = web_page(title, blocks, shown, colours, files, extras)
+    page = web_page(title, blocks, labels, colours, files, results, advice)
     is_example = run in RunFolder.examples()
     if is_example:
         files[EXAMPLE_MARK] = b"This folder holds the report of a run that ships with gpt2prof.\n"

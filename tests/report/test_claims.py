@@ -22,7 +22,10 @@ from gpt2_prof.proposals.idea import candidates
 from gpt2_prof.report.advice import advice_text
 from gpt2_prof.report.blocks import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.document import compose
-from gpt2_prof.report.interactive.extras import extras_of
+from gpt2_prof.report.interactive.cases import cases_of
+from gpt2_prof.report.interactive.kernel_tables import kernel_tables
+from gpt2_prof.report.interactive.side_by_side import side_by_side
+from gpt2_prof.report.interactive.source_files import source_files
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
@@ -110,18 +113,19 @@ def check_bound(bound, results):
         assert bound.parts or bound.ms <= timing.ms - best.host.busy_ms + 1e-9 or bound.ms > best.host.idle_ms
 
 
-def check_extras(extras, results, cells):
+def check_extras(results, cells):
     """The HTML report gives no time or speedup that page 1 withholds."""
-    for shape, sheet in zip(results.shapes[::-1], extras.side_by_side.sheets, strict=True):
-        variants = extras.side_by_side.variants
+    cases, sides = cases_of(results), side_by_side(results)
+    for shape, sheet in zip(results.shapes[::-1], sides.sheets, strict=True):
+        variants = sides.variants
         for (old, new), verdict in sheet.verdicts.items():
             if variants[old] == "baseline" and "×" in verdict:
                 ratio = results.speedup(variants[new], shape).ratio
                 assert cells[variants[new], shape][1].startswith(times(ratio))
                 assert times(max(ratio, 1 / ratio)) in verdict
-    texts = [value.text for table in extras.kernel_tables for row in table.rows for value in row.values]
+    texts = [value.text for table in kernel_tables(cases) for row in table.rows for value in row.values]
     assert not re.search(r"\bNone\b|\bnan\b|\binf\b|(?<!\w)-\d", " ".join(texts))
-    readings = (reading for file in extras.sources.files for reading in file.readings)
+    readings = (reading for file in source_files(results, cases, ()).files for reading in file.readings)
     assert all(0 <= count.warp_time <= 1 for reading in readings for count in reading.counts.values())
 
 
@@ -145,7 +149,7 @@ def check_report(results):
     assert len(findings) == len({finding.topic for finding in findings})
 
     advice = advise(results, ASSIGNMENT)
-    check_extras(extras_of(results, advice), results, cells)
+    check_extras(results, cells)
     text = "\n".join([*lines_of(b for b in report.blocks if not isinstance(b, Chart)), advice_text(advice)])
     assert not re.search(r"\bNone\b(?! found)|\bnan\b|\binf\b|\s[-−]\d[\d.,]*(\s[mµ]s|%|×)", text)
     for shape in results.main_shapes:  # a pass has one length, wherever it is quoted

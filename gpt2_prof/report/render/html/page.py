@@ -1,7 +1,7 @@
 """Fills the templates. They escape all text, and the page's policy allows only its own style and script."""
 
 from base64 import b64encode
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from hashlib import sha256
 from itertools import takewhile
@@ -9,15 +9,20 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import counted, first_few
+from gpt2_prof.diagnoses.problem import Problem
 from gpt2_prof.report.advice import HEADINGS, fix_of, lines_of
 from gpt2_prof.report.blocks import Block, Heading, ListedLine, Node, Notice, SourceListing, marked
+from gpt2_prof.report.interactive.cases import cases_of, measured_on
 from gpt2_prof.report.interactive.columns import COUNTERS
-from gpt2_prof.report.interactive.extras import Extras
+from gpt2_prof.report.interactive.kernel_tables import kernel_tables
+from gpt2_prof.report.interactive.side_by_side import side_by_side
+from gpt2_prof.report.interactive.source_files import source_files
 from gpt2_prof.report.render.html.anchors import SourceAnchors
-from gpt2_prof.report.render.nodes import Title, citations_of, node_of, spans_of
+from gpt2_prof.report.render.nodes import Label, Title, node_of, spans_of
 from gpt2_prof.report.wrapping import BREAK, LONGEST_IN_CELL, with_breaks
 
 FOLDER = Path(__file__).parent
@@ -68,18 +73,20 @@ def _add_listings(blocks: Sequence[Block], nodes: Sequence[Node]) -> None:
 def web_page(
     title: Title,
     blocks: Sequence[Block],
-    printed: Collection[int],
+    labels: Mapping[str, Label],
     colours: Mapping[str, str],
     charts: Mapping[str, bytes],
-    extras: Extras,
+    results: Results,
+    advice: Sequence[Problem],
 ) -> bytes:
-    """Return the page. Exhibits whose index is not in `printed` are not in the PDF, and get no number."""
-    labels = citations_of([block for n, block in enumerate(blocks) if n in printed])
+    """Return the page. `labels` are the PDF's, so an exhibit that it leaves out gets no number."""
+    cases = cases_of(results)
+    sources = source_files(results, cases, cited={problem.place.file for problem in advice if problem.place})
     nodes = [node_of(block, labels, colours) for block in blocks]
     _add_listings(blocks, nodes)
     notices = len(list(takewhile(lambda block: isinstance(block, Notice), blocks)))
     style, script = _style(colours), (FOLDER / "script.js").read_text(encoding="utf-8")
-    mark = partial(marked, flagged=extras.flagged)
+    mark = partial(marked, flagged=results.flagged)
     environment = Environment(
         loader=FileSystemLoader(FOLDER, encoding="utf-8"),
         autoescape=True,
@@ -102,8 +109,7 @@ def web_page(
         "labels": labels,
         "BREAK": BREAK,
         "colours": colours,
-        "anchors": SourceAnchors(extras.sources.files),
-        "extras": extras,
+        "anchors": SourceAnchors(sources.files),
     }
     page = environment.get_template("page.html.j2").render(
         title=title,
@@ -115,8 +121,13 @@ def web_page(
         nodes=nodes[notices:],
         advice=[
             (HEADINGS[urgency], group[0].is_defect, group)
-            for urgency, group in grouped(extras.advice, lambda problem: problem.urgency).items()
+            for urgency, group in grouped(advice, lambda problem: problem.urgency).items()
         ],
+        gpu=measured_on(results),
+        flagged=results.flagged,
+        kernel_tables=kernel_tables(cases),
+        side_by_side=side_by_side(results),
+        sources=sources,
         counter_titles=[column.title for column in COUNTERS],
     )
     return page.encode(errors="replace")
