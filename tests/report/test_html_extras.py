@@ -73,7 +73,7 @@ def test_a_wrong_op_shows_no_time_and_no_counters(recorded):
     )
     assert [value.text for value in timed.values] == ["wrong", "–", "–", "12", "–"] and not counted
     sheet = side_by_side(results).sheets[0]
-    cells = {row.title: row.entries[1].text for row in sheet.rows}
+    cells = {title: entries[1].text for title, entries in sheet.rows.items()}
     assert [cells[title] for title in ("Timed pass", "GPU time", "fc matmul")] == [None, None, "wrong"]
     assert "No speedup" in sheet.verdicts[0, 1]
 

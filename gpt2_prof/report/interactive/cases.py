@@ -1,4 +1,4 @@
-"""The passes that a run has profiled, each with the words that name it."""
+"""The passes that a run has profiled, and what the HTML report shows of each op in them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,12 @@ from gpt2_prof.core.words import at, counted
 from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.workloads.generate import DECODE, PREFILL
+
+COUNTERS = (
+    *(Counters.registers, Counters.occupancy, Counters.sector_excess, Counters.conflict_excess),
+    *(Counters.l2_bytes, Counters.dram_bytes),
+    *(Counters.l1_busy, Counters.dram_busy, Counters.fma_busy, Counters.tensor_busy),
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,11 @@ def cases_of(results: Results) -> list[ShownCase]:
 def telling_counters(part: PartProfile, results: Results) -> Counters | None:
     """Return its counters, unless the op is wrong, or the kernel prints so that they are printf's."""
     return None if part.wrong or isinstance(limiter_of(part, results), Printing) else part.counters
+
+
+def limiter_text(part: PartProfile, results: Results) -> str | None:
+    found = None if part.wrong else limiter_of(part, results)
+    return found.label if found else None
 
 
 def measured_on(results: Results) -> str:

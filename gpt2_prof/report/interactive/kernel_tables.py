@@ -1,6 +1,6 @@
 """Every op of every variant, with its time and its counters, in tables that can be sorted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +11,18 @@ from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import MISSING, number, percent, times
 from gpt2_prof.core.words import capital, sentences
 from gpt2_prof.ops import label
-from gpt2_prof.report.interactive.cases import ShownCase, measured_on, telling_counters
-from gpt2_prof.report.interactive.columns import COUNTERS, Value, limiter_text, value_of
+from gpt2_prof.report.interactive.cases import (
+    COUNTERS,
+    ShownCase,
+    limiter_text,
+    measured_on,
+    telling_counters,
+)
+
+
+class Value(NamedTuple):
+    text: str
+    number: float | None = None  # what it is sorted by
 
 
 class SortableRow(NamedTuple):
@@ -34,6 +44,10 @@ class KernelTable:
     names_kernels: bool = True
 
 
+def _value(number: float | None, write: Callable[[float], str]) -> Value:
+    return Value(MISSING) if number is None else Value(write(number), number)
+
+
 def _row(part: PartProfile, case: ShownCase, values: Sequence[Value]) -> SortableRow:
     source = case.results.sources[part.variant]
     place = None if part.in_library else source.code.definition(part.main.kernel)
@@ -42,13 +56,13 @@ def _row(part: PartProfile, case: ShownCase, values: Sequence[Value]) -> Sortabl
 
 
 def _time_values(part: PartProfile, profile: Profile, results: Results) -> list[Value]:
-    launches = value_of(part.launches, "{:,.0f}".format)
+    launches = _value(part.launches, "{:,.0f}".format)
     if part.wrong:
         return [Value("wrong"), Value(MISSING), Value(MISSING), launches, Value(MISSING)]
     return [
-        value_of(part.ms, number),
-        value_of(part.ms / profile.ms if profile.right else None, percent),
-        value_of(part.ms / part.floor_ms if part.floor_ms else None, times),
+        _value(part.ms, number),
+        _value(part.ms / profile.ms if profile.right else None, percent),
+        _value(part.ms / part.floor_ms if part.floor_ms else None, times),
         launches,
         Value(limiter_text(part, results) or MISSING),
     ]
@@ -84,7 +98,7 @@ def _counters(case: ShownCase) -> Iterator[KernelTable]:
         if counters := telling_counters(part, case.results):
             stall = counters.main_stall
             waits = Value(f"{stall.reason} {percent(stall.share)}", stall.share) if stall else Value(MISSING)
-            values = (value_of(metric.of(counters), metric.write) for metric in COUNTERS)
+            values = (_value(metric.of(counters), metric.write) for metric in COUNTERS)
             rows.append(_row(part, case, [*values, waits]))
     caption = sentences(
         f"Counters of one call, by ncu on {measured_on(case.results)}. A dash means that none were counted, "

@@ -14,8 +14,7 @@ from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, counted, opening, sentences
 from gpt2_prof.ops import PARTS, label
 from gpt2_prof.report import speedups
-from gpt2_prof.report.interactive.cases import measured_on, telling_counters
-from gpt2_prof.report.interactive.columns import COUNTERS, limiter_text
+from gpt2_prof.report.interactive.cases import COUNTERS, limiter_text, measured_on, telling_counters
 from gpt2_prof.report.summary import correctness, sanitizer_verdict
 
 
@@ -27,11 +26,6 @@ class Entry(NamedTuple):
     counters: Sequence[str] = ()  # in the order of COUNTERS
 
 
-class ComparedRow(NamedTuple):
-    title: str
-    entries: Sequence[Entry]  # one for each variant
-
-
 @dataclass(frozen=True)
 class Sheet:
     """All the variants at one shape."""
@@ -39,7 +33,7 @@ class Sheet:
     title: str
     caption: str
     verdicts: Mapping[tuple[int, int], str]  # by the variants' columns, the earlier first
-    rows: Sequence[ComparedRow]
+    rows: Mapping[str, Sequence[Entry]]  # by title, with an entry for each variant
 
 
 @dataclass(frozen=True)
@@ -94,16 +88,13 @@ def _sheet(results: Results, variants: Sequence[str], shape: Shape | None) -> Sh
     profiles = [results.profiles.get((name, shape)) for name in variants]
     found = list(filter(None, profiles))
     alike = all(results.comparable(found[0], profile) for profile in found)
-    rows = [
-        ComparedRow("Correctness", [Entry(correctness(results, name)) for name in variants]),
-        ComparedRow("Sanitizers", [Entry(sanitizer_verdict(results, name)) for name in variants]),
-        ComparedRow("Timed pass", [Entry(duration(t.ms), t.ms) if t else Entry() for t in timings]),
-        ComparedRow("GPU time", [_total(profile, alike) for profile in profiles]),
-        *(
-            ComparedRow(label(name), [_op_entry(results, profile, name, alike) for profile in profiles])
-            for name in PARTS
-        ),
-    ]
+    rows = {
+        "Correctness": [Entry(correctness(results, name)) for name in variants],
+        "Sanitizers": [Entry(sanitizer_verdict(results, name)) for name in variants],
+        "Timed pass": [Entry(duration(t.ms), t.ms) if t else Entry() for t in timings],
+        "GPU time": [_total(profile, alike) for profile in profiles],
+        **{label(name): [_op_entry(results, profile, name, alike) for profile in profiles] for name in PARTS},
+    }
     caption = sentences(
         f"On {measured_on(results)}.",
         any(timings) and "The pass is timed without a profiler.",
@@ -113,7 +104,7 @@ def _sheet(results: Results, variants: Sequence[str], shape: Shape | None) -> Sh
     )
     pairs = combinations(enumerate(variants), 2)
     verdicts = {(i, j): _verdict(results.compare(new, shape, over=old)) for (i, old), (j, new) in pairs}
-    filled = [row for row in rows if any(entry.text for entry in row.entries)]
+    filled = {title: entries for title, entries in rows.items() if any(entry.text for entry in entries)}
     return Sheet(f"Forward pass{at(shape)}", caption, verdicts, filled)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, cycle, pairwise
 from typing import NamedTuple
 
 from gpt2_prof.analysis.profile import PartKey, PartProfile, Profile
@@ -55,13 +56,11 @@ class SourceFile:
 
     @cached_property
     def lines(self) -> list[list[Piece]]:
-        text, pieces, done = self.text.replace("\r", "").removesuffix("\n"), [], 0
-        for start, end in comment_spans(text):
-            pieces += [Piece(text[done:start], False), Piece(text[start:end], True)]
-            done = end
+        text = self.text.replace("\r", "").removesuffix("\n")
+        edges = [0, *chain(*comment_spans(text)), len(text)]  # code and comments alternate between these
         lines: list[list[Piece]] = [[]]
-        for piece in (*pieces, Piece(text[done:], False)):
-            first, *rest = (piece._replace(text=part) for part in piece.text.split("\n"))
+        for (start, end), is_comment in zip(pairwise(edges), cycle([False, True])):
+            first, *rest = (Piece(part, is_comment) for part in text[start:end].split("\n"))
             lines[-1].append(first)
             lines += ([part] for part in rest)
         return lines

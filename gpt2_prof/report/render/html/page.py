@@ -16,8 +16,7 @@ from gpt2_prof.core.words import counted, first_few
 from gpt2_prof.diagnoses.problem import Problem
 from gpt2_prof.report.advice import HEADINGS, fix_of, lines_of
 from gpt2_prof.report.blocks import Block, Heading, ListedLine, Node, Notice, SourceListing, marked
-from gpt2_prof.report.interactive.cases import cases_of, measured_on
-from gpt2_prof.report.interactive.columns import COUNTERS
+from gpt2_prof.report.interactive.cases import COUNTERS, cases_of, measured_on
 from gpt2_prof.report.interactive.kernel_tables import kernel_tables
 from gpt2_prof.report.interactive.side_by_side import side_by_side
 from gpt2_prof.report.interactive.source_files import source_files
