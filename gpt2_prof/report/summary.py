@@ -10,11 +10,11 @@ from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.timing import SpeedVerdict
-from gpt2_prof.core.units import MISSING, number, times
+from gpt2_prof.core.units import MISSING, number, percent, times
 from gpt2_prof.core.words import TextTable, listed, pretty_shape
 from gpt2_prof.ops import PARTS, STANDALONE_OPS, label
-from gpt2_prof.report.output_cost import output_verdict
 from gpt2_prof.runs.manifest import SANITIZERS
+from gpt2_prof.runs.records import Perplexity
 from gpt2_prof.workloads.generate import GENERATE
 
 WriteShape = Callable[[Shape], str]  # `str` for the terminal, and `pretty_shape` for a report
@@ -40,10 +40,28 @@ def _failure(results: Results, variant: str, write_shape: WriteShape) -> str | N
     return f"FAILED at {write_shape(failures[0].shape)}" if partly else "FAILED"
 
 
+def change_in(score: Perplexity) -> str:
+    """Return the change from the unchanged model's perplexity: `+3.1%`, or `×12.0` once it has doubled."""
+    if score.ratio >= 2:
+        return f"×{number(score.ratio)}"
+    change, sign = abs(score.ratio - 1), "−" if score.ratio < 1 else "+"
+    return "±0.0%" if change < 0.0005 else sign + percent(change)
+
+
+def _output_verdict(results: Results, variant: str) -> str | None:
+    """Return what stands in place of `passed`, or None for a variant that is held to the reference."""
+    record, score = results.manifest.record(variant), results.output_cost(variant)
+    if not record.changes_output:
+        return None
+    if record.unjudged or score is None:
+        return "changes output; not judged"
+    return f"changes output; perplexity {change_in(score)}"
+
+
 def _remarks(results: Results, variant: str) -> str | None:
     """Return the verdict on a variant with no failure, or None if it simply passed."""
     record = results.manifest.record(variant)
-    verdict = output_verdict(results, variant) if record.state("verify") == "passed" else "not checked"
+    verdict = _output_verdict(results, variant) if record.state("verify") == "passed" else "not checked"
     if not verdict and record.uncallable_ops:
         verdict = f"passed ({listed(record.uncallable_ops)} only through the logits)"
     return f"{verdict or 'passed'}; breaks a rule" if record.state("rules") == "failed" else verdict

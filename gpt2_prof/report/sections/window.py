@@ -9,8 +9,8 @@ from gpt2_prof.core.words import brief, counted, listed, pretty_shape, sentences
 from gpt2_prof.ops.local_attention import NAME, OP, WINDOW
 from gpt2_prof.report.blocks import Block, Paragraph, Table, present
 from gpt2_prof.report.charts.window import window_chart
-from gpt2_prof.report.output_cost import change_in
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.summary import change_in
 from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import RUINOUS_FACTOR, Step
 from gpt2_prof.runs.records import Perplexity, Scored
