@@ -77,26 +77,28 @@ class Notice(Block):
 
 
 @dataclass(frozen=True)
-class Table(Block):
+class Exhibit(Block):
+    """What is numbered, can be cited by its name, and has its numbers written to a CSV file."""
+
     name: str
     caption: str
     header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    floats: bool = field(default=True, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Table(Exhibit):
     rows: Sequence[Sequence[str]]
     align: str  # l or r for each column
     spanners: Sequence[tuple[str, int]] = ()  # titles above the header, and how many columns each covers
     rule_above: Sequence[int] = ()  # rows that start a new group
-    floats: bool = True
     dense: bool = False  # in smaller type, for many rows on page 1
 
 
 @dataclass(frozen=True)
-class Chart(Block):
-    name: str
-    caption: str
-    figure: "Figure"
-    header: Sequence[str]  # of the plotted numbers
-    rows: Sequence[Sequence[Cell]]
-    floats: bool = True
+class Chart(Exhibit):
+    figure: "Figure"  # of the numbers in the rows
 
 
 @dataclass(frozen=True)

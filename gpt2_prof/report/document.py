@@ -21,6 +21,7 @@ from gpt2_prof.diagnoses.advice import advise
 from gpt2_prof.report.blocks import (
     Block,
     Chart,
+    Exhibit,
     Heading,
     Priority,
     Table,
@@ -114,13 +115,13 @@ def checked_team(team: str) -> str:
 
 def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
     files = {}
-    for exhibit in (block for block in blocks if isinstance(block, Chart | Table)):
+    for exhibit in (block for block in blocks if isinstance(block, Exhibit)):
         header = list(exhibit.header)
         if isinstance(exhibit, Chart):
             with chart_style():
                 exhibit.figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
             files[f"{exhibit.name}.svg"] = picture.getvalue()
-        elif exhibit.spanners:
+        elif isinstance(exhibit, Table) and exhibit.spanners:
             above = [title for title, width in exhibit.spanners for _ in range(width)]
             header = [f"{title} {column}".strip() for title, column in zip(above, header, strict=True)]
         files[f"{exhibit.name}.csv"] = csv_bytes(header, exhibit.rows)
@@ -131,7 +132,7 @@ def _index(blocks: Sequence[Block], labels: Mapping[str, Label]) -> bytes:
     """Return the list of exhibits as CSV. A picture is named by its path in the workspace."""
     index = []
     for block in blocks:
-        if isinstance(block, Chart | Table):
+        if isinstance(block, Exhibit):
             index.append([block.name, str(labels.get(block.name, "")), block.caption])
         for picture in pictures_in(block.nodes if isinstance(block, TeamText) else ()):
             caption = "".join(span["text"] for span in picture["caption"])

@@ -55,7 +55,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         handles=handles, loc="upper right", ncols=3, borderaxespad=0, handletextpad=0.1, columnspacing=1
     )
     header = ["variant", "shape", "part", "efficiency", "sectors_per_load", "l1_busy", "l2_busy", "dram_busy"]
-    return Chart("memory", caption, figure, header, rows)
+    return Chart("memory", caption, header, rows, figure)
 
 
 def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -> Chart | None:
@@ -83,4 +83,4 @@ def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
 
     style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=True)])
     header = ["variant", "shape", "part", "cycles_per_instruction", *groups]
-    return Chart("stalls", caption, figure, header, rows)
+    return Chart("stalls", caption, header, rows, figure)

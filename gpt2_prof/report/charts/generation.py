@@ -63,4 +63,4 @@ def context_chart(
     rows: list[list[Cell]] = [
         [name, batch, context.length, ms] for name, (own, _) in lines.items() for context, ms in own.items()
     ]
-    return Chart("decode", caption, figure, ["variant", "batch", "context", "ms"], rows)
+    return Chart("decode", caption, ["variant", "batch", "context", "ms"], rows, figure)

@@ -64,4 +64,4 @@ def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> 
             for e in layer.launches
         ]
     header = ["variant", "shape", "part", "kernel", "start_ns", "duration_ns"]
-    return Chart("layer", caption, figure, header, rows)
+    return Chart("layer", caption, header, rows, figure)

@@ -61,4 +61,4 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
             )
         ax.set(title=pretty_shape(shape), xlabel="time of a pass (ms, log scale)")
     caption = sentences(caption, any(cell.within_noise for cell in gains) and "* Within the noise.")
-    return Chart("path", caption, figure, ["shape", "variant", "ms", "gain", "gain_alone"], rows)
+    return Chart("path", caption, ["shape", "variant", "ms", "gain", "gain_alone"], rows, figure)

@@ -87,4 +87,4 @@ def roofline_chart(
         labeller.label(*roof_label, MUTED)
     style.add_legend(figure, palette.handles(variants))
     header = ["variant", "shape", "part", "flop_per_byte", "tflop_per_s"]
-    return Chart("roofline", caption, figure, header, rows)
+    return Chart("roofline", caption, header, rows, figure)

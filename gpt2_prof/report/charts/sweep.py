@@ -98,4 +98,4 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
             )
     if len(every) > len(rows):
         caption += f" Of {len(every)} rows, the {len(rows)} with the best times are shown."
-    return Chart(name, caption, figure, *csv_table(sweep), floats=False)
+    return Chart(name, caption, *csv_table(sweep), figure, floats=False)

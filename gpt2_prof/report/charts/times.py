@@ -60,7 +60,7 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
         BEST_PEER in names and "For PyTorch, its fastest row in Table 1.",
     )
     header = ["variant", "shape", "speedup", "spread", "verdict"]
-    return Chart("speedups", caption, figure, header, rows, floats=False)
+    return Chart("speedups", caption, header, rows, figure, floats=False)
 
 
 def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> Chart | None:
@@ -95,7 +95,7 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     floor = [Line2D([], [], label="floor", **FLOOR)] if any(row[-1] for row in rows) else []  # type: ignore[arg-type]
     style.add_legend(figure, [*palette.handles([base, variant]), *floor])
     header = ["shape", "part", "baseline_ms", "ms", "floor_ms"]
-    return Chart("change-" + re.sub(r"[^\w+.-]", "_", variant), caption, figure, header, rows)
+    return Chart("change-" + re.sub(r"[^\w+.-]", "_", variant), caption, header, rows, figure)
 
 
 def shares_chart(
@@ -122,7 +122,7 @@ def shares_chart(
         ax.set(title=pretty_shape(shape) if shape else "", xlabel=f"share of GPU time ({found[0].clock})")
     style.add_legend(figure, [Patch(color=shade, label=g) for g, shade in zip(groups, SHADES, strict=False)])
     rows = [(p.variant, p.shape, part.name, part.ms) for p in profiles for part in p.parts.values()]
-    return Chart("time-by-op", caption, figure, ["variant", "shape", "part", "ms"], rows)
+    return Chart("time-by-op", caption, ["variant", "shape", "part", "ms"], rows, figure)
 
 
 def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], caption: str) -> Chart | None:
@@ -149,4 +149,4 @@ def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], 
     kinds = [Patch(color=SHADES[0], label="proposed"), Patch(color=SHADES[2], label="considered")]
     style.add_legend(figure, kinds)
     header = ["proposal", "shape", "bound_ms", "bound_share", "proposed"]
-    return Chart("proposals", caption, figure, header, rows)
+    return Chart("proposals", caption, header, rows, figure)

@@ -74,4 +74,4 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
         for shape, own in sweep.windowed.items()
     ]
     name = "window-" + re.sub(r"[^\w+.-]", "_", sweep.variant)
-    return Chart(name, caption, figure, ["shape", "windowed_ms", "full_ms"], rows, floats=False)
+    return Chart(name, caption, ["shape", "windowed_ms", "full_ms"], rows, figure, floats=False)

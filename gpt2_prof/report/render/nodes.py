@@ -11,6 +11,7 @@ from gpt2_prof.report.blocks import (
     Block,
     Bullets,
     Chart,
+    Exhibit,
     Heading,
     Node,
     Notice,
@@ -81,7 +82,7 @@ def citations_of(blocks: Sequence[Block]) -> dict[str, Label]:
     for block in blocks:
         if isinstance(block, TeamText):
             names["Figure"] += [picture["name"] for picture in pictures_in(block.nodes)]
-        elif isinstance(block, Chart | Table):
+        elif isinstance(block, Exhibit):
             names["Figure" if isinstance(block, Chart) else "Table"].append(block.name)
     return {name: Label(word, n) for word, own in names.items() for n, name in enumerate(own, 1)}
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 import typst
 
 from gpt2_prof.core.writes import writing
-from gpt2_prof.report.blocks import Block, Chart, Drawing, Node, Table
+from gpt2_prof.report.blocks import Block, Chart, Drawing, Exhibit, Node
 from gpt2_prof.report.render.fonts import chart_fonts
 from gpt2_prof.report.render.nodes import Title, citations_of, node_of
 from gpt2_prof.report.wrapping import LONGEST_IN_CELL, LONGEST_PIECE, text_with_breaks, with_breaks
@@ -122,7 +122,7 @@ def typeset(
 ) -> Typeset:
     """Compile the blocks to a PDF. `charts` holds each chart's SVG, by its file's name."""
     citations = citations_of(blocks)
-    exhibits = [block for block in blocks if isinstance(block, Chart | Table)]
+    exhibits = [block for block in blocks if isinstance(block, Exhibit)]
     nodes = [node_of(block, citations, colours) | {"order": order} for order, block in enumerate(blocks)]
     report = {
         **vars(title),
