@@ -138,6 +138,10 @@ class TeamText(Block):
     nodes: Sequence[Node]
 
 
+Content = Sequence[Block | None]  # of a section; None is a block that the data gave nothing for
+NOTES_GO_HERE = TeamText(())  # in a section's content; without it, the team's text comes last
+
+
 def with_priority(priority: Priority, block: Block | None) -> Block | None:
     return block and replace(block, priority=priority)
 

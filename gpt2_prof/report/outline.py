@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gpt2_prof.report.blocks import Heading, TeamText
+from gpt2_prof.report.blocks import Content, Heading, TeamText
 from gpt2_prof.report.sections import (
     appendix,
     baseline,
@@ -16,7 +16,7 @@ from gpt2_prof.report.sections import (
     sweeps,
 )
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import Content, NoteTopic, Section
+from gpt2_prof.report.sections.section import NoteTopic, Section
 from gpt2_prof.workspace.config import FINAL
 
 

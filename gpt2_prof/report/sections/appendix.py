@@ -12,13 +12,7 @@ from gpt2_prof.core.units import MISSING, number, percent, scientific
 from gpt2_prof.core.words import brief, counted, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import FUSED
-from gpt2_prof.report.blocks import (
-    Block,
-    Paragraph,
-    Priority,
-    Table,
-    with_priority,
-)
+from gpt2_prof.report.blocks import Block, Content, Paragraph, Priority, Table, with_priority
 from gpt2_prof.report.sections.narrator import (
     Narrator,
     in_16_bits,
@@ -26,7 +20,6 @@ from gpt2_prof.report.sections.narrator import (
     with_sanitizer_caveat,
 )
 from gpt2_prof.report.sections.optimizations import by_kernel
-from gpt2_prof.report.sections.section import Content
 from gpt2_prof.report.summary import speedup_of
 from gpt2_prof.runs.checks import Check, first_warnings
 from gpt2_prof.runs.manifest import Manifest, Merge, VariantRecord

@@ -21,18 +21,11 @@ from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
 from gpt2_prof.diagnoses.time_lost import diagnose, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
-from gpt2_prof.report.blocks import (
-    FINDINGS_SECTION,
-    Paragraph,
-    Priority,
-    Table,
-    with_priority,
-)
+from gpt2_prof.report.blocks import FINDINGS_SECTION, Content, Paragraph, Priority, Table, with_priority
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
 from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, largest_shares
-from gpt2_prof.report.sections.section import Content
 
 DISCUSSED = 4  # groups of kernels
 

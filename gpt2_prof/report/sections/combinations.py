@@ -21,8 +21,10 @@ from gpt2_prof.core.units import duration, number, percent, times
 from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import OP_OF_PART, PARTS, group_noun, group_of
 from gpt2_prof.report.blocks import (
+    NOTES_GO_HERE,
     Block,
     Bullets,
+    Content,
     Heading,
     Paragraph,
     Priority,
@@ -35,7 +37,6 @@ from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.failures import defect_blocks
 from gpt2_prof.report.sections.generation import where_it_waits
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.summary import SpeedupCell
 from gpt2_prof.workloads.generate import DECODE
 

@@ -17,6 +17,7 @@ from gpt2_prof.diagnoses.findings.idle_gpu import IdleGpu
 from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
 from gpt2_prof.report.blocks import (
     Block,
+    Content,
     Paragraph,
     Priority,
     Table,
@@ -29,7 +30,6 @@ from gpt2_prof.report.charts.layer import layer_chart
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import Content
 
 COUNTER_COLUMNS = (
     Counters.registers,

@@ -13,16 +13,10 @@ from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, ope
 from gpt2_prof.diagnoses.time_lost import faults_in, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, group_noun
 from gpt2_prof.proposals.bounds import combination_name
-from gpt2_prof.report.blocks import (
-    FINDINGS_SECTION,
-    Bullets,
-    Notice,
-    Paragraph,
-)
+from gpt2_prof.report.blocks import FINDINGS_SECTION, NOTES_GO_HERE, Bullets, Content, Notice, Paragraph
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator
-from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.sections.variants_table import basis_of, kernels_speedup, settings_of, variants_table
 
 

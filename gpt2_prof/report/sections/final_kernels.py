@@ -15,6 +15,7 @@ from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, OTHER, PARTS, group_noun,
 from gpt2_prof.ops.op import Group
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
+    Content,
     Paragraph,
     Priority,
     Table,
@@ -23,7 +24,6 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import Content
 from gpt2_prof.report.sections.variants_table import settings_of
 
 DISCUSSED = 3  # groups of kernels

@@ -27,14 +27,7 @@ from gpt2_prof.core.words import (
 )
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import GROUPS, MATMULS, group_noun, noun
-from gpt2_prof.report.blocks import (
-    Block,
-    Paragraph,
-    Priority,
-    Table,
-    grouped_rows,
-    with_priority,
-)
+from gpt2_prof.report.blocks import Block, Content, Paragraph, Priority, Table, grouped_rows, with_priority
 from gpt2_prof.report.charts.generation import context_chart
 from gpt2_prof.report.generation_tables import (
     ESTIMATED,
@@ -45,7 +38,6 @@ from gpt2_prof.report.generation_tables import (
     steps_table,
 )
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import Content
 from gpt2_prof.workloads.generate import (
     COMPETITION,
     DECODE,

@@ -26,7 +26,9 @@ from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
 from gpt2_prof.report import speedups, unpaired
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
+    NOTES_GO_HERE,
     Block,
+    Content,
     Heading,
     Paragraph,
     Priority,
@@ -39,7 +41,6 @@ from gpt2_prof.report.places import listing
 from gpt2_prof.report.restructuring import restructuring_paragraph
 from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
 from gpt2_prof.report.sections.narrator import Narrator, largest_shares
-from gpt2_prof.report.sections.section import NOTES_GO_HERE, Content
 from gpt2_prof.report.sections.verdicts import (
     basis_remark,
     side_effect,

@@ -14,6 +14,7 @@ from gpt2_prof.proposals.bounds import Basis, bases_of, combination_name
 from gpt2_prof.proposals.idea import WORTHWHILE, Proposal, candidates, catalogue, choose
 from gpt2_prof.report.blocks import (
     Block,
+    Content,
     Heading,
     Paragraph,
     Priority,
@@ -23,7 +24,6 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import Content
 
 
 def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:

@@ -3,11 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.report.blocks import Block, Heading, TeamText, present
+from gpt2_prof.report.blocks import NOTES_GO_HERE, Block, Content, Heading, present
 from gpt2_prof.report.sections.narrator import Narrator
-
-Content = Sequence[Block | None]  # None is a block that the data gave nothing for
-NOTES_GO_HERE = TeamText(())  # in a section's content; without it, the team's text comes last
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,9 @@
 
 from gpt2_prof.core.words import named, sentences
 from gpt2_prof.report import sweep_text
-from gpt2_prof.report.blocks import (
-    Block,
-    Bullets,
-    Paragraph,
-    Table,
-    present,
-)
+from gpt2_prof.report.blocks import Block, Bullets, Content, Paragraph, Table, present
 from gpt2_prof.report.charts.sweep import ABOUT, heat_map
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.section import Content
 from gpt2_prof.report.sweep_tables import timed_table
 from gpt2_prof.runs.sweeps import Sweep
 
