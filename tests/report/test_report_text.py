@@ -17,6 +17,7 @@ from analysis.made_up_runs import (
     Kernel,
     made_up,
 )
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.text import Text
 from report_snapshot import example_blocks
 
@@ -73,6 +74,7 @@ def section(blocks, variant):
 def clashing_labels(chart):
     """Pairs of labels that overlap, and labels that leave the picture."""
     figure = chart.figure
+    FigureCanvasSVG(figure)  # measures text as the report's files do
     drawn = []
     for text in figure.findobj(Text):
         text.draw = lambda renderer, text=text: (type(text).draw(text, renderer), drawn.append(text))

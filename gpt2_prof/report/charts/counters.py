@@ -11,8 +11,7 @@ from gpt2_prof.core.units import number, percent
 from gpt2_prof.ops import label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
-from gpt2_prof.report.charts.style import INK, SHADES, Palette
-from gpt2_prof.report.charts.times import ROW
+from gpt2_prof.report.charts.style import INK, ROW, SHADES, Palette
 
 STATE_LABELS = {
     WarpState.GLOBAL_MEMORY: "global memory",

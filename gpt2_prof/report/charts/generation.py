@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from matplotlib.ticker import NullLocator
-
 from gpt2_prof.analysis.generation import Contender, GenerationResults
 from gpt2_prof.core import Peer, Shape
 from gpt2_prof.core.units import duration
@@ -43,7 +41,7 @@ def context_chart(
     for ms, look in lines.values():
         ax.plot([context.length for context in ms], list(ms.values()), linewidth=1.1, **look)
     ax.set_xticks([context.length for context in contexts], [f"{context.length:,}" for context in contexts])
-    ax.xaxis.set_minor_locator(NullLocator())
+    ax.minorticks_off()
     ax.margins(y=0.1)
     style.log_ticks(ax.yaxis, " ms")
     ax.grid(axis="y")

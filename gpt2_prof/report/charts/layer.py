@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from gpt2_prof.analysis.profile import Profile
@@ -49,7 +48,6 @@ def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> 
         return None
     height = LANE * len(layers) - 0.04
     figure = Figure((style.WIDTH, height), dpi=style.POINTS)
-    FigureCanvasSVG(figure)
     rows: list[list[Cell]] = []
     for i, (profile, layer) in enumerate(layers):
         ax = figure.add_axes((0.025, (LANE * (len(layers) - 1 - i) + 0.22) / height, 0.94, 0.33 / height))

@@ -7,8 +7,7 @@ from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import pretty_shape, sentences
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
-from gpt2_prof.report.charts.style import MUTED, Palette
-from gpt2_prof.report.charts.times import ROW
+from gpt2_prof.report.charts.style import MUTED, ROW, Palette
 from gpt2_prof.report.summary import SpeedupCell
 
 

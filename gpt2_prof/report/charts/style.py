@@ -11,12 +11,11 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, NullLocator, PercentFormatter
 from matplotlib.transforms import Bbox
 from numpy import linspace
 
@@ -24,6 +23,7 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import FAULT_MARK
 
 WIDTH = 6.6  # inches, as on the page, so that type keeps its size
+ROW = 0.17  # inches, for a bar and its label
 POINTS = 72
 TYPE_SIZE = 7.0
 INK, MUTED, FAINT = "#1c2430", "#56606e", "#e3e6ea"
@@ -126,7 +126,6 @@ def panels(
     left, bottom = max(text_width(label + label_padding) for label in labels) / POINTS + 0.1, 0.34
     top = 0.06 + (0.14 if titled else 0) + 0.17 * legend_rows
     figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
-    FigureCanvasSVG(figure)
     width, total = (WIDTH - left - right - gap * (count - 1)) / count, figure.get_figheight()
     starts = (left + i * (width + gap) for i in range(count))
     boxes = [(start / WIDTH, bottom / total, width / WIDTH, height / total) for start in starts]
@@ -172,10 +171,10 @@ def log_ticks(axis: Axis, suffix: str = "") -> None:
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 40 else (1,), numticks=8))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}{suffix}"))
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}{suffix}")
 
 
-def log_x(ax: Axes, values: Sequence[float], room: float = 0.0, suffix: str = "") -> None:
+def log_x(ax: Axes, values: Sequence[float], room: float, suffix: str = "") -> None:
     """Set a log axis around the values, with `room` points to spare on the right for a label."""
     low, high = min(values) / 1.35, max(values) * 1.2
     ax.set_xscale("log")

@@ -16,10 +16,9 @@ from gpt2_prof.ops import GROUPS, label
 from gpt2_prof.proposals.idea import Proposal
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
-from gpt2_prof.report.charts.style import INK, MUTED, SHADES, Palette
+from gpt2_prof.report.charts.style import INK, MUTED, ROW, SHADES, Palette
 
 BEST_PEER = "PyTorch"
-ROW = 0.17  # inches
 FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "linestyle": "", "zorder": 4}
 
 
@@ -125,10 +124,8 @@ def shares_chart(
     return Chart("time-by-op", caption, ["variant", "shape", "part", "ms"], rows, figure)
 
 
-def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], caption: str) -> Chart | None:
+def proposals_chart(candidates: Sequence[Proposal], chosen: Sequence[Proposal], caption: str) -> Chart:
     shapes = list(dict.fromkeys(bound.basis.shape for proposal in candidates for bound in proposal.bounds))
-    if not shapes:
-        return None
     labels = [proposal.idea.label for proposal in candidates]
     figure, axes = style.row_panels(len(shapes), ROW * len(labels), labels, legend_rows=1)
     longest = max(bound.share for proposal in candidates for bound in proposal.bounds)

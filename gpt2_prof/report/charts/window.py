@@ -4,7 +4,6 @@ import re
 from itertools import pairwise
 
 from matplotlib.lines import Line2D
-from matplotlib.ticker import NullLocator
 
 from gpt2_prof.analysis.window import WindowSweep, scores_saved
 from gpt2_prof.core.units import duration, times
@@ -27,7 +26,7 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
         ax.set_xlim(min(lengths) / 1.15, max(*lengths, WINDOW) * 1.15)
         ticks = [length for length in lengths if length.bit_count() == 1]
         ax.set_xticks(ticks, [f"{length:,}" for length in ticks])
-        ax.xaxis.set_minor_locator(NullLocator())
+        ax.minorticks_off()
         ax.axvspan(ax.get_xlim()[0], WINDOW + 1, color=style.FAINT, alpha=0.45, linewidth=0)
         ax.text(0.02, 0.97, "the window holds\nevery key", transform=ax.transAxes, va="top", color=MUTED)
         ax.grid(axis="y")
