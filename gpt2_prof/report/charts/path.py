@@ -11,9 +11,7 @@ from gpt2_prof.report.charts.style import MUTED, ROW, Palette
 from gpt2_prof.report.summary import SpeedupCell
 
 
-def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Chart | None:
-    if len(steps) < 2:
-        return None
+def path_chart(steps: Sequence[StackStep], palette: Palette) -> Chart:
     results, names = steps[0].results, [steps[0].before, *(step.after for step in steps)]
     shapes = [s for s in results.main_shapes if all(results.speedup(t.after, s, t.before) for t in steps)]
     labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, step.added)) for step in steps)]
@@ -59,5 +57,8 @@ def path_chart(steps: Sequence[StackStep], palette: Palette, caption: str) -> Ch
                 ha="left" if fits else "right",
             )
         ax.set(title=pretty_shape(shape), xlabel="time of a pass (ms, log scale)")
-    caption = sentences(caption, any(cell.within_noise for cell in gains) and "* Within the noise.")
+    caption = sentences(
+        "Each row adds to the stack above it. Beside its time is the step's speedup.",
+        any(cell.within_noise for cell in gains) and "* Within the noise.",
+    )
     return Chart("path", caption, ["shape", "variant", "ms", "gain", "gain_alone"], rows, figure)

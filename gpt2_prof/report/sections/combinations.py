@@ -206,10 +206,8 @@ def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
     return Paragraph(sentences(_cache(results, step), *_hidden(step), off), lead)
 
 
-def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str | None:
+def _overview(narrator: Narrator, path: Sequence[StackStep]) -> str:
     results, shape = narrator.results, narrator.results.shapes[-1]
-    if len(path) < 2:
-        return None
 
     chosen = any(results.manifest.record(step.after).automatic for step in path)
     start = (
@@ -320,14 +318,14 @@ def combinations(narrator: Narrator) -> Content:
     others = [step for name in stacks if name not in on_path and (step := step_to(results, name))]
     steps = [step for step in (*path, *others) if step.after in stacks]
     forward = [step for step in path if not (step.brings_cache and step.after in stacks)]
-    caption = "Each row adds to the stack above it. Beside its time is the step's speedup."
-    shown = [forward[0].before, *(step.after for step in forward)] if len(forward) > 1 else []
-    shares = (
-        shares_chart(results, narrator.palette, "GPU time by op along the path.", shown) if shown else None
-    )
+    overview, staircase, shares = "" if stacks else _no_stack(narrator), None, None
+    if len(forward) > 1:
+        overview, shown = _overview(narrator, forward), [forward[0].before, *(step.after for step in forward)]
+        staircase = path_chart(forward, narrator.palette)
+        shares = shares_chart(results, narrator.palette, "GPU time by op along the path.", shown)
     blocks = present(
-        Paragraph((_overview(narrator, forward) or "") if stacks else _no_stack(narrator)),
-        path_chart(forward, narrator.palette, caption),
+        Paragraph(overview),
+        staircase,
         *(_step_paragraph(narrator, step) for step in steps[:MOST_STEPS]),
         _steps_table(results, [s for s in steps if not s.brings_cache])
         if sum(not step.brings_cache for step in others) > 1 or len(steps) > MOST_STEPS
