@@ -1,6 +1,5 @@
 """From what the user calls the weights to a checkpoint file."""
 
-import hashlib
 import json
 import math
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gpt2_prof.core import InputError, ModelConfig
+from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import cache_dir, typed_path
 from gpt2_prof.workloads.checkpoint import Floats, is_per_layer, padded, read_config, write_checkpoint
 
@@ -101,8 +101,8 @@ def convert(folder: Path) -> Path:
     config, source = transformers_config(folder), folder / "model.safetensors"
     if not source.is_file():
         raise InputError(f"{folder} has no model.safetensors; save the model again with save_pretrained")
-    identity = repr((str(source.resolve()), source.stat().st_size, source.stat().st_mtime_ns, config))
-    path = cache_dir() / "weights" / f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.bin"
+    identity = digest_of(str(source.resolve()), source.stat().st_size, source.stat().st_mtime_ns, config)
+    path = cache_dir() / "weights" / f"{identity[:20]}.bin"
     if path.exists():
         return path
 

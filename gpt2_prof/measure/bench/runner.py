@@ -15,6 +15,7 @@ from pathlib import Path
 
 from gpt2_prof import __version__
 from gpt2_prof.core import Peer, Precision, Shape, Variant
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import Say
 from gpt2_prof.measure.bench.plan import MODEL, PACKED_MACRO, PATH_VARIABLE, PROTOTYPES
@@ -72,16 +73,17 @@ class Batch:
 
 
 def batches_of(cases: Sequence[BenchCase]) -> list[Batch]:
-    jobs: dict[tuple[str, str | None], BenchJob] = {}
     compiled = next((case for case in cases if (case.variant, case.op, case.shape) == COMPILED), None)
-    for case in cases:
-        job = jobs.setdefault((case.variant, case.matmul_path), BenchJob(cases=[]))
-        job.cases.append(case)
-        if case.op in PHASES:
-            job.checkpoint = random_checkpoint(MODEL)
-        if case is compiled:
-            job.compiled_shape = COMPILED[2]
-    return [Batch(variant, path, job) for (variant, path), job in jobs.items()]
+
+    def job_for(own: list[BenchCase]) -> BenchJob:
+        return BenchJob(
+            cases=own,
+            checkpoint=random_checkpoint(MODEL) if any(case.op in PHASES for case in own) else None,
+            compiled_shape=COMPILED[2] if compiled in own else None,
+        )
+
+    groups = grouped(cases, lambda case: (case.variant, case.matmul_path))
+    return [Batch(variant, path, job_for(own)) for (variant, path), own in groups.items()]
 
 
 def rows_for(
