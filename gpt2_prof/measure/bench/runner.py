@@ -117,7 +117,9 @@ def started(batches: Sequence[Batch]) -> Iterator[list[tuple[Child, Future[Child
             children = []
             for number, batch in enumerate(batches):
                 child = Child(batch.job, folder := Path(scratch, str(number)), PATIENCE_S)
-                running = pool.submit(child.run, folder / "log", env=batch.environment, stop=stop.is_set)
+                running = pool.submit(
+                    child.run, folder / "log", env=batch.environment, stop=lambda _: stop.is_set()
+                )
                 children.append((child, running))
             yield children
         finally:

@@ -146,10 +146,13 @@ class Child:
         output: Path,
         under: Sequence[str | Path] = (),
         env: Mapping[str, str] | None = None,
-        stop: Callable[[], bool] = lambda: False,
+        stop: Callable[[ChildOutcome], bool] = lambda _: False,
     ) -> ChildOutcome:
-        """Run it to its end, under a tool if one is given. What it prints goes to `output`."""
-        ending = run_child([*under, *self.command], output, lambda: stop() or self._overdue(), env)
+        """Run it to its end, under a tool if one is given. What it prints goes to `output`.
+
+        `stop` is called often, with what the child has reported so far.
+        """
+        ending = run_child([*under, *self.command], output, lambda: stop(self.so_far) or self._overdue(), env)
         return ChildOutcome(ending, self.channel.entries())
 
     def give_turn(self, message: BaseModel) -> None:

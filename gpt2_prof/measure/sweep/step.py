@@ -3,7 +3,6 @@
 import random
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from gpt2_prof.core.records import write_record
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import brief, counted
 from gpt2_prof.measure.engine.blame import NeedsGpuAlone, outside_cause
-from gpt2_prof.measure.engine.child import Child, ChildOutcome
+from gpt2_prof.measure.engine.child import ChildOutcome, run_in_child
 from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, TimingResult
 from gpt2_prof.measure.engine.task import TIMING_ROUNDS, Task
 from gpt2_prof.measure.timing.op_timing import effort_for, site_groups
@@ -88,9 +87,7 @@ class Sweeper:
                 take(result)
             return False
 
-        with tempfile.TemporaryDirectory(prefix="gpt2prof-") as folder:
-            child = Child(job, Path(folder), self.settings.timeout_s)
-            outcome = child.run(self.task.output, stop=lambda: take_new(child.so_far))
+        outcome = run_in_child(job, self.task.output, self.settings.timeout_s, stop=take_new)
         take_new(outcome)
         return outcome
 

@@ -104,7 +104,7 @@ def run_sanitizer(tool: str, task: Task) -> Step:
     most_bytes = RACE_FLOOD_BYTES if tool == "racecheck" else FLOOD_BYTES
     nvcc = task.manifest.tools.get("nvcc")
 
-    def flooded() -> bool:
+    def flooded(_: ChildOutcome) -> bool:
         """Whether to stop early. Counting a million findings takes minutes, and changes no verdict."""
         is_long = log.exists() and log.stat().st_size > most_bytes
         return is_long and read_sanitizer(log, nvcc).verdict == "failed"
