@@ -35,7 +35,10 @@ def run_timing(task: Task, device: str = "cuda") -> Step:
         outcome = task.run_passes(job)
         if crash := verdict_on_ending(task, outcome, may_be_kernels=outcome.reached("kernels")):
             return crash
-        timing.rounds += outcome.results(Measurement)
+        timing.rounds += [
+            measured.model_copy(update={"variant": task.variant.name})
+            for measured in outcome.results(Measurement)
+        ]
     write_record(task.run.record(task.variant.name, "timing"), timing)
     counts: Counter[str] = Counter()
     for measured in timing.rounds:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from gpt2_prof.core import ModelConfig, Precision
 from gpt2_prof.core.cublas import Cublas
+from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.processes import child_environment
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.engine.child import ChildJob
@@ -56,17 +57,27 @@ class VerifyJob(ModelJob):
     calls: list[CallRequest] = Field(default=[])  # for each it first posts a BareCall
 
 
-class PassesJob(ModelJob):
+class TorchlessJob(ModelJob):
+    """Work in a process without torch, which by itself would load another cuBLAS than verification did."""
+
+    imports_torch = False
+
+    cublas: Cublas | None = None  # the copy that was verified
+
+    def open_library(self) -> ModelLibrary:
+        if self.cublas:
+            self.cublas.load()
+        return ModelLibrary(self.library)
+
+
+class PassesJob(TorchlessJob):
     """It posts its Cublas, and for `timing` a Measurement for each scenario."""
 
     module = "gpt2_prof.measure.engine.passes_worker"
-    imports_torch = False
     purpose: Purpose
-    variant: str = ""
     vocab: int
     scenarios: list[Scenario]
     budget_s: float  # for each scenario
-    cublas: Cublas | None = None  # the copy to use
     clear_outputs: bool = False
     count_printing: bool = False
     calls: list[BareCall] = Field(default=[])  # of ops alone, each made once

@@ -81,9 +81,7 @@ def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario:
 
 
 def run_passes(job: PassesJob, channel: Channel) -> None:
-    if job.cublas:
-        job.cublas.load()
-    library = ModelLibrary(job.library)
+    library = job.open_library()
     if cublas := Cublas.called_by(library):
         channel.post(cublas)
     if job.clear_outputs:
@@ -93,8 +91,7 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
         try:
             with library.model(job.checkpoint), channel.in_kernels():
                 if job.purpose == "timing":
-                    measured = timed_round(job, library, tokens, scenario)
-                    channel.post(measured.model_copy(update={"variant": job.variant}))
+                    channel.post(timed_round(job, library, tokens, scenario))
                 else:
                     run_for_tool(
                         job, library, PHASES[scenario.phase].driver(library, tokens, scenario.shape), scenario

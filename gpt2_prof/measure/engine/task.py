@@ -73,7 +73,6 @@ class Task:
         settings = self.manifest.settings
         return PassesJob(
             purpose=purpose,
-            variant=self.variant.name,
             library=self.run.library(self.variant.name),
             checkpoint=Path(settings.checkpoint),
             vocab=settings.model.vocab,

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from gpt2_prof.core import Shape
-from gpt2_prof.core.cublas import Cublas
-from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.measure.engine.child import Channel, serve
-from gpt2_prof.measure.engine.jobs import ModelJob
+from gpt2_prof.measure.engine.jobs import TorchlessJob
 from gpt2_prof.measure.timing.timer import wall_clock
 from gpt2_prof.workloads.generator import Generator
 
@@ -21,14 +19,12 @@ class TextRequest:
     seed: int
 
 
-class TextJob(ModelJob):
+class TextJob(TorchlessJob):
     """Continuing a prompt. The child posts a NewToken after each step."""
 
     module = "gpt2_prof.measure.text.prompt_worker"
-    imports_torch = False
     request: TextRequest
     end_token: int | None
-    cublas: Cublas | None  # the copy that was verified
 
 
 class NewToken(BaseModel):
@@ -37,9 +33,7 @@ class NewToken(BaseModel):
 
 
 def continue_prompt(job: TextJob, channel: Channel) -> None:
-    if job.cublas:
-        job.cublas.load()
-    library, request = ModelLibrary(job.library), job.request
+    library, request = job.open_library(), job.request
     shape = Shape(1, len(request.prompt), request.new)
     with library.model(job.checkpoint), channel.in_kernels():
         generator = Generator(library, request.prompt + [0] * request.new, shape, shape.length - 2)
