@@ -57,8 +57,10 @@ def scripts_for(
     else:
         run = work.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
         prepare = _prepare_arguments(work) + (["--fresh"] if fresh else [])
-    first: dict[Stage, list[str]] = {stages[0]: prepare}
-    return [job_script(site, s, new_job_name(s), run, home, home, first.get(s, ())) for s in stages]
+    return [
+        job_script(site, stage, new_job_name(stage), run, home, home, prepare if stage == stages[0] else ())
+        for stage in stages
+    ]
 
 
 def prepare_at(path: Path, request: RunRequest, say: Say, fresh: bool = False) -> None:

@@ -47,13 +47,13 @@ def _reason_to_skip(task: Task) -> str | None:
     return None
 
 
-def run_step(task: Task, runner: StepRunner) -> Step:
+def run_step(runners: Mapping[str, StepRunner], task: Task) -> Step:
     if reason := _reason_to_skip(task):
         return Step(state="skipped", detail=reason)
     if task.step in PROFILE_STEPS and "verify" in task.variant.steps and task.variant.steps["verify"].due:
         raise InputError("the variant is not verified yet")
     task.output.unlink(missing_ok=True)
-    return runner(task)
+    return runners[task.step](task)
 
 
 def _due(
@@ -90,9 +90,8 @@ def execute(
             step if "timing" in steps and step and step.due else None
             for step in (manifest.peers, manifest.stacking)
         )
-        guarded = {name: partial(run_step, runner=runner) for name, runner in runners.items()}
         with recording(run, manifest, say, len(due) + bool(peers) + bool(stacking)) as recorder:
-            schedule = Schedule(recorder, guarded, variants_at_once(manifest, gpu))
+            schedule = Schedule(recorder, partial(run_step, runners), variants_at_once(manifest, gpu))
             as_path = manifest.settings.milestone == FINAL and not manifest.stacks
             later = ("ncu",) if as_path else ("nsys", "ncu")  # a path is chosen by the traces
             profiling = schedule.check_and_time(due, later)

@@ -1,7 +1,7 @@
 """Which steps may run at the same time. Checks can share the GPU, and a measurement has it alone."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -17,16 +17,14 @@ LATER_SANITIZERS = ("racecheck", "initcheck", "synccheck")  # they go by what th
 @dataclass
 class Schedule:
     recorder: StepRecorder
-    runners: Mapping[str, StepRunner]
+    runner: StepRunner
     workers: int
     settled: set[tuple[str, str]] = field(default_factory=set)
 
     def in_turn(self, tasks: Sequence[Task], shares_gpu: bool = False) -> None:
         for task in tasks:
             step = task.variant.steps[task.step]
-            work = partial(
-                self.runners[task.step], replace(task, shares_gpu=shares_gpu, say=self.recorder.say)
-            )
+            work = partial(self.runner, replace(task, shares_gpu=shares_gpu, say=self.recorder.say))
             self.recorder.attempt(f"{task.variant.name} {task.step}", step, work, shares_gpu)
             if step.unfinished:  # it needs the GPU alone, so it and this variant's later checks wait
                 return
