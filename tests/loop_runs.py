@@ -11,7 +11,7 @@ from gpt2_prof.core.records import write_record
 from gpt2_prof.measure import pipeline
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
-from gpt2_prof.runs.sweeps import Configuration, Parameter, Sweep
+from gpt2_prof.runs.sweeps import Configuration, Parameter, Sweep, build_record
 from gpt2_prof.workloads.weights import random_checkpoint
 
 LIBRARIES = tempfile.TemporaryDirectory()
@@ -49,9 +49,9 @@ def op_run(runs_dir, bug="", steps=("verify", "timing"), op="matmul", **more):
     return run
 
 
-def sweep_run(runs_dir, bugs, ops=("matmul",)):
+def sweep_run(runs_dir, bugs, ops=("matmul",), sanitizer="/absent"):
     """Configuration n has TILE=n and the nth bug. The first is the source as written."""
-    run = new_run(runs_dir / "sweeps", ["sweep"], list(ops))
+    run = new_run(runs_dir / "sweeps", ["sweep"], list(ops), {"compute-sanitizer": str(sanitizer)})
     values = list(map(str, range(len(bugs))))
     sweep = Sweep(
         variant="req_0",
@@ -67,6 +67,7 @@ def sweep_run(runs_dir, bugs, ops=("matmul",)):
     write_record(run.sweep, sweep)
     for value, bug in zip(values, bugs, strict=True):
         give_library(run, value, bug)
+        write_record(build_record(run, int(value)), VariantRecord(name=value))
     return run
 
 

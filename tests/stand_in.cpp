@@ -10,6 +10,7 @@
 #include <cstring>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #ifndef GPT2PROF_RESIZES
@@ -28,6 +29,7 @@ static bool bug(const std::string& name) {
 }
 
 static bool in_pass = false;
+static std::string launched;  // the names of the pretended kernels
 static int header[256];
 static std::vector<float> weights, logits;
 
@@ -90,6 +92,11 @@ extern "C" {
 void gpt2prof_switch_cache_off();
 void gpt2prof_start() { gpt2prof_switch_cache_off(); }
 void gpt2prof_trace(int) {}
+const char* gpt2prof_launched() {
+    static std::string listed;
+    listed = std::exchange(launched, "");
+    return listed.c_str();
+}
 void gpt2prof_clear_outputs() {}
 const char* gpt2prof_wait() { return nullptr; }
 void gpt2prof_copy(void* to, const void* from, size_t bytes) { memcpy(to, from, bytes); }
@@ -117,6 +124,7 @@ void gpt2prof_matmul(float* out, float* inp, float* weight, float* bias, int B, 
     }
     const int rows = bug("partial-tile") ? B * T / 16 * 16 : B * T;
     static int calls = 0;
+    launched += B * T > 64 ? "large_tiles " : "small_tiles ";
     if (bug("no-bias") || (bug("tires") && ++calls > 35)) bias = nullptr;
     if (bug("large-block")) exit(puts("CUDA error: invalid configuration argument"));
     if (bug("past-the-end")) out[B * T * OC] = 1;

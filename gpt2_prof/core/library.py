@@ -1,6 +1,8 @@
 """A built shim, called through ctypes. Only child processes load one, and none needs torch for it."""
 
 import ctypes
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -73,6 +75,10 @@ class Library:
         if error := self.call("gpt2prof_wait", returns=ctypes.c_char_p):
             raise KernelFault(error.decode())
 
+    def launched(self) -> list[str]:
+        """Return the symbols of the kernels launched since the last call. The first begins the record."""
+        return sorted(set(self.call("gpt2prof_launched", returns=ctypes.c_char_p).decode().split()))
+
 
 class ModelLibrary(Library):
     """The shim around a team's model, built from shims/model.cu."""
@@ -81,6 +87,15 @@ class ModelLibrary(Library):
         super().__init__(path)
         self.cache_owner: object = None  # whose sequences the KV cache holds
         self.call("gpt2prof_start")
+
+    @classmethod
+    def anew(cls, path: Path) -> "ModelLibrary":
+        """Load a library once more, with static variables of its own.
+
+        Other weights need that, since right code may keep a converted copy of the weights at each address.
+        """
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".so") as copy:
+            return cls(shutil.copyfile(path, Path(copy.name)))
 
     @contextmanager
     def model(self, checkpoint: Path) -> Iterator[None]:

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.ops import REQUIRED_OPS, local_attention
+from gpt2_prof.runs.code_paths import SET_UP, CodePaths
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import EXTRA_STEPS, KernelFacts, Step, VariantRecord
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.shim import ops_in
 from gpt2_prof.toolchain.traits import traits
+from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import GENERATE, Method
 from gpt2_prof.workspace.generation import method_of, resizes
 
 
@@ -21,6 +24,24 @@ def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
         multiplies=any(traits(kernel).multiplies for kernel in instances),
         tensor_formats=sorted({name for kernel in instances for name in traits(kernel).tensor_formats}),
         prints=any("vprintf" in body for kernel in instances for body in kernel.bodies),
+    )
+
+
+def code_paths(build: Build) -> CodePaths:
+    program, sources = build.program, build.sources
+    ops = ops_in("model", sources)
+    kernels = {op.name: [kernel.symbol for kernel in program.ops[op.name].kernels] for op in ops}
+    for workload, reach in {FORWARD: program.forward, GENERATE: program.running}.items():
+        taken = set[str]().union(*kernels.values())
+        kernels[workload] = [kernel.symbol for kernel in reach.kernels if kernel.symbol not in taken]
+    functions = {op.name: op.function for op in ops} | {FORWARD: "gpt2_forward"}
+    functions[GENERATE] = "gpt2_step" if method_of(sources) is Method.OWN_LOOP else "gpt2_forward"
+    everything = (*program.whole.kernels, *program.untraced.kernels)
+    kernels[SET_UP] = sorted({kernel.symbol for kernel in everything}.difference(*kernels.values()))
+    return CodePaths(
+        kernels=kernels,
+        with_shared_memory=[kernel.symbol for kernel in everything if kernel.has_shared_memory],
+        constants={name: sources.code.size_constants(function) for name, function in functions.items()},
     )
 
 
@@ -82,6 +103,7 @@ def freeze(
         (*build.program.whole.kernels, *build.program.untraced.kernels), lambda kernel: kernel.name
     )
     record.kernels = {name: kernel_facts(alike) for name, alike in kernels.items()}
-    record.may_use_tma = build.program.whole.may_use_tma or build.program.untraced.may_use_tma
+    record.paths = code_paths(build)
+    record.may_use_tma = build.program.may_use_tma
     record.own_streams = build.program.whole.has_own_streams
     return record

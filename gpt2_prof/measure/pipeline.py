@@ -18,7 +18,6 @@ from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import (
     CORRECTNESS_STEPS,
-    FORMAT,
     PROFILE_STEPS,
     SANITIZERS,
     Manifest,
@@ -75,7 +74,6 @@ def execute(
     gpu = require_gpu()
     with sole_use_of(run):
         manifest = run.load()
-        manifest.format = FORMAT  # that of the records which are about to be written
         adopt_gpu(manifest, gpu)
         run.save(manifest)
 

@@ -39,7 +39,8 @@ def require_runnable(manifest: Manifest) -> None:
         raise InputError("an imported run has no kernels to measure; start a new run")
     if not manifest.has_current_libraries:
         raise InputError(
-            "this run's kernels were built by gpt2prof 0.1.0, and can't be run any more; start a new run"
+            f"this run's kernels were built by gpt2prof {manifest.tool_version}, and can't be run any more; "
+            "start a new run"
         )
     if not Path(manifest.settings.checkpoint).is_file():
         raise InputError(f"this run's weights ({manifest.settings.weights}) are not here; start a new run")

@@ -75,8 +75,11 @@ def make_case(data: Operands) -> OpCase:
 
 def _embeddings(data: Operands) -> Buffers:
     """The model's first call, whose rows have its least variance. That is where the epsilon shows."""
-    known = data.known or {}
-    return {"residual": known["encoded"], "ln2w": known["ln1w"], "ln2b": known["ln1b"]}
+    return {"residual": data.known["encoded"], "ln2w": data.known["ln1w"], "ln2b": data.known["ln1b"]}
+
+
+def _like_embeddings(data: Operands, _: int) -> Buffers:
+    return {"residual": data.tensor("residual", data.shape.tokens, data.model.channels, scale=0.1, mean=0.05)}
 
 
 def _rows(mean: float, deviation: float, data: Operands) -> Buffers:
@@ -100,4 +103,5 @@ OP = Op(
         HardInput("a tiny variance", partial(_rows, 0, 1e-4), possible=False),
         HardInput("a large mean", partial(_rows, 1000, 1), ONE_PASS, limit=1e-2, possible=False),
     ),
+    scan_tensors=_like_embeddings,
 )

@@ -1,11 +1,16 @@
 """The matmul, which the model calls at five sites. The weight is (N, K), and the logits have no bias."""
 
 import math
+from collections.abc import Callable
 
 from gpt2_prof.core import FLOAT, Dims, ModelConfig, Peer, Shape, Work
-from gpt2_prof.ops.op import Group, Op, OpCase, Operands, Part, Tensor
+from gpt2_prof.core.mistakes import Cause, Mistake
+from gpt2_prof.ops.op import Buffers, Group, HardInput, Op, OpCase, Operands, Part, Tensor
 
 INPUT_OF_SITE = {"qkv": "ln1", "attproj": "attention", "fc": "ln2", "fcproj": "gelu", "logits": "hidden"}
+STALE_WEIGHTS = Mistake(
+    "it multiplies by the weights of an earlier call", "keep a copy for each `weight` pointer, or none"
+)
 
 
 def products(shape: Shape, model: ModelConfig) -> dict[str, Dims]:
@@ -33,13 +38,18 @@ def make_case(data: Operands) -> OpCase:
     inp, weight = operands(data, dims)
     bias = None if data.site == "logits" else data.tensor(f"{data.site}b", dims.N, scale=0.25)
     expected = inp.double() @ weight.double().T
+    mistakes: dict[Cause, Callable[[], Tensor]] = {}
+    if bias is not None:
+        mistakes["the bias is left out"] = lambda: expected - bias
+        if "earlier weight" in data.known:
+            mistakes[STALE_WEIGHTS] = lambda: inp.double() @ data.known["earlier weight"].T + bias
     return OpCase(
         expected if bias is None else expected.add_(bias),
         work(dims),
         scalars={"B": data.shape.B, "T": data.shape.T, "C": dims.K, "OC": dims.N, "bias": None},
         inputs={"inp": inp},
         weights={"weight": weight} if bias is None else {"weight": weight, "bias": bias},
-        mistakes={} if bias is None else {"the bias is left out": lambda: expected - bias},
+        mistakes=mistakes,
         peer=lambda: (Peer.of("cublas", data.precision), cublas_calls(inp, weight, bias)),
     )
 
@@ -60,6 +70,16 @@ def _part(site: str) -> Part:
     )
 
 
+def _other_weights(site: str) -> HardInput:
+    """The same call with the last block's weights, at another address. Every other case has the first's."""
+
+    def tensors(data: Operands) -> Buffers:
+        last = {name: data.known[f"last {name}"] for name in (f"{site}w", f"{site}b")}
+        return {**last, "earlier weight": data.known[f"{site}w"]}
+
+    return HardInput(f"the last block's {site} weights", tensors, product=site)
+
+
 OP = Op(
     "matmul",
     "float* out, float* inp, float* weight, float* bias, int B, int T, int C, int OC",
@@ -69,4 +89,6 @@ OP = Op(
     products=products,
     range_dims="B * T, OC, C",
     cleared={"out": "B * T * OC"},
+    shorter_sums={"C": 256},  # still several times around a ring of tiles
+    hard_inputs=tuple(_other_weights(site) for site in INPUT_OF_SITE if site != "logits"),
 )

@@ -33,7 +33,8 @@ def seeded_normal(*sizes: int) -> Tensor:
 class Operands:
     """The data for one call of an op.
 
-    `verify` gives an op the tensors of the model's first block. `bench` gives it random ones.
+    `verify` gives an op the tensors of the model's first block, and in a scan only its weights. Whatever is
+    not known is random, as everything is in `bench`.
     """
 
     model: ModelConfig
@@ -41,7 +42,7 @@ class Operands:
     device: str
     precision: Precision = "fp32"
     site: str = ""  # which of the op's `products`
-    known: Mapping[str, Tensor] | None = None  # by the names in workloads/model.py
+    known: Mapping[str, Tensor] = field(default_factory=dict)  # by the names in workloads/model.py
     group_size: int | None = None  # of quantized weights
 
     @property
@@ -59,14 +60,14 @@ class Operands:
         """The model's tensor of that name in float32, or else normal random values."""
         import torch
 
-        if self.known is not None:
+        if name in self.known:
             return self.known[name].float().reshape(sizes)
         return torch.randn(sizes, device=self.device).mul_(scale).add_(mean)
 
     def tokens(self) -> Tensor:
         import torch
 
-        if self.known is not None:
+        if "tokens" in self.known:
             return self.known["tokens"].int()
         return torch.randint(self.model.vocab, (self.shape.B, self.shape.T), device=self.device).int()
 
@@ -110,6 +111,8 @@ class HardInput:
     possible: bool = True  # if the model can never produce it, a wrong result is only a warning
     also_long: bool = False  # it is tried at the longest sequence as well as at the first shape
     layer: int = 0  # whose weights and activations the op gets
+    explains_small_errors: bool = False  # otherwise they may be a loss of precision, and get no cause
+    product: str = ""  # the call site, for an op that has several
 
 
 LAST_BLOCK = HardInput("the last block", layer=-1)
@@ -158,10 +161,14 @@ class Op:
     range_dims: str = ""  # M, N and K as C expressions, if they belong in its NVTX range's name
     # The outputs that a kernel may write with TMA, which initcheck can't see, and their sizes in floats.
     cleared: Mapping[str, str] = field(default_factory=dict)
+    # Smaller values for the parameters that only set how long its sums are. They spare racecheck's time.
+    shorter_sums: Mapping[str, int] = field(default_factory=dict)
     # For an op that stands beside the model: the sites and shapes to verify, in place of the run's shapes.
     own_cases: Callable[[ModelConfig], list[tuple[str, Shape]]] | None = None
     more_shapes: tuple[Shape, ...] = ()  # verified besides the run's, to tell two causes apart
     hard_inputs: tuple[HardInput, ...] = ()  # tried in this order, until one fails
+    # From a scan's operands and its seed, what the op gets in place of random activations.
+    scan_tensors: Callable[[Operands, int], Buffers] = lambda *_: {}
 
     @property
     def function(self) -> str:

@@ -13,7 +13,7 @@ from gpt2_prof.core.timing import SpeedVerdict
 from gpt2_prof.core.units import MISSING, number, percent, times
 from gpt2_prof.core.words import TextTable, listed, pretty_shape
 from gpt2_prof.ops import PARTS, STANDALONE_OPS, label
-from gpt2_prof.runs.manifest import SANITIZERS
+from gpt2_prof.runs.manifest import SANITIZERS, Step
 from gpt2_prof.runs.records import Perplexity
 from gpt2_prof.workloads.generate import GENERATE
 
@@ -33,6 +33,8 @@ def _failure(results: Results, variant: str, write_shape: WriteShape) -> str | N
         return "FAILED on hard inputs"
     if failures and all(check.op == GENERATE for check in failures):
         return "FAILED in generation"
+    if failures and all(check.scanned for check in failures):
+        return "FAILED at other shapes"
     # These have shapes of their own, or ended the misaligned checks before the other shapes were tried.
     anywhere = any(c.op in STANDALONE_OPS or c.hard or (c.misaligned and not c.finished) for c in failures)
     wrong_at = {check.shape for check in failures}
@@ -75,6 +77,7 @@ class Sanitized(Enum):
     """Each value is the text of a cell."""
 
     FAILED = "FAILED {failed}"
+    MISSED_KERNELS = "missed some kernels"  # and found nothing in the others
     CLEAN = "clean"  # under all four tools
     INCOMPLETE = "incomplete"
     SOME = "{count} of {all} run"  # and those are clean
@@ -86,9 +89,11 @@ def sanitized(results: Results, variant: str) -> tuple[Sanitized, str]:
     record, verdicts = results.manifest.record(variant), results.sanitizers[variant]
     failed = [tool for tool, verdict in verdicts.items() if verdict == "failed"]
     failed = failed or [tool for tool in SANITIZERS if record.state(tool) == "failed"]
-    clean = [tool for tool, verdict in verdicts.items() if verdict == "clean"]
+    steps = {tool: record.steps.get(tool, Step(state="skipped")) for tool in verdicts}
+    clean = [tool for tool, verdict in verdicts.items() if verdict == "clean" and not steps[tool].due]
     applies = {
         Sanitized.FAILED: failed,
+        Sanitized.MISSED_KERNELS: any(step.missed_kernels for step in steps.values()),
         Sanitized.CLEAN: set(SANITIZERS) <= set(clean),
         Sanitized.INCOMPLETE: len(clean) < len(verdicts),
         Sanitized.SOME: clean,

@@ -7,6 +7,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import capital, counted, first_few, listed, named, pretty_shape, sentences
 from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.runs.manifest import SANITIZERS
 from gpt2_prof.runs.sweeps import Configuration, Fate, Sweep
 
 DROPPED = {
@@ -15,6 +16,7 @@ DROPPED = {
     Fate.CRASHES: ("crashes", "crash"),
     Fate.HANGS: ("hangs", "hang"),
     Fate.WRONG: ("is wrong", "are wrong"),
+    Fate.UNSAFE: ("fails a sanitizer", "fail a sanitizer"),
 }
 
 
@@ -145,6 +147,26 @@ def dropped(sweep: Sweep) -> list[str]:
     return lines
 
 
+def _winners_checks(sweep: Sweep) -> str | None:
+    if not (outcome := Outcome.of(sweep)):
+        return None
+    if not (checks := outcome.winner.checks):
+        if any(config.checks for config in sweep.configurations):
+            return (
+                "The faster ones failed their full checks in turn, so the winner had none, and may fail too."
+            )
+        return "No configuration was run under the sanitizers."
+    passed = [tool for tool in SANITIZERS if tool in checks and checks[tool].state == "passed"]
+    lost = [tool for tool in SANITIZERS if tool not in passed]
+    missed = list(dict.fromkeys(name for step in checks.values() for name in step.missed_kernels or ()))
+    return sentences(
+        f"Only the winner was verified at {counted(checks['verify'].scanned_shapes or 0, 'more shape')}"
+        + (f", and passed {listed(passed)}." if passed else "."),
+        bool(lost) and f"There is no verdict from {listed(lost)}: {checks[lost[0]].detail}.",
+        bool(missed) and f"These checks did not all reach {first_few(missed)}.",
+    )
+
+
 def method(sweep: Sweep) -> str:
     again = sum(bool(config.again) for config in sweep.configurations)
     rounding = [config for config in sweep.timed if config.precision != "fp32"]
@@ -153,7 +175,7 @@ def method(sweep: Sweep) -> str:
         bool(again)
         and f"Three new processes timed {counted(again, 'configuration')} again, to choose the winner.",
         mixed and f"Unlike the others, {_some(rounding)} may round to ten bits, and had looser limits.",
-        "No configuration was run under the sanitizers.",
+        _winners_checks(sweep),
         *(f"{remark}." for remark in sweep.remarks),
     )
 
@@ -170,4 +192,4 @@ def next_step(sweep: Sweep) -> str | None:
     )
     ops = "".join(f" --op {op}" for op in sweep.ops)
     command = f"gpt2prof run {sweep.variant}{ops} --shape {sweep.shape}"
-    return f"Next: set {listed(edits)}, then `{command}`, which also sanitizes it."
+    return f"Next: set {listed(edits)}, then `{command}`."

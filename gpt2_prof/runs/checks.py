@@ -7,12 +7,14 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
 
-from gpt2_prof.core import Shape
+from gpt2_prof.core import ModelConfig, Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.mistakes import Cause, Mistake
 from gpt2_prof.core.records import StoredShape
+from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.ops import HARD_SITES, STANDALONE_OPS
+from gpt2_prof.workloads.hard_weights import CUT_MODEL, HARD_WEIGHTS
 
 
 class Symptom(StrEnum):
@@ -33,6 +35,7 @@ class Fault(NamedTuple):
     symptom: Symptom = Symptom.WRONG_VALUES
     cause: Cause = ""
     buffer: str = ""
+    within_course_limits: bool = False
 
 
 class GenerationStep(BaseModel, frozen=True):
@@ -67,6 +70,8 @@ class Accuracy(BaseModel):
     buffer: str = ""  # the one that a stray write changed or overran
     mistake: Mistake | None = None  # the known one that `cause` names
     step: GenerationStep | None = None  # in generation, the first that was wrong
+    within_course_limits: bool = False  # it misses only our limit, and no other check misses the course's
+    varies: bool = False  # when it was repeated, it was right or otherwise wrong
 
     @model_validator(mode="after")
     def _match_symptom_to_verdict(self) -> Self:
@@ -77,12 +82,19 @@ class Accuracy(BaseModel):
         """Record this fault in place of any earlier one, and return the same object."""
         self.passed, self.symptom = False, fault.symptom
         self.problem, self.buffer = fault.problem, fault.buffer
+        self.within_course_limits = fault.within_course_limits
         self.explain(fault.cause)
         return self
 
     def explain(self, cause: Cause) -> None:
         """Replace the likely cause."""
         self.cause, self.mistake = str(cause), cause if isinstance(cause, Mistake) else None
+
+    def vary(self, cause: str) -> None:
+        """Record that repeats gave other outputs. The size and place of this error then show nothing."""
+        self.varies, self.within_course_limits = True, False
+        self.symptom = Symptom.WRONG_VALUES if self.symptom is Symptom.IMPRECISE else self.symptom
+        self.explain(cause)
 
     @property
     def finished(self) -> bool:
@@ -94,7 +106,9 @@ class Accuracy(BaseModel):
         return self.symptom in (Symptom.IMPRECISE, Symptom.WRONG_VALUES) and self.max_error is not None
 
     def describe(self) -> str:
-        return f"{self.problem or self.warning}." + (f" Likely cause: {self.cause}." if self.cause else "")
+        allowed = ", though within the course's limits" if self.within_course_limits else ""
+        cause = f" Likely cause: {self.cause}." if self.cause else ""
+        return f"{self.problem or self.warning}{allowed}.{cause}"
 
 
 class Check(Accuracy):
@@ -102,6 +116,11 @@ class Check(Accuracy):
     site: str  # which matmul, phase or hard input; otherwise the op again
     shape: StoredShape
     alignment: int | None = None  # of the activations, in bytes; None where the model lays them out
+    scanned: bool = False  # it is one of a scan's, whose data is made up
+    kernels: list[str] = []  # the symbols of those that it launched; stored only if it failed
+    extent: str = ""  # for people: at which of the shapes that were tried this op is wrong
+    in_partial_tiles: bool = False  # those shapes are the ones whose last tile is partial
+    suspects: list[str] = []  # by short name, the kernels that all its wrong calls launch, and no right one
 
     @property
     def misaligned(self) -> bool:
@@ -111,7 +130,7 @@ class Check(Accuracy):
     @property
     def hard(self) -> bool:
         """Whether its input was made to be hard. Such a check says nothing of the tokens that are timed."""
-        return self.site in HARD_SITES
+        return self.site in HARD_SITES or self.site in HARD_WEIGHTS or self.site == CUT_MODEL.name
 
     def may_explain(self, wrong_pass: "Check") -> bool:
         """Whether this check failed in a way that could make that pass wrong.
@@ -124,7 +143,19 @@ class Check(Accuracy):
     def describe(self) -> str:
         name = self.op if self.site == self.op else f"{self.op} ({self.site})"
         aligned = f", {self.alignment}-byte aligned" if self.alignment else ""
-        return f"{name} at {self.shape}{aligned}: {super().describe()}"
+        suspects = bool(self.suspects) and f"Only the wrong calls launch {listed(self.suspects)}."
+        return sentences(f"{name} at {self.shape}{aligned}: {super().describe()}", self.extent, suspects)
+
+
+class Scan(BaseModel):
+    """The shapes at which a scan tried one call site, small model or hard input."""
+
+    op: str
+    site: str
+    alignment: int | None
+    right: list[StoredShape]
+    wrong: list[StoredShape]
+    relative_error: float  # the largest that is finite
 
 
 class Buffer(BaseModel):
@@ -132,6 +163,8 @@ class Buffer(BaseModel):
     filled: int = 0  # so many at its start hold random values
     zeroed: bool = False  # and the rest zeros
     integers_below: int | None = None  # if they are not floats
+    offset: int = 0  # the bytes before it in its allocation, which misalign it
+    is_weight: bool = False
 
 
 class BareCall(BaseModel):
@@ -144,8 +177,24 @@ class BareCall(BaseModel):
     buffers: dict[str, Buffer]
 
 
+class Visit(BaseModel):
+    """A case that the sanitizers can repeat: an op's call, or else a phase on a model cut to these sizes."""
+
+    kernels: list[str]  # that it is the cheapest way to launch
+    work: float  # its FLOPs and bytes
+    call: BareCall | None = None
+    phase: str = ""
+    shape: StoredShape | None = None
+    model: ModelConfig | None = None
+
+
 class Verification(BaseModel):
-    checks: list[Check]
+    checks: list[Check]  # the usual cases, and the first failures and warnings of the scans
+    scans: list[Scan] = []
+    too_large: list[StoredShape] = []  # that the scans left out, since the GPU's memory can't hold them
+    unlaunched: list[str] = []  # the symbols of the kernels that the code can reach, but no case did
+    needs_whole_model: list[str] = []  # the workloads that can't run a small model, and so had no hard input
+    visits: list[Visit] = []
     # In a run with --op: the calls that the sanitizers watch, and those that ncu profiles.
     sanitized_calls: list[BareCall] = []
     profiled_calls: list[BareCall] = []

@@ -14,6 +14,7 @@ from gpt2_prof.core.places import Place
 from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.runs.checks import Check, logits_right_at
+from gpt2_prof.runs.code_paths import CodePaths
 from gpt2_prof.runs.records import Perplexity, Scored
 from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.workloads import WORKLOADS
@@ -45,6 +46,9 @@ class Step(BaseModel):
     seconds: float | None = None
     launches: int | None = None  # in the export of nsys or ncu, so that a reader can tell if any are lost
     warnings: list[str] = []  # of a verification that passed
+    scanned_shapes: int | None = None  # how many a verification tried beyond the usual ones
+    # By name, the kernels that verification did not launch, or that it did and a sanitizer did not watch.
+    missed_kernels: list[str] | None = None  # None in a run from before these were recorded
     place: Place | None = None  # of a failed build's first error
     needed_arch: str = ""  # such as sm_90, if a build failed on an instruction that only newer GPUs have
 
@@ -87,6 +91,7 @@ class VariantRecord(BaseModel):
     precision: Precision | None = None  # whose limits it is verified against
     pass_in_halves: bool = False  # its forward pass multiplies FP16 or BF16 on tensor cores
     kernels: dict[str, KernelFacts] = {}  # by short name
+    paths: CodePaths = CodePaths()
     may_use_tma: bool = False  # through cuBLAS or by itself
     own_streams: bool = False  # that the default stream may not wait for
     automatic: bool = False  # a stack that the run chose, and that so never sets the exit status
@@ -241,8 +246,8 @@ class Manifest(BaseModel):
 
     @property
     def has_current_libraries(self) -> bool:
-        """Whether this release can call its libraries. Those of format 1 lack some entry points."""
-        return self.format >= 2
+        """Whether this release can call its libraries. Those of earlier formats lack some entry points."""
+        return self.format == FORMAT
 
     @property
     def can_resume(self) -> bool:

@@ -13,6 +13,7 @@ from gpt2_prof.core.occupancy import KernelResources
 from gpt2_prof.core.records import StoredShape, read_record
 from gpt2_prof.core.timing import LEAST_MS, MOST_MS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder
+from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.migration.timings import upgrade_sweep
 
 MOST_IN_REPORT = 3
@@ -25,6 +26,7 @@ class Fate(StrEnum):
     CRASHES = "crashes"
     HANGS = "hangs"
     WRONG = "wrong"
+    UNSAFE = "fails a sanitizer"
     TIMED = "timed"
 
 
@@ -43,6 +45,7 @@ class Configuration(BaseModel):
     kernel: KernelResources | None = None  # of those that the sweep changes, the one with the most registers
     first: Timing | None = None
     again: Timing | None = None  # only the leaders, and the sources as written, are timed again
+    checks: dict[str, Step] = {}  # a winner's whole verification, and its sanitizers
 
     @model_validator(mode="after")
     def _only_the_verified_have_times(self) -> Self:
@@ -97,9 +100,14 @@ def read_sweep(run: RunFolder) -> Sweep:
     return _read(run.sweep)
 
 
+def build_record(run: RunFolder, number: int) -> Path:
+    """Return the file with a configuration's VariantRecord, whose name is that number."""
+    return run.library(str(number)).with_name("record.json")
+
+
 def lost_libraries(run: RunFolder, sweep: Sweep) -> bool:
     needed = (number for number, config in enumerate(sweep.configurations) if config.is_alive)
-    return not all(run.library(str(number)).is_file() for number in needed)
+    return not all(run.library(str(n)).is_file() and build_record(run, n).is_file() for n in needed)
 
 
 def sweeps_of(*runs: RunFolder) -> tuple[list[Sweep], list[Caveat]]:

@@ -25,6 +25,10 @@ ALLOW_HALF = [f"-U__CUDA_NO_{name}__" for name in HALF_MACROS]
 PRIVATE_STATICS = "-Xcompiler=-fno-gnu-unique"
 # The rules read the PTX, and the host's call graph from one section per function. ptxas tells the rest.
 KEEP_EVIDENCE = ["-Xcompiler=-ffunction-sections,-fdata-sections", "--keep", "--keep-dir=kept", "-Xptxas=-v"]
+# shims/gpt2prof_launches.h stands between the team's code and these functions of the CUDA runtime.
+LAUNCHES = ("__cudaLaunchKernel", "cudaLaunchKernel", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel")
+WRAPPED = (*LAUNCHES, *(f"{name}_ptsz" for name in LAUNCHES), "cudaGraphAddKernelNode")
+WRAP = ",".join(f"--wrap={name}" for name in (*WRAPPED, "__cudaRegisterFunction", "__cudaGetKernel"))
 LINE_MARKER = re.compile(rb'^# \d+ "(.*)".*\n', re.MULTILINE)
 LIBRARY = Path("model.so")
 
@@ -53,7 +57,7 @@ def compile_with_torch(request: CompileRequest) -> None:
     # The library uses nothing of torch: --as-needed drops it, so profiled processes start quickly.
     # The runtime is static, as nvcc links it, and so need not match the one that torch brings.
     link = ["-Wl,--as-needed,--no-undefined,-Bsymbolic", "-Xlinker", f"-rpath={request.rpath}", *request.link]
-    link += ["-lcudart_static", "-ldl", "-lrt", "-lpthread"]
+    link += [f"-Wl,{WRAP}", "-lcudart_static", "-ldl", "-lrt", "-lpthread"]
     # libtorch exports parts of the standard library, so the real one must come first. Where that is
     # not enough, the library must still load without Python's `import torch`.
     link += ["-lstdc++", "-lm", "-Xlinker", f"-rpath={cpp_extension.TORCH_LIB_PATH}"]
@@ -101,7 +105,8 @@ def own_lines(preprocessed: bytes, folder: Path) -> bytes:
 def compile_with_device_link(request: CompileRequest) -> None:
     """Compile code that needs -rdc=true with nvcc alone, since torch has no device link step."""
     nvcc = Path(os.environ["CUDA_HOME"], "bin", "nvcc")
-    link = ["-Xlinker", f"--no-undefined,-Bsymbolic,-rpath={request.rpath}", *request.link, "-lcudadevrt"]
+    link = ["-Xlinker", f"--no-undefined,-Bsymbolic,{WRAP},-rpath={request.rpath}"]
+    link += [*request.link, "-lcudadevrt"]
     shared = ["-rdc=true", "-shared", "-Xcompiler=-fPIC", PRIVATE_STATICS, *KEEP_EVIDENCE]
     command = [str(nvcc), *request.flags, *shared, *request.sources, "-o", str(LIBRARY), *link]
     if subprocess.run(command).returncode != 0:

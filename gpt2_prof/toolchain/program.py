@@ -104,6 +104,10 @@ class Program:
         return Reach(kernels, host.imported, host.digest)
 
     @property
+    def may_use_tma(self) -> bool:
+        return self.whole.may_use_tma or self.untraced.may_use_tma
+
+    @property
     def untraced(self) -> Reach:
         """What only set-up code refers to. It may be left in a pointer that an op calls later."""
         known = set(map(_linkage_free, self._host.symbols))

@@ -61,6 +61,10 @@ class Kernel:
     def opcodes(self) -> frozenset[str]:
         return frozenset(instruction.opcode for function in self.functions for instruction in function)
 
+    @property
+    def has_shared_memory(self) -> bool:
+        return any(".shared" in body for body in self.bodies)
+
     @cached_property
     def digest(self) -> str:
         """The same for two kernels that differ only in names and line numbers."""

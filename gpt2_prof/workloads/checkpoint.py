@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import astuple, replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from gpt2_prof.core.files import replacing
 
 MAGIC, VERSION, HEADER_INTS = 20240326, 3, 256
 Floats = NDArray[np.float32]
+TensorSource = Callable[[str, tuple[int, ...]], Floats]  # from a tensor's name and shape, its values
 
 
 def tensor_shapes(config: ModelConfig) -> dict[str, tuple[int, ...]]:
@@ -60,20 +62,43 @@ def read_checkpoint(path: Path, writable: bool = False) -> tuple[ModelConfig, di
     return config, tensors
 
 
-def write_checkpoint(
-    path: Path, config: ModelConfig, tensor: Callable[[str, tuple[int, ...]], Floats]
-) -> Path:
-    """Ask `tensor(name, shape)` for each tensor in turn, so that only one is in memory."""
+def write_tensors(file: IO[bytes], config: ModelConfig, tensor: TensorSource) -> None:
+    """Ask for each tensor in turn, so that only one is in memory."""
     header = np.zeros(HEADER_INTS, "<i4")
     header[:8] = [MAGIC, VERSION, *astuple(config)]
+    file.write(header.tobytes())
+    for name, shape in tensor_shapes(config).items():
+        values = tensor(name, shape)
+        if values.shape != shape:
+            raise InputError(f"the weights' {name} is {values.shape}, not {shape}; use a GPT-2 model")
+        file.write(np.ascontiguousarray(values, "<f4").data)
+
+
+def write_checkpoint(path: Path, config: ModelConfig, tensor: TensorSource) -> Path:
     with replacing(path) as partial, partial.open("wb") as file:
-        file.write(header.tobytes())
-        for name, shape in tensor_shapes(config).items():
-            values = tensor(name, shape)
-            if values.shape != shape:
-                raise InputError(f"the weights' {name} is {values.shape}, not {shape}; use a GPT-2 model")
-            file.write(np.ascontiguousarray(values, "<f4").data)
+        write_tensors(file, config, tensor)
     return path
+
+
+def random_tensors() -> TensorSource:
+    """Return seeded weights that keep activations near unit size, so attention is far from uniform.
+
+    No bias is zero and no scale is one: a kernel that ignored them would pass.
+    """
+    generator = np.random.default_rng(0)
+
+    def draw(name: str, shape: tuple[int, ...]) -> Floats:
+        values = generator.standard_normal(shape, np.float32)
+        if name in ("wte", "wpe"):
+            values *= 0.03
+        elif len(shape) == 3:
+            values /= math.sqrt(shape[-1])
+        else:
+            values *= 0.1
+            values += name in ("ln1w", "ln2w", "lnfw")
+        return values
+
+    return draw
 
 
 def cut_config(config: ModelConfig, layers: int, vocab: int) -> ModelConfig:

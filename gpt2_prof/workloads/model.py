@@ -70,12 +70,16 @@ class TorchGpt2:
         tokens = list(seeded_tokens(shape, self.config.vocab, seed))
         return torch.tensor(tokens, device=self.weights["wte"].device).view(shape.B, -1)
 
+    def weights_in_block(self, layer: int) -> dict[str, Tensor]:
+        """Return one block's weights with those outside the blocks, and the last block's as `last NAME`."""
+        last = {f"last {name}": stack[-1] for name, stack in self.weights.items() if is_per_layer(name)}
+        return last | {name: w[layer] if is_per_layer(name) else w for name, w in self.weights.items()}
+
     def tensors_in_block(self, shape: Shape, layer: int) -> dict[str, Tensor]:
         """Return the weights and activations of one block, with the pass's first and last activations."""
         tokens = self.tokens(shape)
         x = encoded = encoder.reference(tokens, self.weights["wte"], self.weights["wpe"])
         for earlier in range(self.config.layers)[:layer]:
             x = self.block(x, earlier)["output"]
-        weights = {name: w[layer] if is_per_layer(name) else w for name, w in self.weights.items()}
         ends = {"tokens": tokens, "encoded": encoded, "hidden": self.hidden(tokens)}
-        return weights | ends | self.block(x, layer)
+        return self.weights_in_block(layer) | ends | self.block(x, layer)

@@ -1,7 +1,6 @@
 """From what the user calls the weights to a checkpoint file."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
@@ -11,7 +10,14 @@ import numpy as np
 from gpt2_prof.core import InputError, ModelConfig
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import cache_dir, typed_path
-from gpt2_prof.workloads.checkpoint import Floats, is_per_layer, padded, read_config, write_checkpoint
+from gpt2_prof.workloads.checkpoint import (
+    Floats,
+    is_per_layer,
+    padded,
+    random_tensors,
+    read_config,
+    write_checkpoint,
+)
 
 RANDOM = "random"
 HUB_FILES = ("config.json", "model.safetensors")
@@ -44,25 +50,8 @@ def find_checkpoint(weights: str) -> Path:
 
 
 def random_checkpoint(config: ModelConfig) -> Path:
-    """Return seeded weights that keep activations near unit size, so attention is far from uniform.
-
-    No bias is zero and no scale is one: a kernel that ignored them would pass.
-    """
     path = cache_dir() / "weights" / f"random-{'-'.join(map(str, astuple(config)))}.bin"
-    generator = np.random.default_rng(0)
-
-    def draw(name: str, shape: tuple[int, ...]) -> Floats:
-        values = generator.standard_normal(shape, np.float32)
-        if name in ("wte", "wpe"):
-            values *= 0.03
-        elif len(shape) == 3:
-            values /= math.sqrt(shape[-1])
-        else:
-            values *= 0.1
-            values += name in ("ln1w", "ln2w", "lnfw")
-        return values
-
-    return path if path.exists() else write_checkpoint(path, config, draw)
+    return path if path.exists() else write_checkpoint(path, config, random_tensors())
 
 
 def download(name: str, files: Sequence[str] = HUB_FILES) -> Path:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpt2_prof.core import ModelConfig, Shape, Work
 from gpt2_prof.core.library import Action, ModelLibrary, Tokens, c_ints
+from gpt2_prof.ops.encoder import with_special_tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,6 +51,10 @@ class Workload:
 
 
 def seeded_tokens(shape: Shape, vocab: int, seed: int = 0) -> Tokens:
-    """Return B rows of T + new tokens, the same for every variant and every run."""
+    """Return B rows of T + new tokens, the same for every variant and every run.
+
+    Seed 0 gives those that are timed. Any other has the special tokens among its own.
+    """
     generator = random.Random(seed)
-    return c_ints([int(generator.random() * vocab) for _ in range(shape.B * shape.length)])
+    tokens = [int(generator.random() * vocab) for _ in range(shape.B * shape.length)]
+    return c_ints(with_special_tokens(tokens, vocab) if seed else tokens)

@@ -11,8 +11,9 @@ from team_workspaces import REPOSITORY, copy
 
 from gpt2_prof.core import ModelConfig, Shape
 from gpt2_prof.measure.engine.jobs import VerifyJob
-from gpt2_prof.measure.verify.cases import plan_cases
+from gpt2_prof.measure.verify.cases import VerifyCase, plan_cases
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify.scan import ScanPlan, bytes_needed
 from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.manifest import Settings
@@ -27,35 +28,45 @@ ON_CPU = Path(__file__).with_name("cuda_on_cpu")
 NARROW = ModelConfig(max_positions=256, vocab=100, layers=1, heads=2, channels=128, padded_vocab=128)
 
 
-def compiled(folder, mutant=None):
+def staged(folder, mutant=None):
     for name in ("kernels", "utils"):
         copy(REPOSITORY / name, folder / name)
     shutil.copy(REPOSITORY / "gpt2.cuh", folder)
     if mutant:
         write_mutant(mutant, folder / "kernels")
-    for header in (folder / "kernels").iterdir():
-        header.write_text(re.sub(r"(\w+)<<<(.*?)>>>", r"launch(\1, \2)", header.read_text()))
+    return folder
+
+
+def compiled(folder):
+    for header in (*(folder / "kernels").iterdir(), folder / "gpt2.cuh"):
+        header.write_text(
+            re.sub(r"(\w+)<<<(.*?)>>>", r'launch("\1", \1, \2)', header.read_text(), flags=re.S)
+        )
     entries = "".join(f'extern "C" {entry_point(op)}\n' for op in REQUIRED_OPS.values())
     (folder / "model.cpp").write_text((ON_CPU / "model.cpp").read_text() + entries)
-    flags = ["-O1", "-std=c++17", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", f"-I{ON_CPU}"]
+    flags = ["-O2", "-std=c++17", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", f"-I{ON_CPU}"]
     subprocess.run(["c++", *flags, "model.cpp", "-o", "model.so"], cwd=folder, check=True)
     return folder / "model.so"
 
 
 def verified(folder, mutant=None, fused=None, checkpoint=None):
-    """The op that is `fused` is not called alone."""
+    """The op that is `fused` is not called alone. The scan has room for only 256 tokens, to be quick."""
     cases = plan_cases(Settings(model=NARROW, shapes=[Shape(1, 128)]))
     cases = [case for case in cases if case.op != fused]
-    files = {"library": compiled(folder, mutant), "checkpoint": checkpoint or random_checkpoint(NARROW)}
-    return with_likely_causes(
-        list(Verifier(VerifyJob(**files, precision="fp32", cases=cases, device="cpu")).checks())
-    )
+    room = VerifyCase("forward", "", Shape(1, NARROW.max_positions) if fused else Shape(4, 64), None)
+    scan = ScanPlan(model=NARROW, memory_bytes=bytes_needed(room, NARROW))
+    files = {
+        "library": compiled(staged(folder, mutant)),
+        "checkpoint": checkpoint or random_checkpoint(NARROW),
+    }
+    job = VerifyJob(**files, precision="fp32", cases=cases, scan=scan, device="cpu")
+    return with_likely_causes(list(Verifier(job).checks()))
 
 
 def test_the_baseline_itself_passes_without_a_warning(tmp_path):
     checks = verified(tmp_path)
     assert [check.describe() for check in checks if check.warning or not check.passed] == []
-    assert {check.op for check in checks if check.hard} == {"attention", "layernorm", "gelu", "forward"}
+    assert {check.op for check in checks if check.hard} == {*REQUIRED_OPS, "forward"} - {"residual"}
 
 
 @pytest.mark.parametrize("name", MUTANTS)

@@ -1,11 +1,29 @@
 """Two accesses to shared memory that no barrier orders, as racecheck finds them."""
 
+from collections.abc import Sequence
+
 from gpt2_prof.diagnoses.correctness.bad_access import BadAccess
+from gpt2_prof.diagnoses.correctness.wrong_result import races_behind
 from gpt2_prof.diagnoses.lines import cited
+from gpt2_prof.diagnoses.problem import Problem
 
 
 class Race(BadAccess):
     tools = ("racecheck",)
+
+    def is_symptom(self, others: Sequence[Problem]) -> bool:
+        """A wrong result that it explains leaves the repair to it."""
+        return False
+
+    @property
+    def strikes_in(self) -> list[str]:
+        """The variants that have this race, and a result that varies where it runs."""
+        results = self.case.results
+        return [
+            variant
+            for variant, checks in results.checks.items()
+            if any(self.hazard in races_behind(check, variant, results) for check in checks if check.varies)
+        ]
 
     @property
     def only_writes(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
@@ -11,6 +12,8 @@ from gpt2_prof.core.words import capital, listed, pretty_shape, sentences
 from gpt2_prof.diagnoses.lines import Spot, cited, in_brackets, lines_of_hazard, spots_at
 from gpt2_prof.diagnoses.problem import TopicKey, Urgency, VariantCase, VariantProblem
 from gpt2_prof.diagnoses.repairs import CHECK_THE_INDEX
+from gpt2_prof.exports.hazards import Hazard
+from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
 from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.manifest import VariantRecord
@@ -50,6 +53,13 @@ STORES_STATISTICS = Suspect(
     "Remove that store.",
 )
 SEEN_BY_MEMCHECK = Suspect("The access at {} is out of bounds or misaligned.", CHECK_THE_INDEX)
+A_KNOWN_RACE = Suspect(
+    "The likely cause is the race that racecheck found at {}.", "Remove that race, and verify again."
+)
+ONLY_WRONG_CALLS = Suspect(
+    "Only the wrong calls launch the kernel at {}.",
+    "Look at that kernel, and at the arguments of its launch.",
+)
 
 
 def _function_behind(op: str, record: VariantRecord) -> str:
@@ -61,8 +71,27 @@ def _function_behind(op: str, record: VariantRecord) -> str:
     return with_cache.get(method or Method.RECOMPUTE, "gpt2_forward")
 
 
-def _suspect(check: Check, case: VariantCase) -> tuple[Suspect | None, list[Spot]]:
+def races_behind(check: Check, variant: str, results: Results) -> list[Hazard]:
+    """Return the known races that could make a check vary: in a kernel that it launched, or in its op's file.
+
+    A race that racecheck found in another variant counts if that has the same file.
+    """
+    record = results.manifest.record(variant)
+    home = results.sources[variant].code.definition(_function_behind(check.op, record))
+    kernels = set(map(short_name, check.kernels))
+    return [
+        hazard
+        for other in results.manifest.variants
+        for hazard in results.hazards[other.name]
+        if check.varies and hazard.tool == "racecheck" and hazard.file
+        if hazard.kernel in kernels or (home and hazard.file == home.file)
+        if other.files.get(hazard.file) == record.files.get(hazard.file)
+    ]
+
+
+def _suspect(failed: Sequence[Check], case: VariantCase) -> tuple[Suspect | None, list[Spot]]:
     """Return the likely mistake and its lines, or else the first line of the failing function."""
+    check = next((check for check in failed if check.varies), failed[0])
     code, op, function = case.source.code, MODEL_OPS.get(check.op), _function_behind(check.op, case.record)
     kernels = {site.kernel for site in code.launches(function)}
     accesses = (h for h in case.results.hazards[case.variant] if h.tool == "memcheck" and h.kernel in kernels)
@@ -72,6 +101,7 @@ def _suspect(check: Check, case: VariantCase) -> tuple[Suspect | None, list[Spot
         other for other in case.results.checks[case.variant] if other.passed and other.site == check.site
     )
     only_ragged = check.shape.is_ragged and {other.shape.is_ragged for other in passed} == {False}
+    only_ragged = check.in_partial_tiles if check.extent else only_ragged
     candidates: list[tuple[Suspect, list[Place]]] = []
     if check.buffer in ("mean", "rstd") and op:
         candidates.append((STORES_STATISTICS, code.stores_to(function, list(op.types).index(check.buffer))))
@@ -81,7 +111,12 @@ def _suspect(check: Check, case: VariantCase) -> tuple[Suspect | None, list[Spot
         candidates.append((SEEN_BY_MEMCHECK, seen))
     if only_ragged and not stray and check.alignment == 16:
         candidates.append((ROUNDS_DOWN, code.rounded_down(function)))
-    for suspect, places in [] if check.mistake or check.hard else candidates:
+    if check.mistake or check.hard or check.varies:  # the symptom then says nothing of the source
+        races = races_behind(check, case.variant, case.results)[:1]
+        candidates = [(A_KNOWN_RACE, [spot.place for race in races for spot in lines_of_hazard(race)])]
+    if not check.mistake:
+        candidates.append((ONLY_WRONG_CALLS, list(filter(None, map(code.definition, check.suspects)))))
+    for suspect, places in candidates:
         if places:
             return suspect, spots_at(places)
     first_line = code.definition(function)
@@ -132,7 +167,7 @@ class WrongResult(VariantProblem):
             (check for check in checks if not check.passed), lambda check: check.op
         ).values():
             if not _follows_from_another(failed[0], checks):
-                yield cls(case, failed, _right_at(failed, checks), *_suspect(failed[0], case))
+                yield cls(case, failed, _right_at(failed, checks), *_suspect(failed, case))
 
     def locate(self) -> list[Spot]:
         return self.lines
@@ -164,17 +199,20 @@ class WrongResult(VariantProblem):
         subject = f"`{MODEL_OPS[first.op].function}`" if first.op in MODEL_OPS else whole
         packed = all(check.misaligned for check in self.checks)
         where = _where(self.like_the_first) + (" when its buffers are not 16-byte aligned" if packed else "")
+        where += " with the KV cache" if first.op in MODEL_OPS and first.shape.new else ""
         return f"{subject} {symptom} {where}{right and f', and is right at {right}'}."
 
     @property
     def detail(self) -> str:
         first, place = self.checks[0], cited(self.spots, self.case.source)
         suspected = self.suspect.sentence.format(place) if self.suspect else None
+        extent = next((check.extent for check in self.checks if check.extent), None)
         if self.in_generation:
             return sentences(
                 f"At {pretty_shape(first.shape)} the first error comes after {first.step}."
                 if first.step
                 else None,
+                extent,
                 first.cause and f"Likely cause: {first.cause.replace('`', chr(39))}.",
                 suspected,
             )
@@ -182,8 +220,11 @@ class WrongResult(VariantProblem):
             (c for c in self.checks if c not in self.like_the_first), lambda check: check.symptom
         )
         also = listed(f"{SYMPTOMS[symptom]} {_where(own)}" for symptom, own in others.items() if symptom)
+        varies = any(check.varies for check in self.checks)
         return sentences(
-            f"The likely cause is that {first.mistake.what}." if first.mistake else suspected,
+            extent,
+            varies and "The same call gives other values each time.",
+            f"The likely cause is that {first.mistake.what}." if first.mistake and not varies else suspected,
             also and f"It also {also}.",
             not suspected and place and f"Its code starts at {place}.",
         )

@@ -74,7 +74,9 @@ class Bench:
         first, model, precision = cases[0], ModelConfig(), self.turn.precision
         op, size, library = OPS[first.op], first.shape, self.libraries[first.library]
         site = model.matmul_site(size.N, size.K) if isinstance(size, Dims) else ""
-        op_case = op.make_case(Operands(model, size, self.device, precision, site, None, first.group_size))
+        op_case = op.make_case(
+            Operands(model, size, self.device, precision, site, group_size=first.group_size)
+        )
         data, work = GuardedCase(op_case), rated_work(op, op_case)
         subject = Measurement(variant=first.variant, op=op.name, shape=size, ms=[], work=work)
 

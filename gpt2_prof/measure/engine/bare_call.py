@@ -17,7 +17,7 @@ WINDOW_LENGTH = local_attention.WINDOW + 19  # beyond the window, and it fills n
 PIECE = 1 << 20  # values, which are repeated to fill a larger buffer
 
 
-def call_of(op: str, site: str, shape: Shape, op_case: OpCase) -> BareCall:
+def call_of(op: str, site: str, shape: Shape, op_case: OpCase, alignment: int = 16) -> BareCall:
     """Describe an op's call. Only what the model would have written is filled, for initcheck."""
     buffers = {} if op_case.in_place else {"out": Buffer(count=op_case.expected.numel())}
     for name, count in op_case.scratch.items():
@@ -26,6 +26,9 @@ def call_of(op: str, site: str, shape: Shape, op_case: OpCase) -> BareCall:
     for name, values in {**op_case.inputs, **op_case.weights}.items():
         below = None if values.is_floating_point() else int(values.max()) + 1
         buffers[name] = Buffer(count=values.numel(), filled=values.numel(), integers_below=below)
+    for name, buffer in buffers.items():
+        buffer.is_weight = name in op_case.weights
+        buffer.offset = 0 if buffer.is_weight else alignment % 16
     return BareCall(op=op, site=site, shape=shape, scalars=dict(op_case.scalars), buffers=buffers)
 
 
@@ -58,11 +61,12 @@ def prepared(library: Library, call: BareCall) -> Iterator[Call]:
     op, arguments = OPS[call.op], dict[str, object](call.scalars)
     with ExitStack() as allocated:
         for name, buffer in call.buffers.items():
-            size = ctypes.c_size_t(FLOAT * buffer.count)
+            size = ctypes.c_size_t(buffer.offset + FLOAT * buffer.count)
             if not (address := library.call("gpt2prof_allocate", size, returns=ctypes.c_void_p)):
                 raise KernelFault("out of memory")
-            arguments[name] = ctypes.c_void_p(address)
-            allocated.callback(library.call, "gpt2prof_release", arguments[name])
-            _fill(library, address, buffer)
+            if not buffer.is_weight:  # right code may keep a converted copy of the weights at each address
+                allocated.callback(library.call, "gpt2prof_release", ctypes.c_void_p(address))
+            arguments[name] = ctypes.c_void_p(address + buffer.offset)
+            _fill(library, address + buffer.offset, buffer)
         library.wait()
         yield partial(library.call, op.symbol, *(arguments[name] for name in op.types))

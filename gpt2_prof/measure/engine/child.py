@@ -50,6 +50,7 @@ class Channel:
     def __init__(self, folder: Path) -> None:
         self.job, self.journal, self.turn = folder / "job", folder / "journal", folder / "turn"
         self.state: ChildState = "working"
+        self._read: list[JournalEntry] = []
 
     def _append(self, entry: JournalEntry) -> None:
         with self.journal.open("a", encoding="utf-8") as file:
@@ -57,7 +58,8 @@ class Channel:
 
     def entries(self) -> list[JournalEntry]:
         whole_lines = self.journal.read_bytes().split(b"\n")[:-1]  # a child may be killed while it writes
-        return list(map(JournalEntry.model_validate_json, whole_lines))
+        self._read += map(JournalEntry.model_validate_json, whole_lines[len(self._read) :])
+        return list(self._read)
 
     def enter(self, state: ChildState) -> None:
         self.state = state

@@ -13,8 +13,9 @@ from gpt2_prof.core.records import StoredShape
 from gpt2_prof.measure.engine.child import ChildJob
 from gpt2_prof.measure.timing.timer import Effort
 from gpt2_prof.measure.verify.cases import VerifyCase
+from gpt2_prof.measure.verify.scan import ScanPlan
 from gpt2_prof.runs.bench_records import BenchCase
-from gpt2_prof.runs.checks import BareCall, Check
+from gpt2_prof.runs.checks import BareCall, Check, Visit
 from gpt2_prof.runs.records import Scored
 from gpt2_prof.runs.timings import Measurement, Scenario
 
@@ -46,15 +47,20 @@ class ModelJob(ChildJob):
 
 
 class VerifyJob(ModelJob):
-    """It posts its Cublas, and then a Check for each case that is due, in order."""
+    """It posts its Cublas. For each case that is due it then posts Starting, perhaps a Visit, and a Check."""
 
     module = "gpt2_prof.measure.verify.worker"
     precision: Precision
     cases: list[VerifyCase]
+    scan: ScanPlan | None = None  # of the cases that follow these
     done: list[Check] = Field(default=[])  # by earlier processes
     timed: list[StoredShape] = Field(default=[])  # the shapes at which the run wants to measure
     changes_output: bool = False
     calls: list[CallRequest] = Field(default=[])  # for each it first posts a BareCall
+
+
+class Starting(BaseModel):
+    case: VerifyCase
 
 
 class TorchlessJob(ModelJob):
@@ -71,16 +77,22 @@ class TorchlessJob(ModelJob):
 
 
 class PassesJob(TorchlessJob):
-    """It posts its Cublas, and for `timing` a Measurement for each scenario."""
+    """It posts its Cublas; for `timing` a Measurement for each scenario; and for a sanitizer, Launched."""
 
     module = "gpt2_prof.measure.engine.passes_worker"
     purpose: Purpose
-    vocab: int
     scenarios: list[Scenario]
     budget_s: float  # for each scenario
     clear_outputs: bool = False
     count_printing: bool = False
     calls: list[BareCall] = Field(default=[])  # of ops alone, each made once
+    # Each with the checkpoint of its model. One is made only if some of its kernels have not been launched.
+    visits: list[tuple[Visit, Path]] = Field(default=[])
+    visits_s: float = 0  # after so long, no further visit is begun
+
+
+class Launched(BaseModel):
+    kernels: list[str]
 
 
 class TimedGroup(NamedTuple):

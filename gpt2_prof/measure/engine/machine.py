@@ -6,6 +6,10 @@ from pathlib import Path
 from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import KERNEL_SWITCHES
+from gpt2_prof.measure.verify.cases import VerifyCase
+from gpt2_prof.measure.verify.scan import bytes_needed
+from gpt2_prof.measure.verify.shapes import ShapeSpace
+from gpt2_prof.ops import matmul
 from gpt2_prof.runs.manifest import Manifest
 from gpt2_prof.toolchain.build import usable_cores
 from gpt2_prof.toolchain.gpu import driver_version, takes_several_processes
@@ -43,4 +47,6 @@ def variants_at_once(manifest: Manifest, gpu: Gpu) -> int:
     # The weights in float32 and float64; per token, copies of its logits and every layer's activations.
     per_token = 32 * settings.model.padded_vocab + 160 * settings.model.layers * settings.model.channels
     each = (1 << 30) + 3 * Path(settings.checkpoint).stat().st_size + tokens * per_token
+    largest = VerifyCase(matmul.OP.name, "logits", ShapeSpace(settings.model).largest, 16)
+    each = max(each, bytes_needed(largest, settings.model))
     return max(1, min(gpu.memory_bytes // each, usable_cores() // 2))

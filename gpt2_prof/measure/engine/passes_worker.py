@@ -7,7 +7,9 @@ import ctypes
 import os
 import sys
 import tempfile
-from functools import partial
+import time
+from functools import cache, partial
+from pathlib import Path
 
 import nvtx
 
@@ -15,11 +17,13 @@ from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import Action, Call, KernelFault, ModelLibrary, Tokens, Tracing
 from gpt2_prof.measure.engine.bare_call import prepared
 from gpt2_prof.measure.engine.child import Channel, serve
-from gpt2_prof.measure.engine.jobs import PassesJob
+from gpt2_prof.measure.engine.jobs import Launched, PassesJob
 from gpt2_prof.measure.timing.sequence_timer import SequenceTimer
 from gpt2_prof.measure.timing.timer import SLOW_MS, WARM_UP_S, Effort, race, take_turns, wall_clock
+from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.timings import Measurement, Scenario
-from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads import PHASES, WORKLOAD_OF_PHASE
+from gpt2_prof.workloads.checkpoint import read_config
 from gpt2_prof.workloads.generate import SEQUENCE
 from gpt2_prof.workloads.workload import seeded_tokens
 
@@ -80,30 +84,64 @@ def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario:
     return Measurement(**scenario.model_dump(), ms=ms, printed_lines=printed)
 
 
-def run_passes(job: PassesJob, channel: Channel) -> None:
-    library = job.open_library()
-    if cublas := Cublas.called_by(library):
-        channel.post(cublas)
+def run_scenario(
+    job: PassesJob, library: ModelLibrary, scenario: Scenario, checkpoint: Path, channel: Channel
+) -> None:
+    tokens = seeded_tokens(scenario.shape, read_config(checkpoint).vocab)
+    try:
+        with library.model(checkpoint), channel.in_kernels():
+            if job.purpose == "timing":
+                channel.post(timed_round(job, library, tokens, scenario))
+            else:
+                action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
+                run_for_tool(job, library, action, scenario)
+    except KernelFault as fault:
+        sys.exit(f"CUDA error at {scenario.shape}: {fault}")
+
+
+def run_call(job: PassesJob, library: ModelLibrary, call: BareCall, channel: Channel) -> None:
+    with prepared(library, call) as run, channel.in_kernels():
+        run()
+        library.wait()
+        if job.purpose == "ncu":  # the first call may have set things up
+            run_in_range(library, run, f"{call.site} {call.shape}", Tracing.FIRST_CALLS)
+
+
+def _set_up(job: PassesJob, library: ModelLibrary) -> ModelLibrary:
     if job.clear_outputs:
         library.clear_outputs()
+    if job.purpose == "sanitizer":
+        library.launched()
+    return library
+
+
+def run_visits(job: PassesJob, library: ModelLibrary, channel: Channel) -> None:
+    """Make the visits that launch something new, and post all that the process has launched."""
+    launched, deadline = set(library.launched()), time.monotonic() + job.visits_s
+    library_for = cache(lambda checkpoint: _set_up(job, ModelLibrary.anew(job.library)))
+    for visit, checkpoint in job.visits:
+        if launched.issuperset(visit.kernels) or time.monotonic() > deadline:
+            continue
+        if visit.call:
+            run_call(job, library, visit.call, channel)
+            launched.update(library.launched())
+        elif visit.shape:
+            scenario = Scenario(workload=WORKLOAD_OF_PHASE[visit.phase], phase=visit.phase, shape=visit.shape)
+            run_scenario(job, library_for(checkpoint), scenario, checkpoint, channel)
+            launched.update(library_for(checkpoint).launched())
+    channel.post(Launched(kernels=sorted(launched)))
+
+
+def run_passes(job: PassesJob, channel: Channel) -> None:
+    library = _set_up(job, job.open_library())
+    if cublas := Cublas.called_by(library):
+        channel.post(cublas)
     for scenario in job.scenarios:
-        tokens = seeded_tokens(scenario.shape, job.vocab)
-        try:
-            with library.model(job.checkpoint), channel.in_kernels():
-                if job.purpose == "timing":
-                    channel.post(timed_round(job, library, tokens, scenario))
-                else:
-                    run_for_tool(
-                        job, library, PHASES[scenario.phase].driver(library, tokens, scenario.shape), scenario
-                    )
-        except KernelFault as fault:
-            sys.exit(f"CUDA error at {scenario.shape}: {fault}")
+        run_scenario(job, library, scenario, job.checkpoint, channel)
     for call in job.calls:
-        with prepared(library, call) as run, channel.in_kernels():
-            run()
-            library.wait()
-            if job.purpose == "ncu":  # the first call may have set things up
-                run_in_range(library, run, f"{call.site} {call.shape}", Tracing.FIRST_CALLS)
+        run_call(job, library, call, channel)
+    if job.purpose == "sanitizer":
+        run_visits(job, library, channel)
 
 
 if __name__ == "__main__":

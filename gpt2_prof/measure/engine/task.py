@@ -75,7 +75,6 @@ class Task:
             purpose=purpose,
             library=self.run.library(self.variant.name),
             checkpoint=Path(settings.checkpoint),
-            vocab=settings.model.vocab,
             scenarios=self._scenarios(purpose),
             budget_s=settings.budget_s / TIMING_ROUNDS,
             cublas=self.run.verification(self.variant.name).cublas,
@@ -85,7 +84,7 @@ class Task:
     def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:
         """Run a job in a child process. `slowdown` allows for the tool that it runs under."""
         each_s = job.budget_s + 3 * slowdown * self.manifest.settings.timeout_s
-        patience_s = 120 + (len(job.scenarios) + len(job.calls)) * each_s
+        patience_s = 120 + (len(job.scenarios) + len(job.calls) + len(job.visits)) * each_s
         env = profiler_environment() if job.purpose in ("nsys", "ncu") else None
         outcome = run_in_child(job, self.output, patience_s, env=env, **how)
         for used in outcome.results(Cublas):

@@ -159,7 +159,8 @@ def run_ncu(task: Task) -> Step:
         under += ["--kernel-name-base", "mangled"]  # or all instances of a template would count as one
     with tempfile.TemporaryDirectory() as folder:
         if layers:
-            job.checkpoint = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), layers, job.vocab)
+            vocab = task.manifest.settings.model.vocab
+            job.checkpoint = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), layers, vocab)
         outcome = task.run_passes(job, under=under, slowdown=10)
     task.leave_gpu()
     report = next(iter(_reports(export)), None)

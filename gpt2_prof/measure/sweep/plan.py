@@ -12,13 +12,22 @@ from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.processes import Say
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import brief, counted, listed
+from gpt2_prof.measure.freezing import code_paths
 from gpt2_prof.measure.prepare import RunRequest
 from gpt2_prof.measure.sweep.changes import OUTSIDE, BuildSummary, changed_ops, has_no_effect, heaviest_kernel
 from gpt2_prof.measure.sweep.space import Axis, Values, configurations
 from gpt2_prof.ops import REQUIRED_OPS
 from gpt2_prof.runs.folder import SWEEPS, RunFolder, now
 from gpt2_prof.runs.manifest import SWEEP, Manifest, Step, VariantRecord
-from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, lost_libraries, read_sweep
+from gpt2_prof.runs.sweeps import (
+    Configuration,
+    Fate,
+    Parameter,
+    Sweep,
+    build_record,
+    lost_libraries,
+    read_sweep,
+)
 from gpt2_prof.source import lexer
 from gpt2_prof.toolchain.build import Build, build_all
 from gpt2_prof.toolchain.shim import ops_in
@@ -172,11 +181,20 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
         config.kernel = heaviest(own)
 
     run, name, created = RunFolder.create(request.run.project.runs_dir / SWEEPS), sources.variant.name, now()
+    record = VariantRecord(
+        name=name,
+        optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
+        uncallable_ops=[op for op in REQUIRED_OPS if not sources.defines(REQUIRED_OPS[op])],
+        steps={"build": Step(state="passed"), SWEEP: Step()},
+    )
     for number, build in enumerate(builds):
         if build.ok:
             planned[number].precision = build.precision
             run.library(str(number)).parent.mkdir(parents=True)
             shutil.copyfile(build.library, run.library(str(number)))
+            own = record.model_copy(update={"name": str(number), "precision": build.precision})
+            own.paths, own.may_use_tma = code_paths(build), build.program.may_use_tma
+            write_record(build_record(run, number), own)
     sweep = Sweep(
         variant=name,
         source_hash=sources.digest,
@@ -193,12 +211,6 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
         remarks=remarks,
     )
     write_record(run.sweep, sweep)
-    record = VariantRecord(
-        name=name,
-        optional_ops=[op.name for op in ops_in("model", sources) if op.optional],
-        uncallable_ops=[op for op in REQUIRED_OPS if not sources.defines(REQUIRED_OPS[op])],
-        steps={"build": Step(state="passed"), SWEEP: Step()},
-    )
     run.save(
         Manifest(
             tool_version=__version__,

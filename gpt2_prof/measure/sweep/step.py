@@ -1,16 +1,17 @@
-"""A sweep on the GPU: verify and time each configuration, then time the leaders again."""
+"""A sweep on the GPU: verify and time each configuration, time the leaders again, and check the winner."""
 
 import random
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpt2_prof.analysis.op_runs import time_in_pass
-from gpt2_prof.analysis.sweeps import leaders
+from gpt2_prof.analysis.sweeps import leaders, ranked
 from gpt2_prof.core import InputError
 from gpt2_prof.core.progress import counting
-from gpt2_prof.core.records import write_record
+from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import brief, counted
 from gpt2_prof.measure.engine.blame import NeedsGpuAlone, outside_cause
@@ -19,12 +20,15 @@ from gpt2_prof.measure.engine.jobs import TimedGroup, TimingJob, TimingRequest, 
 from gpt2_prof.measure.engine.task import TIMING_ROUNDS, Task
 from gpt2_prof.measure.timing.op_timing import effort_for, site_groups
 from gpt2_prof.measure.verify.cases import VerifyCase, plan_cases
-from gpt2_prof.runs.manifest import Step
-from gpt2_prof.runs.sweeps import Configuration, Fate, lost_libraries, read_sweep
+from gpt2_prof.measure.verify.sanitize import run_sanitizer
+from gpt2_prof.measure.verify.step import run_verify
+from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Step, VariantRecord
+from gpt2_prof.runs.sweeps import Configuration, Fate, build_record, lost_libraries, read_sweep
 from gpt2_prof.runs.timings import Measurement
 
 MOST_IN_PROCESS = 24  # since no library is ever unloaded
 FIRST_BUDGET_S = 0.3
+MOST_WINNERS = 3  # if so many fail in turn, the fault is hardly in their values
 # CUDA's own words. The team's cudaCheck prints them and exits, so no error code reaches us.
 REFUSED_LAUNCH = re.compile("invalid configuration argument|too many resources requested|invalid argument")
 STAGING_FOLDER = re.compile(r"/\S*/sources/")
@@ -157,13 +161,45 @@ class Sweeper:
         while not all(config.again for config in leaders(self.sweep)):
             self._time_again(leaders(self.sweep))
 
+    def _check_fully(self, config: Configuration) -> None:
+        """Verify a configuration as a run would, and sanitize it. Drop it at the first check that fails."""
+        number = next(n for n, other in enumerate(self.sweep.configurations) if other is config)
+        record = read_record(build_record(self.task.run, number), VariantRecord)
+        record.steps = {name: Step() for name in CORRECTNESS_STEPS}
+        self.task.say(f"Verifying {config.label} at many shapes, and sanitizing it")
+        for name in CORRECTNESS_STEPS:
+            task = replace(self.task, variant=record, step=name)
+            try:
+                step = run_verify(task, self.device) if name == "verify" else run_sanitizer(name, task)
+            except InputError as error:
+                if name == "verify":
+                    raise
+                step = Step(state="unavailable", detail=str(error))
+            record.steps[name] = step
+            if step.state == "failed":
+                is_wrong = name == "verify"
+                reason = step.detail.removesuffix(".") if is_wrong else f"{name}: {step.detail}"
+                _drop(config, Fate.WRONG if is_wrong else Fate.UNSAFE, reason)
+                break
+        config.checks = {name: step for name, step in record.steps.items() if not step.unfinished}
+        self.save()
+
+    def choose_winner(self) -> None:
+        """Check the winner fully. If it fails, the next gets its turn, but a few failures end the search."""
+        self.time_leaders_again()
+        while self.sweep.timed and not (winner := ranked(self.sweep)[0]).checks:
+            if sum(bool(config.checks) for config in self.sweep.configurations) >= MOST_WINNERS:
+                return
+            self._check_fully(winner)
+            self.time_leaders_again()
+
 
 def run_sweep(task: Task, device: str = "cuda") -> Step:
     sweeper = Sweeper(task, device)
     if lost_libraries(task.run, sweep := sweeper.sweep):
         raise InputError("some of its builds have been deleted")
     sweeper.try_each()
-    sweeper.time_leaders_again()
+    sweeper.choose_winner()
     sweep.finished = True
     sweeper.save()
     shutil.rmtree(task.run.path / "build", ignore_errors=True)  # a library for each configuration

@@ -20,7 +20,8 @@ class Errors:
 
     max_error: float
     rmse: float
-    relative: float
+    relative: float  # of the worst row
+    typical: float  # the median row's
 
     def within_course_limits(self, limits: Limits) -> bool:
         return self.max_error <= limits.max_error and self.rmse <= limits.rmse
@@ -64,17 +65,20 @@ def measure_errors(output: Tensor, expected: Tensor) -> Errors:
     """Measure the errors by rows of the last dimension. Narrow rows are joined with their neighbours."""
     if output.shape != expected.shape:
         raise ValueError(f"comparing {output.shape} with {expected.shape}")
-    largest = squares = 0.0
+    chunk_largest, chunk_squares = [], []
     row_sums = []  # of the squared distances, and of the squared expected values
     for got, want in _row_chunks(output, expected):
         distance = (got.double() - want).abs().nan_to_num(torch.inf, torch.inf)
         error = distance / want.abs().clamp_min(1)  # the smaller of absolute and relative
-        largest = max(largest, error.max().item())
-        squares += error.square().sum().item()
+        chunk_largest.append(error.max())
+        chunk_squares.append(error.square().sum())
         row_sums.append(torch.stack([distance.square().sum(1), want.square().sum(1)]))
     sums, window = torch.cat(row_sums, 1), math.ceil(NARROW / output.shape[-1])
-    relative = 0.0 if math.isfinite(largest) else math.inf
+    totals = [torch.stack(chunk_largest).max(), torch.stack(chunk_squares).sum()]
     if sums.shape[1] >= window:
         off, size = sums.unfold(1, window, 1).sum(2)
-        relative = (off / size.clamp_min(1e-60)).nan_to_num(torch.inf, torch.inf).max().item() ** 0.5
-    return Errors(largest, (squares / output.numel()) ** 0.5, relative)
+        by_row = (off / size.clamp_min(1e-60)).nan_to_num(torch.inf, torch.inf).sqrt()
+        totals += [by_row.max(), by_row.median()]
+    largest, squares, *rows = torch.stack(totals).tolist()  # the only wait for the GPU
+    relative, typical = rows or [0.0 if math.isfinite(largest) else math.inf] * 2
+    return Errors(largest, (squares / output.numel()) ** 0.5, relative, typical)

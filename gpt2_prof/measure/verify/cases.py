@@ -1,42 +1,44 @@
-"""Which comparisons a verification makes."""
+"""The usual cases of a verification, on the run's weights. scan.py has those that follow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpt2_prof.core import Shape
-from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.precision import ANY_NUMBER
-from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS, attention
-from gpt2_prof.ops.hard_scores import LARGE_SCORES, WRONG_MAXIMUM
+from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS
 from gpt2_prof.ops.op import HardInput, Op
 from gpt2_prof.runs.checks import Accuracy, Check
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.workloads.forward import COURSE_SHAPE, FORWARD, RAGGED_SHAPE
 from gpt2_prof.workloads.generate import GENERATE
+from gpt2_prof.workloads.hard_weights import CUT_MODEL, HARD_WEIGHTS
 
-# A fused attention or a cache's decode kernel can't be called alone, so large scores reach it through the
-# weights. The logits need only be finite, since a model may keep a converted copy of the earlier weights.
-THROUGH_WEIGHTS = HardInput(LARGE_SCORES, cause=WRONG_MAXIMUM, limit=ANY_NUMBER.relative)
-HARD_INPUTS: dict[str, tuple[HardInput, ...]] = {
+# The sites of a scan, beside an op's own.
+WITH_CACHE = "with the KV cache"
+SMALL_MODEL = "a model of two blocks"
+WHOLE_VOCABULARY = "a model of two blocks and all tokens"
+HARD_INPUTS: dict[str, Sequence[HardInput]] = {
     **{name: op.hard_inputs for name, op in MODEL_OPS.items()},
-    FORWARD: (THROUGH_WEIGHTS,),
-    GENERATE: (replace(THROUGH_WEIGHTS, also_long=True),),
+    **{name: [hard.input for hard in HARD_WEIGHTS.values()] for name in (FORWARD, GENERATE)},
 }
 
 
 @dataclass(frozen=True)
 class VerifyCase:
     op: str  # or a workload
-    site: str  # or a phase, or a hard input
+    site: str  # or a phase, a small model, or a hard input
     shape: Shape
     alignment: int | None
+    scanned: bool = False  # it is one of a scan's, whose data is made up
+    seed: int = 0
 
     @property
     def hard(self) -> HardInput | None:
-        return next((hard for hard in HARD_INPUTS.get(self.op, ()) if hard.name == self.site), None)
+        return next(
+            (hard for hard in (*HARD_INPUTS.get(self.op, ()), CUT_MODEL) if hard.name == self.site), None
+        )
 
-    def result(self, accuracy: Accuracy) -> Check:
-        check = Check(**vars(self), **dict(accuracy))
+    def result(self, accuracy: Accuracy, kernels: Sequence[str] = ()) -> Check:
+        check = Check(**vars(self), **dict(accuracy), kernels=list(kernels))
         if self.hard and not (self.hard.possible or check.passed):
             check.warning = f"on this input, which the model does not produce, {check.problem}"
             check.passed, check.symptom, check.problem = True, None, ""
@@ -47,11 +49,13 @@ class VerifyCase:
         alike = [c for c in done if (c.op, c.shape, c.alignment) == (self.op, self.shape, self.alignment)]
         if any(check.site == self.site for check in alike):
             return False
-        if not self.hard:
-            return True
-        built_on = (attention.OP.name, FORWARD) if self.op in (FORWARD, GENERATE) else ()
-        earlier = [check for check in done if check.hard and check.op in (self.op, *built_on)]
-        return bool(alike) and all(check.passed for check in (*alike, *earlier))
+        earlier = [check for check in done if check.hard and check.op == self.op]
+        return not self.hard or (bool(alike) and all(check.passed for check in (*alike, *earlier)))
+
+
+def packed_alignment(shape: Shape) -> int:
+    """The course's layout aligns to 8 bytes with an even number of tokens, and to 4 with an odd one."""
+    return 4 if shape.tokens % 2 else 8
 
 
 def generation_cases(settings: Settings) -> list[VerifyCase]:
@@ -64,26 +68,26 @@ def generation_cases(settings: Settings) -> list[VerifyCase]:
 
 
 def hard_cases(easy: Sequence[VerifyCase]) -> list[VerifyCase]:
-    """Return the hard inputs' cases, at the shapes of easy ones, so that only the data differs."""
-    usable = (case for case in easy if case.site == case.op and case.alignment in (16, None))
+    """Return the ops' hard inputs, at the shapes of easy cases, so that only the data differs."""
     cases = []
-    for op, own in grouped(usable, lambda case: case.op).items():
-        longest = max(own, key=lambda case: case.shape.length)
-        for hard in HARD_INPUTS.get(op, ()):
-            chosen = dict.fromkeys([own[0], longest] if hard.also_long else own[:1])
-            cases += [replace(case, site=hard.name) for case in chosen]
-    return sorted(cases, key=lambda case: case.op in (FORWARD, GENERATE))
+    for name, op in MODEL_OPS.items():
+        for hard in op.hard_inputs:
+            site = hard.product or name
+            if own := [case for case in easy if (case.op, case.site, case.alignment) == (name, site, 16)]:
+                longest = max(own, key=lambda case: case.shape.length)
+                chosen = dict.fromkeys([own[0], longest] if hard.also_long else own[:1])
+                cases += [replace(case, site=hard.name) for case in chosen]
+    return cases
 
 
 def plan_cases(
     settings: Settings, optional_ops: Sequence[str] = (), generates: bool = False
 ) -> list[VerifyCase]:
-    """Return all cases, op by op and aligned first, so that earlier ones help to explain a crash."""
+    """Return the cases, op by op and aligned first, so that earlier ones help to explain a crash."""
     model = settings.model
     fitting = [shape for shape in (COURSE_SHAPE, RAGGED_SHAPE) if model.max_positions >= shape.T]
     shapes = list(dict.fromkeys([*fitting, *settings.shapes]))
-    # The course's packed layout aligns to 8 bytes with an even number of tokens, and to 4 with an odd one.
-    packed = [(shape, 4 if shape.tokens % 2 else 8) for shape in shapes]
+    packed = [(shape, packed_alignment(shape)) for shape in shapes]
 
     def layouts(op: Op) -> list[tuple[Shape, int]]:
         more = (shape for shape in op.more_shapes if model.max_positions >= shape.T)

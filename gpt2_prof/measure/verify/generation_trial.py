@@ -11,7 +11,7 @@ from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.precision import logit_limits
 from gpt2_prof.measure.verify.accuracy import measure_errors
 from gpt2_prof.measure.verify.cache_mistakes import mistaken_logits
-from gpt2_prof.measure.verify.trials import CENTRED_ALLOWANCE, Watch, assess_logits
+from gpt2_prof.measure.verify.trials import CENTRED_ALLOWANCE, Watch, WrongPass, assess_logits
 from gpt2_prof.runs.checks import Accuracy, Fault, GenerationStep
 from gpt2_prof.workloads.generator import Generator
 from gpt2_prof.workloads.model import TorchGpt2
@@ -31,8 +31,16 @@ class GenerationTrial:
     """Generating at one shape, judged step by step. The library must have its model open."""
 
     def __init__(
-        self, shape: Shape, reference: TorchGpt2, library: ModelLibrary, precision: Precision
+        self,
+        shape: Shape,
+        reference: TorchGpt2,
+        library: ModelLibrary,
+        precision: Precision,
+        once: bool = False,
     ) -> None:
+        """With `once`, there is one sequence, and it has the special tokens."""
+        self.once = once
+        self.wrong: WrongPass | None = None  # the latest
         self.shape, self.reference, self.library = shape, reference, library
         self.limits, self.vocab = logit_limits(precision), reference.config.vocab
 
@@ -85,6 +93,7 @@ class GenerationTrial:
             elif generator.has_cache:
                 named = position == shape.T and self._named_bug(tokens[:, : position + 1], logits, expected)
                 found.explain(NOT_RESET if after_reset else named or "")
+            self.wrong = WrongPass(position, logits, found.relative_error)
             new_position = position if position >= shape.T else None
             found.step = GenerationStep(position=new_position, second_sequence=after_reset)
             found.problem += f", after {found.step}"
@@ -93,8 +102,8 @@ class GenerationTrial:
 
     def verify(self, watch: Watch) -> Accuracy:
         """Return the first failure, or else the worst errors of all steps."""
-        steps = self._sequence(0, watch)
-        if steps[-1].passed:
+        steps = self._sequence(int(self.once), watch)
+        if steps[-1].passed and not self.once:
             steps += self._sequence(1, watch, after_reset=True)
         if not steps[-1].passed:
             return steps[-1]

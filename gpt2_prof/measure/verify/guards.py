@@ -6,6 +6,7 @@ produces: a stray write changes it, a stray read spreads it, and an unwritten ou
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -47,6 +48,28 @@ class Guarded:
         else:
             self.values.fill_(math.nan)
 
+    def is_touched(self) -> Tensor:
+        """Whether a band was written, as a value on the device, so that one wait serves several buffers."""
+        return (torch.cat([self.before, self.after]) != POISON).any()
+
     def strays(self) -> tuple[int, int]:
         """Count the floats that were overwritten before the start, and past the end."""
         return int((~is_poison(self.before)).sum()), int((~is_poison(self.after)).sum())
+
+
+class WeightBuffers:
+    """Gives equal weights the same buffer each time, and other weights never.
+
+    So it is in the model, and right code may keep a converted copy of the weights at each address.
+    """
+
+    def __init__(self) -> None:
+        self.by_shape: dict[torch.Size, list[Guarded]] = defaultdict(list)
+
+    def holding(self, values: Tensor) -> Guarded:
+        if not values.is_floating_point():  # tokens
+            return Guarded.holding(values)
+        alike = self.by_shape[values.shape]
+        if not (found := next((buffer for buffer in alike if torch.equal(buffer.values, values)), None)):
+            alike.append(found := Guarded.holding(values))
+        return found

@@ -4,7 +4,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpt2_prof.core import Shape
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.mistakes import Cause
+from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.measure.verify.extent import Extent
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.ops.local_attention import FIXED_HEADS, OTHER_HEADS
 from gpt2_prof.runs.checks import Check, Symptom
@@ -24,7 +27,10 @@ PRINTING = (
     "look for an endless loop or a barrier"
 )
 OPS_ARE_RIGHT = "the ops that can be called alone are right"
-RACE = f"{OPS_ARE_RIGHT}, and the same calls give other logits each time, so look for a race between kernels"
+A_RACE = "so look for a race, or for memory that is read before it is written"
+RACE = f"{OPS_ARE_RIGHT}, and the same calls give other logits each time, {A_RACE}"
+UNSTEADY = f"the same call gives other values each time, {A_RACE}"
+OUTGROWN = "so a fixed size is outgrown, or larger inputs take another path"
 KEPT_STATE = f"{OPS_ARE_RIGHT}, and the pass is wrong only after others, so look at state kept between calls"
 WIRING = (
     f"{OPS_ARE_RIGHT}, and the pass is wrong in the same way each time, "
@@ -61,63 +67,89 @@ def _generation_contrast(failed: Check, checks: list[Check]) -> str:
         return f"it is right at {passed[0]}, a single sequence, so {SHARED_BY_SEQUENCES}"
     if passed and all(shape.length < failed.shape.length for shape in passed):
         longest = max(shape.length for shape in passed)
-        return f"it is right up to {longest} tokens, so a buffer, block or loop of fixed size is outgrown"
+        return f"it is right up to {longest} tokens, {OUTGROWN}"
     if failed.shape.T == 1 and passed and all(shape.T > 1 for shape in passed):
         return "it is right with longer prompts, so T = 1 may be taken for a decode step; go by g_is_prefill"
-    return "the forward pass is right, so look at what is kept from one step to the next"
+    return "the forward pass is right, so look at the code that only generation runs"
 
 
-def _shape_contrast(shape: Shape, right: list[Shape], wrong: set[Shape]) -> Hint:
+def _shape_contrast(shape: Shape, extent: Extent) -> Hint:
     """Return what sets a failing shape apart from the right ones, if no other shape speaks against it."""
-    if (longer := Shape(shape.B, shape.T + 64)) in right and shape.is_ragged:
-        return Hint(
-            f"it is right at {longer}, which has the same partial tiles, so it relies on T being large"
-        )
-    if shape.is_ragged and not any(other.is_ragged for other in right):
-        return Hint(f"it is right at {right[0]}, so look at {PARTIAL_TILE}", PARTIAL_TILE)
+    right, wrong = sorted(extent.right, key=lambda other: other.tokens), extent.wrong
+    if extent.is_scanned and extent.has_partial_tiles:
+        return Hint(f"it is right wherever the tiles are whole, so look at {PARTIAL_TILE}", PARTIAL_TILE)
+    if not extent.is_scanned and shape.is_ragged:  # a crash or a stray write has cut the cases short
+        if (longer := Shape(shape.B, shape.T + 64)) in right:
+            return Hint(
+                f"it is right at {longer}, which has the same partial tiles, so it relies on T being large"
+            )
+        if not any(other.is_ragged for other in right):
+            return Hint(f"it is right at {right[0]}, so look at {PARTIAL_TILE}", PARTIAL_TILE)
+    if extent.suspects:
+        return Hint()
     if all(other.B == 1 for other in right) and all(other.B > 1 for other in wrong):
-        return Hint(f"it is right at {right[0]}, a single sequence, so an index or the grid may leave out B")
+        return Hint(f"it is right at {right[-1]}, a single sequence, so an index or the grid may leave out B")
     for size in (attrgetter("tokens"), attrgetter("T")):
-        if size(largest := max(right, key=size)) < size(shape):
-            return Hint(f"it is right at {largest}, so a buffer, block or grid of fixed size is outgrown")
+        if size(largest := max(right, key=size)) < min(map(size, wrong)):
+            return Hint(f"it is right up to {largest}, {OUTGROWN}")
     return Hint()
 
 
-def _contrast(failed: Check, checks: list[Check]) -> Hint:
+def _contrast(failed: Check, checks: list[Check], extent: Extent) -> Hint:
     """Return what the other cases say about a failing one."""
+    if failed.op == GENERATE:
+        return Hint(_generation_contrast(failed, checks))
     if failed.op in WORKLOADS:
-        if wrong := sorted({check.op for check in checks if not check.passed} - set(WORKLOADS)):
-            return Hint(f"the fault in {' and '.join(wrong)}")
-        if failed.op == GENERATE:
-            return Hint(_generation_contrast(failed, checks))
         return Hint("" if failed.finished else f"{OPS_ARE_RIGHT}, so look at gpt2.cuh")
     if failed.site in OTHER_HEADS:
         return Hint(FIXED_HEADS if all(check.passed for check in checks if check.site == failed.op) else "")
-    right = [check.shape for check in checks if check.passed and check.site == failed.site]
-    if failed.shape in right:
-        return Hint(f"it is right when aligned, so {MISALIGNED}", MISALIGNED) if failed.misaligned else Hint()
-    wrong_at = {check.shape for check in checks if check.site == failed.site} - set(right)
-    return _shape_contrast(failed.shape, right, wrong_at) if right else Hint()
+    at_site = (check for check in checks if (check.site, check.shape) == (failed.site, failed.shape))
+    if failed.misaligned and any(check.passed for check in at_site):
+        if failed.finished:
+            return Hint("it is right when aligned, so look at the code for buffers that are not")
+        return Hint(f"it is right when aligned, so {MISALIGNED}", MISALIGNED)
+    return _shape_contrast(failed.shape, extent) if extent.right else Hint()
 
 
-def _explained(check: Check, checks: list[Check]) -> Check:
-    """Return the check with what the other cases add to its own likely cause."""
-    settled = check.mistake or check.symptom is Symptom.HANG or check.cause in (RACE, KEPT_STATE)
-    if check.passed or check.hard or settled:
-        return check
+def _explained(check: Check, checks: list[Check], extent: Extent) -> Check:
+    """Return a failed check with what the other cases add to its own likely cause."""
+    explained, failures = check.model_copy(), [other for other in checks if not other.passed]
+    # The course's limits are no comfort if anything else is wrong.
+    explained.within_course_limits &= all(
+        other.within_course_limits or (other.symptom is Symptom.IMPRECISE and (other.hard or other.scanned))
+        for other in failures
+    )
+    is_steady = not any(other.varies for other in failures if other.op == check.op)
+    if check.hard or check.symptom is Symptom.HANG:
+        return explained
+    beneath = (other for other in failures if other.op not in (*WORKLOADS, *STANDALONE_OPS))
+    if check.op in WORKLOADS and (
+        wrong := sorted({other.op for other in beneath if other.may_explain(check)})
+    ):
+        explained.explain(f"the fault in {' and '.join(wrong)}")  # the logits' pattern says nothing new
+        return explained
+    if check.finished and check.symptom is not Symptom.STRAY_WRITE:  # either ends a scan
+        explained.extent = extent.describe(is_steady)
+        explained.in_partial_tiles = extent.is_scanned and extent.has_partial_tiles
+        explained.suspects = sorted(set(map(short_name, extent.suspects))) if extent.is_scanned else []
+    if check.varies or check.mistake or check.cause == KEPT_STATE:
+        return explained
+    if not is_steady:
+        explained.explain("")
+        return explained
     checks = [other for other in checks if other.op == check.op or other.op not in STANDALONE_OPS]
-    checks = [other for other in checks if not other.hard or other.may_explain(check)]
-    hint, explained = _contrast(check, checks), check.model_copy()
+    hint = _contrast(check, [other for other in checks if not other.hard or other.may_explain(check)], extent)
     explained.explain(hint.cause)
-    # The pattern of wrong logits says nothing new once an op is wrong.
-    inherited = check.op in WORKLOADS and not all(other.passed or other.op in WORKLOADS for other in checks)
-    ragged_passes = (other.passed and other.site == check.site and other.shape.is_ragged for other in checks)
-    refuted = check.cause == PARTIAL_TILE and any(ragged_passes)
-    if not (inherited or refuted or check.cause == hint.includes):
+    could_be_tiles = not any(shape.is_ragged for shape in extent.right) and check.op not in WORKLOADS
+    if check.cause != hint.includes and (check.cause != PARTIAL_TILE or could_be_tiles):
         # The hint goes first, since it rests on several cases.
         explained.cause = "; ".join(filter(None, [explained.cause, check.cause]))
     return explained
 
 
 def with_likely_causes(checks: list[Check]) -> list[Check]:
-    return [_explained(check, checks) for check in checks]
+    def place(check: Check) -> tuple[str, str, bool]:
+        return check.op, check.site, check.misaligned
+
+    extents = {key: Extent(alike) for key, alike in grouped(checks, place).items()}
+    return [check if check.passed else _explained(check, checks, extents[place(check)]) for check in checks]

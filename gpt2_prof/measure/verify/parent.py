@@ -9,10 +9,12 @@ from gpt2_prof.core.files import last_lines
 from gpt2_prof.core.processes import KEPT_BYTES
 from gpt2_prof.measure.engine.blame import NeedsGpuAlone, outside_cause
 from gpt2_prof.measure.engine.child import run_in_child
-from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
+from gpt2_prof.measure.engine.jobs import CallRequest, Starting, VerifyJob
 from gpt2_prof.measure.verify.cases import VerifyCase
-from gpt2_prof.measure.verify.likely_causes import HANG, PRINTING, cause_of_crash, with_likely_causes
-from gpt2_prof.runs.checks import Accuracy, BareCall, Check, Fault, Symptom, Verification
+from gpt2_prof.measure.verify.likely_causes import HANG, PRINTING, cause_of_crash
+from gpt2_prof.measure.verify.scan import Scanner
+from gpt2_prof.measure.verify.summary import summarised
+from gpt2_prof.runs.checks import Accuracy, BareCall, Check, Fault, Symptom, Verification, Visit
 from gpt2_prof.workloads import WORKLOADS
 
 
@@ -43,15 +45,17 @@ def verify(
     """
     checks: list[Check] = []
     calls: list[BareCall] = []
+    visits: list[Visit] = []
     cases, cublas = job.cases, None
-    while any(case.is_due(checks) for case in cases):
+    while any(case.is_due(checks) for case in cases) or next(Scanner.cases_after(job.scan, checks), None):
         printed_before = output.stat().st_size if output.exists() else 0
         rest = {"cases": cases, "done": checks, "calls": [*job.calls, *profiled][len(calls) :]}
         outcome = run_in_child(job.model_copy(update=rest), output, timeout_s)
         calls += outcome.results(BareCall)
+        visits += outcome.results(Visit)
         ending, cublas = outcome.ending, next(iter(outcome.results(Cublas)), cublas)
         checks += outcome.results(Check)
-        if not (case := next((case for case in cases if case.is_due(checks)), None)):
+        if outcome.reached("done"):
             break
         trouble = outside_cause("verification", ending)
         if trouble or not outcome.in_kernels:
@@ -69,12 +73,14 @@ def verify(
         else:
             cause = cause_of_crash(last_lines(ending.tail))
             fault = Fault(f"the process {ending.describe()}", Symptom.CRASH, cause)
-        crashed = case.result(Accuracy(passed=False).fail(fault))
-        checks.append(crashed)
-        cases = [later for later in cases[cases.index(case) + 1 :] if not _is_lost(later, crashed, job.timed)]
-    return Verification(
-        checks=with_likely_causes(checks),
-        cublas=cublas,
-        sanitized_calls=calls[: len(job.calls)],
-        profiled_calls=calls[len(job.calls) :],
+        case = outcome.results(Starting)[-1].case
+        checks.append(crashed := case.result(Accuracy(passed=False).fail(fault)))
+        later = cases[cases.index(case) + 1 :] if case in cases else []
+        cases = [other for other in later if not _is_lost(other, crashed, job.timed)]
+    verification = summarised(checks, visits, job.scan)
+    verification.cublas = cublas
+    verification.sanitized_calls, verification.profiled_calls = (
+        calls[: len(job.calls)],
+        calls[len(job.calls) :],
     )
+    return verification

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from gpt2_prof.measure.verify.accuracy import measure_errors
+from gpt2_prof.measure.verify.cache_trial import CacheTrial
 from gpt2_prof.measure.verify.guards import POISON
-from gpt2_prof.measure.verify.likely_causes import KEPT_STATE, RACE, WIRING
+from gpt2_prof.measure.verify.likely_causes import KEPT_STATE, RACE, UNSTEADY, WIRING
 from gpt2_prof.measure.verify.trials import OpTrial, Watch, WrongPass
+from gpt2_prof.runs.checks import Accuracy
 
+REPEATS = 3
 SAME_ERROR = 0.25  # two wrong outputs are the same if they are this much closer together than to the truth
 
 
@@ -41,10 +44,22 @@ def _alike(first: Tensor, other: Tensor, off_by: float | None) -> bool:
     return measure_errors(first, other.double()).relative <= SAME_ERROR * off_by
 
 
+def repeat_op(
+    found: Accuracy, trial: OpTrial | CacheTrial, again: Callable[[], OpTrial | CacheTrial], watch: Watch
+) -> None:
+    """Make a failed call again on new buffers, and record it if its output varies."""
+    for _ in range(REPEATS):
+        repeat = again()
+        repeat.limits = trial.limits
+        if repeat.verify(watch).passed or not _alike(trial.latest, repeat.latest, found.relative_error):
+            found.vary(UNSTEADY)
+            return
+
+
 def cause_of_wrong_pass(
-    call: int, repeat: Callable[[], WrongPass | None], is_right_at_first: Callable[[], bool]
+    wrong: WrongPass, repeat: Callable[[], WrongPass | None], is_right_at_first: Callable[[], bool]
 ) -> str:
-    """Tell a race, kept state and a fixed error apart, for a pass that is wrong at that call.
+    """Tell a race, kept state and a fixed error apart, for a wrong pass.
 
     `repeat` makes the same calls on a newly opened model, and returns None if all are right.
     The second call is the first with its tokens, so `is_right_at_first` tells whether those are to blame.
@@ -54,6 +69,6 @@ def cause_of_wrong_pass(
         first and other and first.call == other.call and _alike(first.logits, other.logits, first.off_by)
     ):
         return RACE
-    if first.call == call and (call == 0 or (call == 1 and not is_right_at_first())):
+    if first.call == (call := wrong.call) and (call == 0 or (call == 1 and not is_right_at_first())):
         return WIRING
     return KEPT_STATE

@@ -5,20 +5,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpt2_prof.core import Caveat, InputError, Shape, Topic
+from gpt2_prof.core import Caveat, InputError, ModelConfig, Shape, Topic
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.exports.sanitizer import API_ERROR, read_sanitizer
+from gpt2_prof.core.words import first_few
+from gpt2_prof.exports.sanitizer import API_ERROR, SanitizerLog, read_sanitizer
 from gpt2_prof.measure.engine.bare_call import WINDOW_LENGTH
 from gpt2_prof.measure.engine.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome
-from gpt2_prof.measure.engine.jobs import CallRequest
+from gpt2_prof.measure.engine.jobs import CallRequest, Launched, PassesJob
 from gpt2_prof.measure.engine.task import Command, Task
 from gpt2_prof.ops import OPS, local_attention
-from gpt2_prof.runs.checks import BareCall
+from gpt2_prof.runs.checks import BareCall, Visit
 from gpt2_prof.runs.manifest import Settings, Step
 from gpt2_prof.runs.timings import Scenario
+from gpt2_prof.toolchain.ptx import without_prefix
 from gpt2_prof.workloads import WORKLOADS
-from gpt2_prof.workloads.checkpoint import cut_checkpoint, cut_config, read_config
+from gpt2_prof.workloads.checkpoint import cut_checkpoint, cut_config
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method, sanitized
 
@@ -74,54 +76,108 @@ def _smallest_of_each_op(calls: Sequence[BareCall]) -> list[BareCall]:
     ]
 
 
-def run_sanitizer(tool: str, task: Task) -> Step:
-    """Run one of compute-sanitizer's tools on a small model, or on the calls of a run with --op."""
-    log, job = task.run.sanitizer_log(task.variant.name, tool), task.passes("sanitizer")
-    log.unlink(missing_ok=True)
-    # The log is named relative to the child's folder, since `%` in a path is a pattern to these tools.
-    under: Command = [task.tool("compute-sanitizer"), "--tool", tool, "--log-file", log.name]
-    # From 2026.1 the default also counts the driver's log lines, which harmless probing can write.
-    under += ["--report-api-errors", "explicit"]
-    most_shapes = 1 if tool == "racecheck" else None
-    if not task.manifest.settings.ops:
-        job.scenarios = sanitized_scenarios(task.manifest.settings, most_shapes, task.variant.generation)
-    elif not job.calls:
-        raise InputError("verification has not laid out the op's calls")
-    elif tool == "racecheck":
-        job.calls = _smallest_of_each_op(job.calls)
-    has_tma = int(task.manifest.settings.arch.strip("sm_a")) >= 90
-    job.clear_outputs = tool == "initcheck" and has_tma and task.variant.may_use_tma
-    if job.clear_outputs:
-        if task.variant.state("verify") == "failed":
-            return Step(
-                state="skipped", detail="it can't see TMA stores, and the outputs failed verification"
-            )
-        under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
-        for call in job.calls if task.manifest.settings.ops else ():
-            call.buffers["out"].zeroed = True
-    if tool == "racecheck":
-        under += ["--print-limit", "0"]
-    most_bytes = RACE_FLOOD_BYTES if tool == "racecheck" else FLOOD_BYTES
-    nvcc = task.manifest.tools.get("nvcc")
+def _shortened(visit: Visit) -> Visit:
+    """Return the visit with shorter sums, in the same buffers. racecheck's time grows with their length."""
+    if not (visit.call and (shorter := OPS[visit.call.op].shorter_sums)):
+        return visit
+    scalars = {
+        name: min(value, shorter.get(name, value)) for name, value in visit.call.scalars.items() if value
+    }
+    return visit.model_copy(
+        update={"call": visit.call.model_copy(update={"scalars": visit.call.scalars | scalars})}
+    )
 
-    def flooded(_: ChildOutcome) -> bool:
-        """Whether to stop early. Counting a million findings takes minutes, and changes no verdict."""
-        is_long = log.exists() and log.stat().st_size > most_bytes
-        return is_long and read_sanitizer(log, nvcc).verdict == "failed"
 
-    with tempfile.TemporaryDirectory() as folder:
-        if job.scenarios:
-            cut = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), 1, SANITIZER_VOCAB)
-            job.checkpoint, job.vocab = cut, read_config(cut).vocab
-        outcome = task.run_passes(job, under=under, slowdown=2, stop=flooded)
-    if not log.exists() or not log.stat().st_size:
-        raise task.refusal(outcome.ending)
-    found = read_sanitizer(log, nvcc)
-    if found.verdict == "failed" and not is_set_up_error(found.summary, outcome):
-        return Step(state="failed", detail=found.summary)
-    if found.verdict == "incomplete" and found.excused:
-        raise outside_cause(task.step, outcome.ending) or InputError(f"{found.summary}; see {log.name}")
-    if found.verdict != "clean" or not outcome.ending.ok or not outcome.reached("done"):
+class Sanitizer:
+    """One of compute-sanitizer's tools, run on one variant."""
+
+    def __init__(self, tool: str, task: Task, scratch: Path) -> None:
+        self.tool, self.task, self.scratch = tool, task, scratch
+        self.settings, self.nvcc = task.manifest.settings, task.manifest.tools.get("nvcc")
+        self.log = task.run.sanitizer_log(task.variant.name, tool)
+        has_tma = int(self.settings.arch.strip("sm_a")) >= 90
+        self.clears_outputs = tool == "initcheck" and has_tma and task.variant.may_use_tma
+        self.watched: set[str] = set()
+
+    def _cut(self, model: ModelConfig) -> Path:
+        checkpoint, path = Path(self.settings.checkpoint), self.scratch / f"{model.layers}x{model.vocab}.bin"
+        if model == self.settings.model:
+            return checkpoint
+        return path if path.exists() else cut_checkpoint(checkpoint, path, model.layers, model.vocab)
+
+    def _watch(self, job: PassesJob, only: Sequence[str] = ()) -> ChildOutcome:
+        """Run a job under the tool, and add what it finds to the log."""
+        # The log is named relative to the child's folder, since `%` in a path is a pattern to these tools.
+        part = self.log.with_suffix(".part") if self.log.exists() else self.log
+        under: Command = [self.task.tool("compute-sanitizer"), "--tool", self.tool, "--log-file", part.name]
+        # From 2026.1 the default also counts the driver's log lines, which harmless probing can write.
+        under += ["--report-api-errors", "explicit"]
+        job.clear_outputs = self.clears_outputs
+        if self.clears_outputs:
+            under += ["--kernel-name-exclude", "kns=splitKreduce"]  # cuBLAS reading its own workspace
+            for call in (*job.calls, *(visit.call for visit, _ in job.visits if visit.call)):
+                call.buffers["out"].zeroed |= bool(OPS[call.op].cleared)
+        if self.tool == "racecheck":
+            under += ["--print-limit", "0"]
+            under += [word for symbol in only for word in ("--kernel-name", f"kns={without_prefix(symbol)}")]
+        most_bytes = RACE_FLOOD_BYTES if self.tool == "racecheck" else FLOOD_BYTES
+
+        def flooded(_: ChildOutcome) -> bool:
+            """Whether to stop early. Counting a million findings takes minutes, and changes no verdict."""
+            is_long = part.exists() and part.stat().st_size > most_bytes
+            return is_long and read_sanitizer(part, self.nvcc).verdict == "failed"
+
+        part.unlink(missing_ok=True)
+        outcome = self.task.run_passes(job, under=under, slowdown=2, stop=flooded)
+        if not part.exists() or not part.stat().st_size:
+            self.log.unlink(missing_ok=True)
+            raise self.task.refusal(outcome.ending)
+        if part != self.log:
+            self.log.write_bytes(self.log.read_bytes() + part.read_bytes())
+            part.unlink()
+        self.watched.update(*(launched.kernels for launched in outcome.results(Launched)))
+        return outcome
+
+    def _usual_job(self) -> PassesJob:
+        """Return the passes of a small model, or the calls of a run with --op."""
+        job, is_slow = self.task.passes("sanitizer"), self.tool == "racecheck"
+        if not self.settings.ops:
+            method = self.task.variant.generation
+            job.scenarios = sanitized_scenarios(self.settings, 1 if is_slow else None, method)
+            job.checkpoint = self._cut(cut_config(self.settings.model, 1, SANITIZER_VOCAB))
+        elif not job.calls:
+            raise InputError("verification has not laid out the op's calls")
+        elif is_slow:
+            job.calls = _smallest_of_each_op(job.calls)
+        return job
+
+    def _visits_due(self) -> list[Visit]:
+        """Return the visits of the kernels that verification launched, and that the tool has not watched."""
+        shares = set(self.task.variant.paths.with_shared_memory)  # racecheck looks at nothing else
+        due = []
+        for visit in self.task.run.verification(self.task.variant.name).visits:
+            missed = set(visit.kernels) - self.watched
+            if kernels := sorted(missed & shares if self.tool == "racecheck" else missed):
+                due.append(visit.model_copy(update={"kernels": kernels}))
+        return due
+
+    def _visit(self, visits: Sequence[Visit]) -> ChildOutcome:
+        job = self.task.passes("sanitizer").model_copy(update={"scenarios": [], "calls": []})
+        job.visits_s = self.settings.timeout_s
+        for visit in visits:
+            forms = [_shortened(visit), visit] if self.tool == "racecheck" and visit.call else [visit]
+            job.visits += [(form, self._cut(visit.model or self.settings.model)) for form in forms]
+        return self._watch(job, only=[kernel for visit in visits for kernel in visit.kernels])
+
+    def _failure(self, found: SanitizerLog, outcome: ChildOutcome) -> Step | None:
+        """Return the step if the log is not that of a clean run to the end. Raise if there is no verdict."""
+        task, log = self.task, self.log
+        if found.verdict == "failed" and not is_set_up_error(found.summary, outcome):
+            return Step(state="failed", detail=found.summary)
+        if found.verdict == "incomplete" and found.excused:
+            raise outside_cause(task.step, outcome.ending) or InputError(f"{found.summary}; see {log.name}")
+        if found.verdict == "clean" and outcome.ending.ok and outcome.reached("done"):
+            return None
         if found.verdict != "incomplete":  # left in place, the log would be read as a verdict
             log = log.replace(log.with_suffix(".no-verdict"))
         if outcome.in_kernels and not task.variant.sound and not outside_cause(task.step, outcome.ending):
@@ -129,8 +185,30 @@ def run_sanitizer(tool: str, task: Task) -> Step:
         raise outside_cause(task.step, outcome.ending) or InputError(
             f"no verdict: the program {outcome.ending.describe()} ({found.summary}); see {log.name}"
         )
-    if found.excused:
-        task.manifest.add_caveat(Caveat(f"{tool} warns of {task.variant.name}: {found.excused}"))
-    if job.clear_outputs:
-        task.manifest.add_caveat(Caveat(CLEARED_OUTPUTS, Topic.SANITIZER))
-    return Step(state="passed", detail=found.summary)
+
+    def run(self) -> Step:
+        """Watch the usual small cases, and then each other kernel at the smallest case that launches it."""
+        variant, manifest = self.task.variant, self.task.manifest
+        self.log.unlink(missing_ok=True)
+        if self.clears_outputs and variant.state("verify") == "failed":
+            return Step(
+                state="skipped", detail="it can't see TMA stores, and the outputs failed verification"
+            )
+        outcome = self._watch(self._usual_job())
+        if outcome.ending.ok and outcome.reached("done") and (visits := self._visits_due()):
+            outcome = self._visit(visits)
+        found = read_sanitizer(self.log, self.nvcc)
+        if failure := self._failure(found, outcome):
+            return failure
+        if found.excused:
+            manifest.add_caveat(Caveat(f"{self.tool} warns of {variant.name}: {found.excused}"))
+        if self.clears_outputs:
+            manifest.add_caveat(Caveat(CLEARED_OUTPUTS, Topic.SANITIZER))
+        missed = variant.paths.names_of(kernel for visit in self._visits_due() for kernel in visit.kernels)
+        remark = f"; not watched: {first_few(missed).replace('`', '')}" if missed else ""
+        return Step(state="passed", detail=found.summary + remark, missed_kernels=missed)
+
+
+def run_sanitizer(tool: str, task: Task) -> Step:
+    with tempfile.TemporaryDirectory() as scratch:
+        return Sanitizer(tool, task, Path(scratch)).run()

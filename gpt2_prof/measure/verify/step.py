@@ -5,23 +5,33 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError, cublas
 from gpt2_prof.core.records import write_record
-from gpt2_prof.core.words import counted
+from gpt2_prof.core.words import counted, first_few, listed
 from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.verify.cases import plan_cases
 from gpt2_prof.measure.verify.parent import verify
 from gpt2_prof.measure.verify.sanitize import sanitized_calls
+from gpt2_prof.measure.verify.scan import ScanPlan
 from gpt2_prof.ops import OPS
-from gpt2_prof.runs.checks import Check, Symptom, first_warnings
+from gpt2_prof.runs.checks import Symptom, Verification, first_warnings
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.workloads import WORKLOADS
 
 
-def _remarks_on(checks: Sequence[Check], uncallable: Sequence[str]) -> Iterator[str]:
+def _remarks_on(verification: Verification, step: Step, uncallable: Sequence[str]) -> Iterator[str]:
     """Yield the remarks on a verification that passed."""
+    checks = [check for check in verification.checks if not check.scanned]
     worst = max((check.relative_error or 0 for check in checks if not check.hard), default=0)
     yield f"{len(checks)} comparisons, worst row off by {worst:.1e} on the model's own data"
+    if scanned := sum(len(scan.right) for scan in verification.scans):
+        yield f"{scanned:,} more at {counted(step.scanned_shapes or 0, 'shape')}"
+    if step.missed_kernels:
+        yield f"never launched, and so not verified: {first_few(step.missed_kernels).replace('`', '')}"
+    if verification.too_large:
+        yield f"too large for this GPU: {first_few(list(map(str, verification.too_large)))}"
+    if whole := verification.needs_whole_model:
+        yield f"{listed(whole)} can't run a model of two blocks, and so had no hard inputs"
     if uncallable:
         yield f"verified only through the logits: {', '.join(uncallable)}"
     if excused := sum(check.excused for check in checks):
@@ -44,6 +54,12 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         checkpoint=Path(settings.checkpoint),
         precision=task.variant.precision or "fp32",
         cases=[case for case in cases if case.op not in uncallable],
+        scan=ScanPlan(
+            model=settings.model,
+            paths=task.variant.paths,
+            generation=task.variant.generation,
+            memory_bytes=task.manifest.gpu.memory_bytes if task.manifest.gpu else None,
+        ),
         timed=[scenario.shape for scenario in task.manifest.scenarios_of(task.variant) if not settings.ops],
         changes_output=task.variant.changes_output,
         calls=sanitized_calls(settings) if "memcheck" in task.variant.steps else [],
@@ -66,6 +82,12 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         ended = {check.shape for check in checks if check.op in WORKLOADS and check.finished}
         task.variant.crashes_at = [shape for shape in dict.fromkeys(job.timed) if shape not in ended]
         return Step(state="failed", detail=failures[0].describe())
-    warnings = [check.describe().removesuffix(".") for check in first_warnings(checks)]
-    remarks = [*_remarks_on(checks, uncallable), *(f"warning: {warning}" for warning in warnings)]
-    return Step(state="passed", detail="; ".join(remarks), warnings=warnings)
+    step = Step(
+        state="passed",
+        warnings=[check.describe().removesuffix(".") for check in first_warnings(checks)],
+        scanned_shapes=len({shape for scan in verification.scans for shape in scan.right}),
+        missed_kernels=task.variant.paths.names_of(verification.unlaunched),
+    )
+    warnings = (f"warning: {warning}" for warning in step.warnings)
+    step.detail = "; ".join([*_remarks_on(verification, step, uncallable), *warnings])
+    return step

@@ -11,6 +11,7 @@ from gpt2_prof.measure.verify.likely_causes import PARTIAL_TILE
 from gpt2_prof.runs.checks import Fault, Symptom
 
 TILES = (8, 16, 32, 64, 128)
+OUTLIER = 30  # a row that is off by so many times the median row's error has not merely lost accuracy
 STORED_PER_ROW = "a value is stored per row, but `mean` and `rstd` hold one float each; leave them alone"
 
 
@@ -34,15 +35,14 @@ def in_last_partial_tile(first: int, size: int) -> bool:
 def imprecise_row(error: float, measure: str, limit: float, met: Limits) -> Fault:
     """Return the fault of a row that is over our own limit, although the course's limits are `met`."""
     problem = f"the worst row is off by {error:.1e} of its {measure}, over the limit of {limit:.0e}"
-    if math.isfinite(met.rmse):
-        problem += ", though within the course's limits"
-    return Fault(problem, Symptom.IMPRECISE)
+    return Fault(problem, Symptom.IMPRECISE, within_course_limits=math.isfinite(met.rmse))
 
 
 def mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: Limits) -> Fault:
     """Return the fault of an output that misses its limits, with any cause that its pattern suggests."""
     got, want = as_rows(output), as_rows(expected)
-    if errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
+    is_widespread = errors.relative <= OUTLIER * errors.typical
+    if is_widespread and errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
         if errors.within_course_limits(limits):
             return imprecise_row(errors.relative, "size", limits.relative, limits)
         return Fault(f"RMSE {errors.rmse:.1e} is over the course's limit of {limits.rmse}", Symptom.IMPRECISE)

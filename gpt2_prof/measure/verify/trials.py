@@ -16,7 +16,7 @@ from gpt2_prof.core.library import Action, Call, Library, ModelLibrary
 from gpt2_prof.core.mistakes import Cause
 from gpt2_prof.core.precision import ANY_NUMBER, Limits, Precision, logit_limits, op_limits
 from gpt2_prof.measure.verify.accuracy import centred_error, count_strict_misses, measure_errors
-from gpt2_prof.measure.verify.guards import POISON, Guarded
+from gpt2_prof.measure.verify.guards import POISON, Guarded, WeightBuffers
 from gpt2_prof.measure.verify.symptoms import imprecise_row, mismatch, stray_write
 from gpt2_prof.ops.op import Mistakes, Op, OpCase
 from gpt2_prof.runs.checks import Accuracy, Fault, Symptom
@@ -116,7 +116,7 @@ def _run(action: Action, library: Library, watch: Watch) -> None:
 class GuardedCase:
     """An op case's buffers, each between guard bands. Several trials can share them."""
 
-    def __init__(self, op_case: OpCase, alignment: int = 16) -> None:
+    def __init__(self, op_case: OpCase, alignment: int = 16, weights: WeightBuffers | None = None) -> None:
         self.op_case, device = op_case, op_case.expected.device
         dtype = torch.float16 if op_case.half_limits else torch.float32
         self.guarded = {
@@ -125,7 +125,7 @@ class GuardedCase:
             ),
             **{name: Guarded([n], device, alignment) for name, n in op_case.scratch.items()},
             **{name: Guarded.holding(x, alignment) for name, x in op_case.inputs.items()},
-            **{name: Guarded.holding(x) for name, x in op_case.weights.items()},
+            **{name: (weights or Guarded).holding(x) for name, x in op_case.weights.items()},
         }
         self.buffers = {name: buffer.values for name, buffer in self.guarded.items()}
 
@@ -138,7 +138,11 @@ class GuardedCase:
 
         The kernels must have finished, on every stream.
         """
-        found, originals = [], {**self.op_case.inputs, **self.op_case.weights}
+        found: list[Fault] = []
+        originals = {**self.op_case.inputs, **self.op_case.weights}
+        changes = [(self.buffers[name] != values).any() for name, values in originals.items()]
+        if not torch.stack([*changes, *(buffer.is_touched() for buffer in self.guarded.values())]).any():
+            return []
         for name, buffer in self.guarded.items():
             if any(strays := buffer.strays()):
                 fault = stray_write(name, *strays)
@@ -173,6 +177,10 @@ class OpTrial:
 
     def output(self, watch: Watch) -> Tensor:
         _run(self.action, self.library, watch)
+        return self.latest
+
+    @property
+    def latest(self) -> Tensor:
         return self.op_case.in_place(self.data.buffers) if self.op_case.in_place else self.data.buffers["out"]
 
     def _attempt(self, watch: Watch) -> Accuracy:
@@ -201,7 +209,7 @@ class OpTrial:
 
 @dataclass(frozen=True)
 class WrongPass:
-    call: int  # of a trial's three
+    call: int  # of a trial's three, or the position in generation
     logits: Tensor
     off_by: float | None  # None if they are not finite
 
@@ -210,8 +218,16 @@ class PhaseTrial:
     """One phase of a workload, judged by its logits. The library must have its model open."""
 
     def __init__(
-        self, phase: Phase, shape: Shape, reference: TorchGpt2, library: ModelLibrary, precision: Precision
+        self,
+        phase: Phase,
+        shape: Shape,
+        reference: TorchGpt2,
+        library: ModelLibrary,
+        precision: Precision,
+        once: bool = False,
     ) -> None:
+        """With `once`, only the first of its passes is made."""
+        self.once = once
         self.phase, self.shape, self.reference, self.library = phase, shape, reference, library
         self.limits, self.action = logit_limits(precision), self._driven(seed=0)
         self.wrong: WrongPass | None = None  # the latest
@@ -244,7 +260,8 @@ class PhaseTrial:
 
         So logits that are left over from an earlier pass never pass.
         """
-        if not (found := self._attempt(0, self._driven(seed=1), self._expected(seed=1), watch)).passed:
+        found = self._attempt(0, self._driven(seed=1), self._expected(seed=1), watch)
+        if self.once or not found.passed:
             return found
         if not (found := self._attempt(1, self.action, expected := self._expected(seed=0), watch)).passed:
             return found

@@ -20,6 +20,7 @@ from gpt2_prof.report.sections.narrator import (
     with_sanitizer_caveat,
 )
 from gpt2_prof.report.sections.optimizations import by_kernel
+from gpt2_prof.report.sections.verification import coverage
 from gpt2_prof.report.summary import speedup_of
 from gpt2_prof.runs.checks import Check, first_warnings
 from gpt2_prof.runs.manifest import Manifest, Merge, VariantRecord
@@ -311,7 +312,7 @@ def appendix(narrator: Narrator) -> Content:
         Paragraph(caveats, lead="Sanitizers."),
         Paragraph(_setup(results), lead="Set-up.") if not narrator.is_final else None,
         Paragraph(_unavailable(results), lead="Missing."),
-        Paragraph(_verification_warnings(results), lead="Verification."),
+        Paragraph(sentences(coverage(results), _verification_warnings(results)), lead="Verification."),
         *_merged_runs(results),
         _accuracy(results),
         with_priority(Priority.DETAIL, _other_shapes(results)),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.diagnoses.correctness.bad_access import BadAccess
+from gpt2_prof.diagnoses.correctness.race import Race
 from gpt2_prof.diagnoses.correctness.wrong_result import WrongResult
 from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.problem import Problem, Urgency
@@ -39,7 +40,14 @@ def _faults(narrator: Narrator, variant: str, faults: Sequence[Problem]) -> str:
         and all(isinstance(fault, BadAccess) for fault in faults)
         and record.state("verify") == "passed"
     ):
-        told.append("Its results were right all the same, which nothing guarantees.")
+        struck = dict.fromkeys(
+            name for fault in faults if isinstance(fault, Race) for name in fault.strikes_in
+        )
+        told.append(
+            f"It passed verification, but the same code gave wrong values in {listed(map(named, struck))}."
+            if struck
+            else "Its results were right all the same, which nothing guarantees."
+        )
     return sentences(*told)
 
 

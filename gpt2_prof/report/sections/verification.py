@@ -8,7 +8,7 @@ from gpt2_prof.analysis.stacking import parts_in
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import scientific
-from gpt2_prof.core.words import brief, first_few, listed, pretty_shape, sentences
+from gpt2_prof.core.words import brief, first_few, listed, named, pretty_shape, sentences
 from gpt2_prof.ops import MODEL_OPS, OP_OF_PART
 from gpt2_prof.report.blocks import Paragraph
 from gpt2_prof.report.summary import Sanitized, sanitized, sanitizer_verdict
@@ -91,6 +91,40 @@ def verification_method(results: Results) -> str:
         bool(ran) and f"The sanitizers are {listed(ran)}.",
         "An error below is the smaller of a value's absolute and relative one; the appendix has the rest "
         "@{accuracy}.",
+    )
+
+
+def _missed(results: Results, steps: Sequence[str]) -> str:
+    """Name the kernels that these steps missed, with the first variant that has each."""
+    first_with: dict[str, str] = {}
+    for record in results.manifest.variants:
+        for step in (record.steps[name] for name in steps if name in record.steps):
+            first_with = dict.fromkeys(step.missed_kernels or (), record.name) | first_with
+    by_variant = grouped(sorted(first_with), first_with.__getitem__)
+    return "; ".join(
+        f"in {named(name)}, {first_few(by_variant[name])}" for name in results.variants if name in by_variant
+    )
+
+
+def coverage(results: Results) -> str:
+    """Say which shapes and kernels the checks reached, and name the kernels that they did not."""
+    steps = [(name, step) for record in results.manifest.variants for name, step in record.steps.items()]
+    scanned = [step.scanned_shapes for _, step in steps if step.scanned_shapes]
+    watching = [step for name, step in steps if name in SANITIZERS and step.state == "passed"]
+    unlaunched, unwatched = _missed(results, ["verify"]), _missed(results, SANITIZERS)
+    if results.manifest.origin == "imported" or not watching:
+        watched = None
+    elif any(step.missed_kernels is None for step in watching):
+        watched = "The sanitizers watched two small shapes, and no kernel that only larger ones launch."
+    else:
+        watched = "Clean sanitizers have watched each of the team's kernels that verification launched."
+    return sentences(
+        bool(scanned)
+        and f"A variant that passed was also right on made-up data at {min(scanned)} or more shapes, "
+        "on both sides of each power of two and of the constants in its code.",
+        bool(unlaunched) and f"No case launched these kernels, so they are not verified: {unlaunched}.",
+        watched,
+        bool(unwatched) and f"Some sanitizer missed these: {unwatched}.",
     )
 
 

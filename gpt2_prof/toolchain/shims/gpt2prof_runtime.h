@@ -15,6 +15,8 @@
 #include <set>
 #include <string>
 
+#include "gpt2prof_launches.h"
+
 // Not every toolkit has cuda_profiler_api.h.
 extern "C" cudaError_t cudaProfilerStart(void);
 extern "C" cudaError_t cudaProfilerStop(void);

@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <string>
+#include <utility>
 
 #define __global__
 #define __device__
@@ -18,9 +20,12 @@ static dim3 gridDim, blockDim, blockIdx, threadIdx;
 #define EACH(i, n) \
     for (i.z = 0; i.z < n.z; i.z++) for (i.y = 0; i.y < n.y; i.y++) for (i.x = 0; i.x < n.x; i.x++)
 
-// launch(kernel, grid, block)(arguments) stands for kernel<<<grid, block>>>(arguments).
+static std::string launched;
+
+// launch("kernel", kernel, grid, block)(arguments) stands for kernel<<<grid, block>>>(arguments).
 template <typename Kernel>
-auto launch(Kernel kernel, dim3 grid, dim3 block) {
+auto launch(const char* name, Kernel kernel, dim3 grid, dim3 block) {
+    launched.append(name).append(" ");
     return [=](auto... arguments) {
         gridDim = grid, blockDim = block;
         EACH(blockIdx, grid) EACH(threadIdx, block) kernel(arguments...);

@@ -5,6 +5,11 @@ static GPT2 model;
 
 extern "C" {
 void gpt2prof_start() {}
+const char* gpt2prof_launched() {
+    static std::string listed;
+    listed = std::exchange(launched, "");
+    return listed.c_str();
+}
 const char* gpt2prof_wait() { return nullptr; }
 void gpt2prof_copy(void* to, const void* from, size_t bytes) { memcpy(to, from, bytes); }
 void gpt2prof_open(const char* path) { gpt2_build_from_checkpoint(&model, path); }

@@ -1,0 +1,92 @@
+"""Checking the whole model, on the run's weights or on those of a small model."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from gpt2_prof.core.library import ModelLibrary
+from gpt2_prof.measure.engine.jobs import VerifyJob
+from gpt2_prof.measure.verify.cases import SMALL_MODEL, WHOLE_VOCABULARY, VerifyCase
+from gpt2_prof.measure.verify.generation_trial import GenerationTrial
+from gpt2_prof.measure.verify.judging import judged
+from gpt2_prof.measure.verify.likely_causes import RACE
+from gpt2_prof.measure.verify.probes import cause_of_wrong_pass
+from gpt2_prof.measure.verify.trials import PhaseTrial, Watch, WrongPass
+from gpt2_prof.runs.checks import Accuracy
+from gpt2_prof.workloads import PHASES
+from gpt2_prof.workloads.checkpoint import read_checkpoint, write_tensors
+from gpt2_prof.workloads.forward import PASS
+from gpt2_prof.workloads.generate import GENERATE
+from gpt2_prof.workloads.hard_weights import CUT_MODEL, HARD_WEIGHTS, small_config, small_weights
+from gpt2_prof.workloads.model import TorchGpt2
+
+SMALL_MODELS = (SMALL_MODEL, WHOLE_VOCABULARY, CUT_MODEL.name, *HARD_WEIGHTS)
+
+
+class Model(NamedTuple):
+    checkpoint: Path
+    reference: TorchGpt2
+    library: ModelLibrary  # it has met no other weights
+
+
+class PassChecker:
+    def __init__(self, job: VerifyJob, watch: Watch, reference: TorchGpt2, library: ModelLibrary) -> None:
+        self.job, self.watch, self.own = job, watch, Model(job.checkpoint, reference, library)
+        self.files = ExitStack()  # they have no names, so a crash leaves none behind
+        self._small_weights, self._small = cache(small_weights), cache(self._make_small)
+
+    def _make_small(self, site: str) -> Model:
+        config = small_config(self.own.reference.config, site == WHOLE_VOCABULARY)
+        if site == CUT_MODEL.name:
+            _, tensors = read_checkpoint(self.own.checkpoint)
+        elif hard := HARD_WEIGHTS.get(site):
+            tensors = {name: values.copy() for name, values in self._small_weights(config).items()}
+            hard.change(tensors, config)
+        else:
+            tensors = self._small_weights(config)
+        file = self.files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        write_tensors(file, config, lambda name, shape: tensors[name][: shape[0]])
+        file.flush()
+        checkpoint = Path(f"/proc/self/fd/{file.fileno()}")
+        with self.watch():  # a library's static initialisers are the team's code
+            library = ModelLibrary.anew(self.job.library)
+        library.launched()
+        return Model(checkpoint, TorchGpt2.reference(checkpoint, self.job.device), library)
+
+    def model(self, case: VerifyCase) -> Model:
+        return self._small(case.site) if case.site in SMALL_MODELS else self.own
+
+    @contextmanager
+    def _on_new_model(self, case: VerifyCase) -> Iterator[GenerationTrial | PhaseTrial]:
+        checkpoint, reference, library = self.model(case)
+        kind = GenerationTrial if case.op == GENERATE else partial(PhaseTrial, PHASES.get(case.site, PASS))
+        with ExitStack() as opened:
+            opened.enter_context(library.model(checkpoint))
+            yield kind(case.shape, reference, library, self.job.precision, once=case.scanned)
+            with self.watch():  # gpt2_free is the team's code too
+                opened.close()
+
+    def _is_right_at_first(self, case: VerifyCase) -> bool:
+        with self._on_new_model(case) as trial:
+            return isinstance(trial, PhaseTrial) and trial.verify_timed_tokens(self.watch).passed
+
+    def _passes(self, case: VerifyCase) -> tuple[Accuracy, WrongPass | None]:
+        with self._on_new_model(case) as trial:
+            found = judged(case, trial, self.watch, self.job.changes_output)
+        return found, None if found.passed else trial.wrong
+
+    def check(self, case: VerifyCase, examine: bool) -> Accuracy:
+        """With `examine`, a wrong pass is repeated, to tell a race from a fixed error."""
+        found, wrong = self._passes(case)
+        is_named = case.op == GENERATE and found.cause and not case.hard
+        if wrong and examine and not is_named and case.site != CUT_MODEL.name:
+            is_right_at_first = partial(self._is_right_at_first, case)
+            cause = cause_of_wrong_pass(wrong, lambda: self._passes(case)[1], is_right_at_first)
+            if cause == RACE:
+                found.vary(cause)
+            elif not (case.hard or case.op == GENERATE):  # those have causes of their own
+                found.explain(cause)
+        return found

@@ -1,0 +1,213 @@
+"""The cases that follow the usual ones: each op, and then a small model, over the shapes that can be reached.
+
+Which case is next depends only on the checks so far, so after a crash a new process carries on.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+
+from pydantic import BaseModel
+
+from gpt2_prof.core import ModelConfig, Shape
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.measure.verify.cases import (
+    HARD_INPUTS,
+    SMALL_MODEL,
+    WHOLE_VOCABULARY,
+    WITH_CACHE,
+    VerifyCase,
+    packed_alignment,
+)
+from gpt2_prof.measure.verify.shapes import ShapeSpace
+from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS, attention, matmul
+from gpt2_prof.ops.op import Op
+from gpt2_prof.runs.checks import Check, Symptom
+from gpt2_prof.runs.code_paths import CodePaths
+from gpt2_prof.workloads import forward
+from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.generate import COMPETITION, GENERATE, Method
+from gpt2_prof.workloads.hard_weights import CUT_MODEL, small_config
+
+# Beyond this work, a call is made only at the key shapes. It takes the plainest matmul 10 ms on an H100.
+MOST_FLOPS = 1e10
+SEARCHED_CALLS, SEARCHED_PASSES = 100, 24  # more shapes, while a kernel has not been launched
+NEW_TOKENS = 2
+HARD_TOKENS = 256  # a path gets its hard inputs at the shape that is nearest to this size
+
+
+class ScanPlan(BaseModel):
+    model: ModelConfig
+    paths: CodePaths = CodePaths()
+    generation: Method | None = None
+    memory_bytes: int | None = None  # the GPU's
+
+
+def bytes_needed(case: VerifyCase, model: ModelConfig) -> int:
+    """Estimate a case's GPU memory: its buffers in float32 and float64, and the reference's temporaries."""
+    has_logits = case.site in ("logits", WHOLE_VOCABULARY, FORWARD, GENERATE)
+    scores = 0 if case.op == matmul.OP.name else 3 * model.heads * case.shape.length
+    per_token = has_logits * model.padded_vocab + scores + 24 * model.channels
+    is_cached = case.shape.new > 0
+    cache = 8 * model.layers * model.max_positions * model.channels * case.shape.B if is_cached else 0
+    return (2 << 30) + 12 * case.shape.B * case.shape.length * per_token + cache
+
+
+def _ends_scan(check: Check) -> bool:
+    """After a stray write nothing can be trusted. A fault on a hard input might show at every shape."""
+    return not check.passed and (check.hard or not check.finished or check.symptom is Symptom.STRAY_WRITE)
+
+
+def _launched(checks: Iterable[Check]) -> set[str]:
+    return {kernel for check in checks for kernel in check.kernels}
+
+
+class Scanner:
+    def __init__(self, plan: ScanPlan, done: Sequence[Check]) -> None:
+        """The caller adds each case's check to `done` before it asks for the next case."""
+        self.plan, self.model, self.done = plan, plan.model, done
+        self.tried = {(check.op, check.site, check.shape, check.alignment) for check in done}
+        self.ended = {check.op for check in done if _ends_scan(check)}
+        self.too_large: list[VerifyCase] = []
+
+    @classmethod
+    def cases_after(cls, plan: ScanPlan | None, done: Sequence[Check]) -> Iterator[VerifyCase]:
+        """Yield a plan's cases. `done` is first read when the first case is asked for."""
+        if plan:
+            yield from cls(plan, done).cases()
+
+    def _of(self, op: str) -> list[Check]:
+        return [check for check in self.done if check.op == op]
+
+    def _space(self, op: str) -> ShapeSpace:
+        return ShapeSpace(self.model, self.plan.paths.constants.get(op, ()))
+
+    def _due(self, cases: Iterable[VerifyCase]) -> Iterator[VerifyCase]:
+        for case in cases:
+            if (key := (case.op, case.site, case.shape, case.alignment)) in self.tried:
+                continue
+            if case.op in self.ended:
+                return
+            self.tried.add(key)
+            if self.plan.memory_bytes and bytes_needed(case, self.model) > self.plan.memory_bytes:
+                self.too_large.append(case)
+                continue
+            yield case
+            if _ends_scan(self.done[-1]):
+                self.ended.add(case.op)
+
+    def _at(self, op: str, site: str, layouts: Iterable[tuple[Shape, int | None]]) -> Iterator[VerifyCase]:
+        """Yield the cases, smallest first. Each one's seed counts the tokens before it."""
+        ordered = sorted(layouts, key=lambda layout: (layout[1] not in (16, None), layout[0].tokens))
+        seeds = accumulate((shape.tokens for shape, _ in ordered), initial=1)
+        yield from self._due(
+            VerifyCase(op, site, shape, alignment, scanned=True, seed=seed)
+            for (shape, alignment), seed in zip(ordered, seeds, strict=False)
+        )
+
+    def _search(self, op: str, cases: Iterable[VerifyCase]) -> Iterator[VerifyCase]:
+        """Yield cases for as long as the op has a kernel that none has launched."""
+        missing = set(self.plan.paths.kernels.get(op, ())) - _launched(self.done)
+        for case in cases if missing else ():
+            yield case
+            if not (missing := missing - set(self.done[-1].kernels)):
+                return
+
+    def _hard_inputs(self, op: str) -> Iterator[VerifyCase]:
+        """Yield the hard inputs again for each set of kernels of which one has not had them."""
+        if not all(check.passed for check in self._of(op)):
+            return
+        seen = _launched(check for check in self.done if check.hard and check.site != CUT_MODEL.name)
+        easy = (check for check in self.done if check.op == op and not check.hard)
+        for alike in grouped(easy, lambda check: frozenset(check.kernels)).values():
+            check = min(alike, key=lambda c: (c.shape.T < 8, c.shape.new, abs(c.shape.tokens - HARD_TOKENS)))
+            if not seen.issuperset(check.kernels):
+                seen.update(check.kernels)
+                names = (hard.name for hard in HARD_INPUTS[op] if hard.product in ("", check.site))
+                yield from self._due(VerifyCase(op, n, check.shape, check.alignment, True) for n in names)
+
+    def _of_op(self, op: Op) -> Iterator[VerifyCase]:
+        usual = [check for check in self._of(op.name) if not (check.scanned or check.hard)]
+        right = {check.site for check in usual if check.passed}
+        sites = [site for site in op.sites(Shape(1, 1), self.model) if site in right]
+        space = self._space(op.name)
+        key, rest = space.for_scan()
+        if "B" not in op.types:  # it is told only how many values there are
+            rest = list({shape.tokens: shape for shape in rest}.values())
+        kernels_by_layout = grouped(usual, lambda check: (check.site, check.shape)).values()
+        picks_by_alignment = any(len({tuple(c.kernels) for c in alike}) > 1 for alike in kernels_by_layout)
+
+        def is_cheap(site: str, shape: Shape) -> bool:
+            return not op.products or matmul.work(op.products(shape, self.model)[site]).flops <= MOST_FLOPS
+
+        def layouts(aligned: Iterable[Shape], packed: Iterable[Shape]) -> list[tuple[Shape, int | None]]:
+            is_packed = op.name not in STANDALONE_OPS
+            return [*((s, 16) for s in aligned), *((s, packed_alignment(s)) for s in packed if is_packed)]
+
+        for site in sites:
+            cheap = partial(is_cheap, site)
+            shapes = [*key, *filter(cheap, rest)]
+            yield from self._at(
+                op.name, site, layouts(shapes, shapes if picks_by_alignment else filter(cheap, key))
+            )
+        is_cached = op is attention.OP and self.plan.generation is Method.GLOBALS
+        # If generation has failed already, its cases name the cause better.
+        earlier = (
+            check for check in self.done if check.op in (op.name, GENERATE) and check.site != WITH_CACHE
+        )
+        if is_cached and sites and all(check.passed for check in earlier):
+            steps = ((self._with_new(shape, 1), 16) for shape in (*key, *rest))
+            yield from self._at(op.name, WITH_CACHE, steps)
+        more = space.seeded(SEARCHED_CALLS, seed=1)
+        for site in sites:
+            shapes = [*rest, *filter(partial(is_cheap, site), more)]
+            yield from self._search(op.name, self._at(op.name, site, layouts(shapes, shapes)))
+        yield from self._hard_inputs(op.name)
+
+    def _with_new(self, shape: Shape, new: int) -> Shape:
+        return Shape(shape.B, max(1, min(shape.T, self.model.max_positions - new)), new)
+
+    def _of_workload(self, name: str) -> Iterator[VerifyCase]:
+        usual = [check for check in self._of(name) if not check.scanned]
+        beneath = (check for check in self.done if check.op not in (name, GENERATE, *STANDALONE_OPS))
+        if not (any(check.passed for check in usual) and all(check.passed for check in beneath)):
+            return
+        first, space = next(check.shape for check in usual if check.passed), self._space(name)
+        key, rest = space.for_scan()
+        new = NEW_TOKENS if name == GENERATE else 0
+
+        def at(site: str, shapes: Iterable[Shape]) -> Iterator[VerifyCase]:
+            return self._at(name, site, ((self._with_new(s, s.new or new), None) for s in shapes))
+
+        yield from self._due([VerifyCase(name, CUT_MODEL.name, first, None, scanned=True)])
+        if any(check.warning for check in self._of(name) if check.site == CUT_MODEL.name):
+            yield from at(name, key)
+            return
+
+        # A pass that only calls the ops has few paths of its own. A cache's attention was scanned alone.
+        kernels = self.plan.paths.kernels
+        has_own = bool(kernels.get(FORWARD) or (new and self.plan.generation is Method.OWN_LOOP))
+        longest = sorted(COMPETITION, key=lambda shape: shape.new)[-2:] if new else []
+        fitting = [shape for shape in longest if shape.length <= self.model.max_positions]
+        yield from at(SMALL_MODEL, [*key, *fitting, *(rest if has_own else ())])
+        if has_own:
+            config = small_config(self.model, whole_vocabulary=True)
+            cheap = (shape for shape in rest if forward.work(shape, config).flops <= MOST_FLOPS)
+            yield from at(WHOLE_VOCABULARY, [*key, *cheap])
+            yield from self._search(name, at(WHOLE_VOCABULARY, space.seeded(SEARCHED_PASSES, seed=1)))
+        if all(check.passed for check in self._of(name)):
+            long = self._with_new(Shape(1, self.model.max_positions), 2 * new)
+            for hard in HARD_INPUTS[name]:
+                yield from at(hard.name, [first, long] if hard.also_long else [first])
+            yield from self._hard_inputs(name)
+
+    def cases(self) -> Iterator[VerifyCase]:
+        beside_model = [op for name, op in MODEL_OPS.items() if name in STANDALONE_OPS]
+        for op in MODEL_OPS.values():
+            if op not in beside_model:
+                yield from self._of_op(op)
+        yield from self._of_workload(FORWARD)
+        if self.plan.generation and self.plan.generation.has_cache:
+            yield from self._of_workload(GENERATE)
+        for op in beside_model:
+            yield from self._of_op(op)

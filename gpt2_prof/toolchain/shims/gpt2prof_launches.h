@@ -1,0 +1,92 @@
+// Records which kernels are launched. compile.py has the linker send these calls of the CUDA runtime here.
+// The real functions are declared weak, since no version of the runtime has all of them.
+#ifndef GPT2PROF_LAUNCHES_H
+#define GPT2PROF_LAUNCHES_H
+
+#include <cuda_runtime.h>
+
+#include <map>
+#include <set>
+#include <string>
+
+struct Gpt2profLaunches {
+    std::map<const void*, const char*> symbols;  // by a kernel's address on the host, and by its handle
+    std::set<const void*> launched;
+    std::string listed;
+};
+
+// Kernels are registered before the library's globals are constructed.
+static Gpt2profLaunches& gpt2prof_launches() {
+    static auto* launches = new Gpt2profLaunches;
+    return *launches;
+}
+
+static bool gpt2prof_recording = false;  // so it stays in a process that only times
+
+static void gpt2prof_record(const void* kernel) {
+    if (gpt2prof_recording) gpt2prof_launches().launched.insert(kernel);
+}
+
+#define GPT2PROF_WRAP(result, name, parameters)          \
+    __attribute__((weak)) result __real_##name parameters; \
+    result __wrap_##name parameters
+
+#define GPT2PROF_WRAP_LAUNCH(name)                                                                     \
+    GPT2PROF_WRAP(cudaError_t, name,                                                                   \
+                  (const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared, void* stream)) { \
+        gpt2prof_record(kernel);                                                                       \
+        return __real_##name(kernel, grid, block, arguments, shared, stream);                          \
+    }
+
+#define GPT2PROF_WRAP_CONFIGURED_LAUNCH(name)                                                   \
+    GPT2PROF_WRAP(cudaError_t, name, (const void* config, const void* kernel, void** arguments)) { \
+        gpt2prof_record(kernel);                                                                \
+        return __real_##name(config, kernel, arguments);                                        \
+    }
+
+extern "C" {
+
+// Returns the symbols of the kernels that were launched since the last call. The first begins the record.
+const char* gpt2prof_launched() {
+    Gpt2profLaunches& launches = gpt2prof_launches();
+    launches.listed.clear();
+    for (const void* kernel : launches.launched)
+        if (const char* symbol = launches.symbols[kernel]) launches.listed.append(symbol).append(" ");
+    launches.launched.clear();
+    gpt2prof_recording = true;
+    return launches.listed.c_str();
+}
+
+GPT2PROF_WRAP(void, __cudaRegisterFunction,
+              (void** module, const char* kernel, char* on_device, const char* symbol, int limit, void* thread,
+               void* block, void* block_size, void* grid_size, int* warp_size)) {
+    gpt2prof_launches().symbols[kernel] = symbol;
+    __real___cudaRegisterFunction(module, kernel, on_device, symbol, limit, thread, block, block_size, grid_size,
+                                  warp_size);
+}
+
+// From CUDA 13 on, <<<>>> launches by a handle.
+GPT2PROF_WRAP(cudaError_t, __cudaGetKernel, (void** handle, const void* kernel)) {
+    const cudaError_t error = __real___cudaGetKernel(handle, kernel);
+    if (error == cudaSuccess) gpt2prof_launches().symbols[*handle] = gpt2prof_launches().symbols[kernel];
+    return error;
+}
+
+GPT2PROF_WRAP_LAUNCH(__cudaLaunchKernel)
+GPT2PROF_WRAP_LAUNCH(__cudaLaunchKernel_ptsz)
+GPT2PROF_WRAP_LAUNCH(cudaLaunchKernel)
+GPT2PROF_WRAP_LAUNCH(cudaLaunchKernel_ptsz)
+GPT2PROF_WRAP_LAUNCH(cudaLaunchCooperativeKernel)
+GPT2PROF_WRAP_LAUNCH(cudaLaunchCooperativeKernel_ptsz)
+GPT2PROF_WRAP_CONFIGURED_LAUNCH(cudaLaunchKernelExC)
+GPT2PROF_WRAP_CONFIGURED_LAUNCH(cudaLaunchKernelExC_ptsz)
+
+GPT2PROF_WRAP(cudaError_t, cudaGraphAddKernelNode,
+              (void* node, void* graph, const void* before, size_t count, const cudaKernelNodeParams* launch)) {
+    if (launch) gpt2prof_record(launch->func);
+    return __real_cudaGraphAddKernelNode(node, graph, before, count, launch);
+}
+
+}  // extern "C"
+
+#endif
