@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from gpt2_prof.core import Dims, Limits, ModelConfig, Peer, Precision, Shape, Size, Work
@@ -22,11 +23,16 @@ Mistakes = Mapping[Cause, Callable[[], Tensor | Iterator[Tensor]]]
 Launcher = Callable[[Library, Buffers, ExitStack], Call]
 
 
-def seeded_normal(*sizes: int) -> Tensor:
-    """Return normal random values, drawn on the CPU so that every GPU gets the same ones."""
+@lru_cache(maxsize=4)
+def _drawn(sizes: tuple[int, ...]) -> Tensor:
     import torch
 
     return torch.randn(sizes, generator=torch.Generator().manual_seed(0))
+
+
+def seeded_normal(*sizes: int) -> Tensor:
+    """Return normal random values, drawn on the CPU so that every GPU gets the same ones."""
+    return _drawn(sizes).clone()
 
 
 @dataclass(frozen=True)

@@ -181,7 +181,7 @@ class Visit(BaseModel):
     """A case that the sanitizers can repeat: an op's call, or else a phase on a model cut to these sizes."""
 
     kernels: list[str]  # that it is the cheapest way to launch
-    work: float  # its FLOPs and bytes
+    work: float  # by which visits are ranked
     call: BareCall | None = None
     phase: str = ""
     shape: StoredShape | None = None

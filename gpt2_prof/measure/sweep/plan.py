@@ -192,9 +192,9 @@ def prepare_sweep(request: SweepRequest, say: Say, jobs: int | None = None) -> R
             planned[number].precision = build.precision
             run.library(str(number)).parent.mkdir(parents=True)
             shutil.copyfile(build.library, run.library(str(number)))
-            own = record.model_copy(update={"name": str(number), "precision": build.precision})
-            own.paths, own.may_use_tma = code_paths(build), build.program.may_use_tma
-            write_record(build_record(run, number), own)
+            numbered = record.model_copy(update={"name": str(number), "precision": build.precision})
+            numbered.paths, numbered.may_use_tma = code_paths(build), build.program.may_use_tma
+            write_record(build_record(run, number), numbered)
     sweep = Sweep(
         variant=name,
         source_hash=sources.digest,

@@ -21,7 +21,7 @@ class Errors:
     max_error: float
     rmse: float
     relative: float  # of the worst row
-    typical: float  # the median row's
+    by_row: Tensor | None  # None if there are too few values
 
     def within_course_limits(self, limits: Limits) -> bool:
         return self.max_error <= limits.max_error and self.rmse <= limits.rmse
@@ -75,10 +75,11 @@ def measure_errors(output: Tensor, expected: Tensor) -> Errors:
         row_sums.append(torch.stack([distance.square().sum(1), want.square().sum(1)]))
     sums, window = torch.cat(row_sums, 1), math.ceil(NARROW / output.shape[-1])
     totals = [torch.stack(chunk_largest).max(), torch.stack(chunk_squares).sum()]
+    by_row = None
     if sums.shape[1] >= window:
         off, size = sums.unfold(1, window, 1).sum(2)
         by_row = (off / size.clamp_min(1e-60)).nan_to_num(torch.inf, torch.inf).sqrt()
-        totals += [by_row.max(), by_row.median()]
+        totals.append(by_row.max())
     largest, squares, *rows = torch.stack(totals).tolist()  # the only wait for the GPU
-    relative, typical = rows or [0.0 if math.isfinite(largest) else math.inf] * 2
-    return Errors(largest, (squares / output.numel()) ** 0.5, relative, typical)
+    relative = rows[0] if rows else 0.0 if math.isfinite(largest) else math.inf
+    return Errors(largest, (squares / output.numel()) ** 0.5, relative, by_row)

@@ -34,7 +34,9 @@ class OpChecker:
         self.tensors = lru_cache(8)(
             reference.tensors_in_block
         )  # real ones have outliers that random ones lack
-        self.weights = WeightBuffers()
+        self.first_weights, self.weights = reference.weights_in_block(0), WeightBuffers()
+        is_cuda = job.device == "cuda"  # torch.manual_seed would take longer than a small case
+        self.generator = torch.cuda.default_generators[0] if is_cuda else torch.default_generator
         self.failures: Counter[tuple[str, bool]] = Counter()
 
     def _random_operands(self, case: VerifyCase) -> Operands:
@@ -44,12 +46,12 @@ class OpChecker:
 
     def op_case(self, case: VerifyCase) -> OpCase:
         op, hard, data = OPS[case.op], case.hard, self._random_operands(case)
-        torch.manual_seed(case.seed)
+        self.generator.manual_seed(case.seed)
         if hard:
             known = self.tensors(data.shape, hard.layer)
             known = {**known, **hard.tensors(replace(data, known=known))}
         elif case.scanned:
-            known = {**self.reference.weights_in_block(0), **op.scan_tensors(data, case.seed)}
+            known = {**self.first_weights, **op.scan_tensors(data, case.seed)}
         elif case.op in STANDALONE_OPS and case.site != case.op:  # its sizes are not the model's
             return op.make_case(data)
         else:

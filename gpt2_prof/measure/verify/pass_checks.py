@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 
 from gpt2_prof.core.library import ModelLibrary
@@ -37,6 +38,8 @@ class PassChecker:
         self.job, self.watch, self.own = job, watch, Model(job.checkpoint, reference, library)
         self.files = ExitStack()  # they have no names, so a crash leaves none behind
         self._small_weights, self._small = cache(small_weights), cache(self._make_small)
+        if job.scan and any(case.op == PASS.name for case in job.cases):  # drawn while the first cases run
+            Thread(target=self._small_weights, args=[small_config(reference.config)], daemon=True).start()
 
     def _make_small(self, site: str) -> Model:
         config = small_config(self.own.reference.config, site == WHOLE_VOCABULARY)

@@ -14,7 +14,7 @@ from gpt2_prof.measure.engine.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome
 from gpt2_prof.measure.engine.jobs import CallRequest, Launched, PassesJob
 from gpt2_prof.measure.engine.task import Command, Task
-from gpt2_prof.ops import OPS, local_attention
+from gpt2_prof.ops import OPS, attention, local_attention
 from gpt2_prof.runs.checks import BareCall, Visit
 from gpt2_prof.runs.manifest import Settings, Step
 from gpt2_prof.runs.timings import Scenario
@@ -97,6 +97,7 @@ class Sanitizer:
         self.log = task.run.sanitizer_log(task.variant.name, tool)
         has_tma = int(self.settings.arch.strip("sm_a")) >= 90
         self.clears_outputs = tool == "initcheck" and has_tma and task.variant.may_use_tma
+        self.visits = task.run.verification(task.variant.name).visits
         self.watched: set[str] = set()
 
     def _cut(self, model: ModelConfig) -> Path:
@@ -139,7 +140,7 @@ class Sanitizer:
         return outcome
 
     def _usual_job(self) -> PassesJob:
-        """Return the passes of a small model, or the calls of a run with --op."""
+        """Return the passes of a small model, or the calls of a run with --op, and one call of attention."""
         job, is_slow = self.task.passes("sanitizer"), self.tool == "racecheck"
         if not self.settings.ops:
             method = self.task.variant.generation
@@ -149,13 +150,17 @@ class Sanitizer:
             raise InputError("verification has not laid out the op's calls")
         elif is_slow:
             job.calls = _smallest_of_each_op(job.calls)
+        calls = (visit.call for visit in self.visits if visit.call)
+        job.calls += [call for call in calls if call.op == attention.OP.name][
+            :1
+        ]  # over several tiles of keys
         return job
 
     def _visits_due(self) -> list[Visit]:
         """Return the visits of the kernels that verification launched, and that the tool has not watched."""
         shares = set(self.task.variant.paths.with_shared_memory)  # racecheck looks at nothing else
         due = []
-        for visit in self.task.run.verification(self.task.variant.name).visits:
+        for visit in self.visits:
             missed = set(visit.kernels) - self.watched
             if kernels := sorted(missed & shares if self.tool == "racecheck" else missed):
                 due.append(visit.model_copy(update={"kernels": kernels}))

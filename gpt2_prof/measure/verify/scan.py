@@ -19,18 +19,17 @@ from gpt2_prof.measure.verify.cases import (
     VerifyCase,
     packed_alignment,
 )
-from gpt2_prof.measure.verify.shapes import ShapeSpace
+from gpt2_prof.measure.verify.shapes import SHORTEST_PROMPT, ShapeSpace
 from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS, attention, matmul
 from gpt2_prof.ops.op import Op
 from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.code_paths import CodePaths
-from gpt2_prof.workloads import forward
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import COMPETITION, GENERATE, Method
-from gpt2_prof.workloads.hard_weights import CUT_MODEL, small_config
+from gpt2_prof.workloads.hard_weights import CUT_MODEL
 
-# Beyond this work, a call is made only at the key shapes. It takes the plainest matmul 10 ms on an H100.
-MOST_FLOPS = 1e10
+# Beyond this work, a call is made only at the key shapes. It takes the plainest matmul 5 ms on an H100.
+MOST_FLOPS = 5e9
 SEARCHED_CALLS, SEARCHED_PASSES = 100, 24  # more shapes, while a kernel has not been launched
 NEW_TOKENS = 2
 HARD_TOKENS = 256  # a path gets its hard inputs at the shape that is nearest to this size
@@ -185,16 +184,16 @@ class Scanner:
             return
 
         # A pass that only calls the ops has few paths of its own. A cache's attention was scanned alone.
-        kernels = self.plan.paths.kernels
-        has_own = bool(kernels.get(FORWARD) or (new and self.plan.generation is Method.OWN_LOOP))
+        has_own = self.plan.paths.kernels.get(FORWARD) or (new and self.plan.generation is Method.OWN_LOOP)
+        few = [shape for shape in key if shape.tokens <= self.model.max_positions or shape == space.largest]
         longest = sorted(COMPETITION, key=lambda shape: shape.new)[-2:] if new else []
         fitting = [shape for shape in longest if shape.length <= self.model.max_positions]
-        yield from at(SMALL_MODEL, [*key, *fitting, *(rest if has_own else ())])
+        yield from at(SMALL_MODEL, [*fitting, *([*key, *rest] if has_own else few)])
         if has_own:
-            config = small_config(self.model, whole_vocabulary=True)
-            cheap = (shape for shape in rest if forward.work(shape, config).flops <= MOST_FLOPS)
-            yield from at(WHOLE_VOCABULARY, [*key, *cheap])
-            yield from self._search(name, at(WHOLE_VOCABULARY, space.seeded(SEARCHED_PASSES, seed=1)))
+            # A step has logits for one token of each sequence, whatever the prompt.
+            yield from at(WHOLE_VOCABULARY, (s for s in key if not new or s.T <= SHORTEST_PROMPT))
+            more = space.seeded(SEARCHED_PASSES, seed=1)
+            yield from self._search(name, at(WHOLE_VOCABULARY, more))
         if all(check.passed for check in self._of(name)):
             long = self._with_new(Shape(1, self.model.max_positions), 2 * new)
             for hard in HARD_INPUTS[name]:

@@ -41,7 +41,7 @@ def imprecise_row(error: float, measure: str, limit: float, met: Limits) -> Faul
 def mismatch(output: Tensor, expected: Tensor, errors: Errors, limits: Limits) -> Fault:
     """Return the fault of an output that misses its limits, with any cause that its pattern suggests."""
     got, want = as_rows(output), as_rows(expected)
-    is_widespread = errors.relative <= OUTLIER * errors.typical
+    is_widespread = errors.by_row is None or errors.relative <= OUTLIER * errors.by_row.median().item()
     if is_widespread and errors.relative <= 20 * limits.relative and errors.max_error <= limits.max_error:
         if errors.within_course_limits(limits):
             return imprecise_row(errors.relative, "size", limits.relative, limits)

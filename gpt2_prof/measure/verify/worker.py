@@ -9,6 +9,7 @@ from itertools import chain
 import torch
 from pydantic import BaseModel
 
+from gpt2_prof.core import Work
 from gpt2_prof.core.cublas import Cublas
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.measure.engine.bare_call import call_of
@@ -20,14 +21,22 @@ from gpt2_prof.measure.verify.pass_checks import PassChecker
 from gpt2_prof.measure.verify.scan import Scanner
 from gpt2_prof.measure.verify.trials import Watch
 from gpt2_prof.ops import OPS, STANDALONE_OPS
-from gpt2_prof.ops.op import Operands
+from gpt2_prof.ops.op import Group, Operands
 from gpt2_prof.runs.checks import Check, Visit
 from gpt2_prof.workloads import PHASES, WORKLOADS
-from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.forward import FORWARD, PASS
 from gpt2_prof.workloads.generate import DECODE, GENERATE
 from gpt2_prof.workloads.model import TorchGpt2
 
 MOST_SPARE_BYTES = 2 << 30  # that torch may keep from the model and from other processes
+ATTENTION = (Group.ATTENTION, Group.ATTENTION_PRODUCTS)
+LARGEST_TILE = 128  # of keys
+
+
+def _cost(work: Work, case: VerifyCase, loops_over_keys: bool) -> float:
+    """Rank a case as a visit. One tile of keys comes last, since a race between tiles needs two."""
+    is_one_tile = loops_over_keys and case.shape.T <= LARGEST_TILE
+    return (work.flops + work.bytes) * (1 + case.shape.new) * (1e6 if is_one_tile else 1)
 
 
 def _free_spare_memory() -> None:
@@ -64,7 +73,11 @@ class Verifier:
         check = case.result(self.ops.check(case, op_case), self.library.launched())
         if not (case.hard or case.shape.new):
             call = partial(call_of, case.op, case.site, case.shape, op_case, case.alignment or 16)
-            work = op_case.work.flops + op_case.work.bytes
+            work = _cost(
+                op_case.work,
+                case,
+                loops_over_keys=any(part.group in ATTENTION for part in OPS[case.op].parts),
+            )
             self._offer(check.kernels, work, lambda **fields: Visit(call=call(), **fields))
         return check
 
@@ -75,10 +88,10 @@ class Verifier:
         _, reference, library = self.passes.model(case)
         check = case.result(found, library.launched())
         if not case.hard:
-            work = PHASES[FORWARD].work(case.shape, reference.config)
+            work = _cost(PASS.work(case.shape, reference.config), case, loops_over_keys=case.op == GENERATE)
             phase = DECODE if case.op == GENERATE else case.site if case.site in PHASES else FORWARD
             visit = partial(Visit, phase=phase, shape=case.shape, model=reference.config)
-            self._offer(check.kernels, (1 + case.shape.new) * (work.flops + work.bytes), visit)
+            self._offer(check.kernels, work, visit)
         return check
 
     def checks(self) -> Iterator[Check]:
@@ -87,7 +100,7 @@ class Verifier:
             self.post(Starting(case=case))
             self.done.append(self._of_workload(case) if case.op in WORKLOADS else self._of_op(case))
             yield self.done[-1]
-            if self.job.device == "cuda" and case.shape.tokens > 1024:
+            if self.job.device == "cuda" and case.shape.tokens > 4000:
                 _free_spare_memory()
 
 
