@@ -8,8 +8,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <string>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -123,9 +125,9 @@ void gpt2prof_matmul(float* out, float* inp, float* weight, float* bias, int B, 
         exit(1);
     }
     const int rows = bug("partial-tile") ? B * T / 16 * 16 : B * T;
-    static int calls = 0;
+    static std::map<std::tuple<int, int, int>, int> calls;
     launched += B * T > 64 ? "large_tiles " : "small_tiles ";
-    if (bug("no-bias") || (bug("tires") && ++calls > 35)) bias = nullptr;
+    if (bug("no-bias") || (bug("tires") && ++calls[{B * T, C, OC}] > 24)) bias = nullptr;
     if (bug("large-block")) exit(puts("CUDA error: invalid configuration argument"));
     if (bug("past-the-end")) out[B * T * OC] = 1;
     if (bug("slow-matmul")) std::this_thread::sleep_for(std::chrono::milliseconds(20));

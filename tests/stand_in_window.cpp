@@ -15,7 +15,7 @@ extern "C" void gpt2prof_local_attention(float* out, float* qkvr, float* inp, in
     const int ahead = bug("window-no-mask") ? T : bug("both-sides") ? 128 : 0;
     const float divisor = bug("unscaled") ? 1 : bug("by-c") ? sqrtf(C) : bug("fixed-scale") ? 4 : sqrtf(HS);
     if (bug("window-crash") && T > 128) exit(1);
-    if (bug("batch-of-4") && B == 4 && T > 128) B = 3;
+    if (bug("batch-of-4") && B == 4 && T == 192) B = 3;
     if (bug("scores-in-inp") && T > 192) inp[B * T * 3 * C] = 0;
     const bool tf32 = bug("tf32"), half_output = bug("half-output");
     for (int i = 0; i < B * T * 3 * C; i++) qkvr[i] = tf32 ? narrowed(inp[i]) : inp[i];

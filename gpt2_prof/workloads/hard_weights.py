@@ -28,10 +28,11 @@ def small_config(model: ModelConfig, whole_vocabulary: bool = False) -> ModelCon
 
 
 def small_weights(config: ModelConfig) -> Tensors:
-    """Return random weights with which every key counts.
+    """Return random weights with which small mistakes show in the logits.
 
     The first block attends almost evenly, and the mean of its values outweighs the embeddings and biases.
-    So one key lost among a thousand moves the logits by about 3%, well beyond TF32's error.
+    So one key lost among a thousand moves the logits by 1.7%, ten times as much as truncating to TF32 does.
+    The last block's GELU works in its negative tail, where its approximations differ most.
     """
     draw, c = random_tensors(), config.channels
     tensors = {name: draw(name, shape) for name, shape in tensor_shapes(config).items()}
@@ -39,6 +40,8 @@ def small_weights(config: ModelConfig) -> Tensors:
     tensors["attprojw"][0] *= 4
     for bias in ("ln1b", "qkvb", "attprojb"):
         tensors[bias][0] /= 10
+    tensors["fcb"][-1] -= 1.5
+    tensors["fcprojw"][-1] *= 4
     return tensors
 
 

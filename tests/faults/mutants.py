@@ -52,7 +52,7 @@ FAILING = {
     ),
     "pv_without_diagonal": attention(PV, PV.replace("j <= i", "j < i")),
     "short_loop": attention(
-        "d < HS; d++) sum += query", "d < HS && d < T; d++) sum += query", "T being large"
+        "d < HS; d++) sum += query", "d < HS && d < T; d++) sum += query", "T from 2 to 63"
     ),
     "epsilon_1e6": of("layernorm", "1e-5f", "1e-6f", "epsilon is too small"),
     "no_epsilon": of("layernorm", " + 1e-5f", "", "epsilon is too small"),

@@ -11,6 +11,9 @@ MISTAKES = {
 }
 # Words that must be said of it.
 FACTS = {
+    "short_prompts_cache_first_sequence": (SHARED_BY_SEQUENCES,),
+    "long_decode_loses_a_key": ("the previous token is lost",),
+    "fused_mean_misses_addend": ("B×T from 900 to", "Only the wrong calls launch add_layernorm_kernel"),
     "few_rows_drop_bias": ("the bias is left out", "B×T from 1 to 8"),
     "middle_lengths_drop_tail": ("T from 257 to 512",),
     "later_sequences_use_first_keys": ("B from 5 to 32",),
@@ -29,8 +32,7 @@ def assert_is_caught_truly(name, checks):
     assert wrong & guilty, said
     assert wrong <= {*guilty, "forward", "generate"}, said
     assert "forward" not in wrong or at_fault != "generate", said
-    assert [
-        cause for cause in (A_RACE, MISALIGNED, PARTIAL_TILE, SHARED_BY_SEQUENCES) if cause in said
-    ] == [], said
+    untrue = {A_RACE, MISALIGNED, PARTIAL_TILE, SHARED_BY_SEQUENCES}.difference(FACTS.get(name, ()))
+    assert [cause for cause in untrue if cause in said] == [], said
     assert all(MISTAKES.get(name, "\0") in check.mistake.what for check in failures if check.mistake), said
     assert [words for words in FACTS.get(name, ()) if words not in said] == [], said

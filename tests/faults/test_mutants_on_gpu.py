@@ -17,6 +17,7 @@ from gpt2_prof.measure.pipeline import execute
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, SANITIZERS
 from gpt2_prof.toolchain.gpu import choose_arch
+from gpt2_prof.workloads.hard_weights import HARD_WEIGHTS
 from gpt2_prof.workloads.weights import RANDOM, find_checkpoint
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.variants import Workspace
@@ -109,8 +110,8 @@ def test_a_wrong_path_is_caught_with_a_true_cause_or_none(with_wrong_paths, name
 def test_a_bundled_variant_passes_without_a_warning(bundled, name):
     verification = bundled.verification(name)
     assert complaints(verification.checks) == []
-    assert any(check.hard for check in verification.checks) and verification.cublas
-    assert verification.scans and not verification.needs_whole_model
+    assert {scan.site for scan in verification.scans if scan.op == "forward"} > HARD_WEIGHTS.keys()
+    assert verification.cublas and not verification.needs_whole_model
 
 
 @pytest.mark.parametrize("name", RIGHT_VARIANTS)

@@ -37,7 +37,7 @@ WRONG_CACHES: list[tuple[str, Seen]] = [
         lambda cache, layer, new: cache[layer],
     ),
     (
-        "the position is one too small: the new key and value overwrite the previous token's",
+        "the previous token is lost: a step skips it, or the position is one too small and overwrites it",
         lambda cache, layer, new: _joined(cache[layer, :, :, :-1], new),
     ),
     (

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from gpt2_prof.core import Shape
-from gpt2_prof.core.words import counted, listed
+from gpt2_prof.core.words import listed
+from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.runs.checks import Check
 
 SIZES: dict[str, Callable[[Shape], int]] = {
@@ -31,9 +32,9 @@ class Extent:
 
     @cached_property
     def suspects(self) -> list[str]:
-        """The kernels that every wrong call launches, and no right one."""
-        of_wrong = [set(check.kernels) for check in self.checks if not check.passed and check.finished]
-        of_right = {kernel for check in self.checks if check.passed for kernel in check.kernels}
+        """The names of the kernels that every wrong call launches, and no right one in any of their forms."""
+        of_wrong = [set(map(short_name, c.kernels)) for c in self.checks if not c.passed and c.finished]
+        of_right = {short_name(kernel) for check in self.checks if check.passed for kernel in check.kernels}
         return sorted(set.intersection(*of_wrong) - of_right) if of_wrong and of_right else []
 
     @cached_property
@@ -64,6 +65,6 @@ class Extent:
         """Say how many shapes are wrong. If each is so every time, add any rule that picks them out."""
         if not self.is_scanned:
             return ""
-        counts = f"It is wrong at {len(self.wrong)} of {counted(len(self.right | self.wrong), 'shape')}"
+        counts = f"It is wrong at {len(self.wrong)} of the {len(self.right | self.wrong)} shapes tried"
         rule = next(self._rules(), None) if is_steady and len(self.wrong) > 1 else None
         return f"{counts}: just those with {rule}." if rule else f"{counts}."

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.mistakes import Cause
-from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.measure.verify.extent import Extent
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.ops.local_attention import FIXED_HEADS, OTHER_HEADS
@@ -20,7 +19,7 @@ MISALIGNED = (
     "but the course's activations are only 4- or 8-byte aligned"
 )
 PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
-SHARED_BY_SEQUENCES = "the sequences share one cache; its index must include the sequence"
+SHARED_BY_SEQUENCES = "the sequences share one cache, or fill theirs from one; an index lacks the sequence"
 HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
 PRINTING = (
     "it printed over 256 KB before it was stopped, and printing is slow; remove it, and if it still hangs, "
@@ -131,7 +130,7 @@ def _explained(check: Check, checks: list[Check], extent: Extent) -> Check:
     if check.finished and check.symptom is not Symptom.STRAY_WRITE:  # either ends a scan
         explained.extent = extent.describe(is_steady)
         explained.in_partial_tiles = extent.is_scanned and extent.has_partial_tiles
-        explained.suspects = sorted(set(map(short_name, extent.suspects))) if extent.is_scanned else []
+        explained.suspects = extent.suspects if extent.is_scanned else []
     if check.varies or check.mistake or check.cause == KEPT_STATE:
         return explained
     if not is_steady:
