@@ -21,16 +21,18 @@
 #define GPT2PROF_RESIZES 1
 #endif
 
+// Several bugs are joined by " + ".
 static bool bug(const std::string& name) {
 #ifdef PLANTED
     const char* planted = PLANTED;
 #else
     const char* planted = getenv("STAND_IN_BUG");
 #endif
-    return planted && name == planted;
+    if (!planted || !strstr(planted, " + ")) return planted && name == planted;
+    return (" + " + std::string(planted) + " + ").find(" + " + name + " + ") != std::string::npos;
 }
 
-static bool in_pass = false;
+static bool in_pass = false, in_fused_layernorm = false;
 static std::string launched;  // the names of the pretended kernels
 static int header[256];
 static std::vector<float> weights, logits;
@@ -52,6 +54,8 @@ int g_layer_idx = 0, g_current_pos = 0;
 static void cached_attention(float* out, float* inp, int B, int T, int C, int NH) {
     static int own_position;
     const int D = C / NH, layers = header[4], positions = header[2], room = positions + 1;
+    if (bug("model-drives-cache") && !in_pass) exit(1);
+    if (!g_is_prefill && B == 2 && g_current_pos == 65) launched += "split_decode ";
     if (!g_kv_cache) cudaMalloc((void**)&g_kv_cache, sizeof(float) * layers * B * room * 3 * C);
     if (g_is_prefill && !bug("not-reset")) own_position = 0;
     int start = g_is_prefill ? 0 : g_current_pos;
@@ -77,6 +81,7 @@ static void cached_attention(float* out, float* inp, int B, int T, int C, int NH
             float total = 0, largest = *std::max_element(scores.begin(), scores.end());
             if (!g_is_prefill && bug("decodes-without-maximum")) largest = 0;
             for (int t = 0; t < length; t++) {
+                if (!g_is_prefill && t == 16 && B > 8 && bug("batches-lose-a-key")) continue;
                 if (!g_is_prefill && t == 64 && bug("loses-a-key")) continue;
                 total += scores[t] = expf(scores[t] - largest);
                 for (int d = 0; d < D; d++) sums[d] += scores[t] * seen(t)[2 * C + d];
@@ -114,7 +119,8 @@ void gpt2prof_layernorm(float* out, float* mean, float*, float* inp, float* weig
         for (int c = 0; c < C; c++) m += inp[c];
         m /= C;
         for (int c = 0; c < C; c++) v += (inp[c] - m) * (inp[c] - m) / C;
-        for (int c = 0; c < C; c++) out[c] = (inp[c] - m) / sqrtf(v + 1e-5f) * weight[c] + bias[c];
+        const float epsilon = in_fused_layernorm && bug("fused-epsilon") ? 1e-6f : 1e-5f;
+        for (int c = 0; c < C; c++) out[c] = (inp[c] - m) / sqrtf(v + epsilon) * weight[c] + bias[c];
         if (bug("mean-per-row")) mean[row] = m;
     }
 }
@@ -128,9 +134,17 @@ void gpt2prof_matmul(float* out, float* inp, float* weight, float* bias, int B, 
     static std::map<std::tuple<int, int, int>, int> calls;
     launched += B * T > 64 ? "large_tiles " : "small_tiles ";
     if (bug("no-bias") || (bug("tires") && ++calls[{B * T, C, OC}] > 24)) bias = nullptr;
+    if (bug("few-rows") && B * T <= 8) bias = nullptr, launched += "few_rows ";
+    if (bug("few-rows-right") && B * T <= 8) launched += "few_rows ";
+    if (bug("lucky-multiple") && T % 32 == 0 && B == 3) bias = nullptr, launched += "lucky_multiple ";
+    static std::map<std::pair<int, int>, std::vector<float>> by_shape;
+    static std::map<float*, std::vector<float>> by_address;
+    if (bug("stale-weights") && bias) weight = by_shape.try_emplace({C, OC}, weight, weight + C * OC).first->second.data();
+    if (bug("copies-weights")) weight = by_address.try_emplace(weight, weight, weight + C * OC).first->second.data();
+    if (bug("reads-a-row-too-many") && B * T % 2) return void(std::fill_n(out, B * T * OC, inp[B * T * C] + 0.f));
     if (bug("large-block")) exit(puts("CUDA error: invalid configuration argument"));
     if (bug("past-the-end")) out[B * T * OC] = 1;
-    if (bug("slow-matmul")) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (bug("slow-matmul") && B * T == 32) std::this_thread::sleep_for(std::chrono::milliseconds(20));
     for (int m = 0; m < rows; m++)
         for (int n = 0; n < OC; n++) {
             float sum = bias ? bias[n] : 0;
@@ -142,6 +156,7 @@ void gpt2prof_matmul(float* out, float* inp, float* weight, float* bias, int B, 
 void gpt2prof_attention(float* out, float*, float* att, float* inp, int B, int T, int C, int NH) {
     if (g_enable_kv_cache) return cached_attention(out, inp, B, T, C, NH);
     const int D = C / NH;
+    if (bug("crashes-above-16") && B > 16) exit(1);
     if (bug("ragged-crash") && T % 16) exit(1);
     const bool no_mask = bug("no-mask"), whole_row = no_mask || bug("zeroed-att"), outgrown = bug("long-nan") && T > 64;
     const bool no_maximum = bug("no-maximum") || (in_pass && bug("fused-without-maximum"));
@@ -171,6 +186,8 @@ void gpt2prof_residual(float* out, float* a, float* b, int N) {
     for (volatile bool hang = bug("hang"); hang;) {}
     for (int i = 0; i < N; i++) out[i] = a[i] + b[i];
     if (bug("one-value")) out[N / 2] += 0.02f;
+    static int calls;
+    if (bug("strikes-once") && ++calls == 1) out[N / 2] += 1e-3f;
     if (bug("clobber")) a[0] = 7;
 }
 
@@ -204,6 +221,7 @@ static void gpt2_forward(GPT2* model, const int* tokens, int B, int T) {
     model->B = B, model->T = T;
     if (bug("slow")) std::this_thread::sleep_for(std::chrono::microseconds(100 * T));
     const int positions = header[2], L = header[4], NH = header[5], C = header[6], Vp = header[7], N = B * T * C;
+    if (bug("fixed-vocabulary") && header[3] != 1200) exit(1);
     if (bug("terminated")) raise(SIGTERM);
     if (bug("segfault")) raise(SIGSEGV);
     for (int line = 0, lines = bug("chatty") ? 30000 : 0; line < lines; line++) printf("line %d of the debugging output\n", line);
@@ -233,7 +251,9 @@ static void gpt2_forward(GPT2* model, const int* tokens, int B, int T) {
         in_pass = false;
         gpt2prof_matmul(z, y, w[4], w[5], B, T, C, C);
         gpt2prof_residual(x, x, z, N);
+        in_fused_layernorm = true;
         gpt2prof_layernorm(y, mean, mean, x, w[6], w[bug("wrong-bias") ? 1 : 7], B, T, C);
+        in_fused_layernorm = false;
         static int calls;
         if (bug("race") && ++calls % 5) y[calls * C % N] += 1;
         gpt2prof_matmul(wide, y, w[8], w[9], B, T, C, 4 * C);

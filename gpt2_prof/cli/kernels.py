@@ -94,7 +94,7 @@ def verify(
 ) -> None:
     """Compare each op and the logits with a float64 reference.
 
-    4x64 and 1x35 are always tried, aligned and misaligned.
+    4x64 and 1x35 are always tried, and then a hundred shapes that the course can reach.
 
     Example: gpt2prof verify req_0 --op matmul --shape 2x777
     """

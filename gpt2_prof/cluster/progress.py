@@ -64,7 +64,7 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
     if not any(map(manifest.can_profile, manifest.variants)):
         return "Correct the kernels, then submit again."
     if manifest.unfinished and not manifest.has_current_libraries:
-        return "It was begun by gpt2prof 0.1.0, and can't be continued. Start a new run."
+        return f"It was begun by gpt2prof {manifest.tool_version}, and can't be continued. Start a new run."
     if manifest.unfinished:
         again = "Submit" if run.slurm.is_dir() else "Start it"
         return f"{again} again, or use {resume}: only what is missing will run."

@@ -168,7 +168,7 @@ def _version(tool: str, source: Source) -> str | None:
 
 
 def _verification(source: Source) -> str | None:
-    checks = source.results.all_checks
+    checks = [check for check in source.results.all_checks if not check.scanned]
     shapes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda s: (s.tokens, s.B))
     easy = "" if any(check.hard for check in checks) else " without hard inputs"
     return f"at {'/'.join(map(pretty_shape, shapes))}{easy}" if shapes else None

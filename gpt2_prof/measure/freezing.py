@@ -9,6 +9,7 @@ from gpt2_prof.ops import REQUIRED_OPS, local_attention
 from gpt2_prof.runs.code_paths import SET_UP, CodePaths
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import EXTRA_STEPS, KernelFacts, Step, VariantRecord
+from gpt2_prof.source.size_constants import size_constants
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.shim import ops_in
@@ -38,10 +39,11 @@ def code_paths(build: Build) -> CodePaths:
     functions[GENERATE] = "gpt2_step" if method_of(sources) is Method.OWN_LOOP else "gpt2_forward"
     everything = (*program.whole.kernels, *program.untraced.kernels)
     kernels[SET_UP] = sorted({kernel.symbol for kernel in everything}.difference(*kernels.values()))
+    source = build.preprocessed.read_text(errors="replace")
     return CodePaths(
         kernels=kernels,
         with_shared_memory=[kernel.symbol for kernel in everything if kernel.has_shared_memory],
-        constants={name: sources.code.size_constants(function) for name, function in functions.items()},
+        constants={name: size_constants(source, function) for name, function in functions.items()},
     )
 
 

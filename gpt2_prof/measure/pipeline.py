@@ -49,7 +49,8 @@ def _reason_to_skip(task: Task) -> str | None:
 def run_step(runners: Mapping[str, StepRunner], task: Task) -> Step:
     if reason := _reason_to_skip(task):
         return Step(state="skipped", detail=reason)
-    if task.step in PROFILE_STEPS and "verify" in task.variant.steps and task.variant.steps["verify"].due:
+    follows_verify = task.step in (*SANITIZERS, *PROFILE_STEPS)  # the sanitizers watch what it launched
+    if follows_verify and "verify" in task.variant.steps and task.variant.steps["verify"].due:
         raise InputError("the variant is not verified yet")
     task.output.unlink(missing_ok=True)
     return runners[task.step](task)

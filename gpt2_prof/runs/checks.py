@@ -14,7 +14,7 @@ from gpt2_prof.core.mistakes import Cause, Mistake
 from gpt2_prof.core.records import StoredShape
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.ops import HARD_SITES, STANDALONE_OPS
-from gpt2_prof.workloads.hard_weights import CUT_MODEL, HARD_WEIGHTS
+from gpt2_prof.workloads.hard_weights import HARD_WEIGHTS
 
 
 class Symptom(StrEnum):
@@ -130,13 +130,18 @@ class Check(Accuracy):
     @property
     def hard(self) -> bool:
         """Whether its input was made to be hard. Such a check says nothing of the tokens that are timed."""
-        return self.site in HARD_SITES or self.site in HARD_WEIGHTS or self.site == CUT_MODEL.name
+        return self.site in HARD_SITES or self.site in HARD_WEIGHTS
 
     def may_explain(self, wrong_pass: "Check") -> bool:
         """Whether this check failed in a way that could make that pass wrong.
 
-        A failure on a hard input counts only if both outputs are finite, or neither is.
+        A failure on a hard input counts only if both outputs are finite, or neither is. One that a scan met
+        at another shape counts only for generation, which runs at many, or if it varies.
         """
+        if self.scanned and not (
+            self.hard or self.varies or wrong_pass.shape.new or self.shape == wrong_pass.shape
+        ):
+            return False
         alike = (self.relative_error is None) == (wrong_pass.relative_error is None)
         return not self.passed and (alike or not self.hard)
 
@@ -178,7 +183,10 @@ class BareCall(BaseModel):
 
 
 class Visit(BaseModel):
-    """A case that the sanitizers can repeat: an op's call, or else a phase on a model cut to these sizes."""
+    """A case that the sanitizers can repeat: an op's call, or a phase on a model cut to these sizes.
+
+    It has neither if only hard inputs launched its kernels.
+    """
 
     kernels: list[str]  # that it is the cheapest way to launch
     work: float  # by which visits are ranked
@@ -193,7 +201,6 @@ class Verification(BaseModel):
     scans: list[Scan] = []
     too_large: list[StoredShape] = []  # that the scans left out, since the GPU's memory can't hold them
     unlaunched: list[str] = []  # the symbols of the kernels that the code can reach, but no case did
-    needs_whole_model: list[str] = []  # the workloads that can't run a small model, and so had no hard input
     visits: list[Visit] = []
     # In a run with --op: the calls that the sanitizers watch, and those that ncu profiles.
     sanitized_calls: list[BareCall] = []

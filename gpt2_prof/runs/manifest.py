@@ -47,8 +47,9 @@ class Step(BaseModel):
     launches: int | None = None  # in the export of nsys or ncu, so that a reader can tell if any are lost
     warnings: list[str] = []  # of a verification that passed
     scanned_shapes: int | None = None  # how many a verification tried beyond the usual ones
+    shapes_left_out: int = 0  # and how many more were too large for the GPU
     # By name, the kernels that verification did not launch, or that it did and a sanitizer did not watch.
-    missed_kernels: list[str] | None = None  # None in a run from before these were recorded
+    missed_kernels: list[str] | None = None  # None if verification recorded no launches
     place: Place | None = None  # of a failed build's first error
     needed_arch: str = ""  # such as sm_90, if a build failed on an instruction that only newer GPUs have
 

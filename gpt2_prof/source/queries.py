@@ -15,7 +15,6 @@ from gpt2_prof.source.extents import Extents
 from gpt2_prof.source.launches import LaunchSite, WrittenLaunch, launches_at
 from gpt2_prof.source.lexer import tokens
 from gpt2_prof.source.rounding import divisions_behind, loop_bound, rounds_to_multiple
-from gpt2_prof.source.size_constants import size_constants
 from gpt2_prof.source.stores import is_guarded, parameters_behind, stored_address
 from gpt2_prof.source.syntax import short_name
 from gpt2_prof.source.uses import hands_on
@@ -99,10 +98,6 @@ class Code:
         """Where the kernels that a function launches write through one of its pointers."""
         addresses = map(stored_address, self._launched(function))
         return distinct(at.node.place for at in addresses if at and parameter_index in parameters_behind(at))
-
-    def size_constants(self, function: str) -> list[int]:
-        """The constants at which a function, or a kernel that it launches, may take another path."""
-        return size_constants(self._index, function)
 
     def parameters(self, function: str) -> list[list[str]]:
         """The parameters of each definition of a function, such as `float* out`."""

@@ -1,7 +1,7 @@
 """The constants at which a function's code may take another path: those that it may compare a size with.
 
-A constant too many costs only a few more cases, so a name is taken to keep the value that it is declared
-with, whatever its scope.
+The source must be preprocessed. A constant too many costs only a few more cases, so a name is taken to keep
+the value that it is declared with, whatever its scope.
 """
 
 from collections.abc import Iterator
@@ -56,12 +56,18 @@ def _is_compared(constant: Syntax) -> bool:
     return bool(owner.operator in TESTS or owner.kind in BOUNDS or is_clamp)
 
 
-def size_constants(index: SourceIndex, function: str) -> list[int]:
+def _is_for_a_message(constant: Syntax) -> bool:
+    """Whether it is passed beside a string, as __LINE__ is."""
+    return bool(constant.parent and constant.parent.of_kind("string_literal", "concatenated_string"))
+
+
+def size_constants(preprocessed: str, function: str) -> list[int]:
     """Return the constants of a function and of all that it names, kernels included.
 
     First come those that host code compares with. Then come a few that kernels compare with or size an array
     by, and any others of the host's, which a helper may be handed.
     """
+    index = SourceIndex({"": preprocessed})
 
     def named_in(caller: Function) -> Iterator[Function]:
         names = dict.fromkeys(node.text for node in caller.node.descendants() if node.kind in NAMES)
@@ -73,7 +79,9 @@ def size_constants(index: SourceIndex, function: str) -> list[int]:
         for value, node in DeclaredValues(reached, index).constants():
             if on_host and _is_compared(node):
                 by_host.append(value)
-            elif value.bit_count() > 1 and (on_host or _is_compared(node)):  # powers of two are tried anyway
+            elif value.bit_count() == 1 or _is_for_a_message(node):  # powers of two are tried anyway
+                continue
+            elif on_host or _is_compared(node):
                 (others if on_host else by_kernels).append(value)
     rest = [value for value in dict.fromkeys([*by_kernels, *others]) if value not in by_host]
     return [*dict.fromkeys(by_host), *rest[:MOST_OTHERS]][:MOST]

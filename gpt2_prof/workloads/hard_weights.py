@@ -27,7 +27,7 @@ def small_config(model: ModelConfig, whole_vocabulary: bool = False) -> ModelCon
     return cut_config(model, BLOCKS, model.vocab if whole_vocabulary else FEW_TOKENS)
 
 
-def small_weights(config: ModelConfig) -> Tensors:
+def telling_weights(config: ModelConfig) -> Tensors:
     """Return random weights with which small mistakes show in the logits.
 
     The first block attends almost evenly, and the mean of its values outweighs the embeddings and biases.
@@ -74,7 +74,7 @@ def _widen_gelu(tensors: Tensors, _: ModelConfig) -> None:
 
 class HardWeights(NamedTuple):
     input: HardInput
-    change: Callable[[Tensors, ModelConfig], None]  # of the small weights, in place
+    change: Callable[[Tensors, ModelConfig], None]  # of the telling weights, in place
 
 
 WRONG_EPSILON = Mistake(
@@ -88,5 +88,3 @@ _INPUTS = (
     (HardInput("large inputs of GELU", cause=gelu.LARGE_INPUTS, explains_small_errors=True), _widen_gelu),
 )
 HARD_WEIGHTS = {hard.name: HardWeights(replace(hard, limit=LIMIT), change) for hard, change in _INPUTS}
-# The run's own weights, cut to that size. It shows whether the code takes the model's sizes as fixed.
-CUT_MODEL = HardInput("a model cut to two blocks", limit=5e-2, possible=False)

@@ -23,7 +23,7 @@ BUGS = TESTS / "faults" / "bugs"
 SMALL = ModelConfig(vocab=1000, layers=1, heads=4, channels=256, padded_vocab=1024)
 EXPECTED = {
     "partial_tiles": ["matmul (qkv) at 1x35", "never written, in rows 32-34 of 35", "partial tiles"],
-    "long_rows": ["attention at 4x1024", "NaN or infinite, in rows 256-4095", "right at 4x64", "fixed size"],
+    "long_rows": ["attention at 4x1024", "NaN or infinite, in rows 256-4095", "right up to", "fixed size"],
     "no_mask": ["attention at 4x64", "in rows 0-254 of 256", "the causal mask is lost"],
     "some_rows": ["layernorm at 4x64", "never written, in rows 64-255 of 256", "covers only some rows"],
     "wide_loads": ["residual at 4x64, 8-byte aligned", "misaligned address", "assumes 16-byte alignment"],
@@ -101,7 +101,7 @@ def test_a_race_is_named_by_file_and_line_and_is_timed_all_the_same(finished, ho
     assert finished["race"].returncode == 1, finished["race"].stderr
     (run,) = RunFolder.all(home / "race" / "gpt2prof-runs")
     (variant,) = run.load().variants
-    assert variant.failed_steps == ["racecheck"]
+    assert set(variant.failed_steps) - {"verify"} == {"racecheck"}  # the race may strike in verification
     assert variant.state("timing") == "passed"
     source = (BUGS / "kernels_race" / "layernorm.cuh").read_text().splitlines()
     places = [f"layernorm.cuh:{n}" for n, line in enumerate(source, 1) if line.endswith("// races")]

@@ -111,7 +111,7 @@ def test_a_bundled_variant_passes_without_a_warning(bundled, name):
     verification = bundled.verification(name)
     assert complaints(verification.checks) == []
     assert {scan.site for scan in verification.scans if scan.op == "forward"} > HARD_WEIGHTS.keys()
-    assert verification.cublas and not verification.needs_whole_model
+    assert verification.cublas
 
 
 @pytest.mark.parametrize("name", RIGHT_VARIANTS)

@@ -24,6 +24,9 @@ from gpt2_prof.runs.sweeps import Configuration, Fate, Parameter, Sweep, read_sw
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.variants import Workspace
 
+NO_ERRORS = "========= ERROR SUMMARY: 0 errors"
+ONE_RACE = "========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)"
+
 
 @pytest.fixture
 def runs(tmp_path, monkeypatch):
@@ -55,6 +58,24 @@ def test_each_faulty_configuration_is_dropped_with_its_reason_and_costs_no_other
     reasons = ["the bias is left out", "invalid configuration", "past the end", "misaligned address", "race"]
     assert [words in rows[tile]["reason"] for tile, words in zip("12345", reasons, strict=True)] == [True] * 5
     assert "does not launch" in (run.path / "sweep.svg").read_text()
+
+
+@pytest.mark.slow
+def test_a_winner_that_fails_its_scan_or_a_sanitizer_gives_way(runs, tmp_path, capsys):
+    script = f"""#!/bin/bash
+[ "$1" = --version ] && exit
+echo '========= COMPUTE-SANITIZER' > "$4"
+[[ $2 = racecheck && $PWD = */1 ]] && echo '{ONE_RACE}' >> "$4" || echo '{NO_ERRORS}' >> "$4"
+while [[ $1 = --* ]]; do shift 2; done; exec "$@"
+"""
+    (tool := tmp_path / "sanitizer").write_text(script)
+    tool.chmod(0o755)
+    conclude(execute(run := sweep_run(runs, ["few-rows", "", "slow-matmul"], sanitizer=tool)))
+    assert fates(run) == [Fate.WRONG, Fate.UNSAFE, Fate.TIMED]
+    show_sweep(run)
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "fails a sanitizer: racecheck" in shown and "B×T from 1 to 8" in shown
+    assert "and passed memcheck, racecheck, initcheck and synccheck" in shown
 
 
 @pytest.mark.slow

@@ -14,8 +14,9 @@ from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.core.precision import logit_limits
 from gpt2_prof.measure.engine.jobs import VerifyJob
 from gpt2_prof.measure.timing.sequence_timer import SequenceTimer, interpolated_sum
-from gpt2_prof.measure.verify.cases import generation_cases, hard_cases
+from gpt2_prof.measure.verify.cases import generation_cases
 from gpt2_prof.measure.verify.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify.scan import ScanPlan
 from gpt2_prof.measure.verify.trials import PhaseTrial, assess
 from gpt2_prof.measure.verify.worker import Verifier
 from gpt2_prof.runs.manifest import Settings
@@ -112,7 +113,9 @@ def test_an_offset_of_the_logits_hides_no_lost_key(tmp_path, library_of, monkeyp
 def test_a_decode_kernel_meets_large_scores(library_of, tiny_checkpoint, monkeypatch, method):
     cases = generation_cases(Settings(model=TINY))
     files = {"library": library_of(method, True), "checkpoint": tiny_checkpoint}
-    job = VerifyJob(**files, precision="fp32", cases=cases + hard_cases(cases), device="cpu")
+    job = VerifyJob(
+        **files, precision="fp32", cases=cases, scan=ScanPlan(model=TINY, generation=method), device="cpu"
+    )
     right = list(Verifier(job).checks())
     assert all(check.passed for check in right) and right[-1].hard and right[-1].relative_error < 1e-4
     monkeypatch.setenv("STAND_IN_BUG", "decodes-without-maximum")

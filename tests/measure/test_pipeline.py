@@ -236,7 +236,7 @@ def test_leaving_with_status_zero_is_not_a_timing(run, monkeypatch):
 @pytest.mark.usefixtures("single")
 def test_a_sanitizer_passes_only_with_a_summary_and_a_finished_program(run, lines, then, state):
     use_script(run, "compute-sanitizer", "".join(f"echo '{line}' >> \"$4\"\n" for line in lines) + then)
-    assert execute(run, ["memcheck"]).variants[0].state("memcheck") == state
+    assert execute(run, ["verify", "memcheck"], verify=verified).variants[0].state("memcheck") == state
     verdicts = {verdict for (verdict,) in open_database(run).execute("select verdict from sanitizers")}
     assert (
         verdicts - {"incomplete"} == {"passed": {"clean"}, "failed": {"failed"}, "unavailable": set()}[state]
@@ -307,36 +307,32 @@ def test_a_flood_of_findings_is_cut_short(run):
     use_script(
         run, "compute-sanitizer", f"(echo '{HEADER}'; yes '{finding}' | head -2000) > \"$4\"; sleep 6000"
     )
-    step = execute(run, ["memcheck"]).variants[0].steps["memcheck"]
+    step = execute(run, ["verify", "memcheck"], verify=verified).variants[0].steps["memcheck"]
     assert step.state == "failed"
     assert "Uninitialized" in step.detail
 
 
-def test_a_run_of_format_1_is_not_continued(run):
-    run.save(run.load().model_copy(update={"format": 1}))
+@pytest.mark.parametrize(("format", "version"), [(1, "0.1.0"), (2, "0.2.0")])
+def test_a_run_of_an_earlier_format_is_not_continued(run, format, version):
+    run.save(run.load().model_copy(update={"format": format, "tool_version": version}))
     before = run.manifest_file.read_bytes()
-    with pytest.raises(InputError, match=r"0\.1\.0, and can't be run any more; start a new run"):
+    with pytest.raises(InputError, match=f"{version}, and can't be run any more; start a new run"):
         execute(run)
     assert run.manifest_file.read_bytes() == before
-    assert next_action(run, run.load(), {}).endswith("can't be continued. Start a new run.")
+    assert next_action(run, run.load(), {}).endswith(f"{version}, and can't be continued. Start a new run.")
 
 
-@pytest.mark.usefixtures("single")
-def test_a_run_of_format_2_is_continued_and_saved_as_format_3(run):
-    """Its manifest has the newer fields only in its sentences."""
+def test_a_manifest_of_format_2_has_the_newer_fields_in_its_sentences(run):
     fields = json.loads(run.manifest_file.read_text())
     verified = {"state": "passed", "detail": "9 comparisons; warning: gelu at 4x64: it is off"}
-    fields["variants"][0]["steps"] = {"verify": verified, "timing": {}}
+    fields["variants"][0]["steps"] = {"verify": verified}
     note = "NVIDIA_TF32_OVERRIDE=0 was set, which changes the kernels that run"
     del fields["switches"]
     run.manifest_file.write_text(
         json.dumps(fields | {"format": 2, "notes": [note], "caveats": [{"text": note}]})
     )
-    assert execute(run).variants[0].state("timing") == "passed"
-    saved = json.loads(run.manifest_file.read_text())
-    assert (saved["format"], saved["switches"]) == (3, {"NVIDIA_TF32_OVERRIDE": "0"})
-    assert saved["variants"][0]["steps"]["verify"]["warnings"] == ["gelu at 4x64: it is off"]
-    assert load_results(run).timings
+    assert run.load().switches == {"NVIDIA_TF32_OVERRIDE": "0"}
+    assert run.load().variants[0].steps["verify"].warnings == ["gelu at 4x64: it is off"]
 
 
 def cublas(folder, minor):

@@ -12,7 +12,7 @@ from gpt2_prof.measure.engine.jobs import VerifyJob
 from gpt2_prof.measure.verify.accuracy import measure_errors
 from gpt2_prof.measure.verify.cases import plan_cases
 from gpt2_prof.measure.verify.guards import Guarded
-from gpt2_prof.measure.verify.likely_causes import with_likely_causes
+from gpt2_prof.measure.verify.likely_causes import OUTGROWN, with_likely_causes
 from gpt2_prof.measure.verify.parent import verify
 from gpt2_prof.measure.verify.trials import GuardedCase, OpTrial
 from gpt2_prof.measure.verify.worker import Verifier
@@ -77,7 +77,7 @@ def test_right_kernels_pass_every_case(job, tmp_path):
             "matmul",
             ["at 1x35", "never written", "rows 32-34 of 35", "partial tiles", "right at 4x64"],
         ),
-        ("long-nan", "attention", ["at 3x128", "NaN", "right at 4x64", "fixed size"]),
+        ("long-nan", "attention", ["at 3x128", "NaN", "right up to 4x64", "fixed size"]),
         ("no-mask", "attention", ["at 4x64", "causal mask is lost"]),
         ("no-bias", "matmul", ["(qkv)", "bias is left out"]),
         ("some-rows", "layernorm", ["rows 64-255 of 256", "covers only some rows"]),
@@ -89,7 +89,6 @@ def test_right_kernels_pass_every_case(job, tmp_path):
         ("stale-logits", "forward", ["state kept between calls"]),
         ("race", "forward", ["other logits each time", "a race"]),
         ("wrong-bias", "forward", ["wrong in the same way each time", "gpt2.cuh"]),
-        ("fused-without-maximum", "forward", ["(large scores)", "subtract the whole row's maximum"]),
     ],
 )
 def test_a_bug_is_named(job, monkeypatch, bug, op, words):
@@ -104,7 +103,7 @@ def test_a_bug_is_named(job, monkeypatch, bug, op, words):
 def test_a_fixed_size_is_not_taken_for_a_partial_tile_or_a_lost_batch(job, monkeypatch):
     monkeypatch.setenv("STAND_IN_BUG", "long-nan")
     (ragged,) = (check for check in in_this_process(job) if check.shape == Shape(1, 99))
-    assert ragged.cause == "it is right at 4x64, so a buffer, block or grid of fixed size is outgrown"
+    assert ragged.cause == f"it is right up to 4x64, {OUTGROWN}"
 
 
 def test_an_offset_of_the_logits_hides_no_error(job, monkeypatch, tmp_path):

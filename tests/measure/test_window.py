@@ -273,7 +273,7 @@ def test_a_fault_that_only_the_sweep_meets_fails_it(measured):
     assert record.state("verify") == "passed" and not record.sound
     assert "4x192" in record.steps["window"].detail
     timed = load_results(run).op_timings
-    assert {shape.T for _, op, shape in timed if op == window.NAME} == {32, 64, 128}
+    assert {shape.T for _, op, shape in timed if op == window.NAME} == {32, 64, 128, 256}
     assert ("req_5", attention.OP.name, Shape(4, 256)) in timed
 
 

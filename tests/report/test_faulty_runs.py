@@ -4,11 +4,17 @@ import json
 import shutil
 
 import pytest
+from analysis.made_up_runs import ASSIGNMENT
 from pypdf import PdfReader
+from report_snapshot import lines_of
 
 from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.analysis.prototypes import load_prototypes
 from gpt2_prof.core.records import read_record, write_record
+from gpt2_prof.measure.verify.likely_causes import RACE
 from gpt2_prof.ops.hard_scores import LARGE_SCORES, NO_MAXIMUM
+from gpt2_prof.report.document import compose
+from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.runs.checks import Check, Fault, Symptom, Verification
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Step
@@ -106,6 +112,39 @@ def test_a_fault_on_a_hard_input_is_told_as_such_and_costs_no_time(run, gpt2prof
     assert "req_0" not in results.sound and all(
         ("req_0", shape) in results.timings for shape in results.shapes
     )
+
+
+def test_a_result_that_varies_is_laid_to_the_known_race_and_to_no_other_line(run, gpt2prof):
+    def struck(check):
+        return (check.op, str(check.shape)) == ("forward", "4x1024")
+
+    fail(run, STACK, struck, "the worst row is off by 2.0e-02", symptom=Symptom.IMPRECISE)
+    checks = run.checks(STACK)
+    (wrong,) = filter(struck, checks)
+    wrong.vary(RACE)
+    wrong.kernels = ["_Z16layernorm_kernelPfPKfS1_S1_i"]
+    write_record(run.record(STACK, "verify"), Verification(checks=checks))
+    advice = json.loads(gpt2prof("advise", run.path, "--json").stdout)
+    (told,) = (entry["problem"] for entry in advice if entry["problem"].startswith("The whole pass"))
+    assert "gives wrong values at 4×1024" in told and "other values each time" in told
+    assert "the race that racecheck found at kernels_req_3/layernorm.cuh:24 and :30" in told
+    assert any("__syncthreads()" in (entry["fix"] or "") for entry in advice)
+    results = load_results(run)
+    prototypes = load_prototypes(run, results.gpu_name)
+    text = " ".join(lines_of(compose(results, ASSIGNMENT, Notes(), prototypes, None, 2).blocks))
+    assert "the same code gave wrong values in" in text and "right all the same" not in text
+
+
+def test_a_fault_that_only_the_scan_meets_is_told_with_its_shapes_and_its_kernel(run, gpt2prof):
+    extent = "It is wrong at 9 of the 99 shapes tried: just those with B from 5 to 32."
+    kernel = next(name for name in run.load().record("req_0").kernels if "matmul" in name)
+    add_check(
+        run, "req_0", op="matmul", site="fc", passed=True, scanned=True, extent=extent, suspects=[kernel]
+    )
+    fail(run, "req_0", lambda check: check.scanned)
+    first = json.loads(gpt2prof("advise", run.path, "--json").stdout)[0]["problem"]
+    assert extent in first and "Only the wrong calls launch the kernel at kernels_req_0/matmul.cuh" in first
+    assert "FAILED at other shapes" in gpt2prof("compare", run.path).stdout
 
 
 def test_a_warning_on_a_hard_input_is_not_taken_for_one_about_scratch(run, gpt2prof, tmp_path):

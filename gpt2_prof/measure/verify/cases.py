@@ -10,12 +10,18 @@ from gpt2_prof.runs.checks import Accuracy, Check
 from gpt2_prof.runs.manifest import Settings
 from gpt2_prof.workloads.forward import COURSE_SHAPE, FORWARD, RAGGED_SHAPE
 from gpt2_prof.workloads.generate import GENERATE
-from gpt2_prof.workloads.hard_weights import CUT_MODEL, HARD_WEIGHTS
+from gpt2_prof.workloads.hard_weights import HARD_WEIGHTS
 
 # The sites of a scan, beside an op's own.
 WITH_CACHE = "with the KV cache"
 SMALL_MODEL = "a model of two blocks"
 WHOLE_VOCABULARY = "a model of two blocks and all tokens"
+# A control repeats a case that has passed, in a way that a scan relies on but right code need not allow: on
+# the run's weights cut to two blocks, or with the cache driven through attention_forward alone. If it fails,
+# that is no fault, and the scan takes a slower way.
+CUT_MODEL = HardInput("a model cut to two blocks", limit=5e-2, possible=False)
+CACHE_ALONE = HardInput("the KV cache alone", limit=5e-2, possible=False)
+CONTROLS = {control.name: control for control in (CUT_MODEL, CACHE_ALONE)}
 HARD_INPUTS: dict[str, Sequence[HardInput]] = {
     **{name: op.hard_inputs for name, op in MODEL_OPS.items()},
     **{name: [hard.input for hard in HARD_WEIGHTS.values()] for name in (FORWARD, GENERATE)},
@@ -30,12 +36,12 @@ class VerifyCase:
     alignment: int | None
     scanned: bool = False  # it is one of a scan's, whose data is made up
     seed: int = 0
+    full_size: bool = False  # hard weights for a model as large as the run's
 
     @property
     def hard(self) -> HardInput | None:
-        return next(
-            (hard for hard in (*HARD_INPUTS.get(self.op, ()), CUT_MODEL) if hard.name == self.site), None
-        )
+        own = (hard for hard in HARD_INPUTS.get(self.op, ()) if hard.name == self.site)
+        return next(own, CONTROLS.get(self.site))
 
     def result(self, accuracy: Accuracy, kernels: Sequence[str] = ()) -> Check:
         check = Check(**vars(self), **dict(accuracy), kernels=list(kernels))

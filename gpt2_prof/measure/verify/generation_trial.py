@@ -91,7 +91,8 @@ class GenerationTrial:
             if found.passed:
                 found.fail(Fault("the token chosen at temperature 0 is not the likeliest"))
             elif generator.has_cache:
-                named = position == shape.T and self._named_bug(tokens[:, : position + 1], logits, expected)
+                is_telling = position == shape.T > 2  # after a shorter prompt, several bugs look alike
+                named = is_telling and self._named_bug(tokens[:, : position + 1], logits, expected)
                 found.explain(NOT_RESET if after_reset else named or "")
             self.wrong = WrongPass(position, logits, found.relative_error)
             new_position = position if position >= shape.T else None

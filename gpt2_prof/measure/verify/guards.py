@@ -48,6 +48,10 @@ class Guarded:
         else:
             self.values.fill_(math.nan)
 
+    def restore_bands(self) -> None:
+        self.before.fill_(POISON)
+        self.after.fill_(POISON)
+
     def is_touched(self) -> Tensor:
         """Whether a band was written, as a value on the device, so that one wait serves several buffers."""
         return (torch.cat([self.before, self.after]) != POISON).any()

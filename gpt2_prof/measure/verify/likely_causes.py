@@ -25,7 +25,7 @@ PRINTING = (
     "it printed over 256 KB before it was stopped, and printing is slow; remove it, and if it still hangs, "
     "look for an endless loop or a barrier"
 )
-OPS_ARE_RIGHT = "the ops that can be called alone are right"
+OPS_ARE_RIGHT = "the ops that can be called alone are right at this shape"
 A_RACE = "so look for a race, or for memory that is read before it is written"
 RACE = f"{OPS_ARE_RIGHT}, and the same calls give other logits each time, {A_RACE}"
 UNSTEADY = f"the same call gives other values each time, {A_RACE}"

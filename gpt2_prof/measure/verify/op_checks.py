@@ -37,7 +37,7 @@ class OpChecker:
         self.first_weights, self.weights = reference.weights_in_block(0), WeightBuffers()
         is_cuda = job.device == "cuda"  # torch.manual_seed would take longer than a small case
         self.generator = torch.cuda.default_generators[0] if is_cuda else torch.default_generator
-        self.failures: Counter[tuple[str, bool]] = Counter()
+        self.usual_failures, self.scan_failures = Counter[str](), Counter[str]()
 
     def _random_operands(self, case: VerifyCase) -> Operands:
         site = case.hard.product if case.hard else case.site
@@ -88,12 +88,13 @@ class OpChecker:
         return (first.mistake or first.cause) if first and _is_not_finite(first) else ""
 
     def check(self, case: VerifyCase, op_case: OpCase) -> Accuracy:
-        is_examined = not case.scanned or self.failures[case.op, True] < MOST_EXAMINED
+        failures = self.scan_failures if case.scanned else self.usual_failures
+        is_examined = not case.scanned or failures[case.op] < MOST_EXAMINED
         trial = self._trial(case, op_case if is_examined else replace(op_case, mistakes={}))
         if (found := self._judged(case, trial)).passed:
             return found
-        self.failures[case.op, case.scanned] += 1
-        if self.failures[case.op, case.scanned] <= MOST_EXAMINED and found.symptom is not Symptom.STRAY_WRITE:
+        failures[case.op] += 1
+        if failures[case.op] <= MOST_EXAMINED and found.symptom is not Symptom.STRAY_WRITE:
             repeat_op(found, trial, lambda: self._trial(case, replace(op_case, mistakes={})), self.watch)
         if (
             is_examined

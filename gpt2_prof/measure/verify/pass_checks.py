@@ -3,14 +3,14 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from threading import Thread
 from typing import NamedTuple
 
 from gpt2_prof.core.library import ModelLibrary
 from gpt2_prof.measure.engine.jobs import VerifyJob
-from gpt2_prof.measure.verify.cases import SMALL_MODEL, WHOLE_VOCABULARY, VerifyCase
+from gpt2_prof.measure.verify.cases import CUT_MODEL, SMALL_MODEL, WHOLE_VOCABULARY, VerifyCase
 from gpt2_prof.measure.verify.generation_trial import GenerationTrial
 from gpt2_prof.measure.verify.judging import judged
 from gpt2_prof.measure.verify.likely_causes import RACE
@@ -21,10 +21,10 @@ from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_tensors
 from gpt2_prof.workloads.forward import PASS
 from gpt2_prof.workloads.generate import GENERATE
-from gpt2_prof.workloads.hard_weights import CUT_MODEL, HARD_WEIGHTS, small_config, small_weights
+from gpt2_prof.workloads.hard_weights import HARD_WEIGHTS, small_config, telling_weights
 from gpt2_prof.workloads.model import TorchGpt2
 
-SMALL_MODELS = (SMALL_MODEL, WHOLE_VOCABULARY, CUT_MODEL.name, *HARD_WEIGHTS)
+MADE_UP = (SMALL_MODEL, WHOLE_VOCABULARY, CUT_MODEL.name, *HARD_WEIGHTS)
 
 
 class Model(NamedTuple):
@@ -36,21 +36,23 @@ class Model(NamedTuple):
 class PassChecker:
     def __init__(self, job: VerifyJob, watch: Watch, reference: TorchGpt2, library: ModelLibrary) -> None:
         self.job, self.watch, self.own = job, watch, Model(job.checkpoint, reference, library)
-        self.files = ExitStack()  # they have no names, so a crash leaves none behind
-        self._small_weights, self._small = cache(small_weights), cache(self._make_small)
+        self.file = ExitStack()  # that of the latest made-up model. It has no name, so a crash leaves none.
+        self._weights, self._made_up = cache(telling_weights), lru_cache(1)(self._make_up)
         if job.scan and any(case.op == PASS.name for case in job.cases):  # drawn while the first cases run
-            Thread(target=self._small_weights, args=[small_config(reference.config)], daemon=True).start()
+            Thread(target=self._weights, args=[small_config(reference.config)], daemon=True).start()
 
-    def _make_small(self, site: str) -> Model:
-        config = small_config(self.own.reference.config, site == WHOLE_VOCABULARY)
+    def _make_up(self, site: str, full_size: bool) -> Model:
+        config = self.own.reference.config
+        config = config if full_size else small_config(config, site == WHOLE_VOCABULARY)
         if site == CUT_MODEL.name:
             _, tensors = read_checkpoint(self.own.checkpoint)
         elif hard := HARD_WEIGHTS.get(site):
-            tensors = {name: values.copy() for name, values in self._small_weights(config).items()}
+            tensors = {name: values.copy() for name, values in self._weights(config).items()}
             hard.change(tensors, config)
         else:
-            tensors = self._small_weights(config)
-        file = self.files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            tensors = self._weights(config)
+        self.file.close()
+        file = self.file.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         write_tensors(file, config, lambda name, shape: tensors[name][: shape[0]])
         file.flush()
         checkpoint = Path(f"/proc/self/fd/{file.fileno()}")
@@ -60,7 +62,7 @@ class PassChecker:
         return Model(checkpoint, TorchGpt2.reference(checkpoint, self.job.device), library)
 
     def model(self, case: VerifyCase) -> Model:
-        return self._small(case.site) if case.site in SMALL_MODELS else self.own
+        return self._made_up(case.site, case.full_size) if case.site in MADE_UP else self.own
 
     @contextmanager
     def _on_new_model(self, case: VerifyCase) -> Iterator[GenerationTrial | PhaseTrial]:

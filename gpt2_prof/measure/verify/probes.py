@@ -35,7 +35,10 @@ def source_of_nan(trial: OpTrial, watch: Watch) -> str:
                 part.view(torch.int32).fill_(POISON if cause == poisoned else 0)
         return bool(trial.output(watch).isfinite().all())
 
-    return next((cause for cause in places if not is_finite(cause)), "") if is_finite() else ""
+    found = next((cause for cause in places if not is_finite(cause)), "") if is_finite() else ""
+    for buffer in guarded.values():  # later trials share the weights' buffers
+        buffer.restore_bands()
+    return found
 
 
 def _alike(first: Tensor, other: Tensor, off_by: float | None) -> bool:

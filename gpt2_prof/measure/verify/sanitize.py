@@ -97,7 +97,8 @@ class Sanitizer:
         self.log = task.run.sanitizer_log(task.variant.name, tool)
         has_tma = int(self.settings.arch.strip("sm_a")) >= 90
         self.clears_outputs = tool == "initcheck" and has_tma and task.variant.may_use_tma
-        self.visits = task.run.verification(task.variant.name).visits
+        verification = task.run.verification(task.variant.name)
+        self.visits, self.knows_kernels = verification.visits, bool(verification.checks)
         self.watched: set[str] = set()
 
     def _cut(self, model: ModelConfig) -> Path:
@@ -131,6 +132,8 @@ class Sanitizer:
         part.unlink(missing_ok=True)
         outcome = self.task.run_passes(job, under=under, slowdown=2, stop=flooded)
         if not part.exists() or not part.stat().st_size:
+            if part != self.log and read_sanitizer(self.log, self.nvcc).verdict == "failed":
+                return outcome  # the earlier finding stands
             self.log.unlink(missing_ok=True)
             raise self.task.refusal(outcome.ending)
         if part != self.log:
@@ -211,7 +214,11 @@ class Sanitizer:
             manifest.add_caveat(Caveat(CLEARED_OUTPUTS, Topic.SANITIZER))
         missed = variant.paths.names_of(kernel for visit in self._visits_due() for kernel in visit.kernels)
         remark = f"; not watched: {first_few(missed).replace('`', '')}" if missed else ""
-        return Step(state="passed", detail=found.summary + remark, missed_kernels=missed)
+        return Step(
+            state="passed",
+            detail=found.summary + remark,
+            missed_kernels=missed if self.knows_kernels else None,
+        )
 
 
 def run_sanitizer(tool: str, task: Task) -> Step:

@@ -3,7 +3,8 @@
 Which case is next depends only on the checks so far, so after a crash a new process carries on.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -12,6 +13,9 @@ from pydantic import BaseModel
 from gpt2_prof.core import ModelConfig, Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.measure.verify.cases import (
+    CACHE_ALONE,
+    CONTROLS,
+    CUT_MODEL,
     HARD_INPUTS,
     SMALL_MODEL,
     WHOLE_VOCABULARY,
@@ -26,7 +30,6 @@ from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.code_paths import CodePaths
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import COMPETITION, GENERATE, Method
-from gpt2_prof.workloads.hard_weights import CUT_MODEL
 
 # Beyond this work, a call is made only at the key shapes. It takes the plainest matmul 5 ms on an H100.
 MOST_FLOPS = 5e9
@@ -47,6 +50,8 @@ def bytes_needed(case: VerifyCase, model: ModelConfig) -> int:
     has_logits = case.site in ("logits", WHOLE_VOCABULARY, FORWARD, GENERATE)
     scores = 0 if case.op == matmul.OP.name else 3 * model.heads * case.shape.length
     per_token = has_logits * model.padded_vocab + scores + 24 * model.channels
+    if case.site in (FORWARD, GENERATE):  # the course's model keeps every layer's activations
+        per_token += model.layers * (6 * model.channels + model.heads * case.shape.length // 3)
     is_cached = case.shape.new > 0
     cache = 8 * model.layers * model.max_positions * model.channels * case.shape.B if is_cached else 0
     return (2 << 30) + 12 * case.shape.B * case.shape.length * per_token + cache
@@ -112,18 +117,30 @@ class Scanner:
             if not (missing := missing - set(self.done[-1].kernels)):
                 return
 
-    def _hard_inputs(self, op: str) -> Iterator[VerifyCase]:
-        """Yield the hard inputs again for each set of kernels of which one has not had them."""
-        if not all(check.passed for check in self._of(op)):
-            return
-        seen = _launched(check for check in self.done if check.hard and check.site != CUT_MODEL.name)
-        easy = (check for check in self.done if check.op == op and not check.hard)
-        for alike in grouped(easy, lambda check: frozenset(check.kernels)).values():
-            check = min(alike, key=lambda c: (c.shape.T < 8, c.shape.new, abs(c.shape.tokens - HARD_TOKENS)))
-            if not seen.issuperset(check.kernels):
-                seen.update(check.kernels)
-                names = (hard.name for hard in HARD_INPUTS[op] if hard.product in ("", check.site))
-                yield from self._due(VerifyCase(op, n, check.shape, check.alignment, True) for n in names)
+    def _control(self, case: VerifyCase) -> Generator[VerifyCase, None, bool]:
+        """Yield a control's case, and return whether it passed."""
+        yield from self._due([replace(case, scanned=True)])
+        return any(check.site == case.site and not check.warning for check in self._of(case.op))
+
+    def _new_paths(self, op: str, tried: Iterable[Check] = ()) -> Iterator[Check]:
+        """Yield a check for each set of kernels of which one has had no hard input, and is not in `tried`."""
+        seen = _launched(tried) | _launched(check for check in self.done if check.hard)
+        easy = (check for check in self._of(op) if not (check.hard or check.site in CONTROLS))
+        for kernels, alike in grouped(easy, lambda check: frozenset(check.kernels)).items():
+            if not seen >= kernels:
+                seen |= kernels
+                yield min(
+                    alike, key=lambda c: (c.shape.T < 8, c.shape.new, abs(c.shape.tokens - HARD_TOKENS))
+                )
+
+    def _with_cache(self, shapes: Iterable[Shape]) -> Iterator[VerifyCase]:
+        """Yield the cases of attention with its cache on. If generation has failed, that names more causes."""
+        name = attention.OP.name
+        earlier = (check for check in self.done if check.op in (name, GENERATE) and check.site != WITH_CACHE)
+        # At this length CacheTrial judges the first layer, whose keys a later layer must leave alone.
+        control = VerifyCase(name, CACHE_ALONE.name, self._with_new(Shape(2, self.model.layers), 1), 16)
+        if all(check.passed for check in earlier) and (yield from self._control(control)):
+            yield from self._at(name, WITH_CACHE, ((self._with_new(shape, 1), 16) for shape in shapes))
 
     def _of_op(self, op: Op) -> Iterator[VerifyCase]:
         usual = [check for check in self._of(op.name) if not (check.scanned or check.hard)]
@@ -149,56 +166,58 @@ class Scanner:
             yield from self._at(
                 op.name, site, layouts(shapes, shapes if picks_by_alignment else filter(cheap, key))
             )
-        is_cached = op is attention.OP and self.plan.generation is Method.GLOBALS
-        # If generation has failed already, its cases name the cause better.
-        earlier = (
-            check for check in self.done if check.op in (op.name, GENERATE) and check.site != WITH_CACHE
-        )
-        if is_cached and sites and all(check.passed for check in earlier):
-            steps = ((self._with_new(shape, 1), 16) for shape in (*key, *rest))
-            yield from self._at(op.name, WITH_CACHE, steps)
+        if op is attention.OP and sites and self.plan.generation is Method.GLOBALS:
+            yield from self._with_cache([*key, *rest])
         more = space.seeded(SEARCHED_CALLS, seed=1)
         for site in sites:
             shapes = [*rest, *filter(partial(is_cheap, site), more)]
             yield from self._search(op.name, self._at(op.name, site, layouts(shapes, shapes)))
-        yield from self._hard_inputs(op.name)
+        for path in self._new_paths(op.name) if all(check.passed for check in self._of(op.name)) else ():
+            names = (hard.name for hard in op.hard_inputs if hard.product in ("", path.site))
+            yield from self._due(VerifyCase(op.name, n, path.shape, path.alignment, True) for n in names)
 
     def _with_new(self, shape: Shape, new: int) -> Shape:
         return Shape(shape.B, max(1, min(shape.T, self.model.max_positions - new)), new)
 
-    def _of_workload(self, name: str) -> Iterator[VerifyCase]:
-        usual = [check for check in self._of(name) if not check.scanned]
-        beneath = (check for check in self.done if check.op not in (name, GENERATE, *STANDALONE_OPS))
-        if not (any(check.passed for check in usual) and all(check.passed for check in beneath)):
-            return
-        first, space = next(check.shape for check in usual if check.passed), self._space(name)
-        key, rest = space.for_scan()
+    def _passes(self, name: str, site: str, shapes: Iterable[Shape]) -> Iterator[VerifyCase]:
         new = NEW_TOKENS if name == GENERATE else 0
+        return self._at(name, site, ((self._with_new(shape, shape.new or new), None) for shape in shapes))
 
-        def at(site: str, shapes: Iterable[Shape]) -> Iterator[VerifyCase]:
-            return self._at(name, site, ((self._with_new(s, s.new or new), None) for s in shapes))
-
-        yield from self._due([VerifyCase(name, CUT_MODEL.name, first, None, scanned=True)])
-        if any(check.warning for check in self._of(name) if check.site == CUT_MODEL.name):
-            yield from at(name, key)
+    def _on_small_model(self, name: str) -> Iterator[VerifyCase]:
+        key, rest = (space := self._space(name)).for_scan()
+        generates = name == GENERATE
+        longest = sorted(COMPETITION, key=lambda shape: shape.new)[-2:] if generates else []
+        key += [shape for shape in longest if shape.length <= self.model.max_positions]
+        cache_was_scanned = any(check.site == WITH_CACHE for check in self.done)
+        if not self.plan.paths.kernels.get(FORWARD) and (cache_was_scanned or not generates):
+            # It only calls the ops, and so has few paths of its own.
+            few = (s for s in key if s.tokens <= self.model.max_positions or s.new or s == space.largest)
+            yield from self._passes(name, SMALL_MODEL, few)
             return
+        yield from self._passes(name, SMALL_MODEL, [*key, *rest])
+        # A step has logits for one token of each sequence, whatever the prompt.
+        for_logits = (shape for shape in key if not generates or shape.T <= SHORTEST_PROMPT)
+        yield from self._passes(name, WHOLE_VOCABULARY, for_logits)
+        more = space.seeded(SEARCHED_PASSES, seed=1)
+        yield from self._search(name, self._passes(name, WHOLE_VOCABULARY, more))
 
-        # A pass that only calls the ops has few paths of its own. A cache's attention was scanned alone.
-        has_own = self.plan.paths.kernels.get(FORWARD) or (new and self.plan.generation is Method.OWN_LOOP)
-        few = [shape for shape in key if shape.tokens <= self.model.max_positions or shape == space.largest]
-        longest = sorted(COMPETITION, key=lambda shape: shape.new)[-2:] if new else []
-        fitting = [shape for shape in longest if shape.length <= self.model.max_positions]
-        yield from at(SMALL_MODEL, [*fitting, *([*key, *rest] if has_own else few)])
-        if has_own:
-            # A step has logits for one token of each sequence, whatever the prompt.
-            yield from at(WHOLE_VOCABULARY, (s for s in key if not new or s.T <= SHORTEST_PROMPT))
-            more = space.seeded(SEARCHED_PASSES, seed=1)
-            yield from self._search(name, at(WHOLE_VOCABULARY, more))
-        if all(check.passed for check in self._of(name)):
-            long = self._with_new(Shape(1, self.model.max_positions), 2 * new)
-            for hard in HARD_INPUTS[name]:
-                yield from at(hard.name, [first, long] if hard.also_long else [first])
-            yield from self._hard_inputs(name)
+    def _of_workload(self, name: str) -> Iterator[VerifyCase]:
+        first = next((check for check in self._of(name) if check.passed and not check.scanned), None)
+        beneath = (check for check in self.done if check.op not in (name, GENERATE, *STANDALONE_OPS))
+        if not (first and all(check.passed for check in beneath)):
+            return
+        can_be_cut = yield from self._control(VerifyCase(name, CUT_MODEL.name, first.shape, None))
+        if can_be_cut:
+            yield from self._on_small_model(name)
+        else:
+            yield from self._passes(name, name, self._space(name).for_scan().key)
+        if not all(check.passed for check in self._of(name)):
+            return
+        shapes = [first.shape, *(path.shape for path in self._new_paths(name, tried=[first]))]
+        longest = self._with_new(Shape(1, self.model.max_positions), first.shape.new)
+        for hard in HARD_INPUTS[name]:
+            cases = self._passes(name, hard.name, [*shapes, longest] if hard.also_long else shapes)
+            yield from (replace(case, full_size=not can_be_cut) for case in cases)
 
     def cases(self) -> Iterator[VerifyCase]:
         beside_model = [op for name, op in MODEL_OPS.items() if name in STANDALONE_OPS]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError, cublas
 from gpt2_prof.core.records import write_record
-from gpt2_prof.core.words import counted, first_few, listed
+from gpt2_prof.core.words import counted, first_few
 from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.engine.task import Task
@@ -30,11 +30,9 @@ def _remarks_on(verification: Verification, step: Step, uncallable: Sequence[str
         yield f"never launched, and so not verified: {first_few(step.missed_kernels).replace('`', '')}"
     if verification.too_large:
         yield f"too large for this GPU: {first_few(list(map(str, verification.too_large)))}"
-    if whole := verification.needs_whole_model:
-        yield f"{listed(whole)} can't run a model of two blocks, and so had no hard inputs"
     if uncallable:
         yield f"verified only through the logits: {', '.join(uncallable)}"
-    if excused := sum(check.excused for check in checks):
+    if excused := sum(check.excused for check in verification.checks):
         yield f"the values differ in {excused}, on purpose, which only the perplexity in a run can judge"
     if near_zero := sum(check.rounding_misses or 0 for check in checks):
         yield f"FP32's rounding alone puts {counted(near_zero, 'value')} near zero past the strict limit"
@@ -86,6 +84,7 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         state="passed",
         warnings=[check.describe().removesuffix(".") for check in first_warnings(checks)],
         scanned_shapes=len({shape for scan in verification.scans for shape in scan.right}),
+        shapes_left_out=len(verification.too_large),
         missed_kernels=task.variant.paths.names_of(verification.unlaunched),
     )
     warnings = (f"warning: {warning}" for warning in step.warnings)

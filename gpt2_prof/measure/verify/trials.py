@@ -16,7 +16,7 @@ from gpt2_prof.core.library import Action, Call, Library, ModelLibrary
 from gpt2_prof.core.mistakes import Cause
 from gpt2_prof.core.precision import ANY_NUMBER, Limits, Precision, logit_limits, op_limits
 from gpt2_prof.measure.verify.accuracy import centred_error, count_strict_misses, measure_errors
-from gpt2_prof.measure.verify.guards import POISON, Guarded, WeightBuffers
+from gpt2_prof.measure.verify.guards import Guarded, WeightBuffers
 from gpt2_prof.measure.verify.symptoms import imprecise_row, mismatch, stray_write
 from gpt2_prof.ops.op import Mistakes, Op, OpCase
 from gpt2_prof.runs.checks import Accuracy, Fault, Symptom
@@ -149,8 +149,7 @@ class GuardedCase:
                 if strays[1] and name in self.op_case.overruns:
                     fault = fault._replace(cause=self.op_case.overruns[name](strays[1]))
                 found.append(fault)
-                buffer.before.fill_(POISON)
-                buffer.after.fill_(POISON)
+                buffer.restore_bands()
             if name in originals and not torch.equal(buffer.values, originals[name]):
                 found.append(
                     Fault(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -26,6 +27,7 @@ from gpt2_prof.runs.checks import Check, Visit
 from gpt2_prof.workloads import PHASES, WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD, PASS
 from gpt2_prof.workloads.generate import DECODE, GENERATE
+from gpt2_prof.workloads.hard_weights import small_config
 from gpt2_prof.workloads.model import TorchGpt2
 
 MOST_SPARE_BYTES = 2 << 30  # that torch may keep from the model and from other processes
@@ -71,7 +73,12 @@ class Verifier:
     def _of_op(self, case: VerifyCase) -> Check:
         op_case = self.ops.op_case(case)
         check = case.result(self.ops.check(case, op_case), self.library.launched())
-        if not (case.hard or case.shape.new):
+        if case.shape.new and not case.hard:
+            model = small_config(self.ops.reference.config)
+            shape = replace(case.shape, new=min(2, model.max_positions - case.shape.T))
+            work = _cost(PASS.work(shape, model), case, loops_over_keys=True)
+            self._offer(check.kernels, work, partial(Visit, phase=DECODE, shape=shape, model=model))
+        elif not case.hard:
             call = partial(call_of, case.op, case.site, case.shape, op_case, case.alignment or 16)
             work = _cost(
                 op_case.work,

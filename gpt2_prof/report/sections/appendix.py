@@ -151,7 +151,8 @@ def _precision(results: Results, record: VariantRecord) -> str:
 
 
 def _worst(checks: list[Check]) -> list[str]:
-    """Return the cells for the largest error and the largest RMSE of these checks."""
+    """Return the cells for the largest error and RMSE of those checks that had the model's data."""
+    checks = [check for check in checks if not check.scanned]
     errors = [check.max_error for check in checks if check.max_error is not None]
     rmses = [check.rmse for check in checks if check.rmse is not None]
     return [scientific(max(values)) if values else MISSING for values in (errors, rmses)]
@@ -179,6 +180,8 @@ def _accuracy(results: Results) -> Table | None:
         f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}.",
         any(check.hard for check in results.all_checks)
         and "Checks on hard inputs have limits of their own, and their errors are left out.",
+        any(check.scanned and not check.passed for check in results.all_checks)
+        and "The first failures on made-up data count as checks, and their errors are left out.",
         any(check.max_error is None and not check.hard for check in results.all_checks)
         and "Wrong values count, but a check that ended in a crash or in NaN has no error to count.",
     )

@@ -43,7 +43,11 @@ def _built(results: Results, variant: str) -> str | None:
 def _compared(checks: Sequence[Check], subject: str) -> str | None:
     if not checks:
         return None
-    errors = [check.max_error for check in checks if check.max_error is not None and not check.excused]
+    errors = [
+        check.max_error
+        for check in checks
+        if check.max_error is not None and not (check.excused or check.scanned)
+    ]
     passed = sum(check.passed and not check.excused for check in checks)
     worst = f" (worst error {scientific(max(errors))})" if errors else ""
     return f"{passed} of {len(checks)} for {subject}{worst}"
@@ -72,7 +76,7 @@ def _verified(results: Results, variant: str) -> str:
 
 def verification_method(results: Results) -> str:
     """Describe the checks that all variants went through, so that each needs only its figures."""
-    checks = results.all_checks
+    checks = [check for check in results.all_checks if not check.scanned]
     passes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda shape: shape.tokens)
     if not passes:
         return ""
@@ -106,22 +110,36 @@ def _missed(results: Results, steps: Sequence[str]) -> str:
     )
 
 
+def _scanned(results: Results) -> str | None:
+    exact = (record for record in results.manifest.variants if not record.changes_output)
+    passed = {record.name: record.steps["verify"] for record in exact if record.state("verify") == "passed"}
+    if not (counts := [step.scanned_shapes for step in passed.values() if step.scanned_shapes]):
+        return None
+    others = [named(name) for name, step in passed.items() if not step.scanned_shapes]
+    was_cut = any(step.shapes_left_out for step in passed.values())
+    which = f", other than {listed(others)}," if others else ""
+    fitting = ", as far as they fit into this GPU" if was_cut else ""
+    return (
+        f"A variant that passed{which} was also right on made-up data at {min(counts)} or more shapes, on "
+        f"both sides of each power of two and of the constants in its code{fitting}."
+    )
+
+
 def coverage(results: Results) -> str:
     """Say which shapes and kernels the checks reached, and name the kernels that they did not."""
-    steps = [(name, step) for record in results.manifest.variants for name, step in record.steps.items()]
-    scanned = [step.scanned_shapes for _, step in steps if step.scanned_shapes]
-    watching = [step for name, step in steps if name in SANITIZERS and step.state == "passed"]
+    records = results.manifest.variants
+    watching = [
+        record.steps[tool] for record in records for tool in SANITIZERS if record.state(tool) == "passed"
+    ]
     unlaunched, unwatched = _missed(results, ["verify"]), _missed(results, SANITIZERS)
     if results.manifest.origin == "imported" or not watching:
         watched = None
     elif any(step.missed_kernels is None for step in watching):
-        watched = "The sanitizers watched two small shapes, and no kernel that only larger ones launch."
+        watched = "The sanitizers watched small shapes, and no kernel that only larger ones launch."
     else:
         watched = "Clean sanitizers have watched each of the team's kernels that verification launched."
     return sentences(
-        bool(scanned)
-        and f"A variant that passed was also right on made-up data at {min(scanned)} or more shapes, "
-        "on both sides of each power of two and of the constants in its code.",
+        _scanned(results),
         bool(unlaunched) and f"No case launched these kernels, so they are not verified: {unlaunched}.",
         watched,
         bool(unwatched) and f"Some sanitizer missed these: {unwatched}.",

@@ -92,11 +92,11 @@ def verdicts(run: RunFolder, manifest: Manifest) -> list[str]:
             never_built = step.state == "skipped" and variant.state("build") == "failed"
             if name == "verify" and step.state == "passed":
                 lines += [f"{variant.name}: warning: {warning}" for warning in step.warnings]
+            elif step.state != "passed" and not never_built and (name, step.state) != SHOWN_IN_FULL:
+                lines.append(f"{variant.name} {name}: {step.state}. {step.detail}")
             if step.missed_kernels:
                 missed = first_few(step.missed_kernels).replace("`", "")
                 lines.append(f"{variant.name} {name} did not reach {missed}.")
-            elif step.state != "passed" and not never_built and (name, step.state) != SHOWN_IN_FULL:
-                lines.append(f"{variant.name} {name}: {step.state}. {step.detail}")
     if any(variant.state("timing") == "passed" and not variant.sound for variant in manifest.variants):
         lines.append(f"{FAULT_MARK} marks a faulty variant. It is timed only where its values are right.")
     return lines

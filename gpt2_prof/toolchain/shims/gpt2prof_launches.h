@@ -21,7 +21,7 @@ static Gpt2profLaunches& gpt2prof_launches() {
     return *launches;
 }
 
-static bool gpt2prof_recording = false;  // so it stays in a process that only times
+static bool gpt2prof_recording = false;  // until something asks, which timing does not
 
 static void gpt2prof_record(const void* kernel) {
     if (gpt2prof_recording) gpt2prof_launches().launched.insert(kernel);

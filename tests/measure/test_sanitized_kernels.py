@@ -1,0 +1,82 @@
+"""Which kernels the sanitizers watch. The kernels are the CPU's stand-in, and a script plays the tool."""
+
+import pytest
+from loop_runs import execute, give_library, new_run
+from stand_in import GPU
+
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core.records import write_record
+from gpt2_prof.measure import pipeline
+from gpt2_prof.report.sections.verification import coverage
+from gpt2_prof.report.summary import sanitizer_verdict
+from gpt2_prof.runs.code_paths import CodePaths
+from gpt2_prof.runs.manifest import Step
+
+pytestmark = pytest.mark.slow
+
+# It finds a race whenever it is told to look at `few_rows` and RACY is set.
+SANITIZER = """#!/bin/bash
+[ "$1" = --version ] && exit
+echo "$*" >> calls
+echo '========= COMPUTE-SANITIZER' > "$4"
+if [[ $RACY && $* = *kns=few_rows* ]]
+then echo '========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)'
+else echo '========= ERROR SUMMARY: 0 errors'; fi >> "$4"
+while [[ $1 = --* ]]; do shift 2; done
+exec "$@"
+"""
+KERNELS = ["small_tiles", "large_tiles", "few_rows"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """A verified run of a matmul whose kernel `few_rows` none of the usual sanitized calls launches."""
+    monkeypatch.setattr(pipeline, "require_gpu", lambda: GPU)
+    (tool := tmp_path / "sanitizer").write_text(SANITIZER)
+    tool.chmod(0o755)
+    paths = CodePaths(kernels={"matmul": [*KERNELS, "dead"]}, with_shared_memory=["few_rows"])
+    run = new_run(tmp_path, ["verify"], [], {"compute-sanitizer": str(tool)}, paths=paths)
+    give_library(run, "req_0", "few-rows-right")
+    execute(run)
+    return run
+
+
+def sanitize(run, *tools):
+    manifest = run.load()
+    manifest.variants[0].steps |= {tool: Step() for tool in tools}
+    run.save(manifest)
+    return execute(run).variants[0].steps
+
+
+def test_a_second_process_watches_what_the_usual_calls_do_not_launch(run):
+    steps = sanitize(run, "memcheck", "racecheck")
+    assert "never launched, and so not verified: dead" in steps["verify"].detail
+    for step in (steps["memcheck"], steps["racecheck"]):
+        assert (step.detail, step.missed_kernels) == ("0 errors in 2 runs", [])
+    filters = [line.count("kns=") for line in (run.results("req_0") / "calls").read_text().splitlines()]
+    assert filters == [0, 0, 0, 1]  # large_tiles has no shared memory for racecheck to watch
+    assert "so they are not verified: in req_0, `dead`" in coverage(load_results(run))
+
+
+def test_a_finding_of_the_second_process_fails_the_step(run, monkeypatch):
+    monkeypatch.setenv("RACY", "1")
+    assert sanitize(run, "racecheck")["racecheck"].state == "failed"
+
+
+def test_a_kernel_that_a_visit_does_not_launch_after_all_is_not_called_clean(run):
+    verification = run.verification("req_0")
+    for visit in verification.visits:
+        visit.call = verification.visits[-1].call  # that of the large tiles
+    write_record(run.record("req_0", "verify"), verification)
+    step = sanitize(run, "memcheck", "racecheck", "initcheck", "synccheck")["memcheck"]
+    assert (step.state, step.missed_kernels) == ("passed", ["`few_rows`"])
+    assert sanitizer_verdict(results := load_results(run), "req_0") == "missed some kernels"
+    assert "Some sanitizer missed these: in req_0, `few_rows`" in coverage(results)
+
+
+def test_a_sanitizer_waits_for_verification(run):
+    manifest = run.load()
+    manifest.variants[0].steps = {"verify": Step(state="unavailable"), "memcheck": Step()}
+    run.save(manifest)
+    step = pipeline.execute(run, ["memcheck"], print).variants[0].steps["memcheck"]
+    assert (step.state, step.detail) == ("unavailable", "the variant is not verified yet")
