@@ -4,6 +4,7 @@ The source must be preprocessed. A constant too many costs only a few more cases
 the value that it is declared with, whatever its scope.
 """
 
+import re
 from collections.abc import Iterator
 
 from gpt2_prof.core.containers import closure
@@ -13,6 +14,7 @@ from gpt2_prof.source.syntax import NAMES, Syntax, short_name
 
 TESTS = ("<", "<=", ">", ">=", "==", "!=", "%")
 BOUNDS = ("case_statement", "array_declarator")
+SPACE = re.compile(r"__attribute__\(\((global|device|host)\)\)")  # what __global__ and its like expand to
 MOST_OTHERS = 8  # beside those that the host compares with
 MOST = 40
 
@@ -67,7 +69,7 @@ def size_constants(preprocessed: str, function: str) -> list[int]:
     First come those that host code compares with. Then come a few that kernels compare with or size an array
     by, and any others of the host's, which a helper may be handed.
     """
-    index = SourceIndex({"": preprocessed})
+    index = SourceIndex({"": SPACE.sub(r"__\1__", preprocessed)})
 
     def named_in(caller: Function) -> Iterator[Function]:
         names = dict.fromkeys(node.text for node in caller.node.descendants() if node.kind in NAMES)

@@ -79,7 +79,7 @@ def test_both_sides_of_each_power_of_two_and_each_constant_are_tried(constants):
 def test_constants_are_found_through_names_helpers_and_kernels():
     source = """
     namespace limits { constexpr int middle{150}; }
-    __global__ void kernel(float* out, int T) { float kept[384]; if (T > 700) out[5] = 1.5f; }
+    __attribute__((global)) void kernel(float* out, int T) { float kept[384]; if (T > 700) out[5] = 1.5f; }
     bool fits(int rows, int most) { return rows <= most; }
     void unrelated(int rows) { if (rows > 999) return; }
     void matmul_forward(float* out, int B, int T) {

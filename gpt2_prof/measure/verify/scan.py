@@ -134,7 +134,7 @@ class Scanner:
                 )
 
     def _with_cache(self, shapes: Iterable[Shape]) -> Iterator[VerifyCase]:
-        """Yield the cases of attention with its cache on. If generation has failed, that names more causes."""
+        """Yield the cases of attention with its cache on. A failed generation names its cause better."""
         name = attention.OP.name
         earlier = (check for check in self.done if check.op in (name, GENERATE) and check.site != WITH_CACHE)
         # At this length CacheTrial judges the first layer, whose keys a later layer must leave alone.
