@@ -121,15 +121,16 @@ def judge(log: list[str], nvcc: str | None = None) -> SanitizerLog:
         calls = [line for line in lines if not (killed and AFTER_BARRIER_ERROR.search(line))]
         finding = finding or _first(API_ERROR, calls)
 
+    runs = sum(bool(BANNER.match(line)) for line in lines)
     if finding or (not broken and not excuses and (errors or warnings or hazards)):
-        count = "no summary line" if errors is None else _counted(errors, "error")
+        is_uncounted = errors is None or (not errors and len(summaries) < runs)  # its run was cut short
+        count = "no summary line" if is_uncounted else _counted(errors or 0, "error")
         count += f", {_counted(warnings, 'warning')}" if warnings else ""
         summary = f"{count}; first: {finding}" if finding else count
         return SanitizerLog(
             "failed", errors, summary, tool, faults=[(tools[at], records[at]) for at in faults]
         )
 
-    runs = sum(bool(BANNER.match(line)) for line in lines)
     least_sure = min(excuses, key=lambda at: excuses[at].is_certain, default=None)
     excused = "" if least_sure is None else f"{_describe(records[least_sure])}: {excuses[least_sure].reason}"
     warning = f"; warning: {excused}" if excused else ""
@@ -175,7 +176,7 @@ def _describe(record: list[str]) -> str:
     # A fault in a device function: the outermost frame is the kernel's.
     if frames := [line.partition(":")[2].strip() for line in record if line.startswith("Device Frame:")]:
         parts.append(f"by a call {_with_short_place(f'at {frames[-1]}')}")
-    return printable(" ".join(parts), 500)
+    return printable(" ".join(dict.fromkeys(parts)), 500)
 
 
 def frame_of(line: str) -> tuple[str, str | None, int | None]:

@@ -160,3 +160,9 @@ def test_a_fault_fails_among_any_false_alarms(records, count):
     lines = [line for record in records[:count] for line in record]
     failed = judge(log(BANNER, *lines, f"ERROR SUMMARY: {count} errors")).verdict == "failed"
     assert failed is (RACE in records[:count] or WRITE in records[:count])
+
+
+def test_a_clean_run_does_not_count_for_a_later_one_that_was_cut_at_its_findings():
+    lines = ["COMPUTE-SANITIZER", "ERROR SUMMARY: 0 errors", "COMPUTE-SANITIZER", "Invalid __global__ read"]
+    found = judge([f"========= {line}" for line in lines])
+    assert (found.verdict, found.summary) == ("failed", "no summary line; first: Invalid __global__ read")

@@ -72,21 +72,24 @@ def _function_behind(op: str, record: VariantRecord) -> str:
 
 
 def races_behind(check: Check, variant: str, results: Results) -> list[Hazard]:
-    """Return the known races that could make a check vary: in a kernel that it launched, or in its op's file.
+    """Return the known races that could make a check vary, those in a kernel that it launched first.
 
-    A race that racecheck found in another variant counts if that has the same file.
+    The others are in a file of its op or kernels, or in a function that such a file calls. A race that
+    racecheck found in another variant counts if that has the same file.
     """
-    record = results.manifest.record(variant)
-    home = results.sources[variant].code.definition(_function_behind(check.op, record))
+    record, code = results.manifest.record(variant), results.sources[variant].code
     kernels = set(map(short_name, check.kernels))
-    return [
+    places = map(code.definition, (_function_behind(check.op, record), *kernels))
+    files = {place.file for place in places if place}
+    races = [
         hazard
         for other in results.manifest.variants
         for hazard in results.hazards[other.name]
         if check.varies and hazard.tool == "racecheck" and hazard.file
-        if hazard.kernel in kernels or (home and hazard.file == home.file)
         if other.files.get(hazard.file) == record.files.get(hazard.file)
+        if hazard.file in files or any(use.file in files for use in code.uses(hazard.kernel))
     ]
+    return sorted(races, key=lambda race: race.kernel not in kernels)
 
 
 def _suspect(failed: Sequence[Check], case: VariantCase) -> tuple[Suspect | None, list[Spot]]:

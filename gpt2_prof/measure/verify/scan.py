@@ -33,6 +33,7 @@ from gpt2_prof.workloads.generate import COMPETITION, GENERATE, Method
 
 # Beyond this work, a call is made only at the key shapes. It takes the plainest matmul 5 ms on an H100.
 MOST_FLOPS = 5e9
+MOST_SEARCHED_FLOPS = 5e10  # every call but the largest for the logits
 SEARCHED_CALLS, SEARCHED_PASSES = 100, 24  # more shapes, while a kernel has not been launched
 NEW_TOKENS = 2
 HARD_TOKENS = 256  # a path gets its hard inputs at the shape that is nearest to this size
@@ -153,8 +154,8 @@ class Scanner:
         kernels_by_layout = grouped(usual, lambda check: (check.site, check.shape)).values()
         picks_by_alignment = any(len({tuple(c.kernels) for c in alike}) > 1 for alike in kernels_by_layout)
 
-        def is_cheap(site: str, shape: Shape) -> bool:
-            return not op.products or matmul.work(op.products(shape, self.model)[site]).flops <= MOST_FLOPS
+        def is_cheap(site: str, shape: Shape, most: float = MOST_FLOPS) -> bool:
+            return not op.products or matmul.work(op.products(shape, self.model)[site]).flops <= most
 
         def layouts(aligned: Iterable[Shape], packed: Iterable[Shape]) -> list[tuple[Shape, int | None]]:
             is_packed = op.name not in STANDALONE_OPS
@@ -170,7 +171,8 @@ class Scanner:
             yield from self._with_cache([*key, *rest])
         more = space.seeded(SEARCHED_CALLS, seed=1)
         for site in sites:
-            shapes = [*rest, *filter(partial(is_cheap, site), more)]
+            larger = (shape for shape in rest if is_cheap(site, shape, MOST_SEARCHED_FLOPS))
+            shapes = [*larger, *filter(partial(is_cheap, site), more)]
             yield from self._search(op.name, self._at(op.name, site, layouts(shapes, shapes)))
         for path in self._new_paths(op.name) if all(check.passed for check in self._of(op.name)) else ():
             names = (hard.name for hard in op.hard_inputs if hard.product in ("", path.site))
