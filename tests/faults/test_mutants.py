@@ -132,7 +132,9 @@ def scanned(folder, name, entry):
     return with_likely_causes(list(Verifier(job).checks()))
 
 
-@pytest.mark.parametrize("name", [n for n, entry in PATH_MUTANTS.items() if entry.on_cpu and n not in NEED_WIDTH])
+@pytest.mark.parametrize(
+    "name", [n for n, entry in PATH_MUTANTS.items() if entry.on_cpu and n not in NEED_WIDTH]
+)
 def test_a_wrong_path_is_caught_with_a_true_cause_or_none(tmp_path, name):
     assert_is_caught_truly(name, scanned(tmp_path, name, PATH_MUTANTS[name]))
 
