@@ -89,7 +89,7 @@ def test_a_right_kernel_gets_a_time_beside_its_peer(contest_of, op, peer, moved)
         ("some-rows", "layernorm", "never written"),
         ("mean-per-row", "layernorm", "past the end of `mean`"),
         ("no-mask", "attention", "the causal mask is lost"),
-        ("one-value", "residual", "the worst row is off"),
+        ("one-value", "residual", "1 of 7,680 values are wrong"),
         ("erf-gelu", "gelu", "erf form"),
         ("clobber", "residual", "overwrites its input"),
     ],

@@ -48,7 +48,7 @@ def test_it_reports_the_same_figures_and_every_caveat(gpt2prof, tmp_path, kind, 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "resumes"),
-    [({"format": 1}, False), ({"format": 2}, True), ({"format": 2, "checkpoint": ""}, False)],
+    [({"format": 2}, False), ({"format": 3}, True), ({"format": 3, "checkpoint": ""}, False)],
 )
 def test_advice_says_to_resume_only_a_run_that_can_be(gpt2prof, measured_run, changes, resumes):
     path = measured_run / "manifest.json"

@@ -36,7 +36,8 @@ def run_window(task: Task, device: str = "cuda") -> Step:
     if not _is_safe(task, WINDOWED):
         return Step(state="skipped", detail="windowed attention crashes, hangs or writes outside its buffers")
     # The model's activations may show a fault that this step's random values hide.
-    wrong_from = min((check.shape.T for check in failures_of(task, WINDOWED)), default=max(LENGTHS) + 1)
+    on_activations = (check for check in failures_of(task, WINDOWED) if not check.scanned)
+    wrong_from = min((check.shape.T for check in on_activations), default=max(LENGTHS) + 1)
     lengths = [length for length in LENGTHS if length < wrong_from and length <= settings.model.max_positions]
     if not lengths:
         return Step(state="skipped", detail="windowed attention is not verified at any of these lengths")
