@@ -37,7 +37,7 @@ def code_paths(build: Build) -> CodePaths:
         kernels[workload] = [kernel.symbol for kernel in reach.kernels if kernel.symbol not in taken]
     functions = {op.name: op.function for op in ops} | {FORWARD: "gpt2_forward"}
     functions[GENERATE] = "gpt2_step" if method_of(sources) is Method.OWN_LOOP else "gpt2_forward"
-    everything = (*program.whole.kernels, *program.untraced.kernels)
+    everything = program.kernels
     kernels[SET_UP] = sorted({kernel.symbol for kernel in everything}.difference(*kernels.values()))
     source = build.preprocessed.read_text(errors="replace")
     return CodePaths(
@@ -101,9 +101,7 @@ def freeze(
     shutil.copyfile(build.library, run.library(name))
     record.precision, record.pass_in_halves = build.precision, build.program.forward.multiplies_halves
     record.steps = {step: Step() for step in steps} | {"build": Step(state="passed")}
-    kernels = grouped(
-        (*build.program.whole.kernels, *build.program.untraced.kernels), lambda kernel: kernel.name
-    )
+    kernels = grouped(build.program.kernels, lambda kernel: kernel.name)
     record.kernels = {name: kernel_facts(alike) for name, alike in kernels.items()}
     record.paths = code_paths(build)
     record.may_use_tma = build.program.may_use_tma

@@ -104,6 +104,11 @@ class Program:
         return Reach(kernels, host.imported, host.digest)
 
     @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """Every kernel that can run, set-up included."""
+        return (*self.whole.kernels, *self.untraced.kernels)
+
+    @property
     def may_use_tma(self) -> bool:
         return self.whole.may_use_tma or self.untraced.may_use_tma
 

@@ -45,7 +45,7 @@ def _names(kernels: Sequence[Kernel]) -> list[str]:
 def resources_of(build: Build) -> list[KernelResources]:
     """Return the needs of the team's kernels that can run."""
     program, used = build.program, read_ptxas(build.printed.decode(errors="replace"))
-    reached = dict.fromkeys([*program.whole.kernels, *program.untraced.kernels])
+    reached = dict.fromkeys(program.kernels)
     kernels = [kernel for kernel in reached if kernel.symbol in used and not kernel.name.startswith(OURS)]
     sizes = launch_sizes(build.preprocessed.read_text(errors="replace"), {kernel.name for kernel in kernels})
     found = []

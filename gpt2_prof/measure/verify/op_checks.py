@@ -31,9 +31,8 @@ def _is_not_finite(found: Accuracy) -> bool:
 class OpChecker:
     def __init__(self, job: VerifyJob, watch: Watch, reference: TorchGpt2, library: ModelLibrary) -> None:
         self.job, self.watch, self.reference, self.library = job, watch, reference, library
-        self.tensors = lru_cache(8)(
-            reference.tensors_in_block
-        )  # real ones have outliers that random ones lack
+        # Real tensors have outliers that random ones lack.
+        self.tensors = lru_cache(8)(reference.tensors_in_block)
         self.first_weights, self.weights = reference.weights_in_block(0), WeightBuffers()
         is_cuda = job.device == "cuda"  # torch.manual_seed would take longer than a small case
         self.generator = torch.cuda.default_generators[0] if is_cuda else torch.default_generator
@@ -56,12 +55,10 @@ class OpChecker:
             return op.make_case(data)
         else:
             return op.make_case(replace(data, known=self.tensors(case.shape, 0)))
+        data = replace(data, known=known)
         if case.shape.new:  # so that a cache of 16-bit floats holds them exactly
-            qkv = replace(data, known=known).tensor(
-                "qkv", data.shape.B, data.shape.T, 3 * data.model.channels
-            )
-            known["qkv"] = qkv.bfloat16()
-        return replace(op.make_case(replace(data, known=known)), strict_limit=None)
+            known["qkv"] = data.tensor("qkv", data.shape.B, data.shape.T, 3 * data.model.channels).bfloat16()
+        return replace(op.make_case(data), strict_limit=None)
 
     def _trial(self, case: VerifyCase, op_case: OpCase) -> OpTrial | CacheTrial:
         if case.shape.new:

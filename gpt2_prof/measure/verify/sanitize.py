@@ -78,14 +78,11 @@ def _smallest_of_each_op(calls: Sequence[BareCall]) -> list[BareCall]:
 
 def _shortened(visit: Visit) -> Visit:
     """Return the visit with shorter sums, in the same buffers. racecheck's time grows with their length."""
-    if not (visit.call and (shorter := OPS[visit.call.op].shorter_sums)):
-        return visit
-    scalars = {
-        name: min(value, shorter.get(name, value)) for name, value in visit.call.scalars.items() if value
-    }
-    return visit.model_copy(
-        update={"call": visit.call.model_copy(update={"scalars": visit.call.scalars | scalars})}
-    )
+    shortened = visit.model_copy(deep=True)
+    if call := shortened.call:
+        for name, most in OPS[call.op].shorter_sums.items():
+            call.scalars[name] = min(call.scalars[name] or 0, most)
+    return shortened
 
 
 class Sanitizer:
@@ -153,10 +150,8 @@ class Sanitizer:
             raise InputError("verification has not laid out the op's calls")
         elif is_slow:
             job.calls = _smallest_of_each_op(job.calls)
-        calls = (visit.call for visit in self.visits if visit.call)
-        job.calls += [call for call in calls if call.op == attention.OP.name][
-            :1
-        ]  # over several tiles of keys
+        of_attention = [v.call for v in self.visits if v.call and v.call.op == attention.OP.name]
+        job.calls += of_attention[:1]  # unlike the usual cases, it has several tiles of keys
         return job
 
     def _visits_due(self) -> list[Visit]:

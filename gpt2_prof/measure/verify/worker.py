@@ -25,7 +25,7 @@ from gpt2_prof.ops import OPS, STANDALONE_OPS
 from gpt2_prof.ops.op import Group, Operands
 from gpt2_prof.runs.checks import Check, Visit
 from gpt2_prof.workloads import PHASES, WORKLOADS
-from gpt2_prof.workloads.forward import FORWARD, PASS
+from gpt2_prof.workloads.forward import PASS
 from gpt2_prof.workloads.generate import DECODE, GENERATE
 from gpt2_prof.workloads.hard_weights import small_config
 from gpt2_prof.workloads.model import TorchGpt2
@@ -96,7 +96,7 @@ class Verifier:
         check = case.result(found, library.launched())
         if not case.hard:
             work = _cost(PASS.work(case.shape, reference.config), case, loops_over_keys=case.op == GENERATE)
-            phase = DECODE if case.op == GENERATE else case.site if case.site in PHASES else FORWARD
+            phase = DECODE if case.op == GENERATE else PHASES.get(case.site, PASS).name
             visit = partial(Visit, phase=phase, shape=case.shape, model=reference.config)
             self._offer(check.kernels, work, visit)
         return check
