@@ -34,7 +34,7 @@ class Unit(Enum):
     SPECIAL = auto()  # exp, tanh, square roots and conversions
     TENSOR = auto()
     ISSUE = auto()
-    OTHER = auto()  # a unit of the SM whose own counter is not at hand
+    OTHER = auto()  # any other unit of the SM
 
 
 class WarpState(Enum):
@@ -113,8 +113,9 @@ class Counters(Metrics):
         shares = zip(Unit, self._memory + self._pipes, strict=False)
         units = {unit: share for unit, share in shares if share is not None}
         margin = SLIGHT if None in self._pipes else 0.15
-        if self.sm_busy and self.sm_busy > max(units.values(), default=0) + margin:
-            units[Unit.OTHER] = self.sm_busy
+        other = self.sm_busy or max(self.address_busy or 0, self.constant_busy or 0)
+        if other > max(units.values(), default=0) + margin:
+            units[Unit.OTHER] = other
         return units
 
     def _bound(self, units: tuple[float | None, ...], overall: float | None) -> float:

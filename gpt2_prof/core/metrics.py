@@ -15,6 +15,8 @@ TENSOR_PIPE = "sm__pipe_tensor_cycles_active" + ACTIVE
 FP32_PIPE = "sm__pipe_fma_cycles_active" + ACTIVE
 FP64_PIPE = "sm__pipe_fp64_cycles_active" + ACTIVE
 SPECIAL_PIPE = "sm__inst_executed_pipe_xu" + ACTIVE
+ADDRESS_PIPE = "sm__inst_executed_pipe_adu" + ELAPSED
+CONSTANT_CACHE = "idc__request_cycles_active" + ELAPSED
 INSTRUCTIONS = "smsp__inst_executed.sum"
 GLOBAL_LOADS = "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum"
 LOAD_SECTORS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
@@ -117,7 +119,9 @@ class Metrics:
     special_busy = _share("special-function unit busy", SPECIAL_PIPE)
     tensor_busy = _share("tensor pipe busy", TENSOR_PIPE, title="Tensor busy", short="Tensor")
     issue_busy = _share("instruction issue busy", "smsp__issue_active" + ACTIVE, "One or More Eligible")
-    sm_busy = _share(
+    address_busy = _share("address-divergence unit busy", ADDRESS_PIPE)  # constant loads and barriers
+    constant_busy = _share("constant cache busy", CONSTANT_CACHE)
+    sm_busy = _share(  # only in imports, older runs and `--set full`
         "busiest unit of the SM",
         "sm__throughput" + ELAPSED,
         *("Compute (SM) Throughput", "Compute (SM)", "SM", "Compute Throughput"),
@@ -193,12 +197,14 @@ class Metrics:
 TABLE = [metric for metric in vars(Metrics).values() if isinstance(metric, Metric)]
 
 # What a run asks ncu for, by name, since what a `--set` holds changes between versions.
+# ncu replays each launch until it has them all: by CUPTI's count, about 11 times on an H100 and 10 on an
+# A40, and then again for the counters by line. Another counter of the SM is likely to cost one more pass.
+# `sm__throughput` would cost three to five, so we take only its parts that constant loads can saturate.
 METRICS = (
     DURATION,
     "gpc__cycles_elapsed.avg.per_second",
     # How busy each unit is
-    "sm__throughput" + ELAPSED,
-    "gpu__compute_memory_throughput" + ELAPSED,
+    "gpu__compute_memory_throughput" + ELAPSED,  # stands in on chips without DRAM counters
     "gpu__dram_throughput" + ELAPSED,
     "lts__throughput" + ELAPSED,
     "l1tex__throughput" + ACTIVE,
@@ -208,14 +214,19 @@ METRICS = (
     FP32_PIPE,
     FP64_PIPE,
     SPECIAL_PIPE,
+    ADDRESS_PIPE,
+    CONSTANT_CACHE,
     "smsp__issue_active" + ACTIVE,
     INSTRUCTIONS,
+    "smsp__thread_inst_executed_pred_on_per_inst_executed.ratio",  # active lanes
     # Traffic
     DRAM_READS,
     DRAM_WRITES,
     "lts__t_bytes.sum",
     "l1tex__t_sector_hit_rate.pct",
     L2_HITS,
+    "lts__t_sectors_op_atom.sum",  # global atomics whose result is used
+    "lts__t_sectors_op_red.sum",  # and those whose result is not
     # Coalescing. The ideal allows for each instruction's access width.
     LOAD_SECTORS,
     GLOBAL_LOADS,
@@ -224,10 +235,6 @@ METRICS = (
     GLOBAL_SECTORS,
     "memory_l2_theoretical_sectors_global_ideal",
     # Bank conflicts
-    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_ld.sum",
-    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared_op_st.sum",
-    "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_ld.sum",
-    "l1tex__data_pipe_lsu_wavefronts_mem_shared_op_st.sum",
     SHARED_WAVEFRONTS,
     "memory_l1_wavefronts_shared_ideal",
     # Spills
@@ -246,7 +253,6 @@ METRICS = (
     "launch__shared_mem_per_block_static",
     "launch__shared_mem_per_block_dynamic",
     "launch__waves_per_multiprocessor",
-    "smsp__average_warp_latency_per_inst_issued.ratio",
 )
 
 # What takes a metric's place on the chips that have it. Ada still has our tensor metric, but deprecated.

@@ -7,7 +7,7 @@ import pytest
 from analysis.made_up_runs import FIVE, LARGE, PLAIN, SITES, SMALL, TILED, Kernel, Variant, made_up
 
 from gpt2_prof.analysis.loading import load_results
-from gpt2_prof.core.metrics import ACTIVE, FP64_PIPE
+from gpt2_prof.core.metrics import ACTIVE, ADDRESS_PIPE, CONSTANT_CACHE, FP64_PIPE, SPECIAL_PIPE
 from gpt2_prof.diagnoses.speed.at_floor import AtFloor
 from gpt2_prof.diagnoses.speed.bank_conflicts import BankConflicts
 from gpt2_prof.diagnoses.speed.double_precision import DoublePrecision
@@ -192,6 +192,14 @@ def test_nothing_is_blamed_when_the_deciding_counter_is_missing(kernel, missing)
     part, results = made_up_part(kernel)
     assert diagnose(part, results)
     assert diagnose(without(part, missing), results) == []
+
+
+@pytest.mark.parametrize("counter", [ADDRESS_PIPE, CONSTANT_CACHE])
+def test_busy_constant_loads_are_not_called_latency_without_the_figure_for_the_whole_sm(counter):
+    pipes = dict.fromkeys((FP64_PIPE, SPECIAL_PIPE, "smsp__issue_active" + ACTIVE), 5)
+    part, results = made_up_part(Kernel(l1=20, more=pipes | {counter: 95}))
+    first = diagnose(without(part, "sm__throughput"), results)[0]
+    assert (type(first), first.busy) == (Saturated, 0.95)
 
 
 def test_stalls_have_no_shares_without_all_their_reasons():

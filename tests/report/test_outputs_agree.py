@@ -129,7 +129,7 @@ def test_every_metric_is_collected():
     read = {name for metric in metrics.TABLE for name in (*metric.names, metric.over) if name}
     for_techniques = {getattr(metrics, name) for name in ("ASYNC_COPIES", "MATRIX_LOADS")}
     for_techniques |= {metrics.CONSTANT_LOADS, metrics.CONSTANT_REQUESTS}
-    assert read - set(metrics.METRICS) == for_techniques
+    assert read - set(metrics.METRICS) == {*for_techniques, *Counters.sm_busy.names}
 
 
 @pytest.mark.slow
