@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 LOGIN_NODE_CORES = 4  # for the builds
-OP_JOB_TIME = "00:10:00"
 
 Run = Annotated[Text, argument("[RUN]", "A run's name or folder. Default: the latest that was submitted.")]
 Tools = Annotated[Texts, option("NAME=PATH", "Where nvcc, nsys, ncu or compute-sanitizer is; repeatable.")]
@@ -46,12 +45,10 @@ def with_tools(project: "Project", assignments: list[str] | None) -> "Project":
     return replace(project, config=project.config.model_copy(update={"tools": tools}))
 
 
-def open_site(project: "Project", flags: Mapping[str, object], short: bool = False) -> "Site":
-    """Load the site. A `short` job asks for less time unless the team has set one, and starts sooner."""
+def open_site(project: "Project", flags: Mapping[str, object]) -> "Site":
     from gpt2_prof.cluster.site import load_site
 
-    is_set = flags.get("time") or "time" in project.config.slurm
-    return load_site(project, {**flags, "time": OP_JOB_TIME} if short and not is_set else flags)
+    return load_site(project, flags)
 
 
 def submitted_run(name: str | None, project: "Project") -> "RunFolder":
@@ -101,6 +98,7 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
             from gpt2_prof.report.document import write_report
 
             typer.echo(f"\nThe report is {write_report(run, project, team)}")
+    progress.require_time_sufficed(manifest)
     conclude(manifest)
 
 
@@ -139,8 +137,9 @@ def submit(
 ) -> None:
     """Build here, then verify and profile in two Slurm jobs.
 
-    Submitting an unfinished run again queues only what it lacks. With --op there is one short job, which
-    takes the whole node only if counters are asked for.
+    Each job's time limit is worked out from its work, unless --time sets it. Submitting an unfinished run
+    again queues only what it lacks. With --op there is one short job, which takes the whole node only if
+    counters are asked for.
 
     Example: gpt2prof submit --account abcd-delta-gpu --wait --team NAME
     """
@@ -176,7 +175,7 @@ def submit(
     if correctness_only and len(stages) == 1:
         raise InputError("this run has only one job; leave out --correctness-only")
     stages = stages[: 1 if correctness_only else None]
-    place = open_site(project, flags, short=stages[0] in ("op", "op-counters"))
+    place = open_site(project, flags)
     work: RunRequest | RunFolder | None = earlier
     if work is None:
         _, space, chosen = open_workspace(workspace, baseline, variants, milestone)

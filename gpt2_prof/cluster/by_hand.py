@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from gpt2_prof.cluster import slurm
+from gpt2_prof.cluster.estimates import BUILD_S, job_s, sweep_s, unbuilt_manifest
+from gpt2_prof.cluster.limits import partition_cap_s, time_limit
 from gpt2_prof.cluster.scripts import job_script, new_job_name
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage
@@ -45,7 +48,10 @@ def sweep_script(request: SweepRequest, site: Site, fresh: bool) -> str:
     """Return a script that runs `sweep` itself, which builds what it lacks and resumes earlier work."""
     home = request.run.project.home
     words = [*request.arguments, *_common_options(request.run), *(["--fresh"] if fresh else [])]
-    return job_script(site, "sweep", new_job_name("sweep"), home, home, home, instead=words)
+    planned = request.planned()
+    expected_s = BUILD_S * len(planned) + sweep_s(unbuilt_manifest(request.run), planned)
+    limit = time_limit(site, expected_s, partition_cap_s(site, slurm.is_configured()))
+    return job_script(site, "sweep", new_job_name("sweep"), home, home, home, limit, instead=words)
 
 
 def scripts_for(
@@ -53,14 +59,17 @@ def scripts_for(
 ) -> list[str]:
     """Return each stage's script. The output goes to `home`, since Slurm makes no folder for it."""
     if isinstance(work, RunFolder):
-        run, prepare = work.path, []
+        run, prepare, building_s = work.path, [], 0
     else:
         run = work.runs_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-by-hand"
         prepare = _prepare_arguments(work) + (["--fresh"] if fresh else [])
-    return [
-        job_script(site, stage, new_job_name(stage), run, home, home, prepare if stage == stages[0] else ())
-        for stage in stages
-    ]
+        building_s = BUILD_S * len(work.sources)
+    cap_s, scripts = partition_cap_s(site, slurm.is_configured()), []
+    for stage in stages:
+        limit = time_limit(site, building_s + job_s(work, stage), cap_s)
+        scripts.append(job_script(site, stage, new_job_name(stage), run, home, home, limit, prepare))
+        prepare, building_s = [], 0  # only the first job builds
+    return scripts
 
 
 def prepare_at(path: Path, request: RunRequest, say: Say, fresh: bool = False) -> None:

@@ -16,6 +16,7 @@ class Job(BaseModel):
     name: str
     id: str | None = Field(default=None, pattern=r"^[0-9]+$")  # None until sbatch has answered
     since: float  # seconds since 1970
+    limit_s: int | None = None  # the time that `submit` asked for
 
 
 class Receipt(Job):
@@ -23,6 +24,7 @@ class Receipt(Job):
 
     closed: bool = False
     problem: str = ""
+    out_of_time: bool = False  # it left steps undone, to end before its limit
 
 
 class Ledger(BaseModel):

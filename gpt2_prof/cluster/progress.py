@@ -3,11 +3,12 @@
 import time
 
 from gpt2_prof.cluster.ledger import receipts
+from gpt2_prof.cluster.stages import ran_out_of_time, stages_of
 from gpt2_prof.cluster.status import Statuses, job_statuses
 from gpt2_prof.core import CheckFailed, InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import Say
-from gpt2_prof.core.words import TextTable
+from gpt2_prof.core.words import TextTable, sentences
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import EXTRA_STEPS, STEPS, Manifest, Step, VariantRecord
 
@@ -57,6 +58,10 @@ def step_problems(manifest: Manifest) -> list[str]:
     return [f"{', '.join(labels)}: {problem}" for problem, labels in met.items()]
 
 
+def _time_ran_out(manifest: Manifest) -> bool:
+    return any(ran_out_of_time(manifest, stage) for stage in stages_of(manifest))
+
+
 def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
     resume = f"`gpt2prof {'submit' if run.slurm.is_dir() else 'run'} --resume {run.path.name}`"
     if any_active(statuses):
@@ -65,13 +70,21 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
         return "Correct the kernels, then submit again."
     if manifest.unfinished and not manifest.has_current_libraries:
         return f"It was begun by gpt2prof {manifest.tool_version}, and can't be continued. Start a new run."
+    report = f"gpt2prof report {run.path.name} --team NAME" if manifest.kind == "whole" else ""
+    if _time_ran_out(manifest) and manifest.can_resume:
+        has_results = report and any(v.state("verify") in ("passed", "failed") for v in manifest.variants)
+        return sentences(
+            "Time ran out, so the steps named above are missing.",
+            has_results and f"`{report}` writes a report without them now.",
+            f"To get them, use {resume}: only what is missing will run.",
+        )
     if manifest.unfinished:
         again = "Submit" if run.slurm.is_dir() else "Start it"
         return f"{again} again, or use {resume}: only what is missing will run."
     lacks_results = any(step.state == "unavailable" for step in _labelled_steps(manifest).values())
     if lacks_results and manifest.can_resume:
         return f"Some steps have no result. Once the cause is mended, {resume} tries those again."
-    return f"Next: gpt2prof report {run.path.name} --team NAME" if manifest.kind == "whole" else ""
+    return report and f"Next: {report}"
 
 
 def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
@@ -79,8 +92,14 @@ def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
     for stage, status in statuses.items():
         if status.outcome != "done" and (manifest.unfinished or status.outcome == "failed"):
             ours = status.outcome == "failed" and any(map(manifest.can_profile, manifest.variants))
-            error = InputError if ours else CheckFailed
+            error = InputError if ours and not status.out_of_time else CheckFailed
             raise error(f"the {stage} job did not succeed: {status.explanation}")
+
+
+def require_time_sufficed(manifest: Manifest) -> None:
+    """Raise if steps are missing for lack of time. The job was cut short, though it ended by itself."""
+    if _time_ran_out(manifest):
+        raise CheckFailed("a job ran out of time, so the run is not complete")
 
 
 def follow(run: RunFolder, say: Say) -> Statuses:

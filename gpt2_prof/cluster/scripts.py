@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 
+from gpt2_prof.cluster.limits import TimeLimit
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import WITH_COUNTERS, Stage
 from gpt2_prof.core import InputError
@@ -69,14 +70,14 @@ def _directive(option: str) -> str:
     return f'{name}="{value}"' if re.search(r"[^\w.:/@%-]", value) else option
 
 
-def _directives(site: Site, stage: Stage, name: str, logs: Path) -> list[str]:
+def _directives(site: Site, stage: Stage, name: str, logs: Path, time: str) -> list[str]:
     constraint = (site.profiling_constraint if stage in WITH_COUNTERS else "") or site.constraint
     named = {
         "job-name": name,
         "output": _output_pattern(logs, stage),
         "account": site.account,
         "partition": site.partition,
-        "time": site.time,
+        "time": time,
         "mem": site.memory,
         "nodes": "1",
         "ntasks": "1",
@@ -98,6 +99,7 @@ def job_script(
     run: Path,
     home: Path,
     logs: Path,
+    limit: TimeLimit,
     prepare: Sequence[str] = (),
     instead: Sequence[str] = (),
 ) -> str:
@@ -110,7 +112,8 @@ def job_script(
         "job.sbatch.j2",
         stage=stage,
         purpose=PURPOSES[stage],
-        directives=_directives(site, stage, name, logs),
+        limit=limit,
+        directives=_directives(site, stage, name, logs, limit.time),
         home=home,
         modules=site.modules,
         setup=site.setup,

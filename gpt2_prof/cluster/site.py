@@ -24,7 +24,7 @@ OPTION = r"--[a-z][a-z0-9-]*(?:=[ !#-\[\]-~]+)?"  # the value is printable ASCII
 FORMS = {
     "account": (r"(?:\w[\w.@-]*)?", "abcd-delta-gpu"),
     "partition": (r"(?:\w[\w.,-]*)?", "gpuA40x4"),
-    "time": (r"(?:\d+-)?\d+(?::\d+){0,2}", "00:30:00"),
+    "time": (r"(?:(?:\d+-)?\d+(?::\d+){0,2}|(?i:unlimited|infinite))?", "00:30:00"),
     "memory": (r"(?:\d+(?:[KMGTkmgt][Bb]?)?)?", "32G"),
     "constraint": (FEATURES, "projects"),
     "profiling_constraint": (FEATURES, "projects,perf,nvperf"),
@@ -46,7 +46,7 @@ class Site(BaseModel):
     requires_account: bool = False
     account: str = ""
     partition: str = ""
-    time: str = "00:30:00"  # of each job
+    time: str = ""  # of each job; if empty, it is worked out from the job's work
     memory: str = "32G"
     cpus: int = Field(default=4, ge=1, le=1024)
     gpu_options: list[str] = ["--gres=gpu:1"]
@@ -79,6 +79,9 @@ def load_site(project: Project, flags: Mapping[str, Any]) -> Site:
             f"Slurm settings: {first_problem(error)}; docs/reference/configuration.md lists the [slurm] keys"
         ) from error
     choose_arch(site.arch or "none")
+    for option in site.options:  # these come last in a script, so sbatch takes this one
+        if option.startswith("--time="):
+            site.time = option.removeprefix("--time=")
     _check_forms(site)
     if "arch" not in chosen and "partition" in chosen:
         _check_partition_has_our_gpu(site)

@@ -13,12 +13,13 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import capture
 
 COMMAND_LIMIT_S = 120
+USUAL_CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 ENDED_STATES = {"COMPLETED", "FAILED", *ENDINGS}
 LOST_CONTACT = re.compile(
     r"timed out|unable to contact|zero bytes|connection (?:refused|reset)|slurm_load_jobs", re.I
 )
 # These would override a script's directives, filter a listing, or leak in from a surrounding allocation.
-OVERRIDING_VARIABLES = re.compile(r"(?:SBATCH|SQUEUE|SACCT|SCANCEL|SRUN)_|SLURM_(?!CONF|JWT)")
+OVERRIDING_VARIABLES = re.compile(r"(?:SBATCH|SQUEUE|SACCT|SCANCEL|SINFO|SRUN)_|SLURM_(?!CONF|JWT)")
 
 
 class NoAnswer(InputError):
@@ -37,6 +38,11 @@ class Listing:
 
 def can_be_asked() -> bool:
     return shutil.which("squeue") is not None
+
+
+def is_configured() -> bool:
+    """Whether Slurm's settings are in a usual place. Without any, its commands may search for a minute."""
+    return any(map(os.path.isfile, (os.environ.get("SLURM_CONF", ""), *USUAL_CONFIGURATIONS)))
 
 
 def _call(*command: str, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -71,6 +77,43 @@ def parse_listings(printed: str) -> list[Listing]:
     """Read the lines of the form id|name|state[|reason], and pass over job steps and banners."""
     rows = re.findall(r"^ *([0-9]+)\|([^|\n]*)\|([A-Z_]+)[^|\n]*(?:\|(.*))?$", printed, re.M)
     return [Listing(job_id, name, state, reason.strip()) for job_id, name, state, reason in rows]
+
+
+def parse_time(text: str) -> int | None:
+    """Return the seconds in M, M:S, H:M:S or D-H[:M[:S]], and None for a word such as UNLIMITED."""
+    if not (found := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", text.strip())):
+        return None
+    days, parts = found[1], found[2].split(":")
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return 86400 * int(days or 0) + sum(int(part) * unit for part, unit in zip(parts, units, strict=False))
+
+
+def format_time(seconds: float) -> str:
+    hours, minutes = divmod(int(seconds) // 60, 60)
+    return f"{hours:02}:{minutes:02}:00"
+
+
+def partition_caps_s() -> dict[str, int]:
+    """Return the MaxTime of each partition that has one, and under "" the default's. Empty if no answer."""
+    try:
+        printed = _answer("sinfo", "--noheader", "--all", "--format=%P|%l")
+    except NoAnswer:
+        return {}
+    caps: dict[str, int] = {}
+    for name, is_default, time in re.findall(r"^ *([^\s|*]+)(\*?)\|(.*)$", printed, re.M):
+        if seconds := parse_time(time):
+            caps |= dict.fromkeys([name, ""] if is_default else [name], seconds)
+    return caps
+
+
+def time_left_s(job_id: str) -> int | None:
+    """Return the seconds until a running job's limit, if it has one and Slurm answers."""
+    try:
+        printed = _answer("squeue", "--noheader", f"--jobs={job_id}", "--format=%i|%L")
+    except NoAnswer:
+        return None
+    found = re.search(rf"^ *{job_id}\|(.*)$", printed, re.M)
+    return parse_time(found[1]) if found else None
 
 
 def sbatch(script: Path, after: str | None) -> str:

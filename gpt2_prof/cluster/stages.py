@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from gpt2_prof.core.errors import OutOfTime
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP, Manifest, Step
 
 Stage = Literal["correctness", "profiling", "op", "op-counters", "sweep"]
@@ -34,6 +35,11 @@ def steps_of(manifest: Manifest, stage: Stage) -> list[Step]:
 
 def is_unfinished(manifest: Manifest, stage: Stage) -> bool:
     return any(step.unfinished for step in steps_of(manifest, stage))
+
+
+def ran_out_of_time(manifest: Manifest, stage: Stage) -> bool:
+    """Whether a job's deadline left any of the stage's steps undone."""
+    return any(step.due and step.detail == str(OutOfTime()) for step in steps_of(manifest, stage))
 
 
 def has_work(manifest: Manifest, stage: Stage) -> bool:

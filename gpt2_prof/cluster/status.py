@@ -22,6 +22,7 @@ class JobStatus:
     state: str  # Slurm's word for it, if it has one
     outcome: Outcome
     explanation: str
+    out_of_time: bool = False  # whether it saw that coming, or Slurm stopped it
 
     @property
     def may_be_active(self) -> bool:
@@ -94,13 +95,14 @@ def job_statuses(run: RunFolder) -> Statuses:
         state = listing.state if listing else ""
         if receipt and receipt.closed:
             outcome: Outcome = "failed" if receipt.problem else "done"
-            return JobStatus(job, state, outcome, receipt.problem or "finished")
+            ending = "it ran out of time, and kept what it had done" if receipt.out_of_time else "finished"
+            return JobStatus(job, state, outcome, receipt.problem or ending, receipt.out_of_time)
         # A state never seen before counts as live while squeue shows it, or might.
         may_be_live = queued or silence or state in ("PENDING", "RUNNING")
         if listing and state not in slurm.ENDED_STATES and may_be_live:
             return JobStatus(job, state, "active", _explain_activity(listing))
         if silence and not listing:
             return JobStatus(job, state, "unknown", f"Slurm could not be asked ({silence})")
-        return JobStatus(job, state, "stopped", _explain_stop(run, job, state))
+        return JobStatus(job, state, "stopped", _explain_stop(run, job, state), state == "TIMEOUT")
 
     return _chained({stage: judge(job) for stage, job in jobs.items()})

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpt2_prof.cluster import slurm
+from gpt2_prof.cluster.estimates import job_s
 from gpt2_prof.cluster.ledger import Job, forget, remember
+from gpt2_prof.cluster.limits import TimeLimit, partition_cap_s, time_limit
 from gpt2_prof.cluster.scripts import check_folder, job_script, module_lines, new_job_name
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import Stage, has_work
@@ -54,10 +56,10 @@ def _id_after_silence(job: Job, silence: slurm.NoAnswer, run: RunFolder) -> str:
     )
 
 
-def _queue(run: RunFolder, site: Site, stage: Stage, home: Path, after: str | None) -> str:
-    job = Job(stage=stage, name=new_job_name(stage), since=time.time())
+def _queue(run: RunFolder, site: Site, stage: Stage, home: Path, limit: TimeLimit, after: str | None) -> str:
+    job = Job(stage=stage, name=new_job_name(stage), since=time.time(), limit_s=slurm.parse_time(limit.time))
     script = run.slurm / f"{stage}.sbatch"
-    write_atomically(script, job_script(site, stage, job.name, run.path, home, run.slurm))
+    write_atomically(script, job_script(site, stage, job.name, run.path, home, run.slurm, limit))
     remember(run, job)  # first, so that the job can be found even if sbatch or this process dies
     try:
         job.id = slurm.sbatch(script, after)
@@ -121,14 +123,19 @@ def queue_jobs(
                 "submit again after it ends, or after `gpt2prof cancel`"
             )
 
+        cap_s = partition_cap_s(site)
+        too_short_s = {stage: s.job.limit_s or 0 for stage, s in statuses.items() if s.out_of_time}
         for stage in stages:
             if stage in active:
                 say(f"The {stage} job is already in the queue, as {active[stage]}")
             elif "profiling" in active or not has_work(manifest, stage):
                 say(f"No {stage} job is needed")
             else:
-                active[stage] = _queue(run, site, stage, home, after=active.get("correctness"))
-                say(f"Queued the {stage} job as {active[stage]}")
+                limit = time_limit(site, job_s(run, stage), cap_s, too_short_s.get(stage, 0))
+                active[stage] = _queue(run, site, stage, home, limit, after=active.get("correctness"))
+                say(f"Queued the {stage} job as {active[stage]}: {limit.summary}")
+                if limit.warning:
+                    say(limit.warning)
 
 
 def cancel_jobs(run: RunFolder) -> list[JobStatus]:

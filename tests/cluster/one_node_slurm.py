@@ -34,9 +34,10 @@ SlurmdParameters=config_overrides
 GresTypes=gpu
 ReturnToService=2
 KillWait=5
-NodeName=gpub001 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=128000 Gres=gpu:4 \
+NodeName=gpub001 NodeHostname={host} NodeAddr=127.0.0.1 CPUs=64 RealMemory=128000 Gres=gpu:4 \
 Features=projects,perf,nvperf
 PartitionName=gpuA40x4 Nodes=ALL Default=YES MaxTime=48:00:00 State=UP
+PartitionName=gpuA40x4-brief Nodes=ALL MaxTime=7 State=UP
 """
 
 

@@ -1,5 +1,6 @@
 """Settings and the scripts made from them. No Slurm is needed."""
 
+import math
 import os
 import re
 import shlex
@@ -9,15 +10,19 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from team_workspaces import REPOSITORY
 
+from gpt2_prof.cluster.limits import TimeLimit, time_limit
 from gpt2_prof.cluster.scripts import check_folder, job_script
 from gpt2_prof.cluster.site import FORMS, Site, bundled_sites, load_site
+from gpt2_prof.cluster.slurm import parse_time
 from gpt2_prof.cluster.submission import check_modules
 from gpt2_prof.core import InputError
 from gpt2_prof.workspace.config import Config
 from gpt2_prof.workspace.project import Project
 
 ACCOUNT = "abcd-delta-gpu"
+LIMIT = TimeLimit("00:30:00", "some work")
 
 
 def site_of(flags=None, **settings):
@@ -26,9 +31,9 @@ def site_of(flags=None, **settings):
 
 
 def directives(site, stage="correctness"):
-    return re.findall(
-        r"^#SBATCH (.*)", job_script(site, stage, "name", Path("/run"), Path("/team"), Path("/")), re.M
-    )
+    limit = time_limit(site, 60, math.inf)
+    script = job_script(site, stage, "name", Path("/run"), Path("/team"), Path("/"), limit)
+    return re.findall(r"^#SBATCH (.*)", script, re.M)
 
 
 def test_a_dry_run_needs_no_program_and_writes_nothing(gpt2prof, tmp_path):
@@ -64,6 +69,26 @@ def test_bad_input_gets_one_line_before_any_build(gpt2prof, tmp_path, arguments,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("command", "more"),
+    [
+        (["submit"], ["--shape", "16x1024"]),
+        (["submit", "baseline"], ["--generate", "8x512+256"]),
+        (["sweep", "op_12", "--submit", "-DTILE=32,64"], ["-DPER=1,2,3,4,5,6,7,8,9,10,11,12"]),
+    ],
+)
+def test_scripts_for_more_work_ask_for_more_time_though_nothing_is_built(gpt2prof, command, more):
+    def limits(*arguments):
+        place = ("--account", ACCOUNT, "--workspace", REPOSITORY / "examples" / "first_attempt")
+        scripts = gpt2prof(*arguments, *place, "--dry-run", env=os.environ | {"PATH": ""}).stdout
+        said = re.findall(r"minutes? of work, with a limit of ([\d,]+) minutes", scripts)
+        asked = [parse_time(time) for time in re.findall("#SBATCH --time=(.*)", scripts)]
+        assert asked == [60 * int(minutes.replace(",", "")) for minutes in said]
+        return sum(asked)
+
+    assert 0 < limits(*command) < limits(*command, *more)
+
+
 def test_each_site_builds_for_its_own_gpu():
     found = {name: (site_of(site=name).arch, site_of(site=name).partition) for name in bundled_sites()}
     assert found == {
@@ -86,6 +111,30 @@ def test_flags_win_over_settings_which_win_over_a_site_file(tmp_path):
         {"time": "3:00", "memory": None}, site=str(tmp_path / "ours.toml"), time="2:00", memory="2G"
     )
     assert (site.arch, site.cpus, site.memory, site.time) == ("sm_89", 2, "2G", "3:00")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected_s", "cap_s", "time", "warns"),
+    [
+        ({}, 1, math.inf, "00:15:00", False),
+        ({}, 1800, math.inf, "02:10:00", False),
+        ({}, 1800, 3600, "01:00:00", False),
+        ({}, 3601, 3600, "01:00:00", True),
+        ({"time": "20"}, 1200, math.inf, "20", False),
+        ({"time": "20"}, 1201, math.inf, "20", True),
+        ({"time": "0"}, 9999, math.inf, "0", False),
+        ({"time": "2:00:00", "options": ["--time=5"]}, 301, math.inf, "5", True),
+    ],
+)
+def test_a_limit_is_the_teams_own_or_generous_within_the_cap(settings, expected_s, cap_s, time, warns):
+    limit = time_limit(site_of(**settings), expected_s, cap_s)
+    assert (limit.time, bool(limit.warning)) == (time, warns)
+
+
+def test_each_of_slurms_forms_of_a_time_is_read():
+    forms = {"5": 300, "5:07": 307, "1:00:07": 3607, "1-2": 93600, "1-0:05": 86700, "2-00:00:07": 172807}
+    assert {text: parse_time(text) for text in forms} == forms
+    assert parse_time("UNLIMITED") is parse_time("INVALID") is None
 
 
 @pytest.mark.parametrize(
@@ -141,7 +190,9 @@ def test_paths_reach_the_job_as_they_are(tmp_path, bash):
     home = tmp_path / "it's `id` $HOME; {{ 1 }} \\ é"
     home.mkdir()
     done = bash(
-        job_script(Site(arch="sm_86", setup=["pwd"]), "profiling", "name", home / "run", home, tmp_path)
+        job_script(
+            Site(arch="sm_86", setup=["pwd"]), "profiling", "name", home / "run", home, tmp_path, LIMIT
+        )
     )
     lines = done.stdout.splitlines()
     assert (lines[0], lines[-3:]) == (str(home), ["job", "profiling", str(home / "run")])
@@ -149,7 +200,9 @@ def test_paths_reach_the_job_as_they_are(tmp_path, bash):
 
 def test_a_path_with_a_line_break_is_refused():
     with pytest.raises(InputError, match="rename"):
-        job_script(site_of(), "profiling", "name", Path("/a\n#SBATCH --exclusive"), Path("/"), Path("/"))
+        job_script(
+            site_of(), "profiling", "name", Path("/a\n#SBATCH --exclusive"), Path("/"), Path("/"), LIMIT
+        )
 
 
 def test_a_folder_that_slurm_cannot_write_to_is_refused():
@@ -165,6 +218,7 @@ def test_modules_load_before_the_set_up_lines_and_a_failing_line_ends_the_job(tm
         tmp_path,
         tmp_path,
         tmp_path,
+        LIMIT,
     )
     done = bash(f'module() {{ echo "$@"; }}\n{script}')
     assert (done.returncode, done.stdout) == (1, "reset\nload a/1 b\nready\n")

@@ -148,6 +148,39 @@ def test_after_a_killed_profiling_job_only_that_job_is_queued_again(login, clust
     assert [label for label, count in login.calls().items() if count > 1] == ["req_0.nsys"]
 
 
+def test_a_job_that_runs_out_of_time_ends_by_itself_and_leaves_a_report(login, cluster, run):
+    compile_library(run.library("baseline"))
+    login.order("baseline.timing", "real")
+    login.order("req_0.verify", "hang")
+    assert "with a limit of 1 minute, as you set it" in login.submit(run, "--time", "1")
+    first, second = ids(run)
+    cluster.ask("scontrol", "update", f"JobId={second}", "TimeLimit=30")  # a slow machine may need that
+    shown = login("status", "--wait", expect=1)
+    cluster.drain()
+    assert [cluster.field(job, "%T") for job in (first, second)] == ["COMPLETED", "COMPLETED"]
+    assert re.search(r"req_0 verify.*: unavailable. the job's time ran out", shown)
+    assert f"`gpt2prof report {run.path.name} --team NAME` writes a report without them now" in shown
+    assert f"`gpt2prof submit --resume {run.path.name}`" in shown
+    assert [variant.state("timing") for variant in run.load().variants] == ["passed", "unavailable"]
+
+    login("report", "--team", "Warp Speed")
+    (report,) = login.home.glob("report/*_Report.pdf")
+    text = " ".join(" ".join(page.extract_text() for page in PdfReader(report).pages).split())
+    assert re.search(r"Missing\. [^:]*timing[^.]*req_0", text)
+
+    login.order("req_0.verify", "")
+    login.submit(run, "--wait")
+    assert [label for label, count in login.calls().items() if count > 1] == ["req_0.verify"]
+    assert not any(step.due for variant in run.load().variants for step in variant.steps.values())
+
+
+def test_the_limit_fits_the_partition(login, cluster, run):
+    asked = ("--partition", "gpuA40x4-brief", "--option=--hold")
+    assert login.submit(run, *asked, "--dry-run").count("--time=00:07:00") == 2
+    assert login.submit(run, *asked).count("7 minutes, the most that the partition allows") == 2
+    assert [cluster.field(job, "%l") for job in ids(run)] == ["7:00", "7:00"]
+
+
 def test_a_completed_job_that_did_no_work_is_no_success(login, cluster, run):
     login.submit(run, "--setup", "echo leaving early; exit 0", "--correctness-only")
     cluster.drain()
@@ -268,7 +301,7 @@ def test_an_op_and_a_sweep_are_each_one_job_that_ends_with_its_result(login, clu
         login.order(label, "real")
     run = op_run(login.home / "gpt2prof-runs")
     assert "req_0 matmul at 2x16" in login.submit(run, "--wait")
-    assert [cluster.field(job, "%f %l") for job in ids(run)] == ["projects 10:00"]
+    assert [cluster.field(job, "%f %l") for job in ids(run)] == ["projects 15:00"]
 
     run = sweep_run(login.home / "gpt2prof-runs", ["slow-matmul", "no-bias", ""])
     login.submit(run)

@@ -1,5 +1,6 @@
 """Answers that a small healthy Slurm never gives, played by scripts that print what a real one prints."""
 
+import math
 import os
 import time
 
@@ -10,13 +11,16 @@ from hypothesis import strategies as st
 
 from gpt2_prof.cli.cluster import submitted_run
 from gpt2_prof.cluster import progress, slurm
-from gpt2_prof.cluster.job import require_variant_to_profile, run_job
+from gpt2_prof.cluster.job import require_variant_to_profile, run_job, seconds_for_steps
 from gpt2_prof.cluster.ledger import Job, Receipt, latest_jobs, receipts, remember, save_receipt
+from gpt2_prof.cluster.limits import partition_cap_s
 from gpt2_prof.cluster.site import Site
 from gpt2_prof.cluster.stages import STAGES
 from gpt2_prof.cluster.status import job_statuses
 from gpt2_prof.cluster.submission import cancel_jobs, queue_jobs
-from gpt2_prof.core import InputError
+from gpt2_prof.core import InputError, Shape
+from gpt2_prof.core.errors import OutOfTime
+from gpt2_prof.runs.manifest import Step
 from gpt2_prof.workspace.project import Project
 
 TIMED_OUT = "Socket timed out on send/recv operation"
@@ -206,6 +210,71 @@ def test_a_profiling_job_queued_too_early_refuses_and_says_so_in_its_receipt(run
     with pytest.raises(InputError):
         run_job(run, "profiling", lambda _: None)
     assert "correctness job has not finished" in receipts(run)[0].problem
+
+
+@pytest.mark.parametrize(
+    ("sinfo", "partition", "cap_s"),
+    [
+        ("long|2-00:00:00\nshort*|30:00", "", 1800),
+        ("long|2-00:00:00\nshort*|30:00", "long", 172800),
+        ("long|2-00:00:00\nshort*|30:00", "long,short", 1800),
+        ("long|infinite", "long", math.inf),
+        ("a-interactive|2:00:00", "a-interactive", 7200),
+        (None, "a-interactive", 3600),
+        (None, "long", math.inf),
+    ],
+)
+def test_a_partitions_cap_is_slurms_or_else_the_usual_one(commands, sinfo, partition, cap_s):
+    commands.answer("sinfo", sinfo or "", status=int(sinfo is None))
+    assert partition_cap_s(Site(arch="sm_86", partition=partition)) == cap_s
+
+
+def test_a_job_that_ran_out_of_time_gets_twice_as_much(run):
+    remember(run, FIRST.model_copy(update={"limit_s": 7200}))
+    save_receipt(run, Receipt(**dict(FIRST), closed=True, out_of_time=True))
+    submit(run)
+    assert latest_jobs(run)["correctness"].limit_s == 14400
+
+
+def test_queueing_warns_of_a_limit_that_is_too_short(run):
+    manifest, told = run.load(), []
+    manifest.settings.shapes = [Shape(32, 1024)]
+    run.save(manifest)
+    queue_jobs(run, Site(arch="sm_86", time="1"), ["profiling"], run.path, {}, told.append)
+    assert "with a limit of 1 minute" in told[0]
+    assert "too short" in told[1]
+
+
+@pytest.mark.parametrize(
+    ("end_time", "squeue", "limit_s", "seconds"),
+    [
+        ("10600", "7|5:00", 1800, 540),
+        ("", "7|5:00", 1800, 240),
+        ("", "7|0:50", 1800, 25),
+        ("9000", "", 1800, 0),
+        ("", "", 1800, 1640),
+        ("", "7|UNLIMITED", None, None),
+    ],
+)
+def test_a_job_finds_its_deadline(run, commands, monkeypatch, end_time, squeue, limit_s, seconds):
+    remember(run, FIRST.model_copy(update={"limit_s": limit_s}))
+    commands.answer("squeue", squeue, status=int(not squeue))
+    monkeypatch.setenv("SLURM_JOB_END_TIME", end_time)
+    monkeypatch.setenv("GPT2PROF_JOB_BEGAN", "9900")
+    monkeypatch.setattr(time, "time", lambda: 10_000)
+    assert seconds_for_steps(run, "7") == seconds
+
+
+def test_a_job_that_verified_nothing_in_its_time_was_cut_short_and_offers_no_report(run, gpt2prof):
+    manifest = run.load()
+    for variant in manifest.variants:
+        variant.steps["verify"] = Step(state="unavailable", detail=str(OutOfTime()))
+    run.save(manifest)
+    save_receipt(run, Receipt(**dict(FIRST), closed=True, problem="none is verified", out_of_time=True))
+    done = gpt2prof("status", run.path)
+    assert done.returncode == 1
+    assert "Time ran out" in done.stdout
+    assert "gpt2prof report" not in done.stdout
 
 
 def test_one_verified_variant_is_enough_to_go_on(run):

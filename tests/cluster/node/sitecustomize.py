@@ -5,16 +5,17 @@ replaced by one that logs its call and passes, unless a file named `VARIANT.STEP
 `hang`, `fail`, `crash` (a failure in which no pass finishes), `die` or `real`.
 """
 
+import math
 import os
 import signal
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
 
 def install(orders):
     from gpt2_prof.core.gpu import Gpu
+    from gpt2_prof.core.processes import run_in_memory
     from gpt2_prof.core.records import write_record
     from gpt2_prof.measure import pipeline
     from gpt2_prof.runs.checks import Check, Verification
@@ -32,8 +33,10 @@ def install(orders):
         def order():
             return (orders / label).read_text() if (orders / label).exists() else ""
 
-        while order() == "hang":
-            time.sleep(0.1)
+        if order() == "hang":  # in a child, as a kernel would
+            run_in_memory(
+                ["bash", "-c", 'while grep -q hang "$0"; do sleep 0.1; done', orders / label], math.inf
+            )
         if order() == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         if order() == "real":
@@ -48,7 +51,7 @@ def install(orders):
         return Step(state="passed")
 
     pipeline.RUNNERS.update(dict.fromkeys(real_runners, runner))
-    pipeline.run_peers = lambda run: Step(state="skipped", detail="no GPU")
+    pipeline.run_peers = lambda *_: Step(state="skipped", detail="no GPU")
     gpu.find_gpu = lambda: Gpu(name="CPU stand-in", compute_capability="8.6", sm_count=1)
 
 
