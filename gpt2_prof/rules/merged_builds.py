@@ -20,8 +20,9 @@ from gpt2_prof.rules.makefile_rows import (
     with_own_flags,
 )
 from gpt2_prof.rules.programs import MergedBuild, judge_programs, programs_for
+from gpt2_prof.rules.same_object import install, store_object
 from gpt2_prof.toolchain.build import usable_cores
-from gpt2_prof.toolchain.course_build import compile_program
+from gpt2_prof.toolchain.course_build import Attempt, compile_program
 from gpt2_prof.toolchain.make import Make
 from gpt2_prof.toolchain.sandbox import NoSandbox
 from gpt2_prof.workspace.git import Repository
@@ -39,6 +40,11 @@ class MergedBuilder:
     scratch: Path  # it holds the repository's snapshot
     repository: Repository | None
 
+    @property
+    def objects(self) -> Path:
+        """Where nvcc's objects wait for make, which can only read them."""
+        return self.scratch / "tools" / "objects"
+
     def set_up_make(self) -> Make | CheckRow:
         """Return make in its sandbox, or else the row that says why the Makefile builds nothing here."""
         root, options = self.workspace.root, self.checker.options
@@ -47,13 +53,24 @@ class MergedBuilder:
             return CheckRow(MAKEFILE, "present", "failure", message)
         # [build] include stands in for header folders that the Makefile names and this machine lacks.
         include = options.include if absent_folders(root) else ()
+        shortcut = install(self.objects, options.toolkit.nvcc)
         try:
-            make = Make.set_up(self.scratch / "tools", root, options.toolkit, include)
+            make = Make.set_up(self.objects.parent, root, options.toolkit, include, shortcut)
         except NoSandbox as reason:
             message = f"it was not run, since {reason}; the programs were built by nvcc directly"
             return CheckRow(MAKEFILE, "targets", "warning", message)
         with self._merged(BASELINE, read=()) as (tree, _):
             return unreadable_row(make, tree) or make
+
+    def _compile_program(
+        self, source: str, tree: Path, origins: dict[str, str], search: Sequence[Path]
+    ) -> Attempt:
+        options = self.checker.options
+        with tempfile.TemporaryDirectory(dir=tree.parent) as output:
+            attempt = compile_program(source, tree, origins, search, options, Path(output))
+            if attempt.built:
+                store_object(self.objects, options.course_flags, source, Path(output), attempt.ending.tail)
+        return attempt
 
     def _compile(self, folder: str, tree: Path, origins: dict[str, str]) -> MergedBuild:
         root, technique = self.workspace.root, self.checker.assignment.technique_of(folder)
@@ -61,10 +78,7 @@ class MergedBuilder:
         variant = Variant(() if folder == BASELINE else (folder,))
         search = self.workspace.sources(variant, [f"{program}.cu" for program in programs]).search
         attempts = {
-            program: compile_program(
-                f"{program}.cu", tree, origins, search, self.checker.options, tree.parent
-            )
-            for program in programs
+            program: self._compile_program(f"{program}.cu", tree, origins, search) for program in programs
         }
         read = {path for attempt in attempts.values() for path in attempt.read}
         copied = {path.relative_to(tree).as_posix() for path in read if path.is_relative_to(tree)}

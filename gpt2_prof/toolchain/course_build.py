@@ -33,7 +33,10 @@ def compile_program(
     options: BuildOptions,
     output: Path,
 ) -> Attempt:
-    """Build a program in `tree`, a merged copy of the repository. It writes only in `output`."""
+    """Build a program in `tree`, a merged copy of the repository.
+
+    It writes only in `output`, and leaves the preprocessed text and the object there.
+    """
     toolkit, dependencies = options.toolkit, output / "program.d"
     command: list[str | Path] = [
         toolkit.nvcc,
@@ -41,9 +44,9 @@ def compile_program(
         *("-isystem", str(toolkit.cublas_include)),
         *(f"-I{folder}" for folder in (*search, *options.include)),
         *("-MD", "-MF", str(dependencies), "-MT", "program"),
+        *("--keep", "--keep-dir", str(output)),
         *("-o", str(output / "program"), source, *toolkit.link_flags),
     ]
-    dependencies.unlink(missing_ok=True)
     environment = os.environ | {"LC_ALL": "C", "TMPDIR": str(output)}
     ending = run_in_memory(command, BUILD_LIMIT_S, cwd=tree, env=environment)
     if ending.status:

@@ -35,15 +35,26 @@ class Make:
     environment: Mapping[str, str]
 
     @classmethod
-    def set_up(cls, folder: Path, root: Path, toolkit: Toolkit, include: Sequence[Path] = ()) -> "Make":
-        """Prepare make with cuBLAS on nvcc's search paths, as the grader's machine has it."""
+    def set_up(
+        cls,
+        folder: Path,
+        root: Path,
+        toolkit: Toolkit,
+        include: Sequence[Path] = (),
+        shortcut: Sequence[str | Path] = ("false",),
+    ) -> "Make":
+        """Prepare make with cuBLAS on nvcc's search paths, as the grader's machine has it.
+
+        `shortcut` is tried on the arguments of each call of nvcc, and stands in for it if it succeeds.
+        """
         if not (program := find_tool("make")):
             raise NoSandbox("make is not installed")
         bwrap = find_bubblewrap()
         programs, libraries = folder / "bin", folder / "lib"
         programs.mkdir(parents=True)
         libraries.mkdir()
-        (programs / "nvcc").write_text(f'#!/bin/sh\nexec {shlex.quote(str(toolkit.nvcc))} "$@"\n')
+        tried, nvcc = shlex.join(map(str, shortcut)), shlex.quote(str(toolkit.nvcc))
+        (programs / "nvcc").write_text(f'#!/bin/sh\n{tried} "$@" >&2 2>/dev/null || exec {nvcc} "$@"\n')
         (programs / "nvcc").chmod(0o755)
         for library in toolkit.cublas_libraries:  # PyTorch's wheels lack the name that -lcublas looks for
             for name in {library.name, library.name.partition(".so")[0] + ".so"}:

@@ -124,6 +124,65 @@ def test_code_that_needs_a_flag_of_the_makefiles_is_not_failed(check, team):
     assert said(check(), "baseline", "compile", "pass")
 
 
+NVCC = "nvcc -O3 -arch=sm_86 -std=c++17 -rdc=true -g -lineinfo"
+IN_ONE_STEP = f"{NVCC} -o $@ test_gpt2.cu -lcublas"
+IN_TWO_STEPS = f"{NVCC} -I. -c test_gpt2.cu -o test_gpt2.o && {NVCC} -o $@ test_gpt2.o -lcublas"
+PROGRAM = """#include <cublas_v2.h>
+#include "size.h"
+__global__ void copy(float* out) { out[threadIdx.x] = out[SIZE]; }
+int main() {
+    copy<<<1, 1>>>(nullptr);
+    int unused;
+    return cublasDestroy(nullptr);
+}
+"""
+
+
+def make_row(check, team, recipe, program=PROGRAM):
+    """Return make's verdict and evidence on a program that nvcc alone builds."""
+    write(team, {"Makefile": f"test_gpt2:\n\t{recipe}\n", "test_gpt2.cu": program})
+    write(team, {"size.h": "const int SIZE = 1;\n"})
+    done = check()
+    assert said(done, "baseline", "compile", "pass"), done.stdout
+    return next(row[2:] for row in done.rows if row[:2] == ["baseline", "make"])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "is_reused"),
+    [(IN_ONE_STEP, True), (IN_TWO_STEPS, True), (IN_ONE_STEP.replace(" -lineinfo", ""), False)],
+    ids=["one step", "two steps", "other flags"],
+)
+def test_make_does_not_compile_again_what_nvcc_just_has(check, team, recipe, is_reused):
+    """Debugging information names the scratch copy only if nvcc's own object is used. Its warnings show."""
+    kept_if_reused = "grep -q unused log && grep -q 'gpt2prof-submission-[^/]*/[^/]*/tree' $@ || rm $@"
+    level, _ = make_row(check, team, f"({recipe}) 2> log; {kept_if_reused}")
+    assert level == ("pass" if is_reused else "failure")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        (IN_ONE_STEP.replace("-lcublas", ""), "undefined reference"),
+        (f"{IN_ONE_STEP} -Werror all-warnings", "never referenced"),
+        (f"NVCC_APPEND_FLAGS=-Werror=all-warnings {IN_ONE_STEP}", "never referenced"),
+        (f"echo 'const int SIZE = typo;' > size.h; {IN_TWO_STEPS}", "typo"),
+        (f"sed -i '$$a #ifndef __CUDA_ARCH__\\ntypo;\\n#endif' size.h; {IN_ONE_STEP}", "size.h(3)"),
+        (f"sed -i '$$a #ifdef __CUDA_ARCH__\\ntypo;\\n#endif' size.h; {IN_ONE_STEP}", "size.h(3)"),
+        (f"mkdir own; echo 'typo;' > own/cublas_v2.h; {IN_ONE_STEP} -Iown", "own/cublas_v2.h"),
+    ],
+    ids=["link", "flag", "variable", "header", "host only", "device only", "search path"],
+)
+def test_nvccs_object_hides_no_error_of_makes(check, team, recipe, words):
+    level, evidence = make_row(check, team, recipe)
+    assert level == "failure" and words in evidence
+
+
+def test_code_that_has_the_assembler_read_a_file_is_compiled_again(check, team):
+    write(team, {"table.txt": "1\n"})
+    program = 'asm(".incbin \\"table.txt\\"");\nint main() {}\n'
+    assert make_row(check, team, f"rm table.txt; {IN_ONE_STEP}", program)[0] == "failure"
+
+
 def processes_naming(word):
     def command_line(path):
         try:
