@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from team_workspaces import build_variants
 
-from gpt2_prof.toolchain.discovery import find_cublas, find_tool
+from gpt2_prof.toolchain.compile import NVCC_STAGES
+from gpt2_prof.toolchain.discovery import find_cublas, find_tool, find_toolkit
+from gpt2_prof.toolchain.nvcc_stages import LeftToNvcc, compile_in_stages
 
 
 @pytest.mark.nvcc
@@ -110,5 +112,60 @@ def test_a_build_that_stops_before_the_compiler_starts_says_why(gpt2prof, worksp
     path = f"{ninja.parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | {"GPT2PROF_CACHE": str(tmp_path / "cache"), "PATH": path}
     done = gpt2prof("build", "baseline", "--arch", "sm_86", cwd=workspace, env=env)
-    assert done.returncode != 0
-    assert "Ninja is required" in done.stdout + done.stderr
+    assert done.returncode == 2
+    assert "Ninja is required" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.nvcc
+def test_torch_is_imported_once_for_all_variants_and_edits(gpt2prof, workspace, tmp_path):
+    imports = tmp_path / "imports"
+    hook = "lambda event, of: event == 'import' and of[0] == 'torch' and open({!r}, 'a').write('x')"
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.addaudithook({hook.format(str(imports))})")
+    env = os.environ | {"GPT2PROF_CACHE": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path)}
+    assert gpt2prof("build", "baseline", "req_3", "--arch", "sm_86", cwd=workspace, env=env).returncode == 0
+    with (workspace / "kernels" / "gelu.cuh").open("a") as header:
+        header.write("#error edited\n")
+    assert "#error edited" in gpt2prof("build", "baseline", "--arch", "sm_86", cwd=workspace, env=env).stdout
+    assert imports.read_text() == "x"
+
+
+@pytest.fixture
+def nvcc_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.cu").write_text(
+        "#include <cstdio>\n"
+        "namespace { __device__ int counter; __global__ void show() { printf(TEXT, counter); } }\n"
+        "#ifdef __CUDA_ARCH__\nDEVICE_ONLY\n#endif\n"
+        "void launch() { show<<<1, 1>>>(); }\n"
+    )
+    flags = ["-O3", "-lineinfo", "-gencode=arch=compute_86,code=sm_86", '-DTEXT="a $b %d"', "--keep"]
+    return [str(find_toolkit().nvcc), *flags, "-c", "a.cu", "-o", "a.o"]
+
+
+def outputs_of(compile_object):
+    compile_object()
+    outputs = [Path(name).read_bytes() for name in ("a.o", "a.ptx")]
+    for path in set(Path().iterdir()) - {Path("a.cu")}:
+        path.unlink()
+    return outputs
+
+
+@pytest.mark.nvcc
+def test_nvccs_stages_side_by_side_give_nvccs_own_bytes(nvcc_command):
+    command = [*nvcc_command, "-DDEVICE_ONLY="]
+    expected = outputs_of(lambda: subprocess.run(command, check=True))
+    assert outputs_of(lambda: compile_in_stages(command)) == expected
+
+
+@pytest.mark.nvcc
+@pytest.mark.parametrize(
+    "flags",
+    [["-DDEVICE_ONLY=", "-MD"], ["-DDEVICE_ONLY=int first = 1;"]],
+    ids=["another stage", "the front ends name the module differently"],
+)
+def test_what_the_stages_cannot_do_is_left_to_nvcc(nvcc_command, flags):
+    command = [*nvcc_command, *flags]
+    expected = outputs_of(lambda: subprocess.run(command, check=True))
+    with pytest.raises(LeftToNvcc):
+        compile_in_stages(command)
+    assert outputs_of(lambda: subprocess.run([sys.executable, NVCC_STAGES, *command], check=True)) == expected

@@ -1,7 +1,7 @@
 """Stage a variant, compile it with a shim into a shared library, and keep the result by its content."""
 
-import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,25 +10,32 @@ from pathlib import Path
 
 from gpt2_prof.core import InputError, Precision, Variant
 from gpt2_prof.core.containers import digest_of
-from gpt2_prof.core.files import PACKAGE, cache_dir
+from gpt2_prof.core.files import cache_dir
 from gpt2_prof.core.locks import NO_LOCKS, exclusive
 from gpt2_prof.core.places import Place
-from gpt2_prof.core.processes import Say, child_environment, python_module, side_by_side, supervise
+from gpt2_prof.core.processes import Ending, Say, side_by_side
 from gpt2_prof.core.progress import counting
 from gpt2_prof.core.writes import WriteFailed, rule_out_failed_write, writing
 from gpt2_prof.toolchain.build_errors import error_lines, place_of
-from gpt2_prof.toolchain.discovery import Toolkit, find_toolkit, require_cuda_torch
+from gpt2_prof.toolchain.compile import SCRIPTS, Compilation, NoRecipe
+from gpt2_prof.toolchain.discovery import (
+    Toolkit,
+    find_toolkit,
+    host_compilers,
+    require_cuda_torch,
+    require_host_compilers,
+)
 from gpt2_prof.toolchain.instrument import instrumented_model
 from gpt2_prof.toolchain.program import Program, read_program
 from gpt2_prof.toolchain.shim import SHIMS, generated_files
-from gpt2_prof.toolchain.targets import for_torch, newer_gpu_needed
+from gpt2_prof.toolchain.targets import newer_gpu_needed, require_target
 from gpt2_prof.workspace.project import Project
 from gpt2_prof.workspace.sources import SOURCE_SUFFIXES, Sources
 
-RECIPE = PACKAGE / "toolchain" / "compile.py"  # a change to it can change a build
 MOST_BUILDS = 12  # at once; each takes over 1 GB
 EXPANDED_BY_NVCC = '$"`'  # it hands each path to a shell, in double quotes
 NOT_IN_CACHE = EXPANDED_BY_NVCC + ":|\n\r"  # torch leaves these unescaped in its ninja file
+NVCC_VARIABLES = ("NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,9 @@ class BuildOptions:
     arch: str
     include: tuple[Path, ...] = ()
     extra_flags: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_target(self.toolkit.nvcc, self.arch)
 
     @classmethod
     def of(cls, project: Project, arch: str) -> "BuildOptions":
@@ -146,8 +156,8 @@ def _cache_key(sources: Sources, options: BuildOptions, shim: str) -> str:
     outside = (p for folder in options.include for p in folder.rglob("*") if p.suffix in SOURCE_SUFFIXES)
     stamps = sorted((str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in outside if p.is_file())
     own = [generated_files(shim, sources), instrumented_model(sources, Path())]
-    own += [path.read_bytes() for path in (*sorted(SHIMS.glob("*.h")), RECIPE)]
-    compilers = [os.environ.get(name) for name in ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
+    own += [path.read_bytes() for path in (*sorted(SHIMS.glob("*.h")), *SCRIPTS)]
+    compilers = [host_compilers(), *map(os.environ.get, NVCC_VARIABLES)]
     flags = options.flags_for(sources)
     return digest_of(sources.digest, sources.search, options, flags, stamps, own, compilers)[:20]
 
@@ -171,46 +181,54 @@ def _rule_out_set_up(folder: Path, options: BuildOptions, printed: str, status: 
             f"PyTorch can't lock its build, since the file system of {cache_dir()} has no file locks; "
             "set GPT2PROF_CACHE to a folder on another, such as a local disk"
         )
+    if refusal := re.search(r"#error -- unsupported \w+ version! ([^!\n]*)", printed):
+        raise InputError(
+            f"nvcc {options.toolkit.version} refuses the host compiler ({refusal[1]}); "
+            "load another, or name it in CC and CXX"
+        )
     _refuse_characters(SHIMS, EXPANDED_BY_NVCC, "install gpt2prof in a folder without it")
     for included in options.include:
         _refuse_characters(included, EXPANDED_BY_NVCC, "rename that folder of [build] include")
 
 
 def _compile(result: Build, options: BuildOptions, lock: int) -> None:
-    toolkit, search = options.toolkit, [result.staged / path for path in result.sources.search]
-    include = [f"-I{folder}" for folder in (result.staged, SHIMS, *options.include, *search)]
-    request = {
-        "source": str(result.staged / "gpt2prof_shim.cu"),
-        "flags": [*result.asked_flags, "-isystem", str(toolkit.cublas_include), *include],
-        "link": toolkit.link_flags,
-        "rpath": str(toolkit.cublas_libraries[0].parent),
-    }
-    (log := result.folder / "build.log").touch()
-    printed = bytearray()  # a log on a full disk would lose the line that says so
-    status = supervise(
-        python_module("gpt2_prof.toolchain.compile", json.dumps(request)),
-        printed.extend,
-        cwd=result.folder,
-        env=child_environment() | for_torch(options.arch) | {"CUDA_HOME": str(toolkit.home), "MAX_JOBS": "1"},
-        pass_fds=[lock],
+    include = [f"-I{folder}" for folder in (result.staged, SHIMS, *options.include)]
+    search = [f"-I{result.staged / path}" for path in result.sources.search]
+    compilation = Compilation(
+        result.staged / "gpt2prof_shim.cu",
+        options.toolkit,
+        options.arch,
+        shared_flags=[*options.flags, "-isystem", str(options.toolkit.cublas_include), *include],
+        variant_flags=[*result.sources.variant.flags, *search],
+        lock=lock,
     )
-    if not result.ok:
+    try:
+        compiled, had_recipe = compilation.run(), True
+    except NoRecipe:
+        compiled = had_recipe = False
+    printed = compilation.printed.decode(errors="replace")
+    if not compiled:
         try:
-            _rule_out_set_up(result.folder, options, printed.decode(errors="replace"), status)
+            _rule_out_set_up(result.folder, options, printed, compilation.status)
         except WriteFailed:
             shutil.rmtree(result.folder, ignore_errors=True)
             raise
-    log.write_bytes(printed)
+    if not had_recipe:
+        ending = Ending(compilation.status, printed.strip().rpartition("\n")[2])
+        raise InputError(f"PyTorch can't set up a build: it {ending.describe()}; see `gpt2prof doctor`")
+    (result.folder / "build.log").write_bytes(compilation.printed)
+    if compiled:
+        (result.folder / "complete").touch()
 
 
 def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build:
     """Compile `shims/<shim>.cu` at the root of the staged sources. An error gives a Build that is not ok."""
     folder = builds_dir() / _cache_key(sources, options, shim)
-    # The compiler's process inherits the lock, so a build that outlives a killed parent is still waited for.
     with exclusive(folder.with_suffix(".lock")) as lock, writing(folder, reads_too=True):
         result = Build(sources, folder, options.flags_for(sources), cached=(folder / "complete").exists())
         if not result.cached:
             require_cuda_torch()
+            require_host_compilers()
             # Starting afresh also clears the lock file that torch leaves behind when it is killed.
             shutil.rmtree(folder, ignore_errors=True)
             generated = {name: text.encode() for name, text in generated_files(shim, sources).items()}

@@ -16,6 +16,7 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.processes import capture
 
+GCC = {"CC": "gcc", "CXX": "g++"}
 HPC_SDK = "/opt/nvidia/hpc_sdk/Linux_*/*"
 NSIGHT_COMPUTE_HOMES = (
     "/opt/nvidia/nsight-compute/*",
@@ -102,6 +103,36 @@ def require_cuda_torch() -> Path:
             "PyTorch's CUDA build is not installed; see https://pytorch.org/get-started/locally/"
         )
     return folder
+
+
+def torch_cuda_version() -> str | None:
+    """The CUDA that torch was built for, such as 13.0."""
+    folder = torch_folder()
+    if folder is None or not (folder / "version.py").is_file():
+        return None
+    match = re.search(r"^cuda\b.*= ['\"]([\d.]+)", (folder / "version.py").read_text(encoding="utf-8"), re.M)
+    return match[1] if match else None
+
+
+def host_compilers() -> dict[str, str]:
+    """CC and CXX for a build's environment: the user's choice, with GCC in place of Cray's wrappers.
+
+    Delta's shell exports those for everyone. They link each loaded module's libraries, the driver included.
+    """
+    chosen = {name: os.environ[name] or gcc for name, gcc in GCC.items() if name in os.environ}
+    names = {name: Path(compiler).name for name, compiler in chosen.items()}
+    on_cray = names.get("CXX") == "CC" or shutil.which("CC")  # elsewhere, cc is the system's own compiler
+    return chosen | {name: GCC[name] for name in chosen if on_cray and names[name] in ("cc", "CC")}
+
+
+def require_host_compilers() -> str:
+    """Return the path of the C++ compiler, once it and any C compiler that CC names are found."""
+    found = {}
+    for name, compiler in ({"CXX": "c++"} | host_compilers()).items():
+        if not (path := shutil.which(compiler) or shutil.which(compiler.partition(" ")[0])):
+            raise InputError(f"{compiler} was not found; install g++, or set {name} to a compiler")
+        found[name] = path
+    return found["CXX"]
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,22 @@ from pathlib import Path
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import cache_dir
 from gpt2_prof.toolchain.build import builds_dir
-from gpt2_prof.toolchain.discovery import find_toolkit, require_cuda_torch, require_tool, tool_version
-from gpt2_prof.toolchain.gpu import driver_version, require_gpu
+from gpt2_prof.toolchain.discovery import (
+    find_toolkit,
+    require_cuda_torch,
+    require_host_compilers,
+    require_tool,
+    tool_version,
+)
+from gpt2_prof.toolchain.gpu import (
+    choose_arch,
+    driver_version,
+    find_gpu,
+    require_driver_for_nvcc,
+    require_driver_for_torch,
+    require_gpu,
+)
+from gpt2_prof.toolchain.targets import require_target
 
 NEEDED_CACHE_BYTES = 2 << 30
 NVIDIA_PARAMETERS = Path("/proc/driver/nvidia/params")
@@ -34,6 +48,11 @@ def examine(chosen: Mapping[str, str]) -> list[Requirement]:
     def tool(name: str) -> Callable[[], str]:
         return lambda: f"{tool_version(path := require_tool(name, chosen))} at {path}"
 
+    def nvcc() -> str:
+        require_target(path := require_tool("nvcc", chosen), choose_arch())
+        require_driver_for_nvcc(tool_version(path))
+        return tool("nvcc")()
+
     def on_path(name: str, remedy: str) -> str:
         if path := shutil.which(name):
             return path
@@ -41,10 +60,11 @@ def examine(chosen: Mapping[str, str]) -> list[Requirement]:
 
     def torch() -> str:
         folder = require_cuda_torch()
+        require_driver_for_torch()
         return f"{version('torch')} at {folder}"
 
     def gpu() -> str:
-        found = require_gpu()
+        found = find_gpu() or require_gpu()  # an old driver is in the rows of what needs a newer one
         return f"{found.name}, compute capability {found.compute_capability}, driver for {driver_version()}"
 
     def counters() -> str:
@@ -68,8 +88,8 @@ def examine(chosen: Mapping[str, str]) -> list[Requirement]:
         return f"{cache_dir()}, {free / 1e9:.0f} GB free"
 
     probes: list[tuple[str, str, Callable[[], str]]] = [
-        ("nvcc", "build", tool("nvcc")),
-        ("C++ compiler", "build", lambda: on_path(os.environ.get("CXX", "c++"), "install g++, or set CXX")),
+        ("nvcc", "build", nvcc),
+        ("C++ compiler", "build", require_host_compilers),
         ("PyTorch", "build", torch),
         ("cuBLAS", "build", lambda: str(find_toolkit(chosen).cublas_libraries[0])),
         ("cache", "build", cache),

@@ -6,6 +6,7 @@ from functools import cache
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
+from gpt2_prof.toolchain.discovery import torch_cuda_version
 
 COURSE_ARCH = "sm_86"
 
@@ -51,8 +52,32 @@ def find_gpu() -> Gpu | None:
     )
 
 
+def _require_driver(user: str, cuda: str | None, remedy: str) -> None:
+    """Refuse a driver from before CUDA `cuda`. Any driver of the same major version will do."""
+    driver = driver_version()
+    has, needs = (re.search(r"\d+", version or "") for version in (driver, cuda))
+    if has and needs and int(has[0]) < int(needs[0]):
+        raise InputError(
+            f"{user} needs a driver for CUDA {needs[0]}, and this one is for {driver}; "
+            f"{remedy.format(has[0])}, or update the driver"
+        )
+
+
+def require_driver_for_torch() -> None:
+    cuda = torch_cuda_version()
+    remedy = "install a PyTorch built for CUDA {} (https://pytorch.org/get-started/locally/)"
+    _require_driver(f"this PyTorch is built for CUDA {cuda}, so it", cuda, remedy)
+
+
+def require_driver_for_nvcc(version: str | None) -> None:
+    """Refuse a driver that is too old for the runtime that this version of nvcc links into a build."""
+    _require_driver(f"what nvcc {version} builds", version, "build with a CUDA {} toolkit")
+
+
 def require_gpu() -> Gpu:
+    """Return the GPU, if there is one and PyTorch can use it."""
     if gpu := find_gpu():
+        require_driver_for_torch()
         return gpu
     raise InputError(
         "there is no NVIDIA GPU here; use `gpt2prof submit` on a cluster, or `gpt2prof report --example`"
