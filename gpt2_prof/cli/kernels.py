@@ -40,7 +40,9 @@ def doctor(workspace: options.WorkspaceDir = None) -> None:
     if refusal:
         raise refusal
     if missing := [finding.item for finding in findings if finding.blocks_building]:
-        raise InputError(f"kernels can't be built without {', '.join(missing)}; the table has the remedy")
+        raise InputError(
+            f"gpt2prof can't work without a usable {', '.join(missing)}; the table has the remedy"
+        )
 
 
 @commands.command()
@@ -100,6 +102,7 @@ def verify(
     """
     import tempfile
 
+    from gpt2_prof.measure.engine.standby import standing_by
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest, prepare_run
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
@@ -118,7 +121,7 @@ def verify(
         typed=bool(variants),
     )
     require_gpu()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, standing_by(request.torch_processes):
         run = prepare_run(request, Path(scratch), say)
         manifest = execute(run, ["verify"], say)
         show_failed_checks(run, manifest)
@@ -135,6 +138,7 @@ def verify(
 
 @commands.command()
 def run(
+    context: typer.Context,
     variants: options.Variants = None,
     ops: options.Ops = None,
     op_counters: options.OpCounters = False,
@@ -162,6 +166,7 @@ def run(
       gpt2prof run req_0 --op matmul --shape 4x64
     """
     from gpt2_prof.analysis.loading import load_results
+    from gpt2_prof.measure.engine.standby import standing_by
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import amend, require_runnable, resume_or_prepare
@@ -195,7 +200,9 @@ def run(
             ops=ops or (),
             generate=generate or (),
         )
-        folder = resume_or_prepare(request, fresh, say, require_gpu())
+        gpu = require_gpu()
+        context.with_resource(standing_by(request.torch_processes))
+        folder = resume_or_prepare(request, fresh, say, gpu)
     manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS, SWEEP), say)
     if manifest.kind != "whole":
         say(f"The run is in {folder.path}")

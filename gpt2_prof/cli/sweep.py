@@ -94,7 +94,7 @@ def sweep(
     from gpt2_prof.measure.sweep.plan import SweepRequest, resume_or_prepare_sweep
     from gpt2_prof.measure.sweep.space import parse_axes
     from gpt2_prof.runs.manifest import SWEEP
-    from gpt2_prof.toolchain.gpu import choose_arch, find_gpu
+    from gpt2_prof.toolchain.gpu import choose_arch, find_gpu, require_gpu
 
     axes = parse_axes(defines or ())
     flags = {"account": account, "site": site, "partition": partition, "time": time}
@@ -124,8 +124,8 @@ def sweep(
         show_plan(request)
     elif place:
         queue(request, place, fresh, wait)
-    elif gpu := find_gpu():
-        run = resume_or_prepare_sweep(request, fresh, say, gpu.name)
+    elif find_gpu():
+        run = resume_or_prepare_sweep(request, fresh, say, require_gpu().name)
         amend(run, {}, timeout)
         manifest = execute(run, [SWEEP], say)
         show_sweep(run)

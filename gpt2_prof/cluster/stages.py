@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from gpt2_prof.core.errors import OutOfTime
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP, Manifest, Step
 
 Stage = Literal["correctness", "profiling", "op", "op-counters", "sweep"]
@@ -39,7 +38,7 @@ def is_unfinished(manifest: Manifest, stage: Stage) -> bool:
 
 def ran_out_of_time(manifest: Manifest, stage: Stage) -> bool:
     """Whether a job's deadline left any of the stage's steps undone."""
-    return any(step.due and step.detail == str(OutOfTime()) for step in steps_of(manifest, stage))
+    return any(step.out_of_time for step in steps_of(manifest, stage))
 
 
 def has_work(manifest: Manifest, stage: Stage) -> bool:

@@ -15,3 +15,10 @@ class InputError(Gpt2profError):
     """Input or set-up that can't be used. The message gives the cause, then the remedy."""
 
     exit_code = 2
+
+
+class OutOfTime(InputError):
+    """A job's deadline came before the work was done."""
+
+    def __init__(self) -> None:
+        super().__init__("the job's time ran out")

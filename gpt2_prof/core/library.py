@@ -79,6 +79,10 @@ class Library:
         """Return the symbols of the kernels launched since the last call. The first begins the record."""
         return sorted(set(self.call("gpt2prof_launched", returns=ctypes.c_char_p).decode().split()))
 
+    def shorten(self, symbol: str, blocks: int, share: float) -> None:
+        """From now on, run only the first `share` of a kernel's grid whenever that has so many blocks."""
+        self.call("gpt2prof_shorten", symbol.encode(), ctypes.c_longlong(blocks), float(share))
+
 
 class ModelLibrary(Library):
     """The shim around a team's model, built from shims/model.cu."""

@@ -1,6 +1,7 @@
 """Child processes: how they are started, what they inherit, and how they are stopped."""
 
 import io
+import math
 import os
 import select
 import signal
@@ -8,15 +9,16 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO, Any, BinaryIO, TypeVar
 
 from gpt2_prof.core import signals
+from gpt2_prof.core.errors import OutOfTime
 from gpt2_prof.core.files import PACKAGE, last_lines, read_tail
 from gpt2_prof.core.writes import rule_out_failed_write, writing
 
@@ -25,7 +27,7 @@ KERNEL_SWITCHES = ("GPT2_MATMUL_PATH", "NVIDIA_TF32_OVERRIDE")
 PROFILER_VARIABLES = (
     *("CUDA_DEVICE_ORDER", "CUDA_MODULE_LOADING", "CUDA_VISIBLE_DEVICES", *KERNEL_SWITCHES),
     *("PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONPATH", "PYTHONUTF8"),
-    *("HOME", "LC_ALL", "LD_LIBRARY_PATH", "PATH", "TMPDIR"),
+    *("HOME", "LC_ALL", "LD_LIBRARY_PATH", "OPENBLAS_NUM_THREADS", "PATH", "TMPDIR"),
 )
 # The folder to put on PYTHONPATH, unless the package is installed.
 CHECKOUT = None if PACKAGE.parent.name.endswith("-packages") else PACKAGE.parent
@@ -38,6 +40,21 @@ T = TypeVar("T")
 Say = Callable[[str], None]  # shows a line of progress
 
 _interrupted = threading.Event()
+_deadlines = [math.inf]  # by time.monotonic
+
+
+def seconds_to_deadline() -> float:
+    return min(_deadlines) - time.monotonic()
+
+
+@contextmanager
+def ending_within(seconds: float | None) -> Iterator[None]:
+    """After so many seconds, every child in any thread is stopped, and its supervisor raises OutOfTime."""
+    _deadlines.append(math.inf if seconds is None else time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadlines.pop()
 
 
 def python_module(module: str, *arguments: str) -> list[str]:
@@ -50,7 +67,9 @@ def child_environment() -> dict[str, str]:
     folders = [str(Path(folder).resolve()) for folder in (CHECKOUT, *inherited) if folder]
     # CUDA_LAUNCH_BLOCKING, if left set after debugging, would add a wait to every timed launch.
     kept = {name: value for name, value in os.environ.items() if name != "CUDA_LAUNCH_BLOCKING"}
-    return {**kept, "PYTHONPATH": os.pathsep.join(folders), "LC_ALL": "C", "PYTHONUTF8": "1"}
+    # Importing numpy would otherwise start a thread on every core, each of which spins for a while.
+    own = {"LC_ALL": "C", "PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return {**kept, **own, "PYTHONPATH": os.pathsep.join(folders)}
 
 
 def profiler_environment() -> dict[str, str]:
@@ -122,8 +141,13 @@ def _stop_group(child: subprocess.Popen[bytes]) -> None:
             os.killpg(child.pid, signal.SIGKILL)
 
 
+def start(command: Sequence[str | Path], stdin: int = DEVNULL, **options: Any) -> subprocess.Popen[bytes]:
+    """Start a command, to be supervised later."""
+    return subprocess.Popen(command, stdin=stdin, stdout=PIPE, stderr=STDOUT, process_group=0, **options)
+
+
 def supervise(
-    command: Sequence[str | Path],
+    command: Sequence[str | Path] | subprocess.Popen[bytes],
     write: Callable[[bytes], object],
     limit_s: float | Callable[[], bool] = float("inf"),
     **options: Any,
@@ -135,14 +159,14 @@ def supervise(
     began = time.monotonic()
     overdue = limit_s if callable(limit_s) else lambda: time.monotonic() - began > limit_s
     status = None
-    with subprocess.Popen(
-        command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, process_group=0, **options
-    ) as child:
+    with command if isinstance(command, subprocess.Popen) else start(command, **options) as child:
         assert child.stdout
         try:
             while status is None and not overdue():
                 if _interrupted.is_set() or signals.received.is_set():
                     raise KeyboardInterrupt
+                if seconds_to_deadline() < 0:
+                    raise OutOfTime
                 with suppress(subprocess.TimeoutExpired):
                     status = child.wait(0 if _copy_output(child.stdout, write, 0.2) else 0.2)
         finally:
@@ -152,7 +176,7 @@ def supervise(
 
 
 def run_child(
-    command: Sequence[str | Path],
+    command: Sequence[str | Path] | subprocess.Popen[bytes],
     output: Path,
     limit_s: float | Callable[[], bool],
     env: Mapping[str, str] | None = None,
@@ -164,9 +188,9 @@ def run_child(
         output.open("ab", buffering=0) as log,
         closing(HeadAndTail(log)) as kept,
     ):
-        start = log.seek(0, os.SEEK_END)
+        offset = log.seek(0, os.SEEK_END)
         status = supervise(command, kept.write, limit_s, cwd=output.parent, env=env or child_environment())
-    ending = Ending(status, read_tail(output, start))
+    ending = Ending(status, read_tail(output, offset))
     if status:
         rule_out_failed_write(output.parent, ending.tail, status)
     return ending

@@ -11,6 +11,10 @@ from gpt2_prof.core.processes import Say
 QUIET_S = 30.0
 
 
+def rough_time(seconds: float) -> str:
+    return f"{round(seconds, -1):.0f} s" if seconds < 95 else f"{seconds / 60:.0f} min"
+
+
 @contextmanager
 def never_silent(doing: Callable[[], str], say: Say, quiet_s: float = QUIET_S) -> Iterator[Say]:
     """Yields `say`. Whenever that has not been used for `quiet_s`, it tells what is still going on."""

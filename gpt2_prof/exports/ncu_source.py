@@ -86,7 +86,8 @@ class SourceLaunch:
 
 def _counts(sass: str, cells: Mapping[str, str]) -> dict[str, int]:
     """Return one instruction's counters. A block has no column for a counter that its kernel never uses."""
-    texts = (cells.get(title, "") for title in LINE_METRICS.values())
+    # A column has its metric's name for a title, unless the metric was collected as part of a section.
+    texts = (cells.get(title) or cells.get(name, "") for name, title in LINE_METRICS.items())
     samples, executed, sectors, ideal, wavefronts, fewest = (int(t) if t.isdecimal() else 0 for t in texts)
     opcode = match[1] if (match := OPCODE.match(sass)) else ""
     access = "store" if GLOBAL_STORE.match(opcode) else "load"

@@ -4,12 +4,13 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.containers import digest_of, grouped
 from gpt2_prof.ops import REQUIRED_OPS, local_attention
 from gpt2_prof.runs.code_paths import SET_UP, CodePaths
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import EXTRA_STEPS, KernelFacts, Step, VariantRecord
-from gpt2_prof.source.size_constants import size_constants
+from gpt2_prof.source.dependencies import dependency_digests
+from gpt2_prof.source.size_constants import size_constants, with_space_keywords
 from gpt2_prof.toolchain.build import Build
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.shim import ops_in
@@ -25,7 +26,24 @@ def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
         multiplies=any(traits(kernel).multiplies for kernel in instances),
         tensor_formats=sorted({name for kernel in instances for name in traits(kernel).tensor_formats}),
         prints=any("vprintf" in body for kernel in instances for body in kernel.bodies),
+        digest=digest_of(sorted(kernel.digest for kernel in instances)),
+        reads_grid_size=any("%nctaid" in body for kernel in instances for body in kernel.bodies),
     )
+
+
+def op_digests(build: Build, source: str) -> dict[str, str]:
+    """Return what identifies each op: its header, all the source that it names, and its kernels' code.
+
+    gpt2.cuh counts too, since it may set up what the ops use.
+    """
+    sources, digests = build.sources, {}
+    ops = ops_in("model", sources)
+    named = dependency_digests(source, [op.function for op in ops])
+    for op in ops:
+        files = sources.hashes.get("gpt2.cuh"), sources.hashes.get(op.header), sources.outside
+        kernels = sorted((kernel.symbol, kernel.digest) for kernel in build.program.ops[op.name].kernels)
+        digests[op.name] = digest_of(files, build.flags, named[op.function], kernels)
+    return digests
 
 
 def code_paths(build: Build) -> CodePaths:
@@ -44,6 +62,7 @@ def code_paths(build: Build) -> CodePaths:
         kernels=kernels,
         with_shared_memory=[kernel.symbol for kernel in everything if kernel.has_shared_memory],
         constants={name: size_constants(source, function) for name, function in functions.items()},
+        digests=op_digests(build, with_space_keywords(source)),
     )
 
 

@@ -1,14 +1,17 @@
 """The order of the measuring steps. `gpt2prof run` and the Slurm jobs both come through here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from gpt2_prof.core import BASELINE, InputError
-from gpt2_prof.core.processes import Say
-from gpt2_prof.measure.engine.machine import adopt_gpu, variants_at_once
-from gpt2_prof.measure.engine.recorder import recording, sole_use_of
-from gpt2_prof.measure.engine.schedule import Schedule
-from gpt2_prof.measure.engine.task import StepRunner, Task
+from gpt2_prof.core.processes import Say, ending_within, seconds_to_deadline
+from gpt2_prof.measure import estimate
+from gpt2_prof.measure.engine.machine import adopt_gpu
+from gpt2_prof.measure.engine.memory import Widths, fit_run, widths
+from gpt2_prof.measure.engine.recorder import StepRecorder, recording, sole_use_of
+from gpt2_prof.measure.engine.schedule import Work, run_works, work_of
+from gpt2_prof.measure.engine.task import Shared, StepRunner, Task
 from gpt2_prof.measure.resume import require_runnable
 from gpt2_prof.measure.stacks.automatic import adopt_best_stack
 from gpt2_prof.measure.stacks.path import adopt_path, needs_counters
@@ -16,16 +19,12 @@ from gpt2_prof.measure.steps import RUNNERS, run_peers
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import (
-    CORRECTNESS_STEPS,
-    PROFILE_STEPS,
-    SANITIZERS,
-    Manifest,
-    Step,
-    VariantRecord,
-)
+from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SANITIZERS, SWEEP, Manifest, Step
 from gpt2_prof.toolchain.gpu import require_gpu
+from gpt2_prof.toolchain.gpu_memory import free_bytes
 from gpt2_prof.workspace.config import FINAL
+
+SHORT_OF_TIME = 1.5  # a job with less than so many times its estimate takes the most needed steps first
 
 
 def _reason_to_skip(task: Task) -> str | None:
@@ -56,55 +55,117 @@ def run_step(runners: Mapping[str, StepRunner], task: Task) -> Step:
     return runners[task.step](task)
 
 
-def _due(
-    run: RunFolder, manifest: Manifest, steps: Sequence[str], variants: Sequence[VariantRecord]
-) -> list[Task]:
-    return [
-        Task(run, manifest, v, name)
-        for name in steps
-        for v in variants
-        if name in v.steps and v.steps[name].due
-    ]
+@dataclass
+class Pipeline:
+    """One go at a run's steps, in which each is tried once."""
+
+    recorder: StepRecorder
+    steps: Collection[str]
+    runners: Mapping[str, StepRunner]
+    widths: Widths
+    tried: set[str] = field(default_factory=set)
+    shared: Shared = field(default_factory=Shared)
+
+    def __post_init__(self) -> None:
+        self.run, self.manifest = self.recorder.run, self.recorder.manifest
+        self.as_path = self.manifest.settings.milestone == FINAL and not self.manifest.stacks
+
+    def due(self, *names: str) -> list[Work]:
+        """Return the work for these steps. It goes step by step, so compared times lie close together."""
+        # A stack is chosen after the timing, so its checks belong to the job that times.
+        for_stacks = CORRECTNESS_STEPS if "timing" in self.steps else ()
+        tasks = [
+            Task(self.run, self.manifest, variant, name, say=self.recorder.say, shared=self.shared)
+            for name in names
+            for variant in self.manifest.variants
+            if name in variant.steps and variant.steps[name].due
+            if name in self.steps or (variant.automatic and name in for_stacks)
+        ]
+        runner = partial(run_step, self.runners)
+        works = [work_of(t, runner, estimate.step_s(self.manifest, t.variant, t.step)) for t in tasks]
+        works += self._of_whole_run(names) if "timing" in self.steps else []
+        return [work for work in works if work.label not in self.tried]
+
+    def _of_whole_run(self, names: Collection[str]) -> list[Work]:
+        run, manifest, works = self.run, self.manifest, []
+        if "peers" in names and (peers := manifest.peers) and peers.due:
+            works.append(
+                Work("ceilings and PyTorch", peers, partial(run_peers, run), estimate.FIXED_S["peers"])
+            )
+        if "stacking" in names and (stacking := manifest.stacking) and stacking.due:
+            label = "choosing and building stacks" if self.as_path else "choosing a stack"
+            adopt = adopt_path if self.as_path else adopt_best_stack
+            works.append(
+                Work(
+                    label, stacking, lambda _: adopt(run, manifest), estimate.stacking_s(manifest, self.steps)
+                )
+            )
+        return works
+
+    def _left(self) -> list[Work]:
+        return self.due(*CORRECTNESS_STEPS, *PROFILE_STEPS, SWEEP, "peers", "stacking")
+
+    def _is_short_of_time(self) -> bool:
+        expected_s = self.recorder.pace * sum(work.expected_s for work in self._left())
+        return seconds_to_deadline() < SHORT_OF_TIME * expected_s
+
+    def _do(self, *names: str, width: int = 1, measuring: bool = False) -> None:
+        self.recorder.expect({work.label: work.expected_s for work in self._left()})
+        works = self.due(*names)
+        self.tried.update(work.label for work in works)
+        run_works(self.recorder, works, width, measuring)
+
+    def _measure(self, *names: str) -> None:
+        """Steps that run side by side also end together, so near a deadline they go one by one."""
+        one_by_one = self.manifest.settings.ops or self._is_short_of_time()
+        self._do(*names, width=1 if one_by_one else self.widths.measuring, measuring=True)
+
+    def _check(self) -> None:
+        self._do("verify", width=self.widths.verifying)
+        self._do(*SANITIZERS, width=self.widths.sanitizing)
+
+    def _finish_variants(self) -> None:
+        self._check()
+        self._measure("timing", "peers")
+        self._measure("nsys")
+        self._do("perplexity", "window", SWEEP)
+        self._measure("ncu")
+
+    def work(self) -> None:
+        """Take the steps in the order in which a report needs them. With time enough, stacks come early.
+
+        Their steps can then run beside those of the other variants.
+        """
+        self._check()
+        self._measure("timing")
+        if self._is_short_of_time():
+            self._finish_variants()
+        elif self.as_path:  # a path is chosen by the traces, and without the overlays that ruin the text
+            self._measure("nsys")
+            self._do("perplexity")
+        else:
+            self._do("perplexity")
+        self._do("stacking")
+        self._finish_variants()
 
 
 def execute(
-    run: RunFolder, steps: Sequence[str], say: Say, runners: Mapping[str, StepRunner] = RUNNERS
+    run: RunFolder,
+    steps: Sequence[str],
+    say: Say,
+    runners: Mapping[str, StepRunner] = RUNNERS,
+    seconds_left: float | None = None,
 ) -> Manifest:
-    """Do those of `steps` that have no verdict yet."""
+    """Do those of `steps` that have no verdict yet. Any that outlast `seconds_left` are left unavailable."""
     require_runnable(run.load())
     gpu = require_gpu()
-    with sole_use_of(run):
-        manifest = run.load()
+    with sole_use_of(run), ending_within(seconds_left):
+        manifest, memory_bytes = run.load(), free_bytes() or gpu.memory_bytes
         adopt_gpu(manifest, gpu)
+        if caveat := fit_run(manifest, memory_bytes):
+            manifest.add_caveat(caveat)
+            say(caveat.text)
         run.save(manifest)
-
-        # A stack is chosen after the timing, so its checks belong to the job that times.
-        for_stacks = list(dict.fromkeys((*CORRECTNESS_STEPS, *steps))) if "timing" in steps else steps
-        due = [
-            task
-            for task in _due(run, manifest, for_stacks, manifest.variants)
-            if task.variant.automatic or task.step in steps
-        ]
-        peers, stacking = (
-            step if "timing" in steps and step and step.due else None
-            for step in (manifest.peers, manifest.stacking)
-        )
-        with recording(run, manifest, say, len(due) + bool(peers) + bool(stacking)) as recorder:
-            schedule = Schedule(recorder, partial(run_step, runners), variants_at_once(manifest, gpu))
-            as_path = manifest.settings.milestone == FINAL and not manifest.stacks
-            later = ("ncu",) if as_path else ("nsys", "ncu")  # a path is chosen by the traces
-            profiling = schedule.check_and_time(due, later)
-            if stacking:
-                known, adopt = len(manifest.variants), adopt_path if as_path else adopt_best_stack
-                recorder.attempt(
-                    "choosing and building stacks" if as_path else "choosing a stack",
-                    stacking,
-                    partial(adopt, run, manifest),
-                )
-                added = _due(run, manifest, for_stacks, manifest.variants[known:])
-                recorder.total += len(added)
-                profiling += schedule.check_and_time(added, later)
-            if peers:  # before the slowest step, since a run that is cut short has no floors without it
-                recorder.attempt("ceilings and PyTorch", peers, partial(run_peers, run))
-            schedule.profile(profiling)
+        with recording(run, manifest, say) as recorder:
+            Pipeline(recorder, steps, runners, widths(manifest.settings, memory_bytes)).work()
         return manifest

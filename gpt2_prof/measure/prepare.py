@@ -5,13 +5,14 @@ import shutil
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 
 from gpt2_prof import __version__
 from gpt2_prof.core import BASELINE, BUDGET_S, InputError, Shape, Variant
 from gpt2_prof.core.files import typed_path
+from gpt2_prof.core.forks import in_forks
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say
 from gpt2_prof.core.records import write_record
@@ -27,10 +28,10 @@ from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantReco
 from gpt2_prof.runs.records import SourceTexts
 from gpt2_prof.runs.rule_results import Rules
 from gpt2_prof.runs.sources import kept_texts
-from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
+from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone, usable_cores
 from gpt2_prof.workloads.checkpoint import read_config
 from gpt2_prof.workloads.generate import COURSE_GENERATION, GENERATE, parse_generation
-from gpt2_prof.workloads.weights import find_checkpoint
+from gpt2_prof.workloads.weights import RANDOM, find_checkpoint
 from gpt2_prof.workspace.assignment import Assignment, load_assignment
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.generation import method_of
@@ -137,6 +138,13 @@ class RunRequest:
         )
 
     @property
+    def torch_processes(self) -> int:
+        """Return how many of the run's processes that need torch are worth starting during the builds."""
+        times = "timing" in self.steps
+        each, more = (1 + times, 0) if self.ops else (1, 2 * times)  # the others are for a stack and PyTorch
+        return min(each * len(self.variants) + more, usable_cores() // 2)
+
+    @property
     def runs_dir(self) -> Path:
         return self.project.runs_dir / (OP_RUNS if self.ops else "")
 
@@ -228,24 +236,27 @@ def prepare_run(
     request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None, fresh: bool = False
 ) -> RunFolder:
     """Build the variants, and return a new run folder that has all that their steps need."""
-    settings, options = request.settings, request.options
+    if (request.weights or request.project.config.weights) != RANDOM:
+        request.settings  # noqa: B018  Unusable weights should cost no build. Random ones are drawn beside it.
+    options, milestone = request.options, request.project.config.milestone
     assignment = load_assignment(request.project)  # a mistake in it should cost no build
-    in_advance = (
-        not (request.typed or request.ops) and settings.milestone != FINAL and "timing" in request.steps
-    )
+    in_advance = not (request.typed or request.ops) and milestone != FINAL and "timing" in request.steps
     stacks = candidate_stacks(request.sources, assignment) if in_advance else []
     sources = request.sources | {stack: request.workspace.sources(stack) for stack in stacks}
     stacks = worth_measuring(stacks, sources, say)
     needed = request.sources if "rules" in request.steps else request.variants
     sources = {variant: sources[variant] for variant in (*needed, *stacks)}
     say(f"Building {', '.join(variant.name for variant in (*request.variants, *stacks))} for {request.arch}")
-    with ThreadPoolExecutor(1) as beside:
+    with ThreadPoolExecutor(2) as beside:
+        drawn = beside.submit(lambda: request.settings)
         with_peers = "timing" in request.steps and not request.ops
         started = beside.submit(build_standalone, "ceilings", options) if with_peers else None
         built = build_all(list(sources.values()), options, jobs, say)
     builds, ceilings = {build.sources.variant.name: build for build in built}, started and started.result()
+    settings = drawn.result()
 
-    run = RunFolder.create(runs_dir)
+    run, every = RunFolder.create(runs_dir), (*request.variants, *stacks)
+    records = in_forks([partial(_judged_record, run, request, builds[v.name], builds) for v in every])
     manifest = Manifest(
         tool_version=__version__,
         created=now(),
@@ -254,11 +265,11 @@ def prepare_run(
         fresh=fresh,
         settings=settings,
         tools={"nvcc": options.toolkit.version, "torch": version("torch")},
-        variants=[_judged_record(run, request, builds[variant.name], builds) for variant in request.variants],
+        variants=records[: len(request.variants)],
+        stacks=records[len(request.variants) :],
     )
-    for stack in stacks:
-        manifest.stacks.append(_judged_record(run, request, builds[stack.name], builds))
-        manifest.stacks[-1].automatic, manifest.stacking = True, Step()
+    for stack in manifest.stacks:
+        stack.automatic, manifest.stacking = True, Step()
     if recipe := _stack_recipe(request, assignment):
         keep_workspace(run, recipe, request.sources.values())
         manifest.stacking = Step()

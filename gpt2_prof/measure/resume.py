@@ -6,6 +6,7 @@ from pathlib import Path
 from gpt2_prof.core import InputError
 from gpt2_prof.core.gpu import Gpu
 from gpt2_prof.core.processes import TIMEOUT_S, Say
+from gpt2_prof.measure.engine.memory import fitted
 from gpt2_prof.measure.engine.recorder import sole_use_of
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.runs.folder import RunFolder
@@ -57,9 +58,10 @@ def find_resumable(request: RunRequest) -> RunFolder | None:
             continue
         found = [(v.name, v.source_hash, {*v.flags, DEVICE_LINK}) for v in manifest.asked_for]
         same_steps = not request.ops or all(set(v.steps) == set(request.steps) for v in manifest.variants)
-        if found == wanted and manifest.settings == request.settings and same_steps:
+        is_alike = found == wanted and same_steps
+        if is_alike and manifest.settings == fitted(request.settings, manifest.settings.memory_bytes):
             can_run = manifest.has_current_libraries and (run.path / "build").is_dir()
-            return run if manifest.unfinished and can_run else None
+            return run if any(step.cut_short for step in manifest.every_step) and can_run else None
     return None
 
 

@@ -117,6 +117,7 @@ class Check(Accuracy):
     shape: StoredShape
     alignment: int | None = None  # of the activations, in bytes; None where the model lays them out
     scanned: bool = False  # it is one of a scan's, whose data is made up
+    slow: bool = False  # it took so long that a scan does without its larger shapes
     kernels: list[str] = []  # the symbols of those that it launched; stored only if it failed
     extent: str = ""  # for people: at which of the shapes that were tried this op is wrong
     in_partial_tiles: bool = False  # those shapes are the ones whose last tile is partial
@@ -200,9 +201,10 @@ class Verification(BaseModel):
     checks: list[Check]  # the usual cases, and the first failures and warnings of the scans
     scans: list[Scan] = []
     too_large: list[StoredShape] = []  # that the scans left out, since the GPU's memory can't hold them
+    too_slow: list[StoredShape] = []  # that they left out for kernels that had been slow at smaller ones
     unlaunched: list[str] = []  # the symbols of the kernels that the code can reach, but no case did
     visits: list[Visit] = []
-    # In a run with --op: the calls that the sanitizers watch, and those that ncu profiles.
+    # The ops' calls for racecheck. With --op, those for every sanitizer, and those that ncu profiles.
     sanitized_calls: list[BareCall] = []
     profiled_calls: list[BareCall] = []
     cublas: Cublas | None = None  # what the kernels were verified with, and so are timed with

@@ -17,6 +17,7 @@ class CodePaths(BaseModel):
     kernels: dict[str, list[str]] = {}
     with_shared_memory: list[str] = []
     constants: dict[str, list[int]] = {}  # by op or workload: what its code may compare a size with
+    digests: dict[str, str] = {}  # by op: the same only where its source and its compiled code are
 
     def names_of(self, symbols: Iterable[str]) -> list[str]:
         """Name these kernels for a reader. Where they are only some instances of a template, say so."""

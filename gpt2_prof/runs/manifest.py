@@ -47,10 +47,11 @@ class Step(BaseModel):
     launches: int | None = None  # in the export of nsys or ncu, so that a reader can tell if any are lost
     warnings: list[str] = []  # of a verification that passed
     scanned_shapes: int | None = None  # how many a verification tried beyond the usual ones
-    shapes_left_out: int = 0  # and how many more were too large for the GPU
+    shapes_left_out: int = 0  # and how many more were too large or too slow for the GPU
     # By name, the kernels that verification did not launch, or that it did and a sanitizer did not watch.
     missed_kernels: list[str] | None = None  # None if verification recorded no launches
     place: Place | None = None  # of a failed build's first error
+    out_of_time: bool = False  # it is unavailable because a job's deadline came first
     needed_arch: str = ""  # such as sm_90, if a build failed on an instruction that only newer GPUs have
 
     @classmethod
@@ -60,6 +61,11 @@ class Step(BaseModel):
     @property
     def unfinished(self) -> bool:
         return self.state in ("pending", "running")
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether a stop or a deadline kept it from its end, so that repeating the command resumes it."""
+        return self.unfinished or self.out_of_time
 
     @property
     def due(self) -> bool:
@@ -73,6 +79,17 @@ class KernelFacts(BaseModel):
     multiplies: bool = False
     tensor_formats: list[str] = []
     prints: bool = False
+    digest: str = ""  # the same wherever the compiled code is
+    reads_grid_size: bool = True
+
+
+class CounterNote(BaseModel):
+    """Of a launch in a variant's ncu export, if that was not simply profiled."""
+
+    launch_id: int
+    kernel: str  # its short name
+    measured_in: str = ""  # the other variant in which the same launch was profiled
+    share: float = Field(default=1, gt=0, le=1)  # of its blocks that ncu ran. Reading scales the counts up.
 
 
 class VariantRecord(BaseModel):
@@ -98,6 +115,8 @@ class VariantRecord(BaseModel):
     automatic: bool = False  # a stack that the run chose, and that so never sets the exit status
     ncu_skips_launches: bool = False  # so its counters can't stand in for the trace
     counters_from: str = ""  # if its counters were kept from an earlier run, when that was created
+    counter_notes: list[CounterNote] = []
+    verified_in: dict[str, str] = {}  # by op, the other variant in which the same code was checked alone
     crashes_at: list[StoredShape] = []  # the run's shapes at which verification could not finish a pass
     steps: dict[str, Step] = {}  # only the steps that this run asks for
 
@@ -156,6 +175,8 @@ class Settings(BaseModel):
     timeout_s: float = Field(default=float(TIMEOUT_S), ge=0, allow_inf_nan=False)
     ncu_set: NcuSet = NcuSet.named
     tool_paths: dict[str, str] = {}
+    memory_bytes: int | None = None  # free on the GPU when the run began, if its shapes were fitted to that
+    too_large: list[StoredShape] = []  # that were asked for, and did not fit
 
     @property
     def scenarios(self) -> list[Scenario]:
@@ -163,6 +184,7 @@ class Settings(BaseModel):
             Scenario(workload=name, phase=phase, shape=shape)
             for name, shapes in {FORWARD: self.shapes, **self.workloads}.items()
             for phase, shape in WORKLOADS[name].planned(shapes, self.model)
+            if shape not in self.too_large
         ]
 
 
@@ -278,9 +300,13 @@ class Manifest(BaseModel):
         return not (never_ends or {"build", "timing"} & set(variant.failed_steps))
 
     @property
-    def unfinished(self) -> bool:
+    def every_step(self) -> list[Step]:
         steps = [step for variant in self.variants for step in variant.steps.values()]
-        return any(step.unfinished for step in [*steps, self.peers, self.stacking] if step)
+        return [*steps, *filter(None, (self.peers, self.stacking))]
+
+    @property
+    def unfinished(self) -> bool:
+        return any(step.unfinished for step in self.every_step)
 
 
 def is_ruined(score: Perplexity) -> bool:

@@ -63,13 +63,17 @@ def _is_for_a_message(constant: Syntax) -> bool:
     return bool(constant.parent and constant.parent.of_kind("string_literal", "concatenated_string"))
 
 
+def with_space_keywords(preprocessed: str) -> str:
+    return SPACE.sub(r"__\1__", preprocessed)
+
+
 def size_constants(preprocessed: str, function: str) -> list[int]:
     """Return the constants of a function and of all that it names, kernels included.
 
     First come those that host code compares with. Then come a few that kernels compare with or size an array
     by, and any others of the host's, which a helper may be handed.
     """
-    index = SourceIndex({"": SPACE.sub(r"__\1__", preprocessed)})
+    index = SourceIndex({"": with_space_keywords(preprocessed)})
 
     def named_in(caller: Function) -> Iterator[Function]:
         names = dict.fromkeys(node.text for node in caller.node.descendants() if node.kind in NAMES)

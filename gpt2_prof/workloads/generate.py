@@ -87,10 +87,9 @@ def profiled(planned: Sequence[tuple[str, Shape]], method: Method) -> list[tuple
     return list(dict.fromkeys([planned[0], steps[0], max(steps, key=lambda step: step[1].length)]))
 
 
-def sanitized(model: ModelConfig, method: Method, short_only: bool) -> list[tuple[str, Shape]]:
+def sanitized(model: ModelConfig, method: Method) -> list[tuple[str, Shape]]:
     short, long = Shape(2, min(17, model.max_positions - 1), 1), Shape(1, model.max_positions - 1, 1)
-    cases = [(PREFILL, short), (DECODE, short), (DECODE, long)]
-    return cases[: 2 if short_only else 3] if method.has_cache else []
+    return [(PREFILL, short), (DECODE, short), (DECODE, long)] if method.has_cache else []
 
 
 def weight_bytes(model: ModelConfig) -> float:

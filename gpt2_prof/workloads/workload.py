@@ -39,7 +39,7 @@ class Workload:
     name: str
     phases: tuple[Phase, ...]
     unit: str  # what one timed repetition is, in the plural
-    sanitized_shapes: tuple[Shape, ...]  # small ones. racecheck, the slowest tool, gets only the first.
+    sanitized_shapes: tuple[Shape, ...]  # small ones
     entry_points: str = ""  # C++ for the model's shim, where `gpt2prof_model` is the team's GPT2
     # The phases and shapes to time, from the shapes that were asked for. By default, each phase at each.
     plan: Callable[[Sequence[Shape], ModelConfig], list[tuple[str, Shape]]] | None = None

@@ -268,7 +268,7 @@ def test_a_job_finds_its_deadline(run, commands, monkeypatch, end_time, squeue, 
 def test_a_job_that_verified_nothing_in_its_time_was_cut_short_and_offers_no_report(run, gpt2prof):
     manifest = run.load()
     for variant in manifest.variants:
-        variant.steps["verify"] = Step(state="unavailable", detail=str(OutOfTime()))
+        variant.steps["verify"] = Step(state="unavailable", detail=str(OutOfTime()), out_of_time=True)
     run.save(manifest)
     save_receipt(run, Receipt(**dict(FIRST), closed=True, problem="none is verified", out_of_time=True))
     done = gpt2prof("status", run.path)

@@ -158,6 +158,6 @@ def test_on_delta_it_is_one_short_job_that_takes_the_node_only_for_counters(gpt2
     script = gpt2prof(*asked, cwd=FIRST_ATTEMPT).stdout
     assert script.count("#!/bin/bash") == 1
     assert f'--constraint="{constraint}"\n' in script
-    assert "--time=00:10:00" in script
+    assert "minutes of work, with a limit of" in script
     assert ("--set=" in script) == bool(flags)
     assert "--time=1:00" in gpt2prof(*asked, "--time", "1:00", cwd=FIRST_ATTEMPT).stdout

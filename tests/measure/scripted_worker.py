@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from pathlib import Path
 
 from gpt2_prof.measure.engine.child import ChildJob, serve
 from gpt2_prof.measure.engine.jobs import Remark
@@ -13,6 +14,23 @@ class Script(ChildJob):
     steps: list[str]
 
 
+def measure(channel):
+    with channel.gpu_alone():
+        note(channel, "measuring")
+
+
+def note(channel, doing):
+    """Post what it does, and from when until when."""
+    began = time.monotonic()
+    time.sleep(0.05)
+    channel.post(Remark(text=f"{doing} {began} {time.monotonic()}"))
+
+
+def crash_in_turn(channel):
+    with channel.gpu_alone():
+        os.abort()
+
+
 def play(script, channel):
     turns = []
     steps = {
@@ -21,6 +39,10 @@ def play(script, channel):
         "pid": lambda: channel.post(Remark(text=str(os.getpid()))),
         "kernels": lambda: channel.enter("kernels"),
         "hang": lambda: time.sleep(600),
+        "set-up": lambda: note(channel, "set-up"),
+        "measure": lambda: measure(channel),
+        "crash-in-turn": lambda: crash_in_turn(channel),
+        "cwd": lambda: channel.post(Remark(text=f"{Path.cwd()} {os.environ.get('ADDED')}")),
         "abort": os.abort,
         "exit": sys.exit,
     }

@@ -2,13 +2,17 @@
 
 import os
 import time
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 from scripted_worker import Script
 
+from gpt2_prof.core.processes import child_environment, side_by_side
 from gpt2_prof.measure.bench import runner
 from gpt2_prof.measure.bench.runner import Batch, started
+from gpt2_prof.measure.engine import standby
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import BenchJob, Remark
 
@@ -76,3 +80,27 @@ def test_a_child_gets_its_path_and_no_override_of_precision(monkeypatch):
     environment = Batch("req_1", "portable", BenchJob(cases=[])).environment
     assert environment["GPT2_MATMUL_PATH"] == "portable"
     assert "NVIDIA_TF32_OVERRIDE" not in environment
+
+
+def test_nothing_uses_the_gpu_while_a_child_measures_even_after_a_crash(tmp_path):
+    scripts = ["set-up crash-in-turn", *["set-up measure " * 6] * 3]
+    jobs = [Script(steps=script.split(), turns=tmp_path) for script in scripts]
+    outcomes = side_by_side([partial(run_in_child, job, tmp_path / "out", 60) for job in jobs], len(jobs))
+    assert [outcome.reached("done") for outcome in outcomes] == [False, True, True, True]
+    spans = [remark.text.split() for outcome in outcomes for remark in outcome.results(Remark)]
+    assert len(spans) == 37
+    for (doing, began, ended), (other, other_began, other_ended) in combinations(spans, 2):
+        if "measuring" in (doing, other):
+            assert float(ended) <= float(other_began) or float(other_ended) <= float(began)
+
+
+@pytest.mark.slow
+def test_a_process_on_standby_takes_a_job_whose_environment_only_adds_to_its_own(tmp_path):
+    job, usual = Script(steps=["pid", "cwd"]), child_environment()
+    with standby.standing_by(2):
+        first, spare = (child for child, _ in standby._waiting)
+        other = run_in_child(job, tmp_path / "a" / "out", 60, env=usual | {"LC_ALL": "POSIX"})
+        taken = run_in_child(job, tmp_path / "b" / "out", 60, env=usual | {"ADDED": "1"})
+    assert int(other.results(Remark)[0].text) not in (first.pid, spare.pid)
+    assert [remark.text for remark in taken.results(Remark)] == [str(first.pid), f"{tmp_path / 'b'} 1"]
+    assert spare.poll() is not None

@@ -1,7 +1,6 @@
-"""When ncu's counters are kept from an earlier run, and how its steps overlap. A script plays ncu."""
+"""When ncu's counters are kept from an earlier run. A script plays ncu."""
 
 import shutil
-import threading
 
 import pytest
 from stand_in import GPU
@@ -13,11 +12,10 @@ from gpt2_prof.core.library import Action
 from gpt2_prof.measure import pipeline
 from gpt2_prof.measure.timing.timer import Effort, take_turns
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import Step
 
 NCU = f"""[ "$1" = -i ] && exec cat "$2"
 echo -n '{RAW_PAGE}' > ncu.ncu-rep
-while [ "$1" != SourceCounters ]; do shift; done
+while [ "$1" != ncu.ncu-rep ]; do shift; done
 "${{@:2}}"
 """
 
@@ -57,25 +55,9 @@ def test_counters_are_kept_only_if_nothing_that_they_depend_on_has_changed(run, 
     assert [later.ncu_export(variant.name).read_text() for variant in variants] == [RAW_PAGE] * 2
 
 
-def test_the_next_variant_is_profiled_once_the_last_has_left_the_gpu_and_no_sooner(run):  # noqa: F811
-    events, second_began = [], threading.Event()
-
-    def ncu(task):
-        events.append(f"{task.variant.name} on the GPU")
-        if task.variant.name == "req_0":
-            second_began.set()
-        else:
-            assert not second_began.wait(0.3)
-            events.append("baseline exports")
-            task.leave_gpu()
-            assert second_began.wait(60)
-        return Step(state="passed")
-
-    execute(run, ["verify", "ncu"], verify=verified, ncu=ncu)
-    assert events == ["baseline on the GPU", "baseline exports", "req_0 on the GPU"]
-
-
-@pytest.mark.parametrize(("times", "count"), [([40] * 60, 12), ([40, 44] * 30, 60), ([1] * 60, 60)])
+@pytest.mark.parametrize(
+    ("times", "count"), [([40] * 60, 5), ([400] * 60, 3), ([40, 44] * 30, 60), ([1] * 60, 60)]
+)
 def test_timing_stops_early_only_once_enough_samples_agree(times, count):
     clock, effort = iter(times), Effort(100, until_steady=True)
     assert len(take_turns([Action(print)], lambda _: next(clock), effort)[0]) == count

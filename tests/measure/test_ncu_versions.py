@@ -80,7 +80,7 @@ def test_the_report_is_found_under_any_suffix_and_an_old_one_is_not(run, written
     (run.results("baseline") / "ncu.ncu-rep").write_text("left by an earlier try")
     body = f"""[ "$1" = -i ] && exec cat "$2"
 echo -n '{RAW_PAGE}' > {written}
-while [ "$1" != SourceCounters ]; do shift; done
+while [ "$1" != ncu.ncu-rep ]; do shift; done
 "${{@:2}}"
 """
     use_script(run, "ncu", body)

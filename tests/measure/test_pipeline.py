@@ -20,6 +20,7 @@ from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.locks import exclusive
 from gpt2_prof.core.processes import KEPT_BYTES, run_child
 from gpt2_prof.measure import pipeline
+from gpt2_prof.measure.engine.memory import Widths
 from gpt2_prof.runs.checks import Check, Symptom, Verification
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
@@ -165,7 +166,7 @@ def test_timing_blames_the_kernels_only_for_their_own_faults(run, monkeypatch, b
 
 @pytest.mark.parametrize(("slow_calls", "state"), [(1, "passed"), (2, "failed")])
 def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slow_calls, state):
-    monkeypatch.setattr(pipeline, "variants_at_once", lambda *_: 2)
+    monkeypatch.setattr(pipeline, "widths", lambda *_: Widths(2, 2, 2))
     calls = []
 
     def verify(job, output, *_):
@@ -287,7 +288,7 @@ def test_two_processes_never_share_a_run(run):
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_stops_the_children_of_every_thread(run, monkeypatch, ending):
-    monkeypatch.setattr(pipeline, "variants_at_once", lambda *_: 2)
+    monkeypatch.setattr(pipeline, "widths", lambda *_: Widths(2, 2, 2))
     signal.signal(ending, signal.SIG_DFL)  # nohup would have it ignored
     both_started = threading.Barrier(2, action=lambda: signal.pthread_kill(threading.get_ident(), ending))
 

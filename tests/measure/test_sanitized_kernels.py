@@ -2,9 +2,10 @@
 
 import pytest
 from loop_runs import execute, give_library, new_run
-from stand_in import GPU
+from stand_in import GPU, TINY
 
 from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core import Shape
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure import pipeline
 from gpt2_prof.report.sections.verification import coverage
@@ -48,19 +49,28 @@ def sanitize(run, *tools):
     return execute(run).variants[0].steps
 
 
-def test_a_second_process_watches_what_the_usual_calls_do_not_launch(run):
+def filters(run):
+    return [line.count("kns=") for line in (run.results("req_0") / "calls").read_text().splitlines()]
+
+
+def test_one_process_also_watches_what_the_usual_calls_do_not_launch(run):
     steps = sanitize(run, "memcheck", "racecheck")
     assert "never launched, and so not verified: dead" in steps["verify"].detail
     for step in (steps["memcheck"], steps["racecheck"]):
-        assert (step.detail, step.missed_kernels) == ("0 errors in 2 runs", [])
-    filters = [line.count("kns=") for line in (run.results("req_0") / "calls").read_text().splitlines()]
-    assert filters == [0, 0, 0, 1]  # large_tiles has no shared memory for racecheck to watch
+        assert (step.detail, step.missed_kernels) == ("0 errors", [])
+    assert filters(run) == [0, 0]
     assert "so they are not verified: in req_0, `dead`" in coverage(load_results(run))
 
 
-def test_a_finding_of_the_second_process_fails_the_step(run, monkeypatch):
-    monkeypatch.setenv("RACY", "1")
-    assert sanitize(run, "racecheck")["racecheck"].state == "failed"
+@pytest.mark.parametrize(("racy", "state"), [("", "passed"), ("1", "failed")])
+def test_racecheck_watches_a_pass_only_for_the_kernels_that_no_call_launches(run, monkeypatch, racy, state):
+    verification = run.verification("req_0")
+    (visit,) = (visit for visit in verification.visits if "few_rows" in visit.kernels)
+    visit.call, visit.phase, visit.shape, visit.model = None, "forward", Shape(1, 4), TINY
+    write_record(run.record("req_0", "verify"), verification)
+    monkeypatch.setenv("RACY", racy)
+    assert sanitize(run, "racecheck")["racecheck"].state == state
+    assert filters(run) == [0, 1]  # large_tiles has no shared memory for racecheck to watch
 
 
 def test_a_kernel_that_a_visit_does_not_launch_after_all_is_not_called_clean(run):

@@ -26,7 +26,7 @@ def outside_cause(step: str, ending: Ending) -> InputError | None:
         )
     if OUT_OF_MEMORY.search(ending.tail):
         return NeedsGpuAlone(
-            f"the GPU ran out of memory in {step}; use a smaller --shape, stop its other programs, "
-            "or look for a cudaMalloc that is never freed"
+            f"the GPU ran out of memory in {step}; stop its other programs, use a smaller --shape or "
+            "--generate, or look for an oversized KV cache or a cudaMalloc that is never freed"
         )
     return None

@@ -19,8 +19,10 @@ from typing import Any, ClassVar, Literal, TypeVar
 from pydantic import BaseModel, JsonValue
 
 from gpt2_prof.core.library import KernelFault
-from gpt2_prof.core.processes import START_UP_S, Ending, python_module, run_child
+from gpt2_prof.core.processes import START_UP_S, Ending, child_environment, python_module, run_child
 from gpt2_prof.core.records import Record, read_record, write_record
+from gpt2_prof.measure.engine.standby import put_to_work
+from gpt2_prof.measure.engine.turns import Turns
 
 # `kernels`: in the team's code. `waiting`: ready, until its turn with the GPU. `working`: anywhere else.
 ChildState = Literal["working", "waiting", "kernels", "done"]
@@ -33,6 +35,7 @@ class ChildJob(BaseModel):
     imports_torch: ClassVar[bool] = True
 
     device: str = "cuda"  # of torch's tensors
+    turns: Path | None = None  # the folder of the locks, if other processes measure on this GPU
 
 
 Assigned = TypeVar("Assigned", bound=ChildJob)
@@ -50,6 +53,7 @@ class Channel:
     def __init__(self, folder: Path) -> None:
         self.job, self.journal, self.turn = folder / "job", folder / "journal", folder / "turn"
         self.state: ChildState = "working"
+        self.turns: Turns | None = None
         self._read: list[JournalEntry] = []
 
     def _append(self, entry: JournalEntry) -> None:
@@ -77,21 +81,45 @@ class Channel:
         yield
         self.enter("working")
 
-    def await_turn(self, kind: type[Record]) -> Record:
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        before = self.state
         self.enter("waiting")
-        while not self.turn.exists():
-            if os.getppid() != STARTED_BY:
-                sys.exit("the parent process has gone")
-            time.sleep(POLL_S)
-        self.enter("working")
+        yield
+        self.enter(before)
+
+    def join(self, folder: Path) -> None:
+        with self._waiting():
+            self.turns = Turns(folder)
+
+    @contextmanager
+    def gpu_alone(self) -> Iterator[None]:
+        """Keep the other children off the GPU. After an exception the process ends, which lets them on."""
+        if not self.turns:
+            yield
+            return
+        with self._waiting():
+            self.turns.take()
+        yield
+        with self._waiting():
+            self.turns.share()
+
+    def await_turn(self, kind: type[Record]) -> Record:
+        with self._waiting():
+            while not self.turn.exists():
+                if os.getppid() != STARTED_BY:
+                    sys.exit("the parent process has gone")
+                time.sleep(POLL_S)
         return read_record(self.turn, kind)
 
 
 def serve(kind: type[Assigned], work: Callable[[Assigned, Channel], None]) -> None:
     """Read the job and do the work, as a worker's main function."""
     channel = Channel(Path(sys.argv[1]))
+    if (job := read_record(channel.job, kind)).turns:
+        channel.join(job.turns)
     try:
-        work(read_record(channel.job, kind), channel)
+        work(job, channel)
     except KernelFault as fault:
         sys.exit(f"CUDA error: {fault}")
     channel.enter("done")
@@ -130,7 +158,7 @@ class Child:
         """The child is stopped after `patience_s` without any news. Work with torch is given longer."""
         self.channel, self.patience_s = Channel(folder), patience_s
         self.working_s = START_UP_S if job.imports_torch else patience_s
-        self.command = python_module(job.module, str(folder))
+        self.job, self.folder = job, str(folder)
         self.so_far = ChildOutcome(Ending(None, ""), [])  # kept up to date while it runs
         self._journal_bytes, self._since = 0, time.monotonic()
         write_record(self.channel.job, job)
@@ -154,7 +182,12 @@ class Child:
 
         `stop` is called often, with what the child has reported so far.
         """
-        ending = run_child([*under, *self.command], output, lambda: stop(self.so_far) or self._overdue(), env)
+        env, module = env or child_environment(), self.job.module
+        ready = (
+            self.job.imports_torch and not under and put_to_work(module, [self.folder], output.parent, env)
+        )
+        command = ready or [*under, *python_module(module, self.folder)]
+        ending = run_child(command, output, lambda: stop(self.so_far) or self._overdue(), env)
         return ChildOutcome(ending, self.channel.entries())
 
     def give_turn(self, message: BaseModel) -> None:

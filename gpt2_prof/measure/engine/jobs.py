@@ -76,6 +76,14 @@ class TorchlessJob(ModelJob):
         return ModelLibrary(self.library)
 
 
+class ShortGrid(NamedTuple):
+    """A launch of which the profiled pass runs only the first blocks."""
+
+    symbol: str
+    blocks: int  # of the whole grid
+    share: float  # the least that is run
+
+
 class PassesJob(TorchlessJob):
     """It posts its Cublas; for `timing` a Measurement for each scenario; and for a sanitizer, Launched."""
 
@@ -85,6 +93,7 @@ class PassesJob(TorchlessJob):
     budget_s: float  # for each scenario
     clear_outputs: bool = False
     count_printing: bool = False
+    short_grids: list[ShortGrid] = Field(default=[])
     calls: list[BareCall] = Field(default=[])  # of ops alone, each made once
     # Each with the checkpoint of its model. One is made only if some of its kernels have not been launched.
     visits: list[tuple[Visit, Path]] = Field(default=[])

@@ -8,8 +8,12 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
+from typing import IO
 
 import nvtx
 
@@ -51,37 +55,49 @@ def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario
             repeat("warmup", Effort(WARM_UP_S, most=2), Tracing.RANGES)
         repeat(scenario.phase, Effort(job.budget_s, most=MAX_TRACED_PASSES), Tracing.RANGES)
     elif job.purpose == "ncu":
+        for grid in job.short_grids:  # only now, so that the warm-up has left right values everywhere
+            library.shorten(*grid)
         repeat(scenario.phase, Effort(0), Tracing.FIRST_CALLS)
+        for grid in job.short_grids:
+            library.shorten(*grid._replace(share=1))
 
 
-def printed_lines(library: ModelLibrary, action: Action) -> int:
-    """Count the lines that one more pass prints, from the host or from its kernels."""
+@contextmanager
+def printing_into(file: IO[bytes]) -> Iterator[None]:
+    """Send all that the host and the kernels print to a file."""
     libc, streams = ctypes.CDLL(None), {number: os.dup(number) for number in (1, 2)}
-    action.prepare()
     libc.fflush(None)
-    with tempfile.TemporaryFile() as printed:
-        for number in streams:
-            os.dup2(printed.fileno(), number)
-        try:
-            action.run()
-            library.wait()
-        finally:
-            libc.fflush(None)
-            for number, original in streams.items():
-                os.dup2(original, number)
-                os.close(original)
-        printed.seek(0)
-        return sum(1 for _ in printed)
+    for number in streams:
+        os.dup2(file.fileno(), number)
+    try:
+        yield
+    finally:
+        libc.fflush(None)
+        for number, original in streams.items():
+            os.dup2(original, number)
+            os.close(original)
 
 
 def timed_round(job: PassesJob, library: ModelLibrary, tokens: Tokens, scenario: Scenario) -> Measurement:
     if scenario.phase == SEQUENCE:
         return SequenceTimer(library, tokens, scenario.shape).measure(scenario, job.budget_s)
     action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
-    effort = Effort(job.budget_s, wall_s=3 * job.budget_s, until_steady=True)
-    (ms,) = race([action], wall_clock(library.wait), effort)
-    printed = printed_lines(library, action) if job.count_printing else None
-    return Measurement(**scenario.model_dump(), ms=ms, printed_lines=printed)
+    effort = Effort(
+        job.budget_s, warm_up_s=min(WARM_UP_S, job.budget_s / 4), wall_s=job.budget_s, until_steady=True
+    )
+    clock, runs = wall_clock(library.wait), count(1)
+    with tempfile.TemporaryFile() as printed:
+
+        def counting_clock(action: Action) -> float:
+            """The first pass may print what no other does, so the second one's lines are counted."""
+            action.prepare()
+            with printing_into(printed) if job.count_printing and next(runs) == 2 else nullcontext():
+                return clock(Action(action.run))
+
+        (ms,) = race([action], counting_clock, effort)
+        printed.seek(0)
+        lines = sum(1 for _ in printed) if job.count_printing else None
+    return Measurement(**scenario.model_dump(), ms=ms, printed_lines=lines)
 
 
 def run_scenario(
@@ -89,18 +105,22 @@ def run_scenario(
 ) -> None:
     tokens = seeded_tokens(scenario.shape, read_config(checkpoint).vocab)
     try:
-        with library.model(checkpoint), channel.in_kernels():
-            if job.purpose == "timing":
-                channel.post(timed_round(job, library, tokens, scenario))
-            else:
-                action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
-                run_for_tool(job, library, action, scenario)
+        with ExitStack() as opened:
+            opened.enter_context(library.model(checkpoint))
+            with channel.gpu_alone():
+                with channel.in_kernels():
+                    if job.purpose == "timing":
+                        channel.post(timed_round(job, library, tokens, scenario))
+                    else:
+                        action = PHASES[scenario.phase].driver(library, tokens, scenario.shape)
+                        run_for_tool(job, library, action, scenario)
+                opened.close()  # the next process needs the memory
     except KernelFault as fault:
         sys.exit(f"CUDA error at {scenario.shape}: {fault}")
 
 
 def run_call(job: PassesJob, library: ModelLibrary, call: BareCall, channel: Channel) -> None:
-    with prepared(library, call) as run, channel.in_kernels():
+    with prepared(library, call) as run, channel.gpu_alone(), channel.in_kernels():
         run()
         library.wait()
         if job.purpose == "ncu":  # the first call may have set things up

@@ -1,79 +1,60 @@
-"""Which steps may run at the same time. Checks can share the GPU, and a measurement has it alone."""
+"""Running steps side by side. Those that measure take turns with the GPU, as turns.py arranges."""
 
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.processes import side_by_side
 from gpt2_prof.measure.engine.recorder import StepRecorder
-from gpt2_prof.measure.engine.task import StepRunner, Task
-from gpt2_prof.runs.manifest import PROFILE_STEPS
+from gpt2_prof.measure.engine.task import Company, Task
+from gpt2_prof.measure.engine.turns import turns_folder
+from gpt2_prof.runs.manifest import Step
 
-LATER_SANITIZERS = ("racecheck", "initcheck", "synccheck")  # they go by what the first two checks found
+
+class Work(NamedTuple):
+    """A variant's step, or one of the whole run."""
+
+    label: str
+    step: Step
+    do: Callable[[Company], Step]
+    expected_s: float
 
 
-@dataclass
-class Schedule:
-    recorder: StepRecorder
-    runner: StepRunner
-    workers: int
-    settled: set[tuple[str, str]] = field(default_factory=set)
+def work_of(task: Task, runner: Callable[[Task], Step], expected_s: float) -> Work:
+    step = task.variant.steps[task.step]
+    return Work(task.label, step, lambda company: runner(replace(task, company=company)), expected_s)
 
-    def in_turn(self, tasks: Sequence[Task], shares_gpu: bool = False) -> None:
-        for task in tasks:
-            step = task.variant.steps[task.step]
-            work = partial(self.runner, replace(task, shares_gpu=shares_gpu, say=self.recorder.say))
-            self.recorder.attempt(f"{task.variant.name} {task.step}", step, work, shares_gpu)
-            if step.unfinished:  # it needs the GPU alone, so it and this variant's later checks wait
-                return
-            self.settled.add((task.variant.name, task.step))
 
-    def _share(self, groups: Sequence[Sequence[Task]]) -> None:
-        if len(groups) == 1:
-            self.in_turn(groups[0])
-        elif groups:
-            side_by_side([partial(self.in_turn, own, shares_gpu=True) for own in groups], self.workers)
+def _beside_each_other(
+    recorder: StepRecorder, works: Sequence[Work], width: int, turns: Path | None
+) -> list[Work]:
+    """Do the works, and return those that turned out to need the GPU alone."""
+    ended, stopped = {work.label: threading.Event() for work in works}, threading.Event()
 
-    def _left(self, tasks: Sequence[Task]) -> list[Task]:
-        return [task for task in tasks if (task.variant.name, task.step) not in self.settled]
+    def attempt(number: int, work: Work) -> bool:
+        earlier = {other.label: ended[other.label] for other in works[:number]}
+        do = partial(work.do, Company(shares_gpu=True, turns=turns, earlier=earlier))
+        try:
+            return stopped.is_set() or recorder.attempt(work.label, work.step, do, shares_gpu=True)
+        except BaseException:
+            stopped.set()
+            raise
+        finally:
+            ended[work.label].set()
 
-    def check_and_time(self, tasks: Sequence[Task], later: Sequence[str]) -> list[Task]:
-        """Run the checks and the timing, and return the tasks of the `later` steps.
+    settled = side_by_side([partial(attempt, *numbered) for numbered in enumerate(works)], width)
+    return [work for work, is_settled in zip(works, settled, strict=True) if not is_settled]
 
-        Measurements go step by step rather than variant by variant, so that the times to be compared are
-        taken close together.
-        """
-        checks = [task for task in tasks if task.step not in PROFILE_STEPS]
-        has_room = len({task.variant.name for task in checks}) * len(LATER_SANITIZERS) <= self.workers
-        last = [task for task in checks if has_room and task.step in LATER_SANITIZERS]
-        first = [task for task in checks if not (has_room and task.step in LATER_SANITIZERS)]
-        if self.workers > 1:
-            self._share(list(grouped(first, lambda task: task.variant.name).values()))
-            self.in_turn(self._left(first))
-            self._share([[task] for task in last])
-        left = self._left(tasks)
-        self.in_turn([task for task in left if task.step not in later])
-        return [task for task in left if task.step in later]
 
-    def profile(self, tasks: Sequence[Task]) -> None:
-        """Run the profilers in turn. While ncu exports one variant's report, the next one's may begin."""
-        self.in_turn([task for task in tasks if task.step != "ncu"])
-        counted = [task for task in tasks if task.step == "ncu"]
-        left_gpu = [threading.Event() for _ in range(len(counted) + 1)]
-        left_gpu[0].set()
-        stopped = threading.Event()
-
-        def count(number: int) -> None:
-            left_gpu[number].wait()
-            try:
-                if not stopped.is_set():
-                    self.in_turn([replace(counted[number], leave_gpu=left_gpu[number + 1].set)])
-            except BaseException:
-                stopped.set()
-                raise
-            finally:
-                left_gpu[number + 1].set()
-
-        side_by_side([partial(count, number) for number in range(len(counted))], workers=2)
+def run_works(recorder: StepRecorder, works: Sequence[Work], width: int, measuring: bool) -> None:
+    """Do the works, `width` at a time. Each may wait for those before it, which have all begun."""
+    if min(width, len(works)) > 1:
+        with turns_folder() if measuring else nullcontext() as turns:
+            if turns or not measuring:
+                works = _beside_each_other(recorder, works, width, turns)
+    for work in works:
+        recorder.attempt(work.label, work.step, partial(work.do, Company()))

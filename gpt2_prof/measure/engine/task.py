@@ -1,9 +1,10 @@
 """One step for one variant, and how it runs the model under a tool."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.cublas import Cublas
@@ -13,6 +14,7 @@ from gpt2_prof.measure.engine.bare_call import window_call
 from gpt2_prof.measure.engine.blame import outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome, run_in_child
 from gpt2_prof.measure.engine.jobs import PassesJob, Purpose
+from gpt2_prof.measure.verify.inheritance import RightOps
 from gpt2_prof.ops import local_attention
 from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.folder import RunFolder
@@ -20,6 +22,9 @@ from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
 from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.toolchain.discovery import require_tool, tool_version
 from gpt2_prof.workloads.generate import GENERATE, profiled
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Command = list[str | Path]
 
@@ -34,14 +39,41 @@ PROFILER_REMEDIES = {
 
 
 @dataclass(frozen=True)
+class Company:
+    """The steps that run beside one."""
+
+    shares_gpu: bool = False
+    turns: Path | None = None  # the folder of the locks by which their children measure in turn
+    earlier: Mapping[str, threading.Event] = field(default_factory=dict)  # by label, set as each one ends
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What a run's steps have worked out, so that no other has to."""
+
+    right_ops: RightOps = field(default_factory=RightOps)
+    traces: dict[str, "pd.DataFrame"] = field(default_factory=dict)  # by variant
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(frozen=True)
 class Task:
     run: RunFolder
     manifest: Manifest
     variant: VariantRecord
     step: str
-    shares_gpu: bool = False
+    company: Company = field(default_factory=Company)
     say: Say = lambda _: None  # for a step so long that it shows its own progress
-    leave_gpu: Callable[[], object] = lambda: None  # lets the next step begin while this one reads its files
+    shared: Shared = field(default_factory=Shared)
+
+    @property
+    def label(self) -> str:
+        return f"{self.variant.name} {self.step}"
+
+    def wait_for(self, variant: str, step: str) -> None:
+        """Wait for the end of a step, if it began before this one and still runs beside it."""
+        if ended := self.company.earlier.get(f"{variant} {step}"):
+            ended.wait()
 
     @property
     def output(self) -> Path:
@@ -52,7 +84,7 @@ class Task:
         self.manifest.tools[name] = tool_version(path)
         return path
 
-    def _scenarios(self, purpose: Purpose) -> list[Scenario]:
+    def scenarios(self, purpose: Purpose) -> list[Scenario]:
         scenarios, method = self.manifest.scenarios_of(self.variant), self.variant.generation
         if self.manifest.settings.ops:
             return []
@@ -75,10 +107,11 @@ class Task:
             purpose=purpose,
             library=self.run.library(self.variant.name),
             checkpoint=Path(settings.checkpoint),
-            scenarios=self._scenarios(purpose),
+            scenarios=self.scenarios(purpose),
             budget_s=settings.budget_s / TIMING_ROUNDS,
             cublas=self.run.verification(self.variant.name).cublas,
             calls=self._calls(purpose),
+            turns=self.company.turns,
         )
 
     def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:

@@ -1,6 +1,6 @@
 """Taking a variant's counters from an earlier run, when nothing that they depend on has changed.
 
-ncu takes half of a run. Verdicts, times and traces are never reused.
+Verdicts, times and traces are never reused.
 """
 
 import filecmp
@@ -31,6 +31,7 @@ def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:
     for path in (run.ncu_export(name), run.record(name, "lines"), *run.results(name).glob("ncu.ncu-rep*")):
         shutil.copyfile(path, task.run.results(name) / path.name)
     task.variant.ncu_skips_launches = theirs.ncu_skips_launches
+    task.variant.counter_notes = theirs.counter_notes
     task.variant.counters_from = theirs.counters_from or earlier.created
     return Step(
         state="passed", detail=f"unchanged since {run.path.name}, so its counters are kept", launches=launches

@@ -6,19 +6,21 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from gpt2_prof.core import InputError
+from gpt2_prof.core.errors import OutOfTime
 from gpt2_prof.core.files import last_lines, write_atomically
 from gpt2_prof.core.metrics import DURATION, available_names, metric_names
 from gpt2_prof.core.processes import capture, profiler_environment
 from gpt2_prof.exports.ncu import read_ncu
-from gpt2_prof.exports.ncu_source import LINE_METRICS, paired, parse_source_page
+from gpt2_prof.exports.ncu_source import LINE_METRICS, LineCounters, paired, parse_source_page
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
+from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.measure.engine.task import Command, Task
 from gpt2_prof.measure.profile.counter_reuse import reused_counters
+from gpt2_prof.measure.profile.first_calls import launch_limit, traced_launches
+from gpt2_prof.measure.profile.shortcuts import Profiled, Shortcuts
 from gpt2_prof.measure.timing.op_timing import NOWHERE_RIGHT, wrong_calls
-from gpt2_prof.runs.export_rows import nsys_rows
+from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.records import LaunchLines, SourceCounters
 from gpt2_prof.runs.restructuring import layers_to_profile, needs_trace
@@ -26,7 +28,6 @@ from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.discovery import tool_output
 from gpt2_prof.workloads.checkpoint import cut_checkpoint
 
-MOST_ALIKE = 16  # launches in one call of an op. ncu takes most of a second for each.
 FULLY_COVERED = ("sm_86", "sm_90", "sm_90a")  # these have all our metrics, which saves asking
 # One chip of each other architecture, by ncu's name for it.
 CHIPS = {
@@ -66,27 +67,6 @@ def run_nsys(task: Task) -> Step:
     return Step.profiled(launches)
 
 
-def _traced_launches(task: Task) -> pd.DataFrame | None:
-    """Return the trace's launches, or None. Only with them may ncu leave launches out."""
-    if task.variant.state("nsys") != "passed":
-        return None
-    try:
-        return nsys_rows(task.run, task.manifest, task.variant.name)["launches"]
-    except (InputError, FileNotFoundError):  # a damaged or lost trace is no reason to go without counters
-        return None
-
-
-def _launch_limit(launches: pd.DataFrame) -> int | None:
-    """Return how many launches of one configuration to profile, if an op has very many."""
-    kernels = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
-    alike = ["kernel_full", "blocks", "threads"]
-    if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MOST_ALIKE:
-        return None
-    # ncu counts each kernel and configuration over the whole process, where several ops may share one.
-    users = kernels.drop_duplicates(["phase", "shape", "site", *alike]).groupby(alike, observed=True).size()
-    return int(users.max())
-
-
 def export_page(ncu: Path, report: Path, page: str, *options: str) -> str:
     command: Command = [ncu, "-i", report.name, "--csv", "--page", page, "--print-units", "base", *options]
     done = capture(command, cwd=report.parent, env=profiler_environment(), encoding="utf-8", process_group=0)
@@ -99,14 +79,12 @@ def export_page(ncu: Path, report: Path, page: str, *options: str) -> str:
 
 def source_counters(
     ncu: Path, report: Path, kernels: Sequence[str], own_name: Callable[[str], str | None]
-) -> SourceCounters:
+) -> dict[int, list[LineCounters]]:
     page = export_page(
         ncu, report, "source", "--print-source", "cuda,sass", "--metrics", ",".join(LINE_METRICS)
     )
     found = sorted(paired(parse_source_page(page), kernels).items())
-    return SourceCounters(
-        launches=[LaunchLines(launch_id=n, lines=kernel.by_line(own_name)) for n, kernel in found]
-    )
+    return {number: kernel.by_line(own_name) for number, kernel in found}
 
 
 def listed_metrics(ncu: Path, chip: str | None) -> set[str]:
@@ -130,47 +108,94 @@ def _reports(export: Path) -> list[Path]:
     return sorted(export.parent.glob(f"{export.stem}.ncu-rep*"))
 
 
-def run_ncu(task: Task) -> Step:
+def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[Profiled, str]:
+    """Run ncu, and return what it found with a remark on what is missing. Its export is left in place."""
     settings, ncu, export = task.manifest.settings, task.tool("ncu"), task.run.ncu_export(task.variant.name)
-    lines = task.run.record(task.variant.name, "lines")
-    for stale in (export, lines, *_reports(export)):
-        stale.unlink(missing_ok=True)
-    if kept := reused_counters(task):
-        return kept
+    metrics = dict.fromkeys([*metrics_to_collect(ncu, settings.arch), *LINE_METRICS])
     under: Command = [
         *(ncu, "--clock-control", "none", "--cache-control", "all"),
         *("--nvtx", "--profile-from-start", "off", "--import-source", "yes"),
-        *("--metrics", ",".join(metrics_to_collect(ncu, settings.arch))),
+        *("--metrics", ",".join(metrics), *(["--set", "full"] if settings.ncu_set == "full" else [])),
         *("-f", "-o", f"{export.stem}.ncu-rep"),
-        *(["--set", "full"] if settings.ncu_set == "full" else ["--section", "SourceCounters"]),
     ]
-    traced, job = _traced_launches(task), task.passes("ncu")
+    traced, job = traced_launches(task), task.passes("ncu")
     # No range can keep ncu from a graph's later layers, or a fused kernel's. So it gets a model without them.
     layers = layers_to_profile(traced) if traced is not None and needs_trace(traced) else None
-    limit = None if traced is None else _launch_limit(traced)
+    limit = None if traced is None else launch_limit(traced)
     if settings.ops:  # there is no trace, and a call may launch a kernel for every head
-        wrong = wrong_calls(task)
-        job.calls = [call for call in job.calls if (call.op, call.shape) not in wrong]
-        if not (limit := len(job.calls)):
-            return NOWHERE_RIGHT
+        job.calls = _right_calls(task)
+        limit = len(job.calls)
     task.variant.ncu_skips_launches = bool(limit or layers)
     if limit:
         under += ["--filter-mode", "per-launch-config", "--launch-count", str(limit)]
         under += ["--kernel-name-base", "mangled"]  # or all instances of a template would count as one
+    if shortcuts:
+        layers, job.short_grids = shortcuts.layers, shortcuts.short_grids
+        wanted = {(launch.phase, launch.shape) for launch in shortcuts.own}
+        job.scenarios = [case for case in job.scenarios if (case.phase, str(case.shape)) in wanted]
+        if left_out := "|".join(shortcuts.left_out):
+            under += ["--kernel-name-base", "function", "--kernel-name", f"regex:^(?!({left_out})$)"]
     with tempfile.TemporaryDirectory() as folder:
         if layers:
-            vocab = task.manifest.settings.model.vocab
-            job.checkpoint = cut_checkpoint(job.checkpoint, Path(folder, "cut.bin"), layers, vocab)
+            job.checkpoint = cut_checkpoint(
+                job.checkpoint, Path(folder, "cut.bin"), layers, settings.model.vocab
+            )
         outcome = task.run_passes(job, under=under, slowdown=10)
-    task.leave_gpu()
     report = next(iter(_reports(export)), None)
     if not outcome.reached("done") or not outcome.ending.ok or not report:
         raise task.refusal(outcome.ending)
     write_atomically(export, export_page(ncu, report, "raw"))
-    kernels = [launch.kernel for launch in read_ncu(export).launches]
+    found = read_ncu(export)
     try:
-        found = source_counters(ncu, report, kernels, task.variant.staged_name)
+        kernels = [launch.kernel for launch in found.launches]
+        return Profiled(found, source_counters(ncu, report, kernels, task.variant.staged_name), {}), ""
     except InputError as error:  # the counters of whole kernels still stand
-        return Step.profiled(len(kernels), f", but no counters by line: {error}")
-    write_atomically(lines, found.model_dump_json(exclude_defaults=True))
-    return Step.profiled(len(kernels))
+        return Profiled(found, {}, {}), f", but no counters by line: {error}"
+
+
+def _right_calls(task: Task) -> list[BareCall]:
+    wrong = wrong_calls(task)
+    return [call for call in task.passes("ncu").calls if (call.op, call.shape) not in wrong]
+
+
+def _clear(task: Task) -> None:
+    export = task.run.ncu_export(task.variant.name)
+    for stale in (export, task.run.record(task.variant.name, "lines"), *_reports(export)):
+        stale.unlink(missing_ok=True)
+    task.variant.counter_notes = []
+
+
+def _by_shortcuts(task: Task, shortcuts: Shortcuts) -> tuple[Profiled, str] | None:
+    """Return None if the variant has to be profiled in full after all."""
+    found = None
+    try:
+        own, remark = _profile(task, shortcuts) if shortcuts.own else (None, "")
+        whole = shortcuts.completed(own)
+        if shortcuts.borrowed:
+            write_atomically(task.run.ncu_export(task.variant.name), whole.export.as_csv())
+            remark = f", {len(shortcuts.borrowed)} of them profiled in other variants{remark}"
+        found = whole, remark
+    except (OutOfTime, NeedsGpuAlone):
+        raise
+    except InputError as error:
+        task.say(f"{task.label}: profiling every launch in full, since {error}")
+    finally:
+        if not found:
+            _clear(task)
+    return found
+
+
+def run_ncu(task: Task) -> Step:
+    task.tool("ncu")
+    _clear(task)
+    if kept := reused_counters(task):
+        return kept
+    if task.manifest.settings.ops and not _right_calls(task):
+        return NOWHERE_RIGHT
+    shortcuts = Shortcuts.of(task)
+    profiled, remark = (shortcuts and _by_shortcuts(task, shortcuts)) or _profile(task, None)
+    task.variant.counter_notes = list(profiled.notes.values())
+    if launches := [LaunchLines(launch_id=number, lines=own) for number, own in profiled.lines.items()]:
+        text = SourceCounters(launches=launches).model_dump_json(exclude_defaults=True)
+        write_atomically(task.run.record(task.variant.name, "lines"), text)
+    return Step.profiled(len(profiled.export.launches), remark)

@@ -9,7 +9,6 @@ import torch
 
 from gpt2_prof.core import Peer, PeerMode, Shape
 from gpt2_prof.core.library import Action, Call
-from gpt2_prof.core.work import TF32_RATE
 from gpt2_prof.measure.engine.child import Channel, serve
 from gpt2_prof.measure.engine.jobs import CUBLAS_WORKSPACE, PEER_SETTINGS, PeersJob
 from gpt2_prof.measure.timing.ceilings import measure_ceilings
@@ -57,7 +56,7 @@ class TorchPeer:
         return self.after_upload(run)
 
 
-PEER_EFFORT = Effort(0.4)
+PEER_EFFORT = Effort(0.4, until_steady=True)
 
 
 def time_pytorch(models: Mapping[Peer, TorchGpt2], scenario: Scenario) -> Iterator[Measurement]:
@@ -77,16 +76,19 @@ def time_pytorch(models: Mapping[Peer, TorchGpt2], scenario: Scenario) -> Iterat
 
 @torch.no_grad()
 def measure_peers(job: PeersJob, channel: Channel) -> None:
-    peers = Timings(ceilings=measure_ceilings(job.ceilings_library), timings=[])
+    models: dict[Peer, TorchGpt2] = {}
     if job.checkpoint:
-        model = TorchGpt2.peer(job.checkpoint, "cuda")
-        models = {Peer.TORCH_FP32: model}
-        if TF32_RATE in peers.ceilings:
+        models[Peer.TORCH_FP32] = model = TorchGpt2.peer(job.checkpoint, "cuda")
+        if torch.cuda.get_device_capability() >= (8, 0):
             models[Peer.TORCH_TF32] = model
         if job.with_fp16:  # only in FP16 is fused attention the faster for a single query
             models[Peer.TORCH_FP16] = replace(model.converted(torch.float16), fuses_decode_attention=True)
+    with channel.gpu_alone():
+        peers = Timings(ceilings=measure_ceilings(job.ceilings_library), timings=[])
         for scenario in job.scenarios:
+            torch.cuda.empty_cache()
             peers.timings += time_pytorch(models, scenario)
+        torch.cuda.empty_cache()
     channel.post(peers)
 
 

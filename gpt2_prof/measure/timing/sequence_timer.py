@@ -7,7 +7,7 @@ import numpy as np
 
 from gpt2_prof.core import Shape
 from gpt2_prof.core.library import ModelLibrary, Tokens
-from gpt2_prof.measure.timing.timer import SLOW_MS, wall_clock
+from gpt2_prof.measure.timing.timer import SLOW_MS, is_steady, wall_clock
 from gpt2_prof.runs.timings import Measurement, Scenario
 from gpt2_prof.workloads.generator import PADDING, Generator
 
@@ -91,7 +91,9 @@ class SequenceTimer:
             )
         totals: list[float] = []
         losses = []
-        while not totals or (len(totals) < MOST_SEQUENCES and sum(totals) + totals[-1] <= budget_ms):
+        while not totals or (
+            len(totals) < MOST_SEQUENCES and sum(totals) + totals[-1] <= budget_ms and not is_steady(totals)
+        ):
             first_ms, taken = self._prompt_ms(), self._steps_ms(self.positions)
             totals.append(first_ms + sum(taken.values()))
             losses.append(max(0.0, sum(self._excess_ms(taken))))

@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpt2_prof.core import Timing
 from gpt2_prof.core.library import Action, Call
@@ -13,7 +13,7 @@ Clock = Callable[[Action], float]  # prepares and runs an action once, and retur
 
 WARM_UP_S = 0.15  # long enough for an idle GPU to raise its clocks
 SLOW_MS = 1000  # one run this long is warm-up enough
-STEADY_SAMPLES, STEADY_MS, STEADY_SPREAD = 12, 400, 0.0025
+STEADY_SAMPLES, STEADY_MS, STEADY_SPREAD = 3, 200, 0.0025
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Effort:
     fewest: int = 1
     most: int = 60
     warm_up_s: float = WARM_UP_S
-    wall_s: float = math.inf  # with the time for `prepare`, which may have to fill a cache
+    wall_s: float = math.inf  # for all of it, but for the first `prepare`, which may have to fill a cache
     until_steady: bool = False  # it stops sooner once more samples would not move the median
 
 
@@ -42,21 +42,23 @@ def wall_clock(wait: Call) -> Clock:
     return clock
 
 
-def _is_steady(ms: Sequence[float]) -> bool:
+def is_steady(ms: Sequence[float]) -> bool:
     return len(ms) >= STEADY_SAMPLES and sum(ms) >= STEADY_MS and Timing.of([ms]).spread <= STEADY_SPREAD
 
 
-def take_turns(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[list[float]]:
+def take_turns(
+    actions: Sequence[Action], clock: Clock, effort: Effort, earlier: Sequence[Sequence[float]] = ()
+) -> list[list[float]]:
     """Return each action's samples in ms. Taking turns exposes all to the same drift in clocks and heat.
 
     The order is shuffled, since what ran just before can change a short kernel's time by a few percent.
     """
-    samples: list[list[float]] = [[] for _ in actions]
+    samples = [list(ms) for ms in earlier] or [[] for _ in actions]
     shuffler, deadline = random.Random(0), time.monotonic() + effort.wall_s
     while len(samples[0]) < effort.fewest or (
         len(samples[0]) < effort.most
-        and time.monotonic() < deadline
-        and not (effort.until_steady and all(map(_is_steady, samples)))
+        and time.monotonic() + sum(ms[-1] for ms in samples) / 1000 < deadline
+        and not (effort.until_steady and all(map(is_steady, samples)))
         and all(sum(ms) + ms[-1] <= 1000 * effort.seconds for ms in samples)
     ):
         for index in shuffler.sample(range(len(actions)), len(actions)):
@@ -65,7 +67,14 @@ def take_turns(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[
 
 
 def race(actions: Sequence[Action], clock: Clock, effort: Effort) -> list[list[float]]:
-    """Warm up, then take turns. The first run allocates and loads kernels, so it never counts."""
-    if max(map(clock, actions)) <= SLOW_MS and effort.warm_up_s:
-        take_turns(actions, clock, Effort(effort.warm_up_s, most=1000, wall_s=effort.wall_s))
-    return take_turns(actions, clock, effort)
+    """Warm up, then take turns. The first run allocates and loads kernels, so it never counts.
+
+    It is warm-up enough if the second run shows that its length was the kernels' own.
+    """
+    first_s = sum(map(clock, actions)) / 1000
+    deadline = time.monotonic() + effort.wall_s - first_s
+    samples = take_turns(actions, clock, Effort(0))
+    if sum(ms[0] for ms in samples) < 1000 * effort.warm_up_s:
+        take_turns(actions, clock, Effort(effort.warm_up_s, most=1000, wall_s=effort.wall_s / 2), samples)
+        samples = []
+    return take_turns(actions, clock, replace(effort, wall_s=deadline - time.monotonic()), samples)

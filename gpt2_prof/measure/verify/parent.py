@@ -1,6 +1,6 @@
 """Verifying in child processes: a crash, a hang or an exit() is named, and costs only a few cases."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from gpt2_prof.core import InputError, Shape
@@ -11,6 +11,7 @@ from gpt2_prof.measure.engine.blame import NeedsGpuAlone, outside_cause
 from gpt2_prof.measure.engine.child import run_in_child
 from gpt2_prof.measure.engine.jobs import CallRequest, Starting, VerifyJob
 from gpt2_prof.measure.verify.cases import VerifyCase
+from gpt2_prof.measure.verify.inheritance import RightOp
 from gpt2_prof.measure.verify.likely_causes import HANG, PRINTING, cause_of_crash
 from gpt2_prof.measure.verify.scan import Scanner
 from gpt2_prof.measure.verify.summary import summarised
@@ -37,17 +38,24 @@ def verify(
     timeout_s: float,
     shares_gpu: bool = False,
     profiled: Sequence[CallRequest] = (),
+    known: Collection[RightOp] = (),
+    keep: Callable[[list[Check], list[Visit]], object] = lambda *_: None,
 ) -> Verification:
     """Verify the job's cases in a child process, and start another after each crash or hang.
 
     Raises InputError if the trouble lay outside the kernels, since that is no verdict on them.
-    The job's own `calls` are for the sanitizers.
+    The job's own `calls` are for the sanitizers. The `known` ops' cases are not run again, and `keep` is
+    given every check and visit, of which the record has few.
     """
-    checks: list[Check] = []
+    checks = [check for op in known for check in op.checks]
     calls: list[BareCall] = []
-    visits: list[Visit] = []
+    visits = [visit for op in known for visit in op.visits]
     cases, cublas = job.cases, None
-    while any(case.is_due(checks) for case in cases) or next(Scanner.cases_after(job.scan, checks), None):
+    is_first = True  # which also lays out the calls
+    while (
+        is_first or any(c.is_due(checks) for c in cases) or next(Scanner.cases_after(job.scan, checks), None)
+    ):
+        is_first = False
         printed_before = output.stat().st_size if output.exists() else 0
         rest = {"cases": cases, "done": checks, "calls": [*job.calls, *profiled][len(calls) :]}
         outcome = run_in_child(job.model_copy(update=rest), output, timeout_s)
@@ -77,6 +85,7 @@ def verify(
         checks.append(crashed := case.result(Accuracy(passed=False).fail(fault)))
         later = cases[cases.index(case) + 1 :] if case in cases else []
         cases = [other for other in later if not _is_lost(other, crashed, job.timed)]
+    keep(checks, visits)
     verification = summarised(checks, visits, job.scan)
     verification.cublas = cublas
     verification.sanitized_calls, verification.profiled_calls = (

@@ -1,5 +1,6 @@
 """Checking the whole model, on the run's weights or on those of a small model."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,12 +20,13 @@ from gpt2_prof.measure.verify.trials import PhaseTrial, Watch, WrongPass
 from gpt2_prof.runs.checks import Accuracy
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_tensors
-from gpt2_prof.workloads.forward import PASS
+from gpt2_prof.workloads.forward import COURSE_SHAPE, PASS
 from gpt2_prof.workloads.generate import GENERATE
 from gpt2_prof.workloads.hard_weights import HARD_WEIGHTS, small_config, telling_weights
 from gpt2_prof.workloads.model import TorchGpt2
 
 MADE_UP = (SMALL_MODEL, WHOLE_VOCABULARY, CUT_MODEL.name, *HARD_WEIGHTS)
+SLOW_PASS_S = 0.5  # a large pass that takes longer is made once, since the small ones are repeated
 
 
 class Model(NamedTuple):
@@ -67,10 +69,14 @@ class PassChecker:
     @contextmanager
     def _on_new_model(self, case: VerifyCase) -> Iterator[GenerationTrial | PhaseTrial]:
         checkpoint, reference, library = self.model(case)
-        kind = GenerationTrial if case.op == GENERATE else partial(PhaseTrial, PHASES.get(case.site, PASS))
+        on_model = case.shape, reference, library, self.job.precision
+        usual_s = SLOW_PASS_S if case.shape.tokens > COURSE_SHAPE.tokens else math.inf
         with ExitStack() as opened:
             opened.enter_context(library.model(checkpoint))
-            yield kind(case.shape, reference, library, self.job.precision, once=case.scanned)
+            if case.op == GENERATE:
+                yield GenerationTrial(*on_model, once=case.scanned)
+            else:
+                yield PhaseTrial(PHASES.get(case.site, PASS), *on_model, 0 if case.scanned else usual_s)
             with self.watch():  # gpt2_free is the team's code too
                 opened.close()
 

@@ -14,7 +14,7 @@ from gpt2_prof.measure.engine.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome
 from gpt2_prof.measure.engine.jobs import CallRequest, Launched, PassesJob
 from gpt2_prof.measure.engine.task import Command, Task
-from gpt2_prof.ops import OPS, attention, local_attention
+from gpt2_prof.ops import OPS, REQUIRED_OPS, attention, local_attention
 from gpt2_prof.runs.checks import BareCall, Visit
 from gpt2_prof.runs.manifest import Settings, Step
 from gpt2_prof.runs.timings import Scenario
@@ -39,28 +39,30 @@ def is_set_up_error(finding: str, outcome: ChildOutcome) -> bool:
     return bool(excused and API_ERROR.search(finding))
 
 
-def sanitized_scenarios(
-    settings: Settings, most_shapes: int | None, method: Method | None = None
-) -> list[Scenario]:
+def sanitized_scenarios(settings: Settings, method: Method | None = None) -> list[Scenario]:
     """Return each of the run's workloads at its own small shapes."""
     most = settings.model.max_positions
-    generated = sanitized(settings.model, method, short_only=bool(most_shapes)) if method else []
+    generated = sanitized(settings.model, method) if method else []
     return [
         Scenario(workload=name, phase=phase.name, shape=replace(shape, T=min(shape.T, most)))
         for name in (FORWARD, *settings.workloads)
-        for shape in WORKLOADS[name].sanitized_shapes[:most_shapes]
+        for shape in WORKLOADS[name].sanitized_shapes
         for phase in WORKLOADS[name].phases
     ] + [Scenario(workload=GENERATE, phase=phase, shape=shape) for phase, shape in generated]
 
 
-def sanitized_calls(settings: Settings) -> list[CallRequest]:
-    """Return the calls of a run with --op, at the sizes at which a sanitizer would meet them in a pass."""
+def sanitized_calls(settings: Settings, uncallable: Sequence[str] = ()) -> list[CallRequest]:
+    """Return the ops' calls, at the sizes at which a sanitizer would meet them in a pass.
+
+    In a run without --op only racecheck makes them, and only at the first shape.
+    """
     model = cut_config(settings.model, 1, SANITIZER_VOCAB)
-    shapes = [scenario.shape for scenario in sanitized_scenarios(settings, None)]
+    shapes = [scenario.shape for scenario in sanitized_scenarios(settings)][: None if settings.ops else 1]
     own = {local_attention.NAME: [Shape(1, WINDOW_LENGTH)]}
     return [
         CallRequest(op, site, shape, model)
-        for op in settings.ops
+        for op in settings.ops or REQUIRED_OPS
+        if op not in uncallable
         for shape in (*own.get(op, ()), *shapes)
         for site in OPS[op].sites(shape, model)
     ]
@@ -96,6 +98,7 @@ class Sanitizer:
         self.clears_outputs = tool == "initcheck" and has_tma and task.variant.may_use_tma
         verification = task.run.verification(task.variant.name)
         self.visits, self.knows_kernels = verification.visits, bool(verification.checks)
+        self.op_calls = verification.sanitized_calls
         self.watched: set[str] = set()
 
     def _cut(self, model: ModelConfig) -> Path:
@@ -140,16 +143,19 @@ class Sanitizer:
         return outcome
 
     def _usual_job(self) -> PassesJob:
-        """Return the passes of a small model, or the calls of a run with --op, and one call of attention."""
-        job, is_slow = self.task.passes("sanitizer"), self.tool == "racecheck"
-        if not self.settings.ops:
-            method = self.task.variant.generation
-            job.scenarios = sanitized_scenarios(self.settings, 1 if is_slow else None, method)
-            job.checkpoint = self._cut(cut_config(self.settings.model, 1, SANITIZER_VOCAB))
-        elif not job.calls:
+        """Return the passes of a small model or the ops' calls, and one more call of attention.
+
+        racecheck takes ten times as long over a pass, and finds nothing in it that calls and visits lack.
+        """
+        job = self.task.passes("sanitizer")
+        if self.settings.ops and not job.calls:
             raise InputError("verification has not laid out the op's calls")
-        elif is_slow:
-            job.calls = _smallest_of_each_op(job.calls)
+        if self.tool == "racecheck" and self.op_calls:
+            others = [call for call in job.calls if call not in self.op_calls]
+            job.scenarios, job.calls = [], [*_smallest_of_each_op(self.op_calls), *others]
+        elif not self.settings.ops:
+            job.scenarios = sanitized_scenarios(self.settings, self.task.variant.generation)
+            job.checkpoint = self._cut(cut_config(self.settings.model, 1, SANITIZER_VOCAB))
         of_attention = [v.call for v in self.visits if v.call and v.call.op == attention.OP.name]
         job.calls += of_attention[:1]  # unlike the usual cases, it has several tiles of keys
         return job
@@ -164,13 +170,27 @@ class Sanitizer:
                 due.append(visit.model_copy(update={"kernels": kernels}))
         return due
 
-    def _visit(self, visits: Sequence[Visit]) -> ChildOutcome:
-        job = self.task.passes("sanitizer").model_copy(update={"scenarios": [], "calls": []})
+    def _with_visits(self, job: PassesJob, visits: Sequence[Visit]) -> PassesJob:
         job.visits_s = self.settings.timeout_s
         for visit in visits:
             forms = [_shortened(visit), visit] if self.tool == "racecheck" and visit.call else [visit]
             job.visits += [(form, self._cut(visit.model or self.settings.model)) for form in forms]
-        return self._watch(job, only=[kernel for visit in visits for kernel in visit.kernels])
+        return job
+
+    def _watch_all(self) -> ChildOutcome:
+        """Watch the usual small cases, and then each other kernel at the smallest case that launches it.
+
+        For racecheck, visits that are passes get a second process, in which it looks at no other kernel.
+        """
+        in_first = [visit for visit in self._visits_due() if visit.call or self.tool != "racecheck"]
+        outcome = self._watch(self._with_visits(self._usual_job(), in_first))
+        passes = [visit for visit in self._visits_due() if visit.shape and self.tool == "racecheck"]
+        if not (passes and outcome.ending.ok and outcome.reached("done")):
+            return outcome
+        job = self.task.passes("sanitizer").model_copy(update={"scenarios": [], "calls": []})
+        return self._watch(
+            self._with_visits(job, passes), only=[k for visit in passes for k in visit.kernels]
+        )
 
     def _failure(self, found: SanitizerLog, outcome: ChildOutcome) -> Step | None:
         """Return the step if the log is not that of a clean run to the end. Raise if there is no verdict."""
@@ -183,6 +203,7 @@ class Sanitizer:
             return None
         if found.verdict != "incomplete":  # left in place, the log would be read as a verdict
             log = log.replace(log.with_suffix(".no-verdict"))
+        task.wait_for(task.variant.name, "memcheck")
         if outcome.in_kernels and not task.variant.sound and not outside_cause(task.step, outcome.ending):
             return Step(state="skipped", detail="the fault that was found earlier ends the program")
         raise outside_cause(task.step, outcome.ending) or InputError(
@@ -190,16 +211,13 @@ class Sanitizer:
         )
 
     def run(self) -> Step:
-        """Watch the usual small cases, and then each other kernel at the smallest case that launches it."""
         variant, manifest = self.task.variant, self.task.manifest
         self.log.unlink(missing_ok=True)
         if self.clears_outputs and variant.state("verify") == "failed":
             return Step(
                 state="skipped", detail="it can't see TMA stores, and the outputs failed verification"
             )
-        outcome = self._watch(self._usual_job())
-        if outcome.ending.ok and outcome.reached("done") and (visits := self._visits_due()):
-            outcome = self._visit(visits)
+        outcome = self._watch_all()
         found = read_sanitizer(self.log, self.nvcc)
         if failure := self._failure(found, outcome):
             return failure

@@ -3,7 +3,8 @@
 Which case is next depends only on the checks so far, so after a crash a new process carries on.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -35,6 +36,7 @@ from gpt2_prof.workloads.generate import COMPETITION, GENERATE, Method
 MOST_FLOPS = 5e9
 MOST_SEARCHED_FLOPS = 5e10  # every call but the largest for the logits
 SEARCHED_CALLS, SEARCHED_PASSES = 100, 24  # more shapes, while a kernel has not been launched
+SLOW_S, MOST_SLOW = 0.3, 3  # after so many of an op's scanned cases took so long, only key shapes are tried
 NEW_TOKENS = 2
 HARD_TOKENS = 256  # a path gets its hard inputs at the shape that is nearest to this size
 
@@ -74,6 +76,8 @@ class Scanner:
         self.tried = {(check.op, check.site, check.shape, check.alignment) for check in done}
         self.ended = {check.op for check in done if _ends_scan(check)}
         self.too_large: list[VerifyCase] = []
+        self.too_slow: list[VerifyCase] = []
+        self.slow = Counter((check.op, check.site) for check in done if check.slow and check.scanned)
 
     @classmethod
     def cases_after(cls, plan: ScanPlan | None, done: Sequence[Check]) -> Iterator[VerifyCase]:
@@ -87,28 +91,39 @@ class Scanner:
     def _space(self, op: str) -> ShapeSpace:
         return ShapeSpace(self.model, self.plan.paths.constants.get(op, ()))
 
-    def _due(self, cases: Iterable[VerifyCase]) -> Iterator[VerifyCase]:
+    def _due(self, cases: Iterable[VerifyCase], optional: Collection[Shape] = ()) -> Iterator[VerifyCase]:
         for case in cases:
             if (key := (case.op, case.site, case.shape, case.alignment)) in self.tried:
                 continue
             if case.op in self.ended:
                 return
+            if self.slow[case.op, case.site] >= MOST_SLOW and case.shape in optional:
+                self.too_slow.append(case)
+                continue
             self.tried.add(key)
             if self.plan.memory_bytes and bytes_needed(case, self.model) > self.plan.memory_bytes:
                 self.too_large.append(case)
                 continue
             yield case
+            self.slow[case.op, case.site] += self.done[-1].slow
             if _ends_scan(self.done[-1]):
                 self.ended.add(case.op)
 
-    def _at(self, op: str, site: str, layouts: Iterable[tuple[Shape, int | None]]) -> Iterator[VerifyCase]:
+    def _at(
+        self,
+        op: str,
+        site: str,
+        layouts: Iterable[tuple[Shape, int | None]],
+        optional: Collection[Shape] = (),
+    ) -> Iterator[VerifyCase]:
         """Yield the cases, smallest first. Each one's seed counts the tokens before it."""
         ordered = sorted(layouts, key=lambda layout: (layout[1] not in (16, None), layout[0].tokens))
         seeds = accumulate((shape.tokens for shape, _ in ordered), initial=1)
-        yield from self._due(
+        cases = (
             VerifyCase(op, site, shape, alignment, scanned=True, seed=seed)
             for (shape, alignment), seed in zip(ordered, seeds, strict=False)
         )
+        yield from self._due(cases, optional)
 
     def _search(self, op: str, cases: Iterable[VerifyCase]) -> Iterator[VerifyCase]:
         """Yield cases for as long as the op has a kernel that none has launched."""
@@ -164,9 +179,8 @@ class Scanner:
         for site in sites:
             cheap = partial(is_cheap, site)
             shapes = [*key, *filter(cheap, rest)]
-            yield from self._at(
-                op.name, site, layouts(shapes, shapes if picks_by_alignment else filter(cheap, key))
-            )
+            packed = shapes if picks_by_alignment else filter(cheap, key)
+            yield from self._at(op.name, site, layouts(shapes, packed), optional=rest)
         if op is attention.OP and sites and self.plan.generation is Method.GLOBALS:
             yield from self._with_cache([*key, *rest])
         more = space.seeded(SEARCHED_CALLS, seed=1)
@@ -181,9 +195,13 @@ class Scanner:
     def _with_new(self, shape: Shape, new: int) -> Shape:
         return Shape(shape.B, max(1, min(shape.T, self.model.max_positions - new)), new)
 
-    def _passes(self, name: str, site: str, shapes: Iterable[Shape]) -> Iterator[VerifyCase]:
+    def _passes(
+        self, name: str, site: str, shapes: Iterable[Shape], optional: Iterable[Shape] = ()
+    ) -> Iterator[VerifyCase]:
         new = NEW_TOKENS if name == GENERATE else 0
-        return self._at(name, site, ((self._with_new(shape, shape.new or new), None) for shape in shapes))
+        needed = [self._with_new(shape, shape.new or new) for shape in shapes]
+        others = [other for shape in optional if (other := self._with_new(shape, new)) not in needed]
+        return self._at(name, site, ((shape, None) for shape in (*needed, *others)), others)
 
     def _on_small_model(self, name: str) -> Iterator[VerifyCase]:
         key, rest = (space := self._space(name)).for_scan()
@@ -196,7 +214,7 @@ class Scanner:
             few = (s for s in key if s.tokens <= self.model.max_positions or s.new or s == space.largest)
             yield from self._passes(name, SMALL_MODEL, few)
             return
-        yield from self._passes(name, SMALL_MODEL, [*key, *rest])
+        yield from self._passes(name, SMALL_MODEL, key, rest)
         # A step has logits for one token of each sequence, whatever the prompt.
         for_logits = (shape for shape in key if not generates or shape.T <= SHORTEST_PROMPT)
         yield from self._passes(name, WHOLE_VOCABULARY, for_logits)

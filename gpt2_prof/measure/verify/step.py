@@ -1,6 +1,7 @@
 """The step that verifies one variant."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core import InputError, cublas
@@ -10,12 +11,13 @@ from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.verify.cases import plan_cases
+from gpt2_prof.measure.verify.inheritance import first_owners
 from gpt2_prof.measure.verify.parent import verify
 from gpt2_prof.measure.verify.sanitize import sanitized_calls
 from gpt2_prof.measure.verify.scan import ScanPlan
 from gpt2_prof.ops import OPS
 from gpt2_prof.runs.checks import Symptom, Verification, first_warnings
-from gpt2_prof.runs.manifest import Step
+from gpt2_prof.runs.manifest import SANITIZERS, Step
 from gpt2_prof.workloads import WORKLOADS
 
 
@@ -30,6 +32,8 @@ def _remarks_on(verification: Verification, step: Step, uncallable: Sequence[str
         yield f"never launched, and so not verified: {first_few(step.missed_kernels).replace('`', '')}"
     if verification.too_large:
         yield f"too large for this GPU: {first_few(list(map(str, verification.too_large)))}"
+    if verification.too_slow:
+        yield f"{counted(len(verification.too_slow), 'more shape')} left out, since the kernels are slow"
     if uncallable:
         yield f"verified only through the logits: {', '.join(uncallable)}"
     if excused := sum(check.excused for check in verification.checks):
@@ -56,11 +60,11 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
             model=settings.model,
             paths=task.variant.paths,
             generation=task.variant.generation,
-            memory_bytes=task.manifest.gpu.memory_bytes if task.manifest.gpu else None,
+            memory_bytes=settings.memory_bytes,
         ),
         timed=[scenario.shape for scenario in task.manifest.scenarios_of(task.variant) if not settings.ops],
         changes_output=task.variant.changes_output,
-        calls=sanitized_calls(settings) if "memcheck" in task.variant.steps else [],
+        calls=sanitized_calls(settings, uncallable) if set(SANITIZERS) & set(task.variant.steps) else [],
         device=device,
     )
     profiled = [
@@ -69,9 +73,15 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         for op in settings.ops
         for site in OPS[op].sites(shape, settings.model)
     ]
-    verification = verify(job, task.output, settings.timeout_s, task.shares_gpu, profiled)
+    for owner in first_owners(task.manifest, task.variant):
+        task.wait_for(owner, "verify")
+    right_ops, shares_gpu = task.shared.right_ops, task.company.shares_gpu
+    known = {op: right for op, right in right_ops.of(task.variant).items() if right.variant != name}
+    task.variant.verified_in = {op: right.variant for op, right in known.items()}
+    keep = partial(right_ops.add, task.variant)
+    verification = verify(job, task.output, settings.timeout_s, shares_gpu, profiled, known.values(), keep)
     checks = verification.checks
-    if task.shares_gpu and any(check.symptom is Symptom.HANG for check in checks):
+    if shares_gpu and any(check.symptom is Symptom.HANG for check in checks):
         raise NeedsGpuAlone("a call took too long")
     write_record(task.run.record(name, "verify"), verification)
     if verification.cublas:
@@ -84,7 +94,7 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         state="passed",
         warnings=[check.describe().removesuffix(".") for check in first_warnings(checks)],
         scanned_shapes=len({shape for scan in verification.scans for shape in scan.right}),
-        shapes_left_out=len(verification.too_large),
+        shapes_left_out=len({*verification.too_large, *verification.too_slow}),
         missed_kernels=task.variant.paths.names_of(verification.unlaunched),
     )
     warnings = (f"warning: {warning}" for warning in step.warnings)

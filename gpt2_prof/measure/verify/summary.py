@@ -61,4 +61,5 @@ def summarised(checks: Sequence[Check], visits: Sequence[Visit], plan: ScanPlan 
         scanner = Scanner(plan, checks)
         next(scanner.cases(), None)  # which passes over all that was tried or left out
         verification.too_large = list(dict.fromkeys(case.shape for case in scanner.too_large))
+        verification.too_slow = list(dict.fromkeys(case.shape for case in scanner.too_slow))
     return verification

@@ -1,6 +1,7 @@
 """Trials: a team's kernels on known data, judged against the float64 reference."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -223,10 +224,10 @@ class PhaseTrial:
         reference: TorchGpt2,
         library: ModelLibrary,
         precision: Precision,
-        once: bool = False,
+        repeat_within_s: float = math.inf,
     ) -> None:
-        """With `once`, only the first of its passes is made."""
-        self.once = once
+        """If its first pass takes longer than `repeat_within_s`, no other is made."""
+        self.repeat_within_s, self.latest_s = repeat_within_s, 0.0
         self.phase, self.shape, self.reference, self.library = phase, shape, reference, library
         self.limits, self.action = logit_limits(precision), self._driven(seed=0)
         self.wrong: WrongPass | None = None  # the latest
@@ -238,7 +239,10 @@ class PhaseTrial:
 
     def _attempt(self, call: int, action: Action, expected: Tensor, watch: Watch) -> Accuracy:
         logits, vocab = torch.full_like(expected, math.nan, dtype=torch.float32), self.reference.config.vocab
+        self.library.wait()
+        began = time.monotonic()
         _run(action, self.library, watch)
+        self.latest_s = time.monotonic() - began
         with watch():
             self.library.copy_logits(logits, logits.numel())
         found = assess_logits(logits[..., :vocab], expected[..., :vocab], self.limits, CENTRED_ALLOWANCE)
@@ -260,7 +264,7 @@ class PhaseTrial:
         So logits that are left over from an earlier pass never pass.
         """
         found = self._attempt(0, self._driven(seed=1), self._expected(seed=1), watch)
-        if self.once or not found.passed:
+        if self.latest_s > self.repeat_within_s or not found.passed:
             return found
         if not (found := self._attempt(1, self.action, expected := self._expected(seed=0), watch)).passed:
             return found

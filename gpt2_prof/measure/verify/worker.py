@@ -1,6 +1,7 @@
 """The child process that takes one variant through its verification cases."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -19,7 +20,7 @@ from gpt2_prof.measure.engine.jobs import Starting, VerifyJob
 from gpt2_prof.measure.verify.cases import VerifyCase
 from gpt2_prof.measure.verify.op_checks import MOST_EXAMINED, OpChecker
 from gpt2_prof.measure.verify.pass_checks import PassChecker
-from gpt2_prof.measure.verify.scan import Scanner
+from gpt2_prof.measure.verify.scan import SLOW_S, Scanner, ScanPlan
 from gpt2_prof.measure.verify.trials import Watch
 from gpt2_prof.ops import OPS, STANDALONE_OPS
 from gpt2_prof.ops.op import Group, Operands
@@ -30,7 +31,7 @@ from gpt2_prof.workloads.generate import DECODE, GENERATE
 from gpt2_prof.workloads.hard_weights import small_config
 from gpt2_prof.workloads.model import TorchGpt2
 
-MOST_SPARE_BYTES = 2 << 30  # that torch may keep from the model and from other processes
+MOST_SPARE_SHARE = 1 / 32  # of the GPU's memory, that torch may keep from the model and from other processes
 ATTENTION = (Group.ATTENTION, Group.ATTENTION_PRODUCTS)
 LARGEST_TILE = 128  # of keys
 
@@ -41,8 +42,9 @@ def _cost(work: Work, case: VerifyCase, loops_over_keys: bool) -> float:
     return (work.flops + work.bytes) * (1 + case.shape.new) * (1e6 if is_one_tile else 1)
 
 
-def _free_spare_memory() -> None:
-    if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > MOST_SPARE_BYTES:
+def _free_spare_memory(plan: ScanPlan | None) -> None:
+    memory_bytes = (plan and plan.memory_bytes) or torch.cuda.mem_get_info()[1]
+    if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > MOST_SPARE_SHARE * memory_bytes:
         torch.cuda.empty_cache()
 
 
@@ -105,10 +107,15 @@ class Verifier:
         usual = (case for case in self.job.cases if case.is_due(self.done))
         for case in chain(usual, Scanner.cases_after(self.job.scan, self.done)):
             self.post(Starting(case=case))
-            self.done.append(self._of_workload(case) if case.op in WORKLOADS else self._of_op(case))
-            yield self.done[-1]
-            if self.job.device == "cuda" and case.shape.tokens > 4000:
-                _free_spare_memory()
+            began = time.monotonic()
+            check = self._of_workload(case) if case.op in WORKLOADS else self._of_op(case)
+            check.slow = case.scanned and time.monotonic() - began > SLOW_S
+            self.done.append(check)
+            yield check
+            if self.job.device == "cuda" and (
+                case.shape.B * case.shape.length > 1000 or case.op in WORKLOADS
+            ):
+                _free_spare_memory(self.job.scan)
 
 
 def verify_cases(job: VerifyJob, channel: Channel) -> None:

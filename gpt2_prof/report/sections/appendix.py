@@ -1,6 +1,8 @@
 """The appendix: how the numbers were made, and how to make them again."""
 
 import shlex
+from collections import Counter
+from collections.abc import Iterator
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant, stacks_of
@@ -30,6 +32,23 @@ from gpt2_prof.workloads import WORKLOADS
 def _span(values: list[int], noun: str, plural: str = "") -> str:
     most = counted(max(values), noun, plural)
     return most if min(values) == max(values) else f"{min(values):,} to {most}"
+
+
+def _counter_notes(manifest: Manifest) -> Iterator[str]:
+    """Yield what a reader must know of the counters that were not simply measured in their own variant."""
+    whose = []
+    for record in manifest.variants:
+        lent = Counter(note.measured_in for note in record.counter_notes if note.measured_in)
+        if parts := [f"{count} from {named(lender)}" for lender, count in lent.items()]:
+            whose.append(f"{named(record.name)} has {listed(parts)}")
+    if whose:
+        yield f"A launch that several variants share is profiled once. Of such launches, {'; '.join(whose)}."
+    notes = (note for record in manifest.variants for note in record.counter_notes if note.share < 1)
+    for kernel, own in grouped(notes, lambda note: note.kernel).items():
+        yield (
+            f"Of the slowest launches of `{kernel}` ncu ran only the first blocks, as few as "
+            f"{percent(min(note.share for note in own))}, whose counts are scaled up."
+        )
 
 
 def _clocks(narrator: Narrator) -> str:
@@ -80,6 +99,7 @@ def _clocks(narrator: Narrator) -> str:
         else None,
         bool(kept)
         and f"The counters of {listed(kept)} are from an earlier run of the same build, on this GPU model.",
+        *_counter_notes(results.manifest),
         "Of an op's many alike launches ncu sees only the first few, whose counts are scaled up."
         if any(part.counters and part.counters.scaled for part in results.all_parts)
         else None,
@@ -216,10 +236,12 @@ def _unavailable(results: Results) -> str:
     ]
     if (peers := results.manifest.peers) and peers.state in ("unavailable", "failed"):
         missing.append(("The measurement of ceilings and PyTorch", "this GPU"))
-    return " ".join(
+    lines = (
         f"{step} gave no result for {listed(who for _, who in alike)}."
         for step, alike in grouped(missing, lambda pair: pair[0]).items()
     )
+    is_late = any(step.out_of_time for step in results.manifest.every_step)
+    return " ".join([*lines, *(["A job reached its time limit before its last step."] if is_late else [])])
 
 
 def _warning(check: Check) -> str:

@@ -118,7 +118,7 @@ def _scanned(results: Results) -> str | None:
     others = [named(name) for name, step in passed.items() if not step.scanned_shapes]
     was_cut = any(step.shapes_left_out for step in passed.values())
     which = f", other than {listed(others)}," if others else ""
-    fitting = ", as far as they fit into this GPU" if was_cut else ""
+    fitting = ", but for some that were too large or too slow for this GPU" if was_cut else ""
     return (
         f"A variant that passed{which} was also right on made-up data at {min(counts)} or more shapes, on "
         f"both sides of each power of two and of the constants in its code{fitting}."
@@ -140,6 +140,8 @@ def coverage(results: Results) -> str:
         watched = "Clean sanitizers have watched each of the team's kernels that verification launched."
     return sentences(
         _scanned(results),
+        any(record.verified_in for record in records)
+        and "An op with the same code in several variants was checked alone once, and in each one's passes.",
         bool(unlaunched) and f"No case launched these kernels, so they are not verified: {unlaunched}.",
         watched,
         bool(unwatched) and f"Some sanitizer missed these: {unwatched}.",

@@ -1,10 +1,12 @@
-// Records which kernels are launched. compile.py has the linker send these calls of the CUDA runtime here.
+// Records which kernels are launched, and shortens very slow grids for ncu.
+// compile.py has the linker send these calls of the CUDA runtime here.
 // The real functions are declared weak, since no version of the runtime has all of them.
 #ifndef GPT2PROF_LAUNCHES_H
 #define GPT2PROF_LAUNCHES_H
 
 #include <cuda_runtime.h>
 
+#include <cmath>
 #include <map>
 #include <set>
 #include <string>
@@ -13,6 +15,7 @@ struct Gpt2profLaunches {
     std::map<const void*, const char*> symbols;  // by a kernel's address on the host, and by its handle
     std::set<const void*> launched;
     std::string listed;
+    std::map<std::pair<std::string, long long>, double> shares;  // to run, by a symbol and its grid's blocks
 };
 
 // Kernels are registered before the library's globals are constructed.
@@ -27,6 +30,19 @@ static void gpt2prof_record(const void* kernel) {
     if (gpt2prof_recording) gpt2prof_launches().launched.insert(kernel);
 }
 
+static bool gpt2prof_shortening = false;
+
+// Cuts the dimension that varies slowest, which leaves the blocks that start first.
+static dim3 gpt2prof_shortened(const void* kernel, dim3 grid) {
+    if (!gpt2prof_shortening) return grid;
+    Gpt2profLaunches& launches = gpt2prof_launches();
+    const char* symbol = launches.symbols[kernel];
+    const auto share = launches.shares.find({symbol ? symbol : "", 1LL * grid.x * grid.y * grid.z});
+    unsigned& slowest = grid.z > 1 ? grid.z : grid.y > 1 ? grid.y : grid.x;
+    if (share != launches.shares.end()) slowest = std::ceil(slowest * share->second);
+    return grid;
+}
+
 #define GPT2PROF_WRAP(result, name, parameters)          \
     __attribute__((weak)) result __real_##name parameters; \
     result __wrap_##name parameters
@@ -35,7 +51,7 @@ static void gpt2prof_record(const void* kernel) {
     GPT2PROF_WRAP(cudaError_t, name,                                                                   \
                   (const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared, void* stream)) { \
         gpt2prof_record(kernel);                                                                       \
-        return __real_##name(kernel, grid, block, arguments, shared, stream);                          \
+        return __real_##name(kernel, gpt2prof_shortened(kernel, grid), block, arguments, shared, stream); \
     }
 
 #define GPT2PROF_WRAP_CONFIGURED_LAUNCH(name)                                                   \
@@ -55,6 +71,12 @@ const char* gpt2prof_launched() {
     launches.launched.clear();
     gpt2prof_recording = true;
     return launches.listed.c_str();
+}
+
+// From now on, runs only a share of each such grid. A share of 1 undoes that.
+void gpt2prof_shorten(const char* symbol, long long blocks, float share) {
+    gpt2prof_launches().shares[{symbol, blocks}] = share;
+    gpt2prof_shortening = true;
 }
 
 GPT2PROF_WRAP(void, __cudaRegisterFunction,

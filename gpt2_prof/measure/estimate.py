@@ -1,0 +1,73 @@
+"""How long a run's steps will take, for a job's time limit and for the time that is left.
+
+The figures are rough, and describe steps that run side by side. Only an H100's have been measured.
+"""
+
+from collections.abc import Collection
+
+from gpt2_prof.ops import matmul
+from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, SANITIZERS, Manifest, VariantRecord
+from gpt2_prof.workloads.generate import DECODE, SEQUENCE
+from gpt2_prof.workspace.config import FINAL
+
+# A token's seconds in a pass of plain kernels. The other GPUs go by what one team logged on an A40.
+HOPPER_TOKEN_S, OTHER_TOKEN_S = 0.28e-3, 2.06e-3
+TILED_SPEEDUP = 5  # of any matmul that uses shared memory or a library
+SCANNED_TOKENS = 14_000  # the matmul's share of a verification, as the tokens of a pass that takes as long
+FIXED_S = {"perplexity": 6.0, "window": 8.0, "peers": 6.0, **dict.fromkeys(SANITIZERS, 0.5)}
+BUILDING_STACKS_S, FINAL_STACKS = 15, 3
+
+
+def _token_s(manifest: Manifest, variant: VariantRecord) -> float:
+    plain = HOPPER_TOKEN_S if manifest.settings.arch.startswith("sm_90") else OTHER_TOKEN_S
+    tiles = set(variant.paths.kernels.get(matmul.OP.name, ())) & set(variant.paths.with_shared_memory)
+    return plain / TILED_SPEEDUP if tiles or variant.precision == "tf32" else plain
+
+
+def _passes_s(manifest: Manifest, variant: VariantRecord) -> list[float]:
+    """Return the time of one repetition of each of the variant's scenarios."""
+    tokens = []
+    for scenario in manifest.scenarios_of(variant):
+        shape = scenario.shape
+        recomputed = shape.new if scenario.phase == SEQUENCE and not variant.has_cache else 1
+        tokens.append(
+            shape.tokens * recomputed / (4 if scenario.phase == DECODE and variant.has_cache else 1)
+        )
+    return [count * _token_s(manifest, variant) for count in tokens]
+
+
+def step_s(manifest: Manifest, variant: VariantRecord, step: str) -> float:
+    """Return what one step adds to the run's time."""
+    passes, budget_s = _passes_s(manifest, variant), manifest.settings.budget_s
+    has_own_matmul = not variant.changed or matmul.OP.header in variant.changed
+    if step == "verify":
+        return 3 + 2 * sum(passes) + has_own_matmul * SCANNED_TOKENS * _token_s(manifest, variant)
+    if step == "timing":
+        return sum(1.5 + max(2 * each, min(budget_s, 12 * each)) for each in passes)
+    if step == "nsys":
+        return 1 + 2 * sum(passes)
+    if step == "ncu":
+        return (2.5 if variant.changed else 6) * len(passes) + has_own_matmul * 4 * sum(passes)
+    return FIXED_S.get(step, 0)
+
+
+def stacking_s(manifest: Manifest, steps: Collection[str]) -> float:
+    """Return the time for stacks that are not chosen yet. Each is taken to be like the quickest variant."""
+    every = {*CORRECTNESS_STEPS, *steps}
+    each = min(sum(step_s(manifest, variant, step) for step in every) for variant in manifest.variants)
+    builds = manifest.settings.milestone == FINAL and not manifest.stacks
+    return BUILDING_STACKS_S + FINAL_STACKS * each if builds else each
+
+
+def expected_s(manifest: Manifest, steps: Collection[str]) -> float:
+    """Return the time of those of `steps` that are due, in a whole run or one with --op."""
+    total = sum(
+        step_s(manifest, variant, name)
+        for variant in manifest.variants
+        for name, step in variant.steps.items()
+        if name in steps and step.due
+    )
+    if "timing" in steps:
+        total += FIXED_S["peers"] if manifest.peers and manifest.peers.due else 0
+        total += stacking_s(manifest, steps) if manifest.stacking and manifest.stacking.due else 0
+    return total

@@ -1,0 +1,99 @@
+"""The launches that ncu will meet in a variant, as its trace foretells them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from gpt2_prof.core import InputError
+from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.exports.ncu import Launch
+from gpt2_prof.exports.trace import ABSENT
+from gpt2_prof.measure.engine.task import Task
+from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.runs.export_rows import nsys_rows
+from gpt2_prof.runs.keys import place_of
+from gpt2_prof.runs.restructuring import needs_trace
+
+MOST_ALIKE = 16  # launches in one call of an op. ncu takes a third of a second for each.
+
+
+@dataclass(frozen=True)
+class Foretold:
+    """Two are equal if the same code is launched in the same way, from the same source."""
+
+    phase: str
+    shape: str
+    site: str
+    kernel_full: str
+    blocks: int
+    threads: int
+    shared_bytes: int
+    code: tuple[str | None, ...]  # the kernel's digest, and the hashes of the files that give its arguments
+    ns: int = field(compare=False)
+    in_op: bool = field(compare=False)
+
+    @property
+    def kernel(self) -> str:
+        return short_name(self.kernel_full)
+
+
+def traced_launches(task: Task) -> pd.DataFrame | None:
+    """Return the kernels of each first traced pass, or None. Only with them may ncu leave launches out."""
+    name, traces = task.variant.name, task.shared.traces
+    if task.variant.state("nsys") != "passed":
+        return None
+    with task.shared.lock:
+        if name not in traces:
+            try:
+                launches = nsys_rows(task.run, task.manifest, name)["launches"]
+            except (InputError, FileNotFoundError):  # a lost trace is no reason to go without counters
+                return None
+            traces[name] = launches[(launches["kind"] == "kernel") & (launches["pass_index"] == 0)]
+        return traces[name]
+
+
+def launch_limit(kernels: pd.DataFrame) -> int | None:
+    """Return how many launches of one configuration to profile, if an op has very many."""
+    alike = ["kernel_full", "blocks", "threads"]
+    if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MOST_ALIKE:
+        return None
+    # ncu counts each kernel and configuration over the whole process, where several ops may share one.
+    users = kernels.drop_duplicates(["phase", "shape", "site", *alike]).groupby(alike, observed=True).size()
+    return int(users.max())
+
+
+def foretold(task: Task) -> list[Foretold]:
+    """Return the launches of each op's first call and those outside any, in order; none if unsure."""
+    kernels, variant = traced_launches(task), task.variant
+    if kernels is None or needs_trace(kernels) or launch_limit(kernels):
+        return []
+    profiled = {(scenario.phase, str(scenario.shape)) for scenario in task.scenarios("ncu")}
+    first_call = kernels.groupby(["phase", "shape", "site"], observed=True)["call_index"].transform("min")
+    rows: Any = kernels[kernels["call_index"] == first_call].sort_values("correlation").itertuples()
+
+    def code(kernel: str, op: str) -> tuple[str | None, ...]:
+        files = ["gpt2.cuh", *([MODEL_OPS[op].header] if op in MODEL_OPS else [])]
+        own = variant.kernels.get(kernel)
+        return own.digest if own else None, *map(variant.files.get, files)
+
+    return [
+        Foretold(
+            *(row.phase, row.shape, row.site, row.kernel_full, row.blocks, row.threads, row.shared_bytes),
+            code=code(row.kernel, row.op),
+            ns=row.duration_ns - row.waited_ns,
+            in_op=row.call_index != ABSENT,
+        )
+        for row in rows
+        if (row.phase, row.shape) in profiled
+    ]
+
+
+def came_true(expected: Sequence[Foretold], launches: Sequence[Launch], task: Task) -> bool:
+    """Whether ncu met these kernels at these places, and no others."""
+    model = task.manifest.settings.model
+    return [(short_name(launch.kernel), place_of(launch.ranges, model)) for launch in launches] == [
+        (launch.kernel, {"phase": launch.phase, "shape": launch.shape, "site": launch.site})
+        for launch in expected
+    ]
