@@ -145,13 +145,16 @@ def test_a_shared_launch_is_profiled_once_and_every_figure_stays(profiled):
     for key, before in recorded.profiles.items():
         for name, part in before.parts.items():
             now = results.profiles[key].parts[name].counters
+            assert bool(now) == bool(part.counters)
+            if not now:
+                continue
             assert (now.kernel, now.blocks) == (part.counters.kernel, part.counters.blocks)
             assert now.instructions == pytest.approx(part.counters.instructions, rel=0.01)
             assert now.of_lines("instructions") == pytest.approx(
                 part.counters.of_lines("instructions"), rel=0.01
             )
     logits = [
-        found.profiles["req_3", max(found.shapes)].parts["logits"].counters for found in (results, recorded)
+        found.profiles["req_3", found.shapes[-1]].parts["logits"].counters for found in (results, recorded)
     ]
     assert logits[0].dram_bytes == pytest.approx(logits[1].dram_bytes, rel=0.01)
     shared, shortened = _counter_notes(results.manifest)

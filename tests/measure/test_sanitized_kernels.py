@@ -8,6 +8,7 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core import Shape
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure import pipeline
+from gpt2_prof.measure.verify.sanitize import Sanitizer
 from gpt2_prof.report.sections.verification import coverage
 from gpt2_prof.report.summary import sanitizer_verdict
 from gpt2_prof.runs.code_paths import CodePaths
@@ -90,3 +91,24 @@ def test_a_sanitizer_waits_for_verification(run):
     run.save(manifest)
     step = pipeline.execute(run, ["memcheck"], print).variants[0].steps["memcheck"]
     assert (step.state, step.detail) == ("unavailable", "the variant is not verified yet")
+
+
+@pytest.mark.parametrize(("digest", "calls_matmul"), [("same", False), ("other", True)])
+def test_racecheck_leaves_out_an_op_that_it_has_found_clean(run, monkeypatch, digest, calls_matmul):
+    manifest, ops = run.load(), []
+    (first,) = manifest.variants
+    first.steps, first.paths.digests = {"verify": Step(), "racecheck": Step()}, {"matmul": "same"}
+    manifest.variants.append(second := first.model_copy(deep=True, update={"name": "req_1"}))
+    second.paths.digests = {"matmul": digest}
+    give_library(run, "req_1", "few-rows-right")
+    run.save(manifest)
+    watch = Sanitizer._watch
+
+    def noting(self, job, **how):
+        ops.append({call.op for call in (*job.calls, *(visit.call for visit, _ in job.visits))})
+        return watch(self, job, **how)
+
+    monkeypatch.setattr(Sanitizer, "_watch", noting)
+    step = execute(run).variants[1].steps["racecheck"]
+    assert (step.state, step.missed_kernels) == ("passed", [])
+    assert ["matmul" in called for called in ops] == [True, calls_matmul]

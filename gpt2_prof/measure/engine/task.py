@@ -52,6 +52,7 @@ class Shared:
     """What a run's steps have worked out, so that no other has to."""
 
     right_ops: RightOps = field(default_factory=RightOps)
+    race_free: dict[str, set[str]] = field(default_factory=dict)  # by an op's digest, its clean kernels
     traces: dict[str, "pd.DataFrame"] = field(default_factory=dict)  # by variant
     lock: threading.Lock = field(default_factory=threading.Lock)
 

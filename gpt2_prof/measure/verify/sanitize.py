@@ -99,7 +99,10 @@ class Sanitizer:
         verification = task.run.verification(task.variant.name)
         self.visits, self.knows_kernels = verification.visits, bool(verification.checks)
         self.op_calls = verification.sanitized_calls
-        self.watched: set[str] = set()
+        # racecheck is the slow tool, and what it finds depends on nothing outside an op's own code.
+        clean, digests = task.shared.race_free if tool == "racecheck" else {}, task.variant.paths.digests
+        self.known = {op: clean[digest] for op, digest in digests.items() if digest in clean}
+        self.watched = set[str]().union(*self.known.values())
 
     def _cut(self, model: ModelConfig) -> Path:
         checkpoint, path = Path(self.settings.checkpoint), self.scratch / f"{model.layers}x{model.vocab}.bin"
@@ -158,6 +161,7 @@ class Sanitizer:
             job.checkpoint = self._cut(cut_config(self.settings.model, 1, SANITIZER_VOCAB))
         of_attention = [v.call for v in self.visits if v.call and v.call.op == attention.OP.name]
         job.calls += of_attention[:1]  # unlike the usual cases, it has several tiles of keys
+        job.calls = [call for call in job.calls if call.op not in self.known] or job.calls[-1:]
         return job
 
     def _visits_due(self) -> list[Visit]:
@@ -223,6 +227,10 @@ class Sanitizer:
             return failure
         if found.excused:
             manifest.add_caveat(Caveat(f"{self.tool} warns of {variant.name}: {found.excused}"))
+        elif self.tool == "racecheck" and variant.state("verify") == "passed":
+            for op in {call.op for call in self.op_calls} & variant.paths.digests.keys():
+                kernels = self.watched.intersection(variant.paths.kernels.get(op, ()))
+                self.task.shared.race_free.setdefault(variant.paths.digests[op], kernels)
         if self.clears_outputs:
             manifest.add_caveat(Caveat(CLEARED_OUTPUTS, Topic.SANITIZER))
         missed = variant.paths.names_of(kernel for visit in self._visits_due() for kernel in visit.kernels)
