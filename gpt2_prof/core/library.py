@@ -128,5 +128,8 @@ class ModelLibrary(Library):
         """From now on, zero each op's `cleared` buffers before the model calls it."""
         self.call("gpt2prof_clear_outputs")
 
-    def trace(self, mode: Tracing) -> None:
+    def trace(self, mode: Tracing, passed_over: Sequence[str] = ()) -> None:
+        """With FIRST_CALLS, the profiler is also off during the ops that are `passed_over`."""
         self.call("gpt2prof_trace", int(mode))
+        for op in passed_over:
+            self.call("gpt2prof_pass_over", op.encode())

@@ -80,7 +80,16 @@ class Replay:
             for own in read_record(self.recording.record(name, "lines"), SourceCounters).launches
         }
         left_out, grids = (shortcuts.left_out, shortcuts.short_grids) if shortcuts else ((), ())
-        kept = [n for n, launch in enumerate(export.launches) if short_name(launch.kernel) not in left_out]
+
+        def passed_over(launch):
+            label, op = [*launch.ranges, ""][:2]
+            return shortcuts and re.sub(r" \d+x", " ", op) in shortcuts.passed_over.get(label, ())
+
+        kept = [
+            n
+            for n, launch in enumerate(export.launches)
+            if short_name(launch.kernel) not in left_out and not passed_over(launch)
+        ]
         launches = [export.launches[n] for n in kept]
         for at, launch in enumerate(launches):
             if any(grid.blocks == launch.metrics[GRID_SIZE] for grid in grids):
@@ -103,15 +112,17 @@ class Replay:
 
 
 @pytest.fixture
-def profiled(tmp_path, monkeypatch):
+def profiled(request, tmp_path, monkeypatch):
     """Return a function that profiles a copy of the bundled run anew, and the stand-in for ncu."""
-    run, replay = editable_copy(RunFolder.example(), tmp_path / "run"), Replay(RunFolder.example())
+    recording = getattr(request, "param", RunFolder.example())
+    run, replay = editable_copy(recording, tmp_path / "run"), Replay(recording)
     monkeypatch.setattr(profilers, "_profile", replay)
     monkeypatch.setattr(Task, "tool", lambda *_: None)
 
     def profile(change=lambda _: None):
         manifest = run.load()
-        for variant in manifest.variants:
+        variants = [variant for variant in manifest.variants if variant.state("ncu") == "passed"]
+        for variant in variants:
             variant.steps["ncu"] = Step()
             if facts := variant.kernels.get("matmul_forward_kernel"):
                 facts.reads_grid_size, variant.paths.kernels = (
@@ -120,7 +131,7 @@ def profiled(tmp_path, monkeypatch):
                 )
         change(manifest)
         shared = pipeline.Shared()
-        for variant in manifest.variants:
+        for variant in variants:
             variant.steps["ncu"] = profilers.run_ncu(
                 Task(run, manifest, variant, "ncu", say=print, shared=shared)
             )
@@ -159,6 +170,22 @@ def test_a_shared_launch_is_profiled_once_and_every_figure_stays(profiled):
     assert logits[0].dram_bytes == pytest.approx(logits[1].dram_bytes, rel=0.01)
     shared, shortened = _counter_notes(results.manifest)
     assert "req_3 has 24 from the baseline" in shared and "`matmul_forward_kernel`" in shortened
+
+
+@pytest.mark.parametrize("profiled", [RunFolder.example("first_attempt", final=True)], indirect=True)
+def test_a_launch_is_shared_between_the_phases_of_generation_too(profiled):
+    profile, replay = profiled
+    results, recorded = profile(), load_results(replay.recording)
+    assert all(len(tries) == 1 for tries in replay.launches.values())
+    assert replay.launches["req_6"] == [54 - 9 - 9]  # all but attention, in the pass and in the second step
+    for phase in ("prefill", "decode"):
+        for key, before in recorded.generation[phase].profiles.items():
+            now = results.generation[phase].profiles[key].parts
+            for name, part in before.parts.items():
+                if part.counters:
+                    assert now[name].counters.instructions == pytest.approx(
+                        part.counters.instructions, rel=0.02
+                    )
 
 
 def test_a_grid_whose_first_blocks_are_unlike_the_rest_is_profiled_in_full(profiled):

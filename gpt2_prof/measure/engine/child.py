@@ -54,6 +54,7 @@ class Channel:
         self.job, self.journal, self.turn = folder / "job", folder / "journal", folder / "turn"
         self.state: ChildState = "working"
         self.turns: Turns | None = None
+        self._keeps_gpu = False
         self._read: list[JournalEntry] = []
 
     def _append(self, entry: JournalEntry) -> None:
@@ -95,7 +96,7 @@ class Channel:
     @contextmanager
     def gpu_alone(self) -> Iterator[None]:
         """Keep the other children off the GPU. After an exception the process ends, which lets them on."""
-        if not self.turns:
+        if not self.turns or self._keeps_gpu:
             yield
             return
         with self._waiting():
@@ -103,6 +104,13 @@ class Channel:
         yield
         with self._waiting():
             self.turns.share()
+
+    def keep_gpu(self) -> None:
+        """Keep the other children off the GPU until this one ends."""
+        if self.turns:
+            with self._waiting():
+                self.turns.take()
+        self._keeps_gpu = True
 
     def await_turn(self, kind: type[Record]) -> Record:
         with self._waiting():

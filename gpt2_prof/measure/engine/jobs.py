@@ -93,6 +93,8 @@ class PassesJob(TorchlessJob):
     budget_s: float  # for each scenario
     clear_outputs: bool = False
     count_printing: bool = False
+    unwarmed: list[Scenario] = Field(default=[])  # so slow that nsys traces the first pass
+    passed_over: dict[str, list[str]] = Field(default={})  # by "PHASE SHAPE", the ops that ncu leaves out
     short_grids: list[ShortGrid] = Field(default=[])
     calls: list[BareCall] = Field(default=[])  # of ops alone, each made once
     # Each with the checkpoint of its model. One is made only if some of its kernels have not been launched.

@@ -4,11 +4,12 @@ It imports no torch, so the tools see the team's CUDA calls and nothing else.
 """
 
 import ctypes
+import math
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from itertools import count
@@ -34,9 +35,11 @@ from gpt2_prof.workloads.workload import seeded_tokens
 MAX_TRACED_PASSES = 3
 
 
-def run_in_range(library: ModelLibrary, run: Call, label: str, tracing: Tracing) -> None:
+def run_in_range(
+    library: ModelLibrary, run: Call, label: str, tracing: Tracing, passed_over: Sequence[str] = ()
+) -> None:
     """Make a call in an NVTX range that ends once the GPU is idle."""
-    library.trace(tracing)
+    library.trace(tracing, passed_over)
     with nvtx.annotate(label):
         run()
         library.wait()
@@ -44,12 +47,13 @@ def run_in_range(library: ModelLibrary, run: Call, label: str, tracing: Tracing)
 
 
 def run_for_tool(job: PassesJob, library: ModelLibrary, action: Action, scenario: Scenario) -> None:
-    def repeat(label: str, effort: Effort, tracing: Tracing) -> float:
+    def repeat(phase: str, effort: Effort, tracing: Tracing) -> float:
         """Run passes, each in a range. Return the first one's ms."""
-        run = partial(run_in_range, library, action.run, f"{label} {scenario.shape}", tracing)
+        label = f"{phase} {scenario.shape}"
+        run = partial(run_in_range, library, action.run, label, tracing, job.passed_over.get(label, ()))
         return take_turns([Action(run, action.prepare)], wall_clock(library.wait), effort)[0][0]
 
-    first_ms = repeat("warmup", Effort(0), Tracing.OFF)
+    first_ms = math.inf if scenario in job.unwarmed else repeat("warmup", Effort(0), Tracing.OFF)
     if job.purpose == "nsys":
         if first_ms <= SLOW_MS:
             repeat("warmup", Effort(WARM_UP_S, most=2), Tracing.RANGES)
@@ -156,6 +160,8 @@ def run_passes(job: PassesJob, channel: Channel) -> None:
     library = _set_up(job, job.open_library())
     if cublas := Cublas.called_by(library):
         channel.post(cublas)
+    if job.purpose == "ncu":  # so each process ends in its turn, and its export runs beside the next one's
+        channel.keep_gpu()
     for scenario in job.scenarios:
         run_scenario(job, library, scenario, job.checkpoint, channel)
     for call in job.calls:

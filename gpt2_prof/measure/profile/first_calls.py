@@ -6,15 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import InputError, Shape
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import Launch
-from gpt2_prof.exports.trace import ABSENT
 from gpt2_prof.measure.engine.task import Task
-from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.ops import MODEL_OPS, OTHER, attention
 from gpt2_prof.runs.export_rows import nsys_rows
 from gpt2_prof.runs.keys import place_of
 from gpt2_prof.runs.restructuring import needs_trace
+from gpt2_prof.workloads.generate import DECODE
 
 MOST_ALIKE = 16  # launches in one call of an op. ncu takes a third of a second for each.
 
@@ -23,20 +23,31 @@ MOST_ALIKE = 16  # launches in one call of an op. ncu takes a third of a second 
 class Foretold:
     """Two are equal if the same code is launched in the same way, from the same source."""
 
-    phase: str
-    shape: str
+    label: str = field(compare=False)  # its pass's range: "PHASE SHAPE"
+    given: str  # what its op is given. For most that is only so many tokens, whatever the phase.
     site: str
+    number: int  # within its op's call
     kernel_full: str
     blocks: int
     threads: int
     shared_bytes: int
     code: tuple[str | None, ...]  # the kernel's digest, and the hashes of the files that give its arguments
     ns: int = field(compare=False)
-    in_op: bool = field(compare=False)
 
     @property
     def kernel(self) -> str:
         return short_name(self.kernel_full)
+
+    @property
+    def call(self) -> tuple[str, str]:
+        return self.label, self.site
+
+
+def _given(phase: str, shape: str, site: str) -> str:
+    if site in (attention.OP.name, OTHER):
+        return f"{phase} {shape}"
+    parsed = Shape.parse(shape, with_new=True)
+    return str(Shape(parsed.B, 1 if phase == DECODE else parsed.T))
 
 
 def traced_launches(task: Task) -> pd.DataFrame | None:
@@ -71,7 +82,9 @@ def foretold(task: Task) -> list[Foretold]:
         return []
     profiled = {(scenario.phase, str(scenario.shape)) for scenario in task.scenarios("ncu")}
     first_call = kernels.groupby(["phase", "shape", "site"], observed=True)["call_index"].transform("min")
-    rows: Any = kernels[kernels["call_index"] == first_call].sort_values("correlation").itertuples()
+    first = kernels[kernels["call_index"] == first_call].sort_values("correlation")
+    numbers = first.groupby(["phase", "shape", "site"], observed=True).cumcount()
+    rows: Any = first.assign(number=numbers).itertuples()
 
     def code(kernel: str, op: str) -> tuple[str | None, ...]:
         files = ["gpt2.cuh", *([MODEL_OPS[op].header] if op in MODEL_OPS else [])]
@@ -80,10 +93,11 @@ def foretold(task: Task) -> list[Foretold]:
 
     return [
         Foretold(
-            *(row.phase, row.shape, row.site, row.kernel_full, row.blocks, row.threads, row.shared_bytes),
+            f"{row.phase} {row.shape}",
+            _given(row.phase, row.shape, row.site),
+            *(row.site, row.number, row.kernel_full, row.blocks, row.threads, row.shared_bytes),
             code=code(row.kernel, row.op),
             ns=row.duration_ns - row.waited_ns,
-            in_op=row.call_index != ABSENT,
         )
         for row in rows
         if (row.phase, row.shape) in profiled
@@ -92,8 +106,8 @@ def foretold(task: Task) -> list[Foretold]:
 
 def came_true(expected: Sequence[Foretold], launches: Sequence[Launch], task: Task) -> bool:
     """Whether ncu met these kernels at these places, and no others."""
-    model = task.manifest.settings.model
-    return [(short_name(launch.kernel), place_of(launch.ranges, model)) for launch in launches] == [
-        (launch.kernel, {"phase": launch.phase, "shape": launch.shape, "site": launch.site})
-        for launch in expected
+    places = (place_of(launch.ranges, task.manifest.settings.model) or {} for launch in launches)
+    return [(launch.kernel, launch.call) for launch in expected] == [
+        (short_name(launch.kernel), (f"{place.get('phase')} {place.get('shape')}", place.get("site")))
+        for launch, place in zip(launches, places, strict=True)
     ]

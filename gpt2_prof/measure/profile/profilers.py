@@ -15,6 +15,7 @@ from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.exports.ncu_source import LINE_METRICS, LineCounters, paired, parse_source_page
 from gpt2_prof.exports.nsys import kernel_launch_count, remove_environment
 from gpt2_prof.measure.engine.blame import NeedsGpuAlone
+from gpt2_prof.measure.engine.jobs import PassesJob
 from gpt2_prof.measure.engine.task import Command, Task
 from gpt2_prof.measure.profile.counter_reuse import reused_counters
 from gpt2_prof.measure.profile.first_calls import launch_limit, traced_launches
@@ -22,12 +23,16 @@ from gpt2_prof.measure.profile.shortcuts import Profiled, Shortcuts
 from gpt2_prof.measure.timing.op_timing import NOWHERE_RIGHT, wrong_calls
 from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.manifest import Step
+from gpt2_prof.runs.migration import read_stored
 from gpt2_prof.runs.records import LaunchLines, SourceCounters
 from gpt2_prof.runs.restructuring import layers_to_profile, needs_trace
+from gpt2_prof.runs.timings import Rounds
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.toolchain.discovery import tool_output
 from gpt2_prof.workloads.checkpoint import cut_checkpoint
+from gpt2_prof.workloads.forward import FORWARD
 
+UNWARMED_MS = 5000
 FULLY_COVERED = ("sm_86", "sm_90", "sm_90a")  # these have all our metrics, which saves asking
 # One chip of each other architecture, by ncu's name for it.
 CHIPS = {
@@ -43,6 +48,15 @@ CHIPS = {
 }
 
 
+def _tracing_job(task: Task) -> PassesJob:
+    """A very slow pass needs no warm-up once another shape has loaded its kernels."""
+    job, record = task.passes("nsys"), task.run.record(task.variant.name, "timing")
+    rounds = read_stored(record, Rounds).rounds if record.is_file() else []
+    slow = {timed.shape for timed in rounds if timed.phase == FORWARD and min(timed.ms) > UNWARMED_MS}
+    job.unwarmed = [case for case in job.scenarios[1:] if case.phase == FORWARD and case.shape in slow]
+    return job
+
+
 def run_nsys(task: Task) -> Step:
     nsys, export = task.tool("nsys"), task.run.nsys_export(task.variant.name)
     export.unlink(missing_ok=True)
@@ -54,7 +68,7 @@ def run_nsys(task: Task) -> Step:
         under.append("--discard-environment=true")
     under += ["-f", "true", "--export=sqlite", "-o", fresh.stem]
     try:
-        outcome = task.run_passes(task.passes("nsys"), under=under)
+        outcome = task.run_passes(_tracing_job(task), under=under)
         if not outcome.reached("done") or not fresh.exists():  # nsys exits 0 on most of its failures
             raise task.refusal(outcome.ending)
         launches = kernel_launch_count(fresh)
@@ -131,8 +145,9 @@ def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[Profiled, str]:
         under += ["--kernel-name-base", "mangled"]  # or all instances of a template would count as one
     if shortcuts:
         layers, job.short_grids = shortcuts.layers, shortcuts.short_grids
-        wanted = {(launch.phase, launch.shape) for launch in shortcuts.own}
-        job.scenarios = [case for case in job.scenarios if (case.phase, str(case.shape)) in wanted]
+        job.passed_over = shortcuts.passed_over
+        wanted = {launch.label for launch in shortcuts.own}
+        job.scenarios = [case for case in job.scenarios if f"{case.phase} {case.shape}" in wanted]
         if left_out := "|".join(shortcuts.left_out):
             under += ["--kernel-name-base", "function", "--kernel-name", f"regex:^(?!({left_out})$)"]
     with tempfile.TemporaryDirectory() as folder:
@@ -173,7 +188,7 @@ def _by_shortcuts(task: Task, shortcuts: Shortcuts) -> tuple[Profiled, str] | No
         whole = shortcuts.completed(own)
         if shortcuts.borrowed:
             write_atomically(task.run.ncu_export(task.variant.name), whole.export.as_csv())
-            remark = f", {len(shortcuts.borrowed)} of them profiled in other variants{remark}"
+            remark = f", {len(shortcuts.borrowed)} of them profiled elsewhere in the run{remark}"
         found = whole, remark
     except (OutOfTime, NeedsGpuAlone):
         raise

@@ -1,15 +1,16 @@
-"""What ncu is spared in a variant: launches that an earlier one has, most of a very slow grid, and layers.
+"""What ncu is spared in a variant: launches that it has met before, most of a very slow grid, and layers.
 
 Each shortcut is checked against the trace afterwards. If one did not hold, the variant is profiled in full.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import InputError, ModelConfig
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.metrics import GRID_SIZE
 from gpt2_prof.core.records import read_record
 from gpt2_prof.exports.kernel_names import short_name
@@ -18,6 +19,8 @@ from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.measure.engine.jobs import ShortGrid
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.profile.first_calls import Foretold, came_true, foretold
+from gpt2_prof.ops import MODEL_OPS, OTHER, matmul
+from gpt2_prof.runs.keys import PASS_RANGE
 from gpt2_prof.runs.manifest import CounterNote
 from gpt2_prof.runs.records import SourceCounters
 
@@ -43,17 +46,29 @@ def _take_as_long(ns: float, other_ns: float) -> bool:
     return abs(ns - other_ns) <= SAME_SHARE * max(ns, other_ns) + SAME_NS
 
 
-def _twins(task: Task, expected: Sequence[Foretold]) -> Iterator[tuple[int, tuple[str, int]]]:
-    """Yield each launch's number with the earlier variants that have it too, and its number there."""
-    for other in takewhile(lambda other: other is not task.variant, task.manifest.variants):
-        if other.state("ncu") not in ("pending", "running", "passed"):
-            continue
-        free = dict(enumerate(foretold(replace(task, variant=other))))
-        for number, launch in enumerate(expected):
-            alike = (n for n, twin in free.items() if twin == launch and _take_as_long(twin.ns, launch.ns))
-            if (found := next(alike, None)) is not None:
-                del free[found]
-                yield number, (other.name, found)
+def _twins(task: Task, expected: Sequence[Foretold]) -> dict[int, tuple[str, int]]:
+    """Return, by a launch's number, the variant that first has one like it, and that one's number."""
+    earlier = takewhile(lambda other: other is not task.variant, task.manifest.variants)
+    lenders = [other for other in earlier if other.state("ncu") in ("pending", "running", "passed")]
+    first: dict[Foretold, tuple[str, int, int]] = {}
+    for variant in (*lenders, task.variant):
+        for number, launch in enumerate(foretold(replace(task, variant=variant))):
+            first.setdefault(launch, (variant.name, number, launch.ns))
+    return {
+        number: (name, there)
+        for number, launch in enumerate(expected)
+        for name, there, ns in [first[launch]]
+        if (name, there) != (task.variant.name, number) and _take_as_long(ns, launch.ns)
+    }
+
+
+def _ranges_by_site(model: ModelConfig) -> dict[str, list[str]]:
+    """Return the names by which the shim knows each call site. The logits need not be padded."""
+    sizes = grouped(
+        [*model.matmuls.values(), (model.vocab, model.channels)], lambda n_k: model.matmul_site(*n_k)
+    )
+    matmuls = {site: [f"{matmul.OP.name} {n}x{k}" for n, k in own] for site, own in sizes.items()}
+    return matmuls | {op: [op] for op in MODEL_OPS if op != matmul.OP.name}
 
 
 def _stored(task: Task) -> Profiled:
@@ -72,16 +87,30 @@ def _stored(task: Task) -> Profiled:
 class Shortcuts:
     task: Task
     expected: list[Foretold]
-    borrowed: dict[int, tuple[str, int]]  # by a launch's number: the other variant, and the number there
+    borrowed: dict[int, tuple[str, int]]  # by a launch's number: the variant with its twin, and that's number
+    passed_over: dict[str, list[str]]  # by a pass's range, the ops whose launches are all borrowed
 
     @classmethod
     def of(cls, task: Task) -> "Shortcuts | None":
+        """ncu can leave out an op's whole call, or every launch of a kernel. Any other twin is profiled."""
         if not (expected := foretold(task)):
             return None
-        twins = dict(reversed(list(_twins(task, expected))))  # the first variant's counts
-        # ncu leaves kernels out by their names, so all launches of one are borrowed, or none.
-        own = {launch.kernel for number, launch in enumerate(expected) if number not in twins}
-        return cls(task, expected, {n: twin for n, twin in twins.items() if expected[n].kernel not in own})
+        twins, ranges = _twins(task, expected), _ranges_by_site(task.manifest.settings.model)
+        unmatched = [launch for number, launch in enumerate(expected) if number not in twins]
+        whole = {launch.call for launch in expected if launch.site in ranges} - {u.call for u in unmatched}
+        needed = {launch.kernel for launch in unmatched}
+        borrowed = {
+            n: twin
+            for n, twin in twins.items()
+            if expected[n].call in whole or expected[n].kernel not in needed
+        }
+        by_pass = grouped(sorted(whole), lambda call: call[0])
+        return cls(
+            task,
+            expected,
+            borrowed,
+            {label: [name for _, site in calls for name in ranges[site]] for label, calls in by_pass.items()},
+        )
 
     @property
     def own(self) -> list[Foretold]:
@@ -89,12 +118,12 @@ class Shortcuts:
 
     @property
     def left_out(self) -> list[str]:
-        return sorted({self.expected[number].kernel for number in self.borrowed})
+        return sorted({launch.kernel for launch in self.expected} - {launch.kernel for launch in self.own})
 
     @property
     def layers(self) -> int | None:
         """One layer has every op's first call. Only launches between the ops may need the others."""
-        between = [launch for launch in self.expected if not launch.in_op]
+        between = [(launch.label, launch.kernel) for launch in self.expected if launch.site == OTHER]
         return 1 if len(between) == len(set(between)) else None
 
     @property
@@ -121,35 +150,40 @@ class Shortcuts:
             raise DidNotHold(f"the first blocks of {expected.kernel} are not like the others")
         return CounterNote(launch_id=number, kernel=expected.kernel, share=share)
 
+    def _borrow(self, number: int, source: Profiled, into: Profiled) -> None:
+        (name, there), expected, variant = self.borrowed[number], self.expected[number], self.task.variant
+        twin, theirs = source.export.launches[there], self.task.manifest.record(name).files
+        ranges = tuple(expected.label if PASS_RANGE.fullmatch(own) else own for own in twin.ranges)
+        into.export.launches.append(replace(twin, ranges=ranges))
+        if lines := source.lines.get(there):
+            if any(theirs.get(line.file) != variant.files.get(line.file) for line in lines if line.file):
+                raise DidNotHold(f"{expected.kernel} may stand at other lines than in {name}")
+            into.lines[number] = lines
+        first = source.notes.get(there, CounterNote(launch_id=there, kernel=expected.kernel))
+        lender = first.measured_in or (name if name != variant.name else "")
+        if lender or first.share < 1:
+            into.notes[number] = first.model_copy(update={"launch_id": number, "measured_in": lender})
+
     def completed(self, own: Profiled | None) -> Profiled:
         """Return what ncu measured with the borrowed launches put in their places."""
-        task, variant = self.task, self.task.variant
+        task, sources = self.task, {}
         if own and not came_true(self.own, own.export.launches, task):
             raise DidNotHold("ncu's launches are not the trace's")
-        lenders = {}
-        for name in dict.fromkeys(name for name, _ in self.borrowed.values()):
+        for name in sorted({name for name, _ in self.borrowed.values()} - {task.variant.name}):
             task.wait_for(name, "ncu")
-            lenders[name] = _stored(replace(task, variant=task.manifest.record(name)))
-        own_numbers = iter(range(len(self.own)))
-        launches, lines, notes = [], {}, {}
-        for number, expected in enumerate(self.expected):
-            name, there = self.borrowed.get(number) or ("", next(own_numbers))
-            source = lenders.get(name, own)
-            assert source
-            launches.append(replace(source.export.launches[there], process=0))
-            if there in source.lines:
-                lines[number] = source.lines[there]
-            if name:
-                theirs = task.manifest.record(name).files
-                files = {line.file for line in lines.get(number, ()) if line.file}
-                if any(theirs.get(file) != variant.files.get(file) for file in files):
-                    raise DidNotHold(f"{expected.kernel} may stand at other lines than in {name}")
-                first = source.notes.get(there, CounterNote(launch_id=0, kernel=expected.kernel))
-                notes[number] = first.model_copy(
-                    update={"launch_id": number, "measured_in": first.measured_in or name}
-                )
-            elif note := self._note_on_own(number, launches[-1]):
-                notes[number] = note
-        exports = [source.export for source in (own, *lenders.values()) if source]
+            sources[name] = _stored(replace(task, variant=task.manifest.record(name)))
+        exports = [source.export for source in (own, *sources.values()) if source]
         units = {name: unit for export in exports for name, unit in export.units.items()}
-        return Profiled(replace(exports[0], launches=launches, units=units), lines, notes)
+        sources[task.variant.name] = whole = Profiled(replace(exports[0], launches=[], units=units), {}, {})
+        measured = enumerate(own.export.launches if own else ())
+        for number in range(len(self.expected)):
+            if number in self.borrowed:
+                self._borrow(number, sources[self.borrowed[number][0]], whole)
+                continue
+            there, launch = next(measured)
+            whole.export.launches.append(launch)
+            if own and there in own.lines:
+                whole.lines[number] = own.lines[there]
+            if note := self._note_on_own(number, launch):
+                whole.notes[number] = note
+        return whole

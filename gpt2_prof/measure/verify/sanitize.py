@@ -22,7 +22,7 @@ from gpt2_prof.toolchain.ptx import without_prefix
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.checkpoint import cut_checkpoint, cut_config
 from gpt2_prof.workloads.forward import FORWARD
-from gpt2_prof.workloads.generate import GENERATE, Method, sanitized
+from gpt2_prof.workloads.generate import DECODE, GENERATE, Method, sanitized
 
 SANITIZER_VOCAB = 1000  # with one block: the sanitizers are up to a thousand times slower
 FLOOD_BYTES = 50_000
@@ -78,13 +78,10 @@ def _smallest_of_each_op(calls: Sequence[BareCall]) -> list[BareCall]:
     ]
 
 
-def _shortened(visit: Visit) -> Visit:
-    """Return the visit with shorter sums, in the same buffers. racecheck's time grows with their length."""
-    shortened = visit.model_copy(deep=True)
-    if call := shortened.call:
-        for name, most in OPS[call.op].shorter_sums.items():
-            call.scalars[name] = min(call.scalars[name] or 0, most)
-    return shortened
+def _shortened(call: BareCall) -> BareCall:
+    """Return the call with shorter sums, in the same buffers. racecheck's time grows with their length."""
+    shorter = {name: min(call.scalars[name] or 0, most) for name, most in OPS[call.op].shorter_sums.items()}
+    return call.model_copy(update={"scalars": call.scalars | shorter})
 
 
 class Sanitizer:
@@ -148,17 +145,18 @@ class Sanitizer:
     def _usual_job(self) -> PassesJob:
         """Return the passes of a small model or the ops' calls, and one more call of attention.
 
-        racecheck takes ten times as long over a pass, and finds nothing in it that calls and visits lack.
+        racecheck takes ten times as long over a pass, so it gets only what no call can stand for: a cache's.
         """
         job = self.task.passes("sanitizer")
-        if self.settings.ops and not job.calls:
-            raise InputError("verification has not laid out the op's calls")
-        if self.tool == "racecheck" and self.op_calls:
-            others = [call for call in job.calls if call not in self.op_calls]
-            job.scenarios, job.calls = [], [*_smallest_of_each_op(self.op_calls), *others]
-        elif not self.settings.ops:
+        if not self.settings.ops:
             job.scenarios = sanitized_scenarios(self.settings, self.task.variant.generation)
             job.checkpoint = self._cut(cut_config(self.settings.model, 1, SANITIZER_VOCAB))
+        elif not job.calls:
+            raise InputError("verification has not laid out the op's calls")
+        if self.tool == "racecheck" and self.op_calls:
+            job.scenarios = [scenario for scenario in job.scenarios if scenario.phase == DECODE][:1]
+            others = [call for call in job.calls if call not in self.op_calls]
+            job.calls = [*map(_shortened, _smallest_of_each_op(self.op_calls)), *others]
         of_attention = [v.call for v in self.visits if v.call and v.call.op == attention.OP.name]
         job.calls += of_attention[:1]  # unlike the usual cases, it has several tiles of keys
         job.calls = [call for call in job.calls if call.op not in self.known] or job.calls[-1:]
@@ -177,7 +175,9 @@ class Sanitizer:
     def _with_visits(self, job: PassesJob, visits: Sequence[Visit]) -> PassesJob:
         job.visits_s = self.settings.timeout_s
         for visit in visits:
-            forms = [_shortened(visit), visit] if self.tool == "racecheck" and visit.call else [visit]
+            forms = [visit]
+            if self.tool == "racecheck" and visit.call:  # the full call is made if this launches others
+                forms.insert(0, visit.model_copy(update={"call": _shortened(visit.call)}))
             job.visits += [(form, self._cut(visit.model or self.settings.model)) for form in forms]
         return job
 
@@ -192,9 +192,13 @@ class Sanitizer:
         if not (passes and outcome.ending.ok and outcome.reached("done")):
             return outcome
         job = self.task.passes("sanitizer").model_copy(update={"scenarios": [], "calls": []})
-        return self._watch(
-            self._with_visits(job, passes), only=[k for visit in passes for k in visit.kernels]
-        )
+        job, so_far = self._with_visits(job, passes), self.log.read_bytes()
+        outcome = self._watch(job, only=[kernel for visit in passes for kernel in visit.kernels])
+        if outcome.reached("done") or read_sanitizer(self.log, self.nvcc).verdict == "failed":
+            return outcome
+        # Told to look at only some kernels, the tool has crashed a right program that also calls cuBLAS.
+        self.log.write_bytes(so_far)
+        return self._watch(job)
 
     def _failure(self, found: SanitizerLog, outcome: ChildOutcome) -> Step | None:
         """Return the step if the log is not that of a clean run to the end. Raise if there is no verdict."""

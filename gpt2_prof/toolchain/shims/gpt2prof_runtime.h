@@ -68,6 +68,9 @@ extern "C" void gpt2prof_trace(int mode) {
     if (gpt2prof_tracing == gpt2prof_first_calls) cudaProfilerStart();
 }
 
+// Until the next gpt2prof_trace, the profiler is off during this op too. A matmul goes by "matmul NxK".
+extern "C" void gpt2prof_pass_over(const char* op) { gpt2prof_seen.insert(op); }
+
 // initcheck does not see TMA stores, and would report every later read of what they wrote.
 static bool gpt2prof_clearing = false;
 extern "C" void gpt2prof_clear_outputs() { gpt2prof_clearing = true; }
@@ -90,8 +93,12 @@ class Gpt2profRange {
     explicit Gpt2profRange(const char* op, bool skip_repeats = true) { open(op, skip_repeats); }
 
     Gpt2profRange(const char* op, long m, long n, long k) {
-        char name[80] = "";
-        if (active) snprintf(name, sizeof name, "%s %ldx%ldx%ld", op, m, n, k);
+        char name[80] = "", site[80];
+        if (active) {
+            snprintf(name, sizeof name, "%s %ldx%ldx%ld", op, m, n, k);
+            snprintf(site, sizeof site, "%s %ldx%ld", op, n, k);
+            if (gpt2prof_seen.count(site)) gpt2prof_seen.insert(name);
+        }
         open(name, true);
     }
 
