@@ -26,7 +26,6 @@ def kernel_facts(instances: Sequence[Kernel]) -> KernelFacts:
         multiplies=any(traits(kernel).multiplies for kernel in instances),
         tensor_formats=sorted({name for kernel in instances for name in traits(kernel).tensor_formats}),
         prints=any("vprintf" in body for kernel in instances for body in kernel.bodies),
-        digest=digest_of(sorted(kernel.digest for kernel in instances)),
         reads_grid_size=any("%nctaid" in body for kernel in instances for body in kernel.bodies),
     )
 

@@ -79,7 +79,6 @@ class KernelFacts(BaseModel):
     multiplies: bool = False
     tensor_formats: list[str] = []
     prints: bool = False
-    digest: str = ""  # the same wherever the compiled code is
     reads_grid_size: bool = True
 
 

@@ -80,17 +80,17 @@ class Generator:
 
     @cached_property
     def _repeatable(self) -> bool:
-        """Whether a step can be taken again. The cache must be filled, and is spoilt if it can't."""
-        return self.last > 1 and self.obeys_position(self.last - 1)
+        if self.last < 2:
+            return False
+        self.do(self.prompt(self.last - 1))
+        return self.obeys_position(self.last - 1)
 
     def last_step(self) -> Action:
         """Return the step at `last`, which can be repeated. It refills the cache only if it has to."""
         step = self.step(self.last)
 
         def prepare() -> None:
-            if self.has_cache and self.library.cache_owner is not self:
-                self._fill_before(self.last)
-            if self.has_cache and not self._repeatable:
+            if self.has_cache and not (self._repeatable and self.library.cache_owner is self):
                 self._fill_before(self.last)
             step.prepare()
 

@@ -12,7 +12,7 @@ from team_workspaces import build_variants, ours
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core.metrics import DURATION, GRID_SIZE
 from gpt2_prof.core.records import read_record
-from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.core.timing import Speedup, Timing
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.measure import pipeline
 from gpt2_prof.measure.engine.memory import Widths
@@ -20,6 +20,8 @@ from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.freezing import code_paths
 from gpt2_prof.measure.profile import profilers
 from gpt2_prof.measure.profile.shortcuts import Profiled
+from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.report.charts.times import _with_spread
 from gpt2_prof.report.sections.appendix import _counter_notes
 from gpt2_prof.runs.code_paths import CodePaths
 from gpt2_prof.runs.folder import RunFolder
@@ -79,17 +81,13 @@ class Replay:
             own.launch_id: own.lines
             for own in read_record(self.recording.record(name, "lines"), SourceCounters).launches
         }
-        left_out, grids = (shortcuts.left_out, shortcuts.short_grids) if shortcuts else ((), ())
+        grids = shortcuts.short_grids if shortcuts else ()
 
         def passed_over(launch):
             label, op = [*launch.ranges, ""][:2]
             return shortcuts and re.sub(r" \d+x", " ", op) in shortcuts.passed_over.get(label, ())
 
-        kept = [
-            n
-            for n, launch in enumerate(export.launches)
-            if short_name(launch.kernel) not in left_out and not passed_over(launch)
-        ]
+        kept = [n for n, launch in enumerate(export.launches) if not passed_over(launch)]
         launches = [export.launches[n] for n in kept]
         for at, launch in enumerate(launches):
             if any(grid.blocks == launch.metrics[GRID_SIZE] for grid in grids):
@@ -124,11 +122,12 @@ def profiled(request, tmp_path, monkeypatch):
         variants = [variant for variant in manifest.variants if variant.state("ncu") == "passed"]
         for variant in variants:
             variant.steps["ncu"] = Step()
+            for name, op in MODEL_OPS.items():  # the recordings have no digests
+                headers = ["gpt2.cuh", op.header, *(["kernels/softmax.cuh"] if name == "attention" else [])]
+                variant.paths.digests[name] = str([variant.files.get(header) for header in headers])
             if facts := variant.kernels.get("matmul_forward_kernel"):
-                facts.reads_grid_size, variant.paths.kernels = (
-                    False,
-                    {"matmul": ["_Z21matmul_forward_kernelPf"]},
-                )
+                facts.reads_grid_size = False
+                variant.paths.kernels = {"matmul": ["_Z21matmul_forward_kernelPf"]}
         change(manifest)
         shared = pipeline.Shared()
         for variant in variants:
@@ -144,14 +143,7 @@ def profiled(request, tmp_path, monkeypatch):
 def test_a_shared_launch_is_profiled_once_and_every_figure_stays(profiled):
     profile, replay = profiled
     results, recorded = profile(), load_results(RunFolder.example())
-    assert list(replay.launches.values()) == [
-        [28],
-        [16],
-        [16],
-        [28],
-        [4],
-        [4],
-    ]  # of 28, 24, 24, 36, 28 and 24
+    assert list(replay.launches.values()) == [[28], [16], [16], [28], [12], [8]]  # of 28, 24, 24, 36, 28, 24
     assert results.profiles.keys() == recorded.profiles.keys()
     for key, before in recorded.profiles.items():
         for name, part in before.parts.items():
@@ -169,7 +161,7 @@ def test_a_shared_launch_is_profiled_once_and_every_figure_stays(profiled):
     ]
     assert logits[0].dram_bytes == pytest.approx(logits[1].dram_bytes, rel=0.01)
     shared, shortened = _counter_notes(results.manifest)
-    assert "req_3 has 24 from the baseline" in shared and "`matmul_forward_kernel`" in shortened
+    assert "req_3 has 16 from the baseline" in shared and "`matmul_forward_kernel`" in shortened
 
 
 @pytest.mark.parametrize("profiled", [RunFolder.example("first_attempt", final=True)], indirect=True)
@@ -199,11 +191,11 @@ def test_a_grid_whose_first_blocks_are_unlike_the_rest_is_profiled_in_full(profi
 @pytest.mark.parametrize(
     ("change", "launches"),
     [
-        (lambda variant: setattr(variant.kernels["gelu_forward_kernel"], "digest", "other"), [6]),
-        (lambda variant: variant.files.update({"kernels/gelu.cuh": "other"}), [6]),
-        (lambda variant: variant.files.update({"gpt2.cuh": "other"}), [28]),
+        (lambda variant: variant.paths.digests.update(gelu="other"), [14]),
+        (lambda variant: variant.paths.digests.clear(), [28]),
+        (lambda variant: variant.files.update({"kernels/gelu.cuh": "other"}), [12, 28]),
     ],
-    ids=["its code", "its launcher's file", "the model's file"],
+    ids=["its code", "code that is not known", "its lines"],
 )
 def test_a_launch_is_not_shared_if_anything_behind_it_differs(profiled, change, launches):
     profile, replay = profiled
@@ -220,3 +212,12 @@ def test_an_ops_digest_changes_with_anything_that_it_uses_and_with_nothing_else(
     (root / "kernels_op_1" / "softmax.cuh").write_text(softmax.replace("expf(", "exp2f("))
     before, after = (code_paths(b).digests for b in build_variants(root, ["baseline", "op_1"]).values())
     assert [op for op in before if before[op] != after[op]] == ["attention"]
+
+
+def test_a_pass_that_was_timed_once_is_given_no_spread():
+    results = load_results(RunFolder.example())
+    shape = results.shapes[-1]
+    speedup = Speedup.of(results.timings["baseline", shape], results.timings["req_0", shape])
+    assert "±" in _with_spread(results, "req_0", shape, speedup)
+    once = replace(results, timings=results.timings | {("baseline", shape): Timing.of([[9000]])})
+    assert "±" not in _with_spread(once, "req_0", shape, speedup)

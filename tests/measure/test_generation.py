@@ -24,6 +24,7 @@ from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.checkpoint import read_checkpoint, write_checkpoint
 from gpt2_prof.workloads.generate import COMPETITION, Method, decode_work, parse_generation, plan, profiled
+from gpt2_prof.workloads.generator import Generator
 from gpt2_prof.workloads.model import TorchGpt2
 from gpt2_prof.workloads.static_cache import sequence_action
 from gpt2_prof.workloads.weights import random_checkpoint
@@ -257,3 +258,25 @@ def test_any_text_is_parsed_or_refused(text):
     except InputError:
         return
     assert min(shape.B, shape.T, shape.new) >= 1 and shape.length <= 1024
+
+
+def test_preparing_a_step_never_overfills_a_cache_that_counts_its_own_length():
+    class Counting:
+        cache_owner, length, longest = None, 0, 0
+
+        def call(self, function, *arguments, returns=None):
+            if function == "gpt2prof_step":
+                self.length = arguments[2] + (self.length if arguments[3] else 0)
+                self.longest = max(self.longest, self.length)
+            return 1024
+
+        def wait(self):
+            pass
+
+        def copy_logits(self, values, _):
+            values[0] = self.length
+
+    step = Generator(library := Counting(), [0] * 1024, Shape(1, 1023, 1), 1023).last_step()
+    step.prepare()
+    step.run()
+    assert library.longest == library.length == 1024

@@ -4,6 +4,7 @@ The locks are on files, so they end with a process however it dies. One that wai
 that wait to set up, which therefore do that together.
 """
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,10 @@ class Turns:
     """One process's locks. From its making on, the process may use the GPU for anything but measuring."""
 
     def __init__(self, folder: Path) -> None:
-        self.in_use, self.wanted = ((folder / name).open("ab") for name in ("in-use", "wanted"))
+        # Plain descriptors, since a file object would be closed before the process has left the GPU.
+        self.in_use, self.wanted = (
+            os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o600) for name in ("in-use", "wanted")
+        )
         self.share()
 
     def share(self) -> None:
@@ -34,8 +38,8 @@ class Turns:
         fcntl.flock(self.in_use, fcntl.LOCK_EX)
 
     def leave(self) -> None:
-        self.in_use.close()
-        self.wanted.close()
+        os.close(self.in_use)
+        os.close(self.wanted)
 
 
 @contextmanager

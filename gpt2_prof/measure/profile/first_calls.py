@@ -10,7 +10,7 @@ from gpt2_prof.core import InputError, Shape
 from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.exports.ncu import Launch
 from gpt2_prof.measure.engine.task import Task
-from gpt2_prof.ops import MODEL_OPS, OTHER, attention
+from gpt2_prof.ops import OTHER, attention
 from gpt2_prof.runs.export_rows import nsys_rows
 from gpt2_prof.runs.keys import place_of
 from gpt2_prof.runs.restructuring import needs_trace
@@ -31,7 +31,7 @@ class Foretold:
     blocks: int
     threads: int
     shared_bytes: int
-    code: tuple[str | None, ...]  # the kernel's digest, and the hashes of the files that give its arguments
+    code: str | None  # its op's digest, which also covers the host code that gives it its arguments
     ns: int = field(compare=False)
 
     @property
@@ -86,17 +86,12 @@ def foretold(task: Task) -> list[Foretold]:
     numbers = first.groupby(["phase", "shape", "site"], observed=True).cumcount()
     rows: Any = first.assign(number=numbers).itertuples()
 
-    def code(kernel: str, op: str) -> tuple[str | None, ...]:
-        files = ["gpt2.cuh", *([MODEL_OPS[op].header] if op in MODEL_OPS else [])]
-        own = variant.kernels.get(kernel)
-        return own.digest if own else None, *map(variant.files.get, files)
-
     return [
         Foretold(
             f"{row.phase} {row.shape}",
             _given(row.phase, row.shape, row.site),
             *(row.site, row.number, row.kernel_full, row.blocks, row.threads, row.shared_bytes),
-            code=code(row.kernel, row.op),
+            code=variant.paths.digests.get(row.op),
             ns=row.duration_ns - row.waited_ns,
         )
         for row in rows

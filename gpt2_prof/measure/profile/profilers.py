@@ -148,8 +148,6 @@ def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[Profiled, str]:
         job.passed_over = shortcuts.passed_over
         wanted = {launch.label for launch in shortcuts.own}
         job.scenarios = [case for case in job.scenarios if f"{case.phase} {case.shape}" in wanted]
-        if left_out := "|".join(shortcuts.left_out):
-            under += ["--kernel-name-base", "function", "--kernel-name", f"regex:^(?!({left_out})$)"]
     with tempfile.TemporaryDirectory() as folder:
         if layers:
             job.checkpoint = cut_checkpoint(

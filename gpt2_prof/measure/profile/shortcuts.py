@@ -58,7 +58,7 @@ def _twins(task: Task, expected: Sequence[Foretold]) -> dict[int, tuple[str, int
         number: (name, there)
         for number, launch in enumerate(expected)
         for name, there, ns in [first[launch]]
-        if (name, there) != (task.variant.name, number) and _take_as_long(ns, launch.ns)
+        if launch.code and (name, there) != (task.variant.name, number) and _take_as_long(ns, launch.ns)
     }
 
 
@@ -92,18 +92,13 @@ class Shortcuts:
 
     @classmethod
     def of(cls, task: Task) -> "Shortcuts | None":
-        """ncu can leave out an op's whole call, or every launch of a kernel. Any other twin is profiled."""
+        """An op's call is left out if every launch of it has a twin."""
         if not (expected := foretold(task)):
             return None
         twins, ranges = _twins(task, expected), _ranges_by_site(task.manifest.settings.model)
         unmatched = [launch for number, launch in enumerate(expected) if number not in twins]
         whole = {launch.call for launch in expected if launch.site in ranges} - {u.call for u in unmatched}
-        needed = {launch.kernel for launch in unmatched}
-        borrowed = {
-            n: twin
-            for n, twin in twins.items()
-            if expected[n].call in whole or expected[n].kernel not in needed
-        }
+        borrowed = {number: twin for number, twin in twins.items() if expected[number].call in whole}
         by_pass = grouped(sorted(whole), lambda call: call[0])
         return cls(
             task,
@@ -115,10 +110,6 @@ class Shortcuts:
     @property
     def own(self) -> list[Foretold]:
         return [launch for number, launch in enumerate(self.expected) if number not in self.borrowed]
-
-    @property
-    def left_out(self) -> list[str]:
-        return sorted({launch.kernel for launch in self.expected} - {launch.kernel for launch in self.own})
 
     @property
     def layers(self) -> int | None:

@@ -74,6 +74,8 @@ def verify(
                 f"verification {ending.describe()}; `gpt2prof doctor` checks the set-up"
             )
         if ending.status is None:
+            if shares_gpu:
+                raise NeedsGpuAlone("a call took too long")
             flooded = output.stat().st_size - printed_before > KEPT_BYTES
             fault = Fault(
                 f"it hangs: no result after {timeout_s:g} s", Symptom.HANG, PRINTING if flooded else HANG

@@ -156,7 +156,7 @@ class Sanitizer:
         if self.tool == "racecheck" and self.op_calls:
             job.scenarios = [scenario for scenario in job.scenarios if scenario.phase == DECODE][:1]
             others = [call for call in job.calls if call not in self.op_calls]
-            job.calls = [*map(_shortened, _smallest_of_each_op(self.op_calls)), *others]
+            job.calls = [*_smallest_of_each_op(self.op_calls), *others]
         of_attention = [v.call for v in self.visits if v.call and v.call.op == attention.OP.name]
         job.calls += of_attention[:1]  # unlike the usual cases, it has several tiles of keys
         job.calls = [call for call in job.calls if call.op not in self.known] or job.calls[-1:]

@@ -30,6 +30,13 @@ def _speedups_at(results: Results, shape: Shape | None) -> dict[str, Speedup]:
     return found
 
 
+def _with_spread(results: Results, name: str, shape: Shape | None, speedup: Speedup) -> str:
+    """A pass that was timed once has no spread to give."""
+    sides = filter(None, (results.timings.get((variant, shape)) for variant in (BASELINE, name)))
+    is_known = all(timing.samples > 1 for timing in sides)
+    return times(speedup.ratio) + (f" ±{number(100 * speedup.spread, 1)}%" if is_known else "")
+
+
 def speedup_chart(results: Results, palette: Palette) -> Chart | None:
     by_shape = {shape: found for shape in results.main_shapes if (found := _speedups_at(results, shape))}
     names = list(dict.fromkeys(name for found in by_shape.values() for name in found))
@@ -39,7 +46,7 @@ def speedup_chart(results: Results, palette: Palette) -> Chart | None:
     figure, axes = style.row_panels(len(by_shape), ROW * 1.05 * max(2, len(names)), labels)
     rows: list[list[Cell]] = []
     for ax, (shape, speedups) in zip(axes, by_shape.items(), strict=True):
-        texts = {name: f"{times(s.ratio)} ±{number(100 * s.spread, 1)}%" for name, s in speedups.items()}
+        texts = {name: _with_spread(results, name, shape, found) for name, found in speedups.items()}
         room = max(map(style.text_width, texts.values())) + 2
         style.log_x(ax, [1, *(speedup.ratio for speedup in speedups.values())], room, "×")
         ax.axvline(1, color=palette.colours[BASELINE], linewidth=0.9)

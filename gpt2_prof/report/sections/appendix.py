@@ -9,7 +9,7 @@ from gpt2_prof.analysis.stacking import final_variant, stacks_of
 from gpt2_prof.core import BUDGET_S
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
-from gpt2_prof.core.timing import LEAST_DIFFERENCE
+from gpt2_prof.core.timing import LEAST_DIFFERENCE, LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import MISSING, number, percent, scientific
 from gpt2_prof.core.words import brief, counted, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
@@ -57,7 +57,9 @@ def _clocks(narrator: Narrator) -> str:
     profiles = results.profiles.values()
     untuned = "untuned settings; tuning can make it faster"
     settings = "an enlarged workspace for cuBLAS" if results.peers_tuned else untuned
-    kept = [named(record.name) for record in results.manifest.variants if record.counters_from]
+    earlier = {record.name for record in results.manifest.variants if record.counters_from}
+    kept = [named(record.name) for record in results.manifest.variants if record.name in earlier]
+    lent = any(note.measured_in in earlier for v in results.manifest.variants for note in v.counter_notes)
     timer = None
     if timings:
         spreads = [t.spread for phase in results.generation.values() for t in phase.timings.values()]
@@ -77,6 +79,9 @@ def _clocks(narrator: Narrator) -> str:
         timer = narrator.missing("timing", "no difference can be judged against noise")
     return sentences(
         timer,
+        any(timing.samples == 1 for timing in timings)
+        and "Where the budget allowed only one pass, the spread is unknown, and a difference must reach "
+        f"{LEAST_DIFFERENCE_ONE_ROUND:.0%}.",
         f"PyTorch is timed for scale, with fused attention and {settings}." if results.peers else None,
         "Kernel times are nsys's, averaged over the traced passes and assigned to ops by NVTX ranges; within "
         "attention, products before the softmax count as QKᵀ and those after it as PV."
@@ -99,6 +104,7 @@ def _clocks(narrator: Narrator) -> str:
         else None,
         bool(kept)
         and f"The counters of {listed(kept)} are from an earlier run of the same build, on this GPU model.",
+        lent and "So are those that other variants share with them.",
         *_counter_notes(results.manifest),
         "Of an op's many alike launches ncu sees only the first few, whose counts are scaled up."
         if any(part.counters and part.counters.scaled for part in results.all_parts)
