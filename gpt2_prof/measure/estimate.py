@@ -43,11 +43,11 @@ def step_s(manifest: Manifest, variant: VariantRecord, step: str) -> float:
     if step == "verify":
         return 3 + 2 * sum(passes) + has_own_matmul * SCANNED_TOKENS * _token_s(manifest, variant)
     if step == "timing":
-        return sum(1.5 + max(2 * each, min(budget_s, 12 * each)) for each in passes)
+        return sum(2 + max(2 * each, min(budget_s, 6 * each)) for each in passes)
     if step == "nsys":
         return 1 + 2 * sum(passes)
     if step == "ncu":
-        return (2.5 if variant.changed else 6) * len(passes) + has_own_matmul * 4 * sum(passes)
+        return (6 if variant.changed else 10) * len(passes) + has_own_matmul * 4 * sum(passes)
     return FIXED_S.get(step, 0)
 
 

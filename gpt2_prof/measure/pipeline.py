@@ -109,19 +109,19 @@ class Pipeline:
         expected_s = self.recorder.pace * sum(work.expected_s for work in self._left())
         return seconds_to_deadline() < SHORT_OF_TIME * expected_s
 
-    def _do(self, *names: str, width: int = 1, measuring: bool = False) -> None:
+    def _do(self, *names: str, width: int = 1, in_turns: bool = False) -> None:
         self.recorder.expect({work.label: work.expected_s for work in self._left()})
         works = self.due(*names)
         self.tried.update(work.label for work in works)
-        run_works(self.recorder, works, width, measuring)
+        run_works(self.recorder, works, width, in_turns)
 
     def _measure(self, *names: str) -> None:
         """Steps that run side by side also end together, so near a deadline they go one by one."""
         one_by_one = self.manifest.settings.ops or self._is_short_of_time()
-        self._do(*names, width=1 if one_by_one else self.widths.measuring, measuring=True)
+        self._do(*names, width=1 if one_by_one else self.widths.measuring, in_turns=True)
 
     def _check(self) -> None:
-        self._do("verify", width=self.widths.verifying)
+        self._do("verify", width=self.widths.verifying, in_turns=True)
         self._do(*SANITIZERS, width=self.widths.sanitizing)
 
     def _finish_variants(self) -> None:

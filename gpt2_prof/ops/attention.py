@@ -142,6 +142,7 @@ OP = Op(
         Part("attention", Group.ATTENTION, work, is_product=True),
     ),
     cleared={"out": "B * T * C", "qkvr": "B * T * 3 * C"},
-    more_shapes=(Shape(1, 99),),  # it has the partial tiles of 1x35, but is longer than a head is wide
+    # 1x99 has the partial tiles of 1x35, but is longer than a head is wide. 1x129 is the sanitizers' case.
+    more_shapes=(Shape(1, 99), Shape(1, 129)),
     hard_inputs=hard_scores.hard_inputs(),
 )

@@ -171,7 +171,7 @@ class Op:
     shorter_sums: Mapping[str, int] = field(default_factory=dict)
     # For an op that stands beside the model: the sites and shapes to verify, in place of the run's shapes.
     own_cases: Callable[[ModelConfig], list[tuple[str, Shape]]] | None = None
-    more_shapes: tuple[Shape, ...] = ()  # verified besides the run's, to tell two causes apart
+    more_shapes: tuple[Shape, ...] = ()  # verified besides the run's
     hard_inputs: tuple[HardInput, ...] = ()  # tried in this order, until one fails
     # From a scan's operands and its seed, what the op gets in place of random activations.
     scan_tensors: Callable[[Operands, int], Buffers] = lambda *_: {}

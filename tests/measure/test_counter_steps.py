@@ -56,7 +56,8 @@ def test_counters_are_kept_only_if_nothing_that_they_depend_on_has_changed(run, 
 
 
 @pytest.mark.parametrize(
-    ("times", "count"), [([40] * 60, 5), ([400] * 60, 3), ([40, 44] * 30, 60), ([1] * 60, 60)]
+    ("times", "count"),
+    [([40] * 60, 5), ([400] * 60, 3), ([40, 44] * 30, 15), ([4, 5] * 30, 60), ([1] * 60, 60)],
 )
 def test_timing_stops_early_only_once_enough_samples_agree(times, count):
     clock, effort = iter(times), Effort(100, until_steady=True)

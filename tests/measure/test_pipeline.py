@@ -18,10 +18,13 @@ from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.cluster.progress import next_action
 from gpt2_prof.core import InputError, Shape
 from gpt2_prof.core.locks import exclusive
-from gpt2_prof.core.processes import KEPT_BYTES, run_child
+from gpt2_prof.core.processes import KEPT_BYTES, Ending, run_child
 from gpt2_prof.measure import pipeline
+from gpt2_prof.measure.engine.child import ChildOutcome, JournalEntry
+from gpt2_prof.measure.engine.jobs import Starting
 from gpt2_prof.measure.engine.memory import Widths
-from gpt2_prof.runs.checks import Check, Symptom, Verification
+from gpt2_prof.measure.verify.cases import VerifyCase
+from gpt2_prof.runs.checks import Accuracy
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
@@ -169,13 +172,21 @@ def test_a_hang_beside_other_variants_is_tried_again_alone(run, monkeypatch, slo
     monkeypatch.setattr(pipeline, "widths", lambda *_: Widths(2, 2, 2))
     calls = []
 
-    def verify(job, output, *_):
+    def child(job, output, _):
         calls.append(output.parent.name)
-        hangs = calls.count("baseline") <= slow_calls and output.parent.name == "baseline"
-        verdict = {"passed": not hangs, "symptom": Symptom.HANG}
-        return Verification(checks=[Check(op="forward", site="forward", shape="2x16", **verdict)])
+        case = VerifyCase("forward", "forward", Shape(2, 16), None)
+        if calls.count("baseline") <= slow_calls and output.parent.name == "baseline":
+            begun = JournalEntry(
+                state="kernels", kind="Starting", result=Starting(case=case).model_dump(mode="json")
+            )
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.touch()
+            return ChildOutcome(Ending(None, ""), [begun])
+        right = case.result(Accuracy(passed=True)).model_dump(mode="json")
+        return ChildOutcome(Ending(0, ""), [JournalEntry(state="done", kind="Check", result=right)])
 
-    monkeypatch.setattr("gpt2_prof.measure.verify.step.verify", verify)
+    monkeypatch.setattr("gpt2_prof.measure.verify.parent.run_in_child", child)
+    monkeypatch.setattr("gpt2_prof.measure.verify.step.plan_cases", lambda *_: [])
     manifest = execute(run, ["verify", "memcheck"], memcheck=verified)
     assert calls[2:] == ["baseline"]
     assert [variant.state("verify") for variant in manifest.variants] == [state, "passed"]

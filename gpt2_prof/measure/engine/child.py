@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -35,7 +35,7 @@ class ChildJob(BaseModel):
     imports_torch: ClassVar[bool] = True
 
     device: str = "cuda"  # of torch's tensors
-    turns: Path | None = None  # the folder of the locks, if other processes measure on this GPU
+    turns: Path | None = None  # the folder of the locks, if it takes turns with other processes
 
 
 Assigned = TypeVar("Assigned", bound=ChildJob)
@@ -104,6 +104,14 @@ class Channel:
         yield
         with self._waiting():
             self.turns.share()
+
+    @contextmanager
+    def turn_for(self, is_large: bool) -> Iterator[None]:
+        """Do large work alone, and small work beside the others' once none has large work waiting."""
+        if self.turns and not is_large:
+            self.turns.share()
+        with self.gpu_alone() if is_large else nullcontext():
+            yield
 
     def keep_gpu(self) -> None:
         """Keep the other children off the GPU until this one ends."""

@@ -1,4 +1,4 @@
-"""Running steps side by side. Those that measure take turns with the GPU, as turns.py arranges."""
+"""Running steps side by side. Those that measure or verify take turns with the GPU, as turns.py arranges."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -50,11 +50,11 @@ def _beside_each_other(
     return [work for work, is_settled in zip(works, settled, strict=True) if not is_settled]
 
 
-def run_works(recorder: StepRecorder, works: Sequence[Work], width: int, measuring: bool) -> None:
+def run_works(recorder: StepRecorder, works: Sequence[Work], width: int, in_turns: bool) -> None:
     """Do the works, `width` at a time. Each may wait for those before it, which have all begun."""
     if min(width, len(works)) > 1:
-        with turns_folder() if measuring else nullcontext() as turns:
-            if turns or not measuring:
+        with turns_folder() if in_turns else nullcontext() as turns:
+            if turns or not in_turns:
                 works = _beside_each_other(recorder, works, width, turns)
     for work in works:
         recorder.attempt(work.label, work.step, partial(work.do, Company()))

@@ -16,7 +16,8 @@ from gpt2_prof.runs.keys import place_of
 from gpt2_prof.runs.restructuring import needs_trace
 from gpt2_prof.workloads.generate import DECODE
 
-MOST_ALIKE = 16  # launches in one call of an op. ncu takes a third of a second for each.
+ALIKE = ["kernel_full", "blocks", "threads"]
+MOST_ALIKE = 16  # launches in one call of an op. ncu takes half a second for each.
 
 
 @dataclass(frozen=True)
@@ -67,22 +68,26 @@ def traced_launches(task: Task) -> pd.DataFrame | None:
 
 def launch_limit(kernels: pd.DataFrame) -> int | None:
     """Return how many launches of one configuration to profile, if an op has very many."""
-    alike = ["kernel_full", "blocks", "threads"]
-    if kernels.groupby(["phase", "shape", "call_index", *alike], observed=True).size().max() <= MOST_ALIKE:
+    if kernels.groupby(["phase", "shape", "call_index", *ALIKE], observed=True).size().max() <= MOST_ALIKE:
         return None
     # ncu counts each kernel and configuration over the whole process, where several ops may share one.
-    users = kernels.drop_duplicates(["phase", "shape", "site", *alike]).groupby(alike, observed=True).size()
+    users = kernels.drop_duplicates(["phase", "shape", "site", *ALIKE]).groupby(ALIKE, observed=True).size()
     return int(users.max())
 
 
 def foretold(task: Task) -> list[Foretold]:
     """Return the launches of each op's first call and those outside any, in order; none if unsure."""
     kernels, variant = traced_launches(task), task.variant
-    if kernels is None or needs_trace(kernels) or launch_limit(kernels):
+    if kernels is None or needs_trace(kernels):
         return []
     profiled = {(scenario.phase, str(scenario.shape)) for scenario in task.scenarios("ncu")}
     first_call = kernels.groupby(["phase", "shape", "site"], observed=True)["call_index"].transform("min")
     first = kernels[kernels["call_index"] == first_call].sort_values("correlation")
+    first = first[
+        [(phase, shape) in profiled for phase, shape in zip(first["phase"], first["shape"], strict=True)]
+    ]
+    if limit := launch_limit(kernels):
+        first = first[first.groupby([*ALIKE, "shared_bytes"], observed=True).cumcount() < limit]
     numbers = first.groupby(["phase", "shape", "site"], observed=True).cumcount()
     rows: Any = first.assign(number=numbers).itertuples()
 
@@ -95,7 +100,6 @@ def foretold(task: Task) -> list[Foretold]:
             ns=row.duration_ns - row.waited_ns,
         )
         for row in rows
-        if (row.phase, row.shape) in profiled
     ]
 
 

@@ -184,6 +184,7 @@ def _by_shortcuts(task: Task, shortcuts: Shortcuts) -> tuple[Profiled, str] | No
     try:
         own, remark = _profile(task, shortcuts) if shortcuts.own else (None, "")
         whole = shortcuts.completed(own)
+        task.variant.ncu_skips_launches = shortcuts.is_thinned
         if shortcuts.borrowed:
             write_atomically(task.run.ncu_export(task.variant.name), whole.export.as_csv())
             remark = f", {len(shortcuts.borrowed)} of them profiled elsewhere in the run{remark}"

@@ -18,7 +18,7 @@ from gpt2_prof.exports.ncu import Launch, NcuExport, read_ncu
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.measure.engine.jobs import ShortGrid
 from gpt2_prof.measure.engine.task import Task
-from gpt2_prof.measure.profile.first_calls import Foretold, came_true, foretold
+from gpt2_prof.measure.profile.first_calls import Foretold, came_true, foretold, launch_limit, traced_launches
 from gpt2_prof.ops import MODEL_OPS, OTHER, matmul
 from gpt2_prof.runs.keys import PASS_RANGE
 from gpt2_prof.runs.manifest import CounterNote
@@ -110,6 +110,12 @@ class Shortcuts:
     @property
     def own(self) -> list[Foretold]:
         return [launch for number, launch in enumerate(self.expected) if number not in self.borrowed]
+
+    @property
+    def is_thinned(self) -> bool:
+        """Whether only the first few of an op's many alike launches are expected."""
+        traced = traced_launches(self.task)
+        return traced is not None and bool(launch_limit(traced))
 
     @property
     def layers(self) -> int | None:

@@ -11,7 +11,7 @@ from gpt2_prof.measure.timing.timer import SLOW_MS, is_steady, wall_clock
 from gpt2_prof.runs.timings import Measurement, Scenario
 from gpt2_prof.workloads.generator import PADDING, Generator
 
-MOST_SEQUENCES = 10  # in one round
+MOST_SEQUENCES = 4  # in one round. Each is already a sum of many steps.
 MOST_GROUPS = 9  # of sampled steps
 
 

@@ -14,6 +14,7 @@ Clock = Callable[[Action], float]  # prepares and runs an action once, and retur
 WARM_UP_S = 0.15  # long enough for an idle GPU to raise its clocks
 SLOW_MS = 1000  # one run this long is warm-up enough
 STEADY_SAMPLES, STEADY_MS, STEADY_SPREAD = 3, 200, 0.0025
+AMPLE_SAMPLES, AMPLE_MS = 15, 400  # the median's standard error is then under half of any spread
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def wall_clock(wait: Call) -> Clock:
 
 
 def is_steady(ms: Sequence[float]) -> bool:
+    if len(ms) >= AMPLE_SAMPLES and sum(ms) >= AMPLE_MS:
+        return True
     return len(ms) >= STEADY_SAMPLES and sum(ms) >= STEADY_MS and Timing.of([ms]).spread <= STEADY_SPREAD
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from gpt2_prof.core import Precision
+from gpt2_prof.ops import OPS
 from gpt2_prof.runs.checks import Check, Visit
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
 
@@ -19,9 +20,9 @@ class RightOp:
     visits: list[Visit]
 
 
-def _suits(precision: Precision | None, variant: VariantRecord) -> bool:
-    """Whether a pass within that precision's limits is one within the variant's."""
-    return precision in ("fp32", variant.precision)
+def _suits(op: str, precision: Precision | None, variant: VariantRecord) -> bool:
+    """Whether a pass within that precision's limits is one within the variant's. Only products' differ."""
+    return not OPS[op].multiplies or precision in ("fp32", variant.precision)
 
 
 def first_owners(manifest: Manifest, variant: VariantRecord) -> set[str]:
@@ -31,7 +32,7 @@ def first_owners(manifest: Manifest, variant: VariantRecord) -> set[str]:
         op: other.name
         for other in reversed(earlier)
         for op, digest in variant.paths.digests.items()
-        if other.paths.digests.get(op) == digest and _suits(other.precision, variant)
+        if other.paths.digests.get(op) == digest and _suits(op, other.precision, variant)
     }
     return set(owners.values())
 
@@ -52,4 +53,4 @@ class RightOps:
     def of(self, variant: VariantRecord) -> dict[str, RightOp]:
         """Return those of a variant's ops that need no checks of their own."""
         known = {op: self.by_digest.get(digest) for op, digest in variant.paths.digests.items()}
-        return {op: right for op, right in known.items() if right and _suits(right.precision, variant)}
+        return {op: right for op, right in known.items() if right and _suits(op, right.precision, variant)}

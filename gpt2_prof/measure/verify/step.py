@@ -7,7 +7,6 @@ from pathlib import Path
 from gpt2_prof.core import InputError, cublas
 from gpt2_prof.core.records import write_record
 from gpt2_prof.core.words import counted, first_few
-from gpt2_prof.measure.engine.blame import NeedsGpuAlone
 from gpt2_prof.measure.engine.jobs import CallRequest, VerifyJob
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.verify.cases import plan_cases
@@ -16,7 +15,7 @@ from gpt2_prof.measure.verify.parent import verify
 from gpt2_prof.measure.verify.sanitize import sanitized_calls
 from gpt2_prof.measure.verify.scan import ScanPlan
 from gpt2_prof.ops import OPS
-from gpt2_prof.runs.checks import Symptom, Verification, first_warnings
+from gpt2_prof.runs.checks import Verification, first_warnings
 from gpt2_prof.runs.manifest import SANITIZERS, Step
 from gpt2_prof.workloads import WORKLOADS
 
@@ -66,6 +65,7 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
         changes_output=task.variant.changes_output,
         calls=sanitized_calls(settings, uncallable) if set(SANITIZERS) & set(task.variant.steps) else [],
         device=device,
+        turns=task.company.turns,
     )
     profiled = [
         CallRequest(op, site, shape, settings.model)
@@ -81,8 +81,6 @@ def run_verify(task: Task, device: str = "cuda") -> Step:
     keep = partial(right_ops.add, task.variant)
     verification = verify(job, task.output, settings.timeout_s, shares_gpu, profiled, known.values(), keep)
     checks = verification.checks
-    if shares_gpu and any(check.symptom is Symptom.HANG for check in checks):
-        raise NeedsGpuAlone("a call took too long")
     write_record(task.run.record(name, "verify"), verification)
     if verification.cublas:
         task.manifest.tools[cublas.TOOL] = verification.cublas.version

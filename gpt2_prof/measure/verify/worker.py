@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -40,6 +40,10 @@ def _cost(work: Work, case: VerifyCase, loops_over_keys: bool) -> float:
     """Rank a case as a visit. One tile of keys comes last, since a race between tiles needs two."""
     is_one_tile = loops_over_keys and case.shape.T <= LARGEST_TILE
     return (work.flops + work.bytes) * (1 + case.shape.new) * (1e6 if is_one_tile else 1)
+
+
+def _is_large(case: VerifyCase) -> bool:
+    return case.shape.B * case.shape.length > 1000
 
 
 def _free_spare_memory(plan: ScanPlan | None) -> None:
@@ -103,19 +107,22 @@ class Verifier:
             self._offer(check.kernels, work, visit)
         return check
 
-    def checks(self) -> Iterator[Check]:
+    def _check(self, case: VerifyCase) -> Check:
+        began = time.monotonic()
+        check = self._of_workload(case) if case.op in WORKLOADS else self._of_op(case)
+        check.slow = case.scanned and time.monotonic() - began > SLOW_S
+        if self.job.device == "cuda" and (_is_large(case) or case.op in WORKLOADS):
+            _free_spare_memory(self.job.scan)
+        return check
+
+    def checks(self, turn: Callable[[bool], AbstractContextManager[object]] = nullcontext) -> Iterator[Check]:
+        """`turn` is told whether a case needs the GPU alone. Beside others, a slow call may look hung."""
         usual = (case for case in self.job.cases if case.is_due(self.done))
         for case in chain(usual, Scanner.cases_after(self.job.scan, self.done)):
             self.post(Starting(case=case))
-            began = time.monotonic()
-            check = self._of_workload(case) if case.op in WORKLOADS else self._of_op(case)
-            check.slow = case.scanned and time.monotonic() - began > SLOW_S
-            self.done.append(check)
-            yield check
-            if self.job.device == "cuda" and (
-                case.shape.B * case.shape.length > 1000 or case.op in WORKLOADS
-            ):
-                _free_spare_memory(self.job.scan)
+            with turn(_is_large(case) and (case.op in WORKLOADS or not case.scanned)):
+                self.done.append(self._check(case))
+            yield self.done[-1]
 
 
 def verify_cases(job: VerifyJob, channel: Channel) -> None:
@@ -128,7 +135,7 @@ def verify_cases(job: VerifyJob, channel: Channel) -> None:
                 op, site, shape, OPS[op].make_case(Operands(model, shape, job.device, job.precision, site))
             )
         )
-    for check in verifier.checks():
+    for check in verifier.checks(channel.turn_for):
         channel.post(check)
 
 
