@@ -1,5 +1,7 @@
 """Building for, and measuring on, a GPU from before Ampere."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 
@@ -61,5 +63,5 @@ def test_pytorch_is_timed_in_tf32_only_where_that_has_a_ceiling(monkeypatch, tin
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     monkeypatch.setattr(peers_worker.os, "environ", {})
     job = PeersJob(ceilings_library="unused", checkpoint=tiny_checkpoint, scenarios=[Scenario(shape="1x4")])
-    peers_worker.measure_peers(job, type("Channel", (), {"post": posted.append}))
+    peers_worker.measure_peers(job, type("Channel", (), {"post": posted.append, "gpu_alone": nullcontext}))
     assert {one.peer for one in posted[0].timings} == {Peer.TORCH_FP32, *[Peer.TORCH_TF32] * has_tf32}

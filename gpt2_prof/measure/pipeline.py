@@ -10,7 +10,7 @@ from gpt2_prof.measure import estimate
 from gpt2_prof.measure.engine.machine import adopt_gpu
 from gpt2_prof.measure.engine.memory import Widths, fit_run, widths
 from gpt2_prof.measure.engine.recorder import StepRecorder, recording, sole_use_of
-from gpt2_prof.measure.engine.schedule import Work, run_works, work_of
+from gpt2_prof.measure.engine.schedule import StepWork, run_works, work_of
 from gpt2_prof.measure.engine.task import Shared, StepRunner, Task
 from gpt2_prof.measure.resume import require_runnable
 from gpt2_prof.measure.stacks.automatic import adopt_best_stack
@@ -70,7 +70,7 @@ class Pipeline:
         self.run, self.manifest = self.recorder.run, self.recorder.manifest
         self.as_path = self.manifest.settings.milestone == FINAL and not self.manifest.stacks
 
-    def due(self, *names: str) -> list[Work]:
+    def due(self, *names: str) -> list[StepWork]:
         """Return the work for these steps. It goes step by step, so compared times lie close together."""
         # A stack is chosen after the timing, so its checks belong to the job that times.
         for_stacks = CORRECTNESS_STEPS if "timing" in self.steps else ()
@@ -86,23 +86,23 @@ class Pipeline:
         works += self._of_whole_run(names) if "timing" in self.steps else []
         return [work for work in works if work.label not in self.tried]
 
-    def _of_whole_run(self, names: Collection[str]) -> list[Work]:
+    def _of_whole_run(self, names: Collection[str]) -> list[StepWork]:
         run, manifest, works = self.run, self.manifest, []
         if "peers" in names and (peers := manifest.peers) and peers.due:
             works.append(
-                Work("ceilings and PyTorch", peers, partial(run_peers, run), estimate.FIXED_S["peers"])
+                StepWork("ceilings and PyTorch", peers, partial(run_peers, run), estimate.FIXED_S["peers"])
             )
         if "stacking" in names and (stacking := manifest.stacking) and stacking.due:
             label = "choosing and building stacks" if self.as_path else "choosing a stack"
             adopt = adopt_path if self.as_path else adopt_best_stack
             works.append(
-                Work(
+                StepWork(
                     label, stacking, lambda _: adopt(run, manifest), estimate.stacking_s(manifest, self.steps)
                 )
             )
         return works
 
-    def _left(self) -> list[Work]:
+    def _left(self) -> list[StepWork]:
         return self.due(*CORRECTNESS_STEPS, *PROFILE_STEPS, SWEEP, "peers", "stacking")
 
     def _is_short_of_time(self) -> bool:

@@ -16,6 +16,7 @@ from gpt2_prof.diagnoses.time_lost import diagnose
 from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.measure.profile.profilers import export_page, source_counters
 from gpt2_prof.runs.importer import import_run
+from gpt2_prof.runs.records import SourceCounters
 from gpt2_prof.toolchain.discovery import find_tool
 
 NCU = find_tool("ncu")
@@ -44,7 +45,8 @@ def diagnosed(tmp_path_factory):
         lines = source_counters(
             NCU, report, kernels, lambda path: path if path.endswith(source.name) else None
         )
-        write_record(run.record("baseline", "lines"), lines)
+        launches = [{"launch_id": number, "lines": own} for number, own in lines.items()]
+        write_record(run.record("baseline", "lines"), SourceCounters(launches=launches))
         results, text = load_results(run), source.read_text().splitlines()
         ((part,),) = (profile.parts.values() for profile in results.profiles.values())
         return [

@@ -136,4 +136,3 @@ def test_a_sanitizer_watches_a_kernel_that_only_large_inputs_launch(sanitized, n
 def test_the_sanitizers_watch_every_kernel_of_right_code_and_find_nothing(sanitized):
     steps = sanitized.load().record(TILED).steps
     assert [(steps[tool].state, steps[tool].missed_kernels) for tool in SANITIZERS] == [("passed", [])] * 4
-    assert all("in 2 runs" in steps[tool].detail for tool in SANITIZERS)

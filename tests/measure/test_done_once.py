@@ -19,7 +19,7 @@ from gpt2_prof.measure.engine.memory import Widths
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.freezing import code_paths
 from gpt2_prof.measure.profile import profilers
-from gpt2_prof.measure.profile.shortcuts import Profiled
+from gpt2_prof.measure.profile.shortcuts import CounterRecord
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.report.charts.times import _with_spread
 from gpt2_prof.report.sections.appendix import _counter_notes
@@ -106,7 +106,7 @@ class Replay:
         self.launches.setdefault(name, []).append(len(launches))
         export = replace(export, launches=launches)
         task.run.ncu_export(name).write_text(export.as_csv())
-        return Profiled(export, {at: lines[n] for at, n in enumerate(kept) if n in lines}, {}), ""
+        return CounterRecord(export, {at: lines[n] for at, n in enumerate(kept) if n in lines}, {}), ""
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from gpt2_prof.measure.engine.turns import turns_folder
 from gpt2_prof.runs.manifest import Step
 
 
-class Work(NamedTuple):
+class StepWork(NamedTuple):
     """A variant's step, or one of the whole run."""
 
     label: str
@@ -24,18 +24,18 @@ class Work(NamedTuple):
     expected_s: float
 
 
-def work_of(task: Task, runner: Callable[[Task], Step], expected_s: float) -> Work:
+def work_of(task: Task, runner: Callable[[Task], Step], expected_s: float) -> StepWork:
     step = task.variant.steps[task.step]
-    return Work(task.label, step, lambda company: runner(replace(task, company=company)), expected_s)
+    return StepWork(task.label, step, lambda company: runner(replace(task, company=company)), expected_s)
 
 
 def _beside_each_other(
-    recorder: StepRecorder, works: Sequence[Work], width: int, turns: Path | None
-) -> list[Work]:
+    recorder: StepRecorder, works: Sequence[StepWork], width: int, turns: Path | None
+) -> list[StepWork]:
     """Do the works, and return those that turned out to need the GPU alone."""
     ended, stopped = {work.label: threading.Event() for work in works}, threading.Event()
 
-    def attempt(number: int, work: Work) -> bool:
+    def attempt(number: int, work: StepWork) -> bool:
         earlier = {other.label: ended[other.label] for other in works[:number]}
         do = partial(work.do, Company(shares_gpu=True, turns=turns, earlier=earlier))
         try:
@@ -50,7 +50,7 @@ def _beside_each_other(
     return [work for work, is_settled in zip(works, settled, strict=True) if not is_settled]
 
 
-def run_works(recorder: StepRecorder, works: Sequence[Work], width: int, in_turns: bool) -> None:
+def run_works(recorder: StepRecorder, works: Sequence[StepWork], width: int, in_turns: bool) -> None:
     """Do the works, `width` at a time. Each may wait for those before it, which have all begun."""
     if min(width, len(works)) > 1:
         with turns_folder() if in_turns else nullcontext() as turns:

@@ -19,7 +19,7 @@ from gpt2_prof.measure.engine.jobs import PassesJob
 from gpt2_prof.measure.engine.task import Command, Task
 from gpt2_prof.measure.profile.counter_reuse import reused_counters
 from gpt2_prof.measure.profile.first_calls import launch_limit, traced_launches
-from gpt2_prof.measure.profile.shortcuts import Profiled, Shortcuts
+from gpt2_prof.measure.profile.shortcuts import CounterRecord, Shortcuts
 from gpt2_prof.measure.timing.op_timing import NOWHERE_RIGHT, wrong_calls
 from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.manifest import Step
@@ -122,7 +122,7 @@ def _reports(export: Path) -> list[Path]:
     return sorted(export.parent.glob(f"{export.stem}.ncu-rep*"))
 
 
-def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[Profiled, str]:
+def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[CounterRecord, str]:
     """Run ncu, and return what it found with a remark on what is missing. Its export is left in place."""
     settings, ncu, export = task.manifest.settings, task.tool("ncu"), task.run.ncu_export(task.variant.name)
     metrics = dict.fromkeys([*metrics_to_collect(ncu, settings.arch), *LINE_METRICS])
@@ -161,9 +161,9 @@ def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[Profiled, str]:
     found = read_ncu(export)
     try:
         kernels = [launch.kernel for launch in found.launches]
-        return Profiled(found, source_counters(ncu, report, kernels, task.variant.staged_name), {}), ""
+        return CounterRecord(found, source_counters(ncu, report, kernels, task.variant.staged_name), {}), ""
     except InputError as error:  # the counters of whole kernels still stand
-        return Profiled(found, {}, {}), f", but no counters by line: {error}"
+        return CounterRecord(found, {}, {}), f", but no counters by line: {error}"
 
 
 def _right_calls(task: Task) -> list[BareCall]:
@@ -178,7 +178,7 @@ def _clear(task: Task) -> None:
     task.variant.counter_notes = []
 
 
-def _by_shortcuts(task: Task, shortcuts: Shortcuts) -> tuple[Profiled, str] | None:
+def _by_shortcuts(task: Task, shortcuts: Shortcuts) -> tuple[CounterRecord, str] | None:
     """Return None if the variant has to be profiled in full after all."""
     found = None
     try:

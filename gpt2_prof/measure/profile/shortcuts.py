@@ -34,7 +34,7 @@ class DidNotHold(InputError):
     """The launches were not those that a shortcut relied on."""
 
 
-class Profiled(NamedTuple):
+class CounterRecord(NamedTuple):
     """An export, with what belongs to its launches by their numbers."""
 
     export: NcuExport
@@ -71,7 +71,7 @@ def _ranges_by_site(model: ModelConfig) -> dict[str, list[str]]:
     return matmuls | {op: [op] for op in MODEL_OPS if op != matmul.OP.name}
 
 
-def _stored(task: Task) -> Profiled:
+def _stored(task: Task) -> CounterRecord:
     variant, path = task.variant, task.run.record(task.variant.name, "lines")
     if variant.state("ncu") != "passed" or not task.run.ncu_export(variant.name).exists():
         raise DidNotHold(f"{variant.name} has no counters")
@@ -80,7 +80,7 @@ def _stored(task: Task) -> Profiled:
     if not came_true(foretold(task), export.launches, task):
         raise DidNotHold(f"ncu's launches of {variant.name} are not its trace's")
     notes = {note.launch_id: note for note in variant.counter_notes}
-    return Profiled(export, {launch.launch_id: launch.lines for launch in lines}, notes)
+    return CounterRecord(export, {launch.launch_id: launch.lines for launch in lines}, notes)
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class Shortcuts:
             raise DidNotHold(f"the first blocks of {expected.kernel} are not like the others")
         return CounterNote(launch_id=number, kernel=expected.kernel, share=share)
 
-    def _borrow(self, number: int, source: Profiled, into: Profiled) -> None:
+    def _borrow(self, number: int, source: CounterRecord, into: CounterRecord) -> None:
         (name, there), expected, variant = self.borrowed[number], self.expected[number], self.task.variant
         twin, theirs = source.export.launches[there], self.task.manifest.record(name).files
         ranges = tuple(expected.label if PASS_RANGE.fullmatch(own) else own for own in twin.ranges)
@@ -161,7 +161,7 @@ class Shortcuts:
         if lender or first.share < 1:
             into.notes[number] = first.model_copy(update={"launch_id": number, "measured_in": lender})
 
-    def completed(self, own: Profiled | None) -> Profiled:
+    def completed(self, own: CounterRecord | None) -> CounterRecord:
         """Return what ncu measured with the borrowed launches put in their places."""
         task, sources = self.task, {}
         if own and not came_true(self.own, own.export.launches, task):
@@ -171,7 +171,9 @@ class Shortcuts:
             sources[name] = _stored(replace(task, variant=task.manifest.record(name)))
         exports = [source.export for source in (own, *sources.values()) if source]
         units = {name: unit for export in exports for name, unit in export.units.items()}
-        sources[task.variant.name] = whole = Profiled(replace(exports[0], launches=[], units=units), {}, {})
+        sources[task.variant.name] = whole = CounterRecord(
+            replace(exports[0], launches=[], units=units), {}, {}
+        )
         measured = enumerate(own.export.launches if own else ())
         for number in range(len(self.expected)):
             if number in self.borrowed:

@@ -9,6 +9,7 @@ import torch
 
 from gpt2_prof.core import Peer, PeerMode, Shape
 from gpt2_prof.core.library import Action, Call
+from gpt2_prof.core.work import TF32_RATE
 from gpt2_prof.measure.engine.child import Channel, serve
 from gpt2_prof.measure.engine.jobs import CUBLAS_WORKSPACE, PEER_SETTINGS, PeersJob
 from gpt2_prof.measure.timing.ceilings import measure_ceilings
@@ -79,12 +80,13 @@ def measure_peers(job: PeersJob, channel: Channel) -> None:
     models: dict[Peer, TorchGpt2] = {}
     if job.checkpoint:
         models[Peer.TORCH_FP32] = model = TorchGpt2.peer(job.checkpoint, "cuda")
-        if torch.cuda.get_device_capability() >= (8, 0):
-            models[Peer.TORCH_TF32] = model
+        models[Peer.TORCH_TF32] = model
         if job.with_fp16:  # only in FP16 is fused attention the faster for a single query
             models[Peer.TORCH_FP16] = replace(model.converted(torch.float16), fuses_decode_attention=True)
     with channel.gpu_alone():
         peers = Timings(ceilings=measure_ceilings(job.ceilings_library), timings=[])
+        if TF32_RATE not in peers.ceilings:
+            models.pop(Peer.TORCH_TF32, None)
         for scenario in job.scenarios:
             torch.cuda.empty_cache()
             peers.timings += time_pytorch(models, scenario)
