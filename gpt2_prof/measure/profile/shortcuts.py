@@ -87,7 +87,7 @@ def _stored(task: Task) -> CounterRecord:
 class Shortcuts:
     task: Task
     expected: list[Foretold]
-    borrowed: dict[int, tuple[str, int]]  # by a launch's number: the variant with its twin, and that's number
+    borrowed: dict[int, tuple[str, int]]  # by a launch's number: its twin's variant and number
     passed_over: dict[str, list[str]]  # by a pass's range, the ops whose launches are all borrowed
 
     @classmethod
@@ -143,7 +143,9 @@ class Shortcuts:
         share = (launch.metrics.get(GRID_SIZE) or expected.blocks) / expected.blocks
         if math.isclose(share, 1):
             return None
-        if share > 1 or not _take_as_long((launch.duration_ns or 0) / share, expected.ns):
+        if share > 1 or not any(grid.blocks == expected.blocks for grid in self.short_grids):
+            raise DidNotHold(f"{expected.kernel} has another grid than in the trace")
+        if not _take_as_long((launch.duration_ns or 0) / share, expected.ns):
             raise DidNotHold(f"the first blocks of {expected.kernel} are not like the others")
         return CounterNote(launch_id=number, kernel=expected.kernel, share=share)
 
