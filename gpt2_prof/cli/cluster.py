@@ -1,6 +1,5 @@
 """The commands that take kernels through the pipeline in Slurm jobs."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,7 +17,6 @@ from gpt2_prof.core.processes import TIMEOUT_S
 from gpt2_prof.core.words import listed
 
 if TYPE_CHECKING:
-    from gpt2_prof.cluster.site import Site
     from gpt2_prof.runs.folder import RunFolder
     from gpt2_prof.workspace.project import Project
 
@@ -43,12 +41,6 @@ def with_tools(project: "Project", assignments: list[str] | None) -> "Project":
         chosen[name.replace("-", "_")] = str(typed_path(path).absolute())
     tools = project.config.tools.model_copy(update=chosen)
     return replace(project, config=project.config.model_copy(update={"tools": tools}))
-
-
-def open_site(project: "Project", flags: Mapping[str, object]) -> "Site":
-    from gpt2_prof.cluster.site import load_site
-
-    return load_site(project, flags)
 
 
 def submitted_run(name: str | None, project: "Project") -> "RunFolder":
@@ -144,14 +136,15 @@ def submit(
     Example: gpt2prof submit --account abcd-delta-gpu --wait --team NAME
     """
     from gpt2_prof.cluster import by_hand, submission
+    from gpt2_prof.cluster.site import load_site
     from gpt2_prof.cluster.stages import stages_for, stages_of
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
+    from gpt2_prof.core.processes import usable_cores
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import require_runnable, resume_or_prepare
     from gpt2_prof.measure.timing.op_choice import steps_for
     from gpt2_prof.runs.folder import RunFolder
-    from gpt2_prof.toolchain.build import usable_cores
     from gpt2_prof.workspace.project import Project
 
     if resume:
@@ -175,7 +168,7 @@ def submit(
     if correctness_only and len(stages) == 1:
         raise InputError("this run has only one job; leave out --correctness-only")
     stages = stages[: 1 if correctness_only else None]
-    place = open_site(project, flags)
+    place = load_site(project, flags)
     work: RunRequest | RunFolder | None = earlier
     if work is None:
         _, space, chosen = open_workspace(workspace, baseline, variants, milestone)

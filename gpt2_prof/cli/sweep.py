@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpt2_prof.cli import options
-from gpt2_prof.cli.cluster import LOGIN_NODE_CORES, open_site, show_status
+from gpt2_prof.cli.cluster import LOGIN_NODE_CORES, show_status
 from gpt2_prof.cli.common import open_workspace, print_table, say
 from gpt2_prof.cli.options import Text, Texts, argument, option, switch
 from gpt2_prof.cli.results import conclude, show_sweep
@@ -38,8 +38,8 @@ def queue(request: "SweepRequest", site: "Site", fresh: bool, wait: bool) -> Non
     from gpt2_prof.cluster import submission
     from gpt2_prof.core.files import cache_dir
     from gpt2_prof.core.locks import exclusive
+    from gpt2_prof.core.processes import usable_cores
     from gpt2_prof.measure.sweep.plan import resume_or_prepare_sweep
-    from gpt2_prof.toolchain.build import usable_cores
 
     project = request.run.project
     submission.require_cluster(site, project.runs_dir)
@@ -88,6 +88,7 @@ def sweep(
     Example: gpt2prof sweep req_0 -D TILE=32,64,128 -D PER=2,4,8 --where 'TILE == 16 * PER'
     """
     from gpt2_prof.cluster.by_hand import sweep_script
+    from gpt2_prof.cluster.site import load_site
     from gpt2_prof.measure.pipeline import execute
     from gpt2_prof.measure.prepare import RunRequest
     from gpt2_prof.measure.resume import amend
@@ -101,7 +102,7 @@ def sweep(
     if not submit and (given := [name for name, value in (flags | {"wait": wait}).items() if value]):
         raise InputError(f"--{given[0]} is for a Slurm job; add --submit, or leave it out")
     project, space, chosen = open_workspace(workspace, baseline, [variant])
-    place = open_site(project, flags | {"arch": arch}) if submit else None
+    place = load_site(project, flags | {"arch": arch}) if submit else None
     target = place.arch if place else choose_arch(arch)
     if len(shapes := shapes or project.config.shapes[:1]) > 1:
         raise InputError("a sweep has one shape, since each may have another winner; sweep them one by one")

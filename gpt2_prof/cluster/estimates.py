@@ -23,13 +23,13 @@ def unbuilt_manifest(request: RunRequest) -> Manifest:
 
     Only a build shows which kernels are tuned, so all count as plain.
     """
-    baseline = request.sources[Variant()].hashes
+    baseline = request.sources[Variant()]
 
     def record(variant: Variant) -> VariantRecord:
         sources = request.sources[variant]
         return VariantRecord(
             name=variant.name,
-            changed=[file for file, digest in sources.hashes.items() if baseline.get(file) != digest],
+            changed=sources.changed_from(baseline),
             generation=method_of(sources) if request.generates(sources) else None,
             steps={step: Step() for step in request.steps},
         )

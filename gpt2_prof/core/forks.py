@@ -1,12 +1,13 @@
 """Spreading Python's own work over the cores. Forked processes need nothing sent to them, and no imports."""
 
 import multiprocessing
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
+
+from gpt2_prof.core.processes import usable_cores
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ def _attempt(number: int) -> list[Any]:
 def in_forks(jobs: Sequence[Callable[[], T]]) -> list[T]:
     """Return the jobs' results. One that fails is repeated here, since not every error can be sent back."""
     results: list[list[T]] = [[] for _ in jobs]
-    if (workers := min(len(jobs), len(os.sched_getaffinity(0)))) > 1:
+    if (workers := min(len(jobs), usable_cores())) > 1:
         _jobs[:] = jobs
         forks = multiprocessing.get_context("fork")
         # The only other threads are idle ones of the GPU's driver and of numpy.

@@ -57,6 +57,10 @@ def ending_within(seconds: float | None) -> Iterator[None]:
         _deadlines.pop()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def python_module(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 

@@ -20,8 +20,7 @@ from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SANITIZERS, SWEEP, Manifest, Step
-from gpt2_prof.toolchain.gpu import require_gpu
-from gpt2_prof.toolchain.gpu_memory import free_bytes
+from gpt2_prof.toolchain.gpu import free_bytes, require_gpu
 from gpt2_prof.workspace.config import FINAL
 
 SHORT_OF_TIME = 1.5  # a job with less than so many times its estimate takes the most needed steps first

@@ -14,7 +14,7 @@ from gpt2_prof.core import BASELINE, BUDGET_S, InputError, Shape, Variant
 from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.forks import in_forks
 from gpt2_prof.core.metrics import NcuSet
-from gpt2_prof.core.processes import TIMEOUT_S, Say
+from gpt2_prof.core.processes import TIMEOUT_S, Say, usable_cores
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.freezing import freeze
 from gpt2_prof.measure.stacks.automatic import candidate_stacks, worth_measuring
@@ -28,7 +28,7 @@ from gpt2_prof.runs.manifest import STEPS, Manifest, Settings, Step, VariantReco
 from gpt2_prof.runs.records import SourceTexts
 from gpt2_prof.runs.rule_results import Rules
 from gpt2_prof.runs.sources import kept_texts
-from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone, usable_cores
+from gpt2_prof.toolchain.build import Build, BuildOptions, build_all, build_standalone
 from gpt2_prof.workloads.checkpoint import read_config
 from gpt2_prof.workloads.generate import COURSE_GENERATION, GENERATE, parse_generation
 from gpt2_prof.workloads.weights import RANDOM, find_checkpoint

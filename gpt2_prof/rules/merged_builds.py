@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core import BASELINE, Variant
-from gpt2_prof.core.processes import Say, side_by_side
+from gpt2_prof.core.processes import Say, side_by_side, usable_cores
 from gpt2_prof.core.progress import counting
 from gpt2_prof.rules.checking import Checker, CheckRow
 from gpt2_prof.rules.makefile_rows import (
@@ -21,7 +21,6 @@ from gpt2_prof.rules.makefile_rows import (
 )
 from gpt2_prof.rules.programs import MergedBuild, judge_programs, programs_for
 from gpt2_prof.rules.same_object import install, store_object
-from gpt2_prof.toolchain.build import usable_cores
 from gpt2_prof.toolchain.course_build import Attempt, compile_program
 from gpt2_prof.toolchain.make import Make
 from gpt2_prof.toolchain.sandbox import NoSandbox

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -239,6 +239,10 @@ class Manifest(BaseModel):
 
     def record(self, name: str) -> VariantRecord:
         return next(variant for variant in self.variants if variant.name == name)
+
+    def before(self, variant: VariantRecord) -> list[VariantRecord]:
+        """Return the variants whose steps begin before this one's."""
+        return list(takewhile(lambda other: other is not variant, self.variants))
 
     def nvcc_of(self, variant: str) -> str | None:
         """Return the version of nvcc that compiled a variant. Some sanitizer verdicts depend on it."""

@@ -13,7 +13,7 @@ from gpt2_prof.core.containers import digest_of
 from gpt2_prof.core.files import cache_dir
 from gpt2_prof.core.locks import NO_LOCKS, exclusive
 from gpt2_prof.core.places import Place
-from gpt2_prof.core.processes import Ending, Say, side_by_side
+from gpt2_prof.core.processes import Ending, Say, side_by_side, usable_cores
 from gpt2_prof.core.progress import counting
 from gpt2_prof.core.writes import WriteFailed, rule_out_failed_write, writing
 from gpt2_prof.toolchain.build_errors import error_lines, place_of
@@ -237,10 +237,6 @@ def build(sources: Sources, options: BuildOptions, shim: str = "model") -> Build
                 replace(sources, contents=sources.contents | generated).stage(result.staged)
             _compile(result, options, lock)
         return replace(result, printed=(folder / "build.log").read_bytes())
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def build_all(

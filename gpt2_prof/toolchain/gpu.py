@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from contextlib import suppress
 from functools import cache
 
 from gpt2_prof.core import InputError
@@ -89,6 +90,22 @@ def takes_several_processes() -> bool:
     driver, mode = _driver(), ctypes.c_int(-1)
     asked = driver is not None and driver.cuDeviceGetAttribute(ctypes.byref(mode), COMPUTE_MODE, 0) == 0
     return asked and mode.value == 0
+
+
+def free_bytes() -> int | None:
+    """The GPU's free memory; None if unknown, as under MIG. Unlike CUDA, NVML tells it without a context."""
+    bus, device = ctypes.create_string_buffer(32), ctypes.c_void_p()
+    if (driver := _driver()) is None or driver.cuDeviceGetPCIBusId(bus, len(bus), 0) != 0:
+        return None
+    with suppress(OSError):
+        nvml, total_free_used = ctypes.CDLL("libnvidia-ml.so.1"), (ctypes.c_ulonglong * 3)()
+        if not (
+            nvml.nvmlInit_v2()
+            or nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, ctypes.byref(device))
+            or nvml.nvmlDeviceGetMemoryInfo(device, total_free_used)
+        ):
+            return int(total_free_used[1])
+    return None
 
 
 def driver_version() -> str | None:

@@ -17,14 +17,14 @@ from gpt2_prof import __version__
 from gpt2_prof.core import Peer, Precision, Shape, Variant
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.gpu import Gpu
-from gpt2_prof.core.processes import Say
+from gpt2_prof.core.processes import Say, usable_cores
 from gpt2_prof.measure.bench.plan import MODEL, PACKED_MACRO, PATH_VARIABLE, PROTOTYPES
 from gpt2_prof.measure.engine.child import POLL_S, Child, ChildOutcome, run_in_child
 from gpt2_prof.measure.engine.jobs import BenchJob, BenchTurn, PeersJob, Remark, peer_environment
 from gpt2_prof.runs.bench_records import BenchCase, BenchResults, BenchRow, CaseResult
 from gpt2_prof.runs.folder import now
 from gpt2_prof.runs.timings import Timings
-from gpt2_prof.toolchain.build import Build, BuildOptions, build, build_standalone, usable_cores
+from gpt2_prof.toolchain.build import Build, BuildOptions, build, build_standalone
 from gpt2_prof.toolchain.gpu import driver_version
 from gpt2_prof.workloads import PHASES
 from gpt2_prof.workloads.forward import FORWARD

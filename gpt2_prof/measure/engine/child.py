@@ -54,7 +54,6 @@ class Channel:
         self.job, self.journal, self.turn = folder / "job", folder / "journal", folder / "turn"
         self.state: ChildState = "working"
         self.turns: Turns | None = None
-        self._keeps_gpu = False
         self._read: list[JournalEntry] = []
 
     def _append(self, entry: JournalEntry) -> None:
@@ -96,7 +95,7 @@ class Channel:
     @contextmanager
     def gpu_alone(self) -> Iterator[None]:
         """Keep the other children off the GPU. After an exception the process ends, which lets them on."""
-        if not self.turns or self._keeps_gpu:
+        if not self.turns:
             yield
             return
         with self._waiting():
@@ -118,7 +117,7 @@ class Channel:
         if self.turns:
             with self._waiting():
                 self.turns.take()
-        self._keeps_gpu = True
+        self.turns = None  # its locks stay held, and there are no more turns to take
 
     def await_turn(self, kind: type[Record]) -> Record:
         with self._waiting():

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpt2_prof.core import Caveat, InputError, Shape
+from gpt2_prof.core.processes import usable_cores
 from gpt2_prof.core.units import size
 from gpt2_prof.core.words import first_few, listed
 from gpt2_prof.measure.verify.cases import VerifyCase
@@ -12,7 +13,6 @@ from gpt2_prof.measure.verify.scan import bytes_needed
 from gpt2_prof.measure.verify.shapes import ShapeSpace
 from gpt2_prof.ops import matmul
 from gpt2_prof.runs.manifest import Manifest, Settings
-from gpt2_prof.toolchain.build import usable_cores
 from gpt2_prof.toolchain.gpu import takes_several_processes
 from gpt2_prof.workloads.forward import COURSE_SHAPE, FORWARD
 

@@ -6,7 +6,6 @@ Each shortcut is checked against the trace afterwards. If one did not hold, the 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import NamedTuple
 
 from gpt2_prof.core import InputError, ModelConfig
@@ -48,7 +47,7 @@ def _take_as_long(ns: float, other_ns: float) -> bool:
 
 def _twins(task: Task, expected: Sequence[Foretold]) -> dict[int, tuple[str, int]]:
     """Return, by a launch's number, the variant that first has one like it, and that one's number."""
-    earlier = takewhile(lambda other: other is not task.variant, task.manifest.variants)
+    earlier = task.manifest.before(task.variant)
     lenders = [other for other in earlier if other.state("ncu") in ("pending", "running", "passed")]
     first: dict[Foretold, tuple[str, int, int]] = {}
     for variant in (*lenders, task.variant):

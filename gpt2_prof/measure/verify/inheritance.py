@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 from gpt2_prof.core import Precision
 from gpt2_prof.ops import OPS
@@ -27,10 +26,9 @@ def _suits(op: str, precision: Precision | None, variant: VariantRecord) -> bool
 
 def first_owners(manifest: Manifest, variant: VariantRecord) -> set[str]:
     """Return the earlier variants that are the first to have the code of one of this variant's ops."""
-    earlier = list(takewhile(lambda other: other is not variant, manifest.variants))
     owners = {
         op: other.name
-        for other in reversed(earlier)
+        for other in reversed(manifest.before(variant))
         for op, digest in variant.paths.digests.items()
         if other.paths.digests.get(op) == digest and _suits(op, other.precision, variant)
     }

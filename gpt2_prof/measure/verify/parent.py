@@ -51,11 +51,7 @@ def verify(
     calls: list[BareCall] = []
     visits = [visit for op in known for visit in op.visits]
     cases, cublas = job.cases, None
-    is_first = True  # which also lays out the calls
-    while (
-        is_first or any(c.is_due(checks) for c in cases) or next(Scanner.cases_after(job.scan, checks), None)
-    ):
-        is_first = False
+    while True:  # even if every case is known, a process has to lay out the calls
         printed_before = output.stat().st_size if output.exists() else 0
         rest = {"cases": cases, "done": checks, "calls": [*job.calls, *profiled][len(calls) :]}
         outcome = run_in_child(job.model_copy(update=rest), output, timeout_s)
@@ -87,6 +83,8 @@ def verify(
         checks.append(crashed := case.result(Accuracy(passed=False).fail(fault)))
         later = cases[cases.index(case) + 1 :] if case in cases else []
         cases = [other for other in later if not _is_lost(other, crashed, job.timed)]
+        if not (any(c.is_due(checks) for c in cases) or next(Scanner.cases_after(job.scan, checks), None)):
+            break
     keep(checks, visits)
     verification = summarised(checks, visits, job.scan)
     verification.cublas = cublas
