@@ -15,19 +15,24 @@ from pydantic import BaseModel
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.exports.kernel_names import short_name
+from gpt2_prof.exports.opcodes import GLOBAL_STORE, counts_by_kind
 
-LINE_METRICS = {
-    "smsp__pcsamp_sample_count": "# Samples",
-    "inst_executed": "Instructions Executed",
-    "memory_l2_theoretical_sectors_global": "L2 Theoretical Sectors Global",
-    "memory_l2_theoretical_sectors_global_ideal": "L2 Theoretical Sectors Global Ideal",
-    "memory_l1_wavefronts_shared": "L1 Wavefronts Shared",
-    "memory_l1_wavefronts_shared_ideal": "L1 Wavefronts Shared Ideal",
+STALLED = "smsp__pcsamp_warps_issue_stalled_"
+# The metric of each count, and its column's title if it was collected as part of a section.
+COLUMNS = {
+    "samples": ("smsp__pcsamp_sample_count", "# Samples"),
+    "barrier_samples": (STALLED + "barrier", "stall_barrier"),
+    "global_samples": (STALLED + "long_scoreboard", "stall_long_sb"),
+    "queue_samples": (STALLED + "lg_throttle", "stall_lg"),
+    "instructions": ("inst_executed", "Instructions Executed"),
+    "lanes": ("thread_inst_executed_true", "Predicated-On Thread Instructions Executed"),
+    "sectors": ("memory_l2_theoretical_sectors_global", "L2 Theoretical Sectors Global"),
+    "ideal_sectors": ("memory_l2_theoretical_sectors_global_ideal", "L2 Theoretical Sectors Global Ideal"),
+    "wavefronts": ("memory_l1_wavefronts_shared", "L1 Wavefronts Shared"),
+    "ideal_wavefronts": ("memory_l1_wavefronts_shared_ideal", "L1 Wavefronts Shared Ideal"),
 }
+LINE_METRICS = [metric for metric, _ in COLUMNS.values()]
 OPCODE = re.compile(r"\s*(?:@\S+\s+)?(\S*)")
-GLOBAL_STORE = re.compile("ST|RED|ATOM")
-LOCAL = re.compile("LDL|STL")
-DOUBLE = re.compile(r"D(?:ADD|MUL|FMA|SETP|MNMX)|[FI]2[FI]\S*\.F64|MUFU\S*64H")
 
 
 class LineCounters(BaseModel):
@@ -36,7 +41,22 @@ class LineCounters(BaseModel):
     file: str | None = None  # None for all code outside the team's files
     line: int | None = None
     samples: int = 0  # of a warp that waits to issue the line, or issues it
+    barrier_samples: int = 0  # those in which it waits at a barrier just before
+    global_samples: int = 0  # for the result of a global access
+    queue_samples: int = 0  # for room in the queue of global accesses
     instructions: int = 0
+    lanes: int = 0  # that take part in them, summed
+    flops: int = 0
+    math_instructions: int = 0  # those that do the FLOPs
+    math_lanes: int = 0
+    tensor_instructions: int = 0
+    special_lanes: int = 0  # exponentials, roots and the like, counted by the thread
+    barriers: int = 0
+    atomic_lanes: int = 0
+    shared_loads: int = 0
+    shared_stores: int = 0
+    shared_load_lanes: int = 0
+    shared_store_lanes: int = 0
     load_requests: int = 0
     load_sectors: int = 0
     ideal_load_sectors: int = 0
@@ -86,22 +106,17 @@ class SourceLaunch:
 
 def _counts(sass: str, cells: Mapping[str, str]) -> dict[str, int]:
     """Return one instruction's counters. A block has no column for a counter that its kernel never uses."""
-    # A column has its metric's name for a title, unless the metric was collected as part of a section.
-    texts = (cells.get(title) or cells.get(name, "") for name, title in LINE_METRICS.items())
-    samples, executed, sectors, ideal, wavefronts, fewest = (int(t) if t.isdecimal() else 0 for t in texts)
+    texts = {count: cells.get(title) or cells.get(metric, "") for count, (metric, title) in COLUMNS.items()}
+    counts = {count: int(text) if text.isdecimal() else 0 for count, text in texts.items()}
     opcode = match[1] if (match := OPCODE.match(sass)) else ""
-    access = "store" if GLOBAL_STORE.match(opcode) else "load"
-    return {
-        "samples": samples,
-        "instructions": executed,
+    access, executed = "store" if GLOBAL_STORE.match(opcode) else "load", counts["instructions"]
+    sectors, ideal = counts.pop("sectors"), counts.pop("ideal_sectors")
+    traffic = {
         f"{access}_requests": executed if sectors else 0,
         f"{access}_sectors": sectors,
         f"ideal_{access}_sectors": ideal,
-        "wavefronts": wavefronts,
-        "ideal_wavefronts": fewest,
-        "local_instructions": executed if LOCAL.match(opcode) else 0,
-        "fp64_instructions": executed if DOUBLE.match(opcode) else 0,
     }
+    return counts | traffic | counts_by_kind(opcode, executed, counts["lanes"])
 
 
 def parse_source_page(text: str) -> list[SourceLaunch]:
