@@ -37,7 +37,7 @@ def on_others(found):
 
 def test_only_what_plainly_builds_on_another_is_set_against_it(root):
     expected = {"op_11": "req_0", "op_12": "req_0", "op_17": "op_12", "op_18": "op_12"}
-    assert on_others(bases(root)) == expected
+    assert on_others(bases(root)) == expected | {"draft_cache": "req_6"}
 
 
 def test_an_absent_basis_is_added_with_its_own(root):
