@@ -2,11 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, MODEL, Shape
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.words import listed
 from gpt2_prof.ops import FUSED, OP_OF_PART, OPS, PARTS, replaced_by
+from gpt2_prof.workspace.sources import same_code
 
 TRACE_NOISE = 1.05  # an unchanged op's time differs by up to this factor between two traces
 IDLE_NOISE = 0.05  # of a pass
@@ -36,6 +40,87 @@ def fuses_ops(results: Results, variant: str) -> bool:
         for profile in results.main_profiles(variant)
         for name in profile.parts
     )
+
+
+def _parts_failing(results: Results, stack: str, step: str) -> list[str]:
+    parts = (name for name in (BASELINE, *results.variant(stack).overlays) if name in results.variants)
+    return [name for name in parts if results.manifest.record(name).state(step) == "failed"]
+
+
+def _failed_checks(results: Results, variant: str) -> list[str]:
+    """Return the failed steps of a stack that the run chose, which answers to no rule."""
+    record = results.manifest.record(variant)
+    return [step for step in record.failed_steps if step != "rules"] if record.automatic else []
+
+
+def new_failures(results: Results, variant: str) -> list[str]:
+    """Return the steps that a stack of the run's choosing fails, though none of its parts does."""
+    return [step for step in _failed_checks(results, variant) if not _parts_failing(results, variant, step)]
+
+
+def failing_parts(results: Results, variant: str) -> list[str]:
+    """Return the variants that fail the same steps as a stack that the run made of them."""
+    failing = (
+        name for step in _failed_checks(results, variant) for name in _parts_failing(results, variant, step)
+    )
+    return [BASELINE] if BASELINE in (names := list(dict.fromkeys(failing))) else names
+
+
+def have_same_file(results: Results, first: str, second: str, file: str) -> bool:
+    """Return whether two variants have the same code in a file, as far as the run has kept it."""
+    hashes = [results.manifest.record(name).files.get(file) for name in (first, second)]
+    one, other = (results.sources[name].texts.get(file) for name in (first, second))
+    return hashes[0] == hashes[1] or bool(one and other and same_code(one, other))
+
+
+def lost_files(results: Results, stack: str) -> list[tuple[str, str, str]]:
+    """Return the hidden files that matter: not the same code, and not one that an overlay only carries."""
+    left_out = results.manifest.record(stack).stack.left_out
+    return [
+        (file, lower, upper)
+        for file, lower, upper in results.hidden_files(stack)
+        if results.manifest.record(lower).origins.get(file) not in left_out
+        and not have_same_file(results, lower, stack, file)
+    ]
+
+
+class IdleFile(NamedTuple):
+    """A file of an overlay's that a stack has, but of which it launches no kernel."""
+
+    overlay: str
+    file: str
+    kernels: list[str]  # that the overlay launches alone
+
+    @property
+    def problem(self) -> str:
+        return f"does not run {self.overlay}'s {listed(f'`{name}`' for name in self.kernels)}"
+
+
+def _traced_kernels(results: Results, variant: str, shapes: Collection[Shape | None]) -> dict[str, list[str]]:
+    """Return the names of the kernels that a variant's traces show, by the file that defines them."""
+    parts = (part for shape in shapes for part in results.profiles[variant, shape].parts.values())
+    names = sorted({config.kernel for part in parts for config in part.signature})
+    places = {name: place for name in names if (place := results.sources[variant].code.definition(name))}
+    return grouped(places, lambda name: places[name].file)
+
+
+def idle_files(results: Results, stack: str) -> list[IdleFile]:
+    """Return what the traces show a stack to lose, such as a softmax that its attention does not call."""
+    overlays, found = results.variant(stack).overlays, []
+    traced = {key for key, profile in results.profiles.items() if profile.whole_pass}
+    for overlay in overlays if len(overlays) > 1 else ():
+        if not (shapes := [s for s in results.shapes if {(overlay, s), (stack, s)} <= traced]):
+            continue
+        alone, stacked = (_traced_kernels(results, name, shapes) for name in (overlay, stack))
+        kept = (
+            file
+            for file in results.manifest.record(overlay).changed
+            if have_same_file(results, overlay, stack, file)
+        )
+        found += [
+            IdleFile(overlay, file, alone[file]) for file in kept if file in alone and file not in stacked
+        ]
+    return found
 
 
 @dataclass(frozen=True)
@@ -79,8 +164,13 @@ class StackStep:
 
     @property
     def newly_hidden(self) -> list[tuple[str, str, str]]:
-        known = {hidden[:2] for hidden in self.results.hidden_files(self.before)}
-        return [hidden for hidden in self.results.hidden_files(self.after) if hidden[:2] not in known]
+        known = {hidden[:2] for hidden in lost_files(self.results, self.before)}
+        return [hidden for hidden in lost_files(self.results, self.after) if hidden[:2] not in known]
+
+    @property
+    def newly_idle(self) -> list[IdleFile]:
+        known = idle_files(self.results, self.before)
+        return [idle for idle in idle_files(self.results, self.after) if idle not in known]
 
     @property
     def parts(self) -> list[str]:
@@ -150,5 +240,5 @@ def rivals(results: Results) -> dict[str, Sequence[str]]:
     return {
         file: [record.name for record in own]
         for file, own in owners.items()
-        if file in shared and len({record.files[file] for record in own}) > 1
+        if file in shared and not all(have_same_file(results, own[0].name, other.name, file) for other in own)
     }

@@ -8,10 +8,11 @@ from itertools import chain
 from gpt2_prof.analysis.comparison import Comparison, Obstacle
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import PeerKey, Results
+from gpt2_prof.analysis.stacking import failing_parts, new_failures
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.timing import SpeedVerdict
 from gpt2_prof.core.units import MISSING, number, percent, times
-from gpt2_prof.core.words import TextTable, listed, pretty_shape
+from gpt2_prof.core.words import TextTable, listed, named, pretty_shape
 from gpt2_prof.ops import PARTS, STANDALONE_OPS, label
 from gpt2_prof.runs.manifest import SANITIZERS, Step
 from gpt2_prof.runs.records import Perplexity
@@ -20,12 +21,22 @@ from gpt2_prof.workloads.generate import GENERATE
 WriteShape = Callable[[Shape], str]  # `str` for the terminal, and `pretty_shape` for a report
 
 
+def _stack_fault(results: Results, variant: str) -> str | None:
+    """Return what stands in place of FAILED for a stack that the run chose, since the team never wrote it."""
+    if new_failures(results, variant):
+        return "needs merging by hand"
+    parts = failing_parts(results, variant)
+    return f"fault of {listed(map(named, parts))}" if parts else None
+
+
 def _failure(results: Results, variant: str, write_shape: WriteShape) -> str | None:
     """Return what failed, apart from the sanitizers and the assignment's rules."""
     record = results.manifest.record(variant)
     if record.state("build") == "failed":
         return "BUILD FAILED"
     crashed = [step for step in record.failed_steps if step not in ("rules", *SANITIZERS)]
+    if crashed and record.automatic:
+        return _stack_fault(results, variant)
     if "verify" not in crashed:
         return f"FAILED in {crashed[0]}" if crashed else None
     failures = [check for check in results.checks[variant] if not check.passed]
@@ -66,7 +77,8 @@ def _remarks(results: Results, variant: str) -> str | None:
     verdict = _output_verdict(results, variant) if record.state("verify") == "passed" else "not checked"
     if not verdict and record.uncallable_ops:
         verdict = f"passed ({listed(record.uncallable_ops)} only through the logits)"
-    return f"{verdict or 'passed'}; breaks a rule" if record.state("rules") == "failed" else verdict
+    breaks_rule = record.state("rules") == "failed" and not record.automatic
+    return f"{verdict or 'passed'}; breaks a rule" if breaks_rule else verdict
 
 
 def correctness(results: Results, variant: str, write_shape: WriteShape = str) -> str:
@@ -99,6 +111,8 @@ def sanitized(results: Results, variant: str) -> tuple[Sanitized, str]:
         Sanitized.SOME: clean,
     }
     outcome = next(filter(applies.get, applies), Sanitized.NOT_RUN)
+    if outcome is Sanitized.FAILED and (fault := _stack_fault(results, variant)):
+        return outcome, fault
     return outcome, outcome.value.format(failed=listed(failed), count=len(clean), all=len(SANITIZERS))
 
 
@@ -114,7 +128,7 @@ def checks_cell(results: Results, variant: str) -> str:
     if outcome is Sanitized.CLEAN or (outcome is Sanitized.NOT_RUN and failure):
         return verdict or "passed"
     if outcome is Sanitized.FAILED:
-        return f"{verdict}; {text}" if verdict else text
+        return f"{verdict}; {text}" if verdict and verdict != text else text
     return f"{verdict or 'passed'}; sanitizers {text}"
 
 

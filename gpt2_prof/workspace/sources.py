@@ -5,13 +5,14 @@ import os
 import re
 import shutil
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
 from gpt2_prof.core import InputError, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.ops.op import Op
+from gpt2_prof.source.lexer import directives, tokens
 from gpt2_prof.source.queries import Code
 from gpt2_prof.workspace.model_code import ModelCode
 
@@ -63,8 +64,20 @@ class Sources:
             return op.is_defined_in(self.text(op.header))
         return op.shim != "model" or self.model.can_call(op)
 
+    def has_same(self, name: str, other: "Sources") -> bool:
+        """Whether both have this file, with the same code."""
+        both = name in self.contents and name in other.contents
+        return both and same_code(self.text(name), other.text(name))
+
     def changed_from(self, other: "Sources") -> list[str]:
-        return [name for name, digest in self.hashes.items() if other.hashes.get(name) != digest]
+        return [name for name in self.hashes if not self.has_same(name, other)]
+
+    def has_code_of(self, other: "Sources") -> bool:
+        return self.contents.keys() == other.contents.keys() and not self.changed_from(other)
+
+    def hashes_beside(self, other: "Sources") -> dict[str, str]:
+        """Return its hashes, but with the other's for the files whose code is the same in both."""
+        return self.hashes | {name: other.hashes[name] for name in self.hashes if self.has_same(name, other)}
 
     def stage(self, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -84,6 +97,17 @@ class Sources:
 def source_text(source: bytes) -> str:
     """A source as the compiler reads it, which is always as UTF-8. Other bytes survive encoding it again."""
     return source.decode("utf-8-sig", "surrogateescape")
+
+
+@lru_cache(maxsize=512)
+def _code_of(text: str) -> tuple[list[str], list[tuple[str, list[str]]]]:
+    """Return the tokens, and the directives, in which line breaks and spaces matter."""
+    return tokens(text), [(found.name, found.argument.split()) for found in directives(text)]
+
+
+def same_code(first: str, second: str) -> bool:
+    """Whether two texts differ in no more than comments, blank lines and spacing."""
+    return first == second or _code_of(first) == _code_of(second)
 
 
 def is_outside(name: str) -> bool:

@@ -22,6 +22,7 @@ from gpt2_prof.workspace.sources import (
     Sources,
     is_file,
     is_outside,
+    same_code,
     source_files,
     source_text,
 )
@@ -40,6 +41,7 @@ class Workspace:
     root: Path
     baseline: Path
     is_bundled: bool = False
+    left_out: frozenset[tuple[str, str]] = frozenset()  # overlays' files that are not copied, by staged name
 
     @classmethod
     def open(cls, project: Project, root: Path | None = None, baseline: Path | None = None) -> "Workspace":
@@ -83,10 +85,27 @@ class Workspace:
     def _origin(self, name: str, overlays: Sequence[str]) -> Path:
         """The file that would be at `name` once the grader has copied the overlays."""
         if name == "gpt2.cuh" or name.startswith("kernels/"):
-            for folder in reversed(self._copied(overlays)):
+            giving = [overlay for overlay in overlays if (overlay, name) not in self.left_out]
+            for folder in reversed(self._copied(giving)):
                 if is_file(path := folder / name.removeprefix("kernels/")):
                     return path
         return Path(os.path.normpath(self.root / name))
+
+    def _is_only_in_kernels(self, name: str, overlays: Sequence[str]) -> bool:
+        """Whether kernels/ has a file that the overlays lack, and so does a baseline in another folder."""
+        if not name.startswith("kernels/") or (self.root / name).is_relative_to(self.baseline):
+            return False
+        copies = (folder / name.removeprefix("kernels/") for folder in self._copied(overlays))
+        return not any(map(is_file, copies)) and is_file(self._origin(name, overlays))
+
+    def baseline_file(self, name: str) -> bytes | None:
+        origin = self._origin(name, ())
+        return origin.read_bytes() if is_file(origin) and not self._is_only_in_kernels(name, ()) else None
+
+    def baseline_has(self, name: str, data: bytes) -> bool:
+        """Whether the baseline has this code under that staged name."""
+        own = self.baseline_file(name)
+        return own is not None and same_code(source_text(own), source_text(data))
 
     def sources(self, variant: Variant, entry_points: Sequence[str] = ()) -> Sources:
         """The files that a variant's build can reach from the op headers, gpt2.cuh and `entry_points`.
@@ -102,7 +121,7 @@ class Workspace:
         pending = [
             "gpt2.cuh",
             "utils/cuda_utils.cuh",
-            *(op.header for op in MODEL_OPS.values()),
+            *(op.header for op in MODEL_OPS.values() if not self._is_only_in_kernels(op.header, overlays)),
             *entry_points,
         ]
         while pending:
@@ -122,6 +141,9 @@ class Workspace:
                 places = [os.path.normpath(Path(folder, included)) for folder in (beside, ".", *search)]
                 place = next((place for place in places if is_file(self._origin(place, overlays))), None)
                 if place:
+                    # An overlay may use a helper of kernels/, as it does for the grader. A baseline may not.
+                    if not (overlays or entry_points) and self._is_only_in_kernels(place, ()):
+                        raise self._lacking(place, name)
                     pending.append(place)
                     if is_outside(place) and not is_outside(name) and place in places[:2]:
                         exits.add(beside if place == places[0] else ".")
@@ -140,6 +162,13 @@ class Workspace:
                     f"{self.root} lacks {op.header}; a workspace has a header for each op that gpt2.cuh uses"
                 )
         return sources
+
+    def _lacking(self, name: str, includer: str) -> InputError:
+        folder = os.path.relpath(self.baseline, self.root)
+        return InputError(
+            f"the baseline {folder}/ lacks {name.removeprefix('kernels/')}, which {Path(includer).name} "
+            f"includes, and takes no file from kernels/; copy a plain version into {folder}/"
+        )
 
     def _real_folder_for(self, folder: str, overlays: Sequence[str]) -> Path:
         """A real folder as deep as a staged one, so that `../../library.h` means the same from both."""

@@ -7,61 +7,111 @@ from collections.abc import Mapping, Sequence
 
 from gpt2_prof.core import BASELINE, InputError, Timing, Variant
 from gpt2_prof.core.processes import Say
+from gpt2_prof.core.words import listed
+from gpt2_prof.measure.stacks.losses import BuiltStack, members_of
 from gpt2_prof.runs.checks import logits_right_at
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
 from gpt2_prof.runs.migration import read_stored
+from gpt2_prof.runs.stacks import RefusedStack, how_to_merge, problems_of
 from gpt2_prof.runs.timings import Rounds
+from gpt2_prof.toolchain.build import Build
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment
+from gpt2_prof.workspace.composition import Layer, by_op
 from gpt2_prof.workspace.sources import Sources
+from gpt2_prof.workspace.variants import Workspace
 
 MAX_CANDIDATES = 6
+NEEDS_MERGING = "the overlays that promise the most together must be merged by hand"
 
 
-def candidate_stacks(sources: Mapping[Variant, Sources], assignment: Assignment) -> list[Variant]:
+def candidate_stacks(layers: Sequence[Layer]) -> list[Variant]:
     """Return the largest sets of overlays in which no two optimize the same thing."""
-    singles = {v.overlays[0]: own for v, own in sources.items() if len(v.overlays) == 1}
-    if any(len(variant.overlays) > 1 for variant in sources):
-        return []  # the team has chosen its own
 
-    changed = {name: set(own.changed_from(sources[Variant()])) for name, own in singles.items()}
+    def combine(a: Layer, b: Layer) -> bool:
+        if a.applies_to and b.applies_to:
+            return set(a.applies_to).isdisjoint(b.applies_to)
+        return a.optimized.isdisjoint(b.optimized)
 
-    targets = {
-        name: set(assignment.overlays[name].applies_to) if name in assignment.overlays else set()
-        for name in singles
-    }
-
-    def combine(a: str, b: str) -> bool:
-        touched = targets if targets[a] and targets[b] else changed
-        return touched[a].isdisjoint(touched[b])
-
-    def largest_with(first: str, names: Sequence[str]) -> Variant:
+    def largest_with(first: Layer, pool: Sequence[Layer]) -> Variant:
         members = [first]
-        for other in names:
+        for other in pool:
             if other not in members and all(combine(other, member) for member in members):
                 members.append(other)
-        return Variant(tuple(name for name in names if name in members))
+        return Variant(tuple(layer.name for layer in pool if layer in members))
 
+    written = [layer for layer in layers if layer.edited]
     # The sets without the extra overlays are there in case one of those turns out to be wrong.
-    pools = [name for name in singles if targets[name]], list(singles)
-    stacks = dict.fromkeys(largest_with(first, names) for names in pools for first in names)
+    pools = [layer for layer in written if layer.applies_to], written
+    stacks = dict.fromkeys(largest_with(first, pool) for pool in pools for first in pool)
     return [stack for stack in stacks if len(stack.overlays) > 1][:MAX_CANDIDATES]
 
 
-def worth_measuring(stacks: Sequence[Variant], sources: Mapping[Variant, Sources], say: Say) -> list[Variant]:
-    """Return the stacks without those that equal their last overlay, and warn of each of those."""
-    kept = []
-    for stack in stacks:
-        last = stack.overlays[-1]
-        if sources[stack].contents != sources[Variant((last,))].contents:
-            kept.append(stack)
-        else:
+def purposes(assignment: Assignment) -> dict[str, list[str]]:
+    """Return the parts that each overlay's technique is for."""
+    return {name: list(overlay.applies_to) for name, overlay in assignment.overlays.items()}
+
+
+def _layers(workspace: Workspace, names: Sequence[str], assignment: Assignment) -> list[Layer]:
+    return [Layer.read(workspace, name, purposes(assignment).get(name, [])) for name in names]
+
+
+def composed_stacks(
+    workspace: Workspace, variants: Sequence[Variant], assignment: Assignment
+) -> dict[Variant, Sources]:
+    """Return the candidates' sources, with each op from the overlay that is for it."""
+    if any(len(variant.overlays) > 1 for variant in variants):
+        return {}  # the team has chosen its own
+    layers = _layers(workspace, [name for variant in variants for name in variant.overlays], assignment)
+    return {
+        stack: by_op(workspace, [layer for layer in layers if layer.name in stack.overlays])
+        for stack in candidate_stacks(layers)
+    }
+
+
+def examine_stacks(
+    manifest: Manifest, builds: Mapping[str, Build], workspace: Workspace, assignment: Assignment, say: Say
+) -> None:
+    """Note what each candidate and each stack that the team named leaves out and loses, and tell the team."""
+    for record in (*manifest.variants, *manifest.stacks):
+        if len(record.variant.overlays) < 2:
+            continue
+        layers = _layers(workspace, record.variant.overlays, assignment)
+        singles = [Variant((layer.name,)) for layer in layers]
+        try:
+            sources = {
+                v: builds[v.name].sources if v.name in builds else workspace.sources(v) for v in singles
+            }
+        except InputError:  # an overlay that is usable only within the stack
+            continue
+        stack = BuiltStack(
+            builds[record.name], members_of(layers, sources, manifest.variants), workspace.root
+        )
+        record.stack = facts = stack.facts(workspace.sources(record.variant), typed=not record.automatic)
+        if facts.losses and not record.automatic:
+            problem, remedy = problems_of(facts.losses), how_to_merge(facts.losses)
             say(
-                f"warning: {stack.name} is not measured, since kernels_{last} hides all that the rest of it "
-                "changes; remove the files there that are copies of the baseline's"
+                f"warning: {record.name} is its folders copied in order, so {problem}. "
+                f"To keep it all, {remedy}"
             )
-    return kept
+        elif record.automatic and (refused := _refusal(record, manifest)):
+            say(
+                f"warning: {record.name} can't be measured: {refused.problem}. "
+                f"To combine them, {refused.remedy}"
+            )
+        elif facts.by_op:
+            without = f", without {listed(facts.left_out)}" if facts.left_out else ""
+            say(f"{record.name} takes each op from the overlay that is for it{without}")
+
+
+def _refusal(stack: VariantRecord, manifest: Manifest) -> RefusedStack | None:
+    """Return why overlays that compile by themselves don't make a stack."""
+    if any(manifest.record(name).state("build") == "failed" for name in stack.variant.overlays):
+        return None
+    error = stack.steps["build"].detail if stack.state("build") == "failed" else ""
+    refused = RefusedStack(name=stack.name, losses=stack.stack.losses, error=error)
+    return refused if refused.losses or error else None
 
 
 def pass_ms(run: RunFolder, manifest: Manifest, name: str) -> float | None:
@@ -83,11 +133,7 @@ def adopt_best_stack(run: RunFolder, manifest: Manifest) -> Step:
     if waiting := [v.name for v in manifest.variants if v.steps.get("timing", Step(state="skipped")).due]:
         raise InputError(f"{waiting[0]} is not timed yet")
     times = {variant.name: pass_ms(run, manifest, variant.name) for variant in manifest.variants}
-    usable = [
-        stack
-        for stack in manifest.stacks
-        if stack.state("build") == "passed" and all(times[name] for name in stack.variant.overlays)
-    ]
+    usable = [stack for stack in manifest.stacks if all(times[name] for name in stack.variant.overlays)]
     manifest.stacks = []
     if not usable:
         return Step(state="skipped", detail="no overlays that combine are right at the timed shapes")
@@ -98,5 +144,9 @@ def adopt_best_stack(run: RunFolder, manifest: Manifest) -> Step:
         gain = sum(base - (times[name] or base) for name in members)
         return all(manifest.record(name).sound for name in members), gain
 
-    manifest.variants.append(best := max(usable, key=promise))
-    return Step(state="passed", detail=best.name)
+    for stack in sorted(usable, key=promise, reverse=True):
+        if not (refused := _refusal(stack, manifest)):
+            manifest.variants.append(stack)
+            return Step(state="passed", detail=stack.name)
+        manifest.refused_stacks.append(refused)
+    return Step(state="skipped", detail=NEEDS_MERGING)

@@ -12,24 +12,30 @@ from gpt2_prof.analysis.stacking import TRACE_NOISE
 from gpt2_prof.core import BASELINE, MODEL, Shape
 from gpt2_prof.ops import OP_OF_PART, OPS, OTHER
 from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.workspace.composition import ATTENTION, OP_HEADERS, Layer, header_of, suppliers
 
 MOST_STACKS = 3
 LEAST_GAIN = 0.01  # of a pass, for an overlay to be worth a step
-HEADERS = {op.header for op in OPS.values()}
 
-Stack = tuple[str, ...]  # overlays, in the order in which they are copied
+Stack = tuple[str, ...]  # overlays; of two that optimize the same file, the later one gives it
 
 
 @dataclass(frozen=True)
 class StackPlanner:
     results: Results
     shape: Shape
-    layers: Mapping[str, Mapping[str, str]]  # the hashes of each overlay's folder, by staged name
+    layers: Mapping[str, Layer]
 
     def hashes(self, stack: Stack) -> dict[str, str]:
-        """Return the hashes of a stack's files. A copy of a baseline file also hides those beneath it."""
-        layers = (self._record(BASELINE).files, *(self.layers[name] for name in stack))
-        return {file: digest for layer in layers for file, digest in layer.items()}
+        """Return the hashes of a stack's files, with each op from the overlay that is for it."""
+        chosen = suppliers([self.layers[name] for name in stack])
+        return self._record(BASELINE).files | {file: layer.hashes[file] for file, layer in chosen.items()}
+
+    def _is_unlike_copy(self, stack: Stack) -> bool:
+        """Whether copying its folders in order gives another version of a file that one of them edits."""
+        layers, merged = [self.layers[name] for name in stack], self.hashes(stack)
+        copied = {file: digest for layer in layers for file, digest in layer.hashes.items()}
+        return any(merged.get(file) != copied[file] for layer in layers for file in layer.edited)
 
     def _record(self, name: str) -> VariantRecord:
         return self.results.manifest.record(name)
@@ -65,19 +71,31 @@ class StackPlanner:
         headers = [OPS[op].header, OPS["attention"].header] if op == "softmax" else [OPS[op].header]
         files = {header for header in headers if header in record.changed}
         if not files:  # a shared helper acts on the baseline's kernels, and gpt2.cuh on any
-            files = {file for file in record.changed if file in base} - HEADERS
+            files = {file for file in record.changed if file in base} - OP_HEADERS
             if merged.get(headers[0]) != base.get(headers[0]):
                 files &= {MODEL}
         return frozenset(merged[file] for file in files if merged.get(file) == record.files[file])
 
     def hidden(self, name: str, merged: Mapping[str, str]) -> list[str]:
+        """Return the files that an overlay optimizes, and of which a stack has another version."""
         record = self._record(name)
-        return [file for file in record.changed if merged.get(file) not in (None, record.files[file])]
+        optimized = self.layers[name].optimized.intersection(record.changed)
+        return sorted(file for file in optimized if merged.get(file) not in (None, record.files[file]))
 
     def _fits_in(self, name: str, merged: Mapping[str, str]) -> bool:
         """Whether an overlay survives in a stack. It may lose whole ops, if a trace prices the rest."""
         separable = name in self._op_ms and MODEL not in self._record(name).changed
-        return set(self.hidden(name, merged)) <= (HEADERS if separable else set())
+        return set(self.hidden(name, merged)) <= (OP_HEADERS if separable else set())
+
+    def _new_softmax_ms(self, traced: Sequence[str], merged: Mapping[str, str]) -> float:
+        """Return the softmax's time where the baseline has none: it runs if the stack's attention has one."""
+
+        def times_with(file: str) -> list[float]:
+            having = (name for name in traced if self._record(name).files.get(file) == merged.get(file))
+            return [self._op_ms[name]["softmax"] for name in having]
+
+        called = max(times_with(ATTENTION), default=0)
+        return called and min(filter(None, times_with(header_of("softmax"))), default=called)
 
     def estimate(self, stack: Stack) -> float:
         """Estimate a pass in ms. Each overlay scales the ops that it still supplies as it does alone."""
@@ -86,6 +104,9 @@ class StackPlanner:
         base = self._op_ms.get(BASELINE, {})
         total = 0.0 if base else self._timed_ms(BASELINE)
         for op in {op for name in (BASELINE, *traced) for op in self._op_ms.get(name, ())}:
+            if op == "softmax" and not base[op]:
+                total += self._new_softmax_ms(traced, merged)
+                continue
             if op == OTHER or not base[op]:  # work that the baseline does not have, such as a fused op
                 total += base[op] + sum(self._op_ms[name][op] - base[op] for name in traced)
                 continue
@@ -100,8 +121,10 @@ class StackPlanner:
         return total - sum(self._timed_ms(BASELINE) - self._timed_ms(name) for name in untraced)
 
     def _fastest(self, stacks: Iterable[Stack]) -> Stack | None:
-        """Return the first of the stacks with the lowest estimate."""
-        return min(stacks, key=lambda stack: round(self.estimate(stack), 6), default=None)
+        """Return the first of the stacks with the lowest estimate, if possible one that its name gives."""
+        return min(
+            stacks, key=lambda own: (round(self.estimate(own), 6), self._is_unlike_copy(own)), default=None
+        )
 
     def _with_one_more(self, stack: Stack, pool: Sequence[str]) -> Stack | None:
         """Return the best stack with one more overlay, at any height, or None if none gains enough."""
@@ -137,7 +160,7 @@ class StackPlanner:
     def with_cache(self, stack: Stack, cache: str) -> Stack | None:
         """Return the stack with the cache added as high as pays, or None if the cache alone is as fast.
 
-        None of the cache's own files may be hidden.
+        None of the files that make the cache may be hidden.
         """
         rest = tuple(name for name in stack if name != cache)
         placed = ((*rest[:place], cache, *rest[place:]) for place in range(len(rest), -1, -1))

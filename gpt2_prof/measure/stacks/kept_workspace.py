@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -25,6 +24,7 @@ class StackRecipe(BaseModel):
     root: Path
     baseline: Path
     overlays: list[str]  # those that may be stacked
+    purposes: dict[str, list[str]] = {}  # the parts that each overlay's technique is for
     steps: list[str]
     all_generate: bool
     nvcc: Path
@@ -65,13 +65,12 @@ class KeptWorkspace(Workspace):
         origin = super()._origin(name, overlays)
         return origin if is_outside(name) or origin.is_relative_to(self.copy) else self.kept(origin)
 
-    def layer(self, overlay: str) -> dict[str, str]:
-        """Return the hashes of an overlay's files, by staged name."""
-        files = Workspace(self.kept(self.root), self.baseline).overlay_files(overlay)
-        return {name: sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
+    def overlay_files(self, overlay: str) -> dict[str, Path]:
+        return Workspace(self.kept(self.root), self.baseline).overlay_files(overlay)
 
-    def merged(self, variant: Variant) -> Sources:
-        sources = self.sources(variant)
+    def sources(self, variant: Variant, entry_points: Sequence[str] = ()) -> Sources:
+        """Return the kept files, with the team's own as their origins."""
+        sources = super().sources(variant, entry_points)
         return replace(sources, origins={name: self._own(path) for name, path in sources.origins.items()})
 
 

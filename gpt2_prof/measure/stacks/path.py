@@ -4,24 +4,28 @@ A dozen folders have too many candidates to build in advance, so these are built
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import BASELINE, Caveat, InputError, Variant
+from gpt2_prof.core import BASELINE, InputError, Variant
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.freezing import freeze
-from gpt2_prof.measure.stacks.automatic import pass_ms
+from gpt2_prof.measure.stacks.automatic import NEEDS_MERGING, pass_ms
 from gpt2_prof.measure.stacks.choice import Stack, StackPlanner
 from gpt2_prof.measure.stacks.kept_workspace import KeptWorkspace, StackRecipe, read_recipe
+from gpt2_prof.measure.stacks.losses import BuiltStack, members_of
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord
 from gpt2_prof.runs.sources import kept_texts, read_source_texts
+from gpt2_prof.runs.stacks import RefusedStack, StackFacts
 from gpt2_prof.toolchain.build import Build, build_all
 from gpt2_prof.workloads.generate import SEQUENCE
+from gpt2_prof.workspace.composition import Layer, by_op
 from gpt2_prof.workspace.generation import method_of
 
-MOST_TRIES = 3  # each leaves out an overlay that did not compile with the others
+MOST_TRIES = 3  # each leaves out an overlay that did not fit with the others
 
 
 def _best_cache(results: Results, overlays: Sequence[str]) -> str | None:
@@ -34,30 +38,41 @@ def _best_cache(results: Results, overlays: Sequence[str]) -> str | None:
     return min((name for name in cached if times[name]), key=lambda name: sum(times[name]), default=None)
 
 
-def _built_path(
-    results: Results, recipe: StackRecipe, workspace: KeptWorkspace, manifest: Manifest
-) -> tuple[list[Stack], dict[Stack, Build]]:
-    """Return the path's steps, of which the first is a single overlay, and the builds of the others."""
-    merged = cache(lambda stack: workspace.merged(Variant(stack)))
-    largest = max(manifest.settings.shapes, key=lambda shape: shape.tokens)
-    overlays = recipe.overlays
-    planner = StackPlanner(results, largest, {name: workspace.layer(name) for name in overlays})
-    builds: dict[Stack, Build] = {}
+@dataclass(frozen=True)
+class BuiltPath:
+    steps: list[Stack]  # the first is a single overlay
+    built: dict[Stack, tuple[Build, StackFacts]]  # the others
+    refused: list[RefusedStack]
+
+
+def _built_path(results: Results, recipe: StackRecipe, workspace: KeptWorkspace) -> BuiltPath:
+    manifest, overlays = results.manifest, recipe.overlays
+    layers = {name: Layer.read(workspace, name, recipe.purposes.get(name, [])) for name in overlays}
+    merged = cache(lambda stack: by_op(workspace, [layers[name] for name in stack]))
+    planner = StackPlanner(results, max(manifest.settings.shapes, key=lambda shape: shape.tokens), layers)
+
+    def facts(stack: Stack, build: Build) -> StackFacts:
+        singles = {Variant((name,)): workspace.sources(Variant((name,))) for name in stack}
+        members = members_of([layers[name] for name in stack], singles, manifest.variants)
+        return BuiltStack(build, members, workspace.root).facts(workspace.sources(Variant(stack)))
+
+    built: dict[Stack, tuple[Build, StackFacts]] = {}
+    refused = []
     for _ in range(MOST_TRIES):
         path, kv = planner.path(overlays), _best_cache(results, overlays)
         if path and kv and not method_of(merged(path[-1])).has_cache:
             path += filter(None, [planner.with_cache(path[-1], kv)])
-        if new := [stack for stack in path[1:] if stack not in builds]:
-            built = build_all([merged(stack) for stack in new], recipe.options(manifest.settings))
-            builds |= dict(zip(new, built, strict=True))
-        broken = next((n for n, stack in enumerate(path) if n and not builds[stack].ok), None)
-        if broken is None:
-            return path, builds
-        error = builds[path[broken]].errors[0].replace(f"{workspace.root}/", "")
-        manifest.add_caveat(Caveat(f"{Variant(path[broken]).name} does not compile as one stack: {error}"))
-        added = set(path[broken]) - set(path[broken - 1])
-        overlays = [name for name in overlays if name not in added]
-    return path[:broken], builds
+        if new := [stack for stack in path[1:] if stack not in built]:
+            builds = build_all([merged(stack) for stack in new], recipe.options(manifest.settings))
+            built |= {stack: (build, facts(stack, build)) for stack, build in zip(new, builds, strict=True)}
+        unfit = (stack for stack in path[1:] if not built[stack][0].ok or built[stack][1].losses)
+        if not (broken := next(unfit, None)):
+            return BuiltPath(path, built, refused)
+        (build, found), path = built[broken], path[: path.index(broken)]
+        error = "" if build.ok else build.errors[0].replace(f"{workspace.root}/", "")
+        refused.append(RefusedStack(name=Variant(broken).name, losses=found.losses, error=error))
+        overlays = [name for name in overlays if name in path[-1] or name not in broken]
+    return BuiltPath(path, built, refused)
 
 
 def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
@@ -67,22 +82,26 @@ def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
         raise InputError("the baseline is not timed yet")
     if not pass_ms(run, manifest, BASELINE):
         return Step(state="skipped", detail="the baseline is wrong at the timed shapes, so no gain is known")
-    path, builds = _built_path(load_results(run), recipe, KeptWorkspace.of(run, recipe), manifest)
+    workspace = KeptWorkspace.of(run, recipe)
+    found = _built_path(load_results(run), recipe, workspace)
+    path, manifest.refused_stacks = found.steps, found.refused
     if len(path) < 2:
-        if any(not build.ok for build in builds.values()):
-            return Step(state="skipped", detail="the overlays that promise more do not compile together")
+        if found.refused:
+            return Step(state="skipped", detail=NEEDS_MERGING)
         return Step(state="skipped", detail="no sound overlay adds anything to the fastest one")
 
     texts, records = read_source_texts(run, manifest), []
-    cached = [method_of(builds[stack].sources).has_cache for stack in path[1:]]
+    cached = [method_of(found.built[stack][0].sources).has_cache for stack in path[1:]]
     before = manifest.record(Variant(path[0]).name)
     for number, stack in enumerate(path[1:]):
         # The step before the cache generates too, to show what the cache adds to those kernels.
         generates = recipe.all_generate or any(cached[number : number + 2])
-        record = freeze(run, builds[stack], recipe.steps, recipe.root, baseline.files, generates)
-        record.automatic = True
+        build, facts = found.built[stack]
+        hashes = workspace.sources(Variant()).hashes_beside(build.sources)
+        record = freeze(run, build, recipe.steps, recipe.root, hashes, generates)
+        record.automatic, record.stack = True, facts
         record.against = before.name if before.generation or not cached[number] else BASELINE
-        texts.by_hash |= kept_texts(record, builds[stack].sources.contents)
+        texts.by_hash |= kept_texts(record, build.sources.contents)
         records.append(before := record)
     write_record(run.source_texts, texts)
     manifest.variants += records

@@ -76,9 +76,15 @@ def _timed_gains(narrator: Narrator, step: StackStep) -> str:
 
 
 def _hidden(step: StackStep) -> list[str]:
+    was, now = (step.results.manifest.record(name).stack.left_out for name in (step.before, step.after))
+    left_out = listed(f"`{file}`" for file in now if file not in was)
     return [
-        f"{upper}'s {_file(file)} replaces {lower}'s, so what {lower} does there is gone."
-        for file, lower, upper in step.newly_hidden
+        *(
+            f"{upper}'s {_file(file)} replaces {lower}'s, so what {lower} does there is gone."
+            for file, lower, upper in step.newly_hidden
+        ),
+        *(f"The stack {idle.problem}." for idle in step.newly_idle),
+        left_out and f"Each op is from the overlay that is for it, so the stack does without {left_out}.",
     ]
 
 
@@ -280,6 +286,11 @@ def _exclusions(narrator: Narrator) -> list[Block]:
     return [Bullets("What can't be stacked", items), Paragraph(text)]
 
 
+def _refused(results: Results) -> Bullets | None:
+    items = [f"{stack.name}: {stack.problem}." for stack in results.manifest.refused_stacks]
+    return Bullets("Not measured, since they need merging by hand", items) if items else None
+
+
 def _left_out(results: Results) -> str:
     stacked = {name for stack in stacks_of(results) for name in results.variant(stack).overlays}
     others = [name for name in results.single_overlays if name not in stacked]
@@ -332,6 +343,7 @@ def combinations(narrator: Narrator) -> Content:
         else None,
         with_priority(Priority.OVERVIEW, shares),
         *_exclusions(narrator),
+        _refused(results),
         Paragraph(_left_out(results) if stacks else "", "Not in any stack."),
         NOTES_GO_HERE,
     )

@@ -4,7 +4,15 @@ import math
 
 from gpt2_prof.analysis.changes import best_combination
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import TRACE_NOISE, final_variant, main_path
+from gpt2_prof.analysis.stacking import (
+    TRACE_NOISE,
+    final_variant,
+    idle_files,
+    lost_files,
+    main_path,
+    new_failures,
+    stacks_of,
+)
 from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE, Shape, Speedup, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
@@ -18,6 +26,7 @@ from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.sections.variants_table import basis_of, kernels_speedup, settings_of, variants_table
+from gpt2_prof.workspace.config import FINAL
 
 
 def _provenance(narrator: Narrator) -> Notice | None:
@@ -127,11 +136,54 @@ def _stacks(narrator: Narrator) -> str | None:
     if (
         not stack
         or stack in results.ranking(shape)[:1]
+        or new_failures(results, stack)
         or not (timing := results.timings.get((stack, shape)))
     ):
         return None
-    hides = ", but one of its overlays hides a file of another" if results.hidden_files(stack) else ""
-    return f"The stack {stack} takes {duration(timing.ms)}{hides}."
+    return f"The stack {stack} takes {duration(timing.ms)}."
+
+
+def _shortfall(results: Results, stack: str) -> str:
+    """Return what a stack lacks of its overlays, as the end of a sentence."""
+    told = [loss.problem for loss in results.manifest.record(stack).stack.losses] or [
+        *(
+            f"it has {upper}'s `{file}` in place of {lower}'s"
+            for file, lower, upper in lost_files(results, stack)
+        ),
+        *(f"it {idle.problem}" for idle in idle_files(results, stack)),
+    ]
+    return "; ".join(dict.fromkeys(told))
+
+
+def _made_stack(narrator: Narrator, stack: str) -> str | None:
+    """Say how a stack differs from what its name suggests. A path's steps have their own section."""
+    results, record = narrator.results, narrator.results.manifest.record(stack)
+    if failed := new_failures(results, stack):
+        return (
+            f"gpt2prof's own stack {stack} fails {listed(failed)}, which its overlays pass alone, so they "
+            "need merging by hand."
+        )
+    on_path = record.automatic and results.manifest.settings.milestone == FINAL
+    if not on_path and (shortfall := _shortfall(results, stack)):
+        whose = "gpt2prof's own stack" if record.automatic else "The stack"
+        return f"{whose} {stack} does not show what its overlays give together: {shortfall}."
+    if record.stack.by_op and (not on_path or stack == final_variant(results)):
+        return (
+            f"gpt2prof composed {stack} by taking each op from the overlay that is for it; copying the "
+            "folders gives other code."
+        )
+    return None
+
+
+def _stacking(narrator: Narrator) -> str:
+    refused = narrator.results.manifest.refused_stacks
+    verb = "was" if len(refused) == 1 else "were"
+    return sentences(
+        *(_made_stack(narrator, stack) for stack in stacks_of(narrator.results)),
+        bool(refused)
+        and f"{listed(stack.name for stack in refused)} {verb} not measured, since the overlays need "
+        "merging by hand.",
+    )
 
 
 def _gain(speedup: Speedup) -> str:
@@ -175,7 +227,7 @@ def _not_plain(results: Results) -> Paragraph | None:
 
 
 def _faults(results: Results) -> str:
-    failed = [named(variant) for variant in results.variants if variant not in results.sound]
+    failed = [named(record.name) for record in results.manifest.asked_for if not record.sound]
     verbs = "has a fault, and is" if len(failed) == 1 else "have faults, and are"
     barred = listed(
         named(record.name) for record in results.manifest.asked_for if record.state("rules") == "failed"
@@ -206,7 +258,7 @@ def _slower(narrator: Narrator) -> str | None:
     """Name the variants that lose time. The final report leaves the causes to their sections."""
     results, final, slower = narrator.results, narrator.is_final, []
     shapes = results.main_shapes if final else results.shapes
-    for variant in results.measured:
+    for variant in (record.name for record in results.manifest.asked_for if record.name in results.measured):
         if where := [pretty_shape(shape) for shape in shapes if _is_slower(narrator, variant, shape)]:
             faults = [] if final else notable_faults(results, variant)
             cause = next((f" ({fault.name})" for fault in faults if fault.is_main_fault), "")
@@ -257,6 +309,7 @@ def cover(narrator: Narrator) -> Content:
     result = sentences(
         _result(narrator),
         generation.headline(narrator),
+        _stacking(narrator),
         _faults(results),
         _slower(narrator),
         _without_speedup(results),
