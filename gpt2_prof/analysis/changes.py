@@ -1,5 +1,7 @@
 """What a variant changed, and the pass that the best kernels of all variants would make."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,12 +9,16 @@ from functools import cached_property
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import TRACE_NOISE
 from gpt2_prof.core import MODEL, Shape
-from gpt2_prof.ops import FUSED, GROUPS, OP_OF_PART, OTHER, PARTS, group_of, replaced_by
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.ops import FUSED, GROUPS, OP_OF_PART, OPS, OTHER, PARTS, group_of, replaced_by
 from gpt2_prof.ops.op import Group
 
 # Unchanged kernels differ between traces too, since their neighbours leave other caches and clocks behind.
 DRIFT = 1.25
+LEAST_STEADY_MS = 0.1  # in a pass. Short unchanged kernels also shift steadily, by less than this.
+FEWEST_STEADY_CALLS = 3
 
 
 def _headers(part: str) -> set[str]:
@@ -29,6 +35,17 @@ def _with_counters(part: PartProfile) -> PartProfile:
         if counted and len(counted) == len(part.pieces)
         else part
     )
+
+
+def _call_times(profile: Profile, part: str) -> list[int]:
+    """Return the GPU time in ns of each of a part's calls in the median pass."""
+    launches = [e for e in profile.timeline.launches if e.part == part] if profile.timeline else []
+    return [sum(e.duration_ns for e in call) for call in grouped(launches, lambda e: e.call_index).values()]
+
+
+def _host_activity(profile: Profile) -> tuple[Counter[str], int]:
+    calls = profile.timeline.api_calls if profile.timeline else []
+    return Counter(call.name for call in calls), profile.printed_lines or 0
 
 
 @dataclass(frozen=True)
@@ -50,7 +67,18 @@ class Change:
     def _is_set_aside(self, name: str) -> bool:
         return not self._is_edited(name) and not _headers(name).isdisjoint(self.set_aside)
 
+    def moves_steadily(self, name: str) -> bool:
+        """Return whether a part's time moved beyond the traces' noise, and the same way in every call."""
+        old, new = (_call_times(profile, name) for profile in (self.before, self.after))
+        if len(old) != len(new) or len(new) < FEWEST_STEADY_CALLS:
+            return False
+        less, more = sorted((old, new), key=sum)
+        clear = sum(more) > TRACE_NOISE * sum(less) and (sum(more) - sum(less)) / 1e6 >= LEAST_STEADY_MS
+        return clear and all(a < b for a, b in zip(less, more, strict=True))
+
     def _differs(self, name: str) -> bool:
+        if name == OTHER and self.edited and set(self.edited) <= {op.header for op in OPS.values()}:
+            return False  # no op launches this work
         old, new = self.before.parts.get(name), self.after.parts.get(name)
         if old is None or new is None:
             return old is not new
@@ -65,7 +93,10 @@ class Change:
 
     @cached_property
     def touched(self) -> list[str]:
-        return [name for name in PARTS if self._differs(name) and not self._is_set_aside(name)]
+        """The parts that clearly differ, or failing that, the edited ones whose time moves steadily."""
+        names = [name for name in PARTS if not self._is_set_aside(name)]
+        edited = (name for name in names if self._is_edited(name) or MODEL in self.edited)
+        return list(filter(self._differs, names)) or list(filter(self.moves_steadily, edited))
 
     def _is_left_over(self, name: str) -> bool:
         """Return whether a part has only the calls that a fusion left, with the same kernels as before."""
@@ -114,6 +145,20 @@ class Change:
         return before / after if before and after else None
 
     @property
+    def is_host_drift(self) -> bool:
+        """Whether most of the timed difference is outside the kernels, with the same calls on the host."""
+        old, new = self.before, self.after
+        if not (old.timeline and new.timeline and old.timed_ms and new.timed_ms):
+            return False
+        timed = old.timed_ms - new.timed_ms
+        traced = old.busy_ms - new.busy_ms, old.ms_of(self.touched) - new.ms_of(self.touched)
+        return (
+            bool(timed)
+            and max(ms / timed for ms in traced) < 0.5
+            and _host_activity(old) == _host_activity(new)
+        )
+
+    @property
     def untouched(self) -> list[PartProfile]:
         """The variant's parts that were not touched, costliest first."""
         return [part for part in self.after.by_cost if part.name not in self.touched]
@@ -122,6 +167,21 @@ class Change:
     def worst_regression(self) -> tuple[PartProfile, PartProfile] | None:
         slower = [(old, new) for old, new in self.pairs if new.ms > DRIFT * old.ms]
         return max(slower, key=lambda pair: pair[1].ms - pair[0].ms, default=None)
+
+
+def speedup_gap(small: Change, large: Change) -> tuple[float, float]:
+    """Split the ratio of two shapes' speedups in GPU time into two factors, by Amdahl's law.
+
+    The first is due to the changed kernels' share of the pass, and the second to their own speedup.
+    """
+
+    def speedup(share: Change, kernels: Change) -> float:
+        return 1 / (1 - share.share + share.share / (kernels.local_speedup or 1))
+
+    whole = speedup(large, large) / speedup(small, small)
+    # Either can be changed first, so take the geometric mean of both orders.
+    by_share = math.sqrt(whole * speedup(large, small) / speedup(small, large))
+    return by_share, whole / by_share
 
 
 def change_of(results: Results, variant: str, shape: Shape | None) -> Change | None:

@@ -35,7 +35,7 @@ class WindowSweep:
 
 
 def scores_saved(length: int) -> float:
-    """Return how many times more scores full causal attention computes than the window does."""
+    """Return how many times more scores full causal attention needs than the window does."""
     return length * (length + 1) / 2 / local_attention.visible_scores(length)
 
 

@@ -51,10 +51,11 @@ def moved_metrics(before: Counters, after: Counters) -> list[Metric]:
     return sorted(clear, key=lambda metric: -moves[metric])[:SHOWN_COUNTERS]
 
 
-def _has_moved(old: PartProfile, new: PartProfile, pass_ms: float) -> bool:
+def _has_moved(old: PartProfile, new: PartProfile, change: Change) -> bool:
     """Return whether a part's time moved clearly. A helper file or a macro can change any kernel."""
     ratio = max(old.ms / new.ms, new.ms / old.ms)
-    return ratio > DRIFT or (ratio > TRACE_NOISE and abs(old.ms - new.ms) > NOTABLE_SHARE * pass_ms)
+    notable = ratio > TRACE_NOISE and abs(old.ms - new.ms) > NOTABLE_SHARE * change.before.ms
+    return ratio > DRIFT or notable or change.moves_steadily(new.name)
 
 
 def matched_parts(change: Change) -> list[PartPair]:
@@ -62,7 +63,7 @@ def matched_parts(change: Change) -> list[PartPair]:
     backwards = Change(change.after, change.before, change.edited).pairs
     split = [(old, new) for new, old in backwards if new.pieces and old.name not in change.after.parts]
     alike = ((change.before.parts[new.name], new) for new in change.untouched)
-    moved = [(a, b) for a, b in alike if not (a.wrong or b.wrong) and _has_moved(a, b, change.before.ms)]
+    moved = [(a, b) for a, b in alike if not (a.wrong or b.wrong) and _has_moved(a, b, change)]
     return [*change.pairs, *split, *moved]
 
 

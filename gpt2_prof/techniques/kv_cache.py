@@ -61,7 +61,7 @@ def _traffic(generation: GenerationResults, variant: str) -> str | None:
         return None
     model = generation.results.manifest.settings.model
     total, needed = sum(count or 0 for count in moved), cache_bytes(step.shape, model) / model.layers
-    verdict = "so it reads the cache once and recomputes nothing"
+    verdict = "so the cache leaves DRAM once; repeated reads that hit in L1 or L2 don't show here"
     if total > 1.5 * needed:
         verdict = (
             f"which is {times(total / needed)} as much, so it copies the cache or reads it more than once"

@@ -7,7 +7,7 @@ from gpt2_prof.core import Ceilings, ModelConfig, Shape
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, faster_or_slower, first_few, sentences
 from gpt2_prof.core.work import Arithmetic
-from gpt2_prof.ops.local_attention import NAME, OP, WINDOW, work
+from gpt2_prof.ops.local_attention import NAME, OP, WINDOW, visible_scores, work
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique
 from gpt2_prof.toolchain.traits import traits
@@ -40,14 +40,18 @@ def _at_longest(sweep: WindowSweep, longest: Shape) -> str:
     full = f"against {duration(sweep.full[longest].ms)} for full attention ({faster_or_slower(speedup)})"
     if longest.T <= WINDOW + 1:
         return f"{took} {full}."
-    return f"{took} {full}, which has {times(scores_saved(longest.T))} as many scores to compute."
+    square = longest.T**2 / visible_scores(longest.T)
+    return (
+        f"{took} {full}. That computes {times(scores_saved(longest.T))} as many scores if it skips the "
+        f"masked ones, and {times(square)} if it does not."
+    )
 
 
 def _within_window(sweep: WindowSweep) -> str | None:
-    """The two do the same sums there, which separates the window's effect from the kernels' own quality."""
+    """The two need the same sums there, which separates the window's effect from the kernels' own quality."""
     if not (short := [shape for shape in sweep.speedups if shape.T <= WINDOW + 1]):
         return None
-    speedup, same = sweep.speedups[short[-1]], f"At T = {short[-1].T} the two compute the same scores"
+    speedup, same = sweep.speedups[short[-1]], f"At T = {short[-1].T} the two need the same scores"
     if speedup.verdict == "too close to call":
         return f"{same}, and their times are too close to call."
     return (

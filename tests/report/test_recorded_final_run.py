@@ -81,7 +81,7 @@ def test_padding_is_not_credited_with_tilings_gain():
     [
         ("req_4", "the scores stay on the chip"),
         ("req_5", "Most of that cost comes from losing the first token"),
-        ("req_6", "reads the cache once and recomputes nothing"),
+        ("req_6", "the cache leaves DRAM once"),
     ],
 )
 def test_each_required_technique_is_proved(variant, words):

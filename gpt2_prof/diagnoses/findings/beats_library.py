@@ -11,9 +11,12 @@ from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, capital, named, sentences
 from gpt2_prof.diagnoses.cases import PassCase
 from gpt2_prof.diagnoses.finding import Finding
-from gpt2_prof.ops import GROUPS, group_noun, noun
+from gpt2_prof.ops import GROUPS, PRODUCTS, group_noun, noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
+
+CLEAR_LEAD = 1.1
+FAR_FROM_FLOOR = 10  # at so many times its floor, a product is not limited by its kind of arithmetic
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class BeatsLibrary(Finding):
 
     group: Group
     own: Profile  # with the hand-written kernels
+    lost: list[tuple[Profile, Profile]]  # cuBLAS's and those, at each shape where cuBLAS wins
 
     stake = "the difference"
 
@@ -34,17 +38,29 @@ class BeatsLibrary(Finding):
             for group in (Group.MATMULS, Group.ATTENTION_PRODUCTS):
                 having = sorted((p for p in profiles if group in p.groups), key=lambda p: p.groups[group])
                 library = next((p for p in having if p.variant in with_cublas), None)
-                if library is None or library.groups[group] < 1.1 * having[0].groups[group]:
+                if library is None or library.groups[group] < CLEAR_LEAD * having[0].groups[group]:
+                    continue
+                if any(part.in_library for part in having[0].among(GROUPS[group])):
                     continue
                 change = change_of(results, library.variant, shape)
                 if not change or group in change.groups:  # otherwise it left these kernels to the baseline
                     gap = library.groups[group] - having[0].groups[group]
-                    yield cls(PassCase(results, library), gap, group, having[0])
+                    compared = (
+                        results.compare(having[0].variant, s, library.variant) for s in results.main_shapes
+                    )
+                    lost = [
+                        pair
+                        for both in compared
+                        if (pair := both.profiles) and all(p.right and group in p.groups for p in pair)
+                        if pair[1].groups[group] > CLEAR_LEAD * pair[0].groups[group]
+                    ]
+                    yield cls(PassCase(results, library), gap, group, having[0], lost)
 
     @property
     def headline(self) -> str:
         gain = times(self.profile.groups[self.group] / self.own.groups[self.group])
-        return f"Hand-written {self.group} beat the cuBLAS route by {gain}"
+        only = f", but only{at(self.own.shape)}" if self.lost else ""
+        return f"Hand-written {self.group} beat the cuBLAS route by {gain}{only}"
 
     @property
     def detail(self) -> str:
@@ -58,15 +74,29 @@ class BeatsLibrary(Finding):
         uneven = all(part.counters and not part.tensor for part in theirs) and any(
             part.tensor for part in ours
         )
+        floors = [
+            (part.kernel_ms, part.floor_ms)
+            for part in (*theirs, *ours)
+            if part.floor_ms and part.name in PRODUCTS
+        ]
+        both_slow = bool(floors) and all(ms > FAR_FROM_FLOOR * floor for ms, floor in floors)
         return sentences(
             f"{capital(group_noun(self.group))} take {duration(self.own.groups[self.group])} in {own}"
             f"{at(self.own.shape)}, and {duration(self.profile.groups[self.group])} in {library}{counting}.",
-            uneven and f"The contest is uneven, since only {own} uses tensor cores here.",
+            f"In both, each product takes over {FAR_FROM_FLOOR}× its floor, so this says little about "
+            "either's arithmetic."
+            if both_slow
+            else uneven and f"The contest is uneven, since only {own} uses tensor cores here.",
             f"Of that gap, {duration(permutes)} goes to permuting the heads, for which {library} runs "
             f"separate kernels and {own} none."
             if permutes > 0.15 * self.stake_ms and "layout" not in self.own.parts
             else f"The widest gap is in {noun(widest)} ({duration(gaps[widest])}).",
             their_launches > 1.2 * our_launches
-            and f"In all, {library} cuts the work into {their_launches:.0f} launches a pass against "
-            f"{our_launches:.0f}, and each has to fill the GPU and drain again.",
+            and f"In all, {library} cuts the work into {their_launches:,.0f} launches a pass against "
+            f"{our_launches:,.0f}, and each has to fill the GPU and drain again.",
+            *(
+                f"But {library} wins{at(won.shape)}, with {duration(won.groups[self.group])} against "
+                f"{duration(lost.groups[self.group])}."
+                for won, lost in self.lost
+            ),
         )

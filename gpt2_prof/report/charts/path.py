@@ -59,6 +59,6 @@ def path_chart(steps: Sequence[StackStep], palette: Palette) -> Chart:
         ax.set(title=pretty_shape(shape), xlabel="time of a pass (ms, log scale)")
     caption = sentences(
         "Each row adds to the stack above it. Beside its time is the step's speedup.",
-        any(cell.within_noise for cell in gains) and "* Within the noise.",
+        any(cell.within_noise for cell in gains) and "* Too close to call.",
     )
     return Chart("path", caption, ["shape", "variant", "ms", "gain", "gain_alone"], rows, figure)

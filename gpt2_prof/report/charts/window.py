@@ -56,7 +56,7 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
         ax.axhline(1, color=MUTED, linewidth=0.6)
         ax.plot(*zip(*measured, strict=True), color=colour, marker="o", markersize=3, lw=1.1)
         handles += ax.plot(
-            *zip(*saved, strict=True), color=INK, ls=":", lw=0.9, label="ratio of their scores"
+            *zip(*saved, strict=True), color=INK, ls=":", lw=0.9, label="ratio of unmasked scores"
         )
         labeller = style.Labeller(ax)
         for line in (measured, saved, [(measured[0][0], 1), (measured[-1][0], 1)]):

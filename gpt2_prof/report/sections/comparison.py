@@ -13,8 +13,11 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, flop_rate, number, percent, size, times
 from gpt2_prof.core.words import at, listed, named, pretty_shape, sentences
 from gpt2_prof.core.work import SIXTEEN_BITS
+from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.findings.idle_gpu import IdleGpu
+from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
+from gpt2_prof.ops.op import Group
 from gpt2_prof.report.blocks import (
     Block,
     Content,
@@ -41,6 +44,7 @@ COUNTER_COLUMNS = (
     Counters.fma_busy,
     Counters.tensor_busy,
 )
+ATTENTION_GROUPS = [Group.ATTENTION, Group.ATTENTION_PRODUCTS, Group.SOFTMAX]
 STATES = {
     WarpState.GLOBAL_MEMORY: "waiting for memory",
     WarpState.QUEUE: "queueing to issue a load",
@@ -51,13 +55,22 @@ STATES = {
 }
 
 
+def _mostly_prints(results: Results, part: PartProfile) -> bool:
+    fault = Printing.first_in(PartCase.of(results, part))
+    return fault is not None and fault.weight >= 0.5
+
+
 def _key_parts(results: Results, shape: Shape | None) -> list[PartProfile]:
-    """Return the costliest matmul, QK^T and softmax, of every variant that has its own."""
+    """Return the costliest matmul, QK^T and softmax, of every variant that has its own.
+
+    A kernel that mostly prints is left out, since its counters are those of printf.
+    """
     large = results.profiles_at(results.shapes[-1])
     matmul = large[0].costliest(MATMULS) if large else None
     names = [*([matmul.name] if matmul else []), "qk", "attention", "softmax"]
     parts = [part for name in names for part in distinct_parts(results, name, shape)]
-    return parts or [part for profile in results.profiles_at(shape) if (part := profile.costliest())]
+    parts = parts or [part for profile in results.profiles_at(shape) if (part := profile.costliest())]
+    return [part for part in parts if not _mostly_prints(results, part)]
 
 
 def _moving_bottleneck(narrator: Narrator) -> str | None:
@@ -67,10 +80,13 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
     if len(profiles) < 2 or not best or best is profiles[0]:
         return None
     was = profiles[0].largest_group
+    groups, what = [was], group_noun(was)
+    if was in ATTENTION_GROUPS and any(Group.ATTENTION in p.groups for p in (profiles[0], best)):
+        groups, what = ATTENTION_GROUPS, "attention"  # one side's can't be split into products and softmax
+    before, after = (percent(sum(map(profile.share_of, groups))) for profile in (profiles[0], best))
     text = (
         f"From {named(profiles[0].variant)} to {best.variant}, the share of "
-        f"{group_noun(was)}{at(best.shape)} goes from {percent(profiles[0].share_of(was))} "
-        f"to {percent(best.share_of(was))} @{{time-by-op}}."
+        f"{what}{at(best.shape)} goes from {before} to {after} @{{time-by-op}}."
     )
     above = ((p.shape, p.most_above_floor) for p in reversed(results.main_profiles(best.variant)))
     targets = listed(
@@ -101,10 +117,14 @@ def _shape_sensitivity(results: Results) -> str | None:
     kept = [rate(variant, small) / rate(variant, large) for variant in variants]
     shares = [percent(share) + ("" if i else " of their TFLOP/s") for i, share in enumerate(kept)]
     figures = listed(f"{share} in {named(variant)}" for variant, share in zip(variants, shares, strict=True))
+    fastest = results.profiles[variants[-1], small].among(MATMULS)
+    empty = [part for part in fastest if part.blocks and part.blocks < (results.sm_count or 0)]
     return sentences(
         f"Going from {pretty_shape(large)} to {pretty_shape(small)}, the matmuls keep {figures} @{{rates}}.",
         min(kept[: len(kept) // 2]) > 1.3 * max(kept[len(kept) // 2 :])
-        and f"A fast kernel needs much work in flight, and {small.tokens:,} rows make few tiles.",
+        and bool(empty)
+        and f"With {small.tokens:,} rows, {len(empty)} of {named(variants[-1])}'s {len(fastest)} matmuls "
+        f"{'has' if len(empty) == 1 else 'have'} fewer blocks than there are SMs.",
     )
 
 
@@ -265,7 +285,7 @@ def comparison(narrator: Narrator) -> Content:
         "Roofline (ncu, cold caches). Upwards is faster, and to the right is less DRAM traffic for the same "
         "arithmetic.",
         {part.variant == BASELINE for part in parts if part.counters} == {True, False}
-        and "Arrows lead from the baseline's kernel to each variant's; labels give the best gain.",
+        and "Arrows lead from the baseline's kernel to each variant's; labels give the best gain, if any.",
     )
     plotted = [_key_parts(results, shape) for shape in results.main_shapes]
     roofline = roofline_chart(plotted, results.ceilings, palette, roofline_caption)

@@ -44,8 +44,10 @@ from gpt2_prof.report.sections.narrator import Narrator, largest_shares
 from gpt2_prof.report.sections.verdicts import (
     basis_remark,
     side_effect,
+    smaller_speedup,
     technique_of,
     title_remark,
+    verdict_caveats,
     verdict_on,
 )
 from gpt2_prof.report.sections.verification import built_and_verified, verification_method
@@ -129,11 +131,7 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
         f"{duration(rest)} left alone, {percent(1 - change.share)} of {base}, are {share} of the new "
         f"GPU time, with {duration(top.ms)} in {noun(top.name)}.{waits}"
     )
-    if small is not change and small.untouched and (lead := small.untouched[0]).ms > 0.3 * small.after.ms:
-        alone = f"{noun(lead.name)} alone is {percent(lead.ms / small.after.ms)}"
-        hence = ", hence the smaller speedup there" if small.before.ms / small.after.ms < 0.8 * whole else ""
-        text += f" At {pretty_shape(small.shape)} {alone}{hence}."
-    return text
+    return sentences(text, smaller_speedup(narrator, small, change))
 
 
 def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot]]:
@@ -321,7 +319,9 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
         )
         return [Paragraph(text, lead="No different from the baseline.")]
     verdict, stack = _verdict(narrator, variant, changes), _stack(narrator, variant)
-    remarks = sentences(title_remark(narrator, variant), basis_remark(narrator, variant))
+    remarks = sentences(
+        verdict_caveats(narrator, changes), title_remark(narrator, variant), basis_remark(narrator, variant)
+    )
     if not changes:
         return _on_its_own(narrator, variant, verdict, remarks)
     if not any(change.touched for change in changes):

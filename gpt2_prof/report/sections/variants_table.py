@@ -75,7 +75,7 @@ def _caption(results: Results, within_noise: bool) -> str:
         what = "Each variant's verdicts. None gives the right logits, so no time of a pass is shown."
     return sentences(
         what,
-        within_noise and "* Within the noise: too close to call.",
+        within_noise and "* Too close to call.",
         bool(results.manifest.merge) and "Each speedup is over the baseline's time in the variant's own run.",
     )
 
@@ -91,7 +91,7 @@ def _final_caption(results: Results, within_noise: bool, by_kernels: bool) -> st
         bool(results.manifest.merge and results.main_shapes)
         and "Both of its times are from the variant's own run.",
         f"The checks are verification and the sanitizers{caveat}.",
-        within_noise and "* Within the noise.",
+        within_noise and "* Too close to call.",
         by_kernels and "† Of the kernels that it changes, by their GPU time.",
     )
 

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 
-from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.changes import Change, speedup_gap
 from gpt2_prof.core import BASELINE
-from gpt2_prof.core.units import duration
-from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, sentences
-from gpt2_prof.ops import group_noun, group_of
+from gpt2_prof.core.timing import SpeedVerdict
+from gpt2_prof.core.units import duration, percent, times
+from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.diagnoses.cases import PartCase
+from gpt2_prof.diagnoses.speed.printing import Printing
+from gpt2_prof.ops import group_noun, group_of, noun
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.effects import time_ratio
 from gpt2_prof.techniques.technique import Technique
 from gpt2_prof.techniques.titles import UNSETTLED, UNUSED, built_as, is_judged
+
+CLEAR_FACTOR = 1.15  # by which a cause must lower a speedup to be named
 
 
 def _titled(narrator: Narrator, variant: str) -> Technique | None:
@@ -49,11 +54,105 @@ def title_remark(narrator: Narrator, variant: str) -> str | None:
     return None
 
 
-def _pass_speeds(narrator: Narrator, variant: str, against: str) -> str:
+def _pass_speeds(narrator: Narrator, variant: str, against: str, drifting: Sequence[Change] = ()) -> str:
     speedups = (
         (shape, narrator.results.speedup(variant, shape, against)) for shape in narrator.results.main_shapes
     )
-    return listed(faster_or_slower(speedup) + at(shape) for shape, speedup in speedups if speedup)
+    marks = {change.shape: " (not in its kernels)" for change in drifting}
+    return listed(faster_or_slower(s) + at(shape) + marks.get(shape, "") for shape, s in speedups if s)
+
+
+def _timed_verdict(narrator: Narrator, change: Change) -> SpeedVerdict | None:
+    speedup = narrator.results.speedup(change.after.variant, change.shape, change.before.variant)
+    return speedup.verdict if speedup else None
+
+
+def _drifting(narrator: Narrator, changes: Sequence[Change]) -> list[Change]:
+    """Return the changes whose timed gain or loss neither the kernels nor the host's calls account for."""
+    return [c for c in changes if _timed_verdict(narrator, c) in ("faster", "slower") and c.is_host_drift]
+
+
+def _steady_shift(change: Change) -> str | None:
+    steady = [(old, new) for old, new in change.pairs if change.moves_steadily(new.name)]
+    if not steady:
+        return None
+    old, new = max(steady, key=lambda pair: abs(pair[0].ms - pair[1].ms))
+    word = "faster" if new.ms < old.ms else "slower"
+    return (
+        f"The whole pass does not show it, but {noun(new.name)}{at(new.shape)} is {word} in every call, by "
+        f"{duration(abs(old.ms - new.ms))} a pass ({change.after.clock})."
+    )
+
+
+def _less_printing(narrator: Narrator, change: Change) -> str | None:
+    """Point out a gain that comes from replacing a kernel that prints."""
+    old, new = change.before, change.after
+    if not (change.right and old.printed_lines and new.printed_lines == 0):
+        return None
+    faults = (Printing.first_in(PartCase(narrator.results, old, part)) for part in old.among(change.touched))
+    printing = [fault for fault in faults if fault]
+    if not 0 < old.ms - new.ms < 2 * sum(fault.weight * fault.part.ms for fault in printing):
+        return None
+    return (
+        f"Most of that gain{at(change.shape)} is not this optimization's: "
+        f"{named(old.variant)} is held back by `printf` in {listed(noun(f.part.name) for f in printing)}, "
+        f"and {new.variant} prints nothing."
+    )
+
+
+def _replaced_library(change: Change) -> str | None:
+    replaced = (new for old, new in change.pairs if old.in_library and not new.in_library)
+    groups = listed(dict.fromkeys(group_noun(group_of(part.name)) for part in replaced))
+    base = named(change.before.variant)
+    return f"In {groups} it is measured against cuBLAS, which {base} calls." if groups else None
+
+
+def verdict_caveats(narrator: Narrator, changes: Sequence[Change]) -> str:
+    """Say what else accounts for a variant's verdict, and what the timer was too coarse to show."""
+    close = (
+        change for change in reversed(changes) if _timed_verdict(narrator, change) == "too close to call"
+    )
+    drifts = listed(
+        duration(abs(c.before.pass_ms - c.after.pass_ms)) + at(c.shape) for c in _drifting(narrator, changes)
+    )
+    return sentences(
+        drifts
+        and f"Most of the difference of {drifts} lies outside the kernels, and both passes make the same "
+        "CUDA calls. The host's time varies between processes, so it is not credited to this change.",
+        next(filter(None, map(_steady_shift, close)), None),
+        *(_less_printing(narrator, change) for change in changes[-1:]),
+        *map(_replaced_library, changes[-1:]),
+    )
+
+
+def _in_small_grids(change: Change, sms: int) -> float:
+    """Return the share of the changed kernels' time that is in grids with fewer blocks than SMs."""
+    own = change.after.among(change.touched)
+    return sum(p.kernel_ms for p in own if p.blocks and p.blocks < sms) / sum(p.ms for p in own)
+
+
+def smaller_speedup(narrator: Narrator, small: Change, large: Change) -> str | None:
+    """Say why the GPU time gains less at the small shape: the changed kernels' share, or their own gain."""
+    gain, larger = (change.before.ms / change.after.ms for change in (small, large))
+    if not (large.local_speedup and small.local_speedup and small.local_speedup > 1 and gain < 0.8 * larger):
+        return None
+    by_share, by_kernels = speedup_gap(small, large)
+    rest = f"{percent(1 - small.share)} of {named(small.before.variant)}"
+    causes = [
+        (by_share, f"the unchanged kernels are {rest} there"),
+        (by_kernels, f"the changed kernels gain only {times(small.local_speedup)}"),
+    ]
+    if not (told := [cause for factor, cause in sorted(causes, reverse=True) if factor > CLEAR_FACTOR]):
+        return None
+    sms = narrator.results.sm_count or 0
+    underfilled = _in_small_grids(small, sms)
+    return sentences(
+        f"At {pretty_shape(small.shape)} the speedup is smaller because {', and also because '.join(told)}.",
+        by_kernels > CLEAR_FACTOR
+        and underfilled > 0.5 > _in_small_grids(large, sms)
+        and f"Grids with fewer blocks than the {sms} SMs take {percent(underfilled)} of the changed kernels' "
+        "time there.",
+    )
 
 
 def _of_own_parts(changes: Sequence[Change]) -> str | None:
@@ -74,7 +173,7 @@ def verdict_on(narrator: Narrator, variant: str, changes: Sequence[Change]) -> s
     uncompared = f"Not compared with {named(against)}."
     if narrator.results.files_against_basis(variant).set_aside:
         return _of_own_parts(changes) or uncompared
-    if speeds := _pass_speeds(narrator, variant, against):
+    if speeds := _pass_speeds(narrator, variant, against, _drifting(narrator, changes)):
         return f"{capital(speeds)}{whose}."
     if whole := [change for change in changes if change.right]:
         basis = "" if against == BASELINE else f"{against}'s "
@@ -115,7 +214,8 @@ def side_effect(narrator: Narrator, variant: str, changes: Sequence[Change]) -> 
     if results.same_pass(variant) or not all(change.whole for change in changes):
         return None
     against = results.variant(variant).against
-    speedups = ((c.shape, results.speedup(variant, c.shape, against)) for c in changes if c.touched)
+    own = (change for change in changes if change.touched and not change.is_host_drift)
+    speedups = ((c.shape, results.speedup(variant, c.shape, against)) for c in own)
     speeds = listed(
         faster_or_slower(s) + at(shape) for shape, s in speedups if s and s.verdict != "too close to call"
     )
