@@ -11,11 +11,14 @@ from typing import Any, Self
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import modules_in
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import sentences
 from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.offers import Offer
 from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.source.rewriting.written import WrittenCode
 from gpt2_prof.workspace.assignment import Assignment
 
 TopicKey = tuple[object, ...]
@@ -48,6 +51,17 @@ class Case(ABC):
     def source(self) -> TeamSource:
         return self.results.sources[self.variant]
 
+    @cached_property
+    def written(self) -> WrittenCode:
+        """The code to edit. An inherited file is the baseline's to repair, and the course replaces utils/."""
+        record, texts = self.source.record, self.source.texts
+        own = (
+            [file for file in texts if file.startswith("kernels/")]
+            if record.name == BASELINE
+            else record.changed
+        )
+        return WrittenCode(texts, own)
+
 
 @dataclass(frozen=True)
 class Problem(ABC):
@@ -79,6 +93,10 @@ class Problem(ABC):
     @property
     def repair(self) -> str | None:
         """What to change. None where the team can change nothing, or we can't tell what."""
+        return None
+
+    def offer(self) -> Offer | None:
+        """Return the edits that make its repair, if that is mechanical."""
         return None
 
     @property

@@ -168,7 +168,11 @@ def function_at(node: Syntax) -> Function | None:
 
 @lru_cache(maxsize=256)
 def definitions_in(file: str, text: str, macros: tuple[tuple[str, Macro], ...]) -> Definitions:
-    found = Definitions(parse(file, Expander(dict(macros)).expand(lex(text).tokens)))
+    return definitions_under(parse(file, Expander(dict(macros)).expand(lex(text).tokens)))
+
+
+def definitions_under(root: Syntax) -> Definitions:
+    found = Definitions(root)
     for node in found.root.descendants():
         if node.kind == "function_definition" and (function := function_at(node)):
             found.functions.append(function)

@@ -1,7 +1,8 @@
-"""Changing the text of a source, so that the rest of its code stays on its lines."""
+"""Changing the text of a source."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpt2_prof.source.lexer import COMMENT_OR_LITERAL, masked
@@ -15,6 +16,23 @@ class Replacement(NamedTuple):
     start: int
     end: int
     text: str
+
+
+@dataclass(frozen=True)
+class SourceEdit:
+    """One way to make a repair."""
+
+    summary: str  # an imperative sentence that says all that it changes
+    # By staged file, such as kernels/matmul.cuh, with offsets in its text at the time of the run.
+    # Added text may have line breaks, and a removed line is removed whole.
+    replacements: Mapping[str, Sequence[Replacement]]
+
+
+def rewritten(source: str, replacements: Iterable[Replacement]) -> str:
+    """Apply replacements that don't overlap. The code after one may move to other lines."""
+    for start, end, text in sorted(replacements, reverse=True):
+        source = source[:start] + text + source[end:]
+    return source
 
 
 def replaced(source: str, replacements: Iterable[Replacement]) -> str:

@@ -11,7 +11,7 @@ from gpt2_prof.source.syntax import Syntax, bare, parse
 MOST_ROUNDS, LONGEST = 4, 2000  # a macro may name itself
 
 
-def _parsed(expression: str) -> Syntax:
+def parsed_expression(expression: str) -> Syntax:
     root = parse("", [Token(f"int extent = ({expression});", 1)])
     return bare(next((node for node in root.descendants() if node.role == "value"), root))
 
@@ -46,7 +46,7 @@ class Extents:
         for _ in range(MOST_ROUNDS):
             if len(expression) < LONGEST:
                 expression = LEXEME.sub(self._meaning, expression)
-        return _parsed(expression)
+        return parsed_expression(expression)
 
     def row_addends(self, extents: Sequence[str]) -> list[int | None]:
         """Return what is added up to give a row's length: [32, 1] for `32 + 1`, with None for an unknown.
@@ -55,7 +55,7 @@ class Extents:
         """
         if len(extents) != 1:
             return _addends(self._written_out(extents[-1])) if extents else []
-        size = _parsed(extents[0])
+        size = parsed_expression(extents[0])
         if size.operator == "+":
             size = size.children[-1]
         return _addends(self._written_out(size.children[-1].text)) if size.operator == "*" else []

@@ -60,6 +60,10 @@ class Code:
     def device_calls(self, kernel: str) -> list[HostCall]:
         return distinct(self._library_calls(self._on_device(kernel), device=True))
 
+    def files_reached(self, function: str) -> set[str]:
+        """The files whose code a host function runs, itself or in its kernels."""
+        return {part.node.place.file for part in chain(self._on_host(function), self._launched(function))}
+
     def doubles(self, kernel: str) -> list[Place]:
         """The lines that bring double precision into a kernel."""
         return distinct(

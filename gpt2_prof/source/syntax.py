@@ -75,11 +75,12 @@ class Syntax:
             node = node.parent
 
 
-def parse(file: str, tokens: Sequence[Token], max_depth: int = MAX_DEPTH) -> Syntax:
+def parse(file: str, tokens: Sequence[Token], max_depth: int = MAX_DEPTH, exact: bool = False) -> Syntax:
+    """`exact` keeps every parenthesis within its node, though `(a) + b` is then read as a cast."""
     pieces = [NOT_ASCII.sub("_", token.text).encode() for token in tokens]
     ends = list(accumulate(map(len, pieces)))
     source = SPACED_LAUNCH.sub(lambda match: (match[0][:1] * 3).ljust(len(match[0])), b"".join(pieces))
-    source = FALSE_CAST.sub(rb"\1 \2 ", source)
+    source = source if exact else FALSE_CAST.sub(rb"\1 \2 ", source)
     tree = tree_sitter.Parser(CUDA).parse(source)
     root = Syntax(
         "translation_unit", "", Place(file, 1), 0, source, 0, len(source), None, tree.root_node.has_error

@@ -9,8 +9,10 @@ from gpt2_prof.core.units import times
 from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import MOST_LINES, Spot, cited
+from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.repairs import ROWS_PER_TOKEN
 from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.source.rewriting.padding import padded
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,7 @@ class BankConflicts(KernelProblem):
         if self.part.tensor or "float4" in self.names_at_fault:
             return f"{pad} by 16 bytes, which keeps wide accesses aligned."
         return f"{pad} by one element, so that a column spreads over the banks."
+
+    def offer(self) -> Offer:
+        edits = padded(self.case.written, self.case.kernel, self.names_at_fault)
+        return Offer("padding", edits, Gauge.of_counter(Counters.conflict_excess, self.part.name))

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.timeline import HANDLE, HostWork
+from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import counted, listed
 from gpt2_prof.diagnoses.cases import PassCase, function_of
 from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.slowdown import HostProblem
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.source.call_kinds import CallKind, kind_of
+from gpt2_prof.source.rewriting.synchronizes import without_synchronizes
 
 REPAIRS = {
     CallKind.HANDLE: "Create it once, and don't destroy it in the op. For cuBLAS, the course's "
@@ -74,3 +78,16 @@ class HostCalls(HostProblem):
     @property
     def repair(self) -> str:
         return REPAIRS[kind_of(self.work.call)]
+
+    def offer(self) -> Offer | None:
+        name, places = self.work.call, [spot.place for spot in self.spots]
+
+        def calls(profile: Profile) -> float | None:
+            traced = profile.timeline and profile.timeline.api_calls
+            return sum(work.count for work in profile.host_work if work.call == name) if traced else None
+
+        gauge = Gauge(f"`{name}` calls in a pass", large_count, calls, "nsys")
+        match kind_of(name):
+            case CallKind.SYNCHRONIZE if not self.case.source.record.own_streams:
+                return Offer("synchronize", without_synchronizes(self.case.written, name, places), gauge)
+        return None

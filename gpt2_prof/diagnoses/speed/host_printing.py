@@ -9,10 +9,12 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import at, counted
 from gpt2_prof.diagnoses.lines import Spot, spots_at
+from gpt2_prof.diagnoses.offers import Offer
 from gpt2_prof.diagnoses.problem import Urgency, VariantCase, VariantProblem
-from gpt2_prof.diagnoses.speed.printing import Printing
+from gpt2_prof.diagnoses.speed.printing import PRINTED_LINES, Printing
 from gpt2_prof.diagnoses.time_lost import faults_in
 from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.source.rewriting.prints import PRINTS, without_prints
 from gpt2_prof.workspace.assignment import Assignment
 
 
@@ -33,7 +35,7 @@ class HostPrinting(VariantProblem):
             return
         functions = ["gpt2_forward", *(op.function for op in MODEL_OPS.values())]
         calls = (call for function in functions for call in source.code.calls(function))
-        places = {call.place for call in calls if call.name in ("printf", "puts") and not call.once}
+        places = {call.place for call in calls if call.name in PRINTS and not call.once}
         places = {place for place in places if place.file.startswith("kernels/")} or places
         if case.variant == BASELINE or not all(map(source.is_inherited, places)):
             yield cls(case, profile, places)
@@ -44,3 +46,6 @@ class HostPrinting(VariantProblem):
     @property
     def headline(self) -> str:
         return f"A pass prints {counted(self.profile.printed_lines or 0, 'line')}{at(self.profile.shape)}."
+
+    def offer(self) -> Offer:
+        return Offer("printf", without_prints(self.case.written, self.calls), PRINTED_LINES)

@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot, spots_at
+from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.speed.spills import Spills
+from gpt2_prof.source.rewriting.prints import without_prints
+
+PRINTED_LINES = Gauge("lines printed in a pass", large_count, lambda profile: profile.printed_lines, "timing")
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,10 @@ class Printing(KernelProblem):
 
     def locate(self) -> list[Spot]:
         return _calls_of_printf(self.case)
+
+    def offer(self) -> Offer:
+        places = [call.place for call in self.case.source.code.device_calls(self.case.kernel)]
+        return Offer("printf", without_prints(self.case.written, places), PRINTED_LINES)
 
 
 def _calls_of_printf(case: PartCase) -> list[Spot]:

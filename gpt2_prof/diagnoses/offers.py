@@ -1,0 +1,32 @@
+"""The edits that a diagnosis offers for its own repair."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.core.metrics import Metric
+from gpt2_prof.source.edits import SourceEdit
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """The quantity that a repair should lower, if its diagnosis is right."""
+
+    label: str  # such as "shared-memory wavefronts over the ideal"
+    write: Callable[[float], str]
+    read: Callable[[Profile], float | None]
+    needs: str  # the step that measures it: "timing", "nsys" or "ncu"
+
+    @classmethod
+    def of_counter(cls, metric: Metric, part: str) -> "Gauge":
+        def read(profile: Profile) -> float | None:
+            return next((metric.of(own.counters) for own in profile.among([part]) if own.counters), None)
+
+        return cls(metric.label, metric.write, read, "ncu")
+
+
+@dataclass(frozen=True)
+class Offer:
+    kind: str  # a word for the patch's name. Where the repair is one of the course's techniques, that one's.
+    edits: Sequence[SourceEdit]  # the likeliest first; none if the code's form is not understood
+    gauge: Gauge | None = None
