@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
-from gpt2_prof.core import BASELINE, Precision
+from gpt2_prof.core import BASELINE
 from gpt2_prof.diagnoses import speed
 from gpt2_prof.diagnoses.advice import defects_of
 from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.problem import Problem, Urgency, VariantCase, VariantProblem, kinds_in
 from gpt2_prof.diagnoses.time_lost import own_faults
+from gpt2_prof.diagnoses.tuning import tunings
 from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.source.edits import SourceEdit
 from gpt2_prof.workspace.assignment import Assignment
@@ -51,7 +52,7 @@ def _keeps_the_rules(kind: str, case: VariantCase, assignment: Assignment) -> bo
     variant = case.record.variant
     if kind == "tf32":  # every overlay inherits the baseline's precision
         precisions = [overlay.precision for overlay in assignment.overlays_of(variant)]
-        return case.variant != BASELINE and Precision.FP32 not in precisions
+        return case.variant != BASELINE and "fp32" not in precisions
     later = (record.variant for record in case.results.manifest.variants if record.against == case.variant)
     others = {
         technique
@@ -83,8 +84,8 @@ def candidates(results: Results, assignment: Assignment) -> list[Candidate]:
         if case.repeats_overlays:
             continue
         problems = [*defects.get(case.variant, ()), *_problems_of(case, assignment)]
-        offers = [(offer, p, p.ms or 0) for p in problems if (offer := p.offer())]
-        for offer, problem, ms in offers:
+        repairs = ((offer, problem, problem.ms or 0) for problem in problems if (offer := problem.offer()))
+        for offer, problem, ms in (*repairs, *((offer, None, ms) for offer, ms in tunings(case))):
             # Two problems may have one repair, as the loads and the stores of a kernel do.
             is_new = all(known.variant != case.variant or known.edits != offer.edits for known in found)
             if offer.edits and is_new and _keeps_the_rules(offer.kind, case, assignment):

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from gpt2_prof.diagnoses.correctness.bad_access import BadAccess
 from gpt2_prof.diagnoses.correctness.wrong_result import races_behind
-from gpt2_prof.diagnoses.lines import cited
+from gpt2_prof.diagnoses.lines import cited, lines_of_hazard
+from gpt2_prof.diagnoses.offers import Offer
 from gpt2_prof.diagnoses.problem import Problem
+from gpt2_prof.source.rewriting.barriers import RacingLines, with_barriers
 
 
 class Race(BadAccess):
@@ -57,3 +59,13 @@ class Race(BadAccess):
         if self.only_writes:
             return "Let one thread write it, or use an atomic."
         return f"Put {barrier} after each step, outside the branch."
+
+    def offer(self) -> Offer:
+        """One edit repairs all of a kernel's races, since racecheck fails it while any is left."""
+        kernel, hazards = self.hazard.kernel, self.case.results.hazards[self.variant]
+        races = [
+            RacingLines(lines[0].place, lines[-1].place, hazard.within_warp)
+            for hazard in hazards
+            if hazard.tool in self.tools and hazard.kernel == kernel and (lines := lines_of_hazard(hazard))
+        ]
+        return Offer("barrier", with_barriers(self.case.written, kernel, races))

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.counters import Unit
+from gpt2_prof.analysis.counters import Counters, Unit
 from gpt2_prof.analysis.limits import SATURATED
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot, spots_at
+from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.source.rewriting.doubles import in_single_precision
 
 
 @dataclass(frozen=True)
@@ -66,3 +68,7 @@ class DoublePrecision(KernelProblem):
             if on_hopper
             else ""
         )
+
+    def offer(self) -> Offer:
+        edits = in_single_precision(self.case.written, self.case.kernel)
+        return Offer("float", edits, Gauge.of_counter(Counters.fp64_busy, self.part.name))

@@ -15,6 +15,8 @@ from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.slowdown import HostProblem
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.source.call_kinds import CallKind, kind_of
+from gpt2_prof.source.rewriting.buffers import with_buffers_kept
+from gpt2_prof.source.rewriting.handles import with_handles_kept
 from gpt2_prof.source.rewriting.synchronizes import without_synchronizes
 
 REPAIRS = {
@@ -90,4 +92,8 @@ class HostCalls(HostProblem):
         match kind_of(name):
             case CallKind.SYNCHRONIZE if not self.case.source.record.own_streams:
                 return Offer("synchronize", without_synchronizes(self.case.written, name, places), gauge)
+            case CallKind.HANDLE:
+                return Offer("handle", with_handles_kept(self.case.written, places), gauge)
+            case CallKind.ALLOCATION:
+                return Offer("buffer", with_buffers_kept(self.case.written, places), gauge)
         return None

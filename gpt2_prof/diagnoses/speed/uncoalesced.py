@@ -11,11 +11,13 @@ from gpt2_prof.core.units import duration, large_count, number, percent, times
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.repairs import ROWS_PER_TOKEN, SHARE_THE_ROW
 from gpt2_prof.diagnoses.slowdown import MAIN, FirstTime, KernelProblem
 from gpt2_prof.ops import MATMULS, PRODUCTS
 from gpt2_prof.source.lexer import words
+from gpt2_prof.source.rewriting.swapping import with_swapped_indices
 
 Access = Literal["load", "store"]
 NCU_NAMES: dict[Access, str] = {"load": "ld", "store": "st"}
@@ -209,3 +211,7 @@ class Uncoalesced(KernelProblem):
         if self.part.name in PRODUCTS and not uses_shared_memory:
             return "Stage both operands in shared-memory tiles, which consecutive threads load along a row."
         return "Let consecutive threads read consecutive addresses."
+
+    def offer(self) -> Offer:
+        edits = with_swapped_indices(self.case.written, self.case.kernel, [spot.place for spot in self.spots])
+        return Offer("swap", edits, Gauge.of_counter(Counters.sector_excess, self.part.name))
