@@ -75,10 +75,6 @@ class Sources:
     def has_code_of(self, other: "Sources") -> bool:
         return self.contents.keys() == other.contents.keys() and not self.changed_from(other)
 
-    def hashes_beside(self, other: "Sources") -> dict[str, str]:
-        """Return its hashes, but with the other's for the files whose code is the same in both."""
-        return self.hashes | {name: other.hashes[name] for name in self.hashes if self.has_same(name, other)}
-
     def stage(self, folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         for name, data in self.contents.items():

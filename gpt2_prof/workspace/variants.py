@@ -107,6 +107,19 @@ class Workspace:
         own = self.baseline_file(name)
         return own is not None and same_code(source_text(own), source_text(data))
 
+    def unchanged_in(self, sources: Sources, baseline: Sources) -> dict[str, str]:
+        """Return the hashes of a variant's files whose code is the baseline's, included there or not."""
+        return {
+            name: digest
+            for name, digest in sources.hashes.items()
+            if sources.has_same(name, baseline)
+            or (
+                name not in baseline.contents
+                and name.startswith("kernels/")
+                and self.baseline_has(name, sources.contents[name])
+            )
+        }
+
     def sources(self, variant: Variant, entry_points: Sequence[str] = ()) -> Sources:
         """The files that a variant's build can reach from the op headers, gpt2.cuh and `entry_points`.
 

@@ -20,6 +20,7 @@ from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, Step
 from gpt2_prof.runs.pack import pack_run
 from gpt2_prof.runs.timings import Measurement, Rounds
+from gpt2_prof.workspace.composition import Layer
 
 FAST, FAIR, SLOW = (Kernel(name, over_floor=n) for name, n in (("fast", 1.2), ("fair", 3), ("slow", 12)))
 PRODUCTS = [*SITES, "qk", "pv"]
@@ -37,6 +38,7 @@ OVERLAYS = {
     "pipelined": (PLAIN.having(SITES, FAST), "matmul"),
     "reduced": (PLAIN.having(["softmax", "layernorm"], FAST), "softmax layernorm"),
     "careless": (PLAIN.having(["softmax", "layernorm"], FAST), "softmax layernorm matmul*"),
+    "stale": (PLAIN.having(["softmax", "layernorm"], FAST), "softmax layernorm matmul attention"),
     "flash": (flash(1), "attention"),
     "slow_flash": (flash(14), "attention"),
     "idle": (PLAIN, "gelu"),
@@ -44,22 +46,24 @@ OVERLAYS = {
     "cache": (PLAIN, "attention"),
     "careless_cache": (PLAIN, "attention matmul*"),
 }
+PURPOSES = {"library": ["matmul", "qk", "pv"], "stale": ["softmax", "layernorm"]}
 
 
-def planner(names, racy=(), without=()):
+def planner(names, racy=(), without=(), baseline=PLAIN):
     race = {"racecheck": Step(state="failed")}
     variants = {name: replace(OVERLAYS[name][0], states=race if name in racy else {}) for name in names}
-    results = made_up({"baseline": PLAIN, **variants}, [LARGE], without)
+    results = made_up({"baseline": baseline, **variants}, [LARGE], without)
     base = results.manifest.record("baseline").files = {f"kernels/{stem}.cuh": stem for stem in FILES}
     layers = {}
     for name in names:
-        layers[name] = {
+        hashes = {
             f"kernels/{stem.rstrip('*')}.cuh": stem[:-1] if "*" in stem else name + stem
             for stem in OVERLAYS[name][1].split()
         }
         record = results.manifest.record(name)
-        record.files = base | layers[name]
+        record.files = base | hashes
         record.changed = [file for file in base if record.files[file] != base[file]]
+        layers[name] = Layer(name, hashes, record.changed, PURPOSES.get(name, []))
     return StackPlanner(results, LARGE, layers)
 
 
@@ -81,6 +85,24 @@ def path(names, **how):
 )
 def test_each_step_adds_the_overlay_that_saves_the_most(names, expected):
     assert path(names) == expected
+
+
+def test_an_overlay_gives_only_the_ops_that_it_is_for():
+    chooser = planner(["library", "stale"])
+    for order in (("library", "stale"), ("stale", "library")):
+        files = chooser.hashes(order)
+        assert [files[f"kernels/{stem}.cuh"] for stem in ("matmul", "attention", "softmax")] == [
+            "librarymatmul",
+            "libraryattention",
+            "stalesoftmax",
+        ]
+
+
+def test_a_faster_softmax_is_a_gain_even_if_the_baseline_has_no_softmax():
+    chooser = planner(["library", "stale"], baseline=flash(14))
+    softmax = [chooser.results.profiles[name, LARGE].parts["softmax"].ms for name in ("library", "stale")]
+    gain = chooser.estimate(("library",)) - chooser.estimate(("library", "stale"))
+    assert gain > softmax[0] - softmax[1] > 0
 
 
 def test_the_third_stack_takes_all_that_is_left():
@@ -115,7 +137,7 @@ def test_a_kept_stack_is_what_its_name_gave_before_the_team_edited_anything(tmp_
     for header in (root / "kernels_req_0" / "matmul.cuh", root / "utils" / "cuda_utils.cuh"):
         header.write_text("#error edited")
     shutil.rmtree(root / "kernels_op_9")
-    assert KeptWorkspace.of(run, recipe).merged(stack) == typed
+    assert KeptWorkspace.of(run, recipe).sources(stack) == typed
 
 
 RECORDED = RunFolder.example("first_attempt")
@@ -193,8 +215,23 @@ def test_overlays_that_do_not_compile_together_cost_only_their_stack(prepared):
 
     manifest = pipeline.execute(prepared(clash)[0], PROFILE_STEPS, lambda _: None, RUNNERS)
     assert [variant.name for variant in manifest.variants if variant.automatic] == ["req_2+req_6"]
-    (note,) = manifest.notes
-    assert note.startswith("req_2+req_3 does not compile") and "scratch_kernel" in note
+    (refused,) = manifest.refused_stacks
+    assert refused.name == "req_2+req_3" and "scratch_kernel" in refused.error
+
+
+@pytest.mark.nvcc
+@pytest.mark.slow
+def test_the_path_leaves_out_files_that_overlays_only_carry(prepared):
+    def carry(root):
+        plain = (root / "kernels" / "matmul.cuh").read_text()
+        for folder in ("kernels_req_3", "kernels_req_6"):
+            (root / folder / "matmul.cuh").write_text(f"{plain}\nconst int unused = 0;\n")
+
+    manifest = pipeline.execute(prepared(carry)[0], PROFILE_STEPS, lambda _: None, RUNNERS)
+    last = manifest.variants[-1]
+    assert set(last.variant.overlays) == {"req_2", "req_3", "req_6"} and not manifest.refused_stacks
+    assert last.origins["kernels/matmul.cuh"] == "kernels_req_2/matmul.cuh"
+    assert sorted(last.stack.left_out) == ["kernels_req_3/matmul.cuh", "kernels_req_6/matmul.cuh"]
 
 
 @pytest.mark.nvcc

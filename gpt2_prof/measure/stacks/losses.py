@@ -65,6 +65,20 @@ class Member:
             if self._does(name, place, part)
         }
 
+    def can_spare(self, file: str) -> bool:
+        """Whether a file neither defines nor launches anything that the overlay is for."""
+        if (interest := self.layer.interest(file)) is not Interest.CALLS:
+            return interest <= Interest.CARRIES
+        for part in self.layer.applies_to:
+            kernels = self.kernels(part)
+            sites = self.sources.code.launches(OP_OF_PART[part].function)
+            if any(
+                at.file == file
+                for at in (*kernels.values(), *(s.place for s in sites if s.kernel in kernels))
+            ):
+                return False
+        return True
+
 
 @dataclass(frozen=True)
 class BuiltStack:
@@ -107,7 +121,7 @@ class BuiltStack:
                     overlay=member.layer.name,
                     file=self._path(member.sources, file),
                     rival=self._path(self._sources, file),
-                    rival_is_spare=other <= Interest.CARRIES,
+                    rival_is_spare=all(m.can_spare(file) for m in self.members if self._keeps(m, file)),
                 )
 
     def _is_taken_over(self, member: Member, part: str) -> bool:

@@ -97,7 +97,7 @@ def adopt_path(run: RunFolder, manifest: Manifest) -> Step:
         # The step before the cache generates too, to show what the cache adds to those kernels.
         generates = recipe.all_generate or any(cached[number : number + 2])
         build, facts = found.built[stack]
-        hashes = workspace.sources(Variant()).hashes_beside(build.sources)
+        hashes = workspace.unchanged_in(build.sources, workspace.sources(Variant()))
         record = freeze(run, build, recipe.steps, recipe.root, hashes, generates)
         record.automatic, record.stack = True, facts
         record.against = before.name if before.generation or not cached[number] else BASELINE
