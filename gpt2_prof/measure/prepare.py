@@ -17,7 +17,7 @@ from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say, usable_cores
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.freezing import freeze
-from gpt2_prof.measure.stacks.automatic import candidate_stacks, worth_measuring
+from gpt2_prof.measure.stacks.automatic import composed_stacks, examine_stacks, purposes
 from gpt2_prof.measure.stacks.kept_workspace import StackRecipe, keep_workspace
 from gpt2_prof.measure.timing.op_choice import checked_ops, having_ops
 from gpt2_prof.ops import REQUIRED_OPS
@@ -179,7 +179,7 @@ def _judged_record(
         build,
         request.steps,
         request.workspace.root,
-        request.sources[Variant()].hashes,
+        request.workspace.unchanged_in(sources, request.sources[Variant()]),
         request.generates(sources),
         changes_output=any(overlay.changes_output for overlay in assignment.overlays_of(sources.variant)),
         whole_model=not request.ops,
@@ -224,6 +224,7 @@ def _stack_recipe(request: RunRequest, assignment: Assignment) -> StackRecipe | 
         root=request.workspace.root,
         baseline=request.workspace.baseline,
         overlays=exact,
+        purposes=purposes(assignment),
         steps=[step for step in request.steps if step != "rules"],  # those are judged on each overlay
         all_generate=bool(request.generate),
         nvcc=options.toolkit.nvcc,
@@ -241,9 +242,8 @@ def prepare_run(
     options, milestone = request.options, request.project.config.milestone
     assignment = load_assignment(request.project)  # a mistake in it should cost no build
     in_advance = not (request.typed or request.ops) and milestone != FINAL and "timing" in request.steps
-    stacks = candidate_stacks(request.sources, assignment) if in_advance else []
-    sources = request.sources | {stack: request.workspace.sources(stack) for stack in stacks}
-    stacks = worth_measuring(stacks, sources, say)
+    stacks = composed_stacks(request.workspace, request.variants, assignment) if in_advance else {}
+    sources = request.sources | stacks
     needed = request.sources if "rules" in request.steps else request.variants
     sources = {variant: sources[variant] for variant in (*needed, *stacks)}
     say(f"Building {', '.join(variant.name for variant in (*request.variants, *stacks))} for {request.arch}")
@@ -270,6 +270,7 @@ def prepare_run(
     )
     for stack in manifest.stacks:
         stack.automatic, manifest.stacking = True, Step()
+    examine_stacks(manifest, builds, request.workspace, assignment, say)
     if recipe := _stack_recipe(request, assignment):
         keep_workspace(run, recipe, request.sources.values())
         manifest.stacking = Step()

@@ -16,6 +16,7 @@ from gpt2_prof.core.records import StoredShape
 from gpt2_prof.runs.checks import Check, logits_right_at
 from gpt2_prof.runs.code_paths import CodePaths
 from gpt2_prof.runs.records import Perplexity, Scored
+from gpt2_prof.runs.stacks import RefusedStack, StackFacts
 from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
@@ -112,6 +113,7 @@ class VariantRecord(BaseModel):
     may_use_tma: bool = False  # through cuBLAS or by itself
     own_streams: bool = False  # that the default stream may not wait for
     automatic: bool = False  # a stack that the run chose, and that so never sets the exit status
+    stack: StackFacts = StackFacts()  # how it was put together, if it is one
     ncu_skips_launches: bool = False  # so its counters can't stand in for the trace
     counters_from: str = ""  # if its counters were kept from an earlier run, when that was created
     counter_notes: list[CounterNote] = []
@@ -223,6 +225,7 @@ class Manifest(BaseModel):
     peers: Step | None = None  # this GPU's ceilings and PyTorch's times
     stacks: list[VariantRecord] = []  # built in advance; the best joins `variants` once those are timed
     stacking: Step | None = None  # that choice
+    refused_stacks: list[RefusedStack] = []  # those that promised more, but need merging by hand
     switches: dict[str, str] = {}  # the environment variables that were set and change which kernels run
     caveats: list[Caveat] = []
     merge: Merge | None = None
