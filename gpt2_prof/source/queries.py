@@ -15,7 +15,7 @@ from gpt2_prof.source.extents import Extents
 from gpt2_prof.source.launches import LaunchSite, WrittenLaunch, launches_at
 from gpt2_prof.source.lexer import tokens
 from gpt2_prof.source.rounding import divisions_behind, loop_bound, rounds_to_multiple
-from gpt2_prof.source.stores import is_guarded, parameters_behind, stored_address
+from gpt2_prof.source.stores import first_branch_twin, is_guarded, parameters_behind, stored_address
 from gpt2_prof.source.syntax import short_name
 from gpt2_prof.source.uses import hands_on
 from gpt2_prof.source.values import CallFrame, Expression
@@ -83,6 +83,11 @@ class Code:
         elements = tuple(f"{array.name}[" for array in self.shared_arrays(kernel))
         addresses = map(stored_address, self._on_device(kernel))
         return distinct(at.node.place for at in addresses if at and at.node.text.startswith(elements))
+
+    def twin_stores(self, kernel: str) -> dict[Place, Place]:
+        """For each store in an `else`, the first branch's store to that array, if it has one."""
+        elements = (at.node for at in map(stored_address, self._on_device(kernel)) if at)
+        return {node.place: twin.place for node in elements if (twin := first_branch_twin(node))}
 
     def rounded_down(self, function: str) -> list[Place]:
         """The divisions that may drop a partial tile: those behind a grid, then those behind a loop."""

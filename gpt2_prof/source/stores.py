@@ -2,7 +2,7 @@
 
 from gpt2_prof.core.containers import closure
 from gpt2_prof.source.control import branches_before, loops_around
-from gpt2_prof.source.syntax import bare, short_name
+from gpt2_prof.source.syntax import Syntax, bare, short_name
 from gpt2_prof.source.values import Expression, depends_on, depends_on_parameters, toward_base
 from gpt2_prof.source.walk import passed_by
 
@@ -43,3 +43,13 @@ def is_guarded(address: Expression) -> bool:
     return any(
         depends_on_parameters(test) and (depends_on(test, "threadIdx") or not by_thread) for test in tests
     )
+
+
+def first_branch_twin(element: Syntax) -> Syntax | None:
+    """For a store to an array in an `else`, return the store to that array in the first branch."""
+    array = element.text.partition("[")[0]
+    clauses = (outer for outer in element.ancestors() if outer.kind == "else_clause")
+    firsts = [first for clause in clauses if clause.parent for first in clause.parent.having("consequence")]
+    targets = (node for first in reversed(firsts) for node in first.descendants() if node.role == "left")
+    stores = (node for node in targets if node.parent and node.parent.kind == "assignment_expression")
+    return next((node for node in stores if node.text.startswith(f"{array}[")), None)

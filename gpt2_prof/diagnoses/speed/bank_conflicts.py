@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from gpt2_prof.analysis.counters import WASTEFUL, Counters
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import times
-from gpt2_prof.core.words import listed
+from gpt2_prof.core.words import capital, listed
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import MOST_LINES, Spot, cited
 from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.repairs import ROWS_PER_TOKEN
 from gpt2_prof.diagnoses.slowdown import KernelProblem
-from gpt2_prof.source.rewriting.padding import padded
+from gpt2_prof.exports.ncu_source import LineCounters
+from gpt2_prof.source.rewriting.padding import described, layouts_in, padded, paddings
 
 
 @dataclass(frozen=True)
@@ -35,35 +38,52 @@ class BankConflicts(KernelProblem):
     def evidence(self) -> str:
         return f"shared memory takes {times(self.excess)} the wavefronts of conflict-free access"
 
+    def _lines_as_written(self) -> list[LineCounters]:
+        """The compiler may merge the stores of an `if` and its `else`, and file them under the `else`."""
+        lines = self.counters.lines_without_copies
+        places = [Place(line.file or "", line.line or 0) for line in lines]
+        counted = {place for place, line in zip(places, lines, strict=True) if line.wavefronts}
+        twins = self.case.source.code.twin_stores(self.case.kernel)
+        return [
+            line.model_copy(update={"line": first.line}) if first and first not in counted else line
+            for line, first in zip(lines, map(twins.get, places), strict=True)
+        ]
+
     def locate(self) -> list[Spot]:
         """The compiler may keep no line for a fragment's access, or for a store that converts."""
-        lines = self.counters.lines_without_copies
+        lines = self._lines_as_written()
         spots = self.case.hottest_lines("conflicts", lambda n: n.wavefronts - n.ideal_wavefronts, lines)
         if sum(spot.share for spot in spots) >= 0.5:
             return spots
         code, kernel = self.case.source.code, self.case.kernel
-        seen = {(line.file, line.line) for line in self.counters.lines if line.wavefronts}
+        seen = {(line.file, line.line) for line in (*lines, *self.counters.lines) if line.wavefronts}
         fragments = (call.place for call in code.device_calls(kernel) if "_matrix_sync" in call.name)
         unseen = (
             place for place in dict.fromkeys([*code.shared_stores(kernel), *fragments]) if place not in seen
         )
         return [*(Spot(place, suspect=True) for place in unseen), *spots][: MOST_LINES + 2]
 
-    @property
+    @cached_property
     def suggestion(self) -> str:
-        extents = self.case.source.code.extents
-        tiles = (array for array in self.shared_arrays if len(array.extents) > 1)
+        """A tile whose accesses can be worked out is named only if a pad lowers its conflicts."""
+        case, extents = self.case, self.case.source.code.extents
+        if ways := paddings(case.written, case.kernel, self.names_at_fault):
+            return f"{capital(described(ways[0]))}."
+        understood = layouts_in(case.written, case.kernel)
+        tiles = (tile for tile in self.shared_arrays if len(tile.extents) > 1 and tile.name not in understood)
         if not (unpadded := [tile for tile in tiles if not extents.may_be_padded(tile.extents)]):
-            reduces = self.part.name in ROWS_PER_TOKEN
-            how = "as in a tree whose stride halves" if reduces else "or pad the tile's rows"
-            return f"Let consecutive threads address consecutive words of shared memory, {how}."
-        declared = cited((Spot(tile.place) for tile in unpadded), self.case.source)
+            advice = "Let consecutive threads address consecutive words of shared memory"
+            if self.part.name in ROWS_PER_TOKEN:
+                return f"{advice}, as in a tree whose stride halves."
+            if understood.keys() & self.names_at_fault:
+                return f"{advice}."
+            return f"{advice}, or pad the tile's rows and use the new row length in every index and stride."
+        declared = cited((Spot(tile.place) for tile in unpadded), case.source)
         pad = f"Pad each row of {listed(f'`{tile.name}`' for tile in unpadded)} (declared at {declared})"
-        if any(name.endswith("_matrix_sync") for name in self.names_at_fault):
-            return f"{pad} by 16 bytes, and give the fragments the new row length as stride."
-        if self.part.tensor or "float4" in self.names_at_fault:
-            return f"{pad} by 16 bytes, which keeps wide accesses aligned."
-        return f"{pad} by one element, so that a column spreads over the banks."
+        is_wide = self.part.tensor or "float4" in self.names_at_fault
+        size = "16 bytes, which keeps wide accesses aligned" if is_wide else "one element"
+        fragments = ", the fragments' strides included" if self.part.tensor else ""
+        return f"{pad} by {size}, and use the new row length wherever the old one steps over rows{fragments}."
 
     def offer(self) -> Offer:
         edits = padded(self.case.written, self.case.kernel, self.names_at_fault)

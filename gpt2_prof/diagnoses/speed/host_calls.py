@@ -21,11 +21,18 @@ from gpt2_prof.source.rewriting.synchronizes import without_synchronizes
 
 REPAIRS = {
     CallKind.HANDLE: "Create it once, and don't destroy it in the op. For cuBLAS, the course's "
-    "`cublas_handle` is already there.",
+    "`cublas_handle` is already there; a math mode that you need must then be set on that one.",
     CallKind.ALLOCATION: "Keep the buffer between calls, and free it only when a call needs a larger one.",
     CallKind.SYNCHRONIZE: "Remove it: launches in one stream already run in order.",
-    None: "Do this once, outside the pass, or queue it in the stream without waiting.",
+    None: "If its result is the same in every call, do it once. Otherwise queue it in the stream, with the "
+    "call's `Async` form where there is one.",
 }
+TO_CONSTANT_MEMORY = "cudaMemcpyToSymbol"
+COPY_IN_THE_STREAM = (
+    "Copy a value that never changes only once. Each layer has weights of its own, and all of them don't fit "
+    "in the 64 kB of constant memory, so copy those in each call with `cudaMemcpyToSymbolAsync` and "
+    "`cudaMemcpyDeviceToDevice`, which does not wait."
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,8 @@ class HostCalls(HostProblem):
 
     @property
     def repair(self) -> str:
-        return REPAIRS[kind_of(self.work.call)]
+        call = self.work.call
+        return COPY_IN_THE_STREAM if call == TO_CONSTANT_MEMORY else REPAIRS[kind_of(call)]
 
     def offer(self) -> Offer | None:
         name, places = self.work.call, [spot.place for spot in self.spots]

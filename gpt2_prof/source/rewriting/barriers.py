@@ -143,7 +143,7 @@ class BarrierPlan:
         self._record(last, [change], f"`{barrier}` after line {line}")
 
     def guard_unrolled_steps(self, access: Expression) -> bool:
-        """Repair `a[t] += a[t + 16]; a[t] += a[t + 8]; …`, in which lanes write what others have yet to read."""
+        """Repair `a[t] += a[t + 16]; a[t] += a[t + 8]; …`, where lanes overwrite what others must read."""
         statement = next((n for n in access.node.ancestors() if n.kind == "expression_statement"), None)
         if not statement or not statement.parent or not in_block(statement) or not _unrolled_step(statement):
             return False
@@ -173,14 +173,14 @@ def _unrolled_step(statement: Syntax) -> tuple[str, int] | None:
 
 
 def _is_step_of_a_tree(access: Expression, loop: Expression) -> bool:
-    """Whether a test such as `tid < stride` lets only some threads write, while they read the others' words."""
+    """Whether a test such as `tid < stride` lets only some threads write, while they read others' words."""
     inside = (branch for branch in branches_before(access) if loop.node in branch.node.ancestors())
     tests = [test for branch in inside for test in branch.parts("condition") if varies(test)]
     return any(node.operator in ("<", "%", "&") for test in tests for node in test.node.descendants())
 
 
 def _pairs(plan: BarrierPlan, race: RacingLines) -> Iterator[tuple[Expression, Expression]]:
-    """Yield the accesses on two lines in the order in which they run, once for each call of their function."""
+    """Yield the accesses on two lines in the order in which they run, for each call of their function."""
 
     def on(place: Place) -> list[Expression]:
         statements = {}

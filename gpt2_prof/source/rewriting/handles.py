@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import capital, listed
-from gpt2_prof.source.edits import SourceEdit
+from gpt2_prof.source.edits import Replacement, SourceEdit
 from gpt2_prof.source.rewriting.kept import Resource, made_static, resources_at
-from gpt2_prof.source.rewriting.statements import removals
+from gpt2_prof.source.rewriting.statements import Layout, removals
 from gpt2_prof.source.rewriting.written import TextChange, WrittenCode, after, before, callee, replacing
 
 GLOBAL_HANDLE = "cublas_handle"  # the course's programs create it before the first pass
@@ -30,11 +30,16 @@ def _given_the_global(handle: Resource, code: WrittenCode) -> Iterator[TextChang
         else after(variable.declarator, f" = {GLOBAL_HANDLE}")
     )
     yield from removals(code, [handle.statement], "creat")
+    layout = Layout(code, variable.declaration)
+    line = layout.line_start(variable.declaration.start)
+    if (comment := layout.comment_above(line, "creat")) < line:
+        yield TextChange(layout.file, Replacement(comment, line, ""))
 
 
 def with_handles_kept(code: WrittenCode, places: Collection[Place]) -> list[SourceEdit]:
     """The variable keeps its name, so that a math mode that another edit sets on it still holds."""
-    changes, clauses = [], []
+    changes: list[TextChange] = []
+    clauses = []
     for handle in resources_at(code, places, RELEASES):
         if _can_be_the_global(handle, code):
             changes += _given_the_global(handle, code)

@@ -269,13 +269,17 @@ def described(pads: Mapping[RowLayout, int]) -> str:
     return ", and ".join(filter(None, [", ".join(clauses[:-1]), clauses[-1]]))
 
 
-def padded(code: WrittenCode, kernel: str, names: Collection[str]) -> list[SourceEdit]:
+def paddings(code: WrittenCode, kernel: str, names: Collection[str]) -> list[dict[RowLayout, int]]:
     """Return a few ways to pad those of a kernel's tiles that have one of these names, the best first."""
     layouts = [own for name, own in layouts_in(code, kernel).items() if name in names and own.pads]
+    ranks = range(max((len(layout.pads) for layout in layouts), default=0))
+    ways = ({own: own.pads[min(rank, len(own.pads) - 1)] for own in layouts} for rank in ranks)
+    return list(filter(fits, ways))[:MOST_PADS]
+
+
+def padded(code: WrittenCode, kernel: str, names: Collection[str]) -> list[SourceEdit]:
     edits = []
-    for rank in range(max((len(layout.pads) for layout in layouts), default=0)):
-        pads = {layout: layout.pads[min(rank, len(layout.pads) - 1)] for layout in layouts}
-        if fits(pads):
-            changes = (change for layout, pad in pads.items() for change in layout.changes(pad))
-            edits += code.edits(f"{capital(described(pads))}.", changes)
-    return edits[:MOST_PADS]
+    for pads in paddings(code, kernel, names):
+        changes = (change for layout, pad in pads.items() for change in layout.changes(pad))
+        edits += code.edits(f"{capital(described(pads))}.", changes)
+    return edits

@@ -12,7 +12,8 @@ from gpt2_prof.source.syntax import Syntax, arguments_of
 
 PRINTS = ("printf", "puts")
 TROUBLE = re.compile(
-    r"\berr|error|warn|fail|invalid|unsupported|must be|out of|too (?:large|many)|\bnan\b|isnan|isinf|isfinite|success",
+    r"\berr|error|warn|fail|invalid|unsupported|must be|out of|too (?:large|many)|success"
+    r"|\bnan\b|isnan|isinf|isfinite",
     re.IGNORECASE,
 )
 STOPS = re.compile(r"\b(?:exit|abort|assert|__trap|throw|return)\b")

@@ -1,20 +1,24 @@
 """Marking a kernel's pointers `__restrict__`, except those that a launch may point at the same memory."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from gpt2_prof.core.containers import closure
 from gpt2_prof.core.words import listed
 from gpt2_prof.source.definitions import Variable, variables_of
-from gpt2_prof.source.edits import SourceEdit
+from gpt2_prof.source.edits import Replacement, SourceEdit
 from gpt2_prof.source.lexer import words
 from gpt2_prof.source.queries import RESTRICT
-from gpt2_prof.source.rewriting.threads import subscripts_of
-from gpt2_prof.source.rewriting.written import KernelEntry, TextChange, WrittenCode, before
-from gpt2_prof.source.syntax import Syntax, last_name, short_name
+from gpt2_prof.source.rewriting.statements import Layout
+from gpt2_prof.source.rewriting.threads import is_stored_to, subscripts_of
+from gpt2_prof.source.rewriting.written import KernelEntry, TextChange, WrittenCode, before, uses_of
+from gpt2_prof.source.syntax import last_name, short_name
 from gpt2_prof.source.values import CallFrame, Expression, toward_base
 from gpt2_prof.source.walk import SourceWalk
 
 UNKNOWN = "?"  # a pointer that could point anywhere
+LINE_LENGTH = 100  # unless the file has longer lines
 
 
 def _buffers_behind(argument: Expression) -> set[str]:
@@ -33,16 +37,6 @@ def _pointers(entry: KernelEntry) -> list[Variable]:
     return [variable for variable in declared if variable.declarator.kind == "pointer_declarator"]
 
 
-def _is_only_stored_to(use: Syntax) -> bool:
-    element = subscripts_of(use)[1]
-    return (
-        element is not use
-        and element.role == "left"
-        and element.parent is not None
-        and element.parent.operator == "="
-    )
-
-
 def _unsafe(entry: KernelEntry) -> Iterator[str]:
     """Yield the pointers that may reach memory which this launch also writes through another."""
     pointers = _pointers(entry)
@@ -57,13 +51,8 @@ def _unsafe(entry: KernelEntry) -> Iterator[str]:
             if other is not written and (buffers[written] & buffers[other] or UNKNOWN in both):
                 yield from (written.name, other.name)
         # The compiler may move such a pointer's load across a barrier, ahead of another thread's store.
-        uses = [part.node for part in entry.reached if part.is_name and part.node.text == written.name]
-        reads = [
-            use
-            for use in uses
-            if use.role != "declarator" and subscripts_of(use)[0] and not _is_only_stored_to(use)
-        ]
-        if reads and any(map(_is_only_stored_to, uses)) and "__syncthreads" in entry.names:
+        uses = [use for use in uses_of(written, entry.kernel) if subscripts_of(use)[0]]
+        if len(set(map(is_stored_to, uses))) > 1 and "__syncthreads" in entry.names:
             yield written.name
 
 
@@ -78,6 +67,30 @@ def _marks(entries: Sequence[KernelEntry]) -> Iterator[TextChange]:
             yield before(name, "__restrict__ ")
 
 
+def _wrapped(entry: KernelEntry, marks: Sequence[TextChange]) -> Iterator[TextChange]:
+    """Break the parameters' lines anew if the marks make one too long. They line up under the first."""
+    code, parameters = entry.code, entry.kernel.parameters
+    layout = Layout(code, entry.kernel.node)
+    gaps = [(earlier.end, later.start) for earlier, later in pairwise(parameters)]
+    if not marks or any(layout.text[start:end].strip() != "," for start, end in gaps):
+        return
+    longest = max(LINE_LENGTH, *map(len, layout.text.splitlines()))
+    lead = layout.text[layout.line_start(parameters[0].start) : parameters[0].start]
+    texts = [
+        code.text(own, [m for m in marks if own.start <= m.replacement.start < own.end]) for own in parameters
+    ]
+    written = "".join(text + layout.text[start:end] for text, (start, end) in zip(texts, gaps, strict=False))
+    if all(len(line) <= longest for line in f"{lead}{written}{texts[-1]}) {{".splitlines()):
+        return
+    column = len(lead + texts[0])
+    for text, (start, end) in zip(texts[1:], gaps, strict=True):
+        has_room = column + len(f", {text}) {{") <= longest
+        gap = ", " if has_room else "," + layout.newline + re.sub(r"\S", " ", lead)
+        column = (column + len(gap) if has_room else len(lead)) + len(text)
+        if gap != layout.text[start:end]:
+            yield TextChange(layout.file, Replacement(start, end, gap))
+
+
 def with_restrict(code: WrittenCode, kernels: Iterable[str], caller: str) -> list[SourceEdit]:
     """The launches are followed from `caller` too, which may run an op in place."""
     walks = (
@@ -90,6 +103,7 @@ def with_restrict(code: WrittenCode, kernels: Iterable[str], caller: str) -> lis
         if entries and entries[0].kernel.place.file in code.editable:
             own = [*entries, *(entry for entry in from_caller if entry.kernel is entries[0].kernel)]
             marks[kernel] = list(_marks(own))
+            marks[kernel] += list(_wrapped(entries[0], marks[kernel]))
     names = listed(f"`{kernel}`" for kernel, own in marks.items() if own)
     summary = f"In {names}, mark `__restrict__` the pointers whose memory no other one writes."
     return code.edits(summary, (mark for own in marks.values() for mark in own))

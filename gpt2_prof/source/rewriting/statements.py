@@ -55,11 +55,11 @@ class Layout:
         self.text = code.texts[self.file]
         self.newline = "\r\n" if "\r\n" in self.text else "\n"
 
-    def _line_start(self, offset: int) -> int:
+    def line_start(self, offset: int) -> int:
         return self.text.rfind("\n", 0, offset) + 1
 
     def _begins_line(self, node: Syntax) -> bool:
-        return not self.text[self._line_start(node.start) : node.start].strip()
+        return not self.text[self.line_start(node.start) : node.start].strip()
 
     def _next_line(self, node: Syntax) -> int | None:
         """Return where the next line begins, if at most a comment follows the node on its own."""
@@ -75,7 +75,7 @@ class Layout:
         return TextChange(self.file, Replacement(offset, offset, text))
 
     def indent(self, node: Syntax) -> str:
-        line = self.text[self._line_start(node.start) : node.start]
+        line = self.text[self.line_start(node.start) : node.start]
         return line[: len(line) - len(line.lstrip())]
 
     def step(self, node: Syntax) -> str:
@@ -94,7 +94,7 @@ class Layout:
         """Add a statement before one that stands in a block, and before that one's comment."""
         if not self._begins_line(statement):
             return before(statement, f"{line} ")
-        offset = self._back_over(COMMENT_LINES, self._line_start(statement.start))
+        offset = self._back_over(COMMENT_LINES, self.line_start(statement.start))
         return self._insertion(offset, self.indent(statement), [line])
 
     def added_last(self, loop: Syntax, line: str) -> list[TextChange]:
@@ -117,8 +117,14 @@ class Layout:
     def replaced_by(self, statement: Syntax, lines: Sequence[str]) -> TextChange:
         return replacing(statement, (self.newline + self.indent(statement)).join(lines))
 
+    def comment_above(self, start: int, subject: str) -> int:
+        """Return where a one-line comment on this subject begins above the line at `start`, or `start`."""
+        comment = self._back_over(COMMENT_LINES, start)
+        text = self.text[comment:start]
+        return comment if text.count("\n") == 1 and re.search(subject, text, re.IGNORECASE) else start
+
     def removed(self, statement: Syntax, subject: str) -> TextChange:
-        """Remove a statement, and a comment above it that matches `subject`. It leaves no extra blank line."""
+        """Remove a statement, with its comment if that matches `subject`, and leave no extra blank line."""
         if not in_block(statement):
             return replacing(statement, "{}")
         if not self._begins_line(statement):
@@ -127,12 +133,10 @@ class Layout:
         if not (end := self._next_line(statement)):
             end = len(self.text) - len(self.text[statement.end :].lstrip(" \t"))
             return TextChange(self.file, Replacement(statement.start, end, ""))
-        start = self._line_start(statement.start)
-        if self.text[self._line_start(start - 1) : start].lstrip().startswith("#pragma unroll"):
-            start = self._line_start(start - 1)
-        comment = self._back_over(COMMENT_LINES, start)
-        if self.text.count("\n", comment, start) == 1 and re.search(subject, self.text[comment:start], re.I):
-            start = comment
+        start = self.line_start(statement.start)
+        if self.text[self.line_start(start - 1) : start].lstrip().startswith("#pragma unroll"):
+            start = self.line_start(start - 1)
+        start = self.comment_above(start, subject)
         if re.compile(r"[ \t]*[\r\n}]").match(self.text, end):
             start = self._back_over(BLANK_LINE, start)
         return TextChange(self.file, Replacement(start, end, ""))

@@ -88,6 +88,12 @@ def subscripts_of(name: Syntax) -> tuple[list[Syntax], Syntax]:
     return indices, name
 
 
+def is_stored_to(name: Syntax) -> bool:
+    """Whether a name is that of `name[i] = …`."""
+    indices, element = subscripts_of(name)
+    return bool(indices and element.role == "left" and element.parent and element.parent.operator == "=")
+
+
 _parsed = lru_cache(maxsize=512)(parsed_expression)
 
 
@@ -161,7 +167,7 @@ def block_of(entry: KernelEntry) -> Triple | None:
 
 
 class FirstWarp:
-    """The first warp of a launch. A block of unknown size is taken for one row, if the kernel needs no more."""
+    """The first warp of a launch. An unknown block is taken for one row, if the kernel needs no more."""
 
     def __init__(self, entry: KernelEntry) -> None:
         block = block_of(entry)

@@ -17,7 +17,14 @@ from gpt2_prof.source.definitions import variables_of
 from gpt2_prof.source.edits import Replacement, SourceEdit
 from gpt2_prof.source.lexer import words
 from gpt2_prof.source.rewriting.shared_tiles import SharedTile, tiles_of
-from gpt2_prof.source.rewriting.threads import WARP, ThreadValues, Triple, block_of, subscripts_of
+from gpt2_prof.source.rewriting.threads import (
+    WARP,
+    ThreadValues,
+    Triple,
+    block_of,
+    is_stored_to,
+    subscripts_of,
+)
 from gpt2_prof.source.rewriting.written import KernelEntry, TextChange, WrittenCode
 from gpt2_prof.source.syntax import bare
 from gpt2_prof.source.values import Expression, ingredients
@@ -47,8 +54,8 @@ def _fills(tile: SharedTile, block: Triple) -> Iterator[Fraction | None]:
     """Yield, for each store to a tile, the elements that a block stores over those that the tile has."""
     values = ThreadValues(tile.entry, Triple(0, 0, 0), block)
     for use in tile.uses:
-        indices, element = subscripts_of(use.node)
-        if element.role == "left" and element.parent and element.parent.kind == "assignment_expression":
+        if is_stored_to(use.node):
+            indices = subscripts_of(use.node)[0]
             named = {
                 part.variable.declaration
                 for part in closure(map(use.at, indices), ingredients)

@@ -14,7 +14,7 @@ from gpt2_prof.source.definitions import Definitions, Function, SourceIndex, Var
 from gpt2_prof.source.directives import lex
 from gpt2_prof.source.edits import Replacement, SourceEdit, rewritten
 from gpt2_prof.source.launches import launches_at
-from gpt2_prof.source.lexer import LEXEME, Token, directives, masked
+from gpt2_prof.source.lexer import LEXEME, Token, directives, masked, words
 from gpt2_prof.source.macros import DECORATIONS
 from gpt2_prof.source.syntax import Syntax, parse, short_name
 from gpt2_prof.source.values import CallFrame, Expression
@@ -113,6 +113,13 @@ class KernelEntry:
     def names(self) -> set[str]:
         return {part.node.text for part in self.reached if part.is_name}
 
+    @cached_property
+    def hidden_words(self) -> set[str]:
+        """The words that macros and the functions that it calls bring into the kernel."""
+        functions = {part.frame.function for part in self.reached}
+        called = (words(function.node.text) for function in functions - {self.kernel})
+        return set().union(*called, *map(self.code.hidden_by_macros, functions))
+
 
 class WrittenCode(SourceIndex):
     """No macro is expanded, so a function that the parser can't read without one is left alone."""
@@ -126,9 +133,10 @@ class WrittenCode(SourceIndex):
     def _parse(self, file: str) -> Definitions:
         return _definitions_as_written(file, self.texts[file])
 
-    def text(self, node: Syntax) -> str:
-        """Return a node as it is written, with its comments and line breaks."""
-        return self.texts[node.place.file][node.start : node.end]
+    def text(self, node: Syntax, changes: Iterable[TextChange] = ()) -> str:
+        """Return a node as it is written, with its comments and line breaks, and with changes made in it."""
+        moved = (Replacement(start - node.start, end - node.start, new) for _, (start, end, new) in changes)
+        return rewritten(self.texts[node.place.file][node.start : node.end], moved)
 
     def _constant(self, name: str) -> str | None:
         """Return the value of a macro or a constant, if all its definitions agree."""
