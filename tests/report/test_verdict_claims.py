@@ -102,6 +102,15 @@ def test_a_gain_that_one_call_lacks_is_not_called_steady():
     assert "in every call" not in section(results)
 
 
+def test_a_steady_gain_is_not_picked_out_from_a_larger_loss():
+    before = PLAIN.having(["fc", "logits"], Kernel("a", over_floor=2))
+    after = before.having(["fc"], Kernel("b", over_floor=1.8)).having(["logits"], Kernel("b", over_floor=2.2))
+    results = run_of(before, after, shapes=[LARGE])
+    assert change_of(results, "mine", LARGE).moves_steadily("fc")
+    text = section(results)
+    assert "Too close to call" in text and "faster in every call" not in text
+
+
 def test_the_windows_saving_is_given_with_and_without_the_masked_scores():
     results, shape = run_of(PLAIN, PLAIN), Shape(4, 1024)
     for op, ms in (("local-attention", 1), ("attention", 8)):

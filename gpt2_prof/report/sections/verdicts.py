@@ -73,7 +73,9 @@ def _drifting(narrator: Narrator, changes: Sequence[Change]) -> list[Change]:
 
 
 def _steady_shift(change: Change) -> str | None:
-    steady = [(old, new) for old, new in change.pairs if change.moves_steadily(new.name)]
+    """Name the part that moves most, of those that move steadily and as the changed kernels do in all."""
+    saved = sum(old.ms - new.ms for old, new in change.pairs)
+    steady = [(a, b) for a, b in change.pairs if (a.ms - b.ms) * saved > 0 and change.moves_steadily(b.name)]
     if not steady:
         return None
     old, new = max(steady, key=lambda pair: abs(pair[0].ms - pair[1].ms))
