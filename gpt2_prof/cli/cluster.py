@@ -9,7 +9,7 @@ import typer
 from gpt2_prof.cli import options
 from gpt2_prof.cli.common import open_workspace, print_summary, print_table, say
 from gpt2_prof.cli.options import Text, Texts, argument, option, switch
-from gpt2_prof.cli.results import conclude, show_failed_checks, show_op_run, show_sweep
+from gpt2_prof.cli.results import conclude, show_failed_checks, show_op_run, show_sweep, show_trials
 from gpt2_prof.core import BUDGET_S, InputError
 from gpt2_prof.core.files import typed_path
 from gpt2_prof.core.metrics import NcuSet
@@ -74,6 +74,7 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
     typer.echo("\n".join(["", *progress.step_problems(manifest)]))
     if manifest.kind == "whole" or manifest.unfinished:
         show_failed_checks(run, manifest)
+    show_trials(run)
     if advice := progress.next_action(run, manifest, statuses):
         typer.echo(advice)
     if manifest.kind != "whole" and not manifest.unfinished:
@@ -92,6 +93,14 @@ def show_status(run: "RunFolder", project: "Project", wait: bool, team: str | No
             typer.echo(f"\nThe report is {write_report(run, project, team)}")
     progress.require_time_sufficed(manifest)
     conclude(manifest)
+
+
+def follow_repairs(run: "RunFolder") -> None:
+    from gpt2_prof.cluster import progress
+
+    say("Waiting. Ctrl-C leaves the job running, and `gpt2prof status --wait` waits again.")
+    if (status := progress.follow(run, say).get("repairs")) and status.outcome != "done":
+        raise InputError(f"the repairs job did not succeed: {status.explanation}")
 
 
 @commands.command()
@@ -123,6 +132,7 @@ def submit(
     timeout: options.Timeout = TIMEOUT_S,
     resume: options.Resume = None,
     fresh: Annotated[bool, switch("--fresh", "Resume nothing, and keep no earlier run's counters.")] = False,
+    no_fix: options.NoFix = False,
     arch: Annotated[Text, option("sm_NN", "Default: the site's GPU.")] = None,
     workspace: options.WorkspaceDir = None,
     baseline: options.BaselineDir = None,
@@ -149,7 +159,7 @@ def submit(
 
     if resume:
         given = variants, shapes, weights, fresh, baseline, generate, milestone, ops, op_counters
-        options.refuse_with_resume(counters, budget, *given)
+        options.refuse_with_resume(counters, budget, no_fix, *given)
     project = with_tools(Project.here(workspace).at_milestone(milestone), tool)
     flags = {
         "site": site,
@@ -186,6 +196,7 @@ def submit(
             typed=bool(variants),
             ops=ops or (),
             generate=generate or (),
+            tries_repairs=not no_fix,
         )
     if dry_run:
         typer.echo("\n".join(by_hand.scripts_for(work, place, stages, project.home, fresh)), nl=False)
@@ -255,6 +266,7 @@ def prepare_job(
     weights: options.Weights = None,
     tool: Tools = None,
     fresh: bool = False,
+    no_fix: options.NoFix = False,
     counters: options.CounterSet = None,
     budget: options.Budget = BUDGET_S,
     timeout: options.Timeout = TIMEOUT_S,
@@ -282,5 +294,6 @@ def prepare_job(
         typed=bool(variants),
         generate=generate or (),
         ops=ops or (),
+        tries_repairs=not no_fix,
     )
     prepare_at(run, request, say, fresh)

@@ -8,7 +8,7 @@ import typer
 from gpt2_prof.cli import options
 from gpt2_prof.cli.common import NO_WORKSPACE, NOT_YOURS, open_workspace, print_summary, print_table, say
 from gpt2_prof.cli.options import switch
-from gpt2_prof.cli.results import conclude, show_failed_checks, show_op_run, show_sweep
+from gpt2_prof.cli.results import conclude, show_failed_checks, show_op_run, show_sweep, show_trials
 from gpt2_prof.core import BASELINE, BUDGET_S, CheckFailed, InputError, Variant
 from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S
@@ -151,6 +151,7 @@ def run(
     timeout: options.Timeout = TIMEOUT_S,
     resume: options.Resume = None,
     fresh: Annotated[bool, switch("--fresh", "Resume nothing, and keep no earlier run's counters.")] = False,
+    no_fix: options.NoFix = False,
     arch: options.Arch = None,
     workspace: options.WorkspaceDir = None,
     baseline: options.BaselineDir = None,
@@ -158,7 +159,7 @@ def run(
     """Build, check, verify, sanitize, time and profile on this machine's GPU.
 
     An interrupted run of the same sources and settings is resumed. With --op it takes seconds, and ends
-    with the change since the last such run.
+    with the change since the last such run. Any other run ends by trying its most promising repairs.
 
     \b
     Examples:
@@ -172,13 +173,13 @@ def run(
     from gpt2_prof.measure.resume import amend, require_runnable, resume_or_prepare
     from gpt2_prof.measure.timing.op_choice import steps_for
     from gpt2_prof.runs.folder import RunFolder
-    from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP
+    from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, REPAIRS, SWEEP
     from gpt2_prof.toolchain.gpu import choose_arch, require_gpu
     from gpt2_prof.workspace.project import Project
 
     if resume:
         given = variants, shapes, weights, fresh, arch, baseline, generate, milestone, ops, op_counters
-        options.refuse_with_resume(counters, budget, *given)
+        options.refuse_with_resume(counters, budget, no_fix, *given)
         project = Project.here(workspace)
         folder = RunFolder.find(resume, project.runs_dir)
         require_runnable(folder.load())
@@ -199,11 +200,12 @@ def run(
             typed=bool(variants),
             ops=ops or (),
             generate=generate or (),
+            tries_repairs=not no_fix,
         )
         gpu = require_gpu()
         context.with_resource(standing_by(request.torch_processes))
         folder = resume_or_prepare(request, fresh, say, gpu)
-    manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS, SWEEP), say)
+    manifest = execute(folder, (*CORRECTNESS_STEPS, *PROFILE_STEPS, REPAIRS, SWEEP), say)
     if manifest.kind != "whole":
         say(f"The run is in {folder.path}")
         (show_op_run if manifest.kind == "op" else show_sweep)(folder)
@@ -213,6 +215,7 @@ def run(
     manifest = results.manifest
     print_summary(results)
     show_failed_checks(folder, manifest)
+    show_trials(folder)
     steps = (item for variant in manifest.variants for item in variant.steps.items())
     if missing := ", ".join(sorted({name for name, step in steps if step.state == "unavailable"})):
         say(f"No result from {missing}; once the cause is fixed, `gpt2prof run --resume {folder.path.name}`")

@@ -59,6 +59,7 @@ Budget = Annotated[
 Timeout = Annotated[
     float, option("SECONDS", "How long one op or pass may take before it counts as hung.", min=1, max=3600)
 ]
+NoFix = Annotated[bool, switch("--no-fix", "Try no repairs, which otherwise add up to a fifth to the time.")]
 Resume = Annotated[Text, option("RUN", "Finish this run as it was set up, and retry its missing tools.")]
 
 Account = Annotated[Text, option("NAME", "The account to charge.")]

@@ -118,7 +118,8 @@ def report(
 def advise(
     run: Annotated[Text, argument("[RUN]", "A run's folder or name. Default: the latest.")] = None,
     as_json: Annotated[
-        bool, switch("--json", "Print a list of variant, file, line, problem, fix and ms.")
+        bool,
+        switch("--json", "Print a list of variant, file, line, problem, fix, ms, patch and measured_ms."),
     ] = False,
     example: Annotated[bool, switch("--example", EXAMPLE)] = False,
     milestone: ReportMilestone = None,
@@ -126,11 +127,13 @@ def advise(
 ) -> None:
     """List what to fix before handing in, with the line and the fix.
 
-    What loses marks comes first, and then what loses the most time.
+    What loses marks comes first, and then what loses the most time. A repair that was tried has its
+    measured gain and its patch; any other is a suggestion.
     """
     from gpt2_prof.analysis.edits import edits_since
     from gpt2_prof.analysis.loading import load_results
     from gpt2_prof.diagnoses.advice import advise as advise_on
+    from gpt2_prof.diagnoses.tried import with_trials
     from gpt2_prof.report import advice
     from gpt2_prof.report.edits import changed_sources, with_current_line
     from gpt2_prof.workspace.assignment import load_assignment
@@ -146,19 +149,21 @@ def advise(
         written = team_notes(notes, project.home, results.variants, with_pictures=False)
         unwritten = unwritten_sections(results, written, milestone)
     edits = edits_since(folder, results, project)
-    found = [
-        with_current_line(item, edits) for item in advise_on(results, load_assignment(project), unwritten)
-    ]
+    problems = with_trials(advise_on(results, load_assignment(project), unwritten), results)
+    found = [with_current_line(item, edits) for item in problems]
+    patches = advice.PatchFiles(folder, project.home, edits)
     outdated = f"{changed_sources(edits)}. Run again to judge today's." if edits else ""
     if as_json:
         if outdated:
             say(f"warning: {outdated}")
-        typer.echo(json.dumps(list(map(advice.advice_json, found)), indent=1, ensure_ascii=False))
+        typer.echo(
+            json.dumps([advice.advice_json(item, patches) for item in found], indent=1, ensure_ascii=False)
+        )
     else:
         typer.echo(f"Measured on {results.gpu_name or 'a GPU that the run does not name'}.\n")
         if outdated:
             typer.echo(f"{PARAGRAPH.fill(outdated)}\n")
-        typer.echo(advice.advice_text(found) or "This run shows nothing to fix.")
+        typer.echo(advice.advice_text(found, patches) or "This run shows nothing to fix.")
         if logs := advice.logs_of_failures(folder, results):
             typer.echo("\nThe checkers' full output:\n" + "\n".join(f"    {log}" for log in logs))
     if results.manifest.bundled_kernels and not example:

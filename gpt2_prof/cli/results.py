@@ -2,6 +2,7 @@
 
 import io
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -84,6 +85,29 @@ def show_sweep(run: "RunFolder") -> None:
     )
     if step := sweep_text.next_step(sweep):
         typer.echo(step)
+
+
+def show_trials(run: "RunFolder", out: Path | None = None) -> None:
+    """Print the repairs that a run has tried, if any. `out` gets a copy of their patches."""
+    from gpt2_prof.core.files import replacing
+    from gpt2_prof.report.trials import patch_path, trials_table
+
+    manifest = run.load()
+    if not (table := trials_table(manifest))[1]:
+        return
+    _paragraph(
+        f"Repairs, tried on copies of the sources{f' on {manifest.gpu.name}' if manifest.gpu else ''}:"
+    )
+    print_table(*table)
+    patches = [path for record in manifest.variants for t in record.trials if (path := patch_path(run, t))]
+    for path in patches if out else ():
+        with replacing((out or run.patches) / path.name) as partial:
+            partial.write_bytes(path.read_bytes())
+    if patches:
+        _paragraph(
+            f"The patches are in {out or run.patches}, for `git apply` in the workspace. "
+            "`gpt2prof advise` gives what each changes, and its times."
+        )
 
 
 def conclude(manifest: "Manifest") -> None:

@@ -41,6 +41,7 @@ def _prepare_arguments(request: RunRequest) -> list[str]:
         f"--milestone={config.milestone}",
         *(f"--tool={name}={path}" for name, path in config.tools.chosen().items()),
         *([f"--set={request.ncu_set}"] if "ncu" in request.steps else []),
+        *([] if request.tries_repairs else ["--no-fix"]),
     ]
 
 

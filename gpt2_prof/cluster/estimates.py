@@ -7,6 +7,7 @@ from gpt2_prof.cluster.stages import STAGES, Stage
 from gpt2_prof.core import Variant
 from gpt2_prof.measure.estimate import expected_s
 from gpt2_prof.measure.prepare import RunRequest
+from gpt2_prof.measure.repairs.plan import RepairPlan
 from gpt2_prof.runs.folder import RunFolder, now
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.sweeps import Configuration, Fate, read_sweep
@@ -51,6 +52,7 @@ def unbuilt_manifest(request: RunRequest) -> Manifest:
         settings=settings,
         variants=variants,
         peers=None if request.ops else Step(),
+        repairs=Step() if request.tries_repairs and not request.ops else None,
         stacking=Step() if may_stack else None,
     )
 
@@ -71,6 +73,9 @@ def job_s(work: RunRequest | RunFolder, stage: Stage) -> float:
     """Return the time of the stage's due steps."""
     if isinstance(work, RunRequest):
         return expected_s(unbuilt_manifest(work), STAGES[stage])
+    if stage == "repairs":  # about as long again goes to their gauges, and to trying them together
+        plan = RepairPlan.of(work)
+        return 2 * plan.expected_s([copy for own in plan.untried(work.load()) for copy in own])
     if stage == "sweep":
         return sweep_s(work.load(), read_sweep(work).configurations)
     return expected_s(work.load(), STAGES[stage])

@@ -42,6 +42,8 @@ def step_table(manifest: Manifest, statuses: Statuses) -> TextTable:
     rows = [[step, *(cell(variant, step) for variant in manifest.variants)] for step in steps]
     if manifest.peers:
         rows.append(["peers", shown(manifest.peers.state)])
+    if manifest.repairs:
+        rows.append(["repairs", shown(manifest.repairs.state)])
     return ["step", *(variant.name for variant in manifest.variants)], rows
 
 
@@ -90,6 +92,8 @@ def next_action(run: RunFolder, manifest: Manifest, statuses: Statuses) -> str:
 def require_jobs_succeeded(manifest: Manifest, statuses: Statuses) -> None:
     """Raise if a job failed, or was stopped and the run has not been finished some other way."""
     for stage, status in statuses.items():
+        if stage == "repairs":  # the run is whole without it
+            continue
         if status.outcome != "done" and (manifest.unfinished or status.outcome == "failed"):
             ours = status.outcome == "failed" and any(map(manifest.can_profile, manifest.variants))
             error = InputError if ours and not status.out_of_time else CheckFailed
@@ -114,10 +118,9 @@ def follow(run: RunFolder, say: Say) -> Statuses:
             say(f"{time.strftime('%H:%M:%S')} {label}: {news}")
 
     def step_news() -> dict[str, str]:
-        return {
-            label: f"{step.state}. {step.detail}".rstrip(". ")
-            for label, step in _labelled_steps(run.load()).items()
-        }
+        manifest = run.load()
+        steps = _labelled_steps(manifest) | ({"repairs": manifest.repairs} if manifest.repairs else {})
+        return {label: f"{step.state}. {step.detail}".rstrip(". ") for label, step in steps.items()}
 
     told = step_news()
     interval = FIRST_SLURM_POLL_S

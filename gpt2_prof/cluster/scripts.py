@@ -21,6 +21,7 @@ PURPOSES = {
     "op": "verify, sanitize and time the ops that were named.",
     "op-counters": "verify, sanitize and time the ops that were named, then profile them with ncu.",
     "sweep": "verify and time each configuration, then time the leaders again.",
+    "repairs": "build, time and check each mechanical repair on a copy of the sources.",
 }
 
 

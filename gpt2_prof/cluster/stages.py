@@ -1,18 +1,30 @@
-"""The jobs of a run, and the steps that each one takes. A whole run has two, and the others one."""
+"""The jobs of a run, and the steps that each one takes. A whole run has two, and the others one.
+
+`fix --submit` adds one to a finished run.
+"""
 
 from typing import Literal
 
-from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SWEEP, Manifest, Step
+from gpt2_prof.runs.manifest import (
+    ALL_REPAIRS,
+    CORRECTNESS_STEPS,
+    PROFILE_STEPS,
+    REPAIRS,
+    SWEEP,
+    Manifest,
+    Step,
+)
 
-Stage = Literal["correctness", "profiling", "op", "op-counters", "sweep"]
+Stage = Literal["correctness", "profiling", "op", "op-counters", "sweep", "repairs"]
 STAGES: dict[Stage, tuple[str, ...]] = {
     "correctness": CORRECTNESS_STEPS,
-    "profiling": PROFILE_STEPS,
+    "profiling": (*PROFILE_STEPS, REPAIRS),
     "op": (*CORRECTNESS_STEPS, "timing"),
     "op-counters": (*CORRECTNESS_STEPS, "timing", "ncu"),
     "sweep": (SWEEP,),
+    "repairs": (ALL_REPAIRS,),
 }
-WITH_COUNTERS = ("profiling", "op-counters")
+WITH_COUNTERS = ("profiling", "op-counters", "repairs")
 
 
 def stages_for(one_op: bool, with_counters: bool) -> list[Stage]:
@@ -43,4 +55,5 @@ def ran_out_of_time(manifest: Manifest, stage: Stage) -> bool:
 
 def has_work(manifest: Manifest, stage: Stage) -> bool:
     """Whether a job would do anything. It also tries again the steps that reached no verdict."""
-    return any(step.due for step in steps_of(manifest, stage))
+    was_trying = stage == "profiling" and bool(manifest.repairs and manifest.repairs.unfinished)
+    return stage == "repairs" or was_trying or any(step.due for step in steps_of(manifest, stage))

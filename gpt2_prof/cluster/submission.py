@@ -128,6 +128,8 @@ def queue_jobs(
         for stage in stages:
             if stage in active:
                 say(f"The {stage} job is already in the queue, as {active[stage]}")
+            elif active and "repairs" in (stage, *active):
+                raise InputError(f"{run.path.name} has another job in the queue; submit again after it ends")
             elif "profiling" in active or not has_work(manifest, stage):
                 say(f"No {stage} job is needed")
             else:

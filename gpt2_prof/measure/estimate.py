@@ -3,10 +3,19 @@
 The figures are rough, and describe steps that run side by side. Only an H100's have been measured.
 """
 
+import math
 from collections.abc import Collection
 
+from gpt2_prof.core.processes import usable_cores
 from gpt2_prof.ops import matmul
-from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, SANITIZERS, Manifest, VariantRecord
+from gpt2_prof.runs.manifest import (
+    CORRECTNESS_STEPS,
+    PROFILE_STEPS,
+    REPAIRS,
+    SANITIZERS,
+    Manifest,
+    VariantRecord,
+)
 from gpt2_prof.workloads.generate import DECODE, SEQUENCE
 from gpt2_prof.workspace.config import FINAL
 
@@ -16,6 +25,8 @@ TILED_SPEEDUP = 5  # of any matmul that uses shared memory or a library
 SCANNED_TOKENS = 14_000  # the matmul's share of a verification, as the tokens of a pass that takes as long
 FIXED_S = {"perplexity": 6.0, "window": 8.0, "peers": 6.0, **dict.fromkeys(SANITIZERS, 0.5)}
 BUILDING_STACKS_S, FINAL_STACKS = 15, 3
+BUILD_S = 10  # of as many variants as there are pairs of cores
+REPAIRS_SHARE = 0.2  # of a run's time: the most that it adds to try repairs
 
 
 def _token_s(manifest: Manifest, variant: VariantRecord) -> float:
@@ -59,6 +70,17 @@ def stacking_s(manifest: Manifest, steps: Collection[str]) -> float:
     return BUILDING_STACKS_S + FINAL_STACKS * each if builds else each
 
 
+def building_s(count: int) -> float:
+    return BUILD_S * math.ceil(count / max(1, usable_cores() // 2))
+
+
+def repairs_s(manifest: Manifest) -> float:
+    """Return the most that the run will spend on its most promising repairs."""
+    if not (manifest.repairs and manifest.repairs.due):
+        return 0
+    return REPAIRS_SHARE * (manifest.seconds + expected_s(manifest, (*CORRECTNESS_STEPS, *PROFILE_STEPS)))
+
+
 def expected_s(manifest: Manifest, steps: Collection[str]) -> float:
     """Return the time of those of `steps` that are due, in a whole run or one with --op."""
     total = sum(
@@ -70,4 +92,4 @@ def expected_s(manifest: Manifest, steps: Collection[str]) -> float:
     if "timing" in steps:
         total += FIXED_S["peers"] if manifest.peers and manifest.peers.due else 0
         total += stacking_s(manifest, steps) if manifest.stacking and manifest.stacking.due else 0
-    return total
+    return total + (repairs_s(manifest) if REPAIRS in steps else 0)

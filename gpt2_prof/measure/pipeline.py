@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from gpt2_prof.core import BASELINE, InputError
+from gpt2_prof.core import InputError
 from gpt2_prof.core.processes import Say, ending_within, seconds_to_deadline
 from gpt2_prof.measure import estimate
 from gpt2_prof.measure.engine.machine import adopt_gpu
@@ -12,14 +12,24 @@ from gpt2_prof.measure.engine.memory import Widths, fit_run, widths
 from gpt2_prof.measure.engine.recorder import StepRecorder, recording, sole_use_of
 from gpt2_prof.measure.engine.schedule import StepWork, run_works, work_of
 from gpt2_prof.measure.engine.task import Shared, StepRunner, Task
+from gpt2_prof.measure.repairs.scratch_run import Machinery
+from gpt2_prof.measure.repairs.step import run_repairs
 from gpt2_prof.measure.resume import require_runnable
 from gpt2_prof.measure.stacks.automatic import adopt_best_stack
 from gpt2_prof.measure.stacks.path import adopt_path, needs_counters
 from gpt2_prof.measure.steps import RUNNERS, run_peers
-from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.checks import Symptom
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, PROFILE_STEPS, SANITIZERS, SWEEP, Manifest, Step
+from gpt2_prof.runs.manifest import (
+    ALL_REPAIRS,
+    CORRECTNESS_STEPS,
+    PROFILE_STEPS,
+    REPAIRS,
+    SANITIZERS,
+    SWEEP,
+    Manifest,
+    Step,
+)
 from gpt2_prof.toolchain.gpu import free_bytes, require_gpu
 from gpt2_prof.workspace.config import FINAL
 
@@ -34,10 +44,6 @@ def _reason_to_skip(task: Task) -> str | None:
     failed = task.step in SANITIZERS and variant.state("verify") == "failed"
     if failed and any(check.symptom is Symptom.HANG for check in task.run.checks(variant.name)):
         return "the kernels hang"
-    beside_model = {op.header for op in STANDALONE_OPS.values()}
-    has_baseline = not task.manifest.settings.ops and any(v.name == BASELINE for v in task.manifest.variants)
-    if task.step == "ncu" and has_baseline and variant.changed and beside_model.issuperset(variant.changed):
-        return "its pass is the baseline's"
     on_path = variant.automatic and task.manifest.settings.milestone == FINAL
     if on_path and task.step == "ncu" and not needs_counters(task.run, task.manifest, variant):
         return "only the fastest stack gets counters"
@@ -108,8 +114,24 @@ class Pipeline:
         expected_s = self.recorder.pace * sum(work.expected_s for work in self._left())
         return seconds_to_deadline() < SHORT_OF_TIME * expected_s
 
+    def _repairs_are_due(self) -> bool:
+        return REPAIRS in self.steps and bool(self.manifest.repairs and self.manifest.repairs.due)
+
+    def _try_repairs(self) -> None:
+        """A run that a deadline has cut short leaves them until it is resumed."""
+        every, say = ALL_REPAIRS in self.steps, self.recorder.say
+        is_whole = not any(step.cut_short for step in self.manifest.every_step)
+        if every or (self._repairs_are_due() and is_whole and seconds_to_deadline() > 0):
+            self.manifest.repairs = step = Step()
+            runner = partial(run_step, self.runners)
+            machinery = Machinery(runner, self.widths, self.shared, say if every else lambda _: None)
+            self.recorder.attempt(
+                REPAIRS, step, partial(run_repairs, self.run, self.manifest, machinery, say, every)
+            )
+
     def _do(self, *names: str, width: int = 1, in_turns: bool = False) -> None:
-        self.recorder.expect({work.label: work.expected_s for work in self._left()})
+        last = {REPAIRS: estimate.repairs_s(self.manifest)} if self._repairs_are_due() else {}
+        self.recorder.expect({work.label: work.expected_s for work in self._left()} | last)
         works = self.due(*names)
         self.tried.update(work.label for work in works)
         run_works(self.recorder, works, width, in_turns)
@@ -146,6 +168,7 @@ class Pipeline:
             self._do("perplexity")
         self._do("stacking")
         self._finish_variants()
+        self._try_repairs()
 
 
 def execute(

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from gpt2_prof.core.metrics import NcuSet
 from gpt2_prof.core.processes import TIMEOUT_S, Say, usable_cores
 from gpt2_prof.core.records import write_record
 from gpt2_prof.measure.freezing import freeze
+from gpt2_prof.measure.repairs.recipe import RepairRecipe
 from gpt2_prof.measure.stacks.automatic import composed_stacks, examine_stacks, purposes
 from gpt2_prof.measure.stacks.kept_workspace import StackRecipe, keep_workspace
 from gpt2_prof.measure.timing.op_choice import checked_ops, having_ops
@@ -59,6 +61,7 @@ class RunRequest:
     typed: bool = True  # the variants were; at milestone 2, only a run of the default ones gets a stack
     generate: Sequence[str] = ()  # as typed after --generate
     ops: Sequence[str] = ()  # if any are named, only they are verified and measured
+    tries_repairs: bool = False  # the most promising, as a whole run's last step
 
     def __post_init__(self) -> None:
         self.parsed_shapes()  # a typing mistake is refused before anything slow begins
@@ -237,6 +240,7 @@ def prepare_run(
     request: RunRequest, runs_dir: Path, say: Say, jobs: int | None = None, fresh: bool = False
 ) -> RunFolder:
     """Build the variants, and return a new run folder that has all that their steps need."""
+    began = time.monotonic()
     if (request.weights or request.project.config.weights) != RANDOM:
         request.settings  # noqa: B018  Unusable weights should cost no build. Random ones are drawn beside it.
     options, milestone = request.options, request.project.config.milestone
@@ -288,5 +292,9 @@ def prepare_run(
     for variant in manifest.variants:
         if detail := variant.steps.get("rules", Step()).detail:
             say(f"{variant.name} rules: {variant.state('rules')}. {detail}")
+    if "timing" in request.steps and not request.ops:
+        RepairRecipe.of(options, assignment, request.sources.values()).keep(run)
+        manifest.repairs = Step() if request.tries_repairs else None
+    manifest.seconds = round(time.monotonic() - began, 1)
     run.save(manifest)
     return run

@@ -1,6 +1,7 @@
 """When an earlier run is continued instead of starting a new one, and what may change on the way."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from gpt2_prof.core import InputError
@@ -10,7 +11,7 @@ from gpt2_prof.measure.engine.memory import fitted
 from gpt2_prof.measure.engine.recorder import sole_use_of
 from gpt2_prof.measure.prepare import RunRequest, prepare_run
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import Manifest, Settings
+from gpt2_prof.runs.manifest import Manifest, Settings, Step
 
 DEVICE_LINK = "-rdc=true"
 
@@ -47,6 +48,23 @@ def require_runnable(manifest: Manifest) -> None:
         raise InputError(f"this run's weights ({manifest.settings.weights}) are not here; start a new run")
 
 
+def require_finished(run: RunFolder) -> None:
+    if run.load().unfinished:
+        raise InputError(
+            f"{run.path.name} is not finished; `gpt2prof status {run.path.name}` says what it lacks"
+        )
+
+
+def _choose_repairs(run: RunFolder, wanted: bool) -> None:
+    """Have a run that is resumed try repairs or not, as it is now asked to."""
+    manifest = run.load()
+    if manifest.kind == "whole" and wanted != bool(manifest.repairs):
+        with suppress(InputError), sole_use_of(run):  # a job that is at work on it keeps its own choice
+            manifest = run.load()
+            manifest.repairs = Step() if wanted else None
+            run.save(manifest)
+
+
 def find_resumable(request: RunRequest) -> RunFolder | None:
     """Return the latest run of the same sources and settings, if it can be continued."""
     flags = {*request.options.flags, DEVICE_LINK}  # a build adds this flag itself if the code needs it
@@ -61,7 +79,9 @@ def find_resumable(request: RunRequest) -> RunFolder | None:
         is_alike = found == wanted and same_steps
         if is_alike and manifest.settings == fitted(request.settings, manifest.settings.memory_bytes):
             can_run = manifest.has_current_libraries and (run.path / "build").is_dir()
-            return run if any(step.cut_short for step in manifest.every_step) and can_run else None
+            was_trying = request.tries_repairs and manifest.repairs and manifest.repairs.state == "running"
+            has_work = was_trying or any(step.cut_short for step in manifest.every_step)
+            return run if has_work and can_run else None
     return None
 
 
@@ -73,4 +93,5 @@ def resume_or_prepare(
     if not run or (gpu and (began_on := run.load().gpu) and began_on.name != gpu.name):
         return prepare_run(request, request.runs_dir, say, jobs, fresh)
     say(f"Resuming {run.path.name}, which has the same sources and settings; --fresh would start anew")
+    _choose_repairs(run, request.tries_repairs)
     return run

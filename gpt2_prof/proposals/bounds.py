@@ -10,7 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import FLOAT, Shape
 from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import at, listed, named
-from gpt2_prof.diagnoses.time_lost import after_repairs_ms, simple_faults
+from gpt2_prof.proposals.repaired import after_repairs
 from gpt2_prof.workspace.assignment import Assignment
 
 
@@ -34,7 +34,7 @@ class Basis:
         return self.best.profile.among(names)
 
     def after_repairs_ms(self, parts: Sequence[PartProfile]) -> float:
-        return sum(after_repairs_ms(part, self.results) for part in parts)
+        return sum(after_repairs(part, self.results).ms for part in parts)
 
     def weight_bytes(self, parts: Sequence[PartProfile]) -> float:
         matmuls = self.results.manifest.settings.model.matmuls
@@ -89,10 +89,14 @@ class Bound:
         """A sentence on what simple repairs would leave of the parts, if they would save anything."""
         if self.left_ms >= 0.97 * self.cost_ms:
             return None
-        found = (fault for part in self.parts for fault in simple_faults(part, self.basis.results))
-        faults = sorted(found, key=lambda fault: -fault.part_ms)
+        found = [after_repairs(part, self.basis.results) for part in self.parts]
+        faults = sorted((fault for own in found for fault in own.untried), key=lambda fault: -fault.part_ms)
         names = listed(dict.fromkeys(f.name for f in faults if f.part_ms >= 0.1 * faults[0].part_ms))
         left = f"{duration(self.left_ms)} of the {duration(self.cost_ms)}"
+        if any(own.measured for own in found):
+            if not faults:
+                return f"The repairs that were measured on a copy leave {left}."
+            names += ", beyond the repairs that were measured on a copy,"
         return f"Repairing {names} would leave an estimated {left}, and the bound grows if it leaves more."
 
 

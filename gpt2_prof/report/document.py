@@ -18,6 +18,8 @@ from gpt2_prof.core import Caveat, InputError
 from gpt2_prof.core.units import FAULT_MARK
 from gpt2_prof.core.words import counted, listed
 from gpt2_prof.diagnoses.advice import advise
+from gpt2_prof.diagnoses.tried import with_trials
+from gpt2_prof.report.advice import PatchFiles
 from gpt2_prof.report.blocks import (
     Block,
     Chart,
@@ -211,7 +213,7 @@ def write_report(
             f"the notes lack the team's account of {counted(len(unwritten), 'optimization')}; "
             f"`gpt2prof advise --milestone {milestone}` lists what to write"
         )
-    advice = advise(results, assignment, unwritten)
+    advice = with_trials(advise(results, assignment, unwritten), results)
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
     report = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example, milestone)
@@ -224,7 +226,9 @@ def write_report(
     labels = citations_of([blocks[n] for n in shown])
     files[INDEX] = _index(blocks, labels)
     pdf, _, remarks = set_in_type(shown)
-    page = web_page(title, blocks, labels, colours, files, results, advice)
+    page = web_page(
+        title, blocks, labels, colours, files, results, advice, PatchFiles(run, project.home, edits)
+    )
     is_example = run in RunFolder.examples()
     if is_example:
         files[EXAMPLE_MARK] = b"This folder holds the report of a run that ships with gpt2prof.\n"

@@ -58,6 +58,9 @@ class RunFolder:
     packed_sweeps = _InFolder(SWEEPS)  # where `pack` puts the sweeps that lay beside the run
     source_texts = _InFolder("sources.json")
     slurm = _InFolder("slurm")  # the job scripts, their output and their ids
+    patches = _InFolder("patches")  # of the repairs that were kept
+    trials = _InFolder("trials")  # the runs of edited copies
+    repair_recipe = _InFolder("build/.repairs.json")
     ceilings_library = _InFolder("build/ceilings.so")  # its kernels measure the GPU's ceilings
     # The sources from which stacks are built. No variant's name begins with a dot.
     kept_workspace = _InFolder("build/.workspace")

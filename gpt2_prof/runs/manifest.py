@@ -18,6 +18,7 @@ from gpt2_prof.runs.code_paths import CodePaths
 from gpt2_prof.runs.records import Perplexity, Scored
 from gpt2_prof.runs.stacks import RefusedStack, StackFacts
 from gpt2_prof.runs.timings import Scenario
+from gpt2_prof.runs.trials import RepairTrial
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method
@@ -33,6 +34,7 @@ STEPS = tuple(
     step for step in (*PREPARE_STEPS, *CORRECTNESS_STEPS, *PROFILE_STEPS) if step not in EXTRA_STEPS
 )
 SWEEP = "sweep"  # the one step of a sweep, after its builds
+REPAIRS, ALL_REPAIRS = "repairs", "all-repairs"  # of the whole run: trying the most promising, or every one
 
 # A changed output counts as ruined if its perplexity is further than this factor from the reference's.
 RUINOUS_FACTOR = 1.25
@@ -120,6 +122,7 @@ class VariantRecord(BaseModel):
     verified_in: dict[str, str] = {}  # by op, the other variant in which the same code was checked alone
     crashes_at: list[StoredShape] = []  # the run's shapes at which verification could not finish a pass
     steps: dict[str, Step] = {}  # only the steps that this run asks for
+    trials: list[RepairTrial] = []  # of edited copies, which say nothing of the variant itself
 
     @property
     def variant(self) -> Variant:
@@ -226,6 +229,8 @@ class Manifest(BaseModel):
     stacks: list[VariantRecord] = []  # built in advance; the best joins `variants` once those are timed
     stacking: Step | None = None  # that choice
     refused_stacks: list[RefusedStack] = []  # those that promised more, but need merging by hand
+    repairs: Step | None = None  # their trials. A run is complete without them, so this is no `every_step`.
+    seconds: float = Field(default=0, ge=0)  # that its builds and steps have taken, without the trials
     switches: dict[str, str] = {}  # the environment variables that were set and change which kernels run
     caveats: list[Caveat] = []
     merge: Merge | None = None

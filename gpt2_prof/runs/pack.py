@@ -70,6 +70,8 @@ def _forget_the_machine(manifest: Manifest) -> set[str]:
     settings, weights = manifest.settings, manifest.settings.weights
     hidden = {weights, Path(settings.checkpoint).name}
     manifest.stacks, settings.checkpoint, settings.tool_paths = [], "", {}
+    for trial in (trial for variant in manifest.variants for trial in variant.trials):
+        trial.patch = trial.logs = ""  # a patch quotes the team's comments, so it is left behind
     settings.weights = packed_name(weights)
     if settings.weights != weights:
         typed = r"""(?<=--weights[ =])(?:'[^']*'|"[^"]*"|\S)+"""

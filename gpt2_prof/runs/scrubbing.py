@@ -75,6 +75,7 @@ KEY_FIELDS = {
     *("rule", "level", "state", "peer", "mode", "origin", "precision", "topic", "file", "crashes_at"),
     *("changed", "subject", "uncallable_ops", "generation", "ncu_set", "arch", "weights", "tensor_formats"),
     *("gpu", "variant", "path", "engine", "layout", "use", "technique", "formats", "flag"),
+    *("kind", "cures", "passes", "still_fails", "unchecked", "parts"),
 }
 EXPRESSION_FIELDS = {"constraints"}  # a sweep's conditions, which hold only its names and numbers
 

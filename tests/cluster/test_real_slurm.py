@@ -18,6 +18,7 @@ from cluster_samples import prepared_run
 from loop_runs import op_run, sweep_run
 from one_node_slurm import PROGRAMS, one_node_slurm, until
 from pypdf import PdfReader
+from scripted_gpu import stored_run
 from stand_in import TINY, compile_library
 from team_workspaces import REPOSITORY
 
@@ -327,3 +328,16 @@ def test_a_sweep_and_an_op_are_built_here_and_queued_once(login, cluster):
     (run,) = RunFolder.all(login.home / "gpt2prof-runs" / "ops")
     (job,) = ids(run)
     assert re.split("[,&]", cluster.field(job, "%f")) == ["projects", "perf", "nvperf"]
+
+
+@pytest.mark.nvcc
+def test_fix_builds_and_tries_the_repairs_in_a_job_of_its_own(login):
+    run = stored_run(login.home, login.checkpoint)
+    manifest = run.load()
+    manifest.gpu, manifest.settings.arch, manifest.variants = None, "sm_86", manifest.variants[:1]
+    run.save(manifest)
+    shown = login("fix", "--submit", "--wait")
+    assert "Queued the repairs job" in shown and re.search(r"baseline +\S+ +no gain", shown)
+    assert login.calls()["baseline@unedited.timing"] == 1
+    assert "Queued" not in login("fix", "--submit", "--wait")
+    assert re.search(r"repairs +passed", login("status"))

@@ -121,8 +121,9 @@ def test_a_print_has_every_fix_and_every_column(visit, recorded, scripts):  # no
     closed = page.locator("details:not([open])").count()
     pages = PdfReader(io.BytesIO(page.pdf())).pages[:8]
     printed = "".join(filter(str.isdigit, "".join(one.extract_text() for one in pages)))
-    fixes = page.locator(".advice > p:last-child").all_text_contents()
-    assert sum(one.extract_text().count("Fix.") for one in pages) == len(fixes)
+    fixes = page.locator(".advice > p:has(> strong:first-child)").all_text_contents()
+    labels = "Fix.", "Suggestion.", "not advised."
+    assert sum(one.extract_text().count(label) for one in pages for label in labels) == len(fixes)
     assert all("".join(filter(str.isdigit, fix)) in printed for fix in fixes)
     assert page.locator("details:not([open])").count() == closed
     page.emulate_media(media="print")

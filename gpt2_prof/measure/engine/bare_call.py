@@ -13,7 +13,7 @@ from gpt2_prof.ops import OPS, local_attention
 from gpt2_prof.ops.op import OpCase
 from gpt2_prof.runs.checks import BareCall, Buffer
 
-WINDOW_LENGTH = local_attention.WINDOW + 19  # beyond the window, and it fills no tile
+SANITIZED_WINDOW = Shape(1, local_attention.WINDOW + 19)  # beyond the window, and it fills no tile
 PIECE = 1 << 20  # values, which are repeated to fill a larger buffer
 
 
@@ -32,16 +32,16 @@ def call_of(op: str, site: str, shape: Shape, op_case: OpCase, alignment: int = 
     return BareCall(op=op, site=site, shape=shape, scalars=dict(op_case.scalars), buffers=buffers)
 
 
-def window_call(model: ModelConfig) -> BareCall:
-    """Describe a call of windowed attention for the sanitizers, since no pass makes one."""
-    outputs, name = WINDOW_LENGTH * model.channels, local_attention.NAME
+def window_call(model: ModelConfig, shape: Shape = SANITIZED_WINDOW) -> BareCall:
+    """Describe a call of windowed attention for the sanitizers or ncu, since no pass makes one."""
+    outputs, name = shape.tokens * model.channels, local_attention.NAME
     buffers = {
         "out": Buffer(count=outputs),
         "qkvr": Buffer(count=3 * outputs),
         "inp": Buffer(count=3 * outputs, filled=3 * outputs),
     }
-    scalars = {"B": 1, "T": WINDOW_LENGTH, "NH": model.heads, "HS": model.channels // model.heads}
-    return BareCall(op=name, site=name, shape=Shape(1, WINDOW_LENGTH), scalars=dict(scalars), buffers=buffers)
+    scalars = {"B": shape.B, "T": shape.T, "NH": model.heads, "HS": model.channels // model.heads}
+    return BareCall(op=name, site=name, shape=shape, scalars=dict(scalars), buffers=buffers)
 
 
 def _fill(library: Library, address: int, buffer: Buffer) -> None:

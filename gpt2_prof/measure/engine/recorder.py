@@ -45,6 +45,9 @@ class StepRecorder:
     began: float = field(default_factory=time.monotonic)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
+    def __post_init__(self) -> None:
+        self.earlier_s = self.manifest.seconds
+
     def expect(self, left: dict[str, float]) -> None:
         """Note the steps that are left. None may be running, since only then is the pace known."""
         self.left = left
@@ -75,6 +78,8 @@ class StepRecorder:
             for name, value in result:
                 setattr(step, name, value)
             step.seconds = round(time.monotonic() - began, 1)
+            if step is not self.manifest.repairs:
+                self.manifest.seconds = round(self.earlier_s + time.monotonic() - self.began, 1)
             self.run.save(self.manifest)
             self.done.append(self.left.pop(label, 0))
             count = f"{len(self.done)}/{len(self.done) + len(self.left)}"

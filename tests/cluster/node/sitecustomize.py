@@ -30,6 +30,12 @@ def install(orders):
         with (orders / "calls").open("a") as calls:
             calls.write(f"{label}\n")
 
+        if "@" in task.variant.name:  # an edited copy
+            sys.path.append(str(Path(__file__).parents[2]))
+            from scripted_gpu import ScriptedGpu
+
+            return ScriptedGpu().runners[task.step](task)
+
         def order():
             return (orders / label).read_text() if (orders / label).exists() else ""
 

@@ -14,7 +14,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import counted, first_few
 from gpt2_prof.diagnoses.problem import Problem
-from gpt2_prof.report.advice import HEADINGS, fix_of, lines_of
+from gpt2_prof.report.advice import HEADINGS, PatchFiles, cost_of, fix_label, fix_of, lines_of
 from gpt2_prof.report.blocks import Block, Heading, ListedLine, Node, Notice, SourceListing, marked
 from gpt2_prof.report.interactive.cases import COUNTERS, cases_of, measured_on
 from gpt2_prof.report.interactive.kernel_tables import kernel_tables
@@ -77,6 +77,7 @@ def web_page(
     charts: Mapping[str, bytes],
     results: Results,
     advice: Sequence[Problem],
+    patches: PatchFiles,
 ) -> bytes:
     """Return the page. `labels` are the PDF's, so an exhibit that it leaves out gets no number."""
     cases = cases_of(results)
@@ -101,7 +102,7 @@ def web_page(
         "chart_url": lambda file: _data_url(charts[file].replace(CHART_FONT, CHART_FONTS), "svg"),
         **{
             write.__name__: write
-            for write in (counted, duration, first_few, fix_of, lines_of, percent, times)
+            for write in (cost_of, counted, duration, first_few, fix_label, fix_of, lines_of, percent, times)
         },
     }
     environment.globals |= {
@@ -122,6 +123,7 @@ def web_page(
             (HEADINGS[urgency], group[0].is_defect, group)
             for urgency, group in grouped(advice, lambda problem: problem.urgency).items()
         ],
+        patches=patches,
         gpu=measured_on(results),
         flagged=results.flagged,
         kernel_tables=kernel_tables(cases),
