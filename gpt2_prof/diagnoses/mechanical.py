@@ -73,7 +73,7 @@ def _ops_changed_by(edits: Sequence[SourceEdit], source: TeamSource) -> list[str
 
 def _tried(offer: Offer, case: VariantCase, problem: Problem | None, ms: float) -> Candidate:
     ops = _ops_changed_by(offer.edits, case.source)
-    return Candidate(offer.kind, case.variant, offer.edits, ops, problem, ms, offer.gauge)
+    return Candidate(offer.kind, case.variant, offer.edits, ops, problem, offer.share * ms, offer.gauge)
 
 
 def candidates(results: Results, assignment: Assignment) -> list[Candidate]:

@@ -30,3 +30,4 @@ class Offer:
     kind: str  # a word for the patch's name. Where the repair is one of the course's techniques, that one's.
     edits: Sequence[SourceEdit]  # the likeliest first; none if the code's form is not understood
     gauge: Gauge | None = None
+    share: float = 1  # of the problem's cost, which the edits can be expected to save

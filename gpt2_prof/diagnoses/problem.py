@@ -55,12 +55,13 @@ class Case(ABC):
     def written(self) -> WrittenCode:
         """The code to edit. An inherited file is the baseline's to repair, and the course replaces utils/."""
         record, texts = self.source.record, self.source.texts
-        own = (
-            [file for file in texts if file.startswith("kernels/")]
-            if record.name == BASELINE
-            else record.changed
-        )
-        return WrittenCode(texts, own)
+        kernels = [file for file in texts if file.startswith("kernels/")]
+        if record.name == BASELINE:
+            return WrittenCode(texts, kernels)
+        # An overlay's copy of a file is its own, even if it is unchanged.
+        inherited = self.results.sources.get(BASELINE, self.source).record.origins
+        own = (f for f in kernels if f in record.changed or record.origins.get(f) != inherited.get(f))
+        return WrittenCode(texts, list(own))
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,21 @@ from typing import Self
 from gpt2_prof.analysis.counters import WASTEFUL, Counters
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import times
-from gpt2_prof.core.words import capital, listed
+from gpt2_prof.core.words import capital, listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import MOST_LINES, Spot, cited
 from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.repairs import ROWS_PER_TOKEN
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.exports.ncu_source import LineCounters
-from gpt2_prof.source.rewriting.padding import described, layouts_in, padded, paddings
+from gpt2_prof.source.rewriting.padding import (
+    RowLayout,
+    described,
+    is_left_as_it_was,
+    layouts_in,
+    padded,
+    paddings,
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,9 @@ class BankConflicts(KernelProblem):
         """The compiler may merge the stores of an `if` and its `else`, and file them under the `else`."""
         lines = self.counters.lines_without_copies
         places = [Place(line.file or "", line.line or 0) for line in lines]
-        counted = {place for place, line in zip(places, lines, strict=True) if line.wavefronts}
+        # Older runs have no count of the stores by themselves.
+        count = "shared_stores" if self.counters.of_lines("shared_stores") else "wavefronts"
+        counted = {place for place, line in zip(places, lines, strict=True) if getattr(line, count)}
         twins = self.case.source.code.twin_stores(self.case.kernel)
         return [
             line.model_copy(update={"line": first.line}) if first and first not in counted else line
@@ -64,11 +73,24 @@ class BankConflicts(KernelProblem):
         return [*(Spot(place, suspect=True) for place in unseen), *spots][: MOST_LINES + 2]
 
     @cached_property
+    def _best_pads(self) -> dict[RowLayout, int]:
+        return next(iter(paddings(self.case.written, self.case.kernel, self.names_at_fault)), {})
+
+    @property
+    def _beyond_padding(self) -> list[Spot]:
+        """The lines at fault whose threads meet within one row."""
+        return [spot for spot in self.spots if spot.share and is_left_as_it_was(spot.place, self._best_pads)]
+
+    @cached_property
     def suggestion(self) -> str:
         """A tile whose accesses can be worked out is named only if a pad lowers its conflicts."""
         case, extents = self.case, self.case.source.code.extents
-        if ways := paddings(case.written, case.kernel, self.names_at_fault):
-            return f"{capital(described(ways[0]))}."
+        if self._best_pads:
+            left = cited(self._beyond_padding, case.source)
+            return sentences(
+                f"{capital(described(self._best_pads))}.",
+                left and f"No pad helps at {left}: there, let consecutive threads address consecutive words.",
+            )
         understood = layouts_in(case.written, case.kernel)
         tiles = (tile for tile in self.shared_arrays if len(tile.extents) > 1 and tile.name not in understood)
         if not (unpadded := [tile for tile in tiles if not extents.may_be_padded(tile.extents)]):
@@ -87,4 +109,5 @@ class BankConflicts(KernelProblem):
 
     def offer(self) -> Offer:
         edits = padded(self.case.written, self.case.kernel, self.names_at_fault)
-        return Offer("padding", edits, Gauge.of_counter(Counters.conflict_excess, self.part.name))
+        gauge = Gauge.of_counter(Counters.conflict_excess, self.part.name)
+        return Offer("padding", edits, gauge, 1 - sum(spot.share for spot in self._beyond_padding))

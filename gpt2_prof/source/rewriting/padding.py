@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpt2_prof.core.containers import closure, grouped
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import capital, counted, listed
 from gpt2_prof.source.edits import SourceEdit
 from gpt2_prof.source.lexer import masked
@@ -150,7 +151,7 @@ class RowLayout:
 
     @cached_property
     def _positions(self) -> list[tuple[TileAccess, list[tuple[int, int]] | None]]:
-        """Each plain access, with the row and the place in it for each lane, if they can be worked out."""
+        """Each access, with the row and the place in it for each lane, if they can be worked out."""
         warp, length = FirstWarp(self.tile.entry), self.tile.constant(self.length)
 
         def positions(access: TileAccess) -> list[tuple[int, int]] | None:
@@ -167,25 +168,25 @@ class RowLayout:
                 for lane in range(len(warp.lanes))
             ]
 
-        return [(access, positions(access)) for access in self.accesses if not access.is_fragment]
+        return [(access, positions(access)) for access in self.accesses]
 
-    def wavefronts(self, pad: int) -> int:
-        """Estimate the steps that its accesses take. One that can't be worked out gains if its row varies."""
+    def _steps(self, access: TileAccess, positions: Sequence[tuple[int, int]] | None, pad: int) -> int:
         size, length = self.tile.element_bytes, (self.tile.constant(self.length) or WARP) + pad
-        total = 0
-        for access, positions in self._positions:
-            if positions is None:
-                steps = 2 if length % 16 == 0 and any(varies(access.use.at(n)) for n in access.of_row) else 1
-            else:
-                words = [(row * length + place) * size // WORD for row, place in positions]
-                together = WARP * WORD // WIDE if access.is_wide else WARP
-                groups = (set(words[first : first + together]) for first in range(0, len(words), together))
-                steps = sum(max(Counter(word % WARP for word in group).values()) for group in groups)
-            total += steps * weight_of(access.use)
-        # A fragment reads eight rows of 16 bytes at once.
-        banks = Counter(row * length * size // WIDE % 8 for row in range(8))
-        return total + sum(
-            WORD * max(banks.values()) * weight_of(a.use) for a in self.accesses if a.is_fragment
+        if access.is_fragment:  # it moves eight rows of 16 bytes at once, four times
+            return 4 * max(Counter(row * length * size // WIDE % 8 for row in range(8)).values())
+        if positions is None:  # then any pad is taken to help if the threads are in different rows
+            return 2 if length % 16 == 0 and any(varies(access.use.at(row)) for row in access.of_row) else 1
+        words = [(row * length + place) * size // WORD for row, place in positions]
+        together = WARP * WORD // WIDE if access.is_wide else WARP
+        groups = (set(words[first : first + together]) for first in range(0, len(words), together))
+        return sum(max(Counter(word % WARP for word in group).values()) for group in groups)
+
+    def wavefronts(self, pad: int, line: Place | None = None) -> int:
+        """Estimate the steps that its accesses take, or those on one line."""
+        return sum(
+            self._steps(access, positions, pad) * weight_of(access.use)
+            for access, positions in self._positions
+            if line in (None, access.use.node.place)
         )
 
     @property
@@ -275,6 +276,12 @@ def paddings(code: WrittenCode, kernel: str, names: Collection[str]) -> list[dic
     ranks = range(max((len(layout.pads) for layout in layouts), default=0))
     ways = ({own: own.pads[min(rank, len(own.pads) - 1)] for own in layouts} for rank in ranks)
     return list(filter(fits, ways))[:MOST_PADS]
+
+
+def is_left_as_it_was(line: Place, pads: Mapping[RowLayout, int]) -> bool:
+    """Whether these pads spare none of a line's steps, though it uses a tile that they pad."""
+    steps = [(layout.wavefronts(0, line), layout.wavefronts(pad, line)) for layout, pad in pads.items()]
+    return any(old for old, _ in steps) and all(new >= old for old, new in steps)
 
 
 def padded(code: WrittenCode, kernel: str, names: Collection[str]) -> list[SourceEdit]:
