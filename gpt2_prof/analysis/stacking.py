@@ -42,28 +42,24 @@ def fuses_ops(results: Results, variant: str) -> bool:
     )
 
 
-def _parts_failing(results: Results, stack: str, step: str) -> list[str]:
-    parts = (name for name in (BASELINE, *results.variant(stack).overlays) if name in results.variants)
-    return [name for name in parts if results.manifest.record(name).state(step) == "failed"]
-
-
 def _failed_checks(results: Results, variant: str) -> list[str]:
     """Return the failed steps of a stack that the run chose, which answers to no rule."""
     record = results.manifest.record(variant)
     return [step for step in record.failed_steps if step != "rules"] if record.automatic else []
 
 
-def new_failures(results: Results, variant: str) -> list[str]:
-    """Return the steps that a stack of the run's choosing fails, though none of its parts does."""
-    return [step for step in _failed_checks(results, variant) if not _parts_failing(results, variant, step)]
-
-
 def failing_parts(results: Results, variant: str) -> list[str]:
-    """Return the variants that fail the same steps as a stack that the run made of them."""
-    failing = (
-        name for step in _failed_checks(results, variant) for name in _parts_failing(results, variant, step)
-    )
-    return [BASELINE] if BASELINE in (names := list(dict.fromkeys(failing))) else names
+    """Return the faulty variants within a failed stack of the run's choosing. A race may fail any check."""
+    if not _failed_checks(results, variant):
+        return []
+    faulty = set(results.variants) - set(results.sound)
+    overlays = [name for name in results.variant(variant).overlays if name in faulty]
+    return overlays or ([BASELINE] if BASELINE in faulty else [])
+
+
+def new_failures(results: Results, variant: str) -> list[str]:
+    """Return the steps that a stack of the run's choosing fails, if none of its parts has a fault."""
+    return [] if failing_parts(results, variant) else _failed_checks(results, variant)
 
 
 def have_same_file(results: Results, first: str, second: str, file: str) -> bool:

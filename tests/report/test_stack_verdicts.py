@@ -40,6 +40,8 @@ def test_a_fault_that_a_stack_inherits_is_its_overlays(results):
 def test_a_failure_of_the_stack_alone_is_not_the_teams_unless_they_named_it(results):
     record = results.manifest.record(STACK)
     record.steps["verify"] = Step(state="failed", detail="attention is wrong")
+    assert correctness(results, STACK) == "fault of req_3"  # whose race may be the cause
+    results.manifest.record("req_3").steps["racecheck"] = Step(state="passed")
     assert correctness(results, STACK) == checks_cell(results, STACK) == "needs merging by hand"
     (problem,) = found(results, FailedStack)
     assert problem.steps == ["verify"] and "kernels_req_3/softmax.cuh" in problem.repair

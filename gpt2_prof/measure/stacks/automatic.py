@@ -89,6 +89,8 @@ def examine_stacks(
             builds[record.name], members_of(layers, sources, manifest.variants), workspace.root
         )
         record.stack = facts = stack.facts(workspace.sources(record.variant), typed=not record.automatic)
+        if record.automatic:  # the report may quote its error
+            record.steps["build"].detail = record.steps["build"].detail.replace(f"{workspace.root}/", "")
         if facts.losses and not record.automatic:
             problem, remedy = problems_of(facts.losses), how_to_merge(facts.losses)
             say(

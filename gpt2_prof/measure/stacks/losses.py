@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from gpt2_prof.core import Variant
@@ -148,13 +149,15 @@ class BuiltStack:
             lost |= {
                 name: at for name, at in _library_products(member.sources, op).items() if name not in kept
             }
-        common = {"overlay": member.layer.name, "part": part, "rival": self._path(self._sources, op.header)}
+        loss = partial(
+            StackLoss, overlay=member.layer.name, part=part, rival=self._path(self._sources, op.header)
+        )
         for file, names in grouped(lost, lambda name: lost[name].file).items():
             path, line = self._path(member.sources, file), lost[names[0]].line
-            yield StackLoss(kind="kernels", file=path, line=line, kernels=names, **common)
+            yield loss(kind="kernels", file=path, line=line, kernels=names)
         for name, place in self._other_launches(member, op, kernels.keys() - lost).items():
             path = self._path(member.sources, place.file)
-            yield StackLoss(kind="launch", file=path, line=place.line, kernels=[name], **common)
+            yield loss(kind="launch", file=path, line=place.line, kernels=[name])
 
     def _other_launches(self, member: Member, op: Op, kernels: set[str]) -> Mapping[str, Place]:
         """Return the kernels that the stack keeps, but launches from another file and with other sizes."""

@@ -57,7 +57,7 @@ def _built_path(results: Results, recipe: StackRecipe, workspace: KeptWorkspace)
         return BuiltStack(build, members, workspace.root).facts(workspace.sources(Variant(stack)))
 
     built: dict[Stack, tuple[Build, StackFacts]] = {}
-    refused = []
+    refused: list[RefusedStack] = []
     for _ in range(MOST_TRIES):
         path, kv = planner.path(overlays), _best_cache(results, overlays)
         if path and kv and not method_of(merged(path[-1])).has_cache:
