@@ -44,7 +44,7 @@ def test_a_failure_of_the_stack_alone_is_not_the_teams_unless_they_named_it(resu
     results.manifest.record("req_3").steps["racecheck"] = Step(state="passed")
     assert correctness(results, STACK) == checks_cell(results, STACK) == "needs merging by hand"
     (problem,) = found(results, FailedStack)
-    assert problem.steps == ["verify"] and "kernels_req_3/softmax.cuh" in problem.repair
+    assert problem.steps == ["verify", "racecheck"] and "kernels_req_3/softmax.cuh" in problem.repair
     record.automatic = False
     assert correctness(results, STACK) == "FAILED" and not found(results, FailedStack)
 
