@@ -14,6 +14,7 @@ from gpt2_prof.exports.ncu_source import LineCounters
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 
+WARP = 32  # lanes
 MANY_LAUNCHES = 8  # in one call of an op
 SLIGHT = 0.05  # of a unit's peak
 BUSY_UNSEEN = 0.9  # what a unit is taken to reach when no counter bounds it
@@ -145,6 +146,11 @@ class Counters(Metrics):
             key=self.units.__getitem__,
             default=None,
         )
+
+    @property
+    def has_lanes_by_line(self) -> bool:
+        """Whether its lines also count lanes, kinds of instruction and stalls, as format 2's don't."""
+        return any(line.lanes for line in self.lines)
 
     def of_lines(self, counter: str) -> float:
         """Return the sum of one of LineCounters' fields over the whole kernel."""

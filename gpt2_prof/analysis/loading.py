@@ -28,6 +28,7 @@ from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.damage import CALL, COUNTER, LAUNCH, RATE, damage_caveats, whole
 from gpt2_prof.runs.database import open_database
 from gpt2_prof.runs.folder import RunFolder
+from gpt2_prof.runs.keys import WINDOW
 from gpt2_prof.runs.manifest import Manifest, Step, VariantRecord, is_right_at
 from gpt2_prof.runs.records import Perplexity
 from gpt2_prof.runs.rule_results import RuleResult
@@ -36,7 +37,7 @@ from gpt2_prof.runs.sweeps import sweeps_of
 from gpt2_prof.runs.tables import Record, records_of
 from gpt2_prof.runs.verdicts import JudgedRun
 from gpt2_prof.workloads import PHASES, WORKLOADS
-from gpt2_prof.workloads.forward import FORWARD
+from gpt2_prof.workloads.forward import FORWARD, PASS
 from gpt2_prof.workloads.generate import DECODE, GENERATE, Method
 
 Columns = dict[str, Any]
@@ -88,6 +89,8 @@ def _profiles(
         return _grouped(rows, "variant", "shape")
 
     model, measured = manifest.settings.model, manifest.origin == "measured"
+    if phase == WINDOW:  # one call, and no trace
+        model = replace(model, layers=1)
     # An imported summary may round a short kernel's time to zero. A trace of our own never does.
     usable = f"{LAUNCH} AND {whole('launches', 'variant')}" if measured else LAUNCH
     launches = select(
@@ -99,7 +102,7 @@ def _profiles(
     profiles = {}
     for key in dict.fromkeys([*launches, *metrics]):
         record, shape = manifest.record(key[0]), _shape(key[1])
-        if record.ncu_skips_launches and not launches[key]:
+        if record.ncu_skips_launches and not launches[key] and phase != WINDOW:
             continue
         by_launch = _grouped(metrics[key], "launch_id", "op", "site", "kernel", "kernel_full")
         profiled = [
@@ -110,7 +113,7 @@ def _profiles(
             continue  # the others' times would be taken for the whole pass
         kernels = KnownKernels.of(record, rules[record.name])
         recomputes = phase == DECODE and record.generation is Method.RECOMPUTE
-        work = (lambda *_: None) if recomputes else PHASES[phase].part_work
+        work = (lambda *_: None) if recomputes else PHASES.get(phase, PASS).part_work
         profiler = Profiler(record.name, shape, model, ceilings, kernels, measured, work)
         traced, called = (
             [Traced(part=part_of(row["op"], row.pop("site")), **row) for row in table[key]]
@@ -120,7 +123,7 @@ def _profiles(
             profiler.from_trace(traced, called, profiled) if traced else profiler.from_counters(profiled)
         )
         if profile:
-            profiles[record.name, shape] = profile
+            profiles[record.name, shape] = replace(profile, phase=phase)
     return profiles
 
 
@@ -181,7 +184,9 @@ def read_results(
         if key in timings:
             counted = (row["printed_lines"] for row in rounds[key] if row["printed_lines"] is not None)
             profile = replace(profile, timed_ms=timings[key].ms, printed_lines=next(counted, None))
-        profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
+        if phase != WINDOW:  # which is profiled only where it is right
+            profiles[key] = _judged(profile, manifest.record(key[0]), checks[key[0]])
+    windowed = phase == FORWARD and db["counters"].count_where("phase = ?", [WINDOW])
     generates = phase == FORWARD and GENERATE in manifest.settings.workloads
     later_phases = WORKLOADS[GENERATE].phases if generates else ()
     sanitizers, texts = by_variant("sanitizers"), texts or {}
@@ -205,6 +210,7 @@ def read_results(
             key: median(ms) for key, rows in rounds.items() if (ms := _reallocation_times(rows))
         },
         generation={later.name: read_results(manifest, db, later.name, texts) for later in later_phases},
+        window=read_results(manifest, db, WINDOW, texts) if windowed else None,
         op_timings={(v, op, Shape.parse(s)): _timing(rows) for (v, op, s), rows in calls.items()},
         perplexities={(v, score.subject): score for v in scores for score in scores[v] if score.is_usable},
         damage=damage,

@@ -12,6 +12,7 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import GROUPS, OTHER, PARTS, PRODUCTS, replaced_by
 from gpt2_prof.ops.fused import RESTRUCTURED
 from gpt2_prof.ops.op import Group
+from gpt2_prof.workloads.forward import FORWARD
 
 SLIGHT_OVERLAP = 0.01  # of a pass. The tracer's and the timer's lengths of it differ by more.
 SPLIT_ATTENTION = ("qk", "softmax", "pv", "layout")
@@ -173,6 +174,7 @@ class Profile:
     timed_ms: float | None = None  # the pass without a profiler
     right: bool = True  # nothing shows its logits to be wrong at this shape
     printed_lines: int | None = None  # in a pass
+    phase: str = FORWARD
 
     @property
     def launches(self) -> dict[str, float]:

@@ -60,6 +60,7 @@ class Results:
     estimated: Collection[ResultKey] = ()  # the timings that rest on sampled steps
     reallocation_ms: Mapping[ResultKey, float] = field(default_factory=dict)  # within a sequence's time
     generation: Mapping[str, "Results"] = field(default_factory=dict)  # by phase, if the run generates
+    window: "Results | None" = None  # the profiles of windowed attention, each of one call
     op_timings: Mapping[tuple[str, str, Shape], Timing] = field(default_factory=dict)  # by variant and op
     perplexities: Mapping[tuple[str, Scored], Perplexity] = field(default_factory=dict)  # by variant
     sweeps: Sequence[Sweep] = ()
@@ -230,6 +231,7 @@ class Results:
             timings={key: timing for key, timing in self.timings.items() if key[0] in variants},
             profiles={key: profile for key, profile in self.profiles.items() if key[0] in variants},
             generation={phase: own.measuring_only(variants) for phase, own in self.generation.items()},
+            window=self.window and self.window.measuring_only(variants),
         )
 
     def own_run(self, variant: str) -> "Results":

@@ -18,6 +18,7 @@ SPECIAL_PIPE = "sm__inst_executed_pipe_xu" + ACTIVE
 ADDRESS_PIPE = "sm__inst_executed_pipe_adu" + ELAPSED
 CONSTANT_CACHE = "idc__request_cycles_active" + ELAPSED
 INSTRUCTIONS = "smsp__inst_executed.sum"
+LANES = "smsp__thread_inst_executed_pred_on_per_inst_executed.ratio"
 GLOBAL_LOADS = "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum"
 LOAD_SECTORS = "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"
 GLOBAL_SECTORS = "memory_l2_theoretical_sectors_global"
@@ -101,6 +102,9 @@ class Metrics:
     clock_hz = Metric("SM clock", number, ("gpc__cycles_elapsed.avg.per_second",), nsight=("SM Frequency",))
     instructions = Metric(
         "warp instructions", large_count, (INSTRUCTIONS,), nsight=("Executed Instructions",)
+    )
+    lanes = Metric(
+        "active lanes of a warp", number, (LANES,), nsight=("Avg. Not Predicated Off Threads Per Warp",)
     )
 
     # How busy each unit is. L1's figure is of the SMs that have work.
@@ -218,7 +222,7 @@ METRICS = (
     CONSTANT_CACHE,
     "smsp__issue_active" + ACTIVE,
     INSTRUCTIONS,
-    "smsp__thread_inst_executed_pred_on_per_inst_executed.ratio",  # active lanes
+    LANES,
     # Traffic
     DRAM_READS,
     DRAM_WRITES,

@@ -48,7 +48,6 @@ class LineCounters(BaseModel):
     lanes: int = 0  # that take part in them, summed
     flops: int = 0
     math_instructions: int = 0  # those that do the FLOPs
-    math_lanes: int = 0
     tensor_instructions: int = 0
     special_lanes: int = 0  # exponentials, roots and the like, counted by the thread
     barriers: int = 0

@@ -40,5 +40,5 @@ def counts_by_kind(opcode: str, warps: int, lanes: int) -> dict[str, int]:
     counts = {name: warps for name, kind in BY_WARP.items() if kind.match(opcode)}
     counts |= {name: lanes for name, kind in BY_LANE.items() if kind.match(opcode)}
     if lanes and (flops := _flops(opcode, warps, lanes)):
-        counts |= {"flops": flops, "math_instructions": warps, "math_lanes": lanes}
+        counts |= {"flops": flops, "math_instructions": warps}
     return counts

@@ -8,10 +8,11 @@ import pandas as pd
 
 from gpt2_prof.core import ModelConfig
 from gpt2_prof.exports.trace import ABSENT, Ints, Trace
-from gpt2_prof.ops import FUSED, MODEL_OPS, OTHER
+from gpt2_prof.ops import FUSED, MODEL_OPS, OTHER, local_attention
 from gpt2_prof.workloads import PHASES
 
-PASS_RANGE = re.compile(rf"({'|'.join(PHASES)}) (\d+x\d+(?:\+\d+)?)")
+WINDOW = local_attention.NAME  # the phase of a call of windowed attention by itself
+PASS_RANGE = re.compile(rf"({'|'.join([*PHASES, WINDOW])}) (\d+x\d+(?:\+\d+)?)")
 OP_RANGE = re.compile(r"(\S+)(?: \d{1,9}x(\d{1,9})x(\d{1,9}))?")
 LAUNCHER_RANGE = re.compile(r"call (\w+)")  # around a function of the team's own, or an op that they changed
 OP_OF_FUNCTION = {op.function: name for name, op in MODEL_OPS.items()}
@@ -30,6 +31,10 @@ def site_of_range(name: str, model: ModelConfig) -> str | None:
 
 def op_of_site(site: str) -> str:
     return site if site in (*MODEL_OPS, *FUSED, OTHER) else "matmul"
+
+
+def is_window_call(ranges: Sequence[str]) -> bool:
+    return any(match[1] == WINDOW for match in map(PASS_RANGE.fullmatch, ranges) if match)
 
 
 def place_of(ranges: Sequence[str], model: ModelConfig) -> dict[str, str | None] | None:

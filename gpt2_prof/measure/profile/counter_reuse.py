@@ -21,14 +21,14 @@ def _conditions(manifest: Manifest, name: str) -> object:
     tools = [manifest.tools.get(tool) for tool in ("ncu", "driver", cublas.TOOL)]
     asked = settings.checkpoint, settings.model, settings.ncu_set, manifest.scenarios_of(variant)
     machine = manifest.tool_version, manifest.gpu, tools, manifest.switches
-    return machine, asked, variant.files, variant.state("nsys")
+    return machine, asked, variant.files, variant.state("nsys"), variant.state("window")
 
 
 def _copy(task: Task, run: RunFolder, earlier: Manifest) -> Step:
     name, theirs = task.variant.name, earlier.record(task.variant.name)
     launches = len(read_counters(run, theirs).launches)  # a damaged export is not worth having
     task.run.results(name).mkdir(parents=True, exist_ok=True)
-    for path in (run.ncu_export(name), run.record(name, "lines"), *run.results(name).glob("ncu.ncu-rep*")):
+    for path in (run.ncu_export(name), run.record(name, "lines"), *run.results(name).glob("*.ncu-rep*")):
         shutil.copyfile(path, task.run.results(name) / path.name)
     task.variant.ncu_skips_launches = theirs.ncu_skips_launches
     task.variant.counter_notes = theirs.counter_notes

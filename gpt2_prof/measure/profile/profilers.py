@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpt2_prof.core import InputError
+from gpt2_prof.core import BASELINE, InputError
 from gpt2_prof.core.errors import OutOfTime
 from gpt2_prof.core.files import last_lines, write_atomically
 from gpt2_prof.core.metrics import DURATION, available_names, metric_names
@@ -21,6 +21,8 @@ from gpt2_prof.measure.profile.counter_reuse import reused_counters
 from gpt2_prof.measure.profile.first_calls import launch_limit, traced_launches
 from gpt2_prof.measure.profile.shortcuts import CounterRecord, Shortcuts
 from gpt2_prof.measure.timing.op_timing import NOWHERE_RIGHT, wrong_calls
+from gpt2_prof.measure.timing.window import window_call_to_profile
+from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.checks import BareCall
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.migration import read_stored
@@ -33,6 +35,8 @@ from gpt2_prof.workloads.checkpoint import cut_checkpoint
 from gpt2_prof.workloads.forward import FORWARD
 
 UNWARMED_MS = 5000
+PASSES_REPORT, WINDOW_REPORT = "ncu", "window"
+MOST_WINDOW_LAUNCHES = 12  # without a trace, a few of very many could not be scaled to the call
 FULLY_COVERED = ("sm_86", "sm_90", "sm_90a")  # these have all our metrics, which saves asking
 # One chip of each other architecture, by ncu's name for it.
 CHIPS = {
@@ -117,12 +121,12 @@ def metrics_to_collect(ncu: Path, arch: str) -> list[str]:
     return available if DURATION in available else wanted
 
 
-def _reports(export: Path) -> list[Path]:
+def _reports(task: Task, name: str) -> list[Path]:
     """Return ncu's reports. From 2026.3 it may add or substitute the suffix .ncu-repz."""
-    return sorted(export.parent.glob(f"{export.stem}.ncu-rep*"))
+    return sorted(task.run.results(task.variant.name).glob(f"{name}.ncu-rep*"))
 
 
-def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[CounterRecord, str]:
+def _under_ncu(task: Task, job: PassesJob, name: str, *options: str) -> tuple[CounterRecord, str]:
     """Run ncu, and return what it found with a remark on what is missing. Its export is left in place."""
     settings, ncu, export = task.manifest.settings, task.tool("ncu"), task.run.ncu_export(task.variant.name)
     metrics = dict.fromkeys([*metrics_to_collect(ncu, settings.arch), *LINE_METRICS])
@@ -130,31 +134,10 @@ def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[CounterRecord, st
         *(ncu, "--clock-control", "none", "--cache-control", "all"),
         *("--nvtx", "--profile-from-start", "off", "--import-source", "yes"),
         *("--metrics", ",".join(metrics), *(["--set", "full"] if settings.ncu_set == "full" else [])),
-        *("-f", "-o", f"{export.stem}.ncu-rep"),
+        *("-f", "-o", f"{name}.ncu-rep", *options),
     ]
-    traced, job = traced_launches(task), task.passes("ncu")
-    # No range can keep ncu from a graph's later layers, or a fused kernel's. So it gets a model without them.
-    layers = layers_to_profile(traced) if traced is not None and needs_trace(traced) else None
-    limit = None if traced is None else launch_limit(traced)
-    if settings.ops:  # there is no trace, and a call may launch a kernel for every head
-        job.calls = _right_calls(task)
-        limit = len(job.calls)
-    task.variant.ncu_skips_launches = bool(limit or layers)
-    if limit:
-        under += ["--filter-mode", "per-launch-config", "--launch-count", str(limit)]
-        under += ["--kernel-name-base", "mangled"]  # or all instances of a template would count as one
-    if shortcuts:
-        layers, job.short_grids = shortcuts.layers, shortcuts.short_grids
-        job.passed_over = shortcuts.passed_over
-        wanted = {launch.label for launch in shortcuts.own}
-        job.scenarios = [case for case in job.scenarios if f"{case.phase} {case.shape}" in wanted]
-    with tempfile.TemporaryDirectory() as folder:
-        if layers:
-            job.checkpoint = cut_checkpoint(
-                job.checkpoint, Path(folder, "cut.bin"), layers, settings.model.vocab
-            )
-        outcome = task.run_passes(job, under=under, slowdown=10)
-    report = next(iter(_reports(export)), None)
+    outcome = task.run_passes(job, under=under, slowdown=10)
+    report = next(iter(_reports(task, name)), None)
     if not outcome.reached("done") or not outcome.ending.ok or not report:
         raise task.refusal(outcome.ending)
     write_atomically(export, export_page(ncu, report, "raw"))
@@ -166,16 +149,71 @@ def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[CounterRecord, st
         return CounterRecord(found, {}, {}), f", but no counters by line: {error}"
 
 
+def _first_few(limit: int) -> list[str]:
+    """Return the options that profile only so many launches of each kernel and configuration."""
+    # By their plain names, all instances of a template would count as one.
+    return [
+        "--filter-mode",
+        "per-launch-config",
+        "--launch-count",
+        str(limit),
+        "--kernel-name-base",
+        "mangled",
+    ]
+
+
+def _profile(task: Task, shortcuts: Shortcuts | None) -> tuple[CounterRecord, str]:
+    settings, traced, job = task.manifest.settings, traced_launches(task), task.passes("ncu")
+    # No range can keep ncu from a graph's later layers, or a fused kernel's. So it gets a model without them.
+    layers = layers_to_profile(traced) if traced is not None and needs_trace(traced) else None
+    limit = None if traced is None else launch_limit(traced)
+    if settings.ops:  # there is no trace, and a call may launch a kernel for every head
+        job.calls = _right_calls(task)
+        limit = len(job.calls)
+    task.variant.ncu_skips_launches = bool(limit or layers)
+    if shortcuts:
+        layers, job.short_grids = shortcuts.layers, shortcuts.short_grids
+        job.passed_over = shortcuts.passed_over
+        wanted = {launch.label for launch in shortcuts.own}
+        job.scenarios = [case for case in job.scenarios if f"{case.phase} {case.shape}" in wanted]
+    with tempfile.TemporaryDirectory() as folder:
+        if layers:
+            job.checkpoint = cut_checkpoint(
+                job.checkpoint, Path(folder, "cut.bin"), layers, settings.model.vocab
+            )
+        return _under_ncu(task, job, PASSES_REPORT, *(_first_few(limit) if limit else ()))
+
+
+def _with_window(task: Task, passes: CounterRecord | None, call: BareCall) -> tuple[CounterRecord, str]:
+    """Return the passes' counters, and after them those of a call of windowed attention."""
+    job = task.passes("ncu").model_copy(update={"scenarios": [], "calls": [call]})
+    try:
+        window, remark = _under_ncu(task, job, WINDOW_REPORT, "--launch-count", str(MOST_WINDOW_LAUNCHES + 1))
+        if len(window.export.launches) > MOST_WINDOW_LAUNCHES:
+            raise InputError(f"it makes over {MOST_WINDOW_LAUNCHES} launches")
+    except InputError as error:
+        if not passes or isinstance(error, NeedsGpuAlone):
+            raise
+        return passes, f", but none of the window: {error}"
+    return passes.followed_by(window) if passes else window, remark
+
+
 def _right_calls(task: Task) -> list[BareCall]:
     wrong = wrong_calls(task)
     return [call for call in task.passes("ncu").calls if (call.op, call.shape) not in wrong]
 
 
 def _clear(task: Task) -> None:
-    export = task.run.ncu_export(task.variant.name)
-    for stale in (export, task.run.record(task.variant.name, "lines"), *_reports(export)):
+    export, lines = task.run.ncu_export(task.variant.name), task.run.record(task.variant.name, "lines")
+    for stale in (export, lines, *_reports(task, "*")):
         stale.unlink(missing_ok=True)
     task.variant.counter_notes = []
+
+
+def _has_baselines_pass(task: Task) -> bool:
+    beside_model, changed = {op.header for op in STANDALONE_OPS.values()}, task.variant.changed
+    has_baseline = not task.manifest.settings.ops and any(v.name == BASELINE for v in task.manifest.variants)
+    return bool(has_baseline and changed and beside_model.issuperset(changed))
 
 
 def _by_shortcuts(task: Task, shortcuts: Shortcuts) -> tuple[CounterRecord, str] | None:
@@ -206,8 +244,16 @@ def run_ncu(task: Task) -> Step:
         return kept
     if task.manifest.settings.ops and not _right_calls(task):
         return NOWHERE_RIGHT
-    shortcuts = Shortcuts.of(task)
-    profiled, remark = (shortcuts and _by_shortcuts(task, shortcuts)) or _profile(task, None)
+    profiled, remark = None, ""
+    if not _has_baselines_pass(task):
+        shortcuts = Shortcuts.of(task)
+        profiled, remark = (shortcuts and _by_shortcuts(task, shortcuts)) or _profile(task, None)
+    if call := window_call_to_profile(task):
+        profiled, on_window = _with_window(task, profiled, call)
+        write_atomically(task.run.ncu_export(task.variant.name), profiled.export.as_csv())
+        remark += on_window
+    if not profiled:
+        return Step(state="skipped", detail="its pass is the baseline's")
     task.variant.counter_notes = list(profiled.notes.values())
     if launches := [LaunchLines(launch_id=number, lines=own) for number, own in profiled.lines.items()]:
         text = SourceCounters(launches=launches).model_dump_json(exclude_defaults=True)

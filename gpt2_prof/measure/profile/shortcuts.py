@@ -19,7 +19,7 @@ from gpt2_prof.measure.engine.jobs import ShortGrid
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.profile.first_calls import Foretold, came_true, foretold, launch_limit, traced_launches
 from gpt2_prof.ops import MODEL_OPS, OTHER, matmul
-from gpt2_prof.runs.keys import PASS_RANGE
+from gpt2_prof.runs.keys import PASS_RANGE, is_window_call
 from gpt2_prof.runs.manifest import CounterNote
 from gpt2_prof.runs.records import SourceCounters
 
@@ -39,6 +39,15 @@ class CounterRecord(NamedTuple):
     export: NcuExport
     lines: dict[int, list[LineCounters]]
     notes: dict[int, CounterNote]
+
+    def followed_by(self, more: "CounterRecord") -> "CounterRecord":
+        """Return it with the launches of another record, which has no notes."""
+        first, second = self.export, more.export
+        export = replace(
+            first, launches=[*first.launches, *second.launches], units=first.units | second.units
+        )
+        lines = {len(first.launches) + number: own for number, own in more.lines.items()}
+        return CounterRecord(export, self.lines | lines, self.notes)
 
 
 def _take_as_long(ns: float, other_ns: float) -> bool:
@@ -76,7 +85,8 @@ def _stored(task: Task) -> CounterRecord:
         raise DidNotHold(f"{variant.name} has no counters")
     lines = read_record(path, SourceCounters).launches if path.exists() else []
     export = read_ncu(task.run.ncu_export(variant.name))
-    if not came_true(foretold(task), export.launches, task):
+    of_passes = [launch for launch in export.launches if not is_window_call(launch.ranges)]
+    if not came_true(foretold(task), of_passes, task):
         raise DidNotHold(f"ncu's launches of {variant.name} are not its trace's")
     notes = {note.launch_id: note for note in variant.counter_notes}
     return CounterRecord(export, {launch.launch_id: launch.lines for launch in lines}, notes)

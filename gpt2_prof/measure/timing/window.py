@@ -1,14 +1,15 @@
 """The step that times a variant's windowed attention against its full attention, over a range of T."""
 
 from gpt2_prof.core import Shape
-from gpt2_prof.core.records import write_record
+from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.core.words import counted
+from gpt2_prof.measure.engine.bare_call import window_call
 from gpt2_prof.measure.engine.jobs import TimedGroup
 from gpt2_prof.measure.engine.task import Task
 from gpt2_prof.measure.timing.op_timing import time_in_child
 from gpt2_prof.measure.timing.timer import Effort
 from gpt2_prof.ops import attention, local_attention
-from gpt2_prof.runs.checks import Check, Symptom
+from gpt2_prof.runs.checks import BareCall, Check, Symptom
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.timings import Timings
 
@@ -29,6 +30,16 @@ def _is_safe(task: Task, op: str) -> bool:
         check.finished and check.symptom is not Symptom.STRAY_WRITE for check in failures_of(task, op)
     )
     return op not in task.variant.uncallable_ops and all(harmless)
+
+
+def window_call_to_profile(task: Task) -> BareCall | None:
+    """Return the longest call that the variant's own windowed attention was timed at, and so got right."""
+    variant = task.variant
+    if variant.state("window") != "passed" or len(variant.variant.overlays) > 1:
+        return None
+    timings = read_record(task.run.record(variant.name, "window"), Timings).timings
+    shapes = [timed.shape for timed in timings if timed.op == WINDOWED and isinstance(timed.shape, Shape)]
+    return window_call(task.manifest.settings.model, max(shapes, key=lambda s: s.T)) if shapes else None
 
 
 def run_window(task: Task, device: str = "cuda") -> Step:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpt2_prof.core import Caveat, InputError, ModelConfig, Shape, Topic
+from gpt2_prof.core import Caveat, InputError, ModelConfig, Topic
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import first_few
 from gpt2_prof.exports.sanitizer import API_ERROR, SanitizerLog, read_sanitizer
-from gpt2_prof.measure.engine.bare_call import WINDOW_LENGTH
+from gpt2_prof.measure.engine.bare_call import SANITIZED_WINDOW
 from gpt2_prof.measure.engine.blame import OUT_OF_MEMORY, outside_cause
 from gpt2_prof.measure.engine.child import ChildOutcome
 from gpt2_prof.measure.engine.jobs import CallRequest, Launched, PassesJob
@@ -58,7 +58,7 @@ def sanitized_calls(settings: Settings, uncallable: Sequence[str] = ()) -> list[
     """
     model = cut_config(settings.model, 1, SANITIZER_VOCAB)
     shapes = [scenario.shape for scenario in sanitized_scenarios(settings)][: None if settings.ops else 1]
-    own = {local_attention.NAME: [Shape(1, WINDOW_LENGTH)]}
+    own = {local_attention.NAME: [SANITIZED_WINDOW]}
     return [
         CallRequest(op, site, shape, model)
         for op in settings.ops or REQUIRED_OPS

@@ -125,6 +125,8 @@ class Narrator:
         # Of the stacks that a run chooses, only the fastest gets counters. Nor does an unchanged pass.
         spared = (v for v in self.results.manifest.variants if v.automatic or self.results.same_pass(v.name))
         having |= {v.name for v in spared if v.state(step) == "skipped"}
+        if step == "ncu" and self.results.window:
+            having |= set(filter(self.results.same_pass, self.results.window.measured))
         return [variant for variant in self._running if variant not in having]
 
     def missing(self, step: str, loss: str) -> str:

@@ -1,0 +1,110 @@
+"""A kernel's time over its floor, split into factors that multiply to the whole.
+
+docs/reference/method.md has the rules. All times here are ncu's, for one call.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gpt2_prof.analysis.counters import WARP, Counters, Unit, WarpState
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.metrics import ratio
+from gpt2_prof.exports.ncu_source import LineCounters
+from gpt2_prof.ops import PRODUCTS
+
+SCHEDULERS = 4  # of an SM. Each issues one instruction a cycle.
+ENOUGH_WARPS = 0.5  # the occupancy beyond which more warps are not expected to help
+BOUND_BY_TRAFFIC = 0.6  # of L2's or DRAM's peak: waste inside the SMs is then hidden
+# Outside the products an exponential counts as one needed FLOP, so only this great an excess shows repeats.
+CLEARLY_REPEATED = 32
+
+
+class Factor(Enum):
+    """A reason to take longer than the floor. Those from BARRIERS on are cycles for each instruction."""
+
+    WORK = auto()  # arithmetic done over arithmetic needed
+    LANES = auto()  # that sit out an instruction
+    SMS = auto()  # without a block
+    INSTRUCTIONS = auto()  # beside the arithmetic, as far as the floor leaves no time for them
+    BARRIERS = auto()
+    WARPS = auto()  # too few to hide a wait
+    LATENCY = auto()  # waits that none of the others accounts for
+    UNIT = auto()  # the time that the busiest unit needs beyond all this
+
+
+@dataclass(frozen=True)
+class Factors:
+    gap: float  # the time over the floor
+    sizes: Mapping[Factor, float]  # each at least 1, the largest first. Their product is `gap`.
+    uncounted: tuple[Factor, ...]  # those without counters, which the others therefore include
+
+    def of(self, factors: Iterable[Factor]) -> float:
+        return math.prod(self.sizes[factor] for factor in factors)
+
+
+def arithmetic_excess(part: PartProfile) -> float | None:
+    """Return the FLOPs that it does over those that it needs, or None if they were not counted."""
+    if not (part.work and part.counters and part.counters.has_lanes_by_line):
+        return None
+    excess = ratio(part.counters.of_lines("flops"), part.work.flops) or 1
+    return max(1, excess) if part.name in PRODUCTS or excess >= CLEARLY_REPEATED else 1
+
+
+def working_samples(line: LineCounters) -> int:
+    return max(0, line.samples - line.barrier_samples)
+
+
+def _mean_over_time(c: Counters, of_line: Callable[[LineCounters], float]) -> float | None:
+    """Return the mean of a line's quantity over the time in which warps don't wait at a barrier."""
+    lines = [line for line in c.lines if line.instructions]
+    total = sum(working_samples(line) * of_line(line) for line in lines)
+    return ratio(total, sum(map(working_samples, lines))) if c.has_lanes_by_line else None
+
+
+def _work(c: Counters, excess: float) -> float:
+    """Less arithmetic would not shorten the lines that only fill shared memory."""
+    staging = _mean_over_time(
+        c, lambda line: bool(line.shared_stores and line.load_requests and not line.flops)
+    )
+    return 1 / ((staging or 0) + (1 - (staging or 0)) / excess)
+
+
+def _lanes(c: Counters) -> float:
+    by_line = _mean_over_time(c, lambda line: line.lanes / line.instructions)
+    return WARP / (by_line or c.lanes or WARP)
+
+
+def factors_of(part: PartProfile, sm_count: int | None) -> Factors | None:
+    """Return None without a floor, a duration, or the counters of instructions and of the busiest unit."""
+    c, floor_ms = part.counters, ratio(part.floor_ms, part.calls)
+    if not (c and floor_ms and c.ms and c.sms_active and c.issue_busy and (busiest := c.busiest)):
+        return None
+    gap, sizes = c.ms / floor_ms, dict.fromkeys(Factor, 1.0)
+
+    def claim(factor: Factor, size: float, within: float) -> None:
+        """Let a factor grow by `size`, as far as all of them together stay `within` a bound."""
+        sizes[factor] *= max(1, min(size, min(within, gap) / math.prod(sizes.values())))
+
+    traffic = max(c.l2_busy or 0, c.dram_busy or 0)
+    if busiest in (Unit.L2, Unit.DRAM) and traffic >= BOUND_BY_TRAFFIC:
+        claim(Factor.UNIT, gap * traffic, gap)
+    excess = arithmetic_excess(part)
+    waste = {Factor.WORK: _work(c, excess or 1), Factor.LANES: _lanes(c), Factor.SMS: 1 / c.sms_active}
+    for factor in sorted(waste, key=waste.__getitem__, reverse=True):
+        claim(factor, waste[factor], gap)
+    issuing = gap * c.sms_active * c.issue_busy  # the time to issue its instructions, over the floor
+    claim(Factor.INSTRUCTIONS, issuing / (excess or 1) * (c.lanes or WARP) / WARP, gap)
+
+    # Waits account only for the time in which even the busiest unit is idle.
+    busy = c.units[busiest] / (c.sms_active if busiest in (Unit.L2, Unit.DRAM) else 1)
+    with_waits = math.prod(sizes.values()) / min(1, busy)
+    claim(Factor.BARRIERS, 1 / max(0.01, 1 - c.stalls.get(WarpState.BARRIER, 0)), with_waits)
+    claim(Factor.WARPS, ENOUGH_WARPS / (c.occupancy or 1), with_waits)
+    claim(Factor.LATENCY, math.inf, with_waits)
+    claim(Factor.LATENCY if busiest is Unit.ISSUE else Factor.UNIT, math.inf, gap)
+
+    lacking = {Factor.WORK: excess is None, Factor.LANES: c.lanes is None}
+    largest_first = dict(sorted(sizes.items(), key=lambda item: -item[1]))
+    return Factors(gap, largest_first, tuple(filter(lacking.get, lacking))) if gap > 1 else None
