@@ -71,6 +71,10 @@ def _ops_changed_by(edits: Sequence[SourceEdit], source: TeamSource) -> list[str
     return ops or defined
 
 
+def _same(edits: Sequence[SourceEdit], others: Sequence[SourceEdit]) -> bool:
+    return any(edit.replacements == other.replacements for edit in edits for other in others)
+
+
 def _tried(offer: Offer, case: VariantCase, problem: Problem | None, ms: float) -> Candidate:
     ops = _ops_changed_by(offer.edits, case.source)
     return Candidate(offer.kind, case.variant, offer.edits, ops, problem, offer.share * ms, offer.gauge)
@@ -87,7 +91,9 @@ def candidates(results: Results, assignment: Assignment) -> list[Candidate]:
         repairs = ((offer, problem, problem.ms or 0) for problem in problems if (offer := problem.offer()))
         for offer, problem, ms in (*repairs, *((offer, None, ms) for offer, ms in tunings(case))):
             # Two problems may have one repair, as the loads and the stores of a kernel do.
-            is_new = all(known.variant != case.variant or known.edits != offer.edits for known in found)
+            is_new = all(
+                known.variant != case.variant or not _same(known.edits, offer.edits) for known in found
+            )
             if offer.edits and is_new and _keeps_the_rules(offer.kind, case, assignment):
                 found.append(_tried(offer, case, problem, ms))
     return sorted(found, key=lambda c: (not (c.problem and c.problem.is_defect), -c.expected_ms))

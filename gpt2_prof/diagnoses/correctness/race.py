@@ -62,10 +62,11 @@ class Race(BadAccess):
 
     def offer(self) -> Offer:
         """One edit repairs all of a kernel's races, since racecheck fails it while any is left."""
-        kernel, hazards = self.hazard.kernel, self.case.results.hazards[self.variant]
         races = [
             RacingLines(lines[0].place, lines[-1].place, hazard.within_warp)
-            for hazard in hazards
-            if hazard.tool in self.tools and hazard.kernel == kernel and (lines := lines_of_hazard(hazard))
+            for hazard in self.case.results.hazards[self.variant]
+            if hazard.tool in self.tools and (lines := lines_of_hazard(hazard))
         ]
-        return Offer("barrier", with_barriers(self.case.written, kernel, races))
+        needs_an_atomic = self.only_writes and len(self.spots) == 1
+        edits = [] if needs_an_atomic else with_barriers(self.case.written, self.hazard.kernel, races)
+        return Offer("barrier", edits)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from gpt2_prof.analysis.counters import WASTEFUL, Counters
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import times
 from gpt2_prof.core.words import capital, listed, sentences
@@ -33,6 +34,7 @@ class BankConflicts(KernelProblem):
     name = "bank conflicts"
     mechanism = "Threads of a warp that address different words of one bank are served one after another."
     is_simple = True
+    explains = (Factor.UNIT, Factor.LATENCY)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import Counters, Unit
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import SATURATED
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import percent
@@ -25,6 +26,7 @@ class DoublePrecision(KernelProblem):
     mechanism = "One double, even a constant without `f`, turns each operation that it reaches into FP64."
     suggestion = "Give each constant an `f`, and call the float functions, such as `tanhf`."
     is_simple = is_oversight = True
+    explains = (Factor.UNIT, Factor.INSTRUCTIONS, Factor.LATENCY)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -61,7 +61,7 @@ class HostCalls(HostProblem):
         work = self.work
         ops = (f"`{OP_OF_PART[part].function}`" if part in OP_OF_PART else "an op" for part in work.parts)
         calls = counted(work.count, f"`{work.call}` call")
-        return f"each pass makes {calls}, inside {listed(dict.fromkeys(ops))}"
+        return f"each {self.whole} makes {calls}, inside {listed(dict.fromkeys(ops))}"
 
     @property
     def cost(self) -> str:

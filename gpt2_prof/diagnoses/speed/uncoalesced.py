@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from gpt2_prof.analysis.counters import FLOAT_SECTORS, SCATTERED, Counters, WarpState
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import and_stall
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import duration, large_count, number, percent, times
@@ -86,6 +87,7 @@ class Uncoalesced(KernelProblem):
         "even when they hit."
     )
     is_simple = True
+    explains = (Factor.UNIT, Factor.LATENCY)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -200,20 +200,24 @@ def _pairs(plan: BarrierPlan, race: RacingLines) -> Iterator[tuple[Expression, E
         yield first, second
 
 
-def with_barriers(code: WrittenCode, kernel: str, races: Sequence[RacingLines]) -> list[SourceEdit]:
-    """Return one edit for all of a kernel's races, or none if any of them has no place for a barrier."""
-    for entry in code.entries(kernel)[:1]:
-        plan = BarrierPlan(entry)
-        pairs = [(*pair, race.within_warp) for race in races for pair in _pairs(plan, race)]
-        # A barrier that comes as late as it can for one race also serves those that end after it.
-        pairs.sort(key=lambda pair: (plan.position[pair[1]], pair[2]))
-        try:
-            for first, second, within_warp in pairs:
-                if not (
-                    within_warp and plan.guard_unrolled_steps(second) and plan.guard_unrolled_steps(first)
-                ):
-                    plan.order(first, second, within_warp)
-        except NoPlace:
-            return []
-        return code.edits(f"In `{kernel}`, add {listed(dict.fromkeys(plan.clauses))}.", plan.changes)
-    return []
+def _planned(entry: KernelEntry, races: Sequence[RacingLines]) -> BarrierPlan:
+    plan = BarrierPlan(entry)
+    pairs = [(*pair, race.within_warp) for race in races for pair in _pairs(plan, race)]
+    # A barrier that comes as late as it can for one race also serves those that end after it.
+    for first, second, within_warp in sorted(pairs, key=lambda pair: (plan.position[pair[1]], pair[2])):
+        if not (within_warp and plan.guard_unrolled_steps(second) and plan.guard_unrolled_steps(first)):
+            plan.order(first, second, within_warp)
+    return plan
+
+
+def with_barriers(code: WrittenCode, function: str, races: Sequence[RacingLines]) -> list[SourceEdit]:
+    """Return one edit for all races of the kernels that run a function, or none if one can't be repaired."""
+    entries = (entry for kernel in code.kernel_names for entry in code.entries(kernel)[:1])
+    try:
+        plans = [_planned(entry, races) for entry in entries if function in entry.names]
+    except NoPlace:
+        return []
+    clauses = dict.fromkeys(clause for plan in plans for clause in plan.clauses)
+    return code.edits(
+        f"In `{function}`, add {listed(clauses)}.", (change for plan in plans for change in plan.changes)
+    )

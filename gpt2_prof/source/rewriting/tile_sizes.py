@@ -23,6 +23,8 @@ from gpt2_prof.source.rewriting.threads import (
     Triple,
     block_of,
     is_stored_to,
+    resolved,
+    sides_of,
     subscripts_of,
 )
 from gpt2_prof.source.rewriting.written import KernelEntry, TextChange, WrittenCode
@@ -67,41 +69,46 @@ def _fills(tile: SharedTile, block: Triple) -> Iterator[Fraction | None]:
             yield Fraction(stores, tile.elements) if stores and tile.elements else None
 
 
+def _grid_follows(entry: KernelEntry, name: str, block_changes: bool) -> bool:
+    """Whether each side of the grid depends on the constant just where the blocks' origins do."""
+    products = [part for part in entry.reached if part.node.operator == "*" and len(part.node.children) == 3]
+    for axis, side in zip("xyz", sides_of(entry.configuration[0]), strict=False):
+        index = f"blockIdx.{axis}"
+        scaled = (
+            own for own in products if any(resolved(f).node.text == index for f in own.parts("left", "right"))
+        )
+        origins = _names_behind(scaled, entry.code)
+        moves_origin = name in origins or ("blockDim" in origins and block_changes)
+        moves_grid = name in _names_behind([side], entry.code)
+        if moves_grid != moves_origin or (moves_grid and not block_changes):
+            return False
+    return bool(sides_of(entry.configuration[0]))
+
+
+def _is_filled_alike(old: Fraction | None, new: Fraction | None) -> bool:
+    """A padded tile has a few more elements than are stored."""
+    return bool(old and new and (old == new or (max(old, new) < 1 and 0.75 < old / new < 1.25)))
+
+
 def _sizes_follow(old: KernelEntry, new: KernelEntry, name: str) -> bool:
-    before, after = block_of(old), block_of(new)
-    if not (before and after) or any(map(FIXED_SHAPES.fullmatch, words(old.kernel.node.text))):
+    before, after, written = block_of(old), block_of(new), words(old.kernel.node.text)
+    if not (before and after) or len(old.configuration) > 2:  # a launch may size dynamic shared memory
         return False
-    threads = math.prod(after)
-    if (
-        threads % WARP
-        or not 2 * WARP <= threads <= MOST_THREADS
-        or (before.x == before.y) != (after.x == after.y)
-    ):
+    if old.code.constant(name) in written or any(map(FIXED_SHAPES.fullmatch, written)):
         return False
-    scaled = (part for part in old.reached if part.node.operator == "*" and "blockIdx" in part.node.text)
-    origins = _names_behind(scaled, old.code)
-    moves_origin = name in origins or ("blockDim" in origins and before != after)
-    moves_grid = name in _names_behind(old.configuration[:1], old.code)
-    if moves_grid != moves_origin or (moves_grid and before == after) or len(old.configuration) > 2:
+    threads, stays_square = math.prod(after), (before.x == before.y) == (after.x == after.y)
+    if threads % WARP or not 2 * WARP <= threads <= MOST_THREADS or not stays_square:
         return False
     tiles = list(zip(tiles_of(old), tiles_of(new), strict=True))
-    for was, now in tiles:
-        fills = list(_fills(now, after))
-        # A padded tile has more elements than are stored.
-        pairs = zip(_fills(was, before), fills, strict=True)
-        if not fills or not all(
-            a and b and (a == b or (0.75 < a / b < 1.25 and max(a, b) < 1)) for a, b in pairs
-        ):
-            return False
-    return sum(now.bytes for _, now in tiles) <= MOST_BYTES
+    fills = [(list(_fills(was, before)), list(_fills(now, after))) for was, now in tiles]
+    is_filled = all(was and all(map(_is_filled_alike, was, now)) for was, now in fills)
+    has_room = sum(now.bytes for _, now in tiles) <= MOST_BYTES
+    return is_filled and has_room and _grid_follows(old, name, before != after)
 
 
 def _users(name: str, code: WrittenCode) -> Iterator[KernelEntry]:
     """Yield each launch whose kernel or size depends on a constant."""
-    kernels = (
-        own for file in code.texts if "__global__" in code.texts[file] for own in code.in_file(file).functions
-    )
-    for kernel in dict.fromkeys(own.name for own in kernels if own.is_kernel):
+    for kernel in code.kernel_names:
         for entry in code.entries(kernel):
             if name in _names_behind([*entry.reached, *entry.configuration], code):
                 yield entry

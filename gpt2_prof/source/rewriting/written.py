@@ -144,6 +144,11 @@ class WrittenCode(SourceIndex):
         values = {constant.value for constant in found if constant.name == name and not constant.is_default}
         return values.pop() if len(values) == 1 else None
 
+    @property
+    def kernel_names(self) -> list[str]:
+        functions = (function for file in self._mentioning("__global__") for function in file.functions)
+        return list(dict.fromkeys(function.name for function in functions if function.is_kernel))
+
     def is_macro(self, name: str) -> bool:
         return name in self._macros
 

@@ -10,6 +10,7 @@ from gpt2_prof.core.places import Place
 from gpt2_prof.source.edits import SourceEdit
 from gpt2_prof.source.rewriting.swapping.axes import with_axes_swapped
 from gpt2_prof.source.rewriting.swapping.fills import with_fills_swapped
+from gpt2_prof.source.rewriting.swapping.numbering import with_numbering_swapped
 from gpt2_prof.source.rewriting.swapping.sectors import share_left
 from gpt2_prof.source.rewriting.swapping.splits import with_splits_swapped
 from gpt2_prof.source.rewriting.written import WrittenCode
@@ -23,7 +24,12 @@ def with_swapped_indices(code: WrittenCode, kernel: str, places: Collection[Plac
     """`places` are the lines of the scattered accesses, if they are known."""
     if not (entries := code.entries(kernel)):
         return []
-    edits = [*with_splits_swapped(entries), *with_fills_swapped(entries, places), *with_axes_swapped(entries)]
+    edits = [
+        *with_splits_swapped(entries),
+        *with_fills_swapped(entries, places),
+        *with_axes_swapped(entries),
+        *with_numbering_swapped(entries),
+    ]
     shares = [share_left(edit, entries[0]) for edit in edits]
     most = min(WORTHWHILE, CLOSE * min(shares, default=0))
     return [edit for edit, share in zip(edits, shares, strict=True) if share <= most][:MOST_SWAPS]

@@ -63,6 +63,8 @@ class FillSwap:
         value, visible = variable.value, self._visible(name)
         if not value or self._changes_of(name) or value.kind == "initializer_list":
             raise NotIndependent
+        if any(inner.text == variable.name for inner in names_in(value)):
+            raise NotIndependent
         if wanted := TWINS.get(value.text):
             twins = (own for own in visible.values() if own.value and own.value.text == wanted)
             steady = (own.name for own in twins if all(target.text != own.name for target in self.targets))

@@ -47,7 +47,11 @@ def _other_side(pair: list[Syntax], entries: Sequence[KernelEntry]) -> str | Non
     if variable and (loop := variable.declaration.parent) and loop.kind == "for_statement":
         in_header = all(use.end <= loop.children[-1].start for use in others)
         tests = loop.having("condition") if in_header and keeps_nothing(named.at(loop)) else []
-        return _rest_of_bound(named.at(tests[0]), index, divisor, entry) if tests else None
+        bounds = [
+            use.parent for use in others if use.parent and any(test in use.ancestors() for test in tests)
+        ]
+        is_plain = len(bounds) == 1 and all(outer.operator in ("", "&&") for outer in bounds[0].ancestors())
+        return _rest_of_bound(named.at(bounds[0]), index, divisor, entry) if is_plain else None
     # Otherwise the threads are numbered anew, so the index must be all that tells them apart.
     numbering = [variable.declarator] if variable else pair
     threads = (name for name in names_in(entry.kernel.node) if name.text == "threadIdx")
