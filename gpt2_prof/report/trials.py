@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpt2_prof.core.units import duration
-from gpt2_prof.core.words import TextTable, at, capital, faster_or_slower, first_few, listed, named, sentences
+from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed, named, sentences
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
 from gpt2_prof.runs.trials import TOGETHER, GaugeMove, RepairTrial, TrialGain, TrialState
@@ -44,8 +44,8 @@ def _times(trial: RepairTrial, gpu: str) -> str:
 def _gauge(move: GaugeMove) -> str:
     values = f"from {move.before_text} to {move.after_text}{at(move.shape)}"
     if move.after < MOVED * move.before:
-        return f"{capital(move.label)} fell {values}."
-    return f"{capital(move.label)} went {values}, so the gain has another cause."
+        return f"Its gauge, {move.label}, fell {values}."
+    return f"Its gauge, {move.label}, went {values}, so the gain has another cause."
 
 
 def _checks(trial: RepairTrial, variant: str) -> Iterator[str]:

@@ -15,7 +15,6 @@ from gpt2_prof.cluster.job import require_variant_to_profile, run_job, seconds_f
 from gpt2_prof.cluster.ledger import Job, Receipt, latest_jobs, receipts, remember, save_receipt
 from gpt2_prof.cluster.limits import partition_cap_s
 from gpt2_prof.cluster.site import Site
-from gpt2_prof.cluster.stages import STAGES
 from gpt2_prof.cluster.status import job_statuses
 from gpt2_prof.cluster.submission import cancel_jobs, queue_jobs
 from gpt2_prof.core import InputError, Shape
@@ -23,6 +22,7 @@ from gpt2_prof.core.errors import OutOfTime
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.workspace.project import Project
 
+BOTH_JOBS = ["correctness", "profiling"]
 TIMED_OUT = "Socket timed out on send/recv operation"
 FIRST = Job(stage="correctness", name="first", id="7", since=1)
 SECOND = Job(stage="profiling", name="second", id="8", since=2)
@@ -62,7 +62,7 @@ def run(tmp_path):
 
 
 def submit(run):
-    queue_jobs(run, Site(arch="sm_86"), list(STAGES), run.path, {}, lambda _: None)
+    queue_jobs(run, Site(arch="sm_86"), BOTH_JOBS, run.path, {}, lambda _: None)
 
 
 def first_status(run):
@@ -152,14 +152,14 @@ def test_a_new_setting_is_applied_or_said_not_to_be(run, commands, state, applie
     remember(run, FIRST)
     commands.answer("squeue", f"7|first|{state}|None")
     before, told = run.load().settings, []
-    queue_jobs(run, Site(arch="sm_86"), list(STAGES), run.path, tools, told.append, timeout_s)
+    queue_jobs(run, Site(arch="sm_86"), BOTH_JOBS, run.path, tools, told.append, timeout_s)
     assert (run.load().settings != before) == applied
     assert any("not applied" in line for line in told) != applied
 
 
 def test_a_run_is_not_resumed_on_another_gpu(run):
     with pytest.raises(InputError, match="built for sm_86"):
-        queue_jobs(run, Site(arch="sm_80"), list(STAGES), run.path, {}, lambda _: None)
+        queue_jobs(run, Site(arch="sm_80"), BOTH_JOBS, run.path, {}, lambda _: None)
 
 
 def test_a_run_whose_weights_are_gone_is_refused_before_the_queue(run, commands, gpt2prof):

@@ -1,8 +1,10 @@
 """Trying repairs, from the candidates to the advice. scripted_gpu.py plays the GPU."""
 
 import json
+import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from scripted_gpu import MATMUL, PASS_MS, RECORDED, ScriptedGpu, candidate, marking, stored_run
@@ -10,12 +12,14 @@ from stand_in import CPU_RUNNERS, TINY, compile_library
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.cluster.estimates import job_s
-from gpt2_prof.core.processes import run_in_memory
+from gpt2_prof.core.processes import Ending, run_in_memory
 from gpt2_prof.diagnoses import mechanical
 from gpt2_prof.diagnoses.advice import advise
 from gpt2_prof.diagnoses.offers import Gauge
 from gpt2_prof.diagnoses.tried import identity_of
+from gpt2_prof.exports.ncu import read_ncu
 from gpt2_prof.measure import pipeline
+from gpt2_prof.measure.engine.child import ChildOutcome, JournalEntry
 from gpt2_prof.measure.repairs import scratch_run, step
 from gpt2_prof.measure.repairs.plan import RepairPlan
 from gpt2_prof.proposals.repaired import after_repairs
@@ -278,6 +282,35 @@ def test_the_real_steps_time_and_verify_copies_and_stop_one_that_hangs(run, resu
     assert trials["mark1"].kept
     assert trials["mark2"].state == "wrong" and trials["mark2"].reason.startswith("verify: matmul")
     assert trials["mark3"].state == "wrong" and "hangs" in trials["mark3"].reason
+
+
+def test_ncu_profiles_only_the_call_that_the_gauge_needs(run, results, gpu, offer, monkeypatch):
+    (conflicts, *_) = problems(results, "BankConflicts", "req_0")
+    offer(candidate("padding", "req_0", [marking(results, "req_0", 1)], conflicts, WAVEFRONTS))
+    manifest, recorded, jobs = run.load(), read_ncu(RECORDED.ncu_export("req_0")), []
+    (ncu := run.path / "ncu").write_text('#!/bin/sh\n[ "$5" = raw ] && cat "$2"\n')
+    ncu.chmod(0o755)
+    manifest.settings.tool_paths["ncu"] = str(ncu)
+    run.save(manifest)
+
+    def under_ncu(job, output, *_, **__):
+        """Report the recorded launches that the shim would not pass over."""
+        jobs.append(job)
+        ((label, others),) = job.passed_over.items()
+        seen = [
+            launch
+            for launch in recorded.launches
+            if launch.ranges[0] == label and re.sub(r" \d+x", " ", launch.ranges[-1]) not in others
+        ]
+        (output.parent / "ncu.ncu-rep").write_text(replace(recorded, launches=seen).as_csv())
+        return ChildOutcome(Ending(0, ""), [JournalEntry(state="done")])
+
+    monkeypatch.setattr("gpt2_prof.measure.engine.task.run_in_child", under_ncu)
+    monkeypatch.setattr("gpt2_prof.measure.profile.profilers.cut_checkpoint", lambda path, *_: path)
+    gpu.ms, gpu.runners["ncu"] = {frozenset([1]): 50}, CPU_RUNNERS["ncu"]
+    (trial,) = try_repairs(run, gpu).record("req_0").trials
+    assert len(jobs) == 1 and len(read_ncu(run.path / trial.logs / "ncu.csv").launches) == 1
+    assert trial.gauge.shape == results.shapes[0] and trial.gauge.before == trial.gauge.after > 0
 
 
 def test_a_proposal_is_priced_against_the_measured_repair(run, results):
