@@ -222,6 +222,7 @@ class Results:
             for lower in layers.values()
             for name in lower.changed
             if name in merged and merged[name] != lower.files.get(name)
+            if lower.origins.get(name) not in self.manifest.record(stack).stack.left_out
         ]
 
     def measuring_only(self, variants: Collection[str]) -> "Results":

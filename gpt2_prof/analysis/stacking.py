@@ -70,13 +70,11 @@ def have_same_file(results: Results, first: str, second: str, file: str) -> bool
 
 
 def lost_files(results: Results, stack: str) -> list[tuple[str, str, str]]:
-    """Return the hidden files that matter: not the same code, and not one that an overlay only carries."""
-    left_out = results.manifest.record(stack).stack.left_out
+    """Return the hidden files whose code differs from the stack's."""
     return [
         (file, lower, upper)
         for file, lower, upper in results.hidden_files(stack)
-        if results.manifest.record(lower).origins.get(file) not in left_out
-        and not have_same_file(results, lower, stack, file)
+        if not have_same_file(results, lower, stack, file)
     ]
 
 

@@ -173,7 +173,7 @@ def already_merged(
         if place == "the root":
             return RuleResult.of("changes", "warning", problem, "restore the plain gpt2.cuh", merged=True)
         return RuleResult.of("changes", "warning", problem, NAME_THE_BASELINE, flag="--baseline", merged=True)
-    if sources.changed_from(baseline):
+    if sources.hashes.items() - baseline.hashes.items():  # a comment may be all that a technique leaves
         return None
     problem = f"{same}, so it is {MERGED} or not yet written, and its technique was not recognised there"
     remedy = f"if it is merged, {NAME_THE_BASELINE}"

@@ -45,6 +45,7 @@ def test_a_failure_of_the_stack_alone_is_not_the_teams_unless_they_named_it(resu
     assert correctness(results, STACK) == checks_cell(results, STACK) == "needs merging by hand"
     (problem,) = found(results, FailedStack)
     assert problem.steps == ["verify", "racecheck"] and "kernels_req_3/softmax.cuh" in problem.repair
+    assert not any(other.is_defect for other in advise(results, ASSIGNMENT) if other.variant == STACK)
     record.automatic = False
     assert correctness(results, STACK) == "FAILED" and not found(results, FailedStack)
 

@@ -60,7 +60,8 @@ class HiddenFile(VariantProblem):
     def detect(cls, case: VariantCase, assignment: Assignment) -> Iterator[Self]:
         results = case.results
         faster_was_chosen = case.record.automatic and results.manifest.settings.milestone == FINAL
-        for file, lower, upper in results.hidden_files(case.variant):
+        # LossyStack tells of the losses that the run has recorded.
+        for file, lower, upper in () if case.record.stack.losses else results.hidden_files(case.variant):
             if not faster_was_chosen or results.adds_cache(upper):
                 yield cls(case, results.sources[lower].own(Place(file, 1)), lower, upper)
 

@@ -306,6 +306,10 @@ def _merged_runs(results: Results) -> list[Block]:
     return [Paragraph(_merge_rule(results, merge), lead="Merged runs."), table]
 
 
+def _own_files(record: VariantRecord) -> list[str]:
+    return [f"`{record.origins.get(file, file)}`" for file in record.changed]
+
+
 def reproduction(narrator: Narrator) -> Content:
     results, manifest = narrator.results, narrator.results.manifest
     stack, measured = final_variant(results) or "", manifest.origin == "measured"
@@ -324,8 +328,13 @@ def reproduction(narrator: Narrator) -> Content:
         f"`gpt2prof report {arguments}--milestone 3`{folders} then "
         "writes this report, with the numbers of each chart and table.",
         "+" in stack
-        and "A stack is its folders copied over the baseline from left to right. Give `gpt2prof run` the "
-        f"name `{stack}` to measure just the final one.",
+        and (
+            f"The final stack is composed by op from {listed(_own_files(manifest.record(stack)))}; copy "
+            "those into a new overlay to measure just that."
+            if manifest.record(stack).stack.by_op
+            else "A stack is its folders copied over the baseline from left to right. Give `gpt2prof run` "
+            f"the name `{stack}` to measure just the final one."
+        ),
     )
     return [Paragraph(steps, lead="Commands."), Paragraph(_setup(results), lead="Set-up.")]
 

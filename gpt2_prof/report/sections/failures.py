@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpt2_prof.analysis.stacking import new_failures
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.diagnoses.correctness.bad_access import BadAccess
@@ -27,6 +28,10 @@ def _faults(narrator: Narrator, variant: str, faults: Sequence[Problem]) -> str:
     record = results.manifest.record(variant)
     if variant in results.sound:
         return sentences(*told)
+    if steps := new_failures(results, variant):
+        told.append(
+            f"gpt2prof made this stack. It fails {listed(steps)}, so its overlays need merging by hand."
+        )
     if not told:
         layers = (name for name in (BASELINE, *record.variant.overlays) if name != variant)
         faulty = listed(
