@@ -156,6 +156,11 @@ class Counters(Metrics):
         """Return the sum of one of LineCounters' fields over the whole kernel."""
         return float(sum(getattr(line, counter) for line in self.lines))
 
+    def in_call(self, counter: str) -> float:
+        """Return such a sum for the whole call, though the lines may be of only some of its launches."""
+        scale = ratio(self.instructions, self.of_lines("instructions")) if self.scaled else 1
+        return self.of_lines(counter) * (scale or 1)
+
     def requests(self, access: str = "ld") -> float | None:
         """Return the warp-wide global loads (`ld`) or stores (`st`). TMA copies are not among them."""
         return self.values.get(f"l1tex__t_requests_pipe_lsu_mem_global_op_{access}.sum")
@@ -227,6 +232,8 @@ class Counters(Metrics):
     @property
     def occupancy_cap(self) -> OccupancyCap | None:
         limits = {key: int(self.values.get(f"launch__occupancy_limit_{key}", 0)) for key in OCCUPANCY_CAPS}
+        if self.shared_bytes == 0:  # only the driver's own reserve is then counted
+            del limits["shared_mem"]
         tightest = min(limits, key=limits.__getitem__)
         return OccupancyCap(tightest, limits[tightest]) if limits[tightest] else None
 

@@ -14,11 +14,10 @@ from gpt2_prof.core.metrics import ratio
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import PRODUCTS
 
-SCHEDULERS = 4  # of an SM. Each issues one instruction a cycle.
 ENOUGH_WARPS = 0.5  # the occupancy beyond which more warps are not expected to help
 BOUND_BY_TRAFFIC = 0.6  # of L2's or DRAM's peak: waste inside the SMs is then hidden
-# Outside the products an exponential counts as one needed FLOP, so only this great an excess shows repeats.
-CLEARLY_REPEATED = 32
+# Outside the products, an exponential or a division is one needed FLOP, and takes about this many.
+FLOPS_OF_A_FUNCTION = 10
 
 
 class Factor(Enum):
@@ -48,8 +47,8 @@ def arithmetic_excess(part: PartProfile) -> float | None:
     """Return the FLOPs that it does over those that it needs, or None if they were not counted."""
     if not (part.work and part.counters and part.counters.has_lanes_by_line):
         return None
-    excess = ratio(part.counters.of_lines("flops"), part.work.flops) or 1
-    return max(1, excess) if part.name in PRODUCTS or excess >= CLEARLY_REPEATED else 1
+    needed = part.work.flops * (1 if part.name in PRODUCTS else FLOPS_OF_A_FUNCTION)
+    return max(1, ratio(part.counters.in_call("flops"), needed) or 1)
 
 
 def working_samples(line: LineCounters) -> int:
@@ -71,12 +70,12 @@ def _work(c: Counters, excess: float) -> float:
     return 1 / ((staging or 0) + (1 - (staging or 0)) / excess)
 
 
-def _lanes(c: Counters) -> float:
-    by_line = _mean_over_time(c, lambda line: line.lanes / line.instructions)
-    return WARP / (by_line or c.lanes or WARP)
+def active_lanes(c: Counters) -> float:
+    """Return the mean over time where lines have lanes, and else the mean over the instructions."""
+    return _mean_over_time(c, lambda line: line.lanes / line.instructions) or c.lanes or WARP
 
 
-def factors_of(part: PartProfile, sm_count: int | None) -> Factors | None:
+def factors_of(part: PartProfile) -> Factors | None:
     """Return None without a floor, a duration, or the counters of instructions and of the busiest unit."""
     c, floor_ms = part.counters, ratio(part.floor_ms, part.calls)
     if not (c and floor_ms and c.ms and c.sms_active and c.issue_busy and (busiest := c.busiest)):
@@ -90,8 +89,9 @@ def factors_of(part: PartProfile, sm_count: int | None) -> Factors | None:
     traffic = max(c.l2_busy or 0, c.dram_busy or 0)
     if busiest in (Unit.L2, Unit.DRAM) and traffic >= BOUND_BY_TRAFFIC:
         claim(Factor.UNIT, gap * traffic, gap)
+    claim(Factor.SMS, 1 / c.sms_active, gap)
     excess = arithmetic_excess(part)
-    waste = {Factor.WORK: _work(c, excess or 1), Factor.LANES: _lanes(c), Factor.SMS: 1 / c.sms_active}
+    waste = {Factor.WORK: _work(c, excess or 1), Factor.LANES: WARP / active_lanes(c)}
     for factor in sorted(waste, key=waste.__getitem__, reverse=True):
         claim(factor, waste[factor], gap)
     issuing = gap * c.sms_active * c.issue_busy  # the time to issue its instructions, over the floor

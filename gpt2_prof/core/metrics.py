@@ -27,6 +27,7 @@ OCCUPANCY = "sm__warps_active" + ACTIVE
 GRID_SIZE = "launch__grid_size"
 REGISTERS = "launch__registers_per_thread"
 DRAM_READS, DRAM_WRITES = "dram__bytes_read.sum", "dram__bytes_write.sum"
+ATOMIC_SECTORS = "lts__t_sectors_op_atom.sum", "lts__t_sectors_op_red.sum"  # with and without a result
 L2_HITS = "lts__t_sector_hit_rate.pct"
 # These are collected because a technique names them.
 ASYNC_COPIES = "smsp__inst_executed_op_ldgsts.sum"
@@ -142,6 +143,7 @@ class Metrics:
     dram_bytes = Metric("DRAM traffic", size, (DRAM_READS, DRAM_WRITES), title="DRAM traffic", short="DRAM")
     l1_hits = _share("L1's hit rate", "l1tex__t_sector_hit_rate.pct", "L1/TEX Hit Rate")
     l2_hits = _share("L2's hit rate", L2_HITS, "L2 Hit Rate")
+    atomic_sectors = Metric("sectors of atomics in L2", large_count, ATOMIC_SECTORS)
     local_sectors = Metric(
         "local-memory sectors",
         large_count,
@@ -229,8 +231,7 @@ METRICS = (
     "lts__t_bytes.sum",
     "l1tex__t_sector_hit_rate.pct",
     L2_HITS,
-    "lts__t_sectors_op_atom.sum",  # global atomics whose result is used
-    "lts__t_sectors_op_red.sum",  # and those whose result is not
+    *ATOMIC_SECTORS,
     # Coalescing. The ideal allows for each instruction's access width.
     LOAD_SECTORS,
     GLOBAL_LOADS,

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from gpt2_prof.analysis.factors import Factor, Factors, factors_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.containers import Value, grouped
@@ -12,6 +14,7 @@ from gpt2_prof.diagnoses.problem import Case
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.source.call_kinds import MATRIX_CALL
+from gpt2_prof.source.patterns import Statement
 
 
 def function_of(part: str) -> str:
@@ -50,6 +53,18 @@ class PartCase(PassCase):
     @property
     def kernel(self) -> str:
         return self.part.main.kernel
+
+    @cached_property
+    def factors(self) -> Factors | None:
+        return factors_of(self.part)
+
+    def share_of(self, *factors: Factor) -> float:
+        """Return the share of the kernel's time that these factors account for, or 0 if that is unknown."""
+        return 1 - 1 / self.factors.of(factors) if self.factors else 0
+
+    def lines_in(self, statements: Sequence[Statement]) -> list[LineCounters]:
+        lines = self.part.counters.lines if self.part.counters else ()
+        return [line for line in lines if any(own.holds(line.file, line.line) for own in statements)]
 
     def hottest_lines(
         self, measure: str, count: Callable[[LineCounters], float], lines: Sequence[LineCounters] = ()

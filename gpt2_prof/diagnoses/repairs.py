@@ -1,9 +1,11 @@
 """The repairs that several diagnoses suggest."""
 
-from gpt2_prof.analysis.counters import Unit
+from gpt2_prof.analysis.counters import WARP, Unit
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import ModelConfig
+from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.ops import PRODUCTS
+from gpt2_prof.workloads.generate import DECODE
 
 ROWS_PER_TOKEN = {"softmax": ModelConfig().heads, "layernorm": 1}  # of the parts that reduce rows
 SHARE_THE_ROW = "Give each row a warp or a block, whose threads read neighbouring elements and reduce them."
@@ -13,22 +15,39 @@ CHECK_THE_INDEX = (
 )
 
 
-def fill_the_gpu(part: PartProfile, otherwise: str) -> str:
+def fill_the_gpu(case: PartCase) -> str:
     """Return how to start more threads. A kernel with far fewer blocks than rows gives a row one thread."""
-    rows = part.shape.tokens * ROWS_PER_TOKEN.get(part.name, 0) if part.shape else 0
-    return SHARE_THE_ROW if rows and (part.blocks or 0) * 32 <= rows else otherwise
+    part, decodes = case.part, case.profile.phase == DECODE
+    tokens = 0 if not part.shape else part.shape.B if decodes else part.shape.tokens
+    if (part.blocks or 0) * WARP <= tokens * ROWS_PER_TOKEN.get(part.name, 0):
+        return SHARE_THE_ROW
+    if decodes and part.name == "attention":
+        return (
+            "Divide a head's keys among more warps or blocks, and merge their largest scores, sums and "
+            "outputs at the end."
+        )
+    if part.name in PRODUCTS:
+        return (
+            "At this size use a smaller tile, with the block's threads and the loops that fill the tile "
+            "shrunk to match, or divide the inner dimension among blocks."
+        )
+    return "Let the grid grow with the data, so that each thread handles only a few values."
 
 
-def relieve(unit: Unit, part: PartProfile) -> str:
-    """Return how to give a kernel's busiest unit less to do."""
-    if unit in (Unit.ISSUE, Unit.OTHER) and part.name not in PRODUCTS:
-        return "Handle more values in each thread, so that they share the index arithmetic."
-    if unit is Unit.SPECIAL:
-        return "Compute each exponential or conversion once, and keep it."
+def fewer_instructions(part: PartProfile) -> str:
     if part.tensor:
         return "Let each warp compute several fragments, so that a load feeds more tensor instructions."
     if part.name in PRODUCTS:
         return (
             "Keep a larger patch of outputs in each thread's registers, so that a load feeds more arithmetic."
         )
-    return READ_ONCE
+    return "Handle more values in each thread, so that they share the index arithmetic."
+
+
+def relieve(unit: Unit, part: PartProfile) -> str:
+    """Return how to give a kernel's busiest unit less to do."""
+    if unit is Unit.SPECIAL:
+        return "Compute each exponential or conversion once, and keep it."
+    return (
+        fewer_instructions(part) if unit in (Unit.ISSUE, Unit.OTHER) or part.name in PRODUCTS else READ_ONCE
+    )

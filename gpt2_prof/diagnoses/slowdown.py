@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 from gpt2_prof.analysis.changes import change_of
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.core import BASELINE
@@ -16,11 +17,16 @@ from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.lines import Spot, in_brackets
 from gpt2_prof.diagnoses.problem import Problem, TopicKey, Urgency
 from gpt2_prof.ops import MATMULS, PRODUCTS, noun
+from gpt2_prof.runs.keys import WINDOW
 from gpt2_prof.source.device import SharedArray
 from gpt2_prof.source.lexer import words
+from gpt2_prof.workloads.generate import DECODE, PREFILL
 
 MAIN = 0.3  # the weight from which a fault can be called the cause
 SMALLEST = 0.005  # of a pass: a cheaper fault is not advised on, unless it is an oversight
+MUCH_OF_A_CHANGE = 0.05  # or unless it is this much of the kernels that its overlay changes
+
+WHOLES = {PREFILL: "prefill", DECODE: "decode step", WINDOW: "call"}  # what a profile is of, if not a pass
 
 FirstTime = Callable[[object], bool]  # whether the report has yet to explain a topic
 
@@ -95,10 +101,15 @@ class Slowdown(Problem):
         return f"{self.name}: {self.evidence}"
 
     @property
+    def whole(self) -> str:
+        return WHOLES.get(self.profile.phase, "pass")
+
+    @property
     def time_lost(self) -> str:
         """Its cost in words, such as "2 ms of the 9 ms pass at 4×64"."""
         profile = self.profile
-        whole = f" of the {duration(profile.pass_ms)} pass" if profile.right and profile.whole_pass else ""
+        is_whole = profile.right and profile.whole_pass
+        whole = f" of the {duration(profile.pass_ms)} {self.whole}" if is_whole else ""
         return f"{duration(self.ms)}{whole}{at(profile.shape)}"
 
     @property
@@ -149,6 +160,8 @@ class KernelProblem(Slowdown):
     in_host_code: ClassVar[bool] = False  # so the team can repair it even where the kernel is cuBLAS's
     in_grid: ClassVar[bool] = False  # `advise` gives one such problem for a kernel, whatever the symptoms
     is_whole_cause: ClassVar[bool] = True  # False if it only ever explains a part of the time
+    explains: ClassVar[tuple[Factor, ...]] = tuple(Factor)  # those that it can be the reason for
+    multiplies_factors: ClassVar[bool] = False  # it is the reason for all of them at once
 
     @classmethod
     @abstractmethod
@@ -158,6 +171,23 @@ class KernelProblem(Slowdown):
     @classmethod
     def first_in(cls, case: PartCase) -> Self | None:
         return next(cls.detect(case), None)
+
+    def accounts_for(self, factor: Factor) -> bool:
+        """Return whether it can be the reason for a factor, and costs enough to be much of it."""
+        factors = self.case.factors
+        if not (factors and factor in self.explains):
+            return False
+        is_certain = self.in_grid or not self.is_fault  # a grid shows for itself, and a limit is its factor
+        return is_certain or self.weight >= min(MAIN, 1 - factors.sizes[factor] ** -0.5)
+
+    @property
+    def stake(self) -> float:
+        """The factor by which it is ranked: the largest that it accounts for, or else its own cost as one."""
+        factors, own = self.case.factors, 1 / (1 - min(self.weight, 0.999))
+        accounted = list(filter(self.accounts_for, self.explains))
+        if not (factors and accounted):
+            return own
+        return factors.of(accounted) if self.multiplies_factors else max(factors.sizes[f] for f in accounted)
 
     def locate(self) -> list[Spot]:
         return self.case.launch_lines(grid=self.in_grid) if self.in_grid or self.in_host_code else []
@@ -279,6 +309,16 @@ class KernelProblem(Slowdown):
         return (
             f"{kernel_of(part)}{lines} reaches {percent(part.of_floor or 0)} of its floor's speed in "
             f"{noun(part.name)}{at(part.shape)}: {self.evidence}."
+        )
+
+    @property
+    def is_worth_repairing(self) -> bool:
+        """A slow baseline may dwarf the kernels that an overlay is about, so those are judged alone."""
+        if self.variant == BASELINE or super().is_worth_repairing:
+            return super().is_worth_repairing
+        change = change_of(self.case.results, self.variant, self.profile.shape)
+        return bool(
+            self.repair and change and self.ms >= MUCH_OF_A_CHANGE * change.after.ms_of(change.touched) > 0
         )
 
     @cached_property

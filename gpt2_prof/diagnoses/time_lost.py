@@ -1,6 +1,7 @@
 """Running the diagnoses of speed/ on a part, a pass or a variant, and choosing among what they find."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpt2_prof.analysis.changes import change_of
@@ -12,6 +13,7 @@ from gpt2_prof.diagnoses import speed
 from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.problem import kinds_in
 from gpt2_prof.diagnoses.slowdown import HostProblem, KernelProblem, Slowdown
+from gpt2_prof.workloads.generate import PREFILL
 
 NOTABLE = 0.02  # of a pass
 LIMITING = 0.15  # the weight from which a problem can be called a kernel's limiter
@@ -23,15 +25,22 @@ def _detected(case: PartCase, in_main_kernel: bool) -> list[KernelProblem]:
     return [found for kind in kinds for found in kind.detect(case)]
 
 
+def _within_its_factors(problem: KernelProblem) -> KernelProblem:
+    """A fault can't cost more than all the factors that it may be the reason for."""
+    if not (problem.is_fault and problem.case.factors):
+        return problem
+    return replace(problem, weight=min(problem.weight, problem.case.share_of(*problem.explains)))
+
+
 def _of_main_kernel(case: PartCase) -> list[KernelProblem]:
-    found = _detected(case, in_main_kernel=True)
-    shown = (p for p in found if not any(other is not p and other.hides(p) for other in found))
-    kept = (p for p in shown if p.weight >= (SLIGHT if p.is_simple else LIMITING))
-    return sorted(kept, key=lambda problem: -problem.weight)
+    found = list(map(_within_its_factors, _detected(case, in_main_kernel=True)))
+    kept = [p for p in found if p.weight >= (SLIGHT if p.is_simple else LIMITING)]
+    shown = (p for p in kept if not any(other is not p and other.hides(p) for other in kept))
+    return sorted(shown, key=lambda problem: (-problem.stake, not problem.is_fault, -problem.weight))
 
 
 def diagnose(part: PartProfile, results: Results) -> list[KernelProblem]:
-    """Return what holds back a part's main kernel, the weightiest first."""
+    """Return what holds back a part's main kernel: first the reason for its largest factor."""
     return _of_main_kernel(PartCase.of(results, part))
 
 
@@ -93,17 +102,36 @@ def _is_own(fault: Slowdown, results: Results) -> bool:
     return in_changed_part if change else not fault.spots
 
 
-def own_faults(results: Results, variant: str) -> list[Slowdown]:
-    """Return the faults that a variant adds, the costliest first.
-
-    Each is taken at the shape where it costs most. Among shapes that are close, it is where it weighs most.
-    """
-    found = (fault for profile in results.main_profiles(variant) for fault in faults_in(profile, results))
+def _each_once(found: Iterable[Slowdown]) -> list[Slowdown]:
+    """Take each fault at the shape where it costs most. Among those that are close, where it weighs most."""
     chosen = []
-    for at_shapes in grouped((f for f in found if _is_own(f, results)), lambda f: f.topic).values():
+    for at_shapes in grouped(found, lambda fault: fault.topic).values():
         most = max(fault.ms for fault in at_shapes)
         chosen.append(max((f for f in at_shapes if f.ms >= 0.9 * most), key=lambda fault: fault.share))
     return sorted((fault for fault in chosen if not fault.is_symptom(chosen)), key=lambda fault: -fault.ms)
+
+
+def own_faults(results: Results, variant: str) -> list[Slowdown]:
+    """Return the faults that a variant adds to the pass, the costliest first."""
+    found = (fault for profile in results.main_profiles(variant) for fault in faults_in(profile, results))
+    return _each_once(fault for fault in found if _is_own(fault, results))
+
+
+def faults_beside_the_pass(results: Results, variant: str) -> list[Slowdown]:
+    """Return the faults in a variant's own lines that only its prefill, its decoding or its window shows."""
+    phases = [*results.generation.values()] if results.manifest.record(variant).has_cache else []
+    phases += [results.window] if results.window else []
+    in_pass = {fault.topic for own in results.main_profiles(variant) for fault in faults_in(own, results)}
+    found = (
+        fault for phase in phases for own in phase.profiles_of(variant) for fault in faults_in(own, phase)
+    )
+    source = results.sources[variant]
+    return _each_once(
+        fault
+        for fault in found
+        if fault.topic not in in_pass and not all(source.is_inherited(spot.place) for spot in fault.spots)
+        if fault.parts or fault.profile.phase != PREFILL  # which may allocate the cache
+    )
 
 
 def notable_faults(results: Results, variant: str) -> list[Slowdown]:

@@ -15,15 +15,12 @@ from pydantic import BaseModel
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.exports.kernel_names import short_name
-from gpt2_prof.exports.opcodes import GLOBAL_STORE, counts_by_kind
+from gpt2_prof.exports.opcodes import STORE, counts_by_kind
 
-STALLED = "smsp__pcsamp_warps_issue_stalled_"
 # The metric of each count, and its column's title if it was collected as part of a section.
 COLUMNS = {
     "samples": ("smsp__pcsamp_sample_count", "# Samples"),
-    "barrier_samples": (STALLED + "barrier", "stall_barrier"),
-    "global_samples": (STALLED + "long_scoreboard", "stall_long_sb"),
-    "queue_samples": (STALLED + "lg_throttle", "stall_lg"),
+    "barrier_samples": ("smsp__pcsamp_warps_issue_stalled_barrier", "stall_barrier"),
     "instructions": ("inst_executed", "Instructions Executed"),
     "lanes": ("thread_inst_executed_true", "Predicated-On Thread Instructions Executed"),
     "sectors": ("memory_l2_theoretical_sectors_global", "L2 Theoretical Sectors Global"),
@@ -41,21 +38,7 @@ class LineCounters(BaseModel):
     file: str | None = None  # None for all code outside the team's files
     line: int | None = None
     samples: int = 0  # of a warp that waits to issue the line, or issues it
-    barrier_samples: int = 0  # those in which it waits at a barrier just before
-    global_samples: int = 0  # for the result of a global access
-    queue_samples: int = 0  # for room in the queue of global accesses
     instructions: int = 0
-    lanes: int = 0  # that take part in them, summed
-    flops: int = 0
-    math_instructions: int = 0  # those that do the FLOPs
-    tensor_instructions: int = 0
-    special_lanes: int = 0  # exponentials, roots and the like, counted by the thread
-    barriers: int = 0
-    atomic_lanes: int = 0
-    shared_loads: int = 0
-    shared_stores: int = 0
-    shared_load_lanes: int = 0
-    shared_store_lanes: int = 0
     load_requests: int = 0
     load_sectors: int = 0
     ideal_load_sectors: int = 0
@@ -66,6 +49,18 @@ class LineCounters(BaseModel):
     ideal_wavefronts: int = 0
     local_instructions: int = 0
     fp64_instructions: int = 0
+    # Runs of format 2 have none of the rest.
+    barrier_samples: int = 0  # those of `samples` in which the warp waits at a barrier just before the line
+    lanes: int = 0  # that take part in the instructions, summed
+    flops: int = 0
+    math_instructions: int = 0  # those that do the FLOPs
+    tensor_instructions: int = 0
+    barriers: int = 0
+    atomic_lanes: int = 0
+    shared_loads: int = 0
+    shared_stores: int = 0
+    shared_load_lanes: int = 0
+    shared_store_lanes: int = 0
 
 
 @dataclass
@@ -108,14 +103,17 @@ def _counts(sass: str, cells: Mapping[str, str]) -> dict[str, int]:
     texts = {count: cells.get(title) or cells.get(metric, "") for count, (metric, title) in COLUMNS.items()}
     counts = {count: int(text) if text.isdecimal() else 0 for count, text in texts.items()}
     opcode = match[1] if (match := OPCODE.match(sass)) else ""
-    access, executed = "store" if GLOBAL_STORE.match(opcode) else "load", counts["instructions"]
+    access, executed = "store" if STORE.match(opcode) else "load", counts["instructions"]
     sectors, ideal = counts.pop("sectors"), counts.pop("ideal_sectors")
     traffic = {
         f"{access}_requests": executed if sectors else 0,
         f"{access}_sectors": sectors,
         f"ideal_{access}_sectors": ideal,
     }
-    return counts | traffic | counts_by_kind(opcode, executed, counts["lanes"])
+    # A fragment's load has a generic opcode, so only its wavefronts show that it is of shared memory.
+    shared = {f"shared_{access}s": executed, f"shared_{access}_lanes": counts["lanes"]}
+    by_kind = counts_by_kind(opcode, executed, counts["lanes"])
+    return counts | traffic | by_kind | (shared if counts["wavefronts"] else {})
 
 
 def parse_source_page(text: str) -> list[SourceLaunch]:

@@ -6,10 +6,17 @@ from typing import NamedTuple
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.control import LOOPS
-from gpt2_prof.source.rewriting.threads import is_stored_to, subscripts_of, varies
+from gpt2_prof.source.rewriting.threads import (
+    first_threads,
+    is_stored_to,
+    subscripts_of,
+    varies,
+)
+from gpt2_prof.source.rewriting.written import KernelEntry
 from gpt2_prof.source.syntax import Syntax, bare
-from gpt2_prof.source.values import Expression, depends_on, depends_on_parameters
+from gpt2_prof.source.values import Expression, depends_on
 
+FEW = 0.25  # of a block's threads
 HALVING_OR_DOUBLING = {("/", "2"), ("*", "2"), (">>", "1"), ("<<", "1")}
 
 
@@ -45,25 +52,21 @@ def is_tree(part: Expression) -> bool:
     return part.node.kind in LOOPS and any(map(_halves_or_doubles, steps)) and any(stores)
 
 
-def _picks_threads(test: Expression) -> bool:
-    """Whether it compares a thread's place in its block with a constant, unlike a test of bounds."""
-    test = test.at(bare(test.node))
-    if test.node.operator == "&&":
-        return any(map(_picks_threads, test.parts("left", "right")))
-    if test.node.operator not in ("==", "<"):
-        return False
-    left, right = test.parts("left", "right")
-    in_grid = depends_on(test, "blockIdx") or depends_on(right, "threadIdx", "blockDim")
-    return varies(left) and not in_grid and not depends_on_parameters(right)
+def _has_loop(node: Syntax) -> bool:
+    inner = (part for body in node.having("consequence") for part in body.descendants())
+    return node.kind == "for_statement" or any(part.kind in LOOPS for part in inner)
 
 
-def is_for_few_threads(part: Expression) -> bool:
-    """Whether it is a loop, or a branch with one, that only a block's first threads may enter."""
-    inner = (node for body in part.node.having("consequence") for node in body.descendants())
-    loops = part.node.kind == "for_statement" or (
-        part.node.kind == "if_statement" and any(node.kind in LOOPS for node in inner)
-    )
-    return loops and any(map(_picks_threads, part.parts("condition")))
+def sections_for_few_threads(entry: KernelEntry, threads: int) -> dict[Statement, int]:
+    """Return the loops, and the branches with one, that few of a block's threads enter, and how many do."""
+    everyone, found = first_threads(entry, threads), {}
+    for part in entry.reached if len(everyone) == threads else ():
+        for test in part.parts("condition") if _has_loop(part.node) else ():
+            if varies(test) and not depends_on(test, "blockIdx"):
+                passes = [thread.of(test.at(bare(test.node))) for thread in everyone]
+                if None not in passes and 0 < (entering := sum(map(bool, passes))) <= FEW * threads:
+                    found[Statement.of(part.node)] = entering
+    return found
 
 
 def uses_by_one_index(

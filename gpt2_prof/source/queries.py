@@ -14,7 +14,7 @@ from gpt2_prof.source.device import SharedArray, brings_double, is_short_fragmen
 from gpt2_prof.source.extents import Extents
 from gpt2_prof.source.launches import LaunchSite, WrittenLaunch, launches_at
 from gpt2_prof.source.lexer import tokens
-from gpt2_prof.source.patterns import Statement, is_for_few_threads, is_tree, uses_by_one_index
+from gpt2_prof.source.patterns import Statement, is_tree, uses_by_one_index
 from gpt2_prof.source.rounding import divisions_behind, loop_bound, rounds_to_multiple
 from gpt2_prof.source.stores import first_branch_twin, is_guarded, parameters_behind, stored_address
 from gpt2_prof.source.syntax import short_name
@@ -92,9 +92,6 @@ class Code:
 
     def trees(self, kernel: str) -> list[Statement]:
         return distinct(Statement.of(part.node) for part in self._on_device(kernel) if is_tree(part))
-
-    def for_few_threads(self, kernel: str) -> list[Statement]:
-        return distinct(Statement.of(p.node) for p in self._on_device(kernel) if is_for_few_threads(p))
 
     def tiles_with_one_index(self, kernel: str) -> dict[str, list[Place]]:
         names = [array.name for array in self.shared_arrays(kernel)]

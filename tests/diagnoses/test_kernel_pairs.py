@@ -24,6 +24,11 @@ LIMITS = {
 }
 # These are about a whole pass or the run's own record, and are tested on made-up runs.
 WITHOUT_KERNELS = {"launch_gaps", "warnings"}
+# These have the example's drafts for their kernels, in test_factors.py.
+OF_DRAFTS = {
+    *("atomics", "extra_arithmetic", "idle_lanes", "many_instructions", "serial_section", "shared_tree"),
+    *("short_steps", "unshared_tile"),
+}
 
 
 def name_of(kind):
@@ -65,7 +70,7 @@ def recorded(tmp_path_factory):
 
 def test_every_diagnosis_has_a_pair():
     names = {name_of(kind) for kind in (*kinds_in(speed), *kinds_in(correctness))}
-    assert names == PAIRS.keys() | LIMITS.keys() | WITHOUT_KERNELS
+    assert names == PAIRS.keys() | LIMITS.keys() | WITHOUT_KERNELS | OF_DRAFTS
 
 
 @pytest.mark.parametrize("name", PAIRS)

@@ -57,6 +57,30 @@ def test_the_line_inside_a_helper_is_named_rather_than_its_call():
     assert [line for _, line in lines] == [3, 4]
 
 
+@pytest.mark.parametrize(
+    ("sass", "expected"),
+    [
+        ("FFMA R0", {"flops": 80, "math_instructions": 2}),
+        ("@!P0 FMUL.FTZ R0", {"flops": 40, "math_instructions": 2}),
+        ("HFMA2.MMA R0", {}),
+        ("HMMA.1684.F32.TF32 R0", {"flops": 2048, "math_instructions": 2, "tensor_instructions": 2}),
+        ("HMMA.16816.F32 R0", {"flops": 8192, "math_instructions": 2, "tensor_instructions": 2}),
+        ("HGMMA.64x32x8.F32.TF32", {"flops": 16384, "math_instructions": 2, "tensor_instructions": 2}),
+        ("BAR.SYNC.DEFER_BLOCKING 0x0", {"barriers": 2}),
+        ("REDG.E.ADD.F32", {"atomic_lanes": 40}),
+        ("ATOMS.CAST.SPIN R0", {"atomic_lanes": 40}),
+        ("REDUX.SUM UR4", {}),
+    ],
+)
+def test_an_instruction_is_counted_by_its_kind(sass, expected):
+    page = block(OWN, {3: [(16, sass, 0, 2, 0, 0, 40)]})
+    (line,) = by_line(page.replace('Ideal"', 'Ideal","thread_inst_executed_true"')).values()
+    assert (
+        line.model_dump(exclude_defaults=True)
+        == {"file": line.file, "line": 3, "instructions": 2, "lanes": 40} | expected
+    )
+
+
 def test_launches_get_lines_only_where_they_match_up():
     one = {5: [(16, "FADD", 1, 1)]}
     page = parse_source_page(block(OWN, one) + block(OWN, one, "gelu(int)") + block(OWN, one))

@@ -2,14 +2,14 @@
 
 #include "../utils/cuda_utils.cuh"
 
-#define TILE 32    // queries in a block, and keys staged at a time
-#define COLUMNS 8  // threads for each query
+#define TILE 16     // queries in a block, and keys staged at a time
+#define COLUMNS 16  // threads for each query
 #define MAX_HS 64
 
 // The block walks over the keys a tile at a time. A query keeps its largest score and its sum so far, and
 // rescales its outputs when the largest changes.
 __global__ void flash_kernel(float* out, const float* inp, int T, int NH, int HS, float scale) {
-    __shared__ float q_tile[TILE][MAX_HS + 1], k_tile[TILE][MAX_HS], v_tile[TILE][MAX_HS];
+    __shared__ float q_tile[TILE][MAX_HS + 1], k_tile[TILE][MAX_HS + 1], v_tile[TILE][MAX_HS];
     __shared__ float scores[TILE][TILE + 1], out_tile[TILE][MAX_HS + 1], totals[TILE];
     int row = threadIdx.x, column = threadIdx.y, tid = column * TILE + row;
     int C = NH * HS, b = blockIdx.y / NH, h = blockIdx.y % NH, t0 = blockIdx.x * TILE;

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import SCATTERED, WASTEFUL, Unit
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import UNIT_NAMES
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.core.units import percent, size
@@ -33,6 +34,7 @@ class ExcessTraffic(KernelProblem):
     streamed: float  # what reading or writing the needed bytes once would move at this level
     busy: float
     has_masked_scores: bool
+    explains = (Factor.UNIT, Factor.LATENCY)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import MANY_LAUNCHES
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import SHORT_LAUNCH_MS
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import duration
@@ -22,6 +23,8 @@ class ManyLaunches(KernelProblem):
 
     name = "many small launches"
     is_simple = in_host_code = True
+    explains = (Factor.SMS, Factor.WARPS, Factor.LATENCY)
+    multiplies_factors = True
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import SHORT_LAUNCH_MS
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.slowdown import KernelProblem
@@ -16,6 +17,7 @@ class MaskedHalf(KernelProblem):
     evidence = "the library computes all T×T scores, of which the mask hides half"
     in_host_code = True
     is_whole_cause = False
+    explains = (Factor.WORK, Factor.INSTRUCTIONS)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import Stall, Unit
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import SATURATED, UNIT_NAMES, and_stall
 from gpt2_prof.core.units import percent
 from gpt2_prof.diagnoses.cases import PartCase
@@ -27,6 +28,7 @@ class NoBusyUnit(KernelProblem):
     stall: Stall | None
 
     is_fault = False
+    explains = (Factor.LATENCY, Factor.BARRIERS, Factor.WARPS, Factor.UNIT)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

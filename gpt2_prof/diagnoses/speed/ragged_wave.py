@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
@@ -22,6 +23,7 @@ class RaggedWave(KernelProblem):
     mechanism = "The busiest SM sets the time."
     suggestion = "Choose a tile size whose blocks divide more evenly among the SMs."
     in_grid = True
+    explains = (Factor.SMS,)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

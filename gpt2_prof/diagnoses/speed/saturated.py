@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.counters import Unit
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import SATURATED, UNIT_NAMES
 from gpt2_prof.core.units import percent
 from gpt2_prof.diagnoses.cases import PartCase
@@ -21,6 +22,7 @@ class Saturated(KernelProblem):
     fp32_busy: float | None  # for a product that issues many other instructions
 
     is_fault = False
+    explains = (Factor.UNIT,)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import SHORT_LAUNCH_MS
 from gpt2_prof.core.units import duration
 from gpt2_prof.diagnoses.cases import PartCase
@@ -18,6 +19,7 @@ class ShortLaunch(KernelProblem):
     name = "the fixed cost of a launch"
     suggestion = "Fusing it with a neighbour would save that."
     is_fault = is_whole_cause = False
+    explains = (Factor.SMS, Factor.WARPS, Factor.LATENCY)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.repairs import fill_the_gpu
@@ -19,6 +20,8 @@ class SmallGrid(KernelProblem):
     name = "too few blocks"
     mechanism = "A block runs on one SM, so no tuning inside it can put the others to work."
     in_grid = True
+    explains = (Factor.SMS, Factor.WARPS)
+    multiplies_factors = True
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:
@@ -38,4 +41,4 @@ class SmallGrid(KernelProblem):
     def suggestion(self) -> str | None:
         if not self.is_main_fault:
             return None  # twice the blocks would no longer fit in one wave
-        return fill_the_gpu(self.part, "Give each block fewer outputs when there are few tokens.")
+        return fill_the_gpu(self.case)

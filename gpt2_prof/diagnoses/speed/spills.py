@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import SECTOR_BYTES
 from gpt2_prof.core.units import percent, size
 from gpt2_prof.diagnoses.cases import PartCase
@@ -20,6 +21,7 @@ class Spills(KernelProblem):
     mechanism = "Values that don't fit in registers, or arrays indexed at run time, are kept in local memory."
     suggestion = "Index per-thread arrays only by constants or in fully unrolled loops, or shrink them."
     is_simple = True
+    explains = (Factor.UNIT, Factor.INSTRUCTIONS, Factor.LATENCY)
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

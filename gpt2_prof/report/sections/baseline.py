@@ -127,6 +127,7 @@ def _kernel_paragraph(
     limit = first.predicate("limited") if is_new else first.repeated_predicate()
     told = [
         f"{kernel_of(part)}{in_brackets(first.spots, first.case.source)} {limit}.",
+        narrator.account(first),
         first.explain(narrator.first_time),
         _reuse(part, isinstance(first, Uncoalesced)),
         None if narrator.is_a_finding(first) else _sibling(part, large),

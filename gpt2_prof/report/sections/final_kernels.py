@@ -140,6 +140,7 @@ def _limit(narrator: Narrator, profile: Profile, group: Group) -> Paragraph | No
         f"{duration(profile.groups[group])}, or {percent(profile.share_of(group))} of the GPU time{above}.",
         f"{subject}{reach} {limit}.",
         narrator.mechanism(cause),
+        narrator.account(cause),
     )
     return Paragraph(text, f"{capital(group_noun(group))}.")
 

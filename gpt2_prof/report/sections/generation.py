@@ -16,7 +16,6 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import MISSING, duration, number, percent, scientific, size, times
 from gpt2_prof.core.words import (
-    capital,
     counted,
     faster_or_slower_than,
     listed,
@@ -26,7 +25,7 @@ from gpt2_prof.core.words import (
     sentences,
 )
 from gpt2_prof.diagnoses.time_lost import limiter_of
-from gpt2_prof.ops import GROUPS, MATMULS, group_noun, noun
+from gpt2_prof.ops import GROUPS, MATMULS, group_noun
 from gpt2_prof.report.blocks import Block, Content, Paragraph, Priority, Table, grouped_rows, with_priority
 from gpt2_prof.report.charts.generation import context_chart
 from gpt2_prof.report.generation_tables import (
@@ -203,10 +202,10 @@ def _phases_table(generation: GenerationResults, variants: Sequence[str]) -> Tab
 
 def _limit(narrator: Narrator, profile: Profile, names: Sequence[str]) -> str | None:
     part = profile.costliest(names)
-    cause = part and limiter_of(part, narrator.results.generation[DECODE])
-    if not (part and cause and cause.is_main_fault):
+    cause = part and limiter_of(part, narrator.results.generation[profile.phase])
+    if not (cause and cause.is_main_fault and narrator.tell(cause)):
         return None
-    return f"{capital(noun(part.name))} is held back there by {cause.name_and_evidence}."
+    return narrator.diagnosis(cause)
 
 
 def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> str | None:

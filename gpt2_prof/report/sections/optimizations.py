@@ -137,8 +137,10 @@ def _amdahl(narrator: Narrator, changes: Sequence[Change]) -> str | None:
 def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot]]:
     """Say what limits a part, with its lines, unless the reader has been told of that cause there."""
     limiter, subject = limiter_of(part, narrator.results), f"{capital(noun(part.name))}{at(part.shape)}"
-    if not limiter or narrator.is_told(limiter) or narrator.is_a_finding(limiter):
+    if not limiter:
         return None, []
+    if narrator.is_told(limiter) or narrator.is_a_finding(limiter):
+        return narrator.account(limiter, f"{noun(part.name)}{at(part.shape)}"), []
     if isinstance(limiter, AtFloor):
         verb = "bound" if narrator.first_time((part.variant, limiter.name)) else "also bound"
         return f"{subject} {limiter.predicate(verb)}.", []
@@ -146,9 +148,8 @@ def _limit(narrator: Narrator, part: PartProfile) -> tuple[str | None, list[Spot
     spots = limiter.spots[:2] if limiter.repair and not part.in_library else []
     share, subject = part.of_floor, subject + in_brackets(spots, limiter.case.source)
     reach = f"reaches {percent(share)} of its floor's speed" if share else f"takes {duration(part.ms)}"
-    return sentences(
-        f"{subject} {reach}{limiter.reason(narrator.first_time)}", narrator.repair(limiter)
-    ), spots
+    limit = f"{subject} {reach}{limiter.reason(narrator.first_time)}"
+    return sentences(limit, narrator.account(limiter), narrator.repair(limiter)), spots
 
 
 def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead: str) -> list[Block]:
@@ -342,9 +343,11 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
         ]
 
     slowdown = _slowdown(narrator, changes)
-    touched = list(dict.fromkeys(group_of(name) for change in changes for name in change.touched))
+    # A part that only the other side has is one that this side does in another way.
+    own = (name for change in changes for name in change.touched if name in change.after.parts)
+    touched = list(dict.fromkeys(map(group_of, own)))
     evidence = _proof(narrator, variant, changes, explained=bool(slowdown))
-    if not (evidence or slowdown):
+    if touched and not (evidence or slowdown):
         evidence = f"It changes {listed(map(group_noun, touched))}."
     return present(
         Paragraph(sentences(remarks, slowdown, stack, evidence), lead=verdict, is_verdict=True),

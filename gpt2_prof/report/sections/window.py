@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.window import WindowSweep, window_sweep
 from gpt2_prof.core.units import number, scientific
-from gpt2_prof.core.words import brief, counted, listed, pretty_shape, sentences
+from gpt2_prof.core.words import at, brief, counted, listed, pretty_shape, sentences
+from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops.local_attention import NAME, OP, WINDOW
 from gpt2_prof.report.blocks import Block, Paragraph, Table, present
 from gpt2_prof.report.charts.window import window_chart
@@ -84,6 +85,16 @@ def _crossover(sweep: WindowSweep) -> str:
     return f"The window is faster from T = {crossover.T:,} on" + (f", and also at {also}." if also else ".")
 
 
+def _limit(narrator: Narrator, variant: str) -> list[Block]:
+    if not (calls := narrator.results.window):
+        return []
+    parts = (part for profile in calls.profiles_of(variant) for part in profile.among([NAME]))
+    causes = filter(None, (limiter_of(part, calls) for part in parts))
+    return [
+        Paragraph(narrator.diagnosis(cause), f"What limits it{at(cause.part.shape)}.") for cause in causes
+    ]
+
+
 def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
     """Return the checks, times and perplexity of a variant's windowed attention, if it has one."""
     results, record = narrator.results, narrator.results.manifest.record(variant)
@@ -106,7 +117,7 @@ def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
         blocks.append(window_chart(sweep, narrator.palette, caption))
     elif record.state("window") != "failed":
         blocks.append(Paragraph(_no_result(narrator, variant, "window", "times for the window")))
-    return blocks + perplexity_blocks(narrator, variant)
+    return blocks + _limit(narrator, variant) + perplexity_blocks(narrator, variant)
 
 
 def _window_cost(scores: dict[Scored, Perplexity]) -> str | None:

@@ -104,6 +104,7 @@ class ThreadValues(Evaluator):
         """With a thread, an unknown that is the same in all threads is taken for ANY_SIZE."""
         self.code, self.frame, self.thread = entry.code, entry.frame, thread
         self.depth = 0
+        self.certain = ThreadValues(entry, block=block) if thread else None
         self.known: dict[Expression, Number] = {}
         built_in = {"threadIdx": thread, "blockDim": block, "blockIdx": thread and Triple(0, 0, 0)}
         self.built_in = {
@@ -148,6 +149,8 @@ class ThreadValues(Evaluator):
             return Number(self.built_in[node.text])
         if node.kind in ("type_descriptor", "initializer_list") and len(node.children) == 1:
             return self.value(node.children[0])
+        if self.certain and node.operator in ("/", "%", "-") and not varies(part):
+            return self.certain._at(part)  # or `C / NH`, of two unknowns, would come out as 1
         if not part.is_name:
             return super().value(node)
         if origins := part.origins():
@@ -166,25 +169,21 @@ def block_of(entry: KernelEntry) -> Triple | None:
     return Triple(*known) if 0 < len(known) == len(sides) <= 3 else None
 
 
-class FirstWarp:
-    """The first warp of a launch. An unknown block is taken for one row, if the kernel needs no more."""
+def first_threads(entry: KernelEntry, count: int) -> list[ThreadValues]:
+    """An unknown block is taken for one row, if the kernel needs no more. Otherwise there are none."""
+    has_rows = any(part.node.text == "threadIdx.y" for part in entry.reached if part.node.operator == ".")
+    if not (block := block_of(entry) or (None if has_rows else Triple(max(count, 256)))):
+        return []
+    places = (
+        Triple(n % block.x, n // block.x % block.y, n // (block.x * block.y))
+        for n in range(min(count, math.prod(block)))
+    )
+    return [ThreadValues(entry, place, block) for place in places]
 
+
+class FirstWarp:
     def __init__(self, entry: KernelEntry) -> None:
-        block = block_of(entry)
-        if not block and not any(
-            part.node.text == "threadIdx.y" for part in entry.reached if part.node.operator == "."
-        ):
-            block = Triple(256)
-        self.lanes = (
-            [
-                ThreadValues(
-                    entry, Triple(n % block.x, n // block.x % block.y, n // (block.x * block.y)), block
-                )
-                for n in range(min(WARP, math.prod(block)))
-            ]
-            if block
-            else []
-        )
+        self.lanes = first_threads(entry, WARP)
 
     def values(self, expression: Expression) -> list[int] | None:
         values = [value for lane in self.lanes if (value := lane.of(expression)) is not None]

@@ -1,0 +1,53 @@
+"""A kernel that does far more arithmetic than its op needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from gpt2_prof.analysis.factors import Factor, arithmetic_excess
+from gpt2_prof.core.units import times
+from gpt2_prof.diagnoses.cases import PartCase
+from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.ops import MATMULS, PRODUCTS
+from gpt2_prof.workloads.generate import DECODE
+
+LARGEST_TILE = 128  # rows
+
+
+@dataclass(frozen=True)
+class ExtraArithmetic(KernelProblem):
+    excess: float  # the FLOPs done over those needed
+
+    name = "needless arithmetic"
+    explains = (Factor.WORK,)
+
+    @classmethod
+    def detect(cls, case: PartCase) -> Iterator[Self]:
+        if (excess := arithmetic_excess(case.part)) and excess >= 1.5:
+            yield cls(case, case.share_of(Factor.WORK), excess)
+
+    @property
+    def evidence(self) -> str:
+        at_least = "" if self.part.name in PRODUCTS else "at least "
+        return f"it does {at_least}{times(self.excess)} the FLOPs that the result needs"
+
+    def locate(self) -> list[Spot]:
+        return self.case.hottest_lines("FLOPs", lambda line: line.flops)
+
+    @property
+    def suggestion(self) -> str:
+        """The counters show the excess, and only its size hints at the reason."""
+        shape, decodes = self.part.shape, self.profile.phase == DECODE
+        rows = shape and (shape.B if decodes else shape.tokens)
+        if self.part.name in MATMULS and rows and rows * self.excess <= 1.1 * LARGEST_TILE:
+            return f"If its tiles are mostly padding at {rows} rows, give so few rows a kernel of their own."
+        if self.part.name in ("qk", "pv", "attention") and not decodes and self.excess < 2.5:
+            return (
+                "If it computes the scores that the mask hides, skip the tiles above the diagonal, and see "
+                "that no later step reads them."
+            )
+        return (
+            "If several threads compute the same value, let one of them do so, once, and pass it on through "
+            "shared memory or a shuffle."
+        )
