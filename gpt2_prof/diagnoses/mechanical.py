@@ -16,14 +16,14 @@ from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.source.edits import SourceEdit
 from gpt2_prof.workspace.assignment import Assignment
 
-__all__ = ["Candidate", "Gauge", "SourceEdit", "candidates"]
+__all__ = ["Candidate", "Gauge", "RepairCandidate", "SourceEdit", "candidates"]
 
 # By kind of repair, the techniques whose overlays are judged by how they differ in just that.
 RIVALS = {"padding": ("padding", "swizzling"), "restrict": ("restrict",), "tile": ("configuration-sweep",)}
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RepairCandidate:
     """A repair to try on one variant. Of its edits, such as pads of 1, 4 and 8, at most one is kept."""
 
     kind: str  # a word for the patch's name, such as "padding"
@@ -33,6 +33,9 @@ class Candidate:
     problem: Problem | None  # None for one that is worth a try without a fault, such as `__restrict__`
     expected_ms: float  # the estimated saving in a pass, by which the most promising are chosen
     gauge: Gauge | None = None  # None if only the time, or for a race the sanitizer, can show it
+
+
+Candidate = RepairCandidate
 
 
 def _problems_of(case: VariantCase, assignment: Assignment) -> Iterator[Problem]:
@@ -75,15 +78,15 @@ def _same(edits: Sequence[SourceEdit], others: Sequence[SourceEdit]) -> bool:
     return any(edit.replacements == other.replacements for edit in edits for other in others)
 
 
-def _tried(offer: Offer, case: VariantCase, problem: Problem | None, ms: float) -> Candidate:
+def _tried(offer: Offer, case: VariantCase, problem: Problem | None, ms: float) -> RepairCandidate:
     ops = _ops_changed_by(offer.edits, case.source)
-    return Candidate(offer.kind, case.variant, offer.edits, ops, problem, offer.share * ms, offer.gauge)
+    return RepairCandidate(offer.kind, case.variant, offer.edits, ops, problem, offer.share * ms, offer.gauge)
 
 
-def candidates(results: Results, assignment: Assignment) -> list[Candidate]:
+def candidates(results: Results, assignment: Assignment) -> list[RepairCandidate]:
     """Return a run's mechanical repairs: first those of defects, then by their expected saving."""
     defects = defects_of(results, assignment)
-    found: list[Candidate] = []
+    found: list[RepairCandidate] = []
     for case in (VariantCase(results, record) for record in results.manifest.variants):
         if case.repeats_overlays:
             continue

@@ -139,6 +139,11 @@ def test_only_the_tile_with_conflicts_is_padded():
     ]
 
 
+def test_a_pad_that_does_not_help_is_raised():
+    text = tile("float t[32][16 + 16]", "out[0] = t[tx][0];")
+    assert added("padding", text) == ["__shared__ float t[32][16 + 17];"]
+
+
 def test_a_flat_tile_gets_its_new_row_length_in_every_index():
     new = edited("padding", FLAT_TILES)
     assert "a_tile[SIDE * (DEPTH + 2)], b_tile[SIDE * (DEPTH + 2)];" in new
@@ -206,6 +211,7 @@ def test_each_form_of_swap():
     "text",
     [
         edited("swap", ROWS_ALONG_X),
+        edited("swap", ROWS_FIRST).replace("(out, a, b, M, N, K);", "(out, a, b, M, K / N, K);"),
         ROWS_ALONG_X.replace("b[col]", "__shfl_sync(~0u, b[col], 0)"),
         ROWS_ALONG_X.replace("    kernel<<<", "    other<<<grid, block>>>();\n    kernel<<<"),
         ROWS_ALONG_X.replace("    kernel<<<", "    grid.y += 1;\n    kernel<<<"),

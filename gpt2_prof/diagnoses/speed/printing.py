@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.core.units import large_count
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot, spots_at
@@ -50,14 +51,15 @@ class Printing(KernelProblem):
         return f"a pass prints {counted(lines, 'line')}" if lines else "the kernel calls `printf`"
 
     def locate(self) -> list[Spot]:
-        return _calls_of_printf(self.case)
+        """A call in a branch that never ran has no counters."""
+        calls, lines = _calls_of_printf(self.case), self.part.counters.lines if self.part.counters else ()
+        ran = {(line.file, line.line) for line in lines if line.instructions}
+        return spots_at([place for place in calls if place in ran] or calls)
 
     def offer(self) -> Offer:
         places = [call.place for call in self.case.source.code.device_calls(self.case.kernel)]
         return Offer("printf", without_prints(self.case.written, places), PRINTED_LINES)
 
 
-def _calls_of_printf(case: PartCase) -> list[Spot]:
-    return spots_at(
-        call.place for call in case.source.code.device_calls(case.kernel) if call.name == "printf"
-    )
+def _calls_of_printf(case: PartCase) -> list[Place]:
+    return [call.place for call in case.source.code.device_calls(case.kernel) if call.name == "printf"]

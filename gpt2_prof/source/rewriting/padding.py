@@ -24,7 +24,7 @@ from gpt2_prof.source.rewriting.threads import (
     varies,
     weight_of,
 )
-from gpt2_prof.source.rewriting.written import TextChange, WrittenCode, after, before, callee
+from gpt2_prof.source.rewriting.written import TextChange, WrittenCode, after, before, callee, replacing
 from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast
 from gpt2_prof.source.values import Expression, ingredients
 
@@ -212,7 +212,9 @@ class RowLayout:
 
     def changes(self, pad: int) -> Iterator[TextChange]:
         for node in (self.length, *(stride for access in self.accesses for stride in access.strides)):
-            if node.operator not in ("", *ARITHMETIC) or node.kind == "conditional_expression":
+            if (total := bare(node)).operator == "+" and re.fullmatch(r"[1-9]\d*", total.children[-1].text):
+                yield replacing(total.children[-1], str(int(total.children[-1].text) + pad))
+            elif node.operator not in ("", *ARITHMETIC) or node.kind == "conditional_expression":
                 yield from (before(node, "("), after(node, f") + {pad}"))
             elif node.parent and node.parent.operator == "*":
                 yield from (before(node, "("), after(node, f" + {pad})"))

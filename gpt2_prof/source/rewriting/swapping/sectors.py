@@ -7,6 +7,7 @@ from gpt2_prof.source.rewriting.written import KernelEntry
 from gpt2_prof.source.values import toward_base
 
 FLOATS_IN_A_SECTOR = 8
+COALESCED = 4  # sectors; an access gains nothing by touching fewer
 
 
 def _sectors(entry: KernelEntry) -> int:
@@ -18,7 +19,8 @@ def _sectors(entry: KernelEntry) -> int:
         if any(base and base.declaration in entry.kernel.parameters for base in bases):
             starts, offsets = warp.values(part), warp.values(part.at(indices[0]))
             addresses = map(sum, zip(starts or (), offsets or (), strict=False))
-            total += len({address // FLOATS_IN_A_SECTOR for address in addresses}) * weight_of(part)
+            if sectors := {address // FLOATS_IN_A_SECTOR for address in addresses}:
+                total += max(COALESCED, len(sectors)) * weight_of(part)
     return total
 
 
