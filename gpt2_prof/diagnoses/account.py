@@ -46,7 +46,7 @@ def account_of(part: PartProfile, results: Results, subject: str = "a call") -> 
     is_explained = any(problem.is_fault and problem.accounts_for(named[0]) for problem in problems)
     unknown = Factor.INSTRUCTIONS in named and listed((NAMES[factor] for factor in factors.uncounted), "or")
     return sentences(
-        f"Under ncu {subject} takes {_times(factors.gap)} its floor: {listed(shares)}.",
+        f"Under ncu, {subject} takes {_times(factors.gap)} its floor: {listed(shares)}.",
         not is_explained and f"No known fault explains {'the first' if len(shares) > 1 else 'that'}.",
         unknown and f"The instructions include any {unknown}, which went uncounted.",
     )

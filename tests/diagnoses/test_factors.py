@@ -104,7 +104,7 @@ def test_no_other_kernel_is_given_those_faults():
 
 def test_the_window_and_the_kernels_that_a_slow_baseline_dwarfs_get_advice():
     advised = {type(problem): problem for problem in advise(recorded(DRAFTS), ASSIGNMENT)}
-    assert re.search(r"of the \S+\sms call at 4×1024\. Under ncu a call takes", advised[Atomics].advice)
+    assert re.search(r"of the \S+\sms call at 4×1024\. Under ncu, a call takes", advised[Atomics].advice)
     assert advised[SharedTree].share < 0.005
     assert "if (column == 0)" in advised[SerialSection].case.source.text(
         advised[SerialSection].spots[0].place

@@ -14,6 +14,7 @@ from gpt2_prof.ops import MATMULS
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.comparison import comparison
+from gpt2_prof.report.sections.cover import cover
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import variant_blocks
 from gpt2_prof.runs.manifest import KernelFacts
@@ -131,6 +132,8 @@ def printing_run(lines_after=0):
 def test_a_gain_from_replacing_a_kernel_that_prints_is_not_the_optimizations():
     assert "the baseline is held back by `printf` in attention" in section(printing_run())
     assert "`printf` in attention" not in section(printing_run(lines_after=9000))
+    assert "mostly because it does not print" in plain(cover(narrator_of(printing_run())))
+    assert "does not print" not in plain(cover(narrator_of(printing_run(lines_after=9000))))
 
 
 def test_a_fused_attention_is_set_against_all_of_a_split_one_and_printfs_counters_are_left_out():

@@ -250,7 +250,7 @@ def _steps_table(results: Results, steps: Sequence[StackStep]) -> Table:
     ]
     caption = sentences(
         "Each stack's last step: its speedup on top of the rest, and alone on the baseline.",
-        any(cell.within_noise for cells in gains for cell in cells) and "* Within the noise.",
+        any(cell.within_noise for cells in gains for cell in cells) and "* Too close to call.",
     )
     header = ["On top of", "Added", *["On top", "Alone"] * len(shapes)]
     spanners = [("", 2), *((pretty_shape(shape), 2) for shape in shapes)]

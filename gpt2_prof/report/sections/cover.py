@@ -2,7 +2,7 @@
 
 import math
 
-from gpt2_prof.analysis.changes import best_combination
+from gpt2_prof.analysis.changes import best_combination, change_of
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import (
     TRACE_NOISE,
@@ -26,6 +26,7 @@ from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.sections.variants_table import basis_of, kernels_speedup, settings_of, variants_table
+from gpt2_prof.report.sections.verdicts import printing_behind_gain
 from gpt2_prof.workspace.config import FINAL
 
 
@@ -89,6 +90,9 @@ def _winner(narrator: Narrator, chosen: str | None = None) -> str:
     gain = ""
     if speedup and speedup.verdict != "too close to call":
         gain = f", {faster_or_slower(speedup)} than the baseline"
+        change = change_of(results, best, shape)
+        if change and change.before.variant == BASELINE and printing_behind_gain(results, change):
+            gain += ", mostly because it does not print"
     return (
         f"The fastest variant{sound}{at(shape)} is {titled}: {duration(timing.ms)} a pass{gain}{tied}{torch}."
     )
@@ -187,7 +191,7 @@ def _stacking(narrator: Narrator) -> str:
 
 
 def _gain(speedup: Speedup) -> str:
-    return times(speedup.ratio) + (" (within the noise)" if speedup.verdict == "too close to call" else "")
+    return times(speedup.ratio) + (" (too close to call)" if speedup.verdict == "too close to call" else "")
 
 
 def _steps(narrator: Narrator, final: str) -> str | None:
@@ -271,12 +275,14 @@ def _slower(narrator: Narrator) -> str | None:
 
 
 def _key(narrator: Narrator) -> Paragraph:
+    """A baseline that is not plain may already have what a folder is for."""
+    lead, verb = ("The folder ", "is for") if _not_plain(narrator.results) else ("To the baseline, ", "adds")
     titles = [
-        f"{variant} adds {title}"
+        f"{variant} {verb} {title}"
         for variant in narrator.results.single_overlays
         if (title := narrator.title(variant))
     ]
-    return Paragraph(f"To the baseline, {listed(titles)}." if titles else "", lead="Variants.")
+    return Paragraph(f"{lead}{listed(titles)}." if titles else "", lead="Variants.")
 
 
 def _highlights(narrator: Narrator) -> Bullets | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.changes import Change, speedup_gap
+from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.timing import SpeedVerdict
 from gpt2_prof.core.units import duration, percent, times
@@ -86,19 +87,23 @@ def _steady_shift(change: Change) -> str | None:
     )
 
 
-def _less_printing(narrator: Narrator, change: Change) -> str | None:
-    """Point out a gain that comes from replacing a kernel that prints."""
+def printing_behind_gain(results: Results, change: Change) -> list[str]:
+    """Return the parts that printed before, if most of the gain comes from replacing their kernels."""
     old, new = change.before, change.after
     if not (change.right and old.printed_lines and new.printed_lines == 0):
-        return None
-    faults = (Printing.first_in(PartCase(narrator.results, old, part)) for part in old.among(change.touched))
+        return []
+    faults = (Printing.first_in(PartCase(results, old, part)) for part in old.among(change.touched))
     printing = [fault for fault in faults if fault]
-    if not 0 < old.ms - new.ms < 2 * sum(fault.weight * fault.part.ms for fault in printing):
+    is_most = 0 < old.ms - new.ms < 2 * sum(fault.weight * fault.part.ms for fault in printing)
+    return [fault.part.name for fault in printing] if is_most else []
+
+
+def _less_printing(narrator: Narrator, change: Change) -> str | None:
+    if not (parts := printing_behind_gain(narrator.results, change)):
         return None
     return (
-        f"Most of that gain{at(change.shape)} is not this optimization's: "
-        f"{named(old.variant)} is held back by `printf` in {listed(noun(f.part.name) for f in printing)}, "
-        f"and {new.variant} prints nothing."
+        f"Most of that gain{at(change.shape)} is not this optimization's: {named(change.before.variant)} is "
+        f"held back by `printf` in {listed(map(noun, parts))}, and {change.after.variant} prints nothing."
     )
 
 
