@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.core.units import large_count
 from gpt2_prof.core.places import Place
+from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot, spots_at
