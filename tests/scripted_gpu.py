@@ -10,7 +10,7 @@ from collections import Counter
 from recorded_runs import copy_with_workspace
 
 from gpt2_prof.core.records import write_record
-from gpt2_prof.diagnoses.mechanical import Candidate
+from gpt2_prof.diagnoses.mechanical import RepairCandidate
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import FORMAT, SANITIZERS, Step
 from gpt2_prof.runs.sources import read_source_texts
@@ -50,7 +50,7 @@ def marking(results, variant, number, file=MATMUL, code=None):
 
 
 def candidate(kind, variant, edits, problem=None, gauge=None):
-    return Candidate(kind, variant, edits, ["matmul"], problem, 1.0, gauge)
+    return RepairCandidate(kind, variant, edits, ["matmul"], problem, 1.0, gauge)
 
 
 class ScriptedGpu:

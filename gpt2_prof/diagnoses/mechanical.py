@@ -16,8 +16,6 @@ from gpt2_prof.ops import MODEL_OPS
 from gpt2_prof.source.edits import SourceEdit
 from gpt2_prof.workspace.assignment import Assignment
 
-__all__ = ["Candidate", "Gauge", "RepairCandidate", "SourceEdit", "candidates"]
-
 # By kind of repair, the techniques whose overlays are judged by how they differ in just that.
 RIVALS = {"padding": ("padding", "swizzling"), "restrict": ("restrict",), "tile": ("configuration-sweep",)}
 
@@ -33,9 +31,6 @@ class RepairCandidate:
     problem: Problem | None  # None for one that is worth a try without a fault, such as `__restrict__`
     expected_ms: float  # the estimated saving in a pass, by which the most promising are chosen
     gauge: Gauge | None = None  # None if only the time, or for a race the sanitizer, can show it
-
-
-Candidate = RepairCandidate
 
 
 def _problems_of(case: VariantCase, assignment: Assignment) -> Iterator[Problem]:

@@ -19,7 +19,8 @@ def fill_the_gpu(case: PartCase) -> str:
     """Return how to start more threads. A kernel with far fewer blocks than rows gives a row one thread."""
     part, decodes = case.part, case.profile.phase == DECODE
     tokens = 0 if not part.shape else part.shape.B if decodes else part.shape.tokens
-    if (part.blocks or 0) * WARP <= tokens * ROWS_PER_TOKEN.get(part.name, 0):
+    rows = tokens * ROWS_PER_TOKEN.get(part.name, 0)
+    if rows > 1 and (part.blocks or 0) * min(WARP, rows) <= rows:
         return SHARE_THE_ROW
     if decodes and part.name == "attention":
         return (

@@ -145,10 +145,15 @@ def test_the_sentence_multiplies_out_too():
         assert math.prod(factors) == pytest.approx(whole, rel=0.12)
 
 
+def test_factors_with_one_cause_are_given_as_one():
+    account = account_of(*draft("baseline", "layernorm"))
+    assert "its floor: 25× from idle SMs with too few warps and 5.9× from queueing" in account
+
+
 def test_an_older_run_says_what_it_did_not_count():
     part, results = draft("baseline", "pv", REPORTS / "first_attempt/run")
     assert factors_of(part).uncounted == (Factor.WORK, Factor.LANES)
-    assert "any needless arithmetic or idle lanes, which went uncounted" in account_of(part, results)
+    assert "The counters that could explain the first are lacking" in account_of(part, results)
 
 
 @given(st.data())

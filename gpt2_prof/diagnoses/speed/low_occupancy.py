@@ -34,7 +34,7 @@ class LowOccupancy(KernelProblem):
     def detect(cls, case: PartCase) -> Iterator[Self]:
         """Few warps matter only when no unit is busy. Empty SMs are the more exact diagnosis."""
         c = case.part.counters
-        if c and c.occupancy and c.occupancy < 0.3 and c.busiest_bound < 0.5 and not SmallGrid.first_in(case):
+        if c and c.occupancy and c.occupancy < 0.3 and c.busiest_bound < 0.6 and not SmallGrid.first_in(case):
             limit = c.occupancy_limit or math.inf
             by_grid = bool(c.occupancy < 0.7 * limit < math.inf and c.blocks and c.waves and c.waves < 1)
             cap = c.occupancy_cap if 0.7 * limit <= c.occupancy and limit <= 0.5 else None

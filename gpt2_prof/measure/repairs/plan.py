@@ -12,7 +12,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.files import replacing
 from gpt2_prof.core.places import Place
 from gpt2_prof.diagnoses import mechanical
-from gpt2_prof.diagnoses.mechanical import Candidate, SourceEdit
+from gpt2_prof.diagnoses.mechanical import RepairCandidate
 from gpt2_prof.diagnoses.problem import VariantProblem
 from gpt2_prof.diagnoses.slowdown import HostProblem, KernelProblem, Slowdown
 from gpt2_prof.measure import estimate
@@ -23,7 +23,7 @@ from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, VariantRecord
 from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.runs.trials import RepairTrial
-from gpt2_prof.source.edits import Replacement
+from gpt2_prof.source.edits import Replacement, SourceEdit
 from gpt2_prof.workloads import WORKLOAD_OF_PHASE
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import SEQUENCE
@@ -38,7 +38,7 @@ TOO_SLOW_MS = 2000  # a longer pass is timed only if there is no shorter one
 class Repair:
     """One candidate, with its variant's sources as the run kept them."""
 
-    candidate: Candidate
+    candidate: RepairCandidate
     name: str  # of its patch, without the suffix
     record: VariantRecord  # as the run's records judge it
     original: Sources

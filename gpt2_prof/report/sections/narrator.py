@@ -100,10 +100,11 @@ class Narrator:
         return problem.mechanism if self.first_time(type(problem)) else None
 
     def account(self, problem: KernelProblem, subject: str = "a call") -> str | None:
-        """Return all the factors of its kernel, unless the report has given them for some call of it."""
+        """Return all the factors of its kernel. An overlay gets them for one kernel in each phase."""
         if not (account := account_of(problem.part, problem.case.results, subject)):
             return None
-        return account if self.first_time(("account", problem.variant, problem.case.kernel)) else None
+        within = problem.case.kernel if problem.variant == BASELINE else problem.profile.phase
+        return account if self.first_time(("account", problem.variant, within)) else None
 
     def diagnosis(self, problem: KernelProblem) -> str:
         """Say what limits a kernel and where, with its factors and its repair."""
