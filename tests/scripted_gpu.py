@@ -60,6 +60,7 @@ class ScriptedGpu:
         self.ms = {}  # by a set of marks, the time of a pass
         self.wrong = set()  # the marks with which verification fails
         self.race_free = {}  # by mark, the kernel whose races it removes
+        self.missed = []  # the kernels that racecheck does not watch; None if it is stopped
         self.calls = Counter()
         self.runners = {"verify": self.verify, "timing": self.timing, "nsys": self.export, "ncu": self.export}
         self.runners |= dict.fromkeys(SANITIZERS, self.sanitize)
@@ -99,7 +100,8 @@ class ScriptedGpu:
         left = [text for text in findings if not any(kernel and kernel in text for kernel in cured)]
         task.run.sanitizer_log(task.variant.name, task.step).write_text("".join(left))
         is_clean = task.step == "racecheck" and not any("Race reported" in text for text in left)
-        return Step(state="passed") if is_clean else record.steps[task.step]
+        step = Step(state="passed") if is_clean else record.steps[task.step]
+        return step.model_copy(update={"missed_kernels": self.missed}) if task.step == "racecheck" else step
 
     def export(self, task):
         self.marks(task)

@@ -70,8 +70,19 @@ def stacking_s(manifest: Manifest, steps: Collection[str]) -> float:
     return BUILDING_STACKS_S + FINAL_STACKS * each if builds else each
 
 
+def builds_at_once() -> int:
+    return max(1, usable_cores() // 2)
+
+
 def building_s(count: int) -> float:
-    return BUILD_S * math.ceil(count / max(1, usable_cores() // 2))
+    return BUILD_S * math.ceil(count / builds_at_once())
+
+
+def checking_s(manifest: Manifest, variant: VariantRecord) -> float:
+    """Return what a variant's checks added to its run's time, in which steps may have overlapped."""
+    busy_s = sum(step.seconds or 0 for step in manifest.every_step)
+    own_s = sum(step.seconds or 0 for name, step in variant.steps.items() if name in CORRECTNESS_STEPS)
+    return own_s * manifest.seconds / busy_s if 0 < manifest.seconds < busy_s else own_s
 
 
 def repairs_s(manifest: Manifest) -> float:

@@ -70,7 +70,8 @@ def test_racecheck_watches_a_pass_only_for_the_kernels_that_no_call_launches(run
     visit.call, visit.phase, visit.shape, visit.model = None, "forward", Shape(1, 4), TINY
     write_record(run.record("req_0", "verify"), verification)
     monkeypatch.setenv("RACY", racy)
-    assert sanitize(run, "racecheck")["racecheck"].state == state
+    step = sanitize(run, "racecheck")["racecheck"]
+    assert (step.state, step.missed_kernels) == (state, [])
     assert filters(run) == [0, 1]  # large_tiles has no shared memory for racecheck to watch
 
 

@@ -18,13 +18,13 @@ from gpt2_prof.diagnoses.advice import advise
 from gpt2_prof.diagnoses.offers import Gauge
 from gpt2_prof.diagnoses.tried import identity_of
 from gpt2_prof.exports.ncu import read_ncu
-from gpt2_prof.measure import pipeline
+from gpt2_prof.measure import estimate, pipeline
 from gpt2_prof.measure.engine.child import ChildOutcome, JournalEntry
 from gpt2_prof.measure.repairs import scratch_run, step
 from gpt2_prof.measure.repairs.plan import RepairPlan
 from gpt2_prof.proposals.repaired import after_repairs
 from gpt2_prof.runs.folder import RunFolder
-from gpt2_prof.runs.manifest import ALL_REPAIRS, REPAIRS, Step
+from gpt2_prof.runs.manifest import ALL_REPAIRS, CORRECTNESS_STEPS, REPAIRS, Step
 from gpt2_prof.runs.trials import RepairedPart, RepairTrial
 from gpt2_prof.workspace.assignment import load_assignment
 from gpt2_prof.workspace.project import Project
@@ -197,6 +197,65 @@ def test_a_race_is_cured_by_itself_though_only_all_cures_pass(run, results, gpu,
     assert ["It passes" in fix for fix in fixes] == [False, False, True]
 
 
+@pytest.mark.parametrize(("missed", "states_found"), [(["`softmax_kernel`"], []), (None, ["uncured"])])
+def test_a_race_is_not_gone_where_racecheck_did_not_look(run, results, gpu, offer, missed, states_found):
+    (race,) = (race for race in problems(results, "Race", "req_3") if race.hazard.kernel == "softmax_kernel")
+    offer(candidate("barrier", "req_3", [marking(results, "req_3", 2, "kernels/softmax.cuh")], race))
+    gpu.race_free, gpu.missed = {2: "softmax_kernel"}, missed
+    assert [trial.state for trial in try_repairs(run, gpu).record("req_3").trials] == states_found
+
+
+def test_a_sanitizer_that_missed_the_edited_kernel_is_not_said_to_pass_it(run, results, gpu, offer):
+    offer(candidate("tile", "req_0", [marking(results, "req_0", 1)]))
+    paths = results.manifest.record("req_0").kernels
+    gpu.ms, gpu.missed = {frozenset([1]): 50}, [f"`{name}`" for name in paths]
+    (trial,) = try_repairs(run, gpu).record("req_0").trials
+    assert trial.kept and trial.unchecked == ["racecheck"] and "racecheck" not in trial.passes
+
+
+def test_a_small_gain_does_not_count_if_the_trace_has_no_edited_kernel(run, results, gpu, offer, monkeypatch):
+    offer(candidate("restrict", "req_0", [marking(results, "req_0", 1)]))
+    monkeypatch.setattr(scratch_run.BuiltCopy, "kernels_unlike", lambda *_: {"never_launched"})
+    gpu.ms = {frozenset([1]): 0.97 * PASS_MS}
+    assert states(try_repairs(run, gpu)) == {"Add mark 1.": "no-gain"}
+
+
+def test_on_a_small_gpu_a_stop_costs_one_repair_and_a_gain_goes_first(run, results, gpu, offer, monkeypatch):
+    monkeypatch.setattr(pipeline, "widths", lambda *_: pipeline.Widths())
+    (race, *_), (conflicts, *_) = (
+        problems(results, "Race", "req_3"),
+        problems(results, "BankConflicts", "req_0"),
+    )
+    offer(
+        candidate("barrier", "req_3", [marking(results, "req_3", 2, "kernels/softmax.cuh")], race),
+        padding := candidate("padding", "req_0", [marking(results, "req_0", 1)], conflicts, WAVEFRONTS),
+    )
+
+    def timing(task):
+        if task.variant.name.startswith("req_3"):
+            raise KeyboardInterrupt
+        return gpu.timing(task)
+
+    gpu.ms, gpu.runners["timing"] = {frozenset([1]): 50}, timing
+    with pytest.raises(KeyboardInterrupt):
+        try_repairs(run, gpu, REPAIRS)
+    assert states(run.load()) == {"Add mark 1.": "kept"} and not run.load().unfinished
+    assert [path.name for path in run.patches.iterdir()] == ["req_0-padding.patch"]
+
+    offer(padding)  # its gauge is then read from copies that were neither timed nor verified
+    (trial,) = try_repairs(run, gpu).record("req_0").trials
+    assert trial.gauge and trial.parts
+
+
+def test_the_checks_of_a_copy_are_expected_to_take_as_long_as_its_variants_did(run):
+    manifest = run.load()
+    record, busy_s = manifest.record("req_0"), sum(own.seconds or 0 for own in manifest.every_step)
+    own_s = sum(record.steps[name].seconds for name in CORRECTNESS_STEPS)
+    assert estimate.checking_s(manifest, record) == pytest.approx(own_s)
+    manifest.seconds = busy_s / 4
+    assert estimate.checking_s(manifest, record) == pytest.approx(own_s / 4)
+
+
 def test_a_faulty_variant_may_fail_as_before_but_nothing_more(run, results, gpu, offer):
     offer(candidate("tile", "req_1", [marking(results, "req_1", number) for number in (1, 2)]))
     gpu.ms, gpu.wrong = {frozenset([1]): 50, frozenset([2]): 70}, {1}
@@ -216,10 +275,9 @@ def test_a_run_tries_what_fits_and_fix_times_the_rest_beside_it(run, results, gp
     gpu.ms = {frozenset([1]): 80, frozenset([3]): 60}
     assert job_s(run, "profiling") == pytest.approx(run.load().seconds / 5)
     with monkeypatch.context() as short:
-        costs = iter([0, 1e9])
-        short.setattr(RepairPlan, "expected_s", lambda *_: next(costs))
+        short.setattr(step, "seconds_to_deadline", lambda: 0 if gpu.of_step("verify") else 1e9)
         manifest = try_repairs(run, gpu, REPAIRS)
-    assert states(manifest) == {"Add mark 1.": "kept"}
+    assert states(manifest) == {"Add mark 1.": "kept"} and not gpu.of_step("nsys")
     assert "`gpt2prof fix` does the rest" in manifest.repairs.detail
     assert states(try_repairs(run, gpu)) == {"Add mark 1.": "outdone", "Add mark 3.": "kept"}
     assert gpu.of_step("timing") == {frozenset(): 2, frozenset([1]): 2, frozenset([3]): 1}
@@ -238,7 +296,7 @@ def test_nothing_in_the_trials_fails_the_run(run, results, gpu, offer, monkeypat
         run.save(before)
     if trouble == "deadline":
         monkeypatch.setattr(step, "LEAST_S", 0)
-        monkeypatch.setattr(RepairPlan, "expected_s", lambda *_: -1e9)
+        monkeypatch.setattr(RepairPlan, "trying_s", lambda *_: -1e9)
         gpu.runners["timing"] = lambda _: run_in_memory(["sleep", "6000"], 6000)
     manifest = pipeline.execute(run, [REPAIRS], lambda _: None, gpu.runners)
     assert manifest.repairs.state == ("unavailable" if trouble == "error" else "skipped")

@@ -67,7 +67,7 @@ class Heat:
     def _by_trace(self, copy: EditedCopy, timed: TrialGain) -> TrialGain:
         """Return the gain in the kernels that the edit changes; without any, in its ops."""
         old, new = self.sides(copy)
-        kernels = {name for name, _ in set(old.kernels) ^ set(new.kernels)}
+        kernels = new.kernels_unlike(old)
         ops = {
             op
             for op, digest in new.record.paths.digests.items()
@@ -80,8 +80,9 @@ class Heat:
             at_shape = (rows["phase"] == timed.phase) & (rows["shape"] == str(timed.shape))
             rows = rows[at_shape & rows[column].isin(subjects)]
             ns = (rows["duration_ns"] - rows["waited_ns"]).groupby(rows["pass_index"]).sum()
-            if ns.empty:
-                return timed
+            if ns.empty:  # nothing bears out the timer's small gain
+                noise = max(timed.noise, CLEAR_CHANGE / (1 - CLEAR_CHANGE))
+                return timed.model_copy(update={"noise": noise})
             timings.append(Timing.of([[total / 1e6 for total in ns]]))
             seen.update(rows[column])
         return _gain(*timings, phase=timed.phase, shape=timed.shape, mode="trace", subjects=sorted(seen))

@@ -30,7 +30,8 @@ from gpt2_prof.workloads.generate import SEQUENCE
 from gpt2_prof.workspace.sources import Sources
 
 TIMING_BUDGET_S = 1.5  # for a copy at one shape
-LEAST_CHECKING_S = 12  # the estimates are of steps side by side, and a single copy takes longer
+STARTING_S = 2  # of the processes that time it there
+LEAST_CHECKING_S = 12  # a single copy takes longer than one of many side by side
 TOO_SLOW_MS = 2000  # a longer pass is timed only if there is no shorter one
 
 
@@ -178,17 +179,19 @@ class RepairPlan:
                 left.append([copy for copy, trial in found.items() if not trial])
         return left
 
-    def expected_s(self, copies: Sequence[EditedCopy]) -> float:
-        """Return the time to build and time these copies beside their variants, and check one a repair."""
+    def trying_s(self, copies: Sequence[EditedCopy]) -> float:
+        """Return the time to time these built copies beside their variants, and to check one a repair."""
         manifest, timing_s, checking_s = self.results.manifest, 0.0, 0.0
         for own in grouped(copies, lambda copy: copy.variant).values():
             timed, scenarios = own[0].repair.pass_ms, {s for c in own for s in c.repair.scenarios}
-            each_s = sum(max(TIMING_BUDGET_S, 2 * timed[case] / 1000) for case in scenarios)
+            each_s = sum(STARTING_S + max(TIMING_BUDGET_S, 2 * timed[case] / 1000) for case in scenarios)
             each_s += estimate.FIXED_S["window"] if any(copy.repair.beside_model for copy in own) else 0
             timing_s += (len(own) + 1) * each_s
-            once_s = sum(estimate.step_s(manifest, own[0].repair.record, step) for step in CORRECTNESS_STEPS)
-            checking_s += len({copy.repair for copy in own}) * once_s
-        return estimate.building_s(len(copies)) + timing_s + max(LEAST_CHECKING_S, checking_s)
+            checking_s += len({c.repair for c in own}) * estimate.checking_s(manifest, own[0].repair.record)
+        return timing_s + max(LEAST_CHECKING_S, checking_s)
+
+    def expected_s(self, copies: Sequence[EditedCopy]) -> float:
+        return estimate.building_s(len(copies)) + self.trying_s(copies)
 
 
 def _distinct_copies(repair: Repair, seen: set[tuple[str, str]]) -> Iterator[EditedCopy]:

@@ -59,6 +59,9 @@ class BuiltCopy:
     def longest_s(self, scenarios: Collection[Scenario]) -> float:
         return max((self.pass_ms[case] / 1000 for case in scenarios), default=0)
 
+    def kernels_unlike(self, other: "BuiltCopy") -> set[str]:
+        return {name for name, _ in set(self.kernels) ^ set(other.kernels)}
+
     def has_code_of(self, other: "BuiltCopy") -> bool:
         return (self.kernels, self.host_digest) == (other.kernels, other.host_digest)
 
@@ -76,6 +79,9 @@ class ScratchRun:
 
     def copy(self, edited: EditedCopy) -> BuiltCopy:
         return self.built[edited.variant, edited.sources.digest]
+
+    def lacks(self, edited: EditedCopy) -> bool:
+        return (edited.variant, edited.sources.digest) not in self.built
 
     def unedited(self, repair: Repair) -> BuiltCopy:
         return self.built[repair.record.name, repair.original.digest]

@@ -72,9 +72,10 @@ class Trying:
             variant = Checked(
                 self.run, copy.repair.record, copy.repair.original, self.manifest.tools.get("nvcc")
             )
-            edited = Checked(
-                scratch.run, scratch.copy(copy).record, copy.sources, scratch.manifest.tools["nvcc"]
-            )
+            built, nvcc = scratch.copy(copy), scratch.manifest.tools["nvcc"]
+            changed = built.kernels_unlike(scratch.unedited(copy.repair))
+            others = {name for name, _ in built.kernels} - changed
+            edited = Checked(scratch.run, built.record, copy.sources, nvcc, changed, others)
             verdicts[copy] = verdict_on(repairs, variant, edited)
         return verdicts
 

@@ -1,7 +1,7 @@
 """Whether an edited copy is right: it fails nothing that its variant does not, and its defect is gone."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpt2_prof.diagnoses.correctness.bad_access import BadAccess
@@ -30,6 +30,13 @@ class Checked:
     record: VariantRecord
     sources: Sources
     nvcc: str | None
+    edited: Collection[str] = ()  # a copy's kernels whose code is not the variant's
+    unedited: Collection[str] = ()
+
+    def overlooks(self, step: str) -> bool:
+        """Whether a check never met one of the edited kernels, so that its silence shows nothing."""
+        missed = self.record.steps[step].missed_kernels or ()
+        return any(f"`{kernel}`" in name for kernel in self.edited for name in missed)
 
     def cases(self) -> dict[tuple[object, ...], bool]:
         """Return whether each case of its verification was right. A case's key begins with its op."""
@@ -48,9 +55,8 @@ class Checked:
         return distinct_hazards(log, self.record.staged_name)
 
     def saw_everything(self, tool: str) -> bool:
-        """Whether a tool that found something went on to the end. Only racecheck does, unless flooded."""
-        log = read_sanitizer(self.run.sanitizer_log(self.record.name, tool), self.nvcc)
-        return tool == "racecheck" and log.errors is not None
+        """Whether a tool that found something went on to the end. Only racecheck does, unless stopped."""
+        return self.record.steps[tool].missed_kernels is not None
 
     def lines_of(self, hazard: Hazard) -> tuple[str, ...]:
         """Return the hazard's kernel and the text of its lines, which an edit may have moved."""
@@ -71,8 +77,9 @@ def _fails_more(step: str, variant: Checked, copy: Checked) -> bool:
     if variant.record.state(step) != "failed":
         return True
     if step in SANITIZERS:
-        found = copy.hazards(step)
-        return not found or bool(_per_kernel(found) - _per_kernel(variant.hazards(step)))
+        found, known = _per_kernel(copy.hazards(step)), _per_kernel(variant.hazards(step))
+        # Which of a kernel's races show depends on the order of its warps.
+        return not found or any(name not in known or name not in copy.unedited for name in found - known)
     if step != "verify":
         return True
     before = variant.cases()
@@ -103,6 +110,9 @@ def verdict_on(repairs: Sequence[Repair], variant: Checked, copy: Checked) -> Ma
     needed = (step == "verify" or variant.record.state(step) in VERDICTS for step in unchecked)
     if any(needed) or any(own.steps[step].out_of_time for step in unchecked):
         return None
+    if any(repair.cures and copy.overlooks(repair.cures) for repair in repairs):
+        return None
+    unchecked += [tool for tool in SANITIZERS if own.state(tool) == "passed" and copy.overlooks(tool)]
     for repair in repairs:
         if repair.cures and not _is_cured(repair, variant, copy):
             return {
@@ -111,7 +121,7 @@ def verdict_on(repairs: Sequence[Repair], variant: Checked, copy: Checked) -> Ma
             }
     return {
         "state": TrialState.KEPT,
-        "passes": [step for step in steps if own.state(step) == "passed"],
+        "passes": [step for step in steps if own.state(step) == "passed" and step not in unchecked],
         "still_fails": [step for step in steps if own.state(step) == "failed"],
         "unchecked": unchecked,
     }

@@ -227,7 +227,10 @@ class Sanitizer:
             )
         outcome = self._watch_all()
         found = read_sanitizer(self.log, self.nvcc)
+        missed = variant.paths.names_of(kernel for visit in self._visits_due() for kernel in visit.kernels)
         if failure := self._failure(found, outcome):
+            if self.tool == "racecheck" and outcome.reached("done") and self.knows_kernels:
+                failure.missed_kernels = missed  # it goes on after a race, so it seems to clear the others
             return failure
         if found.excused:
             manifest.add_caveat(Caveat(f"{self.tool} warns of {variant.name}: {found.excused}"))
@@ -237,7 +240,6 @@ class Sanitizer:
                 self.task.shared.race_free.setdefault(variant.paths.digests[op], kernels)
         if self.clears_outputs:
             manifest.add_caveat(Caveat(CLEARED_OUTPUTS, Topic.SANITIZER))
-        missed = variant.paths.names_of(kernel for visit in self._visits_due() for kernel in visit.kernels)
         remark = f"; not watched: {first_few(missed).replace('`', '')}" if missed else ""
         return Step(
             state="passed",
