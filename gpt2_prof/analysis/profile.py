@@ -115,6 +115,11 @@ class PartProfile:
         return self.ms - sum(helper.ms for helper in self.helpers)
 
     @property
+    def main_ms(self) -> float:
+        """The time of its main kernel alone, where that is known."""
+        return self.by_kernel[self.main.kernel].ms if self.main.kernel in self.by_kernel else self.kernel_ms
+
+    @property
     def own_helpers(self) -> list[HelperKernel]:
         """Its helper kernels, without the memsets by which cuBLAS clears its workspace."""
         return [helper for helper in self.helpers if helper.config.blocks or not self.in_library]

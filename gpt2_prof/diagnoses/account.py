@@ -55,6 +55,8 @@ def account_of(part: PartProfile, results: Results, subject: str = "a call") -> 
     whole = f"Under ncu, {subject} takes {_times(factors.gap)} its floor: {listed(shares)}."
     if any(problem.is_fault and problem.accounts_for(first) for problem in problems):
         return whole
+    if partly := listed(dict.fromkeys(p.name for p in problems if p.is_fault and first in p.explains)):
+        return f"{whole} Only a part of {which} is put down to {partly}."
     if first is Factor.INSTRUCTIONS and factors.uncounted:
         return f"{whole} The counters that could explain {which} are lacking."
     return f"{whole} No known fault explains {which}."

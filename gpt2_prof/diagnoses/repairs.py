@@ -27,6 +27,8 @@ def fill_the_gpu(case: PartCase) -> str:
             "Divide a head's keys among more warps or blocks, and merge their largest scores, sums and "
             "outputs at the end."
         )
+    if part.name in PRODUCTS and part.counters and part.counters.shared_bytes == 0:
+        return "At this size divide the inner dimension among more warps, and add up their sums at the end."
     if part.name in PRODUCTS:
         return (
             "At this size use a smaller tile, with the block's threads and the loops that fill the tile "

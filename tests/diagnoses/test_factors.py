@@ -15,13 +15,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kernel_pairs import RECORDED
 
+from gpt2_prof.analysis.changes import best_combination
 from gpt2_prof.analysis.factors import Factor, factors_of
 from gpt2_prof.analysis.loading import read_results
 from gpt2_prof.diagnoses.account import account_of
 from gpt2_prof.diagnoses.advice import advise
+from gpt2_prof.diagnoses.cases import PassCase
 from gpt2_prof.diagnoses.speed.atomics import Atomics
 from gpt2_prof.diagnoses.speed.extra_arithmetic import ExtraArithmetic
 from gpt2_prof.diagnoses.speed.idle_lanes import IdleLanes
+from gpt2_prof.diagnoses.speed.launch_gaps import LaunchGaps
 from gpt2_prof.diagnoses.speed.many_instructions import ManyInstructions
 from gpt2_prof.diagnoses.speed.serial_section import SerialSection
 from gpt2_prof.diagnoses.speed.shared_tree import SharedTree
@@ -30,6 +33,8 @@ from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
 from gpt2_prof.diagnoses.speed.unshared_tile import UnsharedTile
 from gpt2_prof.diagnoses.time_lost import diagnose
+from gpt2_prof.proposals.bounds import Basis
+from gpt2_prof.proposals.ideas import cuda_graph
 from gpt2_prof.runs.database import database_in_memory
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.records import SourceTexts
@@ -121,6 +126,38 @@ def test_idle_lanes_lead_where_the_time_goes_to_lines_with_one_lane():
     part, results = draft("baseline", "pv")
     first = diagnose(with_lines(part, lambda line: {"lanes": line.instructions}), results)[0]
     assert type(first) is IdleLanes and "only 1.0 of a warp's 32" in first.evidence
+
+
+def test_a_products_masked_half_gets_the_repair_that_fits_it():
+    part, results = draft("baseline", "pv")
+    doubled = diagnose(with_lines(part, lambda line: {"flops": 2 * line.flops}), results)
+    (extra,) = (problem for problem in doubled if isinstance(problem, ExtraArithmetic))
+    assert "inner loop" in extra.repair and "copy" not in extra.repair
+    as_matmul = replace(extra.part, name="qk", main=results.main_profiles("baseline")[0].parts["fc"].main)
+    assert "needs a copy or a flag" in replace(extra, case=replace(extra.case, part=as_matmul)).repair
+
+
+def test_a_line_that_is_coalesced_in_another_call_is_not_told_to_change_its_indices():
+    part, results = draft("baseline", "logits")
+    assert "alignment" not in diagnose(part, results)[0].repair
+    profile = results.profiles["baseline", part.shape]
+    aligned = with_lines(profile.parts["qkv"], lambda line: {"load_sectors": line.ideal_load_sectors})
+    profiles = {("baseline", part.shape): replace(profile, parts=profile.parts | {"qkv": aligned})}
+    repair = diagnose(part, replace(results, profiles=profiles))[0].repair
+    assert "alignment" in repair and "Stage" not in repair
+
+
+def test_a_small_grid_is_priced_by_its_own_kernel_alone():
+    part, results = draft("baseline", "layernorm")
+    with_another = diagnose(replace(part, ms=4 * part.ms), results)[0]
+    assert with_another.weight == pytest.approx(diagnose(part, results)[0].weight / 4)
+
+
+def test_a_graph_is_not_credited_with_the_gaps_that_batching_would_close():
+    results = recorded(REPORTS / "first_attempt/run").measuring_only(["baseline", "req_0"])
+    basis = Basis(results, ASSIGNMENT, best_combination(results, results.shapes[0]))
+    (gaps,) = LaunchGaps.detect(PassCase(results, basis.best.host))
+    assert 0 < cuda_graph.bound(basis).profiled_ms < 0.2 * gaps.ms
 
 
 def test_padding_is_not_blamed_for_the_time_that_goes_into_filling_tiles():

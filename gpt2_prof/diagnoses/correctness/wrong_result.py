@@ -50,7 +50,7 @@ UNGUARDED_STORE = Suspect(
 )
 STORES_STATISTICS = Suspect(
     "The store at {} writes a value for each row, but `mean` and `rstd` hold one float each.",
-    "Remove that store.",
+    "Store to neither of them. If the kernel reads them back, pass those values through shared memory.",
 )
 SEEN_BY_MEMCHECK = Suspect("The access at {} is out of bounds or misaligned.", CHECK_THE_INDEX)
 A_KNOWN_RACE = Suspect(

@@ -25,6 +25,11 @@ from gpt2_prof.source.rewriting.padding import (
     paddings,
 )
 
+CONSECUTIVE = (
+    "consecutive threads address consecutive words, and change every index that says which outputs a thread "
+    "owns to match"
+)
+
 
 @dataclass(frozen=True)
 class BankConflicts(KernelProblem):
@@ -91,17 +96,16 @@ class BankConflicts(KernelProblem):
             left = cited(self._beyond_padding, case.source)
             return sentences(
                 f"{capital(described(self._best_pads))}.",
-                left and f"No pad helps at {left}: there, let consecutive threads address consecutive words.",
+                left and f"No pad helps at {left}: there, let {CONSECUTIVE}.",
             )
         understood = layouts_in(case.written, case.kernel)
         tiles = (tile for tile in self.shared_arrays if len(tile.extents) > 1 and tile.name not in understood)
         if not (unpadded := [tile for tile in tiles if not extents.may_be_padded(tile.extents)]):
-            advice = "Let consecutive threads address consecutive words of shared memory"
             if self.part.name in ROWS_PER_TOKEN:
-                return f"{advice}, as in a tree whose stride halves."
+                return "Let consecutive threads address consecutive words, as in a tree whose stride halves."
             if understood.keys() & self.names_at_fault:
-                return f"{advice}."
-            return f"{advice}, or pad the tile's rows and use the new row length in every index and stride."
+                return f"Let {CONSECUTIVE}."
+            return f"Let {CONSECUTIVE}; or pad the tile's rows, with every index and stride."
         declared = cited((Spot(tile.place) for tile in unpadded), case.source)
         pad = f"Pad each row of {listed(f'`{tile.name}`' for tile in unpadded)} (declared at {declared})"
         is_wide = self.part.tensor or "float4" in self.names_at_fault

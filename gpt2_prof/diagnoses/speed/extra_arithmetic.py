@@ -6,6 +6,7 @@ from typing import Self
 
 from gpt2_prof.analysis.factors import Factor, arithmetic_excess
 from gpt2_prof.core.units import times
+from gpt2_prof.core.words import sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.slowdown import KernelProblem
@@ -13,6 +14,12 @@ from gpt2_prof.ops import MATMULS, PRODUCTS
 from gpt2_prof.workloads.generate import DECODE
 
 LARGEST_TILE = 128  # rows
+SKIPPING_THE_MASK = {
+    "qk": "If it computes the masked scores, skip the tiles above the diagonal, and see that the softmax "
+    "reads none of them.",
+    "pv": "If its inner loop runs over all keys, end it after the last query of the thread's tile.",
+    "attention": "If it visits the masked keys, end the loop over keys after the block's last query.",
+}
 
 
 @dataclass(frozen=True)
@@ -42,10 +49,11 @@ class ExtraArithmetic(KernelProblem):
         rows = shape and (shape.B if decodes else shape.tokens)
         if self.part.name in MATMULS and rows and rows * self.excess <= 1.1 * LARGEST_TILE:
             return f"If its tiles are mostly padding at {rows} rows, give so few rows a kernel of their own."
-        if self.part.name in ("qk", "pv", "attention") and not decodes and self.excess < 2.5:
-            return (
-                "If it computes the scores that the mask hides, skip the tiles above the diagonal, and see "
-                "that no later step reads them."
+        if self.part.name in SKIPPING_THE_MASK and not decodes and self.excess < 2.5:
+            serves_matmuls = any(own.main.kernel == self.case.kernel for own in self.profile.among(MATMULS))
+            return sentences(
+                SKIPPING_THE_MASK[self.part.name],
+                serves_matmuls and "The model's matmuls use this kernel too, so that needs a copy or a flag.",
             )
         return (
             "If several threads compute the same value, let one of them do so, once, and pass it on through "

@@ -31,8 +31,8 @@ class ManyLaunches(KernelProblem):
         part = case.part
         launches = ratio(part.main_launches, part.calls) or 0
         if launches >= max(MANY_LAUNCHES, case.results.manifest.settings.model.heads):
-            each, grid = part.kernel_ms / part.main_launches, SmallGrid.first_in(case)
-            weight = max(grid.weight if grid else 0, min(0.9, 0.5 * SHORT_LAUNCH_MS / each))
+            each, grid = part.main_ms / part.main_launches, SmallGrid.first_in(case)
+            weight = max(1 - grid.blocks / grid.sms if grid else 0, min(0.9, 0.5 * SHORT_LAUNCH_MS / each))
             yield cls(case, weight, launches, each, grid)
 
     def hides(self, other: KernelProblem) -> bool:

@@ -48,7 +48,7 @@ class Printing(KernelProblem):
     @property
     def evidence(self) -> str:
         lines = self.printed_lines
-        return f"a pass prints {counted(lines, 'line')}" if lines else "the kernel calls `printf`"
+        return f"a pass prints {counted(lines, 'line')} in all" if lines else "the kernel calls `printf`"
 
     def locate(self) -> list[Spot]:
         """A call in a branch that never ran has no counters."""

@@ -26,7 +26,8 @@ class SerialSection(KernelProblem):
     name = "work left to a few threads"
     mechanism = "A block gets past a barrier only when its slowest warp does."
     suggestion = (
-        "Divide that section's loops among all of the block's threads, and combine a row's parts by shuffles."
+        "Divide that section's outputs among all of the block's threads. Pass what they all need, such as a "
+        "row's largest score, through shared memory and a barrier."
     )
     explains = (Factor.BARRIERS, Factor.LANES)
     multiplies_factors = True

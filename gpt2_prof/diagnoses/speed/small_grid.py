@@ -29,7 +29,7 @@ class SmallGrid(KernelProblem):
         if sms and part.blocks and part.blocks <= 0.75 * sms:
             own = part.signature - {helper.config for helper in part.helpers}
             larger = any((config.blocks or 0) > sms for config in own)
-            yield cls(case, 1 - part.blocks / sms, part.blocks, sms, larger)
+            yield cls(case, (1 - part.blocks / sms) * part.main_ms / part.kernel_ms, part.blocks, sms, larger)
 
     @property
     def evidence(self) -> str:

@@ -1,6 +1,6 @@
 """Global loads or stores in which a warp touches far more sectors than its data fills."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -8,10 +8,11 @@ from gpt2_prof.analysis.counters import FLOAT_SECTORS, SCATTERED, Counters, Warp
 from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import and_stall
 from gpt2_prof.core.metrics import ratio
+from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import duration, large_count, number, percent, times
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.lines import Spot, cited
 from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.repairs import ROWS_PER_TOKEN, SHARE_THE_ROW
@@ -192,8 +193,29 @@ class Uncoalesced(KernelProblem):
             return self.case.hottest_lines("load waste", lambda n: n.load_sectors - n.ideal_load_sectors)
         return self.case.hottest_lines("store waste", lambda n: n.store_sectors - n.ideal_store_sectors)
 
+    def _is_coalesced_elsewhere(self, place: Place) -> bool:
+        """Return whether the same line is coalesced in another call, so that its indices are not at fault."""
+        parts = (
+            part for part in self.case.own_profile.parts.values() if part.main.kernel == self.case.kernel
+        )
+        lines = (line for part in parts if part.counters for line in part.counters.lines)
+        own = (line for line in lines if (line.file, line.line) == place)
+        return any(0 < line.load_sectors <= 1.05 * line.ideal_load_sectors for line in own)
+
     @property
     def suggestion(self) -> str:
+        spots = self.spots if self.access == "load" else []
+        misaligned = [spot for spot in spots if self._is_coalesced_elsewhere(spot.place)]
+        lines = cited(misaligned, self.case.source)
+        why = (
+            lines
+            and f"{lines} is coalesced in other calls, so look at its buffer's alignment and row length."
+        )
+        at_fault = [spot for spot in self.spots if spot not in misaligned]
+        return sentences(self._coalescing(at_fault) if at_fault or not misaligned else None, why)
+
+    def _coalescing(self, spots: Sequence[Spot]) -> str:
+        names = set(words("\n".join(self.case.source.text(spot.place) for spot in spots)))
         uses_shared_memory = self.counters.shared_wavefronts
         if self.spots and "load_matrix_sync" in words(self.case.source.text(self.spots[0].place)):
             return (
@@ -208,7 +230,7 @@ class Uncoalesced(KernelProblem):
             )
         if self.access == "store":
             return "Let consecutive threads write consecutive addresses, through a shared tile if need be."
-        if arrays := listed(f"`{array.name}`" for array in self.shared_arrays):
+        if arrays := listed(f"`{array.name}`" for array in self.shared_arrays if array.name in names):
             return f"Fill {arrays} so that consecutive threads read consecutive addresses of one row."
         if self.part.name in PRODUCTS and not uses_shared_memory:
             return "Stage both operands in shared-memory tiles, which consecutive threads load along a row."

@@ -15,8 +15,8 @@ from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE
 
 MISALIGNED = (
-    "a wide or WMMA access assumes 16-byte alignment, "
-    "but the course's activations are only 4- or 8-byte aligned"
+    "a wide or WMMA access assumes 16-byte alignment of each row, "
+    "but the course's activations are only 4- or 8-byte aligned, and T may be odd"
 )
 PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
 SHARED_BY_SEQUENCES = "the sequences share one cache, or fill theirs from one; an index lacks the sequence"

@@ -28,7 +28,8 @@ IDEA = Idea(
     with_cublas=PLAN._replace(
         how="Call the batched products once for each sequence, with a leading dimension of 3·C and a stride "
         "of one head. They then read Q, K and V in place, and PV can write straight into the output.",
-        risk="That makes B times as many calls, each with less work.",
+        risk="That makes B times as many calls, each with less work. The input must stay intact, so scores "
+        "that now overwrite it need another buffer.",
         prototype=None,
     ),
     products=("qk", "pv"),

@@ -98,11 +98,14 @@ def printing_behind_gain(results: Results, change: Change) -> list[str]:
     return [fault.part.name for fault in printing] if is_most else []
 
 
-def _less_printing(narrator: Narrator, change: Change) -> str | None:
-    if not (parts := printing_behind_gain(narrator.results, change)):
+def _less_printing(narrator: Narrator, changes: Sequence[Change]) -> str | None:
+    found = [(c, parts) for c in changes if (parts := printing_behind_gain(narrator.results, c))]
+    if not found:
         return None
+    change, parts = found[-1]
+    shapes = " and".join(at(own.shape) for own, _ in found)
     return (
-        f"Most of that gain{at(change.shape)} is not this optimization's: {named(change.before.variant)} is "
+        f"Most of that gain{shapes} is not this optimization's: {named(change.before.variant)} is "
         f"held back by `printf` in {listed(map(noun, parts))}, and {change.after.variant} prints nothing."
     )
 
@@ -127,7 +130,7 @@ def verdict_caveats(narrator: Narrator, changes: Sequence[Change]) -> str:
         and f"Most of the difference of {drifts} lies outside the kernels, and both passes make the same "
         "CUDA calls. The host's time varies between processes, so it is not credited to this change.",
         next(filter(None, map(_steady_shift, close)), None),
-        *(_less_printing(narrator, change) for change in changes[-1:]),
+        _less_printing(narrator, changes),
         *map(_replaced_library, changes[-1:]),
     )
 
