@@ -184,7 +184,9 @@ def test_a_race_is_cured_by_itself_though_only_all_cures_pass(run, results, gpu,
         candidate("barrier", "req_3", layernorm, races["layernorm_kernel"]),
     )
     gpu.race_free, gpu.ms = {2: "softmax_kernel", 3: "layernorm_kernel"}, {frozenset([2]): 110}
+    gpu.ms[frozenset([3])] = 0.98 * PASS_MS
     record = try_repairs(run, gpu).record("req_3")
+    assert [trial.saved_ms for trial in record.trials[1:3]] == [0, -10]
     assert [(trial.state, trial.still_fails, trial.patch) for trial in record.trials] == [
         ("uncured", [], ""),
         ("kept", ["racecheck"], "req_3-barrier-2.patch"),

@@ -53,7 +53,9 @@ class Heat:
         )
         for case in self.scenarios[copy]:
             if (old := before[case.phase, case.shape]) and (new := after[case.phase, case.shape]):
-                yield _gain(timing_of(old), timing_of(new), phase=case.phase, shape=case.shape)
+                gain = _gain(timing_of(old), timing_of(new), phase=case.phase, shape=case.shape)
+                only_cures = copy.repair.cures and len(copy.edits) == 1  # and so is never traced
+                yield _unconfirmed(gain) if only_cures else gain
 
     def _by_call(self, copy: EditedCopy) -> Iterator[TrialGain]:
         """Yield the gain of windowed attention at the longest sequence at which both sides are right."""
@@ -80,9 +82,8 @@ class Heat:
             at_shape = (rows["phase"] == timed.phase) & (rows["shape"] == str(timed.shape))
             rows = rows[at_shape & rows[column].isin(subjects)]
             ns = (rows["duration_ns"] - rows["waited_ns"]).groupby(rows["pass_index"]).sum()
-            if ns.empty:  # nothing bears out the timer's small gain
-                noise = max(timed.noise, CLEAR_CHANGE / (1 - CLEAR_CHANGE))
-                return timed.model_copy(update={"noise": noise})
+            if ns.empty:
+                return _unconfirmed(timed)
             timings.append(Timing.of([[total / 1e6 for total in ns]]))
             seen.update(rows[column])
         return _gain(*timings, phase=timed.phase, shape=timed.shape, mode="trace", subjects=sorted(seen))
@@ -127,3 +128,9 @@ class Heat:
 def _is_unclear(gain: TrialGain) -> bool:
     is_small = 0 <= gain.saved_ms < CLEAR_CHANGE * gain.before_ms
     return gain.mode == "timer" and is_small
+
+
+def _unconfirmed(gain: TrialGain) -> TrialGain:
+    """Return the timer's result, with a small gain counted as noise since no trace bears it out."""
+    noise = max(gain.noise, CLEAR_CHANGE / (1 - CLEAR_CHANGE))
+    return gain.model_copy(update={"noise": noise}) if _is_unclear(gain) else gain
