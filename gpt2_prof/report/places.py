@@ -18,6 +18,7 @@ def listed_lines(spots: Iterable[Spot], source: TeamSource) -> list[ListedLine]:
     exact = (spot for spot in spots if not spot.whole_kernel and source.text(spot.place))
     for place, same in sorted(grouped(exact, lambda spot: spot.place).items()):
         counted = [first for first, *_ in grouped(same, lambda spot: spot.measure).values() if first.measure]
+        counted = [spot for spot in counted if spot.part == counted[0].part]  # as the line links to one call
         remarks = [f"{percent(spot.share)} of {spot.measure}" for spot in counted]
         if not remarks and any(spot.suspect for spot in same):
             remarks = ["possible", "but not counted"]

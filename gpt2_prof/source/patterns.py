@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.containers import closure, grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.control import LOOPS
 from gpt2_prof.source.rewriting.threads import (
@@ -14,9 +14,10 @@ from gpt2_prof.source.rewriting.threads import (
 )
 from gpt2_prof.source.rewriting.written import KernelEntry
 from gpt2_prof.source.syntax import Syntax, bare
-from gpt2_prof.source.values import Expression, depends_on
+from gpt2_prof.source.values import Expression, ingredients
 
 FEW = 0.25  # of a block's threads
+OF_THE_BLOCK = ("threadIdx", "blockDim", "warpSize")
 HALVING_OR_DOUBLING = {("/", "2"), ("*", "2"), (">>", "1"), ("<<", "1")}
 
 
@@ -57,12 +58,21 @@ def _has_loop(node: Syntax) -> bool:
     return node.kind == "for_statement" or any(part.kind in LOOPS for part in inner)
 
 
+def _is_settled(test: Expression, entry: KernelEntry) -> bool:
+    """Whether constants and the thread's place in its block decide it, with no size that only a run knows."""
+    names = (part for part in closure([test], ingredients) if part.node.kind == "identifier")
+    return all(
+        len(name.origins()) == 1 or name.node.text in OF_THE_BLOCK or entry.code.constant(name.node.text)
+        for name in names
+    )
+
+
 def sections_for_few_threads(entry: KernelEntry, threads: int) -> dict[Statement, int]:
     """Return the loops, and the branches with one, that few of a block's threads enter, and how many do."""
     everyone, found = first_threads(entry, threads), {}
     for part in entry.reached if len(everyone) == threads else ():
         for test in part.parts("condition") if _has_loop(part.node) else ():
-            if varies(test) and not depends_on(test, "blockIdx"):
+            if varies(test) and _is_settled(test, entry):
                 passes = [thread.of(test.at(bare(test.node))) for thread in everyone]
                 if None not in passes and 0 < (entering := sum(map(bool, passes))) <= FEW * threads:
                     found[Statement.of(part.node)] = entering

@@ -230,9 +230,10 @@ def test_a_tree_is_a_halving_loop_that_stores(body, found):
     ("body", "found"),
     [
         ("if (t == 0) { for (int j = 0; j < n; j++) x[j] = 0; }", True),
-        ("if (t < ROWS && n > 0) for (int j = 0; j < n; j++) x[j] = 0;", True),
+        ("if (t < ROWS) for (int j = 0; j < n; j++) x[j] = 0;", True),
         ("for (int r = t; r < ROWS; r += blockDim.x) x[r] = 0;", True),
         ("if (t == 0) x[0] = 0;", False),
+        ("int last = n ? 0 : n; for (int j = t; j <= last; j += 64) x[j] = 0;", False),
         ("for (int j = t / 8; j < ROWS; j += 8) x[j] = 0;", False),
         ("if (t < n) for (int j = 0; j < n; j++) x[j] = 0;", False),
         ("if (i < 4096) for (int j = 0; j < n; j++) x[j] = 0;", False),

@@ -23,7 +23,7 @@ LIMITS = {
     "short_launch": ("many_launches", "bad", "encoder"),
 }
 # These are about a whole pass or the run's own record, and are tested on made-up runs.
-WITHOUT_KERNELS = {"launch_gaps", "warnings"}
+WITHOUT_KERNELS = {"launch_gaps", "unmerged_stack", "warnings"}
 # These have the example's drafts for their kernels, in test_factors.py.
 OF_DRAFTS = {
     *("atomics", "extra_arithmetic", "idle_lanes", "many_instructions", "serial_section", "shared_tree"),

@@ -32,6 +32,11 @@ def exhibit(folder, name):
         ]
 
 
+def without_limiters(rows):
+    """A limiter is a judgement, which a later release may improve on. The figures beside it must stay."""
+    return [row.rpartition(" | ")[0] for row in rows] if "| Limiter" in rows[0] else rows
+
+
 def printed_lines(done):
     assert done.returncode == 0, done.stderr
     return [" ".join(line.split()) for line in done.stdout.splitlines() if line.strip("─ ")]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
-from released_figures import exhibit, printed_lines, stored_files, table_digests
+from released_figures import exhibit, printed_lines, stored_files, table_digests, without_limiters
 
 HERE = Path(__file__).parent
 FIGURES = json.loads((HERE / "figures-0.1.json").read_text())
@@ -36,7 +36,7 @@ def test_it_reports_the_same_figures_and_every_caveat(gpt2prof, tmp_path, kind, 
     before = stored_files(run)
     (pdf,) = printed_lines(gpt2prof("report", run, "--team", "A"))
     for name, rows in FIGURES[kind]["exhibits"].items():
-        assert exhibit(tmp_path / "report", name) == rows, name
+        assert without_limiters(exhibit(tmp_path / "report", name)) == without_limiters(rows), name
     pages = [" ".join(page.extract_text().split()) for page in PdfReader(pdf).pages]
     if kind == "measured":
         assert "TMA stores" in " ".join(pages[-2:]) and "TMA stores" not in pages[0]
