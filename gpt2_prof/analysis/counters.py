@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
@@ -109,7 +110,7 @@ class Counters(Metrics):
     def _pipes(self) -> tuple[float | None, ...]:
         return self.fma_busy, self.fp64_busy, self.special_busy, self.tensor_busy, self.issue_busy
 
-    @property
+    @cached_property
     def units(self) -> dict[Unit, float]:
         shares = zip(Unit, self._memory + self._pipes, strict=False)
         units = {unit: share for unit, share in shares if share is not None}

@@ -23,6 +23,7 @@ from gpt2_prof.ops import group_noun
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.techniques.titles import title_of
+from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment, ProposalRules
 from gpt2_prof.workspace.config import FINAL
 
@@ -100,10 +101,11 @@ class Narrator:
         return problem.mechanism if self.first_time(type(problem)) else None
 
     def account(self, problem: KernelProblem, subject: str = "a call") -> str | None:
-        """Return all the factors of its kernel. An overlay gets them for one kernel in each phase."""
+        """Return all the factors of its kernel. An overlay gets them for one kernel of its pass."""
         if not (account := account_of(problem.part, problem.case.results, subject)):
             return None
-        within = problem.case.kernel if problem.variant == BASELINE else problem.profile.phase
+        is_one_of_many = problem.variant != BASELINE and problem.profile.phase == FORWARD
+        within = None if is_one_of_many else problem.case.kernel
         return account if self.first_time(("account", problem.variant, within)) else None
 
     def diagnosis(self, problem: KernelProblem) -> str:
