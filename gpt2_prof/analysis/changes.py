@@ -9,7 +9,7 @@ from functools import cached_property
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import TRACE_NOISE
+from gpt2_prof.analysis.stacking import TRACE_NOISE, lost_files
 from gpt2_prof.core import MODEL, Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.ops import FUSED, GROUPS, OP_OF_PART, OPS, OTHER, PARTS, group_of, replaced_by
@@ -232,7 +232,7 @@ def best_combination(results: Results, shape: Shape | None) -> Combination | Non
     host = results.fastest_profile(shape)
     if host is None:
         return None
-    if len(results.variant(host.variant).overlays) > 1 and not results.hidden_files(host.variant):
+    if len(results.variant(host.variant).overlays) > 1 and not lost_files(results, host.variant):
         return Combination(host, {})  # a measured stack is better than an estimate
     # Groups can be swapped only between variants that fuse the same parts.
     sound = (profile for profile in results.profiles_at(shape) if profile.variant in results.sound)

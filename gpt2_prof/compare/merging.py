@@ -22,6 +22,7 @@ from gpt2_prof.runs.manifest import Manifest, Merge, MergedRun, Settings
 from gpt2_prof.runs.pack import packed_name
 from gpt2_prof.runs.records import SourceTexts
 from gpt2_prof.runs.sources import read_source_texts
+from gpt2_prof.runs.stacks import RefusedStack
 from gpt2_prof.runs.sweeps import sweeps_of
 from gpt2_prof.runs.verdicts import JudgedRun
 from gpt2_prof.workloads.generate import GENERATE
@@ -104,12 +105,31 @@ def _manifest(selection: Selection) -> Manifest:
         gpu=anchor.gpu,
         tools={tool: _each(run.tools.get(tool) for run in stored) for own in stored for tool in own.tools},
         variants=[copy.source.stored.record(name) for name, copy in selection.chosen.items()],
+        refused_stacks=_refused_stacks(selection),
         peers=peers.stored.peers if peers else None,
         caveats=merge_caveats(selection),
         merge=Merge(
             runs=runs, arguments=arguments, taken=list(selection.taken), drift=worst.drift if worst else 0
         ),
     )
+
+
+def _refused_stacks(selection: Selection) -> list[RefusedStack]:
+    """Return the refusals that concern the overlays as the merge shows them."""
+
+    def is_current(name: str, run: Manifest) -> bool:
+        shown = selection.chosen.get(name)
+        own = next((record for record in run.variants if record.name == name), None)
+        return bool(shown and own and shown.source.stored.record(name).source_hash == own.source_hash)
+
+    refusals = {
+        stack.name: stack
+        for source in selection.used
+        for stack in source.stored.refused_stacks
+        if stack.name not in selection.chosen
+        if all(is_current(name, source.stored) for name in stack.name.split("+"))
+    }
+    return list(refusals.values())
 
 
 def _copy(source: Path, target: Path) -> None:

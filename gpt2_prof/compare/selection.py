@@ -195,6 +195,10 @@ class Selection:
                 for record in source.stored.variants
                 for name, digest in record.files.items()
                 if name not in record.changed
+                # An overlay's own copy may differ in its comments.
+                if not any(
+                    record.origins.get(name, "").startswith(f"kernels_{o}/") for o in record.variant.overlays
+                )
             }
 
         for a, b in combinations(self.used, 2):

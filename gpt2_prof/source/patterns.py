@@ -27,8 +27,10 @@ class Statement(NamedTuple):
 
     @classmethod
     def of(cls, node: Syntax) -> "Statement":
-        own = (part.place.line for part in node.descendants() if part.place.file == node.place.file)
-        return cls(node.place, max(own))
+        """An `if` ends before its `else`."""
+        parts = (node.child("consequence") or node).descendants()
+        own = (part.place.line for part in parts if part.place.file == node.place.file)
+        return cls(node.place, max(own, default=node.place.line))
 
     def holds(self, file: str | None, line: int | None) -> bool:
         return file == self.place.file and self.place.line <= (line or 0) <= self.last_line
@@ -54,8 +56,12 @@ def is_tree(part: Expression) -> bool:
 
 
 def _has_loop(node: Syntax) -> bool:
-    inner = (part for body in node.having("consequence") for part in body.descendants())
-    return node.kind == "for_statement" or any(part.kind in LOOPS for part in inner)
+    """With a loop in its `else` too, a branch leaves no thread waiting."""
+    first, other = (
+        any(part.kind in LOOPS for body in node.having(role) for part in body.descendants())
+        for role in ("consequence", "alternative")
+    )
+    return node.kind == "for_statement" or (first and not other)
 
 
 def _is_settled(test: Expression, entry: KernelEntry) -> bool:
@@ -68,7 +74,7 @@ def _is_settled(test: Expression, entry: KernelEntry) -> bool:
 
 
 def sections_for_few_threads(entry: KernelEntry, threads: int) -> dict[Statement, int]:
-    """Return the loops, and the branches with one, that few of a block's threads enter, and how many do."""
+    """Return the loops, and the branches with one, that few of a block's threads enter, and how many at most."""
     everyone, found = first_threads(entry, threads), {}
     for part in entry.reached if len(everyone) == threads else ():
         for test in part.parts("condition") if _has_loop(part.node) else ():

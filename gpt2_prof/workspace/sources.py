@@ -12,7 +12,7 @@ from pathlib import Path
 from gpt2_prof.core import InputError, Variant
 from gpt2_prof.core.containers import digest_of
 from gpt2_prof.ops.op import Op
-from gpt2_prof.source.lexer import directives, tokens
+from gpt2_prof.source.lexer import directives, masked, tokens
 from gpt2_prof.source.queries import Code
 from gpt2_prof.workspace.model_code import ModelCode
 
@@ -96,9 +96,10 @@ def source_text(source: bytes) -> str:
 
 
 @lru_cache(maxsize=512)
-def _code_of(text: str) -> tuple[list[str], list[tuple[str, list[str]]]]:
-    """Return the tokens, and the directives, in which line breaks and spaces matter."""
-    return tokens(text), [(found.name, found.argument.split()) for found in directives(text)]
+def _code_of(text: str) -> object:
+    """Return the tokens, the signs that a space may part, and the directives, in which line breaks matter."""
+    signs = re.findall(r"([-+&|])(\1?)", masked(text))
+    return tokens(text), signs, [(found.name, found.argument.split()) for found in directives(text)]
 
 
 def same_code(first: str, second: str) -> bool:

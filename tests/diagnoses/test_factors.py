@@ -233,6 +233,7 @@ def test_a_tree_is_a_halving_loop_that_stores(body, found):
         ("if (t < ROWS) for (int j = 0; j < n; j++) x[j] = 0;", True),
         ("for (int r = t; r < ROWS; r += blockDim.x) x[r] = 0;", True),
         ("if (t == 0) x[0] = 0;", False),
+        ("if (t < 8) { while (n) x[--n] = 0; } else { while (n) x[--n] = 1; }", False),
         ("int last = n ? 0 : n; for (int j = t; j <= last; j += 64) x[j] = 0;", False),
         ("for (int j = t / 8; j < ROWS; j += 8) x[j] = 0;", False),
         ("if (t < n) for (int j = 0; j < n; j++) x[j] = 0;", False),

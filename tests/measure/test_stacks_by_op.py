@@ -78,6 +78,7 @@ def test_the_softmax_keeps_its_attention_if_no_other_overlay_changes_that(team):
         ("#define N 4 // threads\n", "\n#define N  4\n", True),
         ('puts("a // b");', 'puts("a // c");', False),
         ("#define F (x)\n", "#define F(x)\n", False),
+        ("k = i++ + j;", "k = i + ++j;", False),
         ("#define A\nB\n", "#define A B\n", False),
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from gpt2_prof.analysis.stacking import lost_files
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import brief, capital
@@ -61,7 +62,7 @@ class HiddenFile(VariantProblem):
         results = case.results
         faster_was_chosen = case.record.automatic and results.manifest.settings.milestone == FINAL
         # LossyStack tells of the losses that the run has recorded.
-        for file, lower, upper in () if case.record.stack.losses else results.hidden_files(case.variant):
+        for file, lower, upper in () if case.record.stack.losses else lost_files(results, case.variant):
             if not faster_was_chosen or results.adds_cache(upper):
                 yield cls(case, results.sources[lower].own(Place(file, 1)), lower, upper)
 

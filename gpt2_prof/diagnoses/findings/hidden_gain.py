@@ -7,6 +7,7 @@ from typing import Self
 from gpt2_prof.analysis.changes import Combination, best_combination
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import lost_files
 from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, listed, sentences
@@ -63,7 +64,7 @@ def _loans(results: Results, shape: Shape | None) -> Iterator[Loan]:
     measured = set()
     for stack in profiles.values():
         layers = results.variant(stack.variant).overlays
-        if len(layers) == 2 and set(layers) <= profiles.keys() and not results.hidden_files(stack.variant):
+        if len(layers) == 2 and set(layers) <= profiles.keys() and not lost_files(results, stack.variant):
             host, donor = sorted((profiles[layer] for layer in layers), key=lambda profile: profile.ms)
             groups = [group for group, ms in host.groups.items() if ms > 1.5 * stack.groups.get(group, ms)]
             measured.add(donor.variant)

@@ -55,7 +55,7 @@ class SerialSection(KernelProblem):
     def evidence(self) -> str:
         lines = f"lines {self.section.place.line} to {self.section.last_line}"
         return (
-            f"only {self.entering} of a block's {self.threads:.0f} threads run {lines}, and warps spend "
+            f"at most {self.entering} of a block's {self.threads:.0f} threads run {lines}, and warps spend "
             f"{percent(self.waiting)} of their time at barriers"
         )
 

@@ -213,7 +213,10 @@ def _clear(task: Task) -> None:
 def _has_baselines_pass(task: Task) -> bool:
     beside_model, changed = {op.header for op in STANDALONE_OPS.values()}, task.variant.changed
     has_baseline = not task.manifest.settings.ops and any(v.name == BASELINE for v in task.manifest.variants)
-    return bool(has_baseline and changed and beside_model.issuperset(changed))
+    if not (has_baseline and changed and beside_model.issuperset(changed)):
+        return False
+    traced = traced_launches(task)  # a model may call such an op after all
+    return traced is None or STANDALONE_OPS.keys().isdisjoint(traced["op"])
 
 
 def _by_shortcuts(task: Task, shortcuts: Shortcuts) -> tuple[CounterRecord, str] | None:

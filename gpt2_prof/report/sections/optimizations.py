@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpt2_prof.analysis.changes import Change, changes_of
 from gpt2_prof.analysis.limits import NEAR_FLOOR
 from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.stacking import lost_files
 from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
@@ -191,7 +192,7 @@ def _stack(narrator: Narrator, variant: str) -> str | None:
             told.append(f"{faster_or_slower_than(speedup)} {best} alone{at(shape)}")
     hidden = (
         f"The stack has {upper}'s `{file}` in place of {lower}'s, so it loses what {lower} does there."
-        for file, lower, upper in results.hidden_files(variant)
+        for file, lower, upper in lost_files(results, variant)
     )
     return sentences(f"The stack is {listed(told)}." if told else None, *hidden)
 
