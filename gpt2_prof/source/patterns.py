@@ -74,7 +74,7 @@ def _is_settled(test: Expression, entry: KernelEntry) -> bool:
 
 
 def sections_for_few_threads(entry: KernelEntry, threads: int) -> dict[Statement, int]:
-    """Return the loops, and the branches with one, that few of a block's threads enter, and how many at most."""
+    """Return the loops and looping branches that few of a block's threads enter, and how many at most."""
     everyone, found = first_threads(entry, threads), {}
     for part in entry.reached if len(everyone) == threads else ():
         for test in part.parts("condition") if _has_loop(part.node) else ():

@@ -26,6 +26,7 @@ from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import Manifest, Settings, Step, VariantRecord
 from gpt2_prof.runs.migration import read_stored
 from gpt2_prof.runs.rule_results import RuleResult, Rules
+from gpt2_prof.runs.stacks import RefusedStack
 from gpt2_prof.runs.timings import Measurement, Rounds
 from gpt2_prof.workspace.assignment import BUNDLED, Assignment
 from gpt2_prof.workspace.config import Config, read_toml
@@ -111,6 +112,25 @@ def test_each_variant_keeps_its_own_time_whatever_the_order(team):
         assert origins(results) == {"req_1": "ana", "baseline": "ben", "req_0": "ben"}
         assert [results.timings[name, SMALL].ms for name in results.variants] == [8.2, 4.0, 2.0]
         assert "differ by up to 2.5%" in notes(results) and "flags" not in notes(results)
+
+
+def test_an_overlays_copy_with_other_comments_is_no_other_baseline(team):
+    def with_copy(manifest):
+        own = manifest.record("req_0")
+        own.files["gpt2.cuh"], own.origins["gpt2.cuh"] = "with a comment", "kernels_req_0/gpt2.cuh"
+
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 2.0}, change=with_copy)
+    assert team.merge(ana, team.run("ben", {"baseline": 8.0, "req_1": 4.0})).speedup("req_0", SMALL)
+
+
+@pytest.mark.parametrize(("version", "kept"), [(1, 1), (2, 0)])
+def test_a_refused_stack_is_told_of_until_one_of_its_overlays_changes(team, version, kept):
+    def refuse(manifest):
+        manifest.refused_stacks = [RefusedStack(name="req_0+req_1", error="a clash")]
+
+    ana = team.run("ana", {"baseline": 8.0, "req_0": 2.0, "req_1": 3.0}, change=refuse)
+    ben = team.run("ben", {"baseline": 8.0, "req_1": 4.0}, {"req_1": version})
+    assert len(team.merge(ana, ben).manifest.refused_stacks) == kept
 
 
 def test_a_faster_machine_is_not_taken_for_a_faster_variant(team):
