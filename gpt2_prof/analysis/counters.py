@@ -1,7 +1,7 @@
 """One launch's ncu counters, as the quantities an engineer reasons with. None means not measured."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -15,7 +15,6 @@ from gpt2_prof.exports.ncu_source import LineCounters
 
 STALL = re.compile(r"smsp__average_warps_issue_stalled_(\w+)_per_issue_active\.ratio")
 
-WARP = 32  # lanes
 MANY_LAUNCHES = 8  # in one call of an op
 SLIGHT = 0.05  # of a unit's peak
 BUSY_UNSEEN = 0.9  # what a unit is taken to reach when no counter bounds it
@@ -156,6 +155,10 @@ class Counters(Metrics):
     def of_lines(self, counter: str) -> float:
         """Return the sum of one of LineCounters' fields over the whole kernel."""
         return float(sum(getattr(line, counter) for line in self.lines))
+
+    def time_share(self, lines: Iterable[LineCounters]) -> float:
+        """Return the share of the warps' time that is spent on these of its lines."""
+        return sum(line.samples for line in lines) / (self.of_lines("samples") or 1)
 
     def in_call(self, counter: str) -> float:
         """Return such a sum for the whole call, though the lines may be of only some of its launches."""

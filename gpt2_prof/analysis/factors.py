@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from gpt2_prof.analysis.counters import WARP, Counters, Unit, WarpState
+from gpt2_prof.analysis.counters import Counters, Unit, WarpState
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import ratio
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import PRODUCTS
 

@@ -1,8 +1,9 @@
 """The repairs that several diagnoses suggest."""
 
-from gpt2_prof.analysis.counters import WARP, Unit
+from gpt2_prof.analysis.counters import Unit
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import ModelConfig
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.ops import PRODUCTS
 from gpt2_prof.workloads.generate import DECODE

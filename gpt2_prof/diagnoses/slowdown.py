@@ -314,9 +314,9 @@ class KernelProblem(Slowdown):
     @property
     def is_worth_repairing(self) -> bool:
         """A slow baseline may dwarf the kernels that an overlay is about, so those are judged alone."""
-        if self.variant == BASELINE or super().is_worth_repairing:
-            return super().is_worth_repairing
-        change = change_of(self.case.results, self.variant, self.profile.shape)
+        if super().is_worth_repairing:
+            return True
+        change = self.variant != BASELINE and change_of(self.case.results, self.variant, self.profile.shape)
         return bool(
             self.repair and change and self.ms >= MUCH_OF_A_CHANGE * change.after.ms_of(change.touched) > 0
         )

@@ -121,10 +121,12 @@ def faults_beside_the_pass(results: Results, variant: str) -> list[Slowdown]:
     """Return the faults in a variant's own lines that only its prefill, its decoding or its window shows."""
     phases = [*results.generation.values()] if results.manifest.record(variant).has_cache else []
     phases += [results.window] if results.window else []
-    in_pass = {fault.topic for own in results.main_profiles(variant) for fault in faults_in(own, results)}
-    found = (
+    found = [
         fault for phase in phases for own in phase.profiles_of(variant) for fault in faults_in(own, phase)
-    )
+    ]
+    if not found:
+        return []
+    in_pass = {fault.topic for own in results.main_profiles(variant) for fault in faults_in(own, results)}
     source = results.sources[variant]
     return _each_once(
         fault

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from gpt2_prof.source.lexer import COMMENT_OR_LITERAL, masked
@@ -33,6 +34,11 @@ def rewritten(source: str, replacements: Iterable[Replacement]) -> str:
     for start, end, text in sorted(replacements, reverse=True):
         source = source[:start] + text + source[end:]
     return source
+
+
+def overlap(replacements: Iterable[Replacement]) -> bool:
+    """Whether two of them change the same text in different ways."""
+    return any(first.end > second.start for first, second in pairwise(sorted(set(replacements))))
 
 
 def replaced(source: str, replacements: Iterable[Replacement]) -> str:

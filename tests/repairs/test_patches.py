@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from gpt2_prof.measure.repairs.patches import edited, overlap, patch_of
-from gpt2_prof.source.edits import Replacement
+from gpt2_prof.measure.repairs.patches import edited, patch_of
+from gpt2_prof.source.edits import Replacement, overlap
 
 PATH = "kernels_req_0/my matmul.cuh"
 FILES = {

@@ -38,7 +38,7 @@ class Atomics(KernelProblem):
         if updates < LEAST_FOR_EACH_VALUE * values:
             return
         lines = [line for line in c.lines if line.atomic_lanes]
-        weight = ratio(sum(line.samples for line in lines), c.of_lines("samples")) or 0
+        weight = c.time_share(lines)
         if c.busiest is Unit.L2 and (c.atomic_sectors or 0) * SECTOR_BYTES >= 0.5 * (c.l2_bytes or 0):
             weight = max(weight, c.units[Unit.L2])
         in_a_sector = ratio(c.of_lines("atomic_lanes"), sum(line.store_sectors for line in lines))

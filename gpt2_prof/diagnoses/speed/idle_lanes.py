@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.counters import WARP
 from gpt2_prof.analysis.factors import Factor, active_lanes, working_samples
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.units import number
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot

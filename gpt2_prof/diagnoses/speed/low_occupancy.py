@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.counters import WARP, OccupancyCap, Stall
+from gpt2_prof.analysis.counters import OccupancyCap, Stall
 from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import CAP_NAMES, and_stall
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import counted
 from gpt2_prof.diagnoses.cases import PartCase

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.counters import WARP, WarpState
+from gpt2_prof.analysis.counters import WarpState
 from gpt2_prof.analysis.factors import Factor, working_samples
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.units import percent
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot

@@ -37,7 +37,7 @@ class SharedTree(KernelProblem):
         trees = [tree for tree in found if any(line.wavefronts for line in case.lines_in([tree]))]
         lines = case.lines_in(trees)
         if (share := sum(line.instructions for line in lines) / c.of_lines("instructions")) >= LEAST_SHARE:
-            yield cls(case, sum(line.samples for line in lines) / (c.of_lines("samples") or 1), trees, share)
+            yield cls(case, c.time_share(lines), trees, share)
 
     @property
     def evidence(self) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from gpt2_prof.analysis.counters import WARP
 from gpt2_prof.analysis.factors import Factor
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.units import number
 from gpt2_prof.core.work import SIXTEEN_BITS
 from gpt2_prof.diagnoses.cases import PartCase
@@ -37,7 +37,7 @@ class ShortSteps(KernelProblem):
         fragment = FRAGMENT_FLOPS * (2 if part.arithmetic in SIXTEEN_BITS else 1)
         products = c.of_lines("flops") / steps / (fragment if part.tensor else 2 * WARP)
         if products <= (MOST_FRAGMENTS if part.tensor else MOST_MULTIPLY_ADDS):
-            computing = sum(line.samples for line in c.lines if line.flops) / (c.of_lines("samples") or 1)
+            computing = c.time_share(line for line in c.lines if line.flops)
             yield cls(case, (1 - computing) * (1 - 1 / LONGER), products)
 
     @property

@@ -66,8 +66,8 @@ def _waste_by_access(c: Counters) -> dict[Access | None, Waste]:
 
 def _waiting_for_scattered_loads(c: Counters) -> float:
     """Return the share of warp time that is spent on loads other than coalesced ones."""
-    coalesced = sum(line.samples for line in c.lines if 0 < line.load_sectors <= line.ideal_load_sectors)
-    return c.stalls.get(WarpState.GLOBAL_MEMORY, 0) - (ratio(coalesced, c.of_lines("samples")) or 0)
+    coalesced = (line for line in c.lines if 0 < line.load_sectors <= line.ideal_load_sectors)
+    return c.stalls.get(WarpState.GLOBAL_MEMORY, 0) - c.time_share(coalesced)
 
 
 def _may_wait_for_loads(c: Counters, share_of_stores: float) -> bool:

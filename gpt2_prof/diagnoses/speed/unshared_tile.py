@@ -41,8 +41,7 @@ class UnsharedTile(KernelProblem):
             < sum(line.shared_load_lanes for line in lines)
             <= 1.05 * sum(line.shared_store_lanes for line in lines)
         ):
-            filling = sum(line.samples for line in lines if line.shared_store_lanes)
-            yield cls(case, filling / (c.of_lines("samples") or 1), tiles)
+            yield cls(case, c.time_share(line for line in lines if line.shared_store_lanes), tiles)
 
     def hides(self, other: KernelProblem) -> bool:
         return isinstance(other, ShortSteps)

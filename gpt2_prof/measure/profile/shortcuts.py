@@ -70,7 +70,7 @@ def _twins(task: Task, expected: Sequence[Foretold]) -> dict[int, tuple[str, int
     }
 
 
-def _ranges_by_site(model: ModelConfig) -> dict[str, list[str]]:
+def ranges_by_site(model: ModelConfig) -> dict[str, list[str]]:
     """Return the names by which the shim knows each call site. The logits need not be padded."""
     sizes = grouped(
         [*model.matmuls.values(), (model.vocab, model.channels)], lambda n_k: model.matmul_site(*n_k)
@@ -104,7 +104,7 @@ class Shortcuts:
         """An op's call is left out if every launch of it has a twin."""
         if not (expected := foretold(task)):
             return None
-        twins, ranges = _twins(task, expected), _ranges_by_site(task.manifest.settings.model)
+        twins, ranges = _twins(task, expected), ranges_by_site(task.manifest.settings.model)
         unmatched = [launch for number, launch in enumerate(expected) if number not in twins]
         whole = {launch.call for launch in expected if launch.site in ranges} - {u.call for u in unmatched}
         borrowed = {number: twin for number, twin in twins.items() if expected[number].call in whole}

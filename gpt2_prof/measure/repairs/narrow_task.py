@@ -5,12 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpt2_prof.core import InputError, ModelConfig
+from gpt2_prof.core import InputError
 from gpt2_prof.measure.engine.child import ChildOutcome
 from gpt2_prof.measure.engine.jobs import PassesJob, Purpose
 from gpt2_prof.measure.engine.task import StepRunner, Task
 from gpt2_prof.measure.profile.first_calls import traced_launches
-from gpt2_prof.ops import MODEL_OPS, OTHER, matmul
+from gpt2_prof.measure.profile.shortcuts import ranges_by_site
+from gpt2_prof.ops import OTHER
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.runs.restructuring import needs_trace
 from gpt2_prof.runs.timings import Scenario
@@ -18,13 +19,6 @@ from gpt2_prof.runs.timings import Scenario
 
 class Stalled(Exception):
     """A copy's passes took many times as long as its variant's."""
-
-
-def _ranges_beside(site: str, model: ModelConfig) -> list[str]:
-    """Return the names by which the shim knows every other call. The logits need not be padded."""
-    sizes = *model.matmuls.values(), (model.vocab, model.channels)
-    matmuls = [f"{matmul.OP.name} {n}x{k}" for n, k in sizes if model.matmul_site(n, k) != site]
-    return matmuls + [op for op in MODEL_OPS if op not in (matmul.OP.name, site)]
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,8 @@ class NarrowTask(Task):
 
     def run_passes(self, job: PassesJob, slowdown: float = 1, **how: Any) -> ChildOutcome:
         if self.site:
-            others = _ranges_beside(self.site, self.manifest.settings.model)
+            ranges = ranges_by_site(self.manifest.settings.model)
+            others = [name for site, names in ranges.items() if site != self.site for name in names]
             job.passed_over = {f"{case.phase} {case.shape}": others for case in job.scenarios}
         if job.purpose != "timing":
             return super().run_passes(job, slowdown, **how)

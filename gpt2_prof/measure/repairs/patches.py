@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import diff_bytes, unified_diff
-from itertools import accumulate, pairwise, zip_longest
+from itertools import accumulate, zip_longest
 
 from gpt2_prof.source.edits import Replacement
 
@@ -23,11 +23,6 @@ def _characters(data: bytes) -> Iterator[bytes]:
             yield from map(str.encode, data[: error.start].decode())
             yield data[error.start : error.end]
             data = data[error.end :]
-
-
-def overlap(replacements: Sequence[Replacement]) -> bool:
-    """Whether two of them change the same text in different ways."""
-    return any(first.end > second.start for first, second in pairwise(sorted(set(replacements))))
 
 
 def edited(data: bytes, replacements: Sequence[Replacement]) -> bytes:

@@ -16,14 +16,14 @@ from gpt2_prof.diagnoses.mechanical import RepairCandidate
 from gpt2_prof.diagnoses.problem import VariantProblem
 from gpt2_prof.diagnoses.slowdown import HostProblem, KernelProblem, Slowdown
 from gpt2_prof.measure import estimate
-from gpt2_prof.measure.repairs.patches import edited, first_changed_line, overlap, patch_of
+from gpt2_prof.measure.repairs.patches import edited, first_changed_line, patch_of
 from gpt2_prof.measure.repairs.recipe import RepairRecipe, require_sources
 from gpt2_prof.ops import STANDALONE_OPS
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import CORRECTNESS_STEPS, Manifest, VariantRecord
 from gpt2_prof.runs.timings import Scenario
 from gpt2_prof.runs.trials import RepairTrial
-from gpt2_prof.source.edits import Replacement, SourceEdit
+from gpt2_prof.source.edits import Replacement, SourceEdit, overlap
 from gpt2_prof.workloads import WORKLOAD_OF_PHASE
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import SEQUENCE

@@ -7,19 +7,14 @@ from itertools import product
 from typing import NamedTuple
 
 from gpt2_prof.core.containers import closure
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import listed
 from gpt2_prof.source.control import LOOPS, branches_before, path_to
 from gpt2_prof.source.definitions import variables_of
 from gpt2_prof.source.edits import SourceEdit
 from gpt2_prof.source.rewriting.statements import Layout, in_block
-from gpt2_prof.source.rewriting.threads import (
-    WARP,
-    ThreadValues,
-    conditions_on,
-    varies,
-    varies_in_a_warp,
-)
+from gpt2_prof.source.rewriting.threads import ThreadValues, conditions_on, varies, varies_in_a_warp
 from gpt2_prof.source.rewriting.written import KernelEntry, TextChange, WrittenCode, before, callee
 from gpt2_prof.source.syntax import Syntax
 from gpt2_prof.source.values import Expression, toward_base

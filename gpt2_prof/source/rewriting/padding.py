@@ -10,20 +10,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpt2_prof.core.containers import closure, grouped
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import capital, counted, listed
 from gpt2_prof.source.edits import SourceEdit
 from gpt2_prof.source.lexer import masked
 from gpt2_prof.source.rewriting.shared_tiles import MOST_STATIC_BYTES, SharedTile, tiles_of
-from gpt2_prof.source.rewriting.threads import (
-    WARP,
-    FirstWarp,
-    addends,
-    factors,
-    subscripts_of,
-    varies,
-    weight_of,
-)
+from gpt2_prof.source.rewriting.threads import FirstWarp, addends, factors, subscripts_of, varies, weight_of
 from gpt2_prof.source.rewriting.written import TextChange, WrittenCode, after, before, callee, replacing
 from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast
 from gpt2_prof.source.values import Expression, ingredients

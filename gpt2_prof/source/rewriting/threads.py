@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpt2_prof.core.containers import closure
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.source.arithmetic import CType, Evaluator, NotConstant, Number
 from gpt2_prof.source.control import branches_before, loops_around
 from gpt2_prof.source.extents import parsed_expression
@@ -13,7 +14,6 @@ from gpt2_prof.source.rewriting.written import KernelEntry, callee
 from gpt2_prof.source.syntax import Syntax, arguments_of, bare
 from gpt2_prof.source.values import Expression, depends_on, ingredients
 
-WARP = 32
 ANY_SIZE = 768  # stands for a size that only a run knows, such as a row's length
 TRIPS = 16  # stands for the number of times that a loop runs
 DEEPEST = 60

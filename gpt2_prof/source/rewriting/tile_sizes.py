@@ -11,6 +11,7 @@ from fractions import Fraction
 from itertools import product
 
 from gpt2_prof.core.containers import closure
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.source.constants import Meaning, mentions_of
 from gpt2_prof.source.control import loops_around
 from gpt2_prof.source.definitions import variables_of
@@ -18,7 +19,6 @@ from gpt2_prof.source.edits import Replacement, SourceEdit
 from gpt2_prof.source.lexer import words
 from gpt2_prof.source.rewriting.shared_tiles import SharedTile, tiles_of
 from gpt2_prof.source.rewriting.threads import (
-    WARP,
     ThreadValues,
     Triple,
     block_of,

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
 from gpt2_prof.core.containers import grouped
@@ -12,7 +11,7 @@ from gpt2_prof.core.places import Place
 from gpt2_prof.source.constants import constants_in
 from gpt2_prof.source.definitions import Definitions, Function, SourceIndex, Variable, definitions_under
 from gpt2_prof.source.directives import lex
-from gpt2_prof.source.edits import Replacement, SourceEdit, rewritten
+from gpt2_prof.source.edits import Replacement, SourceEdit, overlap, rewritten
 from gpt2_prof.source.launches import launches_at
 from gpt2_prof.source.lexer import LEXEME, Token, directives, masked, words
 from gpt2_prof.source.macros import DECORATIONS
@@ -193,8 +192,9 @@ class WrittenCode(SourceIndex):
         """Return one edit, or none if the changes are none, overlap, or reach a file that must stay."""
         by_file = grouped(sorted(set(changes)), lambda change: change.file)
         replacements = {file: [change.replacement for change in own] for file, own in by_file.items()}
-        overlap = any(a.end > b.start for own in replacements.values() for a, b in pairwise(own))
-        allowed = replacements and not overlap and all(file in self.editable for file in replacements)
+        allowed = replacements and all(
+            file in self.editable and not overlap(own) for file, own in replacements.items()
+        )
         return [SourceEdit(summary, replacements)] if allowed else []
 
     def edited(self, edit: SourceEdit) -> "WrittenCode":
