@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2_prof.core import Shape
@@ -23,22 +22,9 @@ TEXT_WIDTH_PT = 465  # of the team's text in the PDF
 FINDINGS_SECTION = "#{findings}"  # in generated text, `#{key}` becomes the number of that section
 
 
-class Priority(IntEnum):
-    """While a PDF is too long, it leaves out the blocks of the lowest priority. The HTML keeps them."""
-
-    QUOTED_LINES = auto()  # the source lines at which an optimization still loses time
-    LOSSES = auto()  # the list of those losses
-    TIMELINE = auto()
-    DETAIL = auto()
-    ROOFLINE = auto()
-    EVIDENCE = auto()
-    OVERVIEW = auto()
-    ESSENTIAL = auto()  # never left out
-
-
 @dataclass(frozen=True, kw_only=True)
 class Block:
-    priority: Priority = Priority.ESSENTIAL
+    in_pdf: bool = True  # the HTML page has every block
 
 
 @dataclass(frozen=True)
@@ -47,7 +33,7 @@ class Heading(Block):
     level: int = 1
     variant: str | None = None  # whose colour marks it
     numbered: bool = True
-    by_team: bool = False  # so it does not count towards the limit of pages
+    by_team: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +71,7 @@ class Exhibit(Block):
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     floats: bool = field(default=True, kw_only=True)
+    narrow: bool = field(default=False, kw_only=True)  # half the width; two in a row stand side by side
 
 
 @dataclass(frozen=True)
@@ -142,8 +129,9 @@ Content = Sequence[Block | None]  # of a section; None is a block that the data 
 NOTES_GO_HERE = TeamText(())  # in a section's content; without it, the team's text comes last
 
 
-def with_priority(priority: Priority, block: Block | None) -> Block | None:
-    return block and replace(block, priority=priority)
+def html_only(*blocks: Block | None) -> list[Block]:
+    """Return the blocks as detail that the PDF leaves to the HTML page."""
+    return [replace(block, in_pdf=False) for block in present(*blocks)]
 
 
 def grouped_rows(groups: Iterable[tuple[str, Iterable[list[str]]]]) -> tuple[list[list[str]], list[int]]:

@@ -4,10 +4,7 @@ import io
 import logging
 import re
 import unicodedata
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpt2_prof.analysis.edits import edits_since
@@ -25,11 +22,10 @@ from gpt2_prof.report.blocks import (
     Chart,
     Exhibit,
     Heading,
-    Priority,
     Table,
     TeamText,
+    html_only,
     marked,
-    present,
     reworded,
 )
 from gpt2_prof.report.charts.style import Palette, chart_style
@@ -38,7 +34,7 @@ from gpt2_prof.report.edits import changed_sources
 from gpt2_prof.report.notes.missing import unwritten_sections
 from gpt2_prof.report.notes.parsing import team_notes
 from gpt2_prof.report.notes.team_notes import Notes
-from gpt2_prof.report.outline import MOST_PAGES, OUTLINES
+from gpt2_prof.report.outline import OUTLINES
 from gpt2_prof.report.publishing import EXAMPLE_MARK, INDEX, Destination, publish
 from gpt2_prof.report.render.html.page import web_page
 from gpt2_prof.report.render.nodes import Label, Title, citations_of, pictures_in
@@ -54,12 +50,6 @@ from gpt2_prof.workspace.project import Project
 MAX_TEAM_BYTES = 200  # a file's name may have 255
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Report:
-    blocks: list[Block]
-    spare: list[int]  # the indexes of the blocks that a long PDF may leave out, in that order
 
 
 def _remark_on_unused(notes: Notes, blocks: Sequence[Block], milestone: int) -> None:
@@ -83,7 +73,7 @@ def compose(
     prototypes: Prototypes,
     example: Example | None = None,
     milestone: int = 2,
-) -> Report:
+) -> list[Block]:
     palette = Palette.of(results.variants, results.flagged)
     narrator = Narrator(results, assignment, notes, palette, example, milestone, prototypes)
     with chart_style():
@@ -100,10 +90,7 @@ def compose(
         return marked(re.sub(r"#\{[\w ]+\}", lambda key: numbers.get(key[0], key[0]), text), results.flagged)
 
     blocks = [reworded(block, finished) for _, block in placed]
-    # Where both priorities are equal, the later block goes first.
-    ranked = sorted((block.priority, section.priority, -n) for n, (section, block) in enumerate(placed))
-    spare = [-n for priority, _, n in ranked if priority < Priority.ESSENTIAL]
-    return Report(blocks + present(terms_used(" ".join(texts))), spare)
+    return blocks + html_only(terms_used(" ".join(texts)))
 
 
 def checked_team(team: str) -> str:
@@ -172,25 +159,6 @@ def _which_example(run: RunFolder) -> Example | None:
     return None
 
 
-def _is_teams(block: Block) -> bool:
-    return isinstance(block, TeamText) or (isinstance(block, Heading) and block.by_team)
-
-
-def _fitted(report: Report, pages: Callable[[tuple[int, ...]], int], milestone: int) -> tuple[int, ...]:
-    """Return the indexes of the blocks that fit the limit of pages. The team's own text does not count."""
-    blocks, spare = report.blocks, report.spare
-
-    def without(count: int) -> tuple[int, ...]:
-        return tuple(n for n in range(len(blocks)) if n not in spare[:count])
-
-    def fits(count: int) -> bool:
-        return pages(tuple(n for n in without(count) if not _is_teams(blocks[n]))) <= MOST_PAGES[milestone]
-
-    if milestone != FINAL or fits(0):
-        return without(next(filter(fits, range(len(spare))), len(spare)))
-    return without(bisect_left(range(len(spare)), True, key=fits))  # too many to try one by one
-
-
 def write_report(
     run: RunFolder,
     project: Project,
@@ -216,16 +184,14 @@ def write_report(
     advice = with_trials(advise(results, assignment, unwritten), results)
     if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
         assignment = with_bundled_titles(assignment)
-    report = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example, milestone)
-    blocks, files = report.blocks, _exhibit_files(report.blocks)
+    blocks = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example, milestone)
+    files, printed = _exhibit_files(blocks), [block for block in blocks if block.in_pdf]
     colours = Palette.of(results.variants).colours
     colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
     title = _title(results, assignment, team, example, milestone == FINAL)
-    set_in_type = cache(lambda shown: typeset(title, [blocks[n] for n in shown], colours, files))
-    shown = _fitted(report, lambda some: set_in_type(some).pages, milestone)
-    labels = citations_of([blocks[n] for n in shown])
+    labels = citations_of(printed)
     files[INDEX] = _index(blocks, labels)
-    pdf, _, remarks = set_in_type(shown)
+    pdf, _, remarks = typeset(title, printed, colours, files)
     page = web_page(
         title, blocks, labels, colours, files, results, advice, PatchFiles(run, project.home, edits)
     )

@@ -44,14 +44,12 @@ BASELINE = Section(
     "The baseline",
     baseline.baseline,
     "How do your plain kernels divide the work among threads?",
-    priority=2,
 )
 OPTIMIZATIONS = Section(
     "optimizations",
     optimizations.title,
     optimizations.optimizations,
     "What do your optimizations have in common?",
-    priority=4,
     variant_prompt="What did you change, and what did you expect?",
 )
 SWEEPS = Section("configuration sweeps", sweeps.title, sweeps.sweeps)
@@ -60,7 +58,6 @@ GENERATION = Section(
     "Generating text",
     generation.generation_blocks,
     "What did generating text teach you?",
-    priority=3,
 )
 COMBINATIONS = Section(
     "combinations",
@@ -81,7 +78,7 @@ FINDINGS = Section(
     "findings", "Findings", outlook.findings, "What surprised you? What did you try that failed?"
 )
 PROPOSALS = Section(
-    "proposals", "Proposed optimizations", outlook.proposals, "Text here follows the proposals.", priority=1
+    "proposals", "Proposed optimizations", outlook.proposals, "Text here follows the proposals."
 )
 TEAMS_SECTIONS = Section("the team's own", "", _teams_sections)
 REPRODUCING = Section(
@@ -95,7 +92,6 @@ APPENDIX = Section(
     "Appendix: method",
     appendix.appendix,
     "Who did what, and anything else for the record.",
-    priority=1,
     numbered=False,
 )
 
@@ -125,7 +121,6 @@ OUTLINES = {
         APPENDIX,
     ],
 }
-MOST_PAGES = {2: 12, FINAL: 20}
 
 # One notes file serves every milestone, so it may use the headings of any.
 NOTES_KEYS = sorted({section.key for outline in OUTLINES.values() for section in outline if section.prompt})

@@ -30,7 +30,7 @@ def example_blocks(example=Example.OWN_KERNELS, milestone=2):
     results, assignment = load_results(run), Assignment.model_validate(read_toml(BUNDLED))
     assignment = with_bundled_titles(assignment)
     prototypes = load_prototypes(run, results.gpu_name)
-    return compose(results, assignment, Notes(), prototypes, example, milestone).blocks
+    return compose(results, assignment, Notes(), prototypes, example, milestone)
 
 
 def lines_of(blocks):

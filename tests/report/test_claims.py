@@ -19,8 +19,8 @@ from gpt2_prof.diagnoses.time_lost import faults_in
 from gpt2_prof.ops import GROUPS
 from gpt2_prof.proposals.bounds import bases_of
 from gpt2_prof.proposals.idea import candidates
+from gpt2_prof.report import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.advice import advice_text
-from gpt2_prof.report.blocks import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.interactive.cases import cases_of
 from gpt2_prof.report.interactive.kernel_tables import kernel_tables
@@ -131,13 +131,13 @@ def check_extras(results, cells):
 
 def check_report(results):
     report = compose(results, ASSIGNMENT, Notes(), Prototypes())
-    table = next(block for block in report.blocks if isinstance(block, Table))
+    table = next(block for block in report if isinstance(block, Table))
     cells = {
         (row[0].removesuffix(FAULT_MARK), shape): row[1 + 2 * at : 3 + 2 * at]
         for row in table.rows
         for at, shape in enumerate(results.main_shapes)
     }
-    opening = next(block.text for block in report.blocks if isinstance(block, Paragraph))
+    opening = next(block.text for block in report if isinstance(block, Paragraph))
     check_times(results, {key: row for key, row in cells.items() if key[0] in results.variants}, opening)
     for profile in results.profiles.values():
         check_profile(profile, results)
@@ -150,7 +150,7 @@ def check_report(results):
 
     advice = advise(results, ASSIGNMENT)
     check_extras(results, cells)
-    text = "\n".join([*lines_of(b for b in report.blocks if not isinstance(b, Chart)), advice_text(advice)])
+    text = "\n".join([*lines_of(b for b in report if not isinstance(b, Chart)), advice_text(advice)])
     assert not re.search(r"\bNone\b(?! found)|\bnan\b|\binf\b|\s[-−]\d[\d.,]*(\s[mµ]s|%|×)", text)
     for shape in results.main_shapes:  # a pass has one length, wherever it is quoted
         timed = (p.timed_ms or p.pass_ms for p in results.profiles.values() if p.shape == shape)
@@ -160,7 +160,7 @@ def check_report(results):
         }
 
     variant = None
-    for block in report.blocks:
+    for block in report:
         variant = block.variant if isinstance(block, Heading) else variant
         if isinstance(block, Paragraph) and block.lead == "Why the pass gains less.":
             speedup = results.speedup(variant, results.shapes[-1])

@@ -41,7 +41,7 @@ def keep_only_collected(export):
 def printed(run, results, milestone):
     assignment = with_bundled_titles(Assignment.model_validate(read_toml(BUNDLED)))
     prototypes = load_prototypes(run, results.gpu_name)
-    yield from lines_of(compose(results, assignment, Notes(), prototypes, None, milestone).blocks)
+    yield from lines_of(compose(results, assignment, Notes(), prototypes, None, milestone))
     yield from advice_text(advise(results, assignment)).splitlines()
     for part in results.all_parts:
         yield from (f"{cause.statement} {cause.weight}" for cause in diagnose(part, results))

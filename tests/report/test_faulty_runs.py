@@ -131,7 +131,7 @@ def test_a_result_that_varies_is_laid_to_the_known_race_and_to_no_other_line(run
     assert any("__syncthreads()" in (entry["fix"] or "") for entry in advice)
     results = load_results(run)
     prototypes = load_prototypes(run, results.gpu_name)
-    text = " ".join(lines_of(compose(results, ASSIGNMENT, Notes(), prototypes, None, 2).blocks))
+    text = " ".join(lines_of(compose(results, ASSIGNMENT, Notes(), prototypes, None, 2)))
     assert "the same code gave wrong values in" in text and "right all the same" not in text
 
 

@@ -16,9 +16,8 @@ from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.stacking import final_variant, main_path
 from gpt2_prof.core.units import times
 from gpt2_prof.diagnoses.advice import advise
-from gpt2_prof.report import outline
+from gpt2_prof.report import Chart, Heading, Table, TeamText, outline
 from gpt2_prof.report.advice import advice_json
-from gpt2_prof.report.blocks import Chart, Heading, Table, TeamText
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.document import compose, write_report
 from gpt2_prof.report.notes.missing import unwritten_sections
@@ -60,7 +59,7 @@ def whole():
 
 def test_it_has_the_five_topics_and_no_proposals(whole):
     _, report = whole
-    assert sections(report.blocks) == [
+    assert sections(report) == [
         "The baseline",
         "Each optimization",
         "Generating text",
@@ -70,7 +69,7 @@ def test_it_has_the_five_topics_and_no_proposals(whole):
         "Reproducing the results",
         "Appendix: method",
     ]
-    text = text_of(report.blocks)
+    text = text_of(report)
     assert not re.search("propos|next milestone", text, re.IGNORECASE)
     assert text.count("Built and verified.") == len(FOLDERS) and "`gpt2prof run --milestone 3`" in text
 
@@ -78,7 +77,7 @@ def test_it_has_the_five_topics_and_no_proposals(whole):
 @pytest.mark.parametrize("milestone", [2, 3])
 @pytest.mark.parametrize("cache", [[], ["req_6"]])
 def test_the_findings_are_cited_by_their_own_number(milestone, cache):
-    blocks = report_of(final_run(["req_0", "req_1", *cache], []), milestone=milestone).blocks
+    blocks = report_of(final_run(["req_0", "req_1", *cache], []), milestone=milestone)
     assert ("Generating text" in sections(blocks)) is bool(cache)
     assert set(re.findall(r"[Ss]ection (\d+|#)", text_of(blocks))) == {
         str(sections(blocks).index("Findings") + 1)
@@ -89,10 +88,10 @@ def test_the_path_sets_each_steps_gain_against_its_gain_alone(whole):
     results, report = whole
     assert [step.after for step in main_path(results)] == ["req_2", "req_2+req_3", BEST, CACHED]
     ms = {name: timing.ms for (name, shape), timing in results.timings.items() if shape == LARGE}
-    rows = {row[1]: row[3:] for row in exhibit(report.blocks, "path").rows if row[0] == LARGE}
+    rows = {row[1]: row[3:] for row in exhibit(report, "path").rows if row[0] == LARGE}
     assert rows[BEST] == pytest.approx([ms["req_2+req_3"] / ms[BEST], ms["baseline"] / ms["req_4"]])
     assert CACHED not in rows
-    told = {line.split()[1]: line for line in lines_of(report.blocks) if line.startswith("Adding ")}
+    told = {line.split()[1]: line for line in lines_of(report) if line.startswith("Adding ")}
     assert "The savings add up" in told["req_3"]
     assert "req_4's `attention.cuh` replaces req_2's" in told["req_4"] and "overlap" in told["req_4"]
     assert f"10.0× on the baseline and 2.00× on {BEST}" in told["req_6"]
@@ -103,7 +102,7 @@ def test_the_path_sets_each_steps_gain_against_its_gain_alone(whole):
 
 def test_stacks_that_the_team_names_count_too_and_one_that_hinders_is_told_so():
     stacks = ["req_2+op_12", "req_2+req_3", "req_0+req_3"]
-    blocks = report_of(final_run(["req_0", "req_2", "req_3", "op_12"], stacks, automatic=False)).blocks
+    blocks = report_of(final_run(["req_0", "req_2", "req_3", "op_12"], stacks, automatic=False))
     assert len(exhibit(blocks, "stacks").rows) == 3
     hinders = next(line for line in lines_of(blocks) if line.startswith("Adding op_12"))
     assert "slower at 4×1024" in hinders and "it replaces faster code" in hinders
@@ -115,7 +114,7 @@ def test_a_faulty_stack_is_never_the_final_one():
 
 
 def test_the_final_kernels_are_traced_to_their_folders(whole):
-    rows = {row[0]: row[1:] for row in exhibit(whole[1].blocks, "final-kernels").rows}
+    rows = {row[0]: row[1:] for row in exhibit(whole[1], "final-kernels").rows}
     assert [rows[name][0] for name in ("fc matmul", "attention", "layernorm")] == ["req_2", "req_4", "req_3"]
     assert rows["GELU"][0] == "baseline" and rows["GELU"][3] == "same"
     base = whole[0].profiles["baseline", LARGE]
@@ -124,7 +123,7 @@ def test_the_final_kernels_are_traced_to_their_folders(whole):
 
 def test_what_a_forward_pass_does_not_use_is_neither_a_gain_nor_a_failure(whole):
     results, report = whole
-    rows = {row[0]: row[1:] for row in exhibit(report.blocks, "variants").rows}
+    rows = {row[0]: row[1:] for row in exhibit(report, "variants").rows}
     assert "cache off" in rows["req_6"][0] and "cache off" in rows[CACHED][0]
     assert "not in the pass" in rows["req_5"][0]
     for name in ("req_5", "req_6"):
@@ -134,7 +133,7 @@ def test_what_a_forward_pass_does_not_use_is_neither_a_gain_nor_a_failure(whole)
 
 
 def test_an_overlay_is_not_credited_with_the_gain_of_what_it_builds_on():
-    blocks = report_of(final_run(["req_0", "op_12"], [])).blocks
+    blocks = report_of(final_run(["req_0", "op_12"], []))
     row = next(row for row in exhibit(blocks, "variants").rows if row[0] == "op_12")
     assert row[1].endswith("over req_0") and row[5] == "2.00×†"
     assert "op_12 (shared-memory padding built on req_0)" in text_of(blocks)
@@ -162,7 +161,7 @@ Halve the bytes.
 def test_the_teams_text_appears_under_its_optimization_and_none_is_lost_silently():
     results = final_run(["req_2", "req_4"], [])
     notes = parse_notes(NOTES + "# Generation\nIt was slow.\n", results.variants)
-    blocks = report_of(results, notes).blocks
+    blocks = report_of(results, notes)
     start = next(n for n, block in enumerate(blocks) if getattr(block, "variant", None) == "req_4")
     assert re.search("How we did it.*Tiles of 32.*Difficulties.*rescaling", repr(blocks[start + 2]))
     team = repr([block for block in blocks if isinstance(block, TeamText)])
@@ -210,7 +209,7 @@ def test_a_cache_bug_is_named_at_the_function_that_handles_the_cache(method, fun
     assert (advice["file"], advice["line"]) == ("kernels_req_6/attention.cuh", line)
     assert bug in advice["problem"] and "position 17" in advice["problem"] and function in advice["fix"]
     assert summary_table(results)[1][1][-2] == "FAILED in generation"
-    assert f"Likely cause: {bug}." in text_of(report_of(results).blocks)
+    assert f"Likely cause: {bug}." in text_of(report_of(results))
 
 
 def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
@@ -240,7 +239,7 @@ def test_exhibits_are_left_out_by_their_own_priority_and_then_their_sections(mil
     report = report_of(
         load_results(RunFolder.example("first_attempt", final=milestone == 3)), None, milestone
     )
-    spare = [report.blocks[index] for index in report.spare]
+    spare = [report[index] for index in report.spare]
     names = [block.name for block in spare if isinstance(block, Chart | Table)]
     assert (names[: len(first)], names[-1]) == (first, last) and "variants" not in names
     assert (len(spare) > len(names)) == (milestone == 3)

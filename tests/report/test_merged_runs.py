@@ -358,7 +358,7 @@ def part_of(run, folder, variants, **fields):
 def report_text(results, milestone):
     assignment = Assignment.model_validate(read_toml(BUNDLED))
     prototypes = load_prototypes(RELEASED, results.gpu_name)
-    return "\n".join(lines_of(compose(results, assignment, Notes(), prototypes, None, milestone).blocks))
+    return "\n".join(lines_of(compose(results, assignment, Notes(), prototypes, None, milestone)))
 
 
 def slow_down(run, variant, factor):

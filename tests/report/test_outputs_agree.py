@@ -53,7 +53,7 @@ def compared(results, first, second):
 def final_report(results):
     assignment = with_bundled_titles(Assignment.model_validate(read_toml(BUNDLED)))
     prototypes = load_prototypes(FINAL_ATTEMPT, "another GPU")
-    return compose(results, assignment, Notes(), prototypes, None, 3).blocks
+    return compose(results, assignment, Notes(), prototypes, None, 3)
 
 
 def quoted(text):

@@ -45,7 +45,7 @@ def section(variant):
 
 def report_with_sequences(results, **fields):
     generation = {**results.generation, SEQUENCE: replace(results.generation[SEQUENCE], **fields)}
-    return compose(replace(results, generation=generation), ASSIGNMENT, Notes(), Prototypes(), None, 3).blocks
+    return compose(replace(results, generation=generation), ASSIGNMENT, Notes(), Prototypes(), None, 3)
 
 
 @pytest.mark.parametrize(

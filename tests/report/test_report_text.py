@@ -23,7 +23,7 @@ from report_snapshot import example_blocks
 
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import Caveat, InputError, Shape
-from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, Table
+from gpt2_prof.report import Bullets, Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes.parsing import parse_notes
@@ -54,7 +54,7 @@ EVERY_KIND = {
 
 
 def blocks_of(results, notes=""):
-    return compose(results, ASSIGNMENT, parse_notes(notes, results.variants), Prototypes()).blocks
+    return compose(results, ASSIGNMENT, parse_notes(notes, results.variants), Prototypes())
 
 
 def prose(blocks):
@@ -116,7 +116,7 @@ def test_an_example_has_every_chart_and_repeats_no_sentence(example):
 def test_without_ncu_the_team_is_told_why_and_no_counter_is_quoted():
     variants = {name: replace(variant, states={"ncu": REFUSED}) for name, variant in FIVE.items()}
     notes = Notes()
-    text = prose(compose(made_up(variants, without=["counters"]), ASSIGNMENT, notes, Prototypes()).blocks)
+    text = prose(compose(made_up(variants, without=["counters"]), ASSIGNMENT, notes, Prototypes()))
     assert "no ncu counters" in text and "ERR_NVGPUCTRPERM" not in text
     assert ["ERR_NVGPUCTRPERM" in remark for remark in notes.remarks] == [True]
     assert not re.search("sector|occupancy|scoreboard|pipe", text, re.IGNORECASE)
@@ -161,7 +161,7 @@ def test_a_slowdown_opens_with_its_cause():
 @pytest.mark.parametrize("milestone", [2, 3])
 def test_a_variant_with_timings_alone_keeps_its_verdict(milestone):
     report = compose(EVERY_KIND["timings only"](), ASSIGNMENT, Notes(), Prototypes(), None, milestone)
-    assert "faster at 4×1024" in prose(section(report.blocks, "req_1"))
+    assert "faster at 4×1024" in prose(section(report, "req_1"))
 
 
 def test_a_copy_of_the_baseline_is_too_close_to_call():

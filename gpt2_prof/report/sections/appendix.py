@@ -14,7 +14,7 @@ from gpt2_prof.core.units import MISSING, number, percent, scientific
 from gpt2_prof.core.words import brief, counted, listed, named, opening, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import FUSED
-from gpt2_prof.report.blocks import Block, Content, Paragraph, Priority, Table, with_priority
+from gpt2_prof.report.blocks import Block, Content, Paragraph, Table
 from gpt2_prof.report.sections.narrator import (
     Narrator,
     in_16_bits,
@@ -355,6 +355,6 @@ def appendix(narrator: Narrator) -> Content:
         Paragraph(sentences(coverage(results), _verification_warnings(results)), lead="Verification."),
         *_merged_runs(results),
         _accuracy(results),
-        with_priority(Priority.DETAIL, _other_shapes(results)),
+        _other_shapes(results),
         *(block for stack in without_section for block in by_kernel(narrator, stack)),
     ]

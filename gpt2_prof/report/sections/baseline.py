@@ -21,7 +21,7 @@ from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
 from gpt2_prof.diagnoses.time_lost import diagnose, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
-from gpt2_prof.report.blocks import FINDINGS_SECTION, Content, Paragraph, Priority, Table, with_priority
+from gpt2_prof.report.blocks import FINDINGS_SECTION, Content, Paragraph, Table
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
@@ -200,7 +200,7 @@ def _costliest_kernels(narrator: Narrator, profiles: list[Profile]) -> Content:
         told,
         lines,
         Paragraph(_already_fast(large) or ""),
-        with_priority(Priority.EVIDENCE, chart),
+        chart,
     ]
 
 
@@ -222,4 +222,4 @@ def baseline(narrator: Narrator) -> Content:
         return [*defects, overview, table, *_costliest_kernels(narrator, profiles)]
     part = large.costliest(GROUPS[large.largest_group])
     paragraph = _kernel_paragraph(narrator, part, profiles)[0] if part else None
-    return [*defects, overview, with_priority(Priority.OVERVIEW, table), paragraph]
+    return [*defects, overview, table, paragraph]

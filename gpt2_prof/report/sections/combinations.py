@@ -27,10 +27,8 @@ from gpt2_prof.report.blocks import (
     Content,
     Heading,
     Paragraph,
-    Priority,
     Table,
     present,
-    with_priority,
 )
 from gpt2_prof.report.charts.path import path_chart
 from gpt2_prof.report.charts.times import shares_chart
@@ -341,7 +339,7 @@ def combinations(narrator: Narrator) -> Content:
         _steps_table(results, [s for s in steps if not s.brings_cache])
         if sum(not step.brings_cache for step in others) > 1 or len(steps) > MOST_STEPS
         else None,
-        with_priority(Priority.OVERVIEW, shares),
+        shares,
         *_exclusions(narrator),
         _refused(results),
         Paragraph(_left_out(results) if stacks else "", "Not in any stack."),

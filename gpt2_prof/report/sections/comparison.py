@@ -22,11 +22,9 @@ from gpt2_prof.report.blocks import (
     Block,
     Content,
     Paragraph,
-    Priority,
     Table,
     grouped_rows,
     present,
-    with_priority,
 )
 from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart
@@ -270,9 +268,7 @@ def _layer(narrator: Narrator) -> list[Block]:
         if names := listed(f"`{name}`" for name in fast.main_host_calls):
             text += f" Most of that time surrounds its {names} calls."
     chart = layer_chart(profiles, narrator.palette, caption)
-    return present(
-        Paragraph(text or "", lead="Between the kernels."), with_priority(Priority.TIMELINE, chart)
-    )
+    return present(Paragraph(text or "", lead="Between the kernels."), chart)
 
 
 def comparison(narrator: Narrator) -> Content:
@@ -298,13 +294,13 @@ def comparison(narrator: Narrator) -> Content:
         shares_chart(results, palette, "GPU time by op, with each variant's total on the right."),
         *_layer(narrator),
         Paragraph(_roofline_text(results, parts) or "", lead="The roofline."),
-        with_priority(Priority.ROOFLINE, roofline),
+        roofline,
         Paragraph(_shape_sensitivity(results) or "", lead="What the shape costs."),
-        with_priority(Priority.DETAIL, _rates_table(results)),
+        _rates_table(results),
         Paragraph(_stalls_text(parts) or "", lead="What warps wait for."),
-        with_priority(Priority.EVIDENCE, stalls_chart(parts, palette, stalls_caption)),
+        stalls_chart(parts, palette, stalls_caption),
         Paragraph(_traffic_text(parts) or "", lead="Traffic."),
-        with_priority(Priority.EVIDENCE, _counters_table(parts)),
+        _counters_table(parts),
     )
     if blocks and not isinstance(blocks[0], Paragraph):
         shown = [named(profile.variant) for profile in results.profiles_at(large)] or ["each profile"]

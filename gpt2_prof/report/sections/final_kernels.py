@@ -17,10 +17,8 @@ from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
     Content,
     Paragraph,
-    Priority,
     Table,
     present,
-    with_priority,
 )
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.sections.narrator import Narrator
@@ -203,5 +201,5 @@ def final_kernels(narrator: Narrator) -> Content:
         ),
         *limits,
         Paragraph(_idle(profiles), "Between the kernels."),
-        None if uncounted else with_priority(Priority.ROOFLINE, chart),
+        None if uncounted else chart,
     ]

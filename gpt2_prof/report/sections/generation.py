@@ -26,7 +26,7 @@ from gpt2_prof.core.words import (
 )
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import GROUPS, MATMULS, group_noun
-from gpt2_prof.report.blocks import Block, Content, Paragraph, Priority, Table, grouped_rows, with_priority
+from gpt2_prof.report.blocks import Block, Content, Paragraph, Table, grouped_rows
 from gpt2_prof.report.charts.generation import context_chart
 from gpt2_prof.report.generation_tables import (
     ESTIMATED,
@@ -335,7 +335,7 @@ def generation_blocks(narrator: Narrator) -> Content | None:
         Paragraph(_context(generation, shapes[0].B) or "", lead="A step against its context."),
         context_chart(generation, [*shown, *filter(None, [peer])], shapes[0].B, narrator.palette, caption),
         Paragraph(sentences(*(_phases(narrator, generation, v) for v in cached)), lead="Prefill and decode."),
-        with_priority(Priority.EVIDENCE, _phases_table(generation, cached)),
+        _phases_table(generation, cached),
         Paragraph(
             sentences(*_host(generation, shown), *_reallocation(generation, shown)), "What sets the pace."
         ),

@@ -32,10 +32,8 @@ from gpt2_prof.report.blocks import (
     Content,
     Heading,
     Paragraph,
-    Priority,
     Table,
     present,
-    with_priority,
 )
 from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.places import listing
@@ -163,9 +161,7 @@ def _losses(narrator: Narrator, variant: str, parts: Sequence[PartProfile], lead
     paragraph, lines = Paragraph(sentences(*(text for text, _ in limits)), lead), listing(spots, source)
     if not narrator.is_final:
         return present(told, paragraph, lines)
-    return present(
-        with_priority(Priority.LOSSES, told), paragraph, with_priority(Priority.QUOTED_LINES, lines)
-    )
+    return present(told, paragraph, lines)
 
 
 def _key_parts(changes: Sequence[Change]) -> list[PartProfile]:
@@ -352,9 +348,7 @@ def _measurements(narrator: Narrator, variant: str) -> list[Block]:
         evidence = f"It changes {listed(map(group_noun, touched))}."
     return present(
         Paragraph(sentences(remarks, slowdown, stack, evidence), lead=verdict, is_verdict=True),
-        with_priority(
-            Priority.EVIDENCE, change_chart(changes, narrator.palette, _chart_caption(variant, changes[-1]))
-        ),
+        change_chart(changes, narrator.palette, _chart_caption(variant, changes[-1])),
         Paragraph(_amdahl(narrator, changes) or "", lead="Why the pass gains less."),
         *_losses(narrator, variant, _key_parts(changes), "What limits these kernels now."),
     )

@@ -17,10 +17,8 @@ from gpt2_prof.report.blocks import (
     Content,
     Heading,
     Paragraph,
-    Priority,
     TeamText,
     present,
-    with_priority,
 )
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.sections.narrator import Narrator
@@ -139,7 +137,7 @@ def proposals(narrator: Narrator) -> Content:
         )
         blocks += present(
             Paragraph(_basis(bases, unrepaired, bool(narrator.results.flagged))),
-            with_priority(Priority.EVIDENCE, proposals_chart(shown, chosen, caption)),
+            proposals_chart(shown, chosen, caption),
         )
     if len(chosen) + len(own) < rules.fewest:
         text = (

@@ -23,7 +23,6 @@ class Section:
     title: str | Callable[[Narrator], str]  # empty for a section without a heading
     content: Callable[[Narrator], Content | None]  # returns None if the run has no such section
     prompt: str = ""  # the question in the scaffold of the notes, which leaves out a section without one
-    priority: int = 0  # between blocks of equal priority, a long PDF keeps those of the higher section
     numbered: bool = True
     variant_prompt: str = ""  # the question under each variant's own heading in the notes
     topics: Sequence[NoteTopic] = ()  # the subheadings under each optimization's heading in the notes
