@@ -35,7 +35,7 @@ class ShownCase:
         return part.key._replace(phase=self.phase)
 
 
-def _generation_title(phase: str, shape: Shape) -> str:
+def generation_title(phase: str, shape: Shape) -> str:
     sequences = counted(shape.B, "sequence")
     if phase == PREFILL:
         return f"prefill of {sequences} of {shape.T:,} tokens"
@@ -53,7 +53,7 @@ def cases_of(results: Results) -> list[ShownCase]:
         found = (p for v in results.variants for p in GenerationResults(results).profiles(v, phase))
         for shape, profiles in grouped(found, lambda profile: profile.shape).items():
             assert shape
-            title, unit = _generation_title(phase, shape), "step" if phase == DECODE else "pass"
+            title, unit = generation_title(phase, shape), "step" if phase == DECODE else "pass"
             cases.append(ShownCase(title, results.generation[phase], profiles, unit, phase))
     return cases
 

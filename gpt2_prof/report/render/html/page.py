@@ -1,10 +1,10 @@
 """Fills the templates. They escape all text, and the page's policy allows only its own style and script."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -54,7 +54,7 @@ def _numbered(nodes: Sequence[Node]) -> list[Node]:
     headings, counts = [node for node in nodes if node["kind"] == "heading"], [0, 0]
     for order, node in enumerate(headings, 1):
         node |= {"id": f"section-{order}", "number": ""}
-        if node["numbered"]:
+        if node["numbered"] and node["in_pdf"]:
             counts = [counts[0] + 1, 0] if node["level"] == 1 else [counts[0], counts[1] + 1]
             node["number"] = ".".join(map(str, counts[: node["level"]]))
     return headings
@@ -67,6 +67,23 @@ def _add_listings(blocks: Sequence[Block], nodes: Sequence[Node]) -> None:
         if isinstance(block, SourceListing | Heading):
             lines = block.lines if isinstance(block, SourceListing) else ()
         node["listing"] = lines
+
+
+def _runs(nodes: Iterable[Node], kind: str, belongs: Callable[[Node], bool]) -> Iterator[Node]:
+    """Put each run of nodes that belong together into one node of this kind."""
+    for together, run in groupby(nodes, belongs):
+        own = list(run)
+        yield from [{"kind": kind, "nodes": own}] if together else own
+
+
+def _laid_out(nodes: Sequence[Node]) -> list[Node]:
+    """Set apart what the PDF leaves out, and put narrow exhibits in rows."""
+
+    def in_rows(own: Iterable[Node]) -> list[Node]:
+        return list(_runs(own, "narrow", lambda node: node.get("narrow", False)))
+
+    parted = _runs(nodes, "detail", lambda node: not node["in_pdf"])
+    return in_rows(n | {"nodes": in_rows(n["nodes"])} if n["kind"] == "detail" else n for n in parted)
 
 
 def web_page(
@@ -82,7 +99,7 @@ def web_page(
     """Return the page. `labels` are the PDF's, so an exhibit that it leaves out gets no number."""
     cases = cases_of(results)
     sources = source_files(results, cases, cited={problem.place.file for problem in advice if problem.place})
-    nodes = [node_of(block, labels, colours) for block in blocks]
+    nodes = [node_of(block, labels, colours) | {"in_pdf": block.in_pdf} for block in blocks]
     _add_listings(blocks, nodes)
     notices = len(list(takewhile(lambda block: isinstance(block, Notice), blocks)))
     style, script = _style(colours), (FOLDER / "script.js").read_text(encoding="utf-8")
@@ -118,7 +135,7 @@ def web_page(
         script=script,
         headings=_numbered(nodes),
         notices=nodes[:notices],
-        nodes=nodes[notices:],
+        nodes=_laid_out(nodes[notices:]),
         advice=[
             (HEADINGS[urgency], group[0].is_defect, group)
             for urgency, group in grouped(advice, lambda problem: problem.urgency).items()

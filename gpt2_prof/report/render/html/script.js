@@ -3,6 +3,7 @@
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const MISSING = "–";
+const menu = document.querySelector("nav details");
 
 function sortBy(table, heading) {
   const isNumeric = heading.classList.contains("r");
@@ -21,11 +22,13 @@ function sortBy(table, heading) {
   table.tBodies[0].append(...sorted, ...rows.filter((row) => !hasValue(row)));
 }
 
-function filterRows(table, typed) {
-  const words = typed.toLowerCase().split(/\s+/);
-  for (const row of table.tBodies[0].rows) {
+function filterRows(panel) {
+  const words = panel.querySelector("input").value.toLowerCase().split(/\s+/);
+  const variant = panel.querySelector("select").value;
+  for (const row of all("tbody tr", panel)) {
     const text = [...row.cells].map((cell) => `${cell.textContent} ${cell.title}`).join(" ").toLowerCase();
-    row.hidden = !words.every((word) => text.includes(word));
+    const isOther = variant !== "" && row.dataset.variant !== variant;
+    row.hidden = isOther || !words.every((word) => text.includes(word));
   }
 }
 
@@ -65,13 +68,29 @@ function reveal(hash) {
 function follow(event) {
   const link = event.target.closest("a[href^='#']");
   if (!link) return;
+  menu.open = false;
   history.replaceState({ top: scrollY }, "");
   reveal(link.hash);
 }
 
+// Marks the menu's entry for the part that is being read. A phone shows its name in the bar.
+function showPlace() {
+  const links = all("nav a");
+  const begun = (link) => document.getElementById(link.hash.slice(1)).getBoundingClientRect().top < innerHeight / 4;
+  const current = links.filter(begun).pop();
+  for (const link of links) link.ariaCurrent = link === current ? "location" : null;
+  menu.querySelector("span").textContent = current?.textContent ?? "";
+}
+
+// A heading that is pinned would otherwise leave the screen as its part closes.
+function keepInView(event) {
+  const summary = event.target.closest(".panel[open] > summary");
+  if (summary) scrollBy(0, summary.parentNode.getBoundingClientRect().top + summary.parentNode.clientTop - summary.getBoundingClientRect().top);
+}
+
 // For browsers that lack the style sheet's ::details-content.
 function openForPrinting() {
-  const closed = all("details:not([open], .file)");
+  const closed = all("main details:not([open], .file)");
   for (const details of closed) details.open = true;
   addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)), { once: true });
 }
@@ -83,13 +102,15 @@ for (const table of all("table.sortable")) {
     button.addEventListener("click", () => sortBy(table, heading));
     heading.append(button);
   }
-  const search = table.closest("details").querySelector("input");
-  search.addEventListener("input", () => filterRows(table, search.value));
+  const panel = table.closest("details");
+  panel.addEventListener("input", () => filterRows(panel));
 }
 for (const section of all("#compare")) section.addEventListener("change", () => showPair(section));
 for (const file of all(".file")) file.addEventListener("change", () => showReading(file));
 for (const control of all("[data-needs-script]")) control.hidden = false;
 document.addEventListener("click", follow);
+document.addEventListener("click", keepInView);
+addEventListener("scroll", showPlace, { passive: true });
 addEventListener("hashchange", () => history.state && scrollTo(scrollX, history.state.top));
 addEventListener("popstate", () => reveal(location.hash));
 addEventListener("beforeprint", openForPrinting);
