@@ -23,6 +23,7 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import FAULT_MARK
 
 WIDTH = 6.6  # inches, as on the page, so that type keeps its size
+NARROW = WIDTH / 2  # of a chart that stands beside another exhibit
 ROW = 0.17  # inches, for a bar and its label
 POINTS = 72
 TYPE_SIZE = 7.0
@@ -118,17 +119,18 @@ def panels(
     right: float = 0.2,
     titled: bool = True,
     label_padding: str = "",
+    width: float = WIDTH,
 ) -> tuple[Figure, list[Axes]]:
     """Return axes side by side, `height` inches tall, with room on the left for the widest of `labels`.
 
-    The width of `label_padding` is left free between the labels and the axes.
+    The width of `label_padding` is left free between the labels and the axes. `width` is the figure's.
     """
     left, bottom = max(text_width(label + label_padding) for label in labels) / POINTS + 0.1, 0.34
     top = 0.06 + (0.14 if titled else 0) + 0.17 * legend_rows
-    figure = Figure((WIDTH, bottom + height + top), dpi=POINTS)
-    width, total = (WIDTH - left - right - gap * (count - 1)) / count, figure.get_figheight()
-    starts = (left + i * (width + gap) for i in range(count))
-    boxes = [(start / WIDTH, bottom / total, width / WIDTH, height / total) for start in starts]
+    figure = Figure((width, bottom + height + top), dpi=POINTS)
+    each, total = (width - left - right - gap * (count - 1)) / count, figure.get_figheight()
+    starts = (left + i * (each + gap) for i in range(count))
+    boxes = [(start / width, bottom / total, each / width, height / total) for start in starts]
     return figure, [figure.add_axes(box) for box in boxes]
 
 
@@ -144,17 +146,17 @@ def row_panels(
     return figure, axes
 
 
-def legend_columns(labels: Sequence[str]) -> int:
+def legend_columns(labels: Sequence[str], width: float = WIDTH) -> int:
     widths = [text_width(label) + 24 for label in labels]
-    return len(labels) if sum(widths) < WIDTH * POINTS else max(1, int(WIDTH * POINTS / max(widths)))
+    return len(labels) if sum(widths) < width * POINTS else max(1, int(width * POINTS / max(widths)))
 
 
-def legend_rows(labels: Sequence[str]) -> int:
-    return math.ceil(len(labels) / legend_columns(labels))
+def legend_rows(labels: Sequence[str], width: float = WIDTH) -> int:
+    return math.ceil(len(labels) / legend_columns(labels, width))
 
 
 def add_legend(figure: Figure, handles: Sequence[Any]) -> None:
-    columns = legend_columns([handle.get_label() for handle in handles])
+    columns = legend_columns([handle.get_label() for handle in handles], figure.get_figwidth())
     figure.legend(
         handles=handles,
         loc="upper center",

@@ -33,6 +33,10 @@ class Title:
     context: str
     footer: str
 
+    @property
+    def byline(self) -> str:
+        return self.team if re.search(r"\bteam(?![a-z])", self.team, re.IGNORECASE) else f"Team {self.team}"
+
 
 class Label(NamedTuple):
     """The number of an exhibit, such as Figure 3."""
@@ -117,6 +121,7 @@ def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, 
         "label": str(citations.get(block.name, "")),
         "caption": spans_of(block.caption, citations),
         "name": block.name,
+        "narrow": block.narrow,
     }
     if isinstance(block, Chart):
         return {"kind": "chart", "file": f"{block.name}.svg", **caption}

@@ -19,11 +19,12 @@ from gpt2_prof.report.render.nodes import Title, citations_of, node_of
 from gpt2_prof.report.wrapping import LONGEST_IN_CELL, LONGEST_PIECE, text_with_breaks, with_breaks
 
 TEMPLATE = Path(__file__).with_name("template.typ")
-NEAR_FOOT_PT = 680  # from the top of a page of 792
+NEAR_FOOT_PT = 705  # from the top of a page of 792
 LONGEST_GENERATED_WORD = 40  # in characters; such text has the page's whole width
+LONGEST_UNBROKEN_TABLE = 20  # in rows
 CACHE_LIFE = 11  # in compilations
 NO_FONT = "No installed font has some characters, which appear as [U+code]; install one, such as Noto."
-SHOWN_TEXTS = ("text", "code", "team", "footer")  # the keys of text that is not in spans
+SHOWN_TEXTS = ("text", "code", "team", "byline", "footer")  # the keys of text that is not in spans
 NO_FONT_HAS = "\U0010fffd"
 GLYPH_PROBE = b"""
 #set page(width: 30pt, height: 30pt, margin: 2pt)
@@ -61,6 +62,8 @@ def _wrapped(value: Any, longest: int) -> Any:
         return value
     by_kind = {"grid": LONGEST_IN_CELL, "team": LONGEST_PIECE, "heading": LONGEST_PIECE}
     longest = by_kind.get(value.get("kind", ""), longest)
+    if value.get("kind") == "table":
+        longest = LONGEST_IN_CELL if value["narrow"] else LONGEST_PIECE
     return {
         key: text_with_breaks(item, longest) if key in SHOWN_TEXTS else _wrapped(item, longest)
         for key, item in value.items()
@@ -84,6 +87,22 @@ def _with_addresses(node: Node) -> Node:
 
     number(node)
     return node | {"addresses": list(listed.values())}
+
+
+def _in_rows(nodes: Sequence[Node]) -> list[Node]:
+    """Put each exhibit in a row of the page. Two narrow ones that follow each other share theirs."""
+    placed: list[Node] = []
+    for order, node in enumerate(nodes):
+        beside = placed[-1]["items"] if placed and placed[-1]["kind"] == "exhibits" else []
+        if node["kind"] not in ("chart", "table"):
+            placed.append(node)
+        elif node["narrow"] and len(beside) == 1 and beside[0]["narrow"]:
+            beside.append(node)
+        else:
+            long = len(node.get("rows", ())) > LONGEST_UNBROKEN_TABLE
+            row = {"name": node["name"], "order": order, "long": long}
+            placed.append({"kind": "exhibits", "items": [node], **row})
+    return placed
 
 
 def _free_layouts(fonts: typst.Fonts) -> None:
@@ -123,9 +142,10 @@ def typeset(
     """Compile the blocks to a PDF. `charts` holds each chart's SVG, by its file's name."""
     citations = citations_of(blocks)
     exhibits = [block for block in blocks if isinstance(block, Exhibit)]
-    nodes = [node_of(block, citations, colours) | {"order": order} for order, block in enumerate(blocks)]
+    nodes = _in_rows([node_of(block, citations, colours) for block in blocks])
     report = {
         **vars(title),
+        "byline": title.byline,
         "nodes": nodes,
         "labels": {name: str(label) for name, label in citations.items()},
     }

@@ -12,20 +12,20 @@
 #let breakable(words) = words.split(break-mark).map(text).join(box() + box())
 
 #set document(title: report.title, author: report.team.replace(break-mark, ""), date: none)
-#set page(paper: "us-letter", margin: (x: 0.95in, top: 0.85in, bottom: 0.95in), footer: context {
-  set text(8.5pt, fill: muted)
+#set page(paper: "us-letter", margin: (x: 0.8in, top: 0.7in, bottom: 0.8in), footer: context {
+  set text(8pt, fill: muted)
   grid(columns: (1fr, auto), gutter: 2em, breakable(report.footer), counter(page).display("1 of 1", both: true))
 })
-#set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 11pt, fill: ink, lang: "en")
-#set par(justify: true, leading: 0.58em, spacing: 1em)
-#set place(clearance: 1.3em)
+#set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 10pt, fill: ink, lang: "en")
+#set par(justify: true, leading: 0.52em, spacing: 0.85em)
+#set place(clearance: 1em)
 #set heading(numbering: "1.1")
 #show heading: set text(fill: accent, hyphenate: false)
 #show heading: set par(justify: false)
-#show heading.where(level: 1): set text(15pt)
-#show heading.where(level: 1): set block(above: 0pt, below: 0.75em)
-#show heading.where(level: 2): set text(12pt)
-#show heading.where(level: 2): set block(above: 1.3em, below: 0.65em)
+#show heading.where(level: 1): set text(13pt)
+#show heading.where(level: 1): set block(above: 0pt, below: 0.6em)
+#show heading.where(level: 2): set text(10.5pt)
+#show heading.where(level: 2): set block(above: 1.2em, below: 0.6em)
 
 // A word of code stays on one line if it can.
 #let code-word(word) = if word.len() > 40 or "\n" in word { breakable(word) } else { box(breakable(word)) }
@@ -59,9 +59,9 @@
 }
 
 #let caption(node) = {
-  set text(9.5pt)
+  set text(8.5pt)
   set align(left)
-  par(leading: 0.5em, strong(text(fill: accent, node.label + ". ")) + spans(node.caption))
+  par(leading: 0.45em, justify: false, strong(text(fill: accent, node.label + ". ")) + spans(node.caption))
 }
 
 // An exhibit stands where it is cited. pdf.py reads these marks, and floats one that would leave a gap.
@@ -70,24 +70,23 @@
 )) <mark>]
 
 #let exhibit(node, body) = {
-  block(height: 0pt, above: 0pt, below: 1em, mark(node, false))
+  block(height: 0pt, above: 0pt, below: 0.85em, mark(node, false))
   let marked = { place(mark(node, true)); body }
   if node.name in json(bytes(sys.inputs.floating)) {
     place(top, float: true, block(width: 100%, marked))
   } else {
-    let long = node.at("rows", default: ()).len() > 20
-    block(width: 100%, above: 1.2em, below: 1.3em, breakable: long, marked)
+    block(width: 100%, above: 0.9em, below: 1em, breakable: node.long, marked)
   }
 }
 
 #let room-for(height) = {
-  block(height: height, above: 2em, below: 0pt, breakable: false)
+  block(height: height, above: 1.5em, below: 0pt, breakable: false)
   v(-height)
 }
 
 #let data-table(node) = {
-  set text(if node.dense { 8.5pt } else { 9.5pt }, number-width: "tabular", hyphenate: false)
-  set par(justify: false, leading: 0.45em)
+  set text(if node.dense { 8pt } else { 8.5pt }, number-width: "tabular", hyphenate: false)
+  set par(justify: false, leading: 0.4em)
   let cell(item) = swatch(item.colour) + spans(item.spans)
   // Spare width goes between the columns, but not between two under one spanner.
   let joined = node.spanners.map(((title, width)) => range(width).map(i => title != "" and i > 0)).flatten()
@@ -104,7 +103,7 @@
     align: (x, y) => (if node.align.at(x) == "r" { right } else { left })
       + (if y <= calc.min(1, node.spanners.len()) { bottom } else { top }),
     stroke: none,
-    inset: if node.dense { (x: 3.5pt, y: 2.7pt) } else { (x: 5pt, y: 3.1pt) },
+    inset: (x: if node.dense or node.narrow { 3pt } else { 4pt }, y: if node.dense { 2.3pt } else { 2.5pt }),
     table.hline(stroke: 0.8pt + accent),
     table.header(..node.spanners.map(spanner), ..node.header.map(item => strong(cell(item)))),
     ..underlines,
@@ -119,7 +118,7 @@
 
 // Each column gets the width of its widest piece of a word. What is left keeps words whole, and then lines.
 #let team-table(rows) = layout(room => {
-  let (size, inset) = (9pt, 4pt)
+  let (size, inset) = (8.5pt, 3.5pt)
   set text(size)
   let widths(breaks) = array.zip(..rows).map(column => {
     let broken(span) = span + (text: breaks.fold(span.text, (all, mark) => all.replace(mark, "\n")).replace(break-mark, ""))
@@ -140,7 +139,7 @@
 
 // A line that is too long goes on further to the right.
 #let team-code(code) = block(width: 100%, fill: rgb("#f3f5f7"), inset: 6pt, {
-  set text(8.5pt, font: "DejaVu Sans Mono", ligatures: false)
+  set text(7.5pt, font: "DejaVu Sans Mono", ligatures: false)
   set par(spacing: 0.58em)
   for line in code.replace("\t", "    ").split("\n") {
     let indent = calc.min(line.len() - line.trim(" ", at: start).len(), 16)
@@ -148,13 +147,31 @@
   }
 })
 
-#let first-heading = report.nodes.find(node => node.kind == "heading").order
+// Charts are drawn at these widths, so their type keeps its size.
+#let (full-width, half-width) = (6.6in, 3.3in)
+
+#let captioned(node) = if node.kind == "table" {
+  block(width: 100%, below: 4pt, sticky: true, caption(node))
+  data-table(node)
+} else {
+  let drawn = image(node.file, width: if node.narrow { half-width } else { full-width })
+  stack(spacing: 4pt, block(width: 100%, align(center, drawn)), caption(node))
+}
+
+// One exhibit, or two narrow ones.
+#let exhibit-row(items) = if items.len() == 2 {
+  grid(columns: (1fr, 1fr), gutter: 0.2in, ..items.map(captioned))
+} else if items.first().narrow {
+  pad(x: 20%, captioned(items.first()))
+} else {
+  captioned(items.first())
+}
 
 #let render(nodes) = for node in nodes {
   if node.kind == "heading" {
     let numbering = if node.numbered { "1.1" }
-    // A section that would get only a few lines starts on the next page; the first needs more, to spare page 1.
-    if node.level == 1 { room-for(if node.order == first-heading { 170pt } else { 90pt }) }
+    // A section that would get only a few lines starts on the next page.
+    if node.level == 1 { room-for(55pt) }
     heading(level: node.level, numbering: numbering, swatch(node.colour) + breakable(node.text))
   } else if node.kind == "paragraph" {
     par(spans(node.spans))
@@ -162,11 +179,11 @@
     block(below: 0.65em, sticky: true, strong(node.lead))
     list(..node.items.map(spans))
   } else if node.kind == "listing" {
-    block(width: 100%, fill: rgb("#f3f5f7"), inset: (x: 6pt, y: 5pt), radius: 2pt, breakable: false, {
+    block(width: 100%, fill: rgb("#f3f5f7"), inset: (x: 6pt, y: 4pt), radius: 2pt, breakable: false, {
       set par(justify: false, leading: 0.4em)
       set text(hyphenate: false)
       let code(body, fill) = text(font: "DejaVu Sans Mono", size: 7pt, fill: fill, breakable(body))
-      grid(columns: (auto, 1fr, auto), column-gutter: 8pt, row-gutter: 4.5pt, ..node.lines.map(line => (
+      grid(columns: (auto, 1fr, auto), column-gutter: 8pt, row-gutter: 3.5pt, ..node.lines.map(line => (
         code(line.label, muted), code(line.code, ink),
         align(right, text(8pt, fill: accent, line.remarks.map(text).join(linebreak()))),
       )).flatten())
@@ -177,15 +194,13 @@
     set par(spacing: 0.55em, leading: 0.45em)
     for (term, meaning) in node.entries { par(strong(term + ". ") + spans(meaning)) }
   } else if node.kind == "notice" {
-    block(width: 100%, fill: rgb("#fdf4e1"), inset: (x: 9pt, y: 7pt), radius: 2pt, {
-      set text(9.5pt)
+    block(width: 100%, fill: rgb("#fdf4e1"), inset: (x: 7pt, y: 5pt), radius: 2pt, {
+      set text(9pt)
       set par(spacing: 0.7em, leading: 0.5em)
       for line in node.lines { par(spans(line)) }
     })
-  } else if node.kind == "chart" {
-    exhibit(node, stack(spacing: 5pt, image(node.file, width: 100%), caption(node)))
-  } else if node.kind == "table" {
-    exhibit(node, { block(width: 100%, below: 6pt, sticky: true, caption(node)); data-table(node) })
+  } else if node.kind == "exhibits" {
+    exhibit(node, exhibit-row(node.items))
   } else if node.kind == "team" {
     block(width: 100%, stroke: (left: 2pt + accent), inset: (left: 9pt, y: 3pt), {
       set text(hyphenate: false)
@@ -218,15 +233,11 @@
   }
 }
 
-#block(width: 100%, stroke: (bottom: 1pt + accent), inset: (bottom: 9pt), below: 1.1em, {
-  set par(justify: false)
+#block(width: 100%, stroke: (bottom: 1pt + accent), inset: (bottom: 6pt), below: 0.9em, {
+  set par(justify: false, spacing: 6pt)
   set text(hyphenate: false)
-  stack(
-    spacing: 10pt,
-    text(22pt, weight: "bold", fill: accent, report.title),
-    text(14pt, breakable("Team " + report.team)),
-    text(10pt, fill: muted, report.at("context")),
-  )
+  par(text(16pt, weight: "bold", fill: accent, report.title) + h(1fr) + " " + text(12pt, breakable(report.byline)))
+  par(text(8.5pt, fill: muted, report.at("context")))
 })
 #if sys.inputs.remark != "" { render(((kind: "notice", lines: (((text: sys.inputs.remark, style: ""),),)),)) }
 #render(report.nodes)
