@@ -1,0 +1,1 @@
+"""Each design in words, lines of source and drawings."""
