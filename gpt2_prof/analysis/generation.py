@@ -164,3 +164,12 @@ class GenerationResults:
 def idle_share(step: Profile) -> float:
     """Return the share of a timed step with the GPU idle, also before and after its launches."""
     return max(0.0, 1 - step.busy_ms / step.pass_ms)
+
+
+def where_it_waits(step: Profile) -> str:
+    """Return the words that follow "the GPU waits" for a traced step."""
+    assert step.timeline
+    for work in step.host_work:
+        if step.idle_ms_in(work) > 0.5 * idle_share(step) * step.pass_ms:
+            return f"mostly around {work.count:,} `{work.call}` calls"
+    return f"between {len(step.timeline.launches):,} launches"

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from typing import ClassVar, Self
 
 from gpt2_prof.analysis.profile import Profile
@@ -17,25 +18,53 @@ from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.time_lost import notable_faults
 from gpt2_prof.workspace.assignment import Assignment
 
-FEWEST, MOST = 3, 5  # in a report
-LEAST_STAKE = 0.002  # of a pass
+MOST = 3  # in a report
+LEAST_STAKE = 0.002  # of the time in which it shows
+SLIGHT_STAKE = 0.02  # below it, a finding ranks with the plain facts
+
+
+class Interest(IntEnum):
+    PLAIN_FACT = auto()
+    CONTRAST = auto()  # two measurements that a reader would expect to agree
+    REVERSAL = auto()  # a ranking that turns over, or a result against a technique's promise
 
 
 @dataclass(frozen=True)
 class Finding(Problem):
-    """Its headline serves as a heading, so it has no full stop."""
+    """Its headline is also an item on page 1, so it has no full stop."""
 
-    case: PassCase  # the pass in which the time at stake is spent
-    stake_ms: float  # by the profiler's clock
     cause: KernelProblem | None = field(default=None, kw_only=True)  # the one fault that it comes down to
 
-    stake: ClassVar[str] = "that whole time"  # what that time is, after the detail
-    surprising: ClassVar[bool] = True  # the others are shown only if there are too few of these
+    interest: ClassVar[Interest] = Interest.CONTRAST
 
     @classmethod
     @abstractmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
         """Yield each case of it that the run shows."""
+
+    @property
+    @abstractmethod
+    def share(self) -> float:
+        """The time at stake, as a share of the pass, step or call in which it shows."""
+
+    @property
+    def rank(self) -> tuple[Interest, float]:
+        return Interest.PLAIN_FACT if self.share < SLIGHT_STAKE else self.interest, self.share
+
+    @property
+    def topic(self) -> TopicKey:
+        return self.cause.topic if self.cause else (type(self),)
+
+    def locate(self) -> list[Spot]:
+        return [spot for spot in self.cause.spots if not spot.whole_kernel] if self.cause else []
+
+
+@dataclass(frozen=True)
+class PassFinding(Finding):
+    """A finding in the profile of a forward pass."""
+
+    case: PassCase  # the pass in which the time at stake is spent
+    stake_ms: float  # by the profiler's clock
 
     @property
     def profile(self) -> Profile:
@@ -49,17 +78,6 @@ class Finding(Problem):
     def share(self) -> float:
         return self.ms / self.profile.pass_ms
 
-    @property
-    def topic(self) -> TopicKey:
-        return self.cause.topic if self.cause else (type(self),)
-
-    def locate(self) -> list[Spot]:
-        return [spot for spot in self.cause.spots if not spot.whole_kernel] if self.cause else []
-
-    @property
-    def repair(self) -> str | None:
-        return self.cause.repair if self.cause else None
-
 
 def _of_the_pass(results: Results) -> Results:
     """Leave out the variants whose own optimization does not run in a forward pass."""
@@ -68,21 +86,22 @@ def _of_the_pass(results: Results) -> Results:
 
 
 def all_findings(results: Results, assignment: Assignment) -> list[Finding]:
-    """Return the weightiest case of each kind, by its share of a pass. No two have the same cause."""
-    results = _of_the_pass(results)
-    if not results.profiles:
-        return []
-    faults = (fault for variant in results.single_overlays for fault in notable_faults(results, variant))
+    """Return the weightiest case of each kind, the most interesting first. No two have the same cause."""
+    in_pass = _of_the_pass(results)
+    faults = (fault for variant in in_pass.single_overlays for fault in notable_faults(in_pass, variant))
     told = {fault.topic for fault in faults if fault.is_simple}
-    found = (
-        [f for f in kind.detect(results, assignment) if f.topic not in told] for kind in kinds_in(findings)
-    )
-    cases = (max(of_kind, key=lambda finding: finding.share) for of_kind in found if of_kind)
-    ranked = sorted((f for f in cases if f.share >= LEAST_STAKE), key=lambda finding: -finding.share)
+
+    def cases_of(kind: type[Finding]) -> list[Finding]:
+        if issubclass(kind, PassFinding) and not in_pass.profiles:
+            return []
+        found = kind.detect(in_pass if issubclass(kind, PassFinding) else results, assignment)
+        return [f for f in found if f.topic not in told and f.share >= LEAST_STAKE]
+
+    cases = (max(found, key=lambda f: f.share) for found in map(cases_of, kinds_in(findings)) if found)
+    ranked = sorted(cases, key=lambda finding: finding.rank, reverse=True)
     return [alike[0] for alike in grouped(ranked, lambda finding: finding.topic).values()]
 
 
 def top_findings(found: list[Finding]) -> list[Finding]:
     """Return the few that a report has room for."""
-    surprising = [finding for finding in found if finding.surprising]
-    return surprising[:MOST] if len(surprising) >= FEWEST else found
+    return found[:MOST]

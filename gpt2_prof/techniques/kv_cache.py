@@ -3,16 +3,14 @@
 from gpt2_prof.analysis.generation import ATTENTION_PARTS, GenerationResults
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
-from gpt2_prof.core.units import duration, size, times
-from gpt2_prof.core.words import counted, faster_or_slower, listed, named, sentences
+from gpt2_prof.core.units import duration, size
+from gpt2_prof.core.words import named, sentences
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique
 from gpt2_prof.workloads.generate import DECODE, PREFILL, Method, cache_bytes
 from gpt2_prof.workspace.generation import method_of
 
-IDEA = (
-    "A cache keeps each layer's keys and values, so that a step passes only the new token through the model."
-)
+OTHER_GAIN = 1.1  # a cache can only add to the prompt's time
 NO_CACHE = "no code reads g_kv_cache or g_enable_kv_cache, and gpt2.cuh has no gpt2_step"
 
 
@@ -33,23 +31,24 @@ def _steps(generation: GenerationResults, variant: str, base: str, batch: int) -
     contexts = generation.planned(DECODE, batch)
     told: list[str] = []
     for shape in dict.fromkeys([contexts[0], contexts[-1]]):
-        own, theirs = (generation.of_run(variant).timing(who, DECODE, shape) for who in (variant, base))
+        own, theirs = (generation.timing(who, DECODE, shape) for who in (variant, base))
         if own:
-            gain = f" ({faster_or_slower(Speedup.of(theirs, own))})" if theirs else ""
-            told.append(f"{duration(own.ms)} at {shape.length:,}{'' if told else ' tokens of context'}{gain}")
-    how = "with its own cache" if base in generation.cached else "recomputing"
-    against = f"Against {named(base)} {how}, a" if base in generation.of_run(variant).timed else "A"
-    return f"{against} step for {counted(batch, 'sequence')} takes {listed(told)}." if told else None
+            against = f" against {duration(theirs.ms)}" if theirs else ""
+            where = f"at {shape.length:,}" if told else f"at a context of {shape.length:,} tokens"
+            told.append(f"{duration(own.ms)}{against} {where}")
+    why = "A step passes only each sequence's new token through the model"
+    return f"{why}, and takes {', and '.join(told)} @{{decode}}." if told else None
 
 
 def _prompt(generation: GenerationResults, variant: str, base: str, shape: Shape) -> str | None:
-    own, theirs = (generation.of_run(variant).first_token(who, shape) for who in (variant, base))
+    own, theirs = (generation.first_token(who, shape) for who in (variant, base))
     if not (own and theirs):
         return None
-    return (
-        "The prompt is still computed whole, and fills the cache on the way: the first token takes "
-        f"{duration(own.ms)} against {duration(theirs.ms)}, {faster_or_slower(Speedup.of(theirs, own))}."
-    )
+    times_of = f"{duration(own.ms)} against {duration(theirs.ms)}"
+    speedup = Speedup.of(theirs, own)
+    if speedup.verdict == "faster" and speedup.ratio > OTHER_GAIN:
+        return f"The prompt is faster too, {times_of}, so part of the gain comes from other changes."
+    return f"The prompt is still computed whole, in {times_of}."
 
 
 def _traffic(generation: GenerationResults, variant: str) -> str | None:
@@ -61,21 +60,20 @@ def _traffic(generation: GenerationResults, variant: str) -> str | None:
         return None
     model = generation.results.manifest.settings.model
     total, needed = sum(count or 0 for count in moved), cache_bytes(step.shape, model) / model.layers
-    verdict = "so the cache leaves DRAM once; repeated reads that hit in L1 or L2 don't show here"
+    verdict = "the cache leaves DRAM once"
     if total > 1.5 * needed:
-        verdict = (
-            f"which is {times(total / needed)} as much, so it copies the cache or reads it more than once"
-        )
+        verdict = "it copies the cache or reads it more than once"
     elif total < 0.8 * needed:
-        verdict = "so the cache is kept in a shorter format, or not all of it is read"
+        verdict = "the cache has a shorter format, or not all of it is read"
     return (
-        f"At {step.shape.length:,} tokens one layer's keys and values are {size(needed)} in FP32, and its "
-        f"attention moves {size(total)} through DRAM, {verdict}."
+        f"At {step.shape.length:,} tokens a layer's attention moves {size(total)} for {size(needed)} of FP32 "
+        f"keys and values, so {verdict}."
     )
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    generation, variant = GenerationResults(evidence.results), evidence.variant
+    variant = evidence.variant
+    generation = GenerationResults(evidence.results).of_run(variant)
     method = generation.methods.get(variant)
     if method is None:
         run = "Its run" if evidence.results.manifest.merge else "This run"
@@ -83,10 +81,10 @@ def paragraph(evidence: Evidence) -> str | None:
     if not method.has_cache:
         return "It has no cache that generation could switch on, so it recomputes every token."
     if variant not in generation.timed:
-        return sentences(IDEA, "It has no time for generation.")
+        return "It has no time for generation, which alone uses the cache."
     base, prompt = evidence.results.variant(variant).against, generation.planned(PREFILL)[0]
     steps = _steps(generation, variant, base, prompt.B)
-    return sentences(IDEA, steps, _traffic(generation, variant), _prompt(generation, variant, base, prompt))
+    return sentences(steps, _prompt(generation, variant, base, prompt), _traffic(generation, variant))
 
 
 TECHNIQUE = Technique(

@@ -10,7 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, capital, named, sentences
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import Interest, PassFinding
 from gpt2_prof.ops import GROUPS, PRODUCTS, group_noun, noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
@@ -20,14 +20,14 @@ FAR_FROM_FLOOR = 10  # at so many times its floor, a product is not limited by i
 
 
 @dataclass(frozen=True)
-class BeatsLibrary(Finding):
+class BeatsLibrary(PassFinding):
     """Its pass is that of the cuBLAS variant."""
 
     group: Group
     own: Profile  # with the hand-written kernels
     lost: list[tuple[Profile, Profile]]  # cuBLAS's and those, at each shape where cuBLAS wins
 
-    stake = "the difference"
+    interest = Interest.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

@@ -9,7 +9,7 @@ from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import duration, number, times
 from gpt2_prof.core.words import at, named
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
 from gpt2_prof.diagnoses.time_lost import diagnose
@@ -18,11 +18,9 @@ from gpt2_prof.workspace.assignment import Assignment
 
 
 @dataclass(frozen=True)
-class EqualWork(Finding):
+class EqualWork(PassFinding):
     cause: KernelProblem = field(kw_only=True)  # of the slower part, and not of the faster
     fast: PartProfile
-
-    stake = "the difference"
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

@@ -8,13 +8,13 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import bandwidth, size
 from gpt2_prof.core.words import at, capital, named
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.ops import noun
 from gpt2_prof.workspace.assignment import Assignment
 
 
 @dataclass(frozen=True)
-class FasterThanDram(Finding):
+class FasterThanDram(PassFinding):
     part: str
     bytes_per_s: float
     ceiling: float

@@ -10,14 +10,14 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, capital, sentences
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
 from gpt2_prof.ops import label, noun
 from gpt2_prof.workspace.assignment import Assignment
 
 
 @dataclass(frozen=True)
-class FreeTokens(Finding):
+class FreeTokens(PassFinding):
     cause: SmallGrid = field(kw_only=True)  # of the part with few tokens
     many: PartProfile  # the same part with many
     more_work: float

@@ -12,7 +12,7 @@ from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.ops import group_noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import Assignment
@@ -80,12 +80,10 @@ def _loans(results: Results, shape: Shape | None) -> Iterator[Loan]:
 
 
 @dataclass(frozen=True)
-class HiddenGain(Finding):
+class HiddenGain(PassFinding):
     loan: Loan
     elsewhere: list[Loan]  # the same step at the other shape
     shared_files: list[str]  # both replace these, so a stack would keep only the later copy
-
-    stake = "the saving"
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

@@ -9,18 +9,16 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import at, named, sentences
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.diagnoses.speed.launch_gaps import LaunchGaps
 from gpt2_prof.diagnoses.time_lost import host_limiter
 from gpt2_prof.workspace.assignment import Assignment
 
 
 @dataclass(frozen=True)
-class IdleGpu(Finding):
+class IdleGpu(PassFinding):
     gaps: LaunchGaps
     baseline: LaunchGaps | None  # if its GPU is idle for far less of the pass
-
-    stake = "the idle time"
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

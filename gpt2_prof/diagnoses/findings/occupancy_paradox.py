@@ -12,19 +12,17 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import percent, times
 from gpt2_prof.core.words import at, counted, named, sentences
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.workspace.assignment import Assignment
 
 
 @dataclass(frozen=True)
-class OccupancyParadox(Finding):
+class OccupancyParadox(PassFinding):
     slow: PartProfile
     fast: PartProfile
     full: Counters  # the slower kernel's
     sparse: Counters
-
-    stake = "the difference"
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

@@ -10,7 +10,7 @@ from gpt2_prof.core import BASELINE, Shape, Speedup
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import named, pretty_shape, sentences
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import Interest, PassFinding
 from gpt2_prof.ops import group_noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import Assignment
@@ -46,11 +46,11 @@ def _lead(results: Results, shape: Shape | None, a: str, b: str, speedup: Speedu
 
 
 @dataclass(frozen=True)
-class RankingFlip(Finding):
+class RankingFlip(PassFinding):
     variants: tuple[str, str]
     leads: list[Lead]
 
-    stake = "the smaller of those gains"
+    interest = Interest.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

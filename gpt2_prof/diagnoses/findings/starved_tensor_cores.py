@@ -10,13 +10,13 @@ from gpt2_prof.core.units import duration, number, times
 from gpt2_prof.core.words import at
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.ops import MATMULS
 from gpt2_prof.workspace.assignment import Assignment
 
 
 @dataclass(frozen=True)
-class StarvedTensorCores(Finding):
+class StarvedTensorCores(PassFinding):
     rival: str  # the variant with FP32 kernels
     matmul_gain: float
     attention_gain: float

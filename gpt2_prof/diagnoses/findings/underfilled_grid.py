@@ -8,19 +8,18 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import at, counted, named
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.finding import Interest, PassFinding
 from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
 from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
 
 
 @dataclass(frozen=True)
-class UnderfilledGrid(Finding):
+class UnderfilledGrid(PassFinding):
     cause: SmallGrid = field(kw_only=True)  # of the costliest
     split_k_barred: bool
 
-    stake = "the empty SMs' share of all such matmuls"
-    repair = None  # the detail weighs two
+    interest = Interest.PLAIN_FACT
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

@@ -13,8 +13,14 @@ from gpt2_prof.report.charts.style import INK, MUTED, Palette
 from gpt2_prof.report.generation_tables import contender_name
 from gpt2_prof.workloads.generate import DECODE
 
-HEIGHT = 2.1  # inches
+HEIGHT = 1.15  # inches
 FLOOR = "floor"
+
+
+def _short(name: str) -> str:
+    """Name a long stack by its first and last overlay."""
+    first, *rest = name.split("+")
+    return f"{first}+…+{rest[-1]}" if len(rest) > 1 else name
 
 
 def context_chart(
@@ -34,13 +40,14 @@ def context_chart(
         return None
     if floors := {context: floor for context in contexts if (floor := generation.floor_ms(context))}:
         lines[FLOOR] = floors, {"color": INK, "linestyle": ":"}
-    labels = {name: f"{name}: {duration(list(ms.values())[-1])}" for name, (ms, _) in lines.items()}
-    right = min(3.0, max(map(style.text_width, labels.values())) / style.POINTS + 0.2)
-    figure, (ax,) = style.panels(1, HEIGHT, ["1,000 ms"], right=right, titled=False)
-    ax.set(xscale="log", yscale="log", xlabel="tokens of context (log scale)")
+    labels = {name: f"{_short(name)}: {duration(list(ms.values())[-1])}" for name, (ms, _) in lines.items()}
+    right = min(1.8, max(map(style.text_width, labels.values())) / style.POINTS + 0.08)
+    figure, (ax,) = style.panels(1, HEIGHT, ["1,000 ms"], right=right, titled=False, width=style.NARROW)
+    ax.set(xscale="log", yscale="log", xlabel="tokens of context")
     for ms, look in lines.values():
         ax.plot([context.length for context in ms], list(ms.values()), linewidth=1.1, **look)
-    ax.set_xticks([context.length for context in contexts], [f"{context.length:,}" for context in contexts])
+    ticks = [context.length for context in (*contexts[:2], contexts[-1])]
+    ax.set_xticks(ticks, [f"{length:,}" for length in ticks])
     ax.minorticks_off()
     ax.margins(y=0.1)
     style.log_ticks(ax.yaxis, " ms")
@@ -61,4 +68,4 @@ def context_chart(
     rows: list[list[Cell]] = [
         [name, batch, context.length, ms] for name, (own, _) in lines.items() for context, ms in own.items()
     ]
-    return Chart("decode", caption, ["variant", "batch", "context", "ms"], rows, figure)
+    return Chart("decode", caption, ["variant", "batch", "context", "ms"], rows, figure, narrow=True)

@@ -1,4 +1,4 @@
-"""The section on generating text: rates, the step against its context, and what sets the pace."""
+"""Generating text: the cache's rate, what a step's time goes to, and the section for what is left to tell."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,22 +11,17 @@ from gpt2_prof.analysis.generation import (
     GenerationResults,
     Rate,
     idle_share,
+    where_it_waits,
 )
 from gpt2_prof.analysis.profile import Profile
-from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.core.units import MISSING, duration, number, percent, scientific, size, times
-from gpt2_prof.core.words import (
-    counted,
-    faster_or_slower_than,
-    listed,
-    named,
-    opening,
-    pretty_shape,
-    sentences,
-)
+from gpt2_prof.core.words import counted, listed, named, opening, pretty_shape, sentences
+from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import GROUPS, MATMULS, group_noun
-from gpt2_prof.report.blocks import Block, Content, Paragraph, Table, grouped_rows
+from gpt2_prof.report.blocks import Block, Content, Paragraph, Table, grouped_rows, html_only, present
 from gpt2_prof.report.charts.generation import context_chart
 from gpt2_prof.report.generation_tables import (
     ESTIMATED,
@@ -36,6 +31,7 @@ from gpt2_prof.report.generation_tables import (
     detailed_shapes,
     steps_table,
 )
+from gpt2_prof.report.sections.kernel_limits import counters_table, held_back
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.workloads.generate import (
     COMPETITION,
@@ -48,7 +44,8 @@ from gpt2_prof.workloads.generate import (
     weight_bytes,
 )
 
-MOST_SHOWN = 5  # variants in the chart and in the competition's table
+MOST_SHOWN = 4  # variants in the chart and in the competition's table
+NOTABLE_ATTENTION = 0.1  # of a step's GPU time
 
 
 def _rate(rate: Rate) -> str:
@@ -68,29 +65,48 @@ def headline(narrator: Narrator) -> str | None:
     if not (narrator.results.generation and generation.ranking):
         return None
     best = generation.ranking[0]
-    own = generation.of_run(best)
-    rate, base = generation.headline_rate(best), own.headline_rate(BASELINE)
+    rate, base = generation.headline_rate(best), generation.of_run(best).headline_rate(BASELINE)
     assert rate
-    how = "with a KV cache" if generation.methods[best].has_cache else "by recomputing"
-    against = f", against {_rate(base)} for the baseline" if base and best != BASELINE else ""
-    if against and generation.pads_to_final_length(BASELINE):
-        against += ", which recomputes the final length at every step"
-    peer = own.peer_for(best)
+    how = "With a KV cache" if generation.methods[best].has_cache else "By recomputing"
+    against = f", and the baseline {_rate(base)}" if base and best != BASELINE else ""
+    return f"{how}, {named(best)} generates {_rate(rate)}{against}."
+
+
+def cache_result(results: Results, variant: str) -> str:
+    """Return the result for a heading: the tokens per second, and their gain over recomputing."""
+    generation, base = GenerationResults(results).of_run(variant), results.variant(variant).against
+    if not (variant in generation.cached and (rate := generation.headline_rate(variant))):
+        return ""
+    if base in generation.cached or not (plain := generation.headline_rate(base)):
+        return _rate(rate)
+    about = "about " if rate.estimated or plain.estimated else ""
+    return f"{_rate(rate)}, {about}{times(rate.tokens_per_s / plain.tokens_per_s)} the rate of recomputing"
+
+
+def _rates(generation: GenerationResults, variant: str) -> str | None:
+    """Give a variant's rate beside those of what it builds on and of PyTorch."""
+    own, base = generation.of_run(variant), generation.results.variant(variant).against
+    if not (rate := own.headline_rate(variant)):
+        return None
+    text = f"{_task(generation)}, {named(variant)} makes {_rate(rate)}"
+    if base != variant and (plain := own.headline_rate(base)):
+        how = "with a cache of its own" if base in own.cached else "which recomputes the whole text each time"
+        if own.pads_to_final_length(base):
+            how = "which recomputes the final length at every step"
+        text += f", against {_rate(plain)} for {named(base)}, {how}"
+    peer = own.peer_for(variant)
     torch = peer and own.headline_rate(peer)
-    beside = (
-        f"; {contender_name(peer)} with a static cache makes {number(torch.tokens_per_s)}"
-        if peer and torch
-        else ""
+    return sentences(
+        f"{text}.", f"{contender_name(peer)} makes {number(torch.tokens_per_s)}." if peer and torch else None
     )
-    return f"{_task(generation)}, {named(best)} makes {_rate(rate)} {how}{against}{beside}."
 
 
-def _shown(generation: GenerationResults) -> list[str]:
-    """Return the variants to show: the baseline, the fastest of each method, and the rest by speed."""
+def _shown(generation: GenerationResults, variant: str) -> list[str]:
+    """Return the variants to show: the baseline, this one, the fastest of each method, and then by speed."""
     ranked = [*generation.ranking, *generation.timed]
     leaders = (next((v for v in ranked if generation.methods[v] is method), "") for method in Method)
-    first = [v for v in dict.fromkeys([BASELINE, *leaders, *ranked]) if v in generation.timed][:MOST_SHOWN]
-    return [variant for variant in generation.timed if variant in first]
+    first = [v for v in dict.fromkeys([BASELINE, variant, *leaders, *ranked]) if v in generation.timed]
+    return [name for name in generation.timed if name in first[:MOST_SHOWN]]
 
 
 def _runner_up(generation: GenerationResults) -> str | None:
@@ -102,19 +118,10 @@ def _runner_up(generation: GenerationResults) -> str | None:
     return f"That is too close to call against {named(second)}." if close else None
 
 
-def _fixed_length(generation: GenerationResults) -> str | None:
-    fixed = [named(variant) for variant in generation.timed if generation.pads_to_final_length(variant)]
-    return (
-        f"In {listed(fixed)}, `gpt2_forward` keeps the T of its first call. That forces the final length on "
-        "every step and lowers the tokens/s; the table's single steps are timed at their true lengths."
-        if fixed
-        else None
-    )
-
-
 def _steps_table(generation: GenerationResults, shape: Shape, number_of: int) -> Table:
     header, rows = steps_table(generation, shape)
     contexts = len(generation.planned(DECODE, shape.B))
+    fixed = listed(named(variant) for variant in generation.timed if generation.pads_to_final_length(variant))
     task = pretty_shape(shape) if generation.sequences else f"{shape.B}×{shape.T}"
     caption = sentences(
         f"Generation at {task} (batch × prompt{' + new tokens' if generation.sequences else ''}).",
@@ -124,56 +131,13 @@ def _steps_table(generation: GenerationResults, shape: Shape, number_of: int) ->
         bool(generation.sequences) and "Tokens/s includes the prompt's time.",
         bool(generation.peers)
         and "PyTorch runs CUDA graphs with no wait between steps, and computes only the last token's logits.",
+        fixed
+        and f"In {fixed}, `gpt2_forward` keeps one T, so tokens/s is of the final length at every step.",
         shape in generation.sequences and generation.any_estimated([shape]) and ESTIMATED,
     )
     spanners = [("", 2), ("ms", 1), ("ms for a step, by context", contexts), ("", len(header) - 3 - contexts)]
     name, align = "generation" + (f"-{number_of + 1}" if number_of else ""), "ll" + "r" * (len(header) - 2)
     return Table(name, caption, header, rows, align, spanners, [len(generation.methods)], floats=False)
-
-
-def _growth(generation: GenerationResults, variant: str, contexts: Sequence[Shape]) -> str | None:
-    short, long = (generation.timing(variant, DECODE, context) for context in (contexts[0], contexts[-1]))
-    return (
-        f"{named(variant)}'s step goes from {duration(short.ms)} to {duration(long.ms)}"
-        if short and long
-        else None
-    )
-
-
-def _context(generation: GenerationResults, batch: int) -> str | None:
-    contexts, model = generation.planned(DECODE, batch), generation.results.manifest.settings.model
-    ranked = [*generation.ranking, *generation.timed]
-    cached = next((variant for variant in ranked if variant in generation.cached), None)
-    plain = next(
-        (v for v in (BASELINE, *ranked) if v in generation.timed and v not in generation.cached), None
-    )
-    long, told = contexts[-1], []
-    if len(contexts) > 1:
-        span = f"from {contexts[0].length:,} to {long.length:,} tokens"
-        if growth := plain and _growth(generation, plain, contexts):
-            told.append(
-                f"Recomputing repeats every earlier token: as the context grows {span}, {growth} @{{decode}}."
-            )
-        if growth := cached and _growth(generation, cached, contexts):
-            where = "" if told else f" as the context grows {span} @{{decode}}"
-            told.append(f"With a cache only attention has more to do, and {growth}{where}.")
-    best = cached or ranked[0]
-    step, floor = generation.timing(best, DECODE, long), generation.floor_ms(long)
-    if step and floor:
-        told.append(
-            f"At {long.length:,} tokens a step in FP32 must read {size(weight_bytes(model))} of weights and "
-            f"{size(cache_bytes(long, model))} of cache, which takes {duration(floor)} at DRAM's ceiling; "
-            f"{named(best)} takes {times(step.ms / floor)} that."
-        )
-        if generation.results.manifest.record(best).pass_in_halves:
-            told.append(
-                "It multiplies in 16 bits. With weights and cache stored so, the floor would be half."
-            )
-    own = generation.of_run(best)
-    if step and (peer := own.peer_for(best)) and (theirs := own.timing(peer, DECODE, long)):
-        speed = Speedup.of(theirs, own.timing(best, DECODE, long) or step)
-        told.append(f"Its step there is {faster_or_slower_than(speed)} that of {contender_name(peer)}.")
-    return sentences(*told)
 
 
 def _stage(profile: Profile, is_prefill: bool) -> str:
@@ -200,78 +164,64 @@ def _phases_table(generation: GenerationResults, variants: Sequence[str]) -> Tab
     return Table("phases", caption, header, rows, "llrrrrr", spanners, rules) if rows else None
 
 
-def _limit(narrator: Narrator, profile: Profile, names: Sequence[str]) -> str | None:
-    part = profile.costliest(names)
-    cause = part and limiter_of(part, narrator.results.generation[profile.phase])
-    if not (cause and cause.is_main_fault and narrator.tell(cause)):
+def _floor(generation: GenerationResults, variant: str, batch: int) -> str | None:
+    long, manifest = generation.planned(DECODE, batch)[-1], generation.results.manifest
+    step, floor = generation.timing(variant, DECODE, long), generation.floor_ms(long)
+    if not (step and floor):
         return None
-    return narrator.diagnosis(cause)
+    model = manifest.settings.model
+    halves = "; in 16 bits the floor would be half" if manifest.record(variant).pass_in_halves else ""
+    return (
+        f"A step at {long.length:,} tokens takes {times(step.ms / floor)} its floor, the time to read "
+        f"{size(weight_bytes(model))} of weights and {size(cache_bytes(long, model))} of cache in FP32{halves}."
+    )
 
 
-def _phases(narrator: Narrator, generation: GenerationResults, variant: str) -> str | None:
-    """Say where a cached step's time goes at the short context, and what the long one adds."""
+def _limiter(narrator: Narrator, step: Profile, names: Sequence[str]) -> KernelProblem | None:
+    part = step.costliest(names)
+    cause = part and limiter_of(part, narrator.results.generation[step.phase])
+    return cause if cause and cause.is_main_fault else None
+
+
+def _where_a_step_goes(narrator: Narrator, generation: GenerationResults, variant: str) -> str | None:
+    """Give the main cause of a step's time at the short context, and what the long one adds."""
     if not (steps := generation.profiles(variant, DECODE)):
         return None
-    short, long = steps[0], steps[-1]
+    short, long, traced = steps[0], steps[-1], generation.traced_step(variant)
     assert short.shape and long.shape
-    group = short.largest_group
-    told = [
-        f"In {variant}, a step at {short.shape.length:,} tokens spends {percent(short.share_of(group))} of "
-        f"its GPU time in {group_noun(group)} @{{phases}}.",
-        _limit(narrator, short, GROUPS[group]),
-    ]
+    group, idle = short.largest_group, idle_share(traced) if traced else 0
+    told: list[str | None] = []
+    if traced and traced.shape and idle >= KERNEL_BOUND:
+        waits = f"the GPU waits for {percent(idle)} of a step, {where_it_waits(traced)}"
+        pace = " the host sets the pace:" if idle >= HOST_BOUND else ""
+        told.append(f"At {traced.shape.length:,} tokens{pace} {waits}.")
+    main = _limiter(narrator, short, GROUPS[group]) if idle < HOST_BOUND else None
+    if idle < HOST_BOUND:
+        share = f"{percent(short.share_of(group))} of its GPU time is in {group_noun(group)}"
+        told += [f"At {short.shape.length:,} tokens, {share}.", held_back(main) if main else None]
     was, now = short.ms_of(ATTENTION_PARTS), long.ms_of(ATTENTION_PARTS)
     if long is not short and was and now:
         told.append(
-            f"At {long.shape.length:,} tokens attention has gone from {duration(was)} to {duration(now)}, "
-            f"which is {percent(now / long.ms)} of the GPU time."
+            f"By {long.shape.length:,} tokens attention goes from {duration(was)} to {duration(now)}, "
+            f"{percent(now / long.ms)} of the GPU time @{{counters-{variant}}}."
         )
-        if narrator.first_time(("decode attention", *(part.main for part in long.among(ATTENTION_PARTS)))):
-            told.append(_limit(narrator, long, ATTENTION_PARTS))
+        own = _limiter(narrator, long, ATTENTION_PARTS) if now > NOTABLE_ATTENTION * long.ms else None
+        if own and not (main and main.topic == own.topic):
+            told.append(held_back(own, after=main))
     return sentences(*told)
 
 
-def where_it_waits(step: Profile) -> str:
-    assert step.timeline
-    for work in step.host_work:
-        if step.idle_ms_in(work) > 0.5 * idle_share(step) * step.pass_ms:
-            return f"mostly around {work.count:,} `{work.call}` calls"
-    return f"between {len(step.timeline.launches):,} launches"
-
-
-def _host(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
-    steps = [step for variant in variants if (step := generation.traced_step(variant))]
-    if not (steps and steps[0].shape):
-        return []
-    told = [f"This is judged at {steps[0].shape.length:,} tokens, where the host matters most."]
-    told += [
-        f"The host sets the pace in {named(step.variant)}: the GPU works for {duration(step.busy_ms)} "
-        f"of a {duration(step.pass_ms)} step, and waits {where_it_waits(step)}."
-        for step in steps
-        if idle_share(step) >= HOST_BOUND
-    ]
-    if partly := [step for step in steps if KERNEL_BOUND <= idle_share(step) < HOST_BOUND]:
-        shares = listed(f"{percent(idle_share(step))} of a step in {named(step.variant)}" for step in partly)
-        told.append(f"The GPU waits for the host for {shares}.")
-    if busy := [step for step in steps if idle_share(step) < KERNEL_BOUND]:
-        least = percent(1 - max(map(idle_share, busy)))
-        whose = listed(named(step.variant) for step in busy)
-        bound = "at least " if len(busy) > 1 else ""
-        told.append(f"The kernels set the pace in {whose}: the GPU works for {bound}{least} of a step.")
-    return told
-
-
-def _reallocation(generation: GenerationResults, variants: Sequence[str]) -> list[str]:
-    told = [
-        opening(
-            f"{named(loss.variant)} loses {duration(loss.ms)} of a sequence at {pretty_shape(loss.shape)} "
-            f"({percent(loss.share)}) in the steps where T changes and `gpt2_forward` reallocates its "
-            f"activations{', so that sets its pace' if loss.share >= 0.5 else ''}."
+def _reallocation(generation: GenerationResults, variants: Sequence[str]) -> str:
+    return sentences(
+        *(
+            opening(
+                f"{named(loss.variant)} loses {percent(loss.share)} of a sequence at "
+                f"{pretty_shape(loss.shape)} where T changes and `gpt2_forward` reallocates its activations."
+            )
+            for loss in map(generation.reallocation, variants)
+            if loss and loss.share >= REALLOCATION_BOUND
         )
-        for loss in map(generation.reallocation, variants)
-        if loss and loss.share >= REALLOCATION_BOUND
-    ]
-    return [*told, "Allocating once for the largest T would save that."] if told else []
+    )
 
 
 def _verification(generation: GenerationResults) -> str | None:
@@ -311,34 +261,67 @@ def _competition(generation: GenerationResults, shown: Sequence[str]) -> list[Bl
     scores = [
         f"{_rate(s)} for {named(contender_name(who))}" for who in contenders if (s := generation.score(who))
     ]
-    mean = f"The geometric mean is {listed(scores)} @{{competition}}." if scores else None
-    return [
-        Paragraph(sentences(mean, NOT_THE_COURSES), lead="The competition."),
-        Table("competition", caption, header, rows, "l" + "r" * len(contenders), rule_above=[len(rows) - 1]),
-    ]
+    mean = f"The geometric mean of its cases is {listed(scores)}." if scores else None
+    table = Table(
+        "competition", caption, header, rows, "l" + "r" * len(contenders), rule_above=[len(rows) - 1]
+    )
+    return [Paragraph(sentences(mean, NOT_THE_COURSES), lead="The competition."), *html_only(table)]
+
+
+def _attention_table(generation: GenerationResults, variant: str) -> Table | None:
+    columns = {
+        f"at {step.shape.length:,}": part
+        for step in generation.profiles(variant, DECODE)
+        if step.shape and (part := step.costliest(ATTENTION_PARTS))
+    }
+    return counters_table(f"counters-{variant}", "One layer's attention in a step, by context.", columns)
+
+
+def _account(narrator: Narrator, variant: str, gain: str) -> list[Block]:
+    """Return a timed variant's rate and limits. The first such account has the exhibits of all variants."""
+    generation = GenerationResults(narrator.results)
+    shown, shapes = _shown(generation, variant), detailed_shapes(generation)
+    is_first, has_cache = narrator.first_time("generation"), variant in generation.cached
+    narrator.first_time(("generation", variant))
+    rates = sentences(_rates(generation, variant), gain, is_first and _reallocation(generation, shown))
+    limits = has_cache and sentences(
+        _floor(generation, variant, shapes[0].B), _where_a_step_goes(narrator, generation, variant)
+    )
+    if not is_first:
+        return present(Paragraph(sentences(rates, limits)))
+    contenders: list[Contender] = [*shown, *filter(None, [generation.peer_for(variant)])]
+    caption = f"One step for {counted(shapes[0].B, 'sequence')}."
+    return present(
+        Paragraph(rates),
+        context_chart(generation, contenders, shapes[0].B, narrator.palette, caption),
+        _attention_table(generation, variant) if has_cache else None,
+        Paragraph(limits or ""),
+        *html_only(
+            *(_steps_table(generation, shape, n) for n, shape in enumerate(shapes)),
+            _phases_table(generation, [name for name in shown if name in generation.cached]),
+            Paragraph(_verification(generation) or "", lead="How generation was verified."),
+        ),
+    )
+
+
+def cache_blocks(narrator: Narrator, variant: str, gain: str) -> list[Block]:
+    """Return the body of a cache's subsection. `gain` is the technique's own paragraph."""
+    if narrator.results.generation and variant in GenerationResults(narrator.results).cached:
+        return _account(narrator, variant, gain)
+    return present(Paragraph(gain))
 
 
 def generation_blocks(narrator: Narrator) -> Content | None:
-    generation = GenerationResults(narrator.results)
-    if not (narrator.results.generation and generation.methods):
+    """Return what no cache's subsection has told. Stacks are left to the section on combinations."""
+    results, generation = narrator.results, GenerationResults(narrator.results)
+    if not (results.generation and generation.methods):
         return None
-    verified = Paragraph(_verification(generation) or "", lead="How it was verified.")
     if not generation.timed:
-        return [Paragraph("No variant has a time for generation."), verified]
-    shown, shapes = _shown(generation), detailed_shapes(generation)
-    cached = [variant for variant in shown if variant in generation.cached]
-    peer = generation.peer_for((generation.ranking or shown)[0])
-    caption = f"A decode step for {counted(shapes[0].B, 'sequence')}, with its time at the longest context."
-    return [
-        Paragraph(sentences(headline(narrator), _runner_up(generation), _fixed_length(generation))),
-        *(_steps_table(generation, shape, n) for n, shape in enumerate(shapes)),
-        Paragraph(_context(generation, shapes[0].B) or "", lead="A step against its context."),
-        context_chart(generation, [*shown, *filter(None, [peer])], shapes[0].B, narrator.palette, caption),
-        Paragraph(sentences(*(_phases(narrator, generation, v) for v in cached)), lead="Prefill and decode."),
-        _phases_table(generation, cached),
-        Paragraph(
-            sentences(*_host(generation, shown), *_reallocation(generation, shown)), "What sets the pace."
-        ),
-        *_competition(generation, shown),
-        verified,
-    ]
+        return [Paragraph(sentences("No variant has a time for generation.", _verification(generation)))]
+    best = (generation.ranking or generation.timed)[0]
+    blocks: list[Block] = []
+    told_elsewhere = narrator.is_final and len(results.variant(best).overlays) > 1
+    if ("generation", best) not in narrator.told and not (told_elsewhere and "generation" in narrator.told):
+        blocks = _account(narrator, best, _runner_up(generation) or "")
+    blocks += _competition(generation, _shown(generation, best))
+    return blocks if blocks or narrator.notes.text("generation") else None

@@ -6,8 +6,8 @@ from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
-from gpt2_prof.core.words import at, listed, named, sentences
-from gpt2_prof.diagnoses.finding import FEWEST, Finding
+from gpt2_prof.core.words import at, listed, sentences
+from gpt2_prof.diagnoses.finding import Finding
 from gpt2_prof.diagnoses.lines import cited
 from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in
 from gpt2_prof.proposals.bounds import Basis, bases_of, combination_name
@@ -24,31 +24,18 @@ from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.sections.narrator import Narrator
 
 
-def _line_and_fix(narrator: Narrator, finding: Finding) -> str | None:
-    """Give a finding's line and fix, unless an earlier section has."""
-    if not finding.cause or not narrator.tell(finding):
+def _line(narrator: Narrator, finding: Finding) -> str | None:
+    """Give a finding's line, unless an earlier section has."""
+    if not (
+        finding.cause and narrator.tell(finding) and (place := cited(finding.spots, finding.case.source))
+    ):
         return None
-    place = cited(finding.spots, finding.case.source)
-    where = f"{'The grid is set' if finding.cause.in_grid else 'The cause is'} at {place}."
-    return sentences(place and where, narrator.repair(finding))
+    return f"{'The grid is set' if finding.cause.in_grid else 'The cause is'} at {place}."
 
 
-def findings(narrator: Narrator) -> Content:
-    found = narrator.findings
-    order = "In order of the time at stake, as a share of the pass in which each shows."
-    blocks: list[Block] = [Paragraph(order)] if len(found) > 1 else []
-    for finding in found:
-        whose = f"{named(finding.variant)}'s pass"
-        stake = f"At stake is {finding.stake}: {duration(finding.ms)}, {percent(finding.share)} of {whose}."
-        text = sentences(finding.detail, _line_and_fix(narrator, finding), stake)
-        blocks += [Heading(finding.headline, 2), Paragraph(text)]
-    if len(found) < FEWEST:
-        text = (
-            f"The data supports {'no further' if found else 'no'} finding. Most come from contrasts, which "
-            "need several variants at two shapes, under both profilers."
-        )
-        blocks.append(Paragraph(text))
-    return blocks
+def findings(narrator: Narrator) -> Content | None:
+    blocks = [Paragraph(sentences(f.detail, _line(narrator, f)), f"{f.headline}.") for f in narrator.findings]
+    return blocks if blocks or narrator.notes.text("findings") else None
 
 
 def _unrepaired(bases: Sequence[Basis]) -> list[str]:

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.window import WindowSweep, window_sweep
-from gpt2_prof.core.units import number, scientific
-from gpt2_prof.core.words import at, brief, counted, listed, pretty_shape, sentences
+from gpt2_prof.core.units import duration, number, scientific, times
+from gpt2_prof.core.words import at, brief, counted, faster_or_slower, listed, pretty_shape, sentences
+from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.diagnoses.findings.window_loses import WindowLoses
 from gpt2_prof.diagnoses.time_lost import limiter_of
-from gpt2_prof.ops.local_attention import NAME, OP, WINDOW
-from gpt2_prof.report.blocks import Block, Paragraph, Table, present
+from gpt2_prof.ops.local_attention import NAME, WINDOW, work
+from gpt2_prof.report.blocks import Block, Paragraph, Table, html_only, present
 from gpt2_prof.report.charts.window import window_chart
+from gpt2_prof.report.sections.kernel_limits import counters_table, held_back
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.summary import change_in
 from gpt2_prof.runs.checks import Check
@@ -27,38 +30,36 @@ SUBJECTS = {
 SINK_SHARE = 0.5  # of the window's cost, that keeping the first token must win back to be called the cause
 
 
-def _strict_limit(checks: Sequence[Check]) -> str:
-    limit = "the course's strict limit, a tenth of |expected| + 1e-6"
-    if not (near_zero := sum(check.rounding_misses or 0 for check in checks)):
-        return f"Every value also meets {limit}."
-    return (
-        f"Every value also meets {limit}, but for {near_zero:,} so near zero that FP32's own rounding "
-        "exceeds it. Any FP32 kernel can miss on such values, so they are not counted as faults."
-    )
-
-
-def _verified(results: Results, checks: Sequence[Check]) -> str:
-    model = results.manifest.settings.model
-    lengths = [f"{length:,}" for length in sorted({c.shape.T for c in checks if c.site == NAME})]
-    others = list(dict.fromkeys(check.site for check in checks if check.site != NAME and not check.hard))
-    how = sentences(
-        f"The window changes the result, so `{OP.function}` is compared with a float64 reference of its own, "
-        f"in which query t sees keys max(0, t − {WINDOW}) to t. It ran on the first layer's activations, "
-        f"{model.heads} heads of {model.channels // model.heads}, at T = {listed(lengths)}"
-        + (f", and on random values with {listed(others)}." if others else "."),
-        any(check.hard for check in checks) and "Hard inputs followed, such as very large scores.",
+def _verified(checks: Sequence[Check]) -> str:
+    lengths = sorted({check.shape.T for check in checks})
+    how = (
+        f"The maths changes, so it was checked against a float64 reference in which query t sees keys "
+        f"t − {WINDOW} to t"
     )
     if failed := [check for check in checks if not check.passed]:
         where = f"on {failed[0].site}" if failed[0].hard else f"at {pretty_shape(failed[0].shape)}"
-        return (
-            f"{how} It fails {len(failed)} of these {len(checks)} cases, "
-            f"first {where}: {brief(failed[0].problem)}."
-        )
+        return f"{how}. It fails {len(failed)} of {counted(len(checks), 'case')}, first {where}."
+    near_zero = sum(check.rounding_misses or 0 for check in checks)
+    but = f", but for {counted(near_zero, 'value')} so near zero that FP32's own rounding exceeds it"
+    return (
+        f"{how}. All {len(checks)} cases, with T from {lengths[0]:,} to {lengths[-1]:,}, meet the course's "
+        f"strict limit{but if near_zero else ''}."
+    )
+
+
+def _cases(checks: Sequence[Check]) -> Paragraph:
+    lengths = [f"{length:,}" for length in sorted({c.shape.T for c in checks if c.site == NAME})]
     usual = [check for check in checks if not check.hard]
+    others = listed(dict.fromkeys(check.site for check in usual if check.site != NAME))
     worst = scientific(max((check.relative_error or 0 for check in usual), default=0))
-    apart = ", hard inputs aside," if len(usual) < len(checks) else ""
-    right = f"It passes all {len(checks)} cases, and{apart} its worst row is off by {worst} of its size."
-    return sentences(how, right, _strict_limit(checks))
+    text = sentences(
+        f"It ran on the first layer's activations at T = {listed(lengths)}"
+        f"{others and f', and on random values with {others}'}.",
+        all(check.passed for check in usual) and f"The worst row is off by {worst} of its size.",
+        len(usual) < len(checks) and "Hard inputs followed, such as very large scores.",
+        "The course's strict limit is a tenth of |expected| + 1e-6.",
+    )
+    return Paragraph(text, "The cases.")
 
 
 def _no_result(narrator: Narrator, variant: str, step: str, what: str) -> str:
@@ -70,54 +71,76 @@ def _no_result(narrator: Narrator, variant: str, step: str, what: str) -> str:
     )
 
 
-def _crossover(sweep: WindowSweep) -> str:
-    compared, crossover = list(sweep.speedups), sweep.crossover
-    if not compared:
+def window_result(results: Results, variant: str) -> str:
+    """Return the result for a heading: attention's own time, at the longest length."""
+    if not (sweep := window_sweep(results, variant)):
+        return ""
+    longest, timing = list(sweep.windowed.items())[-1]
+    if not (speedup := sweep.speedups.get(longest)):
+        return f"{duration(timing.ms)} a call{at(longest)}"
+    speed = "no faster" if speedup.verdict == "too close to call" else faster_or_slower(speedup)
+    return f"{speed} than full attention at T = {longest.T:,}"
+
+
+def _short_lengths(narrator: Narrator, sweep: WindowSweep) -> str | None:
+    """Within the window the two need the same scores, which sets the kernels' own quality apart."""
+    if not sweep.speedups:
         return "Its full attention could not be verified, and has no times."
-    if crossover is None:
-        return f"The window is not faster at T = {compared[-1].T:,}, the longest that was compared."
-    if crossover == compared[0]:
-        return "The window is faster at every length that was compared."
-    shorter = (
-        s for s, speedup in sweep.speedups.items() if s.T < crossover.T and speedup.verdict == "faster"
+    if any(isinstance(f, WindowLoses) and f.variant == sweep.variant for f in narrator.findings):
+        return None
+    if not (short := [shape for shape in sweep.speedups if shape.T <= WINDOW + 1]):
+        return None
+    speedup, same = sweep.speedups[short[-1]], f"At T = {short[-1].T} both need the same scores"
+    if speedup.verdict == "too close to call":
+        return f"{same}, and take the same time."
+    return f"{same}, yet it is {faster_or_slower(speedup)}, so that much is due to its code, not the window."
+
+
+def _remaining(results: Results, sweep: WindowSweep) -> tuple[str, Table | None]:
+    """Return how far it is from its floor and why, and the counters that show it."""
+    longest, timing = list(sweep.windowed.items())[-1]
+    needed, calls = work(longest, results.manifest.settings.model), results.window
+    floor = results.ceilings and results.ceilings.floor_ms(needed, Arithmetic.FP32)
+    parts = [part for p in calls.profiles_of(sweep.variant) for part in p.among([NAME])] if calls else []
+    cause = limiter_of(parts[-1], calls) if calls and parts else None
+    text = sentences(
+        f"It takes {times(timing.ms / floor)} its floor in FP32 @{{counters-{sweep.variant}}}."
+        if floor
+        else None,
+        held_back(cause) if cause else None,
     )
-    also = listed(f"{shape.T:,}" for shape in shorter)
-    return f"The window is faster from T = {crossover.T:,} on" + (f", and also at {also}." if also else ".")
+    columns = {pretty_shape(part.shape): part for part in parts}
+    return text, counters_table(f"counters-{sweep.variant}", "One call of the windowed attention.", columns)
 
 
-def _limit(narrator: Narrator, variant: str) -> list[Block]:
-    if not (calls := narrator.results.window):
-        return []
-    parts = (part for profile in calls.profiles_of(variant) for part in profile.among([NAME]))
-    causes = filter(None, (limiter_of(part, calls) for part in parts))
-    return [
-        Paragraph(narrator.diagnosis(cause), f"What limits it{at(cause.part.shape)}.") for cause in causes
-    ]
-
-
-def window_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    """Return the checks, times and perplexity of a variant's windowed attention, if it has one."""
+def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Block]:
+    """Return the times, checks and perplexity of a variant's windowed attention, unless they are told."""
     results, record = narrator.results, narrator.results.manifest.record(variant)
     checks = [check for check in results.checks[variant] if check.op == NAME]
-    if "window" not in record.steps or not checks:
+    if not narrator.first_time(("window", variant)):
         return []
-    blocks = present(Paragraph(_verified(results, checks), "Verification."))
-    if record.state("window") == "failed":
-        failure = f"A further call failed when it was to be timed: {brief(record.steps['window'].detail)}."
-        blocks.append(Paragraph(failure))
+    if "window" not in record.steps or not checks:
+        return present(Paragraph(gain))
+    told: list[str | None] = []
+    exhibits: list[Block] = []
     if sweep := window_sweep(results, variant):
         shape, timing = next(iter(sweep.windowed.items()))
-        clock = "the host's clock" if timing.clock == "wall" else "CUDA events with a cold L2"
-        caption = sentences(
-            "Windowed attention against the same variant's full attention, with "
-            f"B = {shape.B}, by {clock}. A point is shown only where "
-            "its output was verified.",
-            _crossover(sweep),
-        )
-        blocks.append(window_chart(sweep, narrator.palette, caption))
-    elif record.state("window") != "failed":
-        blocks.append(Paragraph(_no_result(narrator, variant, "window", "times for the window")))
-    return blocks + _limit(narrator, variant) + perplexity_blocks(narrator, variant)
+        clock = "the host's clock" if timing.clock == "wall" else "CUDA events, cold L2"
+        remaining, counters = _remaining(results, sweep)
+        told = [gain, _short_lengths(narrator, sweep), remaining]
+        caption = f"One call of attention for {counted(shape.B, 'sequence')} ({clock})."
+        exhibits = present(window_chart(sweep, narrator.palette, caption), counters)
+    if record.state("window") == "failed":
+        told.append(f"A further call failed when it was to be timed: {brief(record.steps['window'].detail)}.")
+    elif not sweep:
+        told.append(_no_result(narrator, variant, "window", "times for the window"))
+    cost, table = _perplexity(narrator, variant)
+    return present(
+        Paragraph(sentences(*told)),
+        *exhibits,
+        Paragraph(sentences(_verified(checks), cost)),
+        *html_only(_cases(checks), table),
+    )
 
 
 def _window_cost(scores: dict[Scored, Perplexity]) -> str | None:
@@ -125,19 +148,18 @@ def _window_cost(scores: dict[Scored, Perplexity]) -> str | None:
         return None
     window, with_first = scores.get(Scored.WINDOW), scores.get(Scored.WINDOW_AND_FIRST)
     cost = (
-        f"With this kernel in every layer, perplexity goes from {number(kernel.reference)} to "
-        f"{number(kernel.perplexity)} ({change_in(kernel)})."
+        f"In every layer, it would take GPT-2's perplexity from {number(kernel.reference)} to "
+        f"{number(kernel.perplexity)}"
     )
     if not (window and with_first):
-        return cost
+        return f"{cost}."
     lost, left = (score.perplexity - score.reference for score in (window, with_first))
     by_first_token = window.ratio > RUINOUS_FACTOR and left < SINK_SHARE * lost
     return sentences(
-        cost,
-        f"The reference's window scores {number(window.perplexity)}.",
+        f"{cost} (the reference's window: {number(window.perplexity)}).",
         by_first_token
-        and "Most of that cost comes from losing the first token, and not the rest of the distant text: the "
-        f"same window scores {number(with_first.perplexity)} if every query also sees that one key.",
+        and "Most of that cost comes from losing the first token: a window that keeps this one key scores "
+        f"{number(with_first.perplexity)}.",
     )
 
 
@@ -146,23 +168,22 @@ def _own_cost(results: Results, variant: str) -> str | None:
         return None
     return (
         f"{SUBJECTS[score.subject][0]} has a perplexity of {number(score.perplexity)} against "
-        f"the unchanged model's {number(score.reference)} ({change_in(score)}). The course sets no limit; "
-        f"beyond a factor of {RUINOUS_FACTOR}, this report counts the output as ruined."
+        f"the unchanged model's {number(score.reference)} ({change_in(score)}). This report allows "
+        f"a factor of {RUINOUS_FACTOR}; the course sets no limit."
     )
 
 
-def perplexity_blocks(narrator: Narrator, variant: str) -> list[Block]:
-    """Return what a changed output or a window costs in perplexity, unless that has been told."""
+def _perplexity(narrator: Narrator, variant: str) -> tuple[str, Table | None]:
     results, record = narrator.results, narrator.results.manifest.record(variant)
     applies = record.changes_output or "perplexity" in record.steps
     if not (applies and results.checks[variant] and narrator.first_time(("perplexity", variant))):
-        return []
+        return "", None
     scores = {subject: score for subject in Scored if (score := results.perplexities.get((variant, subject)))}
     excused = sum(check.excused for check in results.checks[variant])
     text = sentences(
         record.changes_output
-        and "This variant changes the output on purpose. Its values differ from the float64 reference in "
-        f"{excused} of {counted(len(results.checks[variant]), 'check')}, which does not count as a fault.",
+        and "It changes the output on purpose, so differing from the reference in "
+        f"{excused} of {counted(len(results.checks[variant]), 'check')} is no fault.",
         _own_cost(results, variant),
         _window_cost(scores),
     )
@@ -187,4 +208,10 @@ def perplexity_blocks(narrator: Narrator, variant: str) -> list[Block]:
     )
     header = ["Model", "Tokens", "Unchanged", "Perplexity", "Change"]
     table = Table(f"perplexity-{variant}", caption, header, rows, "llrrr", floats=False) if rows else None
-    return present(Paragraph(text, "Cost in perplexity."), table)
+    return text, table
+
+
+def perplexity_blocks(narrator: Narrator, variant: str) -> list[Block]:
+    """Return what a changed output or a window costs in perplexity, unless that has been told."""
+    text, table = _perplexity(narrator, variant)
+    return present(Paragraph(text), *html_only(table))

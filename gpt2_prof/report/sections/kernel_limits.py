@@ -1,0 +1,35 @@
+"""What holds one kernel back: a sentence with its line, and its counters under Nsight's names."""
+
+from collections.abc import Mapping
+
+from gpt2_prof.analysis.limits import kernel_of
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.metrics import Metrics
+from gpt2_prof.diagnoses.lines import in_brackets
+from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.report.blocks import Table
+
+SHOWN = (Metrics.ms, Metrics.blocks, Metrics.occupancy, Metrics.l1_busy, Metrics.dram_busy)
+
+
+def held_back(cause: KernelProblem, subject: str = "", after: KernelProblem | None = None) -> str:
+    """Return a sentence on a kernel's limiter. `after` is one that the reader has just met."""
+    subject = subject or ("cuBLAS's kernel" if cause.part.in_library else kernel_of(cause.part))
+    subject += in_brackets(cause.spots[:1], cause.case.source)
+    if after and after.name_and_evidence == cause.name_and_evidence:
+        return f"{subject} has the same limit."
+    is_whole = cause.is_main_fault and cause.is_whole_cause
+    verb = "bound" if not cause.is_fault else "held back" if is_whole else "held back in part"
+    return f"{subject} {cause.predicate(verb)}."
+
+
+def counters_table(name: str, caption: str, columns: Mapping[str, PartProfile]) -> Table | None:
+    """Return a column for each part that ncu profiled."""
+    counted = {title: part.counters for title, part in columns.items() if part.counters}
+    rows = [
+        [metric.nsight[0], *map(metric.cell, counted.values())]
+        for metric in SHOWN
+        if any(metric.of(counters) is not None for counters in counted.values())
+    ]
+    header = ["Nsight Compute", *counted]
+    return Table(name, caption, header, rows, "l" + "r" * len(counted), narrow=True) if rows else None
