@@ -8,7 +8,20 @@ from typing import Annotated, NoReturn
 import typer
 
 from gpt2_prof import __version__
-from gpt2_prof.cli import bench, cluster, compare, exports, fix, generate, init, kernels, report, rules, sweep
+from gpt2_prof.cli import (
+    bench,
+    cluster,
+    compare,
+    demo,
+    exports,
+    fix,
+    generate,
+    init,
+    kernels,
+    report,
+    rules,
+    sweep,
+)
 from gpt2_prof.cli.systems import CommandsOfThisSystem
 from gpt2_prof.core import Gpt2profError, InputError
 from gpt2_prof.core.signals import exiting_on_signals
@@ -23,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (init, kernels, fix, sweep, generate, rules, cluster, report, compare, exports, bench):
+for module in (init, kernels, fix, sweep, generate, rules, cluster, report, demo, compare, exports, bench):
     app.add_typer(module.commands)
 
 

@@ -1,0 +1,99 @@
+"""What each of a kernel's barriers stands between."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import NamedTuple
+
+from gpt2_prof.core.places import Place
+from gpt2_prof.source.control import loops_around, path_to
+from gpt2_prof.source.kernel_accesses import AccessKind, ArrayAccess, KernelAccesses
+from gpt2_prof.source.rewriting.written import callee
+from gpt2_prof.source.values import Expression
+
+BLOCK, WARP = "__syncthreads", "__syncwarp"
+
+
+class OrderedPair(NamedTuple):
+    """Two accesses to one array, with this barrier and no other between them."""
+
+    first: ArrayAccess
+    second: ArrayAccess
+    in_next_round: bool  # of a loop around the barrier
+
+
+@dataclass(frozen=True)
+class BarrierRole:
+    place: Place
+    of_warp: bool
+    write_then_read: Sequence[OrderedPair]
+    read_then_write: Sequence[OrderedPair]
+    same_index: Sequence[OrderedPair]  # a write and a read that are left out above, as one thread makes both
+    is_idle: bool  # nothing can write to shared memory between it and the barriers on either side
+
+
+def _branches(part: Expression) -> dict[Expression, str]:
+    """Return each `if` that it lies in, and on which side."""
+    sides = ("consequence", "alternative")
+    return {outer: inner.role for inner, outer in path_to(part) if inner.role in sides}
+
+
+class BarrierScan:
+    def __init__(self, accesses: KernelAccesses) -> None:
+        self._accesses = accesses.by_name
+        self._events = [p for p in accesses.live if p in self._accesses or callee(p.node) in (BLOCK, WARP)]
+        self._loops = cache(lambda part: list(loops_around(part)))
+        self._branches = cache(_branches)
+        hidden = accesses.entry.hidden_words
+        self._sees_all = not (
+            any(part.node.kind == "gnu_asm_expression" or part.node.is_damaged for part in accesses.live)
+            or any(
+                accesses.entry.code.is_macro(callee(part.node)) and "=" in hidden for part in accesses.live
+            )
+            or any(self._branches(part) for part in self._events if part not in self._accesses)
+        )
+
+    def _beside(self, barrier: Expression, step: int) -> Iterator[tuple[ArrayAccess, bool]]:
+        """Yield the accesses up to the next barrier in one direction, and whether a loop came round."""
+        events, own = self._events[::step], self._branches(barrier)
+        stops = (BLOCK, callee(barrier.node))
+
+        def until_barrier(parts: Sequence[Expression]) -> tuple[list[Expression], bool]:
+            parts = [p for p in parts if all(own.get(k, v) == v for k, v in self._branches(p).items())]
+            end = next((n for n, part in enumerate(parts) if callee(part.node) in stops), None)
+            return [part for part in parts[:end] if part in self._accesses], end is not None
+
+        ahead, _ = until_barrier(events[events.index(barrier) + 1 :])
+        yield from ((self._accesses[part], False) for part in ahead)
+        for loop in self._loops(barrier):
+            body = [part for part in events if loop in self._loops(part)]
+            if until_barrier(body[body.index(barrier) + 1 :])[1]:
+                break
+            yield from ((self._accesses[part], True) for part in until_barrier(body)[0])
+
+    def _role(self, barrier: Expression) -> BarrierRole:
+        before, after = list(self._beside(barrier, -1)), list(self._beside(barrier, 1))
+        pairs = [
+            OrderedPair(first, second, earlier or later)
+            for (first, earlier), (second, later) in product(before, after)
+            if first.array == second.array and not (earlier and later)
+        ]
+
+        def among(first: AccessKind, second: AccessKind, alike: bool = False) -> list[OrderedPair]:
+            own = (pair for pair in pairs if first in pair.first.kind and second in pair.second.kind)
+            return [pair for pair in own if pair.first.has_index_of(pair.second) == alike]
+
+        shared = [access for access, _ in (*before, *after) if access.is_shared]
+        return BarrierRole(
+            barrier.node.place,
+            callee(barrier.node) == WARP,
+            among(AccessKind.WRITE, AccessKind.READ),
+            [pair for pair in among(AccessKind.READ, AccessKind.WRITE) if pair.first.is_shared],
+            among(AccessKind.WRITE, AccessKind.READ, alike=True),
+            self._sees_all and all(access.kind is AccessKind.READ for access in shared),
+        )
+
+    def roles(self) -> list[BarrierRole]:
+        """Return a role for each time that the kernel reaches a barrier. A helper's may have several."""
+        return [self._role(part) for part in self._events if part not in self._accesses]

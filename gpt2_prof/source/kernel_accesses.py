@@ -1,0 +1,220 @@
+"""A kernel's reads and writes of shared and global memory, in the order in which they run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Flag, auto
+from functools import cached_property
+
+from gpt2_prof.core.containers import closure
+from gpt2_prof.core.places import Place
+from gpt2_prof.source.control import path_to
+from gpt2_prof.source.definitions import Variable
+from gpt2_prof.source.rewriting.threads import ThreadValues, varies
+from gpt2_prof.source.rewriting.written import KernelEntry, callee
+from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast
+from gpt2_prof.source.values import Expression, toward_base
+
+DEEPEST = 12  # an index is followed through this many variables
+
+
+class AccessKind(Flag):
+    READ = auto()
+    WRITE = auto()
+    UNKNOWN = auto()  # its address is handed on
+
+
+ASYNC_COPY = "__pipeline_memcpy_async"
+# What a library function does through the pointer at each position.
+POINTER_ARGUMENTS = {
+    ("load_matrix_sync", 1): AccessKind.READ,
+    ("store_matrix_sync", 0): AccessKind.WRITE,
+    (ASYNC_COPY, 0): AccessKind.WRITE,
+    (ASYNC_COPY, 1): AccessKind.READ,
+    ("__ldg", 0): AccessKind.READ,
+    ("atomicAdd", 0): AccessKind.WRITE,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayAccess:
+    array: str  # as the kernel calls it
+    variable: Variable  # the shared variable or the kernel's parameter that it lies in
+    kind: AccessKind
+    at: Expression  # the element, or the address that a function is given
+    indices: tuple[Expression, ...]
+    is_element: bool
+
+    @property
+    def place(self) -> Place:
+        return self.at.node.place
+
+    @property
+    def is_shared(self) -> bool:
+        return "__shared__" in self.variable.words
+
+    @cached_property
+    def _index(self) -> tuple[object, ...]:
+        return tuple(term for index in self.indices for term in (*_terms(index), ","))
+
+    def has_index_of(self, other: "ArrayAccess") -> bool:
+        """Whether both use one formula of the thread's index, so that a thread meets its own element."""
+        alike = self.is_element and other.is_element and self._index == other._index
+        return alike and any(map(varies, self.indices))
+
+
+def _terms(part: Expression, depth: int = 0) -> Iterator[object]:
+    """Yield a formula's terms, with each variable's first value and step in place of its name."""
+    node, variable = bare(part.node), part.at(bare(part.node)).variable
+    if variable and depth < DEEPEST and len(origins := part.at(node).origins()) == 1:
+        loop = variable.declaration.parent
+        steps = loop.having("update") if loop else []
+        yield from _terms(origins[0], depth + 1)
+        yield from (step.text.replace(variable.name, "", 1) for step in steps)
+    elif node.kind == "binary_expression":
+        yield node.operator
+        yield from (term for side in part.at(node).parts("left", "right") for term in _terms(side, depth))
+    else:
+        yield variable or node.text
+
+
+def _dimensions(variable: Variable) -> int:
+    declarators = closure([variable.declarator], lambda node: node.having("declarator"))
+    return sum(node.kind in ("array_declarator", "pointer_declarator") for node in declarators)
+
+
+def _use_of(name: Expression, dimensions: int) -> tuple[Syntax, list[Syntax], bool]:
+    """Return the whole expression that a name is the base of, its indices, and whether it is an element."""
+    node, indices = name.node, []
+    while outer := node.parent:
+        if outer.kind == "subscript_expression" and node.role == "argument":
+            indices += [index for listed in outer.having("indices") for index in listed.children]
+            dimensions -= 1
+        elif outer.kind == "pointer_expression":
+            dimensions += 1 if outer.operator == "&" else -1
+        elif dimensions > 0 and outer.kind == "binary_expression" and outer.operator in ("+", "-"):
+            indices += [side for side in outer.having("left", "right") if side is not node]
+        elif outer.kind == "argument_list" and outer.parent and is_cast(outer.parent):
+            outer = outer.parent
+        elif outer.kind not in ("parenthesized_expression", "cast_expression", "field_expression"):
+            break
+        node = outer
+    return node, indices, dimensions <= 0
+
+
+def _kind_of(use: Syntax, is_element: bool) -> AccessKind | None:
+    """Return None where the use only sets another pointer, whose own uses are followed."""
+    if not (outer := use.parent):
+        return None
+    if is_element:
+        is_target = use.role == "left" and outer.kind == "assignment_expression"
+        if is_target and outer.operator == "=":
+            return AccessKind.WRITE
+        changes = is_target or outer.kind == "update_expression"
+        return AccessKind.READ | AccessKind.WRITE if changes else AccessKind.READ
+    if outer.kind == "argument_list" and (call := outer.parent):
+        return POINTER_ARGUMENTS.get((callee(call), arguments_of(call).index(use)), AccessKind.UNKNOWN)
+    return None if outer.kind == "init_declarator" else AccessKind.UNKNOWN
+
+
+class KernelAccesses:
+    def __init__(self, entry: KernelEntry) -> None:
+        self.entry, self._constants = entry, ThreadValues(entry)
+
+    def _is_false(self, test: Expression) -> bool:
+        test = test.at(bare(test.node))
+        if test.node.operator == "&&":
+            return any(map(self._is_false, test.parts("left", "right")))
+        return self._is_settled(test) and self._constants.of(test) == 0
+
+    def _is_settled(self, test: Expression) -> bool:
+        """Whether it has only constants. A variable may change after its first value."""
+        variables = (test.at(node).variable for node in test.node.descendants())
+        return all(variable.is_constant for variable in variables if variable)
+
+    @cached_property
+    def live(self) -> list[Expression]:
+        """The kernel's nodes, less the branches that its constants switch off."""
+        dead = set()
+        for part in self.entry.reached:
+            for test in part.parts("condition") if part.node.kind == "if_statement" else ():
+                if self._is_false(test):
+                    dead |= {*part.parts("consequence")}
+                elif self._is_settled(test) and self._constants.of(test.at(bare(test.node))):
+                    dead |= {*part.parts("alternative")}
+        if not dead:
+            return self.entry.reached
+        return [p for p in self.entry.reached if dead.isdisjoint(outer for _, outer in path_to(p))]
+
+    def calls(self, *names: str) -> list[Expression]:
+        return [part for part in self.live if callee(part.node) in names]
+
+    def _array_of(self, name: Expression) -> tuple[str, Variable] | None:
+        """Follow a name to the one shared variable or pointer parameter of the kernel that it lies in."""
+        kernel, pointers = self.entry.kernel, []
+        for _ in range(4 * DEEPEST):
+            if variable := name.variable:
+                if "__shared__" in variable.words:
+                    # A kernel carves its dynamic shared memory into arrays by pointers at its top.
+                    carved = pointers if "extern" in variable.words else []
+                    return (*carved, variable)[0].name, variable
+                if name.frame is self.entry.frame and variable.declaration in kernel.parameters:
+                    return (variable.name, variable) if variable.is_indirect else None
+                block = variable.declaration.parent
+                if block and block.parent is kernel.node and not varies(name):
+                    pointers.append(variable)
+            if len(bases := toward_base(name)) != 1:
+                break
+            name = bases[0]
+        return None
+
+    @cached_property
+    def by_name(self) -> dict[Expression, ArrayAccess]:
+        """Each access, by the node that names its array."""
+        found = {}
+        for name in self.live:
+            variable = name.variable if name.node.role != "declarator" else None
+            if variable and (array := self._array_of(name)):
+                use, indices, is_element = _use_of(
+                    name, _dimensions(variable) or int("auto" in variable.words)
+                )
+                if kind := _kind_of(use, is_element):
+                    found[name] = ArrayAccess(
+                        *array, kind, name.at(use), (*map(name.at, indices),), is_element
+                    )
+        return found
+
+    @property
+    def all(self) -> list[ArrayAccess]:
+        return list(self.by_name.values())
+
+    def within(self, part: Expression) -> list[ArrayAccess]:
+        """Return the accesses that are written in a node."""
+        return [own for node in part.node.descendants() if (own := self.by_name.get(part.at(node)))]
+
+    def copied_from(self, write: ArrayAccess) -> list[str]:
+        """Return the global arrays whose values a write stores, perhaps converted or scaled."""
+        outer = write.at.node.parent
+        if not outer or not (outer.operator == "=" or callee(outer.parent) == ASYNC_COPY):
+            return []
+
+        def step(part: Expression) -> list[Expression]:
+            if part.node.kind == "subscript_expression":
+                return part.parts("argument")
+            if part.node.kind == "conditional_expression":
+                return part.parts("consequence", "alternative")
+            if part.is_name and part not in self.by_name:
+                return part.origins() if part.variable and not self._is_summed(part) else []
+            return [part.at(child) for child in part.node.children]
+
+        value = write.at.at(outer.children[-1] if write.is_element else outer.children[1])
+        sources = [self.by_name[part] for part in closure([value], step) if part in self.by_name]
+        return [] if any(own.is_shared for own in sources) else list({own.array: 0 for own in sources})
+
+    def _is_summed(self, name: Expression) -> bool:
+        """Whether a variable is worked out from its own earlier value, as a sum or a maximum is."""
+        for node in name.frame.function.node.descendants():
+            if node.kind == "assignment_expression" and node.children[0].text == name.node.text:
+                operands = (inner.text for inner in node.children[-1].descendants())
+                if node.operator != "=" or name.node.text in operands:
+                    return True
+        return False
