@@ -39,6 +39,7 @@ from gpt2_prof.report.publishing import EXAMPLE_MARK, INDEX, Destination, publis
 from gpt2_prof.report.render.html.page import web_page
 from gpt2_prof.report.render.nodes import Label, Title, citations_of, pictures_in
 from gpt2_prof.report.render.pdf import typeset
+from gpt2_prof.report.render.printed import printed_nodes
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.terms import terms_used
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
@@ -130,7 +131,7 @@ def _index(blocks: Sequence[Block], labels: Mapping[str, Label]) -> bytes:
 
 
 def _title(
-    results: Results, assignment: Assignment, team: str, example: Example | None, final: bool
+    results: Results, assignment: Assignment, team: str, example: Example | None, final: bool, notes: Notes
 ) -> Title:
     manifest = results.manifest
     when = f"{manifest.origin} {manifest.created[:10]}"
@@ -141,8 +142,11 @@ def _title(
     if example:
         source = f"Recorded run of {example.value}"
     faulty = f"{FAULT_MARK} faulty" if results.flagged else ""
-    footer = " · ".join(filter(None, [team, source.replace("'", "’"), results.gpu_name, faulty]))
-    return Title("Optimizing GPT-2" if final else "Profiling GPT-2’s forward pass", team, context, footer)
+    origin = " · ".join(filter(None, [source.replace("'", "’"), results.gpu_name, faulty]))
+    but = ", except for the passages marked “Written by the team”" if notes else ""
+    authorship = f"gpt2prof wrote this report from its measurements{but}."
+    title = "Optimizing GPT-2" if final else "Profiling GPT-2’s forward pass"
+    return Title(title, team, context, origin, authorship)
 
 
 def _which_example(run: RunFolder) -> Example | None:
@@ -188,10 +192,10 @@ def write_report(
     files, printed = _exhibit_files(blocks), [block for block in blocks if block.in_pdf]
     colours = Palette.of(results.variants).colours
     colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
-    title = _title(results, assignment, team, example, milestone == FINAL)
+    title = _title(results, assignment, team, example, milestone == FINAL, own)
     labels = citations_of(printed)
     files[INDEX] = _index(blocks, labels)
-    pdf, _, remarks = typeset(title, printed, colours, files)
+    pdf, _, remarks = typeset(title, printed_nodes(blocks, colours, files), labels)
     page = web_page(
         title, blocks, labels, colours, files, results, advice, PatchFiles(run, project.home, edits)
     )

@@ -18,7 +18,9 @@ from gpt2_prof.workspace.project import is_workspace
 REPORT_FOLDER, EXAMPLE_FOLDER, EXHIBITS = "report", "example", "figures"
 INDEX = "index.csv"
 LEDGER = ".gpt2prof-written"  # the hash and name of each file that a report has put here
+EDITS_LEDGER = ".gpt2prof-edits"  # likewise of each PDF of the team's edit, which only another edit replaces
 EXAMPLE_MARK = ".gpt2prof-example"  # among the figures of a recorded run, which another example may replace
+EXAMPLE_FILES = {EXAMPLE_MARK: b"This folder holds the report of a run that ships with gpt2prof.\n"}
 PAGES = "*_Report*.html"
 IGNORE_PAGES = f"# These pages list the team's faults, and are not for the grader.\n{PAGES}\n".encode()
 MAX_OWN_BYTES = 64 << 20
@@ -77,8 +79,32 @@ def _is_root(folder: Path) -> bool:
     return is_workspace(folder) or (folder / ".git").exists()
 
 
-def _read_ledger(folder: Path) -> frozenset[bytes]:
-    return frozenset(_contents(folder / EXHIBITS / LEDGER).splitlines())
+def _read_ledger(folder: Path, name: str = LEDGER) -> frozenset[bytes]:
+    return frozenset(_contents(folder / EXHIBITS / name).splitlines())
+
+
+def _warn_of_kept(places: Mapping[Path, Path], edits: Collection[bytes] = ()) -> None:
+    for path, place in places.items():
+        if place != path:
+            whose = "was typeset from your draft" if _is_ours(path, edits) else "is yours or was edited"
+            log.warning("warning: %s %s, so it is kept; the new one is %s", path, whose, place.name)
+
+
+def publish_edit(to: Destination, name: str, pdf: bytes, is_example: bool) -> Path:
+    """Write the PDF of an edited draft in place of the report's, and leave the page and figures alone."""
+    figures, path = to.folder / EXHIBITS, to.pdf_folder / name
+    with exclusive(figures / LEDGER), writing(to.folder):
+        edits = _read_ledger(to.folder, EDITS_LEDGER)
+        place = _place_for(path, pdf, edits | _read_ledger(to.folder) | _read_ledger(to.pdf_folder))
+        with replacing(place) as partial:
+            partial.write_bytes(pdf)
+            if (entry := _entry(place.name, pdf)) not in edits:
+                with (figures / EDITS_LEDGER).open("ab") as file:
+                    file.write(b"\n" + entry + b"\n")
+        if is_example:
+            (figures / EXAMPLE_MARK).write_bytes(EXAMPLE_FILES[EXAMPLE_MARK])
+    _warn_of_kept({path: place})
+    return place
 
 
 def publish(
@@ -111,9 +137,5 @@ def publish(
                     file.write(b"\n".join([b"", *sorted(new), b""]))
         for path in (path for path in stale if _is_ours(path, ledger)):
             path.unlink(missing_ok=True)
-    for path, place in places.items():
-        if place != path:
-            log.warning(
-                "warning: %s is yours or was edited, so it is kept; the new one is %s", path, place.name
-            )
+    _warn_of_kept(places, _read_ledger(to.folder, EDITS_LEDGER))
     return places[pdf_path], places[page_path]

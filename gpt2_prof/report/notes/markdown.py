@@ -2,22 +2,28 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from markdown_it.tree import SyntaxTreeNode
 
 from gpt2_prof.core import InputError
+from gpt2_prof.core.files import decode, read_limited
 from gpt2_prof.core.words import brief, sentences
 from gpt2_prof.report.blocks import Node
-from gpt2_prof.report.notes.formulas import Formulas
 from gpt2_prof.report.notes.markdown_rules import MAX_PARTS, Parser, too_many_parts, web_address
 from gpt2_prof.report.notes.pictures import Pictures
+from gpt2_prof.report.notes.team_notes import Passage, ShownChart
 from gpt2_prof.report.render.nodes import place_in
 from gpt2_prof.report.wrapping import break_offsets, divided
 
-MARKDOWN = Parser()
+if TYPE_CHECKING:
+    from gpt2_prof.report.notes.formulas import Formulas
+
+MAX_DIFFERENT_CHARACTERS = 6000  # each is tried in the fonts; a Chinese novel has about 4,000
 PIXELS_PER_PART = 6000
 CHARACTERS_PER_PART = 200  # a link's definition may be used many times, so the file's size is no bound
 
@@ -45,6 +51,19 @@ NOT_SET = {
     ),
 }
 NO_CAPTIONS = ("", "alt text", "image")  # what editors put there for a pasted picture
+
+
+def read_markdown(path: Path, most_bytes: int, source: str) -> str:
+    data = read_limited(path, most_bytes, f"is over {most_bytes // 1000} kB; shorten the {source}")
+    try:
+        text = decode(data, "strict")
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from error
+    if len(set(text)) > MAX_DIFFERENT_CHARACTERS:
+        raise InputError(
+            f"{path} has over {MAX_DIFFERENT_CHARACTERS:,} different characters; shorten the {source}"
+        )
+    return text
 
 
 def _is_emphasis(before: str, node: SyntaxTreeNode, after: str) -> bool:
@@ -98,6 +117,11 @@ def _taken_pictures(spans: Sequence[Node]) -> list[Node]:
     return [node for picture in taken for node in (picture, *_taken_pictures(picture["caption"]))]
 
 
+def _words_of(inline: SyntaxTreeNode) -> str:
+    leaves = (child for child in inline.walk() if not child.children)
+    return "".join("\n" if leaf.type.endswith("break") else leaf.content for leaf in leaves if leaf.token)
+
+
 def _with_line_breaks(text: str) -> bool:
     """Whether a paragraph looks like code, or like a list that is nested too deep to be one."""
     return len(re.findall(r"[;{}] *$", text, re.MULTILINE)) > 1 or bool(re.search(r"\n(?: {4}|\t|#\w)", text))
@@ -109,21 +133,32 @@ class Markdown:
     `titles`, in lower case, make a heading even without a space after the #.
     """
 
+    parser = Parser()
+    source = "notes"
+
     def __init__(self, text: str, titles: Collection[str], pictures: Pictures | None = None) -> None:
         self.remarks: list[str] = []
-        self._pictures, self._pictures_set, self._formulas = pictures, 0, Formulas()
-        self._env: dict[str, Any] = {"titles": titles}  # the parser keeps the definitions of links here
+        self.charts: list[ShownChart] = []
+        self._pictures, self._pictures_set = pictures, 0
+        # The parser keeps the definitions of links here too.
+        self._env: dict[str, Any] = {"titles": titles, "source": self.source}
         self._joined: list[int] = []  # for each line break within a comment, the line that it leaves
         self._typed = re.sub(r"\r\n?", "\n", text)
         self._counted = self._line = self._parts = 0
         kept = BEFORE_PARSING.sub(self._prepared, self._typed)
         self._lines = kept.split("\n")
-        self.nodes = SyntaxTreeNode(MARKDOWN.parse(kept, self._env)).children
+        self.nodes = SyntaxTreeNode(self.parser.parse(kept, self._env)).children
         for index in sorted(self._env.get("too_deep", ())):
             self._remark(index, "is nested too deep, and comes out as typed; indent it less")
         # A heading may become a section's title, which is plain text.
         within = (child for node in self.nodes if node.type != "heading" for child in node.walk())
         self._used = {child.meta.get("label") for child in within if child.type in ("link", "image")}
+
+    @cached_property
+    def _formulas(self) -> "Formulas":
+        from gpt2_prof.report.notes.formulas import Formulas  # matplotlib is slow to import
+
+        return Formulas()
 
     def _prepared(self, match: re.Match[str]) -> str:
         if match["hashes"]:
@@ -147,7 +182,7 @@ class Markdown:
         """Count parts towards MAX_PARTS, which bounds typst's time and memory. A break in a word is one."""
         self._parts += parts + len(text) // CHARACTERS_PER_PART + len(list(break_offsets(text)))
         if self._parts > MAX_PARTS:
-            raise too_many_parts()
+            raise too_many_parts(self.source)
 
     def _span(self, text: str, style: str) -> Node:
         self._count(1, text)
@@ -155,10 +190,22 @@ class Markdown:
         return {"text": text, "style": style, **({"place": place} if place else {})}
 
     def _remark(self, index: int, text: str) -> None:
-        self.remarks.append(f"line {self._number(index)} of the notes {text}")
+        self.remarks.append(f"line {self._number(index)} of the {self.source} {text}")
 
     def line_of(self, node: SyntaxTreeNode) -> int:
         return self._number(self._indexes(node).start)
+
+    def passages(self) -> list[Passage]:
+        """Return the words of each paragraph, heading, caption and table row."""
+        found, headings = [], dict[str, str]()
+        for node in (child for block in self.nodes for child in block.walk()):
+            if node.type in ("paragraph", "heading", "tr"):
+                text = " | ".join(_words_of(inline) for inline in node.walk() if inline.type == "inline")
+                if node.type == "heading":
+                    headings = {tag: title for tag, title in headings.items() if tag < node.tag}
+                    headings[node.tag] = f"{text} {node.meta.get('name', '')}"
+                found.append(Passage(text, list(map(self._number, self._indexes(node))), [*headings.values()]))
+        return found
 
     def remark_on_title(self, heading: SyntaxTreeNode) -> None:
         """Warn of a link or a picture in a heading that becomes a title, which is plain text."""
@@ -223,6 +270,9 @@ class Markdown:
         line_end = "\n" if _with_line_breaks(node.children[0].content) else " "
         return _around_pictures(self._spans(node.children, self._indexes(node).start, style, line_end))
 
+    def _is_emphasis(self, before: str, node: SyntaxTreeNode, after: str) -> bool:
+        return _is_emphasis(before, node, after)
+
     def _spans(
         self, nodes: Sequence[SyntaxTreeNode], index: int, style: str = "", line_end: str = " "
     ) -> list[Node]:
@@ -230,7 +280,7 @@ class Markdown:
         spans: list[Node] = []
         texts = ["", *(node.content if node.type == "text" else "" for node in nodes), ""]
         for before, node, after in zip(texts, nodes, texts[2:], strict=False):
-            if node.type in ("em", "strong") and not _is_emphasis(before, node, after):
+            if node.type in ("em", "strong") and not self._is_emphasis(before, node, after):
                 opening, closing = self._span(node.markup, style), self._span(node.markup, style)
                 spans += [opening, *self._spans(node.children, index, style, line_end), closing]
             elif node.type in ("em", "strong", "inline"):
@@ -248,7 +298,7 @@ class Markdown:
         return spans
 
     def _inline(self, text: str, index: int, with_definitions: bool = True) -> list[Node]:
-        tokens = MARKDOWN.parseInline(text, self._env if with_definitions else {})
+        tokens = self.parser.parseInline(text, self._env if with_definitions else {})
         return self._spans(SyntaxTreeNode(tokens).children, index)
 
     def _link(self, link: SyntaxTreeNode, spans: list[Node], style: str) -> list[Node]:
@@ -282,6 +332,8 @@ class Markdown:
         captions = [text for text in dict.fromkeys([alt, title]) if text.lower() not in NO_CAPTIONS]
         if not captions:
             self._remark(index, f"{subject} lacks a caption; write ![Caption](file)")
+        if picture.run:
+            self.charts.append(ShownChart(self._number(index), target, picture.run))
         if picture.is_cramped:
             self._remark(index, f"{subject} is so tall that it comes out small; cut it into parts")
         self._count(picture.pixels // PIXELS_PER_PART)

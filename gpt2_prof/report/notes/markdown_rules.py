@@ -35,10 +35,10 @@ PICTURE_FILE = re.compile(
 )
 
 
-def too_many_parts() -> InputError:
+def too_many_parts(source: str) -> InputError:
     return InputError(
-        f"the notes have over {MAX_PARTS:,} parts, such as paragraphs, cells and lines of code; "
-        "shorten them, or scale large pictures down"
+        f"there are over {MAX_PARTS:,} parts in the {source}, such as paragraphs, cells and lines of code; "
+        "shorten the text, or scale large pictures down"
     )
 
 
@@ -88,7 +88,7 @@ def _unofficial_picture(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _picture(state: StateInline, silent: bool) -> bool:
+def picture(state: StateInline, silent: bool) -> bool:
     """Parse a picture, and keep what was typed in case it can't be shown."""
     start = state.pos
     if not (_unofficial_picture(state, silent) or rules_inline.image(state, silent)):
@@ -147,12 +147,15 @@ def _underlined_heading(state: StateBlock, line: int, end: int, silent: bool) ->
 def _table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     """Parse a table, within MAX_PARTS. Short rows are filled, so a few bytes can make a huge one."""
     if len(state.tokens) > 5 * MAX_PARTS:
-        raise too_many_parts()
+        raise too_many_parts(state.env["source"])
     return rules_block.table(state, line, end, silent)
 
 
 class Parser(MarkdownIt):
-    """Its `env` needs `titles`, the sections' names, and gets `too_deep`, the lines left as text for that."""
+    """Its `env` needs `titles`, the sections' names, and `source`, the text's name in messages.
+
+    It gets `too_deep`, the lines left as text for their nesting.
+    """
 
     def __init__(self) -> None:
         options = {"inline_definitions": True, "store_labels": True, "linkify": True}
@@ -165,7 +168,7 @@ class Parser(MarkdownIt):
         self.block.ruler.at("blockquote", _quote, {"alt": [*interrupted, "list"]})
         self.block.ruler.at("lheading", _underlined_heading)
         self.inline.ruler.at("link", _link)
-        self.inline.ruler.at("image", _picture)
+        self.inline.ruler.at("image", picture)
         self.core.ruler.after("inline", "deep_emphasis", _flatten_deep_emphasis)
         self.enable(["heading", "lheading", "list", "blockquote", "fence", "code", "table", "reference"])
         self.enable(["backticks", "emphasis", "newline", "link", "image", "linkify"])

@@ -8,16 +8,14 @@ from itertools import zip_longest
 from pathlib import Path
 
 from gpt2_prof.core import BASELINE, InputError
-from gpt2_prof.core.files import decode, read_limited
 from gpt2_prof.core.words import counted
 from gpt2_prof.report.blocks import Node
-from gpt2_prof.report.notes.markdown import Markdown
+from gpt2_prof.report.notes.markdown import Markdown, read_markdown
 from gpt2_prof.report.notes.pictures import Pictures
 from gpt2_prof.report.notes.team_notes import NOTES_NAME, Notes, OwnSection, TeamProposal
 from gpt2_prof.report.outline import HOW, NOTES_KEYS, OPTIMIZATIONS, SUMMARY, TOPICS
 
 MAX_NOTES_BYTES = 200_000
-MAX_DIFFERENT_CHARACTERS = 6000  # each is tried in the fonts; a Chinese novel has about 4,000
 MAX_TITLE = 200  # characters; a longer heading is set as text
 MAX_OWN_SECTIONS = 100  # with the proposals
 MAX_REMARKS = 50
@@ -86,7 +84,7 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
     own = {name.lower() for name in variants if name != BASELINE}
     known, topics = {*NOTES_KEYS, *own}, {topic.key for topic in TOPICS}
     markdown = Markdown(text, {*known, *topics}, pictures)
-    notes = Notes(remarks=markdown.remarks)
+    notes = Notes(remarks=markdown.remarks, charts=markdown.charts, passages=markdown.passages())
     current = notes.sections.setdefault(SUMMARY.key, [])
     # Text straight under a variant's heading counts as HOW. A topic's label appears once it has text.
     section, topic, label = "", HOW.key, ""
@@ -147,15 +145,7 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
 
 def read_notes(path: Path, variants: Sequence[str], workspace: Path | None = None) -> Notes:
     """Read a notes file. Its pictures are read only if the workspace is given."""
-    data = read_limited(path, MAX_NOTES_BYTES, f"is over {MAX_NOTES_BYTES // 1000} kB; shorten the notes")
-    try:
-        text = decode(data, "strict")
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it again as UTF-8") from error
-    if len(set(text)) > MAX_DIFFERENT_CHARACTERS:
-        raise InputError(
-            f"{path} has over {MAX_DIFFERENT_CHARACTERS:,} different characters; shorten the notes"
-        )
+    text = read_markdown(path, MAX_NOTES_BYTES, Markdown.source)
     return parse_notes(text, variants, Pictures(path.parent, workspace) if workspace else None)
 
 

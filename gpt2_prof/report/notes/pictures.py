@@ -42,6 +42,7 @@ SVG_PAGE = f"""
   image("picture.svg", width: factor * size.width)
 }}
 """
+RUN_STAMP = "gpt2prof run "  # a chart's metadata has this, and then the time of its run
 AS_PNG = "export it as PNG"
 
 
@@ -52,6 +53,7 @@ class Picture:
     on_screen: Drawing  # never an SVG, so that none of the team's markup reaches a browser
     is_cramped: bool  # the page's height has made it too small to read
     pixels: int  # that typst decodes
+    run: str | None = None  # if it is a report's chart: when its run was made
 
 
 def _decoded(data: bytes) -> Image.Image:
@@ -102,7 +104,7 @@ def _check_svg(data: bytes) -> None:
             raise InputError(f"refers to another file or address, which is never read; {AS_PNG}")
 
 
-def _vector(data: bytes) -> tuple[bytes, float, float]:
+def _vector(data: bytes, ppi: int) -> tuple[bytes, float, float]:
     """Return an SVG as a PNG, and its size in points. typst runs no scripts, and reads only its root."""
     _check_svg(data)
     with tempfile.TemporaryDirectory() as scratch, writing(scratch, reads_too=True):
@@ -112,12 +114,17 @@ def _vector(data: bytes) -> tuple[bytes, float, float]:
         compiler = typst.Compiler(root / "page.typ", root=root, font_paths=chart_fonts(root))
         try:
             compiler.compile(format="pdf")  # so that it can't fail the whole report later
-            png = cast(bytes, compiler.compile(format="png", ppi=72))
+            png = cast(bytes, compiler.compile(format="png", ppi=ppi))
         except typst.TypstError as error:
             raise InputError(f"can't be drawn ({error.message}); {AS_PNG}") from error
         width = float(compiler.query("<width>", field="value", one=True))
     drawn = Image.open(io.BytesIO(png))
     return png, width, width * drawn.height / drawn.width
+
+
+def run_of(svg: bytes) -> str | None:
+    stamp = re.search(rf"<dc:source>{RUN_STAMP}([\w:+.-]+)<".encode(), svg[:4096])
+    return stamp[1].decode() if stamp else None
 
 
 def _wanted_width(typed: str) -> float | None:
@@ -128,9 +135,10 @@ def _wanted_width(typed: str) -> float | None:
 
 
 class Pictures:
-    """Reads the pictures of one notes file. An InputError's text completes `the picture ...`."""
+    """Reads the pictures of one Markdown file. An InputError's text completes `the picture ...`."""
 
-    def __init__(self, folder: Path, workspace: Path) -> None:
+    def __init__(self, folder: Path, workspace: Path, for_screen: bool = True) -> None:
+        self._ppi = 72 if for_screen else 18  # the PDF has the SVG itself, and only needs its proportions
         self._folder, self._workspace = folder, workspace.resolve()
         self._count = self._bytes = self._kept_pixels = 0
         self._read_pixels = 0.0
@@ -142,11 +150,11 @@ class Pictures:
         paths = [Path(os.path.realpath(self._folder / name)) for name in names]
         path = next((path for path in paths if os.path.lexists(path)), paths[-1])
         if not path.is_relative_to(self._workspace):
-            raise InputError("lies outside the workspace; copy it in, and give its path from the notes file")
+            raise InputError("lies outside the workspace; copy it in, and give its path from this file")
         if not path.is_file():
             beside = {file.name.lower(): file.name for file in path.parent.glob("*") if file.is_file()}
             alike = get_close_matches(path.name.lower(), beside, 1, 0.8)
-            remedy = f"did you mean `{beside[alike[0]]}`?" if alike else "give its path from the notes file"
+            remedy = f"did you mean `{beside[alike[0]]}`?" if alike else "give its path from this file"
             raise InputError(f"was not found; {remedy}")
         return path
 
@@ -169,7 +177,7 @@ class Pictures:
             )
         path, data = self._read(target)
         if is_svg := path.suffix.lower() == ".svg":
-            kind, (pixels, width, height) = "png", _vector(data)
+            kind, (pixels, width, height) = "png", _vector(data, self._ppi)
         else:
             kept = KEPT_PIXELS if self._kept_pixels < SHARP_PIXELS else FEWER_PIXELS
             pixels, kind, width, height = _raster(data, kept)
@@ -184,4 +192,4 @@ class Pictures:
         on_screen = Drawing(pixels, kind, fitted)
         printed = Drawing(data, "svg", fitted) if is_svg else on_screen
         name = path.relative_to(self._workspace).as_posix()
-        return Picture(name, printed, on_screen, fitted < wanted / 3, decoded)
+        return Picture(name, printed, on_screen, fitted < wanted / 3, decoded, run_of(data))

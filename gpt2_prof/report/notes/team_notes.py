@@ -2,10 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpt2_prof.report.blocks import Block, Node, TeamText
 
 NOTES_NAME = "report-notes.md"
+
+
+class Passage(NamedTuple):
+    """A paragraph or a table's row, for the check of its figures."""
+
+    text: str
+    lines: Sequence[int]  # the number of each of its lines in the file
+    headings: Sequence[str] = ()  # that it stands under, outermost first
+
+
+class ShownChart(NamedTuple):
+    """A picture that a report has drawn."""
+
+    line: int
+    file: str
+    run: str  # when its run was made
 
 
 @dataclass
@@ -34,6 +51,8 @@ class Notes:
     remarks: list[str] = field(default_factory=list)  # for the terminal
     written: set[tuple[str, str]] = field(default_factory=set)  # each variant and topic that has text
     lines: dict[tuple[str, str], int] = field(default_factory=dict)  # of headings, by section and any topic
+    passages: list[Passage] = field(default_factory=list)
+    charts: list[ShownChart] = field(default_factory=list)
     file: str | None = None  # as the user named it; None without a notes file
 
     def __bool__(self) -> bool:

@@ -31,11 +31,18 @@ class Title:
     title: str
     team: str
     context: str
-    footer: str
+    origin: str  # of the measurements, for the foot of each page
+    authorship: str
+    author: str = ""  # in place of the team's name on page 1
 
     @property
     def byline(self) -> str:
-        return self.team if re.search(r"\bteam(?![a-z])", self.team, re.IGNORECASE) else f"Team {self.team}"
+        says_team = re.search(r"\bteam(?![a-z])", self.team, re.IGNORECASE)
+        return self.author or (self.team if says_team else f"Team {self.team}")
+
+    @property
+    def footer(self) -> str:
+        return " · ".join(filter(None, [self.team, self.origin]))
 
 
 class Label(NamedTuple):
@@ -48,7 +55,7 @@ class Label(NamedTuple):
         return f"{self.kind}{NBSP}{self.number}"
 
 
-def _curled(text: str) -> str:
+def curled(text: str) -> str:
     return re.sub(rf"(?<=[\w{FAULT_MARK}])'", "’", text)
 
 
@@ -62,7 +69,7 @@ def spans_of(text: str, citations: Mapping[str, Label]) -> list[Node]:
     """Parse our inline markup. A citation of an exhibit that has no number is left out."""
     spans: list[Node] = []
     for plain, code, name in INLINE_MARKUP.findall(text):
-        spans.append({"text": _curled(plain), "style": ""})
+        spans.append({"text": curled(plain), "style": ""})
         if code:
             spans.append({"text": code, "style": "code", "place": place_in(code)})
         elif name in citations:
@@ -97,7 +104,7 @@ def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, 
         case Heading():
             return {"kind": "heading", **vars(block), "colour": colours.get(block.variant or "")}
         case Paragraph():
-            lead = [{"text": f"{_curled(block.lead)} ", "style": "strong"}] if block.lead else []
+            lead = [{"text": f"{curled(block.lead)} ", "style": "strong"}] if block.lead else []
             return {"kind": "paragraph", "spans": lead + spans_of(block.text, citations)}
         case Bullets():
             items = [spans_of(item, citations) for item in block.items]
@@ -112,7 +119,7 @@ def node_of(block: Block, citations: Mapping[str, Label], colours: Mapping[str, 
         case Terms():
             return {
                 "kind": "terms",
-                "entries": [[_curled(term), spans_of(text, {})] for term, text in block.entries],
+                "entries": [[curled(term), spans_of(text, {})] for term, text in block.entries],
             }
         case TeamText():
             return {"kind": "team", "nodes": block.nodes}

@@ -1,4 +1,4 @@
-"""Blocks to PDF. All text reaches typst as JSON data, so none of it can act as markup."""
+"""Nodes to PDF. All text reaches typst as JSON data, so none of it can act as markup."""
 
 import json
 import shutil
@@ -13,15 +13,16 @@ from typing import Any, NamedTuple, cast
 import typst
 
 from gpt2_prof.core.writes import writing
-from gpt2_prof.report.blocks import Block, Chart, Drawing, Exhibit, Node
+from gpt2_prof.report.blocks import Drawing, Node
 from gpt2_prof.report.render.fonts import chart_fonts
-from gpt2_prof.report.render.nodes import Title, citations_of, node_of
+from gpt2_prof.report.render.nodes import Label, Title
+from gpt2_prof.report.render.printed import are_spans, plain, within
 from gpt2_prof.report.wrapping import LONGEST_IN_CELL, LONGEST_PIECE, text_with_breaks, with_breaks
 
 TEMPLATE = Path(__file__).with_name("template.typ")
 NEAR_FOOT_PT = 705  # from the top of a page of 792
 LONGEST_GENERATED_WORD = 40  # in characters; such text has the page's whole width
-LONGEST_UNBROKEN_TABLE = 20  # in rows
+UNBROKEN_ROWS, UNBROKEN_CHARACTERS = 20, 3000  # a longer table may run on to the next page
 CACHE_LIFE = 11  # in compilations
 NO_FONT = "No installed font has some characters, which appear as [U+code]; install one, such as Noto."
 SHOWN_TEXTS = ("text", "code", "team", "byline", "footer")  # the keys of text that is not in spans
@@ -55,7 +56,7 @@ def missing_characters(text: str, fonts: typst.Fonts) -> list[str]:
 def _wrapped(value: Any, longest: int) -> Any:
     """Return the nodes with a mark wherever a line may break."""
     if isinstance(value, list):
-        if value and all(isinstance(item, dict) and "style" in item for item in value):
+        if are_spans(value):
             return with_breaks(value, longest)
         return [_wrapped(item, longest) for item in value]
     if not isinstance(value, dict):
@@ -76,16 +77,9 @@ def _with_addresses(node: Node) -> Node:
     As footnotes, each would make typst set that whole text anew.
     """
     listed: dict[str, Node] = {}
-
-    def number(value: Any) -> None:
-        if isinstance(value, dict) and "address" in value:
-            entry = {"number": len(listed) + 1, "text": value["address"], "url": value["url"]}
-            value["address"] = listed.setdefault(value["address"], entry)["number"]
-        elif isinstance(value, dict | list):
-            for item in value.values() if isinstance(value, dict) else value:
-                number(item)
-
-    number(node)
+    for span in (item for item in within(node) if isinstance(item, dict) and "address" in item):
+        entry = {"number": len(listed) + 1, "text": span["address"], "url": span["url"]}
+        span["address"] = listed.setdefault(span["address"], entry)["number"]
     return node | {"addresses": list(listed.values())}
 
 
@@ -99,8 +93,10 @@ def _in_rows(nodes: Sequence[Node]) -> list[Node]:
         elif node["narrow"] and len(beside) == 1 and beside[0]["narrow"]:
             beside.append(node)
         else:
-            long = len(node.get("rows", ())) > LONGEST_UNBROKEN_TABLE
-            row = {"name": node["name"], "order": order, "long": long}
+            rows = node.get("rows", ())
+            characters = sum(len(plain(cell["spans"])) for row in rows for cell in row)
+            long = len(rows) > UNBROKEN_ROWS or characters > UNBROKEN_CHARACTERS
+            row = {"name": node["name"], "order": order, "long": long, "floats": node["floats"] and not long}
             placed.append({"kind": "exhibits", "items": [node], **row})
     return placed
 
@@ -136,32 +132,28 @@ def _compile(root: Path, fonts: typst.Fonts, may_float: Collection[str], remark:
         floating.append(name)
 
 
-def typeset(
-    title: Title, blocks: Sequence[Block], colours: Mapping[str, str], charts: Mapping[str, bytes]
-) -> Typeset:
-    """Compile the blocks to a PDF. `charts` holds each chart's SVG, by its file's name."""
-    citations = citations_of(blocks)
-    exhibits = [block for block in blocks if isinstance(block, Exhibit)]
-    nodes = _in_rows([node_of(block, citations, colours) for block in blocks])
+def typeset(title: Title, nodes: Sequence[Node], labels: Mapping[str, Label]) -> Typeset:
+    """Compile the nodes to a PDF. `labels` has the number of each chart, table and picture."""
+    nodes = _in_rows(nodes)
     report = {
         **vars(title),
         "byline": title.byline,
+        "footer": title.footer,
         "nodes": nodes,
-        "labels": {name: str(label) for name, label in citations.items()},
+        "labels": {name: str(label) for name, label in labels.items()},
     }
     with tempfile.TemporaryDirectory() as scratch, writing(scratch, reads_too=True):
         root = Path(scratch)
-        for name in (f"{exhibit.name}.svg" for exhibit in exhibits if isinstance(exhibit, Chart)):
-            (root / name).write_bytes(charts[name])
         data = json.dumps(report, ensure_ascii=False, default=partial(_stored, root))
         shutil.copyfile(TEMPLATE, root / TEMPLATE.name)
         fonts = chart_fonts(root)
         missing = missing_characters(data, fonts)
         data = data.translate({ord(character): f"[U+{ord(character):04X}]" for character in missing})
         report = json.loads(data)
-        report["nodes"] = [_with_addresses(n) if n["kind"] == "team" else n for n in report["nodes"]]
+        report["nodes"] = list(map(_with_addresses, report["nodes"]))
         (root / "report.json").write_text(
             json.dumps(_wrapped(report, LONGEST_GENERATED_WORD)), encoding="ascii"
         )
-        pdf, pages = _compile(root, fonts, [e.name for e in exhibits if e.floats], NO_FONT if missing else "")
+        may_float = [node["name"] for node in nodes if node.get("floats")]
+        pdf, pages = _compile(root, fonts, may_float, NO_FONT if missing else "")
     return Typeset(pdf, pages, [f"{NO_FONT} Missing: {' '.join(missing[:20])}"] if missing else [])

@@ -61,7 +61,7 @@
 #let caption(node) = {
   set text(8.5pt)
   set align(left)
-  par(leading: 0.45em, justify: false, strong(text(fill: accent, node.label + ". ")) + spans(node.caption))
+  par(leading: 0.45em, justify: false, strong(text(fill: accent, labels.at(node.name) + ". ")) + spans(node.caption))
 }
 
 // An exhibit stands where it is cited. pdf.py reads these marks, and floats one that would leave a gap.
@@ -147,15 +147,12 @@
   }
 })
 
-// Charts are drawn at these widths, so their type keeps its size.
-#let (full-width, half-width) = (6.6in, 3.3in)
-
 #let captioned(node) = if node.kind == "table" {
   block(width: 100%, below: 4pt, sticky: true, caption(node))
   data-table(node)
 } else {
-  let drawn = image(node.file, width: if node.narrow { half-width } else { full-width })
-  stack(spacing: 4pt, block(width: 100%, align(center, drawn)), caption(node))
+  // An SVG's text falls back to the font around it.
+  stack(spacing: 4pt, { set text(font: "DejaVu Sans"); fitted(node.printed) }, caption(node))
 }
 
 // One exhibit, or two narrow ones.
@@ -167,17 +164,25 @@
   captioned(items.first())
 }
 
+#let addresses(entries) = if entries != () {
+  set text(8.5pt)
+  block(above: 1em, below: 0.6em, sticky: true, line(length: 30%, stroke: 0.5pt + rule))
+  block(for entry in entries {
+    set par(spacing: 0.58em, justify: false)
+    par(super(str(entry.number)) + " " + linked(entry.url, breakable(entry.text)))
+  })
+}
+
 #let render(nodes) = for node in nodes {
   if node.kind == "heading" {
     let numbering = if node.numbered { "1.1" }
     // A section that would get only a few lines starts on the next page.
     if node.level == 1 { room-for(55pt) }
-    heading(level: node.level, numbering: numbering, swatch(node.colour) + breakable(node.text))
+    heading(level: node.level, numbering: numbering, swatch(node.colour) + spans(node.spans))
   } else if node.kind == "paragraph" {
-    par(spans(node.spans))
-  } else if node.kind == "bullets" {
-    block(below: 0.65em, sticky: true, strong(node.lead))
-    list(..node.items.map(spans))
+    // A line in bold is the title of what follows.
+    if node.spans.all(span => span.style == "strong") { block(below: 0.65em, sticky: true, par(spans(node.spans))) }
+    else { par(spans(node.spans)) }
   } else if node.kind == "listing" {
     block(width: 100%, fill: rgb("#f3f5f7"), inset: (x: 6pt, y: 4pt), radius: 2pt, breakable: false, {
       set par(justify: false, leading: 0.4em)
@@ -188,11 +193,6 @@
         align(right, text(8pt, fill: accent, line.remarks.map(text).join(linebreak()))),
       )).flatten())
     })
-  } else if node.kind == "terms" {
-    block(below: 0.65em, sticky: true, strong("Terms"))
-    set text(9.5pt)
-    set par(spacing: 0.55em, leading: 0.45em)
-    for (term, meaning) in node.entries { par(strong(term + ". ") + spans(meaning)) }
   } else if node.kind == "notice" {
     block(width: 100%, fill: rgb("#fdf4e1"), inset: (x: 7pt, y: 5pt), radius: 2pt, {
       set text(9pt)
@@ -201,18 +201,15 @@
     })
   } else if node.kind == "exhibits" {
     exhibit(node, exhibit-row(node.items))
+  } else if node.kind == "table" {
+    block(width: 100%, captioned(node))
   } else if node.kind == "team" {
     block(width: 100%, stroke: (left: 2pt + accent), inset: (left: 9pt, y: 3pt), {
       set text(hyphenate: false)
       set par(justify: false)
       block(below: 0.6em, sticky: true, text(8.5pt, fill: accent, weight: "bold", "Written by the team"))
       render(node.nodes)
-      set text(8.5pt)
-      if node.addresses != () {
-        block(above: 1.2em, below: 0.6em, sticky: true, line(length: 30%, stroke: 0.5pt + rule))
-        set par(spacing: 0.58em)
-        for entry in node.addresses { par(super(str(entry.number)) + " " + linked(entry.url, breakable(entry.text))) }
-      }
+      addresses(node.addresses)
     })
   } else if node.kind == "list" {
     let items = node.items.map(render)
@@ -223,7 +220,7 @@
     // An SVG's text falls back to the font around it.
     let picture = { set text(font: "DejaVu Sans"); fitted(node.printed) }
     block(width: 100%, below: 6pt, breakable: false, sticky: true, picture)
-    align(center, block(above: 6pt, inset: (bottom: 4pt), caption(node + (label: labels.at(node.name)))))
+    align(center, block(above: 6pt, inset: (bottom: 4pt), caption(node)))
   } else if node.kind == "formula" {
     for row in node.rows { block(width: 100%, spacing: 0.7em, fitted(row)) }
   } else if node.kind == "code" {
@@ -231,13 +228,14 @@
   } else if node.kind == "grid" {
     team-table(node.rows)
   }
+  if node.kind != "team" { addresses(node.at("addresses", default: ())) }
 }
 
 #block(width: 100%, stroke: (bottom: 1pt + accent), inset: (bottom: 6pt), below: 0.9em, {
   set par(justify: false, spacing: 6pt)
   set text(hyphenate: false)
   par(text(16pt, weight: "bold", fill: accent, report.title) + h(1fr) + " " + text(12pt, breakable(report.byline)))
-  par(text(8.5pt, fill: muted, report.at("context")))
+  par(text(8.5pt, fill: muted, report.at("context") + linebreak() + report.authorship))
 })
 #if sys.inputs.remark != "" { render(((kind: "notice", lines: (((text: sys.inputs.remark, style: ""),),)),)) }
 #render(report.nodes)
