@@ -1,7 +1,7 @@
 """The base class of the results that a reader would not expect, and which of them a report tells."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import ClassVar, Self
@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant
+from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.diagnoses import findings
 from gpt2_prof.diagnoses.cases import PassCase
@@ -77,6 +78,14 @@ class PassFinding(Finding):
     @property
     def share(self) -> float:
         return self.ms / self.profile.pass_ms
+
+
+def with_right_parts(results: Results, shape: Shape | None, names: Sequence[str]) -> list[Profile]:
+    """Return the comparable profiles in which these parts are right, even if another op is wrong."""
+    right = results.profiles_at(shape)
+    faulty = (p for p in results.all_profiles_at(shape) if any(part.wrong for part in p.parts.values()))
+    partly = [p for p in faulty if not p.right and right and results.comparable(right[0], p)]
+    return right + [p for p in partly if not any(part.wrong for part in p.among(names))]
 
 
 def _of_the_pass(results: Results) -> Results:

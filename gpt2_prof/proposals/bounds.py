@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from gpt2_prof.analysis.changes import Combination, best_combination
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import FLOAT, Shape
-from gpt2_prof.core.units import duration, percent
-from gpt2_prof.core.words import at, listed, named
+from gpt2_prof.core import FLOAT, MODEL, Shape
+from gpt2_prof.core.units import duration
+from gpt2_prof.core.words import at, brief, listed, named
+from gpt2_prof.diagnoses.cases import function_of
+from gpt2_prof.diagnoses.lines import in_brackets, spots_at
 from gpt2_prof.proposals.repaired import after_repairs
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -49,11 +51,29 @@ class Basis:
         """Return the bound on a proposal that does away with a whole part."""
         return Bound(self, self.after_repairs_ms(self.parts(name)), self.parts(name))
 
-    def time_and_share(self, ms: float) -> str:
-        """Return text such as "2 ms at 4×64, 10% of the pass"."""
-        share = self.best.profile.within_pass(ms) / self.ms
-        whole = "the combined pass" if self.best.borrowed else "the pass"
-        return f"{duration(ms)}{at(self.shape)}, {percent(share)} of {whole}"
+    def calls_library(self, *names: str) -> bool:
+        """Return whether cuBLAS computes any of these parts, whose kernels a team can't edit."""
+        return any(part.in_library for part in self.parts(*names))
+
+    def function(self, part: str) -> str:
+        """Return the host function of a part, with its place in the team's own folders."""
+        return self._defined(function_of(part), part)
+
+    def kernel(self, part: str) -> str:
+        """Return a part's main kernel likewise, or its host function if it has no kernel of the team's."""
+        own = [found for found in self.parts(part) if not found.in_library]
+        return self._defined(own[0].main.kernel, part) if own else self.function(part)
+
+    def _defined(self, name: str, part: str) -> str:
+        source = self.results.sources[next((p.variant for p in self.parts(part)), self.best.host.variant)]
+        place = source.code.definition(name)
+        return f"`{brief(name, 70)}`{in_brackets(spots_at([place] if place else []), source)}"
+
+    def call_lines(self, part: str, which: slice = slice(None)) -> str:
+        """Return the lines of gpt2.cuh that call a part's op, in brackets, or nothing."""
+        source = self.results.sources[self.best.host.variant]
+        places = [place for place in source.code.uses(function_of(part)) if place.file == MODEL]
+        return in_brackets(spots_at(sorted(places)[which]), source)
 
 
 @dataclass(frozen=True)
@@ -82,22 +102,14 @@ class Bound:
 
     @property
     def cost(self) -> str:
-        return self.basis.time_and_share(self.cost_ms)
-
-    @property
-    def repairs(self) -> str | None:
-        """A sentence on what simple repairs would leave of the parts, if they would save anything."""
+        """The parts' time, and what simple repairs would leave of it."""
+        now = f"{duration(self.cost_ms)}{at(self.basis.shape)}"
         if self.left_ms >= 0.97 * self.cost_ms:
-            return None
+            return now
         found = [after_repairs(part, self.basis.results) for part in self.parts]
-        faults = sorted((fault for own in found for fault in own.untried), key=lambda fault: -fault.part_ms)
-        names = listed(dict.fromkeys(f.name for f in faults if f.part_ms >= 0.1 * faults[0].part_ms))
-        left = f"{duration(self.left_ms)} of the {duration(self.cost_ms)}"
-        if any(own.measured for own in found):
-            if not faults:
-                return f"The repairs that were measured on a copy leave {left}."
-            names += ", beyond the repairs that were measured on a copy,"
-        return f"Repairing {names} would leave an estimated {left}, and the bound grows if it leaves more."
+        if any(own.measured for own in found) and not any(own.untried for own in found):
+            return f"{now}, and {duration(self.left_ms)} with the measured repairs"
+        return f"{now}, and an estimated {duration(self.left_ms)} once repaired"
 
 
 def bases_of(results: Results, assignment: Assignment) -> list[Basis]:

@@ -7,24 +7,21 @@ from statistics import fmean
 from typing import NamedTuple
 
 from gpt2_prof.core.containers import modules_in
-from gpt2_prof.ops import MATMULS
 from gpt2_prof.proposals import ideas
 from gpt2_prof.proposals.bounds import Basis, Bound
 
-WORTHWHILE = 0.02  # of a pass
+MOST_GENERATED = 3  # in a report
 
 
 class Plan(NamedTuple):
-    how: str
-    risk: str
-    check: str
-    prototype: str | None = None  # its op in `gpt2prof bench`
+    """A proposal's text for one run. It describes, and gives no orders."""
 
-
-class Argument(NamedTuple):
     why: str
-    bound: str  # how the saving was worked out
-    risk: str | None = None  # what this run adds to the plan's
+    steps: str  # with the team's own functions and files
+    bound: str  # a clause on how the saving was worked out
+    check: str
+    risk: str
+    prototype: str | None = None  # its op in `gpt2prof bench`
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,7 @@ class Idea:
     label: str  # for a chart
     title: str
     bound: Callable[[Basis], Bound | None]
-    argue: Callable[[Bound], Argument]
-    plan: Plan
-    with_cublas: Plan | None = None  # if it differs where cuBLAS multiplies, whose kernels a team can't edit
-    products: Sequence[str] = MATMULS  # those that decide between the two plans
+    plan: Callable[[Bound], Plan]
     changes_model: bool = False  # so it ranks after those that don't
     last_resort: bool = False
 
@@ -52,8 +46,7 @@ class Proposal:
 
     @property
     def plan(self) -> Plan:
-        in_library = any(part.in_library for part in self.best.basis.parts(*self.idea.products))
-        return self.idea.with_cublas if in_library and self.idea.with_cublas else self.idea.plan
+        return self.idea.plan(self.best)
 
 
 @cache
@@ -73,5 +66,6 @@ def candidates(bases: Sequence[Basis], barred: Collection[str]) -> list[Proposal
 
 
 def choose(ranked: Sequence[Proposal], fewest: int, most: int) -> list[Proposal]:
-    worthwhile = [p for p in ranked if p.best.share >= WORTHWHILE and not p.idea.last_resort]
-    return (worthwhile if len(worthwhile) >= fewest else list(ranked[: max(0, fewest)]))[: max(0, most)]
+    """Return the best few. A last resort only makes up the number that the assignment asks for."""
+    usual = min(MOST_GENERATED, sum(not proposal.idea.last_resort for proposal in ranked))
+    return list(ranked[: max(0, min(most, max(fewest, usual)))])

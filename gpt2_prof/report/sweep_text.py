@@ -93,7 +93,7 @@ def _effects(outcome: Outcome) -> str:
     )
 
 
-def _occupancy(outcome: Outcome) -> str | None:
+def occupancy(outcome: Outcome) -> str | None:
     winner, fullest = outcome.winner, outcome.fullest
     own, most = (config and occupancy_of(config, outcome.sweep) for config in (winner, fullest))
     if not (winner.kernel and own and own.exact):
@@ -126,7 +126,7 @@ def _spills(outcome: Outcome) -> str | None:
 
 def explanation(sweep: Sweep) -> str:
     outcome = Outcome.of(sweep)
-    return sentences(_effects(outcome), _occupancy(outcome), _spills(outcome)) if outcome else ""
+    return sentences(_effects(outcome), occupancy(outcome), _spills(outcome)) if outcome else ""
 
 
 def _reason(config: Configuration) -> str:

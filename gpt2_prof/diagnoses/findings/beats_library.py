@@ -8,10 +8,10 @@ from gpt2_prof.analysis.changes import change_of
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import duration, times
-from gpt2_prof.core.words import at, capital, named, sentences
+from gpt2_prof.core.words import at, named, sentences
 from gpt2_prof.diagnoses.cases import PassCase
 from gpt2_prof.diagnoses.finding import Interest, PassFinding
-from gpt2_prof.ops import GROUPS, PRODUCTS, group_noun, noun
+from gpt2_prof.ops import GROUPS, PRODUCTS
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
 
@@ -66,11 +66,10 @@ class BeatsLibrary(PassFinding):
     def detail(self) -> str:
         names, library, own = GROUPS[self.group], self.variant, named(self.own.variant)
         theirs, ours = self.profile.among(names), self.own.among(names)
-        gaps = {name: self.profile.ms_of([name]) - self.own.ms_of([name]) for name in names}
-        widest, permutes = max(gaps, key=gaps.__getitem__), gaps.get("layout", 0)
+        permutes = self.profile.ms_of(["layout"]) if "layout" in names else 0
         their_launches, our_launches = (sum(part.launches for part in parts) for parts in (theirs, ours))
         moves_data = any(part.helpers or part.name == "layout" for part in (*theirs, *ours))
-        counting = ", counting the kernels that only move data" if moves_data else ""
+        counting = ", with their copies" if moves_data else ""
         uneven = all(part.counters and not part.tensor for part in theirs) and any(
             part.tensor for part in ours
         )
@@ -81,19 +80,16 @@ class BeatsLibrary(PassFinding):
         ]
         both_slow = bool(floors) and all(ms > FAR_FROM_FLOOR * floor for ms, floor in floors)
         return sentences(
-            f"{capital(group_noun(self.group))} take {duration(self.own.groups[self.group])} in {own}"
-            f"{at(self.own.shape)}, and {duration(self.profile.groups[self.group])} in {library}{counting}.",
-            f"In both, each product takes over {FAR_FROM_FLOOR}× its floor, so this says little about "
-            "either's arithmetic."
+            f"They take {duration(self.own.groups[self.group])} in {own}{at(self.own.shape)}, and "
+            f"{duration(self.profile.groups[self.group])} in {library}{counting}.",
+            f"Both take over {FAR_FROM_FLOOR}× their floors, so arithmetic does not decide this."
             if both_slow
             else uneven and f"The contest is uneven, since only {own} uses tensor cores here.",
-            f"Of that gap, {duration(permutes)} goes to permuting the heads, for which {library} runs "
-            f"separate kernels and {own} none."
-            if permutes > 0.15 * self.stake_ms and "layout" not in self.own.parts
-            else f"The widest gap is in {noun(widest)} ({duration(gaps[widest])}).",
+            permutes > 0.15 * self.stake_ms
+            and "layout" not in self.own.parts
+            and f"Only {library} needs kernels to permute the heads ({duration(permutes)}).",
             their_launches > 1.2 * our_launches
-            and f"In all, {library} cuts the work into {their_launches:,.0f} launches a pass against "
-            f"{our_launches:,.0f}, and each has to fill the GPU and drain again.",
+            and f"{library} cuts the work into {their_launches:,.0f} launches against {our_launches:,.0f}.",
             *(
                 f"But {library} wins{at(won.shape)}, with {duration(won.groups[self.group])} against "
                 f"{duration(lost.groups[self.group])}."

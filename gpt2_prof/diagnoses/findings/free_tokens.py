@@ -12,7 +12,7 @@ from gpt2_prof.core.words import at, capital, sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
-from gpt2_prof.ops import label, noun
+from gpt2_prof.ops import noun
 from gpt2_prof.workspace.assignment import Assignment
 
 
@@ -46,9 +46,8 @@ class FreeTokens(PassFinding):
     def detail(self) -> str:
         few, many, blocks = self.cause.part, self.many, self.many.blocks or 0
         return sentences(
-            f"The baseline's {label(few.name)} takes {duration(few.ms)}{at(few.shape)} and "
-            f"{duration(many.ms)}{at(many.shape)}. At the small shape {self.cause.evidence}, so the added "
-            "blocks find SMs with nothing to do.",
+            f"In the baseline it takes {duration(few.ms)}{at(few.shape)} and {duration(many.ms)}"
+            f"{at(many.shape)}. At the small shape {self.cause.evidence}, so added blocks find free SMs.",
             blocks <= self.cause.sms
-            and f"Even {blocks:.0f} blocks get an SM each, so both times are those of a single block.",
+            and f"Even {blocks:.0f} get one each, so both times are a single block's.",
         )

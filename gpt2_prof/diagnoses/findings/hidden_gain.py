@@ -82,7 +82,6 @@ def _loans(results: Results, shape: Shape | None) -> Iterator[Loan]:
 @dataclass(frozen=True)
 class HiddenGain(PassFinding):
     loan: Loan
-    elsewhere: list[Loan]  # the same step at the other shape
     shared_files: list[str]  # both replace these, so a stack would keep only the later copy
 
     @classmethod
@@ -91,23 +90,15 @@ class HiddenGain(PassFinding):
         for loan in (
             loan for loan in loans if loan.alone >= 0.99 and loan.on_top >= 1.1 * max(1, loan.alone)
         ):
-            host, donor = pair = loan.host.variant, loan.donor.variant
+            host, donor = loan.host.variant, loan.donor.variant
             timed = (
                 results.speedup(loan.combined.variant, loan.host.shape, over=host) if loan.measured else None
             )
             if timed and timed.verdict != "faster":
                 continue
             own, other = (results.manifest.record(variant).changed for variant in (host, donor))
-            alike = [
-                step for step in loans if step is not loan and (step.host.variant, step.donor.variant) == pair
-            ]
-            yield cls(
-                PassCase(results, loan.host),
-                loan.saved_ms,
-                loan,
-                alike,
-                [name for name in own if name in other],
-            )
+            shared = [name for name in own if name in other]
+            yield cls(PassCase(results, loan.host), loan.saved_ms, loan, shared)
 
     @property
     def headline(self) -> str:
@@ -118,22 +109,15 @@ class HiddenGain(PassFinding):
     @property
     def detail(self) -> str:
         loan, host = self.loan, self.variant
-        outcome = f"and in the stack that takes {host}" if loan.measured else f"which could take {host}"
+        outcome = "takes" if loan.measured else "could take"
         return sentences(
-            f"The share of {listed(map(group_noun, loan.groups))}{at(self.profile.shape)} is "
+            f"The share of {listed(map(group_noun, loan.groups))} is "
             f"{percent(loan.ms_in(loan.base) / loan.base.ms)} in the baseline, but "
-            f"{percent(loan.ms_in(loan.host) / loan.host.ms)} in {host}. The kernels of {loan.donor.variant} "
-            f"do that work in {duration(loan.ms_in(loan.combined))} instead of "
-            f"{duration(loan.ms_in(loan.host))}, {outcome} from {duration(loan.host.pass_ms)} to "
-            f"{duration(loan.combined.pass_ms)} a pass.",
+            f"{percent(loan.ms_in(loan.host) / loan.host.ms)} in {host}. {loan.donor.variant} does that "
+            f"work in {duration(loan.ms_in(loan.combined))} instead of {duration(loan.ms_in(loan.host))}, "
+            f"which {outcome} the pass from {duration(loan.host.pass_ms)} to "
+            f"{duration(loan.combined.pass_ms)}.",
             self._caveat(),
-            *(
-                f"The same step {'gains' if step.measured else 'could gain'} "
-                f"{times(step.on_top)}{at(step.host.shape)}."
-                for step in self.elsewhere
-            ),
-            loan.alone < 1.1
-            and "Judged against the baseline alone, this optimization would look negligible.",
         )
 
     def _caveat(self) -> str | None:
@@ -144,6 +128,6 @@ class HiddenGain(PassFinding):
             return f"The pass gains less than the kernels, as {waits}." if matters else None
         both = listed(f"`{name}`" for name in self.shared_files)
         return sentences(
-            "This is arithmetic on two profiles, and a faster pass may have to wait longer for the host.",
-            both and f"To combine them, their two versions of {both} must be merged.",
+            "This is an estimate from two profiles.",
+            both and f"Their two versions of {both} would have to be merged.",
         )

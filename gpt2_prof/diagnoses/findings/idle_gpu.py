@@ -6,7 +6,7 @@ from typing import Self
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
-from gpt2_prof.core.units import percent
+from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import at, named, sentences
 from gpt2_prof.diagnoses.cases import PassCase
 from gpt2_prof.diagnoses.finding import PassFinding
@@ -37,7 +37,8 @@ class IdleGpu(PassFinding):
     @property
     def detail(self) -> str:
         return sentences(
-            f"In {named(self.variant)}{at(self.profile.shape)}, {self.gaps.evidence} @{{layer}}.",
+            f"That is {duration(self.gaps.ms)}, in the gaps between {self.gaps.launches:,} launches "
+            f"@{{layer}}.",
             self.baseline is not None
             and f"The baseline's {self.baseline.launches:,} launches leave it idle for only "
             f"{percent(self.baseline.weight)}: a gap costs about the same however fast the kernels beside it "

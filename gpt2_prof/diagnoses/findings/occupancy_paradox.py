@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Self
 
-from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import percent, times
-from gpt2_prof.core.words import at, counted, named, sentences
+from gpt2_prof.core.words import at, named, sentences
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.finding import PassFinding
+from gpt2_prof.diagnoses.finding import PassFinding, with_right_parts
 from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -30,7 +30,9 @@ class OccupancyParadox(PassFinding):
         shape = results.shapes[-1]
         fastest = results.fastest_profile(shape)
         site = fastest.costliest(MATMULS) if fastest else None
-        parts = distinct_parts(results, site.name, shape) if site else []
+        names = [site.name] if site else []
+        every = (part for profile in with_right_parts(results, shape, names) for part in profile.among(names))
+        parts = [first for first, *_ in grouped(every, lambda part: part.signature).values()]
         measured = sorted(((p, p.counters) for p in parts if p.counters), key=lambda pair: -pair[0].ms)
         for (slow, full), (fast, sparse) in combinations(measured, 2):
             same_run = results.own_run(slow.variant) is results.own_run(fast.variant)
@@ -47,26 +49,20 @@ class OccupancyParadox(PassFinding):
     @property
     def detail(self) -> str:
         slow, full, sparse, cap = self.slow, self.full, self.sparse, self.sparse.occupancy_cap
-        told = [
-            f"For {noun(slow.name)}{at(slow.shape)}, {named(slow.variant)} keeps "
-            f"{percent(full.occupancy or 0)} of the warp slots filled and {named(self.fast.variant)} only "
-            f"{percent(sparse.occupancy or 0)}, in the same precision."
-        ]
+        fast, registers, issue = named(self.fast.variant), "", None
         if cap and cap.resource == "registers" and 0 < (full.registers or 0) < (sparse.registers or 0):
-            told.append(
-                f"The faster one spends {sparse.registers:.0f} registers a thread against "
-                f"{full.registers:.0f}, which leaves room for {counted(cap.blocks, 'block')} on an SM."
+            registers = (
+                f", as it spends {sparse.registers:.0f} registers a thread against {full.registers:.0f}"
             )
         if full.issue_busy and sparse.issue_busy and full.issue_busy < sparse.issue_busy:
-            told.append(
-                "Occupancy only buys the chance to hide latency: with all its warps the slower kernel issues "
-                f"an instruction on {percent(full.issue_busy)} of cycles, and the faster on "
-                f"{percent(sparse.issue_busy)}."
+            issue = (
+                f"Yet it issues an instruction on {percent(sparse.issue_busy)} of cycles against "
+                f"{percent(full.issue_busy)}: more warps help only if they are ready to run."
             )
-        hits = sparse.l1_hits if sparse.shared_wavefronts else None
-        if hits is not None and full.l1_hits and full.l1_hits > hits + 0.3:
-            told.append(
-                f"The L1 hit rate misleads in the same way ({percent(full.l1_hits)} against "
-                f"{percent(hits)}), since it leaves out the reuse in shared memory and registers."
-            )
-        return sentences(*told)
+        elif full.instructions and sparse.instructions and full.instructions > 1.5 * sparse.instructions:
+            issue = f"Yet it needs {times(full.instructions / sparse.instructions)} fewer instructions."
+        return sentences(
+            f"In {noun(slow.name)}{at(slow.shape)}, at the same precision, {fast} keeps fewer warps on an SM "
+            f"than {named(slow.variant)}{registers}.",
+            issue,
+        )

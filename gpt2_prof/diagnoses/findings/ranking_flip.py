@@ -6,9 +6,9 @@ from itertools import combinations
 from typing import Self
 
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import BASELINE, Shape, Speedup
+from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.core.units import duration, times
-from gpt2_prof.core.words import named, pretty_shape, sentences
+from gpt2_prof.core.words import listed, named, opening, pretty_shape, sentences
 from gpt2_prof.diagnoses.cases import PassCase
 from gpt2_prof.diagnoses.finding import Interest, PassFinding
 from gpt2_prof.ops import group_noun
@@ -27,7 +27,7 @@ class Lead:
 
     def sentence(self) -> str:
         where = group_noun(self.group) if self.group else "the gaps between launches"
-        gain = f"; in the trace it gains most in {where} ({duration(self.gain_ms)})" if self.gain_ms else ""
+        gain = f", above all in {where} ({duration(self.gain_ms)})" if self.gain_ms else ""
         faster = f"{named(self.winner)} is {times(self.ratio)} faster than {named(self.loser)}"
         return f"At {pretty_shape(self.shape)} {faster}{gain}."
 
@@ -55,6 +55,8 @@ class RankingFlip(PassFinding):
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
         for a, b in combinations(results.sound, 2):
+            if a == results.variant(b).against or b == results.variant(a).against:
+                continue  # that is the result of one's own section
             speedups = {shape: s for shape in results.main_shapes if (s := results.speedup(a, shape, over=b))}
             if {speedup.verdict for speedup in speedups.values()} != {"faster", "slower"}:
                 continue
@@ -66,11 +68,8 @@ class RankingFlip(PassFinding):
 
     @property
     def headline(self) -> str:
-        first, second = self.variants
-        return f"{'The baseline' if first == BASELINE else first} and {named(second)} change places by shape"
+        return f"{opening(listed(map(named, self.variants)))} change places between the two shapes"
 
     @property
     def detail(self) -> str:
-        return sentences(
-            *map(Lead.sentence, self.leads), "A benchmark at one shape would mislead about the other."
-        )
+        return sentences(*map(Lead.sentence, self.leads))

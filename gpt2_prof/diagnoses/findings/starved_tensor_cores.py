@@ -61,10 +61,8 @@ class StarvedTensorCores(PassFinding):
     def detail(self) -> str:
         needed, matmul, attention = map(number, self.intensities)
         return (
-            f"This compares {self.variant} with {self.rival}'s FP32 kernels{at(self.profile.shape)}. Tensor "
-            f"cores need {needed} FLOP for each byte of DRAM traffic to stay busy on this GPU. The fc matmul "
-            f"offers {matmul}, but attention's products only {attention}, because every score is written to "
-            f"memory and read back. At DRAM's ceiling, moving all their bytes takes "
-            f"{duration(self.floor_ms)} of their {duration(self.stake_ms)}, and no faster arithmetic can "
-            "shorten it."
+            f"This sets {self.variant} against {self.rival}{at(self.profile.shape)}. These tensor cores need "
+            f"{needed} FLOP for each DRAM byte. The fc matmul offers {matmul}, but attention only "
+            f"{attention}, as every score is stored and read back. That traffic alone takes "
+            f"{duration(self.floor_ms)} of its products' {duration(self.stake_ms)}."
         )

@@ -17,7 +17,6 @@ from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
 @dataclass(frozen=True)
 class UnderfilledGrid(PassFinding):
     cause: SmallGrid = field(kw_only=True)  # of the costliest
-    split_k_barred: bool
 
     interest = Interest.PLAIN_FACT
 
@@ -29,7 +28,7 @@ class UnderfilledGrid(PassFinding):
             if grids and profile.variant not in results.using(CUBLAS, assignment):
                 idle_ms = sum(grid.part.kernel_ms * grid.weight for grid in grids)
                 worst = max(grids, key=lambda grid: grid.part.ms)
-                yield cls(worst.case, idle_ms, SPLIT_K in assignment.proposals.barred, cause=worst)
+                yield cls(worst.case, idle_ms, cause=worst)
 
     @property
     def headline(self) -> str:
@@ -40,9 +39,7 @@ class UnderfilledGrid(PassFinding):
     def detail(self) -> str:
         grid, share = self.cause, self.cause.part.of_floor
         reach = f" and reaches {percent(share)} of its floor's speed" if share else ""
-        barred = ", but belongs to the next milestone and is not proposed here" if self.split_k_barred else ""
         return (
-            f"It launches {counted(grid.blocks, 'block')} on {grid.sms} SMs{reach}. Fewer outputs for each "
-            "block would fill the GPU at the cost of reuse; splitting the inner dimension among blocks "
-            f"(split-K) would keep the reuse{barred}."
+            f"It launches {counted(grid.blocks, 'block')} on {grid.sms} SMs{reach}. Smaller tiles would fill "
+            "the GPU, but reuse less of what they load."
         )

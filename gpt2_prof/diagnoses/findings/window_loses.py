@@ -39,16 +39,20 @@ class WindowLoses(Finding):
 
     @property
     def headline(self) -> str:
-        return f"The window loses to full attention at T = {self.worst.T:,}, and wins from {self.crossover.T:,} on"
+        wins = f"wins from {self.crossover.T:,} on"
+        return f"The window loses to full attention at T = {self.worst.T:,}, and {wins}"
 
     @property
     def detail(self) -> str:
         sweep, worst, length = self.sweep, self.worst, self.crossover.T
         skipped = (
-            "no score" if worst.T <= WINDOW + 1 else f"{percent(1 - 1 / scores_saved(worst.T))} of the scores"
+            "none of the scores"
+            if worst.T <= WINDOW + 1
+            else f"{percent(1 - 1 / scores_saved(worst.T))} of the scores"
         )
         later = (
-            f" At {length:,} it drops {percent(1 - 1 / scores_saved(length))}, enough to make up for that."
+            f" At {length:,} it drops {percent(1 - 1 / scores_saved(length))} of them, enough to make up for "
+            "that."
             if length > WINDOW + 1
             else ""
         )

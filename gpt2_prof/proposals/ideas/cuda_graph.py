@@ -1,13 +1,13 @@
 """Replaying the pass as a CUDA graph."""
 
-from gpt2_prof.core import PEER_MODES
-from gpt2_prof.core.units import times
-from gpt2_prof.core.words import listed, named, sentences
+from gpt2_prof.core.units import duration
+from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.speed.launch_gaps import LaunchGaps
 from gpt2_prof.diagnoses.speed.many_launches import ManyLaunches
+from gpt2_prof.ops import PARTS
 from gpt2_prof.proposals.bounds import Basis, Bound
-from gpt2_prof.proposals.idea import Argument, Idea, Plan
+from gpt2_prof.proposals.idea import Idea, Plan
 
 
 def _launches_in_loops(basis: Basis) -> float:
@@ -25,52 +25,26 @@ def bound(basis: Basis) -> Bound | None:
     return Bound(basis, gaps.ms * max(0, 1 - _launches_in_loops(basis) / gaps.launches))
 
 
-def argue(best: Bound) -> Argument:
-    results, host = best.basis.results, best.basis.best.host
-    launches, host_work = (host.timeline.launches, host.timeline.host_work) if host.timeline else ((), [])
-    calls = listed(f"`{work.call}`" for work in host_work[:3])
-    between = f"{named(host.variant)}'s {len(launches):,} launches the GPU is"
-    if saved := _launches_in_loops(best.basis):
-        between = (
-            f"the {len(launches) - saved:,.0f} launches left once its loops are batched, the GPU would be"
-        )
-    why = (
-        f"Between {between} idle for "
-        f"{best.basis.time_and_share(best.ms)}{calls and f', without the gaps around {calls}'}."
-    )
-    if peer := results.fastest_peer(host.shape, like=host) if host.arithmetic else None:
-        eager, graph = (results.peers.get(peer._replace(mode=mode)) for mode in PEER_MODES)
-        alike = {*host.arithmetic} == {peer.peer.precision.upper()}
-        if alike and eager and graph and (gain := eager.ms / graph.ms) > 1.2:
-            why += (
-                f" PyTorch, which launches from Python, gains {times(gain)} from a graph at this shape and "
-                "precision."
-            )
-    closing = sentences(
-        "At best every gap closes.",
-        bool(best.basis.best.borrowed)
-        and f"They were measured in {named(host.variant)} alone; beside faster kernels the host has less "
-        "time to queue launches, so they may be longer.",
-    )
-    return Argument(
-        why, closing, calls and f"This pass calls {calls} inside its ops, which would stop the capture."
+def plan(best: Bound) -> Plan:
+    basis, host = best.basis, best.basis.best.host
+    launches = f"the pass's {len(host.timeline.launches) if host.timeline else 0:,} launches, the GPU is"
+    if host.timeline and (saved := _launches_in_loops(basis)):
+        left = len(host.timeline.launches) - saved
+        launches = f"the {left:,.0f} launches left once the loops over heads are batched, the GPU would be"
+    calls = listed(f"`{work.call}`" for work in host.host_work[:3])
+    library = ", cuBLAS through `cublasSetStream`" if basis.calls_library(*PARTS) else ""
+    return Plan(
+        why=f"Between {launches} idle for about {duration(best.ms)}{at(basis.shape)}.",
+        steps=sentences(
+            f"Every op would launch into one new stream{library}. `gpt2_forward` would record its ops, from "
+            f"the encoder on{basis.call_lines('encoder', slice(1))}, with `cudaStreamBeginCapture` once for "
+            "each shape, and then only copy the tokens in and call `cudaGraphLaunch`.",
+            calls and f"The ops' calls of {calls} would have to go first, as they can stop the capture.",
+        ),
+        bound="If every gap closed",
+        check="The logits must not change by a bit.",
+        risk="a graph freezes pointers and sizes, while the generator keeps changing T",
     )
 
 
-PLAN = Plan(
-    how="Move all launches from the default stream to a new one, record a pass with "
-    "`cudaStreamBeginCapture`, and replay it with one `cudaGraphLaunch`. Keep a graph for each shape, and "
-    "copy the tokens in before the replay.",
-    risk="A graph freezes pointers and sizes. Generation changes T at every step, so T must be padded to a "
-    "few sizes.",
-    check="The logits must not change by a single bit. The pass should shorten by the gaps.",
-)
-IDEA = Idea(
-    "cuda-graphs",
-    "CUDA graph",
-    "Replay the pass as a CUDA graph",
-    bound,
-    argue,
-    PLAN,
-    with_cublas=PLAN._replace(how=f"Give cuBLAS a stream with `cublasSetStream`. {PLAN.how}"),
-)
+IDEA = Idea("cuda-graphs", "CUDA graph", "A CUDA graph for the whole pass", bound, plan)

@@ -1,9 +1,8 @@
 """Computing the logits of each sequence's last token only."""
 
-from gpt2_prof.core.units import duration, size
-from gpt2_prof.core.words import counted
+from gpt2_prof.core.units import size
 from gpt2_prof.proposals.bounds import Basis, Bound
-from gpt2_prof.proposals.idea import Argument, Idea, Plan
+from gpt2_prof.proposals.idea import Idea, Plan
 
 
 def bound(basis: Basis) -> Bound | None:
@@ -13,36 +12,19 @@ def bound(basis: Basis) -> Bound | None:
     return Bound(basis, basis.after_repairs_ms(logits) - basis.reading_ms(logits), logits)
 
 
-def argue(best: Bound) -> Argument:
-    basis, shape = best.basis, best.basis.shape
-    tokens, sequences = (shape.tokens, shape.B) if shape else (0, 0)
-    return Argument(
-        f"The logits matmul takes {best.cost}. It scores the vocabulary at all {tokens:,} positions, and "
-        f"generating text reads only the last of each sequence: {counted(sequences, 'row')}.",
-        f"The {size(basis.weight_bytes(best.parts))} of weights must still be read, which takes "
-        f"{duration(basis.reading_ms(best.parts))} at DRAM's ceiling.",
+def plan(best: Bound) -> Plan:
+    basis = best.basis
+    return Plan(
+        why=f"The logits matmul takes {best.cost}, yet generating text reads one row of each sequence.",
+        steps="A new `gpt2_forward_last` would take that row's position, since the course's generator pads "
+        f"T. In place of the last matmul{basis.call_lines('logits', slice(-1, None))}, it would copy those "
+        f"rows together and call {basis.function('logits')} with T = 1. The generator would read its B "
+        "rows; `gpt2_forward` stays, as the course's test compares all logits.",
+        bound=f"With only the {size(basis.weight_bytes(best.parts))} of weights left to read",
+        check="For a padded prompt of 6 tokens, the rows must match the full output's.",
+        risk="so few rows leave most of each tile empty",
+        prototype=None if basis.calls_library("logits") else "matmul-gather",
     )
 
 
-PLAN = Plan(
-    how="Let the final matmul read only the last row of each sequence, through a row stride of T·C or a list "
-    "of row indices, so that no copy is needed.",
-    risk="Scoring a text needs every position's logits, and so do tests that compare them all; keep the full "
-    "path behind a flag.",
-    check="Those rows must match the same rows of the full output.",
-    prototype="matmul-gather",
-)
-IDEA = Idea(
-    "last-token-logits",
-    "last-token logits",
-    "Compute logits for the last token only",
-    bound,
-    argue,
-    PLAN,
-    with_cublas=PLAN._replace(
-        how="Give cuBLAS the last row of the first sequence as the input, with a leading dimension of T·C "
-        "and B columns. It then reads each sequence's last row in place.",
-        prototype=None,
-    ),
-    products=("logits",),
-)
+IDEA = Idea("last-token-logits", "last-token logits", "Logits for the last real token only", bound, plan)

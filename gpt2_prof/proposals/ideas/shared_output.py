@@ -1,36 +1,31 @@
 """Doing without the permutes before and after attention."""
 
 from gpt2_prof.proposals.bounds import Bound
-from gpt2_prof.proposals.idea import Argument, Idea, Plan
+from gpt2_prof.proposals.idea import Idea, Plan
 
 
-def argue(best: Bound) -> Argument:
-    return Argument(
-        f"Permuting the heads apart and back computes nothing, and takes {best.cost}.",
-        "At best all of those copies disappear.",
+def plan(best: Bound) -> Plan:
+    basis = best.basis
+    how = "index Q, K and V inside its input, whose rows are 3·C apart, and write each head straight to `out`"
+    if basis.calls_library("qk", "pv"):
+        how = (
+            "make one `cublasSgemmStridedBatched` call a sequence for each product, with a leading "
+            "dimension of 3·C and a stride of one head, and let PV write straight to `out`"
+        )
+    return Plan(
+        why=f"Permuting the heads apart and back computes nothing, and takes {best.cost}.",
+        steps=f"{basis.function('qk')} would {how}. Its permute kernels would go.",
+        bound="Without those copies",
+        check="The output must match the permuted path's, also at a ragged T.",
+        prototype=None if basis.calls_library("qk", "pv") else "matmul-shared-output",
+        risk="the input must now stay intact, so any scores that overwrite it need another buffer",
     )
 
 
-PLAN = Plan(
-    how="Read Q, K and V in place through strides. Then write the projection as a sum of one product for "
-    "each head, all adding into the same output tile in a fixed order.",
-    risk="Attention and the projection are separate calls today, so `gpt2.cuh` must change too.",
-    check="The result must match the permuted path, and repeat bit for bit.",
-    prototype="matmul-shared-output",
-)
 IDEA = Idea(
     "shared-output",
     "no head permutes",
-    "Project straight from the heads",
-    lambda basis: basis.removing("layout"),
-    argue,
-    PLAN,
-    with_cublas=PLAN._replace(
-        how="Call the batched products once for each sequence, with a leading dimension of 3·C and a stride "
-        "of one head. They then read Q, K and V in place, and PV can write straight into the output.",
-        risk="That makes B times as many calls, each with less work. The input must stay intact, so scores "
-        "that now overwrite it need another buffer.",
-        prototype=None,
-    ),
-    products=("qk", "pv"),
+    "Attention without its permutes",
+    lambda b: b.removing("layout"),
+    plan,
 )

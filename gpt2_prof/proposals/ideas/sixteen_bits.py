@@ -1,13 +1,11 @@
 """Running the matrix products in BF16 or FP16."""
 
-from gpt2_prof.analysis.limits import NEAR_FLOOR
 from gpt2_prof.core.precision import LOGITS_RMSE
-from gpt2_prof.core.units import percent, scientific
-from gpt2_prof.core.words import listed, named, sentences
+from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.core.work import Arithmetic
-from gpt2_prof.ops import PRODUCTS
+from gpt2_prof.ops import MATMULS, PRODUCTS
 from gpt2_prof.proposals.bounds import Basis, Bound
-from gpt2_prof.proposals.idea import Argument, Idea, Plan
+from gpt2_prof.proposals.idea import Idea, Plan
 
 
 def bound(basis: Basis) -> Bound | None:
@@ -19,47 +17,27 @@ def bound(basis: Basis) -> Bound | None:
     return Bound(basis, basis.after_repairs_ms(products) / 2, products)
 
 
-def argue(best: Bound) -> Argument:
-    results, costliest = best.basis.results, max(best.parts, key=lambda part: part.ms)
-    reach, risk = costliest.of_floor or 0, None
-    if costliest.tensor and (rmse := results.logits_rmse(costliest.variant)):
-        whose = "its" if results.manifest.merge else "this"
-        limit = f"the course's limit of {LOGITS_RMSE}"
-        verdict = f"over {limit}, so try FP16 first" if 8 * rmse > LOGITS_RMSE else f"within {limit}"
-        scaled = f"Eight times {named(costliest.variant)}'s RMSE on {whose} run's logits"
-        risk = f"{scaled} is {scientific(8 * rmse)}, {verdict}."
-    rules = results.rules
-    if broke := [v for v in rules if any(r.rule == "precision" and r.level == "failure" for r in rules[v])]:
-        risk = sentences(risk, f"Either needs a variant of its own, as {listed(broke)} may not use 16 bits.")
-    where = " on tensor cores" if all(part.tensor for part in best.parts) else ""
-    helpers = ", with their helper kernels," if any(part.own_helpers for part in best.parts) else ""
-    why = sentences(
-        f"The products{where}{helpers} take {best.cost}.",
-        costliest.tensor
-        and NEAR_FLOOR <= reach <= 1
-        and f"The costliest already runs at {percent(reach)} of its floor's speed, so tuning has little left "
-        "to give.",
+def plan(best: Bound) -> Plan:
+    basis, rules = best.basis, best.basis.results.rules
+    costliest = max(best.parts, key=lambda part: part.ms)
+    how = f"{basis.kernel(costliest.name)} would multiply them on tensor cores into FP32 sums"
+    if costliest.in_library:
+        how = f"{basis.function(costliest.name)} would pass them to `cublasGemmEx` with FP32 sums"
+    others = ", and so would the other products" if {p.name for p in best.parts} - set(MATMULS) else ""
+    broke = (v for v in rules if any(r.rule == "precision" and r.level == "failure" for r in rules[v]))
+    barred = listed(broke)
+    return Plan(
+        why=f"The matrix products take {best.cost}.",
+        steps=sentences(
+            "`gpt2.cuh` would keep an FP16 copy of the weights, made once at load, and the kernels that "
+            f"feed a product would write FP16 too. {how}{others}. The residual stream would stay in FP32.",
+            barred and f"It needs a folder of its own, as {barred} may not use 16 bits.",
+        ),
+        bound="At twice TF32's rate and half its bytes",
+        check="With one matmul converted at a time, the logits' RMSE must stay under the course's "
+        f"{LOGITS_RMSE}.",
+        risk="FP16 overflows past 65,504; BF16 does not, but rounds eight times as coarsely",
     )
-    halving = "Sixteen bits at best double TF32's rate and halve the bytes, which would halve that time."
-    return Argument(why, halving, risk)
 
 
-PLAN = Plan(
-    how="Convert the weights once, at load. Have each kernel that feeds a product write 16-bit values, "
-    "multiply those on tensor cores into FP32 sums, and keep the residual stream in FP32.",
-    risk="FP16 has TF32's 10 fraction bits, but overflows past 65,504. BF16 can't overflow there, but has 7 "
-    "bits, so its rounding errors are about eight times larger.",
-    check="Convert one matmul at a time and watch the logits' RMSE; in ncu, its DRAM reads should halve.",
-)
-IDEA = Idea(
-    "bf16",
-    "16-bit operands",
-    "Run the products in 16 bits: BF16 or FP16",
-    bound,
-    argue,
-    PLAN,
-    with_cublas=PLAN._replace(
-        how="Convert the weights once, at load. Have each kernel that feeds a product write 16-bit values, "
-        "pass those to `cublasGemmEx` with `CUBLAS_COMPUTE_32F`, and keep the residual stream in FP32."
-    ),
-)
+IDEA = Idea("bf16", "16-bit operands", "Products in 16 bits: FP16 or BF16", bound, plan)

@@ -15,8 +15,9 @@ def path_chart(steps: Sequence[StackStep], palette: Palette) -> Chart:
     results, names = steps[0].results, [steps[0].before, *(step.after for step in steps)]
     shapes = [s for s in results.main_shapes if all(results.speedup(t.after, s, t.before) for t in steps)]
     labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, step.added)) for step in steps)]
-    row_height = ROW * max(1.9, *(0.75 * len(step.added) for step in steps))
+    row_height = ROW * max(1.1 if len(shapes) == 1 else 1.5, *(0.75 * len(step.added) for step in steps))
     figure, axes = style.row_panels(len(shapes), row_height * len(names), labels)
+    separator = ", " if len(shapes) == 1 else "\n"
     rows: list[list[Cell]] = []
     gains: list[SpeedupCell] = []
     for ax, shape in zip(axes, shapes, strict=True):
@@ -29,7 +30,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette) -> Chart:
             assert gain
             gains += (cells := [SpeedupCell.of(gain), SpeedupCell.of(alone)])
             told = f"{cells[0].bare} (alone {cells[1].bare})" if alone else cells[0].bare
-            texts.append(f"{duration(ms[row])}\n{told}")
+            texts.append(f"{duration(ms[row])}{separator}{told}")
             rows.append([shape, step.after, ms[row], gain.ratio, alone.ratio if alone else None])
             ax.plot([ms[row - 1]] * 2, [row - 1, row], color=MUTED, linewidth=0.5, linestyle=(0, (1, 2)))
             ax.plot(
@@ -58,7 +59,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette) -> Chart:
             )
         ax.set(title=pretty_shape(shape), xlabel="time of a pass (ms, log scale)")
     caption = sentences(
-        "Each row adds to the stack above it. Beside its time is the step's speedup.",
+        "Each row adds to the stack above it, with that step's speedup.",
         any(cell.within_noise for cell in gains) and "* Too close to call.",
     )
     return Chart("path", caption, ["shape", "variant", "ms", "gain", "gain_alone"], rows, figure)

@@ -1,4 +1,4 @@
-"""A sweep as a heat map: each configuration's time, registers and occupancy, or why it has none."""
+"""A sweep as a heat map: each configuration's time, or why it has none."""
 
 import math
 import textwrap
@@ -9,35 +9,21 @@ from matplotlib.patches import Rectangle
 
 from gpt2_prof.analysis.sweeps import Outcome, ranked
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.units import duration
+from gpt2_prof.core.units import number
 from gpt2_prof.report.blocks import Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import FAINT, INK, MUTED
-from gpt2_prof.report.resources import occupancy_cell
 from gpt2_prof.report.sweep_tables import csv_table
-from gpt2_prof.runs.sweeps import Configuration, Sweep
+from gpt2_prof.runs.sweeps import Configuration, Fate, Sweep
 
-MOST_ROWS, MOST_COLUMNS, ROW_HEIGHT = 16, 8, 0.31
-ABOUT = (
-    "Each cell has a configuration's time, its kernel's registers and the occupancy that its needs allow. "
-    "Darker is faster, and the fastest is outlined, with any that tie."
-)
+MOST_ROWS, MOST_COLUMNS, ROW_HEIGHT = 8, 8, 0.16
+WIDE = 5  # from so many columns on, it takes the page's width
 
 
-def _cell(config: Configuration, sweep: Sweep, room: float) -> str:
-    """Return the text of a cell that is `room` points wide."""
-    if not config.timing:
-        return (
-            config.fate.value
-            if style.text_width(config.fate.value) < room
-            else textwrap.fill(config.fate.value, 9)
-        )
-    if not config.kernel:
-        return duration(config.timing.ms)
-    occupancy = occupancy_cell(config.kernel, sweep.arch)
-    forms = (f"{config.kernel.registers}{unit}, {occupancy}" for unit in (" reg.", ""))
-    fitting = next((text for text in forms if style.text_width(text) < room), "")
-    return f"{duration(config.timing.ms)}\n{fitting}"
+def _cell(config: Configuration) -> str:
+    if config.timing:
+        return number(config.timing.ms)
+    return "wrong" if config.fate is Fate.WRONG else "fails"
 
 
 def _layout(sweep: Sweep) -> tuple[str, Sequence[str], dict[str, list[Configuration]]]:
@@ -61,11 +47,12 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
     places = {id(config): place for place, config in enumerate(ranked(sweep))}
     best_first = sorted(every, key=lambda label: min(places[id(config)] for config in every[label]))
     rows = {label: own for label, own in every.items() if label in best_first[:MOST_ROWS]}
-    labels = [textwrap.fill(label, 30) for label in rows]
-    figure, (ax,) = style.row_panels(1, ROW_HEIGHT * len(rows), labels, right=0.05)
+    labels = [textwrap.shorten(label, 40, placeholder="…") for label in rows]
+    narrow = len(columns) < WIDE and all(len(label) < 16 for label in rows)
+    width = style.NARROW if narrow else style.WIDTH
+    figure, (ax,) = style.row_panels(1, ROW_HEIGHT * len(rows), labels, right=0.05, titled=False, width=width)
     down = ", ".join(p.name for p in sweep.parameters if p.name != across)
     ax.set(
-        title=f"{sweep.variant} at {sweep.shape} on {sweep.gpu}",
         xlabel="; ".join(filter(None, [across and f"across: {across}", down and f"down: {down}"])),
         xlim=(-0.5, len(columns) - 0.5),
     )
@@ -85,17 +72,17 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
                 else 1
             )
             colour = colormaps["Blues"](0.85 - 0.75 * slow) if config.timing else "white"
-            edge = {"edgecolor": "#e69f00", "linewidth": 2} if config in best else {"edgecolor": FAINT}
+            edge = {"edgecolor": "#e69f00", "linewidth": 1.5} if config in best else {"edgecolor": FAINT}
             ax.add_patch(Rectangle((x - 0.485, y - 0.46), 0.97, 0.92, facecolor=colour, **edge))
             ink = MUTED if not config.timing else "white" if slow < 0.35 else INK
             ax.text(
                 x,
                 y,
-                _cell(config, sweep, 0.95 * ax.bbox.width / len(columns)),
+                _cell(config),
                 ha="center",
                 va="center",
                 color=ink,
             )
     if len(every) > len(rows):
         caption += f" Of {len(every)} rows, the {len(rows)} with the best times are shown."
-    return Chart(name, caption, *csv_table(sweep), figure, floats=False)
+    return Chart(name, caption, *csv_table(sweep), figure, narrow=narrow)

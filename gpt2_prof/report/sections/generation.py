@@ -173,7 +173,8 @@ def _floor(generation: GenerationResults, variant: str, batch: int) -> str | Non
     halves = "; in 16 bits the floor would be half" if manifest.record(variant).pass_in_halves else ""
     return (
         f"A step at {long.length:,} tokens takes {times(step.ms / floor)} its floor, the time to read "
-        f"{size(weight_bytes(model))} of weights and {size(cache_bytes(long, model))} of cache in FP32{halves}."
+        f"{size(weight_bytes(model))} of weights and {size(cache_bytes(long, model))} of cache in "
+        f"FP32{halves}."
     )
 
 

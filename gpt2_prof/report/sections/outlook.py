@@ -5,23 +5,25 @@ from collections.abc import Sequence
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.units import duration, percent, times
+from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.diagnoses.finding import Finding
 from gpt2_prof.diagnoses.lines import cited
 from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in
 from gpt2_prof.proposals.bounds import Basis, bases_of, combination_name
-from gpt2_prof.proposals.idea import WORTHWHILE, Proposal, candidates, catalogue, choose
+from gpt2_prof.proposals.idea import Proposal, candidates, catalogue, choose
 from gpt2_prof.report.blocks import (
     Block,
     Content,
     Heading,
     Paragraph,
     TeamText,
-    present,
+    html_only,
 )
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.sections.narrator import Narrator
+
+MOST_FAULTS = 2  # that are named as examples of a plain repair
 
 
 def _line(narrator: Narrator, finding: Finding) -> str | None:
@@ -45,53 +47,30 @@ def _unrepaired(bases: Sequence[Basis]) -> list[str]:
     return list(dict.fromkeys(fault.name for fault in simple))
 
 
-def _basis(bases: Sequence[Basis], unrepaired: Sequence[str], flagged: bool) -> str:
+def _basis(bases: Sequence[Basis], flagged: bool, after_own: bool) -> str:
     kernels = grouped(bases, lambda basis: combination_name(basis.best))
     passes = ", and of ".join(
-        f"{name}, whose {'combined pass would take' if own[0].best.borrowed else 'pass takes'} "
-        + listed(f"{duration(basis.ms)}{at(basis.shape)}" for basis in own)
+        f"{name} ({listed(f'{duration(basis.ms)}{at(basis.shape)}' for basis in own)})"
         for name, own in kernels.items()
     )
-    faults = listed(unrepaired)
+    gains = "After the team's own proposals, the gains" if after_own else "The gains"
+    faults = listed(_unrepaired(bases)[:MOST_FAULTS])
     return sentences(
-        f"Each bound @{{proposals}} is arithmetic on the {bases[0].best.host.clock} times of the best "
-        f"kernels{' without faults' if flagged else ''}. These are those of {passes}.",
-        faults and f"Plain repairs come first, above all those of {faults}. No bound counts what they save.",
-        "The bounds overlap, so they can't be added.",
+        f"{gains} are upper estimates from the times of the fastest {'correct ' if flagged else ''}kernels, "
+        f"those of {passes}. They overlap, so they can't be added.",
+        faults and f"None counts what plain repairs would save, such as those of {faults}.",
     )
 
 
 def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
-    idea, plan, argument = proposal.idea, proposal.plan, proposal.idea.argue(proposal.best)
-    gains = sorted(proposal.bounds, key=lambda gain: -gain.share)
-    # A speedup over a pass that still needs repairs would understate the proposal.
-    as_ratio, left = not _unrepaired([gain.basis for gain in gains]), proposal.best.repairs
-    saved = listed(
-        f"{duration(g.ms)}{at(g.basis.shape)}" + (f" ({times(1 / (1 - g.share))})" if as_ratio else "")
-        for g in gains
-    )
-    risks = plan.risk, argument.risk, prototypes.accuracy_of(plan.prototype)
-    gain = f"{'On that estimate, the' if left else 'The'} pass would shorten by up to {saved}."
-    measured = prototypes.speed_of(plan.prototype)
+    plan, best = proposal.plan, proposal.best
+    gain = f"{plan.bound}, the proposal would save up to {duration(best.ms)}."
+    measured = sentences(prototypes.speed_of(plan.prototype), prototypes.accuracy_of(plan.prototype))
     return [
-        Heading(idea.title, 2),
-        Paragraph(argument.why, lead="Why."),
-        Paragraph(plan.how, lead="How."),
-        Paragraph(sentences(left, argument.bound, gain, measured), lead="Gain."),
-        Paragraph(sentences(*risks, plan.check), lead="Risk and check."),
+        Heading(proposal.idea.title, 2),
+        Paragraph(sentences(plan.why, plan.steps, gain, plan.check, f"The risk is that {plan.risk}.")),
+        *html_only(Paragraph(measured)),
     ]
-
-
-def _passed_over(others: Sequence[Proposal], prototypes: Prototypes) -> list[Block]:
-    """Describe the candidates that were not proposed, but have been measured."""
-    paragraphs = []
-    for proposal in others:
-        best, plan = proposal.best, proposal.idea.plan
-        if best.share >= WORTHWHILE and (quote := prototypes.speed_of(plan.prototype)):
-            bound = f"The bound is {percent(best.share)} of the pass{at(best.basis.shape)}."
-            text = sentences(bound, quote, plan.risk, prototypes.accuracy_of(plan.prototype))
-            paragraphs.append(Paragraph(text, lead=f"{proposal.idea.title}."))
-    return [Heading("Measured, but not proposed", 2, numbered=False), *paragraphs] if paragraphs else []
 
 
 def proposals(narrator: Narrator) -> Content:
@@ -112,20 +91,6 @@ def proposals(narrator: Narrator) -> Content:
     ranked = candidates(bases, [*rules.barred, *replaced])
     chosen = choose(ranked, rules.fewest - len(own), rules.most - len(own))
     blocks: list[Block] = []
-    if chosen:
-        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.idea.last_resort]
-        unrepaired = _unrepaired(bases)
-        caption = sentences(
-            "The bound on each candidate.",
-            bool(unrepaired) and "It is what remains after the repairs, which also shorten the pass.",
-            any(proposal.idea.changes_model for proposal in shown)
-            and "Int4 weights would change the model, so they rank last.",
-            "The next milestone's own list is left out.",
-        )
-        blocks += present(
-            Paragraph(_basis(bases, unrepaired, bool(narrator.results.flagged))),
-            proposals_chart(shown, chosen, caption),
-        )
     if len(chosen) + len(own) < rules.fewest:
         text = (
             f"The assignment asks for at least {rules.fewest} proposals, and this "
@@ -137,7 +102,10 @@ def proposals(narrator: Narrator) -> Content:
         blocks.append(Paragraph(text))
     for written in own:
         blocks += [Heading(written.title, 2), TeamText(written.nodes)]
-    for proposal in chosen:
-        blocks += _proposal(proposal, narrator.prototypes)
-    others = [proposal for proposal in ranked if proposal not in chosen and narrator.own_kernels]
-    return blocks + _passed_over(others, narrator.prototypes)
+    if chosen:
+        shown = [proposal for proposal in ranked if proposal in chosen or not proposal.idea.last_resort]
+        caption = "The most that each candidate could save after the repairs, as a share of today's pass."
+        basis = Paragraph(_basis(bases, bool(narrator.results.flagged), bool(own)))
+        generated = [block for proposal in chosen for block in _proposal(proposal, narrator.prototypes)]
+        blocks = [basis, *blocks, *generated, *html_only(proposals_chart(shown, chosen, caption))]
+    return blocks

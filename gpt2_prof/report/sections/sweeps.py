@@ -1,9 +1,11 @@
 """The final report's account of the team's configuration sweeps."""
 
-from gpt2_prof.core.words import named, sentences
+from gpt2_prof.analysis.sweeps import Outcome
+from gpt2_prof.core.units import times
+from gpt2_prof.core.words import at, counted, listed, named, sentences
 from gpt2_prof.report import sweep_text
-from gpt2_prof.report.blocks import Block, Bullets, Content, Paragraph, Table, present
-from gpt2_prof.report.charts.sweep import ABOUT, heat_map
+from gpt2_prof.report.blocks import Block, Bullets, Content, Paragraph, Table, html_only, present
+from gpt2_prof.report.charts.sweep import heat_map
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sweep_tables import timed_table
 from gpt2_prof.runs.sweeps import Sweep
@@ -11,14 +13,34 @@ from gpt2_prof.runs.sweeps import Sweep
 MOST_ROWS = 5
 
 
-def _beside_the_run(narrator: Narrator, sweep: Sweep) -> str:
-    results = narrator.results
+def _what(sweep: Sweep, name: str) -> str:
+    settings = listed(f"`{parameter.name}`" for parameter in sweep.parameters)
+    subject = f"the {listed(sweep.ops)} calls" if sweep.ops else "a pass"
+    return (
+        f"A sweep of {named(sweep.variant)} varied {settings}, and timed {subject}{at(sweep.shape)} in the "
+        f"{len(sweep.timed)} of {counted(len(sweep.configurations), 'configuration')} that verified "
+        f"@{{{name}}}."
+    )
+
+
+def _largest_effect(outcome: Outcome) -> str | None:
+    if not (effects := outcome.effects) or effects[0].speedup.verdict != "faster":
+        return None
+    name, value, speedup = effects[0]
+    return f"The worst choice is `{name}={value}`: even its best is {times(speedup.ratio)} slower."
+
+
+def _caveats(narrator: Narrator, sweep: Sweep) -> str:
+    results, outcome = narrator.results, Outcome.of(sweep)
     swept = [record for record in results.manifest.variants if record.name == sweep.variant]
     edited = any(record.source_hash != sweep.source_hash for record in swept)
+    differences = [sweep.gpu != results.gpu_name and f", on {sweep.gpu}", edited and ", with other sources"]
+    checks = outcome.winner.checks.values() if outcome else ()
+    unchecked = outcome and not (checks and all(step.state == "passed" for step in checks))
     return sentences(
-        "The sweep was measured apart from the rest of this report, so its times can't be set against those.",
-        sweep.gpu != results.gpu_name and "It also ran on another model of GPU.",
-        edited and f"The sources of {named(sweep.variant)} in this report are not those that were swept.",
+        f"The sweep ran apart from the rest of this report{''.join(filter(None, differences))}, so its times "
+        "compare only with each other.",
+        "The winner has not been through all the sanitizers." if unchecked else None,
     )
 
 
@@ -26,14 +48,16 @@ def _of_sweep(narrator: Narrator, sweep: Sweep, name: str) -> list[Block]:
     names, (header, rows) = len(sweep.parameters), timed_table(sweep, MOST_ROWS)
     header, *rows = ([", ".join(row[:names]), *row[names:]] for row in (header, *rows))
     caption = f"The fastest configurations of {named(sweep.variant)}, on {sweep.gpu}."
-    failures = sweep_text.dropped(sweep)
+    failures, outcome = sweep_text.dropped(sweep), Outcome.of(sweep)
+    why = sentences(_largest_effect(outcome), sweep_text.occupancy(outcome)) if outcome else None
     return present(
-        Paragraph(sweep_text.what_was_swept(sweep), "What was swept."),
-        Paragraph(sentences(sweep_text.verdict(sweep), sweep_text.explanation(sweep)), "What it found."),
-        Table(f"{name}-fastest", caption, header, rows, "lrrrlrrrr", floats=False) if rows else None,
-        heat_map(sweep, name, f"The sweep of {named(sweep.variant)}. {ABOUT}"),
-        Bullets("Dropped before timing.", failures) if failures else None,
-        Paragraph(sentences(sweep_text.method(sweep), _beside_the_run(narrator, sweep))),
+        Paragraph(sentences(_what(sweep, name), sweep_text.verdict(sweep), why, _caveats(narrator, sweep))),
+        heat_map(sweep, name, "Times in ms; the fastest is outlined, with any that tie."),
+        *html_only(
+            Paragraph(sentences(sweep_text.what_was_swept(sweep), sweep_text.method(sweep)), "The method."),
+            Table(f"{name}-fastest", caption, header, rows, "lrrrlrrrr", floats=False) if rows else None,
+            Bullets("Dropped before timing.", failures) if failures else None,
+        ),
     )
 
 
