@@ -1,7 +1,8 @@
 """`report` and `advise`: from a run folder to something to read. Neither needs a GPU."""
 
 import json
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -64,6 +65,23 @@ def _open_runs(
         yield project, merged, max(own for _, _, own in opened)
 
 
+def _refuse_beside(flag: str, purpose: str, others: Mapping[str, object]) -> None:
+    if given := next((name for name, value in others.items() if value), None):
+        raise InputError(f"{flag} {purpose}, so it does not go with {given}; leave one of them out")
+
+
+def _typeset_edit(draft: Path, runs: list[str], team: Text, out: Path | None) -> Path:
+    from gpt2_prof.report.draft.edited import typeset_edit
+    from gpt2_prof.runs.folder import RunFolder
+    from gpt2_prof.workspace.project import Project
+
+    project = Project.here()
+    named = [RunFolder.find(name, project.runs_dir) for name in runs]
+    return typeset_edit(
+        draft, project, team, out, max(named, key=lambda run: run.load().created, default=None)
+    )
+
+
 @commands.command()
 def report(
     runs: Annotated[
@@ -83,6 +101,10 @@ def report(
     take: Annotated[
         Texts, option("VARIANT=RUN", "In a merge, take that variant from that run; repeatable.")
     ] = None,
+    draft: Annotated[
+        Path | None, option("FILE", "Write the whole report as Markdown for you to edit, and no PDF.")
+    ] = None,
+    edited: Annotated[Path | None, option("FILE", "Typeset your edit of a draft.", "--from")] = None,
 ) -> None:
     """Write the profiling report or the final one, with an HTML page and each chart and table beside it.
 
@@ -93,7 +115,16 @@ def report(
     Examples:
       gpt2prof report --team "Warp Speed"
       gpt2prof report runs/ana runs/ben --take req_0=runs/ana
+      gpt2prof report --draft report.md
+      gpt2prof report --from report.md
     """
+    if edited:
+        others = {"--draft": draft, "--scaffold": scaffold, "--notes": notes, "--milestone": milestone}
+        _refuse_beside("--from", "typesets a draft as it is", others | {"--take": take})
+        typer.echo(_typeset_edit(edited, [] if example else runs or [], team, out))
+        return
+    if draft:
+        _refuse_beside("--draft", "writes only the draft", {"--scaffold": scaffold, "--out": out})
     with _open_runs(runs or [], take or [], example, milestone) as (project, folder, milestone):
         if scaffold:
             from gpt2_prof.report.notes.scaffold import write_scaffold
@@ -109,9 +140,12 @@ def report(
                 "the report needs your team's name; give --team NAME, or set `team` in gpt2prof.toml"
             )
 
-        from gpt2_prof.report.document import write_report
+        from gpt2_prof.report.document import write_draft, write_report
 
-        typer.echo(write_report(folder, project, team, out, notes, milestone))
+        if draft:
+            write_draft(folder, project, team, draft, notes, milestone)
+            say(f"note: edit it, and then run `gpt2prof report --from {shlex.quote(str(draft))}`")
+        typer.echo(draft or write_report(folder, project, team, out, notes, milestone))
 
 
 @commands.command(epilog="Example: gpt2prof advise --example first_attempt")

@@ -3,18 +3,19 @@
 import io
 import logging
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from gpt2_prof.analysis.edits import edits_since
+from gpt2_prof.analysis.edits import Edits, edits_since
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes, load_prototypes
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import Caveat, InputError
+from gpt2_prof.core import Caveat
 from gpt2_prof.core.units import FAULT_MARK
 from gpt2_prof.core.words import counted, listed
 from gpt2_prof.diagnoses.advice import advise
+from gpt2_prof.diagnoses.problem import Problem
 from gpt2_prof.diagnoses.tried import with_trials
 from gpt2_prof.report.advice import PatchFiles
 from gpt2_prof.report.blocks import (
@@ -30,14 +31,20 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.style import Palette, chart_style
 from gpt2_prof.report.csv_files import csv_bytes
+from gpt2_prof.report.draft.saving import DraftSubject, replaceable_figures, save_draft
+from gpt2_prof.report.draft.writing import SECTION_NUMBER
 from gpt2_prof.report.edits import changed_sources
+from gpt2_prof.report.notes.claims.gathering import run_figures
+from gpt2_prof.report.notes.claims.verdicts import contradictions
+from gpt2_prof.report.notes.markdown import Markdown, first_remarks
 from gpt2_prof.report.notes.missing import unwritten_sections
 from gpt2_prof.report.notes.parsing import team_notes
+from gpt2_prof.report.notes.pictures import RUN_STAMP
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.outline import OUTLINES
-from gpt2_prof.report.publishing import EXAMPLE_MARK, INDEX, Destination, publish
+from gpt2_prof.report.publishing import EXAMPLE_FILES, INDEX, Destination, publish
 from gpt2_prof.report.render.html.page import web_page
-from gpt2_prof.report.render.nodes import Label, Title, citations_of, pictures_in
+from gpt2_prof.report.render.nodes import Label, Title, checked_team, citations_of, pictures_in
 from gpt2_prof.report.render.pdf import typeset
 from gpt2_prof.report.render.printed import printed_nodes
 from gpt2_prof.report.sections.narrator import Example, Narrator
@@ -47,8 +54,6 @@ from gpt2_prof.workspace.assignment import Assignment, load_assignment, with_bun
 from gpt2_prof.workspace.config import FINAL
 from gpt2_prof.workspace.hand_in import pdf_name
 from gpt2_prof.workspace.project import Project
-
-MAX_TEAM_BYTES = 200  # a file's name may have 255
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +79,9 @@ def compose(
     prototypes: Prototypes,
     example: Example | None = None,
     milestone: int = 2,
+    section_number: str = "{}",
 ) -> list[Block]:
+    """Return the report's blocks. `section_number` is the format of a reference to a section."""
     palette = Palette.of(results.variants, results.flagged)
     narrator = Narrator(results, assignment, notes, palette, example, milestone, prototypes)
     with chart_style():
@@ -83,7 +90,7 @@ def compose(
     numbered = [
         s.key for s, block in placed if isinstance(block, Heading) and block.level == 1 and block.numbered
     ]
-    numbers = {f"#{{{key}}}": str(number) for number, key in enumerate(numbered, 1)}
+    numbers = {f"#{{{key}}}": section_number.format(number) for number, key in enumerate(numbered, 1)}
     texts: list[str] = []
 
     def finished(text: str) -> str:
@@ -94,22 +101,14 @@ def compose(
     return blocks + html_only(terms_used(" ".join(texts)))
 
 
-def checked_team(team: str) -> str:
-    name = team.strip()
-    if not name or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-        raise InputError("the team's name is empty, or is not one line of UTF-8 text; give --team NAME")
-    if len(name.encode()) > MAX_TEAM_BYTES:
-        raise InputError(f"the team's name is over {MAX_TEAM_BYTES} bytes; give a shorter one")
-    return name
-
-
-def _exhibit_files(blocks: Sequence[Block]) -> dict[str, bytes]:
+def _exhibit_files(blocks: Sequence[Block], created: str) -> dict[str, bytes]:
     files = {}
     for exhibit in (block for block in blocks if isinstance(block, Exhibit)):
         header = list(exhibit.header)
         if isinstance(exhibit, Chart):
             with chart_style():
-                exhibit.figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+                metadata = {"Date": None, "Source": RUN_STAMP + created}
+                exhibit.figure.savefig(picture := io.BytesIO(), format="svg", metadata=metadata)
             files[f"{exhibit.name}.svg"] = picture.getvalue()
         elif isinstance(exhibit, Table) and exhibit.spanners:
             above = [title for title, width in exhibit.spanners for _ in range(width)]
@@ -163,15 +162,49 @@ def _which_example(run: RunFolder) -> Example | None:
     return None
 
 
-def write_report(
+@dataclass(frozen=True)
+class _Composed:
+    """A run's report, before it is given a format."""
+
+    results: Results
+    assignment: Assignment
+    milestone: int
+    edits: Edits
+    notes: Notes
+    unwritten: Sequence[Problem]
+    title: Title
+    blocks: Sequence[Block]
+
+    @property
+    def pdf_name(self) -> str:
+        return pdf_name(self.title.team, self.assignment, self.milestone)
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        return citations_of([block for block in self.blocks if block.in_pdf])
+
+    @property
+    def colours(self) -> dict[str, str]:
+        colours = Palette.of(self.results.variants).colours
+        return colours | {variant + FAULT_MARK: colours[variant] for variant in self.results.flagged}
+
+    def warn_of_notes(self) -> None:
+        notes, false_figures = self.notes, list[str]()
+        if notes.passages:
+            run = run_figures(self.results, self.assignment, self.blocks)
+            false_figures += contradictions(notes.passages, notes.charts, run, Markdown.source)
+        for remark in (*notes.remarks, *first_remarks(false_figures, Markdown.source)):
+            log.warning("warning: %s", remark)
+
+
+def _composed(
     run: RunFolder,
     project: Project,
     team: str,
-    out: Path | None = None,
-    notes: Path | None = None,
-    milestone: int | None = None,
-) -> Path:
-    """Write the report and return the PDF's path. Remarks on the notes or fonts are logged as warnings."""
+    notes: Path | None,
+    milestone: int | None,
+    section_number: str,
+) -> _Composed:
     milestone = milestone or max(run.load().settings.milestone, project.config.milestone)
     team, assignment = checked_team(team), load_assignment(project)
     results = load_results(run, workspace=project.home)
@@ -185,26 +218,53 @@ def write_report(
             f"the notes lack the team's account of {counted(len(unwritten), 'optimization')}; "
             f"`gpt2prof advise --milestone {milestone}` lists what to write"
         )
-    advice = with_trials(advise(results, assignment, unwritten), results)
-    if example is Example.OWN_KERNELS or results.manifest.bundled_kernels:
-        assignment = with_bundled_titles(assignment)
-    blocks = compose(results, assignment, own, load_prototypes(run, results.gpu_name), example, milestone)
-    files, printed = _exhibit_files(blocks), [block for block in blocks if block.in_pdf]
-    colours = Palette.of(results.variants).colours
-    colours |= {variant + FAULT_MARK: colours[variant] for variant in results.flagged}
-    title = _title(results, assignment, team, example, milestone == FINAL, own)
-    labels = citations_of(printed)
-    files[INDEX] = _index(blocks, labels)
-    pdf, _, remarks = typeset(title, printed_nodes(blocks, colours, files), labels)
-    page = web_page(
-        title, blocks, labels, colours, files, results, advice, PatchFiles(run, project.home, edits)
-    )
+    is_bundled = example is Example.OWN_KERNELS or results.manifest.bundled_kernels
+    titled = with_bundled_titles(assignment) if is_bundled else assignment
+    prototypes = load_prototypes(run, results.gpu_name)
+    blocks = compose(results, titled, own, prototypes, example, milestone, section_number)
+    title = _title(results, titled, team, example, milestone == FINAL, own)
+    return _Composed(results, assignment, milestone, edits, own, unwritten, title, blocks)
+
+
+def write_report(
+    run: RunFolder,
+    project: Project,
+    team: str,
+    out: Path | None = None,
+    notes: Path | None = None,
+    milestone: int | None = None,
+) -> Path:
+    """Write the report and return the PDF's path. Remarks on the notes or fonts are logged as warnings."""
+    report = _composed(run, project, team, notes, milestone, "{}")
+    results, blocks, labels, colours = report.results, report.blocks, report.labels, report.colours
+    files = _exhibit_files(blocks, results.manifest.created) | {INDEX: _index(blocks, labels)}
+    pdf, _, remarks = typeset(report.title, printed_nodes(blocks, colours, files), labels)
+    advice = with_trials(advise(results, report.assignment, report.unwritten), results)
+    patches = PatchFiles(run, project.home, report.edits)
+    page = web_page(report.title, blocks, labels, colours, files, results, advice, patches)
     is_example = run in RunFolder.examples()
-    if is_example:
-        files[EXAMPLE_MARK] = b"This folder holds the report of a run that ships with gpt2prof.\n"
     destination = Destination.choose(out, project.home, is_example)
-    pdf_path, page_path = publish(destination, pdf_name(team, assignment, milestone), pdf, page, files)
-    for remark in (*own.remarks, *remarks):
+    files |= EXAMPLE_FILES if is_example else {}
+    pdf_path, page_path = publish(destination, report.pdf_name, pdf, page, files)
+    report.warn_of_notes()
+    for remark in remarks:
         log.warning("warning: %s", remark)
     log.warning("note: open %s in a browser for the advice, your source and every counter", page_path)
     return pdf_path
+
+
+def write_draft(
+    run: RunFolder, project: Project, team: str, draft: Path, notes: Path | None, milestone: int | None
+) -> None:
+    """Write what the PDF would show as Markdown, with a folder of figures beside it."""
+    replaceable_figures(draft)  # so that a refusal comes before the wait
+    report = _composed(run, project, team, notes, milestone, SECTION_NUMBER)
+    results, colours = report.results, report.colours
+    charts = _exhibit_files([block for block in report.blocks if block.in_pdf], results.manifest.created)
+    figures = run_figures(results, report.assignment, report.blocks)
+    is_example = run in RunFolder.examples()
+    subject = DraftSubject(
+        report.title, report.milestone, report.pdf_name, is_example, colours, results.flagged, figures
+    )
+    save_draft(draft, printed_nodes(report.blocks, colours, charts), report.labels, subject)
+    report.warn_of_notes()

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -12,7 +12,7 @@ from markdown_it.tree import SyntaxTreeNode
 
 from gpt2_prof.core import InputError
 from gpt2_prof.core.files import decode, read_limited
-from gpt2_prof.core.words import brief, sentences
+from gpt2_prof.core.words import brief, counted, sentences
 from gpt2_prof.report.blocks import Node
 from gpt2_prof.report.notes.markdown_rules import MAX_PARTS, Parser, too_many_parts, web_address
 from gpt2_prof.report.notes.pictures import Pictures
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpt2_prof.report.notes.formulas import Formulas
 
 MAX_DIFFERENT_CHARACTERS = 6000  # each is tried in the fonts; a Chinese novel has about 4,000
+MAX_REMARKS = 50
 PIXELS_PER_PART = 6000
 CHARACTERS_PER_PART = 200  # a link's definition may be used many times, so the file's size is no bound
 
@@ -64,6 +65,14 @@ def read_markdown(path: Path, most_bytes: int, source: str) -> str:
             f"{path} has over {MAX_DIFFERENT_CHARACTERS:,} different characters; shorten the {source}"
         )
     return text
+
+
+def first_remarks(remarks: Iterable[str], source: str) -> list[str]:
+    """Return the first MAX_REMARKS, and then a count of the others."""
+    kept = list(remarks)
+    if (more := len(kept) - MAX_REMARKS) > 0:
+        kept[MAX_REMARKS:] = [f"{counted(more, 'more warning')} on the {source}; mend these to see them"]
+    return kept
 
 
 def _is_emphasis(before: str, node: SyntaxTreeNode, after: str) -> bool:
@@ -107,14 +116,14 @@ def _around_pictures(spans: Sequence[Node]) -> list[Node]:
     for is_text, same in groupby(lines, has_words):
         joined = [span for line in same for span in line]
         nodes += [{"kind": "paragraph", "spans": joined}] if is_text else []
-        nodes += _taken_pictures(joined)
+        nodes += taken_pictures(joined)
     return nodes
 
 
-def _taken_pictures(spans: Sequence[Node]) -> list[Node]:
+def taken_pictures(spans: Sequence[Node]) -> list[Node]:
     """Take the pictures out of the spans and their own captions, leaving a citation for each."""
     taken = [span.pop("picture") for span in spans if "picture" in span]
-    return [node for picture in taken for node in (picture, *_taken_pictures(picture["caption"]))]
+    return [node for picture in taken for node in (picture, *taken_pictures(picture["caption"]))]
 
 
 def _words_of(inline: SyntaxTreeNode) -> str:
@@ -203,8 +212,10 @@ class Markdown:
                 text = " | ".join(_words_of(inline) for inline in node.walk() if inline.type == "inline")
                 if node.type == "heading":
                     headings = {tag: title for tag, title in headings.items() if tag < node.tag}
-                    headings[node.tag] = f"{text} {node.meta.get('name', '')}"
-                found.append(Passage(text, list(map(self._number, self._indexes(node))), [*headings.values()]))
+                    headings[node.tag] = f"{text} {node.meta.get('variant', '')}"
+                found.append(
+                    Passage(text, list(map(self._number, self._indexes(node))), [*headings.values()])
+                )
         return found
 
     def remark_on_title(self, heading: SyntaxTreeNode) -> None:
@@ -262,7 +273,7 @@ class Markdown:
             return self._definition(node)
         if node.type == "table":
             rows = self._rows(node)
-            pictures = _taken_pictures([span for row in rows for cell in row for span in cell])
+            pictures = taken_pictures([span for row in rows for cell in row for span in cell])
             tables = divided(rows)
             self._count((len(tables) - 1) * 2 * len(rows))
             return [*({"kind": "grid", "rows": table} for table in tables), *pictures]
@@ -293,9 +304,16 @@ class Markdown:
             elif node.type in ("softbreak", "hardbreak"):
                 text = line_end if node.type == "softbreak" else "\n"
                 spans.append(self._span(text, style) | {"ends_line": True})
-            elif node.content:
-                spans.append(self._span(node.content, "code" if node.type == "code_inline" else style))
+            else:
+                spans += self._leaf(node, index, style)
         return spans
+
+    def _leaf(self, node: SyntaxTreeNode, index: int, style: str) -> list[Node]:
+        return (
+            [self._span(node.content, "code" if node.type == "code_inline" else style)]
+            if node.content
+            else []
+        )
 
     def _inline(self, text: str, index: int, with_definitions: bool = True) -> list[Node]:
         tokens = self.parser.parseInline(text, self._env if with_definitions else {})

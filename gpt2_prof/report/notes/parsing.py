@@ -8,9 +8,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from gpt2_prof.core import BASELINE, InputError
-from gpt2_prof.core.words import counted
 from gpt2_prof.report.blocks import Node
-from gpt2_prof.report.notes.markdown import Markdown, read_markdown
+from gpt2_prof.report.notes.markdown import Markdown, first_remarks, read_markdown
 from gpt2_prof.report.notes.pictures import Pictures
 from gpt2_prof.report.notes.team_notes import NOTES_NAME, Notes, OwnSection, TeamProposal
 from gpt2_prof.report.outline import HOW, NOTES_KEYS, OPTIMIZATIONS, SUMMARY, TOPICS
@@ -18,7 +17,6 @@ from gpt2_prof.report.outline import HOW, NOTES_KEYS, OPTIMIZATIONS, SUMMARY, TO
 MAX_NOTES_BYTES = 200_000
 MAX_TITLE = 200  # characters; a longer heading is set as text
 MAX_OWN_SECTIONS = 100  # with the proposals
-MAX_REMARKS = 50
 PARENT_SECTIONS = (SUMMARY.key, OPTIMIZATIONS.key)  # other sections may stand under these as subheadings
 DEEPEST = 6  # Markdown's last level of headings
 PROPOSAL = re.compile(r"proposal\s*:\s*(?P<title>.+?)(\s*\(replaces\s+(?P<key>[^()]+)\))?", re.IGNORECASE)
@@ -136,10 +134,7 @@ def parse_notes(text: str, variants: Sequence[str], pictures: Pictures | None = 
         if len(notes.own_sections) + len(notes.proposals) > MAX_OWN_SECTIONS:
             raise InputError(f"the notes start over {MAX_OWN_SECTIONS} sections; write ## for a subheading")
     _settle_own_sections(notes)
-    if (more := len(notes.remarks) - MAX_REMARKS) > 0:
-        notes.remarks[MAX_REMARKS:] = [
-            f"the notes have {counted(more, 'more warning')}; mend these to see them"
-        ]
+    notes.remarks = first_remarks(notes.remarks, Markdown.source)
     return notes
 
 

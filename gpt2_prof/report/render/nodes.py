@@ -1,10 +1,12 @@
 """Blocks to the plain data that both templates read: numbered, with their citations filled in."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpt2_prof.core import InputError
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import FAULT_MARK, NBSP
 from gpt2_prof.report.blocks import (
@@ -22,6 +24,7 @@ from gpt2_prof.report.blocks import (
     Terms,
 )
 
+MAX_TEAM_BYTES = 200  # a file's name may have 255
 # Plain text, and then code, a citation or the end.
 INLINE_MARKUP = re.compile(r"(.*?)(?:`([^`]+)`| ?@\{([\w+.-]+)\}|\Z)", re.DOTALL)
 
@@ -53,6 +56,15 @@ class Label(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind}{NBSP}{self.number}"
+
+
+def checked_team(team: str) -> str:
+    name = team.strip()
+    if not name or any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise InputError("the team's name is empty, or is not one line of UTF-8 text; give --team NAME")
+    if len(name.encode()) > MAX_TEAM_BYTES:
+        raise InputError(f"the team's name is over {MAX_TEAM_BYTES} bytes; give a shorter one")
+    return name
 
 
 def curled(text: str) -> str:
