@@ -1,11 +1,12 @@
 """`demo`: questions and answers on the team's own code. It needs no GPU and no nvcc."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, open_workspace
-from gpt2_prof.cli.options import Text, Texts, argument, option, switch
+from gpt2_prof.cli.options import BaselineDir, Text, Texts, WorkspaceDir, argument, option, switch
 from gpt2_prof.core import BASELINE, InputError
 from gpt2_prof.core.words import listed, sentences
 
@@ -40,10 +41,10 @@ def _of_run(folder: "RunFolder", project: "Project") -> tuple["Demo", str]:
     )
 
 
-def _of_workspace(names: list[str]) -> tuple["Demo", str]:
+def _of_workspace(root: Path | None, baseline: Path | None, names: list[str]) -> tuple["Demo", str]:
     from gpt2_prof.report.demo.folders import Demo
 
-    _, workspace, variants = open_workspace(None, None, names or [BASELINE])
+    _, workspace, variants = open_workspace(root, baseline, names or [BASELINE])
     chosen = [variant.name for variant in variants] if names else workspace.overlays
     return Demo.of_workspace(workspace, chosen), (
         "There are no measurements here: these answers come from the sources alone, and do not show that "
@@ -58,6 +59,8 @@ def demo(
         Texts, option("NAME", "This folder alone: baseline, or such as req_1. Repeatable.", "--folder")
     ] = None,
     no_run: Annotated[bool, switch("--no-run", "Ask about today's sources, without measurements.")] = False,
+    workspace: WorkspaceDir = None,
+    baseline: BaselineDir = None,
     example: Annotated[bool, switch("--example", EXAMPLE)] = False,
     milestone: Annotated[
         int | None, option("2|3", "With --example, 3 takes the final run.", min=2, max=3)
@@ -66,7 +69,7 @@ def demo(
     """List the questions that a TA may ask about your code, with answers and the lines to point at.
 
     The baseline's include Milestone 1's: GPT-2's architecture, and each op's role and shapes. Without a
-    run, the answers come from the sources alone.
+    run, or with --workspace or --baseline, the answers come from the sources alone.
     """
     from gpt2_prof.report.demo.text import folder_text
     from gpt2_prof.runs.folder import RunFolder
@@ -74,8 +77,11 @@ def demo(
     from gpt2_prof.workspace.config import FINAL
     from gpt2_prof.workspace.project import Project
 
+    no_run = no_run or bool(workspace or baseline)
     if no_run and (run or example):
-        raise InputError("--no-run reads the workspace alone; leave out either it or the run")
+        raise InputError(
+            "--no-run, --workspace and --baseline read sources alone; leave out those or the run"
+        )
     names = [part for typed in folders or () for part in typed_overlays(typed)]
     names = list(dict.fromkeys(BASELINE if name == "kernels" else name for name in names))
     project = Project.here()
@@ -85,7 +91,7 @@ def demo(
     elif run or (not no_run and RunFolder.all(project.runs_dir)):
         found, basis = _of_run(RunFolder.find(run, project.runs_dir), project)
     else:
-        found, basis = _of_workspace(names)
+        found, basis = _of_workspace(workspace, baseline, names)
     if missing := [name for name in names if name not in found.folders]:
         raise InputError(
             f"this run has no folder {listed(missing, 'or')}; choose from {', '.join(found.folders)}, "

@@ -73,7 +73,7 @@ class BarrierScan:
             yield from ((self._accesses[part], True) for part in until_barrier(body)[0])
 
     def _role(self, barrier: Expression) -> BarrierRole:
-        before, after = list(self._beside(barrier, -1)), list(self._beside(barrier, 1))
+        before, after = list(self._beside(barrier, -1))[::-1], list(self._beside(barrier, 1))
         pairs = [
             OrderedPair(first, second, earlier or later)
             for (first, earlier), (second, later) in product(before, after)
@@ -84,16 +84,29 @@ class BarrierScan:
             own = (pair for pair in pairs if first in pair.first.kind and second in pair.second.kind)
             return [pair for pair in own if pair.first.has_index_of(pair.second) == alike]
 
+        # A line such as `a[i] += a[j]` is told of once, as a write.
+        updates = {(pair.first.place, pair.first.array) for pair in among(AccessKind.WRITE, AccessKind.READ)}
+        reads = [
+            p
+            for p in among(AccessKind.READ, AccessKind.WRITE)
+            if (p.first.place, p.first.array) not in updates
+        ]
         shared = [access for access, _ in (*before, *after) if access.is_shared]
         return BarrierRole(
             barrier.node.place,
             callee(barrier.node) == WARP,
             among(AccessKind.WRITE, AccessKind.READ),
-            [pair for pair in among(AccessKind.READ, AccessKind.WRITE) if pair.first.is_shared],
+            [pair for pair in reads if pair.first.is_shared],
             among(AccessKind.WRITE, AccessKind.READ, alike=True),
             self._sees_all and all(access.kind is AccessKind.READ for access in shared),
         )
 
     def roles(self) -> list[BarrierRole]:
-        """Return a role for each time that the kernel reaches a barrier. A helper's may have several."""
+        """Return a role for each time that the kernel reaches a barrier. A helper's may have several.
+
+        There are none if a lambda is involved, since it may run elsewhere than where it is named.
+        """
+        nodes = (outer for part in self._events for outer in part.node.ancestors())
+        if any(node.kind == "lambda_expression" for node in nodes):
+            return []
         return [self._role(part) for part in self._events if part not in self._accesses]

@@ -17,7 +17,6 @@ ROUNDING_UP = ("ceil", "ceilf", "CEIL_DIV", "ceil_div", "cdiv")
 
 class BoundsCheck(NamedTuple):
     place: Place
-    limits: tuple[str, ...]  # as they are written
     fills_zero: bool  # a tile in shared memory gets a zero for what lies outside; otherwise that is skipped
 
 
@@ -29,13 +28,12 @@ def joined_by(test: Expression, sign: str) -> list[Expression]:
     return [operand for side in test.parts("left", "right") for operand in joined_by(side, sign)]
 
 
-def _limits(test: Expression, joiner: str, sign: str) -> tuple[str, ...]:
-    """Return the sizes that a test compares a thread's or a block's own index with."""
+def _tests_a_size(test: Expression, joiner: str, sign: str) -> bool:
+    """Whether a test compares a thread's or a block's own index with a size that the op is given."""
     sides = (part.parts("left", "right") for part in joined_by(test, joiner) if part.node.operator == sign)
-    return tuple(
-        limit.node.text
+    return any(
+        depends_on(index, "threadIdx", "blockIdx") and depends_on_parameters(limit)
         for index, limit in sides
-        if depends_on(index, "threadIdx", "blockIdx") and depends_on_parameters(limit)
         if not depends_on(limit, "threadIdx", "blockIdx", "blockDim")
     )
 
@@ -44,18 +42,17 @@ def _check_at(branch: Expression, accesses: KernelAccesses) -> BoundsCheck | Non
     node, test = branch.node, branch.parts("condition")[0]
     taken, other = branch.parts("consequence"), branch.parts("alternative")
     if taken and leaves(taken[0].node):
-        limits = _limits(test, "||", ">=")
-        return BoundsCheck(node.place, limits, False) if limits else None
+        return BoundsCheck(node.place, False) if _tests_a_size(test, "||", ">=") else None
     in_global = any(not access.is_shared for part in taken for access in accesses.within(part))
-    if not (in_global and (limits := _limits(test, "&&", "<"))):
+    if not (in_global and _tests_a_size(test, "&&", "<")):
         return None
     if not other:
-        return BoundsCheck(node.place, limits, False)
+        return BoundsCheck(node.place, False)
     is_choice = node.kind == "conditional_expression"
     writing = branch.at(node.parent or node) if is_choice else other[0]
     values = [other[0].node] if is_choice else [n for n in other[0].node.descendants() if n.role == "right"]
     in_tile = any(access.is_shared for access in accesses.within(writing))
-    return BoundsCheck(node.place, limits, True) if in_tile and any(v.text in ZEROS for v in values) else None
+    return BoundsCheck(node.place, True) if in_tile and any(v.text in ZEROS for v in values) else None
 
 
 def bounds_checks(accesses: KernelAccesses) -> Iterator[BoundsCheck]:

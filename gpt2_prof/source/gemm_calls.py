@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.call_kinds import plain_name
-from gpt2_prof.source.control import innermost_loop
 from gpt2_prof.source.rewriting.threads import resolved
 from gpt2_prof.source.rewriting.written import callee, names_in
 from gpt2_prof.source.syntax import bare
@@ -31,11 +30,10 @@ class GemmOperand(NamedTuple):
 
 class GemmCall(NamedTuple):
     function: str
-    places: Sequence[Place]  # of the call, after those of the helpers' calls that lead to it
+    places: Sequence[Place]  # of the calls that lead to it, of itself, and of its flags and operands
     a: GemmOperand
     b: GemmOperand
     result: str
-    loop: Place | None
 
     @property
     def is_batched(self) -> bool:
@@ -51,7 +49,7 @@ def _name(pointer: Expression) -> str:
 
 
 def _lt_transposes(reached: Sequence[Expression]) -> list[bool | None]:
-    """cuBLASLt takes them as attributes. Only the form that sets A's to a transpose, and no order, is read."""
+    """cuBLASLt takes them as attributes. They are known if the code sets only A's, to a transpose."""
     names = {part.node.text for part in reached if part.is_name}
     settings = {name for name in names if re.search(r"_TRANS[ABC]$|_ORDER|^CUBLAS_OP_", name)}
     return [True, False] if settings == {"CUBLASLT_MATMUL_DESC_TRANSA", "CUBLAS_OP_T"} else [None, None]
@@ -70,7 +68,5 @@ def gemm_calls(reached: Sequence[Expression]) -> Iterator[GemmCall]:
             path = [call]
             while caller := path[0].frame.caller:
                 path.insert(0, caller)
-            places = [part.node.place for part in path]
-            yield GemmCall(
-                function, places, GemmOperand(a, first), GemmOperand(b, second), result, innermost_loop(call)
-            )
+            places = [part.node.place for part in (*path, *passed[1:3], *(passed[n] for n in positions))]
+            yield GemmCall(function, places, GemmOperand(a, first), GemmOperand(b, second), result)

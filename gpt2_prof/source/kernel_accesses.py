@@ -1,5 +1,6 @@
 """A kernel's reads and writes of shared and global memory, in the order in which they run."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -7,7 +8,7 @@ from functools import cached_property
 
 from gpt2_prof.core.containers import closure
 from gpt2_prof.core.places import Place
-from gpt2_prof.source.control import path_to
+from gpt2_prof.source.control import branches_before, path_to
 from gpt2_prof.source.definitions import Variable
 from gpt2_prof.source.rewriting.threads import ThreadValues, varies
 from gpt2_prof.source.rewriting.written import KernelEntry, callee
@@ -15,12 +16,13 @@ from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast
 from gpt2_prof.source.values import Expression, toward_base
 
 DEEPEST = 12  # an index is followed through this many variables
+CONVERSION = re.compile(r"__ldg|__float2\w+|\w*to_?tf32|make_float\d")
 
 
 class AccessKind(Flag):
     READ = auto()
     WRITE = auto()
-    UNKNOWN = auto()  # its address is handed on
+    UNKNOWN = auto()  # its address is handed on, or it is a struct
 
 
 ASYNC_COPY = "__pipeline_memcpy_async"
@@ -49,12 +51,22 @@ class ArrayAccess:
         return self.at.node.place
 
     @property
+    def function(self) -> str:
+        """The function that it is an argument of, if any."""
+        return callee(outer.parent) if (outer := self.at.node.parent) else ""
+
+    @property
     def is_shared(self) -> bool:
         return "__shared__" in self.variable.words
 
     @cached_property
     def _index(self) -> tuple[object, ...]:
-        return tuple(term for index in self.indices for term in (*_terms(index), ","))
+        """Its indices, and the tests such as `lane == 0` by which one thread may stand for several."""
+        tests = (test for branch in branches_before(self.at) for test in branch.parts("condition"))
+        choices = (t.at(node) for t in tests for node in t.node.descendants() if node.operator in ("==", "!"))
+        return tuple(
+            term for part in (*self.indices, *filter(varies, choices)) for term in (*_terms(part), ",")
+        )
 
     def has_index_of(self, other: "ArrayAccess") -> bool:
         """Whether both use one formula of the thread's index, so that a thread meets its own element."""
@@ -177,7 +189,9 @@ class KernelAccesses:
                 use, indices, is_element = _use_of(
                     name, _dimensions(variable) or int("auto" in variable.words)
                 )
-                if kind := _kind_of(use, is_element):
+                # The members of a struct in shared memory are not told apart.
+                has_members = not _dimensions(array[1]) and use.kind != "identifier"
+                if kind := AccessKind.UNKNOWN if has_members else _kind_of(use, is_element):
                     found[name] = ArrayAccess(
                         *array, kind, name.at(use), (*map(name.at, indices),), is_element
                     )
@@ -191,24 +205,36 @@ class KernelAccesses:
         """Return the accesses that are written in a node."""
         return [own for node in part.node.descendants() if (own := self.by_name.get(part.at(node)))]
 
-    def copied_from(self, write: ArrayAccess) -> list[str]:
-        """Return the global arrays whose values a write stores, perhaps converted or scaled."""
+    def copied_from(self, write: ArrayAccess) -> set[str] | None:
+        """Return the global arrays whose values a write stores, perhaps converted or scaled.
+
+        There are none if it stores a constant. The answer is None if it stores anything else.
+        """
         outer = write.at.node.parent
-        if not outer or not (outer.operator == "=" or callee(outer.parent) == ASYNC_COPY):
-            return []
+        if not outer or not (outer.operator == "=" or write.function == ASYNC_COPY):
+            return None
+        return self._copied(write.at.at(outer.children[-1] if write.is_element else outer.children[1]))
 
-        def step(part: Expression) -> list[Expression]:
-            if part.node.kind == "subscript_expression":
-                return part.parts("argument")
-            if part.node.kind == "conditional_expression":
-                return part.parts("consequence", "alternative")
-            if part.is_name and part not in self.by_name:
-                return part.origins() if part.variable and not self._is_summed(part) else []
-            return [part.at(child) for child in part.node.children]
-
-        value = write.at.at(outer.children[-1] if write.is_element else outer.children[1])
-        sources = [self.by_name[part] for part in closure([value], step) if part in self.by_name]
-        return [] if any(own.is_shared for own in sources) else list({own.array: 0 for own in sources})
+    def _copied(self, value: Expression, depth: int = 0) -> set[str] | None:
+        node = bare(value.node)
+        if own := [access for access in self.within(value.at(node)) if bare(access.at.node) is node]:
+            return None if own[0].is_shared else {own[0].array}
+        if node.kind == "number_literal":
+            return set()
+        value = value.at(node)
+        if node.kind == "conditional_expression":
+            parts = value.parts("consequence", "alternative")
+        elif node.kind == "field_expression":
+            parts = value.parts("argument")
+        elif CONVERSION.fullmatch(callee(node)):
+            parts = list(map(value.at, arguments_of(node)))
+        elif node.operator == "*":
+            parts = [side for side in value.parts("left", "right") if varies(side)]
+            parts = parts if len(parts) == 1 else []
+        else:
+            parts = [] if self._is_summed(value) else value.origins()
+        found = [self._copied(part, depth + 1) for part in parts if depth < DEEPEST]
+        return set().union(*filter(None, found)) if found and None not in found else None
 
     def _is_summed(self, name: Expression) -> bool:
         """Whether a variable is worked out from its own earlier value, as a sum or a maximum is."""

@@ -70,6 +70,10 @@ def _is_mask(branch: Expression) -> bool:
 
 
 def _ends_at_own_position(loop: Expression) -> bool:
+    """It must count single columns, one by one or spread over the threads, and not tiles of them."""
+    by_thread = any(depends_on(start, "threadIdx") for start in loop.parts("initializer"))
+    if not (by_thread or any(step.operator == "++" for step in loop.node.having("update"))):
+        return False
     limits = (limit for t in loop.parts("condition") if t.node.operator == "<=" for limit in t.parts("right"))
     return any(
         own.node.operator == "%" and resolved(own.parts("right")[0]).node.text == "T"

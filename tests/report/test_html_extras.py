@@ -89,3 +89,13 @@ def test_a_stack_has_the_pdfs_speedup_over_what_it_was_built_on():
     sides = side_by_side(load_results(RunFolder.example(FIRST_ATTEMPT, final=True)))
     columns = sides.variants.index("req_2"), sides.variants.index("req_2+op_8")
     assert sides.sheets[0].verdicts[columns] == "req_2+op_8 is 1.03× faster than req_2."
+
+
+@pytest.mark.slow
+def test_a_fused_part_stands_beside_the_sum_of_what_it_replaces():
+    sides = side_by_side(load_results(RunFolder.example(final=True)))
+    rows, flash = sides.sheets[0].rows, sides.variants.index("req_4")
+    steps = ["attention QKᵀ", "softmax", "attention PV", "head permutes"]
+    assert rows["attention"][0].ms == pytest.approx(sum(rows[step][0].ms for step in steps))
+    assert {rows[step][flash].remark for step in steps} == {"within attention"}
+    assert sides.generation[0].verdicts[0, flash] == "This run generates no text with req_4."

@@ -58,7 +58,9 @@ def test_each_link_shows_what_it_names(visits):
     for one in visits:
         assert -1 < one["top"] < 800, one
         if not one["row"]:
-            assert one["place"].endswith(one["text"]) or plain(one["caption"]).startswith(plain(one["text"]))
+            number, _, name = plain(one["text"]).partition(" ")  # the menu has a heading's variant alone
+            caption = plain(one["caption"])
+            assert one["place"].endswith(one["text"]) or (caption.startswith(number) and name in caption), one
 
 
 def test_back_returns_to_each_link(visits):

@@ -1,6 +1,7 @@
 """The HTML report, in a real browser."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -10,10 +11,16 @@ from pathlib import Path
 
 import pytest
 from forked_command import run_forked
-from PIL import Image
+from PIL import Image, ImageStat
 from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.report.advice import NO_PATCHES
+from gpt2_prof.report.blocks import Table
+from gpt2_prof.report.charts.style import Palette
+from gpt2_prof.report.render.html.page import web_page
+from gpt2_prof.report.render.nodes import Title, citations_of
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 
 CHROMIUM = shutil.which("chromium")
@@ -73,9 +80,11 @@ def visit(browser):
     troubles = []
     with ExitStack() as contexts:
 
-        def open_page(path, width=1280, scripts=True):
+        def open_page(path, width=1280, scripts=True, theme="light"):
             options = {"viewport": {"width": width, "height": 800}, "java_script_enabled": scripts}
-            page = contexts.enter_context(browser.new_context(offline=True, **options)).new_page()
+            page = contexts.enter_context(
+                browser.new_context(offline=True, color_scheme=theme, **options)
+            ).new_page()
             own = (path.as_uri(), "data:")
             page.on("request", lambda request: request.url.startswith(own) or troubles.append(request.url))
             page.on("console", lambda message: troubles.append(message.text))
@@ -128,14 +137,13 @@ def test_numbers_mean_what_they_mean_in_the_pdf(visit, report):
     printed = "".join(
         "".join(one.extract_text().split()) for one in PdfReader(report.with_suffix(".pdf")).pages
     )
-    captions = [plain(text) for text in page.locator("figcaption").all_inner_texts()]
-    index = exhibit(report, "index")
-    assert [text.partition(".")[0] for text in captions] == [
-        row["number"] or "Not in the PDF" for row in index
-    ]
-    assert not all(row["number"] for row in index)
-    for text in (*captions, *page.locator("#report :is(h3, h4)").all_inner_texts()):
-        assert text.startswith("Not in") or "".join(text.split())[:22] in printed
+    numbers = [plain(row["number"]) for row in exhibit(report, "index")]
+    labels = [plain(text) for text in page.locator("figcaption > b").all_inner_texts()]
+    assert labels == [f"{number}." for number in numbers if number]
+    assert page.locator(".detail figcaption").count() == numbers.count("") > 0
+    for text in page.locator("#report :is(h3, h4, figcaption):not(.detail *)").all_inner_texts():
+        assert "".join(text.split())[:22] in printed
+    assert not any(re.match(r"\d+(\.\d+)? ", text) for text in page.locator(".detail h4").all_inner_texts())
 
 
 def test_kernels_have_the_pdfs_figures(visit, report):
@@ -175,6 +183,95 @@ def test_rows_can_be_filtered(visit, report):
     assert [(row["Variant"], row["Op"]) for row in rows_of(page.locator(".sortable").first)] == [
         ("req_0", "softmax")
     ]
+
+
+def test_the_filter_isolates_a_variant_from_its_stacks(visit, report):
+    panel = visit(report).locator("#kernels .panel").first
+    panel.get_by_role("searchbox").fill("req_2")
+    assert {row["Variant"] for row in rows_of(panel.locator("table"))} == {"req_2", "req_2+req_3‡"}
+    panel.get_by_label("Variant").select_option("req_2")
+    assert {row["Variant"] for row in rows_of(panel.locator("table"))} == {"req_2"}
+
+
+def is_on_top(locator):
+    """Whether it is on the screen, with nothing drawn over its middle."""
+    return locator.evaluate("""(element) => {
+      const box = element.getBoundingClientRect();
+      return element.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+    }""")
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_phones_menu_is_within_reach_and_leads_to_each_optimization(visit, report, scripts):
+    page = visit(report, width=375, scripts=scripts)
+    page.locator("footer").scroll_into_view_if_needed()
+    assert is_on_top(page.locator("nav summary")) and not page.locator("nav a:visible").count()
+    page.locator("nav summary").click()
+    entries = page.locator("nav a .variant").all_inner_texts()
+    assert {"req_0", "req_1‡", "req_2", "req_3‡"} <= {*entries}
+    page.locator("nav a", has=page.get_by_text("req_2", exact=True)).click()
+    if not scripts:
+        page.locator("nav summary").click()
+    assert "req_2" in page.locator(":target").inner_text() and is_on_top(page.locator(":target"))
+    assert not page.locator("nav a:visible").count()
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_names_headings_and_first_columns_stay_in_view(visit, report, width):
+    page = visit(report, width=width)
+    frame = page.locator("#kernels .scroll").nth(1)
+    frame.evaluate("(frame) => { frame.scrollIntoView({ block: 'end' }); frame.scrollTo(9999, 9999); }")
+    assert frame.evaluate("(frame) => frame.scrollTop > 0 && frame.scrollLeft > 0")
+    assert all(is_on_top(frame.locator(cell).last) for cell in ("th", "td:first-child", "td.op"))
+    page.locator("#advice .about a", has_text="kernels_req_0/matmul.cuh:31").first.click()
+    file = page.locator(".file:has(:target)")
+    assert all(is_on_top(file.locator(part).first) for part in ("summary code", "select", "thead th"))
+    assert not is_on_top(file.locator("tbody tr").first)
+    file.locator("summary").click()
+    assert is_on_top(file.locator("summary code")) and not file.locator("table").is_visible()
+
+
+def lightness(locator):
+    picture = Image.open(io.BytesIO(locator.screenshot())).convert("L")
+    return ImageStat.Stat(picture).median[0], picture.getextrema()
+
+
+def test_the_dark_theme_keeps_charts_on_paper_and_prints_light(visit, report):
+    page = visit(report, theme="dark")
+    ground, (_, ink) = lightness(page.locator("#advice"))
+    assert ground < 50 and ink > 200
+    paper, (ink, _) = lightness(page.locator(".chart").first)
+    assert paper > 200 and ink < 80
+    page.emulate_media(media="print")
+    ground, (ink, _) = lightness(page.locator("#advice"))
+    assert ground > 240 and ink < 80
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_demos_answer_is_folded_and_leads_to_its_line(visit, report, scripts):
+    page = visit(report, scripts=scripts)
+    folder = page.locator(".folder", has=page.locator("summary .variant", has_text="req_0"))
+    folder.locator("> summary").click()
+    assert folder.locator(".question > summary:visible").count() > 5
+    assert not folder.locator(".question > p:visible").count()
+    question = folder.locator(".question", has_text="at line 25?")
+    question.locator("summary").click()
+    assert "writes to inp_tile and weight_tile" in question.inner_text()
+    question.get_by_role("link", name="matmul.cuh:25").click()
+    assert "__syncthreads()" in page.locator("tr:has(:target)").inner_text()
+
+
+def test_narrow_exhibits_share_a_row_where_there_is_room(visit, tmp_path):
+    results = load_results(RunFolder(shutil.copytree(RELEASED / "imported_run", tmp_path / "run")))
+    tables = [Table(name, name, ["a"], [["1"]], "l", narrow=True) for name in ("left", "right")]
+    colours = Palette.of(results.variants).colours
+    html = web_page(
+        Title("", "A", "", ""), tables, citations_of(tables), colours, {}, results, [], NO_PATCHES
+    )
+    (path := tmp_path / "page.html").write_bytes(html)
+    for width, in_a_row in ((1280, True), (375, False)):
+        left, right = (figure.bounding_box() for figure in visit(path, width).locator("figure").all())
+        assert (left["y"] == right["y"]) == in_a_row
 
 
 def test_any_two_variants_stand_side_by_side(visit, report):
@@ -276,5 +373,13 @@ def test_a_final_report_gives_no_speedup_for_what_a_pass_does_not_use(visit, tmp
     assert "Decode step for 4 sequences" in page.locator("#kernels").inner_text()
     for variant in ("req_5", "req_6"):
         page.get_by_label("Right").select_option(variant)
-        verdict = page.locator(".verdict:visible").inner_text()
+        verdict = page.locator(".verdict:visible").first.inner_text()
         assert "No speedup" in verdict and "×" not in verdict
+    generating = page.locator("#compare .panel", has_text="Generating 32 tokens")
+    assert re.search(
+        r"req_6 is [\d.]+× faster.*recomputes KV cache Tokens per", plain(generating.inner_text())
+    )
+    fused = page.locator("#compare .panel").first.locator("tr", has=page.get_by_text("fc + GELU", exact=True))
+    assert not fused.is_visible()
+    page.get_by_label("Right").select_option("fastest")
+    assert "unfused: fc and GELU" in fused.inner_text()

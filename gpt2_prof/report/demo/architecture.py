@@ -1,9 +1,10 @@
 """Milestone 1's questions: GPT-2's pass, and what each op must compute. They claim nothing about a kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import MODEL, ModelConfig
+from gpt2_prof.core.places import Place
 from gpt2_prof.ops import OPS
 from gpt2_prof.report.demo.question import Question, lines_at
 
@@ -57,7 +58,12 @@ def _roles(model: ModelConfig) -> dict[str, tuple[str, str]]:
             "It lets each token draw on itself and the earlier ones. Its input, (B, T, 3C), holds Q, K and "
             "V, each (T, HS) for one head. Q·Kᵀ gives T×T scores, which are divided by √HS to keep the "
             "softmax from saturating. A softmax over each row makes them weights for the rows of V, and the "
-            "heads are joined into (B, T, C). Later tokens get no weight, as they are what the model predicts.",
+            "heads are joined into (B, T, C). Later tokens get no weight, since they are to be predicted.",
+        ),
+        "softmax": (
+            "What is the softmax for, and what are its shapes?",
+            "It turns each row of the scores, (B, NH, T, T), into weights that are positive and sum to 1: "
+            "each score's exponential, over the sum of the row's. Row t counts only the columns up to t.",
         ),
         "gelu": (
             "What is GELU for, and what are its shapes?",
@@ -71,6 +77,16 @@ def _roles(model: ModelConfig) -> dict[str, tuple[str, str]]:
             "(B, T, C). So a layer only has to add a correction, which lets a deep model be trained.",
         ),
     }
+
+
+def permute_question(source: TeamSource, places: Sequence[Place]) -> Question:
+    return Question(
+        "What are the permutes for, and what are their shapes?",
+        "The qkv matmul leaves each token's Q, K and V side by side, as (B, T, 3, NH, HS). The permute has "
+        "to part them into three arrays of (B, NH, T, HS), so that each head's matrices are contiguous. The "
+        "unpermute takes the result back to (B, T, C).",
+        lines_at(source, places),
+    )
 
 
 def architecture_questions(source: TeamSource, model: ModelConfig) -> Iterator[Question]:

@@ -1,34 +1,30 @@
 """Each folder's questions, by topic: from a run, or from a workspace's sources alone."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
-from gpt2_prof.analysis.design import KernelDesign, design_in, design_of
+from gpt2_prof.analysis.design import design_in, design_of
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import BASELINE, ModelConfig, Variant
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.words import listed, sentences
+from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.diagnoses.problem import Problem
-from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.ops import noun
 from gpt2_prof.report.demo import host
-from gpt2_prof.report.demo.architecture import architecture_questions
+from gpt2_prof.report.demo.architecture import architecture_questions, permute_question
+from gpt2_prof.report.demo.code import FolderCode
 from gpt2_prof.report.demo.kernels import KernelQuestions
 from gpt2_prof.report.demo.measured import MeasuredQuestions
 from gpt2_prof.report.demo.question import Question, lines_at, quoted
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.source.gemm_calls import gemm_calls
 from gpt2_prof.source.kernel_accesses import KernelAccesses
-from gpt2_prof.source.launch_settings import launch_settings
-from gpt2_prof.source.rewriting.written import KernelEntry, WrittenCode
-from gpt2_prof.source.values import CallFrame, Expression
-from gpt2_prof.source.walk import SourceWalk
+from gpt2_prof.source.queries import Code
+from gpt2_prof.source.rewriting.written import KernelEntry
 from gpt2_prof.workspace.variants import Workspace
 
-# A gpt2.cuh of the team's own may launch kernels that belong to no op.
-ROOTS = (*(op.function for op in MODEL_OPS.values()), "gpt2_forward", "gpt2_step")
+PERMUTES = ("permute_kernel", "unpermute_kernel")  # of the course's starter code
 
 
 class FolderQuestions(NamedTuple):
@@ -36,64 +32,18 @@ class FolderQuestions(NamedTuple):
     topics: Mapping[str, Sequence[Question]]  # by a heading with inline markup
 
 
-@dataclass(frozen=True)
-class FolderCode:
-    source: TeamSource
-
-    @cached_property
-    def written(self) -> WrittenCode:
-        return WrittenCode(self.source.texts)
-
-    @cached_property
-    def on_host(self) -> dict[str, list[Expression]]:
-        """All that each root function reaches, less what earlier ones do for gpt2.cuh's."""
-        found = {}
-        for name in ROOTS:
-            roots = (root for root in self.written.functions(name) if root.runs_on(device=False))
-            walks = (SourceWalk(self.written, device=False).through(CallFrame(r, r.node)) for r in roots)
-            found[name] = [part for walk in walks for part in walk]
-        in_ops = {part.node for op in MODEL_OPS.values() for part in found[op.function]}
-        return found | {name: [p for p in found[name] if p.node not in in_ops] for name in ROOTS[-2:]}
-
-    @cached_property
-    def kernels(self) -> dict[str, list[KernelEntry]]:
-        """The kernels that each root function launches."""
-        return {root: self.written.launched_by(parts) for root, parts in self.on_host.items()}
-
-    def _fingerprint(self, root: str, kernel: str) -> object:
-        """Return a key that is equal for one kernel, with the same constants and launches."""
-        entries = [entry for entry in self.kernels[root] if entry.kernel.name == kernel]
-        functions = {part.frame.function.node.text for entry in entries for part in entry.reached}
-        constants = {self.written.constant(name) for e in entries for name in e.names if name[0].isupper()}
-        return functions, constants, launch_settings(self.source.texts, root, kernel)
-
-    def own_kernels(self, baseline: "FolderCode | None") -> list[KernelEntry]:
-        """Return each kernel once, less those that it only inherits or copies from the baseline."""
-        found: dict[str, KernelEntry] = {}
-        for root, entries in self.kernels.items():
-            for entry in (entry for entry in entries if entry.kernel.name not in found):
-                name, places = entry.kernel.name, {part.node.place for part in entry.reached}
-                places |= {size.node.place for size in entry.configuration}
-                if all(map(self.source.is_inherited, places)):
-                    continue
-                if not baseline or self._fingerprint(root, name) != baseline._fingerprint(root, name):
-                    found[name] = entry
-        return list(found.values())
-
-
 def _launches(code: FolderCode, own: Sequence[KernelEntry]) -> Iterator[Question]:
     """Yield which kernels make up an op, where there are several."""
-    names = {entry.kernel.name for entry in own}
-    for root, entries in code.kernels.items():
-        kernels = [entry.kernel.name for entry in entries]
-        if len({*kernels}) > 1 and not names.isdisjoint(kernels):
-            library = quoted(call.function for call in gemm_calls(code.on_host[root]))
+    places = {entry.kernel.place for entry in own}
+    for function in code.functions.values():
+        kernels = quoted(entry.kernel.name for entry in function.launches)
+        if len(kernels) > 1 and any(entry.kernel.place in places for entry in function.launches):
+            library = quoted(call.function for call in gemm_calls(function.reached))
             answer = sentences(
-                f"Its code has launches of {listed(quoted(kernels))}.",
-                bool(library) and f"It also calls {listed(library)}.",
+                f"It can launch {listed(kernels)}.", bool(library) and f"It also calls {listed(library)}."
             )
-            places = (entry.frame.caller.node.place for entry in entries if entry.frame.caller)
-            yield Question(f"Which kernels does `{root}` use?", answer, lines_at(code.source, places))
+            sites = (entry.frame.caller.node.place for entry in function.launches if entry.frame.caller)
+            yield Question(f"Which kernels does `{function.name}` use?", answer, lines_at(code.source, sites))
 
 
 def _on_the_code(code: FolderCode, own: Sequence[KernelAccesses]) -> Iterator[Question]:
@@ -102,7 +52,7 @@ def _on_the_code(code: FolderCode, own: Sequence[KernelAccesses]) -> Iterator[Qu
         files = listed(quoted(file.removeprefix("kernels/") for file in source.record.changed))
         yield Question("Which files differ from the baseline's?", f"{files}.")
     yield from _launches(code, [kernel.entry for kernel in own])
-    calls = (call for parts in code.on_host.values() for call in gemm_calls(parts))
+    calls = (call for function in code.functions.values() for call in gemm_calls(function.reached))
     for call, *_ in grouped(calls, lambda call: (call.places[-1], call.result)).values():
         if not all(map(source.is_inherited, call.places)):
             yield host.gemm_question(source, call)
@@ -146,12 +96,16 @@ class Demo:
         """The baseline and each single folder. A stack has no code of its own."""
         return [name for name, code in self._codes.items() if len(code.source.record.variant.overlays) <= 1]
 
-    def _design(self, variant: str, kernel: str) -> KernelDesign:
-        """Return the design with the launch that the run measured, if it did."""
-        profiles = self._results.main_profiles(variant)[-1:] if self._results else []
-        part = next((part for own in profiles for part in own.by_cost if part.main.kernel == kernel), None)
-        measured = design_of(self._results, part) if self._results and part else None
-        return measured or design_in(self._codes[variant].source.code, kernel)
+    def _on_kernel(self, variant: str, kernel: KernelAccesses) -> list[Question]:
+        """The design has the launch that the run measured, if it did."""
+        source, results, entry = self._codes[variant].source, self._results, kernel.entry
+        profiles = results.main_profiles(variant)[-1:] if results else []
+        parts = (part for own in profiles for part in own.by_cost if part.main.kernel == entry.kernel.name)
+        part = next(parts, None)
+        if results and part and (design := design_of(results, part)) and design.place == entry.kernel.place:
+            launch = f"That is its launch for {noun(part.name)}{at(part.shape)}."
+            return KernelQuestions(source, kernel, design, launch).all()
+        return KernelQuestions(source, kernel, design_in(Code(entry.code.texts), entry.kernel.name)).all()
 
     def questions(self, variant: str) -> FolderQuestions:
         code, results = self._codes[variant], self._results
@@ -161,10 +115,11 @@ class Demo:
         if variant == BASELINE:
             model = results.manifest.settings.model if results else ModelConfig()
             topics["GPT-2 and its ops"] = list(architecture_questions(code.source, model))
+            if permutes := [k.entry.kernel.place for k in own if k.entry.kernel.name in PERMUTES]:
+                topics["GPT-2 and its ops"].append(permute_question(code.source, permutes))
         topics["The code"] = list(_on_the_code(code, own))
         for kernel in own:
-            name = kernel.entry.kernel.name
-            topics[f"`{name}`"] = KernelQuestions(code.source, kernel, self._design(variant, name)).all()
+            topics.setdefault(f"`{kernel.entry.kernel.name}`", []).extend(self._on_kernel(variant, kernel))
         if results:
             problems = [problem for problem in self._advice if problem.variant == variant]
             topics["This run"] = MeasuredQuestions(results, variant, problems).all()

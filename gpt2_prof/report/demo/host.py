@@ -11,6 +11,8 @@ from gpt2_prof.report.demo.question import Question, lines_at, quoted
 from gpt2_prof.source.bounds_checks import bounds_checks, grid_rounds_up
 from gpt2_prof.source.gemm_calls import GemmCall, GemmOperand
 from gpt2_prof.source.kernel_accesses import KernelAccesses
+from gpt2_prof.source.lexer import words
+from gpt2_prof.source.queries import RESTRICT
 
 
 def _operand(operand: GemmOperand) -> str:
@@ -48,14 +50,14 @@ def bounds_questions(source: TeamSource, kernels: Sequence[KernelAccesses]) -> I
         yield Question(
             "Why is a zero stored for what lies out of range?",
             "A tile can reach past the edge of the data, where nothing may be loaded. The loops that follow "
-            "can then run over the whole tile, as a zero adds nothing to a sum of products.",
+            "can then run over the whole tile, as a zero adds nothing to a sum.",
             lines_at(source, zeros),
         )
 
 
 def restrict_questions(source: TeamSource, kernels: Sequence[KernelAccesses]) -> Iterator[Question]:
-    functions = [kernel.entry.kernel for kernel in kernels]
-    if places := [own.place for own in functions if source.code.restricted_parameters(own.name)]:
+    heads = {own.entry.kernel.place: own.entry.code.text(own.entry.kernel.signature) for own in kernels}
+    if places := [place for place, head in heads.items() if set(RESTRICT) & set(words(head))]:
         yield Question(
             "What does `__restrict__` tell the compiler?",
             "That nothing written through another pointer is reached through this one. It may then keep "
@@ -79,8 +81,8 @@ def cache_questions(source: TeamSource) -> Iterator[Question]:
         if phases := own_uses("g_is_prefill"):
             yield Question(
                 "How do prefill and decode differ?",
-                "Prefill runs the whole prompt at once, and has to fill the cache. A decode step runs one new "
-                "token for each sequence: it has to append that token's key and value, and score its one "
+                "Prefill runs the whole prompt at once, and has to fill the cache. A decode step runs one "
+                "new token for each sequence: it has to append that token's key and value, and score its one "
                 "query against the cached keys. Without a cache, each step repeats the whole pass.",
                 lines_at(source, phases),
             )

@@ -1,6 +1,7 @@
 """Questions on one kernel, which its source alone answers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from gpt2_prof.report.demo.question import Question, lines_at, quoted
 from gpt2_prof.report.designs.describe import kernel_text
 from gpt2_prof.source.barrier_roles import BarrierRole, BarrierScan, OrderedPair
 from gpt2_prof.source.kernel_accesses import AccessKind, ArrayAccess, KernelAccesses
+from gpt2_prof.source.patterns import Statement, is_tree
 from gpt2_prof.source.rewriting.threads import resolved
 from gpt2_prof.source.softmax_steps import softmax_steps
 
@@ -29,7 +31,8 @@ def _barrier_answer(role: BarrierRole) -> str:
     group = "warp" if role.of_warp else "block"
     reasons = []
     if pairs := role.write_then_read:
-        when = " in the loop's next round" if all(pair.in_next_round for pair in pairs) else ""
+        rounds = {pair.in_next_round for pair in pairs}
+        when = " in the loop's next round" if rounds == {True} else " that follow"
         reasons.append(
             f"The {group} waits there until the writes to {_arrays(pairs)} are done, before the reads{when}. "
             "Otherwise a thread could read a value that another has not written yet."
@@ -41,7 +44,7 @@ def _barrier_answer(role: BarrierRole) -> str:
             f"which {writer} writes. Otherwise a fast thread could overwrite what a slow one still needs."
         )
     if not reasons and role.is_idle:
-        return "It protects nothing in shared memory: from the barrier before it to the next, no thread writes there."
+        return "It protects nothing in shared memory, which is not written between the barriers around it."
     if not reasons and role.same_index:
         return (
             f"It stands between a write and a read of {_arrays(role.same_index)}. Both have the same index, "
@@ -50,11 +53,10 @@ def _barrier_answer(role: BarrierRole) -> str:
     return sentences(*reasons)
 
 
-def _nearest_lines(role: BarrierRole) -> list[Place]:
+def _lines_around(role: BarrierRole) -> list[Place]:
     """Return a write and a read for each array that it orders."""
-    ordered = [role.write_then_read, role.read_then_write] if not role.is_idle else []
-    groups = ordered if any(ordered) else [role.same_index]
-    firsts = (same[0] for pairs in groups for same in grouped(pairs, lambda p: p.first.array).values())
+    pairs = [*role.write_then_read, *role.read_then_write] or role.same_index
+    firsts = (same[0] for same in grouped(pairs, lambda pair: (pair.first.array, pair.first.kind)).values())
     return [access.place for pair in firsts for access in (pair.first, pair.second)]
 
 
@@ -71,6 +73,7 @@ class KernelQuestions:
     source: TeamSource
     accesses: KernelAccesses
     design: KernelDesign
+    launch: str = ""  # a sentence on where the design's sizes were measured
 
     def _asked(self, text: str, answer: str, *places: Place | None) -> Iterator[Question]:
         if answer:
@@ -80,33 +83,50 @@ class KernelQuestions:
     def _shared(self) -> dict[str, list[ArrayAccess]]:
         return grouped((use for use in self.accesses.all if use.is_shared), lambda use: use.array)
 
+    @property
+    def _shuffles(self) -> bool:
+        return bool(self.accesses.calls("__shfl_down_sync", "__shfl_xor_sync"))
+
     def _division(self) -> Iterator[Question]:
-        entry = self.accesses.entry
+        entry, text = self.accesses.entry, kernel_text(self.design)
         sizes = [resolved(size).node.place for size in entry.configuration[:2]]
         launch = entry.frame.caller.node.place if entry.frame.caller else None
         store = self.design.output.place if self.design.output else None
-        yield from self._asked("How is the work divided?", kernel_text(self.design), launch, *sizes, store)
+        yield from self._asked(
+            "How is the work divided?", text and sentences(text, self.launch), launch, *sizes, store
+        )
 
     def _shared_memory(self) -> Iterator[Question]:
-        copies, passed, places = {}, [], []
+        copies, passed, unpacked, places = defaultdict(list), [], [], []
         for name, uses in self._shared.items():
             writes = [use for use in uses if AccessKind.WRITE in use.kind]
-            loads = {write: own for write in writes if (own := self.accesses.copied_from(write))}
             if not _is_for_others(uses):
                 continue
-            if loads and not any(AccessKind.READ in write.kind for write in writes):
-                copies[name] = listed(quoted(array for own in loads.values() for array in own))
+            origins = list(map(self.accesses.copied_from, writes))
+            if None not in origins and any(origins):
+                arrays = sorted(array for origin in origins for array in origin or ())
+                copies[listed(quoted(arrays))].append(name)
+            elif all(write.function == "store_matrix_sync" for write in writes):
+                unpacked.append(name)
             else:
                 passed.append(name)
-            places.append(next(iter(loads), writes[-1]).place)
-        staged = [f"`{name}` holds values of {origin}" for name, origin in copies.items()]
+            stores = (write for write, origin in zip(writes, origins, strict=True) if origin != set())
+            places.append(next(stores, writes[0]).place)
+        staged = (
+            f"{listed(quoted(names))} {'holds' if len(names) == 1 else 'hold'} values of {origin}"
+            for origin, names in copies.items()
+        )
         answer = sentences(
             bool(copies)
             and f"{listed(staged)}. Once one thread has fetched a value from global memory, the block's "
             "other threads can read it on the chip, which is much faster.",
             bool(passed)
-            and f"{listed(quoted(passed))} {'holds' if len(passed) == 1 else 'hold'} results that threads "
-            "hand to each other, which registers can't do across warps.",
+            and f"Through {listed(quoted(passed))}, threads hand values to each other, as a thread's "
+            "registers are its own"
+            + (" and shuffles stay within a warp." if self._shuffles else "."),
+            bool(unpacked)
+            and f"The tensor cores' sums go to {listed(quoted(unpacked))}, where threads can pick them by "
+            "row and column. WMMA does not say which thread holds which in a fragment.",
         )
         yield from self._asked("What lies in shared memory, and why?", answer, *places)
 
@@ -143,7 +163,7 @@ class KernelQuestions:
             )
             name = "__syncwarp()" if role.of_warp else "__syncthreads()"
             text = f"Why is there a `{name}` at line {place.line}?"
-            yield from self._asked(text, _barrier_answer(role), place, *_nearest_lines(role))
+            yield from self._asked(text, _barrier_answer(role), place, *_lines_around(role))
 
     def _combining(self) -> Iterator[Question]:
         down, across = (self.accesses.calls(f"__shfl_{way}_sync") for way in ("down", "xor"))
@@ -151,22 +171,22 @@ class KernelQuestions:
             "What do the shuffles do?",
             sentences(
                 bool(down or across)
-                and "A shuffle reads a register of another lane of the warp, with no shared memory or barrier.",
+                and "A shuffle reads another lane's register, within a warp, with no shared memory.",
                 bool(down)
                 and "With `__shfl_down_sync` each lane reads the one a given distance above it, so a "
                 "reduction ends with the whole result in the first lane only.",
                 bool(across)
-                and "With `__shfl_xor_sync` lanes swap in pairs, so a reduction ends with the result in all.",
+                and "With `__shfl_xor_sync` lanes swap in pairs, so each ends a reduction with its result.",
             ),
             *(call.node.place for call in (*down[:2], *across[:2])),
         )
-        for tree in self.source.code.trees(self.design.kernel)[:1]:
+        for tree in [Statement.of(part.node) for part in self.accesses.live if is_tree(part)][:1]:
             inside = (use for uses in self._shared.values() for use in uses if tree.holds(*use.place))
             if steps := [use.place for use in inside if AccessKind.WRITE in use.kind]:
                 yield from self._asked(
                     "How does the reduction in shared memory work?",
                     "It is a tree. In each round, the active threads each combine two partial results that "
-                    "lie a stride apart, so n values take log₂ n rounds, where one thread would take n steps.",
+                    "lie a stride apart, so n values take only log₂ n rounds.",
                     tree.place,
                     *steps,
                 )

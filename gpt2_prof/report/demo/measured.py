@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from gpt2_prof.analysis.changes import changes_of
+from gpt2_prof.analysis.changes import Change, changes_of
 from gpt2_prof.analysis.generation import GenerationResults
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
@@ -15,7 +16,8 @@ from gpt2_prof.diagnoses.problem import Problem, Urgency
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.diagnoses.tried import is_refuted, kept_trial
-from gpt2_prof.ops import group_noun, group_of, noun
+from gpt2_prof.ops import FUSED, GROUPS, group_noun, group_of, noun
+from gpt2_prof.ops.op import Group
 from gpt2_prof.report import speedups
 from gpt2_prof.report.advice import fix_of, lines_of
 from gpt2_prof.report.demo.question import Question
@@ -35,6 +37,24 @@ def _repair(problem: Problem) -> str:
 
 def _cause(limit: KernelProblem) -> str:
     return f"{limit.name}: {limit.evidence}"
+
+
+def _changed_groups(change: Change) -> list[tuple[list[PartProfile], list[PartProfile]]]:
+    """Return each changed group's parts before and after, the costliest first.
+
+    Attention is taken whole, since the two sides may divide it differently.
+    """
+    pairs = grouped(change.pairs or change.edited_pairs, lambda pair: group_of(pair[1].name))
+    groups = {group: ([old for old, _ in own], [new for _, new in own]) for group, own in pairs.items()}
+    old, new = (profile.among(GROUPS[Group.ATTENTION]) for profile in (change.before, change.after))
+    is_plain = not any(part.wrong or part.name in FUSED for part in (*old, *new))
+    if Group.ATTENTION in change.groups and old and new and is_plain and not change.set_aside:
+        groups[Group.ATTENTION] = old, new
+    for parts in chain(*groups.values()):
+        parts.sort(key=lambda part: -part.ms)
+    return sorted(
+        groups.values(), key=lambda two: -abs(sum(p.ms for p in two[0]) - sum(p.ms for p in two[1]))
+    )
 
 
 @dataclass(frozen=True)
@@ -69,30 +89,32 @@ class MeasuredQuestions:
         pairs = [self.results.compare(self.variant, shape, basis) for shape in self.results.main_shapes]
         verdicts = [f"{found}{at(pair.shape)}" for pair in pairs if (found := speedups.verdict(pair))]
         if pairs:
-            whole = (
-                f"The whole pass is {listed(verdicts)}." if verdicts else speedups.why_no_speedup(pairs[-1])
+            answer = sentences(
+                f"The whole pass is {listed(verdicts)}." if verdicts else speedups.why_no_speedup(pairs[-1]),
+                bool(verdicts)
+                and bool(pairs[-1].faulty)
+                and f"But the run found {listed(speedups.names_of(pairs[-1], pairs[-1].faulty))} faulty.",
             )
-            yield Question(f"Is it faster than {named(basis)}?", whole)
+            yield Question(f"Is it faster than {named(basis)}?", answer)
 
     def _causes(self) -> Iterator[Question]:
-        """Yield what became of the changed kernels, and of what held them back before."""
+        """Yield what became of the changed kernels, the largest change first, and what limits them now."""
         for change in changes_of(self.results, self.variant)[-1:]:
-            pairs = sorted(change.pairs or change.edited_pairs, key=lambda pair: -pair[0].ms)
-            for same in list(grouped(pairs, lambda pair: group_of(pair[1].name)).values())[:MOST_LIMITS]:
-                before, after = (sum(pair[side].ms for pair in same) for side in (0, 1))
-                old, new = same[0]
-                names = listed(noun(part.name) for _, part in same)
-                names = names if len(same) < 3 else group_noun(group_of(new.name))
-                was, now = (None if part.pieces else limiter_of(part, self.results) for part in (old, new))
+            for old, new in _changed_groups(change)[:MOST_LIMITS]:
+                before, after = (sum(part.ms for part in parts) for parts in (old, new))
+                name = (
+                    listed(noun(p.name) for p in new) if len(new) < 3 else group_noun(group_of(new[0].name))
+                )
+                was = None if old[0].pieces else limiter_of(old[0], self.results)
                 answer = sentences(
                     f"The GPU time{at(change.shape)} went from {duration(before)} to {duration(after)}, "
                     f"{time_ratio(before, after)}.",
-                    change.right and f"That was {percent(before / change.before.ms)} of all kernels' time.",
-                    was and f"Before, {noun(old.name)} was held back by {_cause(was)}.",
-                    was and now and type(was) is type(now) and "That is still its main limit.",
+                    change.before.right
+                    and f"That work had been {percent(before / change.before.ms)} of the kernels' time.",
+                    was and f"{capital(noun(old[0].name))} had been limited by {_cause(was)}.",
                 )
-                yield Question(f"What did the change do to {names}?", answer)
-            yield from self._limits(sorted((new for _, new in pairs), key=lambda part: -part.ms))
+                yield Question(f"What did the change do to {name}?", answer)
+                yield from self._limits(new)
 
     def _limits(self, parts: Sequence[PartProfile]) -> Iterator[Question]:
         by_group = grouped((part for part in parts if not part.wrong), lambda part: group_of(part.name))
@@ -117,7 +139,7 @@ class MeasuredQuestions:
         for shape in dict.fromkeys(steps[:1] + steps[-1:]):
             if gain := results.generation[DECODE].speedup(self.variant, shape):
                 said.append(
-                    f"At a context of {shape.length:,}, a step is {faster_or_slower_than(gain)} the baseline's."
+                    f"At {shape.length:,} tokens, a step is {faster_or_slower_than(gain)} the baseline's."
                 )
         if said:
             yield Question("How fast does it generate text?", sentences(*said))

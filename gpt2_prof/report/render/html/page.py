@@ -16,6 +16,7 @@ from gpt2_prof.core.words import counted, first_few
 from gpt2_prof.diagnoses.problem import Problem
 from gpt2_prof.report.advice import HEADINGS, PatchFiles, cost_of, fix_label, fix_of, lines_of
 from gpt2_prof.report.blocks import Block, Heading, ListedLine, Node, Notice, SourceListing, marked
+from gpt2_prof.report.demo.folders import Demo
 from gpt2_prof.report.interactive.cases import COUNTERS, cases_of, measured_on
 from gpt2_prof.report.interactive.kernel_tables import kernel_tables
 from gpt2_prof.report.interactive.side_by_side import side_by_side
@@ -97,7 +98,7 @@ def web_page(
     patches: PatchFiles,
 ) -> bytes:
     """Return the page. `labels` are the PDF's, so an exhibit that it leaves out gets no number."""
-    cases = cases_of(results)
+    cases, demo = cases_of(results), Demo(results.sources, results, advice)
     sources = source_files(results, cases, cited={problem.place.file for problem in advice if problem.place})
     nodes = [node_of(block, labels, colours) | {"in_pdf": block.in_pdf} for block in blocks]
     _add_listings(blocks, nodes)
@@ -145,6 +146,7 @@ def web_page(
         flagged=results.flagged,
         kernel_tables=kernel_tables(cases),
         side_by_side=side_by_side(results),
+        demo=[asked for asked in map(demo.questions, demo.folders) if asked.topics],
         sources=sources,
         counter_titles=[column.title for column in COUNTERS],
     )

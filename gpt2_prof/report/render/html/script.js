@@ -90,7 +90,7 @@ function keepInView(event) {
 
 // For browsers that lack the style sheet's ::details-content.
 function openForPrinting() {
-  const closed = all("main details:not([open], .file)");
+  const closed = all("main details:not([open], .file, .folder)");
   for (const details of closed) details.open = true;
   addEventListener("afterprint", () => closed.forEach((details) => (details.open = false)), { once: true });
 }

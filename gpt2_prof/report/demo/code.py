@@ -1,0 +1,89 @@
+"""A folder's code as the demo asks about it: what each op reaches, and which kernels are its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from gpt2_prof.analysis.source import TeamSource
+from gpt2_prof.core import MODEL
+from gpt2_prof.core.containers import reachable
+from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
+from gpt2_prof.source.launch_settings import launch_settings
+from gpt2_prof.source.lexer import includes
+from gpt2_prof.source.rewriting.written import KernelEntry, WrittenCode
+from gpt2_prof.source.values import CallFrame, Expression
+from gpt2_prof.source.walk import SourceWalk
+
+# A gpt2.cuh of the team's own may launch kernels that belong to no op.
+PASSES = ("gpt2_forward", "gpt2_step")
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    name: str
+    code: WrittenCode
+    reached: list[Expression]
+
+    @cached_property
+    def launches(self) -> list[KernelEntry]:
+        return self.code.launched_by(self.reached)
+
+    def fingerprint(self, kernel: str) -> object:
+        """Return a key that is equal for one kernel, with the same constants and launches."""
+        entries = [entry for entry in self.launches if entry.kernel.name == kernel]
+        functions = {part.frame.function.node.text for entry in entries for part in entry.reached}
+        constants = {name: self.code.constant(name) for e in entries for name in e.names if name.isupper()}
+        return functions, constants, launch_settings(self.code.texts, self.name, kernel)
+
+
+def _walked(name: str, code: WrittenCode) -> Iterator[Expression]:
+    for root in code.functions(name):
+        if root.runs_on(device=False):
+            yield from SourceWalk(code, device=False).through(CallFrame(root, root.node))
+
+
+@dataclass(frozen=True)
+class FolderCode:
+    source: TeamSource
+
+    def _included_from(self, header: str) -> WrittenCode:
+        """Return a header with what it includes. Another, such as the window's, may reuse its names."""
+        texts = self.source.texts
+
+        def included(file: str) -> list[str]:
+            names = {PurePosixPath(name).name for name in includes(texts.get(file, ""))}
+            return [other for other in texts if PurePosixPath(other).name in names]
+
+        files = reachable([header], included)
+        return WrittenCode({file: text for file, text in texts.items() if file in files})
+
+    @cached_property
+    def functions(self) -> dict[str, HostFunction]:
+        """The ops' functions, and what gpt2.cuh runs besides."""
+        model, found = self._included_from(MODEL), {}
+        for name, op in MODEL_OPS.items():
+            is_apart = name in STANDALONE_OPS or op.header not in model.texts
+            code = self._included_from(op.header) if is_apart else model
+            found[op.function] = HostFunction(op.function, code, list(_walked(op.function, code)))
+        in_ops = {part.node for function in found.values() for part in function.reached}
+        for name in PASSES:
+            found[name] = HostFunction(name, model, [p for p in _walked(name, model) if p.node not in in_ops])
+        return found
+
+    def own_kernels(self, baseline: "FolderCode | None") -> list[KernelEntry]:
+        """Return each kernel once, less those that it only inherits or copies from the baseline."""
+        found, seen = [], set()
+        for function in self.functions.values():
+            for entry in function.launches:
+                if entry.kernel.place in seen:
+                    continue
+                seen.add(entry.kernel.place)
+                places = (part.node.place for part in (*entry.reached, *entry.configuration))
+                if all(map(self.source.is_inherited, places)):
+                    continue
+                name, before = entry.kernel.name, baseline and baseline.functions[function.name]
+                is_known = before and any(other.kernel.name == name for other in before.launches)
+                if not (before and is_known and before.fingerprint(name) == function.fingerprint(name)):
+                    found.append(entry)
+        return found
