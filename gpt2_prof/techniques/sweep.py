@@ -4,7 +4,7 @@ import re
 
 from gpt2_prof.core.metrics import GRID_SIZE, OCCUPANCY, REGISTERS
 from gpt2_prof.core.units import size
-from gpt2_prof.core.words import capital, counted, first_few, listed, named, sentences
+from gpt2_prof.core.words import counted, first_few, listed, named, sentences
 from gpt2_prof.source.constants import constants_in
 from gpt2_prof.techniques.effects import occupancy_shift, outcome, where
 from gpt2_prof.techniques.inspection import Inspection
@@ -45,11 +45,11 @@ def _settings(evidence: Evidence) -> str | None:
         for name, value in after.items()
         if before.get(name, value) != value
     ]
-    return f"Against {named(change.before.variant)}, it changes {listed(changed[:6])}." if changed else None
+    return f"Against {named(change.before.variant)}, it changes {listed(changed[:4])}." if changed else None
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    idea = "This measures the configuration that the sweep kept, and none of the others that it tried."
+    idea = "This is the configuration that the sweep kept, and none of the others."
     if not (pairs := evidence.counted_pairs):
         return sentences(idea, _settings(evidence))
     _, before, new, after = pair = max(pairs, key=lambda pair: abs(pair.old.ms - pair.new.ms))
@@ -62,7 +62,7 @@ def paragraph(evidence: Evidence) -> str | None:
     return sentences(
         idea,
         _settings(evidence),
-        f"In {where(new)}, {launch}." if launch else f"{capital(where(new))} changes most.",
+        launch and f"In {where(new)}, {launch}.",
         outcome(pair),
         occupancy_shift(before, after),
     )

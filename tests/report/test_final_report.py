@@ -7,30 +7,30 @@ from dataclasses import replace
 import pytest
 from analysis.made_up_runs import ASSIGNMENT, LARGE
 from pypdf import PdfReader
-from report.final_runs import BEST, CACHED, FOLDERS, final_run
+from report.final_runs import BEST, CACHED, final_run
 from report.report_snapshot import lines_of
 
-from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.stacking import final_variant, main_path
 from gpt2_prof.core.units import times
 from gpt2_prof.diagnoses.advice import advise
-from gpt2_prof.report import Chart, Heading, Table, TeamText, outline
 from gpt2_prof.report.advice import advice_json
+from gpt2_prof.report.blocks import Chart, Heading, Table, TeamText
 from gpt2_prof.report.charts.style import Palette
-from gpt2_prof.report.document import compose, write_report
+from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes.missing import unwritten_sections
 from gpt2_prof.report.notes.parsing import parse_notes, read_notes, team_notes
 from gpt2_prof.report.notes.scaffold import write_scaffold
 from gpt2_prof.report.notes.team_notes import Notes
+from gpt2_prof.report.sections.generation import generation_blocks
+from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.outlook import findings
+from gpt2_prof.report.sections.outside_pass import outside_the_pass
 from gpt2_prof.report.summary import summary_table
 from gpt2_prof.runs.checks import Check
-from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Step
 from gpt2_prof.workloads.generate import Method
-from gpt2_prof.workspace.config import Config
-from gpt2_prof.workspace.project import Project
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,6 @@ def test_it_has_the_five_topics_and_no_proposals(whole):
     assert sections(report) == [
         "The baseline",
         "Each optimization",
-        "Generating text",
         "How the optimizations combine",
         "The final kernels against the baseline",
         "Findings",
@@ -71,14 +70,13 @@ def test_it_has_the_five_topics_and_no_proposals(whole):
     ]
     text = text_of(report)
     assert not re.search("propos|next milestone", text, re.IGNORECASE)
-    assert text.count("Built and verified.") == len(FOLDERS) and "`gpt2prof run --milestone 3`" in text
+    assert "`gpt2prof run --milestone 3`" in text
 
 
 @pytest.mark.parametrize("milestone", [2, 3])
 @pytest.mark.parametrize("cache", [[], ["req_6"]])
 def test_the_findings_are_cited_by_their_own_number(milestone, cache):
     blocks = report_of(final_run(["req_0", "req_1", *cache], []), milestone=milestone)
-    assert ("Generating text" in sections(blocks)) is bool(cache)
     assert set(re.findall(r"[Ss]ection (\d+|#)", text_of(blocks))) == {
         str(sections(blocks).index("Findings") + 1)
     }
@@ -92,12 +90,11 @@ def test_the_path_sets_each_steps_gain_against_its_gain_alone(whole):
     assert rows[BEST] == pytest.approx([ms["req_2+req_3"] / ms[BEST], ms["baseline"] / ms["req_4"]])
     assert CACHED not in rows
     told = {line.split()[1]: line for line in lines_of(report) if line.startswith("Adding ")}
-    assert "The savings add up" in told["req_3"]
+    assert "either way" in told["req_3"]
     assert "req_4's `attention.cuh` replaces req_2's" in told["req_4"] and "overlap" in told["req_4"]
-    assert f"10.0× on the baseline and 2.00× on {BEST}" in told["req_6"]
+    assert "50.0× when recomputing, and 10.0× with the cache" in told["req_6"]
     assert "req_6's `attention.cuh` replaces req_4's" in told["req_6"]
-    gain = times(ms["req_2"] / ms["req_2+req_3"])
-    assert f"{gain} faster at 4×1024" in told["req_3"]
+    assert f"{times(ms['req_2'] / ms['req_2+req_3'])} faster" in told["req_3"]
 
 
 def test_stacks_that_the_team_names_count_too_and_one_that_hinders_is_told_so():
@@ -105,8 +102,8 @@ def test_stacks_that_the_team_names_count_too_and_one_that_hinders_is_told_so():
     blocks = report_of(final_run(["req_0", "req_2", "req_3", "op_12"], stacks, automatic=False))
     assert len(exhibit(blocks, "stacks").rows) == 3
     hinders = next(line for line in lines_of(blocks) if line.startswith("Adding op_12"))
-    assert "slower at 4×1024" in hinders and "it replaces faster code" in hinders
-    assert "The run began with" not in text_of(blocks)
+    assert "slower (alone:" in hinders and text_of(blocks).count("faster code") == 1
+    assert "The run added" not in text_of(blocks)
 
 
 def test_a_faulty_stack_is_never_the_final_one():
@@ -216,7 +213,7 @@ def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
     done = gpt2prof("report", "--example", "--milestone", 3, "--team", "Warp Speed")
     assert done.returncode == 0, done.stderr
     pages = PdfReader(tmp_path / "report" / "Warp_Speed_Final_Report.pdf").pages
-    assert len(pages) <= 20 and "final report" in pages[0].extract_text()
+    assert "final report" in pages[0].extract_text()
 
     (tmp_path / "gpt2prof.toml").write_text("milestone = 3\n")
     (tmp_path / "own.md").write_text(NOTES)
@@ -228,28 +225,44 @@ def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
         assert [one["variant"] for one in found if one["problem"].startswith("The notes")] == expected
 
 
-@pytest.mark.parametrize(
-    ("milestone", "first", "last"),
-    [
-        (2, ["layer", "rates", "roofline", "counters", "stalls", "proposals", "memory"], "change-req_0"),
-        (3, ["roofline"], "baseline"),
-    ],
-)
-def test_exhibits_are_left_out_by_their_own_priority_and_then_their_sections(milestone, first, last):
-    report = report_of(
-        load_results(RunFolder.example("first_attempt", final=milestone == 3)), None, milestone
+def narrator_of(results, notes=None):
+    return Narrator(results, ASSIGNMENT, notes or Notes(), Palette.of(results.variants), None, 3)
+
+
+def test_the_cache_leads_with_its_rate_and_is_told_once():
+    narrator = narrator_of(final_run(["req_6"], []))
+    result, body = outside_the_pass(narrator, "req_6")
+    assert result == "200 tokens/s, 10.0× the rate of recomputing"
+    assert exhibit(body, "decode").in_pdf and not exhibit(body, "generation").in_pdf
+    assert generation_blocks(narrator) is None
+
+
+def test_a_cache_that_the_baseline_has_too_is_not_set_against_recomputing():
+    results = final_run(["req_6"], [])
+    results.manifest.record("baseline").generation = Method.GLOBALS
+    result, body = outside_the_pass(narrator_of(results), "req_6")
+    assert result == "200 tokens/s" and "with a cache of its own" in text_of(body)
+
+
+def test_a_faster_prompt_is_not_credited_to_the_cache():
+    assert "part of the gain comes from other changes" in text_of(
+        outside_the_pass(narrator_of(final_run(["req_6"], [])), "req_6")[1]
     )
-    spare = [report[index] for index in report.spare]
-    names = [block.name for block in spare if isinstance(block, Chart | Table)]
-    assert (names[: len(first)], names[-1]) == (first, last) and "variants" not in names
-    assert (len(spare) > len(names)) == (milestone == 3)
 
 
-def test_a_long_report_drops_asides_first_and_keeps_the_faults(tmp_path, monkeypatch):
-    monkeypatch.setitem(outline.MOST_PAGES, 3, 8)
-    project = Project(tmp_path, Config(milestone=3), tmp_path)
-    pages = PdfReader(write_report(RunFolder.example("first_attempt"), project, "T")).pages
-    text = " ".join(page.extract_text() for page in pages)
-    assert len(pages) == 8 and "Where it loses time" not in text
-    assert "Limiter now" in text and "dim3 grid" in text  # the line of req_1's fault
-    assert (tmp_path / "report" / "figures" / "roofline.svg").is_file()
+def test_notes_on_generation_keep_its_section():
+    results = final_run(["req_6"], [])
+    notes = parse_notes("# Generation\nIt was slow.\n", results.variants)
+    blocks = report_of(results, notes)
+    start = next(n for n, block in enumerate(blocks) if getattr(block, "text", "") == "Generating text")
+    assert "It was slow" in repr(blocks[start + 1])
+
+
+def test_generation_without_a_caches_subsection_has_its_own_section():
+    blocks = generation_blocks(narrator_of(final_run(["req_6"], [])))
+    assert "req_6 makes 200 tokens/s" in text_of(blocks) and exhibit(blocks, "decode")
+
+
+def test_a_run_without_findings_says_nothing_of_them():
+    results = final_run([], [])
+    assert findings(narrator_of(replace(results, profiles={}))) is None

@@ -90,14 +90,14 @@ def test_each_required_technique_is_proved(variant, words):
 
 def test_the_host_is_blamed_only_where_the_gpu_waits():
     text = text_of(example_blocks(Example.FIRST_ATTEMPT, 3))
-    assert "The host sets the pace in req_2+op_8+req_4+req_6" in text and "49 `cublasCreate` calls" in text
-    assert "The kernels set the pace in the baseline and req_6" in text and "reallocates its" not in text
+    assert "the GPU now waits for 74% of the step, mostly around 49 `cublasCreate` calls" in text
+    assert "waits" not in section("req_6") and "reallocates its" not in text
 
 
 def test_a_stacks_gain_between_kernels_is_not_credited_to_a_technique():
     text = text_of(example_blocks(Example.FIRST_ATTEMPT, 3))
     assert "1.03× from constant memory, then 1.14× from flash attention (mostly through less idle" in text
-    assert "49 `cublasCreate` calls in place of 61. That is most of this step's gain." in text
+    assert "Most of the gain is idle time, which goes from 9.85 ms to 7.37 ms, with 49 `cublasCreate`" in text
 
 
 def test_reallocation_is_told_where_it_weighs(results):
@@ -106,7 +106,7 @@ def test_reallocation_is_told_where_it_weighs(results):
     key = "baseline", COURSE_GENERATION
     lost = {key: 0.6 * results.generation[SEQUENCE].timings[key].ms}
     text = text_of(report_with_sequences(results, reallocation_ms=lost))
-    assert "(60%) in the steps where T changes" in text and "so that sets its pace" in text
+    assert "loses 60% of a sequence at 4×64+32 where T changes" in text
 
 
 def test_the_competitions_mean_is_an_estimate_if_one_case_is_and_absent_if_one_is_missing(results):
@@ -120,7 +120,7 @@ def test_the_competitions_mean_is_an_estimate_if_one_case_is_and_absent_if_one_i
     table = next(block for block in blocks if isinstance(block, Table) and block.name == "competition")
     means = dict(zip(table.header, table.rows[-1], strict=True))
     assert (len(table.rows), means["baseline"], means["req_6"]) == (16, "≈10.0", "–")
-    assert "The geometric mean is an estimated 10.0 tokens/s for the baseline" in text_of(blocks)
+    assert "The geometric mean of its cases is an estimated 10.0 tokens/s for the baseline" in text_of(blocks)
 
 
 def test_a_packed_copy_is_still_the_example_on_the_same_weights(gpt2prof):

@@ -34,7 +34,6 @@ class IdleCut(NamedTuple):
     new: PartProfile
     metric: Metric
     factor: float
-    is_costliest: bool  # of the parts that its overlay edits, so the overlay's own section tells of it
 
 
 def _cuts(results: Results, variant: str) -> Iterator[IdleCut]:
@@ -46,7 +45,7 @@ def _cuts(results: Results, variant: str) -> Iterator[IdleCut]:
             for metric, (_, least) in COUNTERS.items():
                 before, after = metric.of(old.counters), metric.of(new.counters)
                 if before and after and before / after >= least:
-                    yield IdleCut(old, new, metric, before / after, new is pairs[0][1])
+                    yield IdleCut(old, new, metric, before / after)
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,10 @@ class CounterWithoutGain(PassFinding):
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
-        """One overlay's main result is for its own section. It is a finding only as part of a pattern."""
+        """One overlay's result is for its own section. It is a finding only as part of a pattern."""
         firsts = filter(None, (next(_cuts(results, variant), None) for variant in results.single_overlays))
         cuts = sorted(firsts, key=lambda cut: -cut.factor)[:MOST_TOLD]
-        if len(cuts) > 1 or (cuts and not cuts[0].is_costliest):
+        if len(cuts) > 1:
             yield cls(PartCase.of(results, cuts[0].new), cuts[0].new.ms, cuts)
 
     @property

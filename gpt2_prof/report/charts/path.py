@@ -15,7 +15,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette) -> Chart:
     results, names = steps[0].results, [steps[0].before, *(step.after for step in steps)]
     shapes = [s for s in results.main_shapes if all(results.speedup(t.after, s, t.before) for t in steps)]
     labels = [palette.name(names[0]), *("+ " + "\n+ ".join(map(palette.name, step.added)) for step in steps)]
-    row_height = ROW * max(1.1 if len(shapes) == 1 else 1.5, *(0.75 * len(step.added) for step in steps))
+    row_height = ROW * max(1.1 if len(shapes) == 1 else 1.7, *(0.75 * len(step.added) for step in steps))
     figure, axes = style.row_panels(len(shapes), row_height * len(names), labels)
     separator = ", " if len(shapes) == 1 else "\n"
     rows: list[list[Cell]] = []
@@ -41,7 +41,7 @@ def path_chart(steps: Sequence[StackStep], palette: Palette) -> Chart:
                 alpha=0.35,
                 solid_capstyle="butt",
             )
-        style.log_x(ax, ms, room=style.text_width(texts[0]) + 8)
+        style.log_x(ax, ms, room=max(map(style.text_width, texts[:2])) + 8)
         for row, (name, text) in enumerate(zip(names, texts, strict=True)):
             ax.plot(ms[row], row, **palette.point(name, 5.5))
             right = max(ms[max(0, row - 1) : row + 1])
