@@ -44,6 +44,11 @@ def in_brackets(spots: Iterable[Spot], source: TeamSource) -> str:
     return f" ({text})" if (text := cited(spots, source)) else ""
 
 
+def first_line(spots: Iterable[Spot], source: TeamSource) -> str:
+    """Return the likeliest line in brackets, leaving out those that are only suspected."""
+    return in_brackets([spot for spot in spots if not spot.suspect][:1], source)
+
+
 def lines_of_hazard(hazard: Hazard) -> list[Spot]:
     """Return the lines of a sanitizer's finding. A race can have two."""
     sides = (hazard.file, hazard.line), (hazard.other_file, hazard.other_line)

@@ -159,6 +159,11 @@ class Problem(ABC):
         return sentences(self.headline, self.detail)
 
     @property
+    def short_statement(self) -> str:
+        """One or two sentences, for a report."""
+        return self.statement
+
+    @property
     def advice_detail(self) -> str:
         return sentences(self.detail, self.aside, *self.remarks)
 

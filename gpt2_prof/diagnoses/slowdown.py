@@ -65,6 +65,15 @@ class Slowdown(Problem):
         return f"That costs an estimated {self.time_lost}."
 
     @property
+    def price(self) -> str:
+        """Its cost in a few words."""
+        return f"an estimated {duration(self.ms)}"
+
+    def with_evidence(self, where: str) -> str:
+        """Return the words that follow "it loses 3 ms to". `where` names its part or its line."""
+        return f"{self.name}{where}: {self.evidence}"
+
+    @property
     def parts(self) -> list[PartProfile]:
         """The parts that have it, the costliest first."""
         return []

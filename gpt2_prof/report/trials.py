@@ -5,14 +5,31 @@ from pathlib import Path
 
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed, named, sentences
+from gpt2_prof.diagnoses.problem import Problem
+from gpt2_prof.diagnoses.slowdown import FirstTime
+from gpt2_prof.diagnoses.tried import is_refuted, kept_trial, trials_of
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.runs.manifest import Manifest, VariantRecord
 from gpt2_prof.runs.trials import TOGETHER, GaugeMove, RepairTrial, TrialGain, TrialState
+from gpt2_prof.techniques.effects import from_to
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import DECODE
 
 MOVED = 0.95  # a gauge has moved if it falls below this share of what it was
 PHASES = {FORWARD: "a pass", DECODE: "a step of decoding"}
+EDITS = {  # by a trial's kind
+    "barrier": "adding barriers",
+    "buffer": "keeping the buffers",
+    "float": "computing in float",
+    "handle": "keeping one handle",
+    "padding": "padding the rows",
+    "printf": "removing the printing",
+    "restrict": "adding `__restrict__`",
+    "swap": "swapping the indices",
+    "synchronize": "removing those calls",
+    "tf32": "asking for TF32",
+    "tile": "another tile size",
+}
 
 
 def patch_path(run: RunFolder | None, trial: RepairTrial) -> Path | None:
@@ -91,6 +108,43 @@ def saving_of(trial: RepairTrial) -> str:
     """Return text such as "saves 2 ms at 4×64", or nothing."""
     gain = trial.main_gain
     return f"saves {duration(gain.saved_ms)}{at(gain.shape)}" if gain and gain.saved_ms > 0 else ""
+
+
+def _took(gain: TrialGain) -> str:
+    is_pass = gain.mode == "timer" and gain.phase == FORWARD
+    subject = f"the pass{at(gain.shape)}" if is_pass else _subject(gain)
+    return f"took {subject} {from_to(gain.before_ms, gain.after_ms)}"
+
+
+def _verified(trial: RepairTrial) -> str:
+    if trial.still_fails or "verify" not in trial.passes:
+        return "with no new failure"
+    return "and it then verified" if trial.cures else "and it still verified"
+
+
+def tried_repair(problem: Problem, first_time: FirstTime) -> str | None:
+    """Return a report's sentence on the trial of a problem's repair. A kind of edit is described once."""
+    futile = (t for t in trials_of(problem) if t.state is TrialState.NO_GAIN and is_refuted(problem))
+    if not (trial := kept_trial(problem) or next(futile, None)):
+        return None
+    edit = f"In a copy that gpt2prof edited, {EDITS.get(trial.kind, 'the repair')}"
+    if not trial.kept:
+        return f"{edit} gained nothing."
+    did = [f"cleared this finding of {trial.cures}"] if trial.cures else []
+    did += [_took(gain)] if (gain := trial.main_gain) and gain.saved_ms else []
+    if not did:
+        return None
+    if first_time(("edit", trial.kind)):
+        return f"{edit} {listed(did)}, {_verified(trial)}."
+    return f"gpt2prof's edit of a copy {listed(did)}."
+
+
+def all_repairs(record: VariantRecord) -> str | None:
+    """Return a report's sentence on the trial that made several of a variant's repairs at once."""
+    for trial in record.trials:
+        if trial.kind == TOGETHER and trial.kept and (gain := trial.main_gain) and gain.saved_ms > 0:
+            return f"Together, {len(trial.members)} edits that gpt2prof made in a copy {_took(gain)}."
+    return None
 
 
 def _result(trial: RepairTrial) -> str:

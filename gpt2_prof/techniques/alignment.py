@@ -3,17 +3,14 @@
 from gpt2_prof.analysis.counters import SCATTERED
 from gpt2_prof.core import MODEL
 from gpt2_prof.core.metrics import GLOBAL_SECTORS
-from gpt2_prof.core.units import percent, size, times
-from gpt2_prof.core.words import at, capital, first_few, listed, named, sentences
+from gpt2_prof.core.units import times
+from gpt2_prof.core.words import at, capital, first_few, named, sentences
 from gpt2_prof.ops import noun
-from gpt2_prof.techniques.effects import fell, shifted, time_against, where
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import fell, sped_up
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique, clauses
+from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Remark, Technique
 
-IDEA = (
-    "A warp's 32 neighbouring floats lie in four 32-byte sectors if their buffer is aligned, and in five if "
-    "it is not."
-)
 ALIGNED = 1.02  # times the ideal sectors
 
 
@@ -30,53 +27,52 @@ def rule(inspection: Inspection) -> Judgement:
     return "unsure", f"{MODEL} is changed, but no rounding up was recognised; a run's sector counts will tell"
 
 
-def _repaired(evidence: Evidence, pairs: list[CountedPair]) -> str:
-    _, before, new, after = max(
-        pairs, key=lambda pair: (pair.before.sector_excess or 0) / (pair.after.sector_excess or 1)
-    )
+def _measured(evidence: Evidence) -> list[CountedPair]:
+    return [pair for pair in evidence.counted_pairs if pair.before.sector_excess and pair.after.sector_excess]
+
+
+def _repaired(evidence: Evidence) -> list[CountedPair]:
+    """Return the parts whose excess sectors fell, first the one where they fell most."""
+    pairs = (p for p in _measured(evidence) if fell(p.before.sector_excess, p.after.sector_excess))
+    return sorted(pairs, key=lambda pair: (pair.after.sector_excess or 0) / (pair.before.sector_excess or 1))
+
+
+def _fewer_sectors(pair: CountedPair) -> str:
+    old, before, new, after = pair
     was, now = before.sector_excess or 0, after.sector_excess or 0
-    old_ms, new_ms = sum(pair.old.ms for pair in pairs), sum(pair.new.ms for pair in pairs)
-    others = [noun(pair.new.name) for pair in pairs if pair.new is not new]
-    others = others if len(others) < 5 else [*others[:3], f"{len(others) - 3} other parts"]
-    traffic = shifted("its DRAM traffic", before.dram_bytes, after.dram_bytes, size)
-    takes = time_against(old_ms, new_ms)
+    same_traffic = before.dram_bytes and after.dram_bytes and not fell(before.dram_bytes, after.dram_bytes)
     return sentences(
-        f"In {where(new)} the sectors fall from {times(was)} to {times(now)} the ideal"
-        f"{', so the excess is gone' if now < ALIGNED else ''}.",
-        clauses(traffic),
-        bool(others) and f"The excess also falls in {listed(others)}.",
-        f"{'Together these take' if others else 'It takes'} {takes}, and "
-        f"{'were' if others else 'was'} {percent(old_ms / evidence.changes[-1].before.ms)} of the GPU time.",
-        not fell(old_ms, new_ms)
-        and not fell(before.dram_bytes, after.dram_bytes)
-        and bool(traffic)
-        and "A warp's extra sector is the next warp's first, so the caches had absorbed it.",
+        f"In {noun(new.name)} the sectors fall from {times(was)} to {times(now)} the ideal.",
+        bool(same_traffic)
+        and not sped_up(old, new)
+        and "DRAM traffic does not fall: a warp's extra sector is the next warp's first, so the caches had "
+        "absorbed it.",
     )
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    pairs = [
-        pair for pair in evidence.counted_pairs if pair.before.sector_excess and pair.after.sector_excess
-    ]
-    if not pairs:
+    if not (pairs := _measured(evidence)):
         return None
     old, _, new, after = pairs[0]
-    if repaired := [pair for pair in pairs if fell(pair.before.sector_excess, pair.after.sector_excess)]:
-        found = _repaired(evidence, repaired)
+    if repaired := _repaired(evidence):
+        found = _fewer_sectors(repaired[0])
     elif all((pair.before.sector_excess or 0) < ALIGNED for pair in pairs):
-        found = (
-            f"But {named(old.variant)} has no excess sectors{at(old.shape)}, so there was nothing to gain."
-        )
+        found = f"There were no excess sectors to remove in {named(old.variant)}{at(old.shape)}."
     else:
-        found = f"But no part{at(new.shape)} touches clearly fewer sectors than in {named(old.variant)}."
+        found = f"No part{at(new.shape)} touches clearly fewer sectors than in {named(old.variant)}."
     left = after.sector_excess or 0
     return sentences(
-        IDEA,
         found,
         left > SCATTERED
-        and f"{capital(noun(new.name))}, the costliest part, still touches {times(left)} the ideal: its "
-        "addresses are scattered, which alignment does not change.",
+        and f"{capital(noun(new.name))} keeps {times(left)} the ideal, as alignment does not cure scattered "
+        "addresses.",
     )
+
+
+def remark(pair: CountedPair) -> Remark | None:
+    if not (pair.after.sector_excess or ALIGNED) < ALIGNED <= (pair.before.sector_excess or 0):
+        return None
+    return Remark(f"{noun(pair.new.name)} loses its excess sectors", is_as_promised=True)
 
 
 TECHNIQUE = Technique(
@@ -85,4 +81,8 @@ TECHNIQUE = Technique(
     paragraph,
     build_rule=rule,
     may_keep_kernels=True,
+    parts=lambda evidence: [pair.new.name for pair in _repaired(evidence)],
+    pair=lambda evidence: next(iter(_repaired(evidence) or _measured(evidence)), None),
+    rows=(readings.EXCESS_SECTORS, readings.DRAM_READS),
+    remark=remark,
 )

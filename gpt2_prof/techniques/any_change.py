@@ -14,13 +14,13 @@ METRICS = {f"the count of {metric.label}": metric for metric in COUNTS} | {
 
 
 def by_counters(evidence: Evidence) -> str | None:
-    """Tell of the three counters that moved most."""
+    """Tell of the two counters that moved most."""
     if not (pair := evidence.main_pair()):
         return None
     _, before, new, after = pair
     readings = [(what, metric.of(before), metric.of(after), metric.write) for what, metric in METRICS.items()]
     moves = {abs(math.log(b / a)): moved(what, a, b, write) for what, a, b, write in readings if a and b}
-    largest = [moves[move] for move in sorted(moves, reverse=True)[:3] if move > math.log(1.25)]
+    largest = [moves[move] for move in sorted(moves, reverse=True)[:2] if move > math.log(1.25)]
     nothing = "no count of accesses, instructions, traffic or warps moves by a quarter"
     what = listed(filter(None, largest)) or nothing
     return f"In {noun(new.name)}{at(new.shape)}, {what}." if moves else None

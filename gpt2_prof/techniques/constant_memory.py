@@ -4,17 +4,14 @@ import re
 
 from gpt2_prof.analysis.counters import WASTEFUL, Counters
 from gpt2_prof.core.metrics import CONSTANT_LOADS, CONSTANT_REQUESTS, GLOBAL_LOADS, ratio
-from gpt2_prof.core.units import large_count, number, percent
+from gpt2_prof.core.units import number, percent
 from gpt2_prof.core.words import sentences
-from gpt2_prof.techniques.effects import fell, other_gain, outcome, sped_up, where
+from gpt2_prof.ops import noun
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import fell, other_gain, outcome, sped_up
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
+from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.ptx import Kernel
-
-IDEA = (
-    "Constant memory has a cache of its own, which serves a warp in one step only if all its threads read "
-    "the same address."
-)
 
 
 def _reads_constants(inspection: Inspection, kernel: Kernel) -> Judgement:
@@ -37,7 +34,7 @@ def _moved_loads(before: Counters, after: Counters, gains: bool) -> str | None:
     if not was or now is None:
         return None
     if not fell(was, now, 1.01):
-        return f"there are no fewer global loads: {large_count(now)} against {large_count(was)}"
+        return "there are no fewer global loads"
     text = f"{percent(1 - now / was)} of the global loads are gone"
     left = ratio(after.sectors(), before.sectors())
     if not gains and left is not None and 0 <= 1 - left < (1 - now / was) / 2:
@@ -45,23 +42,27 @@ def _moved_loads(before: Counters, after: Counters, gains: bool) -> str | None:
     return text
 
 
-def paragraph(evidence: Evidence) -> str | None:
-    if not (pairs := evidence.counted_pairs):
-        return None
-    old, before, new, after = pair = max(
-        pairs, key=lambda pair: fell(pair.before.requests(), pair.after.requests(), 1.01)
+def _pair(evidence: Evidence) -> CountedPair | None:
+    pairs = evidence.counted_pairs
+    return max(
+        pairs, key=lambda pair: fell(pair.before.requests(), pair.after.requests(), 1.01), default=None
     )
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    if not (pair := _pair(evidence)):
+        return None
+    old, before, new, after = pair
     if not (loads := _moved_loads(before, after, sped_up(old, new))):
         return None
     steps = ratio(after.constant_requests, after.constant_loads) or 0
     copies = any(config.kernel.startswith("memcpy") for config in new.signature)
     return sentences(
-        IDEA,
-        f"In {where(new)}, {loads}.",
+        f"In {noun(new.name)}, {loads}.",
         steps > WASTEFUL
-        and f"Each constant load takes {number(steps)} requests to that cache, where a broadcast takes one.",
+        and f"Each constant load takes {number(steps)} requests, where a broadcast takes one.",
         outcome(pair),
-        copies and "That time includes the memory copies that the op makes.",
+        copies and "Its time includes the op's memory copies.",
         other_gain(pair, "constant memory", by=4),
     )
 
@@ -71,4 +72,6 @@ TECHNIQUE = Technique(
     (GLOBAL_LOADS, CONSTANT_LOADS, CONSTANT_REQUESTS),
     paragraph,
     build_rule=lambda seen: in_changed_kernels(seen, _reads_constants),
+    pair=_pair,
+    rows=(readings.LOAD_REQUESTS, readings.CONSTANT_LOADS),
 )

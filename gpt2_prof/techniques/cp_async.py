@@ -2,17 +2,20 @@
 
 from gpt2_prof.analysis.counters import SCATTERED, Counters, WarpState
 from gpt2_prof.core.metrics import ASYNC_COPIES, REGISTERS
-from gpt2_prof.core.units import large_count, percent, times
-from gpt2_prof.core.words import capital, sentences
-from gpt2_prof.techniques.effects import fell, other_gain, outcome, rose, shared_memory_cost, shifted, where
+from gpt2_prof.core.units import percent, times
+from gpt2_prof.core.words import sentences
+from gpt2_prof.ops import noun
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import fell, other_gain, outcome, rose, shared_memory_cost, shifted
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels, moved
-from gpt2_prof.toolchain.ptx import Kernel
-
-IDEA = (
-    "`cp.async` copies from global to shared memory without passing through registers, so the next tile can "
-    "load while this one is multiplied."
+from gpt2_prof.techniques.technique import (
+    CountedPair,
+    Evidence,
+    Judgement,
+    Technique,
+    in_changed_kernels,
 )
+from gpt2_prof.toolchain.ptx import Kernel
 
 
 def _copies(_: Inspection, kernel: Kernel) -> Judgement:
@@ -29,12 +32,12 @@ def _copies(_: Inspection, kernel: Kernel) -> Judgement:
     return "yes", "has cp.async; a run's stalls show whether the copies overlap the arithmetic"
 
 
-def _overlap(before: Counters, after: Counters) -> str | None:
-    was, now = (counters.stalls.get(WarpState.GLOBAL_MEMORY) for counters in (before, after))
-    wait = shifted("The share of a warp's time that it waits for global memory", was, now, percent)
-    return (
-        wait and f"{wait}, {'as overlapping intends' if fell(was, now, 1.25) else 'which shows no overlap'}."
-    )
+def _overlap(pair: CountedPair) -> str | None:
+    was, now = (counters.stalls.get(WarpState.GLOBAL_MEMORY) for counters in (pair.before, pair.after))
+    if not (wait := shifted("a warp's wait for global memory", was, now, percent)):
+        return None
+    verdict = "as overlapping intends" if fell(was, now, 1.25) else "which shows no overlap"
+    return f"In {noun(pair.new.name)}, {wait} of its time, {verdict}."
 
 
 def _conflicts(before: Counters, after: Counters) -> str | None:
@@ -48,28 +51,27 @@ def _scattering(after: Counters) -> str | None:
     if not (after.async_copies and (after.sector_excess or 0) > SCATTERED and after.sectors_per_load):
         return None
     return (
-        f"The copies are scattered, with {after.sectors_per_load:.3g} sectors in each, and each sector "
-        "takes a wavefront of shared memory."
+        f"Each copy is scattered over {after.sectors_per_load:.3g} sectors, and takes a wavefront for each."
     )
 
 
+def _pair(evidence: Evidence) -> CountedPair | None:
+    return max(evidence.counted_pairs, key=lambda pair: bool(pair.after.async_copies), default=None)
+
+
 def paragraph(evidence: Evidence) -> str | None:
-    if not (pairs := evidence.counted_pairs):
+    if not (pair := _pair(evidence)):
         return None
-    _, before, new, after = pair = max(pairs, key=lambda pair: bool(pair.after.async_copies))
+    _, before, new, after = pair
     if after.async_copies == 0:
-        return sentences(IDEA, f"But ncu counts no such instruction in {where(new)}.", outcome(pair))
-    copies = f"{large_count(after.async_copies)} such copies a call" if after.async_copies else None
+        return sentences(f"ncu counts no `cp.async` in {noun(new.name)}.", outcome(pair))
     return sentences(
-        IDEA,
-        f"{capital(where(new))} {f'makes {copies}' if copies else 'is the costliest part that changed'}.",
-        _overlap(before, after),
-        clauses(moved("the count of registers a thread", before.registers, after.registers, "{:.0f}".format)),
+        _overlap(pair),
         outcome(pair),
         _conflicts(before, after),
         _scattering(after),
-        other_gain(pair, "`cp.async`") if copies else None,
-        shared_memory_cost(before, after),
+        other_gain(pair, "`cp.async`") if after.async_copies else None,
+        shared_memory_cost(before, after) if fell(before.occupancy, after.occupancy, 1.1) else None,
     )
 
 
@@ -78,4 +80,6 @@ TECHNIQUE = Technique(
     (ASYNC_COPIES, REGISTERS),
     paragraph,
     build_rule=lambda seen: in_changed_kernels(seen, _copies),
+    pair=_pair,
+    rows=(readings.LONG_SCOREBOARD, readings.ASYNC_COPIES, readings.REGISTERS),
 )

@@ -7,9 +7,10 @@ from gpt2_prof.analysis.limits import CAP_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import FLOAT
 from gpt2_prof.core.metrics import GRID_SIZE, TENSOR_PIPE
-from gpt2_prof.core.units import flop_rate, number, percent, size
-from gpt2_prof.core.words import at, capital, counted, sentences
+from gpt2_prof.core.units import flop_rate, number, percent
+from gpt2_prof.core.words import capital, counted, sentences
 from gpt2_prof.ops import PRODUCTS, noun
+from gpt2_prof.techniques import readings, tensor_cores
 from gpt2_prof.techniques.effects import outcome, where
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
@@ -41,19 +42,15 @@ def _tile(part: PartProfile) -> str | None:
         return None
     m, n, k = map(int, tile.groups())
     return (
-        f"In {where(part)} a block computes {m} × {n} outputs, {k} inputs at a time, which is "
-        f"{number(2 * m * n / (FLOAT * (m + n)))} FLOP for each byte of FP32 that it loads. A larger tile "
-        "would reuse more, but make fewer and heavier blocks."
+        f"A block's tile of {m}×{n}×{k} gives {number(2 * m * n / (FLOAT * (m + n)))} FLOP for each "
+        "byte that it loads; a larger one would reuse more, in fewer and heavier blocks."
     )
 
 
 def _fit(counters: Counters) -> str | None:
-    if not (counters.registers and counters.shared_bytes and (cap := counters.occupancy_cap)):
+    if not (cap := counters.occupancy_cap):
         return None
-    return (
-        f"With {counters.registers:.0f} registers a thread and {size(counters.shared_bytes)} of shared "
-        f"memory, an SM holds {counted(cap.blocks, 'block')}, limited by {CAP_NAMES[cap.resource]}."
-    )
+    return f"An SM holds {counted(cap.blocks, 'block')}, limited by {CAP_NAMES[cap.resource]}."
 
 
 def _smallest_grid(evidence: Evidence) -> str | None:
@@ -61,14 +58,12 @@ def _smallest_grid(evidence: Evidence) -> str | None:
     parts = [new for _, new in evidence.changes[0].edited_pairs if new.name in PRODUCTS and new.blocks]
     if not (sms and (part := min(parts, key=lambda part: part.blocks or 0, default=None)) and part.blocks):
         return None
-    grid = f"{counted(part.blocks, 'block')} for {sms} SMs"
-    if part.blocks < sms:
-        return f"{capital(where(part))} has only {grid}, so a smaller tile would put more of them to work."
-    return f"Even the smallest grid{at(part.shape)}, {noun(part.name)}'s, has {grid}."
+    too_few = f"{capital(where(part))} has only {counted(part.blocks, 'block')} for {sms} SMs."
+    return too_few if part.blocks < sms else None
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    if not (pair := next((pair for pair in evidence.counted_pairs if pair.new.name in PRODUCTS), None)):
+    if not (pair := evidence.main_pair(PRODUCTS)):
         return None
     new, after = pair.new, pair.after
     rate = f"delivers {flop_rate(new.flops_per_s)}" if new.flops_per_s else "runs"
@@ -78,7 +73,6 @@ def paragraph(evidence: Evidence) -> str | None:
         else "without tensor cores"
     )
     return sentences(
-        "CUTLASS builds a GEMM from tiles for the block, the warp and the instruction.",
         _tile(new),
         _fit(after),
         after.tensor_busy is not None and f"{capital(noun(new.name))} {rate} {busy}.",
@@ -92,4 +86,8 @@ TECHNIQUE = Technique(
     (TENSOR_PIPE, GRID_SIZE),
     paragraph,
     build_rule=lambda seen: in_changed_kernels(seen, _is_cutlass),
+    parts=lambda _: PRODUCTS,
+    pair=lambda evidence: evidence.nearest_pair(PRODUCTS),
+    rows=(readings.TENSOR_PIPE, readings.INSTRUCTIONS, readings.OCCUPANCY),
+    remark=tensor_cores.remark,
 )

@@ -6,12 +6,13 @@ from gpt2_prof.analysis.counters import WASTEFUL, Counters, WarpState
 from gpt2_prof.analysis.limits import CAP_NAMES, SATURATED, UNIT_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, ratio
-from gpt2_prof.core.units import duration, percent, size, times
-from gpt2_prof.core.words import at, counted, named
+from gpt2_prof.core.units import NBSP, duration, percent, size, times
+from gpt2_prof.core.words import at, counted
 from gpt2_prof.ops import noun
-from gpt2_prof.techniques.technique import CountedPair, clauses, moved
+from gpt2_prof.techniques.technique import CountedPair, Remark, moved
 
 CLEAR = 1.05  # a kernel's time, or a counter, differs by less than this between two profiles of the same code
+MOSTLY_IDLE = 0.25  # of a unit's peak
 WAITS = {
     WarpState.GLOBAL_MEMORY: "waiting for global memory",
     WarpState.QUEUE: "queueing for the load/store unit",
@@ -53,30 +54,34 @@ def time_ratio(before_ms: float, after_ms: float) -> str:
     return f"{times(after_ms / before_ms)} slower" if rose(before_ms, after_ms) else "no clear change"
 
 
-def time_against(before_ms: float, after_ms: float) -> str:
-    return f"{duration(after_ms)} a pass against {duration(before_ms)}, {time_ratio(before_ms, after_ms)}"
+def from_to(before_ms: float, after_ms: float) -> str:
+    """Return text such as "from 130 to 26 ms"."""
+    before, after = duration(before_ms), duration(after_ms)
+    return f"from {before.removesuffix(NBSP + after.partition(NBSP)[2])} to {after}"
 
 
-def bottleneck(before: Counters, after: Counters) -> str | None:
+def bottleneck(counters: Counters) -> str | None:
     """The saturated unit, or else the commonest wait."""
-    units, stalls = after.units, after.stalls
-    if (unit := after.busiest) and units[unit] >= SATURATED:
-        was = f" ({percent(before.units[unit])} before)" if unit in before.units else ""
-        return f"{UNIT_NAMES[unit]} is {percent(units[unit])} busy{was}"
+    units, stalls = counters.units, counters.stalls
+    if (unit := counters.busiest) and units[unit] >= SATURATED:
+        return f"{UNIT_NAMES[unit]} is {percent(units[unit])} busy"
     if stalls and stalls[state := max(WAITS, key=stalls.__getitem__)] >= 0.3:
-        was = f" ({percent(before.stalls[state])} before)" if before.stalls else ""
-        return f"warps spend {percent(stalls[state])} of their time {WAITS[state]}{was}"
+        return f"warps spend {percent(stalls[state])} of their time {WAITS[state]}"
     return None
 
 
-def time_and_limit(old_ms: float, new_ms: float, before: Counters | None, after: Counters | None) -> str:
-    """Give a part's time and, unless that fell, what holds the kernel back."""
-    limit = bottleneck(before, after) if before and after and not fell(old_ms, new_ms) else None
-    return f"{time_against(old_ms, new_ms)}{f': {limit}' if limit else ''}"
+def outcome(pair: CountedPair) -> str | None:
+    """Say what holds a kernel back, if it did not get faster."""
+    if sped_up(pair.old, pair.new) or not (limit := bottleneck(pair.after)):
+        return None
+    return f"It gets {'slower' if sped_up(pair.new, pair.old) else 'no faster'}: {limit}."
 
 
-def outcome(pair: CountedPair) -> str:
-    return f"It takes {time_and_limit(pair.old.ms, pair.new.ms, pair.before, pair.after)}."
+def idle_remark(unit: str, busy: float | None) -> Remark | None:
+    """Remark on a unit that the technique is meant to keep busy, if it does not."""
+    if not busy or busy >= MOSTLY_IDLE:
+        return None
+    return Remark(f"{unit} idle {percent(1 - busy)} of the time", is_as_promised=False)
 
 
 def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:
@@ -85,10 +90,7 @@ def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str |
     was, now = (counters.values.get(GLOBAL_SECTORS + "_ideal") for counters in (before, after))
     if not (sped_up(old, new) and fell(was, now, by) and (less := ratio(was, now))):
         return None
-    return (
-        f"The kernel also asks global memory for {times(less)} less data than {named(old.variant)}'s, which "
-        f"{technique} does not explain, so the gain can't be credited to it alone."
-    )
+    return f"It also asks for {times(less)} less global data, so the gain is not due to {technique} alone."
 
 
 def occupancy_shift(before: Counters, after: Counters) -> str | None:
@@ -106,11 +108,10 @@ def shared_memory_cost(before: Counters, after: Counters) -> str | None:
     was, now = before.shared_bytes, after.shared_bytes
     old_cap, cap = before.occupancy_cap, after.occupancy_cap
     if not (was and now and now > was):
-        return clauses(moved("a block's shared memory", was, now, size))
+        return None
     cost = ""
     if cap and cap.resource != "shared_mem":
-        limit = f"an SM's {counted(cap.blocks, 'block')} {'is' if cap.blocks == 1 else 'are'} limited by"
-        cost = f", which costs no occupancy: {limit} {CAP_NAMES[cap.resource]}"
+        cost = f", which costs no occupancy, as {CAP_NAMES[cap.resource]} limit that"
     elif cap and old_cap and cap.blocks < old_cap.blocks:
         cost = f", so an SM holds {counted(cap.blocks, 'block')} where it held {old_cap.blocks}"
     elif cap and old_cap:

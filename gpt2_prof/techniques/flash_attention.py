@@ -1,23 +1,19 @@
 """Flash attention: one tiled kernel with an online softmax, which never stores the T x T scores."""
 
 from gpt2_prof.analysis.limits import SECTOR_BYTES
-from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.profile import SPLIT_ATTENTION, PartProfile
 from gpt2_prof.core import FLOAT, ModelConfig
-from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES, ratio
-from gpt2_prof.core.units import duration, size, times
-from gpt2_prof.core.words import at, counted, first_few, listed, named, sentences
-from gpt2_prof.ops import attention, short_label, softmax
-from gpt2_prof.techniques.effects import fell, shifted, time_and_limit
+from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
+from gpt2_prof.core.units import size
+from gpt2_prof.core.words import at, counted, first_few, sentences
+from gpt2_prof.ops import attention, softmax
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import outcome, shifted
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels
 from gpt2_prof.toolchain.indexing import uses_shared_memory
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import Flow, traits
-
-IDEA = (
-    "Flash attention walks over the keys a tile at a time, with a running maximum and sum for each query, so "
-    "that the T × T scores need never be stored."
-)
 
 
 def _is_flash(_: Inspection, kernel: Kernel) -> Judgement:
@@ -53,45 +49,36 @@ def _scores_stored(new: PartProfile, model: ModelConfig) -> str | None:
         return None
     stored, output = SECTOR_BYTES * sectors, FLOAT * new.shape.tokens * model.channels
     scores = FLOAT * softmax.visible_scores(new.shape, model)
-    sizes = f"the output is {size(output)} and the scores' causal half would be {size(scores)}"
-    proven = output <= stored < output + scores
-    verdict = "the scores stay on the chip" if proven else "they don't show where the scores go"
-    return f"A call's stores touch {size(stored)}, where {sizes}, so {verdict}."
-
-
-def _floor(old: PartProfile, new: PartProfile) -> str | None:
-    if not (new.floor_ms and (reach := ratio(new.floor_ms, new.ms))):
-        return None
-    apart = (
-        f", against {duration(old.floor_ms)} for the separate steps" if old.pieces and old.floor_ms else ""
+    if output <= stored < output + scores:
+        return f"The {size(scores)} of scores stay on the chip: a call stores only {size(stored)}."
+    return (
+        f"A call stores {size(stored)} for {size(output)} of output, so the counters don't show that the "
+        "scores stay on the chip."
     )
-    return f"Its floor is {duration(new.floor_ms)}{apart}, and it takes {times(1 / reach)} its own floor."
 
 
 def paragraph(evidence: Evidence) -> str | None:
     change = evidence.changes[-1]
     if "softmax" in change.after.parts:
-        return f"{IDEA} But the trace{at(change.shape)} still has a softmax kernel between two products."
-    if not (pair := next((pair for pair in change.edited_pairs if pair[1].name == "attention"), None)):
+        return f"The trace{at(change.shape)} still has a softmax kernel between two products."
+    if not (found := next((pair for pair in change.edited_pairs if pair[1].name == "attention"), None)):
         return None
-    old, new = pair
-    steps = listed(short_label(part.name) for part, _ in old.pieces) or "attention"
-    traffic = None
-    if old.counters and new.counters:
-        traffic = clauses(
-            shifted("a call's DRAM traffic", old.counters.dram_bytes, new.counters.dram_bytes, size)
-        )
-        if traffic and old.pieces and fell(old.counters.dram_bytes, new.counters.dram_bytes):
-            traffic += " ncu empties L2 before each kernel, so in a pass the separate steps may move less."
+    (old, new), pair = found, evidence.main_pair(["attention"])
+    facts = [f"it takes {counted(new.launches, 'launch', 'launches')} a pass in place of {old.launches:,.0f}"]
+    if pair and (traffic := shifted("DRAM traffic", pair.before.dram_bytes, pair.after.dram_bytes, size)):
+        # ncu empties L2 before each kernel, so in a pass the separate steps may move less.
+        facts.append(f"a call's {traffic}{' (cold L2)' if old.pieces else ''}")
     return sentences(
-        IDEA,
-        f"It has {counted(new.launches, 'launch', 'launches')} a pass{at(new.shape)} in place of "
-        f"{old.launches:,.0f} for {named(old.variant)}'s {steps}, and takes "
-        f"{time_and_limit(old.ms, new.ms, old.counters, new.counters)}.",
-        traffic,
-        _scores_stored(new, evidence.results.manifest.settings.model),
-        _floor(old, new),
+        _scores_stored(new, evidence.results.manifest.settings.model), clauses(*facts), pair and outcome(pair)
     )
 
 
-TECHNIQUE = Technique("flash-attention", (DRAM_READS, DRAM_WRITES), paragraph, build_rule=rule)
+TECHNIQUE = Technique(
+    "flash-attention",
+    (DRAM_READS, DRAM_WRITES),
+    paragraph,
+    build_rule=rule,
+    parts=lambda _: ("attention", *SPLIT_ATTENTION),
+    pair=lambda evidence: evidence.main_pair(["attention"]),
+    rows=(readings.DRAM_READS, readings.DRAM_WRITES, readings.INSTRUCTIONS),
+)

@@ -2,18 +2,23 @@
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.core import FLOAT
 from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
 from gpt2_prof.core.units import duration, size
-from gpt2_prof.core.words import at, counted, first_few, named, sentences
+from gpt2_prof.core.words import at, counted, first_few, sentences
+from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.cutlass import is_device_gemm
-from gpt2_prof.techniques.effects import shifted, time_and_limit
+from gpt2_prof.techniques.effects import from_to, shifted
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels
+from gpt2_prof.techniques.technique import (
+    CountedPair,
+    Evidence,
+    Judgement,
+    Technique,
+    clauses,
+    in_changed_kernels,
+)
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
-
-IDEA = "An epilogue applies the bias and GELU to sums that are still on the chip, saving a store and a load."
 
 
 def _activates(kernel: Kernel) -> bool:
@@ -55,7 +60,7 @@ def paragraph(evidence: Evidence) -> str | None:
     change = evidence.changes[-1]
     if gelu := change.after.parts.get("gelu"):
         return (
-            f"{IDEA} But GELU still has {counted(gelu.launches, 'launch', 'launches')} of its own"
+            f"GELU still has {counted(gelu.launches, 'launch', 'launches')} of its own"
             f"{at(gelu.shape)}, with {duration(gelu.ms)} a pass."
         )
     if "gelu" not in change.before.parts or not (found := _fused_pair(change)):
@@ -64,19 +69,27 @@ def paragraph(evidence: Evidence) -> str | None:
     old_ms = sum(part.ms for part in pieces)
     moved = [part.counters.dram_bytes if part.counters else None for part in pieces]
     was = None if None in moved else sum(filter(None, moved))
-    channels = evidence.results.manifest.settings.model.channels
     return sentences(
-        IDEA,
-        f"GELU's {counted(gelu.launches, 'launch', 'launches')}{at(new.shape)} are gone, and the fused "
-        f"kernel takes {time_and_limit(old_ms, new.ms, pieces[0].counters, new.counters)}.",
-        f"GELU took {duration(gelu.ms)} in {named(gelu.variant)}, so any larger gain is the GEMM's own.",
+        f"GELU's {counted(gelu.launches, 'launch', 'launches')} are gone, and with the fc matmul it goes "
+        f"{from_to(old_ms, new.ms)}{at(new.shape)}.",
+        old_ms - new.ms > gelu.ms
+        and f"GELU took only {duration(gelu.ms)}, so the rest of that gain is the GEMM's.",
         clauses(
             shifted("a call's DRAM traffic", was, new.counters.dram_bytes if new.counters else None, size)
         ),
-        f"The tensor between the two is {size(FLOAT * new.shape.tokens * 4 * channels)}."
-        if new.shape
-        else None,
     )
 
 
-TECHNIQUE = Technique("fused-epilogue", (DRAM_READS, DRAM_WRITES), paragraph, build_rule=rule)
+def _pair(evidence: Evidence) -> CountedPair | None:
+    fused = (p for p in evidence.counted_pairs if any(part.name == "gelu" for part, _ in p.old.pieces))
+    return next(fused, None) or evidence.main_pair(["fc"])
+
+
+TECHNIQUE = Technique(
+    "fused-epilogue",
+    (DRAM_READS, DRAM_WRITES),
+    paragraph,
+    build_rule=rule,
+    pair=_pair,
+    rows=(readings.DRAM_READS, readings.DRAM_WRITES, readings.TENSOR_PIPE),
+)

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 
 from gpt2_prof.core.metrics import OCCUPANCY
-from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_paragraph
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_pair, conflict_paragraph, conflict_remark
 from gpt2_prof.techniques.effects import shared_memory_cost
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.indexing import Indexing, uses_shared_memory
 from gpt2_prof.toolchain.ptx import Kernel
 
-IDEA = "Padding lengthens the rows of a shared tile, so that the values of a column lie in different banks."
 USUAL_PADS = (1, 2, 4, 8)
 PADDED_WIDTHS = ("17", "33", "36", "65", "68", "129", "132")
 COMPILED_ARRAY = re.compile(r"\.shared\s[^;\[]*?(\w+)\[(\d+)\];")
@@ -70,7 +70,15 @@ def rule(inspection: Inspection) -> Judgement:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    return conflict_paragraph(evidence, IDEA, "padding", shared_memory_cost)
+    return conflict_paragraph(evidence, "padding", shared_memory_cost)
 
 
-TECHNIQUE = Technique("padding", (*COUNTERS, OCCUPANCY), paragraph, build_rule=rule)
+TECHNIQUE = Technique(
+    "padding",
+    (*COUNTERS, OCCUPANCY),
+    paragraph,
+    build_rule=rule,
+    pair=conflict_pair,
+    rows=(readings.EXCESS_WAVEFRONTS, readings.OCCUPANCY, readings.REGISTERS),
+    remark=conflict_remark,
+)

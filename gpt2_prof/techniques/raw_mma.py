@@ -3,12 +3,13 @@
 import re
 
 from gpt2_prof.core.metrics import MATRIX_LOADS, SHARED_WAVEFRONTS, TENSOR_PIPE
-from gpt2_prof.core.units import large_count, percent, times
+from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import sentences
-from gpt2_prof.ops import PRODUCTS
+from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.source.lexer import includes
+from gpt2_prof.techniques import readings, tensor_cores
 from gpt2_prof.techniques.cutlass import is_device_gemm
-from gpt2_prof.techniques.effects import outcome, shifted, where
+from gpt2_prof.techniques.effects import outcome, shifted
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.ptx import Kernel
@@ -79,28 +80,18 @@ def _mapping(evidence: Evidence) -> str | None:
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    pair = next((pair for pair in evidence.counted_pairs if pair.new.name in PRODUCTS), None)
+    pair = evidence.main_pair(PRODUCTS)
     if not pair or pair.after.tensor_busy is None:
         return None
     _, before, new, after = pair
     activity = shifted("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)
-    loads = None
-    if after.matrix_loads is not None and after.conflict_excess:
-        count = (
-            f"{large_count(after.matrix_loads)} `ldmatrix` instructions"
-            if after.matrix_loads
-            else "no `ldmatrix`"
-        )
-        excess = times(after.conflict_excess)
-        loads = f"A call has {count}, and its shared accesses take {excess} the ideal wavefronts."
     return sentences(
-        "Unlike WMMA, `mma.sync` says which thread holds which element, so a kernel can lay out its tiles.",
         _mapping(evidence),
-        f"In {where(new)}, {activity or 'the tensor cores are used'}."
+        f"In {noun(new.name)}, {activity or 'the tensor cores are used'}."
         if new.tensor
-        else f"The tensor cores are idle in {where(new)}.",
+        else f"The tensor cores are idle in {noun(new.name)}.",
+        after.matrix_loads == 0 and "ncu counts no `ldmatrix`.",
         outcome(pair),
-        loads,
     )
 
 
@@ -110,4 +101,8 @@ TECHNIQUE = Technique(
     paragraph,
     build_rule=lambda seen: in_changed_kernels(seen, _is_raw),
     facts=_instruction,
+    parts=lambda _: PRODUCTS,
+    pair=lambda evidence: evidence.nearest_pair(PRODUCTS),
+    rows=(readings.TENSOR_PIPE, readings.MATRIX_LOADS, readings.EXCESS_WAVEFRONTS),
+    remark=tensor_cores.remark,
 )

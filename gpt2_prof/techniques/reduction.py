@@ -6,14 +6,15 @@ from gpt2_prof.analysis.counters import WASTEFUL
 from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, OCCUPANCY
-from gpt2_prof.core.units import percent, size, times
-from gpt2_prof.core.words import at, capital, counted, named, sentences
-from gpt2_prof.techniques.effects import fell
-from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, moved
+from gpt2_prof.core.units import percent, times
+from gpt2_prof.core.words import capital, named, sentences
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import shifted
+from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 
-IDEA = "A reduction shares a row among many threads, which then combine their partial results in a few steps."
+REDUCING = ("softmax", "layernorm")
 
 
 def rule(kernel: Kernel) -> tuple[Answer, str]:
@@ -32,35 +33,35 @@ def _threads_per_row(evidence: Evidence, part: PartProfile) -> float | None:
     return round(part.blocks * part.main.threads / (part.shape.tokens * heads), 1)
 
 
+def _sharing(evidence: Evidence, pair: CountedPair) -> str:
+    old, before, new, after = pair
+    was, now = _threads_per_row(evidence, old), _threads_per_row(evidence, new)
+    facts = [f"runs in {kernel_of(new)}"]
+    if was and now:
+        threads = f"{now:.4g} {'thread' if now == 1 else 'threads'}"
+        facts = [f"launches {threads} a row, against {was:.4g} in {named(old.variant)}"]
+    excess, left = before.sector_excess or 0, after.sector_excess or math.inf
+    if left < WASTEFUL and excess > 2 * WASTEFUL and evidence.first_time("row-coalescing"):
+        return (
+            f"{capital(new.name)} {facts[0]}. Neighbouring threads now read neighbouring addresses, so its "
+            f"sectors fall from {times(excess)} to {times(left)} the ideal."
+        )
+    if occupancy := shifted("occupancy", before.occupancy, after.occupancy, percent):
+        facts.append(occupancy)
+    return f"{capital(new.name)} {', and '.join(facts)}."
+
+
 def paragraph(evidence: Evidence) -> str | None:
-    told: list[str | None] = []
-    for name in ("softmax", "layernorm"):
-        if not (pair := evidence.main_pair([name])):
-            continue
-        old, before, new, after = pair
-        was, now = _threads_per_row(evidence, old), _threads_per_row(evidence, new)
-        if was and now and old.blocks and new.blocks:
-            told.append(
-                f"{capital(name)}{at(new.shape)} launches {now:.4g} "
-                f"{'thread' if now == 1 else 'threads'} for each row where {named(old.variant)} launches "
-                f"{was:.4g}, and {counted(new.blocks, 'block')} against {old.blocks:,.0f}."
-            )
-        else:
-            told.append(f"{capital(name)} now runs in {kernel_of(new)}.")
-        occupancy = moved("occupancy", before.occupancy, after.occupancy, percent)
-        repaired = (after.sector_excess or math.inf) < WASTEFUL and (before.sector_excess or 0) > 2 * WASTEFUL
-        if repaired and evidence.first_time("row-coalescing"):
-            told.append(
-                "Threads that share a row read neighbouring addresses, so the reduction also repairs the "
-                "access pattern: "
-                f"{moved('the count of sectors', before.sector_excess, after.sector_excess, times)} the "
-                "ideal."
-            )
-            occupancy = None
-        traffic = moved("a call's DRAM traffic", before.dram_bytes, after.dram_bytes, size)
-        is_less = after.dram_bytes and fell(before.dram_bytes, after.dram_bytes, 1.3)
-        told.append(clauses(occupancy, traffic if is_less else None))
-    return sentences(IDEA, *told) if told else None
+    pairs = (evidence.nearest_pair([name]) for name in REDUCING)
+    return sentences(*(_sharing(evidence, pair) for pair in pairs if pair)) or None
 
 
-TECHNIQUE = Technique("reduction", (OCCUPANCY, GLOBAL_SECTORS), paragraph, rule)
+TECHNIQUE = Technique(
+    "reduction",
+    (OCCUPANCY, GLOBAL_SECTORS),
+    paragraph,
+    rule,
+    parts=lambda _: REDUCING,
+    pair=lambda evidence: evidence.nearest_pair(REDUCING),
+    rows=(readings.SECTORS_PER_LOAD, readings.OCCUPANCY, readings.DRAM_THROUGHPUT),
+)

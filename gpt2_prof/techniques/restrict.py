@@ -1,19 +1,15 @@
 """`__restrict__`: the promise that a kernel's pointers don't overlap."""
 
-from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_LOADS, INSTRUCTIONS, REGISTERS
 from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import first_few, listed, sentences
+from gpt2_prof.ops import noun
 from gpt2_prof.source.queries import RESTRICT
-from gpt2_prof.techniques.effects import fell, occupancy_shift, other_gain, outcome, shifted, sped_up, where
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import fell, occupancy_shift, other_gain, outcome, sped_up
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Evidence, Judgement, Technique
+from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique
 from gpt2_prof.toolchain.ptx import Kernel
-
-IDEA = (
-    "`__restrict__` promises that a kernel's pointers don't overlap, so the compiler may keep a value in a "
-    "register across a store, and move loads ahead of one."
-)
 
 
 def _gains_qualifiers(inspection: Inspection, kernel: Kernel) -> bool:
@@ -39,32 +35,45 @@ def rule(inspection: Inspection) -> Judgement:
     return "no", "no __restrict__ was added"
 
 
+def _gain_or_loss(pair: CountedPair) -> float:
+    old, new = pair.old, pair.new
+    return abs(old.ms - new.ms) if sped_up(old, new) or sped_up(new, old) else 0
+
+
+def _pair(evidence: Evidence) -> CountedPair | None:
+    return max(evidence.counted_pairs, key=_gain_or_loss, default=None)
+
+
 def paragraph(evidence: Evidence) -> str | None:
-    if not (pairs := evidence.counted_pairs):
+    if not (pair := _pair(evidence)):
         return None
-
-    def gain_or_loss(old: PartProfile, new: PartProfile) -> float:
-        return abs(old.ms - new.ms) if sped_up(old, new) or sped_up(new, old) else 0
-
-    old, before, new, after = pair = max(pairs, key=lambda pair: gain_or_loss(pair.old, pair.new))
-    counts = [
-        shifted("the count of global loads", before.requests(), after.requests(), large_count),
-        shifted("that of stores", before.requests("st"), after.requests("st"), large_count),
-        shifted("the count of warp instructions", before.instructions, after.instructions, large_count),
-    ]
-    if not counts[0]:
+    _, before, new, after = pair
+    counts = {
+        what: (before.requests(access), after.requests(access))
+        for what, access in (("loads", "ld"), ("stores", "st"))
+    }
+    if None in counts["loads"]:
         return None
-    saved = any(fell(before.requests(access), after.requests(access)) for access in ("ld", "st"))
+    saved = listed(
+        f"global {what} fall from {large_count(was)} to {large_count(now)}"
+        for what, (was, now) in counts.items()
+        if was and now and fell(was, now)
+    )
+    found = saved or "the compiler found no load or store worth removing"
     return sentences(
-        IDEA,
-        f"In {where(new)}, {listed(filter(None, counts))}.",
-        not saved and "So the compiler found no access worth removing.",
+        f"In {noun(new.name)}, {found}.",
         outcome(pair),
         other_gain(pair, "`__restrict__`", by=4),
-        occupancy_shift(before, after) if gain_or_loss(old, new) else None,
+        occupancy_shift(before, after) if _gain_or_loss(pair) else None,
     )
 
 
 TECHNIQUE = Technique(
-    "restrict", (GLOBAL_LOADS, INSTRUCTIONS, REGISTERS), paragraph, build_rule=rule, may_keep_kernels=True
+    "restrict",
+    (GLOBAL_LOADS, INSTRUCTIONS, REGISTERS),
+    paragraph,
+    build_rule=rule,
+    may_keep_kernels=True,
+    pair=_pair,
+    rows=(readings.LOAD_REQUESTS, readings.INSTRUCTIONS),
 )

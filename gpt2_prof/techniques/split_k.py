@@ -3,22 +3,27 @@
 import math
 import re
 
+from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import GRID_SIZE
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, capital, counted, named
 from gpt2_prof.ops import MATMULS, noun
+from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
+from gpt2_prof.techniques.technique import (
+    CountedPair,
+    Evidence,
+    Judgement,
+    Technique,
+    in_changed_kernels,
+    with_counters,
+)
 from gpt2_prof.toolchain.indexing import Indexing, adds_atomically
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K
 
-IDEA = (
-    "Split-K divides the inner dimension among several blocks, which buys more blocks at the cost of "
-    "adding up their sums."
-)
 NAMED = re.compile(r"(?i:(?:split|stream)_?k)(?![a-z])")
 
 
@@ -43,8 +48,11 @@ def _splits(inspection: Inspection, kernel: Kernel) -> Judgement:
     return "unsure", "no index that picks a slice of K was recognised"
 
 
-def paragraph(evidence: Evidence) -> str | None:
-    """Compare the smallest shape with the variant that it builds on, or the best that doesn't split."""
+def _most_changed(evidence: Evidence) -> tuple[PartProfile, PartProfile] | None:
+    """Return a matmul at the smallest shape, where split-K is of most use. One with more blocks comes first.
+
+    It is set against the variant that this builds on, or else against the best that doesn't split.
+    """
     results, before, after = evidence.results, evidence.changes[0].before, evidence.changes[0].after
     excluded = {*evidence.using(SPLIT_K), *evidence.using(CUBLAS)}
     profiles = results.profiles_beside(after.variant, after.shape)
@@ -52,22 +60,37 @@ def paragraph(evidence: Evidence) -> str | None:
     fastest = min(others, key=lambda profile: profile.ms_of(MATMULS), default=None)
     rival = fastest if before.variant == BASELINE else before
     pairs = [(old, new) for new in after.among(MATMULS) if rival for old in rival.among([new.name])]
-    if not (rival and pairs):
+    right = [(old, new) for old, new in pairs if not (old.wrong or new.wrong)]
+    return max(right, key=lambda pair: (_has_more_blocks(*pair), abs(pair[0].ms - pair[1].ms)), default=None)
+
+
+def _has_more_blocks(old: PartProfile, new: PartProfile) -> bool:
+    return (new.blocks or 0) > (old.blocks or math.inf)
+
+
+def _pair(evidence: Evidence) -> CountedPair | None:
+    return next(iter(with_counters(filter(None, [_most_changed(evidence)]))), None)
+
+
+def paragraph(evidence: Evidence) -> str | None:
+    if not (found := _most_changed(evidence)):
         return None
-    split = [(old, new) for old, new in pairs if (new.blocks or 0) > (old.blocks or math.inf)]
-    if not split:
-        return f"{IDEA} No matmul{at(after.shape)} has more blocks than in {named(rival.variant)}."
-    old, new = max(split, key=lambda pair: abs(pair[0].ms - pair[1].ms))
-    sms = f" for {results.sm_count} SMs" if results.sm_count else ""
+    (old, new), sms = found, evidence.results.sm_count
+    if not _has_more_blocks(old, new):
+        return f"No matmul{at(new.shape)} has more blocks than in {named(old.variant)}."
     return (
-        f"{IDEA} {capital(noun(new.name))}{at(new.shape)} launches "
-        f"{counted(new.blocks or 0, 'block')}{sms} where {named(rival.variant)} launches "
-        f"{old.blocks:,.0f}, and takes {duration(new.ms)} against {duration(old.ms)}, the additions "
-        f"included. All matmuls together take {duration(after.ms_of(MATMULS))} against "
-        f"{duration(rival.ms_of(MATMULS))}."
+        f"{capital(noun(new.name))}{at(new.shape)} launches {counted(new.blocks or 0, 'block')}"
+        f"{f' for {sms} SMs' if sms else ''} where {named(old.variant)} launches {old.blocks:,.0f}, and "
+        f"takes {duration(new.ms)} against {duration(old.ms)}, the additions included."
     )
 
 
 TECHNIQUE = Technique(
-    SPLIT_K, (GRID_SIZE,), paragraph, build_rule=lambda seen: in_changed_kernels(seen, _splits)
+    SPLIT_K,
+    (GRID_SIZE,),
+    paragraph,
+    build_rule=lambda seen: in_changed_kernels(seen, _splits),
+    parts=lambda _: MATMULS,
+    pair=_pair,
+    rows=(readings.GRID_SIZE, readings.OCCUPANCY, readings.INSTRUCTIONS),
 )

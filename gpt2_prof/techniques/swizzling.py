@@ -1,22 +1,18 @@
 """Swizzling: each row of a shared tile keeps its values in another order."""
 
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.core.metrics import INSTRUCTIONS
-from gpt2_prof.core.units import large_count, size
+from gpt2_prof.core.metrics import INSTRUCTIONS, ratio
+from gpt2_prof.core.units import times
+from gpt2_prof.core.words import sentences
 from gpt2_prof.source.lexer import masked
-from gpt2_prof.techniques import padding
-from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_paragraph
-from gpt2_prof.techniques.effects import shifted
+from gpt2_prof.techniques import padding, readings
+from gpt2_prof.techniques.bank_conflicts import COUNTERS, conflict_pair, conflict_paragraph, conflict_remark
+from gpt2_prof.techniques.effects import rose, shared_memory_cost
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels, moved
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.indexing import Indexing, uses_shared_memory
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
-
-IDEA = (
-    "Swizzling stores each row of a shared tile in another order, so that the values of a column lie in "
-    "different banks. It needs no more memory, but more arithmetic on addresses."
-)
 
 
 def _swizzles(inspection: Inspection, kernel: Kernel) -> Judgement:
@@ -45,14 +41,23 @@ def rule(inspection: Inspection) -> Judgement:
 
 
 def _cost(before: Counters, after: Counters) -> str | None:
-    return clauses(
-        moved("a block's shared memory", before.shared_bytes, after.shared_bytes, size),
-        shifted("the count of warp instructions", before.instructions, after.instructions, large_count),
+    more = ratio(after.instructions, before.instructions)
+    return sentences(
+        bool(more and rose(1, more)) and f"The price is {times(more or 1)} as many instructions.",
+        shared_memory_cost(before, after),
     )
 
 
 def paragraph(evidence: Evidence) -> str | None:
-    return conflict_paragraph(evidence, IDEA, "swizzling", _cost)
+    return conflict_paragraph(evidence, "swizzling", _cost)
 
 
-TECHNIQUE = Technique("swizzling", (*COUNTERS, INSTRUCTIONS), paragraph, build_rule=rule)
+TECHNIQUE = Technique(
+    "swizzling",
+    (*COUNTERS, INSTRUCTIONS),
+    paragraph,
+    build_rule=rule,
+    pair=conflict_pair,
+    rows=(readings.EXCESS_WAVEFRONTS, readings.INSTRUCTIONS, readings.OCCUPANCY),
+    remark=conflict_remark,
+)

@@ -8,7 +8,9 @@ from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core.metrics import Metric
 from gpt2_prof.core.words import capital, first_few, listed, named
+from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.toolchain.program import Reach
 from gpt2_prof.toolchain.ptx import Kernel
@@ -18,6 +20,15 @@ Answer = Literal["yes", "no", "unsure"]
 Judgement = tuple[Answer, str]  # whether the technique is used, and a clause that says why
 KernelRule = Callable[[Kernel], Judgement]
 BuildRule = Callable[[Inspection], Judgement]
+
+USUAL_ROWS = (readings.INSTRUCTIONS, readings.SECTORS_PER_LOAD, readings.OCCUPANCY)
+
+
+class Remark(NamedTuple):
+    """A clause for a heading, such as "the bank conflicts are gone"."""
+
+    clause: str
+    is_as_promised: bool
 
 
 class CountedPair(NamedTuple):
@@ -29,7 +40,7 @@ class CountedPair(NamedTuple):
     after: Counters
 
 
-def _with_counters(pairs: Iterable[tuple[PartProfile, PartProfile]]) -> list[CountedPair]:
+def with_counters(pairs: Iterable[tuple[PartProfile, PartProfile]]) -> list[CountedPair]:
     """Return the pairs of which ncu profiled both sides, the costliest first."""
     counted = [
         CountedPair(old, old.counters, new, new.counters)
@@ -53,15 +64,30 @@ class Evidence:
     def using(self, technique: str) -> list[str]:
         return self.results.using(technique, self.assignment)
 
-    def main_pair(self, names: Sequence[str] | None = None) -> CountedPair | None:
-        """The costliest of these changed parts at the largest shape, if ncu profiled both sides."""
-        pairs = _with_counters(self.changes[-1].pairs)
-        return next((pair for pair in pairs if names is None or pair.new.name in names), None)
-
     @property
     def counted_pairs(self) -> list[CountedPair]:
         """Each part whose code the variant edited, however little that changed. The costliest comes first."""
-        return _with_counters(self.changes[-1].edited_pairs)
+        return with_counters(self.changes[-1].edited_pairs)
+
+    def main_pair(self, names: Sequence[str] | None = None) -> CountedPair | None:
+        """Return the costliest of these parts at the largest shape, of those that changed if any did."""
+        pairs = (*with_counters(self.changes[-1].pairs), *self.counted_pairs)
+        return next((pair for pair in pairs if names is None or pair.new.name in names), None)
+
+    def nearest_pair(self, names: Sequence[str]) -> CountedPair | None:
+        """Like `main_pair`, but if there is none, the part may be wrong or be set against another variant's.
+
+        Only the counters of such a pair may be compared, and not its times.
+        """
+        if pair := self.main_pair(names):
+            return pair
+        change = self.changes[-1]
+        if not (new := change.after.costliest(name for name in names if name in change.touched)):
+            return None
+        profiles = change.before, *self.results.profiles_beside(new.variant, new.shape)
+        others = (old for profile in profiles for old in profile.among([new.name]) if not old.wrong)
+        pairs = with_counters((old, new) for old in others if old.signature != new.signature)
+        return min(pairs, key=lambda pair: pair.old.variant != change.before.variant, default=None)
 
 
 @dataclass(frozen=True)
@@ -75,6 +101,10 @@ class Technique:
     facts: Callable[[Inspection], Mapping[str, Any]] = lambda _: {}  # more fields for its rule's result
     may_keep_kernels: bool = False  # it can be applied without changing any kernel's instructions
     in_forward_pass: bool = True  # otherwise its paragraph is asked for even if the pass has no profile
+    parts: Callable[[Evidence], Sequence[str]] = lambda _: ()  # that it is for; by default all that changed
+    pair: Callable[[Evidence], CountedPair | None] = Evidence.main_pair  # the kernel in its table
+    rows: tuple[Metric, ...] = USUAL_ROWS  # of that table, after the duration
+    remark: Callable[[CountedPair], Remark | None] = lambda _: None  # on that kernel
 
 
 def best_of(kernels: Sequence[Kernel], rule: KernelRule, otherwise: str) -> Judgement:

@@ -6,18 +6,19 @@ from gpt2_prof.analysis.changes import distinct_parts
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE, ratio
-from gpt2_prof.core.units import duration, flop_rate, percent, scientific, times
-from gpt2_prof.core.words import at, listed, sentences
+from gpt2_prof.core.units import flop_rate, percent, scientific, times
+from gpt2_prof.core.words import capital, listed, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import PRODUCTS, noun
-from gpt2_prof.techniques.technique import Answer, Evidence, Technique, moved
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import idle_remark
+from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Remark, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 
 HOPPER_PATH = (
-    "This is the kernel's Hopper path, with `wgmma`, fed by TMA copies that the sector counters "
-    "don't see. On the course's A40, or on inputs that are not 16-byte aligned, as in the course's "
-    "packed layout, the same variant uses `mma.sync` instead."
+    "That is its Hopper path, with `wgmma` and TMA copies; on the course's A40, or on buffers that are not "
+    "16-byte aligned, it uses `mma.sync`."
 )
 
 
@@ -42,15 +43,20 @@ def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     rival = min(plain, key=lambda part: part.kernel_ms)
     gain, fp32 = rival.kernel_ms / new.kernel_ms, f"{rival.variant}'s FP32 kernel"
     if gain < 1.05:
-        verdict = f"{times(1 / gain)} slower than" if gain < 0.95 else "about as fast as"
-        both = f"{duration(new.kernel_ms)} against {duration(rival.kernel_ms)}"
-        return f"Yet it is {verdict} {fp32}, at {both}."
-    saved = rival.counters and new.counters and ratio(rival.counters.instructions, new.counters.instructions)
-    fewer = f" with {times(saved)} fewer instructions" if saved and saved > 1.1 else ""
+        return f"Yet it is {f'{times(1 / gain)} slower than' if gain < 0.95 else 'about as fast as'} {fp32}."
     return (
-        f"A fairer test of the tensor cores than the baseline is {fp32}: against it this one is "
-        f"{times(gain)} faster{fewer}, where the two ceilings are {times(rate / ceilings.fp32)} "
-        "apart."
+        f"It is {times(gain)} faster than {fp32}, where the ceilings are {times(rate / ceilings.fp32)} apart."
+    )
+
+
+def _precision(evidence: Evidence, pair: CountedPair) -> str | None:
+    was, now = (evidence.results.logits_rmse(part.variant) for part in (pair.old, pair.new))
+    if not (was and now and now > 3 * was):
+        return None
+    right = all(check.passed and not check.excused for check in evidence.results.checks[pair.new.variant])
+    where = "" if right else ", where they are right"
+    return (
+        f"The price is precision: the logits' RMSE grows from {scientific(was)} to {scientific(now)}{where}."
     )
 
 
@@ -62,25 +68,30 @@ def paragraph(evidence: Evidence) -> str | None:
     unused = f"The tensor cores are idle in {listed(noun(part.name) for part in idle)}." if idle else None
     if not new.tensor:
         return unused
-    rate = new.flops_per_s and f", and the kernel delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}"
-    errors = [evidence.results.logits_rmse(part.variant) for part in (old, new)]
-    price = None
-    if errors[0] and errors[1] and errors[1] > 3 * errors[0]:
-        # The table's worst error would be that of the bug.
-        right = all(check.passed and not check.excused for check in evidence.results.checks[new.variant])
-        price = (
-            f"The price is precision: the logits' RMSE grows from {scientific(errors[0])} to "
-            f"{scientific(errors[1])} {'@{accuracy}' if right else 'at the shapes where they are right'}."
-        )
-    activity = moved("the tensor pipe's activity", before.tensor_busy, after.tensor_busy, percent)
+    busy = percent(pair.after.tensor_busy)
+    fewer = ratio(before.instructions, after.instructions) or 0
+    saves = f"needs {times(fewer)} fewer instructions, and " if fewer > 1.1 and not old.tensor else ""
+    rate = f" at {flop_rate(new.flops_per_s)} in {new.arithmetic}" if new.flops_per_s else ""
     return sentences(
-        "One tensor instruction multiplies whole tiles, in place of hundreds of scalar multiply-adds.",
-        f"In {noun(new.name)}{at(new.shape)}, {activity}{rate or ''}." if activity else None,
+        f"{capital(noun(new.name))} {saves}keeps the tensor pipe {busy} busy{rate}.",
         evidence.own_kernels and "wgmma" in after.kernel and HOPPER_PATH,
-        _against_fp32(evidence, new),
+        None if old.in_library else _against_fp32(evidence, new),
         unused,
-        price,
+        _precision(evidence, pair),
     )
 
 
-TECHNIQUE = Technique("tensor-cores", (TENSOR_PIPE, INSTRUCTIONS), paragraph, rule)
+def remark(pair: CountedPair) -> Remark | None:
+    return idle_remark("the tensor cores are", pair.after.tensor_busy) if pair.new.tensor else None
+
+
+TECHNIQUE = Technique(
+    "tensor-cores",
+    (TENSOR_PIPE, INSTRUCTIONS),
+    paragraph,
+    rule,
+    parts=lambda _: PRODUCTS,
+    pair=lambda evidence: evidence.nearest_pair(PRODUCTS),
+    rows=(readings.TENSOR_PIPE, readings.INSTRUCTIONS, readings.L1_THROUGHPUT),
+    remark=remark,
+)

@@ -1,11 +1,12 @@
 """Joint register and shared-memory tiling."""
 
-from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import FP32_PIPE, GLOBAL_LOADS, INSTRUCTIONS, SHARED_WAVEFRONTS
-from gpt2_prof.core.units import number, percent, times
-from gpt2_prof.core.words import at, sentences
+from gpt2_prof.core.units import percent, times
+from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.ops import PRODUCTS, noun
-from gpt2_prof.techniques.technique import Answer, Evidence, Technique, clauses, moved
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import fell, idle_remark, rose, sped_up
+from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Technique, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 
@@ -23,37 +24,39 @@ def rule(kernel: Kernel) -> tuple[Answer, str]:
     return "no", "takes no operand from shared memory"
 
 
-def _per_multiply_add(part: PartProfile, count: float | None) -> float | None:
-    """A count of warp-wide events, for each multiply-add of one thread."""
-    return 32 * count / (part.work.flops / 2) if count is not None and part.work else None
+def _reuse(pair: CountedPair) -> str | None:
+    old, before, new, after = pair
+    if not ((was := before.requests()) and (now := after.requests())):
+        return None
+    rival = "cuBLAS's" if old.in_library else f"{named(old.variant)}'s"
+    if rose(was, now, 1.1):
+        return f"In {noun(new.name)} it makes {times(now / was)} as many global loads as {rival} kernel"
+    if not fell(was, now, 1.1):
+        return f"In {noun(new.name)} it makes about as many global loads as {rival} kernel"
+    why = "Reusing each loaded value" if sped_up(old, new) and after.shared_wavefronts else "The new kernel"
+    return f"{why} cuts the global loads of {noun(new.name)} by {times(was / now)}"
 
 
 def paragraph(evidence: Evidence) -> str | None:
     if not (pair := evidence.main_pair(PRODUCTS)):
         return None
-    old, before, new, after = pair
-    loads = None
-    if (was := before.requests()) and (now := after.requests()):
-        direction = f"fall by {times(was / now)}" if now < was else f"rise by {times(now / was)}"
-        change = f"global load instructions {direction}"
-        if 0.9 < now / was < 1.1:
-            change = "the count of global load instructions hardly changes"
-        loads = f"In {noun(new.name)}{at(new.shape)} {change}."
-    excess = after.sector_excess or 0
-    was, now = _per_multiply_add(old, before.instructions), _per_multiply_add(new, after.instructions)
+    change, before, after = evidence.changes[-1], pair.before, pair.after
+    reuse, pipe = _reuse(pair), moved("the FP32 pipe's activity", before.fma_busy, after.fma_busy, percent)
+    products = change.after.among(name for name in PRODUCTS if name in change.touched)
+    untiled = listed(noun(p.name) for p in products if p.counters and p.counters.shared_wavefronts == 0)
     return sentences(
-        "Tiling aims to make each loaded value feed many multiply-adds, by sharing it through shared memory "
-        "and keeping a patch of outputs in registers.",
-        loads,
-        f"ncu counts no use of shared memory in {noun(new.name)}." if after.shared_wavefronts == 0 else None,
-        0 < excess < 1.2
-        and (before.sector_excess or 0) > 1.5
-        and f"The loads that remain are coalesced ({times(excess)} the ideal sectors).",
-        clauses(
-            moved("the count of instructions for each multiply-add", was, now, number),
-            moved("use of the FP32 pipe", before.fma_busy, after.fma_busy, percent),
-        ),
+        reuse and f"{reuse}{f', and {pipe}' if pipe else ''}.",
+        untiled and f"ncu counts no use of shared memory in {untiled}.",
     )
 
 
-TECHNIQUE = Technique("tiling", (GLOBAL_LOADS, SHARED_WAVEFRONTS, INSTRUCTIONS, FP32_PIPE), paragraph, rule)
+TECHNIQUE = Technique(
+    "tiling",
+    (GLOBAL_LOADS, SHARED_WAVEFRONTS, INSTRUCTIONS, FP32_PIPE),
+    paragraph,
+    rule,
+    parts=lambda _: PRODUCTS,
+    pair=lambda evidence: evidence.nearest_pair(PRODUCTS),
+    rows=(readings.LOAD_REQUESTS, readings.L1_THROUGHPUT, readings.FP32_PIPE),
+    remark=lambda pair: idle_remark("the FP32 pipe is", pair.after.fma_busy),
+)

@@ -191,19 +191,22 @@ class WrongResult(VariantProblem):
 
     @property
     def headline(self) -> str:
+        return self._headline()
+
+    def _headline(self, line: str = "") -> str:
         first = self.checks[0]
         symptom, right = SYMPTOMS[first.symptom or Symptom.WRONG_VALUES], _shapes(self.right_at)
         if self.in_generation:
             how = "with the KV cache" if self.case.record.has_cache else "by recomputing"
             shapes = _shapes(check.shape for check in self.checks if check.symptom is first.symptom)
             right = right and f"; it is right at {right}"
-            return f"Generating {how} {symptom} at {shapes} (batch × prompt + new tokens){right}."
+            return f"Generating {how} {symptom} at {shapes} (batch × prompt + new tokens){right}{line}."
         whole = "Generating" if first.op == GENERATE else "The whole pass"
         subject = f"`{MODEL_OPS[first.op].function}`" if first.op in MODEL_OPS else whole
         packed = all(check.misaligned for check in self.checks)
         where = _where(self.like_the_first) + (" when its buffers are not 16-byte aligned" if packed else "")
         where += " with the KV cache" if first.op in MODEL_OPS and first.shape.new else ""
-        return f"{subject} {symptom} {where}{right and f', and is right at {right}'}."
+        return f"{subject}{line} {symptom} {where}{right and f', and is right at {right}'}."
 
     @property
     def detail(self) -> str:
@@ -230,6 +233,19 @@ class WrongResult(VariantProblem):
             f"The likely cause is that {first.mistake.what}." if first.mistake and not varies else suspected,
             also and f"It also {also}.",
             not suspected and place and f"Its code starts at {place}.",
+        )
+
+    @property
+    def short_statement(self) -> str:
+        """The verifier's own lead is left to `advise`, since it may tell the team what to do."""
+        first, place = self.checks[0], cited(self.spots, self.case.source)
+        varies = any(check.varies for check in self.checks)
+        if self.suspect and (varies or not first.mistake):
+            return sentences(self.headline, self.suspect.sentence.format(place))
+        cause = first.mistake and f"The likely cause is that {first.mistake.what}."
+        return sentences(
+            self._headline(in_brackets(self.spots, self.case.source)),
+            "The same call gives other values each time." if varies else cause,
         )
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.profile import HelperKernel
+from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import brief, listed
 from gpt2_prof.diagnoses.cases import PartCase, function_of
 from gpt2_prof.diagnoses.lines import Spot, spots_at
@@ -68,6 +69,10 @@ class HelperPasses(KernelProblem):
     def cost(self) -> str:
         """These kernels are timed, so this is no estimate."""
         return f"That takes {self.time_lost}."
+
+    @property
+    def price(self) -> str:
+        return duration(self.ms)
 
     def locate(self) -> list[Spot]:
         """One kernel may convert both operands, so prefer the launches whose arguments fit."""

@@ -70,6 +70,10 @@ class HostCalls(HostProblem):
         them = f"them and `{self.work.release}`" if self.work.release else "them"
         return f"The GPU stands idle around {them} for about {self.time_lost}{printing}."
 
+    def with_evidence(self, where: str) -> str:
+        calls = counted(self.work.count, f"`{self.work.call}` call")
+        return f"the {calls} in each {self.whole}{where}, around which the GPU idles"
+
     @property
     def loss(self) -> str:
         return "around " + "/".join(f"`{name}`" for name in self.work.calls)

@@ -22,6 +22,11 @@ BEST_PEER = "PyTorch"
 FLOOR = {"color": INK, "marker": "|", "markersize": 8, "markeredgewidth": 1.1, "linestyle": "", "zorder": 4}
 
 
+def exhibit_name(kind: str, variant: str) -> str:
+    """Return the name of one variant's exhibit, which is also that of its files."""
+    return f"{kind}-" + re.sub(r"[^\w+.-]", "_", variant)
+
+
 def _speedups_at(results: Results, shape: Shape | None) -> dict[str, Speedup]:
     shown = (v for v in results.variants if v != BASELINE)
     found = {variant: speedup for variant in shown if (speedup := results.speedup(variant, shape))}
@@ -101,7 +106,7 @@ def change_chart(changes: Sequence[Change], palette: Palette, caption: str) -> C
     floor = [Line2D([], [], label="floor", **FLOOR)] if any(row[-1] for row in rows) else []  # type: ignore[arg-type]
     style.add_legend(figure, [*palette.handles([base, variant]), *floor])
     header = ["shape", "part", "baseline_ms", "ms", "floor_ms"]
-    return Chart("change-" + re.sub(r"[^\w+.-]", "_", variant), caption, header, rows, figure)
+    return Chart(exhibit_name("change", variant), caption, header, rows, figure)
 
 
 def shares_chart(

@@ -8,18 +8,32 @@ from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.diagnoses.correctness.bad_access import BadAccess
 from gpt2_prof.diagnoses.correctness.race import Race
 from gpt2_prof.diagnoses.correctness.wrong_result import WrongResult
-from gpt2_prof.diagnoses.lines import Spot
+from gpt2_prof.diagnoses.lines import Spot, in_brackets
 from gpt2_prof.diagnoses.problem import Problem, Urgency
 from gpt2_prof.diagnoses.slowdown import Slowdown
-from gpt2_prof.report.blocks import Block, Bullets, Paragraph, present
+from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.report.blocks import Block, Bullets, Paragraph, html_only, present
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.trials import tried_repair
 
 MOST_DEFECTS, MOST_SLOWDOWNS = 4, 4
 
 
+def _statement(narrator: Narrator, defect: Problem) -> str:
+    """A known mistake that an earlier variant also makes is not told again."""
+    if isinstance(defect, WrongResult) and (check := defect.checks[0]).mistake and check.op in MODEL_OPS:
+        first = narrator.first_with((check.op, check.mistake), defect.variant)
+        if first != defect.variant:
+            line = in_brackets(defect.spots, defect.case.source)
+            return f"`{MODEL_OPS[check.op].function}`{line} is wrong in the same way as in {named(first)}."
+    return defect.short_statement
+
+
 def _told(narrator: Narrator, defects: Sequence[Problem]) -> list[str]:
-    told = list(dict.fromkeys(sentences(d.statement, narrator.repair(d)) for d in defects[:MOST_DEFECTS]))
+    told = list(
+        dict.fromkeys(sentences(_statement(narrator, d), narrator.repair(d)) for d in defects[:MOST_DEFECTS])
+    )
     return told + ([f"There are {len(defects) - MOST_DEFECTS} more."] if len(defects) > MOST_DEFECTS else [])
 
 
@@ -30,7 +44,7 @@ def _faults(narrator: Narrator, variant: str, faults: Sequence[Problem]) -> str:
         return sentences(*told)
     if steps := new_failures(results, variant):
         told.append(
-            f"gpt2prof made this stack. It fails {listed(steps)}, so its overlays need merging by hand."
+            f"gpt2prof made this stack. It fails {listed(steps)}, so its overlays do not work together as they are."
         )
     if not told:
         layers = (name for name in (BASELINE, *record.variant.overlays) if name != variant)
@@ -66,21 +80,26 @@ def defect_blocks(narrator: Narrator, variant: str) -> list[Block]:
     return present(
         Paragraph(_faults(narrator, variant, faults), "Faulty."),
         Paragraph(sentences(*_told(narrator, rules)), "Breaks the assignment's rules."),
-        listing(spots, narrator.results.sources[variant]),
+        *html_only(listing(spots, narrator.results.sources[variant])),
     )
 
 
 def slowdown_list(
     narrator: Narrator, variant: str, faults: Sequence[Slowdown]
 ) -> tuple[Bullets | None, list[Spot]]:
-    """Return a list of the costliest few faults, and the lines that they name."""
-    faults, items = [fault for fault in faults if not narrator.is_a_finding(fault)], []
-    shown = [
-        *faults[:MOST_SLOWDOWNS],
-        *[fault for fault in faults[MOST_SLOWDOWNS:] if fault.is_oversight][:2],
+    """Return a list of the costliest few faults, and the lines that they name.
+
+    It is for the HTML page, so it leaves the narrator's memory of the PDF alone.
+    """
+    rest = [fault for fault in faults[MOST_SLOWDOWNS:] if fault.is_oversight]
+    shown = [*faults[:MOST_SLOWDOWNS], *rest[:2]]
+    items = [
+        sentences(
+            fault.statement,
+            narrator.first_time(("in a list", type(fault))) and fault.mechanism,
+            tried_repair(fault, lambda _: True),
+        )
+        for fault in shown
     ]
-    for fault in shown:
-        narrator.tell(fault)
-        items.append(sentences(fault.statement, narrator.mechanism(fault), narrator.repair(fault)))
     lead = "Where else it loses time" if variant == BASELINE else "Where it loses time"
     return Bullets(lead, items) if items else None, [spot for fault in shown for spot in fault.spots]

@@ -17,11 +17,12 @@ from gpt2_prof.diagnoses.advice import defects_of
 from gpt2_prof.diagnoses.finding import Finding, all_findings, top_findings
 from gpt2_prof.diagnoses.findings.hidden_gain import HiddenGain
 from gpt2_prof.diagnoses.lines import in_brackets
-from gpt2_prof.diagnoses.problem import Problem, VariantProblem
+from gpt2_prof.diagnoses.problem import Problem, TopicKey, VariantProblem
 from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
 from gpt2_prof.ops import group_noun
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
+from gpt2_prof.report.trials import tried_repair
 from gpt2_prof.techniques.titles import title_of
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment, ProposalRules
@@ -54,6 +55,7 @@ class Narrator:
     milestone: int = 2  # whose report this is
     prototypes: Prototypes = field(default_factory=Prototypes)
     told: set[object] = field(default_factory=set)
+    causes: dict[TopicKey, str] = field(default_factory=dict)
 
     @property
     def is_final(self) -> bool:
@@ -88,8 +90,14 @@ class Narrator:
         return self.first_time((problem.variant, problem.topic))
 
     def repair(self, problem: Problem) -> str | None:
-        """Return its repair, unless the report has already given that."""
-        return problem.repair if self.first_time(problem.repair) else None
+        """Say what a trial of its repair found, if there was one and the report has yet to give it."""
+        if not self.first_time(("trial", problem.variant, problem.topic)):
+            return None
+        return tried_repair(problem, self.first_time)
+
+    def first_with(self, cause: TopicKey, variant: str) -> str:
+        """Return the variant under which the reader first met a cause. It is this one if they meet it now."""
+        return self.causes.setdefault(cause, variant)
 
     def first_time(self, topic: object) -> bool:
         fresh = topic not in self.told
@@ -109,7 +117,7 @@ class Narrator:
         return account if self.first_time(("account", problem.variant, within)) else None
 
     def diagnosis(self, problem: KernelProblem) -> str:
-        """Say what limits a kernel and where, with its factors and its repair."""
+        """Say what limits a kernel and where, with its factors and any measured repair."""
         lines = in_brackets(problem.spots, problem.case.source)
         limit = f"{kernel_of(problem.part)}{lines} {problem.predicate('held back')}."
         return sentences(limit, self.account(problem), self.repair(problem))

@@ -1,0 +1,219 @@
+"""What a variant did to the kernels that its technique is for, and to the whole pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from gpt2_prof.analysis.changes import Change, changes_of
+from gpt2_prof.analysis.profile import PartProfile, Profile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import Shape, Speedup
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.words import at, listed
+from gpt2_prof.diagnoses.time_lost import NOTABLE
+from gpt2_prof.ops import GROUPS, PRODUCTS, group_noun, group_of, noun
+from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.verdicts import printing_behind_gain, technique_of
+from gpt2_prof.techniques.effects import fell, rose
+from gpt2_prof.techniques.technique import CountedPair, Evidence, Technique
+
+Pair = tuple[PartProfile, PartProfile]  # before and after
+
+ALIKE = 1.25  # two speedups within this factor
+MOST_NAMED = 2  # kinds of kernel in one subject
+
+
+class Subject(NamedTuple):
+    """Some parts of a pass in a few words, such as "the matmuls" or "softmax and layernorm"."""
+
+    words: str
+    is_plural: bool
+
+    def that(self, verb: str) -> str:
+        """Return the words with a regular verb after them."""
+        return f"{self.words} {verb}{'' if self.is_plural else 's'}"
+
+
+def subject_of(names: Sequence[str], profile: Profile) -> Subject:
+    by_group, products = grouped(names, group_of), {part.name for part in profile.among(PRODUCTS)}
+    if len(by_group) > 1 and set(names) == products and "attention" not in names:
+        return Subject("the matrix products", True)
+    words = []
+    for group, own in by_group.items():
+        members = {part.name for part in profile.among(GROUPS[group])}
+        if len(own) > 1 and set(own) >= (members & products or members):
+            words.append(group_noun(group))
+        else:
+            words += map(noun, own)
+    return Subject(listed(words) if len(words) <= MOST_NAMED else "the affected kernels", len(names) > 1)
+
+
+@dataclass(frozen=True)
+class KernelTimes:
+    """Some parts of a pass at one shape, before and after a change."""
+
+    change: Change
+    pairs: Sequence[Pair]
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.change.shape
+
+    @property
+    def names(self) -> list[str]:
+        return [new.name for _, new in self.pairs]
+
+    @property
+    def before_ms(self) -> float:
+        return sum(old.ms for old, _ in self.pairs)
+
+    @property
+    def after_ms(self) -> float:
+        return sum(new.ms for _, new in self.pairs)
+
+    @property
+    def ratio(self) -> float:
+        return self.before_ms / self.after_ms
+
+    @property
+    def direction(self) -> int:
+        """1 for a clear gain, -1 for a clear loss, and otherwise 0."""
+        return fell(self.before_ms, self.after_ms) - rose(self.before_ms, self.after_ms)
+
+    @property
+    def subject(self) -> Subject:
+        return subject_of(self.names, self.change.after)
+
+    @property
+    def was_library(self) -> bool:
+        """Whether most of the earlier time was cuBLAS's, in parts that now run the team's own kernels."""
+        replaced = (old for old, new in self.pairs if old.in_library and not new.in_library)
+        return sum(old.ms for old in replaced) > self.before_ms / 2
+
+
+@dataclass(frozen=True)
+class Effect:
+    narrator: Narrator
+    variant: str
+
+    @property
+    def results(self) -> Results:
+        return self.narrator.results
+
+    @property
+    def against(self) -> str:
+        return self.results.variant(self.variant).against
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return changes_of(self.results, self.variant)
+
+    @cached_property
+    def technique(self) -> Technique | None:
+        return technique_of(self.narrator, self.variant)
+
+    @property
+    def evidence(self) -> Evidence:
+        narrator = self.narrator
+        return Evidence(
+            self.results,
+            narrator.assignment,
+            self.changes,
+            narrator.own_kernels,
+            narrator.first_time,
+            self.variant,
+        )
+
+    @cached_property
+    def meant_for(self) -> Sequence[str]:
+        """The parts that its technique is for. Empty if that may be any."""
+        return self.technique.parts(self.evidence) if self.technique and self.changes else ()
+
+    def at(self, shape: Shape | None) -> str:
+        """Name a shape, unless it is the largest, which a subsection's first figures have named."""
+        return "" if self.kernels and shape == self.kernels[-1].shape else at(shape)
+
+    def is_about(self, part: str) -> bool:
+        return not self.meant_for or part in self.meant_for
+
+    @cached_property
+    def kernels(self) -> list[KernelTimes]:
+        """The times of the right parts that its technique is for, at each shape, the smallest first.
+
+        A part's time says little where launches run side by side, so such a shape is left out.
+        """
+        groups = {group_of(name) for c in self.changes for name in c.touched if self.is_about(name)}
+
+        def counts(name: str) -> bool:
+            return self.is_about(name) and (group_of(name) in groups if groups else bool(self.technique))
+
+        found = (
+            KernelTimes(change, [(old, new) for old, new in change.edited_pairs if counts(new.name)])
+            for change in self.changes
+            if not change.after.overlaps
+        )
+        return [times for times in found if times.pairs]
+
+    @property
+    def varies_with_shape(self) -> bool:
+        """Whether the kernels fare much differently at the two shapes."""
+        small, large = self.kernels[0], self.kernels[-1]
+        gap = max(small.ratio / large.ratio, large.ratio / small.ratio)
+        return small.direction != large.direction or gap > ALIKE
+
+    @property
+    def own_parts(self) -> list[PartProfile]:
+        """The parts that its technique changed at the largest shape, right or wrong."""
+        return [part for c in self.changes[-1:] for part in c.after.among(filter(self.is_about, c.touched))]
+
+    @cached_property
+    def beside_the_technique(self) -> KernelTimes | None:
+        """The other parts that it changes, if they make a notable difference at the largest shape."""
+        for change in self.changes[-1:]:
+            times = KernelTimes(change, [pair for pair in change.pairs if not self.is_about(pair[1].name)])
+            if times.direction and abs(times.before_ms - times.after_ms) > NOTABLE * change.after.ms:
+                return times
+        return None
+
+    @cached_property
+    def regression(self) -> Pair | None:
+        """The part that lost most time, at a shape where the kernels as a whole did not lose."""
+        found = (
+            pair
+            for times in self.kernels
+            if times.direction >= 0 and (pair := times.change.worst_regression)
+            if pair[1].name in times.names and pair[1].ms - pair[0].ms > NOTABLE * times.after_ms
+        )
+        return max(found, key=lambda pair: pair[1].ms - pair[0].ms, default=None)
+
+    @cached_property
+    def pair(self) -> CountedPair | None:
+        """The kernel whose counters best show the technique."""
+        if not self.changes:
+            return None
+        if self.technique:
+            return self.technique.pair(self.evidence)
+        return self.evidence.main_pair(self.changes[-1].touched)
+
+    @cached_property
+    def speedups(self) -> dict[Shape | None, Speedup]:
+        """Those of the pass that may be quoted, the smallest shape first."""
+        found = {s: self.results.speedup(self.variant, s, self.against) for s in self.results.main_shapes}
+        return {shape: speedup for shape, speedup in found.items() if speedup}
+
+    def drifts_at(self, shape: Shape | None) -> bool:
+        """Return whether neither the kernels nor the host's calls account for a timed gain or loss."""
+        is_clear = shape in self.speedups and self.speedups[shape].verdict != "too close to call"
+        return is_clear and any(change.is_host_drift for change in self.changes if change.shape == shape)
+
+    @cached_property
+    def printing(self) -> dict[Shape | None, list[str]]:
+        """The parts that printed before, at each shape where replacing them is most of the gain."""
+        found = {change.shape: printing_behind_gain(self.results, change) for change in self.changes}
+        return {shape: parts for shape, parts in found.items() if parts}
+
+    @property
+    def runs_nothing_new(self) -> bool:
+        """Whether its build shows that the model runs only the baseline's code."""
+        return any(r.rule == "changes" and r.level == "failure" for r in self.results.rules[self.variant])

@@ -1,0 +1,95 @@
+"""The result that a variant's heading states, with the one thing that a reader would least expect."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.units import duration, times
+from gpt2_prof.core.words import at, faster_or_slower, listed, named
+from gpt2_prof.ops import MODEL_OPS, noun
+from gpt2_prof.report.sections.effect import Effect, KernelTimes, subject_of
+from gpt2_prof.report.sections.verdicts import lacks_its_technique
+from gpt2_prof.techniques.effects import time_ratio
+
+WIDE_GAP = 1.5  # between two gains, for a heading to give both
+
+
+def _wrong_ops(effect: Effect) -> str:
+    """Name the ops that are wrong at a profiled shape, such as "attention is wrong"."""
+    shapes = {profile.shape for profile in effect.results.main_profiles(effect.variant) if not profile.right}
+    failed = (c.op for c in effect.results.checks[effect.variant] if not c.passed and c.shape in shapes)
+    if ops := list(dict.fromkeys(op for op in failed if op in MODEL_OPS)):
+        return f"{listed(ops)} {'are' if len(ops) > 1 else 'is'} wrong"
+    return "the logits are wrong" if shapes else ""
+
+
+def _ratio(kernels: KernelTimes) -> str:
+    return time_ratio(kernels.before_ms, kernels.after_ms)
+
+
+def _surprises(effect: Effect) -> Iterator[str]:
+    """Yield the clauses that could follow the kernels' speedup, the most telling first."""
+    small, large = effect.kernels[0], effect.kernels[-1]
+    if wrong := _wrong_ops(effect):
+        yield f"{'but' if large.direction > 0 else 'and'} {wrong}"
+    if not set(effect.printing.get(large.shape, ())).isdisjoint(large.names):
+        yield f"mostly because {named(effect.against)} prints"
+    if small.direction and small.direction != large.direction:
+        yield f"but {_ratio(small)}{at(small.shape)}"
+    if regression := effect.regression:
+        old, new = regression
+        elsewhere = "" if new.shape == large.shape else at(new.shape)
+        yield f"but {time_ratio(old.ms, new.ms)} in {noun(new.name)}{elsewhere}"
+    pair = effect.pair
+    if effect.technique and pair and not pair.new.wrong and (remark := effect.technique.remark(pair)):
+        surprise = "although" if remark.is_as_promised else "yet"
+        yield f"{'and' if remark.is_as_promised == (large.direction > 0) else surprise} {remark.clause}"
+    whole = effect.speedups.get(large.shape)
+    if large.direction > 0 and whole and not effect.drifts_at(large.shape):
+        if whole.verdict == "too close to call":
+            yield "which the pass does not show"
+        elif whole.verdict == "slower":
+            yield f"but the pass is {faster_or_slower(whole)}"
+        elif large.ratio > WIDE_GAP * whole.ratio:
+            yield f"but only {times(whole.ratio)} in the pass"
+    if large.direction > 0 and large.ratio > WIDE_GAP * small.ratio:
+        yield f"but {f'only {times(small.ratio)}' if small.direction else 'no faster'}{at(small.shape)}"
+
+
+def _in_kernels(effect: Effect) -> str:
+    large = effect.kernels[-1]
+    rival = ""
+    if large.direction and (large.was_library or effect.against != BASELINE):
+        rival = f" than {'cuBLAS' if large.was_library else effect.against}"
+    shape = at(large.shape) if effect.varies_with_shape else ""
+    result = f"{_ratio(large)}{rival} in {large.subject.words}{shape}"
+    return ", ".join([result, *islice(_surprises(effect), 1)])
+
+
+def in_the_pass(effect: Effect) -> str:
+    *_, (shape, speedup) = effect.speedups.items()
+    if speedup.verdict == "too close to call":
+        return f"the pass is too close to call{at(shape)}"
+    rival = "" if effect.against == BASELINE else f" than {effect.against}'s"
+    result = f"the pass is {faster_or_slower(speedup)}{rival}{at(shape)}"
+    if shape in effect.printing:
+        return f"{result}, mostly because {named(effect.against)} prints"
+    return f"{result}, but not in its kernels" if effect.drifts_at(shape) else result
+
+
+def result_of(effect: Effect) -> str:
+    """Return what follows the variant's name and title. Empty if nothing was compared."""
+    if effect.runs_nothing_new:
+        return "the pass runs none of its code"
+    if lacks_its_technique(effect.narrator, effect.variant):
+        return "not found in its build"
+    is_broad = not effect.technique and any(len(change.groups) > 2 for change in effect.changes)
+    if effect.kernels and not (is_broad and effect.speedups):
+        return _in_kernels(effect)
+    if not effect.speedups and (wrong := _wrong_ops(effect)):
+        return f"{wrong}, so it gets no speedup"
+    if effect.printing and effect.meant_for and (parts := effect.own_parts) and not _wrong_ops(effect):
+        subject = subject_of([part.name for part in parts], effect.changes[-1].after)
+        time = f"{duration(sum(part.ms for part in parts))}{at(parts[0].shape)}"
+        return f"{subject.that('take')} {time}; the pass gains mostly because {named(effect.against)} prints"
+    return in_the_pass(effect) if effect.speedups else ""

@@ -1,0 +1,120 @@
+"""What explains most of the time that a variant's kernels still take."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.core.units import duration, times
+from gpt2_prof.core.words import capital, listed, named, sentences
+from gpt2_prof.diagnoses.lines import first_line
+from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
+from gpt2_prof.diagnoses.speed.at_floor import AtFloor
+from gpt2_prof.diagnoses.time_lost import limiter_of, notable_faults
+from gpt2_prof.diagnoses.tried import is_refuted, measured_ms
+from gpt2_prof.ops import noun
+from gpt2_prof.report.sections.effect import Effect
+from gpt2_prof.report.trials import all_repairs
+
+MAIN_SHARE = 0.15  # of the changed kernels' time, for a fault to be told in place of their limiter
+MOST_LISTED = 2  # further faults, by name alone
+
+
+def _cost(fault: Slowdown) -> float:
+    return measured_ms(fault) or fault.ms
+
+
+def _faults(effect: Effect) -> list[Slowdown]:
+    """Return the faults of the technique's kernels and of the host that are yet to be told."""
+    narrator = effect.narrator
+    return [
+        fault
+        for fault in notable_faults(effect.results, effect.variant)
+        if not (is_refuted(fault) or narrator.is_a_finding(fault) or narrator.is_told(fault))
+        if not fault.parts or any(effect.is_about(part.name) for part in fault.parts)
+    ]
+
+
+def _in_part(effect: Effect, fault: Slowdown) -> str:
+    """Name the part that a fault's evidence is from, unless the table is of that part."""
+    if not (isinstance(fault, KernelProblem) and fault.in_main_kernel):
+        return ""
+    return "" if effect.pair and effect.pair.new.name == fault.part.name else f" in {noun(fault.part.name)}"
+
+
+def _loss(effect: Effect, fault: Slowdown, subject: str) -> str:
+    """Tell a fault and its price, by a trial where there was one. A shared one has its evidence once."""
+    narrator, line = effect.narrator, first_line(fault.spots, fault.case.source)
+    narrator.tell(fault)
+    price = "time" if measured_ms(fault) else fault.price
+    loses = f"loses {price}{effect.at(fault.profile.shape)} to"
+    if (first := narrator.first_with(fault.topic, fault.variant)) != fault.variant:
+        return sentences(f"Like {named(first)}, it {loses} {fault.name}{line}.", narrator.repair(fault))
+    cause = fault.with_evidence(_in_part(effect, fault) + line)
+    return sentences(f"{subject} {loses} {cause}.", narrator.repair(fault))
+
+
+def _limit(effect: Effect, part: PartProfile) -> str | None:
+    """Say how far a part is from its floor, and why."""
+    narrator, subject = effect.narrator, capital(noun(part.name)) + effect.at(part.shape)
+    if not (limiter := limiter_of(part, effect.results)) or narrator.is_a_finding(limiter):
+        return None
+    if isinstance(limiter, AtFloor):
+        return f"{subject} {limiter.predicate('now bound')}."
+    if not narrator.tell(limiter):
+        return None
+    time = f"{times(1 / part.of_floor)} its floor" if part.of_floor else duration(part.ms)
+    line = "" if part.in_library else first_line(limiter.spots, limiter.case.source)
+    reason = limiter.reason(lambda _: False)
+    return sentences(f"{subject}{line} still takes {time}{reason}", narrator.repair(limiter))
+
+
+def _gap(effect: Effect) -> str | None:
+    """Say how far the technique's kernels are from their floor."""
+    floors = [new.floor_ms for kernels in effect.kernels[-1:] for _, new in kernels.pairs]
+    if not (floors and all(floors)):
+        return None
+    kernels = effect.kernels[-1]
+    gap, whose = kernels.after_ms / sum(filter(None, floors)), "their" if kernels.subject.is_plural else "its"
+    cited = " @{factors}" if effect.narrator.first_time("factors") else ""
+    return f"{capital(kernels.subject.that('still take'))} {times(gap)} {whose} floor{cited}."
+
+
+def _next_fault(faults: Sequence[Slowdown], told: Sequence[Slowdown]) -> Slowdown | None:
+    """Prefer one whose repair was measured, and then one in another kernel. Estimates in one overlap."""
+    kernels = {part.main.kernel for fault in told for part in fault.parts}
+
+    def rank(fault: Slowdown) -> tuple[bool, bool, float]:
+        return bool(measured_ms(fault)), kernels.isdisjoint(p.main.kernel for p in fault.parts), _cost(fault)
+
+    return max(faults, key=rank, default=None)
+
+
+def what_remains(effect: Effect, is_brief: bool) -> str:
+    """Tell the main cause of the remaining time. A brief account adds only a repair that was measured."""
+    parts = (
+        effect.own_parts
+        if effect.changes
+        else [
+            part for profile in effect.results.main_profiles(effect.variant)[-1:] for part in profile.by_cost
+        ]
+    )
+    names, first = [part.name for part in parts], max(_faults(effect), key=_cost, default=None)
+    # Where nothing was gained, the technique's paragraph has said what holds the kernel back.
+    is_explained = effect.technique and effect.kernels and not effect.kernels[-1].direction
+    main, told = None, []
+    if first and _cost(first) >= MAIN_SHARE * first.profile.ms_of(names):
+        main, told = sentences(None if is_brief else _gap(effect), _loss(effect, first, "It")), [first]
+    elif parts and not is_explained:
+        main = _limit(effect, max(parts, key=lambda part: part.above_floor_ms))
+    more = None
+    if (fault := _next_fault(_faults(effect), told)) and (measured_ms(fault) or not (is_brief and main)):
+        more = _loss(effect, fault, "It also" if main else "It")
+        told.append(fault)
+    seen = {fault.name for fault in told}
+    rest = [] if is_brief else [fault for fault in _faults(effect) if fault.name not in seen]
+    others = listed(list(dict.fromkeys(fault.name for fault in rest))[:MOST_LISTED])
+    return sentences(
+        main,
+        more,
+        others and f"Further time goes to {others}.",
+        all_repairs(effect.results.manifest.record(effect.variant)),
+    )
