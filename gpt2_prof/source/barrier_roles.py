@@ -98,7 +98,9 @@ class BarrierScan:
             among(AccessKind.WRITE, AccessKind.READ),
             [pair for pair in reads if pair.first.is_shared],
             among(AccessKind.WRITE, AccessKind.READ, alike=True),
-            self._sees_all and all(access.kind is AccessKind.READ for access in shared),
+            self._sees_all
+            and callee(barrier.node) == BLOCK
+            and all(access.kind is AccessKind.READ for access in shared),
         )
 
     def roles(self) -> list[BarrierRole]:

@@ -6,11 +6,11 @@ import pytest
 from final_runs import final_run
 from hypothesis import given
 from hypothesis import strategies as st
-from report_snapshot import example_blocks
 
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core.units import percent
-from gpt2_prof.report.blocks import SourceListing
+from gpt2_prof.diagnoses.time_lost import limiter_of
+from gpt2_prof.report.advice import lines_of
 from gpt2_prof.report.interactive import source_files
 from gpt2_prof.report.interactive.cases import cases_of
 from gpt2_prof.report.interactive.kernel_tables import kernel_tables
@@ -35,14 +35,15 @@ def test_a_listing_has_every_line_as_it_is(pieces):
 
 
 @pytest.mark.slow
-def test_a_lines_warp_time_is_the_one_that_the_pdf_quotes(recorded):
+def test_a_lines_warp_time_is_the_one_that_a_diagnosis_quotes(recorded):
     shown = {
         ((file.path, line), f"{percent(count.warp_time)} of warp time")
         for file in sources_of(recorded).files
         for reading in file.readings
         for line, count in reading.counts.items()
     }
-    lines = (line for block in example_blocks() if isinstance(block, SourceListing) for line in block.lines)
+    limits = filter(None, (limiter_of(part, recorded) for part in recorded.all_parts))
+    lines = (line for limit in limits for line in lines_of(limit))
     quoted = {
         (line.place, remark) for line in lines for remark in line.remarks if remark.endswith("of warp time")
     }

@@ -266,7 +266,7 @@ def test_narrow_exhibits_share_a_row_where_there_is_room(visit, tmp_path):
     tables = [Table(name, name, ["a"], [["1"]], "l", narrow=True) for name in ("left", "right")]
     colours = Palette.of(results.variants).colours
     html = web_page(
-        Title("", "A", "", ""), tables, citations_of(tables), colours, {}, results, [], NO_PATCHES
+        Title("", "A", "", "", ""), tables, citations_of(tables), colours, {}, results, [], NO_PATCHES
     )
     (path := tmp_path / "page.html").write_bytes(html)
     for width, in_a_row in ((1280, True), (375, False)):
