@@ -262,9 +262,11 @@ def write_draft(
     results, colours = report.results, report.colours
     charts = _exhibit_files([block for block in report.blocks if block.in_pdf], results.manifest.created)
     figures = run_figures(results, report.assignment, report.blocks)
+    asked = " ".join(topic.prompt for section in OUTLINES[report.milestone] for topic in section.topics)
+    prompts = {problem.variant: asked for problem in report.unwritten}
     is_example = run in RunFolder.examples()
     subject = DraftSubject(
         report.title, report.milestone, report.pdf_name, is_example, colours, results.flagged, figures
     )
-    save_draft(draft, printed_nodes(report.blocks, colours, charts), report.labels, subject)
+    save_draft(draft, printed_nodes(report.blocks, colours, charts), report.labels, subject, prompts)
     report.warn_of_notes()

@@ -66,14 +66,23 @@ def replaceable_figures(draft: Path) -> list[Path]:
 
 
 def save_draft(
-    draft: Path, nodes: Sequence[Node], labels: Mapping[str, Label], subject: DraftSubject
+    draft: Path,
+    nodes: Sequence[Node],
+    labels: Mapping[str, Label],
+    subject: DraftSubject,
+    prompts: Mapping[str, str],
 ) -> None:
+    """Write the draft. `prompts` has a question for the team, to stand under that variant's heading."""
     folder, title = draft.parent / folder_name(draft), subject.title
     writer = DraftWriter(nodes, labels, folder.name)
     blocks = list(map(writer.block, nodes))
     fields = {"title": title.title, "author": title.byline, "date": title.context}
     opening = front_matter(fields | {FIGURES: folder.name, RUN: subject.run.created})
-    text = "\n\n".join([opening, HELP, title.authorship, *blocks]) + "\n"
+    prompted = (
+        f"{block}\n\n<!-- {prompts[node['variant']]} -->" if node.get("variant") in prompts else block
+        for block, node in zip(blocks, nodes, strict=True)
+    )
+    text = "\n\n".join([opening, HELP, title.authorship, *prompted]) + "\n"
     generated = (block for block, node in zip(blocks, nodes, strict=True) if node["kind"] != "team")
     facts = DraftFacts(
         **subject._asdict(),

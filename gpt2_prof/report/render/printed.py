@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gpt2_prof.report.blocks import Block, Chart, Drawing, Exhibit, Node
-from gpt2_prof.report.render.nodes import citations_of, node_of
+from gpt2_prof.report.render.nodes import citations_of, curled, node_of
 
 POINTS_PER_INCH = 72
 
@@ -41,9 +41,9 @@ def _simplified(node: Node) -> list[Node]:
     """Return a node in the kinds that Markdown has too."""
     match node["kind"]:
         case "heading":
-            return [node | {"spans": [span(node["text"])]}]
+            return [node | {"spans": [span(curled(node["text"]))]}]
         case "bullets":
-            lead = [paragraph(span(node["lead"], "strong"))] if node["lead"] else []
+            lead = [paragraph(span(curled(node["lead"]), "strong"))] if node["lead"] else []
             items = [[paragraph(*item)] for item in node["items"]]
             return [*lead, {"kind": "list", "items": items, "numbers": []}]
         case "terms":

@@ -12,6 +12,7 @@ from gpt2_prof.report.notes.claims.record import (
     ALL_KERNELS,
     PASS,
     PYTORCH,
+    Extent,
     MeasuredTime,
     QuotedFigure,
     RunFigures,
@@ -49,12 +50,12 @@ class _Gatherer:
                 self.phrases[normalized(spelling)].add(subject)
 
     def add_profile(self, profile: Profile, beside: Sequence[Profile], phase: str) -> None:
-        def add(subject: str, ms: float, calls: float | None = 1, is_total: bool = True) -> None:
+        def add(subject: str, ms: float, calls: float | None = 1, extent: Extent = Extent.GROUP) -> None:
             key = profile.variant, subject, _size(profile.shape), f"{profile.clock} {phase}"
-            self.times.append(MeasuredTime(*key, ms, calls or 1, is_total and not phase))
+            self.times.append(MeasuredTime(*key, ms, calls or 1, Extent.PART if phase else extent))
 
-        add(ALL_KERNELS, profile.ms)
-        add(IDLE, profile.idle_ms, is_total=False)
+        add(ALL_KERNELS, profile.ms, extent=Extent.GROUP if profile.timed_ms else Extent.WHOLE)
+        add(IDLE, profile.idle_ms, extent=Extent.PART)
         totals: dict[str, float] = defaultdict(float)
         for part in profile.parts.values():
             steps = {part.name, *steps_of(part.name)}
@@ -70,7 +71,12 @@ class _Gatherer:
             {n: p for other in beside for n, p in other.parts.items()} | {**profile.parts}
         ).items():
             if same := profile.counterpart(part):
-                add(noun(name), same.ms, same.calls, is_total=noun(name) in _totals_with(name))
+                add(
+                    noun(name),
+                    same.ms,
+                    same.calls,
+                    Extent.GROUP if noun(name) in _totals_with(name) else Extent.PART,
+                )
 
     def add_phase(self, results: Results, phase: str = "") -> None:
         subject = f"generation's {phase}" if phase else PASS
@@ -78,9 +84,10 @@ class _Gatherer:
         timed = [(*key, timing) for key, timing in results.timings.items()]
         timed += [(PYTORCH, key.shape, timing) for key, timing in results.peers.items()]
         for variant, shape, timing in timed:
-            is_total = not phase or (variant != PYTORCH and results.manifest.record(variant).has_cache)
+            is_its_aim = not phase or (variant != PYTORCH and results.manifest.record(variant).has_cache)
+            extent = Extent.WHOLE if is_its_aim else Extent.PART
             steps = shape.new if shape and shape.new else 1
-            self.times.append(MeasuredTime(variant, subject, _size(shape), phase, timing.ms, steps, is_total))
+            self.times.append(MeasuredTime(variant, subject, _size(shape), phase, timing.ms, steps, extent))
         for profile in results.profiles.values():
             self.add_profile(profile, results.all_profiles_at(profile.shape), phase)
         for (variant, op, size), timing in results.op_timings.items():
@@ -112,22 +119,24 @@ def _texts(block: Block) -> Iterator[str]:
 
 
 def _add_quoted(figures: RunFigures, blocks: Sequence[Block]) -> None:
-    section: str | None = None
+    section = frozenset[str]()
     for block in blocks:
-        section = block.variant if isinstance(block, Heading) else section
+        if isinstance(block, Heading):
+            section = figures.vocabulary.named_in(normalized(f"{block.text} {block.variant or ''}")).variants
         for _, sentence in (s for text in _texts(block) for s in pieces(normalized(text), SENTENCE_END)):
             named = figures.vocabulary.named_in(sentence)
-            about = sorted({*named.variants, *named.others, *filter(None, [section])})
+            about = sorted({*named.variants, *named.others, *section})
             for _, clause in pieces(sentence, CLAUSE_END):
                 found = list(stated_in(clause))
                 figures.clauses += [gist(clause)] if found and not isinstance(block, Table) else []
-                scope = about, sorted(named.subjects), sorted(named.shapes)
-                figures.quoted += (QuotedFigure(f.is_time, f.value, f.direction, *scope) for f in found)
+                for one in found:
+                    scope = about, sorted(named.subjects), sorted(named.shapes_of(one, clause))
+                    figures.quoted.append(QuotedFigure(one.is_time, one.value, one.direction, *scope))
 
 
 def run_figures(results: Results, assignment: Assignment, blocks: Sequence[Block]) -> RunFigures:
     gathered = _Gatherer()
-    gathered.name(ALL_KERNELS, *WHOLE_PASS, "kernel", "gpu time")
+    gathered.name(ALL_KERNELS, *([] if results.timings else WHOLE_PASS), "kernel", "gpu time")
     gathered.name(IDLE, "idle", "wait", "gap", "overhead")
     gathered.add_phase(results)
     for phase, own in results.generation.items():

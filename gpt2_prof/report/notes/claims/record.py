@@ -1,5 +1,6 @@
 """What the check knows of a run. A draft stores it, so that the run itself is not needed again."""
 
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,14 @@ from gpt2_prof.report.notes.claims.statements import Vocabulary
 PASS, ALL_KERNELS, PYTORCH = "the pass", "all kernels", "PyTorch"
 
 
+class Extent(IntEnum):
+    """How much a time covers. Text that names no op may mean it, if its figure has so many digits."""
+
+    WHOLE = 1
+    GROUP = 2
+    PART = 3
+
+
 class MeasuredTime(NamedTuple):
     variant: str
     subject: str  # such as the pass, softmax or a decode step
@@ -17,7 +26,7 @@ class MeasuredTime(NamedTuple):
     clock: str  # only times of one clock have a ratio
     ms: float
     calls: float = 1
-    is_total: bool = True  # text that names no op may mean it
+    extent: Extent = Extent.WHOLE
 
 
 class QuotedFigure(NamedTuple):

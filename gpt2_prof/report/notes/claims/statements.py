@@ -32,6 +32,7 @@ ROUGH_ERROR, UNBOUNDED = 0.1, 1e12
 ROUNDED_TWICE = 0.005  # the team starts from the report's three digits
 
 SHAPE = re.compile(r"(?<![\w.])(\d+) ?[x×] ?(\d+)(?![\d.]\d|\w)|\bb ?= ?(\d+),? (?:and )?t ?= ?(\d+)")
+AT_OWN_SHAPE = re.compile(r"(?:(?! and |, ).){1,50}? at (\d+) ?[x×] ?(\d+)\b(?! (?:and|or|to) \d+ ?[x×] ?\d)")
 LENGTH = re.compile(r"\bt ?= ?(\d+)|(\d+) tokens")
 OTHER_SIDE = re.compile(
     r"\b(?:than|over|against|vs\.?|versus|(?:compared|relative) (?:to|with)|on top of) (?:\w+ )?$"
@@ -77,13 +78,14 @@ def _range(number: str, before: str) -> tuple[float, float, float, int]:
     value, decimals = float(number), len(number.partition(".")[2])
     digits = number.replace(".", "").lstrip("0") if decimals else number.strip("0")
     zeros = 0 if decimals else len(number) - len(number.rstrip("0"))
-    error = max(0.5 / 10**decimals, min(0.5 * 10**zeros, ROUGH_ERROR * value)) + ROUNDED_TWICE * value
+    last_digit = min(0.5 * 10**zeros, ROUGH_ERROR * value) if zeros else 0.5 / 10**decimals
+    error = last_digit + ROUNDED_TWICE * value
     if ROUGHLY.search(before):
         error = max(error, ROUGH_ERROR * value)
     low, high = value - error, value + error
     if AT_LEAST.search(before):
         high = UNBOUNDED
-    return value, 0 if AT_MOST.search(before) else low, high, len(digits)
+    return value, 0 if AT_MOST.search(before) else low, high, max(1, len(digits))
 
 
 def rounds_to(exact: str, written: str) -> bool:
@@ -124,6 +126,12 @@ class Named(NamedTuple):
     subjects: frozenset[str]
     shapes: frozenset[str]
     subject_names: int  # how many words name the subjects
+
+    def shapes_of(self, stated: Stated, clause: str) -> frozenset[str]:
+        """Return the shape that follows a figure, as in `2× at 4×64 and 3× at 4×1024`, or else all."""
+        own = AT_OWN_SHAPE.match(clause, stated.offset)
+        is_change = re.search(r"\b(?:to|than)\b", own[0]) if own else None
+        return frozenset({f"{own[1]}x{own[2]}"} & self.shapes if own and not is_change else ()) or self.shapes
 
 
 def _any_of(names: Collection[str]) -> str:

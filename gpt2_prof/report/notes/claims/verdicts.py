@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import NBSP, duration, times
 from gpt2_prof.core.words import listed, named
-from gpt2_prof.report.notes.claims.record import PASS, PYTORCH, MeasuredTime, QuotedFigure, RunFigures
+from gpt2_prof.report.notes.claims.record import PASS, PYTORCH, Extent, MeasuredTime, QuotedFigure, RunFigures
 from gpt2_prof.report.notes.claims.statements import (
     CLAUSE_END,
     SENTENCE_END,
@@ -23,14 +23,14 @@ from gpt2_prof.report.notes.claims.statements import (
 from gpt2_prof.report.notes.team_notes import Passage, ShownChart
 
 ONE_CALL = "one call"  # the clock of ops that are timed alone, and are set against each other
-UNMISTAKABLE_DIGITS = 3  # so many match a figure of the run only if they were copied from it
 MOST_SHOWN = 3
 
 NOT_MEASURED = re.compile(
     r"(?<!as )(?<!than )(?<!as we )(?<!than we )\b(?:expect|hop(?:e|ing)|predict|estimat|guess|anticipat)"
-    r"|\b(?:would|could|should|might|may|will|if|aim\w*|goal|target\w*|theor\w+|ideal\w*|paper|authors"
-    r"|at first|initial\w*|original\w*|earlier|previous\w*|tried|(?:first|old|early) (?:version|attempt|try|draft)"
-    r"|promis\w+|sweep|swept|floor|peak|compil\w+|build\w*|job|queue|timeout|sanitizer)\b"
+    r"|\b(?:would|could|should|might|may|will|if|aim\w*|goal|target\w*|theor\w+|ideal\w*|paper"
+    r"|at first|initial\w*|original\w*|earlier|previous\w*|tried"
+    r"|(?:first|old|early) (?:version|attempt|try|draft)"
+    r"|authors|promis\w+|sweep|swept|floor|peak|compil\w+|build\w*|job|queue|timeout|sanitizer)\b"
 )
 PROSPECTS = re.compile(r"propos|future|next steps")
 GPU = re.compile(
@@ -38,6 +38,7 @@ GPU = re.compile(
 )
 UNKNOWN_VARIANT = re.compile(r"\b(?:req|op)_\d+")
 AT_SIZE = re.compile(r"\bat (\d+ ?[x×] ?\d+)(?! (?:tile|block|thread))")
+CAUSING = re.compile(r"\b(?:g[ia]ve|ma[kd]e|yield|bring|brought|result|lead|led|with|after|achiev|deliver)")
 PRONOUN = re.compile(r"\b(?:its?|this|these|they|ours?|we|here|now)\b")
 COMPARING = re.compile(r"\b(?:from|than|against|vs|versus|before|was|instead|plain|naive|compared)\b|→|->")
 DIFFERENCE = re.compile(
@@ -60,6 +61,7 @@ class _Topic:
     named: Named
     variants: frozenset[str]  # empty if it may be any
     implied_subjects: frozenset[str]
+    shapes: frozenset[str] = frozenset()  # of one figure in it; empty if it may be any
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,10 @@ class _Reading:
         if not self.over:
             return duration(self.value).replace(NBSP, " ") + at
         return f"{times(self.value)} faster{at}" if self.value >= 1 else f"{times(1 / self.value)} slower{at}"
+
+
+def _is_among(stated: Stated, readings: Iterable[_Reading]) -> bool:
+    return any(stated.admits(one.value if stated.direction >= 0 else 1 / one.value) for one in readings)
 
 
 class _Judge:
@@ -103,11 +109,14 @@ class _Judge:
         return _Topic(sentence, found, frozenset(variants), subjects)
 
     def is_about(self, time: MeasuredTime, topic: _Topic, stated: Stated) -> bool:
-        if topic.named.shapes and time.shape and time.shape not in topic.named.shapes:
+        if topic.shapes and time.shape and time.shape not in topic.shapes:
             return False
         if topic.named.subjects:
-            return time.subject in topic.named.subjects
-        return time.is_total or time.subject in topic.implied_subjects or stated.digits >= UNMISTAKABLE_DIGITS
+            is_effect = time.extent is Extent.WHOLE and CAUSING.search(topic.sentence)
+            return time.subject in topic.named.subjects or bool(is_effect)
+        if time.subject in topic.implied_subjects:
+            return time.extent < Extent.PART or stated.digits > 1 or len(topic.implied_subjects) == 1
+        return stated.digits >= time.extent
 
     def others(self, variant: str, topic: _Topic) -> Collection[str]:
         """Return the variants that one may be set against."""
@@ -140,7 +149,7 @@ class _Judge:
         if not stated.is_time and variants == {BASELINE} and stated.direction > 0:
             variants = set()
         elif not stated.is_time and variants == {BASELINE}:
-            topic = _Topic(topic.sentence, topic.named, frozenset(self.run.bases), topic.implied_subjects)
+            topic = replace(topic, variants=frozenset(self.run.bases))
         about = [time for time in self.run.times if self.is_about(time, topic, stated)]
         own = [time for time in about if not variants or time.variant in variants]
         if not stated.is_time:
@@ -164,20 +173,25 @@ class _Judge:
         found = topic.named
         if not (quoted.is_time == stated.is_time and stated.admits(quoted.value)):
             return False
-        if quoted.direction * stated.direction < 0 or not agree(quoted.shapes, found.shapes):
+        if quoted.direction * stated.direction < 0 or not agree(quoted.shapes, topic.shapes):
             return False
         if not (agree(quoted.variants, topic.variants) and agree(quoted.subjects, found.subjects)):
             return False
-        same_scope = bool(quoted.subjects) == bool(found.subjects) and quoted.direction == stated.direction
-        return stated.digits > 1 or (same_scope and bool(quoted.variants) == bool(topic.variants))
+        # The fewer its digits, the likelier a match is by chance.
+        alike = quoted.direction == stated.direction and (bool(quoted.variants) or not topic.variants)
+        same_subject = bool(quoted.subjects) == bool(found.subjects)
+        return stated.digits > 2 or (alike and (stated.digits == 2 or same_subject))
 
     def objection(self, stated: Stated, topic: _Topic) -> str | None:
         """Return what the run has in place of a figure, if it has something else."""
         readings = self.readings(stated, topic)
-        if any(stated.admits(one.value if stated.direction >= 0 else 1 / one.value) for one in readings):
+        if _is_among(stated, readings):
             return None
-        if any(self.repeats(quoted, stated, topic) for quoted in self.run.quoted):
+        repeated = [quoted for quoted in self.run.quoted if self.repeats(quoted, stated, topic)]
+        if any(quoted.shapes for quoted in repeated):
             return None
+        if repeated and not _is_among(stated, self.readings(stated, replace(topic, shapes=frozenset()))):
+            return None  # and it is not the figure of another shape
         plain = [
             one
             for one in readings
@@ -186,14 +200,15 @@ class _Judge:
         if not plain:
             return None
 
-        def rank(one: _Reading) -> tuple[bool, bool, bool, bool, float]:
+        def rank(one: _Reading) -> tuple[bool, bool, int, bool, float]:
             time, variants = one.time, topic.named.variants or topic.variants
             unusual = bool(one.over and one.over.variant != self.run.bases.get(time.variant))
             distance = (
                 0 if variants else max(one.value, stated.value) / max(min(one.value, stated.value), 1e-9)
             )
             is_second = time.variant not in variants or time.variant == BASELINE
-            return is_second, time.subject != PASS, not time.is_total, unusual, distance
+            is_meant = time.subject in topic.named.subjects if topic.named.subjects else time.subject == PASS
+            return is_second, not is_meant, time.extent, unusual, distance
 
         first = min(plain, key=rank)
         alike = [
@@ -239,7 +254,8 @@ class _Judge:
                 if elsewhere or not is_judged or NOT_MEASURED.search(clause) or gist(clause) in self.clauses:
                     continue
                 for stated in (one for one in stated_in(clause) if one.is_time or one.direction):
-                    if objection := self.objection(stated, topic):
+                    shapes = topic.named.shapes_of(stated, clause)
+                    if objection := self.objection(stated, replace(topic, shapes=shapes)):
                         above = passage.text.count("\n", 0, start + offset + stated.offset)
                         yield passage.lines[min(above, len(passage.lines) - 1)], stated.typed, objection
 
