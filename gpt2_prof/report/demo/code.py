@@ -1,8 +1,8 @@
 """A folder's code as the demo asks about it: what each op reaches, and which kernels are its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 from gpt2_prof.analysis.source import TeamSource
@@ -11,6 +11,7 @@ from gpt2_prof.core.containers import reachable
 from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
 from gpt2_prof.source.launch_settings import launch_settings
 from gpt2_prof.source.lexer import includes
+from gpt2_prof.source.queries import Code
 from gpt2_prof.source.rewriting.written import KernelEntry, WrittenCode
 from gpt2_prof.source.values import CallFrame, Expression
 from gpt2_prof.source.walk import SourceWalk
@@ -46,6 +47,11 @@ def _walked(name: str, code: WrittenCode) -> Iterator[Expression]:
 @dataclass(frozen=True)
 class FolderCode:
     source: TeamSource
+
+    @cached_property
+    def queries(self) -> Callable[[WrittenCode], Code]:
+        """Gives the same files as the designs read them."""
+        return cache(lambda written: Code(written.texts))
 
     def _included_from(self, header: str) -> WrittenCode:
         """Return a header with what it includes. Another, such as the window's, may reuse its names."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpt2_prof.analysis.design import design_in, design_of
+from gpt2_prof.analysis.design import EXAMPLE_SHAPE, design_in, design_of
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import BASELINE, ModelConfig, Variant
@@ -20,7 +20,6 @@ from gpt2_prof.report.demo.question import Question, lines_at, quoted
 from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.source.gemm_calls import gemm_calls
 from gpt2_prof.source.kernel_accesses import KernelAccesses
-from gpt2_prof.source.queries import Code
 from gpt2_prof.source.rewriting.written import KernelEntry
 from gpt2_prof.workspace.variants import Workspace
 
@@ -105,7 +104,10 @@ class Demo:
         if results and part and (design := design_of(results, part)) and design.place == entry.kernel.place:
             launch = f"That is its launch for {noun(part.name)}{at(part.shape)}."
             return KernelQuestions(source, kernel, design, launch).all()
-        return KernelQuestions(source, kernel, design_in(Code(entry.code.texts), entry.kernel.name)).all()
+        design = design_in(self._codes[variant].queries(entry.code), entry.kernel.name)
+        return KernelQuestions(
+            source, kernel, design, f"That is read from the code for a pass{at(EXAMPLE_SHAPE)}."
+        ).all()
 
     def questions(self, variant: str) -> FolderQuestions:
         code, results = self._codes[variant], self._results

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpt2_prof.analysis.design import KernelDesign
+from gpt2_prof.analysis.design_facts import KernelRole
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
@@ -238,7 +239,7 @@ class KernelQuestions:
                 "result differs slightly from FP32's.",
             )
             yield from self._asked("What do the tensor cores compute here?", answer, fragment.place)
-        if design.sums and design.sums.size.rows > 1 < design.sums.size.cols and not fragment:
+        if design.sums and min(design.sums.size) > 1 and design.role is KernelRole.PRODUCT and not fragment:
             rows, cols = design.sums.size
             yield from self._asked(
                 f"Why does a thread keep {design.sums.size} sums?",

@@ -5,15 +5,23 @@ from dataclasses import dataclass
 from itertools import chain
 
 from gpt2_prof.analysis.changes import Change, changes_of
+from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.generation import GenerationResults
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.window import window_sweep
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent
-from gpt2_prof.core.words import at, capital, faster_or_slower_than, listed, named, sentences
+from gpt2_prof.core.words import (
+    at,
+    faster_or_slower,
+    faster_or_slower_than,
+    listed,
+    named,
+    sentences,
+)
 from gpt2_prof.diagnoses.problem import Problem, Urgency
-from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.diagnoses.tried import is_refuted, kept_trial
 from gpt2_prof.ops import FUSED, GROUPS, group_noun, group_of, noun
@@ -23,10 +31,15 @@ from gpt2_prof.report.advice import fix_of, lines_of
 from gpt2_prof.report.demo.question import Question
 from gpt2_prof.report.generation_tables import rate_cell
 from gpt2_prof.report.summary import correctness, sanitizer_verdict
-from gpt2_prof.techniques.effects import time_ratio
+from gpt2_prof.techniques.effects import fell, time_ratio
 from gpt2_prof.workloads.generate import DECODE
 
-MOST_DEFECTS, MOST_LIMITS, MOST_LOSSES = 3, 2, 2
+MOST_DEFECTS, MOST_LIMITS, MOST_LOSSES, MOST_COUNTERS = 3, 2, 2, 3
+CLEAR_CHANGE = 1.2
+TELLING = (
+    *(Counters.instructions, Counters.l2_bytes, Counters.dram_bytes),
+    *(Counters.sector_excess, Counters.conflict_excess, Counters.occupancy),
+)
 
 
 def _repair(problem: Problem) -> str:
@@ -35,8 +48,21 @@ def _repair(problem: Problem) -> str:
     return f"A suggestion, not measured: {problem.repair}" if problem.repair else ""
 
 
-def _cause(limit: KernelProblem) -> str:
-    return f"{limit.name}: {limit.evidence}"
+def _counters(old: PartProfile, new: PartProfile) -> str | None:
+    """Return the counters that changed most. If the time clearly did, only those that went the same way."""
+    if not (old.counters and new.counters):
+        return None
+    readings = ((metric, metric.of(old.counters), metric.of(new.counters)) for metric in TELLING)
+    gains = [(b / a if m is Counters.occupancy else a / b, m, a, b) for m, a, b in readings if a and b]
+    changed = [own for own in gains if max(own[0], 1 / own[0]) >= CLEAR_CHANGE]
+    if gains and not changed:
+        return f"Its {listed(metric.label for _, metric, _, _ in gains[:MOST_COUNTERS])} hardly changed."
+    clauses = [
+        f"{metric.label} from {metric.write(before)} to {metric.write(after)}"
+        for gain, metric, before, after in sorted(changed, key=lambda own: min(own[0], 1 / own[0]))
+        if not fell(*((new.ms, old.ms) if gain > 1 else (old.ms, new.ms)))
+    ]
+    return f"For {noun(new.name)}, the change took {listed(clauses[:MOST_COUNTERS])}." if clauses else None
 
 
 def _changed_groups(change: Change) -> list[tuple[list[PartProfile], list[PartProfile]]]:
@@ -82,7 +108,9 @@ class MeasuredQuestions:
             shares = (f"{group_noun(g)} {percent(profile.share_of(g))}" for g in profile.groups_by_cost[:3])
             answer = f"Of {duration(profile.ms)} in kernels{at(profile.shape)}: {listed(shares)}."
             yield Question("Where does the time go?", answer)
-            yield from self._limits(profile.by_cost)
+            for group in profile.groups_by_cost[:MOST_LIMITS]:
+                if part := profile.costliest(GROUPS[group]):
+                    yield from self._limit(part, self.results)
 
     def _speed(self) -> Iterator[Question]:
         basis = self.results.variant(self.variant).against
@@ -99,29 +127,47 @@ class MeasuredQuestions:
 
     def _causes(self) -> Iterator[Question]:
         """Yield what became of the changed kernels, the largest change first, and what limits them now."""
-        for change in changes_of(self.results, self.variant)[-1:]:
-            for old, new in _changed_groups(change)[:MOST_LIMITS]:
+        results = self.results
+        for change in (
+            [] if results.leaves_pass_alone(self.variant) else changes_of(results, self.variant)[-1:]
+        ):
+            for old, new in _changed_groups(change)[: MOST_LIMITS if change.touched else 1]:
                 before, after = (sum(part.ms for part in parts) for parts in (old, new))
                 name = (
                     listed(noun(p.name) for p in new) if len(new) < 3 else group_noun(group_of(new[0].name))
                 )
-                was = None if old[0].pieces else limiter_of(old[0], self.results)
+                was = None if old[0].pieces else limiter_of(old[0], results)
+                same = next((part for part in new if part.name == old[0].name), None)
+                share = f" ({percent(before / change.before.ms)} of all)" if change.before.right else ""
                 answer = sentences(
-                    f"The GPU time{at(change.shape)} went from {duration(before)} to {duration(after)}, "
-                    f"{time_ratio(before, after)}.",
-                    change.before.right
-                    and f"That work had been {percent(before / change.before.ms)} of the kernels' time.",
-                    was and f"{capital(noun(old[0].name))} had been limited by {_cause(was)}.",
+                    f"The GPU time{at(change.shape)} went from {duration(before)}{share} to "
+                    f"{duration(after)}: {time_ratio(before, after)}.",
+                    was and f"In {named(was.variant)}, {noun(was.part.name)} {was.predicate('limited')}.",
+                    same and _counters(old[0], same),
                 )
-                yield Question(f"What did the change do to {name}?", answer)
-                yield from self._limits(new)
+                yield Question(f"What did the change do to {name}, and why?", answer)
+                yield from self._limit(new[0], results)
 
-    def _limits(self, parts: Sequence[PartProfile]) -> Iterator[Question]:
-        by_group = grouped((part for part in parts if not part.wrong), lambda part: group_of(part.name))
-        for part, *_ in list(by_group.values())[:MOST_LIMITS]:
-            if limit := limiter_of(part, self.results):
-                answer = sentences(f"{capital(_cause(limit))}.", limit.mechanism)
-                yield Question(f"What limits {noun(part.name)}{at(part.shape)}?", answer, lines_of(limit))
+    def _limit(self, part: PartProfile, phase: Results, where: str = "") -> Iterator[Question]:
+        if not part.wrong and (limit := limiter_of(part, phase)):
+            answer = sentences(f"It {limit.predicate('limited')}.", limit.mechanism)
+            yield Question(
+                f"What limits {noun(part.name)}{where or at(part.shape)}?", answer, lines_of(limit)
+            )
+
+    def _window(self) -> Iterator[Question]:
+        sweep = window_sweep(self.results, self.variant)
+        if sweep and sweep.speedups:
+            shape, gain = list(sweep.speedups.items())[-1]
+            answer = (
+                f"A call{at(shape)} takes {duration(sweep.windowed[shape].ms)}, against "
+                f"{duration(sweep.full[shape].ms)} for full attention: {faster_or_slower(gain)}. "
+                "The two are different kernels, so not all of that need be the window's doing."
+            )
+            yield Question("Is the window faster than full attention?", answer)
+        if window := self.results.window:
+            for profile in window.main_profiles(self.variant)[-1:]:
+                yield from self._limit(profile.by_cost[0], window)
 
     def _generation(self) -> Iterator[Question]:
         results, generation = self.results, GenerationResults(self.results)
@@ -143,6 +189,10 @@ class MeasuredQuestions:
                 )
         if said:
             yield Question("How fast does it generate text?", sentences(*said))
+        for step in generation.profiles(self.variant, DECODE)[-1:]:
+            if step.shape:
+                where = f" in a step at {step.shape.length:,} tokens"
+                yield from self._limit(step.by_cost[0], results.generation[DECODE], where)
 
     def _losses(self) -> Iterator[Question]:
         losses = [p for p in self.problems if p.urgency is Urgency.TIME and p.detail and not is_refuted(p)]
@@ -152,4 +202,8 @@ class MeasuredQuestions:
 
     def all(self) -> list[Question]:
         speed = [self._shares] if self.variant == BASELINE else [self._speed, self._causes]
-        return [q for kind in (self._correctness, self._generation, *speed, self._losses) for q in kind()]
+        return [
+            q
+            for kind in (self._correctness, self._generation, self._window, *speed, self._losses)
+            for q in kind()
+        ]
