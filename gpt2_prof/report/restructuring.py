@@ -7,6 +7,9 @@ from gpt2_prof.core.words import at, counted, listed, named, sentences
 from gpt2_prof.ops import FUSED, MODEL_OPS, label
 from gpt2_prof.ops.fused import RESTRUCTURED
 from gpt2_prof.report.blocks import Paragraph
+from gpt2_prof.techniques.effects import from_to
+
+MOST_NAMED = 2
 
 
 def _left_to_logits(results: Results, variant: str) -> str | None:
@@ -14,10 +17,11 @@ def _left_to_logits(results: Results, variant: str) -> str | None:
     functions = [f"`{MODEL_OPS[op].function}`" for op in record.uncallable_ops if op in MODEL_OPS]
     if not functions or record.state("verify") not in ("passed", "failed"):
         return None
-    they, work = ("it was", "its") if len(functions) == 1 else ("they were", "their")
+    if len(functions) > MOST_NAMED:
+        return f"Its model lacks {len(functions)} of the course's ops, so only the logits check that work."
     return (
-        f"Its model has no {listed(functions, 'or')} with the course's parameters, so {they} not verified "
-        f"alone; only the logits check {work} work."
+        f"Its model has no {listed(functions, 'or')} with the course's parameters, so only the logits check "
+        "that work."
     )
 
 
@@ -26,10 +30,7 @@ def _fusions(profile: Profile) -> str | None:
     if not names:
         return None
     subject = "counts" if len(names) == 1 else "each count"
-    return (
-        f"Here {listed(names)} {subject} as one part. Which steps a launch performs is inferred from its "
-        "place in GPT-2's order and from its name."
-    )
+    return f"By its launches' order and names, {listed(names)} {subject} as one part."
 
 
 def _undivided(profile: Profile, before: Profile | None) -> str | None:
@@ -50,10 +51,8 @@ def _graph(profile: Profile, before: Profile | None) -> str | None:
     replays = f"A pass replays {'a CUDA graph' if graphs == 1 else counted(graphs, 'CUDA graph')}."
     if not (before and before.timeline):
         return replays
-    return (
-        f"{replays} Under nsys, the gaps between its launches add up to {duration(profile.timeline.idle_ms)}"
-        f"{at(profile.shape)}, against {duration(before.timeline.idle_ms)} in {named(before.variant)}."
-    )
+    gaps = from_to(before.timeline.idle_ms, profile.timeline.idle_ms)
+    return f"{replays} The gaps between launches go {gaps}{at(profile.shape)} (nsys)."
 
 
 def _overlap(profile: Profile) -> str | None:
@@ -71,4 +70,4 @@ def restructuring_paragraph(results: Results, variant: str) -> Paragraph | None:
         pair = results.compare(variant, profile.shape, results.variant(variant).against).profiles
         before = pair[0] if pair and pair[0].variant != variant and pair[0].right else None
         facts += [_fusions(profile), _undivided(profile, before), _graph(profile, before), _overlap(profile)]
-    return Paragraph(text, lead="How its pass is built.") if (text := sentences(*facts)) else None
+    return Paragraph(text) if (text := sentences(*facts)) else None

@@ -78,8 +78,8 @@ def paragraph(evidence: Evidence) -> str | None:
         return None
     old, before, new, after = pair
     traffic = shifted("DRAM traffic", before.dram_bytes, after.dram_bytes, size)
-    limit = outcome(pair)
-    if before.dram_busy is not None and before.dram_busy < SATURATED / 2 and not sped_up(old, new):
+    limit, is_level = outcome(pair), not (sped_up(old, new) or sped_up(new, old))
+    if before.dram_busy is not None and before.dram_busy < SATURATED / 2 and is_level:
         instead = f", while {busy}" if (busy := bottleneck(after)) else ""
         limit = f"DRAM was only {percent(before.dram_busy)} busy{instead}, so there was little to gain."
     return sentences(

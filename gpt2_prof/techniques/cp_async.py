@@ -12,6 +12,7 @@ from gpt2_prof.techniques.technique import (
     CountedPair,
     Evidence,
     Judgement,
+    Remark,
     Technique,
     in_changed_kernels,
 )
@@ -51,7 +52,7 @@ def _scattering(after: Counters) -> str | None:
     if not (after.async_copies and (after.sector_excess or 0) > SCATTERED and after.sectors_per_load):
         return None
     return (
-        f"Each copy is scattered over {after.sectors_per_load:.3g} sectors, and takes a wavefront for each."
+        f"Each copy is scattered over {after.sectors_per_load:.0f} sectors, and takes a wavefront for each."
     )
 
 
@@ -75,6 +76,11 @@ def paragraph(evidence: Evidence) -> str | None:
     )
 
 
+def remark(pair: CountedPair) -> Remark | None:
+    was, now = (counters.stalls.get(WarpState.GLOBAL_MEMORY) for counters in (pair.before, pair.after))
+    return Remark("warps wait less for global memory", is_as_promised=True) if fell(was, now, 1.25) else None
+
+
 TECHNIQUE = Technique(
     "cp-async",
     (ASYNC_COPIES, REGISTERS),
@@ -82,4 +88,5 @@ TECHNIQUE = Technique(
     build_rule=lambda seen: in_changed_kernels(seen, _copies),
     pair=_pair,
     rows=(readings.LONG_SCOREBOARD, readings.ASYNC_COPIES, readings.REGISTERS),
+    remark=remark,
 )

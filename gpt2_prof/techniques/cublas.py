@@ -5,7 +5,7 @@ from gpt2_prof.core.units import flop_rate, percent, times
 from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PRODUCTS, noun
-from gpt2_prof.techniques import readings
+from gpt2_prof.techniques import readings, tensor_cores
 from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Remark, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.workspace.assignment import CUBLAS
@@ -17,13 +17,14 @@ def rule(_: Kernel) -> tuple[Answer, str]:
 
 def paragraph(evidence: Evidence) -> str | None:
     change = evidence.changes[-1]
-    main = change.after.costliest(name for name in PRODUCTS if name in change.touched)
+    pair = evidence.nearest_pair(PRODUCTS)
+    main = pair.new if pair else change.after.costliest(name for name in PRODUCTS if name in change.touched)
     if not main or evidence.results.manifest.record(main.variant).state("rules") == "failed":
         return None  # the library may not be what runs
-    pair = evidence.main_pair([main.name])
-    fewer = (pair and ratio(pair.before.instructions, pair.after.instructions)) or 0
+    is_basis = pair and pair.old.variant == change.before.variant
+    fewer = (ratio(pair.before.instructions, pair.after.instructions) if pair and is_basis else None) or 0
     facts = [f"needs {times(fewer)} fewer instructions"] if fewer > 1.1 else []
-    if main.flops_per_s:
+    if main.flops_per_s and not main.wrong:
         kind = "plain FP32" if main.arithmetic is Arithmetic.FP32 else main.arithmetic
         facts.append(f"delivers {flop_rate(main.flops_per_s)}{f' in {kind}' if kind else ''}")
     if main.tensor and main.counters and main.counters.tensor_busy:
@@ -45,7 +46,7 @@ def paragraph(evidence: Evidence) -> str | None:
 
 def remark(pair: CountedPair) -> Remark | None:
     is_plain = pair.new.arithmetic is Arithmetic.FP32
-    return Remark("it uses no tensor cores", is_as_promised=False) if is_plain else None
+    return Remark("it uses no tensor cores", is_as_promised=False) if is_plain else tensor_cores.remark(pair)
 
 
 TECHNIQUE = Technique(

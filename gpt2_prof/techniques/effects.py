@@ -77,11 +77,17 @@ def outcome(pair: CountedPair) -> str | None:
     return f"It gets {'slower' if sped_up(pair.new, pair.old) else 'no faster'}: {limit}."
 
 
-def idle_remark(unit: str, busy: float | None) -> Remark | None:
-    """Remark on a unit that the technique is meant to keep busy, if it does not."""
-    if not busy or busy >= MOSTLY_IDLE:
-        return None
-    return Remark(f"{unit} idle {percent(1 - busy)} of the time", is_as_promised=False)
+def starved_by(counters: Counters, busy: float | None) -> str:
+    """Return a clause on what is busy instead, if a pipe that is this busy is mostly idle."""
+    limit = bottleneck(counters) if busy and busy < MOSTLY_IDLE else None
+    return f", while {limit}" if limit else ""
+
+
+def pipe_remark(unit: str, busy: float | None) -> Remark | None:
+    """Remark on a unit that the technique is meant to keep busy, if it is mostly idle or saturated."""
+    if busy and busy < MOSTLY_IDLE:
+        return Remark(f"{unit} idle {percent(1 - busy)} of the time", is_as_promised=False)
+    return Remark(f"{unit} {percent(busy)} busy", is_as_promised=True) if busy and busy >= SATURATED else None
 
 
 def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:

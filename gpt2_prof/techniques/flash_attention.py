@@ -5,12 +5,12 @@ from gpt2_prof.analysis.profile import SPLIT_ATTENTION, PartProfile
 from gpt2_prof.core import FLOAT, ModelConfig
 from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
 from gpt2_prof.core.units import size
-from gpt2_prof.core.words import at, counted, first_few, sentences
+from gpt2_prof.core.words import at, capital, counted, first_few, sentences
 from gpt2_prof.ops import attention, softmax
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import outcome, shifted
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, clauses, in_changed_kernels
+from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.indexing import uses_shared_memory
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import Flow, traits
@@ -69,7 +69,9 @@ def paragraph(evidence: Evidence) -> str | None:
         # ncu empties L2 before each kernel, so in a pass the separate steps may move less.
         facts.append(f"a call's {traffic}{' (cold L2)' if old.pieces else ''}")
     return sentences(
-        _scores_stored(new, evidence.results.manifest.settings.model), clauses(*facts), pair and outcome(pair)
+        _scores_stored(new, evidence.results.manifest.settings.model),
+        f"{capital(', and '.join(facts))}.",
+        pair and outcome(pair),
     )
 
 

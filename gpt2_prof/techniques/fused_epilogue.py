@@ -7,7 +7,7 @@ from gpt2_prof.core.units import duration, size
 from gpt2_prof.core.words import at, counted, first_few, sentences
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.cutlass import is_device_gemm
-from gpt2_prof.techniques.effects import from_to, shifted
+from gpt2_prof.techniques.effects import fell, from_to, shifted
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import (
     CountedPair,
@@ -72,7 +72,7 @@ def paragraph(evidence: Evidence) -> str | None:
     return sentences(
         f"GELU's {counted(gelu.launches, 'launch', 'launches')} are gone, and with the fc matmul it goes "
         f"{from_to(old_ms, new.ms)}{at(new.shape)}.",
-        old_ms - new.ms > gelu.ms
+        fell(old_ms - gelu.ms, new.ms)
         and f"GELU took only {duration(gelu.ms)}, so the rest of that gain is the GEMM's.",
         clauses(
             shifted("a call's DRAM traffic", was, new.counters.dram_bytes if new.counters else None, size)

@@ -11,7 +11,7 @@ from gpt2_prof.core.words import capital, listed, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques import readings
-from gpt2_prof.techniques.effects import idle_remark
+from gpt2_prof.techniques.effects import pipe_remark, starved_by
 from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Remark, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
@@ -41,12 +41,13 @@ def _against_fp32(evidence: Evidence, new: PartProfile) -> str | None:
     if not (plain and ceilings and new.arithmetic and (rate := ceilings.math(new.arithmetic))):
         return None
     rival = min(plain, key=lambda part: part.kernel_ms)
-    gain, fp32 = rival.kernel_ms / new.kernel_ms, f"{rival.variant}'s FP32 kernel"
+    gain, fp32 = rival.kernel_ms / new.kernel_ms, f"{rival.variant}'s in FP32"
+    higher = times(rate / ceilings.fp32)
     if gain < 1.05:
-        return f"Yet it is {f'{times(1 / gain)} slower than' if gain < 0.95 else 'about as fast as'} {fp32}."
-    return (
-        f"It is {times(gain)} faster than {fp32}, where the ceilings are {times(rate / ceilings.fp32)} apart."
-    )
+        return (
+            f"Yet the kernel is {f'{times(1 / gain)} slower than' if gain < 0.95 else 'level with'} {fp32}."
+        )
+    return f"The kernel is {times(gain)} faster than {fp32}, with a ceiling {higher} as high."
 
 
 def _precision(evidence: Evidence, pair: CountedPair) -> str | None:
@@ -70,10 +71,11 @@ def paragraph(evidence: Evidence) -> str | None:
         return unused
     busy = percent(pair.after.tensor_busy)
     fewer = ratio(before.instructions, after.instructions) or 0
-    saves = f"needs {times(fewer)} fewer instructions, and " if fewer > 1.1 and not old.tensor else ""
-    rate = f" at {flop_rate(new.flops_per_s)} in {new.arithmetic}" if new.flops_per_s else ""
+    saves = f"needs {times(fewer)} fewer instructions and " if fewer > 1.1 and not old.tensor else ""
+    rate = f"delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}" if new.flops_per_s else "runs"
     return sentences(
-        f"{capital(noun(new.name))} {saves}keeps the tensor pipe {busy} busy{rate}.",
+        f"{capital(noun(new.name))} {saves}{rate}.",
+        f"The tensor pipe is {busy} busy{starved_by(after, after.tensor_busy)}.",
         evidence.own_kernels and "wgmma" in after.kernel and HOPPER_PATH,
         None if old.in_library else _against_fp32(evidence, new),
         unused,
@@ -82,7 +84,7 @@ def paragraph(evidence: Evidence) -> str | None:
 
 
 def remark(pair: CountedPair) -> Remark | None:
-    return idle_remark("the tensor cores are", pair.after.tensor_busy) if pair.new.tensor else None
+    return pipe_remark("the tensor cores are", pair.after.tensor_busy) if pair.new.tensor else None
 
 
 TECHNIQUE = Technique(

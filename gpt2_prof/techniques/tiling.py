@@ -5,7 +5,7 @@ from gpt2_prof.core.units import percent, times
 from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques import readings
-from gpt2_prof.techniques.effects import fell, idle_remark, rose, sped_up
+from gpt2_prof.techniques.effects import fell, pipe_remark, rose, sped_up
 from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Technique, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
@@ -58,5 +58,5 @@ TECHNIQUE = Technique(
     parts=lambda _: PRODUCTS,
     pair=lambda evidence: evidence.nearest_pair(PRODUCTS),
     rows=(readings.LOAD_REQUESTS, readings.L1_THROUGHPUT, readings.FP32_PIPE),
-    remark=lambda pair: idle_remark("the FP32 pipe is", pair.after.fma_busy),
+    remark=lambda pair: pipe_remark("the FP32 pipe is", pair.after.fma_busy),
 )

@@ -1,8 +1,10 @@
 """The recorded run of examples/first_attempt, whose flaws are known, through `advise` and `report`."""
 
+import html
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 from forked_command import run_forked
@@ -51,10 +53,14 @@ def advice(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def pages(tmp_path_factory):
+def pdf(tmp_path_factory):
     command = ["report", "--example", FIRST_ATTEMPT, "--team", "A"]
-    done = run_forked(command, tmp_path_factory.mktemp("report"), os.environ)
-    return [" ".join(page.extract_text().split()) for page in PdfReader(done.stdout.strip()).pages]
+    return Path(run_forked(command, tmp_path_factory.mktemp("report"), os.environ).stdout.strip())
+
+
+@pytest.fixture(scope="module")
+def pages(pdf):
+    return [" ".join(page.extract_text().split()) for page in PdfReader(pdf).pages]
 
 
 @pytest.mark.nvcc
@@ -80,9 +86,16 @@ def test_marks_come_before_milliseconds_and_milliseconds_in_order(advice):
     assert all(entry["file"] in SOURCES for entry in advice)
 
 
+@pytest.mark.parametrize(("file", "code", "cause"), [*PLANTED[:4], PLANTED[4], PLANTED[10]])
+def test_the_pdf_gives_each_defect_and_the_main_losses_with_their_lines(pages, file, code, cause):
+    text = "".join("".join(pages).split()).lower()
+    assert "".join(cause.split()).lower() in text and f"{file}:{line_of(file, code)}" in text
+
+
 @pytest.mark.parametrize(("file", "code", "cause"), PLANTED)
-def test_the_pdf_shows_each_planted_flaw_with_its_line(pages, file, code, cause):
-    text = "".join("".join(pages).split())
+def test_the_page_shows_each_planted_flaw_with_its_line(pdf, file, code, cause):
+    (page,) = pdf.parent.glob("*.html")
+    text = "".join(html.unescape(re.sub(r"<[^>]*>", "", page.read_text(encoding="utf-8"))).split())
     assert "".join(cause.split()) in text
     assert f"{file.rpartition('/')[2]}:{line_of(file, code)}" in text and "".join(code.split()) in text
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from analysis.made_up_runs import ASSIGNMENT, LARGE, PLAIN, Kernel, made_up
+from report_snapshot import lines_of
 
 from gpt2_prof.analysis.changes import change_of, changes_of
 from gpt2_prof.core import metrics
@@ -15,6 +16,7 @@ from gpt2_prof.report.sections.optimizations import variant_blocks
 from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.techniques import TECHNIQUES
 from gpt2_prof.techniques.technique import Evidence
+from gpt2_prof.workloads.generate import Method
 
 MATMUL, ATTENTION = "kernels/matmul.cuh", "kernels/attention.cuh"
 LOADS, SHARED = metrics.GLOBAL_LOADS, "launch__shared_mem_per_block_static"
@@ -43,16 +45,26 @@ def with_files(results, **changed):
     return results
 
 
+def blocks_of(results, variant):
+    narrator = Narrator(results, ASSIGNMENT, Notes(), Palette.of(results.variants, results.flagged), None)
+    return variant_blocks(narrator, variant)
+
+
+def printed(blocks):
+    return " ".join(lines_of(block for block in blocks if block.in_pdf)).replace("\u00a0", " ")
+
+
 def told(technique, before, after, edited=MATMUL, **facts):
+    """Return the PDF's subsection on a folder that has this technique."""
     if isinstance(before, Kernel):
         before, after = PLAIN.having(PARTS, before), PLAIN.having(PARTS, after)
-    results = with_files(made_up({"baseline": before, "mine": after}, [LARGE]), mine=[edited])
-    results.rules["mine"].append(RuleResult.of(technique, "pass", "", **facts))
-    evidence = Evidence(results, ASSIGNMENT, changes_of(results, "mine"), False, lambda _: True, "mine")
-    return TECHNIQUES[technique].paragraph(evidence).replace("\u00a0", " ")
+    name = next(name for name, overlay in ASSIGNMENT.overlays.items() if overlay.technique == technique)
+    results = with_files(made_up({"baseline": before, name: after}, [LARGE]), **{name: [edited]})
+    results.rules[name].append(RuleResult.of(technique, "pass", "", **facts))
+    return printed(blocks_of(results, name))
 
 
-SAME = "no clear change: the L1 and shared-memory pipeline is 97% busy"
+SAME = "no faster: the L1 and shared-memory pipeline is 97% busy"
 CASES = [
     ("padding", OLD, kernel(4, wavefronts=1), ["loses its bank conflicts", "against 4.00×", "2.00× faster"]),
     ("padding", OLD, kernel(6, wavefronts=2), ["some remain"]),
@@ -70,7 +82,7 @@ CASES = [
         "padding",
         kernel(more={metrics.GLOBAL_SECTORS + "_ideal": 16000}),
         kernel(2, wavefronts=1),
-        ["4.00× less data", "can't be credited to it alone"],
+        ["4.00× less global data", "not due to padding alone"],
     ),
     ("swizzling", OLD, kernel(4, wavefronts=1), ["loses its bank conflicts", "2.00× faster"]),
     ("swizzling", OLD, kernel(wavefronts=0), ["no use of shared memory"]),
@@ -78,9 +90,9 @@ CASES = [
         "swizzling",
         kernel(more={metrics.INSTRUCTIONS: 1e6}),
         kernel(10, {metrics.INSTRUCTIONS: 2e6}, wavefronts=8),
-        ["gains bank conflicts", "slower", "instructions rises from 1.00 million to 2.00 million"],
+        ["gains bank conflicts", "slower", "2.00× as many instructions"],
     ),
-    ("constant-memory", OLD, kernel(4), ["50% of the global loads are gone.", "2.00× faster"]),
+    ("constant-memory", OLD, kernel(4), ["50% of the global loads are gone @", "2.00× faster"]),
     ("constant-memory", OLD, kernel(more={LOADS: 4000}), ["but they were cheap ones", SAME]),
     (
         "constant-memory",
@@ -88,17 +100,17 @@ CASES = [
         kernel(16, {metrics.CONSTANT_LOADS: 10, metrics.CONSTANT_REQUESTS: 160}),
         ["no fewer global loads", "16.0 requests", "2.00× slower"],
     ),
-    ("restrict", OLD, kernel(4), ["global loads falls from 8,000 to 4,000", "2.00× faster"]),
-    ("restrict", OLD, OLD, ["no access worth removing", SAME]),
+    ("restrict", OLD, kernel(4), ["global loads fall from 8,000 to 4,000", "2.00× faster"]),
+    ("restrict", OLD, OLD, ["no load or store worth removing", SAME]),
     ("restrict", OLD, kernel(10, occupancy=25), ["1.25× slower", "Occupancy falls from 50% to 25%"]),
     (
         "cp-async",
         kernel(more={metrics.REGISTERS: 96}),
         kernel(4, {metrics.ASYNC_COPIES: 500, WAITING: 0.2, metrics.REGISTERS: 64}),
-        ["500 such copies", "as overlapping intends", "from 96 to 64", "2.00× faster"],
+        ["as overlapping intends", "Registers Per Thread | 96 | 64", "2.00× faster"],
     ),
     ("cp-async", OLD, kernel(more={metrics.ASYNC_COPIES: 500}), ["shows no overlap", SAME]),
-    ("cp-async", OLD, kernel(4, {metrics.ASYNC_COPIES: 0}), ["counts no such instruction"]),
+    ("cp-async", OLD, kernel(4, {metrics.ASYNC_COPIES: 0}), ["counts no `cp.async`"]),
     (
         "cp-async",
         OLD,
@@ -109,9 +121,9 @@ CASES = [
         "block-order",
         kernel(dram=90, more={metrics.DRAM_READS: 9e9, metrics.L2_HITS: 50}),
         kernel(4, {metrics.DRAM_READS: 1e9, metrics.L2_HITS: 95}),
-        ["from 50% to 95%", "falls from 9.00 GB to 1.00 GB", "2.00× faster"],
+        ["L2 Hit Rate | 50% | 95%", "falls from 9.00 GB to 1.00 GB", "2.00× faster"],
     ),
-    ("block-order", OLD, OLD, ["DRAM traffic stays", SAME, "DRAM was only 10% busy"]),
+    ("block-order", OLD, OLD, ["DRAM traffic stays", "no clear change", "DRAM was only 10% busy"]),
     ("block-order", OLD, kernel(10, {metrics.DRAM_READS: 9e9}), ["DRAM traffic rises", "slower"]),
     ("configuration-sweep", OLD, kernel(4, blocks=1000), ["from 4,000 blocks to 1,000 blocks", "faster"]),
     ("configuration-sweep", OLD, OLD, ["none of the others", SAME]),
@@ -121,10 +133,15 @@ CASES = [
         kernel(
             4, launch(49152, 2), name="Kernel<GemmShape<(int)128, (int)64, (int)16>>", tensor=70, blocks=48
         ),
-        ["128 × 64 outputs", "21.3 FLOP", "2 blocks, limited by shared memory", "70% busy", "only 48 blocks"],
+        ["128×64×16", "21.3 FLOP", "2 blocks, limited by shared memory", "70% busy", "only 48 blocks"],
     ),
     ("cutlass", OLD, kernel(16), ["without tensor cores", "2.00× slower"]),
-    ("raw-mma", OLD, kernel(4, {metrics.MATRIX_LOADS: 900}, tensor=60), ["0% to 60%", "900 `ldmatrix`"]),
+    (
+        "raw-mma",
+        OLD,
+        kernel(4, {metrics.MATRIX_LOADS: 900}, tensor=60),
+        ["0% to 60%", "× faster in the matmuls"],
+    ),
     ("raw-mma", OLD, OLD, ["tensor cores are idle", SAME]),
     ("fused-epilogue", OLD, kernel(4), ["GELU still has 3 launches"]),
 ]
@@ -149,7 +166,7 @@ def test_the_mapping_of_threads_is_that_of_the_instruction_in_the_build():
     assert "columns t and t + 4" in told(
         "raw-mma", OLD, kernel(tensor=60), mma_shapes=["m16n8k8"], formats=["TF32"]
     )
-    assert "lane" not in told("raw-mma", OLD, kernel(tensor=60))
+    assert "lane holds" not in told("raw-mma", OLD, kernel(tensor=60))
 
 
 @pytest.mark.parametrize(
@@ -158,9 +175,9 @@ def test_the_mapping_of_threads_is_that_of_the_instruction_in_the_build():
         (
             5,
             4,
-            ["from 1.25× to 1.00× the ideal, so the excess is gone", "caches had absorbed it", "scattered"],
+            ["from 1.25× to 1.00× the ideal", "loses its excess", "caches had absorbed it", "scattered"],
         ),
-        (5, 5, ["no part at 4×1024 touches clearly fewer sectors"]),
+        (5, 5, ["No part at 4×1024 touches clearly fewer sectors"]),
     ],
 )
 def test_alignment_is_judged_in_every_part(before, after, phrases):
@@ -186,8 +203,8 @@ def test_flash_attention_is_set_against_the_sum_of_what_it_replaces():
 @pytest.mark.parametrize(
     ("after", "phrases"),
     [
-        (flash(3, 13e6), ["3 launches a pass", "to 50.0 MB", "stay on the chip", "for the separate steps"]),
-        (flash(900, 200e6), ["slower: the L1", "don't show where the scores go"]),
+        (flash(3, 13e6), ["3 launches a pass", "to 50.0 MB", "stay on the chip", "faster in attention"]),
+        (flash(900, 200e6), ["slower: the L1", "don't show that the scores stay"]),
         (PLAIN, ["still has a softmax kernel"]),
     ],
 )
@@ -199,13 +216,13 @@ def test_flash_attention(after, phrases):
 def test_a_fused_epilogue_is_set_against_the_matmul_and_gelu():
     before = PLAIN.having(["fc"], OLD)
     text = told("fused-epilogue", before, before.having(["gelu"], None))
-    assert "GELU's 3 launches at 4×1024 are gone" in text and "DRAM traffic falls" in text
+    assert "GELU's 3 launches are gone" in text and "DRAM traffic falls" in text
 
 
 def section(results, variant):
-    narrator = Narrator(results, ASSIGNMENT, Notes(), Palette.of(results.variants, results.flagged), None)
-    heading, first, *rest = variant_blocks(narrator, variant)
-    return heading.text, first.lead, first.text, [block for block in rest if isinstance(block, Chart)]
+    heading, *rest = blocks_of(results, variant)
+    charts = [block for block in rest if isinstance(block, Chart) and block.name.startswith("change-")]
+    return heading.text, printed(rest), charts
 
 
 def padded_run(name="op_12", basis_files=(MATMUL, ATTENTION)):
@@ -218,16 +235,17 @@ def padded_run(name="op_12", basis_files=(MATMUL, ATTENTION)):
 
 @pytest.mark.slow
 def test_only_the_files_that_were_taken_over_are_set_against_the_basis():
-    _, lead, text, (chart,) = section(padded_run(), "op_12")
-    assert lead == "In the matmuls, 2.00× faster at 4×1024, against req_0."
-    assert "builds on req_0" in text and "also differ in `attention.cuh`" in text
+    heading, text, (chart,) = section(padded_run(), "op_12")
+    assert "2.00× faster than req_0 in the matmuls" in heading
+    assert "also differ in `attention.cuh`" in text and "The pass is" not in text
     assert [row[1] for row in chart.rows] == PARTS and "over req_0" in chart.caption
 
 
 @pytest.mark.slow
 def test_the_whole_pass_is_compared_if_nothing_else_differs():
     results = padded_run(basis_files=[MATMUL])
-    assert section(results, "op_12")[1].startswith(f"{results.speedup('op_12', LARGE, 'req_0').ratio:.2f}×")
+    ratio = results.speedup("op_12", LARGE, "req_0").ratio
+    assert f"The pass is {ratio:.2f}× faster" in section(results, "op_12")[1]
 
 
 def test_a_file_that_is_copied_from_a_third_overlay_earns_no_credit():
@@ -249,30 +267,44 @@ def ruled(results, variant, rule, **facts):
 
 @pytest.mark.slow
 def test_the_technique_in_the_build_gets_the_credit():
-    heading, _, text, _ = ruled(padded_run("op_11"), "op_11", "title", technique="padding")
-    assert heading == "op_11: shared-memory padding, by its build"
-    assert "listed as swizzling" in text and "Padding lengthens" in text and "Swizzling stores" not in text
+    heading, text, _ = ruled(padded_run("op_11"), "op_11", "title", technique="padding")
+    assert heading.startswith("op_11, shared-memory padding, by its build: 2.00× faster")
+    assert "listed as swizzling" in text and "loses its bank conflicts" in text
 
 
 @pytest.mark.slow
 def test_a_technique_that_is_used_nowhere_gets_none():
-    _, _, text, _ = ruled(padded_run("op_11"), "op_11", "swizzling", use="unused")
-    assert "does not show swizzling" in text and "Swizzling stores" not in text
+    heading, text, _ = ruled(padded_run("op_11"), "op_11", "swizzling", use="unused")
+    assert heading == "op_11, swizzling: not found in its build"
+    assert "does not show swizzling" in text and "loses its bank conflicts" not in text
 
 
 @pytest.mark.slow
 def test_a_technique_that_the_build_leaves_open_is_said_to_be_open():
-    _, _, text, _ = ruled(padded_run(), "op_12", "padding", use="unsettled")
+    _, text, _ = ruled(padded_run(), "op_12", "padding", use="unsettled")
     assert "does not settle whether it uses shared-memory padding" in text and "bank conflicts" in text
 
 
 def test_a_merged_overlay_has_no_verdict():
     results = made_up({"baseline": PLAIN, "op_12": PLAIN}, [LARGE])
-    _, lead, text, _ = ruled(results, "op_12", "changes", merged=True)
-    assert lead == "No different from the baseline." and "--baseline" in text
+    heading, text, _ = ruled(results, "op_12", "changes", merged=True)
+    assert heading.endswith("no different from the baseline") and "merged into the root" in text
+
+
+def test_a_folder_whose_code_never_runs_gets_no_speedup():
+    results = made_up({"baseline": replace(PLAIN, gap_ns=90_000), "req_0": PLAIN}, [LARGE])
+    results.rules["req_0"].append(RuleResult.of("changes", "failure", ""))
+    heading, text, _ = section(results, "req_0")
+    assert results.speedup("req_0", LARGE)
+    assert heading.endswith("the pass runs none of its code") and "The pass is" not in text
 
 
 @pytest.mark.parametrize("without", [[], ["launches", "api_calls", "counters"]])
-def test_a_forward_pass_is_no_verdict_on_the_cache(without):
-    _, lead, text, _ = section(made_up({"baseline": PLAIN, "req_6": PLAIN}, [LARGE], without), "req_6")
-    assert lead == "Not used in a forward pass." and "cache" in text and "close" not in text
+@pytest.mark.parametrize("in_the_root", [False, True])
+def test_a_forward_pass_is_no_verdict_on_the_cache(without, in_the_root):
+    results = made_up({"baseline": PLAIN, "req_6": PLAIN.having(PARTS, OLD)}, [LARGE], without)
+    results.manifest.record("req_6").generation = Method.GLOBALS
+    if in_the_root:
+        results.manifest.record("baseline").generation = Method.GLOBALS
+    heading, text, _ = section(results, "req_6")
+    assert "×" not in heading and "The pass is" not in text and "close" not in text

@@ -48,20 +48,20 @@ def section(results):
 
 def test_a_smaller_speedup_from_underfilled_grids_is_not_put_down_to_the_unchanged_kernels():
     text = section(run_of(PLAIN, STARVED))
-    assert "smaller because the changed kernels gain only 3.00×" in text
-    assert "Grids with fewer blocks than the 100 SMs" in text
+    assert "mainly because the changed kernels gain only 3.00×" in text
+    assert "grids with fewer blocks than the 100 SMs" in text
 
 
 def test_full_grids_are_not_blamed_for_a_smaller_speedup():
     slow = FAST.having([(part, SMALL) for part in PRODUCTS], Kernel("tiled", over_floor=20))
     text = section(run_of(PLAIN, slow))
-    assert "smaller because the changed kernels" in text and "Grids with" not in text
+    assert "mainly because the changed kernels" in text and "grids with" not in text
 
 
 def test_a_smaller_speedup_is_put_down_to_the_unchanged_kernels_if_their_share_grows():
     norm = [("layernorm", SMALL)], Kernel("norm", over_floor=4000)
     text = section(run_of(PLAIN.having(*norm), FAST.having(*norm)))
-    assert "smaller because the unchanged kernels are" in text and "gain only" not in text
+    assert "mainly because the unchanged kernels are" in text and "gain only" not in text
 
 
 def test_the_two_factors_multiply_to_the_gap_between_the_speedups():
@@ -73,13 +73,13 @@ def test_the_two_factors_multiply_to_the_gap_between_the_speedups():
 
 def test_a_gain_between_the_same_launches_is_not_credited_to_the_change():
     text = section(run_of(replace(FAST, gap_ns=20_000), replace(FAST, gap_ns=15_000), shapes=[SMALL]))
-    assert "faster at 4×64 (not in its kernels)" in text and "not credited to this change" in text
+    assert "faster at 4×64, but not in its kernels" in text and "not credited to this change" in text
 
 
 @pytest.mark.parametrize("before", [replace(FAST, host_call="cudaDeviceSynchronize"), PLAIN])
 def test_a_gain_from_fewer_host_calls_or_faster_kernels_is_credited(before):
     text = section(run_of(before, FAST, shapes=[SMALL]))
-    assert "faster at 4×64." in text and "not credited" not in text
+    assert "× faster" in text and "not credited" not in text
 
 
 def with_faster_layernorm():
@@ -90,8 +90,8 @@ def with_faster_layernorm():
 def test_a_steady_gain_in_one_op_is_told_though_it_is_under_one_percent_of_the_pass():
     results = with_faster_layernorm()
     text = section(results)
-    assert "Too close to call" in text and "none differs" not in text
-    assert "layernorm at 4×1024 is faster in every call, by 0.264 ms a pass" in text
+    assert "1.18× faster in layernorm, which the pass does not show" in text and "none differs" not in text
+    assert "Layernorm falls from 1.76 to 1.50 ms" in text
     assert [new.name for _, new in matched_parts(change_of(results, "mine", LARGE))] == ["layernorm"]
 
 
@@ -100,7 +100,7 @@ def test_a_gain_that_one_call_lacks_is_not_called_steady():
     launches = results.profiles["mine", LARGE].timeline.launches
     first = next(n for n, launch in enumerate(launches) if launch.part == "layernorm")
     launches[first] = replace(launches[first], duration_ns=round(1.2 * launches[first].duration_ns))
-    assert "in every call" not in section(results)
+    assert "faster in layernorm" not in section(results)
 
 
 def test_a_steady_gain_is_not_picked_out_from_a_larger_loss():
@@ -109,16 +109,16 @@ def test_a_steady_gain_is_not_picked_out_from_a_larger_loss():
     results = run_of(before, after, shapes=[LARGE])
     assert change_of(results, "mine", LARGE).moves_steadily("fc")
     text = section(results)
-    assert "Too close to call" in text and "faster in every call" not in text
+    assert "too close to call" in text and "faster in every call" not in text
 
 
-def test_the_windows_saving_is_given_with_and_without_the_masked_scores():
+def test_the_windows_saving_counts_only_the_scores_that_are_needed():
     results, shape = run_of(PLAIN, PLAIN), Shape(4, 1024)
     for op, ms in (("local-attention", 1), ("attention", 8)):
         results.op_timings["mine", op, shape] = Timing(ms, 0.001, 3, 9)
     evidence = Evidence(results, ASSIGNMENT, [], False, lambda _: True, "mine")
     text = TECHNIQUES["windowed-attention"].paragraph(evidence)
-    assert "4.24× as many scores if it skips the masked ones, and 8.47× if it does not" in text
+    assert "needs 4.24× as many scores" in text
 
 
 def printing_run(lines_after=0):

@@ -45,7 +45,7 @@ class LowOccupancy(KernelProblem):
 
     @property
     def evidence(self) -> str:
-        why = f" because the grid has only {counted(self.grid_blocks, 'block')}" if self.grid_blocks else ""
+        why = f", as the grid has only {counted(self.grid_blocks, 'block')}" if self.grid_blocks else ""
         if self.cap:
             why = f", capped at {counted(self.cap.blocks, 'block')} an SM by {CAP_NAMES[self.cap.resource]}"
         if self.block_threads:

@@ -12,7 +12,7 @@ from gpt2_prof.core.units import large_count, number, percent
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.repairs import fewer_instructions
-from gpt2_prof.diagnoses.slowdown import FirstTime, KernelProblem
+from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.ops import PRODUCTS
 
 
@@ -48,9 +48,6 @@ class ManyInstructions(KernelProblem):
         if c.busiest and c.units[c.busiest] >= SATURATED:
             text += f", with {UNIT_NAMES[c.busiest]} {percent(c.units[c.busiest])} busy"
         return text
-
-    def reason(self, first_time: FirstTime) -> str:
-        return f": {self.evidence}."
 
     def locate(self) -> list[Spot]:
         return self.case.hottest_lines("instructions", lambda line: line.instructions)

@@ -12,6 +12,7 @@ from gpt2_prof.report.charts.times import change_chart
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.effect import Effect
 from gpt2_prof.report.sections.failures import slowdown_list
+from gpt2_prof.report.sections.time_change import smaller_speedup
 
 
 def _helpers(change: Change) -> str | None:
@@ -62,7 +63,9 @@ def change_details(effect: Effect) -> list[Block]:
     losses, spots = slowdown_list(narrator, variant, faults)
     return html_only(
         change_chart(changes, narrator.palette, _chart_caption(variant, changes[-1])) if changes else None,
-        Paragraph(_factors(effect) or "") if changes else None,
+        Paragraph(sentences(narrator.is_final and smaller_speedup(effect), _factors(effect)))
+        if changes
+        else None,
         losses,
         listing(spots, effect.results.sources[variant]),
     )

@@ -1,7 +1,7 @@
 """What a variant did to the kernels that its technique is for, and to the whole pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -86,10 +86,15 @@ class KernelTimes:
         return subject_of(self.names, self.change.after)
 
     @property
+    def in_place_of_library(self) -> "KernelTimes":
+        """Those of the parts that were cuBLAS's, and now run the team's own kernels."""
+        return replace(
+            self, pairs=[(old, new) for old, new in self.pairs if old.in_library and not new.in_library]
+        )
+
+    @property
     def was_library(self) -> bool:
-        """Whether most of the earlier time was cuBLAS's, in parts that now run the team's own kernels."""
-        replaced = (old for old, new in self.pairs if old.in_library and not new.in_library)
-        return sum(old.ms for old in replaced) > self.before_ms / 2
+        return self.in_place_of_library.names == self.names
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def _faults(narrator: Narrator, variant: str, faults: Sequence[Problem]) -> str:
         return sentences(*told)
     if steps := new_failures(results, variant):
         told.append(
-            f"gpt2prof made this stack. It fails {listed(steps)}, so its overlays do not work together as they are."
+            f"gpt2prof made this stack. It fails {listed(steps)}, so its overlays do not fit together."
         )
     if not told:
         layers = (name for name in (BASELINE, *record.variant.overlays) if name != variant)

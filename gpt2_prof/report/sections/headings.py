@@ -6,12 +6,12 @@ from itertools import islice
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, faster_or_slower, listed, named
-from gpt2_prof.ops import MODEL_OPS, noun
-from gpt2_prof.report.sections.effect import Effect, KernelTimes, subject_of
+from gpt2_prof.ops import MODEL_OPS, group_of, noun
+from gpt2_prof.report.sections.effect import MOST_NAMED, Effect, KernelTimes, subject_of
 from gpt2_prof.report.sections.verdicts import lacks_its_technique
 from gpt2_prof.techniques.effects import time_ratio
 
-WIDE_GAP = 1.5  # between two gains, for a heading to give both
+WIDE_GAP = 2  # between two gains, for a heading to give both
 
 
 def _wrong_ops(effect: Effect) -> str:
@@ -77,14 +77,25 @@ def in_the_pass(effect: Effect) -> str:
     return f"{result}, but not in its kernels" if effect.drifts_at(shape) else result
 
 
+def _is_most_of_the_pass(effect: Effect) -> bool:
+    """Return whether it changes many kinds of kernel, with no technique that is meant for some of them."""
+    large = effect.kernels[-1]
+    is_broad = len(set(map(group_of, large.names))) > MOST_NAMED
+    return (
+        is_broad
+        and not effect.meant_for
+        and large.before_ms > large.change.before.ms / 2
+        and bool(large.direction)
+    )
+
+
 def result_of(effect: Effect) -> str:
     """Return what follows the variant's name and title. Empty if nothing was compared."""
     if effect.runs_nothing_new:
         return "the pass runs none of its code"
     if lacks_its_technique(effect.narrator, effect.variant):
         return "not found in its build"
-    is_broad = not effect.technique and any(len(change.groups) > 2 for change in effect.changes)
-    if effect.kernels and not (is_broad and effect.speedups):
+    if effect.kernels and not (effect.speedups and _is_most_of_the_pass(effect)):
         return _in_kernels(effect)
     if not effect.speedups and (wrong := _wrong_ops(effect)):
         return f"{wrong}, so it gets no speedup"

@@ -137,9 +137,6 @@ def _result_and_body(effect: Effect) -> tuple[str, list[Block], list[Block]]:
         )
         narrator.notes.remarks.append(f"to measure {variant}'s gain, give `--baseline` the plain kernels")
         return "no different from the baseline", [Paragraph(text)], []
-    if results.leaves_pass_alone(variant):
-        text = "A forward pass does not use what it adds, so its time is no result."
-        return "not used in a forward pass", [Paragraph(text)], []
     if len(overlays) > 1 and set(overlays) <= set(results.measured) and effect.speedups:
         return in_the_pass(effect), [Paragraph(_stack(effect))], []
     return result_of(effect), _body(effect), change_details(effect)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpt2_prof.analysis.limits import NEAR_FLOOR
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import capital, listed, named, sentences
@@ -40,16 +41,18 @@ def _in_part(effect: Effect, fault: Slowdown) -> str:
     return "" if effect.pair and effect.pair.new.name == fault.part.name else f" in {noun(fault.part.name)}"
 
 
-def _loss(effect: Effect, fault: Slowdown, subject: str) -> str:
+def _loss(effect: Effect, fault: Slowdown, is_further: bool = False) -> str:
     """Tell a fault and its price, by a trial where there was one. A shared one has its evidence once."""
     narrator, line = effect.narrator, first_line(fault.spots, fault.case.source)
     narrator.tell(fault)
     price = "time" if measured_ms(fault) else fault.price
     loses = f"loses {price}{effect.at(fault.profile.shape)} to"
     if (first := narrator.first_with(fault.topic, fault.variant)) != fault.variant:
-        return sentences(f"Like {named(first)}, it {loses} {fault.name}{line}.", narrator.repair(fault))
+        return sentences(
+            f"As in {named(first)}, the pass {loses} {fault.name}{line}.", narrator.repair(fault)
+        )
     cause = fault.with_evidence(_in_part(effect, fault) + line)
-    return sentences(f"{subject} {loses} {cause}.", narrator.repair(fault))
+    return sentences(f"The pass {'also ' if is_further else ''}{loses} {cause}.", narrator.repair(fault))
 
 
 def _limit(effect: Effect, part: PartProfile) -> str | None:
@@ -67,15 +70,16 @@ def _limit(effect: Effect, part: PartProfile) -> str | None:
     return sentences(f"{subject}{line} still takes {time}{reason}", narrator.repair(limiter))
 
 
-def _gap(effect: Effect) -> str | None:
-    """Say how far the technique's kernels are from their floor."""
+def _gap(effect: Effect, fault: Slowdown) -> str | None:
+    """Say how far the technique's kernels are from their floor, if the fault lies in them."""
     floors = [new.floor_ms for kernels in effect.kernels[-1:] for _, new in kernels.pairs]
-    if not (floors and all(floors)):
+    if not (floors and all(floors) and any(part.name in effect.kernels[-1].names for part in fault.parts)):
         return None
     kernels = effect.kernels[-1]
     gap, whose = kernels.after_ms / sum(filter(None, floors)), "their" if kernels.subject.is_plural else "its"
     cited = " @{factors}" if effect.narrator.first_time("factors") else ""
-    return f"{capital(kernels.subject.that('still take'))} {times(gap)} {whose} floor{cited}."
+    take = kernels.subject.that("still take" if kernels.direction > 0 else "take")
+    return f"{capital(take)} {times(gap)} {whose} floor{cited}." if gap > 1 / NEAR_FLOOR else None
 
 
 def _next_fault(faults: Sequence[Slowdown], told: Sequence[Slowdown]) -> Slowdown | None:
@@ -102,12 +106,12 @@ def what_remains(effect: Effect, is_brief: bool) -> str:
     is_explained = effect.technique and effect.kernels and not effect.kernels[-1].direction
     main, told = None, []
     if first and _cost(first) >= MAIN_SHARE * first.profile.ms_of(names):
-        main, told = sentences(None if is_brief else _gap(effect), _loss(effect, first, "It")), [first]
+        main, told = sentences(None if is_brief else _gap(effect, first), _loss(effect, first)), [first]
     elif parts and not is_explained:
         main = _limit(effect, max(parts, key=lambda part: part.above_floor_ms))
     more = None
     if (fault := _next_fault(_faults(effect), told)) and (measured_ms(fault) or not (is_brief and main)):
-        more = _loss(effect, fault, "It also" if main else "It")
+        more = _loss(effect, fault, is_further=bool(told))
         told.append(fault)
     seen = {fault.name for fault in told}
     rest = [] if is_brief else [fault for fault in _faults(effect) if fault.name not in seen]

@@ -3,7 +3,16 @@
 from gpt2_prof.analysis.changes import Change, speedup_gap
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent, times
-from gpt2_prof.core.words import at, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.core.words import (
+    at,
+    capital,
+    faster_or_slower,
+    listed,
+    named,
+    opening,
+    pretty_shape,
+    sentences,
+)
 from gpt2_prof.diagnoses.lines import first_line
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import noun
@@ -16,7 +25,8 @@ CLEAR_FACTOR = 1.15  # by which a cause must lower a speedup to be named
 def _moves(kernels: KernelTimes) -> str:
     """Return a clause such as "the matmuls fall from 130 to 26 ms"."""
     if not kernels.direction:
-        return f"{kernels.subject.that('take')} {duration(kernels.after_ms)} against {duration(kernels.before_ms)}"
+        before, after = duration(kernels.before_ms), duration(kernels.after_ms)
+        return f"{kernels.subject.that('take')} {after} against {before}"
     verb = "fall" if kernels.direction > 0 else "rise"
     return f"{kernels.subject.that(verb)} {from_to(kernels.before_ms, kernels.after_ms)}"
 
@@ -52,11 +62,17 @@ def _kernel_times(effect: Effect) -> str:
     if effect.varies_with_shape and small.names == large.names:
         text += f" ({from_to(small.before_ms, small.after_ms)}{at(small.shape)})"
     if large.was_library:
-        text = f"against cuBLAS, which {named(effect.against)} calls, {text}"
+        text = f"{named(effect.against)} calls cuBLAS; against that, {text}"
     elif effect.against != BASELINE:
         text = f"against {effect.against}, {text}"
     steady = None if large.direction else _steady_shift(large.change)
-    return sentences(f"{capital(text)}.", _regression(effect) or steady)
+    library = None
+    if (replaced := large.in_place_of_library).pairs and not large.was_library:
+        library = (
+            f"In {replaced.subject.words} it is measured against cuBLAS, which {named(effect.against)} calls."
+        )
+    text = opening(text) if large.was_library else capital(text)
+    return sentences(f"{text}.", library, _regression(effect) or steady)
 
 
 def _unpaired_times(effect: Effect) -> str | None:
@@ -71,7 +87,8 @@ def _unpaired_times(effect: Effect) -> str | None:
     others = effect.results.profiles_beside(effect.variant, change.shape)
     rivals = (p for p in others if effect.pair and p.variant == effect.pair.old.variant)
     rival = next((p for p in rivals if len(p.among(names)) == len(names)), None)
-    return f"{capital(time)}{f', against {duration(rival.ms_of(names))} in {named(rival.variant)}' if rival else ''}."
+    against = f", against {duration(rival.ms_of(names))} in {named(rival.variant)}" if rival else ""
+    return f"{capital(time)}{against}."
 
 
 def _pass_speeds(effect: Effect) -> str:

@@ -1,11 +1,11 @@
-"""What may be credited with a variant's effect: the technique in its title, another, or the end of printing."""
+"""What earns the credit for a variant's effect: the technique in its title, another, or less printing."""
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.techniques import TECHNIQUES
+from gpt2_prof.techniques import TECHNIQUES, kv_cache, windowed_attention
 from gpt2_prof.techniques.technique import Technique
 from gpt2_prof.techniques.titles import UNSETTLED, UNUSED, built_as, is_judged
 
@@ -31,8 +31,13 @@ def technique_of(narrator: Narrator, variant: str) -> Technique | None:
     """Return the technique that may be credited with the variant's effect."""
     if seen := built_as(narrator.results, narrator.assignment, variant):
         return TECHNIQUES.get(seen)
-    titled = _titled(narrator, variant)
-    return None if titled and _is_absent(narrator, variant, titled) else titled
+    if titled := _titled(narrator, variant):
+        return None if _is_absent(narrator, variant, titled) else titled
+    # A folder without a title may still bring a cache or a window, which the pass does not use.
+    results = narrator.results
+    if not results.leaves_pass_alone(variant) or results.adds_cache(results.variant(variant).against):
+        return None
+    return kv_cache.TECHNIQUE if results.adds_cache(variant) else windowed_attention.TECHNIQUE
 
 
 def title_remark(narrator: Narrator, variant: str) -> str | None:

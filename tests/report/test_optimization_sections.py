@@ -1,0 +1,146 @@
+"""A folder's subsection: its heading, its table, its one cause, and the repairs that were measured."""
+
+import re
+from dataclasses import replace
+
+import pytest
+from analysis.made_up_runs import ASSIGNMENT, LARGE, PLAIN, SMALL, Kernel, made_up
+from report_snapshot import lines_of
+
+from gpt2_prof.analysis.loading import load_results
+from gpt2_prof.core import metrics
+from gpt2_prof.diagnoses.advice import advise
+from gpt2_prof.diagnoses.time_lost import notable_faults
+from gpt2_prof.diagnoses.tried import identity_of
+from gpt2_prof.ops import MATMULS
+from gpt2_prof.report.blocks import Heading, Table, present
+from gpt2_prof.report.charts.style import Palette
+from gpt2_prof.report.notes.team_notes import Notes
+from gpt2_prof.report.sections.narrator import Narrator
+from gpt2_prof.report.sections.optimizations import optimizations
+from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
+from gpt2_prof.runs.trials import RepairTrial, TrialGain, TrialState
+
+CONFLICTED = Kernel("tiled", over_floor=8, l1=97, dram=10, wavefronts=4)
+
+
+def blocks_of(results, milestone=2):
+    palette = Palette.of(results.variants, results.flagged)
+    return present(*optimizations(Narrator(results, ASSIGNMENT, Notes(), palette, None, milestone)))
+
+
+def text_of(blocks):
+    return "\n".join(lines_of(blocks)).replace("\u00a0", " ")
+
+
+def printed(results, milestone=2):
+    return text_of(block for block in blocks_of(results, milestone) if block.in_pdf)
+
+
+def heading_of(results):
+    return next(block.text for block in blocks_of(results) if isinstance(block, Heading))
+
+
+def run_of(before=PLAIN, shapes=(LARGE,), **variants):
+    results = made_up({"baseline": before, **variants}, shapes)
+    for name in variants:
+        results.manifest.record(name).changed = ["kernels/matmul.cuh"]
+    return results
+
+
+def test_a_heading_gives_a_reversal_between_the_shapes():
+    before = PLAIN.having(MATMULS, Kernel("a", over_floor=60))
+    after = before.having(MATMULS, Kernel("b", over_floor=30))
+    after = after.having([(part, SMALL) for part in MATMULS], Kernel("b", over_floor=120))
+    heading = heading_of(run_of(before, (SMALL, LARGE), op_17=after))
+    assert heading.endswith("2.00× faster in the matmuls at 4×1024, but 2.00× slower at 4×64")
+
+
+def test_a_heading_names_a_part_that_got_slower():
+    before = PLAIN.having(MATMULS, Kernel("a", over_floor=20))
+    after = before.having(MATMULS, Kernel("b", over_floor=2)).having(["fc"], Kernel("b", over_floor=40))
+    assert heading_of(run_of(before, req_0=after)).endswith("but 2.00× slower in the fc matmul")
+
+
+def test_a_heading_sets_idle_tensor_cores_against_the_gain():
+    after = PLAIN.having(MATMULS, Kernel("wmma", over_floor=30, tensor=10))
+    assert heading_of(run_of(req_1=after)).endswith("yet the tensor cores are idle 90% of the time")
+
+
+def test_a_loss_to_cublas_is_called_one():
+    before = PLAIN.having(MATMULS, Kernel("ampere_sgemm", over_floor=2))
+    results = run_of(before, req_0=PLAIN.having(MATMULS, CONFLICTED))
+    assert "4.00× slower than cuBLAS in the matmuls" in heading_of(results)
+
+
+def test_a_reduction_gets_no_credit_for_the_folders_matmuls():
+    after = PLAIN.having(MATMULS, CONFLICTED).having(["layernorm"], Kernel("shuffle", over_floor=2))
+    results = run_of(PLAIN.having(["layernorm"], Kernel("norm", over_floor=20)), req_3=after)
+    assert "10.0× faster in layernorm" in heading_of(results)
+    assert "Through the folder's other changes, the matmuls fall" in printed(results)
+
+
+def test_a_wrong_kernel_has_counters_but_no_speedup():
+    results = run_of(req_3=PLAIN.having(["layernorm"], Kernel("shuffle", over_floor=2)))
+    profile = results.profiles["req_3", LARGE]
+    profile.parts["layernorm"] = replace(profile.parts["layernorm"], wrong=True)
+    results.profiles["req_3", LARGE] = replace(profile, right=False)
+    del results.timings["req_3", LARGE]
+    text = printed(results)
+    assert "so it gets no speedup" in text and "Achieved Occupancy" in text
+    assert "faster" not in text and "Duration" not in text
+
+
+def test_the_table_has_nsights_excess_and_no_ratio_of_ours():
+    def tiled(wavefronts):
+        counts = {metrics.SHARED_WAVEFRONTS: wavefronts, metrics.SHARED_WAVEFRONTS + "_ideal": 1000}
+        return PLAIN.having(MATMULS, replace(CONFLICTED, more=counts))
+
+    (table,) = (b for b in blocks_of(run_of(tiled(4000), op_12=tiled(1000))) if isinstance(b, Table))
+    assert ["L1 Wavefronts Shared Excessive", "3,000", "0"] in table.rows
+    assert table.narrow and not any("×" in cell for row in table.rows for cell in row)
+
+
+def test_a_shared_cause_has_its_evidence_once():
+    after = PLAIN.having(["logits"], CONFLICTED)
+    text = printed(run_of(req_0=after, op_9=after))
+    assert text.count("wavefronts of conflict-free access") == 1
+    assert re.search(r"As in req_0, the pass loses an estimated .* to bank conflicts", text)
+
+
+def with_trial(state, after_ms, **fields):
+    results = run_of(req_0=PLAIN.having(["logits"], CONFLICTED))
+    (fault,) = (fault for fault in notable_faults(results, "req_0") if fault.name == "bank conflicts")
+    gain = TrialGain(shape=LARGE, before_ms=351, after_ms=after_ms, noise=0.02)
+    trial = RepairTrial(
+        digest="", kind="padding", summary="Pad it.", state=state, problem=identity_of(fault), gains=[gain]
+    )
+    results.manifest.record("req_0").trials = [trial.model_copy(update=fields)]
+    return printed(results)
+
+
+def test_a_measured_repair_replaces_the_estimate():
+    text = with_trial(TrialState.KEPT, 233, passes=["verify"])
+    assert (
+        "In a copy that gpt2prof edited, padding the rows took the pass at 4×1024 from 351 to 233 ms, and it "
+        "still verified." in text
+    )
+    assert not re.search(r"estimated \S+ ms to bank", text)
+
+
+def test_a_copy_that_fails_as_its_variant_does_is_not_said_to_verify():
+    text = with_trial(TrialState.KEPT, 233, still_fails=["verify"])
+    assert "with no new failure" in text and "verified" not in text
+
+
+def test_a_cause_whose_repair_gained_nothing_is_not_priced():
+    assert not re.search(r"loses .* to bank conflicts", with_trial(TrialState.NO_GAIN, 351))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("milestone", [2, 3])
+def test_what_advise_orders_is_in_neither_the_pdf_nor_the_page(milestone):
+    results = load_results(RunFolder.example(FIRST_ATTEMPT, final=milestone == 3))
+    orders = {problem.repair for problem in advise(results, ASSIGNMENT) if problem.repair}
+    text = text_of(blocks_of(results, milestone))
+    assert len(orders) > 5 and [order for order in orders if order in text] == []
