@@ -77,6 +77,7 @@ class TensorFragment(NamedTuple):
     precision: str  # such as TF32; empty if the code has several
     place: Place
     from_global: bool = False  # both operands are loaded straight from global memory
+    loaded_at: Place | None = None
 
 
 class LibraryCall(NamedTuple):
@@ -84,6 +85,7 @@ class LibraryCall(NamedTuple):
     name: str  # such as cublasSgemm; empty if the source doesn't settle it
     place: Place | None
     precision: str = ""  # of the kernel that ran
+    adds_bias: bool = False  # in its epilogue
 
 
 class WarpAccess(NamedTuple):
@@ -95,7 +97,8 @@ class WarpAccess(NamedTuple):
     is_store: bool
     width: int  # bytes for each lane
     addresses: tuple[int, ...]  # of the active lanes, in bytes from the start of the buffer
-    requests: float  # roughly how many a block makes
+    loops: int = 0  # that it lies in
+    buffer: str = ""  # the op's own name for a global array, which is the same in every variant
 
 
 @dataclass(frozen=True)
@@ -116,9 +119,14 @@ class KernelDesign:
     sums: RegisterSums | None = None
     tiles: Sequence[SharedTile] = ()
     step: InnerStep | None = None
+    rows_per_block: float | None = None  # the rows of its output over its blocks; in attention, queries
+    is_persistent: bool = False  # one block on each SM takes tiles in turn
+    multiplies_at: Place | None = None
+    exponential: Place | None = None
     splits: int | None = None  # the blocks that share one tile's inner dimension
     fragment: TensorFragment | None = None
     async_copy: Place | None = None
+    uses_tma: bool = False
     vector_load: Place | None = None  # of 16 bytes from global memory
     combining: Mapping[Combining, Place] = field(default_factory=dict)
     library: LibraryCall | None = None
@@ -126,5 +134,8 @@ class KernelDesign:
     restricted: Sequence[str] = ()  # its `__restrict__` parameters
     fused: Sequence[str] = ()  # the parts of the pass whose work it does, if several
     keeps_scores: bool = False  # it does both of attention's products, and stores no score in global memory
-    helpers: Sequence[str] = ()  # the other kernels that its part launches
+    writes_scores: bool = False  # it computes them and their softmax, and leaves PV to another kernel
+    helpers: Sequence[str] = ()  # the team's other kernels that its part launches
+    bias_kernel: str = ""  # the helper that adds the bias
+    bias_by_one_lane: Place | None = None  # one lane of each warp adds the bias to all the warp's outputs
     accesses: Sequence[WarpAccess] = ()

@@ -16,7 +16,7 @@ class TeamSource:
 
     @cached_property
     def code(self) -> Code:
-        return Code(self.texts)
+        return Code(self.texts, self.record.macros)
 
     def own(self, place: Place) -> Place:
         """Return the place with the path of the team's own file, such as kernels_req_0/matmul.cuh."""

@@ -3,19 +3,20 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TypeVar
 
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.call_kinds import plain_name
 from gpt2_prof.source.control import innermost_loop, runs_once
-from gpt2_prof.source.definitions import Function, SourceIndex
+from gpt2_prof.source.definitions import CLASSES, Function, SourceIndex
 from gpt2_prof.source.device import SharedArray, brings_double, is_short_fragment, shared_arrays_in
 from gpt2_prof.source.extents import Extents
 from gpt2_prof.source.launches import LaunchSite, WrittenLaunch, launches_at
 from gpt2_prof.source.lexer import tokens
 from gpt2_prof.source.patterns import Statement, is_tree, uses_by_one_index
 from gpt2_prof.source.rounding import divisions_behind, loop_bound, rounds_to_multiple
+from gpt2_prof.source.running.expanded import ExpandedSource
 from gpt2_prof.source.stores import first_branch_twin, is_guarded, parameters_behind, stored_address
 from gpt2_prof.source.syntax import short_name
 from gpt2_prof.source.uses import hands_on
@@ -39,10 +40,11 @@ def distinct(items: Iterable[Item]) -> list[Item]:
 
 
 class Code:
-    def __init__(self, texts: Mapping[str, str]) -> None:
-        """The keys are staged names, such as kernels/matmul.cuh."""
+    def __init__(self, texts: Mapping[str, str], macros: Mapping[str, str] | None = None) -> None:
+        """The keys are staged names, such as kernels/matmul.cuh. `macros` were given to the compiler."""
         self._texts, self._index = texts, SourceIndex(texts)
         self.extents = Extents(texts)
+        self.expanded = ExpandedSource(texts, macros or {})
         self._reached_from = cache(self._walk)
 
     def definition(self, name: str) -> Place | None:
@@ -128,13 +130,44 @@ class Code:
         )
         return max((sum(token in RESTRICT for token in tokens(head)) for head in heads), default=0)
 
+    def restricted_names(self, kernel: str) -> list[str]:
+        """The parameters that are written with `__restrict__`, if the kernel has one definition."""
+        kernels = self._index.kernels(kernel)
+        heads = (self._texts[k.place.file][k.signature.offset : k.node.children[-1].offset] for k in kernels)
+        pairs = pairwise(tokens(next(heads)) if len(kernels) == 1 else [])
+        return [name for word, name in pairs if word in RESTRICT and name.isidentifier()]
+
+    def constants_read(self, kernel: str) -> dict[str, Place]:
+        """The `__constant__` variables that a kernel reads, and where they are declared."""
+        names = {part.node.text for part in self._on_device(kernel) if part.is_name and not part.variable}
+        declared = self._index.variables_with("__constant__")
+        return {variable.name: variable.declarator.place for variable in declared if variable.name in names}
+
+    def assembly(self, kernel: str) -> dict[Place, str]:
+        """The `asm` statements that a kernel reaches, as they are written."""
+        nodes = (part.node for part in self._on_device(kernel) if part.node.kind == "gnu_asm_expression")
+        return {node.place: self.expanded.assembly(node) for node in nodes}
+
+    def template_parameters(self, name: str) -> list[list[str]]:
+        """The names of the parameters of each class template or function template of this name."""
+        nodes = (node for node in self._index.uses(name) if node.role == "name")
+        owners = [node.parent for node in nodes if node.parent and node.parent.kind in CLASSES]
+        owners += (function.node for function in self._index.functions(name))
+        lists = (listed for owner in owners if owner.parent for listed in owner.parent.having("parameters"))
+        return [[short_name(parameter) for parameter in listed.children] for listed in lists]
+
     def constant_memory(self) -> list[str]:
         """The names of the `__constant__` variables."""
         return distinct(variable.name for variable in self._index.variables_with("__constant__"))
 
     def roundings_to_multiples(self, file: str) -> int:
         """How many expressions in a file round a number to a multiple of another."""
-        return sum(map(rounds_to_multiple, self._index.in_file(file).root.descendants()))
+        return len(self.roundings(file))
+
+    def roundings(self, file: str) -> list[Place]:
+        return [
+            node.place for node in self._index.in_file(file).root.descendants() if rounds_to_multiple(node)
+        ]
 
     def uses(self, name: str) -> list[Place]:
         """The lines that have a name, except to declare it."""

@@ -1,27 +1,128 @@
-"""A variant's design in words, lines of source and drawings."""
+"""A variant's design in words, lines of source and drawings. `changes` is `changes_of`, and may be empty."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpt2_prof.analysis.changes import Change
-from gpt2_prof.analysis.design import KernelDesign, design_of
+from gpt2_prof.analysis.design_facts import KernelRole
+from gpt2_prof.analysis.design_layouts import cache_layout
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE, MODEL
+from gpt2_prof.core.places import Place
+from gpt2_prof.core.words import sentences
 from gpt2_prof.report.blocks import Chart, SourceListing
 from gpt2_prof.report.charts.style import Palette
+from gpt2_prof.report.designs import variant_words
+from gpt2_prof.report.designs.address_chart import address_chart, before_and_after, worst_and_best
+from gpt2_prof.report.designs.kernel_words import kernel_text as kernel_text
+from gpt2_prof.report.designs.lines import edited_places, listing_of, telling_places
+from gpt2_prof.report.designs.subjects import DesignSubject, decode_step, is_cache, subjects_of, techniques_of
+from gpt2_prof.report.designs.tile_chart import tile_chart
+
+MOST_WORDS = 62
+# The techniques that leave a kernel's threads and tiles alone.
+MARKINGS = {
+    "restrict": variant_words.restrict_text,
+    "constant-memory": variant_words.constants_text,
+    "host-alignment": variant_words.alignment_text,
+}
 
 
-def kernel_text(design: KernelDesign) -> str:
-    return f"`{design.kernel}` runs in blocks of {design.threads} threads." if design.threads else ""
+def _marking(results: Results, variant: str) -> str:
+    return next((technique for technique in MARKINGS if technique in techniques_of(results, variant)), "")
 
 
 def design_text(results: Results, variant: str, changes: Sequence[Change]) -> str:
-    parts = [new for change in changes[-1:] for _, new in change.pairs]
-    design = design_of(results, max(parts, key=lambda part: part.ms)) if parts else None
-    return kernel_text(design) if design else ""
+    if marking := _marking(results, variant):
+        return MARKINGS[marking](results, variant) if len(results.variant(variant).overlays) == 1 else ""
+    if not (subjects := subjects_of(results, variant, changes)):
+        return ""
+    if is_cache(results, variant):
+        said = variant_words.cache_text(results, variant, subjects)
+    elif results.same_pass(variant):
+        said = variant_words.window_text(subjects)
+    elif variant == BASELINE:
+        said = variant_words.pass_text(results, subjects[:1], None)
+    else:
+        said = variant_words.pass_text(results, subjects, changes[-1] if changes else None)
+    while len(said) > 1 and len(sentences(*said).split()) > MOST_WORDS:
+        said.pop()
+    return sentences(*said)
+
+
+def _places(results: Results, variant: str, changes: Sequence[Change]) -> Iterator[Place | None]:
+    source, basis = results.sources[variant], results.sources.get(results.variant(variant).against)
+    code, marking = source.code, _marking(results, variant)
+    kernels = variant_words.own_kernels(results, variant) if marking else []
+    if marking == "restrict":
+        yield from [code.definition(name) for name in kernels if code.restricted_names(name)][:1]
+    elif marking == "constant-memory":
+        yield from (place for name in kernels for place in code.constants_read(name).values())
+        yield from code.uses("cudaMemcpyToSymbol")[:1] + code.uses("cudaMemcpyToSymbolAsync")[:1]
+    elif marking:
+        yield from code.roundings(MODEL) if MODEL in source.texts else ()
+    elif subjects := subjects_of(results, variant, changes):
+        if is_cache(results, variant) and (layout := cache_layout(decode_step(results, variant))):
+            yield layout.written_at
+        first = subjects[0].design
+        if subjects[0].keeps_layout and first.place:
+            yield from (tile.place for tile in first.tiles[:1])
+            yield from list(filter(None, telling_places(first)))[:1]
+            yield from edited_places(source, basis, first.place.file)
+        elif first.library:
+            calls = (subject.design.library for subject in subjects)
+            yield from {call.name: call.place for call in calls if call}.values()
+        elif first.role in (KernelRole.SOFTMAX, KernelRole.LAYERNORM):
+            own = [list(filter(None, telling_places(subject.design))) for subject in subjects]
+            yield from (places[n] for n in range(2) for places in own if places[n:])
+        else:
+            yield from telling_places(first)
 
 
 def changed_lines(results: Results, variant: str, changes: Sequence[Change]) -> SourceListing | None:
-    return None
+    if variant not in results.sources or len(results.variant(variant).overlays) > 1:
+        return None
+    basis = results.sources.get(results.variant(variant).against) if variant != BASELINE else None
+    return listing_of(_places(results, variant, changes), results.sources[variant], basis)
+
+
+def _addresses(
+    subjects: Sequence[DesignSubject], variant: str, palette: Palette, is_shared: bool
+) -> tuple[Chart | None, bool]:
+    """Return the drawing of one kind of memory, and whether it shows a change."""
+    for choose in (before_and_after, worst_and_best):
+        for subject in subjects:
+            if panels := choose(subject, variant, is_shared):
+                return address_chart(panels, subject.name, palette), choose is before_and_after
+            if (
+                choose is before_and_after
+                and subject.design.role is KernelRole.PRODUCT
+                and variant != BASELINE
+            ):
+                break  # attention's products are no stand-in for the matmuls
+    return None, False
 
 
 def drawings(results: Results, variant: str, changes: Sequence[Change], palette: Palette) -> list[Chart]:
-    return []
+    """Return narrow charts, the most telling first."""
+    if _marking(results, variant) or not (subjects := subjects_of(results, variant, changes)):
+        return []
+    first, before = subjects[0], subjects[0].before
+    keeps_tile = first.keeps_layout and before is not None
+    if keeps_tile:
+        subjects = subjects[:1]
+    found = [_addresses(subjects, variant, palette, is_shared) for is_shared in (False, True)]
+    changed, others = ([chart for chart, shows in found if shows == wanted] for wanted in (True, False))
+    stages = [s.design.step and s.design.step.stages for s in (first, before) if s]
+    tile = (
+        None
+        if keeps_tile and stages[0] == stages[1]
+        else tile_chart(first.design, first.name, variant, palette)
+    )
+    order = (
+        [*changed, tile]
+        if keeps_tile
+        else [*others, tile]
+        if variant == BASELINE
+        else [tile, *changed, *others]
+    )
+    return [chart for chart in order if chart]

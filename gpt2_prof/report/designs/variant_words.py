@@ -1,0 +1,236 @@
+"""A variant's design in words: its kernels side by side, or what differs from its basis."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.design_facts import KernelDesign, KernelRole
+from gpt2_prof.analysis.design_layouts import cache_layout, tiles_down
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import MODEL
+from gpt2_prof.core.containers import grouped
+from gpt2_prof.core.units import size
+from gpt2_prof.core.words import first_few, listed, named
+from gpt2_prof.ops import MATMULS, noun, short_label
+from gpt2_prof.report.designs import kernel_words
+from gpt2_prof.report.designs.kernel_words import as_sentence, kernel_text, spelled
+from gpt2_prof.report.designs.subjects import DesignSubject, decode_step
+
+MOST_NAMES = 4
+
+
+def _code(names: Sequence[str]) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return listed(quoted) if len(quoted) <= MOST_NAMES else first_few(quoted)
+
+
+def _within(where: str, text: str) -> str:
+    return f"In {where}, {text[:1].lower()}{text[1:]}" if text else ""
+
+
+def own_kernels(results: Results, variant: str) -> list[str]:
+    """Return the kernels that its pass launches from the files that it changed, the costliest first."""
+    source = results.sources[variant]
+    parts = [part for profile in results.main_profiles(variant)[-1:] for part in profile.by_cost]
+    names = dict.fromkeys(name for part in parts for name in (part.main.kernel, *part.by_kernel))
+    return [
+        name for name in names if (place := source.code.definition(name)) and not source.is_inherited(place)
+    ]
+
+
+def restrict_text(results: Results, variant: str) -> str:
+    code = results.sources[variant].code
+    marked = {name: own for name in own_kernels(results, variant) if (own := code.restricted_names(name))}
+    if len(marked) == 1:
+        [(kernel, pointers)] = marked.items()
+        return f"`__restrict__` marks {_code(pointers)} in `{kernel}`."
+    count = spelled(sum(map(len, marked.values())), "pointer parameter")
+    return (
+        f"`__restrict__` marks {count} in {spelled(len(marked), 'kernel')}: {_code(list(marked))}."
+        if marked
+        else ""
+    )
+
+
+def constants_text(results: Results, variant: str) -> str:
+    code = results.sources[variant].code
+    read = [
+        f"`{name}` reads {_code(list(own))}"
+        for name in own_kernels(results, variant)
+        if (own := code.constants_read(name))
+    ]
+    return (
+        f"From constant memory, {'; '.join(read[:MOST_NAMES])}."
+        if read[1:]
+        else f"{read[0]} from constant memory."
+        if read
+        else ""
+    )
+
+
+def alignment_text(results: Results, variant: str) -> str:
+    record, sources = results.manifest.record(variant), results.sources
+    if results.files_against_basis(variant).edited != [MODEL] or record.against not in sources:
+        return ""
+    old, new = (
+        sources[name].code.roundings_to_multiples(MODEL) if MODEL in sources[name].texts else 0
+        for name in (record.against, variant)
+    )
+    return (
+        f"No kernel changes: the rounding that aligns the activations is in `{MODEL}`." if new > old else ""
+    )
+
+
+def cache_text(results: Results, variant: str, subjects: Sequence[DesignSubject]) -> list[str]:
+    step = decode_step(results, variant)
+    said = [_within("a decode step", kernel_text(subject.design)) for subject in subjects[:1]]
+    if layout := cache_layout(step):
+        orders = {
+            step.head_size: "a head's keys lie together, one position after another",
+            step.model.channels: "all heads of a position lie side by side",
+            1: "neighbouring positions of one channel lie side by side",
+        }
+        room = f" ({size(layout.size)} for {spelled(step.shape.B, 'sequence')})" if layout.size else ""
+        order = f", in which {orders[layout.stride]}" if layout.stride in orders else ""
+        said.insert(0, f"`{layout.writer}` adds each new token to the cache{room}{order}.")
+    return said
+
+
+def window_text(subjects: Sequence[DesignSubject]) -> list[str]:
+    if len(subjects) == 1:
+        return [kernel_text(subjects[0].design)]
+    return [_within(f"`{subject.design.kernel}`", kernel_text(subject.design)) for subject in subjects]
+
+
+def _block_order(results: Results, subject: DesignSubject, before: DesignSubject) -> str:
+    if not (subject.part and before.part and (output := subject.design.output) and subject.name in MATMULS):
+        return ""
+    new, old = (tiles_down(results, part, output.size) for part in (subject.part, before.part))
+    if not new or not old or new == old:
+        return ""
+    now, then = (
+        f"down {spelled(n, 'row')} of tiles before moving to the next column"
+        if n > 1
+        else "along a row of tiles"
+        for n in (new, old)
+    )
+    return f"consecutive blocks now go {now}" + (f", instead of {then}" if old == 1 else "")
+
+
+def differences(results: Results, subject: DesignSubject) -> str:
+    """Say what is new in a kernel whose threads share the work as before."""
+    if not (subject.keeps_layout and (before := subject.before) and before.part):
+        return ""
+    old, new = before.design, subject.design
+    phrases = kernel_words.copying, kernel_words.swizzling, kernel_words.padding
+    found = [phrase(new) for phrase in phrases if phrase(new) and phrase(new) != phrase(old)]
+    if new.vector_load and not old.vector_load:
+        found.append("loads from global memory are now 16 bytes wide")
+    if kernel_words.padding(old) and not any(tile.padding for tile in new.tiles):
+        found.append("the padding is gone")
+    if not (found := found or [_block_order(results, subject, before)])[0]:
+        return ""
+    growth = ""
+    if old.shared_bytes and new.shared_bytes and size(old.shared_bytes) != size(new.shared_bytes):
+        growth = f" A block's shared memory goes from {size(old.shared_bytes)} to {size(new.shared_bytes)}."
+    tile = f"{new.output.size} tile" if new.output and new.role is KernelRole.PRODUCT else "blocks"
+    return f"The kernel keeps {named(before.part.variant)}'s {tile}, but {listed(found)}.{growth}"
+
+
+def _library_text(subjects: Sequence[DesignSubject], change: Change | None) -> list[str]:
+    said = []
+    for call, same in grouped(subjects, lambda subject: kernel_words.calling(subject.design)).items():
+        names = [subject.name for subject in same]
+        who = ["the matmuls" for name in names if name in MATMULS] + [_products(names)]
+        verb = "call" if len(names) > 1 or names[0] in MATMULS else "calls"
+        is_old = change and not set(names) & set(change.touched)
+        text = f"{listed(filter(None, who))} {verb} {call}" + (
+            f", as in {named(change.before.variant)}" if change and is_old else ""
+        )
+        said.append(as_sentence(text, kernel_words.adding_bias(same[0].design), joint=", and "))
+    precisions = {subject.design.library.precision for subject in subjects if subject.design.library}
+    if len(precisions) == 1 and (precision := precisions.pop()):
+        said.append(
+            "All of it runs in FP32, without tensor cores."
+            if precision == "FP32"
+            else f"All of it runs on tensor cores, in {precision}."
+        )
+    return said
+
+
+def _products(names: Sequence[str]) -> str:
+    own = [name for name in names if name in ("qk", "pv")]
+    return "attention's two products" if len(own) == 2 else noun(own[0]) if own else ""
+
+
+def _briefly(design: KernelDesign, main: KernelDesign | None) -> str:
+    """Return what one of attention's products uses."""
+    output, how = design.output, ""
+    if design.library:
+        return kernel_words.calling(design)
+    if main and design.kernel == main.kernel and design.threads == main.threads:
+        how = "the same kernel"
+    elif design.fragment:
+        name = kernel_words.instruction(design.fragment._replace(shape=(), precision=""))
+        how = f"{name} on {output.size} tiles" if output else name
+    elif output and output.of_thread == (1, 1) and not kernel_words.staging(design):
+        how = "one thread for each output"
+    elif output:
+        how = f"{output.size} tiles"
+    return f"{how}, launched once for each head" if how and design.per_head else how
+
+
+def _products_text(subjects: Sequence[DesignSubject], main: KernelDesign | None) -> str:
+    by_way = grouped(subjects, lambda subject: _briefly(subject.design, main))
+    by_way.pop("", None)
+    clauses = [
+        f"{_products([s.name for s in same]) if not n else short_label(same[0].name)} {'use' if same[1:] else 'uses'} {way}"
+        for n, (way, same) in enumerate(by_way.items())
+    ]
+    ending = ", launched once for each head"
+    if len(clauses) == 2 and all(clause.endswith(ending) for clause in clauses):
+        return as_sentence(
+            " and ".join(clause.removesuffix(ending) for clause in clauses) + ", both" + ending[1:]
+        )
+    return as_sentence(*clauses)
+
+
+def _rows_text(subjects: Sequence[DesignSubject]) -> list[str]:
+    designs = [subject.design for subject in subjects]
+    one_row = all(
+        design.output and design.output.whole_rows and design.output.size.rows == 1 for design in designs
+    )
+    if len(designs) == 2 and one_row and len(ways := set(map(kernel_words.reducing, designs))) == 1:
+        threads = listed(
+            f"{s.design.threads} {'threads ' if not n else ''}in {s.name}" for n, s in enumerate(subjects)
+        )
+        return [as_sentence(f"a block takes one row, with {threads}"), as_sentence(ways.pop())]
+    return [_within(subject.name, kernel_text(subject.design)) for subject in subjects]
+
+
+def pass_text(results: Results, subjects: Sequence[DesignSubject], change: Change | None) -> list[str]:
+    """Return the sentences on the first subject's kind of kernel, and then on the others."""
+    if changed := differences(results, subjects[0]):
+        return [changed]
+    rows = [s for s in subjects if s.name in ("softmax", "layernorm")]
+    products = [s for s in subjects if s.design.role is KernelRole.PRODUCT]
+    products.sort(key=lambda subject: subject.name not in MATMULS)
+    said = {
+        KernelRole.ATTENTION: [
+            kernel_text(s.design) if s is subjects[0] else _within("attention", kernel_text(s.design))
+            for s in subjects
+            if s.design.role is KernelRole.ATTENTION
+        ],
+        rows[0].design.role if rows else KernelRole.SOFTMAX: _rows_text(rows) if rows else [],
+    }
+    if products and all(s.design.library and not s.design.output for s in products):
+        said[KernelRole.PRODUCT] = _library_text(products, change)
+    elif products:
+        main, *others = products
+        same = {(p.main.kernel_full, p.main.threads) for p in change.after.among(MATMULS)} if change else ()
+        is_typical = main.name in MATMULS and len(same) <= 1 and main is subjects[0]
+        text = kernel_text(main.design)
+        said[KernelRole.PRODUCT] = [
+            text if is_typical else _within(noun(main.name), text),
+            _products_text(others, main.design),
+        ]
+    return [text for role in dict.fromkeys(s.design.role for s in subjects) for text in said.get(role, [])]
