@@ -2,7 +2,7 @@
 
 from gpt2_prof.core.metrics import TENSOR_PIPE, ratio
 from gpt2_prof.core.units import flop_rate, percent, times
-from gpt2_prof.core.words import listed, named, sentences
+from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PRODUCTS, noun
 from gpt2_prof.techniques import readings, tensor_cores
@@ -35,9 +35,6 @@ def paragraph(evidence: Evidence) -> str | None:
     kernels = {part.main.kernel_full for part in matmuls}
     return sentences(
         bool(facts) and f"cuBLAS's kernel for {noun(main.name)} {listed(facts)}.",
-        not matmuls
-        and any(part.in_library for part in change.before.among(MATMULS))
-        and f"The matmuls call cuBLAS in {named(change.before.variant)} too.",
         len(kernels) > 1
         and change.after.clock == "nsys"
         and f"The library picks {len(kernels)} different kernels for the {len(matmuls)} matmul shapes.",

@@ -115,11 +115,11 @@ def shared_memory_cost(before: Counters, after: Counters) -> str | None:
     old_cap, cap = before.occupancy_cap, after.occupancy_cap
     if not (was and now and now > was):
         return None
-    cost = ""
+    extra = f"A block's extra {size(now - was)} of shared memory"
     if cap and cap.resource != "shared_mem":
-        cost = f", which costs no occupancy, as {CAP_NAMES[cap.resource]} limit that"
-    elif cap and old_cap and cap.blocks < old_cap.blocks:
-        cost = f", so an SM holds {counted(cap.blocks, 'block')} where it held {old_cap.blocks}"
-    elif cap and old_cap:
-        cost = f", and an SM still holds {counted(cap.blocks, 'block')}"
-    return f"A block's shared memory grows from {size(was)} to {size(now)}{cost}."
+        return f"{extra} cost no occupancy, which is limited by {CAP_NAMES[cap.resource]}."
+    if cap and old_cap and cap.blocks < old_cap.blocks:
+        return f"{extra} leave room for {counted(cap.blocks, 'block')} on an SM, not {old_cap.blocks}."
+    return (
+        f"{extra} still leave room for {counted(cap.blocks, 'block')} on an SM." if cap and old_cap else None
+    )

@@ -3,12 +3,12 @@
 from gpt2_prof.analysis.limits import SECTOR_BYTES
 from gpt2_prof.analysis.profile import SPLIT_ATTENTION, PartProfile
 from gpt2_prof.core import FLOAT, ModelConfig
-from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES
-from gpt2_prof.core.units import size
-from gpt2_prof.core.words import at, capital, counted, first_few, sentences
+from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES, ratio
+from gpt2_prof.core.units import size, times
+from gpt2_prof.core.words import at, counted, first_few, sentences
 from gpt2_prof.ops import attention, softmax
 from gpt2_prof.techniques import readings
-from gpt2_prof.techniques.effects import outcome, shifted
+from gpt2_prof.techniques.effects import fell, outcome
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique, in_changed_kernels
 from gpt2_prof.toolchain.indexing import uses_shared_memory
@@ -64,14 +64,12 @@ def paragraph(evidence: Evidence) -> str | None:
     if not (found := next((pair for pair in change.edited_pairs if pair[1].name == "attention"), None)):
         return None
     (old, new), pair = found, evidence.main_pair(["attention"])
-    facts = [f"it takes {counted(new.launches, 'launch', 'launches')} a pass in place of {old.launches:,.0f}"]
-    if pair and (traffic := shifted("DRAM traffic", pair.before.dram_bytes, pair.after.dram_bytes, size)):
-        # ncu empties L2 before each kernel, so in a pass the separate steps may move less.
-        facts.append(f"a call's {traffic}{' (cold L2)' if old.pieces else ''}")
+    text = f"It takes {counted(new.launches, 'launch', 'launches')} a pass in place of {old.launches:,.0f}"
+    # ncu empties L2 before each kernel, so in a pass the separate steps may move less.
+    if pair and (less := ratio(pair.before.dram_bytes, pair.after.dram_bytes)) and fell(less, 1):
+        text += f", and {times(less)} less DRAM traffic{' with a cold L2' if old.pieces else ''}"
     return sentences(
-        _scores_stored(new, evidence.results.manifest.settings.model),
-        f"{capital(', and '.join(facts))}.",
-        pair and outcome(pair),
+        _scores_stored(new, evidence.results.manifest.settings.model), f"{text}.", pair and outcome(pair)
     )
 
 

@@ -3,11 +3,10 @@
 import math
 
 from gpt2_prof.analysis.counters import WASTEFUL
-from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, OCCUPANCY
 from gpt2_prof.core.units import percent, times
-from gpt2_prof.core.words import capital, named, sentences
+from gpt2_prof.core.words import named, sentences
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import shifted
 from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Technique
@@ -33,22 +32,21 @@ def _threads_per_row(evidence: Evidence, part: PartProfile) -> float | None:
     return round(part.blocks * part.main.threads / (part.shape.tokens * heads), 1)
 
 
-def _sharing(evidence: Evidence, pair: CountedPair) -> str:
+def _sharing(evidence: Evidence, pair: CountedPair) -> str | None:
     old, before, new, after = pair
     was, now = _threads_per_row(evidence, old), _threads_per_row(evidence, new)
-    facts = [f"runs in {kernel_of(new)}"]
+    rival = f"{named(old.variant)}'s"
+    how = f"Against {rival} kernel"
     if was and now:
-        threads = f"{now:.4g} {'thread' if now == 1 else 'threads'}"
-        facts = [f"launches {threads} a row, against {was:.4g} in {named(old.variant)}"]
+        how = f"With {now:,.4g} {'thread' if now == 1 else 'threads'} a row against {rival} {was:,.4g}"
     excess, left = before.sector_excess or 0, after.sector_excess or math.inf
     if left < WASTEFUL and excess > 2 * WASTEFUL and evidence.first_time("row-coalescing"):
         return (
-            f"{capital(new.name)} {facts[0]}. Neighbouring threads now read neighbouring addresses, so its "
-            f"sectors fall from {times(excess)} to {times(left)} the ideal."
+            f"{how}, a warp of {new.name} reads neighbouring addresses, so its sectors fall from "
+            f"{times(excess)} to {times(left)} the ideal."
         )
-    if occupancy := shifted("occupancy", before.occupancy, after.occupancy, percent):
-        facts.append(occupancy)
-    return f"{capital(new.name)} {', and '.join(facts)}."
+    occupancy = shifted(f"{new.name}'s occupancy", before.occupancy, after.occupancy, percent)
+    return occupancy and f"{how}, {occupancy}."
 
 
 def paragraph(evidence: Evidence) -> str | None:

@@ -5,7 +5,7 @@ from gpt2_prof.core.units import percent, times
 from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques import readings
-from gpt2_prof.techniques.effects import fell, pipe_remark, rose, sped_up
+from gpt2_prof.techniques.effects import fell, outcome, pipe_remark, rose, sped_up
 from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Technique, moved
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
@@ -46,7 +46,8 @@ def paragraph(evidence: Evidence) -> str | None:
     untiled = listed(noun(p.name) for p in products if p.counters and p.counters.shared_wavefronts == 0)
     return sentences(
         reuse and f"{reuse}{f', and {pipe}' if pipe else ''}.",
-        untiled and f"ncu counts no use of shared memory in {untiled}.",
+        outcome(pair),
+        untiled and f"There is no tiling in {untiled}: ncu counts no use of shared memory.",
     )
 
 

@@ -74,9 +74,9 @@ CASES = [
         "padding",
         kernel(more=launch(32768, 3)),
         kernel(10, launch(33792, 2), wavefronts=1),
-        ["1.25× slower", "holds 2 blocks where it held 3"],
+        ["1.25× slower", "room for 2 blocks on an SM, not 3"],
     ),
-    ("padding", kernel(more=launch(8192, 9)), kernel(4, launch(8448, 8)), ["costs no occupancy"]),
+    ("padding", kernel(more=launch(8192, 9)), kernel(4, launch(8448, 8)), ["cost no occupancy"]),
     ("padding", kernel(60, wavefronts=0), kernel(wavefronts=1), ["does not measure padding"]),
     (
         "padding",
@@ -203,7 +203,10 @@ def test_flash_attention_is_set_against_the_sum_of_what_it_replaces():
 @pytest.mark.parametrize(
     ("after", "phrases"),
     [
-        (flash(3, 13e6), ["3 launches a pass", "to 50.0 MB", "stay on the chip", "faster in attention"]),
+        (
+            flash(3, 13e6),
+            ["3 launches a pass", "less DRAM traffic", "stay on the chip", "faster in attention"],
+        ),
         (flash(900, 200e6), ["slower: the L1", "don't show that the scores stay"]),
         (PLAIN, ["still has a softmax kernel"]),
     ],

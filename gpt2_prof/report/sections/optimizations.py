@@ -110,12 +110,16 @@ def _body(effect: Effect) -> list[Block]:
         effect.pair, effect.technique.rows if effect.technique else USUAL_ROWS
     )
     design = _citing(design_text(results, variant, changes), drawing)
+    lines = present(changed_lines(results, variant, changes))
+    # A few lines show an edit of a kernel, but only hint at a new one.
+    is_edit = effect.pair and effect.pair.old.main.kernel == effect.pair.new.main.kernel
     times = sentences(time_change(effect), _stack(effect), None if is_brief else smaller_speedup(effect))
+    story = [sentences(times, _citing(_proof(effect), table)), what_remains(effect, is_brief)]
     return present(
-        Paragraph(sentences(title_remark(narrator, variant), design, times)),
-        changed_lines(results, variant, changes),
+        Paragraph(sentences(title_remark(narrator, variant), design)),
+        *(html_only(*lines) if is_brief and not is_edit else lines),
         restructuring_paragraph(results, variant),
-        Paragraph(sentences(_citing(_proof(effect), table), what_remains(effect, is_brief))),
+        *map(Paragraph, [sentences(*story)] if is_brief else story),
         drawing,
         table,
         *by_kernel(narrator, variant),

@@ -105,7 +105,10 @@ def what_remains(effect: Effect, is_brief: bool) -> str:
     # Where nothing was gained, the technique's paragraph has said what holds the kernel back.
     is_explained = effect.technique and effect.kernels and not effect.kernels[-1].direction
     main, told = None, []
-    if first and _cost(first) >= MAIN_SHARE * first.profile.ms_of(names):
+    # A fault on the host is set against the whole pass.
+    if first and _cost(first) >= MAIN_SHARE * first.profile.ms_of(
+        names if first.parts else first.profile.parts
+    ):
         main, told = sentences(None if is_brief else _gap(effect, first), _loss(effect, first)), [first]
     elif parts and not is_explained:
         main = _limit(effect, max(parts, key=lambda part: part.above_floor_ms))

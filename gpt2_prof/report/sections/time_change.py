@@ -59,7 +59,8 @@ def _kernel_times(effect: Effect) -> str:
     small, large = effect.kernels[0], effect.kernels[-1]
     where = at(large.shape) + ("" if large.change.after.clock == "nsys" else " under ncu")
     text = _moves(large) + where
-    if effect.varies_with_shape and small.names == large.names:
+    is_worth_telling = small.direction != large.direction or not effect.narrator.is_final
+    if effect.varies_with_shape and small.names == large.names and is_worth_telling:
         text += f" ({from_to(small.before_ms, small.after_ms)}{at(small.shape)})"
     if large.was_library:
         text = f"{named(effect.against)} calls cuBLAS; against that, {text}"
