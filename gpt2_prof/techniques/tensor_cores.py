@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from gpt2_prof.analysis.changes import distinct_parts
+from gpt2_prof.analysis.counters import Unit
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.metrics import INSTRUCTIONS, TENSOR_PIPE, ratio
@@ -70,12 +71,15 @@ def paragraph(evidence: Evidence) -> str | None:
     if not new.tensor:
         return unused
     busy = percent(pair.after.tensor_busy)
+    instead = starved_by(after, after.tensor_busy)
+    is_unstaged = instead and after.shared_bytes == 0 and after.busiest is Unit.L1
+    opening = "With no tile in shared memory, every operand is a global load: the" if is_unstaged else "The"
     fewer = ratio(before.instructions, after.instructions) or 0
     saves = f"needs {times(fewer)} fewer instructions and " if fewer > 1.1 and not old.tensor else ""
     rate = f"delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}" if new.flops_per_s else "runs"
     return sentences(
         f"{capital(noun(new.name))} {saves}{rate}.",
-        f"The tensor pipe is {busy} busy{starved_by(after, after.tensor_busy)}.",
+        f"{opening} tensor pipe is {busy} busy{instead}.",
         evidence.own_kernels and "wgmma" in after.kernel and HOPPER_PATH,
         None if old.in_library else _against_fp32(evidence, new),
         unused,

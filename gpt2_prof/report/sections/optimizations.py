@@ -1,6 +1,7 @@
 """A subsection for each variant: its result, its design, the counters that prove it, and what remains."""
 
 import re
+from itertools import takewhile
 
 from gpt2_prof.analysis.stacking import lost_files
 from gpt2_prof.compare.unpaired import unpaired_import
@@ -105,7 +106,8 @@ def _proof(effect: Effect) -> str | None:
 def _body(effect: Effect) -> list[Block]:
     narrator, results, variant, changes = effect.narrator, effect.results, effect.variant, effect.changes
     is_brief = narrator.is_final  # it has three times as many folders
-    drawing, *more_drawings = drawings(results, variant, changes, narrator.palette) or [None]
+    charts = drawings(results, variant, changes, narrator.palette)
+    drawing = next(iter(charts), None)
     table = effect.pair and counter_table(
         effect.pair, effect.technique.rows if effect.technique else USUAL_ROWS
     )
@@ -113,7 +115,8 @@ def _body(effect: Effect) -> list[Block]:
     lines = present(changed_lines(results, variant, changes))
     # A few lines show an edit of a kernel, but only hint at a new one.
     is_edit = effect.pair and effect.pair.old.main.kernel == effect.pair.new.main.kernel
-    times = sentences(time_change(effect), _stack(effect), None if is_brief else smaller_speedup(effect))
+    by_shape = None if is_brief else smaller_speedup(effect)
+    times = sentences(time_change(effect), _stack(effect), by_shape)
     story = [sentences(times, _citing(_proof(effect), table)), what_remains(effect, is_brief)]
     return present(
         Paragraph(sentences(title_remark(narrator, variant), design)),
@@ -123,7 +126,7 @@ def _body(effect: Effect) -> list[Block]:
         drawing,
         table,
         *by_kernel(narrator, variant),
-        *html_only(*more_drawings),
+        *html_only(*charts[1:]),
     )
 
 
@@ -150,15 +153,10 @@ def variant_blocks(narrator: Narrator, variant: str) -> list[Block]:
     result, body, details = _result_and_body(Effect(narrator, variant))
     name = ", ".join(filter(None, [variant, narrator.title(variant)]))
     heading = Heading(f"{name}: {result}" if result else name, 2, variant)
-    return present(
-        heading,
-        *body,
-        *window_blocks(narrator, variant),
-        *perplexity_blocks(narrator, variant),
-        *defect_blocks(narrator, variant),
-        narrator.notes.text(variant),
-        *details,
-    )
+    body += [*window_blocks(narrator, variant), *perplexity_blocks(narrator, variant)]
+    text = list(takewhile(lambda block: not isinstance(block, Exhibit), body))
+    defects, notes = defect_blocks(narrator, variant), narrator.notes.text(variant)
+    return present(heading, *text, *defects, *body[len(text) :], notes, *details)
 
 
 def title(narrator: Narrator) -> str:

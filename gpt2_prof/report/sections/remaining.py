@@ -117,7 +117,11 @@ def what_remains(effect: Effect, is_brief: bool) -> str:
         more = _loss(effect, fault, is_further=bool(told))
         told.append(fault)
     seen = {fault.name for fault in told}
-    rest = [] if is_brief else [fault for fault in _faults(effect) if fault.name not in seen]
+    rest = (
+        []
+        if is_brief or effect.narrator.defects[effect.variant]
+        else [fault for fault in _faults(effect) if fault.name not in seen]
+    )
     others = listed(list(dict.fromkeys(fault.name for fault in rest))[:MOST_LISTED])
     return sentences(
         main,

@@ -59,7 +59,7 @@ def _kernel_times(effect: Effect) -> str:
     small, large = effect.kernels[0], effect.kernels[-1]
     where = at(large.shape) + ("" if large.change.after.clock == "nsys" else " under ncu")
     text = _moves(large) + where
-    is_worth_telling = small.direction != large.direction or not effect.narrator.is_final
+    is_worth_telling = min(small.direction, large.direction) < 1
     if effect.varies_with_shape and small.names == large.names and is_worth_telling:
         text += f" ({from_to(small.before_ms, small.after_ms)}{at(small.shape)})"
     if large.was_library:
@@ -154,14 +154,14 @@ def _other_reasons(effect: Effect) -> str:
     drifts = listed(pretty_shape(shape) for shape in effect.speedups if effect.drifts_at(shape))
     printing = listed(dict.fromkeys(noun(part) for parts in effect.printing.values() for part in parts))
     where = "" if len(effect.printing) == len(effect.speedups) else "".join(map(at, effect.printing))
-    others = effect.beside_the_technique
+    base, others = named(effect.against), effect.beside_the_technique
+    is_news = printing and effect.narrator.first_time(("printing", effect.against))
+    reason = f"is not this optimization's: {base} is held back by" if is_news else f"is again from {base}'s"
     return sentences(
         drifts
         and f"At {drifts} most of that difference is the host's, which varies between processes, so it is "
         "not credited to this change.",
-        printing
-        and f"Most of that gain{where} is not this optimization's: {named(effect.against)} is held back by "
-        f"`printf` in {printing}.",
+        printing and f"Most of that gain{where} {reason} `printf` in {printing}.",
         others and f"Through the folder's other changes, {_moves(others)}.",
     )
 
@@ -198,6 +198,8 @@ def smaller_speedup(effect: Effect) -> str | None:
         (by_kernels, f"the changed kernels gain only {times(small.local_speedup)}{grids}"),
     ]
     factor, cause = max(causes)
+    if by_share > by_kernels and not effect.narrator.first_time(("unchanged share", *large.groups)):
+        return None
     return (
         f"The speedup is smaller{at(small.shape)} mainly because {cause}." if factor > CLEAR_FACTOR else None
     )
