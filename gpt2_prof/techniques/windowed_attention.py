@@ -55,6 +55,7 @@ def paragraph(evidence: Evidence) -> str | None:
     if not (sweep := window_sweep(evidence.results, evidence.variant)):
         return None
     return sentences(
+        f"A query sees at most {WINDOW + 1} keys, so the work grows with T and not with its square.",
         evidence.results.same_pass(evidence.variant) and "The model does not call it.",
         f"Timed alone, {_at_longest(sweep)} @{{window-{evidence.variant}}}.",
         _growth(sweep),

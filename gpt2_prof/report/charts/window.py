@@ -1,6 +1,5 @@
 """The time of windowed and of full attention against the sequence's length."""
 
-import re
 from itertools import pairwise
 
 from gpt2_prof.analysis.window import WindowSweep
@@ -9,6 +8,7 @@ from gpt2_prof.ops.local_attention import WINDOW
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Palette
+from gpt2_prof.report.charts.times import exhibit_name
 
 HEIGHT = 1.05  # inches
 
@@ -47,5 +47,5 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
         [shape, own.ms, sweep.full[shape].ms if shape in sweep.full else None]
         for shape, own in sweep.windowed.items()
     ]
-    name = "window-" + re.sub(r"[^\w+.-]", "_", sweep.variant)
+    name = exhibit_name("window", sweep.variant)
     return Chart(name, caption, ["shape", "windowed_ms", "full_ms"], rows, figure, narrow=True)

@@ -208,7 +208,7 @@ def _where_a_step_goes(narrator: Narrator, generation: GenerationResults, varian
         )
         own = _limiter(narrator, long, ATTENTION_PARTS) if now > NOTABLE_ATTENTION * long.ms else None
         if own and not (main and main.topic == own.topic):
-            told.append(held_back(own, after=main))
+            told += [held_back(own, after=main), narrator.repair(own)]
     return sentences(*told)
 
 
@@ -275,7 +275,7 @@ def _attention_table(generation: GenerationResults, variant: str) -> Table | Non
         for step in generation.profiles(variant, DECODE)
         if step.shape and (part := step.costliest(ATTENTION_PARTS))
     }
-    return counters_table(f"counters-{variant}", "One layer's attention in a step, by context.", columns)
+    return counters_table(variant, "A step's attention in Nsight Compute, by context.", columns)
 
 
 def _account(narrator: Narrator, variant: str, gain: str) -> list[Block]:

@@ -4,12 +4,19 @@ from collections.abc import Mapping
 
 from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.core.metrics import Metrics
 from gpt2_prof.diagnoses.lines import in_brackets
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.report.blocks import Table
+from gpt2_prof.report.charts.times import exhibit_name
+from gpt2_prof.techniques import readings
 
-SHOWN = (Metrics.ms, Metrics.blocks, Metrics.occupancy, Metrics.l1_busy, Metrics.dram_busy)
+SHOWN = (
+    readings.DURATION,
+    readings.GRID_SIZE,
+    readings.OCCUPANCY,
+    readings.L1_THROUGHPUT,
+    readings.DRAM_THROUGHPUT,
+)
 
 
 def held_back(cause: KernelProblem, subject: str = "", after: KernelProblem | None = None) -> str:
@@ -23,13 +30,14 @@ def held_back(cause: KernelProblem, subject: str = "", after: KernelProblem | No
     return f"{subject} {cause.predicate(verb)}."
 
 
-def counters_table(name: str, caption: str, columns: Mapping[str, PartProfile]) -> Table | None:
+def counters_table(variant: str, caption: str, columns: Mapping[str, PartProfile]) -> Table | None:
     """Return a column for each part that ncu profiled."""
     counted = {title: part.counters for title, part in columns.items() if part.counters}
     rows = [
-        [metric.nsight[0], *map(metric.cell, counted.values())]
+        [metric.label, *map(metric.cell, counted.values())]
         for metric in SHOWN
         if any(metric.of(counters) is not None for counters in counted.values())
     ]
-    header = ["Nsight Compute", *counted]
+    name = exhibit_name("counters", variant)
+    header = ["Metric", *counted]
     return Table(name, caption, header, rows, "l" + "r" * len(counted), narrow=True) if rows else None

@@ -1,13 +1,23 @@
 """The subsection of a technique that the forward pass does not run, so that the pass's time is no verdict."""
 
 from gpt2_prof.analysis.changes import changes_of
-from gpt2_prof.report.blocks import Block, Paragraph, present
+from gpt2_prof.core.words import sentences
+from gpt2_prof.report.blocks import Block, Chart, Exhibit, Paragraph, html_only, present
+from gpt2_prof.report.designs.describe import changed_lines, design_text, drawings
 from gpt2_prof.report.sections.generation import cache_blocks, cache_result
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.verdicts import technique_of, title_remark
 from gpt2_prof.report.sections.window import window_blocks, window_result
 from gpt2_prof.techniques import kv_cache, windowed_attention
 from gpt2_prof.techniques.technique import Evidence
+
+
+def _with_drawings(body: list[Block], charts: list[Chart]) -> list[Block]:
+    """Put the first drawing beside an exhibit that would stand alone. The others are left to the HTML."""
+    narrow = [n for n, block in enumerate(body) if isinstance(block, Exhibit) and block.narrow]
+    if len(narrow) % 2 == 0:
+        return body + html_only(*charts)
+    return [*body[: narrow[-1]], *charts[:1], *body[narrow[-1] :], *html_only(*charts[1:])]
 
 
 def outside_the_pass(narrator: Narrator, variant: str) -> tuple[str, list[Block]]:
@@ -19,9 +29,13 @@ def outside_the_pass(narrator: Narrator, variant: str) -> tuple[str, list[Block]
         results, narrator.assignment, changes, narrator.own_kernels, narrator.first_time, variant
     )
     gain = technique.paragraph(evidence) or ""
-    design = present(Paragraph(title_remark(narrator, variant) or ""))
+    result, body = "", present(Paragraph(gain))
     if technique is kv_cache.TECHNIQUE:
-        return cache_result(results, variant), design + cache_blocks(narrator, variant, gain)
-    if technique is windowed_attention.TECHNIQUE:
-        return window_result(results, variant), design + window_blocks(narrator, variant, gain)
-    return "", design + present(Paragraph(gain))
+        result, body = cache_result(results, variant), cache_blocks(narrator, variant, gain)
+    elif technique is windowed_attention.TECHNIQUE:
+        result, body = window_result(results, variant), window_blocks(narrator, variant, gain)
+    design = Paragraph(sentences(title_remark(narrator, variant), design_text(results, variant, changes)))
+    lines = present(changed_lines(results, variant, changes))
+    is_brief = technique is not kv_cache.TECHNIQUE  # which is worth six times the points
+    charts = drawings(results, variant, changes, narrator.palette)
+    return result, present(design, *(html_only(*lines) if is_brief else lines), *_with_drawings(body, charts))

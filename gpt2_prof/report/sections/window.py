@@ -96,9 +96,9 @@ def _short_lengths(narrator: Narrator, sweep: WindowSweep) -> str | None:
     return f"{same}, yet it is {faster_or_slower(speedup)}, so that much is due to its code, not the window."
 
 
-def _remaining(results: Results, sweep: WindowSweep) -> tuple[str, Table | None]:
+def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | None]:
     """Return how far it is from its floor and why, and the counters that show it."""
-    longest, timing = list(sweep.windowed.items())[-1]
+    results, (longest, timing) = narrator.results, list(sweep.windowed.items())[-1]
     needed, calls = work(longest, results.manifest.settings.model), results.window
     floor = results.ceilings and results.ceilings.floor_ms(needed, Arithmetic.FP32)
     parts = [part for p in calls.profiles_of(sweep.variant) for part in p.among([NAME])] if calls else []
@@ -107,10 +107,10 @@ def _remaining(results: Results, sweep: WindowSweep) -> tuple[str, Table | None]
         f"It takes {times(timing.ms / floor)} its floor in FP32 @{{counters-{sweep.variant}}}."
         if floor
         else None,
-        held_back(cause) if cause else None,
+        sentences(held_back(cause), narrator.repair(cause)) if cause else None,
     )
     columns = {pretty_shape(part.shape): part for part in parts}
-    return text, counters_table(f"counters-{sweep.variant}", "One call of the windowed attention.", columns)
+    return text, counters_table(sweep.variant, "One call in Nsight Compute.", columns)
 
 
 def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Block]:
@@ -126,7 +126,7 @@ def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Bloc
     if sweep := window_sweep(results, variant):
         shape, timing = next(iter(sweep.windowed.items()))
         clock = "the host's clock" if timing.clock == "wall" else "CUDA events, cold L2"
-        remaining, counters = _remaining(results, sweep)
+        remaining, counters = _remaining(narrator, sweep)
         told = [gain, _short_lengths(narrator, sweep), remaining]
         caption = f"One call of attention for {counted(shape.B, 'sequence')} ({clock})."
         exhibits = present(window_chart(sweep, narrator.palette, caption), counters)
