@@ -8,7 +8,7 @@ from functools import cached_property
 
 from gpt2_prof.core.containers import closure
 from gpt2_prof.core.places import Place
-from gpt2_prof.source.control import branches_before, path_to
+from gpt2_prof.source.control import LOOPS, branches_before, path_to
 from gpt2_prof.source.definitions import Variable
 from gpt2_prof.source.rewriting.threads import ThreadValues, varies
 from gpt2_prof.source.rewriting.written import KernelEntry, callee
@@ -16,6 +16,7 @@ from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast
 from gpt2_prof.source.values import Expression, toward_base
 
 DEEPEST = 12  # an index is followed through this many variables
+VECTOR_TYPE = re.compile(r"(?:float|int|half|bfloat16|x)\d+$")
 CONVERSION = re.compile(r"__ldg|__float2\w+|\w*to_?tf32|make_float\d")
 
 
@@ -59,14 +60,18 @@ class ArrayAccess:
     def is_shared(self) -> bool:
         return "__shared__" in self.variable.words
 
+    @property
+    def choices(self) -> list[Expression]:
+        """The tests such as `lane == 0` by which one thread may stand for several."""
+        tests = (test for branch in branches_before(self.at) for test in branch.parts("condition"))
+        parts = (
+            t.at(node) for t in tests for node in t.node.descendants() if node.operator in ("==", "!", "!=")
+        )
+        return list(filter(varies, parts))
+
     @cached_property
     def _index(self) -> tuple[object, ...]:
-        """Its indices, and the tests such as `lane == 0` by which one thread may stand for several."""
-        tests = (test for branch in branches_before(self.at) for test in branch.parts("condition"))
-        choices = (t.at(node) for t in tests for node in t.node.descendants() if node.operator in ("==", "!"))
-        return tuple(
-            term for part in (*self.indices, *filter(varies, choices)) for term in (*_terms(part), ",")
-        )
+        return tuple(term for part in (*self.indices, *self.choices) for term in (*_terms(part), ","))
 
     def has_index_of(self, other: "ArrayAccess") -> bool:
         """Whether both use one formula of the thread's index, so that a thread meets its own element."""
@@ -124,7 +129,7 @@ def _kind_of(use: Syntax, is_element: bool) -> AccessKind | None:
         changes = is_target or outer.kind == "update_expression"
         return AccessKind.READ | AccessKind.WRITE if changes else AccessKind.READ
     if outer.kind == "argument_list" and (call := outer.parent):
-        return POINTER_ARGUMENTS.get((callee(call), arguments_of(call).index(use)), AccessKind.UNKNOWN)
+        return POINTER_ARGUMENTS.get((callee(call), outer.children.index(use)), AccessKind.UNKNOWN)
     return None if outer.kind == "init_declarator" else AccessKind.UNKNOWN
 
 
@@ -162,7 +167,8 @@ class KernelAccesses:
 
     def _array_of(self, name: Expression) -> tuple[str, Variable] | None:
         """Follow a name to the one shared variable or pointer parameter of the kernel that it lies in."""
-        kernel, pointers = self.entry.kernel, []
+        kernel = self.entry.kernel
+        pointers: list[Variable] = []
         for _ in range(4 * DEEPEST):
             if variable := name.variable:
                 if "__shared__" in variable.words:
@@ -200,6 +206,18 @@ class KernelAccesses:
     @property
     def all(self) -> list[ArrayAccess]:
         return list(self.by_name.values())
+
+    @property
+    def written_once(self) -> list[str]:
+        """The global arrays of which each thread writes one value, if that is all that the kernel writes."""
+        kinds = {part.node.kind for part in self.live}
+        is_plain = kinds.isdisjoint((*LOOPS, "gnu_asm_expression")) and not any(
+            map(VECTOR_TYPE.search, self.entry.names | self.entry.hidden_words)
+        )
+        writes = [access for access in self.all if access.kind is not AccessKind.READ]
+        arrays = [access.array for access in writes if access.is_element and not access.is_shared]
+        by_all = all(any(map(varies, access.indices)) and not access.choices for access in writes)
+        return arrays if is_plain and by_all and len({*arrays}) == len(writes) else []
 
     def within(self, part: Expression) -> list[ArrayAccess]:
         """Return the accesses that are written in a node."""

@@ -148,3 +148,17 @@ def test_a_kernel_copied_from_the_baseline_is_asked_about_there_alone():
 
     assert not kernels_of_folder(kernel(TILED, "int unrelated;"))
     assert kernels_of_folder(kernel(TILED, grid="B * T"))
+
+
+@pytest.mark.parametrize(
+    ("body", "is_said"),
+    [
+        ("if (i < N) out[i] = inp[i];", True),
+        ("for (int j = i; j < N; j += 64) out[j] = inp[j];", False),
+        ("out[2 * i] = 0;\nout[2 * i + 1] = 0;", False),
+        ("reinterpret_cast<float4*>(out)[i] = {};", False),
+        ("if (tid % 32 == 0) out[i / 32] = 0;", False),
+    ],
+)
+def test_a_thread_is_said_to_write_one_value_only_if_it_does(body, is_said):
+    assert ("Each thread writes one value of `out`" in str(asked(kernel(body)))) == is_said

@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import MODEL
 from gpt2_prof.core.containers import reachable
-from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
+from gpt2_prof.core.places import Place
+from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS, STANDALONE_OPS
 from gpt2_prof.source.launch_settings import launch_settings
 from gpt2_prof.source.lexer import includes
 from gpt2_prof.source.queries import Code
@@ -73,8 +74,12 @@ class FolderCode:
             code = self._included_from(op.header) if is_apart else model
             found[op.function] = HostFunction(op.function, code, list(_walked(op.function, code)))
         in_ops = {part.node for function in found.values() for part in function.reached}
-        for name in PASSES:
-            found[name] = HostFunction(name, model, [p for p in _walked(name, model) if p.node not in in_ops])
+        is_own = not self.source.is_inherited(Place(MODEL, 1)) or not all(
+            found[op.function].reached for op in REQUIRED_OPS.values()
+        )
+        for name in PASSES:  # the course's own only calls the ops, which need not be walked again
+            besides = [part for part in _walked(name, model) if part.node not in in_ops] if is_own else []
+            found[name] = HostFunction(name, model, besides)
         return found
 
     def own_kernels(self, baseline: "FolderCode | None") -> list[KernelEntry]:

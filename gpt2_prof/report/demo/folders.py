@@ -21,6 +21,7 @@ from gpt2_prof.runs.manifest import VariantRecord
 from gpt2_prof.source.gemm_calls import gemm_calls
 from gpt2_prof.source.kernel_accesses import KernelAccesses
 from gpt2_prof.source.rewriting.written import KernelEntry
+from gpt2_prof.source.values import depends_on_parameters
 from gpt2_prof.workspace.variants import Workspace
 
 PERMUTES = ("permute_kernel", "unpermute_kernel")  # of the course's starter code
@@ -105,9 +106,9 @@ class Demo:
             launch = f"That is its launch for {noun(part.name)}{at(part.shape)}."
             return KernelQuestions(source, kernel, design, launch).all()
         design = design_in(self._codes[variant].queries(entry.code), entry.kernel.name)
-        return KernelQuestions(
-            source, kernel, design, f"That is read from the code for a pass{at(EXAMPLE_SHAPE)}."
-        ).all()
+        by_size = design.threads and any(map(depends_on_parameters, entry.configuration[1:2]))
+        launch = f"The block's size follows the op's sizes, here those{at(EXAMPLE_SHAPE)}." if by_size else ""
+        return KernelQuestions(source, kernel, design, launch).all()
 
     def questions(self, variant: str) -> FolderQuestions:
         code, results = self._codes[variant], self._results

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpt2_prof.analysis.design import KernelDesign
@@ -13,7 +13,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.words import counted, listed, sentences
 from gpt2_prof.report.demo.question import Question, lines_at, quoted
-from gpt2_prof.report.designs.describe import kernel_text
+from gpt2_prof.report.designs.kernel_words import kernel_text
 from gpt2_prof.source.barrier_roles import BarrierRole, BarrierScan, OrderedPair
 from gpt2_prof.source.kernel_accesses import AccessKind, ArrayAccess, KernelAccesses
 from gpt2_prof.source.patterns import Statement, is_tree
@@ -89,10 +89,24 @@ class KernelQuestions:
         return bool(self.accesses.calls("__shfl_down_sync", "__shfl_xor_sync"))
 
     def _division(self) -> Iterator[Question]:
-        entry, text = self.accesses.entry, kernel_text(self.design)
+        entry, once = self.accesses.entry, quoted(self.accesses.written_once)
+        each = (
+            bool(once)
+            and not self.design.output
+            and f"Each thread writes one value {'each ' if once[1:] else ''}of {listed(once)}."
+        )
+        design, output = self.design, self.design.output
+        # A tile with fewer outputs than threads that share no sum was cut short by the sizes of that call.
+        if output and design.role is KernelRole.PRODUCT and not design.combining:
+            design = (
+                replace(design, output=None, step=None)
+                if output.size.area < (design.threads or 0)
+                else design
+            )
+        text = sentences(each, kernel_text(design) if design.threads else "")
         sizes = [resolved(size).node.place for size in entry.configuration[:2]]
         launch = entry.frame.caller.node.place if entry.frame.caller else None
-        store = self.design.output.place if self.design.output else None
+        store = output.place if output else None
         yield from self._asked(
             "How is the work divided?", text and sentences(text, self.launch), launch, *sizes, store
         )
@@ -143,7 +157,7 @@ class KernelQuestions:
                 f"Why are the rows of {listed(quoted(tile.name for tile in tiles))} {length} floats long?",
                 f"Shared memory has {BANKS} banks, and a warp's accesses to different words of one bank take "
                 f"turns. With rows of {plain} floats, a column would lie in {counted(before, 'bank')}; with "
-                f"{length}, it spreads over {after}."
+                f"{length}, it spreads over {after}. That helps only where a warp goes down a column."
                 if after > before
                 else "",
                 *(tile.place for tile in tiles),
@@ -160,7 +174,7 @@ class KernelQuestions:
     def _barriers(self) -> Iterator[Question]:
         for place, roles in grouped(BarrierScan(self.accesses).roles(), lambda role: role.place).items():
             role = max(
-                roles, key=lambda own: (len(own.write_then_read + own.read_then_write), not own.is_idle)
+                roles, key=lambda own: (len(own.write_then_read) + len(own.read_then_write), not own.is_idle)
             )
             name = "__syncwarp()" if role.of_warp else "__syncthreads()"
             text = f"Why is there a `{name}` at line {place.line}?"

@@ -142,8 +142,10 @@ class MeasuredQuestions:
                 answer = sentences(
                     f"The GPU time{at(change.shape)} went from {duration(before)}{share} to "
                     f"{duration(after)}: {time_ratio(before, after)}.",
-                    was and f"In {named(was.variant)}, {noun(was.part.name)} {was.predicate('limited')}.",
-                    same and _counters(old[0], same),
+                    f"In {named(was.variant)}, {noun(was.part.name)} {was.predicate('limited')}."
+                    if was
+                    else "",
+                    _counters(old[0], same) if same else None,
                 )
                 yield Question(f"What did the change do to {name}, and why?", answer)
                 yield from self._limit(new[0], results)

@@ -10,8 +10,10 @@ from gpt2_prof.report.demo.question import Question
 
 def _wrapped(text: str, label: str) -> str:
     plain = text.replace(NBSP, " ").replace("`", "")
-    indents = {"initial_indent": f"  {label}: ", "subsequent_indent": " " * 5}
-    return textwrap.fill(plain, WIDTH, break_long_words=False, break_on_hyphens=False, **indents)
+    wrapper = textwrap.TextWrapper(
+        WIDTH, f"  {label}: ", " " * 5, break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.fill(plain)
 
 
 def _entry(question: Question) -> str:
