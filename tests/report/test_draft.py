@@ -7,11 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 from pypdf import PdfReader
 from test_report_command import pages_of, timed_run
 
 pytestmark = pytest.mark.slow
+SMOOTHING = 80  # of 255: rounding may move the edge of a letter by a part of a pixel
 NOTES = r"""Our *summary*, a [link](https://example.org/a_(b)), https://x.org/y_z, `a|b`,
 x[i]*T*C, \n, $5 <T> @me.
 
@@ -42,7 +43,7 @@ Table: not a caption.
 
 def drawn(pdf, folder):
     subprocess.run(["pdftoppm", "-r", "50", pdf, folder / "page"], check=True)
-    return [path.read_bytes() for path in sorted(folder.glob("page*"))]
+    return [Image.open(path).convert("L") for path in sorted(folder.glob("page*"))]
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,8 @@ def test_an_unedited_draft_typesets_as_the_report(gpt2prof, tmp_path, example, m
     assert pages_of(again, tmp_path) == pages_of(report, tmp_path)
     if shutil.which("pdftoppm"):
         first, second = (tmp_path / result.stdout.strip() for result in (report, again))
-        assert drawn(first, first.parent) == drawn(second, second.parent)
+        for pair in zip(drawn(first, first.parent), drawn(second, second.parent), strict=True):
+            assert ImageChops.difference(*pair).getextrema()[1] < SMOOTHING
 
 
 def test_the_notes_pass_through_a_draft(gpt2prof, tmp_path):
@@ -259,3 +261,14 @@ def test_a_draft_or_chart_of_an_older_run_gets_a_warning(drafted, gpt2prof, tmp_
     warnings = gpt2prof("report", "--team", "T").stderr
     assert "line 1 of the notes shows `chart.svg`, which is from an older run" in warnings
     assert 'line 4 of the notes says "4x faster", but the run has 8.00× faster' in warnings
+
+
+def test_two_narrow_tables_stand_side_by_side_and_wrap_a_long_name(edit, tmp_path):
+    name = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"
+    table = (
+        "Table: {0} []{{.narrow}}\n\n| Metric | Before | After |\n|-|-:|-:|\n| `{1}` | 1,234,567 | {0} |\n\n"
+    )
+    text, _ = edit(with_body(table.format("Left", name) + table.format("Right", name)))
+    page = PdfReader(next(tmp_path.glob("report/**/*.pdf"))).pages[0].extract_text(extraction_mode="layout")
+    assert re.search(r"Table\s1\..*Left.*Table\s2\..*Right", page)
+    assert name not in page and text.replace(" ", "").count(name) == 2

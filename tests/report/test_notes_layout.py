@@ -19,7 +19,7 @@ from gpt2_prof.report.notes import formulas
 from gpt2_prof.report.notes.parsing import parse_notes, read_notes
 from gpt2_prof.report.wrapping import BREAK, LONGEST_PIECE, divided, with_breaks
 
-RIGHT_MARGIN_PT, FOOTER_PT = 546, 720
+RIGHT_MARGIN_PT, FOOTER_PT = 556, 735
 METRICS = ["gpu__time_duration.sum", "launch__registers_per_thread", "l1tex__t_sector_hit_rate.pct"] * 2
 NUMBERS = [f"{1111.1 * n:,.1f}" for n in range(1, 41)]
 

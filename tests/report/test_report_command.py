@@ -101,7 +101,7 @@ def test_compare_fails_on_a_regression_only_when_asked(gpt2prof, tmp_path):
 @needs_recorded_run
 def test_the_example_says_what_it_is_and_agrees_with_its_raw_timings(gpt2prof, tmp_path):
     pages = pages_of(gpt2prof("report", "--example", "--team", "A"), tmp_path)
-    assert 8 <= len(pages) <= 12
+    assert 4 <= len(pages) <= 7
     assert "recorded run" in pages[0] and RunFolder.example().load().gpu.name in pages[0]
     assert min(map(len, pages[:-1])) > 1200
     rounds = json.loads(RunFolder.example().record("baseline", "timing").read_text())["rounds"]

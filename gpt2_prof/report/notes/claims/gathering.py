@@ -24,8 +24,22 @@ from gpt2_prof.workspace.assignment import Assignment
 
 IDLE = "the GPU's idle time"
 WHOLE_PASS = ("pass", "end-to-end", "end to end", "overall", "whole model", "total")
-GENERATING = ("generation", "generating", "generate", "per token", "a token", "each token", "first token")
-GENERATING += ("tokens/s", "tokens per", "decode", "decoding", "prefill", "kv", "step")
+GENERATING = (
+    "generation",
+    "generating",
+    "generate",
+    "per token",
+    "a token",
+    "each token",
+    "first token",
+    "tokens/s",
+    "tokens per",
+    "decode",
+    "decoding",
+    "prefill",
+    "kv",
+    "step",
+)
 SYNONYMS = {"matmul": ("gemm", "matrix multiplication", "matrix multiply"), "layernorm": ("layer norm",)}
 
 

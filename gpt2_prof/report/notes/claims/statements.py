@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 NUMBER = r"(?<![\w.,×])(?:\d{1,3}(?:,\d{3}){1,4}|\d{1,12})(?:\.\d{1,12})?"
-MS_IN = {"ms": 1, "msec": 1, "millisecond": 1, "s": 1000, "sec": 1000, "second": 1000}
+MS_IN: dict[str, float] = {"ms": 1, "msec": 1, "millisecond": 1, "s": 1000, "sec": 1000, "second": 1000}
 MS_IN |= dict.fromkeys(["us", "µs", "μs", "usec", "microsecond"], 0.001)
 TIME = re.compile(
     rf"(?:(?P<first>{NUMBER}) ?(?:to|→|->|–|-|and|vs\.?|against) ?)?"
