@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 
 from gpt2_prof.analysis import design_names, design_trace
-from gpt2_prof.analysis.design_calls import OpCall, OutputMatrix
+from gpt2_prof.analysis.design_calls import OpCall, OutputMatrix, code_for
 from gpt2_prof.analysis.design_facts import (
     InnerStep,
     KernelRole,
@@ -24,7 +24,7 @@ from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import ModelConfig, Shape
 from gpt2_prof.core.work import Arithmetic
-from gpt2_prof.ops import MODEL_OPS, OP_OF_PART, PARTS, replaced_by
+from gpt2_prof.ops import MATMULS, MODEL_OPS, OP_OF_PART, PARTS, replaced_by
 from gpt2_prof.ops.op import Group
 from gpt2_prof.source.call_kinds import MATRIX_CALL
 from gpt2_prof.source.queries import Code
@@ -157,9 +157,11 @@ def design_at(call: OpCall, launch: KernelLaunch) -> KernelDesign | None:
 
 def design_in(code: Code, kernel_name: str) -> KernelDesign:
     """Return the design at the first launch that an op makes, at GPT-2's sizes and for the fc matmul."""
-    calls = [OpCall(code, name, EXAMPLE_SHAPE, ModelConfig()) for name in MODEL_OPS]
+    calls = [OpCall(code_for(code, name), name, EXAMPLE_SHAPE, ModelConfig()) for name in MODEL_OPS]
     calls.append(
-        OpCall(code, "attention", Shape(EXAMPLE_SHAPE.B, 1), ModelConfig(), position=EXAMPLE_SHAPE.T)
+        OpCall(
+            code_for(code), "attention", Shape(EXAMPLE_SHAPE.B, 1), ModelConfig(), position=EXAMPLE_SHAPE.T
+        )
     )
     for call in calls:
         for launch in (launch for launch in call.launches if launch.kernel.name == kernel_name):
@@ -173,19 +175,18 @@ def design_in(code: Code, kernel_name: str) -> KernelDesign:
 
 
 def call_of(results: Results, part: PartProfile) -> OpCall | None:
-    """Return the call of the op that a part belongs to. A shape with new tokens is a decode step."""
-    if not (part.shape and part.name in OP_OF_PART):
+    """Return the call of the op that a part belongs to. A fused part has only the sizes of one."""
+    if not part.shape:
         return None
-    code, model = results.sources[part.variant].code, results.manifest.settings.model
-    call = OpCall(
-        code, OP_OF_PART[part.name].name, part.shape, model, part.name if part.name in model.matmuls else "fc"
+    model, op = results.manifest.settings.model, OP_OF_PART.get(part.name, MODEL_OPS["matmul"]).name
+    site = part.name if part.name in model.matmuls else "fc"
+    call = OpCall(code_for(results.sources[part.variant].code, op), op, part.shape, model, site)
+    decode = (
+        results.generation[DECODE].profiles.get((part.variant, part.shape))
+        if DECODE in results.generation
+        else None
     )
-    decode = results.generation.get(DECODE)
-    if (
-        decode
-        and (profile := decode.profiles.get((part.variant, part.shape)))
-        and profile.parts.get(part.name) is part
-    ):
+    if decode and decode.parts.get(part.name) is part:
         return replace(call, shape=Shape(part.shape.B, 1), position=part.shape.T)
     return call
 
@@ -198,7 +199,7 @@ def measured_launch(call: OpCall, part: PartProfile) -> KernelLaunch | None:
         for launch in call.launches
         if (launch.kernel.name, math.prod(launch.grid), math.prod(launch.block)) == measured
     ]
-    return same[-1 if part.name == "pv" else 0] if same else None
+    return same[-1 if part.name == "pv" else 0] if same and part.name in OP_OF_PART else None
 
 
 def _library_call(code: Code, part: PartProfile, precision: str) -> LibraryCall:
@@ -207,9 +208,7 @@ def _library_call(code: Code, part: PartProfile, precision: str) -> LibraryCall:
     if len(products) == 2 and part.name in ("qk", "pv"):
         products = [products[part.name == "pv"]]
     if len({call.name for call in products}) != 1:
-        return LibraryCall(
-            "cuBLAS" if products or not code.uses("cutlass") else "CUTLASS", "", None, precision
-        )
+        return LibraryCall("cuBLAS", "", None, precision)
     adds_bias = products[0].name == "cublasLtMatmul" and bool(code.uses("CUBLASLT_EPILOGUE_BIAS"))
     return LibraryCall(
         "cuBLAS", products[0].name, products[0].place, precision, adds_bias and not part.own_helpers
@@ -260,7 +259,8 @@ def design_of(results: Results, part: PartProfile) -> KernelDesign | None:
     kernel, blocks, threads = part.main.kernel, part.main.blocks, part.main.threads
     if not (blocks and threads) or part.variant not in results.sources:
         return None
-    code, call = results.sources[part.variant].code, call_of(results, part)
+    call = call_of(results, part)
+    code = call.code if call else code_for(results.sources[part.variant].code)
     matrix = call.output_of(part.name) if call else None
     counters = part.counters if part.counters and part.counters.kernel == kernel else None
     launches = part.main_launches / part.calls if part.calls else 0
@@ -277,15 +277,13 @@ def design_of(results: Results, part: PartProfile) -> KernelDesign | None:
         rows_per_block=matrix.rows / (blocks * launches) if matrix and launches else None,
         fused=replaced_by(part.name) if "+" in part.name else (),
         helpers=helpers,
-        bias_kernel=_bias_kernel(call, helpers) if call and call.op.products and helpers else "",
+        bias_kernel=_bias_kernel(call, helpers) if call and part.name in MATMULS and helpers else "",
     )
+    if "cutlass::gemm::" in part.main.kernel_full:  # the CUTLASS kernels within cuBLAS have other names
+        design = replace(design, library=LibraryCall("CUTLASS", "", None, precision))
+        return _from_names(design, code, part, matrix, None)
     if part.in_library:
-        design = replace(design, library=_library_call(code, part, precision))
-        return (
-            design
-            if design.library and design.library.library == "cuBLAS"
-            else _from_names(design, code, part, matrix, None)
-        )
+        return replace(design, library=_library_call(code, part, precision))
     launch = measured_launch(call, part) if call else None
     if call and launch and (traced := _traced(design, call, launch, part.name)):
         found, measured = traced.shared_bytes, design.shared_bytes

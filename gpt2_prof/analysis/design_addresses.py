@@ -47,7 +47,7 @@ def _is_near(measured: float, low: float, high: float) -> bool:
 
 
 def _counted(accesses: Sequence[WarpAccess], lines: Sequence[LineCounters]) -> tuple[float, float] | None:
-    """Return ncu's requests and cost for each, for one line's accesses of one kind, if that cost is theirs."""
+    """Return ncu's requests and mean cost for a line's accesses of one kind, if it agrees with them."""
     if accesses[0].is_shared:
         requests, cost = sum(line.ideal_wavefronts for line in lines), sum(line.wavefronts for line in lines)
         low = high = fmean(map(wavefronts, accesses))

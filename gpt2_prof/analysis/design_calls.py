@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpt2_prof.core import ModelConfig, Shape
-from gpt2_prof.ops import OPS
+from gpt2_prof.core import MODEL, ModelConfig, Shape
+from gpt2_prof.ops import OPS, STANDALONE_OPS, local_attention, replaced_by
 from gpt2_prof.ops.op import Op
 from gpt2_prof.source.queries import Code
 from gpt2_prof.source.running.runs import launches_of, trace_block
@@ -16,6 +16,11 @@ from gpt2_prof.source.running.values import Buffer, Dim3, Pointer, Space
 
 CACHE = "g_kv_cache"
 _trace_block = lru_cache(maxsize=64)(trace_block)
+
+
+def code_for(code: Code, op_name: str = "") -> Code:
+    """Return the files that the model includes, or for an op that stands beside it, those of its header."""
+    return code.included_from(OPS[op_name].header if op_name in STANDALONE_OPS else MODEL)
 
 
 class OutputMatrix(NamedTuple):
@@ -72,12 +77,15 @@ class OpCall:
     def output_of(self, part: str) -> OutputMatrix | None:
         shape, channels, size = self.shape, self.model.channels, self.head_size
         heads = shape.B * self.model.heads
-        if part in self.model.matmuls:
-            outputs, inputs = self.model.matmuls[part]
+        sites = [
+            step for step in (replaced_by(part) if "+" in part else (part,)) if step in self.model.matmuls
+        ]
+        if len(sites) == 1:
+            outputs, inputs = self.model.matmuls[sites[0]]
             return OutputMatrix(shape.tokens, outputs, (outputs,), inputs)
         if part in ("qk", "softmax"):
             return OutputMatrix(heads * shape.T, shape.T, (shape.T,), size, heads)
-        if part in ("pv", "attention", "local_attention"):
+        if part in ("pv", "attention", local_attention.NAME):
             return OutputMatrix(heads * shape.T, size, (size, channels), shape.T, heads)
         return OutputMatrix(shape.tokens, channels, (channels,)) if part == "layernorm" else None
 

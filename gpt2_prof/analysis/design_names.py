@@ -49,6 +49,10 @@ def template_sizes(code: Code, compiled_name: str) -> dict[str, int]:
     return found
 
 
+def _line_of(match: re.Match[str], statement: Place) -> Place:
+    return Place(statement.file, statement.line + match.string.count("\n", 0, match.start()))
+
+
 def written_fragment(code: Code, kernel: str, precision: str) -> TensorFragment | None:
     """Return the kernel's tensor instruction, if it has only one kind. `precision` is that of the build."""
     found = [
@@ -56,10 +60,11 @@ def written_fragment(code: Code, kernel: str, precision: str) -> TensorFragment 
             "wgmma" if match[1] == "wgmma" else "mma.sync",
             tuple(map(int, match.groups()[1:])) if all(match.groups()) else (),
             precision,
-            place,
+            _line_of(match, place),
         )
         for place, text in code.assembly(kernel).items()
-        if (match := MMA.search(text)) and OPERAND_TYPES.get(precision, "") in text
+        for match in MMA.finditer(text)
+        if OPERAND_TYPES.get(precision, "") in text[match.start() :].partition("\n")[0]
     ]
     calls = code.device_calls(kernel)
     found += (TensorFragment("WMMA", (), precision, call.place) for call in calls if call.name == "mma_sync")
@@ -70,13 +75,14 @@ def written_fragment(code: Code, kernel: str, precision: str) -> TensorFragment 
 
 def written_copy(code: Code, kernel: str, instruction: str) -> Place | None:
     """Return where the kernel has an instruction that matches a pattern, such as that of `cp.async`."""
+    statements = code.assembly(kernel).items()
     return next(
-        (place for place, text in code.assembly(kernel).items() if re.search(instruction, text)), None
+        (_line_of(match, at) for at, text in statements if (match := re.search(instruction, text))), None
     )
 
 
 def written_combining(code: Code, kernel: str) -> dict[Combining, Place]:
-    found = {Combining.TREE: tree.place for tree in code.trees(kernel)[:1]}
+    found = {Combining.TREE: trees[0].place} if (trees := code.trees(kernel)) else {}
     for call in code.device_calls(kernel):
         if call.name in SHUFFLES:
             found.setdefault(Combining.SHUFFLES, call.place)

@@ -50,7 +50,7 @@ def _count(accesses: Iterable[MemoryAccess]) -> int:
 
 
 def _share(owners: Indices) -> TileSize | None:
-    """Return the rows and columns that each owner has, if all have the same and each has all their crossings."""
+    """Return how many rows by columns each owner has, adjacent or not, if that is the same for all."""
     sizes = set()
     for owner in np.unique(owners):
         own = owners == owner
@@ -95,7 +95,11 @@ def output_tile(trace: RunTrace, width: int, threads: int, is_causal: bool = Fal
     owners = writers.reshape(size)
     of_thread, of_warp = None if trace.fragments else _share(owners), _share(owners // WARP)
     if trace.fragments and not by_warp and of_warp != trace.fragments[0].shape[:2]:
-        return OutputTile(size, place, size.cols == width)  # the sums changed hands in shared memory
+        # The sums changed hands in shared memory, so only a lone fragment shows what a warp computes.
+        sums = [fragment for fragment in trace.fragments if fragment.use == "accumulator"]
+        own = TileSize(*trace.fragments[0].shape[:2])
+        is_lone = sum(fragment.count for fragment in sums) == 1 and own.area * threads == size.area * WARP
+        return OutputTile(size, place, size.cols == width, None, own if is_lone else None)
     return OutputTile(
         size,
         place,
@@ -114,7 +118,7 @@ def register_sums(trace: RunTrace, output: OutputTile | None) -> RegisterSums | 
 
 
 def _first_step(trace: RunTrace) -> list[MemoryAccess]:
-    """Return the accesses in the first trip of the loop that copies from global to shared memory and waits."""
+    """Return the accesses in the first trip of the loop that stages data and has a barrier."""
     staged = (access for access in trace.in_space(Space.SHARED, is_store=True) if access.source)
     trips = (trip for access in staged for trip in access.trips)
     first = next((trip for trip in trips if Deed.WAITS in trip.loop.deeds), None)
@@ -203,9 +207,12 @@ def vector_load(trace: RunTrace) -> Place | None:
 
 
 def bias_by_one_lane(trace: RunTrace, threads: int) -> Place | None:
+    def is_alone(access: MemoryAccess) -> bool:
+        return len(access.threads) * WARP == threads and not (access.threads % WARP).any()
+
     loads = [load for load in trace.accesses if load.pointer.buffer.name == "bias"]
-    alone = all(len(load.threads) * WARP == threads and not (load.threads % WARP).any() for load in loads)
-    return loads[0].node.place if loads and alone else None
+    stores = (store for store in output_stores(trace) if not store.by_warp)
+    return loads[0].node.place if loads and all(map(is_alone, loads)) and any(map(is_alone, stores)) else None
 
 
 def keeps_scores(trace: RunTrace) -> bool:

@@ -4,8 +4,10 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
+from pathlib import PurePosixPath
 from typing import TypeVar
 
+from gpt2_prof.core.containers import reachable
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.call_kinds import plain_name
 from gpt2_prof.source.control import innermost_loop, runs_once
@@ -13,7 +15,7 @@ from gpt2_prof.source.definitions import CLASSES, Function, SourceIndex
 from gpt2_prof.source.device import SharedArray, brings_double, is_short_fragment, shared_arrays_in
 from gpt2_prof.source.extents import Extents
 from gpt2_prof.source.launches import LaunchSite, WrittenLaunch, launches_at
-from gpt2_prof.source.lexer import tokens
+from gpt2_prof.source.lexer import includes, includes_by_macro, tokens
 from gpt2_prof.source.patterns import Statement, is_tree, uses_by_one_index
 from gpt2_prof.source.rounding import divisions_behind, loop_bound, rounds_to_multiple
 from gpt2_prof.source.running.expanded import ExpandedSource
@@ -46,6 +48,20 @@ class Code:
         self.extents = Extents(texts)
         self.expanded = ExpandedSource(texts, macros or {})
         self._reached_from = cache(self._walk)
+        self._macros = macros
+        self.included_from = cache(self._included_from)
+
+    def _included_from(self, root: str) -> "Code":
+        """The code that one file brings in. Another file may define other kernels under the same names."""
+
+        def included(file: str) -> list[str]:
+            names = {PurePosixPath(name).name for name in includes(self._texts[file])}
+            return [other for other in self._texts if PurePosixPath(other).name in names]
+
+        files = reachable([root], included) if root in self._texts else self._texts
+        if len(files) == len(self._texts) or any(includes_by_macro(self._texts[file]) for file in files):
+            return self
+        return Code({file: text for file, text in self._texts.items() if file in files}, self._macros)
 
     def definition(self, name: str) -> Place | None:
         named = preferring(
@@ -146,7 +162,7 @@ class Code:
     def assembly(self, kernel: str) -> dict[Place, str]:
         """The `asm` statements that a kernel reaches, as they are written."""
         nodes = (part.node for part in self._on_device(kernel) if part.node.kind == "gnu_asm_expression")
-        return {node.place: self.expanded.assembly(node) for node in nodes}
+        return dict(map(self.expanded.assembly, nodes))
 
     def template_parameters(self, name: str) -> list[list[str]]:
         """The names of the parameters of each class template or function template of this name."""

@@ -16,6 +16,7 @@ from gpt2_prof.report.designs.subjects import DesignSubject
 
 PANEL_WIDTH, TOP, BOTTOM, TALLEST, TALLEST_ROW = 108, 21, 11, 56, 5.5  # in points
 WASTEFUL = 2  # times the ideal cost
+LEAST_SHARE = 0.1
 WORDS_IN_LINE, WORDS_IN_SECTOR = CACHE_LINE // WORD, SECTOR // WORD
 
 
@@ -70,11 +71,19 @@ def before_and_after(subject: DesignSubject, variant: str, is_shared: bool) -> l
     return []
 
 
+def _matters(worst: CheckedAccess, own: Sequence[CheckedAccess], subject: DesignSubject) -> bool:
+    """Whether it wastes a fair share of all that the kernel's accesses of its kind cost."""
+    counters = subject.part and subject.part.counters
+    counted = counters.of_lines("wavefronts" if worst.access.is_shared else "load_sectors") if counters else 0
+    total = counted or sum(one.requests * one.cost for one in own)
+    return worst.requests * (worst.cost - worst.ideal) >= LEAST_SHARE * total
+
+
 def worst_and_best(subject: DesignSubject, variant: str, is_shared: bool) -> list[AddressPanel]:
     """Return a kernel's wasteful access, with one of its own that is not, if it has one."""
     own = _of_kind(subject, is_shared)
     worst = _worst(own)
-    if not worst or worst.excess < WASTEFUL or worst.requests < max(one.requests for one in own) / 100:
+    if not worst or worst.excess < WASTEFUL or not _matters(worst, own, subject):
         return []
     good = _worst(
         [one for one in own if one.excess == 1 and one.cost < worst.cost and (is_shared or one.cost > 1)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.design_calls import code_for
 from gpt2_prof.analysis.design_facts import KernelRole
 from gpt2_prof.analysis.design_layouts import cache_layout
 from gpt2_prof.analysis.results import Results
@@ -15,7 +16,15 @@ from gpt2_prof.report.designs import variant_words
 from gpt2_prof.report.designs.address_chart import address_chart, before_and_after, worst_and_best
 from gpt2_prof.report.designs.kernel_words import kernel_text as kernel_text
 from gpt2_prof.report.designs.lines import edited_places, listing_of, telling_places
-from gpt2_prof.report.designs.subjects import DesignSubject, decode_step, is_cache, subjects_of, techniques_of
+from gpt2_prof.report.designs.subjects import (
+    DesignSubject,
+    decode_step,
+    described_profile,
+    is_cache,
+    last_change,
+    subjects_of,
+    techniques_of,
+)
 from gpt2_prof.report.designs.tile_chart import tile_chart
 
 MOST_WORDS = 62
@@ -40,10 +49,11 @@ def design_text(results: Results, variant: str, changes: Sequence[Change]) -> st
         said = variant_words.cache_text(results, variant, subjects)
     elif results.same_pass(variant):
         said = variant_words.window_text(subjects)
-    elif variant == BASELINE:
-        said = variant_words.pass_text(results, subjects[:1], None)
+    elif profile := described_profile(results, variant, changes):
+        chosen = subjects[:1] if variant == BASELINE else subjects
+        said = variant_words.pass_text(results, chosen, profile, last_change(changes))
     else:
-        said = variant_words.pass_text(results, subjects, changes[-1] if changes else None)
+        return ""
     while len(said) > 1 and len(sentences(*said).split()) > MOST_WORDS:
         said.pop()
     return sentences(*said)
@@ -51,7 +61,7 @@ def design_text(results: Results, variant: str, changes: Sequence[Change]) -> st
 
 def _places(results: Results, variant: str, changes: Sequence[Change]) -> Iterator[Place | None]:
     source, basis = results.sources[variant], results.sources.get(results.variant(variant).against)
-    code, marking = source.code, _marking(results, variant)
+    code, marking = code_for(source.code), _marking(results, variant)
     kernels = variant_words.own_kernels(results, variant) if marking else []
     if marking == "restrict":
         yield from [code.definition(name) for name in kernels if code.restricted_names(name)][:1]

@@ -35,7 +35,8 @@ def staging(design: KernelDesign) -> str:
     """Return `staging ... in shared memory`, or nothing."""
     if design.step and design.output:
         slices = dict.fromkeys(f"{side}×{design.step.depth}" for side in design.output.size)
-        return f"staging {listed(slices)} slices of {'both' if len(slices) == 1 else 'the'} operands in shared memory"
+        operands = "both operands" if len(slices) == 1 else "the operands"
+        return f"staging {listed(slices)} slices of {operands} in shared memory"
     sources = dict.fromkeys(f"`{tile.source}`" for tile in design.tiles if tile.source)
     return f"staging {listed(sources)} in shared memory" if sources else ""
 
@@ -100,19 +101,19 @@ def _tiling(design: KernelDesign) -> list[str]:
     output, fragment, staged = design.output, design.fragment, staging(design)
     if not output:
         return [_launch(design), _multiplying(design)]
-    if output.of_thread == (1, 1) and not staged:
-        sides = "×".join(map(str, design.block))
-        return [
-            f"each thread computes one output, in blocks of {sides} threads, and reads both operands straight from global memory"
-        ]
+    if output.of_thread == (1, 1) and not design.tiles and not design.constants:
+        own = f"each thread computes one output, in blocks of {'×'.join(map(str, design.block))} threads"
+        return [f"{own}, and reads both operands straight from global memory"]
     whole = f"{a_block(design)} computes {a_tile(output.size)}"
     if design.is_persistent:
-        whole = f"one block of {design.threads} threads stays on each SM, and computes {output.size} tiles in turn"
+        whole = f"{a_block(design)} stays on each SM, and computes one {output.size} tile after another"
     if not fragment:
         sums = f"each thread keeps {design.sums.size} sums in registers" if design.sums else ""
         own = "each thread computes one output" if output.of_thread == (1, 1) else sums
         return [", ".join(filter(None, (whole, staged))), own]
-    how = f"with {instruction(fragment)}{', loaded straight from global memory' if fragment.from_global else ''}"
+    how = f"with {instruction(fragment)}" + (
+        ", loaded straight from global memory" if fragment.from_global else ""
+    )
     if output.of_warp and output.of_warp != output.size:
         covers = f"{a_block(design)} covers {output.size}"
         return [
@@ -125,7 +126,8 @@ def _tiling(design: KernelDesign) -> list[str]:
 def product_details(design: KernelDesign) -> str:
     bias = "one lane of each warp then adds the bias" if design.bias_by_one_lane else ""
     vectors = "loads from global memory are 16 bytes wide" if design.vector_load else ""
-    details = splitting(design), copying(design), swizzling(design), padding(design), vectors, bias
+    library = f"the kernel is {design.library.library}'s" if design.library else ""
+    details = library, splitting(design), copying(design), swizzling(design), padding(design), vectors, bias
     return as_sentence(*[detail for detail in details if detail][:2], joint=", and ")
 
 
@@ -153,8 +155,11 @@ def _attending(design: KernelDesign) -> str:
     if design.output and design.output.whole_rows:
         taking = sharing(design, "query of one head", "queries of one head")
     if design.step:
-        staged = " through shared memory" if design.step.place else ""
-        taking += f", {'and walks' if design.output else 'which walks'} over the keys{' and values' if staged else ''} {design.step.depth} at a time{staged}"
+        walks = "and walks" if design.output else "which walks"
+        # Only a traced step shows that keys and values are both staged.
+        over = "keys and values" if design.step.place else "keys"
+        taking += f", {walks} over the {over} {design.step.depth} at a time"
+        taking += " through shared memory" if design.step.place else ""
     scores = "the scores never reach global memory" if design.keeps_scores else ""
     if design.writes_scores:
         scores = "it writes the softmax of the scores to global memory"
@@ -173,8 +178,8 @@ def calling(design: KernelDesign) -> str:
 
 def adding_bias(design: KernelDesign) -> str:
     if design.library and design.library.adds_bias:
-        return "its epilogue adds the bias"
-    return f"`{design.bias_kernel}` then adds the bias" if design.bias_kernel else ""
+        return "the epilogue adds the bias"
+    return f"`{design.bias_kernel}` adds the bias" if design.bias_kernel else ""
 
 
 def kernel_text(design: KernelDesign) -> str:

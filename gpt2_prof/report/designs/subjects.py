@@ -7,7 +7,7 @@ from functools import cached_property
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.design import EXAMPLE_SHAPE, KernelDesign, design_at, design_of
 from gpt2_prof.analysis.design_addresses import CheckedAccess, checked_accesses
-from gpt2_prof.analysis.design_calls import OpCall
+from gpt2_prof.analysis.design_calls import OpCall, code_for
 from gpt2_prof.analysis.design_facts import KernelRole
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
@@ -78,13 +78,24 @@ def _typical(profile: Profile, names: Sequence[str]) -> PartProfile | None:
     return profile.costliest(name for name in names if name != "logits") or profile.costliest(names)
 
 
+def last_change(changes: Sequence[Change]) -> Change | None:
+    """The baseline's changes are from itself."""
+    return changes[-1] if changes and changes[-1].before is not changes[-1].after else None
+
+
+def described_profile(results: Results, variant: str, changes: Sequence[Change]) -> Profile | None:
+    """Return the pass at the largest shape that has a comparison, or else a profile."""
+    profiles = (
+        [change.after for change in changes] or results.main_profiles(variant) or results.profiles_of(variant)
+    )
+    return profiles[-1] if profiles else None
+
+
 def pass_subjects(results: Results, variant: str, changes: Sequence[Change]) -> list[DesignSubject]:
     """Return one part of each kind that its technique is for, or that it changed. The baseline has all."""
-    change = changes[-1] if changes and changes[-1].before is not changes[-1].after else None
-    profiles = [change.after] if change else results.main_profiles(variant) or results.profiles_of(variant)
-    if not profiles:
+    change, techniques = last_change(changes), techniques_of(results, variant)
+    if not (profile := described_profile(results, variant, changes)):
         return []
-    profile, techniques = profiles[-1], techniques_of(results, variant)
     kinds = next((own for technique, own in KINDS_BY_TECHNIQUE.items() if technique in techniques), ())
     if not any(profile.among(names) for names in kinds):
         changed = change and (change.touched or [new.name for _, new in change.edited_pairs])
@@ -105,7 +116,7 @@ def decode_step(results: Results, variant: str) -> OpCall:
     """Return the call of attention in the variant's longest decode step."""
     profiles = results.generation[DECODE].main_profiles(variant) if DECODE in results.generation else []
     shape = (profiles and profiles[-1].shape) or EXAMPLE_SHAPE
-    code, model = results.sources[variant].code, results.manifest.settings.model
+    code, model = code_for(results.sources[variant].code), results.manifest.settings.model
     return OpCall(code, "attention", Shape(shape.B, 1), model, position=shape.T)
 
 
@@ -124,7 +135,8 @@ def window_subjects(results: Results, variant: str) -> list[DesignSubject]:
         default=None,
     )
     shape = (part and part.shape) or EXAMPLE_SHAPE
-    call = OpCall(results.sources[variant].code, local_attention.NAME, shape, results.manifest.settings.model)
+    code = code_for(results.sources[variant].code, local_attention.NAME)
+    call = OpCall(code, local_attention.NAME, shape, results.manifest.settings.model)
     written, measured = _from_source(call), subject_of(results, part)
     others = [measured if measured and measured.design.kernel == s.design.kernel else s for s in written]
     return others or ([measured] if measured else [])

@@ -15,6 +15,7 @@ from gpt2_prof.ops import noun
 from gpt2_prof.report.blocks import Chart
 from gpt2_prof.report.charts.style import FAINT, INK, MUTED, SHADES, Palette, chart_style, text_width
 from gpt2_prof.report.designs.drawing import CANVAS_WIDTH, Rectangle, canvas, rectangles, tint
+from gpt2_prof.report.designs.kernel_words import spelled
 
 TALLEST, WIDEST, GAP, LINE = 82, 112, 3, 11  # in points
 STAGED = SHADES[4]
@@ -132,6 +133,8 @@ def tile_chart(design: KernelDesign, part: str, variant: str, palette: Palette) 
         ):
             figure, keys = _product(design, output, part, colour)
             operands = ", with its slices in shared memory" if design.step else ""
+            if design.step and design.step.stages > 1:
+                operands = f", with its {spelled(design.step.stages, 'buffer')} of slices in shared memory"
             if design.fragment and design.fragment.from_global and not design.step:
                 operands = ", with what one step loads from global memory"
             caption = f"One block of {noun(part) if part else 'the product'} to scale{operands}."

@@ -1,21 +1,26 @@
 """A variant's design in words: its kernels side by side, or what differs from its basis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.design_calls import code_for
 from gpt2_prof.analysis.design_facts import KernelDesign, KernelRole
 from gpt2_prof.analysis.design_layouts import cache_layout, tiles_down
+from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import MODEL
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import size
 from gpt2_prof.core.words import first_few, listed, named
-from gpt2_prof.ops import MATMULS, noun, short_label
+from gpt2_prof.core.work import Arithmetic
+from gpt2_prof.ops import MATMULS, PRODUCTS, noun, short_label
 from gpt2_prof.report.designs import kernel_words
 from gpt2_prof.report.designs.kernel_words import as_sentence, kernel_text, spelled
 from gpt2_prof.report.designs.subjects import DesignSubject, decode_step
 
 MOST_NAMES = 4
+PER_HEAD = ", launched once for each head"
 
 
 def _code(names: Sequence[str]) -> str:
@@ -29,16 +34,14 @@ def _within(where: str, text: str) -> str:
 
 def own_kernels(results: Results, variant: str) -> list[str]:
     """Return the kernels that its pass launches from the files that it changed, the costliest first."""
-    source = results.sources[variant]
+    source, code = results.sources[variant], code_for(results.sources[variant].code)
     parts = [part for profile in results.main_profiles(variant)[-1:] for part in profile.by_cost]
     names = dict.fromkeys(name for part in parts for name in (part.main.kernel, *part.by_kernel))
-    return [
-        name for name in names if (place := source.code.definition(name)) and not source.is_inherited(place)
-    ]
+    return [name for name in names if (place := code.definition(name)) and not source.is_inherited(place)]
 
 
 def restrict_text(results: Results, variant: str) -> str:
-    code = results.sources[variant].code
+    code = code_for(results.sources[variant].code)
     marked = {name: own for name in own_kernels(results, variant) if (own := code.restricted_names(name))}
     if len(marked) == 1:
         [(kernel, pointers)] = marked.items()
@@ -52,7 +55,7 @@ def restrict_text(results: Results, variant: str) -> str:
 
 
 def constants_text(results: Results, variant: str) -> str:
-    code = results.sources[variant].code
+    code = code_for(results.sources[variant].code)
     read = [
         f"`{name}` reads {_code(list(own))}"
         for name in own_kernels(results, variant)
@@ -136,24 +139,25 @@ def differences(results: Results, subject: DesignSubject) -> str:
     return f"The kernel keeps {named(before.part.variant)}'s {tile}, but {listed(found)}.{growth}"
 
 
-def _library_text(subjects: Sequence[DesignSubject], change: Change | None) -> list[str]:
+def _library_text(subjects: Sequence[DesignSubject], profile: Profile, change: Change | None) -> list[str]:
     said = []
     for call, same in grouped(subjects, lambda subject: kernel_words.calling(subject.design)).items():
         names = [subject.name for subject in same]
-        who = ["the matmuls" for name in names if name in MATMULS] + [_products(names)]
-        verb = "call" if len(names) > 1 or names[0] in MATMULS else "calls"
+        every = all(part.in_library for part in profile.among(MATMULS))
+        who = ["the matmuls" if every else noun(name) for name in names if name in MATMULS] + [
+            _products(names)
+        ]
+        verb = "call" if len(names) > 1 or who[0] == "the matmuls" else "calls"
         is_old = change and not set(names) & set(change.touched)
         text = f"{listed(filter(None, who))} {verb} {call}" + (
             f", as in {named(change.before.variant)}" if change and is_old else ""
         )
         said.append(as_sentence(text, kernel_words.adding_bias(same[0].design), joint=", and "))
-    precisions = {subject.design.library.precision for subject in subjects if subject.design.library}
-    if len(precisions) == 1 and (precision := precisions.pop()):
-        said.append(
-            "All of it runs in FP32, without tensor cores."
-            if precision == "FP32"
-            else f"All of it runs on tensor cores, in {precision}."
-        )
+    kinds = {part.arithmetic for part in profile.among(PRODUCTS) if part.in_library}
+    if kinds == {Arithmetic.FP32}:
+        said.append("cuBLAS works in FP32 here, without tensor cores.")
+    elif len(kinds) == 1 and (library := subjects[0].design.library) and library.precision:
+        said.append(f"{library.library} works in {library.precision} here, on tensor cores.")
     return said
 
 
@@ -162,75 +166,88 @@ def _products(names: Sequence[str]) -> str:
     return "attention's two products" if len(own) == 2 else noun(own[0]) if own else ""
 
 
-def _briefly(design: KernelDesign, main: KernelDesign | None) -> str:
+def _briefly(design: KernelDesign, main: KernelDesign) -> str:
     """Return what one of attention's products uses."""
-    output, how = design.output, ""
+    output = design.output
     if design.library:
-        return kernel_words.calling(design)
-    if main and design.kernel == main.kernel and design.threads == main.threads:
-        how = "the same kernel"
-    elif design.fragment:
+        return kernel_words.calling(replace(design, per_head=False))
+    if (design.kernel, design.threads, output and output.size) == (
+        main.kernel,
+        main.threads,
+        main.output and main.output.size,
+    ):
+        return "the same kernel"
+    if design.fragment:
         name = kernel_words.instruction(design.fragment._replace(shape=(), precision=""))
-        how = f"{name} on {output.size} tiles" if output else name
-    elif output and output.of_thread == (1, 1) and not kernel_words.staging(design):
-        how = "one thread for each output"
-    elif output:
-        how = f"{output.size} tiles"
-    return f"{how}, launched once for each head" if how and design.per_head else how
+        return f"{name} on {output.size} tiles" if output else name
+    if output and output.of_thread == (1, 1) and not design.tiles:
+        return "one thread for each output"
+    return f"{output.size} tiles" if output else ""
 
 
-def _products_text(subjects: Sequence[DesignSubject], main: KernelDesign | None) -> str:
-    by_way = grouped(subjects, lambda subject: _briefly(subject.design, main))
-    by_way.pop("", None)
-    clauses = [
-        f"{_products([s.name for s in same]) if not n else short_label(same[0].name)} {'use' if same[1:] else 'uses'} {way}"
-        for n, (way, same) in enumerate(by_way.items())
-    ]
-    ending = ", launched once for each head"
-    if len(clauses) == 2 and all(clause.endswith(ending) for clause in clauses):
-        return as_sentence(
-            " and ".join(clause.removesuffix(ending) for clause in clauses) + ", both" + ending[1:]
-        )
-    return as_sentence(*clauses)
+def _products_text(subjects: Sequence[DesignSubject], main: KernelDesign) -> str:
+    ways = {subject.name: way for subject in subjects if (way := _briefly(subject.design, main))}
+    per_head = [subject.design.per_head for subject in subjects if subject.name in ways]
+    if len(ways) == 2 and len(set(ways.values())) == len(set(per_head)) == 1:
+        return f"Attention's two products use {ways['qk']}{PER_HEAD if per_head[0] else ''}."
+    names = [noun(name) if not n else short_label(name) for n, name in enumerate(ways)]
+    clauses = [f"{name} uses {way}" for name, way in zip(names, ways.values(), strict=True)]
+    if per_head == [True, True]:
+        return as_sentence(f"{listed(clauses)}, both{PER_HEAD[1:]}")
+    return as_sentence(
+        *(text + (PER_HEAD if own else "") for text, own in zip(clauses, per_head, strict=True))
+    )
 
 
 def _rows_text(subjects: Sequence[DesignSubject]) -> list[str]:
-    designs = [subject.design for subject in subjects]
-    one_row = all(
-        design.output and design.output.whole_rows and design.output.size.rows == 1 for design in designs
-    )
+    designs, texts = [subject.design for subject in subjects], [_where(subject) for subject in subjects]
+    if len(designs) == 2 and len(own := set(map(kernel_text, designs))) == 1:
+        return [_within("both softmax and layernorm", own.pop())]
+    one_row = all(d.output and d.output.whole_rows and d.output.size.rows == 1 for d in designs)
     if len(designs) == 2 and one_row and len(ways := set(map(kernel_words.reducing, designs))) == 1:
-        threads = listed(
-            f"{s.design.threads} {'threads ' if not n else ''}in {s.name}" for n, s in enumerate(subjects)
-        )
-        return [as_sentence(f"a block takes one row, with {threads}"), as_sentence(ways.pop())]
-    return [_within(subject.name, kernel_text(subject.design)) for subject in subjects]
+        first, second = (f"in {subject.name}" for subject in subjects)
+        threads = f"{designs[0].threads} threads {first} and {designs[1].threads} {second}"
+        return [f"A block takes one row, with {threads}.", as_sentence(ways.pop())]
+    return texts
 
 
-def pass_text(results: Results, subjects: Sequence[DesignSubject], change: Change | None) -> list[str]:
+def _where(subject: DesignSubject) -> str:
+    return _within(noun(subject.name), kernel_text(replace(subject.design, fused=())))
+
+
+def _all_products_text(
+    products: Sequence[DesignSubject], leads: bool, profile: Profile, change: Change | None
+) -> list[str]:
+    if all(subject.design.library and not subject.design.output for subject in products):
+        return _library_text(products, profile, change)
+    main, *others = products
+    is_typical = (
+        main.name in MATMULS
+        and len({(p.main.kernel_full, p.main.threads) for p in profile.among(MATMULS)}) == 1
+    )
+    if is_typical:
+        text = kernel_text(main.design) if leads else _within("the matmuls", kernel_text(main.design))
+    else:
+        text = _where(main)
+    return [text, _products_text(others, main.design)]
+
+
+def pass_text(
+    results: Results, subjects: Sequence[DesignSubject], profile: Profile, change: Change | None
+) -> list[str]:
     """Return the sentences on the first subject's kind of kernel, and then on the others."""
     if changed := differences(results, subjects[0]):
         return [changed]
-    rows = [s for s in subjects if s.name in ("softmax", "layernorm")]
-    products = [s for s in subjects if s.design.role is KernelRole.PRODUCT]
-    products.sort(key=lambda subject: subject.name not in MATMULS)
-    said = {
-        KernelRole.ATTENTION: [
-            kernel_text(s.design) if s is subjects[0] else _within("attention", kernel_text(s.design))
-            for s in subjects
-            if s.design.role is KernelRole.ATTENTION
-        ],
-        rows[0].design.role if rows else KernelRole.SOFTMAX: _rows_text(rows) if rows else [],
-    }
-    if products and all(s.design.library and not s.design.output for s in products):
-        said[KernelRole.PRODUCT] = _library_text(products, change)
-    elif products:
-        main, *others = products
-        same = {(p.main.kernel_full, p.main.threads) for p in change.after.among(MATMULS)} if change else ()
-        is_typical = main.name in MATMULS and len(same) <= 1 and main is subjects[0]
-        text = kernel_text(main.design)
-        said[KernelRole.PRODUCT] = [
-            text if is_typical else _within(noun(main.name), text),
-            _products_text(others, main.design),
-        ]
-    return [text for role in dict.fromkeys(s.design.role for s in subjects) for text in said.get(role, [])]
+    said = []
+    by_kind = grouped(
+        subjects, lambda s: KernelRole.SOFTMAX if s.design.role is KernelRole.LAYERNORM else s.design.role
+    )
+    for kind, own in by_kind.items():
+        if kind is KernelRole.PRODUCT:
+            own.sort(key=lambda subject: subject.name not in MATMULS)
+            said += _all_products_text(own, not said and change is not None, profile, change)
+        elif kind is KernelRole.SOFTMAX:
+            said += _rows_text(own)
+        else:
+            said += [kernel_text(s.design) if len(subjects) == 1 and change else _where(s) for s in own]
+    return said

@@ -93,7 +93,7 @@ class ControlFlow(ABC):
         )
 
     def joined(self, whole: Mask, *parts: Mask) -> Mask:
-        """Return the union of parts of a mask. Masks are compared by identity, so it is `whole` if it can be."""
+        """Return the union of parts of a mask: `whole` itself if it can be, as masks go by identity."""
         some = [part for part in parts if part is not self.nobody]
         if len(some) < 2:
             return some[0] if some else self.nobody
@@ -205,7 +205,7 @@ class ControlFlow(ABC):
             self.active = self.joined(entered, done, exits.broken, self.active)
 
     def _cut(self, node: Syntax, loop: LoopRun, trips: int) -> None:
-        """Skip the remaining trips, and forget what they would change. Those of an outermost loop are counted."""
+        """Skip the remaining trips, and forget what they would change. An outermost loop's are counted."""
         loop.is_cut, loop.trips = True, None
         _forget(loop.changed)
         counter = LoopRun(node.place)

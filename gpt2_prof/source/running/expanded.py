@@ -1,9 +1,11 @@
 """A variant's definitions with every macro expanded whose meaning is beyond doubt."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
 from gpt2_prof.core.containers import grouped, reachable
+from gpt2_prof.core.places import Place
 from gpt2_prof.source.definitions import Definitions, Function, SourceIndex, Variable, definitions_in
 from gpt2_prof.source.directives import Macro, lex
 from gpt2_prof.source.lexer import directives, masked
@@ -43,10 +45,14 @@ class ExpandedSource(SourceIndex):
         used = reachable(lexed.words & macros.keys(), lambda name: macros.keys() & set(macros[name].body))
         return definitions_in(file, self.texts[file], tuple((name, macros[name]) for name in sorted(used)))
 
-    def assembly(self, statement: Syntax) -> str:
-        """Return an `asm` statement as it is written, with its literals."""
-        text = self.texts[statement.place.file]
-        return text[statement.offset : masked(text).find(";", statement.offset)]
+    def assembly(self, statement: Syntax) -> tuple[Place, str]:
+        """Return an `asm` statement as it is written, with its literals, or else the macro that holds it."""
+        file, start = statement.place.file, statement.offset
+        text, code = self.texts[file], masked(self.texts[file])
+        name = re.compile(r"\w*").match(code, start)
+        if define := name and re.search(rf"# *define +{name[0]}\b.*", code):
+            return Place(file, text.count("\n", 0, define.start()) + 1), text[slice(*define.span())]
+        return statement.place, text[start : code.find(";", start)]
 
     def only_variable(self, name: str) -> Variable | None:
         """Return the global variable of this name, unless it has definitions that differ."""
@@ -55,7 +61,7 @@ class ExpandedSource(SourceIndex):
         return next(iter(by_text.values()))[0] if len(by_text) == 1 else None
 
     def only_one(self, overloads: Sequence[Function], is_device: bool) -> Function:
-        """Return the function that a call means. On the device it must have no #if, as all branches would run."""
+        """Return the function that a call means. On the device it may have no #if, or all would run."""
         if len({function.node.text for function in overloads}) > 1:
             raise Untraceable
         function = overloads[0]

@@ -146,7 +146,13 @@ class Interpreter(ControlFlow):
 
     def declare(self, declaration: Syntax) -> None:
         for variable in _variables(declaration):
-            self.names[variable.name] = self._cell_for(variable)
+            try:
+                cell = self._cell_for(variable)
+            except Untraceable:
+                if self.is_device:
+                    raise
+                cell = Cell(UNKNOWN)
+            self.names[variable.name] = cell
 
     def _cell_for(self, variable: Variable) -> Cell:
         declared, written, given = (
@@ -222,7 +228,7 @@ class Interpreter(ControlFlow):
         return target if isinstance(target, Cell) else Cell(self._read(target, node))
 
     def target(self, node: Syntax) -> Cell | Pointer:
-        """Return the variable or the memory that an expression names. Any other value gets a cell of its own."""
+        """Return the variable or the memory that an expression names, or a new cell with its value."""
         match node.kind:
             case "identifier":
                 return self.cell_of(text_of(node))

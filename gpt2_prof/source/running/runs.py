@@ -138,7 +138,7 @@ class BlockRun(Interpreter):
 
     def special(self, node: Syntax) -> Value:
         """Run an `asm` statement that copies asynchronously, or waits for such copies."""
-        text = self.source.assembly(node) if node.kind == "gnu_asm_expression" else ""
+        text = self.source.assembly(node)[1] if node.kind == "gnu_asm_expression" else ""
         operands = [operand.children[-1] for operand in node.descendants() if operand.role == "operand"]
         if ASYNC_WAIT.search(text) and not ASYNC_COPY.search(text):
             return DATA
@@ -204,6 +204,15 @@ def launches_of(
     return run.trace.launches
 
 
+def _passed(parameter: Syntax, value: Value) -> Value:
+    """Give a pointer the kernel's name for it. One that the host's code left unknown starts a new array."""
+    name = short_name(parameter)
+    if isinstance(value, Pointer) and is_whole(value.offset):
+        return replace(value, label=name)
+    is_array = "*" in parameter.text and not isinstance(value, int)
+    return Pointer(Buffer(name, Space.GLOBAL), name) if is_array else value
+
+
 def trace_block(source: ExpandedSource, launch: KernelLaunch, index: Dim3) -> RunTrace | None:
     """Return what one block of a launch does, or None if any of its code is not understood."""
     block, kernel = launch.block, launch.kernel
@@ -214,12 +223,9 @@ def trace_block(source: ExpandedSource, launch: KernelLaunch, index: Dim3) -> Ru
     built_in = {"threadIdx": thread, "blockIdx": index, "blockDim": block, "gridDim": launch.grid}
     run.globals |= {name: Cell(value) for name, value in built_in.items()}
     run.names.update({name: Cell(value) for name, value in launch.template.items()})
-    for parameter, value in zip(kernel.parameters, launch.arguments, strict=False):
-        name = short_name(parameter)
-        run.names[name] = run.parameter(
-            parameter, replace(value, label=name) if isinstance(value, Pointer) else value
-        )
     try:
+        for parameter, value in zip(kernel.parameters, launch.arguments, strict=False):
+            run.names[short_name(parameter)] = run.parameter(parameter, _passed(parameter, value))
         with np.errstate(all="ignore"):
             run.enter(source.only_one([kernel], is_device=True).node, run.names)
     except FAULTS:
