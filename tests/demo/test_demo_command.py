@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.cli import app
 from gpt2_prof.core import InputError
+from gpt2_prof.report.demo.measured import _changed_groups
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / FIRST_ATTEMPT
@@ -89,3 +92,12 @@ def test_an_import_has_no_source_to_ask_about(tmp_path):
 def test_bad_input_gets_its_remedy(workspace, arguments, words):
     with pytest.raises(InputError, match=words):
         demo(*arguments)
+
+
+@pytest.mark.slow
+def test_a_fused_attention_is_set_against_all_the_steps_that_replace_it():
+    results = load_results(RunFolder.example(FIRST_ATTEMPT, final=True))
+    flash, plain = (results.main_profiles(name)[-1] for name in ("req_4", "baseline"))
+    ((old, new),) = _changed_groups(Change(flash, plain, ["kernels/attention.cuh"]))
+    assert [part.name for part in old] == ["attention"]
+    assert {part.name for part in new} == {"qk", "softmax", "pv", "layout"}

@@ -7,7 +7,7 @@ from itertools import chain
 from gpt2_prof.analysis.changes import Change, changes_of
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.generation import GenerationResults
-from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.profile import SPLIT_ATTENTION, PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.window import window_sweep
 from gpt2_prof.core import BASELINE
@@ -24,7 +24,7 @@ from gpt2_prof.core.words import (
 from gpt2_prof.diagnoses.problem import Problem, Urgency
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.diagnoses.tried import is_refuted, kept_trial
-from gpt2_prof.ops import FUSED, GROUPS, group_noun, group_of, noun
+from gpt2_prof.ops import GROUPS, group_noun, group_of, noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.report import speedups
 from gpt2_prof.report.advice import fix_of, lines_of
@@ -68,13 +68,12 @@ def _counters(old: PartProfile, new: PartProfile) -> str | None:
 def _changed_groups(change: Change) -> list[tuple[list[PartProfile], list[PartProfile]]]:
     """Return each changed group's parts before and after, the costliest first.
 
-    Attention is taken whole, since the two sides may divide it differently.
+    If the change splits a fused attention, its steps are taken together.
     """
     pairs = grouped(change.pairs or change.edited_pairs, lambda pair: group_of(pair[1].name))
     groups = {group: ([old for old, _ in own], [new for _, new in own]) for group, own in pairs.items()}
-    old, new = (profile.among(GROUPS[Group.ATTENTION]) for profile in (change.before, change.after))
-    is_plain = not any(part.wrong or part.name in FUSED for part in (*old, *new))
-    if Group.ATTENTION in change.groups and old and new and is_plain and not change.set_aside:
+    old, new = change.before.among(["attention"]), change.after.among(SPLIT_ATTENTION)
+    if old and new and not (change.set_aside or any(part.wrong for part in (*old, *new))):
         groups[Group.ATTENTION] = old, new
     for parts in chain(*groups.values()):
         parts.sort(key=lambda part: -part.ms)
@@ -133,9 +132,8 @@ class MeasuredQuestions:
         ):
             for old, new in _changed_groups(change)[: MOST_LIMITS if change.touched else 1]:
                 before, after = (sum(part.ms for part in parts) for parts in (old, new))
-                name = (
-                    listed(noun(p.name) for p in new) if len(new) < 3 else group_noun(group_of(new[0].name))
-                )
+                many = "attention" if old[0].name == "attention" else group_noun(group_of(new[0].name))
+                name = listed(noun(part.name) for part in new) if len(new) < 3 else many
                 was = None if old[0].pieces else limiter_of(old[0], results)
                 same = next((part for part in new if part.name == old[0].name), None)
                 share = f" ({percent(before / change.before.ms)} of all)" if change.before.right else ""
