@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 from analysis.made_up_runs import ASSIGNMENT, LARGE
@@ -23,6 +24,7 @@ from gpt2_prof.report.notes.missing import unwritten_sections
 from gpt2_prof.report.notes.parsing import parse_notes, read_notes, team_notes
 from gpt2_prof.report.notes.scaffold import write_scaffold
 from gpt2_prof.report.notes.team_notes import Notes
+from gpt2_prof.report.sections.combinations import combinations
 from gpt2_prof.report.sections.generation import generation_blocks
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.outlook import findings
@@ -160,7 +162,8 @@ def test_the_teams_text_appears_under_its_optimization_and_none_is_lost_silently
     notes = parse_notes(NOTES + "# Generation\nIt was slow.\n", results.variants)
     blocks = report_of(results, notes)
     start = next(n for n, block in enumerate(blocks) if getattr(block, "variant", None) == "req_4")
-    assert re.search("How we did it.*Tiles of 32.*Difficulties.*rescaling", repr(blocks[start + 2]))
+    own = takewhile(lambda block: not isinstance(block, Heading), blocks[start + 1 :])
+    assert re.search("How we did it.*Tiles of 32.*Difficulties.*rescaling", repr(list(own)))
     team = repr([block for block in blocks if isinstance(block, TeamText)])
     assert team.count("Difficulties") == 1 and "Halve" not in team
     (missing,) = unwritten_sections(results, notes, 3)
@@ -206,7 +209,7 @@ def test_a_cache_bug_is_named_at_the_function_that_handles_the_cache(method, fun
     assert (advice["file"], advice["line"]) == ("kernels_req_6/attention.cuh", line)
     assert bug in advice["problem"] and "position 17" in advice["problem"] and function in advice["fix"]
     assert summary_table(results)[1][1][-2] == "FAILED in generation"
-    assert f"Likely cause: {bug}." in text_of(report_of(results))
+    assert f"kernels_req_6/attention.cuh:{line}" in text_of(report_of(results))
 
 
 def test_the_commands_follow_the_milestone(gpt2prof, tmp_path):
@@ -266,3 +269,9 @@ def test_generation_without_a_caches_subsection_has_its_own_section():
 def test_a_run_without_findings_says_nothing_of_them():
     results = final_run([], [])
     assert findings(narrator_of(replace(results, profiles={}))) is None
+
+
+def test_an_overlay_whose_file_is_replaced_shows_no_interaction():
+    results = final_run(["req_0", "op_9", "op_12"], ["op_9+op_12"], automatic=False)
+    text = text_of(combinations(narrator_of(results)))
+    assert "op_12's `matmul.cuh` replaces op_9's. So the added code is not run there" in text

@@ -15,9 +15,11 @@ from gpt2_prof.compare.runs import compare_runs
 from gpt2_prof.core import Shape, Timing
 from gpt2_prof.core.records import read_record, write_record
 from gpt2_prof.report.blocks import Heading, Table
+from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes.team_notes import Notes
-from gpt2_prof.report.sections.narrator import Example
+from gpt2_prof.report.sections.narrator import Example, Narrator
+from gpt2_prof.report.sections.outside_pass import outside_the_pass
 from gpt2_prof.report.terminal.run_changes import regressions
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.timings import Rounds
@@ -52,7 +54,7 @@ def report_with_sequences(results, **fields):
     ("variant", "against", "part", "counter", "least", "most", "words"),
     [
         ("op_8", "baseline", "layernorm", lambda c: c.requests(), 0.59, 0.61, "40% of the global loads are"),
-        ("op_9", "baseline", "logits", lambda c: c.requests(), 0.99, 1.01, "no access worth removing"),
+        ("op_9", "baseline", "logits", lambda c: c.requests(), 0.99, 1.01, "no load or store worth removing"),
         ("op_11", "req_0", "fcproj", lambda c: c.conflict_excess, 0.12, 0.14, "loses its bank conflicts"),
         ("op_12", "req_0", "fcproj", lambda c: c.conflict_excess, 0.12, 0.14, "loses its bank conflicts"),
         ("op_13", "baseline", "gelu", lambda c: c.sectors(), 0.79, 0.81, "from 1.25× to 1.00× the ideal"),
@@ -73,13 +75,13 @@ def test_copies_to_constant_memory_do_not_multiply_a_kernels_counters(results):
 
 
 def test_padding_is_not_credited_with_tilings_gain():
-    assert "In the matmuls, 2.48× faster at 4×256, against req_0." in section("op_12")
+    assert "2.48× faster than req_0 in the matmuls" in section("op_12")
 
 
 @pytest.mark.parametrize(
     ("variant", "words"),
     [
-        ("req_4", "the scores stay on the chip"),
+        ("req_4", "scores stay on the chip"),
         ("req_5", "Most of that cost comes from losing the first token"),
         ("req_6", "the cache leaves DRAM once"),
     ],
@@ -160,3 +162,22 @@ def test_two_runs_are_not_compared_by_an_estimate_in_silence(results):
     estimated = replace(sequences, timings=slower, estimated={*sequences.estimated, key})
     later = replace(results, generation={**results.generation, SEQUENCE: estimated})
     assert regressions(compare_runs(results, later)) == ["req_6 is 2.00× slower by an estimate at 4×64+32"]
+
+
+def test_a_window_is_not_credited_with_the_printing_of_full_attention(results):
+    def subsection(run):
+        narrator = Narrator(run, ASSIGNMENT, Notes(), Palette.of(run.variants), None, 3)
+        result, body = outside_the_pass(narrator, "req_5")
+        return result.replace("\u00a0", " "), text_of(body)
+
+    result, text = subsection(results)
+    assert result == "3.04× faster than full attention at T = 1,024" and "printf" not in text
+    # The encoder of this run prints, so it can stand in for an attention that does.
+    profile = results.profiles["req_5", SHAPE]
+    printing = replace(profile.parts["encoder"], name="qk")
+    profiles = {
+        **results.profiles,
+        ("req_5", SHAPE): replace(profile, parts={**profile.parts, "qk": printing}),
+    }
+    result, text = subsection(replace(results, profiles=profiles))
+    assert result == "1.72 ms a call at 4×1024" and "the gap is not the window's gain" in text

@@ -36,6 +36,7 @@ from gpt2_prof.report.blocks import (
 from gpt2_prof.report.charts.path import path_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.failures import defect_blocks
+from gpt2_prof.report.sections.kernel_limits import gains_by_not_printing
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.summary import SpeedupCell
 
@@ -91,7 +92,7 @@ def _interaction(step: StackStep, shape: Shape | None) -> str | None:
         return f"{text}."
     if not saving.is_clear:
         lost = f", so its {'gain' if alone.ms > 0 else 'loss'} on the baseline does not carry over"
-        return f"The traces show no clear change in {where}{lost if alone.is_clear else ''}."
+        return f"The time in {where} shows no clear change{lost if alone.is_clear else ''}."
     if not alone.is_clear:
         return f"{text}, though on the baseline it shows no clear change."
     if saving.ms < 0:
@@ -172,7 +173,18 @@ def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
     if step.brings_cache:
         return Paragraph(sentences(_cache(narrator, step), _hidden(step)), f"{lead}.")
     alone = results.speedup(step.alone, large) if step.alone else None
-    gain = f"{capital(_gain(speedup))}{f' (alone: {_gain(alone)})' if alone else ''}." if speedup else None
+    why = (
+        ", mostly by dropping `printf`"
+        if step.alone and gains_by_not_printing(results, step.alone, large)
+        else ""
+    )
+    gain = (
+        f"{capital(_gain(speedup))}{f' (alone: {_gain(alone)}{why})' if alone else ''}." if speedup else None
+    )
+    saving = step.saving(large)
+    if any(lower in step.added for _, lower, _ in step.newly_hidden) and not (saving and saving.is_clear):
+        unused = "So the added code is not run there, and this stack shows no interaction."
+        return Paragraph(sentences(gain, _hidden(step), unused), f"{lead}.")
     if _is_a_finding(narrator, step):
         return Paragraph(sentences(gain, f"Section {FINDINGS_SECTION} tells where it hurts."), f"{lead}.")
     return Paragraph(

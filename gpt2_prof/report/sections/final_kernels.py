@@ -20,7 +20,7 @@ from gpt2_prof.report.blocks import (
     html_only,
 )
 from gpt2_prof.report.charts.roofline import roofline_chart
-from gpt2_prof.report.sections.kernel_limits import held_back
+from gpt2_prof.report.sections.kernel_limits import gains_by_not_printing, held_back
 from gpt2_prof.report.sections.narrator import Narrator
 
 DISCUSSED = 2  # groups of kernels
@@ -34,10 +34,12 @@ def _end_to_end(narrator: Narrator, final: str) -> str:
         if pair and (speedup := results.speedup(final, shape)):
             against = f"{duration(pair[1].ms)} against {duration(pair[0].ms)}"
             told.append(f"{against}{at(shape)} ({faster_or_slower(speedup)})")
+    printing = listed(map(noun, gains_by_not_printing(results, final, results.shapes[-1])))
     cache = ", with its cache off" if results.adds_cache(final) else ""
     return sentences(
         f"The final kernels are those of {final}{cache} @{{final-kernels}}.",
         bool(told) and f"A pass takes {listed(told)}.",
+        printing and f"Most of that is no optimization: the baseline is held back by `printf` in {printing}.",
     )
 
 

@@ -275,7 +275,7 @@ def _attention_table(generation: GenerationResults, variant: str) -> Table | Non
         for step in generation.profiles(variant, DECODE)
         if step.shape and (part := step.costliest(ATTENTION_PARTS))
     }
-    return counters_table(variant, "A step's attention in Nsight Compute, by context.", columns)
+    return counters_table(variant, "One layer's attention in a step, by context.", columns)
 
 
 def _account(narrator: Narrator, variant: str, gain: str) -> list[Block]:

@@ -1,13 +1,17 @@
-"""What holds one kernel back: a sentence with its line, and its counters under Nsight's names."""
+"""What holds one kernel back: its limiter, its counters under Nsight's names, or its `printf`."""
 
 from collections.abc import Mapping
 
+from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.diagnoses.lines import in_brackets
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.report.blocks import Table
 from gpt2_prof.report.charts.times import exhibit_name
+from gpt2_prof.report.sections.verdicts import printing_behind_gain
 from gpt2_prof.techniques import readings
 
 SHOWN = (
@@ -30,6 +34,14 @@ def held_back(cause: KernelProblem, subject: str = "", after: KernelProblem | No
     return f"{subject} {cause.predicate(verb)}."
 
 
+def gains_by_not_printing(results: Results, variant: str, shape: Shape | None) -> list[str]:
+    """Return the baseline's parts that print, if most of a variant's gain comes from replacing those."""
+    pair = results.compare(variant, shape, BASELINE).profiles
+    return (
+        printing_behind_gain(results, Change(*pair, results.manifest.record(variant).changed)) if pair else []
+    )
+
+
 def counters_table(variant: str, caption: str, columns: Mapping[str, PartProfile]) -> Table | None:
     """Return a column for each part that ncu profiled."""
     counted = {title: part.counters for title, part in columns.items() if part.counters}
@@ -39,5 +51,5 @@ def counters_table(variant: str, caption: str, columns: Mapping[str, PartProfile
         if any(metric.of(counters) is not None for counters in counted.values())
     ]
     name = exhibit_name("counters", variant)
-    header = ["Metric", *counted]
+    header = ["Nsight Compute", *counted]
     return Table(name, caption, header, rows, "l" + "r" * len(counted), narrow=True) if rows else None

@@ -34,8 +34,11 @@ def outside_the_pass(narrator: Narrator, variant: str) -> tuple[str, list[Block]
         result, body = cache_result(results, variant), cache_blocks(narrator, variant, gain)
     elif technique is windowed_attention.TECHNIQUE:
         result, body = window_result(results, variant), window_blocks(narrator, variant, gain)
-    design = Paragraph(sentences(title_remark(narrator, variant), design_text(results, variant, changes)))
     lines = present(changed_lines(results, variant, changes))
-    is_brief = technique is not kv_cache.TECHNIQUE  # which is worth six times the points
     charts = drawings(results, variant, changes, narrator.palette)
-    return result, present(design, *(html_only(*lines) if is_brief else lines), *_with_drawings(body, charts))
+    text = design_text(results, variant, changes)
+    cited = f"{text[:-1]} @{{{charts[0].name}}}." if text and charts else text
+    design = Paragraph(sentences(title_remark(narrator, variant), cited))
+    if technique is kv_cache.TECHNIQUE:  # it is worth the most points, and gets the most room
+        return result, present(design, *lines, *charts[:1], *body, *html_only(*charts[1:]))
+    return result, present(design, *html_only(*lines), *_with_drawings(body, charts))

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from gpt2_prof.analysis.generation import ATTENTION_PARTS
+from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.window import WindowSweep, window_sweep
 from gpt2_prof.core.units import duration, number, scientific, times
 from gpt2_prof.core.words import at, brief, counted, faster_or_slower, listed, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.diagnoses.findings.window_loses import WindowLoses
+from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops.local_attention import NAME, WINDOW, work
 from gpt2_prof.report.blocks import Block, Paragraph, Table, html_only, present
@@ -27,6 +30,7 @@ SUBJECTS = {
     Scored.WINDOW: ["The reference's window in every layer"],
     Scored.WINDOW_AND_FIRST: ["The reference's window", "plus the first token"],
 }
+FAR_FASTER = 1.5  # by which another full attention must beat the variant's own to be worth naming
 SINK_SHARE = 0.5  # of the window's cost, that keeping the first token must win back to be called the cause
 
 
@@ -71,12 +75,39 @@ def _no_result(narrator: Narrator, variant: str, step: str, what: str) -> str:
     )
 
 
+def _full_attention_prints(results: Results, variant: str) -> bool:
+    """Return whether `printf` holds back the full attention that the window is timed against."""
+    parts = (part for profile in results.main_profiles(variant) for part in profile.among(ATTENTION_PARTS))
+    return any(isinstance(limiter_of(part, results), Printing) for part in parts)
+
+
+def _fastest_full(results: Results, sweep: WindowSweep) -> str | None:
+    """Name a variant whose full attention is far faster than the one that the window was timed against."""
+    layers = results.manifest.settings.model.layers
+    traced = {
+        profile.variant: profile
+        for profile in results.profiles_beside(sweep.variant, list(sweep.windowed)[-1])
+        if profile.whole_pass and profile.ms_of(ATTENTION_PARTS)
+    }
+    ms = {name: profile.ms_of(ATTENTION_PARTS) / layers for name, profile in traced.items()}
+    best = min(
+        (v for v in results.single_overlays if v in ms and v in results.sound),
+        key=ms.__getitem__,
+        default=None,
+    )
+    if not (best and ms.get(sweep.variant, 0) > FAR_FASTER * ms[best]):
+        return None
+    return (
+        f"The fastest full attention, {best}'s, takes {duration(ms[best])} a call under {traced[best].clock}."
+    )
+
+
 def window_result(results: Results, variant: str) -> str:
     """Return the result for a heading: attention's own time, at the longest length."""
     if not (sweep := window_sweep(results, variant)):
         return ""
     longest, timing = list(sweep.windowed.items())[-1]
-    if not (speedup := sweep.speedups.get(longest)):
+    if not (speedup := sweep.speedups.get(longest)) or _full_attention_prints(results, variant):
         return f"{duration(timing.ms)} a call{at(longest)}"
     speed = "no faster" if speedup.verdict == "too close to call" else faster_or_slower(speedup)
     return f"{speed} than full attention at T = {longest.T:,}"
@@ -86,6 +117,8 @@ def _short_lengths(narrator: Narrator, sweep: WindowSweep) -> str | None:
     """Within the window the two need the same scores, which sets the kernels' own quality apart."""
     if not sweep.speedups:
         return "Its full attention could not be verified, and has no times."
+    if _full_attention_prints(narrator.results, sweep.variant):
+        return "But `printf` holds that one back, so the gap is not the window's gain."
     if any(isinstance(f, WindowLoses) and f.variant == sweep.variant for f in narrator.findings):
         return None
     if not (short := [shape for shape in sweep.speedups if shape.T <= WINDOW + 1]):
@@ -104,13 +137,15 @@ def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | Non
     parts = [part for p in calls.profiles_of(sweep.variant) for part in p.among([NAME])] if calls else []
     cause = limiter_of(parts[-1], calls) if calls and parts else None
     text = sentences(
-        f"It takes {times(timing.ms / floor)} its floor in FP32 @{{counters-{sweep.variant}}}."
+        f"The window takes {times(timing.ms / floor)} its floor in FP32 @{{counters-{sweep.variant}}}."
         if floor
         else None,
         sentences(held_back(cause), narrator.repair(cause)) if cause else None,
     )
     columns = {pretty_shape(part.shape): part for part in parts}
-    return text, counters_table(sweep.variant, "One call in Nsight Compute.", columns)
+    return text, counters_table(
+        sweep.variant, f"{kernel_of(parts[-1])}, in one call." if parts else "", columns
+    )
 
 
 def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Block]:
@@ -127,7 +162,7 @@ def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Bloc
         shape, timing = next(iter(sweep.windowed.items()))
         clock = "the host's clock" if timing.clock == "wall" else "CUDA events, cold L2"
         remaining, counters = _remaining(narrator, sweep)
-        told = [gain, _short_lengths(narrator, sweep), remaining]
+        told = [gain, _short_lengths(narrator, sweep), _fastest_full(results, sweep), remaining]
         caption = f"One call of attention for {counted(shape.B, 'sequence')} ({clock})."
         exhibits = present(window_chart(sweep, narrator.palette, caption), counters)
     if record.state("window") == "failed":
