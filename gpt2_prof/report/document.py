@@ -48,7 +48,7 @@ from gpt2_prof.report.render.nodes import Label, Title, checked_team, citations_
 from gpt2_prof.report.render.pdf import typeset
 from gpt2_prof.report.render.printed import printed_nodes
 from gpt2_prof.report.sections.narrator import Example, Narrator
-from gpt2_prof.report.terms import terms_used
+from gpt2_prof.report.terms import explained, terms_used
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.workspace.assignment import Assignment, load_assignment, with_bundled_titles
 from gpt2_prof.workspace.config import FINAL
@@ -97,7 +97,7 @@ def compose(
         texts.append(text)
         return marked(re.sub(r"#\{[\w ]+\}", lambda key: numbers.get(key[0], key[0]), text), results.flagged)
 
-    blocks = [reworded(block, finished) for _, block in placed]
+    blocks = [reworded(block, finished) for block in explained([block for _, block in placed])]
     return blocks + html_only(terms_used(" ".join(texts)))
 
 

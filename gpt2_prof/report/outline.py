@@ -14,6 +14,7 @@ from gpt2_prof.report.sections import (
     optimizations,
     outlook,
     sweeps,
+    verification,
 )
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.section import NoteTopic, Section
@@ -81,6 +82,7 @@ PROPOSALS = Section(
     "proposals", "Proposed optimizations", outlook.proposals, "Text here follows the proposals."
 )
 TEAMS_SECTIONS = Section("the team's own", "", _teams_sections)
+VERIFICATION = Section("verification", "Verification", verification.verification)
 REPRODUCING = Section(
     "reproducing",
     "Reproducing the results",
@@ -105,6 +107,7 @@ OUTLINES = {
         FINDINGS,
         PROPOSALS,
         TEAMS_SECTIONS,
+        VERIFICATION,
         APPENDIX,
     ],
     FINAL: [
@@ -117,6 +120,7 @@ OUTLINES = {
         FINAL_KERNELS,
         FINDINGS,
         TEAMS_SECTIONS,
+        VERIFICATION,
         REPRODUCING,
         APPENDIX,
     ],

@@ -1,8 +1,21 @@
-"""The terms that a report uses, each explained once."""
+"""The terms that a report uses: a few words where each first appears, and a glossary for the HTML page."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
-from gpt2_prof.report.blocks import Terms
+from gpt2_prof.report.blocks import Block, Paragraph, Terms
+
+# The words that a reader who knows CUDA may not, by a pattern that finds each.
+GLOSSES = {
+    "floors?": "the least time that the GPU's peak arithmetic and bandwidth allow",
+    "sectors": "32-byte pieces of memory",
+    "wavefronts": "steps of shared memory",
+    "stack": "several folders combined",
+    "prefill": "the pass over the prompt",
+    "perplexity": "the model's surprise at a text",
+    "RMSE": "root mean square error",
+}
 
 # By a pattern that finds the term in the text.
 TERMS = {
@@ -94,3 +107,24 @@ TERMS = {
 def terms_used(text: str) -> Terms | None:
     found = [term for pattern, term in TERMS.items() if re.search(pattern, text, re.IGNORECASE)]
     return Terms(found) if found else None
+
+
+def _with_glosses(text: str, unexplained: dict[str, str]) -> str:
+    """Return the text with a gloss after each term that it is the first to use, outside code and brackets."""
+    for term, gloss in list(unexplained.items()):
+        uses = re.finditer(rf"`[^`]*`|@\{{[^}}]*\}}|\([^)]*\)|(\b(?:{term})\b)(?!['+-])", text)
+        if use := next((match for match in uses if match[1]), None):
+            text = f"{text[: use.end()]} ({gloss}){text[use.end() :]}"
+            del unexplained[term]
+    return text
+
+
+def explained(blocks: Sequence[Block]) -> list[Block]:
+    """Return the blocks with each of our own terms explained in the PDF's first paragraph that has it."""
+    unexplained = dict(GLOSSES)
+    return [
+        replace(block, text=_with_glosses(block.text, unexplained))
+        if isinstance(block, Paragraph) and block.in_pdf
+        else block
+        for block in blocks
+    ]

@@ -8,25 +8,18 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant, stacks_of
 from gpt2_prof.core import BUDGET_S
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.precision import LOGITS_MAX_ERROR, LOGITS_RMSE, OP_MAX_ERROR, OP_RMSE
 from gpt2_prof.core.timing import LEAST_DIFFERENCE, LEAST_DIFFERENCE_ONE_ROUND
-from gpt2_prof.core.units import MISSING, number, percent, scientific
+from gpt2_prof.core.units import MISSING, bandwidth, flop_rate, number, percent
 from gpt2_prof.core.words import brief, counted, listed, named, opening, pretty_shape, sentences
-from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import FUSED
-from gpt2_prof.report.blocks import Block, Content, Paragraph, Table
+from gpt2_prof.report.blocks import Block, Content, Paragraph, Table, html_only
 from gpt2_prof.report.sections.narrator import (
     Narrator,
     in_16_bits,
-    sanitizer_notes,
-    with_sanitizer_caveat,
 )
 from gpt2_prof.report.sections.optimizations import by_kernel
-from gpt2_prof.report.sections.verification import coverage
 from gpt2_prof.report.summary import speedup_of
-from gpt2_prof.runs.checks import Check, first_warnings
 from gpt2_prof.runs.manifest import Manifest, Merge, VariantRecord
-from gpt2_prof.workloads import WORKLOADS
 
 
 def _span(values: list[int], noun: str, plural: str = "") -> str:
@@ -51,8 +44,8 @@ def _counter_notes(manifest: Manifest) -> Iterator[str]:
         )
 
 
-def _clocks(narrator: Narrator) -> str:
-    results, timings = narrator.results, list(narrator.results.timings.values())
+def _clocks(results: Results) -> str:
+    timings = list(results.timings.values())
     measured = results.manifest.origin == "measured"
     profiles = results.profiles.values()
     untuned = "untuned settings; tuning can make it faster"
@@ -71,17 +64,10 @@ def _clocks(narrator: Narrator) -> str:
             f"{_span([t.samples for t in timings], 'pass', 'passes')} in "
             f"{_span([t.rounds for t in timings], 'process', 'processes')} for each variant and shape. The "
             "spread is the farthest process's median from the overall one, or half the interquartile "
-            f"range if that is more; the largest here{drift} is {largest}. A "
-            "difference counts only beyond twice both spreads together, and never below "
-            f"{LEAST_DIFFERENCE:.0%}."
+            f"range if that is more; the largest here{drift} is {largest}."
         )
-    elif results.sound:
-        timer = narrator.missing("timing", "no difference can be judged against noise")
     return sentences(
         timer,
-        any(timing.samples == 1 for timing in timings)
-        and "Where the budget allowed only one pass, the spread is unknown, and a difference must reach "
-        f"{LEAST_DIFFERENCE_ONE_ROUND:.0%}.",
         f"PyTorch is timed for scale, with fused attention and {settings}." if results.peers else None,
         "Kernel times are nsys's, averaged over the traced passes and assigned to ops by NVTX ranges; within "
         "attention, products before the softmax count as QKᵀ and those after it as PV."
@@ -168,54 +154,6 @@ def _setup(results: Results) -> str:
     )
 
 
-def _precision(results: Results, record: VariantRecord) -> str:
-    """Return the arithmetic of a variant's matrix products. Without a profile, only FP32 can be told."""
-    used = {kind for profile in results.main_profiles(record.name) for kind in profile.arithmetic}
-    return ", ".join(kind for kind in Arithmetic if kind in used) or (
-        "FP32" if record.precision == "fp32" else MISSING
-    )
-
-
-def _worst(checks: list[Check]) -> list[str]:
-    """Return the cells for the largest error and RMSE of those checks that had the model's data."""
-    checks = [check for check in checks if not check.scanned]
-    errors = [check.max_error for check in checks if check.max_error is not None]
-    rmses = [check.rmse for check in checks if check.rmse is not None]
-    return [scientific(max(values)) if values else MISSING for values in (errors, rmses)]
-
-
-def _accuracy(results: Results) -> Table | None:
-    rows = []
-    for record in results.manifest.variants:
-        checks = results.checks[record.name]
-        of_ops = [check for check in checks if check.op not in WORKLOADS]
-        of_logits = [check for check in checks if check.op in WORKLOADS]
-        excused = sum(check.excused for check in checks)
-        passed = f"{sum(check.passed for check in checks) - excused} of {len(checks)}" if checks else MISSING
-        passed += f", {excused} excused" if excused else ""
-        source = f"`{record.source_hash[:12]}`" if record.source_hash else MISSING
-        rows.append(
-            [record.name, _precision(results, record), passed, *_worst(of_ops), *_worst(of_logits), source]
-        )
-    if not (any(results.checks.values()) or any(record.source_hash for record in results.manifest.variants)):
-        return None
-    caption = sentences(
-        "Worst errors against a float64 reference, and a hash of each variant's sources. As in the course's "
-        "tests, a value's error is the smaller of its absolute and relative one. "
-        f"The course allows an op a maximum of {OP_MAX_ERROR} and an RMSE of {OP_RMSE}, and the logits "
-        f"{LOGITS_MAX_ERROR} and {LOGITS_RMSE}.",
-        any(check.hard for check in results.all_checks)
-        and "Checks on hard inputs have limits of their own, and their errors are left out.",
-        any(check.scanned and not check.passed for check in results.all_checks)
-        and "The first failures on made-up data count as checks, and their errors are left out.",
-        any(check.max_error is None and not check.hard for check in results.all_checks)
-        and "Wrong values count, but a check that ended in a crash or in NaN has no error to count.",
-    )
-    header = ["Variant", "Precision", "Checks passed", "Max", "RMSE", "Max", "RMSE", "SHA-256"]
-    spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
-    return Table("accuracy", caption, header, rows, "llrrrrrl", spanners, floats=False, dense=len(rows) > 12)
-
-
 def _other_shapes(results: Results) -> Table | None:
     rows = [
         [
@@ -248,22 +186,6 @@ def _unavailable(results: Results) -> str:
     )
     is_late = any(step.out_of_time for step in results.manifest.every_step)
     return " ".join([*lines, *(["A job reached its time limit before its last step."] if is_late else [])])
-
-
-def _warning(check: Check) -> str:
-    if check.hard:
-        return f"{check.op} is wrong on {check.site}, which GPT-2 does not produce"
-    return "attention is right only if `att` starts at zero, as in the course's model"
-
-
-def _verification_warnings(results: Results) -> str:
-    warned = (
-        (name, _warning(check)) for name, own in results.checks.items() for check in first_warnings(own)
-    )
-    return " ".join(
-        f"In {listed(named(name) for name, _ in alike)}, {warning}."
-        for warning, alike in grouped(warned, lambda pair: pair[1]).items()
-    )
 
 
 def _command(typed: str, budget_s: float, measured: bool) -> str:
@@ -322,39 +244,68 @@ def reproduction(narrator: Narrator) -> Content:
     folders = ", with the folders of those runs," if merge else ""
     steps = sentences(
         bool(repeats) and f"In the repository's root, {listed(repeats)}.",
-        bool(repeats) and "Under Slurm, `gpt2prof submit` takes the same arguments.",
         *(f"`{sweep.command}` repeats a sweep." for sweep in results.sweeps),
         not measured and "The run's figures were imported from the profilers' own files.",
-        f"`gpt2prof report {arguments}--milestone 3`{folders} then "
-        "writes this report, with the numbers of each chart and table.",
+        f"`gpt2prof report {arguments}--milestone 3`{folders} then writes this report.",
         "+" in stack
         and (
-            f"The final stack is composed by op from {listed(_own_files(manifest.record(stack)))}; copy "
-            "those into a new overlay to measure just that."
+            f"The final stack is composed by op from {listed(_own_files(manifest.record(stack)))}."
             if manifest.record(stack).stack.by_op
-            else "A stack is its folders copied over the baseline from left to right. Give `gpt2prof run` "
-            f"the name `{stack}` to measure just the final one."
+            else f"`gpt2prof run {stack}` measures just the final stack."
         ),
     )
     return [Paragraph(steps, lead="Commands."), Paragraph(_setup(results), lead="Set-up.")]
 
 
+def _method(narrator: Narrator) -> str:
+    """Return the little that the PDF says of the clocks and the floors."""
+    results, ceilings = narrator.results, narrator.results.ceilings
+    rates = ""
+    if ceilings and any(part.floor_ms for part in results.all_parts):
+        named_rates = [
+            f"{flop_rate(ceilings.fp32)} in FP32",
+            *([f"{flop_rate(ceilings.tf32)} in TF32"] if ceilings.tf32 else []),
+            *([f"{flop_rate(ceilings.fp16)} in FP16"] if ceilings.fp16 and in_16_bits(results) else []),
+            f"{bandwidth(ceilings.dram)} from DRAM",
+        ]
+        source = "measured" if ceilings.measured else "data-sheet"
+        rates = f"Floors rest on {source} peaks: {listed(named_rates)}."
+    return sentences(
+        bool(results.timings)
+        and "Passes are timed by the wall clock, after warm-up and without a profiler. A difference is too "
+        f"close to call within twice both sides' spread, or under {LEAST_DIFFERENCE:.0%}.",
+        not results.timings
+        and bool(results.sound)
+        and narrator.missing("timing", "no difference can be judged against noise"),
+        any(timing.samples == 1 for timing in results.timings.values())
+        and "Where the budget allowed only one pass, the spread is unknown, and a difference must reach "
+        f"{LEAST_DIFFERENCE_ONE_ROUND:.0%}.",
+        any(part.counters for part in results.all_parts)
+        and results.manifest.origin == "measured"
+        and "Counters are from each op's first call, with cold caches. Estimates for one kernel overlap.",
+        rates,
+    )
+
+
+def _sources(results: Results) -> Table | None:
+    rows = [[v.name, f"`{v.source_hash[:12]}`"] for v in results.manifest.variants if v.source_hash]
+    caption = "A hash of each variant's sources."
+    return Table("sources", caption, ["Variant", "SHA-256"], rows, "ll", narrow=True) if rows else None
+
+
 def appendix(narrator: Narrator) -> Content:
     results = narrator.results
-    whose = listed(map(named, with_sanitizer_caveat(results)))
-    caveats = sentences(
-        *(f"{brief(note, 600)}." for note in sanitizer_notes(results)), whose and f"This concerns {whose}."
-    )
     without_section = stacks_of(results) if narrator.is_final else []
     return [
-        Paragraph(_clocks(narrator), lead="Times."),
-        Paragraph(_floors(results, bool(narrator.lacking("ncu"))) or "", lead="Floors."),
-        Paragraph(caveats, lead="Sanitizers."),
+        Paragraph(_method(narrator)),
         Paragraph(_setup(results), lead="Set-up.") if not narrator.is_final else None,
         Paragraph(_unavailable(results), lead="Missing."),
-        Paragraph(sentences(coverage(results), _verification_warnings(results)), lead="Verification."),
         *_merged_runs(results),
-        _accuracy(results),
         _other_shapes(results),
         *(block for stack in without_section for block in by_kernel(narrator, stack)),
+        *html_only(
+            Paragraph(_clocks(results), lead="Times."),
+            Paragraph(_floors(results, bool(narrator.lacking("ncu"))) or "", lead="Floors."),
+            _sources(results),
+        ),
     ]

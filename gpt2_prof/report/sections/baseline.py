@@ -1,72 +1,79 @@
 """The section on the baseline's costliest kernels, and how they use memory."""
 
-from gpt2_prof.analysis.limits import NEAR_FLOOR, SATURATED, kernel_of
+from gpt2_prof.analysis.limits import SATURATED
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
-from gpt2_prof.core.units import (
-    MISSING,
-    bandwidth,
-    duration,
-    flop_rate,
-    number,
-    percent,
-    size,
-    times,
-)
+from gpt2_prof.core.metrics import ratio
+from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, listed, pretty_shape, sentences
-from gpt2_prof.diagnoses.lines import Spot, in_brackets
+from gpt2_prof.diagnoses.lines import in_brackets
+from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.speed.no_busy_unit import NO_LIMITER, NoBusyUnit
 from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
-from gpt2_prof.diagnoses.time_lost import diagnose, limiter_of, notable_faults
-from gpt2_prof.ops import GROUPS, MATMULS, PRODUCTS, group_noun, label, noun
-from gpt2_prof.report.blocks import FINDINGS_SECTION, Content, Paragraph, Table
+from gpt2_prof.diagnoses.time_lost import NOTABLE, limiter_of, notable_faults
+from gpt2_prof.ops import GROUPS, MATMULS, group_noun, label, noun, short_label
+from gpt2_prof.report.blocks import Block, Content, Paragraph, Table, html_only
 from gpt2_prof.report.charts.counters import memory_chart
+from gpt2_prof.report.designs.describe import design_text, drawings
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
-from gpt2_prof.report.sections.narrator import Narrator, in_16_bits, largest_shares
+from gpt2_prof.report.sections.gaps import gaps_chart
+from gpt2_prof.report.sections.kernel_limits import held_back
+from gpt2_prof.report.sections.narrator import Narrator
 
 DISCUSSED = 4  # groups of kernels
+LEAST_LISTED = 0.0005  # of the GPU time, for work outside the ops
+COALESCED = 1.3  # times the ideal sectors. A misaligned buffer alone makes 1.25.
 
 
 def _overview(results: Results, profiles: list[Profile]) -> str:
-    large, ceilings = profiles[-1], results.ceilings
-    busy = f"{duration(large.ms)}{at(large.shape)}"
-    told = [f"Under {large.clock} the baseline's kernels take {busy}: {largest_shares(large)} @{{baseline}}."]
-    if len(profiles) > 1:
-        small = profiles[0]
-        grown = max(small.groups, key=lambda group: small.share_of(group) - large.share_of(group))
-        if small.share_of(grown) > large.share_of(grown) + 0.03:
-            told.append(
-                f"At {pretty_shape(small.shape)} the share of {group_noun(grown)} grows from "
-                f"{percent(large.share_of(grown))} to {percent(small.share_of(grown))}."
-            )
-    floored = [part for part in large.parts.values() if part.floor_ms]
-    if ceilings and floored:
-        source = f"{results.manifest.peers_run} measured" if ceilings.measured else "the data sheet gives"
+    large, small = profiles[-1], profiles[0]
+    main = listed(
+        f"{percent(large.share_of(group))} in {group_noun(group)}"
+        for group in large.groups_by_cost[:2]
+        if large.share_of(group) >= NOTABLE
+    )
+    told = [f"The baseline's kernels take {duration(large.ms)}{at(large.shape)}, {main} @{{baseline-costs}}."]
+    if results.ceilings and (floored := [part for part in large.parts.values() if part.floor_ms]):
         floor = sum(part.floor_ms or 0 for part in floored)
-        told.append(
-            f"We judge each kernel against its floor, from the ceilings that {source}: "
-            f"{flop_rate(ceilings.fp32)} in FP32"
-            + (f", {flop_rate(ceilings.tf32)} on TF32 tensor cores" if ceilings.tf32 else "")
-            + (f", {flop_rate(ceilings.fp16)} in FP16" if ceilings.fp16 and in_16_bits(results) else "")
-            + f" and {bandwidth(ceilings.dram)} from DRAM. The baseline's floors{at(large.shape)} add up to "
-            f"{duration(floor)}, and its kernels take {times(sum(part.ms for part in floored) / floor)} that."
-        )
+        told.append(f"Together they take {times(sum(part.ms for part in floored) / floor)} their floor.")
     elif not large.shape:
         told.append("No floors can be given, since the shape is not known.")
-    elif not ceilings:
+    elif not results.ceilings:
         told.append("No floors can be given: this GPU's ceilings were not measured.")
+    grown = max(small.groups, key=lambda group: small.share_of(group) - large.share_of(group))
+    if small.share_of(grown) > large.share_of(grown) + 0.03:
+        told.append(
+            f"At {pretty_shape(small.shape)} the share of {group_noun(grown)} grows from "
+            f"{percent(large.share_of(grown))} to {percent(small.share_of(grown))}."
+        )
     return sentences(*told)
 
 
+def _costs(profile: Profile) -> Table:
+    """Return the time of each group of kernels, for the PDF."""
+    rows = []
+    for group in profile.groups_by_cost:
+        floored = [part for part in profile.among(GROUPS[group]) if part.floor_ms]
+        gap = ratio(sum(part.ms for part in floored), sum(part.floor_ms or 0 for part in floored))
+        if floored or profile.share_of(group) >= LEAST_LISTED:
+            cells = [number(profile.groups[group]), percent(profile.share_of(group))]
+            rows.append([group.value, *cells, times(gap) if gap else MISSING])
+    caption = f"The baseline's GPU time{at(profile.shape)} ({profile.clock})."
+    return Table(
+        "baseline-costs", caption, ["Kernels", "ms", "Share", "Over floor"], rows, "lrrr", narrow=True
+    )
+
+
 def _table(narrator: Narrator, profiles: list[Profile]) -> Table:
+    """Return each kernel's time and limiter, for the HTML page."""
     results, large = narrator.results, profiles[-1]
     floors = any(part.floor_ms for profile in profiles for part in profile.parts.values())
     rows, unexplained = [], False
     for part in large.by_cost:
-        if part.name == "other" and part.ms < 0.0005 * large.ms:
+        if part.name == "other" and part.ms < LEAST_LISTED * large.ms:
             continue
         cells = []
         for profile in profiles:
@@ -102,110 +109,76 @@ def _reuse(part: PartProfile, uncoalesced: bool) -> str | None:
     return f"A {loads_made}: {reused}."
 
 
-def _sibling(part: PartProfile, profile: Profile) -> str | None:
-    other = profile.parts.get({"qk": "pv", "pv": "qk"}.get(part.name, ""))
-    if not (other and other.counters and part.counters and part.ms > 1.3 * other.ms):
+def _main_cause(narrator: Narrator, cause: KernelProblem) -> str:
+    """Tell the costliest kernel's limit through."""
+    narrator.tell(cause)
+    narrator.first_with((type(cause),), BASELINE)
+    if narrator.is_final:
+        return sentences(held_back(cause), narrator.mechanism(cause), narrator.repair(cause))
+    return sentences(
+        held_back(cause),
+        cause.explain(narrator.first_time),
+        _reuse(cause.part, isinstance(cause, Uncoalesced)),
+        narrator.repair(cause),
+    )
+
+
+def _other_causes(narrator: Narrator, first: KernelProblem, profiles: list[Profile]) -> str:
+    """Name the next kernels that share the first one's fault, and tell the faults of the others."""
+    costliest = (
+        part
+        for profile in reversed(profiles)
+        for group in profile.groups_by_cost[:DISCUSSED]
+        if (part := profile.costliest(GROUPS[group]))
+    )
+    causes = filter(None, (limiter_of(part, narrator.results) for part in costliest))
+    fresh = [cause for cause in causes if cause.is_main_fault and narrator.tell(cause)]
+    alike = [cause for cause in fresh if type(cause) is type(first)]
+    names = listed(noun(cause.part.name) + in_brackets(cause.spots[:1], cause.case.source) for cause in alike)
+    others = sorted((cause for cause in fresh if cause not in alike), key=lambda cause: -cause.share)[:2]
+    return sentences(
+        names and f"{capital(names)} {'have' if len(alike) > 1 else 'has'} the same fault.",
+        *(
+            sentences(held_back(c, f"{capital(noun(c.part.name))}{at(c.part.shape)}"), narrator.repair(c))
+            for c in others
+        ),
+    )
+
+
+def _access_patterns(parts: list[PartProfile]) -> str | None:
+    """Say which kernels' accesses are coalesced, and how far from it the others are."""
+    excess = {part.name: part.counters.sector_excess for part in parts if part.counters}
+    measured = {name: value for name, value in excess.items() if value}
+    good = [short_label(name) for name, value in measured.items() if value <= COALESCED]
+    if not measured:
         return None
-    own, theirs = part.counters.sectors_per_request(), other.counters.sectors_per_request()
-    if not (own and theirs and own > 1.5 * theirs):
-        return None
+    if len(good) == len(measured):
+        return "Global accesses are coalesced, or nearly so, in each kernel that was measured @{memory}."
+    worst = max(measured, key=measured.__getitem__)
     return (
-        f"{capital(noun(other.name))} is a ready-made control: it has the same FLOPs, touches "
-        f"{number(theirs)} sectors a load, and runs {times(part.ms / other.ms)} faster."
+        f"Global accesses are coalesced, or nearly so, in {len(good)} of {len(measured)} kernels "
+        f"@{{memory}}; the worst is {noun(worst)}, with {times(measured[worst])} the ideal sectors."
     )
 
 
-def _kernel_paragraph(
-    narrator: Narrator, part: PartProfile, profiles: list[Profile]
-) -> tuple[Paragraph | None, list[Spot]]:
-    results, large, c = narrator.results, profiles[-1], part.counters
-    first = limiter_of(part, results)
-    if not first or (c is None and part.ms < 0.05 * large.ms):
-        return None, []
-    narrator.tell(first)
-    is_new = narrator.first_time((BASELINE, first.name))
-    limit = first.predicate("limited") if is_new else first.repeated_predicate()
-    told = [
-        f"{kernel_of(part)}{in_brackets(first.spots, first.case.source)} {limit}.",
-        narrator.account(first),
-        first.explain(narrator.first_time),
-        _reuse(part, isinstance(first, Uncoalesced)),
-        None if narrator.is_a_finding(first) else _sibling(part, large),
-        narrator.repair(first),
-    ]
-    second = next((other for other in diagnose(part, results)[1:] if other.is_main_fault), None)
-    moved = (c and c.dram_bytes) or 0
-    if second:
-        narrator.tell(second)
-        told += [f"It also has {second.name}{at(part.shape)}: {second.evidence}.", narrator.mechanism(second)]
-    elif (
-        part.work
-        and part.name not in MATMULS
-        and not isinstance(first, Printing)
-        and moved > 1.4 * part.work.bytes
-    ):
-        told.append(f"One call moves {size(moved)} through DRAM where {size(part.work.bytes)} would do.")
-    small = profiles[0].parts.get(part.name) if len(profiles) > 1 else None
-    worst = limiter_of(small, results) if small else None
-    if worst and worst.is_main_fault and type(worst) is not type(first):
-        narrator.tell(worst)
-        again = type(second) is type(worst)
-        problem = "that becomes the main problem" if again else f"the main problem is {worst.name}"
-        why = f" (section {FINDINGS_SECTION})" if narrator.is_a_finding(worst) else f": {worst.evidence}"
-        told += [f"At {pretty_shape(worst.part.shape)} {problem}{why}.", narrator.mechanism(worst)]
-    name, is_site = label(part.name), part.name in results.manifest.settings.model.matmuls
-    return Paragraph(sentences(*told), lead=f"The {name}." if is_site else f"{capital(name)}."), first.spots
-
-
-def _already_fast(profile: Profile) -> str | None:
-    """Name the parts that are near their floor, among those whose bytes always set it."""
-    streaming = (part for part in profile.parts.values() if part.name not in PRODUCTS)
-    fast = [part for part in streaming if part.of_floor and part.of_floor >= NEAR_FLOOR]
-    if not fast:
-        return None
-    return (
-        f"{capital(listed(noun(part.name) for part in fast))} already "
-        f"{'reach' if len(fast) > 1 else 'reaches'} {listed(percent(part.of_floor or 0) for part in fast)} "
-        f"of the floor's speed{at(profile.shape)}. Such a kernel gets much faster only by moving fewer "
-        "bytes, which means fusing it with a neighbour."
-    )
-
-
-def _costliest_kernels(narrator: Narrator, profiles: list[Profile]) -> Content:
-    results, large = narrator.results, profiles[-1]
-    groups = large.groups_by_cost[:DISCUSSED]
-    costliest = [part for group in groups if (part := large.costliest(GROUPS[group]))]
-    untraced = large.clock == "ncu" and narrator.missing("nsys", "these times are ncu's, with cold caches")
-    uncounted = not any(part.counters for part in costliest) and narrator.missing(
-        "ncu", "the access patterns can't be described"
-    )
-    discussed = [_kernel_paragraph(narrator, part, profiles) for part in costliest]
-    kernels = {part.main.kernel for part in costliest}
-    untold = (fault for fault in notable_faults(results, BASELINE) if not narrator.is_told(fault))
-    faults = [f for f in untold if f.is_oversight or kernels.isdisjoint(part.main.kernel for part in f.parts)]
-    told, spots = slowdown_list(narrator, BASELINE, faults)
-    lines = listing([*(spot for _, own in discussed for spot in own), *spots], results.sources[BASELINE])
-    shown = [p for p in large.by_cost if p.name not in MATMULS or p is large.costliest(MATMULS)]
-    quiet = [part for part in shown if not isinstance(limiter_of(part, results), Printing)]
+def _memory(narrator: Narrator, profile: Profile) -> Content:
+    shown = [p for p in profile.by_cost if p.name not in MATMULS or p is profile.costliest(MATMULS)]
+    quiet = [part for part in shown if not isinstance(limiter_of(part, narrator.results), Printing)]
     caption = sentences(
-        f"The baseline's memory accesses{at(large.shape)} (ncu). A coalesced load of one float a thread "
-        "touches 4 sectors: 5 if its buffer is misaligned, and fewer if threads share an address.",
+        f"The baseline's memory accesses{at(profile.shape)} (ncu).",
         quiet != shown and "A kernel that prints is left out, as its counters are `printf`'s.",
     )
     chart = memory_chart(quiet, narrator.palette, caption)
-    return [
-        Paragraph(untraced or ""),
-        Paragraph(uncounted or ""),
-        *(paragraph for paragraph, _ in discussed),
-        told,
-        lines,
-        Paragraph(_already_fast(large) or ""),
-        chart,
-    ]
+    return [chart and Paragraph(_access_patterns(quiet) or ""), chart]
+
+
+def _all_faults(narrator: Narrator) -> list[Block]:
+    told, spots = slowdown_list(narrator, BASELINE, notable_faults(narrator.results, BASELINE))
+    return html_only(told, listing(spots, narrator.results.sources[BASELINE]))
 
 
 def baseline(narrator: Narrator) -> Content:
-    """Say where its time goes. The final report then discusses only the costliest kernel."""
+    """Say where its time goes, and why. The final report discusses only the costliest kernel."""
     results = narrator.results
     if BASELINE not in results.variants:
         return [Paragraph(f"This {results.manifest.noun} has no baseline, so nothing can be set against it.")]
@@ -216,10 +189,27 @@ def baseline(narrator: Narrator) -> Content:
         text = narrator.missing("nsys", "the baseline's time can't be split among its kernels")
         return [*defects, Paragraph(text)]
 
-    large, overview = profiles[-1], Paragraph(_overview(results, profiles))
-    table = _table(narrator, profiles)
-    if not narrator.is_final:
-        return [*defects, overview, table, *_costliest_kernels(narrator, profiles)]
+    large = profiles[-1]
+    overview = sentences(
+        _overview(results, profiles),
+        large.clock == "ncu" and narrator.missing("nsys", "these times are ncu's, with cold caches"),
+        not any(part.counters for part in large.parts.values())
+        and narrator.missing("ncu", "the access patterns can't be described"),
+    )
     part = large.costliest(GROUPS[large.largest_group])
-    paragraph = _kernel_paragraph(narrator, part, profiles)[0] if part else None
-    return [*defects, overview, table, paragraph]
+    cause = limiter_of(part, results) if part else None
+    charts, memory = drawings(results, BASELINE, [], narrator.palette), _memory(narrator, large)
+    story = sentences(design_text(results, BASELINE, []), cause and _main_cause(narrator, cause))
+    others = "" if narrator.is_final or not cause else _other_causes(narrator, cause, profiles)
+    return [
+        *defects,
+        Paragraph(overview),
+        Paragraph(story),
+        _costs(large),
+        *charts[:1],
+        Paragraph(others),
+        *(html_only(*memory) if narrator.is_final else memory),
+        gaps_chart(narrator) if narrator.is_final else None,
+        *html_only(*charts[1:], _table(narrator, profiles)),
+        *_all_faults(narrator),
+    ]

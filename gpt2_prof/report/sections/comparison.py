@@ -24,12 +24,14 @@ from gpt2_prof.report.blocks import (
     Paragraph,
     Table,
     grouped_rows,
+    html_only,
     present,
 )
 from gpt2_prof.report.charts.counters import stalls_chart
 from gpt2_prof.report.charts.layer import layer_chart
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.charts.times import shares_chart
+from gpt2_prof.report.sections.gaps import gaps_chart
 from gpt2_prof.report.sections.narrator import Narrator
 
 COUNTER_COLUMNS = (
@@ -84,17 +86,14 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
     before, after = (percent(sum(map(profile.share_of, groups))) for profile in (profiles[0], best))
     text = (
         f"From {named(profiles[0].variant)} to {best.variant}, the share of "
-        f"{what}{at(best.shape)} goes from {before} to {after} @{{time-by-op}}."
+        f"{what}{at(best.shape)} goes from {before} to {after}."
     )
-    above = ((p.shape, p.most_above_floor) for p in reversed(results.main_profiles(best.variant)))
-    targets = listed(
-        f"{group_noun(most.group)}{at(shape)} ({duration(most.ms)})" for shape, most in above if most
-    )
+    most = best.most_above_floor
     return sentences(
         text,
-        targets
-        and "With the same work and precision, a kernel can win only its time above the floor, and in "
-        f"{best.variant} that is greatest in {targets}.",
+        most
+        and f"The most time above a floor is then left in {group_noun(most.group)} ({duration(most.ms)}) "
+        "@{factors}.",
     )
 
 
@@ -248,27 +247,24 @@ def _counters_table(parts: list[PartProfile]) -> Table | None:
 
 
 def _layer(narrator: Narrator) -> list[Block]:
+    """Show the idle gaps of the fastest variant, at the smallest and the largest shape."""
     results = narrator.results
-    small, large = results.shapes[0], results.shapes[-1]
-    picks = [results.profiles.get((BASELINE, small)), *map(results.fastest_profile, (small, large))]
+    picks = [results.fastest_profile(shape) for shape in results.main_shapes]
+    picks = [results.profiles.get((BASELINE, results.shapes[0])), *picks][-2:]
     profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline and p.right}.values())
-    caption = (
-        "One layer from the middle of a pass (nsys), each row on its own time scale. LN is layernorm, and "
-        "the black marks below a row are its gaps, which the tracer lengthens."
-    )
+    caption = "One layer's launches (nsys). The black marks are idle gaps, which the tracer lengthens."
     text, fast = None, next((profile for profile in profiles if profile.variant != BASELINE), None)
     told = any(isinstance(finding, IdleGpu) for finding in narrator.findings)
     if fast and fast.timeline and fast.idle_ms and not told:
         launches = len(fast.timeline.launches)
         text = (
             f"In {fast.variant}{at(fast.shape)} the GPU is idle for {duration(fast.idle_ms)} of a "
-            f"{duration(fast.pass_ms)} pass, between {launches:,} launches that last "
-            f"{duration(fast.ms / launches)} on average @{{layer}}."
+            f"{duration(fast.pass_ms)} pass, between {launches:,} launches @{{layer}}"
         )
-        if names := listed(f"`{name}`" for name in fast.main_host_calls):
-            text += f" Most of that time surrounds its {names} calls."
+        names = listed(f"`{name}`" for name in fast.main_host_calls)
+        text += f", mostly around its {names} calls." if names else "."
     chart = layer_chart(profiles, narrator.palette, caption)
-    return present(Paragraph(text or "", lead="Between the kernels."), chart)
+    return present(Paragraph(text or ""), chart)
 
 
 def comparison(narrator: Narrator) -> Content:
@@ -289,10 +285,10 @@ def comparison(narrator: Narrator) -> Content:
         f"Warp states{at(large)} (ncu). On the right are the cycles from one instruction of a warp to its "
         "next."
     )
-    blocks = present(
-        Paragraph(_moving_bottleneck(narrator) or "", lead="Where the time goes."),
-        shares_chart(results, palette, "GPU time by op, with each variant's total on the right."),
-        *_layer(narrator),
+    shown = present(Paragraph(_moving_bottleneck(narrator) or ""), gaps_chart(narrator), *_layer(narrator))
+    shares = shares_chart(results, palette, "GPU time by op, with each variant's total on the right.")
+    blocks = (shown or present(shares)) + html_only(
+        shares if shown else None,
         Paragraph(_roofline_text(results, parts) or "", lead="The roofline."),
         roofline,
         Paragraph(_shape_sensitivity(results) or "", lead="What the shape costs."),
@@ -302,10 +298,10 @@ def comparison(narrator: Narrator) -> Content:
         Paragraph(_traffic_text(parts) or "", lead="Traffic."),
         _counters_table(parts),
     )
-    if blocks and not isinstance(blocks[0], Paragraph):
-        shown = [named(profile.variant) for profile in results.profiles_at(large)] or ["each profile"]
-        alone = ", with no comparable profile to set beside it" if len(shown) == 1 else ""
-        blocks.insert(0, Paragraph(f"The views here show {listed(shown)}{alone}."))
+    if blocks and not (isinstance(blocks[0], Paragraph) and blocks[0].in_pdf):
+        names = [named(profile.variant) for profile in results.profiles_at(large)] or ["each profile"]
+        alone = ", with no comparable profile to set beside it" if len(names) == 1 else ""
+        blocks.insert(0, Paragraph(f"The views here show {listed(names)}{alone}."))
     wrong = Paragraph("No variant gives the right logits, so no whole passes are compared.")
     any_right = any(profile.right for profile in results.profiles.values())
     return blocks if blocks or any_right else [wrong]

@@ -1,8 +1,8 @@
-"""Page 1: whose measurement this is, the result in a few sentences, and the table of variants."""
+"""Page 1: whose measurement this is, what was measured, the result, and the table of variants."""
 
 import math
 
-from gpt2_prof.analysis.changes import best_combination, change_of
+from gpt2_prof.analysis.changes import change_of
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import (
     TRACE_NOISE,
@@ -18,13 +18,21 @@ from gpt2_prof.core import BASELINE, Shape, Speedup, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
-from gpt2_prof.diagnoses.time_lost import faults_in, limiter_of, notable_faults
+from gpt2_prof.diagnoses.time_lost import limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, group_noun
-from gpt2_prof.proposals.bounds import combination_name
-from gpt2_prof.report.blocks import FINDINGS_SECTION, NOTES_GO_HERE, Bullets, Content, Notice, Paragraph
+from gpt2_prof.report.blocks import (
+    FINDINGS_SECTION,
+    NOTES_GO_HERE,
+    Bullets,
+    Content,
+    Notice,
+    Paragraph,
+    html_only,
+)
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator
+from gpt2_prof.report.sections.opening import introduction, on_the_course_gpu
 from gpt2_prof.report.sections.variants_table import basis_of, kernels_speedup, settings_of, variants_table
 from gpt2_prof.report.sections.verdicts import printing_behind_gain
 from gpt2_prof.workspace.config import FINAL
@@ -112,27 +120,6 @@ def _baseline_cause(narrator: Narrator) -> str | None:
     )
 
 
-def _what_remains(narrator: Narrator) -> str | None:
-    best = best_combination(narrator.results, narrator.results.shapes[-1])
-    if best is None or best.host.variant == BASELINE:
-        return None
-    host = best.host
-    if most := host.most_above_floor:
-        where = f"{group_noun(most.group)} ({duration(most.ms)})"
-        text = f"In {host.variant}, the most time above the floor is in {where}"
-    else:
-        group = host.largest_group
-        text = (
-            f"In {host.variant} the largest cost is {group_noun(group)}, at {percent(host.share_of(group))}"
-        )
-    repairable = (fault for fault in faults_in(host, narrator.results) if fault.is_simple)
-    if most and (fault := max(repairable, key=lambda fault: fault.ms, default=None)) and fault.ms > most.ms:
-        text += f", and an estimated {duration(fault.ms)} are lost to {fault.name}"
-    if best.borrowed and (gain := host.pass_ms / best.profile.pass_ms) > 1.02:
-        text += f"; by the profiles, {combination_name(best)} could be another {times(gain)} faster"
-    return f"{text}."
-
-
 def _stacks(narrator: Narrator) -> str | None:
     """Give the time of the stack that the run chose, unless it has been named as the fastest."""
     results, shape = narrator.results, narrator.results.shapes[-1]
@@ -209,16 +196,6 @@ def _steps(narrator: Narrator, final: str) -> str | None:
     return f"Step by step, that is {', then '.join(gains)}." if len(gains) > 1 else None
 
 
-def _remains_in_final(narrator: Narrator, final: str) -> str | None:
-    profile = narrator.results.profiles.get((final, narrator.results.shapes[-1]))
-    if final == BASELINE or not (profile and (most := profile.most_above_floor)):
-        return None
-    idle = f", but the GPU is idle for {duration(profile.idle_ms)}" if profile.idle_ms > most.ms else ""
-    return (
-        f"The most kernel time above a floor is left in {group_noun(most.group)} ({duration(most.ms)}){idle}."
-    )
-
-
 def _not_plain(results: Results) -> Paragraph | None:
     """Warn that the baseline is not plain kernels, since every speedup rests on it."""
     warned = [r for r in results.rules.get(BASELINE, ()) if r.rule == "plain-baseline" and r.level != "pass"]
@@ -274,29 +251,9 @@ def _slower(narrator: Narrator) -> str | None:
     )
 
 
-def _key(narrator: Narrator) -> Paragraph:
-    """A baseline that is not plain may already have what a folder is for."""
-    lead, verb = ("The folder ", "is for") if _not_plain(narrator.results) else ("To the baseline, ", "adds")
-    titles = [
-        f"{variant} {verb} {title}"
-        for variant in narrator.results.single_overlays
-        if (title := narrator.title(variant))
-    ]
-    return Paragraph(f"{lead}{listed(titles)}." if titles else "", lead="Variants.")
-
-
 def _highlights(narrator: Narrator) -> Bullets | None:
     titles = [f"{finding.headline}." for finding in narrator.findings]
     return Bullets(f"Findings, explained in section {FINDINGS_SECTION}", titles) if titles else None
-
-
-def _authorship(narrator: Narrator) -> Paragraph:
-    whose = "runs'" if narrator.results.manifest.merge else "run's"
-    but = ", except for the passages marked “Written by the team”" if narrator.notes else ""
-    return Paragraph(
-        f"gpt2prof wrote this report from the {whose} measurements{but}. The appendix explains the terms.",
-        lead="Authorship.",
-    )
 
 
 def _result(narrator: Narrator) -> str:
@@ -304,14 +261,12 @@ def _result(narrator: Narrator) -> str:
         return "This run holds no measured time, so nothing can be ranked."
     fastest_is = _winner(narrator, final := final_variant(narrator.results))
     if not narrator.is_final:
-        return sentences(fastest_is, _baseline_cause(narrator), _what_remains(narrator), _stacks(narrator))
-    return sentences(
-        fastest_is, final and _steps(narrator, final), final and _remains_in_final(narrator, final)
-    )
+        return sentences(fastest_is, _baseline_cause(narrator), _stacks(narrator))
+    return sentences(fastest_is, final and _steps(narrator, final))
 
 
 def cover(narrator: Narrator) -> Content:
-    results, final = narrator.results, narrator.is_final
+    results = narrator.results
     result = sentences(
         _result(narrator),
         generation.headline(narrator),
@@ -322,12 +277,12 @@ def cover(narrator: Narrator) -> Content:
     )
     return [
         _provenance(narrator),
+        *introduction(narrator),
         Paragraph(result, lead="Result."),
         _not_plain(results),
         NOTES_GO_HERE,
-        None if final else _key(narrator),
         variants_table(narrator),
-        None if final else speedup_chart(results, narrator.palette),
+        *html_only(speedup_chart(results, narrator.palette)),
         _highlights(narrator),
-        _authorship(narrator),
+        on_the_course_gpu(results),
     ]

@@ -7,13 +7,11 @@ from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Shape
 from gpt2_prof.core.units import FAULT_MARK, times
 from gpt2_prof.core.words import pretty_shape, sentences
 from gpt2_prof.report.blocks import Table
-from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes
+from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.summary import (
     SpeedupCell,
     checks_cell,
-    correctness,
     peer_cells,
-    sanitizer_verdict,
     speedup_of,
     time_cell,
 )
@@ -43,10 +41,10 @@ def kernels_speedup(narrator: Narrator, variant: str, shape: Shape | None) -> fl
 
 def _description(narrator: Narrator, variant: str) -> str:
     results, basis = narrator.results, basis_of(narrator, variant)
-    title = {0: "plain kernels", 1: narrator.title(variant)}.get(
-        len(results.variant(variant).overlays), "stack"
-    )
-    remarks = ["" if title == variant else title, "" if basis == BASELINE else f"over {basis}"]
+    overlays, against = results.variant(variant).overlays, results.variant(variant).against
+    title = {0: "", 1: narrator.title(variant)}.get(len(overlays), "stack")
+    built_on = f"built on {against}" if len(overlays) == 1 and against != BASELINE else ""
+    remarks = ["" if title == variant else title, built_on if basis == BASELINE else f"over {basis}"]
     unused = (
         "(not in the pass)"
         if results.same_pass(variant)
@@ -55,51 +53,33 @@ def _description(narrator: Narrator, variant: str) -> str:
     return sentences(", ".join(filter(None, remarks)), unused)
 
 
-def _peers(narrator: Narrator) -> list[tuple[Peer, PeerMode]]:
-    """Return PyTorch's rows. The final report has only each precision's fastest mode at the largest shape."""
-    peers, shapes = narrator.results.peers, narrator.results.main_shapes
-    if not narrator.is_final:
-        return list(dict.fromkeys((key.peer, key.mode) for key in peers if key.shape in shapes))
+def _peers(results: Results) -> list[tuple[Peer, PeerMode]]:
+    """Return PyTorch's rows: each precision's fastest mode at the largest shape."""
+    peers, shapes = results.peers, results.main_shapes
     slowest_first = sorted((key for key in peers if key.shape == shapes[-1]), key=lambda key: -peers[key].ms)
     return sorted({key.peer: key.mode for key in slowest_first}.items())
 
 
-def _caption(results: Results, within_noise: bool) -> str:
+def _caption(results: Results, other_bases: bool) -> str:
     if not results.main_shapes:
         return "Each variant's verdicts."
     if results.timings:
-        what = "Median time of a pass, by batch × tokens."
+        what = "Median time of a pass."
     elif any(profile.right for profile in results.profiles.values()):
         what = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
     else:
-        what = "Each variant's verdicts. None gives the right logits, so no time of a pass is shown."
+        return "Each variant's verdicts. None gives the right logits, so no time of a pass is shown."
     return sentences(
         what,
-        within_noise and "* Too close to call.",
-        bool(results.manifest.merge) and "Each speedup is over the baseline's time in the variant's own run.",
-    )
-
-
-def _final_caption(results: Results, within_noise: bool, by_kernels: bool) -> str:
-    clock = "Median time" if results.timings else "The profiler's GPU time"
-    caveat = " (see the appendix)" if sanitizer_notes(results) else ""
-    return sentences(
-        f"{clock} of a forward pass, by batch × tokens. A speedup is over the baseline, unless its row "
-        "names another variant."
-        if results.main_shapes
-        else "Each variant's verdicts.",
-        bool(results.manifest.merge and results.main_shapes)
-        and "Both of its times are from the variant's own run.",
-        f"The checks are verification and the sanitizers{caveat}.",
-        within_noise and "* Too close to call.",
-        by_kernels and "† Of the kernels that it changes, by their GPU time.",
+        other_bases and "A speedup is over the baseline, unless its row names another variant.",
+        bool(results.manifest.merge) and "Both times of a speedup are from the variant's own run.",
     )
 
 
 def variants_table(narrator: Narrator) -> Table:
-    """Return the table. In the final report it says what each variant is, and has the stacks last."""
-    results, shapes, final = narrator.results, narrator.results.main_shapes, narrator.is_final
-    stacks = stacks_of(results) if final else []
+    """Return the table, which has the stacks last."""
+    results, shapes = narrator.results, narrator.results.main_shapes
+    stacks = stacks_of(results)
     names = [*(name for name in results.variants if name not in stacks), *stacks]
     speedups: dict[tuple[str, Shape | None], SpeedupCell] = {
         (name, shape): speedup_of(results.compare(name, shape, basis_of(narrator, name)))
@@ -110,41 +90,33 @@ def variants_table(narrator: Narrator) -> Table:
 
     def time_cells(name: str, shape: Shape | None) -> list[str]:
         cell, ratio = speedups[name, shape], by_kernels.get((name, shape))
-        # The final report's description holds the remarks, except a stack's reason for having no speedup.
-        text = cell.bare if final and (cell.ratio or name not in stacks) else cell.text(starred=True)
+        # The description holds the remarks, except a stack's reason for having no speedup.
+        text = cell.bare if cell.ratio or name not in stacks else cell.text(starred=True)
         return [time_cell(results, name, shape), f"{times(ratio)}†" if ratio else text]
 
     def row(name: str) -> list[str]:
         figures = [cell for shape in shapes for cell in time_cells(name, shape)]
-        if final:
-            return [name, _description(narrator, name), *figures, checks_cell(results, name)]
-        return [name, *figures, correctness(results, name, pretty_shape), sanitizer_verdict(results, name)]
+        return [name, _description(narrator, name), *figures, checks_cell(results, name)]
 
     def peer_row(peer: Peer, mode: PeerMode) -> list[str]:
         figures = [cell for shape in shapes for cell in peer_cells(results, PeerKey(peer, mode, shape))]
-        settings = settings_of(peer, mode)
-        return ["PyTorch", settings, *figures, ""] if final else [f"PyTorch {settings}", *figures, "", ""]
+        return ["PyTorch", settings_of(peer, mode), *figures, ""]
 
-    rows = [*map(row, names), *(peer_row(*peer) for peer in _peers(narrator))]
-    noise = any(cell.within_noise for cell in speedups.values())
-    caveat = not final and bool(sanitizer_notes(results))
+    rows = [*map(row, names), *(peer_row(*peer) for peer in _peers(results))]
     caption = sentences(
-        _final_caption(results, noise, bool(by_kernels)) if final else _caption(results, noise),
+        _caption(results, any(basis_of(narrator, name) != BASELINE for name in names)),
+        any(cell.within_noise for cell in speedups.values()) and "* Too close to call.",
+        bool(by_kernels) and "† Of the kernels that it changes, by their GPU time.",
         bool(results.flagged) and f"{FAULT_MARK} Faulty, so not ranked.",
-        caveat and "† See the appendix.",
     )
-    left = ["Variant", "What it is"] if final else ["Variant"]
-    right = ["Checks"] if final else ["Correctness", "Sanitizers†" if caveat else "Sanitizers"]
     return Table(
         "variants",
         caption,
-        [*left, *["ms", "Speedup"] * len(shapes), *right],
+        ["Variant", "What it is", *["ms", "Speedup"] * len(shapes), "Checks"],
         rows,
-        "l" * len(left) + "rr" * len(shapes) + "l" * len(right),
-        spanners=[("", len(left)), *((pretty_shape(s), 2) for s in shapes), ("", len(right))]
-        if shapes
-        else [],
+        f"ll{'rr' * len(shapes)}l",
+        spanners=[("", 2), *((pretty_shape(shape), 2) for shape in shapes), ("", 1)] if shapes else [],
         rule_above=[len(names) - len(stacks), len(names)],
         floats=False,
-        dense=final and len(rows) > 12,
+        dense=len(rows) > 12,
     )

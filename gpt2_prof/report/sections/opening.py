@@ -1,0 +1,75 @@
+"""What a general reader needs first: what the pass is, what the team changed, and on which GPU."""
+
+from gpt2_prof.analysis.changes import changes_of
+from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import parts_in
+from gpt2_prof.core import BASELINE, MODEL
+from gpt2_prof.core.units import number, percent
+from gpt2_prof.core.words import listed, sentences
+from gpt2_prof.core.work import DATA_SHEETS
+from gpt2_prof.ops import replaced_by
+from gpt2_prof.report.blocks import Block, Paragraph
+from gpt2_prof.report.charts.pass_map import ATTENTION, pass_chart
+from gpt2_prof.report.sections.narrator import Narrator
+
+COURSE_GPU, COURSE_SMS = "NVIDIA A40", 84
+NOTABLY = 1.2  # times more or less, from which a difference between two GPUs is named
+
+
+def _changed_steps(results: Results, variant: str) -> set[str]:
+    """Return the steps whose kernels differ in the profile or, failing that, whose header was edited."""
+    record = results.manifest.record(variant)
+    if results.same_pass(variant) or list(record.changed) == [MODEL]:
+        return set()
+    changes = changes_of(results, variant)
+    parts = {name for change in changes for name in change.touched if name in change.after.parts}
+    if results.adds_cache(variant) or (not parts and record.changed):
+        parts = set(parts_in(record.changed))
+    steps = {step for part in parts for step in replaced_by(part) or (part,)}
+    return steps | set(ATTENTION) if "attention" in steps else steps
+
+
+def introduction(narrator: Narrator) -> list[Block]:
+    results, model = narrator.results, narrator.results.manifest.settings.model
+    changed = {name: steps for name in results.single_overlays if (steps := _changed_steps(results, name))}
+    text = sentences(
+        "GPT-2 predicts the next token of a text. Its forward pass takes a batch of B sequences of T tokens, "
+        f"written B×T, and scores {model.vocab:,} candidates for each @{{pass}}. Most of its arithmetic is "
+        "in matrix multiplications (matmuls), and in attention, which lets each token draw on the earlier "
+        "ones.",
+        bool(results.single_overlays)
+        and BASELINE in results.variants
+        and "Each folder changes some of the GPU code of one version, the baseline.",
+    )
+    caption = sentences(
+        "The pass, from left to right. Matmuls are dark, attention is sand, and LN is layernorm.",
+        bool(changed) and "Bars mark the kernels that a folder changes.",
+    )
+    return [Paragraph(text), pass_chart(changed, model.layers, narrator.palette, caption)]
+
+
+def on_the_course_gpu(results: Results) -> Paragraph | None:
+    """Say how the course's GPU differs from the run's, by their data sheets where both are known."""
+    here, there = DATA_SHEETS.get(results.gpu_name or "") or results.ceilings, DATA_SHEETS[COURSE_GPU]
+    if not results.gpu_name or results.gpu_name == COURSE_GPU:
+        return None
+    told, sms = ["Nothing here ran on the course's GPU."], results.sm_count
+    if here:
+        told.append(
+            f"By its data sheet it has {percent(there.fp32 / here.fp32)} of this GPU's FP32 rate and "
+            f"{percent(there.dram / here.dram)} of its memory bandwidth."
+        )
+    effects = []
+    if here and here.tf32 and there.tf32:
+        lead_here, lead_there = here.tf32 / here.fp32, there.tf32 / there.fp32
+        if max(lead_here / lead_there, lead_there / lead_here) > NOTABLY:
+            effects.append(
+                f"tensor cores can gain {'less' if lead_there < lead_here else 'more'} (their peak is "
+                f"{number(lead_there, 2)}× FP32's)"
+            )
+    if sms and max(sms / COURSE_SMS, COURSE_SMS / sms) > NOTABLY:
+        effects.append(
+            f"small grids leave {'fewer' if sms > COURSE_SMS else 'more'} SMs empty (it has {COURSE_SMS}, "
+            f"against {sms})"
+        )
+    return Paragraph(sentences(*told, bool(effects) and f"There, {listed(effects)}."), "On the A40.")
