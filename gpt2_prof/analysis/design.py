@@ -8,6 +8,7 @@ import math
 from dataclasses import replace
 
 from gpt2_prof.analysis import design_names, design_trace
+from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.design_calls import OpCall, OutputMatrix, code_for
 from gpt2_prof.analysis.design_facts import (
     InnerStep,
@@ -34,6 +35,7 @@ from gpt2_prof.workloads.generate import DECODE
 
 EXAMPLE_SHAPE = Shape(4, 256)  # without a run. Its length differs from a head's size and from the channels.
 STATIC_SLACK = 128  # bytes that the compiler may add to align the shared arrays
+SPILLING = 0.01  # of a kernel's instructions
 ASYNC_COPY, TMA_COPY = r"cp\.async\.c[ag]", r"cp\.async\.bulk\.tensor"
 ROLES = {
     Group.ATTENTION: KernelRole.ATTENTION,
@@ -78,7 +80,7 @@ def _with_output(design: KernelDesign, trace: RunTrace, matrix: OutputMatrix, bl
         if not output or output.size.cols > matrix.cols:
             continue
         size = output.size
-        found = design_trace.inner_step(trace, size.rows + size.cols if is_product else 2 * matrix.cols)
+        found = design_trace.inner_step(trace, size if is_product else (matrix.cols, matrix.cols))
         step, steps = found or (None, None)
         counts = {_tiles_in(matrix, size, by_head) for by_head in (True, False)}
         splits, rest = divmod(blocks, max(counts))
@@ -254,6 +256,14 @@ def _bias_kernel(call: OpCall, helpers: list[str]) -> str:
     return ""
 
 
+def _unless_spilled(design: KernelDesign, counters: Counters | None) -> KernelDesign:
+    """An array of sums may have ended up in local memory."""
+    spills = counters and counters.of_lines("local_instructions") > SPILLING * counters.of_lines(
+        "instructions"
+    )
+    return replace(design, sums=None) if spills else design
+
+
 def design_of(results: Results, part: PartProfile) -> KernelDesign | None:
     """Return the design of a part's main kernel. For a part of generation, pass the whole run's results."""
     kernel, blocks, threads = part.main.kernel, part.main.blocks, part.main.threads
@@ -288,7 +298,9 @@ def design_of(results: Results, part: PartProfile) -> KernelDesign | None:
     if call and launch and (traced := _traced(design, call, launch, part.name)):
         found, measured = traced.shared_bytes, design.shared_bytes
         if found is None or measured is None or abs(found - measured) <= STATIC_SLACK:
-            return replace(
-                traced, grid=_sides(launch.grid), shared_bytes=found if measured is None else measured
+            shared_bytes = found if measured is None else measured
+            return _unless_spilled(
+                replace(traced, grid=_sides(launch.grid), shared_bytes=shared_bytes), counters
             )
-    return _from_names(_untraced(design, code, part, precision), code, part, matrix, results.sm_count)
+    design = _from_names(_untraced(design, code, part, precision), code, part, matrix, results.sm_count)
+    return _unless_spilled(design, counters)

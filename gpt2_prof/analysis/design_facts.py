@@ -139,3 +139,7 @@ class KernelDesign:
     bias_kernel: str = ""  # the helper that adds the bias
     bias_by_one_lane: Place | None = None  # one lane of each warp adds the bias to all the warp's outputs
     accesses: Sequence[WarpAccess] = ()
+
+    @property
+    def stages(self) -> int:
+        return self.step.stages if self.step else 1

@@ -64,5 +64,5 @@ def cache_layout(step: OpCall) -> CacheLayout | None:
         value.buffer.size for value in arguments if isinstance(value, Pointer) and value.buffer.name == CACHE
     )
     writer, store = now
-    stride = int(store.addresses[0] - before[1].addresses[0]) // store.pointer.scalar
+    stride = int(store.addresses[0] - before[1].addresses[0]) // store.pointer.unit
     return CacheLayout(stride, writer, store.node.place, next(sizes, None))

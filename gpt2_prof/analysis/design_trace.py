@@ -23,7 +23,7 @@ from gpt2_prof.source.running.trace import Deed, MemoryAccess, RunTrace
 from gpt2_prof.source.running.values import Space, Xored
 
 Indices = NDArray[np.int64]
-MOST_PADDING = 8  # values in a row
+MOST_PADDING = 32  # bytes in a row
 PRECISIONS = {"tf32": "TF32", "half": "FP16", "__half": "FP16", "__nv_bfloat16": "BF16"}
 SHUFFLES = ("__shfl_down_sync", "__shfl_xor_sync", "__shfl_up_sync")
 EXPONENTIALS = ("expf", "__expf", "exp", "exp2f")
@@ -37,8 +37,8 @@ def _elements(accesses: Iterable[MemoryAccess]) -> tuple[Indices, Indices]:
     """Return the distinct numbers that these touch, by index, and the thread that first touches each."""
     indices, threads = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
     for access in accesses:
-        within = np.arange(max(1, access.pointer.width // access.pointer.scalar))
-        indices.append((access.addresses[:, None] // access.pointer.scalar + within).ravel())
+        within = np.arange(max(1, access.pointer.width // access.pointer.unit))
+        indices.append((access.addresses[:, None] // access.pointer.unit + within).ravel())
         threads.append(np.repeat(access.threads, len(within)))
     distinct, first = np.unique(np.concatenate(indices), return_index=True)
     return distinct, np.concatenate(threads)[first]
@@ -129,21 +129,29 @@ def _first_step(trace: RunTrace) -> list[MemoryAccess]:
     return [] if any(trip.loop.is_cut for trip in inner) else step
 
 
-def inner_step(trace: RunTrace, values_per_unit: int) -> tuple[InnerStep, int | None] | None:
-    """Return the step, and how many there are. `values_per_unit` are staged for each unit of its depth."""
+def inner_step(trace: RunTrace, sides: tuple[int, int]) -> tuple[InnerStep, int | None] | None:
+    """Return the step and how many there are, if it stages one slice of each operand, with these sides."""
     step = _first_step(trace)
     copies = [access for access in step if access.space is Space.SHARED and access.source]
     sources = {copy.source for copy in copies}
     loads = (a for a in step if a.space is Space.GLOBAL and not a.is_store and a.pointer.label in sources)
+    slices = grouped(copies, lambda copy: (copy.pointer.label, copy.source)).values()
     staged = _count(copies)
-    if not staged or staged % values_per_unit or staged != _count(loads):
+    depth = staged // sum(sides)
+    if sorted(map(_count, slices)) != sorted(side * depth for side in sides) or staged != _count(loads):
         return None
-    buffers = {copy.pointer.buffer for copy in copies}
-    stages = max(1, sum(buffer.size or 0 for buffer in buffers) // (staged * copies[0].pointer.scalar))
+    if trace.has_split_barrier or any(own[0].barriers != own[-1].barriers for own in slices):
+        return None  # one trip may hold two steps, for two buffers
     loop = next(trip.loop for trip in copies[0].trips if Deed.WAITS in trip.loop.deeds)
-    second = (a for a in trace.in_space(Space.SHARED, is_store=True) if a.source and (loop, 1) in a.trips)
-    alternates = _count([*copies, *second]) == 2 * staged
-    return InnerStep(staged // values_per_unit, loop.place, max(2, stages) if alternates else 1), loop.trips
+    buffers = {copy.pointer.buffer for copy in copies}
+    stores = trace.in_space(Space.SHARED, is_store=True)
+    alike = [store for store in stores if store.source in sources and store.pointer.buffer in buffers]
+    alternates = (
+        _count(store for store in alike if any(trip.loop is loop for trip in store.trips)) >= 2 * staged
+    )
+    # A ring's first trips and the copies before them reach all its stages.
+    stages = _count(alike) // staged if alternates else 1
+    return InnerStep(depth, loop.place, stages), loop.trips
 
 
 def _padding(stores: Sequence[MemoryAccess]) -> int:
@@ -151,7 +159,9 @@ def _padding(stores: Sequence[MemoryAccess]) -> int:
     gaps = np.diff(indices) - 1
     ends = np.flatnonzero(gaps)
     lengths, widths = np.unique(np.diff([-1, *ends, len(indices) - 1])), np.unique(gaps[ends])
-    is_regular = len(lengths) == len(widths) == 1 and widths[0] <= min(MOST_PADDING, lengths[0] / 2)
+    is_regular = len(lengths) == len(widths) == 1 and widths[0] <= min(
+        MOST_PADDING / stores[0].pointer.unit, lengths[0] / 2
+    )
     return int(widths[0]) if is_regular else 0
 
 

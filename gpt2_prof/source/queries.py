@@ -151,7 +151,7 @@ class Code:
         kernels = self._index.kernels(kernel)
         heads = (self._texts[k.place.file][k.signature.offset : k.node.children[-1].offset] for k in kernels)
         pairs = pairwise(tokens(next(heads)) if len(kernels) == 1 else [])
-        return [name for word, name in pairs if word in RESTRICT and name.isidentifier()]
+        return [name for word, name in pairs if word in RESTRICT and name.isidentifier() and name != "const"]
 
     def constants_read(self, kernel: str) -> dict[str, Place]:
         """The `__constant__` variables that a kernel reads, and where they are declared."""

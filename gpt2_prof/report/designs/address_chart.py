@@ -55,20 +55,28 @@ def _of_kind(subject: DesignSubject, is_shared: bool) -> list[CheckedAccess]:
     return [checked for checked in subject.accesses if checked.access.is_shared == is_shared]
 
 
+def _identity(checked: CheckedAccess) -> tuple[str, bool]:
+    access = checked.access
+    return access.array if access.is_shared else access.buffer, access.is_store
+
+
 def before_and_after(subject: DesignSubject, variant: str, is_shared: bool) -> list[AddressPanel]:
     """Return the worse side's worst access with the other side's to that array, if the two differ clearly."""
-    if not (subject.before and subject.before.part):
+    if not (subject.before and subject.before.part) or (is_shared and not subject.keeps_layout):
         return []
     sides = _of_kind(subject.before, is_shared), _of_kind(subject, is_shared)
     for first, second in (sides, sides[::-1]):
-        if worst := _worst(first):
-            key = worst.access.buffer, worst.access.is_store
-            other = _worst([one for one in second if (one.access.buffer, one.access.is_store) == key])
-            is_broadcast = other and not is_shared and other.ideal == 1  # which is cheap, but moves little
-            if other and not is_broadcast and worst.excess >= WASTEFUL * other.excess:
-                old, new = (worst, other) if first is sides[0] else (other, worst)
-                return [AddressPanel(subject.before.part.variant, old), AddressPanel(variant, new)]
+        worst = _worst(first)
+        other = worst and _worst([one for one in second if _identity(one) == _identity(worst)])
+        if worst and other and not _is_broadcast(other) and worst.excess >= WASTEFUL * other.excess:
+            old, new = (worst, other) if first is sides[0] else (other, worst)
+            return [AddressPanel(subject.before.part.variant, old), AddressPanel(variant, new)]
     return []
+
+
+def _is_broadcast(checked: CheckedAccess) -> bool:
+    """Such a request is cheap only because it moves next to nothing."""
+    return len(words_of(checked.access)) < WORDS_IN_SECTOR
 
 
 def _matters(worst: CheckedAccess, own: Sequence[CheckedAccess], subject: DesignSubject) -> bool:
@@ -85,9 +93,7 @@ def worst_and_best(subject: DesignSubject, variant: str, is_shared: bool) -> lis
     worst = _worst(own)
     if not worst or worst.excess < WASTEFUL or not _matters(worst, own, subject):
         return []
-    good = _worst(
-        [one for one in own if one.excess == 1 and one.cost < worst.cost and (is_shared or one.cost > 1)]
-    )
+    good = _worst([one for one in own if one.excess == 1 and not _is_broadcast(one)])
     return [AddressPanel(variant, checked) for checked in (worst, good) if checked]
 
 

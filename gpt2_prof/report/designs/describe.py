@@ -1,6 +1,7 @@
 """A variant's design in words, lines of source and drawings. `changes` is `changes_of`, and may be empty."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.design_calls import code_for
@@ -13,9 +14,14 @@ from gpt2_prof.core.words import sentences
 from gpt2_prof.report.blocks import Chart, SourceListing
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.designs import variant_words
-from gpt2_prof.report.designs.address_chart import address_chart, before_and_after, worst_and_best
+from gpt2_prof.report.designs.address_chart import (
+    AddressPanel,
+    address_chart,
+    before_and_after,
+    worst_and_best,
+)
 from gpt2_prof.report.designs.kernel_words import kernel_text as kernel_text
-from gpt2_prof.report.designs.lines import edited_places, listing_of, telling_places
+from gpt2_prof.report.designs.lines import SIZE, STATEMENT, edited_places, listing_of, telling_places
 from gpt2_prof.report.designs.subjects import (
     DesignSubject,
     decode_step,
@@ -27,7 +33,8 @@ from gpt2_prof.report.designs.subjects import (
 )
 from gpt2_prof.report.designs.tile_chart import tile_chart
 
-MOST_WORDS = 62
+PanelChoice = Callable[[DesignSubject, str, bool], list[AddressPanel]]
+MOST_WORDS = 60
 # The techniques that leave a kernel's threads and tiles alone.
 MARKINGS = {
     "restrict": variant_words.restrict_text,
@@ -73,11 +80,11 @@ def _places(results: Results, variant: str, changes: Sequence[Change]) -> Iterat
     elif subjects := subjects_of(results, variant, changes):
         if is_cache(results, variant) and (layout := cache_layout(decode_step(results, variant))):
             yield layout.written_at
-        first = subjects[0].design
+        first, before = subjects[0].design, subjects[0].before
         if subjects[0].keeps_layout and first.place:
             yield from (tile.place for tile in first.tiles[:1])
             yield from list(filter(None, telling_places(first)))[:1]
-            yield from edited_places(source, basis, first.place.file)
+            yield from edited_places(source, basis, first.place.file, STATEMENT)
         elif first.library:
             calls = (subject.design.library for subject in subjects)
             yield from {call.name: call.place for call in calls if call}.values()
@@ -86,6 +93,8 @@ def _places(results: Results, variant: str, changes: Sequence[Change]) -> Iterat
             yield from (places[n] for n in range(2) for places in own if places[n:])
         else:
             yield from telling_places(first)
+            if first.place and before and before.design.kernel == first.kernel and before.design.step:
+                yield from edited_places(source, basis, first.place.file, SIZE)
 
 
 def changed_lines(results: Results, variant: str, changes: Sequence[Change]) -> SourceListing | None:
@@ -95,21 +104,15 @@ def changed_lines(results: Results, variant: str, changes: Sequence[Change]) -> 
     return listing_of(_places(results, variant, changes), results.sources[variant], basis)
 
 
-def _addresses(
-    subjects: Sequence[DesignSubject], variant: str, palette: Palette, is_shared: bool
-) -> tuple[Chart | None, bool]:
-    """Return the drawing of one kind of memory, and whether it shows a change."""
-    for choose in (before_and_after, worst_and_best):
-        for subject in subjects:
-            if panels := choose(subject, variant, is_shared):
-                return address_chart(panels, subject.name, palette), choose is before_and_after
-            if (
-                choose is before_and_after
-                and subject.design.role is KernelRole.PRODUCT
-                and variant != BASELINE
-            ):
-                break  # attention's products are no stand-in for the matmuls
-    return None, False
+def _address_charts(
+    subjects: Sequence[DesignSubject], variant: str, palette: Palette, choose: PanelChoice
+) -> dict[str, Chart]:
+    """Return by name a drawing of global and one of shared memory, each of the first subject with one."""
+    charts = []
+    for is_shared in (False, True):
+        found = ((panels, s.name) for s in subjects if (panels := choose(s, variant, is_shared)))
+        charts += [address_chart(panels, part, palette) for panels, part in islice(found, 1)]
+    return {chart.name: chart for chart in charts}
 
 
 def drawings(results: Results, variant: str, changes: Sequence[Change], palette: Palette) -> list[Chart]:
@@ -117,22 +120,16 @@ def drawings(results: Results, variant: str, changes: Sequence[Change], palette:
     if _marking(results, variant) or not (subjects := subjects_of(results, variant, changes)):
         return []
     first, before = subjects[0], subjects[0].before
-    keeps_tile = first.keeps_layout and before is not None
-    if keeps_tile:
-        subjects = subjects[:1]
-    found = [_addresses(subjects, variant, palette, is_shared) for is_shared in (False, True)]
-    changed, others = ([chart for chart, shows in found if shows == wanted] for wanted in (True, False))
-    stages = [s.design.step and s.design.step.stages for s in (first, before) if s]
-    tile = (
-        None
-        if keeps_tile and stages[0] == stages[1]
-        else tile_chart(first.design, first.name, variant, palette)
+    if variant != BASELINE and (first.keeps_layout or first.design.role is KernelRole.PRODUCT):
+        subjects = [first]  # another kernel's addresses would be taken for this one's
+    addresses = _address_charts(subjects, variant, palette, before_and_after)
+    if before and first.keeps_layout:
+        has_new_buffers = first.design.stages != before.design.stages
+        tile = tile_chart(first.design, first.name, variant, palette) if has_new_buffers else None
+        return list(filter(None, (*addresses.values(), tile)))
+    for name, chart in _address_charts(subjects, variant, palette, worst_and_best).items():
+        addresses.setdefault(name, chart)
+    tile = tile_chart(first.design, first.name, variant, palette)
+    return list(
+        filter(None, (*addresses.values(), tile) if variant == BASELINE else (tile, *addresses.values()))
     )
-    order = (
-        [*changed, tile]
-        if keeps_tile
-        else [*others, tile]
-        if variant == BASELINE
-        else [tile, *changed, *others]
-    )
-    return [chart for chart in order if chart]

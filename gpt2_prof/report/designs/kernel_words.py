@@ -55,7 +55,7 @@ def swizzling(design: KernelDesign) -> str:
 
 
 def copying(design: KernelDesign) -> str:
-    stages = design.step.stages if design.step else 1
+    stages = design.stages
     copier = "TMA" if design.uses_tma else "`cp.async`" if design.async_copy else ""
     if stages > 1:
         buffers = spelled(stages, "buffer")
@@ -101,14 +101,16 @@ def _tiling(design: KernelDesign) -> list[str]:
     output, fragment, staged = design.output, design.fragment, staging(design)
     if not output:
         return [_launch(design), _multiplying(design)]
-    if output.of_thread == (1, 1) and not design.tiles and not design.constants:
-        own = f"each thread computes one output, in blocks of {'×'.join(map(str, design.block))} threads"
+    if output.of_thread == (1, 1) and design.shared_bytes == 0 and not design.constants:
+        sides = "×".join(f"{side:,}" for side in design.block)
+        own = f"each thread computes one output, in blocks of {sides} threads"
         return [f"{own}, and reads both operands straight from global memory"]
     whole = f"{a_block(design)} computes {a_tile(output.size)}"
     if design.is_persistent:
         whole = f"{a_block(design)} stays on each SM, and computes one {output.size} tile after another"
     if not fragment:
-        sums = f"each thread keeps {design.sums.size} sums in registers" if design.sums else ""
+        kept = design.sums and (design.sums.size.area if 1 in design.sums.size else design.sums.size)
+        sums = f"each thread keeps {kept} sums in registers" if kept else ""
         own = "each thread computes one output" if output.of_thread == (1, 1) else sums
         return [", ".join(filter(None, (whole, staged))), own]
     how = f"with {instruction(fragment)}" + (

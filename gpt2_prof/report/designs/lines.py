@@ -1,5 +1,6 @@
 """The few lines of source that carry a design."""
 
+import re
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 
@@ -10,6 +11,7 @@ from gpt2_prof.exports.text import printable
 from gpt2_prof.report.blocks import ListedLine, SourceListing
 from gpt2_prof.source.edits import without_comments
 
+STATEMENT, SIZE = r"[^#].{2}", r"#define \w+ +\d|(?:static )?const(?:expr)? int [A-Z_]+ = \d"
 MOST_LINES, WIDEST, LONGEST_STATEMENT = 3, 100, 16
 
 
@@ -45,13 +47,13 @@ def telling_places(design: KernelDesign) -> Iterator[Place | None]:
     yield design.vector_load
 
 
-def edited_places(source: TeamSource, basis: TeamSource | None, file: str) -> list[Place]:
-    """Return the lines of code in a file that its basis lacks, other than directives."""
+def edited_places(source: TeamSource, basis: TeamSource | None, file: str, pattern: str) -> list[Place]:
+    """Return the lines in a file that its basis lacks, and that begin as a pattern says."""
     old, new = _code_lines(basis, file), _code_lines(source, file)
     edits = (
         range(a, b) for tag, _, _, a, b in SequenceMatcher(None, old, new).get_opcodes() if tag != "equal"
     )
-    return [Place(file, at + 1) for edit in edits for at in edit if len(new[at]) > 2 and new[at][0] != "#"]
+    return [Place(file, at + 1) for edit in edits for at in edit if re.match(pattern, new[at])]
 
 
 def listing_of(

@@ -1,7 +1,7 @@
 """Chooses the kernels that a variant's design is about, each with what it replaces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpt2_prof.analysis.changes import Change
@@ -138,8 +138,12 @@ def window_subjects(results: Results, variant: str) -> list[DesignSubject]:
     code = code_for(results.sources[variant].code, local_attention.NAME)
     call = OpCall(code, local_attention.NAME, shape, results.manifest.settings.model)
     written, measured = _from_source(call), subject_of(results, part)
-    others = [measured if measured and measured.design.kernel == s.design.kernel else s for s in written]
-    return others or ([measured] if measured else [])
+    if not measured:
+        return written
+    same = measured.design.kernel, measured.design.threads
+    return [replace(s, part=part) if (s.design.kernel, s.design.threads) == same else s for s in written] or [
+        measured
+    ]
 
 
 def subjects_of(results: Results, variant: str, changes: Sequence[Change]) -> list[DesignSubject]:

@@ -68,7 +68,7 @@ def _product(design: KernelDesign, output: OutputTile, part: str, colour: str) -
         if fragment and fragment.from_global and fragment.shape
         else 0
     )
-    stages = design.step.stages if design.step else 1
+    stages = design.stages
     room = stages * GAP if depth else 0
     scale = min(
         (TALLEST - room) / (tile.rows + stages * depth), (WIDEST - room) / (tile.cols + stages * depth)
@@ -133,8 +133,8 @@ def tile_chart(design: KernelDesign, part: str, variant: str, palette: Palette) 
         ):
             figure, keys = _product(design, output, part, colour)
             operands = ", with its slices in shared memory" if design.step else ""
-            if design.step and design.step.stages > 1:
-                operands = f", with its {spelled(design.step.stages, 'buffer')} of slices in shared memory"
+            if design.stages > 1:
+                operands = f", with its {spelled(design.stages, 'buffer')} of slices in shared memory"
             if design.fragment and design.fragment.from_global and not design.step:
                 operands = ", with what one step loads from global memory"
             caption = f"One block of {noun(part) if part else 'the product'} to scale{operands}."

@@ -41,33 +41,30 @@ def own_kernels(results: Results, variant: str) -> list[str]:
 
 
 def restrict_text(results: Results, variant: str) -> str:
-    code = code_for(results.sources[variant].code)
-    marked = {name: own for name in own_kernels(results, variant) if (own := code.restricted_names(name))}
+    code, basis = (
+        code_for(results.sources[variant].code),
+        results.sources.get(results.variant(variant).against),
+    )
+    marked = {
+        name: own
+        for name in own_kernels(results, variant)
+        if (own := code.restricted_names(name))
+        and not (basis and code_for(basis.code).restricted_names(name) == own)
+    }
+    if not marked:
+        return ""
+    kernel, pointers = next(iter(marked.items()))
     if len(marked) == 1:
-        [(kernel, pointers)] = marked.items()
         return f"`__restrict__` marks {_code(pointers)} in `{kernel}`."
     count = spelled(sum(map(len, marked.values())), "pointer parameter")
-    return (
-        f"`__restrict__` marks {count} in {spelled(len(marked), 'kernel')}: {_code(list(marked))}."
-        if marked
-        else ""
-    )
+    return f"`__restrict__` marks {count} in {spelled(len(marked), 'kernel')}, among them `{kernel}`."
 
 
 def constants_text(results: Results, variant: str) -> str:
     code = code_for(results.sources[variant].code)
-    read = [
-        f"`{name}` reads {_code(list(own))}"
-        for name in own_kernels(results, variant)
-        if (own := code.constants_read(name))
-    ]
-    return (
-        f"From constant memory, {'; '.join(read[:MOST_NAMES])}."
-        if read[1:]
-        else f"{read[0]} from constant memory."
-        if read
-        else ""
-    )
+    read = ((name, list(code.constants_read(name))) for name in own_kernels(results, variant))
+    clauses = [f"`{name}` reads {_code(constants)}" for name, constants in read if constants][:MOST_NAMES]
+    return as_sentence(f"{clauses[0]} from constant memory", *clauses[1:], joint=", and ") if clauses else ""
 
 
 def alignment_text(results: Results, variant: str) -> str:
@@ -139,6 +136,19 @@ def differences(results: Results, subject: DesignSubject) -> str:
     return f"The kernel keeps {named(before.part.variant)}'s {tile}, but {listed(found)}.{growth}"
 
 
+def _contrast(subject: DesignSubject) -> str:
+    """Say how the basis's kernel differs, if that is tiled too."""
+    if not ((before := subject.before) and before.part and before.design.step and subject.design.step):
+        return ""
+    old, new, basis = before.design, subject.design, named(before.part.variant)
+    if new.role is KernelRole.ATTENTION and before.design.step.depth != subject.design.step.depth:
+        plain = ", without tensor cores" if new.fragment and old.launched_at and not old.fragment else ""
+        return f"In {basis} it takes {before.design.step.depth} keys at a time{plain}."
+    if new.role is KernelRole.PRODUCT and old.output and new.output and old.output.size != new.output.size:
+        return f"In {basis} the tile is {old.output.size}."
+    return ""
+
+
 def _library_text(subjects: Sequence[DesignSubject], profile: Profile, change: Change | None) -> list[str]:
     said = []
     for call, same in grouped(subjects, lambda subject: kernel_words.calling(subject.design)).items():
@@ -180,7 +190,7 @@ def _briefly(design: KernelDesign, main: KernelDesign) -> str:
     if design.fragment:
         name = kernel_words.instruction(design.fragment._replace(shape=(), precision=""))
         return f"{name} on {output.size} tiles" if output else name
-    if output and output.of_thread == (1, 1) and not design.tiles:
+    if output and output.of_thread == (1, 1) and design.shared_bytes == 0:
         return "one thread for each output"
     return f"{output.size} tiles" if output else ""
 
@@ -229,7 +239,7 @@ def _all_products_text(
         text = kernel_text(main.design) if leads else _within("the matmuls", kernel_text(main.design))
     else:
         text = _where(main)
-    return [text, _products_text(others, main.design)]
+    return [text, _contrast(main), _products_text(others, main.design)]
 
 
 def pass_text(
@@ -250,4 +260,5 @@ def pass_text(
             said += _rows_text(own)
         else:
             said += [kernel_text(s.design) if len(subjects) == 1 and change else _where(s) for s in own]
+            said.append(_contrast(own[0]))
     return said

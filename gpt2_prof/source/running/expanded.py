@@ -67,7 +67,7 @@ class ExpandedSource(SourceIndex):
         function = overloads[0]
         start, end = function.node.offset, self.end_of(function)
         conditionals = directives(self.texts[function.place.file], "if", "ifdef", "ifndef")
-        if is_device and any(start < conditional.end < end for conditional in conditionals):
+        if is_device and (function.node.is_damaged or any(start < line.end < end for line in conditionals)):
             raise Untraceable
         return function
 

@@ -36,7 +36,8 @@ from gpt2_prof.source.running.values import (
     operate,
     sizes_of,
 )
-from gpt2_prof.source.syntax import CASTS, Syntax, arguments_of, last_name, short_name
+from gpt2_prof.source.syntax import CASTS, Syntax, arguments_of, last_name, qualifiers_of, short_name
+from gpt2_prof.source.walk import preferring
 
 MOST_STEPS, DEEPEST = 150_000, 16
 FLOATS = ("float", "double")
@@ -95,7 +96,7 @@ class Interpreter(ControlFlow):
         super().__init__(threads, is_device)
         self.source, self.trace = source, RunTrace()
         self.globals: dict[str, Cell] = {name: Cell(value) for name, value in KNOWN.items()}
-        self.steps = self.depth = 0
+        self.steps = self.depth = self.barriers = 0
 
     def library_call(self, name: str, call: Syntax, arguments: list[Value]) -> Value:
         raise NotImplementedError
@@ -191,7 +192,15 @@ class Interpreter(ControlFlow):
         if len(listed) < 5 or not all(shape):
             raise Untraceable
         use, element = (re.findall(r"\w+", listed[at])[-1] for at in (0, 4))
-        return Fragment(shape, use, element, "col_major" in written, variable.declarator.place, count)
+        element = bound.name if isinstance(bound := self.cell_of(element).value, Symbol) else element
+        return Fragment(
+            shape,
+            use,
+            self.source.alias(element) or element,
+            "col_major" in written,
+            variable.declarator.place,
+            count,
+        )
 
     def _array(self, variable: Variable, written: str, declared: Declared) -> Pointer:
         space = next((SPACES[word] for word in SPACES if word in variable.words), Space.LOCAL)
@@ -206,7 +215,7 @@ class Interpreter(ControlFlow):
             buffer = self.trace.shared.setdefault(variable.declarator, buffer)
         elif space is Space.LOCAL and (variable.value or not (declared.pointers or written in WHOLE)):
             buffer.content = Cell(DATA)
-        return Pointer(buffer, variable.name, 0, width, scalar, tuple(sides[1:]))
+        return Pointer(buffer, variable.name, 0, width, scalar, scalar, tuple(sides[1:]))
 
     def cell_of(self, name: str) -> Cell:
         if cell := self.names.get(name) or self.globals.get(name):
@@ -282,7 +291,7 @@ class Interpreter(ControlFlow):
         addresses = np.broadcast_to(pointer.offset, self.active.shape)[threads]
         source = stored.source if isinstance(stored, Data) else ""
         self.trace.accesses.append(
-            MemoryAccess(node, pointer, threads, addresses, is_store, source, self.trips)
+            MemoryAccess(node, pointer, threads, addresses, is_store, source, self.trips, self.barriers)
         )
 
     def _read(self, target: Cell | Pointer, node: Syntax) -> Value:
@@ -443,6 +452,8 @@ class Interpreter(ControlFlow):
             arguments = list(map(self.value, written))
             self.trace.calls.setdefault(name, call.place)
             return self.library_call(name, call, arguments)
+        scope = qualifiers_of(target)
+        fitting = preferring(fitting, lambda found: bool(scope) and found.scope[-len(scope) :] == scope)
         function = self.source.only_one(fitting, self.is_device)
         template = {key: Cell(value) for key, value in self.template_of(function, target).items()}
         return self.enter(function.node, ChainMap(self._bound(function.parameters, written), template))
@@ -458,7 +469,8 @@ class Interpreter(ControlFlow):
         for position, parameter in enumerate(function.template_parameters):
             given = explicit[position : position + 1] or parameter.having("default_value")
             key = short_name(parameter) or short_name(parameter.children[0] if parameter.children else None)
-            values[key] = self.value(given[0]) if given else Symbol("auto")
+            default = parameter.child("default_type")
+            values[key] = self.value(given[0]) if given else Symbol(self.type_name(default) or "auto")
         return values
 
     def parameter(self, parameter: Syntax, value: Value) -> Cell:

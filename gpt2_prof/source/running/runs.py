@@ -26,7 +26,6 @@ from gpt2_prof.source.running.values import (
     Value,
     is_whole,
     operate,
-    sizes_of,
 )
 from gpt2_prof.source.syntax import Syntax, arguments_of, short_name
 
@@ -59,7 +58,7 @@ class HostRun(Interpreter):
                 (key for key, own in (*self.names.items(), *self.globals.items()) if own is cell), ""
             )
             buffer = Buffer(label, Space.GLOBAL, call.place, size=self.uniform(arguments[1]))
-            cell.value = Pointer(buffer, label, 0, *sizes_of(cell.pointee))
+            cell.value = Pointer(buffer, label).to(cell.pointee)
         elif (result := _calculated(name, arguments)) is not None:
             return result
         else:
@@ -108,6 +107,8 @@ class BlockRun(Interpreter):
         first = arguments[0] if arguments else None
         if name in BARRIERS:
             self.note(Deed.WAITS)
+            self.barriers += 1
+            self.trace.has_split_barrier |= name == "__syncthreads" and not self.active.all()
         elif name in ("load_matrix_sync", "store_matrix_sync"):
             self._move_fragment(call, arguments)
         elif name == "mma_sync":
@@ -179,7 +180,7 @@ class BlockRun(Interpreter):
         starts = np.broadcast_to(pointer.offset, self.active.shape)[leaders]
         threads, addresses = np.repeat(leaders, len(within)), (starts[:, None] + within).ravel()
         self.trace.accesses.append(
-            MemoryAccess(call, pointer, threads, addresses, is_store, "", self.trips, True)
+            MemoryAccess(call, pointer, threads, addresses, is_store, "", self.trips, self.barriers, True)
         )
 
 

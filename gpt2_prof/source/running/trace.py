@@ -56,6 +56,7 @@ class MemoryAccess(NamedTuple):
     is_store: bool
     source: str  # of a store: the global array that it copies
     trips: tuple[Trip, ...]  # the outermost first
+    barriers: int  # that the block has passed
     by_warp: bool = False  # of a fragment, whose values belong to no one lane
 
     @property
@@ -85,6 +86,7 @@ class RunTrace:
     shared: dict[Syntax, Buffer] = field(default_factory=dict)
     sums: Counter[Buffer] = field(default_factory=Counter)  # the local arrays that products are added to
     fragments: list[Fragment] = field(default_factory=list)  # the operands and sums of `mma_sync`
+    has_split_barrier: bool = False  # only some threads reached it, so the accesses may be out of order
 
     def in_space(self, space: Space, is_store: bool) -> list[MemoryAccess]:
         return [access for access in self.accesses if access.space is space and access.is_store == is_store]

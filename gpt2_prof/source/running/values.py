@@ -108,6 +108,7 @@ class Pointer:
     offset: Value = 0  # in bytes
     width: int = 4  # of an element, or 0 if that is not known
     scalar: int = 4  # of one of the numbers in an element
+    unit: int = 4  # of the array's own values, which a cast to a vector type such as int4 does not change
     inner: tuple[int, ...] = ()  # the extents of the array that it points to
 
     def plus(self, index: Value) -> "Pointer":
@@ -116,7 +117,13 @@ class Pointer:
 
     def to(self, type_name: str) -> "Pointer":
         width, scalar = sizes_of(type_name)
-        return replace(self, width=width, scalar=scalar, inner=())
+        return replace(
+            self,
+            width=width,
+            scalar=scalar,
+            unit=self.unit if width > scalar and self.unit > 1 else scalar,
+            inner=(),
+        )
 
 
 @lru_cache(maxsize=256)
