@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from gpt2_prof.analysis import design_names, design_trace
 from gpt2_prof.analysis.counters import Counters
-from gpt2_prof.analysis.design_calls import OpCall, OutputMatrix, code_for
+from gpt2_prof.analysis.design_calls import OutputMatrix, SizedCall, code_for
 from gpt2_prof.analysis.design_facts import (
     InnerStep,
     KernelRole,
@@ -30,7 +30,7 @@ from gpt2_prof.ops.op import Group
 from gpt2_prof.source.call_kinds import MATRIX_CALL
 from gpt2_prof.source.queries import Code
 from gpt2_prof.source.running.trace import KernelLaunch, RunTrace
-from gpt2_prof.source.running.values import Dim3
+from gpt2_prof.source.running.values import Dim3, Value
 from gpt2_prof.workloads.generate import DECODE
 
 EXAMPLE_SHAPE = Shape(4, 256)  # without a run. Its length differs from a head's size and from the channels.
@@ -58,7 +58,10 @@ def _tiles_in(matrix: OutputMatrix, size: TileSize, by_head: bool = True) -> int
 
 
 def _shared_bytes(launch: KernelLaunch, trace: RunTrace) -> int | None:
-    sizes = [launch.shared_bytes, *(buffer.size for buffer in trace.shared.values() if buffer.extents)]
+    sizes: list[Value] = [
+        launch.shared_bytes,
+        *(buffer.size for buffer in trace.shared.values() if buffer.extents),
+    ]
     return sum(sizes) if all(isinstance(size, int) and size >= 0 for size in sizes) else None
 
 
@@ -107,7 +110,7 @@ def _with_output(design: KernelDesign, trace: RunTrace, matrix: OutputMatrix, bl
     return design
 
 
-def _traced(written: KernelDesign, call: OpCall, launch: KernelLaunch, part: str) -> KernelDesign | None:
+def _traced(written: KernelDesign, call: SizedCall, launch: KernelLaunch, part: str) -> KernelDesign | None:
     matrix, threads, best = call.output_of(part), math.prod(launch.block), None
     heads = matrix.heads if matrix and written.per_head else 1
     for trace in call.traces(launch, is_causal=bool(matrix and matrix.heads > 1)):
@@ -134,7 +137,7 @@ def _traced(written: KernelDesign, call: OpCall, launch: KernelLaunch, part: str
     return best
 
 
-def _roles_of(call: OpCall, launch: KernelLaunch) -> list[tuple[KernelRole, str]]:
+def _roles_of(call: SizedCall, launch: KernelLaunch) -> list[tuple[KernelRole, str]]:
     """Return what a launch may be, from its op and its arithmetic, with the part whose output it then has."""
     traces = list(call.traces(launch, is_causal=not call.op.products)) if call.op.multiplies else []
     multiplies = any(first_call(trace, "*", "mma_sync") for trace in traces)
@@ -147,7 +150,7 @@ def _roles_of(call: OpCall, launch: KernelLaunch) -> list[tuple[KernelRole, str]
     return [(KernelRole.PRODUCT, part) for part in parts] if multiplies else [(KernelRole.OTHER, "")]
 
 
-def design_at(call: OpCall, launch: KernelLaunch) -> KernelDesign | None:
+def design_at(call: SizedCall, launch: KernelLaunch) -> KernelDesign | None:
     """Return the design of one of a call's launches, from the source alone."""
     per_head = bool(launch.loop and launch.loop.trips == call.shape.B * call.model.heads)
     written = replace(_written(call.code, launch.kernel.name), per_head=per_head)
@@ -159,9 +162,9 @@ def design_at(call: OpCall, launch: KernelLaunch) -> KernelDesign | None:
 
 def design_in(code: Code, kernel_name: str) -> KernelDesign:
     """Return the design at the first launch that an op makes, at GPT-2's sizes and for the fc matmul."""
-    calls = [OpCall(code_for(code, name), name, EXAMPLE_SHAPE, ModelConfig()) for name in MODEL_OPS]
+    calls = [SizedCall(code_for(code, name), name, EXAMPLE_SHAPE, ModelConfig()) for name in MODEL_OPS]
     calls.append(
-        OpCall(
+        SizedCall(
             code_for(code), "attention", Shape(EXAMPLE_SHAPE.B, 1), ModelConfig(), position=EXAMPLE_SHAPE.T
         )
     )
@@ -176,13 +179,13 @@ def design_in(code: Code, kernel_name: str) -> KernelDesign:
     return replace(_written(code, kernel_name), fragment=fragment, combining=combining)
 
 
-def call_of(results: Results, part: PartProfile) -> OpCall | None:
+def call_of(results: Results, part: PartProfile) -> SizedCall | None:
     """Return the call of the op that a part belongs to. A fused part has only the sizes of one."""
     if not part.shape:
         return None
     model, op = results.manifest.settings.model, OP_OF_PART.get(part.name, MODEL_OPS["matmul"]).name
     site = part.name if part.name in model.matmuls else "fc"
-    call = OpCall(code_for(results.sources[part.variant].code, op), op, part.shape, model, site)
+    call = SizedCall(code_for(results.sources[part.variant].code, op), op, part.shape, model, site)
     decode = (
         results.generation[DECODE].profiles.get((part.variant, part.shape))
         if DECODE in results.generation
@@ -193,7 +196,7 @@ def call_of(results: Results, part: PartProfile) -> OpCall | None:
     return call
 
 
-def measured_launch(call: OpCall, part: PartProfile) -> KernelLaunch | None:
+def measured_launch(call: SizedCall, part: PartProfile) -> KernelLaunch | None:
     """Return the launch in the source that has the measured kernel, grid and block."""
     measured = part.main.kernel, part.main.blocks, part.main.threads
     same = [
@@ -249,7 +252,7 @@ def _untraced(design: KernelDesign, code: Code, part: PartProfile, precision: st
     )
 
 
-def _bias_kernel(call: OpCall, helpers: list[str]) -> str:
+def _bias_kernel(call: SizedCall, helpers: list[str]) -> str:
     for launch in (launch for launch in call.launches if launch.kernel.name in helpers):
         if (trace := call.trace(launch)) and any(a.pointer.buffer.name == "bias" for a in trace.accesses):
             return launch.kernel.name

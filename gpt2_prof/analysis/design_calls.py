@@ -12,7 +12,7 @@ from gpt2_prof.ops.op import Op
 from gpt2_prof.source.queries import Code
 from gpt2_prof.source.running.runs import launches_of, trace_block
 from gpt2_prof.source.running.trace import KernelLaunch, RunTrace
-from gpt2_prof.source.running.values import Buffer, Dim3, Pointer, Space
+from gpt2_prof.source.running.values import Allocation, Dim3, Pointer, Space
 
 CACHE = "g_kv_cache"
 _trace_block = lru_cache(maxsize=64)(trace_block)
@@ -34,7 +34,7 @@ class OutputMatrix(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OpCall:
+class SizedCall:
     code: Code
     op_name: str
     shape: Shape
@@ -60,7 +60,7 @@ class OpCall:
         sizes = {"B": shape.B, "T": shape.T, "C": inputs, "OC": outputs, "NH": self.model.heads}
         sizes |= {"HS": self.head_size, "N": shape.tokens * channels * (4 if self.op.name == "gelu" else 1)}
         arguments = [
-            Pointer(Buffer(name, Space.GLOBAL), name) if "*" in kind else sizes.get(name, 1)
+            Pointer(Allocation(name, Space.GLOBAL), name) if "*" in kind else sizes.get(name, 1)
             for name, kind in self.op.types.items()
         ]
         if self.op.products and self.site == "logits":
@@ -70,7 +70,7 @@ class OpCall:
             "g_is_prefill": int(not self.position),
             "g_current_pos": self.position or 0,
             "g_layer_idx": 0,
-            CACHE: Pointer(Buffer(CACHE, Space.GLOBAL), CACHE) if self.position else 0,
+            CACHE: Pointer(Allocation(CACHE, Space.GLOBAL), CACHE) if self.position else 0,
         }
         return launches_of(self.code.expanded, self.op.function, arguments, variables)
 
@@ -106,4 +106,4 @@ class OpCall:
             yield trace
 
 
-_launches = lru_cache(maxsize=256)(OpCall.run)
+_launches = lru_cache(maxsize=256)(SizedCall.run)

@@ -48,7 +48,7 @@ class OutputTile(NamedTuple):
     writers: Sequence[Sequence[int]] = ()  # the thread that writes each output, by row and column
 
 
-class SharedTile(NamedTuple):
+class SharedRegion(NamedTuple):
     name: str
     place: Place
     extents: tuple[int, ...]  # as declared; none in dynamic shared memory
@@ -117,7 +117,7 @@ class KernelDesign:
     shared_bytes: int | None = None
     output: OutputTile | None = None
     sums: RegisterSums | None = None
-    tiles: Sequence[SharedTile] = ()
+    tiles: Sequence[SharedRegion] = ()
     step: InnerStep | None = None
     rows_per_block: float | None = None  # the rows of its output over its blocks; in attention, queries
     is_persistent: bool = False  # one block on each SM takes tiles in turn

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpt2_prof.analysis.design import call_of, measured_launch
-from gpt2_prof.analysis.design_calls import CACHE, OpCall
+from gpt2_prof.analysis.design_calls import CACHE, SizedCall
 from gpt2_prof.analysis.design_facts import TileSize
 from gpt2_prof.analysis.design_trace import corner
 from gpt2_prof.analysis.profile import PartProfile
@@ -43,7 +43,7 @@ def tiles_down(results: Results, part: PartProfile, tile: TileSize) -> int | Non
     return outside if corner_of(0) == (0, 0) and corner_of(outside) == (0, tile.cols) else None
 
 
-def _first_cache_store(call: OpCall) -> tuple[str, MemoryAccess] | None:
+def _first_cache_store(call: SizedCall) -> tuple[str, MemoryAccess] | None:
     for launch in call.launches:
         for access in trace.accesses if (trace := call.trace(launch)) else ():
             if access.is_store and access.pointer.buffer.name == CACHE:
@@ -51,7 +51,7 @@ def _first_cache_store(call: OpCall) -> tuple[str, MemoryAccess] | None:
     return None
 
 
-def cache_layout(step: OpCall) -> CacheLayout | None:
+def cache_layout(step: SizedCall) -> CacheLayout | None:
     """Compare where two decode steps in a row put their tokens."""
     now, before = (
         _first_cache_store(step),

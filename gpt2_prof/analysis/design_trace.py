@@ -11,7 +11,7 @@ from gpt2_prof.analysis.design_facts import (
     InnerStep,
     OutputTile,
     RegisterSums,
-    SharedTile,
+    SharedRegion,
     TensorFragment,
     TileSize,
     WarpAccess,
@@ -165,13 +165,13 @@ def _padding(stores: Sequence[MemoryAccess]) -> int:
     return int(widths[0]) if is_regular else 0
 
 
-def shared_tiles(trace: RunTrace) -> Iterator[SharedTile]:
+def shared_tiles(trace: RunTrace) -> Iterator[SharedRegion]:
     shared, step = (a for a in trace.accesses if a.space is Space.SHARED), _first_step(trace)
     for name, own in grouped(shared, lambda access: access.pointer.label).items():
         buffer, stores = own[0].pointer.buffer, [access for access in own if access.is_store]
         copies = [store for store in stores if store.source]
         in_step = [access for access in step if access.pointer.label == name and access.is_store]
-        yield SharedTile(
+        yield SharedRegion(
             name,
             buffer.place or own[0].node.place,
             buffer.extents,

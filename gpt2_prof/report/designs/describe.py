@@ -125,11 +125,11 @@ def drawings(results: Results, variant: str, changes: Sequence[Change], palette:
     addresses = _address_charts(subjects, variant, palette, before_and_after)
     if before and first.keeps_layout:
         has_new_buffers = first.design.stages != before.design.stages
-        tile = tile_chart(first.design, first.name, variant, palette) if has_new_buffers else None
+        tile = tile_chart(first, variant, palette) if has_new_buffers else None
         return list(filter(None, (*addresses.values(), tile)))
     for name, chart in _address_charts(subjects, variant, palette, worst_and_best).items():
         addresses.setdefault(name, chart)
-    tile = tile_chart(first.design, first.name, variant, palette)
+    tile = tile_chart(first, variant, palette)
     return list(
         filter(None, (*addresses.values(), tile) if variant == BASELINE else (tile, *addresses.values()))
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.design import EXAMPLE_SHAPE, KernelDesign, design_at, design_of
 from gpt2_prof.analysis.design_addresses import CheckedAccess, checked_accesses
-from gpt2_prof.analysis.design_calls import OpCall, code_for
+from gpt2_prof.analysis.design_calls import SizedCall, code_for
 from gpt2_prof.analysis.design_facts import KernelRole
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
@@ -103,21 +103,23 @@ def pass_subjects(results: Results, variant: str, changes: Sequence[Change]) -> 
             tuple(name for name in names if not change or name in (changed or ())) for names in KINDS
         )
         kinds = tuple(sorted(kinds, key=lambda names: -(change.before if change else profile).ms_of(names)))
-    found = (subject_of(results, _typical(profile, names), change and change.before) for names in kinds)
+    found = (
+        subject_of(results, _typical(profile, names), change.before if change else None) for names in kinds
+    )
     return [subject for subject in found if subject]
 
 
-def _from_source(call: OpCall) -> list[DesignSubject]:
+def _from_source(call: SizedCall) -> list[DesignSubject]:
     designs = (design_at(call, launch) for launch in call.launches)
     return [DesignSubject(design) for design in designs if design and design.role is not KernelRole.OTHER]
 
 
-def decode_step(results: Results, variant: str) -> OpCall:
+def decode_step(results: Results, variant: str) -> SizedCall:
     """Return the call of attention in the variant's longest decode step."""
     profiles = results.generation[DECODE].main_profiles(variant) if DECODE in results.generation else []
     shape = (profiles and profiles[-1].shape) or EXAMPLE_SHAPE
     code, model = code_for(results.sources[variant].code), results.manifest.settings.model
-    return OpCall(code, "attention", Shape(shape.B, 1), model, position=shape.T)
+    return SizedCall(code, "attention", Shape(shape.B, 1), model, position=shape.T)
 
 
 def decode_subjects(results: Results, variant: str) -> list[DesignSubject]:
@@ -136,7 +138,7 @@ def window_subjects(results: Results, variant: str) -> list[DesignSubject]:
     )
     shape = (part and part.shape) or EXAMPLE_SHAPE
     code = code_for(results.sources[variant].code, local_attention.NAME)
-    call = OpCall(code, local_attention.NAME, shape, results.manifest.settings.model)
+    call = SizedCall(code, local_attention.NAME, shape, results.manifest.settings.model)
     written, measured = _from_source(call), subject_of(results, part)
     if not measured:
         return written

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from gpt2_prof.analysis.design_facts import KernelDesign, KernelRole, OutputTile, TileSize
 from gpt2_prof.core.occupancy import WARP
+from gpt2_prof.core.words import at
 from gpt2_prof.ops import noun
 from gpt2_prof.report.blocks import Chart
 from gpt2_prof.report.charts.style import FAINT, INK, MUTED, SHADES, Palette, chart_style, text_width
 from gpt2_prof.report.designs.drawing import CANVAS_WIDTH, Rectangle, canvas, rectangles, tint
 from gpt2_prof.report.designs.kernel_words import spelled
+from gpt2_prof.report.designs.subjects import DesignSubject
 
 TALLEST, WIDEST, GAP, LINE = 82, 112, 3, 11  # in points
 STAGED = SHADES[4]
@@ -38,11 +40,14 @@ def _patches(own: NDArray[np.bool_]) -> list[Rectangle]:
     return found
 
 
-def _owners(ax: Axes, output: OutputTile, at: tuple[float, float], scale: float, colour: str) -> list[Key]:
+def _owners(
+    ax: Axes, output: OutputTile, corner: tuple[float, float], scale: float, colour: str
+) -> list[Key]:
     def placed(boxes: Sequence[Rectangle]) -> list[Rectangle]:
-        return [(at[0] + x * scale, at[1] + y * scale, w * scale, h * scale) for x, y, w, h in boxes]
+        return [(corner[0] + x * scale, corner[1] + y * scale, w * scale, h * scale) for x, y, w, h in boxes]
 
-    writers, keys = np.array(output.writers), []
+    writers = np.array(output.writers)
+    keys: list[Key] = []
     if output.of_warp and output.of_warp != output.size:
         rectangles(ax, placed(_patches(writers < WARP)), tint(colour, 0.35))
         keys.append((tint(colour, 0.35), "first warp", output.of_warp))
@@ -122,27 +127,31 @@ def _attention(output: OutputTile, keys_in_step: int, colour: str) -> tuple[Figu
     return figure, keys
 
 
-def tile_chart(design: KernelDesign, part: str, variant: str, palette: Palette) -> Chart | None:
+def _caption(subject: DesignSubject) -> str:
+    design, part = subject.design, subject.part
+    grid = "×".join(map(str, design.grid)) if design.grid[1:] else design.blocks and f"{design.blocks:,}"
+    block = f"One of {grid} blocks of {noun(part.name)}{at(part.shape)}" if part and grid else "One block"
+    if design.role is KernelRole.ATTENTION:
+        return f"{block}: one step, to scale. K and V pass through shared memory."
+    if design.step:
+        slices = spelled(design.stages, "buffer") if design.stages > 1 else "slices"
+        return f"{block}, to scale, with its {slices} in shared memory."
+    from_global = design.fragment and design.fragment.from_global and design.fragment.shape
+    return f"{block}, to scale{', with the operands of one step' if from_global else ''}."
+
+
+def tile_chart(subject: DesignSubject, variant: str, palette: Palette) -> Chart | None:
     """Return the drawing, unless there is nothing to see but a rectangle."""
-    output, colour = design.output, palette.colours[variant]
+    design, colour = subject.design, palette.colours[variant]
+    if not (output := design.output):
+        return None
+    has_parts = design.step or design.sums or (design.fragment and output.writers and output.of_warp)
     with chart_style():
-        if (
-            output
-            and design.role is KernelRole.PRODUCT
-            and (design.step or (design.fragment and output.of_warp) or design.sums)
-        ):
-            figure, keys = _product(design, output, part, colour)
-            operands = ", with its slices in shared memory" if design.step else ""
-            if design.stages > 1:
-                operands = f", with its {spelled(design.stages, 'buffer')} of slices in shared memory"
-            if design.fragment and design.fragment.from_global and not design.step:
-                operands = ", with what one step loads from global memory"
-            caption = f"One block of {noun(part) if part else 'the product'} to scale{operands}."
-        elif output and design.role is KernelRole.ATTENTION and design.step and design.keeps_scores:
+        if design.role is KernelRole.PRODUCT and has_parts:
+            figure, keys = _product(design, output, subject.name, colour)
+        elif design.step and design.keeps_scores:
             figure, keys = _attention(output, design.step.depth, colour)
-            caption = "One step of a block, to scale. K and V pass through shared memory."
         else:
             return None
-    return Chart(
-        f"tile-{variant}", caption, HEADER, [(name, *size) for _, name, size in keys], figure, narrow=True
-    )
+    rows = [(name, *size) for _, name, size in keys]
+    return Chart(f"tile-{variant}", _caption(subject), HEADER, rows, figure, narrow=True)

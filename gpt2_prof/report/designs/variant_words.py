@@ -248,7 +248,7 @@ def pass_text(
     """Return the sentences on the first subject's kind of kernel, and then on the others."""
     if changed := differences(results, subjects[0]):
         return [changed]
-    said = []
+    said: list[str] = []
     by_kind = grouped(
         subjects, lambda s: KernelRole.SOFTMAX if s.design.role is KernelRole.LAYERNORM else s.design.role
     )

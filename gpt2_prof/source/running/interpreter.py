@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import abstractmethod
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,7 +21,7 @@ from gpt2_prof.source.running.values import (
     DATA,
     NUMBERS,
     UNKNOWN,
-    Buffer,
+    Allocation,
     Cell,
     Data,
     Dim3,
@@ -90,20 +91,19 @@ def _variables(declaration: Syntax) -> list[Variable]:
 
 
 class Interpreter(ControlFlow):
-    """A subclass supplies the functions that the team does not define, in `library_call`."""
-
     def __init__(self, source: ExpandedSource, threads: int, is_device: bool) -> None:
         super().__init__(threads, is_device)
         self.source, self.trace = source, RunTrace()
         self.globals: dict[str, Cell] = {name: Cell(value) for name, value in KNOWN.items()}
         self.steps = self.depth = self.barriers = 0
 
+    @abstractmethod
     def library_call(self, name: str, call: Syntax, arguments: list[Value]) -> Value:
-        raise NotImplementedError
+        """Run a function that the team does not define."""
 
+    @abstractmethod
     def special(self, node: Syntax) -> Value:
-        """Run a launch or an `asm` statement."""
-        raise Untraceable
+        """Run any other kind of expression, such as a launch or an `asm` statement."""
 
     def uniform(self, value: Value) -> int | None:
         """Return the whole number that all active threads have, if there is one."""
@@ -210,7 +210,7 @@ class Interpreter(ControlFlow):
         width, scalar = (8, 8) if declared.pointers else sizes_of(written)
         extents = tuple(sides) if len(sides) == len(declared.extents) else ()
         size = width * math.prod(extents) if extents else None
-        buffer = Buffer(variable.name, space, variable.declarator.place, extents, size)
+        buffer = Allocation(variable.name, space, variable.declarator.place, extents, size)
         if space is Space.SHARED:
             buffer = self.trace.shared.setdefault(variable.declarator, buffer)
         elif space is Space.LOCAL and (variable.value or not (declared.pointers or written in WHOLE)):

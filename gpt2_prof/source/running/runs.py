@@ -15,7 +15,7 @@ from gpt2_prof.source.running.trace import Deed, KernelLaunch, MemoryAccess, Run
 from gpt2_prof.source.running.values import (
     DATA,
     UNKNOWN,
-    Buffer,
+    Allocation,
     Cell,
     Data,
     Dim3,
@@ -57,7 +57,7 @@ class HostRun(Interpreter):
             label = next(
                 (key for key, own in (*self.names.items(), *self.globals.items()) if own is cell), ""
             )
-            buffer = Buffer(label, Space.GLOBAL, call.place, size=self.uniform(arguments[1]))
+            buffer = Allocation(label, Space.GLOBAL, call.place, size=self.uniform(arguments[1]))
             cell.value = Pointer(buffer, label).to(cell.pointee)
         elif (result := _calculated(name, arguments)) is not None:
             return result
@@ -211,7 +211,7 @@ def _passed(parameter: Syntax, value: Value) -> Value:
     if isinstance(value, Pointer) and is_whole(value.offset):
         return replace(value, label=name)
     is_array = "*" in parameter.text and not isinstance(value, int)
-    return Pointer(Buffer(name, Space.GLOBAL), name) if is_array else value
+    return Pointer(Allocation(name, Space.GLOBAL), name) if is_array else value
 
 
 def trace_block(source: ExpandedSource, launch: KernelLaunch, index: Dim3) -> RunTrace | None:

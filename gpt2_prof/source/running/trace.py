@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.definitions import Function
-from gpt2_prof.source.running.values import Buffer, Cell, Dim3, Fragment, Pointer, Space, Value
+from gpt2_prof.source.running.values import Allocation, Cell, Dim3, Fragment, Pointer, Space, Value
 from gpt2_prof.source.syntax import Syntax
 
 
@@ -83,8 +83,8 @@ class RunTrace:
     # Where each function that the team does not define is first called, in that order. `*` is a product of
     # two loaded values.
     calls: dict[str, Place] = field(default_factory=dict)
-    shared: dict[Syntax, Buffer] = field(default_factory=dict)
-    sums: Counter[Buffer] = field(default_factory=Counter)  # the local arrays that products are added to
+    shared: dict[Syntax, Allocation] = field(default_factory=dict)
+    sums: Counter[Allocation] = field(default_factory=Counter)  # the local arrays that products are added to
     fragments: list[Fragment] = field(default_factory=list)  # the operands and sums of `mma_sync`
     has_split_barrier: bool = False  # only some threads reached it, so the accesses may be out of order
 

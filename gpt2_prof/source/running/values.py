@@ -91,7 +91,7 @@ class Cell:
 
 
 @dataclass(eq=False)
-class Buffer:
+class Allocation:
     name: str
     space: Space
     place: Place | None = None
@@ -103,7 +103,7 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Pointer:
-    buffer: Buffer
+    buffer: Allocation
     label: str  # the name under which the kernel knows the array
     offset: Value = 0  # in bytes
     width: int = 4  # of an element, or 0 if that is not known
