@@ -123,3 +123,14 @@ def test_a_run_that_lacks_something_claims_no_tile(lacking):
         assert not any(chart.name.startswith("tile") for chart in charts)
         listing = changed_lines(results, variant, changes)
         assert lacking != "sources" or listing is None
+
+
+def test_another_variants_softmax_stands_in_if_the_basis_has_none():
+    results = recorded(FIRST)
+    change = changes_of(results, "req_3")[-1]
+    fused = replace(change.before, parts={n: p for n, p in change.before.parts.items() if n != "softmax"})
+    results = replace(results, profiles={**results.profiles, ("baseline", change.shape): fused})
+    chart = drawings(results, "req_3", [replace(change, before=fused)], Palette.of(results.variants))[0]
+    assert "in softmax" in chart.caption
+    assert chart.rows[0][0] not in ("baseline", "req_3")
+    assert [row[4] for row in chart.rows] == [32, 4]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 
 from gpt2_prof.analysis.design_addresses import BANKS, CACHE_LINE, SECTOR, WORD, CheckedAccess, words_of
+from gpt2_prof.analysis.design_facts import WarpAccess
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import counted
 from gpt2_prof.ops import noun
@@ -55,9 +56,9 @@ def _of_kind(subject: DesignSubject, is_shared: bool) -> list[CheckedAccess]:
     return [checked for checked in subject.accesses if checked.access.is_shared == is_shared]
 
 
-def _identity(checked: CheckedAccess) -> tuple[str, bool]:
-    access = checked.access
-    return access.array if access.is_shared else access.buffer, access.is_store
+def _is_alike(a: WarpAccess, b: WarpAccess) -> bool:
+    """Whether both load, or both store, the same array. One buffer in shared memory may hold several."""
+    return a.is_store == b.is_store and (a.array == b.array or (a.buffer == b.buffer and not a.is_shared))
 
 
 def before_and_after(subject: DesignSubject, variant: str, is_shared: bool) -> list[AddressPanel]:
@@ -67,7 +68,7 @@ def before_and_after(subject: DesignSubject, variant: str, is_shared: bool) -> l
     sides = _of_kind(subject.before, is_shared), _of_kind(subject, is_shared)
     for first, second in (sides, sides[::-1]):
         worst = _worst(first)
-        other = worst and _worst([one for one in second if _identity(one) == _identity(worst)])
+        other = worst and _worst([one for one in second if _is_alike(one.access, worst.access)])
         if worst and other and not _is_broadcast(other) and worst.excess >= WASTEFUL * other.excess:
             old, new = (worst, other) if first is sides[0] else (other, worst)
             return [AddressPanel(subject.before.part.variant, old), AddressPanel(variant, new)]

@@ -65,12 +65,27 @@ def techniques_of(results: Results, variant: str) -> set[str]:
     return {rule.technique or rule.rule for rule in results.rules.get(variant, ())}
 
 
+def _earlier(results: Results, part: PartProfile, before: Profile) -> PartProfile | None:
+    """A basis with fused attention has no softmax, so another variant's stands in."""
+    if part.name in before.parts or part.name != "softmax":
+        return before.parts.get(part.name)
+    others = (
+        old
+        for profile in results.profiles_beside(part.variant, part.shape)
+        for old in profile.among([part.name])
+    )
+    right = (old for old in others if old.counters and not old.wrong)
+    return next((old for old in right if old.signature != part.signature), None)
+
+
 def subject_of(
     results: Results, part: PartProfile | None, before: Profile | None = None
 ) -> DesignSubject | None:
     if not (part and (design := design_of(results, part))):
         return None
-    return DesignSubject(design, part, subject_of(results, before.parts.get(part.name)) if before else None)
+    return DesignSubject(
+        design, part, subject_of(results, _earlier(results, part, before)) if before else None
+    )
 
 
 def _typical(profile: Profile, names: Sequence[str]) -> PartProfile | None:

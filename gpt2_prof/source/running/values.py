@@ -92,6 +92,8 @@ class Cell:
 
 @dataclass(eq=False)
 class Allocation:
+    """An array, in any space."""
+
     name: str
     space: Space
     place: Place | None = None
