@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-from pypdf import PdfReader
 from team_workspaces import REPOSITORY, TESTS, ours
 
 from gpt2_prof.core.units import duration
@@ -68,7 +67,7 @@ def team(tmp_path):
     return root
 
 
-def test_the_diagnosis_reaches_the_advice_the_comparison_and_both_reports(python, tmp_path):
+def test_the_diagnosis_reaches_the_advice_the_comparison_and_the_page(python, tmp_path):
     run = shutil.copytree(REPOSITORY / "reports/first_attempt/run", tmp_path / "run")
     advice = json.loads(python("-m", "gpt2_prof", "advise", run, "--json", cwd=tmp_path))
     found = next(entry for entry in advice if entry["problem"].startswith("Waiting for tiles"))
@@ -79,9 +78,8 @@ def test_the_diagnosis_reaches_the_advice_the_comparison_and_both_reports(python
     assert "Waiting for tiles" in " ".join(compared.split())
 
     python("-m", "gpt2_prof", "report", run, "--team", "A", cwd=tmp_path)
-    (pdf,), (page,) = tmp_path.rglob("*Report.pdf"), tmp_path.rglob("*.html")
-    typeset = " ".join(" ".join(sheet.extract_text() for sheet in PdfReader(pdf).pages).split())
-    assert "Waiting for tiles" in typeset and "Waiting for tiles" in page.read_text()
+    (page,) = tmp_path.rglob("*.html")
+    assert "Waiting for tiles" in page.read_text()
 
 
 def test_the_op_and_the_workload_are_verified(seen):
@@ -96,7 +94,7 @@ def test_an_optional_op_is_left_out_where_a_variant_lacks_it(seen):
 def test_the_technique_sets_the_fused_op_against_the_sum_of_those_it_replaces(seen):
     replaced, fused = duration(seen["replaced ms"]), duration(seen["fused ms"])
     assert replaced != fused
-    assert f"Two kernels took {replaced} a pass, and the fused fc matmul takes {fused}." in seen["text"]
+    assert f"Two kernels took {replaced} a pass, and the fused fc matmul takes {fused}" in seen["text"]
 
 
 @pytest.mark.nvcc

@@ -27,7 +27,7 @@ def _headers(part: str) -> set[str]:
     return own | {OP_OF_PART[part].header} if part in OP_OF_PART else own
 
 
-def _with_counters(part: PartProfile) -> PartProfile:
+def with_summed_counters(part: PartProfile) -> PartProfile:
     """Give a sum of parts one call's counters, if each piece was profiled and is in every call."""
     counted = [piece.counters for piece, calls in part.pieces if piece.counters and calls == part.calls]
     return (
@@ -106,7 +106,9 @@ class Change:
 
     def _paired(self, names: Iterable[str]) -> list[tuple[PartProfile, PartProfile]]:
         found = ((self.before.counterpart(new), new) for new in self.after.among(names))
-        return [(_with_counters(old), new) for old, new in found if old and not (old.wrong or new.wrong)]
+        return [
+            (with_summed_counters(old), new) for old, new in found if old and not (old.wrong or new.wrong)
+        ]
 
     @cached_property
     def pairs(self) -> list[tuple[PartProfile, PartProfile]]:

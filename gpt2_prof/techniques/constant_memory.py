@@ -34,7 +34,7 @@ def _moved_loads(before: Counters, after: Counters, gains: bool) -> str | None:
     if not was or now is None:
         return None
     if not fell(was, now, 1.01):
-        return "there are no fewer global loads"
+        return "the constants replace no global load"
     text = f"{percent(1 - now / was)} of the global loads are gone"
     left = ratio(after.sectors(), before.sectors())
     if not gains and left is not None and 0 <= 1 - left < (1 - now / was) / 2:

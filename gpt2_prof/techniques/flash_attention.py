@@ -51,25 +51,32 @@ def _scores_stored(new: PartProfile, model: ModelConfig) -> str | None:
     scores = FLOAT * softmax.visible_scores(new.shape, model)
     if output <= stored < output + scores:
         return f"The {size(scores)} of scores stay on the chip: a call stores only {size(stored)}."
-    return (
-        f"A call stores {size(stored)} for {size(output)} of output, so the counters don't show that the "
-        "scores stay on the chip."
-    )
+    return f"A call's global stores touch {size(stored)}, for {size(output)} of output."
 
 
 def paragraph(evidence: Evidence) -> str | None:
     change = evidence.changes[-1]
     if "softmax" in change.after.parts:
         return f"The trace{at(change.shape)} still has a softmax kernel between two products."
-    if not (found := next((pair for pair in change.edited_pairs if pair[1].name == "attention"), None)):
+    if not (new := change.after.parts.get("attention")):
         return None
-    (old, new), pair = found, evidence.main_pair(["attention"])
-    text = f"It takes {counted(new.launches, 'launch', 'launches')} a pass in place of {old.launches:,.0f}"
+    scores = _scores_stored(new, evidence.results.manifest.settings.model)
+    if not (pair := evidence.nearest_pair(["attention"])):
+        return scores
+    old, savings = pair.old, []
+    if fell(old.launches, new.launches):
+        savings.append(
+            f"{counted(new.launches, 'launch', 'launches')} a pass in place of {old.launches:,.0f}"
+        )
     # ncu empties L2 before each kernel, so in a pass the separate steps may move less.
-    if pair and (less := ratio(pair.before.dram_bytes, pair.after.dram_bytes)) and fell(less, 1):
-        text += f", and {times(less)} less DRAM traffic{' with a cold L2' if old.pieces else ''}"
+    if (less := ratio(pair.before.dram_bytes, pair.after.dram_bytes)) and fell(less, 1):
+        savings.append(f"{times(less)} less DRAM traffic{' with a cold L2' if old.pieces else ''}")
+    is_basis = old.variant == change.before.variant
+    subject = "It" if is_basis else f"Against {old.variant}, it"
     return sentences(
-        _scores_stored(new, evidence.results.manifest.settings.model), f"{text}.", pair and outcome(pair)
+        scores,
+        bool(savings) and f"{subject} takes {', and '.join(savings)}.",
+        outcome(pair) if is_basis and not new.wrong else None,
     )
 
 
@@ -79,6 +86,6 @@ TECHNIQUE = Technique(
     paragraph,
     build_rule=rule,
     parts=lambda _: ("attention", *SPLIT_ATTENTION),
-    pair=lambda evidence: evidence.main_pair(["attention"]),
+    pair=lambda evidence: evidence.nearest_pair(["attention"]),
     rows=(readings.DRAM_READS, readings.DRAM_WRITES, readings.INSTRUCTIONS),
 )

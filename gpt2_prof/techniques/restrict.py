@@ -3,6 +3,7 @@
 from gpt2_prof.core.metrics import GLOBAL_LOADS, INSTRUCTIONS, REGISTERS
 from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import first_few, listed, sentences
+from gpt2_prof.diagnoses.time_lost import NOTABLE
 from gpt2_prof.ops import noun
 from gpt2_prof.source.queries import RESTRICT
 from gpt2_prof.techniques import readings
@@ -41,7 +42,10 @@ def _gain_or_loss(pair: CountedPair) -> float:
 
 
 def _pair(evidence: Evidence) -> CountedPair | None:
-    return max(evidence.counted_pairs, key=_gain_or_loss, default=None)
+    """Return the part whose time moves most, or the costliest if none moves enough to matter."""
+    pairs = evidence.counted_pairs
+    least = NOTABLE * sum(pair.new.ms for pair in pairs)
+    return max(pairs, key=lambda pair: max(least, _gain_or_loss(pair)), default=None)
 
 
 def paragraph(evidence: Evidence) -> str | None:

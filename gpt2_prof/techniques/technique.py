@@ -1,10 +1,10 @@
 """What defines a technique: its rule on the build, the counters that prove it, and its paragraph."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.changes import Change, with_summed_counters
 from gpt2_prof.analysis.counters import Counters
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
@@ -60,34 +60,52 @@ class Evidence:
     own_kernels: bool  # gpt2prof's, not a team's
     first_time: Callable[[str], bool]  # whether the report has yet to explain this topic
     variant: str = ""
+    printed: Collection[str] = ()  # the parts that printed before, so that their counters were `printf`'s
 
     def using(self, technique: str) -> list[str]:
         return self.results.using(technique, self.assignment)
 
+    def _comparable(self, pairs: Iterable[tuple[PartProfile, PartProfile]]) -> list[CountedPair]:
+        return with_counters((old, new) for old, new in pairs if new.name not in self.printed)
+
     @property
     def counted_pairs(self) -> list[CountedPair]:
         """Each part whose code the variant edited, however little that changed. The costliest comes first."""
-        return with_counters(self.changes[-1].edited_pairs)
+        return self._comparable(self.changes[-1].edited_pairs)
 
     def main_pair(self, names: Sequence[str] | None = None) -> CountedPair | None:
         """Return the costliest of these parts at the largest shape, of those that changed if any did."""
-        pairs = (*with_counters(self.changes[-1].pairs), *self.counted_pairs)
+        pairs = (*self._comparable(self.changes[-1].pairs), *self.counted_pairs)
         return next((pair for pair in pairs if names is None or pair.new.name in names), None)
 
     def nearest_pair(self, names: Sequence[str]) -> CountedPair | None:
         """Like `main_pair`, but if there is none, the part may be wrong or be set against another variant's.
 
-        Only the counters of such a pair may be compared, and not its times.
+        That is the fastest with separate steps or another kernel. A wrong part's time is not to be compared.
         """
         if pair := self.main_pair(names):
             return pair
         change = self.changes[-1]
         if not (new := change.after.costliest(name for name in names if name in change.touched)):
             return None
-        profiles = change.before, *self.results.profiles_beside(new.variant, new.shape)
-        others = (old for profile in profiles for old in profile.among([new.name]) if not old.wrong)
-        pairs = with_counters((old, new) for old in others if old.signature != new.signature)
-        return min(pairs, key=lambda pair: pair.old.variant != change.before.variant, default=None)
+        basis = change.before.variant
+        folders = set(self.results.single_overlays) - {basis}
+        profiles = (p for p in self.results.profiles_beside(new.variant, new.shape) if p.variant in folders)
+        sides = [*profiles] if new.name in self.printed else [change.before, *profiles]
+        others = (
+            with_summed_counters(old) for side in sides if (old := side.counterpart(new)) and not old.wrong
+        )
+        pairs = [
+            pair
+            for pair in with_counters((old, new) for old in others)
+            if pair.old.signature != new.signature
+        ]
+
+        def rank(pair: CountedPair) -> tuple[bool, bool, bool, float]:
+            old = pair.old
+            return old.variant != basis, not old.pieces, old.main.kernel == new.main.kernel, old.ms
+
+        return min(pairs, key=rank, default=None)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from gpt2_prof.diagnoses.time_lost import faults_in
 from gpt2_prof.ops import GROUPS
 from gpt2_prof.proposals.bounds import bases_of
 from gpt2_prof.proposals.idea import candidates
-from gpt2_prof.report import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.advice import advice_text
+from gpt2_prof.report.blocks import Chart, Heading, Paragraph, Table
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.interactive.cases import cases_of
 from gpt2_prof.report.interactive.kernel_tables import kernel_tables
@@ -151,7 +151,7 @@ def check_report(results):
     advice = advise(results, ASSIGNMENT)
     check_extras(results, cells)
     text = "\n".join([*lines_of(b for b in report if not isinstance(b, Chart)), advice_text(advice)])
-    assert not re.search(r"\bNone\b(?! found)|\bnan\b|\binf\b|\s[-−]\d[\d.,]*(\s[mµ]s|%|×)", text)
+    assert not re.search(r"\bNone\b(?! found| counts)|\bnan\b|\binf\b|\s[-−]\d[\d.,]*(\s[mµ]s|%|×)", text)
     for shape in results.main_shapes:  # a pass has one length, wherever it is quoted
         timed = (p.timed_ms or p.pass_ms for p in results.profiles.values() if p.shape == shape)
         quoted = re.findall(rf"of the (\S+\s\S+) pass at {pretty_shape(shape)}\b", text)

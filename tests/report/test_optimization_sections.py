@@ -19,6 +19,7 @@ from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import optimizations
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
+from gpt2_prof.runs.manifest import KernelFacts
 from gpt2_prof.runs.trials import RepairTrial, TrialGain, TrialState
 
 CONFLICTED = Kernel("tiled", over_floor=8, l1=97, dram=10, wavefronts=4)
@@ -89,6 +90,20 @@ def test_a_wrong_kernel_has_counters_but_no_speedup():
     text = printed(results)
     assert "so it gets no speedup" in text and "Achieved Occupancy" in text
     assert "faster" not in text and "Duration" not in text
+
+
+def test_a_kernel_that_prints_is_no_yardstick():
+    def fused(kernel):
+        return PLAIN.having(["layout", "softmax", "pv"], None).having(["qk"], kernel)
+
+    printing = fused(Kernel("flash", over_floor=9000, l1=5, dram=1))
+    results = made_up({"baseline": printing, "req_4": fused(Kernel("mine", 3)), "req_3": PLAIN}, [LARGE])
+    results.manifest.record("req_4").changed = ["kernels/attention.cuh"]
+    results.manifest.record("baseline").kernels = {"flash_qk": KernelFacts(multiplies=True, prints=True)}
+    for name, lines in (("baseline", 9000), ("req_4", 0)):
+        results.profiles[name, LARGE] = replace(results.profiles[name, LARGE], printed_lines=lines)
+    assert re.search(r"attention takes \S+\sms at 4×1024, against \S+\sms in req_3$", heading_of(results))
+    assert "Nsight Compute | req_3 | req_4" in printed(results)
 
 
 def test_the_table_has_nsights_excess_and_no_ratio_of_ours():

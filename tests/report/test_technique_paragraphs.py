@@ -98,7 +98,7 @@ CASES = [
         "constant-memory",
         OLD,
         kernel(16, {metrics.CONSTANT_LOADS: 10, metrics.CONSTANT_REQUESTS: 160}),
-        ["no fewer global loads", "16.0 requests", "2.00× slower"],
+        ["replace no global load", "16.0 requests", "2.00× slower"],
     ),
     ("restrict", OLD, kernel(4), ["global loads fall from 8,000 to 4,000", "2.00× faster"]),
     ("restrict", OLD, OLD, ["no load or store worth removing", SAME]),
@@ -207,13 +207,14 @@ def test_flash_attention_is_set_against_the_sum_of_what_it_replaces():
             flash(3, 13e6),
             ["3 launches a pass", "less DRAM traffic", "stay on the chip", "faster in attention"],
         ),
-        (flash(900, 200e6), ["slower: the L1", "don't show that the scores stay"]),
+        (flash(900, 200e6), ["slower: the L1", "stores touch 200 MB"]),
         (PLAIN, ["still has a softmax kernel"]),
     ],
 )
 def test_flash_attention(after, phrases):
     text = told("flash-attention", PLAIN, after, ATTENTION)
     assert [phrase for phrase in phrases if phrase not in text] == [], text
+    assert ("stay on the chip" in text) == ("stay on the chip" in phrases)
 
 
 def test_a_fused_epilogue_is_set_against_the_matmul_and_gelu():

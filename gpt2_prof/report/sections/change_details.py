@@ -63,7 +63,7 @@ def change_details(effect: Effect) -> list[Block]:
     losses, spots = slowdown_list(narrator, variant, faults)
     return html_only(
         change_chart(changes, narrator.palette, _chart_caption(variant, changes[-1])) if changes else None,
-        Paragraph(sentences(narrator.is_final and smaller_speedup(effect), _factors(effect)))
+        Paragraph(sentences(effect.is_brief and smaller_speedup(effect), _factors(effect)))
         if changes
         else None,
         losses,

@@ -21,6 +21,7 @@ from gpt2_prof.techniques.technique import CountedPair, Evidence, Technique
 Pair = tuple[PartProfile, PartProfile]  # before and after
 
 ALIKE = 1.25  # two speedups within this factor
+MOST_TOLD_IN_FULL = 7  # folders
 MOST_NAMED = 2  # kinds of kernel in one subject
 
 
@@ -128,6 +129,7 @@ class Effect:
             narrator.own_kernels,
             narrator.first_time,
             self.variant,
+            self.printed,
         )
 
     @cached_property
@@ -139,6 +141,12 @@ class Effect:
         """Name a shape, unless it is the largest, which a subsection's first figures have named."""
         return "" if self.kernels and shape == self.kernels[-1].shape else at(shape)
 
+    @cached_property
+    def is_brief(self) -> bool:
+        """Whether the report has so many folders that each gets fewer words."""
+        in_pass = [name for name in self.results.single_overlays if not self.results.leaves_pass_alone(name)]
+        return len(in_pass) > MOST_TOLD_IN_FULL
+
     def is_about(self, part: str) -> bool:
         return not self.meant_for or part in self.meant_for
 
@@ -146,12 +154,15 @@ class Effect:
     def kernels(self) -> list[KernelTimes]:
         """The times of the right parts that its technique is for, at each shape, the smallest first.
 
-        A part's time says little where launches run side by side, so such a shape is left out.
+        A part's time says little where launches run side by side, so such a shape is left out. So is a
+        part that printed before.
         """
-        groups = {group_of(name) for c in self.changes for name in c.touched if self.is_about(name)}
+        touched = {name for change in self.changes for name in change.touched} - self.printed
+        groups = {group_of(name) for name in touched if self.is_about(name)}
 
         def counts(name: str) -> bool:
-            return self.is_about(name) and (group_of(name) in groups if groups else bool(self.technique))
+            is_changed = group_of(name) in groups if groups else bool(self.technique)
+            return is_changed and self.is_about(name) and name not in self.printed
 
         found = (
             KernelTimes(change, [(old, new) for old, new in change.edited_pairs if counts(new.name)])
@@ -171,6 +182,16 @@ class Effect:
     def own_parts(self) -> list[PartProfile]:
         """The parts that its technique changed at the largest shape, right or wrong."""
         return [part for c in self.changes[-1:] for part in c.after.among(filter(self.is_about, c.touched))]
+
+    @property
+    def stand_in_ms(self) -> float | None:
+        """The time of `own_parts` in the variant of its table, if that stands in for its basis."""
+        if not self.pair or self.pair.old.variant == self.against:
+            return None
+        profiles = self.results.profiles_beside(self.variant, self.pair.new.shape)
+        (profile,) = (profile for profile in profiles if profile.variant == self.pair.old.variant)
+        parts = [profile.counterpart(part) for part in self.own_parts]
+        return sum(part.ms for part in parts if part) if parts and all(parts) else None
 
     @cached_property
     def beside_the_technique(self) -> KernelTimes | None:
@@ -217,6 +238,10 @@ class Effect:
         """The parts that printed before, at each shape where replacing them is most of the gain."""
         found = {change.shape: printing_behind_gain(self.results, change) for change in self.changes}
         return {shape: parts for shape, parts in found.items() if parts}
+
+    @property
+    def printed(self) -> set[str]:
+        return {part for parts in self.printing.values() for part in parts}
 
     @property
     def runs_nothing_new(self) -> bool:

@@ -22,8 +22,9 @@ MOST_DEFECTS, MOST_SLOWDOWNS = 4, 4
 
 def _statement(narrator: Narrator, defect: Problem) -> str:
     """A known mistake that an earlier variant also makes is not told again."""
-    if isinstance(defect, WrongResult) and (check := defect.checks[0]).mistake and check.op in MODEL_OPS:
-        first = narrator.first_with((check.op, check.mistake), defect.variant)
+    if isinstance(defect, WrongResult) and (check := defect.checks[0]).op in MODEL_OPS:
+        cause = check.mistake or defect.suspect
+        first = narrator.first_with((defect.headline, cause), defect.variant) if cause else defect.variant
         if first != defect.variant:
             line = in_brackets(defect.spots, defect.case.source)
             return f"`{MODEL_OPS[check.op].function}`{line} is wrong in the same way as in {named(first)}."

@@ -32,8 +32,6 @@ def _surprises(effect: Effect) -> Iterator[str]:
     small, large = effect.kernels[0], effect.kernels[-1]
     if wrong := _wrong_ops(effect):
         yield f"{'but' if large.direction > 0 else 'and'} {wrong}"
-    if not set(effect.printing.get(large.shape, ())).isdisjoint(large.names):
-        yield f"mostly because {named(effect.against)} prints"
     if small.direction and small.direction != large.direction:
         yield f"but {_ratio(small)}{at(small.shape)}"
     if regression := effect.regression:
@@ -45,7 +43,7 @@ def _surprises(effect: Effect) -> Iterator[str]:
         surprise = "although" if remark.is_as_promised else "yet"
         yield f"{'and' if remark.is_as_promised == (large.direction > 0) else surprise} {remark.clause}"
     whole = effect.speedups.get(large.shape)
-    if large.direction > 0 and whole and not effect.drifts_at(large.shape):
+    if large.direction > 0 and whole and not (effect.drifts_at(large.shape) or effect.printing):
         if whole.verdict == "too close to call":
             yield "which the pass does not show"
         elif whole.verdict == "slower":
@@ -102,5 +100,7 @@ def result_of(effect: Effect) -> str:
     if effect.printing and effect.meant_for and (parts := effect.own_parts) and not _wrong_ops(effect):
         subject = subject_of([part.name for part in parts], effect.changes[-1].after)
         time = f"{duration(sum(part.ms for part in parts))}{at(parts[0].shape)}"
+        if effect.pair and (rival_ms := effect.stand_in_ms):
+            return f"{subject.that('take')} {time}, against {duration(rival_ms)} in {effect.pair.old.variant}"
         return f"{subject.that('take')} {time}; the pass gains mostly because {named(effect.against)} prints"
     return in_the_pass(effect) if effect.speedups else ""

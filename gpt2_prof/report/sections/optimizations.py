@@ -105,7 +105,7 @@ def _proof(effect: Effect) -> str | None:
 
 def _body(effect: Effect) -> list[Block]:
     narrator, results, variant, changes = effect.narrator, effect.results, effect.variant, effect.changes
-    is_brief = narrator.is_final  # it has three times as many folders
+    is_brief = effect.is_brief
     charts = drawings(results, variant, changes, narrator.palette)
     drawing = next(iter(charts), None)
     table = effect.pair and counter_table(
@@ -117,7 +117,7 @@ def _body(effect: Effect) -> list[Block]:
     is_edit = effect.pair and effect.pair.old.main.kernel == effect.pair.new.main.kernel
     by_shape = None if is_brief else smaller_speedup(effect)
     times = sentences(time_change(effect), _stack(effect), by_shape)
-    story = [sentences(times, _citing(_proof(effect), table)), what_remains(effect, is_brief)]
+    story = [sentences(times, _citing(_proof(effect), table)), what_remains(effect)]
     return present(
         Paragraph(sentences(title_remark(narrator, variant), design)),
         *(html_only(*lines) if is_brief and not is_edit else lines),

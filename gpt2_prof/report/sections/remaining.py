@@ -23,6 +23,13 @@ def _cost(fault: Slowdown) -> float:
     return measured_ms(fault) or fault.ms
 
 
+def _is_discussed(effect: Effect, part: PartProfile) -> bool:
+    """A technique that suits any kernel is about those whose times were given."""
+    if effect.technique and effect.kernels and not effect.meant_for:
+        return part.name in effect.kernels[-1].names
+    return effect.is_about(part.name)
+
+
 def _faults(effect: Effect) -> list[Slowdown]:
     """Return the faults of the technique's kernels and of the host that are yet to be told."""
     narrator = effect.narrator
@@ -30,7 +37,7 @@ def _faults(effect: Effect) -> list[Slowdown]:
         fault
         for fault in notable_faults(effect.results, effect.variant)
         if not (is_refuted(fault) or narrator.is_a_finding(fault) or narrator.is_told(fault))
-        if not fault.parts or any(effect.is_about(part.name) for part in fault.parts)
+        if not fault.parts or any(_is_discussed(effect, part) for part in fault.parts)
     ]
 
 
@@ -92,15 +99,16 @@ def _next_fault(faults: Sequence[Slowdown], told: Sequence[Slowdown]) -> Slowdow
     return max(faults, key=rank, default=None)
 
 
-def what_remains(effect: Effect, is_brief: bool) -> str:
+def what_remains(effect: Effect) -> str:
     """Tell the main cause of the remaining time. A brief account adds only a repair that was measured."""
     parts = (
-        effect.own_parts
+        [part for part in effect.own_parts if _is_discussed(effect, part)]
         if effect.changes
         else [
             part for profile in effect.results.main_profiles(effect.variant)[-1:] for part in profile.by_cost
         ]
     )
+    is_brief = effect.is_brief
     names, first = [part.name for part in parts], max(_faults(effect), key=_cost, default=None)
     # Where nothing was gained, the technique's paragraph has said what holds the kernel back.
     is_explained = effect.technique and effect.kernels and not effect.kernels[-1].direction

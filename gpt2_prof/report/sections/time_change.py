@@ -31,10 +31,11 @@ def _moves(kernels: KernelTimes) -> str:
     return f"{kernels.subject.that(verb)} {from_to(kernels.before_ms, kernels.after_ms)}"
 
 
-def _steady_shift(change: Change) -> str | None:
+def _steady_shift(kernels: KernelTimes) -> str | None:
     """Name the part that moves most, of those that move steadily and as the changed kernels do in all."""
-    saved = sum(old.ms - new.ms for old, new in change.pairs)
-    steady = [(a, b) for a, b in change.pairs if (a.ms - b.ms) * saved > 0 and change.moves_steadily(b.name)]
+    change, saved = kernels.change, kernels.before_ms - kernels.after_ms
+    pairs = [(old, new) for old, new in kernels.pairs if new.name in change.touched]
+    steady = [(a, b) for a, b in pairs if (a.ms - b.ms) * saved > 0 and change.moves_steadily(b.name)]
     if not steady:
         return None
     old, new = max(steady, key=lambda pair: abs(pair[0].ms - pair[1].ms))
@@ -66,7 +67,7 @@ def _kernel_times(effect: Effect) -> str:
         text = f"{named(effect.against)} calls cuBLAS; against that, {text}"
     elif effect.against != BASELINE:
         text = f"against {effect.against}, {text}"
-    steady = None if large.direction else _steady_shift(large.change)
+    steady = None if large.direction else _steady_shift(large)
     library = None
     if (replaced := large.in_place_of_library).pairs and not large.was_library:
         library = (
@@ -85,11 +86,9 @@ def _unpaired_times(effect: Effect) -> str | None:
     time = f"{subject.that('take')} {duration(change.after.ms_of(names))}{at(change.shape)}"
     if any(part.wrong for part in parts):
         return f"As the code stands, {time}, but wrong results get no speedup."
-    others = effect.results.profiles_beside(effect.variant, change.shape)
-    rivals = (p for p in others if effect.pair and p.variant == effect.pair.old.variant)
-    rival = next((p for p in rivals if len(p.among(names)) == len(names)), None)
-    against = f", against {duration(rival.ms_of(names))} in {named(rival.variant)}" if rival else ""
-    return f"{capital(time)}{against}."
+    if effect.pair and (rival_ms := effect.stand_in_ms):
+        return f"{capital(time)}, against {duration(rival_ms)} in {named(effect.pair.old.variant)}."
+    return f"{capital(time)}."
 
 
 def _pass_speeds(effect: Effect) -> str:
@@ -145,7 +144,7 @@ def _pass_time(effect: Effect) -> str | None:
         return f"Against {base}, the GPU time of all kernels goes {listed(moves)}."
     if not effect.changes:
         return f"It is not compared with {base}."
-    whose = "its" if effect.changes[-1].before.right else f"{base}'s"
+    whose = f"{base}'s" if effect.changes[-1].after.right else "its"
     return f"The pass gets no speedup, as {whose} logits are wrong." if effect.kernels else None
 
 
@@ -155,13 +154,15 @@ def _other_reasons(effect: Effect) -> str:
     printing = listed(dict.fromkeys(noun(part) for parts in effect.printing.values() for part in parts))
     where = "" if len(effect.printing) == len(effect.speedups) else "".join(map(at, effect.printing))
     base, others = named(effect.against), effect.beside_the_technique
+    is_left_out = effect.kernels and any(map(effect.is_about, effect.printed))
+    left_out = ", which is therefore not compared" if is_left_out else ""
     is_news = printing and effect.narrator.first_time(("printing", effect.against))
     reason = f"is not this optimization's: {base} is held back by" if is_news else f"is again from {base}'s"
     return sentences(
         drifts
         and f"At {drifts} most of that difference is the host's, which varies between processes, so it is "
         "not credited to this change.",
-        printing and f"Most of that gain{where} {reason} `printf` in {printing}.",
+        printing and f"Most of that gain{where} {reason} `printf` in {printing}{left_out}.",
         others and f"Through the folder's other changes, {_moves(others)}.",
     )
 
