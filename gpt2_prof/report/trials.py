@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import TextTable, at, faster_or_slower, first_few, listed, named, sentences
 from gpt2_prof.diagnoses.problem import Problem
@@ -110,9 +111,10 @@ def saving_of(trial: RepairTrial) -> str:
     return f"saves {duration(gain.saved_ms)}{at(gain.shape)}" if gain and gain.saved_ms > 0 else ""
 
 
-def _took(gain: TrialGain) -> str:
-    is_pass = gain.mode == "timer" and gain.phase == FORWARD
-    subject = f"the pass{at(gain.shape)}" if is_pass else _subject(gain)
+def _took(gain: TrialGain, results: Results) -> str:
+    subject = _subject(gain)
+    if gain.mode == "timer" and gain.phase == FORWARD:
+        subject = "the pass" + ("" if results.shapes == [gain.shape] else at(gain.shape))
     return f"took {subject} {from_to(gain.before_ms, gain.after_ms)}"
 
 
@@ -123,27 +125,30 @@ def _verified(trial: RepairTrial) -> str:
 
 
 def tried_repair(problem: Problem, first_time: FirstTime) -> str | None:
-    """Return a report's sentence on the trial of a problem's repair. A kind of edit is described once."""
+    """Return a report's sentence on the trial of a problem's repair.
+
+    An edit is kept only if it fails no new check. The first such sentence in a report says so.
+    """
     futile = (t for t in trials_of(problem) if t.state is TrialState.NO_GAIN and is_refuted(problem))
     if not (trial := kept_trial(problem) or next(futile, None)):
         return None
-    edit = f"In a copy that gpt2prof edited, {EDITS.get(trial.kind, 'the repair')}"
+    edit = EDITS.get(trial.kind, "the repair")
     if not trial.kept:
-        return f"{edit} gained nothing."
+        return f"In a copy that gpt2prof edited, {edit} gained nothing."
     did = [f"cleared this finding of {trial.cures}"] if trial.cures else []
-    did += [_took(gain)] if (gain := trial.main_gain) and gain.saved_ms else []
+    did += [_took(gain, problem.case.results)] if (gain := trial.main_gain) and gain.saved_ms else []
     if not did:
         return None
-    if first_time(("edit", trial.kind)):
-        return f"{edit} {listed(did)}, {_verified(trial)}."
-    return f"gpt2prof's edit of a copy {listed(did)}."
+    if first_time("an edited copy"):
+        return f"In a copy that gpt2prof edited, {edit} {listed(did)}, {_verified(trial)}."
+    return f"In gpt2prof's copy, {edit} {listed(did)}."
 
 
-def all_repairs(record: VariantRecord) -> str | None:
+def all_repairs(results: Results, variant: str) -> str | None:
     """Return a report's sentence on the trial that made several of a variant's repairs at once."""
-    for trial in record.trials:
+    for trial in results.manifest.record(variant).trials:
         if trial.kind == TOGETHER and trial.kept and (gain := trial.main_gain) and gain.saved_ms > 0:
-            return f"Together, {len(trial.members)} edits that gpt2prof made in a copy {_took(gain)}."
+            return f"Together, {len(trial.members)} of gpt2prof's edits {_took(gain, results)}."
     return None
 
 

@@ -66,7 +66,9 @@ class Evidence:
         return self.results.using(technique, self.assignment)
 
     def _comparable(self, pairs: Iterable[tuple[PartProfile, PartProfile]]) -> list[CountedPair]:
-        return with_counters((old, new) for old, new in pairs if new.name not in self.printed)
+        """Leave out the kernels that printed, and those of the library that ran before too."""
+        own = ((old, new) for old, new in pairs if not (new.in_library and old.main == new.main))
+        return with_counters((old, new) for old, new in own if new.name not in self.printed)
 
     @property
     def counted_pairs(self) -> list[CountedPair]:

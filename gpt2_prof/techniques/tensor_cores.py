@@ -56,7 +56,7 @@ def _precision(evidence: Evidence, pair: CountedPair) -> str | None:
     if not (was and now and now > 3 * was):
         return None
     right = all(check.passed and not check.excused for check in evidence.results.checks[pair.new.variant])
-    where = "" if right else ", where they are right"
+    where = "" if right else " at the shapes that verify"
     return (
         f"The price is precision: the logits' RMSE grows from {scientific(was)} to {scientific(now)}{where}."
     )

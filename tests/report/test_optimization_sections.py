@@ -137,7 +137,7 @@ def with_trial(state, after_ms, **fields):
 def test_a_measured_repair_replaces_the_estimate():
     text = with_trial(TrialState.KEPT, 233, passes=["verify"])
     assert (
-        "In a copy that gpt2prof edited, padding the rows took the pass at 4×1024 from 351 to 233 ms, and it "
+        "In a copy that gpt2prof edited, padding the rows took the pass from 351 to 233 ms, and it "
         "still verified." in text
     )
     assert not re.search(r"estimated \S+ ms to bank", text)

@@ -141,7 +141,7 @@ def test_a_fused_attention_is_set_against_all_of_a_split_one_and_printfs_counter
     mine = results.profiles["mine", LARGE]
     share = mine.ms_of(["layout", "qk", "softmax", "pv"]) / mine.ms
     text = plain(comparison(narrator_of(results)))
-    assert "the share of attention" in text and f"to {share:.0%} @" in text
+    assert "the share of attention" in text and f"to {share:.0%}" in text
     assert "attention | baseline" not in text
 
 

@@ -66,7 +66,7 @@ def _faults(narrator: Narrator, variant: str, faults: Sequence[Problem]) -> str:
         told.append(
             f"It passed verification, but the same code gave wrong values in {listed(map(named, struck))}."
             if struck
-            else "Its results were right all the same, which nothing guarantees."
+            else "The folder's results were right all the same, which nothing guarantees."
         )
     return sentences(*told)
 

@@ -1,10 +1,11 @@
 """What explains most of the time that a variant's kernels still take."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
-from gpt2_prof.analysis.limits import NEAR_FLOOR
+from gpt2_prof.analysis.factors import factors_of
 from gpt2_prof.analysis.profile import PartProfile
-from gpt2_prof.core.units import duration, times
+from gpt2_prof.core.units import duration, number, times
 from gpt2_prof.core.words import capital, listed, named, sentences
 from gpt2_prof.diagnoses.lines import first_line
 from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
@@ -78,15 +79,15 @@ def _limit(effect: Effect, part: PartProfile) -> str | None:
 
 
 def _gap(effect: Effect, fault: Slowdown) -> str | None:
-    """Say how far the technique's kernels are from their floor, if the fault lies in them."""
-    floors = [new.floor_ms for kernels in effect.kernels[-1:] for _, new in kernels.pairs]
-    if not (floors and all(floors) and any(part.name in effect.kernels[-1].names for part in fault.parts)):
+    """Say how far the technique's costliest kernel is from its floor, if it has this fault."""
+    part = max(
+        (new for times in effect.kernels[-1:] for _, new in times.pairs), key=attrgetter("ms"), default=None
+    )
+    if not (part and part.name in (own.name for own in fault.parts) and (factors := factors_of(part))):
         return None
-    kernels = effect.kernels[-1]
-    gap, whose = kernels.after_ms / sum(filter(None, floors)), "their" if kernels.subject.is_plural else "its"
+    takes = "still takes" if effect.kernels[-1].direction > 0 else "takes"
     cited = " @{factors}" if effect.narrator.first_time("factors") else ""
-    take = kernels.subject.that("still take" if kernels.direction > 0 else "take")
-    return f"{capital(take)} {times(gap)} {whose} floor{cited}." if gap > 1 / NEAR_FLOOR else None
+    return f"Under ncu, {noun(part.name)} {takes} {number(factors.gap, 2)}× its floor{cited}."
 
 
 def _next_fault(faults: Sequence[Slowdown], told: Sequence[Slowdown]) -> Slowdown | None:
@@ -135,5 +136,5 @@ def what_remains(effect: Effect) -> str:
         main,
         more,
         others and f"Further time goes to {others}.",
-        all_repairs(effect.results.manifest.record(effect.variant)),
+        all_repairs(effect.results, effect.variant),
     )
