@@ -9,7 +9,7 @@ from gpt2_prof.analysis.limits import SATURATED
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import TRACE_NOISE
-from gpt2_prof.core.metrics import Metric, Metrics
+from gpt2_prof.core.metrics import Metrics
 from gpt2_prof.core.units import percent, times
 from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase
@@ -19,11 +19,12 @@ from gpt2_prof.ops import noun
 from gpt2_prof.workspace.assignment import Assignment
 
 MOST_TOLD = 2
+DRAM = "DRAM traffic"
 # Each counter's name in a sentence, and the factor by which it must fall.
 COUNTERS = {
     Metrics.conflict_excess: ("shared-memory wavefronts", 1.5),
     Metrics.sector_excess: ("sectors", 1.2),
-    Metrics.dram_bytes: ("DRAM traffic", 2),
+    Metrics.dram_bytes: (DRAM, 2),
 }
 
 
@@ -32,7 +33,7 @@ class IdleCut(NamedTuple):
 
     old: PartProfile
     new: PartProfile
-    metric: Metric
+    counter: str  # its name in a sentence
     factor: float
 
 
@@ -42,10 +43,10 @@ def _cuts(results: Results, variant: str) -> Iterator[IdleCut]:
         for old, new in pairs:
             if not (old.counters and new.counters and 1 / TRACE_NOISE < old.ms / new.ms < TRACE_NOISE):
                 continue
-            for metric, (_, least) in COUNTERS.items():
+            for metric, (name, least) in COUNTERS.items():
                 before, after = metric.of(old.counters), metric.of(new.counters)
                 if before and after and before / after >= least:
-                    yield IdleCut(old, new, metric, before / after)
+                    yield IdleCut(old, new, name, before / after)
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,9 @@ class CounterWithoutGain(PassFinding):
         part, limiter = cut.new, limiter_of(cut.new, self.case.results)
         dram_busy = cut.old.counters and cut.old.counters.dram_busy
         why = f"its limit is {limiter.name}" if limiter else "its time stays the same"
-        if cut.metric is Metrics.dram_bytes and dram_busy and dram_busy < SATURATED:
+        if cut.counter == DRAM and dram_busy and dram_busy < SATURATED:
             why = f"DRAM was only {percent(dram_busy)} busy{f', and {why}' if limiter else ''}"
         return (
-            f"{part.variant} cuts the {COUNTERS[cut.metric][0]} of {noun(part.name)}{at(part.shape)} by "
+            f"{part.variant} cuts the {cut.counter} of {noun(part.name)}{at(part.shape)} by "
             f"{times(cut.factor)}, but {why}."
         )

@@ -58,7 +58,7 @@ def _basis(bases: Sequence[Basis], flagged: bool, after_own: bool) -> str:
     return sentences(
         f"{gains} are upper estimates from the times of the fastest {'correct ' if flagged else ''}kernels, "
         f"those of {passes}. They overlap, so they can't be added.",
-        faults and f"None counts what plain repairs would save, such as those of {faults}.",
+        faults and f"They leave out what plain repairs would save, such as those of {faults}.",
     )
 
 

@@ -1,5 +1,7 @@
 """The final report's account of the team's configuration sweeps."""
 
+from collections import Counter
+
 from gpt2_prof.analysis.sweeps import Outcome
 from gpt2_prof.core.units import times
 from gpt2_prof.core.words import at, counted, listed, named, sentences
@@ -16,10 +18,14 @@ MOST_ROWS = 5
 def _what(sweep: Sweep, name: str) -> str:
     settings = listed(f"`{parameter.name}`" for parameter in sweep.parameters)
     subject = f"the {listed(sweep.ops)} calls" if sweep.ops else "a pass"
-    return (
-        f"A sweep of {named(sweep.variant)} varied {settings}, and timed {subject}{at(sweep.shape)} in the "
-        f"{len(sweep.timed)} of {counted(len(sweep.configurations), 'configuration')} that verified "
-        f"@{{{name}}}."
+    fates = Counter(config.fate for config in sweep.configurations)
+    dropped = listed(
+        f"{fates[fate]} {verbs[fates[fate] > 1]}" for fate, verbs in sweep_text.DROPPED.items() if fates[fate]
+    )
+    return sentences(
+        f"A sweep of {named(sweep.variant)} varied {settings}, and timed {subject}{at(sweep.shape)} "
+        f"@{{{name}}}.",
+        dropped and f"Of {counted(len(sweep.configurations), 'configuration')}, {dropped}.",
     )
 
 
@@ -34,11 +40,12 @@ def _caveats(narrator: Narrator, sweep: Sweep) -> str:
     results, outcome = narrator.results, Outcome.of(sweep)
     swept = [record for record in results.manifest.variants if record.name == sweep.variant]
     edited = any(record.source_hash != sweep.source_hash for record in swept)
-    differences = [sweep.gpu != results.gpu_name and f", on {sweep.gpu}", edited and ", with other sources"]
+    gpu = f", on {sweep.gpu}" if sweep.gpu != results.gpu_name else ""
+    sources = ", with other sources" if edited else ""
     checks = outcome.winner.checks.values() if outcome else ()
     unchecked = outcome and not (checks and all(step.state == "passed" for step in checks))
     return sentences(
-        f"The sweep ran apart from the rest of this report{''.join(filter(None, differences))}, so its times "
+        f"The sweep ran apart from the rest of this report{gpu}{sources}, so its times "
         "compare only with each other.",
         "The winner has not been through all the sanitizers." if unchecked else None,
     )
