@@ -12,7 +12,7 @@ from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import duration, percent
-from gpt2_prof.core.words import at, capital, counted, listed, sentences
+from gpt2_prof.core.words import at, capital, counted, listed
 from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.lines import Spot, in_brackets
 from gpt2_prof.diagnoses.problem import Problem, TopicKey, Urgency
@@ -82,11 +82,6 @@ class Slowdown(Problem):
     def where(self) -> str:
         """The words that name its kernel, such as " in `gelu_kernel`", if it lies in one."""
         return ""
-
-    @property
-    def loss(self) -> str:
-        """The words that follow "it loses 3 ms"."""
-        return f"to {self.name}{self.where}"
 
     @property
     def profile(self) -> Profile:
@@ -218,17 +213,12 @@ class KernelProblem(Slowdown):
         """Return the rest of a sentence whose subject is the kernel, such as "is limited by …"."""
         return f"is {verb} by {self.name_and_evidence}"
 
-    def repeated_predicate(self) -> str:
-        """Return that part of a sentence, for a reader who has just met this problem in another kernel."""
-        return self.predicate("also limited")
-
-    def reason(self, first_time: FirstTime) -> str:
-        """Return the end of a sentence that has said how far the kernel is from its floor."""
+    @property
+    def reason(self) -> str:
+        """The end of a sentence that has said how far the kernel is from its floor."""
         if self.weight < MAIN or not self.is_whole_cause:
             return f", in part because {self.evidence}."
-        return sentences(
-            f", held back by {self.name_and_evidence}.", first_time(type(self)) and self.mechanism
-        )
+        return f", held back by {self.name_and_evidence}."
 
     @property
     def part(self) -> PartProfile:

@@ -74,10 +74,6 @@ class HostCalls(HostProblem):
         calls = counted(self.work.count, f"`{self.work.call}` call")
         return f"the {calls} in each {self.whole}{where}, around which the GPU idles"
 
-    @property
-    def loss(self) -> str:
-        return "around " + "/".join(f"`{name}`" for name in self.work.calls)
-
     def locate(self) -> list[Spot]:
         """Return the call's lines, then those of its release, where much of the wait may be."""
         work, code = self.work, self.case.source.code

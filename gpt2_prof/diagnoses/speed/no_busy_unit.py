@@ -11,7 +11,7 @@ from gpt2_prof.core.units import percent
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.repairs import relieve
-from gpt2_prof.diagnoses.slowdown import FirstTime, KernelProblem
+from gpt2_prof.diagnoses.slowdown import KernelProblem
 
 NO_LIMITER = "none found"
 REPAIRS_BY_STALL = {
@@ -52,7 +52,8 @@ class NoBusyUnit(KernelProblem):
     def predicate(self, verb: str) -> str:
         return super().predicate(verb) if self.is_latency else f"shows no single limit: {self.evidence}"
 
-    def reason(self, first_time: FirstTime) -> str:
+    @property
+    def reason(self) -> str:
         return f"; {self.evidence}."
 
     def locate(self) -> list[Spot]:

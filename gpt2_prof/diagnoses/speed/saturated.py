@@ -11,7 +11,7 @@ from gpt2_prof.core.units import percent
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.repairs import relieve
-from gpt2_prof.diagnoses.slowdown import MAIN, FirstTime, KernelProblem
+from gpt2_prof.diagnoses.slowdown import MAIN, KernelProblem
 from gpt2_prof.ops import PRODUCTS
 
 
@@ -43,7 +43,8 @@ class Saturated(KernelProblem):
     def predicate(self, verb: str) -> str:
         return f"runs with {self.evidence}"
 
-    def reason(self, first_time: FirstTime) -> str:
+    @property
+    def reason(self) -> str:
         return f", with {self.evidence}."
 
     def locate(self) -> list[Spot]:

@@ -9,7 +9,7 @@ from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import and_stall
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.places import Place
-from gpt2_prof.core.units import duration, large_count, number, percent, times
+from gpt2_prof.core.units import duration, large_count, percent, times
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot, cited
@@ -132,11 +132,6 @@ class Uncoalesced(KernelProblem):
         if self.ideal:
             return f"{text} against an ideal {self.ideal:.2g}"
         return f"{text}, and the kernel's total is {times(excess)} the ideal" if excess else text
-
-    def repeated_predicate(self) -> str:
-        if self.access == "load":
-            return f"also has {self.name}, at {number(self.sectors)} sectors each"
-        return super().repeated_predicate()
 
     def explain(self, first_time: FirstTime) -> str:
         pattern, queue = self._pattern(), self._queue()

@@ -4,27 +4,20 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 
-from gpt2_prof.analysis.limits import kernel_of
-from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Topic
-from gpt2_prof.core.units import percent
-from gpt2_prof.core.words import brief, listed, named, sentences
+from gpt2_prof.core.words import brief, listed, named
 from gpt2_prof.core.work import SIXTEEN_BITS
-from gpt2_prof.diagnoses.account import account_of
 from gpt2_prof.diagnoses.advice import defects_of
 from gpt2_prof.diagnoses.finding import Finding, all_findings, top_findings
 from gpt2_prof.diagnoses.findings.hidden_gain import HiddenGain
-from gpt2_prof.diagnoses.lines import in_brackets
 from gpt2_prof.diagnoses.problem import Problem, TopicKey, VariantProblem
-from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
-from gpt2_prof.ops import group_noun
+from gpt2_prof.diagnoses.slowdown import Slowdown
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.trials import tried_repair
 from gpt2_prof.techniques.titles import title_of
-from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workspace.assignment import Assignment, ProposalRules
 from gpt2_prof.workspace.config import FINAL
 
@@ -108,20 +101,6 @@ class Narrator:
         """Return how this kind of cause works, unless the report has already explained it."""
         return problem.mechanism if self.first_time(type(problem)) else None
 
-    def account(self, problem: KernelProblem, subject: str = "a call") -> str | None:
-        """Return all the factors of its kernel. An overlay gets them for one kernel of its pass."""
-        if not (account := account_of(problem.part, problem.case.results, subject)):
-            return None
-        is_one_of_many = problem.variant != BASELINE and problem.profile.phase == FORWARD
-        within = None if is_one_of_many else problem.case.kernel
-        return account if self.first_time(("account", problem.variant, within)) else None
-
-    def diagnosis(self, problem: KernelProblem) -> str:
-        """Say what limits a kernel and where, with its factors and any measured repair."""
-        lines = in_brackets(problem.spots, problem.case.source)
-        limit = f"{kernel_of(problem.part)}{lines} {problem.predicate('held back')}."
-        return sentences(limit, self.account(problem), self.repair(problem))
-
     def title(self, variant: str) -> str:
         return title_of(self.results, self.assignment, variant) if variant in self.results.variants else ""
 
@@ -179,10 +158,6 @@ def with_sanitizer_caveat(results: Results) -> list[str]:
     """Return the variants that the caveat on TMA stores applies to."""
     records = results.manifest.variants if sanitizer_notes(results) else []
     return [record.name for record in records if record.state("initcheck") == "passed" and record.may_use_tma]
-
-
-def largest_shares(profile: Profile) -> str:
-    return listed(f"{percent(profile.share_of(g))} in {group_noun(g)}" for g in profile.groups_by_cost[:3])
 
 
 def in_16_bits(results: Results) -> bool:

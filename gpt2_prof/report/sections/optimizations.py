@@ -115,7 +115,7 @@ def _body(effect: Effect) -> list[Block]:
     lines = present(changed_lines(results, variant, changes))
     # A few lines show an edit of a kernel, but only hint at a new one.
     is_edit = effect.pair and effect.pair.old.main.kernel == effect.pair.new.main.kernel
-    by_shape = None if is_brief else smaller_speedup(effect)
+    by_shape = None if is_brief or narrator.defects[variant] else smaller_speedup(effect)
     times = sentences(time_change(effect), _stack(effect), by_shape)
     story = [sentences(times, _citing(_proof(effect), table)), what_remains(effect)]
     return present(

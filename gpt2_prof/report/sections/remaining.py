@@ -74,8 +74,7 @@ def _limit(effect: Effect, part: PartProfile) -> str | None:
         return None
     time = f"{times(1 / part.of_floor)} its floor" if part.of_floor else duration(part.ms)
     line = "" if part.in_library else first_line(limiter.spots, limiter.case.source)
-    reason = limiter.reason(lambda _: False)
-    return sentences(f"{subject}{line} still takes {time}{reason}", narrator.repair(limiter))
+    return sentences(f"{subject}{line} still takes {time}{limiter.reason}", narrator.repair(limiter))
 
 
 def _gap(effect: Effect, fault: Slowdown) -> str | None:
@@ -100,41 +99,36 @@ def _next_fault(faults: Sequence[Slowdown], told: Sequence[Slowdown]) -> Slowdow
     return max(faults, key=rank, default=None)
 
 
-def what_remains(effect: Effect) -> str:
-    """Tell the main cause of the remaining time. A brief account adds only a repair that was measured."""
-    parts = (
-        [part for part in effect.own_parts if _is_discussed(effect, part)]
-        if effect.changes
-        else [
-            part for profile in effect.results.main_profiles(effect.variant)[-1:] for part in profile.by_cost
-        ]
-    )
-    is_brief = effect.is_brief
-    names, first = [part.name for part in parts], max(_faults(effect), key=_cost, default=None)
+def _main_cause(effect: Effect) -> tuple[str | None, list[Slowdown]]:
+    """Tell the costliest fault, or if that is slight, what limits the kernel furthest from its floor."""
+    parts = [part for part in effect.own_parts if _is_discussed(effect, part)]
+    if not effect.changes:
+        parts = [part for own in effect.results.main_profiles(effect.variant)[-1:] for part in own.by_cost]
+    if fault := max(_faults(effect), key=_cost, default=None):
+        # One on the host is set against all kernels.
+        whole_ms = fault.profile.ms_of(part.name for part in parts) if fault.parts else fault.profile.ms
+        if _cost(fault) >= MAIN_SHARE * whole_ms:
+            return sentences(None if effect.is_brief else _gap(effect, fault), _loss(effect, fault)), [fault]
     # Where nothing was gained, the technique's paragraph has said what holds the kernel back.
-    is_explained = effect.technique and effect.kernels and not effect.kernels[-1].direction
-    main, told = None, []
-    # A fault on the host is set against the whole pass.
-    if first and _cost(first) >= MAIN_SHARE * first.profile.ms_of(
-        names if first.parts else first.profile.parts
-    ):
-        main, told = sentences(None if is_brief else _gap(effect, first), _loss(effect, first)), [first]
-    elif parts and not is_explained:
-        main = _limit(effect, max(parts, key=lambda part: part.above_floor_ms))
+    if not parts or (effect.technique and effect.kernels and not effect.kernels[-1].direction):
+        return None, []
+    return _limit(effect, max(parts, key=lambda part: part.above_floor_ms)), []
+
+
+def what_remains(effect: Effect) -> str:
+    """Tell the main cause of the remaining time, and another if there is room or its repair was measured."""
+    main, told = _main_cause(effect)
+    has_room = not (effect.is_brief or effect.regression or effect.narrator.defects[effect.variant])
+    timed = {name for times in effect.kernels for name in times.names}
+    is_aside = timed and any(timed.isdisjoint(part.name for part in fault.parts) for fault in told)
     more = None
-    if (fault := _next_fault(_faults(effect), told)) and (measured_ms(fault) or not (is_brief and main)):
+    if (fault := _next_fault(_faults(effect), told)) and (
+        has_room or measured_ms(fault) or not main or (is_aside and not effect.is_brief)
+    ):
         more = _loss(effect, fault, is_further=bool(told))
         told.append(fault)
-    seen = {fault.name for fault in told}
-    rest = (
-        []
-        if is_brief or effect.narrator.defects[effect.variant]
-        else [fault for fault in _faults(effect) if fault.name not in seen]
-    )
-    others = listed(list(dict.fromkeys(fault.name for fault in rest))[:MOST_LISTED])
+    names = dict.fromkeys(fault.name for fault in _faults(effect) if has_room)
+    others = listed([name for name in names if all(name != fault.name for fault in told)][:MOST_LISTED])
     return sentences(
-        main,
-        more,
-        others and f"Further time goes to {others}.",
-        all_repairs(effect.results, effect.variant),
+        main, more, others and f"Further time goes to {others}.", all_repairs(effect.results, effect.variant)
     )
