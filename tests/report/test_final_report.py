@@ -67,6 +67,7 @@ def test_it_has_the_five_topics_and_no_proposals(whole):
         "How the optimizations combine",
         "The final kernels against the baseline",
         "Findings",
+        "Verification",
         "Reproducing the results",
         "Appendix: method",
     ]
