@@ -132,8 +132,9 @@ def check_extras(results, cells):
 def check_report(results):
     report = compose(results, ASSIGNMENT, Notes(), Prototypes())
     table = next(block for block in report if isinstance(block, Table))
+    first = table.header.index("ms") if "ms" in table.header else 1
     cells = {
-        (row[0].removesuffix(FAULT_MARK), shape): row[1 + 2 * at : 3 + 2 * at]
+        (row[0].removesuffix(FAULT_MARK), shape): row[first + 2 * at : first + 2 * at + 2]
         for row in table.rows
         for at, shape in enumerate(results.main_shapes)
     }

@@ -242,7 +242,7 @@ class WrongResult(VariantProblem):
         varies = any(check.varies for check in self.checks)
         if self.suspect and (varies or not first.mistake):
             return sentences(self.headline, self.suspect.sentence.format(place))
-        cause = first.mistake and f"The likely cause is that {first.mistake.what}."
+        cause = f"The likely cause is that {first.mistake.what}." if first.mistake else None
         return sentences(
             self._headline(in_brackets(self.spots, self.case.source)),
             "The same call gives other values each time." if varies else cause,

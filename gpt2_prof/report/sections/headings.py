@@ -38,18 +38,18 @@ def _surprises(effect: Effect) -> Iterator[str]:
         old, new = regression
         elsewhere = "" if new.shape == large.shape else at(new.shape)
         yield f"but {time_ratio(old.ms, new.ms)} in {noun(new.name)}{elsewhere}"
+    is_credited = large.direction > 0 and not (effect.drifts_at(large.shape) or effect.printing)
+    whole = effect.speedups.get(large.shape) if is_credited else None
+    if whole and whole.verdict == "slower":
+        yield f"but the pass is {faster_or_slower(whole)}"
     pair = effect.pair
     if effect.technique and pair and not pair.new.wrong and (remark := effect.technique.remark(pair)):
         surprise = "although" if remark.is_as_promised else "yet"
         yield f"{'and' if remark.is_as_promised == (large.direction > 0) else surprise} {remark.clause}"
-    whole = effect.speedups.get(large.shape)
-    if large.direction > 0 and whole and not (effect.drifts_at(large.shape) or effect.printing):
-        if whole.verdict == "too close to call":
-            yield "which the pass does not show"
-        elif whole.verdict == "slower":
-            yield f"but the pass is {faster_or_slower(whole)}"
-        elif large.ratio > WIDE_GAP * whole.ratio:
-            yield f"but only {times(whole.ratio)} in the pass"
+    if whole and whole.verdict == "too close to call":
+        yield "which the pass does not show"
+    if whole and large.ratio > WIDE_GAP * whole.ratio:
+        yield f"but only {times(whole.ratio)} in the pass"
     if large.direction > 0 and large.ratio > WIDE_GAP * small.ratio:
         yield f"but {f'only {times(small.ratio)}' if small.direction else 'no faster'}{at(small.shape)}"
 
@@ -59,7 +59,8 @@ def _in_kernels(effect: Effect) -> str:
     rival = ""
     if large.direction and (large.was_library or effect.against != BASELINE):
         rival = f" than {'cuBLAS' if large.was_library else effect.against}"
-    shape = at(large.shape) if effect.varies_with_shape else ""
+    holds_at_all = len(effect.kernels) == len(effect.results.main_shapes) and not effect.varies_with_shape
+    shape = "" if holds_at_all else at(large.shape)
     result = f"{_ratio(large)}{rival} in {large.subject.words}{shape}"
     return ", ".join([result, *islice(_surprises(effect), 1)])
 

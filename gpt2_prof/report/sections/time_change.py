@@ -106,8 +106,11 @@ def _pass_speeds(effect: Effect) -> str:
 def _amdahl(effect: Effect) -> str | None:
     """Return a clause on why the pass gains much less than the kernels do."""
     large = effect.kernels[-1] if effect.kernels else None
-    timed = large and effect.speedups.get(large.shape)
-    if not (large and timed and large.direction > 0 and timed.verdict != "slower") or effect.printing:
+    *_, (shape, timed) = effect.speedups.items()
+    if (
+        not (large and large.shape == shape and large.direction > 0 and timed.verdict != "slower")
+        or effect.printing
+    ):
         return None
     change, share = large.change, large.before_ms / large.change.before.ms
     if large.ratio < (1.1 if share < 0.5 else 1.3) * max(1, timed.ratio) or effect.beside_the_technique:
