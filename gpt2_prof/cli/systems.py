@@ -11,7 +11,7 @@ from gpt2_prof.core import InputError
 from gpt2_prof.core.words import listed
 
 # Any other command needs Linux.
-EVERYWHERE = ("report", "compare", "advise", "inspect", "import", "pack", "init")
+EVERYWHERE = ("report", "compare", "advise", "demo", "inspect", "import", "pack", "init")
 SYSTEMS = {"darwin": "macOS", "win32": "Windows"}
 
 

@@ -76,7 +76,7 @@ def report_row(
         return row("warning", f"the root has {listed(path.name for path in found)}; keep only one")
     newer = root / "report" / path.name
     if newer.is_file() and newer.stat().st_mtime > path.stat().st_mtime and not filecmp.cmp(newer, path):
-        return row("warning", f"report/{path.name} is newer than {name}; copy it there again")
+        return row("warning", f"report/{path.name} is newer than {name}; copy it there, if it has your edits")
     if milestone == FINAL:
         return row("pass", f"{name} is in the repository's root")
     return row("pass", f"{name} is a whole PDF; upload it to Gradescope")

@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     truth: str = ""
     on_cpu: bool = False  # whether cuda_on_cpu can run it
     tool: str = ""  # of compute-sanitizer
-    kernel: str = ""  # that the tool flags
+    kernel: str = ""  # that the tool flags; racecheck names the device function instead, if there is one
     flags: tuple[str, ...] = ()  # for nvcc, to be given under [build] in gpt2prof.toml
     unlaunched: tuple[str, ...] = ()  # kernels that no reachable shape launches
 
@@ -794,7 +794,7 @@ __global__ void layernorm_block_kernel(float* out, const float* inp, const float
 """,
     ),
     tool="racecheck",
-    kernel="layernorm_block_kernel",
+    kernel="sum_over_block",
 )
 sanitizer_mutant(
     "large_gelu_reads_past_table",

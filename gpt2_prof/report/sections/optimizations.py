@@ -103,6 +103,13 @@ def _proof(effect: Effect) -> str | None:
     )
 
 
+def _lines_show_it(effect: Effect) -> bool:
+    """A few lines show an edit of a kernel, only hint at a new one, and add nothing to a library's name."""
+    if not (pair := effect.pair):
+        return not effect.is_brief
+    return pair.old.main.kernel == pair.new.main.kernel or not (effect.is_brief or pair.new.in_library)
+
+
 def _body(effect: Effect) -> list[Block]:
     narrator, results, variant, changes = effect.narrator, effect.results, effect.variant, effect.changes
     is_brief = effect.is_brief
@@ -113,14 +120,12 @@ def _body(effect: Effect) -> list[Block]:
     )
     design = _citing(design_text(results, variant, changes), drawing)
     lines = present(changed_lines(results, variant, changes))
-    # A few lines show an edit of a kernel, but only hint at a new one.
-    is_edit = effect.pair and effect.pair.old.main.kernel == effect.pair.new.main.kernel
     by_shape = None if is_brief or narrator.defects[variant] else smaller_speedup(effect)
     times = sentences(time_change(effect), _stack(effect), by_shape)
     story = [sentences(times, _citing(_proof(effect), table)), what_remains(effect)]
     return present(
         Paragraph(sentences(title_remark(narrator, variant), design)),
-        *(html_only(*lines) if is_brief and not is_edit else lines),
+        *(lines if _lines_show_it(effect) else html_only(*lines)),
         restructuring_paragraph(results, variant),
         *map(Paragraph, [sentences(*story)] if is_brief else story),
         drawing,
