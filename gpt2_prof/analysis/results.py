@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from gpt2_prof.analysis.comparison import Comparison, Side, mismatches
 from gpt2_prof.analysis.profile import PartProfile, Profile
@@ -68,6 +69,11 @@ class Results:
     # In a merge, the run that each variant comes from, less its variants that are shown with other sources.
     own_runs: Mapping[str, "Results"] = field(default_factory=dict)
     peers_run: "Results | None" = None  # likewise, the run that `peers` come from
+
+    @cached_property
+    def diagnosed(self) -> dict[object, Any]:
+        """Room for the diagnoses to keep what they have found in these results."""
+        return {}
 
     @property
     def variants(self) -> list[str]:

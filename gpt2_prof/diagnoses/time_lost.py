@@ -17,12 +17,17 @@ from gpt2_prof.workloads.generate import PREFILL
 
 NOTABLE = 0.02  # of a pass
 LIMITING = 0.15  # the weight from which a problem can be called a kernel's limiter
+DECISIVE = 0.5  # the weight from which a fault goes before the limits that any kernel may meet
 SLIGHT = 0.02  # the weight below which even a simple fault is left out
 
 
 def _detected(case: PartCase, in_main_kernel: bool) -> list[KernelProblem]:
-    kinds = (kind for kind in kinds_in(speed, KernelProblem) if kind.in_main_kernel == in_main_kernel)
-    return [found for kind in kinds for found in kind.detect(case)]
+    """The case is kept with its problems, so that no other object can take its part's or pass's identity."""
+    key, known = (id(case.profile), id(case.part), in_main_kernel), case.results.diagnosed
+    if key not in known:
+        kinds = (kind for kind in kinds_in(speed, KernelProblem) if kind.in_main_kernel == in_main_kernel)
+        known[key] = case, [found for kind in kinds for found in kind.detect(case)]
+    return list(known[key][1])
 
 
 def _within_its_factors(problem: KernelProblem) -> KernelProblem:
@@ -35,8 +40,9 @@ def _within_its_factors(problem: KernelProblem) -> KernelProblem:
 def _of_main_kernel(case: PartCase) -> list[KernelProblem]:
     found = list(map(_within_its_factors, _detected(case, in_main_kernel=True)))
     kept = [p for p in found if p.weight >= (SLIGHT if p.is_simple else LIMITING)]
-    shown = (p for p in kept if not any(other is not p and other.hides(p) for other in kept))
-    return sorted(shown, key=lambda problem: (-problem.stake, not problem.is_fault, -problem.weight))
+    shown = [p for p in kept if not any(other is not p and other.hides(p) for other in kept)]
+    faults_lead = any(problem.is_fault and problem.weight >= DECISIVE for problem in shown)
+    return sorted(shown, key=lambda p: (faults_lead and not p.is_fault, -p.stake, not p.is_fault, -p.weight))
 
 
 def diagnose(part: PartProfile, results: Results) -> list[KernelProblem]:

@@ -46,7 +46,6 @@ class Paragraph(Block):
 
     text: str
     lead: str = ""  # run in, in bold
-    is_verdict: bool = False  # so its lead is worth showing even without any text
 
 
 @dataclass(frozen=True)
@@ -146,7 +145,7 @@ def grouped_rows(groups: Iterable[tuple[str, Iterable[list[str]]]]) -> tuple[lis
 
 def present(*blocks: Block | None) -> list[Block]:
     """Return the blocks, without those that the data gave nothing for."""
-    return [b for b in blocks if b and (not isinstance(b, Paragraph) or b.text or b.is_verdict)]
+    return [b for b in blocks if b and (not isinstance(b, Paragraph) or b.text)]
 
 
 def marked(text: str, flagged: Sequence[str]) -> str:

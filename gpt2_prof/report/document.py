@@ -139,7 +139,7 @@ def _title(
     context = " · ".join(filter(None, [milestone, results.gpu_name or "GPU not named", weights, when]))
     source = Example.OWN_KERNELS.value if manifest.bundled_kernels else ""
     if example:
-        source = f"Recorded run of {example.value}"
+        source = "recorded example"
     faulty = f"{FAULT_MARK} faulty" if results.flagged else ""
     origin = " · ".join(filter(None, [source.replace("'", "’"), results.gpu_name, faulty]))
     but = ", except for the passages marked “Written by the team”" if notes else ""

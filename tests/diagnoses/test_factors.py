@@ -1,6 +1,7 @@
 """A kernel's time is split into factors, and the diagnosis of the largest leads.
 
-recorded/drafts is an H100's run of the example's drafts at 4x256.
+recorded/drafts is an H100's run of the example's drafts at 4x256. recorded/attention_drafts has the decode
+step's counters, and the flash kernel as it is now.
 """
 
 import math
@@ -44,6 +45,7 @@ from gpt2_prof.source.rewriting.written import WrittenCode
 
 REPORTS = Path(__file__).resolve().parents[2] / "reports"
 DRAFTS = RECORDED / "drafts"
+ATTENTION_DRAFTS = RECORDED / "attention_drafts"
 PATTERNS = (Atomics, ExtraArithmetic, IdleLanes, SerialSection, SharedTree, ShortSteps, UnsharedTile)
 
 
@@ -88,6 +90,26 @@ def test_a_kernel_leads_with_its_largest_factor_its_cause_and_its_line(variant, 
     assert (next(iter(factors_of(part).sizes)), type(first)) == (factor, cause)
     assert code in first.case.source.text(first.spots[0].place)
     assert ("No known fault" in account_of(part, results)) != first.is_fault
+
+
+def test_a_decode_kernel_that_repeats_each_score_leads_with_that():
+    part, results = draft("draft_cache", "attention", ATTENTION_DRAFTS)
+    first = diagnose(part, results)[0]
+    assert (next(iter(factors_of(part).sizes)), type(first)) == (Factor.WORK, ExtraArithmetic)
+    assert ["score += q[i]" in first.case.source.text(spot.place) for spot in first.spots] == [True, True]
+
+
+def test_a_fault_that_costs_half_of_the_time_goes_before_a_larger_count_of_instructions():
+    part, results = draft("draft_flash", "attention", ATTENTION_DRAFTS)
+    first, second, *_ = diagnose(part, results)
+    assert (type(first), type(second)) == (SerialSection, ManyInstructions) and second.stake > first.stake
+    assert "if (column == 0)" in first.case.source.text(first.spots[0].place)
+
+
+def test_barriers_are_not_blamed_for_a_product_that_reads_global_memory():
+    part, results = draft("draft_wmma", "logits")
+    unstaged = with_lines(part, lambda line: {"load_requests": line.load_requests or bool(line.flops)})
+    assert ShortSteps not in map(type, diagnose(unstaged, results))
 
 
 def test_no_other_kernel_is_given_those_faults():

@@ -31,6 +31,8 @@ class ShortSteps(KernelProblem):
         part, c = case.part, case.part.counters
         if not (c and part.name in PRODUCTS and c.blocks and c.threads and c.of_lines("flops")):
             return
+        if sum(line.flops for line in c.lines if line.load_requests) > c.of_lines("flops") / 2:
+            return  # its operands come from global memory, so the barriers serve something else
         steps = c.of_lines("barriers") / 2
         if steps < LONGER * c.blocks * c.threads / WARP:  # no loop over tiles
             return

@@ -35,7 +35,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
     for row, (part, c) in enumerate(measured):
         efficiency, per_load = min(1, 1 / (c.sector_excess or 1)), c.sectors_per_load
         left.barh(row, efficiency, 0.66, color=palette.colours[part.variant])
-        text = percent(efficiency) + (f", {number(per_load)} sectors a load" if per_load else "")
+        text = percent(efficiency)
         if efficiency < 0.5:
             style.beside(left, efficiency, row, text)
         else:
@@ -49,6 +49,8 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
     left.set(title="Coalescing", xlabel="ideal sectors, of those touched")
     right.set(title="Load on each level of memory", xlabel="share of its peak")
     style.share_axis(left, right)
+    left.set_xticks((0, 0.5, 1))
+    right.set_xticks((0, 0.5, 1))
     handles = [Line2D([], [], marker=m, color=c, ms=4, ls="", label=n) for n, (m, c) in levels.items()]
     figure.legend(
         handles=handles, loc="upper right", ncols=3, borderaxespad=0, handletextpad=0.1, columnspacing=1

@@ -28,8 +28,8 @@ def _draw_lane(ax: Axes, layer: Timeline, colour: str) -> None:
     origin, span = layer.launches[0].start_ns, layer.span_ms * 1000
     ax.set(xlim=(0, span), ylim=(0, 1), yticks=[])
     ax.spines["left"].set_visible(False)
-    ax.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f} µs")
-    ax.locator_params(axis="x", nbins=7)
+    ax.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}" if value else "0 µs")
+    ax.locator_params(axis="x", nbins=5)
     bars = [((e.start_ns - origin) / 1000, e.duration_ns / 1000) for e in layer.launches]
     ax.broken_barh(bars, (0.22, 0.78), color=colour, edgecolor="white", linewidth=0.25)
     gaps = [((start - origin) / 1000, (end - start) / 1000) for start, end in layer.gaps]
@@ -54,7 +54,7 @@ def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> 
         _draw_lane(ax, layer, palette.colours[profile.variant])
         launches = counted(len(layer.launches), "launch", "launches")
         ax.set_title(f"{palette.name(profile.variant)}{at(profile.shape)}", pad=3)
-        summary = f"{launches} in {duration(layer.span_ms)} under nsys"
+        summary = f"{launches} in {duration(layer.span_ms)}"
         ax.set_title(summary, loc="right", pad=3, fontsize=style.TYPE_SIZE, fontweight="normal", color=MUTED)
         origin = layer.launches[0].start_ns
         rows += [

@@ -12,7 +12,7 @@ from gpt2_prof.report.blocks import ListedLine, SourceListing
 from gpt2_prof.source.edits import without_comments
 
 STATEMENT, SIZE = r"[^#].{2}", r"#define \w+ +\d|(?:static )?const(?:expr)? int [A-Z_]+ = \d"
-MOST_LINES, WIDEST, LONGEST_STATEMENT = 3, 100, 16
+MOST_LINES, WIDEST, LONGEST_STATEMENT = 2, 100, 16
 
 
 def _code_lines(source: TeamSource | None, file: str) -> list[str]:

@@ -132,7 +132,7 @@ def _caption(subject: DesignSubject) -> str:
     grid = "×".join(map(str, design.grid)) if design.grid[1:] else design.blocks and f"{design.blocks:,}"
     block = f"One of {grid} blocks of {noun(part.name)}{at(part.shape)}" if part and grid else "One block"
     if design.role is KernelRole.ATTENTION:
-        return f"{block}: one step, to scale. K and V pass through shared memory."
+        return f"{block}: one step, to scale."
     if design.step:
         slices = spelled(design.stages, "buffer") if design.stages > 1 else "slices"
         return f"{block}, to scale, with its {slices} in shared memory."

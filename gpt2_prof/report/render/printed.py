@@ -62,7 +62,7 @@ def printed_nodes(
     for block in shown:
         node = node_of(block, citations, colours)
         if isinstance(block, Exhibit):
-            node["floats"] = block.floats
+            node["floats"] = block.floats and not block.narrow  # which could land under the next heading
         if isinstance(block, Chart):
             width = float(block.figure.get_figwidth() * POINTS_PER_INCH)
             node["printed"] = Drawing(charts[node["file"]], "svg", width)

@@ -14,7 +14,7 @@
 #set document(title: report.title, author: report.team.replace(break-mark, ""), date: none)
 #set page(paper: "us-letter", margin: (x: 0.8in, top: 0.7in, bottom: 0.8in), footer: context {
   set text(8pt, fill: muted)
-  grid(columns: (1fr, auto), gutter: 2em, breakable(report.footer), counter(page).display("1 of 1", both: true))
+  grid(columns: (1fr, auto), gutter: 2em, breakable(report.footer), counter(page).display("1/1", both: true))
 })
 #set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 10pt, fill: ink, lang: "en")
 #set par(justify: true, leading: 0.52em, spacing: 0.85em)

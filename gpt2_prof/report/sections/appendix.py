@@ -136,10 +136,15 @@ def _gpu(manifest: Manifest) -> str:
     return f"{gpu.name} ({listed(filter(None, facts))})." if any(facts) else f"{gpu.name}."
 
 
+def _versions(manifest: Manifest) -> str:
+    tools = {"gpt2prof": manifest.tool_version, **manifest.tools}
+    return f"{', '.join(f'{tool} {version}' for tool, version in tools.items())}."
+
+
 def _setup(results: Results) -> str:
     manifest = results.manifest
     model, weights = manifest.settings.model, brief(manifest.settings.weights)
-    tools = {"gpt2prof": manifest.tool_version, **manifest.tools}
+    compiler = f" by nvcc {manifest.tools['nvcc']}" if "nvcc" in manifest.tools else ""
     name, flags = next(
         ((record.name, record.flags) for record in manifest.variants if record.flags), ("", [])
     )
@@ -149,8 +154,7 @@ def _setup(results: Results) -> str:
         weights
         and f"GPT-2 with {counted(model.layers, 'layer')} and {model.channels} channels, "
         f"weights `{weights}`.",
-        f"Versions: {', '.join(f'{tool} {version}' for tool, version in tools.items())}.",
-        f"{subject} with `{brief(' '.join(flags))}`." if flags else None,
+        f"{subject}{compiler} with `{brief(' '.join(flags))}`." if flags else None,
     )
 
 
@@ -272,8 +276,8 @@ def _method(narrator: Narrator) -> str:
         rates = f"Floors rest on {source} peaks: {listed(named_rates)}."
     return sentences(
         bool(results.timings)
-        and "Passes are timed by the wall clock, after warm-up and without a profiler. A difference is too "
-        f"close to call within twice both sides' spread, or under {LEAST_DIFFERENCE:.0%}.",
+        and "Passes are timed by the wall clock, without a profiler. A difference is too close to call "
+        f"within twice both sides' spread, or under {LEAST_DIFFERENCE:.0%}.",
         not results.timings
         and bool(results.sound)
         and narrator.missing("timing", "no difference can be judged against noise"),
@@ -281,8 +285,9 @@ def _method(narrator: Narrator) -> str:
         and "Where the budget allowed only one pass, the spread is unknown, and a difference must reach "
         f"{LEAST_DIFFERENCE_ONE_ROUND:.0%}.",
         any(part.counters for part in results.all_parts)
+        and all(profile.clock == "nsys" for profile in results.profiles.values())
         and results.manifest.origin == "measured"
-        and "Counters are from each op's first call, with cold caches. Estimates for one kernel overlap.",
+        and "Kernel times are nsys's, and counters ncu's, with cold caches. Estimated losses overlap.",
         rates,
     )
 
@@ -298,7 +303,6 @@ def appendix(narrator: Narrator) -> Content:
     without_section = stacks_of(results) if narrator.is_final else []
     return [
         Paragraph(_method(narrator)),
-        Paragraph(_setup(results), lead="Set-up.") if not narrator.is_final else None,
         Paragraph(_unavailable(results), lead="Missing."),
         *_merged_runs(results),
         _other_shapes(results),
@@ -306,6 +310,8 @@ def appendix(narrator: Narrator) -> Content:
         *html_only(
             Paragraph(_clocks(results), lead="Times."),
             Paragraph(_floors(results, bool(narrator.lacking("ncu"))) or "", lead="Floors."),
+            Paragraph(_setup(results), lead="Set-up.") if not narrator.is_final else None,
+            Paragraph(_versions(results.manifest), lead="Versions."),
             _sources(results),
         ),
     ]

@@ -161,7 +161,7 @@ def _access_patterns(parts: list[PartProfile]) -> str | None:
     )
 
 
-def _memory(narrator: Narrator, profile: Profile) -> Content:
+def _memory(narrator: Narrator, profile: Profile, cause: KernelProblem | None) -> Content:
     shown = [p for p in profile.by_cost if p.name not in MATMULS or p is profile.costliest(MATMULS)]
     quiet = [part for part in shown if not isinstance(limiter_of(part, narrator.results), Printing)]
     caption = sentences(
@@ -169,7 +169,8 @@ def _memory(narrator: Narrator, profile: Profile) -> Content:
         quiet != shown and "A kernel that prints is left out, as its counters are `printf`'s.",
     )
     chart = memory_chart(quiet, narrator.palette, caption)
-    return [chart and Paragraph(_access_patterns(quiet) or ""), chart]
+    is_told = isinstance(cause, Uncoalesced)
+    return [Paragraph(_access_patterns(quiet) or "") if chart and not is_told else None, chart]
 
 
 def _all_faults(narrator: Narrator) -> list[Block]:
@@ -198,7 +199,7 @@ def baseline(narrator: Narrator) -> Content:
     )
     part = large.costliest(GROUPS[large.largest_group])
     cause = limiter_of(part, results) if part else None
-    charts, memory = drawings(results, BASELINE, [], narrator.palette), _memory(narrator, large)
+    charts, memory = drawings(results, BASELINE, [], narrator.palette), _memory(narrator, large, cause)
     story = sentences(design_text(results, BASELINE, []), cause and _main_cause(narrator, cause))
     others = "" if narrator.is_final or not cause else _other_causes(narrator, cause, profiles)
     return [

@@ -23,7 +23,6 @@ from gpt2_prof.ops import GROUPS, group_noun
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
     NOTES_GO_HERE,
-    Bullets,
     Content,
     Notice,
     Paragraph,
@@ -39,12 +38,12 @@ from gpt2_prof.workspace.config import FINAL
 
 
 def _provenance(narrator: Narrator) -> Notice | None:
-    results, manifest, lines = narrator.results, narrator.results.manifest, []
+    manifest, lines = narrator.results.manifest, []
     if narrator.example:
         planted = " Their flaws are planted." if narrator.example is Example.FIRST_ATTEMPT else ""
         lines.append(
-            f"This is the recorded run of {narrator.example.value} on an {results.gpu_name}. It is not the "
-            f"team's measurement, and these are not the team's kernels.{planted}"
+            f"This is the recorded run of {narrator.example.value}. It is not the team's measurement, and "
+            f"these are not the team's kernels.{planted}"
         )
     elif manifest.bundled_kernels:
         lines.append(
@@ -251,9 +250,9 @@ def _slower(narrator: Narrator) -> str | None:
     )
 
 
-def _highlights(narrator: Narrator) -> Bullets | None:
-    titles = [f"{finding.headline}." for finding in narrator.findings]
-    return Bullets(f"Findings, explained in section {FINDINGS_SECTION}", titles) if titles else None
+def _highlight(narrator: Narrator) -> Paragraph:
+    text = "".join(f"{finding.headline} (section {FINDINGS_SECTION})." for finding in narrator.findings[:1])
+    return Paragraph(text, "A surprise.")
 
 
 def _result(narrator: Narrator) -> str:
@@ -283,6 +282,6 @@ def cover(narrator: Narrator) -> Content:
         NOTES_GO_HERE,
         variants_table(narrator),
         *html_only(speedup_chart(results, narrator.palette)),
-        _highlights(narrator),
+        _highlight(narrator),
         on_the_course_gpu(results),
     ]

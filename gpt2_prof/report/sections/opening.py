@@ -33,7 +33,7 @@ def introduction(narrator: Narrator) -> list[Block]:
     results, model = narrator.results, narrator.results.manifest.settings.model
     changed = {name: steps for name in results.single_overlays if (steps := _changed_steps(results, name))}
     text = sentences(
-        "GPT-2 predicts the next token of a text. Its forward pass takes a batch of B sequences of T tokens, "
+        "GPT-2 predicts the next token of a text. Its forward pass takes B sequences of T tokens, "
         f"written B×T, and scores {model.vocab:,} candidates for each @{{pass}}. Most of its arithmetic is "
         "in matrix multiplications (matmuls), and in attention, which lets each token draw on the earlier "
         "ones.",
@@ -42,7 +42,7 @@ def introduction(narrator: Narrator) -> list[Block]:
         and "Each folder changes some of the GPU code of one version, the baseline.",
     )
     caption = sentences(
-        "The pass, from left to right. Matmuls are dark, attention is sand, and LN is layernorm.",
+        "The pass: matmuls are dark, attention is sand, and LN is layernorm.",
         bool(changed) and "Bars mark the kernels that a folder changes.",
     )
     return [Paragraph(text), pass_chart(changed, model.layers, narrator.palette, caption)]
@@ -70,6 +70,6 @@ def on_the_course_gpu(results: Results) -> Paragraph | None:
     if sms and max(sms / COURSE_SMS, COURSE_SMS / sms) > NOTABLY:
         effects.append(
             f"small grids leave {'fewer' if sms > COURSE_SMS else 'more'} SMs empty (it has {COURSE_SMS}, "
-            f"against {sms})"
+            f"not {sms})"
         )
     return Paragraph(sentences(*told, bool(effects) and f"There, {listed(effects)}."), "On the A40.")

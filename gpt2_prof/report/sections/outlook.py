@@ -56,8 +56,8 @@ def _basis(bases: Sequence[Basis], flagged: bool, after_own: bool) -> str:
     gains = "After the team's own proposals, the gains" if after_own else "The gains"
     faults = listed(_unrepaired(bases)[:MOST_FAULTS])
     return sentences(
-        f"{gains} are upper estimates from the times of the fastest {'correct ' if flagged else ''}kernels, "
-        f"those of {passes}. They overlap, so they can't be added.",
+        f"{gains} are upper estimates, which overlap, for the fastest {'correct ' if flagged else ''}"
+        f"kernels, those of {passes}.",
         faults and f"They leave out what plain repairs would save, such as those of {faults}.",
     )
 

@@ -17,7 +17,7 @@ from gpt2_prof.report.sections.effect import Effect
 from gpt2_prof.report.trials import all_repairs
 
 MAIN_SHARE = 0.15  # of the changed kernels' time, for a fault to be told in place of their limiter
-MOST_LISTED = 2  # further faults, by name alone
+MOST_LISTED = 1  # further faults, by name alone
 
 
 def _cost(fault: Slowdown) -> float:

@@ -129,11 +129,10 @@ def _accuracy(results: Results) -> Table | None:
         return None
     rows.append(["allowed", "", "", *map(str, (OP_MAX_ERROR, OP_RMSE, LOGITS_MAX_ERROR, LOGITS_RMSE)), ""])
     caption = sentences(
-        "Worst errors on the model's own data, each the smaller of absolute and relative, as in the course's "
-        "tests.",
+        "Worst errors on the model's own data, by the course's measure.",
         any(check.max_error is None and not check.hard for check in results.all_checks)
-        and "A crash or NaN has no error to count.",
-        bool(caveated) and "† initcheck can't see this GPU's TMA stores, so it ran with the outputs cleared.",
+        and "Crashes and NaNs have none.",
+        bool(caveated) and "† Outputs were cleared first, as initcheck can't see TMA stores.",
     )
     header = ["Variant", "Precision", "Passed", "Max", "RMSE", "Max", "RMSE", "Sanitizers"]
     spanners = [("", 3), ("Single ops", 2), ("Logits", 2), ("", 1)]
@@ -147,6 +146,7 @@ def verification(narrator: Narrator) -> Content | None:
     results = narrator.results
     text = sentences(_method(results), coverage(results), _verification_warnings(results))
     detail = sentences(
+        bool(results.all_checks) and "A value's error is the smaller of its absolute and relative one.",
         *(f"{brief(note, 600)}." for note in sanitizer_notes(results)),
         any(record.verified_in for record in results.manifest.variants)
         and "An op with the same code in several variants was checked alone once, and in each one's passes.",
