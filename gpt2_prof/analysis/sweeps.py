@@ -53,7 +53,7 @@ def occupancy_of(config: Configuration, sweep: Sweep) -> Occupancy | None:
     return config.kernel.occupancy(sweep.arch) if config.kernel else None
 
 
-class Effect(NamedTuple):
+class ValueEffect(NamedTuple):
     """A parameter's worst value, and the winner's speedup over the best configuration that has it."""
 
     name: str
@@ -88,7 +88,7 @@ class Outcome:
     def as_written(self) -> Configuration:
         return next((config for config in self.sweep.configurations if config.as_written), self.winner)
 
-    def _effect(self, parameter: Parameter) -> Effect | None:
+    def _effect(self, parameter: Parameter) -> ValueEffect | None:
         timed = [
             config
             for config in (self.winner, *self.others)
@@ -98,10 +98,10 @@ class Outcome:
         if len(best) < 2:
             return None
         value = max(best, key=lambda value: (self.over(best[value]).verdict == "faster", _ms(best[value])))
-        return Effect(parameter.name, value, self.over(best[value]))
+        return ValueEffect(parameter.name, value, self.over(best[value]))
 
     @property
-    def effects(self) -> list[Effect]:
+    def effects(self) -> list[ValueEffect]:
         """The effects of the parameters that have several working values, the largest first."""
         found = filter(None, map(self._effect, self.sweep.parameters))
         return sorted(found, key=lambda effect: -effect.speedup.ratio)

@@ -24,7 +24,7 @@ LEAST_STAKE = 0.002  # of the time in which it shows
 SLIGHT_STAKE = 0.02  # below it, a finding ranks with the plain facts
 
 
-class Interest(IntEnum):
+class Surprise(IntEnum):
     PLAIN_FACT = auto()
     CONTRAST = auto()  # two measurements that a reader would expect to agree
     REVERSAL = auto()  # a ranking that turns over, or a result against a technique's promise
@@ -36,7 +36,7 @@ class Finding(Problem):
 
     cause: KernelProblem | None = field(default=None, kw_only=True)  # the one fault that it comes down to
 
-    interest: ClassVar[Interest] = Interest.CONTRAST
+    interest: ClassVar[Surprise] = Surprise.CONTRAST
 
     @classmethod
     @abstractmethod
@@ -49,8 +49,8 @@ class Finding(Problem):
         """The time at stake, as a share of the pass, step or call in which it shows."""
 
     @property
-    def rank(self) -> tuple[Interest, float]:
-        return Interest.PLAIN_FACT if self.share < SLIGHT_STAKE else self.interest, self.share
+    def rank(self) -> tuple[Surprise, float]:
+        return Surprise.PLAIN_FACT if self.share < SLIGHT_STAKE else self.interest, self.share
 
     @property
     def topic(self) -> TopicKey:

@@ -9,7 +9,7 @@ from gpt2_prof.ops import noun
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import fell, sped_up
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Remark, Technique
+from gpt2_prof.techniques.technique import CountedPair, Evidence, HeadingRemark, Judgement, Technique
 
 ALIGNED = 1.02  # times the ideal sectors
 
@@ -69,10 +69,10 @@ def paragraph(evidence: Evidence) -> str | None:
     )
 
 
-def remark(pair: CountedPair) -> Remark | None:
+def remark(pair: CountedPair) -> HeadingRemark | None:
     if not (pair.after.sector_excess or ALIGNED) < ALIGNED <= (pair.before.sector_excess or 0):
         return None
-    return Remark(f"{noun(pair.new.name)} loses its excess sectors", is_as_promised=True)
+    return HeadingRemark(f"{noun(pair.new.name)} loses its excess sectors", is_as_promised=True)
 
 
 TECHNIQUE = Technique(

@@ -8,7 +8,7 @@ from gpt2_prof.core.units import times
 from gpt2_prof.core.words import capital, named, sentences
 from gpt2_prof.ops import noun
 from gpt2_prof.techniques.effects import fell, other_gain, outcome, rose
-from gpt2_prof.techniques.technique import CountedPair, Evidence, Remark
+from gpt2_prof.techniques.technique import CountedPair, Evidence, HeadingRemark
 
 COUNTERS = (SHARED_WAVEFRONTS, SHARED_WAVEFRONTS + "_ideal")
 GONE = 1.1  # times the ideal wavefronts
@@ -24,15 +24,15 @@ def _verdict(was: float, now: float) -> str:
     return "has fewer bank conflicts, but some remain" if fell(was, now, GONE) else "keeps its bank conflicts"
 
 
-def conflict_remark(pair: CountedPair) -> Remark | None:
+def conflict_remark(pair: CountedPair) -> HeadingRemark | None:
     was, now = pair.before.conflict_excess, pair.after.conflict_excess
     if not (was and now):
         return None
     if now >= GONE:
-        return Remark("bank conflicts remain", is_as_promised=False)
+        return HeadingRemark("bank conflicts remain", is_as_promised=False)
     if was < GONE:
-        return Remark("there were no bank conflicts to remove", is_as_promised=False)
-    return Remark("the bank conflicts are gone", is_as_promised=True)
+        return HeadingRemark("there were no bank conflicts to remove", is_as_promised=False)
+    return HeadingRemark("the bank conflicts are gone", is_as_promised=True)
 
 
 def conflict_pair(evidence: Evidence) -> CountedPair | None:

@@ -19,8 +19,8 @@ from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import (
     CountedPair,
     Evidence,
+    HeadingRemark,
     Judgement,
-    Remark,
     Technique,
     in_changed_kernels,
 )
@@ -91,11 +91,13 @@ def paragraph(evidence: Evidence) -> str | None:
     )
 
 
-def remark(pair: CountedPair) -> Remark | None:
+def remark(pair: CountedPair) -> HeadingRemark | None:
     was, now = pair.before.dram_bytes, pair.after.dram_bytes
     if not (was and now and fell(was, now, MOVES)):
         return None
-    return Remark(f"{noun(pair.new.name)} needs {times(was / now)} less DRAM traffic", is_as_promised=True)
+    return HeadingRemark(
+        f"{noun(pair.new.name)} needs {times(was / now)} less DRAM traffic", is_as_promised=True
+    )
 
 
 TECHNIQUE = Technique(

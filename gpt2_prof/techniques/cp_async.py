@@ -11,8 +11,8 @@ from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import (
     CountedPair,
     Evidence,
+    HeadingRemark,
     Judgement,
-    Remark,
     Technique,
     in_changed_kernels,
 )
@@ -76,9 +76,13 @@ def paragraph(evidence: Evidence) -> str | None:
     )
 
 
-def remark(pair: CountedPair) -> Remark | None:
+def remark(pair: CountedPair) -> HeadingRemark | None:
     was, now = (counters.stalls.get(WarpState.GLOBAL_MEMORY) for counters in (pair.before, pair.after))
-    return Remark("warps wait less for global memory", is_as_promised=True) if fell(was, now, 1.25) else None
+    return (
+        HeadingRemark("warps wait less for global memory", is_as_promised=True)
+        if fell(was, now, 1.25)
+        else None
+    )
 
 
 TECHNIQUE = Technique(

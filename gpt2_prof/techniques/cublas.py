@@ -6,7 +6,7 @@ from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PRODUCTS, noun
 from gpt2_prof.techniques import readings, tensor_cores
-from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Remark, Technique
+from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, HeadingRemark, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.workspace.assignment import CUBLAS
 
@@ -41,9 +41,13 @@ def paragraph(evidence: Evidence) -> str | None:
     )
 
 
-def remark(pair: CountedPair) -> Remark | None:
+def remark(pair: CountedPair) -> HeadingRemark | None:
     is_plain = pair.new.arithmetic is Arithmetic.FP32
-    return Remark("it uses no tensor cores", is_as_promised=False) if is_plain else tensor_cores.remark(pair)
+    return (
+        HeadingRemark("it uses no tensor cores", is_as_promised=False)
+        if is_plain
+        else tensor_cores.remark(pair)
+    )
 
 
 TECHNIQUE = Technique(

@@ -9,7 +9,7 @@ from gpt2_prof.core.metrics import GLOBAL_SECTORS, ratio
 from gpt2_prof.core.units import NBSP, duration, percent, size, times
 from gpt2_prof.core.words import at, counted
 from gpt2_prof.ops import noun
-from gpt2_prof.techniques.technique import CountedPair, Remark, moved
+from gpt2_prof.techniques.technique import CountedPair, HeadingRemark, moved
 
 CLEAR = 1.05  # a kernel's time, or a counter, differs by less than this between two profiles of the same code
 MOSTLY_IDLE = 0.25  # of a unit's peak
@@ -83,11 +83,15 @@ def starved_by(counters: Counters, busy: float | None) -> str:
     return f", while {limit}" if limit else ""
 
 
-def pipe_remark(unit: str, busy: float | None) -> Remark | None:
-    """Remark on a unit that the technique is meant to keep busy, if it is mostly idle or saturated."""
+def pipe_remark(unit: str, busy: float | None) -> HeadingRemark | None:
+    """HeadingRemark on a unit that the technique is meant to keep busy, if it is mostly idle or saturated."""
     if busy and busy < MOSTLY_IDLE:
-        return Remark(f"{unit} idle {percent(1 - busy)} of the time", is_as_promised=False)
-    return Remark(f"{unit} {percent(busy)} busy", is_as_promised=True) if busy and busy >= SATURATED else None
+        return HeadingRemark(f"{unit} idle {percent(1 - busy)} of the time", is_as_promised=False)
+    return (
+        HeadingRemark(f"{unit} {percent(busy)} busy", is_as_promised=True)
+        if busy and busy >= SATURATED
+        else None
+    )
 
 
 def other_gain(pair: CountedPair, technique: str, by: float = WASTEFUL) -> str | None:

@@ -24,7 +24,7 @@ BuildRule = Callable[[Inspection], Judgement]
 USUAL_ROWS = (readings.INSTRUCTIONS, readings.SECTORS_PER_LOAD, readings.OCCUPANCY)
 
 
-class Remark(NamedTuple):
+class HeadingRemark(NamedTuple):
     """A clause for a heading, such as "the bank conflicts are gone"."""
 
     clause: str
@@ -124,7 +124,7 @@ class Technique:
     parts: Callable[[Evidence], Sequence[str]] = lambda _: ()  # that it is for; by default all that changed
     pair: Callable[[Evidence], CountedPair | None] = Evidence.main_pair  # the kernel in its table
     rows: tuple[Metric, ...] = USUAL_ROWS  # of that table, after the duration
-    remark: Callable[[CountedPair], Remark | None] = lambda _: None  # on that kernel
+    remark: Callable[[CountedPair], HeadingRemark | None] = lambda _: None  # on that kernel
 
 
 def best_of(kernels: Sequence[Kernel], rule: KernelRule, otherwise: str) -> Judgement:

@@ -13,7 +13,7 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import pipe_remark, starved_by
-from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, Remark, Technique
+from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, HeadingRemark, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.toolchain.traits import traits
 
@@ -87,7 +87,7 @@ def paragraph(evidence: Evidence) -> str | None:
     )
 
 
-def remark(pair: CountedPair) -> Remark | None:
+def remark(pair: CountedPair) -> HeadingRemark | None:
     return pipe_remark("the tensor cores are", pair.after.tensor_busy) if pair.new.tensor else None
 
 

@@ -78,7 +78,7 @@ def test_the_report_gives_the_reason_and_the_kernels(gpt2prof, imported, milesto
     pdf = Path(words(done))
     pages = [" ".join(page.extract_text().split()) for page in PdfReader(pdf).pages]
     assert f"No speedup is given for {variant} (Table" in pages[0]
-    assert f"the profile of {variant} shows no whole pass" in " ".join(pages[1:])
+    assert f"the profile of {variant} shows no whole pass" in " ".join(pages)
     assert "at least one whole pass" in done.stderr
     with (pdf.parent / "figures" / f"kernels-{variant}.csv").open(encoding="utf-8-sig") as file:
         assert ["tiled_matmul", "", "", "3", "2.00 µs"] in list(csv.reader(file))

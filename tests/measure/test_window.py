@@ -253,11 +253,11 @@ def test_a_right_window_is_timed_priced_packed_and_reported(measured, tmp_path):
     assert results.timings and results.ranking(Shape(2, 16)) == []
 
     blocks = window_blocks(narrator := narrator_of(results), "req_5")
-    assert [type(block) for block in blocks] == [Paragraph, Chart, Paragraph, Table]
+    assert [type(block) for block in blocks] == [Paragraph, Chart, Paragraph, Paragraph, Table]
     assert "5 heads of 32" in text_of(blocks) and "strict limit" in text_of(blocks)
     assert perplexity_blocks(narrator, "req_5") == []
     words = paragraph(Evidence(results, narrator.assignment, [], False, narrator.first_time, "req_5"))
-    assert "is no result" in words and "4×256" in words
+    assert "The model does not call it" in words and "4×256" in words
 
 
 def test_a_wrong_window_is_timed_only_where_it_is_right_and_not_priced(measured):

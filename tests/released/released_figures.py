@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import re
 import sqlite3
 
 
@@ -35,6 +36,22 @@ def exhibit(folder, name):
 def without_limiters(rows):
     """A limiter is a judgement, which a later release may improve on. The figures beside it must stay."""
     return [row.rpartition(" | ")[0] for row in rows] if "| Limiter" in rows[0] else rows
+
+
+def assert_has_the_figures(folder, exhibits):
+    """Two released tables have since been spread over four, so their figures are sought by each row's name."""
+    spread = {"variants", "accuracy"}
+    for name in exhibits.keys() - spread:
+        assert without_limiters(exhibit(folder, name)) == without_limiters(exhibits[name]), name
+    names = (
+        name for name in (*spread, "pytorch", "sources") if (folder / "figures" / f"{name}.csv").exists()
+    )
+    rows = [row.split(" | ") for name in names for row in exhibit(folder, name)]
+    for row in (row for name in spread & exhibits.keys() for row in exhibits[name][1:]):
+        variant, *cells = re.sub(r"(\d+) of (\d+)", r"\1/\2", row).split(" | ")
+        now = " | ".join(cell for own in rows if own[0] == variant for cell in own)
+        figures = [cell for cell in cells if cell != "plain kernels"]
+        assert now and [cell for cell in figures if cell not in now] == [], row
 
 
 def printed_lines(done):

@@ -5,7 +5,12 @@ from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
-from released_figures import exhibit, printed_lines, stored_files, table_digests, without_limiters
+from released_figures import (
+    assert_has_the_figures,
+    printed_lines,
+    stored_files,
+    table_digests,
+)
 
 HERE = Path(__file__).parent
 FIGURES = json.loads((HERE / "figures-0.1.json").read_text())
@@ -35,8 +40,7 @@ def test_it_compares_and_packs_with_the_same_figures_and_is_left_as_it_is(gpt2pr
 def test_it_reports_the_same_figures_and_every_caveat(gpt2prof, tmp_path, kind, run):
     before = stored_files(run)
     (pdf,) = printed_lines(gpt2prof("report", run, "--team", "A"))
-    for name, rows in FIGURES[kind]["exhibits"].items():
-        assert without_limiters(exhibit(tmp_path / "report", name)) == without_limiters(rows), name
+    assert_has_the_figures(tmp_path / "report", FIGURES[kind]["exhibits"])
     pages = [" ".join(page.extract_text().split()) for page in PdfReader(pdf).pages]
     if kind == "measured":
         assert "TMA stores" in " ".join(pages[-2:]) and "TMA stores" not in pages[0]

@@ -4,7 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from released_figures import exhibit, printed_lines, stored_files, table_digests, without_limiters
+from released_figures import (
+    assert_has_the_figures,
+    printed_lines,
+    stored_files,
+    table_digests,
+)
 
 HERE = Path(__file__).parent
 FIGURES = json.loads((HERE / "figures-0.2.json").read_text())
@@ -38,8 +43,7 @@ def test_the_advice_has_the_same_fields_places_and_costs(gpt2prof):
 def test_the_report_has_the_same_figures(gpt2prof, tmp_path, format_2_runs):
     before = stored_files(format_2_runs)
     assert gpt2prof("report", "whole", "--team", "A").returncode == 0
-    for name, rows in FIGURES["exhibits"].items():
-        assert without_limiters(exhibit(tmp_path / "report", name)) == without_limiters(rows), name
+    assert_has_the_figures(tmp_path / "report", FIGURES["exhibits"])
     assert stored_files(format_2_runs) == before
 
 

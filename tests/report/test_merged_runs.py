@@ -387,13 +387,13 @@ def drifted_report(tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_faster_machine_is_not_taken_for_a_faster_kernel(drifted_report):
-    assert "It takes 88.0 ms a pass against 88.0 ms, no clear change" in drifted_report
+    assert "The matmuls take 283 ms against 283 ms" in drifted_report
 
 
 @pytest.mark.slow
 def test_a_merged_report_does_not_speak_as_one_run(drifted_report):
     assert not re.findall(r".{0,40}\b(?:[Tt]his run|The run began|the run's)\b.{0,40}", drifted_report)
-    assert "from the ceilings that the run `ben` measured" in drifted_report
+    assert "measured peaks, from the run `ben`" in drifted_report
     assert "the largest here, with half of the runs' drift added, is" in drifted_report
 
 

@@ -23,7 +23,7 @@ from report_snapshot import example_blocks
 
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import Caveat, InputError, Shape
-from gpt2_prof.report import Bullets, Chart, Heading, Notice, Paragraph, Table
+from gpt2_prof.report.blocks import Bullets, Chart, Heading, Notice, Paragraph, Table
 from gpt2_prof.report.charts.style import chart_style
 from gpt2_prof.report.document import compose
 from gpt2_prof.report.notes.parsing import parse_notes

@@ -10,7 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, named, sentences
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Interest, PassFinding
+from gpt2_prof.diagnoses.finding import PassFinding, Surprise
 from gpt2_prof.ops import GROUPS, PRODUCTS
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
@@ -27,7 +27,7 @@ class BeatsLibrary(PassFinding):
     own: Profile  # with the hand-written kernels
     lost: list[tuple[Profile, Profile]]  # cuBLAS's and those, at each shape where cuBLAS wins
 
-    interest = Interest.REVERSAL
+    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

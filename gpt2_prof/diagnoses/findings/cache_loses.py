@@ -10,7 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup, Timing
 from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import faster_or_slower, named, sentences
-from gpt2_prof.diagnoses.finding import Finding, Interest
+from gpt2_prof.diagnoses.finding import Finding, Surprise
 from gpt2_prof.diagnoses.problem import VariantCase
 from gpt2_prof.ops import group_noun
 from gpt2_prof.workloads.generate import DECODE
@@ -23,7 +23,7 @@ class CacheLoses(Finding):
     steps: dict[Shape, tuple[Timing, Timing]]  # the rival's and the cache's, at each context
     worst: Shape
 
-    interest = Interest.REVERSAL
+    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

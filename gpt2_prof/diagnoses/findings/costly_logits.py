@@ -8,7 +8,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import large_count, number, percent
 from gpt2_prof.core.words import at, named
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Interest, PassFinding
+from gpt2_prof.diagnoses.finding import PassFinding, Surprise
 from gpt2_prof.workspace.assignment import Assignment
 
 
@@ -16,7 +16,7 @@ from gpt2_prof.workspace.assignment import Assignment
 class CostlyLogits(PassFinding):
     layers: float  # that take as long as the logits
 
-    interest = Interest.PLAIN_FACT
+    interest = Surprise.PLAIN_FACT
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

@@ -9,7 +9,7 @@ from gpt2_prof.analysis.stacking import StackStep, stacks_of, step_to
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, listed, sentences
-from gpt2_prof.diagnoses.finding import Finding, Interest
+from gpt2_prof.diagnoses.finding import Finding, Surprise
 from gpt2_prof.diagnoses.problem import VariantCase
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -21,7 +21,7 @@ class HurtsInAStack(Finding):
     alone: Speedup
     on_top: Speedup
 
-    interest = Interest.REVERSAL
+    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

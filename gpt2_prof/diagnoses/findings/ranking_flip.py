@@ -10,7 +10,7 @@ from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import listed, named, opening, pretty_shape, sentences
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Interest, PassFinding
+from gpt2_prof.diagnoses.finding import PassFinding, Surprise
 from gpt2_prof.ops import group_noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import Assignment
@@ -50,7 +50,7 @@ class RankingFlip(PassFinding):
     variants: tuple[str, str]
     leads: list[Lead]
 
-    interest = Interest.REVERSAL
+    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

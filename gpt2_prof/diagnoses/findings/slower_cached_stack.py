@@ -10,7 +10,7 @@ from gpt2_prof.analysis.stacking import stacks_of
 from gpt2_prof.core import Shape, Speedup, Timing
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import sentences
-from gpt2_prof.diagnoses.finding import Finding, Interest
+from gpt2_prof.diagnoses.finding import Finding, Surprise
 from gpt2_prof.diagnoses.problem import VariantCase
 from gpt2_prof.ops import group_noun
 from gpt2_prof.workloads.generate import DECODE
@@ -24,7 +24,7 @@ class SlowerCachedStack(Finding):
     alone: Timing
     stacked: Timing
 
-    interest = Interest.REVERSAL
+    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

@@ -11,7 +11,7 @@ from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import at, named, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import Interest, PassFinding, with_right_parts
+from gpt2_prof.diagnoses.finding import PassFinding, Surprise, with_right_parts
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.workspace.assignment import Assignment
@@ -41,7 +41,7 @@ class TensorCoresLose(PassFinding):
     rival: Profile
     won: list[tuple[Profile, Profile]]  # the same two, at each shape where the tensor cores win
 
-    interest = Interest.REVERSAL
+    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

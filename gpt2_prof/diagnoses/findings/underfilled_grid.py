@@ -8,7 +8,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import percent
 from gpt2_prof.core.words import at, counted, named
 from gpt2_prof.diagnoses.cases import PartCase
-from gpt2_prof.diagnoses.finding import Interest, PassFinding
+from gpt2_prof.diagnoses.finding import PassFinding, Surprise
 from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
 from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
@@ -18,7 +18,7 @@ from gpt2_prof.workspace.assignment import CUBLAS, SPLIT_K, Assignment
 class UnderfilledGrid(PassFinding):
     cause: SmallGrid = field(kw_only=True)  # of the costliest
 
-    interest = Interest.PLAIN_FACT
+    interest = Surprise.PLAIN_FACT
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

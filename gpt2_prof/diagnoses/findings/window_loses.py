@@ -9,7 +9,7 @@ from gpt2_prof.analysis.window import WindowSweep, scores_saved, window_sweep
 from gpt2_prof.core import Shape
 from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import faster_or_slower, named
-from gpt2_prof.diagnoses.finding import Finding, Interest
+from gpt2_prof.diagnoses.finding import Finding, Surprise
 from gpt2_prof.diagnoses.problem import VariantCase
 from gpt2_prof.ops.local_attention import WINDOW
 from gpt2_prof.workspace.assignment import Assignment
@@ -21,7 +21,7 @@ class WindowLoses(Finding):
     worst: Shape
     crossover: Shape
 
-    interest = Interest.REVERSAL
+    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

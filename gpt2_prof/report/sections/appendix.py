@@ -273,7 +273,8 @@ def _method(narrator: Narrator) -> str:
             f"{bandwidth(ceilings.dram)} from DRAM",
         ]
         source = "measured" if ceilings.measured else "data-sheet"
-        rates = f"Floors rest on {source} peaks: {listed(named_rates)}."
+        whose = f", from {results.manifest.peers_run}" if results.manifest.merge and ceilings.measured else ""
+        rates = f"Floors rest on {source} peaks{whose}: {listed(named_rates)}."
     return sentences(
         bool(results.timings)
         and "Passes are timed by the wall clock, without a profiler. A difference is too close to call "

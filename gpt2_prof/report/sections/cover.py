@@ -32,7 +32,13 @@ from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections import generation
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.sections.opening import introduction, on_the_course_gpu
-from gpt2_prof.report.sections.variants_table import basis_of, kernels_speedup, settings_of, variants_table
+from gpt2_prof.report.sections.variants_table import (
+    basis_of,
+    kernels_speedup,
+    peers_table,
+    settings_of,
+    variants_table,
+)
 from gpt2_prof.report.sections.verdicts import printing_behind_gain
 from gpt2_prof.workspace.config import FINAL
 
@@ -281,7 +287,7 @@ def cover(narrator: Narrator) -> Content:
         _not_plain(results),
         NOTES_GO_HERE,
         variants_table(narrator),
-        *html_only(speedup_chart(results, narrator.palette)),
+        *html_only(speedup_chart(results, narrator.palette), peers_table(results)),
         _highlight(narrator),
         on_the_course_gpu(results),
     ]

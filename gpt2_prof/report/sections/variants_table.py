@@ -76,6 +76,24 @@ def _caption(results: Results, other_bases: bool) -> str:
     )
 
 
+def peers_table(results: Results) -> Table | None:
+    """Return PyTorch's time in each precision and mode."""
+    shapes = results.main_shapes
+    rows = [
+        [
+            f"PyTorch {settings_of(*kind)}",
+            *(c for s in shapes for c in peer_cells(results, PeerKey(*kind, s))),
+        ]
+        for kind in dict.fromkeys((key.peer, key.mode) for key in results.peers if key.shape in shapes)
+    ]
+    header, spanners = (
+        ["", *["ms", "Speedup"] * len(shapes)],
+        [("", 1), *((pretty_shape(s), 2) for s in shapes)],
+    )
+    caption = "PyTorch's pass, with its speedup over the baseline."
+    return Table("pytorch", caption, header, rows, "l" + "rr" * len(shapes), spanners) if rows else None
+
+
 def variants_table(narrator: Narrator) -> Table:
     """Return the table, which has the stacks last."""
     results, shapes = narrator.results, narrator.results.main_shapes
