@@ -39,7 +39,7 @@ def without_limiters(rows):
 
 
 def assert_has_the_figures(folder, exhibits):
-    """Two released tables have since been spread over four, so their figures are sought by each row's name."""
+    """Two released tables are now spread over four, so their figures are sought by each row's name."""
     spread = {"variants", "accuracy"}
     for name in exhibits.keys() - spread:
         assert without_limiters(exhibit(folder, name)) == without_limiters(exhibits[name]), name

@@ -69,7 +69,5 @@ def pass_chart(changed: Mapping[str, Collection[str]], layers: int, palette: Pal
         bars = [(edges[n] + 0.6, edges[n + 1] - edges[n] - 1.2) for n, marked in enumerate(marks) if marked]
         colour = palette.colours[variants[0]] if len(variants) == 1 else SHADES[1]
         ax.broken_barh(bars, (middle - 2, 4), color=colour, linewidth=0)
-    rows = [
-        [variant, step] for variant in changed for step in dict.fromkeys(STEPS) if step in changed[variant]
-    ]
-    return Chart("pass", caption, ["variant", "changed_step"], rows, figure, floats=False)
+    rows = [[n, step, " ".join(v for v in changed if step in changed[v])] for n, step in enumerate(STEPS, 1)]
+    return Chart("pass", caption, ["position", "step", "changed_by"], rows, figure, floats=False)
