@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from matplotlib.patches import Patch
 
+from gpt2_prof.analysis.counters import Unit
 from gpt2_prof.analysis.factors import Factor, factors_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.units import number
@@ -31,17 +32,23 @@ def factors_chart(parts: Mapping[str, PartProfile], caption: str) -> Chart | Non
     if len(split) < 2:
         return None
     shown = [f for f in LOOKS if any(factors.sizes[f] >= LEAST_IN_LEGEND for factors in split.values())]
-    legend = [Patch(color=LOOKS[factor][1], label=LOOKS[factor][0]) for factor in shown]
-    legend_rows = style.legend_rows([LOOKS[factor][0] for factor in shown])
+    queued = (
+        parts[label].counters for label, own in split.items() if own.sizes[Factor.UNIT] >= LEAST_LABELLED
+    )
+    names = {factor: LOOKS[factor][0] for factor in shown}
+    if {counters and counters.busiest for counters in queued} == {Unit.L1}:
+        names[Factor.UNIT] = "L1 queue"
+    legend = [Patch(color=LOOKS[factor][1], label=name) for factor, name in names.items()]
+    legend_rows = style.legend_rows(list(names.values()))
     figure, (ax,) = style.row_panels(1, 0.85 * ROW * len(split), list(split), legend_rows, titled=False)
     style.log_x(ax, [1.35, *(factors.gap for factors in split.values())], room=22, suffix="×")
     ax.set_xlim(left=1)
-    ax.set_xlabel("time over the floor")
+    ax.set_xlabel("time over the floor (log scale)")
     rows: list[list[Cell]] = []
     for row, (label, factors) in enumerate(split.items()):
         start = 1.0
-        for factor, size in factors.sizes.items():
-            _, colour, ink = LOOKS[factor]
+        for factor, (_, colour, ink) in LOOKS.items():
+            size = factors.sizes[factor]
             if size > 1:
                 ax.barh(row, start * (size - 1), 0.8, start, color=colour, edgecolor="white", linewidth=0.3)
             if size >= LEAST_LABELLED:

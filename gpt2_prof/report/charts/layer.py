@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,6 +16,7 @@ from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Palette
 
 LANE = 0.78  # inches for each variant
+MOST_DRAWN_APART = 8  # launches of one call; more get one label together
 SHORT_NAMES = {"qk": "QKᵀ", "pv": "PV", "layernorm": "LN", "gelu": "GELU", "residual": "+", "layout": "copy"}
 
 
@@ -30,16 +32,21 @@ def _draw_lane(ax: Axes, layer: Timeline, colour: str) -> None:
     ax.spines["left"].set_visible(False)
     ax.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}" if value else "0 µs")
     ax.locator_params(axis="x", nbins=5)
-    bars = [((e.start_ns - origin) / 1000, e.duration_ns / 1000) for e in layer.launches]
-    ax.broken_barh(bars, (0.22, 0.78), color=colour, edgecolor="white", linewidth=0.25)
     gaps = [((start - origin) / 1000, (end - start) / 1000) for start, end in layer.gaps]
     ax.broken_barh(gaps, (0.02, 0.16), color=INK, linewidth=0)
-    for (_, part), events in groupby(layer.launches, lambda event: (event.call_index, event.part)):
-        longest = max(events, key=lambda event: event.duration_ns)
-        name, width = _short_name(part), longest.duration_ns / 1000 / span * ax.bbox.width
-        if style.text_width(name) + 1.5 < width:
-            middle = (longest.start_ns + longest.duration_ns / 2 - origin) / 1000
-            ax.text(middle, 0.61, name, ha="center", va="center_baseline", color="white")
+    points = ax.bbox.width / span  # for a microsecond
+    for (_, part), same in groupby(layer.launches, lambda event: (event.call_index, event.part)):
+        bars = [((event.start_ns - origin) / 1000, event.duration_ns / 1000) for event in same]
+        start, length = max(bars, key=lambda bar: bar[1])
+        edge = 0.25 if length * points > 2 else 0  # which would hide a short launch
+        ax.broken_barh(bars, (0.22, 0.78), facecolor=colour, edgecolor="white", linewidth=edge)
+        name = _short_name(part)
+        look: dict[str, Any] = {"color": "white"}
+        if len(bars) > MOST_DRAWN_APART:
+            start, length = bars[0][0], sum(bars[-1]) - bars[0][0]
+            name, look = f"{name}, {len(bars)} launches", {"bbox": {"color": "white", "pad": 1}}
+        if style.text_width(name) + 1.5 < length * points:
+            ax.text(start + length / 2, 0.61, name, ha="center", va="center_baseline", **look)
 
 
 def layer_chart(profiles: Sequence[Profile], palette: Palette, caption: str) -> Chart | None:

@@ -277,14 +277,13 @@ def _method(narrator: Narrator) -> str:
         rates = f"Floors rest on {source} peaks{whose}: {listed(named_rates)}."
     return sentences(
         bool(results.timings)
-        and "Passes are timed by the wall clock, without a profiler. A difference is too close to call "
-        f"within twice both sides' spread, or under {LEAST_DIFFERENCE:.0%}.",
+        and "Passes are timed by the wall clock, without a profiler. A difference counts beyond twice "
+        f"both sides' spread, and {LEAST_DIFFERENCE:.0%}.",
         not results.timings
         and bool(results.sound)
         and narrator.missing("timing", "no difference can be judged against noise"),
         any(timing.samples == 1 for timing in results.timings.values())
-        and "Where the budget allowed only one pass, the spread is unknown, and a difference must reach "
-        f"{LEAST_DIFFERENCE_ONE_ROUND:.0%}.",
+        and f"After only one pass the spread is unknown, and it must reach {LEAST_DIFFERENCE_ONE_ROUND:.0%}.",
         any(part.counters for part in results.all_parts)
         and all(profile.clock == "nsys" for profile in results.profiles.values())
         and results.manifest.origin == "measured"

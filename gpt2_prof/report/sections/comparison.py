@@ -92,8 +92,7 @@ def _moving_bottleneck(narrator: Narrator) -> str | None:
     return sentences(
         text,
         most
-        and f"The most time above a floor is then left in {group_noun(most.group)} ({duration(most.ms)}) "
-        "@{factors}.",
+        and f"The most time above a floor is then left in {group_noun(most.group)} ({duration(most.ms)}).",
     )
 
 

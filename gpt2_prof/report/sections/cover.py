@@ -17,11 +17,20 @@ from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE, Shape, Speedup, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import duration, percent, times
-from gpt2_prof.core.words import at, brief, faster_or_slower, listed, named, opening, pretty_shape, sentences
+from gpt2_prof.core.words import (
+    at,
+    brief,
+    faster_or_slower,
+    faster_or_slower_than,
+    listed,
+    named,
+    opening,
+    pretty_shape,
+    sentences,
+)
 from gpt2_prof.diagnoses.time_lost import limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, group_noun
 from gpt2_prof.report.blocks import (
-    FINDINGS_SECTION,
     NOTES_GO_HERE,
     Content,
     Notice,
@@ -30,6 +39,8 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.times import speedup_chart
 from gpt2_prof.report.sections import generation
+from gpt2_prof.report.sections.effect import Effect
+from gpt2_prof.report.sections.kernel_limits import gains_by_not_printing
 from gpt2_prof.report.sections.narrator import Example, Narrator
 from gpt2_prof.report.sections.opening import introduction, on_the_course_gpu
 from gpt2_prof.report.sections.variants_table import (
@@ -64,6 +75,16 @@ def _provenance(narrator: Narrator) -> Notice | None:
     return Notice(lines) if lines else None
 
 
+def _owes_nothing(narrator: Narrator, variant: str) -> str | None:
+    """A folder may lead through changes that its title does not name."""
+    if variant not in narrator.results.single_overlays:
+        return None
+    effect = Effect(narrator, variant)
+    if effect.technique and effect.kernels and all(times.direction <= 0 for times in effect.kernels[-1:]):
+        return f"Its {narrator.title(variant)} itself shows no gain there."
+    return None
+
+
 def _winner(narrator: Narrator, chosen: str | None = None) -> str:
     """Name the fastest variant. `chosen` stands in for one that only adds the cache to it."""
     results, shape = narrator.results, narrator.results.shapes[-1]
@@ -96,9 +117,8 @@ def _winner(narrator: Narrator, chosen: str | None = None) -> str:
     if speedup and speedup.verdict != "faster" and BASELINE in results.sound:
         base = duration(results.timings[BASELINE, shape].ms)
         return f"No variant{sound} is measurably faster than the baseline's {base}{at(shape)}{torch}."
-    ties = [
-        name for name in (fastest.variant, *fastest.ties) if name != best and not results.adds_cache(name)
-    ]
+    rivals = (name for name in (fastest.variant, *fastest.ties) if not results.adds_cache(name))
+    ties = [name for name in rivals if name != best and best not in results.variant(name).overlays]
     tied = f", too close to call against {listed(ties)}" if ties else ""
     gain = ""
     if speedup and speedup.verdict != "too close to call":
@@ -106,8 +126,10 @@ def _winner(narrator: Narrator, chosen: str | None = None) -> str:
         change = change_of(results, best, shape)
         if change and change.before.variant == BASELINE and printing_behind_gain(results, change):
             gain += ", mostly because it does not print"
-    return (
-        f"The fastest variant{sound}{at(shape)} is {titled}: {duration(timing.ms)} a pass{gain}{tied}{torch}."
+    time = f"{duration(timing.ms)} a pass{gain}{tied}{torch}"
+    return sentences(
+        f"The fastest variant{sound}{at(shape)} is {titled}: {time}.",
+        _owes_nothing(narrator, best),
     )
 
 
@@ -201,15 +223,30 @@ def _steps(narrator: Narrator, final: str) -> str | None:
     return f"Step by step, that is {', then '.join(gains)}." if len(gains) > 1 else None
 
 
-def _not_plain(results: Results) -> Paragraph | None:
+def _without_printing(results: Results) -> str | None:
+    """Where the baseline's printing makes most of every speedup, give one that means something."""
+    shape = results.shapes[-1] if results.shapes else None
+    quiet = [name for name in results.ranking(shape) if gains_by_not_printing(results, name, shape)]
+    if not quiet:
+        return None
+    speedup = results.speedup(quiet[0], shape, quiet[-1]) if len(quiet) > 1 else None
+    among = f": {quiet[0]} is {faster_or_slower_than(speedup)} {quiet[-1]}{at(shape)}" if speedup else ""
+    return (
+        "Most of the baseline's time goes to `printf` in a kernel, so the folders are better compared with "
+        f"each other{among}."
+    )
+
+
+def _not_plain(results: Results) -> str | None:
     """Warn that the baseline is not plain kernels, since every speedup rests on it."""
     warned = [r for r in results.rules.get(BASELINE, ()) if r.rule == "plain-baseline" and r.level != "pass"]
     if not warned:
         return None
-    may = "may use" if warned[0].use == "unsettled" else "uses"
-    return Paragraph(
-        f"The baseline {may} cuBLAS or tensor cores, so the speedups are not over plain kernels.", "Caution."
-    )
+    parts = [part for profile in results.main_profiles(BASELINE) for part in profile.parts.values()]
+    seen = {"cuBLAS": any(part.in_library for part in parts), "tensor cores": any(p.tensor for p in parts)}
+    uses = "may use" if warned[0].use == "unsettled" and not any(seen.values()) else "already uses"
+    what = listed(filter(seen.get, seen)) or "cuBLAS or tensor cores"
+    return f"The baseline {uses} {what}, so the speedups are not over plain kernels."
 
 
 def _faults(results: Results) -> str:
@@ -256,11 +293,6 @@ def _slower(narrator: Narrator) -> str | None:
     )
 
 
-def _highlight(narrator: Narrator) -> Paragraph:
-    text = "".join(f"{finding.headline} (section {FINDINGS_SECTION})." for finding in narrator.findings[:1])
-    return Paragraph(text, "A surprise.")
-
-
 def _result(narrator: Narrator) -> str:
     if not narrator.results.shapes:
         return "This run holds no measured time, so nothing can be ranked."
@@ -284,10 +316,9 @@ def cover(narrator: Narrator) -> Content:
         _provenance(narrator),
         *introduction(narrator),
         Paragraph(result, lead="Result."),
-        _not_plain(results),
+        Paragraph(sentences(_not_plain(results), _without_printing(results)), lead="Caution."),
         NOTES_GO_HERE,
         variants_table(narrator),
         *html_only(speedup_chart(results, narrator.palette), peers_table(results)),
-        _highlight(narrator),
         on_the_course_gpu(results),
     ]

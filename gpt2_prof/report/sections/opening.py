@@ -2,12 +2,11 @@
 
 from gpt2_prof.analysis.changes import changes_of
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import parts_in
-from gpt2_prof.core import BASELINE, MODEL
+from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import number, percent
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.core.work import DATA_SHEETS
-from gpt2_prof.ops import replaced_by
+from gpt2_prof.ops import OP_OF_PART, PARTS, replaced_by
 from gpt2_prof.report.blocks import Block, Paragraph
 from gpt2_prof.report.charts.pass_map import ATTENTION, pass_chart
 from gpt2_prof.report.sections.narrator import Narrator
@@ -17,16 +16,14 @@ NOTABLY = 1.2  # times more or less, from which a difference between two GPUs is
 
 
 def _changed_steps(results: Results, variant: str) -> set[str]:
-    """Return the steps whose kernels differ in the profile or, failing that, whose header was edited."""
-    record = results.manifest.record(variant)
-    if results.same_pass(variant) or list(record.changed) == [MODEL]:
-        return set()
-    changes = changes_of(results, variant)
-    parts = {name for change in changes for name in change.touched if name in change.after.parts}
-    if results.adds_cache(variant) or (not parts and record.changed):
-        parts = set(parts_in(record.changed))
+    """Return the steps whose header a variant changes, and those that its profile shows it to fuse."""
+    changed = results.manifest.record(variant).changed
+    parts = {name for name, op in OP_OF_PART.items() if (PARTS[name].header or op.header) in changed}
+    traced = {name for profile in results.main_profiles(variant) for name in profile.parts}
+    touched = {name for change in changes_of(results, variant) for name in change.touched} & traced
+    parts |= {name for name in touched if replaced_by(name) or not changed}  # an import has no files
     steps = {step for part in parts for step in replaced_by(part) or (part,)}
-    return steps | set(ATTENTION) if "attention" in steps else steps
+    return steps | set(ATTENTION) if "attention" in steps & traced else steps
 
 
 def introduction(narrator: Narrator) -> list[Block]:
@@ -43,7 +40,7 @@ def introduction(narrator: Narrator) -> list[Block]:
     )
     caption = sentences(
         "The pass: matmuls are dark, attention is sand, and LN is layernorm.",
-        bool(changed) and "Bars mark the kernels that a folder changes.",
+        bool(changed) and "Bars mark where a folder's code differs.",
     )
     return [Paragraph(text), pass_chart(changed, model.layers, narrator.palette, caption)]
 

@@ -64,7 +64,8 @@ def _caption(results: Results, other_bases: bool) -> str:
     if not results.main_shapes:
         return "Each variant's verdicts."
     if results.timings:
-        what = "Median time of a pass."
+        once = any(timing.samples == 1 for timing in results.timings.values())
+        what = f"Median time of a pass{'; the slowest were timed only once' if once else ''}."
     elif any(profile.right for profile in results.profiles.values()):
         what = "GPU time by the profiler, since this run has no timings. Its noise is unknown."
     else:

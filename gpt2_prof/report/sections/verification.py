@@ -88,13 +88,17 @@ def _warning(check: Check) -> str:
 
 
 def _verification_warnings(results: Results) -> str:
-    warned = (
-        (name, _warning(check)) for name, own in results.checks.items() for check in first_warnings(own)
-    )
-    return " ".join(
-        f"In {listed(named(name) for name, _ in alike)}, {warning}."
-        for warning, alike in grouped(warned, lambda pair: pair[1]).items()
-    )
+    """A variant that fails earlier is not tried on hard inputs, so a list of the others would clear it."""
+    warned = ((name, check) for name, own in results.checks.items() for check in first_warnings(own))
+    told = []
+    for warning, alike in grouped(warned, lambda pair: _warning(pair[1])).items():
+        names, case = [name for name, _ in alike], (alike[0][1].op, alike[0][1].site)
+        tried = [name for name, own in results.checks.items() if any((c.op, c.site) == case for c in own)]
+        everywhere = len(names) > 2 and names == tried
+        told.append(
+            f"{'Wherever it was tried' if everywhere else f'In {listed(map(named, names))}'}, {warning}."
+        )
+    return " ".join(told)
 
 
 def _precision(results: Results, record: VariantRecord) -> str:
@@ -105,12 +109,17 @@ def _precision(results: Results, record: VariantRecord) -> str:
     )
 
 
+def _lacks_error(check: Check) -> bool:
+    return check.max_error is None and not (check.passed or check.hard or check.scanned)
+
+
 def _worst(checks: list[Check]) -> list[str]:
     """Return the cells for the largest error and RMSE of those checks that had the model's data."""
     checks = [check for check in checks if not check.scanned]
     errors = [check.max_error for check in checks if check.max_error is not None]
     rmses = [check.rmse for check in checks if check.rmse is not None]
-    return [scientific(max(values)) if values else MISSING for values in (errors, rmses)]
+    error, rmse = (scientific(max(values)) if values else MISSING for values in (errors, rmses))
+    return [error + ("*" if errors and any(map(_lacks_error, checks)) else ""), rmse]
 
 
 def _accuracy(results: Results) -> Table | None:
@@ -130,8 +139,7 @@ def _accuracy(results: Results) -> Table | None:
     rows.append(["allowed", "", "", *map(str, (OP_MAX_ERROR, OP_RMSE, LOGITS_MAX_ERROR, LOGITS_RMSE)), ""])
     caption = sentences(
         "Worst errors on the model's own data, by the course's measure.",
-        any(check.max_error is None and not check.hard for check in results.all_checks)
-        and "Crashes and NaNs have none.",
+        any(cell.endswith("*") for row in rows for cell in row) and "* Others crashed or gave NaN.",
         bool(caveated) and "† Outputs were cleared first, as initcheck can't see TMA stores.",
     )
     header = ["Variant", "Precision", "Passed", "Max", "RMSE", "Max", "RMSE", "Sanitizers"]
