@@ -19,7 +19,7 @@ from gpt2_prof.analysis.design_facts import (
     TileSize,
 )
 from gpt2_prof.analysis.design_facts import KernelDesign as KernelDesign
-from gpt2_prof.analysis.design_trace import EXPONENTIALS, first_call
+from gpt2_prof.analysis.design_trace import first_call
 from gpt2_prof.analysis.kernels import NOT_KERNELS
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
@@ -31,9 +31,11 @@ from gpt2_prof.source.call_kinds import MATRIX_CALL
 from gpt2_prof.source.queries import Code
 from gpt2_prof.source.running.trace import KernelLaunch, RunTrace
 from gpt2_prof.source.running.values import Dim3, Value
+from gpt2_prof.source.softmax_steps import EXPONENTIALS
 from gpt2_prof.workloads.generate import DECODE
 
 EXAMPLE_SHAPE = Shape(4, 256)  # without a run. Its length differs from a head's size and from the channels.
+SHORT_SHAPE = Shape(1, 32)  # for a kernel that is launched only at small sizes
 STATIC_SLACK = 128  # bytes that the compiler may add to align the shared arrays
 SPILLING = 0.01  # of a kernel's instructions
 ASYNC_COPY, TMA_COPY = r"cp\.async\.c[ag]", r"cp\.async\.bulk\.tensor"
@@ -74,13 +76,21 @@ def _written(code: Code, kernel: str) -> KernelDesign:
     )
 
 
+def _is_cut_short(design: KernelDesign, output: OutputTile, matrix: OutputMatrix) -> bool:
+    """Whether a product's tile ends at the matrix's edge and leaves threads idle, so it may be larger."""
+    size = output.size
+    at_edge = size.cols == matrix.cols or size.rows * matrix.heads >= matrix.rows
+    has_idle_threads = size.area < (design.threads or 0) if design.fragment else not output.of_thread
+    return design.role is KernelRole.PRODUCT and at_edge and has_idle_threads and not design.combining
+
+
 def _with_output(design: KernelDesign, trace: RunTrace, matrix: OutputMatrix, blocks: int) -> KernelDesign:
     """Add the block's tile and what follows from it, if a call's `blocks` then cover the output."""
     threads, is_product = design.threads or 0, design.role is KernelRole.PRODUCT
     is_causal = design.role is KernelRole.SOFTMAX
     for stride in matrix.strides:
         output = design_trace.output_tile(trace, stride, threads, is_causal)
-        if not output or output.size.cols > matrix.cols:
+        if not output or output.size.cols > matrix.cols or _is_cut_short(design, output, matrix):
             continue
         size = output.size
         found = design_trace.inner_step(trace, size if is_product else (matrix.cols, matrix.cols))
@@ -163,15 +173,13 @@ def design_at(call: SizedCall, launch: KernelLaunch) -> KernelDesign | None:
 def design_in(code: Code, kernel_name: str) -> KernelDesign:
     """Return the design at the first launch that an op makes, at GPT-2's sizes and for the fc matmul."""
     calls = [SizedCall(code_for(code, name), name, EXAMPLE_SHAPE, ModelConfig()) for name in MODEL_OPS]
-    calls.append(
-        SizedCall(
-            code_for(code), "attention", Shape(EXAMPLE_SHAPE.B, 1), ModelConfig(), position=EXAMPLE_SHAPE.T
-        )
-    )
+    step = Shape(EXAMPLE_SHAPE.B, 1)
+    calls.append(SizedCall(code_for(code, "matmul"), "matmul", SHORT_SHAPE, ModelConfig()))
+    calls.append(SizedCall(code_for(code), "attention", step, ModelConfig(), position=EXAMPLE_SHAPE.T))
     for call in calls:
         for launch in (launch for launch in call.launches if launch.kernel.name == kernel_name):
             if design := design_at(call, launch):
-                return design
+                return replace(design, shape=None if call.position else call.shape)
     fragment, combining = (
         design_names.written_fragment(code, kernel_name, ""),
         design_names.written_combining(code, kernel_name),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gpt2_prof.core import Shape
 from gpt2_prof.core.places import Place
 
 
@@ -112,6 +113,7 @@ class KernelDesign:
     blocks: int | None = None  # only with a run
     block: tuple[int, ...] = ()  # its sides, without trailing ones
     grid: tuple[int, ...] = ()  # likewise, and only with a run
+    shape: Shape | None = None  # of the example call, if no run measured it and it is no decode step
     launched_at: Place | None = None
     per_head: bool = False  # it is launched once for each head of each sequence
     shared_bytes: int | None = None

@@ -21,12 +21,12 @@ from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.places import Place
 from gpt2_prof.source.running.trace import Deed, MemoryAccess, RunTrace
 from gpt2_prof.source.running.values import Space, Xored
+from gpt2_prof.source.softmax_steps import EXPONENTIALS
 
 Indices = NDArray[np.int64]
 MOST_PADDING = 32  # bytes in a row
 PRECISIONS = {"tf32": "TF32", "half": "FP16", "__half": "FP16", "__nv_bfloat16": "BF16"}
 SHUFFLES = ("__shfl_down_sync", "__shfl_xor_sync", "__shfl_up_sync")
-EXPONENTIALS = ("expf", "__expf", "exp", "exp2f")
 
 
 def first_call(trace: RunTrace, *names: str) -> Place | None:
@@ -51,12 +51,14 @@ def _count(accesses: Iterable[MemoryAccess]) -> int:
 
 def _share(owners: Indices) -> TileSize | None:
     """Return how many rows by columns each owner has, adjacent or not, if that is the same for all."""
-    sizes = set()
-    for owner in np.unique(owners):
-        own = owners == owner
-        size = TileSize(int(own.any(axis=1).sum()), int(own.any(axis=0).sum()))
-        sizes.add(size if size.area == own.sum() else None)
-    return sizes.pop() if len(sizes) == 1 else None
+    areas, sides = np.bincount(owners.ravel()), []
+    for lines, count in zip(np.indices(owners.shape), owners.shape, strict=True):
+        is_owned = np.zeros((len(areas), count), dtype=bool)
+        is_owned[owners, lines] = True
+        sides.append(is_owned.sum(axis=1)[areas > 0])
+    size = TileSize(int(sides[0][0]), int(sides[1][0]))
+    is_even = all((side == side[0]).all() for side in sides) and (areas[areas > 0] == size.area).all()
+    return size if is_even else None
 
 
 def output_stores(trace: RunTrace) -> list[MemoryAccess]:

@@ -29,8 +29,7 @@ class BarrierRole:
     of_warp: bool
     write_then_read: Sequence[OrderedPair]
     read_then_write: Sequence[OrderedPair]
-    same_index: Sequence[OrderedPair]  # a write and a read that are left out above, as one thread makes both
-    is_idle: bool  # nothing can write to shared memory between it and the barriers on either side
+    is_idle: bool  # up to the barriers on either side, shared memory is only read, and it orders no other
 
 
 def _branches(part: Expression) -> dict[Expression, str]:
@@ -80,9 +79,10 @@ class BarrierScan:
             if first.array == second.array and not (earlier and later)
         ]
 
-        def among(first: AccessKind, second: AccessKind, alike: bool = False) -> list[OrderedPair]:
+        def among(first: AccessKind, second: AccessKind) -> list[OrderedPair]:
+            """Under one index, a thread may only meet its own value. That does not prove that it does."""
             own = (pair for pair in pairs if first in pair.first.kind and second in pair.second.kind)
-            return [pair for pair in own if pair.first.has_index_of(pair.second) == alike]
+            return [pair for pair in own if not pair.first.has_index_of(pair.second)]
 
         # A line such as `a[i] += a[j]` is told of once, as a write.
         updates = {(pair.first.place, pair.first.array) for pair in among(AccessKind.WRITE, AccessKind.READ)}
@@ -97,10 +97,10 @@ class BarrierScan:
             callee(barrier.node) == WARP,
             among(AccessKind.WRITE, AccessKind.READ),
             [pair for pair in reads if pair.first.is_shared],
-            among(AccessKind.WRITE, AccessKind.READ, alike=True),
             self._sees_all
             and callee(barrier.node) == BLOCK
-            and all(access.kind is AccessKind.READ for access in shared),
+            and all(access.kind is AccessKind.READ for access in shared)
+            and all(pair.first.kind is pair.second.kind is AccessKind.READ for pair in pairs),
         )
 
     def roles(self) -> list[BarrierRole]:

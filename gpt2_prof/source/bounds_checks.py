@@ -28,11 +28,11 @@ def joined_by(test: Expression, sign: str) -> list[Expression]:
     return [operand for side in test.parts("left", "right") for operand in joined_by(side, sign)]
 
 
-def _tests_a_size(test: Expression, joiner: str, sign: str) -> bool:
-    """Whether a test compares a thread's or a block's own index with a size that the op is given."""
+def _tests_a_size(test: Expression, joiner: str, sign: str, by: str = "blockIdx") -> bool:
+    """Whether a test compares an index that follows `by` with a size that the op is given."""
     sides = (part.parts("left", "right") for part in joined_by(test, joiner) if part.node.operator == sign)
     return any(
-        depends_on(index, "threadIdx", "blockIdx") and depends_on_parameters(limit)
+        depends_on(index, by, "blockIdx") and depends_on_parameters(limit)
         for index, limit in sides
         if not depends_on(limit, "threadIdx", "blockIdx", "blockDim")
     )
@@ -44,7 +44,7 @@ def _check_at(branch: Expression, accesses: KernelAccesses) -> BoundsCheck | Non
     if taken and leaves(taken[0].node):
         return BoundsCheck(node.place, False) if _tests_a_size(test, "||", ">=") else None
     in_global = any(not access.is_shared for part in taken for access in accesses.within(part))
-    if not (in_global and _tests_a_size(test, "&&", "<")):
+    if not (in_global and _tests_a_size(test, "&&", "<", "threadIdx" if other else "blockIdx")):
         return None
     if not other:
         return BoundsCheck(node.place, False)

@@ -1,7 +1,7 @@
 """The functions, variables and type aliases that a team's files define."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 
@@ -109,8 +109,12 @@ class Function:
                     found[variable.name].append(variable)
         return found
 
-    def variable(self, use: Syntax) -> Variable | None:
-        """The local variable or parameter that a name means where it stands."""
+    @cached_property
+    def variable(self) -> Callable[[Syntax], Variable | None]:
+        """Gives the local variable or parameter that a name means where it stands."""
+        return cache(self._variable)
+
+    def _variable(self, use: Syntax) -> Variable | None:
         named = self._variables.get(use.text, [])
         return next((variable for variable in reversed(named) if variable.is_visible_at(use)), None)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
+from itertools import islice
 
 from gpt2_prof.core.containers import closure
 from gpt2_prof.core.places import Place
@@ -16,6 +17,7 @@ from gpt2_prof.source.syntax import Syntax, arguments_of, bare, is_cast
 from gpt2_prof.source.values import Expression, toward_base
 
 DEEPEST = 12  # an index is followed through this many variables
+MOST_TERMS = 200
 VECTOR_TYPE = re.compile(r"(?:float|int|half|bfloat16|x)\d+$")
 CONVERSION = re.compile(r"__ldg|__float2\w+|\w*to_?tf32|make_float\d")
 
@@ -71,7 +73,8 @@ class ArrayAccess:
 
     @cached_property
     def _index(self) -> tuple[object, ...]:
-        return tuple(term for part in (*self.indices, *self.choices) for term in (*_terms(part), ","))
+        parts = (*self.indices, *self.choices)
+        return tuple(term for part in parts for term in (*islice(_terms(part), MOST_TERMS), ","))
 
     def has_index_of(self, other: "ArrayAccess") -> bool:
         """Whether both use one formula of the thread's index, so that a thread meets its own element."""

@@ -41,6 +41,19 @@ def distinct(items: Iterable[Item]) -> list[Item]:
     return list(dict.fromkeys(items))
 
 
+def texts_included_from(root: str, texts: Mapping[str, str]) -> Mapping[str, str]:
+    """Return the files that one brings in. Another file may define other kernels under the same names."""
+
+    def included(file: str) -> list[str]:
+        names = {PurePosixPath(name).name for name in includes(texts[file])}
+        return [other for other in texts if PurePosixPath(other).name in names]
+
+    files = reachable([root], included) if root in texts else set()
+    if any(includes_by_macro(texts[file]) for file in files):
+        return texts
+    return {file: text for file, text in texts.items() if file in files}
+
+
 class Code:
     def __init__(self, texts: Mapping[str, str], macros: Mapping[str, str] | None = None) -> None:
         """The keys are staged names, such as kernels/matmul.cuh. `macros` were given to the compiler."""
@@ -52,16 +65,8 @@ class Code:
         self.included_from = cache(self._included_from)
 
     def _included_from(self, root: str) -> "Code":
-        """The code that one file brings in. Another file may define other kernels under the same names."""
-
-        def included(file: str) -> list[str]:
-            names = {PurePosixPath(name).name for name in includes(self._texts[file])}
-            return [other for other in self._texts if PurePosixPath(other).name in names]
-
-        files = reachable([root], included) if root in self._texts else self._texts
-        if len(files) == len(self._texts) or any(includes_by_macro(self._texts[file]) for file in files):
-            return self
-        return Code({file: text for file, text in self._texts.items() if file in files}, self._macros)
+        texts = texts_included_from(root, self._texts) or self._texts
+        return self if len(texts) == len(self._texts) else Code(texts, self._macros)
 
     def definition(self, name: str) -> Place | None:
         named = preferring(

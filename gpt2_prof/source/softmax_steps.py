@@ -32,15 +32,29 @@ def _base(node: Syntax) -> str:
     return node.text if node.kind == "identifier" else ""
 
 
-def _maxima(live: Sequence[Expression]) -> set[str]:
-    """Return the names that are given a maximum, or a copy of one."""
+def _maxima(live: Sequence[Expression]) -> tuple[set[str], set[str]]:
+    """Return the names that are given a maximum or a copy of one, and those of them that never hold a score.
+
+    A reduction often overwrites the variable or the array that held the scores.
+    """
     settings = [
         (short_name(node) if node.kind == "init_declarator" else _base(node.children[0]), node.children[-1])
         for node in (part.node for part in live)
         if node.kind == "init_declarator" or node.operator == "="
     ]
     computed = (name for name, value in settings if name and callee(bare(value)) in MAXIMA)
-    return reachable(computed, lambda known: (n for n, value in settings if n and _base(value) == known))
+    maxima = reachable(computed, lambda known: (n for n, value in settings if n and _base(value) == known))
+
+    def may_be_score(value: Syntax) -> bool:
+        if base := _base(value):
+            return base not in maxima and not (base.isupper() and bare(value).kind == "identifier")
+        return bare(value).kind == "binary_expression"
+
+    reused = reachable(
+        (name for name, value in settings if may_be_score(value) and name in maxima),
+        lambda known: (n for n, value in settings if known and _base(value) == known),
+    )
+    return maxima, maxima - reused
 
 
 def _differences(exponential: Syntax) -> Iterator[Syntax]:
@@ -82,10 +96,11 @@ def _ends_at_own_position(loop: Expression) -> bool:
 
 
 def softmax_steps(accesses: KernelAccesses) -> SoftmaxSteps:
-    live, maxima = accesses.live, _maxima(accesses.live)
+    live = accesses.live
+    maxima, only_maxima = _maxima(live)
     exponentials = accesses.calls(*EXPONENTIALS)
     by_maximum = [
-        (difference.place, _base(difference.children[0]) in maxima)
+        (difference.place, _base(difference.children[0]) in only_maxima)
         for call in exponentials
         for difference in _differences(call.node)
         if _base(difference.children[-1]) in maxima

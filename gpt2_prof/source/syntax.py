@@ -42,17 +42,23 @@ class Syntax:
     parent: "Syntax | None"
     is_damaged: bool  # whether the parser skipped or supplied anything in it
     children: list["Syntax"] = field(default_factory=list)
+    _text: str | None = field(default=None, init=False)
 
     @property
     def text(self) -> str:
-        return " ".join(self.source[self.start : self.end].decode().split())
+        if self._text is None:
+            self._text = " ".join(self.source[self.start : self.end].decode().split())
+        return self._text
 
     @property
     def operator(self) -> str:
         return operator.kind if (operator := self.child("operator")) else ""
 
     def child(self, role: str) -> "Syntax | None":
-        return next((child for child in self.children if child.role == role), None)
+        for child in self.children:
+            if child.role == role:
+                return child
+        return None
 
     def having(self, *roles: str) -> list["Syntax"]:
         return [child for child in self.children if child.role in roles]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from gpt2_prof.source.control import innermost_loop, outlives_the_call, runs_once
 from gpt2_prof.source.definitions import Function, SourceIndex, variables_of
@@ -16,6 +17,7 @@ from gpt2_prof.source.syntax import (
 from gpt2_prof.source.values import CallFrame, Expression, function_names, inputs_of
 
 MAX_CALL_DEPTH, MAX_FRAMES = 32, 2000
+MAY_RUN_CODE = ("call_expression", "declaration", "new_expression", "identifier", "type_identifier")
 
 
 def is_plain_call(node: Syntax) -> bool:
@@ -113,6 +115,17 @@ def is_named_lambda(node: Syntax) -> bool:
     return node.kind == "lambda_expression" and node.parent is not None and node.role == "value"
 
 
+@lru_cache(maxsize=4096)
+def _in_running_order(body: Syntax) -> list[Syntax]:
+    """Return the nodes in a body, each after those below it. A named lambda does not run where it stands."""
+    nodes, pending = [], list(body.children)
+    while pending:
+        if not is_named_lambda(node := pending.pop()):
+            nodes.append(node)
+            pending += node.children
+    return nodes[::-1]
+
+
 class SourceWalk:
     def __init__(self, index: SourceIndex, device: bool) -> None:
         self._index, self._device = index, device
@@ -120,17 +133,10 @@ class SourceWalk:
 
     def through(self, frame: CallFrame) -> Iterator[Expression]:
         """Every node, after those below it, so that a call follows its arguments."""
-        pending = [(node, False) for node in reversed(frame.body.children)]
-        while pending:
-            node, children_done = pending.pop()
-            if is_named_lambda(node):
-                continue
-            if node.children and not children_done:
-                pending += [(node, True), *((child, False) for child in reversed(node.children))]
-                continue
+        for node in _in_running_order(frame.body):
             expression = Expression(node, frame)
             yield expression
-            for inner in self._frames_from(expression):
+            for inner in self._frames_from(expression) if node.kind in MAY_RUN_CODE else ():
                 if self._is_new(inner, expression):
                     yield from self.through(inner)
 

@@ -57,7 +57,6 @@ def test_one_barrier_waits_for_the_tile_and_the_other_guards_it():
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("s[tid] = inp[i];\n__syncthreads();\nout[i] = s[tid];", "same index"),
         ("if (tid % 32 == 0) s[tid / 32] = 1;\n__syncthreads();\nout[i] = s[tid / 32];", "writes to `s`"),
         ("out[i] = inp[i];\n__syncthreads();", "protects nothing"),
         ("if (tid == 0) out[0] = 1;\n__syncthreads();\nfloat x = out[0];", "writes to `out`"),
@@ -162,3 +161,42 @@ def test_a_kernel_copied_from_the_baseline_is_asked_about_there_alone():
 )
 def test_a_thread_is_said_to_write_one_value_only_if_it_does(body, is_said):
     assert ("Each thread writes one value of `out`" in str(asked(kernel(body)))) == is_said
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "int j = tid;\ns[j] = inp[i];\n__syncthreads();\nj += 1;\nout[i] = s[j];",
+        "float* next = s + 1;\ns[tid] = inp[i];\n__syncthreads();\nout[i] = next[tid];",
+        "if (tid < 32) s[tid % 32] = inp[i];\n__syncthreads();\nout[i] = s[tid % 32];",
+        "float x = out[i ^ 1];\n__syncthreads();\nout[i] = x;",
+    ],
+)
+def test_a_barrier_that_is_needed_is_never_called_useless(body):
+    answers = str(on("__syncthreads", kernel(f"__shared__ float s[72];\n{body}")))
+    assert "not needed" not in answers and "protects nothing" not in answers
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "float x = inp[i];\nx = fmaxf(x, inp[0]);\nfloat top = x;\nx = inp[i];\nout[i] = expf(x - top);",
+        "s[tid] = fmaxf(s[tid], s[0]);\nfloat top = s[0];\ns[tid] = inp[i];\nout[i] = expf(s[tid] - top);",
+    ],
+)
+def test_a_variable_that_holds_a_maximum_and_then_a_score_makes_no_online_softmax(body):
+    header = kernel(f"__shared__ float s[64];\n{body}")
+    assert on("maximum subtracted", header) and not on("one maximum", header)
+
+
+def test_a_test_of_the_threads_number_alone_is_not_put_down_to_the_grid():
+    assert not on("bounds", kernel("if (tid < N) out[i] = inp[i];"))
+
+
+@pytest.mark.parametrize("test", ["extra", "extra != NULL && N > 0"])
+@pytest.mark.parametrize(("passed", "is_launched"), [("bias", True), ("nullptr", False)])
+def test_a_kernel_behind_a_test_of_a_null_argument_is_not_launched(test, passed, is_launched):
+    helper = f"""__global__ void add(float* out) {{ out[threadIdx.x] += 1; }}
+void finish(float* out, const float* extra, int N) {{ if ({test}) add<<<1, 64>>>(out); }}"""
+    header = kernel("out[i] = 0;", helper).replace("B * T);", f"B * T); finish(out, {passed}, C);")
+    assert bool(on("Which kernels", header)) == is_launched

@@ -3,9 +3,11 @@
 import pytest
 from design_kernels import MATMUL, NORM, TENSOR, TILED, design, edited
 
-from gpt2_prof.analysis.design import design_in
+from gpt2_prof.analysis.design import design_at, design_in
+from gpt2_prof.analysis.design_calls import SizedCall
 from gpt2_prof.analysis.design_facts import Combining
 from gpt2_prof.analysis.design_names import template_sizes
+from gpt2_prof.core import ModelConfig, Shape
 from gpt2_prof.report.designs.describe import kernel_text
 from gpt2_prof.source.queries import Code
 
@@ -189,3 +191,31 @@ def test_sizes_among_template_arguments():
         "rows": 128,
         "cols": 64,
     }
+
+
+GUARDED = (
+    """
+__global__ void product(float* out, const float* a, const float* b, int M, int N, int K) {
+    int row = blockIdx.y * 16 + threadIdx.y, col = blockIdx.x * 16 + threadIdx.x;
+    float sum = 0;
+    for (int k = 0; k < K; k++) sum += a[row * K + k] * b[col * K + k];
+    if (row < M && col < N) out[row * N + col] = sum;
+}
+"""
+    + MATMUL
+    % (
+        "if (B * T < 64) product<<<dim3(OC / 16, (B * T + 15) / 16), dim3(16, 16)>>>"
+        "(out, inp, weight, B * T, OC, C);"
+    )
+)
+
+
+def test_a_kernel_for_small_sizes_has_its_whole_tile():
+    assert design(GUARDED).output.size == (16, 16)
+
+
+@pytest.mark.parametrize(("shape", "tile"), [(Shape(1, 16), (16, 16)), (Shape(4, 1), None)])
+def test_a_tile_that_the_matrix_cuts_short_is_not_given(shape, tile):
+    call = SizedCall(Code({"kernels/matmul.cuh": GUARDED}), "matmul", shape, ModelConfig())
+    output = design_at(call, call.launches[0]).output
+    assert (output and output.size) == tile

@@ -3,22 +3,35 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import PurePosixPath
 
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.core import MODEL
-from gpt2_prof.core.containers import reachable
 from gpt2_prof.core.places import Place
 from gpt2_prof.ops import MODEL_OPS, REQUIRED_OPS, STANDALONE_OPS
+from gpt2_prof.source.bounds_checks import joined_by
+from gpt2_prof.source.control import path_to
 from gpt2_prof.source.launch_settings import launch_settings
-from gpt2_prof.source.lexer import includes
-from gpt2_prof.source.queries import Code
+from gpt2_prof.source.queries import Code, texts_included_from
+from gpt2_prof.source.rewriting.threads import resolved
 from gpt2_prof.source.rewriting.written import KernelEntry, WrittenCode
 from gpt2_prof.source.values import CallFrame, Expression
 from gpt2_prof.source.walk import SourceWalk
 
 # A gpt2.cuh of the team's own may launch kernels that belong to no op.
 PASSES = ("gpt2_forward", "gpt2_step")
+NULLS = ("NULL", "nullptr")
+
+
+def _is_skipped(entry: KernelEntry) -> bool:
+    """Whether its launch lies under `if (bias)` or `if (bias != NULL)`, and this caller passes no bias."""
+    path = path_to(entry.frame.caller) if entry.frame.caller else ()
+    conditions = (c for inner, outer in path if inner.role == "consequence" for c in outer.parts("condition"))
+    for test in (part for whole in conditions for part in joined_by(whole, "&&")):
+        sides = test.parts("left", "right") if test.node.operator == "!=" else [test]
+        is_passed = any(side.node.text in side.frame.arguments for side in sides)
+        if is_passed and all(resolved(side).node.text in NULLS for side in sides):
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,7 @@ class HostFunction:
 
     @cached_property
     def launches(self) -> list[KernelEntry]:
-        return self.code.launched_by(self.reached)
+        return [entry for entry in self.code.launched_by(self.reached) if not _is_skipped(entry)]
 
     def fingerprint(self, kernel: str) -> object:
         """Return a key that is equal for one kernel, with the same constants and launches."""
@@ -55,15 +68,7 @@ class FolderCode:
         return cache(lambda written: Code(written.texts))
 
     def _included_from(self, header: str) -> WrittenCode:
-        """Return a header with what it includes. Another, such as the window's, may reuse its names."""
-        texts = self.source.texts
-
-        def included(file: str) -> list[str]:
-            names = {PurePosixPath(name).name for name in includes(texts.get(file, ""))}
-            return [other for other in texts if PurePosixPath(other).name in names]
-
-        files = reachable([header], included)
-        return WrittenCode({file: text for file, text in texts.items() if file in files})
+        return WrittenCode(texts_included_from(header, self.source.texts))
 
     @cached_property
     def functions(self) -> dict[str, HostFunction]:

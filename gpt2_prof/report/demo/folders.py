@@ -107,7 +107,8 @@ class Demo:
             return KernelQuestions(source, kernel, design, launch).all()
         design = design_in(self._codes[variant].queries(entry.code), entry.kernel.name)
         by_size = design.threads and any(map(depends_on_parameters, entry.configuration[1:2]))
-        launch = f"The block's size follows the op's sizes, here those{at(EXAMPLE_SHAPE)}." if by_size else ""
+        sizes = f"those{at(design.shape)}" if design.shape else f"a step's after {EXAMPLE_SHAPE.T} tokens"
+        launch = f"The block's size follows the op's sizes, here {sizes}." if by_size else ""
         return KernelQuestions(source, kernel, design, launch).all()
 
     def questions(self, variant: str) -> FolderQuestions:

@@ -50,7 +50,7 @@ def bounds_questions(source: TeamSource, kernels: Sequence[KernelAccesses]) -> I
         yield Question(
             "Why is a zero stored for what lies out of range?",
             "A tile can reach past the edge of the data, where nothing may be loaded. The loops that follow "
-            "can then run over the whole tile, as a zero adds nothing to a sum.",
+            "can then run over the whole tile, as a zero adds nothing to a dot product.",
             lines_at(source, zeros),
         )
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from gpt2_prof.analysis.design import KernelDesign
@@ -46,17 +46,12 @@ def _barrier_answer(role: BarrierRole) -> str:
         )
     if not reasons and role.is_idle:
         return "It protects nothing in shared memory, which is not written between the barriers around it."
-    if not reasons and role.same_index:
-        return (
-            f"It stands between a write and a read of {_arrays(role.same_index)}. Both have the same index, "
-            "so if each thread only reads back its own value, the barrier is not needed for that."
-        )
     return sentences(*reasons)
 
 
 def _lines_around(role: BarrierRole) -> list[Place]:
     """Return a write and a read for each array that it orders."""
-    pairs = [*role.write_then_read, *role.read_then_write] or role.same_index
+    pairs = [*role.write_then_read, *role.read_then_write]
     firsts = (same[0] for same in grouped(pairs, lambda pair: (pair.first.array, pair.first.kind)).values())
     return [access.place for pair in firsts for access in (pair.first, pair.second)]
 
@@ -96,13 +91,6 @@ class KernelQuestions:
             and f"Each thread writes one value {'each ' if once[1:] else ''}of {listed(once)}."
         )
         design, output = self.design, self.design.output
-        # A tile with fewer outputs than threads that share no sum was cut short by the sizes of that call.
-        if output and design.role is KernelRole.PRODUCT and not design.combining:
-            design = (
-                replace(design, output=None, step=None)
-                if output.size.area < (design.threads or 0)
-                else design
-            )
         text = sentences(each, kernel_text(design) if design.threads else "")
         sizes = [resolved(size).node.place for size in entry.configuration[:2]]
         launch = entry.frame.caller.node.place if entry.frame.caller else None

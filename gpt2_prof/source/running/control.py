@@ -18,13 +18,14 @@ from gpt2_prof.source.running.values import (
     Fragment,
     Mask,
     Pointer,
+    TooMuchWork,
     Untraceable,
     Value,
     chosen,
 )
 from gpt2_prof.source.syntax import Syntax
 
-FIRST_TRIPS, MOST_TRIPS = 2, 4096
+FIRST_TRIPS, MOST_TRIPS, MOST_STEPS = 2, 4096, 200_000
 IGNORED = ("alias_declaration", "type_definition", "using_declaration", "static_assert_declaration")
 
 
@@ -48,6 +49,7 @@ class ControlFlow(ABC):
         self.trips: tuple[Trip, ...] = ()
         self.doubts = 0  # the branches around this statement that were taken without knowing their condition
         self.function = self.loop = self.new_exits()
+        self._steps = 0
 
     @abstractmethod
     def value(self, node: Syntax) -> Value: ...
@@ -57,6 +59,11 @@ class ControlFlow(ABC):
 
     def new_exits(self) -> Exits:
         return Exits(self.doubts, self.nobody, self.nobody)
+
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps > MOST_STEPS:
+            raise TooMuchWork
 
     def note(self, deed: Deed) -> None:
         for trip in self.trips:
@@ -113,6 +120,7 @@ class ControlFlow(ABC):
     def run(self, node: Syntax | None) -> None:
         if node is None or self.active is self.nobody or node.kind in IGNORED:
             return
+        self.count_step()
         names = self.names
         try:
             self._statement(node)

@@ -29,6 +29,7 @@ from gpt2_prof.source.running.values import (
     Pointer,
     Space,
     Symbol,
+    TooMuchWork,
     Untraceable,
     Value,
     as_whole,
@@ -40,7 +41,7 @@ from gpt2_prof.source.running.values import (
 from gpt2_prof.source.syntax import CASTS, Syntax, arguments_of, last_name, qualifiers_of, short_name
 from gpt2_prof.source.walk import preferring
 
-MOST_STEPS, DEEPEST = 150_000, 16
+DEEPEST, MOST_ADDRESSES = 16, 6_000_000
 FLOATS = ("float", "double")
 WHOLE = {*TYPE_NAMES, "short", "ptrdiff_t"} - set(FLOATS)
 LISTS = ("initializer_list", "argument_list")
@@ -60,11 +61,6 @@ class Declared(NamedTuple):
     pointers: int
     is_reference: bool
     extents: list[Syntax | None]
-
-
-@lru_cache(maxsize=1 << 14)
-def text_of(node: Syntax) -> str:
-    return node.text
 
 
 @lru_cache(maxsize=1 << 12)
@@ -95,7 +91,7 @@ class Interpreter(ControlFlow):
         super().__init__(threads, is_device)
         self.source, self.trace = source, RunTrace()
         self.globals: dict[str, Cell] = {name: Cell(value) for name, value in KNOWN.items()}
-        self.steps = self.depth = self.barriers = 0
+        self.depth = self.barriers = self._addresses = 0
 
     @abstractmethod
     def library_call(self, name: str, call: Syntax, arguments: list[Value]) -> Value:
@@ -113,7 +109,7 @@ class Interpreter(ControlFlow):
         return int(own[0]) if len(own) and (own == own[0]).all() else None
 
     def type_name(self, node: Syntax | None) -> str:
-        name = text_of(node.child("type") or node if node.kind == "type_descriptor" else node) if node else ""
+        name = (node.child("type") or node if node.kind == "type_descriptor" else node).text if node else ""
         bound = self.names[name].value if name in self.names else None
         name = bound.name if isinstance(bound, Symbol) else name.removeprefix("std::")
         return name if sizes_of(name)[0] else self.source.alias(name) or name
@@ -240,7 +236,7 @@ class Interpreter(ControlFlow):
         """Return the variable or the memory that an expression names, or a new cell with its value."""
         match node.kind:
             case "identifier":
-                return self.cell_of(text_of(node))
+                return self.cell_of(node.text)
             case "parenthesized_expression":
                 return self.target(node.children[0])
             case "subscript_expression":
@@ -248,7 +244,7 @@ class Interpreter(ControlFlow):
             case "pointer_expression" if node.operator == "*":
                 return self._element(self.value(node.children[-1]), 0)
             case "field_expression" if node.operator == ".":
-                return self._member(self.target(node.children[0]), text_of(node.children[-1]))
+                return self._member(self.target(node.children[0]), node.children[-1].text)
         return Cell(self.value(node))
 
     def _element(self, base: Value, index: Value) -> Cell | Pointer:
@@ -278,6 +274,12 @@ class Interpreter(ControlFlow):
             return owner
         raise Untraceable
 
+    def count_addresses(self, count: int) -> None:
+        """Give up before a trace outgrows memory."""
+        self._addresses += count
+        if self._addresses > MOST_ADDRESSES:
+            raise TooMuchWork
+
     def access(self, pointer: Pointer, node: Syntax, stored: Value = None) -> None:
         """Record a load, or with `stored` a store."""
         is_store, space = stored is not None, pointer.buffer.space
@@ -288,6 +290,7 @@ class Interpreter(ControlFlow):
                 raise Untraceable
             return
         threads = np.flatnonzero(self.active)
+        self.count_addresses(len(threads) * max(1, pointer.width // (pointer.unit or 1)))
         addresses = np.broadcast_to(pointer.offset, self.active.shape)[threads]
         source = stored.source if isinstance(stored, Data) else ""
         self.trace.accesses.append(
@@ -333,7 +336,7 @@ class Interpreter(ControlFlow):
             self.target(left.children[0]) if left.kind == "field_expression" and not self.is_device else None
         )
         if isinstance(owner, Cell) and isinstance(owner.value, Dim3):
-            self.assign(owner, owner.value._replace(**{text_of(left.children[-1]): as_whole(value)}))
+            self.assign(owner, owner.value._replace(**{left.children[-1].text: as_whole(value)}))
         else:
             self._write(target, left, value)
         return old if node.kind == "update_expression" and node.children[0] is left else value
@@ -364,15 +367,15 @@ class Interpreter(ControlFlow):
         return value if sign == "+" else operate("-", -1 if sign == "~" else 0, value)
 
     def value(self, node: Syntax) -> Value:
-        self.steps += 1
-        if node.is_damaged or self.steps > MOST_STEPS:
+        self.count_step()
+        if node.is_damaged:
             raise Untraceable
         parts = node.children
         match node.kind:
             case "identifier" | "type_identifier":
-                return self._read(self.cell_of(text_of(node)), node)
+                return self._read(self.cell_of(node.text), node)
             case "number_literal" | "true" | "false":
-                return number.value if (number := literal(text_of(node))) else UNKNOWN
+                return number.value if (number := literal(node.text)) else UNKNOWN
             case "binary_expression":
                 if (sign := sign_of(node)) in ("&&", "||"):
                     return self._logical(sign, parts[0], parts[-1])
@@ -400,18 +403,12 @@ class Interpreter(ControlFlow):
             case "null":
                 return 0
             case "sizeof_expression":
-                return (
-                    sizes_of(self.type_name(parts[0].children[0] if parts[0].kind in WRAPPERS else parts[0]))[
-                        0
-                    ]
-                    or UNKNOWN
-                )
+                operand = parts[0].children[0] if parts[0].kind in WRAPPERS else parts[0]
+                return sizes_of(self.type_name(operand))[0] or UNKNOWN
             case "type_descriptor":
                 name = self.type_name(node)
                 return (
-                    Symbol(name)
-                    if sizes_of(name)[0] and text_of(node) == name
-                    else self.cell_of(text_of(node)).value
+                    Symbol(name) if sizes_of(name)[0] and node.text == name else self.cell_of(node.text).value
                 )
             case "qualified_identifier":
                 is_member = (
@@ -444,7 +441,7 @@ class Interpreter(ControlFlow):
             return self.enter(closure.node, closure.names.new_child(self._bound(listed, written)))
         if name == "dim3" or sizes_of(self.type_name(target))[0]:
             return self._constructed(self.type_name(target), list(map(self.value, written)))
-        named = [] if text_of(target).startswith("std::") else self.source.functions(name)
+        named = [] if target.text.startswith("std::") else self.source.functions(name)
         fitting = [found for found in named if found.runs_on(self.is_device) and found.accepts(len(written))]
         if not fitting:
             if self.is_device and (name in self.names or self.source.is_class(name)):
@@ -483,9 +480,9 @@ class Interpreter(ControlFlow):
         cells = {}
         for position, parameter in enumerate(parameters):
             for given in written[position : position + 1] or parameter.having("default_value"):
-                by_reference = _declared(
-                    parameter.child("declarator")
-                ).is_reference and "const" not in text_of(parameter)
+                by_reference = (
+                    _declared(parameter.child("declarator")).is_reference and "const" not in parameter.text
+                )
                 cell = (
                     self._reference(given) if by_reference else self.parameter(parameter, self.value(given))
                 )

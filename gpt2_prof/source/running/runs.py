@@ -22,6 +22,7 @@ from gpt2_prof.source.running.values import (
     Fragment,
     Pointer,
     Space,
+    TooMuchWork,
     Untraceable,
     Value,
     is_whole,
@@ -41,7 +42,7 @@ BARRIERS = ("__syncthreads", "__syncwarp")
 LOADS = ("__ldg", "__ldcs", "__ldca", "__ldcg")
 STORES = ("__stcs", "__stcg", "__stwb", "__stwt")
 # Code that is wrong, or that the interpreter misreads, can raise any of these.
-FAULTS = (Untraceable, ArithmeticError, IndexError, RecursionError, TypeError, ValueError)
+FAULTS = (Untraceable, TooMuchWork, ArithmeticError, LookupError, RecursionError, TypeError, ValueError)
 
 
 def _calculated(name: str, arguments: list[Value]) -> Value | None:
@@ -175,8 +176,9 @@ class BlockRun(Interpreter):
         sides = {"matrix_a": (m, k), "matrix_b": (k, n)}.get(fragment.use, (m, n))
         by_columns = fragment.is_col_major or "mem_col_major" in call.text
         lines, length = sides[::-1] if by_columns else sides
-        within = (np.arange(lines)[:, None] * stride + np.arange(length)).ravel() * pointer.width
         leaders = np.flatnonzero(self.active[::WARP]) * WARP
+        self.count_addresses(max(1, len(leaders)) * abs(lines * length))
+        within = (np.arange(lines)[:, None] * stride + np.arange(length)).ravel() * pointer.width
         starts = np.broadcast_to(pointer.offset, self.active.shape)[leaders]
         threads, addresses = np.repeat(leaders, len(within)), (starts[:, None] + within).ravel()
         self.trace.accesses.append(

@@ -31,6 +31,10 @@ class Untraceable(Exception):
     """The code does something that is not understood."""
 
 
+class TooMuchWork(Exception):
+    """The code runs too long, or touches too many addresses. Unlike Untraceable, it ends a host's run too."""
+
+
 class Space(Enum):
     GLOBAL = auto()
     SHARED = auto()
@@ -173,6 +177,8 @@ def _on_numbers(sign: str, a: Value, b: Value) -> Value:
     result = OPERATIONS[sign](a, b)
     if sign in COMPARISONS:
         return result.astype(np.int64) if by_thread else int(result)
+    if isinstance(result, int) and result.bit_length() > 64:  # C overflows, where Python's would grow on
+        return UNKNOWN
     return result.view(Xored) if by_thread and sign == "^" else result
 
 
