@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -240,14 +240,23 @@ class Profiler:
         helpers = self._helpers(name, ms_by_kernel)
         aside = {helper.config.kernel for helper in helpers}
         own = {config: ms for config, ms in ms_by_kernel.items() if config.kernel not in aside}
-        main, counters = max(own, key=own.__getitem__), None
-        if profiled := [launch for launch in profiled if launch.kernel not in aside]:
+
+        def counters_of(kernels: Set[str]) -> Counters | None:
+            if not (seen := [launch for launch in profiled if launch.kernel in kernels]):
+                return None
             # ncu never sees a copy or a memset, so those are not among the launches that it skipped.
-            kernels = (name for name in launches.keys() - aside if not name.startswith(NOT_KERNELS))
-            in_call = sum(launches[name] for name in kernels) / (calls or math.inf)
-            counters = Counters.merged(
-                profiled, max(1, in_call / len(profiled)) if self.first_calls_only else 1
-            )
+            made = sum(launches.get(kernel, 0) for kernel in kernels if not kernel.startswith(NOT_KERNELS))
+            in_call = made / (calls or math.inf)
+            return Counters.merged(seen, max(1, in_call / len(seen)) if self.first_calls_only else 1)
+
+        def total_of(kernel: str) -> KernelTotal:
+            ms = {config: ms for config, ms in ms_by_kernel.items() if config.kernel == kernel}
+            config = max(ms, key=ms.__getitem__)
+            in_library = self.kernels.in_library(config)
+            return KernelTotal(launches[kernel], sum(ms.values()), config, counters_of({kernel}), in_library)
+
+        main = max(own, key=own.__getitem__)
+        counters = counters_of({*launches, *(launch.kernel for launch in profiled)} - aside)
         work = self._work(name)
         rate = 1000 * work.flops * calls / sum(own.values()) if work and calls else 0
         beats_fp32 = bool(self.ceilings and rate > self.ceilings.fp32)
@@ -263,8 +272,5 @@ class Profiler:
             main_launches=launches[main.kernel],
             in_library=self.kernels.in_library(main),
             steps={step: n * calls for step, n in Counter(steps_of(name)).items()} if calls else {},
-            by_kernel={
-                kernel: KernelTotal(count, sum(ms for k, ms in ms_by_kernel.items() if k.kernel == kernel))
-                for kernel, count in launches.items()
-            },
+            by_kernel={kernel: total_of(kernel) for kernel in launches},
         )

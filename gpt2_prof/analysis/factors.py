@@ -77,7 +77,8 @@ def active_lanes(c: Counters) -> float:
 
 
 def factors_of(part: PartProfile) -> Factors | None:
-    """Return None without a floor, a duration, or the counters of instructions and of the busiest unit."""
+    """Return the main kernel's. None without a floor, a duration, or the counters of issue and the units."""
+    part = part.alone
     c, floor_ms = part.counters, ratio(part.floor_ms, part.calls)
     if not (c and floor_ms and c.ms and c.sms_active and c.issue_busy and (busiest := c.busiest)):
         return None

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.profile import NOT_KERNELS as NOT_KERNELS
 from gpt2_prof.analysis.profile import KernelConfig
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.runs.manifest import KernelFacts, VariantRecord
 from gpt2_prof.runs.rule_results import RuleResult
 
-NOT_KERNELS = ("memcpy", "memset")  # how a trace's names for those begin
 LIBRARY_NAME = re.compile(
     r"cublas|cutlass|nvjet|_xmma_|^(?:void )?(?:ampere|volta|turing|magma)_|gemv\w*<|gemmk1"
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from gpt2_prof.analysis.counters import Counters
@@ -15,6 +16,7 @@ from gpt2_prof.ops.op import Group
 from gpt2_prof.workloads.forward import FORWARD
 
 SLIGHT_OVERLAP = 0.01  # of a pass. The tracer's and the timer's lengths of it differ by more.
+NOT_KERNELS = ("memcpy", "memset")  # how a trace's names for those begin
 SPLIT_ATTENTION = ("qk", "softmax", "pv", "layout")
 
 
@@ -46,8 +48,13 @@ class HelperKernel(NamedTuple):
 
 
 class KernelTotal(NamedTuple):
+    """What one kernel does for a part, in a pass."""
+
     launches: float
     ms: float
+    config: KernelConfig | None = None  # its costliest
+    counters: Counters | None = None  # of its launches in one call
+    in_library: bool = False
 
 
 class AboveFloor(NamedTuple):
@@ -74,7 +81,7 @@ class PartProfile:
     launches: float
     main: KernelConfig  # the costliest, if there are several
     signature: frozenset[KernelConfig]
-    counters: Counters | None  # of one call, without its helpers
+    counters: Counters | None  # of one call, without its helpers. They may be several kernels': see `alone`.
     work: Work | None
     arithmetic: Arithmetic | None  # None for a product of which nothing shows it
     floor_ms: float | None
@@ -84,7 +91,8 @@ class PartProfile:
     wrong: bool = False  # its op fails verification at this shape
     steps: Mapping[str, float] = field(default_factory=dict)  # how often it performs each, in a pass
     pieces: Sequence[tuple["PartProfile", float]] = ()  # if it is a sum of parts: each, and its calls in that
-    by_kernel: Mapping[str, KernelTotal] = field(default_factory=dict)  # empty in a share or a sum of parts
+    by_kernel: Mapping[str, KernelTotal] = field(default_factory=dict)  # empty in a sum of parts
+    is_side_kernel: bool = False  # it stands for a kernel beside the part's main one
 
     @property
     def key(self) -> PartKey:
@@ -102,8 +110,52 @@ class PartProfile:
             floor_ms=self.floor_ms and self.floor_ms * scale,
             helpers=[helper._replace(ms=helper.ms * scale) for helper in self.helpers],
             steps={step: n * scale for step, n in self.steps.items()},
-            by_kernel={},
+            by_kernel={
+                kernel: own._replace(launches=own.launches * scale, ms=own.ms * scale)
+                for kernel, own in self.by_kernel.items()
+            },
         )
+
+    def _only(self, config: KernelConfig) -> "PartProfile":
+        own = self.by_kernel[config.kernel]
+        alone = replace(
+            self,
+            ms=own.ms,
+            launches=own.launches,
+            main=config,
+            signature=frozenset(other for other in self.signature if other.kernel == config.kernel),
+            counters=own.counters,
+            helpers=(),
+            main_launches=own.launches,
+            in_library=own.in_library,
+            by_kernel={config.kernel: own},
+        )
+        if config.kernel == self.main.kernel:
+            return alone
+        return replace(alone, work=None, floor_ms=None, arithmetic=None, is_side_kernel=True)
+
+    @cached_property
+    def alone(self) -> "PartProfile":
+        """The part with only its main kernel's time and counters, against the whole op's floor.
+
+        Whatever names that kernel must rest on this.
+        """
+        others = self.by_kernel.keys() - {self.main.kernel, *(h.config.kernel for h in self.helpers)}
+        return self._only(self.main) if others else self
+
+    @cached_property
+    def side_kernels(self) -> list["PartProfile"]:
+        """Each of its other kernels by itself, the costliest first. They have no floor."""
+        configs = (own.config for kernel, own in self.by_kernel.items() if kernel != self.main.kernel)
+        own = (
+            self._only(config) for config in configs if config and not config.kernel.startswith(NOT_KERNELS)
+        )
+        return sorted(own, key=lambda part: -part.ms)
+
+    @property
+    def kernels(self) -> list["PartProfile"]:
+        """Each of its kernels by itself, the main one first."""
+        return [self.alone, *self.side_kernels]
 
     @property
     def tensor(self) -> bool:
@@ -165,6 +217,7 @@ def _summed(pieces: Sequence[tuple[PartProfile, float]], like: PartProfile) -> P
         wrong=any(part.wrong for part in shares),
         steps=like.steps,
         pieces=pieces,
+        by_kernel={},
     )
 
 

@@ -38,6 +38,7 @@ def _name(factor: Factor, c: Counters) -> str:
 
 def account_of(part: PartProfile, results: Results, subject: str = "a call") -> str | None:
     """Return None for a kernel that is close to its floor, is wrong or prints, or lacks the counters."""
+    part = part.alone
     factors, c = factors_of(part), part.counters
     if not (factors and c) or factors.gap < LEAST_GAP or part.wrong or (part.of_floor or 0) >= NEAR_FLOOR:
         return None

@@ -12,7 +12,7 @@ from gpt2_prof.core.places import Place
 from gpt2_prof.diagnoses.lines import LEAST_SHARE, MOST_LINES, Spot, spots_at
 from gpt2_prof.diagnoses.problem import Case
 from gpt2_prof.exports.ncu_source import LineCounters
-from gpt2_prof.ops import OP_OF_PART
+from gpt2_prof.ops import OP_OF_PART, PRODUCTS
 from gpt2_prof.source.call_kinds import MATRIX_CALL
 from gpt2_prof.source.patterns import Statement
 
@@ -53,6 +53,11 @@ class PartCase(PassCase):
     @property
     def kernel(self) -> str:
         return self.part.main.kernel
+
+    @property
+    def is_product(self) -> bool:
+        """Whether the kernel is a matrix product's own."""
+        return self.part.name in PRODUCTS and not self.part.is_side_kernel
 
     @cached_property
     def factors(self) -> Factors | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.core.metrics import Metric
 from gpt2_prof.source.edits import SourceEdit
 
@@ -18,9 +18,12 @@ class Gauge:
     needs: str  # the step that measures it: "timing", "nsys" or "ncu"
 
     @classmethod
-    def of_counter(cls, metric: Metric, part: str) -> "Gauge":
+    def of_counter(cls, metric: Metric, part: PartProfile) -> "Gauge":
+        """Return the gauge of the part's main kernel."""
+
         def read(profile: Profile) -> float | None:
-            return next((metric.of(own.counters) for own in profile.among([part]) if own.counters), None)
+            totals = (own.by_kernel.get(part.main.kernel) for own in profile.among([part.name]))
+            return next((metric.of(own.counters) for own in totals if own and own.counters), None)
 
         return cls(metric.label, metric.write, read, "ncu")
 

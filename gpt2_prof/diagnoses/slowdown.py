@@ -160,7 +160,7 @@ class KernelProblem(Slowdown):
     elsewhere: Sequence["KernelProblem"] = field(default=(), kw_only=True)  # the same, in cheaper parts
 
     in_main_kernel: ClassVar[bool] = True  # False if it lies in the op as a whole, and limits no one kernel
-    in_helper_kernels: ClassVar[bool] = False  # its time is spent beside the main kernel's
+    in_any_kernel: ClassVar[bool] = False  # it needs no floor, so a kernel beside the main one can have it
     in_host_code: ClassVar[bool] = False  # so the team can repair it even where the kernel is cuBLAS's
     in_grid: ClassVar[bool] = False  # `advise` gives one such problem for a kernel, whatever the symptoms
     is_whole_cause: ClassVar[bool] = True  # False if it only ever explains a part of the time
@@ -286,7 +286,7 @@ class KernelProblem(Slowdown):
     def detail(self) -> str:
         if not self.is_fault:
             return ""
-        if self.in_main_kernel and self.part.name in PRODUCTS and not self.part.in_library:
+        if self.in_main_kernel and self.case.is_product and not self.part.in_library:
             return f"In {noun(self.part.name)}, {self.evidence}. {self.cost}"  # a kernel serves several
         return super().detail
 
@@ -327,7 +327,12 @@ class KernelProblem(Slowdown):
         if self.variant != BASELINE or self.is_oversight:
             return []
         changes = (change_of(results, variant, self.profile.shape) for variant in results.single_overlays)
-        return [change.after.variant for change in changes if change and self.part.name in change.touched]
+        passes = [change.after for change in changes if change and self.part.name in change.touched]
+        if self.part.is_side_kernel:  # which an overlay usually keeps
+            passes = [
+                p for p in passes if all(self.case.kernel not in own.by_kernel for own in p.parts.values())
+            ]
+        return [profile.variant for profile in passes]
 
     @property
     def urgency(self) -> Urgency:

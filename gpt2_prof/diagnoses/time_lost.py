@@ -13,6 +13,7 @@ from gpt2_prof.diagnoses import speed
 from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.problem import kinds_in
 from gpt2_prof.diagnoses.slowdown import HostProblem, KernelProblem, Slowdown
+from gpt2_prof.diagnoses.speed.helper_kernels import HelperPasses
 from gpt2_prof.workloads.generate import PREFILL
 
 NOTABLE = 0.02  # of a pass
@@ -26,7 +27,8 @@ def _detected(case: PartCase, in_main_kernel: bool) -> list[KernelProblem]:
     key, known = (id(case.profile), id(case.part), in_main_kernel), case.results.diagnosed
     if key not in known:
         kinds = (kind for kind in kinds_in(speed, KernelProblem) if kind.in_main_kernel == in_main_kernel)
-        known[key] = case, [found for kind in kinds for found in kind.detect(case)]
+        fitting = (kind for kind in kinds if kind.in_any_kernel or not case.part.is_side_kernel)
+        known[key] = case, [found for kind in fitting for found in kind.detect(case)]
     return list(known[key][1])
 
 
@@ -38,7 +40,8 @@ def _within_its_factors(problem: KernelProblem) -> KernelProblem:
 
 
 def _of_main_kernel(case: PartCase) -> list[KernelProblem]:
-    found = list(map(_within_its_factors, _detected(case, in_main_kernel=True)))
+    alone = replace(case, part=case.part.alone)
+    found = list(map(_within_its_factors, _detected(alone, in_main_kernel=True)))
     kept = [p for p in found if p.weight >= (SLIGHT if p.is_simple else LIMITING)]
     shown = [p for p in kept if not any(other is not p and other.hides(p) for other in kept)]
     faults_lead = any(problem.is_fault and problem.weight >= DECISIVE for problem in shown)
@@ -69,7 +72,12 @@ def host_limiter(profile: Profile, results: Results) -> HostProblem | None:
 
 
 def _faults_of_part(case: PartCase) -> list[KernelProblem]:
-    found = (*_of_main_kernel(case), *_detected(case, in_main_kernel=False))
+    beside = (replace(case, part=kernel) for kernel in case.part.side_kernels if not kernel.in_library)
+    found = (
+        *_of_main_kernel(case),
+        *_detected(case, in_main_kernel=False),
+        *(problem for side in beside for problem in _of_main_kernel(side)),
+    )
     return [p for p in found if p.is_fault and (p.is_within_reach or not p.is_simple)]
 
 
@@ -80,9 +88,15 @@ def simple_faults(part: PartProfile, results: Results) -> list[KernelProblem]:
 
 def after_repairs_ms(part: PartProfile, results: Results) -> float:
     """Return what would be left of a part's time without its simple faults."""
-    faults = grouped(simple_faults(part, results), lambda fault: fault.in_helper_kernels)
-    kept = math.prod(1 - fault.part_ms / part.kernel_ms for fault in faults[False])
-    return part.ms - sum(fault.part_ms for fault in faults[True]) - part.kernel_ms * (1 - kept)
+    faults = simple_faults(part, results)
+    needless = [fault for fault in faults if isinstance(fault, HelperPasses)]
+    gone = {kernel for fault in needless for kernel in fault.kernels}
+    rest = (fault for fault in faults if not (isinstance(fault, HelperPasses) or fault.case.kernel in gone))
+    left = part.ms - sum(fault.part_ms for fault in needless)
+    for same in grouped(rest, lambda fault: fault.case.kernel).values():
+        ms = max(fault.part.kernel_ms for fault in same)
+        left -= ms * (1 - math.prod(1 - fault.part_ms / ms for fault in same))
+    return left
 
 
 def faults_in(profile: Profile, results: Results) -> list[Slowdown]:

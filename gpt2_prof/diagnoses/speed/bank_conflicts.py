@@ -115,5 +115,5 @@ class BankConflicts(KernelProblem):
 
     def offer(self) -> Offer:
         edits = padded(self.case.written, self.case.kernel, self.names_at_fault)
-        gauge = Gauge.of_counter(Counters.conflict_excess, self.part.name)
+        gauge = Gauge.of_counter(Counters.conflict_excess, self.part)
         return Offer("padding", edits, gauge, 1 - sum(spot.share for spot in self._beyond_padding))

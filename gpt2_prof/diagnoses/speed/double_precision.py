@@ -73,4 +73,4 @@ class DoublePrecision(KernelProblem):
 
     def offer(self) -> Offer:
         edits = in_single_precision(self.case.written, self.case.kernel)
-        return Offer("float", edits, Gauge.of_counter(Counters.fp64_busy, self.part.name))
+        return Offer("float", edits, Gauge.of_counter(Counters.fp64_busy, self.part))

@@ -39,7 +39,7 @@ class HelperPasses(KernelProblem):
 
     name = "helper kernels"
     in_main_kernel = False
-    in_helper_kernels = in_host_code = True
+    in_host_code = True
     on_weights = False
 
     @classmethod

@@ -24,7 +24,7 @@ class Printing(KernelProblem):
     name = "printing"
     mechanism = "A kernel's `printf` writes to one buffer for the whole GPU, and holds up its warp."
     suggestion = "Remove the `printf`, or put it behind a macro."
-    is_simple = is_oversight = True
+    is_simple = is_oversight = in_any_kernel = True
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:

@@ -19,7 +19,7 @@ class SmallGrid(KernelProblem):
 
     name = "too few blocks"
     mechanism = "A block runs on one SM, so no tuning inside it can put the others to work."
-    in_grid = True
+    in_grid = in_any_kernel = True
     explains = (Factor.SMS, Factor.WARPS)
     multiplies_factors = True
 

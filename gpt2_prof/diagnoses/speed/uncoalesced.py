@@ -17,7 +17,7 @@ from gpt2_prof.diagnoses.offers import Gauge, Offer
 from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.repairs import ROWS_PER_TOKEN, SHARE_THE_ROW
 from gpt2_prof.diagnoses.slowdown import MAIN, FirstTime, KernelProblem
-from gpt2_prof.ops import MATMULS, PRODUCTS
+from gpt2_prof.ops import MATMULS
 from gpt2_prof.source.lexer import words
 from gpt2_prof.source.rewriting.swapping import with_swapped_indices
 
@@ -87,7 +87,7 @@ class Uncoalesced(KernelProblem):
         "L1 takes a separate step for each cache line that a warp touches, so scattered addresses cost time "
         "even when they hit."
     )
-    is_simple = True
+    is_simple = in_any_kernel = True
     explains = (Factor.UNIT, Factor.LATENCY)
 
     @classmethod
@@ -147,7 +147,7 @@ class Uncoalesced(KernelProblem):
         per_load = c.sectors_per_request()
         if not (self.access == "load" and per_load and c.sector_excess and c.sector_excess >= 2):
             return None
-        if self.part.name in MATMULS and not c.shared_wavefronts:
+        if self.case.is_product and self.part.name in MATMULS and not c.shared_wavefronts:
             return (
                 "Both operands are stored with the inner dimension contiguous, so threads that compute "
                 "neighbouring outputs read addresses a whole row apart."
@@ -227,10 +227,10 @@ class Uncoalesced(KernelProblem):
             return "Let consecutive threads write consecutive addresses, through a shared tile if need be."
         if arrays := listed(f"`{array.name}`" for array in self.shared_arrays if array.name in names):
             return f"Fill {arrays} so that consecutive threads read consecutive addresses of one row."
-        if self.part.name in PRODUCTS and not uses_shared_memory:
+        if self.case.is_product and not uses_shared_memory:
             return "Stage both operands in shared-memory tiles, which consecutive threads load along a row."
         return "Let consecutive threads read consecutive addresses."
 
     def offer(self) -> Offer:
         edits = with_swapped_indices(self.case.written, self.case.kernel, [spot.place for spot in self.spots])
-        return Offer("swap", edits, Gauge.of_counter(Counters.sector_excess, self.part.name))
+        return Offer("swap", edits, Gauge.of_counter(Counters.sector_excess, self.part))
