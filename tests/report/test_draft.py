@@ -156,6 +156,74 @@ A [link](https://example.org/page).
     ]
 
 
+def test_only_the_number_in_a_references_words_is_filled_in(edit):
+    text, _ = edit(
+        with_body("""
+[The times at T = 1024](#tbl:t), [Milestone 2](#sec:a), [Section 9: Ours](#sec:a), [**Table 9**](#tbl:t),
+[Tables 8](#tbl:t), [section](#sec:deep).
+
+# Ours {#sec:a}
+### Deep {#sec:deep}
+Table: Wrapped by an editor []{#tbl:t
+.narrow}
+
+| a |
+|---|
+| b |
+""")
+    )
+    assert "The times at T = 1024, Milestone 2, Section 1: Ours, Table 1, Tables 1, section “Deep”." in text
+
+
+def test_what_a_draft_can_not_set_stays_as_typed_with_a_warning(edit, tmp_path):
+    typed = [
+        "::: Remember the tiles",
+        "It is $O(T^2)$ here.",
+        r"It is \(x^2\) here.",
+        "A footnote[^1].",
+        "Some <b>bold</b>.",
+        "See @fig:ours.",
+        r"\newpage",
+        "<<<<<<< HEAD",
+        "# 3. Typed",
+    ]
+    text, warnings = edit(lambda text: "\n\n".join([text, *typed, "It costs $5 or $6.", "\\[\ny^2\n\\]"]))
+    assert all(line.lstrip("# ") in text for line in typed) and "y^2" not in text
+    assert [int(warning.split()[2]) for warning in warnings] == [line_of(tmp_path / "r.md", t) for t in typed]
+
+
+def test_nothing_typed_at_the_top_vanishes(edit):
+    fields = 'title: GPT-2, "fast"\nauthor: ["Ana Li", Ben]\nand Cy\nabstract: Ours\n'
+
+    def change(text):
+        text = re.sub(r"title: .*\nauthor: .*\n", fields, text, count=1)
+        return text.replace(
+            "this report from its measurements.", "this report\nfrom its measurements. We too."
+        )
+
+    text, (warning,) = edit(change)
+    assert all(words in text for words in ('GPT-2, "fast"', "Ana Li, Ben", "and Cy", "We too."))
+    assert "gpt2prof wrote" not in text and "`abstract` is left out" in warning
+
+
+def test_a_failed_check_that_is_made_to_pass_gets_a_warning(edit):
+    _, (warning,) = edit(lambda text: re.sub(r"\| FAILED[^|]*", "| passed ", text, count=1))
+    assert "results that the run's table does not have" in warning
+
+
+def test_a_screenshot_of_macos_is_found_by_the_name_that_one_types(edit, tmp_path):
+    Image.new("RGBA", (200, 80), "red").save(tmp_path / "Shot 1.02\u202fPM.png")
+    text, warnings = edit(lambda text: text + "\n![Ours](Shot 1.02 PM.png) {#fig:ours width=2in}\n")
+    assert re.search(r"Figure \d+\. Ours", text) and not warnings
+
+
+def test_a_damaged_run_does_not_hold_up_an_edit(gpt2prof, tmp_path):
+    manifest = timed_run(tmp_path, baseline=8.0, req_0=2.0) / "manifest.json"
+    gpt2prof("report", "--team", "T", "--draft", "r.md")
+    manifest.write_text("{")
+    assert gpt2prof("report", "--from", "r.md").returncode == 0
+
+
 def test_page_one_stays_truthful(edit):
     body = "We wrote all of this ourselves.\n\n# Ours\nOur req_1 is the one that we like best of all.\n"
     text, (warning,) = edit(with_body(body))
@@ -192,7 +260,9 @@ def test_typesetting_an_edit_loads_neither_matplotlib_nor_the_analysis(drafted, 
     assert "typst" in result.stderr and not re.search(r"matplotlib|pandas|analysis\.loading", result.stderr)
 
 
-def test_line_ends_and_a_byte_order_mark_are_no_edit(edit):
+def test_line_ends_and_a_byte_order_mark_are_no_edit(edit, tmp_path):
+    for chart in tmp_path.glob("r-figures/*.svg"):  # as git checks it out on Windows
+        chart.write_bytes(chart.read_bytes().replace(b"\n", b"\r\n"))
     text, warnings = edit(lambda text: "\ufeff" + text.replace("\n", "\r\n"))
     assert "gpt2prof wrote this report" in text and not warnings
 

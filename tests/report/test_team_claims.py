@@ -68,6 +68,13 @@ def warnings_on(text, heading="req_1"):
         "The pass takes {base:.1f} ms at 4x64.",
         "The pass fell from {base:.0f} to 11 ms at 4×64.",
         "On the H100 it is 9x faster.",
+        "It outperforms the baseline by 9x.",
+        "It is a 9x improvement over the baseline.",
+        "It has a speedup of 9.",
+        "It speeds up the pass 9x.",
+        "It is 9x faster than the original baseline.",
+        "Building on the baseline, it is 9x faster.",
+        "As you will see, it is 9x faster.",
         "| Variant | Gain |\n|-|-|\n| req_1 | 9x faster |",
     ],
 )
@@ -100,6 +107,11 @@ def test_a_false_figure_gets_one_warning(text):
         "req_9 is 9x faster.",
         "It makes 9x fewer loads, unrolls 4x, and has 64x64 tiles.",
         "Compiling takes 30 s.",
+        "The mask has 0s and 1s, as in the 1990s.",
+        "Shared memory is about 100x faster than global memory.",
+        "A kernel launch has an overhead of roughly 10 µs.",
+        "A global load takes 0.5 us.",
+        "It has a speedup of {small:.2f} at 4x64.",
         "```\n9x faster\n```",
     ],
 )
@@ -113,6 +125,11 @@ def test_a_warning_has_the_line_and_the_measured_figure():
     assert warning.startswith(
         f'line 6 of the notes says "9x faster", but the run has {small:.2f}× faster at 4×64'
     )
+
+
+def test_a_warning_gives_each_shape_once_although_pytorch_has_several_times():
+    (warning,) = warnings_on("It is 90x faster than PyTorch.")
+    assert warning.count(" at 4×64") == warning.count(" at 4×1024") == 1
 
 
 def test_without_a_variant_any_may_be_meant_and_a_proposal_is_not_judged():

@@ -1,7 +1,9 @@
 """The PDF of the team's edit. It is made after each change, so it loads neither the run nor matplotlib."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +27,6 @@ from gpt2_prof.report.notes.pictures import Pictures
 from gpt2_prof.report.publishing import Destination, publish_edit
 from gpt2_prof.report.render.nodes import Title, checked_team
 from gpt2_prof.report.render.pdf import typeset
-from gpt2_prof.report.render.printed import plain
 from gpt2_prof.runs.folder import RunFolder
 from gpt2_prof.workspace.assignment import load_assignment
 from gpt2_prof.workspace.hand_in import pdf_name
@@ -46,8 +47,16 @@ def _title(fields: Mapping[str, str], drafted: Title, team: str | None) -> Title
     )
 
 
-def _remarks_on_run(fields: Mapping[str, str], facts: DraftFacts, run: RunFolder | None) -> Iterator[str]:
+def _without(sentence: str, text: str) -> str:
+    """Return the text without a sentence, wherever its lines break, and with each line in its place."""
+    typed = r"\s+".join(map(re.escape, sentence.split()))
+    return re.sub(typed, lambda found: "\n" * found[0].count("\n"), text, count=1)
+
+
+def _remarks_on_fields(fields: Mapping[str, str], facts: DraftFacts, run: RunFolder | None) -> Iterator[str]:
     drafted = fields.get(RUN, facts.run.created)
+    for key in (key for key in fields if key not in ("title", "author", "date", FIGURES, RUN)):
+        yield f"the draft's `{key}` is left out, as page 1 takes only `title` and `author`; move it below"
     if fields.get("date", facts.title.context) != facts.title.context:
         yield "the draft's `date` says where and when the run was measured, so page 1 keeps it as it was"
     if drafted != facts.run.created:
@@ -60,6 +69,15 @@ def _remarks_on_run(fields: Mapping[str, str], facts: DraftFacts, run: RunFolder
             f"the draft and its figures are from an older run ({moment(drafted)}) than {run.path.name} "
             f"({moment(latest)}); for the newer figures, give --draft another name and carry your text over"
         )
+
+
+def _latest_run(project: Project) -> RunFolder | None:
+    """Return the latest run that can be read. A damaged one is no reason to hold up the PDF."""
+    for run in RunFolder.all(project.runs_dir):
+        with suppress(InputError):
+            run.load()
+            return run
+    return None
 
 
 def typeset_edit(
@@ -80,12 +98,13 @@ def typeset_edit(
         )
     facts, team = read_facts(folder), None if team is None else checked_team(team)
     root = project.home if draft.resolve().is_relative_to(project.home.resolve()) else draft.parent
-    reader = DraftReader(body, facts, draft.parent, Pictures(draft.parent, root, for_screen=False))
-    nodes = [node for node in reader.document() if plain(node.get("spans", ())) != facts.title.authorship]
+    pictures = Pictures(draft.parent, root, for_screen=False)
+    reader = DraftReader(_without(facts.title.authorship, body), facts, draft.parent, pictures)
+    nodes = reader.document()
 
     if not (run or facts.is_example):
-        run = next(iter(RunFolder.all(project.runs_dir)), None)
-    warnings = [*_remarks_on_run(fields, facts, run), *reader.remarks]
+        run = _latest_run(project)
+    warnings = [*_remarks_on_fields(fields, facts, run), *reader.remarks]
     nodes = list(truthfulness.without_false_marks(nodes, facts, warnings))
     labels = labels_of(nodes)
     warnings += fill_in_references(nodes, labels)

@@ -43,7 +43,8 @@ class DraftFacts(BaseModel):
 
 
 def digest(data: bytes) -> str:
-    return sha256(data).hexdigest()
+    """Return a hash that ignores the line ends which git gives an SVG on Windows."""
+    return sha256(data.replace(b"\r\n", b"\n")).hexdigest()
 
 
 def text_digest(text: str) -> str:
@@ -58,7 +59,7 @@ def folder_name(draft: Path) -> str:
 
 def read_facts(folder: Path) -> DraftFacts:
     path = folder / FACTS_NAME
-    remedy = "copy the draft's folder of figures again, or write a new draft with `gpt2prof report --draft`"
+    remedy = "copy the draft's folder of figures beside it, or start anew with `gpt2prof report --draft`"
     if not path.is_file():
         raise InputError(f"{path} was not found; {remedy}")
     if path.stat().st_size > MAX_FACTS_BYTES:

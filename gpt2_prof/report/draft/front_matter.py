@@ -7,6 +7,8 @@ from contextlib import suppress
 
 FIGURES, RUN = "gpt2prof-figures", "gpt2prof-run"
 BLOCK = re.compile(r"\A\s*---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+FIELD = re.compile(r"^([\w-]+):(.*(?:\n[ \t-].*)*)", re.MULTILINE)
+QUOTED = r"""["“](?:\\.|[^"“”\\])*["”]|"(?:\\.|[^"\\])*"|'[^']*'"""
 
 
 def front_matter(fields: Mapping[str, str]) -> str:
@@ -15,10 +17,17 @@ def front_matter(fields: Mapping[str, str]) -> str:
 
 
 def _unquoted(value: str) -> str:
-    if value.startswith('"'):
-        with suppress(ValueError):
-            return str(json.loads(value)).encode(errors="replace").decode()
-    return value.strip("\"'[]")
+    if not (quoted := re.fullmatch(QUOTED, value)):
+        return value
+    with suppress(ValueError):
+        return str(json.loads(value)).encode(errors="replace").decode()
+    return quoted[0][1:-1]
+
+
+def _items(value: str) -> list[str]:
+    if value.startswith("[") and value.endswith("]"):
+        return re.findall(rf"\s*({QUOTED}|[^,]+)", value[1:-1])
+    return re.split(r"\n\s*- ", f"\n{value}")
 
 
 def split_front_matter(text: str) -> tuple[dict[str, str], str]:
@@ -27,7 +36,9 @@ def split_front_matter(text: str) -> tuple[dict[str, str], str]:
     if not (block := BLOCK.match(text)):
         return {}, text
     fields = {}
-    for key, value in re.findall(r"^([\w-]+):(.*(?:\n[ \t-].*)*)", block[1], re.MULTILINE):
-        items = (_unquoted(item.strip()) for item in re.split(r"\n\s*- ", value))
-        fields[key] = ", ".join(" ".join(item.split()) for item in items if item)
-    return fields, "\n" * block[0].count("\n") + text[block.end() :]
+    for key, value in FIELD.findall(block[1]):
+        items = (_unquoted(item.strip()) for item in _items(value.strip()))
+        fields[key.lower()] = ", ".join(" ".join(item.split()) for item in items if item)
+    above = "\n" * text.count("\n", 0, block.start(1))
+    others = FIELD.sub(lambda field: "\n" * field[0].count("\n"), block[1])  # which stay, as text
+    return fields, f"{above}{others}\n{text[block.end() :]}"

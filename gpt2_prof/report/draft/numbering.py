@@ -5,15 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpt2_prof.core.units import NBSP
 from gpt2_prof.report.blocks import Node
+from gpt2_prof.report.draft.syntax import REFERENCE
 from gpt2_prof.report.notes.team_notes import Passage
 from gpt2_prof.report.render.nodes import Label
 from gpt2_prof.report.render.printed import are_spans, plain, within
 
 KINDS = {"chart": "Figure", "picture": "Figure", "table": "Table"}
 EXHIBIT_LABEL = re.compile(r"(?:(?:figure|fig\.|table)\s*[\d?]*|\s*)", re.IGNORECASE)
-LAST_NUMBER = re.compile(r"(?<![\w.])(?:\d+(?:\.\d+)?|\?)$|(?<=^section)$|^\s*$", re.IGNORECASE)
+# The number in a reference's words. Any other, as in `the times at T = 1024`, is the team's.
+ITS_NUMBER = re.compile(
+    r"(?P<word>\b(?:figures?|figs?\.?|tables?|sections?|sec\.?)\s*|§\s*|^(?=[\d.?]+$))(?:\d+(?:\.\d+)?|\?)"
+    r"|^(?P<alone>section|\s*)$",
+    re.IGNORECASE,
+)
 TYPED_NUMBER = re.compile(
-    r"(?<!\[)\b(?:Figure|Fig\.|Table|[Ss]ection)\s\d+(?:\.\d+)?\b(?!\.\d|\]|\s(?:of|in)\b)"
+    r"\b(?:Figures?|Figs?\.|Tables?|[Ss]ections?)\s\d+(?:\.\d+)?\b(?!\.\d|\s(?:of|in)\b)"
 )
 
 
@@ -29,16 +35,20 @@ def labels_of(nodes: Sequence[Node]) -> dict[str, Label]:
 def _section_numbers(nodes: Sequence[Node]) -> dict[str, str]:
     """Return the numbers that typst gives the headings. One without a number goes by its title."""
     numbers, counts = {}, [0, 0]
-    for node in (node for node in nodes if node["kind"] == "heading"):
+    for node in (node for node in within(nodes) if isinstance(node, dict) and "numbered" in node):
         if node["numbered"]:
             counts = [counts[0] + 1, 0] if node["level"] == 1 else [counts[0], counts[1] + 1]
-        number = ".".join(map(str, counts[: node["level"]]))
-        numbers[node["name"]] = number if node["numbered"] else f"“{plain(node['spans'])}”"
+            numbers[node["name"]] = ".".join(map(str, counts[: node["level"]]))
+        else:
+            numbers[node["name"]] = f"“{plain(node['spans'])}”"
     return numbers
 
 
 def _with_number(typed: str, number: str) -> str:
-    return LAST_NUMBER.sub(lambda old: f" {number}" if old.start() and not old[0] else number, typed, count=1)
+    def renumbered(old: re.Match[str]) -> str:
+        return f"{old['alone']} {number}".lstrip() if old["word"] is None else old["word"] + number
+
+    return ITS_NUMBER.sub(renumbered, typed, count=1)
 
 
 def _leave_out(spans: Sequence[Node], index: int) -> None:
@@ -75,7 +85,8 @@ def typed_numbers(passages: Sequence[Passage], text: str, generated: str) -> Ite
     """Yield a warning for each number of a figure, table or section that is typed, and can't follow."""
     lines = text.split("\n")
     for number in sorted({number for passage in passages for number in passage.lines}):
-        if (typed := TYPED_NUMBER.search(lines[number - 1])) and lines[number - 1] not in generated:
+        line = lines[number - 1]
+        if (typed := TYPED_NUMBER.search(REFERENCE.sub("", line))) and line not in generated:
             words = typed[0].replace(NBSP, " ")
             yield (
                 f'line {number} of the draft has "{words}" as plain text, which is not numbered anew; '

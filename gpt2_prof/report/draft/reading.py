@@ -11,11 +11,29 @@ from gpt2_prof.core import InputError
 from gpt2_prof.report.blocks import Drawing, Node
 from gpt2_prof.report.draft.facts import IN_LISTING, SOURCE, UNDER_SPANNER, DraftFacts, digest
 from gpt2_prof.report.draft.syntax import DraftParser
-from gpt2_prof.report.notes.markdown import Markdown, taken_pictures
+from gpt2_prof.report.notes.markdown import NOT_SET, Markdown, taken_pictures
 from gpt2_prof.report.notes.pictures import MAX_FILE_BYTES, Pictures, run_of
 from gpt2_prof.report.notes.team_notes import ShownChart
 from gpt2_prof.report.render.printed import plain, span
 from gpt2_prof.report.wrapping import Row, divided
+
+# What pandoc or GitHub would set, and a draft does not.
+NOT_IN_DRAFTS = {
+    r"\$(?=[^\s\d$])[^$\\]{0,200}(?<!\s)\$(?!\$)": (
+        "has a formula within its text, which comes out as typed; put it between two lines of $$"
+    ),
+    r"\[\^\w+\]": "has a footnote, which comes out as typed; put its text in brackets",
+    r"</(?:[biup]|em|strong|su[bp]|div|span|center|table)>|&(?:nbsp|times|amp|[lg]t);|<!--": (
+        "has HTML or an unclosed comment, which comes out as typed; write the text itself"
+    ),
+    r"@(?:fig|tbl|sec):|\\ref\{": "has a reference that comes out as typed; write [Figure](#fig:its-name)",
+    r"\{ *#\w+:": "has an identifier that comes out as typed; it belongs after a heading, picture or caption",
+    r"^:::": "comes out as typed; write `::: team` and `:::`, each on a line of its own",
+    r"^(?:={3,}|-{3,}|\\newpage|\\pagebreak)$": (
+        "comes out as typed, as a draft has no rules or page breaks; delete it, and start a heading with #"
+    ),
+    r"^<{7} ": "starts a conflict that git has marked, and both versions come out; keep one of them",
+}
 
 
 def _listing(code: str) -> Node:
@@ -46,6 +64,7 @@ class DraftReader(Markdown):
 
     parser = DraftParser()
     source = SOURCE
+    not_set = NOT_SET | NOT_IN_DRAFTS
 
     def __init__(self, text: str, facts: DraftFacts, folder: Path, pictures: Pictures) -> None:
         super().__init__(text, (), pictures)
@@ -69,7 +88,9 @@ class DraftReader(Markdown):
         if node.type != "reference":
             return super()._leaf(node, index, style)
         line = self._number(index + node.meta["lines_above"])
-        return [self._span(node.content or " ", style) | {"refers": node.meta["target"], "line": line}]
+        words = self._inline(node.content, index)
+        style = words[0]["style"] if len(words) == 1 and words[0]["style"] else style
+        return [self._span(plain(words) or " ", style) | {"refers": node.meta["target"], "line": line}]
 
     def _unchanged_chart(self, target: str) -> bytes | None:
         """Return a chart that is as `--draft` wrote it, and so needs none of the checks of a picture."""
@@ -105,6 +126,8 @@ class DraftReader(Markdown):
         # As pandoc names a heading that has no identifier.
         implicit = re.sub(r"[^\w.\s-]", "", plain(spans).lower()).strip().replace(" ", "-")
         name = attributes.get("id") or (implicit not in self._names and implicit)
+        if "unnumbered" not in attributes and re.match(r"\d+\.\d* ", plain(spans)):
+            self._remark(index, "has a number in its heading, which is numbered anyway; delete it")
         heading = {
             "kind": "heading",
             "name": self._name(name, index),
@@ -171,6 +194,9 @@ class DraftReader(Markdown):
         if node.type == "fence" and node.info.strip() == "listing":
             return [_listing(self._code(node))]
         blocks = self.blocks(node)
+        name = node.type == "heading" and node.meta.get("attributes", {}).get("id")
+        if name and blocks and blocks[0]["kind"] == "paragraph":  # a deeper heading is a line in bold
+            blocks[0] |= {"name": self._name(name, self._indexes(node).start), "numbered": False}
         if "caption" in node.meta:
             self._remark(self._indexes(node).start, "is a caption without a table; delete it, or move it")
             blocks[0].get("spans", []).insert(0, span(node.meta["caption"]))
@@ -182,10 +208,10 @@ class DraftReader(Markdown):
         for node, caption in self._with_captions():
             if node.type == "div":
                 div = {"kind": node.info, "nodes": [], "lines": [], "line": self.line_of(node)}
-                nodes += [div] if node.info in ("team", "notice") else []
+                nodes += [div] if node.info else []
                 continue
             for block in self._converted(node, caption):
-                if block["kind"] == "heading" and div.get("kind") in ("team", "notice"):
+                if block["kind"] == "heading" and div.get("kind"):
                     self._remark(
                         self._indexes(node).start, f"ends the `::: {div['kind']}` above; add its `:::`"
                     )

@@ -8,13 +8,15 @@ from markdown_it.rules_inline import StateInline
 
 from gpt2_prof.report.notes.markdown_rules import Parser, picture
 
-ATTRIBUTES = r"\{((?: *(?:[#.][\w:.+-]+|[\w-]+=[^\s{}]+|-)){1,8}) *\}"
-AFTER_PICTURE = re.compile(ATTRIBUTES)
-AT_END = re.compile(rf" *(?:\[\])?{ATTRIBUTES} *$")
+ATTRIBUTES = r"\{((?:\s*(?:[#.][\w:.+-]++|[\w-]+=[^\s{}]++|-)){1,8})\s*\}"
+AFTER_PICTURE = re.compile(f" ?{ATTRIBUTES}")
+AT_END = re.compile(rf"(?<!\s)\s*(?:\[\])?{ATTRIBUTES} *$")
 REFERENCE = re.compile(r"\[([^\[\]]{0,200})\]\(#([^\s()]{1,200})\)")
 LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
-DIV = re.compile(r":{3,} *(?:\{? *\.?([\w-]+)[^{}]*\}?)?[ :]*")
+DIV = re.compile(r":{3,} *(?:(?:\{ *\.)?(team|notice)(?: *\})?)?[ :]*", re.IGNORECASE)
 CAPTION = re.compile(r"(?:[Tt]able)?: +")
+FORMULA_START = re.compile(r"\$\$|\\\[(?!\S)")
+INLINE_FORMULA = re.compile(r"\\\(.{1,200}?\\\)")
 LONGEST_FORMULA = 200  # in lines
 
 
@@ -57,6 +59,16 @@ def _line_break(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _inline_formula(state: StateInline, silent: bool) -> bool:
+    """Keep LaTeX's brackets as they were typed. They would otherwise be read as escapes."""
+    if not (match := INLINE_FORMULA.match(state.src, state.pos, state.posMax)):
+        return False
+    if not silent:
+        state.pending += match[0]
+    state.pos = match.end()
+    return True
+
+
 def _line(state: StateBlock, line: int) -> str:
     return state.src[state.bMarks[line] + state.tShift[line] : state.eMarks[line]].rstrip()
 
@@ -67,16 +79,17 @@ def _div(state: StateBlock, line: int, end: int, silent: bool) -> bool:
         return False
     if not silent:
         token = state.push("div", "", 0)
-        token.info, token.map, state.line = match[1] or "", [line, line + 1], line + 1
+        token.info, token.map, state.line = (match[1] or "").lower(), [line, line + 1], line + 1
     return True
 
 
 def _formula(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    if not _line(state, line).startswith("$$"):
+    if not (start := FORMULA_START.match(_line(state, line))):
         return False
+    closing = start[0].replace("[", "]")
     lines = range(line, min(end, line + LONGEST_FORMULA))
-    last = next((n for n in lines if "$$" in _line(state, n)[2 * (n == line) :]), None)
-    if last is None or not _line(state, last).endswith("$$"):
+    last = next((n for n in lines if closing in _line(state, n)[2 * (n == line) :]), None)
+    if last is None or not _line(state, last).endswith(closing):
         return False
     if not silent:
         token = state.push("fence", "code", 0)
@@ -107,5 +120,6 @@ class DraftParser(Parser):
         self.core.ruler.after("block", "titles", _titles)
         self.inline.ruler.before("link", "reference", _reference)
         self.inline.ruler.before("link", "line_break", _line_break)
+        self.inline.ruler.before("escape", "inline_formula", _inline_formula)
         self.inline.ruler.at("image", _picture_with_attributes)
         self.inline.ruler.enable("escape")

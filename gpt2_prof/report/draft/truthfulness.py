@@ -16,6 +16,7 @@ PHRASE = 4  # so many words in a row are taken to be copied
 NOT_PRINTED = re.compile(
     r"<!--.*?-->|\]\([^()\s]*\)|\{#[^{}]*\}|^ *(?::::|```).*?$", re.DOTALL | re.MULTILINE
 )
+OUTCOME = re.compile(r"\b(?:passed|failed|clean)\b", re.IGNORECASE)
 WORD = re.compile(r"[^\W_]+(?:[.,_]\w+)*")
 
 
@@ -88,17 +89,19 @@ def mark_faults(nodes: Sequence[Node], facts: DraftFacts) -> None:
 
 
 def changed_cells(nodes: Sequence[Node], facts: DraftFacts) -> Iterator[str]:
-    """Yield a warning for each row of a generated table whose numbers were not in that row and order."""
+    """Yield a warning for each row of a generated table whose numbers or checks were not in that row."""
 
     def follows(row: str, drafted: str) -> bool:
         left = iter(re.findall(NUMBER, drafted))
         names = set(facts.run.vocabulary.named_in(row.lower()).variants)
         same_names = names <= facts.run.vocabulary.named_in(drafted.lower()).variants
-        return same_names and all(any(rounds_to(old, new) for old in left) for new in re.findall(NUMBER, row))
+        same_checks = {*OUTCOME.findall(row.lower())} <= {*OUTCOME.findall(drafted.lower())}
+        same_numbers = all(any(rounds_to(old, new) for old in left) for new in re.findall(NUMBER, row))
+        return same_names and same_checks and same_numbers
 
     for table in (node for node in nodes if node["kind"] == "table" and node["name"] in facts.exhibits):
         drafted = [" | ".join(row) for row in facts.exhibits[table["name"]].rows]
         for line, cells in zip(table["row_lines"], table["rows"], strict=True):
             row = " | ".join(plain(cell["spans"]) for cell in cells)
             if not any(follows(row, old) for old in drafted):
-                yield f"line {line} of the draft has figures that the run's table does not have in that row"
+                yield f"line {line} of the draft has results that the run's table does not have in that row"

@@ -144,6 +144,7 @@ class Markdown:
 
     parser = Parser()
     source = "notes"
+    not_set = NOT_SET
 
     def __init__(self, text: str, titles: Collection[str], pictures: Pictures | None = None) -> None:
         self.remarks: list[str] = []
@@ -247,7 +248,7 @@ class Markdown:
 
         plain = "".join(map(text_or_line_breaks, inline.walk(include_self=False)))
         for index, line in enumerate(plain.split("\n"), self._indexes(inline).start):
-            for pattern, remark in NOT_SET.items():
+            for pattern, remark in self.not_set.items():
                 if re.search(pattern, line):
                     self._remark(index, remark)
 

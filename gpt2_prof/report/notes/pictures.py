@@ -5,6 +5,7 @@ import math
 import os
 import re
 import tempfile
+import unicodedata
 import warnings
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -30,6 +31,7 @@ KEPT_PIXELS = (2400, 3200)  # over 350 to an inch, in the largest picture that a
 SHARP_PIXELS, FEWER_PIXELS = 40_000_000, (1200, 1200)
 MAX_HEIGHT_PT = 500
 PT_PER_PIXEL = 0.75  # as in a browser
+PT_PER_UNIT = {"": PT_PER_PIXEL, "px": PT_PER_PIXEL, "%": TEXT_WIDTH_PT / 100, "in": 72, "cm": 72 / 2.54}
 ADDRESS = re.compile(r"[A-Za-z][A-Za-z\d+.-]+:|[/\\]{2}")  # a single letter is a drive on Windows
 # The picture alone, on a page of its own proportions. The font is for text whose own is not installed.
 SVG_PAGE = f"""
@@ -66,10 +68,12 @@ def _decoded(data: bytes) -> Image.Image:
     if upright.mode.startswith("I"):  # 16 bits of grey, which converting would cut off at white
         upright = upright.point(lambda value: value / 256)
     mode = "RGBA" if upright.has_transparency_data else "RGB"
-    return upright if upright.mode == mode else upright.convert(mode)
+    upright = upright if upright.mode == mode else upright.convert(mode)
+    is_opaque = mode == "RGBA" and upright.getchannel("A").getextrema() == (255, 255)  # as a screenshot is
+    return upright.convert("RGB") if is_opaque else upright
 
 
-def _raster(data: bytes, kept_pixels: tuple[int, int]) -> tuple[bytes, str, float, float]:
+def _raster(data: bytes, kept_pixels: tuple[int, int], compression: int) -> tuple[bytes, str, float, float]:
     """Return the picture encoded anew, upright and without metadata; its format; and its size in points."""
     try:
         image = _decoded(data)
@@ -85,7 +89,7 @@ def _raster(data: bytes, kept_pixels: tuple[int, int]) -> tuple[bytes, str, floa
     image.thumbnail(kept_pixels, Image.Resampling.LANCZOS)
     image.info.clear()
     kind = "png" if data.startswith(b"\x89PNG") else "jpeg"
-    image.save(encoded := io.BytesIO(), kind, quality=90)
+    image.save(encoded := io.BytesIO(), kind, quality=90, compress_level=compression)
     return encoded.getvalue(), kind, width * PT_PER_PIXEL, height * PT_PER_PIXEL
 
 
@@ -128,10 +132,14 @@ def run_of(svg: bytes) -> str | None:
 
 
 def _wanted_width(typed: str) -> float | None:
-    """Return the width that `<img width="300">` or `width="50%"` asks for, in points."""
-    if not (match := re.fullmatch(r"([1-9]\d{0,4})(px|%)?", typed)):
-        return None
-    return int(match[1]) * (TEXT_WIDTH_PT / 100 if match[2] == "%" else PT_PER_PIXEL)
+    """Return the width that `<img width="300">`, `width=50%` or `width=2.5in` asks for, in points."""
+    match = re.fullmatch(rf"([1-9]\d{{0,4}}(?:\.\d+)?)({'|'.join(PT_PER_UNIT)})", typed)
+    return float(match[1]) * PT_PER_UNIT[match[2]] if match else None
+
+
+def _as_typed(name: str) -> str:
+    """macOS names a screenshot with a narrow space, and may keep an accent apart from its letter."""
+    return unicodedata.normalize("NFKC", name)
 
 
 class Pictures:
@@ -139,6 +147,7 @@ class Pictures:
 
     def __init__(self, folder: Path, workspace: Path, for_screen: bool = True) -> None:
         self._ppi = 72 if for_screen else 18  # the PDF has the SVG itself, and only needs its proportions
+        self._compression = 6 if for_screen else 1  # typst compresses a PNG anew
         self._folder, self._workspace = folder, workspace.resolve()
         self._count = self._bytes = self._kept_pixels = 0
         self._read_pixels = 0.0
@@ -149,6 +158,11 @@ class Pictures:
         names = (name.replace("\\", "/").replace("\0", "") for name in (target, unquote(target)))
         paths = [Path(os.path.realpath(self._folder / name)) for name in names]
         path = next((path for path in paths if os.path.lexists(path)), paths[-1])
+        if not os.path.lexists(path) and path.is_relative_to(self._workspace):
+            alike_files = (
+                file for file in path.parent.glob("*") if _as_typed(file.name) == _as_typed(path.name)
+            )
+            path = Path(os.path.realpath(next(alike_files, path)))
         if not path.is_relative_to(self._workspace):
             raise InputError("lies outside the workspace; copy it in, and give its path from this file")
         if not path.is_file():
@@ -180,7 +194,7 @@ class Pictures:
             kind, (pixels, width, height) = "png", _vector(data, self._ppi)
         else:
             kept = KEPT_PIXELS if self._kept_pixels < SHARP_PIXELS else FEWER_PIXELS
-            pixels, kind, width, height = _raster(data, kept)
+            pixels, kind, width, height = _raster(data, kept, self._compression)
             self._read_pixels += width * height / PT_PER_PIXEL**2
         if (total := self._bytes + len(pixels) + (len(data) if is_svg else 0)) > MAX_TOTAL_BYTES:
             raise InputError(f"takes the pictures past {MAX_TOTAL_BYTES // 10**6} MB in all; use JPEG files")

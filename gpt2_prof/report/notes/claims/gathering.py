@@ -12,7 +12,7 @@ from gpt2_prof.report.notes.claims.record import (
     ALL_KERNELS,
     PASS,
     PYTORCH,
-    Extent,
+    Breadth,
     MeasuredTime,
     QuotedFigure,
     RunFigures,
@@ -64,12 +64,12 @@ class _Gatherer:
                 self.phrases[normalized(spelling)].add(subject)
 
     def add_profile(self, profile: Profile, beside: Sequence[Profile], phase: str) -> None:
-        def add(subject: str, ms: float, calls: float | None = 1, extent: Extent = Extent.GROUP) -> None:
+        def add(subject: str, ms: float, calls: float | None = 1, breadth: Breadth = Breadth.GROUP) -> None:
             key = profile.variant, subject, _size(profile.shape), f"{profile.clock} {phase}"
-            self.times.append(MeasuredTime(*key, ms, calls or 1, Extent.PART if phase else extent))
+            self.times.append(MeasuredTime(*key, ms, calls or 1, Breadth.PART if phase else breadth))
 
-        add(ALL_KERNELS, profile.ms, extent=Extent.GROUP if profile.timed_ms else Extent.WHOLE)
-        add(IDLE, profile.idle_ms, extent=Extent.PART)
+        add(ALL_KERNELS, profile.ms, breadth=Breadth.GROUP if profile.timed_ms else Breadth.WHOLE)
+        add(IDLE, profile.idle_ms, breadth=Breadth.PART)
         totals: dict[str, float] = defaultdict(float)
         for part in profile.parts.values():
             steps = {part.name, *steps_of(part.name)}
@@ -89,7 +89,7 @@ class _Gatherer:
                     noun(name),
                     same.ms,
                     same.calls,
-                    Extent.GROUP if noun(name) in _totals_with(name) else Extent.PART,
+                    Breadth.GROUP if noun(name) in _totals_with(name) else Breadth.PART,
                 )
 
     def add_phase(self, results: Results, phase: str = "") -> None:
@@ -99,9 +99,9 @@ class _Gatherer:
         timed += [(PYTORCH, key.shape, timing) for key, timing in results.peers.items()]
         for variant, shape, timing in timed:
             is_its_aim = not phase or (variant != PYTORCH and results.manifest.record(variant).has_cache)
-            extent = Extent.WHOLE if is_its_aim else Extent.PART
+            breadth = Breadth.WHOLE if is_its_aim else Breadth.PART
             steps = shape.new if shape and shape.new else 1
-            self.times.append(MeasuredTime(variant, subject, _size(shape), phase, timing.ms, steps, extent))
+            self.times.append(MeasuredTime(variant, subject, _size(shape), phase, timing.ms, steps, breadth))
         for profile in results.profiles.values():
             self.add_profile(profile, results.all_profiles_at(profile.shape), phase)
         for (variant, op, size), timing in results.op_timings.items():

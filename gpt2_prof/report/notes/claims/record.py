@@ -11,7 +11,7 @@ from gpt2_prof.report.notes.claims.statements import Vocabulary
 PASS, ALL_KERNELS, PYTORCH = "the pass", "all kernels", "PyTorch"
 
 
-class Extent(IntEnum):
+class Breadth(IntEnum):
     """How much a time covers. Text that names no op may mean it, if its figure has so many digits."""
 
     WHOLE = 1
@@ -26,7 +26,7 @@ class MeasuredTime(NamedTuple):
     clock: str  # only times of one clock have a ratio
     ms: float
     calls: float = 1
-    extent: Extent = Extent.WHOLE
+    breadth: Breadth = Breadth.WHOLE
 
 
 class QuotedFigure(NamedTuple):

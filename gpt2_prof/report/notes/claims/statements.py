@@ -7,22 +7,26 @@ from functools import cached_property
 from typing import NamedTuple
 
 NUMBER = r"(?<![\w.,×])(?:\d{1,3}(?:,\d{3}){1,4}|\d{1,12})(?:\.\d{1,12})?"
+BARE_SPEEDUP = rf"(?:(?<=speedup of )|(?<=speed-up of ))(?P<bare>{NUMBER})(?=\.?$|[,;)]| over | at )"
 MS_IN: dict[str, float] = {"ms": 1, "msec": 1, "millisecond": 1, "s": 1000, "sec": 1000, "second": 1000}
 MS_IN |= dict.fromkeys(["us", "µs", "μs", "usec", "microsecond"], 0.001)
 TIME = re.compile(
     rf"(?:(?P<first>{NUMBER}) ?(?:to|→|->|–|-|and|vs\.?|against) ?)?"
+    r"(?!(?:[01]|(?:19|20)\d0)s)"  # zeros, ones and decades
     rf"(?P<number>{NUMBER})[ -]?(?P<unit>{'|'.join(MS_IN)})s?(?![\w/])"
 )
 RATIO = re.compile(
     rf"(?:(?P<first>{NUMBER})[x×]? ?(?:to|–|-) ?)?(?P<number>{NUMBER}) ?"
-    r"(?P<unit>[x×](?![a-z\d]| \d)|times\b|-?fold\b|%)|\btwice\b"
+    r"(?P<unit>[x×](?![a-z\d]| \d)|times\b|-?fold\b|%)|\btwice\b|" + BARE_SPEEDUP
 )
 SPEED_AFTER = re.compile(
-    r"\W{0,3}(?:\S+ ){0,1}?(faster|quicker|as fast|speed-? ?up|slower|as slow|slow-? ?down)"
+    r"\W{0,3}(?:\S+ ){0,1}?(faster|quicker|as fast|speed-? ?up|slower|as slow|slow-? ?down"
+    r"|(?:performance|runtime) improvement|improvement over)"
 )
 SPEED_BEFORE = re.compile(
     r"(?:(speed-? ?ups?|slow-? ?downs?)\b[^,;%]{0,50}?(?:of|is|was|are|were|[:=|])"
-    r"|(faster|slower|sped|speeds?|slow(?:s|ed))\b[^,;%]{0,50}?\bby|gain(?:s|ed))"
+    r"|(faster|slower|sped|speeds?|slow(?:s|ed)|outperform\w*)\b[^,;%]{0,50}?\bby|gain(?:s|ed)"
+    r"|(?:sped|speeds) up(?: \w+){0,3})"
     r"(?: ?(?:about|around|roughly|nearly|almost|only|just|over|up to|~|≈))* ?$"
 )
 ROUGHLY = re.compile(r"(?:\b(?:about|around|roughly|nearly|almost|approx\w*\.?|close to|some)|[~≈]) ?$")
@@ -105,7 +109,7 @@ def stated_in(clause: str) -> Iterator[Stated]:
         after = SPEED_AFTER.match(clause, match.end())
         said = after or SPEED_BEFORE.search(before)
         direction = 0 if not said else -1 if "slow" in said[0] else 1
-        value, low, high, digits = _range(match["number"] or "2", before)
+        value, low, high, digits = _range(match["number"] or match["bare"] or "2", before)
         if match["first"]:
             low = min(low, _range(match["first"], before)[1])
         if match["unit"] == "%":

@@ -9,7 +9,14 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import NBSP, duration, times
 from gpt2_prof.core.words import listed, named
-from gpt2_prof.report.notes.claims.record import PASS, PYTORCH, Extent, MeasuredTime, QuotedFigure, RunFigures
+from gpt2_prof.report.notes.claims.record import (
+    PASS,
+    PYTORCH,
+    Breadth,
+    MeasuredTime,
+    QuotedFigure,
+    RunFigures,
+)
 from gpt2_prof.report.notes.claims.statements import (
     CLAUSE_END,
     SENTENCE_END,
@@ -27,11 +34,18 @@ MOST_SHOWN = 3
 
 NOT_MEASURED = re.compile(
     r"(?<!as )(?<!than )(?<!as we )(?<!than we )\b(?:expect|hop(?:e|ing)|predict|estimat|guess|anticipat)"
-    r"|\b(?:would|could|should|might|may|will|if|aim\w*|goal|target\w*|theor\w+|ideal\w*|paper"
-    r"|at first|initial\w*|original\w*|earlier|previous\w*|tried"
+    r"|\b(?:would|could|should|might|may|will(?! see)|if|aim\w*|goal|target\w*|theor\w+|ideal\w*|paper"
+    r"|at first|initial\w*|(?<!than the )original(?:ly)?(?! baseline)|earlier|previous\w*|tried"
     r"|(?:first|old|early) (?:version|attempt|try|draft)"
-    r"|authors|promis\w+|sweep|swept|floor|peak|compil\w+|build\w*|job|queue|timeout|sanitizer)\b"
+    r"|authors|promis\w+|sweep|swept|floor|peak|compil\w+|build(?!\w* on)\w*|job|queue|timeout|sanitizer"
+    r"|test suite|we spent)\b"
 )
+# What is said of the hardware in general.
+OF_HARDWARE = re.compile(
+    r"\b(?:memory|registers?|caches?|cores?) (?:is|are|can be) [^,;]{0,40}than (?:\w+ ){0,2}"
+    r"(?:memory|dram|registers?|cores?)\b|\blaunch(?:ing)? (?:\w+ ){0,3}(?:overhead|costs?)\b"
+)
+SHORTEST_PASS_MS = 0.1  # a shorter time that names no op is of a launch, a load or the like
 PROSPECTS = re.compile(r"propos|future|next steps")
 GPU = re.compile(
     r"\b(?:[ahvlb]\d{2,3}s?|gh200|[tl]4|[rg]tx ?a?\d{3,4}|laptop|colab|(?:on|than) (?:the|a|our) cpu)\b"
@@ -73,10 +87,17 @@ class _Reading:
     over: MeasuredTime | None = None
 
     def __str__(self) -> str:
-        at = f" at {self.time.shape.replace('x', '×')}" if self.time.shape else ""
         if not self.over:
-            return duration(self.value).replace(NBSP, " ") + at
-        return f"{times(self.value)} faster{at}" if self.value >= 1 else f"{times(1 / self.value)} slower{at}"
+            return duration(self.value).replace(NBSP, " ")
+        return f"{times(self.value)} faster" if self.value >= 1 else f"{times(1 / self.value)} slower"
+
+
+def _at_each_shape(readings: Iterable[_Reading]) -> Iterator[str]:
+    """Yield the value at each shape, or the range of several, as PyTorch has one for each mode."""
+    for shape, alike in grouped(readings, lambda one: one.time.shape).items():
+        ordered = sorted(alike, key=lambda one: max(one.value, 1 / one.value) if one.over else one.value)
+        values = " to ".join(dict.fromkeys(map(str, (ordered[0], ordered[-1]))))
+        yield f"{values} at {shape.replace('x', '×')}" if shape else values
 
 
 def _is_among(stated: Stated, readings: Iterable[_Reading]) -> bool:
@@ -112,11 +133,11 @@ class _Judge:
         if topic.shapes and time.shape and time.shape not in topic.shapes:
             return False
         if topic.named.subjects:
-            is_effect = time.extent is Extent.WHOLE and CAUSING.search(topic.sentence)
+            is_effect = time.breadth is Breadth.WHOLE and CAUSING.search(topic.sentence)
             return time.subject in topic.named.subjects or bool(is_effect)
         if time.subject in topic.implied_subjects:
-            return time.extent < Extent.PART or stated.digits > 1 or len(topic.implied_subjects) == 1
-        return stated.digits >= time.extent
+            return time.breadth < Breadth.PART or stated.digits > 1 or len(topic.implied_subjects) == 1
+        return stated.digits >= time.breadth
 
     def others(self, variant: str, topic: _Topic) -> Collection[str]:
         """Return the variants that one may be set against."""
@@ -184,6 +205,8 @@ class _Judge:
 
     def objection(self, stated: Stated, topic: _Topic) -> str | None:
         """Return what the run has in place of a figure, if it has something else."""
+        if stated.is_time and stated.value < SHORTEST_PASS_MS and not topic.named.subjects:
+            return None
         readings = self.readings(stated, topic)
         if _is_among(stated, readings):
             return None
@@ -208,7 +231,7 @@ class _Judge:
             )
             is_second = time.variant not in variants or time.variant == BASELINE
             is_meant = time.subject in topic.named.subjects if topic.named.subjects else time.subject == PASS
-            return is_second, not is_meant, time.extent, unusual, distance
+            return is_second, not is_meant, time.breadth, unusual, distance
 
         first = min(plain, key=rank)
         alike = [
@@ -219,7 +242,7 @@ class _Judge:
             and (one.over and one.over.variant) == (first.over and first.over.variant)
         ]
         against = f" against {named(first.over.variant)}" if first.over else ""
-        values = listed(list(dict.fromkeys(map(str, alike)))[:MOST_SHOWN])
+        values = listed([*_at_each_shape(alike)][:MOST_SHOWN])
         return f"{values} for {first.time.subject} of {named(first.time.variant)}{against}"
 
     def is_elsewhere(self, text: str, so_far: bool) -> bool:
@@ -251,7 +274,8 @@ class _Judge:
             is_judged = not (self.is_unmeasured(sentence) or (is_prospect and not topic.named.variants))
             for offset, clause in pieces(sentence, CLAUSE_END):
                 elsewhere = self.is_elsewhere(clause, elsewhere)
-                if elsewhere or not is_judged or NOT_MEASURED.search(clause) or gist(clause) in self.clauses:
+                is_aside = NOT_MEASURED.search(clause) or OF_HARDWARE.search(clause)
+                if elsewhere or not is_judged or is_aside or gist(clause) in self.clauses:
                     continue
                 for stated in (one for one in stated_in(clause) if one.is_time or one.direction):
                     shapes = topic.named.shapes_of(stated, clause)
