@@ -193,7 +193,7 @@ def test_the_factors_multiply_to_the_time_over_the_floor(path):
     assert len(split) > 30
     for part, factors in split:
         assert min(factors.sizes.values()) >= 1
-        assert factors.of(Factor) == pytest.approx(part.counters.ms * part.calls / part.floor_ms)
+        assert factors.of(Factor) == pytest.approx(part.alone.counters.ms * part.calls / part.floor_ms)
 
 
 def test_the_sentence_multiplies_out_too():
