@@ -331,7 +331,7 @@ def test_pictures_are_numbered_with_the_charts(gpt2prof, home, milestone):
     with (home / "report" / "figures" / "index.csv").open(encoding="utf-8-sig") as file:
         figures = [row for row in csv.DictReader(file) if row["number"].startswith("Figure")]
     assert [row["number"] for row in figures] == [f"Figure {n + 1}" for n in range(len(figures))]
-    assert (figures[0]["name"], figures[-1]["name"]) == ("img/a.png", "b.svg")
+    assert [row["name"] for row in (*figures[:2], figures[-1])] == ["pass", "img/a.png", "b.svg"]
     for row in figures:
         assert f"{row['number']}. {row['caption'][:5]}" in text
     assert re.search(rf"\d Lessons .* See {figures[-1]['number']} and this.*DRAWN.*Appendix", text)

@@ -56,7 +56,7 @@ def test_a_second_report_replaces_only_its_own_figures(gpt2prof, tmp_path):
         assert [(row["variant"], float(row["speedup"])) for row in csv.DictReader(file)] == [("req_0", 4.0)]
     (figures / "ours.svg").write_text("ours")
     assert gpt2prof("report", second, "--out", "out").returncode == 0
-    assert [path.name for path in figures.glob("*.svg")] == ["ours.svg"]
+    assert {path.name for path in figures.glob("*.svg")} == {"ours.svg", "pass.svg"}
 
 
 def test_a_name_never_becomes_a_spreadsheets_formula(gpt2prof, tmp_path):
