@@ -101,3 +101,10 @@ def test_a_fused_attention_is_set_against_all_the_steps_that_replace_it():
     ((old, new),) = _changed_groups(Change(flash, plain, ["kernels/attention.cuh"]))
     assert [part.name for part in old] == ["attention"]
     assert {part.name for part in new} == {"qk", "softmax", "pv", "layout"}
+
+
+@pytest.mark.slow
+def test_a_folder_that_was_measured_without_its_basis_is_not_compared_with_it(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[2] / "reports" / "competition_run", tmp_path / "run")
+    text = demo(run)
+    assert "Is it correct?" in text and "Is it faster" not in text

@@ -383,3 +383,9 @@ def test_a_final_report_gives_no_speedup_for_what_a_pass_does_not_use(visit, tmp
     assert not fused.is_visible()
     page.get_by_label("Right").select_option("fastest")
     assert "unfused: fc and GELU" in fused.inner_text()
+
+
+def test_long_names_of_variants_do_not_widen_a_phones_page(visit, report):
+    page = visit(report, width=375)
+    page.evaluate("document.querySelectorAll('.side option').forEach((one) => one.append('+op_8'.repeat(6)))")
+    assert_whole_and_narrow(page)

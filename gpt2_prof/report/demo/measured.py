@@ -113,6 +113,8 @@ class MeasuredQuestions:
 
     def _speed(self) -> Iterator[Question]:
         basis = self.results.variant(self.variant).against
+        if basis not in self.results.variants:
+            return
         pairs = [self.results.compare(self.variant, shape, basis) for shape in self.results.main_shapes]
         verdicts = [f"{found}{at(pair.shape)}" for pair in pairs if (found := speedups.verdict(pair))]
         if pairs:
