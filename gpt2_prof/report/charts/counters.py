@@ -8,6 +8,7 @@ from matplotlib.patches import Patch
 from gpt2_prof.analysis.counters import WarpState
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.units import number, percent
+from gpt2_prof.core.words import brief
 from gpt2_prof.ops import label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
@@ -28,7 +29,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
     measured = [(p, c) for p in parts if (c := p.counters) and c.sector_excess and c.l1_busy is not None]
     if not measured:
         return None
-    labels = [label(part.name) for part, _ in measured]
+    labels = [brief(p.main.kernel, 24) if p.is_side_kernel else label(p.name) for p, _ in measured]
     figure, (left, right) = style.row_panels(2, ROW * len(labels), labels, legend_rows=1, gap=0.35, right=0.2)
     levels = {"L1": ("o", SHADES[0]), "L2": ("s", SHADES[2]), "DRAM": ("D", SHADES[5])}
     rows: list[list[Cell]] = []
@@ -45,7 +46,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         for share, (marker, shade) in zip(busy, levels.values(), strict=True):
             if share is not None:
                 right.plot(share, row, marker=marker, color=shade, markersize=4, clip_on=False)
-        rows.append([part.variant, part.shape, part.name, efficiency, per_load, *busy])
+        rows.append([part.variant, part.shape, part.name, efficiency, per_load, *busy, part.main.kernel])
     left.set(title="Coalescing", xlabel="ideal sectors, of those touched")
     right.set(title="Load on each level of memory", xlabel="share of its peak")
     style.share_axis(left, right)
@@ -56,7 +57,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         handles=handles, loc="upper right", ncols=3, borderaxespad=0, handletextpad=0.1, columnspacing=1
     )
     header = ["variant", "shape", "part", "efficiency", "sectors_per_load", "l1_busy", "l2_busy", "dram_busy"]
-    return Chart("memory", caption, header, rows, figure)
+    return Chart("memory", caption, [*header, "kernel"], rows, figure)
 
 
 def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -> Chart | None:

@@ -44,7 +44,7 @@ def _draw_lane(ax: Axes, layer: Timeline, colour: str) -> None:
         look: dict[str, Any] = {"color": "white"}
         if len(bars) > MOST_DRAWN_APART:
             start, length = bars[0][0], sum(bars[-1]) - bars[0][0]
-            name, look = f"{name}, {len(bars)} launches", {"bbox": {"color": "white", "pad": 1}}
+            name, look = f"{name} ×{len(bars)}", {"bbox": {"color": "white", "pad": 1}}
         if style.text_width(name) + 1.5 < length * points:
             ax.text(start + length / 2, 0.61, name, ha="center", va="center_baseline", **look)
 

@@ -1,21 +1,24 @@
 """The section on the baseline's costliest kernels, and how they use memory."""
 
-from gpt2_prof.analysis.limits import SATURATED
+from gpt2_prof.analysis.limits import SATURATED, kernel_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.metrics import ratio
 from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, listed, pretty_shape, sentences
 from gpt2_prof.diagnoses.lines import in_brackets
 from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.diagnoses.speed.bank_conflicts import BankConflicts
 from gpt2_prof.diagnoses.speed.no_busy_unit import NO_LIMITER, NoBusyUnit
 from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
-from gpt2_prof.diagnoses.time_lost import NOTABLE, limiter_of, notable_faults
-from gpt2_prof.ops import GROUPS, MATMULS, group_noun, label, noun, short_label
-from gpt2_prof.report.blocks import Block, Content, Paragraph, Table, html_only
+from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in, limiter_of, notable_faults
+from gpt2_prof.ops import GROUPS, MATMULS, group_noun, label, noun
+from gpt2_prof.report.blocks import Block, Chart, Content, Paragraph, Table, html_only
 from gpt2_prof.report.charts.counters import memory_chart
+from gpt2_prof.report.charts.times import exhibit_name
 from gpt2_prof.report.designs.describe import design_text, drawings
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.failures import defect_blocks, slowdown_list
@@ -25,6 +28,7 @@ from gpt2_prof.report.sections.narrator import Narrator
 
 DISCUSSED = 4  # groups of kernels
 LEAST_LISTED = 0.0005  # of the GPU time, for work outside the ops
+MOST_PATTERNS = 2  # kernels whose uncoalesced accesses are told
 COALESCED = 1.3  # times the ideal sectors. A misaligned buffer alone makes 1.25.
 
 
@@ -109,14 +113,15 @@ def _reuse(part: PartProfile, uncoalesced: bool) -> str | None:
     return f"A {loads_made}: {reused}."
 
 
-def _main_cause(narrator: Narrator, cause: KernelProblem) -> str:
+def _main_cause(narrator: Narrator, cause: KernelProblem, drawing: Chart | None) -> str:
     """Tell the costliest kernel's limit through."""
+    limit = f"{held_back(cause).removesuffix('.')} @{{{drawing.name}}}." if drawing else held_back(cause)
     narrator.tell(cause)
     narrator.first_with((type(cause),), BASELINE)
     if narrator.is_final:
-        return sentences(held_back(cause), narrator.mechanism(cause), narrator.repair(cause))
+        return sentences(limit, narrator.mechanism(cause), narrator.repair(cause))
     return sentences(
-        held_back(cause),
+        limit,
         cause.explain(narrator.first_time),
         _reuse(cause.part, isinstance(cause, Uncoalesced)),
         narrator.repair(cause),
@@ -145,32 +150,42 @@ def _other_causes(narrator: Narrator, first: KernelProblem, profiles: list[Profi
     )
 
 
-def _access_patterns(parts: list[PartProfile]) -> str | None:
-    """Say which kernels' accesses are coalesced, and how far from it the others are."""
-    excess = {part.name: part.counters.sector_excess for part in parts if part.counters}
-    measured = {name: value for name, value in excess.items() if value}
-    good = [short_label(name) for name, value in measured.items() if value <= COALESCED]
-    if not measured:
-        return None
-    if len(good) == len(measured):
-        return "Global accesses are coalesced, or nearly so, in each kernel that was measured @{memory}."
-    worst = max(measured, key=measured.__getitem__)
-    return (
-        f"Global accesses are coalesced, or nearly so, in {len(good)} of {len(measured)} kernels "
-        f"@{{memory}}; the worst is {noun(worst)}, with {times(measured[worst])} the ideal sectors."
+def _distinct_kernels(results: Results, profile: Profile) -> list[PartProfile]:
+    """Return each kernel once, at its costliest, with a library's as one. Those that print are left out."""
+    kernels = sorted(
+        (own for part in profile.by_cost for own in part.kernels), key=lambda own: -own.kernel_ms
     )
+    by_name = grouped(kernels, lambda own: "" if own.in_library else own.main.kernel)
+    return [own for own, *_ in by_name.values() if not isinstance(limiter_of(own, results), Printing)]
+
+
+def _access_patterns(narrator: Narrator, profile: Profile, kernels: list[PartProfile]) -> str | None:
+    """Tell the costliest uncoalesced accesses that the reader has yet to meet, or say that there are none."""
+    excesses = [own.counters.sector_excess for own in kernels if own.counters and own.counters.sector_excess]
+    if excesses and max(excesses) <= COALESCED:
+        return "Global accesses are coalesced, or nearly so, in each kernel that was measured @{memory}."
+    faults = (f for f in faults_in(profile, narrator.results) if isinstance(f, Uncoalesced))
+    by_kernel = grouped(sorted(faults, key=lambda fault: -fault.ms), lambda fault: fault.case.kernel)
+    worst = [own[0] for own in by_kernel.values() if not any(map(narrator.is_told, own))][:MOST_PATTERNS]
+    told = [
+        f"{kernel_of(fault.part)}{in_brackets(fault.spots[:1], fault.case.source)} takes "
+        f"{duration(sum(part.kernel_ms for part in fault.parts))} a pass, and {fault.evidence}."
+        for fault in worst
+    ]
+    good = sum(excess <= COALESCED for excess in excesses)
+    count = f"Global accesses are coalesced, or nearly so, in {good} of {len(excesses)} kernels @{{memory}}."
+    return sentences(count, *told) if excesses else None
 
 
 def _memory(narrator: Narrator, profile: Profile, cause: KernelProblem | None) -> Content:
-    shown = [p for p in profile.by_cost if p.name not in MATMULS or p is profile.costliest(MATMULS)]
-    quiet = [part for part in shown if not isinstance(limiter_of(part, narrator.results), Printing)]
+    kernels = _distinct_kernels(narrator.results, profile)
     caption = sentences(
         f"The baseline's memory accesses{at(profile.shape)} (ncu).",
-        quiet != shown and "A kernel that prints is left out, as its counters are `printf`'s.",
+        bool(profile.printed_lines) and "A kernel that prints is left out.",
     )
-    chart = memory_chart(quiet, narrator.palette, caption)
-    is_told = isinstance(cause, Uncoalesced)
-    return [Paragraph(_access_patterns(quiet) or "") if chart and not is_told else None, chart]
+    chart = memory_chart(kernels, narrator.palette, caption)
+    is_told = isinstance(cause, Uncoalesced) or not chart
+    return [None if is_told else Paragraph(_access_patterns(narrator, profile, kernels) or ""), chart]
 
 
 def _all_faults(narrator: Narrator) -> list[Block]:
@@ -199,18 +214,21 @@ def baseline(narrator: Narrator) -> Content:
     )
     part = large.costliest(GROUPS[large.largest_group])
     cause = limiter_of(part, results) if part else None
-    charts, memory = drawings(results, BASELINE, [], narrator.palette), _memory(narrator, large, cause)
-    story = sentences(design_text(results, BASELINE, []), cause and _main_cause(narrator, cause))
+    charts = drawings(results, BASELINE, [], narrator.palette)
+    kind = {Uncoalesced: "sectors", BankConflicts: "banks"}.get(type(cause), "")
+    drawing = next((chart for chart in charts if chart.name == exhibit_name(kind, BASELINE)), None)
+    story = sentences(design_text(results, BASELINE, []), cause and _main_cause(narrator, cause, drawing))
     others = "" if narrator.is_final or not cause else _other_causes(narrator, cause, profiles)
+    memory = _memory(narrator, large, cause)
     return [
         *defects,
         Paragraph(overview),
         Paragraph(story),
         _costs(large),
-        *charts[:1],
+        drawing,
         Paragraph(others),
         *(html_only(*memory) if narrator.is_final else memory),
         gaps_chart(narrator) if narrator.is_final else None,
-        *html_only(*charts[1:], _table(narrator, profiles)),
+        *html_only(*(chart for chart in charts if chart is not drawing), _table(narrator, profiles)),
         *_all_faults(narrator),
     ]

@@ -251,7 +251,9 @@ def _layer(narrator: Narrator) -> list[Block]:
     picks = [results.fastest_profile(shape) for shape in results.main_shapes]
     picks = [results.profiles.get((BASELINE, results.shapes[0])), *picks][-2:]
     profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline and p.right}.values())
-    caption = "One layer's launches (nsys). The black marks are idle gaps, which the tracer lengthens."
+    caption = (
+        "One layer's launches (nsys); ×n counts many. Black marks are idle gaps, which tracing lengthens."
+    )
     text, fast = None, next((profile for profile in profiles if profile.variant != BASELINE), None)
     told = any(isinstance(finding, IdleGpu) for finding in narrator.findings)
     if fast and fast.timeline and fast.idle_ms and not told:
