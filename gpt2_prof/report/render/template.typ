@@ -17,7 +17,8 @@
   grid(columns: (1fr, auto), gutter: 2em, breakable(report.footer), counter(page).display("1/1", both: true))
 })
 #set text(font: ("Libertinus Serif", "Noto Serif CJK SC"), size: 10pt, fill: ink, lang: "en")
-#set par(justify: true, leading: 0.52em, spacing: 0.85em)
+#set par(leading: 0.52em, spacing: 0.85em)
+#show "TFLOP/s": box
 #set place(clearance: 1em)
 #set heading(numbering: "1.1")
 #show heading: set text(fill: accent, hyphenate: false)
