@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, which keeps `--help` quick."""
 
+import gc
 import io
 import os
 import sys
@@ -26,6 +27,8 @@ from gpt2_prof.cli.systems import CommandsOfThisSystem
 from gpt2_prof.core import Gpt2profError, InputError
 from gpt2_prof.core.signals import exiting_on_signals
 from gpt2_prof.core.writes import failed_write
+
+YOUNG_OBJECTS = 50_000  # between collections; at Python's 700, they take a seventh of a report's time
 
 app = typer.Typer(
     name="gpt2prof",
@@ -68,6 +71,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 def main() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
     for stream in (sys.stdout, sys.stderr):  # Windows gives a pipe a code page, which lacks signs such as ≈
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)

@@ -1,6 +1,5 @@
 """`demo`: questions and answers on the team's own code. It needs no GPU and no nvcc."""
 
-import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,6 @@ import typer
 
 from gpt2_prof.cli.common import NOT_YOURS, PARAGRAPH, open_workspace
 from gpt2_prof.cli.options import BaselineDir, Text, Texts, WorkspaceDir, argument, option, switch
-from gpt2_prof.cli.report import YOUNG_OBJECTS
 from gpt2_prof.core import BASELINE, InputError
 from gpt2_prof.core.words import listed, sentences
 
@@ -79,7 +77,6 @@ def demo(
     from gpt2_prof.workspace.config import FINAL
     from gpt2_prof.workspace.project import Project
 
-    gc.set_threshold(YOUNG_OBJECTS)
     no_run = no_run or bool(workspace or baseline)
     if no_run and (run or example):
         raise InputError(

@@ -1,6 +1,5 @@
 """`report` and `advise`: from a run folder to something to read. Neither needs a GPU."""
 
-import gc
 import json
 import shlex
 from collections.abc import Iterator, Mapping
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
     from gpt2_prof.workspace.project import Project
 
 commands = typer.Typer()
-YOUNG_OBJECTS = 50_000  # between collections; at Python's 700, they take a seventh of a report's time
 EXAMPLE = "Use the recorded run of gpt2prof's own kernels, or with RUN first_attempt that of faulty ones."
 NotesFile = Annotated[
     Path | None, option("FILE", "The team's own text. Default: report-notes.md, if present.")
@@ -120,7 +118,6 @@ def report(
       gpt2prof report --draft report.md
       gpt2prof report --from report.md
     """
-    gc.set_threshold(YOUNG_OBJECTS)
     if edited:
         others = {"--draft": draft, "--scaffold": scaffold, "--notes": notes, "--milestone": milestone}
         _refuse_beside("--from", "typesets a draft as it is", others | {"--take": take})

@@ -14,8 +14,8 @@ def _kernel_totals(profile: Profile) -> dict[str, KernelTotal]:
     totals: dict[str, KernelTotal] = {}
     for part in profile.parts.values():
         for kernel, own in part.by_kernel.items():
-            launches, ms = totals.get(kernel, (0, 0))
-            totals[kernel] = KernelTotal(launches + own.launches, ms + own.ms)
+            so_far = totals.get(kernel, KernelTotal(0, 0))
+            totals[kernel] = KernelTotal(so_far.launches + own.launches, so_far.ms + own.ms)
     return dict(sorted(totals.items(), key=lambda item: -item[1].ms))
 
 

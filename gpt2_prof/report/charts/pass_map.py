@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.ops import MATMULS, short_label
-from gpt2_prof.report.blocks import Chart
+from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, POINTS, SHADES, Palette
 
@@ -69,5 +69,7 @@ def pass_chart(changed: Mapping[str, Collection[str]], layers: int, palette: Pal
         bars = [(edges[n] + 0.6, edges[n + 1] - edges[n] - 1.2) for n, marked in enumerate(marks) if marked]
         colour = palette.colours[variants[0]] if len(variants) == 1 else SHADES[1]
         ax.broken_barh(bars, (middle - 2, 4), color=colour, linewidth=0)
-    rows = [[n, step, " ".join(v for v in changed if step in changed[v])] for n, step in enumerate(STEPS, 1)]
+    rows: list[list[Cell]] = [
+        [n, step, " ".join(v for v in changed if step in changed[v])] for n, step in enumerate(STEPS, 1)
+    ]
     return Chart("pass", caption, ["position", "step", "changed_by"], rows, figure, floats=False)

@@ -215,9 +215,13 @@ def baseline(narrator: Narrator) -> Content:
     part = large.costliest(GROUPS[large.largest_group])
     cause = limiter_of(part, results) if part else None
     charts = drawings(results, BASELINE, [], narrator.palette)
-    kind = {Uncoalesced: "sectors", BankConflicts: "banks"}.get(type(cause), "")
+    kind = (
+        "sectors" if isinstance(cause, Uncoalesced) else "banks" if isinstance(cause, BankConflicts) else ""
+    )
     drawing = next((chart for chart in charts if chart.name == exhibit_name(kind, BASELINE)), None)
-    story = sentences(design_text(results, BASELINE, []), cause and _main_cause(narrator, cause, drawing))
+    story = sentences(
+        design_text(results, BASELINE, []), _main_cause(narrator, cause, drawing) if cause else None
+    )
     others = "" if narrator.is_final or not cause else _other_causes(narrator, cause, profiles)
     memory = _memory(narrator, large, cause)
     return [
