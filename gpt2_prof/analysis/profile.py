@@ -289,6 +289,9 @@ class Profile:
         """The kinds of arithmetic that its matrix products use."""
         return [kind for kind in Arithmetic if any(part.arithmetic is kind for part in self.among(PRODUCTS))]
 
+    def launches_kernel(self, kernel: str) -> bool:
+        return any(kernel in part.by_kernel for part in self.parts.values())
+
     def among(self, names: Iterable[str]) -> list[PartProfile]:
         return [self.parts[name] for name in names if name in self.parts]
 
@@ -320,7 +323,8 @@ class Profile:
         return _summed(pieces, new) if pieces and max(wanted.values()) < 0.01 else None
 
     def above_floor_ms(self, group: Group) -> float:
-        return sum(part.above_floor_ms for part in self.among(GROUPS[group]))
+        """The permutes around attention's products are no product, and have no floor."""
+        return sum(part.above_floor_ms for part in self.among(GROUPS[group]) if part.name != "layout")
 
     def costliest(self, names: Iterable[str] = PARTS) -> PartProfile | None:
         return max(self.among(names), key=lambda part: part.ms, default=None)

@@ -2,9 +2,9 @@
 
 import re
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import accumulate
 
@@ -49,6 +49,7 @@ class HostWork:
     parts: list[str]  # where it is made
     traced_idle_ms: float  # the gaps in which it is the host's main work. The tracer lengthens them.
     release: str | None  # the call that undoes it, if the ops make that too
+    by_part: Mapping[str, int] = field(default_factory=dict)  # its count in each
 
     @property
     def calls(self) -> list[str]:
@@ -137,6 +138,7 @@ class Timeline:
                 list(dict.fromkeys(c.part for *_, c in own)),
                 idle_ns[name] / 1e6,
                 _release(name, [call for *_, call in own]),
+                Counter(call.part for _, begins, call in own if begins),
             )
             for name, own in grouped(calls, lambda written: written[0]).items()
         )

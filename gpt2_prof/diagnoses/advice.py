@@ -36,11 +36,16 @@ def defects_of(results: Results, assignment: Assignment) -> dict[str, list[Varia
 
 
 def _worth_repairing(case: VariantCase) -> list[Slowdown]:
-    """One remark is enough for a kernel that an overlay replaces, and one for a grid."""
+    """One remark is enough for a kernel that an overlay replaces, one for a grid, and one for the loads and
+    stores of a kernel beside the main one.
+    """
 
     def subject(fault: Slowdown) -> object:
         whole_kernel = isinstance(fault, KernelProblem) and (fault.replaced_in or fault.in_grid)
-        return fault.parts[0].main.kernel if whole_kernel else fault.topic
+        if whole_kernel:
+            return fault.parts[0].main.kernel
+        is_beside = isinstance(fault, KernelProblem) and fault.part.is_side_kernel
+        return (type(fault), fault.parts[0].main.kernel) if is_beside else fault.topic
 
     faults = *own_faults(case.results, case.variant), *faults_beside_the_pass(case.results, case.variant)
     worthwhile = (fault for fault in faults if fault.is_worth_repairing)

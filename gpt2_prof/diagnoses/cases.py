@@ -1,7 +1,7 @@
 """A profiled pass, and one part of it, with the questions that diagnoses ask of their counters and code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gpt2_prof.analysis.factors import Factor, Factors, factors_of
@@ -84,7 +84,13 @@ class PartCase(PassCase):
         return sorted(spots, key=lambda spot: -spot.share)[:MOST_LINES]
 
     def stalled_lines(self) -> list[Spot]:
-        return self.hottest_lines("warp time", lambda line: line.samples)
+        """ncu files the wait at a barrier under the first line that runs after it."""
+        lines = self.part.counters.lines if self.part.counters else ()
+        waiting = {(line.file, line.line) for line in lines if line.barrier_samples > line.samples / 2}
+        return [
+            replace(spot, measure="warp time, at the barrier before it") if spot.place in waiting else spot
+            for spot in self.hottest_lines("warp time", lambda line: line.samples)
+        ]
 
     def launch_lines(self, grid: bool = False) -> list[Spot]:
         """Return the line that launches the kernel or calls the library, or the one that sets the grid."""

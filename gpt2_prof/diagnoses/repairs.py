@@ -23,14 +23,14 @@ def fill_the_gpu(case: PartCase) -> str:
     rows = tokens * ROWS_PER_TOKEN.get(part.name, 0)
     if rows > 1 and (part.blocks or 0) * min(WARP, rows) <= rows:
         return SHARE_THE_ROW
-    if decodes and part.name == "attention":
+    if case.is_product and part.name == "attention":
         return (
             "Divide a head's keys among more warps or blocks, and merge their largest scores, sums and "
             "outputs at the end."
         )
-    if part.name in PRODUCTS and part.counters and part.counters.shared_bytes == 0:
+    if case.is_product and part.counters and part.counters.shared_bytes == 0:
         return "At this size divide the inner dimension among more warps, and add up their sums at the end."
-    if part.name in PRODUCTS:
+    if case.is_product:
         return (
             "At this size use a smaller tile, with the block's threads and the loops that fill the tile "
             "shrunk to match, or divide the inner dimension among blocks."

@@ -315,10 +315,27 @@ class KernelProblem(Slowdown):
         """A slow baseline may dwarf the kernels that an overlay is about, so those are judged alone."""
         if super().is_worth_repairing:
             return True
+        if self.variant == BASELINE and self.profile.printed_lines:  # which lengthens its own pass
+            passes = (
+                p for (_, shape), p in self.case.results.profiles.items() if shape == self.profile.shape
+            )
+            lengths = (p.pass_ms for p in passes if p.right and p.launches_kernel(self.case.kernel))
+            return bool(self.repair) and self.ms >= SMALLEST * min(lengths, default=self.profile.pass_ms)
         change = self.variant != BASELINE and change_of(self.case.results, self.variant, self.profile.shape)
         return bool(
             self.repair and change and self.ms >= MUCH_OF_A_CHANGE * change.after.ms_of(change.touched) > 0
         )
+
+    def _is_kept_in(self, variant: str) -> bool:
+        return any(own.launches_kernel(self.case.kernel) for own in self.case.results.main_profiles(variant))
+
+    def _stays_in(self, other: Profile) -> bool:
+        """Whether another pass's kernel for this part is slower, or is this one with the same problem."""
+        if not (part := other.parts.get(self.part.name)):
+            return False
+        case = PartCase(self.case.results, other, part.alone)
+        is_slower = part.ms > self.profile.parts[part.name].ms
+        return is_slower or (case.kernel == self.case.kernel and self.first_in(case) is not None)
 
     @cached_property
     def replaced_in(self) -> list[str]:
@@ -328,11 +345,9 @@ class KernelProblem(Slowdown):
             return []
         changes = (change_of(results, variant, self.profile.shape) for variant in results.single_overlays)
         passes = [change.after for change in changes if change and self.part.name in change.touched]
-        if self.part.is_side_kernel:  # which an overlay usually keeps
-            passes = [
-                p for p in passes if all(self.case.kernel not in own.by_kernel for own in p.parts.values())
-            ]
-        return [profile.variant for profile in passes]
+        if self.part.is_side_kernel and any(map(self._is_kept_in, results.single_overlays)):
+            return []
+        return [profile.variant for profile in passes if not self._stays_in(profile)]
 
     @property
     def urgency(self) -> Urgency:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.problem import Problem, Urgency, VariantCase
-from gpt2_prof.diagnoses.slowdown import Slowdown
+from gpt2_prof.diagnoses.slowdown import HostProblem, Slowdown
 from gpt2_prof.runs.trials import TOGETHER, RepairTrial, TrialState, TriedProblem
 
 
@@ -20,12 +20,14 @@ def identity_of(problem: Problem) -> TriedProblem:
 
 def trials_of(problem: Problem) -> list[RepairTrial]:
     records = (record for record in problem.case.results.manifest.variants if record.name == problem.variant)
+    # A host call's lines are ranked by their counts, which differ between shapes.
+    others = [spot.place for spot in problem.spots] if isinstance(problem, HostProblem) else []
     return [
         trial
         for record in records
         for trial in record.trials
         if trial.problem and trial.problem.name == type(problem).__name__
-        if trial.problem.place == identity_of(problem).place
+        if trial.problem.place in (identity_of(problem).place, *others)
     ]
 
 

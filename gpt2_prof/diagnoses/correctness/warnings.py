@@ -7,8 +7,9 @@ from typing import Self
 from gpt2_prof.analysis.stacking import lost_files
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.places import Place
-from gpt2_prof.core.words import brief, capital
+from gpt2_prof.core.words import brief, capital, listed
 from gpt2_prof.diagnoses.problem import Problem, Urgency, VariantCase, VariantProblem
+from gpt2_prof.diagnoses.settling import settled
 from gpt2_prof.runs.checks import Check, first_warnings
 from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.workspace.assignment import Assignment
@@ -25,9 +26,8 @@ class RuleWarning(VariantProblem):
     def detect(cls, case: VariantCase, assignment: Assignment) -> Iterator[Self]:
         """A stack that the run chose answers to no rule, and HiddenFile tells of covered files."""
         results = () if case.record.automatic else case.results.rules[case.variant]
-        return (
-            cls(case, rule) for rule in results if rule.level == "warning" and rule.rule != "covered-files"
-        )
+        warnings = (rule for rule in results if rule.level == "warning" and rule.rule != "covered-files")
+        return (cls(case, rule) for rule in filter(None, (settled(own, case) for own in warnings)))
 
     def is_symptom(self, others: Sequence[Problem]) -> bool:
         """A call whose cost was measured needs no warning from its source alone."""
@@ -90,6 +90,17 @@ class VerifierWarning(VariantProblem):
     @property
     def headline(self) -> str:
         return f"verify: {self.check.describe()}"
+
+    @property
+    def aside(self) -> str:
+        """An op that fails its usual cases is not given the hard inputs."""
+        untried = listed(
+            variant
+            for variant, checks in self.case.results.checks.items()
+            if self.check.hard and all(check.site != self.check.site for check in checks)
+            if any(check.op == self.check.op and not check.passed for check in checks)
+        )
+        return untried and f"This input was not tried in {untried}, where the op fails other cases."
 
     @property
     def repair(self) -> str:

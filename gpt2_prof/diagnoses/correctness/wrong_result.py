@@ -17,6 +17,8 @@ from gpt2_prof.exports.kernel_names import short_name
 from gpt2_prof.ops import MODEL_OPS, STANDALONE_OPS
 from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.manifest import VariantRecord
+from gpt2_prof.source.lexer import words
+from gpt2_prof.source.whole_tiles import guards_of_whole_tiles
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE, Method
@@ -37,6 +39,7 @@ class Suspect(NamedTuple):
 
     sentence: str  # with a gap for the line
     repair: str
+    is_exact: bool = False  # the verifier's general lead would then only mislead
 
 
 ROUNDS_DOWN = Suspect(
@@ -44,6 +47,18 @@ ROUNDS_DOWN = Suspect(
     "Round it up, and check the bounds of that tile's loads and stores; a load that can't check them needs a "
     "padded or staged copy.",
 )
+SKIPS_PARTIAL_TILES = Suspect(
+    "The likely cause is the test at {}, which skips any partial tile.",
+    "Compute that tile too: stage it in shared memory with zeros beyond the edge, and store only the values "
+    "that are in range.",
+    is_exact=True,
+)
+ODD_ROWS = Suspect(
+    "The wide access at {} is misaligned, probably since a row of scores has T values.",
+    "Where T is no multiple of 4, pass that tile through shared memory, and move single floats.",
+    is_exact=True,
+)
+WIDE_ACCESSES = {"load_matrix_sync", "store_matrix_sync", "float2", "float4"}
 UNGUARDED_STORE = Suspect(
     "The likely cause is the store at {}, which checks no bounds.",
     "Store only if the row and the column are in range.",
@@ -111,9 +126,16 @@ def _suspect(failed: Sequence[Check], case: VariantCase) -> tuple[Suspect | None
     elif stray:
         candidates += [(UNGUARDED_STORE, code.unguarded_stores(function)), (SEEN_BY_MEMCHECK, seen)]
     elif check.symptom is Symptom.CRASH:
+        odd_rows = check.op == "attention" and check.shape.T % 4 and not check.misaligned
+        if odd_rows and "misaligned address" in check.problem:  # CUDA's words
+            wide = [place for place in seen if WIDE_ACCESSES.intersection(words(case.source.text(place)))]
+            candidates.append((ODD_ROWS, wide))
         candidates.append((SEEN_BY_MEMCHECK, seen))
     if only_ragged and not stray and check.alignment == 16:
         candidates.append((ROUNDS_DOWN, code.rounded_down(function)))
+        entries = (entry for kernel in sorted(kernels) for entry in case.written.entries(kernel))
+        if check.finished:
+            candidates.append((SKIPS_PARTIAL_TILES, [p for e in entries for p in guards_of_whole_tiles(e)]))
     if check.mistake or check.hard or check.varies:  # the symptom then says nothing of the source
         races = races_behind(check, case.variant, case.results)[:1]
         candidates = [(A_KNOWN_RACE, [spot.place for race in races for spot in lines_of_hazard(race)])]
@@ -151,6 +173,10 @@ def _where(checks: Sequence[Check]) -> str:
     shapes = [check.shape for check in checks if not check.hard]
     inputs = dict.fromkeys(f"on {check.site}" for check in checks if check.hard)
     return listed([f"at {_shapes(shapes)}", *inputs] if shapes else inputs)
+
+
+def _if_packed(checks: Sequence[Check]) -> str:
+    return " when its buffers are not 16-byte aligned" if all(check.misaligned for check in checks) else ""
 
 
 @dataclass(frozen=True)
@@ -203,8 +229,7 @@ class WrongResult(VariantProblem):
             return f"Generating {how} {symptom} at {shapes} (batch × prompt + new tokens){right}{line}."
         whole = "Generating" if first.op == GENERATE else "The whole pass"
         subject = f"`{MODEL_OPS[first.op].function}`" if first.op in MODEL_OPS else whole
-        packed = all(check.misaligned for check in self.checks)
-        where = _where(self.like_the_first) + (" when its buffers are not 16-byte aligned" if packed else "")
+        where = _where(self.like_the_first) + _if_packed(self.checks)
         where += " with the KV cache" if first.op in MODEL_OPS and first.shape.new else ""
         return f"{subject}{line} {symptom} {where}{right and f', and is right at {right}'}."
 
@@ -225,7 +250,11 @@ class WrongResult(VariantProblem):
         others = grouped(
             (c for c in self.checks if c not in self.like_the_first), lambda check: check.symptom
         )
-        also = listed(f"{SYMPTOMS[symptom]} {_where(own)}" for symptom, own in others.items() if symptom)
+        also = listed(
+            f"{SYMPTOMS[symptom]} {_where(own)}{_if_packed(own)}"
+            for symptom, own in others.items()
+            if symptom
+        )
         varies = any(check.varies for check in self.checks)
         return sentences(
             extent,
@@ -262,6 +291,8 @@ class WrongResult(VariantProblem):
     def checker_output(self) -> str:
         first = self.checks[0]
         _, *others = dict.fromkeys(f"{check.site} at {check.shape}" for check in self.checks)
+        if self.suspect and self.suspect.is_exact:
+            first = first.model_copy(update={"cause": ""})
         return sentences(
             f"verify: {first.describe()}", bool(others) and f"It also fails as {listed(others)}."
         )

@@ -103,6 +103,11 @@ class BankConflicts(KernelProblem):
         if not (unpadded := [tile for tile in tiles if not extents.may_be_padded(tile.extents)]):
             if self.part.name in ROWS_PER_TOKEN:
                 return "Let consecutive threads address consecutive words, as in a tree whose stride halves."
+            if self.part.tensor and "load_matrix_sync" in self.names_at_fault:
+                return (
+                    "Pad the rows of the tiles that the fragments use by 16 bytes, with every index, every "
+                    "fragment's stride and the size of shared memory."
+                )
             if understood.keys() & self.names_at_fault:
                 return f"Let {CONSECUTIVE}."
             return f"Let {CONSECUTIVE}; or pad the tile's rows, with every index and stride."

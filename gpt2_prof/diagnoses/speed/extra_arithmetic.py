@@ -18,7 +18,8 @@ SKIPPING_THE_MASK = {
     "qk": "If it computes the masked scores, skip the tiles above the diagonal, and see that the softmax "
     "reads none of them.",
     "pv": "If its inner loop runs over all keys, end it after the last query of the thread's tile.",
-    "attention": "If it visits the masked keys, end the loop over keys after the block's last query.",
+    "attention": "If it visits the masked keys, end the loop over keys after the block's last query. A tile "
+    "on the diagonal is still computed whole, which weighs most in short sequences.",
 }
 
 
@@ -49,7 +50,8 @@ class ExtraArithmetic(KernelProblem):
         rows = shape and (shape.B if decodes else shape.tokens)
         if self.part.name in MATMULS and rows and rows * self.excess <= 1.1 * LARGEST_TILE:
             return f"If its tiles are mostly padding at {rows} rows, give so few rows a kernel of their own."
-        if self.part.name in SKIPPING_THE_MASK and not decodes and self.excess < 2.5:
+        from_the_mask = max(2.5, 2 * (1 + LARGEST_TILE / shape.T) if shape else 0)  # with a spare tile a row
+        if self.part.name in SKIPPING_THE_MASK and not decodes and self.excess < from_the_mask:
             serves_matmuls = any(own.main.kernel == self.case.kernel for own in self.profile.among(MATMULS))
             return sentences(
                 SKIPPING_THE_MASK[self.part.name],

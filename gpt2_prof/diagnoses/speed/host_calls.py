@@ -1,11 +1,13 @@
 """A call inside an op that makes the host wait, such as an allocation or a synchronize."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.timeline import HANDLE, HostWork
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import counted, listed
 from gpt2_prof.diagnoses.cases import PassCase, function_of
@@ -15,6 +17,7 @@ from gpt2_prof.diagnoses.problem import TopicKey
 from gpt2_prof.diagnoses.slowdown import HostProblem
 from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.source.call_kinds import CallKind, kind_of
+from gpt2_prof.source.queries import HostCall
 from gpt2_prof.source.rewriting.buffers import with_buffers_kept
 from gpt2_prof.source.rewriting.handles import with_handles_kept
 from gpt2_prof.source.rewriting.synchronizes import without_synchronizes
@@ -72,16 +75,31 @@ class HostCalls(HostProblem):
 
     def with_evidence(self, where: str) -> str:
         calls = counted(self.work.count, f"`{self.work.call}` call")
-        return f"the {calls} in each {self.whole}{where}, around which the GPU idles"
+        lines = {spot.place for spot in self.spots if self.work.call in self.case.source.text(spot.place)}
+        several = f" from {len(lines)} lines" if len(lines) > 1 else ""
+        return f"the {calls} in each {self.whole}{several}{where}, around which the GPU idles"
 
     def locate(self) -> list[Spot]:
-        """Return the call's lines, then those of its release, where much of the wait may be."""
+        """Return the call's lines, the busiest first, then those of its release, where the wait may be."""
         work, code = self.work, self.case.source.code
-        calls = [call for part in work.parts for call in code.calls(function_of(part))]
         names = {work.call, "cublasLtCreate"} if work.call == HANDLE else {work.call}
-        alike = [call for call in calls if call.name in names]
-        releases = [call for call in calls if call.name == work.release and not call.once]
-        repeated = [call for call in alike if not call.once] or alike
+        by_function = grouped(work.parts, function_of)
+        calls = {function: code.calls(function) for function in by_function}
+        counts: dict[HostCall, float] = defaultdict(float)
+        for function, parts in by_function.items():
+            # The trace knows only the op of each call. Within one, its own lines in a loop make most of them.
+            alike = [call for call in calls[function] if call.name in names]
+            shared = {call.place for other in calls.keys() - {function} for call in calls[other]}
+            looped = [call for call in alike if call.loop and not call.once]
+            busiest = [call for call in looped if call.place not in shared] or looped or alike
+            for call in alike:
+                counts[call] += (call in busiest) * sum(work.by_part.get(p, 0) for p in parts) / len(busiest)
+        releases = [
+            call for own in calls.values() for call in own if call.name == work.release and not call.once
+        ]
+        repeated = sorted(
+            [call for call in counts if not call.once] or counts, key=lambda call: -counts[call]
+        )
         return list(dict.fromkeys(Spot(call.place) for call in (*repeated, *releases)))
 
     @property

@@ -19,7 +19,7 @@ PRINTED_LINES = Gauge("lines printed in a pass", large_count, lambda profile: pr
 
 @dataclass(frozen=True)
 class Printing(KernelProblem):
-    printed_lines: int | None  # in a pass, from all kernels
+    printed_lines: int | None  # in a pass, from all kernels. A full buffer drops the rest.
 
     name = "printing"
     mechanism = "A kernel's `printf` writes to one buffer for the whole GPU, and holds up its warp."
@@ -48,7 +48,7 @@ class Printing(KernelProblem):
     @property
     def evidence(self) -> str:
         lines = self.printed_lines
-        return f"a pass prints {counted(lines, 'line')} in all" if lines else "the kernel calls `printf`"
+        return f"a pass prints at least {counted(lines, 'line')}" if lines else "the kernel calls `printf`"
 
     def locate(self) -> list[Spot]:
         """A call in a branch that never ran has no counters."""

@@ -15,6 +15,7 @@ from gpt2_prof.ops import PRODUCTS
 
 FRAGMENT_FLOPS = 2 * 16 * 16 * 8  # of a TF32 `mma_sync`. One in 16 bits has twice as many.
 MOST_FRAGMENTS, MOST_MULTIPLY_ADDS = 2.1, 8.5  # in a step, for a warp and for a thread
+FEWEST_PRODUCTS = 0.5  # with fewer, most barriers enclose other work than a product's step
 LONGER = 4  # times as much work in a step, by which its cost is estimated
 
 
@@ -38,7 +39,7 @@ class ShortSteps(KernelProblem):
             return
         fragment = FRAGMENT_FLOPS * (2 if part.arithmetic in SIXTEEN_BITS else 1)
         products = c.of_lines("flops") / steps / (fragment if part.tensor else 2 * WARP)
-        if products <= (MOST_FRAGMENTS if part.tensor else MOST_MULTIPLY_ADDS):
+        if FEWEST_PRODUCTS <= products <= (MOST_FRAGMENTS if part.tensor else MOST_MULTIPLY_ADDS):
             computing = c.time_share(line for line in c.lines if line.flops)
             yield cls(case, (1 - computing) * (1 - 1 / LONGER), products)
 

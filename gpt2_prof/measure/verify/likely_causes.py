@@ -14,11 +14,11 @@ from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE
 
-MISALIGNED = (
-    "a wide or WMMA access assumes 16-byte alignment of each row, "
-    "but the course's activations are only 4- or 8-byte aligned, and T may be odd"
+MISALIGNED = "a wide or WMMA access meets a row that does not start at a multiple of 16 bytes"
+PACKED = "the course's activations are only 4- or 8-byte aligned"
+PARTIAL_TILE = (
+    "partial tiles: the grid must cover the last one, and the kernel compute the part within bounds"
 )
-PARTIAL_TILE = "partial tiles: the last tile needs bounds checks and a grid rounded up"
 SHARED_BY_SEQUENCES = "the sequences share one cache, or fill theirs from one; an index lacks the sequence"
 HANG = "an endless loop, or a barrier that some threads never reach; raise --timeout if it is only slow"
 PRINTING = (
@@ -106,7 +106,7 @@ def _contrast(failed: Check, checks: list[Check], extent: Extent) -> Hint:
     if failed.misaligned and any(check.passed for check in at_site):
         if failed.finished:
             return Hint("it is right when aligned, so look at the code for buffers that are not")
-        return Hint(f"it is right when aligned, so {MISALIGNED}", MISALIGNED)
+        return Hint(f"it is right when aligned, so {MISALIGNED}; {PACKED}", MISALIGNED)
     return _shape_contrast(failed.shape, extent) if extent.right else Hint()
 
 
