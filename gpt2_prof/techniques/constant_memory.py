@@ -1,16 +1,27 @@
 """Constant memory: read-only values behind a cache that broadcasts one address to a whole warp."""
 
 import re
+from collections.abc import Sequence
 
 from gpt2_prof.analysis.counters import WASTEFUL, Counters
+from gpt2_prof.analysis.design_calls import code_for
+from gpt2_prof.analysis.like_kernels import LikeKernels
 from gpt2_prof.core.metrics import CONSTANT_LOADS, CONSTANT_REQUESTS, GLOBAL_LOADS, ratio
-from gpt2_prof.core.units import number, percent
-from gpt2_prof.core.words import sentences
+from gpt2_prof.core.units import duration, number, percent
+from gpt2_prof.core.words import counted, listed, sentences
 from gpt2_prof.ops import noun
+from gpt2_prof.source.lexer import tokens
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import fell, other_gain, outcome, sped_up
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique, in_changed_kernels
+from gpt2_prof.techniques.technique import (
+    CountedPair,
+    Evidence,
+    Judgement,
+    Technique,
+    in_changed_kernels,
+    with_counters,
+)
 from gpt2_prof.toolchain.ptx import Kernel
 
 
@@ -42,8 +53,42 @@ def _moved_loads(before: Counters, after: Counters, gains: bool) -> str | None:
     return text
 
 
+def _parts(evidence: Evidence) -> list[str]:
+    """Return the parts with a kernel that reads constants. Another may only declare some."""
+    if not (source := evidence.results.sources.get(evidence.variant)):
+        return []
+    code, parts = code_for(source.code), evidence.changes[-1].after.parts.values()
+    return [part.name for part in parts if any(map(code.constants_read, (part.main.kernel, *part.by_kernel)))]
+
+
+def _copies(evidence: Evidence) -> str | None:
+    profile = evidence.changes[-1].after
+    work = next((work for work in profile.host_work if work.call.startswith("cudaMemcpyToSymbol")), None)
+    if not (work and (ms := profile.idle_ms_in(work))):
+        return None
+    return (
+        f"`{work.call}` also runs {counted(work.count, 'time')} in every pass, which leaves the GPU idle "
+        f"for an estimated {duration(ms)}."
+    )
+
+
+def on_like_kernels(evidence: Evidence, likes: Sequence[LikeKernels]) -> str | None:
+    pairs = with_counters((like.without[-1].part, like.marked[-1].part) for like in likes)
+    if not pairs or any(pair.before.requests() is None for pair in pairs):
+        return _copies(evidence)
+    fewer = (f"`{p.new.main.kernel}`" for p in pairs if fell(p.before.requests(), p.after.requests(), 1.01))
+    if names := listed(fewer):
+        return sentences(f"ncu counts fewer global loads in {names}.", _copies(evidence))
+    source = evidence.results.sources[evidence.variant]
+    places = (place for like in likes for place in code_for(source.code).constants_read(like.name).values())
+    are_single = not any({"[", "*"} & set(tokens(source.text(place))) for place in places)
+    why = ": the constants are single values, which need none as literals or kernel arguments either"
+    return sentences(f"No global load disappears{why if are_single else ''}.", _copies(evidence))
+
+
 def _pair(evidence: Evidence) -> CountedPair | None:
-    pairs = evidence.counted_pairs
+    parts = _parts(evidence)
+    pairs = [pair for pair in evidence.counted_pairs if not parts or pair.new.name in parts]
     return max(
         pairs, key=lambda pair: fell(pair.before.requests(), pair.after.requests(), 1.01), default=None
     )
@@ -72,6 +117,9 @@ TECHNIQUE = Technique(
     (GLOBAL_LOADS, CONSTANT_LOADS, CONSTANT_REQUESTS),
     paragraph,
     build_rule=lambda seen: in_changed_kernels(seen, _reads_constants),
+    parts=_parts,
     pair=_pair,
+    has_marking=lambda code, kernel: bool(code.constants_read(kernel)),
+    on_like_kernels=on_like_kernels,
     rows=(readings.LOAD_REQUESTS, readings.CONSTANT_LOADS),
 )

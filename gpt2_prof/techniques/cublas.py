@@ -1,11 +1,15 @@
 """Matrix products through cuBLAS."""
 
+from itertools import islice
+
 from gpt2_prof.core.metrics import TENSOR_PIPE, ratio
 from gpt2_prof.core.units import flop_rate, percent, times
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.core.work import Arithmetic
-from gpt2_prof.ops import MATMULS, PRODUCTS, noun
-from gpt2_prof.techniques import readings, tensor_cores
+from gpt2_prof.ops import MATMULS, PRODUCTS, noun, short_label
+from gpt2_prof.techniques import readings
+from gpt2_prof.techniques.effects import pipe_remark, sped_up
+from gpt2_prof.techniques.reasons import reasons
 from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, HeadingRemark, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.workspace.assignment import CUBLAS
@@ -22,9 +26,19 @@ def paragraph(evidence: Evidence) -> str | None:
     if not main or evidence.results.manifest.record(main.variant).state("rules") == "failed":
         return None  # the library may not be what runs
     is_basis = pair and pair.old.variant == change.before.variant
+    is_gain = pair and not is_basis and sped_up(pair.old, pair.new)
+    if pair and is_gain and (found := list(islice(reasons(pair, evidence.results.sm_count), 2))):
+        is_split = any(name.startswith("splitKreduce") for name in main.by_kernel)
+        splits = (
+            f", which splits the inner dimension of {short_label(main.name)}"
+            if is_split
+            else f" in {noun(main.name)}"
+        )
+        why = ", and ".join(reason.clause for reason in found)
+        return f"With cuBLAS{splits}, {why}{evidence.table}."
     fewer = (ratio(pair.before.instructions, pair.after.instructions) if pair and is_basis else None) or 0
     facts = [f"needs {times(fewer)} fewer instructions"] if fewer > 1.1 else []
-    if main.flops_per_s and not main.wrong:
+    if main.flops_per_s and not main.wrong and main.name in MATMULS:  # attention's FLOPs leave out the mask's
         kind = "plain FP32" if main.arithmetic is Arithmetic.FP32 else main.arithmetic
         facts.append(f"delivers {flop_rate(main.flops_per_s)}{f' in {kind}' if kind else ''}")
     if main.tensor and main.counters and main.counters.tensor_busy:
@@ -42,12 +56,9 @@ def paragraph(evidence: Evidence) -> str | None:
 
 
 def remark(pair: CountedPair) -> HeadingRemark | None:
-    is_plain = pair.new.arithmetic is Arithmetic.FP32
-    return (
-        HeadingRemark("it uses no tensor cores", is_as_promised=False)
-        if is_plain
-        else tensor_cores.remark(pair)
-    )
+    if pair.new.arithmetic is Arithmetic.FP32:
+        return HeadingRemark("it uses no tensor cores", is_as_promised=False)
+    return pipe_remark("the tensor cores are", pair.after.tensor_busy) if pair.new.tensor else None
 
 
 TECHNIQUE = Technique(

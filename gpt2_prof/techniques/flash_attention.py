@@ -1,12 +1,13 @@
 """Flash attention: one tiled kernel with an online softmax, which never stores the T x T scores."""
 
+from gpt2_prof.analysis.counters import WASTEFUL
 from gpt2_prof.analysis.limits import SECTOR_BYTES
 from gpt2_prof.analysis.profile import SPLIT_ATTENTION, PartProfile
 from gpt2_prof.core import FLOAT, ModelConfig
 from gpt2_prof.core.metrics import DRAM_READS, DRAM_WRITES, ratio
 from gpt2_prof.core.units import size, times
-from gpt2_prof.core.words import at, counted, first_few, sentences
-from gpt2_prof.ops import attention, softmax
+from gpt2_prof.core.words import at, counted, first_few, named, sentences
+from gpt2_prof.ops import attention, short_label, softmax
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import fell, outcome
 from gpt2_prof.techniques.inspection import Inspection
@@ -45,13 +46,24 @@ def rule(inspection: Inspection) -> Judgement:
 
 def _scores_stored(new: PartProfile, model: ModelConfig) -> str | None:
     """Say whether the scores stay on the chip, as they do if the stores are too few to hold them."""
-    if not (new.shape and new.counters and (sectors := new.counters.sectors("st"))):
+    counters = new.alone.counters
+    if not (new.shape and counters and (sectors := counters.sectors("st"))):
         return None
     stored, output = SECTOR_BYTES * sectors, FLOAT * new.shape.tokens * model.channels
     scores = FLOAT * softmax.visible_scores(new.shape, model)
     if output <= stored < output + scores:
-        return f"The {size(scores)} of scores stay on the chip: a call stores only {size(stored)}."
-    return f"A call's global stores touch {size(stored)}, for {size(output)} of output."
+        return f"The {size(scores)} of scores stay on the chip: the kernel stores only {size(stored)}."
+    return f"In a call, the kernel's global stores touch {size(stored)}, for {size(output)} of output."
+
+
+def _traffic_of_a_step(old: PartProfile, new: PartProfile) -> str | None:
+    """Where the separate steps' DRAM traffic has no sum, set the kernel against the step that moves most."""
+    steps = {p.name: p.counters.dram_bytes or 0 for p, _ in old.pieces if p.counters and p.name != "layout"}
+    own = new.alone.counters and new.alone.counters.dram_bytes
+    if not (own and steps and fell(steps[step := max(steps, key=steps.__getitem__)], own)):
+        return None
+    rival = f"{named(old.variant)}'s {short_label(step)}"
+    return f"In a call it moves {size(own)} through DRAM, where {rival} alone moves {size(steps[step])}."
 
 
 def paragraph(evidence: Evidence) -> str | None:
@@ -72,10 +84,13 @@ def paragraph(evidence: Evidence) -> str | None:
     if (less := ratio(pair.before.dram_bytes, pair.after.dram_bytes)) and fell(less, 1):
         savings.append(f"{times(less)} less DRAM traffic{' with a cold L2' if old.pieces else ''}")
     is_basis = old.variant == change.before.variant
-    subject = "It" if is_basis else f"Against {old.variant}, it"
+    fewer = ratio(pair.before.instructions, pair.after.instructions) or 0
+    is_level = savings and 1 < fewer < WASTEFUL and not fell(old.ms, new.ms, WASTEFUL)
+    but = f", but only {times(fewer)} fewer instructions" if is_level else ""
     return sentences(
         scores,
-        bool(savings) and f"{subject} takes {', and '.join(savings)}.",
+        None if less else _traffic_of_a_step(old, new),
+        bool(savings) and f"Attention takes {', and '.join(savings)}{but}{evidence.table}.",
         outcome(pair) if is_basis and not new.wrong else None,
     )
 

@@ -14,8 +14,11 @@ def _by_label(metric: Metric) -> Metric:
     return replace(metric, label=metric.nsight[0])
 
 
-def _by_name(metric: Metric) -> Metric:
-    return replace(metric, label=f"`{metric.names[0].partition('.')[0]}`")
+def _by_name(metric: Metric, label: str = "") -> Metric:
+    """Return it under its name, or under a plain label with the telling part of that name."""
+    name = metric.names[0].partition(".")[0]
+    short = name.partition("__")[2].removeprefix("inst_executed_").removesuffix("_cycles_active")
+    return replace(metric, label=f"{label} (`{short}`)" if label else f"`{name}`")
 
 
 def _excessive(label: str, name: str) -> Metric:
@@ -36,11 +39,11 @@ L2_HIT_RATE = _by_label(Metrics.l2_hits)
 OCCUPANCY = _by_label(Metrics.occupancy)
 GRID_SIZE = _by_label(Metrics.blocks)
 REGISTERS = _by_label(Metrics.registers)
-FP32_PIPE = _by_name(Metrics.fma_busy)
-TENSOR_PIPE = _by_name(Metrics.tensor_busy)
-CONSTANT_LOADS = _by_name(Metrics.constant_loads)
-MATRIX_LOADS = _by_name(Metrics.matrix_loads)
-ASYNC_COPIES = _by_name(Metrics.async_copies)
+FP32_PIPE = _by_name(Metrics.fma_busy, "FP32 busy")
+TENSOR_PIPE = _by_name(Metrics.tensor_busy, "Tensor busy")
+CONSTANT_LOADS = _by_name(Metrics.constant_loads, "Constant loads")
+MATRIX_LOADS = _by_name(Metrics.matrix_loads, "Matrix loads")
+ASYNC_COPIES = _by_name(Metrics.async_copies, "Copies")
 DRAM_READS = _by_name(Metric("", size, (metrics.DRAM_READS,)))
 DRAM_WRITES = _by_name(Metric("", size, (metrics.DRAM_WRITES,)))
 LOAD_REQUESTS = Metric("Global Load Requests", large_count, (metrics.GLOBAL_LOADS,))

@@ -1,5 +1,8 @@
 """`__restrict__`: the promise that a kernel's pointers don't overlap."""
 
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.like_kernels import LikeKernels
 from gpt2_prof.core.metrics import GLOBAL_LOADS, INSTRUCTIONS, REGISTERS
 from gpt2_prof.core.units import large_count
 from gpt2_prof.core.words import first_few, listed, sentences
@@ -9,8 +12,10 @@ from gpt2_prof.source.queries import RESTRICT
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import fell, occupancy_shift, other_gain, outcome, sped_up
 from gpt2_prof.techniques.inspection import Inspection
-from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique
+from gpt2_prof.techniques.technique import CountedPair, Evidence, Judgement, Technique, with_counters
 from gpt2_prof.toolchain.ptx import Kernel
+
+PROMISE = "The keyword lets the compiler reuse and reorder loads across stores"
 
 
 def _gains_qualifiers(inspection: Inspection, kernel: Kernel) -> bool:
@@ -63,13 +68,25 @@ def paragraph(evidence: Evidence) -> str | None:
         for what, (was, now) in counts.items()
         if was and now and fell(was, now)
     )
-    found = saved or "the compiler found no load or store worth removing"
+    same = f"its {large_count(counts['loads'][1] or 0)} global loads all remain"
     return sentences(
-        f"In {noun(new.name)}, {found}.",
+        f"In {noun(new.name)}, {saved}." if saved else f"{PROMISE}, but in {noun(new.name)} {same}.",
         outcome(pair),
         other_gain(pair, "`__restrict__`", by=4),
         occupancy_shift(before, after) if _gain_or_loss(pair) else None,
     )
+
+
+def on_like_kernels(_: Evidence, likes: Sequence[LikeKernels]) -> str | None:
+    pairs = with_counters((old.part, new.part) for like in likes for old, new in like.by_shape)
+    if not pairs or any(pair.before.requests() is None for pair in pairs):
+        return None
+    fewer = (f"`{p.new.main.kernel}`" for p in pairs if fell(p.before.requests(), p.after.requests()))
+    if names := listed(dict.fromkeys(fewer)):
+        return f"{PROMISE}, and ncu counts fewer global loads in {names}."
+    gains = any(fell(pair.old.kernel_ms, pair.new.kernel_ms, 1.1) for pair in pairs)
+    order = ", so the gain probably comes from their order" if gains else ""
+    return f"{PROMISE}. ncu counts no fewer global loads in any of these kernels{order}."
 
 
 TECHNIQUE = Technique(
@@ -79,5 +96,7 @@ TECHNIQUE = Technique(
     build_rule=rule,
     may_keep_kernels=True,
     pair=_pair,
+    has_marking=lambda code, kernel: bool(code.restricted_names(kernel)),
+    on_like_kernels=on_like_kernels,
     rows=(readings.LOAD_REQUESTS, readings.INSTRUCTIONS),
 )

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpt2_prof.analysis.changes import Change, with_summed_counters
 from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.like_kernels import HasMarking, LikeKernels
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.metrics import Metric
@@ -61,6 +62,8 @@ class Evidence:
     first_time: Callable[[str], bool]  # whether the report has yet to explain this topic
     variant: str = ""
     printed: Collection[str] = ()  # the parts that printed before, so that their counters were `printf`'s
+    table: str = ""  # the citation of its table of counters, for the sentence that it bears out
+    drawing: str = ""  # likewise, of the drawing of its sectors
 
     def using(self, technique: str) -> list[str]:
         return self.results.using(technique, self.assignment)
@@ -83,7 +86,8 @@ class Evidence:
     def nearest_pair(self, names: Sequence[str]) -> CountedPair | None:
         """Like `main_pair`, but if there is none, the part may be wrong or be set against another variant's.
 
-        That is the fastest with separate steps or another kernel. A wrong part's time is not to be compared.
+        That is the fastest with separate steps or another kernel, in a sound variant if there is one. A wrong
+        part's time may be quoted, but gets no ratio.
         """
         if pair := self.main_pair(names):
             return pair
@@ -103,9 +107,10 @@ class Evidence:
             if pair.old.signature != new.signature
         ]
 
-        def rank(pair: CountedPair) -> tuple[bool, bool, bool, float]:
+        def rank(pair: CountedPair) -> tuple[bool | float, ...]:
             old = pair.old
-            return old.variant != basis, not old.pieces, old.main.kernel == new.main.kernel, old.ms
+            is_same, is_faulty = old.main.kernel == new.main.kernel, old.variant not in self.results.sound
+            return old.variant != basis, not old.pieces, is_same, is_faulty, old.ms
 
         return min(pairs, key=rank, default=None)
 
@@ -125,6 +130,9 @@ class Technique:
     pair: Callable[[Evidence], CountedPair | None] = Evidence.main_pair  # the kernel in its table
     rows: tuple[Metric, ...] = USUAL_ROWS  # of that table, after the duration
     remark: Callable[[CountedPair], HeadingRemark | None] = lambda _: None  # on that kernel
+    # For a technique that only marks a kernel: whether one has it, and what it did to those that do.
+    has_marking: HasMarking | None = None
+    on_like_kernels: Callable[[Evidence, Sequence[LikeKernels]], str | None] = lambda *_: None
 
 
 def best_of(kernels: Sequence[Kernel], rule: KernelRule, otherwise: str) -> Judgement:

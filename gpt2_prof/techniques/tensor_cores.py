@@ -79,7 +79,7 @@ def paragraph(evidence: Evidence) -> str | None:
     rate = f"delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}" if new.flops_per_s else "runs"
     return sentences(
         f"{capital(noun(new.name))} {saves}{rate}.",
-        f"{opening} tensor pipe is {busy} busy{instead}.",
+        f"{opening} tensor pipe is {busy} busy{instead}{evidence.table}.",
         evidence.own_kernels and "wgmma" in after.kernel and HOPPER_PATH,
         None if old.in_library else _against_fp32(evidence, new),
         unused,
@@ -88,7 +88,7 @@ def paragraph(evidence: Evidence) -> str | None:
 
 
 def remark(pair: CountedPair) -> HeadingRemark | None:
-    return pipe_remark("the tensor cores are", pair.after.tensor_busy) if pair.new.tensor else None
+    return pipe_remark("they are", pair.after.tensor_busy) if pair.new.tensor else None
 
 
 TECHNIQUE = Technique(

@@ -18,6 +18,8 @@ from gpt2_prof.report.designs.subjects import DesignSubject
 PANEL_WIDTH, TOP, BOTTOM, TALLEST, TALLEST_ROW = 108, 21, 11, 56, 5.5  # in points
 WASTEFUL = 2  # times the ideal cost
 LEAST_SHARE = 0.1
+NEAR = 0.25  # partial and misaligned warps move ncu's average by up to this share
+MOST_LINES = 8  # more would blur
 WORDS_IN_LINE, WORDS_IN_SECTOR = CACHE_LINE // WORD, SECTOR // WORD
 
 
@@ -41,6 +43,10 @@ class AddressPanel(NamedTuple):
     @property
     def rows(self) -> int:
         return max(self.cells)[0] + 1
+
+    @property
+    def drawn_rows(self) -> int:
+        return self.rows if self.checked.access.is_shared else min(self.rows, MOST_LINES)
 
 
 def _worst(accesses: Sequence[CheckedAccess]) -> CheckedAccess | None:
@@ -101,29 +107,32 @@ def worst_and_best(subject: DesignSubject, variant: str, is_shared: bool) -> lis
 def _cost(checked: CheckedAccess) -> str:
     if checked.access.is_shared:
         return f"{checked.cost}-way conflict" if checked.cost > 1 else "no conflict"
-    differs = checked.measured and round(checked.measured) != checked.cost
+    differs = checked.measured and abs(checked.measured / checked.cost - 1) > NEAR
     return counted(checked.cost, "sector") + (f" (ncu: {checked.measured:.1f})" if differs else "")
 
 
 def _draw(ax: Axes, panel: AddressPanel, left: float, title: str, colour: str) -> None:
-    word, row, cells = PANEL_WIDTH / WORDS_IN_LINE, min(TALLEST_ROW, TALLEST / panel.rows), panel.cells
+    rows = panel.drawn_rows
+    word, row = PANEL_WIDTH / WORDS_IN_LINE, min(TALLEST_ROW, TALLEST / rows)
+    cells = [cell for cell in panel.cells if cell[0] < rows]
     ax.text(left, 1, title, va="top", fontweight="bold")
     ax.text(left, 10, _cost(panel.checked), va="top")
     size = (word, 1) if panel.checked.access.is_shared else (word * WORDS_IN_SECTOR, WORDS_IN_SECTOR)
-    slots = [(r, c) for r in range(panel.rows) for c in range(WORDS_IN_LINE // size[1])]
+    slots = [(r, c) for r in range(rows) for c in range(WORDS_IN_LINE // size[1])]
     fetched = {(r, c // size[1]) for r, c in cells}
     fills = [tint(colour, 0.35) if slot in fetched else FAINT for slot in slots]
     gap = min(0.7, row / 4)
     rectangles(ax, ((left + c * size[0], TOP + r * row, size[0] - 0.6, row - gap) for r, c in slots), fills)
     rectangles(ax, ((left + c * word, TOP + r * row, word - 0.6, row - gap) for r, c in cells), colour)
     axis = "32 banks" if panel.checked.access.is_shared else counted(panel.rows, "cache line")
-    ax.text(left + PANEL_WIDTH / 2, TOP + panel.rows * row + 2, axis, ha="center", va="top", color=MUTED)
+    axis = f"{rows} of {axis}" if rows < panel.rows else axis
+    ax.text(left + PANEL_WIDTH / 2, TOP + rows * row + 2, axis, ha="center", va="top", color=MUTED)
 
 
 def address_chart(panels: Sequence[AddressPanel], part: str, palette: Palette) -> Chart:
     variant, first = panels[-1].variant, panels[0].checked.access
     compares = panels[0].variant != variant
-    most = max(panel.rows for panel in panels)
+    most = max(panel.drawn_rows for panel in panels)
     with chart_style():
         figure, ax = canvas(TOP + min(TALLEST, most * TALLEST_ROW) + BOTTOM)
         for n, panel in enumerate(panels):

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.design import design_of
 from gpt2_prof.analysis.design_calls import code_for
 from gpt2_prof.analysis.design_facts import KernelRole
 from gpt2_prof.analysis.design_layouts import cache_layout
+from gpt2_prof.analysis.online_softmax import OnlineSoftmax, online_softmax
+from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, MODEL
 from gpt2_prof.core.places import Place
-from gpt2_prof.core.words import sentences
+from gpt2_prof.core.words import named, sentences
 from gpt2_prof.report.blocks import Chart, SourceListing
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.designs import variant_words
@@ -20,6 +23,7 @@ from gpt2_prof.report.designs.address_chart import (
     before_and_after,
     worst_and_best,
 )
+from gpt2_prof.report.designs.kernel_words import instruction
 from gpt2_prof.report.designs.kernel_words import kernel_text as kernel_text
 from gpt2_prof.report.designs.lines import SIZE, STATEMENT, edited_places, listing_of, telling_places
 from gpt2_prof.report.designs.subjects import (
@@ -47,6 +51,24 @@ def _marking(results: Results, variant: str) -> str:
     return next((technique for technique in MARKINGS if technique in techniques_of(results, variant)), "")
 
 
+def _online_softmax(
+    results: Results, variant: str, subjects: Sequence[DesignSubject]
+) -> OnlineSoftmax | None:
+    """Only the folder that is for flash attention goes into its softmax."""
+    part = subjects[0].part if subjects and "flash-attention" in techniques_of(results, variant) else None
+    return online_softmax(results, part) if part else None
+
+
+def new_kernel_text(results: Results, part: PartProfile, like: PartProfile | None) -> str:
+    """Describe a kernel by how it differs from one that the report has described, if it does so little."""
+    new, old = design_of(results, part), like and design_of(results, like)
+    if new and old and like and new.fragment and old.fragment and new.fragment[:3] != old.fragment[:3]:
+        layouts = {(d.threads, d.output and d.output.size, d.step and d.step.depth) for d in (new, old)}
+        if new.output and len(layouts) == 1:
+            return f"It has {named(like.variant)}'s tiles, but multiplies with {instruction(new.fragment)}."
+    return kernel_text(new) if new else ""
+
+
 def design_text(results: Results, variant: str, changes: Sequence[Change]) -> str:
     if marking := _marking(results, variant):
         return MARKINGS[marking](results, variant) if len(results.variant(variant).overlays) == 1 else ""
@@ -63,6 +85,8 @@ def design_text(results: Results, variant: str, changes: Sequence[Change]) -> st
         return ""
     while len(said) > 1 and len(sentences(*said).split()) > MOST_WORDS:
         said.pop()
+    if online := _online_softmax(results, variant, subjects):
+        said.insert(1, variant_words.online_text(online))
     return sentences(*said)
 
 
@@ -100,6 +124,11 @@ def _places(results: Results, variant: str, changes: Sequence[Change]) -> Iterat
 def changed_lines(results: Results, variant: str, changes: Sequence[Change]) -> SourceListing | None:
     if variant not in results.sources or len(results.variant(variant).overlays) > 1:
         return None
+    subjects = subjects_of(results, variant, changes)
+    if online := _online_softmax(results, variant, subjects):  # its basis may have these lines too
+        design = subjects[0].design
+        product = design.fragment.place if design.fragment else design.multiplies_at
+        return listing_of((product, online.rescaling), results.sources[variant], None)
     basis = results.sources.get(results.variant(variant).against) if variant != BASELINE else None
     return listing_of(_places(results, variant, changes), results.sources[variant], basis)
 

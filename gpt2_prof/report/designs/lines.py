@@ -12,7 +12,7 @@ from gpt2_prof.report.blocks import ListedLine, SourceListing
 from gpt2_prof.source.edits import without_comments
 
 STATEMENT, SIZE = r"[^#].{2}", r"#define \w+ +\d|(?:static )?const(?:expr)? int [A-Z_]+ = \d"
-MOST_LINES, WIDEST, LONGEST_STATEMENT = 2, 100, 16
+MOST_LINES, WIDEST, LONGEST_STATEMENT = 2, 90, 16
 
 
 def _code_lines(source: TeamSource | None, file: str) -> list[str]:
@@ -28,6 +28,13 @@ def _statement(lines: list[str], number: int) -> str:
         if text.count("(") <= text.count(")"):
             break
     return text
+
+
+def _fitted(code: str) -> str:
+    """Cut a long line after one of its arguments."""
+    if len(code) > WIDEST and (end := code.rfind(",", WIDEST // 3, WIDEST - 3)) > 0:
+        code = f"{code[:end]}, …)"
+    return printable(code, WIDEST)
 
 
 def telling_places(design: KernelDesign) -> Iterator[Place | None]:
@@ -69,5 +76,5 @@ def listing_of(
         )
         if is_new and code not in chosen.values() and len(chosen) < MOST_LINES:
             chosen[place] = code
-    listed = [ListedLine(source.own(at), printable(code, WIDEST), ()) for at, code in sorted(chosen.items())]
+    listed = [ListedLine(source.own(at), _fitted(code), ()) for at, code in sorted(chosen.items())]
     return SourceListing(listed) if listed else None

@@ -75,7 +75,8 @@ def _earlier(results: Results, part: PartProfile, before: Profile) -> PartProfil
         for old in profile.among([part.name])
     )
     right = (old for old in others if old.counters and not old.wrong)
-    return next((old for old in right if old.signature != part.signature), None)
+    unlike = (old for old in right if old.signature != part.signature)
+    return min(unlike, key=lambda old: (old.variant not in results.sound, old.ms), default=None)
 
 
 def subject_of(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpt2_prof.analysis.design_facts import KernelDesign, KernelRole, OutputTile, TileSize
 from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.words import at
-from gpt2_prof.ops import noun
+from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.report.blocks import Chart
 from gpt2_prof.report.charts.style import FAINT, INK, MUTED, SHADES, Palette, chart_style, text_width
 from gpt2_prof.report.designs.drawing import CANVAS_WIDTH, Rectangle, canvas, rectangles, tint
@@ -20,7 +20,7 @@ from gpt2_prof.report.designs.kernel_words import spelled
 from gpt2_prof.report.designs.subjects import DesignSubject
 
 TALLEST, WIDEST, GAP, LINE = 82, 112, 3, 11  # in points
-STAGED = SHADES[4]
+STAGED, STAGED_WEIGHTS = SHADES[4:6]
 OPERANDS = {"qk": ("Q", "Kᵀ"), "pv": ("P", "V"), "": ("left operand", "right operand")}
 HEADER = ("what", "rows", "columns")
 Key = tuple[Any, str, TileSize]  # a colour, what it marks, and the size of that
@@ -90,10 +90,13 @@ def _product(design: KernelDesign, output: OutputTile, part: str, colour: str) -
         slices = [(left - by, top, depth * scale, height) for by in offsets] + [
             (left, top - by, width, depth * scale) for by in offsets
         ]
-        fill = STAGED if design.step else "white"
-        rectangles(ax, slices, fill, MUTED)
+        rectangles(ax, slices[:stages], STAGED, MUTED)
+        rectangles(ax, slices[stages:], STAGED_WEIGHTS, MUTED)
         first, second = OPERANDS.get(part, ("input", "weights"))
-        keys += [(fill, first, TileSize(tile.rows, depth)), (fill, second, TileSize(depth, tile.cols))]
+        keys += [
+            (STAGED, first, TileSize(tile.rows, depth)),
+            (STAGED_WEIGHTS, second, TileSize(depth, tile.cols)),
+        ]
     for n, (fill, name, size) in enumerate(keys):
         y = total / 2 + (n - (len(keys) - 1) / 2) * LINE
         rectangles(ax, [(WIDEST + 10, y - 3, 6, 6)], fill, MUTED)
@@ -106,7 +109,7 @@ def _attention(output: OutputTile, keys_in_step: int, colour: str) -> tuple[Figu
     keys: list[Key] = [
         (FAINT, "Q", output.size),
         (STAGED, "Kᵀ", TileSize(size, keys_in_step)),
-        (tint(colour, 0.35), "scores", TileSize(queries, keys_in_step)),
+        (tint(colour, 0.35), "softmax", TileSize(queries, keys_in_step)),
         (STAGED, "V", TileSize(keys_in_step, size)),
         (FAINT, "output", output.size),
     ]
@@ -115,15 +118,19 @@ def _attention(output: OutputTile, keys_in_step: int, colour: str) -> tuple[Figu
     while (used := sum(max(least, tile.cols * scale) for *_, tile in keys) + 4 * gap) > CANVAS_WIDTH - 2:
         scale *= 0.95
     tallest = scale * max(tile.rows for *_, tile in keys)
-    figure, ax = canvas(tallest + 2 * LINE)
-    left = (CANVAS_WIDTH - used) / 2
+    figure, ax = canvas(tallest + 3 * LINE + GAP)
+    left, edges = (CANVAS_WIDTH - used) / 2, []
     for (fill, name, tile), sign in zip(keys, ("×", "→", "×", "→", ""), strict=True):
         width, height = tile.cols * scale, tile.rows * scale
         slot = max(least, width)
         rectangles(ax, [(left + (slot - width) / 2, 1 + (tallest - height) / 2, width, height)], fill, MUTED)
         ax.text(left + slot / 2, tallest + 4, f"{name}\n{tile}", ha="center", va="top")
         ax.text(left + slot + gap / 2, 1 + tallest / 2, sign, ha="center", va="center_baseline", color=INK)
+        edges.append((left, left + slot))
         left += slot + gap
+    start, end, y = edges[1][0], edges[3][1], tallest + 2 * LINE
+    ax.plot([start, start, end, end], [y - GAP, y, y, y - GAP], color=MUTED, linewidth=0.6)
+    ax.text((start + end) / 2, y + GAP, f"repeated every {keys_in_step} keys", ha="center", va="top")
     return figure, keys
 
 
@@ -131,6 +138,8 @@ def _caption(subject: DesignSubject) -> str:
     design, part = subject.design, subject.part
     grid = "×".join(map(str, design.grid)) if design.grid[1:] else design.blocks and f"{design.blocks:,}"
     block = f"One of {grid} blocks of {noun(part.name)}{at(part.shape)}" if part and grid else "One block"
+    if part and part.name in MATMULS:  # its tile is the same in each that it serves
+        block = f"One block of `{design.kernel}`"
     if design.role is KernelRole.ATTENTION:
         return f"{block}: one step, to scale."
     if design.step:

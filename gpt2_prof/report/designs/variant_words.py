@@ -5,16 +5,17 @@ from dataclasses import replace
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.design_calls import code_for
-from gpt2_prof.analysis.design_facts import KernelDesign, KernelRole
+from gpt2_prof.analysis.design_facts import Combining, KernelDesign, KernelRole
 from gpt2_prof.analysis.design_layouts import cache_layout, tiles_down
+from gpt2_prof.analysis.online_softmax import OnlineSoftmax
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import MODEL
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import size
-from gpt2_prof.core.words import first_few, listed, named
+from gpt2_prof.core.words import first_few, listed, named, opening
 from gpt2_prof.core.work import Arithmetic
-from gpt2_prof.ops import MATMULS, PRODUCTS, noun, short_label
+from gpt2_prof.ops import MATMULS, OPS, PRODUCTS, noun, short_label
 from gpt2_prof.report.designs import kernel_words
 from gpt2_prof.report.designs.kernel_words import as_sentence, kernel_text, spelled
 from gpt2_prof.report.designs.subjects import DesignSubject, decode_step
@@ -64,7 +65,15 @@ def constants_text(results: Results, variant: str) -> str:
     code = code_for(results.sources[variant].code)
     read = ((name, list(code.constants_read(name))) for name in own_kernels(results, variant))
     clauses = [f"`{name}` reads {_code(constants)}" for name, constants in read if constants][:MOST_NAMES]
-    return as_sentence(f"{clauses[0]} from constant memory", *clauses[1:], joint=", and ") if clauses else ""
+    if not clauses:
+        return ""
+    text = as_sentence(f"{clauses[0]} from constant memory", *clauses[1:], joint=", and ")
+    unused = [name for name in code.constant_memory() if not code.uses(name)]
+    return (
+        f"{text} {_code(unused)} {'are' if unused[1:] else 'is'} declared, but never used."
+        if unused
+        else text
+    )
 
 
 def alignment_text(results: Results, variant: str) -> str:
@@ -93,6 +102,11 @@ def cache_text(results: Results, variant: str, subjects: Sequence[DesignSubject]
         order = f", in which {orders[layout.stride]}" if layout.stride in orders else ""
         said.insert(0, f"`{layout.writer}` adds each new token to the cache{room}{order}.")
     return said
+
+
+def online_text(online: OnlineSoftmax) -> str:
+    skips = " Tiles past the diagonal are skipped." if online.skips_masked_tiles else ""
+    return f"Each query keeps a running maximum and sum, and rescales its output after each tile.{skips}"
 
 
 def window_text(subjects: Sequence[DesignSubject]) -> list[str]:
@@ -143,7 +157,8 @@ def _contrast(subject: DesignSubject) -> str:
     old, new, basis = before.design, subject.design, named(before.part.variant)
     if new.role is KernelRole.ATTENTION and before.design.step.depth != subject.design.step.depth:
         plain = ", without tensor cores" if new.fragment and old.launched_at and not old.fragment else ""
-        return f"In {basis} it takes {before.design.step.depth} keys at a time{plain}."
+        keys = before.design.step.depth
+        return f"{opening(basis)}'s kernel is fused too, but takes {keys} keys at a time{plain}."
     if new.role is KernelRole.PRODUCT and old.output and new.output and old.output.size != new.output.size:
         return f"In {basis} the tile is {old.output.size}."
     return ""
@@ -159,6 +174,15 @@ def _library_text(subjects: Sequence[DesignSubject], profile: Profile, change: C
         ]
         verb = "call" if len(names) > 1 or who[0] == "the matmuls" else "calls"
         is_old = change and not set(names) & set(change.touched)
+        if (
+            change
+            and is_old
+            and who[0] == "the matmuls"
+            and not who[1]
+            and OPS["matmul"].header not in change.edited
+        ):
+            said.append(f"The matmuls are {named(change.before.variant)}'s own, which already call {call}.")
+            continue
         text = f"{listed(filter(None, who))} {verb} {call}" + (
             f", as in {named(change.before.variant)}" if change and is_old else ""
         )
@@ -217,7 +241,13 @@ def _rows_text(subjects: Sequence[DesignSubject]) -> list[str]:
     if len(designs) == 2 and one_row and len(ways := set(map(kernel_words.reducing, designs))) == 1:
         first, second = (f"in {subject.name}" for subject in subjects)
         threads = f"{designs[0].threads} threads {first} and {designs[1].threads} {second}"
-        return [f"A block takes one row, with {threads}.", as_sentence(ways.pop())]
+        trees = (
+            s.before.part for s in subjects if s.before and set(s.before.design.combining) == {Combining.TREE}
+        )
+        way, old = ways.pop(), next(filter(None, trees), None)
+        if old and Combining.TREE not in designs[0].combining and way:
+            way += f"; {named(old.variant)}'s {old.name} used a tree of barriers"
+        return [f"A block takes one row, with {threads}.", as_sentence(way)]
     return texts
 
 

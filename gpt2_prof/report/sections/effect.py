@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpt2_prof.analysis.changes import Change, changes_of
+from gpt2_prof.analysis.like_kernels import LikeKernels, like_kernels
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup
@@ -13,6 +14,7 @@ from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import at, listed
 from gpt2_prof.diagnoses.time_lost import NOTABLE
 from gpt2_prof.ops import GROUPS, PRODUCTS, group_noun, group_of, noun
+from gpt2_prof.report.charts.times import exhibit_name
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.verdicts import printing_behind_gain, technique_of
 from gpt2_prof.techniques.effects import fell, rose
@@ -130,6 +132,8 @@ class Effect:
             narrator.first_time,
             self.variant,
             self.printed,
+            f" @{{{exhibit_name('counters', self.variant)}}}",
+            f" @{{sectors-{self.variant}}}",
         )
 
     @cached_property
@@ -139,7 +143,9 @@ class Effect:
 
     def at(self, shape: Shape | None) -> str:
         """Name a shape, unless it is the largest, which a subsection's first figures have named."""
-        return "" if self.kernels and shape == self.kernels[-1].shape else at(shape)
+        if self.kernels:
+            return "" if shape == self.kernels[-1].shape else at(shape)
+        return "" if self.stand_ins and shape == self.changes[-1].shape else at(shape)
 
     @cached_property
     def is_brief(self) -> bool:
@@ -183,15 +189,34 @@ class Effect:
         """The parts that its technique changed at the largest shape, right or wrong."""
         return [part for c in self.changes[-1:] for part in c.after.among(filter(self.is_about, c.touched))]
 
+    @cached_property
+    def stand_ins(self) -> list[Pair]:
+        """Those of `own_parts` that have no speedup over its basis, each after the nearest like part.
+
+        Attention's products are left out where the matmuls tell the story.
+        """
+        timed = {name for times in self.kernels for name in times.names}
+        parts = [p for p in self.own_parts if p.name not in timed and not (timed and p.name in PRODUCTS)]
+        if not (self.meant_for and parts) or self.changes[-1].after.overlaps:
+            return []
+        pairs = (self.evidence.nearest_pair([part.name]) for part in parts)
+        return [(pair.old, pair.new) for pair in pairs if pair]
+
     @property
-    def stand_in_ms(self) -> float | None:
-        """The time of `own_parts` in the variant of its table, if that stands in for its basis."""
-        if not self.pair or self.pair.old.variant == self.against:
-            return None
-        profiles = self.results.profiles_beside(self.variant, self.pair.new.shape)
-        (profile,) = (profile for profile in profiles if profile.variant == self.pair.old.variant)
-        parts = [profile.counterpart(part) for part in self.own_parts]
-        return sum(part.ms for part in parts if part) if parts and all(parts) else None
+    def stand_in(self) -> KernelTimes | None:
+        """`stand_ins` together, if they are all of `own_parts`, right, and set against one variant."""
+        pairs = self.stand_ins
+        is_whole = len(pairs) == len(self.own_parts) and not any(new.wrong for _, new in pairs)
+        has_one_rival = len({old.variant for old, _ in pairs}) == 1
+        return KernelTimes(self.changes[-1], pairs) if is_whole and has_one_rival else None
+
+    @cached_property
+    def like_kernels(self) -> list[LikeKernels]:
+        """Its marked kernels, if its basis lacks one of them, and so can't show what the marking does."""
+        if not (self.technique and self.technique.has_marking and self.changes):
+            return []
+        found = like_kernels(self.results, self.variant, self.technique.has_marking)
+        return found if any(like.rival != self.against for like in found) else []
 
     @cached_property
     def beside_the_technique(self) -> KernelTimes | None:

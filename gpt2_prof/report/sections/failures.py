@@ -1,6 +1,7 @@
 """What is said of a variant's defects, and of the time that it loses."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gpt2_prof.analysis.stacking import new_failures
 from gpt2_prof.core import BASELINE
@@ -11,7 +12,7 @@ from gpt2_prof.diagnoses.correctness.wrong_result import WrongResult
 from gpt2_prof.diagnoses.lines import Spot, in_brackets
 from gpt2_prof.diagnoses.problem import Problem, Urgency
 from gpt2_prof.diagnoses.slowdown import Slowdown
-from gpt2_prof.ops import MODEL_OPS
+from gpt2_prof.ops import MODEL_OPS, OP_OF_PART, PARTS, PRODUCTS, noun
 from gpt2_prof.report.blocks import Block, Bullets, Paragraph, html_only, present
 from gpt2_prof.report.places import listing
 from gpt2_prof.report.sections.narrator import Narrator
@@ -20,14 +21,40 @@ from gpt2_prof.report.trials import tried_repair
 MOST_DEFECTS, MOST_SLOWDOWNS = 4, 4
 
 
+def _at_few_shapes(defect: WrongResult) -> WrongResult:
+    """Keep the first shape and the largest, if it is right at none and they tell the same story."""
+    checks = defect.checks
+    shapes = checks[0].shape, max((check.shape for check in checks), key=lambda shape: shape.tokens)
+    few = [check for check in checks if check.shape in shapes or check.hard]
+    is_same = all(check.misaligned for check in few) == all(check.misaligned for check in checks)
+    return replace(defect, checks=few) if is_same and not defect.right_at else defect
+
+
+def _wrong_again(defect: WrongResult, first: str) -> str:
+    op, manifest = MODEL_OPS[defect.checks[0].op], defect.case.results.manifest
+    own, other = manifest.record(defect.variant).files, manifest.record(first).files
+    if op.header not in own or own[op.header] != other.get(op.header):
+        line = in_brackets(defect.spots, defect.case.source)
+        return f"`{op.function}`{line} is wrong in the same way as in {named(first)}."
+    headers = {part: PARTS[part].header for part, its in OP_OF_PART.items() if its.name == op.name}
+    new = listed(
+        noun(part)
+        for part, header in headers.items()
+        if header and header != op.header and part not in PRODUCTS and own.get(header) != other.get(header)
+    )
+    either = new and f" with either folder's {new}"
+    file = op.header.removeprefix("kernels/")
+    return f"Its `{file}` is {named(first)}'s, and is wrong in the same way{either}."
+
+
 def _statement(narrator: Narrator, defect: Problem) -> str:
     """A known mistake that an earlier variant also makes is not told again."""
     if isinstance(defect, WrongResult) and (check := defect.checks[0]).op in MODEL_OPS:
         cause = check.mistake or defect.suspect
         first = narrator.first_with((defect.headline, cause), defect.variant) if cause else defect.variant
         if first != defect.variant:
-            line = in_brackets(defect.spots, defect.case.source)
-            return f"`{MODEL_OPS[check.op].function}`{line} is wrong in the same way as in {named(first)}."
+            return _wrong_again(defect, first)
+        return _at_few_shapes(defect).short_statement
     return defect.short_statement
 
 

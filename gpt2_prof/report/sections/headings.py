@@ -8,8 +8,9 @@ from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import at, faster_or_slower, listed, named
 from gpt2_prof.ops import MODEL_OPS, group_of, noun
 from gpt2_prof.report.sections.effect import MOST_NAMED, Effect, KernelTimes, subject_of
+from gpt2_prof.report.sections.markings import marking_result
 from gpt2_prof.report.sections.verdicts import lacks_its_technique
-from gpt2_prof.techniques.effects import time_ratio
+from gpt2_prof.techniques.effects import sped_up, time_ratio
 
 WIDE_GAP = 2  # between two gains, for a heading to give both
 
@@ -61,7 +62,8 @@ def _in_kernels(effect: Effect) -> str:
         rival = f" than {'cuBLAS' if large.was_library else effect.against}"
     holds_at_all = len(effect.kernels) == len(effect.results.main_shapes) and not effect.varies_with_shape
     shape = "" if holds_at_all else at(large.shape)
-    result = f"{_ratio(large)}{rival} in {large.subject.words}{shape}"
+    where = "" if large.direction and large.was_library and effect.meant_for else f" in {large.subject.words}"
+    result = f"{_ratio(large)}{rival}{where}{shape}"
     return ", ".join([result, *islice(_surprises(effect), 1)])
 
 
@@ -94,14 +96,20 @@ def result_of(effect: Effect) -> str:
         return "the pass runs none of its code"
     if lacks_its_technique(effect.narrator, effect.variant):
         return "not found in its build"
+    if effect.like_kernels:
+        return ", and ".join(filter(None, (marking_result(effect), _wrong_ops(effect))))
     if effect.kernels and not (effect.speedups and _is_most_of_the_pass(effect)):
         return _in_kernels(effect)
     if not effect.speedups and (wrong := _wrong_ops(effect)):
+        for old, new in sorted(effect.stand_ins, key=lambda pair: pair[1].ms - pair[0].ms)[:1]:
+            if sped_up(old, new):
+                return f"{noun(new.name)} takes {duration(new.ms)} against {duration(old.ms)}, but {wrong}"
         return f"{wrong}, so it gets no speedup"
     if effect.printing and effect.meant_for and (parts := effect.own_parts) and not _wrong_ops(effect):
         subject = subject_of([part.name for part in parts], effect.changes[-1].after)
         time = f"{duration(sum(part.ms for part in parts))}{at(parts[0].shape)}"
-        if effect.pair and (rival_ms := effect.stand_in_ms):
-            return f"{subject.that('take')} {time}, against {duration(rival_ms)} in {effect.pair.old.variant}"
+        if others := effect.stand_in:
+            rival = f" {'than' if others.direction else 'from'} {named(others.pairs[0][0].variant)}"
+            return f"{_ratio(others)}{rival} in {subject.words}{at(others.shape)}"
         return f"{subject.that('take')} {time}; the pass gains mostly because {named(effect.against)} prints"
     return in_the_pass(effect) if effect.speedups else ""

@@ -1,7 +1,7 @@
 """A subsection for each variant: its result, its design, the counters that prove it, and what remains."""
 
 import re
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from gpt2_prof.analysis.stacking import lost_files
 from gpt2_prof.compare.unpaired import unpaired_import
@@ -29,13 +29,24 @@ from gpt2_prof.report.sections.counter_table import counter_table
 from gpt2_prof.report.sections.effect import Effect
 from gpt2_prof.report.sections.failures import defect_blocks
 from gpt2_prof.report.sections.headings import in_the_pass, result_of
+from gpt2_prof.report.sections.markings import marking_effect, marking_table, other_changes
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.outside_pass import outside_the_pass
 from gpt2_prof.report.sections.remaining import what_remains
-from gpt2_prof.report.sections.time_change import smaller_speedup, time_change
+from gpt2_prof.report.sections.time_change import (
+    is_pass_told_plainly,
+    kernel_change,
+    pass_change,
+    printing_remark,
+    smaller_speedup,
+)
 from gpt2_prof.report.sections.verdicts import title_remark
 from gpt2_prof.report.sections.window import perplexity_blocks, window_blocks
+from gpt2_prof.report.trials import all_repairs
+from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.any_change import by_counters
+from gpt2_prof.techniques.effects import sped_up
+from gpt2_prof.techniques.reasons import reasons
 from gpt2_prof.techniques.technique import USUAL_ROWS
 from gpt2_prof.techniques.titles import is_merged
 
@@ -57,8 +68,34 @@ def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
 
 
 def _citing(text: str | None, exhibit: Exhibit | None) -> str | None:
-    """Cite an exhibit at the end of a text's first sentence."""
-    return re.sub(r"\.(?= |$)", f" @{{{exhibit.name}}}.", text, count=1) if text and exhibit else text
+    """Cite an exhibit at the end of a text's first sentence, unless the text has chosen a better place."""
+    if not (text and exhibit) or (citation := f" @{{{exhibit.name}}}") in text:
+        return text
+    return re.sub(r"\.(?= |$)", f"{citation}.", text, count=1)
+
+
+def _table(effect: Effect) -> Table | None:
+    """Against another folder's kernel, the rows that explain the difference come first."""
+    if not (pair := effect.pair):
+        return None
+    rows = effect.technique.rows if effect.technique else USUAL_ROWS
+    if pair.new.in_library and pair.old.variant != effect.against and sped_up(pair.old, pair.new):
+        own = [reason.row for reason in islice(reasons(pair, effect.results.sm_count), 2) if reason.row]
+        rows = (*own, readings.FP32_PIPE, readings.TENSOR_PIPE) if own else rows
+    return counter_table(pair, rows)
+
+
+def _marked_body(effect: Effect) -> list[Block]:
+    results, variant, changes = effect.results, effect.variant, effect.changes
+    return present(
+        Paragraph(sentences(title_remark(effect.narrator, variant), design_text(results, variant, changes))),
+        changed_lines(results, variant, changes),
+        restructuring_paragraph(results, variant),
+        Paragraph(marking_effect(effect)),
+        Paragraph(sentences(other_changes(effect), pass_change(effect), all_repairs(results, variant))),
+        marking_table(effect),
+        *html_only(_table(effect)),
+    )
 
 
 def _stack(effect: Effect) -> str:
@@ -115,14 +152,15 @@ def _body(effect: Effect) -> list[Block]:
     is_brief = effect.is_brief
     charts = drawings(results, variant, changes, narrator.palette)
     drawing = next(iter(charts), None)
-    table = effect.pair and counter_table(
-        effect.pair, effect.technique.rows if effect.technique else USUAL_ROWS
-    )
-    design = _citing(design_text(results, variant, changes), drawing)
+    table = _table(effect)
+    shows_sectors = drawing and drawing.name == f"sectors-{variant}"  # which bears out no design
+    design = _citing(design_text(results, variant, changes), None if shows_sectors else drawing)
     lines = present(changed_lines(results, variant, changes))
     by_shape = None if is_brief or narrator.defects[variant] else smaller_speedup(effect)
-    times = sentences(time_change(effect), _stack(effect), by_shape)
-    story = [sentences(times, _citing(_proof(effect), table)), what_remains(effect)]
+    in_kernels = sentences(kernel_change(effect), _citing(_proof(effect), table))
+    stack = _stack(effect)
+    remaining = what_remains(effect, is_pass_told_plainly(effect) and not (stack or by_shape))
+    story = [in_kernels, sentences(pass_change(effect), stack, by_shape, remaining)]
     return present(
         Paragraph(sentences(title_remark(narrator, variant), design)),
         *(lines if _lines_show_it(effect) else html_only(*lines)),
@@ -151,7 +189,7 @@ def _result_and_body(effect: Effect) -> tuple[str, list[Block], list[Block]]:
         return "no different from the baseline", [Paragraph(text)], []
     if len(overlays) > 1 and set(overlays) <= set(results.measured) and effect.speedups:
         return in_the_pass(effect), [Paragraph(_stack(effect))], []
-    return result_of(effect), _body(effect), change_details(effect)
+    return result_of(effect), (_marked_body if effect.like_kernels else _body)(effect), change_details(effect)
 
 
 def variant_blocks(narrator: Narrator, variant: str) -> list[Block]:
@@ -185,6 +223,7 @@ def optimizations(narrator: Narrator) -> Content:
         not uncounted.isdisjoint(variants)
         and (final or BASELINE not in uncounted)  # otherwise the baseline's section has said so
         and narrator.missing("ncu", "the counters that would prove each gain are missing"),
+        printing_remark([Effect(narrator, variant) for variant in variants]),
     )
     return [
         Paragraph(remarks),

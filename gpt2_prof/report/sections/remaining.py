@@ -6,18 +6,18 @@ from operator import attrgetter
 from gpt2_prof.analysis.factors import factors_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.units import duration, number, times
-from gpt2_prof.core.words import capital, listed, named, sentences
+from gpt2_prof.core.words import capital, named, sentences
 from gpt2_prof.diagnoses.lines import first_line
 from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
 from gpt2_prof.diagnoses.speed.at_floor import AtFloor
 from gpt2_prof.diagnoses.time_lost import limiter_of, notable_faults
 from gpt2_prof.diagnoses.tried import is_refuted, measured_ms
 from gpt2_prof.ops import noun
-from gpt2_prof.report.sections.effect import Effect
+from gpt2_prof.report.sections.effect import Effect, KernelTimes
 from gpt2_prof.report.trials import all_repairs
 
 MAIN_SHARE = 0.15  # of the changed kernels' time, for a fault to be told in place of their limiter
-MOST_LISTED = 1  # further faults, by name alone
+SMALL_GAIN = 1.5
 
 
 def _cost(fault: Slowdown) -> float:
@@ -46,10 +46,21 @@ def _in_part(effect: Effect, fault: Slowdown) -> str:
     """Name the part that a fault's evidence is from, unless the table is of that part."""
     if not (isinstance(fault, KernelProblem) and fault.in_main_kernel):
         return ""
+    if fault.part.is_side_kernel:
+        return f" in `{fault.case.kernel}`"
     return "" if effect.pair and effect.pair.new.name == fault.part.name else f" in {noun(fault.part.name)}"
 
 
-def _loss(effect: Effect, fault: Slowdown, is_further: bool = False) -> str:
+def _small_gain(effect: Effect, fault: Slowdown) -> KernelTimes | None:
+    """Return the kernels' times if they gain little, and lose more than that to this fault."""
+    own = effect.kernels[-1] if effect.kernels else effect.stand_in
+    if not (own and own.direction > 0 and own.ratio < SMALL_GAIN and fault.profile.shape == own.shape):
+        return None
+    is_theirs = fault.parts and all(part.name in own.names for part in fault.parts)
+    return own if is_theirs and _cost(fault) > own.before_ms - own.after_ms else None
+
+
+def _loss(effect: Effect, fault: Slowdown, is_further: bool = False, subject: str = "The pass") -> str:
     """Tell a fault and its price, by a trial where there was one. A shared one has its evidence once."""
     narrator, line = effect.narrator, first_line(fault.spots, fault.case.source)
     narrator.tell(fault)
@@ -60,7 +71,16 @@ def _loss(effect: Effect, fault: Slowdown, is_further: bool = False) -> str:
             f"As in {named(first)}, the pass {loses} {fault.name}{line}.", narrator.repair(fault)
         )
     cause = fault.with_evidence(_in_part(effect, fault) + line)
-    return sentences(f"The pass {'also ' if is_further else ''}{loses} {cause}.", narrator.repair(fault))
+    goes = f"goes to {cause}"
+    if measured_ms(fault):
+        text = f"{subject} {'also ' if is_further else ''}{loses} {cause}"
+    elif is_further:
+        text = f"{capital(price)} more{effect.at(fault.profile.shape)} {goes}"
+    elif own := _small_gain(effect, fault):
+        text = f"{capital(own.subject.that('gain'))} so little because {price} still {goes}"
+    else:
+        text = f"{subject} {loses} {cause}"
+    return sentences(f"{text}.", narrator.repair(fault))
 
 
 def _limit(effect: Effect, part: PartProfile) -> str | None:
@@ -99,7 +119,7 @@ def _next_fault(faults: Sequence[Slowdown], told: Sequence[Slowdown]) -> Slowdow
     return max(faults, key=rank, default=None)
 
 
-def _main_cause(effect: Effect) -> tuple[str | None, list[Slowdown]]:
+def _main_cause(effect: Effect, follows_the_pass: bool) -> tuple[str | None, list[Slowdown]]:
     """Tell the costliest fault, or if that is slight, what limits the kernel furthest from its floor."""
     parts = [part for part in effect.own_parts if _is_discussed(effect, part)]
     if not effect.changes:
@@ -108,16 +128,21 @@ def _main_cause(effect: Effect) -> tuple[str | None, list[Slowdown]]:
         # One on the host is set against all kernels.
         whole_ms = fault.profile.ms_of(part.name for part in parts) if fault.parts else fault.profile.ms
         if _cost(fault) >= MAIN_SHARE * whole_ms:
-            return sentences(None if effect.is_brief else _gap(effect, fault), _loss(effect, fault)), [fault]
+            gap = None if effect.is_brief else _gap(effect, fault)
+            subject = "It" if follows_the_pass and not gap else "The pass"
+            return sentences(gap, _loss(effect, fault, subject=subject)), [fault]
     # Where nothing was gained, the technique's paragraph has said what holds the kernel back.
     if not parts or (effect.technique and effect.kernels and not effect.kernels[-1].direction):
         return None, []
     return _limit(effect, max(parts, key=lambda part: part.above_floor_ms)), []
 
 
-def what_remains(effect: Effect) -> str:
-    """Tell the main cause of the remaining time, and another if there is room or its repair was measured."""
-    main, told = _main_cause(effect)
+def what_remains(effect: Effect, follows_the_pass: bool) -> str:
+    """Tell the main cause of the remaining time, and another if there is room or its repair was measured.
+
+    `follows_the_pass` says that the sentence before has the pass as its only subject.
+    """
+    main, told = _main_cause(effect, follows_the_pass)
     has_room = not (effect.is_brief or effect.regression or effect.narrator.defects[effect.variant])
     timed = {name for times in effect.kernels for name in times.names}
     is_aside = timed and any(timed.isdisjoint(part.name for part in fault.parts) for fault in told)
@@ -126,9 +151,4 @@ def what_remains(effect: Effect) -> str:
         has_room or measured_ms(fault) or not main or (is_aside and not effect.is_brief)
     ):
         more = _loss(effect, fault, is_further=bool(told))
-        told.append(fault)
-    names = dict.fromkeys(fault.name for fault in _faults(effect) if has_room)
-    others = listed([name for name in names if all(name != fault.name for fault in told)][:MOST_LISTED])
-    return sentences(
-        main, more, others and f"Further time goes to {others}.", all_repairs(effect.results, effect.variant)
-    )
+    return sentences(main, more, all_repairs(effect.results, effect.variant))

@@ -1,12 +1,16 @@
 """How a variant's times moved: first its kernels', then the pass's, and what else accounts for that."""
 
+from collections.abc import Sequence
+
 from gpt2_prof.analysis.changes import Change, speedup_gap
 from gpt2_prof.core import BASELINE
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration, percent, times
 from gpt2_prof.core.words import (
     at,
     capital,
     faster_or_slower,
+    faster_or_slower_than,
     listed,
     named,
     opening,
@@ -14,9 +18,9 @@ from gpt2_prof.core.words import (
     sentences,
 )
 from gpt2_prof.diagnoses.lines import first_line
-from gpt2_prof.diagnoses.time_lost import limiter_of
-from gpt2_prof.ops import noun
-from gpt2_prof.report.sections.effect import Effect, KernelTimes, subject_of
+from gpt2_prof.diagnoses.time_lost import NOTABLE, limiter_of
+from gpt2_prof.ops import PRODUCTS, noun
+from gpt2_prof.report.sections.effect import MOST_NAMED, Effect, KernelTimes, subject_of
 from gpt2_prof.techniques.effects import from_to
 
 CLEAR_FACTOR = 1.15  # by which a cause must lower a speedup to be named
@@ -77,8 +81,30 @@ def _kernel_times(effect: Effect) -> str:
     return sentences(f"{text}.", library, _regression(effect) or steady)
 
 
-def _unpaired_times(effect: Effect) -> str | None:
-    """Give the time of the technique's kernels, where the basis has none to set against it."""
+def _stand_in_times(effect: Effect) -> str | None:
+    """Set the kernels that have no speedup over the basis beside their nearest likes, without a ratio."""
+    if not (pairs := effect.stand_ins):
+        return None
+    change = effect.changes[-1]
+    groups = [[pair] for pair in pairs]
+    if len(pairs) > MOST_NAMED:
+        groups = list(grouped(pairs, lambda pair: pair[0].variant).values())
+    clauses, rivals = [], [""]
+    for own in (KernelTimes(change, group) for group in groups):
+        rival = named(own.pairs[0][0].variant)
+        words = own.subject.words.removeprefix("attention's ")
+        subject = words if clauses else own.subject.that("take")
+        where = "" if rival == rivals[-1] else f" in {rival}"
+        clauses.append(f"{subject} {duration(own.after_ms)} against {duration(own.before_ms)}{where}")
+        rivals.append(rival)
+    text = ", and ".join(clauses)
+    text = capital(text if effect.kernels or not change.shape else f"{at(change.shape).strip()}, {text}")
+    is_wrong = any(new.wrong for _, new in pairs)
+    return sentences(f"{text}.", is_wrong and "No speedup is claimed, as the code is wrong.")
+
+
+def _own_times(effect: Effect) -> str | None:
+    """Give the time of the technique's kernels, where no variant has any to set against it."""
     if not (effect.meant_for and (parts := effect.own_parts)) or effect.changes[-1].after.overlaps:
         return None
     change, names = effect.changes[-1], [part.name for part in parts]
@@ -86,9 +112,24 @@ def _unpaired_times(effect: Effect) -> str | None:
     time = f"{subject.that('take')} {duration(change.after.ms_of(names))}{at(change.shape)}"
     if any(part.wrong for part in parts):
         return f"As the code stands, {time}, but wrong results get no speedup."
-    if effect.pair and (rival_ms := effect.stand_in_ms):
-        return f"{capital(time)}, against {duration(rival_ms)} in {named(effect.pair.old.variant)}."
     return f"{capital(time)}."
+
+
+def _pass_without_printing(effect: Effect) -> str | None:
+    """Its speedup is mostly `printf`'s, so give its time, and its lead over a folder with the same files."""
+    results, shape = effect.results, list(effect.speedups)[-1]
+    if not (own := results.timings.get((effect.variant, shape))):
+        return None
+    text = f"The pass takes {duration(own.ms)}{effect.at(shape)}"
+    if others := effect.stand_in:
+        rival = others.pairs[0][0].variant
+        files = (results.manifest.record(name).changed for name in (rival, effect.variant))
+        if next(files) == next(files) and (lead := results.speedup(effect.variant, shape, rival)):
+            text += f", {faster_or_slower_than(lead)} {rival}'s"
+            old, new = results.own_run(effect.variant).profiles.get((rival, shape)), others.change.after
+            if old and lead.ratio > 1 and old.idle_ms - new.idle_ms > abs(others.before_ms - others.after_ms):
+                text += f", mostly because the GPU's idle time falls {from_to(old.idle_ms, new.idle_ms)}"
+    return f"{text}."
 
 
 def _pass_speeds(effect: Effect) -> str:
@@ -136,6 +177,8 @@ def _pass_time(effect: Effect) -> str | None:
     if set_aside := effect.results.files_against_basis(effect.variant).set_aside:
         files = listed(f"`{name.removeprefix('kernels/')}`" for name in set_aside)
         return f"Their passes are not compared, as they also differ in {files}."
+    if effect.speedups and effect.printing:
+        return _pass_without_printing(effect)
     if effect.speedups:
         rival = "" if effect.kernels or effect.against == BASELINE else f", against {base}'s"
         subject = (
@@ -154,27 +197,61 @@ def _pass_time(effect: Effect) -> str | None:
 def _other_reasons(effect: Effect) -> str:
     """Say what else accounts for the pass's speedup."""
     drifts = listed(pretty_shape(shape) for shape in effect.speedups if effect.drifts_at(shape))
-    printing = listed(dict.fromkeys(noun(part) for parts in effect.printing.values() for part in parts))
-    where = "" if len(effect.printing) == len(effect.speedups) else "".join(map(at, effect.printing))
-    base, others = named(effect.against), effect.beside_the_technique
-    is_left_out = effect.kernels and any(map(effect.is_about, effect.printed))
-    left_out = ", which is therefore not compared" if is_left_out else ""
-    is_news = printing and effect.narrator.first_time(("printing", effect.against))
-    reason = f"is not this optimization's: {base} is held back by" if is_news else f"is again from {base}'s"
+    others, unpaired = effect.beside_the_technique, _unpaired_others(effect)
     return sentences(
         drifts
         and f"At {drifts} most of that difference is the host's, which varies between processes, so it is "
         "not credited to this change.",
-        printing and f"Most of that gain{where} {reason} `printf` in {printing}{left_out}.",
-        others and f"Through the folder's other changes, {_moves(others)}.",
+        others and f"Through the folder's other changes, {_moves(others)}{unpaired}.",
     )
 
 
-def time_change(effect: Effect) -> str:
-    if effect.runs_nothing_new:
+def _unpaired_others(effect: Effect) -> str:
+    """Return a clause on the other changed parts that have no like in its basis, if they take long."""
+    change = effect.changes[-1] if effect.changes else None
+    if not change:
         return ""
-    kernels = _kernel_times(effect) if effect.kernels else _unpaired_times(effect)
-    return sentences(kernels, _pass_time(effect), _other_reasons(effect))
+    paired = {new.name for _, new in change.pairs}
+    names = [n for n in change.touched if n in PRODUCTS and n in change.after.parts and n not in paired]
+    names = [name for name in names if not effect.is_about(name)]
+    if (ms := change.after.ms_of(names)) < NOTABLE * change.after.ms:
+        return ""
+    return f", and {subject_of(names, change.after).that('take')} {duration(ms)}"
+
+
+def printing_remark(effects: Sequence[Effect]) -> str:
+    """Say once for all folders that a basis prints."""
+    said = []
+    for basis, own in grouped((e for e in effects if e.printing), lambda effect: effect.against).items():
+        parts = listed(dict.fromkeys(noun(part) for effect in own for part in sorted(effect.printed)))
+        said.append(
+            f"Most of a pass's speedup over {named(basis)} comes from dropping its `printf` in {parts}, "
+            "and is credited to no optimization."
+        )
+        if any(old.variant != basis for effect in own for old, _ in effect.stand_ins):
+            said.append(f"So the folders' versions of {parts} are compared with each other.")
+    return sentences(*said)
+
+
+def kernel_change(effect: Effect) -> str | None:
+    if effect.runs_nothing_new:
+        return None
+    kernels = sentences(bool(effect.kernels) and _kernel_times(effect), _stand_in_times(effect))
+    return kernels or _own_times(effect)
+
+
+def pass_change(effect: Effect) -> str | None:
+    if effect.runs_nothing_new:
+        return None
+    return sentences(_pass_time(effect), None if effect.like_kernels else _other_reasons(effect))
+
+
+def is_pass_told_plainly(effect: Effect) -> bool:
+    """Return whether `pass_change` is one sentence, which gives the pass's time or says that it is wrong."""
+    is_wrong = bool(effect.kernels) and not (effect.speedups or any(c.right for c in effect.changes))
+    is_plain = is_wrong or bool(effect.speedups and effect.printing)
+    is_set_aside = effect.results.files_against_basis(effect.variant).set_aside
+    return is_plain and not (is_set_aside or effect.runs_nothing_new or _other_reasons(effect))
 
 
 def _in_small_grids(change: Change, sms: int) -> float:

@@ -1,11 +1,12 @@
 """What earns the credit for a variant's effect: the technique in its title, another, or less printing."""
 
 from gpt2_prof.analysis.changes import Change
+from gpt2_prof.analysis.online_softmax import online_softmax
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.techniques import TECHNIQUES, kv_cache, windowed_attention
+from gpt2_prof.techniques import TECHNIQUES, flash_attention, kv_cache, windowed_attention
 from gpt2_prof.techniques.technique import Technique
 from gpt2_prof.techniques.titles import UNSETTLED, UNUSED, built_as, is_judged
 
@@ -40,6 +41,12 @@ def technique_of(narrator: Narrator, variant: str) -> Technique | None:
     return kv_cache.TECHNIQUE if results.adds_cache(variant) else windowed_attention.TECHNIQUE
 
 
+def _is_shown_by_source(results: Results, variant: str, technique: Technique) -> bool:
+    """The source can show an online softmax that the compiled code hides, in the kernel that ran."""
+    parts = [part for profile in results.main_profiles(variant)[-1:] for part in profile.among(["attention"])]
+    return technique is flash_attention.TECHNIQUE and any(online_softmax(results, part) for part in parts)
+
+
 def title_remark(narrator: Narrator, variant: str) -> str | None:
     assignment, titled = narrator.assignment, _titled(narrator, variant)
     seen = built_as(narrator.results, assignment, variant)
@@ -50,7 +57,9 @@ def title_remark(narrator: Narrator, variant: str) -> str | None:
         return f"This folder is listed as {title}, but its build shows {assignment.title_of(seen)} instead."
     if _is_absent(narrator, variant, titled):
         return f"Its build does not show {title}, so what follows is not its effect."
-    if is_judged(narrator.results, variant, titled.key, UNSETTLED):
+    if is_judged(narrator.results, variant, titled.key, UNSETTLED) and not _is_shown_by_source(
+        narrator.results, variant, titled
+    ):
         return f"Its build does not settle whether it uses {title}; what follows goes by the folder's title."
     return None
 
