@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpt2_prof.analysis.changes import Combination, best_combination
+from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import FLOAT, MODEL, Shape
@@ -12,6 +13,7 @@ from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, brief, listed, named
 from gpt2_prof.diagnoses.cases import function_of
 from gpt2_prof.diagnoses.lines import in_brackets, spots_at
+from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.proposals.repaired import after_repairs
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -102,14 +104,27 @@ class Bound:
 
     @property
     def cost(self) -> str:
-        """The parts' time, and what simple repairs would leave of it."""
+        """The parts' time, and what simple repairs would leave of it. Each estimated repair is named."""
         now = f"{duration(self.cost_ms)}{at(self.basis.shape)}"
         if self.left_ms >= 0.97 * self.cost_ms:
             return now
         found = [after_repairs(part, self.basis.results) for part in self.parts]
-        if any(own.measured for own in found) and not any(own.untried for own in found):
-            return f"{now}, and {duration(self.left_ms)} with the measured repairs"
-        return f"{now}, and an estimated {duration(self.left_ms)} once repaired"
+        untried = sorted((fault for own in found for fault in own.untried), key=lambda fault: -fault.part_ms)
+        if not untried:
+            return f"{now}, or {duration(self.left_ms)} with the measured repairs"
+        main = [fault.name for fault in untried if not fault.part.is_side_kernel]
+        names = (fault.name if fault.name in main else kernel_of(fault.part) for fault in untried)
+        measured = "the measured repairs, and " if any(own.measured for own in found) else ""
+        faults = listed(dict.fromkeys(names))
+        return f"{now}, or an estimated {duration(self.left_ms)} after {measured}repairing {faults}"
+
+    @property
+    def tuning(self) -> str | None:
+        """Say so if a fault beyond the simple ones holds the part back, and the saving includes it."""
+        cause = limiter_of(max(self.parts, key=lambda part: part.ms), self.basis.results)
+        if not (cause and cause.is_main_fault and not cause.is_simple):
+            return None
+        return f"Part of that is due to {cause.name}, which tuning alone might remove."
 
 
 def bases_of(results: Results, assignment: Assignment) -> list[Basis]:

@@ -2,9 +2,9 @@
 
 import math
 
-from gpt2_prof.analysis.window import WindowSweep, scores_saved, window_sweep
-from gpt2_prof.core.units import duration, times
-from gpt2_prof.core.words import at, first_few, sentences
+from gpt2_prof.analysis.window import WindowSweep, window_sweep
+from gpt2_prof.core.units import times
+from gpt2_prof.core.words import first_few, sentences
 from gpt2_prof.ops.local_attention import NAME, OP, WINDOW
 from gpt2_prof.techniques.inspection import Inspection
 from gpt2_prof.techniques.technique import Evidence, Judgement, Technique
@@ -27,17 +27,6 @@ def rule(inspection: Inspection) -> Judgement:
     return "yes", f"{OP.function} reaches {names}{rounding if reach.may_round else ''}"
 
 
-def _at_longest(sweep: WindowSweep) -> str:
-    longest, timing = list(sweep.windowed.items())[-1]
-    took = f"a call{at(longest)} takes {duration(timing.ms)}"
-    if longest not in sweep.full:
-        return took
-    scores = (
-        f", which needs {times(scores_saved(longest.T))} as many scores" if longest.T > WINDOW + 1 else ""
-    )
-    return f"{took} against {duration(sweep.full[longest].ms)} for full attention{scores}"
-
-
 def _growth(sweep: WindowSweep) -> str | None:
     if not (pair := sweep.last_doubling):
         return None
@@ -55,9 +44,8 @@ def paragraph(evidence: Evidence) -> str | None:
     if not (sweep := window_sweep(evidence.results, evidence.variant)):
         return None
     return sentences(
-        f"A query sees at most {WINDOW + 1} keys, so the work grows with T and not with its square.",
+        f"A query sees at most {WINDOW + 1} keys, so the arithmetic grows with T and not with its square.",
         evidence.results.same_pass(evidence.variant) and "The model does not call it.",
-        f"Timed alone, {_at_longest(sweep)} @{{window-{evidence.variant}}}.",
         _growth(sweep),
     )
 

@@ -245,7 +245,14 @@ def test_three_proposals_each_bounded_by_less_than_the_pass(variants):
 
 def test_the_bottleneck_picks_the_proposal():
     assert proposed({"baseline": Variant(gap_ns=900_000)})[0].idea.key == "cuda-graphs"
-    assert proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})[0].idea.key == "fuse-gelu"
+    slow_adds = proposed({"baseline": Variant({"residual": Kernel(over_floor=900)})})
+    assert slow_adds[0].idea.key == "fuse-residual-layernorm"
+
+
+def test_one_of_the_last_milestones_own_options_is_not_proposed_while_others_apply():
+    ranked = proposed({"baseline": Variant({"gelu": Kernel(over_floor=900)})})
+    assert "fuse-gelu" in [p.idea.key for p in ranked]
+    assert "fuse-gelu" not in [p.idea.key for p in choose(ranked, 2, 4)]
 
 
 def test_last_token_logits_must_still_read_the_weights():

@@ -16,6 +16,7 @@ from gpt2_prof.ops.op import Group
 from gpt2_prof.workspace.assignment import CUBLAS, Assignment
 
 CLEAR_LEAD = 1.1
+WIDE_LEAD = 1.5
 FAR_FROM_FLOOR = 10  # at so many times its floor, a product is not limited by its kind of arithmetic
 
 
@@ -55,6 +56,12 @@ class BeatsLibrary(PassFinding):
                         if pair[1].groups[group] > CLEAR_LEAD * pair[0].groups[group]
                     ]
                     yield cls(PassCase(results, library), gap, group, having[0], lost)
+
+    @property
+    def rank(self) -> tuple[Surprise, float]:
+        """A narrow lead that another shape reverses says little."""
+        narrow = self.profile.groups[self.group] < WIDE_LEAD * self.own.groups[self.group]
+        return (Surprise.PLAIN_FACT, 0) if narrow and self.lost else super().rank
 
     @property
     def headline(self) -> str:

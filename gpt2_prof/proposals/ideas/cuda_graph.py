@@ -34,7 +34,12 @@ def plan(best: Bound) -> Plan:
     calls = listed(f"`{work.call}`" for work in host.host_work[:3])
     library = ", cuBLAS through `cublasSetStream`" if basis.calls_library(*PARTS) else ""
     return Plan(
-        why=f"Between {launches} idle for about {duration(best.ms)}{at(basis.shape)}.",
+        why=sentences(
+            host.idle_ms > 2 * best.ms
+            and f"The GPU idles for {duration(host.idle_ms)} of a pass{at(basis.shape)}, and plain repairs "
+            "can't close every gap.",
+            f"Between {launches} idle for about {duration(best.ms)}{at(basis.shape)}.",
+        ),
         steps=sentences(
             f"Every op would launch into one new stream{library}. `gpt2_forward` would record its ops, from "
             f"the encoder on{basis.call_lines('encoder', slice(1))}, with `cudaStreamBeginCapture` once for "

@@ -1,5 +1,6 @@
 """Applying GELU in the fc matmul's epilogue."""
 
+from gpt2_prof.core.words import sentences
 from gpt2_prof.proposals.bounds import Bound
 from gpt2_prof.proposals.idea import Idea, Plan
 
@@ -15,7 +16,10 @@ def plan(best: Bound) -> Plan:
         )
         risk = "cuBLASLt may pick a slower kernel for that epilogue, above all for misaligned activations"
     return Plan(
-        why=f"GELU only rereads and rewrites what the fc matmul has just stored. It takes {best.cost}.",
+        why=sentences(
+            f"GELU only rereads and rewrites what the fc matmul has just stored. It takes {best.cost}.",
+            best.tuning,
+        ),
         steps=f"{how}. `gpt2_forward` would use that for the fc matmul, and drop its call of `gelu_forward`"
         f"{basis.call_lines('gelu')}.",
         bound="If GELU hid behind the matmul",
@@ -25,6 +29,12 @@ def plan(best: Bound) -> Plan:
     )
 
 
+# The last milestone offers a fused epilogue as one of its own options.
 IDEA = Idea(
-    "fuse-gelu", "GELU in the matmul", "GELU inside the fc matmul", lambda b: b.removing("gelu"), plan
+    "fuse-gelu",
+    "GELU in the matmul",
+    "GELU inside the fc matmul",
+    lambda basis: basis.removing("gelu"),
+    plan,
+    last_resort=True,
 )

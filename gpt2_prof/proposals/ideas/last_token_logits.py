@@ -15,7 +15,7 @@ def bound(basis: Basis) -> Bound | None:
 def plan(best: Bound) -> Plan:
     basis = best.basis
     return Plan(
-        why=f"The logits matmul takes {best.cost}, yet generating text reads one row of each sequence.",
+        why=f"Generating text reads one row of each sequence's logits, yet their matmul takes {best.cost}.",
         steps="A new `gpt2_forward_last` would take that row's position, since the course's generator pads "
         f"T. In place of the last matmul{basis.call_lines('logits', slice(-1, None))}, it would copy those "
         f"rows together and call {basis.function('logits')} with T = 1. The generator would read its B "

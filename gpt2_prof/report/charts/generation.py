@@ -26,9 +26,11 @@ def _short(name: str) -> str:
 def context_chart(
     generation: GenerationResults, shown: Sequence[Contender], batch: int, palette: Palette, caption: str
 ) -> Chart | None:
+    """Draw those in `shown`. The chart's data also has every other variant that was timed."""
     contexts = generation.planned(DECODE, batch)
     lines: dict[str, tuple[dict[Shape, float], dict[str, Any]]] = {}
-    for who in shown:
+    hidden = [name for name in generation.timed if name not in shown]
+    for who in dict.fromkeys([*generation.timed, *shown]):
         ms = {
             context: timing.ms for context in contexts if (timing := generation.timing(who, DECODE, context))
         }
@@ -36,10 +38,14 @@ def context_chart(
             lines[contender_name(who)] = ms, {"color": MUTED, "linestyle": "--"}
         elif ms:
             lines[palette.name(who)] = ms, palette.point(who) | {"linestyle": "-"}
-    if len(contexts) < 2 or not lines:
-        return None
     if floors := {context: floor for context in contexts if (floor := generation.floor_ms(context))}:
         lines[FLOOR] = floors, {"color": INK, "linestyle": ":"}
+    rows: list[list[Cell]] = [
+        [name, batch, context.length, ms] for name, (own, _) in lines.items() for context, ms in own.items()
+    ]
+    lines = {name: line for name, line in lines.items() if name not in map(palette.name, hidden)}
+    if len(contexts) < 2 or not lines.keys() - {FLOOR}:
+        return None
     labels = {name: f"{_short(name)}: {duration(list(ms.values())[-1])}" for name, (ms, _) in lines.items()}
     right = min(1.8, max(map(style.text_width, labels.values())) / style.POINTS + 0.08)
     figure, (ax,) = style.panels(1, HEIGHT, ["1,000 ms"], right=right, titled=False, width=style.NARROW)
@@ -65,7 +71,4 @@ def context_chart(
             color=colour,
             va="center_baseline",
         )
-    rows: list[list[Cell]] = [
-        [name, batch, context.length, ms] for name, (own, _) in lines.items() for context, ms in own.items()
-    ]
     return Chart("decode", caption, ["variant", "batch", "context", "ms"], rows, figure, narrow=True)

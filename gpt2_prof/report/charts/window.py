@@ -1,8 +1,10 @@
 """The time of windowed and of full attention against the sequence's length."""
 
-from itertools import pairwise
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
 
 from gpt2_prof.analysis.window import WindowSweep
+from gpt2_prof.core import Shape
 from gpt2_prof.core.units import duration
 from gpt2_prof.ops.local_attention import WINDOW
 from gpt2_prof.report.blocks import Cell, Chart
@@ -13,10 +15,17 @@ from gpt2_prof.report.charts.times import exhibit_name
 HEIGHT = 1.05  # inches
 
 
-def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
-    figure, (ax,) = style.panels(1, HEIGHT, ["0.01 ms"], right=0.95, titled=False, width=style.NARROW)
+def window_chart(
+    sweep: WindowSweep, references: Mapping[str, Mapping[Shape, float]], palette: Palette, caption: str
+) -> Chart:
+    """`references` has the times of each full attention to draw, by its label."""
+    series = {"window": {shape: timing.ms for shape, timing in sweep.windowed.items()}, **references}
+    lines = {name: [(shape.T, ms) for shape, ms in own.items()] for name, own in series.items() if own}
+    labels = {name: f"{name}: {duration(points[-1][1])}" for name, points in lines.items()}
+    right = max(map(style.text_width, labels.values())) / style.POINTS + 0.08
+    figure, (ax,) = style.panels(1, HEIGHT, ["0.01 ms"], right=right, titled=False, width=style.NARROW)
     lengths = [shape.T for shape in sweep.windowed]
-    every = [timing.ms for timing in (*sweep.windowed.values(), *sweep.full.values())]
+    every = [ms for points in lines.values() for _, ms in points]
     ax.set(xscale="log", yscale="log", xlabel="tokens, T", ylim=(min(every) / 2.5, max(every) * 2.5))
     ax.set_xlim(min(lengths) / 1.15, max(*lengths, WINDOW) * 1.15)
     ticks = [length for length in lengths if length.bit_count() == 1]
@@ -27,19 +36,20 @@ def window_chart(sweep: WindowSweep, palette: Palette, caption: str) -> Chart:
     ax.text(0.02, 0.97, "same scores", transform=ax.transAxes, va="top", color=MUTED)
     ax.grid(axis="y")
 
-    series = [("window", sweep.windowed, palette.colours[sweep.variant]), ("full", sweep.full, MUTED)]
-    lines = [
-        (name, [(s.T, t.ms) for s, t in timings.items()], ink) for name, timings, ink in series if timings
-    ]
     labeller = style.Labeller(ax)
-    for place, (name, points, ink) in enumerate(sorted(lines, key=lambda line: line[1][-1][1])):
-        ax.plot(*zip(*points, strict=True), color=ink, marker="o", markersize=2.5, lw=1.1)
-        side = "bottom" if place else "top"  # so that two equal times stay apart
-        label = f"{name}: {duration(points[-1][1])}"
-        ax.annotate(label, points[-1], (6, 0), textcoords="offset points", va=side, color=ink)
+    ends = {name: ax.transData.transform(points[-1])[1] for name, points in lines.items()}
+    ordered = sorted(ends, key=ends.__getitem__)
+    # Each label is raised until it is clear of the one below.
+    heights = accumulate(map(ends.__getitem__, ordered), lambda below, own: max(own, below + 8.5))
+    for name, height in zip(ordered, heights, strict=True):
+        points, ink = lines[name], palette.colours[sweep.variant] if name == "window" else MUTED
+        dashes = "-" if len(points) == len(lengths) else ":"
+        ax.plot(*zip(*points, strict=True), color=ink, marker="o", markersize=2.5, lw=1.1, ls=dashes)
+        spot = ax.bbox.x1 + 3, height
+        ax.annotate(labels[name], spot, xycoords="figure points", va="center_baseline", color=ink)
         for start, end in pairwise(points):
             labeller.avoid_line(start, end)
-    if (crossover := sweep.crossover) and crossover != next(iter(sweep.speedups)):
+    if "full" in lines and (crossover := sweep.crossover) and crossover != next(iter(sweep.speedups)):
         point = crossover.T, sweep.windowed[crossover].ms
         ax.plot(*point, marker="o", markersize=7, markerfacecolor="none", markeredgecolor=INK, mew=0.7)
         labeller.label(point, f"faster from\nT = {crossover.T:,}")

@@ -18,7 +18,17 @@ from gpt2_prof.analysis.stacking import (
 )
 from gpt2_prof.core import BASELINE, MODEL, Shape, Speedup
 from gpt2_prof.core.units import duration, number, percent, times
-from gpt2_prof.core.words import at, brief, capital, faster_or_slower, listed, named, pretty_shape, sentences
+from gpt2_prof.core.words import (
+    at,
+    brief,
+    capital,
+    counted,
+    faster_or_slower,
+    listed,
+    named,
+    pretty_shape,
+    sentences,
+)
 from gpt2_prof.diagnoses.findings.hurts_in_a_stack import HurtsInAStack
 from gpt2_prof.diagnoses.findings.slower_cached_stack import SlowerCachedStack
 from gpt2_prof.ops import OP_OF_PART, PARTS, group_noun, group_of
@@ -36,6 +46,7 @@ from gpt2_prof.report.blocks import (
 from gpt2_prof.report.charts.path import path_chart
 from gpt2_prof.report.charts.times import shares_chart
 from gpt2_prof.report.sections.failures import defect_blocks
+from gpt2_prof.report.sections.interactions import read_from_profiles
 from gpt2_prof.report.sections.kernel_limits import gains_by_not_printing
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.summary import SpeedupCell
@@ -173,14 +184,9 @@ def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
     if step.brings_cache:
         return Paragraph(sentences(_cache(narrator, step), _hidden(step)), f"{lead}.")
     alone = results.speedup(step.alone, large) if step.alone else None
-    why = (
-        ", mostly by dropping `printf`"
-        if step.alone and gains_by_not_printing(results, step.alone, large)
-        else ""
-    )
-    gain = (
-        f"{capital(_gain(speedup))}{f' (alone: {_gain(alone)}{why})' if alone else ''}." if speedup else None
-    )
+    if step.alone and gains_by_not_printing(results, step.alone, large):
+        alone = None  # it says nothing about the optimization
+    gain = f"{capital(_gain(speedup))}{f' (alone: {_gain(alone)})' if alone else ''}." if speedup else None
     saving = step.saving(large)
     if any(lower in step.added for _, lower, _ in step.newly_hidden) and not (saving and saving.is_clear):
         unused = "So the added code is not run there, and this stack shows no interaction."
@@ -304,20 +310,23 @@ def combinations(narrator: Narrator) -> Content:
         staircase = path_chart(forward, narrator.palette)
         shares = shares_chart(results, narrator.palette, "GPU time by op along the path.", shown)
     elif steps and results.shapes[-1]:
-        overview = f"Times are of a pass{at(results.shapes[-1])}."
+        overview = f"The run measured {counted(len(steps), 'stack')}, here{at(results.shapes[-1])}."
+    # A measured path shows more than the single profiles can.
+    inferred = read_from_profiles(narrator)
     # The cache's step comes last on the path, and is always told.
     told = sorted(steps, key=lambda step: not step.brings_cache)[:MOST_STEPS]
     in_table = [step for step in steps if not step.brings_cache]
     unseen = [step for step in in_table if step not in told and not (staircase and step in forward)]
     table = _steps_table(results, in_table) if in_table else None
     blocks = present(
+        *([] if staircase else inferred),
         Paragraph(overview),
         staircase,
         *(_step_paragraph(narrator, step) for step in steps if step in told),
         *html_only(*(_step_paragraph(narrator, step) for step in steps if step not in told)),
         *([table] if unseen else html_only(table)),
         Paragraph(_not_stacked(results)),
-        *html_only(shares, _rivalries(results)),
+        *html_only(*(inferred if staircase else []), shares, _rivalries(results)),
         NOTES_GO_HERE,
     )
     for stack in stacks:

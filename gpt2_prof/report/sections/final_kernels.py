@@ -2,15 +2,19 @@
 
 from pathlib import PurePosixPath
 
-from gpt2_prof.analysis.changes import DRIFT
+from gpt2_prof.analysis.changes import DRIFT, LEAST_STEADY_MS
+from gpt2_prof.analysis.design import design_of
+from gpt2_prof.analysis.limits import kernel_of
+from gpt2_prof.analysis.loans import folder_profiles
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.stacking import TRACE_NOISE, final_variant
+from gpt2_prof.analysis.stacking import TRACE_NOISE, final_variant, main_path
 from gpt2_prof.core import BASELINE, MODEL
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, faster_or_slower, listed, sentences
-from gpt2_prof.diagnoses.time_lost import limiter_of
-from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, OTHER, PARTS, group_noun, label, noun
+from gpt2_prof.diagnoses.time_lost import NOTABLE, limiter_of
+from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, OTHER, PARTS, group_noun, group_of, label, noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.report.blocks import (
     FINDINGS_SECTION,
@@ -19,15 +23,54 @@ from gpt2_prof.report.blocks import (
     Table,
     html_only,
 )
+from gpt2_prof.report.charts.end_to_end import end_to_end_chart
 from gpt2_prof.report.charts.roofline import roofline_chart
-from gpt2_prof.report.sections.kernel_limits import gains_by_not_printing, held_back
+from gpt2_prof.report.sections.kernel_limits import gains_by_not_printing, held_back, held_by_printing
 from gpt2_prof.report.sections.narrator import Narrator
 
 DISCUSSED = 2  # groups of kernels
+OTHERS_DRAWN = 3  # folders, beside the baseline and the final variant
+TINY = 0.002  # of the GPU time. So short a kernel shifts with its neighbours.
 NOTABLE_IDLE = 0.05  # of a pass
 
 
-def _end_to_end(narrator: Narrator, final: str) -> str:
+def _quiet_folders(results: Results, final: Profile) -> list[Profile]:
+    """Return the other folders with a right, timed pass that does not print, the fastest first."""
+    others = (p for p in folder_profiles(results, final) if p.variant != final.variant and p.right)
+    timed = (p for p in others if p.timed_ms and not results.leaves_pass_alone(p.variant))
+    quiet = (p for p in timed if not held_by_printing(results, p.parts.values()))
+    return sorted(quiet, key=lambda profile: profile.pass_ms)
+
+
+def _fair_reference(results: Results, final: str) -> str | None:
+    """Set the final pass against the slowest sound one that does not print."""
+    profile = results.profiles.get((final, results.shapes[-1]))
+    sound = [p for p in _quiet_folders(results, profile) if results.competes(p.variant)] if profile else []
+    if not (sound and (gain := results.speedup(final, sound[-1].shape, sound[-1].variant))):
+        return None
+    speed = "no faster" if gain.verdict == "too close to call" else faster_or_slower(gain)
+    return (
+        f"A fairer reference is {sound[-1].variant}, the slowest folder without faults that does not print: "
+        f"against its {duration(sound[-1].pass_ms)}{at(sound[-1].shape)}, the final pass is {speed}."
+    )
+
+
+def _designs(results: Results, profile: Profile) -> str | None:
+    """Say in a clause each what the matmuls and attention are."""
+
+    def arithmetic(part: PartProfile) -> str:
+        return f" in {part.arithmetic}{' on tensor cores' * part.tensor}" if part.arithmetic else ""
+
+    told = []
+    if matmul := profile.costliest(MATMULS):
+        told.append(f"{'cuBLAS' if matmul.in_library else 'its own'} matmuls{arithmetic(matmul)}")
+    fused = profile.parts.get("attention")
+    if fused and (design := design_of(results, fused)) and design.keeps_scores:
+        told.append(f"a flash attention kernel{arithmetic(fused)}")
+    return f"It has {', and '.join(told)}." if told else None
+
+
+def _end_to_end(narrator: Narrator, final: str, designs: str | None = None, drawn: bool = False) -> str:
     results, told = narrator.results, []
     for shape in reversed(results.main_shapes):
         pair = results.compare(final, shape, BASELINE).timings
@@ -38,8 +81,10 @@ def _end_to_end(narrator: Narrator, final: str) -> str:
     cache = ", with its cache off" if results.adds_cache(final) else ""
     return sentences(
         f"The final kernels are those of {final}{cache} @{{final-kernels}}.",
-        bool(told) and f"A pass takes {listed(told)}.",
+        designs,
+        bool(told) and f"A pass takes {listed(told)}{' @{end-to-end}' * drawn}.",
         printing and f"Most of that is no optimization: the baseline is held back by `printf` in {printing}.",
+        printing and _fair_reference(results, final),
     )
 
 
@@ -57,11 +102,42 @@ def _supplier(results: Results, part: PartProfile) -> str:
 
 
 def _gain(results: Results, old: PartProfile, new: PartProfile) -> str:
-    """Return a part's speedup, or `same` for the baseline's own kernel within the traces' noise."""
-    kept = _supplier(results, new) == BASELINE and old.signature == new.signature
+    """Return a part's speedup, or `same` for unchanged launches within the traces' noise."""
     edited = MODEL in results.manifest.record(new.variant).changed
-    drift = TRACE_NOISE if edited else DRIFT
-    return "same" if kept and 1 / drift < old.ms / new.ms < drift else times(old.ms / new.ms)
+    is_tiny = new.ms < LEAST_STEADY_MS and new.ms < TINY * results.profiles[new.variant, new.shape].ms
+    drift = DRIFT if is_tiny or (_supplier(results, new) == BASELINE and not edited) else TRACE_NOISE
+    drift = drift if old.signature == new.signature else 1.01
+    return "same" if 1 / drift < old.ms / new.ms < drift else times(old.ms / new.ms)
+
+
+def _helper_rows(results: Results, base: Profile | None, final: Profile) -> list[list[str]]:
+    """Return a row for each kernel that takes notable time beside its op's main one."""
+    sides = (side for part in final.parts.values() for side in part.side_kernels)
+    rows = []
+    by_kernel = grouped(sides, lambda side: side.main.kernel)
+    for kernel, own in sorted(by_kernel.items(), key=lambda item: -sum(side.ms for side in item[1])):
+        if (ms := sum(side.ms for side in own)) >= NOTABLE * final.ms:
+            parts = base.parts.values() if base else ()
+            old = sum(part.by_kernel[kernel].ms for part in parts if kernel in part.by_kernel)
+            costliest = max(own, key=lambda side: side.ms)
+            limiter = limiter_of(costliest, results)
+            before, limit = number(old) if old else MISSING, limiter.label if limiter else MISSING
+            rows.append([f"of which {kernel_of(costliest)}", "", before, number(ms), "", "", limit])
+    return rows
+
+
+def _floors_that_moved(base: Profile | None, final: Profile) -> str | None:
+    """Say which floors are of another precision than the baseline's kernel has."""
+    pairs = ((base.parts.get(part.name), part) for part in final.by_cost if part.floor_ms) if base else ()
+    moved = [
+        new for old, new in pairs if old and old.arithmetic and new.arithmetic not in (None, old.arithmetic)
+    ]
+    groups = grouped(moved, lambda part: part.arithmetic)
+    told = listed(
+        f"{kind} in {listed(dict.fromkeys(group_noun(group_of(part.name)) for part in parts))}"
+        for kind, parts in groups.items()
+    )
+    return f"Floors follow the precision, now {told}." if told else None
 
 
 def _table(results: Results, base: Profile | None, final: Profile) -> Table:
@@ -85,13 +161,16 @@ def _table(results: Results, base: Profile | None, final: Profile) -> Table:
     floor = sum(part.floor_ms or 0 for part in final.parts.values())
     over_floor = times(final.ms / floor) if final.has_floors else ""
     rows.append(["all", "", before, number(final.ms), gain, over_floor, ""])
+    total = len(rows) - 1
+    rows += _helper_rows(results, base, final)
     header = ["Kernel", "From", "Baseline", "Final", "Speedup", "Over floor", "Limiter now"]
     caption = sentences(
         f"GPU time in ms per pass{at(final.shape)} ({final.clock}).",
         bool(base and final.parts.keys() - {OTHER, *base.parts})
         and "A fused kernel is set against those that it replaces.",
+        _floors_that_moved(base, final),
     )
-    return Table("final-kernels", caption, header, rows, "llrrrrl", rule_above=[len(rows) - 1], dense=True)
+    return Table("final-kernels", caption, header, rows, "llrrrrl", rule_above=[total], dense=True)
 
 
 def _limit(narrator: Narrator, profile: Profile, group: Group, is_first: bool) -> str | None:
@@ -102,7 +181,8 @@ def _limit(narrator: Narrator, profile: Profile, group: Group, is_first: bool) -
     share += f"{percent(profile.share_of(group))} of the GPU time"
     if is_first and profile.has_floors:
         share += f", with the most left to gain: {duration(profile.above_floor_ms(group))} above the floor"
-    subject = "Its kernel" if len(profile.among(GROUPS[group])) == 1 else capital(noun(part.name))
+    only = "Its main kernel" if part.side_kernels else "Its kernel"
+    subject = only if len(profile.among(GROUPS[group])) == 1 else capital(noun(part.name))
     if narrator.is_a_finding(cause):
         return f"{share}. {subject} is held back by {cause.name} (section {FINDINGS_SECTION})."
     return f"{share}. {held_back(cause, subject)}"
@@ -151,8 +231,13 @@ def final_kernels(narrator: Narrator) -> Content:
         and "Arrows lead from the baseline's kernels to the final ones.",
     )
     chart = roofline_chart(plotted, results.ceilings, narrator.palette, caption)
+    base, others = pairs[-1][0], reversed(_quiet_folders(results, large)[:OTHERS_DRAWN])
+    bars = end_to_end_chart(results, [base, *others, large], narrator.palette) if base else None
+    # A path of several steps has its own chart of the passes, in the section before.
+    drawn = bool(bars) and sum(not step.brings_cache for step in main_path(results)) < 2
     return [
-        Paragraph(_end_to_end(narrator, final)),
+        Paragraph(_end_to_end(narrator, final, _designs(results, large), drawn)),
+        *([bars] if drawn else html_only(bars)),
         _table(results, *pairs[-1]),
         Paragraph(sentences(*limits, _idle(profiles), unknown)),
         *html_only(None if uncounted else chart),

@@ -1,6 +1,6 @@
 """What holds one kernel back: its limiter, its counters under Nsight's names, or its `printf`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from gpt2_prof.analysis.changes import Change
 from gpt2_prof.analysis.limits import kernel_of
@@ -9,6 +9,8 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.diagnoses.lines import in_brackets
 from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.diagnoses.speed.printing import Printing
+from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.report.blocks import Table
 from gpt2_prof.report.charts.times import exhibit_name
 from gpt2_prof.report.sections.verdicts import printing_behind_gain
@@ -18,6 +20,7 @@ SHOWN = (
     readings.DURATION,
     readings.GRID_SIZE,
     readings.OCCUPANCY,
+    readings.SECTORS_PER_LOAD,
     readings.L1_THROUGHPUT,
     readings.DRAM_THROUGHPUT,
 )
@@ -32,6 +35,10 @@ def held_back(cause: KernelProblem, subject: str = "", after: KernelProblem | No
     is_whole = cause.is_main_fault and cause.is_whole_cause
     verb = "bound" if not cause.is_fault else "held back" if is_whole else "held back in part"
     return f"{subject} {cause.predicate(verb)}."
+
+
+def held_by_printing(results: Results, parts: Iterable[PartProfile]) -> bool:
+    return any(isinstance(limiter_of(part, results), Printing) for part in parts)
 
 
 def gains_by_not_printing(results: Results, variant: str, shape: Shape | None) -> list[str]:

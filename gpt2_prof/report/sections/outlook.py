@@ -9,7 +9,6 @@ from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.diagnoses.finding import Finding
 from gpt2_prof.diagnoses.lines import cited
-from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in
 from gpt2_prof.proposals.bounds import Basis, bases_of, combination_name
 from gpt2_prof.proposals.idea import Proposal, candidates, catalogue, choose
 from gpt2_prof.report.blocks import (
@@ -22,8 +21,6 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.sections.narrator import Narrator
-
-MOST_FAULTS = 2  # that are named as examples of a plain repair
 
 
 def _line(narrator: Narrator, finding: Finding) -> str | None:
@@ -40,13 +37,6 @@ def findings(narrator: Narrator) -> Content | None:
     return blocks if blocks or narrator.notes.text("findings") else None
 
 
-def _unrepaired(bases: Sequence[Basis]) -> list[str]:
-    """Return the causes that a few lines would remove from the passes, costliest first."""
-    faults = (fault for basis in bases for fault in faults_in(basis.best.profile, basis.results))
-    simple = sorted((f for f in faults if f.is_simple and f.share >= NOTABLE), key=lambda fault: -fault.ms)
-    return list(dict.fromkeys(fault.name for fault in simple))
-
-
 def _basis(bases: Sequence[Basis], flagged: bool, after_own: bool) -> str:
     kernels = grouped(bases, lambda basis: combination_name(basis.best))
     passes = ", and of ".join(
@@ -54,11 +44,9 @@ def _basis(bases: Sequence[Basis], flagged: bool, after_own: bool) -> str:
         for name, own in kernels.items()
     )
     gains = "After the team's own proposals, the gains" if after_own else "The gains"
-    faults = listed(_unrepaired(bases)[:MOST_FAULTS])
-    return sentences(
+    return (
         f"{gains} are upper estimates, which overlap, for the fastest {'correct ' if flagged else ''}"
-        f"kernels, those of {passes}.",
-        faults and f"They leave out what plain repairs would save, such as those of {faults}.",
+        f"kernels, those of {passes}. Where a few lines would repair a fault, a gain is counted after that."
     )
 
 

@@ -1,21 +1,22 @@
 """Windowed attention's verification and times, and what any changed output costs in perplexity."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gpt2_prof.analysis.generation import ATTENTION_PARTS
-from gpt2_prof.analysis.limits import kernel_of
+from gpt2_prof.analysis.limits import SECTOR_BYTES, kernel_of
+from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.analysis.window import WindowSweep, window_sweep
-from gpt2_prof.core.units import duration, number, scientific, times
+from gpt2_prof.analysis.window import WindowSweep, scores_saved, window_sweep
+from gpt2_prof.core import FLOAT, Shape
+from gpt2_prof.core.units import duration, number, percent, scientific, size, times
 from gpt2_prof.core.words import at, brief, counted, faster_or_slower, listed, pretty_shape, sentences
-from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.diagnoses.findings.window_loses import WindowLoses
-from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.time_lost import limiter_of
-from gpt2_prof.ops.local_attention import NAME, WINDOW, work
+from gpt2_prof.ops.local_attention import NAME, WINDOW
 from gpt2_prof.report.blocks import Block, Paragraph, Table, html_only, present
 from gpt2_prof.report.charts.window import window_chart
-from gpt2_prof.report.sections.kernel_limits import counters_table, held_back
+from gpt2_prof.report.sections.kernel_limits import counters_table, held_back, held_by_printing
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.summary import change_in
 from gpt2_prof.runs.checks import Check
@@ -31,11 +32,11 @@ SUBJECTS = {
     Scored.WINDOW_AND_FIRST: ["The reference's window", "plus the first token"],
 }
 FAR_FASTER = 1.5  # by which another full attention must beat the variant's own to be worth naming
+WARP = 32
 SINK_SHARE = 0.5  # of the window's cost, that keeping the first token must win back to be called the cause
 
 
 def _verified(checks: Sequence[Check]) -> str:
-    lengths = sorted({check.shape.T for check in checks})
     how = (
         f"The maths changes, so it was checked against a float64 reference in which query t sees keys "
         f"t − {WINDOW} to t"
@@ -43,11 +44,16 @@ def _verified(checks: Sequence[Check]) -> str:
     if failed := [check for check in checks if not check.passed]:
         where = f"on {failed[0].site}" if failed[0].hard else f"at {pretty_shape(failed[0].shape)}"
         return f"{how}. It fails {len(failed)} of {counted(len(checks), 'case')}, first {where}."
+    if not (strict := [check for check in checks if check.strict_misses is not None]):
+        return f"{how}. It passes {counted(len(checks), 'case')}."
+    lengths = sorted({check.shape.T for check in strict})
     near_zero = sum(check.rounding_misses or 0 for check in checks)
     but = f", but for {counted(near_zero, 'value')} so near zero that FP32's own rounding exceeds it"
-    return (
-        f"{how}. All {len(checks)} cases, with T from {lengths[0]:,} to {lengths[-1]:,}, meet the course's "
-        f"strict limit{but if near_zero else ''}."
+    others = len(checks) - len(strict)
+    return sentences(
+        f"{how}. It meets the course's strict limit in {counted(len(strict), 'case')} with T from "
+        f"{lengths[0]:,} to {lengths[-1]:,}{but if near_zero else ''}.",
+        others > 0 and f"It also passes {counted(others, 'check')} with extreme scores, at the usual limits.",
     )
 
 
@@ -78,28 +84,52 @@ def _no_result(narrator: Narrator, variant: str, step: str, what: str) -> str:
 def _full_attention_prints(results: Results, variant: str) -> bool:
     """Return whether `printf` holds back the full attention that the window is timed against."""
     parts = (part for profile in results.main_profiles(variant) for part in profile.among(ATTENTION_PARTS))
-    return any(isinstance(limiter_of(part, results), Printing) for part in parts)
+    return held_by_printing(results, parts)
 
 
-def _fastest_full(results: Results, sweep: WindowSweep) -> str | None:
-    """Name a variant whose full attention is far faster than the one that the window was timed against."""
+class FullAttention(NamedTuple):
+    """Another variant's full attention, as traced in its passes."""
+
+    profile: Profile  # at the window's longest shape
+    call_ms: dict[Shape, float]  # at each traced shape that the window was timed at
+
+    @property
+    def ms(self) -> float:
+        return self.call_ms[max(self.call_ms, key=lambda shape: shape.T)]
+
+
+def _fastest_full(results: Results, sweep: WindowSweep) -> FullAttention | None:
+    """Return a full attention that is far faster than the one that the window was timed against."""
     layers = results.manifest.settings.model.layers
     traced = {
         profile.variant: profile
         for profile in results.profiles_beside(sweep.variant, list(sweep.windowed)[-1])
         if profile.whole_pass and profile.ms_of(ATTENTION_PARTS)
     }
-    ms = {name: profile.ms_of(ATTENTION_PARTS) / layers for name, profile in traced.items()}
-    best = min(
-        (v for v in results.single_overlays if v in ms and v in results.sound),
-        key=ms.__getitem__,
-        default=None,
-    )
+    ms = {name: profile.ms_of(ATTENTION_PARTS) for name, profile in traced.items()}
+    sound = (v for v in results.single_overlays if v in ms and v in results.sound)
+    best = min(sound, key=ms.__getitem__, default=None)
     if not (best and ms.get(sweep.variant, 0) > FAR_FASTER * ms[best]):
         return None
-    return (
-        f"The fastest full attention, {best}'s, takes {duration(ms[best])} a call under {traced[best].clock}."
-    )
+    own = (p for s in sweep.windowed for p in results.profiles_beside(sweep.variant, s) if p.variant == best)
+    return FullAttention(traced[best], {p.shape: p.ms_of(ATTENTION_PARTS) / layers for p in own if p.shape})
+
+
+def _calls(results: Results, variant: str) -> list[PartProfile]:
+    """Return the profile of one call at each shape that has one."""
+    profiles = results.window.profiles_of(variant) if results.window else []
+    return [part for profile in profiles for part in profile.among([NAME])]
+
+
+def _kernels_ms(results: Results, sweep: WindowSweep) -> float | None:
+    """Return the time of the longest call's kernels, without the host's work between them."""
+    longest = list(sweep.windowed)[-1]
+    return next((part.ms for part in _calls(results, sweep.variant) if part.shape == longest), None)
+
+
+def _loses_to(results: Results, sweep: WindowSweep, full: FullAttention) -> bool:
+    """A trace has only the kernels of full attention, so the window's kernels must be slower too."""
+    return min(list(sweep.windowed.values())[-1].ms, _kernels_ms(results, sweep) or 0) >= full.ms
 
 
 def window_result(results: Results, variant: str) -> str:
@@ -107,10 +137,39 @@ def window_result(results: Results, variant: str) -> str:
     if not (sweep := window_sweep(results, variant)):
         return ""
     longest, timing = list(sweep.windowed.items())[-1]
+    if (full := _fastest_full(results, sweep)) and _loses_to(results, sweep, full):
+        return f"no faster than {full.profile.variant}'s full attention"
     if not (speedup := sweep.speedups.get(longest)) or _full_attention_prints(results, variant):
         return f"{duration(timing.ms)} a call{at(longest)}"
     speed = "no faster" if speedup.verdict == "too close to call" else faster_or_slower(speedup)
     return f"{speed} than full attention at T = {longest.T:,}"
+
+
+def _times(results: Results, sweep: WindowSweep, full: FullAttention | None) -> str:
+    """Set the longest call against the variant's own full attention, and against the fastest."""
+    longest, timing = list(sweep.windowed.items())[-1]
+    prints = _full_attention_prints(results, sweep.variant)
+    own = None if prints else sweep.full.get(longest)
+    against = f" against {duration(own.ms)} for full attention" if own else ""
+    more = f"needs {times(scores_saved(longest.T))} as many scores" if longest.T > WINDOW + 1 else ""
+    took = f"Timed alone, a call{at(longest)} takes {duration(timing.ms)}{against}"
+    cited = f" @{{window-{sweep.variant}}}."
+    unfair = prints and "The folder's own full attention prints, so it is no fair reference."
+    plainly = f"{took}{f', which {more}' if own and more else ''}{cited}"
+    if not full:
+        return sentences(plainly, unfair)
+    name, clock, kernels = full.profile.variant, full.profile.clock, _kernels_ms(results, sweep)
+    if not (kernels and _loses_to(results, sweep, full)):
+        fastest = f"The fastest full attention, {name}'s, takes {duration(full.ms)} a call under {clock}."
+        return sentences(plainly, unfair, fastest)
+    parts = full.profile.among(ATTENTION_PARTS)
+    tensor = ", on tensor cores" if any(part.tensor for part in parts) else ""
+    return sentences(
+        f"{took}, and its kernels {duration(kernels)} under ncu{cited}",
+        f"The full attention of {name}{more and f' {more}, yet it'} takes {duration(full.ms)} under "
+        f"{clock}{tensor}.",
+        unfair,
+    )
 
 
 def _short_lengths(narrator: Narrator, sweep: WindowSweep) -> str | None:
@@ -118,7 +177,7 @@ def _short_lengths(narrator: Narrator, sweep: WindowSweep) -> str | None:
     if not sweep.speedups:
         return "Its full attention could not be verified, and has no times."
     if _full_attention_prints(narrator.results, sweep.variant):
-        return "But `printf` holds that one back, so the gap is not the window's gain."
+        return None
     if any(isinstance(f, WindowLoses) and f.variant == sweep.variant for f in narrator.findings):
         return None
     if not (short := [shape for shape in sweep.speedups if shape.T <= WINDOW + 1]):
@@ -129,23 +188,36 @@ def _short_lengths(narrator: Narrator, sweep: WindowSweep) -> str | None:
     return f"{same}, yet it is {faster_or_slower(speedup)}, so that much is due to its code, not the window."
 
 
+def _square_stores(results: Results, kernel: PartProfile) -> str | None:
+    """Say so if the kernel's store instructions, and the sectors that they touch, cover all T×T scores."""
+    if not (kernel.shape and kernel.counters and kernel.shape.T > 3 * WINDOW):
+        return None
+    square = kernel.shape.B * results.manifest.settings.model.heads * kernel.shape.T**2
+    stored = SECTOR_BYTES * (kernel.counters.sectors("st") or 0)
+    if min(stored / FLOAT, WARP * (kernel.counters.requests("st") or 0)) < square:
+        return None
+    return f"Its stores still grow with the square: {size(stored)} a call, enough for all T×T scores."
+
+
 def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | None]:
-    """Return how far it is from its floor and why, and the counters that show it."""
-    results, (longest, timing) = narrator.results, list(sweep.windowed.items())[-1]
-    needed, calls = work(longest, results.manifest.settings.model), results.window
-    floor = results.ceilings and results.ceilings.floor_ms(needed, Arithmetic.FP32)
-    parts = [part for p in calls.profiles_of(sweep.variant) for part in p.among([NAME])] if calls else []
-    cause = limiter_of(parts[-1], calls) if calls and parts else None
+    """Return how far its main kernel is from the floor and why, and the counters that show it."""
+    results, parts = narrator.results, _calls(narrator.results, sweep.variant)
+    if not (results.window and parts):
+        return "", None
+    call, cause = parts[-1], limiter_of(parts[-1], results.window)
+    kernel, name = call.alone, kernel_of(call)
+    share = f"is {percent(kernel.kernel_ms / call.ms)} of the GPU time" if call.side_kernels else ""
+    gap = f"takes {times(kernel.kernel_ms / call.floor_ms)} the floor" if call.floor_ms else ""
+    columns = {pretty_shape(part.shape): part.alone for part in parts}
+    table = counters_table(sweep.variant, f"{name}, in one call.", columns)
+    facts = " and ".join(filter(None, (share, gap)))
     text = sentences(
-        f"The window takes {times(timing.ms / floor)} its floor in FP32 @{{counters-{sweep.variant}}}."
-        if floor
-        else None,
-        sentences(held_back(cause), narrator.repair(cause)) if cause else None,
+        cause and held_back(cause),
+        cause and narrator.repair(cause),
+        facts and f"{'That kernel' if cause else name} {facts} @{{counters-{sweep.variant}}}.",
+        _square_stores(results, kernel),
     )
-    columns = {pretty_shape(part.shape): part for part in parts}
-    return text, counters_table(
-        sweep.variant, f"{kernel_of(parts[-1])}, in one call." if parts else "", columns
-    )
+    return text, table
 
 
 def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Block]:
@@ -162,9 +234,15 @@ def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Bloc
         shape, timing = next(iter(sweep.windowed.items()))
         clock = "the host's clock" if timing.clock == "wall" else "CUDA events, cold L2"
         remaining, counters = _remaining(narrator, sweep)
-        told = [gain, _short_lengths(narrator, sweep), _fastest_full(results, sweep), remaining]
-        caption = f"One call of attention for {counted(shape.B, 'sequence')} ({clock})."
-        exhibits = present(window_chart(sweep, narrator.palette, caption), counters)
+        full, prints = _fastest_full(results, sweep), _full_attention_prints(results, variant)
+        told = [gain, _times(results, sweep, full), _short_lengths(narrator, sweep)]
+        traced = f"; {full.profile.variant} by {full.profile.clock}" if full else ""
+        caption = f"One call of attention for {counted(shape.B, 'sequence')} ({clock}{traced})."
+        references = {} if prints else {"full": {s: own.ms for s, own in sweep.full.items()}}
+        references |= {f"{full.profile.variant}, full": full.call_ms} if full else {}
+        exhibits = present(
+            Paragraph(remaining), window_chart(sweep, references, narrator.palette, caption), counters
+        )
     if record.state("window") == "failed":
         told.append(f"A further call failed when it was to be timed: {brief(record.steps['window'].detail)}.")
     elif not sweep:

@@ -1,0 +1,133 @@
+"""How the optimizations bear on each other, as far as the single folders' profiles show it."""
+
+from collections.abc import Sequence
+
+from gpt2_prof.analysis.generation import ATTENTION_PARTS
+from gpt2_prof.analysis.loans import CLEAR_LEAD, SAME_TIME, folder_profiles, loans_to
+from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.stacking import final_variant, fuses_ops
+from gpt2_prof.core import BASELINE
+from gpt2_prof.core.units import MISSING, duration, number, percent
+from gpt2_prof.core.words import at, listed, named, sentences
+from gpt2_prof.ops import GROUPS, MATMULS, group_noun
+from gpt2_prof.ops.op import Group
+from gpt2_prof.report.blocks import Block, Paragraph, Table, present
+from gpt2_prof.report.sections.narrator import Narrator
+
+COLUMNS = {
+    "Matmuls": MATMULS,
+    "Attention": tuple(ATTENTION_PARTS),
+    "Its softmax": GROUPS[Group.SOFTMAX],
+    "Layernorm": GROUPS[Group.LAYERNORM],
+    "Elementwise": GROUPS[Group.ELEMENTWISE],
+}
+NOT_FOR_MATMULS = ("reduction", "flash-attention")  # techniques
+FOR_MATMULS = ("tiling", "tensor-cores", "cublas")
+WRONG_MARK = "*"
+
+
+def _with(narrator: Narrator, folders: Sequence[Profile], *techniques: str) -> list[Profile]:
+    names = {name for own in techniques for name in narrator.results.using(own, narrator.assignment)}
+    return [profile for profile in folders if profile.variant in names]
+
+
+def _table(profiles: Sequence[Profile]) -> Table:
+    def cell(profile: Profile, names: Sequence[str]) -> str:
+        wrong = any(part.wrong for part in profile.among(names))
+        return number(ms) + WRONG_MARK * wrong if (ms := profile.ms_of(names)) else MISSING
+
+    rows = [[p.variant, *(cell(p, names) for names in COLUMNS.values())] for p in profiles]
+    caption = sentences(
+        f"Each folder's GPU time in ms{at(profiles[0].shape)} ({profiles[0].clock}).",
+        any(part.wrong for p in profiles for part in p.parts.values()) and f"{WRONG_MARK} The op is wrong.",
+    )
+    return Table("by-folder", caption, ["Folder", *COLUMNS], rows, "l" + "r" * len(COLUMNS), dense=True)
+
+
+def _softmax_or_flash(narrator: Narrator, folders: Sequence[Profile]) -> str | None:
+    fused = [p for p in _with(narrator, folders, "flash-attention") if "attention" in p.parts]
+    reduced = [p for p in _with(narrator, folders, "reduction") if "softmax" in p.parts]
+    if not (fused and reduced):
+        return None
+    return (
+        f"The flash attention of {fused[0].variant} has no softmax kernel, so the reduction that "
+        f"{reduced[0].variant} brings to softmax can't add to it."
+    )
+
+
+def _one_matmul(narrator: Narrator, folders: Sequence[Profile]) -> str | None:
+    right = [p for p in _with(narrator, folders, *FOR_MATMULS) if not any(q.wrong for q in p.among(MATMULS))]
+    if len(right) < 2:
+        return None
+    best = min(right, key=lambda profile: profile.ms_of(MATMULS))
+    return (
+        f"{listed(p.variant for p in right)} are alternatives for the same matmuls, and a pass runs only "
+        f"one; {best.variant}'s take the least time."
+    )
+
+
+def _hiding(narrator: Narrator, base: Profile, folders: Sequence[Profile]) -> str | None:
+    """Name the folders that bring slower matmuls, though their technique is not for those."""
+    ms = base.ms_of(MATMULS)
+    slow = [p for p in _with(narrator, folders, *NOT_FOR_MATMULS) if p.ms_of(MATMULS) > CLEAR_LEAD * ms]
+    if not slow:
+        return None
+
+    def kernels(profile: Profile) -> list[object]:
+        return [part.signature for part in profile.among(MATMULS)]
+
+    own = slow[0].ms_of(MATMULS)
+    same = (p for p in folders if kernels(p) == kernels(slow[0]))
+    names = [p.variant for p in same if 1 / SAME_TIME < p.ms_of(MATMULS) / own < SAME_TIME]
+    brings, its = ("bring", "their optimizations") if names[1:] else ("brings", "its optimization")
+    return (
+        f"{listed(names)} also {brings} matmuls that take {duration(own)}, against the baseline's "
+        f"{duration(ms)}. So the time of a whole pass says little about {its}."
+    )
+
+
+def _adding(narrator: Narrator, base: Profile, final: Profile) -> str:
+    """Say what other folders' kernels would add to the final ones, as they are for other ops."""
+    loans = loans_to(narrator.results, final)[:2]
+    savings = listed(f"{duration(loan.saved_ms)} with {loan.donor.variant}'s {loan.group}" for loan in loans)
+    share = percent(sum(loan.saved_ms for loan in loans) / final.pass_ms)
+    rest = [g for g in (Group.MATMULS, Group.ELEMENTWISE) if g in final.groups and g in base.groups]
+    unbeaten = listed(
+        group_noun(group)
+        for group in rest
+        if all(
+            p.groups.get(group, 0) * SAME_TIME > base.groups[group]
+            for p in folder_profiles(narrator.results, base)
+        )
+    )
+    return sentences(
+        savings
+        and f"Kernels for different ops run one after another, so their savings should add: "
+        f"{named(final.variant)} would save an estimated {savings}, {share} of its pass.",
+        *(loan.caveat for loan in loans),
+        unbeaten and f"In {unbeaten} no folder beats the baseline, so there is nothing to add.",
+    )
+
+
+def read_from_profiles(narrator: Narrator) -> list[Block]:
+    """Return nothing unless several folders were traced beside the baseline."""
+    results, shape = narrator.results, narrator.results.shapes[-1]
+    base, final = (results.profiles.get((name or "", shape)) for name in (BASELINE, final_variant(results)))
+    if not (base and base.whole_pass):
+        return []
+    traced = folder_profiles(results, base)
+    folders = [
+        p for p in traced if not (results.leaves_pass_alone(p.variant) or fuses_ops(results, p.variant))
+    ]
+    if len(folders) < 2:
+        return []
+    told = {
+        "What competes.": sentences(_softmax_or_flash(narrator, folders), _one_matmul(narrator, folders)),
+        "What hides a gain.": _hiding(narrator, base, folders),
+        "What would add up.": final and _adding(narrator, base, final),
+    }
+    paragraphs = [Paragraph(text, lead) for lead, text in told.items() if text]
+    if not paragraphs:
+        return []
+    opening = Paragraph("The folders' own profiles show how they bear on each other @{by-folder}.")
+    return present(opening, _table([base, *folders]), *paragraphs)
