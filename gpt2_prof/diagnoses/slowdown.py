@@ -344,10 +344,9 @@ class KernelProblem(Slowdown):
         if self.variant != BASELINE or self.is_oversight:
             return []
         changes = (change_of(results, variant, self.profile.shape) for variant in results.single_overlays)
-        passes = [change.after for change in changes if change and self.part.name in change.touched]
         if self.part.is_side_kernel and any(map(self._is_kept_in, results.single_overlays)):
             return []
-        return [profile.variant for profile in passes if not self._stays_in(profile)]
+        return [change.after.variant for change in changes if change and self.part.name in change.touched]
 
     @property
     def urgency(self) -> Urgency:
@@ -355,5 +354,6 @@ class KernelProblem(Slowdown):
 
     @property
     def aside(self) -> str:
-        overlays = listed(self.replaced_in)
+        passes = (self.case.results.profiles[variant, self.profile.shape] for variant in self.replaced_in)
+        overlays = listed(own.variant for own in passes if not self._stays_in(own))
         return overlays and f"The baseline may stay plain, as this kernel is replaced in {overlays}."

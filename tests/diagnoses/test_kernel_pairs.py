@@ -24,6 +24,7 @@ LIMITS = {
 }
 # These are about a whole pass or the run's own record, and are tested on made-up runs.
 WITHOUT_KERNELS = {"launch_gaps", "unmerged_stack", "warnings"}
+WITH_MADE_UP_COUNTS = {"tile_filling"}  # in test_one_kernel.py
 # These have the example's drafts for their kernels, in test_factors.py.
 OF_DRAFTS = {
     *("atomics", "extra_arithmetic", "idle_lanes", "many_instructions", "serial_section", "shared_tree"),
@@ -70,7 +71,7 @@ def recorded(tmp_path_factory):
 
 def test_every_diagnosis_has_a_pair():
     names = {name_of(kind) for kind in (*kinds_in(speed), *kinds_in(correctness))}
-    assert names == PAIRS.keys() | LIMITS.keys() | WITHOUT_KERNELS | OF_DRAFTS
+    assert names == PAIRS.keys() | LIMITS.keys() | WITHOUT_KERNELS | WITH_MADE_UP_COUNTS | OF_DRAFTS
 
 
 @pytest.mark.parametrize("name", PAIRS)

@@ -14,7 +14,7 @@ from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
 from gpt2_prof.workloads.generate import GENERATE
 
-MISALIGNED = "a wide or WMMA access meets a row that does not start at a multiple of 16 bytes"
+MISALIGNED = "a wide or WMMA access meets a row that is not 16-byte aligned"
 PACKED = "the course's activations are only 4- or 8-byte aligned"
 PARTIAL_TILE = (
     "partial tiles: the grid must cover the last one, and the kernel compute the part within bounds"
