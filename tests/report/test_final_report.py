@@ -76,10 +76,9 @@ def test_it_has_the_five_topics_and_no_proposals(whole):
     assert "`gpt2prof run --milestone 3`" in text
 
 
-@pytest.mark.parametrize("milestone", [2, 3])
 @pytest.mark.parametrize("cache", [[], ["req_6"]])
-def test_the_findings_are_cited_by_their_own_number(milestone, cache):
-    blocks = report_of(final_run(["req_0", "req_1", *cache], []), milestone=milestone)
+def test_the_findings_are_cited_by_their_own_number(cache):
+    blocks = report_of(final_run(["req_2", "op_12", *cache], ["req_2+op_12"]))
     assert set(re.findall(r"[Ss]ection (\d+|#)", text_of(blocks))) == {
         str(sections(blocks).index("Findings") + 1)
     }

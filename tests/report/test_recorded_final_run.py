@@ -54,7 +54,7 @@ def report_with_sequences(results, **fields):
     ("variant", "against", "part", "counter", "least", "most", "words"),
     [
         ("op_8", "baseline", "layernorm", lambda c: c.requests(), 0.59, 0.61, "40% of the global loads are"),
-        ("op_9", "baseline", "logits", lambda c: c.requests(), 0.99, 1.01, "no load or store worth removing"),
+        ("op_9", "baseline", "logits", lambda c: c.requests(), 0.99, 1.01, "global loads all remain"),
         ("op_11", "req_0", "fcproj", lambda c: c.conflict_excess, 0.12, 0.14, "loses its bank conflicts"),
         ("op_12", "req_0", "fcproj", lambda c: c.conflict_excess, 0.12, 0.14, "loses its bank conflicts"),
         ("op_13", "baseline", "gelu", lambda c: c.sectors(), 0.79, 0.81, "from 1.25× to 1.00× the ideal"),
@@ -180,4 +180,5 @@ def test_a_window_is_not_credited_with_the_printing_of_full_attention(results):
         ("req_5", SHAPE): replace(profile, parts={**profile.parts, "qk": printing}),
     }
     result, text = subsection(replace(results, profiles=profiles))
-    assert result == "1.72 ms a call at 4×1024" and "the gap is not the window's gain" in text
+    assert result == "1.72 ms a call at 4×1024" and "no fair reference" in text
+    assert "against 5.23" not in text

@@ -27,19 +27,19 @@ def bound(basis: Basis) -> Bound | None:
 
 def plan(best: Bound) -> Plan:
     basis, host = best.basis, best.basis.best.host
-    launches = f"the pass's {len(host.timeline.launches) if host.timeline else 0:,} launches, the GPU is"
-    if host.timeline and (saved := _launches_in_loops(basis)):
-        left = len(host.timeline.launches) - saved
-        launches = f"the {left:,.0f} launches left once the loops over heads are batched, the GPU would be"
+    launches = (len(host.timeline.launches) if host.timeline else 0) - (saved := _launches_in_loops(basis))
+    why = f"Between the pass's {launches:,.0f} launches, the GPU is idle for about {duration(best.ms)}"
+    why += f"{at(basis.shape)}."
+    if saved or host.idle_ms > 2 * best.ms:
+        batched = ", with the loops over heads batched," if saved else ""
+        why = (
+            f"The GPU idles for {duration(host.idle_ms)} of a pass{at(basis.shape)}. Even repaired host code"
+            f"{batched} would leave about {duration(best.ms)} of gaps between {launches:,.0f} launches."
+        )
     calls = listed(f"`{work.call}`" for work in host.host_work[:3])
     library = ", cuBLAS through `cublasSetStream`" if basis.calls_library(*PARTS) else ""
     return Plan(
-        why=sentences(
-            host.idle_ms > 2 * best.ms
-            and f"The GPU idles for {duration(host.idle_ms)} of a pass{at(basis.shape)}, and plain repairs "
-            "can't close every gap.",
-            f"Between {launches} idle for about {duration(best.ms)}{at(basis.shape)}.",
-        ),
+        why=why,
         steps=sentences(
             f"Every op would launch into one new stream{library}. `gpt2_forward` would record its ops, from "
             f"the encoder on{basis.call_lines('encoder', slice(1))}, with `cudaStreamBeginCapture` once for "

@@ -25,7 +25,7 @@ def _why_not_bf16(results: Results) -> str:
     """FP16 rounds as TF32 does, so a variant with TF32 matmuls shows the error to expect."""
     in_tf32 = (p.variant for p in results.all_parts if p.name in MATMULS and p.arithmetic is Arithmetic.TF32)
     errors = {name: rmse for name in dict.fromkeys(in_tf32) if (rmse := results.logits_rmse(name))}
-    if not (variant := min(errors, key=errors.__getitem__, default=None)):
+    if not (variant := next(iter(errors), None)):
         return "FP16 rounds as TF32 does, and BF16 eight times as coarsely."
     verdict = (
         ", would probably fail" if BF16_COARSER * errors[variant] > LOGITS_RMSE else ", leaves less room"

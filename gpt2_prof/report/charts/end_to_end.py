@@ -15,17 +15,14 @@ from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, ROW, SHADES, Palette
 
-SEGMENTS = {"matmuls": SHADES[0], "attention": SHADES[5], "other kernels": SHADES[2], "GPU idle": SHADES[6]}
+SEGMENTS = {"matmuls": SHADES[0], "attention": SHADES[5], "other kernels": SHADES[2], "GPU idle": SHADES[3]}
 PEERS = (Peer.TORCH_FP32, Peer.TORCH_TF32, Peer.TORCH_FP16)
 OFF_SCALE = 4  # a pass so many times longer than every other is cut off
 
 
 def _segments(profile: Profile) -> list[float]:
-    """Kernels that run side by side are scaled down to fit the pass."""
     matmuls, attention = profile.ms_of(MATMULS), profile.ms_of(ATTENTION_PARTS)
-    scale = min(1.0, profile.pass_ms / profile.ms)
-    kernels = [ms * scale for ms in (matmuls, attention, profile.ms - matmuls - attention)]
-    return [*kernels, max(0.0, profile.pass_ms - sum(kernels))]
+    return [matmuls, attention, profile.ms - matmuls - attention, max(0.0, profile.pass_ms - profile.ms)]
 
 
 def end_to_end_chart(results: Results, profiles: Sequence[Profile], palette: Palette) -> Chart:
@@ -40,10 +37,11 @@ def end_to_end_chart(results: Results, profiles: Sequence[Profile], palette: Pal
     rows: list[list[Cell]] = []
     for row, profile in enumerate(profiles):
         start, segments = 0.0, _segments(profile)
+        scale = profile.pass_ms / sum(segments)  # below 1 if kernels overlap, or the profiler slowed them
         for ms, shade in zip(segments, SEGMENTS.values(), strict=True):
-            width, ink = max(0.0, min(ms, limit - start)), "white" if shade == SHADES[0] else INK
+            width, ink = max(0.0, min(ms * scale, limit - start)), "white" if shade == SHADES[0] else INK
             ax.barh(row, width, 0.74, start, color=shade, edgecolor="white", linewidth=0.3)
-            if width / limit * ax.bbox.width > style.text_width(number(ms)) + 3:
+            if ms * scale <= limit and width / limit * ax.bbox.width > style.text_width(number(ms)) + 3:
                 ax.text(start + width / 2, row, number(ms), ha="center", va="center_baseline", color=ink)
             start += width
         cut = ", cut off" if profile.pass_ms > limit else ""
@@ -57,7 +55,7 @@ def end_to_end_chart(results: Results, profiles: Sequence[Profile], palette: Pal
     scaled = any(p.ms > 1.01 * p.pass_ms for p in profiles if p.pass_ms <= limit)
     caption = sentences(
         f"A whole pass{at(shape)}, divided by its kernels' times ({profiles[0].clock}).",
-        scaled and "Where those add up to more than the timed pass, they are scaled to it.",
+        scaled and "Where those add up to more than the timed pass, their bars are scaled to it.",
     )
     header = ["variant", "pass_ms", "matmuls_ms", "attention_ms", "other_ms", "idle_ms"]
     return Chart("end-to-end", caption, header, rows, figure)

@@ -24,13 +24,18 @@ def _short(name: str) -> str:
 
 
 def context_chart(
-    generation: GenerationResults, shown: Sequence[Contender], batch: int, palette: Palette, caption: str
+    generation: GenerationResults,
+    shown: Sequence[Contender],
+    listed: Sequence[str],
+    batch: int,
+    palette: Palette,
+    caption: str,
 ) -> Chart | None:
-    """Draw those in `shown`. The chart's data also has every other variant that was timed."""
+    """Draw those in `shown`. The chart's data also has the other variants in `listed`."""
     contexts = generation.planned(DECODE, batch)
     lines: dict[str, tuple[dict[Shape, float], dict[str, Any]]] = {}
-    hidden = [name for name in generation.timed if name not in shown]
-    for who in dict.fromkeys([*generation.timed, *shown]):
+    hidden = [name for name in listed if name not in shown]
+    for who in dict.fromkeys([*listed, *shown]):
         ms = {
             context: timing.ms for context in contexts if (timing := generation.timing(who, DECODE, context))
         }

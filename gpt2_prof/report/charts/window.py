@@ -43,7 +43,7 @@ def window_chart(
     heights = accumulate(map(ends.__getitem__, ordered), lambda below, own: max(own, below + 8.5))
     for name, height in zip(ordered, heights, strict=True):
         points, ink = lines[name], palette.colours[sweep.variant] if name == "window" else MUTED
-        dashes = "-" if len(points) == len(lengths) else ":"
+        dashes = "-" if len(points) == len(lengths) else ""
         ax.plot(*zip(*points, strict=True), color=ink, marker="o", markersize=2.5, lw=1.1, ls=dashes)
         spot = ax.bbox.x1 + 3, height
         ax.annotate(labels[name], spot, xycoords="figure points", va="center_baseline", color=ink)

@@ -22,7 +22,6 @@ from gpt2_prof.core.words import (
     at,
     brief,
     capital,
-    counted,
     faster_or_slower,
     listed,
     named,
@@ -305,14 +304,13 @@ def combinations(narrator: Narrator) -> Content:
     steps = [step for step in (*path, *others) if step.after in stacks]
     forward = [step for step in path if not (step.brings_cache and step.after in stacks)]
     overview, staircase, shares = "" if stacks else _no_stack(narrator), None, None
+    inferred = read_from_profiles(narrator)  # left to the HTML where a measured path shows more
     if len(forward) > 1:
         overview, shown = _overview(results, forward), [forward[0].before, *(step.after for step in forward)]
         staircase = path_chart(forward, narrator.palette)
         shares = shares_chart(results, narrator.palette, "GPU time by op along the path.", shown)
-    elif steps and results.shapes[-1]:
-        overview = f"The run measured {counted(len(steps), 'stack')}, here{at(results.shapes[-1])}."
-    # A measured path shows more than the single profiles can.
-    inferred = read_from_profiles(narrator)
+    elif steps and results.shapes[-1] and not inferred:
+        overview = f"Times are of a pass{at(results.shapes[-1])}."
     # The cache's step comes last on the path, and is always told.
     told = sorted(steps, key=lambda step: not step.brings_cache)[:MOST_STEPS]
     in_table = [step for step in steps if not step.brings_cache]

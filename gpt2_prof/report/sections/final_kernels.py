@@ -232,7 +232,9 @@ def final_kernels(narrator: Narrator) -> Content:
     )
     chart = roofline_chart(plotted, results.ceilings, narrator.palette, caption)
     base, others = pairs[-1][0], reversed(_quiet_folders(results, large)[:OTHERS_DRAWN])
-    bars = end_to_end_chart(results, [base, *others, large], narrator.palette) if base else None
+    bars = None
+    if base and base.whole_pass and large.whole_pass:
+        bars = end_to_end_chart(results, [base, *others, large], narrator.palette)
     # A path of several steps has its own chart of the passes, in the section before.
     drawn = bool(bars) and sum(not step.brings_cache for step in main_path(results)) < 2
     return [

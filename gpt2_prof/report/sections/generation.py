@@ -44,7 +44,8 @@ from gpt2_prof.workloads.generate import (
     weight_bytes,
 )
 
-MOST_SHOWN = 4  # variants in the chart and in the competition's table
+MOST_SHOWN = 4  # variants in the chart and in a sentence
+MOST_LISTED = 5  # in the chart's data and in the competition's table
 NOTABLE_ATTENTION = 0.1  # of a step's GPU time
 
 
@@ -101,12 +102,18 @@ def _rates(generation: GenerationResults, variant: str) -> str | None:
     )
 
 
-def _shown(generation: GenerationResults, variant: str) -> list[str]:
+def _shown(generation: GenerationResults, variant: str, most: int = MOST_SHOWN) -> list[str]:
     """Return the variants to show: the baseline, this one, the fastest of each method, and then by speed."""
     ranked = [*generation.ranking, *generation.timed]
     leaders = (next((v for v in ranked if generation.methods[v] is method), "") for method in Method)
     first = [v for v in dict.fromkeys([BASELINE, variant, *leaders, *ranked]) if v in generation.timed]
-    return [name for name in generation.timed if name in first[:MOST_SHOWN]]
+    return [name for name in generation.timed if name in first[:most]]
+
+
+def _listed(generation: GenerationResults, shown: Sequence[str]) -> list[str]:
+    """Return those variants, and the next fastest."""
+    first = [*shown, *_shown(generation, BASELINE, MOST_LISTED)]
+    return [name for name in generation.timed if name in first]
 
 
 def _runner_up(generation: GenerationResults) -> str | None:
@@ -254,18 +261,17 @@ def _competition(generation: GenerationResults, shown: Sequence[str]) -> list[Bl
         return []
     peer = generation.peer_for(generation.ranking[0]) if generation.ranking else None
     contenders: list[Contender] = [*shown, *filter(None, [peer])]
-    header, rows = competition_table(generation, contenders, pretty_shape)
+    columns: list[Contender] = [*_listed(generation, shown), *filter(None, [peer])]
+    header, rows = competition_table(generation, columns, pretty_shape)
     caption = sentences(
         "Tokens/s in the competition's cases, prompt included.",
-        generation.any_estimated(COMPETITION, contenders) and ESTIMATED,
+        generation.any_estimated(COMPETITION, columns) and ESTIMATED,
     )
     scores = [
         f"{_rate(s)} for {named(contender_name(who))}" for who in contenders if (s := generation.score(who))
     ]
     mean = f"The geometric mean of its cases is {listed(scores)}." if scores else None
-    table = Table(
-        "competition", caption, header, rows, "l" + "r" * len(contenders), rule_above=[len(rows) - 1]
-    )
+    table = Table("competition", caption, header, rows, "l" + "r" * len(columns), rule_above=[len(rows) - 1])
     return [Paragraph(sentences(mean, NOT_THE_COURSES), lead="The competition."), *html_only(table)]
 
 
@@ -294,7 +300,9 @@ def _account(narrator: Narrator, variant: str, gain: str) -> list[Block]:
     caption = f"One step for {counted(shapes[0].B, 'sequence')}."
     return present(
         Paragraph(rates),
-        context_chart(generation, contenders, shapes[0].B, narrator.palette, caption),
+        context_chart(
+            generation, contenders, _listed(generation, shown), shapes[0].B, narrator.palette, caption
+        ),
         _attention_table(generation, variant) if has_cache else None,
         Paragraph(limits or ""),
         *html_only(

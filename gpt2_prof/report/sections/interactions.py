@@ -36,12 +36,17 @@ def _table(profiles: Sequence[Profile]) -> Table:
         wrong = any(part.wrong for part in profile.among(names))
         return number(ms) + WRONG_MARK * wrong if (ms := profile.ms_of(names)) else MISSING
 
-    rows = [[p.variant, *(cell(p, names) for names in COLUMNS.values())] for p in profiles]
+    def varies(names: Sequence[str]) -> bool:
+        ms = [profile.ms_of(names) for profile in profiles]
+        return max(ms) > SAME_TIME * min(ms)
+
+    columns = {title: names for title, names in COLUMNS.items() if names is MATMULS or varies(names)}
+    rows = [[p.variant, *(cell(p, names) for names in columns.values())] for p in profiles]
     caption = sentences(
         f"Each folder's GPU time in ms{at(profiles[0].shape)} ({profiles[0].clock}).",
         any(part.wrong for p in profiles for part in p.parts.values()) and f"{WRONG_MARK} The op is wrong.",
     )
-    return Table("by-folder", caption, ["Folder", *COLUMNS], rows, "l" + "r" * len(COLUMNS), dense=True)
+    return Table("by-folder", caption, ["Folder", *columns], rows, "l" + "r" * len(columns), dense=True)
 
 
 def _softmax_or_flash(narrator: Narrator, folders: Sequence[Profile]) -> str | None:

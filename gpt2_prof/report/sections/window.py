@@ -7,13 +7,15 @@ from gpt2_prof.analysis.generation import ATTENTION_PARTS
 from gpt2_prof.analysis.limits import SECTOR_BYTES, kernel_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
+from gpt2_prof.analysis.stacking import TRACE_NOISE
 from gpt2_prof.analysis.window import WindowSweep, scores_saved, window_sweep
 from gpt2_prof.core import FLOAT, Shape
 from gpt2_prof.core.units import duration, number, percent, scientific, size, times
 from gpt2_prof.core.words import at, brief, counted, faster_or_slower, listed, pretty_shape, sentences
+from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.diagnoses.findings.window_loses import WindowLoses
 from gpt2_prof.diagnoses.time_lost import limiter_of
-from gpt2_prof.ops.local_attention import NAME, WINDOW
+from gpt2_prof.ops.local_attention import NAME, WINDOW, work
 from gpt2_prof.report.blocks import Block, Paragraph, Table, html_only, present
 from gpt2_prof.report.charts.window import window_chart
 from gpt2_prof.report.sections.kernel_limits import counters_table, held_back, held_by_printing
@@ -137,9 +139,14 @@ def window_result(results: Results, variant: str) -> str:
     if not (sweep := window_sweep(results, variant)):
         return ""
     longest, timing = list(sweep.windowed.items())[-1]
-    if (full := _fastest_full(results, sweep)) and _loses_to(results, sweep, full):
-        return f"no faster than {full.profile.variant}'s full attention"
-    if not (speedup := sweep.speedups.get(longest)) or _full_attention_prints(results, variant):
+    full = _fastest_full(results, sweep)
+    rival = f"{full.profile.variant}'s" if full and _loses_to(results, sweep, full) else ""
+    speedup = None if _full_attention_prints(results, variant) else sweep.speedups.get(longest)
+    if rival and speedup and speedup.verdict == "faster":
+        return f"{faster_or_slower(speedup)} than its own full attention, but not than {rival}"
+    if rival:
+        return f"no faster than {rival} full attention"
+    if not speedup:
         return f"{duration(timing.ms)} a call{at(longest)}"
     speed = "no faster" if speedup.verdict == "too close to call" else faster_or_slower(speedup)
     return f"{speed} than full attention at T = {longest.T:,}"
@@ -165,7 +172,9 @@ def _times(results: Results, sweep: WindowSweep, full: FullAttention | None) -> 
     parts = full.profile.among(ATTENTION_PARTS)
     tensor = ", on tensor cores" if any(part.tensor for part in parts) else ""
     return sentences(
-        f"{took}, and its kernels {duration(kernels)} under ncu{cited}",
+        took + cited,
+        timing.ms > TRACE_NOISE * kernels
+        and f"The window's kernels alone take {duration(kernels)} under ncu.",
         f"The full attention of {name}{more and f' {more}, yet it'} takes {duration(full.ms)} under "
         f"{clock}{tensor}.",
         unfair,
@@ -203,7 +212,10 @@ def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | Non
     """Return how far its main kernel is from the floor and why, and the counters that show it."""
     results, parts = narrator.results, _calls(narrator.results, sweep.variant)
     if not (results.window and parts):
-        return "", None
+        longest, timing = list(sweep.windowed.items())[-1]
+        needed = work(longest, results.manifest.settings.model)
+        floor = results.ceilings and results.ceilings.floor_ms(needed, Arithmetic.FP32)
+        return f"The window takes {times(timing.ms / floor)} its floor in FP32." if floor else "", None
     call, cause = parts[-1], limiter_of(parts[-1], results.window)
     kernel, name = call.alone, kernel_of(call)
     share = f"is {percent(kernel.kernel_ms / call.ms)} of the GPU time" if call.side_kernels else ""
@@ -212,8 +224,7 @@ def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | Non
     table = counters_table(sweep.variant, f"{name}, in one call.", columns)
     facts = " and ".join(filter(None, (share, gap)))
     text = sentences(
-        cause and held_back(cause),
-        cause and narrator.repair(cause),
+        sentences(held_back(cause), narrator.repair(cause)) if cause else None,
         facts and f"{'That kernel' if cause else name} {facts} @{{counters-{sweep.variant}}}.",
         _square_stores(results, kernel),
     )
@@ -236,6 +247,8 @@ def window_blocks(narrator: Narrator, variant: str, gain: str = "") -> list[Bloc
         remaining, counters = _remaining(narrator, sweep)
         full, prints = _fastest_full(results, sweep), _full_attention_prints(results, variant)
         told = [gain, _times(results, sweep, full), _short_lengths(narrator, sweep)]
+        if not counters:
+            told, remaining = [*told, remaining], ""
         traced = f"; {full.profile.variant} by {full.profile.clock}" if full else ""
         caption = f"One call of attention for {counted(shape.B, 'sequence')} ({clock}{traced})."
         references = {} if prints else {"full": {s: own.ms for s, own in sweep.full.items()}}
