@@ -34,8 +34,8 @@ def paragraph(evidence: Evidence) -> str | None:
             if is_split
             else f" in {noun(main.name)}"
         )
-        why = ", and ".join(reason.clause for reason in found)
-        return f"With cuBLAS{splits}, {why}{evidence.table}."
+        why = ", and ".join([found[0].clause + evidence.table, *(reason.clause for reason in found[1:])])
+        return f"With cuBLAS{splits}, {why}."
     fewer = (ratio(pair.before.instructions, pair.after.instructions) if pair and is_basis else None) or 0
     facts = [f"needs {times(fewer)} fewer instructions"] if fewer > 1.1 else []
     if main.flops_per_s and not main.wrong and main.name in MATMULS:  # attention's FLOPs leave out the mask's

@@ -18,7 +18,7 @@ MUCH = 1.25  # by which a counter must move to explain anything
 
 class Reason(NamedTuple):
     clause: str
-    row: Metric | None = None  # that shows it in a table
+    rows: tuple[Metric, ...] = ()  # that show it in a table
 
 
 def _barriers_per_warp(part: PartProfile) -> float | None:
@@ -37,19 +37,19 @@ def reasons(pair: CountedPair, sm_count: int | None) -> Iterator[Reason]:
     fills_more = was and now and sm_count and MUCH * was < min(now, sm_count)
     if was and now and fills_more:
         clause = f"a launch has {counted(now, 'block')} for the {sm_count} SMs instead of {was:,.0f}"
-        yield Reason(clause, readings.GRID_SIZE)
+        yield Reason(clause, (readings.GRID_SIZE,))
     was, now = _barriers_per_warp(old), _barriers_per_warp(new)
     if was and now is not None and fell(was, now, WASTEFUL):
         yield Reason(f"a warp meets {counted(now, 'barrier')} instead of {was:,.0f}")
     was, now = before.instructions, after.instructions
     if was and now and fell(was, now, MUCH):
         clause = f"a call issues {large_count(now)} instructions instead of {large_count(was)}"
-        yield Reason(clause, readings.INSTRUCTIONS)
+        yield Reason(clause, (readings.INSTRUCTIONS,))
     was, now = before.occupancy, after.occupancy
     if was and now and rose(was, now, MUCH) and not fills_more:
-        yield Reason(f"occupancy is {percent(now)} instead of {percent(was)}", readings.OCCUPANCY)
+        yield Reason(f"occupancy is {percent(now)} instead of {percent(was)}", (readings.OCCUPANCY,))
     was, now = (counters.stalls.get(WarpState.GLOBAL_MEMORY) for counters in (before, after))
     if was and now and was > 0.5 and fell(was, now, MUCH):
         wait = WAITS[WarpState.GLOBAL_MEMORY]
         clause = f"warps spend {percent(now)} of their time {wait} instead of {percent(was)}"
-        yield Reason(clause, readings.LONG_SCOREBOARD)
+        yield Reason(clause, (readings.LONG_SCOREBOARD,))

@@ -68,7 +68,7 @@ def paragraph(evidence: Evidence) -> str | None:
         for what, (was, now) in counts.items()
         if was and now and fell(was, now)
     )
-    same = f"its {large_count(counts['loads'][1] or 0)} global loads all remain"
+    same = f"the {large_count(counts['loads'][1] or 0)} global loads all remain"
     return sentences(
         f"In {noun(new.name)}, {saved}." if saved else f"{PROMISE}, but in {noun(new.name)} {same}.",
         outcome(pair),

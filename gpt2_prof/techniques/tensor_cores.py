@@ -88,7 +88,7 @@ def paragraph(evidence: Evidence) -> str | None:
 
 
 def remark(pair: CountedPair) -> HeadingRemark | None:
-    return pipe_remark("they are", pair.after.tensor_busy) if pair.new.tensor else None
+    return pipe_remark("the tensor cores are", pair.after.tensor_busy) if pair.new.tensor else None
 
 
 TECHNIQUE = Technique(

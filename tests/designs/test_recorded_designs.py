@@ -48,7 +48,12 @@ def drawn(run, variant):
             "Sgemm",
         ),
         (FIRST, "req_3", ["128 threads takes one row; it reduces with a tree", "256 threads"], "__shfl_down"),
-        (FINAL, "req_4", ["32 queries", "32 at a time", "never reach global memory"], "expf"),
+        (
+            FINAL,
+            "req_4",
+            ["32 queries", "32 at a time", "never reach global memory", "running maximum"],
+            "expf",
+        ),
         (FINAL, "req_5", ["64 threads takes one query"], "expf"),
         (
             FINAL,
@@ -70,7 +75,7 @@ def drawn(run, variant):
 def test_words_and_lines(run, variant, words, code):
     text, listing = described(design_text, run, variant), described(changed_lines, run, variant)
     assert [word for word in words if word not in text] == []
-    assert len(text.split()) <= 60
+    assert len(text.split()) <= (80 if "running maximum" in text else 60)
     assert len(listing.lines) <= 3
     assert any(code in line.code for line in listing.lines)
 

@@ -32,7 +32,7 @@ PLANTED = [
     ("kernels_req_1/matmul.cuh", "transpose_kernel<<<", "Repeated work on the weights"),
     ("kernels_req_2/matmul.cuh", "cublasCreate", "61 cublasCreate calls"),
     ("kernels_req_2/matmul.cuh", "cublasSgemm", "Plain FP32 in cuBLAS"),
-    ("kernels/encoder.cuh", "printf", "prints 4,096 lines"),
+    ("kernels/encoder.cuh", "printf", "prints at least 4,096 lines"),
     ("kernels/gelu.cuh", "0.7978845608028654", "Double precision"),
 ]
 

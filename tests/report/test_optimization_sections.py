@@ -71,7 +71,7 @@ def test_a_heading_sets_idle_tensor_cores_against_the_gain():
 def test_a_loss_to_cublas_is_called_one():
     before = PLAIN.having(MATMULS, Kernel("ampere_sgemm", over_floor=2))
     results = run_of(before, req_0=PLAIN.having(MATMULS, CONFLICTED))
-    assert "4.00× slower than cuBLAS in the matmuls" in heading_of(results)
+    assert "4.00× slower than cuBLAS" in heading_of(results)
 
 
 def test_a_reduction_gets_no_credit_for_the_folders_matmuls():
@@ -88,8 +88,44 @@ def test_a_wrong_kernel_has_counters_but_no_speedup():
     results.profiles["req_3", LARGE] = replace(profile, right=False)
     del results.timings["req_3", LARGE]
     text = printed(results)
-    assert "so it gets no speedup" in text and "Achieved Occupancy" in text
-    assert "faster" not in text and "Duration" not in text
+    assert re.search(r"layernorm takes \S+ \S+ against \S+ ms in the baseline. No speedup is claimed", text)
+    assert "Duration" in text and "In req_3, layernorm is wrong." in text
+    assert "faster" not in text and "10.0×" not in text
+
+
+def test_a_gain_is_not_explained_by_a_counter_that_goes_against_it():
+    def norm(name, over_floor, occupancy, instructions):
+        kernel = Kernel(name, over_floor, occupancy=occupancy, more={metrics.INSTRUCTIONS: instructions})
+        return PLAIN.having(["layernorm"], kernel)
+
+    text = printed(run_of(norm("tree", 8, 90, 9000), req_3=norm("shuffle", 4, 60, 3000)))
+    assert "issues 3,000 instructions instead of 9,000" in text and "occupancy" not in text
+
+
+def test_a_table_with_equal_columns_is_left_to_the_page():
+    assert [block.in_pdf for block in blocks_of(run_of(op_9=PLAIN)) if isinstance(block, Table)] == [False]
+
+
+def marked_run(other_blocks):
+    """op_9 marks a matmul kernel that the baseline lacks, and that req_0 has without the keyword."""
+    mine = Kernel("mine", over_floor=6, one_name=True)
+    results = run_of(
+        req_0=PLAIN.having(MATMULS, replace(mine, blocks=other_blocks)), op_9=PLAIN.having(MATMULS, mine)
+    )
+    for name, keyword in (("req_0", ""), ("op_9", "__restrict__")):
+        text = f"__global__ void mine(float* {keyword} out) {{ out[0] = 1; }}"
+        results.sources[name].texts["kernels/matmul.cuh"] = text
+    return results
+
+
+def test_a_marking_gets_no_credit_for_a_kernel_that_another_folder_has_without_it():
+    text = printed(marked_run(other_blocks=4000)).partition("## op_9")[2]
+    assert text.startswith(", __restrict__: no clear change\n") and "`mine` | req_0 |" in text
+    assert "Apart from __restrict__, the folder brings a new kernel" in text
+
+
+def test_a_kernel_with_another_grid_is_not_the_same_kernel():
+    assert "the same kernels" not in printed(marked_run(other_blocks=2000))
 
 
 def test_a_kernel_that_prints_is_no_yardstick():
@@ -102,7 +138,8 @@ def test_a_kernel_that_prints_is_no_yardstick():
     results.manifest.record("baseline").kernels = {"flash_qk": KernelFacts(multiplies=True, prints=True)}
     for name, lines in (("baseline", 9000), ("req_4", 0)):
         results.profiles[name, LARGE] = replace(results.profiles[name, LARGE], printed_lines=lines)
-    assert re.search(r"attention takes \S+\sms at 4×1024, against \S+\sms in req_3$", heading_of(results))
+    assert heading_of(results).endswith("faster than req_3 in attention at 4×1024")
+    assert printed(results).count("`printf`") == 1 and "The pass is" not in printed(results).split("##")[1]
     assert "Nsight Compute | req_3 | req_4" in printed(results)
 
 

@@ -101,7 +101,7 @@ CASES = [
         ["replace no global load", "16.0 requests", "2.00× slower"],
     ),
     ("restrict", OLD, kernel(4), ["global loads fall from 8,000 to 4,000", "2.00× faster"]),
-    ("restrict", OLD, OLD, ["no load or store worth removing", SAME]),
+    ("restrict", OLD, OLD, ["8,000 global loads all remain", SAME]),
     ("restrict", OLD, kernel(10, occupancy=25), ["1.25× slower", "Occupancy falls from 50% to 25%"]),
     (
         "cp-async",

@@ -7,19 +7,18 @@ from analysis.made_up_runs import ASSIGNMENT, LARGE, PLAIN, SITES, SMALL, TENSOR
 from report_snapshot import lines_of
 
 from gpt2_prof.analysis.changes import change_of, changes_of, speedup_gap
+from gpt2_prof.analysis.window import scores_saved
 from gpt2_prof.compare.parts import matched_parts
-from gpt2_prof.core import Shape, Timing
 from gpt2_prof.diagnoses.findings.beats_library import BeatsLibrary
 from gpt2_prof.ops import MATMULS
+from gpt2_prof.report.blocks import present
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.comparison import comparison
 from gpt2_prof.report.sections.cover import cover
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.optimizations import variant_blocks
+from gpt2_prof.report.sections.optimizations import optimizations, variant_blocks
 from gpt2_prof.runs.manifest import KernelFacts
-from gpt2_prof.techniques import TECHNIQUES
-from gpt2_prof.techniques.technique import Evidence
 
 PRODUCTS = [*MATMULS, "qk", "pv"]
 FAST = PLAIN.having(PRODUCTS, Kernel("tiled", over_floor=1.3))
@@ -113,12 +112,7 @@ def test_a_steady_gain_is_not_picked_out_from_a_larger_loss():
 
 
 def test_the_windows_saving_counts_only_the_scores_that_are_needed():
-    results, shape = run_of(PLAIN, PLAIN), Shape(4, 1024)
-    for op, ms in (("local-attention", 1), ("attention", 8)):
-        results.op_timings["mine", op, shape] = Timing(ms, 0.001, 3, 9)
-    evidence = Evidence(results, ASSIGNMENT, [], False, lambda _: True, "mine")
-    text = TECHNIQUES["windowed-attention"].paragraph(evidence)
-    assert "needs 4.24× as many scores" in text
+    assert round(scores_saved(1024), 2) == 4.24
 
 
 def printing_run(lines_after=0):
@@ -130,8 +124,11 @@ def printing_run(lines_after=0):
 
 
 def test_a_gain_from_replacing_a_kernel_that_prints_is_not_the_optimizations():
-    assert "the baseline is held back by `printf` in attention" in section(printing_run())
-    assert "`printf` in attention" not in section(printing_run(lines_after=9000))
+    assert "from dropping its `printf` in attention" in plain(
+        present(*optimizations(narrator_of(printing_run())))
+    )
+    still_printing = optimizations(narrator_of(printing_run(lines_after=9000)))
+    assert "`printf` in attention" not in plain(present(*still_printing))
     assert "mostly because it does not print" in plain(cover(narrator_of(printing_run())))
     assert "does not print" not in plain(cover(narrator_of(printing_run(lines_after=9000))))
 

@@ -54,7 +54,7 @@ def _chart_caption(variant: str, change: Change) -> str:
 def _factors(effect: Effect) -> str | None:
     change = effect.changes[-1]
     part = max(change.after.among(change.touched), key=lambda part: part.above_floor_ms, default=None)
-    return part and account_of(part, effect.results, noun(part.name) + at(part.shape))
+    return account_of(part, effect.results, noun(part.name) + at(part.shape)) if part else None
 
 
 def change_details(effect: Effect) -> list[Block]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpt2_prof.core.metrics import Metric
+from gpt2_prof.ops import OP_OF_PART
 from gpt2_prof.report.blocks import Table
 from gpt2_prof.report.charts.times import exhibit_name
 from gpt2_prof.techniques import readings
@@ -22,7 +23,8 @@ def counter_table(pair: CountedPair, metrics: Sequence[Metric]) -> Table | None:
         part.pieces or part.main_launches > (part.calls or part.main_launches) for part in (old, new)
     )
     caption = f"One call of {where(new)}{', over all its launches' if is_sum else ''}."
-    caption += f" In {new.variant}, the op is wrong." if new.wrong else ""
+    op = OP_OF_PART[new.name].name if new.name in OP_OF_PART else "the result"
+    caption += f" In {new.variant}, {op} is wrong." if new.wrong else ""
     rows = [[metric.label, metric.cell(before), metric.cell(after)] for metric in shown]
     header = ["Nsight Compute", old.variant, new.variant]
     differs = any(

@@ -18,7 +18,7 @@ from gpt2_prof.report.charts.times import exhibit_name
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.verdicts import printing_behind_gain, technique_of
 from gpt2_prof.techniques.effects import fell, rose
-from gpt2_prof.techniques.technique import CountedPair, Evidence, Technique
+from gpt2_prof.techniques.technique import CountedPair, Evidence, Technique, with_counters
 
 Pair = tuple[PartProfile, PartProfile]  # before and after
 
@@ -243,6 +243,8 @@ class Effect:
         """The kernel whose counters best show the technique."""
         if not self.changes:
             return None
+        if marked := with_counters((k.without[-1].part, k.marked[-1].part) for k in self.like_kernels):
+            return marked[0]
         if self.technique:
             return self.technique.pair(self.evidence)
         return self.evidence.main_pair(self.changes[-1].touched)

@@ -103,7 +103,8 @@ def result_of(effect: Effect) -> str:
     if not effect.speedups and (wrong := _wrong_ops(effect)):
         for old, new in sorted(effect.stand_ins, key=lambda pair: pair[1].ms - pair[0].ms)[:1]:
             if sped_up(old, new):
-                return f"{noun(new.name)} takes {duration(new.ms)} against {duration(old.ms)}, but {wrong}"
+                fault = "the code is wrong" if new.wrong else wrong
+                return f"{noun(new.name)} takes {duration(new.ms)} against {duration(old.ms)}, but {fault}"
         return f"{wrong}, so it gets no speedup"
     if effect.printing and effect.meant_for and (parts := effect.own_parts) and not _wrong_ops(effect):
         subject = subject_of([part.name for part in parts], effect.changes[-1].after)

@@ -58,7 +58,7 @@ def marking_result(effect: Effect) -> str:
     *smaller, large = _by_shape(effect)
     for moves in (large, *smaller):
         for old, new in _clear(moves)[:1]:
-            change = f"{time_ratio(old.ms, new.ms)} in `{new.part.main.kernel}`{at(new.part.shape)}"
+            change = f"{time_ratio(old.ms, new.ms)} in {new.part.main.kernel}{at(new.part.shape)}"
             return change if moves is large else f"no clear change, except {change}"
     return "no clear change"
 
@@ -97,7 +97,7 @@ def marking_effect(effect: Effect) -> str:
     return sentences(
         f"Against the same kernels without {title}, {_moves_text(large)} @{{{table}}}.",
         *others,
-        technique and technique.on_like_kernels(effect.evidence, _shown(effect)),
+        technique.on_like_kernels(effect.evidence, _shown(effect)) if technique else None,
         _limits(effect),
     )
 

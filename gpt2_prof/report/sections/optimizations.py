@@ -80,7 +80,7 @@ def _table(effect: Effect) -> Table | None:
         return None
     rows = effect.technique.rows if effect.technique else USUAL_ROWS
     if pair.new.in_library and pair.old.variant != effect.against and sped_up(pair.old, pair.new):
-        own = [reason.row for reason in islice(reasons(pair, effect.results.sm_count), 2) if reason.row]
+        own = [row for reason in islice(reasons(pair, effect.results.sm_count), 2) for row in reason.rows]
         rows = (*own, readings.FP32_PIPE, readings.TENSOR_PIPE) if own else rows
     return counter_table(pair, rows)
 

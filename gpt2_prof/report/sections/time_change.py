@@ -89,7 +89,8 @@ def _stand_in_times(effect: Effect) -> str | None:
     groups = [[pair] for pair in pairs]
     if len(pairs) > MOST_NAMED:
         groups = list(grouped(pairs, lambda pair: pair[0].variant).values())
-    clauses, rivals = [], [""]
+    clauses: list[str] = []
+    rivals = [""]
     for own in (KernelTimes(change, group) for group in groups):
         rival = named(own.pairs[0][0].variant)
         words = own.subject.words.removeprefix("attention's ")
@@ -159,7 +160,7 @@ def _amdahl(effect: Effect) -> str | None:
     if share < 0.5:
         unexplained = timed.verdict == "faster" and 1 - 1 / timed.ratio > 1.2 * share
         rest = "; the rest of its gain is outside the kernels, or noise" if unexplained else ""
-        were = "they were" if large.subject.is_plural else f"{large.subject.words} was"
+        were = f"{large.subject.words} {'were' if large.subject.is_plural else 'was'}"
         return f", as {were} only {percent(share)} of {named(effect.against)}'s GPU time{rest}"
     left = [part for part in change.after.by_cost if part.name not in large.names]
     rest_share, idle = (
@@ -176,7 +177,7 @@ def _pass_time(effect: Effect) -> str | None:
     base = named(effect.against)
     if set_aside := effect.results.files_against_basis(effect.variant).set_aside:
         files = listed(f"`{name.removeprefix('kernels/')}`" for name in set_aside)
-        return f"Their passes are not compared, as they also differ in {files}."
+        return f"The passes are not compared, as they also differ in {files}."
     if effect.speedups and effect.printing:
         return _pass_without_printing(effect)
     if effect.speedups:
@@ -202,7 +203,7 @@ def _other_reasons(effect: Effect) -> str:
         drifts
         and f"At {drifts} most of that difference is the host's, which varies between processes, so it is "
         "not credited to this change.",
-        others and f"Through the folder's other changes, {_moves(others)}{unpaired}.",
+        f"Through the folder's other changes, {_moves(others)}{unpaired}." if others else None,
     )
 
 
@@ -247,9 +248,9 @@ def pass_change(effect: Effect) -> str | None:
 
 
 def is_pass_told_plainly(effect: Effect) -> bool:
-    """Return whether `pass_change` is one sentence, which gives the pass's time or says that it is wrong."""
+    """Return whether `pass_change` is one sentence, which has nothing but the pass in it."""
     is_wrong = bool(effect.kernels) and not (effect.speedups or any(c.right for c in effect.changes))
-    is_plain = is_wrong or bool(effect.speedups and effect.printing)
+    is_plain = is_wrong or bool(effect.speedups and (effect.printing or not _amdahl(effect)))
     is_set_aside = effect.results.files_against_basis(effect.variant).set_aside
     return is_plain and not (is_set_aside or effect.runs_nothing_new or _other_reasons(effect))
 
