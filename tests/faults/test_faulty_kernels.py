@@ -26,7 +26,7 @@ EXPECTED = {
     "long_rows": ["attention at 4x1024", "NaN or infinite, in rows 256-4095", "right up to", "fixed size"],
     "no_mask": ["attention at 4x64", "in rows 0-254 of 256", "the causal mask is lost"],
     "some_rows": ["layernorm at 4x64", "never written, in rows 64-255 of 256", "covers only some rows"],
-    "wide_loads": ["residual at 4x64, 8-byte aligned", "misaligned address", "assumes 16-byte alignment"],
+    "wide_loads": ["residual at 4x64, 8-byte aligned", "misaligned address", "is not 16-byte aligned"],
     "wmma_in_place": ["matmul (qkv) at", "-byte aligned", "misaligned address", "WMMA access"],
     "mean_per_row": ["layernorm at 4x64", "255 floats past the end of `mean`", "one float each"],
     "hang": ["gelu at 4x64", "it hangs: no result after 3 s", "endless loop"],
