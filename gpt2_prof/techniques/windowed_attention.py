@@ -44,7 +44,7 @@ def paragraph(evidence: Evidence) -> str | None:
     if not (sweep := window_sweep(evidence.results, evidence.variant)):
         return None
     return sentences(
-        f"A query sees at most {WINDOW + 1} keys, so the arithmetic grows with T and not with its square.",
+        f"A query sees at most {WINDOW + 1} keys, so the arithmetic grows with T, not T².",
         evidence.results.same_pass(evidence.variant) and "The model does not call it.",
         _growth(sweep),
     )

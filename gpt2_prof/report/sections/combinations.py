@@ -269,7 +269,7 @@ def _not_stacked(results: Results) -> str:
     refused = listed(stack.name for stack in results.manifest.refused_stacks)
     return sentences(
         bool(groups) and f"A stack holds one version of each file, but {', and '.join(groups[:2])}.",
-        bool(groups) and "Keeping the gains of two such versions would take merging them by hand.",
+        bool(groups) and "Two versions would need merging by hand.",
         refused and f"Not measured, for want of such merging: {refused}.",
         bool(faulty) and f"Left out for a fault: {listed(faulty)}.",
         bool(idle)

@@ -46,9 +46,11 @@ def _fair_reference(results: Results, final: str) -> str | None:
     """Set the final pass against the slowest sound one that does not print."""
     profile = results.profiles.get((final, results.shapes[-1]))
     sound = [p for p in _quiet_folders(results, profile) if results.competes(p.variant)] if profile else []
-    if not (sound and (gain := results.speedup(final, sound[-1].shape, sound[-1].variant))):
+    if not (profile and sound and (gain := results.speedup(final, sound[-1].shape, sound[-1].variant))):
         return None
     speed = "no faster" if gain.verdict == "too close to call" else faster_or_slower(gain)
+    saved, idle = sound[-1].pass_ms - profile.pass_ms, sound[-1].idle_ms - profile.idle_ms
+    speed += ", mostly as the GPU idles less" if gain.verdict == "faster" and idle > saved / 2 else ""
     return (
         f"A fairer reference is {sound[-1].variant}, the slowest folder without faults that does not print: "
         f"against its {duration(sound[-1].pass_ms)}{at(sound[-1].shape)}, the final pass is {speed}."
@@ -195,7 +197,7 @@ def _idle(profiles: list[Profile]) -> str | None:
     calls = listed(f"`{name}`" for name in worst.main_host_calls)
     return (
         f"The GPU is also idle for {percent(share)} of the pass{at(worst.shape)}"
-        f"{calls and f', mostly around {calls}'}, which no faster kernel would shorten."
+        f"{calls and f', mostly around {calls}'}, which faster kernels can't shorten."
     )
 
 

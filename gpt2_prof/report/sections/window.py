@@ -205,7 +205,7 @@ def _square_stores(results: Results, kernel: PartProfile) -> str | None:
     stored = SECTOR_BYTES * (kernel.counters.sectors("st") or 0)
     if min(stored / FLOAT, WARP * (kernel.counters.requests("st") or 0)) < square:
         return None
-    return f"Its stores still grow with the square: {size(stored)} a call, enough for all T×T scores."
+    return f"Its stores still grow with T²: {size(stored)} a call, enough for all T×T scores."
 
 
 def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | None]:
