@@ -12,7 +12,7 @@ from gpt2_prof.core import BASELINE, Caveat, Ceilings, Peer, PeerMode, Shape, Sp
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.exports.hazards import Hazard
 from gpt2_prof.exports.sanitizer import SanitizerVerdict
-from gpt2_prof.ops import STANDALONE_OPS
+from gpt2_prof.ops import MATMULS, STANDALONE_OPS
 from gpt2_prof.runs.checks import Check
 from gpt2_prof.runs.manifest import Manifest
 from gpt2_prof.runs.records import Perplexity, Scored
@@ -204,9 +204,11 @@ class Results:
         """Return PyTorch's fastest run at a shape; with `like`, in the precision nearest to that pass's."""
         keys = [key for key in self.peers if key.shape == shape]
         if like and like.arithmetic:
+            matmul = like.costliest(MATMULS)  # which outweighs attention in PyTorch's time
             plain = like.arithmetic == [Arithmetic.FP32] or self.manifest.lacks_tf32
+            plain = plain or bool(matmul and matmul.arithmetic is Arithmetic.FP32)
             peer = Peer.TORCH_FP32 if plain else Peer.TORCH_TF32
-            in_halves = self.manifest.record(like.variant).pass_in_halves
+            in_halves = self.manifest.record(like.variant).pass_in_halves and not plain
             if in_halves and any(key.peer is Peer.TORCH_FP16 for key in keys):
                 peer = Peer.TORCH_FP16
             keys = [key for key in keys if key.peer is peer]

@@ -42,11 +42,12 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         else:
             style.beside(left, 0, row, text, color="white")
         right.axhline(row, color=style.FAINT, linewidth=0.5, zorder=0)
+        name = part.main.kernel if part.is_side_kernel else part.name
         busy = (c.l1_busy, c.l2_busy, c.dram_busy)
         for share, (marker, shade) in zip(busy, levels.values(), strict=True):
             if share is not None:
                 right.plot(share, row, marker=marker, color=shade, markersize=4, clip_on=False)
-        rows.append([part.variant, part.shape, part.name, efficiency, per_load, *busy, part.main.kernel])
+        rows.append([part.variant, part.shape, name, efficiency, per_load, *busy])
     left.set(title="Coalescing", xlabel="ideal sectors, of those touched")
     right.set(title="Load on each level of memory", xlabel="share of its peak")
     style.share_axis(left, right)
@@ -57,7 +58,7 @@ def memory_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -
         handles=handles, loc="upper right", ncols=3, borderaxespad=0, handletextpad=0.1, columnspacing=1
     )
     header = ["variant", "shape", "part", "efficiency", "sectors_per_load", "l1_busy", "l2_busy", "dram_busy"]
-    return Chart("memory", caption, [*header, "kernel"], rows, figure)
+    return Chart("memory", caption, header, rows, figure)
 
 
 def stalls_chart(parts: Sequence[PartProfile], palette: Palette, caption: str) -> Chart | None:

@@ -151,12 +151,14 @@ def _other_causes(narrator: Narrator, first: KernelProblem, profiles: list[Profi
 
 
 def _distinct_kernels(results: Results, profile: Profile) -> list[PartProfile]:
-    """Return each kernel once, at its costliest, with a library's as one. Those that print are left out."""
-    kernels = sorted(
-        (own for part in profile.by_cost for own in part.kernels), key=lambda own: -own.kernel_ms
-    )
-    by_name = grouped(kernels, lambda own: "" if own.in_library else own.main.kernel)
-    return [own for own, *_ in by_name.values() if not isinstance(limiter_of(own, results), Printing)]
+    """Return the costliest matmul, the other parts and each helper kernel, but for those that print."""
+    parts = [p for p in profile.by_cost if p.name not in MATMULS or p is profile.costliest(MATMULS)]
+    helpers = (side for part in profile.by_cost if part.name != "layout" for side in part.side_kernels)
+    kernels = [
+        *(part if part.name == "layout" else part.alone for part in parts),
+        *(first for first, *_ in grouped(helpers, lambda side: side.main.kernel).values()),
+    ]
+    return [own for own in kernels if not isinstance(limiter_of(own, results), Printing)]
 
 
 def _access_patterns(narrator: Narrator, profile: Profile, kernels: list[PartProfile]) -> str | None:
