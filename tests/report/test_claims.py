@@ -163,9 +163,7 @@ def check_report(results):
     variant = None
     for block in report:
         variant = block.variant if isinstance(block, Heading) else variant
-        if isinstance(block, Paragraph) and re.search(
-            r"other kernels now take|as they were only", block.text
-        ):
+        if isinstance(block, Paragraph) and re.search(r"other kernels now take|were only \S+ of", block.text):
             speedup = results.speedup(variant, results.shapes[-1])
             assert speedup is None or speedup.verdict != "slower"
 

@@ -18,6 +18,7 @@ from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import optimizations
+from gpt2_prof.report.sections.verdicts import title_remark
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import KernelFacts
 from gpt2_prof.runs.trials import RepairTrial, TrialGain, TrialState
@@ -196,3 +197,17 @@ def test_what_advise_orders_is_in_neither_the_pdf_nor_the_page(milestone):
     orders = {problem.repair for problem in advise(results, ASSIGNMENT) if problem.repair}
     text = text_of(blocks_of(results, milestone))
     assert len(orders) > 5 and [order for order in orders if order in text] == []
+
+
+@pytest.mark.parametrize("has_sources", [True, False])
+def test_the_source_settles_an_online_softmax_that_the_build_left_open(has_sources):
+    results = load_results(RunFolder.example(FIRST_ATTEMPT, final=True))
+    rules = results.rules["req_4"]
+    rules[:] = [
+        rule.model_copy(update={"use": "unsettled"}) if rule.rule == "flash-attention" else rule
+        for rule in rules
+    ]
+    if not has_sources:
+        results.sources["req_4"].texts.clear()
+    narrator = Narrator(results, ASSIGNMENT, Notes(), Palette.of(results.variants), None, 3)
+    assert ("does not settle" in (title_remark(narrator, "req_4") or "")) != has_sources
