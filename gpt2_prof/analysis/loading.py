@@ -205,6 +205,7 @@ def read_results(
         rules=rules,
         hazards=records("hazards", Hazard),
         sources={v.name: TeamSource(v, texts) for v in manifest.variants},
+        wrong_timings={key: timing for key, timing in timings.items() if key not in right},
         estimated={key for key, rows in rounds.items() if any(row["estimated"] for row in rows)},
         reallocation_ms={
             key: median(ms) for key, rows in rounds.items() if (ms := _reallocation_times(rows))

@@ -58,6 +58,7 @@ class Results:
     rules: Mapping[str, Sequence[RuleResult]]
     hazards: Mapping[str, Sequence[Hazard]]
     sources: Mapping[str, TeamSource]
+    wrong_timings: Mapping[ResultKey, Timing] = field(default_factory=dict)  # of passes with wrong logits
     estimated: Collection[ResultKey] = ()  # the timings that rest on sampled steps
     reallocation_ms: Mapping[ResultKey, float] = field(default_factory=dict)  # within a sequence's time
     generation: Mapping[str, "Results"] = field(default_factory=dict)  # by phase, if the run generates

@@ -15,6 +15,7 @@ GLOSSES = {
     "prefill": "the pass over the prompt",
     "perplexity": "the model's surprise at a text",
     "RMSE": "root mean square error",
+    "SMs": "the GPU's processors",
 }
 
 # By a pattern that finds the term in the text.

@@ -17,7 +17,14 @@ from gpt2_prof.report.charts.style import INK, MUTED, Palette
 
 LANE = 0.78  # inches for each variant
 MOST_DRAWN_APART = 8  # launches of one call; more get one label together
-SHORT_NAMES = {"qk": "QKᵀ", "pv": "PV", "layernorm": "LN", "gelu": "GELU", "residual": "+", "layout": "copy"}
+SHORT_NAMES = {
+    "qk": "QKᵀ",
+    "pv": "PV",
+    "layernorm": "LN",
+    "gelu": "GELU",
+    "residual": "+",
+    "layout": "permute",
+}
 
 
 def _short_name(part: str) -> str:
@@ -38,13 +45,13 @@ def _draw_lane(ax: Axes, layer: Timeline, colour: str) -> None:
     for (_, part), same in groupby(layer.launches, lambda event: (event.call_index, event.part)):
         bars = [((event.start_ns - origin) / 1000, event.duration_ns / 1000) for event in same]
         start, length = max(bars, key=lambda bar: bar[1])
-        edge = 0.25 if length * points > 2 else 0  # which would hide a short launch
+        edge = 0.25 if len(bars) <= MOST_DRAWN_APART else 0  # which would hide a short launch
         ax.broken_barh(bars, (0.22, 0.78), facecolor=colour, edgecolor="white", linewidth=edge)
         name = _short_name(part)
         look: dict[str, Any] = {"color": "white"}
         if len(bars) > MOST_DRAWN_APART:
             start, length = bars[0][0], sum(bars[-1]) - bars[0][0]
-            name, look = f"{name} ×{len(bars)}", {"bbox": {"color": "white", "pad": 1}}
+            look = {"bbox": {"color": "white", "pad": 0.5}}
         if style.text_width(name) + 1.5 < length * points:
             ax.text(start + length / 2, 0.61, name, ha="center", va="center_baseline", **look)
 

@@ -67,7 +67,7 @@ def pass_chart(changed: Mapping[str, Collection[str]], layers: int, palette: Pal
         ax.text(start - 4, middle, label, ha="right", va="center", linespacing=1.1)
         ax.plot([start, width], [middle, middle], color=style.FAINT, linewidth=0.5, zorder=0)
         bars = [(edges[n] + 0.6, edges[n + 1] - edges[n] - 1.2) for n, marked in enumerate(marks) if marked]
-        colour = palette.colours[variants[0]] if len(variants) == 1 else SHADES[1]
+        colour = palette.colours[variants[0]] if len(variants) == 1 else INK
         ax.broken_barh(bars, (middle - 2, 4), color=colour, linewidth=0)
     rows: list[list[Cell]] = [
         [n, step, " ".join(v for v in changed if step in changed[v])] for n, step in enumerate(STEPS, 1)

@@ -21,6 +21,8 @@ from gpt2_prof.report.sections.optimizations import by_kernel
 from gpt2_prof.report.summary import speedup_of
 from gpt2_prof.runs.manifest import Manifest, Merge, VariantRecord
 
+MAIN_TOOLS = ("nvcc", "cuBLAS", "ncu", "torch")  # whose versions the PDF gives
+
 
 def _span(values: list[int], noun: str, plural: str = "") -> str:
     most = counted(max(values), noun, plural)
@@ -144,7 +146,7 @@ def _versions(manifest: Manifest) -> str:
 def _setup(results: Results) -> str:
     manifest = results.manifest
     model, weights = manifest.settings.model, brief(manifest.settings.weights)
-    compiler = f" by nvcc {manifest.tools['nvcc']}" if "nvcc" in manifest.tools else ""
+    tools = listed(f"{tool} {manifest.tools[tool]}" for tool in MAIN_TOOLS if tool in manifest.tools)
     name, flags = next(
         ((record.name, record.flags) for record in manifest.variants if record.flags), ("", [])
     )
@@ -154,7 +156,8 @@ def _setup(results: Results) -> str:
         weights
         and f"GPT-2 with {counted(model.layers, 'layer')} and {model.channels} channels, "
         f"weights `{weights}`.",
-        f"{subject}{compiler} with `{brief(' '.join(flags))}`." if flags else None,
+        f"{subject} with `{brief(' '.join(flags))}`." if flags else None,
+        tools and f"Versions: {tools}.",
     )
 
 
@@ -252,11 +255,8 @@ def reproduction(narrator: Narrator) -> Content:
         not measured and "The run's figures were imported from the profilers' own files.",
         f"`gpt2prof report {arguments}--milestone 3`{folders} then writes this report.",
         "+" in stack
-        and (
-            f"The final stack is composed by op from {listed(_own_files(manifest.record(stack)))}."
-            if manifest.record(stack).stack.by_op
-            else f"`gpt2prof run {stack}` measures just the final stack."
-        ),
+        and manifest.record(stack).stack.by_op
+        and f"The final stack is composed by op from {listed(_own_files(manifest.record(stack)))}.",
     )
     return [Paragraph(steps, lead="Commands."), Paragraph(_setup(results), lead="Set-up.")]
 

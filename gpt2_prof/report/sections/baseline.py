@@ -39,10 +39,14 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
         for group in large.groups_by_cost[:2]
         if large.share_of(group) >= NOTABLE
     )
-    told = [f"The baseline's kernels take {duration(large.ms)}{at(large.shape)}, {main} @{{baseline-costs}}."]
+    told = [
+        f"Under {large.clock} the baseline takes {duration(large.ms)}{at(large.shape)}, {main} @{{baseline-costs}}."
+    ]
     if results.ceilings and (floored := [part for part in large.parts.values() if part.floor_ms]):
         floor = sum(part.floor_ms or 0 for part in floored)
-        told.append(f"Together they take {times(sum(part.ms for part in floored) / floor)} their floor.")
+        told.append(
+            f"Together its kernels take {times(sum(part.ms for part in floored) / floor)} their floor."
+        )
     elif not large.shape:
         told.append("No floors can be given, since the shape is not known.")
     elif not results.ceilings:
@@ -230,7 +234,7 @@ def baseline(narrator: Narrator) -> Content:
         *defects,
         Paragraph(overview),
         Paragraph(story),
-        _costs(large),
+        *(html_only(_costs(large)) if narrator.is_final else [_costs(large)]),
         drawing,
         Paragraph(others),
         *(html_only(*memory) if narrator.is_final else memory),

@@ -17,7 +17,6 @@ from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.findings.idle_gpu import IdleGpu
 from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.ops import MATMULS, PRODUCTS, group_noun, label, noun, short_label
-from gpt2_prof.ops.op import Group
 from gpt2_prof.report.blocks import (
     Block,
     Content,
@@ -28,6 +27,7 @@ from gpt2_prof.report.blocks import (
     present,
 )
 from gpt2_prof.report.charts.counters import stalls_chart
+from gpt2_prof.report.charts.end_to_end import end_to_end_chart
 from gpt2_prof.report.charts.layer import layer_chart
 from gpt2_prof.report.charts.roofline import roofline_chart
 from gpt2_prof.report.charts.times import shares_chart
@@ -44,7 +44,6 @@ COUNTER_COLUMNS = (
     Counters.fma_busy,
     Counters.tensor_busy,
 )
-ATTENTION_GROUPS = [Group.ATTENTION, Group.ATTENTION_PRODUCTS, Group.SOFTMAX]
 STATES = {
     WarpState.GLOBAL_MEMORY: "waiting for memory",
     WarpState.QUEUE: "queueing to issue a load",
@@ -73,27 +72,22 @@ def _key_parts(results: Results, shape: Shape | None) -> list[PartProfile]:
     return [part for part in parts if not _mostly_prints(results, part)]
 
 
-def _moving_bottleneck(narrator: Narrator) -> str | None:
-    """Say how the first variant's largest cost shrinks, and where the fastest has most left to gain."""
-    results = narrator.results
-    profiles, best = results.profiles_at(results.shapes[-1]), results.fastest_profile(results.shapes[-1])
-    if len(profiles) < 2 or not best or best is profiles[0]:
-        return None
-    was = profiles[0].largest_group
-    groups, what = [was], group_noun(was)
-    if was in ATTENTION_GROUPS and any(Group.ATTENTION in p.groups for p in (profiles[0], best)):
-        groups, what = ATTENTION_GROUPS, "attention"  # one side's can't be split into products and softmax
-    before, after = (percent(sum(map(profile.share_of, groups))) for profile in (profiles[0], best))
-    text = (
-        f"From {named(profiles[0].variant)} to {best.variant}, the share of "
-        f"{what}{at(best.shape)} goes from {before} to {after}."
-    )
-    most = best.most_above_floor
-    return sentences(
-        text,
-        most
-        and f"The most time above a floor is then left in {group_noun(most.group)} ({duration(most.ms)}).",
-    )
+def _passes(narrator: Narrator) -> list[Block]:
+    """Draw each variant's whole pass, and say where the fastest has most left to gain."""
+    results, shape = narrator.results, narrator.results.shapes[-1]
+    profiles = [
+        profile
+        for profile in results.all_profiles_at(shape)
+        if profile.whole_pass and profile.timed_ms and not results.leaves_pass_alone(profile.variant)
+    ]
+    chart = end_to_end_chart(results, profiles, narrator.palette) if len(profiles) > 1 else None
+    best, text = results.fastest_profile(shape), ""
+    if best and (most := best.most_above_floor):
+        text = (
+            f"The fastest variant, {named(best.variant)}, has most time above a floor in "
+            f"{group_noun(most.group)} ({duration(most.ms)}) @{{end-to-end}}."
+        )
+    return present(Paragraph(text), chart)
 
 
 def _shape_sensitivity(results: Results) -> str | None:
@@ -251,9 +245,7 @@ def _layer(narrator: Narrator) -> list[Block]:
     picks = [results.fastest_profile(shape) for shape in results.main_shapes]
     picks = [results.profiles.get((BASELINE, results.shapes[0])), *picks][-2:]
     profiles = list({(p.variant, p.shape): p for p in picks if p and p.timeline and p.right}.values())
-    caption = (
-        "One layer's launches (nsys); ×n counts many. Black marks are idle gaps, which tracing lengthens."
-    )
+    caption = "One layer's launches (nsys). Black marks are idle gaps, which tracing lengthens."
     text, fast = None, next((profile for profile in profiles if profile.variant != BASELINE), None)
     told = any(isinstance(finding, IdleGpu) for finding in narrator.findings)
     if fast and fast.timeline and fast.idle_ms and not told:
@@ -286,7 +278,7 @@ def comparison(narrator: Narrator) -> Content:
         f"Warp states{at(large)} (ncu). On the right are the cycles from one instruction of a warp to its "
         "next."
     )
-    shown = present(Paragraph(_moving_bottleneck(narrator) or ""), gaps_chart(narrator), *_layer(narrator))
+    shown = present(*_passes(narrator), gaps_chart(narrator), *_layer(narrator))
     shares = shares_chart(results, palette, "GPU time by op, with each variant's total on the right.")
     blocks = (shown or present(shares)) + html_only(
         shares if shown else None,

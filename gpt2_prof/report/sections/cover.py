@@ -81,7 +81,7 @@ def _owes_nothing(narrator: Narrator, variant: str) -> str | None:
         return None
     effect = Effect(narrator, variant)
     if effect.technique and effect.kernels and all(times.direction <= 0 for times in effect.kernels[-1:]):
-        return f"Its {narrator.title(variant)} itself shows no gain there."
+        return f"The gain of {variant} is from its other changes: {narrator.title(variant)} shows none there."
     return None
 
 

@@ -8,7 +8,7 @@ from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.core.work import DATA_SHEETS
 from gpt2_prof.ops import OP_OF_PART, PARTS, replaced_by
 from gpt2_prof.report.blocks import Block, Paragraph
-from gpt2_prof.report.charts.pass_map import ATTENTION, pass_chart
+from gpt2_prof.report.charts.pass_map import ATTENTION, STEPS, pass_chart
 from gpt2_prof.report.sections.narrator import Narrator
 
 COURSE_GPU, COURSE_SMS = "NVIDIA A40", 84
@@ -18,12 +18,14 @@ NOTABLY = 1.2  # times more or less, from which a difference between two GPUs is
 def _changed_steps(results: Results, variant: str) -> set[str]:
     """Return the steps whose header a variant changes, and those that its profile shows it to fuse."""
     changed = results.manifest.record(variant).changed
-    parts = {name for name, op in OP_OF_PART.items() if (PARTS[name].header or op.header) in changed}
+    plain = {name: op for name, op in OP_OF_PART.items() if not replaced_by(name)}
+    parts = {name for name, op in plain.items() if (PARTS[name].header or op.header) in changed}
     traced = {name for profile in results.main_profiles(variant) for name in profile.parts}
     touched = {name for change in changes_of(results, variant) for name in change.touched} & traced
     parts |= {name for name in touched if replaced_by(name) or not changed}  # an import has no files
     steps = {step for part in parts for step in replaced_by(part) or (part,)}
-    return steps | set(ATTENTION) if "attention" in steps & traced else steps
+    fuses = "attention" in traced and not steps.isdisjoint({"attention", *ATTENTION})
+    return (steps | set(ATTENTION) if fuses else steps) & set(STEPS)
 
 
 def introduction(narrator: Narrator) -> list[Block]:
@@ -39,7 +41,7 @@ def introduction(narrator: Narrator) -> list[Block]:
         and "Each folder changes some of the GPU code of one version, the baseline.",
     )
     caption = sentences(
-        "The pass: matmuls are dark, attention is sand, and LN is layernorm.",
+        "The pass: matmuls are dark, attention is sand, LN is layernorm and + an addition.",
         bool(changed) and "Bars mark where a folder's code differs.",
     )
     return [Paragraph(text), pass_chart(changed, model.layers, narrator.palette, caption)]
@@ -61,7 +63,7 @@ def on_the_course_gpu(results: Results) -> Paragraph | None:
         lead_here, lead_there = here.tf32 / here.fp32, there.tf32 / there.fp32
         if max(lead_here / lead_there, lead_there / lead_here) > NOTABLY:
             effects.append(
-                f"tensor cores can gain {'less' if lead_there < lead_here else 'more'} (their peak is "
+                f"tensor cores can gain {'less' if lead_there < lead_here else 'more'} (their TF32 peak is "
                 f"{number(lead_there, 2)}× FP32's)"
             )
     if sms and max(sms / COURSE_SMS, COURSE_SMS / sms) > NOTABLY:

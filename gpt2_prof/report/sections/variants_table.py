@@ -4,7 +4,7 @@ from gpt2_prof.analysis.changes import change_of
 from gpt2_prof.analysis.results import PeerKey, Results
 from gpt2_prof.analysis.stacking import stacks_of
 from gpt2_prof.core import BASELINE, PEER_MODES, Peer, PeerMode, Shape
-from gpt2_prof.core.units import FAULT_MARK, times
+from gpt2_prof.core.units import FAULT_MARK, number, times
 from gpt2_prof.core.words import pretty_shape, sentences
 from gpt2_prof.report.blocks import Table
 from gpt2_prof.report.sections.narrator import Narrator
@@ -57,7 +57,7 @@ def _peers(results: Results) -> list[tuple[Peer, PeerMode]]:
     """Return PyTorch's rows: each precision's fastest mode at the largest shape."""
     peers, shapes = results.peers, results.main_shapes
     slowest_first = sorted((key for key in peers if key.shape == shapes[-1]), key=lambda key: -peers[key].ms)
-    return sorted({key.peer: key.mode for key in slowest_first}.items())
+    return list({key.peer: key.mode for key in slowest_first}.items())
 
 
 def _caption(results: Results, other_bases: bool) -> str:
@@ -111,7 +111,9 @@ def variants_table(narrator: Narrator) -> Table:
         cell, ratio = speedups[name, shape], by_kernels.get((name, shape))
         # The description holds the remarks, except a stack's reason for having no speedup.
         text = cell.bare if cell.ratio or name not in stacks else cell.text(starred=True)
-        return [time_cell(results, name, shape), f"{times(ratio)}†" if ratio else text]
+        wrong = results.wrong_timings.get((name, shape))
+        time = f"({number(wrong.ms)})" if wrong else time_cell(results, name, shape)
+        return [time, f"{times(ratio)}†" if ratio else text]
 
     def row(name: str) -> list[str]:
         figures = [cell for shape in shapes for cell in time_cells(name, shape)]
@@ -127,6 +129,7 @@ def variants_table(narrator: Narrator) -> Table:
         any(cell.within_noise for cell in speedups.values()) and "* Too close to call.",
         bool(by_kernels) and "† Of the kernels that it changes, by their GPU time.",
         bool(results.flagged) and f"{FAULT_MARK} Faulty, so not ranked.",
+        any(shape in shapes for _, shape in results.wrong_timings) and "A pass in brackets did not verify.",
     )
     return Table(
         "variants",

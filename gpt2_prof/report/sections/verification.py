@@ -11,7 +11,7 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.report.blocks import Content, Paragraph, Table, html_only, present
 from gpt2_prof.report.sections.narrator import Narrator, sanitizer_notes, with_sanitizer_caveat
 from gpt2_prof.report.summary import sanitizer_verdict
-from gpt2_prof.runs.checks import Check, first_warnings
+from gpt2_prof.runs.checks import Check, Symptom, first_warnings
 from gpt2_prof.runs.manifest import SANITIZERS, VariantRecord
 from gpt2_prof.workloads import WORKLOADS
 from gpt2_prof.workloads.forward import FORWARD
@@ -58,10 +58,12 @@ def _scanned(results: Results) -> str | None:
         return None
     others = [named(name) for name, step in passed.items() if not step.scanned_shapes]
     which = f", other than {listed(others)}," if others else ""
-    was_cut = any(step.shapes_left_out for step in passed.values())
-    fitting = "; others were too large or too slow for this GPU" if was_cut else ""
-    shapes = f"{min(counts)} or more shapes{fitting}"
-    return f"A variant that passed{which} was also right on made-up data at {shapes}."
+    cut = [named(name) for name, step in passed.items() if step.shapes_left_out]
+    return sentences(
+        f"A variant that passed{which} was also right on made-up data, at {min(counts)} or more shapes over "
+        "all its ops.",
+        bool(cut) and f"Some shapes were too large or slow for {listed(cut)}.",
+    )
 
 
 def coverage(results: Results) -> str:
@@ -77,6 +79,12 @@ def coverage(results: Results) -> str:
         results.manifest.origin != "imported"
         and any(step.missed_kernels is None for step in watching)
         and "The sanitizers watched small shapes, and no kernel that only larger ones launch.",
+        any(
+            check.symptom is Symptom.STRAY_WRITE and results.sanitizers[name].get("memcheck") == "clean"
+            for name, checks in results.checks.items()
+            for check in checks
+        )
+        and "memcheck can't see a stray write that stays within one allocation.",
         bool(unwatched) and f"Some sanitizer missed these: {unwatched}.",
     )
 
@@ -129,7 +137,10 @@ def _accuracy(results: Results) -> Table | None:
         of_ops = [check for check in checks if check.op not in WORKLOADS]
         of_logits = [check for check in checks if check.op in WORKLOADS]
         excused = sum(check.excused for check in checks)
-        passed = f"{sum(check.passed for check in checks) - excused}/{len(checks)}" if checks else MISSING
+        warned = sum(check.passed and bool(check.warning) and not check.excused for check in checks)
+        right = sum(check.passed for check in checks) - excused - warned
+        passed = f"{right}/{len(checks)}" if checks else MISSING
+        passed += f", {warned} warned" if warned else ""
         passed += f", {excused} excused" if excused else ""
         sanitizers = sanitizer_verdict(results, record.name) + ("†" if record.name in caveated else "")
         errors = [*_worst(of_ops), *_worst(of_logits)]
