@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant, stacks_of
-from gpt2_prof.core import BUDGET_S
+from gpt2_prof.core import BASELINE, BUDGET_S
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.timing import LEAST_DIFFERENCE, LEAST_DIFFERENCE_ONE_ROUND
 from gpt2_prof.core.units import MISSING, bandwidth, flop_rate, number, percent
@@ -66,7 +66,8 @@ def _clocks(results: Results) -> str:
             f"{_span([t.samples for t in timings], 'pass', 'passes')} in "
             f"{_span([t.rounds for t in timings], 'process', 'processes')} for each variant and shape. The "
             "spread is the farthest process's median from the overall one, or half the interquartile "
-            f"range if that is more; the largest here{drift} is {largest}."
+            f"range if that is more; the largest here{drift} is {largest}. A "
+            "difference counts only beyond twice both spreads together."
         )
     return sentences(
         timer,
@@ -264,6 +265,10 @@ def reproduction(narrator: Narrator) -> Content:
 def _method(narrator: Narrator) -> str:
     """Return the little that the PDF says of the clocks and the floors."""
     results, ceilings = narrator.results, narrator.results.ceilings
+    speedups = (
+        results.speedup(v, shape, results.variant(v).against) for v, shape in results.timings if v != BASELINE
+    )
+    is_close = [speedup.verdict == "too close to call" for speedup in speedups if speedup]
     rates = ""
     if ceilings and any(part.floor_ms for part in results.all_parts):
         named_rates = [
@@ -276,14 +281,15 @@ def _method(narrator: Narrator) -> str:
         whose = f", from {results.manifest.peers_run}" if results.manifest.merge and ceilings.measured else ""
         rates = f"Floors rest on {source} peaks{whose}: {listed(named_rates)}."
     return sentences(
-        bool(results.timings)
-        and "Passes are timed by the wall clock, without a profiler. A difference counts beyond twice "
-        f"both sides' spread, and {LEAST_DIFFERENCE:.0%}.",
+        bool(results.timings) and "Passes are timed by the wall clock, without a profiler.",
+        any(is_close)
+        and f"Too close to call means within twice both sides' spread, or {LEAST_DIFFERENCE:.0%}.",
         not results.timings
         and bool(results.sound)
         and narrator.missing("timing", "no difference can be judged against noise"),
-        any(timing.samples == 1 for timing in results.timings.values())
-        and f"After only one pass the spread is unknown, and it must reach {LEAST_DIFFERENCE_ONE_ROUND:.0%}.",
+        any(is_close)
+        and any(timing.samples == 1 for timing in results.timings.values())
+        and f"After only one pass the spread is unknown, and {LEAST_DIFFERENCE_ONE_ROUND:.0%} is required.",
         any(part.counters for part in results.all_parts)
         and all(profile.clock == "nsys" for profile in results.profiles.values())
         and results.manifest.origin == "measured"

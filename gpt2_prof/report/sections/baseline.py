@@ -39,9 +39,8 @@ def _overview(results: Results, profiles: list[Profile]) -> str:
         for group in large.groups_by_cost[:2]
         if large.share_of(group) >= NOTABLE
     )
-    told = [
-        f"Under {large.clock} the baseline takes {duration(large.ms)}{at(large.shape)}, {main} @{{baseline-costs}}."
-    ]
+    time = duration(large.ms) + at(large.shape)
+    told = [f"Under {large.clock} the baseline takes {time}, {main} @{{baseline-costs}}."]
     if results.ceilings and (floored := [part for part in large.parts.values() if part.floor_ms]):
         floor = sum(part.floor_ms or 0 for part in floored)
         told.append(

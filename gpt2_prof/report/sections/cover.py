@@ -16,7 +16,7 @@ from gpt2_prof.analysis.stacking import (
 from gpt2_prof.compare.unpaired import unpaired_import
 from gpt2_prof.core import BASELINE, Shape, Speedup, Topic
 from gpt2_prof.core.timing import LEAST_DIFFERENCE_ONE_ROUND
-from gpt2_prof.core.units import duration, percent, times
+from gpt2_prof.core.units import duration, times
 from gpt2_prof.core.words import (
     at,
     brief,
@@ -28,8 +28,7 @@ from gpt2_prof.core.words import (
     pretty_shape,
     sentences,
 )
-from gpt2_prof.diagnoses.time_lost import limiter_of, notable_faults
-from gpt2_prof.ops import GROUPS, group_noun
+from gpt2_prof.diagnoses.time_lost import notable_faults
 from gpt2_prof.report.blocks import (
     NOTES_GO_HERE,
     Content,
@@ -131,34 +130,6 @@ def _winner(narrator: Narrator, chosen: str | None = None) -> str:
         f"The fastest variant{sound}{at(shape)} is {titled}: {time}.",
         _owes_nothing(narrator, best),
     )
-
-
-def _baseline_cause(narrator: Narrator) -> str | None:
-    results = narrator.results
-    base = results.profiles.get((BASELINE, results.shapes[-1]))
-    if base is None:
-        return None
-    group = base.largest_group
-    part = base.costliest(GROUPS[group])
-    limiter = limiter_of(part, results) if part else None
-    cause = f", held back by {limiter.name}" if limiter and limiter.is_main_fault else ""
-    return (
-        f"The baseline spends {percent(base.share_of(group))} of its GPU time in {group_noun(group)}{cause}."
-    )
-
-
-def _stacks(narrator: Narrator) -> str | None:
-    """Give the time of the stack that the run chose, unless it has been named as the fastest."""
-    results, shape = narrator.results, narrator.results.shapes[-1]
-    stack = next((record.name for record in results.manifest.variants if record.automatic), None)
-    if (
-        not stack
-        or stack in results.ranking(shape)[:1]
-        or new_failures(results, stack)
-        or not (timing := results.timings.get((stack, shape)))
-    ):
-        return None
-    return f"The stack {stack} takes {duration(timing.ms)}."
 
 
 def _shortfall(results: Results, stack: str) -> str:
@@ -298,7 +269,7 @@ def _result(narrator: Narrator) -> str:
         return "This run holds no measured time, so nothing can be ranked."
     fastest_is = _winner(narrator, final := final_variant(narrator.results))
     if not narrator.is_final:
-        return sentences(fastest_is, _baseline_cause(narrator), _stacks(narrator))
+        return fastest_is
     return sentences(fastest_is, final and _steps(narrator, final))
 
 
