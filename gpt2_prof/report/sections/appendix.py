@@ -265,9 +265,8 @@ def reproduction(narrator: Narrator) -> Content:
 def _method(narrator: Narrator) -> str:
     """Return the little that the PDF says of the clocks and the floors."""
     results, ceilings = narrator.results, narrator.results.ceilings
-    speedups = (
-        results.speedup(v, shape, results.variant(v).against) for v, shape in results.timings if v != BASELINE
-    )
+    compared = ((v, shape, results.variant(v).against) for v, shape in results.timings if v != BASELINE)
+    speedups = (results.speedup(*sides) for sides in compared if sides[-1] in results.variants)
     is_close = [speedup.verdict == "too close to call" for speedup in speedups if speedup]
     rates = ""
     if ceilings and any(part.floor_ms for part in results.all_parts):
