@@ -14,7 +14,7 @@ from gpt2_prof.core.words import at, brief, listed, named
 from gpt2_prof.diagnoses.cases import function_of
 from gpt2_prof.diagnoses.lines import in_brackets, spots_at
 from gpt2_prof.diagnoses.time_lost import limiter_of
-from gpt2_prof.proposals.repaired import after_repairs
+from gpt2_prof.proposals.repaired import SLIGHT, after_repairs
 from gpt2_prof.workspace.assignment import Assignment
 
 
@@ -85,6 +85,7 @@ class Bound:
     basis: Basis
     profiled_ms: float
     parts: Sequence[PartProfile] = ()  # those that it would change
+    host_repairs_ms: float = 0  # what repairing the host code would save first
 
     @property
     def ms(self) -> float:
@@ -103,10 +104,21 @@ class Bound:
         return sum(part.ms for part in self.parts)
 
     @property
+    def gain(self) -> str:
+        """The saving against today's code, and beyond the simple repairs where those overlap with it."""
+        repairs = self.host_repairs_ms + self.cost_ms - self.left_ms
+        if not self.host_repairs_ms and self.left_ms >= SLIGHT * self.cost_ms:
+            return duration(self.ms)
+        today = duration(self.basis.best.profile.within_pass(self.profiled_ms + repairs))
+        if self.parts and self.profiled_ms >= self.left_ms:  # the parts go, so they need no repair
+            return f"{today} of today's pass, or {duration(self.ms)} after those repairs"
+        return f"{duration(self.ms)}, or {today} of today's pass with those repairs"
+
+    @property
     def cost(self) -> str:
         """The parts' time, and what simple repairs would leave of it. Each estimated repair is named."""
         now = f"{duration(self.cost_ms)}{at(self.basis.shape)}"
-        if self.left_ms >= 0.97 * self.cost_ms:
+        if self.left_ms >= SLIGHT * self.cost_ms:
             return now
         found = [after_repairs(part, self.basis.results) for part in self.parts]
         untried = sorted((fault for own in found for fault in own.untried), key=lambda fault: -fault.part_ms)

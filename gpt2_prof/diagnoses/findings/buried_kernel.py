@@ -9,7 +9,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core.units import duration, percent
 from gpt2_prof.core.words import at, named, sentences
 from gpt2_prof.diagnoses.cases import PassCase
-from gpt2_prof.diagnoses.finding import PassFinding, Surprise
+from gpt2_prof.diagnoses.finding import PassFinding
 from gpt2_prof.ops import group_noun
 from gpt2_prof.workspace.assignment import Assignment
 
@@ -17,8 +17,6 @@ from gpt2_prof.workspace.assignment import Assignment
 @dataclass(frozen=True)
 class BuriedKernel(PassFinding):
     loan: KernelLoan
-
-    interest = Surprise.REVERSAL
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:

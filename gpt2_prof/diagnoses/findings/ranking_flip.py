@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import Self
 
+from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape, Speedup
 from gpt2_prof.core.units import duration, times
@@ -24,12 +25,24 @@ class Lead:
     ratio: float
     group: Group | None = None  # where the trace shows the largest gain; None for the gaps between launches
     gain_ms: float = 0
+    traces: tuple[Profile, Profile] | None = None  # the winner's and the loser's
+
+    def _why(self) -> str:
+        if not (self.traces and self.gain_ms):
+            return ""
+        won, lost = self.traces
+        if self.group:
+            return f", above all in {group_noun(self.group)} ({duration(self.gain_ms)})"
+        despite = " despite slower kernels" if won.ms > lost.ms else ""
+        calls = listed(f"`{name}`" for name in lost.main_host_calls)
+        return (
+            f"{despite}, as {named(self.loser)} leaves the GPU idle for {duration(lost.idle_ms)} against "
+            f"{duration(won.idle_ms)}{calls and f', mostly around {calls}'}"
+        )
 
     def sentence(self) -> str:
-        where = group_noun(self.group) if self.group else "the gaps between launches"
-        gain = f", above all in {where} ({duration(self.gain_ms)})" if self.gain_ms else ""
         faster = f"{named(self.winner)} is {times(self.ratio)} faster than {named(self.loser)}"
-        return f"At {pretty_shape(self.shape)} {faster}{gain}."
+        return f"At {pretty_shape(self.shape)} {faster}{self._why()}."
 
 
 def _lead(results: Results, shape: Shape | None, a: str, b: str, speedup: Speedup) -> Lead:
@@ -42,7 +55,7 @@ def _lead(results: Results, shape: Shape | None, a: str, b: str, speedup: Speedu
     if slower.timeline and faster.timeline:
         gains[None] = slower.idle_ms - faster.idle_ms
     group = max(gains, key=gains.__getitem__)
-    return replace(lead, group=group, gain_ms=max(0, gains[group]))
+    return replace(lead, group=group, gain_ms=max(0, gains[group]), traces=(faster, slower))
 
 
 @dataclass(frozen=True)
@@ -54,7 +67,9 @@ class RankingFlip(PassFinding):
 
     @classmethod
     def detect(cls, results: Results, assignment: Assignment) -> Iterator[Self]:
-        for a, b in combinations(results.sound, 2):
+        """A faulty variant counts at the shapes where it is right, and only against the fastest one."""
+        fastest = [name for name in results.ranking(results.shapes[-1])[:1] if name in results.sound]
+        for a, b in (*combinations(results.sound, 2), *product(results.flagged, fastest)):
             if a == results.variant(b).against or b == results.variant(a).against:
                 continue  # that is the result of one's own section
             speedups = {shape: s for shape in results.main_shapes if (s := results.speedup(a, shape, over=b))}

@@ -45,11 +45,13 @@ class SlowFusedAttention(PassFinding):
     @property
     def detail(self) -> str:
         fused, matmuls = self.profile.parts["attention"], self.profile.among(MATMULS)
-        plain = "" if any(part.tensor for part in matmuls) else " without them"
+        plain = "" if any(part.tensor for part in matmuls) else " without tensor cores"
         busy = fused.alone.counters and fused.alone.counters.tensor_busy
+        own = fused.alone.kernel_ms
+        rest = f", and the kernels around it {duration(fused.ms - own)}" if own < 0.95 * fused.ms else ""
         return sentences(
-            f"On tensor cores it takes {duration(fused.ms)}{at(fused.shape)}; at the rate that the matmuls "
-            f"reach{plain}, it would take {duration(fused.ms - self.stake_ms)}.",
+            f"Its kernel takes {duration(own)} on tensor cores{at(fused.shape)}{rest}. At the rate that the "
+            f"matmuls reach{plain}, it would take {duration(fused.ms - self.stake_ms)}.",
             f"Its tensor pipe is only {percent(busy)} busy, so faster arithmetic would gain little."
             if busy and busy < 0.1
             else None,

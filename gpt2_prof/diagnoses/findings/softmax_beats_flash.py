@@ -41,7 +41,13 @@ class SoftmaxBeatsFlash(PassFinding):
 
     @property
     def headline(self) -> str:
-        return f"A better softmax alone could beat the flash attention of {self.variant}"
+        only = "" if self._pass_ms < self.profile.pass_ms else " in kernel time"
+        return f"A better softmax alone could beat the flash attention of {self.variant}{only}"
+
+    @property
+    def _pass_ms(self) -> float:
+        """The estimate for the pass with separate kernels and the better softmax."""
+        return self.loan.host.pass_ms - self.loan.host.within_pass(self.loan.saved_ms)
 
     @property
     def detail(self) -> str:
@@ -52,5 +58,8 @@ class SoftmaxBeatsFlash(PassFinding):
             f"the separate kernels of {split.variant} {duration(ms)}, but "
             f"{percent(split.groups[loan.group] / ms)} of that is a slow softmax. With that of "
             f"{loan.donor.variant} they would take an estimated {duration(ms - loan.saved_ms)}.",
+            self._pass_ms >= self.profile.pass_ms
+            and f"The whole pass would still lose, with about {duration(self._pass_ms)} against "
+            f"{duration(self.profile.pass_ms)}.",
             loan.caveat,
         )

@@ -8,15 +8,17 @@ from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape
 from gpt2_prof.core.units import duration, percent, times
-from gpt2_prof.core.words import at, named, sentences
+from gpt2_prof.core.words import at, counted, named, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.diagnoses.cases import PassCase
 from gpt2_prof.diagnoses.finding import PassFinding, Surprise, with_right_parts
+from gpt2_prof.diagnoses.speed.small_grid import SmallGrid
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops import MATMULS, noun
 from gpt2_prof.workspace.assignment import Assignment
 
 CLEAR_LEAD = 1.1
+MANY_MORE_LOADS = 2
 MOSTLY_IDLE = 0.3  # of the tensor pipe's peak
 
 
@@ -68,6 +70,10 @@ class TensorCoresLose(PassFinding):
         part = max(self.profile.among(MATMULS), key=lambda part: part.ms)
         busy, limiter = part.counters and part.counters.tensor_busy, limiter_of(part, self.case.results)
         why = f", held back by {limiter.name}" if limiter and limiter.is_main_fault else ""
+        other = self.rival.parts.get(part.name)
+        loads, fewer = (p and p.alone.counters and p.alone.counters.requests() for p in (part, other))
+        if loads and fewer and loads > MANY_MORE_LOADS * fewer:
+            why = f", as the kernel makes {times(loads / fewer)} as many global loads"
         return sentences(
             f"The matmuls{at(self.profile.shape)} take {ours} against {theirs}.",
             f"Faster arithmetic helps only while it is fed: in {noun(part.name)} the tensor pipe is just "
@@ -76,7 +82,18 @@ class TensorCoresLose(PassFinding):
             else None,
             *(
                 f"They do win{at(a.shape)}, with {duration(a.ms_of(MATMULS))} against "
-                f"{duration(b.ms_of(MATMULS))}."
+                f"{duration(b.ms_of(MATMULS))}{self._small_grid(a, b)}."
                 for a, b in self.won
             ),
+        )
+
+    def _small_grid(self, tensor: Profile, rival: Profile) -> str:
+        """Return a clause if the rival loses most in a matmul whose smaller grid leaves SMs empty."""
+        part = max(rival.among(MATMULS), key=lambda part: part.ms - tensor.ms_of([part.name]))
+        grid, own = limiter_of(part, self.case.results), tensor.parts.get(part.name)
+        if not (isinstance(grid, SmallGrid) and own and (own.blocks or 0) > grid.blocks):
+            return ""
+        return (
+            f", where {noun(part.name)} of {named(rival.variant)} has only {counted(grid.blocks, 'block')} "
+            f"for {grid.sms} SMs"
         )

@@ -22,7 +22,9 @@ def bound(basis: Basis) -> Bound | None:
     is_a_graph = basis.best.host.timeline and basis.best.host.timeline.graph_launches
     if not gaps or is_a_graph:
         return None
-    return Bound(basis, gaps.ms * max(0, 1 - _launches_in_loops(basis) / gaps.launches))
+    ms, idle = gaps.ms * max(0, 1 - _launches_in_loops(basis) / gaps.launches), basis.best.host.idle_ms
+    needs_repairs = _launches_in_loops(basis) or idle > 2 * ms
+    return Bound(basis, ms, host_repairs_ms=max(0, idle - ms) if needs_repairs else 0)
 
 
 def plan(best: Bound) -> Plan:
@@ -30,11 +32,11 @@ def plan(best: Bound) -> Plan:
     launches = (len(host.timeline.launches) if host.timeline else 0) - (saved := _launches_in_loops(basis))
     why = f"Between the pass's {launches:,.0f} launches, the GPU is idle for about {duration(best.ms)}"
     why += f"{at(basis.shape)}."
-    if saved or host.idle_ms > 2 * best.ms:
+    if best.host_repairs_ms:
         batched = ", with the loops over heads batched," if saved else ""
         why = (
-            f"The GPU idles for {duration(host.idle_ms)} of a pass{at(basis.shape)}. Even repaired host code"
-            f"{batched} would leave about {duration(best.ms)} of gaps between {launches:,.0f} launches."
+            f"The GPU idles for {duration(host.idle_ms)} of a pass{at(basis.shape)}. Repaired host code"
+            f"{batched} would still leave gaps between {launches:,.0f} launches."
         )
     calls = listed(f"`{work.call}`" for work in host.host_work[:3])
     library = ", cuBLAS through `cublasSetStream`" if basis.calls_library(*PARTS) else ""

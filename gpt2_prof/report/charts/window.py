@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
 
+from matplotlib.ticker import LogLocator
+
 from gpt2_prof.analysis.window import WindowSweep
 from gpt2_prof.core import Shape
 from gpt2_prof.core.units import duration
@@ -12,7 +14,7 @@ from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, Palette
 from gpt2_prof.report.charts.times import exhibit_name
 
-HEIGHT = 1.05  # inches
+HEIGHT = 1.15  # inches
 
 
 def window_chart(
@@ -32,8 +34,10 @@ def window_chart(
     ax.set_xticks(ticks, [f"{length:,}" for length in ticks])
     ax.minorticks_off()
     style.log_ticks(ax.yaxis, " ms")
+    if max(every) / min(every) < 100:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     ax.axvspan(ax.get_xlim()[0], WINDOW + 1, color=style.FAINT, alpha=0.45, linewidth=0)
-    ax.text(0.02, 0.97, "same scores", transform=ax.transAxes, va="top", color=MUTED)
+    ax.text(0.02, 0.97, "all keys in window", transform=ax.transAxes, va="top", color=MUTED)
     ax.grid(axis="y")
 
     labeller = style.Labeller(ax)
@@ -43,8 +47,11 @@ def window_chart(
     heights = accumulate(map(ends.__getitem__, ordered), lambda below, own: max(own, below + 8.5))
     for name, height in zip(ordered, heights, strict=True):
         points, ink = lines[name], palette.colours[sweep.variant] if name == "window" else MUTED
-        dashes = "-" if len(points) == len(lengths) else ""
-        ax.plot(*zip(*points, strict=True), color=ink, marker="o", markersize=2.5, lw=1.1, ls=dashes)
+        xs, ys = zip(*points, strict=True)
+        if name == "window" or len(points) == len(lengths):
+            ax.plot(xs, ys, color=ink, marker="o", markersize=2.5, lw=1.1)
+        else:  # traced at a few lengths only
+            ax.plot(xs, ys, color=ink, marker="s", markersize=4.5, mfc="none", mew=0.7, lw=0.7, ls=":")
         spot = ax.bbox.x1 + 3, height
         ax.annotate(labels[name], spot, xycoords="figure points", va="center_baseline", color=ink)
         for start, end in pairwise(points):

@@ -173,6 +173,13 @@ def _cache(narrator: Narrator, step: StackStep) -> str | None:
     return f"{told}: a cached step has little of the arithmetic that they speed up."
 
 
+def _adds_nothing(step: StackStep) -> bool:
+    """Return whether another overlay's file replaces the added one's, and the times show no change."""
+    saving = step.saving(step.results.shapes[-1])
+    is_hidden = any(lower in step.added for _, lower, _ in step.newly_hidden)
+    return is_hidden and not step.brings_cache and not (saving and saving.is_clear)
+
+
 def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
     results, large = narrator.results, narrator.results.shapes[-1]
     titles = (f"{name} ({title})" if (title := narrator.credit(name)) else name for name in step.added)
@@ -186,8 +193,7 @@ def _step_paragraph(narrator: Narrator, step: StackStep) -> Paragraph:
     if step.alone and gains_by_not_printing(results, step.alone, large):
         alone = None  # it says nothing about the optimization
     gain = f"{capital(_gain(speedup))}{f' (alone: {_gain(alone)})' if alone else ''}." if speedup else None
-    saving = step.saving(large)
-    if any(lower in step.added for _, lower, _ in step.newly_hidden) and not (saving and saving.is_clear):
+    if _adds_nothing(step):
         unused = "So the added code is not run there, and this stack shows no interaction."
         return Paragraph(sentences(gain, _hidden(step), unused), f"{lead}.")
     if _is_a_finding(narrator, step):
@@ -316,6 +322,14 @@ def combinations(narrator: Narrator) -> Content:
     in_table = [step for step in steps if not step.brings_cache]
     unseen = [step for step in in_table if step not in told and not (staircase and step in forward)]
     table = _steps_table(results, in_table) if in_table else None
+    not_stacked = Paragraph(_not_stacked(results))
+    uninformative = bool(inferred and steps and not staircase) and all(map(_adds_nothing, steps))
+    if uninformative:
+        told, unseen = [], []
+        overview = (
+            f"In {_some([step.after for step in steps])}, one folder's file replaces the other's, so no "
+            "measured stack shows an interaction."
+        )
     blocks = present(
         *([] if staircase else inferred),
         Paragraph(overview),
@@ -323,7 +337,7 @@ def combinations(narrator: Narrator) -> Content:
         *(_step_paragraph(narrator, step) for step in steps if step in told),
         *html_only(*(_step_paragraph(narrator, step) for step in steps if step not in told)),
         *([table] if unseen else html_only(table)),
-        Paragraph(_not_stacked(results)),
+        *(html_only(not_stacked) if uninformative else [not_stacked]),
         *html_only(*(inferred if staircase else []), shares, _rivalries(results)),
         NOTES_GO_HERE,
     )

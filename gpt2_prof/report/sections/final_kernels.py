@@ -13,7 +13,8 @@ from gpt2_prof.core import BASELINE, MODEL
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import MISSING, duration, number, percent, times
 from gpt2_prof.core.words import at, capital, faster_or_slower, listed, sentences
-from gpt2_prof.diagnoses.time_lost import NOTABLE, limiter_of
+from gpt2_prof.diagnoses.speed.plain_fp32_library import PlainFp32Library
+from gpt2_prof.diagnoses.time_lost import NOTABLE, limiter_of, simple_faults
 from gpt2_prof.ops import GROUPS, MATMULS, OP_OF_PART, OTHER, PARTS, group_noun, group_of, label, noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.report.blocks import (
@@ -31,6 +32,7 @@ from gpt2_prof.report.sections.narrator import Narrator
 DISCUSSED = 2  # groups of kernels
 OTHERS_DRAWN = 3  # folders, beside the baseline and the final variant
 TINY = 0.002  # of the GPU time. So short a kernel shifts with its neighbours.
+CLEAR_GAP = 0.2  # of a pass
 NOTABLE_IDLE = 0.05  # of a pass
 
 
@@ -112,10 +114,13 @@ def _gain(results: Results, old: PartProfile, new: PartProfile) -> str:
     return "same" if 1 / drift < old.ms / new.ms < drift else times(old.ms / new.ms)
 
 
-def _helper_rows(results: Results, base: Profile | None, final: Profile) -> list[list[str]]:
-    """Return a row for each kernel that takes notable time beside its op's main one."""
+def _helper_rows(results: Results, base: Profile | None, final: Profile) -> dict[str, list[list[str]]]:
+    """Return a row for each kernel that takes notable time beside its op's main one.
+
+    The key is the part that launches it, or "" if several do.
+    """
     sides = (side for part in final.parts.values() for side in part.side_kernels)
-    rows = []
+    rows: dict[str, list[list[str]]] = {}
     by_kernel = grouped(sides, lambda side: side.main.kernel)
     for kernel, own in sorted(by_kernel.items(), key=lambda item: -sum(side.ms for side in item[1])):
         if (ms := sum(side.ms for side in own)) >= NOTABLE * final.ms:
@@ -124,7 +129,8 @@ def _helper_rows(results: Results, base: Profile | None, final: Profile) -> list
             costliest = max(own, key=lambda side: side.ms)
             limiter = limiter_of(costliest, results)
             before, limit = number(old) if old else MISSING, limiter.label if limiter else MISSING
-            rows.append([f"of which {kernel_of(costliest)}", "", before, number(ms), "", "", limit])
+            row = [f"of which {kernel_of(costliest)}", "", before, number(ms), "", "", limit]
+            rows.setdefault("" if own[1:] else costliest.name, []).append(row)
     return rows
 
 
@@ -143,7 +149,7 @@ def _floors_that_moved(base: Profile | None, final: Profile) -> str | None:
 
 
 def _table(results: Results, base: Profile | None, final: Profile) -> Table:
-    rows = []
+    rows, helpers = [], _helper_rows(results, base, final)
     for part in final.by_cost:
         if part.name == OTHER and part.ms < 0.005 * final.ms:
             continue
@@ -155,24 +161,33 @@ def _table(results: Results, base: Profile | None, final: Profile) -> Table:
                 number(old.ms) if old else MISSING,
                 number(part.ms),
                 _gain(results, old, part) if old else MISSING,
-                times(part.ms / part.floor_ms) if part.floor_ms else MISSING,
+                times(part.alone.kernel_ms / part.floor_ms) if part.floor_ms else MISSING,
                 limiter.label if limiter else MISSING,
             ]
         )
+        rows += helpers.get(part.name, [])
     before, gain = (number(base.ms), times(base.ms / final.ms)) if base else (MISSING, MISSING)
     floor = sum(part.floor_ms or 0 for part in final.parts.values())
     over_floor = times(final.ms / floor) if final.has_floors else ""
     rows.append(["all", "", before, number(final.ms), gain, over_floor, ""])
     total = len(rows) - 1
-    rows += _helper_rows(results, base, final)
+    rows += helpers.get("", [])
     header = ["Kernel", "From", "Baseline", "Final", "Speedup", "Over floor", "Limiter now"]
+    align = "llrrrrl"
+    if len({row[1] for row in rows} - {"", MISSING}) < 2:
+        header, *rows = ([row[0], *row[2:]] for row in (header, *rows))
+        align = align[1:]
     caption = sentences(
         f"GPU time in ms per pass{at(final.shape)} ({final.clock}).",
+        any(part.alone.kernel_ms < 0.95 * part.ms for part in final.parts.values())
+        and "An op's last two columns describe its main kernel.",
+        bool(base and base.ms > 1.02 * base.pass_ms)
+        and "The baseline ran longer when traced than when timed.",
         bool(base and final.parts.keys() - {OTHER, *base.parts})
         and "A fused kernel is set against those that it replaces.",
         _floors_that_moved(base, final),
     )
-    return Table("final-kernels", caption, header, rows, "llrrrrl", rule_above=[total], dense=True)
+    return Table("final-kernels", caption, header, rows, align, rule_above=[total], dense=True)
 
 
 def _limit(narrator: Narrator, profile: Profile, group: Group, is_first: bool) -> str | None:
@@ -198,6 +213,25 @@ def _idle(profiles: list[Profile]) -> str | None:
     return (
         f"The GPU is also idle for {percent(share)} of the pass{at(worst.shape)}"
         f"{calls and f', mostly around {calls}'}, which faster kernels can't shorten."
+    )
+
+
+def _gap_to_pytorch(results: Results, profile: Profile, group: Group) -> str | None:
+    """Set the time above one group's floor against PyTorch's lead in the same precision."""
+    own = results.own_run(profile.variant)
+    key = own.fastest_peer(profile.shape, like=profile)
+    if not (key and profile.timed_ms and profile.has_floors):
+        return None
+    gap, above = profile.timed_ms - own.peers[key].ms, profile.above_floor_ms(group)
+    if gap < CLEAR_GAP * profile.timed_ms:
+        return None
+    closed = "the gap" if above >= gap else f"{percent(above / gap)} of the gap"
+    plain = (f for part in profile.parts.values() for f in simple_faults(part, results))
+    tf32 = sum(fault.part_ms for fault in plain if isinstance(fault, PlainFp32Library))
+    return sentences(
+        f"PyTorch's {key.peer.precision.upper()} pass is {duration(gap)} shorter; bringing "
+        f"{group_noun(group)} down to the floor would close {closed}.",
+        tf32 > NOTABLE * profile.ms and f"TF32 in cuBLAS would save an estimated {duration(tf32)}.",
     )
 
 
@@ -243,6 +277,6 @@ def final_kernels(narrator: Narrator) -> Content:
         Paragraph(_end_to_end(narrator, final, _designs(results, large), drawn)),
         *([bars] if drawn else html_only(bars)),
         _table(results, *pairs[-1]),
-        Paragraph(sentences(*limits, _idle(profiles), unknown)),
+        Paragraph(sentences(*limits, _idle(profiles), _gap_to_pytorch(results, large, groups[0]), unknown)),
         *html_only(None if uncounted else chart),
     ]

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from gpt2_prof.analysis.generation import ATTENTION_PARTS
+from gpt2_prof.analysis.limits import kernel_of
 from gpt2_prof.analysis.loans import CLEAR_LEAD, SAME_TIME, folder_profiles, loans_to
 from gpt2_prof.analysis.profile import Profile
+from gpt2_prof.analysis.results import Results
 from gpt2_prof.analysis.stacking import final_variant, fuses_ops
 from gpt2_prof.core import BASELINE
 from gpt2_prof.core.units import MISSING, duration, number, percent
 from gpt2_prof.core.words import at, listed, named, sentences
-from gpt2_prof.ops import GROUPS, MATMULS, group_noun
+from gpt2_prof.ops import GROUPS, MATMULS, group_noun, noun
 from gpt2_prof.ops.op import Group
 from gpt2_prof.report.blocks import Block, Paragraph, Table, present
 from gpt2_prof.report.sections.narrator import Narrator
@@ -23,6 +25,7 @@ COLUMNS = {
 }
 NOT_FOR_MATMULS = ("reduction", "flash-attention")  # techniques
 FOR_MATMULS = ("tiling", "tensor-cores", "cublas")
+SLOWER_HELPER = 1.15
 WRONG_MARK = "*"
 
 
@@ -58,6 +61,51 @@ def _softmax_or_flash(narrator: Narrator, folders: Sequence[Profile]) -> str | N
         f"The flash attention of {fused[0].variant} has no softmax kernel, so the reduction that "
         f"{reduced[0].variant} brings to softmax can't add to it."
     )
+
+
+def _fewer_launches(narrator: Narrator, folders: Sequence[Profile]) -> str | None:
+    """Say what fusing attention saves on the host, at the small shape, against separate kernels."""
+    results = narrator.results
+    sound = sorted((p for p in folders if results.competes(p.variant)), key=lambda p: p.pass_ms)
+    flash = (p for p in _with(narrator, folders, "flash-attention") if p in sound and "attention" in p.parts)
+    fused, split = next(flash, None), next((p for p in sound if "softmax" in p.parts), None)
+    pair = fused and split and results.compare(fused.variant, results.shapes[0], split.variant).profiles
+    if not pair:
+        return None
+    before, after = pair
+    many, few = (sum(part.launches for part in p.among(ATTENTION_PARTS)) for p in pair)
+    if many < 4 * few or before.idle_ms - after.idle_ms < 0.2 * before.pass_ms:
+        return None
+    return (
+        f"Fusing attention also relieves the host: {after.variant} needs {few:,.0f} launches for it, where "
+        f"{before.variant} makes {many:,.0f}. The GPU's idle time{at(after.shape)} falls from "
+        f"{duration(before.idle_ms)} to {duration(after.idle_ms)}, and the pass from "
+        f"{duration(before.pass_ms)} to {duration(after.pass_ms)}."
+    )
+
+
+def _giving_back(results: Results, final: Profile, folders: Sequence[Profile]) -> str | None:
+    """Name a helper kernel that loses part of what its op's main kernel gains over the runner-up."""
+    others = (p for p in folders if p is not final and results.competes(p.variant))
+    if not (rival := min(others, key=lambda profile: profile.pass_ms, default=None)):
+        return None
+    for part in final.by_cost:
+        if not (old := rival.parts.get(part.name)):
+            continue
+        saved = old.alone.kernel_ms - part.alone.kernel_ms
+        earlier = {side.main.kernel: side for side in old.side_kernels}
+        for side in part.side_kernels:
+            was = earlier.get(side.main.kernel)
+            if was and side.ms > SLOWER_HELPER * was.ms and min(saved, side.ms - was.ms) > 0.01 * final.ms:
+                now, then = side.main.threads, was.main.threads
+                changed = now and then and now != then
+                blocks = f", with {now:,.0f} threads a block instead of {then:,.0f}," if changed else ""
+                return (
+                    f"In {noun(part.name)}, the main kernel of {final.variant} saves {duration(saved)} over "
+                    f"that of {rival.variant}, but its {kernel_of(side)}{blocks} gives back "
+                    f"{duration(side.ms - was.ms)}."
+                )
+    return None
 
 
 def _one_matmul(narrator: Narrator, folders: Sequence[Profile]) -> str | None:
@@ -128,7 +176,10 @@ def read_from_profiles(narrator: Narrator) -> list[Block]:
         return []
     told = {
         "What competes.": sentences(_softmax_or_flash(narrator, folders), _one_matmul(narrator, folders)),
-        "What hides a gain.": _hiding(narrator, base, folders),
+        "What helps twice.": _fewer_launches(narrator, folders),
+        "What hides a gain.": sentences(
+            _hiding(narrator, base, folders), final and _giving_back(results, final, folders)
+        ),
         "What would add up.": final and _adding(narrator, base, final),
     }
     paragraphs = [Paragraph(text, lead) for lead, text in told.items() if text]

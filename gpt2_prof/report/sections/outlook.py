@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from gpt2_prof.analysis.loans import loans_to
 from gpt2_prof.analysis.prototypes import Prototypes
 from gpt2_prof.core import InputError
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.units import duration
 from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.diagnoses.finding import Finding
+from gpt2_prof.diagnoses.findings.buried_kernel import BuriedKernel
 from gpt2_prof.diagnoses.lines import cited
 from gpt2_prof.proposals.bounds import Basis, bases_of, combination_name
 from gpt2_prof.proposals.idea import Proposal, candidates, catalogue, choose
@@ -21,6 +23,8 @@ from gpt2_prof.report.blocks import (
 )
 from gpt2_prof.report.charts.times import proposals_chart
 from gpt2_prof.report.sections.narrator import Narrator
+
+LARGE_SAVING = 0.05  # of a pass
 
 
 def _line(narrator: Narrator, finding: Finding) -> str | None:
@@ -46,13 +50,27 @@ def _basis(bases: Sequence[Basis], flagged: bool, after_own: bool) -> str:
     gains = "After the team's own proposals, the gains" if after_own else "The gains"
     return (
         f"{gains} are upper estimates, which overlap, for the fastest {'correct ' if flagged else ''}"
-        f"kernels, those of {passes}. Where a few lines would repair a fault, a gain is counted after that."
+        f"kernels, those of {passes}."
+    )
+
+
+def _first_step(narrator: Narrator, basis: Basis) -> str | None:
+    """Name a kernel that the team already has, if it would save much and no finding says so."""
+    host = basis.best.host
+    loans = (loan for loan in loans_to(basis.results, host) if loan.group not in basis.best.borrowed)
+    loan = next((loan for loan in loans if loan.saved_ms >= LARGE_SAVING * host.pass_ms), None)
+    if not loan or any(isinstance(finding, BuriedKernel) for finding in narrator.findings):
+        return None
+    verified = ", once verified," if loan.caveat else ""
+    return (
+        f"Before any of them, the {loan.group} of {loan.donor.variant}{verified} would save an estimated "
+        f"{duration(loan.saved_ms)}{at(basis.shape)}."
     )
 
 
 def _proposal(proposal: Proposal, prototypes: Prototypes) -> list[Block]:
     plan, best = proposal.plan, proposal.best
-    gain = f"{plan.bound}, the proposal would save up to {duration(best.ms)}."
+    gain = f"{plan.bound}, it would save up to {best.gain}."
     measured = sentences(prototypes.speed_of(plan.prototype), prototypes.accuracy_of(plan.prototype))
     return [
         Heading(proposal.idea.title, 2),
@@ -93,7 +111,8 @@ def proposals(narrator: Narrator) -> Content:
     if chosen:
         shown = [proposal for proposal in ranked if proposal in chosen or not proposal.idea.last_resort]
         caption = "The most that each candidate could save after the repairs, as a share of today's pass."
-        basis = Paragraph(_basis(bases, bool(narrator.results.flagged), bool(own)))
+        scope = _basis(bases, bool(narrator.results.flagged), bool(own))
+        basis = Paragraph(sentences(scope, _first_step(narrator, bases[-1])))
         generated = [block for proposal in chosen for block in _proposal(proposal, narrator.prototypes)]
         blocks = [basis, *blocks, *generated, *html_only(proposals_chart(shown, chosen, caption))]
     return blocks

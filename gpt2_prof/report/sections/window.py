@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpt2_prof.analysis.counters import WarpState
 from gpt2_prof.analysis.generation import ATTENTION_PARTS
 from gpt2_prof.analysis.limits import SECTOR_BYTES, kernel_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
@@ -14,6 +15,8 @@ from gpt2_prof.core.units import duration, number, percent, scientific, size, ti
 from gpt2_prof.core.words import at, brief, counted, faster_or_slower, listed, pretty_shape, sentences
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.diagnoses.findings.window_loses import WindowLoses
+from gpt2_prof.diagnoses.slowdown import KernelProblem
+from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
 from gpt2_prof.diagnoses.time_lost import limiter_of
 from gpt2_prof.ops.local_attention import NAME, WINDOW, work
 from gpt2_prof.report.blocks import Block, Paragraph, Table, html_only, present
@@ -35,6 +38,7 @@ SUBJECTS = {
 }
 FAR_FASTER = 1.5  # by which another full attention must beat the variant's own to be worth naming
 WARP = 32
+SCATTERED = 8  # sectors for a warp's load
 SINK_SHARE = 0.5  # of the window's cost, that keeping the first token must win back to be called the cause
 
 
@@ -161,7 +165,8 @@ def _times(results: Results, sweep: WindowSweep, full: FullAttention | None) -> 
     more = f"needs {times(scores_saved(longest.T))} as many scores" if longest.T > WINDOW + 1 else ""
     took = f"Timed alone, a call{at(longest)} takes {duration(timing.ms)}{against}"
     cited = f" @{{window-{sweep.variant}}}."
-    unfair = prints and "The folder's own full attention prints, so it is no fair reference."
+    whose = "The baseline's" if results.same_pass(sweep.variant) else "This variant's"
+    unfair = prints and f"{whose} full attention prints, so it is no fair reference."
     plainly = f"{took}{f', which {more}' if own and more else ''}{cited}"
     if not full:
         return sentences(plainly, unfair)
@@ -208,6 +213,23 @@ def _square_stores(results: Results, kernel: PartProfile) -> str | None:
     return f"Its stores still grow with T²: {size(stored)} a call, enough for all T×T scores."
 
 
+def _one_query_a_block(results: Results, kernel: PartProfile, cause: KernelProblem | None) -> str | None:
+    """Say what a grid with a block for each query costs, as far as the launch and the counters show it."""
+    model, shape, counters = results.manifest.settings.model, kernel.shape, kernel.counters
+    if not (shape and counters and kernel.blocks == shape.tokens * model.heads):
+        return None
+    threads, waiting = kernel.main.threads or 0, counters.stalls.get(WarpState.BARRIER, 0)
+    by_rows = isinstance(cause, Uncoalesced) and cause.access == "load" and cause.sectors >= SCATTERED
+    barriers = f", and warps spend {percent(waiting)} of their time at barriers" if waiting > 0.2 else ""
+    return sentences(
+        by_rows
+        and "That is what happens when each thread walks a key of its own, since keys lie at least "
+        f"{FLOAT * model.channels // model.heads} bytes apart.",
+        threads > 1.5 * (WINDOW + 1)
+        and f"A block has {threads:,.0f} threads for at most {WINDOW + 1} keys{barriers}.",
+    )
+
+
 def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | None]:
     """Return how far its main kernel is from the floor and why, and the counters that show it."""
     results, parts = narrator.results, _calls(narrator.results, sweep.variant)
@@ -225,7 +247,8 @@ def _remaining(narrator: Narrator, sweep: WindowSweep) -> tuple[str, Table | Non
     facts = " and ".join(filter(None, (share, gap)))
     text = sentences(
         sentences(held_back(cause), narrator.repair(cause)) if cause else None,
-        facts and f"{'That kernel' if cause else name} {facts} @{{counters-{sweep.variant}}}.",
+        _one_query_a_block(results, kernel, cause),
+        facts and f"{'The kernel' if cause else name} {facts} @{{counters-{sweep.variant}}}.",
         _square_stores(results, kernel),
     )
     return text, table
