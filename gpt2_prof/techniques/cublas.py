@@ -1,7 +1,5 @@
 """Matrix products through cuBLAS."""
 
-from itertools import islice
-
 from gpt2_prof.core.metrics import TENSOR_PIPE, ratio
 from gpt2_prof.core.units import flop_rate, percent, times
 from gpt2_prof.core.words import listed, sentences
@@ -9,7 +7,7 @@ from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PRODUCTS, noun, short_label
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import pipe_remark, sped_up
-from gpt2_prof.techniques.reasons import reasons
+from gpt2_prof.techniques.reasons import MOST_REASONS, reasons
 from gpt2_prof.techniques.technique import Answer, CountedPair, Evidence, HeadingRemark, Technique
 from gpt2_prof.toolchain.ptx import Kernel
 from gpt2_prof.workspace.assignment import CUBLAS
@@ -27,15 +25,13 @@ def paragraph(evidence: Evidence) -> str | None:
         return None  # the library may not be what runs
     is_basis = pair and pair.old.variant == change.before.variant
     is_gain = pair and not is_basis and sped_up(pair.old, pair.new)
-    if pair and is_gain and (found := list(islice(reasons(pair, evidence.results.sm_count), 2))):
-        is_split = any(name.startswith("splitKreduce") for name in main.by_kernel)
-        splits = (
-            f", which splits the inner dimension of {short_label(main.name)}"
-            if is_split
-            else f" in {noun(main.name)}"
-        )
-        why = ", and ".join([found[0].clause + evidence.table, *(reason.clause for reason in found[1:])])
-        return f"With cuBLAS{splits}, {why}."
+    if pair and is_gain and (found := list(reasons(pair.alone, evidence.results.sm_count))[:MOST_REASONS]):
+        why = listed(reason.clause for reason in found) + evidence.table
+        if any(name.startswith("splitKreduce") for name in main.by_kernel):
+            return (
+                f"cuBLAS splits the inner dimension of {short_label(main.name)}. In its main kernel, {why}."
+            )
+        return f"With cuBLAS in {noun(main.name)}, {why}."
     fewer = (ratio(pair.before.instructions, pair.after.instructions) if pair and is_basis else None) or 0
     facts = [f"needs {times(fewer)} fewer instructions"] if fewer > 1.1 else []
     if main.flops_per_s and not main.wrong and main.name in MATMULS:  # attention's FLOPs leave out the mask's

@@ -6,7 +6,7 @@ from gpt2_prof.analysis.counters import WASTEFUL, Counters, WarpState
 from gpt2_prof.analysis.limits import CAP_NAMES, SATURATED, UNIT_NAMES
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import GLOBAL_SECTORS, ratio
-from gpt2_prof.core.units import NBSP, duration, percent, size, times
+from gpt2_prof.core.units import NBSP, duration, number, percent, size, times
 from gpt2_prof.core.words import at, counted
 from gpt2_prof.ops import noun
 from gpt2_prof.techniques.technique import CountedPair, HeadingRemark, moved
@@ -56,8 +56,10 @@ def time_ratio(before_ms: float, after_ms: float) -> str:
 
 def from_to(before_ms: float, after_ms: float) -> str:
     """Return text such as "from 130 to 26 ms"."""
-    before, after = duration(before_ms), duration(after_ms)
-    return f"from {before.removesuffix(NBSP + after.partition(NBSP)[2])} to {after}"
+    (before, unit), (after, other) = (duration(ms).split(NBSP) for ms in (before_ms, after_ms))
+    if unit != other:
+        before, after, unit = number(before_ms), number(after_ms), "ms"
+    return f"from {before} to {after}{NBSP}{unit}"
 
 
 def bottleneck(counters: Counters) -> str | None:

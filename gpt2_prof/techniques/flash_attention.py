@@ -86,7 +86,7 @@ def paragraph(evidence: Evidence) -> str | None:
     is_basis = old.variant == change.before.variant
     fewer = ratio(pair.before.instructions, pair.after.instructions) or 0
     is_level = savings and 1 < fewer < WASTEFUL and not fell(old.ms, new.ms, WASTEFUL)
-    but = f", but only {times(fewer)} fewer instructions" if is_level else ""
+    but = f", but its instructions fall by only {times(fewer)}" if is_level else ""
     return sentences(
         scores,
         None if less else _traffic_of_a_step(old, new),

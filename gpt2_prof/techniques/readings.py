@@ -52,6 +52,6 @@ EXCESS_SECTORS = _excessive("L2 Theoretical Sectors Global", metrics.GLOBAL_SECT
 EXCESS_WAVEFRONTS = _excessive("L1 Wavefronts Shared", metrics.SHARED_WAVEFRONTS)
 LONG_SCOREBOARD = Metric(
     "Stall Long Scoreboard",
-    number,
+    lambda cycles: f"{number(cycles)} cycles/inst",
     ("smsp__average_warps_issue_stalled_long_scoreboard_per_issue_active.ratio",),
 )

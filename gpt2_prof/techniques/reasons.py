@@ -7,12 +7,13 @@ from gpt2_prof.analysis.counters import WASTEFUL, WarpState
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import Metric, ratio
 from gpt2_prof.core.occupancy import WARP
-from gpt2_prof.core.units import large_count, percent
+from gpt2_prof.core.units import large_count, percent, size
 from gpt2_prof.core.words import counted
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import WAITS, fell, rose
 from gpt2_prof.techniques.technique import CountedPair
 
+MOST_REASONS = 3
 MUCH = 1.25  # by which a counter must move to explain anything
 
 
@@ -30,6 +31,25 @@ def _barriers_per_warp(part: PartProfile) -> float | None:
     return ratio(counters.of_lines("barriers"), main.blocks * -(-main.threads // WARP))
 
 
+def more_blocks_fit(pair: CountedPair) -> str | None:
+    """Return a clause on the room that less shared memory makes on an SM, if the occupancy shows it used."""
+    _, before, _, after = pair
+    was, now, old_cap, cap = (
+        before.shared_bytes,
+        after.shared_bytes,
+        before.occupancy_cap,
+        after.occupancy_cap,
+    )
+    if not (was and now and now < was and old_cap and cap and old_cap.resource == "shared_mem"):
+        return None
+    if cap.blocks <= old_cap.blocks or not rose(before.occupancy, after.occupancy):
+        return None
+    return (
+        f"a block needs {size(now)} of shared memory instead of {size(was)}, "
+        f"so an SM holds {cap.blocks} blocks instead of {old_cap.blocks}"
+    )
+
+
 def reasons(pair: CountedPair, sm_count: int | None) -> Iterator[Reason]:
     """Yield the counters that moved in the new kernel's favour, causes before symptoms."""
     old, before, new, after = pair
@@ -45,6 +65,10 @@ def reasons(pair: CountedPair, sm_count: int | None) -> Iterator[Reason]:
     if was and now and fell(was, now, MUCH):
         clause = f"a call issues {large_count(now)} instructions instead of {large_count(was)}"
         yield Reason(clause, (readings.INSTRUCTIONS,))
+    was, now = before.requests(), after.requests()
+    if was and now and fell(was, now, WASTEFUL):
+        clause = f"a call makes {large_count(now)} global loads instead of {large_count(was)}"
+        yield Reason(clause, (readings.LOAD_REQUESTS,))
     was, now = before.occupancy, after.occupancy
     if was and now and rose(was, now, MUCH) and not fills_more:
         yield Reason(f"occupancy is {percent(now)} instead of {percent(was)}", (readings.OCCUPANCY,))

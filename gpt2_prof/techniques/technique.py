@@ -40,6 +40,11 @@ class CountedPair(NamedTuple):
     new: PartProfile
     after: Counters
 
+    @property
+    def alone(self) -> "CountedPair":
+        """The two main kernels, without those that are launched beside them."""
+        return next(iter(with_counters([(self.old.alone, self.new.alone)])), self)
+
 
 def with_counters(pairs: Iterable[tuple[PartProfile, PartProfile]]) -> list[CountedPair]:
     """Return the pairs of which ncu profiled both sides, the costliest first."""

@@ -73,7 +73,7 @@ def paragraph(evidence: Evidence) -> str | None:
     busy = percent(pair.after.tensor_busy)
     instead = starved_by(after, after.tensor_busy)
     is_unstaged = instead and after.shared_bytes == 0 and after.busiest is Unit.L1
-    opening = "With no tile in shared memory, every operand is a global load: the" if is_unstaged else "The"
+    opening = "With no tile in shared memory to reuse, the" if is_unstaged else "The"
     fewer = ratio(before.instructions, after.instructions) or 0
     saves = f"needs {times(fewer)} fewer instructions and " if fewer > 1.1 and not old.tensor else ""
     rate = f"delivers {flop_rate(new.flops_per_s)} in {new.arithmetic}" if new.flops_per_s else "runs"
@@ -98,6 +98,6 @@ TECHNIQUE = Technique(
     rule,
     parts=lambda _: PRODUCTS,
     pair=lambda evidence: evidence.nearest_pair(PRODUCTS),
-    rows=(readings.TENSOR_PIPE, readings.INSTRUCTIONS, readings.L1_THROUGHPUT),
+    rows=(readings.TENSOR_PIPE, readings.INSTRUCTIONS, readings.LOAD_REQUESTS, readings.L1_THROUGHPUT),
     remark=remark,
 )

@@ -125,7 +125,7 @@ def _draw(ax: Axes, panel: AddressPanel, left: float, title: str, colour: str) -
     rectangles(ax, ((left + c * size[0], TOP + r * row, size[0] - 0.6, row - gap) for r, c in slots), fills)
     rectangles(ax, ((left + c * word, TOP + r * row, word - 0.6, row - gap) for r, c in cells), colour)
     axis = "32 banks" if panel.checked.access.is_shared else counted(panel.rows, "cache line")
-    axis = f"{rows} of {axis}" if rows < panel.rows else axis
+    axis = f"{axis} ({rows} drawn)" if rows < panel.rows else axis
     ax.text(left + PANEL_WIDTH / 2, TOP + rows * row + 2, axis, ha="center", va="top", color=MUTED)
 
 

@@ -20,7 +20,7 @@ from gpt2_prof.report.designs.kernel_words import spelled
 from gpt2_prof.report.designs.subjects import DesignSubject
 
 TALLEST, WIDEST, GAP, LINE = 82, 112, 3, 11  # in points
-STAGED, STAGED_WEIGHTS = SHADES[4:6]
+STAGED, STAGED_WEIGHTS = SHADES[4], SHADES[2]
 OPERANDS = {"qk": ("Q", "Kᵀ"), "pv": ("P", "V"), "": ("left operand", "right operand")}
 HEADER = ("what", "rows", "columns")
 Key = tuple[Any, str, TileSize]  # a colour, what it marks, and the size of that
@@ -76,15 +76,18 @@ def _product(design: KernelDesign, output: OutputTile, part: str, colour: str) -
     stages = design.stages
     room = stages * GAP if depth else 0
     scale = min(
-        (TALLEST - room) / (tile.rows + stages * depth), (WIDEST - room) / (tile.cols + stages * depth)
+        (TALLEST - LINE - room) / (tile.rows + stages * depth),
+        (WIDEST - LINE - room) / (tile.cols + stages * depth),
     )
     margin, width, height = stages * depth * scale + room, tile.cols * scale, tile.rows * scale
-    figure, ax = canvas(total := max(margin + height, 5 * LINE) + 2)
-    left, top = 1 + margin + (WIDEST - margin - width) / 2, (total - height + margin) / 2
+    figure, ax = canvas(total := max(margin + height + LINE, 5 * LINE) + 2)
+    left, top = 1 + margin + (WIDEST - LINE - margin - width) / 2, (total - LINE - height + margin) / 2
     rectangles(ax, [(left, top, width, height)], FAINT)
     keys: list[Key] = [(FAINT, "block's outputs", tile)]
     keys += _owners(ax, output, (left, top), scale, colour) if output.writers else []
     rectangles(ax, [(left, top, width, height)], "none", MUTED)
+    ax.text(left + width / 2, top + height + GAP, str(tile.cols), ha="center", va="top", color=MUTED)
+    ax.text(left + width + GAP, top + height / 2, str(tile.rows), va="center_baseline", color=MUTED)
     if depth:
         offsets = [(stage + 1) * (depth * scale + GAP) for stage in range(stages)]
         slices = [(left - by, top, depth * scale, height) for by in offsets] + [

@@ -105,7 +105,7 @@ def cache_text(results: Results, variant: str, subjects: Sequence[DesignSubject]
 
 
 def online_text(online: OnlineSoftmax) -> str:
-    skips = " Tiles past the diagonal are skipped." if online.skips_masked_tiles else ""
+    skips = " Blocks of earlier queries skip masked tiles." if online.skips_masked_tiles else ""
     return f"Each query keeps a running maximum and sum, and rescales its output after each tile.{skips}"
 
 

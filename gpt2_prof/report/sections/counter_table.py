@@ -11,18 +11,20 @@ from gpt2_prof.techniques.effects import fell, rose, where
 from gpt2_prof.techniques.technique import CountedPair
 
 
-def counter_table(pair: CountedPair, metrics: Sequence[Metric]) -> Table | None:
+def counter_table(pair: CountedPair, metrics: Sequence[Metric], is_main_kernel: bool = False) -> Table | None:
     """Return the metrics that both sides have. The PDF leaves out a table whose columns are the same."""
     old, before, new, after = pair
     shown = [m for m in dict.fromkeys(metrics) if m.of(before) is not None and m.of(after) is not None]
     if not shown:
         return None
-    if before.ms and after.ms:
+    is_scaled = before.scaled or after.scaled
+    if before.ms and after.ms and not is_scaled:  # a few launches with cold caches overstate a call's time
         shown.insert(0, readings.DURATION)
     is_sum = any(
         part.pieces or part.main_launches > (part.calls or part.main_launches) for part in (old, new)
     )
-    caption = f"One call of {where(new)}{', over all its launches' if is_sum else ''}."
+    launches = ", scaled up from some launches" if is_scaled else ", over all its launches" if is_sum else ""
+    caption = f"{'The main kernel in one' if is_main_kernel else 'One'} call of {where(new)}{launches}."
     op = OP_OF_PART[new.name].name if new.name in OP_OF_PART else "the result"
     caption += f" In {new.variant}, {op} is wrong." if new.wrong else ""
     rows = [[metric.label, metric.cell(before), metric.cell(after)] for metric in shown]

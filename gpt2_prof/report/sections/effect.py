@@ -210,6 +210,21 @@ class Effect:
         has_one_rival = len({old.variant for old, _ in pairs}) == 1
         return KernelTimes(self.changes[-1], pairs) if is_whole and has_one_rival else None
 
+    @property
+    def reversal(self) -> KernelTimes | None:
+        """`stand_in` at the smallest shape, if the other side is the faster one there."""
+        if not ((large := self.stand_in) and large.direction):
+            return None
+        change, rival = self.changes[0], large.pairs[0][0].variant
+        before = self.results.own_run(self.variant).profiles.get((rival, change.shape))
+        if not before or before.overlaps or change.after.overlaps:
+            return None
+        found = ((before.counterpart(new), new) for new in change.after.among(large.names))
+        small = KernelTimes(
+            change, [(old, new) for old, new in found if old and not (old.wrong or new.wrong)]
+        )
+        return small if small.names == large.names and small.direction == -large.direction else None
+
     @cached_property
     def like_kernels(self) -> list[LikeKernels]:
         """Its marked kernels, if its basis lacks one of them, and so can't show what the marking does."""

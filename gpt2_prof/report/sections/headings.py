@@ -62,8 +62,9 @@ def _in_kernels(effect: Effect) -> str:
         rival = f" than {'cuBLAS' if large.was_library else effect.against}"
     holds_at_all = len(effect.kernels) == len(effect.results.main_shapes) and not effect.varies_with_shape
     shape = "" if holds_at_all else at(large.shape)
-    where = "" if large.direction and large.was_library and effect.meant_for else f" in {large.subject.words}"
-    result = f"{_ratio(large)}{rival}{where}{shape}"
+    result = f"{_ratio(large)}{rival} in {large.subject.words}{shape}"
+    if large.direction and large.was_library:
+        result = f"{large.subject.words.removeprefix('the ')} {_ratio(large)}{rival}{shape}"
     return ", ".join([result, *islice(_surprises(effect), 1)])
 
 
@@ -111,6 +112,9 @@ def result_of(effect: Effect) -> str:
         time = f"{duration(sum(part.ms for part in parts))}{at(parts[0].shape)}"
         if others := effect.stand_in:
             rival = f" {'than' if others.direction else 'from'} {named(others.pairs[0][0].variant)}"
+            if small := effect.reversal:
+                result = f"{subject.words.removeprefix('the ')} {_ratio(others)}{rival}{at(others.shape)}"
+                return f"{result}, but {'faster' if small.direction > 0 else 'slower'}{at(small.shape)}"
             return f"{_ratio(others)}{rival} in {subject.words}{at(others.shape)}"
         return f"{subject.that('take')} {time}; the pass gains mostly because {named(effect.against)} prints"
     return in_the_pass(effect) if effect.speedups else ""

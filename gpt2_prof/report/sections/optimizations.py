@@ -32,6 +32,7 @@ from gpt2_prof.report.sections.headings import in_the_pass, result_of
 from gpt2_prof.report.sections.markings import marking_effect, marking_table, other_changes
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.outside_pass import outside_the_pass
+from gpt2_prof.report.sections.plain_kernel import against_plain_kernel
 from gpt2_prof.report.sections.remaining import what_remains
 from gpt2_prof.report.sections.time_change import (
     is_pass_told_plainly,
@@ -46,7 +47,7 @@ from gpt2_prof.report.trials import all_repairs
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.any_change import by_counters
 from gpt2_prof.techniques.effects import sped_up
-from gpt2_prof.techniques.reasons import reasons
+from gpt2_prof.techniques.reasons import MOST_REASONS, reasons
 from gpt2_prof.techniques.technique import USUAL_ROWS
 from gpt2_prof.techniques.titles import is_merged
 
@@ -80,8 +81,10 @@ def _table(effect: Effect) -> Table | None:
         return None
     rows = effect.technique.rows if effect.technique else USUAL_ROWS
     if pair.new.in_library and pair.old.variant != effect.against and sped_up(pair.old, pair.new):
-        own = [row for reason in islice(reasons(pair, effect.results.sm_count), 2) for row in reason.rows]
-        rows = (*own, readings.FP32_PIPE, readings.TENSOR_PIPE) if own else rows
+        found = islice(reasons(pair.alone, effect.results.sm_count), MOST_REASONS)
+        if own := [row for reason in found for row in reason.rows]:
+            is_one_of_several = any(part.side_kernels for part in (pair.old, pair.new))
+            return counter_table(pair.alone, (*own, readings.FP32_PIPE), is_one_of_several)
     return counter_table(pair, rows)
 
 
@@ -89,7 +92,7 @@ def _marked_body(effect: Effect) -> list[Block]:
     results, variant, changes = effect.results, effect.variant, effect.changes
     return present(
         Paragraph(sentences(title_remark(effect.narrator, variant), design_text(results, variant, changes))),
-        changed_lines(results, variant, changes),
+        *html_only(changed_lines(results, variant, changes)),
         restructuring_paragraph(results, variant),
         Paragraph(marking_effect(effect)),
         Paragraph(sentences(other_changes(effect), pass_change(effect), all_repairs(results, variant))),
@@ -144,7 +147,8 @@ def _lines_show_it(effect: Effect) -> bool:
     """A few lines show an edit of a kernel, only hint at a new one, and add nothing to a library's name."""
     if not (pair := effect.pair):
         return not effect.is_brief
-    return pair.old.main.kernel == pair.new.main.kernel or not (effect.is_brief or pair.new.in_library)
+    has_room = effect.narrator.is_final and not effect.is_brief
+    return pair.old.main.kernel == pair.new.main.kernel or (has_room and not pair.new.in_library)
 
 
 def _body(effect: Effect) -> list[Block]:
@@ -157,7 +161,9 @@ def _body(effect: Effect) -> list[Block]:
     design = _citing(design_text(results, variant, changes), None if shows_sectors else drawing)
     lines = present(changed_lines(results, variant, changes))
     by_shape = None if is_brief or narrator.defects[variant] else smaller_speedup(effect)
-    in_kernels = sentences(kernel_change(effect), _citing(_proof(effect), table))
+    in_kernels = sentences(
+        kernel_change(effect), _citing(_proof(effect), table), against_plain_kernel(effect)
+    )
     stack = _stack(effect)
     remaining = what_remains(effect, is_pass_told_plainly(effect) and not (stack or by_shape))
     story = [in_kernels, sentences(pass_change(effect), stack, by_shape, remaining)]

@@ -6,7 +6,7 @@ from operator import attrgetter
 from gpt2_prof.analysis.factors import factors_of
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.units import duration, number, times
-from gpt2_prof.core.words import capital, named, sentences
+from gpt2_prof.core.words import at, capital, named, sentences
 from gpt2_prof.diagnoses.lines import first_line
 from gpt2_prof.diagnoses.slowdown import KernelProblem, Slowdown
 from gpt2_prof.diagnoses.speed.at_floor import AtFloor
@@ -60,7 +60,7 @@ def _small_gain(effect: Effect, fault: Slowdown) -> KernelTimes | None:
     return own if is_theirs and _cost(fault) > own.before_ms - own.after_ms else None
 
 
-def _loss(effect: Effect, fault: Slowdown, is_further: bool = False, subject: str = "The pass") -> str:
+def _loss(effect: Effect, fault: Slowdown, is_further: bool = False, follows_the_pass: bool = False) -> str:
     """Tell a fault and its price, by a trial where there was one. A shared one has its evidence once."""
     narrator, line = effect.narrator, first_line(fault.spots, fault.case.source)
     narrator.tell(fault)
@@ -71,15 +71,21 @@ def _loss(effect: Effect, fault: Slowdown, is_further: bool = False, subject: st
             f"As in {named(first)}, the pass {loses} {fault.name}{line}.", narrator.repair(fault)
         )
     cause = fault.with_evidence(_in_part(effect, fault) + line)
-    goes = f"goes to {cause}"
+    goes, lost = f"goes to {cause}", f"is lost to {cause}"
     if measured_ms(fault):
-        text = f"{subject} {'also ' if is_further else ''}{loses} {cause}"
+        text = f"The pass {'also ' if is_further else ''}{loses} {cause}"
+    elif effect.changes and fault.profile.shape != effect.changes[-1].shape:
+        shape, whole = at(fault.profile.shape).strip(), duration(fault.profile.pass_ms)
+        is_known = fault.profile.timed_ms and fault.profile.right
+        text = f"{capital(shape)}{f', where the pass takes {whole}' if is_known else ''}, {price} {lost}"
     elif is_further:
         text = f"{capital(price)} more{effect.at(fault.profile.shape)} {goes}"
     elif own := _small_gain(effect, fault):
         text = f"{capital(own.subject.that('gain'))} so little because {price} still {goes}"
+    elif follows_the_pass:
+        text = f"{capital(price)}{effect.at(fault.profile.shape)} {lost}"
     else:
-        text = f"{subject} {loses} {cause}"
+        text = f"The pass {loses} {cause}"
     return sentences(f"{text}.", narrator.repair(fault))
 
 
@@ -129,8 +135,9 @@ def _main_cause(effect: Effect, follows_the_pass: bool) -> tuple[str | None, lis
         whole_ms = fault.profile.ms_of(part.name for part in parts) if fault.parts else fault.profile.ms
         if _cost(fault) >= MAIN_SHARE * whole_ms:
             gap = None if effect.is_brief else _gap(effect, fault)
-            subject = "It" if follows_the_pass and not gap else "The pass"
-            return sentences(gap, _loss(effect, fault, subject=subject)), [fault]
+            return sentences(gap, _loss(effect, fault, follows_the_pass=follows_the_pass and not gap)), [
+                fault
+            ]
     # Where nothing was gained, the technique's paragraph has said what holds the kernel back.
     if not parts or (effect.technique and effect.kernels and not effect.kernels[-1].direction):
         return None, []
@@ -150,5 +157,5 @@ def what_remains(effect: Effect, follows_the_pass: bool) -> str:
     if (fault := _next_fault(_faults(effect), told)) and (
         has_room or measured_ms(fault) or not main or (is_aside and not effect.is_brief)
     ):
-        more = _loss(effect, fault, is_further=bool(told))
+        more = _loss(effect, fault, is_further=any(own.profile.shape == fault.profile.shape for own in told))
     return sentences(main, more, all_repairs(effect.results, effect.variant))

@@ -23,6 +23,7 @@ from gpt2_prof.ops import PRODUCTS, noun
 from gpt2_prof.report.sections.effect import MOST_NAMED, Effect, KernelTimes, subject_of
 from gpt2_prof.techniques.effects import from_to
 
+MEMSET_SHARE = 0.1  # of a part's time, for its memset to be named
 CLEAR_FACTOR = 1.15  # by which a cause must lower a speedup to be named
 
 
@@ -95,12 +96,19 @@ def _stand_in_times(effect: Effect) -> str | None:
         rival = named(own.pairs[0][0].variant)
         words = own.subject.words.removeprefix("attention's ")
         subject = words if clauses else own.subject.that("take")
+        memsets = (k.ms for _, new in own.pairs for name, k in new.by_kernel.items() if name == "memset")
+        memset = " (memset included)" if sum(memsets) > MEMSET_SHARE * own.after_ms else ""
         where = "" if rival == rivals[-1] else f" in {rival}"
-        clauses.append(f"{subject} {duration(own.after_ms)} against {duration(own.before_ms)}{where}")
+        clauses.append(f"{subject} {duration(own.after_ms)}{memset} against {duration(own.before_ms)}{where}")
         rivals.append(rival)
     text = ", and ".join(clauses)
     text = capital(text if effect.kernels or not change.shape else f"{at(change.shape).strip()}, {text}")
     is_wrong = any(new.wrong for _, new in pairs)
+    if small := effect.reversal:
+        text += (
+            f". The order is reversed{at(small.shape)}, with {duration(small.after_ms)} "
+            f"against {duration(small.before_ms)}{' in all' if len(pairs) > 1 else ''}"
+        )
     return sentences(f"{text}.", is_wrong and "No speedup is claimed, as the code is wrong.")
 
 
@@ -173,6 +181,18 @@ def _amdahl(effect: Effect) -> str | None:
     return f": {', and '.join(facts)}" if facts else None
 
 
+def _wrong_pass(effect: Effect) -> str | None:
+    """Give the time of a pass whose logits are wrong at the largest shape, with no ratio."""
+    results, variant = effect.results, effect.variant
+    shape = effect.changes[-1].shape if effect.changes else None
+    if not (shape and (timing := results.wrong_timings.get((variant, shape)))):
+        return None
+    takes = f"The pass takes {duration(timing.ms)}"
+    if right := listed(pretty_shape(own) for own in results.main_shapes if (variant, own) in results.timings):
+        return f"{takes}{at(shape)}, where its logits are wrong; they are right at {right}."
+    return f"{takes}{effect.at(shape)}, with wrong logits."
+
+
 def _pass_time(effect: Effect) -> str | None:
     base = named(effect.against)
     if set_aside := effect.results.files_against_basis(effect.variant).set_aside:
@@ -186,6 +206,8 @@ def _pass_time(effect: Effect) -> str | None:
             "With its KV cache off, the pass" if effect.results.adds_cache(effect.variant) else "The pass"
         )
         return f"{subject} is {_pass_speeds(effect)}{rival}{_amdahl(effect) or ''}."
+    if wrong := _wrong_pass(effect):
+        return wrong
     if whole := [change for change in effect.changes if change.right]:
         moves = (from_to(change.before.ms, change.after.ms) + at(change.shape) for change in reversed(whole))
         return f"Against {base}, the GPU time of all kernels goes {listed(moves)}."
