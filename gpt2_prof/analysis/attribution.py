@@ -229,6 +229,14 @@ class Profiler:
             return fused_work(replaced_by(name), self._work)
         return self.part_work(name, self.shape, self.model) if self.shape else None
 
+    def _covers_whole_heads(self, name: str, launches: float) -> bool:
+        """Whether so many like launches in a call leave none to cut a head's masked scores into bands."""
+        shape, work, heads = self.shape, self._work(name), self.model.heads
+        if not (name in ("qk", "pv") and shape and work):
+            return False
+        is_square = work.flops >= shape.tokens * shape.T * self.model.channels  # a decode step's is one row
+        return is_square and shape.T > 1 and launches in (1, heads, shape.B * heads)
+
     def _part(
         self,
         name: str,
@@ -273,4 +281,7 @@ class Profiler:
             in_library=self.kernels.in_library(main),
             steps={step: n * calls for step, n in Counter(steps_of(name)).items()} if calls else {},
             by_kernel={kernel: total_of(kernel) for kernel in launches},
+            ignores_mask=self.kernels.in_library(main)
+            and sum(config.kernel == main.kernel for config in own) == 1
+            and self._covers_whole_heads(name, launches[main.kernel] / (calls or math.inf)),
         )

@@ -1,5 +1,6 @@
 """One launch's ncu counters, as the quantities an engineer reasons with. None means not measured."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -59,6 +60,26 @@ class OccupancyCap(NamedTuple):
     blocks: int  # on an SM
 
 
+def _denominator(name: str) -> tuple[str, ...]:
+    """Return the counters whose sum a ratio is taken over, or is in proportion to."""
+    if name.endswith(".ratio") and ("_per_issue_active" in name or "_per_inst_" in name):
+        return (metrics.INSTRUCTIONS,)
+    if name.endswith(metrics.ACTIVE):
+        return ("sm__cycles_active.avg",)
+    if name in Metrics.l1_hits.names:
+        return metrics.LOAD_SECTORS, metrics.LOAD_SECTORS.replace("_ld", "_st")
+    return Metrics.l2_bytes.names if name == metrics.L2_HITS else (metrics.DURATION,)
+
+
+def _pooled(name: str, launches: Sequence["Counters"]) -> float:
+    """Return a ratio over several launches. Their times stand in for a denominator that was not measured."""
+    counters = _denominator(name)
+    weights = [sum(launch.values.get(counter, math.nan) for counter in counters) for launch in launches]
+    if not sum(weights) > 0:
+        weights = [launch.ms or 1 for launch in launches]
+    return fmean([launch.values[name] for launch in launches], weights)
+
+
 @dataclass(frozen=True)
 class Counters(Metrics):
     kernel: str
@@ -68,13 +89,12 @@ class Counters(Metrics):
 
     @classmethod
     def merged(cls, launches: Sequence["Counters"], scale: float = 1) -> "Counters":
-        """Merge one call's launches: counts add, rates are weighted by time, the grid is the longest's.
+        """Merge one call's launches: counts add, ratios are pooled, and the grid is the longest's.
 
         `scale` is for a call of which only some launches were profiled. ncu runs each launch alone, and a
         small one's stores are still in L2 when it ends, so many launches' DRAM bytes can't be added up.
         """
         longest = max(launches, key=lambda launch: launch.ms or 0)
-        weights = [launch.ms or 1 for launch in launches]
         values = dict(longest.values)
         many = scale * len(launches) >= MANY_LAUNCHES
         for name in longest.values:
@@ -86,7 +106,7 @@ class Counters(Metrics):
             elif name.endswith((".sum", ".avg")) or name.startswith("memory_"):
                 values[name] = scale * sum(launch.values[name] for launch in launches)
             else:
-                values[name] = fmean([launch.values[name] for launch in launches], weights)
+                values[name] = _pooled(name, launches)
         return cls(longest.kernel, values, [line for launch in launches for line in launch.lines], scale > 1)
 
     @property

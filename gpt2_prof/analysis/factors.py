@@ -39,6 +39,7 @@ class Factors:
     gap: float  # the time over the floor
     sizes: Mapping[Factor, float]  # each at least 1, the largest first. Their product is `gap`.
     uncounted: tuple[Factor, ...]  # those without counters, which the others therefore include
+    at_least: tuple[Factor, ...] = ()  # those that are only lower bounds
 
     def of(self, factors: Iterable[Factor]) -> float:
         return math.prod(self.sizes[factor] for factor in factors)
@@ -46,6 +47,8 @@ class Factors:
 
 def arithmetic_excess(part: PartProfile) -> float | None:
     """Return the FLOPs that it does over those that it needs, or None if they were not counted."""
+    if part.ignores_mask and part.shape:
+        return 2 * part.shape.T / (part.shape.T + 1)
     if not (part.work and part.counters and part.counters.has_lanes_by_line):
         return None
     needed = part.work.flops * (1 if part.name in PRODUCTS else FLOPS_OF_A_FUNCTION)
@@ -109,4 +112,5 @@ def factors_of(part: PartProfile) -> Factors | None:
 
     lacking = {Factor.WORK: excess is None, Factor.LANES: c.lanes is None}
     largest_first = dict(sorted(sizes.items(), key=lambda item: -item[1]))
-    return Factors(gap, largest_first, tuple(filter(lacking.get, lacking))) if gap > 1 else None
+    at_least = () if part.name in PRODUCTS else (Factor.WORK,)
+    return Factors(gap, largest_first, tuple(filter(lacking.get, lacking)), at_least) if gap > 1 else None

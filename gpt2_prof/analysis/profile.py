@@ -93,6 +93,7 @@ class PartProfile:
     pieces: Sequence[tuple["PartProfile", float]] = ()  # if it is a sum of parts: each, and its calls in that
     by_kernel: Mapping[str, KernelTotal] = field(default_factory=dict)  # empty in a sum of parts
     is_side_kernel: bool = False  # it stands for a kernel beside the part's main one
+    ignores_mask: bool = False  # it is QK^T or PV by a library, over whole heads
 
     @property
     def key(self) -> PartKey:
@@ -165,6 +166,12 @@ class PartProfile:
     def kernel_ms(self) -> float:
         """Its time without the helper kernels."""
         return self.ms - sum(helper.ms for helper in self.helpers)
+
+    @property
+    def copies(self) -> KernelTotal:
+        """Its memsets and copies, which `ms` and `launches` include though they are no kernels."""
+        own = [total for kernel, total in self.by_kernel.items() if kernel.startswith(NOT_KERNELS)]
+        return KernelTotal(sum(total.launches for total in own), sum(total.ms for total in own))
 
     @property
     def main_ms(self) -> float:

@@ -50,7 +50,11 @@ def account_of(part: PartProfile, results: Results, subject: str = "a call") -> 
     joint = next((p for p in problems[:1] if p.multiplies_factors), None)
     groups = grouped(large, lambda factor: None if joint and joint.accounts_for(factor) else factor)
     named = sorted(groups.values(), key=factors.of, reverse=True)[:MOST_NAMED]
-    shares = [f"{_times(factors.of(own))} from {' with '.join(_name(f, c) for f in own)}" for own in named]
+    shares = [
+        ("at least " if own[0] in factors.at_least else "")
+        + f"{_times(factors.of(own))} from {' with '.join(_name(f, c) for f in own)}"
+        for own in named
+    ]
     rest = factors.gap / math.prod(map(factors.of, named))
     shares += [f"{_times(rest)} from smaller factors"] if rest >= 1.05 else []
     first, which = named[0][0], "the first" if len(shares) > 1 else "that"
@@ -59,6 +63,8 @@ def account_of(part: PartProfile, results: Results, subject: str = "a call") -> 
         return whole
     if partly := listed(dict.fromkeys(p.name for p in problems if p.is_fault and first in p.explains)):
         return f"{whole} Only a part of {which} is put down to {partly}."
+    if first is Factor.WORK and part.ignores_mask:
+        return f"{whole} The library computes the masked scores too."
     if first is Factor.INSTRUCTIONS and factors.uncounted:
         return f"{whole} The counters that could explain {which} are lacking."
     return f"{whole} No known fault explains {which}."

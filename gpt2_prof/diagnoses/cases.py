@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from gpt2_prof.analysis.design import call_of, measured_launch
 from gpt2_prof.analysis.factors import Factor, Factors, factors_of
 from gpt2_prof.analysis.profile import PartProfile, Profile
 from gpt2_prof.analysis.results import Results
@@ -15,6 +16,9 @@ from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops import OP_OF_PART, PRODUCTS
 from gpt2_prof.source.call_kinds import MATRIX_CALL
 from gpt2_prof.source.patterns import Statement
+from gpt2_prof.source.running.trace import MemoryAccess
+from gpt2_prof.source.running.values import Space
+from gpt2_prof.workloads.generate import DECODE, PREFILL
 
 
 def function_of(part: str) -> str:
@@ -59,9 +63,29 @@ class PartCase(PassCase):
         """Whether the kernel is a matrix product's own."""
         return self.part.name in PRODUCTS and not self.part.is_side_kernel
 
+    @property
+    def peers(self) -> list[PartProfile]:
+        """The same work at this shape in other variants, where it is right and has counters."""
+        parts = (own.parts.get(self.part.name) for own in self.results.profiles.values())
+        same = (
+            part for part in parts if part and (part.shape, part.work) == (self.part.shape, self.part.work)
+        )
+        return [part for part in same if part.variant != self.variant and part.counters and not part.wrong]
+
     @cached_property
     def factors(self) -> Factors | None:
         return factors_of(self.part)
+
+    @cached_property
+    def global_accesses(self) -> list[MemoryAccess]:
+        """What one block reads and writes, by the source. Empty where that can't be followed."""
+        if self.profile.phase in (PREFILL, DECODE) or not (call := call_of(self.results, self.part)):
+            return []
+        launch, is_causal = measured_launch(call, self.part), not call.op.products and call.op.multiplies
+        trace = launch and next(call.traces(launch, is_causal and not self.part.is_side_kernel), None)
+        return (
+            [own for own in trace.accesses if own.space is Space.GLOBAL and not own.by_warp] if trace else []
+        )
 
     def share_of(self, *factors: Factor) -> float:
         """Return the share of the kernel's time that these factors account for, or 0 if that is unknown."""

@@ -165,7 +165,7 @@ class Problem(ABC):
 
     @property
     def advice_detail(self) -> str:
-        return sentences(self.detail, self.aside, *self.remarks)
+        return sentences(self.detail, *self.remarks, self.aside)
 
     @property
     def advice(self) -> str:

@@ -1,8 +1,10 @@
 """The rules that a build leaves open, and that a run's counters or the source decide."""
 
+from gpt2_prof.core import BASELINE
 from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.problem import VariantCase
 from gpt2_prof.ops import PRODUCTS, attention, noun
+from gpt2_prof.rules.files import IF_UNUSED
 from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.source.kernel_accesses import KernelAccesses
 from gpt2_prof.source.softmax_steps import softmax_steps
@@ -28,10 +30,20 @@ def _untiled(case: VariantCase) -> str:
     )
 
 
+def _has_baseline_elsewhere(case: VariantCase) -> bool:
+    """A run then lacks kernels/, whose file would take the place of one that an overlay drops."""
+    baseline = case.results.sources.get(BASELINE)
+    return not baseline or any(name != origin for name, origin in baseline.record.origins.items())
+
+
 def settled(warning: RuleResult, case: VariantCase) -> RuleResult | None:
     """Return a rule's warning as the whole run has it, or None if the run shows that the rule is kept."""
     if (warning.rule, warning.use) == ("flash-attention", "unsettled") and _has_online_softmax(case):
         return None
+    if warning.rule == "identical-files" and _has_baseline_elsewhere(case):
+        return None
+    if warning.rule == "unused-files":
+        return RuleResult.of(warning.rule, "warning", warning.problem, IF_UNUSED)
     if warning.rule == "tiling" and (untiled := _untiled(case)):
         problem = (
             f"tiling is not applied everywhere it can be: ncu counts no use of shared memory in {untiled}"

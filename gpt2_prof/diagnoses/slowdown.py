@@ -286,7 +286,7 @@ class KernelProblem(Slowdown):
     def detail(self) -> str:
         if not self.is_fault:
             return ""
-        if self.in_main_kernel and self.case.is_product and not self.part.in_library:
+        if self.in_main_kernel and self.case.is_product and (self.elsewhere or not self.part.in_library):
             return f"In {noun(self.part.name)}, {self.evidence}. {self.cost}"  # a kernel serves several
         return super().detail
 
@@ -355,5 +355,11 @@ class KernelProblem(Slowdown):
     @property
     def aside(self) -> str:
         passes = (self.case.results.profiles[variant, self.profile.shape] for variant in self.replaced_in)
-        overlays = listed(own.variant for own in passes if not self._stays_in(own))
-        return overlays and f"The baseline may stay plain, as this kernel is replaced in {overlays}."
+        better = [own for own in passes if not self._stays_in(own)]
+        if not better:
+            return ""
+        right = [own for own in better if not any(part.wrong for part in own.among([self.part.name]))]
+        if not right:
+            return f"This kernel is replaced only by a wrong one, in {listed(own.variant for own in better)}."
+        overlays = listed(own.variant for own in right)
+        return f"The baseline may stay plain, as this kernel is replaced in {overlays}."

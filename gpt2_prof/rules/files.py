@@ -6,8 +6,10 @@ from gpt2_prof.core.words import first_few
 from gpt2_prof.runs.rule_results import RuleResult
 from gpt2_prof.source.lexer import tokens, words
 from gpt2_prof.workspace.makefile import DEFINE_FLAG, defined_macros
-from gpt2_prof.workspace.sources import Sources
+from gpt2_prof.workspace.sources import Sources, is_file, same_code, source_text
 from gpt2_prof.workspace.variants import Workspace
+
+IF_UNUSED = "if it is meant to run, include it from a header that is in the build; otherwise it does no harm"
 
 
 def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
@@ -15,22 +17,24 @@ def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:
     return all(n in baseline.hashes and tokens(sources.text(n)) == tokens(baseline.text(n)) for n in changed)
 
 
+def _is_in_the_course_copy(name: str, sources: Sources, workspace: Workspace) -> bool:
+    """The grader copies an overlay over kernels/, whatever folder the baseline is."""
+    path = workspace.root / name
+    return is_file(path) and same_code(source_text(path.read_bytes()), sources.text(name))
+
+
 def file_warnings(sources: Sources, baseline: Sources, workspace: Workspace) -> Iterator[RuleResult]:
     layers = [workspace.overlay_files(overlay) for overlay in sources.variant.overlays]
     placed = {name: path for layer in layers for name, path in layer.items()}
     used = set(sources.origins.values())
-    same = sources.contents.keys() - sources.changed_from(baseline)
+    unchanged = (sources.contents.keys() & placed.keys()) - {*sources.changed_from(baseline)}
+    same = {name for name in unchanged if _is_in_the_course_copy(name, sources, workspace)}
     identical = [path for name, path in placed.items() if name in same]
     unused = [path for path in placed.values() if path not in used]
     covered = [path for layer in layers for name, path in layer.items() if placed[name] != path]
     for rule, paths, problem, remedy in (
         ("identical-files", identical, "the same as the baseline's", "remove what you did not change"),
-        (
-            "unused-files",
-            unused,
-            "not in the build, since nothing includes that name",
-            "give it the name of the header it replaces, or include it from one",
-        ),
+        ("unused-files", unused, "not in the build, since nothing includes that name", IF_UNUSED),
         ("covered-files", covered, "replaced by a later overlay of this stack", ""),
     ):
         if shown := sorted(path.relative_to(workspace.root).as_posix() for path in paths):

@@ -7,9 +7,11 @@ from analysis.made_up_runs import ASSIGNMENT, LARGE, MODEL, Kernel, Variant, mad
 
 from gpt2_prof.analysis.attribution import Profiled, Profiler, Traced
 from gpt2_prof.analysis.counters import Counters
+from gpt2_prof.analysis.factors import arithmetic_excess
 from gpt2_prof.analysis.kernels import KnownKernels
 from gpt2_prof.analysis.source import TeamSource
 from gpt2_prof.analysis.timeline import HostWork
+from gpt2_prof.core import metrics
 from gpt2_prof.core.places import Place
 from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.correctness.warnings import RuleWarning, VerifierWarning
@@ -24,6 +26,7 @@ from gpt2_prof.exports.ncu_source import LineCounters
 from gpt2_prof.ops.op import Group
 from gpt2_prof.runs.checks import Check, Symptom
 from gpt2_prof.runs.rule_results import RuleResult
+from gpt2_prof.source.patterns import Statement
 from gpt2_prof.workloads.forward import PASS
 
 FILE = "kernels/ops.cuh"
@@ -118,7 +121,8 @@ def test_the_line_that_makes_most_calls_leads(in_attention, line):
     results, counts = run(), {"qkv": 48, "attention": in_attention}
     work = HostWork("cudaDeviceSynchronize", sum(counts.values()), list(counts), 1, None, counts)
     calls = HostCalls(PassCase(results, results.profiles["baseline", LARGE]), 0.1, work)
-    assert calls.place == Place(FILE, line) and "from 3 lines" in calls.with_evidence("")
+    assert calls.place == Place(FILE, line)
+    assert "(ops.cuh:1 and 2 more lines)" in calls.with_evidence(" (ops.cuh:1)")
 
 
 def check(op, shape, passed=False, **fields):
@@ -165,3 +169,87 @@ def test_permutes_are_no_part_of_the_products_time_above_the_floor():
     profile = run(layout=Kernel(over_floor=500)).profiles["baseline", LARGE]
     products = sum(part.above_floor_ms for part in profile.among(["qk", "pv"]))
     assert profile.above_floor_ms(Group.ATTENTION_PRODUCTS) == products
+
+
+@pytest.mark.parametrize(("folder", "advised"), [("kernels", True), ("plain", False)])
+def test_no_file_is_called_needless_for_equalling_a_baseline_outside_kernels(folder, advised):
+    results = replace(run(), rules={"baseline": [RuleResult.of("identical-files", "warning", "the same")]})
+    results.manifest.record("baseline").origins[FILE] = f"{folder}/ops.cuh"
+    assert bool(list(RuleWarning.detect(case_of(results), ASSIGNMENT))) == advised
+
+
+def test_a_ratio_of_several_launches_is_pooled_over_its_own_denominator():
+    stall = "smsp__average_warps_issue_stalled_long_scoreboard_per_issue_active.ratio"
+    names = stall, metrics.LANES, metrics.L2_HITS, metrics.OCCUPANCY
+    sizes = metrics.DURATION, metrics.INSTRUCTIONS, "lts__t_bytes.sum", "sm__cycles_active.avg"
+    launches = [
+        Counters("k", dict.fromkeys(names, value) | dict(zip(sizes, own, strict=True)))
+        for value, own in ((0, (5, 9, 1, 3)), (20, (5, 1, 3, 1)))
+    ]
+    assert [Counters.merged(launches).values[name] for name in names] == [2, 2, 15, 5]
+
+
+@pytest.mark.parametrize(("a_head", "whole"), [(1, True), (4, False)])
+def test_a_library_computes_the_masked_half_unless_a_head_is_cut_into_bands(a_head, whole):
+    names = [*["ampere_sgemm_tn"] * (LARGE.B * MODEL.heads * a_head), "softmax", "ampere_sgemm_nn", "memset"]
+    launches = [Traced(name, "attention", 0, 0, 1000, "attention", 0, "kernel") for name in names]
+    profiler = Profiler("baseline", LARGE, MODEL, None, KnownKernels({}), True, PASS.part_work)
+    parts = profiler.from_trace(launches, [], []).parts
+    assert arithmetic_excess(parts["qk"]) == (pytest.approx(2, rel=0.01) if whole else None)
+    assert (parts["pv"].copies.launches, parts["qk"].copies.launches) == (1, 0)
+
+
+ROWS = """__global__ void rows(float* out, const float* inp, int C) {
+    for (int c = 0; c < 4; c++)
+        out[threadIdx.x] += inp[INDEX];
+}
+void layernorm_forward(float* out, float* mean, float* rstd, float* inp, float* weight, float* bias,
+                       int B, int T, int C) {
+    rows<<<4000, 64>>>(out, inp, C);
+}
+"""
+
+
+def traced(source, op, kernel, lines):
+    """Return the case of an op whose source launches this kernel, in 4000 blocks of 64 threads."""
+    results, part = with_op(op, op, [(kernel, 6)], lines)
+    record = results.manifest.record("baseline")
+    record.files["gpt2.cuh"] = "model"
+    texts = {"digest": source, "model": f'#include "{FILE}"'}
+    results = replace(results, sources={"baseline": TeamSource(record, texts)})
+    return PartCase.of(results, replace(part, main=part.main._replace(threads=64)))
+
+
+@pytest.mark.parametrize(("index", "stride"), [("threadIdx.x * C + c", 3072), ("threadIdx.x + c", None)])
+def test_a_stride_is_given_only_if_the_source_shows_it(index, stride):
+    line = LineCounters(file=FILE, line=3, load_requests=10, load_sectors=320, ideal_load_sectors=40)
+    case = traced(ROWS.replace("INDEX", index), "layernorm", Kernel("rows", sectors=32), [line])
+    fault = Uncoalesced.first_in(case)
+    assert fault.stride == stride and ("3,072 bytes apart" in fault.evidence) == bool(stride)
+
+
+@pytest.mark.parametrize(("width", "few"), [(32, True), (64, False)])
+def test_a_filling_says_how_few_threads_take_part(width, few):
+    source = SOURCE.replace("tiled<<<9, 128>>>(out, qkvr, 64)", f"tiled<<<4000, 64>>>(out, qkvr, {width})")
+    source = source.replace(
+        "float* att, int heads)", "float* att, float* inp, int B, int T, int C, int heads)"
+    )
+    case = traced(source, "attention", Kernel("tiled"), [])
+    filling = TileFilling(case, 0.5, [Statement(Place(FILE, 8), 9)], 0.5, 0.3, 0.3)
+    assert filling.evidence.startswith("only 32 of a block's 64 threads copy") == few
+
+
+@pytest.mark.parametrize(("more", "lacks_reuse"), [(10, True), (1.5, False)])
+def test_fragments_that_are_loaded_too_often_are_a_lack_of_reuse(more, lacks_reuse):
+    line = LineCounters(file=FILE, line=9, load_requests=10, load_sectors=80, ideal_load_sectors=40)
+    results, part = with_op("matmul", "fc", [(Kernel("tiled", sectors=8), 6)], [line])
+    record, requests = results.manifest.record("baseline"), part.counters.requests() / more
+    source = TeamSource(record, {"digest": SOURCE.replace("x[row * n + i]", "load_matrix_sync(a, x, n)")})
+    counts = {metrics.GLOBAL_LOADS: requests, metrics.LOAD_SECTORS: 4 * requests}
+    peer = replace(part, variant="tuned", counters=Counters("other", counts))
+    other = replace(results.profiles["baseline", LARGE], variant="tuned", parts={"fc": peer})
+    profiles = results.profiles | {("tuned", LARGE): other}
+    fault = Uncoalesced.first_in(
+        PartCase.of(replace(results, sources={"baseline": source}, profiles=profiles), part)
+    )
+    assert (fault.name == "a lack of reuse") == ("tuned's requests" in fault.evidence) == lacks_reuse

@@ -171,3 +171,13 @@ def test_a_launcher_gets_one_range_in_every_branch_though_the_branches_leave_bra
     files = {"gpt2.cuh": model.encode(), "kernels/fuse.cuh": b"void fuse(int a) {}"}
     copy = instrumented_model(Sources(Variant(), files, {}), Path("/staged")).decode()
     assert body.replace("fuse(", 'Gpt2profRange::launcher("call fuse"), fuse(') in copy
+
+
+@pytest.mark.parametrize("moved_on", [False, True])
+def test_a_copy_of_the_baselines_file_is_needless_only_if_the_grader_would_find_the_same(team, moved_on):
+    plain = (team / "milestone1" / "gelu.cuh").read_text()
+    (team / "kernels_op_9" / "gelu.cuh").write_text(plain)
+    (team / "kernels" / "gelu.cuh").write_text(plain + "int added;\n" * moved_on)
+    workspace = open_workspace(team, "milestone1")[1]
+    warnings = file_warnings(sources(team, "op_9"), sources(team, "baseline"), workspace)
+    assert any("op_9/gelu.cuh" in w.problem for w in warnings if w.rule == "identical-files") != moved_on

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpt2_prof.analysis.factors import Factor, arithmetic_excess
+from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.units import times
-from gpt2_prof.core.words import sentences
+from gpt2_prof.core.words import named, sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot
 from gpt2_prof.diagnoses.slowdown import KernelProblem
@@ -23,6 +24,10 @@ SKIPPING_THE_MASK = {
 }
 
 
+def _flops(part: PartProfile) -> float:
+    return part.counters.in_call("flops") if part.counters else 0
+
+
 @dataclass(frozen=True)
 class ExtraArithmetic(KernelProblem):
     excess: float  # the FLOPs done over those needed
@@ -32,13 +37,19 @@ class ExtraArithmetic(KernelProblem):
 
     @classmethod
     def detect(cls, case: PartCase) -> Iterator[Self]:
-        if (excess := arithmetic_excess(case.part)) and excess >= 1.5:
+        if (excess := arithmetic_excess(case.part)) and excess >= 1.5 and not case.part.ignores_mask:
             yield cls(case, case.share_of(Factor.WORK), excess)
 
     @property
     def evidence(self) -> str:
-        at_least = "" if self.part.name in PRODUCTS else "at least "
-        return f"it does {at_least}{times(self.excess)} the FLOPs that the result needs"
+        """Outside the products the need is a generous bound, so a leaner kernel of the run says more."""
+        if self.part.name in PRODUCTS:
+            return f"it does {times(self.excess)} the FLOPs that the result needs"
+        counted = (peer for peer in self.case.peers if _flops(peer))
+        leanest = min(counted, key=_flops, default=None)
+        if leanest and (more := _flops(self.part) / _flops(leanest)) > self.excess:
+            return f"it does {times(more)} the FLOPs of {named(leanest.variant)}'s kernel"
+        return f"it does at least {times(self.excess)} the FLOPs that the result needs"
 
     def locate(self) -> list[Spot]:
         return self.case.hottest_lines("FLOPs", lambda line: line.flops)

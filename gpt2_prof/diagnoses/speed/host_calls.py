@@ -32,8 +32,8 @@ REPAIRS = {
 }
 TO_CONSTANT_MEMORY = "cudaMemcpyToSymbol"
 COPY_IN_THE_STREAM = (
-    "Copy a value that never changes only once. Each layer has weights of its own, and all of them don't fit "
-    "in the 64 kB of constant memory, so copy those in each call with `cudaMemcpyToSymbolAsync` and "
+    "If the value never changes, copy it only once. If it is a layer's weights, which all together don't fit "
+    "in the 64 kB of constant memory, copy them in each call with `cudaMemcpyToSymbolAsync` and "
     "`cudaMemcpyDeviceToDevice`, which does not wait."
 )
 
@@ -76,8 +76,9 @@ class HostCalls(HostProblem):
     def with_evidence(self, where: str) -> str:
         calls = counted(self.work.count, f"`{self.work.call}` call")
         lines = {spot.place for spot in self.spots if self.work.call in self.case.source.text(spot.place)}
-        several = f" from {len(lines)} lines" if len(lines) > 1 else ""
-        return f"the {calls} in each {self.whole}{several}{where}, around which the GPU idles"
+        others = f"and {counted(len(lines) - 1, 'more line')}"
+        where = f"{where.removesuffix(')')} {others})" if len(lines) > 1 and where.endswith(")") else where
+        return f"the {calls} in each {self.whole}{where}, around which the GPU idles"
 
     def locate(self) -> list[Spot]:
         """Return the call's lines, the busiest first, then those of its release, where the wait may be."""

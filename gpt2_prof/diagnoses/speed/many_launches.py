@@ -41,6 +41,9 @@ class ManyLaunches(KernelProblem):
     @property
     def evidence(self) -> str:
         grid = f", each of {counted(self.grid.blocks, 'block')} for {self.grid.sms} SMs" if self.grid else ""
+        beside = self.case.own_profile.parts[self.part.name].side_kernels
+        if any(kernel.main_launches >= self.part.main_launches for kernel in beside):
+            grid += ", and as many of a second kernel"
         return f"one call makes {self.launches:,.0f} launches of {duration(self.each_ms)}{grid}"
 
     @property

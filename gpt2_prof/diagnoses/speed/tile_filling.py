@@ -68,11 +68,21 @@ class TileFilling(KernelProblem):
         return isinstance(other, ShortSteps)
 
     @property
+    def _design(self) -> str:
+        """Say that the same few threads make every load of the loops, if the source shows that."""
+        loads = (own for own in self.case.global_accesses if not own.is_store)
+        copying = [own for own in loads if any(loop.holds(*own.node.place) for loop in self.loops)]
+        groups, block = {tuple(own.threads) for own in copying}, self.part.main.threads or 0
+        if len(groups) != 1 or (threads := len(groups.pop())) > block / 2:
+            return ""
+        return f"only {threads} of a block's {block:.0f} threads copy, and "
+
+    @property
     def evidence(self) -> str:
         lines = listed(f"{loop.place.line} to {loop.last_line}" for loop in self.loops)
         return (
-            f"lines {lines} are {percent(self.instructions)} of its instructions and, with the wait at the "
-            f"next barrier, {percent(self.working + self.waiting)} of warp time"
+            f"{self._design}lines {lines} are {percent(self.instructions)} of its instructions and, with the "
+            f"wait at the next barrier, {percent(self.working + self.waiting)} of warp time"
         )
 
     def locate(self) -> list[Spot]:

@@ -1,16 +1,22 @@
 """Global loads or stores in which a warp touches far more sectors than its data fills."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from gpt2_prof.analysis.counters import FLOAT_SECTORS, SCATTERED, Counters, WarpState
+from gpt2_prof.analysis.design_addresses import SECTOR
 from gpt2_prof.analysis.factors import Factor
 from gpt2_prof.analysis.limits import and_stall
+from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.metrics import ratio
+from gpt2_prof.core.occupancy import WARP
 from gpt2_prof.core.places import Place
 from gpt2_prof.core.units import duration, large_count, percent, times
-from gpt2_prof.core.words import listed, sentences
+from gpt2_prof.core.words import listed, named, sentences
 from gpt2_prof.diagnoses.cases import PartCase
 from gpt2_prof.diagnoses.lines import Spot, cited
 from gpt2_prof.diagnoses.offers import Gauge, Offer
@@ -31,6 +37,13 @@ class Waste(NamedTuple):
     sectors: float
     wasted: float  # of those sectors
     exact: bool = False
+
+
+class Reloads(NamedTuple):
+    """A product's load requests over those of a kernel that reuses its operands."""
+
+    factor: float
+    whose: str
 
 
 def _waste_by_access(c: Counters) -> dict[Access | None, Waste]:
@@ -117,7 +130,48 @@ class Uncoalesced(KernelProblem):
         return *super().topic, self.access
 
     @property
+    def _loads_fragments(self) -> bool:
+        return bool(self.spots) and "load_matrix_sync" in words(self.case.source.text(self.spots[0].place))
+
+    @cached_property
+    def reloads(self) -> Reloads | None:
+        """None unless WMMA's fragments come from global memory, and their number outweighs their scatter."""
+        own = self.counters
+        if not (self.access == "load" and self.ideal and self.case.is_product and self._loads_fragments):
+            return None
+        found = []
+        for peer in self.case.peers:
+            c = peer.counters
+            if c and (not peer.tensor or c.async_copies):  # TMA's loads are not counted
+                # A kernel that only loads wider words has fewer requests, but no fewer sectors.
+                requests = ratio(own.requests(), c.requests()) or 0
+                needed = ratio((own.requests() or 0) * self.ideal, c.sectors()) or 0
+                if min(requests, needed) > self.sectors / self.ideal:
+                    whose = "cuBLAS" if peer.in_library else named(peer.variant)
+                    found.append((peer.in_library, Reloads(requests, whose)))
+        return max(found)[1] if found else None
+
+    @cached_property
+    def stride(self) -> int | None:
+        """The bytes between neighbouring lanes on the worst line, if source and counters agree on a gap."""
+        if not (self.access and self.spots and self.spots[0].measure):
+            return None
+        place, kind = self.spots[0].place, self.access
+        lines = replace(self.counters, lines=[n for n in self.counters.lines if (n.file, n.line) == place])
+        if lines.of_lines(f"{kind}_sectors") < 3 * lines.of_lines(f"ideal_{kind}_sectors"):
+            return None
+        alike = (own for own in self.case.global_accesses if own.is_store == (kind == "store"))
+        strides = set()
+        for first, *_ in grouped((a for a in alike if a.node.place == place), lambda a: a.node).values():
+            gaps = np.abs(np.diff(first.addresses[first.threads // WARP == first.threads[0] // WARP]))
+            if len(gaps) and (usual := int(np.median(gaps))) >= SECTOR and np.mean(gaps == usual) > 0.8:
+                strides.add(usual)
+        return strides.pop() if len(strides) == 1 else None
+
+    @property
     def name(self) -> str:
+        if self.reloads:
+            return "a lack of reuse"
         return f"uncoalesced {self.access}s" if self.access else "uncoalesced access"
 
     @property
@@ -127,6 +181,16 @@ class Uncoalesced(KernelProblem):
             return (
                 f"the kernel touches {times(excess or 1)} the ideal count of sectors, and whether in loads "
                 "or stores is unknown"
+            )
+        if self.reloads:
+            more, whose = self.reloads
+            return (
+                f"each warp loads its own fragments from global memory, with {times(more)} {whose}'s requests"
+            )
+        if self.stride and self.ideal:
+            return (
+                f"lanes' addresses lie {self.stride:,} bytes apart, and a {self.access} averages "
+                f"{self.sectors:.3g} sectors, not {self.ideal:.2g}"
             )
         text = f"a warp's average {self.access} touches {self.sectors:.3g} sectors"
         if self.ideal:
@@ -212,7 +276,7 @@ class Uncoalesced(KernelProblem):
     def _coalescing(self, spots: Sequence[Spot]) -> str:
         names = set(words("\n".join(self.case.source.text(spot.place) for spot in spots)))
         uses_shared_memory = self.counters.shared_wavefronts
-        if self.spots and "load_matrix_sync" in words(self.case.source.text(self.spots[0].place)):
+        if self._loads_fragments:
             return (
                 "Stage the tiles in shared memory with coalesced loads, and let each warp load its fragments "
                 "from there and use each one several times."
