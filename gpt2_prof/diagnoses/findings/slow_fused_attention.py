@@ -52,7 +52,5 @@ class SlowFusedAttention(PassFinding):
         return sentences(
             f"Its kernel takes {duration(own)} on tensor cores{at(fused.shape)}{rest}. At the rate that the "
             f"matmuls reach{plain}, it would take {duration(fused.ms - self.stake_ms)}.",
-            f"Its tensor pipe is only {percent(busy)} busy, so faster arithmetic would gain little."
-            if busy and busy < 0.1
-            else None,
+            f"Its tensor pipe is only {percent(busy)} busy." if busy and busy < 0.1 else None,
         )

@@ -75,7 +75,7 @@ class TensorCoresLose(PassFinding):
         if loads and fewer and loads > MANY_MORE_LOADS * fewer:
             why = f", as the kernel makes {times(loads / fewer)} as many global loads"
         return sentences(
-            f"The matmuls{at(self.profile.shape)} take {ours} against {theirs}.",
+            f"The matmuls{'' if self.won else at(self.profile.shape)} take {ours} against {theirs}.",
             f"Faster arithmetic helps only while it is fed: in {noun(part.name)} the tensor pipe is just "
             f"{percent(busy)} busy{why}."
             if busy and busy < MOSTLY_IDLE

@@ -10,7 +10,7 @@ from gpt2_prof.analysis.generation import ATTENTION_PARTS
 from gpt2_prof.analysis.profile import Profile
 from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Peer, Shape
-from gpt2_prof.core.units import duration, number
+from gpt2_prof.core.units import number
 from gpt2_prof.core.words import at, listed, sentences
 from gpt2_prof.ops import MATMULS
 from gpt2_prof.report.blocks import Cell, Chart
@@ -69,7 +69,7 @@ def end_to_end_chart(results: Results, profiles: Sequence[Profile], palette: Pal
     peers = {shape: _peers(results, shape) for shape in by_shape}
     peer_names = list(dict.fromkeys(name for own in peers.values() for name in own))
     labels = [*map(palette.name, names), *peer_names]
-    room = 0.62 if all(p.right for found in by_shape.values() for p in found) else 0.9  # for the totals
+    room = 0.55 if all(p.right for found in by_shape.values() for p in found) else 0.75  # for the totals
     figure, axes = style.row_panels(
         len(by_shape), ROW * len(labels), labels, legend_rows=1, gap=room, right=room, titled=False
     )
@@ -84,14 +84,14 @@ def end_to_end_chart(results: Results, profiles: Sequence[Profile], palette: Pal
             row, ms = names.index(profile.variant), passes[profile.variant]
             segments = _segments(profile, ms)
             _draw_pass(ax, row, segments, ms)
-            total = duration(ms) + ("" if profile.right else ", wrong")
+            total = number(ms) + ("" if profile.right else ", wrong")
             style.beside(ax, min(ms, limit), row, total, annotation_clip=False)
             scaled |= ms <= limit and profile.ms > 1.01 * ms
             rows.append([profile.variant, ms, *segments, shape])
         for name, ms in peers[shape].items():
             row = len(names) + peer_names.index(name)
             ax.barh(row, ms, 0.68, color="white", edgecolor=MUTED, linewidth=0.6)
-            style.beside(ax, ms, row, duration(ms), annotation_clip=False)
+            style.beside(ax, ms, row, number(ms), annotation_clip=False)
             rows.append([name, ms, *[None] * len(SEGMENTS), shape])
     style.add_legend(figure, [Patch(color=shade, label=name) for name, shade in SEGMENTS.items()])
     what = "A whole pass" if all(profile.whole_pass for profile in profiles) else "The profiled launches"

@@ -37,7 +37,7 @@ def window_chart(
     if max(every) / min(every) < 100:
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     ax.axvspan(ax.get_xlim()[0], WINDOW + 1, color=style.FAINT, alpha=0.45, linewidth=0)
-    ax.text(0.02, 0.97, "all keys in window", transform=ax.transAxes, va="top", color=MUTED)
+    ax.text(0.02, 0.97, "window holds\nall keys", transform=ax.transAxes, va="top", color=MUTED)
     ax.grid(axis="y")
 
     labeller = style.Labeller(ax)

@@ -277,6 +277,6 @@ def final_kernels(narrator: Narrator) -> Content:
         Paragraph(_end_to_end(narrator, final, _designs(results, large), drawn)),
         *([bars] if drawn else html_only(bars)),
         _table(results, *pairs[-1]),
-        Paragraph(sentences(*limits, _idle(profiles), _gap_to_pytorch(results, large, groups[0]), unknown)),
+        Paragraph(sentences(*limits, _gap_to_pytorch(results, large, groups[0]), _idle(profiles), unknown)),
         *html_only(None if uncounted else chart),
     ]

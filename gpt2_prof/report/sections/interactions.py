@@ -77,10 +77,10 @@ def _fewer_launches(narrator: Narrator, folders: Sequence[Profile]) -> str | Non
     if many < 4 * few or before.idle_ms - after.idle_ms < 0.2 * before.pass_ms:
         return None
     return (
-        f"Fusing attention also relieves the host: {after.variant} needs {few:,.0f} launches for it, where "
-        f"{before.variant} makes {many:,.0f}. The GPU's idle time{at(after.shape)} falls from "
-        f"{duration(before.idle_ms)} to {duration(after.idle_ms)}, and the pass from "
-        f"{duration(before.pass_ms)} to {duration(after.pass_ms)}."
+        f"Fusing attention also cuts its launches, from {many:,.0f} in {before.variant} to {few:,.0f} in "
+        f"{after.variant}. The GPU idles {duration(before.idle_ms - after.idle_ms)} less"
+        f"{at(after.shape)}, and that pass falls from {duration(before.pass_ms)} to "
+        f"{duration(after.pass_ms)}."
     )
 
 
@@ -135,7 +135,7 @@ def _hiding(narrator: Narrator, base: Profile, folders: Sequence[Profile]) -> st
     brings, its = ("bring", "their optimizations") if names[1:] else ("brings", "its optimization")
     return (
         f"{listed(names)} also {brings} matmuls that take {duration(own)}, against the baseline's "
-        f"{duration(ms)}. So the time of a whole pass says little about {its}."
+        f"{duration(ms)}, which hides {its}."
     )
 
 
@@ -158,7 +158,7 @@ def _adding(narrator: Narrator, base: Profile, final: Profile) -> str:
         and f"Kernels for different ops run one after another, so their savings should add: "
         f"{named(final.variant)} would save an estimated {savings}, {share} of its pass.",
         *(loan.caveat for loan in loans),
-        unbeaten and f"In {unbeaten} no folder beats the baseline, so there is nothing to add.",
+        unbeaten and f"In {unbeaten} no folder beats the baseline.",
     )
 
 

@@ -38,7 +38,6 @@ SUBJECTS = {
 }
 FAR_FASTER = 1.5  # by which another full attention must beat the variant's own to be worth naming
 WARP = 32
-SCATTERED = 8  # sectors for a warp's load
 SINK_SHARE = 0.5  # of the window's cost, that keeping the first token must win back to be called the cause
 
 
@@ -219,12 +218,11 @@ def _one_query_a_block(results: Results, kernel: PartProfile, cause: KernelProbl
     if not (shape and counters and kernel.blocks == shape.tokens * model.heads):
         return None
     threads, waiting = kernel.main.threads or 0, counters.stalls.get(WarpState.BARRIER, 0)
-    by_rows = isinstance(cause, Uncoalesced) and cause.access == "load" and cause.sectors >= SCATTERED
+    key_bytes = FLOAT * model.channels // model.heads
+    by_keys = isinstance(cause, Uncoalesced) and cause.access == "load" and cause.stride == key_bytes
     barriers = f", and warps spend {percent(waiting)} of their time at barriers" if waiting > 0.2 else ""
     return sentences(
-        by_rows
-        and "That is what happens when each thread walks a key of its own, since keys lie at least "
-        f"{FLOAT * model.channels // model.heads} bytes apart.",
+        by_keys and "That is one key's length, as when each thread walks its own key.",
         threads > 1.5 * (WINDOW + 1)
         and f"A block has {threads:,.0f} threads for at most {WINDOW + 1} keys{barriers}.",
     )
