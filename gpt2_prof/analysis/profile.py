@@ -168,12 +168,6 @@ class PartProfile:
         return self.ms - sum(helper.ms for helper in self.helpers)
 
     @property
-    def copies(self) -> KernelTotal:
-        """Its memsets and copies, which `ms` and `launches` include though they are no kernels."""
-        own = [total for kernel, total in self.by_kernel.items() if kernel.startswith(NOT_KERNELS)]
-        return KernelTotal(sum(total.launches for total in own), sum(total.ms for total in own))
-
-    @property
     def main_ms(self) -> float:
         """The time of its main kernel alone, where that is known."""
         return self.by_kernel[self.main.kernel].ms if self.main.kernel in self.by_kernel else self.kernel_ms

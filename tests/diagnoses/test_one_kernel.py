@@ -191,12 +191,11 @@ def test_a_ratio_of_several_launches_is_pooled_over_its_own_denominator():
 
 @pytest.mark.parametrize(("a_head", "whole"), [(1, True), (4, False)])
 def test_a_library_computes_the_masked_half_unless_a_head_is_cut_into_bands(a_head, whole):
-    names = [*["ampere_sgemm_tn"] * (LARGE.B * MODEL.heads * a_head), "softmax", "ampere_sgemm_nn", "memset"]
+    names = [*["ampere_sgemm_tn"] * (LARGE.B * MODEL.heads * a_head), "softmax", "ampere_sgemm_nn"]
     launches = [Traced(name, "attention", 0, 0, 1000, "attention", 0, "kernel") for name in names]
     profiler = Profiler("baseline", LARGE, MODEL, None, KnownKernels({}), True, PASS.part_work)
     parts = profiler.from_trace(launches, [], []).parts
     assert arithmetic_excess(parts["qk"]) == (pytest.approx(2, rel=0.01) if whole else None)
-    assert (parts["pv"].copies.launches, parts["qk"].copies.launches) == (1, 0)
 
 
 ROWS = """__global__ void rows(float* out, const float* inp, int C) {
@@ -252,4 +251,4 @@ def test_fragments_that_are_loaded_too_often_are_a_lack_of_reuse(more, lacks_reu
     fault = Uncoalesced.first_in(
         PartCase.of(replace(results, sources={"baseline": source}, profiles=profiles), part)
     )
-    assert (fault.name == "a lack of reuse") == ("tuned's requests" in fault.evidence) == lacks_reuse
+    assert (fault.name == "a lack of reuse") == ("tuned's loads" in fault.evidence) == lacks_reuse

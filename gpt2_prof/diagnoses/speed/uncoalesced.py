@@ -185,11 +185,11 @@ class Uncoalesced(KernelProblem):
         if self.reloads:
             more, whose = self.reloads
             return (
-                f"each warp loads its own fragments from global memory, with {times(more)} {whose}'s requests"
+                f"each warp loads its own fragments from global memory, making {times(more)} {whose}'s loads"
             )
         if self.stride and self.ideal:
             return (
-                f"lanes' addresses lie {self.stride:,} bytes apart, and a {self.access} averages "
+                f"with neighbouring lanes {self.stride:,} bytes apart, a {self.access} averages "
                 f"{self.sectors:.3g} sectors, not {self.ideal:.2g}"
             )
         text = f"a warp's average {self.access} touches {self.sectors:.3g} sectors"
