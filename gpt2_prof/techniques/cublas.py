@@ -26,7 +26,8 @@ def paragraph(evidence: Evidence) -> str | None:
     is_basis = pair and pair.old.variant == change.before.variant
     is_gain = pair and not is_basis and sped_up(pair.old, pair.new)
     if pair and is_gain and (found := list(reasons(pair.alone, evidence.results.sm_count))[:MOST_REASONS]):
-        why = listed(reason.clause for reason in found) + evidence.table
+        *first, last = (reason.clause for reason in found)
+        why = ", ".join([*first, f"and {last}" if first else last]) + evidence.table
         if any(name.startswith("splitKreduce") for name in main.by_kernel):
             return (
                 f"cuBLAS splits the inner dimension of {short_label(main.name)}. In its main kernel, {why}."

@@ -7,7 +7,7 @@ from gpt2_prof.analysis.counters import WASTEFUL, WarpState
 from gpt2_prof.analysis.profile import PartProfile
 from gpt2_prof.core.metrics import Metric, ratio
 from gpt2_prof.core.occupancy import WARP
-from gpt2_prof.core.units import large_count, percent, size
+from gpt2_prof.core.units import large_count, percent, size, times
 from gpt2_prof.core.words import counted
 from gpt2_prof.techniques import readings
 from gpt2_prof.techniques.effects import WAITS, fell, rose
@@ -67,8 +67,7 @@ def reasons(pair: CountedPair, sm_count: int | None) -> Iterator[Reason]:
         yield Reason(clause, (readings.INSTRUCTIONS,))
     was, now = before.requests(), after.requests()
     if was and now and fell(was, now, WASTEFUL):
-        clause = f"a call makes {large_count(now)} global loads instead of {large_count(was)}"
-        yield Reason(clause, (readings.LOAD_REQUESTS,))
+        yield Reason(f"a call makes {times(was / now)} fewer global loads", (readings.LOAD_REQUESTS,))
     was, now = before.occupancy, after.occupancy
     if was and now and rose(was, now, MUCH) and not fills_more:
         yield Reason(f"occupancy is {percent(now)} instead of {percent(was)}", (readings.OCCUPANCY,))

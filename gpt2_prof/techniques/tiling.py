@@ -38,9 +38,11 @@ def _reuse(pair: CountedPair) -> str | None:
         tile = LIBRARY_TILE.search(old.main.kernel_full) if old.in_library else None
         is_larger = tile and rose(old.blocks, new.blocks, 1.5)
         why = f", whose larger {tile[1]}×{tile[2]} tile reuses each value more" if tile and is_larger else ""
-        return f"In {noun(new.name)} it makes {times(now / was)} as many global loads as {rival} kernel{why}"
+        return (
+            f"{capital(noun(new.name))} makes {times(now / was)} as many global loads as {rival} kernel{why}"
+        )
     if not fell(was, now, 1.1):
-        return f"In {noun(new.name)} it makes about as many global loads as {rival} kernel"
+        return f"{capital(noun(new.name))} makes about as many global loads as {rival} kernel"
     why = "Reusing each loaded value" if sped_up(old, new) and after.shared_wavefronts else "The new kernel"
     return f"{why} cuts the global loads of {noun(new.name)} by {times(was / now)}"
 

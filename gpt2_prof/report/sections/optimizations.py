@@ -39,6 +39,7 @@ from gpt2_prof.report.sections.time_change import (
     kernel_change,
     pass_change,
     printing_remark,
+    reversal,
     smaller_speedup,
 )
 from gpt2_prof.report.sections.verdicts import title_remark
@@ -148,7 +149,8 @@ def _lines_show_it(effect: Effect) -> bool:
     if not (pair := effect.pair):
         return not effect.is_brief
     has_room = effect.narrator.is_final and not effect.is_brief
-    return pair.old.main.kernel == pair.new.main.kernel or (has_room and not pair.new.in_library)
+    is_edit = len({(part.main.kernel, part.main.threads) for part in (pair.old, pair.new)}) == 1
+    return is_edit or (has_room and not pair.new.in_library)
 
 
 def _body(effect: Effect) -> list[Block]:
@@ -162,7 +164,7 @@ def _body(effect: Effect) -> list[Block]:
     lines = present(changed_lines(results, variant, changes))
     by_shape = None if is_brief or narrator.defects[variant] else smaller_speedup(effect)
     in_kernels = sentences(
-        kernel_change(effect), _citing(_proof(effect), table), against_plain_kernel(effect)
+        kernel_change(effect), _citing(_proof(effect), table), against_plain_kernel(effect), reversal(effect)
     )
     stack = _stack(effect)
     remaining = what_remains(effect, is_pass_told_plainly(effect) and not (stack or by_shape))

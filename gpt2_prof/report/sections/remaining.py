@@ -67,6 +67,8 @@ def _loss(effect: Effect, fault: Slowdown, is_further: bool = False, follows_the
     price = "time" if measured_ms(fault) else fault.price
     loses = f"loses {price}{effect.at(fault.profile.shape)} to"
     if (first := narrator.first_with(fault.topic, fault.variant)) != fault.variant:
+        if effect.is_brief and not (narrator.first_time(("again", fault.topic)) or measured_ms(fault)):
+            return ""
         return sentences(
             f"As in {named(first)}, the pass {loses} {fault.name}{line}.", narrator.repair(fault)
         )

@@ -104,12 +104,15 @@ def _stand_in_times(effect: Effect) -> str | None:
     text = ", and ".join(clauses)
     text = capital(text if effect.kernels or not change.shape else f"{at(change.shape).strip()}, {text}")
     is_wrong = any(new.wrong for _, new in pairs)
-    if small := effect.reversal:
-        text += (
-            f". The order is reversed{at(small.shape)}, with {duration(small.after_ms)} "
-            f"against {duration(small.before_ms)}{' in all' if len(pairs) > 1 else ''}"
-        )
     return sentences(f"{text}.", is_wrong and "No speedup is claimed, as the code is wrong.")
+
+
+def reversal(effect: Effect) -> str | None:
+    if not (small := effect.reversal):
+        return None
+    together = " in all" if len(small.pairs) > 1 else ""
+    sides = f"{duration(small.after_ms)}{together} against {duration(small.before_ms)}"
+    return f"{capital(at(small.shape).strip())} the order is reversed: {sides}."
 
 
 def _own_times(effect: Effect) -> str | None:
