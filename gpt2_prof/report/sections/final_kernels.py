@@ -217,13 +217,13 @@ def _idle(profiles: list[Profile]) -> str | None:
 
 
 def _gap_to_pytorch(results: Results, profile: Profile, group: Group) -> str | None:
-    """Set the time above one group's floor against PyTorch's lead in the same precision."""
+    """Name the group whose time above the floor is most of PyTorch's lead in the same precision."""
     own = results.own_run(profile.variant)
     key = own.fastest_peer(profile.shape, like=profile)
     if not (key and profile.timed_ms and profile.has_floors):
         return None
     gap, above = profile.timed_ms - own.peers[key].ms, profile.above_floor_ms(group)
-    if gap < CLEAR_GAP * profile.timed_ms:
+    if gap < CLEAR_GAP * profile.timed_ms or above < gap / 2:
         return None
     closed = "the gap" if above >= gap else f"{percent(above / gap)} of the gap"
     plain = (f for part in profile.parts.values() for f in simple_faults(part, results))
