@@ -7,8 +7,10 @@ import pytest
 from analysis.made_up_runs import ASSIGNMENT, LARGE, PLAIN, SMALL, Kernel, made_up
 from report_snapshot import lines_of
 
+from gpt2_prof.analysis.design_facts import KernelDesign, OutputTile, TileSize
 from gpt2_prof.analysis.loading import load_results
 from gpt2_prof.core import metrics
+from gpt2_prof.core.units import number
 from gpt2_prof.diagnoses.advice import advise
 from gpt2_prof.diagnoses.time_lost import notable_faults
 from gpt2_prof.diagnoses.tried import identity_of
@@ -16,12 +18,14 @@ from gpt2_prof.ops import MATMULS
 from gpt2_prof.report.blocks import Heading, Table, present
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
+from gpt2_prof.report.sections import plain_kernel
 from gpt2_prof.report.sections.narrator import Narrator
 from gpt2_prof.report.sections.optimizations import optimizations
 from gpt2_prof.report.sections.verdicts import title_remark
 from gpt2_prof.runs.folder import FIRST_ATTEMPT, RunFolder
 from gpt2_prof.runs.manifest import KernelFacts
 from gpt2_prof.runs.trials import RepairTrial, TrialGain, TrialState
+from gpt2_prof.techniques.effects import from_to
 
 CONFLICTED = Kernel("tiled", over_floor=8, l1=97, dram=10, wavefronts=4)
 
@@ -211,3 +215,48 @@ def test_the_source_settles_an_online_softmax_that_the_build_left_open(has_sourc
         results.sources["req_4"].texts.clear()
     narrator = Narrator(results, ASSIGNMENT, Notes(), Palette.of(results.variants), None, 3)
     assert ("does not settle" in (title_remark(narrator, "req_4") or "")) != has_sources
+
+
+def test_a_wrong_pass_has_its_time_but_no_speedup():
+    results = run_of(req_0=PLAIN.having(MATMULS, CONFLICTED))
+    results.profiles["req_0", LARGE] = replace(results.profiles["req_0", LARGE], right=False)
+    timing = results.timings.pop(("req_0", LARGE))
+    text = printed(replace(results, wrong_timings={("req_0", LARGE): timing}))
+    assert f"The pass takes {number(timing.ms)} ms, with wrong logits." in text and "The pass is" not in text
+
+
+@pytest.mark.parametrize(("of_thread", "is_yardstick"), [(TileSize(1, 1), True), (TileSize(4, 4), False)])
+def test_a_loss_to_cublas_is_also_set_against_a_plain_kernel(of_thread, is_yardstick, monkeypatch):
+    design = KernelDesign("plain", output=OutputTile(TileSize(16, 16), of_thread=of_thread))
+    monkeypatch.setattr(
+        plain_kernel, "design_of", lambda _, part: design if part.variant == "req_3" else None
+    )
+    results = run_of(
+        PLAIN.having(MATMULS, Kernel("ampere_sgemm", over_floor=2)),
+        req_3=PLAIN.having(MATMULS, Kernel("plain", over_floor=40)),
+        req_0=PLAIN.having(MATMULS, CONFLICTED),
+    )
+    text = printed(results)
+    found = re.search(r"Against req_3's plain kernel .*, the matmuls are 5.00× faster", text)
+    assert bool(found) == is_yardstick
+
+
+def test_a_lead_over_another_folder_is_not_told_without_its_reversal():
+    printing, products = KernelFacts(multiplies=True, prints=True), ["qk", "pv"]
+    library = PLAIN.having(products, Kernel("ampere_sgemm", over_floor=10))
+    results = run_of(
+        PLAIN.having(products, Kernel("printing", over_floor=9000, l1=5, dram=1)),
+        (SMALL, LARGE),
+        req_1=PLAIN.having(products, Kernel("wmma", over_floor=100)),
+        req_2=library.having([(part, SMALL) for part in products], Kernel("ampere_sgemm", over_floor=200)),
+    )
+    results.manifest.record("baseline").kernels = {f"printing_{part}": printing for part in products}
+    results.manifest.record("req_2").changed = ["kernels/attention.cuh"]
+    for (name, shape), profile in results.profiles.items():
+        results.profiles[name, shape] = replace(profile, printed_lines=9000 if name == "baseline" else 0)
+    text = printed(results).partition("## req_2")[2]
+    assert "but slower at 4×64" in text and "At 4×64 the order is reversed" in text
+
+
+def test_two_times_in_one_clause_have_one_unit():
+    assert from_to(0.125, 0.08) == "from 0.125 to 0.0800\u00a0ms"

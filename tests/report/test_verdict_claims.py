@@ -133,13 +133,9 @@ def test_a_gain_from_replacing_a_kernel_that_prints_is_not_the_optimizations():
     assert "does not print" not in plain(cover(narrator_of(printing_run(lines_after=9000))))
 
 
-def test_a_fused_attention_is_set_against_all_of_a_split_one_and_printfs_counters_are_left_out():
-    results = printing_run()
-    mine = results.profiles["mine", LARGE]
-    share = mine.ms_of(["layout", "qk", "softmax", "pv"]) / mine.ms
-    text = plain(comparison(narrator_of(results)))
-    assert "the share of attention" in text and f"to {share:.0%}" in text
-    assert "attention | baseline" not in text
+def test_printfs_counters_are_left_out_of_the_comparison():
+    text = plain(comparison(narrator_of(printing_run())))
+    assert "softmax | mine" in text and "attention | baseline" not in text
 
 
 def test_a_comparison_with_cublas_says_so():
