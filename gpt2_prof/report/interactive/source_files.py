@@ -1,7 +1,7 @@
 """The team's files, each once, with the counters of the ops that ran its lines."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, cycle, pairwise
 from typing import NamedTuple
@@ -88,7 +88,14 @@ def _counted_parts(case: ShownCase) -> Iterator[tuple[PartProfile, Profile, Line
     for profile in case.profiles:
         for part in profile.by_cost:
             if part.counters and part.counters.lines and telling_counters(part, case.results):
-                yield part, profile, counts_by_line(part.counters)
+                # A line's share is of its own kernel, as in a diagnosis. The main kernel comes last, and wins.
+                each = [counts_by_line(own.counters) for own in reversed(part.kernels) if own.counters]
+                by_place = {place: count for own in each for place, count in own.by_place.items()}
+                yield (
+                    part,
+                    profile,
+                    replace(each[-1], by_place=by_place) if each else counts_by_line(part.counters),
+                )
 
 
 def _caption(part: PartProfile, profile: Profile, counts: LineCounts, unit: str) -> str:
