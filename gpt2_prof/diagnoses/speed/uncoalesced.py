@@ -96,10 +96,7 @@ class Uncoalesced(KernelProblem):
     sectors: float  # for each request of that kind, or 0 without one
     ideal: float | None  # likewise, where the counters give it
 
-    mechanism = (
-        "L1 takes a separate step for each cache line that a warp touches, so scattered addresses cost time "
-        "even when they hit."
-    )
+    mechanism = "L1 takes a step for each cache line that a warp touches, even on a hit."
     is_simple = in_any_kernel = True
     explains = (Factor.UNIT, Factor.LATENCY)
 
@@ -198,7 +195,7 @@ class Uncoalesced(KernelProblem):
         return f"{text}, and the kernel's total is {times(excess)} the ideal" if excess else text
 
     def explain(self, first_time: FirstTime) -> str:
-        pattern, queue = self._pattern(), self._queue()
+        pattern, queue = None if self.stride else self._pattern(), self._queue()
         return sentences(
             bool(pattern) and first_time(pattern) and pattern,
             super().explain(first_time),
