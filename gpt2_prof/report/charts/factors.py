@@ -23,7 +23,7 @@ LOOKS = {
     Factor.LATENCY: ("other waits", "#d3dde9", INK),
     Factor.UNIT: ("busiest unit", "#8fbfae", INK),
 }
-LEAST_IN_LEGEND, LEAST_LABELLED = 1.02, 2
+LEAST_IN_LEGEND, LEAST_LABELLED, LEAST_BOUND = 1.02, 2, 1.4
 
 
 def factors_chart(parts: Mapping[str, PartProfile], caption: str) -> Chart | None:
@@ -51,9 +51,10 @@ def factors_chart(parts: Mapping[str, PartProfile], caption: str) -> Chart | Non
             size = factors.sizes[factor]
             if size > 1:
                 ax.barh(row, start * (size - 1), 0.8, start, color=colour, edgecolor="white", linewidth=0.3)
-            if size >= LEAST_LABELLED:
-                middle = start * size**0.5
-                ax.text(middle, row, f"{number(size, 2)}×", ha="center", va="center_baseline", color=ink)
+            is_bound = factor in factors.at_least
+            if size >= (LEAST_BOUND if is_bound else LEAST_LABELLED):
+                middle, text = start * size**0.5, f"{'≥' if is_bound else ''}{number(size, 2)}×"
+                ax.text(middle, row, text, ha="center", va="center_baseline", color=ink)
             start *= size
         style.beside(ax, factors.gap, row, f"{number(factors.gap, 2)}×", fontweight="bold")
         part = parts[label]

@@ -88,7 +88,7 @@ def _counted_parts(case: ShownCase) -> Iterator[tuple[PartProfile, Profile, Line
     for profile in case.profiles:
         for part in profile.by_cost:
             if part.counters and part.counters.lines and telling_counters(part, case.results):
-                # A line's share is of its own kernel, as in a diagnosis. The main kernel comes last, and wins.
+                # A line's share is of its own kernel, as in a diagnosis. The main kernel's wins.
                 each = [counts_by_line(own.counters) for own in reversed(part.kernels) if own.counters]
                 by_place = {place: count for own in each for place, count in own.by_place.items()}
                 yield (
