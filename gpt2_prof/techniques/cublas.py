@@ -2,7 +2,7 @@
 
 from gpt2_prof.core.metrics import TENSOR_PIPE, ratio
 from gpt2_prof.core.units import flop_rate, percent, times
-from gpt2_prof.core.words import listed, sentences
+from gpt2_prof.core.words import listed
 from gpt2_prof.core.work import Arithmetic
 from gpt2_prof.ops import MATMULS, PRODUCTS, noun, short_label
 from gpt2_prof.techniques import readings
@@ -40,16 +40,7 @@ def paragraph(evidence: Evidence) -> str | None:
         facts.append(f"delivers {flop_rate(main.flops_per_s)}{f' in {kind}' if kind else ''}")
     if main.tensor and main.counters and main.counters.tensor_busy:
         facts.append(f"keeps the tensor pipe {percent(main.counters.tensor_busy)} busy")
-    matmuls = [
-        part for own in evidence.changes for part in own.after.among(MATMULS) if part.name in own.touched
-    ]
-    kernels = {part.main.kernel_full for part in matmuls}
-    return sentences(
-        bool(facts) and f"cuBLAS's kernel for {noun(main.name)} {listed(facts)}.",
-        len(kernels) > 1
-        and change.after.clock == "nsys"
-        and f"The library picks {len(kernels)} different kernels for the {len(matmuls)} matmul shapes.",
-    )
+    return f"cuBLAS's kernel for {noun(main.name)} {listed(facts)}." if facts else None
 
 
 def remark(pair: CountedPair) -> HeadingRemark | None:
