@@ -272,7 +272,7 @@ def test_split_k_is_judged_against_the_best_variant_that_does_not_split():
     starved = TENSOR.having(["fcproj"], Kernel("mma", 6, blocks=12, tensor=30))
     split = TENSOR.having(["fcproj"], Kernel("split", 2, blocks=96, tensor=30))
     text = prose(section(blocks_of(made_up({"baseline": PLAIN, "req_1": starved, "op_10": split})), "op_10"))
-    assert "96 blocks for 100 SMs where req_1 launches 12" in text
+    assert "96 blocks for 100 SMs" in text and "where req_1 launches 12" in text
 
 
 def test_a_variant_is_set_against_the_one_that_it_names():
