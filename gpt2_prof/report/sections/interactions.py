@@ -178,7 +178,7 @@ def read_from_profiles(narrator: Narrator) -> list[Block]:
         "What competes.": sentences(_softmax_or_flash(narrator, folders), _one_matmul(narrator, folders)),
         "What helps twice.": _fewer_launches(narrator, folders),
         "What hides a gain.": sentences(
-            _hiding(narrator, base, folders), final and _giving_back(results, final, folders)
+            _hiding(narrator, base, folders), _giving_back(results, final, folders) if final else None
         ),
         "What would add up.": final and _adding(narrator, base, final),
     }
