@@ -4,8 +4,7 @@ from gpt2_prof.core import BASELINE
 from gpt2_prof.core.words import listed
 from gpt2_prof.diagnoses.problem import VariantCase
 from gpt2_prof.ops import PRODUCTS, attention, noun
-from gpt2_prof.rules.files import IF_UNUSED
-from gpt2_prof.runs.rule_results import RuleResult
+from gpt2_prof.runs.rule_results import IF_UNUSED, RuleResult
 from gpt2_prof.source.kernel_accesses import KernelAccesses
 from gpt2_prof.source.softmax_steps import softmax_steps
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from gpt2_prof.core.words import first_few
-from gpt2_prof.runs.rule_results import RuleResult
+from gpt2_prof.runs.rule_results import IF_UNUSED, RuleResult
 from gpt2_prof.source.lexer import tokens, words
 from gpt2_prof.workspace.makefile import DEFINE_FLAG, defined_macros
 from gpt2_prof.workspace.sources import Sources, is_file, same_code, source_text
 from gpt2_prof.workspace.variants import Workspace
-
-IF_UNUSED = "if it is meant to run, include it from a header that is in the build; otherwise it does no harm"
 
 
 def same_but_for_comments(sources: Sources, baseline: Sources) -> bool:

@@ -8,6 +8,7 @@ from gpt2_prof.core.places import Place
 
 RuleLevel = Literal["pass", "warning", "failure"]
 Use = Literal["used", "unused", "unsettled"]
+IF_UNUSED = "if it is meant to run, include it from a header that is in the build; otherwise it does no harm"
 
 
 class RuleResult(BaseModel):
