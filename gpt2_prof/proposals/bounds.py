@@ -112,7 +112,7 @@ class Bound:
         today = duration(self.basis.best.profile.within_pass(self.profiled_ms + repairs))
         if self.parts and self.profiled_ms >= self.left_ms:  # the parts go, so they need no repair
             return f"{today} of today's pass, or {duration(self.ms)} after those repairs"
-        return f"{duration(self.ms)}, or {today} of today's pass with those repairs"
+        return f"{duration(self.ms)} beyond those repairs; the two together, {today}"
 
     @property
     def cost(self) -> str:

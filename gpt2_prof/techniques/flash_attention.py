@@ -52,7 +52,9 @@ def _scores_stored(new: PartProfile, model: ModelConfig) -> str | None:
     stored, output = SECTOR_BYTES * sectors, FLOAT * new.shape.tokens * model.channels
     scores = FLOAT * softmax.visible_scores(new.shape, model)
     if output <= stored < output + scores:
-        return f"The {size(scores)} of scores stay on the chip: the kernel stores only {size(stored)}."
+        return (
+            f"The {size(scores)} of unmasked scores stay on the chip: the kernel stores only {size(stored)}."
+        )
     return f"In a call, the kernel's global stores touch {size(stored)}, for {size(output)} of output."
 
 

@@ -29,7 +29,6 @@ from gpt2_prof.report.blocks import Chart, Paragraph, Table
 from gpt2_prof.report.charts.style import Palette
 from gpt2_prof.report.notes.team_notes import Notes
 from gpt2_prof.report.sections.narrator import Narrator
-from gpt2_prof.report.sections.outside_pass import outside_the_pass
 from gpt2_prof.report.sections.window import perplexity_blocks, window_blocks
 from gpt2_prof.report.summary import correctness
 from gpt2_prof.runs.checks import Symptom
@@ -259,7 +258,7 @@ def test_a_right_window_is_timed_priced_packed_and_reported(measured, tmp_path):
     assert perplexity_blocks(narrator, "req_5") == []
     words = paragraph(Evidence(results, narrator.assignment, [], False, narrator.first_time, "req_5"))
     assert "The model does not call it" in words
-    assert "4×256" in text_of(outside_the_pass(narrator, "req_5")[1])
+    assert "4×256" in text_of(blocks)
 
 
 def test_a_wrong_window_is_timed_only_where_it_is_right_and_not_priced(measured):

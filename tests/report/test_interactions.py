@@ -128,7 +128,8 @@ def test_a_repaired_proposal_also_gives_its_gain_against_todays_code():
     results = load_results(RunFolder.example("first_attempt"))
     (best,) = (p.best for p in candidates(bases_of(results, ASSIGNMENT), ()) if p.idea.key == "bf16")
     today = best.cost_ms - best.left_ms / 2
-    assert best.gain.startswith(f"{duration(best.ms)}, or {duration(today)} of today's pass")
+    assert best.gain.endswith(f"beyond those repairs; the two together, {duration(today)}")
+    assert best.gain.startswith(duration(best.ms))
 
 
 @pytest.mark.parametrize(("gap_ns", "still_loses"), [(100, False), (3_000_000, True)])

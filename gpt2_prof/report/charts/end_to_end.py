@@ -96,7 +96,7 @@ def end_to_end_chart(results: Results, profiles: Sequence[Profile], palette: Pal
     style.add_legend(figure, [Patch(color=shade, label=name) for name, shade in SEGMENTS.items()])
     what = "A whole pass" if all(profile.whole_pass for profile in profiles) else "The profiled launches"
     caption = sentences(
-        f"{what}, divided by the kernels' times ({listed(dict.fromkeys(p.clock for p in profiles))}).",
+        f"{what}, split by kind of kernel ({listed(dict.fromkeys(p.clock for p in profiles))}).",
         scaled and "Bars are scaled to the timed pass.",
     )
     header = ["variant", "pass_ms", "matmuls_ms", "attention_ms", "other_ms", "idle_ms", "shape"]

@@ -84,8 +84,8 @@ def _passes(narrator: Narrator) -> list[Block]:
     best, text = results.fastest_profile(shape), ""
     if best and (most := best.most_above_floor):
         text = (
-            f"The fastest variant, {named(best.variant)}, has most time above a floor in "
-            f"{group_noun(most.group)} ({duration(most.ms)}) @{{end-to-end}}."
+            f"The fastest variant @{{end-to-end}}, {named(best.variant)}, has most kernel time above a "
+            f"floor in {group_noun(most.group)} ({duration(most.ms)})."
         )
     return present(Paragraph(text), chart)
 

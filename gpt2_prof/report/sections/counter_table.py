@@ -15,6 +15,8 @@ def counter_table(pair: CountedPair, metrics: Sequence[Metric], is_main_kernel: 
     """Return the metrics that both sides have. The PDF leaves out a table whose columns are the same."""
     old, before, new, after = pair
     shown = [m for m in dict.fromkeys(metrics) if m.of(before) is not None and m.of(after) is not None]
+    if old.tensor != new.tensor and readings.TENSOR_PIPE not in shown:  # alone, it compares unlike things
+        shown = [metric for metric in shown if metric is not readings.FP32_PIPE]
     if not shown:
         return None
     is_scaled = before.scaled or after.scaled

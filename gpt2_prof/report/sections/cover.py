@@ -202,10 +202,7 @@ def _without_printing(results: Results) -> str | None:
         return None
     speedup = results.speedup(quiet[0], shape, quiet[-1]) if len(quiet) > 1 else None
     among = f": {quiet[0]} is {faster_or_slower_than(speedup)} {quiet[-1]}{at(shape)}" if speedup else ""
-    return (
-        "Most of the baseline's time goes to `printf` in a kernel, so the folders are better compared with "
-        f"each other{among}."
-    )
+    return f"The baseline mostly runs `printf`, so the folders are better compared with each other{among}."
 
 
 def _not_plain(results: Results) -> str | None:

@@ -211,7 +211,7 @@ def _where_a_step_goes(narrator: Narrator, generation: GenerationResults, varian
     if long is not short and was and now:
         told.append(
             f"By {long.shape.length:,} tokens attention goes from {duration(was)} to {duration(now)}, "
-            f"{percent(now / long.ms)} of the GPU time @{{counters-{variant}}}."
+            f"{percent(now / long.ms)} of the GPU time @{{decoding-{variant}}}."
         )
         own = _limiter(narrator, long, ATTENTION_PARTS) if now > NOTABLE_ATTENTION * long.ms else None
         if own and not (main and main.topic == own.topic):
@@ -281,7 +281,7 @@ def _attention_table(generation: GenerationResults, variant: str) -> Table | Non
         for step in generation.profiles(variant, DECODE)
         if step.shape and (part := step.costliest(ATTENTION_PARTS))
     }
-    return counters_table(variant, "One layer's attention in a step, by context.", columns)
+    return counters_table(variant, "One layer's attention in a step, by context.", columns, "decoding")
 
 
 def _account(narrator: Narrator, variant: str, gain: str) -> list[Block]:

@@ -78,9 +78,9 @@ def _fewer_launches(narrator: Narrator, folders: Sequence[Profile]) -> str | Non
         return None
     return (
         f"Fusing attention also cuts its launches, from {many:,.0f} in {before.variant} to {few:,.0f} in "
-        f"{after.variant}. The GPU idles {duration(before.idle_ms - after.idle_ms)} less"
-        f"{at(after.shape)}, and that pass falls from {duration(before.pass_ms)} to "
-        f"{duration(after.pass_ms)}."
+        f"{after.variant}, as batching the heads would. The GPU idles "
+        f"{duration(before.idle_ms - after.idle_ms)} less{at(after.shape)}, and that pass falls from "
+        f"{duration(before.pass_ms)} to {duration(after.pass_ms)}."
     )
 
 
@@ -132,7 +132,7 @@ def _hiding(narrator: Narrator, base: Profile, folders: Sequence[Profile]) -> st
     own = slow[0].ms_of(MATMULS)
     same = (p for p in folders if kernels(p) == kernels(slow[0]))
     names = [p.variant for p in same if 1 / SAME_TIME < p.ms_of(MATMULS) / own < SAME_TIME]
-    brings, its = ("bring", "their optimizations") if names[1:] else ("brings", "its optimization")
+    brings, its = ("bring", "any gain of theirs") if names[1:] else ("brings", "any gain of its own")
     return (
         f"{listed(names)} also {brings} matmuls that take {duration(own)}, against the baseline's "
         f"{duration(ms)}, which hides {its}."

@@ -49,7 +49,9 @@ def gains_by_not_printing(results: Results, variant: str, shape: Shape | None) -
     )
 
 
-def counters_table(variant: str, caption: str, columns: Mapping[str, PartProfile]) -> Table | None:
+def counters_table(
+    variant: str, caption: str, columns: Mapping[str, PartProfile], kind: str = "counters"
+) -> Table | None:
     """Return a column for each part that ncu profiled."""
     counted = {title: part.counters for title, part in columns.items() if part.counters}
     rows = [
@@ -57,6 +59,6 @@ def counters_table(variant: str, caption: str, columns: Mapping[str, PartProfile
         for metric in SHOWN
         if any(metric.of(counters) is not None for counters in counted.values())
     ]
-    name = exhibit_name("counters", variant)
+    name = exhibit_name(kind, variant)
     header = ["Nsight Compute", *counted]
     return Table(name, caption, header, rows, "l" + "r" * len(counted), narrow=True) if rows else None

@@ -177,7 +177,7 @@ def _why_faster(effect: Effect, pair: CountedPair) -> str | None:
         return next((f"{capital(r.clause)}." for r in reasons(pair, effect.results.sm_count)), None)
     was, now = pair.before.instructions, pair.after.instructions
     extra = (
-        f", which outweighs {percent(now / was - 1)} more instructions"
+        f", though its code as a whole issues {percent(now / was - 1)} more instructions"
         if was and now and rose(was, now)
         else ""
     )

@@ -2,7 +2,8 @@
 
 from gpt2_prof.analysis.changes import changes_of
 from gpt2_prof.analysis.results import Results
-from gpt2_prof.core import BASELINE
+from gpt2_prof.analysis.stacking import fuses_ops
+from gpt2_prof.core import BASELINE, MODEL
 from gpt2_prof.core.units import number, percent
 from gpt2_prof.core.words import listed, sentences
 from gpt2_prof.core.work import DATA_SHEETS
@@ -22,9 +23,17 @@ def _changed_steps(results: Results, variant: str) -> set[str]:
     parts = {name for name, op in plain.items() if (PARTS[name].header or op.header) in changed}
     traced = {name for profile in results.main_profiles(variant) for name in profile.parts}
     touched = {name for change in changes_of(results, variant) for name in change.touched} & traced
-    parts |= {name for name in touched if replaced_by(name) or not changed}  # an import has no files
+    # The headers don't tell for an import, or for a model of its own that fuses ops.
+    by_trace = not changed or (MODEL in changed and fuses_ops(results, variant))
+    parts |= {name for name in touched if replaced_by(name) or by_trace}
     steps = {step for part in parts for step in replaced_by(part) or (part,)}
-    fuses = "attention" in traced and not steps.isdisjoint({"attention", *ATTENTION})
+    # Where attention is fused on either side, its header decides the softmax too.
+    whole = (
+        p for name in (variant, BASELINE) if name in results.variants for p in results.main_profiles(name)
+    )
+    fuses = any("attention" in profile.parts for profile in whole) and not steps.isdisjoint(
+        {"attention", *ATTENTION}
+    )
     return (steps | set(ATTENTION) if fuses else steps) & set(STEPS)
 
 
@@ -52,7 +61,7 @@ def on_the_course_gpu(results: Results) -> Paragraph | None:
     here, there = DATA_SHEETS.get(results.gpu_name or "") or results.ceilings, DATA_SHEETS[COURSE_GPU]
     if not results.gpu_name or results.gpu_name == COURSE_GPU:
         return None
-    told, sms = ["Nothing here ran on the course's GPU."], results.sm_count
+    told, sms = ["Nothing ran on the course's GPU."], results.sm_count
     if here:
         told.append(
             f"By its data sheet it has {percent(there.fp32 / here.fp32)} of this GPU's FP32 rate and "

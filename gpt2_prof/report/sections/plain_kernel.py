@@ -56,7 +56,8 @@ def against_plain_kernel(effect: Effect) -> str | None:
     if not plain or plain.direction < 1:
         return None
     old = plain.pairs[0][0]
-    rival = f"{named(old.variant)}'s plain kernel"
+    is_tiled = bool(old.counters and old.counters.shared_wavefronts)
+    rival = f"{named(old.variant)}'s {'shared-memory' if is_tiled else 'plain'} kernel"
     if effect.narrator.first_time(("plain kernel", old.variant)):
         rival += f" with one output a thread ({duration(plain.before_ms)})"
     subject = f"{own.subject.words} {'are' if own.subject.is_plural else 'is'}"

@@ -67,8 +67,6 @@ def _loss(effect: Effect, fault: Slowdown, is_further: bool = False, follows_the
     price = "time" if measured_ms(fault) else fault.price
     loses = f"loses {price}{effect.at(fault.profile.shape)} to"
     if (first := narrator.first_with(fault.topic, fault.variant)) != fault.variant:
-        if effect.is_brief and not (narrator.first_time(("again", fault.topic)) or measured_ms(fault)):
-            return ""
         return sentences(
             f"As in {named(first)}, the pass {loses} {fault.name}{line}.", narrator.repair(fault)
         )
@@ -113,7 +111,8 @@ def _gap(effect: Effect, fault: Slowdown) -> str | None:
     if not (part and part.name in (own.name for own in fault.parts) and (factors := factors_of(part))):
         return None
     takes = "still takes" if effect.kernels[-1].direction > 0 else "takes"
-    cited = " @{factors}" if effect.narrator.first_time("factors") else ""
+    is_drawn = effect.pair and effect.pair.new.name == part.name
+    cited = " @{factors}" if is_drawn and effect.narrator.first_time("factors") else ""
     return f"Under ncu, {noun(part.name)} {takes} {number(factors.gap, 2)}× its floor{cited}."
 
 

@@ -23,6 +23,8 @@ def _method(results: Results) -> str | None:
     passes = sorted({check.shape for check in checks if check.op == FORWARD}, key=lambda shape: shape.tokens)
     if not passes:
         return None
+    reached = ({c.shape for c in own if c.op == FORWARD} for own in results.checks.values() if own)
+    until = "" if all(shapes.issuperset(passes) for shapes in reached) else ", unless a fault ended that"
     checked = [results.sanitizers[name] for name in results.sound]
     ran = [tool for tool in SANITIZERS if checked and all(tool in own for own in checked)]
     harder = [
@@ -30,8 +32,8 @@ def _method(results: Results) -> str | None:
         *(["inputs with extreme values"] if any(check.hard for check in checks) else []),
     ]
     return sentences(
-        "Each op alone, and then the model's logits, were compared with a float64 reference at "
-        f"{listed(map(pretty_shape, passes))} @{{accuracy}}.",
+        "Each op and the model's logits were compared with a float64 reference at "
+        f"{listed(map(pretty_shape, passes))}{until} @{{accuracy}}.",
         bool(harder) and f"Ops were also tried on {listed(harder)}.",
         any(record.uncallable_ops for record in results.manifest.variants)
         and "An op that a variant drops or changes is left to the logits.",
@@ -60,8 +62,8 @@ def _scanned(results: Results) -> str | None:
     which = f", other than {listed(others)}," if others else ""
     cut = [named(name) for name, step in passed.items() if step.shapes_left_out]
     return sentences(
-        f"A variant that passed{which} was also right on made-up data, at {min(counts)} or more shapes over "
-        "all its ops.",
+        f"A variant that passed{which} was also right on made-up data, at {min(counts)} or more shapes, "
+        "counting all ops.",
         bool(cut) and f"Some shapes were too large or slow for {listed(cut)}.",
     )
 
