@@ -257,7 +257,7 @@ def test_a_generation_run_goes_through_both_jobs(login, cluster):
     assert re.search(r"req_6 +KV cache( +[\d.,]+){3} +\S+ +[\d,]+", shown)
     report = Path(re.search("The report is (.*)", shown)[1])
     assert report.name == "Warp_Speed_Final_Report.pdf"
-    assert "Generating text" in "".join(page.extract_text() for page in PdfReader(report).pages)
+    assert "tokens/s" in "".join(page.extract_text() for page in PdfReader(report).pages)
 
 
 @pytest.mark.nvcc

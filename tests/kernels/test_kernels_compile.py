@@ -40,7 +40,8 @@ def nvcc(folder, *arguments):
     """What ptxas reports."""
     toolkit = find_toolkit()
     command = [toolkit.nvcc, "-Xptxas=-v", "-isystem", toolkit.cublas_include, *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    # A copy, since another thread may change the environment while this one starts nvcc.
+    done = subprocess.run(command, cwd=folder, env=dict(os.environ), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stderr
 

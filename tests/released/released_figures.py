@@ -6,6 +6,13 @@ import json
 import re
 import sqlite3
 
+# A share of active cycles over two kernels was weighted by their durations, and not by those cycles.
+CORRECTED = {
+    "baseline | 2x256 | layout | 1 | 4 | 0.0771512 | 0.2341264 | 0.0791752": (
+        "baseline | 2x256 | layout | 1 | 4 | 0.0799566499 | 0.2341264 | 0.0791752"
+    )
+}
+
 
 def stored_files(run):
     """Return each file's bytes, but for the database's, which any command may make again."""
@@ -42,7 +49,8 @@ def assert_has_the_figures(folder, exhibits):
     """Two released tables are now spread over four, so their figures are sought by each row's name."""
     spread = {"variants", "accuracy"}
     for name in exhibits.keys() - spread:
-        assert without_limiters(exhibit(folder, name)) == without_limiters(exhibits[name]), name
+        released = [CORRECTED.get(row, row) for row in exhibits[name]]
+        assert without_limiters(exhibit(folder, name)) == without_limiters(released), name
     names = (
         name for name in (*spread, "pytorch", "sources") if (folder / "figures" / f"{name}.csv").exists()
     )

@@ -123,7 +123,7 @@ def test_back_to_a_line_returns_to_where_the_reader_had_gone(visit, recorded):  
 def test_a_print_has_every_fix_and_every_column(visit, recorded, scripts):  # noqa: F811
     page = visit(recorded, width=700, scripts=scripts)
     closed = page.locator("details:not([open])").count()
-    pages = PdfReader(io.BytesIO(page.pdf())).pages[:8]
+    pages = PdfReader(io.BytesIO(page.pdf())).pages[:12]
     printed = "".join(filter(str.isdigit, "".join(one.extract_text() for one in pages)))
     fixes = page.locator(".advice > p:has(> strong:first-child)").all_text_contents()
     labels = "Fix.", "Suggestion.", "not advised."

@@ -1,4 +1,4 @@
-"""A sweep as a heat map: each configuration's time, or why it has none."""
+"""A sweep as a heat map: each configuration's time, registers and occupancy, or why it has none."""
 
 import math
 import textwrap
@@ -9,18 +9,33 @@ from matplotlib.patches import Rectangle
 
 from gpt2_prof.analysis.sweeps import Outcome, ranked
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.core.units import number
+from gpt2_prof.core.units import duration, number
 from gpt2_prof.report.blocks import Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import FAINT, INK, MUTED
+from gpt2_prof.report.resources import occupancy_cell
 from gpt2_prof.report.sweep_tables import csv_table
 from gpt2_prof.runs.sweeps import Configuration, Fate, Sweep
 
-MOST_ROWS, MOST_COLUMNS, ROW_HEIGHT = 8, 8, 0.16
+MOST_COLUMNS = 8
+BRIEF_ROWS, FULL_ROWS = (8, 0.16), (16, 0.31)  # how many are shown, and each one's height in inches
 WIDE = 5  # from so many columns on, it takes the page's width
 
 
-def _cell(config: Configuration) -> str:
+def _full_cell(config: Configuration, sweep: Sweep, room: float) -> str:
+    """Return the text of a cell that is `room` points wide."""
+    if not config.timing:
+        fate = config.fate.value
+        return fate if style.text_width(fate) < room else textwrap.fill(fate, 9)
+    if not config.kernel:
+        return duration(config.timing.ms)
+    occupancy = occupancy_cell(config.kernel, sweep.arch)
+    forms = (f"{config.kernel.registers}{unit}, {occupancy}" for unit in (" reg.", ""))
+    fitting = next((text for text in forms if style.text_width(text) < room), "")
+    return f"{duration(config.timing.ms)}\n{fitting}"
+
+
+def _brief_cell(config: Configuration) -> str:
     if config.timing:
         return number(config.timing.ms)
     return "wrong" if config.fate is Fate.WRONG else "fails"
@@ -42,17 +57,25 @@ def _layout(sweep: Sweep) -> tuple[str, Sequence[str], dict[str, list[Configurat
     return (across.name, across.values, rows(across.name)) if across else ("", [""], rows(""))
 
 
-def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
+def heat_map(sweep: Sweep, name: str, caption: str, is_brief: bool = False) -> Chart:
+    """A brief map is for a report, whose text names the GPU. A full one stands alone."""
+    most_rows, row_height = BRIEF_ROWS if is_brief else FULL_ROWS
     across, columns, every = _layout(sweep)
     places = {id(config): place for place, config in enumerate(ranked(sweep))}
     best_first = sorted(every, key=lambda label: min(places[id(config)] for config in every[label]))
-    rows = {label: own for label, own in every.items() if label in best_first[:MOST_ROWS]}
-    labels = [textwrap.shorten(label, 40, placeholder="…") for label in rows]
-    narrow = len(columns) < WIDE and all(len(label) < 16 for label in rows)
+    rows = {label: own for label, own in every.items() if label in best_first[:most_rows]}
+    labels = [
+        textwrap.shorten(label, 40, placeholder="…") if is_brief else textwrap.fill(label, 30)
+        for label in rows
+    ]
+    narrow = is_brief and len(columns) < WIDE and all(len(label) < 16 for label in rows)
     width = style.NARROW if narrow else style.WIDTH
-    figure, (ax,) = style.row_panels(1, ROW_HEIGHT * len(rows), labels, right=0.05, titled=False, width=width)
+    figure, (ax,) = style.row_panels(
+        1, row_height * len(rows), labels, right=0.05, titled=not is_brief, width=width
+    )
     down = ", ".join(p.name for p in sweep.parameters if p.name != across)
     ax.set(
+        title="" if is_brief else f"{sweep.variant} at {sweep.shape} on {sweep.gpu}",
         xlabel="; ".join(filter(None, [across and f"across: {across}", down and f"down: {down}"])),
         xlim=(-0.5, len(columns) - 0.5),
     )
@@ -78,7 +101,9 @@ def heat_map(sweep: Sweep, name: str, caption: str) -> Chart:
             ax.text(
                 x,
                 y,
-                _cell(config),
+                _brief_cell(config)
+                if is_brief
+                else _full_cell(config, sweep, 0.95 * ax.bbox.width / len(columns)),
                 ha="center",
                 va="center",
                 color=ink,

@@ -59,7 +59,7 @@ def _of_sweep(narrator: Narrator, sweep: Sweep, name: str) -> list[Block]:
     why = sentences(_largest_effect(outcome), sweep_text.occupancy(outcome)) if outcome else None
     return present(
         Paragraph(sentences(_what(sweep, name), sweep_text.verdict(sweep), why, _caveats(narrator, sweep))),
-        heat_map(sweep, name, "Times in ms; the fastest is outlined, with any that tie."),
+        heat_map(sweep, name, "Times in ms; the fastest is outlined, with any that tie.", is_brief=True),
         *html_only(
             Paragraph(sentences(sweep_text.what_was_swept(sweep), sweep_text.method(sweep)), "The method."),
             Table(f"{name}-fastest", caption, header, rows, "lrrrlrrrr", floats=False) if rows else None,
