@@ -237,7 +237,7 @@ def test_a_loss_to_cublas_is_also_set_against_a_plain_kernel(of_thread, is_yards
         req_0=PLAIN.having(MATMULS, CONFLICTED),
     )
     text = printed(results)
-    found = re.search(r"Against req_3's plain kernel .*, the matmuls are 5.00× faster", text)
+    found = re.search(r"Against req_3's shared-memory kernel .*, the matmuls are 5.00× faster", text)
     assert bool(found) == is_yardstick
 
 
