@@ -14,6 +14,7 @@ from gpt2_prof.diagnoses.cases import PartCase, PassCase
 from gpt2_prof.diagnoses.problem import kinds_in
 from gpt2_prof.diagnoses.slowdown import HostProblem, KernelProblem, Slowdown
 from gpt2_prof.diagnoses.speed.helper_kernels import HelperPasses
+from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.workloads.generate import PREFILL
 
 NOTABLE = 0.02  # of a pass
@@ -56,6 +57,10 @@ def diagnose(part: PartProfile, results: Results) -> list[KernelProblem]:
 def limiter_of(part: PartProfile, results: Results) -> KernelProblem | None:
     """Return the one answer to what holds a part back, wherever that is asked."""
     return next((problem for problem in diagnose(part, results) if problem.weight >= LIMITING), None)
+
+
+def is_held_by_printing(part: PartProfile, results: Results) -> bool:
+    return isinstance(limiter_of(part, results), Printing)
 
 
 def host_problems(profile: Profile, results: Results) -> list[HostProblem]:

@@ -133,6 +133,13 @@ def html_only(*blocks: Block | None) -> list[Block]:
     return [replace(block, in_pdf=False) for block in present(*blocks)]
 
 
+def citing(text: str | None, exhibit: Exhibit | None) -> str | None:
+    """Cite an exhibit at the end of a text's first sentence, unless the text has chosen a better place."""
+    if not (text and exhibit) or (citation := f" @{{{exhibit.name}}}") in text:
+        return text
+    return re.sub(r"\.(?= |$)", f"{citation}.", text, count=1)
+
+
 def grouped_rows(groups: Iterable[tuple[str, Iterable[list[str]]]]) -> tuple[list[list[str]], list[int]]:
     """Return a table's rows, with each group's title on its first, and where each later group starts."""
     rows: list[list[str]] = []

@@ -5,24 +5,13 @@ from collections.abc import Collection, Mapping
 from matplotlib.figure import Figure
 
 from gpt2_prof.core.containers import grouped
-from gpt2_prof.ops import MATMULS, short_label
+from gpt2_prof.ops import MATMULS, fused, short_label
 from gpt2_prof.report.blocks import Cell, Chart
 from gpt2_prof.report.charts import style
 from gpt2_prof.report.charts.style import INK, MUTED, POINTS, SHADES, Palette
 
 ATTENTION = ("qk", "softmax", "pv")
-LAYER = (
-    "layernorm",
-    "qkv",
-    *ATTENTION,
-    "attproj",
-    "residual",
-    "layernorm",
-    "fc",
-    "gelu",
-    "fcproj",
-    "residual",
-)
+LAYER = tuple(part for step in fused.LAYER for part in (ATTENTION if step == "attention" else (step,)))
 STEPS = ("encoder", *LAYER, "layernorm", "logits")
 NAMES = {"layernorm": "LN", "residual": "+"}
 NAMES_IN_A_LINE = 2

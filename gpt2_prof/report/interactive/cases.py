@@ -10,8 +10,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import Shape
 from gpt2_prof.core.containers import grouped
 from gpt2_prof.core.words import at, counted
-from gpt2_prof.diagnoses.speed.printing import Printing
-from gpt2_prof.diagnoses.time_lost import limiter_of
+from gpt2_prof.diagnoses.time_lost import is_held_by_printing, limiter_of
 from gpt2_prof.workloads.generate import DECODE, PREFILL
 
 COUNTERS = (
@@ -60,7 +59,7 @@ def cases_of(results: Results) -> list[ShownCase]:
 
 def telling_counters(part: PartProfile, results: Results) -> Counters | None:
     """Return its counters, unless the op is wrong, or the kernel prints so that they are printf's."""
-    return None if part.wrong or isinstance(limiter_of(part, results), Printing) else part.counters
+    return None if part.wrong or is_held_by_printing(part, results) else part.counters
 
 
 def limiter_text(part: PartProfile, results: Results) -> str | None:

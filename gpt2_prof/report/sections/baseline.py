@@ -12,11 +12,10 @@ from gpt2_prof.diagnoses.lines import in_brackets
 from gpt2_prof.diagnoses.slowdown import KernelProblem
 from gpt2_prof.diagnoses.speed.bank_conflicts import BankConflicts
 from gpt2_prof.diagnoses.speed.no_busy_unit import NO_LIMITER, NoBusyUnit
-from gpt2_prof.diagnoses.speed.printing import Printing
 from gpt2_prof.diagnoses.speed.uncoalesced import Uncoalesced
-from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in, limiter_of, notable_faults
+from gpt2_prof.diagnoses.time_lost import NOTABLE, faults_in, is_held_by_printing, limiter_of, notable_faults
 from gpt2_prof.ops import GROUPS, MATMULS, group_noun, label, noun
-from gpt2_prof.report.blocks import Block, Chart, Content, Paragraph, Table, html_only
+from gpt2_prof.report.blocks import Block, Chart, Content, Paragraph, Table, citing, html_only
 from gpt2_prof.report.charts.counters import memory_chart
 from gpt2_prof.report.charts.times import exhibit_name
 from gpt2_prof.report.designs.describe import design_text, drawings
@@ -118,9 +117,8 @@ def _reuse(part: PartProfile, uncoalesced: bool) -> str | None:
 
 def _main_cause(narrator: Narrator, cause: KernelProblem, drawing: Chart | None) -> str:
     """Tell the costliest kernel's limit through."""
-    limit = f"{held_back(cause).removesuffix('.')} @{{{drawing.name}}}." if drawing else held_back(cause)
+    limit = citing(held_back(cause), drawing)
     narrator.tell(cause)
-    narrator.first_with((type(cause),), BASELINE)
     if narrator.is_final:
         return sentences(limit, narrator.mechanism(cause), narrator.repair(cause))
     return sentences(
@@ -161,7 +159,7 @@ def _distinct_kernels(results: Results, profile: Profile) -> list[PartProfile]:
         *(part if part.name == "layout" else part.alone for part in parts),
         *(first for first, *_ in grouped(helpers, lambda side: side.main.kernel).values()),
     ]
-    return [own for own in kernels if not isinstance(limiter_of(own, results), Printing)]
+    return [own for own in kernels if not is_held_by_printing(own, results)]
 
 
 def _access_patterns(narrator: Narrator, profile: Profile, kernels: list[PartProfile]) -> str | None:

@@ -264,10 +264,8 @@ def _slower(narrator: Narrator) -> str | None:
 def _result(narrator: Narrator) -> str:
     if not narrator.results.shapes:
         return "This run holds no measured time, so nothing can be ranked."
-    fastest_is = _winner(narrator, final := final_variant(narrator.results))
-    if not narrator.is_final:
-        return fastest_is
-    return sentences(fastest_is, final and _steps(narrator, final))
+    final = final_variant(narrator.results)
+    return sentences(_winner(narrator, final), narrator.is_final and final and _steps(narrator, final))
 
 
 def cover(narrator: Narrator) -> Content:

@@ -9,8 +9,7 @@ from gpt2_prof.analysis.results import Results
 from gpt2_prof.core import BASELINE, Shape
 from gpt2_prof.diagnoses.lines import in_brackets
 from gpt2_prof.diagnoses.slowdown import KernelProblem
-from gpt2_prof.diagnoses.speed.printing import Printing
-from gpt2_prof.diagnoses.time_lost import limiter_of
+from gpt2_prof.diagnoses.time_lost import is_held_by_printing
 from gpt2_prof.report.blocks import Table
 from gpt2_prof.report.charts.times import exhibit_name
 from gpt2_prof.report.sections.verdicts import printing_behind_gain
@@ -38,7 +37,7 @@ def held_back(cause: KernelProblem, subject: str = "", after: KernelProblem | No
 
 
 def held_by_printing(results: Results, parts: Iterable[PartProfile]) -> bool:
-    return any(isinstance(limiter_of(part, results), Printing) for part in parts)
+    return any(is_held_by_printing(part, results) for part in parts)
 
 
 def gains_by_not_printing(results: Results, variant: str, shape: Shape | None) -> list[str]:

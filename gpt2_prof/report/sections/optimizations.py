@@ -1,6 +1,5 @@
 """A subsection for each variant: its result, its design, the counters that prove it, and what remains."""
 
-import re
 from itertools import islice, takewhile
 
 from gpt2_prof.analysis.stacking import lost_files
@@ -19,6 +18,7 @@ from gpt2_prof.report.blocks import (
     Heading,
     Paragraph,
     Table,
+    citing,
     html_only,
     present,
 )
@@ -67,13 +67,6 @@ def by_kernel(narrator: Narrator, variant: str) -> list[Block]:
     header, spanners = ["Kernel", *unpaired.COLUMNS * 2], [("", 1), (first, 2), (variant, 2)]
     table = Table(name, unpaired.caption(pair), header, rows, "lrrrr", spanners, floats=False)
     return [Paragraph(text, lead="Kernel by kernel."), table]
-
-
-def _citing(text: str | None, exhibit: Exhibit | None) -> str | None:
-    """Cite an exhibit at the end of a text's first sentence, unless the text has chosen a better place."""
-    if not (text and exhibit) or (citation := f" @{{{exhibit.name}}}") in text:
-        return text
-    return re.sub(r"\.(?= |$)", f"{citation}.", text, count=1)
 
 
 def _table(effect: Effect) -> Table | None:
@@ -160,11 +153,11 @@ def _body(effect: Effect) -> list[Block]:
     drawing = next(iter(charts), None)
     table = _table(effect)
     shows_sectors = drawing and drawing.name == f"sectors-{variant}"  # which bears out no design
-    design = _citing(design_text(results, variant, changes), None if shows_sectors else drawing)
+    design = citing(design_text(results, variant, changes), None if shows_sectors else drawing)
     lines = present(changed_lines(results, variant, changes))
     by_shape = None if is_brief or narrator.defects[variant] else smaller_speedup(effect)
     in_kernels = sentences(
-        kernel_change(effect), _citing(_proof(effect), table), against_plain_kernel(effect), reversal(effect)
+        kernel_change(effect), citing(_proof(effect), table), against_plain_kernel(effect), reversal(effect)
     )
     stack = _stack(effect)
     remaining = what_remains(effect, is_pass_told_plainly(effect) and not (stack or by_shape))
